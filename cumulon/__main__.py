@@ -1,0 +1,3 @@
+from cumulon.cli.main import main
+
+main()

@@ -1,0 +1,58 @@
+"""`cumulon demo`"""
+
+from pathlib import Path
+
+import click
+import numpy as np
+
+from cumulon.cli.options import ANY_PATH
+from cumulon.language import linalg, random
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.program import Program
+from cumulon.language.sources import placeholder
+from cumulon.tiles.errors import RunError
+from cumulon.tiles.files import check_folder
+
+POWER = 5
+TOLERANCE = 1e-10
+
+
+def rsvd_1(G: Matrix, A: Matrix) -> Program:
+    return Program(Y=G @ linalg.matrix_power(A @ A.T, POWER) @ A)
+
+
+def paper_rsvd_1() -> Program:
+    G = random.normal(size=(2048, 102_400), seed=0)
+    return rsvd_1(G, placeholder((102_400, 102_400), name="A"))
+
+
+@click.command()
+@click.option("--out", type=ANY_PATH, default="cumulon-demo", show_default=True, help="Folder.")
+def demo(out: Path) -> None:
+    """Plan the paper's RSVD-1, then run a small one through a real hit.
+
+    Example: cumulon demo --out cumulon-demo
+    """
+    from cumulon.advice import optimize
+    from cumulon.reports.terminal import advice_summary, run_summary, show
+    from cumulon.running import run
+    from cumulon.runtime.local_cluster import LocalCluster
+
+    check_folder(out)
+    click.echo("1. Planning Y = G (A A^T)^5 A for a 102,400 x 102,400 A, on the 2014 market.\n")
+    advice = optimize(paper_rsvd_1(), machine="c1.medium", market="ec2-2014", primary=3)
+    show(advice_summary(advice))
+    advice.save(out)
+    click.echo(f"Wrote {out / 'report.html'}, with plan.json, heatmap.png and grid.csv.")
+
+    click.echo("\n2. Running it for a 1,500 x 1,500 A on 1 + 2 processes, and killing 2 at 60%.\n")
+    rng = np.random.default_rng(0)
+    G, A = rng.normal(size=(64, 1500)), rng.normal(size=(1500, 1500))
+    with LocalCluster(primary=1, transient=2) as cluster:
+        result = run(rsvd_1(asarray(G), asarray(A)), cluster, tile=250, hit_at=0.6)
+    show(run_summary(result.stats))
+    expected = G @ np.linalg.matrix_power(A @ A.T, POWER) @ A
+    error = np.linalg.norm(result["Y"] - expected) / np.linalg.norm(expected)
+    if not error <= TOLERANCE:
+        raise RunError(f"the result differs from NumPy's by {error:.1e}")
+    click.echo(f"The result agrees with NumPy: the relative error is {error:.1e}.")

@@ -1,0 +1,44 @@
+"""The command group, and what becomes of errors: one message and an exit status."""
+
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from cumulon.cli.demo import demo
+from cumulon.cli.explain import explain
+from cumulon.cli.plan import plan
+from cumulon.cli.run import run
+from cumulon.tiles.errors import CumulonError, RunError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+@click.group(commands=[demo, explain, plan, run], context_settings={"max_content_width": 100})
+@click.version_option(package_name="cumulon")
+def cumulon() -> None:
+    """Large matrix programs on spot machines, at a known cost and risk.
+
+    Start with: cumulon demo
+    """
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    # A polite kill cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = cumulon.main(arguments, prog_name="cumulon", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+        status = INTERRUPTED
+    except CumulonError as error:
+        click.echo(f"Error: {error}", err=True)
+        status = FAILED if isinstance(error, RunError) else BAD_INPUT
+    except MemoryError as error:
+        click.echo(f"Error: out of memory. {error}", err=True)
+        status = FAILED
+    sys.exit(status or 0)

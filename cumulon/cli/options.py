@@ -1,0 +1,67 @@
+"""Flags that several commands share."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+ANY_PATH = click.Path(path_type=Path, readable=False)
+
+program_options = _together(
+    click.argument("file", type=ANY_PATH),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="An argument of the file's program().",
+    ),
+    click.option("--tile", type=int, help="Force square tiles of this edge."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+)
+cluster_options = _together(
+    click.option("--plan", "plan_file", type=ANY_PATH, help="A saved plan.json."),
+    click.option("--primary", type=int, help="Primary nodes.  [default: the plan's, or 1]"),
+    click.option("--transient", type=int, help="Transient nodes.  [default: the plan's, or 0]"),
+)
+
+
+def planning_options(required: bool) -> Decorator:
+    """The keywords of `optimize`. Those left out arrive as None."""
+    return _together(
+        click.option("--machine", required=required, help="c1.medium, or a profile file."),
+        click.option("--market", required=required, help="ec2-2014, or a price history file."),
+        click.option("--series", help="One series of the history, such as c1.medium,us-east-1b."),
+        click.option("--delta", type=float, help="Budget over the baseline.  [default: 0.05]"),
+        click.option("--sigma", type=float, help="Least chance of keeping it.  [default: 0.9]"),
+        click.option("--billing", help="Billing rule.  [default: fractional]"),
+        click.option(
+            "--on-demand-price", type=float, help="Dollars an hour, if not the machine's."
+        ),
+        click.option("--max-transient", type=int, help="Most spot nodes to try.  [default: 150]"),
+        click.option("--simulations", type=int, help="Price traces.  [default: 10000]"),
+        click.option("--seed", type=int, help="For the price traces.  [default: 0]"),
+    )
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def print_json(document: dict[str, Any]) -> None:
+    click.echo(json.dumps(document, indent=2))

@@ -1,0 +1,87 @@
+"""`cumulon run`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from cumulon.cli.options import (
+    ANY_PATH,
+    cluster_options,
+    given,
+    planning_options,
+    print_json,
+    program_options,
+)
+from cumulon.cli.program_file import load_program
+from cumulon.tiles.files import check_folder
+from cumulon.tiles.units import format_shape
+
+
+@click.command()
+@program_options
+@cluster_options
+@click.option("--hit-at", type=float, help="Drill: kill the transient nodes at this share, 0 to 1.")
+@click.option("--memory-limit", help="For each node, such as 2GiB.  [default: an even share]")
+@click.option("--out", type=ANY_PATH, help="Folder that gets NAME.npy for each output.")
+@planning_options(required=False)
+def run(
+    file: Path,
+    settings: tuple[str, ...],
+    tile: int | None,
+    as_json: bool,
+    plan_file: Path | None,
+    primary: int | None,
+    transient: int | None,
+    hit_at: float | None,
+    memory_limit: str | None,
+    out: Path | None,
+    **planning: Any,
+) -> None:
+    """Run a program on a local cluster. With --machine and --market, plan it first.
+
+    Example: cumulon run examples/rsvd.py --set path=A.npy --transient 2 --hit-at 0.6 --out results
+    """
+    from cumulon import running
+    from cumulon.advice import optimize
+    from cumulon.reports.terminal import advice_summary, run_summary, show
+    from cumulon.runtime import host, preparation
+
+    program, plan = load_program(file, settings), preparation.find_plan(plan_file)
+    preparation.require_data(program.template)
+    if out:
+        check_folder(out)
+    if planning := given(planning):
+        if plan or not {"machine", "market"} <= planning.keys():
+            raise click.UsageError("to plan first, give both --machine and --market, and no --plan")
+        size = preparation.cluster_size(primary, transient, None)
+        advice = optimize(program, primary=size.primary, tile=tile, **planning)
+        plan = advice.plan
+        if not as_json:
+            show(advice_summary(advice))
+
+    # Whatever would be refused is refused before any process starts.
+    size = preparation.cluster_size(primary, transient, plan)
+    preparation.check_drill(hit_at, size.transient)
+    machine = host.node_machine(size, memory_limit=memory_limit)
+    timed, _ = preparation.choose_layout(program.template, machine, size, plan, tile)
+    preparation.require_room(timed.layout, host.primary_store_bytes(size, memory_limit))
+
+    from cumulon.runtime.local_cluster import LocalCluster
+
+    with LocalCluster(*size, memory_limit=memory_limit) as cluster:
+        result = running.run(program, cluster, plan=plan, tile=tile, hit_at=hit_at, out=out)
+    if as_json:
+        print_json(result.stats)
+        return
+    show(run_summary(result.stats))
+    for name, value in result.items():
+        content = result.stats["outputs"].get(name) or "\n" + _preview(value)
+        click.echo(f"{name} ({format_shape(value.shape)}, {value.dtype}): {content}")
+    if not out:
+        click.echo("Nothing was saved; pass --out DIR to keep the outputs.")
+
+
+def _preview(value: Any) -> str:
+    return np.array2string(np.asarray(value), 100, precision=4, threshold=36, edgeitems=2)

@@ -1,0 +1,1 @@
+"""What users write: lazy matrices, their sources and programs."""

@@ -1,0 +1,14 @@
+"""Finds the user's line, so that an error or a job can point to it."""
+
+import inspect
+from pathlib import Path
+
+
+def user_line() -> str:
+    """ "file:line" of the innermost call from outside the language and NumPy."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if not frame.f_globals.get("__name__", "").startswith(("cumulon.language", "numpy.")):
+            return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+        frame = frame.f_back
+    return "<unknown>"

@@ -1,0 +1,43 @@
+"""A program: named outputs."""
+
+from functools import cached_property
+from typing import Any
+
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.origins import user_line
+from cumulon.plans.lowering import compile_graph
+from cumulon.plans.template import Template
+from cumulon.tiles.errors import BadTypeError, BadValueError
+
+
+class Program:
+    """The matrices to compute, by name. `rewrite=False` keeps products in the order written."""
+
+    def __init__(self, /, *, rewrite: bool = True, **outputs: Any) -> None:
+        if not isinstance(rewrite, bool):
+            raise BadTypeError(f"{user_line()}: rewrite is True or False, and not an output's name")
+        if not outputs:
+            raise BadValueError(f"{user_line()}: a program needs an output, as in Program(Y=A @ B)")
+        for name in outputs:
+            # Outputs become files of that name.
+            if not name.isidentifier():
+                raise BadValueError(f"{user_line()}: output name {name!r} is not an identifier")
+        self.outputs: dict[str, Matrix] = {name: asarray(value) for name, value in outputs.items()}
+        self.rewrite = rewrite
+
+    @cached_property
+    def template(self) -> Template:
+        nodes = {name: matrix.node for name, matrix in self.outputs.items()}
+        return compile_graph(nodes, self.rewrite)
+
+    def __repr__(self) -> str:
+        outputs = ", ".join(f"{name}={matrix!r}" for name, matrix in self.outputs.items())
+        return f"cumulon.Program({outputs})"
+
+
+def template_of(program: Program) -> Template:
+    if not isinstance(program, Program):
+        raise BadTypeError(
+            f"expected a cumulon.Program, as in cm.Program(Y=A @ B), not {type(program).__name__}"
+        )
+    return program.template

@@ -1,0 +1,36 @@
+"""Random matrices. An element depends only on seed, shape and position; streams are not NumPy's."""
+
+import secrets
+
+import numpy as np
+
+from cumulon.language.matrix import Matrix
+from cumulon.language.origins import user_line
+from cumulon.language.sources import ShapeLike, as_shape
+from cumulon.plans.leaves import Random
+from cumulon.tiles.errors import real_number, whole_number
+
+__all__ = ["normal", "uniform"]
+
+
+def normal(
+    loc: float = 0.0, scale: float = 1.0, size: ShapeLike | None = None, *, seed: int | None = None
+) -> Matrix:
+    loc = real_number(f"{user_line()}: loc", loc)
+    return _random("normal", loc, real_number(f"{user_line()}: scale", scale, 0), size, seed)
+
+
+def uniform(
+    low: float = 0.0, high: float = 1.0, size: ShapeLike | None = None, *, seed: int | None = None
+) -> Matrix:
+    low = real_number(f"{user_line()}: low", low)
+    return _random("uniform", low, real_number(f"{user_line()}: high", high) - low, size, seed)
+
+
+def _random(
+    distribution: str, offset: float, scale: float, size: ShapeLike | None, seed: int | None
+) -> Matrix:
+    # Without a seed, one is drawn now: a lost tile must come back the same.
+    seed = secrets.randbits(64) if seed is None else whole_number(f"{user_line()}: seed", seed, 0)
+    shape = () if size is None else as_shape(size)
+    return Matrix.from_leaf(Random(distribution, seed, offset, scale), shape, np.dtype(float))

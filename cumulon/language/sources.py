@@ -1,0 +1,68 @@
+"""Where lazy matrices come from."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from cumulon.language.matrix import Matrix, as_dtype
+from cumulon.language.origins import user_line
+from cumulon.plans.leaves import Eye, Full, Input
+from cumulon.tiles.errors import BadTypeError, from_numpy, real_number, whole_number
+from cumulon.tiles.files import PathLike, as_path
+from cumulon.tiles.formats import open_matrix
+from cumulon.tiles.sources import check_supported
+
+ShapeLike = int | Iterable[int]
+
+MAX_LENGTH = 2**31 - 1
+
+
+def load(path: PathLike, format: str | None = None) -> Matrix:
+    """A lazy matrix over a .npy or Matrix Market file."""
+    file = as_path(path, "matrix file")
+    source = open_matrix(file, format)
+    return Matrix.from_leaf(Input(file.name, source), source.shape, source.dtype)
+
+
+def placeholder(
+    shape: ShapeLike, density: float = 1.0, dtype: DTypeLike = float, name: str | None = None
+) -> Matrix:
+    """A matrix without data. A program over it can be explained and planned, but not run."""
+    density = real_number(f"{user_line()}: density", density, 0, 1)
+    leaf = Input(None if name is None else str(name), None, density)
+    return Matrix.from_leaf(leaf, as_shape(shape), as_dtype(dtype))
+
+
+def full(shape: ShapeLike, fill_value: Any, dtype: DTypeLike | None = None) -> Matrix:
+    if isinstance(fill_value, Matrix) or np.ndim(fill_value):
+        raise BadTypeError(f"{user_line()}: fill_value must be one number")
+    try:
+        value = np.full((), fill_value, dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise from_numpy(error, user_line()) from None
+    return Matrix.from_leaf(Full(value.item()), as_shape(shape), as_dtype(value.dtype))
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike = float) -> Matrix:
+    return full(shape, 0, as_dtype(dtype))
+
+
+def ones(shape: ShapeLike, dtype: DTypeLike = float) -> Matrix:
+    return full(shape, 1, as_dtype(dtype))
+
+
+def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Matrix:
+    diagonal = whole_number(f"{user_line()}: k", k, -MAX_LENGTH, MAX_LENGTH)
+    return Matrix.from_leaf(Eye(diagonal), as_shape((N, N if M is None else M)), as_dtype(dtype))
+
+
+def as_shape(shape: ShapeLike) -> tuple[int, ...]:
+    origin = user_line()
+    lengths = tuple(
+        whole_number(f"{origin}: a length in shape {shape}", length, 0, MAX_LENGTH)
+        for length in (shape if isinstance(shape, Iterable) else [shape])
+    )
+    check_supported(f"{origin}: shape {lengths}", lengths, np.dtype(float))
+    return lengths

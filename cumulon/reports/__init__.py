@@ -1,0 +1,1 @@
+"""What people read: terminal summaries, plots and the HTML report."""

@@ -1,0 +1,53 @@
+"""report.html: one file, with its pictures inside it and no script."""
+
+import base64
+import io
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from cumulon.optimizer.recommendation import Recommendation
+from cumulon.reports import plots, wording
+from cumulon.reports.job_list import JOB_COLUMNS, SPLIT_LEGEND, describe_layout, job_cells
+from cumulon.tiles.files import PathLike, replacing
+from cumulon.tiles.units import format_hours
+
+
+def write_report(advice: Recommendation, path: PathLike) -> None:
+    workload = advice.workload
+    facts = describe_layout(workload.layout, workload.task_bytes, advice.syncs)
+    jobs = [
+        {
+            "cells": [*job_cells(job), format_hours(hours)],
+            "sync": format_hours(sync_hours) if job["sync"] else None,
+        }
+        for job, hours, sync_hours in zip(
+            facts["jobs"], workload.full_hours, workload.sync_hours, strict=True
+        )
+    ]
+    templates = Environment(
+        loader=PackageLoader("cumulon.reports", "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = templates.get_template("report.html.jinja").render(
+        advice=advice,
+        headline=wording.headline(advice),
+        request=wording.request(advice),
+        comparison=wording.comparison(advice),
+        assumptions=wording.assumptions(advice),
+        cost_heatmap=_data_url(plots.cost_heatmap(advice)),
+        risk_heatmap=_data_url(plots.risk_heatmap(advice)),
+        cost_distribution=_data_url(plots.cost_distribution(advice)),
+        cost_by_hit_time=_data_url(plots.cost_by_hit_time(advice)),
+        job_columns=[*JOB_COLUMNS, "Time"],
+        jobs=jobs,
+        split_legend=SPLIT_LEGEND,
+        rewrites=facts["rewrites"],
+    )
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _data_url(figure: Figure) -> str:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=plots.DPI)
+    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()

@@ -1,0 +1,92 @@
+"""Summaries for the terminal. Every string is wrapped in `Text`, so none is read as markup."""
+
+import io
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.constrain import Constrain
+from rich.table import Table
+from rich.text import Text
+
+from cumulon.optimizer.recommendation import Recommendation
+from cumulon.reports import wording
+from cumulon.reports.job_list import JOB_COLUMNS, SPLIT_LEGEND, job_cells
+from cumulon.tiles.units import format_bytes, format_count, format_flops
+
+PROSE_WIDTH = 100
+TABLE_WIDTH = 160
+
+
+def show(renderable: RenderableType) -> None:
+    if sys.stdout.isatty():
+        Console().print(renderable)
+    else:
+        print(as_text(renderable))
+
+
+def as_text(renderable: RenderableType) -> str:
+    text = io.StringIO()
+    console = Console(file=text, width=TABLE_WIDTH, color_system=None, force_jupyter=False)
+    console.print(renderable)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def advice_summary(advice: Recommendation) -> RenderableType:
+    return Group(
+        _prose(wording.headline(advice), "bold"),
+        _table(("", "Baseline", "Recommended"), wording.comparison(advice), right=(1, 2)),
+        _prose(wording.request(advice), "bold"),
+        _prose(advice.reason),
+        *(_prose(f"Warning: {warning}", "yellow") for warning in advice.warnings),
+        _prose(f"Simulated, not measured. {wording.LEFT_OUT}", "dim"),
+    )
+
+
+def explanation(facts: dict[str, Any]) -> RenderableType:
+    cluster, jobs = facts["cluster"], facts["jobs"]
+    synced = [str(job["number"]) for job in jobs if job["sync"]]
+    return Group(
+        _prose(
+            f"{format_count(len(jobs), 'job')}, {format_flops(facts['flops'])}, split for "
+            f"{cluster['primary']} + {cluster['transient']} nodes of {cluster['machine']} with "
+            f"{format_count(cluster['slots'], 'slot')} each.",
+            "bold",
+        ),
+        _table(JOB_COLUMNS, map(job_cells, jobs), right=(0, 6, 7)),
+        *([_prose(f"Syncs after jobs: {', '.join(synced)}.")] if synced else []),
+        *(_prose(f"Rewrite at {note}.") for note in facts["rewrites"]),
+        _prose(SPLIT_LEGEND, "dim"),
+    )
+
+
+def run_summary(stats: dict[str, Any]) -> RenderableType:
+    synced = f"; synced after jobs: {', '.join(map(str, stats['syncs']))}" if stats["syncs"] else ""
+    return Group(
+        _prose(
+            f"Ran {format_count(stats['jobs'], 'job')} in {stats['seconds']:.1f} s, through "
+            f"{format_count(stats['hits'], 'hit')}{synced}.",
+            "bold",
+        ),
+        _prose(
+            f"Tiles: {stats['tiles_written']:,} written, {stats['tiles_lost']:,} lost, "
+            f"{stats['tiles_recomputed']:,} recomputed. Moved "
+            f"{format_bytes(stats['bytes_to_transient'])} to the transient store and "
+            f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
+        ),
+    )
+
+
+def _prose(text: str, style: str = "") -> RenderableType:
+    return Constrain(Text(text, style), PROSE_WIDTH)
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    for column, header in enumerate(headers):
+        table.add_column(header, justify="right" if column in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table

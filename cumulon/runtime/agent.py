@@ -1,0 +1,179 @@
+"""A node's part in a run: it holds tiles, fetches and caches others, and carries out commands."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from cumulon.plans.evaluation import Promise, compute_block, one_ahead
+from cumulon.runtime.messages import (
+    Collect,
+    Command,
+    Compute,
+    Failed,
+    Finished,
+    Interrupted,
+    Load,
+    Outcome,
+    Reads,
+    Route,
+    Survey,
+    Sync,
+)
+from cumulon.runtime.persisted import Persisted
+from cumulon.tiles.errors import CumulonError, RunError
+from cumulon.tiles.grid import Region, Tile, region_shape
+from cumulon.tiles.kernels import add_in_order
+from cumulon.tiles.store import WHOLE, TileKey, TileStore
+
+Fetch = Callable[[str, str, TileKey, str | None], Future[Tile]]
+"""(peer, run, key, where the peer can get the tile if it has not arrived there yet)"""
+
+
+class TileUnavailable(Exception):
+    """A tile's holder is gone, or does not have it."""
+
+
+@dataclass
+class _Run:
+    store: TileStore = field(default_factory=TileStore)
+    arriving: dict[TileKey, Future[Tile]] = field(default_factory=dict)
+    crossed_bytes: int = 0
+
+
+class NodeAgent:
+    """Safe to call from task threads and from the thread that serves peers."""
+
+    def __init__(self, address: str, fetch: Fetch) -> None:
+        self.address = address
+        self.runs: dict[str, _Run] = {}
+        self._fetch = fetch
+        self._ended: set[str] = set()
+        self._lock = threading.RLock()
+
+    def perform(self, run: str, command: Command, uploads: Sequence[Tile] = ()) -> Outcome:
+        """Never raises: the coordinator, not Dask, decides what follows a failure."""
+        state = _Run()
+        try:
+            state = self._state(run)
+            state.store.drop(command.drop)
+            with np.errstate(all="ignore"):
+                held, tiles = self._work(run, state, command, uploads)
+            return Finished(command.attempt, self._take_crossed_bytes(state), held, tiles)
+        except TileUnavailable as error:
+            return Interrupted(command.attempt, str(error), self._take_crossed_bytes(state))
+        except CumulonError as error:
+            return Failed(command.attempt, error)
+        except Exception as error:
+            cause = f"a task failed on {self.address}: {type(error).__name__}: {error}"
+            return Failed(command.attempt, RunError(cause))
+
+    def obtain(self, run: str, key: TileKey, route: Route) -> Future[Tile]:
+        """Try this node, then its home store, then the other one."""
+        with self._lock:
+            state = self._state(run)
+            result: Future[Tile] = Future()
+            # Several readers may share it, so none of them may cancel it.
+            result.set_running_or_notify_cancel()
+            if (tile := state.store.get(key)) is not None:
+                result.set_result(tile)
+            elif route.home not in (None, self.address):
+                assert route.home is not None
+                return self._fetch(route.home, run, key, route.other)
+            elif route.other is None:
+                raise TileUnavailable(f"{self.address} does not hold {key}")
+            elif key in state.arriving:
+                return state.arriving[key]
+            else:
+                keep = route.home == self.address
+                if keep:
+                    state.arriving[key] = result
+                fetching = self._fetch(route.other, run, key, None)
+                fetching.add_done_callback(partial(self._arrived, state, key, keep, result))
+            return result
+
+    def release(self, run: str, keep: int | None = None) -> None:
+        """Forget a run's tiles, but for the matrix `keep`. Its tasks stop at their next read."""
+        with self._lock:
+            if keep is None:
+                self._ended.add(run)
+                self.runs.pop(run, None)
+            else:
+                store = self._state(run).store
+                store.drop({key.matrix for key in store.held()} - {keep})
+
+    def _state(self, run: str) -> _Run:
+        with self._lock:
+            if run in self._ended:
+                raise TileUnavailable("the run has ended")
+            if run not in self.runs:
+                self.runs[run] = _Run()
+            return self.runs[run]
+
+    def _arrived(
+        self, state: _Run, key: TileKey, keep: bool, result: Future[Tile], fetching: Future[Tile]
+    ) -> None:
+        error = fetching.exception()
+        with self._lock:
+            if error is None:
+                state.crossed_bytes += fetching.result().nbytes
+                if keep:
+                    state.store.put(key, fetching.result())
+            if keep:
+                del state.arriving[key]
+        if error is None:
+            result.set_result(fetching.result())
+        else:
+            result.set_exception(error)
+
+    def _take_crossed_bytes(self, state: _Run) -> int:
+        with self._lock:
+            taken, state.crossed_bytes = state.crossed_bytes, 0
+        return taken
+
+    def _work(
+        self, run: str, state: _Run, command: Command, uploads: Sequence[Tile]
+    ) -> tuple[list[TileKey], dict[TileKey, Tile]]:
+        store = state.store
+        match command.work:
+            case Load(keys, grid, source):
+                for position, key in enumerate(keys):
+                    region = grid.region(key.row, key.column)
+                    if isinstance(source, Persisted):
+                        store.put(key, self._read_persisted(source, region))
+                    else:
+                        store.put(key, source.read(region) if source else uploads[position])
+            case Compute(job, tiling, parts, block, layer, reads):
+                request = partial(self._request, run, reads)
+                for index, tile in compute_block(job, tiling, parts, block, request):
+                    store.put(TileKey(job.output, layer, *index), tile)
+            case Sync(reads):
+                started = ((tile, self._request(run, reads, *tile)) for tile in reads)
+                for (matrix, row, column), promise in one_ahead(started):
+                    store.put(TileKey(matrix, WHOLE, row, column), promise())
+            case Collect(keys):
+                return [], {key: self.obtain(run, key, Route(None, None)).result() for key in keys}
+            case Survey():
+                # An interrupted task may have left fetches under way.
+                with self._lock:
+                    arriving = list(state.arriving.values())
+                wait(arriving)
+                return store.held(), {}
+        return [], {}
+
+    def _request(self, run: str, reads: Reads, matrix: int, row: int, column: int) -> Promise:
+        parts = [self.obtain(run, key, route) for key, route in reads[matrix, row, column]]
+        return lambda: add_in_order(part.result() for part in parts)
+
+    def _read_persisted(self, source: Persisted, region: Region) -> Tile:
+        pieces = source.pieces(region)
+        tiles = [self.obtain(source.run, piece.key, Route(piece.holder, None)) for piece in pieces]
+        if len(tiles) == 1:
+            return tiles[0].result()[pieces[0].of_tile]
+        whole = np.empty(region_shape(region), source.dtype)
+        for piece, tile in zip(pieces, tiles, strict=True):
+            whole[piece.of_region] = tile.result()[piece.of_tile]
+        return whole

@@ -1,0 +1,50 @@
+"""What a run needs from a cluster."""
+
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
+
+from cumulon.optimizer.machines import Machine
+from cumulon.optimizer.splitting import ClusterSize
+from cumulon.runtime.messages import Command, Event
+
+Role = Literal["primary", "transient"]
+
+
+class ClusterNode(NamedTuple):
+    address: str
+    role: Role
+    slots: int
+    pid: int
+
+
+class Session(Protocol):
+    """One run's line to the nodes."""
+
+    @property
+    def nodes(self) -> list[ClusterNode]:
+        """Those alive at the start. The loss of any of them will be an event."""
+
+    def send(self, command: Command) -> None: ...
+
+    def next_event(self) -> Event: ...
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Cluster(Protocol):
+    @property
+    def size(self) -> ClusterSize:
+        """As started. Tilings are chosen for it, so that a loss never changes a later result."""
+
+    @property
+    def machine(self) -> Machine: ...
+
+    @property
+    def primary_store_bytes(self) -> float: ...
+
+    def open_session(self, run: str) -> Session: ...
+
+    def release(self, run: str, keep: int | None = None) -> None:
+        """End a run on every node and forget its tiles, but for the matrix `keep`."""
+
+    def kill_transient_nodes(self) -> None: ...

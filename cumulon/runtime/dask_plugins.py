@@ -1,0 +1,109 @@
+"""The parts that live inside Dask's scheduler and workers.
+
+All use of Dask's private API is here: `handlers`, `stream_handlers`, `rpc` and `worker_send`.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin, Worker, WorkerPlugin, get_worker
+from distributed.protocol.serialize import to_serialize
+from threadpoolctl import threadpool_limits
+
+from cumulon.runtime.agent import NodeAgent, TileUnavailable
+from cumulon.runtime.messages import Command, Outcome, Route
+from cumulon.tiles.grid import Tile
+from cumulon.tiles.store import TileKey
+
+NAME = "cumulon"
+LOSS_TOPIC = "cumulon-node-lost"
+_PEER_NEWS = "cumulon-peer-news"
+
+
+class MembershipPlugin(SchedulerPlugin):
+    """Tells drivers and workers who has gone. A call to a dead peer would take 30 s to fail."""
+
+    name = NAME
+    idempotent = True
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        # A new worker may get the port of a dead one.
+        self._tell_workers(scheduler, worker, alive=True)
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
+        scheduler.log_event(LOSS_TOPIC, worker)
+        self._tell_workers(scheduler, worker, alive=False)
+
+    def _tell_workers(self, scheduler: Scheduler, peer: str, alive: bool) -> None:
+        for address in set(scheduler.workers) - {peer}:
+            scheduler.worker_send(address, {"op": _PEER_NEWS, "peer": peer, "alive": alive})
+
+
+class NodePlugin(WorkerPlugin):
+    """Gives a worker its agent, and carries tiles between agents."""
+
+    name = NAME
+    idempotent = True
+
+    def setup(self, worker: Worker) -> None:
+        threadpool_limits(1, "blas")
+        self._worker = worker
+        self._loop = asyncio.get_running_loop()
+        self._dead: set[str] = set()
+        self._calls: defaultdict[str, set[asyncio.Future[Any]]] = defaultdict(set)
+        self.agent = NodeAgent(worker.address, self._fetch)
+        worker.handlers["cumulon_tile"] = self._serve
+        worker.stream_handlers[_PEER_NEWS] = self._hear
+
+    def _hear(self, peer: str, alive: bool) -> None:
+        if alive:
+            self._dead.discard(peer)
+        else:
+            self._dead.add(peer)
+            for call in self._calls[peer]:
+                call.cancel()
+
+    async def _serve(self, run: str, key: list[int], upstream: str | None) -> dict[str, Any]:
+        try:
+            getting = self.agent.obtain(run, TileKey(*key), Route(self.agent.address, upstream))
+            return {"tile": to_serialize(await asyncio.wrap_future(getting))}
+        except TileUnavailable as error:
+            return {"missing": str(error)}
+
+    def _fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[Tile]:
+        return asyncio.run_coroutine_threadsafe(self._ask(peer, run, key, upstream), self._loop)
+
+    async def _ask(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Tile:
+        if peer in self._dead:
+            raise TileUnavailable(f"{peer} is gone")
+        asking = self._worker.rpc(peer).cumulon_tile(run=run, key=list(key), upstream=upstream)
+        call = asyncio.ensure_future(asking)
+        self._calls[peer].add(call)
+        try:
+            answer = await call
+        except (OSError, asyncio.CancelledError) as error:
+            raise TileUnavailable(f"{peer} did not answer: {error!r}") from None
+        finally:
+            self._calls[peer].discard(call)
+        if "missing" in answer:
+            raise TileUnavailable(answer["missing"])
+        tile: Tile = answer["tile"]
+        return tile
+
+
+def agent_of(worker: Worker) -> NodeAgent:
+    plugin = worker.plugins[NAME]
+    assert isinstance(plugin, NodePlugin)
+    return plugin.agent
+
+
+def perform(run: str, command: Command, uploads: Sequence[Tile]) -> Outcome:
+    """The one function that runs as a Dask task."""
+    return agent_of(get_worker()).perform(run, command, uploads)
+
+
+def release(run: str, keep: int | None, dask_worker: Worker) -> None:
+    agent_of(dask_worker).release(run, keep)

@@ -1,0 +1,57 @@
+"""The default cluster: one primary node whose slots are threads of this process."""
+
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
+
+from threadpoolctl import threadpool_limits
+
+from cumulon.optimizer.splitting import ClusterSize
+from cumulon.runtime import host
+from cumulon.runtime.agent import NodeAgent, TileUnavailable
+from cumulon.runtime.cluster import ClusterNode
+from cumulon.runtime.messages import Command, Event
+from cumulon.tiles.grid import Tile
+from cumulon.tiles.store import TileKey
+
+_ADDRESS = "this process"
+
+
+class EmbeddedCluster:
+    def __init__(self) -> None:
+        self.size = ClusterSize(1, 0)
+        self.machine = host.node_machine(self.size)
+        self.primary_store_bytes = host.primary_store_bytes(self.size)
+        self._agent = NodeAgent(_ADDRESS, _no_peers)
+
+    def open_session(self, run: str) -> "_Session":
+        return _Session(self._agent, run, self.machine.slots)
+
+    def release(self, run: str, keep: int | None = None) -> None:
+        self._agent.release(run, keep)
+
+    def kill_transient_nodes(self) -> None:
+        """There are none."""
+
+
+class _Session:
+    def __init__(self, agent: NodeAgent, run: str, slots: int) -> None:
+        self.nodes = [ClusterNode(_ADDRESS, "primary", slots, os.getpid())]
+        self._agent, self._run = agent, run
+        self._events: SimpleQueue[Event] = SimpleQueue()
+        self._one_blas_thread = threadpool_limits(1, "blas")
+        self._threads = ThreadPoolExecutor(slots, "cumulon-slot")
+
+    def send(self, command: Command) -> None:
+        self._threads.submit(lambda: self._events.put(self._agent.perform(self._run, command)))
+
+    def next_event(self) -> Event:
+        return self._events.get()
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        self._one_blas_thread.restore_original_limits()
+
+
+def _no_peers(peer: str, run: str, key: TileKey, upstream: str | None) -> Future[Tile]:
+    raise TileUnavailable(f"{peer} is not part of this cluster")

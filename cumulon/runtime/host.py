@@ -1,0 +1,46 @@
+"""What this computer has to offer its nodes."""
+
+import os
+import re
+
+import psutil
+
+from cumulon.optimizer.machines import Machine, local_machine
+from cumulon.optimizer.splitting import ClusterSize
+from cumulon.tiles.errors import BadValueError, real_number, whole_number
+
+MAX_THREADS = 1024
+
+
+def memory_bytes() -> int:
+    return psutil.virtual_memory().total
+
+
+def primary_store_bytes(size: ClusterSize, memory_limit: float | str | None = None) -> float:
+    if memory_limit is None:
+        return memory_bytes()
+    return min(memory_bytes(), size.primary * _parse_bytes(memory_limit))
+
+
+def node_machine(
+    size: ClusterSize, threads: int | None = None, memory_limit: float | str | None = None
+) -> Machine:
+    """One of `size.nodes` nodes that share this computer evenly, unless told otherwise."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if threads is None:
+        threads = max(1, (cores or 1) // size.nodes)
+    share = memory_bytes() / size.nodes if memory_limit is None else _parse_bytes(memory_limit)
+    return local_machine(whole_number("threads", threads, 1, MAX_THREADS), share)
+
+
+def _parse_bytes(limit: float | str) -> float:
+    if isinstance(limit, str):
+        from dask.utils import parse_bytes
+
+        try:
+            if not re.search(r"\d", limit):
+                raise ValueError
+            limit = parse_bytes(limit)
+        except ValueError:
+            raise BadValueError(f"memory_limit {limit!r} is not a size like 512MiB") from None
+    return real_number("memory_limit in bytes", limit, 1)

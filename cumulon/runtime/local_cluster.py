@@ -1,0 +1,159 @@
+"""A real Dask scheduler and a worker process for each node, on loopback."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import weakref
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from distributed import Client
+
+from cumulon.optimizer.splitting import ClusterSize
+from cumulon.runtime import host
+from cumulon.runtime.cluster import ClusterNode, Role
+from cumulon.runtime.dask_link import DaskLink, DaskSession
+from cumulon.tiles.errors import BadValueError, RunError, TooLargeError, whole_number
+from cumulon.tiles.units import format_bytes
+
+PROCESS_BYTES = 150 * 2**20
+"""About what an idle worker takes."""
+
+_SETTINGS = {
+    # Slots give the parallelism; BLAS threads would also change the last bits.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
+    "DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING": "False",
+    "DASK_DISTRIBUTED__SCHEDULER__ACTIVE_MEMORY_MANAGER__START": "False",
+    "DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES": "[]",
+    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
+
+
+class LocalCluster:
+    """Primary and transient nodes as processes of this computer.
+
+    `threads` (slots) and `memory_limit` are for each node; by default they share the computer.
+    """
+
+    def __init__(
+        self,
+        primary: int = 1,
+        transient: int = 0,
+        *,
+        memory_limit: float | str | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.size = ClusterSize(
+            whole_number("primary", primary, 1), whole_number("transient", transient, 0)
+        )
+        if self.size.nodes * PROCESS_BYTES > host.memory_bytes():
+            raise TooLargeError(
+                f"{primary:,} + {transient:,} worker processes do not fit this computer's "
+                f"{format_bytes(host.memory_bytes())}; ask for fewer primary or transient nodes"
+            )
+        self.machine = host.node_machine(self.size, threads, memory_limit)
+        self.primary_store_bytes = host.primary_store_bytes(self.size, memory_limit)
+        self._workers: dict[ClusterNode, subprocess.Popen[str]] = {}
+        self._cleanup = ExitStack()
+        # Also at exit, or when the cluster is no longer referenced.
+        self._finalizer = weakref.finalize(self, self._cleanup.close)
+        try:
+            self._start()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def nodes(self) -> list[ClusterNode]:
+        """The living nodes, each with its `role` and `pid`."""
+        return [node for node, process in self._workers.items() if process.poll() is None]
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"cumulon.LocalCluster(primary={self.size.primary}, transient={self.size.transient})"
+
+    def open_session(self, run: str) -> DaskSession:
+        if not self._finalizer.alive:
+            raise BadValueError("the cluster is closed")
+        return DaskSession(self.link, self.nodes, run)
+
+    def release(self, run: str, keep: int | None = None) -> None:
+        self.link.release([node.address for node in self.nodes], run, keep)
+
+    def kill_transient_nodes(self) -> None:
+        _end([process for node, process in self._workers.items() if node.role == "transient"])
+
+    def _start(self) -> None:
+        folder = Path(tempfile.mkdtemp(prefix="cumulon-"))
+        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        processes: list[subprocess.Popen[str]] = []
+        self._cleanup.callback(_end, processes)
+        processes.append(_spawn(folder))
+        roles: list[Role] = ["primary"] * self.size.primary
+        roles += ["transient"] * self.size.transient
+        for number, role in enumerate(roles):
+            processes.append(_spawn(folder, f"{role}-{number}", str(self.machine.slots)))
+        scheduler, *workers = processes
+
+        address = _read_address(scheduler, folder)
+        client = Client(address, set_as_default=False, direct_to_workers=True)
+        self._cleanup.callback(client.close)
+        # The plugins are in place before any worker joins, so none can go unnoticed.
+        self.link = DaskLink(client)
+        for worker in workers:
+            with suppress(BrokenPipeError):
+                print(address, file=worker.stdin, flush=True)
+        for role, worker in zip(roles, workers, strict=True):
+            node = ClusterNode(_read_address(worker, folder), role, self.machine.slots, worker.pid)
+            self._workers[node] = worker
+
+
+def _spawn(folder: Path, *arguments: str) -> subprocess.Popen[str]:
+    environment = os.environ | _SETTINGS
+    environment |= {"TMPDIR": str(folder), "DASK_TEMPORARY_DIRECTORY": str(folder)}
+    with (folder / "log").open("a") as log:
+        return subprocess.Popen(
+            # -P keeps a user's random.py or numpy.py in the working folder from being imported.
+            [sys.executable, "-P", "-m", "cumulon.runtime.local_process", str(folder), *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=environment,
+            text=True,
+            # Ctrl-C then reaches the driver alone, which ends the others in good order.
+            start_new_session=True,
+        )
+
+
+def _read_address(process: subprocess.Popen[str], folder: Path) -> str:
+    assert process.stdout is not None
+    for line in process.stdout:
+        if line.startswith("tcp://"):
+            return line.strip()
+    last_lines = (folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
+    cause = last_lines[0] if last_lines else f"exit status {process.wait()}"
+    raise RunError(f"a process of the local cluster ended while starting: {cause}")
+
+
+def _end(processes: list[subprocess.Popen[str]]) -> None:
+    for process in processes:
+        process.kill()
+    for process in processes:
+        # Closes the pipes and waits.
+        with suppress(BrokenPipeError), process:
+            pass

@@ -1,0 +1,52 @@
+"""A process of a LocalCluster: `python -m cumulon.runtime.local_process FOLDER [NAME SLOTS]`.
+
+Without a name it is the scheduler, and prints its address. A worker reads that address from
+standard input. When standard input closes the driver is gone, and the process cleans up and exits.
+"""
+
+import asyncio
+import os
+import shutil
+import sys
+import threading
+from typing import Any, NoReturn
+
+from distributed import Scheduler, Worker
+
+# Imported while the scheduler is still starting, instead of at the first task.
+import cumulon.runtime.dask_plugins  # noqa: F401
+
+LOOPBACK = "127.0.0.1"
+
+
+def _leave_with_driver(folder: str) -> NoReturn:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+async def _serve(folder: str, worker: list[str], scheduler_address: str) -> None:
+    listen: dict[str, Any] = {"host": LOOPBACK, "port": 0, "dashboard_address": f"{LOOPBACK}:0"}
+    server: Any
+    if worker:
+        name, slots = worker
+        # Tiles are not Dask's data, so its memory manager could only pause the worker for good.
+        server = Worker(scheduler_address, name=name, nthreads=int(slots), memory_limit=0, **listen)
+    else:
+        server = Scheduler(dashboard=False, **listen)
+    threading.Thread(target=_leave_with_driver, args=[folder], daemon=True).start()
+    await server
+    print(server.address, flush=True)
+    await server.finished()
+
+
+def main(folder: str, *worker: str) -> None:
+    address = sys.stdin.readline().strip() if worker else ""
+    if worker and not address:
+        _leave_with_driver(folder)
+    asyncio.run(_serve(folder, list(worker), address))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,84 @@
+"""Settles a run's layout, and refuses what cannot run, before any work."""
+
+from itertools import accumulate
+
+from cumulon.optimizer.machines import Machine
+from cumulon.optimizer.splitting import ClusterSize, Splitter, TimedLayout, candidate_tilings
+from cumulon.plans.layout import Layout
+from cumulon.plans.plan import Plan
+from cumulon.plans.template import Template
+from cumulon.runtime.persisted import Persisted
+from cumulon.tiles.errors import BadValueError, TooLargeError, real_number, whole_number
+from cumulon.tiles.files import PathLike
+from cumulon.tiles.grid import Tiling
+from cumulon.tiles.units import format_bytes
+
+
+def find_plan(plan: Plan | PathLike | None) -> Plan | None:
+    return plan if plan is None or isinstance(plan, Plan) else Plan.load(plan)
+
+
+def cluster_size(primary: int | None, transient: int | None, plan: Plan | None) -> ClusterSize:
+    """The counts given; otherwise the plan's, or one primary node."""
+    if primary is None:
+        primary = plan.primary if plan else 1
+    if transient is None:
+        transient = plan.transient if plan else 0
+    return ClusterSize(whole_number("primary", primary, 1), whole_number("transient", transient, 0))
+
+
+def check_drill(hit_at: float | None, transient_nodes: int) -> None:
+    if hit_at is not None:
+        real_number("hit_at (a share of the run)", hit_at, 0, 1)
+        if not transient_nodes:
+            raise BadValueError("hit_at needs a cluster with a living transient node to kill")
+
+
+def require_data(template: Template) -> None:
+    for leaf, matrix in zip(template.inputs, template.matrices, strict=False):
+        if leaf.source is None:
+            raise BadValueError(
+                f"{matrix.origin}: {matrix.name} is a placeholder, which has no data: the program "
+                "can be explained and planned, but not run. Use cm.load or cm.asarray"
+            )
+
+
+def choose_layout(
+    template: Template, machine: Machine, size: ClusterSize, plan: Plan | None, tile: int | None
+) -> tuple[TimedLayout, Splitter]:
+    """The plan's layout, regrouped if the cluster is another; without one, the fastest."""
+    planned = plan.layout(template) if plan else None
+    if plan is None or planned is None or tile is not None:
+        tilings = candidate_tilings(template, tile)
+        splitter = Splitter(template, machine, _as_persisted(template, tilings, tile))
+        return splitter.choose(size), splitter
+    splitter = Splitter(template, machine, [planned.tiling])
+    timed = splitter.measure(planned, size)
+    if size != (plan.primary, plan.transient) or not splitter.fits(timed):
+        timed = splitter.regroup(planned, size)
+    return splitter.require_fit(timed), splitter
+
+
+def require_room(layout: Layout, primary_store_bytes: float) -> None:
+    """Stores are in memory, and after a hit the primary one holds all that is still needed."""
+    template = layout.template
+    change = [0] * (len(template.jobs) + 3)
+    for number, matrix in enumerate(template.matrices):
+        job = template.producer(number)
+        nbytes = matrix.nbytes * layout.parts(number)
+        change[job.number if job else 0] += nbytes
+        change[template.needed_until[number] + 1] -= nbytes
+    if (peak_bytes := max(accumulate(change))) > primary_store_bytes:
+        raise TooLargeError(
+            f"the program needs {format_bytes(peak_bytes)} of dense tiles at once, and the primary "
+            f"nodes have {format_bytes(primary_store_bytes)} of memory"
+        )
+
+
+def _as_persisted(template: Template, tilings: list[Tiling], tile: int | None) -> list[Tiling]:
+    """Unless a tile is forced, keep the cuts of persisted inputs, which are then not copied."""
+    kept = {}
+    for leaf in template.inputs:
+        if tile is None and isinstance(leaf.source, Persisted):
+            kept |= {cuts[-1]: cuts for cuts in leaf.source.grid}
+    return [Tiling(tiling.cuts | kept) for tiling in tilings]

@@ -1,0 +1,1 @@
+"""Machines, markets and billing; the time and recovery models; the search."""

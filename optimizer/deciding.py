@@ -1,0 +1,155 @@
+"""From a problem to a recommendation: the baseline, the search, and a check on fresh traces."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from cumulon.optimizer.curves import CurveEvaluator, Syncs
+from cumulon.optimizer.problem import Problem
+from cumulon.optimizer.recommendation import Baseline, Recommendation, SpotPlan
+from cumulon.optimizer.search import Cell, Goal, bid_ladder, search_grid
+from cumulon.optimizer.splitting import ClusterSize, Splitter, candidate_tilings
+from cumulon.optimizer.traces import Traces, time_edges
+from cumulon.optimizer.workload import Workload, build_workload
+from cumulon.tiles.errors import TooLargeError
+from cumulon.tiles.units import format_count, format_dollars, format_hours
+
+MAX_BASELINE_HOURS = 24 * 365
+FULL_SEARCH_JOBS = 24
+"""Past this, node counts are thinned out; past `MAX_SYNC_CHOICES`, so are the places for syncs."""
+MAX_SYNC_CHOICES = 50
+MAX_JOBS = 2000
+
+
+def recommend(
+    problem: Problem, on_progress: Callable[[float], None] = lambda _: None
+) -> Recommendation:
+    started = time.perf_counter()
+    template, price = problem.template, problem.machine.on_demand_price
+    if len(template.jobs) > MAX_JOBS:
+        raise TooLargeError(
+            f"the program has {len(template.jobs):,} jobs; the optimizer takes at most {MAX_JOBS:,}"
+        )
+    splitter = Splitter(template, problem.machine, candidate_tilings(template, problem.tile))
+    alone = build_workload(splitter, ClusterSize(problem.primary, 0))
+    baseline = _baseline(problem, alone)
+    budget = (1 + problem.delta) * baseline.cost
+    transients, sync_choices, thinning = _search_space(problem)
+    workloads = {}
+    for done, transient in enumerate(transients, 1):
+        workloads[transient] = build_workload(splitter, ClusterSize(problem.primary, transient))
+        on_progress(0.15 * done / len(transients))
+
+    edges = time_edges(list(workloads.values()))
+    search_rng, check_rng = np.random.default_rng(problem.seed).spawn(2)
+
+    def draw(rng: np.random.Generator) -> Callable[[int], CurveEvaluator]:
+        traces = Traces(problem.market.sample(edges, problem.simulations, rng), problem.billing)
+        return lambda transient: CurveEvaluator(workloads[transient], traces, price)
+
+    # A bill that equals the budget is within it, however the sums round.
+    goal = Goal(budget * (1 + 1e-12), problem.sigma, sync_choices)
+    ladder = bid_ladder(problem.market.start_price, price)
+    cells = search_grid(
+        draw(search_rng), transients, ladder, goal, lambda done: on_progress(0.15 + 0.85 * done)
+    )
+    fresh = draw(check_rng)
+
+    def check(cell: Cell) -> SpotPlan:
+        outcomes = fresh(cell.transient).outcomes(cell.bid, cell.syncs)
+        chance = float(np.mean(outcomes.cost <= goal.budget))
+        return SpotPlan(cell, workloads[cell.transient], outcomes, chance)
+
+    # The best of many noisy cells flatters itself, so it must hold on fresh traces too.
+    checked = map(check, _promising(cells, problem.sigma, baseline))
+    winner = next((plan for plan in checked if _holds(plan, problem.sigma, baseline)), None)
+    if winner:
+        reason = (
+            f"Of {len(cells):,} plans with spot nodes, this is the cheapest that stays within the "
+            f"budget with probability {problem.sigma:g} or more."
+        )
+    else:
+        reason = _why_not_spot(problem, cells, baseline)
+    hours = float(winner.outcomes.hours.mean()) if winner else baseline.hours
+    no_spot = [Cell(0, bid, (), baseline.cost, 1.0) for bid in sorted({c.bid for c in cells})]
+    return Recommendation(
+        problem=problem,
+        baseline=baseline,
+        budget=budget,
+        workload=winner.workload if winner else alone,
+        spot=winner,
+        examined=winner or check(min(cells, key=lambda cell: cell.expected_cost)),
+        reason=reason,
+        grid=no_spot + cells,
+        warnings=problem.warnings(hours) + thinning,
+        search_seconds=time.perf_counter() - started,
+    )
+
+
+def _baseline(problem: Problem, alone: Workload) -> Baseline:
+    hours = alone.unsynced_hours
+    if hours > MAX_BASELINE_HOURS:
+        raise TooLargeError(
+            f"the program would take {format_hours(hours)} on "
+            f"{format_count(problem.primary, 'primary node')}; the limit is a year. Use more nodes"
+        )
+    node_cost = problem.billing.on_demand_cost(problem.machine.on_demand_price, np.array([hours]))
+    cost = problem.primary * float(node_cost[0])
+    return Baseline(problem.machine.name, problem.primary, hours, cost)
+
+
+def _search_space(problem: Problem) -> tuple[list[int], Syncs, list[str]]:
+    """The node counts and sync places to try, and a warning if they are not all."""
+    jobs = len(problem.template.jobs)
+    transients = list(range(1, problem.max_transient + 1))
+    # The last job is always followed by the closing sync.
+    places = tuple(range(1, jobs))
+    if jobs <= FULL_SEARCH_JOBS:
+        return transients, places, []
+    transients = np.unique(np.geomspace(1, problem.max_transient, 24).round()).astype(int).tolist()
+    if len(places) > MAX_SYNC_CHOICES:
+        spread = np.linspace(0, jobs, MAX_SYNC_CHOICES + 2)[1:-1]
+        places = tuple(spread.round().astype(int).tolist())
+    warning = (
+        f"The program is long, so the search tried {len(transients)} node counts and "
+        f"{len(places)} places for syncs. A slightly cheaper plan may lie between them."
+    )
+    return transients, places, [warning]
+
+
+def _promising(cells: list[Cell], sigma: float, baseline: Baseline) -> list[Cell]:
+    """Cheapest first. Of bids that no trace tells apart, the lowest comes first."""
+    found = [c for c in cells if c.expected_cost < baseline.cost and c.p_within_budget >= sigma]
+    return sorted(found, key=lambda cell: round(cell.expected_cost / baseline.cost, 9))
+
+
+def _holds(plan: SpotPlan, sigma: float, baseline: Baseline) -> bool:
+    costs = plan.outcomes.cost
+    standard_error = costs.std() / np.sqrt(len(costs))
+    saves = costs.mean() + 2 * standard_error < baseline.cost * (1 - 1e-9)
+    return bool(saves and plan.p_within_budget >= sigma)
+
+
+def _why_not_spot(problem: Problem, cells: list[Cell], baseline: Baseline) -> str:
+    cheaper = [cell for cell in cells if cell.expected_cost < baseline.cost * (1 - 1e-9)]
+    spot, on_demand = problem.market.start_price, problem.machine.on_demand_price
+    if not cheaper:
+        cause = (
+            f"the spot price is {format_dollars(spot)} an hour, and on-demand only "
+            f"{format_dollars(on_demand)}"
+            if spot >= on_demand
+            else "moving tiles and redoing lost work cost more than the spot nodes save"
+        )
+        return f"No plan with spot nodes is expected to be cheaper than the baseline: {cause}."
+    safest = max(cell.p_within_budget for cell in cheaper)
+    if safest < problem.sigma:
+        return (
+            f"Some plans with spot nodes are cheaper on average, but the safest of them stays "
+            f"within the budget with probability {safest:.4g}, and {problem.sigma:g} is required. "
+            "A larger delta or a smaller sigma would allow one."
+        )
+    return (
+        "Some plans with spot nodes looked cheaper and safe enough, but none was both when "
+        "checked on fresh price traces."
+    )

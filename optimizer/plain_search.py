@@ -1,0 +1,109 @@
+"""The oracle for the fast search: sections 4.4 to 4.6 of the paper, trace by trace.
+
+It shares the job times and the price paths with the fast search, and nothing else. Do not tune it.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cumulon.optimizer.markets.paths import Floats, PricePaths
+from cumulon.optimizer.workload import Workload
+
+
+class PlainCell:
+    """One bid and node count, under fractional billing."""
+
+    def __init__(self, workload: Workload, paths: PricePaths, price: float, bid: float) -> None:
+        self._workload, self._paths, self._price = workload, paths, price
+        over = paths.peak > bid
+        self._hit_hours = np.where(over.any(axis=0), paths.edges_hours[over.argmax(axis=0)], np.inf)
+        steps = paths.mean * np.diff(paths.edges_hours)[:, None]
+        self._spent = np.vstack([np.zeros(steps.shape[1]), steps.cumsum(axis=0)])
+
+    def search(self, budget: float, sigma: float) -> tuple[tuple[int, ...], float, float]:
+        """The greedy syncs, their expected cost and their chance of staying within budget."""
+        syncs = self._greedy(set(), lambda costs: -float(costs.mean()))
+        if np.mean(self.costs(syncs) <= budget) < sigma:
+            syncs = self._greedy(syncs, lambda costs: float(np.mean(costs <= budget)))
+        costs = self.costs(syncs)
+        return tuple(sorted(syncs)), float(costs.mean()), float(np.mean(costs <= budget))
+
+    def _greedy(self, syncs: set[int], score: Callable[[Floats], float]) -> set[int]:
+        current = score(self.costs(syncs))
+        while True:
+            best = syncs
+            for job in range(1, len(self._workload.full_hours)):
+                if job not in syncs:
+                    trial = score(self.costs(syncs | {job}))
+                    if trial > current + 1e-9 * abs(current):
+                        best, current = syncs | {job}, trial
+            if best is syncs:
+                return syncs
+            syncs = best
+
+    def costs(self, syncs: set[int]) -> Floats:
+        """The bill on each trace. `syncs` are job numbers from 1."""
+        workload = self._workload
+        size, g = workload.size, workload.size.primary_share
+        jobs = len(workload.full_hours)
+        hit = self._hit_hours
+        remaining = np.zeros(len(hit))
+        persistency: list[float] = []
+        clock = 0.0
+
+        def caught(hours: float) -> tuple[Floats, np.ndarray]:
+            """The traces that are hit in the next `hours`, and how far through they are."""
+            traces = np.flatnonzero((clock <= hit) & (hit < clock + hours))
+            return (hit[traces] - clock) / hours, traces
+
+        for job in range(jobs):
+            phi, traces = caught(workload.full_hours[job])
+            at_hit = [np.full(len(phi), rho) for rho in persistency] + [phi * g]
+            for operand, factor in workload.operands[job]:
+                at_hit[operand] = 1 - (1 - persistency[operand]) * (1 - g) ** (phi * factor)
+                persistency[operand] = 1 - (1 - persistency[operand]) * (1 - g) ** factor
+            remaining[traces] = self._recover_and_wrap_up(at_hit)
+            persistency.append(g)
+            clock += workload.full_hours[job]
+
+            saved = [job] if job + 1 in syncs else []
+            if job == jobs - 1:
+                saved = list(np.flatnonzero(workload.is_output))
+            if saved:
+                copying = sum((1 - persistency[m]) * workload.copy_hours[m] for m in saved)
+                phi, traces = caught(workload.sync_start_hours + copying)
+                at_hit = [np.full(len(phi), rho) for rho in persistency]
+                for matrix in saved:
+                    at_hit[matrix] += (1 - persistency[matrix]) * phi
+                    persistency[matrix] = 1.0
+                remaining[traces] = self._recover_and_wrap_up(at_hit)
+                clock += workload.sync_start_hours + copying
+
+        held = np.minimum(hit, clock)
+        edges = self._paths.edges_hours
+        interval = np.searchsorted(edges, held, side="right") - 1
+        every = np.arange(len(hit))
+        spent = self._spent[interval, every]
+        spent = spent + self._paths.mean[interval, every] * (held - edges[interval])
+        bill: Floats = size.primary * self._price * (held + remaining) + size.transient * spent
+        return bill
+
+    def _recover_and_wrap_up(self, persistency: list[Floats]) -> Floats:
+        workload = self._workload
+        hit_job = len(persistency) - 1
+        hours = np.full(len(persistency[0]), workload.alone_hours[hit_job + 1 :].sum())
+        deficiency: dict[int, Floats] = {}
+        for job in range(hit_job, -1, -1):
+            readers = [
+                (reader, factor)
+                for reader, operands in enumerate(workload.operands)
+                for operand, factor in operands
+                if operand == job
+            ]
+            deficiency[job] = 1 - persistency[job]
+            if not workload.is_output[job] and all(reader <= hit_job for reader, _ in readers):
+                coverages = [1 - (1 - deficiency[reader]) ** factor for reader, factor in readers]
+                deficiency[job] *= 1 - np.prod([1 - coverage for coverage in coverages], axis=0)
+            hours += workload.alone_hours[job] * deficiency[job]
+        return hours

@@ -1,0 +1,69 @@
+"""The question that the optimizer answers, checked, and what its answer may not be trusted for."""
+
+from dataclasses import dataclass
+
+from cumulon.optimizer.billing import Billing
+from cumulon.optimizer.machines import Machine
+from cumulon.optimizer.markets.fitted import FittedMarket
+from cumulon.optimizer.markets.paths import Market
+from cumulon.plans.template import Template
+from cumulon.tiles.errors import BadValueError, real_number, whole_number
+from cumulon.tiles.units import format_hours
+
+MAX_NODES = 1000
+MAX_SIMULATIONS = 200_000
+SHORT_RUN_HOURS = 1 / 6
+HISTORY_RUNS = 20
+"""A history that holds fewer runs than this, end to end, is called short."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    template: Template
+    machine: Machine
+    market: Market
+    billing: Billing
+    primary: int
+    max_transient: int = 150
+    delta: float = 0.05
+    sigma: float = 0.9
+    simulations: int = 10_000
+    seed: int = 0
+    tile: int | None = None
+
+    def __post_init__(self) -> None:
+        whole_number("primary", self.primary, 1, MAX_NODES)
+        whole_number("max_transient", self.max_transient, 1, MAX_NODES)
+        real_number("delta", self.delta, 0)
+        real_number("sigma (a probability)", self.sigma, 0, 1)
+        whole_number("simulations", self.simulations, 100, MAX_SIMULATIONS)
+        whole_number("seed", self.seed, 0)
+        if not self.template.jobs:
+            raise BadValueError("the program computes nothing: its outputs are its inputs")
+
+    def warnings(self, expected_hours: float) -> list[str]:
+        market, found = self.market, []
+        traded = getattr(market, "instance_type", "")
+        if traded and traded.lower() != self.machine.name.lower():
+            found.append(
+                f"The spot prices are those of {traded}, but the machine is {self.machine.name}."
+            )
+        if isinstance(market, FittedMarket):
+            if not market.spikes:
+                found.append(
+                    "The history has no price spike, so the simulation has none. "
+                    "That does not prove that none will come."
+                )
+            if market.history_hours < HISTORY_RUNS * expected_hours:
+                found.append(
+                    f"The history covers {format_hours(market.history_hours)}, which is short for "
+                    f"a run of {format_hours(expected_hours)}: the risk may be higher than stated."
+                )
+        if expected_hours < SHORT_RUN_HOURS:
+            found.append(
+                f"The run takes only {format_hours(expected_hours)}. Start-up time and minimum "
+                "charges are not priced, and may outweigh any saving."
+            )
+        if any(source.density < 1 for source in self.template.inputs):
+            found.append("Sparse inputs are priced, and run, as dense ones.")
+        return found

@@ -1,0 +1,1 @@
+"""From an expression graph to jobs: rewrites, splits, read factors, lineage and the plan file."""

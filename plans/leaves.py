@@ -1,0 +1,89 @@
+"""Operators without operands: stored inputs, and matrices that any node can generate."""
+
+import uuid
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cumulon.plans.graph import Operator
+from cumulon.tiles.grid import Region, Shape, Tile, region_shape
+from cumulon.tiles.random_fields import random_tile
+from cumulon.tiles.sources import Source
+
+Scalar = bool | int | float
+
+
+@dataclass(frozen=True)
+class Leaf(Operator):
+    def signature(self) -> str:
+        return "source"
+
+
+@dataclass(frozen=True)
+class Input(Leaf):
+    """Data that starts on the primary store. Without a source it is a placeholder."""
+
+    name: str | None
+    source: Source | None = field(repr=False, compare=False)
+    density: float = 1.0
+    # Every input is its own: a graph's structure must not depend on paths or contents.
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@dataclass(frozen=True)
+class Generated(Leaf, ABC):
+    """A matrix that is never stored: each task makes the tiles that it needs."""
+
+    passes: ClassVar[float] = 1
+    """The cost of an element, in element-wise additions."""
+
+    @abstractmethod
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Full(Generated):
+    value: Scalar
+
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
+        return np.full(region_shape(region), self.value, dtype)
+
+    def describe(self) -> str:
+        return f"full({self.value})"
+
+
+@dataclass(frozen=True)
+class Eye(Generated):
+    diagonal: int = 0
+
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
+        rows, columns = region
+        return np.eye(*region_shape(region), self.diagonal + rows.start - columns.start, dtype)
+
+    def describe(self) -> str:
+        return "eye"
+
+
+@dataclass(frozen=True)
+class Random(Generated):
+    """`offset + scale * x` for a standard uniform or normal x."""
+
+    distribution: str
+    seed: int
+    offset: float
+    scale: float
+    passes: ClassVar[float] = 15
+
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
+        tile = random_tile(self.distribution, self.seed, shape, region)
+        tile *= self.scale
+        tile += self.offset
+        return tile
+
+    def describe(self) -> str:
+        return self.distribution

@@ -1,0 +1,70 @@
+"""The plan file: what to rent, where to sync, and the tiling that fixes the arithmetic."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from cumulon.plans.layout import Layout, Split
+from cumulon.plans.template import Template
+from cumulon.tiles.errors import BadValueError, real_number, whole_number
+from cumulon.tiles.files import PathLike, read_document, write_document
+from cumulon.tiles.grid import Cuts, Tiling
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to run one program. It holds no path and no data."""
+
+    program: str
+    """The template's summary, for people."""
+    fingerprint: str
+    machine: str
+    primary: int
+    transient: int
+    bid: float | None
+    syncs: tuple[int, ...]
+    splits: tuple[Split, ...]
+    cuts: dict[int, Cuts]
+
+    def __post_init__(self) -> None:
+        whole_number("primary", self.primary, 1)
+        whole_number("transient", self.transient, 0)
+        if self.bid is not None:
+            real_number("bid", self.bid, 0)
+        for job in self.syncs:
+            whole_number("a job number in syncs", job, 1, len(self.splits))
+        for split in self.splits:
+            whole_number("a split", min(split), 1)
+        for length, cuts in self.cuts.items():
+            rising = cuts == (0, 0) or all(a < b for a, b in pairwise(cuts))
+            if len(cuts) < 2 or (cuts[0], cuts[-1]) != (0, length) or not rising:
+                raise BadValueError(f"the cuts of length {length} do not rise from 0 to {length}")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Plan":
+        return read_document(path, "plan", FORMAT_VERSION, cls)
+
+    def save(self, path: PathLike) -> None:
+        write_document(path, "plan", FORMAT_VERSION, self)
+
+    def layout(self, template: Template) -> Layout:
+        """Apply the plan to a program, which must be the one that it was made for."""
+        if self.fingerprint != template.fingerprint:
+            same_outside = self.program == template.summary()
+            this = "differs in its operations" if same_outside else f"has ({template.summary()})"
+            raise BadValueError(
+                f"the plan was made for another program ({self.program}); this one {this}. "
+                "Plan it again"
+            )
+        tiling = Tiling(self.cuts)
+        if sorted(self.cuts) != template.lengths or len(self.splits) != len(template.jobs):
+            raise BadValueError("the plan is damaged: its cuts or splits do not cover the program")
+        for job, split in zip(template.jobs, self.splits, strict=True):
+            inner = tiling.count(job.products[0].inner) if job.is_bare_product else 1
+            counts = (*tiling.grid(job.shape).counts, inner)
+            if any(groups > count for groups, count in zip(split, counts, strict=True)):
+                raise BadValueError(
+                    f"the plan is damaged: job {job.number} cannot be split {list(split)}"
+                )
+        return Layout(template, tiling, self.splits)

@@ -1,0 +1,1 @@
+"""Tile grids, kernels, file formats and one node's store."""

@@ -1,0 +1,126 @@
+"""Reading and writing files, with errors that name the file and the cause."""
+
+import gzip
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from cumulon.tiles.errors import (
+    BadTypeError,
+    BadValueError,
+    CumulonError,
+    FileError,
+    MissingFileError,
+)
+from cumulon.tiles.units import format_bytes
+
+PathLike = str | os.PathLike[str]
+Document = TypeVar("Document")
+
+MAX_JSON_BYTES = 256 * 2**20
+
+
+def as_path(path: object, what: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise BadTypeError(f"the {what} must be a path, not {type(path).__name__}")
+    return Path(path).expanduser()
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Restate whatever goes wrong while `path` is read as one clear error."""
+    if path.is_dir():
+        raise FileError(f"the {what} {path} is a folder, not a file")
+    if not path.exists():
+        raise MissingFileError(f"the {what} {path} does not exist")
+    try:
+        if path.is_file() and path.stat().st_size == 0:
+            raise BadValueError(f"the {what} {path} is empty")
+        yield
+    except CumulonError:
+        raise
+    except (ValueError, OverflowError, EOFError, RecursionError, zlib.error) as error:
+        raise BadValueError(f"the {what} {path} is damaged: {error}") from None
+    except msgspec.ValidationError as error:
+        raise BadValueError(f"the {what} {path} is damaged: {error}") from None
+    except OSError as error:
+        raise FileError(f"cannot read the {what} {path}: {error.strerror or error}") from None
+
+
+def read_json(path: Path, what: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
+    """Parse a JSON file, which is gzipped if its name says so."""
+    opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path, what), opener(path, "rb") as file:
+        content = file.read(MAX_JSON_BYTES + 1)
+        if len(content) > MAX_JSON_BYTES:
+            raise BadValueError(f"the {what} {path} is larger than {format_bytes(MAX_JSON_BYTES)}")
+        try:
+            return json.loads(content, object_hook=object_hook)
+        except ValueError as error:
+            raise BadValueError(f"the {what} {path} is not valid JSON: {error}") from None
+
+
+def read_document(path: PathLike, what: str, version: int, schema: type[Document]) -> Document:
+    """Read a file of cumulon's own format `what`, as `write_document` saves it."""
+    path = as_path(path, what)
+    content = read_json(path, what)
+    if not isinstance(content, dict) or content.pop("format", None) != f"cumulon {what}":
+        raise BadValueError(f"{path} is not a cumulon {what}")
+    if (found := content.pop("version", None)) != version:
+        raise BadValueError(
+            f"the {what} {path} has format version {found}, and this cumulon reads {version}"
+        )
+    try:
+        return msgspec.convert(content, schema, str_keys=True)
+    except (msgspec.ValidationError, CumulonError) as error:
+        raise BadValueError(f"the {what} {path} is damaged: {error}") from None
+
+
+def write_document(path: PathLike, what: str, version: int, document: object) -> None:
+    fields = {"format": f"cumulon {what}", "version": version, **msgspec.to_builtins(document)}
+    lines = [f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items()]
+    with replacing(path) as draft:
+        draft.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse, before the work, a folder that could not take its results. Creates nothing."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not existing.is_dir():
+        raise FileError(f"cannot write into {folder}: {existing} is not a folder")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise FileError(f"cannot write into {folder}: permission denied")
+
+
+def make_folder(path: PathLike) -> Path:
+    folder = as_path(path, "output folder")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot make the folder {folder}: {error.strerror}") from None
+    return folder
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a draft that takes the place of `path` on success, and is removed otherwise."""
+    path = as_path(path, "output file")
+    if path.is_dir():
+        raise FileError(f"cannot write {path}: it is a folder")
+    draft = make_folder(path.parent) / f".draft-{uuid.uuid4().hex[:12]}{path.suffix}"
+    try:
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        if isinstance(error, CumulonError):
+            raise
+        raise FileError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        draft.unlink(missing_ok=True)

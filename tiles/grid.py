@@ -1,0 +1,66 @@
+"""Where matrices are cut into tiles."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, int]
+Tile = NDArray[Any]
+Region = tuple[slice, slice]
+Mask = NDArray[np.bool_]
+Cuts = tuple[int, ...]
+"""The boundaries along one axis, from 0 to its length. An empty axis has one empty tile."""
+
+
+class Grid(NamedTuple):
+    rows: Cuts
+    columns: Cuts
+
+    @property
+    def counts(self) -> Shape:
+        return len(self.rows) - 1, len(self.columns) - 1
+
+    def region(self, row: int, column: int) -> Region:
+        return slice(*self.rows[row : row + 2]), slice(*self.columns[column : column + 2])
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The cuts for each axis length of a program.
+
+    Axes of one length are cut alike, so operands always line up, transposed or not.
+    """
+
+    cuts: dict[int, Cuts]
+
+    @classmethod
+    def fixed(cls, lengths: Iterable[int], edge: int) -> "Tiling":
+        """Tiles of exactly `edge`, with the remainder last."""
+        return cls({n: (0, *range(edge, n, edge), n) for n in lengths})
+
+    @classmethod
+    def balanced(cls, lengths: Iterable[int], edge: int) -> "Tiling":
+        """Equal tiles of at most `edge`: one, or an even number, which shares out better."""
+        return cls({n: even_cuts(n, 1 if n <= edge else 2 * -(-n // (2 * edge))) for n in lengths})
+
+    def count(self, length: int) -> int:
+        return len(self.cuts[length]) - 1
+
+    def edge(self, length: int) -> int:
+        """The longest tile along an axis of this length."""
+        return int(np.diff(self.cuts[length]).max())
+
+    def grid(self, shape: Shape) -> Grid:
+        return Grid(self.cuts[shape[0]], self.cuts[shape[1]])
+
+
+def even_cuts(length: int, pieces: int) -> Cuts:
+    return tuple(length * piece // pieces for piece in range(pieces + 1))
+
+
+def region_shape(region: Region) -> Shape:
+    rows, columns = region
+    return rows.stop - rows.start, columns.stop - columns.start

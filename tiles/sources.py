@@ -1,0 +1,63 @@
+"""What input tiles are read from."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from cumulon.tiles.errors import BadTypeError, BadValueError
+from cumulon.tiles.grid import Region, Shape, Tile
+
+
+class Source(Protocol):
+    """An array of 0 to 2 dimensions, read by regions of its `as_matrix` shape."""
+
+    on_driver: ClassVar[bool]
+    """True if the driver holds the data and sends it out; otherwise nodes read it themselves."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def read(self, region: Region) -> Tile: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ArraySource:
+    """A NumPy array, or a SciPy CSR array that is made dense one tile at a time."""
+
+    array: Any
+    on_driver: ClassVar[bool] = True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(int(length) for length in self.array.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.array.dtype).newbyteorder("=")
+
+    def read(self, region: Region) -> Tile:
+        if isinstance(self.array, np.ndarray):
+            block = self.array.reshape(as_matrix(self.shape))[region]
+        else:
+            block = self.array[region].toarray()
+        return np.array(block, self.dtype, order="C")
+
+
+def as_matrix(shape: tuple[int, ...]) -> Shape:
+    """Vectors are held as one row and scalars as 1 x 1, which is how they broadcast."""
+    rows, columns = (1, 1, *shape)[-2:]
+    return rows, columns
+
+
+def check_supported(what: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise BadTypeError(
+            f"{what} holds {dtype.name} values; cumulon takes booleans, integers and "
+            "real numbers of up to 64 bits"
+        )
+    if len(shape) > 2:
+        raise BadValueError(f"{what} has {len(shape)} dimensions; cumulon takes at most 2")
