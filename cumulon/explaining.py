@@ -42,7 +42,7 @@ def explain_as_dict(
     if machine is None and plan and plan.machine in PRESETS:
         machine = plan.machine
     profile = host.node_machine(size) if machine is None else find_machine(machine)
-    timed, _ = choose_layout(template_of(program), profile, size, plan, tile)
+    timed = choose_layout(template_of(program), profile, size, plan, tile)
     cluster = {"machine": profile.name, "slots": profile.slots, **size._asdict()}
     return {
         "cluster": cluster,

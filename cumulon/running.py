@@ -11,7 +11,7 @@ import numpy as np
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program, template_of
 from cumulon.language.sources import load
-from cumulon.optimizer.splitting import Splitter
+from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.plans.layout import Layout
 from cumulon.plans.leaves import Input
 from cumulon.plans.plan import Plan
@@ -134,11 +134,9 @@ class _Execution:
         self.name = uuid.uuid4().hex
         self.cluster = _cluster_for(template, cluster)
         self._syncs = set(plan.syncs) if plan else set()
-        timed, splitter = choose_layout(
+        self.layout = choose_layout(
             template, self.cluster.machine, self.cluster.size, plan, tile
-        )
-        self.layout: Layout = timed.layout
-        self._splitter: Splitter = splitter
+        ).layout
         require_room(self.layout, self.cluster.primary_store_bytes)
 
     def carry_out(
@@ -155,7 +153,7 @@ class _Execution:
                 self.layout,
                 self._syncs,
                 session.nodes,
-                regroup=lambda size: self._splitter.regroup(self.layout, size).layout,
+                regroup=self._regroup,
                 collect=keep is None,
             )
             drill = None if hit_at is None else Drill(self.cluster, session, hit_at)
@@ -166,6 +164,11 @@ class _Execution:
         finally:
             self.cluster.release(self.name, kept)
             session.close()
+
+    def _regroup(self, size: ClusterSize) -> Layout:
+        return (
+            Splitter(self.layout.template, self.cluster.machine).regroup(self.layout, size).layout
+        )
 
 
 def _cluster_for(template: Template, cluster: Cluster | None) -> Cluster:

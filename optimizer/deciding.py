@@ -9,7 +9,7 @@ from cumulon.optimizer.curves import CurveEvaluator, Syncs
 from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.recommendation import Baseline, Recommendation, SpotPlan
 from cumulon.optimizer.search import Cell, Goal, bid_ladder, search_grid
-from cumulon.optimizer.splitting import ClusterSize, Splitter, candidate_tilings
+from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.traces import Traces, time_edges
 from cumulon.optimizer.workload import Workload, build_workload
 from cumulon.tiles.errors import TooLargeError
@@ -31,14 +31,16 @@ def recommend(
         raise TooLargeError(
             f"the program has {len(template.jobs):,} jobs; the optimizer takes at most {MAX_JOBS:,}"
         )
-    splitter = Splitter(template, problem.machine, candidate_tilings(template, problem.tile))
-    alone = build_workload(splitter, ClusterSize(problem.primary, 0))
+    splitter = Splitter(template, problem.machine)
+    alone = build_workload(splitter, ClusterSize(problem.primary, 0), problem.tile)
     baseline = _baseline(problem, alone)
     budget = (1 + problem.delta) * baseline.cost
     transients, sync_choices, thinning = _search_space(problem)
     workloads = {}
     for done, transient in enumerate(transients, 1):
-        workloads[transient] = build_workload(splitter, ClusterSize(problem.primary, transient))
+        size = ClusterSize(problem.primary, transient)
+        workload = build_workload(splitter, size, problem.tile)
+        workloads[transient] = workload.no_faster_alone_than(baseline.hours)
         on_progress(0.15 * done / len(transients))
 
     edges = time_edges(list(workloads.values()))

@@ -32,7 +32,8 @@ def uncovered(wanted_share: Floats, read_factor: int) -> Floats:
 
     Tiles are lost a task at a time, and each tile of the operand feeds `read_factor` tasks.
     """
-    return (1 - wanted_share) ** read_factor
+    # The floor keeps high powers out of the subnormal range, where they are very slow.
+    return np.exp(np.maximum(read_factor * np.log(np.maximum(1 - wanted_share, 1e-300)), -60))
 
 
 def hours_left(workload: Workload, timetable: Timetable, hit_hours: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -46,23 +46,27 @@ class Goal:
 
 def best_syncs(evaluator: Evaluator, transient: int, bid: float, goal: Goal) -> Cell:
     """Add the syncs that lower the expected cost; then, if need be, those that lower the risk."""
-    syncs = _climb((), goal, lambda sets: -evaluator.expected_costs(bid, sets))
-    (chance,) = evaluator.chances_within(goal.budget, bid, [syncs])
+    options, score = _climb((), goal, lambda sets: -evaluator.expected_costs(bid, sets))
+    # A set is always asked about among the same options, whose curves are then at hand.
+    chances = partial(evaluator.chances_within, goal.budget, bid)
+    cost, chance = -score, chances(options)[0]
     if chance < goal.sigma:
-        syncs = _climb(syncs, goal, lambda sets: evaluator.chances_within(goal.budget, bid, sets))
-        (chance,) = evaluator.chances_within(goal.budget, bid, [syncs])
-    (cost,) = evaluator.expected_costs(bid, [syncs])
-    return Cell(transient, bid, syncs, float(cost), float(chance))
+        options, chance = _climb(options[0], goal, chances)
+        cost = evaluator.expected_costs(bid, options)[0]
+    return Cell(transient, bid, options[0], float(cost), float(chance))
 
 
-def _climb(syncs: Syncs, goal: Goal, score: Callable[[Sequence[Syncs]], Floats]) -> Syncs:
+def _climb(
+    syncs: Syncs, goal: Goal, score: Callable[[Sequence[Syncs]], Floats]
+) -> tuple[Sequence[Syncs], float]:
+    """Add syncs while the score rises. Returns the last options, best first, and its score."""
     while True:
         options = _with_one_more(syncs, goal.sync_choices)
         scores = score(options)
         margin = GAIN_FLOOR * abs(scores[0])
         best = int(np.argmax(scores >= scores.max() - margin))
         if best == 0:
-            return syncs
+            return options, scores[0]
         syncs = options[best]
 
 
@@ -87,8 +91,8 @@ def bid_ladder(start_price: float, on_demand_price: float) -> tuple[list[float],
     )
     rungs = list(range(first, max(first, usual) + 1))
     always = len(rungs)
-    while rungs[-1] < last:
-        rungs.append(min(math.ceil(rungs[-1] * HIGH_BID_GROWTH), last))
+    while (rung := math.ceil(rungs[-1] * HIGH_BID_GROWTH)) < last:
+        rungs.append(rung)
     bids = [round(rung * step, 10) for rung in rungs]
     return bids[:always], bids[always:]
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -151,8 +152,10 @@ def _candidates(counts: list[int], given: tuple[int | None, ...]) -> NDArray[np.
     return splits[np.lexsort((splits.prod(axis=1), splits[:, 2]))]
 
 
+@cache
 def _group_counts(tiles: int) -> list[int]:
     """Numbers of groups that each shrink the largest group; a sample where there are many."""
     groups = {*range(1, min(tiles, 8) + 1), *np.geomspace(1, tiles, 16).round().astype(int)}
     sizes = {*range(1, min(tiles, 8) + 1), *(-(-tiles // int(count)) for count in groups)}
+    sizes |= {size for size in range(1, tiles + 1) if tiles % size == 0}
     return sorted({-(-tiles // size) for size in sizes})

@@ -1,6 +1,6 @@
 """A program's job times on one cluster, with the primary store as the bottleneck it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,13 +9,17 @@ from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.splitting import (
     ClusterSize,
     Splitter,
+    TimedLayout,
     adding_seconds_per_byte,
     copy_seconds_per_byte,
 )
+from cumulon.optimizer.tilings import candidate_tilings
 from cumulon.plans.layout import Layout
 from cumulon.tiles.grid import Mask
 
 SECONDS_PER_HOUR = 3600
+SPOT_PRICE_RATIO = 1 / 3
+"""A typical spot price over on-demand. It only weighs tilings; no bill depends on it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,16 +55,22 @@ class Workload:
         absent: Floats = (1 - self.size.primary_share) ** (1 + reads)
         return self.is_output * absent * self.copy_hours
 
+    def no_faster_alone_than(self, baseline_hours: float) -> "Workload":
+        """A tiling that happens to suit the primary nodes is no saving that spot nodes bring."""
+        stretch = max(1, baseline_hours / self.alone_hours.sum())
+        return replace(self, alone_hours=self.alone_hours * stretch)
+
     @property
     def unsynced_hours(self) -> float:
         """A run with no hit and only the closing sync."""
         return float(self.full_hours.sum() + self.output_copy_hours.sum() + self.sync_start_hours)
 
 
-def build_workload(splitter: Splitter, size: ClusterSize) -> Workload:
+def build_workload(splitter: Splitter, size: ClusterSize, tile: int | None = None) -> Workload:
     template, machine = splitter.template, splitter.machine
-    layout, full_seconds, task_bytes = splitter.choose(size)
-    alone_seconds = splitter.regroup(layout, ClusterSize(size.primary, 0)).job_seconds
+    (layout, full_seconds, task_bytes), alone_seconds = _layout_for_both_phases(
+        splitter, size, tile
+    )
     inputs = len(template.inputs)
     share = size.primary_share
 
@@ -93,3 +103,21 @@ def build_workload(splitter: Splitter, size: ClusterSize) -> Workload:
         is_output=is_output,
         operands=operands,
     )
+
+
+def _layout_for_both_phases(
+    splitter: Splitter, size: ClusterSize, tile: int | None
+) -> tuple[TimedLayout, list[float]]:
+    """The layout, and its job times after a hit.
+
+    Small tiles suit many nodes, but the primary nodes are left with them, at the full price.
+    """
+    slots = size.nodes * splitter.machine.slots
+    # Savings are counted from the baseline, so it gets the best effort.
+    tilings = candidate_tilings(splitter.template, slots, tile, thorough=not size.transient)
+    pairs = [
+        (timed, splitter.regroup(timed.layout, ClusterSize(size.primary, 0)).job_seconds)
+        for timed in splitter.options(tilings, size)
+    ]
+    weight = 1 + SPOT_PRICE_RATIO * size.transient / size.primary
+    return min(pairs, key=lambda pair: weight * sum(pair[0].job_seconds) + sum(pair[1]))

@@ -24,7 +24,7 @@ def lineage(job: Job, tiling: Tiling, wanted: Mask) -> dict[int, Mask]:
 def _trace(pipeline: Pipeline, wanted: Mask, needed: dict[int, Mask]) -> None:
     for _, step, matrix in pipeline.reads:
         broadcast = tuple(axis for axis, spans in enumerate(pipeline.spans(step)) if not spans)
-        tiles = wanted.any(axis=broadcast, keepdims=True)
+        tiles: Mask = np.logical_or.reduce(wanted, axis=broadcast, keepdims=True)
         needed[matrix] = needed.get(matrix, False) | (tiles.T if step.transposed else tiles)
 
 

@@ -40,11 +40,14 @@ class Template:
         return sum(job.flops for job in self.jobs)
 
     @cached_property
+    def shapes(self) -> set[Shape]:
+        """Of everything that is cut into tiles, stored or not."""
+        steps = (step for job in self.jobs for step, _ in job.steps())
+        return {matrix.shape for matrix in self.matrices} | {step.shape for step in steps}
+
+    @property
     def lengths(self) -> list[int]:
-        """Every axis length that needs cuts."""
-        shapes = [matrix.shape for matrix in self.matrices]
-        shapes += [step.shape for job in self.jobs for step, _ in job.steps()]
-        return sorted({length for shape in shapes for length in shape})
+        return sorted({length for shape in self.shapes for length in shape})
 
     @cached_property
     def needed_until(self) -> list[int]:

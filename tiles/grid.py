@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,9 @@ class Tiling:
 
     cuts: dict[int, Cuts]
 
+    def __hash__(self) -> int:
+        return sum(map(len, self.cuts.values()))
+
     @classmethod
     def fixed(cls, lengths: Iterable[int], edge: int) -> "Tiling":
         """Tiles of exactly `edge`, with the remainder last."""
@@ -51,12 +55,17 @@ class Tiling:
 
     def edge(self, length: int) -> int:
         """The longest tile along an axis of this length."""
-        return int(np.diff(self.cuts[length]).max())
+        return self._edges[length]
+
+    @cached_property
+    def _edges(self) -> dict[int, int]:
+        return {length: int(np.diff(cuts).max()) for length, cuts in self.cuts.items()}
 
     def grid(self, shape: Shape) -> Grid:
         return Grid(self.cuts[shape[0]], self.cuts[shape[1]])
 
 
+@lru_cache(1024)
 def even_cuts(length: int, pieces: int) -> Cuts:
     return tuple(length * piece // pieces for piece in range(pieces + 1))
 

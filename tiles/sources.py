@@ -37,7 +37,8 @@ class ArraySource:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.array.dtype).newbyteorder("=")
+        native: np.dtype[Any] = self.array.dtype.newbyteorder("=")
+        return native
 
     def read(self, region: Region) -> Tile:
         if isinstance(self.array, np.ndarray):

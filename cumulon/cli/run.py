@@ -65,7 +65,7 @@ def run(
     size = preparation.cluster_size(primary, transient, plan)
     preparation.check_drill(hit_at, size.transient)
     machine = host.node_machine(size, memory_limit=memory_limit)
-    timed, _ = preparation.choose_layout(program.template, machine, size, plan, tile)
+    timed = preparation.choose_layout(program.template, machine, size, plan, tile)
     preparation.require_room(timed.layout, host.primary_store_bytes(size, memory_limit))
 
     from cumulon.runtime.local_cluster import LocalCluster

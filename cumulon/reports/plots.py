@@ -7,6 +7,7 @@ from matplotlib import ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
+from matplotlib.colorbar import Colorbar
 from matplotlib.colors import Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
@@ -21,7 +22,7 @@ from cumulon.tiles.units import format_count, format_dollars
 
 DPI = 130
 _BLUE, _ORANGE, _INK = "#2166ac", "#e08214", "#222222"
-_HATCH = "////"
+_HATCH = "///"
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
@@ -35,14 +36,14 @@ def save_figure(figure: Figure, path: PathLike) -> None:
 def cost_heatmap(advice: Recommendation) -> Figure:
     baseline = advice.baseline.cost
     costs = [cell.expected_cost for cell in advice.grid]
-    # White is the baseline. The scale stops at twice that, so that savings stay visible.
-    highest = min(max(*costs, 1.01 * baseline), 2 * baseline)
-    norm = TwoSlopeNorm(baseline, min(*costs, 0.99 * baseline), highest)
+    # White is the baseline. Very dear plans run off the scale, so that savings stay visible.
+    spread = max(baseline - min(costs), min(max(costs) - baseline, baseline / 2), baseline / 100)
+    highest = baseline + spread
+    norm = Normalize(baseline - spread, highest)
     figure, mesh = _heatmap(advice, "Expected cost by bid and number of spot nodes", costs, norm)
     label = f"Expected total cost (white: the baseline, {_money(baseline)})"
     extend = "max" if max(costs) > highest else "neither"
-    bar = figure.colorbar(mesh, label=label, extend=extend, format=_money_ticks())
-    bar.ax.set_yscale("linear")
+    _even_scale(figure.colorbar(mesh, label=label, extend=extend), _money_ticks())
     return figure
 
 
@@ -53,7 +54,7 @@ def risk_heatmap(advice: Recommendation) -> Figure:
     title = f"Chance of paying more than the budget of {_money(advice.budget)}"
     figure, mesh = _heatmap(advice, title, risks, norm)
     label = f"Chance of an overrun (white: the limit, {format_chance(1 - advice.problem.sigma)})"
-    figure.colorbar(mesh, label=label, format=ticker.PercentFormatter(1)).ax.set_yscale("linear")
+    _even_scale(figure.colorbar(mesh, label=label), ticker.PercentFormatter(1))
     return figure
 
 
@@ -128,7 +129,7 @@ def _heatmap(
     hatching: dict[str, Any] = {
         "hatch": _HATCH,
         "facecolor": "none",
-        "edgecolor": "0.25",
+        "edgecolor": (0, 0, 0, 0.45),
         "linewidth": 0,
     }
     for at, risky in enumerate(too_risky):
@@ -159,6 +160,11 @@ def _heatmap(
     label = f"Infeasible: under {format_chance(advice.problem.sigma)} within budget"
     _legend(figure, [*star, Patch(label=label, **hatching)])
     return figure, mesh
+
+
+def _even_scale(bar: Colorbar, labels: ticker.Formatter) -> None:
+    bar.ax.set_yscale("linear")
+    bar.ax.yaxis.set_major_formatter(labels)
 
 
 def _borders(centres: Floats) -> Floats:

@@ -46,11 +46,13 @@ class Inventory:
 
     def existing(self, matrix: int) -> Mask:
         """By (layer, row, column), in either store."""
-        return np.logical_or(*(self._of(matrix) != _NOBODY))
+        held: Mask = self._of(matrix).max(axis=0) != _NOBODY
+        return held
 
     def unsynced(self, matrix: int) -> Mask:
         """By (row, column): not whole on the primary store."""
-        return np.equal(self._of(matrix)[_PRIMARY, WHOLE], _NOBODY)
+        absent: Mask = self._of(matrix)[_PRIMARY, WHOLE] == _NOBODY
+        return absent
 
     def is_safe(self, matrix: int) -> bool:
         """Whether all of the matrix would outlive the transient nodes."""

@@ -3,14 +3,15 @@
 from itertools import accumulate
 
 from cumulon.optimizer.machines import Machine
-from cumulon.optimizer.splitting import ClusterSize, Splitter, TimedLayout, candidate_tilings
+from cumulon.optimizer.splitting import ClusterSize, Splitter, TimedLayout
+from cumulon.optimizer.tilings import candidate_tilings
 from cumulon.plans.layout import Layout
 from cumulon.plans.plan import Plan
 from cumulon.plans.template import Template
 from cumulon.runtime.persisted import Persisted
 from cumulon.tiles.errors import BadValueError, TooLargeError, real_number, whole_number
 from cumulon.tiles.files import PathLike
-from cumulon.tiles.grid import Tiling
+from cumulon.tiles.grid import Cuts, Tiling
 from cumulon.tiles.units import format_bytes
 
 
@@ -45,18 +46,18 @@ def require_data(template: Template) -> None:
 
 def choose_layout(
     template: Template, machine: Machine, size: ClusterSize, plan: Plan | None, tile: int | None
-) -> tuple[TimedLayout, Splitter]:
+) -> TimedLayout:
     """The plan's layout, regrouped if the cluster is another; without one, the fastest."""
+    splitter = Splitter(template, machine)
     planned = plan.layout(template) if plan else None
     if plan is None or planned is None or tile is not None:
-        tilings = candidate_tilings(template, tile)
-        splitter = Splitter(template, machine, _as_persisted(template, tilings, tile))
-        return splitter.choose(size), splitter
-    splitter = Splitter(template, machine, [planned.tiling])
+        tilings = candidate_tilings(template, size.nodes * machine.slots, tile)
+        return splitter.fastest(_as_persisted(template, tilings, tile), size)
     timed = splitter.measure(planned, size)
     if size != (plan.primary, plan.transient) or not splitter.fits(timed):
         timed = splitter.regroup(planned, size)
-    return splitter.require_fit(timed), splitter
+    splitter.require_fit(timed)
+    return timed
 
 
 def require_room(layout: Layout, primary_store_bytes: float) -> None:
@@ -77,7 +78,7 @@ def require_room(layout: Layout, primary_store_bytes: float) -> None:
 
 def _as_persisted(template: Template, tilings: list[Tiling], tile: int | None) -> list[Tiling]:
     """Unless a tile is forced, keep the cuts of persisted inputs, which are then not copied."""
-    kept = {}
+    kept: dict[int, Cuts] = {}
     for leaf in template.inputs:
         if tile is None and isinstance(leaf.source, Persisted):
             kept |= {cuts[-1]: cuts for cuts in leaf.source.grid}

@@ -113,7 +113,7 @@ def _spike_spells(hours: Floats, prices: Floats, spiking: Mask) -> _Spells:
     price_now = prices[-1] * spiking[-1]
     # Read the history as a circle from the start of a spike: its two open ends make one gap.
     turn = -int(np.argmax(spiking & ~np.roll(spiking, 1)))
-    hours, prices, spiking = (np.roll(values, turn) for values in (hours, prices, spiking))
+    hours, prices, spiking = np.roll(hours, turn), np.roll(prices, turn), np.roll(spiking, turn)
     begins = spiking & ~np.roll(spiking, 1)
     ends = (spiking & ~np.roll(spiking, -1))[spiking]
     gap_hours = np.bincount(np.cumsum(begins)[~spiking] - 1, hours[~spiking])

@@ -38,7 +38,8 @@ class RandomWalkMarket:
         return PricePaths(edges_hours, mean, peak)
 
     def _price(self, level: Floats) -> Floats:
-        return self.start_price * np.exp(level.clip(0, math.log(self.price_cap / self.start_price)))
+        prices: Floats = self.start_price * np.exp(level)
+        return prices.clip(self.start_price, self.price_cap)
 
 
 def volatility_for(price_ratio: float, hours: float, probability: float) -> float:

@@ -1,0 +1,1 @@
+"""Benchmarks and published figures: python -m experiments.NAME [--quick] [--json]"""
