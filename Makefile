@@ -18,6 +18,7 @@ lint: .venv/installed
 experiments: .venv/installed
 	$(BIN)/python -m experiments.speed
 	$(BIN)/python -m experiments.search_speed
+	$(BIN)/python -m experiments.rsvd_saving
 
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv

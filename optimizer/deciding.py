@@ -19,7 +19,7 @@ MAX_BASELINE_HOURS = 24 * 365
 FULL_SEARCH_JOBS = 24
 """Past this, node counts are thinned out; past `MAX_SYNC_CHOICES`, so are the places for syncs."""
 MAX_SYNC_CHOICES = 50
-MAX_JOBS = 2000
+MAX_JOBS = 500
 
 
 def recommend(
@@ -31,17 +31,10 @@ def recommend(
         raise TooLargeError(
             f"the program has {len(template.jobs):,} jobs; the optimizer takes at most {MAX_JOBS:,}"
         )
-    splitter = Splitter(template, problem.machine)
-    alone = build_workload(splitter, ClusterSize(problem.primary, 0), problem.tile)
+    transients, sync_choices, thinning = _search_space(problem)
+    alone, workloads = build_workloads(problem, transients, lambda done: on_progress(0.15 * done))
     baseline = _baseline(problem, alone)
     budget = (1 + problem.delta) * baseline.cost
-    transients, sync_choices, thinning = _search_space(problem)
-    workloads = {}
-    for done, transient in enumerate(transients, 1):
-        size = ClusterSize(problem.primary, transient)
-        workload = build_workload(splitter, size, problem.tile)
-        workloads[transient] = workload.no_faster_alone_than(baseline.hours)
-        on_progress(0.15 * done / len(transients))
 
     edges = time_edges(list(workloads.values()))
     search_rng, check_rng = np.random.default_rng(problem.seed).spawn(2)
@@ -89,13 +82,27 @@ def recommend(
     )
 
 
-def _baseline(problem: Problem, alone: Workload) -> Baseline:
-    hours = alone.unsynced_hours
-    if hours > MAX_BASELINE_HOURS:
+def build_workloads(
+    problem: Problem, transients: list[int], on_progress: Callable[[float], None] = lambda _: None
+) -> tuple[Workload, dict[int, Workload]]:
+    """The baseline's, and one for each number of transient nodes."""
+    splitter = Splitter(problem.template, problem.machine)
+    alone = build_workload(splitter, ClusterSize(problem.primary, 0), problem.tile)
+    if alone.unsynced_hours > MAX_BASELINE_HOURS:
         raise TooLargeError(
-            f"the program would take {format_hours(hours)} on "
+            f"the program would take {format_hours(alone.unsynced_hours)} on "
             f"{format_count(problem.primary, 'primary node')}; the limit is a year. Use more nodes"
         )
+    workloads = {}
+    for done, transient in enumerate(transients, 1):
+        workload = build_workload(splitter, ClusterSize(problem.primary, transient), problem.tile)
+        workloads[transient] = workload.no_faster_alone_than(alone.unsynced_hours)
+        on_progress(done / len(transients))
+    return alone, workloads
+
+
+def _baseline(problem: Problem, alone: Workload) -> Baseline:
+    hours = alone.unsynced_hours
     node_cost = problem.billing.on_demand_cost(problem.machine.on_demand_price, np.array([hours]))
     cost = problem.primary * float(node_cost[0])
     return Baseline(problem.machine.name, problem.primary, hours, cost)

@@ -63,7 +63,7 @@ class PlainCell:
             for operand, factor in workload.operands[job]:
                 at_hit[operand] = 1 - (1 - persistency[operand]) * (1 - g) ** (phi * factor)
                 persistency[operand] = 1 - (1 - persistency[operand]) * (1 - g) ** factor
-            remaining[traces] = self._recover_and_wrap_up(at_hit)
+            remaining[traces] = self._recover_and_wrap_up(at_hit, phi)
             persistency.append(g)
             clock += workload.full_hours[job]
 
@@ -77,7 +77,7 @@ class PlainCell:
                 for matrix in saved:
                     at_hit[matrix] += (1 - persistency[matrix]) * phi
                     persistency[matrix] = 1.0
-                remaining[traces] = self._recover_and_wrap_up(at_hit)
+                remaining[traces] = self._recover_and_wrap_up(at_hit, 1.0)
                 clock += workload.sync_start_hours + copying
 
         held = np.minimum(hit, clock)
@@ -89,7 +89,7 @@ class PlainCell:
         bill: Floats = size.primary * self._price * (held + remaining) + size.transient * spent
         return bill
 
-    def _recover_and_wrap_up(self, persistency: list[Floats]) -> Floats:
+    def _recover_and_wrap_up(self, persistency: list[Floats], phi: Floats | float) -> Floats:
         workload = self._workload
         hit_job = len(persistency) - 1
         hours = np.full(len(persistency[0]), workload.alone_hours[hit_job + 1 :].sum())
@@ -103,7 +103,13 @@ class PlainCell:
             ]
             deficiency[job] = 1 - persistency[job]
             if not workload.is_output[job] and all(reader <= hit_job for reader, _ in readers):
-                coverages = [1 - (1 - deficiency[reader]) ** factor for reader, factor in readers]
+                coverages = []
+                for reader, factor in readers:
+                    off_primary = 1 - workload.size.primary_share * (
+                        phi if reader == hit_job else 1
+                    )
+                    wanted = np.minimum(deficiency[reader] / off_primary, 1)
+                    coverages.append(1 - (1 - wanted) ** factor)
                 deficiency[job] *= 1 - np.prod([1 - coverage for coverage in coverages], axis=0)
             hours += workload.alone_hours[job] * deficiency[job]
         return hours

@@ -38,6 +38,14 @@ def candidate_tilings(
     return list(dict.fromkeys(tilings))
 
 
+def for_any_job(template: Template, tilings: list[Tiling], slots: int) -> Tiling:
+    """With no job to time, as when an input is persisted: large tiles, but two for each slot."""
+    for tiling in tilings:
+        if max(math.prod(tiling.grid(shape).counts) for shape in template.shapes) >= 2 * slots:
+            return tiling
+    return tilings[-1]
+
+
 def _most_tiles(template: Template, edge: int) -> tuple[int, tuple[int, int]]:
     return max(
         (math.prod(max(-(-n // edge), 1) for n in shape), shape) for shape in template.shapes

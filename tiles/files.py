@@ -18,6 +18,7 @@ from cumulon.tiles.errors import (
     CumulonError,
     FileError,
     MissingFileError,
+    TooLargeError,
 )
 from cumulon.tiles.units import format_bytes
 
@@ -48,19 +49,24 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise
     except (ValueError, OverflowError, EOFError, RecursionError, zlib.error) as error:
         raise BadValueError(f"the {what} {path} is damaged: {error}") from None
-    except msgspec.ValidationError as error:
-        raise BadValueError(f"the {what} {path} is damaged: {error}") from None
     except OSError as error:
         raise FileError(f"cannot read the {what} {path}: {error.strerror or error}") from None
 
 
-def read_json(path: Path, what: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
-    """Parse a JSON file, which is gzipped if its name says so."""
+def read_limited(path: Path, what: str, most_bytes: int) -> bytes:
+    """The content of a file, which is gzipped if its name says so."""
     opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
-    with reading(path, what), opener(path, "rb") as file:
-        content = file.read(MAX_JSON_BYTES + 1)
-        if len(content) > MAX_JSON_BYTES:
-            raise BadValueError(f"the {what} {path} is larger than {format_bytes(MAX_JSON_BYTES)}")
+    with opener(path, "rb") as file:
+        if path.stat().st_size <= most_bytes:
+            content: bytes = file.read(most_bytes + 1)
+            if len(content) <= most_bytes:
+                return content
+    raise TooLargeError(f"the {what} {path} is larger than the limit of {format_bytes(most_bytes)}")
+
+
+def read_json(path: Path, what: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
+    with reading(path, what):
+        content = read_limited(path, what, MAX_JSON_BYTES)
         try:
             return json.loads(content, object_hook=object_hook)
         except ValueError as error:

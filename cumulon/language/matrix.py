@@ -28,8 +28,8 @@ class Matrix:
     """A lazy array of 0, 1 or 2 dimensions."""
 
     __slots__ = ("node", "shape")
-    # SciPy's sparse operators give way to a higher priority.
-    __array_priority__ = 100
+    # So that `table @ matrix` stays lazy.
+    __pandas_priority__ = 5000
 
     def __init__(self, node: Node, shape: tuple[int, ...]) -> None:
         """Not for users, who start from `load`, `asarray` and the other sources."""

@@ -4,7 +4,7 @@ After any loss it lets running tasks end, asks the survivors what they hold, and
 jobs that lineage then calls for.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 from itertools import accumulate, count
@@ -22,6 +22,8 @@ from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store import TileKey
 
+MOVES_PER_SLOT = 2
+"""Tasks that only move tiles are short, so the next is sent before the last is done."""
 MAX_UNEXPLAINED_INTERRUPTIONS = 3
 """In one stage, with no node lost."""
 
@@ -58,7 +60,7 @@ class Coordinator:
 
         self._waiting: defaultdict[str | None, deque[Task]] = defaultdict(deque)
         self._running: dict[int, tuple[str, Task]] = {}
-        self._free_slots = {address: node.slots for address, node in self._nodes.items()}
+        self._busy: Counter[str] = Counter()
         self._to_drop: defaultdict[str, list[int]] = defaultdict(list)
         self._attempts = count()
 
@@ -93,7 +95,7 @@ class Coordinator:
         return [] if self.done else self._advance()
 
     def _lose(self, address: str) -> None:
-        del self._nodes[address], self._free_slots[address]
+        del self._nodes[address]
         self._running = {key: task for key, task in self._running.items() if task[0] != address}
         self._surveys.pop(address, None)
         # Nodes that go before one recovery is planned are one hit.
@@ -106,7 +108,7 @@ class Coordinator:
 
     def _end_task(self, event: Finished | Interrupted) -> None:
         address, task = self._running.pop(event.attempt)
-        self._free_slots[address] += 1
+        self._busy[address] -= 1
         if self._nodes[address].role == "primary":
             self.counts.bytes_to_primary += event.crossed_bytes
         else:
@@ -211,17 +213,19 @@ class Coordinator:
 
     def _dispatch(self) -> list[Command]:
         commands = []
-        for address in self._nodes:
-            while self._free_slots[address] and (
-                queue := self._waiting[address] or self._waiting[None]
+        for address, node in self._nodes.items():
+            for queue, depth in (
+                (self._waiting[address], MOVES_PER_SLOT),
+                (self._waiting[None], 1),
             ):
-                commands.append(self._command(address, queue.popleft()))
+                while queue and self._busy[address] < depth * node.slots:
+                    commands.append(self._command(address, queue.popleft()))
         return commands
 
     def _command(self, address: str, task: Task) -> Command:
         attempt = next(self._attempts)
         self._running[attempt] = address, task
-        self._free_slots[address] -= 1
+        self._busy[address] += 1
         drop = tuple(self._to_drop.pop(address, ()))
         return Command(address, attempt, task.work_for(address), drop)
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import weakref
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +22,8 @@ from cumulon.tiles.units import format_bytes
 
 PROCESS_BYTES = 150 * 2**20
 """About what an idle worker takes."""
+SPARE_MEMORY_SHARE = 1 / 8
+"""Of a node's memory: how much freed memory it keeps for later tiles."""
 
 _SETTINGS = {
     # Slots give the parallelism; BLAS threads would also change the last bits.
@@ -28,6 +31,11 @@ _SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "VECLIB_MAXIMUM_THREADS": "1",
+    # Reuse freed tiles' memory. Fresh pages from the kernel cost a tenth of a large multiply.
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
     "DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING": "False",
     "DASK_DISTRIBUTED__SCHEDULER__ACTIVE_MEMORY_MANAGER__START": "False",
     "DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES": "[]",
@@ -103,11 +111,12 @@ class LocalCluster:
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         processes: list[subprocess.Popen[str]] = []
         self._cleanup.callback(_end, processes)
-        processes.append(_spawn(folder))
+        spawn = partial(_spawn, folder, int(self.machine.memory_bytes * SPARE_MEMORY_SHARE))
+        processes.append(spawn())
         roles: list[Role] = ["primary"] * self.size.primary
         roles += ["transient"] * self.size.transient
         for number, role in enumerate(roles):
-            processes.append(_spawn(folder, f"{role}-{number}", str(self.machine.slots)))
+            processes.append(spawn(f"{role}-{number}", str(self.machine.slots)))
         scheduler, *workers = processes
 
         address = _read_address(scheduler, folder)
@@ -123,9 +132,10 @@ class LocalCluster:
             self._workers[node] = worker
 
 
-def _spawn(folder: Path, *arguments: str) -> subprocess.Popen[str]:
+def _spawn(folder: Path, spare_bytes: int, *arguments: str) -> subprocess.Popen[str]:
     environment = os.environ | _SETTINGS
     environment |= {"TMPDIR": str(folder), "DASK_TEMPORARY_DIRECTORY": str(folder)}
+    environment["MALLOC_TRIM_THRESHOLD_"] = str(spare_bytes)
     with (folder / "log").open("a") as log:
         return subprocess.Popen(
             # -P keeps a user's random.py or numpy.py in the working folder from being imported.

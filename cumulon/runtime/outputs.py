@@ -1,6 +1,8 @@
 """Where a run's output tiles end up: arrays, or .npy files that appear whole or not at all."""
 
+import mmap
 import shutil
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -24,10 +26,20 @@ class Outputs:
         self._views: defaultdict[int, list[Tile]] = defaultdict(list)
         for name, matrix in layout.template.outputs.items():
             self._views[matrix].append(arrays[name].reshape(layout.template.matrices[matrix].shape))
+        # Fresh pages are slow to get: claim them while the nodes compute, not when all wait.
+        in_memory = [array for array in arrays.values() if not isinstance(array, np.memmap)]
+        self._claiming = threading.Thread(target=_touch_pages, args=in_memory, daemon=True)
+        self._claiming.start()
 
     def put(self, key: TileKey, tile: Tile) -> None:
+        self._claiming.join()
         for view in self._views[key.matrix]:
             view[self._layout.grid(key.matrix).region(key.row, key.column)] = tile
+
+
+def _touch_pages(*arrays: Tile) -> None:
+    for array in arrays:
+        array.reshape(-1)[:: mmap.PAGESIZE // array.itemsize] = 0
 
 
 def output_paths(folder: Path, names: Mapping[str, object]) -> dict[str, Path]:

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.splitting import ClusterSize, Splitter, TimedLayout
-from cumulon.optimizer.tilings import candidate_tilings
+from cumulon.optimizer.tilings import candidate_tilings, for_any_job
 from cumulon.plans.layout import Layout
 from cumulon.plans.plan import Plan
 from cumulon.plans.template import Template
@@ -52,6 +52,8 @@ def choose_layout(
     planned = plan.layout(template) if plan else None
     if plan is None or planned is None or tile is not None:
         tilings = candidate_tilings(template, size.nodes * machine.slots, tile)
+        if not template.jobs:
+            tilings = [for_any_job(template, tilings, size.nodes * machine.slots)]
         return splitter.fastest(_as_persisted(template, tilings, tile), size)
     timed = splitter.measure(planned, size)
     if size != (plan.primary, plan.transient) or not splitter.fits(timed):

@@ -1,5 +1,6 @@
 """Cuts a stage's tiles into tasks. A task gets its routes only when it gets a node."""
 
+import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -19,7 +20,7 @@ from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Mask, even_cuts
 from cumulon.tiles.store import WHOLE, TileKey
 
-BATCH_BYTES = 64 * 2**20
+BATCH_BYTES = 32 * 2**20
 """About the most that one task loads, syncs or collects."""
 
 
@@ -44,13 +45,18 @@ class TaskMaker:
             return self._load(matrix, wanted[0])
         slots = sum(node.slots for node in self._nodes.values())
         layers = self.layout.written_layers(matrix)
+        blocks = group_into_blocks(wanted, self.layout.split(job), slots)
+        if len(self._primaries) < len(self._nodes):
+            # In one fixed order the same rows would stay on transient nodes from job to job, never
+            # reach the primary store, and cost more after a hit than the optimizer has priced.
+            random.Random(job.number).shuffle(blocks)
         return [
             Task(
                 None,
                 [TileKey(matrix, layers[block.part], *index) for index in block.tiles],
                 partial(self._compute, job, block),
             )
-            for block in group_into_blocks(wanted, self.layout.split(job), slots)
+            for block in blocks
         ]
 
     def sync(self, matrix: int) -> list[Task]:

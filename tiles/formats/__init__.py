@@ -14,7 +14,7 @@ OPENERS: dict[str, Callable[[Path], Source]] = {"npy": open_npy, "mtx": open_mat
 
 def open_matrix(path: Path, format: str | None = None) -> Source:
     """Open and check a matrix file. The extension gives the format, unless `format` does."""
-    name = str(format or Path(path.name.removesuffix(".gz")).suffix).lower().lstrip(".")
+    name = str(format or Path(path.name.lower().removesuffix(".gz")).suffix).lower().lstrip(".")
     with reading(path, "matrix file"):
         if name not in OPENERS:
             problem = f"unknown format {format!r} for" if format else "cannot tell the format of"

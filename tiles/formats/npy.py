@@ -31,6 +31,8 @@ class NpySource:
 
 
 def open_npy(path: Path) -> NpySource:
+    if path.suffix.lower() == ".gz":
+        raise BadValueError(f"the matrix file {path} is gzipped; unzip it, so that nodes can seek")
     with path.open("rb") as file:
         major, _ = npy.read_magic(file)
         read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0

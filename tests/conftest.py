@@ -1,0 +1,40 @@
+import signal
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import cumulon as cm
+from cumulon.cli.demo import paper_rsvd_1
+from cumulon.cli.main import main
+from tests.support import ROOT
+
+
+@pytest.fixture
+def shared():
+    """The folder of real data files, which is not part of the project."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("../shared is not here")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def paper_advice():
+    return cm.optimize(paper_rsvd_1(), machine="c1.medium", market="ec2-2014", primary=3)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    handler = signal.getsignal(signal.SIGTERM)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as end:
+            main([str(a) if isinstance(a, Path | int | float) else a for a in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=end.value.code, out=out, err=err)
+
+    yield run
+    signal.signal(signal.SIGTERM, handler)

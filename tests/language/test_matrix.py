@@ -1,0 +1,151 @@
+import operator
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import cumulon as cm
+from tests.support import assert_close, random_program
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_random_programs_agree_with_numpy(seed):
+    rng = np.random.default_rng(1000 + seed)
+    program, expected = random_program(rng, 12)
+    result = cm.run(program, tile=[None, 1, 2, 3, 5][seed % 5])
+    for name, array in expected.items():
+        assert_close(result[name], array)
+
+
+def test_shape_errors_name_the_users_line_and_both_shapes():
+    line = sys._getframe().f_lineno + 2
+    with pytest.raises(ValueError, match=rf"test_matrix.py:{line}: .*\(4, 1\) by \(3, 2\)"):
+        cm.ones((4, 1)) @ cm.ones((3, 2))
+    with pytest.raises(cm.CumulonError, match=rf"test_matrix.py:{line + 2}: .*4, 3.* and .*4, 2"):
+        np.ones((4, 3)) + cm.ones((4, 2))
+    with pytest.raises(np.linalg.LinAlgError, match="square"):
+        cm.linalg.matrix_power(cm.ones((4, 3)), 2)
+
+
+DTYPES = [bool, np.uint8, np.int32, np.int64, np.float32, np.float64]
+BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lt", "eq", "and_"]
+
+
+@pytest.mark.parametrize("name", BINARY)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_operators_have_numpys_values_dtypes_and_errors(name, dtype):
+    apply = getattr(operator, name)
+    a = (np.arange(9).reshape(3, 3) % 4 + 1).astype(dtype)
+    others = [3, 0.5, True, 300, np.float32(2), np.int8(2), a.T, a[0].astype(np.float32), [1, 2, 3]]
+    for other in others[6 * (name == "matmul") :]:
+        for order in (1, -1):
+            try:
+                with np.errstate(all="ignore"):
+                    expected = apply(*(a, other)[::order])
+            except (TypeError, ValueError, OverflowError) as error:
+                built_in = next(
+                    t for t in (TypeError, ValueError, OverflowError) if isinstance(error, t)
+                )
+                with pytest.raises(built_in) as caught:
+                    apply(*(cm.asarray(a), other)[::order])
+                assert isinstance(caught.value, cm.CumulonError)
+                continue
+            lazy = apply(*(cm.asarray(a), other)[::order])
+            assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+            assert_close(lazy.compute(tile=2), expected)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((5,), (5,)),
+        ((5,), (5, 3)),
+        ((3, 5), (5,)),
+        ((0, 5), (5, 3)),
+        ((3, 0), (0, 2)),
+        ((1, 1), (1,)),
+    ],
+)
+def test_products_of_vectors_and_empty_matrices(left, right):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=left), rng.normal(size=right)
+    for tile in (None, 2):
+        assert_close((cm.asarray(a) @ cm.asarray(b)).compute(tile=tile), a @ b)
+
+
+@pytest.mark.parametrize("tile", [1, 3])
+def test_integers_wrap_and_nan_spreads_as_in_numpy(tile):
+    product = cm.full((1, 3), 100, np.uint8) @ cm.ones((3, 1), np.uint8)
+    assert_close(product.compute(tile=tile), np.array([[44]], np.uint8))
+    assert_close((cm.eye(2) @ [[1, np.nan], [2, 3]]).compute(tile=tile), [[1, np.nan], [2, np.nan]])
+
+
+def test_five_thousand_additions_compile_explain_price_and_run():
+    x = cm.zeros((2, 2))
+    for _ in range(5000):
+        x = x + cm.ones((2, 2))
+    program = cm.Program(x=x)
+    assert "(2, 2)" in repr(x)
+    assert "1 job," in cm.explain(program)
+    advice = cm.optimize(
+        program, machine="c1.medium", market="ec2-2014", primary=1, max_transient=1
+    )
+    assert advice.baseline.cost > 0
+    assert x.compute().tolist() == [[5000, 5000], [5000, 5000]]
+
+
+def test_a_graph_is_never_walked_as_a_tree():
+    y = cm.ones((2, 2))
+    for _ in range(60):
+        y = (y + y) / 2
+    assert "1 job," in cm.explain(cm.Program(y=y))
+    assert y.compute().tolist() == [[1, 1], [1, 1]]
+
+
+def test_asarray_takes_a_copy_of_lists_arrays_and_sparse_matrices():
+    a = np.arange(6).reshape(2, 3)
+    lazy = [
+        cm.asarray(data) for data in (a, a.tolist(), a.astype(">i8"), scipy.sparse.coo_array(a))
+    ]
+    expected = a.copy()
+    a[:] = 0
+    for matrix in lazy:
+        assert_close(matrix.compute(tile=2), expected)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "built_in", "message"),
+    [
+        (lambda: bool(cm.ones(1)), TypeError, "no truth value"),
+        (lambda: cm.asarray([1j]), TypeError, "complex"),
+        (lambda: cm.ones(2) * 1j, TypeError, "complex"),
+        (lambda: cm.asarray(["a"]), TypeError, "str"),
+        (lambda: cm.asarray([[1], [1, 2]]), ValueError, "inhomogeneous"),
+        (lambda: cm.asarray(np.ma.array([1, 2], mask=[0, 1])), TypeError, "masked"),
+        (lambda: cm.ones((2, 2, 2)), ValueError, "3 dimensions"),
+        (lambda: cm.ones((2, -1)), ValueError, "at least 0"),
+        (lambda: cm.ones(2.5), TypeError, "whole number"),
+        (lambda: cm.ones(2, "nonsense"), TypeError, "nonsense"),
+        (lambda: cm.ones(2) @ 2, ValueError, "no scalar"),
+        (lambda: np.add.reduce(cm.ones(2)), TypeError, "add.reduce"),
+        (lambda: cm.placeholder(3, density=2), ValueError, "density"),
+        (lambda: cm.random.normal(0, -1, 3), ValueError, "scale"),
+        (lambda: cm.linalg.matrix_power(cm.eye(2), 1.5), TypeError, "exponent"),
+        (lambda: cm.Program(), ValueError, "needs an output"),
+        (lambda: cm.Program(**{"../Y": cm.ones(1)}), ValueError, "identifier"),
+        (lambda: cm.run(cm.ones(1)), TypeError, "cumulon.Program"),
+        (lambda: cm.ones(1).compute(tile=0), ValueError, "tile must be at least 1"),
+    ],
+)
+def test_a_mistake_is_a_cumulon_error_of_numpys_type(mistake, built_in, message):
+    with pytest.raises(built_in, match=message) as caught:
+        mistake()
+    assert isinstance(caught.value, cm.CumulonError)
+
+
+def test_importing_cumulon_loads_no_heavy_library_and_every_public_name_exists():
+    script = "import sys, cumulon; print(*{'dask', 'matplotlib', 'scipy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+    assert all(getattr(cm, name) is not None for name in cm.__all__)

@@ -1,0 +1,160 @@
+"""The time and recovery models, against closed forms and against the runtime itself."""
+
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import cumulon as cm
+from cumulon.cli.demo import paper_rsvd_1
+from cumulon.optimizer.machines import C1_MEDIUM, find_machine, local_machine
+from cumulon.optimizer.recovery import hours_left, make_timetable, uncovered
+from cumulon.optimizer.splitting import ClusterSize, Splitter
+from cumulon.optimizer.tilings import candidate_tilings
+from cumulon.optimizer.workload import Workload, build_workload
+from cumulon.plans.evaluation import compute_block
+from cumulon.plans.layout import group_into_blocks
+from cumulon.plans.lineage import lineage
+from cumulon.tiles.grid import region_shape
+from tests.runtime.oracle import Witness
+from tests.runtime.simulated import SimulatedCluster
+from tests.support import FIXTURES, hand_plan
+
+FREE = 1e30
+COMPUTE_ONLY = replace(
+    C1_MEDIUM,
+    flops_per_second=1e9,
+    elements_per_second=FREE,
+    store_bytes_per_second=FREE,
+    network_bytes_per_second=FREE,
+    egress_bytes_per_second=FREE,
+    ingress_bytes_per_second=FREE,
+    task_seconds=1 / FREE,
+    tile_seconds=1 / FREE,
+)
+
+
+def square_chain(jobs, size):
+    B, A = cm.placeholder((size, size)), cm.placeholder((size, size))
+    for _ in range(jobs):
+        B = B @ A
+    return cm.Program(B=B)
+
+
+def test_with_free_transfers_time_is_flops_over_speed():
+    splitter = Splitter(square_chain(2, 12_000).template, COMPUTE_ONLY)
+    workload = build_workload(splitter, ClusterSize(2, 4))
+    np.testing.assert_allclose(workload.full_hours * 3600, 2 * 12_000**3 / 6e9)
+    np.testing.assert_allclose(workload.alone_hours * 3600, 2 * 12_000**3 / 2e9)
+
+
+def test_inputs_leave_the_primary_store_once_and_syncs_enter_it_at_their_own_rates():
+    machine = replace(COMPUTE_ONLY, egress_bytes_per_second=1e6, ingress_bytes_per_second=1e5)
+    X = cm.placeholder((12_000, 12_000))
+    template, nbytes = cm.Program(Y=X + 1).template, 8 * 12_000**2
+    workload = build_workload(Splitter(template, machine), ClusterSize(2, 6))
+    assert workload.full_hours[0] * 3600 == pytest.approx(0.75 * nbytes / 2e6)
+    assert workload.sync_hours[0] * 3600 == pytest.approx(0.75 * nbytes / 2e5)
+    assert workload.unsynced_hours == pytest.approx(workload.full_hours[0] + workload.sync_hours[0])
+
+
+@pytest.mark.parametrize("transient", [0, 7, 77])
+def test_splits_fit_in_memory_and_fill_the_slots(transient):
+    splitter = Splitter(paper_rsvd_1().template, C1_MEDIUM)
+    workload = build_workload(splitter, ClusterSize(3, transient))
+    assert max(workload.task_bytes) <= C1_MEDIUM.task_memory_bytes
+    assert min(split.tasks for split in workload.layout.splits) >= 0.9 * 2 * (3 + transient)
+
+
+def test_a_tall_gram_matrix_is_split_on_the_inside():
+    X = cm.placeholder((10**6, 50))
+    template = cm.Program(G=X.T @ X).template
+    timed = Splitter(template, C1_MEDIUM).fastest(candidate_tilings(template, 8), ClusterSize(4, 0))
+    assert timed.layout.splits == ((1, 1, 8),)
+
+
+@pytest.mark.parametrize("split", [(1, 1, 1), (2, 3, 1), (6, 1, 1)])
+def test_a_task_stays_within_its_predicted_memory(split):
+    A, B = cm.placeholder((600, 600)), cm.placeholder((600, 600))
+    program = cm.Program(Y=np.exp(A) @ B + A)
+    layout = hand_plan(program, 100, lambda _: split).layout(program.template)
+    splitter = Splitter(program.template, local_machine(1, 2**30))
+    (predicted,) = splitter.measure(layout, ClusterSize(1, 0)).task_bytes
+    (job,) = program.template.jobs
+    block = group_into_blocks(layout.all_tiles(job.output), layout.split(job), 1)[0]
+
+    def request(matrix, i, j):
+        tile = np.ones(region_shape(layout.grid(matrix).region(i, j)))
+        return lambda: tile
+
+    tracemalloc.start()
+    list(compute_block(job, layout.tiling, 1, block, request))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert predicted / 3 < peak <= predicted
+
+
+@pytest.mark.parametrize("share", [0.03, 0.1, 0.3])
+def test_coverage_agrees_with_sampling_the_lineage_function(share):
+    """The paper's Figure 5: 225 tiles, and a tenth of the output needs four fifths of A."""
+    program = square_chain(1, 15)
+    layout = hand_plan(program, 1, lambda _: (15, 15, 1)).layout(program.template)
+    rng, (job,) = np.random.default_rng(0), program.template.jobs
+    masks = (rng.random((1, 15, 15)) < share for _ in range(400))
+    sampled = np.mean([lineage(job, layout.tiling, mask)[0].mean() for mask in masks])
+    coverage = 1 - uncovered(np.array(share), layout.read_factors[0][0])
+    assert coverage == pytest.approx(sampled, abs=0.02)
+
+
+def unit_chain(jobs, size, read_factor, layout=None):
+    """Each job takes an hour, alone or not, so hours left are jobs' worth of work left."""
+    return Workload(
+        size=size,
+        layout=layout,
+        task_bytes=[],
+        full_hours=np.ones(jobs),
+        alone_hours=np.ones(jobs),
+        copy_hours=np.ones(jobs),
+        sync_start_hours=0.0,
+        is_output=np.arange(jobs) == jobs - 1,
+        operands=[[]] + [[(job, read_factor)] for job in range(jobs - 1)],
+    )
+
+
+def test_work_left_by_hand():
+    workload = unit_chain(3, ClusterSize(1, 1), read_factor=2)
+    timetable = make_timetable(workload, np.array([[False, True], [False] * 2, [False] * 2]))
+    left = hours_left(workload, timetable, np.array([0, 1.25, 1.5, 2.0]))
+    # Half way through job 2, 3/4 of it is deficient: all that no primary node wrote. So all of
+    # job 1 that is absent from the primary store, 1/4, is needed.
+    assert left[0, [0, 2]] == pytest.approx([3, 1 + 3 / 4 + 1 / 4])
+    # Half way through the sync; at its end; half way through job 2.
+    assert left[1] == pytest.approx([3, 2 + 1 / 4, 2, 1 + 3 / 4])
+
+
+@pytest.mark.parametrize("split", [(24, 1, 1), (12, 2, 1), (4, 6, 1)])
+def test_work_left_is_near_what_the_runtime_then_does_and_errs_on_the_safe_side(split):
+    B, A = cm.ones((24, 6)), cm.ones((6, 6))
+    for _ in range(6):
+        B = B @ A
+    program = cm.Program(B=B, rewrite=False)
+    plan = hand_plan(program, 1, lambda _: split, transient=3)
+    observed = []
+    for seed in range(10):
+        # Half way through job 5.
+        cluster = SimulatedCluster(1, 3, seed=seed, losses={108: ["t0", "t1", "t2"]})
+        witness = Witness(cluster, lambda _: set())
+        cm.run(program, witness, plan=plan)
+        observed.append(len(witness.ordered_after) / (24 * 6))
+    workload = unit_chain(6, ClusterSize(1, 3), read_factor=split[1])
+    timetable = make_timetable(workload, np.zeros((6, 1), bool))
+    predicted = hours_left(workload, timetable, np.array([4.5])).item()
+    assert 0.95 < predicted / np.mean(observed) < 1.25
+
+
+def test_a_version_1_machine_profile_opens_and_is_saved_as_it_was(tmp_path):
+    machine = find_machine(FIXTURES / "machine-v1.json")
+    assert (machine.name, machine.slots, machine.on_demand_price) == ("example", 4, 0.4)
+    machine.save(tmp_path / "machine.json")
+    assert (tmp_path / "machine.json").read_text() == (FIXTURES / "machine-v1.json").read_text()

@@ -1,0 +1,206 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import psutil
+import pytest
+from threadpoolctl import threadpool_info
+
+import cumulon as cm
+from cumulon.runtime.dask_link import DaskSession
+from cumulon.runtime.dask_plugins import agent_of
+from cumulon.runtime.messages import Collect, Compute, Finished
+from tests.runtime.oracle import Witness
+from tests.support import assert_close
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with cm.LocalCluster(primary=2, transient=1) as cluster:
+        yield cluster
+
+
+def runs_on(cluster):
+    counts = cluster.link.client.run(lambda dask_worker: len(agent_of(dask_worker).runs))
+    return sum(counts.values())
+
+
+def test_each_node_is_a_process_that_listens_on_loopback_only(cluster):
+    assert [node.role for node in cluster.nodes] == ["primary", "primary", "transient"]
+    children = psutil.Process().children()
+    assert {node.pid for node in cluster.nodes} < {child.pid for child in children}
+    sockets = [socket for child in children for socket in child.net_connections()]
+    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+
+
+def test_blas_has_one_thread_on_every_node(cluster):
+    libraries = cluster.link.client.run(threadpool_info).values()
+    assert {library["num_threads"] for found in libraries for library in found} == {1}
+
+
+def test_tiles_reach_the_driver_only_as_outputs(cluster, monkeypatch):
+    carried, works = [], {}
+    send, next_event = DaskSession.send, DaskSession.next_event
+
+    def noting_send(session, command):
+        works[command.attempt] = command.work
+        send(session, command)
+
+    def noting_next_event(session):
+        event = next_event(session)
+        if isinstance(event, Finished) and event.tiles:
+            carried.append((works[event.attempt], dict(event.tiles)))
+        return event
+
+    monkeypatch.setattr(DaskSession, "send", noting_send)
+    monkeypatch.setattr(DaskSession, "next_event", noting_next_event)
+    A = cm.random.normal(size=(300, 300), seed=1)
+    result = cm.run(cm.Program(C=A @ A @ A @ A.T), cluster, tile=100)
+    assert result.stats["bytes_to_primary"] > 0
+    assert all(isinstance(work, Collect) for work, _ in carried)
+    assert sum(tile.nbytes for _, tiles in carried for tile in tiles.values()) == 300 * 300 * 8
+    assert runs_on(cluster) == 0
+
+
+def test_a_persisted_matrix_serves_later_runs_at_any_tile_until_unpersisted(cluster):
+    a = np.random.default_rng(0).normal(size=(90, 70))
+    A = (cm.asarray(a) * 2).persist(cluster, tile=32)
+    assert_close((A.T @ A).compute(), 4 * a.T @ a)
+    for tile in (7, 32, 64, 100):
+        assert_close((A + 1).compute(cluster=cluster, tile=tile), 2 * a + 1)
+    assert runs_on(cluster) > 0
+    A.unpersist()
+    assert runs_on(cluster) == 0
+    with pytest.raises(cm.CumulonError, match="was unpersisted"):
+        A.compute()
+
+
+def test_a_task_that_raises_fails_the_run_once_with_the_users_line(cluster):
+    powers = cm.asarray([[2, 2]]) ** cm.asarray([[1, -1]])
+    line = sys._getframe().f_lineno - 1
+    with pytest.raises(ValueError, match=f"test_local_cluster.py:{line}: .*negative") as caught:
+        powers.compute(cluster=cluster)
+    assert isinstance(caught.value, cm.CumulonError)
+    assert runs_on(cluster) == 0
+
+
+def test_two_runs_can_share_a_cluster(cluster):
+    results = {}
+
+    def run(n):
+        results[n] = (cm.full((60, 60), float(n)) @ cm.ones((60, 60))).compute(cluster, 13)
+
+    threads = [threading.Thread(target=run, args=[n]) for n in (1, 2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert [set(results[n].flat) for n in (1, 2)] == [{60}, {120}]
+
+
+def test_a_dead_scheduler_is_an_error_and_not_a_hang():
+    before = set(psutil.Process().children())
+    with cm.LocalCluster() as cluster:
+        started = set(psutil.Process().children()) - before
+        (scheduler,) = (child for child in started if child.pid != cluster.nodes[0].pid)
+
+        class KillScheduler(Witness):
+            def send(self, command):
+                if isinstance(command.work, Compute):
+                    scheduler.kill()
+                super().send(command)
+
+        with pytest.raises(cm.CumulonError, match="scheduler is gone"):
+            (cm.ones((9, 9)) + 1).compute(KillScheduler(cluster, None))
+    assert not any(child.is_running() for child in started)
+    with pytest.raises(cm.CumulonError, match="closed"):
+        cm.ones(3).compute(cluster)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"primary": 0}, "primary must be at least 1"),
+        ({"transient": 1.5}, "whole number"),
+        ({"transient": 10**6}, "do not fit"),
+        ({"memory_limit": "lots"}, "not a size"),
+        ({"threads": 0}, "threads must be at least 1"),
+    ],
+)
+def test_nonsense_is_refused_before_any_process_starts(options, message):
+    with pytest.raises(cm.CumulonError, match=message):
+        cm.LocalCluster(**options)
+
+
+# No __main__ guard, on purpose.
+SCRIPT = """
+import sys
+import cumulon as cm
+from cumulon.runtime import dask_link, local_cluster
+
+def wait_here(*arguments):
+    print("here", flush=True)
+    sys.stdin.read()
+
+if sys.argv[1] == "starting":
+    local_cluster.Client = lambda *arguments, **options: wait_here()
+if sys.argv[1] == "running":
+    dask_link.DaskSession.next_event = wait_here
+cluster = cm.LocalCluster(primary=1, transient=1)
+cm.run(cm.Program(Y=cm.ones((500, 500)) @ cm.ones((500, 500))), cluster, out="out")
+wait_here()
+"""
+
+
+@pytest.mark.parametrize(
+    ("moment", "ending"),
+    [
+        ("starting", signal.SIGINT),
+        ("running", signal.SIGINT),
+        ("starting", signal.SIGKILL),
+        ("done", signal.SIGKILL),
+        ("done", None),
+    ],
+)
+def test_no_process_or_file_is_left_however_the_driver_ends(moment, ending, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    (tmp_path / "script.py").write_text(SCRIPT)
+    with subprocess.Popen(
+        [sys.executable, "script.py", moment],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        # A shell that runs the tests in the background has SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as driver:
+        assert driver.stdout.readline() == "here\n"
+        children = psutil.Process(driver.pid).children(recursive=True)
+        assert len(children) == 3
+        if ending:
+            os.killpg(driver.pid, ending)
+            driver.wait()
+    for child in children:
+        wait_for_exit(child)
+    assert list(scratch.iterdir()) == []
+    saved = [path.name for path in tmp_path.glob("out/*")]
+    assert saved == (["Y.npy"] if moment == "done" else [])
+
+
+def wait_for_exit(process):
+    """An orphan stays a zombie where nothing reaps it."""
+    while True:
+        try:
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return
+            process.wait(0.05)
+        except psutil.TimeoutExpired:
+            continue
+        except psutil.NoSuchProcess:
+            return

@@ -1,0 +1,117 @@
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+
+import cumulon as cm
+from cumulon.plans.layout import Split
+from cumulon.tiles.grid import Tiling
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def same_bits(a, b):
+    return (a.shape, a.dtype, a.tobytes()) == (b.shape, b.dtype, b.tobytes())
+
+
+def hand_plan(program, tile, split_for, syncs=(), primary=1, transient=2):
+    """A plan with `split_for(job)` as each split, as far as the job's tiles allow."""
+    template = program.template
+    tiling = Tiling.fixed(template.lengths, tile)
+    splits = []
+    for job in template.jobs:
+        inner = tiling.count(job.products[0].inner) if job.is_bare_product else 1
+        most = (*tiling.grid(job.shape).counts, inner)
+        splits.append(Split(*(int(min(pair)) for pair in zip(split_for(job), most, strict=True))))
+    return cm.Plan(
+        template.summary(),
+        template.fingerprint,
+        "test",
+        primary,
+        transient,
+        None,
+        tuple(syncs),
+        tuple(splits),
+        tiling.cuts,
+    )
+
+
+def price_records(hours, prices, zone="us-east-1a"):
+    """As EC2 lists them: newest first."""
+    start = datetime(2016, 3, 1, tzinfo=UTC)
+    return [
+        {
+            "Timestamp": (start + timedelta(hours=float(hour))).strftime("%Y-%m-%dT%H:%M:%S.000Z"),
+            "ProductDescription": "Linux/UNIX",
+            "InstanceType": "c1.medium",
+            "SpotPrice": f"{price:.6f}",
+            "AvailabilityZone": zone,
+        }
+        for hour, price in zip(hours, prices, strict=True)
+    ][::-1]
+
+
+def write_history(path, records):
+    path.write_text(json.dumps({"SpotPriceHistory": records}))
+    return path
+
+
+def random_program(rng, operations=8):
+    """A seeded program over every operator, and what NumPy makes of it."""
+    lengths = [int(n) for n in rng.choice([1, 2, 5, 7, 11], 3)]
+
+    def source(shape):
+        kind = rng.integers(4)
+        if kind == 0:
+            lazy = cm.random.uniform(-1, 1, shape, seed=int(rng.integers(100)))
+            return lazy, np.asarray(lazy.compute())
+        if kind == 1 and len(shape) == 2:
+            return cm.eye(*shape), np.eye(*shape)
+        array = rng.normal(size=shape)
+        return cm.asarray(array), array
+
+    def partner(fits, shape):
+        found = [pair for pair in pool if fits(pair[1].shape)]
+        return found[rng.integers(len(found))] if found and rng.random() < 0.7 else source(shape)
+
+    pool = [source((lengths[0], lengths[1])), source((lengths[2],))]
+    for _ in range(operations):
+        lazy, array = pool[-1] if rng.random() < 0.6 else pool[rng.integers(len(pool))]
+        shape, kind = array.shape, rng.integers(8)
+        if kind < 3 and shape:
+            other = (shape[-1], rng.choice(lengths))[: 1 + (rng.random() < 0.85)]
+            right = partner(lambda s, shape=shape: s[:1] == shape[-1:], other)
+            pool.append(
+                (lazy @ right[0] / 3, array @ right[1] / 3)
+                if kind
+                else (lazy @ right[0], array @ right[1])
+            )
+        elif kind == 3:
+            pool.append((lazy.T, array.T))
+        elif kind == 4 and len(shape) == 2:
+            power = int(rng.integers(4))
+            square = np.linalg.matrix_power(array @ array.T, power)
+            pool.append((cm.linalg.matrix_power(lazy @ lazy.T, power), square))
+        elif kind == 5:
+            pool.append((np.tanh(lazy) * 2 - 1, np.tanh(array) * 2 - 1))
+        else:
+            other = tuple(n if rng.random() < 0.7 else 1 for n in shape)[rng.integers(2) :]
+            right = partner(lambda s, shape=shape: s in (shape, shape[1:]), other)
+            ufunc = [np.add, np.subtract, np.multiply][rng.integers(3)]
+            pool.append((ufunc(right[0], lazy), ufunc(right[1], array)))
+    picks = {"last": pool[-1], "other": pool[rng.integers(len(pool))]}
+    program = cm.Program(**{name: lazy for name, (lazy, _) in picks.items()})
+    return program, {name: array for name, (_, array) in picks.items()}
+
+
+def assert_close(actual, expected):
+    expected = np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(actual, expected, rtol=1e-8, atol=1e-8 * scale)

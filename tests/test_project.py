@@ -1,0 +1,42 @@
+"""Packaging and the experiments."""
+
+import configparser
+import json
+import subprocess
+import sys
+
+import pytest
+
+from cumulon.optimizer.machines import C1_MEDIUM
+from tests.support import ROOT
+
+
+def test_setup_cfg_lists_every_package():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    found = set()
+    for top in ("cumulon", "tiles", "plans", "optimizer"):
+        for init in (ROOT / top).rglob("__init__.py"):
+            name = ".".join(init.parent.relative_to(ROOT).parts)
+            found.add(name if top == "cumulon" else f"cumulon.{name}")
+    assert set(config["options"]["packages"].split()) == found
+
+
+def quick(experiment):
+    command = [sys.executable, "-m", f"experiments.{experiment}", "--quick", "--json"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT))
+
+
+def test_the_speed_benchmark_computes_the_right_product():
+    assert quick("speed")["relative_error"] < 1e-14
+
+
+def test_the_search_benchmark_finds_no_disagreement():
+    figures = quick("search_speed")
+    assert figures["cells_with_other_syncs_or_risk"] == 0
+    assert figures["largest_relative_cost_difference"] < 1e-9
+
+
+def test_the_preset_has_the_speed_that_the_fit_finds():
+    fitted = quick("rsvd_saving")["125 MB/s"]["fitted_gflops"]
+    assert fitted == pytest.approx(C1_MEDIUM.flops_per_second / 1e9, rel=1e-4)

@@ -1,0 +1,28 @@
+import numpy as np
+
+from cumulon.tiles.grid import Tiling
+from cumulon.tiles.kernels import Multiplier, add_in_order
+from tests.support import same_bits
+
+
+def test_a_product_has_the_same_bits_whether_or_not_its_operands_are_one_buffer():
+    a = np.random.default_rng(0).normal(size=(301, 517))
+    multiplier = Multiplier(a.dtype)
+    local, fetched = (multiplier.add_product(None, a, b.T) for b in (a, a.copy()))
+    assert same_bits(local, fetched)
+
+
+def test_partial_sums_are_added_by_index_and_left_alone():
+    parts = [np.array([[value]]) for value in (1e16, 1.0, -1e16, 1.0)]
+    assert add_in_order(parts).item() == ((1e16 + 1.0) - 1e16) + 1.0
+    assert parts[0].item() == 1e16
+
+
+def test_cuts_cover_each_axis():
+    assert Tiling.fixed([0, 3, 6, 7], 3).cuts == {
+        0: (0, 0),
+        3: (0, 3),
+        6: (0, 3, 6),
+        7: (0, 3, 6, 7),
+    }
+    assert Tiling.balanced([3, 9], 3).cuts == {3: (0, 3), 9: (0, 2, 4, 6, 9)}
