@@ -21,12 +21,12 @@ from cumulon.runtime.cluster import Cluster
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.driver import Drill, drive
 from cumulon.runtime.embedded import EmbeddedCluster
+from cumulon.runtime.messages import Delivered
 from cumulon.runtime.outputs import open_outputs, output_paths
 from cumulon.runtime.persisted import HOMES, Persisted
 from cumulon.runtime.preparation import choose_layout, find_plan, require_data, require_room
 from cumulon.tiles.errors import BadTypeError, BadValueError, TooLargeError
 from cumulon.tiles.files import PathLike, make_folder
-from cumulon.tiles.grid import Tile
 from cumulon.tiles.store import WHOLE, TileKey
 from cumulon.tiles.units import format_bytes, format_flops
 
@@ -141,7 +141,7 @@ class _Execution:
 
     def carry_out(
         self,
-        on_tile: Callable[[TileKey, Tile], None] = lambda key, tile: None,
+        on_output: Callable[[Delivered], None] = lambda _: None,
         hit_at: float | None = None,
         keep: int | None = None,
     ) -> Coordinator:
@@ -158,7 +158,7 @@ class _Execution:
             )
             drill = None if hit_at is None else Drill(self.cluster, session, hit_at)
             with progress_bar("Running") as on_progress:
-                drive(coordinator, session, on_tile, on_progress, drill)
+                drive(coordinator, session, on_output, on_progress, drill)
             kept = keep
             return coordinator
         finally:

@@ -13,6 +13,7 @@ from cumulon.runtime.messages import (
     Collect,
     Command,
     Compute,
+    Delivered,
     Failed,
     Finished,
     Interrupted,
@@ -61,8 +62,8 @@ class NodeAgent:
             state = self._state(run)
             state.store.drop(command.drop)
             with np.errstate(all="ignore"):
-                held, tiles = self._work(run, state, command, uploads)
-            return Finished(command.attempt, self._take_crossed_bytes(state), held, tiles)
+                held = self._work(run, state, command, uploads)
+            return Finished(command.attempt, self._take_crossed_bytes(state), held)
         except TileUnavailable as error:
             return Interrupted(command.attempt, str(error), self._take_crossed_bytes(state))
         except CumulonError as error:
@@ -70,6 +71,16 @@ class NodeAgent:
         except Exception as error:
             cause = f"a task failed on {self.address}: {type(error).__name__}: {error}"
             return Failed(command.attempt, RunError(cause))
+
+    def answer(self, run: str, command: Command) -> list[Outcome | Delivered]:
+        """Carry out any command, for a driver in the same process."""
+        if not isinstance(command.work, Collect):
+            return [self.perform(run, command)]
+        tiles = ((key, self.obtain(run, key, Route(None, None))) for key in command.work.keys)
+        return [
+            *(Delivered(key, 0, tile.result()) for key, tile in tiles),
+            Finished(command.attempt),
+        ]
 
     def obtain(self, run: str, key: TileKey, route: Route) -> Future[Tile]:
         """Try this node, then its home store, then the other one."""
@@ -136,7 +147,7 @@ class NodeAgent:
 
     def _work(
         self, run: str, state: _Run, command: Command, uploads: Sequence[Tile]
-    ) -> tuple[list[TileKey], dict[TileKey, Tile]]:
+    ) -> list[TileKey]:
         store = state.store
         match command.work:
             case Load(keys, grid, source):
@@ -154,15 +165,13 @@ class NodeAgent:
                 started = ((tile, self._request(run, reads, *tile)) for tile in reads)
                 for (matrix, row, column), promise in one_ahead(started):
                     store.put(TileKey(matrix, WHOLE, row, column), promise())
-            case Collect(keys):
-                return [], {key: self.obtain(run, key, Route(None, None)).result() for key in keys}
             case Survey():
                 # An interrupted task may have left fetches under way.
                 with self._lock:
                     arriving = list(state.arriving.values())
                 wait(arriving)
-                return store.held(), {}
-        return [], {}
+                return store.held()
+        return []
 
     def _request(self, run: str, reads: Reads, matrix: int, row: int, column: int) -> Promise:
         parts = [self.obtain(run, key, route) for key, route in reads[matrix, row, column]]

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.splitting import ClusterSize
-from cumulon.runtime.messages import Command, Event
+from cumulon.runtime.messages import Command, Delivered, Event
 
 Role = Literal["primary", "transient"]
 
@@ -25,7 +25,7 @@ class Session(Protocol):
 
     def send(self, command: Command) -> None: ...
 
-    def next_event(self) -> Event: ...
+    def next_event(self) -> Event | Delivered: ...
 
     def close(self) -> None: ...
 

@@ -15,14 +15,23 @@ from cumulon.plans.lineage import deficient_tiles
 from cumulon.runtime.cluster import ClusterNode
 from cumulon.runtime.inventory import Inventory
 from cumulon.runtime.ledger import Counts, Ledger
-from cumulon.runtime.messages import Command, Event, Failed, Finished, Interrupted, NodeLost, Survey
+from cumulon.runtime.messages import (
+    Collect,
+    Command,
+    Event,
+    Failed,
+    Finished,
+    Interrupted,
+    NodeLost,
+    Survey,
+)
 from cumulon.runtime.stages import Kind, Stage, calm_stages
 from cumulon.runtime.tasks import Task, TaskMaker, batch_count
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store import TileKey
 
-MOVES_PER_SLOT = 2
+MOVES_PER_SLOT = 3
 """Tasks that only move tiles are short, so the next is sent before the last is done."""
 MAX_UNEXPLAINED_INTERRUPTIONS = 3
 """In one stage, with no node lost."""
@@ -121,10 +130,22 @@ class Coordinator:
                 self._mode = _Mode.DRAINING
         elif self._mode is _Mode.SURVEYING:
             self._surveys[address] = event.held
-        else:
+        elif task.writes:
             self.inventory.add(address, task.writes)
             self._ledger.written(task.writes)
             self._finished_in_stage += 1
+            self._collect_early(task.writes[0].matrix)
+
+    def _collect_early(self, matrix: int) -> None:
+        """Once all computing is handed out, outputs can start for the driver as they are ready."""
+        last = self._stages[-1]
+        computing = self._stages[self._at].reached < last.reached or self._waiting[None]
+        if last.kind is Kind.COLLECT and matrix in last.matrices and not computing:
+            self._queue(self._tasks.collect(matrix))
+
+    def _queue(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            self._waiting[task.node].append(task)
 
     def _advance(self) -> list[Command]:
         if self._mode is not _Mode.RUNNING:
@@ -137,8 +158,7 @@ class Coordinator:
                 return [self._command(address, survey) for address in unheard]
             self._plan_recovery()
         while not (self._running or any(self._waiting.values()) or self.done):
-            for task in self._next_tasks():
-                self._waiting[task.node].append(task)
+            self._queue(self._next_tasks())
         return self._dispatch()
 
     def _plan_recovery(self) -> None:
@@ -226,8 +246,10 @@ class Coordinator:
         attempt = next(self._attempts)
         self._running[attempt] = address, task
         self._busy[address] += 1
-        drop = tuple(self._to_drop.pop(address, ()))
-        return Command(address, attempt, task.work_for(address), drop)
+        work = task.work_for(address)
+        # Collecting runs nothing on the node, so it cannot carry the word to drop.
+        drop = () if isinstance(work, Collect) else tuple(self._to_drop.pop(address, ()))
+        return Command(address, attempt, work, drop)
 
     def _expected_tasks(self, stage: Stage) -> int:
         layout = self._tasks.layout

@@ -12,12 +12,24 @@ from distributed import Client
 
 from cumulon.runtime import dask_plugins
 from cumulon.runtime.cluster import ClusterNode
-from cumulon.runtime.messages import Command, Event, Interrupted, Load, NodeLost
+from cumulon.runtime.messages import (
+    Collect,
+    Command,
+    Delivered,
+    Event,
+    Finished,
+    Interrupted,
+    Load,
+    NodeLost,
+    Outcome,
+)
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Tile
 
 HEALTH_CHECK_SECONDS = 1.0
 RELEASE_SECONDS = 10.0
+
+Inbox = SimpleQueue[Event | Delivered]
 
 
 class DaskLink:
@@ -25,7 +37,7 @@ class DaskLink:
         self.client = client
         self._loop = client.sync(_running_loop)
         self.lost: set[str] = set()
-        self._listeners: set[SimpleQueue[Event]] = set()
+        self._listeners: set[Inbox] = set()
         self._calls: dict[Future[Any], str] = {}
         self._lock = threading.RLock()
         client.subscribe_topic(dask_plugins.LOSS_TOPIC, lambda event: self._lose(event[1]))
@@ -36,13 +48,13 @@ class DaskLink:
         if self.client.status != "running":
             raise RunError("the scheduler is gone, so the run cannot go on")
 
-    def listen(self, events: SimpleQueue[Event], nodes: Iterable[ClusterNode]) -> list[ClusterNode]:
+    def listen(self, events: Inbox, nodes: Iterable[ClusterNode]) -> list[ClusterNode]:
         """Return the nodes still alive, and put every later loss in `events`."""
         with self._lock:
             self._listeners.add(events)
             return [node for node in nodes if node.address not in self.lost]
 
-    def stop_listening(self, events: SimpleQueue[Event]) -> None:
+    def stop_listening(self, events: Inbox) -> None:
         with self._lock:
             self._listeners.discard(events)
 
@@ -88,7 +100,7 @@ class DaskSession:
     def __init__(self, link: DaskLink, nodes: Iterable[ClusterNode], run: str) -> None:
         link.check_scheduler()
         self._link, self._run = link, run
-        self._events: SimpleQueue[Event] = SimpleQueue()
+        self._events: Inbox = SimpleQueue()
         self._calls: set[Future[Any]] = set()
         self.nodes = link.listen(self._events, nodes)
 
@@ -102,7 +114,7 @@ class DaskSession:
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
 
-    def next_event(self) -> Event:
+    def next_event(self) -> Event | Delivered:
         while True:
             try:
                 return self._events.get(timeout=HEALTH_CHECK_SECONDS)
@@ -115,13 +127,24 @@ class DaskSession:
             call.cancel()
 
     async def _perform(self, command: Command, uploads: list[Tile]) -> None:
-        client, node = self._link.client, [command.node]
-        key = f"{type(command.work).__name__.lower()}-{self._run}-{command.attempt}"
         try:
-            sent = await client.scatter(uploads, workers=node, hash=False) if uploads else []
-            task = client.submit(
-                dask_plugins.perform, self._run, command, sent, key=key, workers=node, pure=False
-            )
-            self._events.put(await task)
+            if isinstance(command.work, Collect):
+                for key in command.work.keys:
+                    async for strip in dask_plugins.strips(
+                        self._link.client, command.node, self._run, key
+                    ):
+                        self._events.put(strip)
+                self._events.put(Finished(command.attempt))
+            else:
+                self._events.put(await self._run_as_task(command, uploads))
         except Exception as error:
             self._events.put(Interrupted(command.attempt, f"{command.node}: {error!r}"))
+
+    async def _run_as_task(self, command: Command, uploads: list[Tile]) -> Outcome:
+        client, node = self._link.client, [command.node]
+        key = f"{type(command.work).__name__.lower()}-{self._run}-{command.attempt}"
+        sent = await client.scatter(uploads, workers=node, hash=False) if uploads else []
+        outcome: Outcome = await client.submit(
+            dask_plugins.perform, self._run, command, sent, key=key, workers=node, pure=False
+        )
+        return outcome

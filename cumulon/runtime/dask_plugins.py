@@ -5,21 +5,23 @@ All use of Dask's private API is here: `handlers`, `stream_handlers`, `rpc` and 
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from distributed import Scheduler, SchedulerPlugin, Worker, WorkerPlugin, get_worker
+from distributed import Client, Scheduler, SchedulerPlugin, Worker, WorkerPlugin, get_worker
 from distributed.protocol.serialize import to_serialize
 from threadpoolctl import threadpool_limits
 
 from cumulon.runtime.agent import NodeAgent, TileUnavailable
-from cumulon.runtime.messages import Command, Outcome, Route
+from cumulon.runtime.messages import Command, Delivered, Outcome, Route
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.store import TileKey
 
 NAME = "cumulon"
 LOSS_TOPIC = "cumulon-node-lost"
+STRIP_BYTES = 8 * 2**20
+"""Outputs travel in strips, whose buffers the driver reuses; whole tiles need fresh pages."""
 _PEER_NEWS = "cumulon-peer-news"
 
 
@@ -56,6 +58,7 @@ class NodePlugin(WorkerPlugin):
         self._calls: defaultdict[str, set[asyncio.Future[Any]]] = defaultdict(set)
         self.agent = NodeAgent(worker.address, self._fetch)
         worker.handlers["cumulon_tile"] = self._serve
+        worker.handlers["cumulon_strip"] = self._serve_strip
         worker.stream_handlers[_PEER_NEWS] = self._hear
 
     def _hear(self, peer: str, alive: bool) -> None:
@@ -72,6 +75,11 @@ class NodePlugin(WorkerPlugin):
             return {"tile": to_serialize(await asyncio.wrap_future(getting))}
         except TileUnavailable as error:
             return {"missing": str(error)}
+
+    def _serve_strip(self, run: str, key: list[int], first_row: int) -> dict[str, Any]:
+        tile = self.agent.obtain(run, TileKey(*key), Route(None, None)).result()
+        end = first_row + max(1, len(tile) * STRIP_BYTES // max(tile.nbytes, 1))
+        return {"rows": to_serialize(tile[first_row:end]), "more": end < len(tile)}
 
     def _fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[Tile]:
         return asyncio.run_coroutine_threadsafe(self._ask(peer, run, key, upstream), self._loop)
@@ -92,6 +100,15 @@ class NodePlugin(WorkerPlugin):
             raise TileUnavailable(answer["missing"])
         tile: Tile = answer["tile"]
         return tile
+
+
+async def strips(client: Client, node: str, run: str, key: TileKey) -> AsyncIterator[Delivered]:
+    """Pull an output tile straight from a node."""
+    first_row, more = 0, True
+    while more:
+        answer = await client.rpc(node).cumulon_strip(run=run, key=list(key), first_row=first_row)
+        yield Delivered(key, first_row, answer["rows"])
+        first_row, more = first_row + len(answer["rows"]), answer["more"]
 
 
 def agent_of(worker: Worker) -> NodeAgent:

@@ -4,10 +4,8 @@ from collections.abc import Callable
 
 from cumulon.runtime.cluster import Cluster, Session
 from cumulon.runtime.coordinator import Coordinator
-from cumulon.runtime.messages import Finished, NodeLost
+from cumulon.runtime.messages import Delivered, NodeLost
 from cumulon.runtime.preparation import check_drill
-from cumulon.tiles.grid import Tile
-from cumulon.tiles.store import TileKey
 
 
 class Drill:
@@ -28,27 +26,22 @@ class Drill:
 def drive(
     coordinator: Coordinator,
     session: Session,
-    on_tile: Callable[[TileKey, Tile], None],
+    on_output: Callable[[Delivered], None],
     on_progress: Callable[[float], None],
     drill: Drill | None = None,
 ) -> None:
     commands = coordinator.start()
-    tiles: dict[TileKey, Tile] = {}
     while True:
         for command in commands:
             session.send(command)
-        # After the commands, so that the nodes work while the driver copies.
-        while tiles:
-            on_tile(*tiles.popitem())
         on_progress(coordinator.progress)
         if drill:
             drill.observe(coordinator.progress)
         # A short run can end before word of the drill arrives, and should still count the hit.
         if coordinator.done and not (drill and drill.unnoticed):
             return
-        event = session.next_event()
-        if isinstance(event, Finished):
-            tiles = event.tiles
-        elif isinstance(event, NodeLost) and drill:
+        while isinstance(event := session.next_event(), Delivered):
+            on_output(event)
+        if isinstance(event, NodeLost) and drill:
             drill.unnoticed.discard(event.node)
         commands = coordinator.handle(event)

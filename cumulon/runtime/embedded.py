@@ -1,6 +1,7 @@
 """The default cluster: one primary node whose slots are threads of this process."""
 
 import os
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 
@@ -10,7 +11,7 @@ from cumulon.optimizer.splitting import ClusterSize
 from cumulon.runtime import host
 from cumulon.runtime.agent import NodeAgent, TileUnavailable
 from cumulon.runtime.cluster import ClusterNode
-from cumulon.runtime.messages import Command, Event
+from cumulon.runtime.messages import Command, Delivered, Outcome
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.store import TileKey
 
@@ -38,15 +39,19 @@ class _Session:
     def __init__(self, agent: NodeAgent, run: str, slots: int) -> None:
         self.nodes = [ClusterNode(_ADDRESS, "primary", slots, os.getpid())]
         self._agent, self._run = agent, run
-        self._events: SimpleQueue[Event] = SimpleQueue()
+        self._done: SimpleQueue[Future[list[Outcome | Delivered]]] = SimpleQueue()
+        self._answers: deque[Outcome | Delivered] = deque()
         self._one_blas_thread = threadpool_limits(1, "blas")
         self._threads = ThreadPoolExecutor(slots, "cumulon-slot")
 
     def send(self, command: Command) -> None:
-        self._threads.submit(lambda: self._events.put(self._agent.perform(self._run, command)))
+        answering = self._threads.submit(self._agent.answer, self._run, command)
+        answering.add_done_callback(self._done.put)
 
-    def next_event(self) -> Event:
-        return self._events.get()
+    def next_event(self) -> Outcome | Delivered:
+        if not self._answers:
+            self._answers += self._done.get().result()
+        return self._answers.popleft()
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)

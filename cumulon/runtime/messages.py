@@ -54,7 +54,7 @@ class Sync:
 
 @dataclass(frozen=True)
 class Collect:
-    """Hand finished output tiles to the driver."""
+    """Deliver finished output tiles to the driver. The session does this; it takes no slot."""
 
     keys: list[TileKey]
 
@@ -82,7 +82,15 @@ class Finished:
     crossed_bytes: int = 0
     """What the node has fetched from the other store since it last said."""
     held: list[TileKey] = field(default_factory=list)
-    tiles: dict[TileKey, Tile] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """Rows of an output tile. These go to the driver and never reach the coordinator."""
+
+    key: TileKey
+    first_row: int
+    rows: Tile
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.lib.format import open_memmap
 
 from cumulon.plans.layout import Layout
+from cumulon.runtime.messages import Delivered
 from cumulon.tiles.errors import BadValueError, FileError
 from cumulon.tiles.files import replacing
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.store import TileKey
 from cumulon.tiles.units import format_bytes
 
 
@@ -31,10 +31,12 @@ class Outputs:
         self._claiming = threading.Thread(target=_touch_pages, args=in_memory, daemon=True)
         self._claiming.start()
 
-    def put(self, key: TileKey, tile: Tile) -> None:
+    def put(self, part: Delivered) -> None:
         self._claiming.join()
-        for view in self._views[key.matrix]:
-            view[self._layout.grid(key.matrix).region(key.row, key.column)] = tile
+        matrix, _, row, column = part.key
+        for view in self._views[matrix]:
+            tile = view[self._layout.grid(matrix).region(row, column)]
+            tile[part.first_row : part.first_row + len(part.rows)] = part.rows
 
 
 def _touch_pages(*arrays: Tile) -> None:

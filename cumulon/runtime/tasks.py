@@ -37,6 +37,7 @@ class TaskMaker:
         self._nodes = {node.address: node for node in nodes}
         self._primaries = [node.address for node in nodes if node.role == "primary"]
         self._next_primary = cycle(self._primaries)
+        self._collected: dict[int, Mask] = {}
 
     def make(self, matrix: int, wanted: Mask) -> list[Task]:
         """The tasks that load or compute the wanted (part, row, column) tiles."""
@@ -67,7 +68,10 @@ class TaskMaker:
         ]
 
     def collect(self, matrix: int) -> list[Task]:
-        keys = _keys(matrix, self.layout.all_tiles(matrix)[0])
+        """For the tiles that are whole on the primary store, and were not asked for before."""
+        ready = ~self._inventory.unsynced(matrix)
+        keys = _keys(matrix, ready & ~self._collected.get(matrix, np.False_))
+        self._collected[matrix] = ready
         batches = self._batches((self._inventory.primary_holder(key), key) for key in keys)
         return [Task(node, [], _always(Collect(batch))) for node, batch in batches]
 

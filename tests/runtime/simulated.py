@@ -24,7 +24,7 @@ class SimulatedCluster:
         self.fetches = []
         self.events = 0
         self._rng, self._losses = np.random.default_rng(seed), losses or {}
-        self._pending = []
+        self._pending, self._answers = [], []
 
     @property
     def nodes(self):
@@ -38,6 +38,8 @@ class SimulatedCluster:
         self._pending.append(command)
 
     def next_event(self):
+        if self._answers:
+            return self._answers.pop(0)
         self._kill(self._losses.get(self.events, ()))
         self.events += 1
         while True:
@@ -46,7 +48,8 @@ class SimulatedCluster:
             if isinstance(item, NodeLost):
                 return item
             if item.node in self.agents:
-                return self.agents[item.node].perform(self.run, item)
+                self._answers = self.agents[item.node].answer(self.run, item)
+                return self._answers.pop(0)
 
     def close(self):
         self._pending.clear()

@@ -1,4 +1,5 @@
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from threadpoolctl import threadpool_info
 import cumulon as cm
 from cumulon.runtime.dask_link import DaskSession
 from cumulon.runtime.dask_plugins import agent_of
-from cumulon.runtime.messages import Collect, Compute, Finished
+from cumulon.runtime.messages import Compute, Delivered
 from tests.runtime.oracle import Witness
 from tests.support import assert_close
 
@@ -42,27 +43,27 @@ def test_blas_has_one_thread_on_every_node(cluster):
 
 
 def test_tiles_reach_the_driver_only_as_outputs(cluster, monkeypatch):
-    carried, works = [], {}
-    send, next_event = DaskSession.send, DaskSession.next_event
-
-    def noting_send(session, command):
-        works[command.attempt] = command.work
-        send(session, command)
+    events = []
+    next_event = DaskSession.next_event
 
     def noting_next_event(session):
-        event = next_event(session)
-        if isinstance(event, Finished) and event.tiles:
-            carried.append((works[event.attempt], dict(event.tiles)))
-        return event
+        events.append(next_event(session))
+        return events[-1]
 
-    monkeypatch.setattr(DaskSession, "send", noting_send)
     monkeypatch.setattr(DaskSession, "next_event", noting_next_event)
     A = cm.random.normal(size=(300, 300), seed=1)
     result = cm.run(cm.Program(C=A @ A @ A @ A.T), cluster, tile=100)
     assert result.stats["bytes_to_primary"] > 0
-    assert all(isinstance(work, Collect) for work, _ in carried)
-    assert sum(tile.nbytes for _, tiles in carried for tile in tiles.values()) == 300 * 300 * 8
+    assert sum(e.rows.nbytes for e in events if isinstance(e, Delivered)) == 300 * 300 * 8
+    assert max(len(pickle.dumps(e)) for e in events if not isinstance(e, Delivered)) < 1000
     assert runs_on(cluster) == 0
+
+
+def test_large_and_empty_tiles_arrive_whole(cluster):
+    a = np.random.default_rng(0).normal(size=(1201, 1000))
+    large, empty, flat = cm.compute(a, a[:0], a[:, :0], cluster=cluster, tile=2000)
+    assert np.array_equal(large, a)
+    assert (empty.shape, flat.shape) == ((0, 1000), (1201, 0))
 
 
 def test_a_persisted_matrix_serves_later_runs_at_any_tile_until_unpersisted(cluster):
