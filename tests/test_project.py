@@ -1,7 +1,8 @@
-"""Packaging and the experiments."""
+"""Packaging, the README and the experiments."""
 
 import configparser
 import json
+import re
 import subprocess
 import sys
 
@@ -40,3 +41,10 @@ def test_the_search_benchmark_finds_no_disagreement():
 def test_the_preset_has_the_speed_that_the_fit_finds():
     fitted = quick("rsvd_saving")["125 MB/s"]["fitted_gflops"]
     assert fitted == pytest.approx(C1_MEDIUM.flops_per_second / 1e9, rel=1e-4)
+
+
+def test_the_readmes_python_example_runs(tmp_path):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+    printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)
+    assert "(64, 1000)" in printed
+    assert "'hits': 1" in printed
