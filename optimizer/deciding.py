@@ -58,11 +58,12 @@ def recommend(
 
     # The best of many noisy cells flatters itself, so it must hold on fresh traces too.
     checked = map(check, _promising(cells, problem.sigma, baseline))
-    winner = next((plan for plan in checked if _holds(plan, problem.sigma, baseline)), None)
+    least_chance = min(problem.sigma + problem.chance_error, 1)
+    winner = next((plan for plan in checked if _holds(plan, least_chance, baseline)), None)
     if winner:
         reason = (
-            f"Of {len(cells):,} plans with spot nodes, this is the cheapest that stays within the "
-            f"budget with probability {problem.sigma:g} or more."
+            f"Of {len(cells):,} plans with spot nodes, this is the cheapest that keeps the budget "
+            f"with probability {problem.sigma:g} or more, also when checked on fresh price traces."
         )
     else:
         reason = _why_not_spot(problem, cells, baseline)
@@ -133,11 +134,11 @@ def _promising(cells: list[Cell], sigma: float, baseline: Baseline) -> list[Cell
     return sorted(found, key=lambda cell: round(cell.expected_cost / baseline.cost, 9))
 
 
-def _holds(plan: SpotPlan, sigma: float, baseline: Baseline) -> bool:
+def _holds(plan: SpotPlan, least_chance: float, baseline: Baseline) -> bool:
     costs = plan.outcomes.cost
     standard_error = costs.std() / np.sqrt(len(costs))
     saves = costs.mean() + 2 * standard_error < baseline.cost * (1 - 1e-9)
-    return bool(saves and plan.p_within_budget >= sigma)
+    return bool(saves and plan.p_within_budget >= least_chance)
 
 
 def _why_not_spot(problem: Problem, cells: list[Cell], baseline: Baseline) -> str:

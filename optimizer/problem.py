@@ -1,6 +1,8 @@
 """The question that the optimizer answers, checked, and what its answer may not be trusted for."""
 
+import math
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from cumulon.optimizer.billing import Billing
 from cumulon.optimizer.machines import Machine
@@ -13,6 +15,7 @@ from cumulon.tiles.units import format_hours
 MAX_NODES = 1000
 MAX_SIMULATIONS = 200_000
 SHORT_RUN_HOURS = 1 / 6
+STALE_AFTER = timedelta(days=7)
 HISTORY_RUNS = 20
 """A history that holds fewer runs than this, end to end, is called short."""
 
@@ -41,6 +44,11 @@ class Problem:
         if not self.template.jobs:
             raise BadValueError("the program computes nothing: its outputs are its inputs")
 
+    @property
+    def chance_error(self) -> float:
+        """The standard error of a simulated chance near `sigma`."""
+        return math.sqrt(self.sigma * (1 - self.sigma) / self.simulations)
+
     def warnings(self, expected_hours: float) -> list[str]:
         market, found = self.market, []
         traded = getattr(market, "instance_type", "")
@@ -49,6 +57,10 @@ class Problem:
                 f"The spot prices are those of {traded}, but the machine is {self.machine.name}."
             )
         if isinstance(market, FittedMarket):
+            if datetime.now(UTC) - market.end > STALE_AFTER:
+                found.append(
+                    f"The history ends on {market.end:%Y-%m-%d}; today's prices may be different."
+                )
             if not market.spikes:
                 found.append(
                     "The history has no price spike, so the simulation has none. "

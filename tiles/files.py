@@ -81,7 +81,7 @@ def read_document(path: PathLike, what: str, version: int, schema: type[Document
         raise BadValueError(f"{path} is not a cumulon {what}")
     if (found := content.pop("version", None)) != version:
         raise BadValueError(
-            f"the {what} {path} has format version {found}, and this cumulon reads {version}"
+            f"the {what} {path} has format version {found!r}, and this cumulon reads {version}"
         )
     try:
         return msgspec.convert(content, schema, str_keys=True)

@@ -1,5 +1,6 @@
 """The command group, and what becomes of errors: one message and an exit status."""
 
+import io
 import signal
 import sys
 from typing import NoReturn
@@ -27,6 +28,8 @@ def cumulon() -> None:
 def main(arguments: list[str] | None = None) -> NoReturn:
     # A polite kill cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         status = cumulon.main(arguments, prog_name="cumulon", standalone_mode=False)
     except click.ClickException as error:

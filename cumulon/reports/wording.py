@@ -1,7 +1,5 @@
 """A recommendation in plain words, the same in the terminal and on the page."""
 
-import math
-
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
@@ -42,7 +40,7 @@ def request(advice: Recommendation) -> str:
         return f"{on_demand}."
     return (
         f"{on_demand}, and {format_count(advice.transient, 'spot node')} with a bid of "
-        f"{format_dollars(advice.bid)} (the price is now "
+        f"{format_dollars(advice.bid)} (from a price of "
         f"{format_dollars(advice.problem.market.start_price)}). {_syncs(advice.syncs)}"
     )
 
@@ -73,7 +71,7 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
 def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
     problem, machine = advice.problem, advice.problem.machine
     sigma = problem.sigma
-    error = math.sqrt(sigma * (1 - sigma) / problem.simulations)
+    error = problem.chance_error
     return [
         (
             "Figures",

@@ -72,10 +72,10 @@ class FittedMarket:
         self._layers = [_calm_spells(hours[~spiking], prices[~spiking])]
         if self.spikes:
             self._layers.append(_spike_spells(hours, prices, spiking))
-        end = history.start + timedelta(hours=self.history_hours)
+        self.end = history.start + timedelta(hours=self.history_hours)
         self.description = (
             f"Fitted to {len(prices):,} prices of {history.series} from {history.start:%Y-%m-%d} "
-            f"to {end:%Y-%m-%d}, with {format_count(self.spikes, 'spike')} above "
+            f"to {self.end:%Y-%m-%d}, with {format_count(self.spikes, 'spike')} above "
             f"{format_dollars(SPIKE_RATIO * quartile)}. The run starts at the last price, "
             f"{format_dollars(self.start_price)} an hour."
         )

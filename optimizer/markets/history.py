@@ -72,6 +72,7 @@ def _parse(record: Any) -> tuple[datetime, float]:
     stamp, text = record["timestamp"], record["spotprice"]
     try:
         time = isoparse(str(stamp).strip())
+        time = time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
     except (ValueError, OverflowError):
         raise ValueError(f"Timestamp {stamp!r} is not like 2016-04-25T12:28:42Z") from None
     try:
@@ -80,7 +81,7 @@ def _parse(record: Any) -> tuple[datetime, float]:
         raise ValueError(f"SpotPrice {text!r} is not a number like 0.0189") from None
     if not 0 < price < math.inf:
         raise ValueError(f"SpotPrice {text!r} is not a positive price")
-    return time.replace(tzinfo=time.tzinfo or UTC), price
+    return time, price
 
 
 def _name(key: tuple[str, ...]) -> str:

@@ -15,6 +15,7 @@ from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.traces import Traces, time_edges
 from cumulon.optimizer.workload import build_workload
 from tests.optimizer.test_models import COMPUTE_ONLY, square_chain, unit_chain
+from tests.support import price_records, write_history
 
 
 @dataclass
@@ -198,3 +199,10 @@ def test_a_long_program_gets_a_coarser_search_and_says_so():
 def test_nonsense_is_refused_with_its_cause(options, message):
     with pytest.raises(cm.CumulonError, match=message):
         plan_small("ec2-2014", **options)
+
+
+def test_a_history_that_says_little_gets_warnings(tmp_path):
+    records = [r | {"InstanceType": "m4.large"} for r in price_records([0, 1], [0.02, 0.021])]
+    warnings = " ".join(plan_small(write_history(tmp_path / "h.json", records)).warnings)
+    for part in ("those of m4.large", "ends on 2016-03-01", "no price spike", "short for a run"):
+        assert part in warnings
