@@ -2,6 +2,7 @@
 
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -72,6 +73,8 @@ def run(
     started = time.perf_counter()
     template = template_of(program)
     execution = _Execution(template, cluster, find_plan(plan), tile)
+    for warning in template.warnings:
+        warnings.warn(warning, RuntimeWarning, stacklevel=2)
     paths = {} if out is None else output_paths(make_folder(out), program.outputs)
     shapes = {name: matrix.shape for name, matrix in program.outputs.items()}
     with open_outputs(execution.layout, shapes, paths) as outputs:

@@ -37,6 +37,6 @@ RULES: dict[str, Billing] = {"fractional": Fractional()}
 def find_billing(billing: Billing | str) -> Billing:
     if isinstance(billing, Billing):
         return billing
-    if billing not in RULES:
+    if str(billing) not in RULES:
         raise BadValueError(f"unknown billing {billing!r}: choose from {', '.join(RULES)}")
     return RULES[billing]

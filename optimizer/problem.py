@@ -35,7 +35,8 @@ class Problem:
     tile: int | None = None
 
     def __post_init__(self) -> None:
-        whole_number("primary", self.primary, 1, MAX_NODES)
+        # NumPy's integers pass the check, but would not go into JSON.
+        object.__setattr__(self, "primary", whole_number("primary", self.primary, 1, MAX_NODES))
         whole_number("max_transient", self.max_transient, 1, MAX_NODES)
         real_number("delta", self.delta, 0)
         real_number("sigma (a probability)", self.sigma, 0, 1)
@@ -50,7 +51,7 @@ class Problem:
         return math.sqrt(self.sigma * (1 - self.sigma) / self.simulations)
 
     def warnings(self, expected_hours: float) -> list[str]:
-        market, found = self.market, []
+        market, found = self.market, list(self.template.warnings)
         traded = getattr(market, "instance_type", "")
         if traded and traded.lower() != self.machine.name.lower():
             found.append(
@@ -60,6 +61,10 @@ class Problem:
             if datetime.now(UTC) - market.end > STALE_AFTER:
                 found.append(
                     f"The history ends on {market.end:%Y-%m-%d}; today's prices may be different."
+                )
+            if market.ends_in_spike:
+                found.append(
+                    "The history ends in a price spike of unknown length. Plan again after it."
                 )
             if not market.spikes:
                 found.append(
@@ -75,6 +80,12 @@ class Problem:
             found.append(
                 f"The run takes only {format_hours(expected_hours)}. Start-up time and minimum "
                 "charges are not priced, and may outweigh any saving."
+            )
+        products = (product for job in self.template.jobs for product in job.products)
+        if any(product.dtype.kind in "iu" and product.dtype.itemsize > 2 for product in products):
+            found.append(
+                "Integer products are priced as real ones. With entries above about a million, "
+                "they take up to ten times as long."
             )
         if any(source.density < 1 for source in self.template.inputs):
             found.append("Sparse inputs are priced, and run, as dense ones.")

@@ -10,7 +10,7 @@ from cumulon.plans.graph import Node, all_nodes, outline, post_order
 from cumulon.plans.jobs import Job, Pipeline, Product, ProductResult, Read, Step
 from cumulon.plans.leaves import Generated, Input
 from cumulon.plans.operators import MatMul, TileWise, Transpose
-from cumulon.plans.ordering import order_products
+from cumulon.plans.ordering import integer_product_warnings, order_products
 from cumulon.plans.template import StoredMatrix, Template
 
 _View = tuple[Node, bool]
@@ -38,6 +38,7 @@ def compile_graph(outputs: Mapping[str, Node], rewrite: bool = True) -> Template
         outputs={name: numbers[root] for name, root in zip(outputs, roots, strict=True)},
         fingerprint=hashlib.sha256(identity).hexdigest()[:32],
         rewrites=tuple(rewrites),
+        warnings=tuple(integer_product_warnings(written)),
     )
 
 

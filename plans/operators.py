@@ -42,10 +42,10 @@ class TileWise(Operator, ABC):
 
 @dataclass(frozen=True)
 class Ufunc(TileWise):
-    """A NumPy ufunc. `constants` has a Python number, or None for an operand, for each argument."""
+    """A NumPy ufunc. `constants` has a number, or None for an operand, for each argument."""
 
     name: str
-    constants: tuple[Scalar | None, ...]
+    constants: tuple[Scalar | np.generic | None, ...]
 
     def signature(self) -> str:
         return self.name

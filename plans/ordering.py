@@ -1,13 +1,14 @@
 """The rewrite that orders products by cost, and turns powers into products.
 
 A chain is a tree of products and transposes whose inner results nothing else uses. Its factors
-may be bracketed in any way. A factor that is itself a chain or a power, and is used nowhere else,
+may be bracketed in any way. A factor that is itself a chain or a power, and that only chains use,
 may be opened up and join the chain: that is how G @ (A @ A.T)^5 avoids forming A @ A.T.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from cumulon.plans.chains import Bracketing, bracket
 from cumulon.plans.graph import Node, all_nodes, count_uses
@@ -29,18 +30,26 @@ class _Chain:
 
 def order_products(roots: Sequence[Node], reorder: bool = True) -> tuple[list[Node], list[str]]:
     """Return the rewritten roots, and a sentence on each chain that became cheaper."""
-    ordering = _Ordering(roots, reorder)
-    return [ordering.rewritten[root] for root in roots], list(ordering.notes.values())
+    best = _Ordering(roots, reorder, open_shared=True)
+    if best.opened_shared:
+        # If some chains open a shared factor and others keep it, it is paid for twice.
+        best = min(_Ordering(roots, reorder, open_shared=False), best, key=_Ordering.flops)
+    return best.roots, list(best.notes.values())
 
 
 class _Ordering:
-    def __init__(self, roots: Sequence[Node], reorder: bool) -> None:
+    def __init__(self, roots: Sequence[Node], reorder: bool, open_shared: bool) -> None:
+        self.opened_shared = False
+        self._open_shared = open_shared
         self.rewritten: dict[Node, Node] = {}
         self.notes: dict[Node, str] = {}
         self._uses = count_uses(roots)
         self._chains: dict[Node, _Chain] = {}
         nodes = all_nodes(roots)
         self._inner = self._inner_nodes(nodes)
+        others = (node for node in nodes if not isinstance(node.op, MatMul | Transpose))
+        needed_anyway = [*roots, *(operand for node in others for operand in node.inputs)]
+        self._needed_anyway = set(map(_untransposed, needed_anyway))
         for node in nodes:
             operands = [self.rewritten[operand] for operand in node.inputs]
             if isinstance(node.op, Power):
@@ -49,6 +58,10 @@ class _Ordering:
                 self.rewritten[node] = node.with_inputs(operands)
                 if reorder and isinstance(node.op, MatMul) and node not in self._inner:
                     self._order_chain(node)
+        self.roots = [self.rewritten[root] for root in roots]
+
+    def flops(self) -> int:
+        return sum(_flops(node) for node in all_nodes(self.roots) if isinstance(node.op, MatMul))
 
     def _inner_nodes(self, nodes: list[Node]) -> set[Node]:
         """The products and transposes that lie inside a larger chain."""
@@ -89,16 +102,17 @@ class _Ordering:
         factors, flops = self._flatten(root)
         written_flops = flops
         best = bracket(_lengths(factors))
-        for candidate in self._openable(root, factors)[:MAX_OPENING_TRIALS]:
+        for candidate, share in self._openable(root, factors)[:MAX_OPENING_TRIALS]:
             chain = self._chains[candidate]
             opened = _open(factors, candidate, chain.factors)
             if not opened:
                 continue
             trial = bracket(_lengths(opened))
-            if trial.flops < best.flops + chain.flops:
+            if trial.flops < best.flops + share * chain.flops:
                 factors, best = opened, trial
-                flops += chain.flops
-                written_flops += chain.written_flops
+                flops += int(share * chain.flops)
+                written_flops += int(share * chain.written_flops)
+                self.opened_shared |= share < 1
                 self.notes.pop(candidate, None)
         if best.flops < flops:
             self.rewritten[root] = self._multiply(root, factors, best)
@@ -119,21 +133,26 @@ class _Ordering:
             elif isinstance(node.op, Transpose):
                 stack.append((node.inputs[0], not flipped))
             else:
-                flops += 2 * node.shape[0] * node.inputs[0].shape[1] * node.shape[1]
+                flops += _flops(node)
                 stack += [(operand, flipped) for operand in node.inputs[:: 1 if flipped else -1]]
         return factors, flops
 
-    def _openable(self, root: Node, factors: list[Node]) -> list[Node]:
-        """The factors that need not be computed at all if this chain opens them, dearest first."""
+    def _openable(self, root: Node, factors: list[Node]) -> list[tuple[Node, Fraction]]:
+        """Factors that only products use, dearest first, with this chain's share of their uses."""
         found = []
         here = Counter(factors)
         for node in dict.fromkeys(map(_untransposed, factors)):
-            if node in self._chains and _can_regroup(node, root):
+            if (
+                node in self._chains
+                and node not in self._needed_anyway
+                and _can_regroup(node, root)
+            ):
                 flipped = transpose(node)
                 uses = self._uses[node] + max(self._uses[flipped] - 1, 0)
-                if uses == here[node] + here[flipped]:
-                    found.append(node)
-        return sorted(found, key=lambda node: -self._chains[node].flops)
+                share = Fraction(here[node] + here[flipped], uses)
+                if share == 1 or self._open_shared:
+                    found.append((node, share))
+        return sorted(found, key=lambda pair: -self._chains[pair[0]].flops)
 
     def _multiply(self, root: Node, factors: list[Node], order: Bracketing) -> Node:
         from_start = []
@@ -146,9 +165,29 @@ class _Ordering:
         return from_start[0]
 
 
+def integer_product_warnings(roots: Sequence[Node]) -> list[str]:
+    """Where a real product takes an integer one, which is seldom what its author meant."""
+    origins = {
+        operand.origin: operand.dtype.name
+        for node in all_nodes(roots)
+        if isinstance(node.op, MatMul) and node.dtype.kind == "f"
+        for operand in map(_untransposed, node.inputs)
+        if isinstance(operand.op, MatMul | Power) and operand.dtype.kind in "iu"
+    }
+    return [
+        f"{origin}: a product of {dtype} matrices feeds a real one. As in NumPy it may overflow "
+        "silently, so it cannot be reordered. Convert its operands with .astype(float)."
+        for origin, dtype in origins.items()
+    ]
+
+
 def _can_regroup(part: Node, whole: Node) -> bool:
     """Integers wrap and booleans saturate, so their products cannot move to another dtype."""
     return part.dtype == whole.dtype or part.dtype.kind == whole.dtype.kind == "f"
+
+
+def _flops(product: Node) -> int:
+    return 2 * product.shape[0] * product.inputs[0].shape[1] * product.shape[1]
 
 
 def _untransposed(node: Node) -> Node:

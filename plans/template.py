@@ -34,6 +34,7 @@ class Template:
     fingerprint: str
     """Of the operations, shapes and dtypes as written."""
     rewrites: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     @property
     def flops(self) -> int:

@@ -28,7 +28,7 @@ def paper_advice():
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a command in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    handler = signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
 
     def run(*arguments):
         with pytest.raises(SystemExit) as end:
@@ -36,5 +36,4 @@ def cli(capsys, tmp_path, monkeypatch):
         out, err = capsys.readouterr()
         return SimpleNamespace(status=end.value.code, out=out, err=err)
 
-    yield run
-    signal.signal(signal.SIGTERM, handler)
+    return run

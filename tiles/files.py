@@ -70,7 +70,10 @@ def read_json(path: Path, what: str, object_hook: Callable[[Any], Any] | None = 
         try:
             return json.loads(content, object_hook=object_hook)
         except ValueError as error:
-            raise BadValueError(f"the {what} {path} is not valid JSON: {error}") from None
+            hint = ". Is it gzipped? Then its name must end in .gz" * isinstance(
+                error, UnicodeError
+            )
+            raise BadValueError(f"the {what} {path} is not valid JSON: {error}{hint}") from None
 
 
 def read_document(path: PathLike, what: str, version: int, schema: type[Document]) -> Document:
@@ -90,7 +93,8 @@ def read_document(path: PathLike, what: str, version: int, schema: type[Document
 
 
 def write_document(path: PathLike, what: str, version: int, document: object) -> None:
-    fields = {"format": f"cumulon {what}", "version": version, **msgspec.to_builtins(document)}
+    content = msgspec.to_builtins(document, enc_hook=lambda numpy_number: numpy_number.item())
+    fields = {"format": f"cumulon {what}", "version": version, **content}
     lines = [f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items()]
     with replacing(path) as draft:
         draft.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")

@@ -29,9 +29,38 @@ class Multiplier:
             if self._scratch.size < size:
                 self._scratch = np.empty(size, self._dtype)
             product = self._scratch[:size].reshape(shape)
-        # SciPy's GEMM could add in place, but it holds the GIL and would stall tile serving.
-        np.matmul(left, right, out=product, dtype=self._dtype)
+        if self._dtype.kind != "f":
+            product[...] = _exact_product(left, right)
+        elif self._dtype == np.float16:
+            product[...] = np.matmul(left, right, dtype=np.float32)
+        else:
+            # SciPy's GEMM could add in place, but it holds the GIL and would stall tile serving.
+            np.matmul(left, right, out=product, dtype=self._dtype)
         return product if total is None else np.add(total, product, out=total)
+
+
+def _exact_product(left: Tile, right: Tile) -> Tile:
+    """An integer product modulo 2**64, by BLAS: NumPy's own integer loop is far slower.
+
+    Operands are cut into digits so short that doubles hold every sum of their products exactly.
+    """
+    bits = (53 - left.shape[1].bit_length()) // 2
+    total = np.zeros((left.shape[0], right.shape[1]), np.int64)
+    right_digits = _digits(right, bits)
+    for left_place, left_digit in enumerate(_digits(left, bits)):
+        for place, right_digit in enumerate(right_digits, left_place):
+            if place * bits < 64:
+                total += (left_digit @ right_digit).astype(np.int64) << (place * bits)
+    return total
+
+
+def _digits(tile: Tile, bits: int) -> list[Tile]:
+    """Least significant first. The last one has the sign."""
+    rest, digits = tile.astype(np.int64), []
+    while max(int(rest.max(initial=0)), -int(rest.min(initial=0))) > 2**bits:
+        digits.append((rest & (2**bits - 1)).astype(float))
+        rest >>= bits
+    return [*digits, rest.astype(float)]
 
 
 def add_in_order(parts: Iterable[Tile]) -> Tile:

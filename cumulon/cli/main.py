@@ -3,6 +3,7 @@
 import io
 import signal
 import sys
+import warnings
 from typing import NoReturn
 
 import click
@@ -26,8 +27,11 @@ def cumulon() -> None:
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
-    # A polite kill cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A polite kill or a closed terminal cleans up as Ctrl-C does, unless nohup says otherwise.
+    for ending in signal.Signals:
+        if ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
+    warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from cumulon.language.origins import user_line
 from cumulon.plans.graph import Node
-from cumulon.plans.leaves import Full, Input, Leaf
+from cumulon.plans.leaves import Input, Leaf
 from cumulon.plans.operators import Cast, Ufunc, matmul, transpose
 from cumulon.tiles.errors import BadTypeError, BadValueError, from_numpy
 from cumulon.tiles.sources import ArraySource, as_matrix, check_supported
@@ -125,8 +125,10 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
     if not isinstance(data, Matrix):
         try:
             # The copy is the source from which lost tiles are made again, so it must not change.
-            sparse = hasattr(data, "tocsr") and data.ndim == 2
-            array = data.tocsr(copy=True) if sparse else np.array(data, dtype, order="K")
+            if hasattr(data, "tocsr"):
+                array = data.tocsr(copy=True) if data.ndim == 2 else data.toarray()
+            else:
+                array = np.array(data, dtype)
         except (ValueError, TypeError, OverflowError) as error:
             raise from_numpy(error, user_line()) from None
         if np.ma.is_masked(data):
@@ -147,18 +149,18 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return parsed.newbyteorder("=")
 
 
-def _operand(value: Any) -> Matrix:
+def _constant(value: Any) -> Any:
+    """A number as the kernel will get it, so that NumPy's own dtype rules apply; otherwise None."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
-        return Matrix.from_leaf(Full(value.item()), (), as_dtype(value.dtype))
-    return asarray(value)
+        return as_dtype(value.dtype).type(value)
+    return value if type(value) in (bool, int, float) else None
 
 
 def _apply(ufunc: np.ufunc, arguments: Sequence[Any]) -> Matrix:
     if ufunc is np.matmul:
-        return _multiply(*map(_operand, arguments))
-    # Python's own numbers stay constants, for NumPy lets the other operand choose their dtype.
-    constants = tuple(value if type(value) in (bool, int, float) else None for value in arguments)
-    operands = [_operand(value) for value in arguments if type(value) not in (bool, int, float)]
+        return _multiply(*map(asarray, arguments))
+    constants = tuple(map(_constant, arguments))
+    operands = [asarray(arguments[at]) for at, known in enumerate(constants) if known is None]
     shapes, origin = [operand.shape for operand in operands], user_line()
     try:
         shape = np.broadcast_shapes(*shapes)

@@ -5,10 +5,12 @@ from pathlib import Path
 
 
 def user_line() -> str:
-    """ "file:line" of the innermost call from outside the language and NumPy."""
+    """ "file:line" of the innermost call from outside the library and NumPy."""
     frame = inspect.currentframe()
     while frame is not None:
-        if not frame.f_globals.get("__name__", "").startswith(("cumulon.language", "numpy.")):
+        if not frame.f_globals.get("__name__", "").startswith(
+            ("cumulon.language", "cumulon.running", "numpy.")
+        ):
             return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"

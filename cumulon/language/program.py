@@ -1,7 +1,7 @@
 """A program: named outputs."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Never
 
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
@@ -13,7 +13,9 @@ from cumulon.tiles.errors import BadTypeError, BadValueError
 class Program:
     """The matrices to compute, by name. `rewrite=False` keeps products in the order written."""
 
-    def __init__(self, /, *, rewrite: bool = True, **outputs: Any) -> None:
+    def __init__(self, /, *unnamed: Never, rewrite: bool = True, **outputs: Any) -> None:
+        if unnamed:
+            raise BadTypeError(f"{user_line()}: outputs need names, as in Program(Y=A @ B)")
         if not isinstance(rewrite, bool):
             raise BadTypeError(f"{user_line()}: rewrite is True or False, and not an output's name")
         if not outputs:

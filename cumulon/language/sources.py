@@ -60,9 +60,10 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> M
 
 def as_shape(shape: ShapeLike) -> tuple[int, ...]:
     origin = user_line()
+    given: Any = shape.tolist() if isinstance(shape, np.ndarray) else shape
     lengths = tuple(
         whole_number(f"{origin}: a length in shape {shape}", length, 0, MAX_LENGTH)
-        for length in (shape if isinstance(shape, Iterable) else [shape])
+        for length in (given if isinstance(given, Iterable) else [given])
     )
     check_supported(f"{origin}: shape {lengths}", lengths, np.dtype(float))
     return lengths

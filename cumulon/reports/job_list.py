@@ -42,7 +42,12 @@ def describe_layout(
             template.jobs, layout.splits, layout.read_factors, task_bytes, strict=True
         )
     ]
-    return {"jobs": jobs, "flops": template.flops, "rewrites": list(template.rewrites)}
+    return {
+        "jobs": jobs,
+        "flops": template.flops,
+        "rewrites": list(template.rewrites),
+        "warnings": list(template.warnings),
+    }
 
 
 def job_cells(job: dict[str, Any]) -> list[str]:

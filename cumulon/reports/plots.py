@@ -1,5 +1,6 @@
 """The report's figures. They never touch pyplot, so they need no display and share no state."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.colorbar import Colorbar
-from matplotlib.colors import Normalize, TwoSlopeNorm
+from matplotlib.colors import FuncNorm, Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
@@ -39,11 +40,19 @@ def cost_heatmap(advice: Recommendation) -> Figure:
     # White is the baseline. Very dear plans run off the scale, so that savings stay visible.
     spread = max(baseline - min(costs), min(max(costs) - baseline, baseline / 2), baseline / 100)
     highest = baseline + spread
-    norm = Normalize(baseline - spread, highest)
+    lowest = baseline - spread
+    # Most of the blue goes to the cheapest plans, among which the choice is made.
+    shades = np.linspace(0, 1, 33)
+    levels = np.append(lowest + spread * shades**2, highest)
+    shades = np.append(shades / 2, 1)
+    scale = partial(np.interp, xp=levels, fp=shades), partial(np.interp, xp=shades, fp=levels)
+    norm = FuncNorm(scale, lowest, highest)
     figure, mesh = _heatmap(advice, "Expected cost by bid and number of spot nodes", costs, norm)
     label = f"Expected total cost (white: the baseline, {_money(baseline)})"
     extend = "max" if max(costs) > highest else "neither"
-    _even_scale(figure.colorbar(mesh, label=label, extend=extend), _money_ticks())
+    bar = figure.colorbar(mesh, label=label, extend=extend)
+    _even_scale(bar, _money_ticks())
+    bar.ax.set_ylim(min(*costs, 0.99 * baseline), min(max(*costs, 1.01 * baseline), highest))
     return figure
 
 

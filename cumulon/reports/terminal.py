@@ -40,7 +40,7 @@ def advice_summary(advice: Recommendation) -> RenderableType:
         _table(("", "Baseline", "Recommended"), wording.comparison(advice), right=(1, 2)),
         _prose(wording.request(advice), "bold"),
         _prose(advice.reason),
-        *(_prose(f"Warning: {warning}", "yellow") for warning in advice.warnings),
+        *map(_warning, advice.warnings),
         _prose(f"Simulated, not measured. {wording.LEFT_OUT}", "dim"),
     )
 
@@ -58,6 +58,7 @@ def explanation(facts: dict[str, Any]) -> RenderableType:
         _table(JOB_COLUMNS, map(job_cells, jobs), right=(0, 6, 7)),
         *([_prose(f"Syncs after jobs: {', '.join(synced)}.")] if synced else []),
         *(_prose(f"Rewrite at {note}.") for note in facts["rewrites"]),
+        *map(_warning, facts["warnings"]),
         _prose(SPLIT_LEGEND, "dim"),
     )
 
@@ -77,6 +78,10 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
             f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
         ),
     )
+
+
+def _warning(text: str) -> RenderableType:
+    return _prose(f"Warning: {text}", "yellow")
 
 
 def _prose(text: str, style: str = "") -> RenderableType:

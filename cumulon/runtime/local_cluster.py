@@ -17,6 +17,7 @@ from cumulon.optimizer.splitting import ClusterSize
 from cumulon.runtime import host
 from cumulon.runtime.cluster import ClusterNode, Role
 from cumulon.runtime.dask_link import DaskLink, DaskSession
+from cumulon.runtime.quiet import quiet
 from cumulon.tiles.errors import BadValueError, RunError, TooLargeError, whole_number
 from cumulon.tiles.units import format_bytes
 
@@ -121,6 +122,7 @@ class LocalCluster:
 
         address = _read_address(scheduler, folder)
         client = Client(address, set_as_default=False, direct_to_workers=True)
+        self._cleanup.enter_context(quiet(client))
         self._cleanup.callback(client.close)
         # The plugins are in place before any worker joins, so none can go unnoticed.
         self.link = DaskLink(client)
@@ -156,7 +158,8 @@ def _read_address(process: subprocess.Popen[str], folder: Path) -> str:
         if line.startswith("tcp://"):
             return line.strip()
     last_lines = (folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
-    cause = last_lines[0] if last_lines else f"exit status {process.wait()}"
+    status = process.wait()
+    cause = last_lines[0] if last_lines and status > 0 else f"exit status {status}"
     raise RunError(f"a process of the local cluster ended while starting: {cause}")
 
 

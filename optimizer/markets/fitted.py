@@ -65,6 +65,9 @@ class FittedMarket:
         hours = np.append(steps, np.median(steps))
         quartile = float(np.quantile(prices, 0.25, weights=hours, method="inverted_cdf"))
         spiking = prices > SPIKE_RATIO * quartile
+        self.ends_in_spike = bool(spiking[-1])
+        if self.ends_in_spike:
+            hours[-1] = _longest_finished_spike_hours(hours, spiking) or history.hours[-1]
         self.instance_type = history.instance_type
         self.history_hours = float(history.hours[-1])
         self.start_price = float(prices[-1])
@@ -96,6 +99,12 @@ class FittedMarket:
                     walk.advance(traces, now)
         spent /= np.diff(edges_hours)[:, None]
         return PricePaths(edges_hours, spent, peak)
+
+
+def _longest_finished_spike_hours(hours: Floats, spiking: Mask) -> float:
+    """Nothing says that a spike under way will end soon, so it gets the worst length known."""
+    by_calm_spells_before = np.bincount(np.cumsum(~spiking), hours * spiking)
+    return float(by_calm_spells_before[:-1].max(initial=0))
 
 
 def _calm_spells(hours: Floats, prices: Floats) -> _Spells:

@@ -56,6 +56,10 @@ def read_history(path: Path, series: str | None = None) -> PriceHistory:
     if len(times) < 2:
         raise BadValueError(f"the price history {path} has a single record; a model needs two")
     hours = np.array([(time - times[0]).total_seconds() / 3600 for time in times])
+    if hours[-1] < 1:
+        raise BadValueError(
+            f"the price history {path} covers less than an hour; a model needs more"
+        )
     return PriceHistory(
         _name(key), key[0], times[0], hours, np.array([by_series[key][time] for time in times])
     )

@@ -83,6 +83,18 @@ def test_run_can_plan_first(cli):
         assert text in done.out
 
 
+def test_every_command_warns_of_an_integer_product_in_a_real_chain(cli):
+    np.save("A.npy", np.eye(5, dtype=int))
+    program = (RSVD, "--set", "path=A.npy")
+    assert "Warning: rsvd.py:9: a product of int64" in cli("explain", *program).out
+    assert (
+        "int64"
+        in json.loads(cli("plan", *program, *QUICK, "--primary", 1, "--json").out)["warnings"][0]
+    )
+    (line,) = cli("run", *program).err.splitlines()
+    assert line.startswith("Warning: rsvd.py:9: a product of int64")
+
+
 def test_explain_shows_jobs_splits_and_read_factors(cli):
     flags = ("--machine", "c1.medium", "--primary", 3, "--transient", 20)
     facts = json.loads(cli("explain", RSVD_PAPER, *flags, "--json").out)

@@ -133,6 +133,8 @@ def test_asarray_takes_a_copy_of_lists_arrays_and_sparse_matrices():
         (lambda: cm.placeholder(3, density=2), ValueError, "density"),
         (lambda: cm.random.normal(0, -1, 3), ValueError, "scale"),
         (lambda: cm.linalg.matrix_power(cm.eye(2), 1.5), TypeError, "exponent"),
+        (lambda: cm.Program(cm.ones(1)), TypeError, "need names"),
+        (lambda: cm.compute([[1], [1, 2]]), ValueError, "test_matrix.py"),
         (lambda: cm.Program(), ValueError, "needs an output"),
         (lambda: cm.Program(**{"../Y": cm.ones(1)}), ValueError, "identifier"),
         (lambda: cm.run(cm.ones(1)), TypeError, "cumulon.Program"),

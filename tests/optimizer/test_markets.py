@@ -112,6 +112,7 @@ def test_several_series_are_listed_and_one_can_be_chosen(tmp_path):
         ([], "no records"),
         ({}, "no SpotPriceHistory list"),
         (RECORDS[:1], "single record"),
+        (price_records([0, 0.01], [1, 2]), "less than an hour"),
         ([*RECORDS, 7], "record 4: it has no Timestamp"),
         (respell(lambda r: {"SpotPrice": "-1"}), "record 1: .*positive"),
         (respell(lambda r: {"SpotPrice": "nan"}), "record 1: .*positive"),

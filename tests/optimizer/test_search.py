@@ -206,3 +206,10 @@ def test_a_history_that_says_little_gets_warnings(tmp_path):
     warnings = " ".join(plan_small(write_history(tmp_path / "h.json", records)).warnings)
     for part in ("those of m4.large", "ends on 2016-03-01", "no price spike", "short for a run"):
         assert part in warnings
+
+
+def test_a_spike_under_way_is_not_assumed_to_end_soon(tmp_path):
+    records = price_records(np.arange(501) / 10, [0.02] * 500 + [2.0])
+    advice = plan_small(write_history(tmp_path / "h.json", records))
+    assert advice.transient == 0
+    assert any("ends in a price spike" in warning for warning in advice.warnings)

@@ -74,6 +74,23 @@ def test_a_shared_product_is_opened_only_if_nothing_else_needs_it():
     assert product_flops(G @ S @ S, S) == 2 * thin + 2 * 100**3
 
 
+def test_a_product_that_a_loop_repeats_is_opened_until_keeping_it_is_cheaper():
+    def flops(iterations):
+        A, X = cm.placeholder((100, 100)), cm.placeholder((100, 5))
+        for _ in range(iterations):
+            X = A @ A.T @ X / 10
+        return product_flops(X)
+
+    thin = 2 * 100 * 100 * 5
+    assert (flops(3), flops(50)) == (6 * thin, 2 * 100**3 + 50 * thin)
+
+
+def test_a_shared_product_is_not_opened_by_some_while_another_keeps_it():
+    A, x, wide = cm.placeholder((100, 100)), cm.placeholder(100), cm.placeholder((100, 900))
+    S = A @ A.T
+    assert product_flops(S @ x, S @ wide) == 2 * 100 * 100 * (100 + 1 + 900)
+
+
 def test_ties_and_rewrite_false_keep_the_written_order():
     A, B, x = cm.placeholder((9, 9)), cm.placeholder((9, 9)), cm.placeholder(9)
     assert cm.Program(Y=A @ (B @ A)).template.rewrites == ()
@@ -82,7 +99,8 @@ def test_ties_and_rewrite_false_keep_the_written_order():
 
 def test_reordering_neither_unwraps_integers_nor_drops_to_single_precision():
     a, x = np.full((3, 3), 100, np.uint8), np.ones(3)
-    assert_close((cm.asarray(a) @ a @ x).compute(), a @ a @ x)
+    with pytest.warns(RuntimeWarning, match=r"uint8 matrices feeds a real one.*astype"):
+        assert_close((cm.asarray(a) @ a @ x).compute(), a @ a @ x)
     rng = np.random.default_rng(0)
     g, b, c = rng.normal(size=(40, 40)), *(rng.normal(size=s).astype("f4") for s in ((40, 40), 40))
     lazy = cm.asarray(g) @ b @ c

@@ -20,6 +20,18 @@ def test_a_version_1_plan_made_on_placeholders_runs_on_data(tmp_path):
     assert result.stats["syncs"] == [3, 7]
 
 
+def test_a_plan_outlives_other_constants_seeds_and_numpy_numbers(tmp_path):
+    def program(scale, seed):
+        return cm.Program(Y=cm.random.normal(size=(4, 30), seed=seed) @ A * scale)
+
+    options = {"machine": "c1.medium", "market": "ec2-2014", "max_transient": 1}
+    advice = cm.optimize(program(0.5, 1), primary=np.int64(1), **options)
+    advice.plan.save(tmp_path / "plan.json")
+    assert json.loads(json.dumps(advice.to_dict()))["baseline"]["primary"] == 1
+    changed = program(1 / np.sqrt(30), 2)
+    assert_close(cm.run(changed, plan=tmp_path / "plan.json")["Y"], cm.run(changed)["Y"])
+
+
 def test_a_plan_is_saved_as_it_was_read(tmp_path):
     cm.Plan.load(FIXTURE).save(tmp_path / "plan.json")
     assert (tmp_path / "plan.json").read_text() == FIXTURE.read_text()

@@ -1,3 +1,4 @@
+import logging
 import os
 import pickle
 import signal
@@ -102,7 +103,8 @@ def test_two_runs_can_share_a_cluster(cluster):
     assert [set(results[n].flat) for n in (1, 2)] == [{60}, {120}]
 
 
-def test_a_dead_scheduler_is_an_error_and_not_a_hang():
+def test_a_dead_scheduler_is_one_error_and_not_a_hang(caplog):
+    logging.getLogger("distributed.client").addHandler(caplog.handler)
     before = set(psutil.Process().children())
     with cm.LocalCluster() as cluster:
         started = set(psutil.Process().children()) - before
@@ -116,6 +118,8 @@ def test_a_dead_scheduler_is_an_error_and_not_a_hang():
 
         with pytest.raises(cm.CumulonError, match="scheduler is gone"):
             (cm.ones((9, 9)) + 1).compute(KillScheduler(cluster, None))
+    logging.getLogger("distributed.client").removeHandler(caplog.handler)
+    assert caplog.text == ""
     assert not any(child.is_running() for child in started)
     with pytest.raises(cm.CumulonError, match="closed"):
         cm.ones(3).compute(cluster)

@@ -58,6 +58,8 @@ def test_an_npy_that_changes_shape_or_vanishes_before_the_run(tmp_path):
         (CLEAN.replace("real general", "REAL General\n% é").rstrip(), CLEAN_VALUES),
         ("\ufeff" + CLEAN, CLEAN_VALUES),
         (CLEAN.replace("1.5", "+1.5"), CLEAN_VALUES),
+        (CLEAN.rstrip() + " ", CLEAN_VALUES),
+        (CLEAN + "% the end", CLEAN_VALUES),
         (GENERAL + "1 2 0", [[0.0, 0]]),
         ("%%MatrixMarket matrix array real general\n0 3\n", np.zeros((0, 3))),
         ("%%MatrixMarket matrix array real general\n2 2\n1\n2\n3\n4\n", [[1.0, 3], [2, 4]]),

@@ -27,6 +27,8 @@ def open_matrix_market(path: Path) -> ArraySource:
 
     raw = io.BytesIO(read_limited(path, "matrix file", MAX_BYTES))
     content = io.TextIOWrapper(raw, "utf-8-sig", errors="replace").read().encode()
+    # SciPy crashes on a last line that ends in a space and has no newline.
+    content += b"\n"
     rows, columns, entries, layout, field, symmetry = mminfo(io.BytesIO(content))
     if max(rows, columns, entries) > MAX_ENTRIES:
         raise TooLargeError(
@@ -40,11 +42,9 @@ def open_matrix_market(path: Path) -> ArraySource:
             raise ValueError(f"it is {symmetry} but not square")
         if layout == "array":
             entries = rows * (rows - 1) // 2 + rows * (symmetry != "skew-symmetric")
-    _check_entries(content, layout, field, entries)
+    content = _checked_entries(content, layout, field, entries)
     if not rows * columns:
         return ArraySource(np.zeros((rows, columns)))
-    # SciPy refuses a leading plus sign.
-    content = re.sub(rb"\+(?<=\s\+)", b"", content)
     matrix = mmread(io.BytesIO(content), spmatrix=False)
     if isinstance(matrix, np.ndarray):
         return ArraySource(matrix)
@@ -54,18 +54,21 @@ def open_matrix_market(path: Path) -> ArraySource:
     return ArraySource(summed)
 
 
-def _check_entries(content: bytes, layout: str, field: str, entries: int) -> None:
-    """SciPy reads a number as far as it can, so "1,5" would become 1, and pads some short files."""
-    cells = [rb"\d++"] * 2 * (layout == "coordinate") + _VALUES.get(field, _REAL)
+def _checked_entries(content: bytes, layout: str, field: str, entries: int) -> bytes:
+    """SciPy reads a number as far as it can, so "1,5" would become 1, and pads some short files.
+
+    It also refuses comments among the entries and leading plus signs, so those are taken out.
+    """
     header = _HEADER.match(content)
     assert header
-    good_lines = re.compile(rb"(?:[ \t]*+(?:%s[ \t]*+)?(?:\n|\Z))*+" % rb"[ \t]++".join(cells))
-    good = good_lines.match(content, header.end())
+    body = re.sub(rb"%[^\n]*", b"", content[header.end() :])
+    cells = [rb"\d++"] * 2 * (layout == "coordinate") + _VALUES.get(field, _REAL)
+    good = re.match(rb"(?:[ \t]*+(?:%s[ \t]*+)?\n)*+" % rb"[ \t]++".join(cells), body)
     assert good
-    if good.end() < len(content):
-        number = content.count(b"\n", 0, good.end()) + 1
-        line = content[good.end() : good.end() + 60].partition(b"\n")[0].decode(errors="replace")
-        raise ValueError(f"line {number} is not a {layout} {field} entry: {line!r}")
-    found = re.subn(rb"\n[ \t]*+[^\n]++", b"", content[header.end() :])[1]
-    if found != entries:
+    if good.end() < len(body):
+        number = header[0].count(b"\n") + body.count(b"\n", 0, good.end()) + 1
+        line = body[good.end() : good.end() + 60].partition(b"\n")[0].decode(errors="replace")
+        raise ValueError(f"line {number} is not one {field} {layout} entry: {line!r}")
+    if (found := re.subn(rb"\n[ \t]*+[^\n]++", b"", body)[1]) != entries:
         raise ValueError(f"it should have {entries:,} entries, and has {found:,}")
+    return header[0] + re.sub(rb"\+(?<=\s\+)", b"", body)
