@@ -77,6 +77,13 @@ class CurveEvaluator:
             hit_hours=np.minimum(self._traces.edges_hours[edge], finish),
         )
 
+    def cost_by_hit_time(self, bid: float, syncs: Syncs) -> tuple[Floats, Floats]:
+        """Hit times, however unlikely, and the cost of a hit then at the mean price so far."""
+        curves, hits = self._curves([syncs]), self._traces.hits(bid)
+        during = np.flatnonzero(curves.is_hit[0])
+        costs = curves.primary_cost[0, during] + self._nodes * hits.survivor_spent[during]
+        return self._traces.edges_hours[during], costs
+
     def _curves(self, sync_sets: Sequence[Syncs]) -> _Curves:
         key = tuple(sync_sets)
         if key not in self._known:

@@ -52,9 +52,11 @@ def recommend(
     fresh = draw(check_rng)
 
     def check(cell: Cell) -> SpotPlan:
-        outcomes = fresh(cell.transient).outcomes(cell.bid, cell.syncs)
+        evaluator = fresh(cell.transient)
+        outcomes = evaluator.outcomes(cell.bid, cell.syncs)
         chance = float(np.mean(outcomes.cost <= goal.budget))
-        return SpotPlan(cell, workloads[cell.transient], outcomes, chance)
+        curve = evaluator.cost_by_hit_time(cell.bid, cell.syncs)
+        return SpotPlan(cell, workloads[cell.transient], outcomes, chance, curve)
 
     # The best of many noisy cells flatters itself, so it must hold on fresh traces too.
     checked = map(check, _promising(cells, problem.sigma, baseline))

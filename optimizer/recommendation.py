@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulon.optimizer.curves import Outcomes
+from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.search import Cell
 from cumulon.optimizer.workload import Workload
@@ -45,6 +46,7 @@ class SpotPlan(NamedTuple):
     workload: Workload
     outcomes: Outcomes
     p_within_budget: float
+    cost_by_hit_time: tuple[Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -36,6 +36,8 @@ class Hits:
     """Of the traces, by edge."""
     mean_spent: Floats
     """On one spot node that is kept until an edge or until its hit, by edge."""
+    survivor_spent: Floats
+    """The mean on a node that lasts until an edge, by edge; NaN if none does."""
     most_spent: Floats
     """On a node that lasts until an edge, by edge."""
     ranked: NDArray[np.complex128]
@@ -60,13 +62,14 @@ class Traces:
             spent = self._spent[edge, np.arange(self.count)]
             counts = np.bincount(edge, minlength=len(self.edges_hours))
             survivors_spent = self._spent[1:] * survived
+            totals, survivors = survivors_spent.sum(axis=1), survived.sum(axis=1)
             spent_by_the_hit = np.bincount(edge, spent, len(counts)).cumsum()[:-1]
             self._hits[bid] = Hits(
                 edge=edge,
                 spent=spent,
                 share_at=counts / self.count,
-                mean_spent=np.append(0, survivors_spent.sum(axis=1) + spent_by_the_hit)
-                / self.count,
+                mean_spent=np.append(0, totals + spent_by_the_hit) / self.count,
+                survivor_spent=np.append(0, totals / np.where(survivors, survivors, np.nan)),
                 most_spent=np.append(0, survivors_spent.max(axis=1)),
                 ranked=np.sort(edge + spent * 1j),
                 hit_before=counts.cumsum() - counts,

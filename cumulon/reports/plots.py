@@ -91,7 +91,7 @@ def cost_distribution(advice: Recommendation) -> Figure:
 
 
 def cost_by_hit_time(advice: Recommendation) -> Figure:
-    cell, workload, outcomes, _ = advice.examined
+    cell, workload, outcomes, _, (hit_hours, hit_costs) = advice.examined
     figure, axes = _figure(f"Cost against the time of the hit: {_examined(advice)}")
     synced = np.isin(np.arange(1, len(workload.full_hours) + 1), cell.syncs)
     timetable = make_timetable(workload, synced[:, None])
@@ -105,10 +105,11 @@ def cost_by_hit_time(advice: Recommendation) -> Figure:
     was_hit = outcomes.was_hit
     if was_hit.any():
         times, costs = scale * outcomes.hit_hours[was_hit], outcomes.cost[was_hit]
-        axes.scatter(times, costs, s=5, color=_ORANGE, alpha=0.3, linewidths=0, label="A run, hit")
-        moments, moment = np.unique(times, return_inverse=True)
-        means = np.bincount(moment, costs) / np.bincount(moment)
-        axes.plot(moments, means, color="#8c4a00", linewidth=1.2, label="Their mean")
+        alpha = float(np.clip(1000 / len(costs), 0.25, 0.9))
+        axes.scatter(times, costs, 7, _ORANGE, alpha=alpha, linewidths=0, label="A simulated run")
+    axes.plot(
+        scale * hit_hours, hit_costs, color="#8c4a00", label="A hit, at the mean price so far"
+    )
     if not was_hit.all():
         mean = outcomes.cost[~was_hit].mean()
         axes.plot(scale * finish, mean, "o", color=_BLUE, label=f"No hit: {_money(mean)}")

@@ -18,8 +18,15 @@ def format_chance(probability: float) -> str:
     return f"{probability:.1%}".replace(".0%", "%")
 
 
+def _simulated_chance(advice: Recommendation, probability: float) -> str:
+    """What never happened in the simulation is rare, not impossible."""
+    finest = 1 / advice.problem.simulations if advice.spot else 0
+    return format_chance(min(max(probability, finest), 1 - finest))
+
+
 def headline(advice: Recommendation) -> str:
     budget = format_dollars(advice.budget)
+    chance = _simulated_chance(advice, advice.p_within_budget)
     if not advice.spot:
         return (
             f"Take no spot nodes: the baseline of {format_dollars(advice.baseline.cost)} is best."
@@ -27,7 +34,7 @@ def headline(advice: Recommendation) -> str:
     return (
         f"Expect to pay {format_dollars(advice.expected_cost)} instead of "
         f"{format_dollars(advice.baseline.cost)}, a saving of {advice.saving:.0%}. The chance of "
-        f"staying within the budget of {budget} is {format_chance(advice.p_within_budget)}."
+        f"staying within the budget of {budget} is {chance}."
     )
 
 
@@ -59,11 +66,15 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
         ("Total cost, 95th percentile", cost, format_dollars(advice.cost_p95)),
         ("Expected time", hours, format_hours(advice.expected_hours)),
         ("Time, 95th percentile", hours, format_hours(advice.hours_p95)),
-        ("Chance of staying within budget", "100%", format_chance(advice.p_within_budget)),
+        (
+            "Chance of staying within budget",
+            "100%",
+            _simulated_chance(advice, advice.p_within_budget),
+        ),
         (
             "Chance of losing the spot nodes",
             "-",
-            format_chance(advice.p_hit) if advice.spot else "-",
+            _simulated_chance(advice, advice.p_hit) if advice.spot else "-",
         ),
     ]
 

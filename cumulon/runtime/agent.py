@@ -1,8 +1,10 @@
 """A node's part in a run: it holds tiles, fetches and caches others, and carries out commands."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -159,8 +161,9 @@ class NodeAgent:
                         store.put(key, source.read(region) if source else uploads[position])
             case Compute(job, tiling, parts, block, layer, reads):
                 request = partial(self._request, run, reads)
-                for index, tile in compute_block(job, tiling, parts, block, request):
-                    store.put(TileKey(job.output, layer, *index), tile)
+                with self._caching_ahead(run, reads):
+                    for index, tile in compute_block(job, tiling, parts, block, request):
+                        store.put(TileKey(job.output, layer, *index), tile)
             case Sync(reads):
                 started = ((tile, self._request(run, reads, *tile)) for tile in reads)
                 for (matrix, row, column), promise in one_ahead(started):
@@ -172,6 +175,30 @@ class NodeAgent:
                 wait(arriving)
                 return store.held()
         return []
+
+    @contextmanager
+    def _caching_ahead(self, run: str, reads: Reads) -> Iterator[None]:
+        """Fetch, one by one in the background, the tiles that this node is to cache anyway.
+
+        Tasks sweep the inner dimension in step. If each tile waited for its turn, the primary
+        store would fill much later in a job than the optimizer's persistency assumes.
+        """
+        routes = (read for parts in reads.values() for read in parts)
+        queue = deque(read for read in routes if read[1].home == self.address and read[1].other)
+
+        def fetch_next(_: object = None) -> None:
+            with self._lock, suppress(TileUnavailable):
+                while queue:
+                    if not (fetching := self.obtain(run, *queue.popleft())).done():
+                        fetching.add_done_callback(fetch_next)
+                        return
+
+        fetch_next()
+        try:
+            yield
+        finally:
+            with self._lock:
+                queue.clear()
 
     def _request(self, run: str, reads: Reads, matrix: int, row: int, column: int) -> Promise:
         parts = [self.obtain(run, key, route) for key, route in reads[matrix, row, column]]

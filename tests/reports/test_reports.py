@@ -69,3 +69,12 @@ def test_users_text_stays_text(tmp_path):
 def test_a_chance_is_never_rounded_to_certainty():
     shown = [format_chance(p) for p in (0, 0.0001, 0.9, 0.9034, 0.9999, 1)]
     assert shown == ["0%", "<0.1%", "90%", "90.3%", ">99.9%", "100%"]
+
+
+def test_a_market_that_never_hit_still_shows_what_a_hit_would_cost():
+    advice = plan_small(FlatMarket(0.02))
+    assert (advice.p_hit, advice.p_within_budget) == (0, 1)
+    assert ">99.9%" in repr(advice)
+    costs = plots.cost_by_hit_time(advice).axes[0].lines[0].get_ydata()
+    assert costs[0] == pytest.approx(advice.baseline.cost, rel=0.05)
+    assert advice.expected_cost < costs[-1] < advice.baseline.cost
