@@ -5,9 +5,10 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from cumulon.language import linalg, random
+from cumulon.language.loading import load
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.program import Program
-from cumulon.language.sources import eye, full, load, ones, placeholder, zeros
+from cumulon.language.sources import eye, full, ones, placeholder, zeros
 from cumulon.tiles.errors import CumulonError
 
 if TYPE_CHECKING:

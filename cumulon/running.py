@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from cumulon.language.loading import load
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program, template_of
-from cumulon.language.sources import load
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.plans.layout import Layout
 from cumulon.plans.leaves import Input

@@ -28,6 +28,8 @@ class Input(Leaf):
     name: str | None
     source: Source | None = field(repr=False, compare=False)
     density: float = 1.0
+    row_labels: Any = field(default=None, repr=False, compare=False)
+    column_labels: Any = field(default=None, repr=False, compare=False)
     # Every input is its own: a graph's structure must not depend on paths or contents.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 

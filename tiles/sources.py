@@ -1,5 +1,6 @@
 """What input tiles are read from."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -21,6 +22,10 @@ class Source(Protocol):
     @property
     def dtype(self) -> np.dtype[Any]: ...
 
+    @property
+    def density(self) -> float | None:
+        """The share of entries that are not zero, if the matrix is sparse; otherwise None."""
+
     def read(self, region: Region) -> Tile: ...
 
 
@@ -39,6 +44,12 @@ class ArraySource:
     def dtype(self) -> np.dtype[Any]:
         native: np.dtype[Any] = self.array.dtype.newbyteorder("=")
         return native
+
+    @property
+    def density(self) -> float | None:
+        if isinstance(self.array, np.ndarray):
+            return None
+        return int(self.array.nnz) / max(math.prod(self.shape), 1)
 
     def read(self, region: Region) -> Tile:
         if isinstance(self.array, np.ndarray):

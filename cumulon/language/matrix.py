@@ -53,6 +53,16 @@ class Matrix:
         return self.node.shape[0] * self.node.shape[1]
 
     @property
+    def row_labels(self) -> Any:
+        """The original ids of a loaded matrix's rows, or None."""
+        return self.node.op.row_labels if isinstance(self.node.op, Input) else None
+
+    @property
+    def column_labels(self) -> Any:
+        """The original ids or header names of a loaded matrix's columns, or None."""
+        return self.node.op.column_labels if isinstance(self.node.op, Input) else None
+
+    @property
     def T(self) -> "Matrix":
         return Matrix(transpose(self.node), self.shape[::-1]) if self.ndim == 2 else self
 

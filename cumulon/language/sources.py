@@ -10,20 +10,11 @@ from cumulon.language.matrix import Matrix, as_dtype
 from cumulon.language.origins import user_line
 from cumulon.plans.leaves import Eye, Full, Input
 from cumulon.tiles.errors import BadTypeError, from_numpy, real_number, whole_number
-from cumulon.tiles.files import PathLike, as_path
-from cumulon.tiles.formats import open_matrix
 from cumulon.tiles.sources import check_supported
 
 ShapeLike = int | Iterable[int]
 
 MAX_LENGTH = 2**31 - 1
-
-
-def load(path: PathLike, format: str | None = None) -> Matrix:
-    """A lazy matrix over a .npy or Matrix Market file."""
-    file = as_path(path, "matrix file")
-    source = open_matrix(file, format)
-    return Matrix.from_leaf(Input(file.name, source), source.shape, source.dtype)
 
 
 def placeholder(

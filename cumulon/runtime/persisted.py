@@ -32,6 +32,7 @@ class Persisted:
     holders: dict[tuple[int, int], str]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    density: float | None = None
     on_driver: ClassVar[bool] = False
 
     def read(self, region: Region) -> Tile:

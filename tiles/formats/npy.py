@@ -21,6 +21,7 @@ class NpySource:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     on_driver: ClassVar[bool] = False
+    density: ClassVar[None] = None
 
     def read(self, region: Region) -> Tile:
         with reading(self.path, "matrix file"):
