@@ -1,13 +1,67 @@
 """`load`: a lazy matrix over a file."""
 
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
 from cumulon.language.matrix import Matrix
 from cumulon.plans.leaves import Input
-from cumulon.tiles.files import PathLike, as_path
+from cumulon.tiles.files import PathLike
 from cumulon.tiles.formats import open_matrix
+from cumulon.tiles.formats.locations import locate
+from cumulon.tiles.formats.options import Columns, Options
+
+_MOST_WARNINGS = 5
 
 
-def load(path: PathLike, format: str | None = None) -> Matrix:
-    """A lazy matrix over a .npy or Matrix Market file."""
-    file = as_path(path, "matrix file")
-    source = open_matrix(file, format)
-    return Matrix.from_leaf(Input(file.name, source), source.shape, source.dtype)
+def load(
+    path: PathLike,
+    format: str | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    columns: Columns | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    skip_rows: int | None = None,
+    keep_empty_rows: bool | None = None,
+    encoding: str | None = None,
+    relabel: bool | None = None,
+    duplicates: str | None = None,
+    zero_based: bool | None = None,
+    n_features: int | None = None,
+    array: str | None = None,
+) -> Matrix:
+    """A lazy matrix over a file, folder, glob or fsspec URL. Several files are stacked by rows.
+
+    The extension gives the format, unless `format` does: "npy", "npz", "mtx", "csv", "tsv",
+    "parquet", "zarr", "svmlight", "edges" or "triplets". An option that the format does not take
+    is an error; docs/files.md describes each.
+    """
+    options = Options(
+        columns=columns,
+        header=header,
+        delimiter=delimiter,
+        decimal=decimal,
+        thousands=thousands,
+        skip_rows=skip_rows,
+        keep_empty_rows=keep_empty_rows,
+        encoding=encoding,
+        relabel=relabel,
+        duplicates=duplicates,
+        zero_based=zero_based,
+        n_features=n_features,
+        array=array,
+    )
+    location = locate(path, storage_options)
+    opened = open_matrix(location, format, options)
+    for warning in opened.warnings[:_MOST_WARNINGS]:
+        warnings.warn(warning, RuntimeWarning, stacklevel=2)
+    if (more := len(opened.warnings) - _MOST_WARNINGS) > 0:
+        warnings.warn(f"{location}: {more:,} more warnings", RuntimeWarning, stacklevel=2)
+    source = opened.source
+    leaf = Input(
+        location.name, source, row_labels=opened.row_labels, column_labels=opened.column_labels
+    )
+    return Matrix.from_leaf(leaf, source.shape, source.dtype)

@@ -1,23 +1,95 @@
-"""Matrix files. A new format is a module and a row of `OPENERS`."""
+"""Matrix files. A new format is a module with `open_files`, and a row of `FORMATS`."""
 
-from collections.abc import Callable
-from pathlib import Path
+import importlib
+from dataclasses import replace
+from typing import NamedTuple
 
-from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.files import reading
-from cumulon.tiles.formats.matrix_market import open_matrix_market
-from cumulon.tiles.formats.npy import open_npy
-from cumulon.tiles.sources import Source
-
-OPENERS: dict[str, Callable[[Path], Source]] = {"npy": open_npy, "mtx": open_matrix_market}
+from cumulon.tiles.errors import BadValueError, FileError
+from cumulon.tiles.formats.locations import Location
+from cumulon.tiles.formats.opened import Opened
+from cumulon.tiles.formats.options import Options, listed
 
 
-def open_matrix(path: Path, format: str | None = None) -> Source:
-    """Open and check a matrix file. The extension gives the format, unless `format` does."""
-    name = str(format or Path(path.name.lower().removesuffix(".gz")).suffix).lower().lstrip(".")
-    with reading(path, "matrix file"):
-        if name not in OPENERS:
-            problem = f"unknown format {format!r} for" if format else "cannot tell the format of"
-            choices = " or ".join(f"format={known!r}" for known in OPENERS)
-            raise BadValueError(f"{problem} {path}; pass {choices}")
-        return OPENERS[name](path)
+class Format(NamedTuple):
+    module: str
+    """Imported at first use, since its libraries are slow to load."""
+    extensions: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    is_text: bool = False
+
+
+_TABLE = ("columns", "header", "delimiter", "decimal", "thousands", "skip_rows", "encoding")
+_CSV = (*_TABLE, "keep_empty_rows")
+_PAIRS = (*_TABLE, "relabel", "duplicates")
+_SVMLIGHT = ("zero_based", "n_features", "encoding")
+
+FORMATS = {
+    "npy": Format("npy", ("npy",)),
+    "npz": Format("npz", ("npz",), ("array",)),
+    "mtx": Format("text.matrix_market", ("mtx", "mm"), (), True),
+    "csv": Format("text.delimited", ("csv", "tsv"), _CSV, True),
+    "parquet": Format("parquet", ("parquet", "parq", "pq"), ("columns",)),
+    "zarr": Format("zarr_arrays", ("zarr",), ("array",)),
+    "svmlight": Format("text.svmlight", ("svmlight", "svm", "libsvm"), _SVMLIGHT, True),
+    "edges": Format("text.edges", ("edges", "edgelist"), _PAIRS, True),
+    "triplets": Format("text.triplets", ("triplets",), _PAIRS, True),
+}
+_BY_EXTENSION = {ext: name for name, format in FORMATS.items() for ext in format.extensions}
+_CHOICES = f"pass format= with one of {', '.join(map(repr, [*FORMATS, 'tsv']))}"
+
+
+def open_matrix(location: Location, format: str | None, options: Options) -> Opened:
+    """Open and check a file, folder or glob. Extensions give the format, unless `format` does."""
+    name = None if format is None else _BY_EXTENSION.get(str(format).lower().lstrip("."))
+    if format is not None and name is None:
+        raise BadValueError(f"unknown format {format!r} for {location}; {_CHOICES}")
+    name, files, warnings = _find_files(location, name)
+    for option, value in vars(options).items():
+        if value is not None and option not in FORMATS[name].options:
+            taken = ", ".join(f"{known}=" for known in FORMATS[name].options) or "no options"
+            raise BadValueError(
+                f"{option}= does not apply to {location}: the format {name!r} takes {taken}"
+            )
+    for file in files:
+        if file.size_bytes == 0 and not file.is_folder:
+            raise BadValueError(f"the matrix file {file} is empty")
+        if file.is_gzipped and not FORMATS[name].is_text:
+            raise BadValueError(f"the matrix file {file} is gzipped; unzip it, so that it can seek")
+    module = importlib.import_module(f"{__name__}.{FORMATS[name].module}")
+    opened: Opened = module.open_files(location, files, options)
+    return replace(opened, warnings=(*warnings, *opened.warnings))
+
+
+def _find_files(location: Location, name: str | None) -> tuple[str, list[Location], list[str]]:
+    """The format, its files, and a warning of the files that are left out."""
+    if "zarr" in (name, name or location.extension) and _is_zarr(location):
+        # Over HTTP, a folder cannot be looked at.
+        return "zarr", [replace(location, is_folder=True)], []
+    matches = location.matches()
+    if name in (None, "zarr") and all(match.is_folder and _is_zarr(match) for match in matches):
+        return "zarr", matches, []
+    if name == "zarr":
+        raise BadValueError(f"{location} is not a Zarr array: it has no zarr.json or .zarray")
+    files = [file for match in matches for file in (match.files() if match.is_folder else [match])]
+    found = sorted({_BY_EXTENSION.get(file.extension, "") for file in files} - {"", "zarr"})
+    if name is None and len(found) > 1:
+        raise BadValueError(f"{location} has files of the formats {listed(found)}; pass format=")
+    name = name or next(iter(found), None) or _BY_EXTENSION.get(location.extension)
+    if matches[0].is_folder and not (name and files):
+        raise FileError(f"{location} is a folder with no files of a known format; {_CHOICES}")
+    if name is None:
+        raise BadValueError(f"cannot tell the format of {location}; {_CHOICES}")
+    warnings = []
+    if name in found and (
+        others := [file.name for file in files if _BY_EXTENSION.get(file.extension) != name]
+    ):
+        warnings.append(f"{location}: left out {listed(others)}, as not of the format {name!r}")
+        files = [file for file in files if _BY_EXTENSION.get(file.extension) == name]
+    if FORMATS[name].is_text:
+        # Spark and Hadoop write an empty file for each partition with no rows.
+        files = [file for file in files if file.size_bytes] or files
+    return name, files, warnings
+
+
+def _is_zarr(location: Location) -> bool:
+    return any(location.child(name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))

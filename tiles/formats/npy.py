@@ -3,47 +3,78 @@
 import math
 import tokenize
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
-from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.files import reading
+from cumulon.tiles.formats.locations import Location
+from cumulon.tiles.formats.opened import FileSource, Opened, stack_files
+from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.raw_rows import fetch_from, read_region
 from cumulon.tiles.grid import Region, Tile
-from cumulon.tiles.sources import ArraySource, check_supported
+from cumulon.tiles.sources import as_matrix, check_supported
+
+_HEADER_BLOCK_BYTES = 2**12
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+    size_bytes: int
+
+    def check_complete(self, file_bytes: int) -> None:
+        needed_bytes = math.prod(self.shape) * self.dtype.itemsize
+        data_bytes = file_bytes - self.size_bytes
+        if min(self.shape, default=0) < 0 or data_bytes < needed_bytes:
+            raise ValueError(
+                f"shape {self.shape} needs {needed_bytes:,} bytes, and it has {data_bytes:,}"
+            )
 
 
 @dataclass(frozen=True)
-class NpySource:
-    path: Path
+class NpySource(FileSource):
+    file: Location
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    on_driver: ClassVar[bool] = False
-    density: ClassVar[None] = None
 
     def read(self, region: Region) -> Tile:
-        with reading(self.path, "matrix file"):
-            mapped = ArraySource(np.load(self.path, mmap_mode="r", allow_pickle=False))
-            if (mapped.shape, mapped.dtype) != (self.shape, self.dtype):
-                raise BadValueError(f"the matrix file {self.path} has changed since it was loaded")
-            return mapped.read(region)
+        with self.file.reading(), self.file.open(block_size=_HEADER_BLOCK_BYTES) as stream:
+            header = read_header(stream)
+            if (header.shape, header.dtype.newbyteorder("=")) != (self.shape, self.dtype):
+                raise self.file.changed()
+            fetch = fetch_from(stream) if self.file.is_local else self._fetch_together
+            rows, columns = as_matrix(self.shape)
+            if not header.fortran_order or rows == 1:
+                return read_region(fetch, header.size_bytes, columns, header.dtype, region)
+            transposed = read_region(fetch, header.size_bytes, rows, header.dtype, region[::-1])
+            return np.ascontiguousarray(transposed.T)
+
+    def _fetch_together(self, starts: list[int], stops: list[int]) -> list[bytes]:
+        pieces = self.file.filesystem.cat_ranges([self.file.path] * len(starts), starts, stops)
+        for piece in pieces:
+            if isinstance(piece, Exception):
+                raise piece
+        return list(pieces)
 
 
-def open_npy(path: Path) -> NpySource:
-    if path.suffix.lower() == ".gz":
-        raise BadValueError(f"the matrix file {path} is gzipped; unzip it, so that nodes can seek")
-    with path.open("rb") as file:
-        major, _ = npy.read_magic(file)
-        read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-        try:
-            shape, _, dtype = read_header(file)
-        except (tokenize.TokenError, SyntaxError, TypeError):
-            raise ValueError("its header cannot be read") from None
-        data_bytes = path.stat().st_size - file.tell()
-    check_supported(f"the matrix file {path}", shape, dtype)
-    needed_bytes = math.prod(shape) * dtype.itemsize
-    if min(shape, default=0) < 0 or data_bytes < needed_bytes:
-        raise ValueError(f"shape {shape} needs {needed_bytes:,} bytes, and it has {data_bytes:,}")
-    return NpySource(path.resolve(), shape, dtype.newbyteorder("="))
+def read_header(stream: IO[bytes]) -> Header:
+    major, _ = npy.read_magic(stream)
+    read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+    try:
+        return Header(*read(stream), stream.tell())
+    except (tokenize.TokenError, SyntaxError, TypeError):
+        raise ValueError("its header cannot be read") from None
+
+
+def open_files(location: Location, files: list[Location], options: Options) -> Opened:
+    return stack_files(files, _open_npy)
+
+
+def _open_npy(file: Location) -> Opened:
+    with file.open(block_size=_HEADER_BLOCK_BYTES) as stream:
+        header = read_header(stream)
+    check_supported(f"the matrix file {file}", header.shape, header.dtype)
+    header.check_complete(file.size_bytes)
+    return Opened(NpySource(file, header.shape, header.dtype.newbyteorder("=")))

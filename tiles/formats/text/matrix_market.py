@@ -2,16 +2,18 @@
 
 import io
 import re
-from pathlib import Path
 
 import numpy as np
+from scipy.io import mminfo, mmread
+from scipy.sparse import csr_array
 
 from cumulon.tiles.errors import TooLargeError
-from cumulon.tiles.files import read_limited
+from cumulon.tiles.formats.limits import MAX_ENTRIES
+from cumulon.tiles.formats.locations import Location
+from cumulon.tiles.formats.opened import Opened, stack_files
+from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.text.streams import TextLimit, open_text
 from cumulon.tiles.sources import ArraySource, check_supported
-
-MAX_BYTES = 2**30
-MAX_ENTRIES = 100_000_000
 
 _HEADER = re.compile(rb"(?:[ \t]*(?:%[^\n]*)?\n)*+[^\n]*")
 _VALUES = {
@@ -19,24 +21,27 @@ _VALUES = {
     "unsigned-integer": [rb"\d++"],
     "pattern": [],
 }
+_DTYPES = {"integer": np.int64, "unsigned-integer": np.uint64}
 _REAL = [rb"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?|(?i:nan|inf(?:inity)?))"]
 
 
-def open_matrix_market(path: Path) -> ArraySource:
-    from scipy.io import mminfo, mmread
+def open_files(location: Location, files: list[Location], options: Options) -> Opened:
+    limit = TextLimit(location, files)
+    return stack_files(files, lambda file: Opened(_read_matrix(file, limit)))
 
-    raw = io.BytesIO(read_limited(path, "matrix file", MAX_BYTES))
-    content = io.TextIOWrapper(raw, "utf-8-sig", errors="replace").read().encode()
-    # SciPy crashes on a last line that ends in a space and has no newline.
-    content += b"\n"
-    rows, columns, entries, layout, field, symmetry = mminfo(io.BytesIO(content))
-    if max(rows, columns, entries) > MAX_ENTRIES:
-        raise TooLargeError(
-            f"the matrix file {path} is {rows:,} x {columns:,} with {entries:,} entries; the limit "
-            f"for Matrix Market is {MAX_ENTRIES:,} of each. Save it as .npy"
-        )
-    if field == "complex":
-        check_supported(f"the matrix file {path}", (rows, columns), np.dtype(complex))
+
+def _read_matrix(file: Location, limit: TextLimit) -> ArraySource:
+    with open_text(file, None, errors="replace") as stream:
+        blocks = (block.encode() for block in limit.blocks(stream))
+        start = b""
+        for block in blocks:
+            start += block
+            if (header := _HEADER.match(start)) and header.end() < len(start):
+                break
+        rows, columns, entries, layout, field, symmetry = mminfo(io.BytesIO(start + b"\n"))
+        _check_size_and_field(file, rows, columns, entries, field)
+        # SciPy crashes on a last line that ends in a space and has no newline.
+        content = b"".join([start, *blocks, b"\n"])
     if symmetry != "general":
         if rows != columns:
             raise ValueError(f"it is {symmetry} but not square")
@@ -44,7 +49,8 @@ def open_matrix_market(path: Path) -> ArraySource:
             entries = rows * (rows - 1) // 2 + rows * (symmetry != "skew-symmetric")
     content = _checked_entries(content, layout, field, entries)
     if not rows * columns:
-        return ArraySource(np.zeros((rows, columns)))
+        empty = np.zeros((rows, columns), _DTYPES.get(field, np.float64))
+        return ArraySource(empty if layout == "array" else csr_array(empty))
     matrix = mmread(io.BytesIO(content), spmatrix=False)
     if isinstance(matrix, np.ndarray):
         return ArraySource(matrix)
@@ -52,6 +58,18 @@ def open_matrix_market(path: Path) -> ArraySource:
     if symmetry != "general" and summed.nnz < matrix.nnz:
         raise ValueError(f"it is {symmetry} but repeats an entry, or lists both triangles")
     return ArraySource(summed)
+
+
+def _check_size_and_field(
+    file: Location, rows: int, columns: int, entries: int, field: str
+) -> None:
+    if max(rows, columns, entries) > MAX_ENTRIES:
+        raise TooLargeError(
+            f"the matrix file {file} is {rows:,} x {columns:,} with {entries:,} entries; the limit "
+            f"for Matrix Market is {MAX_ENTRIES:,} of each. Save it as .npz, or if dense as .npy"
+        )
+    if field == "complex":
+        check_supported(f"the matrix file {file}", (rows, columns), np.dtype(complex))
 
 
 def _checked_entries(content: bytes, layout: str, field: str, entries: int) -> bytes:

@@ -1,0 +1,127 @@
+"""What opening a file gives, and how several files become one matrix."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulon.tiles.errors import BadValueError, TooLargeError
+from cumulon.tiles.formats.limits import MAX_ENTRIES
+from cumulon.tiles.formats.locations import Location
+from cumulon.tiles.grid import Region, Tile, region_shape
+from cumulon.tiles.sources import ArraySource, Source, as_matrix
+
+
+@dataclass(frozen=True)
+class Opened:
+    source: Source
+    row_labels: NDArray[Any] | None = None
+    column_labels: NDArray[Any] | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class FileSource:
+    """The base of the dense sources that nodes read themselves."""
+
+    on_driver: ClassVar[bool] = False
+    density: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class StackedSource(FileSource):
+    parts: tuple[Source, ...]
+    row_cuts: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def read(self, region: Region) -> Tile:
+        rows, columns = region
+        tile = np.empty(region_shape(region), self.dtype)
+        for number in overlapping(self.row_cuts, rows):
+            inside, target = overlap(rows, *self.row_cuts[number : number + 2])
+            tile[target] = self.parts[number].read((inside, columns))
+        return tile
+
+
+def overlapping(cuts: Any, rows: slice) -> range:
+    """The pieces between `cuts` that hold some of `rows`."""
+    if rows.start == rows.stop:
+        return range(0)
+    return range(np.searchsorted(cuts, rows.start, "right") - 1, np.searchsorted(cuts, rows.stop))
+
+
+def overlap(rows: slice, start: int, stop: int) -> tuple[slice, slice]:
+    """Where `rows` meet a piece: counted from the piece's start, and from their own."""
+    first, last = int(max(rows.start, start)), int(min(rows.stop, stop))
+    return slice(first - int(start), last - int(start)), slice(
+        first - rows.start, last - rows.start
+    )
+
+
+def as_labels(names: Sequence[str]) -> NDArray[Any]:
+    return np.array(names, object)
+
+
+def check_sparse_shape(file: object, shape: tuple[int, ...], advice: str = "") -> None:
+    """A CSR array takes memory for each row, even with no entries."""
+    if max(shape, default=0) > MAX_ENTRIES:
+        raise TooLargeError(
+            f"the matrix file {file} has shape {shape}; the limit for a sparse file is "
+            f"{MAX_ENTRIES:,} rows or columns{advice}"
+        )
+
+
+def stack_files(files: Sequence[Location], open_one: Callable[[Location], Opened]) -> Opened:
+    """Open each file, and stack them by rows. A vector is one row."""
+    every = []
+    for file in files:
+        with file.reading():
+            every.append((file, open_one(file)))
+    # Parts with no rows may not even know their width.
+    filled = [pair for pair in every if as_matrix(pair[1].source.shape)[0]] or every[:1]
+    if len(filled) == 1:
+        return filled[0][1]
+    _check_alike(filled)
+    parts = [part for _, part in filled]
+    row_labels = [part.row_labels for part in parts if part.row_labels is not None]
+    return Opened(
+        _stacked([part.source for part in parts]),
+        np.concatenate(row_labels) if len(row_labels) == len(parts) else None,
+        parts[0].column_labels,
+        tuple(warning for part in parts for warning in part.warnings),
+    )
+
+
+def _check_alike(parts: Sequence[tuple[Location, Opened]]) -> None:
+    first_file, first = parts[0]
+    width = as_matrix(first.source.shape)[1]
+    for file, part in parts[1:]:
+        if (other := as_matrix(part.source.shape)[1]) != width:
+            raise BadValueError(
+                f"cannot stack {file}, of {other:,} columns, under {first_file}, of {width:,}"
+            )
+        if first.column_labels is None or part.column_labels is None:
+            continue
+        for expected, found in zip(first.column_labels, part.column_labels, strict=True):
+            if expected != found:
+                raise BadValueError(
+                    f"cannot stack {file} under {first_file}: it has the column {found!r} in the "
+                    f"place of {expected!r}. Choose columns by name with columns="
+                )
+
+
+def _stacked(sources: Sequence[Source]) -> Source:
+    shapes = [as_matrix(source.shape) for source in sources]
+    arrays = [source.array for source in sources if isinstance(source, ArraySource)]
+    if not arrays:
+        cuts = (0, *np.cumsum([rows for rows, _ in shapes]).tolist())
+        dtype = np.result_type(*{source.dtype for source in sources})
+        return StackedSource(tuple(sources), cuts, (cuts[-1], shapes[0][1]), dtype)
+    if all(isinstance(array, np.ndarray) for array in arrays):
+        return ArraySource(np.vstack(arrays))
+    from scipy.sparse import csr_array, vstack
+
+    matrices = [csr_array(a.reshape(shape)) for a, shape in zip(arrays, shapes, strict=True)]
+    return ArraySource(vstack(matrices, format="csr"))

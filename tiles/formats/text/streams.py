@@ -1,0 +1,86 @@
+"""Text files as streams of lines."""
+
+import gzip
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any
+
+from cumulon.tiles.errors import BadValueError, TooLargeError
+from cumulon.tiles.formats.limits import MAX_TEXT_BYTES
+from cumulon.tiles.formats.locations import Location
+from cumulon.tiles.units import format_bytes
+
+BLOCK_CHARS = 4 * 2**20
+MAX_LINE_CHARS = 2**28
+
+
+@contextmanager
+def open_text(file: Location, encoding: str | None, errors: str = "strict") -> Iterator[IO[str]]:
+    """Unzipped if the name says so, and with every kind of line end as "\\n"."""
+    with ExitStack() as stack:
+        raw: Any = stack.enter_context(file.open())
+        if file.is_gzipped:
+            raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
+        try:
+            yield stack.enter_context(io.TextIOWrapper(raw, encoding or "utf-8-sig", errors))
+        except UnicodeError:
+            raise BadValueError(
+                f"the matrix file {file} is not {encoding or 'UTF-8'} text. Pass encoding=, such "
+                "as 'cp1252' or 'utf-16'; if it is gzipped, its name must end in .gz"
+            ) from None
+
+
+def read_line(stream: IO[str]) -> str:
+    line = stream.readline(MAX_LINE_CHARS)
+    if len(line) == MAX_LINE_CHARS:
+        raise ValueError(f"it has a line of more than {MAX_LINE_CHARS:,} characters")
+    return line
+
+
+def read_block(stream: IO[str], chars: int) -> str:
+    """About `chars` of text, up to the end of a line that is not inside a quoted cell."""
+    pieces = [stream.read(chars) + read_line(stream)]
+    quotes, extra_chars = pieces[0].count('"'), 0
+    while quotes % 2 and extra_chars < BLOCK_CHARS and (line := read_line(stream)):
+        pieces.append(line)
+        quotes += line.count('"')
+        extra_chars += len(line)
+    return "".join(pieces)
+
+
+class TextLimit:
+    """Counts the text of the files of one matrix that the driver holds whole."""
+
+    def __init__(self, location: Location, files: Sequence[Location]) -> None:
+        self._location = location
+        self._read_bytes = 0
+        self._check(sum(map(_least_text_bytes, files)))
+
+    def blocks(self, stream: IO[str]) -> Iterator[str]:
+        while block := read_block(stream, BLOCK_CHARS):
+            self._read_bytes += len(block)
+            self._check(self._read_bytes)
+            yield block
+
+    def _check(self, text_bytes: int) -> None:
+        if text_bytes > MAX_TEXT_BYTES:
+            raise TooLargeError(
+                f"the matrix file {self._location} is larger than the limit for its format of "
+                f"{format_bytes(MAX_TEXT_BYTES)} of text. Save it as .npz, or if dense as .npy"
+            )
+
+
+def _least_text_bytes(file: Location) -> int:
+    """A gzipped file ends with its text's length, modulo 4 GiB."""
+    if not (file.is_gzipped and file.is_local and file.size_bytes > MAX_TEXT_BYTES / 1100):
+        return file.size_bytes
+    with file.reading(), file.open() as stream:
+        stream.seek(-4, 2)
+        claimed_bytes = int.from_bytes(stream.read(4), "little")
+        if claimed_bytes <= MAX_TEXT_BYTES or file.size_bytes > MAX_TEXT_BYTES:
+            return max(claimed_bytes, file.size_bytes)
+        # A file that was cut ends in arbitrary bytes. Unzipping alone is quick, and tells.
+        stream.seek(0)
+        with gzip.GzipFile(fileobj=stream) as unzipped:
+            return unzipped.seek(MAX_TEXT_BYTES + 1)

@@ -1,0 +1,41 @@
+"""A Parquet output: a folder with a part file for each band of rows."""
+
+import json
+
+import numpy as np
+
+from cumulon.tiles.formats.conventions import PARQUET_MANIFEST
+from cumulon.tiles.formats.writing.sink import Sink
+from cumulon.tiles.grid import Tile
+
+MAX_PLAIN_COLUMNS = 10_000
+"""Wider matrices become one list column: each plain column adds to the footer of each part."""
+
+
+class ParquetSink(Sink):
+    def disk_bytes(self, entries: float) -> float:
+        return self._compressed_bytes(entries)
+
+    def start(self) -> None:
+        self.output.mkdir()
+        manifest = {"shape": self.shape, "dtype": self.dtype.name}
+        (self.output / PARQUET_MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
+        if not self.size:
+            self._write_region(0, np.empty(self.shape, self.dtype))
+
+    def _write_region(self, number: int, block: Tile) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        rows = self._as_table(block)
+        if (width := rows.shape[1]) > MAX_PLAIN_COLUMNS:
+            columns = {"values": pa.FixedSizeListArray.from_arrays(pa.array(rows.ravel()), width)}
+        else:
+            columns = {str(index): pa.array(rows[:, index]) for index in range(width)}
+        # Other tools sort the parts by name, so all numbers have the same length.
+        digits = max(len(str(self._region_count)), 5)
+        with (
+            self._whole_part(self.output / f"part-{number:0{digits}}.parquet") as scratch,
+            scratch.open("wb") as file,
+        ):
+            pq.write_table(pa.table(columns), file, use_dictionary=False, compression="zstd")

@@ -1,0 +1,136 @@
+"""What every output format has in common."""
+
+import math
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cumulon.tiles.errors import RunError
+from cumulon.tiles.formats.writing.placing import check_replaceable, writing
+from cumulon.tiles.grid import Region, Shape, Tile, region_shape
+from cumulon.tiles.sources import as_matrix
+
+
+@dataclass(frozen=True)
+class Sink(ABC):
+    """One output in the making. All its state is in the folder `draft`, so copies agree."""
+
+    path: Path
+    draft: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    sparse: bool
+    region_cells: int
+    on_driver: ClassVar[bool] = False
+    """True if the driver calls `write_whole`; otherwise nodes call `write` for each region."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def output(self) -> Path:
+        """The file or folder that will become `path`."""
+        return self.draft / f"output{self.path.suffix}"
+
+    @property
+    def regions(self) -> list[Region]:
+        """Disjoint regions that cover the `as_matrix` shape. An empty matrix has none."""
+        return [self._region(number) for number in range(self._region_count)]
+
+    def write(self, number: int, block: Tile) -> None:
+        """Write `regions[number]`. It is safe to repeat, and to call from several processes."""
+        if not 0 <= number < self._region_count:
+            raise RunError(f"the output {self.path} has no region {number}")
+        if block.shape != (needed := region_shape(self._region(number))):
+            raise RunError(f"region {number} of {self.path} is {needed}, not {block.shape}")
+        with writing(self.path):
+            self._write_region(number, np.ascontiguousarray(block, self.dtype))
+            self._receipt(number).touch()
+
+    def write_whole(self, array: Any) -> None:
+        """Write an ndarray or a CSR array, of this sink's shape or its `as_matrix` shape."""
+        if array.shape not in (self.shape, as_matrix(self.shape)):
+            raise RunError(f"the output {self.path} is {self.shape}, not {array.shape}")
+        with writing(self.path):
+            self._write_array(array.astype(self.dtype, copy=False))
+            self._receipt(0).touch()
+
+    def finish(self) -> None:
+        """Do all the work that remains, short of the final rename."""
+        with writing(self.path):
+            if (finished := self.draft / "finished").exists():
+                return
+            for number in range(1 if self.on_driver else self._region_count):
+                if not self._receipt(number).exists():
+                    raise RunError(f"part {number} of the output {self.path} was never written")
+            self._complete()
+            check_replaceable(self.path)
+            finished.touch()
+
+    @abstractmethod
+    def disk_bytes(self, entries: float) -> float:
+        """About what the draft takes at its largest."""
+
+    def check_limits(self, entries: float) -> None:
+        """Refuse a matrix that the format cannot take."""
+        return
+
+    def start(self) -> None:
+        """Prepare the draft for writes."""
+        return
+
+    def _write_region(self, number: int, block: Tile) -> None:
+        raise NotImplementedError
+
+    def _write_array(self, array: Any) -> None:
+        raise RunError(f"the output {self.path} is written by regions")
+
+    def _complete(self) -> None:
+        return
+
+    @property
+    def _region_shape(self) -> Shape:
+        """Bands of whole rows, or pieces of a vector."""
+        if len(self.shape) < 2:
+            return 1, self.region_cells
+        return max(self.region_cells // self.shape[1], 1), self.shape[1]
+
+    @property
+    def _region_count(self) -> int:
+        if self.on_driver or not self.size:
+            return 0
+        (rows, columns), (height, width) = as_matrix(self.shape), self._region_shape
+        return -(-rows // height) * -(-columns // width)
+
+    def _region(self, number: int) -> Region:
+        (rows, columns), (height, width) = as_matrix(self.shape), self._region_shape
+        down, across = divmod(number, -(-columns // width))
+        return (
+            slice(down * height, min((down + 1) * height, rows)),
+            slice(across * width, min((across + 1) * width, columns)),
+        )
+
+    def _as_table(self, block: Tile) -> Tile:
+        """In a table, a vector is a column."""
+        return block if len(self.shape) == 2 else block.reshape(-1, 1)
+
+    def _compressed_bytes(self, entries: float) -> float:
+        """Numbers hardly shrink, and runs of zeros almost vanish."""
+        return (entries * (1 + self.sparse) + self.size / 1000) * self.dtype.itemsize
+
+    def _receipt(self, number: int) -> Path:
+        return self.draft / f"written-{number}"
+
+    @contextmanager
+    def _whole_part(self, part: Path) -> Iterator[Path]:
+        """Yield a scratch file that becomes `part`. A killed writer's stays out of the output."""
+        scratch = self.draft / f"scratch-{uuid.uuid4().hex}"
+        yield scratch
+        scratch.replace(part)

@@ -1,0 +1,86 @@
+"""The outputs that the driver writes in one piece. Their limits are those of their readers."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cumulon.tiles.errors import TooLargeError
+from cumulon.tiles.formats.limits import MAX_ENTRIES, MAX_NPZ_BYTES, MAX_TEXT_BYTES
+from cumulon.tiles.formats.writing.sink import Sink
+from cumulon.tiles.units import format_bytes, format_shape
+
+
+class WholeSink(Sink):
+    on_driver = True
+    most_bytes: ClassVar[int]
+
+    def check_limits(self, entries: float) -> None:
+        self._check_bytes(self.disk_bytes(entries))
+        if self.sparse:
+            self._check_counts(*self.shape)
+
+    def _check_bytes(self, needed_bytes: float) -> None:
+        if needed_bytes > self.most_bytes:
+            raise self._too_large(
+                f"it takes about {format_bytes(needed_bytes)}", format_bytes(self.most_bytes)
+            )
+
+    def _check_counts(self, *counts: float) -> None:
+        if max(counts, default=0) > MAX_ENTRIES:
+            raise self._too_large(
+                f"it is {format_shape(self.shape)}", f"{MAX_ENTRIES:,} rows, columns or entries"
+            )
+
+    def _too_large(self, problem: str, limit: str) -> TooLargeError:
+        return TooLargeError(
+            f"cannot write {self.path}: {problem}, and the limit for this format is {limit}. "
+            "Write npy, parquet or zarr"
+        )
+
+
+class NpzSink(WholeSink):
+    most_bytes = MAX_NPZ_BYTES - 2**12  # leaves room for the arrays' headers
+
+    def disk_bytes(self, entries: float) -> float:
+        if not self.sparse:
+            return self.size * self.dtype.itemsize
+        return entries * (self.dtype.itemsize + 4) + 4 * (*self.shape, 1)[0]
+
+    def _write_array(self, array: Any) -> None:
+        from scipy.sparse import save_npz
+
+        with self.output.open("wb") as file:
+            if isinstance(array, np.ndarray | np.generic):
+                self._check_bytes(array.nbytes)
+                np.savez(file, array.reshape(self.shape))
+            elif not self.shape:
+                np.savez(file, array.toarray().reshape(()))
+            else:
+                self._check_bytes(array.data.nbytes + array.indices.nbytes + array.indptr.nbytes)
+                save_npz(file, array.reshape(self.shape), compressed=False)
+
+
+class MatrixMarketSink(WholeSink):
+    most_bytes = MAX_TEXT_BYTES
+
+    def disk_bytes(self, entries: float) -> float:
+        index_bytes = sum(len(str(length)) + 1 for length in self.shape) * self.sparse
+        return entries * (index_bytes + (21 if self.dtype.kind == "f" else 2))
+
+    def check_limits(self, entries: float) -> None:
+        super().check_limits(entries)
+        self._check_counts(*self.shape, entries)
+
+    def _write_array(self, array: Any) -> None:
+        from scipy.io import mmwrite
+        from scipy.sparse import coo_array
+
+        # The shortest text of a float32 is another number when it is read as float64.
+        widest = {"f": np.float64, "u": np.uint64 if self.dtype.itemsize == 8 else np.int64}
+        table = array.astype(widest.get(self.dtype.kind, np.int64), copy=False)
+        table = table.reshape((*self.shape, 1, 1)[:2])
+        self._check_counts(table.size)
+        with self.output.open("wb") as file:
+            # SciPy cannot read an array with no rows, but can a list of no entries.
+            mmwrite(file, table if self.size else coo_array(table), symmetry="general")
+        self._check_bytes(self.output.stat().st_size)

@@ -1,0 +1,95 @@
+"""Zarr arrays of version 2 or 3: metadata is read when opened, the chunks by the nodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import FsspecStore, LocalStore
+
+from cumulon.tiles.errors import BadTypeError, BadValueError
+from cumulon.tiles.formats.locations import Location
+from cumulon.tiles.formats.opened import FileSource, Opened, stack_files
+from cumulon.tiles.formats.options import Options
+from cumulon.tiles.grid import Region, Tile, region_shape
+from cumulon.tiles.sources import check_supported
+
+# A file names its own codecs, and some of those that are installed, such as pickle, run code.
+_SAFE_CODECS = {
+    *("blosc", "bz2", "gzip", "lz4", "lzma", "pcodec", "zfpy", "zlib", "zstd"),
+    *("astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle"),
+    *("adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3"),
+    *("bytes", "sharding_indexed", "transpose"),
+}
+
+
+@dataclass(frozen=True)
+class ZarrSource(FileSource):
+    folder: Location
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def read(self, region: Region) -> Tile:
+        with self.folder.reading():
+            array = _checked(self.folder, _open_node(self.folder))
+            if (array.shape, array.dtype.newbyteorder("=")) != (self.shape, self.dtype):
+                raise self.folder.changed()
+            if 0 in region_shape(region):
+                return np.empty(region_shape(region), self.dtype)
+            try:
+                block = array[region[2 - len(self.shape) :]]
+            except (ValueError, RuntimeError, EOFError) as error:
+                rows, columns = (f"{axis.start:,} to {axis.stop - 1:,}" for axis in region)
+                raise ValueError(f"a chunk in rows {rows}, columns {columns}: {error}") from None
+            return np.ascontiguousarray(block, self.dtype).reshape(region_shape(region))
+
+
+def open_files(location: Location, files: list[Location], options: Options) -> Opened:
+    return stack_files(files, lambda folder: _open_zarr(folder, options))
+
+
+def _open_zarr(folder: Location, options: Options) -> Opened:
+    node = _open_node(folder)
+    if isinstance(node, zarr.Group):
+        if options.array is not None and options.array in node:
+            name = options.array
+        else:
+            members = node.members(max_depth=None)
+            names = sorted(name for name, member in members if isinstance(member, zarr.Array))
+            name = options.chosen_array(names, folder)
+        folder = folder.child(name)
+        node = _open_node(folder)
+    elif options.array is not None:
+        raise BadValueError(f"array= does not apply to {folder}: it is one array, not a group")
+    array = _checked(folder, node)
+    return Opened(ZarrSource(folder, array.shape, array.dtype.newbyteorder("=")))
+
+
+def _open_node(folder: Location) -> Any:
+    if folder.is_local:
+        return zarr.open(LocalStore(folder.path, read_only=True), mode="r")
+    mapper = folder.filesystem.get_mapper(folder.path)
+    return zarr.open(FsspecStore.from_mapper(mapper, read_only=True), mode="r")
+
+
+def _checked(folder: Location, node: Any) -> Any:
+    if not isinstance(node, zarr.Array):
+        raise BadValueError(f"the matrix file {folder} is a Zarr group, not an array")
+    check_supported(f"the matrix file {folder}", node.shape, node.dtype)
+    metadata = node.metadata.to_dict()
+    for codec in _codec_names([metadata.get(key) for key in ("codecs", "filters", "compressor")]):
+        if codec.removeprefix("numcodecs.") not in _SAFE_CODECS:
+            raise BadTypeError(
+                f"the matrix file {folder} uses the codec {codec!r}, which cumulon does not run"
+            )
+    return node
+
+
+def _codec_names(description: object) -> Iterator[str]:
+    if isinstance(description, dict):
+        yield from (name for key in ("id", "name") if isinstance(name := description.get(key), str))
+        description = list(description.values())
+    if isinstance(description, list | tuple):
+        for item in description:
+            yield from _codec_names(item)
