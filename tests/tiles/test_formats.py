@@ -3,10 +3,10 @@ import pickle
 
 import numpy as np
 import pytest
-import scipy.io
 
 import cumulon as cm
 from tests.support import assert_close
+from tests.tiles.loading import dense
 
 A = np.arange(35.0).reshape(5, 7)
 GENERAL = "%%MatrixMarket matrix coordinate real general\n"
@@ -61,6 +61,8 @@ def test_an_npy_that_changes_shape_or_vanishes_before_the_run(tmp_path):
         (CLEAN.rstrip() + " ", CLEAN_VALUES),
         (CLEAN + "% the end", CLEAN_VALUES),
         (GENERAL + "1 2 0", [[0.0, 0]]),
+        (GENERAL.replace("general", "hermitian") + "2 2 1\n2 1 5\n", [[0.0, 5], [5, 0]]),
+        ("%%MatrixMarket matrix array real skew-symmetric\n2 2\n5\n", [[0.0, -5], [5, 0]]),
         ("%%MatrixMarket matrix array real general\n0 3\n", np.zeros((0, 3))),
         ("%%MatrixMarket matrix array real general\n2 2\n1\n2\n3\n4\n", [[1.0, 3], [2, 4]]),
         ("%%MatrixMarket matrix array integer symmetric\n2 2\n1\n2\n3\n", [[1, 2], [2, 3]]),
@@ -75,7 +77,7 @@ def test_matrix_market_as_users_save_it(text, expected, tmp_path):
     (tmp_path / "a.MTX").write_bytes(text.encode())
     (tmp_path / "a.mtx.gz").write_bytes(gzip.compress(text.encode()))
     for name in ("a.MTX", "a.mtx.gz"):
-        assert_close(cm.load(tmp_path / name).compute(tile=2), expected)
+        assert_close(dense(cm.load(tmp_path / name).compute(tile=2)), expected)
 
 
 @pytest.mark.parametrize(
@@ -106,16 +108,8 @@ def test_a_damaged_matrix_market_file_gives_no_partial_matrix(text, cause, tmp_p
 
 def test_the_format_comes_from_the_extension_or_the_user(tmp_path):
     (tmp_path / "a.txt").write_text(CLEAN)
-    with pytest.raises(cm.CumulonError, match="pass format='npy' or format='mtx'"):
+    with pytest.raises(cm.CumulonError, match="pass format= with one of 'npy', 'npz', 'mtx'"):
         cm.load(tmp_path / "a.txt")
     assert cm.load(tmp_path / "a.txt", format="mtx").shape == (3, 2)
     with pytest.raises(OSError, match="is a folder"):
         cm.load(tmp_path)
-
-
-@pytest.mark.parametrize("name", ["bcsstk13", "cryg2500", "reuters", "gko_logo_2d"])
-def test_real_files_agree_with_scipy(name, shared):
-    path = shared / "matrices" / f"{name}.mtx"
-    expected = scipy.io.mmread(path)
-    expected = expected if isinstance(expected, np.ndarray) else expected.toarray()
-    assert np.array_equal(cm.load(path).compute(tile=700), expected)

@@ -43,6 +43,8 @@ def open_matrix(location: Location, format: str | None, options: Options) -> Ope
     name = None if format is None else _BY_EXTENSION.get(str(format).lower().lstrip("."))
     if format is not None and name is None:
         raise BadValueError(f"unknown format {format!r} for {location}; {_CHOICES}")
+    if str(format).lower() == "tsv" and options.delimiter is None:
+        options = replace(options, delimiter="\t")
     name, files, warnings = _find_files(location, name)
     for option, value in vars(options).items():
         if value is not None and option not in FORMATS[name].options:

@@ -1,5 +1,6 @@
 """Text files as streams of lines."""
 
+import codecs
 import gzip
 import io
 from collections.abc import Iterator, Sequence
@@ -22,8 +23,10 @@ def open_text(file: Location, encoding: str | None, errors: str = "strict") -> I
         raw: Any = stack.enter_context(file.open())
         if file.is_gzipped:
             raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
+        is_utf_8 = codecs.lookup(encoding or "utf-8").name == "utf-8"
+        stream = io.TextIOWrapper(raw, "utf-8-sig" if is_utf_8 else encoding, errors)
         try:
-            yield stack.enter_context(io.TextIOWrapper(raw, encoding or "utf-8-sig", errors))
+            yield stack.enter_context(stream)
         except UnicodeError:
             raise BadValueError(
                 f"the matrix file {file} is not {encoding or 'UTF-8'} text. Pass encoding=, such "
@@ -36,6 +39,12 @@ def read_line(stream: IO[str]) -> str:
     if len(line) == MAX_LINE_CHARS:
         raise ValueError(f"it has a line of more than {MAX_LINE_CHARS:,} characters")
     return line
+
+
+def skip_lines(stream: IO[str], count: int) -> None:
+    for _ in range(count):
+        if not read_line(stream):
+            return
 
 
 def read_block(stream: IO[str], chars: int) -> str:

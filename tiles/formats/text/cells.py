@@ -1,0 +1,117 @@
+"""Turning the cells of a text table into numbers."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.options import Options
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N")
+REAL = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf(?:inity)?))"
+
+_MINUS = "\N{MINUS SIGN}"
+_ANY_NUMBER = re.compile(
+    rf"[+{_MINUS}-]?(?:(?:\d{{1,3}}(?:[.,'\s]\d{{3}})+|\d+)(?:[.,]\d+|\.)?|[.,]\d+)(?:e[+-]?\d+)?"
+    r"|[+-]?(?:nan|inf|infinity)|true|false",
+    re.IGNORECASE,
+)
+_MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class BadCell(Exception):
+    """For the caller to restate with its place in the file."""
+
+    def __init__(self, index: int, text: str) -> None:
+        self.index = index
+        self.text = text
+
+
+class NumberStyle(NamedTuple):
+    decimal: str = "."
+    thousands: str | None = None
+
+    def parse(self, cells: Any) -> tuple[NDArray[np.float64], int]:
+        """The numbers in an Arrow array of strings, and how many are missing and became NaN."""
+        if self == NumberStyle():
+            try:
+                return cells.cast(pa.float64()).to_numpy(), 0
+            except pa.ArrowInvalid:
+                pass
+        plain = self._plain(written := trimmed(cells))
+        missing = pc.is_in(written, pa.array(MISSING))
+        for mask, value in (
+            (missing, "nan"),
+            (pc.is_in(written, pa.array(["True", "TRUE", "true"])), "1"),
+            (pc.is_in(written, pa.array(["False", "FALSE", "false"])), "0"),
+        ):
+            if mask.true_count:
+                plain = pc.if_else(mask, value, plain)
+        try:
+            return plain.cast(pa.float64()).to_numpy(), missing.true_count
+        except pa.ArrowInvalid:
+            index = pc.index(pc.match_substring_regex(plain, f"^{REAL}$"), False).as_py()
+            raise BadCell(index, written[index].as_py()) from None
+
+    def _plain(self, cells: Any) -> Any:
+        cells = pc.replace_substring(cells, _MINUS, "-")
+        if self.thousands:
+            mark = rf"\x{{{ord(self.thousands):x}}}"
+            mark = r"\p{Zs}" if self.thousands.isspace() else mark
+            # Only true groups of three, so that "1.5" never becomes 15.
+            grouped = rf"^[+-]?\d{{1,3}}({mark}\d{{3}})+([{self.decimal}]\d*)?$"
+            joined = pc.replace_substring_regex(cells, mark, "")
+            cells = pc.if_else(pc.match_substring_regex(cells, grouped), joined, cells)
+        if self.decimal == ",":
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        return cells
+
+    def advice(self, cell: str) -> str:
+        """For a cell that is a number in another style."""
+        if not looks_numeric(cell):
+            return ""
+        return (
+            f"It was read with decimal={self.decimal!r} and thousands={self.thousands!r}; "
+            "pass the marks that the file uses"
+        )
+
+
+def trimmed(cells: Any) -> Any:
+    return pc.utf8_trim(cells, ' \t"\N{NO-BREAK SPACE}')
+
+
+def looks_numeric(cell: str) -> bool:
+    """Whether a cell is a number in any style."""
+    return bool(_ANY_NUMBER.fullmatch(cell))
+
+
+def is_text(cell: str) -> bool:
+    return cell not in MISSING and not looks_numeric(cell)
+
+
+def find_number_style(
+    file: object, cells: Iterable[tuple[int, str]], delimiter: str, options: Options
+) -> NumberStyle:
+    """From sample cells and their line numbers. "1,234" alone does not tell which mark it has."""
+    if options.decimal or options.thousands:
+        decimal = options.decimal or ("," if options.thousands == "." else ".")
+        return NumberStyle(decimal, options.thousands)
+    doubtful = None
+    for line, cell in cells:
+        if len(marks := re.findall("[.,]", cell)) == 1 and looks_numeric(cell):
+            # A point is in doubt only beside semicolons, which go with decimal commas.
+            if not _MAYBE_GROUPED.fullmatch(cell) or (marks[0] == ".") != (delimiter == ";"):
+                return NumberStyle(marks[0])
+            doubtful = doubtful or (line, cell, marks[0])
+    if doubtful:
+        line, cell, mark = doubtful
+        raise BadValueError(
+            f"line {line} of the matrix file {file} has {cell!r}, which can be read in two ways. "
+            f"Pass decimal={mark!r} or thousands={mark!r}"
+        )
+    return NumberStyle()

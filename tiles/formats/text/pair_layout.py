@@ -1,0 +1,146 @@
+"""Finding the header, the ids and the value of an edge list or triplets from the first lines."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.options import Options, listed
+from cumulon.tiles.formats.text.cells import NumberStyle, find_number_style, is_text, looks_numeric
+from cumulon.tiles.formats.text.splitting import (
+    WHITESPACE,
+    Row,
+    find_delimiter,
+    ragged,
+    rows_of,
+    usual_width,
+)
+
+_ID_NAME = re.compile(
+    r"(source|target|src|dst|dest|destination|from|to|node|vertex|user|item|row|col|column|id)"
+    r"[ _]?(node)?[ _]?(id)?[ _]?[12ab]?",
+    re.IGNORECASE,
+)
+_VALUE_NAMES = ("weight", "rating", "value")
+_TIME_NAME = re.compile(r"(.*[ _])?(time|timestamp|date|datetime|ts)", re.IGNORECASE)
+
+
+class PairLayout(NamedTuple):
+    delimiter: str
+    style: NumberStyle
+    width: int
+    positions: Sequence[int]
+    """Of the two ids, and of the value if there is one."""
+    first_line: int
+    warnings: tuple[str, ...]
+
+
+def find_pair_layout(
+    file: object, sample: str, top: int, options: Options, needs_values: bool, has_tabs: bool
+) -> PairLayout:
+    delimiter = "\t" if has_tabs else find_delimiter(sample, options)
+    if delimiter == "\t" and not options.delimiter and re.fullmatch(r"[\d\s.eE+-]*", sample):
+        # Typed by hand, with tabs and spaces mixed; unless tabs mark an empty cell.
+        if len({len(line.split()) for line in sample.split("\n")} - {0}) == 1:
+            delimiter = WHITESPACE
+    rows = [row for row in rows_of(sample, delimiter, top) if any(row.cells)]
+    width = usual_width(rows)
+    if width < 2 + needs_values:
+        needed = "a row, a column and a value" if needs_values else "two ids"
+        raise BadValueError(
+            f"the matrix file {file}, line {rows[-1].line if rows else top}: each line needs "
+            f"{needed}. If the cells were misjudged, pass delimiter="
+        )
+    if options.skip_rows is None:
+        rows = _without_titles(rows, width)
+    if len(rows[0].cells) != width and not _is_trailing_delimiter(rows, width):
+        raise ValueError(ragged(rows[0], width))
+    data = [row for row in rows[1:] if len(row.cells) == width]
+    has_header, warnings = _has_header(file, rows[0], data, options)
+    names = rows[0].cells if has_header else None
+    data = data if has_header else [rows[0], *data]
+    if options.columns is None:
+        positions = _usual_positions(file, names, data, width, needs_values)
+    else:
+        positions = options.chosen_columns(names, width, file)
+    if not 2 + needs_values <= len(positions) <= 3:
+        raise BadValueError(
+            f"columns must pick two ids and {'a' if needs_values else 'at most one'} value from "
+            f"the matrix file {file}, not {len(positions)} columns"
+        )
+    values = ((row.line, row.cells[n]) for row in data for n in positions[2:])
+    style = find_number_style(file, values, delimiter, options)
+    first_line = rows[0].last_line + 1 if has_header else rows[0].line
+    return PairLayout(delimiter, style, width, positions, first_line, warnings)
+
+
+def _is_trailing_delimiter(rows: list[Row], width: int) -> bool:
+    return len(rows[0].cells) == width - 1 and not any(row.cells[-1] for row in rows[1:])
+
+
+def _without_titles(rows: list[Row], width: int) -> list[Row]:
+    """A title starts with text, and has one cell or, among numeric ids, another width."""
+    has_numeric_ids = looks_numeric(rows[-1].cells[0])
+    for number, row in enumerate(rows[:-1]):
+        is_one_cell = not any(row.cells[1:])
+        is_misfit = has_numeric_ids and len(row.cells) != width
+        is_above_header = has_numeric_ids and is_text(rows[number + 1].cells[0])
+        is_title = is_text(row.cells[0]) and (is_one_cell or is_misfit)
+        if not is_title or (not is_above_header and _is_trailing_delimiter(rows[number:], width)):
+            return rows[number:]
+    return rows[-1:]
+
+
+def _has_header(
+    file: object, first: Row, below: list[Row], options: Options
+) -> tuple[bool, tuple[str, ...]]:
+    if options.header is not None:
+        return options.header, ()
+    columns = list(zip(*(row.cells for row in below), strict=True))
+    over_numbers = [
+        cell
+        for cell, column in zip(first.cells, columns, strict=False)
+        if 2 * sum(map(looks_numeric, column)) > len(column)
+    ]
+    names = list(filter(None, first.cells))
+    if first.cells[0] == "" and first.cells[1:] == list(map(str, range(len(first.cells) - 1))):
+        return True, ()
+    if any(map(is_text, over_numbers)):
+        if any(map(looks_numeric, over_numbers)):
+            if options.relabel and all(map(looks_numeric, first.cells[2:3])):
+                return False, ()
+            raise BadValueError(
+                f"line {first.line} of the matrix file {file} may be a header, or data with the "
+                f"bad cell {next(filter(is_text, over_numbers))!r}. Pass header=True or False"
+            )
+        return True, ()
+    if any(map(looks_numeric, names)):
+        return False, ()
+    if all(map(_ID_NAME.fullmatch, names[:2])):
+        return True, ()
+    if any(cell in column for cell in names[:2] for column in columns):
+        return False, ()
+    return False, (
+        f"line {first.line} of the matrix file {file}, {listed(names)}, is read as data; "
+        "header=True or False settles it",
+    )
+
+
+def _usual_positions(
+    file: object, names: list[str] | None, data: list[Row], width: int, needs_values: bool
+) -> list[int]:
+    """The first three columns, after the index that pandas may have written."""
+    start = int(names is not None and not names[0] and width > 2 + needs_values)
+    positions = list(range(start, min(start + 3, width)))
+    if len(positions) < 3:
+        return positions
+    later = [name.lower() for name in (names or [])[start + 2 :]]
+    if named := [n for n, name in enumerate(later, start + 2) if name in _VALUE_NAMES]:
+        return [*positions[:2], named[0]]
+    if later and _TIME_NAME.fullmatch(later[0]):
+        raise BadValueError(
+            f"the column {later[0]!r} of the matrix file {file} is in the place of the value, but "
+            "seems to be a time. Choose the ids, and any value, with columns="
+        )
+    is_blank = not any(later[:1]) and not any(row.cells[positions[2]] for row in data)
+    return positions[:2] if is_blank and not needs_values else positions

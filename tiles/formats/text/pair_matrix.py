@@ -1,0 +1,76 @@
+"""Turning pairs of ids into the positions of a sparse matrix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.opened import check_sparse_shape
+from cumulon.tiles.formats.text.cells import REAL
+from cumulon.tiles.formats.text.pairs import Pairs
+from cumulon.tiles.grid import Shape
+
+Positions = NDArray[np.integer[Any]]
+
+
+def index_ids(pairs: Pairs, axes: Sequence[int]) -> tuple[Positions, int, NDArray[Any] | None]:
+    """The position of each id of these axes, one after another; the length; and the labels."""
+    ids = pa.chunked_array([chunk for n in axes for chunk in pairs.ids[n].chunks], pa.string())
+    numbers = _as_integers(ids)
+    if pairs.options.relabel:
+        keys = ids if numbers is None else numbers
+        labels = pc.unique(keys).sort()
+        positions = pc.index_in(keys, labels).to_numpy()
+        return positions, len(labels), np.array(labels.to_numpy(zero_copy_only=False))
+    if numbers is None or (len(ids) and pc.min(numbers).as_py() < 0):
+        is_position = pc.match_substring_regex(ids, r"^\+?(\d{1,18}(\.0*)?|\d\.\d+[eE]\+\d+)$")
+        entry = max(pc.index(is_position, False).as_py(), 0)
+        raise BadValueError(
+            f"{pairs.place(entry % len(pairs.values))}: the id {ids[entry].as_py()[:60]!r} is not "
+            "a position, which is a whole number from 0. To number such ids, pass relabel=True"
+        )
+    positions = numbers.to_numpy()
+    length = int(positions.max(initial=-1)) + 1
+    check_sparse_shape(pairs.location, (length,), ". To close the gaps, pass relabel=True")
+    return positions, length, None
+
+
+def _as_integers(ids: Any) -> Any:
+    """None unless all are whole numbers. numpy.savetxt writes 7 as 7.000e+00."""
+    if pc.all(pc.match_substring_regex(ids, r"^-?\d+$"), min_count=0).as_py():
+        try:
+            return ids.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return None
+    if not pc.all(pc.match_substring_regex(ids, f"^{REAL}$")).as_py():
+        return None
+    reals = ids.cast(pa.float64()).to_numpy()
+    is_whole = (abs(reals) < 2**53) & (reals == np.floor(reals))
+    return pa.chunked_array([reals.astype(np.int64)]) if is_whole.all() else None
+
+
+def as_csr(
+    pairs: Pairs, rows: Positions, columns: Positions, shape: Shape, duplicates: str | None
+) -> Any:
+    values = pairs.values
+    rows, columns = rows.astype(np.int32), columns.astype(np.int32)
+    matrix = coo_array((values, (rows, columns)), shape=shape).tocsr()
+    if matrix.nnz == len(values) or duplicates == "sum":
+        return matrix
+    keys = rows.astype(np.int64) * shape[1] + columns
+    if duplicates == "last":
+        last = len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+        return coo_array((values[last], (rows[last], columns[last])), shape=shape).tocsr()
+    is_repeat = np.ones(len(keys), bool)
+    is_repeat[np.unique(keys, return_index=True)[1]] = False
+    entry = int(is_repeat.argmax())
+    pair = ", ".join(ids[entry].as_py() for ids in pairs.ids)
+    raise BadValueError(
+        f"{pairs.place(entry)}: the pair ({pair}) is repeated. "
+        "Pass duplicates='sum' or duplicates='last'"
+    )

@@ -1,0 +1,138 @@
+"""Tables with two ids and perhaps a value on each line, as edge lists and triplets are."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.locations import Location
+from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.text.cells import REAL, BadCell, trimmed
+from cumulon.tiles.formats.text.pair_layout import PairLayout, find_pair_layout
+from cumulon.tiles.formats.text.splitting import (
+    SAMPLE_CHARS,
+    blank_out,
+    empty_row_pattern,
+    line_of_row,
+    split_cells,
+    take_columns,
+)
+from cumulon.tiles.formats.text.streams import TextLimit, open_text, skip_lines
+from cumulon.tiles.units import format_count
+
+_COMMENT = r"[ \t]*+[#%][^\n]*"
+_NETWORKX_DATA = re.compile(rf"\{{(?:'weight': ({REAL}))?\}}$", re.MULTILINE)
+
+
+class Pairs:
+    """All the lines of some files. The ids are still text, as only all of them tell their type."""
+
+    def __init__(
+        self, location: Location, files: list[Location], options: Options, needs_values: bool
+    ) -> None:
+        self.location, self.options = location, options
+        self.warnings: list[str] = []
+        self._files, self._needs_values = files, needs_values
+        self._ids: tuple[list[Any], list[Any]] = ([], [])
+        self._values = [np.empty(0)]
+        self._missing_values = 0
+        weighted: dict[bool, Location] = {}
+        for file, layout, first_line, text in self._blocks():
+            with file.reading():
+                self._add(file, layout, first_line, text)
+            weighted[len(layout.positions) == 3] = file
+            self.warnings += [new for new in layout.warnings if new not in self.warnings]
+        if len(weighted) == 2:
+            raise BadValueError(
+                f"{weighted[True]} has weights and {weighted[False]} has none; "
+                "columns=(0, 1) leaves them out"
+            )
+        if self._missing_values:
+            cells = format_count(self._missing_values, "empty cell")
+            self.warnings.append(f"the matrix file {location} has {cells}, read as NaN")
+        self.has_values = True in weighted
+        self.values: NDArray[np.float64] = np.concatenate(self._values)
+        self.ids = [pa.chunked_array(chunks, pa.string()) for chunks in self._ids]
+        for ids in self.ids:
+            if (entry := pc.index(ids, "").as_py()) >= 0:
+                raise BadValueError(f"{self.place(entry)}: an id is empty")
+
+    def place(self, entry: int) -> str:
+        """Reads the files again, so that the text need not be kept."""
+        for (file, layout, first_line, text), ids in zip(
+            self._blocks(), self._ids[0], strict=False
+        ):
+            if entry < len(ids):
+                line = line_of_row(text, layout.delimiter, first_line, entry)
+                return f"the matrix file {file}, line {line}"
+            entry -= len(ids)
+        raise self.location.changed()
+
+    def _add(self, file: Location, layout: PairLayout, first_line: int, text: str) -> None:
+        cells = split_cells(text, layout.delimiter, layout.width, first_line)
+        columns = [take_columns(cells, layout.width, [position]) for position in layout.positions]
+        for chunks, column in zip(self._ids, columns, strict=False):
+            chunks.append(trimmed(column))
+        if len(columns) == 2:
+            self._values.append(np.ones(len(columns[0])))
+            return
+        try:
+            values, missing = layout.style.parse(columns[2])
+        except BadCell as bad:
+            line = line_of_row(text, layout.delimiter, first_line, bad.index)
+            advice = layout.style.advice(bad.text) or "Choose the ids and the value with columns="
+            raise BadValueError(
+                f"the matrix file {file}, line {line}, column {layout.positions[2]}: "
+                f"{bad.text[:60]!r} is not a number. {advice}"
+            ) from None
+        self._values.append(values)
+        self._missing_values += missing
+
+    def _blocks(self) -> Iterator[tuple[Location, PairLayout, int, str]]:
+        """Blocks of the entries' lines, each with its file and the number of its first line."""
+        limit = TextLimit(self.location, self._files)
+        for file in self._files:
+            with file.reading(), open_text(file, self.options.encoding) as stream:
+                skip_lines(stream, self.options.skip_rows or 0)
+                line = (self.options.skip_rows or 0) + 1
+                blocks = (blank_out(block, _COMMENT)[0] for block in limit.blocks(stream))
+                head = ""
+                while not head.strip() and (more := next(blocks, "")):
+                    head += more
+                if not head.strip():
+                    continue
+                # MovieLens has "::" between cells.
+                has_colons = self.options.delimiter == "::" or (
+                    not self.options.delimiter and re.match(r"\s*\w+::\w+::", head) is not None
+                )
+                texts = (_plain(block, has_colons) for block in chain([head], blocks))
+                head = next(texts)
+                sample = head[: head.find("\n", len(head) - len(head.lstrip()) + SAMPLE_CHARS)]
+                layout = find_pair_layout(
+                    file, sample, line, self.options, self._needs_values, has_colons
+                )
+                head = head.split("\n", layout.first_line - line)[-1]
+                line = layout.first_line
+                for text in chain([head], texts):
+                    yield (
+                        file,
+                        layout,
+                        line,
+                        blank_out(text, empty_row_pattern(layout.delimiter))[0],
+                    )
+                    line += text.count("\n")
+
+
+def _plain(text: str, has_colons: bool) -> str:
+    """NetworkX writes each edge's attributes as a dict: {} or {'weight': 2.5}."""
+    if "{" in text:
+        text = _NETWORKX_DATA.sub(lambda data: data[1] or "1", text)
+    if "#" in text:
+        text = re.sub(r"[ \t]# [^\n]*", "", text)
+    return text.replace("::", "\t") if has_colons else text

@@ -1,0 +1,96 @@
+"""svmlight and LIBSVM files. The label is column 0, and the features follow."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, hstack
+
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.locations import Location
+from cumulon.tiles.formats.opened import Opened, check_sparse_shape
+from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.text.cells import REAL
+from cumulon.tiles.formats.text.streams import TextLimit, open_text
+from cumulon.tiles.sources import ArraySource
+
+_QUERY_ID = r"qid:-?\d+"
+_FEATURE = rf"[0-9]{{1,18}}:{REAL}"
+_LINE = rf"^{REAL}([ \t]+{_QUERY_ID})?([ \t]+{_FEATURE})*$"
+
+
+class _Rows(NamedTuple):
+    labels: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+    indices: NDArray[np.int64]
+    values: NDArray[np.float64]
+
+
+def open_files(location: Location, files: list[Location], options: Options) -> Opened:
+    limit = TextLimit(location, files)
+    blocks = [_parse("", 1, location, options)]
+    for file in files:
+        with file.reading(), open_text(file, options.encoding) as stream:
+            line = 1
+            for text in limit.blocks(stream):
+                blocks.append(_parse(text, line, file, options))
+                line += text.count("\n")
+    labels, lengths, indices, values = map(np.concatenate, zip(*blocks, strict=True))
+    if not (options.zero_based or (indices == 0).any()):
+        indices -= 1
+    needed = int(indices.max(initial=-1)) + 1
+    width = needed if options.n_features is None else options.n_features
+    if width < needed:
+        raise BadValueError(
+            f"the matrix file {location} has {needed:,} features, and n_features is {width:,}"
+        )
+    check_sparse_shape(location, (len(labels), width + 1))
+    starts = np.cumsum(np.append(0, lengths), dtype=np.int32)
+    features = csr_array((values, indices.astype(np.int32), starts), shape=(len(labels), width))
+    matrix: Any = hstack([csr_array(labels[:, None]), features], format="csr")
+    matrix.sort_indices()
+    return Opened(ArraySource(matrix))
+
+
+def _parse(text: str, first_line: int, file: Location, options: Options) -> _Rows:
+    lines = pc.split_pattern(pa.array([re.sub(r"#[^\n]*", "", text)]), "\n").flatten()
+    lines = pc.utf8_trim_whitespace(lines)
+    is_filled = pc.not_equal(lines, "")
+    line_numbers = first_line + np.flatnonzero(is_filled.to_numpy(zero_copy_only=False))
+    lines = lines.filter(is_filled)
+
+    def error(row: Any, problem: str) -> BadValueError:
+        return BadValueError(f"the matrix file {file}, line {line_numbers[row]}: {problem}")
+
+    if (row := pc.index(pc.match_substring_regex(lines, _LINE), False).as_py()) >= 0:
+        raise error(row, _what_is_wrong(lines[row].as_py()))
+    if "qid" in text:
+        lines = pc.replace_substring_regex(lines, _QUERY_ID, "")
+    words = pc.ascii_split_whitespace(
+        pc.ascii_rtrim_whitespace(pc.replace_substring(lines, ":", " "))
+    )
+    numbers = words.flatten().cast(pa.float64()).to_numpy()
+    starts = words.offsets.to_numpy()
+    lengths = np.diff(starts) // 2
+    indices, values = np.delete(numbers, starts[:-1]).reshape(-1, 2).T
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    if options.zero_based is False and not indices.all():
+        raise error(rows[indices.argmin()], "it has the index 0, although zero_based is False")
+    if ((np.diff(indices) <= 0) & (np.diff(rows) == 0)).any():
+        order = np.lexsort((indices, rows))
+        if (repeats := order[1:][(np.diff(indices[order]) == 0) & (np.diff(rows) == 0)]).size:
+            raise error(rows[repeats[0]], f"the index {indices[repeats[0]]:.0f} is repeated")
+    return _Rows(numbers[starts[:-1]], lengths, indices.astype(np.int64), values.copy())
+
+
+def _what_is_wrong(line: str) -> str:
+    label, *features = line.split()
+    if not re.fullmatch(REAL, label):
+        return f"the label {label[:60]!r} is not one number"
+    if features and re.fullmatch(_QUERY_ID, features[0]):
+        del features[0]
+    wrong = next((word for word in features if not re.fullmatch(_FEATURE, word)), line)
+    return f"{wrong[:60]!r} is not index:value"
