@@ -166,6 +166,15 @@ def test_zarr(options, tmp_path):
     assert_holds(matrix, A)
 
 
+@pytest.mark.parametrize("array", [A, A.ravel()])
+def test_small_tiles_share_one_decoding_of_a_zarr_chunk(array, monkeypatch, tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", data=array, chunks=array.shape)
+    reads, read = [], zarr.Array.__getitem__
+    monkeypatch.setattr(zarr.Array, "__getitem__", lambda *call: reads.append(call) or read(*call))
+    assert_holds(cm.load(tmp_path / "a.zarr"), array, tile=1)
+    assert len(reads) == 1
+
+
 def test_a_zarr_group(tmp_path):
     group = zarr.create_group(tmp_path / "a.zarr")
     group.create_array("X", data=A)

@@ -72,7 +72,7 @@ def test_svmlight(shared):
 )
 def test_the_csv_and_its_variants(name, saving, shared, tmp_path):
     path = shared / "matrices" / "winequality-white.csv"
-    frame = pd.read_csv(path, float_precision="round_trip")
+    frame = pd.read_csv(path)
     if name:
         frame.to_csv(path := tmp_path / name, **saving)
     matrix = load_quietly(path)

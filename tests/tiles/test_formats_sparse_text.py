@@ -31,6 +31,7 @@ def test_an_edge_list_by_raw_id_or_relabelled(tmp_path):
         ("\ufeff% c\n 0  1 \n\n1\t2\n# c\n2\t2 # a loop\n", {}, CHAIN),
         ("source,target\n0,1\n1,2\n,\n2,2\n", {}, CHAIN),
         ("My graph\n\nfrom;to\n0;1;\n1;2;\n2;2;\n", {}, CHAIN),
+        ("target,source\n1,0\n2,1\n2,2\n", {}, CHAIN),
         (",u,v\n0,0,1\n1,1,2\n2,2,2\n", {}, CHAIN),
         ("0.0e+00 1.0e+00\n1.0 2.0\n2 2\n", {}, CHAIN),
         ("0 1 99\n1 2 98\n2 2 97\n", {"columns": (0, 1)}, CHAIN),
@@ -57,6 +58,13 @@ def test_an_edge_list_as_networkx_writes_it(tmp_path):
 
 
 def test_doubts_about_an_edge_list_are_warnings(tmp_path):
+    for text, warning in [
+        ("a b\nb A\n", "look alike, such as 'A', 'a'"),
+        ("a \xe9\na e\u0301\n", "look alike"),
+        ("a b\nb c\n#tag a\n", "'#tag', that are read as comments"),
+    ]:
+        with pytest.warns(RuntimeWarning, match=warning):
+            assert cm.load(saved(tmp_path, text), "edges", relabel=True).shape == (3, 3)
     with pytest.warns(RuntimeWarning, match="1 repeated edge, counted once"):
         assert_holds(cm.load(saved(tmp_path, "0 1\n0 1\n"), "edges"), [[0, 1], [0, 0]])
     with pytest.warns(RuntimeWarning, match="'boss', 'aide', is read as data"):
@@ -68,6 +76,7 @@ def test_doubts_about_an_edge_list_are_warnings(tmp_path):
     [
         "userId,movieId,rating,timestamp\n7,30,4.5,964982703\n9,20,3,964981247\n7,20,1,9649\n",
         "user,item,timestamp,rating\n7,30,964982703,4.5\n9,20,964981247,3\n7,20,9649,1\n",
+        "timestamp,rating,movieId,userId\n964982703,4.5,30,7\n964981247,3,20,9\n9649,1,20,7\n",
         "7::30::4.5::964982703\n9::20::3::964981247\n7::20::1::9649\n",
         "7\t30\t4.5\t964982703\n9\t20\t3\t964981247\n7\t20\t1\t9649\n",
     ],

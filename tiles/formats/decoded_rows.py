@@ -1,6 +1,6 @@
 """Rows that this process has decoded lately, so that the tiles of a band share one parse.
 
-CSV and Parquet decode whole blocks of rows. A large band waits in a temporary file, not in memory.
+CSV, Parquet and Zarr decode whole blocks. A large band waits in a temporary file, not in memory.
 """
 
 import tempfile

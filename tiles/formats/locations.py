@@ -22,7 +22,8 @@ from cumulon.tiles.errors import (
 from cumulon.tiles.files import as_path
 
 _USER = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!\d+/)\S*)@")
-_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
+# Elsewhere than in HTTP, a "?" with no "=" after it is a wildcard.
+_QUERY = re.compile(r"""(https?://[^\s'"?]*)\?[^\s'"]*|\?[^\s'"]*=[^\s'"]*""")
 _DAMAGE = (
     ValueError,
     OverflowError,
@@ -83,7 +84,7 @@ class Location:
             try:
                 return [self._described(self.filesystem.info(self.path))]
             except FileNotFoundError:
-                if not glob.has_magic(_QUERY.sub("", self.path)):
+                if not glob.has_magic(_bare(self.path)):
                     raise
             found = self._listed(self.filesystem.glob(self.path, detail=True))
         if not (found := [match for match in found if not _is_hidden(match.name)]):
@@ -149,7 +150,7 @@ def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
             raise BadValueError(f"storage_options applies to URLs, and {shown} is a local path")
         return Location(shown, fsspec.filesystem("file"), local.absolute().as_posix())
     passwords = [user[:-1].partition(":")[2] for user in _USER.findall(path)]
-    hidden = [*passwords, *map(unquote, passwords), *_QUERY.findall(path), *_texts(storage_options)]
+    hidden = [*passwords, *map(unquote, passwords), *_texts(storage_options)]
     # Blanking out very short values, such as "r", would garble the message.
     secrets = tuple(sorted({text for text in hidden if len(text) > 3}, key=len, reverse=True))
     unopened = Location(_bare(path), None, "", secrets)
@@ -162,7 +163,7 @@ def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
 
 def _bare(text: str) -> str:
     """Without the users, passwords and signed queries of any URLs."""
-    return _USER.sub("", _QUERY.sub("", text))
+    return _QUERY.sub(r"\1", _USER.sub("", text))
 
 
 def _texts(value: object) -> Iterator[str]:

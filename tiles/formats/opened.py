@@ -45,6 +45,18 @@ class StackedSource(FileSource):
         return tile
 
 
+@dataclass(frozen=True)
+class ColumnAsVector(FileSource):
+    """A vector or a scalar that is stored as one column."""
+
+    column: Source
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def read(self, region: Region) -> Tile:
+        return self.column.read(region[::-1]).reshape(region_shape(region))
+
+
 def overlapping(cuts: Any, rows: slice) -> range:
     """The pieces between `cuts` that hold some of `rows`."""
     if rows.start == rows.stop:

@@ -19,6 +19,7 @@ from cumulon.tiles.formats.conventions import PARQUET_MANIFEST
 from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import (
+    ColumnAsVector,
     FileSource,
     Opened,
     as_labels,
@@ -83,18 +84,6 @@ class ParquetSource(FileSource):
                     raise OSError(f"in row group {group}, from row {row:,} on: {error}") from None
                 if row != self.row_cuts[group + 1]:
                     raise ValueError(f"row group {group} ends early, at row {row:,}")
-
-
-@dataclass(frozen=True)
-class ColumnAsVector(FileSource):
-    """A vector or a scalar that is stored as one column."""
-
-    column: Source
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def read(self, region: Region) -> Tile:
-        return self.column.read(region[::-1]).reshape(region_shape(region))
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> Opened:

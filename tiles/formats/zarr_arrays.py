@@ -1,16 +1,20 @@
 """Zarr arrays of version 2 or 3: metadata is read when opened, the chunks by the nodes."""
 
+import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import zarr
+from numpy.typing import NDArray
 from zarr.storage import FsspecStore, LocalStore
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
+from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.locations import Location
-from cumulon.tiles.formats.opened import FileSource, Opened, stack_files
+from cumulon.tiles.formats.opened import ColumnAsVector, FileSource, Opened, stack_files
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.grid import Region, Tile, region_shape
 from cumulon.tiles.sources import check_supported
@@ -24,21 +28,48 @@ _SAFE_CODECS = {
 }
 
 
+_MOST_BAND_BYTES = 2**28
+
+
 @dataclass(frozen=True)
 class ZarrSource(FileSource):
+    """A matrix; or a vector or scalar, as one column."""
+
     folder: Location
-    shape: tuple[int, ...]
+    stored_shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    chunk_rows: int
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.stored_shape, 1, 1)[:2]
+
+    @property
+    def row_cuts(self) -> NDArray[np.int64]:
+        return np.append(np.arange(0, self.shape[0], self.chunk_rows), self.shape[0])
 
     def read(self, region: Region) -> Tile:
+        # Tiles much shorter than a chunk would each decode all of it.
+        band_bytes = self.chunk_rows * self.shape[1] * self.dtype.itemsize
+        if 3 * region_shape(region)[0] < self.chunk_rows and band_bytes <= _MOST_BAND_BYTES:
+            return read_decoded(self, region)
+        return self._read_chunks(region)
+
+    def decode(self, blocks: range) -> Iterator[Tile]:
+        cuts = self.row_cuts[blocks.start : blocks.stop + 1].tolist()
+        for start, stop in pairwise(cuts):
+            yield self._read_chunks((slice(start, stop), slice(0, self.shape[1])))
+
+    def _read_chunks(self, region: Region) -> Tile:
         with self.folder.reading():
             array = _checked(self.folder, _open_node(self.folder))
-            if (array.shape, array.dtype.newbyteorder("=")) != (self.shape, self.dtype):
+            if (array.shape, array.dtype.newbyteorder("=")) != (self.stored_shape, self.dtype):
                 raise self.folder.changed()
             if 0 in region_shape(region):
                 return np.empty(region_shape(region), self.dtype)
             try:
-                block = array[region[2 - len(self.shape) :]]
+                block = array[region[: array.ndim]]
             except (ValueError, RuntimeError, EOFError) as error:
                 rows, columns = (f"{axis.start:,} to {axis.stop - 1:,}" for axis in region)
                 raise ValueError(f"a chunk in rows {rows}, columns {columns}: {error}") from None
@@ -63,7 +94,9 @@ def _open_zarr(folder: Location, options: Options) -> Opened:
     elif options.array is not None:
         raise BadValueError(f"array= does not apply to {folder}: it is one array, not a group")
     array = _checked(folder, node)
-    return Opened(ZarrSource(folder, array.shape, array.dtype.newbyteorder("=")))
+    dtype = array.dtype.newbyteorder("=")
+    source = ZarrSource(folder, array.shape, dtype, (*array.chunks, 1)[0])
+    return Opened(source if array.ndim == 2 else ColumnAsVector(source, array.shape, dtype))
 
 
 def _open_node(folder: Location) -> Any:

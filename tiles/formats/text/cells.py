@@ -17,10 +17,11 @@ REAL = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf(?:
 
 _MINUS = "\N{MINUS SIGN}"
 _ANY_NUMBER = re.compile(
-    rf"[+{_MINUS}-]?(?:(?:\d{{1,3}}(?:[.,'\s]\d{{3}})+|\d+)(?:[.,]\d+|\.)?|[.,]\d+)(?:e[+-]?\d+)?"
+    rf"[+{_MINUS}-]?(?:(?:\d{{1,3}}(?:[.,' \xa0\u202f]\d{{3}})+|\d+)(?:[.,]\d+|\.)?|[.,]\d+)(?:e[+-]?\d+)?"
     r"|[+-]?(?:nan|inf|infinity)|true|false",
-    re.IGNORECASE,
+    re.IGNORECASE | re.ASCII,
 )
+_GROUPED = re.compile(r"[+-]?\d{1,3}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -101,17 +102,21 @@ def find_number_style(
     if options.decimal or options.thousands:
         decimal = options.decimal or ("," if options.thousands == "." else ".")
         return NumberStyle(decimal, options.thousands)
-    doubtful = None
+    decimal = doubtful = None
     for line, cell in cells:
-        if len(marks := re.findall("[.,]", cell)) == 1 and looks_numeric(cell):
+        if (grouped := _GROUPED.fullmatch(cell)) and not _MAYBE_GROUPED.fullmatch(cell):
+            if grouped[2] or grouped[1] in ".,":
+                return NumberStyle(grouped[2] or ("," if grouped[1] == "." else "."), grouped[1])
+        elif not decimal and len(marks := re.findall("[.,]", cell)) == 1 and looks_numeric(cell):
             # A point is in doubt only beside semicolons, which go with decimal commas.
-            if not _MAYBE_GROUPED.fullmatch(cell) or (marks[0] == ".") != (delimiter == ";"):
-                return NumberStyle(marks[0])
-            doubtful = doubtful or (line, cell, marks[0])
-    if doubtful:
+            if _MAYBE_GROUPED.fullmatch(cell) and (marks[0] == ".") == (delimiter == ";"):
+                doubtful = doubtful or (line, cell, marks[0])
+            else:
+                decimal = marks[0]
+    if doubtful and not decimal:
         line, cell, mark = doubtful
         raise BadValueError(
             f"line {line} of the matrix file {file} has {cell!r}, which can be read in two ways. "
             f"Pass decimal={mark!r} or thousands={mark!r}"
         )
-    return NumberStyle()
+    return NumberStyle(decimal or ".")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.conventions import could_be_names
-from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.options import Options, listed
 from cumulon.tiles.formats.text.cells import NumberStyle, find_number_style, is_text, looks_numeric
 from cumulon.tiles.formats.text.splitting import (
     Row,
@@ -18,8 +18,8 @@ from cumulon.tiles.formats.text.splitting import (
     usual_width,
 )
 
-COMMENT = r"#(?:[ \t#][^\n]*)?"
-"""Not every line that starts with "#": "#N/A" is a cell, and "#1" may be a name."""
+COMMENT = r"#+ [^\n]*|#"
+"""Not every line that starts with "#": "#N/A" and "####" are cells, and "#1" may be a name."""
 
 _INDEX_NAMES = ("", "Unnamed: 0")
 _WHOLE = re.compile(r"[+-]?\d+")
@@ -83,6 +83,11 @@ def find_table(file: object, sample: str, options: Options) -> Table:
         bool(options.keep_empty_rows),
     )
     margins = [n for n in range(width) if n not in inner and options.columns is None]
+    if margins and not names:
+        head.warnings.append(
+            f"the matrix file {file} has no values in the columns {listed(margins)}, left out; "
+            "columns=slice(None) reads them as NaN"
+        )
     index_position = inner[0] if has_index else None
     return Table(layout, first_line, names, index_position, margins, tuple(head.warnings))
 
@@ -193,7 +198,9 @@ def _refuse_if_one_column(
         return
     are_pairs = all(re.fullmatch(r"[+-]?\d+,\d+", ",".join(row.cells)) for row in data)
     above = [row for row in rows if row.line < data[0].line]
-    if are_pairs and (str(file).endswith(".tsv") or (above and len(above[-1].cells) == 1)):
+    is_titled = bool(above) and len(above[-1].cells) == 1
+    has_padding = not above and any(re.match(r"0\d", row.cells[-1]) for row in data)
+    if are_pairs and (is_titled or has_padding or str(file).endswith(".tsv")):
         raise BadValueError(
             f"line {data[0].line} of the matrix file {file} is {','.join(data[0].cells)!r}, "
             "which may be one number or two. Pass decimal=',' or delimiter=','"

@@ -93,7 +93,8 @@ def _tidied(text: str, layout: Layout) -> tuple[str, int]:
         text, _ = blank_out(text, " ++" if layout.delimiter == "\t" else r"[ \t]++")
         kept = layout.delimiter.join(['""'] * layout.width) if layout.keep_empty_rows else ""
         text, empty_rows = blank_out(text, empty_row_pattern(layout.delimiter), kept)
-    if "#" in text:
+    # Where rows start with names, one may be "# of rooms".
+    if "#" in text and 0 in layout.positions:
         text, _ = blank_out(text, COMMENT)
     return text, 0 if layout.keep_empty_rows else empty_rows
 

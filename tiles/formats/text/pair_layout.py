@@ -16,10 +16,13 @@ from cumulon.tiles.formats.text.splitting import (
     usual_width,
 )
 
+_ID = r"[ _]?(node)?[ _]?(id)?[ _]?[12ab]?"
+_ROW_NAME = re.compile(rf"(source|src|from|user|customer|row){_ID}", re.IGNORECASE)
+_COLUMN_NAME = re.compile(
+    rf"(target|dst|dest|destination|to|item|movie|product|col|column){_ID}", re.IGNORECASE
+)
 _ID_NAME = re.compile(
-    r"(source|target|src|dst|dest|destination|from|to|node|vertex|user|item|row|col|column|id)"
-    r"[ _]?(node)?[ _]?(id)?[ _]?[12ab]?",
-    re.IGNORECASE,
+    rf"{_ROW_NAME.pattern}|{_COLUMN_NAME.pattern}|(node|vertex|id){_ID}", re.IGNORECASE
 )
 _VALUE_NAMES = ("weight", "rating", "value")
 _TIME_NAME = re.compile(r"(.*[ _])?(time|timestamp|date|datetime|ts)", re.IGNORECASE)
@@ -39,10 +42,8 @@ def find_pair_layout(
     file: object, sample: str, top: int, options: Options, needs_values: bool, has_tabs: bool
 ) -> PairLayout:
     delimiter = "\t" if has_tabs else find_delimiter(sample, options)
-    if delimiter == "\t" and not options.delimiter and re.fullmatch(r"[\d\s.eE+-]*", sample):
-        # Typed by hand, with tabs and spaces mixed; unless tabs mark an empty cell.
-        if len({len(line.split()) for line in sample.split("\n")} - {0}) == 1:
-            delimiter = WHITESPACE
+    if delimiter == "\t" and not options.delimiter and _is_evenly_spaced(sample):
+        delimiter = WHITESPACE
     rows = [row for row in rows_of(sample, delimiter, top) if any(row.cells)]
     width = usual_width(rows)
     if width < 2 + needs_values:
@@ -72,6 +73,12 @@ def find_pair_layout(
     style = find_number_style(file, values, delimiter, options)
     first_line = rows[0].last_line + 1 if has_header else rows[0].line
     return PairLayout(delimiter, style, width, positions, first_line, warnings)
+
+
+def _is_evenly_spaced(sample: str) -> bool:
+    """Only numbers, as many on each line: tabs and spaces may be mixed, and mark no empty cell."""
+    counts = {len(line.split()) for line in sample.split("\n")} - {0}
+    return len(counts) == 1 and bool(re.fullmatch(r"[\d\s.eE+-]*", sample))
 
 
 def _is_trailing_delimiter(rows: list[Row], width: int) -> bool:
@@ -129,18 +136,22 @@ def _has_header(
 def _usual_positions(
     file: object, names: list[str] | None, data: list[Row], width: int, needs_values: bool
 ) -> list[int]:
-    """The first three columns, after the index that pandas may have written."""
-    start = int(names is not None and not names[0] and width > 2 + needs_values)
-    positions = list(range(start, min(start + 3, width)))
-    if len(positions) < 3:
-        return positions
-    later = [name.lower() for name in (names or [])[start + 2 :]]
-    if named := [n for n, name in enumerate(later, start + 2) if name in _VALUE_NAMES]:
-        return [*positions[:2], named[0]]
-    if later and _TIME_NAME.fullmatch(later[0]):
+    """As the header names them; otherwise in order, after the index that pandas may write."""
+    has_index = names is not None and not names[0] and width > 2 + needs_values
+    names = names or [""] * width
+    free = list(range(has_index, width))
+    values = [n for n in free if names[n].lower() in _VALUE_NAMES][: len(free) > 2]
+    free = [n for n in free if n not in values]
+    rows = [n for n in free if _ROW_NAME.fullmatch(names[n])]
+    columns = [n for n in free if _COLUMN_NAME.fullmatch(names[n])]
+    ids = rows + columns if len(rows) == len(columns) == 1 else free[:2]
+    rest = [n for n in free if n not in ids]
+    if not needs_values and rest and not any([names[rest[0]], *(r.cells[rest[0]] for r in data)]):
+        rest = []
+    positions = [*ids, *values, *rest][:3]
+    if times := [names[n] for n in positions if _TIME_NAME.fullmatch(names[n])]:
         raise BadValueError(
-            f"the column {later[0]!r} of the matrix file {file} is in the place of the value, but "
-            "seems to be a time. Choose the ids, and any value, with columns="
+            f"the column {times[0]!r} of the matrix file {file} is in the place of an id or the "
+            "value, but seems to be a time. Choose the ids, and any value, with columns="
         )
-    is_blank = not any(later[:1]) and not any(row.cells[positions[2]] for row in data)
-    return positions[:2] if is_blank and not needs_values else positions
+    return positions

@@ -11,6 +11,7 @@ from scipy.sparse import coo_array
 
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.opened import check_sparse_shape
+from cumulon.tiles.formats.options import listed
 from cumulon.tiles.formats.text.cells import REAL
 from cumulon.tiles.formats.text.pairs import Pairs
 from cumulon.tiles.grid import Shape
@@ -25,6 +26,11 @@ def index_ids(pairs: Pairs, axes: Sequence[int]) -> tuple[Positions, int, NDArra
     if pairs.options.relabel:
         keys = ids if numbers is None else numbers
         labels = pc.unique(keys).sort()
+        if numbers is None and (alike := _lookalikes(labels)):
+            pairs.warnings.append(
+                f"the matrix file {pairs.location} has ids that look alike, such as "
+                f"{listed(alike)}; they are kept apart"
+            )
         positions = pc.index_in(keys, labels).to_numpy()
         return positions, len(labels), np.array(labels.to_numpy(zero_copy_only=False))
     if numbers is None or (len(ids) and pc.min(numbers).as_py() < 0):
@@ -38,6 +44,15 @@ def index_ids(pairs: Pairs, axes: Sequence[int]) -> tuple[Positions, int, NDArra
     length = int(positions.max(initial=-1)) + 1
     check_sparse_shape(pairs.location, (length,), ". To close the gaps, pass relabel=True")
     return positions, length, None
+
+
+def _lookalikes(labels: Any) -> list[str]:
+    """Ids that differ only in case, a last point, or how Unicode spells them."""
+    folded = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(labels, "NFKD")), ".")
+    counts = pc.value_counts(folded)
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    alike: list[str] = labels.filter(pc.is_in(folded, repeated[:1])).to_pylist()
+    return alike
 
 
 def _as_integers(ids: Any) -> Any:

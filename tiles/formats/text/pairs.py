@@ -27,6 +27,7 @@ from cumulon.tiles.formats.text.streams import TextLimit, open_text, skip_lines
 from cumulon.tiles.units import format_count
 
 _COMMENT = r"[ \t]*+[#%][^\n]*"
+_COMMENT_AFTER_NUMBERS = re.compile(r"^([\d \t.,;eE+-]*\d)[ \t]+#(?: .*)?$", re.MULTILINE)
 _NETWORKX_DATA = re.compile(rf"\{{(?:'weight': ({REAL}))?\}}$", re.MULTILINE)
 
 
@@ -47,7 +48,7 @@ class Pairs:
             with file.reading():
                 self._add(file, layout, first_line, text)
             weighted[len(layout.positions) == 3] = file
-            self.warnings += [new for new in layout.warnings if new not in self.warnings]
+            self._warn(*layout.warnings)
         if len(weighted) == 2:
             raise BadValueError(
                 f"{weighted[True]} has weights and {weighted[False]} has none; "
@@ -94,6 +95,17 @@ class Pairs:
         self._values.append(values)
         self._missing_values += missing
 
+    def _uncommented(self, file: Location, text: str) -> str:
+        if self.options.relabel and (tag := re.search(r"\n([#%]\w+)", text)):
+            self._warn(
+                f"the matrix file {file} has lines, such as {tag[1]!r}, that are read as "
+                "comments; if they start with ids, put those in quotes"
+            )
+        return blank_out(text, _COMMENT)[0]
+
+    def _warn(self, *warnings: str) -> None:
+        self.warnings += [warning for warning in warnings if warning not in self.warnings]
+
     def _blocks(self) -> Iterator[tuple[Location, PairLayout, int, str]]:
         """Blocks of the entries' lines, each with its file and the number of its first line."""
         limit = TextLimit(self.location, self._files)
@@ -101,7 +113,7 @@ class Pairs:
             with file.reading(), open_text(file, self.options.encoding) as stream:
                 skip_lines(stream, self.options.skip_rows or 0)
                 line = (self.options.skip_rows or 0) + 1
-                blocks = (blank_out(block, _COMMENT)[0] for block in limit.blocks(stream))
+                blocks = (self._uncommented(file, block) for block in limit.blocks(stream))
                 head = ""
                 while not head.strip() and (more := next(blocks, "")):
                     head += more
@@ -134,5 +146,5 @@ def _plain(text: str, has_colons: bool) -> str:
     if "{" in text:
         text = _NETWORKX_DATA.sub(lambda data: data[1] or "1", text)
     if "#" in text:
-        text = re.sub(r"[ \t]# [^\n]*", "", text)
+        text = _COMMENT_AFTER_NUMBERS.sub(r"\1", text)
     return text.replace("::", "\t") if has_colons else text

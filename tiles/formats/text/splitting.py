@@ -55,7 +55,7 @@ def find_delimiter(sample: str, options: Options) -> str:
         return options.delimiter
     lines = [line[:2000] for line in sample.split("\n") if re.search(r"\w", line)]
     later = "\n".join(lines[len(lines) // 2 :][:50])
-    scores = {}
+    scores: dict[str, int] = {}
     for delimiter in (*_DELIMITERS, WHITESPACE):
         is_taken = delimiter in (options.decimal, options.thousands) and '"' not in later
         if is_taken or (scores and delimiter == WHITESPACE):

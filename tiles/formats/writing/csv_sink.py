@@ -59,6 +59,6 @@ def _as_lines(rows: Tile) -> list[str]:
     import pyarrow.compute as pc
 
     cells = pa.array(rows.ravel()).cast(pa.string())
-    starts = pa.array(np.arange(0, rows.size + 1, rows.shape[1], np.int32))
+    starts = pa.array(np.arange(0, rows.size + 1, rows.shape[1], dtype=np.int32))
     lines: list[str] = pc.binary_join(pa.ListArray.from_arrays(starts, cells), ",").to_pylist()
     return lines
