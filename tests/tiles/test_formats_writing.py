@@ -132,7 +132,7 @@ def test_a_parquet_output_that_lost_a_part_is_refused(small_regions, tmp_path):
 def test_regions_are_small_and_cover_the_matrix(format, shape, monkeypatch, tmp_path):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**50))
     with (
-        pytest.raises(RuntimeError, match="part 0 of the output .* was never written"),
+        pytest.raises(RuntimeError, match=r"part 0 of the output .* was never written"),
         open_sink(tmp_path / "Y", format, shape, float, False, 0) as sink,
     ):
         cells = [(r.stop - r.start) * (c.stop - c.start) for r, c in sink.regions]

@@ -17,11 +17,11 @@ REAL = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf(?:
 
 _MINUS = "\N{MINUS SIGN}"
 _ANY_NUMBER = re.compile(
-    rf"[+{_MINUS}-]?(?:(?:\d{{1,3}}(?:[.,' \xa0\u202f]\d{{3}})+|\d+)(?:[.,]\d+|\.)?|[.,]\d+)(?:e[+-]?\d+)?"
-    r"|[+-]?(?:nan|inf|infinity)|true|false",
+    rf"[+{_MINUS}-]?(?:(?:\d{{1,3}}(?:[.,' \xa0\u202f]\d{{3}})+|\d+)(?:[.,]\d+|\.)?|[.,]\d+)"
+    r"(?:e[+-]?\d+)?|[+-]?(?:nan|inf|infinity)|true|false",
     re.IGNORECASE | re.ASCII,
 )
-_GROUPED = re.compile(r"[+-]?\d{1,3}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -65,7 +65,7 @@ class NumberStyle(NamedTuple):
             mark = rf"\x{{{ord(self.thousands):x}}}"
             mark = r"\p{Zs}" if self.thousands.isspace() else mark
             # Only true groups of three, so that "1.5" never becomes 15.
-            grouped = rf"^[+-]?\d{{1,3}}({mark}\d{{3}})+([{self.decimal}]\d*)?$"
+            grouped = rf"^[+-]?[1-9]\d{{0,2}}({mark}\d{{3}})+([{self.decimal}]\d*)?$"
             joined = pc.replace_substring_regex(cells, mark, "")
             cells = pc.if_else(pc.match_substring_regex(cells, grouped), joined, cells)
         if self.decimal == ",":

@@ -122,6 +122,8 @@ class _Head:
         first = next((row for row in self.rows if self._fits(row)), self.rows[0])
         first = min(first, self.rows[min(start, len(self.rows) - 1)])
         if self._is_header_of_numbers(first):
+            if len(first.cells) != self.width:
+                raise ValueError(ragged(first, self.width))
             return first, first.last_line + 1
         return None, top if first is self.rows[0] else first.line
 

@@ -42,7 +42,7 @@ def rows_of(text: str, delimiter: str, first_line: int = 1) -> Iterator[Row]:
                 yield Row(line, first_line + reader.line_num - 1, [cell.strip() for cell in cells])
             line = first_line + reader.line_num
     except csv.Error:
-        raise ValueError(f"line {line:,} has a cell that never ends; is a quote open?") from None
+        raise _open_quote(line) from None
 
 
 def line_of_row(text: str, delimiter: str, first_line: int, row: int) -> int:
@@ -90,12 +90,20 @@ def split_cells(text: str, delimiter: str, width: int, first_line: int) -> Any:
     """An Arrow array of the cells, row after row. Blank lines are passed over."""
     spaced = _spaced(text, delimiter)
     try:
-        return (_split_quoted if '"' in text else _split_plain)(spaced, delimiter, width)
+        cells = (_split_quoted if '"' in text else _split_plain)(spaced, delimiter, width)
     except pa.ArrowInvalid:
         for row in rows_of(text, delimiter, first_line):
             if len(row.cells) != width:
                 raise ValueError(ragged(row, width)) from None
         raise
+    # PyArrow lets a quote that is never closed take in all the lines after it.
+    if len(cells) and cells[-1].as_py().endswith("\n") and not text.rstrip().endswith('"'):
+        raise _open_quote(line_of_row(text, delimiter, first_line, len(cells) // width - 1))
+    return cells
+
+
+def _open_quote(line: int) -> ValueError:
+    return ValueError(f"line {line:,} has a cell that does not end; is a quote left open?")
 
 
 def ragged(row: Row, width: int) -> str:
