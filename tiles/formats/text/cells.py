@@ -102,7 +102,7 @@ def find_number_style(
     if options.decimal or options.thousands:
         decimal = options.decimal or ("," if options.thousands == "." else ".")
         return NumberStyle(decimal, options.thousands)
-    decimal = doubtful = None
+    decimal, doubtful = "", None
     for line, cell in cells:
         if (grouped := _GROUPED.fullmatch(cell)) and not _MAYBE_GROUPED.fullmatch(cell):
             if grouped[2] or grouped[1] in ".,":

@@ -59,7 +59,7 @@ def find_pair_layout(
     data = [row for row in rows[1:] if len(row.cells) == width]
     has_header, warnings = _has_header(file, rows[0], data, options)
     names = [*rows[0].cells, ""][:width] if has_header else None
-    data = data if has_header else [rows[0], *data]
+    data = [row for row in rows[has_header:] if len(row.cells) == width]
     if options.columns is None:
         positions = _usual_positions(file, names, data, width, needs_values)
     else:
