@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cumulon.language.program import Program, template_of
+from cumulon.language.program import Program, compile_for
 from cumulon.optimizer.machines import PRESETS, Machine, find_machine
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.plans.plan import Plan
@@ -42,7 +42,8 @@ def explain_as_dict(
     if machine is None and plan and plan.machine in PRESETS:
         machine = plan.machine
     profile = host.node_machine(size) if machine is None else find_machine(machine)
-    timed = choose_layout(template_of(program), profile, size, plan, tile)
+    template, plan = compile_for(program, plan)
+    timed = choose_layout(template, profile, size, plan, tile)
     cluster = {"machine": profile.name, "slots": profile.slots, **size._asdict()}
     return {
         "cluster": cluster,

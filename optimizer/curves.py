@@ -88,10 +88,7 @@ class CurveEvaluator:
         key = tuple(sync_sets)
         if key not in self._known:
             workload, edges = self._workload, self._traces.edges_hours
-            synced = np.zeros((len(workload.full_hours), len(key)), bool)
-            for column, syncs in enumerate(key):
-                synced[[job - 1 for job in syncs], column] = True
-            timetable = make_timetable(workload, synced)
+            timetable = make_timetable(workload, workload.synced(key))
             finish = timetable.finish[:, None]
             hit_hours = edges[: np.searchsorted(edges, finish.max()) + 1]
             is_hit = hit_hours < finish

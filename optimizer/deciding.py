@@ -10,8 +10,10 @@ from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.recommendation import Baseline, Recommendation, SpotPlan
 from cumulon.optimizer.search import Cell, Goal, bid_ladder, search_grid
 from cumulon.optimizer.splitting import ClusterSize, Splitter
+from cumulon.optimizer.timeline import make_timeline
 from cumulon.optimizer.traces import Traces, time_edges
 from cumulon.optimizer.workload import Workload, build_workload
+from cumulon.plans.jobs import Job
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
@@ -27,11 +29,13 @@ def recommend(
 ) -> Recommendation:
     started = time.perf_counter()
     template, price = problem.template, problem.machine.on_demand_price
-    if len(template.jobs) > MAX_JOBS:
+    jobs = [occurrence.job for occurrence in make_timeline(template).occurrences]
+    if len(jobs) > MAX_JOBS:
         raise TooLargeError(
-            f"the program has {len(template.jobs):,} jobs; the optimizer takes at most {MAX_JOBS:,}"
+            f"the program has {len(jobs):,} jobs; the optimizer takes at most {MAX_JOBS:,}. "
+            "Write a long loop with cm.iterate"
         )
-    transients, sync_choices, thinning = _search_space(problem)
+    transients, sync_choices, thinning = _search_space(problem, jobs)
     alone, workloads = build_workloads(problem, transients, lambda done: on_progress(0.15 * done))
     baseline = _baseline(problem, alone)
     budget = (1 + problem.delta) * baseline.cost
@@ -111,18 +115,19 @@ def _baseline(problem: Problem, alone: Workload) -> Baseline:
     return Baseline(problem.machine.name, problem.primary, hours, cost)
 
 
-def _search_space(problem: Problem) -> tuple[list[int], Syncs, list[str]]:
+def _search_space(problem: Problem, jobs: list[Job]) -> tuple[list[int], Syncs, list[str]]:
     """The node counts and sync places to try, and a warning if they are not all."""
-    jobs = len(problem.template.jobs)
     transients = list(range(1, problem.max_transient + 1))
     # The last job is always followed by the closing sync.
-    places = tuple(range(1, jobs))
-    if jobs <= FULL_SEARCH_JOBS:
+    places = tuple(
+        sorted({j.number for j in jobs[:-1] if not problem.template.is_always_synced(j)})
+    )
+    if len(jobs) <= FULL_SEARCH_JOBS:
         return transients, places, []
     transients = np.unique(np.geomspace(1, problem.max_transient, 24).round()).astype(int).tolist()
     if len(places) > MAX_SYNC_CHOICES:
-        spread = np.linspace(0, jobs, MAX_SYNC_CHOICES + 2)[1:-1]
-        places = tuple(spread.round().astype(int).tolist())
+        spread = np.linspace(-1, len(places), MAX_SYNC_CHOICES + 2)[1:-1]
+        places = tuple(places[round(at)] for at in spread)
     warning = (
         f"The program is long, so the search tried {len(transients)} node counts and "
         f"{len(places)} places for syncs. A slightly cheaper plan may lie between them."

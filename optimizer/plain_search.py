@@ -16,6 +16,7 @@ class PlainCell:
 
     def __init__(self, workload: Workload, paths: PricePaths, price: float, bid: float) -> None:
         self._workload, self._paths, self._price = workload, paths, price
+        self._choices = sorted(set(workload.job_numbers[:-1].tolist()))
         over = paths.peak > bid
         self._hit_hours = np.where(over.any(axis=0), paths.edges_hours[over.argmax(axis=0)], np.inf)
         steps = paths.mean * np.diff(paths.edges_hours)[:, None]
@@ -33,7 +34,7 @@ class PlainCell:
         current = score(self.costs(syncs))
         while True:
             best = syncs
-            for job in range(1, len(self._workload.full_hours)):
+            for job in self._choices:
                 if job not in syncs:
                     trial = score(self.costs(syncs | {job}))
                     if trial > current + 1e-9 * abs(current):
@@ -67,18 +68,21 @@ class PlainCell:
             persistency.append(g)
             clock += workload.full_hours[job]
 
-            saved = [job] if job + 1 in syncs else []
+            copies = []
+            if workload.job_numbers[job] in syncs or workload.always_synced[job]:
+                copies.append(([job], workload.sync_repeats[job]))
             if job == jobs - 1:
-                saved = list(np.flatnonzero(workload.is_output))
-            if saved:
+                copies.append((list(np.flatnonzero(workload.is_output)), 1))
+            for saved, repeats in copies:
                 copying = sum((1 - persistency[m]) * workload.copy_hours[m] for m in saved)
-                phi, traces = caught(workload.sync_start_hours + copying)
+                hours = repeats * (workload.sync_start_hours + copying)
+                phi, traces = caught(hours)
                 at_hit = [np.full(len(phi), rho) for rho in persistency]
                 for matrix in saved:
                     at_hit[matrix] += (1 - persistency[matrix]) * phi
                     persistency[matrix] = 1.0
                 remaining[traces] = self._recover_and_wrap_up(at_hit, 1.0)
-                clock += workload.sync_start_hours + copying
+                clock += hours
 
         held = np.minimum(hit, clock)
         edges = self._paths.edges_hours

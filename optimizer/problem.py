@@ -8,9 +8,11 @@ from cumulon.optimizer.billing import Billing
 from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.markets.fitted import FittedMarket
 from cumulon.optimizer.markets.paths import Market
-from cumulon.plans.template import Template
+from cumulon.plans.jobs import Gathered
+from cumulon.plans.operators.products import Product
+from cumulon.plans.template import LoopBlock, Template
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
-from cumulon.tiles.units import format_hours
+from cumulon.tiles.units import format_count, format_hours
 
 MAX_NODES = 1000
 MAX_SIMULATIONS = 200_000
@@ -81,12 +83,25 @@ class Problem:
                 f"The run takes only {format_hours(expected_hours)}. Start-up time and minimum "
                 "charges are not priced, and may outweigh any saving."
             )
-        products = (product for job in self.template.jobs for product in job.products)
+        steps = (visit.step for job in self.template.jobs for visit in job.visits)
+        products = (s for s in steps if isinstance(s.op, Gathered) and isinstance(s.op.op, Product))
         if any(product.dtype.kind in "iu" and product.dtype.itemsize > 2 for product in products):
             found.append(
                 "Integer products are priced as real ones. With entries above about a million, "
                 "they take up to ten times as long."
             )
-        if any(source.density < 1 for source in self.template.inputs):
-            found.append("Sparse inputs are priced, and run, as dense ones.")
-        return found
+        if any(density is not None for density in self.template.densities):
+            found.append(
+                "Sparse matrices are priced as if their entries were spread evenly. A few very "
+                "full rows or columns make a run longer."
+            )
+        return list(dict.fromkeys([*found, *map(_loop_warning, self.template.loops)]))
+
+
+def _loop_warning(loop: LoopBlock) -> str:
+    count = format_count(loop.expected_iter, "iteration")
+    priced = f"The loop at {loop.origin} is priced at {count}"
+    if loop.expected_iter < loop.max_iter:
+        return f"{priced}, its expected_iter. It may take up to {loop.max_iter:,}, and cost more."
+    hint = "" if loop.verdict is None else " Give expected_iter if it converges sooner."
+    return f"{priced}, its max_iter.{hint}"

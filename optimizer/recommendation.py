@@ -9,6 +9,7 @@ from cumulon.optimizer.curves import Outcomes
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.search import Cell
+from cumulon.optimizer.timeline import make_timeline
 from cumulon.optimizer.workload import Workload
 from cumulon.plans.plan import Plan
 
@@ -18,6 +19,7 @@ _KEYS = (
     "transient",
     "bid",
     "syncs",
+    "sync_every",
     "expected_cost",
     "saving",
     "cost_p95",
@@ -85,6 +87,12 @@ class Recommendation:
         return list(self.spot.cell.syncs) if self.spot else []
 
     @property
+    def sync_every(self) -> dict[int, int]:
+        """For a sync in a loop: after every how many runs of its job."""
+        timeline = make_timeline(self.problem.template)
+        return {job: every for job in self.syncs if (every := timeline.sync_every(job)) > 1}
+
+    @property
     def expected_cost(self) -> float:
         return float(self._outcomes.cost.mean())
 
@@ -126,6 +134,9 @@ class Recommendation:
             syncs=tuple(self.syncs),
             splits=layout.splits,
             cuts=layout.tiling.cuts,
+            sync_every=self.sync_every,
+            densities=layout.template.densities,
+            structure=layout.template.structure,
         )
 
     def to_dict(self) -> dict[str, Any]:

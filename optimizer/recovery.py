@@ -32,7 +32,7 @@ def make_timetable(workload: Workload, synced: Mask) -> Timetable:
     return Timetable(synced, ends - durations, ends[-1], closing_hours)
 
 
-def uncovered(wanted_share: Floats, read_factor: int) -> Floats:
+def uncovered(wanted_share: Floats, read_factor: float) -> Floats:
     """1 - coverage: the share of an operand that a share of a job's output does not need.
 
     Tiles are lost a task at a time, and each tile of the operand feeds `read_factor` tasks.

@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cumulon.optimizer.job_form import JobForm
 from cumulon.optimizer.machines import Machine
-from cumulon.optimizer.task_model import JobForm, TaskModel, read_seconds_per_byte
+from cumulon.optimizer.markets.paths import Floats
+from cumulon.optimizer.task_model import TaskModel, read_seconds_per_byte
 from cumulon.plans.layout import Layout, Split, read_factors
+from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.template import Template
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.grid import Tiling
-from cumulon.tiles.units import format_bytes
+from cumulon.tiles.units import format_bytes, format_shape
 
 
 class ClusterSize(NamedTuple):
@@ -33,6 +36,11 @@ class TimedLayout(NamedTuple):
     job_seconds: list[float]
     task_bytes: list[float]
 
+    @property
+    def seconds(self) -> float:
+        jobs = self.layout.template.jobs
+        return sum(job.runs * seconds for job, seconds in zip(jobs, self.job_seconds, strict=True))
+
 
 class _Choice(NamedTuple):
     split: Split
@@ -47,6 +55,10 @@ class Splitter:
         self.template, self.machine = template, machine
         forms: dict[JobForm, JobForm] = {}
         self._forms = [forms.setdefault(form, form) for form in map(JobForm.of, template.jobs)]
+        # A job on a primary node has that node to itself.
+        slots = np.array([machine.slots if job.on_primary else 1 for job in template.jobs])
+        self._allowed_bytes = slots * machine.task_memory_bytes
+        self._reads = [[template.aliases.get(m, m) for m in job.reads] for job in template.jobs]
         self._model = lru_cache(1024)(TaskModel)
         self._best = cache(self._best_split)
 
@@ -58,12 +70,12 @@ class Splitter:
             options.append(self._group(tiling, whole, size))
             if (parts := self._choose_parts(tiling, size)) != whole:
                 options.append(self._group(tiling, parts, size))
-        smallest = min(options, key=lambda timed: max(timed.task_bytes, default=0))
+        smallest = min(options, key=lambda timed: self._memory_shares(timed).max(initial=0))
         self.require_fit(smallest)
         return [timed for timed in options if self.fits(timed)]
 
     def fastest(self, tilings: Iterable[Tiling], size: ClusterSize) -> TimedLayout:
-        return min(self.options(tilings, size), key=lambda timed: sum(timed.job_seconds))
+        return min(self.options(tilings, size), key=lambda timed: timed.seconds)
 
     def regroup(self, layout: Layout, size: ClusterSize) -> TimedLayout:
         """Share out the same arithmetic among other nodes: tiles and partial sums stay."""
@@ -73,24 +85,36 @@ class Splitter:
     def measure(self, layout: Layout, size: ClusterSize) -> TimedLayout:
         """The time and memory of a layout as it is."""
         seconds, task_bytes = [], []
-        for job, form, split in zip(self.template.jobs, self._forms, layout.splits, strict=True):
+        for reads, form, split in zip(self._reads, self._forms, layout.splits, strict=True):
             model = self._model(form, layout.tiling, self.machine, *split)
-            read_parts = tuple(map(layout.parts, job.reads))
+            read_parts = tuple(map(layout.parts, reads))
             seconds.append(float(model.job_seconds(size.nodes, read_parts)[0]))
             task_bytes.append(float(model.memory_bytes(read_parts)[0]))
         return TimedLayout(layout, seconds, task_bytes)
 
     def fits(self, timed: TimedLayout) -> bool:
-        return max(timed.task_bytes, default=0) <= self.machine.task_memory_bytes
+        return bool((self._memory_shares(timed) <= 1).all())
 
     def require_fit(self, timed: TimedLayout) -> None:
-        if not self.fits(timed):
-            job = self.template.jobs[int(np.argmax(timed.task_bytes))]
+        if self.fits(timed):
+            return
+        worst = int(self._memory_shares(timed).argmax())
+        job = self.template.jobs[worst]
+        origin, need = self.template.matrices[job.output].origin, timed.task_bytes[worst]
+        sizes = f"needs {format_bytes(need)} and may use {format_bytes(self._allowed_bytes[worst])}"
+        if isinstance(job.bare, Banded) and job.on_primary:
+            shape = format_shape(job.gathers[0].operands[0].shape)
             raise TooLargeError(
-                f"{self.template.matrices[job.output].origin}: a task of job {job.number} needs "
-                f"{format_bytes(max(timed.task_bytes))} and may use "
-                f"{format_bytes(self.machine.task_memory_bytes)}. Use smaller tiles or more memory"
+                f"{origin}: {job.bare.name} of a {shape} matrix runs on one primary node, where it "
+                f"{sizes}. Give the node more memory, or use an iterative method"
             )
+        raise TooLargeError(
+            f"{origin}: a task of job {job.number} {sizes}. Use smaller tiles or more memory"
+        )
+
+    def _memory_shares(self, timed: TimedLayout) -> Floats:
+        shares: Floats = np.array(timed.task_bytes) / self._allowed_bytes
+        return shares
 
     def _choose_parts(self, tiling: Tiling, size: ClusterSize) -> list[int]:
         """Settle the partial sums from the last job back: their readers pay for them."""
@@ -99,6 +123,8 @@ class Splitter:
         per_output_byte = (1 - size.primary_share) * copy_seconds_per_byte(machine, size)
         per_output_byte += adding_seconds_per_byte(machine, size)
         seconds_per_byte = [0.0] * len(template.matrices)
+        for matrix in template.aliases.values():
+            seconds_per_byte[matrix] = per_read_byte
         for matrix in template.outputs.values():
             seconds_per_byte[matrix] = per_output_byte
         parts = [1] * len(template.matrices)
@@ -108,15 +134,17 @@ class Splitter:
             split = self._best(form, tiling, size.nodes, whole, None, part_seconds).split
             parts[job.output] = split.inner
             for matrix, factor in read_factors(job, split).items():
-                seconds_per_byte[matrix] += factor * per_read_byte
+                seconds_per_byte[matrix] += (
+                    factor * per_read_byte * job.runs / template.matrices[matrix].runs
+                )
         return parts
 
     def _group(self, tiling: Tiling, parts: list[int], size: ClusterSize) -> TimedLayout:
         choices = [
             self._best(
-                form, tiling, size.nodes, tuple(parts[m] for m in job.reads), parts[job.output], 0.0
+                form, tiling, size.nodes, tuple(parts[m] for m in reads), parts[job.output], 0.0
             )
-            for job, form in zip(self.template.jobs, self._forms, strict=True)
+            for job, form, reads in zip(self.template.jobs, self._forms, self._reads, strict=True)
         ]
         return TimedLayout(
             Layout(self.template, tiling, tuple(choice.split for choice in choices)),

@@ -1,62 +1,16 @@
 """The time and memory of one task, for every split of a job at once."""
 
 import math
-from collections import Counter
-from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.optimizer.job_form import JobForm, StepForm
 from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.markets.paths import Floats
-from cumulon.plans.jobs import Job, Read, Spans
-from cumulon.plans.leaves import Generated
-from cumulon.tiles.grid import Shape, Tiling
-
-
-class _Operand(NamedTuple):
-    shape: Shape
-    itemsize: int
-    spans: Spans
-    read: int | None
-    """Its place in `Job.reads`, if it is read from a store."""
-    passes: float
-
-
-@dataclass(frozen=True)
-class JobForm:
-    """All that the model sees of a job. The jobs of a loop share one, and so share the work."""
-
-    shape: Shape
-    itemsize: int
-    inners: tuple[int, ...]
-    is_bare_product: bool
-    reads: int
-    operands: frozenset[tuple[_Operand, int]]
-
-    @classmethod
-    def of(cls, job: Job) -> "JobForm":
-        places = {matrix: place for place, matrix in enumerate(job.reads)}
-        operands = Counter(
-            _Operand(
-                step.shape,
-                step.dtype.itemsize,
-                spans,
-                places[step.op.matrix] if isinstance(step.op, Read) else None,
-                step.op.passes if isinstance(step.op, Generated) else 1,
-            )
-            for step, spans in job.steps()
-        )
-        return cls(
-            job.shape,
-            job.finish.steps[-1].dtype.itemsize,
-            tuple(product.inner for product in job.products),
-            job.is_bare_product,
-            len(places),
-            frozenset(operands.items()),
-        )
+from cumulon.plans.jobs import COLUMNS, INNER, ROWS
+from cumulon.tiles.grid import Tiling
 
 
 class TaskModel:
@@ -72,49 +26,47 @@ class TaskModel:
         inner: int | None = None,
     ) -> None:
         """A number of groups, where given, is the only candidate for its axis."""
-        self._machine = machine
-        lengths = (*form.shape, form.inners[0] if form.is_bare_product else 1)
-        counts = [tiling.count(length) if length > 1 else 1 for length in lengths]
-        self.splits = _candidates(counts, (rows, columns, inner))
+        self._machine, self._tiling = machine, tiling
+        lengths = (*form.shape, form.inner)
+        counts = [tiling.count(length) for length in lengths]
+        given = [
+            wanted or (fixed and min(fixed, count))
+            for wanted, fixed, count in zip((rows, columns, inner), form.fixed, counts, strict=True)
+        ]
+        self.splits = _candidates(counts, given)
         self.tasks = self.splits.prod(axis=1)
         # The share of each axis that the largest task has.
         edges = [tiling.edge(length) / length if length > 1 else 1 for length in lengths]
-        shares = np.minimum(np.ceil(np.array(counts) / self.splits) * edges, 1)
+        self._shares = shares = np.minimum(np.ceil(np.array(counts) / self.splits) * edges, 1)
 
-        block = form.shape[0] * form.shape[1] * shares[:, 0] * shares[:, 1]
-        tile_bytes = math.prod(tiling.edge(length) for length in form.shape) * form.itemsize
-        row_tiles, column_tiles = (counts[axis] * shares[:, axis] for axis in (0, 1))
-        flops = 2 * block * sum(form.inners) * shares[:, 2]
-        passes = np.zeros(len(shares))
-        for length in form.inners:
+        block = form.shape[0] * form.shape[1] * shares[:, ROWS] * shares[:, COLUMNS]
+        row_tiles, column_tiles = (counts[axis] * shares[:, axis] for axis in (ROWS, COLUMNS))
+        self._flops, self._passes, self._own_bytes = np.zeros((3, len(shares)))
+        for length, left_fill, right_fill in form.products:
             # Each product of two tiles packs both, and adds into a third.
-            packed = length * (form.shape[0] * shares[:, 0] * column_tiles)
-            packed += length * (form.shape[1] * shares[:, 1] * row_tiles)
-            passes += (block * tiling.count(length) + packed) * shares[:, 2]
+            packed = left_fill * form.shape[0] * shares[:, ROWS] * column_tiles
+            packed += right_fill * form.shape[1] * shares[:, COLUMNS] * row_tiles
+            added = block * form.fill * tiling.count(length)
+            self._passes += (added + length * packed) * shares[:, INNER]
 
-        self._read_bytes, self._read_tiles, self._buffer_bytes = np.zeros(
-            (3, form.reads, len(shares))
+        reads = np.zeros((3, form.reads, len(shares)))
+        self._read_bytes, self._read_tiles, self._buffer_bytes = reads
+        for step, repeats in form.steps:
+            self._add(step, repeats, 1 if form.on_primary else 2)
+        made = [(step.shape, step.element_bytes) for step, _ in form.steps if step.read is None]
+        largest_tile_bytes = max(
+            math.prod(map(tiling.edge, shape)) * element_bytes
+            for shape, element_bytes in [(form.shape, form.element_bytes), *made]
         )
-        held_blocks = len(form.inners) + (bool(form.inners) and not form.is_bare_product)
-        self._own_bytes = held_blocks * block * form.itemsize + 3 * tile_bytes
-        for operand, repeats in sorted(form.operands, key=repr):
-            share = shares[:, list(operand.spans)].prod(axis=1)
-            elements = repeats * math.prod(operand.shape) * share
-            passes += elements * operand.passes
-            held_bytes = repeats * _held_elements(operand, tiling, shares) * operand.itemsize
-            if operand.read is not None:
-                tiles = math.prod(tiling.grid(operand.shape).counts)
-                self._read_tiles[operand.read] += repeats * tiles * share
-                self._read_bytes[operand.read] += elements * operand.itemsize
-                # One round of tiles is in use while the next is fetched.
-                self._buffer_bytes[operand.read] += 2 * held_bytes
-            elif operand.spans.inner:
-                self._own_bytes += held_bytes
+        block_bytes = block * form.element_bytes
+        self._own_bytes += form.held_blocks * block_bytes + 3 * largest_tile_bytes
 
-        node_seconds = flops / machine.flops_per_second + passes / machine.elements_per_second
-        node_seconds += block * form.itemsize / machine.store_bytes_per_second
-        self._own_seconds = machine.slots * node_seconds + machine.task_seconds
+        blas_seconds = machine.slots * self._flops / machine.flops_per_second
+        node_seconds = self._passes / machine.elements_per_second
+        node_seconds += block_bytes / machine.store_bytes_per_second
+        self._own_seconds = blas_seconds + machine.slots * node_seconds + machine.task_seconds
         self._own_seconds += row_tiles * column_tiles * machine.tile_seconds
+        self._straggling_seconds = form.is_symmetric * blas_seconds * _above_average(shares)
 
     def memory_bytes(self, read_parts: tuple[int, ...]) -> Floats:
         """`read_parts` has the number of partial sums of each matrix that the job reads."""
@@ -127,25 +79,59 @@ class TaskModel:
         per_byte = machine.slots * read_seconds_per_byte(machine, nodes)
         reading = self._read_bytes * per_byte + self._read_tiles * machine.tile_seconds
         waves = np.ceil(self.tasks / (nodes * machine.slots))
-        result: Floats = waves * (self._own_seconds + np.dot(read_parts, reading))
+        task_seconds = self._own_seconds + np.dot(read_parts, reading)
+        result: Floats = waves * task_seconds + self._straggling_seconds
         return result
+
+    def _add(self, step: StepForm, repeats: int, rounds_held: int) -> None:
+        shares, tiling = self._shares, self._tiling
+        share = step.share * shares[
+            :, sorted({axis for axis in step.axes if axis is not None})
+        ].prod(axis=1)
+        elements = repeats * math.prod(step.shape) * share
+        # A band that two tasks overlap is factorised by both.
+        work_share = np.minimum(shares[:, list(step.spans)].prod(axis=1) + step.band_overlap, 1)
+        self._flops += repeats * step.blas_flops * work_share
+        self._passes += repeats * step.passes * work_share + elements * step.passes_per_element
+        self._own_bytes += step.workspace_bytes
+        held_bytes = repeats * self._held_elements(step) * step.element_bytes
+        if step.read is not None:
+            self._read_tiles[step.read] += (
+                repeats * math.prod(tiling.grid(step.shape).counts) * share
+            )
+            self._read_bytes[step.read] += elements * step.element_bytes
+            # One round of tiles is in use while the next is fetched.
+            self._buffer_bytes[step.read] += rounds_held * held_bytes
+        elif step.stays_for_round:
+            self._own_bytes += held_bytes
+
+    def _held_elements(self, step: StepForm) -> Floats | float:
+        """A gather holds a panel of each operand, one tile deep; other steps hold one tile."""
+        extents: list[Floats | float] = []
+        for length, axis in zip(step.shape, step.axes, strict=True):
+            edge = self._tiling.edge(length)
+            if axis == INNER or not step.is_gathered:
+                extents.append(edge)
+            elif axis is None:
+                extents.append(length)
+            else:
+                most = step.round_share * length + 2 * edge if axis == step.round_axis else length
+                extents.append(np.clip(length * self._shares[:, axis], edge, min(most, length)))
+        return extents[0] * extents[1]
 
 
 def read_seconds_per_byte(machine: Machine, nodes: int) -> float:
     return 1 / machine.store_bytes_per_second + (1 - 1 / nodes) / machine.network_bytes_per_second
 
 
-def _held_elements(operand: _Operand, tiling: Tiling, shares: Floats) -> Floats | int:
-    """A product holds a panel of each operand, one tile deep; other steps hold one tile."""
-    rows, columns = operand.shape
-    if operand.spans.inner and operand.spans.rows:
-        return rows * shares[:, 0] * tiling.edge(columns)
-    if operand.spans.inner and operand.spans.columns:
-        return columns * shares[:, 1] * tiling.edge(rows)
-    return tiling.edge(rows) * tiling.edge(columns)
+def _above_average(shares: Floats) -> Floats:
+    """How much more than the average a symmetric job's top right block has of the triangle."""
+    rows, columns = shares[:, ROWS], shares[:, COLUMNS]
+    excess: Floats = 1 - np.maximum(rows + columns - 1, 0) ** 2 / (rows * columns)
+    return excess
 
 
-def _candidates(counts: list[int], given: tuple[int | None, ...]) -> NDArray[np.int64]:
+def _candidates(counts: list[int], given: list[int | None]) -> NDArray[np.int64]:
     """Every useful split, fewest partial sums and fewest tasks first, so that they win ties."""
     axes = [[n] if n else _group_counts(tiles) for tiles, n in zip(counts, given, strict=True)]
     splits: NDArray[np.int64] = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3)

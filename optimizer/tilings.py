@@ -2,11 +2,17 @@
 
 import math
 
+import numpy as np
+
 from cumulon.plans.template import Template
 from cumulon.tiles.errors import TooLargeError, whole_number
 from cumulon.tiles.grid import Tiling, even_cuts
+from cumulon.tiles.sparse import stored_bytes
 
 TILE_EDGES = (4096, 2048, 1024, 512, 256)
+LONG_EDGES = (2**22, 2**20, 2**18, 2**16, 2**14)
+LIGHT_BYTES = 32 * 2**20
+"""The most that a tile with a long edge is expected to hold."""
 SHARED_OUT_EDGES = (2048, 1024, 512)
 THOROUGH_EDGES = tuple(round(4096 / 2 ** (step / 8)) for step in range(33))
 MAX_TILES = 1_000_000
@@ -17,39 +23,71 @@ def candidate_tilings(
     template: Template, slots: int, tile: int | None = None, thorough: bool = False
 ) -> list[Tiling]:
     """For a cluster with so many slots in all. `tile` forces one tiling."""
-    lengths = template.lengths
     if tile is not None:
         _require_few_tiles(template, whole_number("tile", tile, 1))
-        return [Tiling.fixed(lengths, tile)]
-    _require_few_tiles(template, TILE_EDGES[0])
+        return [Tiling.fixed(template.lengths, tile)]
+    long_edges = [edge for edge in LONG_EDGES if _has_light_tiles(template, edge)]
+    _require_few_tiles(template, max(long_edges, default=TILE_EDGES[0]))
+    tilings = []
+    for edge in long_edges:
+        if _most_tiles(template, edge)[0] <= MAX_TILES:
+            balanced = Tiling.balanced(template.lengths, edge)
+            tilings += [balanced, _shared_out(balanced, edge, slots, TILE_EDGES[0])]
+    if _most_tiles(template, TILE_EDGES[0])[0] <= MAX_TILES:
+        tilings += _usual_tilings(template, slots, thorough)
+    return list(dict.fromkeys(_for_fixed_splits(template, tiling) for tiling in tilings))
+
+
+def _usual_tilings(template: Template, slots: int, thorough: bool) -> list[Tiling]:
+    lengths = template.lengths
     edges = [edge for edge in TILE_EDGES if _most_tiles(template, edge)[0] <= MAX_TILES]
     tilings = [Tiling.balanced(lengths, edge) for edge in edges]
     for edge in THOROUGH_EDGES if thorough else SHARED_OUT_EDGES:
         if edge < edges[-1]:
             break
-        # A multiple of the slots leaves none idle, without making every tile small.
-        shared_out = {
-            length: even_cuts(length, slots * math.ceil(length / edge / slots))
-            for length in lengths
-            if length >= slots * edges[-1]
-        }
         for others in (2 * edge, TILE_EDGES[0])[: 1 + thorough]:
-            tilings.append(Tiling(Tiling.balanced(lengths, others).cuts | shared_out))
-    return list(dict.fromkeys(tilings))
+            tilings.append(_shared_out(Tiling.balanced(lengths, others), edge, slots, edges[-1]))
+    return tilings
+
+
+def _shared_out(tiling: Tiling, edge: int, slots: int, least_edge: int) -> Tiling:
+    """A multiple of the slots leaves none idle, without making every tile small."""
+    long = (length for length in tiling.cuts if length >= slots * least_edge)
+    return Tiling(
+        tiling.cuts | {n: even_cuts(n, slots * math.ceil(n / edge / slots)) for n in long}
+    )
+
+
+def _for_fixed_splits(template: Template, tiling: Tiling) -> Tiling:
+    """Cut so that each split that the user has fixed comes out even."""
+    multiples: dict[int, int] = {}
+    for job in template.jobs:
+        if job.fixed_split:
+            for length, groups in zip((*job.shape, job.inner), job.fixed_split, strict=True):
+                multiples[length] = math.lcm(multiples.get(length, 1), groups)
+    counts = {n: m * math.ceil(tiling.count(n) / m) for n, m in multiples.items() if m > 1}
+    return Tiling(tiling.cuts | {n: even_cuts(n, min(count, n)) for n, count in counts.items()})
+
+
+def _has_light_tiles(template: Template, edge: int) -> bool:
+    """Whether every matrix that so long an edge would change is sparse or thin enough for it."""
+    long = {shape: d for shape, d in template.sizes.items() if max(shape) > TILE_EDGES[0]}
+    return bool(long) and all(
+        stored_bytes((min(rows, edge), min(columns, edge)), np.dtype(float), density) <= LIGHT_BYTES
+        for (rows, columns), density in long.items()
+    )
 
 
 def for_any_job(template: Template, tilings: list[Tiling], slots: int) -> Tiling:
     """With no job to time, as when an input is persisted: large tiles, but two for each slot."""
     for tiling in tilings:
-        if max(math.prod(tiling.grid(shape).counts) for shape in template.shapes) >= 2 * slots:
+        if max(math.prod(tiling.grid(shape).counts) for shape in template.sizes) >= 2 * slots:
             return tiling
     return tilings[-1]
 
 
 def _most_tiles(template: Template, edge: int) -> tuple[int, tuple[int, int]]:
-    return max(
-        (math.prod(max(-(-n // edge), 1) for n in shape), shape) for shape in template.shapes
-    )
+    return max((math.prod(max(-(-n // edge), 1) for n in shape), shape) for shape in template.sizes)
 
 
 def _require_few_tiles(template: Template, edge: int) -> None:

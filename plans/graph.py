@@ -1,16 +1,46 @@
 """The expression graph: immutable nodes, and ways to walk them that never recurse."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from cumulon.tiles.grid import Shape
+from cumulon.tiles.sparse import can_be_sparse, stored_bytes
 
 Item = TypeVar("Item", bound=Hashable)
+
+
+class Sized(Protocol):
+    """What a cost depends on. Costs use plain arithmetic, so these may be SymPy symbols."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def density(self) -> float | None: ...
+
+
+def fill(matrix: Sized) -> float:
+    """The share of its elements that work is done on."""
+    return 1 if matrix.density is None else matrix.density
+
+
+def entries(matrix: Sized) -> float:
+    return matrix.shape[0] * matrix.shape[1] * fill(matrix)
+
+
+class LoopId(NamedTuple):
+    token: str
+    expected_iter: int
+
+
+Scope = tuple[LoopId, ...]
+"""The loops that something is computed in, outermost first."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +50,20 @@ class Operator:
     def signature(self) -> str:
         """The operation without its data or constants, which is what a plan is matched by."""
         return type(self).__name__.lower()
+
+    def density(self, node: "Node") -> float | None:
+        """The expected share of non-zero entries if the result is sparse; None if it is dense."""
+        return None
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return 0
+
+    def rebuilt(self, node: "Node", inputs: tuple["Node", ...]) -> "Node":
+        return Node(self, inputs, node.shape, node.dtype, node.origin)
+
+    def scope(self, node: "Node") -> Scope:
+        """No deeper than its operands demand, which is what hoists loop invariants."""
+        return max((operand.scope for operand in node.inputs), key=len, default=())
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -33,8 +77,13 @@ class Node:
     origin: str = ""
     """The user's "file:line"."""
     digest: bytes = field(init=False, repr=False)
+    density: float | None = field(init=False)
+    scope: Scope = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        density = self.op.density(self) if can_be_sparse(self.dtype) else None
+        object.__setattr__(self, "density", density)
+        object.__setattr__(self, "scope", self.op.scope(self))
         identity = f"{self.op!r} {self.shape} {self.dtype.str}".encode()
         identity += b"".join(node.digest for node in self.inputs)
         object.__setattr__(self, "digest", hashlib.blake2b(identity, digest_size=16).digest())
@@ -45,8 +94,24 @@ class Node:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and self.digest == other.digest
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.density is not None
+
+    @property
+    def nbytes(self) -> int:
+        return stored_bytes(self.shape, self.dtype, self.density)
+
+    @property
+    def runs(self) -> int:
+        """How often it is expected to be computed."""
+        return math.prod(loop.expected_iter for loop in self.scope)
+
     def with_inputs(self, inputs: Iterable["Node"]) -> "Node":
-        return Node(self.op, tuple(inputs), self.shape, self.dtype, self.origin)
+        inputs = tuple(inputs)
+        if inputs == self.inputs:
+            return self
+        return self.op.rebuilt(self, inputs)
 
 
 def post_order(roots: Sequence[Item], children: Callable[[Item], Sequence[Item]]) -> list[Item]:
@@ -67,6 +132,15 @@ def post_order(roots: Sequence[Item], children: Callable[[Item], Sequence[Item]]
 
 def all_nodes(roots: Sequence[Node]) -> list[Node]:
     return post_order(roots, lambda node: node.inputs)
+
+
+def transform(roots: Sequence[Node], change: Callable[[Node, Node], Node]) -> list[Node]:
+    """Rebuild the graph from its leaves up. `change` gets each node as it was, and with its new
+    operands, and returns what takes its place."""
+    new: dict[Node, Node] = {}
+    for node in all_nodes(roots):
+        new[node] = change(node, node.with_inputs(new[operand] for operand in node.inputs))
+    return [new[root] for root in roots]
 
 
 def count_uses(roots: Sequence[Node]) -> Counter[Node]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cumulon.plans.graph import Operator
+from cumulon.plans.graph import Node, Operator
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 from cumulon.tiles.random_fields import random_tile
 from cumulon.tiles.sources import Source
@@ -27,11 +27,17 @@ class Input(Leaf):
 
     name: str | None
     source: Source | None = field(repr=False, compare=False)
-    density: float = 1.0
+    assumed_density: float | None = None
+    """Of a sparse placeholder; or what a plan was made for, in place of the source's own."""
     row_labels: Any = field(default=None, repr=False, compare=False)
     column_labels: Any = field(default=None, repr=False, compare=False)
     # Every input is its own: a graph's structure must not depend on paths or contents.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def density(self, node: Node) -> float | None:
+        if self.assumed_density is None and self.source:
+            return self.source.density
+        return self.assumed_density
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,20 @@ class Eye(Generated):
 
     def describe(self) -> str:
         return "eye"
+
+
+@dataclass(frozen=True)
+class Arange(Generated):
+    start: int | float
+    step: int | float
+
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
+        positions = np.arange(region[1].start, region[1].stop)[None].astype(dtype)
+        tile: Tile = positions * np.array(self.step).astype(dtype) + dtype.type(self.start)
+        return tile
+
+    def describe(self) -> str:
+        return "arange"
 
 
 @dataclass(frozen=True)

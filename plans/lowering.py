@@ -1,45 +1,91 @@
 """Compiles an expression graph to a plan template."""
 
+import dataclasses
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
+from cumulon.plans.checks import integer_product_warnings, require_closed_loops
 from cumulon.plans.fusion import stored_nodes
-from cumulon.plans.graph import Node, all_nodes, outline, post_order
-from cumulon.plans.jobs import Job, Pipeline, Product, ProductResult, Read, Step
+from cumulon.plans.graph import Node, Scope, all_nodes, outline, post_order, transform
+from cumulon.plans.jobs import Gathered, Job, Pipeline, Read, Step
 from cumulon.plans.leaves import Generated, Input
-from cumulon.plans.operators import MatMul, TileWise, Transpose
-from cumulon.plans.ordering import integer_product_warnings, order_products
-from cumulon.plans.template import StoredMatrix, Template
+from cumulon.plans.operators.gather import Gather
+from cumulon.plans.operators.loops import Loop, LoopResult, Variable
+from cumulon.plans.operators.products import MatMul, is_free_product
+from cumulon.plans.operators.tilewise import TileWise, Transpose
+from cumulon.plans.rewrites import rewrite as rewrite_graph
+from cumulon.plans.rewrites.ordering import expand_powers
+from cumulon.plans.template import (
+    Instruction,
+    LoopBlock,
+    LoopEnd,
+    LoopStart,
+    StoredMatrix,
+    Template,
+)
 
 _View = tuple[Node, bool]
 """A node, and whether it is seen transposed."""
 
 
-def compile_graph(outputs: Mapping[str, Node], rewrite: bool = True) -> Template:
+def compile_graph(
+    outputs: Mapping[str, Node], rewrite: bool = True, densities: Sequence[float | None] = ()
+) -> Template:
+    """With `densities`, sparse inputs are compiled for as if they had those, as a plan did."""
     written = list(outputs.values())
-    roots, rewrites = order_products(written, rewrite)
-    nodes = all_nodes(roots)
-    stored = stored_nodes(roots)
+    require_closed_loops(written)
+    fingerprint = _hash([outline(written), rewrite])
+    if densities:
+        written = _assuming(written, densities)
+    roots, rewrites = rewrite_graph(written) if rewrite else (expand_powers(written), ())
+    nodes, stored = all_nodes(roots), stored_nodes(roots)
+
     inputs = {node: node.op for node in nodes if isinstance(node.op, Input)}
-    computed = [node for node in nodes if node in stored and node not in inputs]
-    numbers = {node: number for number, node in enumerate([*inputs, *computed])}
+    states = [node for node in nodes if isinstance(node.op, Variable | LoopResult)]
+    script = _Script(nodes, stored - {*inputs, *states})
+    computed = list(script.computed(()))
+    numbers = {node: number for number, node in enumerate([*inputs, *computed, *states])}
 
     names = {node: f"T{number}" for number, node in enumerate(computed, 1)}
+    names |= {node: f"S{number}" for number, node in enumerate(states, 1)}
     names |= dict(zip(roots, outputs, strict=True))
     names |= {node: op.name or f"input{numbers[node] + 1}" for node, op in inputs.items()}
     _make_distinct(names)
-    identity = json.dumps([outline(written), rewrite]).encode()
     return Template(
-        matrices=tuple(StoredMatrix(names[n], n.shape, n.dtype, n.origin) for n in numbers),
+        matrices=tuple(
+            StoredMatrix(names[n], n.shape, n.dtype, n.density, n.origin, n.runs) for n in numbers
+        ),
         inputs=tuple(inputs.values()),
-        jobs=tuple(_JobBuilder(node, numbers).job(n) for n, node in enumerate(computed, 1)),
+        script=script.instructions(numbers),
         outputs={name: numbers[root] for name, root in zip(outputs, roots, strict=True)},
-        fingerprint=hashlib.sha256(identity).hexdigest()[:32],
+        fingerprint=fingerprint,
+        densities=tuple(node.density for node in _inputs(written)),
+        structure=_hash([outline(roots), [node in stored for node in nodes]]),
         rewrites=tuple(rewrites),
         warnings=tuple(integer_product_warnings(written)),
     )
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+
+
+def _inputs(roots: Sequence[Node]) -> list[Node]:
+    return [node for node in all_nodes(roots) if isinstance(node.op, Input)]
+
+
+def _assuming(roots: Sequence[Node], densities: Sequence[float | None]) -> list[Node]:
+    assumed = dict(zip(_inputs(roots), densities, strict=False))
+
+    def assume(old: Node, node: Node) -> Node:
+        if not (isinstance(node.op, Input) and node.is_sparse and old in assumed):
+            return node
+        density = 1.0 if assumed[old] is None else assumed[old]
+        return dataclasses.replace(node, op=dataclasses.replace(node.op, assumed_density=density))
+
+    return transform(roots, assume)
 
 
 def _make_distinct(names: dict[Node, str]) -> None:
@@ -50,17 +96,73 @@ def _make_distinct(names: dict[Node, str]) -> None:
             names[node] = f"{name}#{seen[name]}"
 
 
+class _Script:
+    """Puts each job inside exactly the loops whose state it depends on."""
+
+    def __init__(self, nodes: list[Node], computed: set[Node]) -> None:
+        self._members: defaultdict[Scope, list[Node]] = defaultdict(list)
+        self._results: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
+        self._script: list[Instruction] = []
+        self._jobs = 0
+        for node in nodes:
+            if node in computed or isinstance(node.op, Loop):
+                self._members[node.scope].append(node)
+            elif isinstance(node.op, LoopResult):
+                self._results[node.inputs[0]][node.op.slot] = node
+
+    def computed(self, scope: Scope) -> Iterator[Node]:
+        for node in self._members[scope]:
+            yield from self.computed(node.op.loops) if isinstance(node.op, Loop) else [node]
+
+    def instructions(self, numbers: Mapping[Node, int]) -> tuple[Instruction, ...]:
+        self._write((), numbers)
+        return tuple(self._script)
+
+    def _write(self, scope: Scope, numbers: Mapping[Node, int]) -> None:
+        for node in self._members[scope]:
+            if isinstance(op := node.op, Loop):
+                groups = [tuple(numbers[n] for n in group) for group in op.operands(node)]
+                block = LoopBlock(
+                    groups[0],
+                    groups[1],
+                    groups[2],
+                    groups[3][0] if groups[3] else None,
+                    {slot: numbers[result] for slot, result in self._results[node].items()},
+                    op.max_iter,
+                    op.loops[-1].expected_iter,
+                    node.origin,
+                )
+                self._script.append(LoopStart(block))
+                start = len(self._script)
+                self._write(op.loops, numbers)
+                self._script.append(LoopEnd(block, start))
+            else:
+                self._jobs += 1
+                finish = _JobBuilder(node, numbers).pipeline((node, False))
+                self._script.append(Job(self._jobs, numbers[node], finish, node.runs))
+
+
 class _JobBuilder:
     """Writes down everything between one stored node and the stored nodes below it."""
 
     def __init__(self, root: Node, numbers: Mapping[Node, int]) -> None:
         self._root = root
         self._numbers = numbers
-        self._products: list[Product] = []
 
-    def job(self, number: int) -> Job:
-        finish = self._pipeline((self._root, False))
-        return Job(number, self._numbers[self._root], tuple(self._products), finish)
+    def pipeline(self, last: _View) -> Pipeline:
+        views = post_order([self._skip_transposes(last)], self._operands)
+        positions = {view: position for position, view in enumerate(views)}
+        steps = []
+        for node, transposed in views:
+            operands = tuple(positions[view] for view in self._operands((node, transposed)))
+            shape = (node.shape[1], node.shape[0]) if transposed else node.shape
+            op, flips = self._op(node, transposed)
+            sparse = isinstance(op, TileWise) and node.is_sparse
+            zero_sets = op.zero_sets(node.inputs) if isinstance(op, TileWise) and sparse else ()
+            steps.append(
+                Step(op, operands, shape, node.dtype, node.density, flips, node.origin, zero_sets)
+            )
+        return Pipeline(tuple(steps))
 
     def _is_read(self, node: Node) -> bool:
         return node in self._numbers and node != self._root
@@ -77,26 +179,18 @@ class _JobBuilder:
             return []
         return [self._skip_transposes((operand, transposed)) for operand in node.inputs]
 
-    def _pipeline(self, last: _View) -> Pipeline:
-        views = post_order([self._skip_transposes(last)], self._operands)
-        positions = {view: position for position, view in enumerate(views)}
-        steps = []
-        for node, transposed in views:
-            operands = tuple(positions[view] for view in self._operands((node, transposed)))
-            shape = (node.shape[1], node.shape[0]) if transposed else node.shape
-            op = self._op(node, transposed)
-            flips = transposed and isinstance(op, Read | Generated)
-            steps.append(Step(op, operands, shape, node.dtype, flips, node.origin))
-        return Pipeline(tuple(steps))
-
-    def _op(self, node: Node, transposed: bool) -> Read | ProductResult | Generated | TileWise:
+    def _op(
+        self, node: Node, transposed: bool
+    ) -> tuple[Read | Gathered | Generated | TileWise, bool]:
+        """The step's operation, and whether its tiles are still to be transposed."""
         if self._is_read(node):
-            return Read(self._numbers[node])
-        if isinstance(node.op, MatMul):
-            # (A @ B).T = B.T @ A.T. Products never nest in a job, so this recurses once.
-            operands = node.inputs[::-1] if transposed else node.inputs
-            left, right = (self._pipeline((operand, transposed)) for operand in operands)
-            self._products.append(Product(left, right, node.dtype, node.origin))
-            return ProductResult(len(self._products) - 1)
+            return Read(self._numbers[node]), transposed
+        # Fusion bounds how deeply gathers nest, and so this recursion.
+        if transposed and is_free_product(node):
+            operands = (self.pipeline((operand, True)) for operand in node.inputs[::-1])
+            return Gathered(MatMul(), tuple(operands)), False
+        if isinstance(node.op, Gather):
+            operands = (self.pipeline((operand, False)) for operand in node.inputs)
+            return Gathered(node.op, tuple(operands)), transposed
         assert isinstance(node.op, Generated | TileWise)
-        return node.op
+        return node.op, transposed and isinstance(node.op, Generated)

@@ -1,6 +1,6 @@
 """The plan file: what to rent, where to sync, and the tiling that fixes the arithmetic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from cumulon.plans.layout import Layout, Split
@@ -26,6 +26,10 @@ class Plan:
     syncs: tuple[int, ...]
     splits: tuple[Split, ...]
     cuts: dict[int, Cuts]
+    sync_every: dict[int, int] = field(default_factory=dict)
+    """For a sync in a loop: after every how many runs of its job. By default, after each."""
+    densities: tuple[float | None, ...] = ()
+    structure: str = ""
 
     def __post_init__(self) -> None:
         whole_number("primary", self.primary, 1)
@@ -34,6 +38,10 @@ class Plan:
             real_number("bid", self.bid, 0)
         for job in self.syncs:
             whole_number("a job number in syncs", job, 1, len(self.splits))
+        for every in self.sync_every.values():
+            whole_number("a count in sync_every", every, 1)
+        for density in self.densities:
+            real_number("a density", density or 0, 0, 1)
         for split in self.splits:
             whole_number("a split", min(split), 1)
         for length, cuts in self.cuts.items():
@@ -48,8 +56,8 @@ class Plan:
     def save(self, path: PathLike) -> None:
         write_document(path, "plan", FORMAT_VERSION, self)
 
-    def layout(self, template: Template) -> Layout:
-        """Apply the plan to a program, which must be the one that it was made for."""
+    def has_jobs_of(self, template: Template) -> bool:
+        """The program must be the plan's own, but may have compiled otherwise."""
         if self.fingerprint != template.fingerprint:
             same_outside = self.program == template.summary()
             this = "differs in its operations" if same_outside else f"has ({template.summary()})"
@@ -57,12 +65,14 @@ class Plan:
                 f"the plan was made for another program ({self.program}); this one {this}. "
                 "Plan it again"
             )
+        return self.structure in ("", template.structure)
+
+    def layout(self, template: Template) -> Layout:
         tiling = Tiling(self.cuts)
         if sorted(self.cuts) != template.lengths or len(self.splits) != len(template.jobs):
             raise BadValueError("the plan is damaged: its cuts or splits do not cover the program")
         for job, split in zip(template.jobs, self.splits, strict=True):
-            inner = tiling.count(job.products[0].inner) if job.is_bare_product else 1
-            counts = (*tiling.grid(job.shape).counts, inner)
+            counts = job.tile_counts(tiling)
             if any(groups > count for groups, count in zip(split, counts, strict=True)):
                 raise BadValueError(
                     f"the plan is damaged: job {job.number} cannot be split {list(split)}"

@@ -7,6 +7,9 @@ import pytest
 import cumulon as cm
 from cumulon.cli.demo import paper_rsvd_1
 from cumulon.cli.main import main
+from cumulon.language import tsqr
+from cumulon.plans import fusion
+from cumulon.plans.rewrites import counting, distributing
 from tests.support import ROOT
 
 
@@ -37,3 +40,15 @@ def cli(capsys, tmp_path, monkeypatch):
         return SimpleNamespace(status=end.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def eager_compiler(monkeypatch):
+    """Does to tiny matrices what the compiler keeps for large ones."""
+    monkeypatch.setattr(distributing, "MIN_SAVED_FLOPS", 0)
+    monkeypatch.setattr(counting, "MIN_ELEMENTS", 0)
+    monkeypatch.setattr(fusion, "OVERSIZED_BYTES", 0)
+    monkeypatch.setattr(fusion, "OVERSIZED_DEAR_BYTES", 0)
+    monkeypatch.setattr(fusion, "OVERSIZED_RATIO", 1)
+    monkeypatch.setattr(tsqr, "BAND_ELEMENTS", 1)
+    monkeypatch.setattr(tsqr, "MIN_BAND_RATIO", 2)

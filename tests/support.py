@@ -6,6 +6,7 @@ import numpy as np
 
 import cumulon as cm
 from cumulon.plans.layout import Split
+from cumulon.plans.operators.products import Product
 from cumulon.tiles.grid import Tiling
 
 ROOT = Path(__file__).parent.parent
@@ -20,14 +21,18 @@ def same_bits(a, b):
     return (a.shape, a.dtype, a.tobytes()) == (b.shape, b.dtype, b.tobytes())
 
 
+def products_of(job):
+    steps = (visit.step for visit in job.visits)
+    return [step for step in steps if isinstance(getattr(step.op, "op", None), Product)]
+
+
 def hand_plan(program, tile, split_for, syncs=(), primary=1, transient=2):
     """A plan with `split_for(job)` as each split, as far as the job's tiles allow."""
     template = program.template
     tiling = Tiling.fixed(template.lengths, tile)
     splits = []
     for job in template.jobs:
-        inner = tiling.count(job.products[0].inner) if job.is_bare_product else 1
-        most = (*tiling.grid(job.shape).counts, inner)
+        most = (1, 1, 1) if job.on_primary else job.tile_counts(tiling)
         splits.append(Split(*(int(min(pair)) for pair in zip(split_for(job), most, strict=True))))
     return cm.Plan(
         template.summary(),
@@ -39,6 +44,8 @@ def hand_plan(program, tile, split_for, syncs=(), primary=1, transient=2):
         tuple(syncs),
         tuple(splits),
         tiling.cuts,
+        densities=template.densities,
+        structure=template.structure,
     )
 
 

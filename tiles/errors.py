@@ -24,6 +24,14 @@ class OutOfRangeError(CumulonError, OverflowError):
     """A number that the matrix's dtype cannot hold."""
 
 
+class BadIndexError(CumulonError, IndexError):
+    """An index that is out of range, or of a kind that a lazy matrix does not take."""
+
+
+class BadAxisError(CumulonError, np.exceptions.AxisError):
+    """An axis that the matrix does not have."""
+
+
 class LinAlgError(CumulonError, np.linalg.LinAlgError):
     """A matrix that the linear algebra routine cannot take."""
 
@@ -47,6 +55,8 @@ class RunError(CumulonError, RuntimeError):
 def from_numpy(error: Exception, context: str) -> CumulonError:
     """Restate an error of NumPy's as ours, keeping its built-in type."""
     for built_in, ours in (
+        (np.linalg.LinAlgError, LinAlgError),
+        (IndexError, BadIndexError),
         (OverflowError, OutOfRangeError),
         (TypeError, BadTypeError),
         (ValueError, BadValueError),

@@ -1,5 +1,6 @@
 """Where matrices are cut into tiles."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -9,11 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 Shape = tuple[int, int]
+Index = tuple[int, int]
+"""A tile's row and column in its grid."""
 Tile = NDArray[Any]
 Region = tuple[slice, slice]
 Mask = NDArray[np.bool_]
 Cuts = tuple[int, ...]
 """The boundaries along one axis, from 0 to its length. An empty axis has one empty tile."""
+
+
+class Overlap(NamedTuple):
+    """What a tile and a region have in common, as seen from each."""
+
+    tile: Index
+    of_tile: Region
+    of_region: Region
 
 
 class Grid(NamedTuple):
@@ -26,6 +37,18 @@ class Grid(NamedTuple):
 
     def region(self, row: int, column: int) -> Region:
         return slice(*self.rows[row : row + 2]), slice(*self.columns[column : column + 2])
+
+    @property
+    def shape(self) -> Shape:
+        return self.rows[-1], self.columns[-1]
+
+    def overlaps(self, region: Region) -> list[Overlap]:
+        across = axis_overlaps(self.columns, region[1])
+        return [
+            Overlap((row, column), (tile_rows, tile_columns), (rows, columns))
+            for row, tile_rows, rows in axis_overlaps(self.rows, region[0])
+            for column, tile_columns, columns in across
+        ]
 
 
 @dataclass(frozen=True)
@@ -51,7 +74,7 @@ class Tiling:
         return cls({n: even_cuts(n, 1 if n <= edge else 2 * -(-n // (2 * edge))) for n in lengths})
 
     def count(self, length: int) -> int:
-        return len(self.cuts[length]) - 1
+        return len(self.cuts[length]) - 1 if length > 1 else 1
 
     def edge(self, length: int) -> int:
         """The longest tile along an axis of this length."""
@@ -68,6 +91,17 @@ class Tiling:
 @lru_cache(1024)
 def even_cuts(length: int, pieces: int) -> Cuts:
     return tuple(length * piece // pieces for piece in range(pieces + 1))
+
+
+def axis_overlaps(cuts: Cuts, wanted: slice) -> list[tuple[int, slice, slice]]:
+    """Each piece that has some of `wanted`, with that part as the piece and `wanted` see it."""
+    found = []
+    for index in range(bisect_right(cuts, wanted.start) - 1, bisect_left(cuts, wanted.stop)):
+        start, stop = max(cuts[index], wanted.start), min(cuts[index + 1], wanted.stop)
+        if start < stop:
+            in_piece = slice(start - cuts[index], stop - cuts[index])
+            found.append((index, in_piece, slice(start - wanted.start, stop - wanted.start)))
+    return found
 
 
 def region_shape(region: Region) -> Shape:

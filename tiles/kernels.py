@@ -1,4 +1,4 @@
-"""Dense kernels. The same tiles give the same bits on any node of one CPU type."""
+"""Products of tiles. The same tiles give the same bits on any node of one CPU type."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,24 +6,54 @@ from typing import Any
 import numpy as np
 
 from cumulon.tiles.grid import Tile
+from cumulon.tiles.sparse import AnyTile, as_csr, as_dense, compact, entry_rows, is_sparse
+
+MASKED_CHUNK_ELEMENTS = 2**16
+"""Of each operand, gathered at once: few enough to stay in cache."""
 
 
 class Multiplier:
-    """Accumulates products of tiles, through one scratch buffer."""
+    """Accumulates products of tiles, through one scratch buffer.
 
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self._dtype = dtype
+    `sparse` says for each side whether its matrix is sparse, so that its zeros cancel NaN and
+    infinity. `symmetric` says that a tile may meet its own transpose, at half the flops.
+    """
+
+    def __init__(
+        self,
+        dtype: np.dtype[Any],
+        sparse: tuple[bool, bool] = (False, False),
+        symmetric: bool = False,
+    ) -> None:
+        self._dtype, self._sparse, self._symmetric = dtype, sparse, symmetric
         self._scratch = np.empty(0, dtype)
 
-    def add_product(self, total: Tile | None, left: Tile, right: Tile) -> Tile:
-        """Return `total + left @ right`, in place once there is a total."""
+    def add_product(self, total: AnyTile | None, left: AnyTile, right: AnyTile) -> AnyTile:
+        """Return `total + left @ right`, in place once there is a dense total."""
+        left, right = _usable(left, self._sparse[0], right), _usable(right, self._sparse[1], left)
+        if is_sparse(left) or is_sparse(right):
+            product = self._sparse_product(left, right)
+        else:
+            product = self._dense_product(left, right, keep=total is None or is_sparse(total))
+        if total is None:
+            return product
+        if is_sparse(total):
+            return total + product
+        return np.add(total, as_dense(product), out=total)
+
+    def _sparse_product(self, left: AnyTile, right: AnyTile) -> AnyTile:
+        dtype = np.promote_types(self._dtype, "f4") if self._dtype.kind == "f" else self._dtype
+        product = left.astype(dtype, copy=False) @ right.astype(dtype, copy=False)
+        return product if dtype == self._dtype else as_dense(product).astype(self._dtype)
+
+    def _dense_product(self, left: Tile, right: Tile, keep: bool) -> Tile:
         # NumPy turns X @ X.T into SYRK, which rounds otherwise than GEMM, but only if both sides
-        # are one buffer. That depends on how the tile arrived, so it must never happen.
-        if np.may_share_memory(left, right):
+        # are one buffer. That must follow from the expression, not from how a tile arrived.
+        if not self._symmetric and np.may_share_memory(left, right):
             right = right.copy(order="K")
         shape = left.shape[0], right.shape[1]
         size = shape[0] * shape[1]
-        if total is None:
+        if keep:
             product = np.empty(shape, self._dtype)
         else:
             if self._scratch.size < size:
@@ -36,7 +66,30 @@ class Multiplier:
         else:
             # SciPy's GEMM could add in place, but it holds the GIL and would stall tile serving.
             np.matmul(left, right, out=product, dtype=self._dtype)
-        return product if total is None else np.add(total, product, out=total)
+        return product
+
+
+def _usable(tile: AnyTile, of_sparse_matrix: bool, partner: AnyTile) -> AnyTile:
+    """The tile in a format whose kernel treats its zeros as its matrix requires."""
+    if not of_sparse_matrix:
+        return as_dense(tile)
+    if is_sparse(tile) or np.isfinite(partner.data if is_sparse(partner) else partner).all():
+        return tile
+    return as_csr(tile)
+
+
+def product_at_entries(pattern: AnyTile, left: Tile, right: Tile, dtype: np.dtype[Any]) -> Tile:
+    """The values of `left @ right` at the entries of a CSR tile."""
+    rows, columns = entry_rows(pattern), pattern.indices
+    left, right = left.astype(dtype, copy=False), right.T.astype(dtype, copy=False)
+    if pattern.nnz > len(right):
+        right = np.ascontiguousarray(right)
+    values = np.empty(pattern.nnz, dtype)
+    step = max(1, MASKED_CHUNK_ELEMENTS // max(left.shape[1], 1))
+    for start in range(0, pattern.nnz, step):
+        chunk = slice(start, start + step)
+        np.einsum("ij,ij->i", left[rows[chunk]], right[columns[chunk]], out=values[chunk])
+    return values
 
 
 def _exact_product(left: Tile, right: Tile) -> Tile:
@@ -63,12 +116,16 @@ def _digits(tile: Tile, bits: int) -> list[Tile]:
     return [*digits, rest.astype(float)]
 
 
-def add_in_order(parts: Iterable[Tile]) -> Tile:
-    """Sum partial tiles by index, leaving each as it was."""
+def merge_in_order(parts: Iterable[AnyTile], ufunc_name: str = "add") -> AnyTile:
+    """Combine partial results by index, leaving each as it was."""
     first, *rest = parts
     if not rest:
         return first
-    total: Tile = first + rest[0]
+    if all(map(is_sparse, (first, *rest))):
+        # Only products have sparse parts.
+        return compact(sum(rest, first))
+    ufunc = getattr(np, ufunc_name)
+    total = ufunc(as_dense(first), as_dense(rest[0]))
     for part in rest[1:]:
-        total += part
+        ufunc(total, as_dense(part), out=total)
     return total

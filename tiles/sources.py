@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
-from cumulon.tiles.grid import Region, Shape, Tile
+from cumulon.tiles.grid import Region, Shape
+from cumulon.tiles.sparse import AnyTile, compact
 
 
 class Source(Protocol):
@@ -26,12 +27,12 @@ class Source(Protocol):
     def density(self) -> float | None:
         """The share of entries that are not zero, if the matrix is sparse; otherwise None."""
 
-    def read(self, region: Region) -> Tile: ...
+    def read(self, region: Region) -> AnyTile: ...
 
 
 @dataclass(frozen=True, eq=False)
 class ArraySource:
-    """A NumPy array, or a SciPy CSR array that is made dense one tile at a time."""
+    """A NumPy array, or a SciPy CSR array."""
 
     array: Any
     on_driver: ClassVar[bool] = True
@@ -51,12 +52,12 @@ class ArraySource:
             return None
         return int(self.array.nnz) / max(math.prod(self.shape), 1)
 
-    def read(self, region: Region) -> Tile:
+    def read(self, region: Region) -> AnyTile:
         if isinstance(self.array, np.ndarray):
-            block = self.array.reshape(as_matrix(self.shape))[region]
-        else:
-            block = self.array[region].toarray()
-        return np.array(block, self.dtype, order="C")
+            return np.array(
+                self.array.reshape(as_matrix(self.shape))[region], self.dtype, order="C"
+            )
+        return compact(self.array[region])
 
 
 def as_matrix(shape: tuple[int, ...]) -> Shape:

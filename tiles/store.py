@@ -4,9 +4,7 @@ import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-
-from cumulon.tiles.grid import Tile
+from cumulon.tiles.sparse import AnyTile, in_standard_layout
 
 WHOLE = 0
 
@@ -24,16 +22,15 @@ class TileStore:
     """The tiles of one run on one node, in memory. Safe to use from several threads."""
 
     def __init__(self) -> None:
-        self._matrices: dict[int, dict[TileKey, Tile]] = {}
+        self._matrices: dict[int, dict[TileKey, AnyTile]] = {}
         self._lock = threading.Lock()
 
-    def put(self, key: TileKey, tile: Tile) -> None:
-        # One memory layout everywhere, since BLAS rounds by layout.
-        tile = np.require(tile, requirements=["C_CONTIGUOUS", "ALIGNED"])
+    def put(self, key: TileKey, tile: AnyTile) -> None:
+        tile = in_standard_layout(tile)
         with self._lock:
             self._matrices.setdefault(key.matrix, {})[key] = tile
 
-    def get(self, key: TileKey) -> Tile | None:
+    def get(self, key: TileKey) -> AnyTile | None:
         with self._lock:
             return self._matrices.get(key.matrix, {}).get(key)
 

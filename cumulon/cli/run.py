@@ -15,7 +15,7 @@ from cumulon.cli.options import (
     program_options,
 )
 from cumulon.cli.program_file import load_program
-from cumulon.tiles.files import check_folder
+from cumulon.language.program import compile_for
 from cumulon.tiles.units import format_shape
 
 
@@ -24,7 +24,10 @@ from cumulon.tiles.units import format_shape
 @cluster_options
 @click.option("--hit-at", type=float, help="Drill: kill the transient nodes at this share, 0 to 1.")
 @click.option("--memory-limit", help="For each node, such as 2GiB.  [default: an even share]")
-@click.option("--out", type=ANY_PATH, help="Folder that gets NAME.npy for each output.")
+@click.option("--out", type=ANY_PATH, help="Folder that gets a file for each output.")
+@click.option(
+    "--format", help="npy, npz, mtx, csv, parquet or zarr.  [default: npy, or npz if sparse]"
+)
 @planning_options(required=False)
 def run(
     file: Path,
@@ -37,6 +40,7 @@ def run(
     hit_at: float | None,
     memory_limit: str | None,
     out: Path | None,
+    format: str | None,
     **planning: Any,
 ) -> None:
     """Run a program on a local cluster. With --machine and --market, plan it first.
@@ -50,8 +54,7 @@ def run(
 
     program, plan = load_program(file, settings), preparation.find_plan(plan_file)
     preparation.require_data(program.template)
-    if out:
-        check_folder(out)
+    running.wanted_outputs(program, program.template, out, format)
     if planning := given(planning):
         if plan or not {"machine", "market"} <= planning.keys():
             raise click.UsageError("to plan first, give both --machine and --market, and no --plan")
@@ -64,14 +67,17 @@ def run(
     # Whatever would be refused is refused before any process starts.
     size = preparation.cluster_size(primary, transient, plan)
     preparation.check_drill(hit_at, size.transient)
+    template, plan = compile_for(program, plan)
     machine = host.node_machine(size, memory_limit=memory_limit)
-    timed = preparation.choose_layout(program.template, machine, size, plan, tile)
+    timed = preparation.choose_layout(template, machine, size, plan, tile)
     preparation.require_room(timed.layout, host.primary_store_bytes(size, memory_limit))
 
     from cumulon.runtime.local_cluster import LocalCluster
 
     with LocalCluster(*size, memory_limit=memory_limit) as cluster:
-        result = running.run(program, cluster, plan=plan, tile=tile, hit_at=hit_at, out=out)
+        result = running.run(
+            program, cluster, plan=plan, tile=tile, hit_at=hit_at, out=out, format=format
+        )
     if as_json:
         print_json(result.stats)
         return
@@ -84,4 +90,6 @@ def run(
 
 
 def _preview(value: Any) -> str:
+    if hasattr(value, "nnz"):
+        return f"sparse, with {value.nnz:,} entries"
     return np.array2string(np.asarray(value), 100, precision=4, threshold=36, edgeitems=2)

@@ -1,26 +1,222 @@
 """Linear algebra, under NumPy's names."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from cumulon.language.functions import concat, where
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.sources import eye
+from cumulon.language.reducing import Axes, reduced_axes
+from cumulon.language.sources import arange, eye, zeros
+from cumulon.language.tsqr import Tsqr
+from cumulon.language.ufuncs import sqrt, square
 from cumulon.plans.graph import Node
-from cumulon.plans.operators import Power
-from cumulon.tiles.errors import LinAlgError, whole_number
+from cumulon.plans.operators import factorizations
+from cumulon.plans.operators.products import Power
+from cumulon.tiles.errors import BadTypeError, BadValueError, LinAlgError, real_number, whole_number
 
-__all__ = ["matrix_power"]
+__all__ = ["cholesky", "eigh", "inv", "lstsq", "matrix_power", "norm", "qr", "solve", "svd"]
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Matrix
+    eigenvectors: Matrix
+
+
+class QRResult(NamedTuple):
+    Q: Matrix
+    R: Matrix
+
+
+class SVDResult(NamedTuple):
+    U: Matrix
+    S: Matrix
+    Vh: Matrix
 
 
 def matrix_power(a: Any, n: int) -> Matrix:
-    """A square matrix to a power of 0 or more: by squaring, or factor by factor if cheaper."""
-    matrix, origin = asarray(a), user_line()
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise LinAlgError(f"{origin}: matrix_power needs a square matrix, not {matrix.shape}")
-    exponent = whole_number(f"{origin}: the exponent", n, 0)
+    """By squaring, or factor by factor if cheaper."""
+    matrix, origin = _square(a, "matrix_power"), user_line()
+    exponent = whole_number(f"{origin}: the exponent", n, -(2**63))
+    if exponent < 0:
+        matrix, exponent = inv(matrix), -exponent
     if exponent == 0:
         return eye(matrix.shape[0], dtype=matrix.dtype)
     if exponent == 1:
         return matrix
     node = Node(Power(exponent), (matrix.node,), matrix.node.shape, matrix.dtype, origin)
     return Matrix(node, matrix.shape)
+
+
+def solve(a: Any, b: Any) -> Matrix:
+    matrix = _square(a, "solve")
+    right, is_vector = _right_side(matrix, b, BadValueError)
+    solution = _on_primary(factorizations.Solve(), right.shape, matrix, right)
+    return solution.ravel() if is_vector else solution
+
+
+def inv(a: Any) -> Matrix:
+    matrix = _square(a, "inv")
+    return _on_primary(factorizations.Inverse(), matrix.shape, matrix)
+
+
+def cholesky(a: Any, *, upper: bool = False) -> Matrix:
+    matrix = _square(a, "cholesky")
+    lower = _on_primary(factorizations.Cholesky(), matrix.shape, matrix.T if upper else matrix)
+    return lower.T if upper else lower
+
+
+def eigh(a: Any, UPLO: str = "L") -> EighResult:
+    """Each eigenvector's entry of largest magnitude is positive."""
+    matrix = _square(a, "eigh")
+    if UPLO not in ("L", "U", "l", "u"):
+        raise BadValueError(f"{user_line()}: UPLO is 'L' or 'U', not {UPLO!r}")
+    n = matrix.shape[0]
+    packed = _on_primary(factorizations.Eigh(), (n + 1, n), matrix.T if UPLO in "Uu" else matrix)
+    return EighResult(packed[n], packed[:n])
+
+
+def qr(a: Any, mode: str = "reduced") -> Any:
+    """R's diagonal is never negative. `mode` is "reduced" or "r"."""
+    matrix = _two_dimensional(a, "qr")
+    if mode not in ("reduced", "r"):
+        raise BadValueError(f"{user_line()}: mode is 'reduced' or 'r', not {mode!r}")
+    rows, columns = matrix.shape
+    tree = Tsqr([matrix[:, :rows].node], _real_dtype(matrix), user_line())
+    q, r = _matrix(tree.q()), _matrix(tree.r)
+    if rows < columns:
+        r = concat([r, q.T @ matrix[:, rows:].astype(q.dtype)], axis=1)
+    return r if mode == "r" else QRResult(q, r)
+
+
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    """In each row of Vh, the entry of largest magnitude is positive."""
+    matrix = _two_dimensional(a, "svd")
+    if full_matrices and compute_uv:
+        raise BadValueError(f"{user_line()}: svd needs full_matrices=False")
+    rows, n = matrix.shape
+    if rows < n:
+        if not compute_uv:
+            return svd(matrix.T, compute_uv=False)
+        v, values, uh = svd(matrix.T, full_matrices=False)
+        signs = _leading_signs(v)
+        return SVDResult(uh.T * signs, values, (v * signs).T)
+    tree = Tsqr([matrix.node], _real_dtype(matrix), user_line()) if rows > n else None
+    core = _matrix(tree.r) if tree else matrix
+    packed = _on_primary(
+        factorizations.Svd(bool(compute_uv)), (2 * n * bool(compute_uv) + 1, n), core
+    )
+    if not compute_uv:
+        return packed[0]
+    u = _matrix(tree.q(packed[:n].node)) if tree else packed[:n]
+    return SVDResult(u, packed[2 * n], packed[n : 2 * n])
+
+
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, Matrix, Matrix]:
+    """(x, residuals, rank, singular values). A shape cannot depend on data, so a tall matrix has
+    residuals even if its rank is not full."""
+    matrix, origin = _two_dimensional(a, "lstsq"), user_line()
+    right, is_vector = _right_side(matrix, b, LinAlgError)
+    (rows, columns), count = matrix.shape, right.shape[1]
+    dtype, double = _real_dtype(matrix, right), np.dtype(float)
+    if rcond is None:
+        rcond = float(np.finfo(np.float64).eps) * max(rows, columns)
+    if rows >= columns:
+        r = _matrix(Tsqr([matrix.node, right.node], double, origin).r)
+        core, right = r[:, :columns], r[:, columns:]
+    else:
+        tree = Tsqr([matrix.T.node], double, origin)
+        core = _matrix(tree.r).T
+    n = core.shape[1]
+    op = factorizations.LeastSquares(real_number(f"{origin}: rcond", rcond))
+    packed = _on_primary(op, (n + 2, count), core, right.astype(double))
+    x = packed[:n] if rows >= columns else _matrix(tree.q(packed[:n].node))
+    return (
+        (x.ravel() if is_vector else x).astype(dtype),
+        packed[n].astype(dtype) if rows > columns else zeros(0, dtype),
+        packed[n + 1, :1].sum().astype(np.intc),
+        svd(core[:n], compute_uv=False).astype(dtype),
+    )
+
+
+def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Matrix:
+    matrix, origin = asarray(x), user_line()
+    if matrix.dtype.kind != "f":
+        matrix = matrix.astype(float)
+    axes = reduced_axes(axis, matrix.ndim, origin)
+    if ord is None or (len(axes), ord) in ((1, 2), (2, "fro"), (2, "f")):
+        return sqrt(square(matrix).sum(axes, keepdims=keepdims))
+    if len(axes) == 1 and not isinstance(ord, str):
+        return _vector_norm(matrix, ord, axes, keepdims)
+    if len(axes) != 2 or ord not in (1, -1, 2, -2, np.inf, -np.inf, "nuc"):
+        raise BadValueError(f"{origin}: no norm of order {ord!r} over {len(axes)} axes")
+    if ord in (2, -2, "nuc"):
+        sizes = svd(matrix, compute_uv=False)
+    else:
+        sizes = abs(matrix).sum(axes[ord not in (1, -1)])
+    total = _vector_norm(sizes, 1 if ord == "nuc" else ord * np.inf, (0,), False)
+    return total.reshape(1, 1) if keepdims else total
+
+
+def _vector_norm(matrix: Matrix, ord: float, axes: tuple[int, ...], keepdims: bool) -> Matrix:
+    sizes = abs(matrix)
+    if ord == -np.inf:
+        return sizes.min(axes, keepdims=keepdims)
+    if ord == np.inf and matrix.shape[axes[0]]:
+        return sizes.max(axes, keepdims=keepdims)
+    if ord in (1, np.inf):
+        return sizes.sum(axes, keepdims=keepdims)
+    power = real_number(f"{user_line()}: ord", ord)
+    if power == 0:
+        return (matrix != 0).sum(axes, matrix.dtype, keepdims=keepdims)
+    return (sizes**power).sum(axes, keepdims=keepdims) ** (1 / power)
+
+
+def _leading_signs(columns: Matrix) -> Matrix:
+    """`factorizations.leading_signs`, for vectors too long for one node."""
+    if not columns.size:
+        return zeros(columns.shape[1], columns.dtype)
+    least = (1 - factorizations.SIGN_TOLERANCE) * norm(columns, np.inf, axis=0)
+    first = (abs(columns) >= least).argmax(axis=0)
+    is_negative = ((arange(columns.shape[0])[:, None] == first) & (columns < 0)).any(axis=0)
+    return where(is_negative, -1, 1).astype(columns.dtype)
+
+
+def _on_primary(op: factorizations.Banded, shape: tuple[int, ...], *operands: Matrix) -> Matrix:
+    rows, columns = shape
+    nodes = tuple(operand.node for operand in operands)
+    return _matrix(Node(op, nodes, (rows, columns), _real_dtype(*operands), user_line()))
+
+
+def _matrix(node: Node) -> Matrix:
+    return Matrix(node, node.shape)
+
+
+def _real_dtype(*matrices: Matrix) -> np.dtype[Any]:
+    dtypes = {matrix.dtype.name for matrix in matrices}
+    if "float16" in dtypes:
+        raise BadTypeError(f"{user_line()}: linalg takes no float16; convert it with .astype")
+    return np.dtype(np.float32 if dtypes == {"float32"} else float)
+
+
+def _two_dimensional(a: Any, name: str) -> Matrix:
+    matrix = asarray(a)
+    if matrix.ndim != 2:
+        raise LinAlgError(f"{user_line()}: {name} needs a matrix, not shape {matrix.shape}")
+    return matrix
+
+
+def _square(a: Any, name: str) -> Matrix:
+    matrix = asarray(a)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise LinAlgError(f"{user_line()}: {name} needs a square matrix, not {matrix.shape}")
+    return matrix
+
+
+def _right_side(matrix: Matrix, b: Any, error: type[Exception]) -> tuple[Matrix, bool]:
+    """As columns, and whether it was a vector."""
+    right = asarray(b)
+    if right.shape[:1] != matrix.shape[:1]:
+        raise error(f"{user_line()}: cannot solve {matrix.shape} for a right side of {right.shape}")
+    return (right[:, None], True) if right.ndim == 1 else (right, False)

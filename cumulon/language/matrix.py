@@ -1,17 +1,22 @@
 """The lazy matrix. Operators check shapes and dtypes at once, and compute nothing."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from cumulon.language.indexing import reshape, select
 from cumulon.language.origins import user_line
+from cumulon.language.reducing import Axes, reduce_axes, reduced_axes
 from cumulon.plans.graph import Node
 from cumulon.plans.leaves import Input, Leaf
-from cumulon.plans.operators import Cast, Ufunc, matmul, transpose
-from cumulon.tiles.errors import BadTypeError, BadValueError, from_numpy
+from cumulon.plans.operators.products import matmul
+from cumulon.plans.operators.tilewise import Ufunc, cast, transpose
+from cumulon.tiles.errors import BadTypeError, BadValueError, from_numpy, real_number
 from cumulon.tiles.sources import ArraySource, as_matrix, check_supported
+from cumulon.tiles.sparse import as_csr
 
 if TYPE_CHECKING:
     from cumulon.runtime.cluster import Cluster
@@ -19,7 +24,16 @@ if TYPE_CHECKING:
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., "Matrix"]:
     def method(*operands: Any) -> "Matrix":
-        return _apply(ufunc, operands[::-1] if reflected else operands)
+        return apply(ufunc.__name__, operands[::-1] if reflected else operands)
+
+    return method
+
+
+def _reduction(name: str) -> Callable[..., "Matrix"]:
+    def method(
+        self: "Matrix", axis: Axes = None, out: None = None, keepdims: bool = False
+    ) -> "Matrix":
+        return self._reduce(name, axis, out, keepdims)
 
     return method
 
@@ -67,13 +81,92 @@ class Matrix:
         return Matrix(transpose(self.node), self.shape[::-1]) if self.ndim == 2 else self
 
     def astype(self, dtype: DTypeLike) -> "Matrix":
-        dtype = as_dtype(dtype)
-        if dtype == self.dtype:
-            return self
-        return Matrix(Cast(dtype.name).of([self.node], user_line()), self.shape)
+        return Matrix(cast(self.node, as_dtype(dtype), user_line()), self.shape)
+
+    def reshape(self, *shape: Any) -> "Matrix":
+        """Between a vector, a row and a column."""
+        wanted = tuple(shape[0]) if len(shape) == 1 and np.ndim(shape[0]) else shape
+        return Matrix(*reshape(self.node, self.shape, wanted, user_line()))
+
+    def ravel(self) -> "Matrix":
+        return self.reshape(self.size)
+
+    def sum(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        keepdims: bool = False,
+    ) -> "Matrix":
+        return self._reduce(
+            "sum", axis, out, keepdims, dtype=None if dtype is None else as_dtype(dtype)
+        )
+
+    def mean(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        keepdims: bool = False,
+    ) -> "Matrix":
+        result = as_dtype(
+            self.dtype if dtype is None and self.dtype.kind == "f" else dtype or float
+        )
+        total = self.sum(axis, np.float32 if result == np.float16 else result, out, keepdims)
+        return (total / self._count(axis)).astype(result)
+
+    def var(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> "Matrix":
+        deviations = self - self.mean(axis, dtype, keepdims=True)
+        total = apply("square", [deviations]).sum(axis, dtype, out, keepdims)
+        freedom = self._count(axis) - real_number(f"{user_line()}: ddof", ddof)
+        return (total / max(freedom, 0)).astype(total.dtype)
+
+    def std(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> "Matrix":
+        return apply("sqrt", [self.var(axis, dtype, out, ddof, keepdims)])
+
+    min, max = _reduction("min"), _reduction("max")
+    argmin, argmax = _reduction("argmin"), _reduction("argmax")
+    any, all = _reduction("any"), _reduction("all")
+
+    def _reduce(self, name: str, axis: Axes, out: None, keepdims: bool, **options: Any) -> "Matrix":
+        if out is not None:
+            raise BadTypeError(f"{user_line()}: {name} of a lazy matrix takes no out=")
+        shaped = self.node, self.shape
+        return Matrix(*reduce_axes(name, shaped, axis, keepdims, user_line(), **options))
+
+    def _count(self, axis: Axes) -> int:
+        return math.prod(self.shape[at] for at in reduced_axes(axis, self.ndim, user_line()))
+
+    def __getitem__(self, key: Any) -> "Matrix":
+        return Matrix(*select(self.node, self.shape, key, user_line()))
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise BadTypeError(f"{user_line()}: a lazy matrix cannot change; use cm.where or cm.concat")
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadTypeError(f"{user_line()}: a 0-d matrix has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Matrix"]:
+        return (self[row] for row in range(len(self)))
 
     def compute(self, cluster: "Cluster | None" = None, tile: int | None = None) -> Any:
-        """Run on `cluster`, or inside this process, and return a NumPy array."""
+        """Run on `cluster`, or inside this process, and return a NumPy or SciPy array."""
         from cumulon.running import compute
 
         return compute(self, cluster=cluster, tile=tile)[0]
@@ -99,6 +192,7 @@ class Matrix:
     __matmul__, __rmatmul__ = _operator(np.matmul), _operator(np.matmul, True)
     __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
     __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
+    __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __eq__ = _operator(np.equal)  # type: ignore[assignment]
@@ -116,7 +210,7 @@ class Matrix:
                 f"{user_line()}: {ufunc.__name__} of a lazy matrix takes no {', '.join(options)}=, "
                 "and cannot update a NumPy array in place"
             )
-        return _apply(ufunc, operands)
+        return apply(ufunc.__name__, operands)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         from cumulon.running import compute_if_small
@@ -127,7 +221,8 @@ class Matrix:
         raise BadTypeError(f"{user_line()}: a lazy matrix has no truth value; compute it first")
 
     def __repr__(self) -> str:
-        return f"cumulon.Matrix(shape={self.shape}, dtype={self.dtype})"
+        sparse = f", density={self.node.density:.3g}" if self.node.is_sparse else ""
+        return f"cumulon.Matrix(shape={self.shape}, dtype={self.dtype}{sparse})"
 
 
 def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
@@ -136,7 +231,7 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
         try:
             # The copy is the source from which lost tiles are made again, so it must not change.
             if hasattr(data, "tocsr"):
-                array = data.tocsr(copy=True) if data.ndim == 2 else data.toarray()
+                array = as_csr(data).copy() if data.ndim == 2 else data.toarray()
             else:
                 array = np.array(data, dtype)
         except (ValueError, TypeError, OverflowError) as error:
@@ -166,27 +261,30 @@ def _constant(value: Any) -> Any:
     return value if type(value) in (bool, int, float) else None
 
 
-def _apply(ufunc: np.ufunc, arguments: Sequence[Any]) -> Matrix:
-    if ufunc is np.matmul:
-        return _multiply(*map(asarray, arguments))
+def apply(name: str, arguments: Sequence[Any]) -> Matrix:
+    """NumPy's function of that name, on matrices, numbers and whatever `asarray` takes."""
+    if name == "matmul":
+        return multiply(asarray(arguments[0]), asarray(arguments[1]))
     constants = tuple(map(_constant, arguments))
+    if all(constant is not None for constant in constants):
+        constants = (None, *constants[1:])
     operands = [asarray(arguments[at]) for at, known in enumerate(constants) if known is None]
     shapes, origin = [operand.shape for operand in operands], user_line()
     try:
         shape = np.broadcast_shapes(*shapes)
     except ValueError:
         raise BadValueError(
-            f"{origin}: cannot {ufunc.__name__} shapes {' and '.join(map(str, shapes))} "
-            "element-wise: they do not broadcast"
+            f"{origin}: cannot apply {name} to shapes {' and '.join(map(str, shapes))}: "
+            "they do not broadcast"
         ) from None
     try:
-        node = Ufunc(ufunc.__name__, constants).of([operand.node for operand in operands], origin)
+        node = Ufunc(name, constants).of([operand.node for operand in operands], origin)
     except (ValueError, TypeError, OverflowError) as error:
         raise from_numpy(error, origin) from None
     return Matrix(node, shape)
 
 
-def _multiply(left: Matrix, right: Matrix) -> Matrix:
+def multiply(left: Matrix, right: Matrix, split: tuple[int, int, int] | None = None) -> Matrix:
     origin = user_line()
     problem = f"{origin}: cannot multiply {left.shape} by {right.shape}"
     if not (left.ndim and right.ndim):
@@ -197,6 +295,6 @@ def _multiply(left: Matrix, right: Matrix) -> Matrix:
         )
     shape = left.shape[:-1] + right.shape[1:]
     if right.ndim == 2:
-        return Matrix(matmul(left.node, right.node, origin), shape)
+        return Matrix(matmul(left.node, right.node, origin, split=split), shape)
     # A vector is held as a row, and so is the result.
     return Matrix(transpose(matmul(left.node, transpose(right.node), origin)), shape)

@@ -9,7 +9,7 @@ def user_line() -> str:
     frame = inspect.currentframe()
     while frame is not None:
         if not frame.f_globals.get("__name__", "").startswith(
-            ("cumulon.language", "cumulon.running", "numpy.")
+            ("cumulon.language", "cumulon.algorithms", "cumulon.running", "numpy.")
         ):
             return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
         frame = frame.f_back

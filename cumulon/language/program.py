@@ -1,17 +1,20 @@
 """A program: named outputs."""
 
+import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Never
 
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.plans.lowering import compile_graph
+from cumulon.plans.plan import Plan
 from cumulon.plans.template import Template
 from cumulon.tiles.errors import BadTypeError, BadValueError
 
 
 class Program:
-    """The matrices to compute, by name. `rewrite=False` keeps products in the order written."""
+    """The matrices to compute, by name. `rewrite=False` keeps everything as written."""
 
     def __init__(self, /, *unnamed: Never, rewrite: bool = True, **outputs: Any) -> None:
         if unnamed:
@@ -29,8 +32,11 @@ class Program:
 
     @cached_property
     def template(self) -> Template:
+        return self.compile()
+
+    def compile(self, densities: Sequence[float | None] = ()) -> Template:
         nodes = {name: matrix.node for name, matrix in self.outputs.items()}
-        return compile_graph(nodes, self.rewrite)
+        return compile_graph(nodes, self.rewrite, densities)
 
     def __repr__(self) -> str:
         outputs = ", ".join(f"{name}={matrix!r}" for name, matrix in self.outputs.items())
@@ -43,3 +49,20 @@ def template_of(program: Program) -> Template:
             f"expected a cumulon.Program, as in cm.Program(Y=A @ B), not {type(program).__name__}"
         )
     return program.template
+
+
+def compile_for(program: Program, plan: Plan | None) -> tuple[Template, Plan | None]:
+    """The jobs that a plan was made for, although today's densities may call for others. If they
+    cannot be had, the plan is left out."""
+    template = template_of(program)
+    if plan is None or plan.has_jobs_of(template):
+        return template, plan
+    if plan.has_jobs_of(as_planned := program.compile(plan.densities)):
+        return as_planned, plan
+    warnings.warn(
+        "the program compiles to other jobs than when it was planned, as when a sparse input has "
+        "become dense. It runs without the plan's tiles and syncs, and may cost more",
+        RuntimeWarning,
+        stacklevel=3,
+    )
+    return template, None

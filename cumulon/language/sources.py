@@ -1,5 +1,6 @@
 """Where lazy matrices come from."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,8 +9,8 @@ from numpy.typing import DTypeLike
 
 from cumulon.language.matrix import Matrix, as_dtype
 from cumulon.language.origins import user_line
-from cumulon.plans.leaves import Eye, Full, Input
-from cumulon.tiles.errors import BadTypeError, from_numpy, real_number, whole_number
+from cumulon.plans.leaves import Arange, Eye, Full, Input
+from cumulon.tiles.errors import BadTypeError, BadValueError, from_numpy, real_number, whole_number
 from cumulon.tiles.sources import check_supported
 
 ShapeLike = int | Iterable[int]
@@ -22,7 +23,7 @@ def placeholder(
 ) -> Matrix:
     """A matrix without data. A program over it can be explained and planned, but not run."""
     density = real_number(f"{user_line()}: density", density, 0, 1)
-    leaf = Input(None if name is None else str(name), None, density)
+    leaf = Input(None if name is None else str(name), None, density if density < 1 else None)
     return Matrix.from_leaf(leaf, as_shape(shape), as_dtype(dtype))
 
 
@@ -47,6 +48,27 @@ def ones(shape: ShapeLike, dtype: DTypeLike = float) -> Matrix:
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Matrix:
     diagonal = whole_number(f"{user_line()}: k", k, -MAX_LENGTH, MAX_LENGTH)
     return Matrix.from_leaf(Eye(diagonal), as_shape((N, N if M is None else M)), as_dtype(dtype))
+
+
+def arange(
+    start: float, stop: float | None = None, step: float = 1, dtype: DTypeLike | None = None
+) -> Matrix:
+    origin = user_line()
+    if stop is None:
+        start, stop = 0, start
+    for name, value in {"start": start, "stop": stop, "step": step}.items():
+        real_number(f"{origin}: {name}", value)
+    if not step:
+        raise BadValueError(f"{origin}: the step of arange is zero")
+    kind = as_dtype(
+        np.result_type(int, *map(np.array, (start, stop, step))) if dtype is None else dtype
+    )
+    if kind.kind == "b":
+        raise BadTypeError(f"{origin}: arange makes numbers, not booleans")
+    # As in NumPy, the step is the difference of the first two values once they are rounded.
+    first, second = np.array([start, start + step]).astype(kind).tolist()
+    length = max(0, math.ceil((stop - start) / step))
+    return Matrix.from_leaf(Arange(first, second - first), as_shape(length), kind)
 
 
 def as_shape(shape: ShapeLike) -> tuple[int, ...]:

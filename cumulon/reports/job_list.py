@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from cumulon.plans.jobs import Job, Pipeline, ProductResult, Read
+from cumulon.plans.jobs import Gathered, Job, Pipeline, Read
 from cumulon.plans.layout import Layout
 from cumulon.plans.leaves import Generated
-from cumulon.plans.template import Template
-from cumulon.tiles.units import format_bytes, format_flops, format_shape
+from cumulon.plans.template import LoopEnd, Template
+from cumulon.reports.formulas import Formulas
+from cumulon.tiles.units import format_bytes, format_count, format_flops, format_shape
 
 MAX_FORMULA_LENGTH = 100
 JOB_COLUMNS = ("Job", "Computes", "Shape", "Tile", "Split", "Read factors", "Flops", "Task memory")
@@ -22,19 +23,25 @@ def describe_layout(
 ) -> dict[str, Any]:
     template = layout.template
     names = [matrix.name for matrix in template.matrices]
+    formulas = Formulas(template)
     jobs = [
         {
             "number": job.number,
             "output": names[job.output],
-            "formula": _formula(template, job, job.finish),
+            "formula": _job_formula(template, job),
             "origin": template.matrices[job.output].origin,
             "shape": list(job.shape),
             "dtype": template.matrices[job.output].dtype.name,
             "tile": [layout.tiling.edge(length) for length in job.shape],
             "split": split._asdict(),
             "tasks": split.tasks,
-            "read_factors": {names[matrix]: factor for matrix, factor in factors.items()},
+            "read_factors": {names[m]: _plain(factor) for m, factor in factors.items()},
+            "density": template.matrices[job.output].density,
+            "shape_formula": formulas.shape(job),
             "flops": job.flops,
+            "flops_formula": formulas.flops(job),
+            "runs": job.runs,
+            "on_primary": job.on_primary,
             "task_memory_bytes": round(nbytes),
             "sync": job.number in syncs,
         }
@@ -45,6 +52,9 @@ def describe_layout(
     return {
         "jobs": jobs,
         "flops": template.flops,
+        "flops_formula": formulas.total_flops(),
+        "symbols": formulas.values(),
+        "loops": _loops(template),
         "rewrites": list(template.rewrites),
         "warnings": list(template.warnings),
     }
@@ -55,31 +65,80 @@ def job_cells(job: dict[str, Any]) -> list[str]:
     return [
         str(job["number"]),
         f"{job['output']} = {job['formula']}",
-        format_shape(job["shape"]),
+        format_shape(job["shape"])
+        + (f", density {job['density']:.2g}" if job["density"] is not None else ""),
         format_shape(job["tile"]),
         format_shape(tuple(job["split"].values())),
         ", ".join(f"{name}: {factor}" for name, factor in job["read_factors"].items()),
-        format_flops(job["flops"]),
+        f"{job['runs']:,} x " * (job["runs"] > 1) + format_flops(job["flops"]),
         format_bytes(job["task_memory_bytes"]),
     ]
 
 
-def _formula(template: Template, job: Job, pipeline: Pipeline) -> str:
+def _plain(factor: float) -> float:
+    return round(factor) if factor == round(factor) else float(f"{factor:.3g}")
+
+
+def _loops(template: Template) -> list[dict[str, Any]]:
+    names = [matrix.name for matrix in template.matrices]
+    return [
+        {
+            "origin": end.loop.origin,
+            "jobs": [j.number for j in template.script[end.start : at] if isinstance(j, Job)],
+            "state": [
+                dict(zip(("name", "initial", "next"), (names[m] for m in slot), strict=True))
+                | {"final": names[end.loop.results[n]] if n in end.loop.results else None}
+                for n, slot in enumerate(
+                    zip(end.loop.variables, end.loop.initial, end.loop.following, strict=True)
+                )
+            ],
+            "until": None if end.loop.verdict is None else names[end.loop.verdict],
+            "max_iter": end.loop.max_iter,
+            "expected_iter": end.loop.expected_iter,
+        }
+        for at, end in enumerate(template.script)
+        if isinstance(end, LoopEnd)
+    ]
+
+
+def describe_loop(loop: dict[str, Any]) -> str:
+    jobs = (
+        f"jobs {loop['jobs'][0]} to {loop['jobs'][-1]}"
+        if loop["jobs"][1:]
+        else f"job {loop['jobs'][0]}"
+        if loop["jobs"]
+        else "no job"
+    )
+    until = f" until {loop['until']} holds, at most" if loop["until"] else ""
+    states = "; ".join(
+        f"{s['name']} starts as {s['initial']}, then is {s['next']}"
+        + (f", and ends as {s['final']}" if s["final"] else "")
+        for s in loop["state"]
+    )
+    return (
+        f"The loop at {loop['origin']} repeats {jobs}{until} {loop['max_iter']:,} times, and is "
+        f"counted as {format_count(loop['expected_iter'], 'iteration')}. {states}."
+    )
+
+
+def _job_formula(template: Template, job: Job) -> str:
+    text = _formula(template, job.finish)
+    is_bracketed = text.startswith("(") and text.endswith(")")
+    return text[1:-1] if is_bracketed else text
+
+
+def _formula(template: Template, pipeline: Pipeline) -> str:
     texts: list[str] = []
     for step in pipeline.steps:
         match step.op:
             case Read(matrix):
                 text = template.matrices[matrix].name
-            case ProductResult(number):
-                product = job.products[number]
-                left, right = (_formula(template, job, p) for p in (product.left, product.right))
-                text = f"({left} @ {right})"
+            case Gathered(op, operands):
+                text = op.describe([_formula(template, operand) for operand in operands])
             case Generated():
                 text = step.op.describe()
             case _:
                 text = step.op.describe([texts[operand] for operand in step.operands])
         text += ".T" * step.transposed
         texts.append(text if len(text) <= MAX_FORMULA_LENGTH else "...")
-    text = texts[-1] if texts[-1] != "..." else f"{len(texts):,} fused steps"
-    is_whole_job = pipeline is job.finish and text.startswith("(") and text.endswith(")")
-    return text[1:-1] if is_whole_job and len(texts) + len(job.products) > 1 else text
+    return texts[-1] if texts[-1] != "..." or len(texts) == 1 else f"{len(texts):,} fused steps"

@@ -3,6 +3,7 @@
 import base64
 import io
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
@@ -16,14 +17,16 @@ from cumulon.tiles.units import format_hours
 def write_report(advice: Recommendation, path: PathLike) -> None:
     workload = advice.workload
     facts = describe_layout(workload.layout, workload.task_bytes, advice.syncs)
+    syncing = workload.synced([advice.syncs])[:, 0] * workload.sync_hours
+    hours, sync_hours = (
+        np.bincount(workload.job_numbers - 1, each) for each in (workload.full_hours, syncing)
+    )
     jobs = [
         {
-            "cells": [*job_cells(job), format_hours(hours)],
-            "sync": format_hours(sync_hours) if job["sync"] else None,
+            "cells": [*job_cells(job), format_hours(hours[at])],
+            "sync": format_hours(sync_hours[at]) if job["sync"] else None,
         }
-        for job, hours, sync_hours in zip(
-            facts["jobs"], workload.full_hours, workload.sync_hours, strict=True
-        )
+        for at, job in enumerate(facts["jobs"])
     ]
     templates = Environment(
         loader=PackageLoader("cumulon.reports", "."), autoescape=True, undefined=StrictUndefined

@@ -93,8 +93,8 @@ def cost_distribution(advice: Recommendation) -> Figure:
 def cost_by_hit_time(advice: Recommendation) -> Figure:
     cell, workload, outcomes, _, (hit_hours, hit_costs) = advice.examined
     figure, axes = _figure(f"Cost against the time of the hit: {_examined(advice)}")
-    synced = np.isin(np.arange(1, len(workload.full_hours) + 1), cell.syncs)
-    timetable = make_timetable(workload, synced[:, None])
+    synced = np.isin(workload.job_numbers, cell.syncs)
+    timetable = make_timetable(workload, workload.synced([cell.syncs]))
     finish = float(timetable.finish[0])
     unit, scale = ("Hours", 1) if finish >= 2 else ("Minutes", 60)
 

@@ -13,11 +13,12 @@ from rich.text import Text
 
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.reports import wording
-from cumulon.reports.job_list import JOB_COLUMNS, SPLIT_LEGEND, job_cells
+from cumulon.reports.job_list import JOB_COLUMNS, SPLIT_LEGEND, describe_loop, job_cells
 from cumulon.tiles.units import format_bytes, format_count, format_flops
 
 PROSE_WIDTH = 100
 TABLE_WIDTH = 160
+MAX_LISTED = 12
 
 
 def show(renderable: RenderableType) -> None:
@@ -56,6 +57,8 @@ def explanation(facts: dict[str, Any]) -> RenderableType:
             "bold",
         ),
         _table(JOB_COLUMNS, map(job_cells, jobs), right=(0, 6, 7)),
+        *(_prose(describe_loop(loop)) for loop in facts["loops"]),
+        *_formulas(facts),
         *([_prose(f"Syncs after jobs: {', '.join(synced)}.")] if synced else []),
         *(_prose(f"Rewrite at {note}.") for note in facts["rewrites"]),
         *map(_warning, facts["warnings"]),
@@ -78,6 +81,23 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
             f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
         ),
     )
+
+
+def _formulas(facts: dict[str, Any]) -> list[RenderableType]:
+    """A row for each kind of job, since an unrolled loop repeats a few."""
+    kinds: dict[tuple[str, str], list[int]] = {}
+    for job in facts["jobs"]:
+        kinds.setdefault((job["shape_formula"], job["flops_formula"]), []).append(job["number"])
+    rows = [
+        (", ".join(map(str, numbers[:MAX_LISTED])) + ", ..." * (len(numbers) > MAX_LISTED), *kind)
+        for kind, numbers in kinds.items()
+    ]
+    values = ", ".join(
+        f"{name} = {value:,}" if isinstance(value, int) else f"{name} = {value:.3g}"
+        for name, value in facts["symbols"].items()
+    )
+    total = f"Flops in all: {facts['flops_formula']}" + f", where {values}" * bool(values)
+    return [_table(("Jobs", "Shape", "Flops a run"), rows, right=()), _prose(f"{total}.")]
 
 
 def _warning(text: str) -> RenderableType:

@@ -48,7 +48,8 @@ def request(advice: Recommendation) -> str:
     return (
         f"{on_demand}, and {format_count(advice.transient, 'spot node')} with a bid of "
         f"{format_dollars(advice.bid)} (from a price of "
-        f"{format_dollars(advice.problem.market.start_price)}). {_syncs(advice.syncs)}"
+        f"{format_dollars(advice.problem.market.start_price)}). "
+        + _syncs(advice.syncs, advice.sync_every)
     )
 
 
@@ -117,9 +118,10 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
     ]
 
 
-def _syncs(jobs: list[int]) -> str:
+def _syncs(numbers: list[int], every: dict[int, int]) -> str:
+    jobs = [f"{n} (every {every[n]:,} iterations)" if n in every else str(n) for n in numbers]
     if not jobs:
         return "No sync is worth its time."
     if len(jobs) == 1:
         return f"Sync after job {jobs[0]}."
-    return f"Sync after jobs {', '.join(map(str, jobs[:-1]))} and {jobs[-1]}."
+    return f"Sync after jobs {', '.join(jobs[:-1])} and {jobs[-1]}."

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -19,20 +19,25 @@ from cumulon.runtime.messages import (
     Failed,
     Finished,
     Interrupted,
+    Judge,
     Load,
     Outcome,
     Reads,
     Route,
     Survey,
     Sync,
+    TileRead,
+    Write,
 )
 from cumulon.runtime.persisted import Persisted
+from cumulon.tiles.canvas import assemble
 from cumulon.tiles.errors import CumulonError, RunError
-from cumulon.tiles.grid import Region, Tile, region_shape
-from cumulon.tiles.kernels import add_in_order
+from cumulon.tiles.grid import Region
+from cumulon.tiles.kernels import merge_in_order
+from cumulon.tiles.sparse import AnyTile, compact, in_standard_layout, tile_bytes
 from cumulon.tiles.store import WHOLE, TileKey, TileStore
 
-Fetch = Callable[[str, str, TileKey, str | None], Future[Tile]]
+Fetch = Callable[[str, str, TileKey, str | None], Future[AnyTile]]
 """(peer, run, key, where the peer can get the tile if it has not arrived there yet)"""
 
 
@@ -43,7 +48,7 @@ class TileUnavailable(Exception):
 @dataclass
 class _Run:
     store: TileStore = field(default_factory=TileStore)
-    arriving: dict[TileKey, Future[Tile]] = field(default_factory=dict)
+    arriving: dict[TileKey, Future[AnyTile]] = field(default_factory=dict)
     crossed_bytes: int = 0
 
 
@@ -57,15 +62,15 @@ class NodeAgent:
         self._ended: set[str] = set()
         self._lock = threading.RLock()
 
-    def perform(self, run: str, command: Command, uploads: Sequence[Tile] = ()) -> Outcome:
+    def perform(self, run: str, command: Command, uploads: Sequence[AnyTile] = ()) -> Outcome:
         """Never raises: the coordinator, not Dask, decides what follows a failure."""
         state = _Run()
         try:
             state = self._state(run)
             state.store.drop(command.drop)
             with np.errstate(all="ignore"):
-                held = self._work(run, state, command, uploads)
-            return Finished(command.attempt, self._take_crossed_bytes(state), held)
+                finished = self._work(run, state, command, uploads)
+            return replace(finished, crossed_bytes=self._take_crossed_bytes(state))
         except TileUnavailable as error:
             return Interrupted(command.attempt, str(error), self._take_crossed_bytes(state))
         except CumulonError as error:
@@ -84,11 +89,11 @@ class NodeAgent:
             Finished(command.attempt),
         ]
 
-    def obtain(self, run: str, key: TileKey, route: Route) -> Future[Tile]:
+    def obtain(self, run: str, key: TileKey, route: Route) -> Future[AnyTile]:
         """Try this node, then its home store, then the other one."""
         with self._lock:
             state = self._state(run)
-            result: Future[Tile] = Future()
+            result: Future[AnyTile] = Future()
             # Several readers may share it, so none of them may cancel it.
             result.set_running_or_notify_cancel()
             if (tile := state.store.get(key)) is not None:
@@ -127,12 +132,17 @@ class NodeAgent:
             return self.runs[run]
 
     def _arrived(
-        self, state: _Run, key: TileKey, keep: bool, result: Future[Tile], fetching: Future[Tile]
+        self,
+        state: _Run,
+        key: TileKey,
+        keep: bool,
+        result: Future[AnyTile],
+        fetching: Future[AnyTile],
     ) -> None:
         error = fetching.exception()
         with self._lock:
             if error is None:
-                state.crossed_bytes += fetching.result().nbytes
+                state.crossed_bytes += tile_bytes(fetching.result())
                 if keep:
                     state.store.put(key, fetching.result())
             if keep:
@@ -148,9 +158,9 @@ class NodeAgent:
         return taken
 
     def _work(
-        self, run: str, state: _Run, command: Command, uploads: Sequence[Tile]
-    ) -> list[TileKey]:
-        store = state.store
+        self, run: str, state: _Run, command: Command, uploads: Sequence[AnyTile]
+    ) -> Finished:
+        store, finished = state.store, partial(Finished, command.attempt)
         match command.work:
             case Load(keys, grid, source):
                 for position, key in enumerate(keys):
@@ -159,22 +169,31 @@ class NodeAgent:
                         store.put(key, self._read_persisted(source, region))
                     else:
                         store.put(key, source.read(region) if source else uploads[position])
-            case Compute(job, tiling, parts, block, layer, reads):
-                request = partial(self._request, run, reads)
+            case Compute(job, tiling, parts, block, output, layer, reads):
+
+                def request(matrix: int, row: int, column: int) -> Promise:
+                    return self._request(run, reads[matrix, row, column])
+
                 with self._caching_ahead(run, reads):
                     for index, tile in compute_block(job, tiling, parts, block, request):
-                        store.put(TileKey(job.output, layer, *index), tile)
+                        store.put(TileKey(output, layer, *index), tile)
             case Sync(reads):
-                started = ((tile, self._request(run, reads, *tile)) for tile in reads)
+                started = ((tile, self._request(run, read)) for tile, read in reads.items())
                 for (matrix, row, column), promise in one_ahead(started):
                     store.put(TileKey(matrix, WHOLE, row, column), promise())
+            case Judge(read):
+                return finished(verdict=bool(self._request(run, read)()[0, 0]))
+            case Write(sink, number, dtype, pieces):
+                coming = one_ahead((overlap, self._request(run, read)) for overlap, read in pieces)
+                tiles = ((overlap, promise()) for overlap, promise in coming)
+                sink.write(number, assemble(sink.regions[number], dtype, tiles))
             case Survey():
                 # An interrupted task may have left fetches under way.
                 with self._lock:
                     arriving = list(state.arriving.values())
                 wait(arriving)
-                return store.held()
-        return []
+                return finished(held=store.held())
+        return finished()
 
     @contextmanager
     def _caching_ahead(self, run: str, reads: Reads) -> Iterator[None]:
@@ -183,7 +202,7 @@ class NodeAgent:
         Tasks sweep the inner dimension in step. If each tile waited for its turn, the primary
         store would fill much later in a job than the optimizer's persistency assumes.
         """
-        routes = (read for parts in reads.values() for read in parts)
+        routes = (read for tile in reads.values() for read in tile.parts)
         queue = deque(read for read in routes if read[1].home == self.address and read[1].other)
 
         def fetch_next(_: object = None) -> None:
@@ -200,16 +219,17 @@ class NodeAgent:
             with self._lock:
                 queue.clear()
 
-    def _request(self, run: str, reads: Reads, matrix: int, row: int, column: int) -> Promise:
-        parts = [self.obtain(run, key, route) for key, route in reads[matrix, row, column]]
-        return lambda: add_in_order(part.result() for part in parts)
+    def _request(self, run: str, read: TileRead) -> Promise:
+        parts = [self.obtain(run, key, route) for key, route in read.parts]
+        return lambda: merge_in_order((in_standard_layout(p.result()) for p in parts), read.merge)
 
-    def _read_persisted(self, source: Persisted, region: Region) -> Tile:
-        pieces = source.pieces(region)
-        tiles = [self.obtain(source.run, piece.key, Route(piece.holder, None)) for piece in pieces]
-        if len(tiles) == 1:
-            return tiles[0].result()[pieces[0].of_tile]
-        whole = np.empty(region_shape(region), source.dtype)
-        for piece, tile in zip(pieces, tiles, strict=True):
-            whole[piece.of_region] = tile.result()[piece.of_tile]
-        return whole
+    def _read_persisted(self, source: Persisted, region: Region) -> AnyTile:
+        overlaps = source.grid.overlaps(region)
+        keys = {o.tile: TileKey(source.matrix, WHOLE, *o.tile) for o in overlaps}
+        coming = [self.obtain(source.run, keys[at], Route(source.holders[at], None)) for at in keys]
+        if len(overlaps) == 1 and source.grid.region(*overlaps[0].tile) == region:
+            return coming[0].result()
+        pieces = zip(overlaps, (tile.result() for tile in coming), strict=True)
+        if source.density is None:
+            return assemble(region, source.dtype, pieces)
+        return compact(assemble(region, source.dtype, pieces, sparse=True))

@@ -5,12 +5,13 @@ jobs that lineage then calls for.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from itertools import accumulate, count
+from itertools import count
 
 from cumulon.optimizer.splitting import ClusterSize
-from cumulon.plans.layout import Layout
+from cumulon.plans.history import History
+from cumulon.plans.layout import Layout, Unrolled
 from cumulon.plans.lineage import deficient_tiles
 from cumulon.runtime.cluster import ClusterNode
 from cumulon.runtime.inventory import Inventory
@@ -25,9 +26,12 @@ from cumulon.runtime.messages import (
     NodeLost,
     Survey,
 )
-from cumulon.runtime.stages import Kind, Stage, calm_stages
-from cumulon.runtime.tasks import Task, TaskMaker, batch_count
+from cumulon.runtime.progress import Progress
+from cumulon.runtime.retention import Retention
+from cumulon.runtime.stages import Itinerary, Kind, Stage, Syncs
+from cumulon.runtime.tasks import Task, TaskMaker
 from cumulon.tiles.errors import RunError
+from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store import TileKey
 
@@ -47,24 +51,28 @@ class Coordinator:
     def __init__(
         self,
         layout: Layout,
-        syncs: Collection[int],
+        syncs: Syncs,
         nodes: Sequence[ClusterNode],
         regroup: Callable[[ClusterSize], Layout],
-        collect: bool = True,
+        sinks: Mapping[str, Sink] | None = {},
     ) -> None:
-        """`regroup` gives the same arithmetic split for other node counts."""
+        """`regroup` gives the same arithmetic split for other node counts. Outputs go into their
+        `sinks`, or else to the driver; with None they stay on the primary store."""
         self.done = False
-        self._template, self._regroup = layout.template, regroup
+        self.history = History(layout.template)
+        self._regroup, self._sinks = regroup, sinks
         # Primary nodes come first, so a job of few tasks stays where no hit can reach it.
         self._nodes = {n.address: n for n in sorted(nodes, key=lambda n: n.role != "primary")}
         self._require_primary()
-        self._ledger = Ledger(layout)
+        self._ledger = Ledger(Unrolled(layout, self.history))
         self._start_afresh(layout)
+        self._progress = Progress(layout, syncs, nodes)
 
-        self._stages = calm_stages(layout.template, syncs, collect)
-        self._tasks_before = [0, *accumulate(map(self._expected_tasks, self._stages))]
-        self._at = -1
-        self._finished_in_stage = 0
+        self._itinerary = Itinerary(self.history, syncs)
+        self._groups = iter(self._itinerary)
+        self._group: list[Stage] = []
+        self._coming: deque[Stage] = deque()
+        self._stage: Stage | None = None
         self._repairs: deque[tuple[int, Mask]] = deque()
 
         self._waiting: defaultdict[str | None, deque[Task]] = defaultdict(deque)
@@ -85,10 +93,7 @@ class Coordinator:
     @property
     def progress(self) -> float:
         """The share that is done of the tasks that compute or sync in a run without a hit."""
-        if self.done:
-            return 1.0
-        before, after = self._tasks_before[self._at : self._at + 2]
-        return min(before + self._finished_in_stage, after) / max(self._tasks_before[-1], 1)
+        return 1.0 if self.done else self._progress.share
 
     def start(self) -> list[Command]:
         return self._advance()
@@ -130,18 +135,28 @@ class Coordinator:
                 self._mode = _Mode.DRAINING
         elif self._mode is _Mode.SURVEYING:
             self._surveys[address] = event.held
+        elif event.verdict is not None:
+            self._itinerary.verdict = event.verdict
         elif task.writes:
             self.inventory.add(address, task.writes)
             self._ledger.written(task.writes)
-            self._finished_in_stage += 1
-            self._collect_early(task.writes[0].matrix)
+            self._progress.count_task()
+            # Once all computing is handed out, outputs can start for the driver as they are ready.
+            if self.history.is_at_end and not self._waiting[None]:
+                self._queue(self._deliveries(only=task.writes[0].matrix))
 
-    def _collect_early(self, matrix: int) -> None:
-        """Once all computing is handed out, outputs can start for the driver as they are ready."""
-        last = self._stages[-1]
-        computing = self._stages[self._at].reached < last.reached or self._waiting[None]
-        if last.kind is Kind.COLLECT and matrix in last.matrices and not computing:
-            self._queue(self._tasks.collect(matrix))
+    def _deliveries(self, only: int | None = None) -> list[Task]:
+        """All of them, or those of `only` that go to the driver."""
+        tasks = []
+        for name, matrix in self.history.template.outputs.items():
+            instance = self.history.bound[matrix]
+            if self._sinks is None or only not in (None, instance):
+                continue
+            if name not in self._sinks:
+                tasks += self._tasks.collect(instance)
+            elif only is None:
+                tasks += self._tasks.write(instance, self._sinks[name])
+        return tasks
 
     def _queue(self, tasks: list[Task]) -> None:
         for task in tasks:
@@ -171,65 +186,57 @@ class Coordinator:
         self._ledger.surveyed(self.inventory.existing)
         # A task that was cut short may have finished some of its tiles.
         self._ledger.written(key for keys in self._surveys.values() for key in keys)
-        # Syncs and collection are simply done again; the repairs finish a load or a job.
-        while self._stages[self._at].kind not in (Kind.LOAD, Kind.JOB):
-            self._at -= 1
-        reached = self._stages[self._at].reached
-        deficient = deficient_tiles(self._tasks.layout, self.inventory.existing, reached)
-        self._repairs = deque(deficient.items())
+        self._coming = deque(stage for stage in self._group if not stage.makes_tiles)
+        if self._stage and not self._stage.makes_tiles:
+            self._stage = None
+        self._repairs = deque(deficient_tiles(self._tasks.run, self.inventory.existing).items())
         self._mode, self._surveys, self._hit_counted = _Mode.RUNNING, {}, False
 
     def _start_afresh(self, layout: Layout) -> None:
-        nodes = list(self._nodes.values())
-        self.inventory = Inventory(layout, nodes)
-        self._tasks = TaskMaker(layout, self.inventory, nodes)
-        self._safe: set[int] = set()
+        nodes, run = list(self._nodes.values()), Unrolled(layout, self.history)
+        self.inventory = Inventory(run, nodes)
+        self._tasks = TaskMaker(run, self.inventory, nodes)
+        self._retention = Retention(self.history, self.inventory)
 
     def _next_tasks(self) -> list[Task]:
         if self._repairs:
             return self._tasks.make(*self._repairs.popleft())
-        if self._at >= 0:
-            self._end_stage(self._stages[self._at])
-        if self._at + 1 == len(self._stages):
+        if self._stage:
+            self._end_stage(self._stage)
+        if not self._coming:
+            self._group = next(self._groups, [])
+            self._coming = deque(self._group)
+        if not self._coming:
             self.done = True
             return []
-        self._at += 1
-        self._finished_in_stage = 0
-        kind, _, matrices = self._stages[self._at]
-        maker = self._tasks
-        if kind in (Kind.LOAD, Kind.JOB):
-            return [task for m in matrices for task in maker.make(m, maker.layout.all_tiles(m))]
-        if kind is Kind.SYNC and not self._has_transient_nodes():
-            return []
-        make = maker.collect if kind is Kind.COLLECT else maker.sync
-        return [task for matrix in matrices for task in make(matrix)]
+        self._stage = self._coming.popleft()
+        self._progress.begin(self._stage)
+        return self._tasks_of(self._stage)
+
+    def _tasks_of(self, stage: Stage) -> list[Task]:
+        maker, matrices = self._tasks, stage.instances
+        if stage.makes_tiles:
+            return [task for m in matrices for task in maker.make(m, maker.run.all_tiles(m))]
+        if stage.kind is Kind.DELIVER:
+            return self._deliveries()
+        if stage.kind is Kind.JUDGE:
+            return maker.judge(matrices[0])
+        if stage.kind is Kind.CLOSING_SYNC or self._has_transient_nodes():
+            return [task for matrix in matrices for task in maker.sync(matrix)]
+        return []
 
     def _end_stage(self, stage: Stage) -> None:
+        touched = [*stage.instances]
         if stage.kind is Kind.JOB:
             self._unexplained = 0
+            touched += self.history.instances[touched[0]].operands.values()
         synced = stage.kind is Kind.SYNC and self._has_transient_nodes()
-        if synced and stage.reached not in self.counts.syncs:
-            self.counts.syncs.append(stage.reached)
-        self._drop_unneeded(stage)
-
-    def _drop_unneeded(self, stage: Stage) -> None:
-        """Keep what later jobs read, and its lineage back to complete primary copies."""
-        template = self._template
-        touched = [*stage.matrices]
-        if stage.kind is Kind.JOB:
-            touched += template.jobs[stage.reached - 1].reads
-        self._safe.update(m for m in touched if m not in self._safe and self.inventory.is_safe(m))
-        behind_unsafe: set[int] = set()
-        unneeded = []
-        for matrix in reversed(self.inventory.matrices):
-            if template.needed_until[matrix] <= stage.reached and matrix not in behind_unsafe:
-                unneeded.append(matrix)
-            elif matrix not in self._safe and (job := template.producer(matrix)):
-                behind_unsafe.update(job.reads)
-        self.inventory.drop(unneeded)
-        self._ledger.dropped(unneeded)
+        if synced and stage.job not in self.counts.syncs:
+            self.counts.syncs.append(stage.job)
+        dropped = self._retention.drop_unneeded(touched)
+        self._ledger.dropped(dropped)
         for address in self._nodes:
-            self._to_drop[address] += unneeded
+            self._to_drop[address] += dropped
 
     def _dispatch(self) -> list[Command]:
         commands = []
@@ -250,15 +257,6 @@ class Coordinator:
         # Collecting runs nothing on the node, so it cannot carry the word to drop.
         drop = () if isinstance(work, Collect) else tuple(self._to_drop.pop(address, ()))
         return Command(address, attempt, work, drop)
-
-    def _expected_tasks(self, stage: Stage) -> int:
-        layout = self._tasks.layout
-        if stage.kind is Kind.JOB:
-            return layout.splits[stage.reached - 1].tasks
-        if stage.kind in (Kind.SYNC, Kind.CLOSING_SYNC):
-            slots = sum(node.slots for node in self._nodes.values() if node.role == "primary")
-            return sum(batch_count(layout, matrix, 1, slots) for matrix in stage.matrices)
-        return 0
 
     def _has_transient_nodes(self) -> bool:
         return any(node.role == "transient" for node in self._nodes.values())

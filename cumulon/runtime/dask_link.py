@@ -24,7 +24,7 @@ from cumulon.runtime.messages import (
     Outcome,
 )
 from cumulon.tiles.errors import RunError
-from cumulon.tiles.grid import Tile
+from cumulon.tiles.sparse import AnyTile
 
 HEALTH_CHECK_SECONDS = 1.0
 RELEASE_SECONDS = 10.0
@@ -126,7 +126,7 @@ class DaskSession:
         for call in self._calls.copy():
             call.cancel()
 
-    async def _perform(self, command: Command, uploads: list[Tile]) -> None:
+    async def _perform(self, command: Command, uploads: list[AnyTile]) -> None:
         try:
             if isinstance(command.work, Collect):
                 for key in command.work.keys:
@@ -137,14 +137,15 @@ class DaskSession:
                 self._events.put(Finished(command.attempt))
             else:
                 self._events.put(await self._run_as_task(command, uploads))
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            # Whatever happens, the coordinator hears of it. It ignores word from a lost node.
             self._events.put(Interrupted(command.attempt, f"{command.node}: {error!r}"))
 
-    async def _run_as_task(self, command: Command, uploads: list[Tile]) -> Outcome:
+    async def _run_as_task(self, command: Command, uploads: list[AnyTile]) -> Outcome:
         client, node = self._link.client, [command.node]
         key = f"{type(command.work).__name__.lower()}-{self._run}-{command.attempt}"
         sent = await client.scatter(uploads, workers=node, hash=False) if uploads else []
-        outcome: Outcome = await client.submit(
+        task = client.submit(
             dask_plugins.perform, self._run, command, sent, key=key, workers=node, pure=False
         )
-        return outcome
+        return await dask_plugins.outcome_of(client, command.node, task)

@@ -1,6 +1,7 @@
 """The parts that live inside Dask's scheduler and workers.
 
-All use of Dask's private API is here: `handlers`, `stream_handlers`, `rpc` and `worker_send`.
+All use of Dask's private API is here: `handlers`, `stream_handlers`, `rpc`, `worker_send` and a
+future's `_state`.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from cumulon.runtime.agent import NodeAgent, TileUnavailable
 from cumulon.runtime.messages import Command, Delivered, Outcome, Route
-from cumulon.tiles.grid import Tile
+from cumulon.tiles.sparse import AnyTile, tile_bytes
 from cumulon.tiles.store import TileKey
 
 NAME = "cumulon"
@@ -59,6 +60,7 @@ class NodePlugin(WorkerPlugin):
         self.agent = NodeAgent(worker.address, self._fetch)
         worker.handlers["cumulon_tile"] = self._serve
         worker.handlers["cumulon_strip"] = self._serve_strip
+        worker.handlers["cumulon_outcome"] = self._serve_outcome
         worker.stream_handlers[_PEER_NEWS] = self._hear
 
     def _hear(self, peer: str, alive: bool) -> None:
@@ -78,13 +80,16 @@ class NodePlugin(WorkerPlugin):
 
     def _serve_strip(self, run: str, key: list[int], first_row: int) -> dict[str, Any]:
         tile = self.agent.obtain(run, TileKey(*key), Route(None, None)).result()
-        end = first_row + max(1, len(tile) * STRIP_BYTES // max(tile.nbytes, 1))
-        return {"rows": to_serialize(tile[first_row:end]), "more": end < len(tile)}
+        end = first_row + max(1, tile.shape[0] * STRIP_BYTES // max(tile_bytes(tile), 1))
+        return {"rows": to_serialize(tile[first_row:end]), "more": end < tile.shape[0]}
 
-    def _fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[Tile]:
+    def _serve_outcome(self, key: str) -> dict[str, Any]:
+        return {"outcome": to_serialize(self._worker.data[key])}
+
+    def _fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
         return asyncio.run_coroutine_threadsafe(self._ask(peer, run, key, upstream), self._loop)
 
-    async def _ask(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Tile:
+    async def _ask(self, peer: str, run: str, key: TileKey, upstream: str | None) -> AnyTile:
         if peer in self._dead:
             raise TileUnavailable(f"{peer} is gone")
         asking = self._worker.rpc(peer).cumulon_tile(run=run, key=list(key), upstream=upstream)
@@ -98,7 +103,7 @@ class NodePlugin(WorkerPlugin):
             self._calls[peer].discard(call)
         if "missing" in answer:
             raise TileUnavailable(answer["missing"])
-        tile: Tile = answer["tile"]
+        tile: AnyTile = answer["tile"]
         return tile
 
 
@@ -108,7 +113,20 @@ async def strips(client: Client, node: str, run: str, key: TileKey) -> AsyncIter
     while more:
         answer = await client.rpc(node).cumulon_strip(run=run, key=list(key), first_row=first_row)
         yield Delivered(key, first_row, answer["rows"])
-        first_row, more = first_row + len(answer["rows"]), answer["more"]
+        first_row, more = first_row + answer["rows"].shape[0], answer["more"]
+
+
+async def outcome_of(client: Client, node: str, task: Any) -> Outcome:
+    """Wait for a task, and ask its node for the result.
+
+    Dask's own gather is shared by all tasks that end together. Cancelling it for a dead node's task
+    would cancel it for the others too, and their outcomes would never come.
+    """
+    await task._state.wait()
+    if task.status != "finished":
+        raise TileUnavailable(f"its task ended as {task.status}: {task._state.exception!r}")
+    outcome: Outcome = (await client.rpc(node).cumulon_outcome(key=task.key))["outcome"]
+    return outcome
 
 
 def agent_of(worker: Worker) -> NodeAgent:
@@ -117,7 +135,7 @@ def agent_of(worker: Worker) -> NodeAgent:
     return plugin.agent
 
 
-def perform(run: str, command: Command, uploads: Sequence[Tile]) -> Outcome:
+def perform(run: str, command: Command, uploads: Sequence[AnyTile]) -> Outcome:
     """The one function that runs as a Dask task."""
     return agent_of(get_worker()).perform(run, command, uploads)
 

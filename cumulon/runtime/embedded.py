@@ -12,7 +12,7 @@ from cumulon.runtime import host
 from cumulon.runtime.agent import NodeAgent, TileUnavailable
 from cumulon.runtime.cluster import ClusterNode
 from cumulon.runtime.messages import Command, Delivered, Outcome
-from cumulon.tiles.grid import Tile
+from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store import TileKey
 
 _ADDRESS = "this process"
@@ -58,5 +58,5 @@ class _Session:
         self._one_blas_thread.restore_original_limits()
 
 
-def _no_peers(peer: str, run: str, key: TileKey, upstream: str | None) -> Future[Tile]:
+def _no_peers(peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
     raise TileUnavailable(f"{peer} is not part of this cluster")

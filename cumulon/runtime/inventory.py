@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cumulon.plans.layout import Layout
+from cumulon.plans.layout import Unrolled
 from cumulon.runtime.cluster import ClusterNode
-from cumulon.runtime.messages import Route
+from cumulon.runtime.messages import Route, TileRead
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store import WHOLE, TileKey
 
@@ -22,7 +22,7 @@ class Inventory:
     store then ask that node. So a tile crosses between the stores once, however many want it.
     """
 
-    def __init__(self, layout: Layout, nodes: Sequence[ClusterNode]) -> None:
+    def __init__(self, layout: Unrolled, nodes: Sequence[ClusterNode]) -> None:
         self._layout = layout
         self._addresses = [node.address for node in nodes]
         self._numbers = {node.address: number for number, node in enumerate(nodes)}
@@ -40,9 +40,11 @@ class Inventory:
                 self._holders[matrix] = self._of(matrix)
             self._holders[matrix][store, layer, row, column] = number
 
-    def drop(self, matrices: Iterable[int]) -> None:
-        for matrix in matrices:
-            del self._holders[matrix]
+    def knows(self, matrix: int) -> bool:
+        return matrix in self._holders
+
+    def drop(self, matrix: int) -> None:
+        del self._holders[matrix]
 
     def existing(self, matrix: int) -> Mask:
         """By (layer, row, column), in either store."""
@@ -62,9 +64,7 @@ class Inventory:
     def primary_holder(self, key: TileKey) -> str:
         return self._addresses[int(self._holders[key.matrix][_PRIMARY, *key[1:]])]
 
-    def plan_read(
-        self, node: str, matrix: int, row: int, column: int, cache: bool
-    ) -> list[tuple[TileKey, Route]]:
+    def plan_read(self, node: str, matrix: int, row: int, column: int, cache: bool) -> TileRead:
         """Route `node` to a tile or its partial sums, noting what it will cache."""
         home = self._stores[node]
         holders = self._holders[matrix][:, :, row, column]
@@ -80,7 +80,8 @@ class Inventory:
             numbers = holders[home, layer], holders[1 - home, layer]
             route = Route(*(None if n == _NOBODY else self._addresses[n] for n in numbers))
             reads.append((TileKey(matrix, layer, row, column), route))
-        return reads
+        job = self._layout.producer(matrix)
+        return TileRead(reads, (job and job.merge) or "add")
 
     def _of(self, matrix: int) -> NDArray[np.int32]:
         """Node numbers by (store, layer, row, column)."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from cumulon.plans.layout import Layout
+from cumulon.plans.layout import Unrolled
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store import WHOLE, TileKey
 
@@ -27,7 +27,7 @@ class Counts:
 
 
 class Ledger:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Unrolled) -> None:
         self.counts = Counts()
         self._layout = layout
         self._states: dict[int, NDArray[np.int8]] = {}
@@ -35,7 +35,7 @@ class Ledger:
     def written(self, keys: Iterable[TileKey]) -> None:
         for matrix, layer, row, column in keys:
             layers = self._layout.written_layers(matrix)
-            if layer not in layers or self._layout.template.producer(matrix) is None:
+            if layer not in layers or self._layout.producer(matrix) is None:
                 continue
             if matrix not in self._states:
                 self._states[matrix] = np.zeros_like(self._layout.all_tiles(matrix), np.int8)

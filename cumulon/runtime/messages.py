@@ -1,13 +1,17 @@
 """What passes between the coordinator and the nodes: commands one way, events the other."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Block
 from cumulon.tiles.errors import CumulonError
-from cumulon.tiles.grid import Grid, Tile, Tiling
+from cumulon.tiles.formats.writing import Sink
+from cumulon.tiles.grid import Grid, Overlap, Tiling
 from cumulon.tiles.sources import Source
+from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store import TileKey
 
 TileId = tuple[int, int, int]
@@ -23,8 +27,14 @@ class Route(NamedTuple):
     """The node of the other store that holds it."""
 
 
-Reads = dict[TileId, list[tuple[TileKey, Route]]]
-"""For each tile: itself, or its partial sums in order."""
+class TileRead(NamedTuple):
+    parts: list[tuple[TileKey, Route]]
+    """The tile itself, or its partial results in order."""
+    merge: str
+    """The ufunc that joins them."""
+
+
+Reads = dict[TileId, TileRead]
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,8 @@ class Compute:
     tiling: Tiling
     parts: int
     block: Block
+    output: int
+    """The instance that it writes."""
     layer: int
     reads: Reads
 
@@ -50,6 +62,23 @@ class Sync:
     """Store each tile whole on this primary node."""
 
     reads: Reads
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Read a loop's verdict."""
+
+    read: TileRead
+
+
+@dataclass(frozen=True)
+class Write:
+    """Write one region of an output file."""
+
+    sink: Sink
+    number: int
+    dtype: np.dtype[Any]
+    pieces: list[tuple[Overlap, TileRead]]
 
 
 @dataclass(frozen=True)
@@ -64,7 +93,7 @@ class Survey:
     """List the tiles held."""
 
 
-Work = Load | Compute | Sync | Collect | Survey
+Work = Load | Compute | Sync | Judge | Write | Collect | Survey
 
 
 @dataclass(frozen=True)
@@ -82,6 +111,7 @@ class Finished:
     crossed_bytes: int = 0
     """What the node has fetched from the other store since it last said."""
     held: list[TileKey] = field(default_factory=list)
+    verdict: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +120,7 @@ class Delivered:
 
     key: TileKey
     first_row: int
-    rows: Tile
+    rows: AnyTile
 
 
 @dataclass(frozen=True)

@@ -1,42 +1,91 @@
-"""Where a run's output tiles end up: arrays, or .npy files that appear whole or not at all."""
+"""Where a run's outputs end up: arrays, or files that appear whole or not at all."""
 
 import mmap
-import shutil
 import threading
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.format import open_memmap
 
+from cumulon.plans.history import History
 from cumulon.plans.layout import Layout
+from cumulon.plans.template import StoredMatrix, Template
+from cumulon.runtime import host
 from cumulon.runtime.messages import Delivered
-from cumulon.tiles.errors import BadValueError, FileError
-from cumulon.tiles.files import replacing
+from cumulon.tiles.canvas import Canvas
+from cumulon.tiles.errors import BadValueError, TooLargeError
+from cumulon.tiles.files import PathLike, as_path, check_folder
+from cumulon.tiles.formats.writing import OUTPUT_FORMATS, Sink, open_sink
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.units import format_bytes
+from cumulon.tiles.sparse import INDEX_BYTES, AnyTile, as_dense
+from cumulon.tiles.units import format_bytes, format_shape
+
+RETURNABLE_SHARE = 0.5
+"""Of this computer's memory."""
+
+
+class Output(NamedTuple):
+    """As its user sees it."""
+
+    shape: tuple[int, ...]
+    sparse: bool
+    path: Path | None = None
 
 
 class Outputs:
-    def __init__(self, layout: Layout, arrays: dict[str, Tile]) -> None:
-        self.arrays = arrays
-        self._layout = layout
-        self._views: defaultdict[int, list[Tile]] = defaultdict(list)
-        for name, matrix in layout.template.outputs.items():
-            self._views[matrix].append(arrays[name].reshape(layout.template.matrices[matrix].shape))
+    def __init__(
+        self, layout: Layout, wanted: Mapping[str, Output], sinks: dict[str, Sink]
+    ) -> None:
+        self.on_nodes = {name: sink for name, sink in sinks.items() if not sink.on_driver}
+        """The outputs that nodes write. All others come to the driver."""
+        self._layout, self._sinks = layout, sinks
+        self._dense: dict[str, Tile] = {}
+        self._strips: dict[str, dict[tuple[int, int], AnyTile]] = {}
+        for name, output in wanted.items():
+            if name in self.on_nodes:
+                continue
+            if output.sparse:
+                self._strips[name] = {}
+            else:
+                self._dense[name] = np.empty(output.shape, _stored(layout.template, name).dtype)
         # Fresh pages are slow to get: claim them while the nodes compute, not when all wait.
-        in_memory = [array for array in arrays.values() if not isinstance(array, np.memmap)]
-        self._claiming = threading.Thread(target=_touch_pages, args=in_memory, daemon=True)
+        self._claiming = threading.Thread(
+            target=_touch_pages, args=self._dense.values(), daemon=True
+        )
         self._claiming.start()
 
-    def put(self, part: Delivered) -> None:
+    def put(self, history: History, part: Delivered) -> None:
         self._claiming.join()
-        matrix, _, row, column = part.key
-        for view in self._views[matrix]:
-            tile = view[self._layout.grid(matrix).region(row, column)]
-            tile[part.first_row : part.first_row + len(part.rows)] = part.rows
+        for name, matrix in self._layout.template.outputs.items():
+            if history.bound.get(matrix) != part.key.matrix:
+                continue
+            grid = self._layout.grid(matrix)
+            rows, columns = grid.region(part.key.row, part.key.column)
+            top = rows.start + part.first_row
+            if name in self._dense:
+                whole = self._dense[name].reshape(grid.shape)
+                whole[top : top + part.rows.shape[0], columns] = as_dense(part.rows)
+            elif name in self._strips:
+                # After a hit a strip may come twice.
+                self._strips[name][top, columns.start] = part.rows
+
+    def finish(self) -> dict[str, Any]:
+        """Complete the files, and return the other outputs."""
+        arrays: dict[str, Any] = dict(self._dense)
+        for name, strips in self._strips.items():
+            stored = _stored(self._layout.template, name)
+            canvas = Canvas(stored.shape, stored.dtype, sparse=True)
+            while strips:
+                (top, left), strip = strips.popitem()
+                canvas.put(slice(top, None), slice(left, None), strip)
+            arrays[name] = canvas.finished()
+        for name, sink in self._sinks.items():
+            if sink.on_driver:
+                sink.write_whole(arrays.pop(name))
+            sink.finish()
+        return arrays
 
 
 def _touch_pages(*arrays: Tile) -> None:
@@ -44,36 +93,54 @@ def _touch_pages(*arrays: Tile) -> None:
         array.reshape(-1)[:: mmap.PAGESIZE // array.itemsize] = 0
 
 
-def output_paths(folder: Path, names: Mapping[str, object]) -> dict[str, Path]:
-    if len({name.casefold() for name in names}) < len(names):
+def _stored(template: Template, name: str) -> StoredMatrix:
+    return template.matrices[template.outputs[name]]
+
+
+def _entries(stored: StoredMatrix, output: Output) -> float:
+    return stored.shape[0] * stored.shape[1] * (stored.density or 0 if output.sparse else 1)
+
+
+def with_paths(
+    wanted: Mapping[str, Output], out: PathLike, format: str | None
+) -> dict[str, Output]:
+    if "://" in str(out):
+        raise BadValueError("outputs are saved in a local folder, not at a URL")
+    check_folder(folder := as_path(out, "output folder"))
+    if len({name.casefold() for name in wanted}) < len(wanted):
         raise BadValueError("output names that differ only in case cannot be saved side by side")
-    return {name: folder / f"{name}.npy" for name in names}
+    if format is not None and (format := str(format).lower().lstrip(".")) not in OUTPUT_FORMATS:
+        raise BadValueError(f"unknown output format {format!r}; use {', '.join(OUTPUT_FORMATS)}")
+    return {
+        name: output._replace(
+            path=folder / f"{name}.{format or ('npz' if output.sparse else 'npy')}"
+        )
+        for name, output in wanted.items()
+    }
+
+
+def require_returnable(template: Template, wanted: Mapping[str, Output]) -> None:
+    total_bytes, most_bytes = 0.0, RETURNABLE_SHARE * host.memory_bytes()
+    for name, output in wanted.items():
+        stored = _stored(template, name)
+        total_bytes += _entries(stored, output) * (
+            stored.dtype.itemsize + output.sparse * INDEX_BYTES
+        )
+        if output.path is None and total_bytes > most_bytes:
+            raise TooLargeError(
+                f"{stored.origin}: returning this {format_shape(output.shape)} result needs "
+                f"{format_bytes(total_bytes)}, and this computer can spare "
+                f"{format_bytes(most_bytes)}. Save it with cm.run(..., out=FOLDER) or --out"
+            )
 
 
 @contextmanager
-def open_outputs(
-    layout: Layout, shapes: Mapping[str, tuple[int, ...]], paths: Mapping[str, Path]
-) -> Iterator[Outputs]:
-    """Arrays for all outputs; over draft files, for those that have a path."""
-    template = layout.template
-    arrays: dict[str, Tile] = {}
-    needed_bytes = 0
+def open_outputs(layout: Layout, wanted: Mapping[str, Output]) -> Iterator[Outputs]:
     with ExitStack() as drafts:
-        for name, number in template.outputs.items():
-            matrix = template.matrices[number]
-            if name not in paths:
-                arrays[name] = np.empty(shapes[name], matrix.dtype)
-                continue
-            draft = drafts.enter_context(replacing(paths[name]))
-            # A mapped file that outgrows its disk would kill the process.
-            needed_bytes += matrix.nbytes
-            if needed_bytes > (free_bytes := shutil.disk_usage(draft.parent).free):
-                raise FileError(
-                    f"the outputs need {format_bytes(needed_bytes)} or more, and {draft.parent} "
-                    f"has {format_bytes(free_bytes)} free"
-                )
-            arrays[name] = open_memmap(draft, "w+", matrix.dtype, shapes[name])
-        yield Outputs(layout, arrays)
-        for array in arrays.values():
-            if isinstance(array, np.memmap):
-                array.flush()
+        sinks = {}
+        for name, output in wanted.items():
+            if path := output.path:
+                stored = _stored(layout.template, name)
+                facts = output.shape, stored.dtype, output.sparse, _entries(stored, output)
+                sinks[name] = drafts.enter_context(open_sink(path, path.suffix[1:], *facts))
+        yield Outputs(layout, wanted, sinks)

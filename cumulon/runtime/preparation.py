@@ -65,15 +65,14 @@ def choose_layout(
 def require_room(layout: Layout, primary_store_bytes: float) -> None:
     """Stores are in memory, and after a hit the primary one holds all that is still needed."""
     template = layout.template
-    change = [0] * (len(template.jobs) + 3)
-    for number, matrix in enumerate(template.matrices):
-        job = template.producer(number)
-        nbytes = matrix.nbytes * layout.parts(number)
-        change[job.number if job else 0] += nbytes
-        change[template.needed_until[number] + 1] -= nbytes
+    change = [0] * (len(template.script) + 3)
+    for number, (made, last) in enumerate(template.lifetimes):
+        nbytes = template.matrices[number].nbytes * layout.parts(number)
+        change[made] += nbytes
+        change[last + 1] -= nbytes
     if (peak_bytes := max(accumulate(change))) > primary_store_bytes:
         raise TooLargeError(
-            f"the program needs {format_bytes(peak_bytes)} of dense tiles at once, and the primary "
+            f"the program needs {format_bytes(peak_bytes)} of tiles at once, and the primary "
             f"nodes have {format_bytes(primary_store_bytes)} of memory"
         )
 

@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.plans.jobs import Job
-from cumulon.plans.layout import Block, Layout, group_into_blocks
+from cumulon.plans.layout import Block, Layout, Unrolled, group_into_blocks
 from cumulon.plans.lineage import lineage
 from cumulon.runtime.cluster import ClusterNode
 from cumulon.runtime.inventory import Inventory
-from cumulon.runtime.messages import Collect, Compute, Load, Sync, Work
+from cumulon.runtime.messages import Collect, Compute, Judge, Load, Sync, Work, Write
 from cumulon.runtime.persisted import Persisted
 from cumulon.tiles.errors import RunError
-from cumulon.tiles.grid import Mask, even_cuts
+from cumulon.tiles.formats.writing import Sink
+from cumulon.tiles.grid import Mask, Region, even_cuts
 from cumulon.tiles.store import WHOLE, TileKey
 
 BATCH_BYTES = 32 * 2**20
@@ -32,8 +33,10 @@ class Task(NamedTuple):
 
 
 class TaskMaker:
-    def __init__(self, layout: Layout, inventory: Inventory, nodes: Sequence[ClusterNode]) -> None:
-        self.layout, self._inventory = layout, inventory
+    """Its matrices are instances."""
+
+    def __init__(self, run: Unrolled, inventory: Inventory, nodes: Sequence[ClusterNode]) -> None:
+        self.run, self._inventory = run, inventory
         self._nodes = {node.address: node for node in nodes}
         self._primaries = [node.address for node in nodes if node.role == "primary"]
         self._next_primary = cycle(self._primaries)
@@ -41,21 +44,21 @@ class TaskMaker:
 
     def make(self, matrix: int, wanted: Mask) -> list[Task]:
         """The tasks that load or compute the wanted (part, row, column) tiles."""
-        job = self.layout.template.producer(matrix)
+        job = self.run.producer(matrix)
         if job is None:
             return self._load(matrix, wanted[0])
         slots = sum(node.slots for node in self._nodes.values())
-        layers = self.layout.written_layers(matrix)
-        blocks = group_into_blocks(wanted, self.layout.split(job), slots)
-        if len(self._primaries) < len(self._nodes):
+        layers = self.run.written_layers(matrix)
+        blocks = group_into_blocks(wanted, self.run.layout.split(job), slots, job.is_symmetric)
+        if len(self._primaries) < len(self._nodes) and len(blocks) > 1:
             # In one fixed order the same rows would stay on transient nodes from job to job, never
             # reach the primary store, and cost more after a hit than the optimizer has priced.
-            random.Random(job.number).shuffle(blocks)
+            random.Random(matrix - len(self.run.layout.template.inputs) + 1).shuffle(blocks)
         return [
             Task(
-                None,
+                self._primaries[0] if job.on_primary else None,
                 [TileKey(matrix, layers[block.part], *index) for index in block.tiles],
-                partial(self._compute, job, block),
+                partial(self._compute, job, matrix, block),
             )
             for block in blocks
         ]
@@ -67,6 +70,10 @@ class TaskMaker:
             for node, batch in self._batches((next(self._next_primary), key) for key in keys)
         ]
 
+    def judge(self, matrix: int) -> list[Task]:
+        node = self._primaries[0]
+        return [Task(node, [], _always(Judge(self._inventory.plan_read(node, matrix, 0, 0, True))))]
+
     def collect(self, matrix: int) -> list[Task]:
         """For the tiles that are whole on the primary store, and were not asked for before."""
         ready = ~self._inventory.unsynced(matrix)
@@ -75,20 +82,29 @@ class TaskMaker:
         batches = self._batches((self._inventory.primary_holder(key), key) for key in keys)
         return [Task(node, [], _always(Collect(batch))) for node, batch in batches]
 
+    def write(self, matrix: int, sink: Sink) -> list[Task]:
+        return [
+            Task(next(self._next_primary), [], partial(self._write, matrix, sink, number, region))
+            for number, region in enumerate(sink.regions)
+        ]
+
     def _load(self, matrix: int, wanted: Mask) -> list[Task]:
-        source, grid = self.layout.template.inputs[matrix].source, self.layout.grid(matrix)
+        source, grid = self.run.history.instances[matrix].source, self.run.grid(matrix)
         keys = _keys(matrix, wanted)
         if isinstance(source, Persisted):
             if not set(source.holders.values()) <= set(self._primaries):
                 raise RunError("a primary node that held a persisted matrix was lost")
-            nodes = [source.pieces(grid.region(key.row, key.column))[0].holder for key in keys]
+            nodes = [source.holder_near(grid.region(key.row, key.column)) for key in keys]
+        elif grid.counts[0] >= 4 * len(self._primaries):
+            # Files are read by rows, so one node takes a whole row of tiles.
+            nodes = [self._primaries[key.row % len(self._primaries)] for key in keys]
         else:
             nodes = [next(self._next_primary) for _ in keys]
         batches = self._batches(zip(nodes, keys, strict=True), isinstance(source, Persisted))
         return [Task(node, batch, _always(Load(batch, grid, source))) for node, batch in batches]
 
-    def _compute(self, job: Job, block: Block, node: str) -> Compute:
-        layout = self.layout
+    def _compute(self, job: Job, output: int, block: Block, node: str) -> Compute:
+        layout, operands = self.run.layout, self.run.history.instances[output].operands
         wanted = ~layout.all_tiles(job.output)
         wanted[block.part][tuple(np.transpose(block.tiles))] = True
         on_primary = self._nodes[node].role == "primary"
@@ -97,14 +113,21 @@ class TaskMaker:
             # The primary store keeps all that it sees: any of it may shorten a recovery.
             cache = on_primary or matrix in layout.cacheable[job.number - 1]
             for row, column in np.argwhere(tiles).tolist():
-                routes = self._inventory.plan_read(node, matrix, row, column, cache)
-                reads[matrix, row, column] = routes
+                read = self._inventory.plan_read(node, operands[matrix], row, column, cache)
+                reads[matrix, row, column] = read
         layer = layout.written_layers(job.output)[block.part]
-        return Compute(job, layout.tiling, layout.parts(job.output), block, layer, reads)
+        return Compute(job, layout.tiling, len(wanted), block, output, layer, reads)
 
     def _sync(self, keys: list[TileKey], node: str) -> Sync:
         tiles = [(key.matrix, key.row, key.column) for key in keys]
         return Sync({tile: self._inventory.plan_read(node, *tile, cache=False) for tile in tiles})
+
+    def _write(self, matrix: int, sink: Sink, number: int, region: Region, node: str) -> Write:
+        pieces = [
+            (overlap, self._inventory.plan_read(node, matrix, *overlap.tile, cache=False))
+            for overlap in self.run.grid(matrix).overlaps(region)
+        ]
+        return Write(sink, number, self.run.stored(matrix).dtype, pieces)
 
     def _batches(
         self, placed: Iterable[tuple[str, TileKey]], in_place: bool = False
@@ -115,16 +138,16 @@ class TaskMaker:
             by_node[node].append(key)
         batches = []
         for node, keys in by_node.items():
-            matrix = keys[0].matrix
-            share = 0 if in_place else len(keys) / self.layout.all_tiles(matrix)[0].size
-            count = batch_count(self.layout, matrix, share, self._nodes[node].slots)
+            matrix = self.run.history.instances[keys[0].matrix].matrix
+            share = 0 if in_place else len(keys) / self.run.all_tiles(keys[0].matrix)[0].size
+            count = batch_count(self.run.layout, matrix, share, self._nodes[node].slots)
             cuts = even_cuts(len(keys), min(count, len(keys)))
             batches += [(node, keys[start:stop]) for start, stop in pairwise(cuts)]
         return batches
 
 
 def batch_count(layout: Layout, matrix: int, share: float, slots: int) -> int:
-    """How many tasks move `share` of a matrix."""
+    """How many tasks move `share` of one of the template's matrices."""
     nbytes = share * layout.template.matrices[matrix].nbytes * layout.parts(matrix)
     return max(slots, int(-(-nbytes // BATCH_BYTES)))
 

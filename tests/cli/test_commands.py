@@ -50,8 +50,8 @@ def test_a_real_history_gives_a_recommendation(cli, shared):
     assert set(answer) == {"baseline", "budget", "warnings", "search_seconds", "recommendation"}
     assert set(answer["baseline"]) == {"machine", "primary", "hours", "cost"}
     assert " ".join(advice) == (
-        "machine primary transient bid syncs expected_cost saving cost_p95 expected_hours "
-        "hours_p95 p_within_budget p_hit reason"
+        "machine primary transient bid syncs sync_every expected_cost saving cost_p95 "
+        "expected_hours hours_p95 p_within_budget p_hit reason"
     )
     assert advice["transient"] > 0
     assert advice["bid"] >= 0.0189
@@ -61,10 +61,10 @@ def test_a_real_history_gives_a_recommendation(cli, shared):
 
 
 def test_run_follows_a_saved_plans_syncs(cli, tmp_path):
-    A = np.random.default_rng(0).normal(size=(200, 150))
+    A = np.random.default_rng(0).normal(size=(600, 550))
     np.save("A.npy", A)
     program = (RSVD, "--set", "path=A.npy")
-    assert cli("plan", *program, *QUICK, "--primary", 1, "--tile", 50, "--out", "plan").status == 0
+    assert cli("plan", *program, *QUICK, "--primary", 1, "--tile", 200, "--out", "plan").status == 0
     saved = tmp_path / "plan" / "plan.json"
     saved.write_text(json.dumps(json.loads(saved.read_text()) | {"syncs": [2, 9]}))
     done = cli("run", *program, "--plan", saved, "--transient", 2, "--out", "out", "--json")

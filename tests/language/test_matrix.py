@@ -112,7 +112,7 @@ def test_asarray_takes_a_copy_of_lists_arrays_and_sparse_matrices():
     expected = a.copy()
     a[:] = 0
     for matrix in lazy:
-        assert_close(matrix.compute(tile=2), expected)
+        assert_close(np.asarray(matrix), expected)
 
 
 @pytest.mark.parametrize(

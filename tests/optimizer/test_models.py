@@ -119,6 +119,9 @@ def unit_chain(jobs, size, read_factor, layout=None):
         sync_start_hours=0.0,
         is_output=np.arange(jobs) == jobs - 1,
         operands=[[]] + [[(job, read_factor)] for job in range(jobs - 1)],
+        job_numbers=np.arange(1, jobs + 1),
+        always_synced=np.zeros(jobs, bool),
+        sync_repeats=np.ones(jobs),
     )
 
 

@@ -7,7 +7,8 @@ import pytest
 
 import cumulon as cm
 from cumulon.plans.evaluation import compute_block
-from cumulon.plans.layout import group_into_blocks
+from cumulon.plans.history import History
+from cumulon.plans.layout import Unrolled, group_into_blocks
 from cumulon.plans.lineage import deficient_tiles, lineage
 from cumulon.tiles.grid import region_shape
 from tests.runtime.oracle import tiles_read_by
@@ -33,7 +34,7 @@ def test_element_wise_steps_and_transposes_fuse_into_a_product():
 def test_a_product_that_is_long_inside_gets_its_own_job_so_that_it_can_be_split():
     X = cm.placeholder((1000, 10))
     first, second = cm.Program(Y=X.T @ X + 1).template.jobs
-    assert (first.is_bare_product, second.products) == (True, ())
+    assert (first.merge, second.gathers) == ("add", [])
 
 
 def test_common_subexpressions_are_computed_once():
@@ -100,7 +101,10 @@ def test_the_papers_toy_example():
             held.flat = [first_tile[matrix] + n not in lost for n in (0, 1)]
         return held
 
-    deficient = deficient_tiles(layout, existing, reached=4)
+    history = History(template)
+    for _ in range(4):
+        history.advance()
+    deficient = deficient_tiles(Unrolled(layout, history), existing)
     partial_jobs = {
         template.producer(matrix).number: (first_tile[matrix] + np.flatnonzero(mask)).tolist()
         for matrix, mask in deficient.items()

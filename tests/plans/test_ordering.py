@@ -7,13 +7,16 @@ import pytest
 
 import cumulon as cm
 from cumulon.cli.demo import paper_rsvd_1
-from cumulon.plans.chains import bracket
-from tests.support import assert_close
+from cumulon.plans.rewrites.chains import Factor, bracket
+from tests.support import assert_close, products_of
+
+SYMMETRIC = 100 * 100 * 101
+"""The flops of A @ A.T for a 100 x 100 A."""
 
 
 def product_flops(*outputs, **options):
     program = cm.Program(**{f"Y{n}": y for n, y in enumerate(outputs)}, **options)
-    return sum(job.product_flops for job in program.template.jobs)
+    return sum(step.flops() for job in program.template.jobs for step in products_of(job))
 
 
 def cheapest_by_brute_force(lengths):
@@ -32,7 +35,7 @@ def test_rsvd_1_becomes_eleven_thin_multiplies():
     assert [(job.shape, job.flops) for job in jobs] == [
         ((2048, 102_400), 2 * 2048 * 102_400**2)
     ] * 11
-    assert [job.products[0].right.steps[0].transposed for job in jobs] == [False, True] * 5 + [
+    assert [job.gathers[0].operands[1].steps[0].transposed for job in jobs] == [False, True] * 5 + [
         False
     ]
 
@@ -53,7 +56,9 @@ def test_a_chain_costs_what_brute_force_finds_and_keeps_its_value(seed):
 
 def test_a_very_long_chain_keeps_its_thinnest_side():
     lengths = [50] * 200 + [2] + [50] * 300
-    assert bracket(lengths).flops == 499 * 2 * 50 * 50 * 2
+    assert (
+        bracket(tuple(Factor(*shape) for shape in pairwise(lengths))).flops == 499 * 2 * 50 * 50 * 2
+    )
     A, x = cm.placeholder((100, 100)), cm.placeholder(100)
     assert product_flops(reduce(matmul, [A] * 2000) @ x) == 2000 * 2 * 100 * 100
 
@@ -71,7 +76,7 @@ def test_a_shared_product_is_opened_only_if_nothing_else_needs_it():
     A, G = cm.placeholder((100, 100)), cm.placeholder((2, 100))
     S, thin = A @ A.T, 2 * 2 * 100 * 100
     assert product_flops(G @ S @ S.T @ S) == 6 * thin
-    assert product_flops(G @ S @ S, S) == 2 * thin + 2 * 100**3
+    assert product_flops(G @ S @ S, S) == 2 * thin + SYMMETRIC
 
 
 def test_a_product_that_a_loop_repeats_is_opened_until_keeping_it_is_cheaper():
@@ -82,13 +87,13 @@ def test_a_product_that_a_loop_repeats_is_opened_until_keeping_it_is_cheaper():
         return product_flops(X)
 
     thin = 2 * 100 * 100 * 5
-    assert (flops(3), flops(50)) == (6 * thin, 2 * 100**3 + 50 * thin)
+    assert (flops(3), flops(50)) == (6 * thin, SYMMETRIC + 50 * thin)
 
 
 def test_a_shared_product_is_not_opened_by_some_while_another_keeps_it():
     A, x, wide = cm.placeholder((100, 100)), cm.placeholder(100), cm.placeholder((100, 900))
     S = A @ A.T
-    assert product_flops(S @ x, S @ wide) == 2 * 100 * 100 * (100 + 1 + 900)
+    assert product_flops(S @ x, S @ wide) == SYMMETRIC + 2 * 100 * 100 * (1 + 900)
 
 
 def test_ties_and_rewrite_false_keep_the_written_order():

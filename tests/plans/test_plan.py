@@ -9,7 +9,7 @@ from tests.runtime.simulated import SimulatedCluster
 from tests.support import FIXTURES, assert_close
 
 FIXTURE = FIXTURES / "plan-v1.json"
-G, A = np.ones((4, 30)), np.random.default_rng(0).normal(size=(30, 20))
+G, A = np.ones((2, 30)), np.random.default_rng(0).normal(size=(30, 20))
 
 
 def test_a_version_1_plan_made_on_placeholders_runs_on_data(tmp_path):
@@ -62,8 +62,8 @@ def test_a_plan_refuses_other_shapes_dtypes_or_operations(program):
         ({"splits": [[1, 1, 1]] * 10}, "damaged"),
         ({"splits": [[1, 1, 0]] * 11}, "damaged"),
         ({"splits": [[9, 1, 1]] * 11}, "damaged: job 1"),
-        ({"cuts": {"4": [0, 4]}}, "damaged"),
-        ({"cuts": {"4": [0, 4], "20": [0, 20], "30": [0, 20, 10, 30]}}, "damaged.*length 30"),
+        ({"cuts": {"2": [0, 2]}}, "damaged"),
+        ({"cuts": {"2": [0, 2], "20": [0, 20], "30": [0, 20, 10, 30]}}, "damaged.*length 30"),
     ],
 )
 def test_a_damaged_plan_is_refused_with_its_cause(change, message, tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import cumulon as cm
 from cumulon.plans.layout import Block
 from cumulon.runtime.agent import NodeAgent, TileUnavailable
-from cumulon.runtime.messages import Command, Compute, Interrupted, Route
+from cumulon.runtime.messages import Command, Compute, Interrupted, Route, TileRead
 from cumulon.tiles.grid import Tiling
 from cumulon.tiles.store import TileKey
 
@@ -21,9 +21,9 @@ def test_a_task_caches_ahead_while_it_waits_and_keeps_that_when_interrupted():
 
     left, right = ([TileKey(0, 0, 0, k) for k in range(8)], [TileKey(1, 0, k, 0) for k in range(8)])
     routes = dict.fromkeys(left, Route("me", "other")) | dict.fromkeys(right, Route("slow", None))
-    reads = {(key.matrix, key.row, key.column): [(key, route)] for key, route in routes.items()}
+    reads = {(k.matrix, k.row, k.column): TileRead([(k, r)], "add") for k, r in routes.items()}
     tiling = Tiling.fixed(template.lengths, 1)
-    work = Compute(template.jobs[0], tiling, 1, Block(0, ((0, 0),)), 0, reads)
+    work = Compute(template.jobs[0], tiling, 1, Block(0, ((0, 0),)), 2, 0, reads)
     agent = NodeAgent("me", fetch)
     with ThreadPoolExecutor(1) as slot:
         outcome = slot.submit(agent.perform, "run", Command("me", 0, work))

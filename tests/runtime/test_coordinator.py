@@ -101,7 +101,7 @@ def test_only_tiles_with_reads_to_come_are_cached_on_the_transient_side():
     routes = {
         (command.node, key.matrix): route
         for command in commands
-        for ((key, route),) in command.work.reads.values()
+        for ((key, route),), _ in command.work.reads.values()
     }
     assert routes["t0", X] == routes["t1", X] == (None, "p0")
     assert routes["t0", W] == routes["t1", W] == ("t0", "p0")

@@ -48,10 +48,10 @@ def test_a_placeholder_cannot_run():
 
 
 def test_what_cannot_fit_is_refused_before_any_work():
-    with pytest.raises(MemoryError, match=r"needs 7\.28 TiB"):
+    with pytest.raises(MemoryError, match=r"needs 7\.28 TiB.* out="):
         cm.ones((10**6, 10**6)).compute()
     with pytest.raises(MemoryError, match="limit is 1,000,000"):
-        cm.ones((10**5, 10**5)).compute(tile=1)
+        cm.ones((10**4, 10**4)).compute(tile=1)
     cluster = SimulatedCluster(1, 0)
     with pytest.raises(MemoryError, match=r"a task of job 1 needs .* smaller tiles"):
         (cm.ones((20_000, 20_000)) + 1).compute(cluster, tile=20_000)

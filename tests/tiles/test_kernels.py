@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cumulon.tiles.grid import Tiling
-from cumulon.tiles.kernels import Multiplier, add_in_order
+from cumulon.tiles.kernels import Multiplier, merge_in_order
 from tests.support import same_bits
 
 
@@ -15,7 +15,7 @@ def test_a_product_has_the_same_bits_whether_or_not_its_operands_are_one_buffer(
 
 def test_partial_sums_are_added_by_index_and_left_alone():
     parts = [np.array([[value]]) for value in (1e16, 1.0, -1e16, 1.0)]
-    assert add_in_order(parts).item() == ((1e16 + 1.0) - 1e16) + 1.0
+    assert merge_in_order(parts).item() == ((1e16 + 1.0) - 1e16) + 1.0
     assert parts[0].item() == 1e16
 
 

@@ -54,7 +54,7 @@ class ColumnAsVector(FileSource):
     dtype: np.dtype[Any]
 
     def read(self, region: Region) -> Tile:
-        return self.column.read(region[::-1]).reshape(region_shape(region))
+        return np.reshape(self.column.read(region[::-1]), region_shape(region))
 
 
 def overlapping(cuts: Any, rows: slice) -> range:

@@ -1,0 +1,113 @@
+"""Functions of matrices, under NumPy's names."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from cumulon.language.matrix import Matrix, apply, asarray, multiply
+from cumulon.language.origins import user_line
+from cumulon.language.reducing import Axes, reduce_axes, reduced_axes
+from cumulon.language.sources import MAX_LENGTH, eye, zeros
+from cumulon.plans.operators.selections import diagonal, stack
+from cumulon.plans.operators.tilewise import transpose
+from cumulon.tiles.errors import BadValueError, whole_number
+
+
+def where(condition: Any, x: Any, y: Any) -> Matrix:
+    return apply("where", (asarray(condition), x, y))
+
+
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Matrix:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if low is not None and high is not None:
+        return apply("clip", (asarray(a), low, high))
+    if low is not None:
+        return apply("maximum", (asarray(a), low))
+    return asarray(a) if high is None else apply("minimum", (asarray(a), high))
+
+
+def matmul(x1: Any, x2: Any, *, split: tuple[int, int, int] | None = None) -> Matrix:
+    """`x1 @ x2`. `split` fixes its groups of rows, columns and inner tiles, and keeps it a job of
+    its own that no rewrite takes apart."""
+    left, right, origin = asarray(x1), asarray(x2), user_line()
+    if split is None:
+        return multiply(left, right)
+    if (left.ndim, right.ndim) != (2, 2) or not isinstance(split, tuple | list) or len(split) != 3:
+        raise BadValueError(f"{origin}: split is (rows, columns, inner), for two 2-d matrices")
+    lengths = left.shape[0], right.shape[1], left.shape[1]
+    rows, columns, inner = (
+        whole_number(f"{origin}: the split of a length of {length}", groups, 1, length or 1)
+        for groups, length in zip(split, lengths, strict=True)
+    )
+    return multiply(left, right, (rows, columns, inner))
+
+
+def concat(arrays: Iterable[Any], axis: int | None = 0) -> Matrix:
+    """The result is sparse if any part is."""
+    parts, origin = [asarray(array) for array in arrays], user_line()
+    if axis is None:
+        parts, axis = [part.ravel() for part in parts], 0
+    if not parts or not parts[0].ndim:
+        raise BadValueError(f"{origin}: concat needs matrices or vectors, at least one")
+    first = parts[0].shape
+    (axis,) = reduced_axes(axis, len(first), origin)
+    for shape in (part.shape for part in parts):
+        if len(shape) != len(first) or (len(shape) == 2 and shape[1 - axis] != first[1 - axis]):
+            raise BadValueError(f"{origin}: cannot concat {first} and {shape} along axis {axis}")
+    if len(first) == 2 and axis == 0:
+        node = stack([part.node for part in parts], origin)
+    else:
+        node = transpose(stack([transpose(part.node) for part in parts], origin))
+    return Matrix(node, node.shape[-len(first) :])
+
+
+def diag(v: Any, k: int = 0) -> Matrix:
+    """A matrix's diagonal, or the matrix with a vector on its diagonal."""
+    matrix, origin = asarray(v), user_line()
+    k = whole_number(f"{origin}: k", k, -MAX_LENGTH, MAX_LENGTH)
+    if matrix.ndim == 1:
+        if k:
+            matrix = concat([zeros(abs(k), matrix.dtype), matrix][:: 1 if k > 0 else -1])
+        return where(eye(matrix.size, k=k, dtype=bool), matrix, matrix.dtype.type(0))
+    if matrix.ndim != 2:
+        raise BadValueError(f"{origin}: diag needs a vector or a matrix")
+    top, left = -k * (k < 0), k * (k > 0)
+    length = sorted([0, matrix.shape[0] - top, matrix.shape[1] - left])[1]
+    square = matrix[top : top + length, left : left + length]
+    return Matrix(diagonal(square.node, origin), (length,))
+
+
+def trace(a: Any, offset: int = 0) -> Matrix:
+    matrix = asarray(a)
+    if matrix.ndim != 2:
+        raise BadValueError(f"{user_line()}: trace needs a matrix, not shape {matrix.shape}")
+    return diag(matrix, offset).sum()
+
+
+def nansum(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+    return _without_nan(asarray(a)).sum(axis, keepdims=keepdims)
+
+
+def nanmean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+    matrix = asarray(a)
+    if matrix.dtype.kind != "f":
+        return matrix.mean(axis, keepdims=keepdims)
+    count = math.prod(matrix.shape[at] for at in reduced_axes(axis, matrix.ndim, user_line()))
+    missing = apply("isnan", [matrix]).sum(axis, keepdims=keepdims)
+    return (nansum(matrix, axis, keepdims=keepdims) / (count - missing)).astype(matrix.dtype)
+
+
+def nanmin(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+    matrix = asarray(a)
+    return Matrix(*reduce_axes("nanmin", (matrix.node, matrix.shape), axis, keepdims, user_line()))
+
+
+def nanmax(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+    matrix = asarray(a)
+    return Matrix(*reduce_axes("nanmax", (matrix.node, matrix.shape), axis, keepdims, user_line()))
+
+
+def _without_nan(matrix: Matrix) -> Matrix:
+    return where(apply("isnan", [matrix]), 0, matrix) if matrix.dtype.kind == "f" else matrix

@@ -1,0 +1,98 @@
+"""NumPy's indexing and reshaping, on a node and the shape that its user sees."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from cumulon.plans.graph import Node
+from cumulon.plans.operators.selections import Take
+from cumulon.plans.operators.tilewise import transpose
+from cumulon.tiles.errors import BadIndexError, BadValueError, from_numpy, whole_number
+from cumulon.tiles.grid import Tile
+from cumulon.tiles.sources import as_matrix
+
+Shaped = tuple[Node, tuple[int, ...]]
+
+
+def select(node: Node, shape: tuple[int, ...], key: Any, origin: str) -> Shaped:
+    items = _spelled_out(key if isinstance(key, tuple) else (key,), len(shape), origin)
+    result: list[int] = []
+    fancy: list[int] = []
+    axis = 0
+    for position, item in enumerate(items):
+        if item is None:
+            result.append(1)
+            continue
+        rows, keeps_axis = _rows(item, shape[axis], f"{origin}: on axis {axis} of {shape}")
+        result += [len(rows)] * keeps_axis
+        fancy += [position] * (not isinstance(item, slice))
+        take = Take.of_rows(rows)
+        axis += 1
+        is_last = axis == len(shape)
+        node = transpose(take.of(transpose(node), origin)) if is_last else take.of(node, origin)
+    arrays = sum(np.ndim(items[position]) for position in fancy)
+    if arrays > 1 or (arrays and fancy[-1] - fancy[0] > 1):
+        raise BadIndexError(
+            f"{origin}: a lazy matrix takes one index array at a time, as in A[rows][:, columns]"
+        )
+    if len(result) > 2:
+        raise BadIndexError(f"{origin}: the result has {len(result)} dimensions; the most is 2")
+    return reshape(node, shape, tuple(result), origin)
+
+
+def reshape(node: Node, shape: tuple[int, ...], wanted: tuple[int, ...], origin: str) -> Shaped:
+    lengths = [whole_number(f"{origin}: a length", length, -1) for length in wanted]
+    size, known = math.prod(node.shape), math.prod(n for n in lengths if n != -1)
+    if lengths.count(-1) == 1 and known:
+        lengths[lengths.index(-1)] = size // known
+    if -1 in lengths or math.prod(lengths) != size or len(lengths) > 2:
+        raise BadValueError(f"{origin}: cannot reshape {shape} into {wanted}")
+    rows, columns = as_matrix(tuple(lengths))
+    if node.shape == (rows, columns):
+        return node, tuple(lengths)
+    if node.shape == (columns, rows) and 1 in node.shape:
+        return transpose(node), tuple(lengths)
+    raise BadValueError(
+        f"{origin}: cannot reshape {shape} into {wanted}: only vectors, rows and columns reshape"
+    )
+
+
+def _spelled_out(items: tuple[Any, ...], ndim: int, origin: str) -> list[Any]:
+    """With a slice for each axis that is left out."""
+    dots = [at for at, item in enumerate(items) if item is Ellipsis]
+    given = sum(item is not None for item in items) - len(dots)
+    if given > ndim or len(dots) > 1:
+        raise BadIndexError(f"{origin}: too many indices for a matrix of {ndim} dimensions")
+    at = dots[0] if dots else len(items)
+    return [*items[:at], *[slice(None)] * (ndim - given), *items[at + 1 :]]
+
+
+def _rows(item: Any, length: int, context: str) -> tuple[range | Tile, bool]:
+    """What an index picks, and whether its axis remains."""
+    if hasattr(item, "node"):
+        raise BadIndexError(
+            f"{context}: a lazy matrix cannot be an index. Use cm.where, or compute it first"
+        )
+    try:
+        if isinstance(item, slice):
+            return range(length)[item] or range(0), True
+        array = np.array(item)
+    except (ValueError, TypeError) as error:
+        raise from_numpy(error, context) from None
+    if array.ndim == 1 and array.dtype.kind == "b":
+        if len(array) != length:
+            raise BadIndexError(f"{context}: the boolean index has length {len(array)}")
+        return np.flatnonzero(array), True
+    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+        raise BadIndexError(
+            f"{context}: an index is a slice, an integer, None, or a 1-d array of integers or "
+            "booleans"
+        )
+    if (outside := array[(array < -length) | (array >= length)]).size:
+        raise BadIndexError(f"{context}: index {outside[0]} is out of bounds")
+    if array.ndim == 0:
+        start = operator.index(array) % length
+        return range(start, start + 1), False
+    return array.astype(np.int64) % max(length, 1), True

@@ -1,0 +1,134 @@
+"""`iterate`: a loop that is traced once, and decides at run time when to stop."""
+
+import dataclasses
+import uuid
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.origins import user_line
+from cumulon.language.sources import full
+from cumulon.plans.graph import LoopId, Node, Scope, transform
+from cumulon.plans.operators.loops import Loop, LoopResult, Variable
+from cumulon.tiles.errors import BadTypeError, BadValueError, whole_number
+
+DENSITY_ROUNDS = 3
+"""A sparse state is priced at the density that it has after this many iterations."""
+
+_OPEN_LOOPS: ContextVar[Scope] = ContextVar("open loops", default=())
+
+
+class Iterated(NamedTuple):
+    state: Any
+    n_iter: Matrix
+    converged: Matrix
+
+
+def iterate(
+    step: Callable[[Any], Any],
+    state: Any,
+    max_iter: int,
+    until: Callable[[Any, Any], Any] | None = None,
+    expected_iter: int | None = None,
+) -> Iterated:
+    """Repeat `state = step(state)` until `until(old, new)` holds, at most `max_iter` times.
+
+    The state is a matrix or a tuple of them, whose shapes and dtypes `step` must keep. Both
+    functions are called once, on lazy matrices. Costs assume `expected_iter`, or `max_iter`.
+    """
+    origin = user_line()
+    max_iter = whole_number(f"{origin}: max_iter", max_iter, 0)
+    expected = max_iter
+    if expected_iter is not None:
+        expected = whole_number(
+            f"{origin}: expected_iter", expected_iter, min(max_iter, 1), max_iter
+        )
+    if not callable(step) or not (until is None or callable(until)):
+        raise BadTypeError(f"{origin}: step and until must be functions")
+    initial = _matrices(state)
+    if not max_iter:
+        return Iterated(_like(state, initial), full((), 0), full((), False))
+
+    loops = (*_OPEN_LOOPS.get(), LoopId(uuid.uuid4().hex, expected))
+    old = [
+        Matrix.from_leaf(Variable(loops, slot, matrix.node.density), matrix.shape, matrix.dtype)
+        for slot, matrix in enumerate(initial)
+    ]
+    opened = _OPEN_LOOPS.set(loops)
+    try:
+        new = _checked(step(_like(state, old)), initial, origin)
+        verdicts = [] if until is None else [until(_like(state, old), _like(state, new))]
+    finally:
+        _OPEN_LOOPS.reset(opened)
+    body = [matrix.node for matrix in (*old, *new)] + [_verdict(v, origin) for v in verdicts]
+    body, slots = _with_settled_densities(body, len(old)), len(old)
+    operands = (*body[:slots], *(matrix.node for matrix in initial), *body[slots:])
+    loop = Node(Loop(loops, slots, max_iter), operands, (1, 1), np.dtype(bool), origin)
+    *final, n_iter, converged = (
+        Matrix(Node(LoopResult(slot), (loop,), like.node.shape, like.dtype, origin), like.shape)
+        for slot, like in enumerate([*initial, full((), 0, np.int64), full((), False)])
+    )
+    return Iterated(_like(state, final), n_iter, converged)
+
+
+def _is_group(state: Any) -> bool:
+    has_matrix = isinstance(state, list) and any(isinstance(item, Matrix) for item in state)
+    return has_matrix or isinstance(state, tuple)
+
+
+def _matrices(state: Any) -> list[Matrix]:
+    return [asarray(item) for item in (state if _is_group(state) else [state])]
+
+
+def _like(state: Any, matrices: list[Matrix]) -> Any:
+    return getattr(type(state), "_make", tuple)(matrices) if _is_group(state) else matrices[0]
+
+
+def _checked(returned: Any, initial: list[Matrix], origin: str) -> list[Matrix]:
+    if returned is None:
+        raise BadTypeError(f"{origin}: the step returned None instead of the new state")
+    new = _matrices(returned)
+    if len(new) != len(initial):
+        raise BadValueError(
+            f"{origin}: the state has {len(initial)} matrices, but the step returned {len(new)}"
+        )
+    for slot, (before, after) in enumerate(zip(initial, new, strict=True)):
+        name = f"{origin}: the step turns state" + f"[{slot}]" * (len(initial) > 1)
+        if after.shape != before.shape:
+            raise BadValueError(f"{name} from shape {before.shape} into {after.shape}")
+        if after.dtype != before.dtype:
+            raise BadTypeError(
+                f"{name} from {before.dtype} into {after.dtype}. Start from {after.dtype}, or "
+                "convert the result with .astype"
+            )
+    return new
+
+
+def _verdict(value: Any, origin: str) -> Node:
+    verdict = asarray(value)
+    if verdict.shape or verdict.dtype.kind != "b":
+        raise BadTypeError(
+            f"{origin}: until must give one boolean, not {verdict.dtype} of shape {verdict.shape}. "
+            "Compare a norm, or use .all()"
+        )
+    return verdict.node
+
+
+def _with_settled_densities(body: list[Node], slots: int) -> list[Node]:
+    """`body` starts with the variables and what follows them. A state stays sparse only if the step
+    keeps it so, and one matrix turning dense may take another along."""
+    for turn in range(slots + DENSITY_ROUNDS):
+        changed = {}
+        for variable, following in zip(body[:slots], body[slots:], strict=False):
+            now, then = variable.density, following.density
+            if now is not None and (then is None or (then > now and turn < DENSITY_ROUNDS)):
+                assert isinstance(variable.op, Variable)
+                op = dataclasses.replace(variable.op, assumed_density=then)
+                changed[variable] = dataclasses.replace(variable, op=op)
+        if not changed:
+            break
+        body = transform(body, changed.get)
+    return body

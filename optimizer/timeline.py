@@ -1,0 +1,70 @@
+"""The jobs of an expected run in order, with each long loop shortened to a few stretches.
+
+One iteration stands for a stretch, and takes as long as all of it. A sync in a loop comes once a
+stretch. The model then has tiles reach the primary store once a stretch, where the run has them do
+so in each iteration, so it errs towards too long a recovery.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from cumulon.plans.history import History
+from cumulon.plans.jobs import Job
+from cumulon.plans.template import LoopBlock, LoopEnd, Template
+
+MAX_JOBS_A_LOOP = 36
+MIN_STRETCHES = 4
+
+
+class Occurrence(NamedTuple):
+    job: Job
+    repeats: float
+    """The runs of the job that it stands for."""
+    operands: dict[int, int]
+    """For each matrix that it reads and a job has made, the earlier occurrence."""
+    is_judged: bool = False
+    """A loop's verdict is read after it."""
+
+
+class Timeline(NamedTuple):
+    occurrences: list[Occurrence]
+    outputs: list[int]
+
+    def sync_every(self, job: int) -> int:
+        return max(1, round(next(o.repeats for o in self.occurrences if o.job.number == job)))
+
+
+def make_timeline(template: Template) -> Timeline:
+    stretches = _stretches(template)
+    history = History(template)
+    made: dict[int, int] = {}
+    jobs: list[tuple[Job, dict[int, int]]] = []
+    while (step := history.advance()) is not None:
+        if isinstance(step, LoopBlock):
+            is_nested = len(history.iterations) > 1
+            history.decide(history.iterations[-1] >= (1 if is_nested else stretches[id(step)]))
+            continue
+        operands = history.instances[-1].operands
+        made[len(history.instances) - 1] = len(jobs)
+        jobs.append((step, {m: made[n] for m, n in operands.items() if n in made}))
+    counts = Counter(job.number for job, _ in jobs)
+    verdicts = {loop.verdict for loop in template.loops}
+    outputs = (history.bound[matrix] for matrix in template.outputs.values())
+    return Timeline(
+        [
+            Occurrence(j, j.runs / counts[j.number], reads, j.output in verdicts)
+            for j, reads in jobs
+        ],
+        [made[instance] for instance in outputs if instance in made],
+    )
+
+
+def _stretches(template: Template) -> dict[int, int]:
+    return {
+        id(step.loop): min(
+            step.loop.expected_iter,
+            max(MIN_STRETCHES, MAX_JOBS_A_LOOP // max(position - step.start - 1, 1)),
+        )
+        for position, step in enumerate(template.script, 1)
+        if isinstance(step, LoopEnd)
+    }

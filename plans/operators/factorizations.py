@@ -1,0 +1,223 @@
+"""Operators that give whole bands of rows to LAPACK.
+
+Bands follow from shapes alone, so no tiling changes a factor's bits or signs. A routine with
+several results packs them into one matrix, which the language slices.
+"""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from cumulon.plans.graph import Sized
+from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term, Tiled
+from cumulon.tiles.canvas import assemble
+from cumulon.tiles.grid import Index, Region, Tile, axis_overlaps, even_cuts
+
+SIGN_TOLERANCE = 1e-4
+"""Entries this close to a vector's largest count as tied, so that rounding cannot flip its sign."""
+
+
+@dataclass(frozen=True)
+class Banded(Gather, ABC):
+    """Cuts the operands and the result into equally many bands, and maps band to band."""
+
+    bands: int = field(default=1, kw_only=True)
+    name: ClassVar[str]
+    copies: ClassVar[float] = 3
+    """Of its operands, that LAPACK and NumPy hold at once."""
+    uses_blas: ClassVar[bool] = True
+
+    @abstractmethod
+    def apply(self, *arrays: Tile) -> Tile: ...
+
+    @property
+    def on_primary(self) -> bool:
+        return self.bands == 1
+
+    @property
+    def round_share(self) -> float:
+        return 1 / self.bands
+
+    def accesses(self, operands: Sequence[Sized]) -> list[Access]:
+        return [Access(operand, Axis.ROWS, Axis.WHOLE) for operand in range(len(operands))]
+
+    def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
+        grid = frame.result.grid
+        cuts = even_cuts(grid.shape[0], self.bands)
+        targets: defaultdict[int, list[tuple[Index, slice, slice]]] = defaultdict(list)
+        for index in wanted:
+            for band, take, fill in axis_overlaps(cuts, grid.region(*index)[0]):
+                targets[band].append((index, take, fill))
+        for band, placed in targets.items():
+            needs = [
+                (number, overlap.tile)
+                for number, operand in enumerate(frame.operands)
+                for overlap in operand.grid.overlaps(self._region(operand, band))
+            ]
+            yield [Term(needs, (band, placed))]
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
+        canvases = frame.canvases(wanted)
+        for (_, (band, placed)), tiles in fed:
+            remaining, arrays = iter(tiles), []
+            for operand in frame.operands:
+                region = self._region(operand, band)
+                pieces = zip(operand.grid.overlaps(region), remaining, strict=False)
+                arrays.append(assemble(region, frame.result.dtype, pieces))
+            result = self.apply(*arrays)
+            for index, take, fill in placed:
+                columns = frame.result.grid.region(*index)[1]
+                canvases[index].put(fill, slice(None), result[take, columns])
+        return {index: canvas.finished() for index, canvas in canvases.items()}
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return f"{self.name}({', '.join(operands)})"
+
+    def _region(self, operand: Tiled, band: int) -> Region:
+        rows, columns = operand.grid.shape
+        return slice(*even_cuts(rows, self.bands)[band : band + 2]), slice(0, columns)
+
+
+@dataclass(frozen=True)
+class Solve(Banded):
+    name = "solve"
+    copies = 2
+
+    def apply(self, *arrays: Tile) -> Tile:
+        return np.linalg.solve(*arrays)
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        n, k = result.shape
+        return 2 * n**3 / 3 + 2 * n**2 * k
+
+
+@dataclass(frozen=True)
+class Inverse(Banded):
+    name = "inv"
+    copies = 4
+
+    def apply(self, *arrays: Tile) -> Tile:
+        return np.linalg.inv(arrays[0])
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return 8 * result.shape[0] ** 3 / 3
+
+
+@dataclass(frozen=True)
+class Cholesky(Banded):
+    name = "cholesky"
+
+    def apply(self, *arrays: Tile) -> Tile:
+        return np.linalg.cholesky(arrays[0])
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return result.shape[0] ** 3 / 3
+
+
+@dataclass(frozen=True)
+class Eigh(Banded):
+    """The eigenvectors, with the eigenvalues as one more row."""
+
+    name = "eigh"
+    copies = 5
+
+    def apply(self, *arrays: Tile) -> Tile:
+        values, vectors = np.linalg.eigh(arrays[0])
+        return np.vstack([vectors * leading_signs(vectors.T), values])
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return 9 * result.shape[1] ** 3
+
+
+@dataclass(frozen=True)
+class Svd(Banded):
+    """Of a square matrix: U, Vh and a row of singular values, stacked; or only that row."""
+
+    with_vectors: bool
+    name = "svd"
+    copies = 9
+
+    def apply(self, *arrays: Tile) -> Tile:
+        if not np.isfinite(arrays[0]).all():
+            # LAPACK may never return from such a matrix.
+            raise np.linalg.LinAlgError("SVD did not converge: the matrix holds NaN or infinity")
+        if not self.with_vectors:
+            return np.linalg.svdvals(arrays[0])[None]
+        u, values, vh = np.linalg.svd(arrays[0])
+        signs = leading_signs(vh)
+        return np.vstack([u * signs, vh * signs[:, None], values])
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return (21 if self.with_vectors else 3) * result.shape[1] ** 3
+
+
+@dataclass(frozen=True)
+class BandR(Banded):
+    """TSQR on the way up: the R of each band of the operands, side by side."""
+
+    name = "qr_r"
+
+    def apply(self, *arrays: Tile) -> Tile:
+        r = np.asarray(np.linalg.qr(np.hstack(arrays), "r"))
+        signed: Tile = np.triu(r * _diagonal_signs(r)[:, None])
+        return signed
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return 2 * operands[0].shape[0] * result.shape[1] ** 2
+
+
+@dataclass(frozen=True)
+class BandQ(Banded):
+    """TSQR on the way down: the Q of each band, times that band of a second operand if any.
+
+    It factorises the band again, which is cheaper than storing a Q as large as the matrix.
+    """
+
+    name = "qr_q"
+    copies = 5
+
+    def apply(self, *arrays: Tile) -> Tile:
+        q, r = np.linalg.qr(arrays[0])
+        signs = _diagonal_signs(r)
+        result: Tile = q @ (signs[:, None] * arrays[1]) if arrays[1:] else q * signs
+        return result
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        rows, columns = operands[0].shape
+        return 4 * rows * columns**2 + 2 * rows * columns * result.shape[1] * (len(operands) - 1)
+
+
+@dataclass(frozen=True)
+class LeastSquares(Banded):
+    """The solution, then a row of squared residuals and a row that holds the rank."""
+
+    cutoff: float
+    name = "lstsq"
+
+    def apply(self, *arrays: Tile) -> Tile:
+        a, b = arrays
+        if not np.isfinite(a).all():
+            raise np.linalg.LinAlgError("lstsq did not converge: the matrix holds NaN or infinity")
+        x, _, rank, _ = np.linalg.lstsq(a, b, self.cutoff)
+        return np.vstack([x, np.square(a @ x - b).sum(axis=0), np.full(b.shape[1], rank)])
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        columns = operands[0].shape[1]
+        return 4 * columns**3 + 6 * columns**2 * result.shape[1]
+
+
+def leading_signs(rows: Tile) -> Tile:
+    """The sign of each row's entry of largest magnitude; of the first, if several tie."""
+    if not rows.size:
+        return np.ones(len(rows), rows.dtype)
+    sizes = np.abs(rows)
+    first = (sizes >= (1 - SIGN_TOLERANCE) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    return np.where(rows[np.arange(len(rows)), first] < 0, -1, 1).astype(rows.dtype)
+
+
+def _diagonal_signs(r: Tile) -> Tile:
+    return np.where(r.diagonal() < 0, -1, 1).astype(r.dtype)

@@ -1,0 +1,141 @@
+"""Operators whose tile draws on many tiles of their operands."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from cumulon.plans.graph import Operator, Sized
+from cumulon.tiles.canvas import Canvas
+from cumulon.tiles.grid import Grid, Index, Mask, even_cuts, region_shape
+from cumulon.tiles.sparse import AnyTile
+
+
+class Axis(Enum):
+    """What an axis of an operand follows."""
+
+    ROWS = auto()
+    COLUMNS = auto()
+    INNER = auto()
+    """Swept a tile at a time."""
+    WHOLE = auto()
+    """Needed all at once."""
+
+
+class Access(NamedTuple):
+    operand: int
+    rows: Axis
+    columns: Axis
+    share: float = 1
+    """Of the operand that is read this way."""
+
+
+class Tiled(NamedTuple):
+    grid: Grid
+    dtype: np.dtype[Any]
+    sparse: bool
+
+
+class Frame(NamedTuple):
+    """A gather under one tiling."""
+
+    result: Tiled
+    operands: tuple[Tiled, ...]
+    inner_tiles: int
+    parts: int
+
+    def inner(self, part: int) -> range:
+        cuts = even_cuts(self.inner_tiles, self.parts)
+        return range(cuts[part], cuts[part + 1])
+
+    def canvases(self, wanted: Sequence[Index]) -> dict[Index, Canvas]:
+        grid, dtype, sparse = self.result
+        return {at: Canvas(region_shape(grid.region(*at)), dtype, sparse) for at in wanted}
+
+
+class Term(NamedTuple):
+    """One contribution to the result."""
+
+    needs: Sequence[tuple[int, Index]]
+    """Operands and their tiles."""
+    target: Any
+    """Whatever `combine` needs to place it."""
+
+
+Fed = Iterable[tuple[Term, list[AnyTile]]]
+
+
+@dataclass(frozen=True)
+class Gather(Operator, ABC):
+    """A tile's bits must not depend on which others are wanted with it."""
+
+    uses_blas: ClassVar[bool] = False
+    """Whether dense operands run at a product's speed, or at an element-wise pass's."""
+
+    @property
+    def merge(self) -> str | None:
+        """The ufunc that joins partial results. Without one, the inner axis cannot be split."""
+        return None
+
+    @property
+    def on_primary(self) -> bool:
+        """Whether it is one task, on a primary node."""
+        return False
+
+    @property
+    def round_share(self) -> float:
+        """How much of an operand's rows one round needs at most, beyond a tile at either end."""
+        return 1
+
+    @abstractmethod
+    def accesses(self, operands: Sequence[Sized]) -> list[Access]: ...
+
+    @abstractmethod
+    def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
+        """The terms of the wanted tiles. A round's tiles are fetched during the round before."""
+
+    @abstractmethod
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
+        """New tiles, from each term with the tiles that it needs."""
+
+    @abstractmethod
+    def describe(self, operands: Sequence[str]) -> str: ...
+
+    def inner(self, operands: Sequence[Sized]) -> int:
+        """The length of the swept axis, or 1."""
+        for operand, rows, columns, _ in self.accesses(operands):
+            if Axis.INNER in (rows, columns):
+                return operands[operand].shape[rows is not Axis.INNER]
+        return 1
+
+    def lineage(self, frame: Frame, operands: Sequence[Sized], wanted: Mask) -> list[Mask]:
+        """The tiles of each operand that the wanted (part, row, column) tiles need."""
+        needed = [np.zeros(operand.grid.counts, bool) for operand in frame.operands]
+        for part, layer in enumerate(wanted):
+            indices = [(row, column) for row, column in np.argwhere(layer).tolist()]
+            for terms in self.rounds(frame, part, indices):
+                for operand, index in (need for term in terms for need in term.needs):
+                    needed[operand][index] = True
+        return needed
+
+
+@dataclass(frozen=True)
+class Contraction(Gather, ABC):
+    """A gather whose operands' tiles line up with the result's and with the inner axis."""
+
+    def lineage(self, frame: Frame, operands: Sequence[Sized], wanted: Mask) -> list[Mask]:
+        needed = [np.zeros(operand.grid.counts, bool) for operand in frame.operands]
+        tiles_per_part = np.diff(even_cuts(frame.inner_tiles, frame.parts))
+        for operand, rows, columns, _ in self.accesses(operands):
+            first, second = (_MASK_AXES.index(axis) for axis in (rows, columns))
+            tiles = np.logical_or.reduce(wanted, axis=3 - first - second)
+            if 0 in (first, second):
+                tiles = tiles.repeat(tiles_per_part, axis=0)
+            needed[operand] |= tiles if first < second else tiles.T
+        return needed
+
+
+_MASK_AXES = Axis.INNER, Axis.ROWS, Axis.COLUMNS

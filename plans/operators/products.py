@@ -1,0 +1,182 @@
+"""Matrix products: plain, symmetric and masked."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cumulon.plans.graph import Node, Operator, Sized, entries, fill
+from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Term
+from cumulon.plans.operators.tilewise import Transpose
+from cumulon.tiles.grid import Index
+from cumulon.tiles.kernels import Multiplier, product_at_entries
+from cumulon.tiles.sparse import AnyTile, as_dense, is_sparse, with_values
+
+
+def product_density(left: float | None, right: float | None, inner: int) -> float | None:
+    """If the entries of the two sides fall independently."""
+    if left is None or right is None:
+        return None
+    return -math.expm1(inner * math.log1p(-left * right)) if left * right < 1 else 1.0
+
+
+@dataclass(frozen=True)
+class Product(Contraction):
+    """Computed in the node's dtype."""
+
+    uses_blas: ClassVar[bool] = True
+
+    @property
+    def merge(self) -> str:
+        return "add"
+
+
+@dataclass(frozen=True)
+class MatMul(Product):
+    split: tuple[int, int, int] | None = None
+    """Groups of rows, columns and inner tiles, if the user has fixed them."""
+
+    def signature(self) -> str:
+        return f"matmul {self.split}" if self.split else "matmul"
+
+    def density(self, node: Node) -> float | None:
+        left, right = node.inputs
+        return product_density(left.density, right.density, left.shape[1])
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        left, right = operands
+        return 2 * entries(left) * right.shape[1] * fill(right)
+
+    def accesses(self, operands: Sequence[Sized]) -> list[Access]:
+        return [Access(0, Axis.ROWS, Axis.INNER), Access(1, Axis.INNER, Axis.COLUMNS)]
+
+    def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
+        for k in frame.inner(part):
+            yield [Term(((0, (i, k)), (1, (k, j))), (i, j)) for i, j in wanted]
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
+        sparse = frame.operands[0].sparse, frame.operands[1].sparse
+        multiplier = Multiplier(frame.result.dtype, sparse)
+        totals: dict[Index, AnyTile] = {}
+        for (_, index), tiles in fed:
+            totals[index] = multiplier.add_product(totals.get(index), *tiles)
+        return totals
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return f"({operands[0]} @ {operands[1]})"
+
+
+@dataclass(frozen=True)
+class Gram(Product):
+    """X.T @ X. A tile below the diagonal is the transpose of one above it."""
+
+    def density(self, node: Node) -> float | None:
+        (operand,) = node.inputs
+        return product_density(operand.density, operand.density, operand.shape[0])
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        (operand,) = operands
+        return entries(operand) * (operand.shape[1] + 1) * fill(operand)
+
+    def accesses(self, operands: Sequence[Sized]) -> list[Access]:
+        return [Access(0, Axis.INNER, Axis.ROWS, 0.5), Access(0, Axis.INNER, Axis.COLUMNS, 0.5)]
+
+    def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
+        upper = dict.fromkeys((min(index), max(index)) for index in wanted)
+        for k in frame.inner(part):
+            yield [Term(((0, (k, i)), (0, (k, j))), (i, j)) for i, j in upper]
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
+        sparse = frame.operands[0].sparse
+        multiplier = Multiplier(frame.result.dtype, (sparse, sparse), symmetric=True)
+        totals: dict[Index, AnyTile] = {}
+        for (_, index), (left, right) in fed:
+            totals[index] = multiplier.add_product(totals.get(index), left.T, right)
+        return {(i, j): totals[i, j] if i <= j else totals[j, i].T.copy() for i, j in wanted}
+
+    def describe(self, operands: Sequence[str]) -> str:
+        (name,) = operands
+        return f"({name[:-2] if name.endswith('.T') else name + '.T'} @ {name})"
+
+
+@dataclass(frozen=True)
+class MaskedProduct(Product):
+    """Of (mask, left, right): the product of two dense matrices, at a sparse mask's entries."""
+
+    def density(self, node: Node) -> float | None:
+        return node.inputs[0].density
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return 2 * entries(operands[0]) * operands[1].shape[1]
+
+    def accesses(self, operands: Sequence[Sized]) -> list[Access]:
+        return [
+            Access(0, Axis.ROWS, Axis.COLUMNS),
+            Access(1, Axis.ROWS, Axis.INNER),
+            Access(2, Axis.INNER, Axis.COLUMNS),
+        ]
+
+    def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
+        for k in frame.inner(part):
+            yield [Term(((0, (i, j)), (1, (i, k)), (2, (k, j))), (i, j)) for i, j in wanted]
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
+        dtype = frame.result.dtype
+        totals: dict[Index, AnyTile] = {}
+        for (_, index), (mask, left, right) in fed:
+            if is_sparse(mask):
+                mask = mask.tocsr()
+                values = product_at_entries(mask, as_dense(left), as_dense(right), dtype)
+                product = with_values(mask, values)
+            else:
+                product = Multiplier(dtype).add_product(None, left, right)
+                product[mask == 0] = 0
+            totals[index] = totals[index] + product if index in totals else product
+        return totals
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return f"({operands[1]} @ {operands[2]} at {operands[0]})"
+
+
+@dataclass(frozen=True)
+class Power(Operator):
+    """A square matrix to a power of 2 or more. Never run: ordering turns it into products."""
+
+    exponent: int
+
+    def signature(self) -> str:
+        return f"matrix_power {self.exponent}"
+
+    def density(self, node: Node) -> float | None:
+        density = base = node.inputs[0].density
+        for bit in bin(self.exponent)[3:]:
+            density = product_density(density, density, node.shape[0])
+            if bit == "1":
+                density = product_density(density, base, node.shape[0])
+        return density
+
+
+def matmul(
+    left: Node,
+    right: Node,
+    origin: str,
+    dtype: np.dtype[Any] | None = None,
+    split: tuple[int, int, int] | None = None,
+) -> Node:
+    if dtype is None:
+        dtype = np.result_type(left.dtype, right.dtype)
+    return Node(MatMul(split), (left, right), (left.shape[0], right.shape[1]), dtype, origin)
+
+
+def is_free_product(node: Node) -> bool:
+    """A product that rewrites may take apart: its user has not fixed its split."""
+    return isinstance(node.op, MatMul) and node.op.split is None
+
+
+def is_symmetric_product(node: Node) -> bool:
+    return is_free_product(node) and any(
+        isinstance(one.op, Transpose) and one.inputs[0] == other
+        for one, other in (node.inputs, node.inputs[::-1])
+    )

@@ -1,0 +1,87 @@
+"""Operators that reduce each column to one value. Rows are reduced through a transpose."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cumulon.plans.graph import Node, Sized, entries
+from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Term
+from cumulon.tiles.grid import Index, Tile
+from cumulon.tiles.reducing import locate_extremes, reduce_columns
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "nanmin": np.fmin,
+    "nanmax": np.fmax,
+    "any": np.logical_or,
+    "all": np.logical_and,
+    "argmin": np.minimum,
+    "argmax": np.maximum,
+}
+
+
+@dataclass(frozen=True)
+class Reduction(Contraction):
+    name: str
+
+    def signature(self) -> str:
+        return self.name
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return entries(operands[0])
+
+    def accesses(self, operands: Sequence[Sized]) -> list[Access]:
+        return [Access(0, Axis.INNER, Axis.COLUMNS)]
+
+    def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
+        for k in frame.inner(part):
+            yield [Term(((0, (k, j)),), (k, j)) for _, j in wanted]
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return f"{self.name}({operands[0]})"
+
+
+@dataclass(frozen=True)
+class Fold(Reduction):
+    @property
+    def merge(self) -> str:
+        return _UFUNCS[self.name].__name__
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
+        ufunc = _UFUNCS[self.name]
+        totals: dict[Index, Tile] = {}
+        for (_, (_, j)), (tile,) in fed:
+            row = reduce_columns(ufunc, tile, frame.result.dtype)[None]
+            totals[0, j] = ufunc(totals[0, j], row) if (0, j) in totals else row
+        return totals
+
+
+@dataclass(frozen=True)
+class Locate(Reduction):
+    """The first row of each column's extreme."""
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
+        ufunc = _UFUNCS[self.name]
+        leaders: dict[int, tuple[Tile, Tile]] = {}
+        for (_, (k, j)), (tile,) in fed:
+            best, rows = locate_extremes(ufunc, tile)
+            rows = rows.astype(np.intp) + frame.operands[0].grid.rows[k]
+            if j in leaders:
+                earlier, earlier_rows = leaders[j]
+                best = ufunc(earlier, best)
+                rows = np.where((earlier == best) | (earlier != earlier), earlier_rows, rows)
+            leaders[j] = best, rows
+        return {(0, j): rows[None] for j, (_, rows) in leaders.items()}
+
+
+def reduce(name: str, node: Node, dtype: np.dtype[Any], origin: str) -> Node:
+    op = Locate(name) if name.startswith("arg") else Fold(name)
+    return Node(op, (node,), (1, node.shape[1]), dtype, origin)
+
+
+def is_sum(node: Node) -> bool:
+    return isinstance(node.op, Fold) and node.op.name == "sum"

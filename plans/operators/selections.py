@@ -1,0 +1,145 @@
+"""Operators that pick or join rows. Columns are picked and joined through a transpose."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from cumulon.plans.graph import Node, Sized, entries
+from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term
+from cumulon.tiles.grid import Index, Tile, axis_overlaps
+from cumulon.tiles.sparse import AnyTile
+
+
+@dataclass(frozen=True)
+class Selection(Gather, ABC):
+    """Copies rows. A term's target is (tile of the result, its rows, the operand tile's rows)."""
+
+    @property
+    def round_share(self) -> float:
+        return 0
+
+    @abstractmethod
+    def moves(self, frame: Frame, rows: slice) -> Iterator[tuple[int, int, Any, Any]]:
+        """For these rows of the result: (operand, its row of tiles, rows to fill, rows to take)."""
+
+    def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
+        columns: defaultdict[int, list[int]] = defaultdict(list)
+        for i, j in wanted:
+            columns[i].append(j)
+        by_source: defaultdict[tuple[int, int], list[Term]] = defaultdict(list)
+        for i, js in columns.items():
+            for operand, k, fill, take in self.moves(frame, frame.result.grid.region(i, 0)[0]):
+                by_source[operand, k] += (
+                    Term(((operand, (k, j)),), ((i, j), fill, take)) for j in js
+                )
+        return iter(by_source.values())
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
+        canvases = frame.canvases(wanted)
+        for (_, (index, fill, take)), (tile,) in fed:
+            canvases[index].put(fill, slice(0, None), tile[take])
+        return {index: canvas.finished() for index, canvas in canvases.items()}
+
+
+@dataclass(frozen=True)
+class Take(Selection):
+    name: str
+    """Tells one choice of rows from another."""
+    rows: range | Tile = field(repr=False, compare=False)
+
+    @classmethod
+    def of_rows(cls, rows: range | Tile) -> "Take":
+        if isinstance(rows, range):
+            stop = "" if rows.stop < 0 else rows.stop
+            return cls(f"{rows.start}:{stop}" + f":{rows.step}" * (rows.step != 1), rows)
+        return cls(hashlib.blake2b(rows.tobytes(), digest_size=16).hexdigest(), rows)
+
+    def of(self, node: Node, origin: str) -> Node:
+        if isinstance(self.rows, range) and self.rows == range(node.shape[0]):
+            return node
+        return Node(self, (node,), (len(self.rows), node.shape[1]), node.dtype, origin)
+
+    @property
+    def is_slice(self) -> bool:
+        return isinstance(self.rows, range)
+
+    def density(self, node: Node) -> float | None:
+        return node.inputs[0].density
+
+    def accesses(self, operands: Sequence[Sized]) -> list[Access]:
+        if not isinstance(self.rows, range):
+            return [Access(0, Axis.INNER, Axis.COLUMNS)]
+        spanned = len(self.rows) * abs(self.rows.step) / max(operands[0].shape[0], 1)
+        return [Access(0, Axis.ROWS, Axis.COLUMNS, min(spanned, 1))]
+
+    def moves(self, frame: Frame, rows: slice) -> Iterator[tuple[int, int, Any, Any]]:
+        cuts, chosen = frame.operands[0].grid.rows, self.rows[rows]
+        if isinstance(chosen, range):
+            if chosen.step == 1:
+                for k, take, fill in axis_overlaps(cuts, slice(chosen.start, chosen.stop)):
+                    yield 0, k, fill, take
+                return
+            chosen = np.arange(chosen.start, chosen.stop, chosen.step)
+        tiles = np.searchsorted(cuts, chosen, "right") - 1
+        order = np.argsort(tiles, kind="stable")
+        sources, starts = np.unique(tiles[order], return_index=True)
+        for k, places in zip(sources.tolist(), np.split(order, starts[1:]), strict=False):
+            yield 0, k, places, chosen[places] - cuts[k]
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return f"{operands[0]}[{self.name if self.is_slice else 'indices'}]"
+
+
+@dataclass(frozen=True)
+class Stack(Selection):
+    offsets: tuple[int, ...]
+    """Where each operand starts, and the end."""
+
+    def density(self, node: Node) -> float | None:
+        if not any(operand.is_sparse for operand in node.inputs):
+            return None
+        return sum(map(entries, node.inputs)) / max(node.shape[0] * node.shape[1], 1)
+
+    def accesses(self, operands: Sequence[Sized]) -> list[Access]:
+        return [Access(operand, Axis.ROWS, Axis.COLUMNS) for operand in range(len(operands))]
+
+    def moves(self, frame: Frame, rows: slice) -> Iterator[tuple[int, int, Any, Any]]:
+        for operand, taken, filled in axis_overlaps(self.offsets, rows):
+            for k, take, fill in axis_overlaps(frame.operands[operand].grid.rows, taken):
+                yield operand, k, slice(filled.start + fill.start, filled.start + fill.stop), take
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return f"concat({', '.join(operands)})"
+
+
+@dataclass(frozen=True)
+class Diagonal(Gather):
+    """Of a square matrix, as a row."""
+
+    def accesses(self, operands: Sequence[Sized]) -> list[Access]:
+        return [Access(0, Axis.COLUMNS, Axis.COLUMNS)]
+
+    def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
+        return ([Term(((0, (j, j)),), (0, j))] for _, j in wanted)
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
+        return {index: tile.diagonal()[None].copy() for (_, index), (tile,) in fed}
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return f"diag({operands[0]})"
+
+
+def stack(nodes: Sequence[Node], origin: str) -> Node:
+    offsets = (0, *accumulate(node.shape[0] for node in nodes))
+    dtype = np.result_type(*{node.dtype for node in nodes})
+    return Node(Stack(offsets), tuple(nodes), (offsets[-1], nodes[0].shape[1]), dtype, origin)
+
+
+def diagonal(node: Node, origin: str) -> Node:
+    return Node(Diagonal(), (node,), (1, node.shape[1]), node.dtype, origin)

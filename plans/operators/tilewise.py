@@ -1,0 +1,216 @@
+"""Operators whose tile needs only the matching tile of each operand, and the transpose."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cumulon.plans.graph import Node, Operator, Sized, entries, fill
+from cumulon.plans.leaves import Scalar
+from cumulon.tiles.elementwise import apply_sparse
+from cumulon.tiles.grid import Tile
+from cumulon.tiles.sparse import AnyTile, as_dense
+
+Constant = Scalar | np.generic
+ZeroSets = tuple[tuple[int, ...], ...]
+"""Groups of sparse operands. The result is zero wherever all of one group are."""
+
+_SYMBOLS = {
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "floor_divide": "//",
+    "remainder": "%",
+    "power": "**",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+    "bitwise_and": "&",
+    "bitwise_or": "|",
+}
+
+
+@dataclass(frozen=True)
+class TileWise(Operator, ABC):
+    """Operands broadcast as in NumPy."""
+
+    @abstractmethod
+    def apply(
+        self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
+    ) -> Tile:
+        """`sparse` marks operands whose zeros are absent entries. `spare` is an operand of the
+        result's shape and dtype that may be overwritten."""
+
+    @abstractmethod
+    def describe(self, operands: Sequence[str]) -> str: ...
+
+    def of(self, operands: Sequence[Node], origin: str) -> Node:
+        rows, columns = np.broadcast_shapes(*(node.shape for node in operands))
+        # The kernel, run on no data, gives NumPy's own dtype and NumPy's own complaints.
+        with np.errstate(all="ignore"):
+            dtype = self.apply([np.empty((0, 0), node.dtype) for node in operands]).dtype
+        return Node(self, tuple(operands), (rows, columns), dtype, origin)
+
+    def zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
+        if all(node.is_sparse for node in operands):
+            with np.errstate(all="ignore"), suppress(ValueError):
+                if self.apply([np.zeros(1, node.dtype) for node in operands])[0] == 0:
+                    return (tuple(range(len(operands))),)
+        return ()
+
+    def apply_sparse(
+        self, tiles: Sequence[AnyTile], sparse: Sequence[bool], zero_sets: ZeroSets
+    ) -> AnyTile:
+        return apply_sparse(lambda arrays: self.apply(arrays, sparse), tiles, zero_sets)
+
+    def density(self, node: Node) -> float | None:
+        # Upper bounds: operands often share their pattern, so independence would promise too much.
+        sums = (
+            min(1.0, sum(map(fill, {node.inputs[at] for at in group})))
+            for group in self.zero_sets(node.inputs)
+        )
+        return min(sums, default=None)
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return entries(result)
+
+
+@dataclass(frozen=True)
+class Ufunc(TileWise):
+    """A NumPy ufunc, `where` or `clip`. `constants` has a number, or None for an operand, for
+    each argument."""
+
+    name: str
+    constants: tuple[Constant | None, ...]
+
+    def signature(self) -> str:
+        return self.name
+
+    def apply(
+        self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
+    ) -> Tile:
+        function = getattr(np, self.name)
+        has_absent = self.name == "multiply" and any(sparse)
+        if spare is not None and isinstance(function, np.ufunc) and not has_absent:
+            result: Tile = function(*self.arguments(arrays), out=spare)
+        else:
+            result = function(*self.arguments(arrays))
+        if has_absent and result.dtype.kind == "f" and np.isnan(result).any():
+            for array, absent in zip(arrays, sparse, strict=True):
+                np.copyto(result, 0, where=absent and array == 0)
+        return result
+
+    def zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
+        sparse = [at for at, node in enumerate(operands) if node.is_sparse]
+        if not sparse:
+            return ()
+        if self.name in ("multiply", "bitwise_and", "logical_and"):
+            return tuple((at,) for at in sparse)
+        if self._divides_by_matrix():
+            return ((0,),) if sparse == [0] else ()
+        if self.name != "where":
+            return super().zero_sets(operands)
+        positions = self.arguments(range(len(operands)))
+        found = []
+        for pair in ((1, 2), (0, 2)):
+            group = tuple(positions[at] for at in pair if self.constants[at] is None)
+            if group and set(group) <= set(sparse) and not any(self.constants[at] for at in pair):
+                found.append(group)
+        return tuple(found)
+
+    def exact_zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
+        """Those that hold whatever the other operands are: 0 / 0 is NaN."""
+        return () if self._divides_by_matrix() else self.zero_sets(operands)
+
+    def apply_sparse(
+        self, tiles: Sequence[AnyTile], sparse: Sequence[bool], zero_sets: ZeroSets
+    ) -> AnyTile:
+        if self._divides_by_matrix():
+            divisor = as_dense(tiles[1])
+            if not divisor.all() or np.isnan(divisor).any():
+                zero_sets = ()
+        return super().apply_sparse(tiles, sparse, zero_sets)
+
+    def describe(self, operands: Sequence[str]) -> str:
+        arguments = [str(argument) for argument in self.arguments(operands)]
+        if self.name in _SYMBOLS:
+            return f"({arguments[0]} {_SYMBOLS[self.name]} {arguments[1]})"
+        return f"{self.name}({', '.join(arguments)})"
+
+    def arguments(self, operands: Sequence[Any]) -> list[Any]:
+        remaining = iter(operands)
+        return [next(remaining) if constant is None else constant for constant in self.constants]
+
+    def _divides_by_matrix(self) -> bool:
+        return self.name == "divide" and all(constant is None for constant in self.constants)
+
+
+@dataclass(frozen=True)
+class Cast(TileWise):
+    dtype_name: str
+
+    def apply(
+        self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
+    ) -> Tile:
+        return arrays[0].astype(self.dtype_name)
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return f"{self.dtype_name}({operands[0]})"
+
+
+@dataclass(frozen=True)
+class AtEntries(TileWise):
+    """Another operator, applied only where the first operand, a sparse mask, has entries."""
+
+    inner: TileWise
+    sparse: tuple[bool, ...]
+    """Of the operands as they were before the mask."""
+
+    def apply(
+        self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
+    ) -> Tile:
+        values = self.inner.apply(arrays[1:], self.sparse)
+        return np.where(arrays[0] != 0, values, values.dtype.type(0))
+
+    def zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
+        return ((0,),)
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return self.inner.describe(operands[1:])
+
+
+@dataclass(frozen=True)
+class Transpose(Operator):
+    """Never run: lowering folds it into the reads below it."""
+
+    def density(self, node: Node) -> float | None:
+        return node.inputs[0].density
+
+    def rebuilt(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+        return transpose(inputs[0])
+
+
+def transpose(node: Node) -> Node:
+    if isinstance(node.op, Transpose):
+        return node.inputs[0]
+    return Node(Transpose(), (node,), (node.shape[1], node.shape[0]), node.dtype, node.origin)
+
+
+def untransposed(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node.op, Transpose) else node
+
+
+def cast(node: Node, dtype: np.dtype[Any], origin: str) -> Node:
+    return node if node.dtype == dtype else Cast(dtype.name).of([node], origin)
+
+
+def ufunc(name: str, arguments: Sequence[Node | Constant], origin: str) -> Node:
+    constants = tuple(None if isinstance(value, Node) else value for value in arguments)
+    return Ufunc(name, constants).of([a for a in arguments if isinstance(a, Node)], origin)

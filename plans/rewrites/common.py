@@ -1,0 +1,65 @@
+"""What the rewrites share: the cost of a graph, and the form of their result."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from cumulon.plans.graph import Node, all_nodes
+from cumulon.plans.operators.products import Gram, is_symmetric_product, matmul
+from cumulon.plans.operators.tilewise import Transpose, transpose
+from cumulon.plans.rewrites.chains import Bracketing, Factor
+
+MAX_USEFUL_DENSITY = 0.5
+"""Above this, a matrix gains nothing from being kept sparse."""
+
+
+class Rewritten(NamedTuple):
+    roots: list[Node]
+    notes: Iterable[str] = ()
+    """A sentence on each change, starting with the user's line."""
+
+
+def node_flops(node: Node) -> float:
+    """Over all its expected runs."""
+    if is_symmetric_product(node):
+        return Gram().flops(node.inputs[1:], node) * node.runs
+    return node.op.flops(node.inputs, node) * node.runs
+
+
+def graph_flops(roots: Sequence[Node]) -> float:
+    return sum(map(node_flops, all_nodes(roots)))
+
+
+def can_regroup(part: Node, whole: Node) -> bool:
+    """Integers wrap and booleans saturate, so their products cannot move to another dtype."""
+    return part.dtype == whole.dtype or part.dtype.kind == whole.dtype.kind == "f"
+
+
+def signed_numbers(factors: Iterable[Node], numbers: dict[Node, int]) -> tuple[int, ...]:
+    """Number matrices from 1, as they are first seen. A transpose gets the negative."""
+    found = []
+    for factor in factors:
+        flipped = isinstance(factor.op, Transpose)
+        number = numbers.setdefault(factor.inputs[0] if flipped else factor, len(numbers) + 1)
+        found.append(-number if flipped else number)
+    return tuple(found)
+
+
+def either_way(numbers: tuple[int, ...]) -> tuple[int, ...]:
+    """The same for a product and its transpose."""
+    return max(numbers, tuple(-number for number in reversed(numbers)))
+
+
+def describe_factors(factors: Sequence[Node]) -> tuple[Factor, ...]:
+    return tuple(
+        Factor(*node.shape, node.density, node.runs, number)
+        for node, number in zip(factors, signed_numbers(factors, {}), strict=True)
+    )
+
+
+def multiply_out(factors: Sequence[Node], order: Bracketing, like: Node) -> Node:
+    from_start = list(factors)
+    for start, middle, _, mirrored in order.merges:
+        left = from_start[start]
+        right = transpose(left) if mirrored else from_start[middle]
+        from_start[start] = matmul(left, right, like.origin, like.dtype)
+    return from_start[0]

@@ -1,0 +1,80 @@
+"""The rewrite that sums a function of a sparse matrix without visiting its absent entries.
+
+Down one column of (X - mean) ** 2, every absent entry of X gives the same value. So the sum is
+that over X's entries, plus that value times the count of the others. Nothing cancels.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cumulon.plans.graph import Node, fill, transform
+from cumulon.plans.leaves import Full
+from cumulon.plans.operators.reductions import is_sum, reduce
+from cumulon.plans.operators.tilewise import (
+    TileWise,
+    Transpose,
+    cast,
+    transpose,
+    ufunc,
+    untransposed,
+)
+from cumulon.plans.rewrites.common import MAX_USEFUL_DENSITY, Rewritten
+
+MIN_ELEMENTS = 4096
+MAX_DEPTH = 6
+
+
+def count_absent_entries(roots: Sequence[Node]) -> Rewritten:
+    notes = []
+
+    def count(_: Node, node: Node) -> Node:
+        if not is_sum(node) or node.dtype.kind == "b":
+            return node
+        found = _sum_by_counting(node.inputs[0], node)
+        inner = untransposed(node.inputs[0])
+        if not found and node.shape == (1, 1) and is_sum(inner) and inner.dtype == node.dtype:
+            # A sum of everything may take the other axis first.
+            found = _sum_by_counting(transpose(inner.inputs[0]), node)
+            found = found and reduce("sum", transpose(found), node.dtype, node.origin)
+        if found:
+            notes.append(f"{node.origin}: counted a sparse matrix's absent entries into a sum")
+        return found or node
+
+    return Rewritten(transform(roots, count), notes)
+
+
+def _sum_by_counting(summand: Node, like: Node) -> Node | None:
+    rows, columns = summand.shape
+    if summand.is_sparse or rows < 2 or rows * columns < MIN_ELEMENTS:
+        return None
+    found: set[Node] = set()
+    at_zero = _at_zero(summand, summand.shape, found, 0)
+    if at_zero is None or len(found) != 1:
+        return None
+    (matrix,), dtype, origin = found, like.dtype, like.origin
+    at_entries = ufunc("where", [matrix, summand, summand.dtype.type(0)], origin)
+    present = reduce("sum", ufunc("not_equal", [matrix, 0], origin), np.dtype(int), origin)
+    absent = ufunc("subtract", [rows, present], origin)
+    rest = ufunc("multiply", [cast(part, dtype, origin) for part in (absent, at_zero)], origin)
+    # A full column has no absent entry, whose value might be infinite.
+    rest = ufunc("where", [absent, rest, dtype.type(0)], origin)
+    return ufunc("add", [reduce("sum", at_entries, dtype, origin), rest], origin)
+
+
+def _at_zero(node: Node, shape: tuple[int, int], found: set[Node], depth: int) -> Node | None:
+    """One row of `node` if its sparse operands, which go into `found`, were zero."""
+    if node.shape[0] == 1:
+        return node
+    if node.shape == shape and fill(node) <= MAX_USEFUL_DENSITY:
+        found.add(node)
+        return Node(Full(0), (), (1, shape[1]), node.dtype, node.origin)
+    base = untransposed(node)
+    if depth == MAX_DEPTH or node.is_sparse or not isinstance(base.op, TileWise):
+        return None
+    operands = []
+    for operand in map(transpose, base.inputs) if isinstance(node.op, Transpose) else base.inputs:
+        if (row := _at_zero(operand, shape, found, depth + 1)) is None:
+            return None
+        operands.append(row)
+    return base.op.of(operands, base.origin)

@@ -1,0 +1,255 @@
+"""The rewrite that moves a product, or a sum, inside the sums and scalings of its operand.
+
+(X - mean) @ V becomes X @ V - mean @ V, which keeps a sparse X sparse, and (A @ B).sum(axis=1)
+becomes A @ B.sum(axis=1): a sum is a product with ones. A difference is opened only if it has no
+plain dense term, since the two products could then cancel to rounding error.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulon.plans.graph import Node, all_nodes, fill, transform
+from cumulon.plans.leaves import Eye, Full
+from cumulon.plans.operators.products import is_free_product, matmul
+from cumulon.plans.operators.reductions import is_sum, reduce
+from cumulon.plans.operators.tilewise import (
+    Constant,
+    Transpose,
+    Ufunc,
+    cast,
+    transpose,
+    ufunc,
+    untransposed,
+)
+from cumulon.plans.rewrites.common import MAX_USEFUL_DENSITY, Rewritten, node_flops
+from cumulon.tiles.units import format_flops, format_shape
+
+MIN_SAVED_FLOPS = 4096
+MIN_SAVED_SHARE = 0.03
+"""Smaller savings are not worth a job, nor a change in rounding."""
+MAX_DEPTH = 5
+
+
+class _Option(NamedTuple):
+    node: Node
+    flops: float
+    """What it adds, less its share of what no longer has to be formed."""
+    has_dense_term: bool = False
+    has_sparse_term: bool = False
+
+
+def distribute_products(roots: Sequence[Node]) -> Rewritten:
+    shares = _shares(roots)
+    notes = []
+
+    def distribute(old: Node, node: Node) -> Node:
+        # Booleans saturate, and half precision overflows too soon.
+        if node.dtype.name not in ("bool", "float16") and (is_free_product(node) or is_sum(node)):
+            written, best = node_flops(node), _Distributor(node, shares).best()
+            if (
+                best is not None
+                and written - best.flops > max(MIN_SAVED_FLOPS, MIN_SAVED_SHARE * written)
+                and best.node.shape == node.shape
+                and best.node.is_sparse >= node.is_sparse
+            ):
+                notes.append(
+                    f"{node.origin}: moved a {format_shape(node.shape)} "
+                    f"{'sum' if is_sum(node) else 'product'} inside its operand, saving "
+                    f"{format_flops(written - best.flops)}"
+                )
+                node = best.node
+        if not isinstance(old.op, Transpose):
+            shares[untransposed(node)] = shares[old]
+        return node
+
+    return Rewritten(transform(roots, distribute), notes)
+
+
+def _shares(roots: Sequence[Node]) -> dict[Node, float]:
+    """What part of each node's cost one use can save: none, if some use needs it formed."""
+    nodes = all_nodes(roots)
+    uses: Counter[Node] = Counter()
+    needed = set(roots)
+    for node in reversed(nodes):
+        passes_on = isinstance(node.op, Transpose) or _linear_name(node)
+        opens = is_free_product(node) or is_sum(node) or (passes_on and node not in needed)
+        for operand in node.inputs:
+            uses[operand] += uses[node] if isinstance(node.op, Transpose) else 1
+            if not opens:
+                needed.add(operand)
+    return {node: 0 if node in needed else 1 / uses[node] for node in nodes}
+
+
+def _linear_name(node: Node) -> str | None:
+    """What the node is as linear algebra, if anything. diag(v) is a multiple of the identity."""
+    if not isinstance(node.op, Ufunc):
+        return None
+    if node.op.name == "where":
+        is_diag = node.op.constants == (None, None, 0) and _is_identity(node.inputs[0])
+        return "multiply" if is_diag else None
+    return node.op.name if node.op.name in _LINEAR else None
+
+
+_LINEAR = ("add", "subtract", "negative", "multiply", "divide")
+
+
+def _is_mostly_zeros(node: Node) -> bool:
+    return fill(node) <= MAX_USEFUL_DENSITY
+
+
+def _is_identity(node: Node) -> bool:
+    return node.op == Eye(0) and node.shape[0] == node.shape[1]
+
+
+class _Distributor:
+    """Finds the cheapest form of one product or sum."""
+
+    def __init__(self, root: Node, shares: dict[Node, float]) -> None:
+        self._root, self._shares = root, shares
+        self._dtype, self._origin = root.dtype, root.origin
+
+    def best(self) -> _Option | None:
+        if is_sum(self._root):
+            (operand,) = self._root.inputs
+            opened = self._opened(transpose(operand), self._ones(operand.shape[0]), 1, 0, False)
+            return opened and _flipped(opened)
+        left, right = self._root.inputs
+        if opened := self._opened(left, right, 1, 0, True):
+            return min(opened, self._plain(left, right, True), key=_flops)
+        opened = self._opened(transpose(right), transpose(left), 1, 0, False)
+        return opened and _flipped(opened)
+
+    def _times(
+        self, a: Node | Constant, v: Node, share: float, depth: int, both_sides: bool
+    ) -> _Option:
+        """a @ v, where `a` may be broadcast. `both_sides` lets `v` be opened too."""
+        if isinstance(a, Node) and isinstance(filled := untransposed(a).op, Full):
+            a = filled.value
+        if not isinstance(a, Node) or a.shape[1] != v.shape[0]:
+            return self._apply("multiply", a, self._column_sums(v, depth))
+        if _is_identity(untransposed(a)):
+            return _Option(cast(v, self._dtype, self._origin), 0, has_sparse_term=True)
+        plain = self._plain(a, v, both_sides)._replace(
+            has_dense_term=not (
+                _is_mostly_zeros(a) or a.shape[0] == 1 or is_free_product(untransposed(a))
+            ),
+            has_sparse_term=_is_mostly_zeros(a),
+        )
+        opened = self._opened(a, v, share, depth, both_sides)
+        if opened is None:
+            return plain
+        # Either way the terms are those that opening has found.
+        return (
+            opened
+            if opened.flops < plain.flops
+            else opened._replace(node=plain.node, flops=plain.flops)
+        )
+
+    def _column_sums(self, v: Node, depth: int) -> _Option:
+        if isinstance(filled := untransposed(v).op, Full):
+            value, count = (np.array(x).astype(self._dtype) for x in (filled.value, v.shape[0]))
+            total = Full(np.multiply(value, count).item())
+            return _Option(Node(total, (), (1, v.shape[1]), self._dtype, self._origin), 0)
+        sums = self._times(transpose(v), self._ones(v.shape[0]), 0, depth, False)
+        return _Option(transpose(sums.node), sums.flops)
+
+    def _plain(self, a: Node, v: Node, both_sides: bool = False) -> _Option:
+        if v.op == Full(1) and v.shape[1] == 1:
+            node = reduce("sum", transpose(a), self._dtype, self._origin)
+            return _Option(transpose(node), node_flops(node))
+        node = matmul(a, v, self._origin, self._dtype)
+        plain = _Option(node, node_flops(node))
+        if both_sides and (opened := self._opened(transpose(v), transpose(a), 1, 0, False)):
+            return min(plain, _flipped(opened), key=_flops)
+        return plain
+
+    def _opened(
+        self, a: Node, v: Node, share: float, depth: int, both_sides: bool
+    ) -> _Option | None:
+        base = untransposed(a)
+        if depth >= MAX_DEPTH or base.dtype != self._dtype:
+            return None
+        share *= self._shares.get(base, 1)
+        if is_free_product(base) and (depth or v.op == Full(1)):
+            left, right = base.inputs if base is a else map(transpose, base.inputs[::-1])
+            inner = self._plain(right, v, both_sides)
+            outer = self._plain(left, inner.node)
+            option = _Option(outer.node, inner.flops + outer.flops, False, _is_mostly_zeros(base))
+        elif name := _linear_name(base):
+            assert isinstance(base.op, Ufunc)
+            operands = base.inputs if base is a else tuple(map(transpose, base.inputs))
+            arguments = base.op.arguments(operands)[:2]
+            found = self._linear(name, arguments, a, v, share, depth + 1, both_sides)
+            if found is None:
+                return None
+            option = found
+        else:
+            return None
+        return option._replace(flops=option.flops - share * node_flops(base))
+
+    def _linear(
+        self, name: str, arguments: list[Any], a: Node, v: Node, *descent: Any
+    ) -> _Option | None:
+        if name in ("add", "subtract", "negative"):
+            terms = [self._times(argument, v, *descent) for argument in arguments]
+            option = self._apply(name, *terms)
+            allowed = name == "negative" or (option.has_sparse_term and not option.has_dense_term)
+            return option if allowed else None
+        for order in (1, -1) if name == "multiply" else (1,):
+            matrix, scale = arguments[::order]
+            if not isinstance(matrix, Node) or matrix.shape[1] != v.shape[0]:
+                continue
+            if not isinstance(scale, Node) or scale.shape[1] != v.shape[0]:
+                return self._scaled(name, matrix, scale, v, descent)
+            if scale.shape[0] != a.shape[0]:
+                return self._with_scaled(name, matrix, transpose(scale), v, descent)
+        return None
+
+    def _scaled(
+        self, name: str, matrix: Node, scale: Node | Constant, v: Node, descent: tuple[Any, ...]
+    ) -> _Option:
+        """By a number or a column, which goes on the result or, if it can, on a thinner v."""
+        after = self._apply(name, self._times(matrix, v, *descent), scale)
+        is_number = not isinstance(scale, Node) or scale.shape == (1, 1)
+        if is_number and 2 * v.shape[0] < matrix.shape[0] and v.op != Full(1):
+            return min(after, self._with_scaled(name, matrix, scale, v, descent), key=_flops)
+        return after
+
+    def _with_scaled(
+        self, name: str, matrix: Node, scale: Node | Constant, v: Node, descent: tuple[Any, ...]
+    ) -> _Option:
+        scaled = self._apply(name, v, scale)
+        option = self._times(matrix, scaled.node, *descent)
+        return option._replace(flops=option.flops + scaled.flops)
+
+    def _apply(self, name: str, *arguments: _Option | Node | Constant) -> _Option:
+        options = [argument for argument in arguments if isinstance(argument, _Option)]
+        values = [a.node if isinstance(a, _Option) else a for a in arguments]
+        node = ufunc(
+            name,
+            [
+                cast(x, self._dtype, self._origin) if isinstance(x, Node) else self._dtype.type(x)
+                for x in values
+            ],
+            self._origin,
+        )
+        return _Option(
+            node,
+            node_flops(node) + sum(map(_flops, options)),
+            any(option.has_dense_term for option in options),
+            any(option.has_sparse_term for option in options),
+        )
+
+    def _ones(self, length: int) -> Node:
+        return Node(Full(1), (), (length, 1), self._dtype, self._origin)
+
+
+def _flops(option: _Option) -> float:
+    return option.flops
+
+
+def _flipped(option: _Option) -> _Option:
+    return option._replace(node=transpose(option.node))

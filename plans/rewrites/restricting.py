@@ -1,0 +1,206 @@
+"""Rewrites that compute only the part of a matrix that is used: some rows or columns, its
+diagonal, or the entries of a sparse mask.
+
+A restriction passes down through element-wise steps and transposes, and ends in a product or at a
+matrix that is needed whole.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from cumulon.plans.graph import Node, all_nodes, fill, post_order
+from cumulon.plans.operators.products import MaskedProduct, is_free_product, matmul
+from cumulon.plans.operators.reductions import reduce
+from cumulon.plans.operators.selections import Diagonal, Take, diagonal
+from cumulon.plans.operators.tilewise import (
+    AtEntries,
+    TileWise,
+    Transpose,
+    Ufunc,
+    cast,
+    transpose,
+    ufunc,
+)
+from cumulon.plans.rewrites.common import MAX_USEFUL_DENSITY, Rewritten
+
+MAX_PARTS = 8
+"""A matrix that is used in more ways than this is computed whole."""
+
+
+class _Part(NamedTuple):
+    of: Take | Diagonal | Node
+    """A node is a mask."""
+    flipped: bool = False
+    """For a `Take`: it picks columns."""
+
+    def share(self, node: Node) -> float:
+        if isinstance(self.of, Node):
+            return fill(self.of)
+        length = max(node.shape[self.flipped], 1)
+        return len(self.of.rows) / length if isinstance(self.of, Take) else 1 / length
+
+    def transposed(self) -> "_Part":
+        return self if isinstance(self.of, Diagonal) else _Part(self.of, not self.flipped)
+
+
+_Item = tuple[Node, _Part | None]
+"""A part of a node of the original graph, or all of it."""
+
+
+def select_before_computing(roots: Sequence[Node]) -> Rewritten:
+    """(A @ B)[rows] = A[rows] @ B, and diag(A @ B) = (A * B.T).sum(axis=1)."""
+
+    def wanted(node: Node) -> list[_Part | None]:
+        if isinstance(node.op, Take | Diagonal):
+            return [_Part(node.op)]
+        return [None] * len(node.inputs)
+
+    return _Restricting(roots, wanted, needs_product=True).result()
+
+
+def compute_at_masks(roots: Sequence[Node]) -> Rewritten:
+    """M * f(W @ H) needs f(W @ H) only where the sparse M has entries."""
+
+    def wanted(node: Node) -> list[_Part | None]:
+        groups = node.op.exact_zero_sets(node.inputs) if isinstance(node.op, Ufunc) else ()
+        masks = [node.inputs[group[0]] for group in groups if len(group) == 1]
+        masks = [m for m in masks if m.shape == node.shape and fill(m) <= MAX_USEFUL_DENSITY]
+        part = _Part(min(masks, key=fill)) if masks else None
+        return [part if _is_dense_like(operand, node) else None for operand in node.inputs]
+
+    return _Restricting(roots, wanted, needs_product=False).result()
+
+
+def _is_dense_like(operand: Node, node: Node) -> bool:
+    return operand.shape == node.shape and not operand.is_sparse
+
+
+class _Restricting:
+    def __init__(
+        self,
+        roots: Sequence[Node],
+        wanted: Callable[[Node], list[_Part | None]],
+        needs_product: bool,
+    ) -> None:
+        """`wanted` gives the part of each operand that a whole node needs."""
+        self._roots = roots
+        self._notes: list[str] = []
+        nodes = all_nodes(roots)
+        self._wanted = {node: wanted(node) for node in nodes}
+        self._passing: set[Node] = set()
+        if any(any(parts) for parts in self._wanted.values()):
+            self._find_passing(nodes, needs_product)
+
+    def result(self) -> Rewritten:
+        if not self._passing:
+            return Rewritten(list(self._roots))
+        new: dict[_Item, Node] = {}
+        wholes: list[_Item] = [(root, None) for root in self._roots]
+        for item in post_order(wholes, self._needs):
+            new[item] = self._build(*item, [new[need] for need in self._needs(item)])
+        return Rewritten([new[root, None] for root in self._roots], self._notes)
+
+    def _find_passing(self, nodes: list[Node], needs_product: bool) -> None:
+        """The nodes that are computed in parts."""
+        able: set[Node] = set()
+        for node in nodes:
+            if is_free_product(node):
+                if needs_product or not any(operand.is_sparse for operand in node.inputs):
+                    able.add(node)
+            elif isinstance(node.op, TileWise | Transpose):
+                own = isinstance(node.op, TileWise) and not needs_product
+                if own or any(operand in able for operand in node.inputs):
+                    able.add(node)
+        demands: defaultdict[Node, set[_Part | None]] = defaultdict(set)
+        for root in self._roots:
+            demands[root].add(None)
+        for node in reversed(nodes):
+            parts = demands.pop(node)
+            if (
+                node in able
+                and len(parts) <= MAX_PARTS
+                and sum(part.share(node) if part else 1 for part in parts) < 1
+            ):
+                self._passing.add(node)
+            else:
+                parts = {None}
+            for part in parts:
+                for operand, need in zip(node.inputs, self._operand_parts(node, part), strict=True):
+                    demands[operand].add(need)
+
+    def _operand_parts(self, node: Node, part: _Part | None) -> list[_Part | None]:
+        if part is None:
+            return self._wanted[node]
+        if isinstance(node.op, Transpose):
+            return [part.transposed()]
+        if isinstance(part.of, Take):
+            if is_free_product(node):
+                return [None, part] if part.flipped else [part, None]
+            axis = int(part.flipped)
+            return [part if o.shape[axis] == node.shape[axis] else None for o in node.inputs]
+        if is_free_product(node):
+            return [None, None]
+        if isinstance(part.of, Diagonal):
+            return [part if operand.shape == node.shape else None for operand in node.inputs]
+        return [part if _is_dense_like(operand, node) else None for operand in node.inputs]
+
+    def _needs(self, item: _Item) -> list[_Item]:
+        node, part = item
+        if part and node not in self._passing:
+            return [(node, None)]
+        needs = list(zip(node.inputs, self._operand_parts(node, part), strict=True))
+        return [(part.of, None), *needs] if part and isinstance(part.of, Node) else needs
+
+    def _build(self, node: Node, part: _Part | None, operands: list[Node]) -> Node:
+        if part is None:
+            return self._whole(node, operands)
+        passes = node in self._passing
+        if isinstance(part.of, Node):
+            return self._at_mask(node, part.flipped, *operands) if passes else operands[0]
+        if isinstance(part.of, Diagonal):
+            return (
+                self._on_diagonal(node, operands) if passes else diagonal(operands[0], node.origin)
+            )
+        if passes:
+            return self._on_rows(node, operands)
+        if part.flipped:
+            return transpose(part.of.of(transpose(operands[0]), node.origin))
+        return part.of.of(operands[0], node.origin)
+
+    def _whole(self, node: Node, operands: list[Node]) -> Node:
+        for operand, part in zip(node.inputs, self._wanted[node], strict=True):
+            if part and not isinstance(part.of, Node):
+                return operands[0]
+            if part and isinstance(part.of, Node) and operand in self._passing:
+                return self._at_mask(node, False, operands[node.inputs.index(part.of)], *operands)
+        return node.with_inputs(operands)
+
+    def _on_rows(self, node: Node, operands: list[Node]) -> Node:
+        if isinstance(node.op, TileWise):
+            return node.op.of(operands, node.origin)
+        if isinstance(node.op, Transpose):
+            return transpose(operands[0])
+        self._notes.append(f"{node.origin}: computed only the rows or columns of a product in use")
+        return matmul(operands[0], operands[1], node.origin, node.dtype)
+
+    def _on_diagonal(self, node: Node, operands: list[Node]) -> Node:
+        if isinstance(node.op, TileWise):
+            rows = [transpose(operand) if operand.shape[0] > 1 else operand for operand in operands]
+            return node.op.of(rows, node.origin)
+        if isinstance(node.op, Transpose):
+            return operands[0]
+        self._notes.append(f"{node.origin}: computed only the diagonal of a product")
+        left, right = (cast(operand, node.dtype, node.origin) for operand in operands)
+        terms = ufunc("multiply", [transpose(left), right], node.origin)
+        return reduce("sum", terms, node.dtype, node.origin)
+
+    def _at_mask(self, node: Node, flipped: bool, mask: Node, *operands: Node) -> Node:
+        if isinstance(node.op, Transpose):
+            return transpose(operands[0])
+        inputs = (transpose(mask) if flipped else mask, *operands)
+        if isinstance(node.op, TileWise):
+            op = AtEntries(node.op, tuple(operand.is_sparse for operand in node.inputs))
+            return Node(op, inputs, node.shape, node.dtype, node.origin)
+        self._notes.append(f"{node.origin}: computed a product only at a sparse mask's entries")
+        return Node(MaskedProduct(), inputs, node.shape, node.dtype, node.origin)

@@ -1,0 +1,38 @@
+"""Rewrites that see a matrix and its transpose as one."""
+
+from collections.abc import Sequence
+
+from cumulon.plans.graph import Node, transform
+from cumulon.plans.operators.products import Gram, is_free_product, is_symmetric_product
+from cumulon.plans.operators.tilewise import transpose
+from cumulon.plans.rewrites.common import Rewritten, either_way, signed_numbers
+
+
+def share_transposed_products(roots: Sequence[Node]) -> list[Node]:
+    """B.T @ A.T = (A @ B).T, so one of the two is enough."""
+    numbers: dict[Node, int] = {}
+    first: dict[object, Node] = {}
+
+    def share(_: Node, node: Node) -> Node:
+        if not is_free_product(node):
+            return node
+        known = first.setdefault(
+            (either_way(signed_numbers(node.inputs, numbers)), node.dtype), node
+        )
+        return node if known == node else transpose(known)
+
+    return transform(roots, share)
+
+
+def halve_symmetric_products(roots: Sequence[Node]) -> Rewritten:
+    """X.T @ X equals its transpose, so only one triangle is computed."""
+    notes = []
+
+    def halve(_: Node, node: Node) -> Node:
+        if not is_symmetric_product(node):
+            return node
+        if node.shape[0] > 1:
+            notes.append(f"{node.origin}: computed one triangle of a symmetric product")
+        return Node(Gram(), node.inputs[1:], node.shape, node.dtype, node.origin)
+
+    return Rewritten(transform(roots, halve), notes)

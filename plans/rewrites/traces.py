@@ -1,0 +1,73 @@
+"""The rewrite that chooses where to cut a chain of which only the diagonal is used."""
+
+from collections.abc import Sequence
+
+from cumulon.plans.graph import Node, count_uses, fill, transform
+from cumulon.plans.operators.products import is_free_product, matmul
+from cumulon.plans.operators.reductions import is_sum, reduce
+from cumulon.plans.operators.selections import Diagonal, diagonal
+from cumulon.plans.operators.tilewise import Transpose, transpose, untransposed
+from cumulon.plans.rewrites.chains import bracket, is_cheaper
+from cumulon.plans.rewrites.common import Rewritten, describe_factors, multiply_out
+
+MAX_FACTORS = 8
+
+
+def cut_diagonal_chains(roots: Sequence[Node]) -> Rewritten:
+    """diag(L @ R) needs the halves L and R but not their product, and trace(L @ R) is
+    trace(R @ L), so the chain may also be rotated."""
+    uses = count_uses(roots)
+    new: dict[Node, Node] = {}
+    notes = []
+
+    def factors_of(product: Node) -> list[Node]:
+        factors: list[Node] = []
+        stack = [(product, False)]
+        while stack and len(factors) + len(stack) <= MAX_FACTORS:
+            node, flipped = stack.pop()
+            inside = uses[node] == 1 and node.dtype == product.dtype
+            if inside and isinstance(node.op, Transpose):
+                stack.append((node.inputs[0], not flipped))
+            elif inside and is_free_product(node):
+                stack += [(operand, flipped) for operand in node.inputs[:: 1 if flipped else -1]]
+            else:
+                factors.append(transpose(new[node]) if flipped else new[node])
+        return [] if stack else factors
+
+    def cut(old: Node, node: Node) -> Node:
+        row = untransposed(old.inputs[0]) if is_sum(old) else old
+        # Integers that wrapped on the diagonal must not be rotated before a wider sum.
+        is_trace = row is not old and (old.shape, old.dtype) == ((1, 1), row.dtype)
+        is_trace = is_trace and uses[row] == uses[old.inputs[0]] == 1
+        if isinstance(row.op, Diagonal) and (is_trace or row is old):
+            factors = factors_of(row.inputs[0])
+            if len(factors) > 2:
+                node = diagonal(_best_cut(factors, is_trace, row.inputs[0]), row.origin)
+                if is_trace:
+                    if node != new[row]:
+                        notes.append(f"{row.origin}: rotated a product under its trace")
+                    node = reduce("sum", transpose(node), old.dtype, old.origin)
+        new[old] = node
+        return node
+
+    return Rewritten(transform(roots, cut), notes)
+
+
+def _best_cut(factors: list[Node], rotate: bool, like: Node) -> Node:
+    best: tuple[float, list[Node]] | None = None
+    for turn in range(len(factors) if rotate else 1):
+        turned = factors[turn:] + factors[:turn]
+        for middle in range(len(factors) - 1, 0, -1):
+            flops, halves = 0.0, []
+            for half in (turned[:middle], turned[middle:]):
+                order = bracket(describe_factors(half))
+                flops += order.flops
+                halves.append(multiply_out(half, order, like))
+            flops += (
+                2 * halves[0].shape[0] * halves[0].shape[1] * min(map(fill, halves)) * like.runs
+            )
+            if best is None or is_cheaper(flops, best[0]):
+                best = flops, halves
+    assert best is not None
+    left, right = best[1]
+    return matmul(left, right, like.origin, like.dtype)

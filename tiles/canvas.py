@@ -1,0 +1,47 @@
+"""Puts one block together from pieces of others."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from cumulon.tiles.grid import Overlap, Region, Shape, Tile, region_shape
+from cumulon.tiles.sparse import AnyTile, as_csr, as_dense
+
+
+class Canvas:
+    """Starts as zeros. A sparse one never holds more than its entries."""
+
+    def __init__(self, shape: Shape, dtype: np.dtype[Any], sparse: bool) -> None:
+        self._shape, self._dtype = shape, dtype
+        self._dense = None if sparse else np.zeros(shape, dtype)
+        self._entries = [(np.empty(0, dtype), np.empty(0, np.int32), np.empty(0, np.int32))]
+
+    def put(self, rows: slice | Tile, columns: slice, piece: AnyTile) -> None:
+        if self._dense is not None:
+            self._dense[rows, columns] = as_dense(piece)
+            return
+        entries = as_csr(piece.astype(self._dtype, copy=False)).tocoo()
+        placed = entries.row + rows.start if isinstance(rows, slice) else rows[entries.row]
+        self._entries.append((entries.data, placed.astype(np.int32), entries.col + columns.start))
+
+    def finished(self) -> AnyTile:
+        if self._dense is not None:
+            return self._dense
+        from scipy.sparse import csr_array
+
+        values, rows, columns = map(np.concatenate, zip(*self._entries, strict=True))
+        return csr_array((values, (rows, columns)), shape=self._shape)
+
+
+def assemble(
+    region: Region,
+    dtype: np.dtype[Any],
+    pieces: Iterable[tuple[Overlap, AnyTile]],
+    sparse: bool = False,
+) -> AnyTile:
+    """A region of a matrix, from the tiles that overlap it."""
+    canvas = Canvas(region_shape(region), dtype, sparse)
+    for overlap, tile in pieces:
+        canvas.put(*overlap.of_region, tile[overlap.of_tile])
+    return canvas.finished()
