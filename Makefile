@@ -17,6 +17,9 @@ lint: .venv/installed
 
 experiments: .venv/installed
 	$(BIN)/python -m experiments.speed
+	$(BIN)/python -m experiments.compiler
+	$(BIN)/python -m experiments.long_loops
+	$(BIN)/python -m experiments.sparse_memory
 	$(BIN)/python -m experiments.search_speed
 	$(BIN)/python -m experiments.rsvd_saving
 

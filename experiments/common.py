@@ -3,6 +3,7 @@
 import json
 import platform
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -34,3 +35,9 @@ def hardware() -> str:
         f"{psutil.cpu_count()} cores, {platform.machine()}, "
         f"{blas.get('internal_api', 'unknown BLAS')} {blas.get('architecture', '')}"
     )
+
+
+def peak_resident_mib(pid: int | str = "self") -> int:
+    """The most memory that a process has had so far. Linux only."""
+    status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024

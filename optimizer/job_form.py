@@ -99,16 +99,22 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
         return form
     result = Size(step.stored_shape, step.density)
     if isinstance(op.op, Banded):
-        form = form._replace(
+        return form._replace(
+            blas_flops=_lapack_slowdown(op) * step.flops(),
             band_overlap=1 / op.op.bands,
             workspace_bytes=8 * op.op.copies * _elements(op) / op.op.bands,
         )
     has_sparse_tiles = isinstance(op.op, Product) and min(map(_stored_fill, op.operands)) < 1
-    if op.op.uses_blas and not has_sparse_tiles:
+    if isinstance(op.op, Product) and not has_sparse_tiles:
         dense = [Size(operand.shape, None) for operand in op.operands]
         return form._replace(blas_flops=visit.repeats * op.op.flops(dense, result))
     flops = visit.repeats * step.flops()
     return form._replace(passes=flops / SPARSE_FLOPS_PER_PASS if has_sparse_tiles else flops)
+
+
+def _lapack_slowdown(gathered: Gathered) -> float:
+    """Against a product. QR was measured at 12 times on 10 columns, and 1.6 times on 1,000."""
+    return 1.5 + 120 / max(gathered.operands[0].shape[1], 1)
 
 
 def _stored_fill(matrix: Sized) -> float:

@@ -48,6 +48,11 @@ class Machine:
         # The rest is for the process, the store and transfers.
         return 0.5 * self.memory_bytes / self.slots
 
+    @property
+    def store_memory_bytes(self) -> float:
+        """Tiles beyond this go to disk."""
+        return 0.25 * self.memory_bytes
+
     def save(self, path: PathLike) -> None:
         write_document(path, "machine profile", FORMAT_VERSION, self)
 

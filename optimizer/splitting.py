@@ -10,6 +10,7 @@ from cumulon.optimizer.job_form import JobForm
 from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.task_model import TaskModel, read_seconds_per_byte
+from cumulon.plans.jobs import INNER
 from cumulon.plans.layout import Layout, Split, read_factors
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.template import Template
@@ -65,8 +66,8 @@ class Splitter:
     def options(self, tilings: Iterable[Tiling], size: ClusterSize) -> list[TimedLayout]:
         """The best layouts of each tiling, without and with partial sums, that fit in memory."""
         options = []
-        whole = [1] * len(self.template.matrices)
         for tiling in tilings:
+            whole = self._fewest_parts(tiling)
             options.append(self._group(tiling, whole, size))
             if (parts := self._choose_parts(tiling, size)) != whole:
                 options.append(self._group(tiling, parts, size))
@@ -115,6 +116,12 @@ class Splitter:
     def _memory_shares(self, timed: TimedLayout) -> Floats:
         shares: Floats = np.array(timed.task_bytes) / self._allowed_bytes
         return shares
+
+    def _fewest_parts(self, tiling: Tiling) -> list[int]:
+        parts = [1] * len(self.template.matrices)
+        for job, form in zip(self.template.jobs, self._forms, strict=True):
+            parts[job.output] = min(form.fixed[INNER] or 1, tiling.count(form.inner))
+        return parts
 
     def _choose_parts(self, tiling: Tiling, size: ClusterSize) -> list[int]:
         """Settle the partial sums from the last job back: their readers pay for them."""

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.template import Template
 from cumulon.tiles.errors import TooLargeError, whole_number
 from cumulon.tiles.grid import Tiling, even_cuts
@@ -35,7 +36,9 @@ def candidate_tilings(
             tilings += [balanced, _shared_out(balanced, edge, slots, TILE_EDGES[0])]
     if _most_tiles(template, TILE_EDGES[0])[0] <= MAX_TILES:
         tilings += _usual_tilings(template, slots, thorough)
-    return list(dict.fromkeys(_for_fixed_splits(template, tiling) for tiling in tilings))
+    return list(
+        dict.fromkeys(_for_fixed_splits(template, _for_bands(template, t, slots)) for t in tilings)
+    )
 
 
 def _usual_tilings(template: Template, slots: int, thorough: bool) -> list[Tiling]:
@@ -67,6 +70,18 @@ def _for_fixed_splits(template: Template, tiling: Tiling) -> Tiling:
                 multiples[length] = math.lcm(multiples.get(length, 1), groups)
     counts = {n: m * math.ceil(tiling.count(n) / m) for n, m in multiples.items() if m > 1}
     return Tiling(tiling.cuts | {n: even_cuts(n, min(count, n)) for n, count in counts.items()})
+
+
+def _for_bands(template: Template, tiling: Tiling, slots: int) -> Tiling:
+    """The stacked Rs of a TSQR are few rows, but their tiles decide how many tasks it has."""
+    cuts = dict(tiling.cuts)
+    for job in template.jobs:
+        rows = job.shape[0]
+        if isinstance(job.bare, Banded) and len(cuts[rows]) - 1 < min(job.bare.bands, slots):
+            edges = even_cuts(rows, job.bare.bands)
+            groups = even_cuts(job.bare.bands, min(job.bare.bands, slots))
+            cuts[rows] = tuple(edges[band] for band in groups)
+    return Tiling(cuts)
 
 
 def _has_light_tiles(template: Template, edge: int) -> bool:

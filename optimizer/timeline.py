@@ -22,7 +22,9 @@ class Occurrence(NamedTuple):
     """The runs of the job that it stands for."""
     operands: dict[int, int]
     """For each matrix that it reads and a job has made, the earlier occurrence."""
-    is_judged: bool = False
+    inputs: dict[int, int]
+    """For each matrix that it reads and is an input or names one, that input."""
+    is_judged: bool
     """A loop's verdict is read after it."""
 
 
@@ -38,25 +40,28 @@ def make_timeline(template: Template) -> Timeline:
     stretches = _stretches(template)
     history = History(template)
     made: dict[int, int] = {}
-    jobs: list[tuple[Job, dict[int, int]]] = []
+    runs: list[tuple[Job, dict[int, int]]] = []
     while (step := history.advance()) is not None:
         if isinstance(step, LoopBlock):
             is_nested = len(history.iterations) > 1
             history.decide(history.iterations[-1] >= (1 if is_nested else stretches[id(step)]))
-            continue
-        operands = history.instances[-1].operands
-        made[len(history.instances) - 1] = len(jobs)
-        jobs.append((step, {m: made[n] for m, n in operands.items() if n in made}))
-    counts = Counter(job.number for job, _ in jobs)
+        else:
+            made[len(history.instances) - 1] = len(runs)
+            runs.append((step, history.instances[-1].operands))
+    counts = Counter(job.number for job, _ in runs)
     verdicts = {loop.verdict for loop in template.loops}
+    occurrences = [
+        Occurrence(
+            job,
+            job.runs / counts[job.number],
+            {matrix: made[instance] for matrix, instance in reads.items() if instance in made},
+            {matrix: n for matrix, n in reads.items() if n < len(template.inputs)},
+            job.output in verdicts,
+        )
+        for job, reads in runs
+    ]
     outputs = (history.bound[matrix] for matrix in template.outputs.values())
-    return Timeline(
-        [
-            Occurrence(j, j.runs / counts[j.number], reads, j.output in verdicts)
-            for j, reads in jobs
-        ],
-        [made[instance] for instance in outputs if instance in made],
-    )
+    return Timeline(occurrences, [made[instance] for instance in outputs if instance in made])
 
 
 def _stretches(template: Template) -> dict[int, int]:

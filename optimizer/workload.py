@@ -128,16 +128,17 @@ def _reads(
     operands: list[list[tuple[int, float]]] = [[] for _ in occurrences]
     egress_bytes = np.zeros(len(occurrences))
     uncached_bytes = [float(matrix.nbytes) for matrix in template.matrices[: len(template.inputs)]]
-    for at, (job, repeats, made_by, _) in enumerate(occurrences):
+    for at, (job, repeats, made_by, inputs, _) in enumerate(occurrences):
         for matrix, factor in layout.read_factors[job.number - 1].items():
             if matrix in made_by:
                 rereads = max(1, repeats / occurrences[made_by[matrix]].repeats)
                 operands[at].append((made_by[matrix], factor * rereads))
-            elif matrix < len(uncached_bytes):
+            elif matrix in inputs:
                 # An input tile leaves the primary store once, at its first transient read.
-                leaving = uncached_bytes[matrix] * (1 - primary_share ** (factor * repeats))
+                reads = factor * (repeats if matrix == inputs[matrix] else 1)
+                leaving = uncached_bytes[inputs[matrix]] * (1 - primary_share**reads)
                 egress_bytes[at] += leaving
-                uncached_bytes[matrix] -= leaving
+                uncached_bytes[inputs[matrix]] -= leaving
     return operands, egress_bytes
 
 

@@ -94,7 +94,11 @@ def _can_join(gather: Node, use: _Use, is_oversized: bool) -> bool:
         return not (use.followed and _is_long_inside(gather))
     if len(use.sides) >= MAX_NESTING:
         return False
-    if is_oversized or (isinstance(op, Take) and op.is_slice):
+    if isinstance(op, Take):
+        # A small part of a large matrix is cut out once, so that tasks need not hold the rest.
+        most_bytes = max(OVERSIZED_BYTES, 2 * gather.nbytes)
+        return op.is_slice and gather.inputs[0].nbytes <= most_bytes
+    if is_oversized:
         return True
     nests = isinstance(op, Product | Reduction) and not isinstance(op, Gram)
     return nests and use.streams and _fits_inside(gather)

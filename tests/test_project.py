@@ -32,6 +32,13 @@ def test_the_speed_benchmark_computes_the_right_product():
     assert quick("speed")["relative_error"] < 1e-14
 
 
+def test_no_textbook_program_compiles_to_much_more_than_its_best_order():
+    figures = quick("compiler")
+    rows = [row for row in figures.values() if isinstance(row, dict)]
+    assert len(rows) == 10
+    assert all(row["compiled"] <= 1.05 * row["best"] < row["written"] for row in rows)
+
+
 def test_the_search_benchmark_finds_no_disagreement():
     figures = quick("search_speed")
     assert figures["cells_with_other_syncs_or_risk"] == 0

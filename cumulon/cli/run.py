@@ -70,7 +70,7 @@ def run(
     template, plan = compile_for(program, plan)
     machine = host.node_machine(size, memory_limit=memory_limit)
     timed = preparation.choose_layout(template, machine, size, plan, tile)
-    preparation.require_room(timed.layout, host.primary_store_bytes(size, memory_limit))
+    preparation.require_room(timed.layout, host.primary_store_bytes(size, machine))
 
     from cumulon.runtime.local_cluster import LocalCluster
 

@@ -9,7 +9,13 @@ from matplotlib.figure import Figure
 
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.reports import plots, wording
-from cumulon.reports.job_list import JOB_COLUMNS, SPLIT_LEGEND, describe_layout, job_cells
+from cumulon.reports.job_list import (
+    JOB_COLUMNS,
+    SPLIT_LEGEND,
+    describe_layout,
+    describe_loop,
+    job_cells,
+)
 from cumulon.tiles.files import PathLike, replacing
 from cumulon.tiles.units import format_hours
 
@@ -45,6 +51,7 @@ def write_report(advice: Recommendation, path: PathLike) -> None:
         jobs=jobs,
         split_legend=SPLIT_LEGEND,
         rewrites=facts["rewrites"],
+        loops=map(describe_loop, facts["loops"]),
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")

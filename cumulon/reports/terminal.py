@@ -19,6 +19,7 @@ from cumulon.tiles.units import format_bytes, format_count, format_flops
 PROSE_WIDTH = 100
 TABLE_WIDTH = 160
 MAX_LISTED = 12
+MAX_JOB_ROWS = 200
 
 
 def show(renderable: RenderableType) -> None:
@@ -56,7 +57,7 @@ def explanation(facts: dict[str, Any]) -> RenderableType:
             f"{format_count(cluster['slots'], 'slot')} each.",
             "bold",
         ),
-        _table(JOB_COLUMNS, map(job_cells, jobs), right=(0, 6, 7)),
+        _table(JOB_COLUMNS, _job_rows(jobs), right=(0, 6, 7)),
         *(_prose(describe_loop(loop)) for loop in facts["loops"]),
         *_formulas(facts),
         *([_prose(f"Syncs after jobs: {', '.join(synced)}.")] if synced else []),
@@ -81,6 +82,14 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
             f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
         ),
     )
+
+
+def _job_rows(jobs: list[dict[str, Any]]) -> list[list[str]]:
+    if len(jobs) <= MAX_JOB_ROWS:
+        return list(map(job_cells, jobs))
+    half = MAX_JOB_ROWS // 2
+    gap = ["...", f"{len(jobs) - 2 * half:,} more jobs, which --json lists"]
+    return [*map(job_cells, jobs[:half]), gap, *map(job_cells, jobs[-half:])]
 
 
 def _formulas(facts: dict[str, Any]) -> list[RenderableType]:

@@ -1,5 +1,6 @@
 """A node's part in a run: it holds tiles, fetches and caches others, and carries out commands."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -35,7 +36,7 @@ from cumulon.tiles.errors import CumulonError, RunError
 from cumulon.tiles.grid import Region
 from cumulon.tiles.kernels import merge_in_order
 from cumulon.tiles.sparse import AnyTile, compact, in_standard_layout, tile_bytes
-from cumulon.tiles.store import WHOLE, TileKey, TileStore
+from cumulon.tiles.store import WHOLE, Space, TileKey, TileStore
 
 Fetch = Callable[[str, str, TileKey, str | None], Future[AnyTile]]
 """(peer, run, key, where the peer can get the tile if it has not arrived there yet)"""
@@ -47,7 +48,7 @@ class TileUnavailable(Exception):
 
 @dataclass
 class _Run:
-    store: TileStore = field(default_factory=TileStore)
+    store: TileStore
     arriving: dict[TileKey, Future[AnyTile]] = field(default_factory=dict)
     crossed_bytes: int = 0
 
@@ -55,16 +56,16 @@ class _Run:
 class NodeAgent:
     """Safe to call from task threads and from the thread that serves peers."""
 
-    def __init__(self, address: str, fetch: Fetch) -> None:
+    def __init__(self, address: str, fetch: Fetch, store_bytes: float = math.inf) -> None:
         self.address = address
         self.runs: dict[str, _Run] = {}
-        self._fetch = fetch
+        self._fetch, self._space = fetch, Space(store_bytes)
         self._ended: set[str] = set()
         self._lock = threading.RLock()
 
     def perform(self, run: str, command: Command, uploads: Sequence[AnyTile] = ()) -> Outcome:
         """Never raises: the coordinator, not Dask, decides what follows a failure."""
-        state = _Run()
+        state = _Run(TileStore())
         try:
             state = self._state(run)
             state.store.drop(command.drop)
@@ -91,12 +92,14 @@ class NodeAgent:
 
     def obtain(self, run: str, key: TileKey, route: Route) -> Future[AnyTile]:
         """Try this node, then its home store, then the other one."""
+        state = self._state(run)
+        result: Future[AnyTile] = Future()
+        # Several readers may share it, so none of them may cancel it.
+        result.set_running_or_notify_cancel()
+        # It may come from disk, so the first look is outside the lock.
+        tile = state.store.get(key)
         with self._lock:
-            state = self._state(run)
-            result: Future[AnyTile] = Future()
-            # Several readers may share it, so none of them may cancel it.
-            result.set_running_or_notify_cancel()
-            if (tile := state.store.get(key)) is not None:
+            if tile is not None or (tile := state.store.get(key)) is not None:
                 result.set_result(tile)
             elif route.home not in (None, self.address):
                 assert route.home is not None
@@ -118,17 +121,15 @@ class NodeAgent:
         with self._lock:
             if keep is None:
                 self._ended.add(run)
-                self.runs.pop(run, None)
-            else:
-                store = self._state(run).store
-                store.drop({key.matrix for key in store.held()} - {keep})
+            if state := self.runs.pop(run, None) if keep is None else self._state(run):
+                state.store.drop({key.matrix for key in state.store.held()} - {keep})
 
     def _state(self, run: str) -> _Run:
         with self._lock:
             if run in self._ended:
                 raise TileUnavailable("the run has ended")
             if run not in self.runs:
-                self.runs[run] = _Run()
+                self.runs[run] = _Run(TileStore(self._space))
             return self.runs[run]
 
     def _arrived(
@@ -139,18 +140,20 @@ class NodeAgent:
         result: Future[AnyTile],
         fetching: Future[AnyTile],
     ) -> None:
-        error = fetching.exception()
-        with self._lock:
-            if error is None:
-                state.crossed_bytes += tile_bytes(fetching.result())
-                if keep:
-                    state.store.put(key, fetching.result())
+        try:
+            tile = fetching.result()
             if keep:
-                del state.arriving[key]
-        if error is None:
-            result.set_result(fetching.result())
+                state.store.put(key, tile)
+        except Exception as error:
+            settle = partial(result.set_exception, error)
         else:
-            result.set_exception(error)
+            settle = partial(result.set_result, tile)
+            with self._lock:
+                state.crossed_bytes += tile_bytes(tile)
+        if keep:
+            with self._lock:
+                del state.arriving[key]
+        settle()
 
     def _take_crossed_bytes(self, state: _Run) -> int:
         with self._lock:
@@ -187,12 +190,13 @@ class NodeAgent:
                 coming = one_ahead((overlap, self._request(run, read)) for overlap, read in pieces)
                 tiles = ((overlap, promise()) for overlap, promise in coming)
                 sink.write(number, assemble(sink.regions[number], dtype, tiles))
-            case Survey():
+            case Survey(verify):
                 # An interrupted task may have left fetches under way.
                 with self._lock:
                     arriving = list(state.arriving.values())
                 wait(arriving)
-                return finished(held=store.held())
+                intact = (key for key in store.held() if not verify or store.get(key) is not None)
+                return finished(held=list(intact))
         return finished()
 
     @contextmanager
@@ -208,7 +212,10 @@ class NodeAgent:
         def fetch_next(_: object = None) -> None:
             with self._lock, suppress(TileUnavailable):
                 while queue:
-                    if not (fetching := self.obtain(run, *queue.popleft())).done():
+                    key, route = queue.popleft()
+                    if key in self._state(run).store:
+                        continue
+                    if not (fetching := self.obtain(run, key, route)).done():
                         fetching.add_done_callback(fetch_next)
                         return
 

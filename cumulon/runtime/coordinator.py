@@ -169,7 +169,7 @@ class Coordinator:
             self._waiting.clear()
             self._mode = _Mode.SURVEYING
             if unheard := [address for address in self._nodes if address not in self._surveys]:
-                survey = Task(None, [], lambda _: Survey())
+                survey = Task(None, [], lambda _: Survey(verify=self._unexplained > 0))
                 return [self._command(address, survey) for address in unheard]
             self._plan_recovery()
         while not (self._running or any(self._waiting.values()) or self.done):

@@ -33,7 +33,7 @@ Inbox = SimpleQueue[Event | Delivered]
 
 
 class DaskLink:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, store_bytes: float) -> None:
         self.client = client
         self._loop = client.sync(_running_loop)
         self.lost: set[str] = set()
@@ -42,7 +42,7 @@ class DaskLink:
         self._lock = threading.RLock()
         client.subscribe_topic(dask_plugins.LOSS_TOPIC, lambda event: self._lose(event[1]))
         client.register_plugin(dask_plugins.MembershipPlugin())
-        client.register_plugin(dask_plugins.NodePlugin())
+        client.register_plugin(dask_plugins.NodePlugin(store_bytes))
 
     def check_scheduler(self) -> None:
         if self.client.status != "running":

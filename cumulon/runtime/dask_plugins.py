@@ -51,13 +51,16 @@ class NodePlugin(WorkerPlugin):
     name = NAME
     idempotent = True
 
+    def __init__(self, store_bytes: float) -> None:
+        self._store_bytes = store_bytes
+
     def setup(self, worker: Worker) -> None:
         threadpool_limits(1, "blas")
         self._worker = worker
         self._loop = asyncio.get_running_loop()
         self._dead: set[str] = set()
         self._calls: defaultdict[str, set[asyncio.Future[Any]]] = defaultdict(set)
-        self.agent = NodeAgent(worker.address, self._fetch)
+        self.agent = NodeAgent(worker.address, self._fetch, self._store_bytes)
         worker.handlers["cumulon_tile"] = self._serve
         worker.handlers["cumulon_strip"] = self._serve_strip
         worker.handlers["cumulon_outcome"] = self._serve_outcome

@@ -22,8 +22,8 @@ class EmbeddedCluster:
     def __init__(self) -> None:
         self.size = ClusterSize(1, 0)
         self.machine = host.node_machine(self.size)
-        self.primary_store_bytes = host.primary_store_bytes(self.size)
-        self._agent = NodeAgent(_ADDRESS, _no_peers)
+        self.primary_store_bytes = host.primary_store_bytes(self.size, self.machine)
+        self._agent = NodeAgent(_ADDRESS, _no_peers, self.machine.store_memory_bytes)
 
     def open_session(self, run: str) -> "_Session":
         return _Session(self._agent, run, self.machine.slots)

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import tempfile
 
 import psutil
 
@@ -16,10 +18,10 @@ def memory_bytes() -> int:
     return psutil.virtual_memory().total
 
 
-def primary_store_bytes(size: ClusterSize, memory_limit: float | str | None = None) -> float:
-    if memory_limit is None:
-        return memory_bytes()
-    return min(memory_bytes(), size.primary * _parse_bytes(memory_limit))
+def primary_store_bytes(size: ClusterSize, machine: Machine) -> float:
+    """In memory, and on the disk that nodes spill to."""
+    in_memory = min(memory_bytes(), size.primary * machine.store_memory_bytes)
+    return in_memory + shutil.disk_usage(tempfile.gettempdir()).free
 
 
 def node_machine(

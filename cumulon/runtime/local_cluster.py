@@ -68,7 +68,7 @@ class LocalCluster:
                 f"{format_bytes(host.memory_bytes())}; ask for fewer primary or transient nodes"
             )
         self.machine = host.node_machine(self.size, threads, memory_limit)
-        self.primary_store_bytes = host.primary_store_bytes(self.size, memory_limit)
+        self.primary_store_bytes = host.primary_store_bytes(self.size, self.machine)
         self._workers: dict[ClusterNode, subprocess.Popen[str]] = {}
         self._cleanup = ExitStack()
         # Also at exit, or when the cluster is no longer referenced.
@@ -125,7 +125,7 @@ class LocalCluster:
         self._cleanup.enter_context(quiet(client))
         self._cleanup.callback(client.close)
         # The plugins are in place before any worker joins, so none can go unnoticed.
-        self.link = DaskLink(client)
+        self.link = DaskLink(client, self.machine.store_memory_bytes)
         for worker in workers:
             with suppress(BrokenPipeError):
                 print(address, file=worker.stdin, flush=True)

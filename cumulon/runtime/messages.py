@@ -92,6 +92,9 @@ class Collect:
 class Survey:
     """List the tiles held."""
 
+    verify: bool = False
+    """First read those on disk: where one was damaged, others may be."""
+
 
 Work = Load | Compute | Sync | Judge | Write | Collect | Survey
 

@@ -63,7 +63,7 @@ def choose_layout(
 
 
 def require_room(layout: Layout, primary_store_bytes: float) -> None:
-    """Stores are in memory, and after a hit the primary one holds all that is still needed."""
+    """After a hit the primary store holds all that is still needed."""
     template = layout.template
     change = [0] * (len(template.script) + 3)
     for number, (made, last) in enumerate(template.lifetimes):
@@ -73,7 +73,7 @@ def require_room(layout: Layout, primary_store_bytes: float) -> None:
     if (peak_bytes := max(accumulate(change))) > primary_store_bytes:
         raise TooLargeError(
             f"the program needs {format_bytes(peak_bytes)} of tiles at once, and the primary "
-            f"nodes have {format_bytes(primary_store_bytes)} of memory"
+            f"nodes have {format_bytes(primary_store_bytes)} of memory and free disk for them"
         )
 
 

@@ -29,7 +29,6 @@ class Banded(Gather, ABC):
     name: ClassVar[str]
     copies: ClassVar[float] = 3
     """Of its operands, that LAPACK and NumPy hold at once."""
-    uses_blas: ClassVar[bool] = True
 
     @abstractmethod
     def apply(self, *arrays: Tile) -> Tile: ...

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,9 +71,6 @@ Fed = Iterable[tuple[Term, list[AnyTile]]]
 @dataclass(frozen=True)
 class Gather(Operator, ABC):
     """A tile's bits must not depend on which others are wanted with it."""
-
-    uses_blas: ClassVar[bool] = False
-    """Whether dense operands run at a product's speed, or at an element-wise pass's."""
 
     @property
     def merge(self) -> str | None:

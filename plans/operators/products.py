@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +25,6 @@ def product_density(left: float | None, right: float | None, inner: int) -> floa
 @dataclass(frozen=True)
 class Product(Contraction):
     """Computed in the node's dtype."""
-
-    uses_blas: ClassVar[bool] = True
 
     @property
     def merge(self) -> str:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cumulon.plans.graph import Node, all_nodes, fill, post_order
+from cumulon.plans.graph import Node, all_nodes, fill, post_order, transform
 from cumulon.plans.operators.products import MaskedProduct, is_free_product, matmul
 from cumulon.plans.operators.reductions import reduce
 from cumulon.plans.operators.selections import Diagonal, Take, diagonal
@@ -24,6 +24,7 @@ from cumulon.plans.operators.tilewise import (
 )
 from cumulon.plans.rewrites.common import MAX_USEFUL_DENSITY, Rewritten
 
+_ONLY_MASKS = Ufunc("where", (None, None, 0))
 MAX_PARTS = 8
 """A matrix that is used in more ways than this is computed whole."""
 
@@ -69,7 +70,17 @@ def compute_at_masks(roots: Sequence[Node]) -> Rewritten:
         part = _Part(min(masks, key=fill)) if masks else None
         return [part if _is_dense_like(operand, node) else None for operand in node.inputs]
 
-    return _Restricting(roots, wanted, needs_product=False).result()
+    return _Restricting(transform(roots, _pattern_as_mask), wanted, needs_product=False).result()
+
+
+def _pattern_as_mask(_: Node, node: Node) -> Node:
+    """(M != 0) * X = where(M, X, 0), which needs no matrix of booleans."""
+    if node.op == Ufunc("multiply", (None, None)) and node.is_sparse:
+        for flags, values in (node.inputs, node.inputs[::-1]):
+            is_pattern = flags.op == Ufunc("not_equal", (None, 0)) and flags.inputs[0].is_sparse
+            if is_pattern and values.dtype == node.dtype:
+                return ufunc("where", [flags.inputs[0], values, node.dtype.type(0)], node.origin)
+    return node
 
 
 def _is_dense_like(operand: Node, node: Node) -> bool:
@@ -173,6 +184,12 @@ class _Restricting:
             if part and not isinstance(part.of, Node):
                 return operands[0]
             if part and isinstance(part.of, Node) and operand in self._passing:
+                if (
+                    node.op == _ONLY_MASKS
+                    and part.of == node.inputs[0]
+                    and operand.dtype == node.dtype
+                ):
+                    return operands[1]
                 return self._at_mask(node, False, operands[node.inputs.index(part.of)], *operands)
         return node.with_inputs(operands)
 

@@ -1,22 +1,14 @@
 import operator
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
 import scipy.sparse
 
 import cumulon as cm
-from tests.support import assert_close, random_program
-
-
-@pytest.mark.parametrize("seed", range(120))
-def test_random_programs_agree_with_numpy(seed):
-    rng = np.random.default_rng(1000 + seed)
-    program, expected = random_program(rng, 12)
-    result = cm.run(program, tile=[None, 1, 2, 3, 5][seed % 5])
-    for name, array in expected.items():
-        assert_close(result[name], array)
+from tests.support import assert_close
 
 
 def test_shape_errors_name_the_users_line_and_both_shapes():
@@ -133,6 +125,25 @@ def test_asarray_takes_a_copy_of_lists_arrays_and_sparse_matrices():
         (lambda: cm.placeholder(3, density=2), ValueError, "density"),
         (lambda: cm.random.normal(0, -1, 3), ValueError, "scale"),
         (lambda: cm.linalg.matrix_power(cm.eye(2), 1.5), TypeError, "exponent"),
+        (lambda: cm.ones(3)[3], IndexError, "out of bounds"),
+        (lambda: cm.ones(3)[[0, -4]], IndexError, "-4 is out of bounds"),
+        (lambda: cm.ones(3)[0, 0], IndexError, "too many"),
+        (lambda: cm.ones(3)[1.0], IndexError, "an index is"),
+        (lambda: cm.ones(3)[np.ones(2, bool)], IndexError, "has length 2"),
+        (lambda: cm.ones(3)[cm.ones(3) > 0], IndexError, "cm.where"),
+        (lambda: cm.ones(3)[::0], ValueError, "zero"),
+        (lambda: cm.eye(3)[[0], [1]], IndexError, "one index array"),
+        (lambda: cm.eye(3)[None], IndexError, "3 dimensions"),
+        (lambda: operator.setitem(cm.ones(3), 0, 1), TypeError, "cannot change"),
+        (lambda: cm.eye(3).ravel(), ValueError, "only vectors"),
+        (lambda: cm.ones(3).reshape(2, -1), ValueError, "cannot reshape"),
+        (lambda: cm.ones(3).sum(axis=1), np.exceptions.AxisError, "test_matrix.py.*axis 1"),
+        (lambda: cm.ones((0, 3)).max(axis=0), ValueError, "zero-size"),
+        (lambda: cm.concat([cm.eye(2), cm.eye(3)]), ValueError, r"\(2, 2\) and \(3, 3\)"),
+        (lambda: cm.concat([]), ValueError, "at least one"),
+        (lambda: cm.arange(0, 1, 0), ValueError, "step"),
+        (lambda: cm.exp(1, 2), TypeError, "takes 1"),
+        (lambda: cm.matmul(cm.eye(2), cm.eye(2), split=(3, 1, 1)), ValueError, "at most 2"),
         (lambda: cm.Program(cm.ones(1)), TypeError, "need names"),
         (lambda: cm.compute([[1], [1, 2]]), ValueError, "test_matrix.py"),
         (lambda: cm.Program(), ValueError, "needs an output"),
@@ -151,3 +162,34 @@ def test_importing_cumulon_loads_no_heavy_library_and_every_public_name_exists()
     script = "import sys, cumulon; print(*{'dask', 'matplotlib', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
     assert all(getattr(cm, name) is not None for name in cm.__all__)
+
+
+@pytest.mark.parametrize("tile", [1, 2])
+def test_max_spreads_nan_and_nanmax_skips_it_without_a_warning(tile):
+    X = cm.asarray([[np.nan, np.nan, 5], [1, 7, np.nan], [2, 3, 4]])
+    with warnings.catch_warnings(action="error"):
+        largest, known = cm.compute(X.max(axis=1), cm.nanmax(X, axis=1), tile=tile)
+    assert_close(largest, [np.nan, np.nan, 4])
+    assert known.tolist() == [5, 7, 4]
+
+
+@pytest.mark.parametrize("tile", [1, 3])
+def test_a_sum_of_an_integer_product_sums_what_has_wrapped(tile, eager_compiler):
+    a, b = cm.full((1, 3), 100, np.uint8), cm.ones((3, 1), np.uint8)
+    sums = cm.compute((a @ b).sum(), cm.trace(a @ b), (a * b.T).sum(), tile=tile)
+    assert [(total, total.dtype) for total in sums] == [(n, np.uint64) for n in (44, 44, 300)]
+
+
+@pytest.mark.parametrize(
+    "arguments", [(5,), (0,), (7.0,), (3, -4, -2), (0.1, 2, 0.3), (1, 9, 2, "f4"), (9, 2, -1, "u1")]
+)
+def test_arange_is_numpys(arguments):
+    assert_close(cm.arange(*arguments).compute(tile=2), np.arange(*arguments))
+
+
+def test_vectors_reshape_and_rows_unpack():
+    a = np.arange(6.0)
+    for shape in [(-1, 1), (1, 6), (6,), -1]:
+        assert_close(cm.asarray(a)[:, None].reshape(shape).compute(tile=4), a.reshape(shape))
+    first, second = cm.asarray([[1, 2], [3, 4]])
+    assert (len(first), (first + second)[..., 1].compute()) == (2, 6)

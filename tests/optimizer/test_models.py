@@ -39,7 +39,7 @@ def square_chain(jobs, size):
     B, A = cm.placeholder((size, size)), cm.placeholder((size, size))
     for _ in range(jobs):
         B = B @ A
-    return cm.Program(B=B)
+    return cm.Program(B=B, rewrite=False)
 
 
 def test_with_free_transfers_time_is_flops_over_speed():

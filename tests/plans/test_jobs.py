@@ -11,8 +11,9 @@ from cumulon.plans.history import History
 from cumulon.plans.layout import Unrolled, group_into_blocks
 from cumulon.plans.lineage import deficient_tiles, lineage
 from cumulon.tiles.grid import region_shape
+from tests.language.programs import Programs
 from tests.runtime.oracle import tiles_read_by
-from tests.support import hand_plan, random_program
+from tests.support import hand_plan
 
 
 def count_jobs(**outputs):
@@ -21,7 +22,7 @@ def count_jobs(**outputs):
 
 def random_layout(seed):
     rng = np.random.default_rng(seed)
-    program, _ = random_program(rng, 10)
+    program, _ = Programs(rng).program(10)
     return rng, hand_plan(program, 2, lambda _: rng.integers(1, 4, 3)).layout(program.template)
 
 
@@ -49,7 +50,7 @@ def test_an_iteration_of_gnmf_takes_no_more_than_the_papers_six_jobs():
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_lineage_is_what_the_kernels_really_read(seed):
+def test_lineage_is_what_the_kernels_really_read(seed, eager_compiler):
     rng, layout = random_layout(seed)
     for job in layout.template.jobs:
         wanted = rng.random(layout.all_tiles(job.output).shape) < 0.3

@@ -3,6 +3,8 @@
 It uses no lineage function. It learns what a tile needs by computing it and watching its reads.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from cumulon.plans.evaluation import compute_block
@@ -20,7 +22,9 @@ def tiles_read_by(layout, job, part, row, column):
         return lambda: np.ones(shape, layout.template.matrices[matrix].dtype)
 
     block = Block(part, ((row, column),))
-    list(compute_block(job, layout.tiling, layout.parts(job.output), block, request))
+    # Ones make a singular matrix, but by then LAPACK has been given all that it reads.
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        list(compute_block(job, layout.tiling, layout.parts(job.output), block, request))
     return seen
 
 

@@ -11,16 +11,25 @@ from cumulon.runtime.cluster import ClusterNode
 from cumulon.runtime.messages import NodeLost, Route
 
 
+def as_off_the_network(tile):
+    """A read-only copy at an odd address."""
+    if not isinstance(tile, np.ndarray):
+        return tile.copy()
+    return np.frombuffer(b"\0" + tile.tobytes(), tile.dtype, offset=1).reshape(tile.shape)
+
+
 class SimulatedCluster:
     primary_store_bytes = 2**34
 
-    def __init__(self, primary, transient, slots=1, seed=0, losses=None):
+    def __init__(self, primary, transient, slots=1, seed=0, losses=None, store_bytes=2**34):
         """`losses` maps a number of events to the addresses that die then: "p0", "t0", "t1"..."""
         self.size = ClusterSize(primary, transient)
         self.machine = local_machine(slots, 2**32)
         self._all = [ClusterNode(f"p{n}", "primary", slots, 0) for n in range(primary)]
         self._all += [ClusterNode(f"t{n}", "transient", slots, 0) for n in range(transient)]
-        self.agents = {node.address: NodeAgent(node.address, self._fetch) for node in self._all}
+        self.agents = {
+            node.address: NodeAgent(node.address, self._fetch, store_bytes) for node in self._all
+        }
         self.fetches = []
         self.events = 0
         self._rng, self._losses = np.random.default_rng(seed), losses or {}
@@ -40,7 +49,7 @@ class SimulatedCluster:
     def next_event(self):
         if self._answers:
             return self._answers.pop(0)
-        self._kill(self._losses.get(self.events, ()))
+        self.kill(self._losses.get(self.events, ()))
         self.events += 1
         while True:
             assert self._pending, "the coordinator waits for nothing"
@@ -59,13 +68,13 @@ class SimulatedCluster:
             agent.release(run, keep)
 
     def kill_transient_nodes(self):
-        self._kill([node.address for node in self.nodes if node.role == "transient"])
+        self.kill([node.address for node in self.nodes if node.role == "transient"])
 
     def held(self):
         runs = [agent.runs.get(self.run) for agent in self.agents.values()]
         return {key for run in runs if run for key in run.store.held()}
 
-    def _kill(self, addresses):
+    def kill(self, addresses):
         for address in addresses:
             if self.agents.pop(address, None):
                 self._pending.append(NodeLost(address))
@@ -75,9 +84,8 @@ class SimulatedCluster:
         try:
             if peer not in self.agents:
                 raise TileUnavailable(f"{peer} is gone")
-            result.set_result(
-                self.agents[peer].obtain(run, key, Route(peer, upstream)).result().copy()
-            )
+            tile = self.agents[peer].obtain(run, key, Route(peer, upstream)).result()
+            result.set_result(as_off_the_network(tile))
             self.fetches.append((peer, key))
         except TileUnavailable as error:
             result.set_exception(error)

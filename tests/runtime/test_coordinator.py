@@ -8,6 +8,7 @@ import pytest
 import cumulon as cm
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.messages import Compute, Finished, Interrupted, NodeLost, Survey
+from cumulon.tiles.kernels import Multiplier
 from tests.runtime.oracle import Witness
 from tests.runtime.simulated import SimulatedCluster
 from tests.support import assert_close, hand_plan, random_program, same_bits
@@ -159,3 +160,18 @@ def test_stale_events_are_ignored_and_endless_interruptions_end_the_run():
                 Finished(command.attempt) if answered else Interrupted(command.attempt, "no route")
             )
             commands += coordinator.handle(event)
+
+
+def test_kernels_get_aligned_tiles_however_they_arrive(monkeypatch):
+    """NumPy copies an unaligned transpose into another layout, and BLAS rounds by layout."""
+    seen, add_product = [], Multiplier.add_product
+
+    def watched(self, total, left, right):
+        seen.extend(tile.flags.aligned for tile in (left, right))
+        return add_product(self, total, left, right)
+
+    monkeypatch.setattr(Multiplier, "add_product", watched)
+    program, cluster = chain(2), SimulatedCluster(1, 2)
+    cm.run(program, cluster, plan=hand_plan(program, 2, lambda _: (3, 1, 1)))
+    assert cluster.fetches
+    assert all(seen)

@@ -1,0 +1,126 @@
+"""Runs that read and write files, and stores that spill."""
+
+import tempfile
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import cumulon as cm
+from cumulon.runtime.messages import Collect, Write
+from cumulon.tiles.formats import writing
+from cumulon.tiles.store import Space, TileKey, TileStore
+from tests.runtime.simulated import SimulatedCluster
+from tests.support import assert_close, same_bits
+
+A = np.random.default_rng(0).normal(size=(90, 14))
+S = scipy.sparse.random_array((30, 20), density=0.1, rng=0, format="csr")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with cm.LocalCluster(primary=2, transient=1) as cluster:
+        yield cluster
+
+
+@pytest.mark.parametrize("format", writing.OUTPUT_FORMATS)
+def test_real_nodes_write_every_format_and_read_it_again(format, cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "REGION_BYTES", 2000)
+    X = cm.asarray(A)
+    lazy = {"M": 2 * X, "S": -cm.asarray(S), "v": X.argmax(axis=0), "x": X.max(), "e": X[:0]}
+    result = cm.run(cm.Program(**lazy), cluster, tile=8, out=tmp_path, format=format)
+    assert sorted(tmp_path.iterdir()) == sorted(tmp_path / f"{name}.{format}" for name in lazy)
+    again = cm.run(cm.Program(**{name: result[name] + 1 for name in lazy}), cluster, tile=11)
+    for name, array in zip(lazy, (2 * A, -S.toarray(), A.argmax(0), A.max(), A[:0]), strict=True):
+        assert_close(again[name], array + 1)
+
+
+def test_a_sparse_output_comes_back_from_real_nodes_and_is_saved_as_npz(cluster, tmp_path):
+    program = cm.Program(G=cm.asarray(S).T @ S.toarray(), P=cm.asarray(S) @ cm.asarray(S).T)
+    assert_close(cm.run(program, cluster, tile=7)["P"].toarray(), (S @ S.T).toarray())
+    cm.run(program, cluster, tile=7, out=tmp_path)
+    assert_close(scipy.sparse.load_npz(tmp_path / "P.npz").toarray(), (S @ S.T).toarray())
+    assert_close(np.load(tmp_path / "G.npy"), (S.T @ S).toarray())
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet", "zarr", "csv"])
+def test_nodes_write_in_parallel_and_start_over_when_one_is_lost(format, tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "REGION_BYTES", 2000)
+    cluster, writers = SimulatedCluster(2, 0), []
+
+    def send(command, send=cluster.send):
+        assert not isinstance(command.work, Collect)
+        if isinstance(command.work, Write):
+            writers.append(command.node)
+            if len(writers) == 4:
+                cluster.kill(["p0"])
+        send(command)
+
+    cluster.send = send
+    result = cm.run(cm.Program(Y=cm.asarray(A) + 1), cluster, tile=8, out=tmp_path, format=format)
+    assert (set(writers), result.stats["hits"]) == ({"p0", "p1"}, 1)
+    assert same_bits(result["Y"].compute(), A + 1)
+
+
+@pytest.mark.parametrize("format", writing.OUTPUT_FORMATS)
+def test_a_failed_run_leaves_the_older_output(format, tmp_path):
+    cm.run(cm.Program(Y=cm.eye(3)), out=tmp_path, format=format)
+    with pytest.raises(np.linalg.LinAlgError):
+        cm.run(cm.Program(Y=cm.linalg.inv(cm.ones((3, 3)))), out=tmp_path, format=format)
+    assert [path.name for path in tmp_path.iterdir()] == [f"Y.{format}"]
+    assert_close(np.asarray(cm.load(tmp_path / f"Y.{format}")), np.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"out": "o", "format": "xlsx"}, "unknown output format 'xlsx'"),
+        ({"format": "csv"}, "give a folder"),
+        ({"out": "s3://bucket/results"}, "local folder"),
+    ],
+)
+def test_an_output_that_cannot_be_saved_is_refused(options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=message):
+        cm.run(cm.Program(Y=cm.eye(3)), **options)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def spilled(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return lambda: sorted(tmp_path.rglob("*.arrow"))
+
+
+def test_the_oldest_tiles_go_to_disk_and_come_back_the_same(spilled):
+    tiles = [S, A > 0, A[:0], A.astype(np.float32), A]
+    store = TileStore(Space(A.nbytes))
+    for number, tile in enumerate(tiles):
+        store.put(TileKey(number, 0, 0, 0), tile)
+    assert len(spilled()) == 4
+    sparse, *dense = (store.get(key) for key in store.held())
+    assert (sparse != S).nnz == 0
+    assert all(map(same_bits, dense, tiles[1:]))
+    store.drop(range(5))
+    assert spilled() == []
+
+
+@pytest.mark.parametrize("kept", [slice(0), slice(500), slice(None)])
+def test_a_damaged_tile_file_is_a_lost_tile_and_is_made_again(kept, spilled):
+    X = cm.asarray(A)
+    program = cm.Program(Y=cm.tanh(X @ X.T) @ X)
+    cluster = SimulatedCluster(1, 0, store_bytes=0)
+
+    def send(command, send=cluster.send):
+        if getattr(command.work, "output", None) == 2 and not damaged:
+            for path in spilled():
+                content = bytearray(path.read_bytes())
+                content[len(content) // 2] ^= 1
+                damaged.append(path.write_bytes(content[kept]))
+        send(command)
+
+    cluster.send, damaged = send, []
+    result = cm.run(program, cluster, tile=45)
+    assert result.stats["tiles_recomputed"] > 0
+    assert same_bits(result["Y"], cm.run(program, SimulatedCluster(1, 0), tile=45)["Y"])
+    assert spilled() == []
