@@ -21,6 +21,7 @@ from cumulon.plans.operators.tilewise import (
     cast,
     transpose,
     ufunc,
+    untransposed,
 )
 from cumulon.plans.rewrites.common import MAX_USEFUL_DENSITY, Rewritten
 
@@ -181,14 +182,13 @@ class _Restricting:
 
     def _whole(self, node: Node, operands: list[Node]) -> Node:
         for operand, part in zip(node.inputs, self._wanted[node], strict=True):
-            if part and not isinstance(part.of, Node):
+            if part is None:
+                continue
+            if not isinstance(part.of, Node):
                 return operands[0]
-            if part and isinstance(part.of, Node) and operand in self._passing:
-                if (
-                    node.op == _ONLY_MASKS
-                    and part.of == node.inputs[0]
-                    and operand.dtype == node.dtype
-                ):
+            if {operand, untransposed(operand)} <= self._passing:
+                only_masks = node.op == _ONLY_MASKS and part.of == node.inputs[0]
+                if only_masks and operand.dtype == node.dtype:
                     return operands[1]
                 return self._at_mask(node, False, operands[node.inputs.index(part.of)], *operands)
         return node.with_inputs(operands)

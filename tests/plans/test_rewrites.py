@@ -49,6 +49,7 @@ REWRITES = {
     "columns": lambda m: cm.tanh(m.W @ m.H * m.u[:, None])[:, 1::3],
     "mask": lambda m: m.M * (m.W @ m.H),
     "mask of a function": lambda m: m.M.T * cm.tanh(m.X - m.W @ m.H + m.v).T,
+    "mask of what is needed whole": lambda m: cm.where(m.M.T, (m.W @ m.H).T, 0) + m.H.T @ m.W.T,
     "pattern as mask": lambda m: (m.M != 0) * (m.M - m.W @ m.H),
     "centred": lambda m: (m.X - m.v) @ m.V,
     "centred on the right": lambda m: m.W.T @ (m.X - m.v),
