@@ -4,6 +4,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from cumulon import algorithms
 from cumulon.language import linalg, random
 from cumulon.language.functions import (
     clip,
@@ -101,6 +102,7 @@ __all__ = [
     "abs",
     "absolute",
     "add",
+    "algorithms",
     "arange",
     "arccos",
     "arccosh",

@@ -1,0 +1,25 @@
+"""Common algorithms as lazy programs, with the arguments of scikit-learn and NetworkX."""
+
+from cumulon.algorithms._kmeans import KMeansResult, kmeans
+from cumulon.algorithms._logistic_regression import LogisticResult, logistic_regression
+from cumulon.algorithms._nmf import NMFResult, nmf
+from cumulon.algorithms._pagerank import PageRankResult, pagerank
+from cumulon.algorithms._pca import PCAResult, pca
+from cumulon.algorithms._ridge import RidgeResult, ridge
+from cumulon.algorithms._rsvd import rsvd
+
+__all__ = [
+    "KMeansResult",
+    "LogisticResult",
+    "NMFResult",
+    "PCAResult",
+    "PageRankResult",
+    "RidgeResult",
+    "kmeans",
+    "logistic_regression",
+    "nmf",
+    "pagerank",
+    "pca",
+    "ridge",
+    "rsvd",
+]

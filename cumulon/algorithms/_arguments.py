@@ -1,0 +1,67 @@
+"""Checks of arguments, made while the program is built."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.origins import user_line
+from cumulon.tiles.errors import BadTypeError, BadValueError, real_number, whole_number
+
+
+def data_matrix(name: str, value: Any) -> tuple[Matrix, type[np.floating[Any]]]:
+    """In float64, with the dtype that results are given in."""
+    matrix = asarray(value)
+    if matrix.ndim != 2 or not matrix.size:
+        raise BadValueError(
+            f"{user_line()}: {name} must be a matrix with rows and columns, "
+            f"not of shape {matrix.shape}"
+        )
+    return matrix.astype(float), np.float32 if matrix.dtype == np.float32 else np.float64
+
+
+def shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> Matrix:
+    matrix = asarray(value)
+    if matrix.shape not in shapes:
+        raise BadValueError(
+            f"{user_line()}: {name} must have shape {shapes[0]}, not {matrix.shape}"
+        )
+    return matrix
+
+
+def vector(name: str, value: Any, length: int) -> Matrix:
+    return shaped(name, value, (length,), (length, 1)).ravel()
+
+
+def count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    return whole_number(f"{user_line()}: {name}", value, least, most)
+
+
+def amount(name: str, value: Any, most: float = math.inf) -> float:
+    return real_number(f"{user_line()}: {name}", value, 0, most)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise BadTypeError(f"{user_line()}: {name} is True or False, not {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Any, *options: str) -> str:
+    if not isinstance(value, str) or value not in options:
+        listed = ", ".join(map(repr, options))
+        raise BadValueError(f"{user_line()}: {name} is one of {listed}, not {value!r}")
+    return value
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if random_state is None or isinstance(
+        random_state, np.random.Generator | np.random.RandomState
+    ):
+        return np.random.default_rng(random_state)
+    return np.random.default_rng(count("random_state", random_state, 0))
+
+
+def new_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**63))

@@ -1,0 +1,70 @@
+"""The first centres of k-means, relative to the mean of the rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.algorithms._arguments import new_seed
+from cumulon.language.functions import where
+from cumulon.language.loops import iterate
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.random import uniform
+from cumulon.language.sources import arange, full, zeros
+from cumulon.language.ufuncs import log1p, maximum, minimum
+
+
+class _Seeding(NamedTuple):
+    centres: Matrix
+    nearest: Matrix
+    """A column: each row's squared distance to the centres so far."""
+    chosen: Matrix
+
+
+def random_rows(centred: Matrix, clusters: int, rng: np.random.Generator) -> Matrix:
+    return _rows_at(centred, asarray(rng.choice(len(centred), clusters, replace=False)))
+
+
+def plus_plus(X: Matrix, mean: Matrix, clusters: int, rng: np.random.Generator) -> Matrix:
+    """Greedy k-means++: draws a few rows by their squared distance, and keeps the best."""
+    centred, norms = X - mean, _squared_distances_to(X, mean)[:, None]
+    trials = 2 + int(math.log(clusters))
+    phase, stride = (uniform(size=(len(X), trials), seed=new_seed(rng)) for _ in range(2))
+
+    def step(old: _Seeding) -> _Seeding:
+        # A random matrix is the same in every iteration; these are pairwise independent.
+        draws = (phase + old.chosen * stride) % 1
+        # A race of exponential waits picks each row in proportion to its rate.
+        candidates = _rows_at(centred, (old.nearest / -log1p(-draws)).argmax(axis=0))
+        nearest = minimum(old.nearest, maximum(norms + offsets(centred, candidates), 0))
+        is_best = arange(trials) == nearest.sum(axis=0).argmin()
+        return _Seeding(
+            where(arange(clusters)[:, None] == old.chosen, is_best @ candidates, old.centres),
+            (nearest @ is_best)[:, None],
+            old.chosen + 1,
+        )
+
+    first = random_rows(centred, 1, rng)
+    nearest = maximum(norms + offsets(centred, first), 0)
+    start = _Seeding(first + zeros((clusters, 1)), nearest, full((), 1))
+    centres: Matrix = iterate(step, start, clusters - 1).state.centres
+    return centres
+
+
+def offsets(rows: Matrix, centres: Matrix) -> Matrix:
+    """Each row's squared distance to each centre, less the row's own squared length."""
+    return (centres**2).sum(axis=1) - 2 * (rows @ centres.T)
+
+
+def one_hot(positions: Matrix, length: int) -> Matrix:
+    return (positions[:, None] == arange(length)).astype(float)
+
+
+def _rows_at(matrix: Matrix, positions: Matrix) -> Matrix:
+    return one_hot(positions, len(matrix)) @ matrix
+
+
+def _squared_distances_to(X: Matrix, point: Matrix) -> Matrix:
+    """With zeros taken apart, so that a sparse X costs only its entries."""
+    present = (X != 0).astype(float)
+    return (present * (X - point) ** 2).sum(axis=1) + (1 - present) @ point**2
