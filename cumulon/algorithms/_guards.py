@@ -35,5 +35,5 @@ def guarded(value: Matrix, condition: Matrix, complaint: str) -> Matrix:
 
 
 def finite(summary: Matrix, name: str) -> Matrix:
-    """A sum over the input `name`, which any NaN or infinity in it would reach."""
+    """`summary` is small, and any NaN or infinity in the input `name` would reach it."""
     return guarded(summary, isfinite(summary), f"{name} holds NaN or infinity")

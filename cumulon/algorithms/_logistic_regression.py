@@ -2,18 +2,16 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from cumulon.algorithms._arguments import amount, choice, count, data_matrix, flag, vector
 from cumulon.algorithms._conjugate_gradients import conjugate_gradients
-from cumulon.algorithms._guards import finite, guarded
+from cumulon.algorithms._guards import guarded
 from cumulon.language.functions import concat, where
 from cumulon.language.linalg import solve
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix
 from cumulon.language.origins import user_line
 from cumulon.language.sources import arange, eye, full, zeros
-from cumulon.language.ufuncs import exp, logaddexp
+from cumulon.language.ufuncs import exp, isfinite, logaddexp
 from cumulon.tiles.errors import BadValueError
 
 MAX_DIRECT_FEATURES = 500
@@ -36,8 +34,8 @@ class LogisticResult(NamedTuple):
 class _Fit(NamedTuple):
     weights: Matrix
     intercept: Matrix
-    scores: Matrix
-    """X @ weights + intercept, kept up to date so that no large offset in X enters it."""
+    margins: Matrix
+    """Each sample's score times its sign, updated so that no large offset in X enters it."""
     was_optimal: Matrix
 
 
@@ -65,46 +63,41 @@ def logistic_regression(
     fit_intercept = flag("fit_intercept", fit_intercept)
     if choice("solver", solver, "auto", "newton-cholesky", "newton-cg") == "auto":
         solver = "newton-cholesky" if features <= MAX_DIRECT_FEATURES else "newton-cg"
-    spread = finite(X.var(axis=0) if fit_intercept else (X**2).mean(axis=0), "X")
+    spread = X.var(axis=0) if fit_intercept else (X**2).mean(axis=0)
 
     def step(old: _Fit) -> _Fit:
-        miss = exp(-logaddexp(0, signs * old.scores))
-        slopes, curvatures = -signs * miss, miss * (1 - miss)
+        miss = exp(-logaddexp(0, old.margins))
+        residuals, curvatures = signs * miss, miss * (1 - miss)
         total = curvatures.sum()
         # About this centre, the intercept drops out of the Newton system.
         centre = (curvatures @ X) / total
         A = X - centre if fit_intercept else X
-        pull = slopes.sum() if fit_intercept else zeros(())
-        gradient = slopes @ A + penalty * old.weights
+        downhill = residuals @ A - penalty * old.weights
         if solver == "newton-cholesky":
-            hessian = A.T @ (curvatures[:, None] * A) + penalty * eye(features)
-            move = solve(hessian, -gradient)
+            move = solve(A.T @ (curvatures[:, None] * A) + penalty * eye(features), downhill)
         else:
             move = conjugate_gradients(
                 lambda v: A.T @ (curvatures * (A @ v)) + penalty * v,
-                -gradient,
+                downhill,
                 total * spread + penalty,
                 INNER_TOL,
                 INNER_MAX_ITER,
                 INNER_EXPECTED_ITER,
             ).state
-        shift = -pull / total
-        change = A @ move + shift
-        descent = gradient @ move + pull * shift
-
-        lengths = 0.5 ** arange(STEP_LENGTHS)
-        growth = _loss_growth(signs * old.scores, signs * change, lengths)
-        growth += penalty * lengths * (old.weights @ move + lengths / 2 * (move @ move))
-        is_enough = growth <= SUFFICIENT_DECREASE * lengths * descent + LOSS_ROUNDING * samples
-        length = where(is_enough, lengths, 0.5**STEP_LENGTHS).max()
+        pull = residuals.sum() if fit_intercept else zeros(())
+        shift = pull / total
+        change = signs * (A @ move + shift)
+        decrement = downhill @ move + pull * shift
+        length = _step_length(old, move, change, decrement, penalty)
         return _Fit(
             old.weights + length * move,
             old.intercept + length * (shift - centre @ move) if fit_intercept else old.intercept,
-            old.scores + length * change,
-            (abs(gradient).max() <= limit) & (abs(pull) <= limit) & (-descent / 2 <= limit),
+            old.margins + length * change,
+            (abs(downhill).max() <= limit) & (abs(pull) <= limit) & (decrement / 2 <= limit),
         )
 
-    start = _Fit(zeros(features), zeros(()), zeros(samples), full((), False))
+    zero = guarded(zeros(()), isfinite(X.sum()), "X holds NaN or infinity")
+    start = _Fit(zeros(features), zero, zeros(samples), full((), False))
     fit, n_iter, converged = iterate(
         step, start, count("max_iter", max_iter), lambda _, new: new.was_optimal, expected_iter
     )
@@ -120,10 +113,18 @@ def _two_classes(y: Matrix) -> tuple[Matrix, Matrix]:
         ((y == low) != (y == high)).all(),
         "y must hold exactly two classes; for more, fit each against the rest with y == label",
     )
-    return classes, where(y == classes[1], np.float64(1), -1)
+    return classes, where(y == classes[1], 1.0, -1.0)
 
 
-def _loss_growth(margins: Matrix, change: Matrix, lengths: Matrix) -> Matrix:
-    before = margins[:, None]
-    after = before + change[:, None] * lengths
-    return (logaddexp(0, -after) - logaddexp(0, -before)).sum(axis=0)
+def _step_length(
+    old: _Fit, move: Matrix, change: Matrix, decrement: Matrix, penalty: float
+) -> Matrix:
+    """The longest that lowers the objective enough, by Armijo's rule."""
+    lengths = 0.5 ** arange(STEP_LENGTHS)
+    before = old.margins[:, None]
+    losses = logaddexp(0, -before - change[:, None] * lengths) - logaddexp(0, -before)
+    growth = losses.sum(axis=0) + penalty * lengths * (
+        old.weights @ move + lengths / 2 * (move @ move)
+    )
+    allowed = LOSS_ROUNDING * len(before) - SUFFICIENT_DECREASE * decrement * lengths
+    return where(growth <= allowed, lengths, 0.5**STEP_LENGTHS).max()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from cumulon.algorithms._arguments import amount, choice, count, data_matrix, flag
 from cumulon.algorithms._conjugate_gradients import conjugate_gradients
 from cumulon.algorithms._guards import finite
+from cumulon.language.functions import diag, where
 from cumulon.language.linalg import lstsq, solve
 from cumulon.language.loops import Iterated
 from cumulon.language.matrix import Matrix, asarray
@@ -48,12 +49,13 @@ def ridge(
         mean, target_mean = X.mean(axis=0), targets.mean(axis=0)
         X, targets = X - mean, targets - target_mean
     if solver == "cholesky":
-        solved = Iterated(_directly(X, targets, alpha), full((), 0), full((), True))
+        solution = finite(_directly(X, targets, alpha), "X or y")
+        solved = Iterated(solution, full((), 0), full((), True))
     else:
         diagonal = finite((X**2).sum(axis=0), "X") + alpha
         solved = conjugate_gradients(
             lambda v: X.T @ (X @ v) + alpha * v,
-            finite(X.T @ targets, "y"),
+            finite(X.T @ targets, "X or y"),
             diagonal[:, None] if targets.ndim == 2 else diagonal,
             tol,
             max_iter,
@@ -79,11 +81,14 @@ def _targets(y: Any, samples: int) -> Matrix:
 def _directly(X: Matrix, targets: Matrix, alpha: float) -> Matrix:
     """By the normal equations of the shorter side."""
     rows, columns = X.shape
-    if rows >= columns:
-        weights = _solve(X.T @ X, alpha, X.T @ targets)
-    else:
-        weights = X.T @ _solve(X @ X.T, alpha, targets)
-    return finite(weights, "X or y")
+    if rows < columns:
+        return X.T @ _solve(X @ X.T, alpha, targets)
+    gram, right = X.T @ X, X.T @ targets
+    if alpha:
+        return _solve(gram, alpha, right)
+    # With a unit diagonal, no column passes for rounding error because its units are small.
+    scale = where(diag(gram) > 0, diag(gram), 1) ** -0.5
+    return (scale * _solve(scale[:, None] * gram * scale, 0, (scale * right.T).T).T).T
 
 
 def _solve(gram: Matrix, alpha: float, right: Matrix) -> Matrix:
