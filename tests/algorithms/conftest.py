@@ -1,0 +1,30 @@
+import pytest
+from threadpoolctl import threadpool_limits
+
+import cumulon as cm
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """On matrices this small, the oracles' threads only wait for each other."""
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture
+def wine(shared):
+    """Features of very different scales, and the quality."""
+    table = cm.load(shared / "matrices" / "winequality-white.csv")
+    return table[:, :-1], table[:, -1]
+
+
+@pytest.fixture
+def mushrooms(shared):
+    table = cm.load(shared / "matrices" / "agaricus.txt.train", "svmlight")
+    return table[:, 1:], table[:, 0]
+
+
+@pytest.fixture
+def reuters(shared):
+    """Sparse, wide and of integers."""
+    return cm.load(shared / "matrices" / "reuters.mtx")

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import cumulon as cm
+from cumulon.algorithms import logistic_regression
+from tests.algorithms.support import STORAGES, computed, counts, linear_targets
+from tests.support import relative_error
+
+SOLVERS = ["newton-cholesky", "newton-cg"]
+
+
+def assert_like_scikit_learn(X, y, error, solver="auto", tol=1e-9, **options):
+    result = computed(logistic_regression(X, y, solver=solver, tol=tol, **options))
+    oracle = "newton-cholesky" if X.shape[1] < 500 else "newton-cg"
+    expected = LogisticRegression(solver=oracle, tol=1e-12, **options).fit(*cm.compute(X, y))
+    assert (result.coef.shape, result.intercept.shape) == (expected.coef_.shape, (1,))
+    assert relative_error(result.coef, expected.coef_) < error
+    np.testing.assert_allclose(result.intercept, expected.intercept_, rtol=error, atol=error)
+    assert result.classes.tolist() == expected.classes_.tolist()
+    assert result.converged
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("store", STORAGES)
+@pytest.mark.parametrize(("shape", "fit_intercept"), [((300, 20), False), ((30, 200), True)])
+def test_tall_and_wide(shape, fit_intercept, store, solver):
+    X = counts(*shape)
+    y = linear_targets(X) > 0
+    assert_like_scikit_learn(store(X), y, 1e-6, solver, C=0.5, fit_intercept=fit_intercept)
+
+
+@pytest.mark.parametrize("labels", [(0, 1), (-1, 1), (7.0, 2.0)])
+def test_any_two_labels(labels):
+    X = counts(80, 5)
+    assert_like_scikit_learn(X, np.where(linear_targets(X) > 0, *labels), 1e-8)
+
+
+def test_a_large_offset_changes_only_the_intercept():
+    X = counts(200, 5)
+    near, far = (logistic_regression(X + at, linear_targets(X) > 0).coef for at in (0, 1e8))
+    assert relative_error(*cm.compute(far, near)) < 1e-6
+
+
+def test_separable_classes_with_heavy_tails_and_hardly_a_penalty():
+    X = np.random.default_rng(3).standard_cauchy((60, 3))
+    assert_like_scikit_learn(X, X[:, 0] > X[:, 1], 1e-6, C=1e4, tol=1e-12)
+
+
+def test_stopping_early_warns():
+    X = counts(80, 5)
+    with pytest.warns(RuntimeWarning, match="did not converge in 2 iterations"):
+        result = computed(logistic_regression(X, linear_targets(X) > 0, max_iter=2))
+    assert (result.n_iter, result.converged) == (2, False)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_unscaled_wine(wine, solver):
+    assert_like_scikit_learn(wine[0], wine[1] > 5, 1e-6, solver)
+
+
+def test_sparse_mushrooms(mushrooms):
+    assert_like_scikit_learn(*mushrooms, 1e-8)
+
+
+def test_wide_word_counts(reuters):
+    assert_like_scikit_learn(reuters[:, 1:], reuters[:, 0] > 0, 1e-4, tol=1e-7)

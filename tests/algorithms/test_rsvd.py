@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from scipy.sparse.linalg import svds
+from sklearn.utils.extmath import randomized_svd
+
+import cumulon as cm
+from cumulon.algorithms import rsvd
+from tests.algorithms.support import STORAGES, computed, counts
+from tests.support import relative_error
+
+
+@pytest.mark.parametrize("store", STORAGES)
+@pytest.mark.parametrize("shape", [(150, 40), (40, 150)])
+def test_triplets_and_signs_are_scikit_learns(shape, store):
+    M = counts(shape[0], 8) @ counts(8, shape[1], seed=1)
+    expected = randomized_svd(M.astype(float), 5, random_state=0)
+    for ours, theirs in zip(computed(rsvd(store(M), 5, random_state=0)), expected, strict=True):
+        assert relative_error(ours, theirs) < 1e-10
+
+
+def test_small_singular_values_survive_the_power_iterations():
+    rng = np.random.default_rng(0)
+    U, V = (np.linalg.qr(rng.normal(size=(n, 12))).Q for n in (90, 70))
+    values = 10.0 ** -np.arange(12)
+    S = rsvd(U * values @ V.T, 11, n_oversamples=1, random_state=0).S.compute()
+    np.testing.assert_allclose(S, values[:11], rtol=1e-5)
+
+
+def test_a_matrix_of_lower_rank_still_gets_orthonormal_vectors():
+    U, S, Vh = computed(rsvd(np.ones((9, 6)), 3, n_iter=0, random_state=0))
+    np.testing.assert_allclose(S, [54**0.5, 0, 0], atol=1e-12)
+    np.testing.assert_allclose([U.T @ U, Vh @ Vh.T], [np.eye(3)] * 2, atol=1e-12)
+
+
+def test_a_stiffness_matrix_against_arpack(shared):
+    M = cm.load(shared / "matrices" / "bcsstk13.mtx")
+    U, S, Vh = computed(rsvd(M, 6, n_iter=30, n_oversamples=20, random_state=0))
+    assert relative_error(S, svds(M.compute(), 6, rng=0)[1][::-1]) < 1e-10
+    assert relative_error(M.compute() @ Vh.T, U * S) < 1e-6
+
+
+def test_the_defaults_come_close_on_word_counts(reuters):
+    exact = svds(reuters.compute().astype(float), 10, rng=0)[1][::-1]
+    assert relative_error(rsvd(reuters, 10, random_state=0).S.compute(), exact) < 1e-4
