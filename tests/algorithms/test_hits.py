@@ -12,9 +12,9 @@ INPUTS = cm.asarray(sparse.csr_array(X)), cm.asarray(linear_targets(X) > 0)
 TILE = 36
 
 
-def spread_out(program):
+def spread_out(program, split):
     """Left to itself, the splitter may keep jobs this small on the primary node."""
-    return hand_plan(program, TILE, lambda job: (2, 1, 2))
+    return hand_plan(program, TILE, lambda job: split)
 
 
 def assert_same_bits(result, calm):
@@ -24,7 +24,7 @@ def assert_same_bits(result, calm):
 @pytest.mark.parametrize("name", CALLS | VARIANTS)
 def test_simulated_hits_change_no_bit(name):
     program = program_of((CALLS | VARIANTS)[name](*INPUTS))
-    plan, cluster = spread_out(program), SimulatedCluster(1, 2)
+    plan, cluster = spread_out(program, (2, 1, 2)), SimulatedCluster(1, 2)
     calm = cm.run(program, cluster, plan=plan)
     recomputed = 0
     for seed, share in enumerate([0.15, 0.5, 0.85]):
@@ -39,7 +39,7 @@ def test_simulated_hits_change_no_bit(name):
 @pytest.mark.parametrize("name", CALLS)
 def test_killed_processes_change_no_bit(name):
     program = program_of(CALLS[name](*INPUTS))
-    plan = spread_out(program)
+    plan = spread_out(program, (2, 1, 1))
     calm = cm.run(program, SimulatedCluster(1, 2), plan=plan)
     with cm.LocalCluster(primary=1, transient=1, threads=1) as cluster:
         result = cm.run(program, cluster, plan=plan, hit_at=0.5)

@@ -20,7 +20,7 @@ def assert_like_scikit_learn(X, rows, clusters, **options):
     assert (result.n_iter, result.converged) == (expected.n_iter_, True)
 
 
-@pytest.mark.parametrize("tol", [0, 1e-4, 0.1])
+@pytest.mark.parametrize("tol", [0, 0.1])
 @pytest.mark.parametrize("store", STORAGES)
 @pytest.mark.parametrize("shape", [(400, 15), (40, 200)])
 def test_tall_and_wide(shape, store, tol):

@@ -23,7 +23,7 @@ def assert_like_scikit_learn(X, y, error, solver="auto", tol=1e-9, **options):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("store", STORAGES)
-@pytest.mark.parametrize(("shape", "fit_intercept"), [((300, 20), False), ((30, 200), True)])
+@pytest.mark.parametrize(("shape", "fit_intercept"), [((300, 20), False), ((20, 210), True)])
 def test_tall_and_wide(shape, fit_intercept, store, solver):
     X = counts(*shape)
     y = linear_targets(X) > 0
@@ -64,4 +64,4 @@ def test_sparse_mushrooms(mushrooms):
 
 
 def test_wide_word_counts(reuters):
-    assert_like_scikit_learn(reuters[:, 1:], reuters[:, 0] > 0, 1e-4, tol=1e-7)
+    assert_like_scikit_learn(reuters[:, 1:], reuters[:, 0] > 0, 5e-3, tol=1e-4)

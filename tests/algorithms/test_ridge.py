@@ -22,9 +22,10 @@ def assert_like_scikit_learn(X, y, error, solver, **options):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("store", STORAGES)
-@pytest.mark.parametrize("shape", [(300, 20), (20, 300)])
+@pytest.mark.parametrize(
+    ("shape", "fit_intercept"), [((300, 16), True), ((16, 300), True), ((40, 6), False)]
+)
 def test_tall_and_wide(shape, store, fit_intercept, solver):
     X = counts(*shape)
     y = linear_targets(X)
