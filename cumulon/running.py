@@ -31,7 +31,7 @@ from cumulon.runtime.preparation import choose_layout, find_plan, require_data, 
 from cumulon.tiles.errors import BadTypeError, BadValueError, TooLargeError
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.store import WHOLE, TileKey
-from cumulon.tiles.units import format_bytes, format_count, format_flops
+from cumulon.tiles.units import format_bytes, format_flops
 
 SMALL_RUN_FLOPS = 1e11
 SMALL_RUN_BYTES = 2**30
@@ -196,10 +196,8 @@ class _Execution:
         finally:
             self.cluster.release(self.name, kept)
             session.close()
-        for origin, max_iter in history.unconverged.items():
-            message = (
-                f"{origin}: the loop did not converge in {format_count(max_iter, 'iteration')}"
-            )
+        for origin in sorted(history.unconverged):
+            message = f"{origin}: the loop did not converge; it stopped at max_iter"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         return coordinator
 

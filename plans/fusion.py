@@ -23,6 +23,8 @@ MAX_NESTING = 3
 MAX_NESTED_INNER = 8192
 """A gather inside another holds its whole inner axis at once: at most this many entries a row."""
 MAX_GENERATED_USES = 16
+MIN_SHARED_BYTES = 2**20
+"""Work on less than this is not worth a second job to share it out."""
 
 # A matrix far larger than what it is made from, such as a sparse matrix less its mean, is made
 # again for each use. It takes a larger one if that needs a product or random numbers.
@@ -141,7 +143,10 @@ def _is_one_pass(product: Node, side: int) -> bool:
 def _is_long_inside(node: Node) -> bool:
     """It has too few output tiles to share out, so it must be free to leave partial results."""
     op = node.op
-    return isinstance(op, Gather) and bool(op.merge) and op.inner(node.inputs) > max(node.shape)
+    if not (isinstance(op, Gather) and op.merge):
+        return False
+    is_small = sum(operand.nbytes for operand in node.inputs) < MIN_SHARED_BYTES
+    return op.inner(node.inputs) > max(node.shape) and not is_small
 
 
 def _fits_inside(gather: Node) -> bool:

@@ -32,8 +32,8 @@ class History:
         """The instance of each matrix that is still to be read."""
         self.iterations: list[int] = []
         """Of each open loop, outermost first, counting the one under way."""
-        self.unconverged: dict[str, int] = {}
-        """The origin and limit of each loop that stopped there."""
+        self.unconverged: set[str] = set()
+        """The origins of the loops that stopped at their limit."""
         self._names: Counter[int] = Counter()
         self._released: list[int] = []
         self._done = 0
@@ -88,7 +88,7 @@ class History:
             self._done = end.start
             return []
         if not converged and loop.verdict is not None:
-            self.unconverged[loop.origin] = loop.max_iter
+            self.unconverged.add(loop.origin)
         facts = np.array(self.iterations.pop(), np.int64), np.array(converged)
         loaded = []
         for slot, matrix in loop.results.items():

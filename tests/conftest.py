@@ -47,6 +47,7 @@ def eager_compiler(monkeypatch):
     """Does to tiny matrices what the compiler keeps for large ones."""
     monkeypatch.setattr(distributing, "MIN_SAVED_FLOPS", 0)
     monkeypatch.setattr(counting, "MIN_ELEMENTS", 0)
+    monkeypatch.setattr(fusion, "MIN_SHARED_BYTES", 400)
     monkeypatch.setattr(fusion, "OVERSIZED_BYTES", 0)
     monkeypatch.setattr(fusion, "OVERSIZED_DEAR_BYTES", 0)
     monkeypatch.setattr(fusion, "OVERSIZED_RATIO", 1)

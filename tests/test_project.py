@@ -39,6 +39,14 @@ def test_no_textbook_program_compiles_to_much_more_than_its_best_order():
     assert all(row["compiled"] <= 1.05 * row["best"] < row["written"] for row in rows)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_the_memory_benchmarks_run_and_agree_with_scipy():
+    figures = quick("sparse_memory")
+    assert figures["masked_sum"]["relative_error"] < 1e-12
+    assert figures["pca"]["relative_error"] < 1e-6
+    assert quick("long_loops")["200 iterations"]["jobs"] >= 200
+
+
 def test_the_search_benchmark_finds_no_disagreement():
     figures = quick("search_speed")
     assert figures["cells_with_other_syncs_or_risk"] == 0

@@ -1,30 +1,10 @@
-"""Checks of values, which a lazy matrix has only during the run."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""Checks of an algorithm's input, which fail the run on the user's line."""
 
 from cumulon.language.matrix import Matrix
 from cumulon.language.origins import user_line
 from cumulon.language.ufuncs import isfinite
-from cumulon.plans.graph import Node, Sized
-from cumulon.plans.operators.factorizations import Banded
-from cumulon.tiles.grid import Tile
-
-
-@dataclass(frozen=True)
-class Guard(Banded):
-    complaint: str
-    name = "guard"
-    uses_blas = False
-
-    def apply(self, *arrays: Tile) -> Tile:
-        value, condition = arrays
-        if not condition.all():
-            raise ValueError(self.complaint)
-        return value
-
-    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
-        return 0
+from cumulon.plans.graph import Node
+from cumulon.plans.operators.guards import Guard
 
 
 def guarded(value: Matrix, condition: Matrix, complaint: str) -> Matrix:

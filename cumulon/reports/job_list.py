@@ -135,10 +135,13 @@ def _formula(template: Template, pipeline: Pipeline) -> str:
                 text = template.matrices[matrix].name
             case Gathered(op, operands):
                 text = op.describe([_formula(template, operand) for operand in operands])
+                if len(text) > MAX_FORMULA_LENGTH:
+                    text = op.describe(["..."] * min(len(operands), 3))
             case Generated():
                 text = step.op.describe()
             case _:
                 text = step.op.describe([texts[operand] for operand in step.operands])
-        text += ".T" * step.transposed
-        texts.append(text if len(text) <= MAX_FORMULA_LENGTH else "...")
-    return texts[-1] if texts[-1] != "..." or len(texts) == 1 else f"{len(texts):,} fused steps"
+                if len(text) > MAX_FORMULA_LENGTH:
+                    text = step.op.describe(["..."] * len(step.operands))
+        texts.append(text + ".T" * step.transposed)
+    return texts[-1]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cumulon.plans.graph import Node, all_nodes
+from cumulon.plans.graph import Node, all_nodes, fill
 from cumulon.plans.operators.products import Gram, is_symmetric_product, matmul
 from cumulon.plans.operators.tilewise import Transpose, transpose
 from cumulon.plans.rewrites.chains import Bracketing, Factor
@@ -16,6 +16,10 @@ class Rewritten(NamedTuple):
     roots: list[Node]
     notes: Iterable[str] = ()
     """A sentence on each change, starting with the user's line."""
+
+
+def is_mostly_zeros(node: Node) -> bool:
+    return fill(node) <= MAX_USEFUL_DENSITY
 
 
 def node_flops(node: Node) -> float:

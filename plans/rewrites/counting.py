@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cumulon.plans.graph import Node, fill, transform
+from cumulon.plans.graph import Node, transform
 from cumulon.plans.leaves import Full
 from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.tilewise import (
@@ -19,7 +19,7 @@ from cumulon.plans.operators.tilewise import (
     ufunc,
     untransposed,
 )
-from cumulon.plans.rewrites.common import MAX_USEFUL_DENSITY, Rewritten
+from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros
 
 MIN_ELEMENTS = 4096
 MAX_DEPTH = 6
@@ -66,7 +66,7 @@ def _at_zero(node: Node, shape: tuple[int, int], found: set[Node], depth: int) -
     """One row of `node` if its sparse operands, which go into `found`, were zero."""
     if node.shape[0] == 1:
         return node
-    if node.shape == shape and fill(node) <= MAX_USEFUL_DENSITY:
+    if node.shape == shape and is_mostly_zeros(node):
         found.add(node)
         return Node(Full(0), (), (1, shape[1]), node.dtype, node.origin)
     base = untransposed(node)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.plans.graph import Node, all_nodes, fill, transform
+from cumulon.plans.graph import Node, all_nodes, transform
 from cumulon.plans.leaves import Eye, Full
 from cumulon.plans.operators.products import is_free_product, matmul
 from cumulon.plans.operators.reductions import is_sum, reduce
@@ -24,7 +24,8 @@ from cumulon.plans.operators.tilewise import (
     ufunc,
     untransposed,
 )
-from cumulon.plans.rewrites.common import MAX_USEFUL_DENSITY, Rewritten, node_flops
+from cumulon.plans.rewrites.centring import with_full_lines_centred
+from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros, node_flops
 from cumulon.tiles.units import format_flops, format_shape
 
 MIN_SAVED_FLOPS = 4096
@@ -96,10 +97,6 @@ def _linear_name(node: Node) -> str | None:
 _LINEAR = ("add", "subtract", "negative", "multiply", "divide")
 
 
-def _is_mostly_zeros(node: Node) -> bool:
-    return fill(node) <= MAX_USEFUL_DENSITY
-
-
 def _is_identity(node: Node) -> bool:
     return node.op == Eye(0) and node.shape[0] == node.shape[1]
 
@@ -117,6 +114,12 @@ class _Distributor:
             opened = self._opened(transpose(operand), self._ones(operand.shape[0]), 1, 0, False)
             return opened and _flipped(opened)
         left, right = self._root.inputs
+        if self._dtype.kind == "f":
+            safe = with_full_lines_centred(left), with_full_lines_centred(right)
+            if safe[0] != left and safe[1] != right:
+                for old, new in zip((left, right), safe, strict=True):
+                    self._shares[untransposed(new)] = self._shares.get(untransposed(old), 1)
+                left, right = safe
         if opened := self._opened(left, right, 1, 0, True):
             return min(opened, self._plain(left, right, True), key=_flops)
         opened = self._opened(transpose(right), transpose(left), 1, 0, False)
@@ -134,9 +137,9 @@ class _Distributor:
             return _Option(cast(v, self._dtype, self._origin), 0, has_sparse_term=True)
         plain = self._plain(a, v, both_sides)._replace(
             has_dense_term=not (
-                _is_mostly_zeros(a) or a.shape[0] == 1 or is_free_product(untransposed(a))
+                is_mostly_zeros(a) or a.shape[0] == 1 or is_free_product(untransposed(a))
             ),
-            has_sparse_term=_is_mostly_zeros(a),
+            has_sparse_term=is_mostly_zeros(a),
         )
         opened = self._opened(a, v, share, depth, both_sides)
         if opened is None:
@@ -177,7 +180,7 @@ class _Distributor:
             left, right = base.inputs if base is a else map(transpose, base.inputs[::-1])
             inner = self._plain(right, v, both_sides)
             outer = self._plain(left, inner.node)
-            option = _Option(outer.node, inner.flops + outer.flops, False, _is_mostly_zeros(base))
+            option = _Option(outer.node, inner.flops + outer.flops, False, is_mostly_zeros(base))
         elif name := _linear_name(base):
             assert isinstance(base.op, Ufunc)
             operands = base.inputs if base is a else tuple(map(transpose, base.inputs))
@@ -221,6 +224,9 @@ class _Distributor:
     def _with_scaled(
         self, name: str, matrix: Node, scale: Node | Constant, v: Node, descent: tuple[Any, ...]
     ) -> _Option:
+        is_ones = name == "multiply" and v.op == Full(1)
+        if is_ones and isinstance(scale, Node) and scale.shape == v.shape:
+            return self._times(matrix, cast(scale, self._dtype, self._origin), *descent)
         scaled = self._apply(name, v, scale)
         option = self._times(matrix, scaled.node, *descent)
         return option._replace(flops=option.flops + scaled.flops)

@@ -23,7 +23,7 @@ from cumulon.plans.operators.tilewise import (
     ufunc,
     untransposed,
 )
-from cumulon.plans.rewrites.common import MAX_USEFUL_DENSITY, Rewritten
+from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros
 
 _ONLY_MASKS = Ufunc("where", (None, None, 0))
 MAX_PARTS = 8
@@ -67,7 +67,7 @@ def compute_at_masks(roots: Sequence[Node]) -> Rewritten:
     def wanted(node: Node) -> list[_Part | None]:
         groups = node.op.exact_zero_sets(node.inputs) if isinstance(node.op, Ufunc) else ()
         masks = [node.inputs[group[0]] for group in groups if len(group) == 1]
-        masks = [m for m in masks if m.shape == node.shape and fill(m) <= MAX_USEFUL_DENSITY]
+        masks = [m for m in masks if m.shape == node.shape and is_mostly_zeros(m)]
         part = _Part(min(masks, key=fill)) if masks else None
         return [part if _is_dense_like(operand, node) else None for operand in node.inputs]
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from scipy import sparse
 
@@ -27,7 +28,10 @@ def test_simulated_hits_change_no_bit(name):
     plan, cluster = spread_out(program, (2, 1, 2)), SimulatedCluster(1, 2)
     calm = cm.run(program, cluster, plan=plan)
     recomputed = 0
-    for seed, share in enumerate([0.15, 0.5, 0.85]):
+    for seed, share in enumerate([0.15, 0.5, 0.85, *np.linspace(0.01, 0.99, 20)]):
+        # Much of a loop is small and safe at once, so go on until a hit has cost something.
+        if seed >= 3 and recomputed:
+            break
         losses = {int(share * cluster.events): ["t0", "t1"]}
         result = cm.run(program, SimulatedCluster(1, 2, seed=seed, losses=losses), plan=plan)
         assert result.stats["hits"] >= 1

@@ -49,7 +49,7 @@ def test_separable_classes_with_heavy_tails_and_hardly_a_penalty():
 
 def test_stopping_early_warns():
     X = counts(80, 5)
-    with pytest.warns(RuntimeWarning, match="did not converge in 2 iterations"):
+    with pytest.warns(RuntimeWarning, match="did not converge"):
         result = computed(logistic_regression(X, linear_targets(X) > 0, max_iter=2))
     assert (result.n_iter, result.converged) == (2, False)
 

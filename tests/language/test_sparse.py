@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -137,11 +139,11 @@ def test_a_plan_holds_for_other_densities_and_gives_way_to_a_dense_file():
         return cm.optimize(program(cm.placeholder((300, 200), density)), **options).plan
 
     sparse_plan, dense_plan = plan_for(0.01), plan_for(1)
-    assert len(sparse_plan.splits) != len(dense_plan.splits)
+    assert sparse_plan.structure != dense_plan.structure
     for plan, density in [(sparse_plan, 0.02), (sparse_plan, 0.9), (dense_plan, 0.01)]:
         X = random_sparse(300, 200, density)
-        result = cm.run(program(cm.asarray(X)), plan=plan)
-        assert result.stats["jobs"] == len(plan.splits)
+        with warnings.catch_warnings(action="error"):
+            result = cm.run(program(cm.asarray(X)), plan=plan)
         assert_close(result["Z"], (X - X.mean(axis=0)) @ np.ones((200, 2)))
     with pytest.warns(RuntimeWarning, match="other jobs than when it was planned"):
         assert_close(cm.run(program(cm.asarray(X.toarray())), plan=sparse_plan)["Z"], result["Z"])

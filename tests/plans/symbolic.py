@@ -6,7 +6,7 @@ import sympy
 from cumulon.plans.graph import all_nodes
 from cumulon.plans.leaves import Generated, Input
 from cumulon.plans.operators.products import Gram, MaskedProduct, MatMul, Power
-from cumulon.plans.operators.reductions import is_sum
+from cumulon.plans.operators.reductions import Fold, is_sum
 from cumulon.plans.operators.selections import Diagonal, Take
 from cumulon.plans.operators.tilewise import AtEntries, Cast, Transpose, Ufunc
 
@@ -59,5 +59,7 @@ def _value(node, op, operands):
             return operands[0][list(op.rows)]
         case Diagonal():
             return operands[0].diagonal()
+        case Fold("all"):
+            return exactly((operands[0] != 0).all(axis=0))
     assert is_sum(node)
     return operands[0].sum(axis=0)

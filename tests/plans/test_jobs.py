@@ -33,7 +33,7 @@ def test_element_wise_steps_and_transposes_fuse_into_a_product():
 
 
 def test_a_product_that_is_long_inside_gets_its_own_job_so_that_it_can_be_split():
-    X = cm.placeholder((1000, 10))
+    X = cm.placeholder((100_000, 10))
     first, second = cm.Program(Y=X.T @ X + 1).template.jobs
     assert (first.merge, second.gathers) == ("add", [])
 

@@ -19,10 +19,11 @@ from tests.support import assert_close, hand_plan, relative_error
 
 
 def matrices():
-    """X and M are sparse 8 x 6, and S is 6 x 6. D is dense 8 x 6, and B is 6 x 6."""
+    """X, M, F and S are sparse, and F has a full column."""
     rng = np.random.default_rng(0)
     shapes = {"X": (8, 6), "M": (8, 6), "S": (6, 6)}
     sparse = {n: scipy.sparse.random_array(s, density=0.17, rng=rng) for n, s in shapes.items()}
+    sparse["F"] = scipy.sparse.csr_array(np.eye(8, 6) + np.eye(1, 6))
     shapes = {"D": (8, 6), "B": (6, 6), "W": (8, 2), "H": (2, 6), "V": (6, 2)}
     shapes |= {"u": 8, "v": 6, "s": 6, "c": ()}
     arrays = sparse | {name: 1 + rng.random(shape) for name, shape in shapes.items()}
@@ -56,6 +57,7 @@ REWRITES = {
     "centred by rows": lambda m: (m.u[:, None] - m.X) @ m.v,
     "standardised": lambda m: ((m.X - m.v) / m.s) @ m.V,
     "covariance": lambda m: (m.X - m.v).T @ (m.X - m.v),
+    "covariance with a full column": lambda m: (m.v - m.F).T @ (m.F + m.s),
     "sum of centred": lambda m: (m.X - m.v).sum(axis=0),
     "sparse plus low rank": lambda m: (m.X - m.W @ m.H) @ m.v,
     "teleport": lambda m: (0.75 * m.S + 0.25 * cm.ones((6, 6))) @ m.v,
@@ -81,7 +83,9 @@ def test_a_rewrite_is_an_identity(name, eager_compiler):
     assert_close(*(y.toarray() if scipy.sparse.issparse(y) else y for y in results))
 
 
-@pytest.mark.parametrize("name", [name for name in REWRITES if "absent" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in REWRITES if "absent" not in name and "full" not in name]
+)
 def test_a_rewrite_saves_flops(name, eager_compiler):
     lazy = REWRITES[name](matrices())
     assert cm.Program(Y=lazy).template.flops < cm.Program(Y=lazy, rewrite=False).template.flops
@@ -104,6 +108,25 @@ def test_no_rewrite_cancels_a_large_mean_away(expression, kind):
     mean = X.mean(axis=0)
     lazy = expression(cm.asarray(kind(X)), cm.asarray(V), cm.asarray(mean))
     assert relative_error(lazy.compute(tile=50), expression(X, V, mean)) < 1e-14
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_sparse_matrix_with_a_column_of_timestamps_keeps_its_covariance(axis, sign):
+    rng = np.random.default_rng(0)
+    a = scipy.sparse.random_array((2000, 60), density=0.02, rng=rng).toarray()
+    a[:, 0] = 1e8 + rng.normal(size=2000)
+    a, weights = a.T if axis else a, rng.random(a.shape[axis])[:, None]
+    mean = a.mean(axis=axis, keepdims=True)
+
+    def products(X):
+        centred = X - mean if sign == 1 else mean - X
+        return centred.T @ (weights * centred), centred @ centred.T
+
+    X = cm.asarray(scipy.sparse.csr_array(a))
+    for lazy, expected in zip(products(X), products(a), strict=True):
+        assert "inside its operand" in str(cm.Program(Y=lazy).template.rewrites)
+        assert relative_error(lazy.compute(tile=700), expected) < 1e-12
 
 
 def test_a_full_column_takes_nothing_from_the_value_of_an_absent_entry():

@@ -1,0 +1,43 @@
+"""Makes a centred sparse matrix safe to distribute on both sides of a product.
+
+(X - mean).T @ (X - mean) opens into X.T @ X less terms that are as large. For a column of
+timestamps they cancel to nothing but rounding error. Yet a column can lie far from zero, against
+its spread, only if it has no absent entry, and such a column can be centred in place.
+"""
+
+import numpy as np
+
+from cumulon.plans.graph import Node
+from cumulon.plans.operators.reductions import reduce
+from cumulon.plans.operators.tilewise import Transpose, Ufunc, transpose, ufunc
+from cumulon.plans.rewrites.common import is_mostly_zeros
+
+MAX_DEPTH = 6
+
+
+def with_full_lines_centred(node: Node, depth: int = 0) -> Node:
+    """The same matrix, with the offset of each full column or row moved into the sparse term."""
+    if depth == MAX_DEPTH or node.is_sparse or not isinstance(node.op, Ufunc | Transpose):
+        return node
+    if isinstance(node.op, Ufunc) and node.op.name in ("add", "subtract") and node.inputs[1:]:
+        for order in (1, -1):
+            matrix, offset = node.inputs[::order]
+            if matrix.shape == node.shape != offset.shape and is_mostly_zeros(matrix):
+                return _split(node, node.op.name, matrix, offset, order)
+    return node.with_inputs(
+        with_full_lines_centred(operand, depth + 1) if 1 not in operand.shape else operand
+        for operand in node.inputs
+    )
+
+
+def _split(node: Node, name: str, matrix: Node, offset: Node, order: int) -> Node:
+    origin, zero = node.origin, offset.dtype.type(0)
+    if offset.shape[0] == 1:
+        is_full = reduce("all", matrix, np.dtype(bool), origin)
+    else:
+        is_full = transpose(reduce("all", transpose(matrix), np.dtype(bool), origin))
+    inside = ufunc("where", [is_full, offset, zero], origin)
+    outside = ufunc("where", [is_full, zero, offset], origin)
+    shifted = ufunc(name, [matrix, inside][::order], origin)
+    centred = ufunc("where", [matrix, shifted, node.dtype.type(0)], origin)
+    return ufunc("add" if order == -1 else name, [centred, outside], origin)
