@@ -10,10 +10,9 @@ from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.recommendation import Baseline, Recommendation, SpotPlan
 from cumulon.optimizer.search import Cell, Goal, bid_ladder, search_grid
 from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.optimizer.timeline import make_timeline
+from cumulon.optimizer.timeline import Occurrence, make_timeline
 from cumulon.optimizer.traces import Traces, time_edges
 from cumulon.optimizer.workload import Workload, build_workload
-from cumulon.plans.jobs import Job
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
@@ -29,7 +28,7 @@ def recommend(
 ) -> Recommendation:
     started = time.perf_counter()
     template, price = problem.template, problem.machine.on_demand_price
-    jobs = [occurrence.job for occurrence in make_timeline(template).occurrences]
+    jobs = make_timeline(template).occurrences
     if len(jobs) > MAX_JOBS:
         raise TooLargeError(
             f"the program has {len(jobs):,} jobs; the optimizer takes at most {MAX_JOBS:,}. "
@@ -115,13 +114,14 @@ def _baseline(problem: Problem, alone: Workload) -> Baseline:
     return Baseline(problem.machine.name, problem.primary, hours, cost)
 
 
-def _search_space(problem: Problem, jobs: list[Job]) -> tuple[list[int], Syncs, list[str]]:
+def _search_space(problem: Problem, jobs: list[Occurrence]) -> tuple[list[int], Syncs, list[str]]:
     """The node counts and sync places to try, and a warning if they are not all."""
     transients = list(range(1, problem.max_transient + 1))
-    # The last job is always followed by the closing sync.
-    places = tuple(
-        sorted({j.number for j in jobs[:-1] if not problem.template.is_always_synced(j)})
-    )
+    # The last job is always followed by the closing sync. One sync covers a whole stretch of a
+    # loop only if it is of the loop's state.
+    states = set(problem.template.aliases.values())
+    worthy = (o.job for o in jobs[:-1] if o.repeats == 1 or o.job.output in states)
+    places = tuple(sorted({j.number for j in worthy if not problem.template.is_always_synced(j)}))
     if len(jobs) <= FULL_SEARCH_JOBS:
         return transients, places, []
     transients = np.unique(np.geomspace(1, problem.max_transient, 24).round()).astype(int).tolist()

@@ -67,10 +67,18 @@ class Splitter:
         """The best layouts of each tiling, without and with partial sums, that fit in memory."""
         options = []
         for tiling in tilings:
-            whole = self._fewest_parts(tiling)
+            whole, parts = self._fewest_parts(tiling), self._choose_parts(tiling, size)
             options.append(self._group(tiling, whole, size))
-            if (parts := self._choose_parts(tiling, size)) != whole:
+            could_fit = self.fits(options[-1])
+            while parts != whole:
                 options.append(self._group(tiling, parts, size))
+                if self.fits(options[-1]) or not could_fit:
+                    break
+                # A reader holds all parts of a tile at once.
+                crowded = np.flatnonzero(self._memory_shares(options[-1]) > 1)
+                culprits = {m for job in crowded for m in self._reads[job] if parts[m] > whole[m]}
+                for matrix in culprits or range(len(parts)):
+                    parts[matrix] = max(whole[matrix], 3 * parts[matrix] // 4)
         smallest = min(options, key=lambda timed: self._memory_shares(timed).max(initial=0))
         self.require_fit(smallest)
         return [timed for timed in options if self.fits(timed)]

@@ -1,8 +1,8 @@
 """The jobs of an expected run in order, with each long loop shortened to a few stretches.
 
 One iteration stands for a stretch, and takes as long as all of it. A sync in a loop comes once a
-stretch. The model then has tiles reach the primary store once a stretch, where the run has them do
-so in each iteration, so it errs towards too long a recovery.
+stretch. The time of a run without a hit is exact; the work that a hit undoes is known only to about
+a stretch.
 """
 
 from collections import Counter
