@@ -1,11 +1,10 @@
 """Running programs and matrices: `run`, `compute` and `persist`."""
 
 import time
-import uuid
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +12,21 @@ import numpy as np
 
 from cumulon.language.loading import load
 from cumulon.language.matrix import Matrix
-from cumulon.language.program import Program, compile_for
+from cumulon.language.origins import user_line
+from cumulon.language.program import Program, compile_for, template_of
 from cumulon.language.sources import zeros
-from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.plans.layout import Layout
+from cumulon.plans.graph import all_nodes
 from cumulon.plans.leaves import Input
 from cumulon.plans.plan import Plan
 from cumulon.plans.template import Template
 from cumulon.reports.progress import progress_bar
 from cumulon.runtime.cluster import Cluster
 from cumulon.runtime.coordinator import Coordinator
-from cumulon.runtime.driver import Drill, drive
-from cumulon.runtime.embedded import EmbeddedCluster
+from cumulon.runtime.execution import Execution
 from cumulon.runtime.outputs import Output, Outputs, open_outputs, require_returnable, with_paths
 from cumulon.runtime.persisted import HOMES, Persisted
-from cumulon.runtime.preparation import choose_layout, find_plan, require_data, require_room
+from cumulon.runtime.preparation import find_plan, require_data
+from cumulon.runtime.workdir import Manifest, Workdir, open_workdir, unfinished_run
 from cumulon.tiles.errors import BadTypeError, BadValueError, TooLargeError
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.store import WHOLE, TileKey
@@ -66,34 +65,62 @@ def run(
     hit_at: float | None = None,
     out: PathLike | None = None,
     format: str | None = None,
+    workdir: PathLike | None = None,
+    resume: bool = False,
 ) -> Result:
     """Run a program on `cluster`, or inside this process.
 
     `plan` gives the syncs and the tiling, and `tile` forces square tiles. `hit_at` is a drill: it
     kills the transient nodes once that share of the tasks is done. With `out`, each output is
     saved in that folder, as NAME.npy or, if sparse, NAME.npz unless `format` says otherwise, and
-    comes back as a lazy matrix.
+    comes back as a lazy matrix. With `workdir`, the primary store is kept in that folder, and
+    `resume` goes on from what an unfinished run has left there.
     """
     started = time.perf_counter()
+    require_data(template_of(program))
+    identity = None if workdir is None else program.identity()
+    if earlier := unfinished_run(workdir, resume, identity):
+        plan, tile = earlier.plan, None
     template, plan = compile_for(program, find_plan(plan))
-    require_data(template)
+    if earlier and plan is None:
+        raise BadValueError(f"the work directory {workdir} was made for other jobs; remove it")
     wanted = wanted_outputs(program, template, out, format)
-    execution = _Execution(template, cluster, plan, tile)
-    with open_outputs(execution.layout, wanted) as outputs:
-        coordinator = execution.carry_out(outputs, hit_at)
+    execution = Execution(template, cluster, plan, tile, is_drill=hit_at is not None)
+    _warn(template.warnings)
+    with ExitStack() as stack:
+        folder = None
+        if workdir is not None and identity:
+            folder = stack.enter_context(
+                open_workdir(workdir, Manifest(*identity, execution.as_plan()))
+            )
+        outputs = stack.enter_context(open_outputs(execution.layout, wanted))
+        coordinator = _carry_out(execution, outputs, hit_at, folder)
         arrays = outputs.finish()
     files = {name: output.path for name, output in wanted.items() if output.path}
-    values = {
-        name: _reloaded(files[name], matrix)
-        if files
-        else arrays[name]
-        if matrix.ndim
-        else arrays[name][()]
-        for name, matrix in program.outputs.items()
-    }
-    stats = {"seconds": time.perf_counter() - started, "jobs": len(template.jobs)}
-    paths = {name: str(path) for name, path in files.items()}
-    return Result(values, stats | asdict(coordinator.counts) | {"outputs": paths})
+    values = {name: array if array.ndim else array[()] for name, array in arrays.items()}
+    values |= {name: _reloaded(path, program.outputs[name]) for name, path in files.items()}
+    stats: dict[str, Any] = {"seconds": time.perf_counter() - started, "jobs": len(template.jobs)}
+    stats |= asdict(coordinator.counts) | {"outputs": {n: str(path) for n, path in files.items()}}
+    return Result({name: values[name] for name in program.outputs}, stats)
+
+
+def _carry_out(
+    execution: Execution,
+    outputs: Outputs | None,
+    hit_at: float | None = None,
+    workdir: Workdir | None = None,
+) -> Coordinator:
+    with progress_bar("Running") as on_progress:
+        coordinator = execution.carry_out(outputs, on_progress, hit_at, workdir)
+    stopped = sorted(coordinator.history.unconverged)
+    _warn(f"{origin}: the loop did not converge; it stopped at max_iter" for origin in stopped)
+    return coordinator
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        # Each names the user's line itself.
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def wanted_outputs(
@@ -128,6 +155,12 @@ def compute(*matrices: Any, cluster: Cluster | None = None, tile: int | None = N
 
 
 def compute_if_small(matrix: Matrix) -> Any:
+    inputs = (node.op for node in all_nodes([matrix.node]) if isinstance(node.op, Input))
+    if matrix.node.scope or any(leaf.source is None for leaf in inputs):
+        raise BadTypeError(
+            f"{user_line()}: NumPy, SciPy or pandas asked for the values of a matrix that has none "
+            "yet. Use cumulon's own function, or wrap the other operand in cm.asarray"
+        )
     program = Program(output=matrix)
     flops, nbytes = program.template.flops, sum(m.nbytes for m in program.template.matrices)
     nbytes = max(nbytes, matrix.size * matrix.dtype.itemsize)
@@ -143,81 +176,22 @@ def compute_if_small(matrix: Matrix) -> Any:
 def persist(matrix: Matrix, cluster: Cluster, tile: int | None) -> Matrix:
     template = Program(output=matrix).template
     require_data(template)
-    execution = _Execution(template, cluster, None, tile)
-    coordinator = execution.carry_out(None)
-    number, inventory = coordinator.history.bound[template.outputs["output"]], coordinator.inventory
-    grid = execution.layout.grid(template.outputs["output"])
-    holders = {
-        (row, column): inventory.primary_holder(TileKey(number, WHOLE, row, column))
-        for row, column in np.ndindex(grid.counts)
-    }
+    execution = Execution(template, cluster, None, tile)
+    _warn(template.warnings)
+    coordinator = _carry_out(execution, None)
+    number = coordinator.history.bound[template.outputs["output"]]
+    grid, holders = execution.layout.grid(template.outputs["output"]), {}
+    for row, column in np.ndindex(grid.counts):
+        holder = coordinator.inventory.primary_holder(TileKey(number, WHOLE, row, column))
+        holders[row, column] = tuple(filter(None, [holder, coordinator.mirror_of(holder)]))
     facts = matrix.shape, matrix.dtype, matrix.node.density
     source = Persisted(execution.name, number, grid, holders, *facts)
     HOMES[source] = execution.cluster
-    return Matrix.from_leaf(Input(None, source), matrix.shape, matrix.dtype)
+    leaf = Input(None, source, row_labels=matrix.row_labels, column_labels=matrix.column_labels)
+    return Matrix.from_leaf(leaf, matrix.shape, matrix.dtype)
 
 
 def unpersist(matrix: Matrix) -> None:
     leaf = matrix.node.op
     if isinstance(leaf, Input) and isinstance(leaf.source, Persisted) and leaf.source in HOMES:
         HOMES.pop(leaf.source).release(leaf.source.run)
-
-
-class _Execution:
-    """One run, checked and laid out."""
-
-    def __init__(
-        self, template: Template, cluster: Cluster | None, plan: Plan | None, tile: int | None
-    ) -> None:
-        self.name = uuid.uuid4().hex
-        self.cluster = _cluster_for(template, cluster)
-        self._syncs = {job: plan.sync_every.get(job, 1) for job in plan.syncs} if plan else {}
-        self.layout = choose_layout(
-            template, self.cluster.machine, self.cluster.size, plan, tile
-        ).layout
-        require_room(self.layout, self.cluster.primary_store_bytes)
-        for warning in template.warnings:
-            warnings.warn(warning, RuntimeWarning, stacklevel=3)
-
-    def carry_out(self, outputs: Outputs | None, hit_at: float | None = None) -> Coordinator:
-        """Without `outputs`, the program's one output stays on the cluster."""
-        session = self.cluster.open_session(self.name)
-        kept = None
-        try:
-            sinks = outputs.on_nodes if outputs else None
-            coordinator = Coordinator(self.layout, self._syncs, session.nodes, self._regroup, sinks)
-            history = coordinator.history
-            drill = None if hit_at is None else Drill(self.cluster, session, hit_at)
-            with progress_bar("Running") as on_progress:
-                on_output = partial(outputs.put, history) if outputs else lambda _: None
-                drive(coordinator, session, on_output, on_progress, drill)
-            if not outputs:
-                (kept,) = (history.bound[matrix] for matrix in history.template.outputs.values())
-        finally:
-            self.cluster.release(self.name, kept)
-            session.close()
-        for origin in sorted(history.unconverged):
-            message = f"{origin}: the loop did not converge; it stopped at max_iter"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        return coordinator
-
-    def _regroup(self, size: ClusterSize) -> Layout:
-        return (
-            Splitter(self.layout.template, self.cluster.machine).regroup(self.layout, size).layout
-        )
-
-
-def _cluster_for(template: Template, cluster: Cluster | None) -> Cluster:
-    """The one given; otherwise that of a persisted input, or an embedded one."""
-    if cluster is not None and not isinstance(cluster, Cluster):
-        raise BadTypeError(f"expected a cluster such as cm.LocalCluster(), not {cluster!r}")
-    for leaf, matrix in zip(template.inputs, template.matrices, strict=False):
-        if isinstance(leaf.source, Persisted):
-            if leaf.source not in HOMES:
-                raise BadValueError(f"the matrix persisted at {matrix.origin} was unpersisted")
-            cluster = cluster or HOMES[leaf.source]
-            if cluster is not HOMES[leaf.source]:
-                raise BadValueError(
-                    f"the matrix persisted at {matrix.origin} is on another cluster"
-                )
-    return cluster or EmbeddedCluster()

@@ -1,50 +1,106 @@
-"""A large multiply in cumulon beside NumPy, on the same cores."""
+"""Five workloads in cumulon, beside NumPy and SciPy and beside dask.array, on the same cores."""
 
+import logging
 import statistics
 import time
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
+import dask.array as da
 import numpy as np
+import scipy.sparse
+from distributed import Client, wait
 from threadpoolctl import threadpool_limits
 
 import cumulon as cm
 from experiments.common import experiment, hardware
+from experiments.workloads import WORKLOADS, Workload
+
+DASK_PATIENCE_SECONDS = 20
+"""dask.array gets no further run once it has used this much."""
+
+
+def _timed(action: Callable[[], Any]) -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = action()
+    return round(time.perf_counter() - started, 3), result
+
+
+def against_numpy(workload: Workload, arrays: list[Any], repeats: int) -> dict[str, Any]:
+    seconds: dict[str, list[float]] = {"numpy": [], "cumulon": []}
+    with cm.LocalCluster(primary=1, transient=1) as cluster:
+        cores = sum(node.slots for node in cluster.nodes)
+        inputs = [cm.asarray(array).persist(cluster) for array in arrays]
+
+        def run() -> cm.Result:
+            outputs: dict[str, Any] = {f"Y{n}": y for n, y in enumerate(workload.text(cm, *inputs))}
+            return cm.run(cm.Program(**outputs), cluster)
+
+        for _ in range(repeats):
+            with threadpool_limits(cores):
+                taken, expected = _timed(lambda: workload.by_hand(*arrays))
+            seconds["numpy"].append(taken)
+            taken, result = _timed(run)
+            seconds["cumulon"].append(taken)
+            error = np.linalg.norm(result["Y0"] - expected[0]) / np.linalg.norm(expected[0])
+            flops = [result.stats[f"flops_on_{role}"] for role in ("primary", "transient")]
+            del expected, result
+    medians = {name: statistics.median(times) for name, times in seconds.items()}
+    return {
+        "numpy_seconds": medians["numpy"],
+        "cumulon_seconds": medians["cumulon"],
+        "ratio": round(medians["cumulon"] / medians["numpy"], 3),
+        "least_share_of_flops": round(min(flops) / sum(flops), 3),
+        "relative_error": float(error),
+        "runs": seconds,
+    }
+
+
+def _dask_power(A: Any, n: int) -> Any:
+    """dask.array has no matrix_power, so this squares as NumPy's does."""
+    half = A if n < 4 else _dask_power(A, n // 2)
+    return half @ half @ A if n % 2 else half @ half
+
+
+def in_dask(workload: Workload, arrays: list[Any], repeats: int, edge: int) -> dict[str, float]:
+    # Its @ refuses sparse chunks, and its dot takes only csr_matrix.
+    linalg = SimpleNamespace(norm=da.linalg.norm, matrix_power=_dask_power)
+    xp = SimpleNamespace(matmul=da.dot, linalg=linalg)
+    arrays = [a if isinstance(a, np.ndarray) else scipy.sparse.csr_matrix(a) for a in arrays]
+    figures = {}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.ERROR,
+    }
+    with Client(n_workers=2, threads_per_worker=1, **options):
+        for name, chunks in (("dask_automatic_seconds", "auto"), ("dask_chosen_seconds", edge)):
+            inputs = [da.from_array(a, chunks, name=False, asarray=False).persist() for a in arrays]
+            wait(inputs)
+            seconds: list[float] = []
+            while len(seconds) < repeats and sum(seconds) < DASK_PATIENCE_SECONDS:
+                started = time.perf_counter()
+                da.compute(*workload.text(xp, *inputs))
+                seconds.append(round(time.perf_counter() - started, 3))
+            figures[name] = statistics.median(seconds)
+    return figures
 
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Time a 6144 x 6144 multiply: medians of alternating runs, start-up excluded.
+    """Medians of five runs, cumulon's in turns with NumPy's. Start-up is excluded.
 
-    The inputs are resident: in this process for NumPy, on the primary node alone for cumulon.
-    cumulon's time includes compiling, moving tiles and bringing the result back as one array.
+    The inputs are resident: for cumulon, on the primary node alone. Its time includes building and
+    compiling the program, moving tiles, and bringing the results back as arrays.
     """
-    size, repeats = (768, 1) if quick else (6144, 5)
-    left, right = np.random.default_rng(0).normal(size=(2, size, size))
-    seconds: dict[str, list[float]] = {"numpy": [], "cumulon": []}
-    with cm.LocalCluster(primary=1, transient=1) as cluster:
-        cores = sum(node.slots for node in cluster.nodes)
-        A, B = (cm.asarray(matrix).persist(cluster) for matrix in (left, right))
-        for _ in range(repeats):
-            with threadpool_limits(cores):
-                started = time.perf_counter()
-                expected = left @ right
-                seconds["numpy"].append(round(time.perf_counter() - started, 3))
-            started = time.perf_counter()
-            result = cm.run(cm.Program(C=A @ B), cluster)
-            seconds["cumulon"].append(round(time.perf_counter() - started, 3))
-            error = np.linalg.norm(result["C"] - expected) / np.linalg.norm(expected)
-            del expected, result
-    medians = {name: statistics.median(times) for name, times in seconds.items()}
-    return {
-        "kind": "measured",
-        "hardware": hardware(),
-        "size": size,
-        "numpy_seconds": medians["numpy"],
-        "cumulon_seconds": medians["cumulon"],
-        "ratio": medians["cumulon"] / medians["numpy"],
-        "relative_error": float(error),
-        "runs": seconds,
-    }
+    divisor, repeats = (32, 1) if quick else (1, 5)
+    figures: dict[str, Any] = {"kind": "measured", "hardware": hardware()}
+    for name, workload in WORKLOADS.items():
+        arrays = workload.inputs(divisor)
+        figures[name] = against_numpy(workload, arrays, repeats)
+        figures[name] |= in_dask(workload, arrays, repeats, workload.chunk_edge // divisor)
+    return figures
 
 
 if __name__ == "__main__":

@@ -95,6 +95,9 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
         round_axis=COLUMNS if within and id(within[0]) in flipped else ROWS,
         round_share=within[0].op.round_share if within else 1,
     )
+    feeds_blas = visit.ends_operand and isinstance(within[-1].op, Product) and step.density is None
+    if isinstance(op, Read) and feeds_blas and any(1 in o.shape for o in within[-1].operands):
+        return form._replace(passes_per_element=0)
     if not isinstance(op, Gathered):
         return form
     result = Size(step.stored_shape, step.density)

@@ -123,21 +123,8 @@ class Recommendation:
 
     @property
     def plan(self) -> Plan:
-        layout = self.workload.layout
-        return Plan(
-            program=layout.template.summary(),
-            fingerprint=layout.template.fingerprint,
-            machine=self.machine,
-            primary=self.primary,
-            transient=self.transient,
-            bid=self.bid,
-            syncs=tuple(self.syncs),
-            splits=layout.splits,
-            cuts=layout.tiling.cuts,
-            sync_every=self.sync_every,
-            densities=layout.template.densities,
-            structure=layout.template.structure,
-        )
+        syncs = dict.fromkeys(self.syncs, 1) | self.sync_every
+        return Plan.of(self.workload.layout, self.machine, self.workload.size, self.bid, syncs)
 
     def to_dict(self) -> dict[str, Any]:
         """What `cumulon plan --json` prints."""

@@ -1,5 +1,6 @@
 """Chooses each job's split, for the shortest time within the memory bound."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -10,13 +11,17 @@ from cumulon.optimizer.job_form import JobForm
 from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.task_model import TaskModel, read_seconds_per_byte
-from cumulon.plans.jobs import INNER
+from cumulon.plans.jobs import INNER, Job
 from cumulon.plans.layout import Layout, Split, read_factors
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.template import Template
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.grid import Tiling
 from cumulon.tiles.units import format_bytes, format_shape
+
+SETTLING_USES = 3
+EXPOSURE_PENALTY = 0.1
+"""Of a job's time, if no other node reads the results that it reads: they would be lost with it."""
 
 
 class ClusterSize(NamedTuple):
@@ -43,6 +48,14 @@ class TimedLayout(NamedTuple):
         return sum(job.runs * seconds for job, seconds in zip(jobs, self.job_seconds, strict=True))
 
 
+class _Reads(NamedTuple):
+    """Of each matrix that a job reads."""
+
+    parts: tuple[int, ...]
+    is_settled: tuple[bool, ...]
+    is_made: tuple[bool, ...]
+
+
 class _Choice(NamedTuple):
     split: Split
     seconds: float
@@ -52,14 +65,20 @@ class _Choice(NamedTuple):
 class Splitter:
     """Lays out one template for any number of nodes of one machine type."""
 
-    def __init__(self, template: Template, machine: Machine) -> None:
-        self.template, self.machine = template, machine
+    def __init__(self, template: Template, machine: Machine, for_speed: bool = False) -> None:
+        """`for_speed` counts on what a run does without a plan, and a price may not: tasks go to
+        their tiles, so an input that is read often is soon where it is needed."""
+        self.template, self.machine, self._for_speed = template, machine, for_speed
         forms: dict[JobForm, JobForm] = {}
         self._forms = [forms.setdefault(form, form) for form in map(JobForm.of, template.jobs)]
         # A job on a primary node has that node to itself.
         slots = np.array([machine.slots if job.on_primary else 1 for job in template.jobs])
         self._allowed_bytes = slots * machine.task_memory_bytes
         self._reads = [[template.aliases.get(m, m) for m in job.reads] for job in template.jobs]
+        uses = Counter[int]()
+        for job in template.jobs if for_speed else ():
+            uses.update({matrix: job.runs for matrix in job.reads if matrix < len(template.inputs)})
+        self._settled = [tuple(uses[m] >= SETTLING_USES for m in reads) for reads in self._reads]
         self._model = lru_cache(1024)(TaskModel)
         self._best = cache(self._best_split)
 
@@ -146,7 +165,8 @@ class Splitter:
         for job, form in zip(reversed(template.jobs), reversed(self._forms), strict=True):
             part_seconds = template.matrices[job.output].nbytes * seconds_per_byte[job.output]
             whole = (1,) * len(job.reads)
-            split = self._best(form, tiling, size.nodes, whole, None, part_seconds).split
+            reads = _Reads(whole, self._settled[job.number - 1], self._is_made(job))
+            split = self._best(form, tiling, size.nodes, reads, None, part_seconds).split
             parts[job.output] = split.inner
             for matrix, factor in read_factors(job, split).items():
                 seconds_per_byte[matrix] += (
@@ -154,13 +174,17 @@ class Splitter:
                 )
         return parts
 
+    def _is_made(self, job: Job) -> tuple[bool, ...]:
+        return tuple(matrix >= len(self.template.inputs) for matrix in job.reads)
+
     def _group(self, tiling: Tiling, parts: list[int], size: ClusterSize) -> TimedLayout:
-        choices = [
-            self._best(
-                form, tiling, size.nodes, tuple(parts[m] for m in reads), parts[job.output], 0.0
+        choices = []
+        for at, job in enumerate(self.template.jobs):
+            read_parts = tuple(parts[matrix] for matrix in self._reads[at])
+            reads = _Reads(read_parts, self._settled[at], self._is_made(job))
+            choices.append(
+                self._best(self._forms[at], tiling, size.nodes, reads, parts[job.output], 0.0)
             )
-            for job, form, reads in zip(self.template.jobs, self._forms, self._reads, strict=True)
-        ]
         return TimedLayout(
             Layout(self.template, tiling, tuple(choice.split for choice in choices)),
             [choice.seconds for choice in choices],
@@ -172,13 +196,19 @@ class Splitter:
         form: JobForm,
         tiling: Tiling,
         nodes: int,
-        read_parts: tuple[int, ...],
+        reads: _Reads,
         parts: int | None,
         part_seconds: float,
     ) -> _Choice:
         """The fastest split that fits in memory or, if none does, the smallest."""
         model = self._model(form, tiling, self.machine, inner=parts)
-        seconds, memory = model.job_seconds(nodes, read_parts), model.memory_bytes(read_parts)
+        seconds = model.job_seconds(nodes, reads.parts, reads.is_settled)
+        if self._for_speed:
+            # Jobs of one task are sent in runs.
+            seconds -= (model.tasks == 1) * 0.9 * self.machine.task_seconds
+            unread = (1 - 1 / nodes) ** model.read_factors[list(reads.is_made)]
+            seconds *= 1 + EXPOSURE_PENALTY * (model.tasks > 1) * unread.max(axis=0, initial=0)
+        memory = model.memory_bytes(reads.parts)
         fits = memory <= self.machine.task_memory_bytes
         score = np.where(fits, seconds + (model.splits[:, 2] - 1) * part_seconds, np.inf)
         best = int((score if fits.any() else memory).argmin())

@@ -42,15 +42,16 @@ class TaskModel:
         block = form.shape[0] * form.shape[1] * shares[:, ROWS] * shares[:, COLUMNS]
         row_tiles, column_tiles = (counts[axis] * shares[:, axis] for axis in (ROWS, COLUMNS))
         self._flops, self._passes, self._own_bytes = np.zeros((3, len(shares)))
-        for length, left_fill, right_fill in form.products:
+        # A product with a vector streams its matrix once, which the read has paid for.
+        for length, left_fill, right_fill in form.products if min(form.shape) > 1 else ():
             # Each product of two tiles packs both, and adds into a third.
             packed = left_fill * form.shape[0] * shares[:, ROWS] * column_tiles
             packed += right_fill * form.shape[1] * shares[:, COLUMNS] * row_tiles
             added = block * form.fill * tiling.count(length)
             self._passes += (added + length * packed) * shares[:, INNER]
 
-        reads = np.zeros((3, form.reads, len(shares)))
-        self._read_bytes, self._read_tiles, self._buffer_bytes = reads
+        reads = np.zeros((4, form.reads, len(shares)))
+        self._read_bytes, self._read_tiles, self._buffer_bytes, self.read_factors = reads
         for step, repeats in form.steps:
             self._add(step, repeats, 1 if form.on_primary else 2)
         made = [(step.shape, step.element_bytes) for step, _ in form.steps if step.read is None]
@@ -73,11 +74,14 @@ class TaskModel:
         result: Floats = self._own_bytes + np.dot(read_parts, self._buffer_bytes)
         return result
 
-    def job_seconds(self, nodes: int, read_parts: tuple[int, ...]) -> Floats:
-        """Waves of tasks, with reads spread evenly over the nodes."""
+    def job_seconds(
+        self, nodes: int, read_parts: tuple[int, ...], is_local: tuple[bool, ...] = ()
+    ) -> Floats:
+        """Waves of tasks, with reads spread evenly over the nodes unless they are local."""
         machine = self._machine
-        per_byte = machine.slots * read_seconds_per_byte(machine, nodes)
-        reading = self._read_bytes * per_byte + self._read_tiles * machine.tile_seconds
+        spread = [1 if local else nodes for local in is_local] or [nodes] * len(read_parts)
+        per_byte = np.array([machine.slots * read_seconds_per_byte(machine, n) for n in spread])
+        reading = self._read_bytes * per_byte[:, None] + self._read_tiles * machine.tile_seconds
         waves = np.ceil(self.tasks / (nodes * machine.slots))
         task_seconds = self._own_seconds + np.dot(read_parts, reading)
         result: Floats = waves * task_seconds + self._straggling_seconds
@@ -99,6 +103,7 @@ class TaskModel:
             self._read_tiles[step.read] += (
                 repeats * math.prod(tiling.grid(step.shape).counts) * share
             )
+            self.read_factors[step.read] += repeats * share * self.tasks
             self._read_bytes[step.read] += elements * step.element_bytes
             # One round of tiles is in use while the next is fetched.
             self._buffer_bytes[step.read] += rounds_held * held_bytes

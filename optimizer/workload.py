@@ -18,6 +18,7 @@ from cumulon.optimizer.splitting import (
 from cumulon.optimizer.tilings import candidate_tilings
 from cumulon.optimizer.timeline import Timeline, make_timeline
 from cumulon.plans.layout import Layout
+from cumulon.plans.template import MAX_UNSYNCED_JOBS
 from cumulon.tiles.grid import Mask
 
 SECONDS_PER_HOUR = 3600
@@ -103,11 +104,19 @@ def build_workload(splitter: Splitter, size: ClusterSize, tile: int | None = Non
     # A job of one task goes to a primary node.
     stays = np.array([layout.split(job).tasks == 1 for job in jobs])
     is_small = np.array([template.is_always_synced(job) for job in jobs])
+    # A forced sync comes only if the run has not reached the primary store in other ways. So its
+    # time is counted, and its protection is not.
+    forced_seconds = np.zeros(len(jobs))
+    if size.transient and repeats.sum() > MAX_UNSYNCED_JOBS:
+        copying = (1 - size.primary_share) * written_bytes * copy_seconds_per_byte(machine, size)
+        forced_seconds = ~stays * repeats / MAX_UNSYNCED_JOBS * (machine.task_seconds + copying)
     return Workload(
         size=size,
         layout=layout,
         task_bytes=task_bytes,
-        full_hours=(repeats * np.take(full_seconds, at) + egress_seconds + extra_seconds)
+        full_hours=(
+            repeats * np.take(full_seconds, at) + egress_seconds + forced_seconds + extra_seconds
+        )
         / SECONDS_PER_HOUR,
         alone_hours=(repeats * np.take(alone.job_seconds, at) + extra_seconds) / SECONDS_PER_HOUR,
         copy_hours=written_bytes * copy_seconds_per_byte(machine, size) / SECONDS_PER_HOUR,

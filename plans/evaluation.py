@@ -26,13 +26,13 @@ def compute_block(
     job: Job, tiling: Tiling, parts: int, block: Block, request: Request
 ) -> Iterator[tuple[Index, AnyTile]]:
     """Yield the block's tiles. Their bits do not depend on which others are in the block."""
-    task, finish = _Task(tiling, request), job.finish
+    task, finish, tiles = _Task(tiling, request), job.finish, block.tiles
     swept = {
-        position: task.sweep(step, [finish.locate(step, *at) for at in block.tiles], block, parts)
+        position: task.sweep(step, [finish.locate(step, *at) for at in tiles], block, parts)
         for position, step in finish.sources
         if isinstance(step.op, Gathered)
     }
-    started = ((index, task.start(finish, index, swept)) for index in block.tiles)
+    started = ((index, task.start(finish, index, swept)) for index in tiles)
     for index, promise in one_ahead(started):
         yield index, promise()
 

@@ -4,10 +4,11 @@ Only shapes and densities enter the decision, never the tiling or the cluster, s
 put.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cumulon.plans.graph import Node, all_nodes, fill
+from cumulon.plans.graph import Node, all_nodes, count_uses, fill
 from cumulon.plans.leaves import Generated, Leaf, Random
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Gather
@@ -49,7 +50,7 @@ class _Use(NamedTuple):
 def stored_nodes(outputs: Sequence[Node]) -> set[Node]:
     """Those that get a job, and the inputs and loop states that others need whole."""
     nodes = all_nodes(outputs)
-    weights, oversized = _weights(nodes), _oversized(nodes)
+    weights, oversized = _weights(nodes, count_uses(outputs)), _oversized(nodes)
     stored = set(outputs)
     uses: dict[Node, set[_Use]] = {node: set() for node in nodes}
     for node in reversed(nodes):
@@ -156,16 +157,22 @@ def _fits_inside(gather: Node) -> bool:
     return inner * densest <= MAX_NESTED_INNER and not _is_long_inside(gather)
 
 
-def _weights(nodes: list[Node]) -> dict[Node, int]:
+def _weights(nodes: list[Node], uses: Counter[Node]) -> dict[Node, int]:
     """How many steps fusing a node would bring along, counted up to one past the limit.
 
     A gather that steps can follow counts as too many, so that they join its job and run once.
     """
     too_many = MAX_REPEATED_STEPS + 1
     weights: dict[Node, int] = {}
+
+    def is_stored_anyway(operand: Node, node: Node) -> bool:
+        is_broadcast = isinstance(node.op, TileWise) and operand.shape != node.shape
+        is_shared = uses[operand] > node.inputs.count(operand) or operand.scope != node.scope
+        return is_shared or (is_broadcast and weights[operand] == too_many)
+
     for node in nodes:
         if isinstance(node.op, TileWise | Transpose):
-            below = sum(weights[operand] for operand in node.inputs if operand.scope == node.scope)
+            below = sum(weights[o] for o in node.inputs if not is_stored_anyway(o, node))
             weights[node] = min(too_many, below + isinstance(node.op, TileWise))
         elif isinstance(node.op, Gather) and not isinstance(node.op, Banded):
             weights[node] = 0 if _is_long_inside(node) else too_many

@@ -51,6 +51,10 @@ class Operator:
         """The operation without its data or constants, which is what a plan is matched by."""
         return type(self).__name__.lower()
 
+    def recipe(self) -> str:
+        """The operation with its constants, the same in every process."""
+        return repr(self)
+
     def density(self, node: "Node") -> float | None:
         """The expected share of non-zero entries if the result is sparse; None if it is dense."""
         return None

@@ -55,6 +55,16 @@ class History:
         released, self._released = self._released, []
         return released
 
+    def certain_next_job(self) -> Job | None:
+        """The job that comes next, if no verdict and no loop's exit lies before it."""
+        script, at = self.template.script, self._done
+        if at < len(script) and isinstance(end := script[at], LoopEnd):
+            repeats = end.loop.verdict is None and self.iterations[-1] < end.loop.max_iter
+            at = end.start if repeats else at
+        while at < len(script) and isinstance(script[at], LoopStart):
+            at += 1
+        return step if at < len(script) and isinstance(step := script[at], Job) else None
+
     def advance(self) -> Job | LoopBlock | None:
         """Begin the next job, whose result is then the last instance; or reach the end of an
         iteration, which `decide` must follow; or, with None, the end of the program."""

@@ -11,7 +11,7 @@ import numpy as np
 from cumulon.plans.graph import Operator
 from cumulon.plans.leaves import Generated
 from cumulon.plans.operators.factorizations import Banded
-from cumulon.plans.operators.gather import Axis, Frame, Gather, Tiled
+from cumulon.plans.operators.gather import Axis, Contraction, Frame, Gather, Tiled
 from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
@@ -224,6 +224,14 @@ class Job:
         """The stored matrices that the job reads."""
         ops = (visit.step.op for visit in self.visits)
         return tuple(dict.fromkeys(op.matrix for op in ops if isinstance(op, Read)))
+
+    @cached_property
+    def aligned_reads(self) -> tuple[tuple[int, Shape, JobAxes], ...] | None:
+        """Each read's matrix, shape and axes; None if some gather's tiles do not line up."""
+        if not all(isinstance(g.op, Contraction) for visit in self.visits for g in visit.within):
+            return None
+        reads = ((v.step.op, v.step.stored_shape, v.axes) for v in self.visits)
+        return tuple(dict.fromkeys((op.matrix, s, a) for op, s, a in reads if isinstance(op, Read)))
 
     @cached_property
     def visits(self) -> list[Visit]:

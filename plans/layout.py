@@ -1,19 +1,21 @@
 """A template with its tiles and splits chosen: tasks, partial sums and read factors."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import pairwise, product
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cumulon.plans.history import History
 from cumulon.plans.jobs import Job, Read
 from cumulon.plans.template import StoredMatrix, Template
 from cumulon.tiles.grid import Grid, Index, Mask, Tiling, even_cuts
 from cumulon.tiles.store import WHOLE
+
+TINY_BYTES = 2**20
 
 
 class Split(NamedTuple):
@@ -30,11 +32,43 @@ class Split(NamedTuple):
 
 
 class Block(NamedTuple):
-    """The output tiles of one task."""
+    """The output tiles of one task: a rectangle, or some of one."""
 
     part: int
     """Which group of the inner dimension, from 0."""
-    tiles: tuple[Index, ...]
+    rows: range
+    columns: range
+    mask: Mask | None = None
+
+    @classmethod
+    def of(cls, part: int, tiles: ArrayLike) -> "Block":
+        at = np.asarray(tiles)
+        first, stop = at.min(axis=0), at.max(axis=0) + 1
+        mask = np.zeros(stop - first, bool)
+        mask[tuple((at - first).T)] = True
+        rows, columns = map(range, first.tolist(), stop.tolist())
+        return cls(part, rows, columns, None if mask.all() else mask)
+
+    @property
+    def tiles(self) -> list[Index]:
+        if self.mask is None:
+            return list(product(self.rows, self.columns))
+        return [(self.rows[i], self.columns[j]) for i, j in np.argwhere(self.mask).tolist()]
+
+    @property
+    def size(self) -> int:
+        if self.mask is None:
+            return len(self.rows) * len(self.columns)
+        return int(np.count_nonzero(self.mask))
+
+    @property
+    def at(self) -> tuple[Any, Any]:
+        """A NumPy index of its tiles."""
+        rows, columns = self.rows, self.columns
+        if self.mask is None:
+            return slice(rows.start, rows.stop), slice(columns.start, columns.stop)
+        i, j = self.mask.nonzero()
+        return i + rows.start, j + columns.start
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +76,24 @@ class Layout:
     template: Template
     tiling: Tiling
     splits: tuple[Split, ...]
+    _extents: dict[int, tuple[int, int]] = field(default_factory=dict, init=False, repr=False)
 
     def split(self, job: Job) -> Split:
         return self.splits[job.number - 1]
 
     def grid(self, matrix: int) -> Grid:
         return self.tiling.grid(self.template.matrices[matrix].shape)
+
+    def extent(self, matrix: int) -> tuple[int, int]:
+        """Its tiles and its bytes."""
+        if matrix not in self._extents:
+            rows, columns = self.grid(matrix).counts
+            self._extents[matrix] = rows * columns, self.template.matrices[matrix].nbytes
+        return self._extents[matrix]
+
+    def is_tiny(self, job: Job) -> bool:
+        """Several such jobs can go in one task, which holds all their results."""
+        return self.split(job).tasks == 1 and self.extent(job.output)[1] <= TINY_BYTES
 
     def parts(self, matrix: int) -> int:
         """How many partial sums make up each tile of a matrix."""
@@ -126,27 +172,24 @@ def group_into_blocks(
     a tile below the diagonal goes with its mirror image.
     """
     if symmetric:
-        upper = group_into_blocks(np.triu(wanted | wanted.swapaxes(1, 2)), split, slots)
-        return [
-            Block(part, tuple(at for at in _with_mirrors(tiles) if wanted[part][at]))
-            for part, tiles in upper
-        ]
-    _, rows, columns = wanted.shape
-    blocks = []
-    for part, layer in enumerate(wanted):
-        for top, bottom in pairwise(even_cuts(rows, split.rows)):
-            for left, right in pairwise(even_cuts(columns, split.columns)):
-                found = np.argwhere(layer[top:bottom, left:right]).tolist()
-                if found:
-                    blocks.append(Block(part, tuple((top + i, left + j) for i, j in found)))
+        blocks = []
+        for upper in group_into_blocks(np.triu(wanted | wanted.swapaxes(1, 2)), split, slots):
+            both = (at for i, j in upper.tiles for at in ((i, j), (j, i)))
+            blocks.append(Block.of(upper.part, [at for at in both if wanted[upper.part][at]]))
+        return blocks
+    row_groups, column_groups = (
+        [range(*ends) for ends in pairwise(even_cuts(tiles, groups))]
+        for tiles, groups in zip(wanted.shape[1:], split, strict=False)
+    )
+    blocks = [Block(*cell) for cell in product(range(len(wanted)), row_groups, column_groups)]
+    if not wanted.all():
+        found = ((block, wanted[block.part][block.at]) for block in blocks)
+        blocks = [b if mask.all() else b._replace(mask=mask) for b, mask in found if mask.any()]
     while 0 < len(blocks) < min(slots, split.tasks):
-        part, tiles = largest = max(blocks, key=lambda block: len(block.tiles))
+        at = max(range(len(blocks)), key=lambda at: blocks[at].size)
+        part, tiles = blocks[at].part, blocks[at].tiles
         if len(tiles) == 1:
             break
-        at, half = blocks.index(largest), len(tiles) // 2
-        blocks[at : at + 1] = Block(part, tiles[:half]), Block(part, tiles[half:])
+        half = len(tiles) // 2
+        blocks[at : at + 1] = Block.of(part, tiles[:half]), Block.of(part, tiles[half:])
     return blocks
-
-
-def _with_mirrors(tiles: Iterable[Index]) -> Iterable[Index]:
-    return dict.fromkeys(at for i, j in tiles for at in ((i, j), (j, i)))

@@ -10,7 +10,8 @@ import numpy as np
 from cumulon.plans.graph import Node, Operator
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 from cumulon.tiles.random_fields import random_tile
-from cumulon.tiles.sources import Source
+from cumulon.tiles.sources import InputSource
+from cumulon.tiles.sparse import AnyTile
 
 Scalar = bool | int | float
 
@@ -26,13 +27,16 @@ class Input(Leaf):
     """Data that starts on the primary store. Without a source it is a placeholder."""
 
     name: str | None
-    source: Source | None = field(repr=False, compare=False)
+    source: InputSource | None = field(repr=False, compare=False)
     assumed_density: float | None = None
     """Of a sparse placeholder; or what a plan was made for, in place of the source's own."""
     row_labels: Any = field(default=None, repr=False, compare=False)
     column_labels: Any = field(default=None, repr=False, compare=False)
     # Every input is its own: a graph's structure must not depend on paths or contents.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def recipe(self) -> str:
+        return "input"
 
     def density(self, node: Node) -> float | None:
         if self.assumed_density is None and self.source:
@@ -68,10 +72,22 @@ class Full(Generated):
 @dataclass(frozen=True)
 class Eye(Generated):
     diagonal: int = 0
+    sparse: bool = False
 
-    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
-        rows, columns = region
-        return np.eye(*region_shape(region), self.diagonal + rows.start - columns.start, dtype)
+    def density(self, node: Node) -> float | None:
+        return 1 / max(*node.shape, 1) if self.sparse else None
+
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> AnyTile:
+        (rows, columns), offset = (
+            region_shape(region),
+            self.diagonal + region[0].start - region[1].start,
+        )
+        if not self.sparse:
+            return np.eye(rows, columns, offset, dtype)
+        from scipy.sparse import csr_array
+
+        at = np.arange(max(0, -offset), min(rows, columns - offset))
+        return csr_array((np.ones(len(at), dtype), (at, at + offset)), (rows, columns))
 
     def describe(self) -> str:
         return "eye"

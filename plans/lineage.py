@@ -1,13 +1,22 @@
 """Which tiles a job needs, and which must be made again. Computed from the plan, never recorded."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.plans.jobs import Gathered, Job, Pipeline, Read
-from cumulon.plans.layout import Unrolled
-from cumulon.tiles.grid import Mask, Tiling
+from cumulon.plans.jobs import COLUMNS, INNER, ROWS, Gathered, Job, Pipeline, Read
+from cumulon.plans.layout import Block, Layout, Unrolled
+from cumulon.tiles.grid import Mask, Tiling, even_cuts
 from cumulon.tiles.store import WHOLE
+
+
+class Box(NamedTuple):
+    """A rectangle of a matrix's tiles, or some of one."""
+
+    rows: slice
+    columns: slice
+    mask: Mask | None = None
 
 
 def lineage(job: Job, tiling: Tiling, wanted: Mask) -> dict[int, Mask]:
@@ -15,6 +24,34 @@ def lineage(job: Job, tiling: Tiling, wanted: Mask) -> dict[int, Mask]:
     needed: dict[int, Mask] = {}
     _trace(job.finish, tiling, wanted, needed)
     return needed
+
+
+def boxes_read(job: Job, layout: Layout, block: Block) -> list[tuple[int, Box]]:
+    """The lineage of one task. It is mostly rectangles, which take no work on the tiles to find."""
+    tiling, parts = layout.tiling, layout.split(job).inner
+    if job.aligned_reads is None or block.mask is not None:
+        wanted = np.zeros((parts, *tiling.grid(job.shape).counts), bool)
+        wanted[block.part][block.at] = True
+        masks = lineage(job, tiling, wanted).items()
+        return [(matrix, _around(tiles)) for matrix, tiles in masks if tiles.any()]
+
+    def span(length: int, axis: int | None) -> slice:
+        if axis in (ROWS, COLUMNS):
+            tiles = block.rows if axis == ROWS else block.columns
+            return slice(tiles.start, tiles.stop)
+        cuts = even_cuts(tiling.count(length), parts if axis == INNER else 1)
+        return slice(cuts[block.part], cuts[block.part + 1]) if axis == INNER else slice(*cuts)
+
+    return [
+        (matrix, Box(span(shape[0], axes[0]), span(shape[1], axes[1])))
+        for matrix, shape, axes in job.aligned_reads
+    ]
+
+
+def _around(tiles: Mask) -> Box:
+    found = (np.flatnonzero(tiles.any(axis=1 - axis)) for axis in (0, 1))
+    rows, columns = (slice(int(at[0]), int(at[-1]) + 1) for at in found)
+    return Box(rows, columns, tiles[rows, columns])
 
 
 def _trace(pipeline: Pipeline, tiling: Tiling, wanted: Mask, needed: dict[int, Mask]) -> None:

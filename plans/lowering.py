@@ -121,12 +121,14 @@ class _Script:
     def _write(self, scope: Scope, numbers: Mapping[Node, int]) -> None:
         for node in self._members[scope]:
             if isinstance(op := node.op, Loop):
-                groups = [tuple(numbers[n] for n in group) for group in op.operands(node)]
+                variables, initial, following, verdicts = (
+                    tuple(numbers[operand] for operand in group) for group in op.operands(node)
+                )
                 block = LoopBlock(
-                    groups[0],
-                    groups[1],
-                    groups[2],
-                    groups[3][0] if groups[3] else None,
+                    variables,
+                    initial,
+                    following,
+                    verdicts[0] if verdicts else None,
                     {slot: numbers[result] for slot, result in self._results[node].items()},
                     op.max_iter,
                     op.loops[-1].expected_iter,

@@ -1,5 +1,6 @@
 """The plan file: what to rent, where to sync, and the tiling that fixes the arithmetic."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -48,6 +49,30 @@ class Plan:
             rising = cuts == (0, 0) or all(a < b for a, b in pairwise(cuts))
             if len(cuts) < 2 or (cuts[0], cuts[-1]) != (0, length) or not rising:
                 raise BadValueError(f"the cuts of length {length} do not rise from 0 to {length}")
+
+    @classmethod
+    def of(
+        cls,
+        layout: Layout,
+        machine: str,
+        size: tuple[int, int],
+        bid: float | None,
+        syncs: Mapping[int, int],
+    ) -> "Plan":
+        template = layout.template
+        return cls(
+            template.summary(),
+            template.fingerprint,
+            machine,
+            *size,
+            bid,
+            tuple(syncs),
+            layout.splits,
+            layout.tiling.cuts,
+            {job: every for job, every in syncs.items() if every > 1},
+            template.densities,
+            template.structure,
+        )
 
     @classmethod
     def load(cls, path: PathLike) -> "Plan":

@@ -13,6 +13,8 @@ from cumulon.tiles.grid import Shape
 from cumulon.tiles.sparse import stored_bytes
 
 SMALL_RESULT_BYTES = 64 * 2**10
+MAX_UNSYNCED_JOBS = 32
+"""A run syncs unasked once a recovery could reach back through this many."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,8 @@ class Template:
         """Enough for a person to tell two programs apart."""
         last = list(self.outputs.values())[-1] if self.loops else -1
         shown = [
-            f"{matrix.shape[0]} x {matrix.shape[1]} {matrix.dtype.name}"
+            f"{matrix.shape[0]} x " * (matrix.shape[0] != 1)
+            + f"{matrix.shape[1]} {matrix.dtype.name}"
             for matrix in (*self.matrices[: len(self.inputs)][:3], self.matrices[last])
         ]
         inputs = ", ".join(shown[:-1]) + (", ..." if len(self.inputs) > 3 else "")

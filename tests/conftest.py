@@ -9,7 +9,7 @@ from cumulon.cli.demo import paper_rsvd_1
 from cumulon.cli.main import main
 from cumulon.language import tsqr
 from cumulon.plans import fusion
-from cumulon.plans.rewrites import counting, distributing
+from cumulon.plans.rewrites import counting, distributing, restricting
 from tests.support import ROOT
 
 
@@ -46,6 +46,7 @@ def cli(capsys, tmp_path, monkeypatch):
 def eager_compiler(monkeypatch):
     """Does to tiny matrices what the compiler keeps for large ones."""
     monkeypatch.setattr(distributing, "MIN_SAVED_FLOPS", 0)
+    monkeypatch.setattr(restricting, "MIN_QUOTIENT_ELEMENTS", 0)
     monkeypatch.setattr(counting, "MIN_ELEMENTS", 0)
     monkeypatch.setattr(fusion, "MIN_SHARED_BYTES", 400)
     monkeypatch.setattr(fusion, "OVERSIZED_BYTES", 0)

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import cumulon as cm
 from cumulon.plans.layout import Split
@@ -122,3 +123,16 @@ def assert_close(actual, expected):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
     np.testing.assert_allclose(actual, expected, rtol=1e-8, atol=1e-8 * scale)
+
+
+def wait_for_exit(process):
+    """An orphan stays a zombie where nothing reaps it."""
+    while True:
+        try:
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return
+            process.wait(0.05)
+        except psutil.TimeoutExpired:
+            continue
+        except psutil.NoSuchProcess:
+            return

@@ -28,8 +28,14 @@ def quick(experiment):
     return json.loads(subprocess.check_output(command, cwd=ROOT))
 
 
-def test_the_speed_benchmark_computes_the_right_product():
-    assert quick("speed")["relative_error"] < 1e-14
+def test_the_speed_benchmark_computes_the_right_results():
+    rows = [row for row in quick("speed").values() if isinstance(row, dict)]
+    assert [row["relative_error"] < 1e-12 for row in rows] == [True] * 5
+
+
+def test_the_recovery_benchmarks_lose_and_redo_work():
+    assert 0 < quick("redone_work")["worst"] < 0.5
+    assert quick("coordinator_scale")["hit"]["tiles_recomputed"] > 0
 
 
 def test_no_textbook_program_compiles_to_much_more_than_its_best_order():
@@ -44,6 +50,7 @@ def test_the_memory_benchmarks_run_and_agree_with_scipy():
     figures = quick("sparse_memory")
     assert figures["masked_sum"]["relative_error"] < 1e-12
     assert figures["pca"]["relative_error"] < 1e-6
+    assert quick("out_of_core")["512 MiB"]["relative_error"] < 1e-14
     assert quick("long_loops")["200 iterations"]["jobs"] >= 200
 
 

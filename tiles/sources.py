@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+import xxhash
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.grid import Region, Shape
@@ -30,6 +31,11 @@ class Source(Protocol):
     def read(self, region: Region) -> AnyTile: ...
 
 
+class InputSource(Source, Protocol):
+    def identity(self) -> str:
+        """Changes with the contents, so that a resumed run can refuse other data."""
+
+
 @dataclass(frozen=True, eq=False)
 class ArraySource:
     """A NumPy array, or a SciPy CSR array."""
@@ -51,6 +57,15 @@ class ArraySource:
         if isinstance(self.array, np.ndarray):
             return None
         return int(self.array.nnz) / max(math.prod(self.shape), 1)
+
+    def identity(self) -> str:
+        """A hash of the contents."""
+        array = self.array
+        checksum = xxhash.xxh3_128()
+        dense = isinstance(array, np.ndarray)
+        for part in [array] if dense else [array.data, array.indices, array.indptr]:
+            checksum.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        return checksum.hexdigest()
 
     def read(self, region: Region) -> AnyTile:
         if isinstance(self.array, np.ndarray):

@@ -1,65 +1,75 @@
-"""A tile on disk: an Arrow IPC file of its arrays, mapped into memory when read."""
+"""A tile on disk: an Arrow IPC file of its arrays with a checksum, mapped into memory when read."""
 
-import zlib
+import json
+import uuid
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from cumulon.tiles.errors import RunError
-from cumulon.tiles.grid import Shape, Tile
+from cumulon.tiles.grid import Tile
 from cumulon.tiles.sparse import AnyTile, is_sparse
 
 
-class Spilled(NamedTuple):
-    path: Path
-    shape: Shape
-    dtypes: tuple[np.dtype[Any], ...]
-    """Of a dense tile, or of a sparse one's values, columns and row starts."""
-    checksum: int
-
-    def read(self) -> AnyTile | None:
-        """None if the file is gone or damaged."""
-        import pyarrow as pa
-
-        try:
-            with pa.memory_map(str(self.path)) as file:
-                reader = pa.ipc.open_file(file)
-                raw = [reader.get_batch(n).column(0).to_numpy() for n in range(len(self.dtypes))]
-        except (OSError, ValueError, IndexError, pa.ArrowException):
-            return None
-        if _checksum(raw) != self.checksum:
-            return None
-        arrays = tuple(part.view(dtype) for part, dtype in zip(raw, self.dtypes, strict=True))
-        if len(arrays) == 1:
-            return arrays[0].reshape(self.shape)
-        from scipy.sparse import csr_array
-
-        values, columns, starts = arrays
-        return csr_array((values, columns, starts), shape=self.shape)
-
-
-def spill(tile: AnyTile, path: Path) -> Spilled:
+def write_tile(tile: AnyTile, path: Path) -> None:
+    """The file appears whole or not at all."""
     import pyarrow as pa
 
     arrays = (tile.data, tile.indices, tile.indptr) if is_sparse(tile) else (tile,)
     raw = [array.reshape(-1).view(np.uint8) for array in arrays]
-    schema = pa.schema([("bytes", pa.uint8())])
+    form = json.dumps(
+        {"shape": list(map(int, tile.shape)), "dtypes": [a.dtype.name for a in arrays]}
+    )
+    schema = pa.schema(
+        [("bytes", pa.uint8())], {"form": form, "xxh3": _checksum(form.encode(), raw)}
+    )
+    draft = path.with_name(f".{uuid.uuid4().hex}")
     try:
-        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, schema) as writer:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with pa.OSFile(str(draft), "wb") as file, pa.ipc.new_file(file, schema) as writer:
             for part in raw:
-                writer.write_batch(pa.record_batch([pa.array(part)], schema=schema))
+                column = pa.Array.from_buffers(pa.uint8(), len(part), [None, pa.py_buffer(part)])
+                writer.write_batch(pa.record_batch([column], schema=schema))
+        draft.replace(path)
     except OSError as error:
-        path.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
         raise RunError(
-            f"a node's memory is full and it cannot spill to {path.parent}: {error}. Free some "
-            "disk, or point TMPDIR at a larger one"
+            f"cannot store a tile in {path.parent}: {error}. If the disk is full, free some of it, "
+            "or put TMPDIR and the work directory on a larger one"
         ) from None
-    return Spilled(path, tile.shape, tuple(array.dtype for array in arrays), _checksum(raw))
 
 
-def _checksum(parts: list[Tile]) -> int:
-    checksum = 0
+def read_tile(path: Path) -> AnyTile | None:
+    """None if the file is gone or damaged. A damaged one is removed."""
+    import pyarrow as pa
+
+    try:
+        with pa.memory_map(str(path)) as file:
+            reader = pa.ipc.open_file(file)
+            metadata = reader.schema.metadata
+            batches = [reader.get_batch(n) for n in range(reader.num_record_batches)]
+        for batch in batches:
+            batch.validate()
+        raw = [np.frombuffer(b.column(0).buffers()[1] or b"", np.uint8, len(b)) for b in batches]
+        if _checksum(metadata[b"form"], raw).encode() != metadata[b"xxh3"]:
+            raise ValueError
+    except (OSError, ValueError, TypeError, LookupError, pa.ArrowException):
+        path.unlink(missing_ok=True)
+        return None
+    form = json.loads(metadata[b"form"])
+    arrays = [part.view(dtype) for part, dtype in zip(raw, form["dtypes"], strict=True)]
+    if len(arrays) == 1:
+        return arrays[0].reshape(form["shape"])
+    from scipy.sparse import csr_array
+
+    return csr_array((arrays[0], arrays[1], arrays[2]), shape=tuple(form["shape"]))
+
+
+def _checksum(form: bytes, parts: list[Tile]) -> str:
+    checksum = xxhash.xxh3_64(form)
     for part in parts:
-        checksum = zlib.crc32(part.data, checksum)
-    return checksum
+        checksum.update(part.data)
+    return checksum.hexdigest()

@@ -1,19 +1,27 @@
-"""The tiles that one node holds."""
+"""The tiles that one node holds, in memory or on disk."""
 
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
-from cumulon.tiles.spilling import Spilled, spill
+from cumulon.tiles.spilling import read_tile, write_tile
 
 WHOLE = 0
+
+Held = dict[int, NDArray[np.int32]]
+"""For each matrix, a row (layer, row, column) for each of its tiles."""
+Reread = Callable[[], AnyTile | None]
 
 
 class TileKey(NamedTuple):
@@ -27,51 +35,52 @@ class TileKey(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class _Entry:
-    content: AnyTile | Spilled | None
-    """None once dropped."""
+    tile: AnyTile | None
+    reread: Reread | None
+    spill_file: Path | None = None
+    is_dropped: bool = False
 
 
 class Space:
     """One node's memory for tiles, shared by its runs. Past its size, the oldest go to disk."""
 
     def __init__(self, memory_bytes: float = math.inf) -> None:
-        self._free_bytes = memory_bytes
+        self.memory_bytes = self._free_bytes = memory_bytes
         self._resident: OrderedDict[_Entry, int] = OrderedDict()
         self._folder: TemporaryDirectory[str] | None = None
         self._names = count()
         # Reentrant, since the garbage collector may end a store at any point.
         self._lock = threading.RLock()
 
-    def admit(self, tile: AnyTile) -> _Entry:
-        entry, nbytes = _Entry(tile), tile_bytes(tile)
+    def admit(self, entry: _Entry) -> None:
         with self._lock:
-            self._resident[entry] = nbytes
+            self._resident[entry] = nbytes = tile_bytes(entry.tile)
             self._free_bytes -= nbytes
-        while self._spill_oldest():
+        while self._evict_oldest():
             pass
-        return entry
 
     def forget(self, entry: _Entry) -> None:
         with self._lock:
             self._free_bytes += self._resident.pop(entry, 0)
-            content, entry.content = entry.content, None
-        if isinstance(content, Spilled):
-            content.path.unlink(missing_ok=True)
+            entry.is_dropped = True
+        if entry.spill_file:
+            entry.spill_file.unlink(missing_ok=True)
 
-    def _spill_oldest(self) -> bool:
+    def _evict_oldest(self) -> bool:
         with self._lock:
             if self._free_bytes >= 0 or not self._resident:
                 return False
             entry, nbytes = self._resident.popitem(last=False)
             self._free_bytes += nbytes
-            self._folder = self._folder or TemporaryDirectory(prefix="cumulon-tiles-")
-            tile, path = entry.content, Path(self._folder.name, f"{next(self._names)}.arrow")
-        spilled = spill(tile, path)
-        with self._lock:
-            if entry.content is None:
-                path.unlink()
-            else:
-                entry.content = spilled
+            if entry.reread is None:
+                self._folder = self._folder or TemporaryDirectory(prefix="cumulon-tiles-")
+                entry.spill_file = Path(self._folder.name, f"{next(self._names)}.arrow")
+        if entry.spill_file:
+            write_tile(entry.tile, entry.spill_file)
+            entry.reread = partial(read_tile, entry.spill_file)
+            if entry.is_dropped:
+                entry.spill_file.unlink(missing_ok=True)
+        entry.tile = None
         return True
 
 
@@ -86,8 +95,11 @@ class TileStore:
     def __contains__(self, key: TileKey) -> bool:
         return self._entry(key) is not None
 
-    def put(self, key: TileKey, tile: AnyTile) -> None:
-        entry = self._space.admit(in_standard_layout(tile))
+    def put(self, key: TileKey, tile: AnyTile | None, reread: Reread | None = None) -> None:
+        """With `reread` the tile is never spilled, and need not be given."""
+        entry = _Entry(None if tile is None else in_standard_layout(tile), reread)
+        if tile is not None:
+            self._space.admit(entry)
         with self._lock:
             tiles = self._matrices.setdefault(key.matrix, {})
             earlier, tiles[key] = tiles.get(key), entry
@@ -98,17 +110,23 @@ class TileStore:
         """A damaged tile is a lost tile."""
         if (entry := self._entry(key)) is None:
             return None
-        if not isinstance(content := entry.content, Spilled):
-            return content
-        if (tile := content.read()) is None:
+        if (tile := entry.tile) is None and entry.reread and (tile := entry.reread()) is None:
             with self._lock:
-                self._matrices.get(key.matrix, {}).pop(key, None)
-            self._space.forget(entry)
+                if self._matrices.get(key.matrix, {}).get(key) is not entry:
+                    return None
+                del self._matrices[key.matrix][key]
         return tile
 
-    def held(self) -> list[TileKey]:
+    def tile_keys(self) -> list[TileKey]:
         with self._lock:
             return [key for tiles in self._matrices.values() for key in tiles]
+
+    def held(self, verify: bool = False) -> Held:
+        for key in self.tile_keys() if verify else ():
+            self.get(key)
+        with self._lock:
+            keys = {matrix: list(tiles) for matrix, tiles in self._matrices.items() if tiles}
+        return {matrix: np.array(tiles, np.int32)[:, 1:] for matrix, tiles in keys.items()}
 
     def drop(self, matrices: Iterable[int]) -> None:
         with self._lock:

@@ -28,6 +28,8 @@ from cumulon.tiles.units import format_shape
 @click.option(
     "--format", help="npy, npz, mtx, csv, parquet or zarr.  [default: npy, or npz if sparse]"
 )
+@click.option("--workdir", type=ANY_PATH, help="Folder that keeps the primary store, for --resume.")
+@click.option("--resume", is_flag=True, help="Go on from what an unfinished run left in --workdir.")
 @planning_options(required=False)
 def run(
     file: Path,
@@ -41,6 +43,8 @@ def run(
     memory_limit: str | None,
     out: Path | None,
     format: str | None,
+    workdir: Path | None,
+    resume: bool,
     **planning: Any,
 ) -> None:
     """Run a program on a local cluster. With --machine and --market, plan it first.
@@ -51,10 +55,12 @@ def run(
     from cumulon.advice import optimize
     from cumulon.reports.terminal import advice_summary, run_summary, show
     from cumulon.runtime import host, preparation
+    from cumulon.runtime.workdir import unfinished_run
 
     program, plan = load_program(file, settings), preparation.find_plan(plan_file)
     preparation.require_data(program.template)
     running.wanted_outputs(program, program.template, out, format)
+    unfinished_run(workdir, resume, program.identity() if workdir else None)
     if planning := given(planning):
         if plan or not {"machine", "market"} <= planning.keys():
             raise click.UsageError("to plan first, give both --machine and --market, and no --plan")
@@ -70,13 +76,21 @@ def run(
     template, plan = compile_for(program, plan)
     machine = host.node_machine(size, memory_limit=memory_limit)
     timed = preparation.choose_layout(template, machine, size, plan, tile)
-    preparation.require_room(timed.layout, host.primary_store_bytes(size, machine))
+    preparation.require_room(timed.layout, host.primary_store_bytes(size, machine), size.primary)
 
     from cumulon.runtime.local_cluster import LocalCluster
 
     with LocalCluster(*size, memory_limit=memory_limit) as cluster:
         result = running.run(
-            program, cluster, plan=plan, tile=tile, hit_at=hit_at, out=out, format=format
+            program,
+            cluster,
+            plan=plan,
+            tile=tile,
+            hit_at=hit_at,
+            out=out,
+            format=format,
+            workdir=workdir,
+            resume=resume,
         )
     if as_json:
         print_json(result.stats)

@@ -10,8 +10,10 @@ from cumulon.tiles.files import PathLike
 from cumulon.tiles.formats import open_matrix
 from cumulon.tiles.formats.locations import locate
 from cumulon.tiles.formats.options import Columns, Options
+from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.sources import ArraySource
 
-_MOST_WARNINGS = 5
+_MAX_WARNINGS = 5
 
 
 def load(
@@ -56,11 +58,12 @@ def load(
     )
     location = locate(path, storage_options)
     opened = open_matrix(location, format, options)
-    for warning in opened.warnings[:_MOST_WARNINGS]:
+    for warning in opened.warnings[:_MAX_WARNINGS]:
         warnings.warn(warning, RuntimeWarning, stacklevel=2)
-    if (more := len(opened.warnings) - _MOST_WARNINGS) > 0:
+    if (more := len(opened.warnings) - _MAX_WARNINGS) > 0:
         warnings.warn(f"{location}: {more:,} more warnings", RuntimeWarning, stacklevel=2)
     source = opened.source
+    assert isinstance(source, ArraySource | WatchedSource)
     leaf = Input(
         location.name, source, row_labels=opened.row_labels, column_labels=opened.column_labels
     )

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from cumulon.language.arrays import copy_of
 from cumulon.language.indexing import reshape, select
 from cumulon.language.origins import user_line
 from cumulon.language.reducing import Axes, reduce_axes, reduced_axes
 from cumulon.plans.graph import Node
 from cumulon.plans.leaves import Input, Leaf
 from cumulon.plans.operators.products import matmul
-from cumulon.plans.operators.tilewise import Ufunc, cast, transpose
+from cumulon.plans.operators.tilewise import Ufunc, cast, sparse_if_diagonal, transpose
 from cumulon.tiles.errors import BadTypeError, BadValueError, from_numpy, real_number
 from cumulon.tiles.sources import ArraySource, as_matrix, check_supported
-from cumulon.tiles.sparse import as_csr
 
 if TYPE_CHECKING:
     from cumulon.runtime.cluster import Cluster
@@ -35,6 +35,22 @@ def _reduction(name: str) -> Callable[..., "Matrix"]:
     ) -> "Matrix":
         return self._reduce(name, axis, out, keepdims)
 
+    method.__name__ = method.__qualname__ = name
+    return method
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[..., "Matrix"]:
+    """`x += y` keeps the shape and dtype, but makes a new matrix, unseen by other names for x."""
+
+    def method(self: "Matrix", other: Any) -> "Matrix":
+        result = apply(ufunc.__name__, (self, other))
+        problem = f"{user_line()}: {ufunc.__name__} in place cannot turn"
+        if result.shape != self.shape:
+            raise BadValueError(f"{problem} shape {self.shape} into {result.shape}")
+        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise BadTypeError(f"{problem} {self.dtype} into {result.dtype}")
+        return result.astype(self.dtype)
+
     return method
 
 
@@ -42,7 +58,7 @@ class Matrix:
     """A lazy array of 0, 1 or 2 dimensions."""
 
     __slots__ = ("node", "shape")
-    # So that `table @ matrix` stays lazy.
+    # So that `table + matrix` stays lazy. pandas ignores it for `@`.
     __pandas_priority__ = 5000
 
     def __init__(self, node: Node, shape: tuple[int, ...]) -> None:
@@ -193,6 +209,9 @@ class Matrix:
     __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
     __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
     __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
+    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
+    __itruediv__, __ifloordiv__ = _in_place(np.divide), _in_place(np.floor_divide)
+    __imod__, __ipow__ = _in_place(np.remainder), _in_place(np.power)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __eq__ = _operator(np.equal)  # type: ignore[assignment]
@@ -220,6 +239,14 @@ class Matrix:
     def __bool__(self) -> NoReturn:
         raise BadTypeError(f"{user_line()}: a lazy matrix has no truth value; compute it first")
 
+    def __float__(self) -> NoReturn:
+        raise BadTypeError(f"{user_line()}: a lazy matrix is not yet a number; call .compute()")
+
+    __int__ = __float__
+
+    def __format__(self, specification: str) -> str:
+        return format(float(self), specification) if specification else repr(self)
+
     def __repr__(self) -> str:
         sparse = f", density={self.node.density:.3g}" if self.node.is_sparse else ""
         return f"cumulon.Matrix(shape={self.shape}, dtype={self.dtype}{sparse})"
@@ -228,16 +255,7 @@ class Matrix:
 def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
     """A lazy matrix over a copy of a NumPy array, SciPy sparse array, pandas table or list."""
     if not isinstance(data, Matrix):
-        try:
-            # The copy is the source from which lost tiles are made again, so it must not change.
-            if hasattr(data, "tocsr"):
-                array = as_csr(data).copy() if data.ndim == 2 else data.toarray()
-            else:
-                array = np.array(data, dtype)
-        except (ValueError, TypeError, OverflowError) as error:
-            raise from_numpy(error, user_line()) from None
-        if np.ma.is_masked(data):
-            raise BadTypeError(f"{user_line()}: the array has masked values; fill them first")
+        array = copy_of(data, dtype)
         check_supported(f"{user_line()}: the array", array.shape, array.dtype)
         source = ArraySource(array)
         data = Matrix.from_leaf(Input(None, source), source.shape, source.dtype)
@@ -277,8 +295,12 @@ def apply(name: str, arguments: Sequence[Any]) -> Matrix:
             f"{origin}: cannot apply {name} to shapes {' and '.join(map(str, shapes))}: "
             "they do not broadcast"
         ) from None
+    nodes = [operand.node for operand in operands]
+    if name in ("add", "subtract") and any(node.is_sparse for node in nodes):
+        # A Laplacian, or a graph with loops, has few entries although `eye` is dense.
+        nodes = list(map(sparse_if_diagonal, nodes))
     try:
-        node = Ufunc(name, constants).of([operand.node for operand in operands], origin)
+        node = Ufunc(name, constants).of(nodes, origin)
     except (ValueError, TypeError, OverflowError) as error:
         raise from_numpy(error, origin) from None
     return Matrix(node, shape)

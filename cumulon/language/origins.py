@@ -5,11 +5,18 @@ from pathlib import Path
 
 
 def user_line() -> str:
-    """ "file:line" of the innermost call from outside the library and NumPy."""
+    """ "file:line" of the innermost call from outside the library, NumPy, SciPy and pandas."""
     frame = inspect.currentframe()
     while frame is not None:
         if not frame.f_globals.get("__name__", "").startswith(
-            ("cumulon.language", "cumulon.algorithms", "cumulon.running", "numpy.")
+            (
+                "cumulon.language",
+                "cumulon.algorithms",
+                "cumulon.running",
+                "numpy.",
+                "scipy.",
+                "pandas.",
+            )
         ):
             return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
         frame = frame.f_back

@@ -1,5 +1,6 @@
 """A program: named outputs."""
 
+import hashlib
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,6 +8,8 @@ from typing import Any, Never
 
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
+from cumulon.plans.graph import all_nodes
+from cumulon.plans.leaves import Input
 from cumulon.plans.lowering import compile_graph
 from cumulon.plans.plan import Plan
 from cumulon.plans.template import Template
@@ -37,6 +40,14 @@ class Program:
     def compile(self, densities: Sequence[float | None] = ()) -> Template:
         nodes = {name: matrix.node for name, matrix in self.outputs.items()}
         return compile_graph(nodes, self.rewrite, densities)
+
+    def identity(self) -> tuple[str, tuple[str, ...]]:
+        """Hashes of the operations with their constants, and of each input's contents."""
+        nodes = all_nodes([matrix.node for matrix in self.outputs.values()])
+        recipe = repr([self.template.fingerprint, *(node.op.recipe() for node in nodes)])
+        sources = (node.op.source for node in nodes if isinstance(node.op, Input))
+        contents = tuple(source.identity() for source in sources if source)
+        return hashlib.sha256(recipe.encode()).hexdigest()[:32], contents
 
     def __repr__(self) -> str:
         outputs = ", ".join(f"{name}={matrix!r}" for name, matrix in self.outputs.items())

@@ -1,17 +1,15 @@
-"""A node's part in a run: it holds tiles, fetches and caches others, and carries out commands."""
+"""A node's part in its runs: it carries out commands."""
 
 import math
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from cumulon.plans.evaluation import Promise, compute_block, one_ahead
+from cumulon.runtime.holding import MAX_UNCONFIRMED_COPIES, Holding, Peers, TileUnavailable
 from cumulon.runtime.messages import (
     Collect,
     Command,
@@ -21,59 +19,60 @@ from cumulon.runtime.messages import (
     Finished,
     Interrupted,
     Judge,
+    Keeping,
     Load,
     Outcome,
-    Reads,
-    Route,
+    Piece,
     Survey,
     Sync,
-    TileRead,
     Write,
 )
 from cumulon.runtime.persisted import Persisted
+from cumulon.runtime.routes import Route, TileRead, find_read
 from cumulon.tiles.canvas import assemble
 from cumulon.tiles.errors import CumulonError, RunError
-from cumulon.tiles.grid import Region
+from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.grid import Region, Tiling
 from cumulon.tiles.kernels import merge_in_order
-from cumulon.tiles.sparse import AnyTile, compact, in_standard_layout, tile_bytes
-from cumulon.tiles.store import WHOLE, Space, TileKey, TileStore
+from cumulon.tiles.sparse import AnyTile, compact, in_standard_layout
+from cumulon.tiles.store import WHOLE, Space, TileKey
 
-Fetch = Callable[[str, str, TileKey, str | None], Future[AnyTile]]
-"""(peer, run, key, where the peer can get the tile if it has not arrived there yet)"""
-
-
-class TileUnavailable(Exception):
-    """A tile's holder is gone, or does not have it."""
-
-
-@dataclass
-class _Run:
-    store: TileStore
-    arriving: dict[TileKey, Future[AnyTile]] = field(default_factory=dict)
-    crossed_bytes: int = 0
+HERE = Route(None, None)
 
 
 class NodeAgent:
-    """Safe to call from task threads and from the thread that serves peers."""
+    """Safe to call from several threads."""
 
-    def __init__(self, address: str, fetch: Fetch, store_bytes: float = math.inf) -> None:
+    def __init__(self, address: str, peers: Peers, store_bytes: float = math.inf) -> None:
         self.address = address
-        self.runs: dict[str, _Run] = {}
-        self._fetch, self._space = fetch, Space(store_bytes)
+        self.runs: dict[str, Holding] = {}
+        self._peers, self._space = peers, Space(store_bytes)
         self._ended: set[str] = set()
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
+
+    def holding(self, run: str) -> Holding:
+        with self._lock:
+            if run in self._ended:
+                raise TileUnavailable("the run has ended")
+            if run not in self.runs:
+                self.runs[run] = Holding(self.address, run, self._peers, self._space)
+            return self.runs[run]
 
     def perform(self, run: str, command: Command, uploads: Sequence[AnyTile] = ()) -> Outcome:
-        """Never raises: the coordinator, not Dask, decides what follows a failure."""
-        state = _Run(TileStore())
+        """Never raises: the coordinator decides what follows a failure."""
+        holding = None
         try:
-            state = self._state(run)
-            state.store.drop(command.drop)
+            holding = self.holding(run)
+            if not isinstance(command.work, Load):
+                holding.keeping = command.keeping
+            holding.drop(command.drop)
             with np.errstate(all="ignore"):
-                finished = self._work(run, state, command, uploads)
-            return replace(finished, crossed_bytes=self._take_crossed_bytes(state))
+                finished = self._work(holding, command, uploads)
+            holding.confirm_copies()
+            return replace(finished, crossed_bytes=holding.take_crossed_bytes())
         except TileUnavailable as error:
-            return Interrupted(command.attempt, str(error), self._take_crossed_bytes(state))
+            crossed_bytes = holding.take_crossed_bytes() if holding else 0
+            return Interrupted(command.attempt, str(error), crossed_bytes)
         except CumulonError as error:
             return Failed(command.attempt, error)
         except Exception as error:
@@ -84,159 +83,100 @@ class NodeAgent:
         """Carry out any command, for a driver in the same process."""
         if not isinstance(command.work, Collect):
             return [self.perform(run, command)]
-        tiles = ((key, self.obtain(run, key, Route(None, None))) for key in command.work.keys)
-        return [
-            *(Delivered(key, 0, tile.result()) for key, tile in tiles),
-            Finished(command.attempt),
-        ]
-
-    def obtain(self, run: str, key: TileKey, route: Route) -> Future[AnyTile]:
-        """Try this node, then its home store, then the other one."""
-        state = self._state(run)
-        result: Future[AnyTile] = Future()
-        # Several readers may share it, so none of them may cancel it.
-        result.set_running_or_notify_cancel()
-        # It may come from disk, so the first look is outside the lock.
-        tile = state.store.get(key)
-        with self._lock:
-            if tile is not None or (tile := state.store.get(key)) is not None:
-                result.set_result(tile)
-            elif route.home not in (None, self.address):
-                assert route.home is not None
-                return self._fetch(route.home, run, key, route.other)
-            elif route.other is None:
-                raise TileUnavailable(f"{self.address} does not hold {key}")
-            elif key in state.arriving:
-                return state.arriving[key]
-            else:
-                keep = route.home == self.address
-                if keep:
-                    state.arriving[key] = result
-                fetching = self._fetch(route.other, run, key, None)
-                fetching.add_done_callback(partial(self._arrived, state, key, keep, result))
-            return result
+        try:
+            tiles = [self.holding(run).obtain(key, HERE).result() for key in command.work.keys]
+        except TileUnavailable as error:
+            return [Interrupted(command.attempt, str(error))]
+        parts = (
+            Delivered(key, 0, tile) for key, tile in zip(command.work.keys, tiles, strict=True)
+        )
+        return [*parts, Finished(command.attempt)]
 
     def release(self, run: str, keep: int | None = None) -> None:
-        """Forget a run's tiles, but for the matrix `keep`. Its tasks stop at their next read."""
+        """Forget a run's tiles, but for the instance `keep`. Its tasks stop at their next read."""
         with self._lock:
+            holding = self.runs.get(run)
             if keep is None:
                 self._ended.add(run)
-            if state := self.runs.pop(run, None) if keep is None else self._state(run):
-                state.store.drop({key.matrix for key in state.store.held()} - {keep})
+                self.runs.pop(run, None)
+        if holding:
+            holding.has_ended = keep is None
+            holding.store.drop(holding.store.held().keys() - {keep})
 
-    def _state(self, run: str) -> _Run:
-        with self._lock:
-            if run in self._ended:
-                raise TileUnavailable("the run has ended")
-            if run not in self.runs:
-                self.runs[run] = _Run(TileStore(self._space))
-            return self.runs[run]
-
-    def _arrived(
-        self,
-        state: _Run,
-        key: TileKey,
-        keep: bool,
-        result: Future[AnyTile],
-        fetching: Future[AnyTile],
-    ) -> None:
-        try:
-            tile = fetching.result()
-            if keep:
-                state.store.put(key, tile)
-        except Exception as error:
-            settle = partial(result.set_exception, error)
-        else:
-            settle = partial(result.set_result, tile)
-            with self._lock:
-                state.crossed_bytes += tile_bytes(tile)
-        if keep:
-            with self._lock:
-                del state.arriving[key]
-        settle()
-
-    def _take_crossed_bytes(self, state: _Run) -> int:
-        with self._lock:
-            taken, state.crossed_bytes = state.crossed_bytes, 0
-        return taken
-
-    def _work(
-        self, run: str, state: _Run, command: Command, uploads: Sequence[AnyTile]
-    ) -> Finished:
-        store, finished = state.store, partial(Finished, command.attempt)
+    def _work(self, holding: Holding, command: Command, uploads: Sequence[AnyTile]) -> Finished:
+        finished, keeping = partial(Finished, command.attempt), command.keeping
         match command.work:
-            case Load(keys, grid, source):
-                for position, key in enumerate(keys):
-                    region = grid.region(key.row, key.column)
-                    if isinstance(source, Persisted):
-                        store.put(key, self._read_persisted(source, region))
-                    else:
-                        store.put(key, source.read(region) if source else uploads[position])
-            case Compute(job, tiling, parts, block, output, layer, reads):
-
-                def request(matrix: int, row: int, column: int) -> Promise:
-                    return self._request(run, reads[matrix, row, column])
-
-                with self._caching_ahead(run, reads):
-                    for index, tile in compute_block(job, tiling, parts, block, request):
-                        store.put(TileKey(output, layer, *index), tile)
+            case Load():
+                self._load(holding, command.work, uploads, keeping)
+            case Compute(tiling, pieces):
+                for piece in pieces:
+                    self._compute(holding, tiling, piece, keeping)
             case Sync(reads):
-                started = ((tile, self._request(run, read)) for tile, read in reads.items())
-                for (matrix, row, column), promise in one_ahead(started):
-                    store.put(TileKey(matrix, WHOLE, row, column), promise())
+                started = ((key, _request(holding, read)) for key, read in reads.items())
+                for key, promise in one_ahead(started):
+                    _keep(holding, key, promise(), keeping)
             case Judge(read):
-                return finished(verdict=bool(self._request(run, read)()[0, 0]))
-            case Write(sink, number, dtype, pieces):
-                coming = one_ahead((overlap, self._request(run, read)) for overlap, read in pieces)
-                tiles = ((overlap, promise()) for overlap, promise in coming)
+                return finished(verdict=bool(_request(holding, read)()[0, 0]))
+            case Write(sink, number, dtype, overlaps):
+                coming = one_ahead((at, _request(holding, read)) for at, read in overlaps)
+                tiles = ((at, promise()) for at, promise in coming)
                 sink.write(number, assemble(sink.regions[number], dtype, tiles))
-            case Survey(verify):
+            case Survey(verify, adopt):
                 # An interrupted task may have left fetches under way.
-                with self._lock:
-                    arriving = list(state.arriving.values())
-                wait(arriving)
-                intact = (key for key in store.held() if not verify or store.get(key) is not None)
-                return finished(held=list(intact))
+                holding.await_arrivals()
+                if adopt and keeping.folder:
+                    holding.adopt(keeping.folder, *adopt)
+                return finished(held=holding.store.held(verify))
         return finished()
 
-    @contextmanager
-    def _caching_ahead(self, run: str, reads: Reads) -> Iterator[None]:
-        """Fetch, one by one in the background, the tiles that this node is to cache anyway.
+    def _compute(self, holding: Holding, tiling: Tiling, piece: Piece, keeping: Keeping) -> None:
+        def request(matrix: int, row: int, column: int) -> Promise:
+            return _request(holding, find_read(piece.reads[matrix], row, column))
 
-        Tasks sweep the inner dimension in step. If each tile waited for its turn, the primary
-        store would fill much later in a job than the optimizer's persistency assumes.
-        """
-        routes = (read for tile in reads.values() for read in tile.parts)
-        queue = deque(read for read in routes if read[1].home == self.address and read[1].other)
+        boxes = (holdings for each in piece.reads.values() for holdings in each)
+        with holding.caching_ahead(r for box in boxes for r in box.to_be_cached_by(self.address)):
+            for index, tile in compute_block(piece.job, tiling, piece.parts, piece.block, request):
+                _keep(holding, TileKey(piece.output, piece.layer, *index), tile, keeping)
 
-        def fetch_next(_: object = None) -> None:
-            with self._lock, suppress(TileUnavailable):
-                while queue:
-                    key, route = queue.popleft()
-                    if key in self._state(run).store:
-                        continue
-                    if not (fetching := self.obtain(run, key, route)).done():
-                        fetching.add_done_callback(fetch_next)
-                        return
-
-        fetch_next()
-        try:
-            yield
-        finally:
-            with self._lock:
-                queue.clear()
-
-    def _request(self, run: str, read: TileRead) -> Promise:
-        parts = [self.obtain(run, key, route) for key, route in read.parts]
-        return lambda: merge_in_order((in_standard_layout(p.result()) for p in parts), read.merge)
+    def _load(
+        self, holding: Holding, load: Load, uploads: Sequence[AnyTile], keeping: Keeping
+    ) -> None:
+        source = load.source
+        for position, key in enumerate(load.keys):
+            region = load.grid.region(key.row, key.column)
+            if source is None:
+                _keep(holding, key, uploads[position], keeping)
+            elif isinstance(source, Persisted):
+                _keep(holding, key, self._read_persisted(source, region), keeping)
+            elif (
+                isinstance(source, WatchedSource) and source.rereads_cheaply and not keeping.mirror
+            ):
+                # Such a file serves as its own spill, and one too large to hold is read on demand.
+                fits = math.prod(source.shape) * source.dtype.itemsize < self._space.memory_bytes
+                read = partial(source.read, region)
+                holding.store.put(key, read() if fits else None, read)
+            else:
+                _keep(holding, key, source.read(region), keeping)
 
     def _read_persisted(self, source: Persisted, region: Region) -> AnyTile:
-        overlaps = source.grid.overlaps(region)
-        keys = {o.tile: TileKey(source.matrix, WHOLE, *o.tile) for o in overlaps}
-        coming = [self.obtain(source.run, keys[at], Route(source.holders[at], None)) for at in keys]
+        overlaps, holding = source.grid.overlaps(region), self.holding(source.run)
+        coming = [
+            holding.obtain(TileKey(source.matrix, WHOLE, *at), Route(source.holders[at][0], None))
+            for at, _, _ in overlaps
+        ]
         if len(overlaps) == 1 and source.grid.region(*overlaps[0].tile) == region:
             return coming[0].result()
         pieces = zip(overlaps, (tile.result() for tile in coming), strict=True)
         if source.density is None:
             return assemble(region, source.dtype, pieces)
         return compact(assemble(region, source.dtype, pieces, sparse=True))
+
+
+def _keep(holding: Holding, key: TileKey, tile: AnyTile, keeping: Keeping) -> None:
+    holding.keep(key, tile, keeping)
+    holding.confirm_copies(MAX_UNCONFIRMED_COPIES)
+
+
+def _request(holding: Holding, read: TileRead) -> Promise:
+    parts = [holding.obtain(key, route) for key, route in read.parts]
+    return lambda: merge_in_order((in_standard_layout(p.result()) for p in parts), read.merge)

@@ -1,19 +1,10 @@
 """What a run needs from a cluster."""
 
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.splitting import ClusterSize
-from cumulon.runtime.messages import Command, Delivered, Event
-
-Role = Literal["primary", "transient"]
-
-
-class ClusterNode(NamedTuple):
-    address: str
-    role: Role
-    slots: int
-    pid: int
+from cumulon.runtime.messages import ClusterNode, Command, Delivered, Event
 
 
 class Session(Protocol):
@@ -21,11 +12,14 @@ class Session(Protocol):
 
     @property
     def nodes(self) -> list[ClusterNode]:
-        """Those alive at the start. The loss of any of them will be an event."""
+        """Those alive at the start. Every later loss or arrival will be an event."""
 
     def send(self, command: Command) -> None: ...
 
     def next_event(self) -> Event | Delivered: ...
+
+    def now(self) -> float:
+        """In seconds."""
 
     def close(self) -> None: ...
 
@@ -45,6 +39,6 @@ class Cluster(Protocol):
     def open_session(self, run: str) -> Session: ...
 
     def release(self, run: str, keep: int | None = None) -> None:
-        """End a run on every node and forget its tiles, but for the matrix `keep`."""
+        """End a run on every node and forget its tiles, but for the instance `keep`."""
 
     def kill_transient_nodes(self) -> None: ...

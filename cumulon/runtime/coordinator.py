@@ -1,30 +1,37 @@
-"""Decides what runs where. Events in, commands out; no I/O, no clock and no Dask.
+"""Decides what runs when. Events in, commands out; no I/O, no clock and no Dask.
 
 After any loss it lets running tasks end, asks the survivors what they hold, and runs the partial
-jobs that lineage then calls for.
+jobs that lineage then calls for. Resuming a run is the same, with the work directory as survivor.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import count
+from functools import partial
+from pathlib import Path
 
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.plans.history import History
+from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Layout, Unrolled
 from cumulon.plans.lineage import deficient_tiles
-from cumulon.runtime.cluster import ClusterNode
-from cumulon.runtime.inventory import Inventory
+from cumulon.plans.template import MAX_UNSYNCED_JOBS
+from cumulon.runtime.dispatching import Attempt, Dispatcher
+from cumulon.runtime.inventory import Inventory, Patch
 from cumulon.runtime.ledger import Counts, Ledger
 from cumulon.runtime.messages import (
-    Collect,
+    ClusterNode,
     Command,
     Event,
     Failed,
     Finished,
     Interrupted,
+    Keeping,
+    NodeJoined,
     NodeLost,
     Survey,
+    Tick,
 )
 from cumulon.runtime.progress import Progress
 from cumulon.runtime.retention import Retention
@@ -33,12 +40,28 @@ from cumulon.runtime.tasks import Task, TaskMaker
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Mask
-from cumulon.tiles.store import TileKey
+from cumulon.tiles.store import Held
 
-MOVES_PER_SLOT = 3
-"""Tasks that only move tiles are short, so the next is sent before the last is done."""
 MAX_UNEXPLAINED_INTERRUPTIONS = 3
-"""In one stage, with no node lost."""
+"""In one job, with no node lost."""
+JOIN_SECONDS = 30.0
+"""How long a run with no node left waits for one."""
+
+
+@dataclass(frozen=True)
+class Orders:
+    """All that a run is to do, but for its layout."""
+
+    syncs: Syncs = field(default_factory=dict)
+    sinks: Mapping[str, Sink] | None = field(default_factory=dict)
+    """Outputs go into these, or else to the driver. With None they stay on the primary store."""
+    as_priced: bool = True
+    """Whether tasks are placed as a plan's price assumes, or only for speed."""
+    tile_folder: Path | None = None
+    """Where primary nodes keep their tiles on disk."""
+    verdicts: Sequence[bool] = ()
+    resume_after: int | None = None
+    """The last instance that an earlier run has left in `tile_folder`."""
 
 
 class _Mode(Enum):
@@ -51,40 +74,35 @@ class Coordinator:
     def __init__(
         self,
         layout: Layout,
-        syncs: Syncs,
         nodes: Sequence[ClusterNode],
         regroup: Callable[[ClusterSize], Layout],
-        sinks: Mapping[str, Sink] | None = {},
+        orders: Orders,
     ) -> None:
-        """`regroup` gives the same arithmetic split for other node counts. Outputs go into their
-        `sinks`, or else to the driver; with None they stay on the primary store."""
+        """`regroup` gives the same arithmetic split for other node counts."""
         self.done = False
         self.history = History(layout.template)
-        self._regroup, self._sinks = regroup, sinks
-        # Primary nodes come first, so a job of few tasks stays where no hit can reach it.
-        self._nodes = {n.address: n for n in sorted(nodes, key=lambda n: n.role != "primary")}
-        self._require_primary()
+        self.verdicts = list(orders.verdicts)
+        self._regroup, self._orders = regroup, orders
+        self._dispatcher = Dispatcher(self._keeping, orders.as_priced)
+        for node in nodes:
+            self._dispatcher.add_node(node)
         self._ledger = Ledger(Unrolled(layout, self.history))
+        self._progress = Progress(layout, orders.syncs, nodes)
         self._start_afresh(layout)
-        self._progress = Progress(layout, syncs, nodes)
 
-        self._itinerary = Itinerary(self.history, syncs)
-        self._groups = iter(self._itinerary)
+        itinerary = Itinerary(self.history, orders.syncs, self.verdicts, self._is_tiny)
+        self._groups = iter(itinerary)
         self._group: list[Stage] = []
         self._coming: deque[Stage] = deque()
         self._stage: Stage | None = None
         self._repairs: deque[tuple[int, Mask]] = deque()
 
-        self._waiting: defaultdict[str | None, deque[Task]] = defaultdict(deque)
-        self._running: dict[int, tuple[str, Task]] = {}
-        self._busy: Counter[str] = Counter()
-        self._to_drop: defaultdict[str, list[int]] = defaultdict(list)
-        self._attempts = count()
-
-        self._mode = _Mode.RUNNING
-        self._surveys: dict[str, list[TileKey]] = {}
-        self._hit_counted = False
+        self._mode = _Mode.RUNNING if self._tasks.primaries else _Mode.DRAINING
+        self._surveys: dict[str, Held] = {}
+        self._must_adopt = orders.resume_after is not None
+        self._hit_counted = self._has_grown = False
         self._unexplained = 0
+        self._deserted_since: float | None = None
 
     @property
     def counts(self) -> Counts:
@@ -92,119 +110,177 @@ class Coordinator:
 
     @property
     def progress(self) -> float:
-        """The share that is done of the tasks that compute or sync in a run without a hit."""
         return 1.0 if self.done else self._progress.share
 
-    def start(self) -> list[Command]:
-        return self._advance()
+    def mirror_of(self, address: str) -> str | None:
+        return self._tasks.mirrors.get(address)
 
-    def handle(self, event: Event) -> list[Command]:
-        if isinstance(event, NodeLost):
-            if event.node in self._nodes:
-                self._lose(event.node)
-        elif event.attempt in self._running:
-            if isinstance(event, Failed):
-                raise event.error
-            self._end_task(event)
-        return [] if self.done else self._advance()
+    def start(self, now: float = 0) -> list[Command]:
+        if self._orders.resume_after is not None:
+            self._skip_to(self._orders.resume_after)
+        return self._advance(now)
+
+    def handle(self, event: Event, now: float = 0) -> list[Command]:
+        match event:
+            case Finished() | Interrupted() | Failed():
+                if attempt := self._dispatcher.end(event.attempt, now, isinstance(event, Finished)):
+                    self._end_task(attempt, event)
+            case NodeLost(address) if address in self._dispatcher.nodes:
+                self._lose(address)
+            case NodeJoined(node) if node.address not in self._dispatcher.nodes:
+                self._welcome(node)
+            case Tick() if self._mode is _Mode.RUNNING:
+                reruns = self._dispatcher.rerun_stragglers(now)
+                self.counts.tasks_rerun += len(reruns)
+                return reruns
+        return [] if self.done else self._advance(now)
+
+    def _skip_to(self, instance: int) -> None:
+        """Go through the stages of the earlier run, without running them."""
+        for group in self._groups:
+            self._group = group
+            for stage in self._group:
+                self._progress.begin(stage)
+            if len(self.history.instances) > instance or not self._group[0].makes_tiles:
+                break
+        self._mode = _Mode.DRAINING
 
     def _lose(self, address: str) -> None:
-        del self._nodes[address]
-        self._running = {key: task for key, task in self._running.items() if task[0] != address}
+        self._dispatcher.remove_node(address)
         self._surveys.pop(address, None)
         # Nodes that go before one recovery is planned are one hit.
         self.counts.hits += not self._hit_counted
         self._hit_counted, self._unexplained = True, 0
         if self._mode is _Mode.RUNNING:
             self._mode = _Mode.DRAINING
-        if not self.done:
-            self._require_primary()
 
-    def _end_task(self, event: Finished | Interrupted) -> None:
-        address, task = self._running.pop(event.attempt)
-        self._busy[address] -= 1
-        if self._nodes[address].role == "primary":
-            self.counts.bytes_to_primary += event.crossed_bytes
+    def _welcome(self, node: ClusterNode) -> None:
+        self._dispatcher.add_node(node)
+        self._deserted_since, self._has_grown = None, True
+        if self._mode is _Mode.RUNNING:
+            self.inventory.add_node(node)
+            self._tasks.add_node(node)
+
+    def _end_task(self, attempt: Attempt, event: Finished | Interrupted | Failed) -> None:
+        if isinstance(event, Failed):
+            raise event.error
+        node, task, counts = attempt.node, attempt.task, self.counts
+        flops = task.flops if isinstance(event, Finished) else 0
+        if node.role == "primary":
+            counts.bytes_to_primary += event.crossed_bytes
+            counts.flops_on_primary += flops
         else:
-            self.counts.bytes_to_transient += event.crossed_bytes
+            counts.bytes_to_transient += event.crossed_bytes
+            counts.flops_on_transient += flops
         if isinstance(event, Interrupted):
-            self._unexplained += self._mode is not _Mode.DRAINING
-            if self._unexplained > MAX_UNEXPLAINED_INTERRUPTIONS:
-                raise RunError(f"tasks keep failing although no node was lost: {event.cause}")
-            if self._mode is _Mode.RUNNING:
-                self._mode = _Mode.DRAINING
+            self._interrupted(event.cause)
         elif self._mode is _Mode.SURVEYING:
-            self._surveys[address] = event.held
+            self._surveys[node.address] = event.held
         elif event.verdict is not None:
-            self._itinerary.verdict = event.verdict
+            self.verdicts.append(event.verdict)
+            self._group = []
         elif task.writes:
-            self.inventory.add(address, task.writes)
-            self._ledger.written(task.writes)
+            for patch in task.writes:
+                self.inventory.add(node.address, patch)
+                self._ledger.written(patch)
             self._progress.count_task()
             # Once all computing is handed out, outputs can start for the driver as they are ready.
-            if self.history.is_at_end and not self._waiting[None]:
-                self._queue(self._deliveries(only=task.writes[0].matrix))
+            is_early = node.role == "primary" and self._mode is _Mode.RUNNING
+            if is_early and self.history.is_at_end and not self._dispatcher.has_unplaced_tasks:
+                self._dispatcher.queue(self._deliveries(only=task.writes[-1].instance))
 
-    def _deliveries(self, only: int | None = None) -> list[Task]:
-        """All of them, or those of `only` that go to the driver."""
-        tasks = []
-        for name, matrix in self.history.template.outputs.items():
-            instance = self.history.bound[matrix]
-            if self._sinks is None or only not in (None, instance):
-                continue
-            if name not in self._sinks:
-                tasks += self._tasks.collect(instance)
-            elif only is None:
-                tasks += self._tasks.write(instance, self._sinks[name])
-        return tasks
+    def _interrupted(self, cause: str) -> None:
+        self._unexplained += self._mode is not _Mode.DRAINING
+        if self._unexplained > MAX_UNEXPLAINED_INTERRUPTIONS:
+            raise RunError(f"tasks keep failing although no node was lost: {cause}")
+        if self._mode is _Mode.RUNNING:
+            self._mode = _Mode.DRAINING
 
-    def _queue(self, tasks: list[Task]) -> None:
-        for task in tasks:
-            self._waiting[task.node].append(task)
-
-    def _advance(self) -> list[Command]:
+    def _advance(self, now: float) -> list[Command]:
+        dispatcher = self._dispatcher
         if self._mode is not _Mode.RUNNING:
-            if self._running:
+            dispatcher.clear_queues()
+            if dispatcher.running:
                 return []
-            self._waiting.clear()
+            if not dispatcher.nodes:
+                return self._wait_for_a_node(now)
             self._mode = _Mode.SURVEYING
-            if unheard := [address for address in self._nodes if address not in self._surveys]:
-                survey = Task(None, [], lambda _: Survey(verify=self._unexplained > 0))
-                return [self._command(address, survey) for address in unheard]
+            if surveys := self._survey(now):
+                return surveys
             self._plan_recovery()
-        while not (self._running or any(self._waiting.values()) or self.done):
-            self._queue(self._next_tasks())
-        return self._dispatch()
+        while dispatcher.is_idle and not self.done:
+            dispatcher.queue(self._next_tasks())
+        return dispatcher.dispatch(now)
+
+    def _wait_for_a_node(self, now: float) -> list[Command]:
+        if self._deserted_since is None:
+            self._deserted_since = now
+        if now - self._deserted_since >= JOIN_SECONDS:
+            raise RunError(f"every node was lost, and none joined within {JOIN_SECONDS:g} s")
+        return []
+
+    def _survey(self, now: float) -> list[Command]:
+        nodes = self._dispatcher.nodes
+        if not any(node.role == "primary" for node in nodes.values()):
+            # Better a primary store that may vanish than no run at all.
+            self._dispatcher.add_node(next(iter(nodes.values()))._replace(role="primary"))
+        primaries = [address for address, node in nodes.items() if node.role == "primary"]
+        shares = {address: (at, len(primaries)) for at, address in enumerate(primaries)}
+        return [
+            self._dispatcher.start(address, Task(address, partial(self._survey_of, shares)), now)
+            for address in nodes
+            if address not in self._surveys
+        ]
+
+    def _survey_of(self, shares: dict[str, tuple[int, int]], address: str) -> Survey:
+        # What a lost primary node kept in the work directory is as good as a second copy.
+        adopt = shares.get(address) if self._orders.tile_folder else None
+        return Survey(verify=self._unexplained > 0, adopt=adopt)
 
     def _plan_recovery(self) -> None:
-        roles = [node.role for node in self._nodes.values()]
-        self._start_afresh(
-            self._regroup(ClusterSize(roles.count("primary"), roles.count("transient")))
-        )
-        for address, keys in self._surveys.items():
-            self.inventory.add(address, keys)
+        self._start_afresh(self._regrouped())
+        patches = [
+            (address, Patch(instance, tuple(tiles.T)))
+            for address, held in self._surveys.items()
+            for instance, tiles in held.items()
+            if instance < len(self.history.instances)
+        ]
+        for address, patch in patches:
+            self.inventory.add(address, patch)
         self._ledger.surveyed(self.inventory.existing)
         # A task that was cut short may have finished some of its tiles.
-        self._ledger.written(key for keys in self._surveys.values() for key in keys)
+        for _, patch in patches:
+            self._ledger.written(patch, is_new=not self._must_adopt)
         self._coming = deque(stage for stage in self._group if not stage.makes_tiles)
         if self._stage and not self._stage.makes_tiles:
             self._stage = None
         self._repairs = deque(deficient_tiles(self._tasks.run, self.inventory.existing).items())
-        self._mode, self._surveys, self._hit_counted = _Mode.RUNNING, {}, False
+        self._mode, self._surveys = _Mode.RUNNING, {}
+        self._hit_counted = self._must_adopt = False
 
     def _start_afresh(self, layout: Layout) -> None:
-        nodes, run = list(self._nodes.values()), Unrolled(layout, self.history)
+        nodes, run = self._dispatcher.nodes.values(), Unrolled(layout, self.history)
         self.inventory = Inventory(run, nodes)
-        self._tasks = TaskMaker(run, self.inventory, nodes)
+        self._tasks = TaskMaker(run, self.inventory, nodes, self._orders.as_priced)
         self._retention = Retention(self.history, self.inventory)
+
+    def _regrouped(self) -> Layout:
+        roles = [node.role for node in self._dispatcher.nodes.values()]
+        self._has_grown = False
+        return self._regroup(ClusterSize(roles.count("primary"), roles.count("transient")))
 
     def _next_tasks(self) -> list[Task]:
         if self._repairs:
             return self._tasks.make(*self._repairs.popleft())
         if self._stage:
             self._end_stage(self._stage)
+            self._stage = None
+            if not self._dispatcher.is_idle:
+                return []
         if not self._coming:
-            self._group = next(self._groups, [])
+            if self._has_grown:
+                self._tasks.run = Unrolled(self._regrouped(), self.history)
+            self._group = self._forced_sync() or next(self._groups, [])
             self._coming = deque(self._group)
         if not self._coming:
             self.done = True
@@ -213,54 +289,58 @@ class Coordinator:
         self._progress.begin(self._stage)
         return self._tasks_of(self._stage)
 
+    def _forced_sync(self) -> list[Stage]:
+        """Bounds what is kept for a recovery, and so its length."""
+        if self._retention.depth < MAX_UNSYNCED_JOBS or self.history.is_at_end:
+            return []
+        self.counts.forced_syncs += 1
+        return [Stage(Kind.UNPLANNED_SYNC, self._retention.needed_but_unsafe())]
+
     def _tasks_of(self, stage: Stage) -> list[Task]:
-        maker, matrices = self._tasks, stage.instances
+        maker, instances = self._tasks, stage.instances
+        if stage.kind is Kind.JOB and len(instances) > 1:
+            return [maker.run_of_jobs(instances)]
         if stage.makes_tiles:
-            return [task for m in matrices for task in maker.make(m, maker.run.all_tiles(m))]
+            return [task for m in instances for task in maker.make(m, maker.run.all_tiles(m))]
         if stage.kind is Kind.DELIVER:
             return self._deliveries()
         if stage.kind is Kind.JUDGE:
-            return maker.judge(matrices[0])
-        if stage.kind is Kind.CLOSING_SYNC or self._has_transient_nodes():
-            return [task for matrix in matrices for task in maker.sync(matrix)]
+            return maker.judge(instances[0])
+        if stage.kind is Kind.CLOSING_SYNC or maker.has_transient_nodes:
+            return [task for instance in instances for task in maker.sync(instance)]
         return []
 
     def _end_stage(self, stage: Stage) -> None:
-        touched = [*stage.instances]
+        touched = dict.fromkeys(stage.instances)
         if stage.kind is Kind.JOB:
             self._unexplained = 0
-            touched += self.history.instances[touched[0]].operands.values()
-        synced = stage.kind is Kind.SYNC and self._has_transient_nodes()
+            for instance in stage.instances:
+                touched |= dict.fromkeys(self.history.instances[instance].operands.values())
+        synced = stage.kind is Kind.SYNC and self._tasks.has_transient_nodes
         if synced and stage.job not in self.counts.syncs:
             self.counts.syncs.append(stage.job)
         dropped = self._retention.drop_unneeded(touched)
         self._ledger.dropped(dropped)
-        for address in self._nodes:
-            self._to_drop[address] += dropped
+        self._dispatcher.drop(dropped)
 
-    def _dispatch(self) -> list[Command]:
-        commands = []
-        for address, node in self._nodes.items():
-            for queue, depth in (
-                (self._waiting[address], MOVES_PER_SLOT),
-                (self._waiting[None], 1),
-            ):
-                while queue and self._busy[address] < depth * node.slots:
-                    commands.append(self._command(address, queue.popleft()))
-        return commands
+    def _deliveries(self, only: int | None = None) -> list[Task]:
+        """All of them, or those of `only` that go to the driver."""
+        tasks, sinks = [], self._orders.sinks
+        for name, matrix in self.history.template.outputs.items():
+            instance = self.history.bound[matrix]
+            if sinks is None or only not in (None, instance):
+                continue
+            if name not in sinks:
+                tasks += self._tasks.collect(instance)
+            elif only is None:
+                tasks += self._tasks.write(instance, sinks[name])
+        return tasks
 
-    def _command(self, address: str, task: Task) -> Command:
-        attempt = next(self._attempts)
-        self._running[attempt] = address, task
-        self._busy[address] += 1
-        work = task.work_for(address)
-        # Collecting runs nothing on the node, so it cannot carry the word to drop.
-        drop = () if isinstance(work, Collect) else tuple(self._to_drop.pop(address, ()))
-        return Command(address, attempt, work, drop)
+    def _is_tiny(self, job: Job) -> bool:
+        return self._tasks.run.layout.is_tiny(job)
 
-    def _has_transient_nodes(self) -> bool:
-        return any(node.role == "transient" for node in self._nodes.values())
-
-    def _require_primary(self) -> None:
-        if not any(node.role == "primary" for node in self._nodes.values()):
-            raise RunError("every primary node was lost, so the run cannot go on")
+    def _keeping(self, node: ClusterNode, is_input: bool) -> Keeping:
+        """An input has its source for a second copy, unless it is being persisted."""
+        if node.role != "primary" or (is_input and self._orders.sinks is not None):
+            return Keeping()
+        return Keeping(self.mirror_of(node.address), self._orders.tile_folder)

@@ -1,9 +1,10 @@
-"""The driver's side of a Dask cluster: commands become Dask tasks, and losses become events."""
+"""The driver's side of a Dask cluster: commands become calls, and losses become events."""
 
 import asyncio
 import dataclasses
 import threading
-from collections.abc import Coroutine, Iterable
+import time
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -11,8 +12,8 @@ from typing import Any
 from distributed import Client
 
 from cumulon.runtime import dask_plugins
-from cumulon.runtime.cluster import ClusterNode
 from cumulon.runtime.messages import (
+    ClusterNode,
     Collect,
     Command,
     Delivered,
@@ -20,39 +21,49 @@ from cumulon.runtime.messages import (
     Finished,
     Interrupted,
     Load,
+    NodeJoined,
     NodeLost,
-    Outcome,
+    Tick,
 )
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.sparse import AnyTile
 
-HEALTH_CHECK_SECONDS = 1.0
+TICK_SECONDS = 0.25
+LOSS_NEWS_SECONDS = 2.0
+"""When a call breaks off, word that its node is gone is usually milliseconds away."""
 RELEASE_SECONDS = 10.0
 
 Inbox = SimpleQueue[Event | Delivered]
 
 
 class DaskLink:
-    def __init__(self, client: Client, store_bytes: float) -> None:
+    def __init__(self, client: Client, store_bytes: float, frozen_seconds: float) -> None:
         self.client = client
         self._loop = client.sync(_running_loop)
-        self.lost: set[str] = set()
+        self.nodes: dict[str, ClusterNode] = {}
+        self.on_loss: Callable[[ClusterNode], None] = lambda _: None
         self._listeners: set[Inbox] = set()
         self._calls: dict[Future[Any], str] = {}
         self._lock = threading.RLock()
-        client.subscribe_topic(dask_plugins.LOSS_TOPIC, lambda event: self._lose(event[1]))
-        client.register_plugin(dask_plugins.MembershipPlugin())
+        client.subscribe_topic(dask_plugins.LOSS_TOPIC, lambda event: self.lose(event[1]))
+        client.register_plugin(dask_plugins.MembershipPlugin(frozen_seconds))
         client.register_plugin(dask_plugins.NodePlugin(store_bytes))
 
     def check_scheduler(self) -> None:
         if self.client.status != "running":
             raise RunError("the scheduler is gone, so the run cannot go on")
 
-    def listen(self, events: Inbox, nodes: Iterable[ClusterNode]) -> list[ClusterNode]:
-        """Return the nodes still alive, and put every later loss in `events`."""
+    def add(self, node: ClusterNode) -> None:
+        with self._lock:
+            self.nodes[node.address] = node
+            for events in self._listeners:
+                events.put(NodeJoined(node))
+
+    def listen(self, events: Inbox) -> list[ClusterNode]:
+        """Return the living nodes, and put every later change in `events`."""
         with self._lock:
             self._listeners.add(events)
-            return [node for node in nodes if node.address not in self.lost]
+            return list(self.nodes.values())
 
     def stop_listening(self, events: Inbox) -> None:
         with self._lock:
@@ -64,16 +75,16 @@ class DaskLink:
         with self._lock:
             self._calls[call] = address
             call.add_done_callback(self._forget)
-            if address in self.lost:
+            if address not in self.nodes:
                 call.cancel()
         return call
 
-    def release(self, addresses: Iterable[str], run: str, keep: int | None) -> None:
-        async def tell(address: str) -> None:
-            await self.client.run(dask_plugins.release, run, keep, workers=[address])
-
+    def release(self, run: str, keep: int | None) -> None:
         if self.client.status == "running":
-            calls = [self.call(address, tell(address)) for address in addresses]
+            calls = [
+                self.call(address, dask_plugins.release(self.client, address, run, keep))
+                for address in list(self.nodes)
+            ]
             settled = threading.Semaphore(0)
             for call in calls:
                 call.add_done_callback(lambda _: settled.release())
@@ -83,9 +94,11 @@ class DaskLink:
         with self._lock:
             del self._calls[call]
 
-    def _lose(self, address: str) -> None:
+    def lose(self, address: str) -> None:
         with self._lock:
-            self.lost.add(address)
+            if (lost := self.nodes.pop(address, None)) is None:
+                return
+            self.on_loss(lost)
             for events in self._listeners:
                 events.put(NodeLost(address))
             for call in [call for call, node in self._calls.items() if node == address]:
@@ -97,29 +110,32 @@ async def _running_loop() -> asyncio.AbstractEventLoop:
 
 
 class DaskSession:
-    def __init__(self, link: DaskLink, nodes: Iterable[ClusterNode], run: str) -> None:
+    def __init__(self, link: DaskLink, run: str) -> None:
         link.check_scheduler()
         self._link, self._run = link, run
         self._events: Inbox = SimpleQueue()
         self._calls: set[Future[Any]] = set()
-        self.nodes = link.listen(self._events, nodes)
+        self.nodes = link.listen(self._events)
 
     def send(self, command: Command) -> None:
         self._link.check_scheduler()
         work, uploads = command.work, []
         if isinstance(work, Load) and work.source and work.source.on_driver:
             uploads = [work.source.read(work.grid.region(k.row, k.column)) for k in work.keys]
-            command = dataclasses.replace(command, work=dataclasses.replace(work, source=None))
+            command = command._replace(work=dataclasses.replace(work, source=None))
         call = self._link.call(command.node, self._perform(command, uploads))
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
 
     def next_event(self) -> Event | Delivered:
-        while True:
-            try:
-                return self._events.get(timeout=HEALTH_CHECK_SECONDS)
-            except Empty:
-                self._link.check_scheduler()
+        try:
+            return self._events.get(timeout=TICK_SECONDS)
+        except Empty:
+            self._link.check_scheduler()
+            return Tick()
+
+    def now(self) -> float:
+        return time.monotonic()
 
     def close(self) -> None:
         self._link.stop_listening(self._events)
@@ -136,16 +152,9 @@ class DaskSession:
                         self._events.put(strip)
                 self._events.put(Finished(command.attempt))
             else:
-                self._events.put(await self._run_as_task(command, uploads))
-        except (Exception, asyncio.CancelledError) as error:
-            # Whatever happens, the coordinator hears of it. It ignores word from a lost node.
+                client = self._link.client
+                self._events.put(await dask_plugins.perform(client, self._run, command, uploads))
+        except Exception as error:
+            if isinstance(error, OSError):
+                await asyncio.sleep(LOSS_NEWS_SECONDS)
             self._events.put(Interrupted(command.attempt, f"{command.node}: {error!r}"))
-
-    async def _run_as_task(self, command: Command, uploads: list[AnyTile]) -> Outcome:
-        client, node = self._link.client, [command.node]
-        key = f"{type(command.work).__name__.lower()}-{self._run}-{command.attempt}"
-        sent = await client.scatter(uploads, workers=node, hash=False) if uploads else []
-        task = client.submit(
-            dask_plugins.perform, self._run, command, sent, key=key, workers=node, pure=False
-        )
-        return await dask_plugins.outcome_of(client, command.node, task)

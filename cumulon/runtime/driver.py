@@ -6,6 +6,7 @@ from cumulon.runtime.cluster import Cluster, Session
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.messages import Delivered, NodeLost
 from cumulon.runtime.preparation import check_drill
+from cumulon.runtime.workdir import Workdir
 
 
 class Drill:
@@ -29,8 +30,9 @@ def drive(
     on_output: Callable[[Delivered], None],
     on_progress: Callable[[float], None],
     drill: Drill | None = None,
+    workdir: Workdir | None = None,
 ) -> None:
-    commands = coordinator.start()
+    commands = coordinator.start(session.now())
     while True:
         for command in commands:
             session.send(command)
@@ -44,4 +46,6 @@ def drive(
             on_output(event)
         if isinstance(event, NodeLost) and drill:
             drill.unnoticed.discard(event.node)
-        commands = coordinator.handle(event)
+        commands = coordinator.handle(event, session.now())
+        if workdir:
+            workdir.note(coordinator.verdicts)

@@ -1,6 +1,7 @@
 """The default cluster: one primary node whose slots are threads of this process."""
 
 import os
+import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
@@ -9,9 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.runtime import host
-from cumulon.runtime.agent import NodeAgent, TileUnavailable
-from cumulon.runtime.cluster import ClusterNode
-from cumulon.runtime.messages import Command, Delivered, Outcome
+from cumulon.runtime.agent import NodeAgent
+from cumulon.runtime.holding import TileUnavailable
+from cumulon.runtime.messages import ClusterNode, Command, Delivered, Outcome
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store import TileKey
 
@@ -23,7 +24,7 @@ class EmbeddedCluster:
         self.size = ClusterSize(1, 0)
         self.machine = host.node_machine(self.size)
         self.primary_store_bytes = host.primary_store_bytes(self.size, self.machine)
-        self._agent = NodeAgent(_ADDRESS, _no_peers, self.machine.store_memory_bytes)
+        self._agent = NodeAgent(_ADDRESS, _NoPeers(), self.machine.store_memory_bytes)
 
     def open_session(self, run: str) -> "_Session":
         return _Session(self._agent, run, self.machine.slots)
@@ -53,10 +54,17 @@ class _Session:
             self._answers += self._done.get().result()
         return self._answers.popleft()
 
+    def now(self) -> float:
+        return time.monotonic()
+
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self._one_blas_thread.restore_original_limits()
 
 
-def _no_peers(peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
-    raise TileUnavailable(f"{peer} is not part of this cluster")
+class _NoPeers:
+    def fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
+        raise TileUnavailable(f"{peer} is not part of this cluster")
+
+    def push(self, peer: str, run: str, key: TileKey, tile: AnyTile) -> Future[None]:
+        raise TileUnavailable(f"{peer} is not part of this cluster")

@@ -12,6 +12,8 @@ from cumulon.optimizer.splitting import ClusterSize
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 
 MAX_THREADS = 1024
+PROCESS_BYTES = 200 * 2**20
+"""About what a worker takes with its libraries and no tile."""
 
 
 def memory_bytes() -> int:
@@ -32,7 +34,8 @@ def node_machine(
     if threads is None:
         threads = max(1, (cores or 1) // size.nodes)
     share = memory_bytes() / size.nodes if memory_limit is None else _parse_bytes(memory_limit)
-    return local_machine(whole_number("threads", threads, 1, MAX_THREADS), share)
+    usable_bytes = max(share - PROCESS_BYTES, share / 4)
+    return local_machine(whole_number("threads", threads, 1, MAX_THREADS), usable_bytes)
 
 
 def _parse_bytes(limit: float | str) -> float:

@@ -1,91 +1,119 @@
 """The coordinator's map of which node holds which tile, and the two stores' read policy."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.plans.layout import Unrolled
-from cumulon.runtime.cluster import ClusterNode
-from cumulon.runtime.messages import Route, TileRead
+from cumulon.plans.lineage import Box
+from cumulon.runtime.messages import ClusterNode
+from cumulon.runtime.routes import NOBODY, Holdings, TileRead, find_read
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store import WHOLE, TileKey
 
 _PRIMARY, _TRANSIENT = 0, 1
-_NOBODY = -1
+
+
+class Patch(NamedTuple):
+    """Some tiles of an instance."""
+
+    instance: int
+    at: tuple[Any, ...]
+    """A NumPy index into (layer, row, column)."""
 
 
 class Inventory:
-    """Each store has at most one known copy of a tile.
+    """Each store has at most one known copy of a tile. Second copies come to light in a survey.
 
     A node counts as holding a tile from the moment it is told to cache it, and others in its
     store then ask that node. So a tile crosses between the stores once, however many want it.
     """
 
-    def __init__(self, layout: Unrolled, nodes: Sequence[ClusterNode]) -> None:
-        self._layout = layout
-        self._addresses = [node.address for node in nodes]
-        self._numbers = {node.address: number for number, node in enumerate(nodes)}
-        self._stores = {n.address: _PRIMARY if n.role == "primary" else _TRANSIENT for n in nodes}
+    def __init__(self, run: Unrolled, nodes: Iterable[ClusterNode]) -> None:
+        self._run = run
+        self._addresses: list[str] = []
+        self._places: dict[str, tuple[int, int]] = {}
         self._holders: dict[int, NDArray[np.int32]] = {}
+        self._merges: dict[int, str] = {}
+        for node in nodes:
+            self.add_node(node)
 
     @property
     def matrices(self) -> list[int]:
         return sorted(self._holders)
 
-    def add(self, node: str, keys: Iterable[TileKey]) -> None:
-        store, number = self._stores[node], self._numbers[node]
-        for matrix, layer, row, column in keys:
-            if matrix not in self._holders:
-                self._holders[matrix] = self._of(matrix)
-            self._holders[matrix][store, layer, row, column] = number
+    def add_node(self, node: ClusterNode) -> None:
+        store = _PRIMARY if node.role == "primary" else _TRANSIENT
+        self._places[node.address] = store, len(self._addresses)
+        self._addresses.append(node.address)
+
+    def add(self, node: str, patch: Patch) -> None:
+        store, number = self._places[node]
+        if patch.instance not in self._holders:
+            self._holders[patch.instance] = self._of(patch.instance)
+            job = self._run.producer(patch.instance)
+            self._merges[patch.instance] = (job and job.merge) or "add"
+        self._holders[patch.instance][store][patch.at] = number
 
     def knows(self, matrix: int) -> bool:
         return matrix in self._holders
 
     def drop(self, matrix: int) -> None:
-        del self._holders[matrix]
+        del self._holders[matrix], self._merges[matrix]
 
     def existing(self, matrix: int) -> Mask:
         """By (layer, row, column), in either store."""
-        held: Mask = self._of(matrix).max(axis=0) != _NOBODY
+        held: Mask = self._of(matrix).max(axis=0) != NOBODY
         return held
 
     def unsynced(self, matrix: int) -> Mask:
         """By (row, column): not whole on the primary store."""
-        absent: Mask = self._of(matrix)[_PRIMARY, WHOLE] == _NOBODY
+        absent: Mask = self._of(matrix)[_PRIMARY, WHOLE] == NOBODY
         return absent
 
     def is_safe(self, matrix: int) -> bool:
         """Whether all of the matrix would outlive the transient nodes."""
-        held = self._of(matrix)[_PRIMARY] != _NOBODY
-        return bool((held[WHOLE] | held[self._layout.written_layers(matrix)].all(axis=0)).all())
+        held = self._holders[matrix][_PRIMARY] != NOBODY
+        return bool((held[WHOLE] | held[1:].all(axis=0) if len(held) > 1 else held).all())
 
     def primary_holder(self, key: TileKey) -> str:
         return self._addresses[int(self._holders[key.matrix][_PRIMARY, *key[1:]])]
 
-    def plan_read(self, node: str, matrix: int, row: int, column: int, cache: bool) -> TileRead:
-        """Route `node` to a tile or its partial sums, noting what it will cache."""
-        home = self._stores[node]
-        holders = self._holders[matrix][:, :, row, column]
-        layers = self._layout.written_layers(matrix)
-        if len(layers) > 1 and holders[:, WHOLE].max() != _NOBODY:
-            # Synced. Transient nodes still take the parts, which spares the primary store.
-            has_parts = holders[:, layers].max(axis=0).min() != _NOBODY
-            layers = layers if home == _TRANSIENT and has_parts else range(WHOLE, WHOLE + 1)
-        reads = []
-        for layer in layers:
-            if cache and holders[home, layer] == _NOBODY:
-                holders[home, layer] = self._numbers[node]
-            numbers = holders[home, layer], holders[1 - home, layer]
-            route = Route(*(None if n == _NOBODY else self._addresses[n] for n in numbers))
-            reads.append((TileKey(matrix, layer, row, column), route))
-        job = self._layout.producer(matrix)
-        return TileRead(reads, (job and job.merge) or "add")
+    def last_holder(self, matrix: int, row: int, column: int) -> str | None:
+        """The transient one if there is one, since inputs are all on the primary store."""
+        primary, transient = self._holders[matrix][:, -1, row, column].tolist()
+        number = primary if transient == NOBODY else transient
+        return None if number == NOBODY else self._addresses[number]
+
+    def plan_reads(self, node: str, matrix: int, box: Box, cache: bool) -> Holdings:
+        """Route `node` to tiles or their partial results, noting what it will cache."""
+        home, number = self._places[node]
+        rows, columns, needed = box
+        holders = self._holders[matrix][:: -1 if home else 1, :, rows, columns]
+        if len(holders[0]) > 1:
+            # Once synced, a tile is read whole. Transient nodes still take the parts, which spares
+            # the primary store.
+            exists = holders.max(axis=0) != NOBODY
+            whole = exists[WHOLE] & ~(exists[1:].all(axis=0) & (home == _TRANSIENT))
+            layers = np.concat([whole[None], np.broadcast_to(~whole, exists[1:].shape)])
+            needed = layers if needed is None else layers & needed
+        if cache:
+            absent = holders[0] == NOBODY
+            holders[0][absent if needed is None else absent & needed] = number
+        routes = holders.copy() if needed is None else np.where(needed, holders, NOBODY)
+        return Holdings(
+            matrix, rows.start, columns.start, routes, self._addresses, self._merges[matrix]
+        )
+
+    def plan_read(self, node: str, matrix: int, row: int, column: int) -> TileRead:
+        box = Box(slice(row, row + 1), slice(column, column + 1))
+        return find_read([self.plan_reads(node, matrix, box, cache=False)], row, column)
 
     def _of(self, matrix: int) -> NDArray[np.int32]:
         """Node numbers by (store, layer, row, column)."""
         if matrix in self._holders:
             return self._holders[matrix]
-        layers = self._layout.written_layers(matrix).stop
-        return np.full((2, layers, *self._layout.grid(matrix).counts), _NOBODY, np.int32)
+        layers = self._run.written_layers(matrix).stop
+        return np.full((2, layers, *self._run.grid(matrix).counts), NOBODY, np.int32)

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.plans.layout import Unrolled
+from cumulon.runtime.inventory import Patch
 from cumulon.tiles.grid import Mask
-from cumulon.tiles.store import WHOLE, TileKey
+from cumulon.tiles.store import WHOLE
 
-_NEVER_MADE, _STANDING, _GONE = range(3)
+_NEVER_MADE, _GONE, _STANDING = range(3)
 
 
 @dataclass
@@ -23,36 +24,44 @@ class Counts:
     tiles_recomputed: int = 0
     bytes_to_primary: int = 0
     bytes_to_transient: int = 0
+    flops_on_primary: float = 0
+    flops_on_transient: float = 0
     syncs: list[int] = field(default_factory=list)
+    forced_syncs: int = 0
+    tasks_rerun: int = 0
 
 
 class Ledger:
-    def __init__(self, layout: Unrolled) -> None:
+    def __init__(self, run: Unrolled) -> None:
         self.counts = Counts()
-        self._layout = layout
+        self._run = run
         self._states: dict[int, NDArray[np.int8]] = {}
+        self._dropped: set[int] = set()
 
-    def written(self, keys: Iterable[TileKey]) -> None:
-        for matrix, layer, row, column in keys:
-            layers = self._layout.written_layers(matrix)
-            if layer not in layers or self._layout.producer(matrix) is None:
-                continue
-            if matrix not in self._states:
-                self._states[matrix] = np.zeros_like(self._layout.all_tiles(matrix), np.int8)
-            states, at = self._states[matrix], (layer - layers.start, row, column)
-            # A tile that stands already is only being copied.
-            self.counts.tiles_written += bool(states[at] != _STANDING)
-            self.counts.tiles_recomputed += bool(states[at] == _GONE)
-            states[at] = _STANDING
+    def written(self, patch: Patch, is_new: bool = True) -> None:
+        instance, at = patch
+        if instance not in self._states:
+            if self._run.producer(instance) is None:
+                return
+            layers = self._run.written_layers(instance)
+            first = _GONE if instance in self._dropped else _NEVER_MADE
+            shape = layers.stop, *self._run.grid(instance).counts
+            self._states[instance] = np.full(shape, first, np.int8)
+            self._states[instance][: layers.start] = _STANDING
+        # A tile that stands already is only being copied.
+        before = self._states[instance][at]
+        self.counts.tiles_written += is_new * int(np.count_nonzero(before != _STANDING))
+        self.counts.tiles_recomputed += int(np.count_nonzero(before == _GONE))
+        self._states[instance][at] = _STANDING
 
-    def dropped(self, matrices: Iterable[int]) -> None:
-        for matrix in matrices:
-            if matrix in self._states:
-                self._states[matrix][:] = _GONE
+    def dropped(self, instances: Iterable[int]) -> None:
+        for instance in instances:
+            self._states.pop(instance, None)
+            self._dropped.add(instance)
 
     def surveyed(self, existing: Callable[[int], Mask]) -> None:
-        for matrix, states in self._states.items():
-            held = existing(matrix)
-            lost = (states == _STANDING) & ~held[WHOLE] & ~held[self._layout.written_layers(matrix)]
+        for instance, states in self._states.items():
+            held, first = existing(instance), self._run.written_layers(instance).start
+            lost = (states[first:] == _STANDING) & ~held[WHOLE] & ~held[first:]
             self.counts.tiles_lost += int(lost.sum())
-            states[lost] = _GONE
+            states[first:][lost] = _GONE

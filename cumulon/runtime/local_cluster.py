@@ -7,7 +7,7 @@ import sys
 import tempfile
 import weakref
 from contextlib import ExitStack, suppress
-from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -15,14 +15,12 @@ from distributed import Client
 
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.runtime import host
-from cumulon.runtime.cluster import ClusterNode, Role
 from cumulon.runtime.dask_link import DaskLink, DaskSession
+from cumulon.runtime.messages import ClusterNode, Role
 from cumulon.runtime.quiet import quiet
-from cumulon.tiles.errors import BadValueError, RunError, TooLargeError, whole_number
+from cumulon.tiles.errors import BadValueError, RunError, TooLargeError, real_number, whole_number
 from cumulon.tiles.units import format_bytes
 
-PROCESS_BYTES = 150 * 2**20
-"""About what an idle worker takes."""
 SPARE_MEMORY_SHARE = 1 / 8
 """Of a node's memory: how much freed memory it keeps for later tiles."""
 
@@ -49,6 +47,7 @@ class LocalCluster:
     """Primary and transient nodes as processes of this computer.
 
     `threads` (slots) and `memory_limit` are for each node; by default they share the computer.
+    A node that is silent for `frozen_after` seconds is given up.
     """
 
     def __init__(
@@ -58,17 +57,21 @@ class LocalCluster:
         *,
         memory_limit: float | str | None = None,
         threads: int | None = None,
+        frozen_after: float = 10.0,
     ) -> None:
         self.size = ClusterSize(
             whole_number("primary", primary, 1), whole_number("transient", transient, 0)
         )
-        if self.size.nodes * PROCESS_BYTES > host.memory_bytes():
+        if self.size.nodes * host.PROCESS_BYTES > host.memory_bytes():
             raise TooLargeError(
                 f"{primary:,} + {transient:,} worker processes do not fit this computer's "
                 f"{format_bytes(host.memory_bytes())}; ask for fewer primary or transient nodes"
             )
         self.machine = host.node_machine(self.size, threads, memory_limit)
         self.primary_store_bytes = host.primary_store_bytes(self.size, self.machine)
+        self._frozen_seconds = real_number("frozen_after, in seconds,", frozen_after, 1)
+        self._names = count()
+        self._processes: list[subprocess.Popen[str]] = []
         self._workers: dict[ClusterNode, subprocess.Popen[str]] = {}
         self._cleanup = ExitStack()
         # Also at exit, or when the cluster is no longer referenced.
@@ -82,7 +85,14 @@ class LocalCluster:
     @property
     def nodes(self) -> list[ClusterNode]:
         """The living nodes, each with its `role` and `pid`."""
-        return [node for node, process in self._workers.items() if process.poll() is None]
+        return [node for node, process in list(self._workers.items()) if process.poll() is None]
+
+    def add(self, primary: int = 0, transient: int = 0) -> list[ClusterNode]:
+        """Start more nodes, which runs under way put to work. Returns once they have joined."""
+        if not self._finalizer.alive:
+            raise BadValueError("the cluster is closed")
+        counts = whole_number("primary", primary, 0), whole_number("transient", transient, 0)
+        return self._join(self._spawn_workers(ClusterSize(*counts)))
 
     def close(self) -> None:
         self._finalizer()
@@ -99,39 +109,55 @@ class LocalCluster:
     def open_session(self, run: str) -> DaskSession:
         if not self._finalizer.alive:
             raise BadValueError("the cluster is closed")
-        return DaskSession(self.link, self.nodes, run)
+        for node in self._workers.keys() - self.nodes:
+            self.link.lose(node.address)
+        return DaskSession(self.link, run)
 
     def release(self, run: str, keep: int | None = None) -> None:
-        self.link.release([node.address for node in self.nodes], run, keep)
+        self.link.release(run, keep)
 
     def kill_transient_nodes(self) -> None:
-        _end([process for node, process in self._workers.items() if node.role == "transient"])
+        _end([process for node, process in list(self._workers.items()) if node.role == "transient"])
 
     def _start(self) -> None:
-        folder = Path(tempfile.mkdtemp(prefix="cumulon-"))
-        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        processes: list[subprocess.Popen[str]] = []
-        self._cleanup.callback(_end, processes)
-        spawn = partial(_spawn, folder, int(self.machine.memory_bytes * SPARE_MEMORY_SHARE))
-        processes.append(spawn())
-        roles: list[Role] = ["primary"] * self.size.primary
-        roles += ["transient"] * self.size.transient
-        for number, role in enumerate(roles):
-            processes.append(spawn(f"{role}-{number}", str(self.machine.slots)))
-        scheduler, *workers = processes
-
-        address = _read_address(scheduler, folder)
-        client = Client(address, set_as_default=False, direct_to_workers=True)
+        self._folder = Path(tempfile.mkdtemp(prefix="cumulon-"))
+        self._cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+        self._cleanup.callback(_end, self._processes)
+        scheduler = self._spawn()
+        workers = self._spawn_workers(self.size)
+        self._address = _read_address(scheduler, self._folder)
+        client = Client(self._address, set_as_default=False, direct_to_workers=True)
         self._cleanup.enter_context(quiet(client))
         self._cleanup.callback(client.close)
         # The plugins are in place before any worker joins, so none can go unnoticed.
-        self.link = DaskLink(client, self.machine.store_memory_bytes)
-        for worker in workers:
+        self.link = DaskLink(client, self.machine.store_memory_bytes, self._frozen_seconds)
+        # A frozen node that woke up could still write files.
+        processes = self._workers
+        self.link.on_loss = lambda node: processes[node].kill()
+        self._join(workers)
+
+    def _spawn(self, *arguments: str) -> subprocess.Popen[str]:
+        spare_bytes = int(self.machine.memory_bytes * SPARE_MEMORY_SHARE)
+        self._processes.append(process := _spawn(self._folder, spare_bytes, *arguments))
+        return process
+
+    def _spawn_workers(self, size: ClusterSize) -> list[tuple[Role, subprocess.Popen[str]]]:
+        roles: list[Role] = ["primary"] * size.primary
+        roles += ["transient"] * size.transient
+        slots = str(self.machine.slots)
+        return [(role, self._spawn(f"{role}-{next(self._names)}", slots)) for role in roles]
+
+    def _join(self, workers: list[tuple[Role, subprocess.Popen[str]]]) -> list[ClusterNode]:
+        for _, worker in workers:
             with suppress(BrokenPipeError):
-                print(address, file=worker.stdin, flush=True)
-        for role, worker in zip(roles, workers, strict=True):
-            node = ClusterNode(_read_address(worker, folder), role, self.machine.slots, worker.pid)
+                print(self._address, file=worker.stdin, flush=True)
+        nodes = []
+        for role, worker in workers:
+            address = _read_address(worker, self._folder)
+            nodes.append(node := ClusterNode(address, role, self.machine.slots, worker.pid))
             self._workers[node] = worker
+            self.link.add(node)
+        return nodes
 
 
 def _spawn(folder: Path, spare_bytes: int, *arguments: str) -> subprocess.Popen[str]:

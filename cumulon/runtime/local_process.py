@@ -9,8 +9,10 @@ import os
 import shutil
 import sys
 import threading
+from contextlib import suppress
 from typing import Any, NoReturn
 
+import psutil
 from distributed import Scheduler, Worker
 
 # Imported while the scheduler is still starting, instead of at the first task.
@@ -22,6 +24,15 @@ LOOPBACK = "127.0.0.1"
 def _leave_with_driver(folder: str) -> NoReturn:
     while os.read(sys.stdin.fileno(), 1):
         pass
+    # A frozen node cannot see that the driver is gone.
+    for process in psutil.process_iter(["cmdline", "status"]):
+        is_ours = process.info["cmdline"] and process.info["cmdline"][3:5] == [
+            __spec__.name,
+            folder,
+        ]
+        if is_ours and process.info["status"] == psutil.STATUS_STOPPED:
+            with suppress(psutil.Error):
+                process.kill()
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 

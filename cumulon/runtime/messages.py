@@ -1,40 +1,29 @@
 """What passes between the coordinator and the nodes: commands one way, events the other."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Block
+from cumulon.runtime.routes import Holdings, TileRead
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Grid, Overlap, Tiling
 from cumulon.tiles.sources import Source
 from cumulon.tiles.sparse import AnyTile
-from cumulon.tiles.store import TileKey
+from cumulon.tiles.store import Held, TileKey
 
-TileId = tuple[int, int, int]
-"""(matrix, row, column)"""
-
-
-class Route(NamedTuple):
-    """Where a node finds a tile that it does not hold."""
-
-    home: str | None
-    """The node of the reader's own store that holds the tile, or is to cache it."""
-    other: str | None
-    """The node of the other store that holds it."""
+Role = Literal["primary", "transient"]
 
 
-class TileRead(NamedTuple):
-    parts: list[tuple[TileKey, Route]]
-    """The tile itself, or its partial results in order."""
-    merge: str
-    """The ufunc that joins them."""
-
-
-Reads = dict[TileId, TileRead]
+class ClusterNode(NamedTuple):
+    address: str
+    role: Role
+    slots: int
+    pid: int
 
 
 @dataclass(frozen=True)
@@ -45,23 +34,31 @@ class Load:
     """None if the tiles come along with the command."""
 
 
-@dataclass(frozen=True)
-class Compute:
+class Piece(NamedTuple):
+    """One task's worth of a job."""
+
     job: Job
-    tiling: Tiling
     parts: int
     block: Block
     output: int
     """The instance that it writes."""
     layer: int
-    reads: Reads
+    reads: dict[int, list[Holdings]]
+    """For each matrix that the job reads."""
+
+
+@dataclass(frozen=True)
+class Compute:
+    tiling: Tiling
+    pieces: list[Piece]
+    """One; or a run of tiny jobs, which would each take longer to send than to do."""
 
 
 @dataclass(frozen=True)
 class Sync:
     """Store each tile whole on this primary node."""
 
-    reads: Reads
+    reads: dict[TileKey, TileRead]
 
 
 @dataclass(frozen=True)
@@ -90,22 +87,36 @@ class Collect:
 
 @dataclass(frozen=True)
 class Survey:
-    """List the tiles held."""
+    """List the tiles held. It takes no slot."""
 
     verify: bool = False
     """First read those on disk: where one was damaged, others may be."""
-
-
-Work = Load | Compute | Sync | Judge | Write | Collect | Survey
+    adopt: tuple[int, int] | None = None
+    """First take over the i-th of n shares of the tiles in the work directory."""
 
 
 @dataclass(frozen=True)
-class Command:
+class Forget:
+    """Only carries the word to drop, to a node that has long had no other command."""
+
+
+Work = Load | Compute | Sync | Judge | Write | Collect | Survey | Forget
+
+
+class Keeping(NamedTuple):
+    """Where a primary node puts second copies."""
+
+    mirror: str | None = None
+    folder: Path | None = None
+
+
+class Command(NamedTuple):
     node: str
     attempt: int
     work: Work
     drop: tuple[int, ...] = ()
-    """Matrices to forget first."""
+    """Instances to forget first."""
+    keeping: Keeping = Keeping()
 
 
 @dataclass(frozen=True)
@@ -113,7 +124,7 @@ class Finished:
     attempt: int
     crossed_bytes: int = 0
     """What the node has fetched from the other store since it last said."""
-    held: list[TileKey] = field(default_factory=list)
+    held: Held = field(default_factory=dict)
     verdict: bool | None = None
 
 
@@ -148,5 +159,15 @@ class NodeLost:
     node: str
 
 
+@dataclass(frozen=True)
+class NodeJoined:
+    node: ClusterNode
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Nothing has happened for a moment."""
+
+
 Outcome = Finished | Interrupted | Failed
-Event = Outcome | NodeLost
+Event = Outcome | NodeLost | NodeJoined | Tick

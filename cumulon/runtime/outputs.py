@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cumulon.plans.graph import fill
 from cumulon.plans.history import History
 from cumulon.plans.layout import Layout
 from cumulon.plans.template import StoredMatrix, Template
@@ -98,7 +99,7 @@ def _stored(template: Template, name: str) -> StoredMatrix:
 
 
 def _entries(stored: StoredMatrix, output: Output) -> float:
-    return stored.shape[0] * stored.shape[1] * (stored.density or 0 if output.sparse else 1)
+    return stored.shape[0] * stored.shape[1] * (fill(stored) if output.sparse else 1)
 
 
 def with_paths(

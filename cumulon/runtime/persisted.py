@@ -1,14 +1,15 @@
 """A matrix that stays on a cluster's primary store between runs."""
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from cumulon.runtime.cluster import Cluster
-from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.grid import Grid, Region, Tile
+from cumulon.tiles.errors import BadValueError, RunError
+from cumulon.tiles.grid import Grid, Index, Region, Tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,8 @@ class Persisted:
     run: str
     matrix: int
     grid: Grid
-    holders: dict[tuple[int, int], str]
+    holders: dict[Index, tuple[str, ...]]
+    """Of each tile: its node, and that of a second copy."""
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     density: float | None
@@ -27,8 +29,19 @@ class Persisted:
     def read(self, region: Region) -> Tile:
         raise BadValueError("a persisted matrix can be read only on its cluster")
 
+    def identity(self) -> str:
+        return self.run
+
     def holder_near(self, region: Region) -> str:
-        return self.holders[next((overlap.tile for overlap in self.grid.overlaps(region)), (0, 0))]
+        return self.holders[next((overlap.tile for overlap in self.grid.overlaps(region)), (0, 0))][
+            0
+        ]
+
+    def on(self, living: Container[str]) -> "Persisted":
+        holders = {at: tuple(n for n in nodes if n in living) for at, nodes in self.holders.items()}
+        if not all(holders.values()):
+            raise RunError("every node that held a tile of a persisted matrix was lost")
+        return replace(self, holders=holders)
 
 
 HOMES: WeakKeyDictionary[Persisted, Cluster] = WeakKeyDictionary()

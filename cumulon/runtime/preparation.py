@@ -12,7 +12,7 @@ from cumulon.runtime.persisted import Persisted
 from cumulon.tiles.errors import BadValueError, TooLargeError, real_number, whole_number
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.grid import Cuts, Tiling
-from cumulon.tiles.units import format_bytes
+from cumulon.tiles.units import format_bytes, format_shape
 
 
 def find_plan(plan: Plan | PathLike | None) -> Plan | None:
@@ -48,7 +48,7 @@ def choose_layout(
     template: Template, machine: Machine, size: ClusterSize, plan: Plan | None, tile: int | None
 ) -> TimedLayout:
     """The plan's layout, regrouped if the cluster is another; without one, the fastest."""
-    splitter = Splitter(template, machine)
+    splitter = Splitter(template, machine, for_speed=plan is None and tile is None)
     planned = plan.layout(template) if plan else None
     if plan is None or planned is None or tile is not None:
         tilings = candidate_tilings(template, size.nodes * machine.slots, tile)
@@ -62,18 +62,25 @@ def choose_layout(
     return timed
 
 
-def require_room(layout: Layout, primary_store_bytes: float) -> None:
-    """After a hit the primary store holds all that is still needed."""
+def require_room(layout: Layout, primary_store_bytes: float, primary: int = 1) -> None:
+    """After a hit the primary store holds all that is still needed; twice, on several nodes."""
     template = layout.template
     change = [0] * (len(template.script) + 3)
     for number, (made, last) in enumerate(template.lifetimes):
         nbytes = template.matrices[number].nbytes * layout.parts(number)
+        if number >= len(template.inputs):
+            nbytes *= min(primary, 2)
+        elif getattr(template.inputs[number].source, "rereads_cheaply", False):
+            continue
         change[made] += nbytes
         change[last + 1] -= nbytes
     if (peak_bytes := max(accumulate(change))) > primary_store_bytes:
+        largest = max(template.matrices, key=lambda matrix: matrix.nbytes)
+        kind = "dense" if largest.density is None else "sparse"
         raise TooLargeError(
             f"the program needs {format_bytes(peak_bytes)} of tiles at once, and the primary "
-            f"nodes have {format_bytes(primary_store_bytes)} of memory and free disk for them"
+            f"nodes have {format_bytes(primary_store_bytes)} of memory and free disk for them. "
+            f"The largest is the {kind} {format_shape(largest.shape)} matrix of {largest.origin}"
         )
 
 

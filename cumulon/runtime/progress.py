@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cumulon.plans.layout import Layout
-from cumulon.runtime.cluster import ClusterNode
+from cumulon.runtime.messages import ClusterNode
 from cumulon.runtime.stages import Kind, Stage, Syncs
 from cumulon.runtime.tasks import batch_count
 
@@ -31,7 +31,7 @@ class Progress:
         self._begun = [*self._begun[-1:], stage]
         self._done, template = self._stage_end, self._layout.template
         if stage.kind is Kind.JOB:
-            self._stage_end += self._layout.splits[stage.job - 1].tasks
+            self._stage_end += self._layout.splits[stage.job - 1].tasks * len(stage.instances)
         elif stage.kind is Kind.SYNC:
             self._stage_end += self._copies(template.jobs[stage.job - 1].output)
         elif stage.kind is Kind.CLOSING_SYNC:

@@ -16,6 +16,14 @@ class Retention:
         self._unsafe_readers: Counter[int] = Counter()
         self._is_new = True
 
+    @property
+    def depth(self) -> int:
+        """How many jobs' results are kept only because a recovery might pass through them."""
+        return len(self._unsafe) - len(self.needed_but_unsafe())
+
+    def needed_but_unsafe(self) -> tuple[int, ...]:
+        return tuple(sorted(filter(self._history.is_needed, self._unsafe)))
+
     def drop_unneeded(self, touched: Iterable[int]) -> list[int]:
         """Call after a stage, with the instances that it made, read or copied."""
         inventory = self._inventory

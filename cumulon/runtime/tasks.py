@@ -4,19 +4,28 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import cycle, pairwise
+from itertools import count, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Block, Layout, Unrolled, group_into_blocks
-from cumulon.plans.lineage import lineage
-from cumulon.runtime.cluster import ClusterNode
-from cumulon.runtime.inventory import Inventory
-from cumulon.runtime.messages import Collect, Compute, Judge, Load, Sync, Work, Write
+from cumulon.plans.lineage import Box, boxes_read
+from cumulon.runtime.inventory import Inventory, Patch
+from cumulon.runtime.messages import (
+    ClusterNode,
+    Collect,
+    Compute,
+    Judge,
+    Load,
+    Piece,
+    Sync,
+    Work,
+    Write,
+)
 from cumulon.runtime.persisted import Persisted
-from cumulon.tiles.errors import RunError
+from cumulon.runtime.routes import Holdings
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Mask, Region, even_cuts
 from cumulon.tiles.store import WHOLE, TileKey
@@ -28,51 +37,92 @@ BATCH_BYTES = 32 * 2**20
 class Task(NamedTuple):
     node: str | None
     """None if any node may run it."""
-    writes: list[TileKey]
     work_for: Callable[[str], Work]
+    writes: Sequence[Patch] = ()
+    near: str | None = None
+    """The node that holds most of what it reads."""
+    flops: float = 0
 
 
 class TaskMaker:
     """Its matrices are instances."""
 
-    def __init__(self, run: Unrolled, inventory: Inventory, nodes: Sequence[ClusterNode]) -> None:
-        self.run, self._inventory = run, inventory
-        self._nodes = {node.address: node for node in nodes}
-        self._primaries = [node.address for node in nodes if node.role == "primary"]
-        self._next_primary = cycle(self._primaries)
+    def __init__(
+        self, run: Unrolled, inventory: Inventory, nodes: Iterable[ClusterNode], shuffle: bool
+    ) -> None:
+        self.run, self._inventory, self._shuffle = run, inventory, shuffle
+        self.primaries: list[str] = []
+        self.mirrors: dict[str, str] = {}
+        self._slots: dict[str, int] = {}
+        self._turns = count()
         self._collected: dict[int, Mask] = {}
+        for node in nodes:
+            self.add_node(node)
+
+    @property
+    def has_transient_nodes(self) -> bool:
+        return len(self._slots) > len(self.primaries)
+
+    def add_node(self, node: ClusterNode) -> None:
+        self._slots[node.address] = node.slots
+        if node.role == "primary":
+            self.primaries.append(node.address)
+            if len(self.primaries) > 1:
+                self.mirrors = dict(pairwise([*self.primaries, self.primaries[0]]))
 
     def make(self, matrix: int, wanted: Mask) -> list[Task]:
         """The tasks that load or compute the wanted (part, row, column) tiles."""
-        job = self.run.producer(matrix)
+        job, layout = self.run.producer(matrix), self.run.layout
         if job is None:
             return self._load(matrix, wanted[0])
-        slots = sum(node.slots for node in self._nodes.values())
-        layers = self.run.written_layers(matrix)
-        blocks = group_into_blocks(wanted, self.run.layout.split(job), slots, job.is_symmetric)
-        if len(self._primaries) < len(self._nodes) and len(blocks) > 1:
+        split = layout.split(job)
+        blocks = group_into_blocks(wanted, split, sum(self._slots.values()), job.is_symmetric)
+        if self._shuffle and self.has_transient_nodes and len(blocks) > 1:
             # In one fixed order the same rows would stay on transient nodes from job to job, never
             # reach the primary store, and cost more after a hit than the optimizer has priced.
-            random.Random(matrix - len(self.run.layout.template.inputs) + 1).shuffle(blocks)
-        return [
-            Task(
-                self._primaries[0] if job.on_primary else None,
-                [TileKey(matrix, layers[block.part], *index) for index in block.tiles],
-                partial(self._compute, job, matrix, block),
+            random.Random(matrix - len(layout.template.inputs) + 1).shuffle(blocks)
+        # A job of one task stays where no hit can reach it.
+        node = self.primaries[0] if split.tasks == 1 else None
+        layers, flops_per_tile = self.run.written_layers(matrix), job.flops / wanted.size
+        tasks = []
+        for block in blocks:
+            boxes = boxes_read(job, layout, block)
+            tasks.append(
+                Task(
+                    node,
+                    partial(self._compute, job, matrix, block, boxes),
+                    [Patch(matrix, (layers[block.part], *block.at))],
+                    None if node else self._nearest(job, matrix, boxes),
+                    flops_per_tile * block.size,
+                )
             )
-            for block in blocks
-        ]
+        return tasks
+
+    def run_of_jobs(self, matrices: Sequence[int]) -> Task:
+        """One task for several jobs of one task each."""
+        layout, node = self.run.layout, self.primaries[0]
+        pieces, patches = [], []
+        for matrix in matrices:
+            job = self.run.producer(matrix)
+            assert job
+            rows, columns = self.run.grid(matrix).counts
+            block = Block(0, range(rows), range(columns))
+            pieces.append(self._piece(job, matrix, block, boxes_read(job, layout, block), node))
+            patches.append(Patch(matrix, (WHOLE,)))
+            self._inventory.add(node, patches[-1])
+        flops = sum(piece.job.flops for piece in pieces)
+        return Task(node, _always(Compute(layout.tiling, pieces)), patches, flops=flops)
 
     def sync(self, matrix: int) -> list[Task]:
         keys = _keys(matrix, self._inventory.unsynced(matrix))
         return [
-            Task(node, batch, partial(self._sync, batch))
-            for node, batch in self._batches((next(self._next_primary), key) for key in keys)
+            Task(node, partial(self._sync, batch), [_patch(batch)])
+            for node, batch in self._batches((self._next_primary(), key) for key in keys)
         ]
 
     def judge(self, matrix: int) -> list[Task]:
-        node = self._primaries[0]
-        return [Task(node, [], _always(Judge(self._inventory.plan_read(node, matrix, 0, 0, True))))]
+        node = self.primaries[0]
+        return [Task(node, _always(Judge(self._inventory.plan_read(node, matrix, 0, 0))))]
 
     def collect(self, matrix: int) -> list[Task]:
         """For the tiles that are whole on the primary store, and were not asked for before."""
@@ -80,11 +130,11 @@ class TaskMaker:
         keys = _keys(matrix, ready & ~self._collected.get(matrix, np.False_))
         self._collected[matrix] = ready
         batches = self._batches((self._inventory.primary_holder(key), key) for key in keys)
-        return [Task(node, [], _always(Collect(batch))) for node, batch in batches]
+        return [Task(node, _always(Collect(batch))) for node, batch in batches]
 
     def write(self, matrix: int, sink: Sink) -> list[Task]:
         return [
-            Task(next(self._next_primary), [], partial(self._write, matrix, sink, number, region))
+            Task(self._next_primary(), partial(self._write, matrix, sink, number, region))
             for number, region in enumerate(sink.regions)
         ]
 
@@ -92,42 +142,63 @@ class TaskMaker:
         source, grid = self.run.history.instances[matrix].source, self.run.grid(matrix)
         keys = _keys(matrix, wanted)
         if isinstance(source, Persisted):
-            if not set(source.holders.values()) <= set(self._primaries):
-                raise RunError("a primary node that held a persisted matrix was lost")
+            source = source.on(self._slots)
             nodes = [source.holder_near(grid.region(key.row, key.column)) for key in keys]
-        elif grid.counts[0] >= 4 * len(self._primaries):
+            nodes = [node if node in self.primaries else self._next_primary() for node in nodes]
+        elif grid.counts[0] >= 4 * len(self.primaries):
             # Files are read by rows, so one node takes a whole row of tiles.
-            nodes = [self._primaries[key.row % len(self._primaries)] for key in keys]
+            nodes = [self.primaries[key.row % len(self.primaries)] for key in keys]
         else:
-            nodes = [next(self._next_primary) for _ in keys]
+            nodes = [self._next_primary() for _ in keys]
         batches = self._batches(zip(nodes, keys, strict=True), isinstance(source, Persisted))
-        return [Task(node, batch, _always(Load(batch, grid, source))) for node, batch in batches]
+        return [
+            Task(node, _always(Load(batch, grid, source)), [_patch(batch)])
+            for node, batch in batches
+        ]
 
-    def _compute(self, job: Job, output: int, block: Block, node: str) -> Compute:
+    def _nearest(self, job: Job, output: int, boxes: list[tuple[int, Box]]) -> str | None:
+        """The holder of the largest read that not every task makes."""
+        most_bytes, holder = 0.0, None
+        for matrix, (rows, columns, _) in boxes:
+            tiles = (rows.stop - rows.start) * (columns.stop - columns.start)
+            all_tiles, nbytes = self.run.layout.extent(matrix)
+            if tiles < all_tiles and nbytes * tiles / all_tiles > most_bytes:
+                instance = self.run.history.instances[output].operands[matrix]
+                most_bytes = nbytes * tiles / all_tiles
+                holder = self._inventory.last_holder(instance, rows.start, columns.start)
+        return holder
+
+    def _compute(
+        self, job: Job, output: int, block: Block, boxes: list[tuple[int, Box]], node: str
+    ) -> Compute:
+        return Compute(self.run.layout.tiling, [self._piece(job, output, block, boxes, node)])
+
+    def _piece(
+        self, job: Job, output: int, block: Block, boxes: list[tuple[int, Box]], node: str
+    ) -> Piece:
         layout, operands = self.run.layout, self.run.history.instances[output].operands
-        wanted = ~layout.all_tiles(job.output)
-        wanted[block.part][tuple(np.transpose(block.tiles))] = True
-        on_primary = self._nodes[node].role == "primary"
-        reads = {}
-        for matrix, tiles in lineage(job, layout.tiling, wanted).items():
-            # The primary store keeps all that it sees: any of it may shorten a recovery.
-            cache = on_primary or matrix in layout.cacheable[job.number - 1]
-            for row, column in np.argwhere(tiles).tolist():
-                read = self._inventory.plan_read(node, operands[matrix], row, column, cache)
-                reads[matrix, row, column] = read
-        layer = layout.written_layers(job.output)[block.part]
-        return Compute(job, layout.tiling, len(wanted), block, output, layer, reads)
+        # The primary store keeps all that it sees: any of it may shorten a recovery.
+        on_primary, cacheable = node in self.primaries, layout.cacheable[job.number - 1]
+        reads: dict[int, list[Holdings]] = {}
+        for matrix, box in boxes:
+            cache = on_primary or matrix in cacheable
+            holdings = self._inventory.plan_reads(node, operands[matrix], box, cache)
+            reads.setdefault(matrix, []).append(holdings)
+        parts = layout.split(job).inner
+        return Piece(job, parts, block, output, block.part + (parts > 1), reads)
 
     def _sync(self, keys: list[TileKey], node: str) -> Sync:
-        tiles = [(key.matrix, key.row, key.column) for key in keys]
-        return Sync({tile: self._inventory.plan_read(node, *tile, cache=False) for tile in tiles})
+        return Sync({k: self._inventory.plan_read(node, k.matrix, k.row, k.column) for k in keys})
 
     def _write(self, matrix: int, sink: Sink, number: int, region: Region, node: str) -> Write:
         pieces = [
-            (overlap, self._inventory.plan_read(node, matrix, *overlap.tile, cache=False))
+            (overlap, self._inventory.plan_read(node, matrix, *overlap.tile))
             for overlap in self.run.grid(matrix).overlaps(region)
         ]
         return Write(sink, number, self.run.stored(matrix).dtype, pieces)
+
+    def _next_primary(self) -> str:
+        return self.primaries[next(self._turns) % len(self.primaries)]
 
     def _batches(
         self, placed: Iterable[tuple[str, TileKey]], in_place: bool = False
@@ -139,9 +210,9 @@ class TaskMaker:
         batches = []
         for node, keys in by_node.items():
             matrix = self.run.history.instances[keys[0].matrix].matrix
-            share = 0 if in_place else len(keys) / self.run.all_tiles(keys[0].matrix)[0].size
-            count = batch_count(self.run.layout, matrix, share, self._nodes[node].slots)
-            cuts = even_cuts(len(keys), min(count, len(keys)))
+            share = 0 if in_place else len(keys) / self.run.layout.extent(matrix)[0]
+            wanted = batch_count(self.run.layout, matrix, share, self._slots[node])
+            cuts = even_cuts(len(keys), min(wanted, len(keys)))
             batches += [(node, keys[start:stop]) for start, stop in pairwise(cuts)]
         return batches
 
@@ -154,6 +225,10 @@ def batch_count(layout: Layout, matrix: int, share: float, slots: int) -> int:
 
 def _keys(matrix: int, tiles: Mask) -> list[TileKey]:
     return [TileKey(matrix, WHOLE, row, column) for row, column in np.argwhere(tiles).tolist()]
+
+
+def _patch(keys: list[TileKey]) -> Patch:
+    return Patch(keys[0].matrix, (WHOLE, [key.row for key in keys], [key.column for key in keys]))
 
 
 def _always(work: Work) -> Callable[[str], Work]:

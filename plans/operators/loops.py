@@ -18,6 +18,9 @@ class Variable(Leaf):
     def signature(self) -> str:
         return f"state {self.slot}"
 
+    def recipe(self) -> str:
+        return self.signature()
+
     def density(self, node: Node) -> float | None:
         return self.assumed_density
 
@@ -40,6 +43,9 @@ class Loop(Operator):
     loops: Scope
     slots: int
     max_iter: int
+
+    def recipe(self) -> str:
+        return f"loop {self.max_iter} {self.loops[-1].expected_iter}"
 
     def scope(self, node: Node) -> Scope:
         return self.loops[:-1]

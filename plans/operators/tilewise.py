@@ -1,5 +1,6 @@
 """Operators whose tile needs only the matching tile of each operand, and the transpose."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from cumulon.plans.graph import Node, Operator, Sized, entries, fill
-from cumulon.plans.leaves import Scalar
+from cumulon.plans.leaves import Eye, Scalar
 from cumulon.tiles.elementwise import apply_sparse
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.sparse import AnyTile, as_dense
+from cumulon.tiles.sparse import AnyTile, as_dense, can_be_sparse
 
 Constant = Scalar | np.generic
 ZeroSets = tuple[tuple[int, ...], ...]
@@ -214,3 +215,13 @@ def cast(node: Node, dtype: np.dtype[Any], origin: str) -> Node:
 def ufunc(name: str, arguments: Sequence[Node | Constant], origin: str) -> Node:
     constants = tuple(None if isinstance(value, Node) else value for value in arguments)
     return Ufunc(name, constants).of([a for a in arguments if isinstance(a, Node)], origin)
+
+
+def sparse_if_diagonal(node: Node, depth: int = 0) -> Node:
+    """A multiple of `eye`, or a `diag(v)`, as a sparse matrix; anything else as it is."""
+    if isinstance(node.op, Eye) and can_be_sparse(node.dtype):
+        return dataclasses.replace(node, op=Eye(node.op.diagonal, sparse=True))
+    if depth == 3 or node.is_sparse or not isinstance(node.op, TileWise | Transpose):
+        return node
+    changed = node.with_inputs(sparse_if_diagonal(operand, depth + 1) for operand in node.inputs)
+    return changed if changed.is_sparse else node

@@ -8,26 +8,52 @@ its spread, only if it has no absent entry, and such a column can be centred in 
 import numpy as np
 
 from cumulon.plans.graph import Node
+from cumulon.plans.leaves import Full
+from cumulon.plans.operators.products import is_free_product
 from cumulon.plans.operators.reductions import reduce
-from cumulon.plans.operators.tilewise import Transpose, Ufunc, transpose, ufunc
+from cumulon.plans.operators.tilewise import Transpose, Ufunc, transpose, ufunc, untransposed
 from cumulon.plans.rewrites.common import is_mostly_zeros
 
 MAX_DEPTH = 6
 
 
-def with_full_lines_centred(node: Node, depth: int = 0) -> Node:
-    """The same matrix, with the offset of each full column or row moved into the sparse term."""
+def with_full_lines_centred(node: Node, depth: int = 0) -> Node | None:
+    """The same matrix, with the offset of each full column or row moved into the sparse term.
+    None if it takes from a sparse matrix something that cannot be moved so."""
     if depth == MAX_DEPTH or node.is_sparse or not isinstance(node.op, Ufunc | Transpose):
         return node
     if isinstance(node.op, Ufunc) and node.op.name in ("add", "subtract") and node.inputs[1:]:
         for order in (1, -1):
-            matrix, offset = node.inputs[::order]
-            if matrix.shape == node.shape != offset.shape and is_mostly_zeros(matrix):
-                return _split(node, node.op.name, matrix, offset, order)
-    return node.with_inputs(
-        with_full_lines_centred(operand, depth + 1) if 1 not in operand.shape else operand
-        for operand in node.inputs
-    )
+            matrix, other = node.inputs[::order]
+            if matrix.shape == node.shape and is_mostly_zeros(matrix):
+                offset = _as_broadcast(other)
+                return offset and _split(node, node.op.name, matrix, offset, order)
+    operands = []
+    for operand in node.inputs:
+        safe = operand if 1 in operand.shape else with_full_lines_centred(operand, depth + 1)
+        if safe is None:
+            return None
+        operands.append(safe)
+    return node.with_inputs(operands)
+
+
+def _as_broadcast(node: Node) -> Node | None:
+    """The row or column that a matrix repeats, as ones((n, 1)) @ row does."""
+    if 1 in node.shape:
+        return node
+    if isinstance(node.op, Transpose):
+        found = _as_broadcast(node.inputs[0])
+        return found and transpose(found)
+    if is_free_product(node) or node.op == Ufunc("multiply", (None, None)):
+        for ones, vector in (node.inputs, node.inputs[::-1]):
+            if (
+                untransposed(ones).op == Full(1)
+                and 1 in vector.shape
+                and vector.dtype == node.dtype
+            ):
+                is_outer = node.inputs[0].shape[1] == 1 or not is_free_product(node)
+                return vector if is_outer else None
+    return None
 
 
 def _split(node: Node, name: str, matrix: Node, offset: Node, order: int) -> Node:

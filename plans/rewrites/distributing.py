@@ -7,7 +7,7 @@ plain dense term, since the two products could then cancel to rounding error.
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -101,6 +101,15 @@ def _is_identity(node: Node) -> bool:
     return node.op == Eye(0) and node.shape[0] == node.shape[1]
 
 
+class _Descent(NamedTuple):
+    """How far into an operand the search has gone."""
+
+    opens_other_side: bool = False
+    share: float = 1
+    """Of the cost of forming what it has reached, that this product would save."""
+    depth: int = 0
+
+
 class _Distributor:
     """Finds the cheapest form of one product or sum."""
 
@@ -111,94 +120,87 @@ class _Distributor:
     def best(self) -> _Option | None:
         if is_sum(self._root):
             (operand,) = self._root.inputs
-            opened = self._opened(transpose(operand), self._ones(operand.shape[0]), 1, 0, False)
+            opened = self._opened(transpose(operand), self._ones(operand.shape[0]), _Descent())
             return opened and _flipped(opened)
         left, right = self._root.inputs
+        both_sides = True
         if self._dtype.kind == "f":
-            safe = with_full_lines_centred(left), with_full_lines_centred(right)
-            if safe[0] != left and safe[1] != right:
-                for old, new in zip((left, right), safe, strict=True):
-                    self._shares[untransposed(new)] = self._shares.get(untransposed(old), 1)
-                left, right = safe
-        if opened := self._opened(left, right, 1, 0, True):
-            return min(opened, self._plain(left, right, True), key=_flops)
-        opened = self._opened(transpose(right), transpose(left), 1, 0, False)
-        return opened and _flipped(opened)
+            safe_left, safe_right = with_full_lines_centred(left), with_full_lines_centred(right)
+            if safe_left != left and safe_right != right:
+                both_sides = bool(safe_left and safe_right)
+                if safe_left and safe_right:
+                    for old, new in ((left, safe_left), (right, safe_right)):
+                        self._shares[untransposed(new)] = self._shares.get(untransposed(old), 1)
+                    left, right = safe_left, safe_right
+        from_right = self._opened(transpose(right), transpose(left), _Descent())
+        options = (
+            self._opened(left, right, _Descent(both_sides)),
+            from_right and _flipped(from_right),
+        )
+        return min(filter(None, options), key=_flops, default=None)
 
-    def _times(
-        self, a: Node | Constant, v: Node, share: float, depth: int, both_sides: bool
-    ) -> _Option:
-        """a @ v, where `a` may be broadcast. `both_sides` lets `v` be opened too."""
+    def _times(self, a: Node | Constant, v: Node, descent: _Descent) -> _Option:
+        """a @ v, where `a` may be broadcast."""
         if isinstance(a, Node) and isinstance(filled := untransposed(a).op, Full):
             a = filled.value
         if not isinstance(a, Node) or a.shape[1] != v.shape[0]:
-            return self._apply("multiply", a, self._column_sums(v, depth))
+            return self._apply("multiply", a, self._column_sums(v, descent))
         if _is_identity(untransposed(a)):
             return _Option(cast(v, self._dtype, self._origin), 0, has_sparse_term=True)
-        plain = self._plain(a, v, both_sides)._replace(
-            has_dense_term=not (
-                is_mostly_zeros(a) or a.shape[0] == 1 or is_free_product(untransposed(a))
-            ),
-            has_sparse_term=is_mostly_zeros(a),
-        )
-        opened = self._opened(a, v, share, depth, both_sides)
-        if opened is None:
-            return plain
+        plain = self._plain(a, v, descent)
+        if (opened := self._opened(a, v, descent)) is None:
+            is_cheap = is_mostly_zeros(a) or a.shape[0] == 1 or is_free_product(untransposed(a))
+            return plain._replace(has_dense_term=not is_cheap, has_sparse_term=is_mostly_zeros(a))
         # Either way the terms are those that opening has found.
-        return (
-            opened
-            if opened.flops < plain.flops
-            else opened._replace(node=plain.node, flops=plain.flops)
-        )
+        cheaper = min(plain, opened, key=_flops)
+        return opened._replace(node=cheaper.node, flops=cheaper.flops)
 
-    def _column_sums(self, v: Node, depth: int) -> _Option:
+    def _column_sums(self, v: Node, descent: _Descent) -> _Option:
         if isinstance(filled := untransposed(v).op, Full):
             value, count = (np.array(x).astype(self._dtype) for x in (filled.value, v.shape[0]))
             total = Full(np.multiply(value, count).item())
             return _Option(Node(total, (), (1, v.shape[1]), self._dtype, self._origin), 0)
-        sums = self._times(transpose(v), self._ones(v.shape[0]), 0, depth, False)
+        depth = descent.depth if descent.opens_other_side else MAX_DEPTH
+        sums = self._times(transpose(v), self._ones(v.shape[0]), _Descent(share=0, depth=depth))
         return _Option(transpose(sums.node), sums.flops)
 
-    def _plain(self, a: Node, v: Node, both_sides: bool = False) -> _Option:
+    def _plain(self, a: Node, v: Node, descent: _Descent) -> _Option:
+        """With `a` left as it is."""
         if v.op == Full(1) and v.shape[1] == 1:
             node = reduce("sum", transpose(a), self._dtype, self._origin)
             return _Option(transpose(node), node_flops(node))
         node = matmul(a, v, self._origin, self._dtype)
         plain = _Option(node, node_flops(node))
-        if both_sides and (opened := self._opened(transpose(v), transpose(a), 1, 0, False)):
-            return min(plain, _flipped(opened), key=_flops)
+        if descent.opens_other_side and (
+            other := self._opened(transpose(v), transpose(a), _Descent())
+        ):
+            return min(plain, _flipped(other), key=_flops)
         return plain
 
-    def _opened(
-        self, a: Node, v: Node, share: float, depth: int, both_sides: bool
-    ) -> _Option | None:
+    def _opened(self, a: Node, v: Node, descent: _Descent) -> _Option | None:
         base = untransposed(a)
-        if depth >= MAX_DEPTH or base.dtype != self._dtype:
+        if descent.depth >= MAX_DEPTH or base.dtype != self._dtype:
             return None
-        share *= self._shares.get(base, 1)
-        if is_free_product(base) and (depth or v.op == Full(1)):
+        share = descent.share * self._shares.get(base, 1)
+        option: _Option | None = None
+        if is_free_product(base) and (descent.depth or v.op == Full(1)):
             left, right = base.inputs if base is a else map(transpose, base.inputs[::-1])
-            inner = self._plain(right, v, both_sides)
-            outer = self._plain(left, inner.node)
-            option = _Option(outer.node, inner.flops + outer.flops, False, is_mostly_zeros(base))
+            inner = self._plain(right, v, descent)
+            outer = self._plain(left, inner.node, _Descent())
+            flops = inner.flops + outer.flops
+            option = _Option(outer.node, flops, has_sparse_term=is_mostly_zeros(base))
         elif name := _linear_name(base):
             assert isinstance(base.op, Ufunc)
             operands = base.inputs if base is a else tuple(map(transpose, base.inputs))
-            arguments = base.op.arguments(operands)[:2]
-            found = self._linear(name, arguments, a, v, share, depth + 1, both_sides)
-            if found is None:
-                return None
-            option = found
-        else:
-            return None
-        return option._replace(flops=option.flops - share * node_flops(base))
+            deeper = descent._replace(share=share, depth=descent.depth + 1)
+            option = self._linear(name, base.op.arguments(operands)[:2], a, v, deeper)
+        return option and option._replace(flops=option.flops - share * node_flops(base))
 
     def _linear(
-        self, name: str, arguments: list[Any], a: Node, v: Node, *descent: Any
+        self, name: str, arguments: list[Node | Constant], a: Node, v: Node, descent: _Descent
     ) -> _Option | None:
         if name in ("add", "subtract", "negative"):
-            terms = [self._times(argument, v, *descent) for argument in arguments]
-            option = self._apply(name, *terms)
+            option = self._apply(name, *(self._times(term, v, descent) for term in arguments))
             allowed = name == "negative" or (option.has_sparse_term and not option.has_dense_term)
             return option if allowed else None
         for order in (1, -1) if name == "multiply" else (1,):
@@ -212,23 +214,23 @@ class _Distributor:
         return None
 
     def _scaled(
-        self, name: str, matrix: Node, scale: Node | Constant, v: Node, descent: tuple[Any, ...]
+        self, name: str, matrix: Node, scale: Node | Constant, v: Node, descent: _Descent
     ) -> _Option:
         """By a number or a column, which goes on the result or, if it can, on a thinner v."""
-        after = self._apply(name, self._times(matrix, v, *descent), scale)
+        after = self._apply(name, self._times(matrix, v, descent), scale)
         is_number = not isinstance(scale, Node) or scale.shape == (1, 1)
         if is_number and 2 * v.shape[0] < matrix.shape[0] and v.op != Full(1):
             return min(after, self._with_scaled(name, matrix, scale, v, descent), key=_flops)
         return after
 
     def _with_scaled(
-        self, name: str, matrix: Node, scale: Node | Constant, v: Node, descent: tuple[Any, ...]
+        self, name: str, matrix: Node, scale: Node | Constant, v: Node, descent: _Descent
     ) -> _Option:
         is_ones = name == "multiply" and v.op == Full(1)
         if is_ones and isinstance(scale, Node) and scale.shape == v.shape:
-            return self._times(matrix, cast(scale, self._dtype, self._origin), *descent)
+            return self._times(matrix, cast(scale, self._dtype, self._origin), descent)
         scaled = self._apply(name, v, scale)
-        option = self._times(matrix, scaled.node, *descent)
+        option = self._times(matrix, scaled.node, descent)
         return option._replace(flops=option.flops + scaled.flops)
 
     def _apply(self, name: str, *arguments: _Option | Node | Constant) -> _Option:

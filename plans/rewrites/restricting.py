@@ -26,6 +26,7 @@ from cumulon.plans.operators.tilewise import (
 from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros
 
 _ONLY_MASKS = Ufunc("where", (None, None, 0))
+MIN_QUOTIENT_ELEMENTS = 10**6
 MAX_PARTS = 8
 """A matrix that is used in more ways than this is computed whole."""
 
@@ -58,7 +59,12 @@ def select_before_computing(roots: Sequence[Node]) -> Rewritten:
             return [_Part(node.op)]
         return [None] * len(node.inputs)
 
-    return _Restricting(roots, wanted, needs_product=True).result()
+    # Rows and columns are two selections, which get to the product one at a time.
+    once = _Restricting(roots, wanted, needs_product=True).result()
+    if not once.notes:
+        return once
+    twice = _Restricting(once.roots, wanted, needs_product=True).result()
+    return Rewritten(twice.roots, [*once.notes, *twice.notes])
 
 
 def compute_at_masks(roots: Sequence[Node]) -> Rewritten:
@@ -66,6 +72,8 @@ def compute_at_masks(roots: Sequence[Node]) -> Rewritten:
 
     def wanted(node: Node) -> list[_Part | None]:
         groups = node.op.exact_zero_sets(node.inputs) if isinstance(node.op, Ufunc) else ()
+        if _divides_by_low_rank(node):
+            groups = ((0,),)
         masks = [node.inputs[group[0]] for group in groups if len(group) == 1]
         masks = [m for m in masks if m.shape == node.shape and is_mostly_zeros(m)]
         part = _Part(min(masks, key=fill)) if masks else None
@@ -74,8 +82,22 @@ def compute_at_masks(roots: Sequence[Node]) -> Rewritten:
     return _Restricting(transform(roots, _pattern_as_mask), wanted, needs_product=False).result()
 
 
+def _divides_by_low_rank(node: Node) -> bool:
+    """M / (W @ H), as in PLSA. To find each 0 / 0 would take the whole product."""
+    if node.op != Ufunc("divide", (None, None)) or not node.is_sparse:
+        return False
+    divisor = untransposed(node.inputs[1])
+    while isinstance(divisor.op, TileWise) and len(divisor.inputs) == 1:
+        divisor = untransposed(divisor.inputs[0])
+    return is_free_product(divisor) and divisor.shape[0] * divisor.shape[1] >= MIN_QUOTIENT_ELEMENTS
+
+
 def _pattern_as_mask(_: Node, node: Node) -> Node:
-    """(M != 0) * X = where(M, X, 0), which needs no matrix of booleans."""
+    """(M != 0) * X = where(M == 0, 0, X) = where(M, X, 0), which needs no booleans."""
+    if node.op == Ufunc("where", (None, 0, None)) and node.dtype == node.inputs[1].dtype:
+        flags, values = node.inputs
+        if flags.op == Ufunc("equal", (None, 0)) and flags.inputs[0].is_sparse:
+            return ufunc("where", [flags.inputs[0], values, node.dtype.type(0)], node.origin)
     if node.op == Ufunc("multiply", (None, None)) and node.is_sparse:
         for flags, values in (node.inputs, node.inputs[::-1]):
             is_pattern = flags.op == Ufunc("not_equal", (None, 0)) and flags.inputs[0].is_sparse

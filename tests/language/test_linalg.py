@@ -5,7 +5,7 @@ import scipy.sparse
 
 import cumulon as cm
 from cumulon.language import tsqr
-from tests.runtime.simulated import SimulatedCluster
+from tests.runtime.simulated import SimulatedCluster, jobs_in
 from tests.support import assert_close, same_bits
 
 SHAPES = [(200, 4), (61, 7), (7, 7), (5, 90), (40, 1), (1, 1), (1, 6), (0, 3), (3, 0)]
@@ -128,8 +128,8 @@ def test_a_tall_qr_is_shared_among_nodes_and_a_solve_stays_on_a_primary(monkeypa
     cluster, nodes = SimulatedCluster(1, 2), {}
 
     def send(command, send=cluster.send):
-        if bare := getattr(getattr(command.work, "job", None), "bare", None):
-            nodes.setdefault(getattr(bare, "name", ""), set()).add(command.node)
+        for job in jobs_in(command):
+            nodes.setdefault(getattr(job.bare, "name", ""), set()).add(command.node)
         send(command)
 
     cluster.send = send

@@ -4,6 +4,7 @@ import sys
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
@@ -142,6 +143,9 @@ def test_asarray_takes_a_copy_of_lists_arrays_and_sparse_matrices():
         (lambda: cm.concat([cm.eye(2), cm.eye(3)]), ValueError, r"\(2, 2\) and \(3, 3\)"),
         (lambda: cm.concat([]), ValueError, "at least one"),
         (lambda: cm.arange(0, 1, 0), ValueError, "step"),
+        (lambda: f"{cm.ones(3).sum():.2f}", TypeError, r"\.compute"),
+        (lambda: cm.asarray([cm.ones(()), cm.ones(())]), TypeError, "cm.concat"),
+        (lambda: scipy.sparse.eye_array(2) @ cm.placeholder(2), TypeError, "matrix.py.*asarray"),
         (lambda: cm.exp(1, 2), TypeError, "takes 1"),
         (lambda: cm.matmul(cm.eye(2), cm.eye(2), split=(3, 1, 1)), ValueError, "at most 2"),
         (lambda: cm.Program(cm.ones(1)), TypeError, "need names"),
@@ -193,3 +197,24 @@ def test_vectors_reshape_and_rows_unpack():
         assert_close(cm.asarray(a)[:, None].reshape(shape).compute(tile=4), a.reshape(shape))
     first, second = cm.asarray([[1, 2], [3, 4]])
     assert (len(first), (first + second)[..., 1].compute()) == (2, 6)
+
+
+def test_tables_of_mixed_or_nullable_numbers_are_promoted_and_text_is_named():
+    table = pd.DataFrame({"a": [1.5, 2], "b": [1, 2], "c": ["x", "y"]})
+    expected = [[1.5, 1, 1, 0], [2, 2, 0, 1]]
+    for each in (pd.get_dummies(table), pd.get_dummies(table).convert_dtypes()):
+        assert_close(cm.asarray(each).compute(), expected)
+    assert_close(cm.asarray(pd.Series([1, None], dtype="Int64")).compute(), [1, np.nan])
+    assert isinstance(table[["a"]] + cm.ones((2, 1)), cm.Matrix)
+    with pytest.raises(TypeError, match="column 'c'"):
+        cm.asarray(table)
+
+
+def test_an_update_in_place_keeps_the_dtype_or_is_refused_as_in_numpy():
+    single, whole = cm.ones(3, "f4"), cm.ones(3, int)
+    single += cm.ones(3)
+    assert_close(single.compute(), np.full(3, 2, "f4"))
+    with pytest.raises(TypeError, match="int64 into float64"):
+        whole /= 2
+    with pytest.raises(ValueError, match="shape"):
+        single *= cm.eye(3)

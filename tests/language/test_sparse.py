@@ -61,9 +61,17 @@ def test_each_tile_takes_the_format_of_its_own_density():
     cluster = SimulatedCluster(1, 0)
     (2 * cm.asarray(sp.csr_array(a))).persist(cluster, tile=10)
     store = cluster.agents["p0"].runs[cluster.run].store
-    formats = {key[2:]: sp.issparse(store.get(key)) for key in store.held()}
+    formats = {key[2:]: sp.issparse(store.get(key)) for key in store.tile_keys()}
     assert formats == {(0, 0): False, (0, 1): True, (1, 0): True, (1, 1): True}
     assert not np.signbit(compact(-np.eye(2))[0, 1])
+
+
+@pytest.mark.parametrize("tile", [4, None])
+def test_a_laplacian_is_sparse(tile):
+    S = random_sparse(30, 30, 0.05)
+    lazy, a = cm.asarray(S), S.toarray()
+    result = (cm.diag(lazy.sum(axis=1)) - lazy + cm.eye(30, k=-5) / 2).compute(tile=tile)
+    assert_close(result.toarray(), np.diag(a.sum(axis=1)) - a + np.eye(30, k=-5) / 2)
 
 
 def test_a_persisted_matrix_stays_sparse_under_another_tiling():
@@ -95,6 +103,12 @@ def test_estimated_densities_are_near_the_true_ones_and_set_flops_and_bytes():
         lambda X, W, H: cm.concat([X, W], axis=1)[::2].argmax(axis=1),
         lambda X, W, H: cm.nanmean(cm.log1p(abs(X)), axis=1),
         lambda X, W, H: (W @ H)[:3],
+        lambda X, W, H: (W @ H)[:1000, :1000],
+        lambda X, W, H: (X / (W @ H + 1e-9)) @ H.T,
+        lambda X, W, H: cm.where(X > 0, X * cm.log(X / (W @ H)), 0).sum(),
+        lambda X, W, H: cm.where(X == 0, 0, X - W @ H) @ H.T,
+        lambda X, W, H: cm.diag(X.sum(axis=1)) - X,
+        lambda X, W, H: X - cm.diag(cm.diag(X)) + 2 * cm.eye(len(X), k=1),
     ],
 )
 def test_work_and_stored_bytes_follow_the_entries_and_not_the_shape(expression):

@@ -14,6 +14,7 @@ exactly = np.frompyfunc(lambda number: sympy.Rational(float(number)), 1, 1)
 _FUNCTIONS = {
     "where": lambda condition, x, y: np.where(condition != 0, x, y),
     "not_equal": lambda x, y: exactly(x != y),
+    "equal": lambda x, y: exactly(x == y),
     # Any function at all: nothing about it may be used.
     "tanh": np.frompyfunc(sympy.Function("f"), 1, 1),
 }

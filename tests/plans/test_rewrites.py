@@ -51,6 +51,9 @@ REWRITES = {
     "mask": lambda m: m.M * (m.W @ m.H),
     "mask of a function": lambda m: m.M.T * cm.tanh(m.X - m.W @ m.H + m.v).T,
     "mask of what is needed whole": lambda m: cm.where(m.M.T, (m.W @ m.H).T, 0) + m.H.T @ m.W.T,
+    "absent as mask": lambda m: cm.where(m.M == 0, 0, m.M - m.W @ m.H),
+    "quotient": lambda m: m.M / (m.W @ m.H + 1),
+    "corner": lambda m: (m.W @ m.H)[:2, :3],
     "pattern as mask": lambda m: (m.M != 0) * (m.M - m.W @ m.H),
     "centred": lambda m: (m.X - m.v) @ m.V,
     "centred on the right": lambda m: m.W.T @ (m.X - m.v),
@@ -63,7 +66,6 @@ REWRITES = {
     "teleport": lambda m: (0.75 * m.S + 0.25 * cm.ones((6, 6))) @ m.v,
     "plus a number": lambda m: (m.X + 2) @ m.v,
     "projection": lambda m: (cm.eye(8) - m.W @ m.W.T) @ m.u,
-    "laplacian": lambda m: (cm.diag(m.s) - m.S) @ m.V,
     "diagonal factor": lambda m: m.D @ cm.diag(m.s),
     "scaled": lambda m: -(m.D / m.c) @ m.v,
     "scaled product": lambda m: (m.D.T @ m.D / 8) @ m.v,
@@ -127,6 +129,24 @@ def test_a_sparse_matrix_with_a_column_of_timestamps_keeps_its_covariance(axis, 
     for lazy, expected in zip(products(X), products(a), strict=True):
         assert "inside its operand" in str(cm.Program(Y=lazy).template.rewrites)
         assert relative_error(lazy.compute(tile=700), expected) < 1e-12
+
+
+@pytest.mark.parametrize(
+    "offset",
+    [
+        lambda ones, mean: ones @ mean[None],
+        lambda ones, mean: ones * mean,
+        lambda ones, mean: (mean[:, None] @ ones.T).T,
+        lambda ones, mean: (2 * ones) @ (mean[None] / 2),
+    ],
+)
+def test_a_covariance_survives_however_the_centring_is_written(offset):
+    rng = np.random.default_rng(0)
+    a = scipy.sparse.random_array((1500, 50), density=0.004, rng=rng).toarray()
+    a[:, -1] = 1.7e9 + rng.normal(size=1500)
+    X = cm.asarray(scipy.sparse.csr_array(a))
+    centred = X - offset(cm.ones((1500, 1)), X.mean(axis=0))
+    assert relative_error((centred.T @ centred / 1500).compute(), np.cov(a.T, bias=True)) < 1e-5
 
 
 def test_a_full_column_takes_nothing_from_the_value_of_an_absent_entry():

@@ -21,7 +21,7 @@ def tiles_read_by(layout, job, part, row, column):
         shape = region_shape(layout.grid(matrix).region(i, j))
         return lambda: np.ones(shape, layout.template.matrices[matrix].dtype)
 
-    block = Block(part, ((row, column),))
+    block = Block.of(part, [(row, column)])
     # Ones make a singular matrix, but by then LAPACK has been given all that it reads.
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         list(compute_block(job, layout.tiling, layout.parts(job.output), block, request))
@@ -70,7 +70,7 @@ class Witness:
     def send(self, command):
         work, writes = command.work, []
         if isinstance(work, Compute):
-            writes = [(work.job.output, work.layer, *index) for index in work.block.tiles]
+            writes = [(p.output, p.layer, *index) for p in work.pieces for index in p.block.tiles]
         elif isinstance(work, Load):
             writes = work.keys
         if isinstance(work, Survey):
@@ -80,7 +80,7 @@ class Witness:
                 self.held = self._look(self.run)
             self.ordered_after += writes
         elif isinstance(work, Compute):
-            self.reached = work.job.number
+            self.reached = work.pieces[-1].job.number
             self._writes.setdefault(command.node, {})[command.attempt] = writes
         self._session.send(command)
 
@@ -93,6 +93,9 @@ class Witness:
             # A late word from a dead node counts for nothing.
             self._writes.pop(event.node, None)
         return event
+
+    def now(self):
+        return self._session.now()
 
     def close(self):
         self._session.close()

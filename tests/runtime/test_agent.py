@@ -1,12 +1,15 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
+from types import SimpleNamespace
 
 import numpy as np
 
 import cumulon as cm
 from cumulon.plans.layout import Block
-from cumulon.runtime.agent import NodeAgent, TileUnavailable
-from cumulon.runtime.messages import Command, Compute, Interrupted, Route, TileRead
+from cumulon.runtime.agent import NodeAgent
+from cumulon.runtime.holding import TileUnavailable
+from cumulon.runtime.messages import Command, Compute, Interrupted, Piece
+from cumulon.runtime.routes import Holdings
 from cumulon.tiles.grid import Tiling
 from cumulon.tiles.store import TileKey
 
@@ -20,11 +23,14 @@ def test_a_task_caches_ahead_while_it_waits_and_keeps_that_when_interrupted():
         return answer
 
     left, right = ([TileKey(0, 0, 0, k) for k in range(8)], [TileKey(1, 0, k, 0) for k in range(8)])
-    routes = dict.fromkeys(left, Route("me", "other")) | dict.fromkeys(right, Route("slow", None))
-    reads = {(k.matrix, k.row, k.column): TileRead([(k, r)], "add") for k, r in routes.items()}
-    tiling = Tiling.fixed(template.lengths, 1)
-    work = Compute(template.jobs[0], tiling, 1, Block(0, ((0, 0),)), 2, 0, reads)
-    agent = NodeAgent("me", fetch)
+    addresses = ["me", "other", "slow"]
+    reads = {
+        0: [Holdings(0, 0, 0, np.array([0, 1]).repeat(8).reshape(2, 1, 1, 8), addresses, "add")],
+        1: [Holdings(1, 0, 0, np.array([2, -1]).repeat(8).reshape(2, 1, 8, 1), addresses, "add")],
+    }
+    piece = Piece(template.jobs[0], 1, Block.of(0, [(0, 0)]), 2, 0, reads)
+    work = Compute(Tiling.fixed(template.lengths, 1), [piece])
+    agent = NodeAgent("me", SimpleNamespace(fetch=fetch))
     with ThreadPoolExecutor(1) as slot:
         outcome = slot.submit(agent.perform, "run", Command("me", 0, work))
         answered, stalled = set(), {}
@@ -37,4 +43,4 @@ def test_a_task_caches_ahead_while_it_waits_and_keeps_that_when_interrupted():
                 stalled[key] = answer
         stalled[right[0]].set_exception(TileUnavailable("slow is gone"))
     assert outcome.result() == Interrupted(0, "slow is gone", crossed_bytes=8 * 8)
-    assert sorted(agent.runs["run"].store.held()) == left
+    assert sorted(agent.runs["run"].store.tile_keys()) == left

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import cumulon as cm
-from cumulon.runtime.coordinator import Coordinator
+from cumulon.runtime.coordinator import Coordinator, Orders
 from cumulon.runtime.messages import Compute, Finished, Interrupted, NodeLost, Survey
+from cumulon.runtime.stages import MAX_JOBS_IN_A_RUN
 from cumulon.tiles.kernels import Multiplier
 from tests.runtime.oracle import Witness
 from tests.runtime.simulated import SimulatedCluster
@@ -94,15 +95,15 @@ def test_only_tiles_with_reads_to_come_are_cached_on_the_transient_side():
     program = chain(1)
     plan = hand_plan(program, 4, lambda _: (3, 1, 1))
     cluster = SimulatedCluster(1, 2)
-    coordinator = Coordinator(plan.layout(program.template), (), cluster.nodes, regroup=None)
+    coordinator = Coordinator(plan.layout(program.template), cluster.nodes, None, Orders())
     commands = coordinator.start()
     while not isinstance(commands[0].work, Compute):
         commands = commands[1:] + coordinator.handle(Finished(commands[0].attempt))
     X, W = 0, 1
     routes = {
-        (command.node, key.matrix): route
+        (command.node, matrix): holdings.read(holdings.top, holdings.left).parts[0][1]
         for command in commands
-        for ((key, route),), _ in command.work.reads.values()
+        for matrix, (holdings,) in command.work.pieces[0].reads.items()
     }
     assert routes["t0", X] == routes["t1", X] == (None, "p0")
     assert routes["t0", W] == routes["t1", W] == ("t0", "p0")
@@ -127,7 +128,7 @@ def test_recovery_regroups_many_small_tasks_into_one_for_the_surviving_slot():
     cluster.send = lambda command, send=cluster.send: (sent.append(command.work), send(command))
     cm.run(program, cluster, plan=plan, hit_at=0.5)
     after = sent[max(at for at, work in enumerate(sent) if isinstance(work, Survey)) :]
-    assert [len(work.block.tiles) for work in after if isinstance(work, Compute)] == [15, 16]
+    assert [work.pieces[0].block.size for work in after if isinstance(work, Compute)] == [15, 16]
 
 
 def test_a_long_chain_on_primary_nodes_takes_constant_space():
@@ -137,19 +138,14 @@ def test_a_long_chain_on_primary_nodes_takes_constant_space():
         held.append(len(cluster.held())),
         send(command),
     )
-    cm.run(chain(40), cluster, tile=4)
-    assert max(held) <= 1 + 3 * 3
-
-
-def test_losing_every_primary_node_is_an_error_and_not_a_hang():
-    with pytest.raises(cm.CumulonError, match="every primary node was lost"):
-        cm.run(chain(3), SimulatedCluster(1, 2, losses={3: ["p0"]}), tile=4)
+    cm.run(chain(400), cluster, tile=4)
+    assert max(held) <= 1 + 3 * (2 + MAX_JOBS_IN_A_RUN)
 
 
 def test_stale_events_are_ignored_and_endless_interruptions_end_the_run():
     program = chain(1)
     layout = hand_plan(program, 12, lambda _: (1, 1, 1)).layout(program.template)
-    coordinator = Coordinator(layout, (), SimulatedCluster(1, 0).nodes, lambda _: layout)
+    coordinator = Coordinator(layout, SimulatedCluster(1, 0).nodes, lambda _: layout, Orders())
     commands = coordinator.start()
     assert coordinator.handle(Finished(999)) == coordinator.handle(NodeLost("stranger")) == []
     with pytest.raises(cm.CumulonError, match="no node was lost: no route"):

@@ -1,16 +1,21 @@
 """Runs that read and write files, and stores that spill."""
 
+import errno
+import os
 import tempfile
+import tracemalloc
 
 import numpy as np
+import pyarrow.ipc
 import pytest
 import scipy.sparse
 
 import cumulon as cm
+from cumulon.plans import layout
 from cumulon.runtime.messages import Collect, Write
 from cumulon.tiles.formats import writing
 from cumulon.tiles.store import Space, TileKey, TileStore
-from tests.runtime.simulated import SimulatedCluster
+from tests.runtime.simulated import SimulatedCluster, jobs_in
 from tests.support import assert_close, same_bits
 
 A = np.random.default_rng(0).normal(size=(90, 14))
@@ -98,7 +103,7 @@ def test_the_oldest_tiles_go_to_disk_and_come_back_the_same(spilled):
     for number, tile in enumerate(tiles):
         store.put(TileKey(number, 0, 0, 0), tile)
     assert len(spilled()) == 4
-    sparse, *dense = (store.get(key) for key in store.held())
+    sparse, *dense = (store.get(key) for key in store.tile_keys())
     assert (sparse != S).nnz == 0
     assert all(map(same_bits, dense, tiles[1:]))
     store.drop(range(5))
@@ -106,13 +111,14 @@ def test_the_oldest_tiles_go_to_disk_and_come_back_the_same(spilled):
 
 
 @pytest.mark.parametrize("kept", [slice(0), slice(500), slice(None)])
-def test_a_damaged_tile_file_is_a_lost_tile_and_is_made_again(kept, spilled):
+def test_a_damaged_tile_file_is_a_lost_tile_and_is_made_again(kept, spilled, monkeypatch):
+    monkeypatch.setattr(layout, "TINY_BYTES", 0)
     X = cm.asarray(A)
     program = cm.Program(Y=cm.tanh(X @ X.T) @ X)
     cluster = SimulatedCluster(1, 0, store_bytes=0)
 
     def send(command, send=cluster.send):
-        if getattr(command.work, "output", None) == 2 and not damaged:
+        if [job.number for job in jobs_in(command)] == [2] and not damaged:
             for path in spilled():
                 content = bytearray(path.read_bytes())
                 content[len(content) // 2] ^= 1
@@ -124,3 +130,60 @@ def test_a_damaged_tile_file_is_a_lost_tile_and_is_made_again(kept, spilled):
     assert result.stats["tiles_recomputed"] > 0
     assert same_bits(result["Y"], cm.run(program, SimulatedCluster(1, 0), tile=45)["Y"])
     assert spilled() == []
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet", "zarr", "csv"])
+def test_a_matrix_over_a_file_that_was_replaced_is_refused(format, tmp_path):
+    earlier = cm.run(cm.Program(Y=cm.ones((9, 2))), out=tmp_path, format=format)["Y"]
+    assert earlier.sum().compute() == 18
+    later = cm.run(cm.Program(Y=earlier + 1), out=tmp_path, format=format)["Y"]
+    assert later.sum().compute() == 36
+    with pytest.raises(ValueError, match=rf"Y\.{format}.* has changed"):
+        earlier.sum().compute()
+
+
+@pytest.mark.parametrize("loses_tiles", [False, True])
+def test_a_file_that_changes_during_a_run_fails_it(loses_tiles, tmp_path):
+    np.save(tmp_path / "A.npy", A)
+    cluster = SimulatedCluster(2, 0)
+
+    def send(command, send=cluster.send):
+        if jobs_in(command) and "p0" in cluster.agents:
+            np.save(tmp_path / "A.npy", -A)
+            os.utime(tmp_path / "A.npy", (0, 0))
+            cluster.kill(["p0"] * loses_tiles)
+        send(command)
+
+    cluster.send = send
+    with pytest.raises(ValueError, match=r"A\.npy has changed"):
+        cm.run(cm.Program(Y=cm.load(tmp_path / "A.npy") + 1), cluster, tile=8, out=tmp_path / "out")
+    assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_a_full_disk_is_a_clear_error(spilled, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(pyarrow.ipc, "new_file", no_room)
+    with pytest.raises(cm.CumulonError, match=r"cannot store a tile in .*No space left.*TMPDIR"):
+        (cm.asarray(A) + 1).compute(SimulatedCluster(1, 0, store_bytes=0))
+
+
+def test_the_draft_of_a_killed_run_is_removed_by_the_next(tmp_path):
+    (tmp_path / ".draft-0123456789ab").mkdir()
+    (tmp_path / ".draft-0123456789ab" / "in-use").touch()
+    cm.run(cm.Program(Y=cm.eye(2), Z=cm.eye(3)), out=tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["Y.npy", "Z.npy"]
+
+
+def test_a_gram_matrix_of_ten_times_the_generated_rows_needs_no_more_memory():
+    def peak_bytes(rows):
+        X = cm.random.uniform(size=(rows, 50), seed=0)
+        tracemalloc.start()
+        gram = (X.T @ X).compute(SimulatedCluster(1, 1))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        np.testing.assert_allclose(gram / rows, (1 + np.eye(50) / 3) / 4, atol=2e-3)
+        return peak
+
+    assert peak_bytes(20_000_000) < 1.2 * peak_bytes(2_000_000) < 2**27

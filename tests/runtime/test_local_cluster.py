@@ -16,7 +16,7 @@ from cumulon.runtime.dask_link import DaskSession
 from cumulon.runtime.dask_plugins import agent_of
 from cumulon.runtime.messages import Compute, Delivered
 from tests.runtime.oracle import Witness
-from tests.support import assert_close
+from tests.support import assert_close, wait_for_exit
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +114,8 @@ def test_a_dead_scheduler_is_one_error_and_not_a_hang(caplog):
             def send(self, command):
                 if isinstance(command.work, Compute):
                     scheduler.kill()
+                    # Commands go straight to the nodes, and this one would end the run.
+                    return
                 super().send(command)
 
         with pytest.raises(cm.CumulonError, match="scheduler is gone"):
@@ -196,16 +198,3 @@ def test_no_process_or_file_is_left_however_the_driver_ends(moment, ending, tmp_
     assert list(scratch.iterdir()) == []
     saved = [path.name for path in tmp_path.glob("out/*")]
     assert saved == (["Y.npy"] if moment == "done" else [])
-
-
-def wait_for_exit(process):
-    """An orphan stays a zombie where nothing reaps it."""
-    while True:
-        try:
-            if process.status() == psutil.STATUS_ZOMBIE:
-                return
-            process.wait(0.05)
-        except psutil.TimeoutExpired:
-            continue
-        except psutil.NoSuchProcess:
-            return

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import cumulon as cm
-from cumulon.runtime import tasks
+from cumulon.runtime import dispatching, tasks
 from cumulon.runtime.dask_plugins import agent_of
-from cumulon.runtime.messages import Compute, Finished, Sync
+from cumulon.runtime.messages import Finished, Sync
 from tests.runtime.oracle import Witness
+from tests.runtime.simulated import jobs_in
 from tests.support import hand_plan, relative_error, same_bits
 
 rng = np.random.default_rng(0)
@@ -34,7 +35,7 @@ LAYOUT = PLAN.layout(PROGRAM.template)
 
 def stores_of(cluster):
     def held(run, dask_worker):
-        return [tuple(key) for key in agent_of(dask_worker).runs[run].store.held()]
+        return [tuple(key) for key in agent_of(dask_worker).runs[run].store.tile_keys()]
 
     def look(run):
         alive = [node.address for node in cluster.nodes]
@@ -42,6 +43,12 @@ def stores_of(cluster):
         return {tuple(key) for keys in answers.values() for key in keys}
 
     return look
+
+
+@pytest.fixture(autouse=True)
+def no_task_runs_twice(monkeypatch):
+    """The oracle counts each order, and on a busy computer any task may straggle."""
+    monkeypatch.setattr(dispatching, "STRAGGLER_SECONDS", float("inf"))
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +96,7 @@ class HitInsideSync(Witness):
                 self.second = command
                 return
             self.first = command
-            self.copied = [(matrix, 0, *index) for matrix, *index in command.work.reads]
+            self.copied = list(command.work.reads)
         super().send(command)
 
     def next_event(self):
@@ -118,7 +125,7 @@ class KillOne(Witness):
     victim = None
 
     def send(self, command):
-        if isinstance(command.work, Compute) and command.work.job.number == 5:
+        if [job.number for job in jobs_in(command)] == [5]:
             self.armed = True
         super().send(command)
 

@@ -17,7 +17,7 @@ from cumulon.tiles.formats.opened import overlap, overlapping
 from cumulon.tiles.formats.raw_rows import fetch_from, read_region
 from cumulon.tiles.grid import Region, Tile, region_shape
 
-MOST_BANDS = 4
+MAX_BANDS = 4
 BAND_MEMORY_BYTES = 24 * 2**20
 
 
@@ -85,5 +85,5 @@ def _bands_for(token: str, blocks: range) -> list[_Band]:
                 band = _Band(token, range(block, min([blocks.stop, *later])))
             needed.append(band)
             block = band.blocks.stop
-        _bands[:] = [*(band for band in _bands if band not in needed), *needed][-MOST_BANDS:]
+        _bands[:] = [*(band for band in _bands if band not in needed), *needed][-MAX_BANDS:]
         return needed

@@ -24,6 +24,7 @@ from cumulon.tiles.files import as_path
 _USER = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!\d+/)\S*)@")
 # Elsewhere than in HTTP, a "?" with no "=" after it is a wildcard.
 _QUERY = re.compile(r"""(https?://[^\s'"?]*)\?[^\s'"]*|\?[^\s'"]*=[^\s'"]*""")
+_VERSION_KEYS = ("size", "mtime", "ETag", "etag", "generation")
 _DAMAGE = (
     ValueError,
     OverflowError,
@@ -77,6 +78,20 @@ class Location:
     def exists(self) -> bool:
         with self.reading():
             return bool(self.filesystem.exists(self.path))
+
+    def stamp(self) -> str:
+        """Changes whenever the file does, or a file in the folder."""
+        with self.reading():
+            self.filesystem.invalidate_cache(self.path)
+            if self.is_folder and not self.is_local:
+                return ""
+            find = self.filesystem.find
+            infos = (
+                find(self.path, detail=True).values()
+                if self.is_folder
+                else [self.filesystem.info(self.path)]
+            )
+        return repr([[str(info.get(key)) for key in _VERSION_KEYS] for info in infos])
 
     def matches(self) -> list["Location"]:
         """What is here, or else what this matches as a glob, in natural order."""

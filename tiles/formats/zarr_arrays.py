@@ -28,7 +28,7 @@ _SAFE_CODECS = {
 }
 
 
-_MOST_BAND_BYTES = 2**28
+_MAX_BAND_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class ZarrSource(FileSource):
     def read(self, region: Region) -> Tile:
         # Tiles much shorter than a chunk would each decode all of it.
         band_bytes = self.chunk_rows * self.shape[1] * self.dtype.itemsize
-        if 3 * region_shape(region)[0] < self.chunk_rows and band_bytes <= _MOST_BAND_BYTES:
+        if 3 * region_shape(region)[0] < self.chunk_rows and band_bytes <= _MAX_BAND_BYTES:
             return read_decoded(self, region)
         return self._read_chunks(region)
 

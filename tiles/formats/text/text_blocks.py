@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.text.streams import open_text
 
-_MOST_CURSORS = 4
+_MAX_CURSORS = 4
 
 
 class Block(NamedTuple):
@@ -72,5 +72,5 @@ class TextBlocks:
 def _keep(cursor: _Cursor) -> None:
     with _cursors_lock:
         _cursors.append(cursor)
-        if len(_cursors) > _MOST_CURSORS:
+        if len(_cursors) > _MAX_CURSORS:
             _cursors.pop(0).closer.close()

@@ -1,9 +1,8 @@
 """Output files, which appear whole or not at all. A new format is a `Sink` and a row of `SINKS`."""
 
-import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from cumulon.tiles.formats.writing.parquet_sink import ParquetSink
 from cumulon.tiles.formats.writing.placing import (
     check_free_space,
     check_replaceable,
+    draft_folder,
     put_in_place,
     writing,
 )
@@ -59,17 +59,15 @@ def open_sink(
     sink = SINKS[format](path, draft, lengths, native, sparse, REGION_BYTES // native.itemsize)
     stored = min(entries, sink.size) if sparse else sink.size
     sink.check_limits(stored)
-    try:
+    with ExitStack() as cleanup:
         with writing(path):
             check_folder(path.parent)
             check_replaceable(path)
             check_free_space(path, sink.disk_bytes(stored))
             make_folder(path.parent)
-            draft.mkdir()
+            cleanup.enter_context(draft_folder(draft))
             sink.start()
         yield sink
         sink.finish()
         with writing(path):
             put_in_place(sink.output, path)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

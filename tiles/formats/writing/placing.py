@@ -5,13 +5,16 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from cumulon.tiles.errors import CumulonError, FileError
 from cumulon.tiles.formats.conventions import PARQUET_MANIFEST
 from cumulon.tiles.units import format_bytes
 
+_LOCK = "in-use"
 _PARQUET_FILE = re.compile(
     rf"[^/]*\.parquet|\.[^/]*\.crc|_SUCCESS|_(common_)?metadata|{re.escape(PARQUET_MANIFEST)}"
 )
@@ -27,6 +30,22 @@ def writing(path: Path) -> Iterator[None]:
         raise
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def draft_folder(draft: Path) -> Iterator[None]:
+    """Locked while in use, so that a later run can tell the draft of a killed one and remove it."""
+    for lock in draft.parent.glob(f".draft-*/{_LOCK}"):
+        with suppress(OSError), FileLock(lock, timeout=0):
+            shutil.rmtree(lock.parent)
+    draft.mkdir()
+    try:
+        # Others see the lock only once it is held.
+        with FileLock(draft / "unnamed"):
+            (draft / "unnamed").rename(draft / _LOCK)
+            yield
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def check_free_space(path: Path, needed_bytes: float) -> None:

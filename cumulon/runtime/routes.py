@@ -1,0 +1,67 @@
+"""How a task is told where its tiles are."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulon.tiles.store import TileKey
+
+NOBODY = -1
+
+
+class Route(NamedTuple):
+    """Where a node finds a tile that it does not hold."""
+
+    home: str | None
+    """The node of the reader's own store that holds the tile, or is to cache it."""
+    other: str | None
+    """The node of the other store that holds it."""
+
+
+class TileRead(NamedTuple):
+    parts: list[tuple[TileKey, Route]]
+    """The tile itself, or its partial results in order."""
+    merge: str
+    """The ufunc that joins them."""
+
+
+class Holdings(NamedTuple):
+    """The routes to a rectangle of tiles. It is one array, so that the coordinator's work does not
+    grow with the tiles that a task reads."""
+
+    instance: int
+    top: int
+    left: int
+    holders: NDArray[np.int32]
+    """Node numbers by (home or other store, layer, row, column), for the layers to be read."""
+    addresses: Sequence[str]
+    merge: str
+
+    def read(self, row: int, column: int) -> TileRead | None:
+        i, j = row - self.top, column - self.left
+        if not (0 <= i < self.holders.shape[2] and 0 <= j < self.holders.shape[3]):
+            return None
+        layers = list(enumerate(self.holders[:, :, i, j].T.tolist()))
+        whole, *partial = layers
+        chosen = partial if partial and max(whole[1]) == NOBODY else [whole]
+        return TileRead(
+            [self._routed(layer, row, column, *pair) for layer, pair in chosen], self.merge
+        )
+
+    def to_be_cached_by(self, address: str) -> Iterator[tuple[TileKey, Route]]:
+        home, other = self.holders
+        if other.max(initial=NOBODY) != NOBODY:
+            mine = (home == self.addresses.index(address)) & (other != NOBODY)
+            for layer, i, j in np.argwhere(mine).tolist():
+                pair = home[layer, i, j], other[layer, i, j]
+                yield self._routed(layer, self.top + i, self.left + j, *pair)
+
+    def _routed(self, layer: int, row: int, column: int, *pair: int) -> tuple[TileKey, Route]:
+        home, other = (None if number == NOBODY else self.addresses[number] for number in pair)
+        return TileKey(self.instance, layer, row, column), Route(home, other)
+
+
+def find_read(holdings: Sequence[Holdings], row: int, column: int) -> TileRead:
+    return next(read for each in holdings if (read := each.read(row, column)))

@@ -1,0 +1,72 @@
+"""The real coordinator's own time, on a thousand simulated nodes."""
+
+import time
+from typing import Any
+
+import cumulon as cm
+from cumulon.cli.demo import paper_rsvd_1
+from cumulon.optimizer.machines import C1_MEDIUM
+from cumulon.optimizer.splitting import ClusterSize, Splitter
+from cumulon.optimizer.tilings import candidate_tilings
+from cumulon.runtime.coordinator import Coordinator, Orders
+from cumulon.runtime.messages import Command, Compute, Delivered, Finished, Survey
+from cumulon.runtime.simulator import Simulator
+from experiments.common import experiment, hardware
+
+
+def _drive(
+    program: cm.Program, size: ClusterSize, tile: int | None, hit_at: float
+) -> dict[str, Any]:
+    splitter = Splitter(program.template, C1_MEDIUM)
+    tilings = candidate_tilings(program.template, size.nodes * C1_MEDIUM.slots, tile)
+    layout = splitter.fastest(tilings, size).layout
+    cluster = Simulator(*size, C1_MEDIUM.slots, arithmetic=False)
+    coordinator = Coordinator(
+        layout, cluster.nodes, lambda size: splitter.regroup(layout, size).layout, Orders()
+    )
+    events = tasks = 0
+    seconds = recovery_seconds = 0.0
+    surveys: set[int] = set()
+    commands: list[Command] = coordinator.start()
+    while not coordinator.done:
+        for command in commands:
+            cluster.send(command)
+            tasks += isinstance(command.work, Compute)
+            surveys |= {command.attempt} if isinstance(command.work, Survey) else set()
+        if coordinator.progress >= hit_at:
+            cluster.kill_transient_nodes()
+        event = cluster.next_event()
+        assert not isinstance(event, Delivered)
+        started = time.perf_counter()
+        commands = coordinator.handle(event, cluster.now())
+        taken = time.perf_counter() - started
+        events, seconds = events + 1, seconds + taken
+        recovery_seconds += taken * (isinstance(event, Finished) and event.attempt in surveys)
+    return {
+        "tiles": sum(
+            layout.extent(m)[0] * layout.parts(m) for m in range(len(layout.template.matrices))
+        ),
+        "tasks": tasks,
+        "events": events,
+        "microseconds_an_event": round(1e6 * seconds / events, 1),
+        "recovery_planning_seconds": round(recovery_seconds, 3),
+        "tiles_recomputed": coordinator.counts.tiles_recomputed,
+    }
+
+
+@experiment
+def main(quick: bool) -> dict[str, Any]:
+    """The paper's RSVD-1 on 3 + 1,000 nodes, in tiles of 512. Then in over a million, with all
+    transient nodes lost at 60%: planning lasts from the first survey's answer to the first repair.
+    """
+    size = ClusterSize(3, 20 if quick else 1000)
+    return {
+        "kind": "simulated nodes, measured coordinator",
+        "hardware": hardware(),
+        "calm": _drive(paper_rsvd_1(), size, 512, hit_at=2),
+        "hit": _drive(paper_rsvd_1(), size, 2048 if quick else 110, hit_at=0.6),
+    }
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import cumulon as cm
+from tests.runtime.simulated import SimulatedCluster
+from tests.support import FIXTURES, same_bits
+
+A = np.arange(64.0).reshape(8, 8) % 7 + 1
+
+
+def program(a=A, tolerance=1e-9):
+    matrix = cm.asarray(a)
+    loop = cm.iterate(
+        lambda x: (y := matrix @ x) / y.max(),
+        cm.eye(8),
+        50,
+        lambda old, new: abs(new - old).max() < tolerance,
+    )
+    return cm.Program(x=loop.state, n_iter=loop.n_iter)
+
+
+def interrupted(folder, events, job=None):
+    cluster = SimulatedCluster(1, 2)
+
+    def next_event(next_event=cluster.next_event):
+        if cluster.events == events:
+            raise KeyboardInterrupt
+        return next_event()
+
+    cluster.next_event = next_event
+    with pytest.raises(KeyboardInterrupt):
+        cm.run(job or program(), cluster, tile=3, workdir=folder)
+
+
+@pytest.fixture(scope="module")
+def calm():
+    cluster = SimulatedCluster(1, 2)
+    return cm.run(program(), cluster, tile=3), cluster.events
+
+
+@pytest.mark.parametrize("share", np.linspace(0, 0.999, 25))
+def test_a_run_goes_on_from_any_moment_on_a_cluster_of_any_size(share, calm, tmp_path):
+    expected, events = calm
+    interrupted(tmp_path, int(share * events))
+    size = [(1, 0), (3, 1), (2, 5)][int(share * 100) % 3]
+    result = cm.run(program(), SimulatedCluster(*size), workdir=tmp_path, resume=True)
+    assert all(same_bits(result[name], expected[name]) for name in expected)
+    assert result.stats["tiles_written"] <= (1.25 - share) * expected.stats["tiles_written"]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_version_1_work_directory_is_finished(calm, tmp_path):
+    shutil.copytree(FIXTURES / "workdir-v1", tmp_path / "work")
+    result = cm.run(program(), workdir=tmp_path / "work", resume=True)
+    np.testing.assert_allclose(result["x"], calm[0]["x"], rtol=1e-12)
+    assert result["n_iter"] == calm[0]["n_iter"]
+    assert result.stats["tiles_written"] < calm[0].stats["tiles_written"] / 2
+
+
+@pytest.mark.parametrize(
+    ("job", "resume", "message"),
+    [
+        (program(), False, "unfinished run.*--resume"),
+        (program(tolerance=1e-8), True, "another program"),
+        (program(A[:, ::-1]), True, "other data in input 1"),
+    ],
+)
+def test_the_work_of_another_run_is_refused_and_kept(job, resume, message, tmp_path):
+    interrupted(tmp_path, 40)
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(ValueError, match=message):
+        cm.run(job, workdir=tmp_path, resume=resume)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_the_command_resumes_unless_the_file_has_changed(cli, tmp_path):
+    source = (
+        "import cumulon as cm\nA = cm.load('A.npy')\nprogram = cm.Program(Y=cm.tanh(A @ A) @ A)"
+    )
+    (tmp_path / "p.py").write_text(source)
+    np.save("A.npy", A / 99)
+    exec(source, namespace := {})
+    for folder in ("first", "second"):
+        interrupted(tmp_path / folder, 5, namespace["program"])
+    done = cli("run", "p.py", "--workdir", "first", "--resume", "--out", "out", "--json")
+    assert json.loads(done.out)["tiles_written"] < 18
+    np.testing.assert_allclose(np.load("out/Y.npy"), np.tanh(A @ A / 99**2) @ A / 99)
+    np.save("A.npy", A.astype(float))
+    refused = cli("run", "p.py", "--workdir", "second", "--resume")
+    assert (refused.status, "other data" in refused.err) == (2, True)
+
+
+def test_a_folder_in_use_or_with_other_files_is_refused(tmp_path):
+    cluster = SimulatedCluster(1, 0)
+    cluster.send = lambda _: cm.run(program(), workdir=tmp_path / "busy", resume=True)
+    with pytest.raises(OSError, match="in use by another run"):
+        cm.run(program(), cluster, workdir=tmp_path / "busy")
+    (tmp_path / "tiles").mkdir()
+    with pytest.raises(OSError, match="other files"):
+        cm.run(program(), workdir=tmp_path)
+    with pytest.raises(ValueError, match="needs the work directory"):
+        cm.run(program(), resume=True)
