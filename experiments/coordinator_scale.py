@@ -7,19 +7,18 @@ import cumulon as cm
 from cumulon.cli.demo import paper_rsvd_1
 from cumulon.optimizer.machines import C1_MEDIUM
 from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.optimizer.tilings import candidate_tilings
+from cumulon.plans.layout import Layout, Split
 from cumulon.runtime.coordinator import Coordinator, Orders
 from cumulon.runtime.messages import Command, Compute, Delivered, Finished, Survey
 from cumulon.runtime.simulator import Simulator
+from cumulon.tiles.grid import Tiling
 from experiments.common import experiment, hardware
 
 
-def _drive(
-    program: cm.Program, size: ClusterSize, tile: int | None, hit_at: float
-) -> dict[str, Any]:
+def _drive(program: cm.Program, size: ClusterSize, tile: int, hit_at: float) -> dict[str, Any]:
     splitter = Splitter(program.template, C1_MEDIUM)
-    tilings = candidate_tilings(program.template, size.nodes * C1_MEDIUM.slots, tile)
-    layout = splitter.fastest(tilings, size).layout
+    template, split = program.template, Split(1, min(size.transient // 5, 200), 10)
+    layout = Layout(template, Tiling.fixed(template.lengths, tile), (split,) * len(template.jobs))
     cluster = Simulator(*size, C1_MEDIUM.slots, arithmetic=False)
     coordinator = Coordinator(
         layout, cluster.nodes, lambda size: splitter.regroup(layout, size).layout, Orders()
@@ -56,8 +55,8 @@ def _drive(
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """The paper's RSVD-1 on 3 + 1,000 nodes, in tiles of 512. Then in over a million, with all
-    transient nodes lost at 60%: planning lasts from the first survey's answer to the first repair.
+    """The paper's RSVD-1 on 3 + 1,000 nodes, with 2,000 tasks a job. Then in over a million
+    tiles, losing all transient nodes at 60%. Planning is from the first survey to the first repair.
     """
     size = ClusterSize(3, 20 if quick else 1000)
     return {

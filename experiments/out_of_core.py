@@ -1,5 +1,6 @@
 """Two multiplies over a file far larger than the nodes' memory, beside the same in memory."""
 
+import statistics
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -29,6 +30,12 @@ def _run(folder: Path, rows: int, memory_limit: str) -> dict[str, Any]:
     return {"seconds": round(seconds, 2), **peaks, "relative_error": error}
 
 
+def _summary(runs: tuple[dict[str, Any], ...]) -> dict[str, Any]:
+    seconds = [run["seconds"] for run in runs]
+    worst = {key: max(run[key] for run in runs) for key in runs[0]}
+    return worst | {"seconds": statistics.median(seconds), "runs": seconds}
+
+
 def _write_input(folder: Path, rows: int) -> None:
     cm.run(cm.Program(A=cm.random.uniform(size=(rows, COLUMNS), seed=0)), out=folder)
     (folder / "A.npy").rename(folder / f"{rows}.npy")
@@ -38,14 +45,16 @@ def _write_input(folder: Path, rows: int) -> None:
 def main(quick: bool) -> dict[str, Any]:
     """A random 4 GiB .npy of 1,024 columns, on 1 + 1 nodes of 512 MiB, saved to a file. Then the
     same with memory to spare, and with a tenth of the rows. Each run has a new driver process.
+    Times are medians of three, taken in turns; memory is the most of any.
     """
-    rows = 10_000 if quick else 2**32 // 8 // COLUMNS
+    rows, repeats = (10_000, 1) if quick else (2**32 // 8 // COLUMNS, 3)
     pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
     with TemporaryDirectory() as name, pool:
         folder = Path(name)
         list(pool.map(_write_input, [folder] * 2, [rows, rows // 10]))
         cases = [(rows, "512MiB"), (rows, "64GiB"), (rows // 10, "512MiB")]
-        limited, in_memory, tenth = (pool.submit(_run, folder, *case).result() for case in cases)
+        runs = [[pool.submit(_run, folder, *c).result() for c in cases] for _ in range(repeats)]
+    limited, in_memory, tenth = map(_summary, zip(*runs, strict=True))
     return {
         "kind": "measured",
         "hardware": hardware(),

@@ -24,7 +24,7 @@ DASK_PATIENCE_SECONDS = 20
 def _timed(action: Callable[[], Any]) -> tuple[float, Any]:
     started = time.perf_counter()
     result = action()
-    return round(time.perf_counter() - started, 3), result
+    return round(time.perf_counter() - started, 6), result
 
 
 def against_numpy(workload: Workload, arrays: list[Any], repeats: int) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def in_dask(workload: Workload, arrays: list[Any], repeats: int, edge: int) -> d
             while len(seconds) < repeats and sum(seconds) < DASK_PATIENCE_SECONDS:
                 started = time.perf_counter()
                 da.compute(*workload.text(xp, *inputs))
-                seconds.append(round(time.perf_counter() - started, 3))
+                seconds.append(round(time.perf_counter() - started, 6))
             figures[name] = statistics.median(seconds)
     return figures
 
