@@ -2,7 +2,9 @@
 
 import logging
 import statistics
+import sys
 import time
+import uuid
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import scipy.sparse
+from dask.array.core import slices_from_chunks
 from distributed import Client, wait
 from threadpoolctl import threadpool_limits
 
@@ -17,8 +20,8 @@ import cumulon as cm
 from experiments.common import experiment, hardware
 from experiments.workloads import WORKLOADS, Workload
 
-DASK_PATIENCE_SECONDS = 20
-"""dask.array gets no further run once it has used this much."""
+DASK_PATIENCE_SECONDS = 15
+"""dask.array gets no further run once it has used this much. One run is cut off at twice it."""
 
 
 def _timed(action: Callable[[], Any]) -> tuple[float, Any]:
@@ -68,23 +71,44 @@ def in_dask(workload: Workload, arrays: list[Any], repeats: int, edge: int) -> d
     linalg = SimpleNamespace(norm=da.linalg.norm, matrix_power=_dask_power)
     xp = SimpleNamespace(matmul=da.dot, linalg=linalg)
     arrays = [a if isinstance(a, np.ndarray) else scipy.sparse.csr_matrix(a) for a in arrays]
-    figures = {}
+    figures: dict[str, float] = {}
     options = {
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
         "silence_logs": logging.ERROR,
     }
-    with Client(n_workers=2, threads_per_worker=1, **options):
-        for name, chunks in (("dask_automatic_seconds", "auto"), ("dask_chosen_seconds", edge)):
-            inputs = [da.from_array(a, chunks, name=False, asarray=False).persist() for a in arrays]
-            wait(inputs)
+    for name, chunks in (("dask_automatic_seconds", "auto"), ("dask_chosen_seconds", edge)):
+        with Client(n_workers=2, threads_per_worker=1, **options) as client:
+            inputs = [_resident(client, array, chunks) for array in arrays]
             seconds: list[float] = []
             while len(seconds) < repeats and sum(seconds) < DASK_PATIENCE_SECONDS:
                 started = time.perf_counter()
-                da.compute(*workload.text(xp, *inputs))
+                try:
+                    results = client.compute(workload.text(xp, *inputs))
+                    wait(results, timeout=2 * DASK_PATIENCE_SECONDS)
+                    client.gather(results)
+                except TimeoutError:
+                    figures[f"{name}_cut_off"] = True
                 seconds.append(round(time.perf_counter() - started, 6))
+                del results
             figures[name] = statistics.median(seconds)
     return figures
+
+
+def _resident(client: Client, array: Any, chunks: Any) -> Any:
+    """Sent chunk by chunk: inside a graph, large arrays would choke the scheduler."""
+    layout = da.empty(array.shape, chunks=chunks, dtype=array.dtype)
+    name = f"input-{uuid.uuid4().hex}"
+    blocks = np.empty(layout.numblocks, object)
+    for index, region in zip(
+        np.ndindex(blocks.shape), slices_from_chunks(layout.chunks), strict=True
+    ):
+        blocks[index] = client.scatter(array[region], hash=False)
+    graph = {(name, *index): blocks[index] for index in np.ndindex(blocks.shape)}
+    held = da.Array(graph, name, layout.chunks, meta=array[(slice(0),) * array.ndim])
+    held = held.persist()
+    wait(held)
+    return held
 
 
 @experiment
@@ -100,6 +124,7 @@ def main(quick: bool) -> dict[str, Any]:
         arrays = workload.inputs(divisor)
         figures[name] = against_numpy(workload, arrays, repeats)
         figures[name] |= in_dask(workload, arrays, repeats, workload.chunk_edge // divisor)
+        print(name, figures[name], file=sys.stderr)
     return figures
 
 

@@ -37,6 +37,8 @@ class Inventory:
         self._places: dict[str, tuple[int, int]] = {}
         self._holders: dict[int, NDArray[np.int32]] = {}
         self._merges: dict[int, str] = {}
+        self._merged: set[int] = set()
+        """Instances of which some tile may be whole."""
         for node in nodes:
             self.add_node(node)
 
@@ -56,12 +58,15 @@ class Inventory:
             job = self._run.producer(patch.instance)
             self._merges[patch.instance] = (job and job.merge) or "add"
         self._holders[patch.instance][store][patch.at] = number
+        if not isinstance(patch.at[0], int) or patch.at[0] == WHOLE:
+            self._merged.add(patch.instance)
 
     def knows(self, matrix: int) -> bool:
         return matrix in self._holders
 
     def drop(self, matrix: int) -> None:
         del self._holders[matrix], self._merges[matrix]
+        self._merged.discard(matrix)
 
     def existing(self, matrix: int) -> Mask:
         """By (layer, row, column), in either store."""
@@ -92,7 +97,8 @@ class Inventory:
         home, number = self._places[node]
         rows, columns, needed = box
         holders = self._holders[matrix][:: -1 if home else 1, :, rows, columns]
-        if len(holders[0]) > 1:
+        first = int(holders.shape[1] > 1 and matrix not in self._merged)
+        if holders.shape[1] > 1 and not first:
             # Once synced, a tile is read whole. Transient nodes still take the parts, which spares
             # the primary store.
             exists = holders.max(axis=0) != NOBODY
@@ -100,8 +106,10 @@ class Inventory:
             layers = np.concat([whole[None], np.broadcast_to(~whole, exists[1:].shape)])
             needed = layers if needed is None else layers & needed
         if cache:
-            absent = holders[0] == NOBODY
-            holders[0][absent if needed is None else absent & needed] = number
+            absent = holders[0, first:] == NOBODY
+            np.copyto(
+                holders[0, first:], number, where=absent if needed is None else absent & needed
+            )
         routes = holders.copy() if needed is None else np.where(needed, holders, NOBODY)
         return Holdings(
             matrix, rows.start, columns.start, routes, self._addresses, self._merges[matrix]
