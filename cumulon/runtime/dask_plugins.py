@@ -172,7 +172,7 @@ class NodePlugin(WorkerPlugin):
 
 
 async def perform(client: Client, run: str, command: Command, uploads: list[AnyTile]) -> Outcome:
-    """A call straight to the worker takes a fifth of the time of a Dask task. Nor can the scheduler
+    """A call straight to the worker is much quicker than a Dask task. Nor can the scheduler
     then blame a task for the nodes that die under it."""
     answer = await client.rpc(command.node).cumulon_perform(
         run=run, pickled=pickle.dumps(command), uploads=list(map(to_serialize, uploads))
