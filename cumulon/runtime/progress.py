@@ -41,4 +41,5 @@ class Progress:
         self._done = min(self._done + 1, self._stage_end)
 
     def _copies(self, *matrices: int) -> int:
-        return sum(batch_count(self._layout, m, 1, self._primary_slots) for m in matrices)
+        layout, slots = self._layout, self._primary_slots
+        return sum(min(batch_count(layout, m, 1, slots), layout.extent(m)[0]) for m in matrices)
