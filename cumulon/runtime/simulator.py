@@ -92,7 +92,7 @@ class Simulator:
         store_bytes: float = math.inf,
         arithmetic: bool = True,
     ) -> None:
-        """`faults` come after so many events, or when nothing else is left to happen."""
+        """`faults` come after so many events, or sooner if no node or no work is left."""
         self.size, self.machine = ClusterSize(primary, transient), local_machine(slots, 2**32)
         self.agents: dict[str, NodeAgent | Phantom] = {}
         self.events = 0
@@ -125,7 +125,7 @@ class Simulator:
 
     def next_event(self) -> Event | Delivered:
         while not self._answers:
-            due = self.events if self._agenda else min(self._faults, default=0)
+            due = self.events if self._agenda and self.agents else min(self._faults, default=0)
             for fault in self._faults.pop(due, ()):
                 self.inflict(fault)
             if not self._agenda or self._agenda[0][0] > self._now + TICK_SECONDS:
