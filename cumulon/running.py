@@ -182,7 +182,7 @@ def persist(matrix: Matrix, cluster: Cluster, tile: int | None) -> Matrix:
     number = coordinator.history.bound[template.outputs["output"]]
     grid, holders = execution.layout.grid(template.outputs["output"]), {}
     for row, column in np.ndindex(grid.counts):
-        holder = coordinator.inventory.primary_holder(TileKey(number, WHOLE, row, column))
+        holder = coordinator.inventory.holder(TileKey(number, WHOLE, row, column))
         holders[row, column] = tuple(filter(None, [holder, coordinator.mirror_of(holder)]))
     facts = matrix.shape, matrix.dtype, matrix.node.density
     source = Persisted(execution.name, number, grid, holders, *facts)

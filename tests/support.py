@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 
 import cumulon as cm
-from cumulon.plans.layout import Split
+from cumulon.plans.layout import Layout, Split
 from cumulon.plans.operators.products import Product
 from cumulon.tiles.grid import Tiling
 
@@ -35,19 +35,8 @@ def hand_plan(program, tile, split_for, syncs=(), primary=1, transient=2):
     for job in template.jobs:
         most = (1, 1, 1) if job.on_primary else job.tile_counts(tiling)
         splits.append(Split(*(int(min(pair)) for pair in zip(split_for(job), most, strict=True))))
-    return cm.Plan(
-        template.summary(),
-        template.fingerprint,
-        "test",
-        primary,
-        transient,
-        None,
-        tuple(syncs),
-        tuple(splits),
-        tiling.cuts,
-        densities=template.densities,
-        structure=template.structure,
-    )
+    layout = Layout(template, tiling, tuple(splits))
+    return cm.Plan.of(layout, "test", (primary, transient), None, dict.fromkeys(syncs, 1))
 
 
 def price_records(hours, prices, zone="us-east-1a"):

@@ -28,7 +28,7 @@ from cumulon.runtime.messages import (
     Write,
 )
 from cumulon.runtime.persisted import Persisted
-from cumulon.runtime.routes import Route, TileRead, find_read
+from cumulon.runtime.routes import HERE, Route, TileRead, find_read
 from cumulon.tiles.canvas import assemble
 from cumulon.tiles.errors import CumulonError, RunError
 from cumulon.tiles.formats.watched import WatchedSource
@@ -36,8 +36,6 @@ from cumulon.tiles.grid import Region, Tiling
 from cumulon.tiles.kernels import merge_in_order
 from cumulon.tiles.sparse import AnyTile, compact, in_standard_layout
 from cumulon.tiles.store import WHOLE, Space, TileKey
-
-HERE = Route(None, None)
 
 
 class NodeAgent:

@@ -4,6 +4,7 @@ After any loss it lets running tasks end, asks the survivors what they hold, and
 jobs that lineage then calls for. Resuming a run is the same, with the work directory as survivor.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -59,6 +60,8 @@ class Orders:
     """Whether tasks are placed as a plan's price assumes, or only for speed."""
     tile_folder: Path | None = None
     """Where primary nodes keep their tiles on disk."""
+    spare_bytes: float = math.inf
+    """What the nodes may keep only for a recovery's sake."""
     verdicts: Sequence[bool] = ()
     resume_after: int | None = None
     """The last instance that an earlier run has left in `tile_folder`."""
@@ -99,7 +102,8 @@ class Coordinator:
 
         self._mode = _Mode.RUNNING if self._tasks.primaries else _Mode.DRAINING
         self._surveys: dict[str, Held] = {}
-        self._must_adopt = orders.resume_after is not None
+        self._last_surveys: dict[str, Held] = {}
+        self._is_resuming = orders.resume_after is not None
         self._hit_counted = self._has_grown = False
         self._unexplained = 0
         self._deserted_since: float | None = None
@@ -160,6 +164,9 @@ class Coordinator:
         if self._mode is _Mode.RUNNING:
             self.inventory.add_node(node)
             self._tasks.add_node(node)
+            if node.role == "primary":
+                # A survey finds the tiles that can now have a second copy.
+                self._mode = _Mode.DRAINING
 
     def _end_task(self, attempt: Attempt, event: Finished | Interrupted | Failed) -> None:
         if isinstance(event, Failed):
@@ -185,8 +192,8 @@ class Coordinator:
                 self._ledger.written(patch)
             self._progress.count_task()
             # Once all computing is handed out, outputs can start for the driver as they are ready.
-            is_early = node.role == "primary" and self._mode is _Mode.RUNNING
-            if is_early and self.history.is_at_end and not self._dispatcher.has_unplaced_tasks:
+            is_ending = self._mode is _Mode.RUNNING and self.history.is_at_end
+            if is_ending and not self._dispatcher.has_unplaced_tasks:
                 self._dispatcher.queue(self._deliveries(only=task.writes[-1].instance))
 
     def _interrupted(self, cause: str) -> None:
@@ -250,13 +257,13 @@ class Coordinator:
         self._ledger.surveyed(self.inventory.existing)
         # A task that was cut short may have finished some of its tiles.
         for _, patch in patches:
-            self._ledger.written(patch, is_new=not self._must_adopt)
+            self._ledger.written(patch, is_new=not self._is_resuming)
         self._coming = deque(stage for stage in self._group if not stage.makes_tiles)
         if self._stage and not self._stage.makes_tiles:
             self._stage = None
         self._repairs = deque(deficient_tiles(self._tasks.run, self.inventory.existing).items())
-        self._mode, self._surveys = _Mode.RUNNING, {}
-        self._hit_counted = self._must_adopt = False
+        self._mode, self._last_surveys, self._surveys = _Mode.RUNNING, self._surveys, {}
+        self._hit_counted = self._is_resuming = False
 
     def _start_afresh(self, layout: Layout) -> None:
         nodes, run = self._dispatcher.nodes.values(), Unrolled(layout, self.history)
@@ -270,6 +277,9 @@ class Coordinator:
         return self._regroup(ClusterSize(roles.count("primary"), roles.count("transient")))
 
     def _next_tasks(self) -> list[Task]:
+        if surveys := self._last_surveys:
+            self._last_surveys = {}
+            return self._tasks.second_copies(surveys)
         if self._repairs:
             return self._tasks.make(*self._repairs.popleft())
         if self._stage:
@@ -291,7 +301,10 @@ class Coordinator:
 
     def _forced_sync(self) -> list[Stage]:
         """Bounds what is kept for a recovery, and so its length."""
-        if self._retention.depth < MAX_UNSYNCED_JOBS or self.history.is_at_end:
+        kept, run = self._retention.kept_for_recovery(), self._tasks.run
+        kept_bytes = sum(run.stored(m).nbytes * len(run.written_layers(m)) for m in kept)
+        is_within = len(kept) < MAX_UNSYNCED_JOBS and kept_bytes <= self._orders.spare_bytes
+        if is_within or self.history.is_at_end:
             return []
         self.counts.forced_syncs += 1
         return [Stage(Kind.UNPLANNED_SYNC, self._retention.needed_but_unsafe())]
@@ -307,7 +320,8 @@ class Coordinator:
         if stage.kind is Kind.JUDGE:
             return maker.judge(instances[0])
         if stage.kind is Kind.CLOSING_SYNC or maker.has_transient_nodes:
-            return [task for instance in instances for task in maker.sync(instance)]
+            direct = self._direct_outputs() if stage.kind is Kind.CLOSING_SYNC else ()
+            return [task for m in instances for task in maker.sync(m, only_parts=m in direct)]
         return []
 
     def _end_stage(self, stage: Stage) -> None:
@@ -323,6 +337,15 @@ class Coordinator:
         self._ledger.dropped(dropped)
         self._dispatcher.drop(dropped)
 
+    def _direct_outputs(self) -> set[int]:
+        """Those that the driver takes from whichever node holds them. A plan prices the way through
+        the primary store instead, which frees the transient nodes sooner on a slow line."""
+        sinks, outputs = self._orders.sinks, self.history.template.outputs
+        if sinks is None or self._orders.as_priced:
+            return set()
+        bound = self.history.bound
+        return {bound[m] for m in outputs.values()} - {bound[outputs[name]] for name in sinks}
+
     def _deliveries(self, only: int | None = None) -> list[Task]:
         """All of them, or those of `only` that go to the driver."""
         tasks, sinks = [], self._orders.sinks
@@ -331,7 +354,7 @@ class Coordinator:
             if sinks is None or only not in (None, instance):
                 continue
             if name not in sinks:
-                tasks += self._tasks.collect(instance)
+                tasks += self._tasks.collect(instance, instance in self._direct_outputs())
             elif only is None:
                 tasks += self._tasks.write(instance, sinks[name])
         return tasks

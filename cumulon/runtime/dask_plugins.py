@@ -13,14 +13,15 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from distributed import Client, Scheduler, SchedulerPlugin, Worker, WorkerPlugin
 from distributed.protocol.serialize import to_serialize
 from threadpoolctl import threadpool_limits
 
-from cumulon.runtime.agent import HERE, NodeAgent
+from cumulon.runtime.agent import NodeAgent
 from cumulon.runtime.holding import TileUnavailable
 from cumulon.runtime.messages import Command, Delivered, Outcome, Survey, Write
-from cumulon.runtime.routes import Route
+from cumulon.runtime.routes import HERE, Route
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.sparse import AnyTile, tile_bytes
 from cumulon.tiles.store import TileKey
@@ -31,6 +32,7 @@ STRIP_BYTES = 8 * 2**20
 """Outputs travel in strips, whose buffers the driver reuses; whole tiles need fresh pages."""
 WATCH_SECONDS = 0.25
 _PEER_NEWS = "cumulon-peer-news"
+_SPACER = np.zeros(1)
 
 
 class MembershipPlugin(SchedulerPlugin):
@@ -101,7 +103,7 @@ class NodePlugin(WorkerPlugin):
         return asyncio.run_coroutine_threadsafe(asking, self._loop)
 
     def push(self, peer: str, run: str, key: TileKey, tile: AnyTile) -> Future[None]:
-        asking = self._ask(peer, "cumulon_copy", run=run, key=list(key), tile=to_serialize(tile))
+        asking = self._ask(peer, "cumulon_copy", run=run, key=list(key), **_parcel(tile))
         return asyncio.run_coroutine_threadsafe(asking, self._loop)
 
     def _hear(self, peer: str, alive: bool) -> None:
@@ -126,13 +128,13 @@ class NodePlugin(WorkerPlugin):
         try:
             route = Route(self.agent.address, upstream)
             getting = self.agent.holding(run).obtain(TileKey(*key), route)
-            return {"tile": to_serialize(await asyncio.wrap_future(getting))}
+            return _parcel(await asyncio.wrap_future(getting))
         except TileUnavailable as error:
             return {"missing": str(error)}
         except CumulonError as error:
             return {"failure": pickle.dumps(error)}
 
-    def _take_copy(self, run: str, key: list[int], tile: AnyTile) -> dict[str, Any]:
+    def _take_copy(self, run: str, key: list[int], spacer: Any, tile: AnyTile) -> dict[str, Any]:
         with suppress(TileUnavailable):
             self.agent.holding(run).store.put(TileKey(*key), tile)
         return {}
@@ -169,6 +171,12 @@ class NodePlugin(WorkerPlugin):
         if "failure" in answer:
             raise pickle.loads(answer["failure"])
         return answer.get("tile")
+
+
+def _parcel(tile: AnyTile) -> dict[str, Any]:
+    """Dask reads a message's first array in behind its header, unaligned, so that it would have to
+    be copied. Later arrays get buffers of their own."""
+    return {"spacer": to_serialize(_SPACER), "tile": to_serialize(tile)}
 
 
 async def perform(client: Client, run: str, command: Command, uploads: list[AnyTile]) -> Outcome:

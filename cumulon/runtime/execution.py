@@ -39,7 +39,9 @@ class Execution:
         if is_drill and plan is None:
             # The same arithmetic, but a drill shows nothing if all work stays on a primary node.
             self.layout = self._regroup(cluster.size)
-        require_room(self.layout, cluster.primary_store_bytes, cluster.size.primary)
+        self._free_bytes = require_room(
+            self.layout, cluster.primary_store_bytes, cluster.size.primary
+        )
         self._require_unchanged_files()
 
     def as_plan(self) -> Plan:
@@ -58,6 +60,8 @@ class Execution:
             sinks=outputs.on_nodes if outputs else None,
             as_priced=self._is_planned,
             tile_folder=workdir.tiles if workdir else None,
+            # Caches and second copies take the other half.
+            spare_bytes=self._free_bytes / 2,
             verdicts=workdir.verdicts if workdir else (),
             resume_after=workdir.last_instance if workdir else None,
         )

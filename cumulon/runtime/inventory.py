@@ -78,13 +78,20 @@ class Inventory:
         absent: Mask = self._of(matrix)[_PRIMARY, WHOLE] == NOBODY
         return absent
 
+    def whole(self, matrix: int) -> Mask:
+        """By (row, column), in either store."""
+        held: Mask = self.existing(matrix)[WHOLE]
+        return held
+
     def is_safe(self, matrix: int) -> bool:
         """Whether all of the matrix would outlive the transient nodes."""
         held = self._holders[matrix][_PRIMARY] != NOBODY
         return bool((held[WHOLE] | held[1:].all(axis=0) if len(held) > 1 else held).all())
 
-    def primary_holder(self, key: TileKey) -> str:
-        return self._addresses[int(self._holders[key.matrix][_PRIMARY, *key[1:]])]
+    def holder(self, key: TileKey) -> str:
+        """The primary one if there is one."""
+        primary, transient = self._holders[key.matrix][:, *key[1:]].tolist()
+        return str(self._addresses[transient if primary == NOBODY else primary])
 
     def last_holder(self, matrix: int, row: int, column: int) -> str | None:
         """The transient one if there is one, since inputs are all on the primary store."""

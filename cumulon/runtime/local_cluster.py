@@ -33,6 +33,8 @@ _SETTINGS = {
     # Reuse freed tiles' memory. Fresh pages from the kernel cost a tenth of a large multiply.
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_MAX_": "0",
+    # A tile that is sent in shards is copied to join them.
+    "DASK_DISTRIBUTED__COMM__SHARD": "1GiB",
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
     "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
     "DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING": "False",

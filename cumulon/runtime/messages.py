@@ -56,7 +56,7 @@ class Compute:
 
 @dataclass(frozen=True)
 class Sync:
-    """Store each tile whole on this primary node."""
+    """Store each tile on this primary node, and a second copy on its mirror."""
 
     reads: dict[TileKey, TileRead]
 

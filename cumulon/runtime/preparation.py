@@ -62,10 +62,13 @@ def choose_layout(
     return timed
 
 
-def require_room(layout: Layout, primary_store_bytes: float, primary: int = 1) -> None:
-    """After a hit the primary store holds all that is still needed; twice, on several nodes."""
+def require_room(layout: Layout, primary_store_bytes: float, primary: int = 1) -> float:
+    """After a hit the primary store holds all that is still needed; twice, on several nodes.
+
+    Returns the bytes left over.
+    """
     template = layout.template
-    change = [0] * (len(template.script) + 3)
+    change = [0.0] * (len(template.script) + 3)
     for number, (made, last) in enumerate(template.lifetimes):
         nbytes = template.matrices[number].nbytes * layout.parts(number)
         if number >= len(template.inputs):
@@ -82,6 +85,7 @@ def require_room(layout: Layout, primary_store_bytes: float, primary: int = 1) -
             f"nodes have {format_bytes(primary_store_bytes)} of memory and free disk for them. "
             f"The largest is the {kind} {format_shape(largest.shape)} matrix of {largest.origin}"
         )
+    return primary_store_bytes - peak_bytes
 
 
 def _as_persisted(template: Template, tilings: list[Tiling], tile: int | None) -> list[Tiling]:

@@ -16,10 +16,9 @@ class Retention:
         self._unsafe_readers: Counter[int] = Counter()
         self._is_new = True
 
-    @property
-    def depth(self) -> int:
-        """How many jobs' results are kept only because a recovery might pass through them."""
-        return len(self._unsafe) - len(self.needed_but_unsafe())
+    def kept_for_recovery(self) -> list[int]:
+        """The results that are kept only because a recovery might pass through them."""
+        return [instance for instance in self._unsafe if not self._history.is_needed(instance)]
 
     def needed_but_unsafe(self) -> tuple[int, ...]:
         return tuple(sorted(filter(self._history.is_needed, self._unsafe)))

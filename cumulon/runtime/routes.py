@@ -20,6 +20,9 @@ class Route(NamedTuple):
     """The node of the other store that holds it."""
 
 
+HERE = Route(None, None)
+
+
 class TileRead(NamedTuple):
     parts: list[tuple[TileKey, Route]]
     """The tile itself, or its partial results in order."""

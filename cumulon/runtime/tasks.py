@@ -2,12 +2,13 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import count, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Block, Layout, Unrolled, group_into_blocks
@@ -25,10 +26,10 @@ from cumulon.runtime.messages import (
     Write,
 )
 from cumulon.runtime.persisted import Persisted
-from cumulon.runtime.routes import Holdings
+from cumulon.runtime.routes import HERE, Holdings, TileRead
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Mask, Region, even_cuts
-from cumulon.tiles.store import WHOLE, TileKey
+from cumulon.tiles.store import WHOLE, Held, TileKey
 
 BATCH_BYTES = 32 * 2**20
 """About the most that one task loads, syncs or collects."""
@@ -113,23 +114,46 @@ class TaskMaker:
         flops = sum(piece.job.flops for piece in pieces)
         return Task(node, _always(Compute(layout.tiling, pieces)), patches, flops=flops)
 
-    def sync(self, matrix: int) -> list[Task]:
-        keys = _keys(matrix, self._inventory.unsynced(matrix))
+    def sync(self, matrix: int, only_parts: bool = False) -> list[Task]:
+        inventory = self._inventory
+        keys = _keys(matrix, ~inventory.whole(matrix) if only_parts else inventory.unsynced(matrix))
         return [
             Task(node, partial(self._sync, batch), [_patch(batch)])
             for node, batch in self._batches((self._next_primary(), key) for key in keys)
         ]
 
+    def second_copies(self, surveys: Mapping[str, Held]) -> list[Task]:
+        """For the computed tiles that only one of several primary nodes holds."""
+        copies: dict[int, NDArray[np.int32]] = {}
+        held = [
+            (node, matrix, tiles)
+            for node in self.mirrors
+            for matrix, tiles in surveys.get(node, {}).items()
+            if self._inventory.knows(matrix) and self.run.producer(matrix)
+        ]
+        for _, matrix, tiles in held:
+            if matrix not in copies:
+                copies[matrix] = np.zeros_like(self._inventory.existing(matrix), np.int32)
+            copies[matrix][*tiles.T] += 1
+        tasks = []
+        for node, matrix, tiles in held:
+            lone = (TileKey(matrix, *at) for at in tiles[copies[matrix][*tiles.T] == 1].tolist())
+            for _, batch in self._batches((node, key) for key in lone):
+                reads = {key: TileRead([(key, HERE)], "add") for key in batch}
+                tasks.append(Task(node, _always(Sync(reads))))
+        return tasks
+
     def judge(self, matrix: int) -> list[Task]:
         node = self.primaries[0]
         return [Task(node, _always(Judge(self._inventory.plan_read(node, matrix, 0, 0))))]
 
-    def collect(self, matrix: int) -> list[Task]:
-        """For the tiles that are whole on the primary store, and were not asked for before."""
-        ready = ~self._inventory.unsynced(matrix)
+    def collect(self, matrix: int, from_any_node: bool) -> list[Task]:
+        """For the whole tiles that were not asked for before."""
+        inventory = self._inventory
+        ready = inventory.whole(matrix) if from_any_node else ~inventory.unsynced(matrix)
         keys = _keys(matrix, ready & ~self._collected.get(matrix, np.False_))
         self._collected[matrix] = ready
-        batches = self._batches((self._inventory.primary_holder(key), key) for key in keys)
+        batches = self._batches((inventory.holder(key), key) for key in keys)
         return [Task(node, _always(Collect(batch))) for node, batch in batches]
 
     def write(self, matrix: int, sink: Sink) -> list[Task]:

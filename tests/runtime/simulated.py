@@ -4,9 +4,11 @@ from cumulon.runtime.simulator import Fault, Simulator
 
 
 class SimulatedCluster(Simulator):
-    def __init__(self, primary, transient, slots=1, seed=0, losses=None, **options):
+    def __init__(self, primary, transient, slots=1, seed=0, losses=None, faults=None, **options):
         """`losses` maps a number of events to the addresses that die then: "p0", "t0", "t1"..."""
-        faults = {at: [Fault("kill", n) for n in nodes] for at, nodes in (losses or {}).items()}
+        faults = faults or {
+            at: [Fault("kill", n) for n in nodes] for at, nodes in (losses or {}).items()
+        }
         super().__init__(primary, transient, slots, seed, faults, **options)
         self.fetches = []
 

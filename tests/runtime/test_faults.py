@@ -12,7 +12,7 @@ import pytest
 import cumulon as cm
 from cumulon.plans.template import MAX_UNSYNCED_JOBS
 from cumulon.runtime import coordinator
-from cumulon.runtime.messages import Load
+from cumulon.runtime.messages import Load, Sync
 from cumulon.runtime.simulator import Fault, Simulator
 from experiments import chaos
 from tests.runtime.oracle import Witness
@@ -75,7 +75,8 @@ def test_without_a_plan_a_task_goes_to_its_tiles():
     program, _, _ = row_by_row(20)
     stats = cm.run(program, Simulator(1, 3), tile=12).stats
     assert stats["flops_on_transient"] == pytest.approx(3 * stats["flops_on_primary"])
-    assert stats["bytes_to_primary"] == X.nbytes * 3 / 4
+    # Nor does the output pass through the primary store.
+    assert stats["bytes_to_primary"] == 0
 
 
 def test_tiny_jobs_travel_in_runs():
@@ -108,6 +109,36 @@ def test_with_two_primary_nodes_losing_one_loses_no_tile(event):
     result = cm.run(program, SimulatedCluster(2, 0, losses={event: ["p0"]}), plan=plan)
     assert same_bits(result["X"], expected)
     assert (result.stats["hits"], result.stats["tiles_lost"]) == (1, 0)
+
+
+@pytest.mark.parametrize("event", range(10, 40, 3))
+@pytest.mark.parametrize("primary", [1, 3])
+def test_second_copies_are_made_again_after_a_primary_node_goes_or_comes(primary, event):
+    program, plan, expected = row_by_row(30)
+    first = Fault("kill", "p1") if primary == 3 else Fault("join", "p1")
+    cluster = SimulatedCluster(primary, 0, slots=4, faults={event: [first]})
+    has_copied = []
+
+    def kill_after_the_copies(command):
+        if isinstance(command.work, Sync):
+            has_copied.append(True)
+        elif has_copied and jobs_in(command):
+            cluster.kill(["p0"])
+
+    result = cm.run(program, Meddler(cluster, kill_after_the_copies), plan=plan)
+    assert same_bits(result["X"], expected)
+    assert "p0" not in cluster.agents
+    assert result.stats["tiles_lost"] == 0
+
+
+def test_a_small_store_forces_a_sync_before_it_fills():
+    program, _, expected = row_by_row(20)
+    cluster, held = SimulatedCluster(1, 3), []
+    cluster.primary_store_bytes = 10 * X.nbytes
+    result = cm.run(program, Meddler(cluster, lambda _: held.append(len(cluster.held()))), tile=6)
+    assert same_bits(result["X"], expected)
+    assert result.stats["forced_syncs"] >= 3
+    assert max(held) * 6 * 6 * 8 <= cluster.primary_store_bytes
 
 
 def test_a_persisted_matrix_outlives_one_of_two_primary_nodes():
