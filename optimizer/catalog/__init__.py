@@ -1,0 +1,156 @@
+"""Reads a provider's list of machine types and prices, or a user's own, from CSV."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from cumulon.optimizer.catalog import type_names
+from cumulon.optimizer.catalog.table import Record, Table
+from cumulon.tiles.errors import BadTypeError, BadValueError
+from cumulon.tiles.files import PathLike, as_path, reading
+from cumulon.tiles.units import format_count
+
+SUSTAINED_NETWORK_FRACTION = 0.1
+"""Of a bandwidth given as "Up to N", which lasts only as long as its credits. Assumed."""
+
+_MAX_LISTED = 100
+_NO_TYPE = re.compile(r"((grand |sub)?totals?|sum|average)?:?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One machine type in one region. None stands for what the catalogue does not tell."""
+
+    name: str
+    on_demand_price: float
+    """US dollars an hour, above 0."""
+    spot_price: float | None
+    """Never 0: a type without a spot price is not free."""
+    vcpus: float | None
+    memory_bytes: float | None
+    network_bytes_per_second: float | None
+    disk_bytes: float | None
+    """Local disk; None also for a type that has none."""
+    is_burstable: bool
+    """Its cores are shared, or run on credits."""
+    has_accelerator: bool
+    size_is_guessed: bool
+    """The vCPUs or the memory come from the name, not from the file."""
+
+
+class Catalog(NamedTuple):
+    offers: list[Offer]
+    """One for each type, sorted by name."""
+    notes: list[str]
+    """Sentences for the user, on what was skipped or assumed."""
+
+
+def read_catalog(path: PathLike, region: str | None = None) -> Catalog:
+    """`region` is needed if the file has several."""
+    path = as_path(path, "catalogue")
+    if not isinstance(region, str | None):
+        raise BadTypeError(f"region must be a name such as 'us-east-1', not {region!r}")
+    with reading(path, "catalogue"):
+        table = Table(path)
+        records, notes = _in_region(path, table.records, region)
+        by_type: defaultdict[str, list[Record]] = defaultdict(list)
+        unnamed, unpriced = [], []
+        for record in records:
+            if (currency := record.cells.get("currency", "")).upper() not in ("", "USD", "$"):
+                raise BadValueError(f"the catalogue {path} is in {currency[:40]}, not US dollars")
+            if _NO_TYPE.fullmatch(record.cells["type"]):
+                unnamed.append(record)
+            elif table.quantity(record, "price") is None:
+                unpriced.append(record)
+            else:
+                by_type[record.cells["type"].lower()].append(record)
+        offers = [_offer(table, repeats) for repeats in by_type.values()]
+    if not offers:
+        raise BadValueError(
+            f"the catalogue {path} has no row with a type and an on-demand price above 0"
+            + (f" in {region}" if region else "")
+        )
+    offers.sort(key=lambda offer: offer.name)
+    notes += _skipped(unnamed, "machine type") + _skipped(unpriced, "on-demand price")
+    return Catalog(offers, notes + _assumptions(offers, by_type))
+
+
+def _region_name(text: str) -> str:
+    """A zone stands for its region, and Azure's "East US" for eastus."""
+    return re.sub(r"(?<=\d)-?[a-z]$|\s", "", text.strip().lower())
+
+
+def _in_region(
+    path: Path, records: list[Record], region: str | None
+) -> tuple[list[Record], list[str]]:
+    by_region: defaultdict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        by_region[_region_name(record.cells.get("region", ""))].append(record)
+    unplaced = by_region.pop("", [])
+    if not by_region:
+        note = f"The catalogue names no region, so its prices are taken to hold in {region}."
+        return records, [note] if region else []
+    names = sorted(by_region)
+    listed = ", ".join(names[:_MAX_LISTED]) + ", ..." * (len(names) > _MAX_LISTED)
+    if region is None and len(names) > 1:
+        raise BadValueError(f"the catalogue {path} has {len(names)} regions; choose one: {listed}")
+    chosen = names[0] if region is None else _region_name(region)
+    if chosen not in by_region:
+        raise BadValueError(f"the catalogue {path} has no region {region!r}; it has {listed}")
+    return by_region[chosen], _skipped(unplaced, "region")
+
+
+def _offer(table: Table, repeats: list[Record]) -> Offer:
+    """Of a type's rows, the highest prices and the least of the rest: no estimate is too low."""
+
+    def stated(key: str) -> list[float]:
+        return [value for record in repeats if (value := table.quantity(record, key))]
+
+    name = type_names.provider_spelling(repeats[0].cells["type"])
+    vcpus, memory_bytes, network_bytes_per_second, disk_bytes = (
+        min(stated(key), default=None) for key in ("vCPUs", "memory", "network", "disk")
+    )
+    if network_bytes_per_second and _has_peak_network(repeats):
+        network_bytes_per_second *= SUSTAINED_NETWORK_FRACTION
+    guessed_vcpus, guessed_bytes = type_names.guess_size(name)
+    size = (vcpus or guessed_vcpus, memory_bytes or guessed_bytes)
+    return Offer(
+        name=name,
+        on_demand_price=max(stated("price")),
+        spot_price=max(stated("spot price"), default=None),
+        vcpus=size[0],
+        memory_bytes=size[1],
+        network_bytes_per_second=network_bytes_per_second,
+        disk_bytes=disk_bytes,
+        is_burstable=type_names.is_burstable(name),
+        has_accelerator=bool(stated("GPUs") or stated("FPGAs")) or type_names.has_accelerator(name),
+        size_is_guessed=size != (vcpus, memory_bytes),
+    )
+
+
+def _has_peak_network(repeats: list[Record]) -> bool:
+    return any(record.cells.get("network", "").lower().startswith("up to") for record in repeats)
+
+
+def _skipped(records: list[Record], lacking: str) -> list[str]:
+    if not records:
+        return []
+    example = records[0].cells["type"][:40] or f"line {records[0].line:,}"
+    return [f"Skipped {format_count(len(records), 'row')} with no {lacking}, such as {example}."]
+
+
+def _assumptions(offers: list[Offer], by_type: dict[str, list[Record]]) -> list[str]:
+    spotless = [offer for offer in offers if offer.spot_price is None]
+    guessed = [offer for offer in offers if offer.size_is_guessed]
+    peaking = [offer for offer in offers if _has_peak_network(by_type[offer.name.lower()])]
+    return [
+        f"{claim} for {format_count(len(found), 'type')}, such as {found[0].name}."
+        for claim, found in (
+            ("There is no spot price", spotless),
+            ("Sizes are guessed from the name", guessed),
+            (f"An 'Up to' bandwidth is taken at {SUSTAINED_NETWORK_FRACTION:.0%}", peaking),
+        )
+        if found
+    ]
