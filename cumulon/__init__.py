@@ -81,8 +81,8 @@ if TYPE_CHECKING:
     from cumulon.advice import Advice, optimize
     from cumulon.explaining import explain
     from cumulon.optimizer.billing import Billing
-    from cumulon.optimizer.machines import Machine
     from cumulon.optimizer.markets.paths import Market, PricePaths
+    from cumulon.plans.machine import Machine
     from cumulon.plans.plan import Plan
     from cumulon.running import Result, compute, run
     from cumulon.runtime.local_cluster import LocalCluster
@@ -182,7 +182,7 @@ _HOMES = {
     "Advice": "advice",
     "Billing": "optimizer.billing",
     "LocalCluster": "runtime.local_cluster",
-    "Machine": "optimizer.machines",
+    "Machine": "plans.machine",
     "Market": "optimizer.markets.paths",
     "Plan": "plans.plan",
     "PricePaths": "optimizer.markets.paths",

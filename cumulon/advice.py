@@ -1,33 +1,49 @@
 """Planning from Python: `optimize`, and the advice that it returns."""
 
-import dataclasses
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 from cumulon.language.program import Program, template_of
 from cumulon.optimizer.billing import Billing, find_billing
 from cumulon.optimizer.deciding import recommend
-from cumulon.optimizer.machines import Machine, find_machine
+from cumulon.optimizer.durations import Duration, parse_hours
 from cumulon.optimizer.markets import find_market
 from cumulon.optimizer.markets.paths import Market
 from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.recommendation import Recommendation
+from cumulon.optimizer.sensitivity import WhatIf, what_ifs
+from cumulon.optimizer.shortlist import Machines, make_shortlist
+from cumulon.plans.machine import Machine
+from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.reports.grid_csv import write_grid
 from cumulon.reports.progress import progress_bar
 from cumulon.reports.terminal import advice_summary, as_text
+from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.files import PathLike, make_folder
 
 
 class Advice(Recommendation):
     """What to rent and where to sync, with what it should cost. Print it for a summary."""
 
+    @cached_property
+    def sensitivity(self) -> list[WhatIf]:
+        """What a harsher market or slower machines would change. It takes two short searches."""
+        return what_ifs(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"sensitivity": [row._asdict() for row in self.sensitivity]}
+
     def report(self, path: PathLike) -> None:
         """Write one self-contained HTML page."""
         from cumulon.reports.page import write_report
 
-        write_report(self, path)
+        write_report(self, self.sensitivity, path)
 
     def heatmap(self, path: PathLike) -> None:
         """Plot expected cost over bid and node count, in the format that the extension names."""
-        from cumulon.reports.plots import cost_heatmap, save_figure
+        from cumulon.reports.figures import save_figure
+        from cumulon.reports.heatmaps import cost_heatmap
 
         save_figure(cost_heatmap(self), path)
 
@@ -46,9 +62,10 @@ class Advice(Recommendation):
 def optimize(
     program: Program,
     *,
-    machine: Machine | PathLike,
     market: Market | PathLike,
-    primary: int,
+    machine: Machines | None = None,
+    primary: int | None = None,
+    deadline: Duration | None = None,
     delta: float = Problem.delta,
     sigma: float = Problem.sigma,
     billing: Billing | str = "fractional",
@@ -56,27 +73,56 @@ def optimize(
     seed: int = Problem.seed,
     on_demand_price: float | None = None,
     series: str | None = None,
+    cycle: str | None = None,
+    catalog: PathLike | None = None,
+    region: str | None = None,
+    transient_machine: Machine | PathLike | None = None,
+    max_delay: Duration | None = None,
     max_transient: int = Problem.max_transient,
+    io_policy: str = USUAL_POLICY.io,
+    storage_primaries: bool = False,
+    task_spread: float | None = None,
     tile: int | None = None,
+    thorough: bool = False,
 ) -> Advice:
     """Find the cheapest plan whose bill is within (1 + `delta`) times the baseline's with
-    probability `sigma`. The baseline runs on the `primary` on-demand nodes alone.
+    probability `sigma`.
+
+    The baseline is the cheapest cluster of on-demand nodes alone that has `primary` nodes, meets
+    the `deadline`, or both. `machine` may be a list, or names from a `catalog`. docs/planning.md
+    has every keyword.
     """
-    profile = find_machine(machine)
+    shortlist, prices = make_shortlist(machine, catalog, region), find_market(market, series, cycle)
+    machines = shortlist.machines
     if on_demand_price is not None:
-        profile = dataclasses.replace(profile, on_demand_price=on_demand_price)
+        if len(machines) > 1:
+            raise BadValueError("on_demand_price is for one machine type, and there are several")
+        machines = (replace(machines[0], on_demand_price=on_demand_price),)
+    spot_machine = None if transient_machine is None else shortlist.find(transient_machine)
+    if spot_machine is None and len(machines) > 1:
+        # Whichever type the baseline takes, the market's prices are for just one.
+        spot_machine = shortlist.known.get(getattr(prices, "instance_type", "").lower())
+    if task_spread is not None:
+        machines = tuple(replace(each, task_spread=task_spread) for each in machines)
+        spot_machine = spot_machine and replace(spot_machine, task_spread=task_spread)
     problem = Problem(
         template=template_of(program),
-        machine=profile,
-        market=find_market(market, series),
+        machines=machines,
+        market=prices,
         billing=find_billing(billing),
         primary=primary,
+        deadline_hours=None if deadline is None else parse_hours("the deadline", deadline),
+        transient_machine=spot_machine,
+        max_delay_hours=None if max_delay is None else parse_hours("max_delay", max_delay),
+        policy=StorePolicy(io_policy, bool(storage_primaries)),
         max_transient=max_transient,
         delta=delta,
         sigma=sigma,
         simulations=simulations,
         seed=seed,
         tile=tile,
+        thorough=thorough,
+        notes=shortlist.notes,
     )
     with progress_bar("Planning") as on_progress:
         return Advice(**vars(recommend(problem, on_progress)))

@@ -3,8 +3,9 @@
 from typing import Any
 
 from cumulon.language.program import Program, compile_for
-from cumulon.optimizer.machines import PRESETS, Machine, find_machine
+from cumulon.optimizer.machines import PRESETS, find_machine
 from cumulon.optimizer.splitting import ClusterSize
+from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
 from cumulon.reports.job_list import describe_layout
 from cumulon.reports.terminal import as_text, explanation

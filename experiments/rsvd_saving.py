@@ -9,7 +9,7 @@ import cumulon as cm
 from cumulon.cli.demo import paper_rsvd_1
 from cumulon.optimizer.machines import C1_MEDIUM
 from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.optimizer.workload import build_workload
+from cumulon.optimizer.timing import build_workload
 from experiments.common import experiment
 
 PAPER_BASELINE_COST = 5.09

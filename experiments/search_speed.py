@@ -1,4 +1,4 @@
-"""The fast search beside the plain oracle, on the paper's RSVD-1."""
+"""The search's speed: beside the plain oracle, and on long programs."""
 
 import time
 from typing import Any
@@ -7,52 +7,75 @@ import numpy as np
 
 import cumulon as cm
 from cumulon.cli.demo import paper_rsvd_1
-from cumulon.optimizer.deciding import build_workloads
+from cumulon.optimizer.baselines import choose_baseline
 from cumulon.optimizer.plain_search import PlainCell
-from cumulon.optimizer.traces import time_edges
-from experiments.common import experiment, hardware
+from cumulon.optimizer.study import Clusters, Study
+from experiments.common import experiment, hardware, peak_resident_mib
+from experiments.paper import PAPER_TERMS, multiply_chain
+
+
+def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:
+    """The oracle does only the paper's greedy search, and is given the job times and traces."""
+    problem = advice.problem
+    study = Study(problem, Clusters(problem, choose_baseline(problem)), advice.budget).search()
+    paths = study.paths(np.random.default_rng(problem.seed).spawn(2)[0])
+    sample = np.random.default_rng(0).choice(len(study.cells), cells, replace=False)
+    seconds, cost_errors, disagreements, improved = 0.0, [], 0, 0
+    for cell in (study.cells[at] for at in sample):
+        price = advice.profile.on_demand_price
+        plain = PlainCell(study.workload(cell.transient), paths, price, cell.bid)
+        started = time.perf_counter()
+        syncs, cost, chance = plain.search(advice.budget, problem.least_chance)
+        seconds += time.perf_counter() - started
+        search = study.sync_search(cell.transient)
+        (greedy,) = search.cells(search.greedy([study.bids.index(cell.bid)]))
+        cost_errors.append(abs(cost / greedy.expected_cost - 1))
+        jobs = tuple(sync.job for sync in greedy.syncs)
+        disagreements += (syncs, chance) != (jobs, greedy.p_within_budget)
+        improved += cell.syncs != greedy.syncs
+    seconds *= len(study.cells) / cells
+    return {
+        "cells": len(study.cells),
+        "sampled_cells": cells,
+        "fast_seconds": advice.search_seconds,
+        "plain_seconds": seconds,
+        "speedup": seconds / advice.search_seconds,
+        "cells_with_other_greedy_syncs_or_risk": disagreements,
+        "largest_relative_cost_difference": max(cost_errors),
+        "cells_improved_on_greedy": improved,
+    }
+
+
+def _cheapest_cell(advice: cm.Advice) -> float:
+    sigma = advice.problem.least_chance
+    return min(cell.expected_cost for cell in advice.grid if cell.is_feasible(sigma))
 
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Time the whole search, and the oracle on a sample of its cells, and compare their answers."""
-    advice = cm.optimize(
-        paper_rsvd_1(),
-        machine="c1.medium",
-        market="ec2-2014",
-        primary=3,
-        simulations=500 if quick else 10_000,
-        max_transient=6 if quick else 150,
-    )
-    problem = advice.problem
-    cells = [cell for cell in advice.grid if cell.transient]
-    _, workloads = build_workloads(problem, sorted({cell.transient for cell in cells}))
-    search_rng, _ = np.random.default_rng(problem.seed).spawn(2)
-    edges = time_edges(list(workloads.values()))
-    paths = problem.market.sample(edges, problem.simulations, search_rng)
-
-    sample = np.random.default_rng(0).choice(len(cells), 10 if quick else 200, replace=False)
-    price = problem.machine.on_demand_price
-    plain_seconds, cost_errors, disagreements = 0.0, [], 0
-    for cell in (cells[at] for at in sample):
-        plain = PlainCell(workloads[cell.transient], paths, price, cell.bid)
-        started = time.perf_counter()
-        syncs, cost, chance = plain.search(advice.budget, problem.sigma)
-        plain_seconds += time.perf_counter() - started
-        cost_errors.append(abs(cost / cell.expected_cost - 1))
-        disagreements += (syncs, chance) != (cell.syncs, cell.p_within_budget)
-    plain_seconds *= len(cells) / len(sample)
-    return {
-        "kind": "measured; the oracle's time is scaled up from the sample",
-        "hardware": hardware(),
-        "cells": len(cells),
-        "sampled_cells": len(sample),
-        "fast_seconds": advice.search_seconds,
-        "plain_seconds": plain_seconds,
-        "speedup": plain_seconds / advice.search_seconds,
-        "cells_with_other_syncs_or_risk": disagreements,
-        "largest_relative_cost_difference": max(cost_errors),
-    }
+    """Time whole searches. The oracle is timed on a sample of RSVD-1's cells, and scaled up."""
+    terms: dict[str, Any] = PAPER_TERMS.copy()
+    terms |= {"simulations": 500, "max_transient": 6} if quick else {}
+    rsvd = cm.optimize(paper_rsvd_1(), **terms)
+    figures: dict[str, Any] = {"kind": "measured", "hardware": hardware()}
+    for name, jobs in (("mm_50", 50), ("mm_1000", 1000))[: 1 if quick else 2]:
+        # Read factor 1 makes the longest recoveries, and so the most work for the model.
+        seconds = cm.optimize(multiply_chain(jobs, read_factor=1), **terms).search_seconds
+        figures |= {f"{name}_seconds": seconds, f"{name}_over_rsvd": seconds / rsvd.search_seconds}
+    figures["peak_resident_mib"] = peak_resident_mib()
+    figures |= against_the_oracle(rsvd, 10 if quick else 200)
+    for name, program in (
+        ("read_factor_1", multiply_chain(30 if quick else 100, read_factor=1)),
+        ("own_splits", multiply_chain(30 if quick else 100, size=12_288)),
+    ):
+        coarse, full = (cm.optimize(program, **terms, thorough=t) for t in (False, True))
+        figures[f"100_jobs_{name}"] = {
+            "coarse_seconds": round(coarse.search_seconds, 1),
+            "full_seconds": round(full.search_seconds, 1),
+            "best_cell_coarse_over_full": round(_cheapest_cell(coarse) / _cheapest_cell(full), 4),
+            "advice_coarse_over_full": round(coarse.expected_cost / full.expected_cost, 4),
+        }
+    return figures
 
 
 if __name__ == "__main__":

@@ -123,7 +123,8 @@ def main(quick: bool) -> dict[str, Any]:
     for name, workload in WORKLOADS.items():
         arrays = workload.inputs(divisor)
         figures[name] = against_numpy(workload, arrays, repeats)
-        figures[name] |= in_dask(workload, arrays, repeats, workload.chunk_edge // divisor)
+        if not quick or name == "multiply":
+            figures[name] |= in_dask(workload, arrays, repeats, workload.chunk_edge // divisor)
         print(name, figures[name], file=sys.stderr)
     return figures
 

@@ -1,22 +1,32 @@
 """How time on a machine becomes dollars."""
 
+from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from cumulon.optimizer.durations import parse_hours
 from cumulon.optimizer.markets.paths import Floats, PricePaths
 from cumulon.tiles.errors import BadValueError
+
+ROUNDING = 1e-12
+"""A time that passes a whole unit by this share of it does so only by rounding."""
 
 
 @runtime_checkable
 class Billing(Protocol):
-    description: str
+    """A rule may also have `unit_hours`, if its bills jump at each multiple of that time, and
+    `pays_bid = True`, if its `paths` should hold the bid instead of the market's prices."""
+
+    @property
+    def description(self) -> str:
+        """Reports repeat it."""
 
     def on_demand_cost(self, price: float, hours: Floats) -> Floats:
         """What one on-demand node costs, for each of the durations."""
 
-    def spot_costs(self, paths: PricePaths) -> Floats:
-        """What one spot node has cost at each (edge, trace). It grows linearly between edges."""
+    def spot_costs(self, paths: PricePaths, reclaimed: bool) -> Floats:
+        """What one spot node costs if it is reclaimed, or else released, at each (edge, trace)."""
 
 
 class Fractional:
@@ -25,18 +35,86 @@ class Fractional:
     def on_demand_cost(self, price: float, hours: Floats) -> Floats:
         return price * hours
 
-    def spot_costs(self, paths: PricePaths) -> Floats:
-        costs = np.zeros((len(paths.edges_hours), paths.mean.shape[1]))
-        np.multiply(paths.mean, np.diff(paths.edges_hours)[:, None], out=costs[1:])
-        return np.cumsum(costs, axis=0, out=costs)
+    def spot_costs(self, paths: PricePaths, reclaimed: bool) -> Floats:
+        return _running_total(paths.mean * np.diff(paths.edges_hours)[:, None])
 
 
-RULES: dict[str, Billing] = {"fractional": Fractional()}
+class PayBid(Fractional):
+    description = "Every node is billed for exactly the time used; spot nodes at the bid."
+    pays_bid = True
+
+
+@dataclass(frozen=True)
+class PerSecond:
+    minimum_hours: float = 1 / 60
+
+    @property
+    def description(self) -> str:
+        return (
+            f"Every node is billed by the second, for at least {self.minimum_hours * 3600:g} s; "
+            "spot nodes at the market price."
+        )
+
+    def on_demand_cost(self, price: float, hours: Floats) -> Floats:
+        return price * np.maximum(_units_begun(hours * 3600) / 3600, self.minimum_hours)
+
+    def spot_costs(self, paths: PricePaths, reclaimed: bool) -> Floats:
+        costs = Fractional().spot_costs(paths, reclaimed)
+        # The rest of the minimum is charged at the last price.
+        unused_hours = np.maximum(self.minimum_hours - paths.edges_hours[1:], 0)
+        costs[1:] += unused_hours[:, None] * paths.mean
+        return costs
+
+
+class Hourly:
+    description = (
+        "Every hour begun is billed whole; a spot node's at the price when that hour begins. The "
+        "hour in which a spot node is reclaimed is free."
+    )
+    unit_hours = 1.0
+
+    def on_demand_cost(self, price: float, hours: Floats) -> Floats:
+        return price * _units_begun(hours)
+
+    def spot_costs(self, paths: PricePaths, reclaimed: bool) -> Floats:
+        edges = paths.edges_hours
+        begun = _units_begun(edges)
+        costs = _running_total(paths.mean * np.diff(begun)[:, None])
+        if reclaimed:
+            # Each edge is charged as the last one before its own hour began.
+            whole = np.floor(edges * (1 + ROUNDING))
+            costs = costs[np.searchsorted(begun, whole, side="right") - 1]
+        return costs
+
+
+def _units_begun(units: Floats) -> Floats:
+    begun: Floats = np.ceil(units * (1 - ROUNDING))
+    return begun
+
+
+def _running_total(steps: Floats) -> Floats:
+    totals = np.zeros((len(steps) + 1, steps.shape[1]))
+    for row, step in enumerate(steps):
+        # Much faster than cumsum down the columns.
+        np.add(totals[row], step, out=totals[row + 1])
+    return totals
+
+
+RULES: dict[str, Billing] = {
+    "fractional": Fractional(),
+    "per-second": PerSecond(),
+    "hourly": Hourly(),
+    "pay-bid": PayBid(),
+}
 
 
 def find_billing(billing: Billing | str) -> Billing:
+    """`per-second:5m` sets that rule's minimum."""
     if isinstance(billing, Billing):
         return billing
-    if str(billing) not in RULES:
+    name, colon, minimum = str(billing).strip().lower().partition(":")
+    if colon and name == "per-second":
+        return PerSecond(parse_hours("the minimum of per-second billing", minimum))
+    if colon or name not in RULES:
         raise BadValueError(f"unknown billing {billing!r}: choose from {', '.join(RULES)}")
-    return RULES[billing]
+    return RULES[name]

@@ -1,98 +1,153 @@
-"""Prices one cluster's plans. For a set of syncs, a run's length is one curve over hit time."""
+"""Prices one cluster's plans. For a set of syncs, a run's length is one curve over hit time, which
+all bids share."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.recovery import hours_left, make_timetable
-from cumulon.optimizer.traces import Traces
+from cumulon.optimizer.syncs import Syncs
+from cumulon.optimizer.traces import Indices, Traces
 from cumulon.optimizer.workload import Workload
-from cumulon.tiles.grid import Mask
 
-Syncs = tuple[int, ...]
-"""Job numbers from 1, rising."""
-
-
-class Outcomes(NamedTuple):
-    """Of one plan, by trace."""
-
-    cost: Floats
-    hours: Floats
-    was_hit: Mask
-    hit_hours: Floats
-    """When the spot nodes were lost or released."""
+MAX_BATCH = 512
+"""Sets of syncs whose curves are worked out together."""
 
 
-class _Curves(NamedTuple):
-    """By set of syncs, and by edge of the hit. The last edge stands for all later ones."""
+class Terms(NamedTuple):
+    on_demand_price: float
+    budget: float
+    deadline_hours: float = math.inf
 
-    finish_hours: Floats
-    total_hours: Floats
-    primary_cost: Floats
-    is_hit: Mask
+
+class _Table(NamedTuple):
+    """A row for each set of syncs."""
+
+    end: Indices
+    """The first edge that a run without a hit does not pass."""
+    end_share: Floats
+    lateness: Floats
+    """By what share the worst hit misses the deadline."""
+    allowance: Floats
+    """By edge: what a spot node may cost if the hit comes then. From `end` on, -1."""
+    lucky_allowance: Floats
+    lucky_overruns: Indices
+    """By bid, or -1 until asked for."""
+    costs: Floats
+    """By bid."""
+    chances: Floats
+    """By bid, or NaN until asked for."""
 
 
 class CurveEvaluator:
-    def __init__(self, workload: Workload, traces: Traces, on_demand_price: float) -> None:
-        self._workload, self._traces, self._price = workload, traces, on_demand_price
-        self._nodes = workload.size.transient
-        self._known: dict[tuple[Syncs, ...], _Curves] = {}
+    """Bids are indices into those of the traces, and sets of syncs are rows."""
 
-    def expected_costs(self, bid: float, sync_sets: Sequence[Syncs]) -> Floats:
-        curves, hits = self._curves(sync_sets), self._traces.hits(bid)
-        last = curves.is_hit.shape[1] - 1
-        primary = curves.primary_cost[:, :last] @ hits.share_at[:last]
-        primary += curves.primary_cost[:, last] * hits.share_at[last:].sum()
-        spent = np.interp(curves.finish_hours, self._traces.edges_hours, hits.mean_spent)
-        costs: Floats = primary + self._nodes * spent
-        return costs
+    def __init__(self, workload: Workload, traces: Traces, terms: Terms) -> None:
+        self.workload, self.traces, self._terms = workload, traces, terms
+        self._edges = traces.edges_hours[: traces.edges_hours.searchsorted(workload.longest_hours)]
+        self._rows: dict[Syncs, int] = {(): 0}
+        self._table = self._tabulate([()])
 
-    def chances_within(self, budget: float, bid: float, sync_sets: Sequence[Syncs]) -> Floats:
-        traces = self._traces
-        curves, hits = self._curves(sync_sets), traces.hits(bid)
-        allowance = (budget - curves.primary_cost) / self._nodes
-        edges = np.arange(allowance.shape[1])
-        within = np.searchsorted(hits.ranked, edges + allowance * 1j, side="right")
-        counts = ((within - hits.hit_before[edges]) * curves.is_hit).sum(axis=1)
-        for row, end in enumerate(curves.is_hit.sum(axis=1)):
-            if hits.most_spent[end] <= allowance[row, -1]:
-                counts[row] += traces.count - hits.hit_before[end]
-            else:
-                cheap = traces.spent_until(curves.finish_hours[row]) <= allowance[row, -1]
-                counts[row] += np.count_nonzero(cheap & (hits.edge >= end))
-        chances: Floats = counts / traces.count
-        return chances
+    def rows(self, sync_sets: Iterable[Syncs]) -> Indices:
+        known, first_new = self._rows, len(self._rows)
+        rows = np.array([known.setdefault(syncs, len(known)) for syncs in sync_sets], np.intp)
+        if new := list(known)[first_new:]:
+            batches = (
+                self._tabulate(new[at : at + MAX_BATCH]) for at in range(0, len(new), MAX_BATCH)
+            )
+            self._table = _Table(*map(np.concat, zip(self._table, *batches, strict=True)))
+        return rows
 
-    def outcomes(self, bid: float, syncs: Syncs) -> Outcomes:
-        curves, hits = self._curves([syncs]), self._traces.hits(bid)
-        edge = np.minimum(hits.edge, curves.is_hit.shape[1] - 1)
-        was_hit, finish = curves.is_hit[0, edge], curves.finish_hours[0]
-        spent = np.where(was_hit, hits.spent, self._traces.spent_until(finish))
-        return Outcomes(
-            cost=curves.primary_cost[0, edge] + self._nodes * spent,
-            hours=curves.total_hours[0, edge],
-            was_hit=was_hit,
-            hit_hours=np.minimum(self._traces.edges_hours[edge], finish),
+    def expected_costs(self, rows: Indices, bids: Indices) -> Floats:
+        """Of each pair. The two arrays broadcast."""
+        return self._table.costs[rows, bids]
+
+    def lateness(self, rows: Indices) -> Floats:
+        return self._table.lateness[rows]
+
+    def chances_within(self, rows: Indices, bids: Indices) -> Floats:
+        """Of keeping the budget, for each pair."""
+        rows, bids = np.broadcast_arrays(rows, bids)
+        chances = self._table.chances
+        unknown = np.isnan(chances[rows, bids])
+        for at in range(0, np.count_nonzero(unknown), MAX_BATCH):
+            pairs = rows[unknown][at : at + MAX_BATCH], bids[unknown][at : at + MAX_BATCH]
+            chances[pairs] = (
+                self._hit_within(*pairs) + self._lucky_within(*pairs)
+            ) / self.traces.count
+        return chances[rows, bids]
+
+    def _hit_within(self, rows: Indices, bids: Indices) -> Indices:
+        tallies, width = self.traces.tallies, self._table.end[rows].max()
+        allowance = self._table.allowance[rows, :width]
+        all_within = allowance >= tallies.most_spent[bids, :width]
+        counts: Indices = (all_within * tallies.hit_at[bids, :width]).sum(axis=1)
+        # Only where the allowance divides an edge's traces must they be counted.
+        pairs, edges = np.nonzero((allowance >= tallies.least_spent[bids, :width]) & ~all_within)
+        bid = bids[pairs]
+        below = tallies.ranked.searchsorted(
+            self.traces.key(bid, edges, allowance[pairs, edges]), "right"
+        )
+        below -= bid * self.traces.count + tallies.hit_before[bid, edges]
+        return counts + np.bincount(pairs, below, len(rows)).astype(np.intp)
+
+    def _lucky_within(self, rows: Indices, bids: Indices) -> Indices:
+        traces, table = self.traces, self._table
+        ends = table.end[rows]
+        counts: Indices = traces.count - traces.tallies.hit_before[bids, ends]
+        risky = traces.most_released[bids, ends] > table.lucky_allowance[rows]
+        if getattr(traces.billing, "pays_bid", False):
+            # All pay alike.
+            (before, after), share = traces.released[[ends - 1, ends], 0], table.end_share[rows]
+            spent = traces.scales[bids] * (before + (after - before) * share)
+            return np.where(spent > table.lucky_allowance[rows], 0, counts)
+        for row in np.unique(rows[risky & (table.lucky_overruns[rows, 0] < 0)]).tolist():
+            table.lucky_overruns[row] = self._lucky_overruns(row)
+        return counts - np.where(risky, table.lucky_overruns[rows, bids], 0)
+
+    def _lucky_overruns(self, row: int) -> Indices:
+        """By bid: the runs without a hit that cost too much."""
+        traces, end, allowance = self.traces, self._table.end[row], self._table.lucky_allowance[row]
+        levels, (before, after) = traces.levels[end], traces.released[end - 1 : end + 1]
+        dear = np.flatnonzero((after > allowance) & (levels < len(traces.bids)))
+        spent = before[dear] + (after[dear] - before[dear]) * self._table.end_share[row]
+        return np.bincount(levels[dear[spent > allowance]], None, len(traces.bids)).cumsum()
+
+    def _tabulate(self, sync_sets: list[Syncs]) -> _Table:
+        workload, traces, edges, terms = self.workload, self.traces, self._edges, self._terms
+        timetable = make_timetable(workload, workload.synced(sync_sets))
+        end, end_share = traces.bracket(timetable.finish)
+        is_hit = np.arange(len(edges)) < end[:, None]
+        sets, hit_edges = np.nonzero(is_hit)
+        # The last column is the run without a hit.
+        hours = np.repeat(timetable.finish[:, None], len(edges) + 1, axis=1)
+        hours[sets, hit_edges] = edges[hit_edges] + hours_left(
+            workload, timetable, sets, edges[hit_edges]
+        )
+        hours += workload.delay_hours
+        primary_cost = workload.size.primary * traces.billing.on_demand_cost(
+            terms.on_demand_price, hours
         )
 
-    def cost_by_hit_time(self, bid: float, syncs: Syncs) -> tuple[Floats, Floats]:
-        """Hit times, however unlikely, and the cost of a hit then at the mean price so far."""
-        curves, hits = self._curves([syncs]), self._traces.hits(bid)
-        during = np.flatnonzero(curves.is_hit[0])
-        costs = curves.primary_cost[0, during] + self._nodes * hits.survivor_spent[during]
-        return self._traces.edges_hours[during], costs
-
-    def _curves(self, sync_sets: Sequence[Syncs]) -> _Curves:
-        key = tuple(sync_sets)
-        if key not in self._known:
-            workload, edges = self._workload, self._traces.edges_hours
-            timetable = make_timetable(workload, workload.synced(key))
-            finish = timetable.finish[:, None]
-            hit_hours = edges[: np.searchsorted(edges, finish.max()) + 1]
-            is_hit = hit_hours < finish
-            hours = np.where(is_hit, hit_hours + hours_left(workload, timetable, hit_hours), finish)
-            cost = workload.size.primary * self._traces.billing.on_demand_cost(self._price, hours)
-            self._known[key] = _Curves(timetable.finish, hours, cost, is_hit)
-        return self._known[key]
+        tallies, nodes = traces.tallies, workload.size.transient
+        totals = (primary_cost[:, :-1] - primary_cost[:, -1:]) @ tallies.hit_at[:, : len(edges)].T
+        earlier, now = (
+            tallies.spent_by_them_an_edge_earlier[:, end],
+            tallies.spent_by_survivors[:, end],
+        )
+        spent = tallies.spent_by_those_hit_before[:, end] + earlier + (now - earlier) * end_share
+        costs = primary_cost[:, -1:] + (totals + nodes * spent.T) / traces.count
+        allowance = (terms.budget - primary_cost) / nodes
+        return _Table(
+            end=end,
+            end_share=end_share,
+            lateness=np.maximum(workload.at_worst(hours.max(axis=1)) / terms.deadline_hours - 1, 0),
+            allowance=np.where(is_hit, allowance[:, :-1], -1),
+            lucky_allowance=allowance[:, -1],
+            lucky_overruns=np.full(costs.shape, -1),
+            costs=costs,
+            chances=np.full(costs.shape, np.nan),
+        )

@@ -1,156 +1,128 @@
 """From a problem to a recommendation: the baseline, the search, and a check on fresh traces."""
 
+import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
-from cumulon.optimizer.curves import CurveEvaluator, Syncs
-from cumulon.optimizer.problem import Problem
-from cumulon.optimizer.recommendation import Baseline, Recommendation, SpotPlan
-from cumulon.optimizer.search import Cell, Goal, bid_ladder, search_grid
-from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.optimizer.timeline import Occurrence, make_timeline
-from cumulon.optimizer.traces import Traces, time_edges
-from cumulon.optimizer.workload import Workload, build_workload
+from cumulon.optimizer.baselines import choose_baseline
+from cumulon.optimizer.cautions import cautions
+from cumulon.optimizer.checking import Checker
+from cumulon.optimizer.problem import MAX_NODES, Problem
+from cumulon.optimizer.recommendation import Baseline, Recommendation
+from cumulon.optimizer.search import Cell
+from cumulon.optimizer.sizing import OnDemand, Sizer
+from cumulon.optimizer.study import Clusters, Study
 from cumulon.tiles.errors import TooLargeError
-from cumulon.tiles.units import format_count, format_dollars, format_hours
+from cumulon.tiles.units import format_dollars
 
-MAX_BASELINE_HOURS = 24 * 365
-FULL_SEARCH_JOBS = 24
-"""Past this, node counts are thinned out; past `MAX_SYNC_CHOICES`, so are the places for syncs."""
-MAX_SYNC_CHOICES = 50
-MAX_JOBS = 500
+PRIMARY_RATIOS = (0.75, 1.25, 1.5, 2)
+DELAYS = 12
+LATEST_DELAY_SHARE = 0.9
+"""Of the time that the primary nodes need alone."""
+WORTH_A_CHANGE = 0.01
+"""Of the cost: a smaller gain from other primary nodes, or from waiting, may be noise."""
 
 
 def recommend(
-    problem: Problem, on_progress: Callable[[float], None] = lambda _: None
+    problem: Problem, on_progress: Callable[[float], None] = lambda _: None, rough: bool = False
 ) -> Recommendation:
     started = time.perf_counter()
-    template, price = problem.template, problem.machine.on_demand_price
-    jobs = make_timeline(template).occurrences
-    if len(jobs) > MAX_JOBS:
-        raise TooLargeError(
-            f"the program has {len(jobs):,} jobs; the optimizer takes at most {MAX_JOBS:,}. "
-            "Write a long loop with cm.iterate"
-        )
-    transients, sync_choices, thinning = _search_space(problem, jobs)
-    alone, workloads = build_workloads(problem, transients, lambda done: on_progress(0.15 * done))
-    baseline = _baseline(problem, alone)
+    baseline = choose_baseline(problem)
     budget = (1 + problem.delta) * baseline.cost
+    clusters, rivals = _choose_primaries(problem, baseline, budget)
+    delay_hours = _choose_delay(problem, clusters, budget)
+    study = Study(problem, clusters, budget, delay_hours, rough).search(on_progress)
 
-    edges = time_edges(list(workloads.values()))
-    search_rng, check_rng = np.random.default_rng(problem.seed).spawn(2)
-
-    def draw(rng: np.random.Generator) -> Callable[[int], CurveEvaluator]:
-        traces = Traces(problem.market.sample(edges, problem.simulations, rng), problem.billing)
-        return lambda transient: CurveEvaluator(workloads[transient], traces, price)
-
-    # A bill that equals the budget is within it, however the sums round.
-    goal = Goal(budget * (1 + 1e-12), problem.sigma, sync_choices)
-    ladder = bid_ladder(problem.market.start_price, price)
-    cells = search_grid(
-        draw(search_rng), transients, ladder, goal, lambda done: on_progress(0.15 + 0.85 * done)
-    )
-    fresh = draw(check_rng)
-
-    def check(cell: Cell) -> SpotPlan:
-        evaluator = fresh(cell.transient)
-        outcomes = evaluator.outcomes(cell.bid, cell.syncs)
-        chance = float(np.mean(outcomes.cost <= goal.budget))
-        curve = evaluator.cost_by_hit_time(cell.bid, cell.syncs)
-        return SpotPlan(cell, workloads[cell.transient], outcomes, chance, curve)
-
-    # The best of many noisy cells flatters itself, so it must hold on fresh traces too.
-    checked = map(check, _promising(cells, problem.sigma, baseline))
-    least_chance = min(problem.sigma + problem.chance_error, 1)
-    winner = next((plan for plan in checked if _holds(plan, least_chance, baseline)), None)
+    checker = Checker(study, baseline.cost, budget)
+    winner, alone = checker.winner(), checker.trial.alone(baseline.workload)
+    cheapest = min(study.cells, key=lambda cell: cell.expected_cost, default=None)
+    outcomes = winner.outcomes if winner else alone
     if winner:
         reason = (
-            f"Of {len(cells):,} plans with spot nodes, this is the cheapest that keeps the budget "
-            f"with probability {problem.sigma:g} or more, also when checked on fresh price traces."
+            f"Of {len(study.cells):,} plans with spot nodes, this is the cheapest that keeps the "
+            f"budget with probability {problem.sigma:g} or more, also on fresh price traces. Plans "
+            "that cost the same within the noise have more nodes or a higher bid."
         )
     else:
-        reason = _why_not_spot(problem, cells, baseline)
-    hours = float(winner.outcomes.hours.mean()) if winner else baseline.hours
-    no_spot = [Cell(0, bid, (), baseline.cost, 1.0) for bid in sorted({c.bid for c in cells})]
+        reason = _why_not_spot(study, baseline)
     return Recommendation(
         problem=problem,
-        baseline=baseline,
+        profile=baseline.machine,
+        transient_profile=clusters.transient_machine,
+        baseline=Baseline.of(baseline),
+        baseline_outcomes=alone,
         budget=budget,
-        workload=winner.workload if winner else alone,
+        workload=winner.workload if winner else baseline.workload,
         spot=winner,
-        examined=winner or check(min(cells, key=lambda cell: cell.expected_cost)),
+        examined=winner or (checker.examine(cheapest) if cheapest else None),
         reason=reason,
-        grid=no_spot + cells,
-        warnings=problem.warnings(hours) + thinning,
+        grid=_grid(study, budget),
+        grid_primary=clusters.alone.nodes,
+        rival_grids=rivals,
+        frontier=checker.frontier(alone, winner),
+        warnings=cautions(study, float(outcomes.hours.mean())),
         search_seconds=time.perf_counter() - started,
     )
 
 
-def build_workloads(
-    problem: Problem, transients: list[int], on_progress: Callable[[float], None] = lambda _: None
-) -> tuple[Workload, dict[int, Workload]]:
-    """The baseline's, and one for each number of transient nodes."""
-    splitter = Splitter(problem.template, problem.machine)
-    alone = build_workload(splitter, ClusterSize(problem.primary, 0), problem.tile)
-    if alone.unsynced_hours > MAX_BASELINE_HOURS:
-        raise TooLargeError(
-            f"the program would take {format_hours(alone.unsynced_hours)} on "
-            f"{format_count(problem.primary, 'primary node')}; the limit is a year. Use more nodes"
-        )
-    workloads = {}
-    for done, transient in enumerate(transients, 1):
-        workload = build_workload(splitter, ClusterSize(problem.primary, transient), problem.tile)
-        workloads[transient] = workload.no_faster_alone_than(alone.unsynced_hours)
-        on_progress(done / len(transients))
-    return alone, workloads
+def _choose_primaries(
+    problem: Problem, baseline: OnDemand, budget: float
+) -> tuple[Clusters, dict[int, list[Cell]]]:
+    """A deadline allows other counts than the baseline's: more of them leave time for a recovery.
+    Also returns the grids of the counts that lost."""
+    own, count = Clusters(problem, baseline), baseline.nodes
+    if problem.primary or not problem.deadline_hours:
+        return own, {}
+    options = {count: own}
+    others = {count - 1, count + 1, *(math.ceil(count * ratio) for ratio in PRIMARY_RATIOS)}
+    for nodes in sorted(n for n in others - {count} if 1 <= n <= MAX_NODES):
+        with suppress(TooLargeError):
+            alone = Sizer(problem, baseline.machine).exactly(nodes)
+            if alone.worst_hours <= problem.deadline_hours:
+                options[nodes] = Clusters(problem, alone)
+    grids = {
+        nodes: _grid(Study(problem, clusters, budget, rough=True).search(), budget)
+        for nodes, clusters in options.items()
+    }
+    del grids[best := list(grids)[_first_among_equals(list(grids.values()), problem)]]
+    return options[best], grids
 
 
-def _baseline(problem: Problem, alone: Workload) -> Baseline:
-    hours = alone.unsynced_hours
-    node_cost = problem.billing.on_demand_cost(problem.machine.on_demand_price, np.array([hours]))
-    cost = problem.primary * float(node_cost[0])
-    return Baseline(problem.machine.name, problem.primary, hours, cost)
+def _choose_delay(problem: Problem, clusters: Clusters, budget: float) -> float:
+    if not problem.max_delay_hours:
+        return 0
+    latest = min(problem.max_delay_hours, LATEST_DELAY_SHARE * clusters.alone.hours)
+    delays = np.linspace(0, latest, DELAYS + 1).tolist()
+    grids = [
+        _grid(Study(problem, clusters, budget, delay, rough=True).search(), budget)
+        for delay in delays
+    ]
+    return float(delays[_first_among_equals(grids, problem)])
 
 
-def _search_space(problem: Problem, jobs: list[Occurrence]) -> tuple[list[int], Syncs, list[str]]:
-    """The node counts and sync places to try, and a warning if they are not all."""
-    transients = list(range(1, problem.max_transient + 1))
-    # The last job is always followed by the closing sync. One sync covers a whole stretch of a
-    # loop only if it is of the loop's state.
-    states = set(problem.template.aliases.values())
-    worthy = (o.job for o in jobs[:-1] if o.repeats == 1 or o.job.output in states)
-    places = tuple(sorted({j.number for j in worthy if not problem.template.is_always_synced(j)}))
-    if len(jobs) <= FULL_SEARCH_JOBS:
-        return transients, places, []
-    transients = np.unique(np.geomspace(1, problem.max_transient, 24).round()).astype(int).tolist()
-    if len(places) > MAX_SYNC_CHOICES:
-        spread = np.linspace(-1, len(places), MAX_SYNC_CHOICES + 2)[1:-1]
-        places = tuple(places[round(at)] for at in spread)
-    warning = (
-        f"The program is long, so the search tried {len(transients)} node counts and "
-        f"{len(places)} places for syncs. A slightly cheaper plan may lie between them."
+def _first_among_equals(grids: list[list[Cell]], problem: Problem) -> int:
+    safe = (
+        [c for c in cells if c.transient and c.is_feasible(problem.least_chance)] for cells in grids
     )
-    return transients, places, [warning]
+    costs = np.array([min((c.expected_cost for c in cells), default=np.inf) for cells in safe])
+    return int(np.argmax(costs <= (1 + WORTH_A_CHANGE) * costs.min()))
 
 
-def _promising(cells: list[Cell], sigma: float, baseline: Baseline) -> list[Cell]:
-    """Cheapest first. Of bids that no trace tells apart, the lowest comes first."""
-    found = [c for c in cells if c.expected_cost < baseline.cost and c.p_within_budget >= sigma]
-    return sorted(found, key=lambda cell: round(cell.expected_cost / baseline.cost, 9))
+def _grid(study: Study, budget: float) -> list[Cell]:
+    """With a column for no spot nodes."""
+    cost, bids = study.clusters.alone.cost, sorted({c.bid for c in study.cells}) or study.usual_bids
+    return [Cell(0, bid, (), cost, float(cost <= budget)) for bid in bids] + study.cells
 
 
-def _holds(plan: SpotPlan, least_chance: float, baseline: Baseline) -> bool:
-    costs = plan.outcomes.cost
-    standard_error = costs.std() / np.sqrt(len(costs))
-    saves = costs.mean() + 2 * standard_error < baseline.cost * (1 - 1e-9)
-    return bool(saves and plan.p_within_budget >= least_chance)
-
-
-def _why_not_spot(problem: Problem, cells: list[Cell], baseline: Baseline) -> str:
-    cheaper = [cell for cell in cells if cell.expected_cost < baseline.cost * (1 - 1e-9)]
-    spot, on_demand = problem.market.start_price, problem.machine.on_demand_price
+def _why_not_spot(study: Study, baseline: OnDemand) -> str:
+    problem = study.problem
+    if not study.cells:
+        return "No plan with spot nodes could run: their memory or their disks are too small."
+    cheaper = [cell for cell in study.cells if cell.expected_cost < baseline.cost * (1 - 1e-9)]
+    spot, on_demand = problem.market.start_price, study.clusters.transient_machine.on_demand_price
     if not cheaper:
         cause = (
             f"the spot price is {format_dollars(spot)} an hour, and on-demand only "
@@ -159,7 +131,12 @@ def _why_not_spot(problem: Problem, cells: list[Cell], baseline: Baseline) -> st
             else "moving tiles and redoing lost work cost more than the spot nodes save"
         )
         return f"No plan with spot nodes is expected to be cheaper than the baseline: {cause}."
-    safest = max(cell.p_within_budget for cell in cheaper)
+    if not any(cell.meets_deadline for cell in cheaper):
+        return (
+            "Some plans with spot nodes are cheaper on average, but a hit at a bad time would make "
+            "each of them miss the deadline. A later deadline would allow one."
+        )
+    safest = max(cell.p_within_budget for cell in cheaper if cell.meets_deadline)
     if safest < problem.sigma:
         return (
             f"Some plans with spot nodes are cheaper on average, but the safest of them stays "

@@ -14,9 +14,6 @@ from cumulon.plans.operators.products import Product
 from cumulon.tiles.grid import Shape
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, bytes_per_element
 
-SPARSE_FLOPS_PER_PASS = 2
-"""A sparse kernel does a multiply and an add in about the time of an element-wise step."""
-
 
 class StepForm(NamedTuple):
     shape: Shape
@@ -34,6 +31,7 @@ class StepForm(NamedTuple):
     round_share: float
     """Along that job axis, a round holds only this share of it, and a tile at either end."""
     blas_flops: float = 0
+    sparse_flops: float = 0
     passes: float = 0
     band_overlap: float = 0
     workspace_bytes: float = 0
@@ -112,7 +110,7 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
         dense = [Size(operand.shape, None) for operand in op.operands]
         return form._replace(blas_flops=visit.repeats * op.op.flops(dense, result))
     flops = visit.repeats * step.flops()
-    return form._replace(passes=flops / SPARSE_FLOPS_PER_PASS if has_sparse_tiles else flops)
+    return form._replace(sparse_flops=flops) if has_sparse_tiles else form._replace(passes=flops)
 
 
 def _lapack_slowdown(gathered: Gathered) -> float:

@@ -1,61 +1,10 @@
-"""What a machine type costs and how fast it is."""
+"""The machine profiles that cumulon knows without measuring."""
 
-from dataclasses import dataclass, fields
 from pathlib import Path
 
-from cumulon.tiles.errors import BadValueError, real_number, whole_number
-from cumulon.tiles.files import PathLike, as_path, read_document, write_document
-
-FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Machine:
-    """One node's profile. Rates are for the whole node, with all slots busy."""
-
-    name: str
-    description: str
-    """Where the figures come from; reports repeat it."""
-    on_demand_price: float
-    """US dollars an hour."""
-    slots: int
-    memory_bytes: float
-    flops_per_second: float
-    """In matrix products."""
-    elements_per_second: float
-    """In element-wise passes."""
-    store_bytes_per_second: float
-    network_bytes_per_second: float
-    egress_bytes_per_second: float
-    """What a primary node sends when all transient nodes read from it."""
-    ingress_bytes_per_second: float
-    """What a primary node takes in during a sync."""
-    task_seconds: float
-    """To start and finish a task."""
-    tile_seconds: float
-    """To find and hand over a tile, whatever its size."""
-
-    def __post_init__(self) -> None:
-        whole_number("slots", self.slots, 1)
-        for field in fields(self):
-            if field.type is float:
-                value = real_number(field.name, getattr(self, field.name))
-                if value <= 0:
-                    raise BadValueError(f"{field.name} must be above 0, not {value:g}")
-
-    @property
-    def task_memory_bytes(self) -> float:
-        # The rest is for the process, the store and transfers.
-        return 0.5 * self.memory_bytes / self.slots
-
-    @property
-    def store_memory_bytes(self) -> float:
-        """Tiles beyond this go to disk."""
-        return 0.25 * self.memory_bytes
-
-    def save(self, path: PathLike) -> None:
-        write_document(path, "machine profile", FORMAT_VERSION, self)
-
+from cumulon.plans.machine import Machine
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.files import PathLike, as_path
 
 C1_MEDIUM = Machine(
     name="c1.medium",
@@ -75,6 +24,7 @@ C1_MEDIUM = Machine(
     ingress_bytes_per_second=125e6 / 3,  # The paper's store writes three copies.
     task_seconds=3.0,
     tile_seconds=0.005,
+    disk_bytes=350e9,
 )
 PRESETS = {C1_MEDIUM.name: C1_MEDIUM}
 
@@ -109,4 +59,4 @@ def find_machine(machine: Machine | PathLike) -> Machine:
         raise BadValueError(
             f"unknown machine {str(path)!r}: name a preset ({', '.join(PRESETS)}) or a profile file"
         )
-    return read_document(path, "machine profile", FORMAT_VERSION, Machine)
+    return Machine.load(path)

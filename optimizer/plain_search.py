@@ -12,7 +12,7 @@ from cumulon.optimizer.workload import Workload
 
 
 class PlainCell:
-    """One bid and node count, under fractional billing."""
+    """One bid and node count, under fractional billing, with no loop shortened."""
 
     def __init__(self, workload: Workload, paths: PricePaths, price: float, bid: float) -> None:
         self._workload, self._paths, self._price = workload, paths, price
@@ -46,7 +46,7 @@ class PlainCell:
     def costs(self, syncs: set[int]) -> Floats:
         """The bill on each trace. `syncs` are job numbers from 1."""
         workload = self._workload
-        size, g = workload.size, workload.size.primary_share
+        size, g = workload.size, workload.primary_share
         jobs = len(workload.full_hours)
         hit = self._hit_hours
         remaining = np.zeros(len(hit))
@@ -109,9 +109,7 @@ class PlainCell:
             if not workload.is_output[job] and all(reader <= hit_job for reader, _ in readers):
                 coverages = []
                 for reader, factor in readers:
-                    off_primary = 1 - workload.size.primary_share * (
-                        phi if reader == hit_job else 1
-                    )
+                    off_primary = 1 - workload.primary_share * (phi if reader == hit_job else 1)
                     wanted = np.minimum(deficiency[reader] / off_primary, 1)
                     coverages.append(1 - (1 - wanted) ** factor)
                 deficiency[job] *= 1 - np.prod([1 - coverage for coverage in coverages], axis=0)

@@ -1,31 +1,39 @@
 """The optimizer's answer. Costs are US dollars for one run."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
-import numpy as np
-
-from cumulon.optimizer.curves import Outcomes
-from cumulon.optimizer.markets.paths import Floats
+from cumulon.optimizer.checking import FrontierPoint, SpotPlan
+from cumulon.optimizer.outcomes import Outcomes
 from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.search import Cell
-from cumulon.optimizer.timeline import make_timeline
+from cumulon.optimizer.sizing import OnDemand
 from cumulon.optimizer.workload import Workload
+from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
 
 _KEYS = (
     "machine",
     "primary",
+    "slots",
     "transient",
+    "transient_machine",
+    "delay_hours",
     "bid",
     "syncs",
     "sync_every",
     "expected_cost",
+    "expected_cost_error",
+    "on_demand_cost",
+    "spot_cost",
     "saving",
     "cost_p95",
+    "cost_worst_5",
     "expected_hours",
     "hours_p95",
     "p_within_budget",
+    "p_within_budget_error",
     "p_hit",
     "reason",
 )
@@ -33,36 +41,37 @@ _KEYS = (
 
 @dataclass(frozen=True)
 class Baseline:
-    """The same program on the primary nodes alone."""
+    """The same program on on-demand nodes alone."""
 
     machine: str
     primary: int
     hours: float
     cost: float
 
-
-class SpotPlan(NamedTuple):
-    """A cell of the grid, priced again on traces that the search did not see."""
-
-    cell: Cell
-    workload: Workload
-    outcomes: Outcomes
-    p_within_budget: float
-    cost_by_hit_time: tuple[Floats, Floats]
+    @classmethod
+    def of(cls, option: OnDemand) -> "Baseline":
+        return cls(option.machine.name, option.nodes, option.hours, option.cost)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recommendation:
     problem: Problem
+    profile: Machine
+    transient_profile: Machine
     baseline: Baseline
+    baseline_outcomes: Outcomes
     budget: float
     workload: Workload
     spot: SpotPlan | None
     """None if the baseline is recommended."""
-    examined: SpotPlan
+    examined: SpotPlan | None
     """`spot`, or else the cheapest spot plan, which reports show to explain its refusal."""
     reason: str
     grid: list[Cell]
+    grid_primary: int
+    rival_grids: dict[int, list[Cell]]
+    """For the other numbers of primary nodes that were tried."""
+    frontier: list[FrontierPoint]
     warnings: list[str]
     search_seconds: float
 
@@ -72,7 +81,20 @@ class Recommendation:
 
     @property
     def primary(self) -> int:
-        return self.baseline.primary
+        return self.workload.size.primary
+
+    @property
+    def slots(self) -> int:
+        return self.profile.slots
+
+    @property
+    def transient_machine(self) -> str | None:
+        return self.transient_profile.name if self.spot else None
+
+    @property
+    def delay_hours(self) -> float:
+        """From launch to the bid."""
+        return self.workload.delay_hours
 
     @property
     def transient(self) -> int:
@@ -84,17 +106,31 @@ class Recommendation:
 
     @property
     def syncs(self) -> list[int]:
-        return list(self.spot.cell.syncs) if self.spot else []
+        return [sync.job for sync in self.spot.cell.syncs] if self.spot else []
 
     @property
     def sync_every(self) -> dict[int, int]:
         """For a sync in a loop: after every how many runs of its job."""
-        timeline = make_timeline(self.problem.template)
-        return {job: every for job in self.syncs if (every := timeline.sync_every(job)) > 1}
+        return {
+            job: every for job, every in (self.spot.cell.syncs if self.spot else ()) if every > 1
+        }
 
     @property
     def expected_cost(self) -> float:
-        return float(self._outcomes.cost.mean())
+        return self.outcomes.expected_cost if self.spot else self.baseline.cost
+
+    @property
+    def expected_cost_error(self) -> float:
+        """The standard error that the simulation leaves."""
+        return self.outcomes.cost_error if self.spot else 0.0
+
+    @property
+    def on_demand_cost(self) -> float:
+        return self.expected_cost - self.spot_cost
+
+    @property
+    def spot_cost(self) -> float:
+        return float(self.outcomes.spot_cost.mean())
 
     @property
     def saving(self) -> float:
@@ -103,28 +139,47 @@ class Recommendation:
 
     @property
     def cost_p95(self) -> float:
-        return float(np.quantile(self._outcomes.cost, 0.95))
+        return self.outcomes.cost_p95
+
+    @property
+    def cost_worst_5(self) -> float:
+        """The mean of the dearest 5% of runs."""
+        return self.outcomes.cost_worst_5
 
     @property
     def expected_hours(self) -> float:
-        return float(self._outcomes.hours.mean())
+        return float(self.outcomes.hours.mean())
 
     @property
     def hours_p95(self) -> float:
-        return float(np.quantile(self._outcomes.hours, 0.95))
+        return self.outcomes.hours_p95
 
     @property
     def p_within_budget(self) -> float:
-        return self.spot.p_within_budget if self.spot else 1.0
+        return self.outcomes.chance_within(self.budget)
+
+    @property
+    def p_within_budget_error(self) -> float:
+        return math.sqrt(
+            self.p_within_budget * (1 - self.p_within_budget) / self.problem.simulations
+        )
 
     @property
     def p_hit(self) -> float:
-        return float(self._outcomes.was_hit.mean())
+        return float(self.outcomes.was_hit.mean())
 
     @property
     def plan(self) -> Plan:
         syncs = dict.fromkeys(self.syncs, 1) | self.sync_every
-        return Plan.of(self.workload.layout, self.machine, self.workload.size, self.bid, syncs)
+        return replace(
+            Plan.of(self.workload.layout, self.machine, self.workload.size, self.bid, syncs),
+            transient_machine=self.transient_machine,
+            delay_hours=self.delay_hours,
+            deadline_hours=self.problem.deadline_hours,
+            io_policy=self.problem.policy.io,
+            storage_primaries=self.problem.policy.storage_primaries,
+            profiles=tuple(dict.fromkeys([self.profile, self.transient_profile])),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """What `cumulon plan --json` prints."""
@@ -134,11 +189,10 @@ class Recommendation:
             "warnings": self.warnings,
             "search_seconds": self.search_seconds,
             "recommendation": {key: getattr(self, key) for key in _KEYS},
+            "profile": self.profile.provenance,
+            "frontier": [point._asdict() for point in self.frontier],
         }
 
     @property
-    def _outcomes(self) -> Outcomes:
-        if self.spot:
-            return self.spot.outcomes
-        hours = np.array([self.baseline.hours])
-        return Outcomes(np.array([self.baseline.cost]), hours, np.array([False]), hours)
+    def outcomes(self) -> Outcomes:
+        return self.spot.outcomes if self.spot else self.baseline_outcomes

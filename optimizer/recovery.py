@@ -1,9 +1,10 @@
 """How much work a hit leaves: the paper's persistency, coverage and deficiency (section 4.4)."""
 
-from collections import defaultdict
+import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.workload import Workload
@@ -11,7 +12,7 @@ from cumulon.tiles.grid import Mask
 
 
 class Timetable(NamedTuple):
-    """Runs without a hit, in hours from the start. The last axis is the set of syncs."""
+    """Runs without a hit, in hours from the bid. The last axis is the set of syncs."""
 
     synced: Mask
     """By job."""
@@ -37,68 +38,93 @@ def uncovered(wanted_share: Floats, read_factor: float) -> Floats:
 
     Tiles are lost a task at a time, and each tile of the operand feeds `read_factor` tasks.
     """
-    # The floors keep high powers out of the subnormal range, where they are very slow.
-    exponent = read_factor * np.log(np.maximum(1 - wanted_share, 1e-300))
-    share: Floats = np.exp(np.maximum(exponent, -60))
+    if read_factor == 1:
+        return 1 - wanted_share
+    # The floor keeps high powers out of the subnormal range, where they are very slow.
+    share: Floats = np.maximum(1 - wanted_share, math.exp(-60 / max(read_factor, 1))) ** read_factor
     return share
 
 
-class _Readers:
-    """What the readers of one job's result have found, by (set of syncs, hit time)."""
+def hours_left(
+    workload: Workload, timetable: Timetable, sets: NDArray[np.intp], hit_hours: Floats
+) -> Floats:
+    """Recovery plus wrap-up on the primary nodes, for each hit: a set of syncs, and a time.
 
-    def __init__(self, shape: tuple[int, int]) -> None:
-        self.reads_so_far = np.zeros(shape)
-        self.unneeded = np.ones(shape)
-        self.needed_before = 0
-        """From this hit time on, none of them needs it."""
-
-
-def hours_left(workload: Workload, timetable: Timetable, hit_hours: Floats) -> Floats:
-    """Recovery plus wrap-up on the primary nodes, by (set of syncs, hit time). Times must rise.
-
-    A job that has not started is one whose every tile is deficient, so one pass gives both. Each
-    job is worked out only for the hits between its start and the last that can reach back to it.
+    The hits are sorted by the job that they fall in, so each job's turn is one slice of them.
     """
-    share = workload.size.primary_share
-    shape = len(timetable.closing_sync_start), len(hit_hours)
-    total = np.zeros(shape)
-    readers: defaultdict[int, _Readers] = defaultdict(lambda: _Readers(shape))
-    firsts = np.searchsorted(hit_hours, timetable.starts.min(axis=1))
-    for job in reversed(range(len(workload.full_hours))):
-        mine, first = readers[job], firsts[job]
-        del readers[job]
-        end = len(hit_hours) if workload.is_output[job] else mine.needed_before
-        window = np.s_[:, first:end]
-        times, start, hours = hit_hours[first:end], timetable.starts[job], workload.full_hours[job]
+    jobs = len(workload.full_hours)
+    span = 2.0 ** math.ceil(math.log2(timetable.finish.max()) + 1)
+    starts_in_a_row = (timetable.starts + span * np.arange(timetable.starts.shape[1])).T.ravel()
+    hit_jobs = starts_in_a_row.searchsorted(hit_hours + span * sets, "right") - 1 - jobs * sets
+    order = hit_jobs.astype(np.min_scalar_type(jobs)).argsort(kind="stable")
+    hit_jobs, sets, hit_hours = hit_jobs[order], sets[order], hit_hours[order]
 
-        done = _progress(times, start, hours)
-        off_primary = 1 - share * done
-        deficiency = off_primary * np.exp(np.log1p(-share) * mine.reads_so_far[window])
-        if (synced := timetable.synced[job]).any():
-            sync_start = np.where(synced, start + hours, np.inf)
-            deficiency *= 1 - _progress(times, sync_start, workload.sync_hours[job])
-        if workload.is_output[job]:
-            closing = timetable.closing_sync_start, timetable.closing_sync_hours[:, None]
-            deficiency *= 1 - _progress(times, *closing)
-        else:
-            deficiency *= 1 - mine.unneeded[window]
-        total[:, :first] += workload.alone_hours[job]
-        total[window] += workload.alone_hours[job] * deficiency
+    full_hours, alone_hours = workload.full_hours[hit_jobs], workload.alone_hours[hit_jobs]
+    into_job = hit_hours - timetable.starts[hit_jobs, sets]
+    done = _progress(into_job, full_hours)
+    sync_hours, is_synced = workload.sync_hours[hit_jobs], timetable.synced[hit_jobs, sets]
+    copied = _progress(into_job - full_hours, sync_hours) * is_synced
+    closing_hours = np.maximum(timetable.closing_sync_hours, 1e-300)[sets]
+    closed = _progress(hit_hours - timetable.closing_sync_start[sets], closing_hours)
 
-        # No primary task read an absent tile, so its readers are among the others. The paper
-        # leaves this out, and so promises too short a recovery where read factors are low.
-        wanted = deficiency / off_primary
-        reach = first + np.flatnonzero(wanted.any(axis=0)).max(initial=-1) + 1
+    later_hours = workload.alone_hours.sum() - workload.alone_hours.cumsum()
+    # In a stretch of a loop, the iterations and their syncs take turns.
+    to_come = 1 - _progress(into_job, full_hours + sync_hours * is_synced)
+    total = later_hours[hit_jobs] + (alone_hours - workload.redo_hours[hit_jobs]) * to_come
+    firsts = hit_jobs.searchsorted(np.arange(jobs + 1)).tolist()
+    _add_recovery(total, workload, ~timetable.synced, _Hits(sets, firsts, done, copied, closed))
+    left = np.empty(len(total))
+    left[order] = total
+    return left
+
+
+class _Hits(NamedTuple):
+    sets: NDArray[np.intp]
+    firsts: list[int]
+    """For each job, the first hit in it or after it."""
+    done: Floats
+    """The share of the job that is hit."""
+    copied: Floats
+    """The share of that job's sync."""
+    closed: Floats
+    """The share of the closing sync."""
+
+
+def _add_recovery(total: Floats, workload: Workload, unsynced: Mask, hits: _Hits) -> None:
+    """Work backwards. A job's arrays run over the hits from its own start to its horizon."""
+    firsts, horizons = hits.firsts, workload.horizons.tolist()
+    share, missed = workload.primary_share, 1 - workload.caching_share
+    is_output, ever_synced = workload.is_output.tolist(), (~unsynced).sum(axis=1).tolist()
+    unread: dict[int, Floats] = {}
+    unneeded: dict[int, Floats] = {}
+    for job in reversed(range(len(horizons))):
+        first, after, end = firsts[job], firsts[job + 1], firsts[horizons[job] + 1]
+        during, done = after - first, hits.done[first:after]
+        # Of the tiles that no primary node wrote. No primary task read an absent tile, so its
+        # readers are among those. The paper takes the share of all tiles instead, and so promises
+        # too short a recovery where read factors are low.
+        wanted = unread.pop(job) if job in unread else np.ones(end - first)
+        if ever_synced[job]:
+            wanted[:during] *= 1 - hits.copied[first:after]
+            wanted[during:] *= unsynced[job][hits.sets[after:end]]
+        spared = unneeded.pop(job, 1.0)
+        wanted *= 1 - (hits.closed[first:end] if is_output[job] else spared)
+        redo_hours = workload.redo_hours[job]
+        total[first:after] += redo_hours * (1 - share * done) * wanted[:during]
+        total[after:end] += redo_hours * (1 - share) * wanted[during:]
+
         for operand, factor in workload.operands[job]:
-            theirs = readers[operand]
-            theirs.reads_so_far[window] += factor * done
-            theirs.reads_so_far[:, end:] += factor
-            theirs.unneeded[:, :first] = 0
-            theirs.unneeded[window] *= uncovered(wanted, factor)
-            theirs.needed_before = max(theirs.needed_before, reach)
-    return total
+            start, stop = firsts[operand], firsts[horizons[operand] + 1]
+            if operand not in unread:
+                unread[operand], unneeded[operand] = np.ones((2, stop - start))
+                unneeded[operand][: first - start] = 0
+            if during:
+                unread[operand][first - start : after - start] *= missed ** (factor * done)
+            unread[operand][after - start :] *= missed**factor
+            shared = min(end, stop) - first
+            unneeded[operand][first - start :][:shared] *= uncovered(wanted[:shared], factor)
 
 
-def _progress(times: Floats, start_hours: Floats, duration_hours: Floats | float) -> Floats:
-    done = (times - start_hours[:, None]) / duration_hours
-    return np.minimum(np.maximum(done, 0, out=done), 1, out=done)
+def _progress(elapsed_hours: Floats, duration_hours: Floats) -> Floats:
+    done: Floats = np.minimum(np.maximum(elapsed_hours, 0), duration_hours) / duration_hours
+    return done

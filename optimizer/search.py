@@ -1,31 +1,24 @@
-"""The grid of bids and node counts, with the paper's two-phase greedy syncs in each cell."""
+"""Chooses the syncs of one cluster, for all bids in step: bids that agree share the work."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import NamedTuple, Protocol
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.curves import Syncs
+from cumulon.optimizer.curves import CurveEvaluator
 from cumulon.optimizer.markets.paths import Floats
+from cumulon.optimizer.syncs import SyncPlaces, Syncs
+from cumulon.optimizer.traces import Indices
 
-MAX_STEPS_TO_TWICE_ON_DEMAND = 50
-MAX_BID_RATIO = 10
-"""Of on-demand; EC2 took no higher bids."""
-HIGH_BID_GROWTH = 1.06
-STILL_MOVING = 1e-4
 GAIN_FLOOR = 1e-9
 """A smaller relative gain is rounding, and no reason for a sync."""
+NEAR_MISS = 0.02
+"""A cell whose chance is further from sigma is not worth improving."""
+MAX_STEPS = 1000
 
-
-class Evaluator(Protocol):
-    """Prices the plans of one cluster, for several sets of syncs at a time."""
-
-    def expected_costs(self, bid: float, sync_sets: Sequence[Syncs]) -> Floats: ...
-
-    def chances_within(self, budget: float, bid: float, sync_sets: Sequence[Syncs]) -> Floats: ...
+Choice = dict[int, Syncs]
+"""For the index of each bid."""
 
 
 class Cell(NamedTuple):
@@ -34,96 +27,94 @@ class Cell(NamedTuple):
     syncs: Syncs
     expected_cost: float
     p_within_budget: float
+    meets_deadline: bool = True
+
+    def is_feasible(self, sigma: float) -> bool:
+        return self.meets_deadline and self.p_within_budget >= sigma
 
 
-@dataclass(frozen=True)
-class Goal:
-    budget: float
-    sigma: float
-    sync_choices: Syncs
-    """The jobs after which a sync may come."""
+class SyncSearch:
+    def __init__(
+        self, evaluator: CurveEvaluator, places: SyncPlaces, sigma: float, steps: int | None = None
+    ) -> None:
+        """`steps` bounds each climb."""
+        self._evaluator, self._places, self._sigma, self._steps = evaluator, places, sigma, steps
 
+    def greedy(self, bids: Iterable[int]) -> Choice:
+        """The paper's: add the syncs that lower the expected cost; then, if need be, the risk."""
+        add = self._places.with_one_more
+        choice = self._climb(dict.fromkeys(bids, ()), add, self._cheapness)
+        return choice | self._climb(
+            self._whose_safety(choice, -np.inf, self._sigma), add, self._safety
+        )
 
-def best_syncs(evaluator: Evaluator, transient: int, bid: float, goal: Goal) -> Cell:
-    """Add the syncs that lower the expected cost; then, if need be, those that lower the risk."""
-    options, score = _climb((), goal, lambda sets: -evaluator.expected_costs(bid, sets))
-    # A set is always asked about among the same options, whose curves are then at hand.
-    chances = partial(evaluator.chances_within, goal.budget, bid)
-    cost, chance = -score, chances(options)[0]
-    if chance < goal.sigma:
-        options, chance = _climb(options[0], goal, chances)
-        cost = evaluator.expected_costs(bid, options)[0]
-    return Cell(transient, bid, options[0], float(cost), float(chance))
+    def improved(self, choice: Choice) -> Choice:
+        """Move, remove and add syncs, for the lowest cost that is safe enough."""
+        hopeful = self._whose_safety(choice, self._sigma - NEAR_MISS, np.inf)
+        return choice | self._climb(hopeful, self._places.nearby, self._merit)
 
+    def best_of(self, sets: Sequence[Syncs], choice: Choice) -> Choice:
+        """For each bid, its own set or a better one of `sets`."""
+        return self._climb(choice, lambda _: sets, self._merit, steps=1)
 
-def _climb(
-    syncs: Syncs, goal: Goal, score: Callable[[Sequence[Syncs]], Floats]
-) -> tuple[Sequence[Syncs], float]:
-    """Add syncs while the score rises. Returns the last options, best first, and its score."""
-    while True:
-        options = _with_one_more(syncs, goal.sync_choices)
-        scores = score(options)
-        margin = GAIN_FLOOR * abs(scores[0])
-        best = int(np.argmax(scores >= scores.max() - margin))
-        if best == 0:
-            return options, scores[0]
-        syncs = options[best]
+    def cells(self, choice: Choice) -> list[Cell]:
+        evaluator, bids = self._evaluator, np.array(list(choice))
+        rows, transient = evaluator.rows(choice.values()), evaluator.workload.size.transient
+        costs, chances = evaluator.expected_costs(rows, bids), evaluator.chances_within(rows, bids)
+        figures = zip(
+            costs.tolist(), chances.tolist(), (evaluator.lateness(rows) == 0).tolist(), strict=True
+        )
+        return [
+            Cell(transient, evaluator.traces.bids[bid], syncs, *each)
+            for (bid, syncs), each in zip(choice.items(), figures, strict=True)
+        ]
 
+    def _climb(
+        self,
+        start: Choice,
+        neighbours: Callable[[Syncs], Sequence[Syncs]],
+        score: Callable[[Indices, Indices], Floats],
+        steps: int | None = None,
+    ) -> Choice:
+        """`score` gets a column of rows, with the present set first, and a row of bids."""
+        choice, climbing = dict(start), list(start)
+        for _ in range(steps or self._steps or MAX_STEPS):
+            groups: defaultdict[Syncs, list[int]] = defaultdict(list)
+            for bid in climbing:
+                groups[choice[bid]].append(bid)
+            if not groups:
+                break
+            options = [[syncs, *neighbours(syncs)] for syncs in groups]
+            rows, climbing = self._evaluator.rows(s for each in options for s in each), []
+            for sets, bids in zip(options, groups.values(), strict=True):
+                scores, rows = score(rows[: len(sets), None], np.array(bids)), rows[len(sets) :]
+                good = scores >= scores.max(axis=0) - GAIN_FLOOR * abs(scores[0])
+                for bid, best in zip(bids, good.argmax(axis=0).tolist(), strict=True):
+                    if best:
+                        choice[bid] = sets[best]
+                        climbing.append(bid)
+        return choice
 
-@lru_cache(maxsize=4096)
-def _with_one_more(syncs: Syncs, choices: Syncs) -> tuple[Syncs, ...]:
-    """The set as it is, and then with each further sync."""
-    return syncs, *(tuple(sorted((*syncs, job))) for job in choices if job not in syncs)
+    def _whose_safety(self, choice: Choice, least: float, below: float) -> Choice:
+        safety = self._safety(self._evaluator.rows(choice.values()), np.array(list(choice)))
+        return {
+            bid: choice[bid] for bid, s in zip(choice, safety, strict=True) if least <= s < below
+        }
 
+    def _cheapness(self, rows: Indices, bids: Indices) -> Floats:
+        return -self._evaluator.expected_costs(rows, bids)
 
-def bid_ladder(start_price: float, on_demand_price: float) -> tuple[list[float], list[float]]:
-    """The bids up to twice on-demand, which are all tried, and those that may follow.
+    def _safety(self, rows: Indices, bids: Indices) -> Floats:
+        """The chance of keeping the budget; or, below 0, how far the deadline can be missed."""
+        lateness = self._evaluator.lateness(rows)
+        return np.where(lateness > 0, -lateness, self._evaluator.chances_within(rows, bids))
 
-    The step is a cent for the paper's machine, and in proportion for others. Later bids grow
-    by a share instead, since a cent means little up there.
-    """
-    least_step = 2 * on_demand_price / MAX_STEPS_TO_TWICE_ON_DEMAND
-    decade = 10.0 ** math.floor(math.log10(least_step))
-    step = next(decade * digit for digit in (1, 2, 5, 10) if decade * digit >= least_step)
-    first, usual, last = (
-        math.ceil(round(price / step, 6))
-        for price in (start_price, 2 * on_demand_price, MAX_BID_RATIO * on_demand_price)
-    )
-    rungs = list(range(first, max(first, usual) + 1))
-    always = len(rungs)
-    while (rung := math.ceil(rungs[-1] * HIGH_BID_GROWTH)) < last:
-        rungs.append(rung)
-    bids = [round(rung * step, 10) for rung in rungs]
-    return bids[:always], bids[always:]
-
-
-def search_grid(
-    evaluator_for: Callable[[int], Evaluator],
-    transients: Sequence[int],
-    ladder: tuple[list[float], list[float]],
-    goal: Goal,
-    on_progress: Callable[[float], None],
-) -> list[Cell]:
-    """Fill the grid, going past twice on-demand while the best node count's cost still moves."""
-
-    def fill(bids: list[float], first_share: float, share: float) -> list[Cell]:
-        cells = []
-        for done, transient in enumerate(transients, 1):
-            # One node count at a time, so that its curves serve every bid and are then let go.
-            evaluator = evaluator_for(transient)
-            cells += [best_syncs(evaluator, transient, bid, goal) for bid in bids]
-            on_progress(first_share + share * done / len(transients))
-        return cells
-
-    usual, further = ladder
-    cells = fill(usual, 0, 0.6)
-    top = (cell for cell in cells if cell.bid == usual[-1])
-    last = min(top, key=lambda cell: cell.expected_cost)
-    evaluator, higher = evaluator_for(last.transient), []
-    for bid in further:
-        cell = best_syncs(evaluator, last.transient, bid, goal)
-        if abs(cell.expected_cost - last.expected_cost) < STILL_MOVING * last.expected_cost:
-            break
-        higher.append(bid)
-        last = cell
-    return sorted(cells + fill(higher, 0.6, 0.4))
+    def _merit(self, rows: Indices, bids: Indices) -> Floats:
+        """Any set that is safe enough beats any that is not."""
+        costs = self._evaluator.expected_costs(rows, bids)
+        rows, bids = np.broadcast_arrays(rows, bids)
+        # Risk is slow to count, and only a cheaper set can beat a safe one.
+        matters = (costs <= costs[0]) | (self._safety(rows[0], bids[0]) < self._sigma)
+        safety = np.full(costs.shape, -np.inf)
+        safety[matters] = self._safety(rows[matters], bids[matters])
+        return np.where(safety >= self._sigma, 2 + (costs[0] - costs) / (costs[0] + costs), safety)

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.optimizer.job_form import JobForm
-from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.task_model import TaskModel, read_seconds_per_byte
-from cumulon.plans.jobs import INNER, Job
+from cumulon.optimizer.waves import makespan
+from cumulon.plans.jobs import INNER
 from cumulon.plans.layout import Layout, Split, read_factors
+from cumulon.plans.machine import Machine
 from cumulon.plans.operators.factorizations import Banded
+from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.template import Template
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.grid import Tiling
@@ -32,20 +34,16 @@ class ClusterSize(NamedTuple):
     def nodes(self) -> int:
         return self.primary + self.transient
 
-    @property
-    def primary_share(self) -> float:
-        return self.primary / self.nodes
-
 
 class TimedLayout(NamedTuple):
     layout: Layout
-    job_seconds: list[float]
+    job_seconds: Floats
     task_bytes: list[float]
 
     @property
     def seconds(self) -> float:
         jobs = self.layout.template.jobs
-        return sum(job.runs * seconds for job, seconds in zip(jobs, self.job_seconds, strict=True))
+        return float(self.job_seconds @ [job.runs for job in jobs])
 
 
 class _Reads(NamedTuple):
@@ -63,34 +61,66 @@ class _Choice(NamedTuple):
 
 
 class Splitter:
-    """Lays out one template for any number of nodes of one machine type."""
+    """Lays out one template for any number of nodes."""
 
-    def __init__(self, template: Template, machine: Machine, for_speed: bool = False) -> None:
+    def __init__(
+        self,
+        template: Template,
+        machine: Machine,
+        for_speed: bool = False,
+        transient_machine: Machine | None = None,
+        policy: StorePolicy = USUAL_POLICY,
+    ) -> None:
         """`for_speed` counts on what a run does without a plan, and a price may not: tasks go to
         their tiles, so an input that is read often is soon where it is needed."""
         self.template, self.machine, self._for_speed = template, machine, for_speed
+        self.transient_machine, self.policy = transient_machine or machine, policy
+        self.task_spread = max(machine.task_spread, self.transient_machine.task_spread)
+        self._task_bytes = min(machine.task_memory_bytes, self.transient_machine.task_memory_bytes)
         forms: dict[JobForm, JobForm] = {}
         self._forms = [forms.setdefault(form, form) for form in map(JobForm.of, template.jobs)]
         # A job on a primary node has that node to itself.
-        slots = np.array([machine.slots if job.on_primary else 1 for job in template.jobs])
-        self._allowed_bytes = slots * machine.task_memory_bytes
+        on_primary = [job.on_primary for job in template.jobs]
+        whole_node_bytes = machine.slots * machine.task_memory_bytes
+        self._allowed_bytes = np.where(on_primary, whole_node_bytes, self._task_bytes)
         self._reads = [[template.aliases.get(m, m) for m in job.reads] for job in template.jobs]
         uses = Counter[int]()
         for job in template.jobs if for_speed else ():
             uses.update({matrix: job.runs for matrix in job.reads if matrix < len(template.inputs)})
         self._settled = [tuple(uses[m] >= SETTLING_USES for m in reads) for reads in self._reads]
+        self._is_made = [tuple(m >= len(template.inputs) for m in j.reads) for j in template.jobs]
         self._model = lru_cache(1024)(TaskModel)
         self._best = cache(self._best_split)
+        self._group = lru_cache(64)(self._group_anew)
+
+    def slots(self, size: ClusterSize) -> int:
+        """Those that share a job."""
+        return sum(nodes * machine.slots for machine, nodes in self._crews(size))
+
+    def primary_share(self, size: ClusterSize) -> float:
+        """Of a job's tasks, which go to whichever slot is free, and so by speed."""
+        if self.policy.storage_primaries and size.transient:
+            return 0.0
+        speed_ratio = self.transient_machine.flops_per_second / self.machine.flops_per_second
+        return size.primary / (size.primary + size.transient * speed_ratio)
+
+    def copy_seconds_per_byte(self, size: ClusterSize) -> float:
+        """In a sync, which the primary store's ingress limits."""
+        return 1 / (size.primary * self.machine.ingress_bytes_per_second)
+
+    def adding_seconds_per_byte(self, size: ClusterSize) -> float:
+        """To add up an output's partial sums on the primary nodes."""
+        return 1 / (size.primary * self.machine.store_bytes_per_second)
 
     def options(self, tilings: Iterable[Tiling], size: ClusterSize) -> list[TimedLayout]:
         """The best layouts of each tiling, without and with partial sums, that fit in memory."""
         options = []
         for tiling in tilings:
             whole, parts = self._fewest_parts(tiling), self._choose_parts(tiling, size)
-            options.append(self._group(tiling, whole, size))
+            options.append(self._group(tiling, tuple(whole), size))
             could_fit = self.fits(options[-1])
             while parts != whole:
-                options.append(self._group(tiling, parts, size))
+                options.append(self._group(tiling, tuple(parts), size))
                 if self.fits(options[-1]) or not could_fit:
                     break
                 # A reader holds all parts of a tile at once.
@@ -107,18 +137,19 @@ class Splitter:
 
     def regroup(self, layout: Layout, size: ClusterSize) -> TimedLayout:
         """Share out the same arithmetic among other nodes: tiles and partial sums stay."""
-        parts = [layout.parts(matrix) for matrix in range(len(self.template.matrices))]
+        parts = tuple(map(layout.parts, range(len(self.template.matrices))))
         return self._group(layout.tiling, parts, size)
 
     def measure(self, layout: Layout, size: ClusterSize) -> TimedLayout:
         """The time and memory of a layout as it is."""
         seconds, task_bytes = [], []
-        for reads, form, split in zip(self._reads, self._forms, layout.splits, strict=True):
-            model = self._model(form, layout.tiling, self.machine, *split)
+        jobs = zip(self._reads, self._forms, layout.splits, self._settled, strict=True)
+        for reads, form, split, is_settled in jobs:
             read_parts = tuple(map(layout.parts, reads))
-            seconds.append(float(model.job_seconds(size.nodes, read_parts)[0]))
+            model, times = self._timed(form, layout.tiling, size, split, read_parts, is_settled)
+            seconds.append(times[0])
             task_bytes.append(float(model.memory_bytes(read_parts)[0]))
-        return TimedLayout(layout, seconds, task_bytes)
+        return TimedLayout(layout, np.array(seconds), task_bytes)
 
     def fits(self, timed: TimedLayout) -> bool:
         return bool((self._memory_shares(timed) <= 1).all())
@@ -154,8 +185,8 @@ class Splitter:
         """Settle the partial sums from the last job back: their readers pay for them."""
         template, machine = self.template, self.machine
         per_read_byte = read_seconds_per_byte(machine, size.nodes) / size.nodes
-        per_output_byte = (1 - size.primary_share) * copy_seconds_per_byte(machine, size)
-        per_output_byte += adding_seconds_per_byte(machine, size)
+        per_output_byte = (1 - self.primary_share(size)) * self.copy_seconds_per_byte(size)
+        per_output_byte += self.adding_seconds_per_byte(size)
         seconds_per_byte = [0.0] * len(template.matrices)
         for matrix in template.aliases.values():
             seconds_per_byte[matrix] = per_read_byte
@@ -165,8 +196,8 @@ class Splitter:
         for job, form in zip(reversed(template.jobs), reversed(self._forms), strict=True):
             part_seconds = template.matrices[job.output].nbytes * seconds_per_byte[job.output]
             whole = (1,) * len(job.reads)
-            reads = _Reads(whole, self._settled[job.number - 1], self._is_made(job))
-            split = self._best(form, tiling, size.nodes, reads, None, part_seconds).split
+            reads = _Reads(whole, self._settled[job.number - 1], self._is_made[job.number - 1])
+            split = self._best(form, tiling, size, reads, None, part_seconds).split
             parts[job.output] = split.inner
             for matrix, factor in read_factors(job, split).items():
                 seconds_per_byte[matrix] += (
@@ -174,20 +205,15 @@ class Splitter:
                 )
         return parts
 
-    def _is_made(self, job: Job) -> tuple[bool, ...]:
-        return tuple(matrix >= len(self.template.inputs) for matrix in job.reads)
-
-    def _group(self, tiling: Tiling, parts: list[int], size: ClusterSize) -> TimedLayout:
+    def _group_anew(self, tiling: Tiling, parts: tuple[int, ...], size: ClusterSize) -> TimedLayout:
         choices = []
         for at, job in enumerate(self.template.jobs):
             read_parts = tuple(parts[matrix] for matrix in self._reads[at])
-            reads = _Reads(read_parts, self._settled[at], self._is_made(job))
-            choices.append(
-                self._best(self._forms[at], tiling, size.nodes, reads, parts[job.output], 0.0)
-            )
+            reads = _Reads(read_parts, self._settled[at], self._is_made[at])
+            choices.append(self._best(self._forms[at], tiling, size, reads, parts[job.output], 0.0))
         return TimedLayout(
             Layout(self.template, tiling, tuple(choice.split for choice in choices)),
-            [choice.seconds for choice in choices],
+            np.array([choice.seconds for choice in choices]),
             [choice.task_bytes for choice in choices],
         )
 
@@ -195,31 +221,51 @@ class Splitter:
         self,
         form: JobForm,
         tiling: Tiling,
-        nodes: int,
+        size: ClusterSize,
         reads: _Reads,
         parts: int | None,
         part_seconds: float,
     ) -> _Choice:
         """The fastest split that fits in memory or, if none does, the smallest."""
-        model = self._model(form, tiling, self.machine, inner=parts)
-        seconds = model.job_seconds(nodes, reads.parts, reads.is_settled)
+        groups = None, None, parts
+        model, seconds = self._timed(form, tiling, size, groups, reads.parts, reads.is_settled)
         if self._for_speed:
             # Jobs of one task are sent in runs.
             seconds -= (model.tasks == 1) * 0.9 * self.machine.task_seconds
-            unread = (1 - 1 / nodes) ** model.read_factors[list(reads.is_made)]
+            unread = (1 - 1 / size.nodes) ** model.read_factors[list(reads.is_made)]
             seconds *= 1 + EXPOSURE_PENALTY * (model.tasks > 1) * unread.max(axis=0, initial=0)
         memory = model.memory_bytes(reads.parts)
-        fits = memory <= self.machine.task_memory_bytes
+        fits = memory <= self._task_bytes
         score = np.where(fits, seconds + (model.splits[:, 2] - 1) * part_seconds, np.inf)
         best = int((score if fits.any() else memory).argmin())
         return _Choice(Split(*model.splits[best].tolist()), float(seconds[best]), memory[best])
 
+    def _timed(
+        self,
+        form: JobForm,
+        tiling: Tiling,
+        size: ClusterSize,
+        groups: tuple[int | None, ...],
+        read_parts: tuple[int, ...],
+        is_local: tuple[bool, ...],
+    ) -> tuple[TaskModel, Floats]:
+        """The primary machine's model, and the job's seconds for each of its splits."""
+        model, crews = self._model(form, tiling, self.machine, *groups), []
+        for machine, nodes in self._crews(size):
+            theirs = (
+                model if machine is self.machine else self._model(form, tiling, machine, *groups)
+            )
+            crews.append(
+                (nodes * machine.slots, theirs.task_seconds(size.nodes, read_parts, is_local))
+            )
+        seconds = makespan(model.tasks, crews, self.task_spread) + model.straggling_seconds
+        if self.transient_machine is not self.machine and model.tasks[0] == 1:
+            seconds[0] = model.task_seconds(size.nodes, read_parts, is_local)[0]
+        return model, seconds
 
-def copy_seconds_per_byte(machine: Machine, size: ClusterSize) -> float:
-    """In a sync, which the primary store's ingress limits."""
-    return 1 / (size.primary * machine.ingress_bytes_per_second)
-
-
-def adding_seconds_per_byte(machine: Machine, size: ClusterSize) -> float:
-    """To add up an output's partial sums on the primary nodes."""
-    return 1 / (size.primary * machine.store_bytes_per_second)
+    def _crews(self, size: ClusterSize) -> list[tuple[Machine, int]]:
+        if size.transient and self.policy.storage_primaries:
+            return [(self.transient_machine, size.transient)]
+        if size.transient and self.transient_machine is not self.machine:
+            return [(self.machine, size.primary), (self.transient_machine, size.transient)]
+        return [(self.machine, size.nodes)]

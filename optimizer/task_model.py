@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.optimizer.job_form import JobForm, StepForm
-from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.plans.jobs import COLUMNS, INNER, ROWS
+from cumulon.plans.machine import Machine
 from cumulon.tiles.grid import Tiling
 
 
@@ -41,7 +41,7 @@ class TaskModel:
 
         block = form.shape[0] * form.shape[1] * shares[:, ROWS] * shares[:, COLUMNS]
         row_tiles, column_tiles = (counts[axis] * shares[:, axis] for axis in (ROWS, COLUMNS))
-        self._flops, self._passes, self._own_bytes = np.zeros((3, len(shares)))
+        self._flops, self._sparse_flops, self._passes, self._own_bytes = np.zeros((4, len(shares)))
         # A product with a vector streams its matrix once, which the read has paid for.
         for length, left_fill, right_fill in form.products if min(form.shape) > 1 else ():
             # Each product of two tiles packs both, and adds into a third.
@@ -64,27 +64,29 @@ class TaskModel:
 
         blas_seconds = machine.slots * self._flops / machine.flops_per_second
         node_seconds = self._passes / machine.elements_per_second
+        sparse_rate = machine.sparse_flops_per_second or 2 * machine.elements_per_second
+        node_seconds += self._sparse_flops / sparse_rate
         node_seconds += block_bytes / machine.store_bytes_per_second
-        self._own_seconds = blas_seconds + machine.slots * node_seconds + machine.task_seconds
-        self._own_seconds += row_tiles * column_tiles * machine.tile_seconds
-        self._straggling_seconds = form.is_symmetric * blas_seconds * _above_average(shares)
+        self.own_seconds = blas_seconds + machine.slots * node_seconds + machine.task_seconds
+        self.own_seconds += row_tiles * column_tiles * machine.tile_seconds
+        self.straggling_seconds = form.is_symmetric * blas_seconds * _above_average(shares)
 
     def memory_bytes(self, read_parts: tuple[int, ...]) -> Floats:
         """`read_parts` has the number of partial sums of each matrix that the job reads."""
         result: Floats = self._own_bytes + np.dot(read_parts, self._buffer_bytes)
         return result
 
-    def job_seconds(
+    def task_seconds(
         self, nodes: int, read_parts: tuple[int, ...], is_local: tuple[bool, ...] = ()
     ) -> Floats:
-        """Waves of tasks, with reads spread evenly over the nodes unless they are local."""
+        """With reads spread evenly over the nodes, unless they are local."""
         machine = self._machine
         spread = [1 if local else nodes for local in is_local] or [nodes] * len(read_parts)
-        per_byte = np.array([machine.slots * read_seconds_per_byte(machine, n) for n in spread])
-        reading = self._read_bytes * per_byte[:, None] + self._read_tiles * machine.tile_seconds
-        waves = np.ceil(self.tasks / (nodes * machine.slots))
-        task_seconds = self._own_seconds + np.dot(read_parts, reading)
-        result: Floats = waves * task_seconds + self._straggling_seconds
+        per_byte = [machine.slots * read_seconds_per_byte(machine, n) for n in spread]
+        reading = np.multiply(read_parts, per_byte) @ self._read_bytes
+        result: Floats = (
+            self.own_seconds + reading + np.dot(read_parts, self._read_tiles) * machine.tile_seconds
+        )
         return result
 
     def _add(self, step: StepForm, repeats: int, rounds_held: int) -> None:
@@ -96,6 +98,7 @@ class TaskModel:
         # A band that two tasks overlap is factorised by both.
         work_share = np.minimum(shares[:, list(step.spans)].prod(axis=1) + step.band_overlap, 1)
         self._flops += repeats * step.blas_flops * work_share
+        self._sparse_flops += repeats * step.sparse_flops * work_share
         self._passes += repeats * step.passes * work_share + elements * step.passes_per_element
         self._own_bytes += step.workspace_bytes
         held_bytes = repeats * self._held_elements(step) * step.element_bytes

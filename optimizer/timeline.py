@@ -1,25 +1,39 @@
-"""The jobs of an expected run in order, with each long loop shortened to a few stretches.
+"""The jobs of an expected run in order, with each long loop shortened.
 
-One iteration stands for a stretch, and takes as long as all of it. A sync in a loop comes once a
-stretch. The time of a run without a hit is exact; the work that a hit undoes is known only to about
-a stretch.
+A long loop is its first iterations, until a recovery reaches back as far as it ever will, and then
+a few in slow motion. Each of those takes as long as the stretch that it stands for, but a hit
+undoes only single iterations' work.
 """
 
+import math
 from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cumulon.plans.history import History
 from cumulon.plans.jobs import Job
-from cumulon.plans.template import LoopBlock, LoopEnd, Template
+from cumulon.plans.template import MAX_UNSYNCED_JOBS, LoopBlock, LoopEnd, LoopStart, Template
 
-MAX_JOBS_A_LOOP = 36
-MIN_STRETCHES = 4
+STRETCHES = (32, 16, 8, 4)
+"""Multiples of the periods of syncs. A loop gets the most that keep it within `SLOW_JOBS`."""
+SLOW_JOBS = 96
 
 
 class Occurrence(NamedTuple):
     job: Job
+    turn: int
+    """Counts the job's occurrences, from 1."""
     repeats: float
     """The runs of the job that it stands for."""
+    iterations: float
+    """Those of the outermost loop that it stands for."""
+    most_repeats: float
+    """If every loop goes on to its `max_iter`."""
+    loop: LoopBlock | None
+    """The outermost."""
     operands: dict[int, int]
     """For each matrix that it reads and a job has made, the earlier occurrence."""
     inputs: dict[int, int]
@@ -31,11 +45,11 @@ class Occurrence(NamedTuple):
 class Timeline(NamedTuple):
     occurrences: list[Occurrence]
     outputs: list[int]
+    horizons: NDArray[np.intp]
+    """For each occurrence, the last in which a hit can call for its result."""
 
-    def sync_every(self, job: int) -> int:
-        return max(1, round(next(o.repeats for o in self.occurrences if o.job.number == job)))
 
-
+@lru_cache(maxsize=4)
 def make_timeline(template: Template) -> Timeline:
     stretches = _stretches(template)
     history = History(template)
@@ -44,32 +58,68 @@ def make_timeline(template: Template) -> Timeline:
     while (step := history.advance()) is not None:
         if isinstance(step, LoopBlock):
             is_nested = len(history.iterations) > 1
-            history.decide(history.iterations[-1] >= (1 if is_nested else stretches[id(step)]))
+            history.decide(history.iterations[-1] >= (1 if is_nested else len(stretches[id(step)])))
         else:
             made[len(history.instances) - 1] = len(runs)
             runs.append((step, history.instances[-1].operands))
-    counts = Counter(job.number for job, _ in runs)
-    verdicts = {loop.verdict for loop in template.loops}
-    occurrences = [
-        Occurrence(
-            job,
-            job.runs / counts[job.number],
-            {matrix: made[instance] for matrix, instance in reads.items() if instance in made},
-            {matrix: n for matrix, n in reads.items() if n < len(template.inputs)},
-            job.output in verdicts,
+    turns = Counter[int]()
+    verdicts, loops_of = {loop.verdict for loop in template.loops}, _enclosing_loops(template)
+    occurrences = []
+    for job, reads in runs:
+        turns[job.number] += 1
+        loops = loops_of[job.number - 1]
+        iterations = stretches[id(loops[0])][turns[job.number] - 1] if loops else 1
+        share = iterations / loops[0].expected_iter if loops else 1
+        occurrences.append(
+            Occurrence(
+                job,
+                turns[job.number],
+                job.runs * share,
+                iterations,
+                math.prod(loop.max_iter for loop in loops) * share,
+                loops[0] if loops else None,
+                {matrix: made[instance] for matrix, instance in reads.items() if instance in made},
+                {matrix: n for matrix, n in reads.items() if n < len(template.inputs)},
+                job.output in verdicts,
+            )
         )
-        for job, reads in runs
-    ]
-    outputs = (history.bound[matrix] for matrix in template.outputs.values())
-    return Timeline(occurrences, [made[instance] for instance in outputs if instance in made])
+    bound = (history.bound[matrix] for matrix in template.outputs.values())
+    outputs = [made[instance] for instance in bound if instance in made]
+    return Timeline(occurrences, outputs, _horizons(occurrences, outputs))
 
 
-def _stretches(template: Template) -> dict[int, int]:
-    return {
-        id(step.loop): min(
-            step.loop.expected_iter,
-            max(MIN_STRETCHES, MAX_JOBS_A_LOOP // max(position - step.start - 1, 1)),
-        )
-        for position, step in enumerate(template.script, 1)
-        if isinstance(step, LoopEnd)
-    }
+def _stretches(template: Template) -> dict[int, list[float]]:
+    """For each loop, the iterations that each of its turns stands for."""
+    found = {}
+    for position, step in enumerate(template.script, 1):
+        if isinstance(step, LoopEnd):
+            jobs, iterations = max(position - step.start - 1, 1), step.loop.expected_iter
+            first = math.ceil(MAX_UNSYNCED_JOBS / jobs)
+            slow = next((n for n in STRETCHES if n * jobs <= SLOW_JOBS), STRETCHES[-1])
+            turns = [1.0] * first + [max(1, (iterations - first) / slow)] * slow
+            found[id(step.loop)] = turns[:iterations]
+    return found
+
+
+def _enclosing_loops(template: Template) -> list[tuple[LoopBlock, ...]]:
+    """For each job, outermost first."""
+    found, loops = [], list[LoopBlock]()
+    for step in template.script:
+        if isinstance(step, LoopStart):
+            loops.append(step.loop)
+        elif isinstance(step, LoopEnd):
+            loops.pop()
+        else:
+            found.append(tuple(loops))
+    return found
+
+
+def _horizons(occurrences: list[Occurrence], outputs: list[int]) -> NDArray[np.intp]:
+    """A run syncs unasked before a recovery could pass through more than so many jobs."""
+    horizons = np.arange(len(occurrences))
+    horizons[outputs] = len(occurrences) - 1
+    links = [(made, at) for at, each in enumerate(occurrences) for made in each.operands.values()]
+    makers, readers = np.array(links, np.intp).reshape(-1, 2).T
+    for _ in range(MAX_UNSYNCED_JOBS + 1):
+        np.maximum.at(horizons, makers, horizons[readers])
+    return horizons

@@ -1,85 +1,145 @@
 """Price traces, drawn once and reduced to a hit time for each bid."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.optimizer.billing import Billing
-from cumulon.optimizer.markets.paths import Floats, PricePaths
+from cumulon.optimizer.markets.paths import Floats, Market, PricePaths
 from cumulon.optimizer.workload import Workload
+from cumulon.tiles.errors import BadValueError
+
+Indices = NDArray[np.intp]
 
 STEPS_PER_RUN = 100
+SPARE_RATIO = 1.3
+"""Room for node counts that are tried later."""
+MAX_JUMPS = 100
+"""Past so many billing units, one more is under 1% of the bill."""
+JUMP_SHARE = 1e-6
 
 
-def time_edges(workloads: Sequence[Workload]) -> Floats:
-    """Times that resolve any of the runs to 1%, and outlast the longest with all its syncs."""
-    shortest = min(workload.unsynced_hours for workload in workloads)
-    longest = max(workload.unsynced_hours + workload.sync_hours.sum() for workload in workloads)
+def time_edges(workloads: Iterable[Workload], billing: Billing | None = None) -> Floats:
+    """Times that resolve any of the runs to 1%, and outlast the longest. Where the bill jumps
+    there is one on either side."""
+    lengths = np.array([(each.unsynced_hours, each.longest_hours) for each in workloads])
+    shortest, longest = lengths[:, 0].min(), SPARE_RATIO * lengths[:, 1].max()
     growth = 1 + 1 / STEPS_PER_RUN
     steps = math.ceil(math.log(longest / shortest, growth)) + 2
     early = np.linspace(0, shortest, STEPS_PER_RUN, endpoint=False)
-    return np.append(early, shortest * growth ** np.arange(steps))
+    edges = np.append(early, shortest * growth ** np.arange(steps))
+    if unit := getattr(billing, "unit_hours", 0):
+        jumps = unit * np.arange(min(MAX_JUMPS, math.ceil(longest / unit)))
+        edges = np.union1d(edges, [jumps, jumps + JUMP_SHARE * min(unit, shortest)])
+    return edges
 
 
-@dataclass(frozen=True, eq=False)
-class Hits:
-    """What one bid meets. A hit is dated at the start of its interval; none, at the last edge."""
+def draw_paths(
+    market: Market, edges: Floats, count: int, rng: np.random.Generator, delay_hours: float = 0
+) -> PricePaths:
+    """The prices from a bid that is made after `delay_hours`."""
+    asked = np.append(0, delay_hours + edges) if delay_hours else edges
+    _, mean, peak = market.sample(asked, count, rng)
+    mean, peak, shape = np.asarray(mean, float), np.asarray(peak, float), (len(asked) - 1, count)
+    if mean.shape != shape or peak.shape != shape:
+        raise BadValueError(
+            f"the market's sample must give prices of shape {shape}, by interval and trace, "
+            f"not {mean.shape} and {peak.shape}"
+        )
+    if not (mean.min() >= 0 and np.isfinite(mean.max()) and peak.min() >= 0):
+        raise BadValueError("the market's sample has a price that is negative or not a number")
+    return PricePaths(edges, mean[-len(edges) + 1 :], peak[-len(edges) + 1 :])
 
-    edge: NDArray[np.intp]
-    """By trace."""
-    spent: Floats
-    """On one spot node until the hit, by trace."""
-    share_at: Floats
-    """Of the traces, by edge."""
-    mean_spent: Floats
-    """On one spot node that is kept until an edge or until its hit, by edge."""
-    survivor_spent: Floats
-    """The mean on a node that lasts until an edge, by edge; NaN if none does."""
+
+class Tallies(NamedTuple):
+    """By bid and edge. Dollars are for one spot node, and are summed over the traces."""
+
+    hit_at: Indices
+    hit_before: Indices
+    spent_by_those_hit_before: Floats
+    spent_by_survivors: Floats
+    spent_by_them_an_edge_earlier: Floats
+    least_spent: Floats
     most_spent: Floats
-    """On a node that lasts until an edge, by edge."""
-    ranked: NDArray[np.complex128]
-    """edge + spent * 1j, sorted: complex numbers sort by one part and then by the other."""
-    hit_before: NDArray[np.intp]
-    """The number of traces, by edge."""
+    """By one that is hit there."""
+    ranked: Floats
+    """A key for each bid and trace, sorted: see `Traces.key`."""
 
 
 class Traces:
-    def __init__(self, paths: PricePaths, billing: Billing) -> None:
-        self.billing = billing
-        self.edges_hours = paths.edges_hours
-        self.count = paths.mean.shape[1]
-        self._spent = billing.spot_costs(paths)
-        self._highest_yet = np.maximum.accumulate(paths.peak, axis=0)
-        self._hits: dict[float, Hits] = {}
+    """A hit is dated at the start of its interval; none, at the last edge."""
 
-    def hits(self, bid: float) -> Hits:
-        if bid not in self._hits:
-            survived = self._highest_yet <= bid
-            edge = survived.sum(axis=0)
-            spent = self._spent[edge, np.arange(self.count)]
-            counts = np.bincount(edge, minlength=len(self.edges_hours))
-            survivors_spent = self._spent[1:] * survived
-            totals, survivors = survivors_spent.sum(axis=1), survived.sum(axis=1)
-            spent_by_the_hit = np.bincount(edge, spent, len(counts)).cumsum()[:-1]
-            self._hits[bid] = Hits(
-                edge=edge,
-                spent=spent,
-                share_at=counts / self.count,
-                mean_spent=np.append(0, totals + spent_by_the_hit) / self.count,
-                survivor_spent=np.append(0, totals / np.where(survivors, survivors, np.nan)),
-                most_spent=np.append(0, survivors_spent.max(axis=1)),
-                ranked=np.sort(edge + spent * 1j),
-                hit_before=counts.cumsum() - counts,
+    def __init__(self, paths: PricePaths, billing: Billing, bids: Sequence[float]) -> None:
+        self.billing, self.bids, self.edges_hours = billing, list(bids), paths.edges_hours
+        intervals, self.count = paths.mean.shape
+        self.levels = np.zeros((intervals + 1, self.count), np.min_scalar_type(len(bids)))
+        """By edge and trace: how many of the bids have been passed."""
+        highest = np.full(self.count, -np.inf)
+        for edge, peak in enumerate(paths.peak, 1):
+            rising = np.flatnonzero(peak > highest)
+            highest[rising], self.levels[edge] = peak[rising], self.levels[edge - 1]
+            self.levels[edge, rising] = np.searchsorted(bids, peak[rising])
+        self.scales = np.ones(len(bids))
+        """For each bid, what the costs below are to be multiplied by."""
+        if getattr(billing, "pays_bid", False):
+            self.scales, paths = np.array(bids), paths._replace(mean=np.ones((intervals, 1)))
+        self.released, self.reclaimed = (
+            np.broadcast_to(billing.spot_costs(paths, reclaimed), self.levels.shape)
+            for reclaimed in (False, True)
+        )
+        self._dearest = 2 * float(self.reclaimed.max() * self.scales.max()) or 1.0
+
+    def hits(self, bid: int) -> tuple[Indices, Floats]:
+        """For the bid of that index: each trace's edge, and what a node has cost if hit there."""
+        edge = (self.levels[1:] <= bid).sum(axis=0, dtype=np.uint16).astype(np.intp)
+        return edge, self.scales[bid] * self.reclaimed[edge, np.arange(self.count)]
+
+    def bracket(self, hours: Floats) -> tuple[Indices, Floats]:
+        """The first edge at or after each time, and how far the time is from the one before."""
+        after = self.edges_hours.searchsorted(hours)
+        start, end = self.edges_hours[after - 1], self.edges_hours[after]
+        return after, (hours - start) / (end - start)
+
+    def key(self, bid: Indices | int, edge: Indices, spent: Floats) -> Floats:
+        """Sorts by bid, then edge, then cost."""
+        keys: Floats = bid * len(self.edges_hours) + edge + spent / self._dearest
+        return keys
+
+    @cached_property
+    def tallies(self) -> Tallies:
+        bids, edges = len(self.bids), len(self.edges_hours)
+        hit_at, (spent_at, least, most) = (
+            np.zeros((bids, edges), np.intp),
+            np.zeros((3, bids, edges)),
+        )
+        ranked = []
+        for bid in range(bids):
+            hits, spent = self.hits(bid)
+            hit_at[bid], spent_at[bid] = (
+                np.bincount(hits, None, edges),
+                np.bincount(hits, spent, edges),
             )
-        return self._hits[bid]
+            least[bid] = np.inf
+            np.minimum.at(least[bid], hits, spent)
+            np.maximum.at(most[bid], hits, spent)
+            ranked.append(np.sort(self.key(bid, hits, spent)))
+        survivors = np.zeros((2, bids + 1, edges))
+        for edge in range(1, edges):
+            levels = self.levels[edge].astype(np.intp)
+            for back in (0, 1):
+                survivors[back, :, edge] = np.bincount(levels, self.released[edge - back], bids + 1)
+        now, earlier = survivors.cumsum(axis=1)[:, :bids] * self.scales[:, None]
+        before = hit_at.cumsum(axis=1) - hit_at, spent_at.cumsum(axis=1) - spent_at
+        return Tallies(hit_at, *before, now, earlier, least, most, np.concat(ranked))
 
-    def spent_until(self, hours: float) -> Floats:
-        """On one spot node that is not hit, by trace."""
-        after = int(np.searchsorted(self.edges_hours, hours))
-        start, end = self.edges_hours[after - 1 : after + 1]
-        before: Floats = self._spent[after - 1]
-        spent: Floats = before + (self._spent[after] - before) * ((hours - start) / (end - start))
-        return spent
+    @cached_property
+    def most_released(self) -> Floats:
+        """By bid and edge: the most that a node costs that lasts until then."""
+        most = np.zeros((len(self.edges_hours), len(self.bids) + 1))
+        for edge, (levels, costs) in enumerate(zip(self.levels, self.released, strict=True)):
+            np.maximum.at(most[edge], levels.astype(np.intp), costs)
+        return np.maximum.accumulate(most.T)[:-1] * self.scales[:, None]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from cumulon.plans.layout import Layout, Split
+from cumulon.plans.machine import Machine
+from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.template import Template
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.files import PathLike, read_document, write_document
@@ -31,12 +33,23 @@ class Plan:
     """For a sync in a loop: after every how many runs of its job. By default, after each."""
     densities: tuple[float | None, ...] = ()
     structure: str = ""
+    transient_machine: str | None = None
+    delay_hours: float = 0.0
+    """From launch to the bid."""
+    deadline_hours: float | None = None
+    io_policy: str = USUAL_POLICY.io
+    storage_primaries: bool = False
+    profiles: tuple[Machine, ...] = ()
+    """What it was priced with: the primary nodes' profile, then the transient nodes' if other."""
 
     def __post_init__(self) -> None:
         whole_number("primary", self.primary, 1)
         whole_number("transient", self.transient, 0)
         if self.bid is not None:
             real_number("bid", self.bid, 0)
+        real_number("delay_hours", self.delay_hours, 0)
+        real_number("deadline_hours", self.deadline_hours or 0, 0)
+        StorePolicy(self.io_policy)
         for job in self.syncs:
             whole_number("a job number in syncs", job, 1, len(self.splits))
         for every in self.sync_every.values():
@@ -80,6 +93,10 @@ class Plan:
 
     def save(self, path: PathLike) -> None:
         write_document(path, "plan", FORMAT_VERSION, self)
+
+    @property
+    def policy(self) -> StorePolicy:
+        return StorePolicy(self.io_policy, self.storage_primaries)
 
     def has_jobs_of(self, template: Template) -> bool:
         """The program must be the plan's own, but may have compiled otherwise."""

@@ -56,7 +56,7 @@ def test_the_memory_benchmarks_run_and_agree_with_scipy():
 
 def test_the_search_benchmark_finds_no_disagreement():
     figures = quick("search_speed")
-    assert figures["cells_with_other_syncs_or_risk"] == 0
+    assert figures["cells_with_other_greedy_syncs_or_risk"] == 0
     assert figures["largest_relative_cost_difference"] < 1e-9
 
 

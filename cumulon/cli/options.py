@@ -44,18 +44,34 @@ cluster_options = _together(
 def planning_options(required: bool) -> Decorator:
     """The keywords of `optimize`. Those left out arrive as None."""
     return _together(
-        click.option("--machine", required=required, help="c1.medium, or a profile file."),
+        click.option(
+            "--machine", help="c1.medium, a profile file, or names in --catalog: a,b,c5.*"
+        ),
         click.option("--market", required=required, help="ec2-2014, or a price history file."),
+        click.option("--deadline", help="Hard, and counted from launch: 12h, 90m."),
+        click.option("--catalog", type=ANY_PATH, help="CSV of machine types and prices."),
+        click.option("--region", help="One region of the catalogue."),
+        click.option("--transient-machine", help="The spot nodes' type, if not the others'."),
+        click.option("--max-delay", help="Also try bidding up to so long after the start: 12h."),
+        click.option("--cycle", help="daily or weekly, if the history has such a cycle."),
         click.option("--series", help="One series of the history, such as c1.medium,us-east-1b."),
         click.option("--delta", type=float, help="Budget over the baseline.  [default: 0.05]"),
         click.option("--sigma", type=float, help="Least chance of keeping it.  [default: 0.9]"),
-        click.option("--billing", help="Billing rule.  [default: fractional]"),
+        click.option("--billing", help="fractional (the default), per-second, hourly or pay-bid."),
         click.option(
             "--on-demand-price", type=float, help="Dollars an hour, if not the machine's."
         ),
         click.option("--max-transient", type=int, help="Most spot nodes to try.  [default: 150]"),
         click.option("--simulations", type=int, help="Price traces.  [default: 10000]"),
         click.option("--seed", type=int, help="For the price traces.  [default: 0]"),
+        click.option("--task-spread", type=float, help="Task times' deviation over their mean."),
+        click.option(
+            "--thorough", is_flag=True, default=None, help="Search a long program in full."
+        ),
+        click.option("--io-policy", help="write-home or write-primary, with or without +cache."),
+        click.option(
+            "--storage-primaries", is_flag=True, default=None, help="Primary nodes only store."
+        ),
     )
 
 

@@ -12,7 +12,7 @@ from cumulon.tiles.files import check_folder
 
 @click.command()
 @program_options
-@click.option("--primary", type=int, required=True, help="On-demand nodes.")
+@click.option("--primary", type=int, help="On-demand nodes. With --deadline alone they are chosen.")
 @planning_options(required=True)
 @click.option("--out", type=ANY_PATH, help="Folder for the plan, report, heatmap and grid.")
 def plan(
@@ -34,6 +34,6 @@ def plan(
     if as_json:
         print_json(advice.to_dict())
         return
-    show(advice_summary(advice))
+    show(advice_summary(advice, advice.sensitivity))
     if out:
         click.echo(f"Wrote {out / 'report.html'}, with plan.json, heatmap.png and grid.csv.")

@@ -53,6 +53,7 @@ def run(
     """
     from cumulon import running
     from cumulon.advice import optimize
+    from cumulon.optimizer.storage import require_room
     from cumulon.reports.terminal import advice_summary, run_summary, show
     from cumulon.runtime import host, preparation
     from cumulon.runtime.workdir import unfinished_run
@@ -76,7 +77,7 @@ def run(
     template, plan = compile_for(program, plan)
     machine = host.node_machine(size, memory_limit=memory_limit)
     timed = preparation.choose_layout(template, machine, size, plan, tile)
-    preparation.require_room(timed.layout, host.primary_store_bytes(size, machine), size.primary)
+    require_room(timed.layout, host.primary_store_bytes(size, machine), size.primary)
 
     from cumulon.runtime.local_cluster import LocalCluster
 

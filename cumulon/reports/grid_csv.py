@@ -14,13 +14,14 @@ def write_grid(advice: Recommendation, path: PathLike) -> None:
         writer.writerow(COLUMNS)
         writer.writerows(
             (
-                advice.primary,
+                primary,
                 cell.transient,
                 cell.bid,
-                " ".join(map(str, cell.syncs)),
+                " ".join(str(job) + f"/{every}" * (every > 1) for job, every in cell.syncs),
                 cell.expected_cost,
                 cell.p_within_budget,
-                str(cell.p_within_budget >= advice.problem.sigma).lower(),
+                str(cell.is_feasible(advice.problem.sigma)).lower(),
             )
-            for cell in advice.grid
+            for primary, cells in ({advice.grid_primary: advice.grid} | advice.rival_grids).items()
+            for cell in cells
         )

@@ -8,7 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from cumulon.optimizer.recommendation import Recommendation
-from cumulon.reports import plots, wording
+from cumulon.optimizer.sensitivity import WhatIf
+from cumulon.reports import heatmaps, plots, wording
+from cumulon.reports.figures import DPI
 from cumulon.reports.job_list import (
     JOB_COLUMNS,
     SPLIT_LEGEND,
@@ -20,10 +22,12 @@ from cumulon.tiles.files import PathLike, replacing
 from cumulon.tiles.units import format_hours
 
 
-def write_report(advice: Recommendation, path: PathLike) -> None:
-    workload = advice.workload
+def write_report(advice: Recommendation, what_ifs: list[WhatIf], path: PathLike) -> None:
+    workload, examined = advice.workload, advice.examined
     facts = describe_layout(workload.layout, workload.task_bytes, advice.syncs)
-    syncing = workload.synced([advice.syncs])[:, 0] * workload.sync_hours
+    syncing = (
+        workload.synced([advice.spot.cell.syncs if advice.spot else ()])[:, 0] * workload.sync_hours
+    )
     hours, sync_hours = (
         np.bincount(workload.job_numbers - 1, each) for each in (workload.full_hours, syncing)
     )
@@ -43,10 +47,14 @@ def write_report(advice: Recommendation, path: PathLike) -> None:
         request=wording.request(advice),
         comparison=wording.comparison(advice),
         assumptions=wording.assumptions(advice),
-        cost_heatmap=_data_url(plots.cost_heatmap(advice)),
-        risk_heatmap=_data_url(plots.risk_heatmap(advice)),
-        cost_distribution=_data_url(plots.cost_distribution(advice)),
-        cost_by_hit_time=_data_url(plots.cost_by_hit_time(advice)),
+        cost_heatmap=_data_url(heatmaps.cost_heatmap(advice)),
+        risk_heatmap=_data_url(heatmaps.risk_heatmap(advice)),
+        cost_distribution=examined and _data_url(plots.cost_distribution(advice, examined)),
+        cost_by_hit_time=examined and _data_url(plots.cost_by_hit_time(advice, examined)),
+        frontier_plot=_data_url(plots.frontier(advice)),
+        frontier=[wording.FRONTIER_COLUMNS, *wording.frontier(advice)],
+        what_ifs=[wording.WHAT_IF_COLUMNS, *wording.what_ifs(what_ifs)],
+        provenance=wording.provenance(advice),
         job_columns=[*JOB_COLUMNS, "Time"],
         jobs=jobs,
         split_legend=SPLIT_LEGEND,
@@ -59,5 +67,5 @@ def write_report(advice: Recommendation, path: PathLike) -> None:
 
 def _data_url(figure: Figure) -> str:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=plots.DPI)
+    figure.savefig(picture, format="png", dpi=DPI)
     return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()

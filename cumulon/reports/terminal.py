@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cumulon.optimizer.recommendation import Recommendation
+from cumulon.optimizer.sensitivity import WhatIf
 from cumulon.reports import wording
 from cumulon.reports.job_list import JOB_COLUMNS, SPLIT_LEGEND, describe_loop, job_cells
 from cumulon.tiles.units import format_bytes, format_count, format_flops
@@ -36,14 +37,16 @@ def as_text(renderable: RenderableType) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def advice_summary(advice: Recommendation) -> RenderableType:
+def advice_summary(advice: Recommendation, what_ifs: Sequence[WhatIf] = ()) -> RenderableType:
+    changes = _table(wording.WHAT_IF_COLUMNS, wording.what_ifs(list(what_ifs)), right=(1, 2, 3, 5))
     return Group(
         _prose(wording.headline(advice), "bold"),
         _table(("", "Baseline", "Recommended"), wording.comparison(advice), right=(1, 2)),
         _prose(wording.request(advice), "bold"),
         _prose(advice.reason),
+        *([changes] if what_ifs else []),
         *map(_warning, advice.warnings),
-        _prose(f"Simulated, not measured. {wording.LEFT_OUT}", "dim"),
+        _prose(f"{wording.provenance(advice)} {wording.LEFT_OUT}", "dim"),
     )
 
 

@@ -1,8 +1,12 @@
 """A recommendation in plain words, the same in the terminal and on the page."""
 
 from cumulon.optimizer.recommendation import Recommendation
+from cumulon.optimizer.sensitivity import WhatIf
+from cumulon.plans.machine import Machine
+from cumulon.plans.policy import USUAL_POLICY
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
+MAX_LISTED_SYNCS = 16
 LEFT_OUT = (
     "Costs are US dollars of machine time for one run. They leave out start-up, loading inputs and "
     "saving outputs, storage, data transfer and tax."
@@ -20,7 +24,7 @@ def format_chance(probability: float) -> str:
 
 def _simulated_chance(advice: Recommendation, probability: float) -> str:
     """What never happened in the simulation is rare, not impossible."""
-    finest = 1 / advice.problem.simulations if advice.spot else 0
+    finest = 1 / advice.problem.simulations if advice.spot or probability < 1 else 0
     return format_chance(min(max(probability, finest), 1 - finest))
 
 
@@ -41,13 +45,15 @@ def headline(advice: Recommendation) -> str:
 def request(advice: Recommendation) -> str:
     on_demand = (
         f"Request {format_count(advice.primary, f'on-demand {advice.machine} node')} at "
-        f"{format_dollars(advice.problem.machine.on_demand_price)} an hour each"
+        f"{format_dollars(advice.profile.on_demand_price)} an hour each"
     )
     if advice.bid is None:
         return f"{on_demand}."
+    kind = f"{advice.transient_machine} " * (advice.transient_machine != advice.machine)
+    delay = f", {format_hours(advice.delay_hours)} after the start," * (advice.delay_hours > 0)
     return (
-        f"{on_demand}, and {format_count(advice.transient, 'spot node')} with a bid of "
-        f"{format_dollars(advice.bid)} (from a price of "
+        f"{on_demand}, and{delay} {format_count(advice.transient, f'{kind}spot node')} with a bid "
+        f"of {format_dollars(advice.bid)} (the price is now "
         f"{format_dollars(advice.problem.market.start_price)}). "
         + _syncs(advice.syncs, advice.sync_every)
     )
@@ -55,35 +61,121 @@ def request(advice: Recommendation) -> str:
 
 def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
     """Rows of (what, the baseline's, the recommendation's)."""
-    baseline = advice.baseline
-    cost, hours = format_dollars(baseline.cost), format_hours(baseline.hours)
-    return [
+    baseline, alone, dollars = advice.baseline, advice.baseline_outcomes, format_dollars
+    cost, chance = dollars(advice.expected_cost), _simulated_chance(advice, advice.p_within_budget)
+    if advice.spot:
+        cost += f" \N{PLUS-MINUS SIGN} {dollars(float(f'{advice.expected_cost_error:.1g}'))}"
+        chance += f" \N{PLUS-MINUS SIGN} {100 * advice.p_within_budget_error:.1f}%"
+    p_hit = _simulated_chance(advice, advice.p_hit) if advice.spot else "-"
+    rows = [
         (
             "On-demand + spot nodes",
-            f"{advice.primary} + 0",
+            f"{baseline.primary} + 0",
             f"{advice.primary} + {advice.transient}",
         ),
-        ("Expected total cost", cost, format_dollars(advice.expected_cost)),
-        ("Total cost, 95th percentile", cost, format_dollars(advice.cost_p95)),
-        ("Expected time", hours, format_hours(advice.expected_hours)),
-        ("Time, 95th percentile", hours, format_hours(advice.hours_p95)),
+        ("Expected total cost", dollars(baseline.cost), cost),
+        ("  of on-demand nodes", dollars(baseline.cost), dollars(advice.on_demand_cost)),
+        ("  of spot nodes", "-", dollars(advice.spot_cost) if advice.spot else "-"),
+        ("Total cost, 95th percentile", dollars(alone.cost_p95), dollars(advice.cost_p95)),
+        (
+            "Total cost, mean of the worst 5%",
+            dollars(alone.cost_worst_5),
+            dollars(advice.cost_worst_5),
+        ),
+        ("Expected time", format_hours(baseline.hours), format_hours(advice.expected_hours)),
+        ("Time, 95th percentile", format_hours(alone.hours_p95), format_hours(advice.hours_p95)),
         (
             "Chance of staying within budget",
-            "100%",
-            _simulated_chance(advice, advice.p_within_budget),
+            format_chance(alone.chance_within(advice.budget)),
+            chance,
         ),
-        (
-            "Chance of losing the spot nodes",
-            "-",
-            _simulated_chance(advice, advice.p_hit) if advice.spot else "-",
-        ),
+        ("Chance of losing the spot nodes", "-", p_hit),
+    ]
+    if deadline := advice.problem.deadline_hours:
+        rows.insert(-2, ("Deadline, met through any hit", *[format_hours(deadline)] * 2))  # type: ignore[arg-type]
+    return rows
+
+
+def provenance(advice: Recommendation) -> str:
+    profiles = dict.fromkeys([advice.profile, advice.transient_profile])
+    kinds = "; ".join(f"the profile of {each.name} is {each.provenance}" for each in profiles)
+    error = " \N{PLUS-MINUS SIGN} is the simulation's standard error." * bool(advice.spot)
+    return f"Costs are simulated; {kinds}.{error}"
+
+
+FRONTIER_COLUMNS = (
+    "Plan",
+    "Expected cost",
+    "Chance of an overrun",
+    "95th percentile",
+    "Mean of the worst 5%",
+)
+
+
+def frontier(advice: Recommendation) -> list[list[str]]:
+    return [
+        [
+            _plan(point.transient, point.bid, point.syncs)
+            + " (recommended)" * (point[:3] == (advice.transient, advice.bid, advice.syncs)),
+            format_dollars(point.expected_cost),
+            format_chance(1 - point.p_within_budget),
+            format_dollars(point.cost_p95),
+            format_dollars(point.cost_worst_5),
+        ]
+        for point in advice.frontier
     ]
 
 
+WHAT_IF_COLUMNS = (
+    "What if",
+    "Baseline",
+    "This plan",
+    "Within budget",
+    "Best plan then",
+    "Its cost",
+)
+
+
+def what_ifs(rows: list[WhatIf]) -> list[list[str]]:
+    return [
+        [
+            row.change,
+            format_dollars(row.baseline_cost),
+            format_dollars(row.expected_cost) + ", may be late" * (not row.meets_deadline),
+            format_chance(row.p_within_budget),
+            _plan(row.transient, row.bid, row.syncs),
+            format_dollars(row.best_expected_cost),
+        ]
+        for row in rows
+    ]
+
+
+def _plan(transient: int, bid: float | None, syncs: list[int]) -> str:
+    if bid is None:
+        return "No spot nodes"
+    return f"{transient:,} at {format_dollars(bid)}, {format_count(len(syncs), 'sync')}"
+
+
+def _machine(machine: Machine) -> str:
+    return (
+        f"{machine.name}, {machine.provenance}: {format_count(machine.slots, 'slot')}, "
+        f"{machine.flops_per_second / 1e9:.3g} GFLOP/s, "
+        f"{machine.network_bytes_per_second / 1e6:.0f} MB/s of network. {machine.description}"
+    )
+
+
 def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
-    problem, machine = advice.problem, advice.problem.machine
+    problem, spread = advice.problem, advice.workload.time_spread
     sigma = problem.sigma
     error = problem.chance_error
+    profiles = dict.fromkeys([advice.profile, advice.transient_profile])
+    variation = (
+        f"Tasks vary, so a run's time has a standard deviation of {spread:.1%}."
+        if spread
+        else "They are taken as certain."
+    )
+    stores = f" The I/O policy is {problem.policy.io}." * (problem.policy.io != USUAL_POLICY.io)
+    stores += " Until a hit, the on-demand nodes only store." * problem.policy.storage_primaries
     return [
         (
             "Figures",
@@ -96,12 +188,7 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
             f"{format_dollars(advice.budget)}, which is {100 * problem.delta:g}% over the "
             f"baseline, to be kept with probability {sigma:g}.",
         ),
-        (
-            "Machine",
-            f"{machine.name}: {format_count(machine.slots, 'slot')}, "
-            f"{machine.flops_per_second / 1e9:.3g} GFLOP/s, "
-            f"{machine.network_bytes_per_second / 1e6:.0f} MB/s of network. {machine.description}",
-        ),
+        *(("Machine", _machine(profile)) for profile in profiles),
         ("Market", problem.market.description),
         ("Billing", problem.billing.description),
         (
@@ -111,8 +198,8 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         ),
         (
             "Times",
-            "Job times come from a model and are taken as certain. Inputs start on the on-demand "
-            "nodes, and outputs are copied there before the spot nodes are released.",
+            f"Job times come from a model. {variation} Inputs start on the on-demand nodes, and "
+            f"outputs are copied there before the spot nodes are released.{stores}",
         ),
         ("Left out", LEFT_OUT),
     ]
@@ -122,6 +209,8 @@ def _syncs(numbers: list[int], every: dict[int, int]) -> str:
     jobs = [f"{n} (every {every[n]:,} iterations)" if n in every else str(n) for n in numbers]
     if not jobs:
         return "No sync is worth its time."
+    if len(jobs) > MAX_LISTED_SYNCS:
+        return f"Sync {len(jobs):,} times, from job {jobs[0]} to job {jobs[-1]}."
     if len(jobs) == 1:
         return f"Sync after job {jobs[0]}."
     return f"Sync after jobs {', '.join(jobs[:-1])} and {jobs[-1]}."

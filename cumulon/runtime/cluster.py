@@ -2,8 +2,8 @@
 
 from typing import Protocol, runtime_checkable
 
-from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.splitting import ClusterSize
+from cumulon.plans.machine import Machine
 from cumulon.runtime.messages import ClusterNode, Command, Delivered, Event
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from cumulon.optimizer.splitting import ClusterSize, Splitter
+from cumulon.optimizer.storage import require_room
 from cumulon.plans.layout import Layout
 from cumulon.plans.plan import Plan
 from cumulon.plans.template import Template
@@ -14,7 +15,7 @@ from cumulon.runtime.driver import Drill, drive
 from cumulon.runtime.embedded import EmbeddedCluster
 from cumulon.runtime.outputs import Outputs
 from cumulon.runtime.persisted import HOMES, Persisted
-from cumulon.runtime.preparation import choose_layout, require_room
+from cumulon.runtime.preparation import choose_layout
 from cumulon.runtime.workdir import Workdir
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.formats.watched import WatchedSource

@@ -7,8 +7,9 @@ import tempfile
 
 import psutil
 
-from cumulon.optimizer.machines import Machine, local_machine
+from cumulon.optimizer.machines import local_machine
 from cumulon.optimizer.splitting import ClusterSize
+from cumulon.plans.machine import Machine
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 
 MAX_THREADS = 1024

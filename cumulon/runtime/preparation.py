@@ -1,18 +1,14 @@
 """Settles a run's layout, and refuses what cannot run, before any work."""
 
-from itertools import accumulate
-
-from cumulon.optimizer.machines import Machine
 from cumulon.optimizer.splitting import ClusterSize, Splitter, TimedLayout
 from cumulon.optimizer.tilings import candidate_tilings, for_any_job
-from cumulon.plans.layout import Layout
+from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
 from cumulon.plans.template import Template
 from cumulon.runtime.persisted import Persisted
-from cumulon.tiles.errors import BadValueError, TooLargeError, real_number, whole_number
+from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.grid import Cuts, Tiling
-from cumulon.tiles.units import format_bytes, format_shape
 
 
 def find_plan(plan: Plan | PathLike | None) -> Plan | None:
@@ -60,32 +56,6 @@ def choose_layout(
         timed = splitter.regroup(planned, size)
     splitter.require_fit(timed)
     return timed
-
-
-def require_room(layout: Layout, primary_store_bytes: float, primary: int = 1) -> float:
-    """After a hit the primary store holds all that is still needed; twice, on several nodes.
-
-    Returns the bytes left over.
-    """
-    template = layout.template
-    change = [0.0] * (len(template.script) + 3)
-    for number, (made, last) in enumerate(template.lifetimes):
-        nbytes = template.matrices[number].nbytes * layout.parts(number)
-        if number >= len(template.inputs):
-            nbytes *= min(primary, 2)
-        elif getattr(template.inputs[number].source, "rereads_cheaply", False):
-            continue
-        change[made] += nbytes
-        change[last + 1] -= nbytes
-    if (peak_bytes := max(accumulate(change))) > primary_store_bytes:
-        largest = max(template.matrices, key=lambda matrix: matrix.nbytes)
-        kind = "dense" if largest.density is None else "sparse"
-        raise TooLargeError(
-            f"the program needs {format_bytes(peak_bytes)} of tiles at once, and the primary "
-            f"nodes have {format_bytes(primary_store_bytes)} of memory and free disk for them. "
-            f"The largest is the {kind} {format_shape(largest.shape)} matrix of {largest.origin}"
-        )
-    return primary_store_bytes - peak_bytes
 
 
 def _as_persisted(template: Template, tilings: list[Tiling], tile: int | None) -> list[Tiling]:

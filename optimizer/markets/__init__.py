@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from cumulon.optimizer.markets.cyclic import CyclicMarket
 from cumulon.optimizer.markets.fitted import FittedMarket
 from cumulon.optimizer.markets.history import read_history
 from cumulon.optimizer.markets.paths import Market
@@ -12,7 +13,9 @@ from cumulon.tiles.files import PathLike, as_path
 PRESETS: dict[str, Market] = {"ec2-2014": EC2_2014}
 
 
-def find_market(market: Market | PathLike, series: str | None = None) -> Market:
+def find_market(
+    market: Market | PathLike, series: str | None = None, cycle: str | None = None
+) -> Market:
     """Take a model, the name of a preset or the path of a price history."""
     if not isinstance(market, Market):
         path = as_path(market, "market")
@@ -22,8 +25,9 @@ def find_market(market: Market | PathLike, series: str | None = None) -> Market:
                     f"unknown market {str(path)!r}: name a preset ({', '.join(PRESETS)}) "
                     "or a price history file"
                 )
-            return FittedMarket(read_history(path, series))
+            history = read_history(path, series)
+            return FittedMarket(history) if cycle is None else CyclicMarket(history, cycle)
         market = PRESETS[str(path).lower()]
-    if series is not None:
-        raise BadValueError("a series can only be chosen from a price history file")
+    if series is not None or cycle is not None:
+        raise BadValueError("a series or a cycle can only be chosen from a price history file")
     return market

@@ -47,11 +47,14 @@ def test_a_real_history_gives_a_recommendation(cli, shared):
     flags = ("--machine", "c1.medium", "--market", history, "--primary", 3)
     answer = json.loads(cli("plan", RSVD_PAPER, *flags, "--json").out)
     advice = answer["recommendation"]
-    assert set(answer) == {"baseline", "budget", "warnings", "search_seconds", "recommendation"}
+    assert " ".join(answer) == (
+        "baseline budget warnings search_seconds recommendation profile frontier sensitivity"
+    )
     assert set(answer["baseline"]) == {"machine", "primary", "hours", "cost"}
     assert " ".join(advice) == (
-        "machine primary transient bid syncs sync_every expected_cost saving cost_p95 "
-        "expected_hours hours_p95 p_within_budget p_hit reason"
+        "machine primary slots transient transient_machine delay_hours bid syncs sync_every "
+        "expected_cost expected_cost_error on_demand_cost spot_cost saving cost_p95 cost_worst_5 "
+        "expected_hours hours_p95 p_within_budget p_within_budget_error p_hit reason"
     )
     assert advice["transient"] > 0
     assert advice["bid"] >= 0.0189

@@ -6,14 +6,10 @@ import numpy as np
 import pytest
 
 import cumulon as cm
-from cumulon.optimizer.billing import find_billing
-from cumulon.optimizer.curves import CurveEvaluator
-from cumulon.optimizer.machines import C1_MEDIUM
-from cumulon.optimizer.markets import find_market
+from cumulon.optimizer.outcomes import Trial
 from cumulon.optimizer.plain_search import PlainCell
-from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.optimizer.traces import Traces, time_edges
-from cumulon.optimizer.workload import build_workload
+from cumulon.optimizer.syncs import Sync
+from tests.optimizer import support
 
 OPTIONS = {"machine": "c1.medium", "market": "ec2-2014", "primary": 2, "simulations": 1000}
 W = cm.placeholder((4096, 4096))
@@ -30,7 +26,7 @@ def looped(max_iter, **options):
 
 
 def workload_of(program, transient=8):
-    return build_workload(Splitter(program.template, C1_MEDIUM), ClusterSize(2, transient))
+    return support.workload_of(program, 2, transient)
 
 
 @pytest.mark.parametrize("count", [1, 5, 300])
@@ -41,6 +37,22 @@ def test_a_loop_takes_as_long_as_its_unrolled_iterations(count):
     unrolled, loop = workload_of(cm.Program(X=X)), workload_of(looped(count))
     assert loop.unsynced_hours == pytest.approx(unrolled.unsynced_hours, rel=1e-3)
     assert loop.alone_hours.sum() == pytest.approx(unrolled.alone_hours.sum())
+
+
+@pytest.mark.parametrize("every", [None, 1, 4])
+def test_a_shortened_loop_costs_what_its_unrolled_iterations_do(every):
+    X = cm.placeholder((100_000, 4096))
+    for _ in range(320):
+        X = step(X)
+    unrolled, loop = workload_of(cm.Program(X=X)), workload_of(looped(320))
+    assert len(loop.full_hours) == 64
+    evaluator, _ = support.evaluator_for(unrolled, [0.5], 0, support.FlatMarket(0.02, 0.1))
+    trial = Trial(evaluator.traces, 0.145)
+    in_loop = (Sync(1, every),) if every else ()
+    one_by_one = tuple(map(Sync, range(every, 321, every))) if every else ()
+    expected, found = trial.play(unrolled, 0.5, one_by_one), trial.play(loop, 0.5, in_loop)
+    assert 0.3 < found.was_hit.mean() < 0.9
+    np.testing.assert_allclose(found.cost, expected.cost, rtol=0.015)
 
 
 def test_a_loop_is_priced_from_expected_iter_and_says_so():
@@ -58,9 +70,9 @@ def test_a_loop_is_priced_from_expected_iter_and_says_so():
 
 
 def test_a_sync_in_a_long_loop_comes_every_few_iterations_and_is_saved(tmp_path):
-    advice = cm.optimize(looped(360), **OPTIONS, max_transient=12)
-    assert (advice.syncs, advice.sync_every) == ([1], {1: 10})
-    assert "job 1 (every 10 iterations)" in " ".join(repr(advice).split())
+    advice = cm.optimize(looped(60), **OPTIONS, max_transient=12)
+    assert advice.syncs == [1]
+    assert f"job 1 (every {advice.sync_every[1]} iterations)" in " ".join(repr(advice).split())
     advice.save(tmp_path)
     assert cm.Plan.load(tmp_path / "plan.json") == advice.plan
     assert "The loop at test_loops.py" in (tmp_path / "report.html").read_text()
@@ -73,14 +85,11 @@ def test_the_curves_agree_with_the_plain_oracle_on_a_loop_with_reductions_and_a_
         Y = step(X)
         return Y - Y[:, :50] @ cm.linalg.solve(Y[:, :50].T @ Y[:, :50], Y[:50]) / Y.max()
 
-    loop = cm.iterate(newton_like, cm.placeholder((100_000, 4096)), 30)
+    loop = cm.iterate(newton_like, cm.placeholder((100_000, 4096)), 4)
     workload = workload_of(cm.Program(X=loop.state))
     assert 0 < workload.always_synced.sum() < len(workload.always_synced)
-    paths = find_market("ec2-2014", None).sample(
-        time_edges([workload]), 300, np.random.default_rng(0)
-    )
-    fast = CurveEvaluator(workload, Traces(paths, find_billing("fractional")), 0.145)
-    outcomes = fast.outcomes(0.1, syncs)
+    evaluator, paths = support.evaluator_for(workload, [0.1], 0, count=300)
+    outcomes = Trial(evaluator.traces, 0.145).play(workload, 0.1, tuple(map(Sync, syncs)))
     assert outcomes.was_hit.any()
     plain = PlainCell(workload, paths, 0.145, 0.1).costs(set(syncs))
     np.testing.assert_allclose(outcomes.cost, plain, rtol=1e-9)

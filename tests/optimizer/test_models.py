@@ -1,5 +1,6 @@
 """The time and recovery models, against closed forms and against the runtime itself."""
 
+import heapq
 import tracemalloc
 from dataclasses import replace
 
@@ -12,34 +13,17 @@ from cumulon.optimizer.machines import C1_MEDIUM, find_machine, local_machine
 from cumulon.optimizer.recovery import hours_left, make_timetable, uncovered
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.tilings import candidate_tilings
-from cumulon.optimizer.workload import Workload, build_workload
+from cumulon.optimizer.timing import build_workload
+from cumulon.optimizer.waves import makespan
 from cumulon.plans.evaluation import compute_block
 from cumulon.plans.layout import group_into_blocks
 from cumulon.plans.lineage import lineage
+from cumulon.plans.policy import IO_POLICIES, StorePolicy
 from cumulon.tiles.grid import region_shape
+from tests.optimizer.support import COMPUTE_ONLY, square_chain, unit_chain, workload_of
 from tests.runtime.oracle import Witness
 from tests.runtime.simulated import SimulatedCluster
 from tests.support import FIXTURES, hand_plan
-
-FREE = 1e30
-COMPUTE_ONLY = replace(
-    C1_MEDIUM,
-    flops_per_second=1e9,
-    elements_per_second=FREE,
-    store_bytes_per_second=FREE,
-    network_bytes_per_second=FREE,
-    egress_bytes_per_second=FREE,
-    ingress_bytes_per_second=FREE,
-    task_seconds=1 / FREE,
-    tile_seconds=1 / FREE,
-)
-
-
-def square_chain(jobs, size):
-    B, A = cm.placeholder((size, size)), cm.placeholder((size, size))
-    for _ in range(jobs):
-        B = B @ A
-    return cm.Program(B=B, rewrite=False)
 
 
 def test_with_free_transfers_time_is_flops_over_speed():
@@ -107,28 +91,12 @@ def test_coverage_agrees_with_sampling_the_lineage_function(share):
     assert coverage == pytest.approx(sampled, abs=0.02)
 
 
-def unit_chain(jobs, size, read_factor, layout=None):
-    """Each job takes an hour, alone or not, so hours left are jobs' worth of work left."""
-    return Workload(
-        size=size,
-        layout=layout,
-        task_bytes=[],
-        full_hours=np.ones(jobs),
-        alone_hours=np.ones(jobs),
-        copy_hours=np.ones(jobs),
-        sync_start_hours=0.0,
-        is_output=np.arange(jobs) == jobs - 1,
-        operands=[[]] + [[(job, read_factor)] for job in range(jobs - 1)],
-        job_numbers=np.arange(1, jobs + 1),
-        always_synced=np.zeros(jobs, bool),
-        sync_repeats=np.ones(jobs),
-    )
-
-
 def test_work_left_by_hand():
     workload = unit_chain(3, ClusterSize(1, 1), read_factor=2)
     timetable = make_timetable(workload, np.array([[False, True], [False] * 2, [False] * 2]))
-    left = hours_left(workload, timetable, np.array([0, 1.25, 1.5, 2.0]))
+    left = hours_left(
+        workload, timetable, np.repeat([0, 1], 4), np.tile([0, 1.25, 1.5, 2], 2)
+    ).reshape(2, 4)
     # Half way through job 2, 3/4 of it is deficient: all that no primary node wrote. So all of
     # job 1 that is absent from the primary store, 1/4, is needed.
     assert left[0, [0, 2]] == pytest.approx([3, 1 + 3 / 4 + 1 / 4])
@@ -152,8 +120,68 @@ def test_work_left_is_near_what_the_runtime_then_does_and_errs_on_the_safe_side(
         observed.append(len(witness.ordered_after) / (24 * 6))
     workload = unit_chain(6, ClusterSize(1, 3), read_factor=split[1])
     timetable = make_timetable(workload, np.zeros((6, 1), bool))
-    predicted = hours_left(workload, timetable, np.array([4.5])).item()
+    predicted = hours_left(workload, timetable, np.array([0]), np.array([4.5])).item()
     assert 0.95 < predicted / np.mean(observed) < 1.25
+
+
+def list_scheduled(task_seconds, slots):
+    """Each of `task_seconds` gives a task's time on a slot."""
+    free = [(0.0, slot) for slot in range(slots)]
+    for seconds_on in task_seconds:
+        now, slot = heapq.heappop(free)
+        heapq.heappush(free, (now + seconds_on(slot), slot))
+    return max(free)[0]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_waves_on_two_speeds_end_when_a_list_schedule_does(seed):
+    rng = np.random.default_rng(seed)
+    (first, second), tasks = rng.integers(1, 7, 2), int(rng.integers(13, 80))
+    seconds = rng.uniform(1, 5, 2)
+    expected = list_scheduled([lambda slot: seconds[int(slot >= first)]] * tasks, first + second)
+    found = makespan(np.array([tasks]), [(first, seconds[:1]), (second, seconds[1:])], 0)
+    assert found.item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("tasks", "slots"), [(2, 2), (16, 16), (100, 100), (64, 16), (40, 16)])
+def test_tasks_that_vary_lengthen_a_job_as_in_a_simulation(tasks, slots):
+    rng = np.random.default_rng(0)
+    draws = [lambda _: rng.normal(1, 0.15)] * tasks
+    expected = np.mean([list_scheduled(draws, slots) for _ in range(300)])
+    found = makespan(np.array([tasks]), [(slots, np.ones(1))], 0.15)
+    assert found.item() == pytest.approx(expected, rel=0.05)
+
+
+def test_faster_transient_nodes_take_their_share_of_the_work():
+    fast = replace(COMPUTE_ONLY, name="fast", flops_per_second=3e9)
+    workload = workload_of(square_chain(1, 24_000), 2, 2, COMPUTE_ONLY, transient_machine=fast)
+    assert workload.primary_share == 1 / 4
+    assert workload.full_hours * 3600 == pytest.approx(2 * 24_000**3 / 8e9, rel=0.02)
+    assert workload.alone_hours * 3600 == pytest.approx(2 * 24_000**3 / 2e9, rel=0.02)
+
+
+def test_primaries_that_only_store_do_no_work_until_the_hit():
+    policy = StorePolicy(storage_primaries=True)
+    workload = workload_of(square_chain(1, 24_000), 2, 4, COMPUTE_ONLY, policy=policy)
+    assert workload.primary_share == 0
+    assert workload.full_hours * 3600 == pytest.approx(2 * 24_000**3 / 4e9)
+    assert workload.alone_hours * 3600 == pytest.approx(2 * 24_000**3 / 2e9)
+
+
+def test_the_usual_policy_is_priced_fastest_and_writing_to_the_primary_store_uncached_slowest():
+    program = square_chain(3, 30_720)
+    hours = [
+        workload_of(program, 3, 20, policy=StorePolicy(io)).unsynced_hours for io in IO_POLICIES
+    ]
+    assert min(hours) == hours[0] < hours[3] == max(hours)
+
+
+def test_tiles_that_do_not_fit_in_memory_take_the_disks_time():
+    X, nbytes = cm.placeholder((16_384, 16_384)), 2**31
+    machine = replace(COMPUTE_ONLY, memory_bytes=4 * nbytes, disk_bytes_per_second=1e8)
+    (hours,) = workload_of(cm.Program(Y=X + 1), 1, 0, machine).full_hours
+    # The store has memory for half of X and Y, and each is moved once.
+    assert hours * 3600 == pytest.approx(nbytes / 1e8)
 
 
 def test_a_version_1_machine_profile_opens_and_is_saved_as_it_was(tmp_path):

@@ -1,48 +1,45 @@
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import cumulon as cm
 from cumulon.cli.demo import paper_rsvd_1
-from cumulon.optimizer.billing import Fractional
-from cumulon.optimizer.curves import CurveEvaluator
+from cumulon.optimizer.baselines import choose_baseline
+from cumulon.optimizer.bids import bid_ladder
 from cumulon.optimizer.machines import C1_MEDIUM
-from cumulon.optimizer.markets import find_market
+from cumulon.optimizer.outcomes import Trial
 from cumulon.optimizer.plain_search import PlainCell
-from cumulon.optimizer.search import Goal, best_syncs, bid_ladder
-from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.optimizer.traces import Traces, time_edges
-from cumulon.optimizer.workload import build_workload
-from tests.optimizer.test_models import COMPUTE_ONLY, square_chain, unit_chain
+from cumulon.optimizer.search import SyncSearch
+from cumulon.optimizer.study import Clusters, Study
+from cumulon.optimizer.syncs import SyncPlaces
+from experiments.paper import multiply_chain
+from tests.optimizer.support import (
+    COMPUTE_ONLY,
+    FlatMarket,
+    evaluator_for,
+    gnmf,
+    plan_small,
+    square_chain,
+    workload_of,
+)
 from tests.support import price_records, write_history
 
-
-@dataclass
-class FlatMarket:
-    """One price, until a spike that no bid survives comes after an exponential time."""
-
-    start_price: float
-    hits_per_hour: float = 1e-12
-    description: str = "Flat."
-
-    def sample(self, edges_hours, count, rng):
-        spiked = rng.exponential(1 / self.hits_per_hour, count) < edges_hours[1:, None]
-        prices = np.where(spiked, 99.0, self.start_price)
-        return cm.PricePaths(edges_hours, prices, prices)
+BIDS = (0.02, 0.06, 0.15, 0.4, 1.3)
+PROGRAMS = [paper_rsvd_1(), gnmf(), square_chain(6, 30_720), multiply_chain(12, read_factor=1)]
 
 
-def gnmf(iterations=2):
-    V, W, H = (cm.placeholder(s) for s in ((200_000, 90_000), (200_000, 2000), (2000, 90_000)))
-    for _ in range(iterations):
-        H = H * (W.T @ V) / (W.T @ W @ H)
-        W = W * (V @ H.T) / (W @ H @ H.T)
-    return cm.Program(W=W, H=H)
-
-
-def plan_small(market, **options):
-    options = {"machine": "c1.medium", "primary": 3, "max_transient": 12, **options}
-    return cm.optimize(square_chain(4, 20_000), market=market, simulations=2000, **options)
+def searches(program, sigma, counts=(1, 9, 40, 120)):
+    slow_links = replace(C1_MEDIUM, egress_bytes_per_second=60e6)
+    budget = 1.05 * 3 * 0.145 * workload_of(program, 3, 0, slow_links).unsynced_hours
+    for count in counts:
+        evaluator, paths = evaluator_for(workload_of(program, 3, count, slow_links), BIDS, budget)
+        yield (
+            SyncSearch(evaluator, SyncPlaces.of(program.template), sigma),
+            evaluator,
+            paths,
+            budget,
+        )
 
 
 def test_the_papers_rsvd_1_saves_at_least_15_percent(paper_advice):
@@ -70,74 +67,127 @@ def test_bid_steps_follow_the_machines_price():
     assert bid_ladder(26, 2.6) == ([26], [])
 
 
-@pytest.mark.parametrize("program", [paper_rsvd_1(), gnmf(), square_chain(6, 30_720)])
-def test_the_fast_search_agrees_with_the_plain_oracle(program):
-    slow_links = replace(C1_MEDIUM, egress_bytes_per_second=60e6)
-    splitter = Splitter(program.template, slow_links)
-    budget = 1.05 * 3 * 0.145 * build_workload(splitter, ClusterSize(3, 0)).unsynced_hours
-    goal = Goal(budget, 0.9, tuple(range(1, len(program.template.jobs))))
-    workloads = [build_workload(splitter, ClusterSize(3, n)) for n in (1, 9, 40, 120)]
-    paths = find_market("ec2-2014").sample(time_edges(workloads), 1500, np.random.default_rng(0))
-    traces, cells = Traces(paths, Fractional()), []
-    for workload in workloads:
-        evaluator = CurveEvaluator(workload, traces, 0.145)
-        for bid in (0.02, 0.06, 0.15, 0.4, 1.3):
-            plain = PlainCell(workload, paths, 0.145, bid)
-            cell = best_syncs(evaluator, workload.size.transient, bid, goal)
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_the_greedy_search_agrees_with_the_plain_oracle(program):
+    cells = []
+    for search, evaluator, paths, budget in searches(program, 0.9):
+        workload, trial = evaluator.workload, Trial(evaluator.traces, 0.145)
+        for cell in search.cells(search.greedy(range(len(BIDS)))):
+            plain = PlainCell(workload, paths, 0.145, cell.bid)
             syncs, cost, chance = plain.search(budget, 0.9)
-            assert (cell.syncs, cell.p_within_budget) == (syncs, chance)
+            assert (tuple(sync.job for sync in cell.syncs), cell.p_within_budget) == (syncs, chance)
             assert cell.expected_cost == pytest.approx(cost, rel=1e-9)
-            np.testing.assert_allclose(evaluator.outcomes(bid, syncs).cost, plain.costs(set(syncs)))
+            played = trial.play(workload, cell.bid, cell.syncs)
+            np.testing.assert_allclose(played.cost, plain.costs(set(syncs)))
             cells.append(cell)
     assert any(cell.syncs for cell in cells)
     assert any(cell.p_within_budget < 0.9 for cell in cells)
 
 
+@pytest.mark.parametrize("sigma", [0, 0.9])
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_improved_syncs_are_near_the_best_of_all_and_never_worse_than_greedy(program, sigma):
+    every_set, gains = SyncPlaces.of(program.template).all_sets(), []
+    for search, evaluator, _, _ in searches(program, sigma, counts=(9, 60)):
+        greedy = search.greedy(range(len(BIDS)))
+        rows = evaluator.rows(every_set)
+        for bid, (before, after) in enumerate(
+            zip(search.cells(greedy), search.cells(search.improved(greedy)), strict=True)
+        ):
+            if before.is_feasible(sigma):
+                assert after.is_feasible(sigma)
+                assert after.expected_cost <= before.expected_cost
+                gains.append(before.expected_cost - after.expected_cost)
+            if after.is_feasible(sigma):
+                safe = rows[evaluator.chances_within(rows, np.array(bid)) >= sigma]
+                assert after.expected_cost <= 1.005 * evaluator.expected_costs(safe, bid).min()
+    assert gains
+
+
+def test_moving_and_removing_syncs_does_improve_on_greedy():
+    ((search, *_),) = searches(multiply_chain(12, read_factor=1), 0, counts=[27])
+    greedy = search.greedy(range(len(BIDS)))
+    assert search.improved(greedy) != greedy
+
+
 def test_the_second_phase_adds_syncs_that_cost_more_but_lower_the_risk():
-    splitter = Splitter(paper_rsvd_1().template, C1_MEDIUM)
-    workload = build_workload(splitter, ClusterSize(3, 70))
-    paths = find_market("ec2-2014").sample(time_edges([workload]), 4000, np.random.default_rng(0))
-    evaluator = CurveEvaluator(workload, Traces(paths, Fractional()), 0.145)
-    cheapest, safest = (
-        best_syncs(evaluator, 70, 0.25, Goal(5.34, sigma, tuple(range(1, 11)))) for sigma in (0, 1)
-    )
+    program = paper_rsvd_1()
+    evaluator, _ = evaluator_for(workload_of(program, 3, 90), [0.3], 5.34, count=4000)
+    both = (SyncSearch(evaluator, SyncPlaces.of(program.template), sigma) for sigma in (0, 1))
+    cheapest, safest = (search.cells(search.greedy([0]))[0] for search in both)
     assert set(cheapest.syncs) < set(safest.syncs)
     assert cheapest.expected_cost < safest.expected_cost
     assert cheapest.p_within_budget < safest.p_within_budget
 
 
-def test_two_hours_of_one_on_demand_and_eight_spot_nodes_cost_two_forty():
-    workload = replace(
-        unit_chain(1, ClusterSize(1, 8), 1),
-        full_hours=np.array([2.0]),
-        copy_hours=np.array([1e-12]),
-    )
-    paths = FlatMarket(0.10).sample(time_edges([workload]), 10, np.random.default_rng(0))
-    evaluator = CurveEvaluator(workload, Traces(paths, Fractional()), 0.40)
-    assert evaluator.expected_costs(0.2, [()]) == pytest.approx([0.80 + 1.60])
+def test_cost_and_risk_match_closed_forms_within_the_stated_error():
+    """One job: a hit at t keeps only the primary node's work, so it ends when it would alone."""
+    machine, alone = replace(COMPUTE_ONLY, on_demand_price=1.0), 2 * 24_000**3 / 1e9 / 3600
+    terms = {"machine": machine, "market": FlatMarket(0.2, 0.3), "primary": 1, "max_transient": 3}
+    cost_scores, chance_scores = [], []
+    for seed in range(12):
+        advice = cm.optimize(square_chain(1, 24_000), **terms, sigma=0, seed=seed)
+        nodes = advice.transient
+        lucky = np.exp(-0.3 * alone / (1 + nodes))
+        cost = lucky * alone / (1 + nodes) + (1 - lucky) * alone + nodes * 0.2 * (1 - lucky) / 0.3
+        chance = lucky + 1 - np.exp(-0.3 * 0.05 * alone / (nodes * 0.2))
+        cost_scores.append((advice.expected_cost - cost) / advice.expected_cost_error)
+        chance_scores.append((advice.p_within_budget - chance) / advice.p_within_budget_error)
+    for scores in np.array([cost_scores, chance_scores]):
+        assert abs(scores).max() < 3.5
+        assert abs(scores.mean()) < 3 / np.sqrt(len(scores))
+        assert 0.5 < scores.std() < 1.6
 
 
-def test_cost_and_risk_match_closed_forms_for_exponential_hits():
-    """One job of T hours: a hit at t keeps only the primary nodes' work, so they end at W."""
-    machine = replace(COMPUTE_ONLY, on_demand_price=1.0)
-    advice = cm.optimize(
-        square_chain(1, 24_000),
-        machine=machine,
-        market=FlatMarket(0.2, hits_per_hour=0.3),
-        primary=1,
-        max_transient=3,
-        sigma=0,
-        simulations=50_000,
-    )
-    nodes, alone = advice.transient, 2 * 24_000**3 / 1e9 / 3600
-    lucky = np.exp(-0.3 * alone / (1 + nodes))
-    cost = lucky * alone / (1 + nodes) + (1 - lucky) * alone + nodes * 0.2 * (1 - lucky) / 0.3
-    affordable_hours = 0.05 * alone / (nodes * 0.2)
-    assert advice.expected_cost == pytest.approx(cost, rel=0.01)
-    assert advice.p_hit == pytest.approx(1 - lucky, abs=0.01)
-    assert advice.p_within_budget == pytest.approx(
-        lucky + 1 - np.exp(-0.3 * affordable_hours), abs=0.01
-    )
+@pytest.mark.parametrize("seed", range(3))
+def test_the_promised_risk_holds_on_many_new_traces(seed):
+    advice = plan_small("ec2-2014", seed=seed, max_transient=40, delta=0.02, simulations=1000)
+    clusters = Clusters(advice.problem, choose_baseline(advice.problem))
+    study = Study(replace(advice.problem, simulations=20_000), clusters, advice.budget, rough=True)
+    trial = study.search().fresh_trial(np.random.default_rng(99))
+    played = trial.play(advice.workload, advice.bid, advice.spot.cell.syncs)
+    assert 0.895 <= played.chance_within(advice.budget) < 1
+
+
+def test_among_equals_the_plan_with_fewer_nodes_and_a_lower_bid_wins(paper_advice):
+    safe = [cell for cell in paper_advice.grid if cell.is_feasible(0.91)]
+    cheapest, chosen = min(safe, key=lambda cell: cell.expected_cost), paper_advice.spot.cell
+    assert chosen[:2] < cheapest[:2]
+    assert chosen.expected_cost < cheapest.expected_cost + 1.5 * paper_advice.expected_cost_error
+    assert plan_small(FlatMarket(0.02, 0.1)).bid == 0.02
+
+
+def test_the_frontier_trades_cost_for_risk_and_has_the_baseline_and_the_advice(paper_advice):
+    points = paper_advice.frontier
+    assert [point.expected_cost for point in points] == sorted(p.expected_cost for p in points)
+    assert points[0].p_within_budget < points[-2].p_within_budget
+    assert (points[-1].transient, points[-1].cost_worst_5) == (0, pytest.approx(5.09, abs=0.005))
+    assert paper_advice.expected_cost in [point.expected_cost for point in points]
+    costs = np.sort(paper_advice.outcomes.cost)
+    assert paper_advice.cost_worst_5 == pytest.approx(costs[-500:].mean())
+    assert costs[9498] <= paper_advice.cost_p95 <= costs[9500]
+
+
+def test_what_ifs_agree_with_planning_under_the_changed_assumptions():
+    advice = plan_small(FlatMarket(0.02, 0.2), simulations=10_000)
+    slow = C1_MEDIUM.slowed(1.25)
+    for what_if, direct in zip(
+        advice.sensitivity,
+        (plan_small(FlatMarket(0.02, 0.4)), plan_small(FlatMarket(0.02, 0.2), machine=slow)),
+        strict=True,
+    ):
+        assert what_if.baseline_cost == pytest.approx(direct.baseline.cost)
+        assert what_if.best_expected_cost == pytest.approx(direct.expected_cost, rel=0.04)
+        assert what_if.expected_cost > 1.05 * advice.expected_cost
+    assert direct.baseline.cost == pytest.approx(1.25 * advice.baseline.cost)
+
+
+def test_tasks_that_vary_make_even_a_calm_run_uncertain():
+    certain, varying = (plan_small(FlatMarket(0.02), task_spread=spread) for spread in (0, 0.2))
+    assert certain.cost_p95 == pytest.approx(certain.expected_cost)
+    assert varying.cost_p95 > 1.03 * varying.expected_cost > 1.1 * certain.expected_cost
+    hours = varying.outcomes.hours
+    assert hours.std() / hours.mean() == pytest.approx(varying.workload.time_spread, rel=0.1)
 
 
 def test_the_baseline_is_recommended_when_spot_is_dearer():
@@ -171,16 +221,19 @@ def test_the_seed_decides_the_recommendation():
     assert first.expected_cost != other.expected_cost
 
 
-def test_a_long_program_gets_a_coarser_search_and_says_so():
-    advice = cm.optimize(
-        square_chain(60, 4000),
-        machine="c1.medium",
-        market=FlatMarket(0.02),
-        primary=1,
-        max_transient=2,
+def test_a_long_program_gets_a_coarser_search_that_says_so_and_is_near_the_thorough_one():
+    terms = {"machine": "c1.medium", "market": "ec2-2014", "primary": 3, "simulations": 1000}
+    coarse, thorough = (
+        cm.optimize(square_chain(26, 12_000), **terms, max_transient=20, thorough=thorough)
+        for thorough in (False, True)
     )
-    assert advice.transient == 2
-    assert any("50 places for syncs" in warning for warning in advice.warnings)
+    least = [
+        min(cell.expected_cost for cell in advice.grid if cell.is_feasible(0.93))
+        for advice in (coarse, thorough)
+    ]
+    assert least[0] == pytest.approx(least[1], rel=0.01)
+    assert len(coarse.grid) < len(thorough.grid)
+    assert ["regular patterns" in str(a.warnings) for a in (coarse, thorough)] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -193,12 +246,42 @@ def test_a_long_program_gets_a_coarser_search_and_says_so():
         ({"on_demand_price": -1}, "on_demand_price must be above 0"),
         ({"machine": "z9.huge"}, "unknown machine 'z9.huge'.*c1.medium"),
         ({"billing": "monthly"}, "unknown billing"),
+        ({"billing": "per-second:60"}, "minimum .* with its unit"),
+        ({"primary": None}, "primary nodes, a deadline, or both"),
+        ({"deadline": 6}, "deadline must be a time with its unit"),
+        ({"deadline": "6"}, "deadline must be a time with its unit"),
+        ({"deadline": "0h"}, "deadline must be above 0"),
+        ({"max_delay": "-1h"}, "max_delay must be a time"),
+        ({"task_spread": 2}, "task_spread must be from 0 to 0.3"),
+        ({"io_policy": "write-through"}, "unknown I/O policy"),
+        ({"machine": None}, "name a machine"),
+        ({"machine": []}, "list of machines is empty"),
+        ({"region": "us-east-1"}, "only be chosen from a catalogue"),
+        ({"cycle": "daily"}, "price history file"),
         ({"series": "us-east-1a"}, "price history file"),
     ],
 )
 def test_nonsense_is_refused_with_its_cause(options, message):
     with pytest.raises(cm.CumulonError, match=message):
         plan_small("ec2-2014", **options)
+
+
+@pytest.mark.parametrize(
+    ("price", "message"), [(-0.02, "spot price must be above 0"), (float("nan"), "finite")]
+)
+def test_a_market_of_the_users_with_a_nonsense_price_is_refused(price, message):
+    with pytest.raises(cm.CumulonError, match=message):
+        plan_small(FlatMarket(price))
+
+
+def test_a_market_that_samples_the_wrong_shape_is_told_the_right_one():
+    class Transposed(FlatMarket):
+        def sample(self, edges_hours, count, rng):
+            _, mean, peak = super().sample(edges_hours, count, rng)
+            return cm.PricePaths(edges_hours, mean.T, peak.T)
+
+    with pytest.raises(cm.CumulonError, match="by interval and trace"):
+        plan_small(Transposed(0.02))
 
 
 def test_a_history_that_says_little_gets_warnings(tmp_path):

@@ -6,15 +6,15 @@ import pytest
 from matplotlib.image import imread
 
 import cumulon as cm
-from cumulon.reports import plots
+from cumulon.reports import heatmaps, plots
 from cumulon.reports.wording import format_chance
-from tests.optimizer.test_search import FlatMarket, plan_small
+from tests.optimizer.support import FlatMarket, plan_small
 
 
 def test_the_report_is_self_contained_and_has_every_part(paper_advice, tmp_path):
     paper_advice.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert [link[:15] for link in re.findall(r'src="([^"]*)"', page)] == ["data:image/png;"] * 4
+    assert [link[:15] for link in re.findall(r'src="([^"]*)"', page)] == ["data:image/png;"] * 5
     assert not re.search(r"<script|<link|https?://", page)
     for text in (
         f"${paper_advice.expected_cost:.2f} instead of $5.09",
@@ -22,13 +22,16 @@ def test_the_report_is_self_contained_and_has_every_part(paper_advice, tmp_path)
         "Y = T10 @ A",
         "published figures",
         "They leave out",
+        "the profile of c1.medium is estimated",
+        "Hits come twice as often",
+        "(recommended)",
     ):
         assert text in page
     assert page.count("Sync: copy") == len(paper_advice.syncs)
 
 
 def test_the_heatmap_marks_the_optimum_and_exactly_the_infeasible_cells(paper_advice):
-    axes = plots.cost_heatmap(paper_advice).axes[0]
+    axes = heatmaps.cost_heatmap(paper_advice).axes[0]
     bids = sorted({cell.bid for cell in paper_advice.grid})
     assert axes.lines[0].get_xydata().tolist() == [
         [paper_advice.transient, bids.index(paper_advice.bid)]
@@ -75,6 +78,6 @@ def test_a_market_that_never_hit_still_shows_what_a_hit_would_cost():
     advice = plan_small(FlatMarket(0.02))
     assert (advice.p_hit, advice.p_within_budget) == (0, 1)
     assert ">99.9%" in repr(advice)
-    costs = plots.cost_by_hit_time(advice).axes[0].lines[0].get_ydata()
+    costs = plots.cost_by_hit_time(advice, advice.spot).axes[0].lines[0].get_ydata()
     assert costs[0] == pytest.approx(advice.baseline.cost, rel=0.05)
     assert advice.expected_cost < costs[-1] < advice.baseline.cost

@@ -1,0 +1,119 @@
+"""The machine types to choose among, from the user's names, profiles and catalogue."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from cumulon.optimizer.catalog import Offer, read_catalog
+from cumulon.optimizer.machines import PRESETS, find_machine
+from cumulon.plans.machine import Machine
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.files import PathLike
+from cumulon.tiles.units import format_count
+
+Machines = Machine | PathLike | Sequence[Machine | PathLike]
+
+VCPU_FLOPS_PER_SECOND = 15e9
+"""Half a core with AVX2, in a large product."""
+VCPU_NETWORK_BYTES_PER_SECOND = 30e6
+ASSUMED_TASK_SPREAD = 0.05
+
+
+class Shortlist(NamedTuple):
+    machines: tuple[Machine, ...]
+    known: dict[str, Machine]
+    """All that a name could have meant, in lower case."""
+    notes: tuple[str, ...]
+
+    def find(self, machine: Machine | PathLike) -> Machine:
+        return self.known.get(str(machine).lower()) or find_machine(machine)
+
+
+def make_shortlist(
+    machines: Machines | None, catalog: PathLike | None, region: str | None
+) -> Shortlist:
+    """Names may be joined by commas. In a catalogue they take wildcards, and none means all."""
+    if catalog is None and region is not None:
+        raise BadValueError("a region can only be chosen from a catalogue")
+    if catalog is None and machines is None:
+        raise BadValueError(f"name a machine, such as {next(iter(PRESETS))}, or give a catalogue")
+    offers, notes = read_catalog(catalog, region) if catalog is not None else ([], [])
+    offered = {offer.name.lower(): m for offer in offers if (m := _profile(offer))}
+    steady = [o.name.lower() for o in offers if not (o.is_burstable or o.has_accelerator)]
+    shortlist = Shortlist((), PRESETS | offered, ())
+    chosen: list[Machine] = []
+    for wanted in _separate("*" if machines is None else machines):
+        if offers and isinstance(wanted, str) and set(wanted) & set("*?["):
+            # A wildcard passes over types whose cores are shared, or are not what one pays for.
+            names = [n for n in steady if n in offered and fnmatchcase(n, wanted.lower())]
+            if not names:
+                raise BadValueError(
+                    f"no type in the catalogue {catalog} of known size matches {wanted!r}"
+                )
+            chosen += [offered[name] for name in names]
+        elif (
+            offers
+            and isinstance(wanted, str)
+            and wanted.lower() not in shortlist.known
+            and not Path(wanted).exists()
+        ):
+            is_listed = any(offer.name.lower() == wanted.lower() for offer in offers)
+            cause = "does not give the vCPUs and memory of" if is_listed else "has no price for"
+            raise BadValueError(f"the catalogue {catalog} {cause} {wanted!r}")
+        else:
+            chosen.append(shortlist.find(wanted))
+    if not chosen:
+        raise BadValueError("the list of machines is empty")
+    if (
+        len(
+            estimated := {machine for machine in chosen if not machine.is_measured}
+            - {*PRESETS.values()}
+        )
+        > 1
+        and offers
+    ):
+        notes = [
+            *notes,
+            f"The speeds of {format_count(len(estimated), 'machine type')} are estimated from "
+            "their vCPUs, alike for old and new CPUs. Calibrate the one that you choose.",
+        ]
+    known = shortlist.known | {machine.name.lower(): machine for machine in chosen}
+    return Shortlist(tuple(dict.fromkeys(chosen)), known, tuple(notes))
+
+
+def _separate(machines: Machines) -> Sequence[Machine | PathLike]:
+    if isinstance(machines, str) and "," in machines and not Path(machines).exists():
+        return [name.strip() for name in machines.split(",") if name.strip()]
+    return machines if isinstance(machines, list | tuple) else [machines]  # type: ignore[list-item]
+
+
+def _profile(offer: Offer) -> Machine | None:
+    """A preset keeps its speeds, and takes the catalogue's price."""
+    if preset := PRESETS.get(offer.name.lower()):
+        return replace(preset, on_demand_price=offer.on_demand_price)
+    if not (offer.vcpus and offer.memory_bytes):
+        return None
+    network = offer.network_bytes_per_second or offer.vcpus * VCPU_NETWORK_BYTES_PER_SECOND
+    size = "guessed from its name" if offer.size_is_guessed else "a catalogue's"
+    return Machine(
+        name=offer.name,
+        description=(
+            f"The price is a catalogue's, and the size is {size}. Speeds are assumed for each "
+            "vCPU, and the disk is taken to be large enough."
+        ),
+        on_demand_price=offer.on_demand_price,
+        slots=max(1, int(offer.vcpus)),
+        memory_bytes=offer.memory_bytes,
+        flops_per_second=offer.vcpus * VCPU_FLOPS_PER_SECOND,
+        elements_per_second=offer.vcpus * 5e8,
+        store_bytes_per_second=offer.vcpus * 5e9,
+        network_bytes_per_second=network,
+        egress_bytes_per_second=network,
+        ingress_bytes_per_second=network / 2,  # Each tile gets a second copy.
+        task_seconds=0.02,
+        tile_seconds=0.0005,
+        disk_bytes_per_second=250e6,
+        task_spread=ASSUMED_TASK_SPREAD,
+    )
