@@ -79,6 +79,7 @@ from cumulon.tiles.errors import CumulonError
 
 if TYPE_CHECKING:
     from cumulon.advice import Advice, optimize
+    from cumulon.calibration import calibrate
     from cumulon.explaining import explain
     from cumulon.optimizer.billing import Billing
     from cumulon.optimizer.markets.paths import Market, PricePaths
@@ -112,6 +113,7 @@ __all__ = [
     "arctan2",
     "arctanh",
     "asarray",
+    "calibrate",
     "cbrt",
     "ceil",
     "clip",
@@ -187,6 +189,7 @@ _HOMES = {
     "Plan": "plans.plan",
     "PricePaths": "optimizer.markets.paths",
     "Result": "running",
+    "calibrate": "calibration",
     "compute": "running",
     "explain": "explaining",
     "optimize": "advice",

@@ -97,7 +97,7 @@ def optimize(
     if on_demand_price is not None:
         if len(machines) > 1:
             raise BadValueError("on_demand_price is for one machine type, and there are several")
-        machines = (replace(machines[0], on_demand_price=on_demand_price),)
+        machines = (replace(machines[0], on_demand_price=on_demand_price, price_is_assumed=False),)
     spot_machine = None if transient_machine is None else shortlist.find(transient_machine)
     if spot_machine is None and len(machines) > 1:
         # Whichever type the baseline takes, the market's prices are for just one.

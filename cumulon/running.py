@@ -25,10 +25,11 @@ from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.execution import Execution
 from cumulon.runtime.outputs import Output, Outputs, open_outputs, require_returnable, with_paths
 from cumulon.runtime.persisted import HOMES, Persisted
-from cumulon.runtime.preparation import find_plan, require_data
+from cumulon.runtime.preparation import find_plan, require_data, store_policy
 from cumulon.runtime.workdir import Manifest, Workdir, open_workdir, unfinished_run
 from cumulon.tiles.errors import BadTypeError, BadValueError, TooLargeError
 from cumulon.tiles.files import PathLike
+from cumulon.tiles.grid import Index
 from cumulon.tiles.store import WHOLE, TileKey
 from cumulon.tiles.units import format_bytes, format_flops
 
@@ -53,7 +54,7 @@ class Result(Mapping[str, Any]):
         return len(self._outputs)
 
     def __repr__(self) -> str:
-        return f"cumulon.Result(outputs={list(self)}, stats={self.stats})"
+        return f"cumulon.Result(outputs={list(self)}, seconds={self.stats['seconds']:.3g})"
 
 
 def run(
@@ -67,6 +68,8 @@ def run(
     format: str | None = None,
     workdir: PathLike | None = None,
     resume: bool = False,
+    io_policy: str | None = None,
+    storage_primaries: bool | None = None,
 ) -> Result:
     """Run a program on `cluster`, or inside this process.
 
@@ -74,7 +77,8 @@ def run(
     kills the transient nodes once that share of the tasks is done. With `out`, each output is
     saved in that folder, as NAME.npy or, if sparse, NAME.npz unless `format` says otherwise, and
     comes back as a lazy matrix. With `workdir`, the primary store is kept in that folder, and
-    `resume` goes on from what an unfinished run has left there.
+    `resume` goes on from what an unfinished run has left there. `io_policy` and
+    `storage_primaries` override how the plan uses the two stores.
     """
     started = time.perf_counter()
     require_data(template_of(program))
@@ -85,33 +89,33 @@ def run(
     if earlier and plan is None:
         raise BadValueError(f"the work directory {workdir} was made for other jobs; remove it")
     wanted = wanted_outputs(program, template, out, format)
-    execution = Execution(template, cluster, plan, tile, is_drill=hit_at is not None)
+    policy = store_policy(io_policy, storage_primaries, plan)
+    execution = Execution(template, cluster, plan, tile, hit_at, policy)
     _warn(template.warnings)
     with ExitStack() as stack:
-        folder = None
+        outputs, folder = stack.enter_context(open_outputs(execution.layout, wanted)), None
         if workdir is not None and identity:
             folder = stack.enter_context(
                 open_workdir(workdir, Manifest(*identity, execution.as_plan()))
             )
-        outputs = stack.enter_context(open_outputs(execution.layout, wanted))
-        coordinator = _carry_out(execution, outputs, hit_at, folder)
+        coordinator = _carry_out(execution, outputs, folder)
         arrays = outputs.finish()
     files = {name: output.path for name, output in wanted.items() if output.path}
     values = {name: array if array.ndim else array[()] for name, array in arrays.items()}
     values |= {name: _reloaded(path, program.outputs[name]) for name, path in files.items()}
     stats: dict[str, Any] = {"seconds": time.perf_counter() - started, "jobs": len(template.jobs)}
     stats |= asdict(coordinator.counts) | {"outputs": {n: str(path) for n, path in files.items()}}
+    stats |= execution.times(coordinator)
     return Result({name: values[name] for name in program.outputs}, stats)
 
 
 def _carry_out(
     execution: Execution,
     outputs: Outputs | None,
-    hit_at: float | None = None,
     workdir: Workdir | None = None,
 ) -> Coordinator:
     with progress_bar("Running") as on_progress:
-        coordinator = execution.carry_out(outputs, on_progress, hit_at, workdir)
+        coordinator = execution.carry_out(outputs, on_progress, workdir)
     stopped = sorted(coordinator.history.unconverged)
     _warn(f"{origin}: the loop did not converge; it stopped at max_iter" for origin in stopped)
     return coordinator
@@ -180,10 +184,14 @@ def persist(matrix: Matrix, cluster: Cluster, tile: int | None) -> Matrix:
     _warn(template.warnings)
     coordinator = _carry_out(execution, None)
     number = coordinator.history.bound[template.outputs["output"]]
-    grid, holders = execution.layout.grid(template.outputs["output"]), {}
-    for row, column in np.ndindex(grid.counts):
-        holder = coordinator.inventory.holder(TileKey(number, WHOLE, row, column))
-        holders[row, column] = tuple(filter(None, [holder, coordinator.mirror_of(holder)]))
+    grid = execution.layout.grid(template.outputs["output"])
+    holders: dict[Index, tuple[str, ...]] = dict.fromkeys(np.ndindex(grid.counts), ())
+    for node, held in coordinator.holdings.items():
+        for layer, row, column in held[number].tolist() if number in held else ():
+            if layer == WHOLE:
+                first = coordinator.inventory.holder(TileKey(number, WHOLE, row, column)) == node
+                known = holders[row, column]
+                holders[row, column] = (node, *known) if first else (*known, node)
     facts = matrix.shape, matrix.dtype, matrix.node.density
     source = Persisted(execution.name, number, grid, holders, *facts)
     HOMES[source] = execution.cluster

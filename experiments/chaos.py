@@ -17,6 +17,7 @@ import numpy as np
 import psutil
 
 import cumulon as cm
+from cumulon.plans.policy import IO_POLICIES
 from cumulon.runtime.simulator import Fault, Simulator
 from experiments.chaos_driver import EVENTS, damage_tile_files, plan_for, program
 from experiments.common import experiment
@@ -47,8 +48,11 @@ def simulated(seed: int) -> Counter[str]:
     # It comes only if no node is left.
     faults[10**9] = [Fault("join", "t99")]
     cluster = Simulator(primary, transient, rng.randint(1, 2), seed, faults)
+    policy = rng.choice([*IO_POLICIES, *[None] * 8])
     try:
-        result = cm.run(job, cluster, plan=plan)
+        result = cm.run(
+            job, cluster, plan=plan, io_policy=policy, storage_primaries=rng.random() < 0.1
+        )
     except Exception as error:
         return Counter({f"FAILED {seed}: {error!r}": 1})
     found = Counter({key: result.stats[key] for key in ("hits", "tiles_recomputed", "tasks_rerun")})

@@ -9,7 +9,7 @@ from cumulon.optimizer.study import Study
 from cumulon.plans.jobs import Gathered
 from cumulon.plans.operators.products import Product
 from cumulon.plans.template import LoopBlock, Template
-from cumulon.tiles.units import format_count, format_hours
+from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 SHORT_RUN_HOURS = 1 / 6
 STALE_AFTER = timedelta(days=7)
@@ -24,6 +24,11 @@ def cautions(study: Study, expected_hours: float) -> list[str]:
     traded = getattr(problem.market, "instance_type", "")
     if traded and traded.lower() != machine.name.lower():
         found.append(f"The spot prices are those of {traded}, but the machine is {machine.name}.")
+    if (primary := study.clusters.alone.machine).price_is_assumed:
+        found.append(
+            f"The on-demand price of {format_dollars(primary.on_demand_price)} an hour is assumed. "
+            "Give the real one with --on-demand-price."
+        )
     found += _about_history(problem.market, expected_hours)
     if expected_hours < SHORT_RUN_HOURS:
         found.append(

@@ -40,6 +40,7 @@ class TaskModel:
         self._shares = shares = np.minimum(np.ceil(np.array(counts) / self.splits) * edges, 1)
 
         block = form.shape[0] * form.shape[1] * shares[:, ROWS] * shares[:, COLUMNS]
+        self.block_elements = block
         row_tiles, column_tiles = (counts[axis] * shares[:, axis] for axis in (ROWS, COLUMNS))
         self._flops, self._sparse_flops, self._passes, self._own_bytes = np.zeros((4, len(shares)))
         # A product with a vector streams its matrix once, which the read has paid for.
@@ -70,6 +71,10 @@ class TaskModel:
         self.own_seconds = blas_seconds + machine.slots * node_seconds + machine.task_seconds
         self.own_seconds += row_tiles * column_tiles * machine.tile_seconds
         self.straggling_seconds = form.is_symmetric * blas_seconds * _above_average(shares)
+
+    def tiles_read(self) -> float:
+        """By the first candidate."""
+        return float(self._read_tiles[:, 0].sum())
 
     def memory_bytes(self, read_parts: tuple[int, ...]) -> Floats:
         """`read_parts` has the number of partial sums of each matrix that the job reads."""

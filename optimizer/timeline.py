@@ -7,8 +7,8 @@ undoes only single iterations' work.
 
 import math
 from collections import Counter
-from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,8 +49,16 @@ class Timeline(NamedTuple):
     """For each occurrence, the last in which a hit can call for its result."""
 
 
-@lru_cache(maxsize=4)
+_KNOWN: WeakKeyDictionary[Template, Timeline] = WeakKeyDictionary()
+
+
 def make_timeline(template: Template) -> Timeline:
+    if template not in _KNOWN:
+        _KNOWN[template] = _shortened(template)
+    return _KNOWN[template]
+
+
+def _shortened(template: Template) -> Timeline:
     stretches = _stretches(template)
     history = History(template)
     made: dict[int, int] = {}

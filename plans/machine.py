@@ -45,6 +45,7 @@ class Machine:
     task_spread: float = 0.0
     """The standard deviation of a task's time, over its mean."""
     is_measured: bool = False
+    price_is_assumed: bool = False
 
     def __post_init__(self) -> None:
         whole_number("slots", self.slots, 1)

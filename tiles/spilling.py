@@ -1,5 +1,6 @@
 """A tile on disk: an Arrow IPC file of its arrays with a checksum, mapped into memory when read."""
 
+import errno
 import json
 import uuid
 from contextlib import suppress
@@ -56,7 +57,9 @@ def read_tile(path: Path) -> AnyTile | None:
         raw = [np.frombuffer(b.column(0).buffers()[1] or b"", np.uint8, len(b)) for b in batches]
         if _checksum(metadata[b"form"], raw).encode() != metadata[b"xxh3"]:
             raise ValueError
-    except (OSError, ValueError, TypeError, LookupError, pa.ArrowException):
+    except (OSError, ValueError, TypeError, LookupError, pa.ArrowException) as error:
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise RunError(f"cannot read the tile {path}: {error}") from None
         path.unlink(missing_ok=True)
         return None
     form = json.loads(metadata[b"form"])

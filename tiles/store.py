@@ -54,6 +54,8 @@ class Space:
 
     def admit(self, entry: _Entry) -> None:
         with self._lock:
+            if entry.is_dropped:
+                return
             self._resident[entry] = nbytes = tile_bytes(entry.tile)
             self._free_bytes -= nbytes
         while self._evict_oldest():
@@ -98,13 +100,13 @@ class TileStore:
     def put(self, key: TileKey, tile: AnyTile | None, reread: Reread | None = None) -> None:
         """With `reread` the tile is never spilled, and need not be given."""
         entry = _Entry(None if tile is None else in_standard_layout(tile), reread)
-        if tile is not None:
-            self._space.admit(entry)
         with self._lock:
             tiles = self._matrices.setdefault(key.matrix, {})
             earlier, tiles[key] = tiles.get(key), entry
         if earlier:
             self._space.forget(earlier)
+        if tile is not None:
+            self._space.admit(entry)
 
     def get(self, key: TileKey) -> AnyTile | None:
         """A damaged tile is a lost tile."""

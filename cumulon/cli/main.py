@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import click
 
+from cumulon.cli.calibrate import calibrate
 from cumulon.cli.demo import demo
 from cumulon.cli.explain import explain
 from cumulon.cli.plan import plan
@@ -17,7 +18,9 @@ from cumulon.tiles.errors import CumulonError, RunError
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
-@click.group(commands=[demo, explain, plan, run], context_settings={"max_content_width": 100})
+@click.group(
+    commands=[calibrate, demo, explain, plan, run], context_settings={"max_content_width": 100}
+)
 @click.version_option(package_name="cumulon")
 def cumulon() -> None:
     """Large matrix programs on spot machines, at a known cost and risk.

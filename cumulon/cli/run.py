@@ -61,12 +61,13 @@ def run(
     program, plan = load_program(file, settings), preparation.find_plan(plan_file)
     preparation.require_data(program.template)
     running.wanted_outputs(program, program.template, out, format)
-    unfinished_run(workdir, resume, program.identity() if workdir else None)
+    earlier = unfinished_run(workdir, resume, program.identity() if workdir else None)
+    policy = {name: planning.pop(name) for name in ("io_policy", "storage_primaries")}
     if planning := given(planning):
-        if plan or not {"machine", "market"} <= planning.keys():
+        if plan or "market" not in planning or not {"machine", "catalog"} & planning.keys():
             raise click.UsageError("to plan first, give both --machine and --market, and no --plan")
-        size = preparation.cluster_size(primary, transient, None)
-        advice = optimize(program, primary=size.primary, tile=tile, **planning)
+        count = 1 if primary is None and "deadline" not in planning else primary
+        advice = optimize(program, primary=count, tile=tile, **planning, **given(policy))
         plan = advice.plan
         if not as_json:
             show(advice_summary(advice))
@@ -74,9 +75,10 @@ def run(
     # Whatever would be refused is refused before any process starts.
     size = preparation.cluster_size(primary, transient, plan)
     preparation.check_drill(hit_at, size.transient)
-    template, plan = compile_for(program, plan)
+    template, plan = compile_for(program, earlier.plan if earlier else plan)
     machine = host.node_machine(size, memory_limit=memory_limit)
-    timed = preparation.choose_layout(template, machine, size, plan, tile)
+    timed = preparation.choose_layout(template, machine, size, plan, None if earlier else tile)
+    preparation.store_policy(**policy, plan=plan)
     require_room(timed.layout, host.primary_store_bytes(size, machine), size.primary)
 
     from cumulon.runtime.local_cluster import LocalCluster
@@ -92,6 +94,7 @@ def run(
             format=format,
             workdir=workdir,
             resume=resume,
+            **policy,
         )
     if as_json:
         print_json(result.stats)

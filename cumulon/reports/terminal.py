@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rich import box
@@ -13,14 +13,16 @@ from rich.text import Text
 
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.optimizer.sensitivity import WhatIf
+from cumulon.plans.machine import Machine
 from cumulon.reports import wording
 from cumulon.reports.job_list import JOB_COLUMNS, SPLIT_LEGEND, describe_loop, job_cells
-from cumulon.tiles.units import format_bytes, format_count, format_flops
+from cumulon.tiles.units import format_bytes, format_count, format_dollars, format_flops
 
 PROSE_WIDTH = 100
 TABLE_WIDTH = 160
 MAX_LISTED = 12
 MAX_JOB_ROWS = 200
+MAX_TIMED_ROWS = 30
 
 
 def show(renderable: RenderableType) -> None:
@@ -70,6 +72,31 @@ def explanation(facts: dict[str, Any]) -> RenderableType:
     )
 
 
+def profile_summary(machine: Machine) -> RenderableType:
+    def rate(per_second: float | None, format: Callable[[float], str] = format_bytes) -> str:
+        return f"{format(per_second or 0)}/s"
+
+    price = format_dollars(machine.on_demand_price) + " (assumed)" * machine.price_is_assumed
+    rows = [
+        ("Slots, memory", f"{machine.slots}, {format_bytes(machine.memory_bytes)}"),
+        ("Dense products", rate(machine.flops_per_second, format_flops)),
+        ("Sparse products", rate(machine.sparse_flops_per_second, format_flops)),
+        ("Element-wise steps", rate(machine.elements_per_second, format_flops)),
+        ("Disk", rate(machine.disk_bytes_per_second)),
+        (
+            "Network, out and in",
+            f"{rate(machine.egress_bytes_per_second)}, {rate(machine.ingress_bytes_per_second)}",
+        ),
+        (
+            "Overhead of a task, a tile",
+            f"{machine.task_seconds * 1e3:.2g} ms, {machine.tile_seconds * 1e3:.2g} ms",
+        ),
+        ("Spread of task times", f"{machine.task_spread:.0%}"),
+        ("Price an hour", price),
+    ]
+    return Group(_table(("", "One node"), rows, right=(1,)), _prose(machine.description, "dim"))
+
+
 def run_summary(stats: dict[str, Any]) -> RenderableType:
     synced = f"; synced after jobs: {', '.join(map(str, stats['syncs']))}" if stats["syncs"] else ""
     return Group(
@@ -84,7 +111,23 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
             f"{format_bytes(stats['bytes_to_transient'])} to the transient store and "
             f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
         ),
+        *(_job_times(stats) if stats["job_times"] else []),
     )
+
+
+def _job_times(stats: dict[str, Any]) -> list[RenderableType]:
+    times = {str(job["job"]): job for job in stats["job_times"]} | {"Syncs": stats["sync_times"]}
+    keys = "predicted_seconds", "seconds"
+    times["In all"] = {key: sum(each[key] for each in times.values()) for key in keys}
+    rows = [[name, *(f"{each[key]:,.2f} s" for key in keys)] for name, each in times.items()]
+    if len(rows) > MAX_TIMED_ROWS:
+        rows[MAX_TIMED_ROWS - 3 : -2] = [["..."]]
+    recovery = " Recovery counts towards the job that was hit." * bool(stats["hits"])
+    note = "Predicted without a hit, from the {kind} profile of {name}.".format(**stats["profile"])
+    return [
+        _table(("Job", "Predicted", "Actual"), rows, right=(1, 2)),
+        _prose(note + recovery, "dim"),
+    ]
 
 
 def _job_rows(jobs: list[dict[str, Any]]) -> list[list[str]]:

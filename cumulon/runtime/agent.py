@@ -2,7 +2,9 @@
 
 import math
 import threading
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -23,26 +25,30 @@ from cumulon.runtime.messages import (
     Load,
     Outcome,
     Piece,
+    Recopy,
     Survey,
     Sync,
     Write,
 )
-from cumulon.runtime.persisted import Persisted
+from cumulon.runtime.pacing import Pace
+from cumulon.runtime.persisted import LOST_FOR_GOOD, Persisted
 from cumulon.runtime.routes import HERE, Route, TileRead, find_read
 from cumulon.tiles.canvas import assemble
 from cumulon.tiles.errors import CumulonError, RunError
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.grid import Region, Tiling
 from cumulon.tiles.kernels import merge_in_order
-from cumulon.tiles.sparse import AnyTile, compact, in_standard_layout
+from cumulon.tiles.sparse import AnyTile, compact, in_standard_layout, tile_bytes
 from cumulon.tiles.store import WHOLE, Space, TileKey
 
 
 class NodeAgent:
     """Safe to call from several threads."""
 
-    def __init__(self, address: str, peers: Peers, store_bytes: float = math.inf) -> None:
-        self.address = address
+    def __init__(
+        self, address: str, peers: Peers, store_bytes: float = math.inf, pace: Pace | None = None
+    ) -> None:
+        self.address, self.pace = address, pace or Pace()
         self.runs: dict[str, Holding] = {}
         self._peers, self._space = peers, Space(store_bytes)
         self._ended: set[str] = set()
@@ -107,12 +113,10 @@ class NodeAgent:
             case Load():
                 self._load(holding, command.work, uploads, keeping)
             case Compute(tiling, pieces):
-                for piece in pieces:
-                    self._compute(holding, tiling, piece, keeping)
+                sent = [self._compute(holding, tiling, piece, keeping) for piece in pieces]
+                return finished(sent_bytes=sum(sent))
             case Sync(reads):
-                started = ((key, _request(holding, read)) for key, read in reads.items())
-                for key, promise in one_ahead(started):
-                    _keep(holding, key, promise(), keeping)
+                self._sync(holding, reads, keeping)
             case Judge(read):
                 return finished(verdict=bool(_request(holding, read)()[0, 0]))
             case Write(sink, number, dtype, overlaps):
@@ -127,14 +131,36 @@ class NodeAgent:
                 return finished(held=holding.store.held(verify))
         return finished()
 
-    def _compute(self, holding: Holding, tiling: Tiling, piece: Piece, keeping: Keeping) -> None:
+    def _compute(self, holding: Holding, tiling: Tiling, piece: Piece, keeping: Keeping) -> int:
+        """Returns the bytes that it has sent away."""
+        pace, sent_bytes = self.pace.task(piece, tiling), 0
+
         def request(matrix: int, row: int, column: int) -> Promise:
-            return _request(holding, find_read(piece.reads[matrix], row, column))
+            read = find_read(piece.reads[matrix], row, column)
+            remote = sum(key not in holding.store for key, _ in read.parts)
+            return pace.reading(_request(holding, read), len(read.parts), remote)
 
         boxes = (holdings for each in piece.reads.values() for holdings in each)
         with holding.caching_ahead(r for box in boxes for r in box.to_be_cached_by(self.address)):
             for index, tile in compute_block(piece.job, tiling, piece.parts, piece.block, request):
-                _keep(holding, TileKey(piece.output, piece.layer, *index), tile, keeping)
+                pace.writing()
+                key = TileKey(piece.output, piece.layer, *index)
+                if keeping.instead:
+                    holding.send(key, tile, keeping.instead).result()
+                    sent_bytes += tile_bytes(tile)
+                else:
+                    _keep(holding, key, tile, keeping)
+        return sent_bytes
+
+    def _sync(self, holding: Holding, reads: dict[TileKey, TileRead], keeping: Keeping) -> None:
+        started = ((key, _request(holding, read)) for key, read in reads.items())
+        for key, promise in one_ahead(started):
+            _keep(holding, key, tile := promise(), keeping)
+            crossing = sum(
+                route.home is None and bool(route.other) for _, route in reads[key].parts
+            )
+            if seconds := self.pace.taking_seconds(tile, crossing):
+                time.sleep(seconds)
 
     def _load(
         self, holding: Holding, load: Load, uploads: Sequence[AnyTile], keeping: Keeping
@@ -145,7 +171,7 @@ class NodeAgent:
             if source is None:
                 _keep(holding, key, uploads[position], keeping)
             elif isinstance(source, Persisted):
-                _keep(holding, key, self._read_persisted(source, region), keeping)
+                _keep(holding, key, self._read_persisted(source, region, load.recopy), keeping)
             elif (
                 isinstance(source, WatchedSource) and source.rereads_cheaply and not keeping.mirror
             ):
@@ -156,18 +182,28 @@ class NodeAgent:
             else:
                 _keep(holding, key, source.read(region), keeping)
 
-    def _read_persisted(self, source: Persisted, region: Region) -> AnyTile:
+    def _read_persisted(self, source: Persisted, region: Region, recopy: Recopy | None) -> AnyTile:
         overlaps, holding = source.grid.overlaps(region), self.holding(source.run)
-        coming = [
-            holding.obtain(TileKey(source.matrix, WHOLE, *at), Route(source.holders[at][0], None))
-            for at, _, _ in overlaps
-        ]
+        tiles = []
+        for at, _, _ in overlaps:
+            key = TileKey(source.matrix, WHOLE, *at)
+            tiles.append(_from_any(holding, key, source.holders[at]))
+            if recopy and at in recopy.tiles:
+                _keep(holding, key, tiles[-1], Keeping(recopy.mirror))
+        holding.confirm_copies()
         if len(overlaps) == 1 and source.grid.region(*overlaps[0].tile) == region:
-            return coming[0].result()
-        pieces = zip(overlaps, (tile.result() for tile in coming), strict=True)
+            return tiles[0]
+        pieces = zip(overlaps, tiles, strict=True)
         if source.density is None:
             return assemble(region, source.dtype, pieces)
         return compact(assemble(region, source.dtype, pieces, sparse=True))
+
+
+def _from_any(holding: Holding, key: TileKey, holders: Sequence[str]) -> AnyTile:
+    for holder in holders:
+        with suppress(TileUnavailable):
+            return holding.obtain(key, Route(holder, None)).result()
+    raise RunError(LOST_FOR_GOOD)
 
 
 def _keep(holding: Holding, key: TileKey, tile: AnyTile, keeping: Keeping) -> None:

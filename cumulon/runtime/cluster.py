@@ -28,7 +28,7 @@ class Session(Protocol):
 class Cluster(Protocol):
     @property
     def size(self) -> ClusterSize:
-        """As started. Tilings are chosen for it, so that a loss never changes a later result."""
+        """At its largest. Tilings are chosen for it, so a loss never changes a later result."""
 
     @property
     def machine(self) -> Machine: ...

@@ -17,9 +17,11 @@ from cumulon.plans.history import History
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Layout, Unrolled
 from cumulon.plans.lineage import deficient_tiles
+from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.template import MAX_UNSYNCED_JOBS
 from cumulon.runtime.dispatching import Attempt, Dispatcher
 from cumulon.runtime.inventory import Inventory, Patch
+from cumulon.runtime.job_times import Stopwatch
 from cumulon.runtime.ledger import Counts, Ledger
 from cumulon.runtime.messages import (
     ClusterNode,
@@ -35,12 +37,12 @@ from cumulon.runtime.messages import (
     Tick,
 )
 from cumulon.runtime.progress import Progress
+from cumulon.runtime.repairs import Repairs
 from cumulon.runtime.retention import Retention
 from cumulon.runtime.stages import Itinerary, Kind, Stage, Syncs
 from cumulon.runtime.tasks import Task, TaskMaker
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.formats.writing import Sink
-from cumulon.tiles.grid import Mask
 from cumulon.tiles.store import Held
 
 MAX_UNEXPLAINED_INTERRUPTIONS = 3
@@ -58,6 +60,7 @@ class Orders:
     """Outputs go into these, or else to the driver. With None they stay on the primary store."""
     as_priced: bool = True
     """Whether tasks are placed as a plan's price assumes, or only for speed."""
+    policy: StorePolicy = USUAL_POLICY
     tile_folder: Path | None = None
     """Where primary nodes keep their tiles on disk."""
     spare_bytes: float = math.inf
@@ -85,8 +88,13 @@ class Coordinator:
         self.done = False
         self.history = History(layout.template)
         self.verdicts = list(orders.verdicts)
+        self.stopwatch = Stopwatch()
+        self.holdings: dict[str, Held] = {}
+        """Of the primary nodes at the end, if the outputs stay there."""
         self._regroup, self._orders = regroup, orders
-        self._dispatcher = Dispatcher(self._keeping, orders.as_priced)
+        self._dispatcher = Dispatcher(
+            self._keeping, orders.as_priced, orders.policy.storage_primaries
+        )
         for node in nodes:
             self._dispatcher.add_node(node)
         self._ledger = Ledger(Unrolled(layout, self.history))
@@ -98,7 +106,7 @@ class Coordinator:
         self._group: list[Stage] = []
         self._coming: deque[Stage] = deque()
         self._stage: Stage | None = None
-        self._repairs: deque[tuple[int, Mask]] = deque()
+        self._repairs = Repairs(self.history, {})
 
         self._mode = _Mode.RUNNING if self._tasks.primaries else _Mode.DRAINING
         self._surveys: dict[str, Held] = {}
@@ -115,9 +123,6 @@ class Coordinator:
     @property
     def progress(self) -> float:
         return 1.0 if self.done else self._progress.share
-
-    def mirror_of(self, address: str) -> str | None:
-        return self._tasks.mirrors.get(address)
 
     def start(self, now: float = 0) -> list[Command]:
         if self._orders.resume_after is not None:
@@ -183,12 +188,15 @@ class Coordinator:
             self._interrupted(event.cause)
         elif self._mode is _Mode.SURVEYING:
             self._surveys[node.address] = event.held
+        elif event.held:
+            self.holdings[node.address] = event.held
         elif event.verdict is not None:
             self.verdicts.append(event.verdict)
             self._group = []
         elif task.writes:
+            counts.bytes_to_primary += event.sent_bytes
             for patch in task.writes:
-                self.inventory.add(node.address, patch)
+                self.inventory.add(attempt.home, patch)
                 self._ledger.written(patch)
             self._progress.count_task()
             # Once all computing is handed out, outputs can start for the driver as they are ready.
@@ -199,7 +207,7 @@ class Coordinator:
     def _interrupted(self, cause: str) -> None:
         self._unexplained += self._mode is not _Mode.DRAINING
         if self._unexplained > MAX_UNEXPLAINED_INTERRUPTIONS:
-            raise RunError(f"tasks keep failing although no node was lost: {cause}")
+            raise RunError(f"tasks keep failing to get their tiles: {cause}")
         if self._mode is _Mode.RUNNING:
             self._mode = _Mode.DRAINING
 
@@ -216,7 +224,7 @@ class Coordinator:
                 return surveys
             self._plan_recovery()
         while dispatcher.is_idle and not self.done:
-            dispatcher.queue(self._next_tasks())
+            dispatcher.queue(self._next_tasks(now))
         return dispatcher.dispatch(now)
 
     def _wait_for_a_node(self, now: float) -> list[Command]:
@@ -261,14 +269,18 @@ class Coordinator:
         self._coming = deque(stage for stage in self._group if not stage.makes_tiles)
         if self._stage and not self._stage.makes_tiles:
             self._stage = None
-        self._repairs = deque(deficient_tiles(self._tasks.run, self.inventory.existing).items())
+        self._repairs = Repairs(
+            self.history, deficient_tiles(self._tasks.run, self.inventory.existing)
+        )
         self._mode, self._last_surveys, self._surveys = _Mode.RUNNING, self._surveys, {}
         self._hit_counted = self._is_resuming = False
 
     def _start_afresh(self, layout: Layout) -> None:
         nodes, run = self._dispatcher.nodes.values(), Unrolled(layout, self.history)
         self.inventory = Inventory(run, nodes)
-        self._tasks = TaskMaker(run, self.inventory, nodes, self._orders.as_priced)
+        self._tasks = TaskMaker(
+            run, self.inventory, nodes, self._orders.as_priced, self._orders.policy
+        )
         self._retention = Retention(self.history, self.inventory)
 
     def _regrouped(self) -> Layout:
@@ -276,12 +288,16 @@ class Coordinator:
         self._has_grown = False
         return self._regroup(ClusterSize(roles.count("primary"), roles.count("transient")))
 
-    def _next_tasks(self) -> list[Task]:
+    def _next_tasks(self, now: float) -> list[Task]:
         if surveys := self._last_surveys:
             self._last_surveys = {}
             return self._tasks.second_copies(surveys)
         if self._repairs:
-            return self._tasks.make(*self._repairs.popleft())
+            instance, wanted, spent = self._repairs.take()
+            for each in (spent := list(filter(self.inventory.knows, spent))):
+                self.inventory.drop(each)
+            self._forget(spent)
+            return self._tasks.make(instance, wanted)
         if self._stage:
             self._end_stage(self._stage)
             self._stage = None
@@ -297,6 +313,12 @@ class Coordinator:
             return []
         self._stage = self._coming.popleft()
         self._progress.begin(self._stage)
+        jobs = (
+            self._tasks.run.producer(m)
+            for m in self._stage.instances
+            if self._stage.kind is Kind.JOB
+        )
+        self.stopwatch.switch(now, [job.number for job in jobs if job], self._stage.is_sync)
         return self._tasks_of(self._stage)
 
     def _forced_sync(self) -> list[Stage]:
@@ -315,6 +337,9 @@ class Coordinator:
             return [maker.run_of_jobs(instances)]
         if stage.makes_tiles:
             return [task for m in instances for task in maker.make(m, maker.run.all_tiles(m))]
+        if stage.kind is Kind.DELIVER and self._orders.sinks is None:
+            self.holdings = {}
+            return [Task(address, lambda _: Survey()) for address in maker.primaries]
         if stage.kind is Kind.DELIVER:
             return self._deliveries()
         if stage.kind is Kind.JUDGE:
@@ -333,7 +358,9 @@ class Coordinator:
         synced = stage.kind is Kind.SYNC and self._tasks.has_transient_nodes
         if synced and stage.job not in self.counts.syncs:
             self.counts.syncs.append(stage.job)
-        dropped = self._retention.drop_unneeded(touched)
+        self._forget(self._retention.drop_unneeded(touched))
+
+    def _forget(self, dropped: list[int]) -> None:
         self._ledger.dropped(dropped)
         self._dispatcher.drop(dropped)
 
@@ -364,6 +391,9 @@ class Coordinator:
 
     def _keeping(self, node: ClusterNode, is_input: bool) -> Keeping:
         """An input has its source for a second copy, unless it is being persisted."""
-        if node.role != "primary" or (is_input and self._orders.sinks is not None):
+        if node.role != "primary":
+            is_redirected = self._mode is _Mode.RUNNING and not self._orders.policy.writes_home
+            return Keeping(instead=self._tasks.next_primary() if is_redirected else None)
+        if is_input and self._orders.sinks is not None:
             return Keeping()
-        return Keeping(self.mirror_of(node.address), self._orders.tile_folder)
+        return Keeping(self._tasks.mirrors.get(node.address), self._orders.tile_folder)

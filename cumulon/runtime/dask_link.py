@@ -11,6 +11,7 @@ from typing import Any
 
 from distributed import Client
 
+from cumulon.plans.machine import Machine
 from cumulon.runtime import dask_plugins
 from cumulon.runtime.messages import (
     ClusterNode,
@@ -37,7 +38,9 @@ Inbox = SimpleQueue[Event | Delivered]
 
 
 class DaskLink:
-    def __init__(self, client: Client, store_bytes: float, frozen_seconds: float) -> None:
+    def __init__(
+        self, client: Client, store_bytes: float, frozen_seconds: float, pace: Machine | None
+    ) -> None:
         self.client = client
         self._loop = client.sync(_running_loop)
         self.nodes: dict[str, ClusterNode] = {}
@@ -47,7 +50,7 @@ class DaskLink:
         self._lock = threading.RLock()
         client.subscribe_topic(dask_plugins.LOSS_TOPIC, lambda event: self.lose(event[1]))
         client.register_plugin(dask_plugins.MembershipPlugin(frozen_seconds))
-        client.register_plugin(dask_plugins.NodePlugin(store_bytes))
+        client.register_plugin(dask_plugins.NodePlugin(store_bytes, pace))
 
     def check_scheduler(self) -> None:
         if self.client.status != "running":

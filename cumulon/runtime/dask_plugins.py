@@ -10,7 +10,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,11 @@ from distributed import Client, Scheduler, SchedulerPlugin, Worker, WorkerPlugin
 from distributed.protocol.serialize import to_serialize
 from threadpoolctl import threadpool_limits
 
+from cumulon.plans.machine import Machine
 from cumulon.runtime.agent import NodeAgent
 from cumulon.runtime.holding import TileUnavailable
 from cumulon.runtime.messages import Command, Delivered, Outcome, Survey, Write
+from cumulon.runtime.pacing import ProfilePace
 from cumulon.runtime.routes import HERE, Route
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.sparse import AnyTile, tile_bytes
@@ -79,8 +80,8 @@ class NodePlugin(WorkerPlugin):
     name = NAME
     idempotent = True
 
-    def __init__(self, store_bytes: float) -> None:
-        self._store_bytes = store_bytes
+    def __init__(self, store_bytes: float, pace: Machine | None) -> None:
+        self._store_bytes, self._pace = store_bytes, pace
 
     def setup(self, worker: Worker) -> None:
         threadpool_limits(1, "blas")
@@ -90,7 +91,10 @@ class NodePlugin(WorkerPlugin):
         self._calls: defaultdict[str, set[asyncio.Future[Any]]] = defaultdict(set)
         self._in_strips: dict[tuple[str, TileKey], AnyTile] = {}
         self._writes: dict[asyncio.Future[Outcome], str] = {}
-        self.agent = NodeAgent(worker.address, self, self._store_bytes)
+        self.agent = NodeAgent(
+            worker.address, self, self._store_bytes, ProfilePace(self._pace) if self._pace else None
+        )
+        self._is_primary = str(worker.name).startswith("primary")
         worker.handlers["cumulon_perform"] = self._perform
         worker.handlers["cumulon_tile"] = self._serve
         worker.handlers["cumulon_copy"] = self._take_copy
@@ -99,11 +103,22 @@ class NodePlugin(WorkerPlugin):
         worker.stream_handlers[_PEER_NEWS] = self._hear
 
     def fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
-        asking = self._ask(peer, "cumulon_tile", run=run, key=list(key), upstream=upstream)
+        asking = self._ask(
+            peer,
+            "cumulon_tile",
+            run=run,
+            key=list(key),
+            upstream=upstream,
+            for_primary=self._is_primary,
+        )
         return asyncio.run_coroutine_threadsafe(asking, self._loop)
 
-    def push(self, peer: str, run: str, key: TileKey, tile: AnyTile) -> Future[None]:
-        asking = self._ask(peer, "cumulon_copy", run=run, key=list(key), **_parcel(tile))
+    def push(
+        self, peer: str, run: str, key: TileKey, tile: AnyTile, is_first: bool
+    ) -> Future[None]:
+        asking = self._ask(
+            peer, "cumulon_copy", run=run, key=list(key), is_first=is_first, **_parcel(tile)
+        )
         return asyncio.run_coroutine_threadsafe(asking, self._loop)
 
     def _hear(self, peer: str, alive: bool) -> None:
@@ -124,19 +139,32 @@ class NodePlugin(WorkerPlugin):
             work.add_done_callback(self._writes.pop)
         return pickle.dumps(await asyncio.shield(work))
 
-    async def _serve(self, run: str, key: list[int], upstream: str | None) -> dict[str, Any]:
+    async def _serve(
+        self, run: str, key: list[int], upstream: str | None, for_primary: bool
+    ) -> dict[str, Any]:
         try:
             route = Route(self.agent.address, upstream)
             getting = self.agent.holding(run).obtain(TileKey(*key), route)
-            return _parcel(await asyncio.wrap_future(getting))
+            tile = await asyncio.wrap_future(getting)
+            if self._pace and self._is_primary and not for_primary:
+                await asyncio.sleep(self.agent.pace.sending_seconds(tile))
+            return _parcel(tile)
         except TileUnavailable as error:
             return {"missing": str(error)}
         except CumulonError as error:
             return {"failure": pickle.dumps(error)}
 
-    def _take_copy(self, run: str, key: list[int], spacer: Any, tile: AnyTile) -> dict[str, Any]:
-        with suppress(TileUnavailable):
-            self.agent.holding(run).store.put(TileKey(*key), tile)
+    async def _take_copy(
+        self, run: str, key: list[int], is_first: bool, spacer: Any, tile: AnyTile
+    ) -> dict[str, Any]:
+        try:
+            self.agent.holding(run).receive(TileKey(*key), tile, is_first)
+        except TileUnavailable as error:
+            return {"missing": str(error)}
+        except CumulonError as error:
+            return {"failure": pickle.dumps(error)}
+        if self._pace and is_first:
+            await asyncio.sleep(self.agent.pace.taking_seconds(tile))
         return {}
 
     def _serve_strip(self, run: str, key: list[int], first_row: int) -> dict[str, Any]:

@@ -21,17 +21,25 @@ class Attempt(NamedTuple):
     node: ClusterNode
     task: Task
     started: float
+    home: str
+    """The node that gets what it writes."""
 
 
 class Dispatcher:
     """An event costs it the same however many nodes there are."""
 
-    def __init__(self, keeping: Callable[[ClusterNode, bool], Keeping], as_priced: bool) -> None:
+    def __init__(
+        self,
+        keeping: Callable[[ClusterNode, bool], Keeping],
+        as_priced: bool,
+        storage_primaries: bool,
+    ) -> None:
         """`keeping(node, is_input)` says where second copies go. With `as_priced`, primary nodes
         take tasks as they come, because the optimizer's persistency assumes that."""
         self.nodes: dict[str, ClusterNode] = {}
         self.running: dict[int, Attempt] = {}
         self._keeping, self._as_priced = keeping, as_priced
+        self._storage_primaries, self._transients = storage_primaries, 0
         self._busy: dict[str, int] = {}
         self._free: dict[str, ClusterNode] = {}
         self._outrun: dict[int, str] = {}
@@ -52,12 +60,15 @@ class Dispatcher:
         return bool(self._shared)
 
     def add_node(self, node: ClusterNode) -> None:
+        was_transient = node.address in self.nodes and self.nodes[node.address].role == "transient"
+        self._transients += (node.role == "transient") - was_transient
         self.nodes[node.address] = node
         self._busy.setdefault(node.address, 0)
         self._to_drop.setdefault(node.address, [])
         self._occupy(node.address, 0)
 
     def remove_node(self, address: str) -> None:
+        self._transients -= self.nodes[address].role == "transient"
         del self.nodes[address], self._busy[address], self._to_drop[address]
         self._free.pop(address, None)
         self._outrun = {number: node for number, node in self._outrun.items() if node != address}
@@ -108,7 +119,9 @@ class Dispatcher:
             if not queue:
                 del self._pinned[address]
         if self._shared and self._free:
-            free = sorted(self._free.values(), key=lambda node: node.role != "primary")
+            free = sorted(
+                filter(self._computes, self._free.values()), key=lambda node: node.role != "primary"
+            )
             for take in (self._take_near, self._take_any):
                 for node in free:
                     while node.address in self._free and self._shared and (task := take(node)):
@@ -121,23 +134,28 @@ class Dispatcher:
         usual = statistics.median(self._seconds)
         latest = now - max(STRAGGLER_RATIO * usual, usual + STRAGGLER_SECONDS)
         commands = []
-        for number, (node, task, started) in list(self.running.items()):
+        for number, (node, task, started, _) in list(self.running.items()):
             if started < latest and task.node is None and number not in self._twins:
-                elsewhere = next((free for free in self._free if free != node.address), None)
+                others = (free for free in self._free.values() if free != node)
+                elsewhere = next(filter(self._computes, others), None)
                 if elsewhere:
-                    commands.append(twin := self.start(elsewhere, task, now))
+                    commands.append(twin := self.start(elsewhere.address, task, now))
                     self._twins |= {number: twin.attempt, twin.attempt: number}
         return commands
 
     def start(self, address: str, task: Task, now: float) -> Command:
         node, number, work = self.nodes[address], next(self._numbers), task.work_for(address)
-        self.running[number] = Attempt(node, task, now)
+        keeping = self._keeping(node, isinstance(work, Load))
+        self.running[number] = Attempt(node, task, now, keeping.instead or address)
         self._occupy(address, 1)
         drop: tuple[int, ...] = ()
         # Collecting runs nothing on the node, so it cannot carry the word to drop.
         if self._to_drop[address] and not isinstance(work, Collect):
             drop, self._to_drop[address] = tuple(self._to_drop[address]), []
-        return Command(address, number, work, drop, self._keeping(node, isinstance(work, Load)))
+        return Command(address, number, work, drop, keeping)
+
+    def _computes(self, node: ClusterNode) -> bool:
+        return node.role == "transient" or not (self._storage_primaries and self._transients)
 
     def _take_near(self, node: ClusterNode) -> Task | None:
         if self._as_priced and node.role == "primary":

@@ -4,13 +4,13 @@ import os
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from queue import SimpleQueue
-
-from threadpoolctl import threadpool_limits
 
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.runtime import host
 from cumulon.runtime.agent import NodeAgent
+from cumulon.runtime.blas import one_blas_thread
 from cumulon.runtime.holding import TileUnavailable
 from cumulon.runtime.messages import ClusterNode, Command, Delivered, Outcome
 from cumulon.tiles.sparse import AnyTile
@@ -42,7 +42,8 @@ class _Session:
         self._agent, self._run = agent, run
         self._done: SimpleQueue[Future[list[Outcome | Delivered]]] = SimpleQueue()
         self._answers: deque[Outcome | Delivered] = deque()
-        self._one_blas_thread = threadpool_limits(1, "blas")
+        self._cleanup = ExitStack()
+        self._cleanup.enter_context(one_blas_thread())
         self._threads = ThreadPoolExecutor(slots, "cumulon-slot")
 
     def send(self, command: Command) -> None:
@@ -59,12 +60,14 @@ class _Session:
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-        self._one_blas_thread.restore_original_limits()
+        self._cleanup.close()
 
 
 class _NoPeers:
     def fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
         raise TileUnavailable(f"{peer} is not part of this cluster")
 
-    def push(self, peer: str, run: str, key: TileKey, tile: AnyTile) -> Future[None]:
+    def push(
+        self, peer: str, run: str, key: TileKey, tile: AnyTile, is_first: bool
+    ) -> Future[None]:
         raise TileUnavailable(f"{peer} is not part of this cluster")

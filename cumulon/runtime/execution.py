@@ -2,20 +2,25 @@
 
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.storage import require_room
 from cumulon.plans.layout import Layout
+from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
+from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.template import Template
 from cumulon.runtime.cluster import Cluster
 from cumulon.runtime.coordinator import Coordinator, Orders
 from cumulon.runtime.driver import Drill, drive
 from cumulon.runtime.embedded import EmbeddedCluster
+from cumulon.runtime.job_times import compare
 from cumulon.runtime.outputs import Outputs
 from cumulon.runtime.persisted import HOMES, Persisted
-from cumulon.runtime.preparation import choose_layout
+from cumulon.runtime.preparation import check_drill, choose_layout
 from cumulon.runtime.workdir import Workdir
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.formats.watched import WatchedSource
@@ -28,11 +33,17 @@ class Execution:
         cluster: Cluster | None,
         plan: Plan | None,
         tile: int | None,
-        is_drill: bool = False,
+        hit_at: float | None = None,
+        policy: StorePolicy = USUAL_POLICY,
     ) -> None:
+        is_drill, self._hit_at, self._policy = hit_at is not None, hit_at, policy
         self.name = uuid.uuid4().hex
         self.cluster = cluster = _cluster_for(template, cluster)
-        self.layout = choose_layout(template, cluster.machine, cluster.size, plan, tile).layout
+        check_drill(hit_at, cluster.size.transient)
+        self.layout = choose_layout(
+            template, cluster.machine, cluster.size, plan, tile, policy
+        ).layout
+        self._profiles = _profiles(cluster.machine, plan)
         self._syncs = {job: plan.sync_every.get(job, 1) for job in plan.syncs} if plan else {}
         self._is_planned = plan is not None
         self._splitter: Splitter | None = None
@@ -46,13 +57,15 @@ class Execution:
         self._require_unchanged_files()
 
     def as_plan(self) -> Plan:
-        return Plan.of(self.layout, self.cluster.machine.name, self.cluster.size, None, self._syncs)
+        plan = Plan.of(self.layout, self.cluster.machine.name, self.cluster.size, None, self._syncs)
+        return replace(
+            plan, io_policy=self._policy.io, storage_primaries=self._policy.storage_primaries
+        )
 
     def carry_out(
         self,
         outputs: Outputs | None,
         on_progress: Callable[[float], None],
-        hit_at: float | None = None,
         workdir: Workdir | None = None,
     ) -> Coordinator:
         """Without `outputs`, the program's one output stays on the cluster."""
@@ -60,6 +73,7 @@ class Execution:
             syncs=self._syncs,
             sinks=outputs.on_nodes if outputs else None,
             as_priced=self._is_planned,
+            policy=self._policy,
             tile_folder=workdir.tiles if workdir else None,
             # Caches and second copies take the other half.
             spare_bytes=self._free_bytes / 2,
@@ -70,7 +84,7 @@ class Execution:
         try:
             coordinator = Coordinator(self.layout, session.nodes, self._regroup, orders)
             history = coordinator.history
-            drill = None if hit_at is None else Drill(self.cluster, session, hit_at)
+            drill = None if self._hit_at is None else Drill(self.cluster, session, self._hit_at)
             on_output = partial(outputs.put, history) if outputs else lambda _: None
             drive(coordinator, session, on_output, on_progress, drill, workdir)
             self._require_unchanged_files()
@@ -81,16 +95,28 @@ class Execution:
             session.close()
         return coordinator
 
+    def times(self, coordinator: Coordinator) -> dict[str, Any]:
+        """Predicted beside actual."""
+        primary, transient = self._profiles[0], self._profiles[-1]
+        splitter = Splitter(self.layout.template, primary, self._for_speed, transient, self._policy)
+        return compare(coordinator.stopwatch, splitter, self.layout, self.cluster.size, self._syncs)
+
     def _regroup(self, size: ClusterSize) -> Layout:
         if self._splitter is None:
             template, machine = self.layout.template, self.cluster.machine
-            self._splitter = Splitter(template, machine, for_speed=self._for_speed)
+            self._splitter = Splitter(template, machine, self._for_speed, policy=self._policy)
         return self._splitter.regroup(self.layout, size).layout
 
     def _require_unchanged_files(self) -> None:
         for leaf in self.layout.template.inputs:
             if isinstance(leaf.source, WatchedSource):
                 leaf.source.require_unchanged()
+
+
+def _profiles(machine: Machine, plan: Plan | None) -> list[Machine]:
+    """The plan's, with no more cores than the nodes have; without one, the cluster's own."""
+    profiles = plan.profiles if plan and plan.profiles else [machine]
+    return [each.with_slots(min(each.slots, machine.slots)) for each in profiles]
 
 
 def _cluster_for(template: Template, cluster: Cluster | None) -> Cluster:

@@ -4,7 +4,7 @@ import shutil
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,10 @@ class Peers(Protocol):
     def fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
         """`upstream` is where the peer can get the tile if it has not arrived there yet."""
 
-    def push(self, peer: str, run: str, key: TileKey, tile: AnyTile) -> Future[None]: ...
+    def push(
+        self, peer: str, run: str, key: TileKey, tile: AnyTile, is_first: bool
+    ) -> Future[None]:
+        """A first copy is stored as the peer's own result, and so may get a second."""
 
 
 class Holding:
@@ -75,13 +78,19 @@ class Holding:
             write_tile(tile, path)
         self.store.put(key, tile, partial(read_tile, path) if path else None)
         if keeping.mirror:
-            self._copies.append(self._peers.push(keeping.mirror, self._run, key, tile))
+            self._copies.append(self._peers.push(keeping.mirror, self._run, key, tile, False))
+
+    def send(self, key: TileKey, tile: AnyTile, peer: str) -> Future[None]:
+        return self._peers.push(peer, self._run, key, in_standard_layout(tile), True)
+
+    def receive(self, key: TileKey, tile: AnyTile, is_first: bool) -> None:
+        self.keep(key, tile, self.keeping if is_first else Keeping())
 
     def confirm_copies(self, allowed: int = 0) -> None:
-        """A copy that fails is no error: its node is gone, and the coordinator will hear."""
-        with suppress(IndexError):
-            while len(self._copies) > allowed:
-                wait([self._copies.popleft()])
+        """A mirror that is gone is no error, since the coordinator will hear. A full one is."""
+        while len(self._copies) > allowed:
+            with suppress(IndexError, TileUnavailable, CancelledError):
+                self._copies.popleft().result()
 
     def adopt(self, folder: Path, share: int, shares: int) -> None:
         """Count tile files as held. They are read when needed, and removed if damaged."""

@@ -13,12 +13,15 @@ from typing import Self
 
 from distributed import Client
 
+from cumulon.optimizer.machines import find_machine
 from cumulon.optimizer.splitting import ClusterSize
+from cumulon.plans.machine import Machine
 from cumulon.runtime import host
 from cumulon.runtime.dask_link import DaskLink, DaskSession
 from cumulon.runtime.messages import ClusterNode, Role
 from cumulon.runtime.quiet import quiet
 from cumulon.tiles.errors import BadValueError, RunError, TooLargeError, real_number, whole_number
+from cumulon.tiles.files import PathLike
 from cumulon.tiles.units import format_bytes
 
 SPARE_MEMORY_SHARE = 1 / 8
@@ -49,7 +52,8 @@ class LocalCluster:
     """Primary and transient nodes as processes of this computer.
 
     `threads` (slots) and `memory_limit` are for each node; by default they share the computer.
-    A node that is silent for `frozen_after` seconds is given up.
+    A node that is silent for `frozen_after` seconds is given up. With `pace`, a profile, each
+    node has that profile's slots and is slowed to its speed.
     """
 
     def __init__(
@@ -60,6 +64,7 @@ class LocalCluster:
         memory_limit: float | str | None = None,
         threads: int | None = None,
         frozen_after: float = 10.0,
+        pace: Machine | PathLike | None = None,
     ) -> None:
         self.size = ClusterSize(
             whole_number("primary", primary, 1), whole_number("transient", transient, 0)
@@ -69,8 +74,9 @@ class LocalCluster:
                 f"{primary:,} + {transient:,} worker processes do not fit this computer's "
                 f"{format_bytes(host.memory_bytes())}; ask for fewer primary or transient nodes"
             )
-        self.machine = host.node_machine(self.size, threads, memory_limit)
-        self.primary_store_bytes = host.primary_store_bytes(self.size, self.machine)
+        self._pace = None if pace is None else find_machine(pace)
+        self._share = host.node_machine(self.size, threads, memory_limit)
+        self.machine = self._pace or self._share
         self._frozen_seconds = real_number("frozen_after, in seconds,", frozen_after, 1)
         self._names = count()
         self._processes: list[subprocess.Popen[str]] = []
@@ -89,12 +95,19 @@ class LocalCluster:
         """The living nodes, each with its `role` and `pid`."""
         return [node for node, process in list(self._workers.items()) if process.poll() is None]
 
+    @property
+    def primary_store_bytes(self) -> float:
+        return host.primary_store_bytes(self.size, self._share)
+
     def add(self, primary: int = 0, transient: int = 0) -> list[ClusterNode]:
         """Start more nodes, which runs under way put to work. Returns once they have joined."""
         if not self._finalizer.alive:
             raise BadValueError("the cluster is closed")
         counts = whole_number("primary", primary, 0), whole_number("transient", transient, 0)
-        return self._join(self._spawn_workers(ClusterSize(*counts)))
+        added = self._join(self._spawn_workers(ClusterSize(*counts)))
+        roles: list[str] = [node.role for node in self.nodes]
+        self.size = ClusterSize(*map(max, self.size, map(roles.count, ClusterSize._fields)))
+        return added
 
     def close(self) -> None:
         self._finalizer()
@@ -132,14 +145,16 @@ class LocalCluster:
         self._cleanup.enter_context(quiet(client))
         self._cleanup.callback(client.close)
         # The plugins are in place before any worker joins, so none can go unnoticed.
-        self.link = DaskLink(client, self.machine.store_memory_bytes, self._frozen_seconds)
+        self.link = DaskLink(
+            client, self._share.store_memory_bytes, self._frozen_seconds, self._pace
+        )
         # A frozen node that woke up could still write files.
         processes = self._workers
         self.link.on_loss = lambda node: processes[node].kill()
         self._join(workers)
 
     def _spawn(self, *arguments: str) -> subprocess.Popen[str]:
-        spare_bytes = int(self.machine.memory_bytes * SPARE_MEMORY_SHARE)
+        spare_bytes = int(self._share.memory_bytes * SPARE_MEMORY_SHARE)
         self._processes.append(process := _spawn(self._folder, spare_bytes, *arguments))
         return process
 

@@ -11,7 +11,7 @@ from cumulon.plans.layout import Block
 from cumulon.runtime.routes import Holdings, TileRead
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.writing import Sink
-from cumulon.tiles.grid import Grid, Overlap, Tiling
+from cumulon.tiles.grid import Grid, Index, Overlap, Tiling
 from cumulon.tiles.sources import Source
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store import Held, TileKey
@@ -26,12 +26,20 @@ class ClusterNode(NamedTuple):
     pid: int
 
 
+class Recopy(NamedTuple):
+    """Tiles of a persisted matrix that are down to one copy, and where the next one goes."""
+
+    tiles: frozenset[Index]
+    mirror: str
+
+
 @dataclass(frozen=True)
 class Load:
     keys: list[TileKey]
     grid: Grid
     source: Source | None
     """None if the tiles come along with the command."""
+    recopy: Recopy | None = None
 
 
 class Piece(NamedTuple):
@@ -104,10 +112,13 @@ Work = Load | Compute | Sync | Judge | Write | Collect | Survey | Forget
 
 
 class Keeping(NamedTuple):
-    """Where a primary node puts second copies."""
+    """Where a node puts its tiles, other than in its own store."""
 
     mirror: str | None = None
     folder: Path | None = None
+    """These two get a primary node's second copies."""
+    instead: str | None = None
+    """The primary node that gets a transient node's results, if the policy says so."""
 
 
 class Command(NamedTuple):
@@ -126,6 +137,8 @@ class Finished:
     """What the node has fetched from the other store since it last said."""
     held: Held = field(default_factory=dict)
     verdict: bool | None = None
+    sent_bytes: int = 0
+    """Of its results, to the primary store."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from cumulon.runtime.cluster import Cluster
 from cumulon.tiles.errors import BadValueError, RunError
 from cumulon.tiles.grid import Grid, Index, Region, Tile
 
+LOST_FOR_GOOD = "every copy of a tile of a persisted matrix was lost; persist it again"
+
 
 @dataclass(frozen=True, eq=False)
 class Persisted:
@@ -20,7 +22,7 @@ class Persisted:
     matrix: int
     grid: Grid
     holders: dict[Index, tuple[str, ...]]
-    """Of each tile: its node, and that of a second copy."""
+    """Of each tile: its node, and those of further copies. Runs add the copies that they make."""
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     density: float | None
@@ -33,14 +35,15 @@ class Persisted:
         return self.run
 
     def holder_near(self, region: Region) -> str:
-        return self.holders[next((overlap.tile for overlap in self.grid.overlaps(region)), (0, 0))][
-            0
-        ]
+        return self.holders[next(iter(self.tiles_in(region)), (0, 0))][0]
+
+    def tiles_in(self, region: Region) -> list[Index]:
+        return [overlap.tile for overlap in self.grid.overlaps(region)]
 
     def on(self, living: Container[str]) -> "Persisted":
         holders = {at: tuple(n for n in nodes if n in living) for at, nodes in self.holders.items()}
         if not all(holders.values()):
-            raise RunError("every node that held a tile of a persisted matrix was lost")
+            raise RunError(LOST_FOR_GOOD)
         return replace(self, holders=holders)
 
 

@@ -4,6 +4,7 @@ from cumulon.optimizer.splitting import ClusterSize, Splitter, TimedLayout
 from cumulon.optimizer.tilings import candidate_tilings, for_any_job
 from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
+from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.template import Template
 from cumulon.runtime.persisted import Persisted
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
@@ -24,6 +25,15 @@ def cluster_size(primary: int | None, transient: int | None, plan: Plan | None) 
     return ClusterSize(whole_number("primary", primary, 1), whole_number("transient", transient, 0))
 
 
+def store_policy(
+    io_policy: str | None, storage_primaries: bool | None, plan: Plan | None
+) -> StorePolicy:
+    """What is given; otherwise the plan's."""
+    usual = plan.policy if plan else USUAL_POLICY
+    only_store = usual.storage_primaries if storage_primaries is None else bool(storage_primaries)
+    return StorePolicy(usual.io if io_policy is None else io_policy, only_store)
+
+
 def check_drill(hit_at: float | None, transient_nodes: int) -> None:
     if hit_at is not None:
         real_number("hit_at (a share of the run)", hit_at, 0, 1)
@@ -41,18 +51,23 @@ def require_data(template: Template) -> None:
 
 
 def choose_layout(
-    template: Template, machine: Machine, size: ClusterSize, plan: Plan | None, tile: int | None
+    template: Template,
+    machine: Machine,
+    size: ClusterSize,
+    plan: Plan | None,
+    tile: int | None,
+    policy: StorePolicy = USUAL_POLICY,
 ) -> TimedLayout:
     """The plan's layout, regrouped if the cluster is another; without one, the fastest."""
-    splitter = Splitter(template, machine, for_speed=plan is None and tile is None)
+    splitter = Splitter(template, machine, plan is None and tile is None, policy=policy)
     planned = plan.layout(template) if plan else None
     if plan is None or planned is None or tile is not None:
-        tilings = candidate_tilings(template, size.nodes * machine.slots, tile)
+        tilings = candidate_tilings(template, splitter.slots(size), tile)
         if not template.jobs:
             tilings = [for_any_job(template, tilings, size.nodes * machine.slots)]
         return splitter.fastest(_as_persisted(template, tilings, tile), size)
     timed = splitter.measure(planned, size)
-    if size != (plan.primary, plan.transient) or not splitter.fits(timed):
+    if (size, policy) != ((plan.primary, plan.transient), plan.policy) or not splitter.fits(timed):
         timed = splitter.regroup(planned, size)
     splitter.require_fit(timed)
     return timed

@@ -181,9 +181,11 @@ class Simulator:
             result.set_exception(error)
         return result
 
-    def push(self, peer: str, run: str, key: TileKey, tile: AnyTile) -> Future[None]:
+    def push(
+        self, peer: str, run: str, key: TileKey, tile: AnyTile, is_first: bool
+    ) -> Future[None]:
         if isinstance(agent := self.agents.get(peer), NodeAgent):
-            agent.holding(run).store.put(key, _as_off_the_network(tile))
+            agent.holding(run).receive(key, _as_off_the_network(tile), is_first)
         done: Future[None] = Future()
         done.set_result(None)
         return done

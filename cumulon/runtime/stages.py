@@ -34,6 +34,10 @@ class Stage(NamedTuple):
         """After a hit, repairs finish such a stage. Any other is simply done again."""
         return self.kind in (Kind.LOAD, Kind.JOB)
 
+    @property
+    def is_sync(self) -> bool:
+        return self.kind in (Kind.SYNC, Kind.UNPLANNED_SYNC, Kind.CLOSING_SYNC)
+
 
 class Itinerary:
     """Hands out stages in groups, between which the history moves on."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Block, Layout, Unrolled, group_into_blocks
 from cumulon.plans.lineage import Box, boxes_read
+from cumulon.plans.policy import StorePolicy
 from cumulon.runtime.inventory import Inventory, Patch
 from cumulon.runtime.messages import (
     ClusterNode,
@@ -21,6 +22,7 @@ from cumulon.runtime.messages import (
     Judge,
     Load,
     Piece,
+    Recopy,
     Sync,
     Work,
     Write,
@@ -28,7 +30,7 @@ from cumulon.runtime.messages import (
 from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.routes import HERE, Holdings, TileRead
 from cumulon.tiles.formats.writing import Sink
-from cumulon.tiles.grid import Mask, Region, even_cuts
+from cumulon.tiles.grid import Grid, Mask, Region, even_cuts
 from cumulon.tiles.store import WHOLE, Held, TileKey
 
 BATCH_BYTES = 32 * 2**20
@@ -49,9 +51,15 @@ class TaskMaker:
     """Its matrices are instances."""
 
     def __init__(
-        self, run: Unrolled, inventory: Inventory, nodes: Iterable[ClusterNode], shuffle: bool
+        self,
+        run: Unrolled,
+        inventory: Inventory,
+        nodes: Iterable[ClusterNode],
+        shuffle: bool,
+        policy: StorePolicy,
     ) -> None:
         self.run, self._inventory, self._shuffle = run, inventory, shuffle
+        self._policy = policy
         self.primaries: list[str] = []
         self.mirrors: dict[str, str] = {}
         self._slots: dict[str, int] = {}
@@ -119,7 +127,7 @@ class TaskMaker:
         keys = _keys(matrix, ~inventory.whole(matrix) if only_parts else inventory.unsynced(matrix))
         return [
             Task(node, partial(self._sync, batch), [_patch(batch)])
-            for node, batch in self._batches((self._next_primary(), key) for key in keys)
+            for node, batch in self._batches((self.next_primary(), key) for key in keys)
         ]
 
     def second_copies(self, surveys: Mapping[str, Held]) -> list[Task]:
@@ -158,7 +166,7 @@ class TaskMaker:
 
     def write(self, matrix: int, sink: Sink) -> list[Task]:
         return [
-            Task(self._next_primary(), partial(self._write, matrix, sink, number, region))
+            Task(self.next_primary(), partial(self._write, matrix, sink, number, region))
             for number, region in enumerate(sink.regions)
         ]
 
@@ -166,19 +174,31 @@ class TaskMaker:
         source, grid = self.run.history.instances[matrix].source, self.run.grid(matrix)
         keys = _keys(matrix, wanted)
         if isinstance(source, Persisted):
-            source = source.on(self._slots)
-            nodes = [source.holder_near(grid.region(key.row, key.column)) for key in keys]
-            nodes = [node if node in self.primaries else self._next_primary() for node in nodes]
-        elif grid.counts[0] >= 4 * len(self.primaries):
+            return self._load_persisted(keys, grid, source)
+        if grid.counts[0] >= 4 * len(self.primaries):
             # Files are read by rows, so one node takes a whole row of tiles.
             nodes = [self.primaries[key.row % len(self.primaries)] for key in keys]
         else:
-            nodes = [self._next_primary() for _ in keys]
-        batches = self._batches(zip(nodes, keys, strict=True), isinstance(source, Persisted))
+            nodes = [self.next_primary() for _ in keys]
+        batches = self._batches(zip(nodes, keys, strict=True))
         return [
             Task(node, _always(Load(batch, grid, source)), [_patch(batch)])
             for node, batch in batches
         ]
+
+    def _load_persisted(self, keys: list[TileKey], grid: Grid, known: Persisted) -> list[Task]:
+        source, tasks = known.on(self._slots), []
+        near = (source.holder_near(grid.region(key.row, key.column)) for key in keys)
+        nodes = [node if node in self.primaries else self.next_primary() for node in near]
+        for node, batch in self._batches(zip(nodes, keys, strict=True), in_place=True):
+            recopy = None
+            if mirror := self.mirrors.get(node):
+                read = (at for key in batch for at in source.tiles_in(grid.region(*key[2:])))
+                recopy = Recopy(frozenset(at for at in read if len(source.holders[at]) < 2), mirror)
+                for at in recopy.tiles:
+                    known.holders[at] = tuple(dict.fromkeys([*source.holders[at], node, mirror]))
+            tasks.append(Task(node, _always(Load(batch, grid, source, recopy)), [_patch(batch)]))
+        return tasks
 
     def _nearest(self, job: Job, output: int, boxes: list[tuple[int, Box]]) -> str | None:
         """The holder of the largest read that not every task makes."""
@@ -205,7 +225,7 @@ class TaskMaker:
         on_primary, cacheable = node in self.primaries, layout.cacheable[job.number - 1]
         reads: dict[int, list[Holdings]] = {}
         for matrix, box in boxes:
-            cache = on_primary or matrix in cacheable
+            cache = self._policy.caches_reads and (on_primary or matrix in cacheable)
             holdings = self._inventory.plan_reads(node, operands[matrix], box, cache)
             reads.setdefault(matrix, []).append(holdings)
         parts = layout.split(job).inner
@@ -221,7 +241,7 @@ class TaskMaker:
         ]
         return Write(sink, number, self.run.stored(matrix).dtype, pieces)
 
-    def _next_primary(self) -> str:
+    def next_primary(self) -> str:
         return self.primaries[next(self._turns) % len(self.primaries)]
 
     def _batches(

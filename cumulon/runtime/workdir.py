@@ -3,14 +3,15 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from cumulon.plans.plan import Plan
-from cumulon.tiles.errors import BadValueError, FileError
+from cumulon.tiles.errors import BadValueError, FileError, RunError
 from cumulon.tiles.files import (
     PathLike,
     as_path,
@@ -24,6 +25,10 @@ FORMAT_VERSION = 1
 _MANIFEST, _VERDICTS, _TILES = "run.json", "verdicts.txt", "tiles"
 _LOCK = "run.lock"
 _WHAT = "work directory"
+_OWN_FOLDER = "cumulon-run"
+"""Everything is inside it, so a work directory may hold the user's files too."""
+_MARKS = {False: b"again\n", True: b"done!\n"}
+"""Too far apart for damage to turn one into the other."""
 
 
 @dataclass(frozen=True)
@@ -46,16 +51,16 @@ def unfinished_run(
         return None
     program, inputs = identity
     check_folder(folder := as_path(folder, _WHAT))
-    if not (folder / _MANIFEST).exists():
-        if any((folder / name).exists() for name in (_TILES, _VERDICTS)):
-            raise FileError(f"the {_WHAT} {folder} has other files named {_TILES} or {_VERDICTS}")
+    if not ((own := folder / _OWN_FOLDER) / _MANIFEST).exists():
+        if own.exists() and (not own.is_dir() or {path.name for path in own.iterdir()} - {_LOCK}):
+            raise FileError(f"{own} holds other files than a run's; use another {_WHAT}")
         return None
     if not resume:
         raise BadValueError(
             f"the {_WHAT} {folder} holds an unfinished run. Go on with it by --resume or "
-            "resume=True, or remove the folder"
+            f"resume=True, or remove {own}"
         )
-    manifest = read_document(folder / _MANIFEST, _WHAT, FORMAT_VERSION, Manifest)
+    manifest = read_document(own / _MANIFEST, _WHAT, FORMAT_VERSION, Manifest)
     if manifest.program != program:
         raise BadValueError(
             f"the {_WHAT} {folder} belongs to another program ({manifest.plan.program}). Constants "
@@ -71,11 +76,12 @@ class Workdir:
     def __init__(self, folder: Path) -> None:
         self.tiles = folder / _TILES
         self._journal = folder / _VERDICTS
-        self._journal.touch()
-        marks = self._journal.read_bytes()
-        if marks.strip(b"01"):
-            raise BadValueError(f"{self._journal} is damaged")
-        self.verdicts = [mark == ord("1") for mark in marks]
+        with _storing(self._journal), self._journal.open("a+b") as journal:
+            journal.seek(0)
+            # From a damaged verdict on, they are worked out again.
+            marks = list(takewhile(lambda mark: mark in _MARKS.values(), journal))
+            journal.truncate(sum(map(len, marks)))
+        self.verdicts = [mark == _MARKS[True] for mark in marks]
 
     @property
     def last_instance(self) -> int | None:
@@ -85,8 +91,8 @@ class Workdir:
     def note(self, verdicts: Sequence[bool]) -> None:
         """Journal the new ones, before anything that follows from them is stored."""
         if new := verdicts[len(self.verdicts) :]:
-            with self._journal.open("ab") as journal:
-                journal.write(bytes(ord("0") + verdict for verdict in new))
+            with _storing(self._journal), self._journal.open("ab") as journal:
+                journal.write(b"".join(_MARKS[verdict] for verdict in new))
                 journal.flush()
                 os.fsync(journal.fileno())
             self.verdicts += new
@@ -95,16 +101,29 @@ class Workdir:
 @contextmanager
 def open_workdir(folder: PathLike, manifest: Manifest) -> Iterator[Workdir]:
     """Locked while in use. Its files are removed on success, and kept otherwise."""
-    folder = make_folder(folder).absolute()
+    folder = make_folder(as_path(folder, _WHAT) / _OWN_FOLDER).absolute()
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder / _LOCK, timeout=0))
         except Timeout:
-            raise FileError(f"the {_WHAT} {folder} is in use by another run") from None
+            raise FileError(f"the {_WHAT} {folder.parent} is in use by another run") from None
         if not (folder / _MANIFEST).exists():
-            write_document(folder / _MANIFEST, _WHAT, FORMAT_VERSION, manifest)
+            with _storing(folder):
+                write_document(folder / _MANIFEST, _WHAT, FORMAT_VERSION, manifest)
         yield Workdir(folder)
         shutil.rmtree(folder / _TILES, ignore_errors=True)
         (folder / _VERDICTS).unlink()
         (folder / _MANIFEST).unlink()
     (folder / _LOCK).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+@contextmanager
+def _storing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"cannot write {path}: {error}. If the disk is full, free some of it"
+        ) from None

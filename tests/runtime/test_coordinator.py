@@ -148,7 +148,7 @@ def test_stale_events_are_ignored_and_endless_interruptions_end_the_run():
     coordinator = Coordinator(layout, SimulatedCluster(1, 0).nodes, lambda _: layout, Orders())
     commands = coordinator.start()
     assert coordinator.handle(Finished(999)) == coordinator.handle(NodeLost("stranger")) == []
-    with pytest.raises(cm.CumulonError, match="no node was lost: no route"):
+    with pytest.raises(cm.CumulonError, match="keep failing to get their tiles: no route"):
         for _ in range(50):
             command = commands.pop(0)
             answered = isinstance(command.work, Survey)

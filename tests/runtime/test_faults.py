@@ -148,6 +148,47 @@ def test_a_persisted_matrix_outlives_one_of_two_primary_nodes():
     assert same_bits((kept + 0).compute(), X)
 
 
+@pytest.mark.parametrize("first", ["t0", "p0", "p1"])
+@pytest.mark.parametrize("event", range(2, 20, 3))
+def test_a_persisted_matrix_outlives_one_loss_after_another(event, first):
+    cluster = SimulatedCluster(4, 1, losses={event: [first]})
+    kept = cm.tanh(cm.asarray(X) @ W).persist(cluster, tile=6)
+    for doomed in ([first], ["p2"], ["p3"]):
+        cluster.kill(doomed)
+        cluster.close()
+        np.testing.assert_allclose((kept + 0).compute(), np.tanh(X @ W))
+
+
+def test_a_damaged_tile_of_a_persisted_matrix_is_read_from_its_second_copy():
+    cluster = SimulatedCluster(2, 0)
+    kept = cm.asarray(X).persist(cluster, tile=48)
+    source = kept.node.op.source
+    first, second = (cluster.agents[node].runs[source.run].store for node in source.holders[0, 0])
+    first.put(*first.tile_keys(), None, lambda: None)
+    assert same_bits((kept + 0).compute(), X)
+    second.put(*second.tile_keys(), None, lambda: None)
+    with pytest.raises(cm.CumulonError, match="every copy of a tile of a persisted matrix"):
+        (kept + 0).compute()
+
+
+def test_losing_the_only_primary_node_late_in_a_loop_takes_constant_space():
+    program, _, expected = row_by_row(300, tasks=2)
+    cm.run(program, calm := SimulatedCluster(1, 1), tile=24)
+    cluster, held = SimulatedCluster(1, 1, losses={calm.events * 9 // 10: ["p0"]}), []
+    meddler = Meddler(cluster, lambda _: held.append(len({key.matrix for key in cluster.held()})))
+    result = cm.run(program, meddler, tile=24)
+    np.testing.assert_allclose(result["X"], expected)
+    assert result.stats["tiles_recomputed"] > 200
+    assert max(held) < 3 * MAX_UNSYNCED_JOBS
+
+
+def test_nodes_added_before_a_run_share_its_work():
+    A = cm.random.normal(size=(1500, 1500), seed=0)
+    with cm.LocalCluster(primary=1, threads=1) as cluster:
+        cluster.add(transient=1)
+        assert cm.run(cm.Program(Y=A @ A @ A), cluster).stats["flops_on_transient"] > 0
+
+
 def test_without_a_primary_node_a_transient_one_takes_its_place():
     program, plan, expected = row_by_row(5)
     result = cm.run(program, SimulatedCluster(1, 2, losses={12: ["p0"]}), plan=plan)

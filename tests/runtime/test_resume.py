@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import shutil
 
 import numpy as np
@@ -93,12 +95,45 @@ def test_the_command_resumes_unless_the_file_has_changed(cli, tmp_path):
     assert (refused.status, "other data" in refused.err) == (2, True)
 
 
+def test_the_users_own_files_and_outputs_in_the_work_directory_are_left_alone(calm, tmp_path):
+    for name in ("run.json", "run.lock", "verdicts.txt"):
+        (tmp_path / name).write_text("mine")
+    result = cm.run(program(), tile=3, workdir=tmp_path, out=tmp_path / "tiles")
+    assert same_bits(np.load(result.stats["outputs"]["x"]), calm[0]["x"])
+    assert [path.read_text() for path in tmp_path.glob("*.*")] == ["mine"] * 3
+
+
+@pytest.mark.parametrize("bit", range(0, 96, 7))
+def test_a_damaged_verdict_is_worked_out_again(bit, calm, tmp_path):
+    interrupted(tmp_path, calm[1] // 2)
+    marks = bytearray((journal := tmp_path / "cumulon-run" / "verdicts.txt").read_bytes())
+    marks[bit // 8] ^= 1 << bit % 8
+    journal.write_bytes(marks)
+    result = cm.run(program(), workdir=tmp_path, resume=True)
+    assert all(same_bits(result[name], calm[0][name]) for name in result)
+
+
+def test_a_full_disk_at_a_verdict_is_a_clear_error(tmp_path, monkeypatch):
+    def fsync(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(cm.CumulonError, match="If the disk is full"):
+        cm.run(program(), workdir=tmp_path)
+
+
+def test_a_refused_call_leaves_no_unfinished_run(tmp_path):
+    with pytest.raises(ValueError, match="transient node to kill"):
+        cm.run(program(), workdir=tmp_path, hit_at=0.5)
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_folder_in_use_or_with_other_files_is_refused(tmp_path):
     cluster = SimulatedCluster(1, 0)
     cluster.send = lambda _: cm.run(program(), workdir=tmp_path / "busy", resume=True)
     with pytest.raises(OSError, match="in use by another run"):
         cm.run(program(), cluster, workdir=tmp_path / "busy")
-    (tmp_path / "tiles").mkdir()
+    (tmp_path / "cumulon-run" / "notes").mkdir(parents=True)
     with pytest.raises(OSError, match="other files"):
         cm.run(program(), workdir=tmp_path)
     with pytest.raises(ValueError, match="needs the work directory"):

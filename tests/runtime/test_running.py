@@ -1,10 +1,14 @@
 """`run` and `compute` inside this process: outputs, limits and refusals."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 import cumulon as cm
-from cumulon.runtime.preparation import require_room
+from cumulon.optimizer.storage import require_room
+from cumulon.runtime import agent
 from tests.runtime.simulated import SimulatedCluster
 from tests.support import assert_close, hand_plan
 
@@ -74,3 +78,19 @@ def test_numpy_asarray_computes_small_matrices_only():
     big = cm.ones((10_000, 10_000))
     with pytest.raises(cm.CumulonError, match=r"call \.compute"):
         np.asarray(big @ big)
+
+
+def test_runs_from_several_threads_all_keep_blas_to_one_thread(monkeypatch):
+    def threads():
+        return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
+
+    def spy(*arguments, real=agent.compute_block):
+        seen.update(threads())
+        return real(*arguments)
+
+    seen, before, A = set(), threads(), cm.ones((50, 50))
+    monkeypatch.setattr(agent, "compute_block", spy)
+    (A @ A).compute()
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: (A @ A @ A).compute(tile=10), range(9)))
+    assert (seen, threads()) == ({1}, before)

@@ -1,0 +1,211 @@
+"""Measures a machine profile: runs small programs, and fits the time model's rates to them."""
+
+import math
+import os
+import platform
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.sparse import random_array
+
+from cumulon.language.loops import iterate
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.program import Program
+from cumulon.language.random import uniform
+from cumulon.optimizer.splitting import ClusterSize, Splitter
+from cumulon.plans.layout import Layout, Split
+from cumulon.plans.machine import MAX_TASK_SPREAD, Machine
+from cumulon.plans.plan import Plan
+from cumulon.reports.progress import progress_bar
+from cumulon.running import run
+from cumulon.runtime import host
+from cumulon.runtime.local_cluster import LocalCluster
+from cumulon.runtime.preparation import choose_layout
+from cumulon.tiles.errors import real_number
+from cumulon.tiles.spilling import read_tile, write_tile
+
+ROUNDS = 5
+BUDGET_SECONDS = 30.0
+"""On a slow machine, the rounds of kernels are cut short to fit this."""
+ASSUMED_DOLLARS_PER_SLOT_HOUR = 0.05
+MOVED_EDGE, MOVED_TILE = 4096, 1024
+DISK_TILES = 8
+_ALONE = ClusterSize(1, 0)
+_FITTED = (
+    "flops_per_second",
+    "sparse_flops_per_second",
+    "elements_per_second",
+    "store_bytes_per_second",
+    "task_seconds",
+    "tile_seconds",
+)
+_FREE = {name: 1e30 if name.endswith("per_second") else 1e-30 for name in _FITTED}
+_BOUNDS = dict(zip(_FITTED, (1e14, 1e13, 1e13, 1e13, 1e-4, 1e-6), strict=True))
+"""For a cost that is too small to show."""
+
+
+class _Probe(NamedTuple):
+    """A loop whose jobs mostly do one kind of work."""
+
+    program: Program
+    layout: Layout
+
+    def seconds(self, cluster: LocalCluster) -> float:
+        plan = Plan.of(self.layout, "", cluster.size, None, {})
+        return _job_seconds(run(self.program, cluster, plan=plan).stats)
+
+    def predicted(self, machine: Machine) -> float:
+        return Splitter(self.layout.template, machine).measure(self.layout, _ALONE).seconds
+
+
+def calibrate(
+    *, slots: int | None = None, name: str | None = None, on_demand_price: float | None = None
+) -> Machine:
+    """Measure this computer as one node with `slots` cores, by default all of them."""
+    if on_demand_price is not None:
+        real_number("on_demand_price", on_demand_price, 1e-9)
+    estimate = host.node_machine(_ALONE, slots)
+    with (
+        progress_bar("Calibrating") as on_progress,
+        LocalCluster(threads=estimate.slots) as cluster,
+    ):
+        probes = list(_probes(cluster))
+        times = _time_in_rounds(probes, cluster, lambda done: on_progress(0.8 * done))
+        machine = _fit(estimate, probes, [statistics.median(each) for each in times])
+        egress, ingress = _link_rates(cluster, machine)
+    error = statistics.mean(
+        abs(probe.predicted(machine) / statistics.median(each) - 1)
+        for probe, each in zip(probes, times, strict=True)
+    )
+    spread = statistics.stdev(times[0]) / statistics.mean(times[0]) if len(times[0]) > 1 else 0
+    return replace(
+        machine,
+        name=name or "this computer",
+        description=(
+            f"Measured on {datetime.now(UTC):%Y-%m-%d}, on {platform.machine()}. The time model "
+            f"fits its {len(probes)} test programs to {error:.0%} on average. The network is that "
+            "between two processes of one computer, which a real one may not match."
+        ),
+        on_demand_price=on_demand_price or ASSUMED_DOLLARS_PER_SLOT_HOUR * machine.slots,
+        price_is_assumed=on_demand_price is None,
+        network_bytes_per_second=egress,
+        egress_bytes_per_second=egress,
+        ingress_bytes_per_second=ingress,
+        disk_bytes=float(shutil.disk_usage(tempfile.gettempdir()).free),
+        disk_bytes_per_second=_disk_rate(),
+        task_spread=min(spread, MAX_TASK_SPREAD),
+        is_measured=True,
+    )
+
+
+def _probes(cluster: LocalCluster) -> Iterator[_Probe]:
+    slots, rng = cluster.machine.slots, np.random.default_rng(0)
+    # Each slot gets about the same work, however many there are, within the node's memory.
+    scale = min(slots, max(1, int(cluster.machine.store_memory_bytes // 2**29)))
+
+    def dense(rows: int, columns: int, tile: int) -> Matrix:
+        values = uniform(0, 2 / columns, (rows, columns), seed=rows + columns)
+        return values.persist(cluster, tile=tile)
+
+    def probe(step: Callable[[Matrix], Any], start: Matrix, count: int, tile: int) -> _Probe:
+        program = Program(total=iterate(step, start, count).state[:1, :1], rewrite=False)
+        return _Probe(
+            program, choose_layout(program.template, cluster.machine, _ALONE, None, tile).layout
+        )
+
+    for tile, count in ((2048, 2), (512, 2)):
+        square = dense(2048, 2048, tile)
+        yield probe(lambda X, W=square: X @ W, dense(2048 * scale, 2048, tile), count, tile)  # type: ignore[misc]
+    wide, tall = dense(4096, 4096, 2048), dense(4096 * scale, 2048, 2048)
+    yield probe(lambda X: X @ wide, dense(128 * scale, 4096, 2048), 3, 2048)
+    small = dense(64, 64, 2**14)
+    yield probe(lambda X: X @ small, dense(2**16 * scale, 64, 2**14), 8, 2**14)
+    yield probe(lambda X: X * tall / (tall + 1) + tall, tall, 5, 2048)
+    yield probe(lambda x: tall.T @ (tall @ x), dense(2048, 1, 2048), 12, 2048)
+    rows = 2**15 * scale
+    entries: Any = random_array((rows, 2**14), density=0.002, rng=rng, format="csr")
+    entries.data /= 16
+    sparse = asarray(entries).persist(cluster, tile=2**14)
+    yield probe(lambda X: sparse.T @ (sparse @ X), dense(2**14, 64, 2**14), 2, 2**14)
+    yield probe(lambda X: X + 1, dense(512 * scale, 512, 16), 3, 16)
+    # A result of over a mebibyte keeps these jobs from being sent in runs.
+    yield probe(lambda X: X + 1, dense(384 * scale, 384, 384), 40, 384)
+
+
+def _time_in_rounds(
+    probes: list[_Probe], cluster: LocalCluster, on_progress: Callable[[float], None]
+) -> list[list[float]]:
+    """The first round only warms up, unless there is time for no other."""
+    started, rounds = time.monotonic(), list[list[float]]()
+    for done in range(1, ROUNDS + 2):
+        rounds.append([probe.seconds(cluster) for probe in probes])
+        on_progress(done / (ROUNDS + 1))
+        if (time.monotonic() - started) / done * (done + 1) > BUDGET_SECONDS:
+            break
+    return [list(each) for each in zip(*rounds[1:] or rounds, strict=True)]
+
+
+def _fit(estimate: Machine, probes: list[_Probe], seconds: list[float]) -> Machine:
+    """A prediction is linear in the unit costs, so least squares finds them all at once."""
+    units = [_with(estimate, _FREE | {name: 1.0}) for name in _FITTED]
+    amounts = np.array([[probe.predicted(unit) for unit in units] for probe in probes])
+    relative = amounts / np.array(seconds)[:, None]
+    scales = relative.max(axis=0)
+    costs = nnls(relative / scales, np.ones(len(probes)))[0] / scales
+    values = {
+        name: 1 / max(cost, 1 / _BOUNDS[name])
+        if name.endswith("per_second")
+        else max(cost, _BOUNDS[name])
+        for name, cost in zip(_FITTED, costs.tolist(), strict=True)
+    }
+    return _with(estimate, values)
+
+
+def _with(machine: Machine, values: dict[str, Any]) -> Machine:
+    return replace(machine, **values)
+
+
+def _link_rates(cluster: LocalCluster, machine: Machine) -> tuple[float, float]:
+    """A transient node reads a matrix from the primary one, and its result is synced back."""
+    X = uniform(size=(MOVED_EDGE, MOVED_EDGE), seed=0).persist(cluster, tile=MOVED_TILE)
+    program, nbytes = (
+        Program(total=iterate(lambda Y: Y + 1, X, 1).state[:1, :1], rewrite=False),
+        X.size * 8,
+    )
+    layout = choose_layout(program.template, machine, _ALONE, None, MOVED_TILE).layout
+    # A job of one task would stay on the primary node.
+    splits = Split(MOVED_EDGE // MOVED_TILE, 1, 1), *layout.splits[1:]
+    probe = _Probe(program, Layout(layout.template, layout.tiling, splits))
+    local_seconds = min(probe.seconds(cluster) for _ in range(2))
+    cluster.add(transient=1)
+    plan = replace(Plan.of(probe.layout, "", cluster.size, None, {1: 1}), storage_primaries=True)
+    runs = [run(program, cluster, plan=plan).stats for _ in range(ROUNDS)]
+    remote_seconds = statistics.median(map(_job_seconds, runs))
+    sync_seconds = statistics.median(stats["sync_times"]["seconds"] for stats in runs)
+    return nbytes / max(remote_seconds - local_seconds, remote_seconds / 4), nbytes / sync_seconds
+
+
+def _disk_rate() -> float:
+    """Tiles are written through to the disk, and read back."""
+    tile = np.random.default_rng(0).random((2 * MOVED_TILE, MOVED_TILE))
+    with tempfile.TemporaryDirectory(prefix="cumulon-") as folder:
+        started = time.perf_counter()
+        for number in range(DISK_TILES):
+            write_tile(tile, path := Path(folder, str(number)))
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+            read_tile(path)
+        return 2 * DISK_TILES * tile.nbytes / (time.perf_counter() - started)
+
+
+def _job_seconds(stats: dict[str, Any]) -> float:
+    return math.fsum(job["seconds"] for job in stats["job_times"])

@@ -1,0 +1,37 @@
+"""`cumulon calibrate`"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cumulon.cli.options import ANY_PATH, print_json
+from cumulon.tiles.errors import FileError
+from cumulon.tiles.files import check_folder
+
+
+@click.command()
+@click.option("--out", type=ANY_PATH, required=True, help="The profile's file, for --machine.")
+@click.option("--slots", type=int, help="Cores of one node.  [default: all]")
+@click.option("--name", help="The machine type, such as c7i.large.")
+@click.option("--on-demand-price", type=float, help="Dollars an hour.  [default: assumed]")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+def calibrate(out: Path, as_json: bool, **flags: Any) -> None:
+    """Measure this computer's kernels, disk, network and overheads, in under a minute.
+
+    Example: cumulon calibrate --name c7i.large --on-demand-price 0.089 --out c7i.json
+    """
+    from cumulon import calibration
+    from cumulon.reports.terminal import profile_summary, show
+
+    check_folder(out.parent)
+    if out.is_dir():
+        raise FileError(f"cannot write {out}: it is a folder")
+    machine = calibration.calibrate(**flags)
+    machine.save(out)
+    if as_json:
+        print_json(asdict(machine))
+        return
+    show(profile_summary(machine))
+    click.echo(f"Wrote {out}. Plan with --machine {out}")
