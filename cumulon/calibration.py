@@ -1,6 +1,5 @@
 """Measures a machine profile: runs small programs, and fits the time model's rates to them."""
 
-import math
 import os
 import platform
 import shutil
@@ -21,10 +20,12 @@ from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.program import Program
 from cumulon.language.random import uniform
+from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.plans.layout import Layout, Split
 from cumulon.plans.machine import MAX_TASK_SPREAD, Machine
 from cumulon.plans.plan import Plan
+from cumulon.plans.template import LoopEnd
 from cumulon.reports.progress import progress_bar
 from cumulon.running import run
 from cumulon.runtime import host
@@ -61,10 +62,21 @@ class _Probe(NamedTuple):
 
     def seconds(self, cluster: LocalCluster) -> float:
         plan = Plan.of(self.layout, "", cluster.size, None, {})
-        return _job_seconds(run(self.program, cluster, plan=plan).stats)
+        return self.seconds_in(run(self.program, cluster, plan=plan).stats)
+
+    def seconds_in(self, stats: dict[str, Any]) -> float:
+        return float(np.dot([job["seconds"] for job in stats["job_times"]], self._runs > 0))
 
     def predicted(self, machine: Machine) -> float:
-        return Splitter(self.layout.template, machine).measure(self.layout, _ALONE).seconds
+        timed = Splitter(self.layout.template, machine).measure(self.layout, _ALONE)
+        return float(timed.job_seconds @ self._runs)
+
+    @property
+    def _runs(self) -> Floats:
+        """Of each job, but none for those after the loop, which only make the output small."""
+        template = self.layout.template
+        end = next(at for at, step in enumerate(template.script) if isinstance(step, LoopEnd))
+        return np.array([job.runs * (job.number < end) for job in template.jobs], float)
 
 
 def calibrate(
@@ -129,7 +141,8 @@ def _probes(cluster: LocalCluster) -> Iterator[_Probe]:
     yield probe(lambda X: X @ wide, dense(128 * scale, 4096, 2048), 3, 2048)
     small = dense(64, 64, 2**14)
     yield probe(lambda X: X @ small, dense(2**16 * scale, 64, 2**14), 8, 2**14)
-    yield probe(lambda X: X * tall / (tall + 1) + tall, tall, 5, 2048)
+    yield probe(lambda X: X + 1, tall, 5, 2048)
+    yield probe(lambda X: ((X * tall / (tall + 1) + tall) * 0.5 - X) * 0.5 + tall, tall, 2, 2048)
     yield probe(lambda x: tall.T @ (tall @ x), dense(2048, 1, 2048), 12, 2048)
     rows = 2**15 * scale
     entries: Any = random_array((rows, 2**14), density=0.002, rng=rng, format="csr")
@@ -189,7 +202,7 @@ def _link_rates(cluster: LocalCluster, machine: Machine) -> tuple[float, float]:
     cluster.add(transient=1)
     plan = replace(Plan.of(probe.layout, "", cluster.size, None, {1: 1}), storage_primaries=True)
     runs = [run(program, cluster, plan=plan).stats for _ in range(ROUNDS)]
-    remote_seconds = statistics.median(map(_job_seconds, runs))
+    remote_seconds = statistics.median(map(probe.seconds_in, runs))
     sync_seconds = statistics.median(stats["sync_times"]["seconds"] for stats in runs)
     return nbytes / max(remote_seconds - local_seconds, remote_seconds / 4), nbytes / sync_seconds
 
@@ -205,7 +218,3 @@ def _disk_rate() -> float:
                 os.fsync(file.fileno())
             read_tile(path)
         return 2 * DISK_TILES * tile.nbytes / (time.perf_counter() - started)
-
-
-def _job_seconds(stats: dict[str, Any]) -> float:
-    return math.fsum(job["seconds"] for job in stats["job_times"])

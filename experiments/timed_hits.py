@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import eye_array
 
 import cumulon as cm
 from cumulon.optimizer.recovery import hours_left, make_timetable
@@ -15,6 +16,8 @@ from cumulon.runtime.dask_link import DaskSession
 from cumulon.runtime.messages import Command, Compute
 
 HITS = 11
+LEAST_TASK_SECONDS = 0.04
+"""What it really takes to start a wave of tasks on eight processes and two cores."""
 
 
 class TimedKill(cm.LocalCluster):
@@ -59,9 +62,16 @@ def scaled(machine: cm.Machine, length_ratio: float, time_ratio: float) -> cm.Ma
     return replace(
         faster,
         **slower,
+        task_seconds=max(faster.task_seconds, LEAST_TASK_SECONDS),
         flops_per_second=faster.flops_per_second / length_ratio**3,
         sparse_flops_per_second=2 * faster.elements_per_second / length_ratio**3,
     )
+
+
+def _warm_up(cluster: cm.LocalCluster) -> None:
+    slots = sum(node.slots for node in cluster.nodes)
+    X = cm.random.normal(size=(slots, 1), seed=0) * cm.asarray(eye_array(slots, format="csr"))
+    cm.run(cm.Program(Y=cm.matmul(X, X, split=(slots, 1, 1))), cluster, tile=1)
 
 
 def over_hit_times(
@@ -81,9 +91,11 @@ def over_hit_times(
     predicted = 3600 * (hit_hours + hours_left(workload, timetable, np.zeros(hits, int), hit_hours))
     calm, actual = list[float](), []
     for seconds in 3600 * hit_hours:
-        # New workers are slow until they have their memory, and a long run would not notice that.
+        # New workers are slow until they have their code and memory. A long run would not notice.
         if not calm or cluster.machine is not machine:
             calm.append(total_seconds(cm.run(program, cluster, plan=plan).stats))
+        else:
+            _warm_up(cluster)
         cluster.kill_after = seconds
         actual.append(total_seconds(cm.run(program, cluster, plan=plan).stats))
         cluster.restore()

@@ -1,6 +1,6 @@
 """The grid of bids and spot node counts, beside one set of primary nodes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -53,10 +53,9 @@ class Clusters:
         return self._known[transient]
 
     def _build(self, transient: int) -> Workload | None:
-        primary = self.alone.nodes
-        workload = build_workload(
-            self._splitter, ClusterSize(primary, transient), self._problem.tile
-        )
+        primary, their_tiling = self.alone.nodes, self.alone.workload.layout.tiling
+        size = ClusterSize(primary, transient)
+        workload = build_workload(self._splitter, size, self._problem.tile, their_tiling)
         require_room(workload.layout, primary * self.alone.machine.store_bytes, primary, True)
         held_bytes = (1 - workload.primary_share) * live_bytes(workload.layout)
         fits = held_bytes <= transient * self.transient_machine.store_bytes
@@ -97,10 +96,13 @@ class Study:
         assert workload
         return workload.after(self.delay_hours)
 
-    def search(self, on_progress: Callable[[float], None] = lambda _: None) -> "Study":
+    def search(
+        self, on_progress: Callable[[float], None] = lambda _: None, counts: Sequence[int] = ()
+    ) -> "Study":
+        """Over `counts` of spot nodes, or by default those that the problem allows."""
         most = self.problem.max_transient
         spaced = np.geomspace(1, most, COARSE_COUNTS).round().astype(int).tolist()
-        counts = sorted(set(spaced)) if self.thins_counts else list(range(1, most + 1))
+        counts = counts or (sorted(set(spaced)) if self.thins_counts else range(1, most + 1))
         fitting = []
         for done, count in enumerate(counts, 1):
             fitting += [count] * bool(self.clusters[count])

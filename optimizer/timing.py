@@ -13,17 +13,21 @@ from cumulon.optimizer.workload import Workload
 from cumulon.plans.layout import Layout
 from cumulon.plans.policy import StorePolicy
 from cumulon.plans.template import MAX_UNSYNCED_JOBS
+from cumulon.tiles.grid import Tiling
 
 SECONDS_PER_HOUR = 3600
 SPOT_PRICE_RATIO = 1 / 3
 """A typical spot price over on-demand. It only weighs tilings; no bill depends on it."""
 
 
-def build_workload(splitter: Splitter, size: ClusterSize, tile: int | None = None) -> Workload:
+def build_workload(
+    splitter: Splitter, size: ClusterSize, tile: int | None = None, also: Tiling | None = None
+) -> Workload:
     """With the best layout for both phases of a run. Small tiles suit many nodes, but after a hit
-    the primary nodes are left with them, at the full price."""
+    the primary nodes are left with them, at the full price. `also` is one more to try."""
     # Savings are counted from the baseline, so it gets the best effort.
     tilings = candidate_tilings(splitter.template, splitter.slots(size), tile, not size.transient)
+    tilings += [also] if also and also not in tilings else []
     weight, alone = 1 + SPOT_PRICE_RATIO * size.transient / size.primary, size._replace(transient=0)
     timed = min(
         splitter.options(tilings, size),

@@ -88,8 +88,8 @@ class _ProfileTaskPace(TaskPace):
         self._machine, self._seconds = machine, seconds
         self._reads, self._writes = max(reads, 1), writes
         self._read = self._written = 0
-        self._due, self._share_done = time.monotonic(), 0.0
-        self._spend(machine.task_seconds)
+        # The first fetches are under way during the task's overhead.
+        self._due, self._share_done = time.monotonic() + machine.task_seconds, 0.0
 
     def reading(self, promise: Promise, parts: int, remote_parts: int) -> Promise:
         machine = self._machine
@@ -97,7 +97,7 @@ class _ProfileTaskPace(TaskPace):
         def paced() -> AnyTile:
             asked = time.monotonic()
             tile = promise()
-            self._due += time.monotonic() - asked
+            self._due += max(time.monotonic() - max(asked, self._due), 0)
             self._read += 1
             per_byte = parts / machine.store_bytes_per_second
             per_byte += remote_parts / machine.network_bytes_per_second

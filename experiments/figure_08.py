@@ -1,0 +1,29 @@
+"""The paper's Figure 8: the plans for MM_1^50."""
+
+from typing import Any
+
+from cumulon.reports.heatmaps import cost_heatmap, risk_heatmap
+from experiments.common import experiment
+from experiments.paper import advise, cell_summary, multiply_chain, nearest_cell, summary
+from experiments.plotting import save_plot
+
+
+@experiment
+def main(quick: bool) -> dict[str, Any]:
+    """Plan fifty multiplies at read factor 1 in full, and price the paper's choice too."""
+    program = multiply_chain(50, read_factor=1)
+    advice = advise(program, quick, max_transient=60, thorough=not quick)
+    save_plot(cost_heatmap(advice), "figure_08a", quick)
+    save_plot(risk_heatmap(advice), "figure_08b", quick)
+    own = advise(multiply_chain(50), quick)
+    return {
+        "kind": "simulated",
+        "read_factor_1": summary(advice),
+        "cheapest_at_any_risk": cell_summary(min(advice.grid, key=lambda c: c.expected_cost)),
+        "the paper's choice": cell_summary(nearest_cell(advice, 13, 0.37)),
+        "own_splits": summary(own) | {"baseline_hours": round(own.baseline.hours, 1)},
+    }
+
+
+if __name__ == "__main__":
+    main()
