@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 from scipy.sparse import random_array
+from scipy.stats import median_abs_deviation
 
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
@@ -29,6 +30,7 @@ from cumulon.plans.template import LoopEnd
 from cumulon.reports.progress import progress_bar
 from cumulon.running import run
 from cumulon.runtime import host
+from cumulon.runtime.blas import one_blas_thread
 from cumulon.runtime.local_cluster import LocalCluster
 from cumulon.runtime.preparation import choose_layout
 from cumulon.tiles.errors import real_number
@@ -40,6 +42,7 @@ BUDGET_SECONDS = 30.0
 ASSUMED_DOLLARS_PER_SLOT_HOUR = 0.05
 MOVED_EDGE, MOVED_TILE = 4096, 1024
 DISK_TILES = 8
+SPREAD_PRODUCTS = 30
 _ALONE = ClusterSize(1, 0)
 _FITTED = (
     "flops_per_second",
@@ -98,7 +101,6 @@ def calibrate(
         abs(probe.predicted(machine) / statistics.median(each) - 1)
         for probe, each in zip(probes, times, strict=True)
     )
-    spread = statistics.stdev(times[0]) / statistics.mean(times[0]) if len(times[0]) > 1 else 0
     return replace(
         machine,
         name=name or "this computer",
@@ -114,7 +116,7 @@ def calibrate(
         ingress_bytes_per_second=ingress,
         disk_bytes=float(shutil.disk_usage(tempfile.gettempdir()).free),
         disk_bytes_per_second=_disk_rate(),
-        task_spread=min(spread, MAX_TASK_SPREAD),
+        task_spread=min(_task_spread(), MAX_TASK_SPREAD),
         is_measured=True,
     )
 
@@ -205,6 +207,17 @@ def _link_rates(cluster: LocalCluster, machine: Machine) -> tuple[float, float]:
     remote_seconds = statistics.median(map(probe.seconds_in, runs))
     sync_seconds = statistics.median(stats["sync_times"]["seconds"] for stats in runs)
     return nbytes / max(remote_seconds - local_seconds, remote_seconds / 4), nbytes / sync_seconds
+
+
+def _task_spread() -> float:
+    """From one product to the next. A slow drift in speed holds up no task more than the others."""
+    tile, ends = np.ones((MOVED_TILE, MOVED_TILE)), []
+    with one_blas_thread():
+        for _ in range(SPREAD_PRODUCTS):
+            np.matmul(tile, tile)
+            ends.append(time.perf_counter())
+    steps = np.diff(np.log(np.diff(ends)))
+    return float(median_abs_deviation(steps, scale="normal") / np.sqrt(2))
 
 
 def _disk_rate() -> float:

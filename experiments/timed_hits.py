@@ -106,7 +106,7 @@ def over_hit_times(
         "largest_error": round(float(abs(errors).max()), 4),
         "calm_seconds": {
             "predicted": round(3600 * timetable.finish.item(), 2),
-            "actual": round(min(calm), 2),
+            "actual": np.round(calm, 2).tolist(),
         },
         "hit_seconds": (3600 * hit_hours).round(2).tolist(),
         "predicted_seconds": predicted.round(2).tolist(),

@@ -1,5 +1,6 @@
 """A template with its tiles and splits chosen: tasks, partial sums and read factors."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -168,8 +169,8 @@ def group_into_blocks(
 ) -> list[Block]:
     """Group the wanted (part, row, column) tiles into tasks, none larger than `split` allows.
 
-    A partial job has holes, so its blocks are halved until every slot has one. In a symmetric job,
-    a tile below the diagonal goes with its mirror image.
+    A partial job has holes, so its blocks are cut to one slot's share, and the largest go first.
+    In a symmetric job, a tile below the diagonal goes with its mirror image.
     """
     if symmetric:
         blocks = []
@@ -182,14 +183,18 @@ def group_into_blocks(
         for tiles, groups in zip(wanted.shape[1:], split, strict=False)
     )
     blocks = [Block(*cell) for cell in product(range(len(wanted)), row_groups, column_groups)]
-    if not wanted.all():
-        found = ((block, wanted[block.part][block.at]) for block in blocks)
-        blocks = [b if mask.all() else b._replace(mask=mask) for b, mask in found if mask.any()]
-    while 0 < len(blocks) < min(slots, split.tasks):
-        at = max(range(len(blocks)), key=lambda at: blocks[at].size)
-        part, tiles = blocks[at].part, blocks[at].tiles
-        if len(tiles) == 1:
-            break
-        half = len(tiles) // 2
-        blocks[at : at + 1] = Block.of(part, tiles[:half]), Block.of(part, tiles[half:])
-    return blocks
+    if wanted.all():
+        return blocks
+    found = ((block, wanted[block.part][block.at]) for block in blocks)
+    blocks = [b if mask.all() else b._replace(mask=mask) for b, mask in found if mask.any()]
+    share = math.ceil(np.count_nonzero(wanted) / max(min(slots, split.tasks), 1))
+    pieces = (piece for block in blocks for piece in _cut(block, share))
+    return sorted(pieces, key=lambda block: -block.size)
+
+
+def _cut(block: Block, most_tiles: int) -> list[Block]:
+    if block.size <= most_tiles:
+        return [block]
+    tiles = block.tiles
+    starts = range(0, len(tiles), most_tiles)
+    return [Block.of(block.part, tiles[at : at + most_tiles]) for at in starts]

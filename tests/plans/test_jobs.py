@@ -8,7 +8,7 @@ import pytest
 import cumulon as cm
 from cumulon.plans.evaluation import compute_block
 from cumulon.plans.history import History
-from cumulon.plans.layout import Unrolled, group_into_blocks
+from cumulon.plans.layout import Split, Unrolled, group_into_blocks
 from cumulon.plans.lineage import deficient_tiles, lineage
 from cumulon.tiles.grid import region_shape
 from tests.language.programs import Programs
@@ -111,3 +111,12 @@ def test_the_papers_toy_example():
         for matrix, mask in deficient.items()
     }
     assert list(partial_jobs.items()) == [(2, [2]), (3, [4, 5]), (4, [7])]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_partial_job_is_cut_so_that_no_task_has_more_than_one_slots_share(seed):
+    wanted = np.random.default_rng(seed).random((1, 4, 16)) < 0.6
+    blocks = group_into_blocks(wanted, Split(1, 4, 1), slots=4)
+    tiles = sorted(tile for block in blocks for tile in block.tiles)
+    assert tiles == [tuple(at) for at in np.argwhere(wanted[0]).tolist()]
+    assert max(block.size for block in blocks) <= -(-len(tiles) // 4)
