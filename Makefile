@@ -1,12 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXPERIMENTS := speed compiler long_loops sparse_memory out_of_core redone_work coordinator_scale \
+	chaos search_speed optimizer_accuracy predictions rsvd_saving table_1 \
+	$(addprefix figure_,01 05 06 07 08 09 10 11 12 13 14)
 
 .PHONY: demo test lint experiments
 
 demo: .venv/installed
 	$(BIN)/cumulon demo
 
+# Compiled once, or else each of the tests' hundreds of processes may do it again.
 test: .venv/installed
+	$(BIN)/python -m compileall -q cumulon tiles plans optimizer experiments
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed
@@ -16,16 +21,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 experiments: .venv/installed
-	$(BIN)/python -m experiments.speed
-	$(BIN)/python -m experiments.compiler
-	$(BIN)/python -m experiments.long_loops
-	$(BIN)/python -m experiments.sparse_memory
-	$(BIN)/python -m experiments.out_of_core
-	$(BIN)/python -m experiments.redone_work
-	$(BIN)/python -m experiments.coordinator_scale
-	$(BIN)/python -m experiments.chaos
-	$(BIN)/python -m experiments.search_speed
-	$(BIN)/python -m experiments.rsvd_saving
+	set -e; for name in $(EXPERIMENTS); do $(BIN)/python -m experiments.$$name; done
 
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv

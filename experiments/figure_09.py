@@ -10,10 +10,11 @@ import cumulon as cm
 from cumulon.optimizer.machines import C1_MEDIUM
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.timing import build_workload
-from cumulon.plans.policy import IO_POLICIES
+from cumulon.plans.policy import IO_POLICIES, StorePolicy
 from cumulon.reports.figures import add_legend
 from experiments.common import experiment, hardware
 from experiments.paced import PACED_NODES, Case, dense, multiplies, small_gnmf
+from experiments.paper import K, corpus_gnmf, multiply_chain
 from experiments.plotting import panels, save_plot
 from experiments.timed_hits import scaled, total_seconds
 
@@ -46,6 +47,24 @@ def _time_policies(case: Case, runs: int) -> dict[str, dict[str, float]]:
     return figures
 
 
+def _predicted_at_full_size(program: cm.Program) -> dict[str, float]:
+    """On the paper's 3 + 20 nodes: the jobs' time, over write-primary's."""
+    hours = {}
+    for policy in IO_POLICIES:
+        splitter = Splitter(program.template, C1_MEDIUM, policy=StorePolicy(policy))
+        hours[policy] = float(build_workload(splitter, ClusterSize(3, 20)).full_hours.sum())
+    return {policy: round(each / hours["write-primary"], 2) for policy, each in hours.items()}
+
+
+def _full_size_programs() -> dict[str, cm.Program]:
+    A, B = (cm.placeholder((40 * K, 40 * K), name=name) for name in "AB")
+    return {
+        "MM": multiply_chain(1, read_factor=5),
+        "ADD": cm.Program(C=A + B),
+        "GNMF": corpus_gnmf(4780 * K, 250 * K, iterations=1),
+    }
+
+
 @experiment
 def main(quick: bool) -> dict[str, Any]:
     """Time three programs under each policy, on 2 + 6 paced nodes whose stores start empty."""
@@ -61,7 +80,8 @@ def main(quick: bool) -> dict[str, Any]:
     both[0].set_ylabel("Time, over write-primary's")
     add_legend(figure)
     save_plot(figure, "figure_09", quick)
-    return {"kind": "paced", "hardware": hardware()} | times
+    predicted = {name: _predicted_at_full_size(p) for name, p in _full_size_programs().items()}
+    return {"kind": "paced", "hardware": hardware(), **times, "predicted_on_3_20": predicted}
 
 
 if __name__ == "__main__":

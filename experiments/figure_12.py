@@ -2,16 +2,13 @@
 
 from typing import Any
 
-import cumulon as cm
 from cumulon.optimizer.machines import C1_MEDIUM
 from cumulon.reports.figures import BLUE, ORANGE, money
 from experiments.common import experiment
-from experiments.paper import K, OneCluster, cell_summary, gnmf
+from experiments.paper import K, OneCluster, cell_summary, corpus_gnmf
 from experiments.plotting import draw_cost_by_hit_time, finish_costs, panels, save_plot
 
-WORDS, DOCUMENTS, RANK, TRANSIENT = 7510 * K, 640 * K, 100, 10
-ASSUMED_ENTRIES = 2e8
-"""The paper gives only the size of its corpus, 2.5 GB."""
+TRANSIENT = 10
 PUBLISHED_BASELINE_COST = 4.75
 BIDS = (0.05, 0.12, 0.25)
 
@@ -19,8 +16,7 @@ BIDS = (0.05, 0.12, 0.25)
 @experiment
 def main(quick: bool) -> dict[str, Any]:
     """Two iterations on 3 + 10 nodes, with the machine slowed to the paper's baseline."""
-    V = cm.placeholder((WORDS, DOCUMENTS), ASSUMED_ENTRIES / (WORDS * DOCUMENTS))
-    program = gnmf(V, cm.placeholder((WORDS, RANK)), cm.placeholder((RANK, DOCUMENTS)), 2)
+    program = corpus_gnmf(7510 * K, 640 * K, iterations=2)
     predicted = OneCluster(program, TRANSIENT, quick)
     slowdown = PUBLISHED_BASELINE_COST / predicted.baseline.cost
     cluster = OneCluster(program, TRANSIENT, quick, machines=(C1_MEDIUM.slowed(slowdown),))

@@ -20,6 +20,8 @@ from cumulon.optimizer.syncs import Syncs
 PAPER_TERMS: dict[str, Any] = {"machine": "c1.medium", "market": "ec2-2014", "primary": 3}
 QUICK_TERMS: dict[str, Any] = {"simulations": 500, "max_transient": 4}
 K = 1024
+ASSUMED_WORDS_PER_DOCUMENT = 300
+"""Distinct ones. The paper gives only the size of its corpus: 2.5 GB, or 4 kB a document."""
 SPLITS = {None: None, 1: (30, 1, 1), 5: (5, 5, 5)}
 """By the read factor of the running product. The paper's split for 1 gives each task 1.5 GB of
 output, which its tasks stream and ours would have to hold; bands of rows read it once too."""
@@ -46,6 +48,11 @@ def gnmf(V: cm.Matrix, W: cm.Matrix, H: cm.Matrix, iterations: int) -> cm.Progra
         H = H * (W.T @ V) / (W.T @ W @ H)
         W = W * (V @ H.T) / (W @ H @ H.T)
     return cm.Program(W=W, H=H)
+
+
+def corpus_gnmf(words: int, documents: int, iterations: int) -> cm.Program:
+    V = cm.placeholder((words, documents), ASSUMED_WORDS_PER_DOCUMENT / words)
+    return gnmf(V, cm.placeholder((words, 100)), cm.placeholder((100, documents)), iterations)
 
 
 def advise(program: cm.Program, quick: bool, **terms: Any) -> cm.Advice:

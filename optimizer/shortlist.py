@@ -66,14 +66,8 @@ def make_shortlist(
             chosen.append(shortlist.find(wanted))
     if not chosen:
         raise BadValueError("the list of machines is empty")
-    if (
-        len(
-            estimated := {machine for machine in chosen if not machine.is_measured}
-            - {*PRESETS.values()}
-        )
-        > 1
-        and offers
-    ):
+    estimated = {machine for machine in chosen if not machine.is_measured} - {*PRESETS.values()}
+    if offers and len(estimated) > 1:
         notes = [
             *notes,
             f"The speeds of {format_count(len(estimated), 'machine type')} are estimated from "

@@ -64,13 +64,11 @@ def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Wo
     is_small = np.array([template.is_always_synced(job) for job in jobs])
     operands, egress_bytes = _reads(layout, timeline, share, policy)
     link_seconds = egress_bytes / (size.primary * machine.egress_bytes_per_second)
-    # Tiles arrive while others are worked on, so only one round of the faster side shows.
-    rounds = _rounds(layout, splitter.slots(size))[at]
-    feeding_seconds = np.maximum(link_seconds - full_seconds, 0)
-    feeding_seconds += np.minimum(link_seconds, full_seconds) / rounds
+    reading_rounds, writing_rounds = _rounds(layout, splitter.slots(size))[at].T
+    feeding_seconds = _waiting(link_seconds, full_seconds, reading_rounds)
     if not policy.writes_home:
-        # Tasks write when they end, so that overlaps nothing.
-        full_seconds += ~stays * runs * (1 - share) * copy_seconds
+        link_seconds = ~stays * runs * (1 - share) * copy_seconds
+        full_seconds += _waiting(link_seconds, full_seconds + feeding_seconds, writing_rounds)
     # A forced sync comes only if the run has not reached the primary store in other ways. Its
     # time is always counted, and the horizons count its protection.
     if size.transient and runs.sum() > MAX_UNSYNCED_JOBS:
@@ -142,13 +140,21 @@ def _reads(
     return operands, egress_bytes
 
 
+def _waiting(link_seconds: Floats, work_seconds: Floats, rounds: Floats) -> Floats:
+    """Tiles move while others are worked on, so only one round of the faster side shows."""
+    faster_seconds = np.minimum(link_seconds, work_seconds)
+    seconds: Floats = link_seconds - faster_seconds + faster_seconds / rounds
+    return seconds
+
+
 def _rounds(layout: Layout, slots: int) -> Floats:
-    """For each job, in how many steps one slot takes in its reads."""
+    """For each job, in how many steps one slot takes in its reads, and puts out its writes."""
     rounds = []
     for job, split in zip(layout.template.jobs, layout.splits, strict=True):
         rows, columns, inner = job.tile_counts(layout.tiling)
         waves = math.ceil(split.tasks / slots)
-        rounds.append(waves * (inner / split.inner if inner > 1 else rows * columns / split.tasks))
+        tiles = rows * columns / split.tasks
+        rounds.append(waves * np.array((inner / split.inner, 1) if inner > 1 else (tiles, tiles)))
     return np.array(rounds)
 
 

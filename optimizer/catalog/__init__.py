@@ -95,7 +95,9 @@ def _in_region(
     names = sorted(by_region)
     listed = ", ".join(names[:_MAX_LISTED]) + ", ..." * (len(names) > _MAX_LISTED)
     if region is None and len(names) > 1:
-        raise BadValueError(f"the catalogue {path} has {len(names)} regions; choose one: {listed}")
+        raise BadValueError(
+            f"the catalogue {path} has {len(names)} regions; choose one with --region: {listed}"
+        )
     chosen = names[0] if region is None else _region_name(region)
     if chosen not in by_region:
         raise BadValueError(f"the catalogue {path} has no region {region!r}; it has {listed}")
