@@ -33,7 +33,7 @@ from cumulon.runtime import host
 from cumulon.runtime.blas import one_blas_thread
 from cumulon.runtime.local_cluster import LocalCluster
 from cumulon.runtime.preparation import choose_layout
-from cumulon.tiles.errors import real_number
+from cumulon.tiles.errors import real_number, whole_number
 from cumulon.tiles.spilling import read_tile, write_tile
 
 ROUNDS = 5
@@ -86,6 +86,8 @@ def calibrate(
     *, slots: int | None = None, name: str | None = None, on_demand_price: float | None = None
 ) -> Machine:
     """Measure this computer as one node with `slots` cores, by default all of them."""
+    if slots is not None:
+        whole_number("slots", slots, 1, host.MAX_THREADS)
     if on_demand_price is not None:
         real_number("on_demand_price", on_demand_price, 1e-9)
     estimate = host.node_machine(_ALONE, slots)

@@ -16,7 +16,8 @@ BATCH = 10_000
 
 def chance_on_new_traces(advice: cm.Advice, batches: int) -> float:
     problem, spot = advice.problem, advice.spot
-    assert spot
+    if spot is None:
+        return advice.p_within_budget
     study = Study(problem, Clusters(problem, choose_baseline(problem)), advice.budget)
     study.search(counts=[advice.transient])
     rngs = np.random.default_rng([1, problem.seed]).spawn(batches)
@@ -69,7 +70,7 @@ def main(quick: bool) -> dict[str, Any]:
     }
     figures = {f"syncs_{name}": against_exhaustive(p, quick) for name, p in programs.items()}
     # At the usual terms RSVD-1's best plan is safe anyway. With no slack, the limit binds.
-    for name, terms in (("usual", {}), ("delta_0", {"delta": 0.0, "sigma": 0.8})):
+    for name, terms in (("usual", {}), ("delta_0", {"delta": 0.0})):
         figures[f"risk_{name}"] = risk_over_seeds(rsvd_chain(), quick, **terms)
     return {"kind": "simulated"} | figures
 

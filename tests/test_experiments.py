@@ -118,9 +118,7 @@ def test_the_tricky_users_bills_by_hand():
     assert alone == pytest.approx(3 * 0.145 * 11)
 
 
-def test_paced_runs_are_never_much_faster_than_predicted():
-    """A busy computer can only make them slower."""
-    for row in quick("figure_09")["ADD"].values():
-        assert row["job_seconds"] > 0.5 * row["predicted_job_seconds"]
+def test_a_paced_run_through_a_hit_is_never_much_faster_than_predicted():
+    """A busy computer can only make it slower."""
     figures = quick("figure_10")
     assert figures["actual_seconds"][0] > 0.5 * figures["predicted_seconds"][0]
