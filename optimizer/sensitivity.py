@@ -97,14 +97,19 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
     reachable = problem.deadline_hours and max(deadline, alone.worst_hours)
     delta = max(budget / alone.cost - 1, 0)
     best = recommend(replace(problem, delta=delta, deadline_hours=reachable), rough=True)
+    cost, chance = kept.expected_cost, kept.chance_within(budget)
+    in_time = bool(kept.hours.max() <= deadline)
+    # The short search may pass over the plan that the full one found.
+    stays = in_time and chance >= problem.least_chance and cost <= best.expected_cost
+    winner, least = (advice, cost) if stays else (best, best.expected_cost)
     return WhatIf(
         change,
         baseline.cost,
-        kept.expected_cost,
-        kept.chance_within(budget),
-        bool(kept.hours.max() <= deadline),
-        best.transient,
-        best.bid,
-        best.syncs,
-        best.expected_cost,
+        cost,
+        chance,
+        in_time,
+        winner.transient,
+        winner.bid,
+        winner.syncs,
+        least,
     )

@@ -9,14 +9,12 @@ from numpy.typing import NDArray
 
 from cumulon.optimizer.markets.paths import Floats
 
-BISECTIONS = 30
-
 
 def makespan(
     tasks: NDArray[np.int64], crews: Sequence[tuple[int, Floats]], spread: float
 ) -> Floats:
-    """A crew is a number of slots, and a task's seconds on one of them. `spread` is the standard
-    deviation of a task's time over its mean. Arrays run over candidate splits."""
+    """Each of one or two crews is a number of slots, and a task's seconds on one of them. `spread`
+    is the standard deviation of a task's time over its mean. Arrays run over candidate splits."""
     slots = sum(count for count, _ in crews)
     slowest = crews[0][1]
     if len(crews) == 1:
@@ -37,12 +35,16 @@ def makespan(
 
 def _on_unequal_slots(tasks: NDArray[np.int64], crews: Sequence[tuple[int, Floats]]) -> Floats:
     """Find when the last task starts. Every slot that has started one by then must finish it."""
-    low, high = np.zeros(len(tasks)), tasks / sum(count / seconds for count, seconds in crews)
-    for _ in range(BISECTIONS):
-        middle = (low + high) / 2
-        enough = sum(count * (middle // seconds + 1) for count, seconds in crews) >= tasks
-        low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-    finish: Floats = np.max([(high // seconds + 1) * seconds for _, seconds in crews], axis=0)
+    (first_slots, first), (second_slots, second) = crews
+    slow, fast = np.maximum(first, second), np.minimum(first, second)
+    slow_slots = np.where(first > second, first_slots, second_slots)
+    fast_slots = first_slots + second_slots - slow_slots
+    # That is within one slow task before the end of work that could be shared out perfectly.
+    even_rounds = np.floor(tasks / (slow_slots + fast_slots * slow / fast))
+    slow_rounds = np.maximum(even_rounds - [[0], [1]], 0)
+    fast_rounds = np.ceil((tasks - slow_slots * (slow_rounds + 1)) / fast_slots) - 1
+    start = np.maximum(slow_rounds * slow, fast_rounds * fast).min(axis=0) * (1 + 1e-12)
+    finish: Floats = np.maximum(*((np.floor(start / each) + 1) * each for each in (slow, fast)))
     return finish
 
 

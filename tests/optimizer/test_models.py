@@ -133,11 +133,11 @@ def list_scheduled(task_seconds, slots):
     return max(free)[0]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(100))
 def test_waves_on_two_speeds_end_when_a_list_schedule_does(seed):
     rng = np.random.default_rng(seed)
     (first, second), tasks = rng.integers(1, 7, 2), int(rng.integers(13, 80))
-    seconds = rng.uniform(1, 5, 2)
+    seconds = np.exp(rng.uniform(0, 4, 2))
     expected = list_scheduled([lambda slot: seconds[int(slot >= first)]] * tasks, first + second)
     found = makespan(np.array([tasks]), [(first, seconds[:1]), (second, seconds[1:])], 0)
     assert found.item() == pytest.approx(expected)

@@ -178,6 +178,7 @@ def test_what_ifs_agree_with_planning_under_the_changed_assumptions():
     ):
         assert what_if.baseline_cost == pytest.approx(direct.baseline.cost)
         assert what_if.best_expected_cost == pytest.approx(direct.expected_cost, rel=0.04)
+        assert what_if.best_expected_cost <= what_if.expected_cost or what_if.p_within_budget < 0.92
         assert what_if.expected_cost > 1.05 * advice.expected_cost
     assert direct.baseline.cost == pytest.approx(1.25 * advice.baseline.cost)
 
