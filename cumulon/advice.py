@@ -6,6 +6,7 @@ from typing import Any
 
 from cumulon.language.program import Program, template_of
 from cumulon.optimizer.billing import Billing, find_billing
+from cumulon.optimizer.catalog import region_name
 from cumulon.optimizer.deciding import recommend
 from cumulon.optimizer.durations import Duration, parse_hours
 from cumulon.optimizer.markets import find_market
@@ -105,6 +106,9 @@ def optimize(
     if task_spread is not None:
         machines = tuple(replace(each, task_spread=task_spread) for each in machines)
         spot_machine = spot_machine and replace(spot_machine, task_spread=task_spread)
+    notes, zone = shortlist.notes, getattr(prices, "zone", "")
+    if region and zone and region_name(region) != region_name(zone):
+        notes += (f"The on-demand prices are for {region}, but the spot prices for {zone}.",)
     problem = Problem(
         template=template_of(program),
         machines=machines,
@@ -122,7 +126,7 @@ def optimize(
         seed=seed,
         tile=tile,
         thorough=thorough,
-        notes=shortlist.notes,
+        notes=notes,
     )
     with progress_bar("Planning") as on_progress:
         return Advice(**vars(recommend(problem, on_progress)))

@@ -105,7 +105,7 @@ def calibrate(
     )
     return replace(
         machine,
-        name=name or "this computer",
+        name=name or "local",
         description=(
             f"Measured on {datetime.now(UTC):%Y-%m-%d}, on {platform.machine()}. The time model "
             f"fits its {len(probes)} test programs to {error:.0%} on average. The network is that "

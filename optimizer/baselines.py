@@ -104,7 +104,7 @@ def _in_time(problem: Problem, best: OnDemand) -> OnDemand:
         loops = ", if every loop goes on to its max_iter" * (best.workload.overtime_hours > 0)
         hint = " Leave out primary to have the count chosen." * bool(problem.primary)
         raise BadValueError(
-            f"no cluster meets the deadline of {format_hours(problem.deadline_hours)}. The "
+            f"no cluster meets the deadline of {_rounded_up(problem.deadline_hours)}. The "
             f"shortest possible is {_rounded_up(best.worst_hours)}, on {nodes}{loops}.{hint}"
         )
     if best.hours > MAX_BASELINE_HOURS:
@@ -117,6 +117,8 @@ def _in_time(problem: Problem, best: OnDemand) -> OnDemand:
 
 def _rounded_up(hours: float) -> str:
     """As a deadline that would be accepted."""
-    if hours >= 10:
-        return f"{math.ceil(hours * 10) / 10:g}h"
-    return f"{math.ceil(hours * 60)}m" if hours > 1 / 6 else f"{math.ceil(hours * 3600)}s"
+    seconds = math.ceil(hours * 3600 * (1 - 1e-12))
+    if seconds < 600:
+        return f"{seconds}s"
+    whole_hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"{whole_hours}h" * bool(whole_hours) + f"{minutes}m" * bool(minutes)

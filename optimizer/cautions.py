@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from cumulon.optimizer.markets.cyclic import CyclicMarket
 from cumulon.optimizer.markets.fitted import FittedMarket
 from cumulon.optimizer.markets.paths import Market
+from cumulon.optimizer.outcomes import Outcomes
 from cumulon.optimizer.study import Study
 from cumulon.plans.jobs import Gathered
 from cumulon.plans.operators.products import Product
@@ -18,9 +19,15 @@ HISTORY_RUNS = 20
 FEW_CYCLES = 30
 
 
-def cautions(study: Study, expected_hours: float) -> list[str]:
+def cautions(study: Study, outcomes: Outcomes, budget: float) -> list[str]:
+    expected_hours = float(outcomes.hours.mean())
     problem, machine = study.problem, study.clusters.transient_machine
     found = [*problem.template.warnings, *problem.notes]
+    if (chance := outcomes.chance_within(budget)) < problem.sigma:
+        found.append(
+            f"Run times vary, so even the baseline keeps the budget with probability {chance:.2f} "
+            "only. Allow a larger delta."
+        )
     traded = getattr(problem.market, "instance_type", "")
     if traded and traded.lower() != machine.name.lower():
         found.append(f"The spot prices are those of {traded}, but the machine is {machine.name}.")

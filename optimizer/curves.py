@@ -47,7 +47,9 @@ class CurveEvaluator:
 
     def __init__(self, workload: Workload, traces: Traces, terms: Terms) -> None:
         self.workload, self.traces, self._terms = workload, traces, terms
-        self._edges = traces.edges_hours[: traces.edges_hours.searchsorted(workload.longest_hours)]
+        # Summed in another order, a run's length may pass the longest by rounding.
+        count = traces.edges_hours.searchsorted(workload.longest_hours * (1 + 1e-9))
+        self._edges, self._widths = traces.edges_hours[:count], np.diff(traces.edges_hours)[:count]
         self._rows: dict[Syncs, int] = {(): 0}
         self._table = self._tabulate([()])
 
@@ -140,11 +142,13 @@ class CurveEvaluator:
         )
         spent = tallies.spent_by_those_hit_before[:, end] + earlier + (now - earlier) * end_share
         costs = primary_cost[:, -1:] + (totals + nodes * spent.T) / traces.count
+        # A hit late in an interval leaves no more work than one at its start, but comes later.
+        latest = np.maximum((hours[:, :-1] + is_hit * self._widths).max(axis=1), hours[:, -1])
         allowance = (terms.budget - primary_cost) / nodes
         return _Table(
             end=end,
             end_share=end_share,
-            lateness=np.maximum(workload.at_worst(hours.max(axis=1)) / terms.deadline_hours - 1, 0),
+            lateness=np.maximum(workload.at_worst(latest) / terms.deadline_hours - 1, 0),
             allowance=np.where(is_hit, allowance[:, :-1], -1),
             lucky_allowance=allowance[:, -1],
             lucky_overruns=np.full(costs.shape, -1),

@@ -63,7 +63,7 @@ def recommend(
         grid_primary=clusters.alone.nodes,
         rival_grids=rivals,
         frontier=checker.frontier(alone, winner),
-        warnings=cautions(study, float(outcomes.hours.mean())),
+        warnings=cautions(study, outcomes, budget),
         search_seconds=time.perf_counter() - started,
     )
 

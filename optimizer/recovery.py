@@ -7,8 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.optimizer.markets.paths import Floats
+from cumulon.optimizer.syncs import Syncs
 from cumulon.optimizer.workload import Workload
 from cumulon.tiles.grid import Mask
+
+WORST_HIT_STEPS = 2000
 
 
 class Timetable(NamedTuple):
@@ -76,6 +79,17 @@ def hours_left(
     left = np.empty(len(total))
     left[order] = total
     return left
+
+
+def latest_finish_hours(workload: Workload, syncs: Syncs) -> float:
+    """From launch, after the worst hit, with every loop at its limit and on a slow day."""
+    timetable = make_timetable(workload, workload.synced([syncs]))
+    hours = timetable.finish
+    if workload.size.transient:
+        hits = np.linspace(0, hours[0], WORST_HIT_STEPS + 1)
+        sets = np.zeros(WORST_HIT_STEPS, np.intp)
+        hours = hits[1:] + hours_left(workload, timetable, sets, hits[:-1])
+    return float(workload.at_worst(workload.delay_hours + hours).max())
 
 
 class _Hits(NamedTuple):

@@ -10,6 +10,7 @@ from cumulon.optimizer.markets.paths import Floats, Market, PricePaths
 from cumulon.optimizer.outcomes import Trial
 from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.recommendation import Recommendation
+from cumulon.optimizer.recovery import latest_finish_hours
 from cumulon.optimizer.sizing import Sizer
 from cumulon.optimizer.splitting import Splitter
 from cumulon.optimizer.timing import time_layout
@@ -53,6 +54,8 @@ class WhatIf(NamedTuple):
     bid: float | None
     syncs: list[int]
     best_expected_cost: float
+    best_meets_deadline: bool
+    baseline_meets_deadline: bool
 
 
 def what_ifs(advice: Recommendation) -> list[WhatIf]:
@@ -98,18 +101,24 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
     delta = max(budget / alone.cost - 1, 0)
     best = recommend(replace(problem, delta=delta, deadline_hours=reachable), rough=True)
     cost, chance = kept.expected_cost, kept.chance_within(budget)
-    in_time = bool(kept.hours.max() <= deadline)
+    in_time, best_in_time = (
+        latest_finish_hours(each, plan.spot.cell.syncs if plan.spot else ()) <= deadline
+        for each, plan in ((workload, advice), (best.workload, best))
+    )
     # The short search may pass over the plan that the full one found.
-    stays = in_time and chance >= problem.least_chance and cost <= best.expected_cost
-    winner, least = (advice, cost) if stays else (best, best.expected_cost)
+    is_sound = in_time >= best_in_time and chance >= problem.least_chance
+    stays = is_sound and cost <= best.expected_cost
+    winner = advice if stays else best
     return WhatIf(
-        change,
-        baseline.cost,
-        cost,
-        chance,
-        in_time,
-        winner.transient,
-        winner.bid,
-        winner.syncs,
-        least,
+        change=change,
+        baseline_cost=baseline.cost,
+        expected_cost=cost,
+        p_within_budget=chance,
+        meets_deadline=in_time,
+        transient=winner.transient,
+        bid=winner.bid,
+        syncs=winner.syncs,
+        best_expected_cost=cost if stays else best.expected_cost,
+        best_meets_deadline=in_time if stays else best_in_time,
+        baseline_meets_deadline=baseline.worst_hours <= deadline,
     )

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from cumulon.optimizer.catalog import Offer, read_catalog
+from cumulon.optimizer.catalog import Offer, assumptions, read_catalog
 from cumulon.optimizer.machines import PRESETS, find_machine
 from cumulon.plans.machine import Machine
 from cumulon.tiles.errors import BadValueError
@@ -26,9 +26,20 @@ class Shortlist(NamedTuple):
     known: dict[str, Machine]
     """All that a name could have meant, in lower case."""
     notes: tuple[str, ...]
+    catalog: PathLike | None
+    listed: frozenset[str]
 
     def find(self, machine: Machine | PathLike) -> Machine:
-        return self.known.get(str(machine).lower()) or find_machine(machine)
+        if known := self.known.get(name := str(machine).lower()):
+            return known
+        if self.catalog is not None and isinstance(machine, str) and not Path(machine).exists():
+            cause = (
+                "does not give the vCPUs and memory of"
+                if name in self.listed
+                else "has no price for"
+            )
+            raise BadValueError(f"the catalogue {self.catalog} {cause} {machine!r}")
+        return find_machine(machine)
 
 
 def make_shortlist(
@@ -42,7 +53,8 @@ def make_shortlist(
     offers, notes = read_catalog(catalog, region) if catalog is not None else ([], [])
     offered = {offer.name.lower(): m for offer in offers if (m := _profile(offer))}
     steady = [o.name.lower() for o in offers if not (o.is_burstable or o.has_accelerator)]
-    shortlist = Shortlist((), PRESETS | offered, ())
+    listed = frozenset(offer.name.lower() for offer in offers)
+    shortlist = Shortlist((), PRESETS | offered, (), catalog, listed)
     chosen: list[Machine] = []
     for wanted in _separate("*" if machines is None else machines):
         if offers and isinstance(wanted, str) and set(wanted) & set("*?["):
@@ -53,19 +65,12 @@ def make_shortlist(
                     f"no type in the catalogue {catalog} of known size matches {wanted!r}"
                 )
             chosen += [offered[name] for name in names]
-        elif (
-            offers
-            and isinstance(wanted, str)
-            and wanted.lower() not in shortlist.known
-            and not Path(wanted).exists()
-        ):
-            is_listed = any(offer.name.lower() == wanted.lower() for offer in offers)
-            cause = "does not give the vCPUs and memory of" if is_listed else "has no price for"
-            raise BadValueError(f"the catalogue {catalog} {cause} {wanted!r}")
         else:
             chosen.append(shortlist.find(wanted))
     if not chosen:
         raise BadValueError("the list of machines is empty")
+    taken = {machine.name.lower() for machine in chosen}
+    notes = [*notes, *assumptions([offer for offer in offers if offer.name.lower() in taken])]
     estimated = {machine for machine in chosen if not machine.is_measured} - {*PRESETS.values()}
     if offers and len(estimated) > 1:
         notes = [
@@ -74,7 +79,9 @@ def make_shortlist(
             "their vCPUs, alike for old and new CPUs. Calibrate the one that you choose.",
         ]
     known = shortlist.known | {machine.name.lower(): machine for machine in chosen}
-    return Shortlist(tuple(dict.fromkeys(chosen)), known, tuple(notes))
+    return shortlist._replace(
+        machines=tuple(dict.fromkeys(chosen)), known=known, notes=tuple(notes)
+    )
 
 
 def _separate(machines: Machines) -> Sequence[Machine | PathLike]:

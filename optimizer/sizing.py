@@ -4,17 +4,19 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from cumulon.optimizer.problem import MAX_NODES, Problem
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.storage import live_bytes, require_room
 from cumulon.optimizer.tilings import candidate_tilings
-from cumulon.optimizer.timing import build_workload, time_layout
+from cumulon.optimizer.timing import build_workload, seconds_with_spills, time_layout
 from cumulon.optimizer.workload import Workload
 from cumulon.plans.machine import Machine
 
 SPARE_COUNTS = 4
 """Node counts tried past the least: even waves or whole billing units may make one cheaper."""
+QUANTILES = 1000
 
 
 class OnDemand(NamedTuple):
@@ -48,8 +50,9 @@ class Sizer:
         problem, splitter, size = self._problem, self._splitter, ClusterSize(nodes, 0)
         if nodes not in self._known:
             tilings = candidate_tilings(problem.template, splitter.slots(size), problem.tile)
-            workload = time_layout(splitter, splitter.fastest(tilings, size), size)
-            self._known[nodes] = self._priced(workload)
+            options = splitter.options(tilings, size)
+            timed = min(options, key=lambda timed: seconds_with_spills(splitter, timed, size))
+            self._known[nodes] = self._priced(time_layout(splitter, timed, size))
         return self._known[nodes]
 
     def exactly(self, nodes: int) -> OnDemand:
@@ -74,8 +77,19 @@ class Sizer:
             middle = (late + nodes) // 2
             is_on_time = self.roughly(middle).worst_hours <= deadline_hours
             late, nodes = (late, middle) if is_on_time else (middle, nodes)
-        counts = {*self._known, *range(nodes, nodes + SPARE_COUNTS + 1)}
+        counts = {
+            *self._known,
+            *range(nodes, nodes + SPARE_COUNTS + 1),
+            *self._without_spills(nodes),
+        }
         return [self.roughly(count) for count in sorted(counts) if least <= count <= MAX_NODES]
+
+    def _without_spills(self, least: int) -> range:
+        """More nodes can cost less, once their memory holds the tiles."""
+        needed_bytes = live_bytes(self.roughly(least).workload.layout)
+        nodes = math.ceil(needed_bytes / self.machine.store_memory_bytes)
+        helps = self.machine.disk_bytes_per_second and nodes > least
+        return range(nodes, nodes + 2) if helps else range(0)
 
     def _fewest_that_store_it(self) -> int:
         nodes, node_bytes = 1, self.machine.store_bytes
@@ -88,6 +102,10 @@ class Sizer:
         return self.with_room(self.roughly(nodes)).nodes
 
     def _priced(self, workload: Workload) -> OnDemand:
-        hours, price = np.array([workload.unsynced_hours]), self.machine.on_demand_price
-        node_cost = float(self._problem.billing.on_demand_cost(price, hours)[0])
-        return OnDemand(self.machine, workload, workload.size.primary * node_cost)
+        """At the mean bill, which is not that of the mean time if time is rounded up."""
+        deviations = ndtri(
+            (np.arange(QUANTILES) + 0.5) / QUANTILES if workload.time_spread else [0.5]
+        )
+        hours = workload.unsynced_hours * workload.slowdowns(deviations)
+        node_costs = self._problem.billing.on_demand_cost(self.machine.on_demand_price, hours)
+        return OnDemand(self.machine, workload, workload.size.primary * float(node_costs.mean()))

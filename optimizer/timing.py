@@ -31,15 +31,24 @@ def build_workload(
     weight, alone = 1 + SPOT_PRICE_RATIO * size.transient / size.primary, size._replace(transient=0)
     timed = min(
         splitter.options(tilings, size),
-        key=lambda timed: weight * timed.seconds + splitter.regroup(timed.layout, alone).seconds,
+        key=lambda timed: (
+            weight * seconds_with_spills(splitter, timed, size)
+            + seconds_with_spills(splitter, splitter.regroup(timed.layout, alone), alone)
+        ),
     )
     return time_layout(splitter, timed, size)
+
+
+def seconds_with_spills(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> float:
+    job_seconds = timed.job_seconds + _spill_seconds(splitter, timed.layout, size)
+    return timed._replace(job_seconds=job_seconds).seconds
 
 
 def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Workload:
     template, machine, policy = splitter.template, splitter.machine, splitter.policy
     layout, share = timed.layout, splitter.primary_share(size)
-    alone = splitter.regroup(layout, size._replace(transient=0)) if size.transient else timed
+    primaries = size._replace(transient=0)
+    alone = splitter.regroup(layout, primaries) if size.transient else timed
     timeline = make_timeline(template)
     jobs, turns, repeats, iterations, most_repeats, *_, is_judged = zip(
         *timeline.occurrences, strict=True
@@ -52,9 +61,9 @@ def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Wo
     is_output = np.isin(np.arange(len(jobs)), timeline.outputs)
     extra_seconds = is_output * (parts > 1) * written_bytes * splitter.adding_seconds_per_byte(size)
     extra_seconds += runs * machine.task_seconds * is_judged
-    full_seconds = runs * (timed.job_seconds + _spill_seconds(splitter, layout, size.nodes))[at]
+    full_seconds = runs * (timed.job_seconds + _spill_seconds(splitter, layout, size))[at]
     alone_seconds = (
-        runs * (alone.job_seconds + _spill_seconds(splitter, alone.layout, size.primary))[at]
+        runs * (alone.job_seconds + _spill_seconds(splitter, alone.layout, primaries))[at]
     )
 
     # A job of one task goes to a primary node.
@@ -158,12 +167,14 @@ def _rounds(layout: Layout, slots: int) -> Floats:
     return np.array(rounds)
 
 
-def _spill_seconds(splitter: Splitter, layout: Layout, nodes: int) -> Floats:
+def _spill_seconds(splitter: Splitter, layout: Layout, size: ClusterSize) -> Floats:
     """For each job: the share of its tiles that do not fit in memory goes through the disks."""
-    template, machine = layout.template, splitter.machine
-    if machine.disk_bytes_per_second is None:
+    template, memory_bytes, disk_rate = layout.template, 0.0, 0.0
+    for machine, nodes in zip((splitter.machine, splitter.transient_machine), size, strict=True):
+        memory_bytes += nodes * machine.store_memory_bytes
+        disk_rate += nodes * (machine.disk_bytes_per_second or math.inf) if nodes else 0
+    if math.isinf(disk_rate) or memory_bytes >= (needed_bytes := live_bytes(layout)):
         return np.zeros(len(template.jobs))
-    spilled = max(0, 1 - nodes * machine.store_memory_bytes / max(live_bytes(layout), 1))
     moved_bytes = [
         sum(
             times * template.matrices[matrix].nbytes * layout.parts(matrix)
@@ -171,7 +182,7 @@ def _spill_seconds(splitter: Splitter, layout: Layout, nodes: int) -> Floats:
         )
         for job, factors in zip(template.jobs, layout.read_factors, strict=True)
     ]
-    seconds_per_byte = spilled / (nodes * machine.disk_bytes_per_second)
+    seconds_per_byte = (1 - memory_bytes / needed_bytes) / disk_rate
     return np.array([nbytes * seconds_per_byte for nbytes in moved_bytes])
 
 

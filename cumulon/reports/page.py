@@ -53,7 +53,7 @@ def write_report(advice: Recommendation, what_ifs: list[WhatIf], path: PathLike)
         cost_by_hit_time=examined and _data_url(plots.cost_by_hit_time(advice, examined)),
         frontier_plot=_data_url(plots.frontier(advice)),
         frontier=[wording.FRONTIER_COLUMNS, *wording.frontier(advice)],
-        what_ifs=[wording.WHAT_IF_COLUMNS, *wording.what_ifs(what_ifs)],
+        what_ifs=[wording.WHAT_IF_COLUMNS, *wording.what_ifs(advice, what_ifs)],
         provenance=wording.provenance(advice),
         job_columns=[*JOB_COLUMNS, "Time"],
         jobs=jobs,

@@ -40,7 +40,9 @@ def as_text(renderable: RenderableType) -> str:
 
 
 def advice_summary(advice: Recommendation, what_ifs: Sequence[WhatIf] = ()) -> RenderableType:
-    changes = _table(wording.WHAT_IF_COLUMNS, wording.what_ifs(list(what_ifs)), right=(1, 2, 3, 5))
+    changes = _table(
+        wording.WHAT_IF_COLUMNS, wording.what_ifs(advice, what_ifs), right=(1, 2, 3, 5)
+    )
     return Group(
         _prose(wording.headline(advice), "bold"),
         _table(("", "Baseline", "Recommended"), wording.comparison(advice), right=(1, 2)),

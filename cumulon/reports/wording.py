@@ -1,5 +1,7 @@
 """A recommendation in plain words, the same in the terminal and on the page."""
 
+from collections.abc import Iterable
+
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.optimizer.sensitivity import WhatIf
 from cumulon.plans.machine import Machine
@@ -47,6 +49,8 @@ def request(advice: Recommendation) -> str:
         f"Request {format_count(advice.primary, f'on-demand {advice.machine} node')} at "
         f"{format_dollars(advice.profile.on_demand_price)} an hour each"
     )
+    if advice.profile not in advice.problem.machines:
+        on_demand += f", using only {format_count(advice.slots, 'core')} of each"
     if advice.bid is None:
         return f"{on_demand}."
     kind = f"{advice.transient_machine} " * (advice.transient_machine != advice.machine)
@@ -92,13 +96,14 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
         ("Chance of losing the spot nodes", "-", p_hit),
     ]
     if deadline := advice.problem.deadline_hours:
-        rows.insert(-2, ("Deadline, met through any hit", *[format_hours(deadline)] * 2))  # type: ignore[arg-type]
+        limit = format_hours(deadline)
+        rows.insert(-2, ("Deadline, met through any hit", limit, limit))
     return rows
 
 
 def provenance(advice: Recommendation) -> str:
-    profiles = dict.fromkeys([advice.profile, advice.transient_profile])
-    kinds = "; ".join(f"the profile of {each.name} is {each.provenance}" for each in profiles)
+    profiles = advice.profile, advice.transient_profile
+    kinds = "; ".join(dict.fromkeys(f"the profile of {p.name} is {p.provenance}" for p in profiles))
     error = " \N{PLUS-MINUS SIGN} is the simulation's standard error." * bool(advice.spot)
     return f"Costs are simulated; {kinds}.{error}"
 
@@ -136,15 +141,18 @@ WHAT_IF_COLUMNS = (
 )
 
 
-def what_ifs(rows: list[WhatIf]) -> list[list[str]]:
+def what_ifs(advice: Recommendation, rows: Iterable[WhatIf]) -> list[list[str]]:
+    def cost(dollars: float, meets_deadline: bool) -> str:
+        return format_dollars(dollars) + ", may be late" * (not meets_deadline)
+
     return [
         [
             row.change,
-            format_dollars(row.baseline_cost),
-            format_dollars(row.expected_cost) + ", may be late" * (not row.meets_deadline),
-            format_chance(row.p_within_budget),
+            cost(row.baseline_cost, row.baseline_meets_deadline),
+            cost(row.expected_cost, row.meets_deadline),
+            _simulated_chance(advice, row.p_within_budget),
             _plan(row.transient, row.bid, row.syncs),
-            format_dollars(row.best_expected_cost),
+            cost(row.best_expected_cost, row.best_meets_deadline),
         ]
         for row in rows
     ]
@@ -175,7 +183,9 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         else "They are taken as certain."
     )
     stores = f" The I/O policy is {problem.policy.io}." * (problem.policy.io != USUAL_POLICY.io)
-    stores += " Until a hit, the on-demand nodes only store." * problem.policy.storage_primaries
+    stores += (
+        " Beside spot nodes, the on-demand nodes only store." * problem.policy.storage_primaries
+    )
     return [
         (
             "Figures",

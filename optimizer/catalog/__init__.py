@@ -38,13 +38,15 @@ class Offer:
     has_accelerator: bool
     size_is_guessed: bool
     """The vCPUs or the memory come from the name, not from the file."""
+    network_is_peak: bool = False
+    """The catalogue says "Up to", and only a share of that is counted."""
 
 
 class Catalog(NamedTuple):
     offers: list[Offer]
     """One for each type, sorted by name."""
     notes: list[str]
-    """Sentences for the user, on what was skipped or assumed."""
+    """Sentences for the user, on what was skipped."""
 
 
 def read_catalog(path: PathLike, region: str | None = None) -> Catalog:
@@ -74,10 +76,10 @@ def read_catalog(path: PathLike, region: str | None = None) -> Catalog:
         )
     offers.sort(key=lambda offer: offer.name)
     notes += _skipped(unnamed, "machine type") + _skipped(unpriced, "on-demand price")
-    return Catalog(offers, notes + _assumptions(offers, by_type))
+    return Catalog(offers, notes)
 
 
-def _region_name(text: str) -> str:
+def region_name(text: str) -> str:
     """A zone stands for its region, and Azure's "East US" for eastus."""
     return re.sub(r"(?<=\d)-?[a-z]$|\s", "", text.strip().lower())
 
@@ -87,7 +89,7 @@ def _in_region(
 ) -> tuple[list[Record], list[str]]:
     by_region: defaultdict[str, list[Record]] = defaultdict(list)
     for record in records:
-        by_region[_region_name(record.cells.get("region", ""))].append(record)
+        by_region[region_name(record.cells.get("region", ""))].append(record)
     unplaced = by_region.pop("", [])
     if not by_region:
         note = f"The catalogue names no region, so its prices are taken to hold in {region}."
@@ -98,7 +100,7 @@ def _in_region(
         raise BadValueError(
             f"the catalogue {path} has {len(names)} regions; choose one with --region: {listed}"
         )
-    chosen = names[0] if region is None else _region_name(region)
+    chosen = names[0] if region is None else region_name(region)
     if chosen not in by_region:
         raise BadValueError(f"the catalogue {path} has no region {region!r}; it has {listed}")
     return by_region[chosen], _skipped(unplaced, "region")
@@ -114,7 +116,8 @@ def _offer(table: Table, repeats: list[Record]) -> Offer:
     vcpus, memory_bytes, network_bytes_per_second, disk_bytes = (
         min(stated(key), default=None) for key in ("vCPUs", "memory", "network", "disk")
     )
-    if network_bytes_per_second and _has_peak_network(repeats):
+    is_peak = any(each.cells.get("network", "").lower().startswith("up to") for each in repeats)
+    if network_bytes_per_second and is_peak:
         network_bytes_per_second *= SUSTAINED_NETWORK_FRACTION
     guessed_vcpus, guessed_bytes = type_names.guess_size(name)
     size = (vcpus or guessed_vcpus, memory_bytes or guessed_bytes)
@@ -129,11 +132,8 @@ def _offer(table: Table, repeats: list[Record]) -> Offer:
         is_burstable=type_names.is_burstable(name),
         has_accelerator=bool(stated("GPUs") or stated("FPGAs")) or type_names.has_accelerator(name),
         size_is_guessed=size != (vcpus, memory_bytes),
+        network_is_peak=is_peak,
     )
-
-
-def _has_peak_network(repeats: list[Record]) -> bool:
-    return any(record.cells.get("network", "").lower().startswith("up to") for record in repeats)
 
 
 def _skipped(records: list[Record], lacking: str) -> list[str]:
@@ -143,10 +143,11 @@ def _skipped(records: list[Record], lacking: str) -> list[str]:
     return [f"Skipped {format_count(len(records), 'row')} with no {lacking}, such as {example}."]
 
 
-def _assumptions(offers: list[Offer], by_type: dict[str, list[Record]]) -> list[str]:
+def assumptions(offers: list[Offer]) -> list[str]:
+    """Sentences for the user."""
     spotless = [offer for offer in offers if offer.spot_price is None]
     guessed = [offer for offer in offers if offer.size_is_guessed]
-    peaking = [offer for offer in offers if _has_peak_network(by_type[offer.name.lower()])]
+    peaking = [offer for offer in offers if offer.network_is_peak]
     return [
         f"{claim} for {format_count(len(found), 'type')}, such as {found[0].name}."
         for claim, found in (

@@ -68,7 +68,7 @@ class FittedMarket:
         self.ends_in_spike = bool(spiking[-1])
         if self.ends_in_spike:
             hours[-1] = _longest_finished_spike_hours(hours, spiking) or history.hours[-1]
-        self.instance_type = history.instance_type
+        self.instance_type, self.zone = history.instance_type, history.zone
         self.history_hours = float(history.hours[-1])
         self.start_price = float(prices[-1])
         self.spikes = int(np.count_nonzero(np.diff(spiking, prepend=False) & spiking))

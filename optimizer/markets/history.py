@@ -28,6 +28,7 @@ class PriceHistory:
     hours: Floats
     """Since `start`, strictly rising."""
     prices: Floats
+    zone: str = ""
 
 
 def read_history(path: Path, series: str | None = None) -> PriceHistory:
@@ -60,9 +61,8 @@ def read_history(path: Path, series: str | None = None) -> PriceHistory:
         raise BadValueError(
             f"the price history {path} covers less than an hour; a model needs more"
         )
-    return PriceHistory(
-        _name(key), key[0], times[0], hours, np.array([by_series[key][time] for time in times])
-    )
+    in_order = np.array([by_series[key][time] for time in times])
+    return PriceHistory(_name(key), key[0], times[0], hours, in_order, key[1])
 
 
 def _lower_case_keys(fields: dict[str, Any]) -> dict[str, Any]:

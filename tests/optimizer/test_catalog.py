@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from cumulon.optimizer.catalog import Offer, read_catalog, type_names
+from cumulon.optimizer.catalog import Offer, assumptions, read_catalog, type_names
 from cumulon.optimizer.catalog.table import MAX_CATALOG_BYTES
 from cumulon.tiles.errors import BadTypeError, BadValueError, FileError, TooLargeError
 
@@ -33,15 +33,16 @@ def by_name(catalog):
 
 def test_a_users_own_file(read):
     offers, notes = read(CLEAN)
+    assert notes == []
     assert [offer.name for offer in offers] == ["c1.medium", "m5.large", "x1.32xlarge"]
     assert offers[1] == Offer("m5.large", 0.096, 0.035, 2, 8 * GIB, None, None, False, False, False)
-    assert notes == ["There is no spot price for 1 type, such as x1.32xlarge."]
+    assert assumptions(offers) == ["There is no spot price for 1 type, such as x1.32xlarge."]
 
 
 def test_spot_prices_blank_0_and_3_cents(read):
-    offers, notes = read("type,price,spot\na,0.1,\nb,0.1,0\nc,0.1,0.03\n")
+    offers, _ = read("type,price,spot\na,0.1,\nb,0.1,0\nc,0.1,0.03\n")
     assert [offer.spot_price for offer in offers] == [None, None, 0.03]
-    assert notes == ["There is no spot price for 2 types, such as a."]
+    assert assumptions(offers) == ["There is no spot price for 2 types, such as a."]
 
 
 @pytest.mark.parametrize("cell", ["", "0", "-1", "-$0.1", "$-0.1", "unavailable", "nan", "#DIV/0!"])
@@ -185,7 +186,9 @@ def test_aws_2022(shared):
     assert len(offers) == 498
     assert catalog.notes[0].startswith("Skipped 9 rows with no on-demand price")
     plain = Offer("m5dn.xlarge", 0.272, 0.2042, 4, 16 * GIB, None, 150e9, False, False, False)
-    assert offers["m5dn.xlarge"] == replace(plain, network_bytes_per_second=25e9 / 8 * 0.1)
+    assert offers["m5dn.xlarge"] == replace(
+        plain, network_bytes_per_second=25e9 / 8 * 0.1, network_is_peak=True
+    )
     assert offers["p4d.24xlarge"].network_bytes_per_second == 400e9 / 8
     assert offers["m6a.24xlarge"].disk_bytes is None
 

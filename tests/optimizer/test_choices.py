@@ -11,7 +11,9 @@ import cumulon as cm
 from cumulon.optimizer.durations import parse_hours
 from cumulon.optimizer.machines import C1_MEDIUM
 from cumulon.optimizer.markets import find_market
-from experiments.paper import multiply_chain
+from cumulon.optimizer.recovery import latest_finish_hours
+from cumulon.plans.policy import IO_POLICIES
+from experiments.paper import PAPER_TERMS, multiply_chain, rsvd_chain
 from tests.optimizer.support import FlatMarket, plan_small, square_chain, workload_of
 from tests.support import price_records, write_history
 
@@ -54,7 +56,7 @@ def test_the_baseline_is_the_cheapest_cluster_that_meets_the_deadline(hours, bil
 
 @pytest.mark.parametrize("primary", [None, 2])
 def test_a_deadline_that_no_cluster_meets_is_refused_with_the_shortest_one(primary):
-    with pytest.raises(cm.CumulonError, match="no cluster meets the deadline of 2 s") as refusal:
+    with pytest.raises(cm.CumulonError, match="no cluster meets the deadline of 2s") as refusal:
         plan_small(CALM, primary=primary, deadline="2s")
     (shortest,) = re.findall(r"shortest possible is (\S+),", str(refusal.value))
     advice = plan_small(CALM, primary=primary, deadline=shortest, **QUICK)
@@ -192,3 +194,68 @@ def test_the_bid_waits_until_the_daily_peak_is_over(tmp_path):
 def test_the_profile_fitted_to_rsvd_1_predicts_the_baseline_of_fifty_multiplies():
     hours = workload_of(multiply_chain(50), 3, 0).unsynced_hours
     assert 3 * 0.145 * hours == pytest.approx(28.31, rel=0.15)
+
+
+def test_a_deadline_holds_for_a_hit_at_any_instant():
+    terms = {"storage_primaries": True, "max_transient": 8, "simulations": 500}
+    advice = cm.optimize(rsvd_chain(), **PAPER_TERMS, **terms, deadline="12.2h")
+    syncs = advice.spot.cell.syncs if advice.spot else ()
+    assert advice.outcomes.hours.max() <= latest_finish_hours(advice.workload, syncs) <= 12.2
+
+
+@pytest.mark.parametrize("storage_primaries", [False, True])
+@pytest.mark.parametrize("io_policy", IO_POLICIES)
+def test_every_store_policy_can_be_planned(io_policy, storage_primaries):
+    terms = {"io_policy": io_policy, "storage_primaries": storage_primaries, "simulations": 100}
+    advice = cm.optimize(rsvd_chain(), **PAPER_TERMS, **terms, max_transient=1)
+    assert advice.expected_cost <= advice.baseline.cost
+
+
+def test_the_baseline_avoids_spilling_where_that_is_cheaper(shared):
+    catalog = {"catalog": shared / "catalog" / "azure_vms.csv", "region": "eastus"}
+    terms = catalog | {"machine": "Standard_D64pls_v6", "market": CALM, "max_transient": 1}
+    three, eight, free = (
+        cm.optimize(rsvd_chain(), **terms, simulations=100, primary=n, deadline="2h").baseline.cost
+        for n in (3, 8, None)
+    )
+    assert three < 1.7
+    assert free <= 1.01 * min(three, eight)
+
+
+def test_what_ifs_mark_every_plan_that_could_be_late():
+    A, X = cm.placeholder((20_000, 20_000)), cm.placeholder((20_000, 1024))
+    loop = cm.iterate(
+        lambda X: A @ X, X, 40, until=lambda a, b: abs(a - b).max() < 1, expected_iter=5
+    )
+    terms = {"machine": "c1.medium", "market": CALM, "primary": 3} | QUICK
+    program = cm.Program(X=loop.state)
+    alone = cm.optimize(program, **terms | {"market": FlatMarket(5)}).workload
+    deadline = timedelta(hours=1.05 * latest_finish_hours(alone, ()))
+    hostile, slow = cm.optimize(program, **terms, deadline=deadline).sensitivity
+    for row, expected in ((hostile, True), (slow, False)):
+        assert (
+            row.meets_deadline is row.best_meets_deadline is row.baseline_meets_deadline is expected
+        )
+
+
+def test_a_baseline_whose_time_varies_is_priced_at_its_mean_bill_and_may_miss_sigma():
+    terms = {"market": FlatMarket(5), "billing": "hourly", "task_spread": 0.025, "max_transient": 1}
+    advice = cm.optimize(rsvd_chain(), **PAPER_TERMS | terms)
+    assert advice.baseline.cost == pytest.approx(advice.baseline_outcomes.expected_cost, rel=0.002)
+    assert advice.baseline.cost > 5.25
+    assert any("even the baseline keeps the budget" in text for text in advice.warnings)
+
+
+def test_a_catalogues_messages_are_about_the_types_and_the_region_in_use(shared):
+    terms = {
+        "catalog": shared / "catalog" / "aws_on_demand_2014.csv",
+        "market": shared / "prices" / "c1.medium_us-east-1b_2016.json",
+        "machine": "c3.8xlarge",
+        "primary": 2,
+    } | QUICK
+    near, far = (cm.optimize(rsvd_chain(), **terms, region=r) for r in ("us-east-1", "sa-east-1"))
+    mismatch = "The on-demand prices are for sa-east-1, but the spot prices for us-east-1b."
+    assert [text for text in far.warnings if text not in near.warnings] == [mismatch]
+    assert "Sizes are guessed from the name for 1 type, such as c3.8xlarge." in near.warnings
+    with pytest.raises(cm.CumulonError, match=r"catalogue .* has no price for 'c3.xlarg'"):
+        cm.optimize(rsvd_chain(), **terms, region="us-east-1", transient_machine="c3.xlarg")
