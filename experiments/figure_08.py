@@ -1,10 +1,19 @@
 """The paper's Figure 8: the plans for MM_1^50."""
 
+from dataclasses import replace
 from typing import Any
 
+from cumulon.optimizer.machines import C1_MEDIUM
 from cumulon.reports.heatmaps import cost_heatmap, risk_heatmap
 from experiments.common import experiment
-from experiments.paper import advise, cell_summary, multiply_chain, nearest_cell, summary
+from experiments.paper import (
+    OneCluster,
+    advise,
+    cell_summary,
+    multiply_chain,
+    nearest_cell,
+    summary,
+)
 from experiments.plotting import save_plot
 
 
@@ -16,7 +25,10 @@ def main(quick: bool) -> dict[str, Any]:
     save_plot(cost_heatmap(advice), "figure_08a", quick)
     save_plot(risk_heatmap(advice), "figure_08b", quick)
     own = advise(multiply_chain(50), quick)
+    roomy = replace(C1_MEDIUM, memory_bytes=100e9)
+    theirs = OneCluster(multiply_chain(50, split=(6, 1, 6)), 1, quick=True, machines=(roomy,))
     return {
+        "baseline_with_the_papers_split_and_no_memory_bound": round(theirs.baseline.cost, 2),
         "kind": "simulated",
         "read_factor_1": summary(advice),
         "cheapest_at_any_risk": cell_summary(min(advice.grid, key=lambda c: c.expected_cost)),

@@ -27,11 +27,13 @@ SPLITS = {None: None, 1: (30, 1, 1), 5: (5, 5, 5)}
 output, which its tasks stream and ours would have to hold; bands of rows read it once too."""
 
 
-def multiply_chain(jobs: int, size: int = 30 * K, read_factor: int | None = None) -> cm.Program:
+def multiply_chain(
+    jobs: int, size: int = 30 * K, read_factor: int | None = None, split: Any = None
+) -> cm.Program:
     """The paper's MM: B A^jobs as written. Without a read factor, cumulon chooses the splits."""
     B, A = cm.placeholder((size, size), name="B"), cm.placeholder((size, size), name="A")
     for _ in range(jobs):
-        B = cm.matmul(B, A, split=SPLITS[read_factor])
+        B = cm.matmul(B, A, split=split or SPLITS[read_factor])
     return cm.Program(B=B, rewrite=False)
 
 

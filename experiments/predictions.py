@@ -8,10 +8,10 @@ from experiments.paced import Case, multiplies, paced_hits, small_gnmf, small_rs
 from experiments.timed_hits import HITS, TimedKill, over_hit_times
 
 PACED = {
-    "rsvd_1": Case(lambda: small_rsvd_1(1600, 32), (), 100, 64, 2000),
-    "mm": Case(lambda: multiplies(480, 5), (3,), 120, 64, 1500),
+    "rsvd_1": Case(lambda: small_rsvd_1(1600, 32), (), 100, 64, 1800),
     "gnmf": Case(lambda: small_gnmf(16_000, 1600, 0.02, 16, 2), (), 800, 32, 60),
 }
+"""The paced MM is `figure_10`."""
 UNPACED = {
     "rsvd_1": Case(lambda: small_rsvd_1(6144, 384)),
     "mm": Case(lambda: multiplies(3072, 5), (3,)),
@@ -29,7 +29,7 @@ def main(quick: bool) -> dict[str, Any]:
     """Each program loses its transient nodes at each of 11 times, and is timed to its end."""
     figures: dict[str, Any] = {"kind": "paced, and measured", "hardware": hardware()}
     if quick:
-        return figures | {"paced_mm": paced_hits(PACED["mm"]._replace(time_ratio=9000), 1)}
+        return figures | {"paced_gnmf": paced_hits(PACED["gnmf"]._replace(time_ratio=240), 1)}
     figures |= {f"paced_{name}": paced_hits(case, HITS) for name, case in PACED.items()}
     for name, case in UNPACED.items():
         # A shared computer's speed drifts, so each program gets a fresh profile.

@@ -46,11 +46,6 @@ def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:
     }
 
 
-def _cheapest_cell(advice: cm.Advice) -> float:
-    sigma = advice.problem.least_chance
-    return min(cell.expected_cost for cell in advice.grid if cell.is_feasible(sigma))
-
-
 @experiment
 def main(quick: bool) -> dict[str, Any]:
     """Time whole searches. The oracle is timed on a sample of RSVD-1's cells, and scaled up."""
@@ -64,17 +59,6 @@ def main(quick: bool) -> dict[str, Any]:
         figures |= {f"{name}_seconds": seconds, f"{name}_over_rsvd": seconds / rsvd.search_seconds}
     figures["peak_resident_mib"] = peak_resident_mib()
     figures |= against_the_oracle(rsvd, 10 if quick else 200)
-    for name, program in (
-        ("read_factor_1", multiply_chain(30 if quick else 100, read_factor=1)),
-        ("own_splits", multiply_chain(30 if quick else 100, size=12_288)),
-    ):
-        coarse, full = (cm.optimize(program, **terms, thorough=t) for t in (False, True))
-        figures[f"100_jobs_{name}"] = {
-            "coarse_seconds": round(coarse.search_seconds, 1),
-            "full_seconds": round(full.search_seconds, 1),
-            "best_cell_coarse_over_full": round(_cheapest_cell(coarse) / _cheapest_cell(full), 4),
-            "advice_coarse_over_full": round(coarse.expected_cost / full.expected_cost, 4),
-        }
     return figures
 
 

@@ -90,7 +90,8 @@ def test_a_sync_comes_just_before_each_price_peak():
 def test_the_baselines_of_the_papers_figures():
     assert simulated("figure_01")["sigma 0.9"]["baseline"] == 5.09
     assert simulated("figure_13")["hourly"]["baseline"] == 5.22
-    assert simulated("figure_08")["own_splits"]["baseline"] == pytest.approx(28.31, rel=0.15)
+    theirs = simulated("figure_08")["baseline_with_the_papers_split_and_no_memory_bound"]
+    assert theirs == pytest.approx(28.31, rel=0.15)
     assert np.diff(simulated("figure_11")["baseline"]) == pytest.approx(5.09 / 11, abs=0.02)
     assert len(simulated("table_1")["bid"]) == 3
 
