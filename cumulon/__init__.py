@@ -79,6 +79,7 @@ from cumulon.tiles.errors import CumulonError
 
 if TYPE_CHECKING:
     from cumulon.advice import Advice, optimize
+    from cumulon.backtesting import Backtest, backtest
     from cumulon.calibration import calibrate
     from cumulon.explaining import explain
     from cumulon.optimizer.billing import Billing
@@ -87,9 +88,11 @@ if TYPE_CHECKING:
     from cumulon.plans.plan import Plan
     from cumulon.running import Result, compute, run
     from cumulon.runtime.local_cluster import LocalCluster
+    from cumulon.runtime.replay import Replay
 
 __all__ = [
     "Advice",
+    "Backtest",
     "Billing",
     "CumulonError",
     "LocalCluster",
@@ -99,6 +102,7 @@ __all__ = [
     "Plan",
     "PricePaths",
     "Program",
+    "Replay",
     "Result",
     "abs",
     "absolute",
@@ -113,6 +117,7 @@ __all__ = [
     "arctan2",
     "arctanh",
     "asarray",
+    "backtest",
     "calibrate",
     "cbrt",
     "ceil",
@@ -182,13 +187,16 @@ __all__ = [
 # Loaded at first use, so that `import cumulon` is quick and pulls in no Dask or matplotlib.
 _HOMES = {
     "Advice": "advice",
+    "Backtest": "backtesting",
     "Billing": "optimizer.billing",
     "LocalCluster": "runtime.local_cluster",
     "Machine": "plans.machine",
     "Market": "optimizer.markets.paths",
     "Plan": "plans.plan",
     "PricePaths": "optimizer.markets.paths",
+    "Replay": "runtime.replay",
     "Result": "running",
+    "backtest": "backtesting",
     "calibrate": "calibration",
     "compute": "running",
     "explain": "explaining",

@@ -26,6 +26,7 @@ from cumulon.runtime.execution import Execution
 from cumulon.runtime.outputs import Output, Outputs, open_outputs, require_returnable, with_paths
 from cumulon.runtime.persisted import HOMES, Persisted
 from cumulon.runtime.preparation import find_plan, require_data, store_policy
+from cumulon.runtime.replay import Replay
 from cumulon.runtime.workdir import Manifest, Workdir, open_workdir, unfinished_run
 from cumulon.tiles.errors import BadTypeError, BadValueError, TooLargeError
 from cumulon.tiles.files import PathLike
@@ -70,6 +71,7 @@ def run(
     resume: bool = False,
     io_policy: str | None = None,
     storage_primaries: bool | None = None,
+    replay: Replay | PathLike | None = None,
 ) -> Result:
     """Run a program on `cluster`, or inside this process.
 
@@ -78,7 +80,8 @@ def run(
     saved in that folder, as NAME.npy or, if sparse, NAME.npz unless `format` says otherwise, and
     comes back as a lazy matrix. With `workdir`, the primary store is kept in that folder, and
     `resume` goes on from what an unfinished run has left there. `io_policy` and
-    `storage_primaries` override how the plan uses the two stores.
+    `storage_primaries` override how the plan uses the two stores. `replay` drives the cluster's
+    transient nodes from a history.
     """
     started = time.perf_counter()
     require_data(template_of(program))
@@ -90,7 +93,8 @@ def run(
         raise BadValueError(f"the work directory {workdir} was made for other jobs; remove it")
     wanted = wanted_outputs(program, template, out, format)
     policy = store_policy(io_policy, storage_primaries, plan)
-    execution = Execution(template, cluster, plan, tile, hit_at, policy)
+    replay = replay if replay is None or isinstance(replay, Replay) else Replay(replay)
+    execution = Execution(template, cluster, plan, tile, hit_at, policy, replay)
     _warn(template.warnings)
     with ExitStack() as stack:
         outputs, folder = stack.enter_context(open_outputs(execution.layout, wanted)), None

@@ -10,6 +10,9 @@ import click
 import psutil
 from threadpoolctl import threadpool_info
 
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+"""Real histories, which are not part of the project."""
+
 
 def experiment(measure: Callable[[bool], dict[str, Any]]) -> click.Command:
     """Make a command of `measure(quick)`, which returns its figures."""

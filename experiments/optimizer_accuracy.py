@@ -6,7 +6,8 @@ import numpy as np
 
 import cumulon as cm
 from cumulon.optimizer.baselines import choose_baseline
-from cumulon.optimizer.study import Clusters, Study
+from cumulon.optimizer.clusters import Clusters
+from cumulon.optimizer.curve_study import CurveStudy
 from cumulon.optimizer.syncs import SyncPlaces
 from experiments.common import experiment
 from experiments.paper import OneCluster, advise, multiply_chain, rsvd_chain
@@ -18,7 +19,7 @@ def chance_on_new_traces(advice: cm.Advice, batches: int) -> float:
     problem, spot = advice.problem, advice.spot
     if spot is None:
         return advice.p_within_budget
-    study = Study(problem, Clusters(problem, choose_baseline(problem)), advice.budget)
+    study = CurveStudy(problem, Clusters(problem, choose_baseline(problem)), advice.budget)
     study.search(counts=[advice.transient])
     rngs = np.random.default_rng([1, problem.seed]).spawn(batches)
     runs = (study.fresh_trial(r).play(spot.workload, spot.cell.bid, spot.cell.syncs) for r in rngs)

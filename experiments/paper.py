@@ -10,14 +10,20 @@ import cumulon as cm
 from cumulon.optimizer.baselines import choose_baseline
 from cumulon.optimizer.billing import RULES
 from cumulon.optimizer.checking import SpotPlan
+from cumulon.optimizer.clusters import Clusters
+from cumulon.optimizer.curve_study import CurveStudy
 from cumulon.optimizer.machines import C1_MEDIUM
 from cumulon.optimizer.markets.random_walk import EC2_2014
 from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.search import Cell
-from cumulon.optimizer.study import Clusters, Study
 from cumulon.optimizer.syncs import Syncs
 
-PAPER_TERMS: dict[str, Any] = {"machine": "c1.medium", "market": "ec2-2014", "primary": 3}
+PAPER_TERMS: dict[str, Any] = {
+    "machine": "c1.medium",
+    "market": "ec2-2014",
+    "primary": 3,
+    "one_bid": True,
+}
 QUICK_TERMS: dict[str, Any] = {"simulations": 500, "max_transient": 4}
 K = 1024
 ASSUMED_WORDS_PER_DOCUMENT = 300
@@ -88,13 +94,13 @@ class OneCluster:
     def __init__(self, program: cm.Program, transient: int, quick: bool, **changes: Any) -> None:
         problem = Problem(program.template, (C1_MEDIUM,), EC2_2014, RULES["fractional"], primary=3)
         changes |= {"simulations": QUICK_TERMS["simulations"]} if quick else {}
-        problem = replace(problem, max_transient=transient, **changes)
+        problem = replace(problem, max_transient=transient, one_bid=True, **changes)
         self.baseline = choose_baseline(problem)
         clusters, budget = (
             Clusters(problem, self.baseline),
             self.baseline.cost * (1 + problem.delta),
         )
-        self.study = Study(problem, clusters, budget).search(counts=[transient])
+        self.study = CurveStudy(problem, clusters, budget).search(counts=[transient])
         self.workload, self._trial = self.study.workload(transient), self.study.fresh_trial()
 
     def best(self, bid: float | None = None) -> Cell:

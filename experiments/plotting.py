@@ -28,6 +28,7 @@ def save_plot(figure: Figure, name: str, quick: bool) -> None:
 
 def draw_cost_by_hit_time(axes: Axes, plan: SpotPlan, label: str, colour: str) -> None:
     """The curve ends in a dot: the run without a hit."""
+    assert plan.cost_by_hit_time
     (hours, costs), outcomes = plan.cost_by_hit_time, plan.outcomes
     axes.plot(hours, costs, color=colour, label=f"{label}: {money(outcomes.expected_cost)}")
     if (lucky := ~outcomes.was_hit).any():

@@ -8,8 +8,9 @@ import numpy as np
 import cumulon as cm
 from cumulon.cli.demo import paper_rsvd_1
 from cumulon.optimizer.baselines import choose_baseline
+from cumulon.optimizer.clusters import Clusters
+from cumulon.optimizer.curve_study import CurveStudy
 from cumulon.optimizer.plain_search import PlainCell
-from cumulon.optimizer.study import Clusters, Study
 from experiments.common import experiment, hardware, peak_resident_mib
 from experiments.paper import PAPER_TERMS, multiply_chain
 
@@ -17,7 +18,7 @@ from experiments.paper import PAPER_TERMS, multiply_chain
 def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:
     """The oracle does only the paper's greedy search, and is given the job times and traces."""
     problem = advice.problem
-    study = Study(problem, Clusters(problem, choose_baseline(problem)), advice.budget).search()
+    study = CurveStudy(problem, Clusters(problem, choose_baseline(problem)), advice.budget).search()
     paths = study.paths(np.random.default_rng(problem.seed).spawn(2)[0])
     sample = np.random.default_rng(0).choice(len(study.cells), cells, replace=False)
     seconds, cost_errors, disagreements, improved = 0.0, [], 0, 0

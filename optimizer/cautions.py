@@ -1,10 +1,7 @@
 """What a recommendation may not be trusted for."""
 
-from datetime import UTC, datetime, timedelta
-
-from cumulon.optimizer.markets.cyclic import CyclicMarket
-from cumulon.optimizer.markets.fitted import FittedMarket
-from cumulon.optimizer.markets.paths import Market
+from cumulon.optimizer.markets.paths import Market, Overlay, Traits, market_cautions
+from cumulon.optimizer.markets.recorded import TapeMarket
 from cumulon.optimizer.outcomes import Outcomes
 from cumulon.optimizer.study import Study
 from cumulon.plans.jobs import Gathered
@@ -13,13 +10,9 @@ from cumulon.plans.template import LoopBlock, Template
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 SHORT_RUN_HOURS = 1 / 6
-STALE_AFTER = timedelta(days=7)
-HISTORY_RUNS = 20
-"""A history that holds fewer runs than this, end to end, is called short."""
-FEW_CYCLES = 30
 
 
-def cautions(study: Study, outcomes: Outcomes, budget: float) -> list[str]:
+def cautions(study: Study, outcomes: Outcomes, budget: float, transient: int) -> list[str]:
     expected_hours = float(outcomes.hours.mean())
     problem, machine = study.problem, study.clusters.transient_machine
     found = [*problem.template.warnings, *problem.notes]
@@ -28,19 +21,20 @@ def cautions(study: Study, outcomes: Outcomes, budget: float) -> list[str]:
             f"Run times vary, so even the baseline keeps the budget with probability {chance:.2f} "
             "only. Allow a larger delta."
         )
-    traded = getattr(problem.market, "instance_type", "")
+    traded = Traits.of(problem.market).instance_type
     if traded and traded.lower() != machine.name.lower():
-        found.append(f"The spot prices are those of {traded}, but the machine is {machine.name}.")
+        found.append(f"The spot market is that of {traded}, but the machine is {machine.name}.")
     if (primary := study.clusters.alone.machine).price_is_assumed:
         found.append(
             f"The on-demand price of {format_dollars(primary.on_demand_price)} an hour is assumed. "
             "Give the real one with --on-demand-price."
         )
-    found += _about_history(problem.market, expected_hours)
+    found += market_cautions(problem.market, expected_hours)
+    found += _about_capacity(problem.market, transient)
     if expected_hours < SHORT_RUN_HOURS:
         found.append(
-            f"The run takes only {format_hours(expected_hours)}. Start-up time is not priced, and "
-            "may outweigh any saving."
+            f"The run takes only {format_hours(expected_hours)}. The first start-up is not "
+            "priced, and may outweigh any saving."
         )
     if unit := getattr(problem.billing, "unit_hours", 0):
         found.append(
@@ -48,40 +42,24 @@ def cautions(study: Study, outcomes: Outcomes, budget: float) -> list[str]:
             "before it does. A slightly slower run may then cost much more."
         )
     found += _about_program(problem.template)
-    if study.thins_counts or study.uses_patterns:
-        counts = format_count(len({cell.transient for cell in study.cells}), "node count")
-        syncs = ", and began with regular patterns of syncs" * study.uses_patterns
+    if study.shortcuts:
         found.append(
-            f"The program is long, so the search tried {counts}{syncs}. A thorough one may find a "
+            f"The program is long, so the search {study.shortcuts}. A thorough one may find a "
             "slightly cheaper plan."
         )
     return list(dict.fromkeys(found))
 
 
-def _about_history(market: Market, expected_hours: float) -> list[str]:
-    if not isinstance(market, FittedMarket):
+def _about_capacity(market: Market, transient: int) -> list[str]:
+    while isinstance(market, Overlay):
+        market = market.market
+    if not (isinstance(market, TapeMarket) and market.tape.has_capacity):
         return []
-    found = []
-    if datetime.now(UTC) - market.end > STALE_AFTER:
-        found.append(f"The history ends on {market.end:%Y-%m-%d}; today's prices may be different.")
-    if market.ends_in_spike:
-        found.append("The history ends in a price spike of unknown length. Plan again after it.")
-    if not market.spikes:
-        found.append(
-            "The history has no price spike, so the simulation has none. "
-            "That does not prove that none will come."
-        )
-    if market.history_hours < HISTORY_RUNS * expected_hours:
-        found.append(
-            f"The history covers {format_hours(market.history_hours)}, which is short for "
-            f"a run of {format_hours(expected_hours)}: the risk may be higher than stated."
-        )
-    if isinstance(market, CyclicMarket) and market.cycles < FEW_CYCLES:
-        found.append(
-            f"Each day is drawn from only {market.cycles} past ones, so a risk below 1 in "
-            f"{market.cycles} may not show."
-        )
-    return found
+    warning = (
+        f"The history never had more than {format_count(int(market.tape.most_nodes), 'node')}. The "
+        f"plan assumes that {transient:,} are to be had in the same proportion."
+    )
+    return [warning] * (transient > market.tape.most_nodes)
 
 
 def _about_program(template: Template) -> list[str]:

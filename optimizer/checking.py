@@ -1,7 +1,7 @@
 """Picks a study's winner. The best of many noisy cells flatters itself, so it must also hold on
 traces that the search did not see."""
 
-from functools import cache
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.outcomes import Outcomes
+from cumulon.optimizer.replaying import ReplayTrial
 from cumulon.optimizer.search import Cell
 from cumulon.optimizer.study import Study
 from cumulon.optimizer.workload import Workload
+from cumulon.plans.provisioning import Provisioning
 
 MAX_CHECKS = 400
 FRONTIER_POINTS = 12
@@ -23,7 +25,9 @@ class SpotPlan(NamedTuple):
     cell: Cell
     workload: Workload
     outcomes: Outcomes
-    cost_by_hit_time: tuple[Floats, Floats]
+    cost_by_hit_time: tuple[Floats, Floats] | None
+    provisioning: Provisioning | None = None
+    """None if it bids only once."""
 
 
 class FrontierPoint(NamedTuple):
@@ -41,7 +45,7 @@ class FrontierPoint(NamedTuple):
     def of(cls, cell: Cell | None, outcomes: Outcomes, budget: float) -> "FrontierPoint":
         return cls(
             cell.transient if cell else 0,
-            cell.bid if cell else None,
+            cell.stated_bid if cell else None,
             [sync.job for sync in cell.syncs] if cell else [],
             outcomes.expected_cost,
             outcomes.chance_within(budget),
@@ -54,7 +58,8 @@ class Checker:
     def __init__(self, study: Study, baseline_cost: float, budget: float) -> None:
         self.trial = study.fresh_trial()
         self._study, self._baseline_cost, self._budget = study, baseline_cost, budget
-        self._workload = cache(study.workload)
+        self._workload = study.workload
+        self._play = lru_cache(16)(self._play_anew)
         self._cheaper = [
             cell
             for cell in sorted(study.cells, key=lambda c: round(c.expected_cost / baseline_cost, 9))
@@ -81,7 +86,12 @@ class Checker:
 
     def examine(self, cell: Cell) -> SpotPlan:
         plan = self._workload(cell.transient), cell.bid, cell.syncs
-        return SpotPlan(cell, plan[0], self._play(cell), self.trial.cost_by_hit_time(*plan))
+        trial, bids_again = self.trial, not self._study.problem.one_bid
+        known = (
+            trial.provisioning(cell.bid) if isinstance(trial, ReplayTrial) and bids_again else None
+        )
+        curve = None if isinstance(trial, ReplayTrial) else trial.cost_by_hit_time(*plan)
+        return SpotPlan(cell, plan[0], self._play(cell), curve, known)
 
     def frontier(self, baseline: Outcomes, winner: SpotPlan | None) -> list[FrontierPoint]:
         """Cheapest first."""
@@ -98,11 +108,13 @@ class Checker:
             points.append(FrontierPoint.of(cell, self._play(cell), self._budget))
         return sorted(points, key=lambda point: point.expected_cost)
 
-    def _play(self, cell: Cell) -> Outcomes:
+    def _play_anew(self, cell: Cell) -> Outcomes:
         return self.trial.play(self._workload(cell.transient), cell.bid, cell.syncs)
 
     def _holds(self, cell: Cell, most_cost: float) -> bool:
         outcomes = self._play(cell)
         cost, chance = outcomes.expected_cost, outcomes.chance_within(self._budget)
         saves = cost + 2 * outcomes.cost_error < self._baseline_cost * (1 - 1e-9)
-        return saves and cost <= most_cost and chance >= self._study.problem.least_chance
+        problem = self._study.problem
+        is_safe = chance >= problem.least_chance and not outcomes.misses(problem.deadline_hours)
+        return saves and cost <= most_cost and is_safe

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Floats
+from cumulon.optimizer.markets.paths import Floats, Indices
 from cumulon.optimizer.recovery import hours_left, make_timetable
 from cumulon.optimizer.syncs import Syncs
-from cumulon.optimizer.traces import Indices, Traces
+from cumulon.optimizer.traces import Traces
 from cumulon.optimizer.workload import Workload
 
 MAX_BATCH = 512

@@ -10,15 +10,22 @@ import numpy as np
 from cumulon.optimizer.baselines import choose_baseline
 from cumulon.optimizer.cautions import cautions
 from cumulon.optimizer.checking import Checker
+from cumulon.optimizer.clusters import Clusters
+from cumulon.optimizer.curve_study import CurveStudy
+from cumulon.optimizer.markets.paths import Traits
 from cumulon.optimizer.problem import MAX_NODES, Problem
 from cumulon.optimizer.recommendation import Baseline, Recommendation
+from cumulon.optimizer.replay_study import ReplayStudy
 from cumulon.optimizer.search import Cell
 from cumulon.optimizer.sizing import OnDemand, Sizer
-from cumulon.optimizer.study import Clusters, Study
+from cumulon.optimizer.study import Study
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_dollars
 
-PRIMARY_RATIOS = (0.75, 1.25, 1.5, 2)
+ONE_BID_RATIOS = (0.75, 1.25, 1.5, 2)
+RESERVE_RATIOS = (0, 1 / 8, 1 / 4, 1 / 2)
+SHOWN_RATIOS = (0, 1 / 2, 2, 4)
+"""Other counts of primary nodes, over the baseline's."""
 DELAYS = 12
 LATEST_DELAY_SHARE = 0.9
 """Of the time that the primary nodes need alone."""
@@ -26,25 +33,38 @@ WORTH_A_CHANGE = 0.01
 """Of the cost: a smaller gain from other primary nodes, or from waiting, may be noise."""
 
 
+def make_study(
+    problem: Problem, clusters: Clusters, budget: float, delay_hours: float = 0, rough: bool = False
+) -> Study:
+    kind = CurveStudy if problem.has_curves else ReplayStudy
+    return kind(problem, clusters, budget, delay_hours, rough)
+
+
 def recommend(
-    problem: Problem, on_progress: Callable[[float], None] = lambda _: None, rough: bool = False
+    problem: Problem,
+    on_progress: Callable[[float], None] = lambda _: None,
+    rough: bool = False,
+    baseline: OnDemand | None = None,
+    clusters: Clusters | None = None,
 ) -> Recommendation:
+    """With `clusters`, no other primary nodes are tried."""
     started = time.perf_counter()
-    baseline = choose_baseline(problem)
+    baseline = baseline or choose_baseline(problem)
     budget = (1 + problem.delta) * baseline.cost
-    clusters, rivals = _choose_primaries(problem, baseline, budget)
+    clusters, rivals = (clusters, {}) if clusters else _choose_primaries(problem, baseline, budget)
     delay_hours = _choose_delay(problem, clusters, budget)
-    study = Study(problem, clusters, budget, delay_hours, rough).search(on_progress)
+    study = make_study(problem, clusters, budget, delay_hours, rough).search(on_progress)
 
     checker = Checker(study, baseline.cost, budget)
     winner, alone = checker.winner(), checker.trial.alone(baseline.workload)
     cheapest = min(study.cells, key=lambda cell: cell.expected_cost, default=None)
     outcomes = winner.outcomes if winner else alone
     if winner:
+        has_bids = winner.cell.stated_bid is not None
         reason = (
             f"Of {len(study.cells):,} plans with spot nodes, this is the cheapest that keeps the "
-            f"budget with probability {problem.sigma:g} or more, also on fresh price traces. Plans "
-            "that cost the same within the noise have more nodes or a higher bid."
+            f"budget with probability {problem.sigma:g} or more, also on fresh traces. Plans "
+            f"that cost the same within the noise have more nodes{' or a higher bid' * has_bids}."
         )
     else:
         reason = _why_not_spot(study, baseline)
@@ -60,10 +80,10 @@ def recommend(
         examined=winner or (checker.examine(cheapest) if cheapest else None),
         reason=reason,
         grid=_grid(study, budget),
-        grid_primary=clusters.alone.nodes,
+        clusters=clusters,
         rival_grids=rivals,
         frontier=checker.frontier(alone, winner),
-        warnings=cautions(study, outcomes, budget),
+        warnings=cautions(study, outcomes, budget, winner.cell.transient if winner else 0),
         search_seconds=time.perf_counter() - started,
     )
 
@@ -71,22 +91,30 @@ def recommend(
 def _choose_primaries(
     problem: Problem, baseline: OnDemand, budget: float
 ) -> tuple[Clusters, dict[int, list[Cell]]]:
-    """A deadline allows other counts than the baseline's: more of them leave time for a recovery.
-    Also returns the grids of the counts that lost."""
+    """A deadline allows other counts than the baseline's: more leave time for a recovery, and fewer
+    leave more of the work to spot nodes. Where there is no bid, others are at least shown. Also
+    returns the grids of the counts that lost."""
     own, count = Clusters(problem, baseline), baseline.nodes
-    if problem.primary or not problem.deadline_hours:
-        return own, {}
+    if problem.chooses_primary:
+        ratios: tuple[float, ...] = ONE_BID_RATIOS if problem.one_bid else RESERVE_RATIOS
+    else:
+        ratios = () if Traits.of(problem.market).has_bidding else SHOWN_RATIOS
+    others = {max(math.ceil(count * ratio), 1) for ratio in ratios}
+    others |= {count - 1, count + 1} if ratios is ONE_BID_RATIOS else set()
     options = {count: own}
-    others = {count - 1, count + 1, *(math.ceil(count * ratio) for ratio in PRIMARY_RATIOS)}
     for nodes in sorted(n for n in others - {count} if 1 <= n <= MAX_NODES):
         with suppress(TooLargeError):
             alone = Sizer(problem, baseline.machine).exactly(nodes)
-            if alone.worst_hours <= problem.deadline_hours:
-                options[nodes] = Clusters(problem, alone)
+            if not problem.one_bid or alone.worst_hours <= (problem.deadline_hours or math.inf):
+                options[nodes] = Clusters(problem, alone, count)
+    if not problem.chooses_primary or len(options) == 1:
+        del options[count]
     grids = {
-        nodes: _grid(Study(problem, clusters, budget, rough=True).search(), budget)
+        nodes: _grid(make_study(problem, clusters, budget, rough=True).search(), budget)
         for nodes, clusters in options.items()
     }
+    if count not in options:
+        return own, grids
     del grids[best := list(grids)[_first_among_equals(list(grids.values()), problem)]]
     return options[best], grids
 
@@ -97,7 +125,7 @@ def _choose_delay(problem: Problem, clusters: Clusters, budget: float) -> float:
     latest = min(problem.max_delay_hours, LATEST_DELAY_SHARE * clusters.alone.hours)
     delays = np.linspace(0, latest, DELAYS + 1).tolist()
     grids = [
-        _grid(Study(problem, clusters, budget, delay, rough=True).search(), budget)
+        _grid(make_study(problem, clusters, budget, delay, rough=True).search(), budget)
         for delay in delays
     ]
     return float(delays[_first_among_equals(grids, problem)])
@@ -113,8 +141,10 @@ def _first_among_equals(grids: list[list[Cell]], problem: Problem) -> int:
 
 def _grid(study: Study, budget: float) -> list[Cell]:
     """With a column for no spot nodes."""
-    cost, bids = study.clusters.alone.cost, sorted({c.bid for c in study.cells}) or study.usual_bids
-    return [Cell(0, bid, (), cost, float(cost <= budget)) for bid in bids] + study.cells
+    alone, bids = study.clusters.alone, sorted({c.bid for c in study.cells}) or study.usual_bids
+    is_in_time = alone.worst_hours <= (study.problem.deadline_hours or math.inf)
+    figures = alone.cost, float(alone.cost <= budget), is_in_time
+    return [Cell(0, bid, (), *figures) for bid in bids] + study.cells
 
 
 def _why_not_spot(study: Study, baseline: OnDemand) -> str:
@@ -145,5 +175,5 @@ def _why_not_spot(study: Study, baseline: OnDemand) -> str:
         )
     return (
         "Some plans with spot nodes looked cheaper and safe enough, but none was both when "
-        "checked on fresh price traces."
+        "checked on fresh traces."
     )

@@ -14,7 +14,7 @@ _PART = (
 MAX_HOURS = 24 * 3650
 
 
-def parse_hours(name: str, duration: Duration) -> float:
+def parse_hours(name: str, duration: Duration, may_be_zero: bool = False) -> float:
     """A bare number is refused: a deadline of 6 could be hours or seconds."""
     if isinstance(duration, timedelta):
         seconds = duration.total_seconds()
@@ -24,6 +24,10 @@ def parse_hours(name: str, duration: Duration) -> float:
         raise BadValueError(
             f"{name} must be a time with its unit, such as 6h, 90m or 1d12h, not {duration!r}"
         )
-    if not 0 < seconds <= MAX_HOURS * 3600:
+    if not (0 < seconds <= MAX_HOURS * 3600 or (may_be_zero and not seconds)):
         raise BadValueError(f"{name} must be above 0 and at most ten years, not {duration}")
     return seconds / 3600
+
+
+def optional_hours(name: str, duration: Duration | None, may_be_zero: bool = False) -> float | None:
+    return None if duration is None else parse_hours(name, duration, may_be_zero)

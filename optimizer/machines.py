@@ -26,7 +26,57 @@ C1_MEDIUM = Machine(
     tile_seconds=0.005,
     disk_bytes=350e9,
 )
-PRESETS = {C1_MEDIUM.name: C1_MEDIUM}
+VCPU_FLOPS_PER_SECOND = 15e9
+"""Half a core with AVX2, in a large product."""
+VCPU_NETWORK_BYTES_PER_SECOND = 30e6
+ASSUMED_TASK_SPREAD = 0.05
+
+
+def estimated_machine(
+    name: str,
+    source: str,
+    prices: tuple[float, float | None],
+    size: tuple[float, float],
+    network_bytes_per_second: float | None = None,
+) -> Machine:
+    """From its on-demand and spot prices, and its vCPUs and bytes of memory."""
+    vcpus, memory_bytes = size
+    network = network_bytes_per_second or vcpus * VCPU_NETWORK_BYTES_PER_SECOND
+    return Machine(
+        name=name,
+        description=(
+            f"{source} Speeds are assumed for each vCPU, and the disk is taken to be large enough."
+        ),
+        on_demand_price=prices[0],
+        slots=max(1, int(vcpus)),
+        memory_bytes=memory_bytes,
+        flops_per_second=vcpus * VCPU_FLOPS_PER_SECOND,
+        elements_per_second=vcpus * 5e8,
+        store_bytes_per_second=vcpus * 5e9,
+        network_bytes_per_second=network,
+        egress_bytes_per_second=network,
+        ingress_bytes_per_second=network / 2,  # Each tile gets a second copy.
+        task_seconds=0.02,
+        tile_seconds=0.0005,
+        disk_bytes_per_second=250e6,
+        task_spread=ASSUMED_TASK_SPREAD,
+        spot_price=prices[1],
+    )
+
+
+PRESETS = {C1_MEDIUM.name: C1_MEDIUM} | {
+    name.lower(): estimated_machine(
+        name, f"The price is that of {region} in mid-2026.", (price, None), (8, gib * 2**30)
+    )
+    for name, region, price, gib in (
+        ("c7i.2xlarge", "AWS's us-east-1", 0.357, 16),
+        ("m7i.2xlarge", "AWS's us-east-1", 0.4032, 32),
+        ("m7g.2xlarge", "AWS's us-east-1", 0.3264, 32),
+        ("c3-highcpu-8", "Google Cloud's us-central1", 0.34021, 16),
+        ("n2-standard-8", "Google Cloud's us-central1", 0.38847, 32),
+        ("Standard_D8s_v5", "Azure's eastus", 0.384, 32),
+    )
+}
 
 
 def local_machine(slots: int, memory_bytes: float) -> Machine:

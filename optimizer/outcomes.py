@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Floats
+from cumulon.optimizer.billing import Billing
+from cumulon.optimizer.markets.paths import Floats, Indices
 from cumulon.optimizer.recovery import hours_left, make_timetable
 from cumulon.optimizer.syncs import Syncs
-from cumulon.optimizer.traces import Indices, Traces
+from cumulon.optimizer.traces import Traces
 from cumulon.optimizer.workload import Workload
 from cumulon.tiles.grid import Mask
 
@@ -25,7 +26,9 @@ class Outcomes(NamedTuple):
     hours: Floats
     was_hit: Mask
     hit_hours: Floats
-    """When the spot nodes were lost or released."""
+    """When spot nodes were first lost, or else released."""
+    hits: Floats
+    used_reserve: Mask
 
     @property
     def cost(self) -> Floats:
@@ -56,6 +59,18 @@ class Outcomes(NamedTuple):
     def chance_within(self, budget: float) -> float:
         return float(np.mean(self.cost <= budget * BUDGET_SLACK))
 
+    def misses(self, deadline_hours: float | None) -> int:
+        return int((self.hours > (deadline_hours or math.inf) * BUDGET_SLACK).sum())
+
+
+def alone_outcomes(
+    workload: Workload, billing: Billing, on_demand_price: float, deviations: Floats
+) -> Outcomes:
+    hours = workload.unsynced_hours * workload.slowdowns(deviations)
+    cost = workload.size.primary * billing.on_demand_cost(on_demand_price, hours)
+    nothing, never = np.zeros(len(hours)), np.zeros(len(hours), bool)
+    return Outcomes(cost, nothing, hours, never, hours, nothing, never)
+
 
 class Trial:
     """Plans that are played in one trial meet the same prices and the same luck."""
@@ -70,9 +85,7 @@ class Trial:
         self._instants = np.asarray(rng.random(count) if rng else np.zeros(count))
 
     def alone(self, workload: Workload) -> Outcomes:
-        hours = workload.unsynced_hours * workload.slowdowns(self._deviations)
-        cost = workload.size.primary * self.traces.billing.on_demand_cost(self._price, hours)
-        return Outcomes(cost, np.zeros(len(hours)), hours, np.zeros(len(hours), bool), hours)
+        return alone_outcomes(workload, self.traces.billing, self._price, self._deviations)
 
     def play(self, workload: Workload, bid: float, syncs: Syncs) -> Outcomes:
         traces, at = self.traces, self.traces.bids.index(bid)
@@ -94,8 +107,12 @@ class Trial:
         hours += workload.delay_hours
         node_cost = traces.billing.on_demand_cost(self._price, hours)
         primary, transient = workload.size
+        costs, hit_hours = (
+            (primary * node_cost, transient * spent),
+            workload.delay_hours + hit_hours,
+        )
         return Outcomes(
-            primary * node_cost, transient * spent, hours, was_hit, workload.delay_hours + hit_hours
+            *costs, hours, was_hit, hit_hours, was_hit.astype(float), np.zeros_like(was_hit)
         )
 
     def cost_by_hit_time(

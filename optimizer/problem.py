@@ -2,10 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from cumulon.optimizer.billing import Billing
-from cumulon.optimizer.markets.paths import Market
+from cumulon.optimizer.markets.paths import Market, Traits
 from cumulon.optimizer.timeline import make_timeline
+from cumulon.optimizer.traces import draw_paths
 from cumulon.plans.machine import Machine
 from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.template import Template
@@ -38,6 +42,7 @@ class Problem:
     seed: int = 0
     tile: int | None = None
     thorough: bool = False
+    one_bid: bool = False
     notes: tuple[str, ...] = ()
     """Warnings that came with the inputs."""
 
@@ -66,6 +71,17 @@ class Problem:
     def transient_machine_for(self, primary_machine: Machine) -> Machine:
         other = self.transient_machine
         return other if other and other != primary_machine else primary_machine
+
+    @property
+    def chooses_primary(self) -> bool:
+        return self.primary is None
+
+    @cached_property
+    def has_curves(self) -> bool:
+        """Whether a run's fate is just the time of one hit."""
+        if not (self.one_bid and Traits.of(self.market).has_bidding):
+            return False
+        return draw_paths(self.market, np.arange(2.0), 1, np.random.default_rng(0)).capacity is None
 
     @property
     def chance_error(self) -> float:

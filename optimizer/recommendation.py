@@ -1,10 +1,13 @@
 """The optimizer's answer. Costs are US dollars for one run."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cumulon.optimizer.checking import FrontierPoint, SpotPlan
+from cumulon.optimizer.clusters import Clusters
+from cumulon.optimizer.markets.paths import Traits
 from cumulon.optimizer.outcomes import Outcomes
 from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.search import Cell
@@ -35,6 +38,10 @@ _KEYS = (
     "p_within_budget",
     "p_within_budget_error",
     "p_hit",
+    "expected_hits",
+    "one_bid",
+    "reserve",
+    "p_reserve",
     "reason",
 )
 
@@ -68,7 +75,8 @@ class Recommendation:
     """`spot`, or else the cheapest spot plan, which reports show to explain its refusal."""
     reason: str
     grid: list[Cell]
-    grid_primary: int
+    clusters: Clusters
+    """Those of the grid."""
     rival_grids: dict[int, list[Cell]]
     """For the other numbers of primary nodes that were tried."""
     frontier: list[FrontierPoint]
@@ -102,7 +110,7 @@ class Recommendation:
 
     @property
     def bid(self) -> float | None:
-        return self.spot.cell.bid if self.spot else None
+        return self.spot.cell.stated_bid if self.spot else None
 
     @property
     def syncs(self) -> list[int]:
@@ -169,6 +177,38 @@ class Recommendation:
         return float(self.outcomes.was_hit.mean())
 
     @property
+    def expected_hits(self) -> float:
+        return float(self.outcomes.hits.mean())
+
+    @property
+    def one_bid(self) -> bool:
+        return self.problem.one_bid
+
+    @property
+    def reserve(self) -> int:
+        """The on-demand nodes that the run adds if its deadline is at risk."""
+        return self.clusters.reserve if self.spot else 0
+
+    @property
+    def p_reserve(self) -> float:
+        return float(self.outcomes.used_reserve.mean())
+
+    @property
+    def has_bidding(self) -> bool:
+        return Traits.of(self.problem.market).has_bidding
+
+    @property
+    def grid_primary(self) -> int:
+        return self.clusters.alone.nodes
+
+    def candidates(self) -> Iterator[tuple[int, Cell, bool]]:
+        """Every cell tried, with its primary nodes and whether it meets the user's terms."""
+        problem = self.problem
+        for primary, cells in ({self.grid_primary: self.grid} | self.rival_grids).items():
+            is_allowed = problem.chooses_primary or primary == problem.primary
+            yield from ((primary, c, is_allowed and c.is_feasible(problem.sigma)) for c in cells)
+
+    @property
     def plan(self) -> Plan:
         syncs = dict.fromkeys(self.syncs, 1) | self.sync_every
         return replace(
@@ -178,6 +218,7 @@ class Recommendation:
             deadline_hours=self.problem.deadline_hours,
             io_policy=self.problem.policy.io,
             storage_primaries=self.problem.policy.storage_primaries,
+            provisioning=self.spot.provisioning if self.spot else None,
             profiles=tuple(dict.fromkeys([self.profile, self.transient_profile])),
         )
 

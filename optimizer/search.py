@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.optimizer.curves import CurveEvaluator
-from cumulon.optimizer.markets.paths import Floats
+from cumulon.optimizer.markets.paths import NO_BID, Floats, Indices
 from cumulon.optimizer.syncs import SyncPlaces, Syncs
-from cumulon.optimizer.traces import Indices
 
 GAIN_FLOOR = 1e-9
 """A smaller relative gain is rounding, and no reason for a sync."""
@@ -28,6 +27,10 @@ class Cell(NamedTuple):
     expected_cost: float
     p_within_budget: float
     meets_deadline: bool = True
+
+    @property
+    def stated_bid(self) -> float | None:
+        return None if self.bid == NO_BID else self.bid
 
     def is_feasible(self, sigma: float) -> bool:
         return self.meets_deadline and self.p_within_budget >= sigma

@@ -1,43 +1,37 @@
 """How a recommendation fares, and what would replace it, if its assumptions are too kind."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from cumulon.optimizer.clusters import Clusters
 from cumulon.optimizer.deciding import recommend
-from cumulon.optimizer.markets.paths import Floats, Market, PricePaths
+from cumulon.optimizer.markets.paths import NO_BID, Floats, Market, Overlay, PricePaths, Traits
 from cumulon.optimizer.outcomes import Trial
 from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.recommendation import Recommendation
-from cumulon.optimizer.recovery import latest_finish_hours
+from cumulon.optimizer.replaying import ReplayTrial, replay_edges
 from cumulon.optimizer.sizing import Sizer
-from cumulon.optimizer.splitting import Splitter
 from cumulon.optimizer.timing import time_layout
 from cumulon.optimizer.traces import Traces, draw_paths, time_edges
+from cumulon.optimizer.workload import Workload
 
 HOSTILITY = 2
 SLOWDOWN = 1 / 0.8
 
 
-@dataclass(frozen=True)
-class Hastened:
-    """The same prices, come sooner: hits are `ratio` times as frequent."""
+class Hastened(Overlay):
+    """The same market, come sooner: hits are `ratio` times as frequent."""
 
-    market: Market
-    ratio: float
-
-    @property
-    def description(self) -> str:
-        return self.market.description
-
-    @property
-    def start_price(self) -> float:
-        return self.market.start_price
+    def __init__(self, market: Market, ratio: float) -> None:
+        super().__init__(market)
+        self._ratio, self.spell_hours = ratio, Traits.of(market).spell_hours / ratio
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
-        _, mean, peak = self.market.sample(self.ratio * edges_hours, count, rng)
-        return PricePaths(edges_hours, mean, peak)
+        return PricePaths(
+            edges_hours, *self.market.sample(self._ratio * edges_hours, count, rng)[1:]
+        )
 
 
 class WhatIf(NamedTuple):
@@ -63,7 +57,6 @@ def what_ifs(advice: Recommendation) -> list[WhatIf]:
         advice.problem,
         machines=(advice.profile,),
         transient_machine=advice.transient_profile,
-        primary=advice.primary,
         max_delay_hours=None,
     )
     hostile = replace(problem, market=Hastened(problem.market, HOSTILITY))
@@ -83,26 +76,31 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
     sizer = Sizer(problem, machine)
     baseline, alone = sizer.exactly(advice.baseline.primary), sizer.exactly(size.primary)
     budget, deadline = (1 + problem.delta) * baseline.cost, problem.deadline_hours or np.inf
-    workload = alone.workload
-    if advice.spot:
-        splitter = Splitter(
-            problem.template, machine, False, problem.transient_machine, problem.policy
-        )
+    clusters, workload, spot = (
+        Clusters(problem, alone, baseline.nodes),
+        baseline.workload,
+        advice.spot,
+    )
+    if spot:
+        splitter = clusters.splitter
         workload = time_layout(splitter, splitter.measure(advice.workload.layout, size), size)
         workload = workload.no_faster_alone_than(alone.hours).after(advice.delay_hours)
-    rng, edges = np.random.default_rng(problem.seed), time_edges([workload], problem.billing)
-    paths = draw_paths(problem.market, edges, problem.simulations, rng, advice.delay_hours)
-    trial = Trial(Traces(paths, problem.billing, [advice.bid or 0]), machine.on_demand_price, rng)
-    spot = advice.spot
-    kept = trial.play(workload, spot.cell.bid, spot.cell.syncs) if spot else trial.alone(workload)
+    trial = _trial(problem, clusters, workload, spot.cell.bid if spot else NO_BID)
+    if spot and isinstance(trial, ReplayTrial):
+        # The run would still go by what the plan believes of the market.
+        kept = trial.play(workload, spot.cell.bid, spot.cell.syncs, spot.provisioning)
+    else:
+        kept = (
+            trial.play(workload, spot.cell.bid, spot.cell.syncs) if spot else trial.alone(workload)
+        )
 
-    # If these primary nodes can no longer meet the deadline, no spot plan beside them can.
-    reachable = problem.deadline_hours and max(deadline, alone.worst_hours)
-    delta = max(budget / alone.cost - 1, 0)
-    best = recommend(replace(problem, delta=delta, deadline_hours=reachable), rough=True)
+    # If these primary nodes can no longer meet the deadline, no single bid beside them can.
+    if problem.one_bid and problem.deadline_hours:
+        problem = replace(problem, deadline_hours=max(deadline, alone.worst_hours))
+    best = recommend(problem, rough=True, baseline=baseline, clusters=clusters)
     cost, chance = kept.expected_cost, kept.chance_within(budget)
     in_time, best_in_time = (
-        latest_finish_hours(each, plan.spot.cell.syncs if plan.spot else ()) <= deadline
+        clusters.latest_finish_hours(each, plan.spot.cell.syncs if plan.spot else ()) <= deadline
         for each, plan in ((workload, advice), (best.workload, best))
     )
     # The short search may pass over the plan that the full one found.
@@ -121,4 +119,20 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
         best_expected_cost=cost if stays else best.expected_cost,
         best_meets_deadline=in_time if stays else best_in_time,
         baseline_meets_deadline=baseline.worst_hours <= deadline,
+    )
+
+
+def _trial(
+    problem: Problem, clusters: Clusters, workload: Workload, bid: float
+) -> Trial | ReplayTrial:
+    rng, has_curves = np.random.default_rng(problem.seed), problem.has_curves
+    edges = (
+        time_edges([workload], problem.billing) if has_curves else replay_edges(problem, [workload])
+    )
+    paths = draw_paths(problem.market, edges, problem.simulations, rng, workload.delay_hours)
+    if not has_curves:
+        return ReplayTrial(problem, clusters, paths, rng)
+    price = clusters.alone.machine.on_demand_price
+    return Trial(
+        Traces(paths, problem.billing, [bid if workload.size.transient else 0]), price, rng
     )

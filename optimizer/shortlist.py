@@ -7,18 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cumulon.optimizer.catalog import Offer, assumptions, read_catalog
-from cumulon.optimizer.machines import PRESETS, find_machine
+from cumulon.optimizer.machines import C1_MEDIUM, PRESETS, estimated_machine, find_machine
 from cumulon.plans.machine import Machine
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.units import format_count
 
 Machines = Machine | PathLike | Sequence[Machine | PathLike]
-
-VCPU_FLOPS_PER_SECOND = 15e9
-"""Half a core with AVX2, in a large product."""
-VCPU_NETWORK_BYTES_PER_SECOND = 30e6
-ASSUMED_TASK_SPREAD = 0.05
 
 
 class Shortlist(NamedTuple):
@@ -91,30 +86,17 @@ def _separate(machines: Machines) -> Sequence[Machine | PathLike]:
 
 
 def _profile(offer: Offer) -> Machine | None:
-    """A preset keeps its speeds, and takes the catalogue's price."""
-    if preset := PRESETS.get(offer.name.lower()):
-        return replace(preset, on_demand_price=offer.on_demand_price)
+    """The paper's machine keeps its speeds, and takes the catalogue's price."""
+    preset = PRESETS.get(offer.name.lower())
+    if preset and (preset is C1_MEDIUM or not (offer.vcpus and offer.memory_bytes)):
+        return replace(preset, on_demand_price=offer.on_demand_price, spot_price=offer.spot_price)
     if not (offer.vcpus and offer.memory_bytes):
         return None
-    network = offer.network_bytes_per_second or offer.vcpus * VCPU_NETWORK_BYTES_PER_SECOND
     size = "guessed from its name" if offer.size_is_guessed else "a catalogue's"
-    return Machine(
-        name=offer.name,
-        description=(
-            f"The price is a catalogue's, and the size is {size}. Speeds are assumed for each "
-            "vCPU, and the disk is taken to be large enough."
-        ),
-        on_demand_price=offer.on_demand_price,
-        slots=max(1, int(offer.vcpus)),
-        memory_bytes=offer.memory_bytes,
-        flops_per_second=offer.vcpus * VCPU_FLOPS_PER_SECOND,
-        elements_per_second=offer.vcpus * 5e8,
-        store_bytes_per_second=offer.vcpus * 5e9,
-        network_bytes_per_second=network,
-        egress_bytes_per_second=network,
-        ingress_bytes_per_second=network / 2,  # Each tile gets a second copy.
-        task_seconds=0.02,
-        tile_seconds=0.0005,
-        disk_bytes_per_second=250e6,
-        task_spread=ASSUMED_TASK_SPREAD,
+    return estimated_machine(
+        offer.name,
+        f"The price is a catalogue's, and the size is {size}.",
+        (offer.on_demand_price, offer.spot_price),
+        (offer.vcpus, offer.memory_bytes),
+        offer.network_bytes_per_second,
     )

@@ -64,7 +64,7 @@ class SyncPlaces:
         """No sync, lone syncs, and regular ones that stop part way, since hits come early."""
         looped = {sync.job for sync in self.choices if sync.every > 1}
         plain = tuple(sync for sync in self.choices if sync.job not in looped)
-        sets: list[Syncs] = [(), *((sync,) for sync in _spread_out(self.choices, LONE_SYNCS))]
+        sets: list[Syncs] = [(), *((sync,) for sync in spread_out(self.choices, LONE_SYNCS))]
         for period, end in product(PERIODS, PATTERN_ENDS):
             regular = plain[period - 1 : round(end * len(plain)) : period]
             in_loops = (s for s in self.choices if s.job in looped and s.every == period)
@@ -73,7 +73,7 @@ class SyncPlaces:
 
     def _with_one_more(self, syncs: Syncs) -> list[Syncs]:
         taken = {sync.job for sync in syncs}
-        free = _spread_out([s for s in self.choices if s.job not in taken], MAX_NEIGHBOURS // 2)
+        free = spread_out([s for s in self.choices if s.job not in taken], MAX_NEIGHBOURS // 2)
         return [tuple(sorted((*syncs, sync))) for sync in free]
 
     def _nearby(self, syncs: Syncs) -> list[Syncs]:
@@ -84,7 +84,7 @@ class SyncPlaces:
             changed.append(syncs[:at] + moved + syncs[at + 1 :])
             if step > 0:
                 changed.append(syncs[:at] + moved + syncs[at + 2 :])
-        changed = _spread_out(changed, MAX_NEIGHBOURS // 2)
+        changed = spread_out(changed, MAX_NEIGHBOURS // 2)
         changed += [self._moved(syncs, step) for step in (-1, 1)]
         sets = (tuple(Sync(*pair) for pair in sorted(dict(each).items())) for each in changed)
         return [
@@ -96,7 +96,7 @@ class SyncPlaces:
         return tuple(self.choices[rank] for rank in ranks if 0 <= rank < len(self.choices))
 
 
-def _spread_out(items: list[Item] | tuple[Item, ...], most: int) -> list[Item]:
+def spread_out(items: list[Item] | tuple[Item, ...], most: int) -> list[Item]:
     if len(items) <= most:
         return list(items)
     return [items[round(at)] for at in np.linspace(0, len(items) - 1, most)]

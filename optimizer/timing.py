@@ -39,6 +39,13 @@ def build_workload(
     return time_layout(splitter, timed, size)
 
 
+def retimed(splitter: Splitter, workload: Workload, transient: int) -> Workload:
+    """The same arithmetic, shared out among another number of transient nodes."""
+    size = workload.size._replace(transient=transient)
+    timed = time_layout(splitter, splitter.regroup(workload.layout, size), size)
+    return timed.after(workload.delay_hours)
+
+
 def seconds_with_spills(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> float:
     job_seconds = timed.job_seconds + _spill_seconds(splitter, timed.layout, size)
     return timed._replace(job_seconds=job_seconds).seconds

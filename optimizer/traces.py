@@ -6,14 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cumulon.optimizer.billing import Billing
-from cumulon.optimizer.markets.paths import Floats, Market, PricePaths
+from cumulon.optimizer.markets.paths import Floats, Indices, Market, PricePaths
 from cumulon.optimizer.workload import Workload
 from cumulon.tiles.errors import BadValueError
-
-Indices = NDArray[np.intp]
 
 STEPS_PER_RUN = 100
 SPARE_RATIO = 1.3
@@ -32,6 +29,10 @@ def time_edges(workloads: Iterable[Workload], billing: Billing | None = None) ->
     steps = math.ceil(math.log(longest / shortest, growth)) + 2
     early = np.linspace(0, shortest, STEPS_PER_RUN, endpoint=False)
     edges = np.append(early, shortest * growth ** np.arange(steps))
+    return with_jumps(edges, billing, shortest, longest)
+
+
+def with_jumps(edges: Floats, billing: Billing | None, shortest: float, longest: float) -> Floats:
     if unit := getattr(billing, "unit_hours", 0):
         jumps = unit * np.arange(min(MAX_JUMPS, math.ceil(longest / unit)))
         edges = np.union1d(edges, [jumps, jumps + JUMP_SHARE * min(unit, shortest)])
@@ -43,7 +44,7 @@ def draw_paths(
 ) -> PricePaths:
     """The prices from a bid that is made after `delay_hours`."""
     asked = np.append(0, delay_hours + edges) if delay_hours else edges
-    _, mean, peak = market.sample(asked, count, rng)
+    mean, peak, capacity = PricePaths(*market.sample(asked, count, rng))[1:]
     mean, peak, shape = np.asarray(mean, float), np.asarray(peak, float), (len(asked) - 1, count)
     if mean.shape != shape or peak.shape != shape:
         raise BadValueError(
@@ -52,7 +53,13 @@ def draw_paths(
         )
     if not (mean.min() >= 0 and np.isfinite(mean.max()) and peak.min() >= 0):
         raise BadValueError("the market's sample has a price that is negative or not a number")
-    return PricePaths(edges, mean[-len(edges) + 1 :], peak[-len(edges) + 1 :])
+    kept = slice(1 - len(edges), None)
+    if capacity is not None:
+        capacity = np.asarray(capacity, float)
+        if capacity.shape != shape or not 0 <= capacity.min() <= capacity.max() <= 1:
+            raise BadValueError(f"the market's capacity must be shares from 0 to 1, in {shape}")
+        capacity = capacity[kept]
+    return PricePaths(edges, mean[kept], peak[kept], capacity)
 
 
 class Tallies(NamedTuple):

@@ -47,6 +47,16 @@ class History:
         """Whether the last job has begun."""
         return self._done == len(self.template.script)
 
+    @property
+    def settled_jobs(self) -> int:
+        """How many of the template's jobs, from the first, will not begin again."""
+        jobs = settled = depth = 0
+        for step in self.template.script[: self._done]:
+            jobs += isinstance(step, Job)
+            depth += isinstance(step, LoopStart) - isinstance(step, LoopEnd)
+            settled = settled if depth else jobs
+        return settled
+
     def is_needed(self, instance: int) -> bool:
         return self._names[instance] > 0
 

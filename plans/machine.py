@@ -46,6 +46,8 @@ class Machine:
     """The standard deviation of a task's time, over its mean."""
     is_measured: bool = False
     price_is_assumed: bool = False
+    spot_price: float | None = None
+    """For markets that give none."""
 
     def __post_init__(self) -> None:
         whole_number("slots", self.slots, 1)

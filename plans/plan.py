@@ -7,6 +7,7 @@ from itertools import pairwise
 from cumulon.plans.layout import Layout, Split
 from cumulon.plans.machine import Machine
 from cumulon.plans.policy import USUAL_POLICY, StorePolicy
+from cumulon.plans.provisioning import Provisioning
 from cumulon.plans.template import Template
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.files import PathLike, read_document, write_document
@@ -41,6 +42,8 @@ class Plan:
     storage_primaries: bool = False
     profiles: tuple[Machine, ...] = ()
     """What it was priced with: the primary nodes' profile, then the transient nodes' if other."""
+    provisioning: Provisioning | None = None
+    """None if it bids only once."""
 
     def __post_init__(self) -> None:
         whole_number("primary", self.primary, 1)

@@ -24,7 +24,9 @@ def shared():
 
 @pytest.fixture(scope="session")
 def paper_advice():
-    return cm.optimize(paper_rsvd_1(), machine="c1.medium", market="ec2-2014", primary=3)
+    return cm.optimize(
+        paper_rsvd_1(), machine="c1.medium", market="ec2-2014", primary=3, one_bid=True
+    )
 
 
 @pytest.fixture

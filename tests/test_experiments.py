@@ -123,3 +123,14 @@ def test_a_paced_run_through_a_hit_is_never_much_faster_than_predicted():
     """A busy computer can only make it slower."""
     figures = quick("figure_10")
     assert figures["actual_seconds"][0] > 0.5 * figures["predicted_seconds"][0]
+
+
+def test_the_deadline_policy_is_nearest_to_omniscience_on_the_real_traces(shared):
+    gaps = simulated("deadline")["mean_gap"]
+    assert 0 < gaps["cumulon"] == min(gaps.values())
+
+
+def test_a_backtest_on_a_calm_real_history_saves_what_hindsight_would(shared):
+    figures = simulated("backtest")
+    assert figures["observed"] == pytest.approx(figures["hindsight"], abs=0.01)
+    assert figures["naive"] == pytest.approx(1 - 0.0161 / 0.13, abs=0.01)

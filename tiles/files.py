@@ -109,6 +109,17 @@ def check_folder(folder: Path) -> None:
         raise FileError(f"cannot write into {folder}: permission denied")
 
 
+def check_file(path: Path) -> None:
+    """Refuse, before the work, a file that could not be written."""
+    check_folder(path.parent)
+    if path.is_dir():
+        raise FileError(f"cannot write {path}: it is a folder")
+
+
+def is_json(path: Path) -> bool:
+    return path.name.lower().endswith((".json", ".json.gz"))
+
+
 def make_folder(path: PathLike) -> Path:
     folder = as_path(path, "output folder")
     try:

@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from cumulon.cli.options import ANY_PATH, print_json
-from cumulon.tiles.errors import FileError
-from cumulon.tiles.files import check_folder
+from cumulon.cli.options import ANY_PATH, json_option, print_json
+from cumulon.tiles.files import check_file
 
 
 @click.command()
@@ -16,7 +15,7 @@ from cumulon.tiles.files import check_folder
 @click.option("--slots", type=int, help="Cores of one node.  [default: all]")
 @click.option("--name", help="The machine type, such as c7i.large.")
 @click.option("--on-demand-price", type=float, help="Dollars an hour.  [default: assumed]")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@json_option
 def calibrate(out: Path, as_json: bool, **flags: Any) -> None:
     """Measure this computer's kernels, disk, network and overheads, in under a minute.
 
@@ -25,9 +24,7 @@ def calibrate(out: Path, as_json: bool, **flags: Any) -> None:
     from cumulon import calibration
     from cumulon.reports.terminal import profile_summary, show
 
-    check_folder(out.parent)
-    if out.is_dir():
-        raise FileError(f"cannot write {out}: it is a folder")
+    check_file(out)
     machine = calibration.calibrate(**flags)
     machine.save(out)
     if as_json:

@@ -8,9 +8,11 @@ from typing import NoReturn
 
 import click
 
+from cumulon.cli.backtest import backtest
 from cumulon.cli.calibrate import calibrate
 from cumulon.cli.demo import demo
 from cumulon.cli.explain import explain
+from cumulon.cli.market import market
 from cumulon.cli.plan import plan
 from cumulon.cli.run import run
 from cumulon.tiles.errors import CumulonError, RunError
@@ -19,7 +21,8 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 @click.group(
-    commands=[calibrate, demo, explain, plan, run], context_settings={"max_content_width": 100}
+    commands=[backtest, calibrate, demo, explain, market, plan, run],
+    context_settings={"max_content_width": 100},
 )
 @click.version_option(package_name="cumulon")
 def cumulon() -> None:

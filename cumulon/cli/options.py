@@ -22,6 +22,20 @@ def _together(*decorators: Decorator) -> Decorator:
 
 ANY_PATH = click.Path(path_type=Path, readable=False)
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+primary_option = click.option(
+    "--primary", type=int, help="On-demand nodes. With --deadline alone they are chosen."
+)
+series_option = click.option("--series", help="One of a history's, such as c1.medium,us-east-1b.")
+market_options = _together(
+    series_option,
+    click.option("--cycle", help="daily or weekly, if the history has such a cycle."),
+    click.option("--spot-price", type=float, help="Dollars an hour, if the market gives none."),
+    click.option("--interruptions-per-hour", type=float, help="Of one node, whatever the bid."),
+    click.option("--max-lifetime", help="Spot nodes never last longer: 24h."),
+    click.option("--capacity-wait", help="Mean wait after an interruption.  [default: 30m]"),
+    click.option("--boot-time", help="Of a node added in mid-run.  [default: 3m]"),
+)
 program_options = _together(
     click.argument("file", type=ANY_PATH),
     click.option(
@@ -32,7 +46,7 @@ program_options = _together(
         help="An argument of the file's program().",
     ),
     click.option("--tile", type=int, help="Force square tiles of this edge."),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+    json_option,
 )
 cluster_options = _together(
     click.option("--plan", "plan_file", type=ANY_PATH, help="A saved plan.json."),
@@ -44,29 +58,31 @@ cluster_options = _together(
 def planning_options(required: bool) -> Decorator:
     """The keywords of `optimize`. Those left out arrive as None."""
     return _together(
+        click.option("--machine", help="A preset, a profile file, or names in --catalog: a,b,c5.*"),
         click.option(
-            "--machine", help="c1.medium, a profile file, or names in --catalog: a,b,c5.*"
+            "--market",
+            required=required,
+            help="aws, gcp, azure, ec2-2014, or a history or model file.",
         ),
-        click.option("--market", required=required, help="ec2-2014, or a price history file."),
+        market_options,
         click.option("--deadline", help="Hard, and counted from launch: 12h, 90m."),
         click.option("--catalog", type=ANY_PATH, help="CSV of machine types and prices."),
         click.option("--region", help="One region of the catalogue."),
         click.option("--transient-machine", help="The spot nodes' type, if not the others'."),
         click.option("--max-delay", help="Also try bidding up to so long after the start: 12h."),
-        click.option("--cycle", help="daily or weekly, if the history has such a cycle."),
-        click.option("--series", help="One series of the history, such as c1.medium,us-east-1b."),
+        click.option("--one-bid", is_flag=True, default=None, help="Never add nodes in mid-run."),
         click.option("--delta", type=float, help="Budget over the baseline.  [default: 0.05]"),
         click.option("--sigma", type=float, help="Least chance of keeping it.  [default: 0.9]"),
-        click.option("--billing", help="fractional (the default), per-second, hourly or pay-bid."),
+        click.option("--billing", help="fractional, per-second, hourly or pay-bid."),
         click.option(
             "--on-demand-price", type=float, help="Dollars an hour, if not the machine's."
         ),
         click.option("--max-transient", type=int, help="Most spot nodes to try.  [default: 150]"),
-        click.option("--simulations", type=int, help="Price traces.  [default: 10000]"),
-        click.option("--seed", type=int, help="For the price traces.  [default: 0]"),
+        click.option("--simulations", type=int, help="Market traces.  [default: 10000]"),
+        click.option("--seed", type=int, help="For the traces.  [default: 0]"),
         click.option("--task-spread", type=float, help="Task times' deviation over their mean."),
         click.option(
-            "--thorough", is_flag=True, default=None, help="Search a long program in full."
+            "--thorough", is_flag=True, default=None, help="Try every bid and node count."
         ),
         click.option("--io-policy", help="write-home or write-primary, with or without +cache."),
         click.option(

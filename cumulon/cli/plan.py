@@ -5,14 +5,21 @@ from typing import Any
 
 import click
 
-from cumulon.cli.options import ANY_PATH, given, planning_options, print_json, program_options
+from cumulon.cli.options import (
+    ANY_PATH,
+    given,
+    planning_options,
+    primary_option,
+    print_json,
+    program_options,
+)
 from cumulon.cli.program_file import load_program
 from cumulon.tiles.files import check_folder
 
 
 @click.command()
 @program_options
-@click.option("--primary", type=int, help="On-demand nodes. With --deadline alone they are chosen.")
+@primary_option
 @planning_options(required=True)
 @click.option("--out", type=ANY_PATH, help="Folder for the plan, report, heatmap and grid.")
 def plan(

@@ -1,7 +1,7 @@
 """`cumulon run`"""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
@@ -18,6 +18,9 @@ from cumulon.cli.program_file import load_program
 from cumulon.language.program import compile_for
 from cumulon.tiles.units import format_shape
 
+if TYPE_CHECKING:
+    from cumulon.runtime.replay import Replay
+
 
 @click.command()
 @program_options
@@ -30,6 +33,10 @@ from cumulon.tiles.units import format_shape
 )
 @click.option("--workdir", type=ANY_PATH, help="Folder that keeps the primary store, for --resume.")
 @click.option("--resume", is_flag=True, help="Go on from what an unfinished run left in --workdir.")
+@click.option("--replay", type=ANY_PATH, help="A history: kill and add transient nodes as it says.")
+@click.option("--speed", type=float, help="Of the replay.  [default: 3600, an hour a second]")
+@click.option("--replay-from", help="How far into the history the run starts: 48h.")
+@click.option("--bid", type=float, help="In a replay of prices.  [default: the plan's]")
 @planning_options(required=False)
 def run(
     file: Path,
@@ -45,6 +52,7 @@ def run(
     format: str | None,
     workdir: Path | None,
     resume: bool,
+    replay: Path | None,
     **planning: Any,
 ) -> None:
     """Run a program on a local cluster. With --machine and --market, plan it first.
@@ -63,6 +71,7 @@ def run(
     running.wanted_outputs(program, program.template, out, format)
     earlier = unfinished_run(workdir, resume, program.identity() if workdir else None)
     policy = {name: planning.pop(name) for name in ("io_policy", "storage_primaries")}
+    replayed = _replay(replay, planning)
     if planning := given(planning):
         if plan or "market" not in planning or not {"machine", "catalog"} & planning.keys():
             raise click.UsageError("to plan first, give both --machine and --market, and no --plan")
@@ -74,7 +83,7 @@ def run(
 
     # Whatever would be refused is refused before any process starts.
     size = preparation.cluster_size(primary, transient, plan)
-    preparation.check_drill(hit_at, size.transient)
+    preparation.check_drill(hit_at, size.transient, replayed)
     template, plan = compile_for(program, earlier.plan if earlier else plan)
     machine = host.node_machine(size, memory_limit=memory_limit)
     timed = preparation.choose_layout(template, machine, size, plan, None if earlier else tile)
@@ -94,6 +103,7 @@ def run(
             format=format,
             workdir=workdir,
             resume=resume,
+            replay=replayed,
             **policy,
         )
     if as_json:
@@ -105,6 +115,22 @@ def run(
         click.echo(f"{name} ({format_shape(value.shape)}, {value.dtype}): {content}")
     if not out:
         click.echo("Nothing was saved; pass --out DIR to keep the outputs.")
+
+
+def _replay(history: Path | None, flags: dict[str, Any]) -> "Replay | None":
+    """Takes its flags out. Without a market, the deadline and the series are its own too."""
+    from cumulon.runtime.replay import Replay
+
+    own = {"speed": flags.pop("speed"), "start": flags.pop("replay_from"), "bid": flags.pop("bid")}
+    if history is None:
+        if given(own):
+            raise click.UsageError("--speed, --replay-from and --bid need --replay")
+        return None
+    if flags["market"] is None:
+        own |= {name: flags.pop(name) for name in ("deadline", "series")}
+    elif Path(flags["market"]) == history:
+        own["series"] = flags["series"]
+    return Replay(history, **given(own))
 
 
 def _preview(value: Any) -> str:

@@ -16,12 +16,11 @@ def write_grid(advice: Recommendation, path: PathLike) -> None:
             (
                 primary,
                 cell.transient,
-                cell.bid,
+                cell.stated_bid,
                 " ".join(str(job) + f"/{every}" * (every > 1) for job, every in cell.syncs),
                 cell.expected_cost,
                 cell.p_within_budget,
-                str(cell.is_feasible(advice.problem.sigma)).lower(),
+                str(is_feasible).lower(),
             )
-            for primary, cells in ({advice.grid_primary: advice.grid} | advice.rival_grids).items()
-            for cell in cells
+            for primary, cell, is_feasible in advice.candidates()
         )

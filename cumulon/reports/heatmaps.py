@@ -1,7 +1,7 @@
 """Cost and risk over the grid of bids and node counts."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import ticker
@@ -13,6 +13,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.recommendation import Recommendation
+from cumulon.optimizer.search import Cell
 from cumulon.reports.figures import (
     STAR,
     add_legend,
@@ -20,14 +21,30 @@ from cumulon.reports.figures import (
     money_ticks,
     new_figure,
 )
-from cumulon.reports.wording import format_chance
+from cumulon.reports.wording import axes_name, format_chance
 
 _HATCH = "///"
+MAX_COLUMNS = 32
+
+
+class _Point(NamedTuple):
+    level: float
+    """The bid or, where there is none, the primary nodes."""
+    cell: Cell
+    is_feasible: bool
+
+
+def _points(advice: Recommendation) -> list[_Point]:
+    return [
+        _Point(cell.bid if advice.has_bidding else primary, cell, is_feasible)
+        for primary, cell, is_feasible in advice.candidates()
+        if primary == advice.grid_primary or not advice.has_bidding
+    ]
 
 
 def cost_heatmap(advice: Recommendation) -> Figure:
     baseline = advice.baseline.cost
-    costs = [cell.expected_cost for cell in advice.grid]
+    costs = [point.cell.expected_cost for point in _points(advice)]
     # White is the baseline. Very dear plans run off the scale, so that savings stay visible.
     spread = max(baseline - min(costs), min(max(costs) - baseline, baseline / 2), baseline / 100)
     highest = baseline + spread
@@ -38,7 +55,7 @@ def cost_heatmap(advice: Recommendation) -> Figure:
     shades = np.append(shades / 2, 1)
     scale = partial(np.interp, xp=levels, fp=shades), partial(np.interp, xp=shades, fp=levels)
     norm = FuncNorm(scale, lowest, highest)
-    figure, mesh = _heatmap(advice, "Expected cost by bid and number of spot nodes", costs, norm)
+    figure, mesh = _heatmap(advice, f"Expected cost by {axes_name(advice)}", costs, norm)
     label = f"Expected total cost (white: the baseline, {money(baseline)})"
     extend = "max" if max(costs) > highest else "neither"
     bar = figure.colorbar(mesh, label=label, extend=extend)
@@ -48,7 +65,7 @@ def cost_heatmap(advice: Recommendation) -> Figure:
 
 
 def risk_heatmap(advice: Recommendation) -> Figure:
-    risks = [1 - cell.p_within_budget for cell in advice.grid]
+    risks = [1 - point.cell.p_within_budget for point in _points(advice)]
     allowed = float(np.clip(1 - advice.problem.sigma, 0.001, 0.99))
     norm = TwoSlopeNorm(allowed, 0, max(*risks, 1.01 * allowed))
     title = f"Chance of paying more than the budget of {money(advice.budget)}"
@@ -61,16 +78,24 @@ def risk_heatmap(advice: Recommendation) -> Figure:
 def _heatmap(
     advice: Recommendation, title: str, values: list[float], norm: Normalize
 ) -> tuple[Figure, QuadMesh]:
-    nodes, column = np.unique([cell.transient for cell in advice.grid], return_inverse=True)
-    bids, row = np.unique([cell.bid for cell in advice.grid], return_inverse=True)
-    colours = np.empty((len(bids), len(nodes)))
-    colours[row, column] = values
+    points = _points(advice)
+    nodes = np.unique([point.cell.transient for point in points])
+    levels, row = np.unique([point.level for point in points], return_inverse=True)
+    colours = np.empty((len(levels), len(nodes)))
     too_risky = np.zeros(colours.shape, bool)
-    too_risky[row, column] = [not cell.is_feasible(advice.problem.sigma) for cell in advice.grid]
+    for at in range(len(levels)):
+        # Rows may have tried other node counts; each of those then fills its neighbourhood.
+        own = np.flatnonzero(row == at)
+        tried = np.array([points[each].cell.transient for each in own])
+        nearest = own[abs(np.log((0.1 + nodes[:, None]) / (0.1 + tried))).argmin(axis=1)]
+        colours[at] = np.array(values)[nearest]
+        too_risky[at] = [not points[each].is_feasible for each in nearest]
 
     figure, axes = new_figure(title)
-    # One row for each bid that was tried, since their steps are not even.
-    x, y = _borders(nodes.astype(float)), np.arange(len(bids) + 1) - 0.5
+    # One row for each level that was tried, since their steps are not even. Few columns, likewise.
+    is_sparse = len(nodes) <= MAX_COLUMNS
+    x = _borders(np.arange(len(nodes), dtype=float) if is_sparse else nodes.astype(float))
+    y = np.arange(len(levels) + 1) - 0.5
     mesh = axes.pcolormesh(x, y, colours, cmap="RdBu_r", norm=norm, rasterized=True)
     hatching: dict[str, Any] = {
         "hatch": _HATCH,
@@ -82,23 +107,28 @@ def _heatmap(
         turns = np.flatnonzero(np.diff(risky, prepend=False, append=False))
         for start, stop in turns.reshape(-1, 2):
             axes.add_patch(Rectangle((x[start], y[at]), x[stop] - x[start], 1, **hatching))
-    rows = range(0, len(bids), -(-len(bids) // 12))
-    axes.set_yticks(rows, [money(bids[at]) for at in rows])
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    rows, has_bids = range(0, len(levels), -(-len(levels) // 12)), advice.has_bidding
+    axes.set_yticks(rows, [money(levels[at]) if has_bids else f"{levels[at]:g}" for at in rows])
+    if is_sparse:
+        columns = range(0, len(nodes), -(-len(nodes) // 20))
+        axes.set_xticks(columns, [str(nodes[at]) for at in columns])
+    else:
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     axes.set(
-        xlabel=f"Spot nodes, beside {advice.grid_primary} on-demand",
-        ylabel="Bid, per node and hour",
+        xlabel="Spot nodes" + f", beside {advice.grid_primary} on-demand" * has_bids,
+        ylabel="Bid, per node and hour" if has_bids else "On-demand nodes",
     )
 
     name = "no spot nodes"
-    if advice.bid is not None:
-        name = (
-            f"{advice.transient:,} at a bid of {money(advice.bid)}, {money(advice.expected_cost)}"
-        )
-    place = advice.transient, np.searchsorted(bids, advice.bid or 0)
+    if advice.spot:
+        terms = f"at a bid of {money(advice.bid)}" if advice.bid else f"beside {advice.primary:,}"
+        name = f"{advice.transient:,} {terms}, {money(advice.expected_cost)}"
+    column = nodes.searchsorted(advice.transient) if is_sparse else advice.transient
+    place = column, levels.searchsorted((advice.bid or 0) if has_bids else advice.primary)
     star = axes.plot(*place, **STAR, label=f"Recommended: {name}")
-    label = f"Infeasible: under {format_chance(advice.problem.sigma)} within budget"
+    label = f"Ruled out: under {format_chance(advice.problem.sigma)} within budget"
     label += ", or late" * bool(advice.problem.deadline_hours)
+    label += ", or other on-demand nodes" * (not (has_bids or advice.problem.chooses_primary))
     add_legend(figure, [*star, Patch(label=label, **hatching)])
     return figure, mesh
 

@@ -44,6 +44,7 @@ def write_report(advice: Recommendation, what_ifs: list[WhatIf], path: PathLike)
     page = templates.get_template("report.html.jinja").render(
         advice=advice,
         headline=wording.headline(advice),
+        axes_name=wording.axes_name(advice),
         request=wording.request(advice),
         comparison=wording.comparison(advice),
         assumptions=wording.assumptions(advice),

@@ -44,8 +44,8 @@ def cost_distribution(advice: Recommendation, plan: SpotPlan) -> Figure:
 
 
 def cost_by_hit_time(advice: Recommendation, plan: SpotPlan) -> Figure:
-    cell, workload, outcomes, (hit_hours, hit_costs) = plan
-    figure, axes = new_figure(f"Cost against the time of the hit: {_examined(advice, plan)}")
+    cell, workload, outcomes, curve, _ = plan
+    figure, axes = new_figure(f"Cost against the time of the first hit: {_examined(advice, plan)}")
     timetable = make_timetable(workload, workload.synced([cell.syncs]))
     synced = timetable.synced[:, 0] & ~workload.always_synced
     finish = workload.delay_hours + float(timetable.finish[0])
@@ -62,16 +62,18 @@ def cost_by_hit_time(advice: Recommendation, plan: SpotPlan) -> Figure:
         times, costs = scale * outcomes.hit_hours[was_hit], outcomes.cost[was_hit]
         alpha = float(np.clip(1000 / len(costs), 0.25, 0.9))
         axes.scatter(times, costs, 7, ORANGE, alpha=alpha, linewidths=0, label="A simulated run")
-    axes.plot(
-        scale * hit_hours, hit_costs, color="#8c4a00", label="A hit, at the mean price so far"
-    )
+    if curve:
+        label = "A hit, at the mean price so far"
+        axes.plot(scale * curve[0], curve[1], color="#8c4a00", label=label)
     if not was_hit.all():
         mean = outcomes.cost[~was_hit].mean()
         axes.plot(scale * finish, mean, "o", color=BLUE, label=f"No hit: {money(mean)}")
     for cost, name, style in _cost_marks(advice, plan)[1:]:
         axes.axhline(cost, color=INK, linestyle=style, linewidth=1, label=name)
-    axes.set(xlabel=f"{unit} from the start to the hit", ylabel="Total cost")
-    axes.set(xlim=(0, 1.03 * scale * finish), ylim=(0, None))
+    axes.set(xlabel=f"{unit} from the start to the first hit", ylabel="Total cost")
+    axes.set(
+        xlim=(0, 1.03 * scale * np.max(outcomes.hit_hours[was_hit], initial=finish)), ylim=(0, None)
+    )
     axes.yaxis.set_major_formatter(money_ticks())
     add_legend(figure)
     return figure
@@ -89,7 +91,7 @@ def frontier(advice: Recommendation) -> Figure:
         ("95th percentile", [p.cost_p95 for p in points], advice.cost_p95),
         ("Mean of the worst 5%", [p.cost_worst_5 for p in points], advice.cost_worst_5),
     )
-    alone = [point.bid for point in points].index(None)
+    alone = [point.transient for point in points].index(0)
     panels = figure.subplots(1, 3, sharey=True)
     for axes, (name, values, chosen) in zip(panels, risks, strict=True):
         axes.plot(values, costs, "o", color=BLUE, markersize=4, label="A plan with spot nodes")
@@ -108,7 +110,8 @@ def frontier(advice: Recommendation) -> Figure:
 
 def _examined(advice: Recommendation, plan: SpotPlan) -> str:
     cell = plan.cell
-    name = f"{format_count(cell.transient, 'spot node')} at a bid of {money(cell.bid)}"
+    name = format_count(cell.transient, "spot node")
+    name += f" at a bid of {money(cell.bid)}" if advice.has_bidding else ""
     return name if advice.spot else f"{name} (rejected)"
 
 

@@ -1,24 +1,26 @@
-"""Summaries for the terminal. Every string is wrapped in `Text`, so none is read as markup."""
+"""Plans and runs, for the terminal."""
 
 import io
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from rich import box
 from rich.console import Console, Group, RenderableType
-from rich.constrain import Constrain
-from rich.table import Table
-from rich.text import Text
 
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.optimizer.sensitivity import WhatIf
 from cumulon.plans.machine import Machine
 from cumulon.reports import wording
+from cumulon.reports.blocks import prose, table, warning
 from cumulon.reports.job_list import JOB_COLUMNS, SPLIT_LEGEND, describe_loop, job_cells
-from cumulon.tiles.units import format_bytes, format_count, format_dollars, format_flops
+from cumulon.tiles.units import (
+    format_bytes,
+    format_count,
+    format_dollars,
+    format_flops,
+    format_hours,
+)
 
-PROSE_WIDTH = 100
 TABLE_WIDTH = 160
 MAX_LISTED = 12
 MAX_JOB_ROWS = 200
@@ -40,17 +42,15 @@ def as_text(renderable: RenderableType) -> str:
 
 
 def advice_summary(advice: Recommendation, what_ifs: Sequence[WhatIf] = ()) -> RenderableType:
-    changes = _table(
-        wording.WHAT_IF_COLUMNS, wording.what_ifs(advice, what_ifs), right=(1, 2, 3, 5)
-    )
+    changes = table(wording.WHAT_IF_COLUMNS, wording.what_ifs(advice, what_ifs), right=(1, 2, 3, 5))
     return Group(
-        _prose(wording.headline(advice), "bold"),
-        _table(("", "Baseline", "Recommended"), wording.comparison(advice), right=(1, 2)),
-        _prose(wording.request(advice), "bold"),
-        _prose(advice.reason),
+        prose(wording.headline(advice), "bold"),
+        table(("", "Baseline", "Recommended"), wording.comparison(advice), right=(1, 2)),
+        prose(wording.request(advice), "bold"),
+        prose(advice.reason),
         *([changes] if what_ifs else []),
-        *map(_warning, advice.warnings),
-        _prose(f"{wording.provenance(advice)} {wording.LEFT_OUT}", "dim"),
+        *map(warning, advice.warnings),
+        prose(f"{wording.provenance(advice)} {wording.LEFT_OUT}", "dim"),
     )
 
 
@@ -58,19 +58,19 @@ def explanation(facts: dict[str, Any]) -> RenderableType:
     cluster, jobs = facts["cluster"], facts["jobs"]
     synced = [str(job["number"]) for job in jobs if job["sync"]]
     return Group(
-        _prose(
+        prose(
             f"{format_count(len(jobs), 'job')}, {format_flops(facts['flops'])}, split for "
             f"{cluster['primary']} + {cluster['transient']} nodes of {cluster['machine']} with "
             f"{format_count(cluster['slots'], 'slot')} each.",
             "bold",
         ),
-        _table(JOB_COLUMNS, _job_rows(jobs), right=(0, 6, 7)),
-        *(_prose(describe_loop(loop)) for loop in facts["loops"]),
+        table(JOB_COLUMNS, _job_rows(jobs), right=(0, 6, 7)),
+        *(prose(describe_loop(loop)) for loop in facts["loops"]),
         *_formulas(facts),
-        *([_prose(f"Syncs after jobs: {', '.join(synced)}.")] if synced else []),
-        *(_prose(f"Rewrite at {note}.") for note in facts["rewrites"]),
-        *map(_warning, facts["warnings"]),
-        _prose(SPLIT_LEGEND, "dim"),
+        *([prose(f"Syncs after jobs: {', '.join(synced)}.")] if synced else []),
+        *(prose(f"Rewrite at {note}.") for note in facts["rewrites"]),
+        *map(warning, facts["warnings"]),
+        prose(SPLIT_LEGEND, "dim"),
     )
 
 
@@ -96,25 +96,40 @@ def profile_summary(machine: Machine) -> RenderableType:
         ("Spread of task times", f"{machine.task_spread:.0%}"),
         ("Price an hour", price),
     ]
-    return Group(_table(("", "One node"), rows, right=(1,)), _prose(machine.description, "dim"))
+    return Group(table(("", "One node"), rows, right=(1,)), prose(machine.description, "dim"))
 
 
 def run_summary(stats: dict[str, Any]) -> RenderableType:
     synced = f"; synced after jobs: {', '.join(map(str, stats['syncs']))}" if stats["syncs"] else ""
     return Group(
-        _prose(
+        prose(
             f"Ran {format_count(stats['jobs'], 'job')} in {stats['seconds']:.1f} s, through "
             f"{format_count(stats['hits'], 'hit')}{synced}.",
             "bold",
         ),
-        _prose(
+        prose(
             f"Tiles: {stats['tiles_written']:,} written, {stats['tiles_lost']:,} lost, "
             f"{stats['tiles_recomputed']:,} recomputed. Moved "
             f"{format_bytes(stats['bytes_to_transient'])} to the transient store and "
             f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
         ),
+        *([prose(_replayed(stats["replay"]))] if "replay" in stats else []),
         *(_job_times(stats) if stats["job_times"] else []),
     )
+
+
+def _replayed(facts: dict[str, Any]) -> str:
+    text = f"In the history's time it took {format_hours(facts['hours'])}"
+    if deadline := facts["deadline_hours"]:
+        verb = "met" if facts["met_deadline"] else "missed"
+        text += f", and {verb} its deadline of {format_hours(deadline)}"
+    text += (
+        f". Spot nodes were lost {format_count(facts['losses'], 'time')} and joined again "
+        f"{format_count(facts['rejoins'], 'time')}. Added on-demand nodes ran for "
+        f"{facts['reserve_node_hours']:.3g} node-hours."
+    )
+    cost = facts["cost"]
+    return text + ("" if cost is None else f" At the plan's prices that is {format_dollars(cost)}.")
 
 
 def _job_times(stats: dict[str, Any]) -> list[RenderableType]:
@@ -127,8 +142,8 @@ def _job_times(stats: dict[str, Any]) -> list[RenderableType]:
     recovery = " Recovery counts towards the job that was hit." * bool(stats["hits"])
     note = "Predicted without a hit, from the {kind} profile of {name}.".format(**stats["profile"])
     return [
-        _table(("Job", "Predicted", "Actual"), rows, right=(1, 2)),
-        _prose(note + recovery, "dim"),
+        table(("Job", "Predicted", "Actual"), rows, right=(1, 2)),
+        prose(note + recovery, "dim"),
     ]
 
 
@@ -154,21 +169,4 @@ def _formulas(facts: dict[str, Any]) -> list[RenderableType]:
         for name, value in facts["symbols"].items()
     )
     total = f"Flops in all: {facts['flops_formula']}" + f", where {values}" * bool(values)
-    return [_table(("Jobs", "Shape", "Flops a run"), rows, right=()), _prose(f"{total}.")]
-
-
-def _warning(text: str) -> RenderableType:
-    return _prose(f"Warning: {text}", "yellow")
-
-
-def _prose(text: str, style: str = "") -> RenderableType:
-    return Constrain(Text(text, style), PROSE_WIDTH)
-
-
-def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
-    for column, header in enumerate(headers):
-        table.add_column(header, justify="right" if column in right else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))
-    return table
+    return [table(("Jobs", "Shape", "Flops a run"), rows, right=()), prose(f"{total}.")]

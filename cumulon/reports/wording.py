@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from cumulon.optimizer.markets.paths import Traits
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.optimizer.sensitivity import WhatIf
 from cumulon.plans.machine import Machine
@@ -10,8 +11,8 @@ from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 MAX_LISTED_SYNCS = 16
 LEFT_OUT = (
-    "Costs are US dollars of machine time for one run. They leave out start-up, loading inputs and "
-    "saving outputs, storage, data transfer and tax."
+    "Costs are US dollars of machine time for one run. They leave out the first start-up, loading "
+    "inputs and saving outputs, storage, data transfer and tax."
 )
 
 
@@ -51,16 +52,27 @@ def request(advice: Recommendation) -> str:
     )
     if advice.profile not in advice.problem.machines:
         on_demand += f", using only {format_count(advice.slots, 'core')} of each"
-    if advice.bid is None:
+    if not advice.spot:
         return f"{on_demand}."
     kind = f"{advice.transient_machine} " * (advice.transient_machine != advice.machine)
     delay = f", {format_hours(advice.delay_hours)} after the start," * (advice.delay_hours > 0)
+    price = format_dollars(advice.problem.market.start_price)
+    terms = f"at {price}"
+    if advice.bid is not None:
+        terms = f"with a bid of {format_dollars(advice.bid)} (the price is now {price})"
+    again = "" if advice.one_bid else " Replace lost spot nodes while that pays."
+    if advice.reserve:
+        again += (
+            f" If the deadline is at risk, add {format_count(advice.reserve, 'on-demand node')}."
+        )
     return (
-        f"{on_demand}, and{delay} {format_count(advice.transient, f'{kind}spot node')} with a bid "
-        f"of {format_dollars(advice.bid)} (the price is now "
-        f"{format_dollars(advice.problem.market.start_price)}). "
-        + _syncs(advice.syncs, advice.sync_every)
+        f"{on_demand}, and{delay} {format_count(advice.transient, f'{kind}spot node')} {terms}. "
+        f"{_syncs(advice.syncs, advice.sync_every)}{again}"
     )
+
+
+def axes_name(advice: Recommendation) -> str:
+    return "bid and number of spot nodes" if advice.has_bidding else "on-demand and spot nodes"
 
 
 def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
@@ -93,11 +105,17 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
             format_chance(alone.chance_within(advice.budget)),
             chance,
         ),
-        ("Chance of losing the spot nodes", "-", p_hit),
+        ("Chance of losing spot nodes", "-", p_hit),
     ]
     if deadline := advice.problem.deadline_hours:
         limit = format_hours(deadline)
         rows.insert(-2, ("Deadline, met through any hit", limit, limit))
+    if advice.spot and not advice.one_bid:
+        rows.append(("Losses in a run, on average", "-", f"{advice.expected_hits:.1f}"))
+    if advice.reserve:
+        rows.append(
+            ("Chance of adding on-demand nodes", "-", _simulated_chance(advice, advice.p_reserve))
+        )
     return rows
 
 
@@ -120,7 +138,7 @@ FRONTIER_COLUMNS = (
 def frontier(advice: Recommendation) -> list[list[str]]:
     return [
         [
-            _plan(point.transient, point.bid, point.syncs)
+            plan_name(point.transient, point.bid, point.syncs)
             + " (recommended)" * (point[:3] == (advice.transient, advice.bid, advice.syncs)),
             format_dollars(point.expected_cost),
             format_chance(1 - point.p_within_budget),
@@ -151,17 +169,18 @@ def what_ifs(advice: Recommendation, rows: Iterable[WhatIf]) -> list[list[str]]:
             cost(row.baseline_cost, row.baseline_meets_deadline),
             cost(row.expected_cost, row.meets_deadline),
             _simulated_chance(advice, row.p_within_budget),
-            _plan(row.transient, row.bid, row.syncs),
+            plan_name(row.transient, row.bid, row.syncs),
             cost(row.best_expected_cost, row.best_meets_deadline),
         ]
         for row in rows
     ]
 
 
-def _plan(transient: int, bid: float | None, syncs: list[int]) -> str:
-    if bid is None:
+def plan_name(transient: int, bid: float | None, syncs: list[int]) -> str:
+    if not transient:
         return "No spot nodes"
-    return f"{transient:,} at {format_dollars(bid)}, {format_count(len(syncs), 'sync')}"
+    terms = "spot" if bid is None else f"at {format_dollars(bid)}"
+    return f"{transient:,} {terms}, {format_count(len(syncs), 'sync')}"
 
 
 def _machine(machine: Machine) -> str:
@@ -189,8 +208,8 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
     return [
         (
             "Figures",
-            f"Simulated. The search used {problem.simulations:,} price traces (seed "
-            f"{problem.seed}); the recommendation's figures come from as many fresh ones. A chance "
+            f"Simulated, on {problem.simulations:,} traces of the market (seed {problem.seed}) "
+            "that the search had not seen. A chance "
             f"near {format_chance(sigma)} has a standard error of {100 * error:.1f} points.",
         ),
         (
@@ -201,11 +220,7 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         *(("Machine", _machine(profile)) for profile in profiles),
         ("Market", problem.market.description),
         ("Billing", problem.billing.description),
-        (
-            "A hit",
-            "When the price passes the bid, all spot nodes are lost at once. The on-demand nodes "
-            "recompute what is still needed and finish alone; there is no second bid.",
-        ),
+        ("A hit", _after_a_hit(advice)),
         (
             "Times",
             f"Job times come from a model. {variation} Inputs start on the on-demand nodes, and "
@@ -213,6 +228,18 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         ),
         ("Left out", LEFT_OUT),
     ]
+
+
+def _after_a_hit(advice: Recommendation) -> str:
+    text = "When the price passes the bid, all spot nodes are lost. " * advice.has_bidding
+    text += "After any loss, the nodes that are left recompute what is still needed"
+    if advice.one_bid:
+        return f"{text} and finish alone; there is no second bid."
+    boot = format_hours(Traits.of(advice.problem.market).boot_hours)
+    return (
+        f"{text}. Spot nodes are taken again when they are to be had and are expected to pay. New "
+        f"nodes are billed while they boot ({boot}) and reload the inputs."
+    )
 
 
 def _syncs(numbers: list[int], every: dict[int, int]) -> str:

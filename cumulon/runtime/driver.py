@@ -1,6 +1,6 @@
 """The loop that connects a coordinator to a cluster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from cumulon.runtime.cluster import Cluster, Session
 from cumulon.runtime.coordinator import Coordinator
@@ -28,7 +28,7 @@ def drive(
     coordinator: Coordinator,
     session: Session,
     on_output: Callable[[Delivered], None],
-    on_progress: Callable[[float], None],
+    observers: Sequence[Callable[[Coordinator], None]],
     drill: Drill | None = None,
     workdir: Workdir | None = None,
 ) -> None:
@@ -36,7 +36,8 @@ def drive(
     while True:
         for command in commands:
             session.send(command)
-        on_progress(coordinator.progress)
+        for observe in observers:
+            observe(coordinator)
         if drill:
             drill.observe(coordinator.progress)
         # A short run can end before word of the drill arrives, and should still count the hit.

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.storage import require_room
@@ -21,9 +21,13 @@ from cumulon.runtime.job_times import compare
 from cumulon.runtime.outputs import Outputs
 from cumulon.runtime.persisted import HOMES, Persisted
 from cumulon.runtime.preparation import check_drill, choose_layout
+from cumulon.runtime.replay import Replay
 from cumulon.runtime.workdir import Workdir
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.formats.watched import WatchedSource
+
+if TYPE_CHECKING:
+    from cumulon.runtime.replayer import Replayer
 
 
 class Execution:
@@ -35,17 +39,17 @@ class Execution:
         tile: int | None,
         hit_at: float | None = None,
         policy: StorePolicy = USUAL_POLICY,
+        replay: Replay | None = None,
     ) -> None:
-        is_drill, self._hit_at, self._policy = hit_at is not None, hit_at, policy
+        is_drill, self._hit_at, self._policy = hit_at is not None or bool(replay), hit_at, policy
         self.name = uuid.uuid4().hex
         self.cluster = cluster = _cluster_for(template, cluster)
-        check_drill(hit_at, cluster.size.transient)
+        check_drill(hit_at, cluster.size.transient, replay)
         self.layout = choose_layout(
             template, cluster.machine, cluster.size, plan, tile, policy
         ).layout
         self._profiles = _profiles(cluster.machine, plan)
         self._syncs = {job: plan.sync_every.get(job, 1) for job in plan.syncs} if plan else {}
-        self._is_planned = plan is not None
         self._splitter: Splitter | None = None
         self._for_speed = plan is None and tile is None and not is_drill
         if is_drill and plan is None:
@@ -55,6 +59,8 @@ class Execution:
             self.layout, cluster.primary_store_bytes, cluster.size.primary
         )
         self._require_unchanged_files()
+        self._replay, self._plan = replay, plan
+        self._replayed: dict[str, Any] = {}
 
     def as_plan(self) -> Plan:
         plan = Plan.of(self.layout, self.cluster.machine.name, self.cluster.size, None, self._syncs)
@@ -72,7 +78,7 @@ class Execution:
         orders = Orders(
             syncs=self._syncs,
             sinks=outputs.on_nodes if outputs else None,
-            as_priced=self._is_planned,
+            as_priced=self._plan is not None,
             policy=self._policy,
             tile_folder=workdir.tiles if workdir else None,
             # Caches and second copies take the other half.
@@ -80,26 +86,43 @@ class Execution:
             verdicts=workdir.verdicts if workdir else (),
             resume_after=workdir.last_instance if workdir else None,
         )
+        observers: list[Callable[[Coordinator], None]] = [lambda run: on_progress(run.progress)]
+        if replayer := self._replayer():
+            observers.append(replayer.observe)
         session, kept = self.cluster.open_session(self.name), None
         try:
             coordinator = Coordinator(self.layout, session.nodes, self._regroup, orders)
             history = coordinator.history
             drill = None if self._hit_at is None else Drill(self.cluster, session, self._hit_at)
             on_output = partial(outputs.put, history) if outputs else lambda _: None
-            drive(coordinator, session, on_output, on_progress, drill, workdir)
+            drive(coordinator, session, on_output, observers, drill, workdir)
             self._require_unchanged_files()
             if not outputs:
                 (kept,) = (history.bound[matrix] for matrix in history.template.outputs.values())
         finally:
             self.cluster.release(self.name, kept)
             session.close()
+            if replayer:
+                replayer.close()
+        self._replayed = {"replay": replayer.summary()} if replayer else {}
         return coordinator
 
     def times(self, coordinator: Coordinator) -> dict[str, Any]:
-        """Predicted beside actual."""
+        """Predicted beside actual, and in a replay the history's."""
         primary, transient = self._profiles[0], self._profiles[-1]
         splitter = Splitter(self.layout.template, primary, self._for_speed, transient, self._policy)
-        return compare(coordinator.stopwatch, splitter, self.layout, self.cluster.size, self._syncs)
+        stopwatch, size = coordinator.stopwatch, self.cluster.size
+        return compare(stopwatch, splitter, self.layout, size, self._syncs) | self._replayed
+
+    def _replayer(self) -> "Replayer | None":
+        if self._replay is None:
+            return None
+        from cumulon.runtime.local_cluster import LocalCluster  # Loads Dask.
+        from cumulon.runtime.replayer import Replayer
+
+        if not isinstance(self.cluster, LocalCluster):
+            raise BadTypeError("a replay needs a cm.LocalCluster")
+        return Replayer(self._replay, self.cluster, self.layout, self._plan, self._policy)
 
     def _regroup(self, size: ClusterSize) -> Layout:
         if self._splitter is None:

@@ -73,6 +73,11 @@ class Inventory:
         held: Mask = self._of(matrix).max(axis=0) != NOBODY
         return held
 
+    def on_primary_store(self, matrix: int) -> Mask:
+        """By (layer, row, column)."""
+        held: Mask = self._of(matrix)[_PRIMARY] != NOBODY
+        return held
+
     def unsynced(self, matrix: int) -> Mask:
         """By (row, column): not whole on the primary store."""
         absent: Mask = self._of(matrix)[_PRIMARY, WHOLE] == NOBODY

@@ -5,7 +5,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import weakref
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
@@ -84,11 +86,13 @@ class LocalCluster:
         self._cleanup = ExitStack()
         # Also at exit, or when the cluster is no longer referenced.
         self._finalizer = weakref.finalize(self, self._cleanup.close)
+        started = time.monotonic()
         try:
             self._start()
         except BaseException:
             self.close()
             raise
+        self.boot_seconds = time.monotonic() - started
 
     @property
     def nodes(self) -> list[ClusterNode]:
@@ -108,6 +112,10 @@ class LocalCluster:
         roles: list[str] = [node.role for node in self.nodes]
         self.size = ClusterSize(*map(max, self.size, map(roles.count, ClusterSize._fields)))
         return added
+
+    def remove(self, nodes: Iterable[ClusterNode]) -> None:
+        """Kill nodes without notice, as a provider would."""
+        _end([self._workers[node] for node in nodes])
 
     def close(self) -> None:
         self._finalizer()
@@ -132,7 +140,7 @@ class LocalCluster:
         self.link.release(run, keep)
 
     def kill_transient_nodes(self) -> None:
-        _end([process for node, process in list(self._workers.items()) if node.role == "transient"])
+        self.remove(node for node in list(self._workers) if node.role == "transient")
 
     def _start(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="cumulon-"))

@@ -7,6 +7,7 @@ from cumulon.plans.plan import Plan
 from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.template import Template
 from cumulon.runtime.persisted import Persisted
+from cumulon.runtime.replay import Replay
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.grid import Cuts, Tiling
@@ -34,7 +35,11 @@ def store_policy(
     return StorePolicy(usual.io if io_policy is None else io_policy, only_store)
 
 
-def check_drill(hit_at: float | None, transient_nodes: int) -> None:
+def check_drill(hit_at: float | None, transient_nodes: int, replay: Replay | None = None) -> None:
+    if replay and hit_at is not None:
+        raise BadValueError("give hit_at or a replay, not both")
+    if replay and not transient_nodes:
+        raise BadValueError("a replay needs a cluster with transient nodes")
     if hit_at is not None:
         real_number("hit_at (a share of the run)", hit_at, 0, 1)
         if not transient_nodes:

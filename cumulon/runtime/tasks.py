@@ -14,6 +14,7 @@ from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Block, Layout, Unrolled, group_into_blocks
 from cumulon.plans.lineage import Box, boxes_read
 from cumulon.plans.policy import StorePolicy
+from cumulon.runtime.balancing import Balancer
 from cumulon.runtime.inventory import Inventory, Patch
 from cumulon.runtime.messages import (
     ClusterNode,
@@ -59,7 +60,7 @@ class TaskMaker:
         policy: StorePolicy,
     ) -> None:
         self.run, self._inventory, self._shuffle = run, inventory, shuffle
-        self._policy = policy
+        self._policy, self._balancer = policy, Balancer()
         self.primaries: list[str] = []
         self.mirrors: dict[str, str] = {}
         self._slots: dict[str, int] = {}
@@ -85,11 +86,13 @@ class TaskMaker:
         if job is None:
             return self._load(matrix, wanted[0])
         split = layout.split(job)
-        blocks = group_into_blocks(wanted, split, sum(self._slots.values()), job.is_symmetric)
+        slots = sum(self._slots.values())
+        blocks = group_into_blocks(wanted, split, slots, job.is_symmetric)
         if self._shuffle and self.has_transient_nodes and len(blocks) > 1:
             # In one fixed order the same rows would stay on transient nodes from job to job, never
             # reach the primary store, and cost more after a hit than the optimizer has priced.
             random.Random(matrix - len(layout.template.inputs) + 1).shuffle(blocks)
+        blocks = self._balancer.balanced(self.run, job, matrix, blocks, slots)
         # A job of one task stays where no hit can reach it.
         node = self.primaries[0] if split.tasks == 1 else None
         layers, flops_per_tile = self.run.written_layers(matrix), job.flops / wanted.size

@@ -1,33 +1,174 @@
-"""Models of future spot prices."""
+"""Models of future spot prices and capacity."""
 
+from collections.abc import Callable
 from pathlib import Path
 
+from cumulon.optimizer.durations import Duration, optional_hours
+from cumulon.optimizer.histories import read_market_file
+from cumulon.optimizer.histories.evidence import Advisory, History, Lifetimes
+from cumulon.optimizer.histories.saved import MarketTerms, SavedModel
 from cumulon.optimizer.markets.cyclic import CyclicMarket
 from cumulon.optimizer.markets.fitted import FittedMarket
-from cumulon.optimizer.markets.history import read_history
 from cumulon.optimizer.markets.paths import Market
 from cumulon.optimizer.markets.random_walk import EC2_2014
+from cumulon.optimizer.markets.reclaims import (
+    CLOUDS,
+    USUAL_BOOT_HOURS,
+    USUAL_WAIT_HOURS,
+    FlatPrice,
+    Reclaiming,
+    advised_survival,
+)
+from cumulon.optimizer.markets.survival import Survival
+from cumulon.plans.machine import Machine
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.files import PathLike, as_path
+from cumulon.tiles.units import format_dollars
 
 PRESETS: dict[str, Market] = {"ec2-2014": EC2_2014}
 
 
-def find_market(
-    market: Market | PathLike, series: str | None = None, cycle: str | None = None
-) -> Market:
-    """Take a model, the name of a preset or the path of a price history."""
-    if not isinstance(market, Market):
-        path = as_path(market, "market")
-        if str(path).lower() not in PRESETS:
-            if not path.exists() and path == Path(path.stem):
-                raise BadValueError(
-                    f"unknown market {str(path)!r}: name a preset ({', '.join(PRESETS)}) "
-                    "or a price history file"
-                )
-            history = read_history(path, series)
-            return FittedMarket(history) if cycle is None else CyclicMarket(history, cycle)
-        market = PRESETS[str(path).lower()]
-    if series is not None or cycle is not None:
-        raise BadValueError("a series or a cycle can only be chosen from a price history file")
-    return market
+def market_terms(
+    cycle: str | None = None,
+    spot_price: float | None = None,
+    interruptions_per_hour: float | None = None,
+    boot_time: Duration | None = None,
+    capacity_wait: Duration | None = None,
+    max_lifetime: Duration | None = None,
+) -> MarketTerms:
+    return MarketTerms(
+        cycle,
+        spot_price,
+        interruptions_per_hour,
+        optional_hours("boot_time", boot_time, may_be_zero=True),
+        optional_hours("capacity_wait", capacity_wait, may_be_zero=True),
+        optional_hours("max_lifetime", max_lifetime),
+    )
+
+
+class MarketSource:
+    """A model, a preset's name or a file, with the user's terms. Its price may have to wait until
+    the machine type is known."""
+
+    def __init__(
+        self,
+        market: Market | SavedModel | PathLike,
+        series: str | None = None,
+        terms: MarketTerms | None = None,
+    ) -> None:
+        self.terms, self.known = terms or MarketTerms(), _look_up(market, series)
+        self.evidence = self.known.evidence if isinstance(self.known, SavedModel) else None
+        if isinstance(self.known, SavedModel):
+            self.terms = self.known.terms.overridden(self.terms)
+        if self.terms.cycle is not None and not isinstance(self.evidence, History):
+            raise BadValueError("a series or a cycle can only be chosen from a history file")
+        if isinstance(self.known, Market) and (
+            others := {"spot_price", "boot_hours"} & self.terms.given().keys()
+        ):
+            what = "spot price" if "spot_price" in others else "boot time"
+            raise BadValueError(
+                f"this market has its own {what}. To give one, use {', '.join(CLOUDS)} or a file"
+            )
+        self.instance_type: str = getattr(self.evidence or self.known, "instance_type", "")
+
+    def with_history(self, history: History) -> "MarketSource":
+        return MarketSource(SavedModel(history), terms=self.terms)
+
+    @property
+    def has_price(self) -> bool:
+        has_own = isinstance(self.known, Market) or getattr(self.evidence, "prices", None)
+        return bool(has_own or self.terms.spot_price)
+
+    def price_for(self, machine: Machine | None) -> float | None:
+        """None if the market has prices of its own."""
+        if self.has_price:
+            return self.terms.spot_price
+        if machine and isinstance(self.evidence, Advisory):
+            return (1 - self.evidence.saving) * machine.on_demand_price
+        if machine and machine.spot_price:
+            return machine.spot_price
+        known = f", and there is none for {machine.name}" if machine else ""
+        raise BadValueError(f"the market gives no spot price{known}. Give one with --spot-price")
+
+    @property
+    def boot_hours(self) -> float:
+        return USUAL_BOOT_HOURS if self.terms.boot_hours is None else self.terms.boot_hours
+
+    def build(
+        self,
+        machine: Machine | None = None,
+        from_history: Callable[[History, float | None, float], Market] = FittedMarket,
+    ) -> Market:
+        known, evidence, terms = self.known, self.evidence, self.terms
+        price, rate = self.price_for(machine), terms.interruptions_per_hour
+        survival = None if rate is None else Survival.at_rate(rate)
+        if isinstance(known, Market):
+            market = known
+        elif isinstance(evidence, History):
+            market = from_history(evidence, price, self.boot_hours)
+        else:
+            assert price
+            market, survival = self._flat(price), survival or self._survival()
+        if survival is None and terms.max_lifetime_hours is None:
+            if terms.wait_hours is not None:
+                raise BadValueError("capacity_wait needs interruptions_per_hour or max_lifetime")
+            return market
+        survival = (survival or Survival.at_rate(0)).capped(terms.max_lifetime_hours)
+        wait_hours = USUAL_WAIT_HOURS if terms.wait_hours is None else terms.wait_hours
+        return Reclaiming(market, survival, wait_hours)
+
+    def fit(self, machine: Machine | None = None, any_time: bool = False) -> Market:
+        def fitted(history: History, price: float | None, boot_hours: float) -> Market:
+            if self.terms.cycle is not None:
+                return CyclicMarket(history, price, boot_hours, self.terms.cycle)
+            return FittedMarket(history, price, boot_hours, any_time)
+
+        return self.build(machine, fitted)
+
+    def _flat(self, price: float) -> FlatPrice:
+        stays = f"The price stays at {format_dollars(price)} an hour."
+        if isinstance(self.known, str):
+            cloud = CLOUDS[self.known]
+            return FlatPrice(f"{cloud.rule} {stays}", price, self.boot_hours, cloud.billing)
+        evidence = self.evidence
+        assert evidence
+        if isinstance(evidence, Lifetimes):
+            source = f"Fitted to {len(evidence.hours):,} lifetimes of {evidence.series}."
+        else:
+            source = f"From the Spot Advisor's figures for {evidence.series}."
+        where = evidence.instance_type, evidence.zone
+        return FlatPrice(f"{source} {stays}", price, self.boot_hours, "per-second", *where)
+
+    def _survival(self) -> Survival:
+        if isinstance(self.evidence, Lifetimes):
+            return Survival.of(self.evidence)
+        if isinstance(self.evidence, Advisory):
+            return advised_survival(self.evidence)
+        raise BadValueError(
+            f"the market {self.known} needs --interruptions-per-hour, of one node: 0.05 means a "
+            "mean life of 20 hours"
+        )
+
+
+def _look_up(
+    market: Market | SavedModel | PathLike, series: str | None
+) -> Market | SavedModel | str:
+    found: Market | SavedModel | str
+    if isinstance(market, Market | SavedModel):
+        found = market
+    elif (name := str(path := as_path(market, "market")).lower()) in (*PRESETS, *CLOUDS):
+        found = PRESETS.get(name, name)
+    elif not path.exists() and path == Path(path.stem):
+        raise BadValueError(
+            f"unknown market {str(path)!r}: name a preset ({', '.join([*PRESETS, *CLOUDS])}) or a "
+            "history file"
+        )
+    else:
+        return read_market_file(path, series)
+    if series is not None:
+        raise BadValueError("a series or a cycle can only be chosen from a history file")
+    return found
+
+
+def find_market(market: Market | PathLike, series: str | None = None, **terms: object) -> Market:
+    return MarketSource(market, series, market_terms(**terms)).fit()  # type: ignore[arg-type]

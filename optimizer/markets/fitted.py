@@ -1,141 +1,124 @@
-"""A market fitted to a price history: non-parametric moves, with spikes on top.
+"""A market fitted to a history. A future replays what followed a past moment that was like now.
 
-The history is cut into spells of one price. Calm spells are redrawn given the price level. Spikes
-are replayed whole, apart by gaps drawn from the observed ones, which keeps their clustering.
+Whole stretches keep the clusters of spikes, the partial losses, the waits for capacity and the
+hazard's dependence on age. Rare jumps stand for a change of regime, and surprises for what the
+history was too short to show.
 """
 
-from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cumulon.optimizer.markets.history import PriceHistory
+from cumulon.optimizer.histories.evidence import History
 from cumulon.optimizer.markets.paths import Floats, PricePaths
-from cumulon.tiles.grid import Mask
-from cumulon.tiles.units import format_count, format_dollars
+from cumulon.optimizer.markets.recorded import TapeMarket, withdraw
+from cumulon.tiles.units import format_count, format_dollars, format_hours
 
-Indices = NDArray[np.intp]
-
-SPIKE_RATIO = 2.0
-"""A spike is a price above this many times the lower quartile, by time."""
-PRICE_LEVELS = 16
-
-
-@dataclass(frozen=True, eq=False)
-class _Spells:
-    """Spell s is followed by a random one of `pool[first[s] : first[s] + choices[s]]`."""
-
-    hours: Floats
-    prices: Floats
-    pool: Indices
-    first: Indices
-    choices: Indices
-    like_now: Mask
-    """The spells that the present may be in."""
-    price_now: float
+MOMENTS = 20_000
+LIKE_IN_LOG_PRICE, LIKE_IN_LOG_AGE, LIKE_IN_CAPACITY = 0.1, 1.0, 0.2
+"""Standard deviations of the kernels that weigh past moments."""
+HALF_LIVES = 3
+"""Over the history's length, the weight of the past halves so many times."""
+JUMPS = 4
+"""To any moment, in a future as long as the history."""
+PIECES = 50
+SHORTEST_SURPRISE_HOURS = 1.0
+STALE_AFTER = timedelta(days=7)
+HISTORY_RUNS = 20
+"""A history that holds fewer runs than this, end to end, is called short."""
+END_OF_THE_AUCTION = datetime(2017, 11, 28, tzinfo=UTC)
+NO_RECLAIMS = (
+    "Since 2017 spot nodes are mostly reclaimed for capacity, which prices do not show. Add "
+    "--interruptions-per-hour."
+)
 
 
-class _Walk:
-    """Many traces' places among spells."""
-
-    def __init__(self, spells: _Spells, count: int, rng: np.random.Generator) -> None:
-        self._spells, self._rng = spells, rng
-        # Now is a random instant, so it falls more often in a long spell.
-        weights = spells.hours * spells.like_now
-        self._at = rng.choice(len(weights), count, p=weights / weights.sum())
-        self.ends_hours = spells.hours[self._at] * rng.random(count)
-        self.prices = np.full(count, spells.price_now)
-
-    def advance(self, traces: Indices, now_hours: Floats) -> None:
-        spells = self._spells
-        moving = traces[self.ends_hours[traces] <= now_hours]
-        at = self._at[moving]
-        draws = (self._rng.random(len(moving)) * spells.choices[at]).astype(np.intp)
-        self._at[moving] = at = spells.pool[spells.first[at] + draws]
-        self.ends_hours[moving] += spells.hours[at]
-        self.prices[moving] = spells.prices[at]
-
-
-class FittedMarket:
-    def __init__(self, history: PriceHistory) -> None:
-        prices = history.prices
-        steps = np.diff(history.hours)
-        # How long the last price held is unknown.
-        hours = np.append(steps, np.median(steps))
-        quartile = float(np.quantile(prices, 0.25, weights=hours, method="inverted_cdf"))
-        spiking = prices > SPIKE_RATIO * quartile
-        self.ends_in_spike = bool(spiking[-1])
-        if self.ends_in_spike:
-            hours[-1] = _longest_finished_spike_hours(hours, spiking) or history.hours[-1]
-        self.instance_type, self.zone = history.instance_type, history.zone
-        self.history_hours = float(history.hours[-1])
-        self.start_price = float(prices[-1])
-        self.spikes = int(np.count_nonzero(np.diff(spiking, prepend=False) & spiking))
-        self._layers = [_calm_spells(hours[~spiking], prices[~spiking])]
-        if self.spikes:
-            self._layers.append(_spike_spells(hours, prices, spiking))
-        self.end = history.start + timedelta(hours=self.history_hours)
-        self.description = (
-            f"Fitted to {len(prices):,} prices of {history.series} from {history.start:%Y-%m-%d} "
-            f"to {self.end:%Y-%m-%d}, with {format_count(self.spikes, 'spike')} above "
-            f"{format_dollars(SPIKE_RATIO * quartile)}. The run starts at the last price, "
-            f"{format_dollars(self.start_price)} an hour."
+class FittedMarket(TapeMarket):
+    def __init__(
+        self,
+        history: History,
+        spot_price: float | None = None,
+        boot_hours: float = 0,
+        any_time: bool = False,
+    ) -> None:
+        """A run starts where the history ends or, with `any_time`, in an unknown state."""
+        super().__init__(history, spot_price, boot_hours)
+        tape = self.tape
+        self._moments = np.linspace(0, tape.end_hours, MOMENTS)
+        self._recent = 2.0 ** np.linspace(-HALF_LIVES, 0, MOMENTS)
+        at, ages = tape.record_at(self._moments), tape.ages_hours(self._moments)
+        differences = (
+            np.log(tape.prices[at] / tape.prices[-1]) / LIKE_IN_LOG_PRICE,
+            np.log((1 + ages) / (1 + ages[-1])) / LIKE_IN_LOG_AGE,
+            (tape.shares[at] - tape.shares[-1]) / LIKE_IN_CAPACITY,
         )
+        likeness = np.exp(-np.square(differences).sum(axis=0) / 2)
+        likeness *= tape.is_up[at] == tape.is_up[-1]
+        self._any_time, self._like_now = any_time, self._recent * (1 if any_time else likeness)
+        if any_time:
+            self.start_price = tape.price_quantile(0.25)
+        self.description = self._described()
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
-        walks = [_Walk(layer, count, rng) for layer in self._layers]
-        spent, peak = np.zeros((2, len(edges_hours) - 1, count))
-        for interval, end in enumerate(edges_hours[1:]):
-            traces = np.arange(count)
-            now = np.full(count, edges_hours[interval])
-            while len(traces):
-                price = np.max([walk.prices[traces] for walk in walks], axis=0)
-                until = np.min([walk.ends_hours[traces] for walk in walks], axis=0)
-                spent[interval, traces] += price * (np.minimum(until, end) - now)
-                peak[interval, traces] = np.maximum(peak[interval, traces], price)
-                traces, now = traces[until < end], until[until < end]
-                for walk in walks:
-                    walk.advance(traces, now)
-        spent /= np.diff(edges_hours)[:, None]
-        return PricePaths(edges_hours, spent, peak)
+        tape = self.tape
+        like_now, recent = (each.cumsum() / each.sum() for each in (self._like_now, self._recent))
+        places, scales = np.full(count, np.inf), np.ones(count)
 
+        def draw(shares: Floats, traces: int) -> Floats:
+            return self._moments[shares[:-1].searchsorted(rng.random(traces), "right")]
 
-def _longest_finished_spike_hours(hours: Floats, spiking: Mask) -> float:
-    """Nothing says that a spike under way will end soon, so it gets the worst length known."""
-    by_calm_spells_before = np.bincount(np.cumsum(~spiking), hours * spiking)
-    return float(by_calm_spells_before[:-1].max(initial=0))
+        def cue(start: float, stop: float) -> tuple[Floats, Floats]:
+            ended = np.flatnonzero(places >= tape.end_hours)
+            places[ended] = draw(like_now, len(ended))
+            if not self._any_time:
+                scales[ended] = tape.prices[-1] / tape.prices[tape.record_at(places[ended])]
+            cued = places.copy(), scales.copy()
+            places[:] += stop - start
+            jumping = np.flatnonzero(rng.random(count) < JUMPS * (stop - start) / tape.end_hours)
+            places[jumping], scales[jumping] = draw(recent, len(jumping)), 1
+            return cued
 
+        cuts = np.arange(0, edges_hours[-1], max(tape.end_hours, edges_hours[-1] / 20) / PIECES)
+        return self._with_surprises(self._play(edges_hours, cuts, count, cue), rng)
 
-def _calm_spells(hours: Floats, prices: Floats) -> _Spells:
-    """After a spell comes any spell at the level that the history went to next."""
-    bounds = np.unique(np.quantile(prices, np.linspace(0, 1, PRICE_LEVELS, endpoint=False)))
-    levels = np.searchsorted(bounds, prices, side="right")
-    pool = np.argsort(levels, kind="stable")
-    following = np.roll(levels, -1)
-    first, last = (np.searchsorted(levels[pool], following, side) for side in ("left", "right"))
-    return _Spells(hours, prices, pool, first, last - first, levels == levels[-1], prices[-1])
+    def _with_surprises(self, paths: PricePaths, rng: np.random.Generator) -> PricePaths:
+        """What has not happened in T hours comes within t more with probability t / (T + t)."""
+        hours, count = self.tape.end_hours, paths.peak.shape[1]
+        starts = hours * np.asarray(rng.pareto(1, count))
+        lengths = SHORTEST_SURPRISE_HOURS * (hours / SHORTEST_SURPRISE_HOURS) ** rng.random(count)
+        return withdraw(paths, starts, starts + lengths)
 
+    def cautions(self, run_hours: float) -> list[str]:
+        tape, end, found = self.tape, self.history.end, []
+        if end and datetime.now(UTC) - end > STALE_AFTER:
+            found.append(f"The history ends on {end:%Y-%m-%d}; today's market may be different.")
+        if not tape.is_up[-1]:
+            trouble = "with no capacity" if tape.has_capacity else "in a price spike"
+            found.append(f"The history ends {trouble}, and the run starts there. Plan again later.")
+        if not tape.losses:
+            found.append(
+                f"The history has no {'loss' if tape.has_capacity else 'price spike'}, which does "
+                "not prove that none will come. The risk allows for one with probability "
+                f"{run_hours / (tape.end_hours + run_hours):.1%}."
+            )
+        if tape.end_hours < HISTORY_RUNS * run_hours:
+            found.append(
+                f"The history covers {format_hours(tape.end_hours)}, which is short for a run of "
+                f"{format_hours(run_hours)}. The stated risk allows for that, but only roughly."
+            )
+        return found + [NO_RECLAIMS] * bool(end and end > END_OF_THE_AUCTION and self.has_bidding)
 
-def _spike_spells(hours: Floats, prices: Floats, spiking: Mask) -> _Spells:
-    """The spikes' own spells, then one spell at price 0 for each gap between spikes."""
-    price_now = prices[-1] * spiking[-1]
-    # Read the history as a circle from the start of a spike: its two open ends make one gap.
-    turn = -int(np.argmax(spiking & ~np.roll(spiking, 1)))
-    hours, prices, spiking = np.roll(hours, turn), np.roll(prices, turn), np.roll(spiking, turn)
-    begins = spiking & ~np.roll(spiking, 1)
-    ends = (spiking & ~np.roll(spiking, -1))[spiking]
-    gap_hours = np.bincount(np.cumsum(begins)[~spiking] - 1, hours[~spiking])
-    inside, spikes = len(ends), len(gap_hours)
-    # The pool lists every spell, gaps last, and then again the first spell of each spike.
-    pool = np.append(np.arange(inside + spikes), np.flatnonzero(begins[spiking]))
-    all_prices = np.append(prices[spiking], np.zeros(spikes))
-    return _Spells(
-        hours=np.append(hours[spiking], gap_hours),
-        prices=all_prices,
-        pool=pool,
-        first=np.append(np.where(ends, inside, np.arange(inside) + 1), [inside + spikes] * spikes),
-        choices=np.append(np.where(ends, spikes, 1), [spikes] * spikes),
-        like_now=np.isclose(all_prices, price_now, rtol=0.25, atol=0),
-        price_now=price_now,
-    )
+    def _described(self) -> str:
+        history, tape = self.history, self.tape
+        dates = f" from {history.start:%Y-%m-%d} to {history.end:%Y-%m-%d}" if history.start else ""
+        name = f" of {history.series}" * (history.series != "unnamed")
+        losses = (
+            f"{format_count(tape.losses, 'fall')} in the capacity for {tape.most_nodes:g} nodes"
+            if tape.has_capacity
+            else f"{format_count(tape.losses, 'spike')} above {format_dollars(tape.spike_price)}"
+        )
+        start = f"where it ends, at {format_dollars(self.start_price)} an hour"
+        return (
+            f"Fitted to {format_hours(tape.end_hours)}{name}{dates}, with {losses}. The run starts "
+            f"{'at any time' if self._any_time else start}."
+        )

@@ -54,7 +54,8 @@ def test_a_real_history_gives_a_recommendation(cli, shared):
     assert " ".join(advice) == (
         "machine primary slots transient transient_machine delay_hours bid syncs sync_every "
         "expected_cost expected_cost_error on_demand_cost spot_cost saving cost_p95 cost_worst_5 "
-        "expected_hours hours_p95 p_within_budget p_within_budget_error p_hit reason"
+        "expected_hours hours_p95 p_within_budget p_within_budget_error p_hit "
+        "expected_hits one_bid reserve p_reserve reason"
     )
     assert advice["transient"] > 0
     assert advice["bid"] >= 0.0189

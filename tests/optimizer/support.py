@@ -57,6 +57,7 @@ def gnmf(iterations=2):
 
 def plan_small(market, **options):
     usual = {"machine": "c1.medium", "primary": 3, "max_transient": 12, "simulations": 2000}
+    usual |= {"one_bid": True}
     return cm.optimize(square_chain(4, 20_000), market=market, **usual | options)
 
 

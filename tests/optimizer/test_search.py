@@ -7,11 +7,12 @@ import cumulon as cm
 from cumulon.cli.demo import paper_rsvd_1
 from cumulon.optimizer.baselines import choose_baseline
 from cumulon.optimizer.bids import bid_ladder
+from cumulon.optimizer.clusters import Clusters
+from cumulon.optimizer.curve_study import CurveStudy
 from cumulon.optimizer.machines import C1_MEDIUM
 from cumulon.optimizer.outcomes import Trial
 from cumulon.optimizer.plain_search import PlainCell
 from cumulon.optimizer.search import SyncSearch
-from cumulon.optimizer.study import Clusters, Study
 from cumulon.optimizer.syncs import SyncPlaces
 from experiments.paper import multiply_chain
 from tests.optimizer.support import (
@@ -126,7 +127,7 @@ def test_cost_and_risk_match_closed_forms_within_the_stated_error():
     terms = {"machine": machine, "market": FlatMarket(0.2, 0.3), "primary": 1, "max_transient": 3}
     cost_scores, chance_scores = [], []
     for seed in range(12):
-        advice = cm.optimize(square_chain(1, 24_000), **terms, sigma=0, seed=seed)
+        advice = cm.optimize(square_chain(1, 24_000), **terms, sigma=0, seed=seed, one_bid=True)
         nodes = advice.transient
         lucky = np.exp(-0.3 * alone / (1 + nodes))
         cost = lucky * alone / (1 + nodes) + (1 - lucky) * alone + nodes * 0.2 * (1 - lucky) / 0.3
@@ -143,7 +144,9 @@ def test_cost_and_risk_match_closed_forms_within_the_stated_error():
 def test_the_promised_risk_holds_on_many_new_traces(seed):
     advice = plan_small("ec2-2014", seed=seed, max_transient=40, delta=0.02, simulations=1000)
     clusters = Clusters(advice.problem, choose_baseline(advice.problem))
-    study = Study(replace(advice.problem, simulations=20_000), clusters, advice.budget, rough=True)
+    study = CurveStudy(
+        replace(advice.problem, simulations=20_000), clusters, advice.budget, rough=True
+    )
     trial = study.search().fresh_trial(np.random.default_rng(99))
     played = trial.play(advice.workload, advice.bid, advice.spot.cell.syncs)
     assert 0.895 <= played.chance_within(advice.budget) < 1
@@ -208,12 +211,12 @@ def test_the_reported_figures_come_from_traces_that_the_search_did_not_see():
     class Treacherous(FlatMarket):
         def sample(self, edges_hours, count, rng):
             paths = super().sample(edges_hours, count, rng)
-            self.hits_per_hour = 1000
+            self.hits_per_hour = 1000 if count > 1 else self.hits_per_hour
             return paths
 
     advice = plan_small(Treacherous(0.02))
     assert advice.transient == 0
-    assert "fresh price traces" in advice.reason
+    assert "fresh traces" in advice.reason
 
 
 def test_the_seed_decides_the_recommendation():
@@ -224,6 +227,7 @@ def test_the_seed_decides_the_recommendation():
 
 def test_a_long_program_gets_a_coarser_search_that_says_so_and_is_near_the_thorough_one():
     terms = {"machine": "c1.medium", "market": "ec2-2014", "primary": 3, "simulations": 1000}
+    terms |= {"one_bid": True}
     coarse, thorough = (
         cm.optimize(square_chain(26, 12_000), **terms, max_transient=20, thorough=thorough)
         for thorough in (False, True)
@@ -258,8 +262,8 @@ def test_a_long_program_gets_a_coarser_search_that_says_so_and_is_near_the_thoro
         ({"machine": None}, "name a machine"),
         ({"machine": []}, "list of machines is empty"),
         ({"region": "us-east-1"}, "only be chosen from a catalogue"),
-        ({"cycle": "daily"}, "price history file"),
-        ({"series": "us-east-1a"}, "price history file"),
+        ({"cycle": "daily"}, "history file"),
+        ({"series": "us-east-1a"}, "history file"),
     ],
 )
 def test_nonsense_is_refused_with_its_cause(options, message):
@@ -278,7 +282,7 @@ def test_a_market_of_the_users_with_a_nonsense_price_is_refused(price, message):
 def test_a_market_that_samples_the_wrong_shape_is_told_the_right_one():
     class Transposed(FlatMarket):
         def sample(self, edges_hours, count, rng):
-            _, mean, peak = super().sample(edges_hours, count, rng)
+            _, mean, peak, _ = super().sample(edges_hours, count, rng)
             return cm.PricePaths(edges_hours, mean.T, peak.T)
 
     with pytest.raises(cm.CumulonError, match="by interval and trace"):
@@ -288,7 +292,7 @@ def test_a_market_that_samples_the_wrong_shape_is_told_the_right_one():
 def test_a_history_that_says_little_gets_warnings(tmp_path):
     records = [r | {"InstanceType": "m4.large"} for r in price_records([0, 1], [0.02, 0.021])]
     warnings = " ".join(plan_small(write_history(tmp_path / "h.json", records)).warnings)
-    for part in ("those of m4.large", "ends on 2016-03-01", "no price spike", "short for a run"):
+    for part in ("that of m4.large", "ends on 2016-03-01", "no price spike", "short for a run"):
         assert part in warnings
 
 

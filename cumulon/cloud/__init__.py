@@ -1,0 +1,1 @@
+"""What talks to a cloud provider. It needs the extra `cumulon[aws]`."""

@@ -1,0 +1,95 @@
+"""Follows the provisioning policy in a real run, whose speed it learns as it goes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.optimizer.course import Course
+from cumulon.optimizer.provisioning.policy import Policy, Situation
+from cumulon.plans.provisioning import Provisioning
+from cumulon.runtime.backlog import Backlog
+
+PRIOR_SHARE = 0.02
+"""Of the work: the predicted speed weighs as much as so much observed work."""
+RETIMING_RATIO = 1.15
+SAFETY_RATIO = 1.25
+"""The rest of a run may be so much slower than it has been, and still meet its deadline."""
+
+
+class Fleet(NamedTuple):
+    spot: int
+    spot_starting: int
+    reserve: int
+    reserve_starting: int
+    reserve_hours: float
+    """Since it was asked for."""
+
+
+class Offer(NamedTuple):
+    nodes: int
+    price: float
+
+
+class Provisioner:
+    """Pure: it is told the time, and says how many nodes to hold."""
+
+    def __init__(
+        self,
+        course_at: Callable[[float], Course],
+        known: Provisioning,
+        deadline_hours: float | None,
+    ) -> None:
+        """`course_at(ratio)` is for nodes that take so many times as long as predicted."""
+        self._course_at, self._known, self._deadline_hours = course_at, known, deadline_hours
+        self._retime(1.0)
+        self._job_weights, self._total = self._job_hours, self._course.stakes.work_hours
+        self._expected = self._done = PRIOR_SHARE * self._total
+        self._hours, self._left, self._was_up, self._turned_hours = 0.0, self._total, True, 0.0
+
+    def wanted(
+        self, hours: float, step_hours: float, backlog: Backlog, fleet: Fleet, offer: Offer
+    ) -> tuple[int, int]:
+        """Spot nodes and reserve nodes, with those that are starting."""
+        self._learn(hours, float(backlog.left @ self._job_weights), fleet)
+        if (offer.nodes > 0) != self._was_up:
+            self._was_up, self._turned_hours = offer.nodes > 0, hours
+        course, held = self._course, fleet.spot + fleet.spot_starting
+        left, at_worst = (runs @ self._job_hours for runs in backlog)
+        has_reserve = fleet.reserve + fleet.reserve_starting > 0
+        figures = {
+            "left_hours": left,
+            "exposed_hours": SAFETY_RATIO * at_worst - left,
+            "has_spot": held > 0,
+            "has_reserve": has_reserve,
+            "wait_hours": has_reserve
+            * max(course.stakes.changeover_hours - fleet.reserve_hours, 0),
+            "is_up": self._was_up,
+            "can_grow": offer.nodes > held and not fleet.spot_starting,
+            "age_hours": hours - self._turned_hours,
+            "spot_rate": course.workload.size.transient * offer.price,
+        }
+        arrays = {name: np.array([value]) for name, value in figures.items()}
+        wishes = self._policy.decide(Situation(hours, step_hours, **arrays))
+        spot = offer.nodes if wishes.take_spot[0] else held * int(wishes.keep_spot[0])
+        return spot, course.reserve * int(wishes.reserve[0])
+
+    def _learn(self, hours: float, left: float, fleet: Fleet) -> None:
+        course = self._course
+        shares = fleet.spot / course.workload.size.transient, fleet.reserve / max(course.reserve, 1)
+        self._expected += (hours - self._hours) * float(
+            course.speed(np.array(shares[0]), shares[1])
+        )
+        self._done += max(self._left - left, 0)
+        self._hours, self._left = hours, left
+        ratio = self._expected / self._done
+        if not 1 / RETIMING_RATIO < ratio / self._ratio < RETIMING_RATIO:
+            self._retime(ratio)
+
+    def _retime(self, ratio: float) -> None:
+        self._ratio, self._course = ratio, self._course_at(ratio)
+        workload, known = self._course.workload, self._known
+        runs = [job.runs for job in workload.layout.template.jobs]
+        self._job_hours = np.bincount(workload.job_numbers - 1, workload.alone_hours) / runs
+        stakes = self._course.priced(known.spot_price)
+        self._policy = Policy(stakes, known.spells, self._deadline_hours)

@@ -1,0 +1,185 @@
+"""Plays the provider for a local cluster: takes its spot nodes when a history says so, and starts
+and ends worker processes as the run's policy asks."""
+
+import math
+import warnings
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from threading import Event
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from cumulon.optimizer.course import Course
+from cumulon.optimizer.splitting import Splitter
+from cumulon.optimizer.syncs import Sync
+from cumulon.optimizer.timing import SECONDS_PER_HOUR, SPOT_PRICE_RATIO, time_layout
+from cumulon.plans.layout import Layout
+from cumulon.plans.plan import Plan
+from cumulon.plans.policy import StorePolicy
+from cumulon.plans.provisioning import Provisioning
+from cumulon.runtime.backlog import backlog_of
+from cumulon.runtime.coordinator import Coordinator
+from cumulon.runtime.dask_link import TICK_SECONDS
+from cumulon.runtime.local_cluster import LocalCluster
+from cumulon.runtime.messages import ClusterNode
+from cumulon.runtime.provisioner import Fleet, Offer, Provisioner
+from cumulon.runtime.replay import Replay
+from cumulon.tiles.units import format_hours
+
+LOOK_SECONDS = 0.05
+
+
+class _Pool:
+    """Transient nodes of one kind."""
+
+    def __init__(
+        self, cluster: LocalCluster, nodes: list[ClusterNode], delay_seconds: float
+    ) -> None:
+        self.nodes, self.wanted, self.joins, self.node_hours = nodes, len(nodes), 0, 0.0
+        self._cluster, self._delay_seconds = cluster, delay_seconds
+        self._starter, self._closed = ThreadPoolExecutor(1), Event()
+        self._request: Future[list[ClusterNode]] | None = None
+
+    @property
+    def starting(self) -> int:
+        return self.wanted - len(self.nodes)
+
+    def hold(self, count: int) -> None:
+        self.wanted = count
+        if self._request and self._request.done():
+            joined, self._request = self._request.result(), None
+            self.joins += bool(joined and count > len(self.nodes))
+            self.nodes += joined
+        living = set(self._cluster.nodes)
+        self.nodes = [node for node in self.nodes if node in living]
+        # The oldest go first: they hold the most, which is the harder test.
+        surplus = max(len(self.nodes) - count, 0)
+        self._cluster.remove(self.nodes[:surplus])
+        del self.nodes[:surplus]
+        if self.starting and not self._request:
+            self._request = self._starter.submit(self._start, self.starting)
+
+    def close(self, keep: bool) -> None:
+        self._closed.set()
+        self._starter.shutdown()
+        self.hold(len(self.nodes) * keep)
+
+    def _start(self, count: int) -> list[ClusterNode]:
+        return [] if self._closed.wait(self._delay_seconds) else self._cluster.add(transient=count)
+
+
+class Replayer:
+    def __init__(
+        self,
+        replay: Replay,
+        cluster: LocalCluster,
+        layout: Layout,
+        plan: Plan | None,
+        policy: StorePolicy,
+    ) -> None:
+        self._replay, self._cluster, self._layout, self._plan = replay, cluster, layout, plan
+        self._size, self._policy = cluster.size, policy
+        self._bid, self._deadline_hours = replay.bid_for(plan), replay.deadline_hours(plan)
+        self._hours_a_second = replay.speed / SECONDS_PER_HOUR
+        self._price = (
+            plan.profiles[0] if plan and plan.profiles else cluster.machine
+        ).on_demand_price
+        self._known = known = self._provisioning()
+        delay_seconds = max(known.boot_hours / self._hours_a_second - cluster.boot_seconds, 0)
+        living = [node for node in cluster.nodes if node.role == "transient"]
+        self._spot, self._reserve = (_Pool(cluster, nodes, delay_seconds) for nodes in (living, []))
+        bids_once = plan and plan.transient and not plan.provisioning and not replay.deadline
+        self._provisioner = None
+        if layout.template.jobs and not bids_once:
+            self._provisioner = Provisioner(self._course, known, self._deadline_hours)
+        self._started: float | None = None
+        self._hours = self._reserve_since = self._spot_cost = 0.0
+        self._losses = self._partial_losses = 0
+        self._spot.hold(min(len(living), self._offer(0, 0).nodes))
+
+    def observe(self, coordinator: Coordinator) -> None:
+        now = monotonic()
+        self._started = now if self._started is None else self._started
+        before, hours = self._hours, (now - self._started) * self._hours_a_second
+        if hours - before < LOOK_SECONDS * self._hours_a_second and not coordinator.done:
+            return
+        self._hours, spot, reserve = hours, self._spot, self._reserve
+        for pool in (spot, reserve):
+            pool.node_hours += pool.wanted * (hours - before)
+        lasting = self._offer(before, hours)
+        self._spot_cost += spot.wanted * min(lasting.price, self._bid) * (hours - before)
+        if coordinator.done:
+            return
+        self._losses += lasting.nodes < len(spot.nodes)
+        self._partial_losses += 0 < lasting.nodes < len(spot.nodes)
+        spot.hold(min(spot.wanted, lasting.nodes))
+        if self._provisioner:
+            self._reserve_since = self._reserve_since if reserve.wanted else hours
+            counts = len(spot.nodes), spot.starting, len(reserve.nodes), reserve.starting
+            wanted = self._provisioner.wanted(
+                hours,
+                2 * TICK_SECONDS * self._hours_a_second,
+                backlog_of(coordinator, self._layout),
+                Fleet(*counts, hours - self._reserve_since),
+                self._offer(hours, hours),
+            )
+            spot.hold(wanted[0])
+            reserve.hold(wanted[1])
+
+    def close(self) -> None:
+        self._spot.close(keep=True)
+        self._reserve.close(keep=False)
+        # Later runs get the tilings that they would have had.
+        self._cluster.size = self._size
+
+    def summary(self) -> dict[str, Any]:
+        """Times are the history's."""
+        hours, deadline = self._hours, self._deadline_hours
+        if deadline and hours > deadline:
+            late = (
+                f"took {format_hours(hours)}, and missed its deadline of {format_hours(deadline)}"
+            )
+            warnings.warn(f"the replayed run {late}", RuntimeWarning, stacklevel=1)
+        on_demand_hours = self._size.primary * hours + self._reserve.node_hours
+        is_priced = self._plan and self._plan.profiles
+        return {
+            "hours": hours,
+            "deadline_hours": deadline,
+            "met_deadline": None if deadline is None else hours <= deadline,
+            "losses": self._losses,
+            "partial_losses": self._partial_losses,
+            "rejoins": self._spot.joins,
+            "spot_node_hours": self._spot.node_hours,
+            "reserve_node_hours": self._reserve.node_hours,
+            "cost": self._price * on_demand_hours + self._spot_cost if is_priced else None,
+        }
+
+    def _offer(self, start_hours: float, stop_hours: float) -> Offer:
+        length = max(stop_hours - start_hours, 1e-9)
+        (share,), (paid,) = self._replay.between(start_hours + np.array([0, length]), self._bid)
+        # Without a plan the nodes' own price is unknown, so the history's says nothing of a saving.
+        has_price = self._replay.tape.has_prices and self._plan and self._plan.profiles
+        price = float(paid) / length if has_price else self._known.spot_price
+        return Offer(math.floor(self._size.transient * share + 0.5), price)
+
+    def _provisioning(self) -> Provisioning:
+        plan, size = self._plan, self._size
+        known = (plan and plan.provisioning) or Provisioning(
+            self._replay.spells(self._bid), SPOT_PRICE_RATIO * self._price, 0
+        )
+        if not (known.reserve and plan and size == (plan.primary, plan.transient)):
+            reserve = max(size.transient, size.primary + 1) * bool(self._deadline_hours)
+            known = replace(known, reserve=reserve)
+        boot_seconds = self._cluster.boot_seconds * max(known.reserve / size.nodes, 1)
+        return replace(known, boot_hours=max(known.boot_hours, boot_seconds * self._hours_a_second))
+
+    def _course(self, slowdown: float) -> Course:
+        machine = self._cluster.machine.slowed(slowdown * self._replay.speed)
+        machine = replace(machine, on_demand_price=self._price)
+        splitter = Splitter(self._layout.template, machine, policy=self._policy)
+        workload = time_layout(splitter, splitter.measure(self._layout, self._size), self._size)
+        plan, known = self._plan, self._known
+        syncs = tuple(Sync(job, plan.sync_every.get(job, 1)) for job in plan.syncs) if plan else ()
+        return Course.of(splitter, workload, syncs, known.reserve, known.boot_hours)

@@ -1,0 +1,43 @@
+"""The numbers in a history's cells."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from cumulon.optimizer.histories.times import NUMBER, Place
+
+_DOLLARS = re.compile(r"^\s*(usd?)?\s*\$?\s*|\s*(\$|usd)\s*$", re.IGNORECASE)
+
+
+def number(cell: str) -> float:
+    """NaN if it is none. Neither a price nor a count reaches 1,000, so a comma marks decimals."""
+    text = _DOLLARS.sub("", cell.replace("-$", "-"))
+    return float(text.replace(",", ".")) if NUMBER.fullmatch(text) else math.nan
+
+
+def read_prices(cells: Sequence[str], place: Place) -> list[float]:
+    values = list(map(number, cells))
+    for at, value in enumerate(values):
+        if not 0 < value < math.inf:
+            fault = "negative" if value < 0 else "zero" if value == 0 else "not a number"
+            raise ValueError(
+                f"{place(at)}: the price {cells[at][:40]!r} is {fault}; it must be positive, in US "
+                "dollars an hour, like 0.0189"
+            )
+    return values
+
+
+def read_amounts(cells: Sequence[str], place: Place, what: str) -> list[float]:
+    values = list(map(number, cells))
+    for at, value in enumerate(values):
+        if not 0 <= value < math.inf:
+            fault = "negative" if value < 0 else "not a number"
+            raise ValueError(f"{place(at)}: the {what} {cells[at][:40]!r} is {fault}")
+    return values
+
+
+def read_words(cells: Sequence[str], place: Place, meanings: dict[str, float]) -> list[float]:
+    for at, cell in enumerate(cells):
+        if cell.lower() not in meanings:
+            raise ValueError(f"{place(at)}: {cell[:40]!r} is none of {', '.join(meanings)}")
+    return [meanings[cell.lower()] for cell in cells]

@@ -1,0 +1,90 @@
+"""Markets in which the provider takes nodes back when it needs them, whatever the bid."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.optimizer.histories.evidence import Advisory
+from cumulon.optimizer.markets.fitted import NO_RECLAIMS
+from cumulon.optimizer.markets.paths import Floats, Market, Overlay, PricePaths, Traits
+from cumulon.optimizer.markets.survival import Survival
+from cumulon.tiles.units import format_hours
+
+GROUPS = 4
+SHARED_FATE = 0.5
+"""Nodes are lost a quarter at a time, and each quarter goes with the first with this chance."""
+USUAL_BOOT_HOURS = 3 / 60
+USUAL_WAIT_HOURS = 0.5
+MONTH_HOURS = 730
+
+
+class Cloud(NamedTuple):
+    billing: str
+    rule: str
+
+
+CLOUDS = {
+    "aws": Cloud("per-second", "AWS: a maximum price does not protect a node, so there is no bid."),
+    "gcp": Cloud("per-second", "Google Cloud: there is no bid."),
+    "azure": Cloud("per-second:5m", "Azure: with no maximum price, only capacity evicts."),
+}
+
+
+def advised_survival(advisory: Advisory) -> Survival:
+    return Survival.at_rate(-math.log1p(-advisory.monthly_loss) / MONTH_HOURS)
+
+
+@dataclass(frozen=True)
+class FlatPrice:
+    description: str
+    start_price: float
+    boot_hours: float
+    billing: str = "fractional"
+    instance_type: str = ""
+    zone: str = ""
+    has_bidding: bool = False
+
+    def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
+        prices = np.broadcast_to(self.start_price, (len(edges_hours) - 1, count))
+        return PricePaths(edges_hours, prices, prices)
+
+
+class Reclaiming(Overlay):
+    """A node's age counts from when it was to be had again."""
+
+    def __init__(self, market: Market, survival: Survival, wait_hours: float) -> None:
+        super().__init__(market)
+        self.survival, self.wait_hours = survival, wait_hours
+        self.spell_hours = min(Traits.of(market).spell_hours, survival.usual_hours / 2)
+        self.description += (
+            f" A node is reclaimed {survival.rate_per_hour:.3g} times an hour on average"
+            + (f", and at {format_hours(cap)}" if (cap := survival.cap_hours) < np.inf else "")
+            + f", often with others. The wait for capacity is taken as {format_hours(wait_hours)}."
+        )
+
+    def cautions(self, run_hours: float) -> list[str]:
+        found = [each for each in super().cautions(run_hours) if each != NO_RECLAIMS]
+        seen = self.survival.losses - 1
+        return found + [f"The lifetimes show only {seen:g} reclaims."] * (seen < 20)
+
+    def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
+        paths = PricePaths(*self.market.sample(edges_hours, count, rng))
+        frailties = np.tile(self.survival.frailties(count, rng), GROUPS)
+        is_up, ends = np.ones(GROUPS * count, bool), self.survival.draw(frailties, rng)
+        leaders = np.arange(GROUPS)[:, None] * (rng.random((GROUPS, count)) >= SHARED_FATE)
+        followed = leaders * count + np.arange(count)
+        capacity = np.empty((len(edges_hours) - 1, count))
+        for interval, stop in enumerate(edges_hours[1:]):
+            lasts = is_up & (ends >= stop)
+            while len(turning := np.flatnonzero(ends < stop)):
+                is_up[turning] ^= True
+                lives = self.survival.draw(frailties[turning], rng)
+                waits = rng.exponential(self.wait_hours, len(turning))
+                # No more than a few turns an interval can show, so shorter ones are not drawn.
+                least = (stop - edges_hours[interval]) / 8
+                ends[turning] += np.where(is_up[turning], lives, np.maximum(waits, least))
+            capacity[interval] = lasts[followed].mean(axis=0)
+        known = 1 if paths.capacity is None else paths.capacity
+        return paths._replace(capacity=capacity * known)

@@ -1,0 +1,69 @@
+"""What a market file holds, in figures."""
+
+from typing import Any
+
+import numpy as np
+
+from cumulon.optimizer.histories.evidence import Advisory, Evidence, History, Lifetimes
+from cumulon.optimizer.markets.paths import Floats
+from cumulon.optimizer.markets.reclaims import MONTH_HOURS, advised_survival
+from cumulon.optimizer.markets.survival import kaplan_meier, spells_as_lifetimes
+from cumulon.optimizer.markets.tape import Tape
+from cumulon.tiles.units import format_dollars
+
+SHOWN_QUANTILES = 0.5, 0.9, 0.99
+"""Of the price, by time: the bids whose survival is shown."""
+
+
+def summarise(evidence: Evidence) -> dict[str, Any]:
+    """What `cumulon market show --json` prints."""
+    facts: dict[str, Any] = {"kind": "availability", "series": evidence.series}
+    if isinstance(evidence, History):
+        return facts | _of_history(evidence)
+    if isinstance(evidence, Advisory):
+        rate = advised_survival(evidence).rate_per_hour
+        own = {"hours": 0.0, "records": 1, "saving": evidence.saving}
+    else:
+        rate = sum(evidence.reclaimed) / sum(evidence.hours)
+        own = {"hours": sum(evidence.hours), "records": len(evidence.hours)}
+        own |= {"losses": sum(evidence.reclaimed), "longest_life_hours": max(evidence.hours)}
+    return facts | own | {"availability": None, "interruptions_per_hour": rate}
+
+
+def _of_history(history: History) -> dict[str, Any]:
+    tape = Tape(history)
+    facts: dict[str, Any] = {
+        "hours": history.end_hours,
+        "records": history.records or len(history.hours),
+    }
+    if history.start and history.end:
+        facts |= {"start": history.start.isoformat(), "end": history.end.isoformat()}
+    if history.prices:
+        mean = np.average(tape.prices, weights=tape.lengths_hours)
+        facts |= {"price_min": min(history.prices), "price_max": max(history.prices)}
+        facts |= {"price_mean": float(mean), "price_last": history.prices[-1]}
+    if not tape.has_capacity:
+        return facts | {"kind": "price", "spikes": tape.losses}
+    held_hours, lost = tape.shares @ tape.lengths_hours, np.maximum(-np.diff(tape.shares), 0).sum()
+    return facts | {
+        "availability": float(held_hours / history.end_hours),
+        "most_nodes": tape.most_nodes,
+        "losses": tape.losses,
+        "interruptions_per_hour": float(lost / held_hours) if held_hours else None,
+    }
+
+
+def survival_curves(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
+    """By name: ages in hours, and the share of nodes that outlast each."""
+    if isinstance(evidence, Advisory):
+        ages = np.linspace(0, MONTH_HOURS, 200)
+        return {"A node": (ages, np.exp(-advised_survival(evidence).rate_per_hour * ages))}
+    if isinstance(evidence, Lifetimes):
+        return {"A node": kaplan_meier(evidence)}
+    tape = Tape(evidence)
+    bids: dict[str, float | None] = {"The last node": None}
+    if not tape.has_capacity:
+        prices = map(tape.price_quantile, SHOWN_QUANTILES)
+        bids = {f"At a bid of {format_dollars(price)}": price for price in prices}
+    spells = {name: spells_as_lifetimes(tape, bid) for name, bid in bids.items()}
+    return {name: kaplan_meier(lifetimes) for name, lifetimes in spells.items() if lifetimes}

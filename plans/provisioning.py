@@ -1,0 +1,39 @@
+"""What a plan knows of its market, so that its run can decide about nodes as the optimizer did."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cumulon.tiles.errors import BadValueError, real_number, whole_number
+
+
+@dataclass(frozen=True)
+class Spells:
+    """How soon spot nodes go, and come again, by how long they have been there or away."""
+
+    ages_hours: tuple[float, ...]
+    """Rising from 0. Each hazard holds from its age to the next, and the last for ever."""
+    up_hazards: tuple[float, ...]
+    down_hazards: tuple[float, ...]
+    """Both per hour."""
+
+    def __post_init__(self) -> None:
+        ages, hazards = self.ages_hours, (*self.up_hazards, *self.down_hazards)
+        is_whole = len(ages) == len(self.up_hazards) == len(self.down_hazards) > 1
+        if not (is_whole and ages[0] == 0 and (np.diff(ages) > 0).all() and min(hazards) >= 0):
+            raise BadValueError("spells need ages that rise from 0, with two hazards for each")
+
+
+@dataclass(frozen=True)
+class Provisioning:
+    spells: Spells
+    spot_price: float
+    """The mean that one node is expected to cost an hour."""
+    boot_hours: float
+    reserve: int = 0
+    """The on-demand nodes to add when the deadline is at risk."""
+
+    def __post_init__(self) -> None:
+        real_number("spot_price", self.spot_price, 0)
+        real_number("boot_hours", self.boot_hours, 0)
+        whole_number("reserve", self.reserve, 0)
