@@ -79,7 +79,7 @@ class _Progress:
         job_hours = np.where(have_spot_nodes, workload.full_hours[job], workload.alone_hours[job])
         step = np.minimum(hours / job_hours, 1 - self._done)
         self._done += step
-        self._safe += step * np.where(have_spot_nodes, workload.primary_share, 1)
+        self._safe += step * np.where(have_spot_nodes, workload.primary_shares.mean(), 1)
         self._safe += (step == 0) * hours / workload.copy_hours[job]
         is_over = self._safe >= 1 - 1e-9
         self._job += is_over

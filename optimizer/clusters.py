@@ -62,7 +62,7 @@ class Clusters:
         size = ClusterSize(primary, transient)
         workload = build_workload(self.splitter, size, self._problem.tile, their_tiling)
         require_room(workload.layout, primary * self.alone.machine.store_bytes, primary, True)
-        held_bytes = (1 - workload.primary_share) * live_bytes(workload.layout)
+        held_bytes = (1 - self.splitter.primary_share(size)) * live_bytes(workload.layout)
         fits = held_bytes <= transient * self.transient_machine.store_bytes
         return workload.no_faster_alone_than(self.alone.hours) if fits else None
 

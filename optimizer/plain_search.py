@@ -46,7 +46,7 @@ class PlainCell:
     def costs(self, syncs: set[int]) -> Floats:
         """The bill on each trace. `syncs` are job numbers from 1."""
         workload = self._workload
-        size, g = workload.size, workload.primary_share
+        size = workload.size
         jobs = len(workload.full_hours)
         hit = self._hit_hours
         remaining = np.zeros(len(hit))
@@ -59,11 +59,12 @@ class PlainCell:
             return (hit[traces] - clock) / hours, traces
 
         for job in range(jobs):
+            g = workload.primary_shares[job]
             phi, traces = caught(workload.full_hours[job])
             at_hit = [np.full(len(phi), rho) for rho in persistency] + [phi * g]
-            for operand, factor in workload.operands[job]:
-                at_hit[operand] = 1 - (1 - persistency[operand]) * (1 - g) ** (phi * factor)
-                persistency[operand] = 1 - (1 - persistency[operand]) * (1 - g) ** factor
+            for read in workload.operands[job]:
+                at_hit[read.job] = 1 - (1 - persistency[read.job]) * read.unread_after(phi)
+                persistency[read.job] = 1 - (1 - persistency[read.job]) * read.unread
             remaining[traces] = self._recover_and_wrap_up(at_hit, phi)
             persistency.append(g)
             clock += workload.full_hours[job]
@@ -102,14 +103,15 @@ class PlainCell:
             readers = [
                 (reader, factor)
                 for reader, operands in enumerate(workload.operands)
-                for operand, factor in operands
+                for operand, factor, *_ in operands
                 if operand == job
             ]
             deficiency[job] = 1 - persistency[job]
             if not workload.is_output[job] and all(reader <= hit_job for reader, _ in readers):
                 coverages = []
                 for reader, factor in readers:
-                    off_primary = 1 - workload.primary_share * (phi if reader == hit_job else 1)
+                    done = phi if reader == hit_job else 1
+                    off_primary = np.maximum(1 - workload.primary_shares[reader] * done, 1e-300)
                     wanted = np.minimum(deficiency[reader] / off_primary, 1)
                     coverages.append(1 - (1 - wanted) ** factor)
                 deficiency[job] *= 1 - np.prod([1 - coverage for coverage in coverages], axis=0)

@@ -107,7 +107,7 @@ class _Hits(NamedTuple):
 def _add_recovery(total: Floats, workload: Workload, unsynced: Mask, hits: _Hits) -> None:
     """Work backwards. A job's arrays run over the hits from its own start to its horizon."""
     firsts, horizons = hits.firsts, workload.horizons.tolist()
-    share, missed = workload.primary_share, 1 - workload.caching_share
+    shares = workload.primary_shares.tolist()
     is_output, ever_synced = workload.is_output.tolist(), (~unsynced).sum(axis=1).tolist()
     unread: dict[int, Floats] = {}
     unneeded: dict[int, Floats] = {}
@@ -123,18 +123,19 @@ def _add_recovery(total: Floats, workload: Workload, unsynced: Mask, hits: _Hits
             wanted[during:] *= unsynced[job][hits.sets[after:end]]
         spared = unneeded.pop(job, 1.0)
         wanted *= 1 - (hits.closed[first:end] if is_output[job] else spared)
-        redo_hours = workload.redo_hours[job]
+        redo_hours, share = workload.redo_hours[job], shares[job]
         total[first:after] += redo_hours * (1 - share * done) * wanted[:during]
         total[after:end] += redo_hours * (1 - share) * wanted[during:]
 
-        for operand, factor in workload.operands[job]:
+        for read in workload.operands[job]:
+            operand, factor = read.job, read.read_factor
             start, stop = firsts[operand], firsts[horizons[operand] + 1]
             if operand not in unread:
                 unread[operand], unneeded[operand] = np.ones((2, stop - start))
                 unneeded[operand][: first - start] = 0
             if during:
-                unread[operand][first - start : after - start] *= missed ** (factor * done)
-            unread[operand][after - start :] *= missed**factor
+                unread[operand][first - start : after - start] *= read.unread_after(done)
+            unread[operand][after - start :] *= read.unread
             shared = min(end, stop) - first
             unneeded[operand][first - start :][:shared] *= uncovered(wanted[:shared], factor)
 

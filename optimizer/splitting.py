@@ -104,6 +104,12 @@ class Splitter:
         speed_ratio = self.transient_machine.flops_per_second / self.machine.flops_per_second
         return size.primary / (size.primary + size.transient * speed_ratio)
 
+    def primary_shares(self, size: ClusterSize, tasks: Floats) -> Floats:
+        """For jobs of so many tasks. In a single wave, the primary slots are filled first."""
+        share = self.primary_share(size)
+        first = np.minimum(size.primary * self.machine.slots / tasks, 1) * (share > 0)
+        return np.where(tasks == 1, 1, np.where(tasks <= self.slots(size), first, share))
+
     def copy_seconds_per_byte(self, size: ClusterSize) -> float:
         """In a sync, which the primary store's ingress limits."""
         return 1 / (size.primary * self.machine.ingress_bytes_per_second)

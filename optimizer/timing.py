@@ -9,7 +9,7 @@ from cumulon.optimizer.splitting import ClusterSize, Splitter, TimedLayout
 from cumulon.optimizer.storage import live_bytes
 from cumulon.optimizer.tilings import candidate_tilings
 from cumulon.optimizer.timeline import Timeline, make_timeline
-from cumulon.optimizer.workload import Workload
+from cumulon.optimizer.workload import Operand, Workload
 from cumulon.plans.layout import Layout
 from cumulon.plans.policy import StorePolicy
 from cumulon.plans.template import MAX_UNSYNCED_JOBS
@@ -53,8 +53,7 @@ def seconds_with_spills(splitter: Splitter, timed: TimedLayout, size: ClusterSiz
 
 def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Workload:
     template, machine, policy = splitter.template, splitter.machine, splitter.policy
-    layout, share = timed.layout, splitter.primary_share(size)
-    primaries = size._replace(transient=0)
+    layout, primaries = timed.layout, size._replace(transient=0)
     alone = splitter.regroup(layout, primaries) if size.transient else timed
     timeline = make_timeline(template)
     jobs, turns, repeats, iterations, most_repeats, *_, is_judged = zip(
@@ -73,22 +72,22 @@ def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Wo
         runs * (alone.job_seconds + _spill_seconds(splitter, alone.layout, primaries))[at]
     )
 
-    # A job of one task goes to a primary node.
     tasks = np.array([layout.split(job).tasks for job in jobs], float)
-    stays = tasks == 1
+    shares = splitter.primary_shares(size, tasks)
+    stays = (tasks == 1) | ((shares == 1) & bool(size.transient))
     is_kept = stays | (not policy.writes_home)
     is_small = np.array([template.is_always_synced(job) for job in jobs])
-    operands, egress_bytes = _reads(layout, timeline, share, policy)
+    operands, egress_bytes = _reads(layout, timeline, shares, policy)
     link_seconds = egress_bytes / (size.primary * machine.egress_bytes_per_second)
     reading_rounds, writing_rounds = _rounds(layout, splitter.slots(size))[at].T
     feeding_seconds = _waiting(link_seconds, full_seconds, reading_rounds)
     if not policy.writes_home:
-        link_seconds = ~stays * runs * (1 - share) * copy_seconds
+        link_seconds = ~stays * runs * (1 - shares) * copy_seconds
         full_seconds += _waiting(link_seconds, full_seconds + feeding_seconds, writing_rounds)
     # A forced sync comes only if the run has not reached the primary store in other ways. Its
     # time is always counted, and the horizons count its protection.
     if size.transient and runs.sum() > MAX_UNSYNCED_JOBS:
-        sync_seconds = machine.task_seconds + (1 - share) * copy_seconds
+        sync_seconds = machine.task_seconds + (1 - shares) * copy_seconds
         full_seconds += ~is_kept * runs / MAX_UNSYNCED_JOBS * sync_seconds
 
     full_hours = (full_seconds + feeding_seconds + extra_seconds) / SECONDS_PER_HOUR
@@ -97,8 +96,7 @@ def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Wo
         size=size,
         layout=layout,
         task_bytes=timed.task_bytes,
-        primary_share=share,
-        caching_share=share * policy.caches_reads,
+        primary_shares=shares,
         full_hours=full_hours,
         alone_hours=alone_hours,
         redo_hours=alone_hours / iterations,
@@ -118,15 +116,16 @@ def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Wo
 
 
 def _reads(
-    layout: Layout, timeline: Timeline, primary_share: float, policy: StorePolicy
-) -> tuple[list[list[tuple[int, float]]], Floats]:
+    layout: Layout, timeline: Timeline, primary_shares: Floats, policy: StorePolicy
+) -> tuple[list[list[Operand]], Floats]:
     """For each job: the jobs that it reads, and the bytes that it draws from the primary store."""
     matrices, occurrences = layout.template.matrices, timeline.occurrences
-    operands: list[list[tuple[int, float]]] = [[] for _ in occurrences]
+    operands: list[list[Operand]] = [[] for _ in occurrences]
     egress_bytes = np.zeros(len(occurrences))
     uncached: dict[tuple[str, int], float] = {}
     for at, occurrence in enumerate(occurrences):
-        job, repeats = occurrence.job, occurrence.repeats
+        job, repeats, primary_share = occurrence.job, occurrence.repeats, float(primary_shares[at])
+        caching_share = primary_share * policy.caches_reads
         for matrix, factor in layout.read_factors[job.number - 1].items():
             if (made := occurrence.operands.get(matrix)) is not None:
                 maker = occurrences[made]
@@ -136,7 +135,10 @@ def _reads(
                     occurrence.iterations * maker.repeats / maker.iterations if is_fresh else 1
                 )
                 reads = factor * max(1, repeats / instances)
-                operands[at].append((made, reads))
+                unread = _unread(layout.split(job).tasks, caching_share, factor)
+                operands[at].append(
+                    Operand(made, reads, 1 - caching_share, unread ** (reads / factor))
+                )
                 if policy.writes_home:
                     continue
                 source, copies = ("job", made), layout.parts(maker.job.output) * instances
@@ -154,6 +156,18 @@ def _reads(
                 uncached[source] -= leaving
             egress_bytes[at] += leaving * copies * matrices[matrix].nbytes
     return operands, egress_bytes
+
+
+def _unread(tasks: int, share: float, readers: float) -> float:
+    """The chance that none of a tile's readers is among a share of the tasks. The readers are
+    different tasks, which matters when there are few."""
+    others = (1 - share) * tasks
+    if readers <= 1 or not share:
+        return float((1 - share) ** readers)
+    if readers >= others + 1:
+        return 0.0
+    ways = (math.lgamma(n + 1) - math.lgamma(n - readers + 1) for n in (others, tasks))
+    return math.exp(next(ways) - next(ways))
 
 
 def _waiting(link_seconds: Floats, work_seconds: Floats, rounds: Floats) -> Floats:

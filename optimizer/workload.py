@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,25 @@ MAX_DEVIATIONS = 3
 """Run times are drawn within so many standard deviations, and a deadline allows for them all."""
 
 
+class Operand(NamedTuple):
+    """An earlier job's result that a job reads."""
+
+    job: int
+    read_factor: float
+    missed: float
+    """The chance that one read of a tile leaves no copy on the primary store."""
+    unread: float
+    """That none of them does."""
+
+    def unread_after(self, done: Floats) -> Floats:
+        """Part way through the reading job."""
+        if not self.missed:
+            return 1 - done
+        excess = self.missed**self.read_factor - self.unread
+        share: Floats = self.missed ** (self.read_factor * done) - excess * done
+        return np.maximum(share, 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Workload:
     """Arrays run over the jobs as the timeline has them, counted from 0."""
@@ -26,10 +46,8 @@ class Workload:
     size: ClusterSize
     layout: Layout
     task_bytes: list[float]
-    primary_share: float
-    """Of a job's tasks."""
-    caching_share: float
-    """Of a job's reads: those that leave a copy on the primary store."""
+    primary_shares: Floats
+    """Of the job's tasks."""
     full_hours: Floats
     """On all nodes."""
     alone_hours: Floats
@@ -40,8 +58,7 @@ class Workload:
     """To bring all that the job writes to the primary store."""
     sync_start_hours: float
     is_output: Mask
-    operands: list[list[tuple[int, float]]]
-    """The jobs whose results the job reads, each with its read factor."""
+    operands: list[list[Operand]]
     horizons: NDArray[np.intp]
     """The last job in which a hit can call for the job's result."""
     job_numbers: NDArray[np.int_]
@@ -72,17 +89,16 @@ class Workload:
     @cached_property
     def sync_hours(self) -> Floats:
         """To sync right after the job, when the primary store has only what it wrote."""
-        hours = self.sync_start_hours + (1 - self.primary_share) * self.copy_hours
+        hours = self.sync_start_hours + (1 - self.primary_shares) * self.copy_hours
         return np.maximum(self.sync_repeats * hours, INSTANT_HOURS)
 
     @cached_property
     def output_copy_hours(self) -> Floats:
         """Each job's part in the closing sync, if it had none of its own."""
-        reads = np.zeros(len(self.operands))
+        absent = 1 - self.primary_shares
         for operands in self.operands:
-            for job, factor in operands:
-                reads[job] += factor
-        absent: Floats = (1 - self.primary_share) * (1 - self.caching_share) ** reads
+            for operand in operands:
+                absent[operand.job] *= operand.unread
         return (self.is_output & ~self.always_synced) * absent * self.copy_hours
 
     @cached_property

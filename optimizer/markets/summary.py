@@ -1,5 +1,6 @@
 """What a market file holds, in figures."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.markets.reclaims import MONTH_HOURS, advised_survival
 from cumulon.optimizer.markets.survival import kaplan_meier, spells_as_lifetimes
 from cumulon.optimizer.markets.tape import Tape
-from cumulon.tiles.units import format_dollars
+from cumulon.tiles.units import format_count, format_dollars
 
 SHOWN_QUANTILES = 0.5, 0.9, 0.99
 """Of the price, by time: the bids whose survival is shown."""
@@ -61,9 +62,14 @@ def survival_curves(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
     if isinstance(evidence, Lifetimes):
         return {"A node": kaplan_meier(evidence)}
     tape = Tape(evidence)
-    bids: dict[str, float | None] = {"The last node": None}
     if not tape.has_capacity:
-        prices = map(tape.price_quantile, SHOWN_QUANTILES)
-        bids = {f"At a bid of {format_dollars(price)}": price for price in prices}
-    spells = {name: spells_as_lifetimes(tape, bid) for name, bid in bids.items()}
+        bids = map(tape.price_quantile, SHOWN_QUANTILES)
+        held = {f"At a bid of {format_dollars(bid)}": tape.prices <= bid for bid in bids}
+    else:
+        most = math.ceil(tape.most_nodes)
+        counts = sorted({1, max(most // 2, 1), max(most, 1)})
+        held = {
+            f"At least {format_count(n, 'node')}": tape.shares * most >= n - 1e-9 for n in counts
+        }
+    spells = {name: spells_as_lifetimes(tape, is_up) for name, is_up in held.items()}
     return {name: kaplan_meier(lifetimes) for name, lifetimes in spells.items() if lifetimes}

@@ -8,6 +8,7 @@ import numpy as np
 from cumulon.optimizer.histories.evidence import Lifetimes
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.markets.tape import Tape
+from cumulon.tiles.grid import Mask
 
 CERTAIN = 1e3
 """A cumulative hazard that no node survives."""
@@ -66,9 +67,8 @@ def kaplan_meier(lifetimes: Lifetimes) -> tuple[Floats, Floats]:
     return np.append(0, curve.quantiles), np.append(1, curve.probabilities)
 
 
-def spells_as_lifetimes(tape: Tape, bid: float | None = None) -> Lifetimes | None:
-    """Of the first node, taken whenever there is one. The last spell has not ended."""
-    is_up = tape.is_up if bid is None else (tape.shares > 0) & (tape.prices <= bid)
+def spells_as_lifetimes(tape: Tape, is_up: Mask) -> Lifetimes | None:
+    """`is_up` is by record. The last spell has not ended."""
     turns = np.flatnonzero(np.diff(is_up, prepend=False, append=False)).reshape(-1, 2)
     starts, stops = np.append(tape.hours, tape.end_hours)[turns.T]
     if not (stops > starts).any():

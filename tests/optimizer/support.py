@@ -10,7 +10,7 @@ from cumulon.optimizer.markets import find_market
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.timing import build_workload
 from cumulon.optimizer.traces import Traces, draw_paths, time_edges
-from cumulon.optimizer.workload import Workload
+from cumulon.optimizer.workload import Operand, Workload
 
 FREE = 1e30
 COMPUTE_ONLY = replace(
@@ -63,12 +63,12 @@ def plan_small(market, **options):
 
 def unit_chain(jobs, size, read_factor, layout=None):
     """Each job takes an hour, alone or not, so hours left are jobs' worth of work left."""
+    missed = size.transient / size.nodes
     return Workload(
         size=size,
         layout=layout,
         task_bytes=[],
-        primary_share=size.primary / size.nodes,
-        caching_share=size.primary / size.nodes,
+        primary_shares=np.full(jobs, 1 - missed),
         redo_hours=np.ones(jobs),
         horizons=np.full(jobs, jobs - 1),
         turns=np.ones(jobs, int),
@@ -78,7 +78,8 @@ def unit_chain(jobs, size, read_factor, layout=None):
         copy_hours=np.ones(jobs),
         sync_start_hours=0.0,
         is_output=np.arange(jobs) == jobs - 1,
-        operands=[[]] + [[(job, read_factor)] for job in range(jobs - 1)],
+        operands=[[]]
+        + [[Operand(job, read_factor, missed, missed**read_factor)] for job in range(jobs - 1)],
         job_numbers=np.arange(1, jobs + 1),
         always_synced=np.zeros(jobs, bool),
         sync_repeats=np.ones(jobs),

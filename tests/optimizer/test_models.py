@@ -3,6 +3,7 @@
 import heapq
 import tracemalloc
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -155,15 +156,28 @@ def test_tasks_that_vary_lengthen_a_job_as_in_a_simulation(tasks, slots):
 def test_faster_transient_nodes_take_their_share_of_the_work():
     fast = replace(COMPUTE_ONLY, name="fast", flops_per_second=3e9)
     workload = workload_of(square_chain(1, 24_000), 2, 2, COMPUTE_ONLY, transient_machine=fast)
-    assert workload.primary_share == 1 / 4
+    assert workload.primary_shares == 1 / 4
     assert workload.full_hours * 3600 == pytest.approx(2 * 24_000**3 / 8e9, rel=0.02)
     assert workload.alone_hours * 3600 == pytest.approx(2 * 24_000**3 / 2e9, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("split", "on_primary"), [((1, 2, 1), 2), ((2, 2, 1), 2), ((2, 3, 1), 2), ((4, 4, 1), 4)]
+)
+def test_what_the_primary_tasks_read_is_as_in_counting_every_placement(split, on_primary):
+    A = cm.placeholder((4800, 4800))
+    program = cm.Program(Y=cm.matmul(A @ A, A, split=split), rewrite=False)
+    workload, tasks = workload_of(program, 1, 3), split[0] * split[1]
+    readers = set(range(split[1]))
+    unread = np.mean([not readers & set(each) for each in combinations(range(tasks), on_primary)])
+    assert workload.primary_shares[1] == on_primary / tasks
+    assert workload.operands[1][0].unread == pytest.approx(unread)
 
 
 def test_primaries_that_only_store_do_no_work_until_the_hit():
     policy = StorePolicy(storage_primaries=True)
     workload = workload_of(square_chain(1, 24_000), 2, 4, COMPUTE_ONLY, policy=policy)
-    assert workload.primary_share == 0
+    assert workload.primary_shares == 0
     assert workload.full_hours * 3600 == pytest.approx(2 * 24_000**3 / 4e9)
     assert workload.alone_hours * 3600 == pytest.approx(2 * 24_000**3 / 2e9)
 

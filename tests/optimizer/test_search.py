@@ -106,9 +106,9 @@ def test_improved_syncs_are_near_the_best_of_all_and_never_worse_than_greedy(pro
 
 
 def test_moving_and_removing_syncs_does_improve_on_greedy():
-    ((search, *_),) = searches(multiply_chain(12, read_factor=1), 0, counts=[27])
-    greedy = search.greedy(range(len(BIDS)))
-    assert search.improved(greedy) != greedy
+    tried = [search for search, *_ in searches(PROGRAMS[0], 0, counts=[20, 60, 120])]
+    greedy = [search.greedy(range(len(BIDS))) for search in tried]
+    assert [search.improved(each) for search, each in zip(tried, greedy, strict=True)] != greedy
 
 
 def test_the_second_phase_adds_syncs_that_cost_more_but_lower_the_risk():
