@@ -13,7 +13,8 @@ from cumulon.optimizer.deciding import recommend
 from cumulon.optimizer.histories.evidence import History
 from cumulon.optimizer.markets import MarketSource
 from cumulon.optimizer.markets.cyclic import CYCLE_DAYS, DAY_HOURS
-from cumulon.optimizer.markets.paths import Floats
+from cumulon.optimizer.markets.fitted import NO_RECLAIMS
+from cumulon.optimizer.markets.paths import Floats, market_cautions
 from cumulon.optimizer.outcomes import Outcomes
 from cumulon.posing import pose
 from cumulon.reports.market_summaries import backtest_summary
@@ -24,6 +25,7 @@ from cumulon.tiles.units import format_hours
 
 MAX_FOLDS, MAX_RUNS = 50, 10_000
 FEW_WINDOWS = 20
+DEAR_RATIO = 1.1
 
 
 class Figures(NamedTuple):
@@ -92,14 +94,19 @@ class Backtest:
 
     @property
     def warnings(self) -> list[str]:
-        first, found = self.folds[0].advice, []
+        first = self.folds[0].advice
+        # What is said of one fold's past is beside the point here.
+        about_past = {*market_cautions(first.problem.market, first.expected_hours)} - {NO_RECLAIMS}
+        found = [text for text in first.warnings if text not in about_past]
+        if (ratio := self.observed.mean_cost / self.promised.mean_cost) > DEAR_RATIO:
+            found.append(f"Runs cost {ratio - 1:.0%} more than promised: the market got worse.")
         if self.observed.p_within_budget < first.problem.sigma:
             found.append(
                 f"The budget was kept in fewer runs than sigma, {first.problem.sigma:g}, asks for: "
                 "on this history, the past was no safe guide."
             )
         if self.disjoint_runs < FEW_WINDOWS:
-            found.append(f"Only {self.disjoint_runs} of the runs do not overlap: little evidence.")
+            found.append(f"The runs overlap, and are the evidence of only {self.disjoint_runs}.")
         if self.source.terms.interruptions_per_hour or self.source.terms.max_lifetime_hours:
             found.append("The interruptions that you gave are simulated, on top of the history.")
         return found

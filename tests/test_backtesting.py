@@ -26,6 +26,7 @@ def test_a_plan_never_sees_what_comes_after_its_first_run(tmp_path):
         )
     )
     assert calm.promised == wild.promised
+    assert ["more than promised" in str(test.warnings) for test in (calm, wild)] == [False, True]
     assert wild.observed.mean_cost > 0.95 * wild.baseline_cost > calm.observed.mean_cost
 
 

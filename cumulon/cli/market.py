@@ -64,6 +64,8 @@ def fit(file: Path, out: Path, series: str | None, as_json: bool, **terms: Any) 
 
     _check_json(out, compressed=False)
     model = read_market_file(file, series)
+    if out.exists() and out.samefile(file):
+        raise click.UsageError(f"--out would overwrite {file}; name another file")
     source = MarketSource(model, terms=market_terms(**terms))
     # Whatever planning would refuse is refused now, but for a price that can be given then.
     priced = (

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 @click.option("--workdir", type=ANY_PATH, help="Folder that keeps the primary store, for --resume.")
 @click.option("--resume", is_flag=True, help="Go on from what an unfinished run left in --workdir.")
 @click.option("--replay", type=ANY_PATH, help="A history: kill and add transient nodes as it says.")
-@click.option("--speed", type=float, help="Of the replay.  [default: 3600, an hour a second]")
+@click.option("--speed", type=float, help="Of the replay.  [default: 1 with a plan, else 3600]")
 @click.option("--replay-from", help="How far into the history the run starts: 48h.")
 @click.option("--bid", type=float, help="In a replay of prices.  [default: the plan's]")
 @planning_options(required=False)
@@ -74,7 +74,11 @@ def run(
     replayed = _replay(replay, planning)
     if planning := given(planning):
         if plan or "market" not in planning or not {"machine", "catalog"} & planning.keys():
-            raise click.UsageError("to plan first, give both --machine and --market, and no --plan")
+            flag = min(planning, key=lambda name: name in ("machine", "market")).replace("_", "-")
+            raise click.UsageError(
+                f"--{flag} is for planning; to plan first, give both --machine and --market, and "
+                "no --plan"
+            )
         count = 1 if primary is None and "deadline" not in planning else primary
         advice = optimize(program, primary=count, tile=tile, **planning, **given(policy))
         plan = advice.plan
@@ -128,6 +132,8 @@ def _replay(history: Path | None, flags: dict[str, Any]) -> "Replay | None":
         return None
     if flags["market"] is None:
         own |= {name: flags.pop(name) for name in ("deadline", "series")}
+    elif not Path(flags["market"]).exists():
+        own["series"] = flags.pop("series")
     elif Path(flags["market"]) == history:
         own["series"] = flags["series"]
     return Replay(history, **given(own))

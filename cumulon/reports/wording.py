@@ -81,7 +81,8 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
     cost, chance = dollars(advice.expected_cost), _simulated_chance(advice, advice.p_within_budget)
     if advice.spot:
         cost += f" \N{PLUS-MINUS SIGN} {dollars(float(f'{advice.expected_cost_error:.1g}'))}"
-        chance += f" \N{PLUS-MINUS SIGN} {100 * advice.p_within_budget_error:.1f}%"
+        if error := round(100 * advice.p_within_budget_error, 1):
+            chance += f" \N{PLUS-MINUS SIGN} {error}%"
     p_hit = _simulated_chance(advice, advice.p_hit) if advice.spot else "-"
     rows = [
         (

@@ -39,7 +39,9 @@ def check_drill(hit_at: float | None, transient_nodes: int, replay: Replay | Non
     if replay and hit_at is not None:
         raise BadValueError("give hit_at or a replay, not both")
     if replay and not transient_nodes:
-        raise BadValueError("a replay needs a cluster with transient nodes")
+        raise BadValueError(
+            "a replay needs transient nodes; if the plan has none, give --transient"
+        )
     if hit_at is not None:
         real_number("hit_at (a share of the run)", hit_at, 0, 1)
         if not transient_nodes:

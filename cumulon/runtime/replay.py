@@ -18,6 +18,7 @@ from cumulon.tiles.files import PathLike
 from cumulon.tiles.units import format_hours
 
 SPELL_STEPS = 10_000
+AN_HOUR_A_SECOND = 3600
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,14 @@ class Replay:
 
     history: PathLike
     _: KW_ONLY
-    speed: float = 3600
+    speed: float | None = None
     start: Duration | None = None
     series: str | None = None
     bid: float | None = None
     deadline: Duration | None = None
 
     def __post_init__(self) -> None:
-        real_number("the replay's speed", self.speed, 1e-3, 1e7)
+        real_number("the replay's speed", self.speed_for(None), 1e-3, 1e7)
         real_number("the bid", self.bid or 0, 0)
         optional_hours("the deadline", self.deadline)
         if self.start_hours >= self.tape.end_hours:
@@ -54,6 +55,10 @@ class Replay:
     @property
     def start_hours(self) -> float:
         return optional_hours("the replay's start", self.start, may_be_zero=True) or 0.0
+
+    def speed_for(self, plan: Plan | None) -> float:
+        """A plan's hours and dollars hold only on its own clock."""
+        return (1 if plan else AN_HOUR_A_SECOND) if self.speed is None else self.speed
 
     def deadline_hours(self, plan: Plan | None) -> float | None:
         return (

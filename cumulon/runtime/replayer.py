@@ -82,7 +82,7 @@ class Replayer:
         self._replay, self._cluster, self._layout, self._plan = replay, cluster, layout, plan
         self._size, self._policy = cluster.size, policy
         self._bid, self._deadline_hours = replay.bid_for(plan), replay.deadline_hours(plan)
-        self._hours_a_second = replay.speed / SECONDS_PER_HOUR
+        self._hours_a_second = replay.speed_for(plan) / SECONDS_PER_HOUR
         self._price = (
             plan.profiles[0] if plan and plan.profiles else cluster.machine
         ).on_demand_price
@@ -176,7 +176,7 @@ class Replayer:
         return replace(known, boot_hours=max(known.boot_hours, boot_seconds * self._hours_a_second))
 
     def _course(self, slowdown: float) -> Course:
-        machine = self._cluster.machine.slowed(slowdown * self._replay.speed)
+        machine = self._cluster.machine.slowed(slowdown * self._hours_a_second * SECONDS_PER_HOUR)
         machine = replace(machine, on_demand_price=self._price)
         splitter = Splitter(self._layout.template, machine, policy=self._policy)
         workload = time_layout(splitter, splitter.measure(self._layout, self._size), self._size)

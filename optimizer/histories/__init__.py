@@ -3,7 +3,7 @@
 from cumulon.optimizer.histories.documents import from_document
 from cumulon.optimizer.histories.evidence import History
 from cumulon.optimizer.histories.saved import FORMAT, SavedModel
-from cumulon.optimizer.histories.series import Unusable
+from cumulon.optimizer.histories.series import Label, Unusable, matching
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.files import PathLike, as_path, is_json, read_json, reading
 from cumulon.tiles.units import format_hours
@@ -19,7 +19,9 @@ def read_market_file(path: PathLike, series: str | None = None) -> SavedModel:
             if is_json(path):
                 content = read_json(path, "history")
                 if isinstance(content, dict) and content.get("format") == f"cumulon {FORMAT}":
-                    return SavedModel.load(path)
+                    model = SavedModel.load(path)
+                    matching([Label(product=model.evidence.series)], series)
+                    return model
                 evidence = from_document(content, series)
             else:
                 from cumulon.optimizer.histories.tables import read_table  # Loads PyArrow.

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from cumulon.optimizer.histories.times import NUMBER, Place
 
+_MAYBE_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _DOLLARS = re.compile(r"^\s*(usd?)?\s*\$?\s*|\s*(\$|usd)\s*$", re.IGNORECASE)
 
 
 def number(cell: str) -> float:
-    """NaN if it is none. Neither a price nor a count reaches 1,000, so a comma marks decimals."""
+    """NaN if it is none. No price reaches 1,000, so a comma marks decimals."""
     text = _DOLLARS.sub("", cell.replace("-$", "-"))
     return float(text.replace(",", ".")) if NUMBER.fullmatch(text) else math.nan
 
@@ -28,6 +29,12 @@ def read_prices(cells: Sequence[str], place: Place) -> list[float]:
 
 
 def read_amounts(cells: Sequence[str], place: Place, what: str) -> list[float]:
+    commas = [at for at, cell in enumerate(cells) if "," in cell]
+    if commas and all(_MAYBE_GROUPED.fullmatch(cells[at]) for at in commas):
+        raise ValueError(
+            f"{place(commas[0])}: in the {what} {cells[commas[0]]!r}, the comma may mark decimals "
+            "or thousands. Save it without thousands, or with a decimal point"
+        )
     values = list(map(number, cells))
     for at, value in enumerate(values):
         if not 0 <= value < math.inf:

@@ -19,9 +19,10 @@ _HEADERS = {
     "count": r"(running|node|instance)?count|nodes|instances|running|available|capacity",
     "change": r"event|action",
     "reclaimed": r"(was)?(preempted|reclaimed|interrupted|evicted)",
-    "instance_type": r"(instance|machine|vm)(type|size)?|type",
+    "instance_type": r"(instance|machine|vm)(type|size)?|type|sku",
     "zone": r"(availability)?zone|az",
-    "region": r"region",
+    "region": r"region|location",
+    "currency": r"currency(code)?",
     "product": r"product(description)?|os|platform|operatingsystem",
 }
 _CELLS = {

@@ -1,5 +1,6 @@
 """From the rows of any layout to the one series that the user means."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime
@@ -11,8 +12,9 @@ from cumulon.optimizer.histories.evidence import History, Lifetimes
 from cumulon.optimizer.histories.times import Times
 
 MAX_LISTED = 100
-MIXED_SHARE = 0.002
-"""Of the instants. Where more have two prices, and no zone is named, the rows are of several."""
+MIXED_SHARE, MIXED_SHARE_IN_A_ZONE = 0.002, 0.1
+"""Of the instants. Where more have two prices, the rows are of several series."""
+REPLACED_AFTER_SECONDS = 1e-3
 
 
 class Unusable(ValueError):
@@ -33,15 +35,21 @@ class Label(NamedTuple):
 def matching(labels: Collection[Label], series: str | None, only_one: bool = True) -> list[Label]:
     """`series` has any of a label's parts, with commas."""
     words = {word.strip().lower() for word in (series or "").split(",")} - {""}
-    matches = [each for each in sorted(labels) if words <= set(str(each).lower().split(","))]
+    shared = {each: len(words & _parts(each)) for each in sorted(labels)}
+    matches = [each for each, count in shared.items() if count == len(words)]
     if len(matches) == 1 or (matches and not only_one):
         return matches
-    listed = matches or sorted(labels)
+    most = max(shared.values(), default=0)
+    listed = [each for each, count in shared.items() if count == most]
     names = "; ".join(map(str, listed[:MAX_LISTED])) + "; ..." * (len(listed) > MAX_LISTED)
     found = f"{len(matches):,} series" if matches else "no series"
     raise Unusable(
         f"has {found}{f' matching {series!r}' * bool(series)}; choose one with --series: {names}"
     )
+
+
+def _parts(label: Label) -> set[str]:
+    return {*str(label).lower().split(","), *re.split("[,/]", label.product.lower())}
 
 
 def _rows_by_label(labels: list[Label]) -> dict[Label, list[int]]:
@@ -66,7 +74,12 @@ def make_history(
     if prices:
         _refuse_mixed(rows, times, prices)
     (label,) = matching(rows, series)
-    seconds, at = np.unique(times.seconds[rows[label]], return_inverse=True)
+    instants = times.seconds[rows[label]]
+    if changes:
+        # A node that is replaced at once was still lost.
+        is_added = np.array(changes)[rows[label]] > 0
+        instants += REPLACED_AFTER_SECONDS * (is_added & np.isin(instants, instants[~is_added]))
+    seconds, at = np.unique(instants, return_inverse=True)
     if len(seconds) < 2:
         raise Unusable("has a single record; a model needs two")
 
@@ -101,7 +114,8 @@ def _refuse_mixed(rows: dict[Label, list[int]], times: Times, prices: list[float
     for label, at in rows.items():
         _, distinct = np.unique(np.unique(pairs[at], axis=0)[:, 0], return_counts=True)
         clashes = int((distinct > 1).sum())
-        if not label.zone and clashes > max(1, MIXED_SHARE * len(distinct)):
+        share = MIXED_SHARE_IN_A_ZONE if label.zone else MIXED_SHARE
+        if clashes > max(1, share * len(distinct)):
             whose = f"{label} has" if any(label) else "it has"
             among = f" Its {len(rows)} groups of rows are {'; '.join(map(str, rows))}."
             raise Unusable(

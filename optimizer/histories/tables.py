@@ -1,11 +1,12 @@
 """Histories in text tables: prices, counts of nodes, nodes added and removed, or lifetimes."""
 
 import io
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from cumulon.optimizer.histories.cells import read_amounts, read_prices, read_words
+from cumulon.optimizer.histories.cells import number, read_amounts, read_prices, read_words
 from cumulon.optimizer.histories.columns import CHANGES, by_cells, by_header, unit_seconds
 from cumulon.optimizer.histories.evidence import Evidence
 from cumulon.optimizer.histories.series import Label, Unusable, make_history, make_lifetimes
@@ -15,6 +16,7 @@ from cumulon.tiles.formats.text.splitting import WHITESPACE, Row, rows_of, usual
 
 MAX_TABLE_BYTES = 64 * 2**20
 OTHER_CURRENCY = r"(?i)[€£¥₹]|\b(eur|gbp|jpy|cny|inr|cad|aud|chf|cents?)\b"
+_VALUES = "price", "count", "change"
 _HEAD_LINES = 200
 _YES_OR_NO = {"1": 1.0, "0": 0.0, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
@@ -29,6 +31,8 @@ def read_table(path: Path, series: str | None) -> Evidence:
         ) from None
     table = _Table(text)
     columns, place = table.columns, table.place
+    if others := {name.upper() for name in table["currency"]} - {"", "$", "USD"}:
+        raise Unusable(f"is in {min(others)[:40]}, not in US dollars")
     if "reclaimed" in columns:
         if not table.unit_seconds:
             raise Unusable("must head its lifetimes with their unit: seconds, minutes or hours")
@@ -56,7 +60,6 @@ class _Table:
         if not head.strip(',;|\t\n" '):
             raise Unusable("is empty")
         delimiter, header, width, self.columns = _find_layout(head)
-        self._has_header = bool(header)
         self.unit_seconds = unit_seconds(header[self.columns["time"]]) if header else None
         if not header and "change" in self.columns:
             self.unit_seconds = 1e-3
@@ -91,21 +94,23 @@ class _Table:
         return read_words(self["change"], self.place, CHANGES) if is_events else None
 
     def labels(self) -> list[Label]:
-        """Without a header, any other text that varies tells series apart too."""
+        """Any other text that every row has, and that repeats, tells series apart too."""
         others: list[Sequence[str]] = []
-        if not self._has_header and "change" not in self.columns:
-            every = enumerate(zip(*(row.cells for row in self._rows), strict=False))
-            others = [c for at, c in every if at not in self.columns.values() and len(set(c)) > 1]
+        every = enumerate(zip(*(row.cells for row in self._rows), strict=False))
+        for at, cells in every if "change" not in self.columns else ():
+            is_name = all(cell and math.isnan(number(cell)) for cell in cells)
+            if at not in self.columns.values() and is_name and 1 < len({*cells}) <= len(cells) / 2:
+                others.append(cells)
         rest = map(",".join, zip(*others or [self["others"]], strict=True))
         return list(map(Label, *(self[key] for key in Label._fields[:-1]), rest))
 
     def _is_record(self, row: Row, width: int) -> bool:
         """Titles are not; a first record with one damaged cell is."""
-        kept = row.cells[:width] if len(row.cells) >= width else None
-        values = (self.columns.get(key) for key in ("price", "count", "change"))
-        return bool(kept and all(kept[at] for at in values if at is not None)) and any(
-            character.isdigit() for character in row.cells[self.columns["time"]]
-        )
+        if len(row.cells) < width or any(row.cells[width:]):
+            return row.cells[0][:4].isdigit() and len(row.cells[0]) > 8
+        values = (row.cells[self.columns[key]] for key in self.columns.keys() & _VALUES)
+        has_value = any(cell.lower() in CHANGES or not math.isnan(number(cell)) for cell in values)
+        return has_value or row.cells[self.columns["time"]][:1].isdigit()
 
 
 def _filled(text: str, delimiter: str) -> list[Row]:

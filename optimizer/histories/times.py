@@ -91,8 +91,10 @@ def _parse(cell: str, day_first: bool) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(cell.upper())
     swaps = day_first and bool(_DAY_AND_MONTH.match(cell))
+    # dateutil would read GMT+2 as POSIX does, with the sign reversed.
+    text = re.sub("(GMT|UTC) ?(?=[+-])", "", cell.upper())
     one, other = (
-        parser.parse(cell.upper(), default=default, dayfirst=swaps, tzinfos=_offset)
+        parser.parse(text, default=default, dayfirst=swaps, tzinfos=_offset)
         for default in _TWO_DEFAULTS
     )
     if one != other:

@@ -101,21 +101,24 @@ class MarketSource:
     ) -> Market:
         known, evidence, terms = self.known, self.evidence, self.terms
         price, rate = self.price_for(machine), terms.interruptions_per_hour
-        survival = None if rate is None else Survival.at_rate(rate)
+        survivals = [] if rate is None else [Survival.at_rate(rate)]
         if isinstance(known, Market):
             market = known
         elif isinstance(evidence, History):
             market = from_history(evidence, price, self.boot_hours)
         else:
             assert price
-            market, survival = self._flat(price), survival or self._survival()
-        if survival is None and terms.max_lifetime_hours is None:
-            if terms.wait_hours is not None:
-                raise BadValueError("capacity_wait needs interruptions_per_hour or max_lifetime")
-            return market
-        survival = (survival or Survival.at_rate(0)).capped(terms.max_lifetime_hours)
+            market = self._flat(price)
+            survivals += [self._survival()] if evidence or not survivals else []
+        if terms.max_lifetime_hours:
+            first, *others = survivals or [Survival.at_rate(0)]
+            survivals = [first.capped(terms.max_lifetime_hours), *others]
+        if terms.wait_hours is not None and not survivals:
+            raise BadValueError("capacity_wait needs interruptions_per_hour or max_lifetime")
         wait_hours = USUAL_WAIT_HOURS if terms.wait_hours is None else terms.wait_hours
-        return Reclaiming(market, survival, wait_hours)
+        for survival in survivals:
+            market = Reclaiming(market, survival, wait_hours)
+        return market
 
     def fit(self, machine: Machine | None = None, any_time: bool = False) -> Market:
         def fitted(history: History, price: float | None, boot_hours: float) -> Market:

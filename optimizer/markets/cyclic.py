@@ -3,7 +3,7 @@
 import numpy as np
 
 from cumulon.optimizer.histories.evidence import History
-from cumulon.optimizer.markets.fitted import FittedMarket
+from cumulon.optimizer.markets.fitted import HALF_LIVES, FittedMarket
 from cumulon.optimizer.markets.paths import Floats, PricePaths
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.units import format_hours
@@ -11,6 +11,8 @@ from cumulon.tiles.units import format_hours
 CYCLE_DAYS = {"daily": 1, "weekly": 7}
 MIN_CYCLES = 3
 FEW_CYCLES = 30
+UNLIKE_WEIGHT = 0.02
+"""Of a cycle that began in a spike or an outage if now does not, or the reverse."""
 DAY_HOURS = 24
 
 
@@ -30,6 +32,12 @@ class CyclicMarket(FittedMarket):
                 f"a {cycle} cycle needs a history of {MIN_CYCLES * days} days, and this one covers "
                 f"{format_hours(history.end_hours)}"
             )
+        tape, back = self.tape, np.arange(1.0, self.cycles + 1)
+        then = tape.record_at(tape.end_hours - self.cycle_hours * back)
+        is_alike = tape.is_up[then] == tape.is_up[-1]
+        self._weights = np.where(is_alike, 1, UNLIKE_WEIGHT) * 2.0 ** (
+            -HALF_LIVES * back / self.cycles
+        )
         time = "time of the week" if days > 1 else "time of day"
         start = f", starting on {history.end:%A at %H:%M} UTC" if history.end else ""
         self.description += (
@@ -38,7 +46,9 @@ class CyclicMarket(FittedMarket):
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
         midnights = np.arange(0, edges_hours[-1], DAY_HOURS)
-        cycles_back = 1 + rng.integers(self.cycles, size=(len(midnights), count))
+        cycles_back = 1 + rng.choice(
+            self.cycles, (len(midnights), count), p=self._weights / self._weights.sum()
+        )
 
         def cue(start: float, _: float) -> tuple[Floats, float]:
             back_hours = self.cycle_hours * cycles_back[int(start // DAY_HOURS)]

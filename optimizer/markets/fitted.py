@@ -17,6 +17,10 @@ from cumulon.tiles.units import format_count, format_dollars, format_hours
 MOMENTS = 20_000
 LIKE_IN_LOG_PRICE, LIKE_IN_LOG_AGE, LIKE_IN_CAPACITY = 0.1, 1.0, 0.2
 """Standard deviations of the kernels that weigh past moments."""
+ENOUGH_SHARE, WIDENINGS = 0.01, 5
+"""The kernels are doubled until so much of the history is like now."""
+TAIL_SHARE = 0.05
+"""Moments so near the end count for less: little is known of what followed them."""
 HALF_LIVES = 3
 """Over the history's length, the weight of the past halves so many times."""
 JUMPS = 4
@@ -46,15 +50,8 @@ class FittedMarket(TapeMarket):
         tape = self.tape
         self._moments = np.linspace(0, tape.end_hours, MOMENTS)
         self._recent = 2.0 ** np.linspace(-HALF_LIVES, 0, MOMENTS)
-        at, ages = tape.record_at(self._moments), tape.ages_hours(self._moments)
-        differences = (
-            np.log(tape.prices[at] / tape.prices[-1]) / LIKE_IN_LOG_PRICE,
-            np.log((1 + ages) / (1 + ages[-1])) / LIKE_IN_LOG_AGE,
-            (tape.shares[at] - tape.shares[-1]) / LIKE_IN_CAPACITY,
-        )
-        likeness = np.exp(-np.square(differences).sum(axis=0) / 2)
-        likeness *= tape.is_up[at] == tape.is_up[-1]
-        self._any_time, self._like_now = any_time, self._recent * (1 if any_time else likeness)
+        self._recent /= self._recent.sum()
+        self._any_time, self._like_now = any_time, self._recent if any_time else self._likeness()
         if any_time:
             self.start_price = tape.price_quantile(0.25)
         self.description = self._described()
@@ -72,6 +69,9 @@ class FittedMarket(TapeMarket):
             places[ended] = draw(like_now, len(ended))
             if not self._any_time:
                 scales[ended] = tape.prices[-1] / tape.prices[tape.record_at(places[ended])]
+            if not (tape.is_up[-1] or tape.has_capacity):
+                # The height of a spike says nothing of the calm after it.
+                scales[:] = np.where(tape.is_up[tape.record_at(places)], 1, np.maximum(scales, 1))
             cued = places.copy(), scales.copy()
             places[:] += stop - start
             jumping = np.flatnonzero(rng.random(count) < JUMPS * (stop - start) / tape.end_hours)
@@ -80,6 +80,28 @@ class FittedMarket(TapeMarket):
 
         cuts = np.arange(0, edges_hours[-1], max(tape.end_hours, edges_hours[-1] / 20) / PIECES)
         return self._with_surprises(self._play(edges_hours, cuts, count, cue), rng)
+
+    def _likeness(self) -> Floats:
+        tape = self.tape
+        at, ages = tape.record_at(self._moments), tape.ages_hours(self._moments)
+        differences = (
+            np.log(tape.prices[at] / tape.prices[-1]) / LIKE_IN_LOG_PRICE,
+            np.log((1 + ages) / (1 + ages[-1])) / LIKE_IN_LOG_AGE,
+            (tape.shares[at] - tape.shares[-1]) / LIKE_IN_CAPACITY,
+        )
+        usable = np.minimum(np.linspace(1 / TAIL_SHARE, 0, MOMENTS), 1) * (
+            tape.is_up[at] == tape.is_up[-1]
+        )
+        for width in 2.0 ** np.arange(WIDENINGS):
+            weights: Floats = (
+                self._recent * usable * np.exp(-np.square(differences).sum(axis=0) / 2 / width**2)
+            )
+            if (lacking := ENOUGH_SHARE - weights.sum()) <= 0:
+                return weights
+        # With no precedent, trouble is taken to go on, and a calm to be like any other time.
+        weights[-1] += lacking * ~tape.is_up[-1]
+        weights += lacking * tape.is_up[-1] * self._recent
+        return weights
 
     def _with_surprises(self, paths: PricePaths, rng: np.random.Generator) -> PricePaths:
         """What has not happened in T hours comes within t more with probability t / (T + t)."""
@@ -94,8 +116,10 @@ class FittedMarket(TapeMarket):
             found.append(f"The history ends on {end:%Y-%m-%d}; today's market may be different.")
         if not tape.is_up[-1]:
             trouble = "with no capacity" if tape.has_capacity else "in a price spike"
-            found.append(f"The history ends {trouble}, and the run starts there. Plan again later.")
-        if not tape.losses:
+            found.append(
+                f"The history ends {trouble}, which the plan expects to last. Plan again later."
+            )
+        if not tape.losses and tape.is_up.all():
             found.append(
                 f"The history has no {'loss' if tape.has_capacity else 'price spike'}, which does "
                 "not prove that none will come. The risk allows for one with probability "

@@ -67,7 +67,7 @@ class Reclaiming(Overlay):
     def cautions(self, run_hours: float) -> list[str]:
         found = [each for each in super().cautions(run_hours) if each != NO_RECLAIMS]
         seen = self.survival.losses - 1
-        return found + [f"The lifetimes show only {seen:g} reclaims."] * (seen < 20)
+        return found + [f"The hazard rests on few reclaims: {seen:g}."] * (seen < 20)
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
         paths = PricePaths(*self.market.sample(edges_hours, count, rng))

@@ -29,6 +29,7 @@ def test_a_saved_model_plans_as_its_history_and_terms_do(cli, tmp_path):
     write_history(tmp_path / "h.json", RECORDS)
     terms = ["--interruptions-per-hour", 0.1, "--boot-time", "10m"]
     assert cli("market", "fit", "h.json", *terms, "--out", "model.json").status == 0
+    assert cli("market", "fit", "h.json", "--out", "./h.json").status == 2
     direct, saved = (
         json.loads(cli("plan", *PLANNING, "--market", *market).out)["recommendation"]
         for market in (["h.json", *terms], ["model.json"])

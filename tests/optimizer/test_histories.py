@@ -68,6 +68,7 @@ def test_ec2s_json_as_users_save_it(records, encoding, saved):
         table(["date,time,price"], lambda t, p: f'{t:%m/%d/%Y},{t:%I:%M %p},"{comma(p)}"'),
         table(["time\tprice\t"], lambda t, p: f"{t:%d/%m/%y %H:%M}\t{p}\t"),
         table([",timestamp,price"], lambda t, p: f"7,{t:%d %b %Y %H:%M} UTC,{p}"),
+        table(["time,price"], lambda t, p: f"{t + timedelta(hours=2):%F %T} GMT+2,{p}"),
         table(["Date,Price"], lambda t, p: f"{t.timestamp() / 86400 + 25569},{p}"),
         table(["# exported"], lambda t, p: f"{t.timestamp() * 1000:.0f} {p}"),
         table(["Spot prices of 2016"], lambda t, p: f"{t:%F %T},{p}"),
@@ -97,6 +98,11 @@ def test_counts_and_events_in_any_order(text, saved):
     assert (history.hours, history.counts, history.prices) == ([0, 1, 2], [2, 0, 1], None)
 
 
+def test_a_node_that_is_replaced_at_once_was_still_lost(saved):
+    path = saved("0,add,a\n3600000,add,b\n3600000,remove,a\n7200000,add,c\n")
+    assert read_history(path).counts == [1, 0, 1, 2]
+
+
 def test_ticks_last_to_the_end_of_the_last_one(saved):
     ticks = {"metadata": {"gap_seconds": 1800}, "data": [4, 4, 1, 0], "prices": [1, 1, 2, 2]}
     facts = summarise(read_history(saved(json.dumps(ticks), "h.json")))
@@ -116,7 +122,7 @@ def test_several_series_are_listed_and_one_can_be_chosen(tmp_path):
         read_history(path)
     with pytest.raises(ValueError, match="no series matching 'eu-west-1a'"):
         read_history(path, "eu-west-1a")
-    assert read_history(path, "US-EAST-1B, c1.medium").prices == [1, 2]
+    assert read_history(path, "US-EAST-1B, c1.medium,linux").prices == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +166,12 @@ def test_bad_json_is_refused_with_its_cause(records, cause, tmp_path):
         ("time,price (€)\n2016-03-01,0.02\n2016-03-02,0.03\n", "US dollars"),
         ("time,price,Spot Price\n2016-03-01,0.1,0.02\n", "two columns for the price"),
         ("hours,price\n0,0.02\n0,0.03\n5,0.02\n5,0.03\n", "mixes several series without naming"),
+        ("hours,zone,price\n0,a,0.2\n0,a,3\n5,a,0.2\n5,a,3\n", "mixes several series"),
+        ("hours,tier,price\n0,a,0.2\n1,b,3\n5,a,0.2\n6,b,3\n", "2 series; choose one"),
+        ("hours,price,currency\n0,0.2,eur\n5,0.2,eur\n", "is in EUR"),
+        ('seconds,preempted\n"86,400",1\n50,0\n', "line 2: .*decimals or thousands"),
+        ("2016-03-01,\n2016-03-02,0.1\n2016-03-03,0.2\n", "line 1: the price '' is not"),
+        ("n/a,add,a\n0,add,b\n9000000,add,c\n", "line 1: the time 'n/a'"),
         ("0,add,a\n9000000,remove,a\n9000001,remove,b\n", "removes more nodes"),
         ("time,price\n2016-03-01,0.02\n".encode("utf-16"), "not UTF-8"),
     ],

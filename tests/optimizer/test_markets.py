@@ -70,6 +70,21 @@ def test_a_recent_spike_foretells_another_where_spikes_come_in_clusters(tmp_path
     assert chance_of_a_hit(within, 2) > 0.4 > 0.1 > chance_of_a_hit(long_after, 2)
 
 
+def test_a_last_price_that_was_never_seen_before_does_not_hide_the_spikes(tmp_path):
+    market = fitted(tmp_path, range(301), [*[0.02, 2] * 150, 0.035])
+    assert chance_of_a_hit(market, 3) > 0.95
+
+
+def test_capacity_that_has_only_just_come_is_not_counted_on():
+    market = FittedMarket(History("", [0, 300], 300, counts=[0, 4]), 0.02)
+    assert sample(market, 5, 500).capacity.mean() < 0.1
+
+
+def test_a_cycle_is_drawn_from_days_that_began_as_today_does(tmp_path):
+    path = write_history(tmp_path / "h.json", price_records([0, 1000, 1200], [0.02, 1, 1]))
+    assert chance_of_a_hit(find_market(path, cycle="daily"), 2) > 0.9
+
+
 def test_the_recent_regime_counts_for_more_but_the_old_one_may_return(tmp_path):
     spiky = np.arange(0, 500, 0.5), [0.02, 0.02, 0.02, 1] * 250
     market = fitted(tmp_path, [*spiky[0], 500, 1000], [*spiky[1], 0.02, 0.02])
@@ -115,6 +130,9 @@ def test_censored_lifetimes_give_the_true_hazard_by_age(tmp_path):
     market = find_market(tmp_path / "l.csv", spot_price=0.1)
     for age in (0.5, 5, 20):
         assert sample(market, age, steps=1).capacity.mean() == pytest.approx(law.sf(age), abs=0.025)
+    both = find_market(tmp_path / "l.csv", spot_price=0.1, interruptions_per_hour=0.1)
+    lasting = sample(both, 5, steps=1).capacity.mean()
+    assert lasting == pytest.approx(law.sf(5) * np.exp(-0.5), abs=0.025)
 
 
 def test_the_real_history_is_hit_as_often_as_its_own_recent_windows_were(shared):
