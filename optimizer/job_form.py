@@ -5,12 +5,14 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from cumulon.plans.graph import Sized, fill
 from cumulon.plans.jobs import COLUMNS, ROWS, Gathered, Job, JobAxes, Read, Size, Visit
 from cumulon.plans.leaves import Generated
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.products import Product
+from cumulon.plans.template import Template
 from cumulon.tiles.grid import Shape
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, bytes_per_element
 
@@ -76,6 +78,17 @@ class JobForm:
             reads=len(places),
             steps=tuple(Counter(_step_form(v, places, flipped) for v in job.visits).items()),
         )
+
+
+_KNOWN: WeakKeyDictionary[Template, list[JobForm]] = WeakKeyDictionary()
+
+
+def job_forms(template: Template) -> list[JobForm]:
+    """Equal forms are one object, which caches find at once."""
+    if template not in _KNOWN:
+        forms: dict[JobForm, JobForm] = {}
+        _KNOWN[template] = [forms.setdefault(form, form) for form in map(JobForm.of, template.jobs)]
+    return _KNOWN[template]
 
 
 def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepForm:

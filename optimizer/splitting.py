@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.job_form import JobForm
+from cumulon.optimizer.job_form import JobForm, job_forms
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.task_model import TaskModel, read_seconds_per_byte
 from cumulon.optimizer.waves import makespan
@@ -77,8 +77,7 @@ class Splitter:
         self.transient_machine, self.policy = transient_machine or machine, policy
         self.task_spread = max(machine.task_spread, self.transient_machine.task_spread)
         self._task_bytes = min(machine.task_memory_bytes, self.transient_machine.task_memory_bytes)
-        forms: dict[JobForm, JobForm] = {}
-        self._forms = [forms.setdefault(form, form) for form in map(JobForm.of, template.jobs)]
+        self._forms = job_forms(template)
         # A job on a primary node has that node to itself.
         on_primary = [job.on_primary for job in template.jobs]
         whole_node_bytes = machine.slots * machine.task_memory_bytes
