@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from cumulon.optimizer.histories.times import NUMBER, Place
 
 _MAYBE_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_SURELY_GROUPED = re.compile(r"[1-9]\d{0,2}([.,\s'])\d{3}(\1\d{3})*(?!\1)[.,]\d+")
 _DOLLARS = re.compile(r"^\s*(usd?)?\s*\$?\s*|\s*(\$|usd)\s*$", re.IGNORECASE)
 
 
 def number(cell: str) -> float:
     """NaN if it is none. No price reaches 1,000, so a comma marks decimals."""
     text = _DOLLARS.sub("", cell.replace("-$", "-"))
+    if grouped := _SURELY_GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
     return float(text.replace(",", ".")) if NUMBER.fullmatch(text) else math.nan
 
 
@@ -44,7 +47,8 @@ def read_amounts(cells: Sequence[str], place: Place, what: str) -> list[float]:
 
 
 def read_words(cells: Sequence[str], place: Place, meanings: dict[str, float]) -> list[float]:
-    for at, cell in enumerate(cells):
-        if cell.lower() not in meanings:
-            raise ValueError(f"{place(at)}: {cell[:40]!r} is none of {', '.join(meanings)}")
-    return [meanings[cell.lower()] for cell in cells]
+    words = [re.sub(r"[.,]0+$", "", cell.lower()) for cell in cells]
+    for at, word in enumerate(words):
+        if word not in meanings:
+            raise ValueError(f"{place(at)}: {cells[at][:40]!r} is none of {', '.join(meanings)}")
+    return [meanings[word] for word in words]

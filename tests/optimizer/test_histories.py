@@ -111,8 +111,8 @@ def test_ticks_last_to_the_end_of_the_last_one(saved):
 
 
 def test_lifetimes_are_pooled_unless_a_series_is_chosen(saved):
-    path = saved("Zone,Minutes,Preempted\na,60,TRUE\nb,30,false\na,120,no\n")
-    assert read_market_file(path).lifetimes.hours == [0.5, 1, 2]
+    path = saved("Zone,Minutes,Preempted\na,60,1.0\nb,30,FALSE\na,1 200.0,no\n")
+    assert read_market_file(path).lifetimes.hours == [0.5, 1, 20]
     assert read_market_file(path, "A").lifetimes.reclaimed == [True, False]
 
 
