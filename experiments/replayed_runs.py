@@ -1,5 +1,6 @@
 """PageRank and GNMF on real worker processes that a real history kills and starts."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
@@ -43,7 +44,8 @@ def replayed(program: cm.Program, machine: cm.Machine, tile: int) -> dict[str, A
     )
     speed = DEADLINE_HOURS * 3600 / (SHARE_OF_ALONE * alone_seconds)
     replay = cm.Replay(HISTORY, speed=speed, deadline=timedelta(hours=DEADLINE_HOURS))
-    with cm.LocalCluster(*NODES, pace=machine) as cluster:
+    with cm.LocalCluster(*NODES, pace=machine) as cluster, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*did not converge")
         calm = cm.run(program, cluster, tile=tile)
         result = cm.run(program, cluster, tile=tile, replay=replay)
     facts = {
@@ -60,7 +62,7 @@ def replayed(program: cm.Program, machine: cm.Machine, tile: int) -> dict[str, A
 
 
 CASES: dict[str, tuple[Callable[[], cm.Program], float, int]] = {
-    "pagerank": (lambda: pagerank(30), 60, 2000),
+    "pagerank": (lambda: pagerank(30), 90, 2000),
     "gnmf": (lambda: small_gnmf(16_000, 1600, 0.02, 16, 4), 120, 800),
 }
 """Each with its pace, as a time ratio to c1.medium, and its tile."""

@@ -74,5 +74,6 @@ class Clusters:
             syncs,
             self.reserve,
             boot_hours,
+            self._problem.has_capacity,
             lambda count: self._retimed(workload, count),
         )

@@ -37,6 +37,8 @@ class Course:
     joint_speed: float
     """With both the spot nodes and the reserve."""
     exposure_hours: Floats
+    helpfulness: Floats
+    """For each count of spot nodes up to the plan's: the share that they add of what all would."""
 
     @classmethod
     def of(
@@ -46,6 +48,7 @@ class Course:
         syncs: Syncs,
         reserve: int,
         boot_hours: float,
+        loses_parts: bool = True,
         timed: Callable[[int], Workload] | None = None,
     ) -> "Course":
         """The reserve is of the transient nodes' type, and joins their store. `timed` gives the
@@ -80,7 +83,10 @@ class Course:
             most_slowdown=slowest.most_slowdown,
             lag_hours=lag_hours,
         )
-        return cls(workload, reserve, price, stakes, float(joint_speed), exposure)
+        helpfulness = (
+            _helpfulness(workload, timed) if loses_parts else np.linspace(0, 1, transient + 1)
+        )
+        return cls(workload, reserve, price, stakes, float(joint_speed), exposure, helpfulness)
 
     def priced(self, spot_price: float) -> Stakes:
         alone, _, reserve = self.stakes.rates
@@ -88,7 +94,7 @@ class Course:
         return replace(self.stakes, rates=(alone, spot, reserve))
 
     def speed(self, spot_share: Floats, reserve_share: Floats | float) -> Floats:
-        """In a straight line between the timed clusters, which is no faster than the truth."""
+        """The spot nodes' share is of their `helpfulness`."""
         alone, spot, reserve = self.stakes.speeds
         without = alone + (spot - alone) * spot_share
         if not self.reserve:
@@ -104,6 +110,15 @@ class Course:
         low = self.exposure_hours[before]
         hours: Floats = low + (self.exposure_hours[before + 1] - low) * (place - before)
         return hours
+
+
+def _helpfulness(workload: Workload, timed: Callable[[int], Workload]) -> Floats:
+    """The tiles suit the plan's own count. With one node less, a job may take another wave."""
+    transient, alone = workload.size.transient, 1 / workload.alone_hours.sum()
+    counts = sorted({transient // 2, 3 * transient // 4, transient - 1} - {0})
+    gains = [1 / each.unsynced_hours - alone for each in (*map(timed, counts), workload)]
+    shares = np.clip([0, *gains[:-1]] / np.maximum(gains[-1], 1e-300), 0, 1)
+    return np.interp(np.arange(transient + 1), [0, *counts, transient], [*shares, 1])
 
 
 def _reload_hours(splitter: Splitter, workload: Workload) -> float:

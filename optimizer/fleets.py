@@ -118,7 +118,9 @@ class Fleets:
     def _work(self, step: Step) -> None:
         course, length = self._course, step.length_hours
         ready = (1 - self._wait_hours / length).clip(0)
-        spot_share = (self._working + ready * self._starting) / self._wanted
+        held = self._working + self._starting
+        before, after = (course.helpfulness[n.astype(np.intp)] for n in (self._working, held))
+        spot_share = before + ready * (after - before)
         helping = (
             (1 - self._reserve_wait_hours / length).clip(0) * self._has_reserve
             if course.reserve
@@ -131,7 +133,6 @@ class Fleets:
         self._left -= hours * speed
         self._unsaved += hours * np.maximum(speed - 1 / self._slowdowns, 0)
         self._hours += hours
-        held = self._working + self._starting
         self._spot_cost += held * step.price * hours
         if self._surcharge:
             self._lease_hours += hours * (held > 0)

@@ -77,11 +77,15 @@ class Problem:
         return self.primary is None
 
     @cached_property
+    def has_capacity(self) -> bool:
+        """Whether the market can take only some of the nodes."""
+        probe = draw_paths(self.market, np.arange(2.0), 1, np.random.default_rng(0))
+        return probe.capacity is not None
+
+    @property
     def has_curves(self) -> bool:
         """Whether a run's fate is just the time of one hit."""
-        if not (self.one_bid and Traits.of(self.market).has_bidding):
-            return False
-        return draw_paths(self.market, np.arange(2.0), 1, np.random.default_rng(0)).capacity is None
+        return self.one_bid and Traits.of(self.market).has_bidding and not self.has_capacity
 
     @property
     def chance_error(self) -> float:

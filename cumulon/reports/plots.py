@@ -65,15 +65,15 @@ def cost_by_hit_time(advice: Recommendation, plan: SpotPlan) -> Figure:
     if curve:
         label = "A hit, at the mean price so far"
         axes.plot(scale * curve[0], curve[1], color="#8c4a00", label=label)
+    # A run that had to wait for its nodes can be hit long after a calm one would have ended.
+    latest = max(finish, float(np.quantile(outcomes.hit_hours * was_hit, 0.99)))
     if not was_hit.all():
         mean = outcomes.cost[~was_hit].mean()
         axes.plot(scale * finish, mean, "o", color=BLUE, label=f"No hit: {money(mean)}")
     for cost, name, style in _cost_marks(advice, plan)[1:]:
         axes.axhline(cost, color=INK, linestyle=style, linewidth=1, label=name)
     axes.set(xlabel=f"{unit} from the start to the first hit", ylabel="Total cost")
-    axes.set(
-        xlim=(0, 1.03 * scale * np.max(outcomes.hit_hours[was_hit], initial=finish)), ylim=(0, None)
-    )
+    axes.set(xlim=(0, 1.03 * scale * latest), ylim=(0, None))
     axes.yaxis.set_major_formatter(money_ticks())
     add_legend(figure)
     return figure

@@ -10,7 +10,7 @@ from cumulon.optimizer.provisioning.policy import Policy, Situation
 from cumulon.plans.provisioning import Provisioning
 from cumulon.runtime.backlog import Backlog
 
-PRIOR_SHARE = 0.02
+PRIOR_SHARE = 0.1
 """Of the work: the predicted speed weighs as much as so much observed work."""
 RETIMING_RATIO = 1.15
 SAFETY_RATIO = 1.25
@@ -45,6 +45,7 @@ class Provisioner:
         self._retime(1.0)
         self._job_weights, self._total = self._job_hours, self._course.stakes.work_hours
         self._expected = self._done = PRIOR_SHARE * self._total
+        self._unseen = 0.0
         self._hours, self._left, self._was_up, self._turned_hours = 0.0, self._total, True, 0.0
 
     def wanted(
@@ -71,16 +72,21 @@ class Provisioner:
         }
         arrays = {name: np.array([value]) for name, value in figures.items()}
         wishes = self._policy.decide(Situation(hours, step_hours, **arrays))
-        spot = offer.nodes if wishes.take_spot[0] else held * int(wishes.keep_spot[0])
+        # The model may give up spot nodes to be sure of its bound. Real ones can only help.
+        is_kept = wishes.keep_spot[0] or wishes.reserve[0]
+        spot = offer.nodes if wishes.take_spot[0] else held * int(is_kept)
         return spot, course.reserve * int(wishes.reserve[0])
 
     def _learn(self, hours: float, left: float, fleet: Fleet) -> None:
         course = self._course
-        shares = fleet.spot / course.workload.size.transient, fleet.reserve / max(course.reserve, 1)
-        self._expected += (hours - self._hours) * float(
-            course.speed(np.array(shares[0]), shares[1])
-        )
-        self._done += max(self._left - left, 0)
+        shares = course.helpfulness[fleet.spot], fleet.reserve / max(course.reserve, 1)
+        speed = float(course.speed(np.array(shares[0]), shares[1]))
+        self._unseen += (hours - self._hours) * speed
+        progress = max(self._left - left, 0)
+        # Work shows only when a task ends, so up to a job's worth may be done and not yet seen.
+        settled = max(self._unseen - self._job_weights.max(), min(self._unseen, progress))
+        self._expected, self._unseen = self._expected + settled, self._unseen - settled
+        self._done += progress
         self._hours, self._left = hours, left
         ratio = self._expected / self._done
         if not 1 / RETIMING_RATIO < ratio / self._ratio < RETIMING_RATIO:
