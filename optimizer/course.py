@@ -118,7 +118,7 @@ def _helpfulness(workload: Workload, timed: Callable[[int], Workload]) -> Floats
     counts = sorted({transient // 2, 3 * transient // 4, transient - 1} - {0})
     gains = [1 / each.unsynced_hours - alone for each in (*map(timed, counts), workload)]
     shares = np.clip([0, *gains[:-1]] / np.maximum(gains[-1], 1e-300), 0, 1)
-    return np.interp(np.arange(transient + 1), [0, *counts, transient], [*shares, 1])
+    return np.asarray(np.interp(np.arange(transient + 1), [0, *counts, transient], [*shares, 1]))
 
 
 def _reload_hours(splitter: Splitter, workload: Workload) -> float:
