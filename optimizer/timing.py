@@ -134,11 +134,10 @@ def _reads(
                 instances = (
                     occurrence.iterations * maker.repeats / maker.iterations if is_fresh else 1
                 )
-                reads = factor * max(1, repeats / instances)
+                passes = max(1, repeats / instances)
+                reads = factor * passes
                 unread = _unread(layout.split(job).tasks, caching_share, factor)
-                operands[at].append(
-                    Operand(made, reads, 1 - caching_share, unread ** (reads / factor))
-                )
+                operands[at].append(Operand(made, reads, 1 - caching_share, unread**passes))
                 if policy.writes_home:
                     continue
                 source, copies = ("job", made), layout.parts(maker.job.output) * instances
