@@ -68,6 +68,11 @@ class CurveStudy(Study):
     def _jobs(self) -> int:
         return len(make_timeline(self.problem.template).occurrences)
 
+    @property
+    def _refinements(self) -> int:
+        """Down to single nodes, since one fewer often makes the same waves of tasks."""
+        return super()._refinements if self.is_rough else self.problem.max_transient.bit_length()
+
     def _edges_for(self, workloads: Sequence[Workload]) -> Floats:
         return time_edges(workloads, self.problem.billing)
 

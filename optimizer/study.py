@@ -79,7 +79,7 @@ class Study(ABC):
             return self
         self._prepare()
         self._fill(fitting, lambda share: on_progress(0.3 + 0.7 * share))
-        for _ in range(REFINEMENTS * thins):
+        for _ in range(self._refinements * thins):
             self._fill(self._counts_between(), lambda _: None)
         self.cells = self._finished()
         return self
@@ -87,6 +87,10 @@ class Study(ABC):
     def paths(self, rng: np.random.Generator) -> PricePaths:
         problem = self.problem
         return draw_paths(problem.market, self._edges, problem.simulations, rng, self.delay_hours)
+
+    @property
+    def _refinements(self) -> int:
+        return REFINEMENTS
 
     @abstractmethod
     def _edges_for(self, workloads: Sequence[Workload]) -> Floats: ...

@@ -238,6 +238,8 @@ def test_a_long_program_gets_a_coarser_search_that_says_so_and_is_near_the_thoro
     ]
     assert least[0] == pytest.approx(least[1], rel=0.01)
     assert len(coarse.grid) < len(thorough.grid)
+    best = min(coarse.grid, key=lambda cell: cell.expected_cost).transient
+    assert {best - 1, min(best + 1, 20)} <= {cell.transient for cell in coarse.grid}
     assert ["regular patterns" in str(a.warnings) for a in (coarse, thorough)] == [True, False]
 
 
