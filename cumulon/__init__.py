@@ -81,13 +81,15 @@ if TYPE_CHECKING:
     from cumulon.advice import Advice, optimize
     from cumulon.backtesting import Backtest, backtest
     from cumulon.calibration import calibrate
+    from cumulon.cloud.ec2_cluster import EC2Cluster
     from cumulon.explaining import explain
     from cumulon.optimizer.billing import Billing
     from cumulon.optimizer.markets.paths import Market, PricePaths
     from cumulon.plans.machine import Machine
     from cumulon.plans.plan import Plan
     from cumulon.running import Result, compute, run
-    from cumulon.runtime.local_cluster import LocalCluster
+    from cumulon.runtime.on_dask.attached import connect
+    from cumulon.runtime.on_dask.local_cluster import LocalCluster
     from cumulon.runtime.replay import Replay
 
 __all__ = [
@@ -95,6 +97,7 @@ __all__ = [
     "Backtest",
     "Billing",
     "CumulonError",
+    "EC2Cluster",
     "LocalCluster",
     "Machine",
     "Market",
@@ -124,6 +127,7 @@ __all__ = [
     "clip",
     "compute",
     "concat",
+    "connect",
     "cos",
     "cosh",
     "diag",
@@ -189,7 +193,8 @@ _HOMES = {
     "Advice": "advice",
     "Backtest": "backtesting",
     "Billing": "optimizer.billing",
-    "LocalCluster": "runtime.local_cluster",
+    "EC2Cluster": "cloud.ec2_cluster",
+    "LocalCluster": "runtime.on_dask.local_cluster",
     "Machine": "plans.machine",
     "Market": "optimizer.markets.paths",
     "Plan": "plans.plan",
@@ -199,6 +204,7 @@ _HOMES = {
     "backtest": "backtesting",
     "calibrate": "calibration",
     "compute": "running",
+    "connect": "runtime.on_dask.attached",
     "explain": "explaining",
     "optimize": "advice",
     "run": "running",

@@ -31,7 +31,7 @@ from cumulon.reports.progress import progress_bar
 from cumulon.running import run
 from cumulon.runtime import host
 from cumulon.runtime.blas import one_blas_thread
-from cumulon.runtime.local_cluster import LocalCluster
+from cumulon.runtime.on_dask.local_cluster import LocalCluster
 from cumulon.runtime.preparation import choose_layout
 from cumulon.tiles.errors import real_number, whole_number
 from cumulon.tiles.spilling import read_tile, write_tile

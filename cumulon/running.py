@@ -2,10 +2,10 @@
 
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,20 @@ from cumulon.plans.leaves import Input
 from cumulon.plans.plan import Plan
 from cumulon.plans.template import Template
 from cumulon.reports.progress import progress_bar
-from cumulon.runtime.cluster import Cluster
+from cumulon.runtime.cluster import Cluster, Rented
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.execution import Execution
 from cumulon.runtime.outputs import Output, Outputs, open_outputs, require_returnable, with_paths
 from cumulon.runtime.persisted import HOMES, Persisted
 from cumulon.runtime.preparation import find_plan, require_data, store_policy
 from cumulon.runtime.replay import Replay
+from cumulon.runtime.staging import (
+    Staged,
+    glimpsed_workdir,
+    require_free_names,
+    staged_outputs,
+    staged_workdir,
+)
 from cumulon.runtime.workdir import Manifest, Workdir, open_workdir, unfinished_run
 from cumulon.tiles.errors import BadTypeError, BadValueError, TooLargeError
 from cumulon.tiles.files import PathLike
@@ -79,37 +86,47 @@ def run(
     kills the transient nodes once that share of the tasks is done. With `out`, each output is
     saved in that folder, as NAME.npy or, if sparse, NAME.npz unless `format` says otherwise, and
     comes back as a lazy matrix. With `workdir`, the primary store is kept in that folder, and
-    `resume` goes on from what an unfinished run has left there. `io_policy` and
-    `storage_primaries` override how the plan uses the two stores. `replay` drives the cluster's
-    transient nodes from a history.
+    `resume` goes on from what an unfinished run has left there. Both folders may be URLs.
+    `io_policy` and `storage_primaries` override how the plan uses the two stores. `replay` drives
+    the cluster's transient nodes from a history.
     """
     started = time.perf_counter()
     require_data(template_of(program))
-    identity = None if workdir is None else program.identity()
-    if earlier := unfinished_run(workdir, resume, identity):
-        plan, tile = earlier.plan, None
-    template, plan = compile_for(program, find_plan(plan))
-    if earlier and plan is None:
-        raise BadValueError(f"the work directory {workdir} was made for other jobs; remove it")
-    wanted = wanted_outputs(program, template, out, format)
-    policy = store_policy(io_policy, storage_primaries, plan)
     replay = replay if replay is None or isinstance(replay, Replay) else Replay(replay)
-    execution = Execution(template, cluster, plan, tile, hit_at, policy, replay)
-    _warn(template.warnings)
-    with ExitStack() as stack:
-        outputs, folder = stack.enter_context(open_outputs(execution.layout, wanted)), None
-        if workdir is not None and identity:
-            folder = stack.enter_context(
-                open_workdir(workdir, Manifest(*identity, execution.as_plan()))
-            )
-        coordinator = _carry_out(execution, outputs, folder)
+    with (
+        staged_workdir(workdir, resume) as work,
+        staged_outputs(out) as saved,
+        ExitStack() as stack,
+    ):
+        identity = None if workdir is None else program.identity()
+        if earlier := unfinished_run(work.folder, resume, identity, work.remote):
+            plan, tile = earlier.continued_by(find_plan(plan)), None
+        template, plan = compile_for(program, find_plan(plan))
+        if earlier and plan is None:
+            raise BadValueError(f"the work directory {workdir} was made for other jobs; remove it")
+        wanted = _wanted_outputs(program, template, saved, format)
+        policy = store_policy(io_policy, storage_primaries, plan)
+        execution = Execution(template, cluster, plan, tile, hit_at, policy, replay)
+        _warn(template.warnings)
+        outputs = stack.enter_context(open_outputs(execution.layout, wanted))
+
+        @cache
+        def opened_workdir() -> Workdir:
+            folder = work.folder or f"cumulon-stopped-{execution.name[:8]}"
+            manifest = Manifest(*identity or program.identity(), execution.as_plan())
+            return stack.enter_context(open_workdir(folder, manifest, work.remote))
+
+        kept_in = None if workdir is None else opened_workdir()
+        coordinator = _carry_out(execution, outputs, kept_in, opened_workdir)
         arrays = outputs.finish()
-    files = {name: output.path for name, output in wanted.items() if output.path}
+    paths = {name: output.path for name, output in wanted.items() if output.path}
+    files = {n: f"{str(out).rstrip('/')}/{p.name}" if saved.remote else p for n, p in paths.items()}
     values = {name: array if array.ndim else array[()] for name, array in arrays.items()}
     values |= {name: _reloaded(path, program.outputs[name]) for name, path in files.items()}
+    shown = {n: saved.remote.url_of(p.name) if saved.remote else str(p) for n, p in paths.items()}
     stats: dict[str, Any] = {"seconds": time.perf_counter() - started, "jobs": len(template.jobs)}
-    stats |= asdict(coordinator.counts) | {"outputs": {n: str(path) for n, path in files.items()}}
-    stats |= execution.times(coordinator)
+    stats |= asdict(coordinator.counts) | {"outputs": shown} | execution.times(coordinator)
+    stats |= {"bill": cluster.bill()} if isinstance(cluster, Rented) else {}
     return Result({name: values[name] for name in program.outputs}, stats)
 
 
@@ -117,9 +134,10 @@ def _carry_out(
     execution: Execution,
     outputs: Outputs | None,
     workdir: Workdir | None = None,
+    workdir_for_a_stop: Callable[[], Workdir] | None = None,
 ) -> Coordinator:
     with progress_bar("Running") as on_progress:
-        coordinator = execution.carry_out(outputs, on_progress, workdir)
+        coordinator = execution.carry_out(outputs, on_progress, workdir, workdir_for_a_stop)
     stopped = sorted(coordinator.history.unconverged)
     _warn(f"{origin}: the loop did not converge; it stopped at max_iter" for origin in stopped)
     return coordinator
@@ -131,23 +149,40 @@ def _warn(messages: Iterable[str]) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def wanted_outputs(
-    program: Program, template: Template, out: PathLike | None, format: str | None
+def check_places(
+    program: Program,
+    out: PathLike | None,
+    format: str | None,
+    workdir: PathLike | None,
+    resume: bool,
+) -> Manifest | None:
+    """Refuses what `run` would of its data and folders. Returns the run to go on with."""
+    require_data(program.template)
+    with staged_outputs(out) as saved:
+        _wanted_outputs(program, program.template, saved, format)
+    with glimpsed_workdir(workdir) as work:
+        identity = None if workdir is None else program.identity()
+        return unfinished_run(work.folder, resume, identity, work.remote)
+
+
+def _wanted_outputs(
+    program: Program, template: Template, out: Staged, format: str | None
 ) -> dict[str, Output]:
     """Refuses what could not be delivered. A vector is always returned dense."""
     wanted = {
         name: Output(matrix.shape, matrix.node.is_sparse and matrix.ndim == 2)
         for name, matrix in program.outputs.items()
     }
-    if out is not None:
-        return with_paths(wanted, out, format)
+    if out.folder is not None:
+        require_free_names(out, wanted := with_paths(wanted, out.folder, format))
+        return wanted
     if format is not None:
         raise BadValueError("format is for saved outputs; give a folder too, with out= or --out")
     require_returnable(template, wanted)
     return wanted
 
 
-def _reloaded(path: Path, like: Matrix) -> Matrix:
+def _reloaded(path: PathLike, like: Matrix) -> Matrix:
     """Not every format holds a vector's shape, or every dtype."""
     if not like.size:
         return zeros(like.shape, like.dtype)

@@ -23,7 +23,8 @@ from experiments.chaos_driver import EVENTS, damage_tile_files, plan_for, progra
 from experiments.common import experiment
 
 HANG_SECONDS = 150
-_KINDS: list[Any] = ["kill"] * 4 + ["freeze", "slow", "damage", "join", "join"]
+_COUNTED = "hits", "tiles_recomputed", "tasks_rerun", "tiles_saved"
+_KINDS: list[Any] = ["kill"] * 4 + ["freeze", "slow", "damage", "join", "join", "notice", "notice"]
 
 
 @cache
@@ -55,7 +56,7 @@ def simulated(seed: int) -> Counter[str]:
         )
     except Exception as error:
         return Counter({f"FAILED {seed}: {error!r}": 1})
-    found = Counter({key: result.stats[key] for key in ("hits", "tiles_recomputed", "tasks_rerun")})
+    found = Counter({key: result.stats[key] for key in _COUNTED})
     found[f"FAILED {seed}: other bits"] += expected != {n: a.tobytes() for n, a in result.items()}
     found[f"FAILED {seed}: tiles left"] += any(getattr(a, "runs") for a in cluster.agents.values())  # noqa: B009
     return +found
@@ -112,8 +113,8 @@ def _is_running(process: psutil.Process) -> bool:
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """10,000 simulated schedules and 200 real ones: SIGKILL, SIGSTOP, joins, driver kills and
-    damaged tile files. Counts what happened; anything wrong is listed as FAILED, with its seed.
+    """10,000 simulated schedules and 200 real ones: SIGKILL, SIGSTOP, SIGTERM, joins, driver kills
+    and damaged tile files. Counts what happened; anything wrong is listed as FAILED, with its seed.
     """
     simulations, runs = (20, 2) if quick else (10_000, 200)
     figures: dict[str, Any] = {"kind": "simulated and measured"}

@@ -18,11 +18,11 @@ import scipy.sparse
 import cumulon as cm
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.plans.layout import Layout, Split
-from cumulon.runtime.dask_link import DaskSession
 from cumulon.runtime.messages import Delivered, Event, Tick
+from cumulon.runtime.on_dask.session import DaskSession
 from cumulon.tiles.grid import Tiling
 
-HARMS = ("kill", "kill", "stop", "join", "damage", "kill driver")
+HARMS = ("kill", "kill", "stop", "notice", "join", "damage", "kill driver")
 EVENTS = 55
 """A calm run has a few more than this."""
 
@@ -53,6 +53,9 @@ def plan_for(program: cm.Program) -> cm.Plan:
     return cm.Plan.of(Layout(template, tiling, splits), "chaos", ClusterSize(1, 1), None, {2: 2})
 
 
+_SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP, "notice": signal.SIGTERM}
+
+
 class _Forgetful(cm.Machine):
     @property
     def store_memory_bytes(self) -> float:
@@ -70,7 +73,7 @@ class _Harmful(cm.LocalCluster):
 
     def _start(self) -> None:
         # With no memory for tiles, every read is of a file, where damage shows.
-        self.machine = _Forgetful(**vars(self.machine))
+        self._share = _Forgetful(**vars(self._share))
         super()._start()
 
     def open_session(self, run: str) -> DaskSession:
@@ -101,7 +104,7 @@ class _Harmful(cm.LocalCluster):
         elif harm == "damage":
             damage_tile_files(self._work, rng)
         elif nodes:
-            os.kill(rng.choice(nodes).pid, signal.SIGKILL if harm == "kill" else signal.SIGSTOP)
+            os.kill(rng.choice(nodes).pid, _SIGNALS[harm])
 
 
 def damage_tile_files(folder: Path, rng: random.Random) -> None:

@@ -8,8 +8,9 @@ from cumulon.cli.demo import paper_rsvd_1
 from cumulon.optimizer.machines import C1_MEDIUM
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.plans.layout import Layout, Split
-from cumulon.runtime.coordinator import Coordinator, Orders
+from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.messages import Command, Compute, Delivered, Finished, Survey
+from cumulon.runtime.orders import Orders
 from cumulon.runtime.simulator import Simulator
 from cumulon.tiles.grid import Tiling
 from experiments.common import experiment, hardware

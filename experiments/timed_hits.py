@@ -12,8 +12,8 @@ from cumulon.optimizer.recovery import hours_left, make_timetable
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.syncs import Sync
 from cumulon.optimizer.timing import build_workload
-from cumulon.runtime.dask_link import DaskSession
 from cumulon.runtime.messages import Command, Compute
+from cumulon.runtime.on_dask.session import DaskSession
 
 HITS = 11
 LEAST_TASK_SECONDS = 0.04

@@ -14,7 +14,7 @@ from cumulon.optimizer.search import Cell
 from cumulon.optimizer.sizing import OnDemand
 from cumulon.optimizer.workload import Workload
 from cumulon.plans.machine import Machine
-from cumulon.plans.plan import Plan
+from cumulon.plans.plan import Forecast, Plan
 
 _KEYS = (
     "machine",
@@ -219,6 +219,9 @@ class Recommendation:
             io_policy=self.problem.policy.io,
             storage_primaries=self.problem.policy.storage_primaries,
             provisioning=self.spot.provisioning if self.spot else None,
+            forecast=Forecast(
+                self.expected_cost, self.cost_p95, self.expected_hours, self.hours_p95
+            ),
             profiles=tuple(dict.fromkeys([self.profile, self.transient_profile])),
         )
 

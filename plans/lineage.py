@@ -1,6 +1,6 @@
 """Which tiles a job needs, and which must be made again. Computed from the plan, never recorded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -75,19 +75,30 @@ def deficient_tiles(run: Unrolled, existing: Callable[[int], Mask]) -> dict[int,
     `existing(instance)` masks the (layer, row, column) tiles that some node holds. The answer has a
     (part, row, column) mask for each instance that lacks a needed tile, in the order of making.
     """
+    found = {number: missing for number, _, _, missing in _walk(run, existing) if missing.any()}
+    return dict(reversed(found.items()))
+
+
+def standing_tiles(run: Unrolled, existing: Callable[[int], Mask]) -> dict[int, Mask]:
+    """The (layer, row, column) tiles that exist and that the run will still read, newest first."""
+    found = {}
+    for number, needed, held, _ in _walk(run, existing):
+        found[number] = held & needed
+        found[number][WHOLE + 1 :] &= ~held[WHOLE]
+    return found
+
+
+def _walk(run: Unrolled, existing: Callable[[int], Mask]) -> Iterator[tuple[int, Mask, Mask, Mask]]:
+    """Backwards through the instances in question: what is needed of each, held, and missing."""
     history = run.history
     needed = {number: np.ones(run.grid(number).counts, bool) for number in history.bound.values()}
-    deficient = {}
     for number in reversed(range(len(history.instances))):
         if number not in needed:
             continue
-        held = existing(number)
-        missing = needed.pop(number) & ~held[WHOLE] & ~held[run.written_layers(number)]
-        if not missing.any():
-            continue
-        deficient[number] = missing
-        if job := run.producer(number):
+        wanted, held = needed.pop(number), existing(number)
+        missing = wanted & ~held[WHOLE] & ~held[run.written_layers(number)]
+        yield number, wanted, held, missing
+        if missing.any() and (job := run.producer(number)):
             for matrix, tiles in lineage(job, run.layout.tiling, missing).items():
                 operand = history.instances[number].operands[matrix]
                 needed[operand] = needed.get(operand, False) | tiles
-    return dict(reversed(deficient.items()))

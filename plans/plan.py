@@ -17,6 +17,20 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
+class Forecast:
+    """What the optimizer expected, in US dollars and hours."""
+
+    cost: float
+    cost_p95: float
+    hours: float
+    hours_p95: float
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            real_number(f"the forecast's {name}", value, 0)
+
+
+@dataclass(frozen=True)
 class Plan:
     """How to run one program. It holds no path and no data."""
 
@@ -44,6 +58,7 @@ class Plan:
     """What it was priced with: the primary nodes' profile, then the transient nodes' if other."""
     provisioning: Provisioning | None = None
     """None if it bids only once."""
+    forecast: Forecast | None = None
 
     def __post_init__(self) -> None:
         whole_number("primary", self.primary, 1)

@@ -1,4 +1,6 @@
+import os
 import signal
+import socket
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,6 +13,25 @@ from cumulon.language import tsqr
 from cumulon.plans import fusion
 from cumulon.plans.rewrites import counting, distributing, restricting
 from tests.support import ROOT
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_cloud():
+    """A test that starts no mock gets a loopback port of our own, where nothing listens."""
+    with socket.socket() as unheard, pytest.MonkeyPatch.context() as patch:
+        unheard.bind(("127.0.0.1", 0))
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{unheard.getsockname()[1]}",
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }.items():
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import json
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -125,3 +126,10 @@ def wait_for_exit(process):
             continue
         except psutil.NoSuchProcess:
             return
+
+
+def until(condition):
+    """For what another process does in its own time. The tests' time-out guards against a hang."""
+    while not (found := condition()):
+        time.sleep(0.02)
+    return found

@@ -44,7 +44,9 @@ class _Entry:
 class Space:
     """One node's memory for tiles, shared by its runs. Past its size, the oldest go to disk."""
 
-    def __init__(self, memory_bytes: float = math.inf) -> None:
+    def __init__(self, memory_bytes: float = math.inf, parent: str | None = None) -> None:
+        """They go into a folder of their own in `parent`, by default the temporary folder."""
+        self._parent = parent
         self.memory_bytes = self._free_bytes = memory_bytes
         self._resident: OrderedDict[_Entry, int] = OrderedDict()
         self._folder: TemporaryDirectory[str] | None = None
@@ -68,6 +70,10 @@ class Space:
         if entry.spill_file:
             entry.spill_file.unlink(missing_ok=True)
 
+    def close(self) -> None:
+        if self._folder:
+            self._folder.cleanup()
+
     def _evict_oldest(self) -> bool:
         with self._lock:
             if self._free_bytes >= 0 or not self._resident:
@@ -75,7 +81,9 @@ class Space:
             entry, nbytes = self._resident.popitem(last=False)
             self._free_bytes += nbytes
             if entry.reread is None:
-                self._folder = self._folder or TemporaryDirectory(prefix="cumulon-tiles-")
+                self._folder = self._folder or TemporaryDirectory(
+                    None, "cumulon-tiles-", self._parent
+                )
                 entry.spill_file = Path(self._folder.name, f"{next(self._names)}.arrow")
         if entry.spill_file:
             write_tile(entry.tile, entry.spill_file)

@@ -36,7 +36,7 @@ def demo(out: Path) -> None:
     from cumulon.advice import optimize
     from cumulon.reports.terminal import advice_summary, run_summary, show
     from cumulon.running import run
-    from cumulon.runtime.local_cluster import LocalCluster
+    from cumulon.runtime.on_dask.local_cluster import LocalCluster
 
     check_folder(out)
     click.echo("1. Planning Y = G (A A^T)^5 A for a 102,400 x 102,400 A, on the 2014 market.\n")

@@ -10,6 +10,7 @@ import click
 
 from cumulon.cli.backtest import backtest
 from cumulon.cli.calibrate import calibrate
+from cumulon.cli.cloud import cloud
 from cumulon.cli.demo import demo
 from cumulon.cli.explain import explain
 from cumulon.cli.market import market
@@ -21,7 +22,7 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 @click.group(
-    commands=[backtest, calibrate, demo, explain, market, plan, run],
+    commands=[backtest, calibrate, cloud, demo, explain, market, plan, run],
     context_settings={"max_content_width": 100},
 )
 @click.version_option(package_name="cumulon")

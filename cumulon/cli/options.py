@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,41 @@ cluster_options = _together(
     click.option("--primary", type=int, help="Primary nodes.  [default: the plan's, or 1]"),
     click.option("--transient", type=int, help="Transient nodes.  [default: the plan's, or 0]"),
 )
+
+
+yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
+scheduler_options = _together(
+    click.option("--scheduler", metavar="ADDRESS", help="Of a running Dask cluster to use."),
+    click.option("--tls-ca-file", type=ANY_PATH, help="[default: Dask's configuration]"),
+    click.option("--tls-cert", type=ANY_PATH, help="The client's certificate."),
+    click.option("--tls-key", type=ANY_PATH, help="Its key."),
+    click.option("--primary-name", help="In a worker's name or resources.  [default: primary]"),
+    click.option("--transient-name", help="The same.  [default: transient]"),
+)
+_OF_SCHEDULER = "tls_ca_file", "tls_cert", "tls_key", "primary_name", "transient_name"
+
+
+def take(flags: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Takes them out of `flags`, and returns those that were given."""
+    return given({name: flags.pop(name) for name in names})
+
+
+def take_scheduler_flags(flags: dict[str, Any], scheduler: str | None) -> dict[str, Any]:
+    if (taken := take(flags, *_OF_SCHEDULER)) and scheduler is None:
+        raise click.UsageError(f"--{next(iter(taken)).replace('_', '-')} needs --scheduler")
+    return taken
+
+
+def ask(question: str) -> None:
+    """Returns only on a yes."""
+    try:
+        agrees = click.confirm(question, err=True)
+    except click.Abort:
+        if sys.stdin.isatty():
+            raise
+        raise click.UsageError("there is nobody to ask; pass --yes") from None
+    if not agrees:
+        raise click.ClickException("not agreed, so nothing was done")
 
 
 def planning_options(required: bool) -> Decorator:

@@ -13,30 +13,40 @@ from cumulon.cli.options import (
     planning_options,
     print_json,
     program_options,
+    scheduler_options,
+    take,
+    take_scheduler_flags,
+    yes_option,
 )
 from cumulon.cli.program_file import load_program
-from cumulon.language.program import compile_for
 from cumulon.tiles.units import format_shape
 
 if TYPE_CHECKING:
+    from cumulon.running import Result
     from cumulon.runtime.replay import Replay
 
 
 @click.command()
 @program_options
 @cluster_options
+@scheduler_options
+@click.option("--cloud", type=ANY_PATH, help="A TOML file: rent the plan's nodes from EC2.")
+@yes_option
+@click.option("--detach", is_flag=True, help="With --cloud: drive the run from a primary node.")
+@click.option("--notices", help="aws, gcp or azure: watch that cloud's metadata service.")
+@click.option("--notice-address", metavar="URL", help="Of that service.  [default: the usual]")
 @click.option("--hit-at", type=float, help="Drill: kill the transient nodes at this share, 0 to 1.")
 @click.option("--memory-limit", help="For each node, such as 2GiB.  [default: an even share]")
-@click.option("--out", type=ANY_PATH, help="Folder that gets a file for each output.")
+@click.option("--out", metavar="DIR", help="Folder or URL that gets a file for each output.")
 @click.option(
     "--format", help="npy, npz, mtx, csv, parquet or zarr.  [default: npy, or npz if sparse]"
 )
-@click.option("--workdir", type=ANY_PATH, help="Folder that keeps the primary store, for --resume.")
+@click.option("--workdir", metavar="DIR", help="Folder or URL that keeps tiles, for --resume.")
 @click.option("--resume", is_flag=True, help="Go on from what an unfinished run left in --workdir.")
 @click.option("--replay", type=ANY_PATH, help="A history: kill and add transient nodes as it says.")
 @click.option("--speed", type=float, help="Of the replay.  [default: 1 with a plan, else 3600]")
 @click.option("--replay-from", help="How far into the history the run starts: 48h.")
-@click.option("--bid", type=float, help="In a replay of prices.  [default: the plan's]")
+@click.option("--bid", type=float, help="On EC2, or in a replay of prices.  [default: the plan's]")
 @planning_options(required=False)
 def run(
     file: Path,
@@ -46,33 +56,45 @@ def run(
     plan_file: Path | None,
     primary: int | None,
     transient: int | None,
-    hit_at: float | None,
+    scheduler: str | None,
+    cloud: Path | None,
+    yes: bool,
+    detach: bool,
     memory_limit: str | None,
-    out: Path | None,
-    format: str | None,
-    workdir: Path | None,
-    resume: bool,
     replay: Path | None,
-    **planning: Any,
+    **flags: Any,
 ) -> None:
-    """Run a program on a local cluster. With --machine and --market, plan it first.
+    """Run a program: on a local cluster, on --scheduler, or on EC2 with --cloud.
+
+    With --machine and --market, plan it first.
 
     Example: cumulon run examples/rsvd.py --set path=A.npy --transient 2 --hit-at 0.6 --out results
     """
     from cumulon import running
     from cumulon.advice import optimize
-    from cumulon.optimizer.storage import require_room
-    from cumulon.reports.terminal import advice_summary, run_summary, show
-    from cumulon.runtime import host, preparation
-    from cumulon.runtime.workdir import unfinished_run
+    from cumulon.cli import venues
+    from cumulon.reports.terminal import advice_summary, show
+    from cumulon.runtime import preparation
 
+    attaching, notices = (
+        take_scheduler_flags(flags, scheduler),
+        take(flags, "notices", "notice_address"),
+    )
+    _check_venue(
+        scheduler, cloud, detach, {"memory-limit": memory_limit, "replay": replay}, notices
+    )
+    options = {name: flags.pop(name) for name in ("hit_at", "out", "format", "workdir", "resume")}
+    if detach and options["workdir"] is None:
+        # So that a run that stops at its limit can go on.
+        options["workdir"] = options["out"]
+    policy = {name: flags.pop(name) for name in ("io_policy", "storage_primaries")}
+    bid = flags.pop("bid") if cloud else None
     program, plan = load_program(file, settings), preparation.find_plan(plan_file)
-    preparation.require_data(program.template)
-    running.wanted_outputs(program, program.template, out, format)
-    earlier = unfinished_run(workdir, resume, program.identity() if workdir else None)
-    policy = {name: planning.pop(name) for name in ("io_policy", "storage_primaries")}
-    replayed = _replay(replay, planning)
-    if planning := given(planning):
+    earlier = running.check_places(
+        program, *(options[n] for n in ("out", "format", "workdir", "resume"))
+    )
+    replayed = _replay(replay, flags)
+    if planning := given(flags):
         if plan or "market" not in planning or not {"machine", "catalog"} & planning.keys():
             flag = min(planning, key=lambda name: name in ("machine", "market")).replace("_", "-")
             raise click.UsageError(
@@ -85,47 +107,61 @@ def run(
         if not as_json:
             show(advice_summary(advice))
 
-    # Whatever would be refused is refused before any process starts.
-    size = preparation.cluster_size(primary, transient, plan)
-    preparation.check_drill(hit_at, size.transient, replayed)
-    template, plan = compile_for(program, earlier.plan if earlier else plan)
-    machine = host.node_machine(size, memory_limit=memory_limit)
-    timed = preparation.choose_layout(template, machine, size, plan, None if earlier else tile)
-    preparation.store_policy(**policy, plan=plan)
-    require_room(timed.layout, host.primary_store_bytes(size, machine), size.primary)
+    options |= policy | {"plan": plan, "tile": tile, "replay": replayed}
+    request = venues.Request(program, primary, transient, earlier, options)
+    if cloud:
+        _report(venues.run_on_ec2(request, cloud, bid, yes, detach), as_json)
+    elif scheduler is not None:
+        _report(venues.run_attached(request, scheduler, attaching | notices), as_json)
+    else:
+        _report(venues.run_here(request, memory_limit, notices), as_json)
 
-    from cumulon.runtime.local_cluster import LocalCluster
 
-    with LocalCluster(*size, memory_limit=memory_limit) as cluster:
-        result = running.run(
-            program,
-            cluster,
-            plan=plan,
-            tile=tile,
-            hit_at=hit_at,
-            out=out,
-            format=format,
-            workdir=workdir,
-            resume=resume,
-            replay=replayed,
-            **policy,
-        )
+def _check_venue(
+    scheduler: str | None,
+    cloud: Path | None,
+    detach: bool,
+    local: dict[str, Any],
+    notices: dict[str, Any],
+) -> None:
+    if scheduler is not None and cloud:
+        raise click.UsageError("give --scheduler or --cloud, not both")
+    if detach and not cloud:
+        raise click.UsageError("--detach needs --cloud")
+    if notices and cloud:
+        raise click.UsageError("--cloud watches for notices by itself")
+    for flag in given(local) if scheduler is not None or cloud else ():
+        raise click.UsageError(f"--{flag} is only for a local cluster")
+
+
+def _report(result: "Result | dict[str, Any]", as_json: bool) -> None:
+    from cumulon.reports.terminal import run_summary, show
+
     if as_json:
-        print_json(result.stats)
-        return
-    show(run_summary(result.stats))
-    for name, value in result.items():
-        content = result.stats["outputs"].get(name) or "\n" + _preview(value)
-        click.echo(f"{name} ({format_shape(value.shape)}, {value.dtype}): {content}")
-    if not out:
-        click.echo("Nothing was saved; pass --out DIR to keep the outputs.")
+        print_json(result if isinstance(result, dict) else result.stats)
+    elif isinstance(result, dict):
+        click.echo(
+            "Run {run} goes on by itself, and ends its nodes. Its log is {log}. Follow it with:\n"
+            "cumulon cloud logs {run} --region {region}".format(**result)
+        )
+    else:
+        show(run_summary(result.stats))
+        for name, value in result.items():
+            content = result.stats["outputs"].get(name) or "\n" + _preview(value)
+            click.echo(f"{name} ({format_shape(value.shape)}, {value.dtype}): {content}")
+        if not result.stats["outputs"]:
+            click.echo("Nothing was saved; pass --out DIR to keep the outputs.")
 
 
 def _replay(history: Path | None, flags: dict[str, Any]) -> "Replay | None":
     """Takes its flags out. Without a market, the deadline and the series are its own too."""
     from cumulon.runtime.replay import Replay
 
-    own = {"speed": flags.pop("speed"), "start": flags.pop("replay_from"), "bid": flags.pop("bid")}
+    own = {
+        "speed": flags.pop("speed"),
+        "start": flags.pop("replay_from"),
+        "bid": flags.pop("bid", None),
+    }
     if history is None:
         if given(own):
             raise click.UsageError("--speed, --replay-from and --bid need --replay")

@@ -4,15 +4,27 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 QUIET_SECONDS = 0.5
+_LISTENER: ContextVar[Callable[[float], None]] = ContextVar("listener", default=lambda done: None)
+
+
+@contextmanager
+def progress_to(listener: Callable[[float], None]) -> Iterator[None]:
+    """Where there is no terminal, it gets the share done."""
+    token = _LISTENER.set(listener)
+    try:
+        yield
+    finally:
+        _LISTENER.reset(token)
 
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the share done."""
     if not (sys.stderr and sys.stderr.isatty()):
-        yield lambda done: None
+        yield _LISTENER.get()
         return
     from rich.console import Console
     from rich.progress import Progress

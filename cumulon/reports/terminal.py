@@ -114,8 +114,38 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
             f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
         ),
         *([prose(_replayed(stats["replay"]))] if "replay" in stats else []),
+        *([prose(_noticed(stats))] if stats["notices"] else []),
         *(_job_times(stats) if stats["job_times"] else []),
+        *([bill_summary(stats["bill"])] if "bill" in stats else []),
     )
+
+
+def bill_summary(bill: dict[str, Any]) -> RenderableType:
+    cost, on_demand, spot, extras = (
+        format_dollars(bill[f"{part}cost"])
+        for part in ("", "on_demand_", "spot_", "disk_and_address_")
+    )
+    predicted = "There was no prediction for these nodes."
+    if bill["predicted_cost"] is not None:
+        predicted = (
+            f"The plan predicted {format_dollars(bill['predicted_cost'])} and "
+            f"{format_hours(bill['predicted_hours'])}, without start-up, disks and addresses."
+        )
+    return Group(
+        prose(
+            f"The bill is {cost} in total, for {format_hours(bill['hours'])}. {predicted}", "bold"
+        ),
+        prose(
+            f"On demand {on_demand}, spot {spot}, disks and addresses {extras}. It is metered "
+            "here, not EC2's invoice, and leaves out data transfer, S3 and tax.",
+            "dim",
+        ),
+    )
+
+
+def _noticed(stats: dict[str, Any]) -> str:
+    saved = format_count(stats["tiles_saved"], "tile")
+    return f"{format_count(stats['notices'], 'node')} had notice, in which {saved} could be saved."
 
 
 def _replayed(facts: dict[str, Any]) -> str:

@@ -46,11 +46,11 @@ class NodeAgent:
     """Safe to call from several threads."""
 
     def __init__(
-        self, address: str, peers: Peers, store_bytes: float = math.inf, pace: Pace | None = None
+        self, address: str, peers: Peers, space: Space | None = None, pace: Pace | None = None
     ) -> None:
         self.address, self.pace = address, pace or Pace()
         self.runs: dict[str, Holding] = {}
-        self._peers, self._space = peers, Space(store_bytes)
+        self._peers, self._space = peers, space or Space()
         self._ended: set[str] = set()
         self._lock = threading.Lock()
 
@@ -119,10 +119,13 @@ class NodeAgent:
                 self._sync(holding, reads, keeping)
             case Judge(read):
                 return finished(verdict=bool(_request(holding, read)()[0, 0]))
-            case Write(sink, number, dtype, overlaps):
+            case Write(sink, number, region, dtype, overlaps):
                 coming = one_ahead((at, _request(holding, read)) for at, read in overlaps)
                 tiles = ((at, promise()) for at, promise in coming)
-                sink.write(number, assemble(sink.regions[number], dtype, tiles))
+                block = assemble(region, dtype, tiles)
+                if sink is None:
+                    return finished(block=block)
+                sink.write(number, block)
             case Survey(verify, adopt):
                 # An interrupted task may have left fetches under way.
                 holding.await_arrivals()

@@ -1,10 +1,15 @@
 """What a run needs from a cluster."""
 
-from typing import Protocol, runtime_checkable
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.plans.machine import Machine
 from cumulon.runtime.messages import ClusterNode, Command, Delivered, Event
+from cumulon.tiles.sparse import AnyTile
+from cumulon.tiles.store import TileKey
 
 
 class Session(Protocol):
@@ -42,3 +47,67 @@ class Cluster(Protocol):
         """End a run on every node and forget its tiles, but for the instance `keep`."""
 
     def kill_transient_nodes(self) -> None: ...
+
+
+@runtime_checkable
+class Reachable(Protocol):
+    """A cluster whose tiles the driver can move itself. Both moves raise `TileUnavailable`."""
+
+    @property
+    def nodes(self) -> list[ClusterNode]: ...
+
+    def primaries_see(self, folder: Path) -> bool: ...
+
+    def pull(self, node: str, run: str, key: TileKey) -> AnyTile: ...
+
+    def push(self, node: str, run: str, key: TileKey, tile: AnyTile) -> None: ...
+
+
+@runtime_checkable
+class Provider(Protocol):
+    """A cluster that starts and ends its own nodes."""
+
+    @property
+    def size(self) -> ClusterSize: ...
+
+    @property
+    def nodes(self) -> list[ClusterNode]: ...
+
+    def acquire(self, count: int, on_demand: bool, unwanted: threading.Event) -> list[ClusterNode]:
+        """Start transient nodes, and return those that have joined: fewer if no more are to be
+        had, or once `unwanted` is set."""
+
+    def remove(self, nodes: Iterable[ClusterNode]) -> None: ...
+
+    def close(self) -> None:
+        """End every node."""
+
+
+class Offer(NamedTuple):
+    nodes: int
+    price: float
+
+
+class Limit(NamedTuple):
+    seconds_left: float
+    name: str
+
+
+@runtime_checkable
+class Rented(Provider, Protocol):
+    """A provider whose nodes cost money."""
+
+    @property
+    def hours(self) -> float:
+        """Since launch."""
+
+    def begin_run(self) -> float:
+        """The hour from which a new run's deadline counts: the first run's, from launch."""
+
+    def spot_offer(self) -> Offer:
+        """How many spot nodes it could hold now, as far as it knows."""
+
+    def limit(self) -> Limit:
+        """The first that the present nodes will reach."""
+
+    def bill(self) -> dict[str, Any]: ...

@@ -2,24 +2,23 @@
 
 After any loss it lets running tasks end, asks the survivors what they hold, and runs the partial
 jobs that lineage then calls for. Resuming a run is the same, with the work directory as survivor.
+A notice starts it early, and tiles are saved while the tasks end.
 """
 
-import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import partial
-from pathlib import Path
 
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.plans.history import History
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Layout, Unrolled
 from cumulon.plans.lineage import deficient_tiles
-from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.template import MAX_UNSYNCED_JOBS
 from cumulon.runtime.dispatching import Attempt, Dispatcher
+from cumulon.runtime.evacuation import Evacuation
+from cumulon.runtime.exposure import held_by, seconds_to_make
 from cumulon.runtime.inventory import Inventory, Patch
 from cumulon.runtime.job_times import Stopwatch
 from cumulon.runtime.ledger import Counts, Ledger
@@ -33,41 +32,27 @@ from cumulon.runtime.messages import (
     Keeping,
     NodeJoined,
     NodeLost,
+    NodeNoticed,
+    NodeStalled,
+    Outcome,
     Survey,
     Tick,
+    dismissal,
 )
+from cumulon.runtime.orders import Orders
 from cumulon.runtime.progress import Progress
 from cumulon.runtime.repairs import Repairs
 from cumulon.runtime.retention import Retention
-from cumulon.runtime.stages import Itinerary, Kind, Stage, Syncs
+from cumulon.runtime.stage_tasks import deliveries, tasks_of
+from cumulon.runtime.stages import Itinerary, Kind, Stage
 from cumulon.runtime.tasks import Task, TaskMaker
 from cumulon.tiles.errors import RunError
-from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.store import Held
 
 MAX_UNEXPLAINED_INTERRUPTIONS = 3
 """In one job, with no node lost."""
 JOIN_SECONDS = 30.0
 """How long a run with no node left waits for one."""
-
-
-@dataclass(frozen=True)
-class Orders:
-    """All that a run is to do, but for its layout."""
-
-    syncs: Syncs = field(default_factory=dict)
-    sinks: Mapping[str, Sink] | None = field(default_factory=dict)
-    """Outputs go into these, or else to the driver. With None they stay on the primary store."""
-    as_priced: bool = True
-    """Whether tasks are placed as a plan's price assumes, or only for speed."""
-    policy: StorePolicy = USUAL_POLICY
-    tile_folder: Path | None = None
-    """Where primary nodes keep their tiles on disk."""
-    spare_bytes: float = math.inf
-    """What the nodes may keep only for a recovery's sake."""
-    verdicts: Sequence[bool] = ()
-    resume_after: int | None = None
-    """The last instance that an earlier run has left in `tile_folder`."""
 
 
 class _Mode(Enum):
@@ -97,6 +82,7 @@ class Coordinator:
         )
         for node in nodes:
             self._dispatcher.add_node(node)
+        self._evacuation = Evacuation(self._dispatcher, orders.ingress_bytes_per_second)
         self._ledger = Ledger(Unrolled(layout, self.history))
         self._progress = Progress(layout, orders.syncs, nodes)
         self._start_afresh(layout)
@@ -121,6 +107,16 @@ class Coordinator:
         return self._ledger.counts
 
     @property
+    def unrolled(self) -> Unrolled:
+        return self._tasks.run
+
+    @property
+    def needs_only_primaries(self) -> bool:
+        """Whether the outputs are all on the primary store, and leave from there."""
+        is_delivering = self._stage is not None and self._stage.kind is Kind.DELIVER
+        return is_delivering and self._orders.as_priced and self._mode is _Mode.RUNNING
+
+    @property
     def progress(self) -> float:
         return 1.0 if self.done else self._progress.share
 
@@ -133,11 +129,17 @@ class Coordinator:
         match event:
             case Finished() | Interrupted() | Failed():
                 if attempt := self._dispatcher.end(event.attempt, now, isinstance(event, Finished)):
-                    self._end_task(attempt, event)
+                    self._end_task(attempt, event, now)
             case NodeLost(address) if address in self._dispatcher.nodes:
                 self._lose(address)
             case NodeJoined(node) if node.address not in self._dispatcher.nodes:
                 self._welcome(node)
+            case NodeNoticed(address, seconds) if address in self._dispatcher.nodes:
+                self.counts.notices += 1
+                self._evacuation.notice(address, now + seconds)
+                self._drain()
+            case NodeStalled(address, break_even_seconds) if address in self._dispatcher.nodes:
+                return [dismissal(address)] * (self._loss_seconds(address) < break_even_seconds)
             case Tick() if self._mode is _Mode.RUNNING:
                 reruns = self._dispatcher.rerun_stragglers(now)
                 self.counts.tasks_rerun += len(reruns)
@@ -155,13 +157,34 @@ class Coordinator:
         self._mode = _Mode.DRAINING
 
     def _lose(self, address: str) -> None:
+        is_spare = self.needs_only_primaries and address not in self._tasks.primaries
         self._dispatcher.remove_node(address)
+        if is_spare:
+            return
+        self._evacuation.lose(address)
         self._surveys.pop(address, None)
         # Nodes that go before one recovery is planned are one hit.
         self.counts.hits += not self._hit_counted
         self._hit_counted, self._unexplained = True, 0
+        self._drain()
+
+    def _drain(self) -> None:
         if self._mode is _Mode.RUNNING:
             self._mode = _Mode.DRAINING
+
+    def _loss_seconds(self, address: str) -> float:
+        """What the others would take to make again what only this node holds."""
+        nodes = self._dispatcher.nodes
+        slots = sum(node.slots for node in nodes.values()) - nodes[address].slots
+        rates = (
+            max(slots, 1) * self.stopwatch.slot_flops_per_second,
+            self._orders.ingress_bytes_per_second,
+        )
+        without, with_it = (
+            seconds_to_make(self.unrolled, held_by(self.inventory, living), *rates)
+            for living in (nodes.keys() - {address}, nodes)
+        )
+        return without - with_it
 
     def _welcome(self, node: ClusterNode) -> None:
         self._dispatcher.add_node(node)
@@ -173,11 +196,14 @@ class Coordinator:
                 # A survey finds the tiles that can now have a second copy.
                 self._mode = _Mode.DRAINING
 
-    def _end_task(self, attempt: Attempt, event: Finished | Interrupted | Failed) -> None:
+    def _end_task(self, attempt: Attempt, event: Outcome, now: float) -> None:
         if isinstance(event, Failed):
             raise event.error
         node, task, counts = attempt.node, attempt.task, self.counts
         flops = task.flops if isinstance(event, Finished) else 0
+        self.stopwatch.count_task(flops, now - attempt.started)
+        if self._evacuation and isinstance(event, Finished):
+            counts.tiles_saved += self._evacuation.finished(event.attempt)
         if node.role == "primary":
             counts.bytes_to_primary += event.crossed_bytes
             counts.flops_on_primary += flops
@@ -202,19 +228,21 @@ class Coordinator:
             # Once all computing is handed out, outputs can start for the driver as they are ready.
             is_ending = self._mode is _Mode.RUNNING and self.history.is_at_end
             if is_ending and not self._dispatcher.has_unplaced_tasks:
-                self._dispatcher.queue(self._deliveries(only=task.writes[-1].instance))
+                last = task.writes[-1].instance
+                self._dispatcher.queue(deliveries(self._tasks, self._orders, only=last))
 
     def _interrupted(self, cause: str) -> None:
         self._unexplained += self._mode is not _Mode.DRAINING
         if self._unexplained > MAX_UNEXPLAINED_INTERRUPTIONS:
             raise RunError(f"tasks keep failing to get their tiles: {cause}")
-        if self._mode is _Mode.RUNNING:
-            self._mode = _Mode.DRAINING
+        self._drain()
 
     def _advance(self, now: float) -> list[Command]:
         dispatcher = self._dispatcher
         if self._mode is not _Mode.RUNNING:
             dispatcher.clear_queues()
+            if self._evacuation and self._mode is _Mode.DRAINING:
+                return self._evacuation.commands(self.unrolled, self.inventory, now)
             if dispatcher.running:
                 return []
             if not dispatcher.nodes:
@@ -223,6 +251,9 @@ class Coordinator:
             if surveys := self._survey(now):
                 return surveys
             self._plan_recovery()
+            if self._evacuation:
+                self._drain()
+                return self._advance(now)
         while dispatcher.is_idle and not self.done:
             dispatcher.queue(self._next_tasks(now))
         return dispatcher.dispatch(now)
@@ -319,7 +350,8 @@ class Coordinator:
             if self._stage.kind is Kind.JOB
         )
         self.stopwatch.switch(now, [job.number for job in jobs if job], self._stage.is_sync)
-        return self._tasks_of(self._stage)
+        self.holdings = {}
+        return tasks_of(self._stage, self._tasks, self._orders)
 
     def _forced_sync(self) -> list[Stage]:
         """Bounds what is kept for a recovery, and so its length."""
@@ -330,24 +362,6 @@ class Coordinator:
             return []
         self.counts.forced_syncs += 1
         return [Stage(Kind.UNPLANNED_SYNC, self._retention.needed_but_unsafe())]
-
-    def _tasks_of(self, stage: Stage) -> list[Task]:
-        maker, instances = self._tasks, stage.instances
-        if stage.kind is Kind.JOB and len(instances) > 1:
-            return [maker.run_of_jobs(instances)]
-        if stage.makes_tiles:
-            return [task for m in instances for task in maker.make(m, maker.run.all_tiles(m))]
-        if stage.kind is Kind.DELIVER and self._orders.sinks is None:
-            self.holdings = {}
-            return [Task(address, lambda _: Survey()) for address in maker.primaries]
-        if stage.kind is Kind.DELIVER:
-            return self._deliveries()
-        if stage.kind is Kind.JUDGE:
-            return maker.judge(instances[0])
-        if stage.kind is Kind.CLOSING_SYNC or maker.has_transient_nodes:
-            direct = self._direct_outputs() if stage.kind is Kind.CLOSING_SYNC else ()
-            return [task for m in instances for task in maker.sync(m, only_parts=m in direct)]
-        return []
 
     def _end_stage(self, stage: Stage) -> None:
         touched = dict.fromkeys(stage.instances)
@@ -363,28 +377,6 @@ class Coordinator:
     def _forget(self, dropped: list[int]) -> None:
         self._ledger.dropped(dropped)
         self._dispatcher.drop(dropped)
-
-    def _direct_outputs(self) -> set[int]:
-        """Those that the driver takes from whichever node holds them. A plan prices the way through
-        the primary store instead, which frees the transient nodes sooner on a slow line."""
-        sinks, outputs = self._orders.sinks, self.history.template.outputs
-        if sinks is None or self._orders.as_priced:
-            return set()
-        bound = self.history.bound
-        return {bound[m] for m in outputs.values()} - {bound[outputs[name]] for name in sinks}
-
-    def _deliveries(self, only: int | None = None) -> list[Task]:
-        """All of them, or those of `only` that go to the driver."""
-        tasks, sinks = [], self._orders.sinks
-        for name, matrix in self.history.template.outputs.items():
-            instance = self.history.bound[matrix]
-            if sinks is None or only not in (None, instance):
-                continue
-            if name not in sinks:
-                tasks += self._tasks.collect(instance, instance in self._direct_outputs())
-            elif only is None:
-                tasks += self._tasks.write(instance, sinks[name])
-        return tasks
 
     def _is_tiny(self, job: Job) -> bool:
         return self._tasks.run.layout.is_tiny(job)

@@ -14,7 +14,7 @@ from cumulon.runtime.blas import one_blas_thread
 from cumulon.runtime.holding import TileUnavailable
 from cumulon.runtime.messages import ClusterNode, Command, Delivered, Outcome
 from cumulon.tiles.sparse import AnyTile
-from cumulon.tiles.store import TileKey
+from cumulon.tiles.store import Space, TileKey
 
 _ADDRESS = "this process"
 
@@ -24,7 +24,7 @@ class EmbeddedCluster:
         self.size = ClusterSize(1, 0)
         self.machine = host.node_machine(self.size)
         self.primary_store_bytes = host.primary_store_bytes(self.size, self.machine)
-        self._agent = NodeAgent(_ADDRESS, _NoPeers(), self.machine.store_memory_bytes)
+        self._agent = NodeAgent(_ADDRESS, _NoPeers(), Space(self.machine.store_memory_bytes))
 
     def open_session(self, run: str) -> "_Session":
         return _Session(self._agent, run, self.machine.slots)

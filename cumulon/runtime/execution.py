@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,15 +14,19 @@ from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
 from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.template import Template
-from cumulon.runtime.cluster import Cluster
-from cumulon.runtime.coordinator import Coordinator, Orders
+from cumulon.runtime.brake import Brake
+from cumulon.runtime.checkpoints import Checkpoints
+from cumulon.runtime.cluster import Cluster, Reachable, Rented
+from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.driver import Drill, drive
 from cumulon.runtime.embedded import EmbeddedCluster
 from cumulon.runtime.job_times import compare
+from cumulon.runtime.orders import Orders
 from cumulon.runtime.outputs import Outputs
 from cumulon.runtime.persisted import HOMES, Persisted
 from cumulon.runtime.preparation import check_drill, choose_layout
 from cumulon.runtime.replay import Replay
+from cumulon.runtime.steward import Steward
 from cumulon.runtime.workdir import Workdir
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.formats.watched import WatchedSource
@@ -73,37 +78,38 @@ class Execution:
         outputs: Outputs | None,
         on_progress: Callable[[float], None],
         workdir: Workdir | None = None,
+        workdir_for_a_stop: Callable[[], Workdir] | None = None,
     ) -> Coordinator:
         """Without `outputs`, the program's one output stays on the cluster."""
-        orders = Orders(
-            syncs=self._syncs,
-            sinks=outputs.on_nodes if outputs else None,
-            as_priced=self._plan is not None,
-            policy=self._policy,
-            tile_folder=workdir.tiles if workdir else None,
-            # Caches and second copies take the other half.
-            spare_bytes=self._free_bytes / 2,
-            verdicts=workdir.verdicts if workdir else (),
-            resume_after=workdir.last_instance if workdir else None,
-        )
+        cluster, kept = self.cluster, None
         observers: list[Callable[[Coordinator], None]] = [lambda run: on_progress(run.progress)]
-        if replayer := self._replayer():
-            observers.append(replayer.observe)
-        session, kept = self.cluster.open_session(self.name), None
-        try:
+        with ExitStack() as stack:
+            if replayer := self._replayer():
+                stack.callback(replayer.close)
+                observers.append(replayer.observe)
+            if isinstance(cluster, Rented):
+                steward = Steward(cluster, self.layout, self._plan, self._policy)
+                stack.callback(steward.close)
+                observers.append(steward.observe)
+                if isinstance(cluster, Reachable) and workdir_for_a_stop:
+                    checkpoints = Checkpoints(cluster, self.name)
+                    observers.append(Brake(cluster, checkpoints, workdir_for_a_stop).observe)
+            session = cluster.open_session(self.name)
+            stack.callback(session.close)
+            stack.callback(lambda: cluster.release(self.name, kept))
+            orders = self._orders(outputs, workdir)
+            if workdir and isinstance(cluster, Reachable) and not _is_in_reach(workdir, cluster):
+                (checkpoints := Checkpoints(cluster, self.name)).restore(workdir)
+                observers.append(partial(checkpoints.save_if_due, workdir))
+                orders = replace(orders, tile_folder=None)
             coordinator = Coordinator(self.layout, session.nodes, self._regroup, orders)
             history = coordinator.history
-            drill = None if self._hit_at is None else Drill(self.cluster, session, self._hit_at)
+            drill = None if self._hit_at is None else Drill(cluster, session, self._hit_at)
             on_output = partial(outputs.put, history) if outputs else lambda _: None
             drive(coordinator, session, on_output, observers, drill, workdir)
             self._require_unchanged_files()
             if not outputs:
                 (kept,) = (history.bound[matrix] for matrix in history.template.outputs.values())
-        finally:
-            self.cluster.release(self.name, kept)
-            session.close()
-            if replayer:
-                replayer.close()
         self._replayed = {"replay": replayer.summary()} if replayer else {}
         return coordinator
 
@@ -114,10 +120,24 @@ class Execution:
         stopwatch, size = coordinator.stopwatch, self.cluster.size
         return compare(stopwatch, splitter, self.layout, size, self._syncs) | self._replayed
 
+    def _orders(self, outputs: Outputs | None, workdir: Workdir | None) -> Orders:
+        return Orders(
+            syncs=self._syncs,
+            sinks=outputs.on_nodes if outputs else None,
+            as_priced=self._plan is not None,
+            policy=self._policy,
+            tile_folder=workdir.tiles if workdir else None,
+            # Caches and second copies take the other half.
+            spare_bytes=self._free_bytes / 2,
+            verdicts=workdir.verdicts if workdir else (),
+            resume_after=workdir.last_instance if workdir else None,
+            ingress_bytes_per_second=self._profiles[0].ingress_bytes_per_second,
+        )
+
     def _replayer(self) -> "Replayer | None":
         if self._replay is None:
             return None
-        from cumulon.runtime.local_cluster import LocalCluster  # Loads Dask.
+        from cumulon.runtime.on_dask.local_cluster import LocalCluster  # Loads Dask.
         from cumulon.runtime.replayer import Replayer
 
         if not isinstance(self.cluster, LocalCluster):
@@ -134,6 +154,10 @@ class Execution:
         for leaf in self.layout.template.inputs:
             if isinstance(leaf.source, WatchedSource):
                 leaf.source.require_unchanged()
+
+
+def _is_in_reach(workdir: Workdir, cluster: Reachable) -> bool:
+    return not workdir.remote and cluster.primaries_see(workdir.folder)
 
 
 def _profiles(machine: Machine, plan: Plan | None) -> list[Machine]:

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from cumulon.runtime.messages import Keeping
 from cumulon.runtime.routes import Route
+from cumulon.runtime.tile_files import tile_file, tile_files
 from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
 from cumulon.tiles.spilling import read_tile, write_tile
 from cumulon.tiles.store import Space, TileKey, TileStore
@@ -74,7 +75,7 @@ class Holding:
     def keep(self, key: TileKey, tile: AnyTile, keeping: Keeping) -> None:
         tile, path = in_standard_layout(tile), None
         if keeping.folder and not self.has_ended:
-            path = keeping.folder / str(key.matrix) / "{}-{}-{}.arrow".format(*key[1:])
+            path = tile_file(keeping.folder, key)
             write_tile(tile, path)
         self.store.put(key, tile, partial(read_tile, path) if path else None)
         if keeping.mirror:
@@ -94,11 +95,9 @@ class Holding:
 
     def adopt(self, folder: Path, share: int, shares: int) -> None:
         """Count tile files as held. They are read when needed, and removed if damaged."""
-        for path in folder.glob("*/*.arrow"):
-            with suppress(ValueError, TypeError):
-                key = TileKey(int(path.parent.name), *map(int, path.stem.split("-")))
-                if sum(key) % shares == share and key not in self.store:
-                    self.store.put(key, None, partial(read_tile, path))
+        for key, path in tile_files(folder):
+            if sum(key) % shares == share and key not in self.store:
+                self.store.put(key, None, partial(read_tile, path))
 
     def drop(self, instances: Iterable[int]) -> None:
         self.store.drop(instances)

@@ -31,12 +31,24 @@ def node_machine(
     size: ClusterSize, threads: int | None = None, memory_limit: float | str | None = None
 ) -> Machine:
     """One of `size.nodes` nodes that share this computer evenly, unless told otherwise."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if threads is None:
-        threads = max(1, (cores or 1) // size.nodes)
+        threads = max(1, _cores() // size.nodes)
     share = memory_bytes() / size.nodes if memory_limit is None else _parse_bytes(memory_limit)
-    usable_bytes = max(share - PROCESS_BYTES, share / 4)
-    return local_machine(whole_number("threads", threads, 1, MAX_THREADS), usable_bytes)
+    return machine_with(whole_number("threads", threads, 1, MAX_THREADS), share)
+
+
+def machine_with(slots: int, limit_bytes: float) -> Machine:
+    return local_machine(slots, max(limit_bytes - PROCESS_BYTES, limit_bytes / 4))
+
+
+def share_of_memory_bytes(slots: int) -> float:
+    """For a worker without a limit: as much of the memory as it has of the cores."""
+    return memory_bytes() * min(slots / _cores(), 1)
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
 
 
 def _parse_bytes(limit: float | str) -> float:

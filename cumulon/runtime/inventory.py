@@ -1,6 +1,6 @@
 """The coordinator's map of which node holds which tile, and the two stores' read policy."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +61,9 @@ class Inventory:
         if not isinstance(patch.at[0], int) or patch.at[0] == WHOLE:
             self._merged.add(patch.instance)
 
+    def has_node(self, address: str) -> bool:
+        return address in self._places
+
     def knows(self, matrix: int) -> bool:
         return matrix in self._holders
 
@@ -71,6 +74,13 @@ class Inventory:
     def existing(self, matrix: int) -> Mask:
         """By (layer, row, column), in either store."""
         held: Mask = self._of(matrix).max(axis=0) != NOBODY
+        return held
+
+    def held_by(self, matrix: int, nodes: Container[str]) -> Mask:
+        """By (layer, row, column)."""
+        # The last entry is for NOBODY.
+        counts = np.array([*(address in nodes for address in self._addresses), False])
+        held: Mask = counts[self._of(matrix)].max(axis=0)
         return held
 
     def on_primary_store(self, matrix: int) -> Mask:
@@ -95,8 +105,11 @@ class Inventory:
 
     def holder(self, key: TileKey) -> str:
         """The primary one if there is one."""
-        primary, transient = self._holders[key.matrix][:, *key[1:]].tolist()
-        return str(self._addresses[transient if primary == NOBODY else primary])
+        return self.holders(key)[0]
+
+    def holders(self, key: TileKey) -> list[str]:
+        numbers = self._holders[key.matrix][:, *key[1:]].tolist()
+        return [self._addresses[number] for number in numbers if number != NOBODY]
 
     def last_holder(self, matrix: int, row: int, column: int) -> str | None:
         """The transient one if there is one, since inputs are all on the primary store."""

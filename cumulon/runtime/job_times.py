@@ -1,5 +1,6 @@
 """How long each job took, beside how long it was predicted to take."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +24,16 @@ class Stopwatch:
         self.sync_seconds = 0.0
         self._jobs: Sequence[int] = ()
         self._since, self._is_sync = 0.0, False
+        self._flops = self._slot_seconds = 0.0
+
+    @property
+    def slot_flops_per_second(self) -> float:
+        return self._flops / self._slot_seconds if self._slot_seconds else math.inf
+
+    def count_task(self, flops: float, seconds: float) -> None:
+        if flops:
+            self._flops += flops
+            self._slot_seconds += seconds
 
     def switch(self, now: float, jobs: Sequence[int] = (), is_sync: bool = False) -> None:
         """Jobs that are sent together share their time evenly."""

@@ -29,6 +29,9 @@ class Counts:
     syncs: list[int] = field(default_factory=list)
     forced_syncs: int = 0
     tasks_rerun: int = 0
+    flops_recomputed: float = 0
+    notices: int = 0
+    tiles_saved: int = 0
 
 
 class Ledger:
@@ -51,7 +54,11 @@ class Ledger:
         # A tile that stands already is only being copied.
         before = self._states[instance][at]
         self.counts.tiles_written += is_new * int(np.count_nonzero(before != _STANDING))
-        self.counts.tiles_recomputed += int(np.count_nonzero(before == _GONE))
+        if again := int(np.count_nonzero(before == _GONE)):
+            job = self._run.producer(instance)
+            assert job
+            self.counts.tiles_recomputed += again
+            self.counts.flops_recomputed += job.flops * again / self._run.all_tiles(instance).size
         self._states[instance][at] = _STANDING
 
     def dropped(self, instances: Iterable[int]) -> None:

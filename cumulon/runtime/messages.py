@@ -11,7 +11,7 @@ from cumulon.plans.layout import Block
 from cumulon.runtime.routes import Holdings, TileRead
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.writing import Sink
-from cumulon.tiles.grid import Grid, Index, Overlap, Tiling
+from cumulon.tiles.grid import Grid, Index, Overlap, Region, Tile, Tiling
 from cumulon.tiles.sources import Source
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store import Held, TileKey
@@ -24,6 +24,26 @@ class ClusterNode(NamedTuple):
     role: Role
     slots: int
     pid: int
+
+
+class NodeFacts(NamedTuple):
+    node: ClusterNode
+    name: str
+    host: str
+    memory_bytes: float
+    """What its process leaves for tasks and tiles."""
+    disk_bytes: float
+
+
+class Reading(NamedTuple):
+    """Of a node that is in a burst of load or of silence, or has just come out of one."""
+
+    node: str
+    at_seconds: float
+    level: float
+    """The share of its slots that it has lost."""
+    cause: str | None
+    is_of_silence: bool
 
 
 class Recopy(NamedTuple):
@@ -67,6 +87,8 @@ class Sync:
     """Store each tile on this primary node, and a second copy on its mirror."""
 
     reads: dict[TileKey, TileRead]
+    is_urgent: bool = False
+    """It saves tiles from a node that is about to go, so it takes no slot."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +102,10 @@ class Judge:
 class Write:
     """Write one region of an output file."""
 
-    sink: Sink
+    sink: Sink | None
+    """None if the node cannot reach the file, and hands the region to the driver instead."""
     number: int
+    region: Region
     dtype: np.dtype[Any]
     pieces: list[tuple[Overlap, TileRead]]
 
@@ -108,7 +132,12 @@ class Forget:
     """Only carries the word to drop, to a node that has long had no other command."""
 
 
-Work = Load | Compute | Sync | Judge | Write | Collect | Survey | Forget
+@dataclass(frozen=True)
+class Dismiss:
+    """This run would go on without the node. It is lost once no run wants it. Nothing answers."""
+
+
+Work = Load | Compute | Sync | Judge | Write | Collect | Survey | Forget | Dismiss
 
 
 class Keeping(NamedTuple):
@@ -130,6 +159,10 @@ class Command(NamedTuple):
     keeping: Keeping = Keeping()
 
 
+def dismissal(node: str) -> Command:
+    return Command(node, -1, Dismiss())
+
+
 @dataclass(frozen=True)
 class Finished:
     attempt: int
@@ -139,6 +172,8 @@ class Finished:
     verdict: bool | None = None
     sent_bytes: int = 0
     """Of its results, to the primary store."""
+    block: Tile | None = None
+    """Of a `Write` without a sink."""
 
 
 @dataclass(frozen=True)
@@ -178,9 +213,25 @@ class NodeJoined:
 
 
 @dataclass(frozen=True)
+class NodeNoticed:
+    node: str
+    seconds: float
+    """Until it is reclaimed."""
+
+
+@dataclass(frozen=True)
+class NodeStalled:
+    """Comes again and again while the node is silent or slow."""
+
+    node: str
+    break_even_seconds: float
+    """Waiting for it is expected to pay if losing it would cost more than this."""
+
+
+@dataclass(frozen=True)
 class Tick:
     """Nothing has happened for a moment."""
 
 
 Outcome = Finished | Interrupted | Failed
-Event = Outcome | NodeLost | NodeJoined | Tick
+Event = Outcome | NodeLost | NodeJoined | NodeNoticed | NodeStalled | Tick

@@ -1,6 +1,7 @@
 """Where a run's outputs end up: arrays, or files that appear whole or not at all."""
 
 import mmap
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -105,8 +106,8 @@ def _entries(stored: StoredMatrix, output: Output) -> float:
 def with_paths(
     wanted: Mapping[str, Output], out: PathLike, format: str | None
 ) -> dict[str, Output]:
-    if "://" in str(out):
-        raise BadValueError("outputs are saved in a local folder, not at a URL")
+    if re.match(r"\w\w+:/", str(out)):
+        raise BadValueError(f"give the URL of an output folder as text, not as a path: {out}")
     check_folder(folder := as_path(out, "output folder"))
     if len({name.casefold() for name in wanted}) < len(wanted):
         raise BadValueError("output names that differ only in case cannot be saved side by side")

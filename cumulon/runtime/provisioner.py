@@ -7,8 +7,14 @@ import numpy as np
 
 from cumulon.optimizer.course import Course
 from cumulon.optimizer.provisioning.policy import Policy, Situation
+from cumulon.optimizer.splitting import ClusterSize, Splitter
+from cumulon.optimizer.syncs import Sync
+from cumulon.optimizer.timing import time_layout
+from cumulon.plans.layout import Layout
+from cumulon.plans.plan import Plan
 from cumulon.plans.provisioning import Provisioning
 from cumulon.runtime.backlog import Backlog
+from cumulon.runtime.cluster import Offer
 
 PRIOR_SHARE = 0.1
 """Of the work: the predicted speed weighs as much as so much observed work."""
@@ -26,9 +32,12 @@ class Fleet(NamedTuple):
     """Since it was asked for."""
 
 
-class Offer(NamedTuple):
-    nodes: int
-    price: float
+def course_of(
+    splitter: Splitter, layout: Layout, size: ClusterSize, plan: Plan | None, known: Provisioning
+) -> Course:
+    workload = time_layout(splitter, splitter.measure(layout, size), size)
+    syncs = tuple(Sync(job, plan.sync_every.get(job, 1)) for job in plan.syncs) if plan else ()
+    return Course.of(splitter, workload, syncs, known.reserve, known.boot_hours)
 
 
 class Provisioner:
@@ -39,6 +48,7 @@ class Provisioner:
         course_at: Callable[[float], Course],
         known: Provisioning,
         deadline_hours: float | None,
+        start_hours: float = 0.0,
     ) -> None:
         """`course_at(ratio)` is for nodes that take so many times as long as predicted."""
         self._course_at, self._known, self._deadline_hours = course_at, known, deadline_hours
@@ -46,7 +56,8 @@ class Provisioner:
         self._job_weights, self._total = self._job_hours, self._course.stakes.work_hours
         self._expected = self._done = PRIOR_SHARE * self._total
         self._unseen = 0.0
-        self._hours, self._left, self._was_up, self._turned_hours = 0.0, self._total, True, 0.0
+        self._hours, self._left = start_hours, self._total
+        self._was_up, self._turned_hours = True, 0.0
 
     def wanted(
         self, hours: float, step_hours: float, backlog: Backlog, fleet: Fleet, offer: Offer

@@ -3,9 +3,7 @@ and ends worker processes as the run's policy asks."""
 
 import math
 import warnings
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from threading import Event
 from time import monotonic
 from typing import Any
 
@@ -13,61 +11,22 @@ import numpy as np
 
 from cumulon.optimizer.course import Course
 from cumulon.optimizer.splitting import Splitter
-from cumulon.optimizer.syncs import Sync
-from cumulon.optimizer.timing import SECONDS_PER_HOUR, SPOT_PRICE_RATIO, time_layout
+from cumulon.optimizer.timing import SECONDS_PER_HOUR, SPOT_PRICE_RATIO
 from cumulon.plans.layout import Layout
 from cumulon.plans.plan import Plan
 from cumulon.plans.policy import StorePolicy
 from cumulon.plans.provisioning import Provisioning
 from cumulon.runtime.backlog import backlog_of
+from cumulon.runtime.cluster import Offer
 from cumulon.runtime.coordinator import Coordinator
-from cumulon.runtime.dask_link import TICK_SECONDS
-from cumulon.runtime.local_cluster import LocalCluster
-from cumulon.runtime.messages import ClusterNode
-from cumulon.runtime.provisioner import Fleet, Offer, Provisioner
+from cumulon.runtime.on_dask.local_cluster import LocalCluster
+from cumulon.runtime.on_dask.session import TICK_SECONDS
+from cumulon.runtime.pool import Pool
+from cumulon.runtime.provisioner import Fleet, Provisioner, course_of
 from cumulon.runtime.replay import Replay
 from cumulon.tiles.units import format_hours
 
 LOOK_SECONDS = 0.05
-
-
-class _Pool:
-    """Transient nodes of one kind."""
-
-    def __init__(
-        self, cluster: LocalCluster, nodes: list[ClusterNode], delay_seconds: float
-    ) -> None:
-        self.nodes, self.wanted, self.joins, self.node_hours = nodes, len(nodes), 0, 0.0
-        self._cluster, self._delay_seconds = cluster, delay_seconds
-        self._starter, self._closed = ThreadPoolExecutor(1), Event()
-        self._request: Future[list[ClusterNode]] | None = None
-
-    @property
-    def starting(self) -> int:
-        return self.wanted - len(self.nodes)
-
-    def hold(self, count: int) -> None:
-        self.wanted = count
-        if self._request and self._request.done():
-            joined, self._request = self._request.result(), None
-            self.joins += bool(joined and count > len(self.nodes))
-            self.nodes += joined
-        living = set(self._cluster.nodes)
-        self.nodes = [node for node in self.nodes if node in living]
-        # The oldest go first: they hold the most, which is the harder test.
-        surplus = max(len(self.nodes) - count, 0)
-        self._cluster.remove(self.nodes[:surplus])
-        del self.nodes[:surplus]
-        if self.starting and not self._request:
-            self._request = self._starter.submit(self._start, self.starting)
-
-    def close(self, keep: bool) -> None:
-        self._closed.set()
-        self._starter.shutdown()
-        self.hold(len(self.nodes) * keep)
-
-    def _start(self, count: int) -> list[ClusterNode]:
-        return [] if self._closed.wait(self._delay_seconds) else self._cluster.add(transient=count)
 
 
 class Replayer:
@@ -89,7 +48,8 @@ class Replayer:
         self._known = known = self._provisioning()
         delay_seconds = max(known.boot_hours / self._hours_a_second - cluster.boot_seconds, 0)
         living = [node for node in cluster.nodes if node.role == "transient"]
-        self._spot, self._reserve = (_Pool(cluster, nodes, delay_seconds) for nodes in (living, []))
+        self._spot = Pool(cluster, living, False, delay_seconds)
+        self._reserve = Pool(cluster, [], True, delay_seconds)
         bids_once = plan and plan.transient and not plan.provisioning and not replay.deadline
         self._provisioner = None
         if layout.template.jobs and not bids_once:
@@ -179,7 +139,4 @@ class Replayer:
         machine = self._cluster.machine.slowed(slowdown * self._hours_a_second * SECONDS_PER_HOUR)
         machine = replace(machine, on_demand_price=self._price)
         splitter = Splitter(self._layout.template, machine, policy=self._policy)
-        workload = time_layout(splitter, splitter.measure(self._layout, self._size), self._size)
-        plan, known = self._plan, self._known
-        syncs = tuple(Sync(job, plan.sync_every.get(job, 1)) for job in plan.syncs) if plan else ()
-        return Course.of(splitter, workload, syncs, known.reserve, known.boot_hours)
+        return course_of(splitter, self._layout, self._size, self._plan, self._known)

@@ -25,11 +25,13 @@ from cumulon.runtime.messages import (
     Command,
     Compute,
     Delivered,
+    Dismiss,
     Event,
     Finished,
     Load,
     NodeJoined,
     NodeLost,
+    NodeNoticed,
     Outcome,
     Role,
     Survey,
@@ -39,17 +41,19 @@ from cumulon.runtime.messages import (
 from cumulon.runtime.routes import Route
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.sparse import AnyTile, is_sparse
-from cumulon.tiles.store import TileKey
+from cumulon.tiles.store import Space, TileKey
 
 TASK_SECONDS = 0.05
 TICK_SECONDS = 0.25
 FROZEN_SECONDS = 10.0
+NOTICE_TASKS = 5
+"""A notice comes about so many tasks' time before its loss."""
 SLOWDOWN = 1000
 HANG_SECONDS = 3600.0
 
 
 class Fault(NamedTuple):
-    kind: Literal["kill", "freeze", "slow", "damage", "join"]
+    kind: Literal["kill", "freeze", "slow", "damage", "join", "notice"]
     node: str
     """Nodes are p0, p1, ... and t0, t1, ...; the letter gives a new one its role."""
 
@@ -120,6 +124,9 @@ class Simulator:
         return self._now
 
     def send(self, command: Command) -> None:
+        if isinstance(command.work, Dismiss):
+            self.inflict(Fault("kill", command.node))
+            return
         is_slow = command.node in self._slow and isinstance(command.work, Compute)
         self._after(self._delay() * (SLOWDOWN if is_slow else 1), partial(self._answer, command))
 
@@ -163,6 +170,10 @@ class Simulator:
             del self.agents[address]
             noticed = self._delay() + FROZEN_SECONDS * (kind == "freeze")
             self._after(noticed, lambda: [NodeLost(address)])
+        elif kind == "notice":
+            seconds = NOTICE_TASKS * self._delay()
+            self._after(0, lambda: [NodeNoticed(address, seconds)])
+            self._after(seconds, partial(self._reclaim, address))
         elif kind == "slow":
             self._slow.add(address)
         elif kind == "damage" and isinstance(agent, NodeAgent):
@@ -190,11 +201,16 @@ class Simulator:
         done.set_result(None)
         return done
 
+    def _reclaim(self, address: str) -> list[Event | Delivered]:
+        self.inflict(Fault("kill", address))
+        return []
+
     def _add(self, address: str) -> ClusterNode:
         role: Role = "primary" if address.startswith("p") else "transient"
         self._nodes[address] = ClusterNode(address, role, self.machine.slots, 0)
         real = self._arithmetic
-        self.agents[address] = NodeAgent(address, self, self._store_bytes) if real else Phantom()
+        space = Space(self._store_bytes)
+        self.agents[address] = NodeAgent(address, self, space) if real else Phantom()
         return self._nodes[address]
 
     def _answer(self, command: Command) -> list[Event | Delivered]:

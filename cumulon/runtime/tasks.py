@@ -242,7 +242,7 @@ class TaskMaker:
             (overlap, self._inventory.plan_read(node, matrix, *overlap.tile))
             for overlap in self.run.grid(matrix).overlaps(region)
         ]
-        return Write(sink, number, self.run.stored(matrix).dtype, pieces)
+        return Write(sink, number, region, self.run.stored(matrix).dtype, pieces)
 
     def next_primary(self) -> str:
         return self.primaries[next(self._turns) % len(self.primaries)]

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -20,12 +20,13 @@ from cumulon.tiles.files import (
     read_document,
     write_document,
 )
+from cumulon.tiles.formats.remote_folder import RemoteFolder
 
 FORMAT_VERSION = 1
-_MANIFEST, _VERDICTS, _TILES = "run.json", "verdicts.txt", "tiles"
+MANIFEST, _VERDICTS, _TILES = "run.json", "verdicts.txt", "tiles"
 _LOCK = "run.lock"
 _WHAT = "work directory"
-_OWN_FOLDER = "cumulon-run"
+OWN_FOLDER = "cumulon-run"
 """Everything is inside it, so a work directory may hold the user's files too."""
 _MARKS = {False: b"again\n", True: b"done!\n"}
 """Too far apart for damage to turn one into the other."""
@@ -40,9 +41,19 @@ class Manifest:
     plan: Plan
     """Fixes the arithmetic, whatever cluster goes on with it."""
 
+    def continued_by(self, plan: Plan | None) -> Plan:
+        """The earlier run's tiles and syncs, with what a plan knows of machines and markets."""
+        if plan is None or plan.fingerprint != self.plan.fingerprint:
+            return self.plan
+        kept = "splits", "cuts", "syncs", "sync_every", "densities", "structure"
+        return replace(plan, **{name: getattr(self.plan, name) for name in kept})
+
 
 def unfinished_run(
-    folder: PathLike | None, resume: bool, identity: tuple[str, tuple[str, ...]] | None
+    folder: PathLike | None,
+    resume: bool,
+    identity: tuple[str, tuple[str, ...]] | None,
+    remote: RemoteFolder | None = None,
 ) -> Manifest | None:
     """The one in `folder`, if any. Refuses a folder that is not this program's to use."""
     if folder is None or identity is None:
@@ -51,30 +62,34 @@ def unfinished_run(
         return None
     program, inputs = identity
     check_folder(folder := as_path(folder, _WHAT))
-    if not ((own := folder / _OWN_FOLDER) / _MANIFEST).exists():
+    own = folder / OWN_FOLDER
+    shown, shown_own = (remote.url_of(""), remote.url_of(OWN_FOLDER)) if remote else (folder, own)
+    if not (own / MANIFEST).exists():
         if own.exists() and (not own.is_dir() or {path.name for path in own.iterdir()} - {_LOCK}):
-            raise FileError(f"{own} holds other files than a run's; use another {_WHAT}")
+            raise FileError(f"{shown_own} holds other files than a run's; use another {_WHAT}")
         return None
     if not resume:
         raise BadValueError(
-            f"the {_WHAT} {folder} holds an unfinished run. Go on with it by --resume or "
-            f"resume=True, or remove {own}"
+            f"the {_WHAT} {shown} holds an unfinished run. Go on with it by --resume or "
+            f"resume=True, or remove {shown_own}"
         )
-    manifest = read_document(own / _MANIFEST, _WHAT, FORMAT_VERSION, Manifest)
+    manifest = read_document(own / MANIFEST, _WHAT, FORMAT_VERSION, Manifest)
     if manifest.program != program:
         raise BadValueError(
-            f"the {_WHAT} {folder} belongs to another program ({manifest.plan.program}). Constants "
+            f"the {_WHAT} {shown} belongs to another program ({manifest.plan.program}). Constants "
             "and seeds count too, so a random matrix needs a seed"
         )
     for number, (then, now) in enumerate(zip(manifest.inputs, inputs, strict=False), 1):
         if then != now:
-            raise BadValueError(f"the {_WHAT} {folder} was made with other data in input {number}")
+            raise BadValueError(f"the {_WHAT} {shown} was made with other data in input {number}")
     return manifest
 
 
 class Workdir:
-    def __init__(self, folder: Path) -> None:
-        self.tiles = folder / _TILES
+    def __init__(self, folder: Path, remote: RemoteFolder | None = None) -> None:
+        """With `remote`, `folder` only stands in for the one in there."""
+        self.folder, self.tiles, self.remote = folder, folder / _TILES, remote
+        self.shown = remote.url_of("") if remote else str(folder.parent)
         self._journal = folder / _VERDICTS
         with _storing(self._journal), self._journal.open("a+b") as journal:
             journal.seek(0)
@@ -88,6 +103,10 @@ class Workdir:
         names = (path.name for path in self.tiles.glob("*"))
         return max((int(name) for name in names if name.isdecimal()), default=None)
 
+    def publish(self) -> None:
+        if self.remote:
+            self.remote.upload(self.folder, OWN_FOLDER)
+
     def note(self, verdicts: Sequence[bool]) -> None:
         """Journal the new ones, before anything that follows from them is stored."""
         if new := verdicts[len(self.verdicts) :]:
@@ -99,21 +118,28 @@ class Workdir:
 
 
 @contextmanager
-def open_workdir(folder: PathLike, manifest: Manifest) -> Iterator[Workdir]:
+def open_workdir(
+    folder: PathLike, manifest: Manifest, remote: RemoteFolder | None = None
+) -> Iterator[Workdir]:
     """Locked while in use. Its files are removed on success, and kept otherwise."""
-    folder = make_folder(as_path(folder, _WHAT) / _OWN_FOLDER).absolute()
+    folder = make_folder(as_path(folder, _WHAT) / OWN_FOLDER).absolute()
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder / _LOCK, timeout=0))
         except Timeout:
             raise FileError(f"the {_WHAT} {folder.parent} is in use by another run") from None
-        if not (folder / _MANIFEST).exists():
+        if not (folder / MANIFEST).exists():
             with _storing(folder):
-                write_document(folder / _MANIFEST, _WHAT, FORMAT_VERSION, manifest)
-        yield Workdir(folder)
+                write_document(folder / MANIFEST, _WHAT, FORMAT_VERSION, manifest)
+        workdir = Workdir(folder, remote)
+        try:
+            yield workdir
+        except BaseException:
+            workdir.publish()
+            raise
         shutil.rmtree(folder / _TILES, ignore_errors=True)
         (folder / _VERDICTS).unlink()
-        (folder / _MANIFEST).unlink()
+        (folder / MANIFEST).unlink()
     (folder / _LOCK).unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()

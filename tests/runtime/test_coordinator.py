@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import cumulon as cm
-from cumulon.runtime.coordinator import Coordinator, Orders
+from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.messages import Compute, Finished, Interrupted, NodeLost, Survey
+from cumulon.runtime.orders import Orders
 from cumulon.runtime.stages import MAX_JOBS_IN_A_RUN
 from cumulon.tiles.kernels import Multiplier
 from tests.runtime.oracle import Witness

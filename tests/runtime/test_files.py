@@ -4,6 +4,7 @@ import errno
 import os
 import tempfile
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pyarrow.ipc
@@ -81,7 +82,8 @@ def test_a_failed_run_leaves_the_older_output(format, tmp_path):
     [
         ({"out": "o", "format": "xlsx"}, "unknown output format 'xlsx'"),
         ({"format": "csv"}, "give a folder"),
-        ({"out": "s3://bucket/results"}, "local folder"),
+        ({"out": Path("s3://bucket/results")}, "as text"),
+        ({"out": "nosuch://bucket/results"}, "cannot open"),
     ],
 )
 def test_an_output_that_cannot_be_saved_is_refused(options, message, tmp_path, monkeypatch):

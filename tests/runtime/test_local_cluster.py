@@ -12,9 +12,9 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import cumulon as cm
-from cumulon.runtime.dask_link import DaskSession
-from cumulon.runtime.dask_plugins import agent_of
 from cumulon.runtime.messages import Compute, Delivered
+from cumulon.runtime.on_dask.node_plugin import agent_of
+from cumulon.runtime.on_dask.session import DaskSession
 from tests.runtime.oracle import Witness
 from tests.support import assert_close, wait_for_exit
 
@@ -146,16 +146,16 @@ def test_nonsense_is_refused_before_any_process_starts(options, message):
 SCRIPT = """
 import sys
 import cumulon as cm
-from cumulon.runtime import dask_link, local_cluster
+from cumulon.runtime.on_dask import local_cluster, session
 
 def wait_here(*arguments):
     print("here", flush=True)
     sys.stdin.read()
 
 if sys.argv[1] == "starting":
-    local_cluster.Client = lambda *arguments, **options: wait_here()
+    local_cluster.open_client = lambda *arguments, **options: wait_here()
 if sys.argv[1] == "running":
-    dask_link.DaskSession.next_event = wait_here
+    session.DaskSession.next_event = wait_here
 cluster = cm.LocalCluster(primary=1, transient=1)
 cm.run(cm.Program(Y=cm.ones((500, 500)) @ cm.ones((500, 500))), cluster, out="out")
 wait_here()

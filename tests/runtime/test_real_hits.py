@@ -8,8 +8,8 @@ import pytest
 
 import cumulon as cm
 from cumulon.runtime import dispatching, tasks
-from cumulon.runtime.dask_plugins import agent_of
 from cumulon.runtime.messages import Finished, Sync
+from cumulon.runtime.on_dask.node_plugin import agent_of
 from tests.runtime.oracle import Witness
 from tests.runtime.simulated import jobs_in
 from tests.support import hand_plan, relative_error, same_bits

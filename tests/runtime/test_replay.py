@@ -8,7 +8,7 @@ import pytest
 from scipy.sparse import random_array
 
 import cumulon as cm
-from cumulon.runtime import replayer
+from cumulon.runtime import pool, replayer
 from cumulon.runtime.backlog import backlog_of
 from cumulon.runtime.coordinator import Coordinator
 from experiments.paced import small_gnmf
@@ -29,7 +29,7 @@ class AtOnce:
 def history(monkeypatch, tmp_path):
     """An event is a minute of the history, and nodes start in no time."""
     monkeypatch.setattr(replayer, "monotonic", count().__next__)
-    monkeypatch.setattr(replayer, "ThreadPoolExecutor", AtOnce)
+    monkeypatch.setattr(pool, "ThreadPoolExecutor", AtOnce)
 
     def write(counts, **options):
         rows = (f"{minutes},{nodes}" for minutes, nodes in counts.items())

@@ -135,17 +135,18 @@ class Location:
             raise
         except FileNotFoundError as error:
             # Over HTTP, a refused password or connection also arrives as this error.
-            cause = f", or is out of reach: {self._told(error.__cause__)}" * bool(error.__cause__)
+            cause = f", or is out of reach: {self.told(error.__cause__)}" * bool(error.__cause__)
             raise MissingFileError(f"the matrix file {self} does not exist{cause}") from None
         except _DAMAGE as error:
-            raise BadValueError(f"the matrix file {self} is damaged: {self._told(error)}") from None
+            raise BadValueError(f"the matrix file {self} is damaged: {self.told(error)}") from None
         except Exception as error:  # each filesystem and codec has error types of its own
-            raise FileError(f"cannot read the matrix file {self}: {self._told(error)}") from None
+            raise FileError(f"cannot read the matrix file {self}: {self.told(error)}") from None
 
     def changed(self) -> BadValueError:
         return BadValueError(f"the matrix file {self} has changed since it was loaded")
 
-    def _told(self, error: BaseException | None) -> str:
+    def told(self, error: BaseException | None) -> str:
+        """Its message, without credentials."""
         text = str(getattr(error, "strerror", None) or error) or type(error).__name__
         for secret in self.secrets:
             text = text.replace(secret, "***")
@@ -172,7 +173,7 @@ def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
     try:
         filesystem, inner_path = fsspec.url_to_fs(path, **(storage_options or {}))
     except Exception as error:
-        raise FileError(f"cannot open {unopened}: {unopened._told(error)}") from None
+        raise FileError(f"cannot open {unopened}: {unopened.told(error)}") from None
     return replace(unopened, filesystem=filesystem, path=inner_path)
 
 

@@ -45,6 +45,13 @@ class WatchedSource:
     def identity(self) -> str:
         return hashlib.sha256(repr((self.options, self.stamps)).encode()).hexdigest()[:32]
 
+    def require_found(self) -> None:
+        """That this process can read the files that `cm.load` found."""
+        self.require_unchanged()
+        if not self.files[0].is_local:
+            # A remote folder has no stamp.
+            self.source.read((slice(0, 1), slice(0, 1)))
+
     def require_unchanged(self) -> None:
         for file, stamp in zip(self.files, self.stamps, strict=True):
             if file.stamp() != stamp:

@@ -1,4 +1,4 @@
-"""A process of a LocalCluster: `python -m cumulon.runtime.local_process FOLDER [NAME SLOTS]`.
+"""A process of a LocalCluster: run this module with `FOLDER [NAME SLOTS]`.
 
 Without a name it is the scheduler, and prints its address. A worker reads that address from
 standard input. When standard input closes the driver is gone, and the process cleans up and exits.
@@ -16,7 +16,7 @@ import psutil
 from distributed import Scheduler, Worker
 
 # Imported while the scheduler is still starting, instead of at the first task.
-import cumulon.runtime.dask_plugins  # noqa: F401
+import cumulon.runtime.on_dask.scheduler_plugin  # noqa: F401
 
 LOOPBACK = "127.0.0.1"
 

@@ -6,57 +6,43 @@ import subprocess
 import sys
 import tempfile
 import time
-import weakref
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Self
-
-from distributed import Client
+from threading import Event
 
 from cumulon.optimizer.machines import find_machine
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.plans.machine import Machine
 from cumulon.runtime import host
-from cumulon.runtime.dask_link import DaskLink, DaskSession
-from cumulon.runtime.messages import ClusterNode, Role
-from cumulon.runtime.quiet import quiet
-from cumulon.tiles.errors import BadValueError, RunError, TooLargeError, real_number, whole_number
+from cumulon.runtime.messages import ClusterNode, NodeFacts, Role
+from cumulon.runtime.notices import NoticeSource
+from cumulon.runtime.on_dask.base import DaskCluster
+from cumulon.runtime.on_dask.client import open_client
+from cumulon.runtime.on_dask.link import DaskLink
+from cumulon.runtime.on_dask.news import Terms
+from cumulon.runtime.on_dask.session import DaskSession
+from cumulon.runtime.on_dask.settings import process_environment
+from cumulon.tiles.errors import RunError, TooLargeError, whole_number
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.units import format_bytes
 
-SPARE_MEMORY_SHARE = 1 / 8
-"""Of a node's memory: how much freed memory it keeps for later tiles."""
-
-_SETTINGS = {
-    # Slots give the parallelism; BLAS threads would also change the last bits.
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "VECLIB_MAXIMUM_THREADS": "1",
-    # Reuse freed tiles' memory. Fresh pages from the kernel cost a tenth of a large multiply.
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    # A tile that is sent in shards is copied to join them.
-    "DASK_DISTRIBUTED__COMM__SHARD": "1GiB",
-    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
-    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
-    "DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING": "False",
-    "DASK_DISTRIBUTED__SCHEDULER__ACTIVE_MEMORY_MANAGER__START": "False",
-    "DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES": "[]",
-    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
-}
+CONNECT_SECONDS = 30.0
+JOIN_LOOK_SECONDS = 0.1
 
 
-class LocalCluster:
+class LocalCluster(DaskCluster):
     """Primary and transient nodes as processes of this computer.
 
     `threads` (slots) and `memory_limit` are for each node; by default they share the computer.
-    A node that is silent for `frozen_after` seconds is given up. With `pace`, a profile, each
-    node has that profile's slots and is slowed to its speed.
+    A node that is silent for `frozen_after` seconds is given up, unless waiting for it is expected
+    to be cheaper. With `pace`, a profile, each node has that profile's slots and is slowed to its
+    speed. `notices` and `notice_address` are as for `connect`.
     """
+
+    _shares_files = True
 
     def __init__(
         self,
@@ -67,7 +53,11 @@ class LocalCluster:
         threads: int | None = None,
         frozen_after: float = 10.0,
         pace: Machine | PathLike | None = None,
+        notices: str | None = None,
+        notice_address: str | None = None,
     ) -> None:
+        super().__init__(frozen_after)
+        self._notices = NoticeSource.of(notices, notice_address)
         self.size = ClusterSize(
             whole_number("primary", primary, 1), whole_number("transient", transient, 0)
         )
@@ -79,13 +69,9 @@ class LocalCluster:
         self._pace = None if pace is None else find_machine(pace)
         self._share = host.node_machine(self.size, threads, memory_limit)
         self.machine = self._pace or self._share
-        self._frozen_seconds = real_number("frozen_after, in seconds,", frozen_after, 1)
         self._names = count()
         self._processes: list[subprocess.Popen[str]] = []
         self._workers: dict[ClusterNode, subprocess.Popen[str]] = {}
-        self._cleanup = ExitStack()
-        # Also at exit, or when the cluster is no longer referenced.
-        self._finalizer = weakref.finalize(self, self._cleanup.close)
         started = time.monotonic()
         try:
             self._start()
@@ -105,39 +91,28 @@ class LocalCluster:
 
     def add(self, primary: int = 0, transient: int = 0) -> list[ClusterNode]:
         """Start more nodes, which runs under way put to work. Returns once they have joined."""
-        if not self._finalizer.alive:
-            raise BadValueError("the cluster is closed")
+        self._require_open()
         counts = whole_number("primary", primary, 0), whole_number("transient", transient, 0)
         added = self._join(self._spawn_workers(ClusterSize(*counts)))
         roles: list[str] = [node.role for node in self.nodes]
         self.size = ClusterSize(*map(max, self.size, map(roles.count, ClusterSize._fields)))
         return added
 
+    def acquire(self, count: int, on_demand: bool, unwanted: Event) -> list[ClusterNode]:
+        return self.add(transient=count)
+
     def remove(self, nodes: Iterable[ClusterNode]) -> None:
         """Kill nodes without notice, as a provider would."""
         _end([self._workers[node] for node in nodes])
-
-    def close(self) -> None:
-        self._finalizer()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"cumulon.LocalCluster(primary={self.size.primary}, transient={self.size.transient})"
 
     def open_session(self, run: str) -> DaskSession:
-        if not self._finalizer.alive:
-            raise BadValueError("the cluster is closed")
-        for node in self._workers.keys() - self.nodes:
-            self.link.lose(node.address)
-        return DaskSession(self.link, run)
-
-    def release(self, run: str, keep: int | None = None) -> None:
-        self.link.release(run, keep)
+        self._require_open()
+        for node in set(super().nodes) - set(self.nodes):
+            self.link.roster.end(node.address)
+        return super().open_session(run)
 
     def kill_transient_nodes(self) -> None:
         self.remove(node for node in list(self._workers) if node.role == "transient")
@@ -149,21 +124,20 @@ class LocalCluster:
         scheduler = self._spawn()
         workers = self._spawn_workers(self.size)
         self._address = _read_address(scheduler, self._folder)
-        client = Client(self._address, set_as_default=False, direct_to_workers=True)
-        self._cleanup.enter_context(quiet(client))
-        self._cleanup.callback(client.close)
-        # The plugins are in place before any worker joins, so none can go unnoticed.
-        self.link = DaskLink(
-            client, self._share.store_memory_bytes, self._frozen_seconds, self._pace
-        )
+        client = open_client(self._address, None, CONNECT_SECONDS, self._cleanup)
+        self.link = DaskLink(client, self._terms(), self._frozen_seconds, is_direct=True)
+        self._cleanup.callback(self.link.close)
         # A frozen node that woke up could still write files.
-        processes = self._workers
-        self.link.on_loss = lambda node: processes[node].kill()
+        self.link.on_loss = partial(_kill, self._workers)
         self._join(workers)
 
+    def _terms(self) -> Terms:
+        store_bytes = self._share.store_memory_bytes
+        return Terms(store_bytes=store_bytes, pace=self._pace, notices=self._notices)
+
     def _spawn(self, *arguments: str) -> subprocess.Popen[str]:
-        spare_bytes = int(self._share.memory_bytes * SPARE_MEMORY_SHARE)
-        self._processes.append(process := _spawn(self._folder, spare_bytes, *arguments))
+        process = _spawn(self._folder, self._share.memory_bytes, *arguments)
+        self._processes.append(process)
         return process
 
     def _spawn_workers(self, size: ClusterSize) -> list[tuple[Role, subprocess.Popen[str]]]:
@@ -181,18 +155,27 @@ class LocalCluster:
             address = _read_address(worker, self._folder)
             nodes.append(node := ClusterNode(address, role, self.machine.slots, worker.pid))
             self._workers[node] = worker
-            self.link.add(node)
+            with (roster := self.link.roster).changed:
+                while address not in roster.nodes and worker.poll() is None:
+                    self.link.check_scheduler()
+                    if roster.refusals:
+                        raise RunError(f"a worker of the local cluster {roster.refusals[0].fault}")
+                    roster.changed.wait(JOIN_LOOK_SECONDS)
         return nodes
 
 
-def _spawn(folder: Path, spare_bytes: int, *arguments: str) -> subprocess.Popen[str]:
-    environment = os.environ | _SETTINGS
+def _kill(workers: dict[ClusterNode, subprocess.Popen[str]], facts: NodeFacts) -> None:
+    if process := workers.get(facts.node):
+        process.kill()
+
+
+def _spawn(folder: Path, memory_bytes: float, *arguments: str) -> subprocess.Popen[str]:
+    environment = os.environ | process_environment(memory_bytes)
     environment |= {"TMPDIR": str(folder), "DASK_TEMPORARY_DIRECTORY": str(folder)}
-    environment["MALLOC_TRIM_THRESHOLD_"] = str(spare_bytes)
     with (folder / "log").open("a") as log:
         return subprocess.Popen(
             # -P keeps a user's random.py or numpy.py in the working folder from being imported.
-            [sys.executable, "-P", "-m", "cumulon.runtime.local_process", str(folder), *arguments],
+            [sys.executable, "-P", "-m", f"{__package__}.local_process", str(folder), *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

@@ -1,0 +1,83 @@
+"""The EC2 client, and what becomes of its errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from cumulon.tiles.errors import BadValueError, RunError
+
+ATTEMPTS = 5
+"""Of botocore's own, with its back-off, for throttling and broken connections."""
+
+Client = Any
+Record = dict[str, Any]
+
+
+def require_extra(*packages: str) -> None:
+    if missing := [name for name in packages if not find_spec(name)]:
+        raise BadValueError(f"this needs {' and '.join(missing)}: pip install 'cumulon[aws]'")
+
+
+def ec2_client(region: str | None) -> Client:
+    require_extra("boto3")
+    import boto3
+    from botocore.config import Config
+
+    settings = Config(retries={"mode": "standard", "total_max_attempts": ATTEMPTS})
+    with asking("be reached"):
+        return boto3.session.Session().client("ec2", region, config=settings)
+
+
+def enabled_regions() -> list[str]:
+    require_extra("boto3")
+    import boto3
+
+    with asking("list its regions"):
+        ec2 = ec2_client(boto3.session.Session().region_name or "us-east-1")
+        return sorted(region["RegionName"] for region in ec2.describe_regions()["Regions"])
+
+
+@contextmanager
+def asking(what: str) -> Iterator[None]:
+    """Restates boto's errors. `what` goes on from "EC2 could not"."""
+    from botocore import exceptions
+
+    try:
+        yield
+    except exceptions.NoRegionError:
+        raise BadValueError(
+            "name a region: by --region, in the cloud file, or by AWS_DEFAULT_REGION"
+        ) from None
+    except (
+        exceptions.NoCredentialsError,
+        exceptions.ProfileNotFound,
+        exceptions.InvalidRegionError,
+        exceptions.ParamValidationError,
+    ) as error:
+        raise BadValueError(f"EC2 could not {what}: {error}") from None
+    except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+        kind = BadValueError if error_code(error).startswith("Invalid") else RunError
+        raise kind(f"EC2 could not {what}: {error}") from None
+
+
+def error_code(error: BaseException) -> str:
+    return str((getattr(error, "response", None) or {}).get("Error", {}).get("Code", ""))
+
+
+def listed(ec2: Client, operation: str, key: str, **query: Any) -> list[Record]:
+    return [each for page in ec2.get_paginator(operation).paginate(**query) for each in page[key]]
+
+
+def filters(wanted: dict[str, str | list[str]]) -> list[Record]:
+    return [
+        {"Name": name, "Values": [values] if isinstance(values, str) else values}
+        for name, values in wanted.items()
+    ]
+
+
+def region_of(zone: str) -> str:
+    """Also of a local zone, such as us-west-2-lax-1a."""
+    parts = zone.split("-")
+    last = next((at for at, part in enumerate(parts) if part[:1].isdigit()), len(parts))
+    return "-".join(parts[: last + 1]).rstrip("abcdefghijklmnopqrstuvwxyz")

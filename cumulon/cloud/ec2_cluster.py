@@ -1,0 +1,52 @@
+"""`EC2Cluster`: nodes that are rented from EC2 for as long as it is open."""
+
+from collections.abc import Mapping
+
+from cumulon.cloud.ec2_api import require_extra
+from cumulon.cloud.fleet import Fleet
+from cumulon.cloud.fleet_cluster import FleetCluster
+from cumulon.cloud.order import make_order
+from cumulon.cloud.settings import Settings
+from cumulon.plans.machine import Machine
+from cumulon.plans.plan import Plan
+from cumulon.runtime.preparation import find_plan
+from cumulon.tiles.files import PathLike
+
+PACKAGES = "boto3", "cryptography"
+
+
+class EC2Cluster(FleetCluster):
+    """Starts primary nodes on demand and transient nodes as spot, in one zone. It costs money at
+    once, and asks nothing. Closing it ends every instance.
+
+    `plan` gives the instance types, prices, counts and bid, and the next four arguments override
+    it. A run stops, resumably, before `max_cost` dollars or `max_hours`. docs/ec2.md has the rest.
+    """
+
+    def __init__(
+        self,
+        plan: Plan | PathLike | None = None,
+        *,
+        primary: int | None = None,
+        transient: int | None = None,
+        machine: Machine | PathLike | None = None,
+        bid: float | None = None,
+        region: str | None = None,
+        zone: str | None = None,
+        subnet: str | None = None,
+        instance_profile: str | None = None,
+        image: str | None = None,
+        disk_gb: int = Settings.disk_gb,
+        tags: Mapping[str, str] | None = None,
+        max_cost: float | None = None,
+        max_hours: float | None = None,
+        driver_cidr: str | None = None,
+        start_timeout: float = Settings.start_timeout,
+    ) -> None:
+        require_extra(*PACKAGES)
+        place = {"region": region, "zone": zone, "subnet": subnet, "driver_cidr": driver_cidr}
+        nodes = {"instance_profile": instance_profile, "image": image, "disk_gb": disk_gb}
+        limits = {"max_cost": max_cost, "max_hours": max_hours, "start_timeout": start_timeout}
+        settings = Settings.of({**place, **nodes, **limits, "tags": dict(tags or {})})
+        order = make_order(settings, find_plan(plan), primary, transient, machine, bid)
+        super().__init__(Fleet(order))

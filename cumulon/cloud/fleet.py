@@ -1,0 +1,214 @@
+"""The instances of one run: what they are started with, what they cost, and their end."""
+
+import math
+import threading
+import uuid
+import warnings
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import UTC, datetime
+from time import sleep, time
+from typing import Any
+
+from cumulon.cloud import firewall, tagged
+from cumulon.cloud.bill import Meter, Tenure, extras_price
+from cumulon.cloud.ec2_api import Record, asking, ec2_client
+from cumulon.cloud.launching import Refusal, launch
+from cumulon.cloud.order import Order, Place
+from cumulon.cloud.price_history import spot_records
+from cumulon.cloud.startup import Startup
+from cumulon.runtime.cluster import Limit
+from cumulon.runtime.messages import Role
+from cumulon.tiles.errors import CumulonError, RunError
+from cumulon.tiles.units import format_dollars
+
+ENDING_MARGIN_SECONDS = 10.0
+"""From the decision to end the instances until EC2 stops billing them."""
+CONSOLE_LINES = 5
+
+
+class Fleet:
+    """Safe to use from several threads. It travels to a detached driver."""
+
+    def __init__(self, order: Order, log_url: str | None = None) -> None:
+        self.order, self.run, self.launched = order, uuid.uuid4().hex[:10], time()
+        self.place, self.head = order.places[0], ""
+        self.meter = Meter(self._spot_price_in(self.place), extras_price(order.settings.disk_gb))
+        self.is_closed = False
+        self.log_url = log_url and f"{log_url.rstrip('/')}/cumulon-{self.run}.log"
+        self.head_address: str | None = None
+        # Should all else fail, the nodes' own timers keep at least the primary ones within it.
+        affordable_hours = (order.settings.max_cost or math.inf) / order.hourly_cost(0)
+        ends_by = self.launched + 3600 * min(order.max_hours, affordable_hours)
+        self.startup = Startup.of(order.region, ends_by, order.settings.start_timeout)
+        self._group, self._is_unsettled, self._closed_at = "", False, math.inf
+        self._connect()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("ec2", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._connect()
+
+    @property
+    def hours(self) -> float:
+        return (min(time(), self._closed_at) - self.launched) / 3600
+
+    def launch_primaries(self) -> list[str]:
+        """All of them or none, in the first zone that has them."""
+        self._group = firewall.make_group(self.ec2, self.run, self.place.vpc, self._tags())
+        for self.place in self.order.places:  # noqa: B020
+            self.meter.spot_prices = {0.0: self._spot_price_in(self.place)}
+            self.head_address = None
+            names, refusal = self.launch("primary", 1, False)
+            if not refusal:
+                others, refusal = self.launch("primary", self.order.size.primary - 1, False)
+                names += others
+            if not refusal:
+                return names
+            self.terminate(names)
+            if not refusal.is_of_zone:
+                break
+        raise RunError(
+            f"EC2 gave {len(names)} of {self.order.size.primary} primary nodes in "
+            f"{self.place.zone} ({refusal}). Take fewer, or another type or zone, or try later"
+        )
+
+    def launch(self, role: Role, count: int, is_spot: bool) -> tuple[list[str], Refusal | None]:
+        """The first instance is the head."""
+        names, kind, is_head = list[str](), self.order.kinds[role], self.head_address is None
+        tags = self._tags() | {tagged.ROLE_TAG: tagged.HEAD if is_head else role}
+        with self._lock:
+            if self.is_closed:
+                return [], Refusal("the cluster is closed")
+            was_unsettled, self._is_unsettled, began = self._is_unsettled, True, time()
+            try:
+                for instance in launch(self.ec2, self._request(role, is_spot), tags, count):
+                    names.append(name := instance["InstanceId"])
+                    price = None if is_spot else kind.profile.on_demand_price
+                    self.meter.tenures[name] = Tenure(price, began)
+                    if is_head:
+                        self.head, self.head_address = name, instance["PrivateIpAddress"]
+            except Refusal as refusal:
+                self._is_unsettled = was_unsettled or not (
+                    refusal.is_of_zone or refusal.is_of_quota
+                )
+                return names, refusal
+            self._is_unsettled = was_unsettled
+        return names, None
+
+    def let_driver_in(self, head_address: str) -> None:
+        firewall.let_driver_in(self.ec2, self._group, head_address, self.order.settings.driver_cidr)
+
+    def terminate(self, names: Collection[str]) -> None:
+        """One that EC2 does not know yet is ended when `refresh` sees it."""
+        tagged.terminate(self.ec2, names)
+        for name in names:
+            self.meter.end(name, time())
+
+    def refresh(self) -> dict[str, Record]:
+        """Note the instances that have ended, and end any that should have. Returns the others."""
+        with self._lock:
+            found = tagged.instances_of(self.ec2, self.run)
+            living = {each["InstanceId"]: each for each in found if tagged.is_living(each)}
+            for instance in found:
+                if instance["InstanceId"] not in living:
+                    self.meter.end(instance["InstanceId"], time())
+            if not self.is_closed:
+                self.terminate(living.keys() - set(self.meter.living))
+        return living
+
+    def refresh_prices(self) -> None:
+        since, now = (datetime.fromtimestamp(at, UTC) for at in (self.launched, time()))
+        name, zone = self.order.kinds["transient"].name, self.place.zone
+        self.meter.spot_prices = self.meter.spot_prices | {
+            record["Timestamp"].timestamp(): price
+            for record in spot_records(self.ec2, [name], zone, since, now)
+            if record["AvailabilityZone"] == zone and (price := float(record["SpotPrice"]))
+        }
+
+    def limit(self, more_hourly_cost: float = 0) -> Limit:
+        hours, max_cost = self.order.max_hours, self.order.settings.max_cost
+        limits = [Limit(3600 * (hours - self.hours), f"max_hours of {hours:.3g}")]
+        if max_cost is not None and (rate := self.meter.hourly_cost + more_hourly_cost):
+            seconds = 3600 * (max_cost - self.meter.costs(time())["cost"]) / rate
+            limits.append(Limit(seconds, f"max_cost of {format_dollars(max_cost)}"))
+        seconds, name = min(limits)
+        return Limit(seconds - ENDING_MARGIN_SECONDS, name)
+
+    def bill(self) -> dict[str, Any]:
+        forecast = self.order.forecast
+        return self.meter.costs(time()) | {
+            "hours": self.hours,
+            "predicted_cost": forecast and forecast.cost,
+            "predicted_hours": forecast and forecast.hours,
+            "run": self.run,
+            "zone": self.place.zone,
+        }
+
+    def console_of(self, name: str) -> str:
+        """Its last lines, if EC2 has any yet."""
+        with suppress(CumulonError), asking("show a console"):
+            text = self.ec2.get_console_output(InstanceId=name).get("Output", "")
+            return "\n".join(text.strip().splitlines()[-CONSOLE_LINES:])
+        return ""
+
+    def close(self) -> None:
+        with self._lock:
+            if self.is_closed:
+                return
+            self.is_closed = True
+        advice = f"cumulon cloud down {self.run} --region {self.order.region}"
+        try:
+            tagged.end_instances(self.ec2, self.run, self.meter.living)
+            self._closed_at = time()
+            for name in self.meter.living:
+                self.meter.end(name, self._closed_at)
+            if self._is_unsettled:
+                # A call that was cut short may still bring an instance.
+                sleep(tagged.LOOK_SECONDS)
+                tagged.end_instances(self.ec2, self.run)
+            if not tagged.remove_groups(self.ec2, self.run):
+                raise RunError("the instances are slow to go, and hold up their security group")
+        except CumulonError as error:
+            message = f"{error}. Nodes end themselves without a driver; to be sure, run: {advice}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _connect(self) -> None:
+        self.ec2, self._lock = ec2_client(self.order.region), threading.RLock()
+
+    def _spot_price_in(self, place: Place) -> float:
+        return place.spot_price or self.order.highest_spot_price
+
+    def _tags(self) -> dict[str, str]:
+        ends_by = datetime.fromtimestamp(self.startup.ends_by, UTC).isoformat(timespec="seconds")
+        tags = {"Name": f"cumulon-{self.run}"} | self.order.settings.tags
+        tags |= {tagged.RUN_TAG: self.run, tagged.ENDS_TAG: ends_by}
+        return tags | ({tagged.LOG_TAG: self.log_url} if self.log_url else {})
+
+    def _request(self, role: Role, is_spot: bool) -> Record:
+        settings, kind = self.order.settings, self.order.kinds[role]
+        disk = {"VolumeSize": settings.disk_gb, "VolumeType": "gp3", "Encrypted": True}
+        request: Record = {
+            "ImageId": kind.image,
+            "InstanceType": kind.name,
+            "SubnetId": self.place.subnet,
+            "SecurityGroupIds": [self._group],
+            "UserData": self.startup.script(role, kind.profile, self.head_address),
+            "InstanceInitiatedShutdownBehavior": "terminate",
+            "MetadataOptions": {"HttpTokens": "required"},
+            "BlockDeviceMappings": [
+                {"DeviceName": kind.root_device, "Ebs": disk | {"DeleteOnTermination": True}}
+            ],
+        }
+        if profile := settings.instance_profile:
+            request["IamInstanceProfile"] = {
+                "Arn" if profile.startswith("arn:") else "Name": profile
+            }
+        if is_spot:
+            # A persistent request would start new instances after the run.
+            spot = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
+            spot |= {} if self.order.bid is None else {"MaxPrice": f"{self.order.bid:.6f}"}
+            request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": spot}
+        return request

@@ -1,0 +1,219 @@
+"""What is to be rented, looked up and checked against EC2 before anything starts."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from cumulon.cloud.bill import MINIMUM_SECONDS, extras_price
+from cumulon.cloud.ec2_api import Client, asking, ec2_client, filters, listed
+from cumulon.cloud.price_history import spot_records
+from cumulon.cloud.settings import Settings
+from cumulon.optimizer.machines import find_machine
+from cumulon.optimizer.splitting import ClusterSize
+from cumulon.plans.machine import Machine
+from cumulon.plans.plan import Forecast, Plan
+from cumulon.runtime.messages import Role
+from cumulon.runtime.preparation import cluster_size
+from cumulon.tiles.errors import BadValueError, real_number
+from cumulon.tiles.files import PathLike
+from cumulon.tiles.units import format_dollars
+
+USUAL_MAX_HOURS = 12.0
+SLOW_RUN_RATIO = 3
+"""With a plan, the default time limit is so many times its 95th percentile, and an hour more."""
+LEAST_SECONDS = 2 * MINIMUM_SECONDS
+"""No run could start, work and stop within a shorter limit."""
+LEAST_BID = 0.001
+SYSTEM_GB = 5
+"""Of each disk, for the system and the packages."""
+_IMAGE_NAME = "al2023-ami-2023.*-kernel-*-{}"
+
+
+class Kind(NamedTuple):
+    """Of instance."""
+
+    profile: Machine
+    image: str
+    root_device: str
+
+    @property
+    def name(self) -> str:
+        return self.profile.name.lower()
+
+
+class Place(NamedTuple):
+    zone: str
+    subnet: str
+    vpc: str
+    spot_price: float | None
+    """Of a transient node, when it was looked up."""
+
+
+@dataclass(frozen=True)
+class Order:
+    settings: Settings
+    region: str
+    size: ClusterSize
+    kinds: dict[Role, Kind]
+    places: list[Place]
+    """The cheapest first. The others are for when it has no primary nodes to give."""
+    bid: float | None
+    plan: Plan | None
+
+    @property
+    def forecast(self) -> Forecast | None:
+        """Only for the plan's own nodes."""
+        plan = self.plan
+        is_as_planned = plan and (self.size, self.bid) == ((plan.primary, plan.transient), plan.bid)
+        return plan.forecast if plan and is_as_planned else None
+
+    @property
+    def max_hours(self) -> float:
+        if self.settings.max_hours is not None:
+            return self.settings.max_hours
+        usual = SLOW_RUN_RATIO * self.forecast.hours_p95 + 1 if self.forecast else USUAL_MAX_HOURS
+        return max(usual, 2 * ((self.plan and self.plan.deadline_hours) or 0))
+
+    @property
+    def reserve(self) -> int:
+        known = self.plan and self.plan.provisioning
+        return known.reserve if known and self.size.transient else 0
+
+    @property
+    def machine(self) -> Machine:
+        """The primary nodes' profile, with no more memory for a task than any node has."""
+        profile, profiles = self.kinds["primary"].profile, [k.profile for k in self.kinds.values()]
+        slot_bytes = min(each.memory_bytes / each.slots for each in profiles)
+        return replace(profile, memory_bytes=profile.slots * slot_bytes)
+
+    @property
+    def primary_store_bytes(self) -> float:
+        disk_bytes = (self.settings.disk_gb - SYSTEM_GB) * 2**30
+        return self.size.primary * (self.machine.store_memory_bytes + disk_bytes)
+
+    def price(self, role: Role) -> float:
+        """Of one node on demand."""
+        return self.kinds[role].profile.on_demand_price
+
+    def hourly_cost(self, spot_price: float, reserve: int = 0) -> float:
+        primary, transient = self.size
+        machines = primary * self.price("primary") + reserve * self.price("transient")
+        extras = (self.size.nodes + reserve) * extras_price(self.settings.disk_gb)
+        return machines + transient * spot_price + extras
+
+    @property
+    def highest_spot_price(self) -> float:
+        return self.price("transient") if self.bid is None else self.bid
+
+    @property
+    def opening_hourly_cost(self) -> float:
+        return self.hourly_cost(min(self.places[0].spot_price or 1e9, self.highest_spot_price))
+
+    @property
+    def most_cost(self) -> float:
+        worst = self.max_hours * self.hourly_cost(self.highest_spot_price, self.reserve)
+        return worst if self.settings.max_cost is None else min(worst, self.settings.max_cost)
+
+
+def make_order(
+    settings: Settings,
+    plan: Plan | None,
+    primary: int | None = None,
+    transient: int | None = None,
+    machine: Machine | PathLike | None = None,
+    bid: float | None = None,
+) -> Order:
+    """It only reads from EC2."""
+    size, profiles = cluster_size(primary, transient, plan), _profiles(plan, machine)
+    if plan and machine is not None:
+        plan = replace(plan, forecast=None)
+    if (bid := plan.bid if bid is None and plan else bid) is not None:
+        real_number("the bid", bid, LEAST_BID)
+    ec2 = ec2_client(settings.named_region)
+    found = {profile: _kind(ec2, profile, settings) for profile in dict.fromkeys(profiles)}
+    kinds: dict[Role, Kind] = {"primary": found[profiles[0]], "transient": found[profiles[-1]]}
+    places = _places(ec2, settings, kinds)
+    order = Order(settings, ec2.meta.region_name, size, kinds, places, bid, plan)
+    least_cost = order.opening_hourly_cost * LEAST_SECONDS / 3600
+    if settings.max_cost is not None and settings.max_cost < least_cost:
+        raise BadValueError(
+            f"max_cost is less than the {format_dollars(least_cost)} that these nodes cost in "
+            f"{LEAST_SECONDS} s, before they have started. Raise it, or take fewer nodes"
+        )
+    if order.max_hours * 3600 < LEAST_SECONDS:
+        raise BadValueError(f"max_hours is under {LEAST_SECONDS} s, in which no node could start")
+    return order
+
+
+def _profiles(plan: Plan | None, machine: Machine | PathLike | None) -> list[Machine]:
+    if machine is None and plan is None:
+        raise BadValueError("give a plan or a machine: it names the instance type and its price")
+    if machine is None and plan and plan.profiles:
+        profiles = list(plan.profiles)
+    else:
+        profiles = [find_machine(plan.machine if machine is None and plan else machine or "")]
+    for profile in profiles:
+        if profile.price_is_assumed:
+            raise BadValueError(
+                f"the price of {profile.name} is only assumed, so no bill or limit would hold. "
+                "Plan or calibrate with --on-demand-price"
+            )
+    return profiles
+
+
+def _kind(ec2: Client, profile: Machine, settings: Settings) -> Kind:
+    name = profile.name.lower()
+    with asking(f"describe the instance type {name}, which the machine profile names"):
+        (facts,) = ec2.describe_instance_types(InstanceTypes=[name])["InstanceTypes"]
+    cpu = "arm64" if "arm64" in facts["ProcessorInfo"]["SupportedArchitectures"] else "x86_64"
+    with asking(f"find the image {settings.image or 'of Amazon Linux 2023'}"):
+        if settings.image:
+            images = ec2.describe_images(ImageIds=[settings.image])["Images"]
+        else:
+            wanted = filters({"name": _IMAGE_NAME.format(cpu), "state": "available"})
+            images = ec2.describe_images(Owners=["amazon"], Filters=wanted)["Images"]
+    if not (images := [image for image in images if image["Architecture"] == cpu]):
+        raise BadValueError(f"there is no {cpu} image {settings.image or 'to be found'} for {name}")
+    image = max(images, key=lambda each: each["CreationDate"])
+    profile = profile.with_slots(min(profile.slots, facts["VCpuInfo"]["DefaultVCpus"]))
+    memory_bytes = min(profile.memory_bytes, facts["MemoryInfo"]["SizeInMiB"] * 2**20)
+    profile = replace(profile, memory_bytes=memory_bytes)
+    return Kind(profile, image["ImageId"], image["RootDeviceName"])
+
+
+def _places(ec2: Client, settings: Settings, kinds: dict[Role, Kind]) -> list[Place]:
+    names = sorted({kind.name for kind in kinds.values()})
+    with asking(f"find the subnet {settings.subnet or 'to use'}"):
+        if settings.subnet:
+            subnets = ec2.describe_subnets(SubnetIds=[settings.subnet])["Subnets"]
+        else:
+            usual = filters({"default-for-az": "true"})
+            subnets = listed(ec2, "describe_subnets", "Subnets", Filters=usual)
+        offers = listed(
+            ec2,
+            "describe_instance_type_offerings",
+            "InstanceTypeOfferings",
+            LocationType="availability-zone",
+            Filters=filters({"instance-type": names}),
+        )
+    where = settings.zone or ec2.meta.region_name
+    if not (subnets := [s for s in subnets if settings.zone in (None, s["AvailabilityZone"])]):
+        raise BadValueError(
+            f"the subnet {settings.subnet} is not in the zone {where}"
+            if settings.subnet
+            else f"{where} has no default subnet: check the name, or give a subnet"
+        )
+    offered = {(offer["Location"], offer["InstanceType"]) for offer in offers}
+    now = datetime.now(UTC)
+    records = spot_records(ec2, [kinds["transient"].name], None, now, now)
+    prices = {record["AvailabilityZone"]: float(record["SpotPrice"]) for record in records}
+    places = [
+        # A price of 0 is no price.
+        Place(zone, subnet["SubnetId"], subnet["VpcId"], prices.get(zone) or None)
+        for subnet in subnets
+        for zone in [subnet["AvailabilityZone"]]
+        if all((zone, name) in offered for name in names)
+    ]
+    if not places:
+        raise BadValueError(f"EC2 does not offer {' with '.join(names)} in {where}")
+    return sorted(places, key=lambda place: (place.spot_price or 1e9, place.zone))

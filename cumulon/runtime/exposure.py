@@ -1,0 +1,30 @@
+"""What a run would have to do again without some of its nodes."""
+
+from collections.abc import Callable, Container
+from functools import cache
+
+from cumulon.plans.layout import Unrolled
+from cumulon.plans.lineage import deficient_tiles
+from cumulon.runtime.inventory import Inventory
+from cumulon.tiles.grid import Mask
+
+Existing = Callable[[int], Mask]
+
+
+def held_by(inventory: Inventory, nodes: Container[str]) -> Existing:
+    return cache(lambda instance: inventory.held_by(instance, nodes))
+
+
+def flops_to_make(run: Unrolled, deficient: dict[int, Mask]) -> float:
+    jobs = ((run.producer(instance), missing) for instance, missing in deficient.items())
+    return sum(job.flops * float(missing.mean()) for job, missing in jobs if job)
+
+
+def seconds_to_make(
+    run: Unrolled, existing: Existing, flops_per_second: float, bytes_per_second: float
+) -> float:
+    """To compute, or to load, all that is needed and does not exist."""
+    deficient = deficient_tiles(run, existing)
+    loaded = (instance for instance in deficient if not run.producer(instance))
+    nbytes = sum(run.stored(m).nbytes * float(deficient[m].mean()) for m in loaded)
+    return flops_to_make(run, deficient) / flops_per_second + nbytes / bytes_per_second

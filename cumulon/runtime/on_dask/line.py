@@ -1,0 +1,96 @@
+"""The driver's calls to workers: straight to them or, where they are out of reach, through the
+scheduler. Either is much quicker than a Dask task, and no task is blamed for nodes that die."""
+
+import asyncio
+import pickle
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from distributed import Client
+from distributed.core import ConnectionPool
+from distributed.protocol.serialize import to_serialize
+
+from cumulon.runtime.messages import Command, Delivered, Outcome
+from cumulon.runtime.on_dask.peers import parcel, tile_in
+from cumulon.tiles.sparse import AnyTile
+from cumulon.tiles.store import TileKey
+
+MAX_CONNECTIONS = 2**14
+"""Each command under way has one, so Dask's 512 would idle the slots of a large cluster."""
+REACH_SECONDS = 3.0
+
+
+class Line:
+    """All its methods run on the client's event loop."""
+
+    def __init__(self, client: Client, is_direct: bool | None) -> None:
+        """With None, the first call finds out."""
+        self.is_direct = is_direct
+        self._pool = ConnectionPool(MAX_CONNECTIONS, connection_args=client.connection_args)
+        self._finding_out = asyncio.Lock()
+        assert client.scheduler
+        self.scheduler = self._pool(client.scheduler.address)
+
+    async def open(self) -> None:
+        await self._pool.start()
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def perform(self, run: str, command: Command, uploads: list[AnyTile]) -> Outcome:
+        answer = await self._ask(
+            command.node,
+            "cumulon_perform",
+            run=run,
+            pickled=pickle.dumps(command),
+            uploads=list(map(to_serialize, uploads)),
+        )
+        outcome: Outcome = pickle.loads(answer)
+        return outcome
+
+    async def strips(self, node: str, run: str, key: TileKey) -> AsyncIterator[Delivered]:
+        first_row, more = 0, True
+        while more:
+            answer = await self._ask(
+                node, "cumulon_strip", run=run, key=list(key), first_row=first_row
+            )
+            yield Delivered(key, first_row, answer["rows"])
+            first_row, more = first_row + answer["rows"].shape[0], answer["more"]
+
+    async def pull(self, node: str, run: str, key: TileKey) -> AnyTile:
+        where: dict[str, Any] = {"key": list(key), "upstream": None, "for_primary": True}
+        return tile_in(await self._ask(node, "cumulon_tile", run=run, **where))
+
+    async def push(self, node: str, run: str, key: TileKey, tile: AnyTile) -> None:
+        what = {"key": list(key), "is_first": False} | parcel(tile)
+        tile_in(await self._ask(node, "cumulon_copy", run=run, **what))
+
+    async def passes(self, node: str, check: Callable[[], object]) -> bool:
+        """Whether `check()` runs on the node without an error."""
+        return bool(await self._ask(node, "cumulon_check", pickled=pickle.dumps(check)))
+
+    async def release(self, node: str, run: str, keep: int | None) -> None:
+        await self._ask(node, "cumulon_release", run=run, keep=keep)
+
+    async def _ask(self, node: str, handler: str, **arguments: Any) -> Any:
+        if self.is_direct is None:
+            await self._find_out(node)
+        if self.is_direct:
+            return await getattr(self._pool(node), handler)(**arguments)
+        reply = await self.scheduler.cumulon_relay(node=node, handler=handler, arguments=arguments)
+        if not reply:
+            raise ConnectionError("it did not answer the scheduler")
+        return reply["answer"]
+
+    async def _find_out(self, node: str) -> None:
+        async with self._finding_out:
+            if self.is_direct is None:
+                try:
+                    found = await asyncio.wait_for(self._pool(node).identity(), REACH_SECONDS)
+                    relayed = await self.scheduler.cumulon_relay(
+                        node=node, handler="identity", arguments={}
+                    )
+                    # A private address may belong to something else on the driver's side.
+                    self.is_direct = found["id"] == relayed["answer"]["id"]
+                except Exception:
+                    self.is_direct = False

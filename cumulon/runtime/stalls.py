@@ -1,0 +1,42 @@
+"""Tells, from readings of the nodes, which of them are stalled and what waiting is worth."""
+
+from collections.abc import Mapping
+
+from cumulon.optimizer.provisioning.bursts import BURST_LEVEL, BurstHistory
+from cumulon.runtime.messages import NodeFacts, NodeStalled, Reading
+
+
+class StallWatch:
+    def __init__(self, least_seconds: float) -> None:
+        """A shorter burst is only learned from."""
+        self._least_seconds = least_seconds
+        self._silences, self._loads = BurstHistory(), BurstHistory()
+
+    def is_silent(self, node: str) -> bool:
+        return node in self._silences
+
+    def is_frozen(self, node: str) -> bool:
+        return self._silences.age_seconds(node) >= self._least_seconds
+
+    def is_calm(self, node: str) -> bool:
+        return node not in self._silences and node not in self._loads
+
+    def forget(self, node: str) -> None:
+        self._silences.forget(node)
+        self._loads.forget(node)
+
+    def note(self, reading: Reading, nodes: Mapping[str, NodeFacts]) -> NodeStalled | None:
+        node, history = reading.node, self._silences if reading.is_of_silence else self._loads
+        history.note(node, reading.at_seconds, reading.level, reading.cause)
+        is_long = reading.level >= BURST_LEVEL and history.age_seconds(node) >= self._least_seconds
+        if not (is_long and node in nodes):
+            return None
+        if not (reading.is_of_silence or self._could_do_better(nodes[node], nodes)):
+            return None
+        return NodeStalled(node, history.outlook(node, self._least_seconds).break_even_seconds)
+
+    def _could_do_better(self, slow: NodeFacts, nodes: Mapping[str, NodeFacts]) -> bool:
+        """Leaving a slow node helps only if most other machines are calm. A slow primary node
+        still serves as a store."""
+        others = [address for address, facts in nodes.items() if facts.host != slow.host]
+        return slow.node.role == "transient" and 2 * sum(map(self.is_calm, others)) > len(others)
