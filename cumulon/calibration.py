@@ -1,21 +1,16 @@
 """Measures a machine profile: runs small programs, and fits the time model's rates to them."""
 
-import os
-import platform
-import shutil
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 from scipy.sparse import random_array
-from scipy.stats import median_abs_deviation
 
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
@@ -30,19 +25,18 @@ from cumulon.plans.template import LoopEnd
 from cumulon.reports.progress import progress_bar
 from cumulon.running import run
 from cumulon.runtime import host
-from cumulon.runtime.blas import one_blas_thread
+from cumulon.runtime.node_probes import measure_node
+from cumulon.runtime.on_dask.attached import AttachedCluster, connect
 from cumulon.runtime.on_dask.local_cluster import LocalCluster
 from cumulon.runtime.preparation import choose_layout
-from cumulon.tiles.errors import real_number, whole_number
-from cumulon.tiles.spilling import read_tile, write_tile
+from cumulon.tiles.errors import BadTypeError, BadValueError, real_number, whole_number
 
 ROUNDS = 5
 BUDGET_SECONDS = 30.0
 """On a slow machine, the rounds of kernels are cut short to fit this."""
 ASSUMED_DOLLARS_PER_SLOT_HOUR = 0.05
 MOVED_EDGE, MOVED_TILE = 4096, 1024
-DISK_TILES = 8
-SPREAD_PRODUCTS = 30
+_Cluster = LocalCluster | AttachedCluster
 _ALONE = ClusterSize(1, 0)
 _FITTED = (
     "flops_per_second",
@@ -63,7 +57,7 @@ class _Probe(NamedTuple):
     program: Program
     layout: Layout
 
-    def seconds(self, cluster: LocalCluster) -> float:
+    def seconds(self, cluster: _Cluster) -> float:
         plan = Plan.of(self.layout, "", cluster.size, None, {})
         return self.seconds_in(run(self.program, cluster, plan=plan).stats)
 
@@ -83,22 +77,34 @@ class _Probe(NamedTuple):
 
 
 def calibrate(
-    *, slots: int | None = None, name: str | None = None, on_demand_price: float | None = None
+    *,
+    slots: int | None = None,
+    name: str | None = None,
+    on_demand_price: float | None = None,
+    scheduler: Any = None,
+    **attaching: Any,
 ) -> Machine:
-    """Measure this computer as one node with `slots` cores, by default all of them."""
+    """Measure this computer as one node with `slots` cores, by default all of them.
+
+    With `scheduler`, an address or a client, measure one of its primary workers instead, and the
+    network to a transient one. Further keywords are then `connect`'s.
+    """
     if slots is not None:
         whole_number("slots", slots, 1, host.MAX_THREADS)
     if on_demand_price is not None:
         real_number("on_demand_price", on_demand_price, 1e-9)
-    estimate = host.node_machine(_ALONE, slots)
-    with (
-        progress_bar("Calibrating") as on_progress,
-        LocalCluster(threads=estimate.slots) as cluster,
-    ):
+    with progress_bar("Calibrating") as on_progress, _one_node(slots, scheduler, attaching) as pair:
+        cluster, add_second_node = pair
         probes = list(_probes(cluster))
         times = _time_in_rounds(probes, cluster, lambda done: on_progress(0.8 * done))
-        machine = _fit(estimate, probes, [statistics.median(each) for each in times])
-        egress, ingress = _link_rates(cluster, machine)
+        machine = _fit(cluster.machine, probes, [statistics.median(each) for each in times])
+        (node,) = cluster.link.client.run(measure_node, workers=[cluster.nodes[0].address]).values()
+        egress, ingress = _link_rates(cluster, machine, add_second_node)
+    network = (
+        "The network is that between two processes of one computer, which a real one may not match."
+        if scheduler is None
+        else "The network is that between a primary and a transient worker of a Dask cluster."
+    )
     error = statistics.mean(
         abs(probe.predicted(machine) / statistics.median(each) - 1)
         for probe, each in zip(probes, times, strict=True)
@@ -107,23 +113,41 @@ def calibrate(
         machine,
         name=name or "local",
         description=(
-            f"Measured on {datetime.now(UTC):%Y-%m-%d}, on {platform.machine()}. The time model "
-            f"fits its {len(probes)} test programs to {error:.0%} on average. The network is that "
-            "between two processes of one computer, which a real one may not match."
+            f"Measured on {datetime.now(UTC):%Y-%m-%d}, on {node.cpu}. The time model fits its "
+            f"{len(probes)} test programs to {error:.0%} on average. {network}"
         ),
         on_demand_price=on_demand_price or ASSUMED_DOLLARS_PER_SLOT_HOUR * machine.slots,
         price_is_assumed=on_demand_price is None,
         network_bytes_per_second=egress,
         egress_bytes_per_second=egress,
         ingress_bytes_per_second=ingress,
-        disk_bytes=float(shutil.disk_usage(tempfile.gettempdir()).free),
-        disk_bytes_per_second=_disk_rate(),
-        task_spread=min(_task_spread(), MAX_TASK_SPREAD),
+        disk_bytes=node.disk_bytes,
+        disk_bytes_per_second=node.disk_bytes_per_second,
+        task_spread=min(node.task_spread, MAX_TASK_SPREAD),
         is_measured=True,
     )
 
 
-def _probes(cluster: LocalCluster) -> Iterator[_Probe]:
+@contextmanager
+def _one_node(
+    slots: int | None, scheduler: Any, attaching: dict[str, Any]
+) -> Iterator[tuple[_Cluster, Callable[[], object]]]:
+    """A cluster of one primary node, and what gives it a transient one."""
+    if scheduler is None:
+        for keyword in attaching:
+            raise BadTypeError(f"calibrate() takes {keyword} only with a scheduler, if at all")
+        with LocalCluster(threads=slots) as local:
+            yield local, lambda: local.add(transient=1)
+        return
+    if slots is not None:
+        raise BadValueError("a worker's slots are its threads; leave out slots with a scheduler")
+    # A missing transient worker is reported now, not after half a minute.
+    connect(scheduler, primary=1, transient=1, **attaching).close()
+    with connect(scheduler, primary=1, transient=0, **attaching) as attached:
+        yield attached, lambda: attached.link.roster.allow(ClusterSize(1, 1))
+
+
+def _probes(cluster: _Cluster) -> Iterator[_Probe]:
     slots, rng = cluster.machine.slots, np.random.default_rng(0)
     # Each slot gets about the same work, however many there are, within the node's memory.
     scale = min(slots, max(1, int(cluster.machine.store_memory_bytes // 2**29)))
@@ -159,7 +183,7 @@ def _probes(cluster: LocalCluster) -> Iterator[_Probe]:
 
 
 def _time_in_rounds(
-    probes: list[_Probe], cluster: LocalCluster, on_progress: Callable[[float], None]
+    probes: list[_Probe], cluster: _Cluster, on_progress: Callable[[float], None]
 ) -> list[list[float]]:
     """The first round only warms up, unless there is time for no other."""
     started, rounds = time.monotonic(), list[list[float]]()
@@ -191,7 +215,9 @@ def _with(machine: Machine, values: dict[str, Any]) -> Machine:
     return replace(machine, **values)
 
 
-def _link_rates(cluster: LocalCluster, machine: Machine) -> tuple[float, float]:
+def _link_rates(
+    cluster: _Cluster, machine: Machine, add_second_node: Callable[[], object]
+) -> tuple[float, float]:
     """A transient node reads a matrix from the primary one, and its result is synced back."""
     X = uniform(size=(MOVED_EDGE, MOVED_EDGE), seed=0).persist(cluster, tile=MOVED_TILE)
     program, nbytes = (
@@ -203,33 +229,9 @@ def _link_rates(cluster: LocalCluster, machine: Machine) -> tuple[float, float]:
     splits = Split(MOVED_EDGE // MOVED_TILE, 1, 1), *layout.splits[1:]
     probe = _Probe(program, Layout(layout.template, layout.tiling, splits))
     local_seconds = min(probe.seconds(cluster) for _ in range(2))
-    cluster.add(transient=1)
+    add_second_node()
     plan = replace(Plan.of(probe.layout, "", cluster.size, None, {1: 1}), storage_primaries=True)
     runs = [run(program, cluster, plan=plan).stats for _ in range(ROUNDS)]
     remote_seconds = statistics.median(map(probe.seconds_in, runs))
     sync_seconds = statistics.median(stats["sync_times"]["seconds"] for stats in runs)
     return nbytes / max(remote_seconds - local_seconds, remote_seconds / 4), nbytes / sync_seconds
-
-
-def _task_spread() -> float:
-    """From one product to the next. A slow drift in speed holds up no task more than the others."""
-    tile, ends = np.ones((MOVED_TILE, MOVED_TILE)), []
-    with one_blas_thread():
-        for _ in range(SPREAD_PRODUCTS):
-            np.matmul(tile, tile)
-            ends.append(time.perf_counter())
-    steps = np.diff(np.log(np.diff(ends)))
-    return float(median_abs_deviation(steps, scale="normal") / np.sqrt(2))
-
-
-def _disk_rate() -> float:
-    """Tiles are written through to the disk, and read back."""
-    tile = np.random.default_rng(0).random((2 * MOVED_TILE, MOVED_TILE))
-    with tempfile.TemporaryDirectory(prefix="cumulon-") as folder:
-        started = time.perf_counter()
-        for number in range(DISK_TILES):
-            write_tile(tile, path := Path(folder, str(number)))
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
-            read_tile(path)
-        return 2 * DISK_TILES * tile.nbytes / (time.perf_counter() - started)

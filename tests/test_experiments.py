@@ -134,3 +134,9 @@ def test_a_backtest_on_a_calm_real_history_saves_what_hindsight_would(shared):
     figures = simulated("backtest")
     assert figures["observed"] == pytest.approx(figures["hindsight"], abs=0.01)
     assert figures["naive"] == pytest.approx(1 - 0.0161 / 0.13, abs=0.01)
+
+
+def test_the_stall_policy_beats_always_waiting_and_always_leaving():
+    delays = simulated("stalls")["heavy-tailed 0"]
+    assert (np.array(delays["policy"]) < np.minimum(delays["wait"], delays["leave"])).all()
+    assert delays["mean_error_seconds"] < delays["of_the_past_mean"]

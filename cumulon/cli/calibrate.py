@@ -6,7 +6,13 @@ from typing import Any
 
 import click
 
-from cumulon.cli.options import ANY_PATH, json_option, print_json
+from cumulon.cli.options import (
+    ANY_PATH,
+    json_option,
+    print_json,
+    scheduler_options,
+    take_scheduler_flags,
+)
 from cumulon.tiles.files import check_file
 
 
@@ -15,9 +21,10 @@ from cumulon.tiles.files import check_file
 @click.option("--slots", type=int, help="Cores of one node.  [default: all]")
 @click.option("--name", help="The machine type, such as c7i.large.")
 @click.option("--on-demand-price", type=float, help="Dollars an hour.  [default: assumed]")
+@scheduler_options
 @json_option
 def calibrate(out: Path, as_json: bool, **flags: Any) -> None:
-    """Measure this computer's kernels, disk, network and overheads, in under a minute.
+    """Measure the kernels, disk, network and overheads of this computer, or of --scheduler's nodes.
 
     Example: cumulon calibrate --name c7i.large --on-demand-price 0.089 --out c7i.json
     """
@@ -25,7 +32,8 @@ def calibrate(out: Path, as_json: bool, **flags: Any) -> None:
     from cumulon.reports.terminal import profile_summary, show
 
     check_file(out)
-    machine = calibration.calibrate(**flags)
+    attaching = take_scheduler_flags(flags, flags["scheduler"])
+    machine = calibration.calibrate(**flags, **attaching)
     machine.save(out)
     if as_json:
         print_json(asdict(machine))

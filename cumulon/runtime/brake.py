@@ -1,5 +1,6 @@
 """Stops a run on rented nodes before its limit, in time to save what it has done."""
 
+import shlex
 import time
 from collections.abc import Callable
 
@@ -40,6 +41,6 @@ class Brake:
         self._checkpoints.save(workdir, coordinator, 0.75 * limit.seconds_left)
         raise RunError(
             f"stopped at {coordinator.progress:.0%} of the run, to stay within {limit.name}. Its "
-            f"work is saved: go on with --workdir {workdir.shown} --resume, or workdir= and "
+            f"work is saved: go on with --workdir {shlex.quote(workdir.shown)} --resume, or workdir= and "
             "resume=True. The limit then counts anew"
         )

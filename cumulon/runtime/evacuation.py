@@ -95,9 +95,9 @@ class Evacuation:
         reads: dict[TileKey, TileRead] = {}
         while self._ranked and len(reads) < count:
             key = self._ranked.popleft()
-            # A task may have made it again since it was ranked.
-            holder = max(inventory.holders(key), key=lambda node: node in self._deadlines)
-            reads[key] = TileRead([(key, Route(None, holder))], "add")
+            holders = [node for node in inventory.holders(key) if node in self._dispatcher.nodes]
+            # Of two, the first may still be waiting for the tile, and then asks the second.
+            reads[key] = TileRead([(key, Route(*[None, *holders][-2:]))], "add")
             inventory.add(taker, Patch(key.matrix, key[1:]))
         self._is_stale |= not self._ranked
         task = Task(taker, lambda _: Sync(reads, is_urgent=True))

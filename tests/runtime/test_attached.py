@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import cumulon as cm
+from cumulon.reports.progress import progress_to
 from cumulon.runtime import checkpoints, software
 from cumulon.runtime.on_dask.client import open_client
 from cumulon.runtime.on_dask.line import Line
@@ -166,23 +167,13 @@ def test_a_work_directory_out_of_the_nodes_reach_gets_checkpoints(
     monkeypatch.setattr(checkpoints, "EVERY_SECONDS", 0)
     monkeypatch.setattr(checkpoints, "MOST_SHARE", 1e9)
     program, plan, expected = row_by_row(10)
-    workdir, send, sent = "memory://work" if is_url else tmp_path, cluster.open_session, []
+    workdir = "memory://work" if is_url else tmp_path
 
-    def open_failing_session(run):
-        session = send(run)
-        next_event = session.next_event
+    def fail_late(done):
+        if done > 0.75:
+            raise KeyboardInterrupt
 
-        def fail_late():
-            sent.append(None)
-            if len(sent) == 36:
-                raise KeyboardInterrupt
-            return next_event()
-
-        session.next_event = fail_late
-        return session
-
-    monkeypatch.setattr(cluster, "open_session", open_failing_session)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt), progress_to(fail_late):
         cm.run(program, cluster, plan=plan, workdir=workdir)
     files = fsspec.url_to_fs(str(workdir))[0]
     assert 0 < len(files.glob(f"{workdir}/cumulon-run/tiles/*/*")) <= 2 * 8

@@ -213,4 +213,10 @@ def _client_for(
         raise BadValueError("TLS needs both the CA file and a certificate")
     ca, cert, key = (str(paths[what]) if what in paths else None for what in files)
     security = Security(True, tls_ca_file=ca, tls_client_cert=cert, tls_client_key=key)
+    try:
+        security.get_connection_args("client")
+    except OSError as error:
+        raise BadValueError(
+            f"the TLS files are not PEM, or the key is another's: {error}"
+        ) from None
     return open_client(target if "://" in target else f"tls://{target}", security, timeout, cleanup)

@@ -100,10 +100,10 @@ class DaskLink:
         self.settles(calls, ANSWER_SECONDS)
 
     def close(self) -> None:
-        self._following.cancel()
         if self.client.status == "running":
             if not self._is_cut_off:
                 self.settles([self.start(self._scheduler("leave")())], ANSWER_SECONDS)
+            self._following.cancel()
             self.settles([self.start(self.line.close())], ANSWER_SECONDS)
         self._is_cut_off = True
 

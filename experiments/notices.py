@@ -1,0 +1,158 @@
+"""What a notice saves of the recomputation after a hit."""
+
+import random
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+import cumulon as cm
+from cumulon.optimizer.machines import local_machine
+from cumulon.plans.layout import Layout, Split, Unrolled
+from cumulon.runtime import triage
+from cumulon.runtime.coordinator import Coordinator
+from cumulon.runtime.exposure import Existing, held_by
+from cumulon.tiles.grid import Tiling
+from cumulon.tiles.store import TileKey
+from experiments.common import experiment
+from experiments.metadata_mock import MetadataMock
+
+NODES = 1, 3
+TILE = 32
+INGRESS_BYTES_PER_SECOND = 150e3
+"""So that notices last some seconds, against a poll every half second."""
+
+
+def chain(steps: int = 8) -> cm.Program:
+    """Each band of rows needs only the band before it."""
+    rng = np.random.default_rng(0)
+    X, W = cm.asarray(rng.normal(size=(16 * TILE, 4 * TILE))), rng.normal(size=(4 * TILE,) * 2) / 11
+    for _ in range(steps):
+        X = cm.tanh(X @ W)
+    return cm.Program(X=X, rewrite=False)
+
+
+def fork(steps: int = 4) -> cm.Program:
+    """Wide results that are cheap to make again, between thin ones that are dear."""
+    rng = np.random.default_rng(0)
+    A = cm.asarray(rng.normal(size=(16 * TILE, 16 * TILE)) / 23)
+    total = X = cm.asarray(rng.normal(size=(16 * TILE, TILE)))
+    B, wide = cm.asarray(rng.normal(size=(TILE, 4 * TILE))), {}
+    for step in range(steps):
+        X = cm.tanh(A @ X)
+        wide[f"W{step}"], total = cm.tanh(X @ B), total + X
+    return cm.Program(total=total, **wide, rewrite=False)
+
+
+def plan_by_rows(program: cm.Program) -> cm.Plan:
+    """With no sync. The primary node only stores, so the same work is at stake in each run."""
+    template = program.template
+    tiling = Tiling.fixed(template.lengths, TILE)
+    splits = tuple(Split(min(8, job.tile_counts(tiling)[0]), 1, 1) for job in template.jobs)
+    plan = cm.Plan.of(Layout(template, tiling, splits), "paced", NODES, None, {})
+    profile = replace(
+        local_machine(1, 2**30),
+        ingress_bytes_per_second=INGRESS_BYTES_PER_SECOND,
+        task_seconds=0.04,
+    )
+    return replace(plan, storage_primaries=True, profiles=(profile,))
+
+
+@contextmanager
+def in_random_order(seed: int) -> Iterator[None]:
+    """Of the same deficient tiles."""
+
+    def shuffled(run: Unrolled, safe: Existing, doomed: Existing, _: float) -> list[TileKey]:
+        risky = triage.at_risk(run, safe, doomed).items()
+        keys = [TileKey(instance, *at) for instance, tiles in risky for at in tiles.tolist()]
+        return random.Random(seed).sample(keys, len(keys))
+
+    with patch.object(triage, "best_to_save", shuffled):
+        yield
+
+
+@contextmanager
+def after_job(job: int, action: Callable[[float], None]) -> Iterator[None]:
+    """Calls `action(deficient_bytes)` once, when the next job's first task has ended."""
+    handle, calls = Coordinator.handle, list[bool]()
+
+    def handle_and_look(self: Coordinator, *event: Any) -> Any:
+        is_due = self.stopwatch.job_runs[job + 1] and not calls
+        commands = handle(self, *event)
+        if is_due:
+            calls.append(True)
+            nodes = self._dispatcher.nodes
+            primaries = [address for address, node in nodes.items() if node.role == "primary"]
+            held = held_by(self.inventory, primaries), held_by(self.inventory, nodes)
+            risky = triage.at_risk(self.unrolled, *held).items()
+            action(sum(len(at) * triage.tile_bytes_of(self.unrolled, m) for m, at in risky))
+        return commands
+
+    with patch.object(Coordinator, "handle", handle_and_look):
+        yield
+
+
+def _flops_redone(
+    program: cm.Program, job: int, share: float, cluster: cm.LocalCluster, mock: MetadataMock
+) -> float:
+    """The notice lasts `share` of the time that copying all deficient bytes takes."""
+    plan, timers = plan_by_rows(program), []
+
+    def hit(deficient_bytes: float) -> None:
+        seconds = share * deficient_bytes / INGRESS_BYTES_PER_SECOND
+        if seconds:
+            mock.give_notice(seconds)
+        timers.append(threading.Timer(seconds, cluster.kill_transient_nodes))
+        timers[0].start()
+        # Here a job is shorter than a poll. Real ones are far longer, so the run must not move on.
+        while seconds and len(cluster.link.roster.noticed) < NODES[1] and timers[0].is_alive():
+            time.sleep(0.005)
+
+    with after_job(job, hit):
+        result = cm.run(program, cluster, plan=plan)
+    timers[0].cancel()
+    timers[0].join()
+    mock.deadline = None
+    cluster.kill_transient_nodes()
+    cluster.add(transient=NODES[1])
+    calm = cm.run(program, plan=plan)
+    assert result.stats["hits"] and all(np.array_equal(result[name], calm[name]) for name in calm)
+    return float(result.stats["flops_recomputed"])
+
+
+@experiment
+def main(quick: bool) -> dict[str, Any]:
+    """1 + 3 worker processes with paced links. A loopback mock gives notice, and the transient
+    nodes are killed when its time is up. Figures are the flops redone, over those with no notice.
+    """
+    (machine,) = plan_by_rows(chain()).profiles
+    figures: dict[str, Any] = {"kind": "paced"}
+    shares, seeds = ((0.5,), [0]) if quick else ((0.5, 0.125), [0, 1, 2])
+    with (
+        MetadataMock() as mock,
+        cm.LocalCluster(
+            *NODES, pace=machine, notices="aws", notice_address=mock.address
+        ) as cluster,
+    ):
+        for name, program, job in [("chain", chain(), 5), ("fork", fork(), 6)][: 2 - quick]:
+            none = _flops_redone(program, job, 0, cluster, mock)
+            row = {"whole": _flops_redone(program, job, 1, cluster, mock) / none}
+            for share in shares:
+                row[f"{share:g}"] = _flops_redone(program, job, share, cluster, mock) / none
+                at_random = []
+                for seed in seeds:
+                    with in_random_order(seed):
+                        at_random.append(_flops_redone(program, job, share, cluster, mock) / none)
+                row[f"{share:g} at random"] = statistics.mean(at_random)
+            figures[name] = {case: round(ratio, 3) for case, ratio in row.items()}
+    return figures
+
+
+if __name__ == "__main__":
+    main()

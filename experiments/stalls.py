@@ -1,0 +1,152 @@
+"""Waiting for a stalled node, or leaving it: the learned policy against the two fixed ones."""
+
+import os
+import signal
+import statistics
+import threading
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import cumulon as cm
+from cumulon.optimizer.provisioning.bursts import BURST_LEVEL, BurstHistory
+from experiments import notices
+from experiments.common import SHARED_DATA, experiment
+
+NODE = "node"
+TRACE_STEP_SECONDS = 300.0
+BURSTS = 1000
+LEAVING_SECONDS = (5, 20, 60, 300)
+"""What it costs to make again what the node holds."""
+KINDS = {"cron": (0.95, 1.0), "build": (0.95, 8.0), "backup": (0.65, 20.0), None: (0.75, 2.0)}
+"""For each cause, its level and its shortest burst, in seconds. Lengths are Pareto."""
+TAIL_INDEX = 1.2
+
+
+class Reading(NamedTuple):
+    at_seconds: float
+    level: float
+    cause: str | None = None
+
+
+def heavy_tailed(seed: int, bursts: int = BURSTS) -> list[Reading]:
+    """A reading each second in a burst, and one after it."""
+    rng, readings, now = np.random.default_rng(seed), [], 0
+    for cause in (list(KINDS)[kind] for kind in rng.integers(len(KINDS), size=bursts)):
+        level, least_seconds = KINDS[cause]
+        seconds = round(least_seconds * (1 + rng.pareto(TAIL_INDEX)))
+        levels = np.clip(level + rng.normal(0, 0.02, seconds), BURST_LEVEL, 1).tolist()
+        readings += [Reading(now + at, each, cause) for at, each in enumerate(levels)]
+        readings.append(Reading(now + seconds, 0))
+        now += seconds + 60
+    return readings
+
+
+def _bursts(readings: Sequence[Reading], burst_level: float) -> Iterator[list[Reading]]:
+    """Each with the reading that ends it."""
+    spells = [list(spell) for _, spell in groupby(readings, lambda r: r.level >= burst_level)]
+    for spell, after in zip(spells, spells[1:], strict=False):  # noqa: RUF007
+        if spell[0].level >= burst_level:
+            yield [*spell, after[0]]
+
+
+def play(
+    bursts: list[list[Reading]], learned: int, burst_level: float, costs: Sequence[float]
+) -> dict[str, Any]:
+    """Learns from the first bursts, and is judged on the rest without learning more. Waiting
+    delays a run by the share of the node that is taken; leaving, by its cost."""
+    history, tested = BurstHistory(burst_level), bursts[learned:]
+    for burst in bursts[:learned]:
+        for reading in burst:
+            history.note(NODE, *reading)
+    lengths = [burst[-1].at_seconds - burst[0].at_seconds for burst in bursts]
+    delays: dict[str, Any] = {
+        name: np.zeros(len(costs)) for name in ("policy", "wait", "leave", "best")
+    }
+    errors = []
+    for burst in tested:
+        trial, step = _with_same_past(history), burst[1].at_seconds - burst[0].at_seconds
+        waited = step * np.cumsum([0, *(reading.level for reading in burst[:-1])])
+        policy, undecided = np.full(len(costs), waited[-1]), np.ones(len(costs), bool)
+        for at, reading in enumerate(burst[:-1]):
+            trial.note(NODE, *reading)
+            outlook = trial.outlook(NODE, step)
+            if not at:
+                errors.append(abs(outlook.left_seconds - step * (len(burst) - 1)))
+            leaves = undecided & (np.array(costs) < outlook.break_even_seconds)
+            policy[leaves] = (waited[at] + np.array(costs))[leaves]
+            if not (undecided := undecided & ~leaves).any():
+                break
+        delays["policy"] += policy
+        delays["wait"] += waited[-1]
+        delays["leave"] += costs
+        delays["best"] += np.minimum(waited[-1], costs)
+    figures: dict[str, Any] = {"bursts": [learned, len(tested)]}
+    if learned and tested:
+        usual = statistics.mean(lengths[:learned])
+        figures["mean_error_seconds"] = round(statistics.mean(errors), 1)
+        figures["of_the_past_mean"] = round(
+            statistics.mean(abs(usual - s) for s in lengths[learned:]), 1
+        )
+    return figures | {name: delay.round().astype(int).tolist() for name, delay in delays.items()}
+
+
+def _with_same_past(history: BurstHistory) -> BurstHistory:
+    return deepcopy(history, {id(history._past): history._past})
+
+
+def _real_traces() -> Iterator[tuple[str, list[float]]]:
+    for path in sorted((SHARED_DATA / "usage").glob("*")):
+        is_table = path.suffix == ".csv"
+        percents = np.loadtxt(path, delimiter=";", skiprows=int(is_table), usecols=4 * is_table)
+        yield path.stem[:28], (percents / 100).tolist()
+
+
+def _real_trace(levels: list[float], burst_level: float) -> dict[str, Any]:
+    readings = [Reading(at * TRACE_STEP_SECONDS, level) for at, level in enumerate(levels)]
+    bursts, half = list(_bursts(readings, burst_level)), readings[len(readings) // 2].at_seconds
+    learned = sum(burst[-1].at_seconds <= half for burst in bursts)
+    return play(bursts, learned, burst_level, (60, 300, 1200))
+
+
+def paused(seconds: float | None, frozen_after: float) -> dict[str, Any]:
+    """One real worker is stopped when it holds some 6 s of paced work, and perhaps goes on."""
+    plan = replace(notices.plan_by_rows(program := notices.chain(6)), transient=2)
+    machine = replace(plan.profiles[0], task_seconds=0.6, ingress_bytes_per_second=1e9)
+    with cm.LocalCluster(1, 2, pace=machine, frozen_after=frozen_after) as cluster:
+        pid = cluster.nodes[-1].pid
+
+        def pause(_: float) -> None:
+            os.kill(pid, signal.SIGSTOP)
+            if seconds:
+                threading.Timer(seconds, os.kill, [pid, signal.SIGCONT]).start()
+
+        with notices.after_job(5, pause):
+            stats = cm.run(program, cluster, plan=plan).stats
+    return {"hits": stats["hits"], "seconds": round(stats["seconds"], 1)}
+
+
+@experiment
+def main(quick: bool) -> dict[str, Any]:
+    """Total delay in seconds for each cost of leaving, and the error of a burst's predicted length.
+    Real traces are also played with bursts from 30% load, since they have few from 50%.
+    """
+    figures: dict[str, Any] = {"kind": "simulated; the paused workers are paced"}
+    for name, levels in _real_traces():
+        for burst_level in (BURST_LEVEL, 0.3):
+            figures[f"{name} from {burst_level:.0%}"] = _real_trace(levels, burst_level)
+    for seed in range(1 if quick else 10):
+        bursts = list(_bursts(heavy_tailed(seed), BURST_LEVEL))
+        costs = LEAVING_SECONDS[: 3 if quick else None]
+        figures[f"heavy-tailed {seed}"] = play(bursts, BURSTS // 2, BURST_LEVEL, costs)
+    if not quick:
+        figures["paused for 2 s"], figures["paused for good"] = paused(2, 1), paused(None, 1)
+    return figures
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,174 @@
+"""moto's EC2 and S3 on loopback, where an instance really runs its start-up script.
+
+Every address that it reports is a loopback one, and the script finds only doubles on its PATH.
+"""
+
+import io
+import logging
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import threading
+from contextlib import suppress
+from itertools import count
+from types import SimpleNamespace
+
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.ec2.models import ec2_backends
+from moto.ec2.models.amis import Ami
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+from werkzeug.test import run_wsgi_app
+from werkzeug.wrappers import Request, Response
+
+REGION = "us-east-1"
+_ADDRESS = re.compile(r"(?<=>)\d+\.\d+\.\d+\.\d+(?=</(?:privateIpAddress|ipAddress|publicIp)>)")
+_DOUBLES = {
+    "shutdown": "",
+    "python3": "",
+    "pip": "",
+    "uv": "",
+    "mktemp": 'echo "$NODE_FOLDER"',
+    "cloud-init": 'echo "$NODE_ID"',
+    "hostname": 'echo "$NODE_ADDRESS "',
+    # Without site, Python finds the installed packages but not the checkout of cumulon.
+    "dask": f'PYTHONPATH="{sysconfig.get_path("purelib")}" exec "{sys.executable}" -S -m dask "$@"',
+}
+
+
+class MockAws:
+    def __init__(self, folder):
+        self.folder, self.backend = folder, ec2_backends[DEFAULT_ACCOUNT_ID][REGION]
+        self.nodes, self.calls, self.node_environment = {}, [], {}
+        self.boots = lambda node: True
+        self.fault = lambda action, form, answer: None
+        """May return a response in place of moto's, which `answer()` gives."""
+        self.most_living = 0
+        self._app = DomainDispatcherApplication(create_backend_app)
+        self._lock, self._numbers, self._loopback = threading.RLock(), count(1), {}
+        (folder / "bin").mkdir()
+        for name, body in _DOUBLES.items():
+            note = f'echo {name} "$@" >> "$NODE_FOLDER/commands"'
+            (folder / "bin" / name).write_text(f"#!/bin/sh\n{note}\n{body}\n")
+            (folder / "bin" / name).chmod(0o755)
+        for cpu in ("x86_64", "arm64"):
+            name, image = f"al2023-ami-2023.9.1-kernel-6.1-{cpu}", f"ami-0000{len(cpu)}"
+            self.backend.amis[image] = Ami(
+                self.backend,
+                image,
+                name=name,
+                architecture=cpu,
+                owner_id="137112412989",
+                public=True,
+            )
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        self._server = make_server("127.0.0.1", 0, Request.application(self._serve), threaded=True)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+
+    @property
+    def living(self):
+        with self._lock:
+            return [each.id for each in self.backend.all_instances() if each.state != "terminated"]
+
+    @property
+    def groups(self):
+        with self._lock:
+            found = self.backend.describe_security_groups()
+        return [group for group in found if group.name.startswith("cumulon")]
+
+    def forms(self, action):
+        return [form for name, form in self.calls if name == action]
+
+    def commands_of(self, node):
+        return (node.folder / "commands").read_text().splitlines()
+
+    def end(self, name):
+        with self._lock:
+            self.backend.terminate_instances([name])
+            self._power_off()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+        for name in self.living:
+            self.end(name)
+        for group in self.groups:
+            self.backend.delete_security_group(group_id=group.id)
+        self.backend.reservations.clear()
+
+    def _serve(self, request):
+        body = request.get_data()
+        form = request.form.to_dict() if "/ec2/" in request.headers.get("Authorization", "") else {}
+
+        def answer():
+            environ = request.environ | {"wsgi.input": io.BytesIO(body)}
+            environ.pop("werkzeug.request", None)
+            content, status, headers = run_wsgi_app(self._app, environ, buffered=True)
+            content = b"".join(content)
+            if not form:
+                return Response([content], status, headers)
+            self._boot_new(form)
+            self._power_off()
+            return Response(_ADDRESS.sub(lambda m: self._loopback[m[0]], content.decode()), status)
+
+        with self._lock:
+            self.calls.append((form.get("Action"), form))
+            return self.fault(form.get("Action"), form, answer) or answer()
+
+    def _boot_new(self, form):
+        for instance in self.backend.all_instances():
+            if instance.id in self.nodes:
+                continue
+            pid = os.getpid()
+            address = f"127.{1 + pid // 256 % 250}.{pid % 256}.{next(self._numbers)}"
+            self._loopback |= {instance.private_ip: address, instance.public_ip: address}
+            node = self.nodes[instance.id] = SimpleNamespace(
+                id=instance.id,
+                address=address,
+                folder=self.folder / instance.id,
+                form=form,
+                is_spot="InstanceMarketOptions.MarketType" in form,
+                script=instance.user_data and instance.user_data.decode(),
+                process=None,
+            )
+            if node.script and self.boots(node):
+                self._boot(node)
+        self.most_living = max(self.most_living, len(self.living))
+
+    def _boot(self, node):
+        node.folder.mkdir()
+        (node.folder / "user-data").write_text(node.script)
+        environment = {name: value for name, value in os.environ.items() if name[:4] == "AWS_"}
+        environment |= {"PATH": str(self.folder / "bin"), "NODE_FOLDER": str(node.folder)}
+        environment |= {"NODE_ID": node.id, "NODE_ADDRESS": node.address} | self.node_environment
+        with (node.folder / "console").open("w") as console:
+            node.process = subprocess.Popen(
+                [shutil.which("bash"), node.folder / "user-data"],
+                env=environment,
+                stdout=console,
+                stderr=console,
+                start_new_session=True,
+            )
+        threading.Thread(target=self._heed_shutdown, args=[node], daemon=True).start()
+
+    def _heed_shutdown(self, node):
+        if node.process.wait() != -signal.SIGKILL and "shutdown -h now" in self.commands_of(node):
+            assert node.form["InstanceInitiatedShutdownBehavior"] == "terminate"
+            self.end(node.id)
+
+    def _power_off(self):
+        for node in self.nodes.values():
+            if node.process and node.id not in self.living and not hasattr(node, "is_off"):
+                node.is_off = True
+                with suppress(ProcessLookupError):
+                    os.killpg(node.process.pid, signal.SIGKILL)
+
+
+def refusal(code, status=400):
+    error = f"<Error><Code>{code}</Code><Message>Refused.</Message></Error>"
+    return Response(f"<Response><Errors>{error}</Errors></Response>", status)
