@@ -41,6 +41,6 @@ class Brake:
         self._checkpoints.save(workdir, coordinator, 0.75 * limit.seconds_left)
         raise RunError(
             f"stopped at {coordinator.progress:.0%} of the run, to stay within {limit.name}. Its "
-            f"work is saved: go on with --workdir {shlex.quote(workdir.shown)} --resume, or workdir= and "
-            "resume=True. The limit then counts anew"
+            f"work is saved: go on with --workdir {shlex.quote(workdir.shown)} --resume, or "
+            "workdir= and resume=True. The limit then counts anew"
         )
