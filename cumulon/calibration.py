@@ -141,8 +141,9 @@ def _one_node(
         return
     if slots is not None:
         raise BadValueError("a worker's slots are its threads; leave out slots with a scheduler")
-    # A missing transient worker is reported now, not after half a minute.
-    connect(scheduler, primary=1, transient=1, **attaching).close()
+    with connect(scheduler, **attaching) as everything:
+        if not everything.size.transient:
+            raise BadValueError("the cluster needs a transient worker too, to measure the network")
     with connect(scheduler, primary=1, transient=0, **attaching) as attached:
         yield attached, lambda: attached.link.roster.allow(ClusterSize(1, 1))
 

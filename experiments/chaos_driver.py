@@ -68,7 +68,7 @@ class _Harmful(cm.LocalCluster):
         self._rng, self._work = rng, folder
         harms = HARMS[: None if may_kill_driver else -1]
         self._harms = {rng.randrange(EVENTS): rng.choice(harms) for _ in range(rng.randint(1, 3))}
-        self._events = 0
+        self._events, self._stopped = 0, set[int]()
         self.joining: list[threading.Thread] = []
 
     def _start(self) -> None:
@@ -86,7 +86,8 @@ class _Harmful(cm.LocalCluster):
                 self._do(harm)
             event: Event | Delivered = next_event()
             self._events += not isinstance(event, Tick)
-            if not self.nodes and not any(thread.is_alive() for thread in self.joining):
+            is_deserted = all(node.pid in self._stopped for node in self.nodes)
+            if is_deserted and not any(thread.is_alive() for thread in self.joining):
                 self._do("join")
             return event
 
@@ -104,7 +105,8 @@ class _Harmful(cm.LocalCluster):
         elif harm == "damage":
             damage_tile_files(self._work, rng)
         elif nodes:
-            os.kill(rng.choice(nodes).pid, _SIGNALS[harm])
+            os.kill(pid := rng.choice(nodes).pid, _SIGNALS[harm])
+            self._stopped |= {pid} if harm == "stop" else set()
 
 
 def damage_tile_files(folder: Path, rng: random.Random) -> None:

@@ -91,7 +91,9 @@ def _drive(prefix: str, address: str, disk: str, size: int, tls: dict[str, Any])
         return {
             "kind": "measured",
             "tls": cluster.address.startswith("tls://"),
-            "through_the_scheduler": not cluster.link.line.is_direct,
+            "through_the_scheduler": not any(
+                cluster.link.line.goes_straight_to(n.address) for n in cluster.nodes
+            ),
             "nodes_see_the_drivers_folder": cluster.primaries_see(folder),
             "hits": hit.stats["hits"],
             "tiles_recomputed": hit.stats["tiles_recomputed"],

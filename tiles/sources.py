@@ -41,6 +41,8 @@ class ArraySource:
     """A NumPy array, or a SciPy CSR array."""
 
     array: Any
+    stands_for: str | None = None
+    """The identity of the file that it is a copy of."""
     on_driver: ClassVar[bool] = True
 
     @property
@@ -60,6 +62,8 @@ class ArraySource:
 
     def identity(self) -> str:
         """A hash of the contents."""
+        if self.stands_for:
+            return self.stands_for
         array = self.array
         checksum = xxhash.xxh3_128()
         dense = isinstance(array, np.ndarray)

@@ -67,8 +67,10 @@ def down(
         ask("End all of them, whoever started them?")
     clients = {run.region: ec2_client(run.region) for run in runs}
     # What costs money goes first.
-    for run in runs:
-        tagged.end_instances(clients[run.region], run.name)
+    with ThreadPoolExecutor(REGIONS_AT_ONCE) as threads:
+        endings = [threads.submit(tagged.end_instances, clients[r.region], r.name) for r in runs]
+    for ending in endings:
+        ending.result()
     left = [run.name for run in runs if not tagged.remove_groups(clients[run.region], run.name)]
     if left:
         raise RunError(f"the instances are ending; run this again for the groups of {left}")
@@ -125,6 +127,8 @@ def _find(region: str | None, file: Path | None) -> list["Run"]:
         return sorted(tagged.find_runs(ec2_client(region)), key=_started)
     with ThreadPoolExecutor(REGIONS_AT_ONCE) as threads:
         searches = {r: threads.submit(tagged.find_runs, ec2_client(r)) for r in enabled_regions()}
+    if all(search.exception() for search in searches.values()):
+        raise RunError(f"no region could be searched: {next(iter(searches.values())).exception()}")
     runs = []
     for name, search in searches.items():
         try:
@@ -178,4 +182,4 @@ def _table(runs: list["Run"]) -> str:
         for facts in map(_facts, runs)
     ]
     columns = "Run", "Region", "Instances", "Started", "Ends by"
-    return as_text(table(columns, rows, right=())) if rows else "cumulon has nothing running."
+    return as_text(table(columns, rows, right=())) if rows else "Nothing of cumulon's was found."

@@ -105,11 +105,14 @@ def run_on_ec2(
     fleet = Fleet(order, options["out"] if detaches else None)
     click.echo(f"Starting run {fleet.run}, which takes a few minutes.", err=True)
     try:
-        with FleetCluster(fleet) as cluster:
+        with FleetCluster(fleet, for_one_run=True) as cluster:
             if packed:
                 detached.detach(cluster, packed, options)
                 return {"run": fleet.run, "region": order.region, "log": fleet.log_url}
-            result = running.run(request.program, cluster, **options)
+            try:
+                result = running.run(request.program, cluster, **options)
+            finally:
+                click.echo("Clearing up, which takes EC2 about a minute.", err=True)
     except BaseException:
         if fleet.meter.tenures:
             click.echo(as_text(bill_summary(fleet.bill())), err=True)

@@ -44,7 +44,8 @@ class _Packer(pickle.Pickler):
         rows, columns = as_matrix(value.shape)
         self.file_bytes += rows * columns * value.dtype.itemsize
         _require_small(self.file_bytes)
-        return ArraySource, (value.read((slice(0, rows), slice(0, columns))).reshape(value.shape),)
+        array = value.read((slice(0, rows), slice(0, columns))).reshape(value.shape)
+        return ArraySource, (array, value.identity())
 
 
 def pack(program: Program) -> bytes:
@@ -107,7 +108,7 @@ def main() -> None:
         program, log = unpack(packed), RunLog(fleet.log_url)
         fleet.refresh()
         log.start(f"Run {fleet.run} began in {fleet.place.zone}.")
-        cluster = FleetCluster(fleet)
+        cluster = FleetCluster(fleet, for_one_run=True)
     except Exception as error:
         print(" ".join(str(error).split()), flush=True)
         return

@@ -9,6 +9,7 @@ from cumulon.tiles.errors import BadValueError, RunError
 
 ATTEMPTS = 5
 """Of botocore's own, with its back-off, for throttling and broken connections."""
+CONNECT_SECONDS, READ_SECONDS = 10, 30
 
 Client = Any
 Record = dict[str, Any]
@@ -24,7 +25,8 @@ def ec2_client(region: str | None) -> Client:
     import boto3
     from botocore.config import Config
 
-    settings = Config(retries={"mode": "standard", "total_max_attempts": ATTEMPTS})
+    retries = {"mode": "standard", "total_max_attempts": ATTEMPTS}
+    settings = Config(retries=retries, connect_timeout=CONNECT_SECONDS, read_timeout=READ_SECONDS)
     with asking("be reached"):
         return boto3.session.Session().client("ec2", region, config=settings)
 
@@ -42,12 +44,13 @@ def enabled_regions() -> list[str]:
 def asking(what: str) -> Iterator[None]:
     """Restates boto's errors. `what` goes on from "EC2 could not"."""
     from botocore import exceptions
+    from botocore.parsers import ResponseParserError
 
     try:
         yield
     except exceptions.NoRegionError:
         raise BadValueError(
-            "name a region: by --region, in the cloud file, or by AWS_DEFAULT_REGION"
+            "name a region: in the cloud file, else by --region or AWS_DEFAULT_REGION"
         ) from None
     except (
         exceptions.NoCredentialsError,
@@ -56,7 +59,7 @@ def asking(what: str) -> Iterator[None]:
         exceptions.ParamValidationError,
     ) as error:
         raise BadValueError(f"EC2 could not {what}: {error}") from None
-    except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+    except (exceptions.BotoCoreError, exceptions.ClientError, ResponseParserError) as error:
         kind = BadValueError if error_code(error).startswith("Invalid") else RunError
         raise kind(f"EC2 could not {what}: {error}") from None
 

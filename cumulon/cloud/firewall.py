@@ -27,7 +27,7 @@ def make_group(ec2: Client, run: str, vpc: str, tags: dict[str, str]) -> str:
 
 
 def let_driver_in(ec2: Client, group: str, head_address: str, cidr: str | None) -> None:
-    source = cidr or f"{_own_address(head_address)}/32"
+    source = str(ipaddress.IPv4Network(cidr or _own_address(head_address)))
     _allow(ec2, group, SCHEDULER_PORT, SCHEDULER_PORT, {"IpRanges": [{"CidrIp": source}]})
 
 

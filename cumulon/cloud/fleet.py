@@ -16,7 +16,7 @@ from cumulon.cloud.ec2_api import Record, asking, ec2_client
 from cumulon.cloud.launching import Refusal, launch
 from cumulon.cloud.order import Order, Place
 from cumulon.cloud.price_history import spot_records
-from cumulon.cloud.startup import Startup
+from cumulon.cloud.startup import END_MARK, Startup
 from cumulon.runtime.cluster import Limit
 from cumulon.runtime.messages import Role
 from cumulon.tiles.errors import CumulonError, RunError
@@ -24,7 +24,8 @@ from cumulon.tiles.units import format_dollars
 
 ENDING_MARGIN_SECONDS = 10.0
 """From the decision to end the instances until EC2 stops billing them."""
-CONSOLE_LINES = 5
+LAUNCH_WAIT_SECONDS = 60.0
+CONSOLE_LINES = 6
 
 
 class Fleet:
@@ -34,18 +35,22 @@ class Fleet:
         self.order, self.run, self.launched = order, uuid.uuid4().hex[:10], time()
         self.place, self.head = order.places[0], ""
         self.meter = Meter(self._spot_price_in(self.place), extras_price(order.settings.disk_gb))
-        self.is_closed = False
+        self.is_closed = self.has_ended = False
+        """Closed, it launches no more. Ended, nothing of it is left for this driver to end."""
+        self.boot_seconds = 0.0
         self.log_url = log_url and f"{log_url.rstrip('/')}/cumulon-{self.run}.log"
         self.head_address: str | None = None
         # Should all else fail, the nodes' own timers keep at least the primary ones within it.
-        affordable_hours = (order.settings.max_cost or math.inf) / order.hourly_cost(0)
+        primaries_rate = order.size.primary * (order.price("primary") + self.meter.extras_price)
+        affordable_hours = (order.settings.max_cost or math.inf) / primaries_rate
         ends_by = self.launched + 3600 * min(order.max_hours, affordable_hours)
         self.startup = Startup.of(order.region, ends_by, order.settings.start_timeout)
         self._group, self._is_unsettled, self._closed_at = "", False, math.inf
         self._connect()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("ec2", "_lock")}
+        own = "ec2", "_lock", "_closing"
+        return {name: value for name, value in vars(self).items() if name not in own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -84,7 +89,8 @@ class Fleet:
                 return [], Refusal("the cluster is closed")
             was_unsettled, self._is_unsettled, began = self._is_unsettled, True, time()
             try:
-                for instance in launch(self.ec2, self._request(role, is_spot), tags, count):
+                request = self._request(role, is_spot)
+                for instance in launch(self.ec2, request, tags, count, lambda: self.is_closed):
                     names.append(name := instance["InstanceId"])
                     price = None if is_spot else kind.profile.on_demand_price
                     self.meter.tenures[name] = Tenure(price, began)
@@ -133,6 +139,8 @@ class Fleet:
         limits = [Limit(3600 * (hours - self.hours), f"max_hours of {hours:.3g}")]
         if max_cost is not None and (rate := self.meter.hourly_cost + more_hourly_cost):
             seconds = 3600 * (max_cost - self.meter.costs(time())["cost"]) / rate
+            # The nodes' timers count on every primary node.
+            seconds = min(seconds, max(self.startup.ends_by - time(), 0) + 1)
             limits.append(Limit(seconds, f"max_cost of {format_dollars(max_cost)}"))
         seconds, name = min(limits)
         return Limit(seconds - ENDING_MARGIN_SECONDS, name)
@@ -147,36 +155,53 @@ class Fleet:
             "zone": self.place.zone,
         }
 
-    def console_of(self, name: str) -> str:
-        """Its last lines, if EC2 has any yet."""
+    def last_words_of(self, name: str) -> str:
+        """Why EC2 ended it, and its console up to the end of its script, as far as EC2 has them."""
+        lines = []
         with suppress(CumulonError), asking("show a console"):
-            text = self.ec2.get_console_output(InstanceId=name).get("Output", "")
-            return "\n".join(text.strip().splitlines()[-CONSOLE_LINES:])
-        return ""
+            for instance in tagged.instances_with(self.ec2, {"instance-id": name}):
+                lines += [instance.get("StateReason", {}).get("Message", "")]
+            text = self.ec2.get_console_output(InstanceId=name, Latest=True).get("Output", "")
+            before, mark, after = text.partition(END_MARK)
+            lines += (before + mark + after.partition("\n")[0]).splitlines()[-CONSOLE_LINES:]
+        return "\n".join(filter(None, lines))
+
+    def end_instances(self, spared: str = "") -> None:
+        """And launch no more. It does not wait for a launch that is under way."""
+        self.is_closed = True
+        self.terminate(set(self.meter.living) - {spared})
+        if not spared:
+            self._closed_at = min(self._closed_at, time())
 
     def close(self) -> None:
-        with self._lock:
-            if self.is_closed:
+        """If EC2 fails it, it warns, and can be called again."""
+        with self._closing:
+            if self.has_ended:
                 return
-            self.is_closed = True
-        advice = f"cumulon cloud down {self.run} --region {self.order.region}"
-        try:
-            tagged.end_instances(self.ec2, self.run, self.meter.living)
-            self._closed_at = time()
-            for name in self.meter.living:
-                self.meter.end(name, self._closed_at)
-            if self._is_unsettled:
+            known, advice = (
+                self.meter.living,
+                f"cumulon cloud down {self.run} --region {self.order.region}",
+            )
+            try:
+                self.end_instances()
+                if self._lock.acquire(timeout=LAUNCH_WAIT_SECONDS):
+                    self._lock.release()
+                self.end_instances()
                 # A call that was cut short may still bring an instance.
-                sleep(tagged.LOOK_SECONDS)
-                tagged.end_instances(self.ec2, self.run)
-            if not tagged.remove_groups(self.ec2, self.run):
-                raise RunError("the instances are slow to go, and hold up their security group")
-        except CumulonError as error:
-            message = f"{error}. Nodes end themselves without a driver; to be sure, run: {advice}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+                sleep(tagged.LOOK_SECONDS * self._is_unsettled)
+                tagged.end_instances(self.ec2, self.run, known)
+                if not tagged.remove_groups(self.ec2, self.run):
+                    raise RunError("the instances are slow to go, and hold up their security group")
+                self.has_ended = True
+            except CumulonError as error:
+                message = (
+                    f"{error}. Nodes end themselves without a driver; to be sure, run: {advice}"
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _connect(self) -> None:
         self.ec2, self._lock = ec2_client(self.order.region), threading.RLock()
+        self._closing = threading.Lock()
 
     def _spot_price_in(self, place: Place) -> float:
         return place.spot_price or self.order.highest_spot_price

@@ -11,6 +11,7 @@ from time import monotonic, sleep
 from typing import Any
 
 from cumulon.cloud.bill import MINIMUM_SECONDS
+from cumulon.cloud.ec2_api import Record
 from cumulon.cloud.fleet import Fleet
 from cumulon.cloud.keeper import Keeper
 from cumulon.cloud.launching import Refusal
@@ -41,12 +42,13 @@ RECLAIM_SECONDS = 30.0
 
 
 class FleetCluster(AttachedCluster):
-    def __init__(self, fleet: Fleet) -> None:
-        """It launches the fleet, unless that has a head already."""
+    def __init__(self, fleet: Fleet, for_one_run: bool = False) -> None:
+        """It launches the fleet, unless that has a head already, which is then this machine.
+        `for_one_run` ends the nodes as soon as a run lets go of them, before its uploads."""
         super().__init__(FROZEN_SECONDS)
         self.fleet, self._has_run = fleet, False
         self._retry_at = {True: 0.0, False: 0.0}
-        self._boot_seconds = 0.0
+        self._for_one_run, self._own_instance = for_one_run, fleet.head
         self._cleanup.callback(fleet.close)
         self._keeper = Keeper(fleet)
         self._cleanup.callback(self._keeper.close)
@@ -112,9 +114,16 @@ class FleetCluster(AttachedCluster):
         for node in (node for node in self._joined().values() if node in gone):
             self.link.roster.end(node.address)
 
+    def release(self, run: str, keep: int | None = None) -> None:
+        super().release(run, keep)
+        if self._for_one_run:
+            # Closing tries again, and warns.
+            with suppress(CumulonError):
+                self.fleet.end_instances(self._own_instance)
+
     def hand_over(self) -> None:
         """Leave the fleet to another driver that has attached."""
-        self.fleet.is_closed = True
+        self.fleet.is_closed = self.fleet.has_ended = True
         self.close()
 
     def _launch(self) -> None:
@@ -127,8 +136,10 @@ class FleetCluster(AttachedCluster):
         never = threading.Event()
         if len(joined := self._await(primaries, deadline, never, math.inf)) < len(primaries):
             late = next(name for name in primaries if name not in self._joined())
+            if fault := self._faults().get(late):
+                raise RunError(f"the primary node {late} {fault}")
             raise self._never_came(f"only {len(joined)} of {len(primaries)} primary nodes", late)
-        self._boot_seconds = monotonic() - started
+        fleet.boot_seconds = monotonic() - started
         joined = self._await(spot, min(deadline, monotonic() + LAGGARD_SECONDS), never)
         if len(joined) < order.size.transient and not (order.plan and order.plan.delay_hours):
             self._retry_at[False] = monotonic() + RETRY_SECONDS
@@ -138,7 +149,7 @@ class FleetCluster(AttachedCluster):
         price = fleet.order.price("transient") if on_demand else fleet.meter.spot_price
         limit = fleet.limit(count * (price + fleet.meter.extras_price))
         names: list[str] = []
-        if self._boot_seconds and limit.seconds_left < self._boot_seconds + MINIMUM_SECONDS:
+        if fleet.boot_seconds and limit.seconds_left < fleet.boot_seconds + MINIMUM_SECONDS:
             refusal: Refusal | None = Refusal(f"they could do no work within {limit.name}")
         else:
             names, refusal = fleet.launch("transient", count, not on_demand)
@@ -151,7 +162,7 @@ class FleetCluster(AttachedCluster):
         fleet, address, refreshed = self.fleet, None, -math.inf
         while monotonic() < deadline and fleet.head in fleet.meter.living:
             if monotonic() - refreshed > (REFRESH_SECONDS if address else LOOK_SECONDS * 5):
-                head, refreshed = fleet.refresh().get(fleet.head), monotonic()
+                head, refreshed = self._poll().get(fleet.head), monotonic()
                 if not address and head and head["State"]["Name"] == "running":
                     address = str(head.get("PublicIpAddress") or head["PrivateIpAddress"])
                     fleet.let_driver_in(address)
@@ -173,7 +184,7 @@ class FleetCluster(AttachedCluster):
         self._attach(client, terms, is_direct)
         link = self.link
         link.on_loss = partial(_end_instance, self._keeper, self.fleet.head, link.roster)
-        self._keeper.on_limit = lambda name: link.cut_off(f"the nodes were ended at {name}")
+        self._keeper.on_limit = lambda name: link.close(f"the nodes were ended at {name}")
 
     def _await(
         self,
@@ -187,14 +198,14 @@ class FleetCluster(AttachedCluster):
         try:
             while monotonic() < deadline and not unwanted.is_set():
                 self.link.check_scheduler()
-                self._require_nodes(ClusterSize(0, 0), 0)
-                if not (awaited := set(fleet.meter.living) & set(names) - self._joined().keys()):
+                settled = self._joined().keys() | self._faults().keys()
+                if not (awaited := set(fleet.meter.living) & set(names) - settled):
                     break
                 if 2 * len(awaited) < len(names):
                     deadline = min(deadline, monotonic() + laggard_seconds)
                 if monotonic() - refreshed > REFRESH_SECONDS:
                     refreshed = monotonic()
-                    fleet.refresh()
+                    self._poll()
                 with roster.changed:
                     roster.changed.wait(LOOK_SECONDS)
         finally:
@@ -205,31 +216,42 @@ class FleetCluster(AttachedCluster):
             _warn(f"going on without {format_count(len(late), 'instance')} that did not join")
         return [joined[name] for name in names if name in joined]
 
+    def _poll(self) -> dict[str, Record]:
+        """A call that fails is no news."""
+        with suppress(RunError):
+            return self.fleet.refresh()
+        return {}
+
     def _joined(self) -> dict[str, ClusterNode]:
-        return {_instance_of(facts): facts.node for facts in list(self.link.roster.nodes.values())}
+        return {
+            _instance_of(facts.name): facts.node for facts in list(self.link.roster.nodes.values())
+        }
+
+    def _faults(self) -> dict[str, str | None]:
+        return {_instance_of(each.name): each.fault for each in list(self.link.roster.refusals)}
 
     def _never_came(self, what: str, instance: str) -> RunError:
         fleet = self.fleet
         if (limit := fleet.limit()).seconds_left <= 0:
             return RunError(f"the nodes were still starting at {limit.name}, and were ended")
         why = f"timed out after {fleet.order.settings.start_timeout:g} s"
-        console = fleet.console_of(instance)
+        console = fleet.last_words_of(instance)
         return RunError(
             f"{why if instance in fleet.meter.living else f'{instance} ended while starting'}: "
             f"{what} came up, so all instances are ended. Nodes must reach PyPI and GitHub, and "
             f"this computer the head node's port {SCHEDULER_PORT}."
-            + f" The console of {instance} ends:\n{console}"
+            + f" From {instance}:\n{console}"
             * bool(console)
         )
 
 
-def _instance_of(facts: NodeFacts) -> str:
-    return facts.name.partition("-")[2]
+def _instance_of(worker_name: str) -> str:
+    return worker_name.partition("-")[2]
 
 
 def _end_instance(keeper: Keeper, head: str, roster: Roster, facts: NodeFacts) -> None:
     """The head stays for its scheduler's sake."""
-    if (name := _instance_of(facts)) != head:
+    if (name := _instance_of(facts.name)) != head:
         notice_seconds = roster.noticed.get(facts.node.address)
         keeper.end_after(name, 0 if notice_seconds is None else notice_seconds + RECLAIM_SECONDS)
 

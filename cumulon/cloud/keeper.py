@@ -30,11 +30,10 @@ class Keeper:
         self._closed.set()
 
     def _watch_limits(self) -> None:
-        while not self._closed.wait(LOOK_SECONDS):
+        while not self._closed.wait(LOOK_SECONDS) and not self._fleet.has_ended:
             if (limit := self._fleet.limit()).seconds_left <= 0:
                 self.on_limit(limit.name)
                 self._fleet.close()
-                return
 
     def _tend(self) -> None:
         fleet, refreshed = self._fleet, monotonic()

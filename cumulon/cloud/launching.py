@@ -2,7 +2,8 @@
 
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from cumulon.cloud.ec2_api import Client, Record, asking, error_code
 from cumulon.cloud.tagged import REQUEST_TAG, instances_with, tag_specifications
@@ -35,12 +36,18 @@ class Refusal(RunError):
         self.is_of_quota, self.is_of_zone = code in _OVER_QUOTA, code in _NO_CAPACITY
 
 
-def launch(ec2: Client, request: Record, tags: dict[str, str], count: int) -> Iterator[Record]:
+def launch(
+    ec2: Client,
+    request: Record,
+    tags: dict[str, str],
+    count: int,
+    is_called_off: Callable[[], bool] = bool,
+) -> Iterator[Record]:
     """Yields each instance, and raises `Refusal` if there are fewer than `count`."""
     batch = count
     while count:
         try:
-            instances = _launch_some(ec2, request, tags, min(batch, count))
+            instances = _launch_some(ec2, request, tags, min(batch, count), is_called_off)
         except Refusal as refusal:
             # A quota refuses the whole of a request that would pass it.
             if not (refusal.is_of_quota and (batch := min(batch, count) // 2)):
@@ -50,8 +57,11 @@ def launch(ec2: Client, request: Record, tags: dict[str, str], count: int) -> It
             count -= len(instances)
 
 
-def _launch_some(ec2: Client, request: Record, tags: dict[str, str], most: int) -> list[Record]:
+def _launch_some(
+    ec2: Client, request: Record, tags: dict[str, str], most: int, is_called_off: Callable[[], bool]
+) -> list[Record]:
     from botocore import exceptions
+    from botocore.parsers import ResponseParserError
 
     # EC2 takes calls with one token as one call.
     token = uuid.uuid4().hex
@@ -59,6 +69,8 @@ def _launch_some(ec2: Client, request: Record, tags: dict[str, str], most: int) 
     request = request | {"MinCount": 1, "MaxCount": most, "TagSpecifications": specifications}
     with asking(f"start {request['InstanceType']}"):
         for pause_seconds in (*PAUSES_SECONDS, 0):
+            if is_called_off():
+                raise Refusal("the cluster is closed")
             try:
                 if instances := ec2.run_instances(ClientToken=token, **request)["Instances"]:
                     return list(instances)
@@ -70,10 +82,15 @@ def _launch_some(ec2: Client, request: Record, tags: dict[str, str], most: int) 
                     raise Refusal(cause, code) from None
                 if code not in _PASSING and status.get("HTTPStatusCode", 0) < 500:
                     raise
-            except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+            except (
+                exceptions.ConnectionError,
+                exceptions.HTTPClientError,
+                ResponseParserError,
+            ) as error:
                 cause = str(error)
             time.sleep(pause_seconds)
             # The call may have worked, and only its answer been lost.
-            if instances := instances_with(ec2, {f"tag:{REQUEST_TAG}": token}):
-                return instances
+            with suppress(RunError):
+                if instances := instances_with(ec2, {f"tag:{REQUEST_TAG}": token}):
+                    return instances
     raise Refusal(cause)

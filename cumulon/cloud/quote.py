@@ -7,6 +7,7 @@ from cumulon.cloud.order import Order
 from cumulon.reports.blocks import prose, table, warning
 from cumulon.tiles.units import format_dollars, format_hours
 
+PRESET_REGION = "us-east-1"
 _COLUMNS = "Nodes", "Type", "Rented", "Each, an hour"
 
 
@@ -41,6 +42,11 @@ def quote(order: Order) -> RenderableType:
         cautions.append("the spot price is above the bid, so the primary nodes will start alone")
     if forecast and (order.most_cost < forecast.cost or order.max_hours < forecast.hours):
         cautions.append("the limit is below what the plan expects, so the run will likely stop")
+    if order.region != PRESET_REGION and PRESET_REGION in kinds["primary"].profile.description:
+        cautions.append(
+            f"the on-demand price is {PRESET_REGION}'s, so neither the bill nor the limit holds in "
+            f"{order.region}. Plan with --on-demand-price"
+        )
     others = ", or another zone if that has no primary nodes" * (len(order.places) > 1)
     return Group(
         prose(f"To start on EC2, in {place.zone}{others}:", "bold"),
@@ -56,5 +62,9 @@ def quote(order: Order) -> RenderableType:
             "bold",
         ),
         *map(warning, cautions),
-        prose("On-demand prices are the profile's. Data transfer, S3 and tax are left out.", "dim"),
+        prose(
+            "On-demand prices are the profile's. Data transfer, S3 and tax are left out. Unless "
+            "it is detached, a run's outputs pass through this computer, which is billed transfer.",
+            "dim",
+        ),
     )

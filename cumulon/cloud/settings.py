@@ -58,15 +58,22 @@ class Settings:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Settings":
-        known = [each.name for each in fields(cls)]
-        for key in given.keys() - set(known):
-            raise BadValueError(f"unknown key {key!r}; the keys are {', '.join(known)}")
+        for key in given.keys() - set(_KEYS):
+            raise BadValueError(f"unknown key {key!r}; the keys are {', '.join(_KEYS)}")
+        for key, value in given.items():
+            if str(value).lower() == "null":
+                raise BadValueError(f"{key} is the text 'null'; leave the key out instead")
+        if isinstance(tags := given.get("tags"), dict):
+            given = {**given, "tags": {key: str(value) for key, value in tags.items()}}
         try:
             # Not strict, so that a number in quotes is still that number.
             plain = msgspec.to_builtins(dict(given), enc_hook=lambda number: number.item())
             return msgspec.convert(plain, cls, strict=False)
         except (msgspec.ValidationError, AttributeError) as error:
             raise BadValueError(str(error).replace("`$.", "`")) from None
+
+
+_KEYS = [each.name for each in fields(Settings)]
 
 
 def read_settings(path: PathLike) -> Settings:
@@ -80,9 +87,11 @@ def read_settings(path: PathLike) -> Settings:
             raise BadValueError("a key is given twice, in two spellings")
         tags = given.get("tags")
         for key in tags if isinstance(tags, dict) else ():
-            # It would be a tag, and the limit would not hold.
-            if key.lower().replace("-", "_") in ("max_cost", "max_hours"):
-                raise BadValueError(f"{key} stands below [tags]; move it above")
+            # It would be a tag, and a limit would not hold.
+            if key.lower().replace("-", "_") in _KEYS:
+                raise BadValueError(
+                    f"{key} is a key of the file, but stands among its tags; move it above [tags]"
+                )
         return Settings.of(given)
     except UnicodeError:
         raise BadValueError(f"the {_WHAT} {path} must be saved as UTF-8") from None

@@ -16,6 +16,7 @@ from cumulon.runtime.on_dask.settings import process_environment
 from cumulon.runtime.software import pinned_requirements
 
 SCHEDULER_PORT = 8786
+END_MARK = "cumulon-node-ended-at"
 # Tiles are not Dask's data, so its memory manager could only pause the worker for good.
 _UNMANAGED = {
     f"DASK_DISTRIBUTED__WORKER__MEMORY__{n}": "False" for n in ("TARGET", "SPILL", "PAUSE")
@@ -47,6 +48,7 @@ class Startup(NamedTuple):
         environment = process_environment(profile.memory_bytes) | _UNMANAGED
         return templates.get_template("startup.sh.jinja").render(
             role=role,
+            end_mark=END_MARK,
             slots=profile.slots,
             head_address=head_address,
             port=SCHEDULER_PORT,

@@ -78,7 +78,9 @@ def terminate(ec2: Client, names: Collection[str]) -> set[str]:
             if error_code(error) != "InvalidInstanceID.NotFound":
                 raise
     # One unknown name fails the whole call.
-    return set(names) if len(names) == 1 else set().union(*(terminate(ec2, [n]) for n in names))
+    if len(names) == 1:
+        return set(names)
+    return {name for name in sorted(names) if terminate(ec2, [name])}
 
 
 def end_instances(ec2: Client, run: str, known: Iterable[str] = ()) -> None:

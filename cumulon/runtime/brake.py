@@ -38,9 +38,11 @@ class Brake:
         workdir = self._workdir()
         workdir.note(coordinator.verdicts)
         # The rest is for a tile that is under way, and for a remote work directory.
-        self._checkpoints.save(workdir, coordinator, 0.75 * limit.seconds_left)
+        deadline = now + 0.75 * limit.seconds_left
+        self._checkpoints.save(workdir, coordinator, lambda: time.monotonic() < deadline)
         raise RunError(
             f"stopped at {coordinator.progress:.0%} of the run, to stay within {limit.name}. Its "
-            f"work is saved: go on with --workdir {shlex.quote(workdir.shown)} --resume, or "
-            "workdir= and resume=True. The limit then counts anew"
+            "work is saved, as far as time allowed: go on with --workdir "
+            f"{shlex.quote(workdir.shown)} --resume, or workdir= and resume=True. The limit then "
+            "counts anew"
         )

@@ -3,10 +3,10 @@
 Any set of tiles is a valid checkpoint, since a resumed run makes what is missing from lineage.
 """
 
-import math
 import shutil
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import cycle
@@ -50,7 +50,9 @@ class Checkpoints:
 
     def save_if_due(self, workdir: Workdir, coordinator: Coordinator) -> None:
         if (started := time.monotonic()) >= self._due and not coordinator.done:
-            needed = {str(key.matrix) for key in self.save(workdir, coordinator)}
+            # A notice cannot wait.
+            saved = self.save(workdir, coordinator, lambda: not self._cluster.has_notice)
+            needed = {str(key.matrix) for key in saved}
             for folder in workdir.tiles.glob("*"):
                 if folder.name not in needed:
                     shutil.rmtree(folder, ignore_errors=True)
@@ -59,14 +61,14 @@ class Checkpoints:
             self._due = now + max(EVERY_SECONDS, (now - started) / MOST_SHARE)
 
     def save(
-        self, workdir: Workdir, coordinator: Coordinator, seconds: float = math.inf
+        self, workdir: Workdir, coordinator: Coordinator, has_time: Callable[[], bool]
     ) -> list[TileKey]:
-        """Copy what the rest of the run needs, for at most so long. Returns those tiles."""
-        deadline, inventory = time.monotonic() + seconds, coordinator.inventory
+        """Copy what the rest of the run needs, while there is time. Returns those tiles."""
+        inventory = coordinator.inventory
         known = {key: True for key, _ in tile_files(workdir.tiles)}
 
         def copy(key: TileKey) -> bool:
-            for node in inventory.holders(key) if time.monotonic() < deadline else ():
+            for node in inventory.holders(key) if has_time() else ():
                 with suppress(TileUnavailable):
                     tile = self._cluster.pull(node, self._run, key)
                     write_tile(tile, tile_file(workdir.tiles, key))

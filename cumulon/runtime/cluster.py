@@ -56,6 +56,10 @@ class Reachable(Protocol):
     @property
     def nodes(self) -> list[ClusterNode]: ...
 
+    @property
+    def has_notice(self) -> bool:
+        """Whether some node is about to be reclaimed."""
+
     def primaries_see(self, folder: Path) -> bool: ...
 
     def pull(self, node: str, run: str, key: TileKey) -> AnyTile: ...

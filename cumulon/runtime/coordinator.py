@@ -18,7 +18,7 @@ from cumulon.plans.lineage import deficient_tiles
 from cumulon.plans.template import MAX_UNSYNCED_JOBS
 from cumulon.runtime.dispatching import Attempt, Dispatcher
 from cumulon.runtime.evacuation import Evacuation
-from cumulon.runtime.exposure import held_by, seconds_to_make
+from cumulon.runtime.exposure import seconds_to_make
 from cumulon.runtime.inventory import Inventory, Patch
 from cumulon.runtime.job_times import Stopwatch
 from cumulon.runtime.ledger import Counts, Ledger
@@ -173,18 +173,16 @@ class Coordinator:
             self._mode = _Mode.DRAINING
 
     def _loss_seconds(self, address: str) -> float:
-        """What the others would take to make again what only this node holds."""
+        """What the others would take to let their tasks end, and to make again what only this
+        node holds."""
         nodes = self._dispatcher.nodes
-        slots = sum(node.slots for node in nodes.values()) - nodes[address].slots
-        rates = (
-            max(slots, 1) * self.stopwatch.slot_flops_per_second,
-            self._orders.ingress_bytes_per_second,
-        )
+        slots = max(sum(node.slots for node in nodes.values()) - nodes[address].slots, 1)
+        rates = slots * self.stopwatch.slot_flops_per_second, self._orders.ingress_bytes_per_second
         without, with_it = (
-            seconds_to_make(self.unrolled, held_by(self.inventory, living), *rates)
+            seconds_to_make(self.unrolled, self.inventory, living, *rates)
             for living in (nodes.keys() - {address}, nodes)
         )
-        return without - with_it
+        return self.stopwatch.task_seconds + without - with_it
 
     def _welcome(self, node: ClusterNode) -> None:
         self._dispatcher.add_node(node)

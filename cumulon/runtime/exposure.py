@@ -1,11 +1,13 @@
 """What a run would have to do again without some of its nodes."""
 
+import math
 from collections.abc import Callable, Container
 from functools import cache
 
 from cumulon.plans.layout import Unrolled
 from cumulon.plans.lineage import deficient_tiles
 from cumulon.runtime.inventory import Inventory
+from cumulon.runtime.persisted import Persisted
 from cumulon.tiles.grid import Mask
 
 Existing = Callable[[int], Mask]
@@ -21,10 +23,17 @@ def flops_to_make(run: Unrolled, deficient: dict[int, Mask]) -> float:
 
 
 def seconds_to_make(
-    run: Unrolled, existing: Existing, flops_per_second: float, bytes_per_second: float
+    run: Unrolled,
+    inventory: Inventory,
+    nodes: Container[str],
+    flops_per_second: float,
+    bytes_per_second: float,
 ) -> float:
-    """To compute, or to load, all that is needed and does not exist."""
-    deficient = deficient_tiles(run, existing)
+    """To compute, or to load, all that is needed and that these nodes do not hold."""
+    for leaf in run.layout.template.inputs:
+        if isinstance(leaf.source, Persisted) and not leaf.source.is_whole_on(nodes):
+            return math.inf
+    deficient = deficient_tiles(run, held_by(inventory, nodes))
     loaded = (instance for instance in deficient if not run.producer(instance))
     nbytes = sum(run.stored(m).nbytes * float(deficient[m].mean()) for m in loaded)
     return flops_to_make(run, deficient) / flops_per_second + nbytes / bytes_per_second

@@ -24,7 +24,8 @@ class Stopwatch:
         self.sync_seconds = 0.0
         self._jobs: Sequence[int] = ()
         self._since, self._is_sync = 0.0, False
-        self._flops = self._slot_seconds = 0.0
+        self._flops = self._slot_seconds = self.task_seconds = 0.0
+        """Of the last task that computed."""
 
     @property
     def slot_flops_per_second(self) -> float:
@@ -34,6 +35,7 @@ class Stopwatch:
         if flops:
             self._flops += flops
             self._slot_seconds += seconds
+            self.task_seconds = seconds
 
     def switch(self, now: float, jobs: Sequence[int] = (), is_sync: bool = False) -> None:
         """Jobs that are sent together share their time evenly."""

@@ -1,5 +1,6 @@
 """What calibration measures inside a worker, without a run."""
 
+import asyncio
 import os
 import platform
 import shutil
@@ -25,10 +26,13 @@ class NodeFigures(NamedTuple):
     task_spread: float
 
 
-def measure_node(dask_worker: Any) -> NodeFigures:
+async def measure_node(dask_worker: Any) -> NodeFigures:
     folder = dask_worker.local_directory
     free_bytes = float(shutil.disk_usage(folder).free)
-    return NodeFigures(platform.machine(), free_bytes, _disk_rate(folder), _task_spread())
+    # On the event loop they would make the worker seem frozen to its other users.
+    disk_rate = await asyncio.to_thread(_disk_rate, folder)
+    spread = await asyncio.to_thread(_task_spread)
+    return NodeFigures(platform.machine(), free_bytes, disk_rate, spread)
 
 
 def _task_spread() -> float:

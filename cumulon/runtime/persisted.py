@@ -40,10 +40,13 @@ class Persisted:
     def tiles_in(self, region: Region) -> list[Index]:
         return [overlap.tile for overlap in self.grid.overlaps(region)]
 
+    def is_whole_on(self, living: Container[str]) -> bool:
+        return all(any(node in living for node in nodes) for nodes in self.holders.values())
+
     def on(self, living: Container[str]) -> "Persisted":
-        holders = {at: tuple(n for n in nodes if n in living) for at, nodes in self.holders.items()}
-        if not all(holders.values()):
+        if not self.is_whole_on(living):
             raise RunError(LOST_FOR_GOOD)
+        holders = {at: tuple(n for n in nodes if n in living) for at, nodes in self.holders.items()}
         return replace(self, holders=holders)
 
 

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from cumulon.optimizer.provisioning.bursts import BURST_LEVEL, BurstHistory
 from cumulon.runtime.messages import NodeFacts, NodeStalled, Reading
 
+ALONE_RATIO = 12
+"""With no node left to go on with, a silence must last so many times as long to be a stall."""
+
 
 class StallWatch:
     def __init__(self, least_seconds: float) -> None:
@@ -31,9 +34,16 @@ class StallWatch:
         is_long = reading.level >= BURST_LEVEL and history.age_seconds(node) >= self._least_seconds
         if not (is_long and node in nodes):
             return None
-        if not (reading.is_of_silence or self._could_do_better(nodes[node], nodes)):
+        if reading.is_of_silence:
+            is_alone = all(map(self.is_silent, nodes))
+            if is_alone and history.age_seconds(node) < ALONE_RATIO * self._least_seconds:
+                return None
+        elif not self._could_do_better(nodes[node], nodes):
             return None
-        return NodeStalled(node, history.outlook(node, self._least_seconds).break_even_seconds)
+        # Against the speed that waiting loses stands the speed that leaving would.
+        net_share = (2 * reading.level - 1) / reading.level
+        outlook = history.outlook(node, self._least_seconds)
+        return NodeStalled(node, net_share * outlook.break_even_seconds)
 
     def _could_do_better(self, slow: NodeFacts, nodes: Mapping[str, NodeFacts]) -> bool:
         """Leaving a slow node helps only if most other machines are calm. A slow primary node

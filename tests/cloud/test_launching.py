@@ -165,16 +165,27 @@ def test_a_zone_without_primary_nodes_gives_way_to_the_next_and_all_share_it(aws
     assert all(aws.nodes[nodes.head].address in aws.nodes[name].script for name in aws.living[1:])
 
 
-def test_an_idle_cluster_is_ended_at_its_limit(aws, job, monkeypatch):
+@pytest.mark.filterwarnings("ignore:EC2 could not end")
+def test_an_idle_cluster_is_ended_at_its_limit_although_ec2_fails_at_first(aws, job, monkeypatch):
     monkeypatch.setattr(keeper, "LOOK_SECONDS", 0.01)
     nodes = fleet_of(job, max_cost=1)
     nodes.launch_primaries()
+    refusals = [refusal("RequestLimitExceeded", 503), type(refusal(""))("<html", 502)]
+    aws.fault = lambda action, *_: action == "TerminateInstances" and refusals and refusals.pop()
     keeper.Keeper(nodes)
     now = fleet.time() + 60
     monkeypatch.setattr(fleet, "time", lambda: now)
     now += nodes.limit().seconds_left + 1
     until(lambda: not aws.groups)
     assert not aws.living and 0.99 < nodes.bill()["cost"] < 1
+
+
+def test_the_nodes_timers_never_come_before_the_limit(job):
+    nodes = Fleet(make_order(Settings(region=REGION, max_cost=3, max_hours=99), job.plan, 1, 50))
+    nodes.launch_primaries()
+    timer_seconds = nodes.startup.ends_by - nodes.launched
+    assert timer_seconds / 3600 == pytest.approx(3 / (0.357 + 50 * 0.08 / 730 + 0.005))
+    assert 0.99 * timer_seconds < nodes.limit().seconds_left < timer_seconds
 
 
 def test_a_public_head_lets_in_only_the_address_that_the_service_tells(aws, job, monkeypatch):

@@ -52,6 +52,7 @@ def test_a_cloud_file_as_people_save_it(text, tmp_path):
         (b"max_cost = 5,50", "not valid TOML"),
         (b"max_cost = 5\nMAX_COST = 50", "twice"),
         (b'[tags]\na = "b"\nmax_cost = 5', "move it above"),
+        (b'max_cost = "null"', "leave the key out"),
         (b'tags = {"cumulon:run" = "x"}', "reserved"),
         (b'driver_cidr = "0.0.0.0/0"', "too much of the world"),
         (b'region = "eu-west-1"\nzone = "us-east-1a"', "not in the region"),
@@ -75,4 +76,5 @@ def test_a_packed_program_is_deep_unseeded_and_needs_no_file(tmp_path, monkeypat
     with pytest.raises(cm.CumulonError, match="Put them in S3"):
         detached.pack(program)
     path.unlink()
+    assert detached.unpack(packed).identity() == program.identity()
     assert same_bits(cm.run(detached.unpack(packed))["x"], expected)

@@ -244,4 +244,4 @@ def test_nodes_end_themselves_when_the_driver_is_killed_and_down_finds_the_rest(
     assert cli("cloud", "down", "*", "--region", REGION).status == 2
     assert "with 1 instance." in cli("cloud", "down", "--cloud", "ec2.toml", "--yes").out
     assert (aws.living, aws.groups) == ([bystander["InstanceId"]], [])
-    assert "nothing running" in cli("cloud", "list", "--region", REGION).out
+    assert "Nothing of" in cli("cloud", "list", "--region", REGION).out

@@ -17,9 +17,12 @@ import pytest
 import cumulon as cm
 from cumulon.reports.progress import progress_to
 from cumulon.runtime import checkpoints, software
+from cumulon.runtime.on_dask import last_words
 from cumulon.runtime.on_dask.client import open_client
 from cumulon.runtime.on_dask.line import Line
+from cumulon.runtime.on_dask.link import DaskLink
 from cumulon.runtime.on_dask.news import Terms
+from experiments.metadata_mock import MetadataMock
 from experiments.plain_dask import PlainDask
 from tests.runtime.simulated import jobs_in
 from tests.runtime.test_faults import Meddler, W, X, row_by_row
@@ -86,7 +89,8 @@ def test_a_run_over_tls_goes_through_a_hit_and_the_worker_comes_back(cluster, is
     cluster.link.line.is_direct = None if is_direct else False
     result = cm.run(program, cluster, plan=plan, hit_at=0.6)
     assert same_bits(result["X"], expected)
-    assert (result.stats["hits"], cluster.link.line.is_direct) == (1, is_direct)
+    assert result.stats["hits"] == 1
+    until(lambda: cluster.link.line.goes_straight_to(cluster.nodes[0].address) == is_direct)
     assert result.stats["tiles_recomputed"] > 0
     until(lambda: len(cluster.nodes) == 2)
     assert cm.run(program, cluster, plan=plan).stats["flops_on_transient"] > 0
@@ -185,7 +189,7 @@ def test_a_work_directory_out_of_the_nodes_reach_gets_checkpoints(
 
 def test_a_frozen_worker_is_left_but_not_ended_and_is_taken_back(dask, client):
     program, plan, expected = row_by_row(5)
-    with cm.connect(client, primary=1, transient=1, frozen_after=3, timeout=120) as cluster:
+    with cm.connect(client, primary=1, transient=1, frozen_after=5, timeout=120) as cluster:
         victim, frozen = cluster.nodes[1], []
 
         def freeze(command):
@@ -250,6 +254,32 @@ def test_a_late_worker_without_cumulon_is_named_and_left_alone(dask, cluster, cl
         assert (cm.ones(3) + 1).compute(cluster).sum() == 6
     assert client.submit(abs, -1, workers=["transient-bare"]).result() == 1
     worker.kill()
+
+
+def test_ctrl_c_while_connecting_leaves_nothing(client, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(DaskLink, "_hear", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        cm.connect(client)
+    until(lambda: not traces_on(client))
+
+
+def test_a_worker_that_outlives_its_notice_is_used_again(client, cluster):
+    program, plan, expected = row_by_row(3)
+    victim = cluster.nodes[1]
+    client.run(
+        lambda: setattr(sys.modules[last_words.__name__], "REPRIEVE_SECONDS", 0),
+        workers=[victim.address],
+    )
+    with MetadataMock() as mock, cm.connect(client, notices="aws", notice_address=mock.address):
+        mock.give_notice(0.1)
+        until(lambda: victim not in cluster.nodes)
+        mock.deadline = None
+        until(lambda: victim in cluster.nodes)
+        result = cm.run(program, cluster, plan=plan)
+    assert same_bits(result["X"], expected) and result.stats["flops_on_transient"] > 0
 
 
 def test_a_sigterm_to_the_nanny_is_a_notice(dask, cluster):

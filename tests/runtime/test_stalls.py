@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,12 +12,12 @@ import pytest
 import cumulon as cm
 from cumulon.optimizer.provisioning.bursts import BurstHistory
 from cumulon.runtime import load_meter
+from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.messages import ClusterNode, NodeFacts, NodeStalled, Reading
 from cumulon.runtime.stalls import StallWatch
 from experiments import notices
 from tests.runtime.simulated import SimulatedCluster
-from tests.runtime.test_faults import row_by_row
-from tests.support import same_bits
+from tests.support import same_bits, until
 
 
 def outlook(past, age=0, level=1.0, cause=None, node="a"):
@@ -109,18 +110,49 @@ def test_the_load_is_the_share_of_its_slots_that_others_take(monkeypatch):
     assert [meter.read() for _ in expected] == expected
 
 
-def test_a_real_worker_that_is_paused_for_two_seconds_is_waited_for():
-    """`test_faults` leaves one that is paused for good."""
-    program, plan, expected = row_by_row(5)
-    with cm.LocalCluster(primary=1, transient=1) as cluster:
-        pid = cluster.nodes[1].pid
+def test_a_silent_node_is_waited_for_far_longer_if_no_other_is_left():
+    nodes = {name: NodeFacts(ClusterNode(name, "primary", 1, 0), name, name, 0, 0) for name in "ab"}
+    watch = StallWatch(10)
+    rounds = [
+        [watch.note(Reading(name, at, 1, None, True), nodes) for name in "ab"]
+        for at in (0, 119, 120)
+    ]
+    assert list(map(any, rounds)) == [False, False, True]
 
-        def pause(_):
-            os.kill(pid, signal.SIGSTOP)
-            threading.Timer(2, os.kill, [pid, signal.SIGCONT]).start()
 
-        with notices.after_job(0, pause):
-            result = cm.run(program, cluster, plan=plan)
-        assert len(cluster.nodes) == 2
-    assert same_bits(result["X"], expected)
-    assert (result.stats["hits"], result.stats["tiles_recomputed"]) == (0, 0)
+def test_the_only_holder_of_a_persisted_matrix_is_never_left():
+    cluster = SimulatedCluster(1, 1)
+    kept = cm.ones((12, 12)).persist(cluster, tile=6)
+    with notices.after_job(0, lambda _: cluster._answers.append(NodeStalled("p0", 1e9))):
+        assert cm.run(cm.Program(Y=kept @ kept), cluster).stats["hits"] == 0
+
+
+def test_a_real_worker_paused_for_two_seconds_is_waited_for_and_for_good_is_left(monkeypatch):
+    plan = replace(notices.plan_by_rows(program := notices.chain()), transient=1)
+    expected = cm.run(program, plan=plan)["X"]
+    handle, stalls = Coordinator.handle, []
+
+    def note_stalls(coordinator, event, now):
+        stalls.extend([event] * isinstance(event, NodeStalled))
+        return handle(coordinator, event, now)
+
+    def pause(for_good):
+        os.kill(victim.pid, signal.SIGSTOP)
+        if not for_good:
+            threading.Timer(
+                2, lambda: until(lambda: stalls) and os.kill(victim.pid, signal.SIGCONT)
+            ).start()
+
+    monkeypatch.setattr(Coordinator, "handle", note_stalls)
+    with cm.LocalCluster(primary=1, transient=1, frozen_after=1) as cluster:
+        victim = cluster.nodes[1]
+        for for_good in (False, True):
+            # As if tiles were dear to make again; in the second run, all but the paused node's.
+            def loss_seconds(_, node, for_good=for_good):
+                return 3 if for_good and node == victim.address else 1000
+
+            monkeypatch.setattr(Coordinator, "_loss_seconds", loss_seconds)
+            with notices.after_job(4, lambda _, for_good=for_good: pause(for_good)):
+                result = cm.run(program, cluster, plan=plan)
+            assert same_bits(result["X"], expected)
+            assert result.stats["hits"] == for_good

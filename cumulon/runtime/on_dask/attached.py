@@ -1,7 +1,6 @@
 """A Dask cluster that is already running, and is someone else's to start and end."""
 
 import os
-import signal
 import socket
 import time
 import warnings
@@ -28,7 +27,7 @@ from cumulon.tiles.units import format_count
 
 ANY_NUMBER = 10**9
 MAX_NAMED = 5
-_ADVICE = "Install the driver's own cumulon, with the same dask, NumPy and SciPy, everywhere"
+_ADVICE = "Install the driver's own cumulon, dask, NumPy and SciPy everywhere, and restart Dask"
 
 
 class AttachedCluster(DaskCluster):
@@ -68,7 +67,8 @@ class AttachedCluster(DaskCluster):
             if (node := facts.node).role == "transient":
                 if (facts.host, node.pid) == (socket.gethostname(), os.getpid()):
                     raise BadValueError("hit_at cannot kill workers that are threads of the driver")
-                ending = partial(signal.raise_signal, signal.SIGKILL)
+                # A container's first process cannot send itself SIGKILL.
+                ending = partial(os._exit, 137)
                 self.link.call(node.address, self.link.line.passes(node.address, ending))
 
     def _attach(

@@ -31,6 +31,10 @@ class DaskCluster:
         nodes = [facts.node for facts in list(self.link.roster.nodes.values())]
         return sorted(nodes, key=lambda node: node.role) if self._finalizer.alive else []
 
+    @property
+    def has_notice(self) -> bool:
+        return any(node in self.link.roster.nodes for node in list(self.link.roster.noticed))
+
     def close(self) -> None:
         self._finalizer()
 

@@ -14,6 +14,8 @@ SIGTERM_SECONDS = 30.0
 """What Kubernetes and Google Cloud allow. The signal itself does not say."""
 CLOSING_SECONDS = 8.0
 """What a nanny that got the signal allows its worker."""
+REPRIEVE_SECONDS = 60.0
+"""A worker that is still there so long past its time, with its notice withdrawn, is used again."""
 _LOOK_SECONDS = 0.1
 
 
@@ -54,9 +56,15 @@ class LastWords:
             await self._worker.scheduler.cumulon_notice(node=self._worker.address, seconds=seconds)
 
     async def _poll(self, source: NoticeSource) -> None:
-        while (seconds := await asyncio.to_thread(source.seconds_left)) is None:
+        has_notice = False
+        while True:
+            if (seconds := await asyncio.to_thread(source.seconds_left)) is not None:
+                has_notice = True
+                await asyncio.gather(self.say(seconds), asyncio.sleep(seconds + REPRIEVE_SECONDS))
+            elif has_notice:
+                has_notice, self._telling = False, None
+                await self._worker.scheduler.cumulon_reprieve(node=self._worker.address)
             await asyncio.sleep(POLL_SECONDS)
-        await self.say(seconds)
 
     def _on_sigterm(self, *_: object) -> None:
         # A second signal then ends the worker at once.

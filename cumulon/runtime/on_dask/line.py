@@ -17,24 +17,31 @@ from cumulon.tiles.store import TileKey
 
 MAX_CONNECTIONS = 2**14
 """Each command under way has one, so Dask's 512 would idle the slots of a large cluster."""
-REACH_SECONDS = 3.0
 
 
 class Line:
     """All its methods run on the client's event loop."""
 
     def __init__(self, client: Client, is_direct: bool | None) -> None:
-        """With None, the first call finds out."""
+        """With None, calls to a worker are relayed until it proves to be in reach."""
         self.is_direct = is_direct
         self._pool = ConnectionPool(MAX_CONNECTIONS, connection_args=client.connection_args)
-        self._finding_out = asyncio.Lock()
+        self._probes: dict[str, asyncio.Future[bool]] = {}
         assert client.scheduler
         self.scheduler = self._pool(client.scheduler.address)
+
+    def goes_straight_to(self, node: str) -> bool:
+        if self.is_direct is not None:
+            return self.is_direct
+        return bool((probe := self._probes.get(node)) and probe.done() and probe.result())
 
     async def open(self) -> None:
         await self._pool.start()
 
     async def close(self) -> None:
+        self.is_direct = False
+        for probe in self._probes.values():
+            probe.cancel()
         await self._pool.close()
 
     async def perform(self, run: str, command: Command, uploads: list[AnyTile]) -> Outcome:
@@ -73,24 +80,23 @@ class Line:
         await self._ask(node, "cumulon_release", run=run, keep=keep)
 
     async def _ask(self, node: str, handler: str, **arguments: Any) -> Any:
-        if self.is_direct is None:
-            await self._find_out(node)
-        if self.is_direct:
+        if self.is_direct is None and node not in self._probes:
+            self._probes[node] = asyncio.ensure_future(self._reaches(node))
+        if self.goes_straight_to(node):
             return await getattr(self._pool(node), handler)(**arguments)
+        return await self._relay(node, handler, arguments)
+
+    async def _relay(self, node: str, handler: str, arguments: dict[str, Any]) -> Any:
         reply = await self.scheduler.cumulon_relay(node=node, handler=handler, arguments=arguments)
         if not reply:
             raise ConnectionError("it did not answer the scheduler")
         return reply["answer"]
 
-    async def _find_out(self, node: str) -> None:
-        async with self._finding_out:
-            if self.is_direct is None:
-                try:
-                    found = await asyncio.wait_for(self._pool(node).identity(), REACH_SECONDS)
-                    relayed = await self.scheduler.cumulon_relay(
-                        node=node, handler="identity", arguments={}
-                    )
-                    # A private address may belong to something else on the driver's side.
-                    self.is_direct = found["id"] == relayed["answer"]["id"]
-                except Exception:
-                    self.is_direct = False
+    async def _reaches(self, node: str) -> bool:
+        try:
+            found = await self._pool(node).identity()
+            relayed = await self._relay(node, "identity", {})
+        except Exception:
+            return False
+        # A private address may belong to something else on the driver's side.
+        return bool(found["id"] == relayed["id"])

@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
@@ -44,17 +45,19 @@ class DaskLink:
         self._calls: dict[Future[Any], str] = {}
         self._lock = threading.RLock()
         self._is_cut_off, self._cause = False, "the scheduler is gone"
-        client.sync(self.line.open)
-        client.run_on_scheduler(scheduler_plugin.attach, terms, client.id)
-        self._hear(client.sync(self._scheduler("news"), waits=False))
+        self._following: Future[None] = Future()
+        try:
+            client.sync(self.line.open)
+            client.run_on_scheduler(scheduler_plugin.attach, terms, client.id)
+            self._hear(client.sync(self._scheduler("news"), waits=False))
+        except BaseException:
+            self.close()
+            raise
         self._following = self.start(self._follow_news())
 
     def check_scheduler(self) -> None:
         if self._is_cut_off or self.client.status != "running":
             raise RunError(f"{self._cause}, so the run cannot go on")
-
-    def cut_off(self, cause: str) -> None:
-        self._is_cut_off, self._cause = True, cause
 
     def start(self, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
         if self._loop.is_closed():
@@ -93,13 +96,18 @@ class DaskLink:
     def release(self, run: str, keep: int | None) -> None:
         if self._is_cut_off or self.client.status != "running":
             return
-        nodes = [node for node in list(self.roster.nodes) if not self.roster.stalls.is_silent(node)]
-        calls = [self.call(node, self.line.release(node, run, keep)) for node in nodes]
+        calls = {n: self.call(n, self.line.release(n, run, keep)) for n in list(self.roster.nodes)}
         if keep is None:
-            calls.append(self.start(self._scheduler("own")(run=run, is_owned=False)))
-        self.settles(calls, ANSWER_SECONDS)
+            calls["scheduler"] = self.start(self._scheduler("own")(run=run, is_owned=False))
+        deadline = time.monotonic() + ANSWER_SECONDS
+        for node, call in calls.items():
+            # A silent node gets the word from the scheduler, when it wakes.
+            while not (self.roster.stalls.is_silent(node) or self.settles([call], _LOOK_SECONDS)):
+                if time.monotonic() > deadline:
+                    return
 
-    def close(self) -> None:
+    def close(self, cause: str | None = None) -> None:
+        self._cause = cause or self._cause
         if self.client.status == "running":
             if not self._is_cut_off:
                 self.settles([self.start(self._scheduler("leave")())], ANSWER_SECONDS)

@@ -6,14 +6,15 @@ import pickle
 import shutil
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from distributed import Status, Worker, WorkerPlugin
 from distributed.protocol.serialize import to_serialize
-from threadpoolctl import threadpool_limits
 
 from cumulon.runtime import host
 from cumulon.runtime.agent import NodeAgent
+from cumulon.runtime.blas import one_blas_thread
 from cumulon.runtime.holding import TileUnavailable
 from cumulon.runtime.load_meter import LoadMeter
 from cumulon.runtime.messages import (
@@ -78,7 +79,8 @@ class NodePlugin(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         self._worker, self._loop = worker, asyncio.get_running_loop()
-        self._blas = threadpool_limits(1, "blas")
+        self._blas = ExitStack()
+        self._blas.enter_context(one_blas_thread())
         self._last_words = LastWords(worker)
         peers = DaskPeers(worker.rpc, self._is_primary)
         pace = ProfilePace(self._pace) if self._pace else None
@@ -93,7 +95,7 @@ class NodePlugin(WorkerPlugin):
         self._last_words.close()
         self._end_runs(list(self.agent.runs))
         self._space.close()
-        self._blas.restore_original_limits()
+        self._blas.close()
         if self._metering:
             self._metering.cancel()
         worker.metrics.pop(LOAD_METRIC, None)

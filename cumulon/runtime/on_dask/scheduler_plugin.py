@@ -10,6 +10,7 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin, Status
 from distributed.core import ConnectionPool, clean_exception
+from distributed.metrics import time
 from distributed.scheduler import heartbeat_interval
 
 from cumulon.optimizer.provisioning.bursts import BURST_LEVEL
@@ -32,8 +33,10 @@ from cumulon.runtime.on_dask.news import (
 WATCH_SECONDS = 0.5
 SILENT_HEARTBEATS = 2
 STARTING_SECONDS = 0.01
-ROLL_CALL_SECONDS = 30.0
-"""A worker that takes longer to answer a new tenant joins it later."""
+NEWS_SECONDS, OWNER_SILENCE_SECONDS = 10.0, 120.0
+"""A driver asks for news that often. One that pays for the cluster and stops asking is gone."""
+ROLL_CALL_SECONDS, DEAF_SECONDS = 30.0, 8.0
+"""A worker that takes longer to answer a new tenant, or is silent for longer, joins it later."""
 
 
 @dataclass
@@ -45,6 +48,7 @@ class _Tenant:
     runs: set[str] = field(default_factory=set)
     nodes: set[str] = field(default_factory=set)
     let_go: set[str] = field(default_factory=set)
+    silent_seconds: float = 0
 
     def tell(self, news: News) -> None:
         self.news.append(news)
@@ -81,6 +85,7 @@ class TenantsPlugin(SchedulerPlugin):
             "cumulon_leave": self._leave,
             "cumulon_relay": self._relay,
             "cumulon_notice": self._notice,
+            "cumulon_reprieve": self._reprieve,
         }
         scheduler.handlers.update(self._handlers)
         self._started = asyncio.gather(*(pool.start() for pool in self._pools.values()))
@@ -88,9 +93,15 @@ class TenantsPlugin(SchedulerPlugin):
 
     async def welcome(self, terms: Terms, client: str) -> None:
         self._tenants[terms.tenant] = tenant = _Tenant(terms, client)
-        present = list(self._scheduler.workers)
-        if calls := [self._about(address, self._admit(tenant, address)) for address in present]:
-            await asyncio.wait(calls, timeout=ROLL_CALL_SECONDS)
+        workers, deadline = self._scheduler.workers, time() + ROLL_CALL_SECONDS
+        calls = {self._about(at, self._admit(tenant, at)): workers[at] for at in list(workers)}
+        while time() < deadline:
+            heard = (
+                call for call, worker in calls.items() if time() - worker.last_seen < DEAF_SECONDS
+            )
+            if not (awaited := [call for call in heard if not call.done()]):
+                return
+            await asyncio.wait(awaited, timeout=WATCH_SECONDS)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         if worker in self._departed:
@@ -158,7 +169,9 @@ class TenantsPlugin(SchedulerPlugin):
     async def _news(self, tenant: str, waits: bool) -> bytes | None:
         """None once the tenant has left."""
         if waits and tenant in self._tenants:
-            await self._tenants[tenant].has_news.wait()
+            self._tenants[tenant].silent_seconds = 0
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._tenants[tenant].has_news.wait(), NEWS_SECONDS)
         if (found := self._tenants.get(tenant)) is None:
             return None
         found.has_news.clear()
@@ -224,6 +237,14 @@ class TenantsPlugin(SchedulerPlugin):
             self._end_notices()
             await is_free.wait()
 
+    def _reprieve(self, node: str) -> None:
+        """It has outlived its notice, and joins again."""
+        if self._noticed.pop(node, None):
+            for name, tenant in self._tenants.items():
+                self._let_go(name, node, is_let_go=False)
+                tenant.tell(Left(node))
+                self._about(node, self._admit(tenant, node))
+
     def _end_notices(self) -> None:
         for node, is_free in self._noticed.items():
             if not any(node in tenant.nodes - tenant.let_go for tenant in self._tenants.values()):
@@ -236,6 +257,7 @@ class TenantsPlugin(SchedulerPlugin):
             await asyncio.sleep(WATCH_SECONDS)
             # Dask sees no tasks, and would count the cluster as idle.
             self._scheduler.idle_since = None
+            self._drop_frozen_owners()
             clock, workers, readings = clock + WATCH_SECONDS, self._scheduler.workers, []
             least_seconds = SILENT_HEARTBEATS * heartbeat_interval(len(workers))
             earlier, heard = heard, {}
@@ -254,6 +276,12 @@ class TenantsPlugin(SchedulerPlugin):
             for reading in (r for r in readings if (r.node, r.is_of_silence) in of_note):
                 for tenant in self._tenants.values():
                     tenant.tell(reading)
+
+    def _drop_frozen_owners(self) -> None:
+        for name, tenant in list(self._tenants.items()):
+            tenant.silent_seconds += WATCH_SECONDS
+            if tenant.terms.owns_cluster and tenant.silent_seconds > OWNER_SILENCE_SECONDS:
+                self._leave(name)
 
     def _tell_workers(self, message: dict[str, Any]) -> None:
         """Only the equipped ones: a message that a worker does not know would end it."""
