@@ -16,6 +16,7 @@ from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.program import Program
 from cumulon.language.random import uniform
+from cumulon.optimizer.machines import ASSUMED_DOLLARS_PER_SLOT_HOUR
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.plans.layout import Layout, Split
@@ -34,7 +35,6 @@ from cumulon.tiles.errors import BadTypeError, BadValueError, real_number, whole
 ROUNDS = 5
 BUDGET_SECONDS = 30.0
 """On a slow machine, the rounds of kernels are cut short to fit this."""
-ASSUMED_DOLLARS_PER_SLOT_HOUR = 0.05
 MOVED_EDGE, MOVED_TILE = 4096, 1024
 _Cluster = LocalCluster | AttachedCluster
 _ALONE = ClusterSize(1, 0)

@@ -30,6 +30,7 @@ VCPU_FLOPS_PER_SECOND = 15e9
 """Half a core with AVX2, in a large product."""
 VCPU_NETWORK_BYTES_PER_SECOND = 30e6
 ASSUMED_TASK_SPREAD = 0.05
+ASSUMED_DOLLARS_PER_SLOT_HOUR = 0.05
 
 
 def estimated_machine(

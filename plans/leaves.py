@@ -23,6 +23,17 @@ class Leaf(Operator):
 
 
 @dataclass(frozen=True)
+class Loading:
+    """The call of `cm.load` that made an input, so that another process can make it again."""
+
+    path: str
+    format: str | None
+    options: dict[str, Any]
+    has_credentials: bool = False
+    """If so, they are left out."""
+
+
+@dataclass(frozen=True)
 class Input(Leaf):
     """Data that starts on the primary store. Without a source it is a placeholder."""
 
@@ -32,6 +43,7 @@ class Input(Leaf):
     """Of a sparse placeholder; or what a plan was made for, in place of the source's own."""
     row_labels: Any = field(default=None, repr=False, compare=False)
     column_labels: Any = field(default=None, repr=False, compare=False)
+    loading: Loading | None = field(default=None, repr=False, compare=False)
     # Every input is its own: a graph's structure must not depend on paths or contents.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 

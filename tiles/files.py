@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import tomllib
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
@@ -26,6 +27,7 @@ PathLike = str | os.PathLike[str]
 Document = TypeVar("Document")
 
 MAX_JSON_BYTES = 256 * 2**20
+MAX_TOML_BYTES = 2**16
 
 
 def as_path(path: object, what: str) -> Path:
@@ -74,6 +76,17 @@ def read_json(path: Path, what: str, object_hook: Callable[[Any], Any] | None = 
                 error, UnicodeError
             )
             raise BadValueError(f"the {what} {path} is not valid JSON: {error}{hint}") from None
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    with reading(path, what):
+        content = read_limited(path, what, MAX_TOML_BYTES)
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeError:
+        raise BadValueError(f"the {what} {path} must be saved as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadValueError(f"the {what} {path} is not valid TOML: {error}") from None
 
 
 def read_document(path: PathLike, what: str, version: int, schema: type[Document]) -> Document:

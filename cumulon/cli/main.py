@@ -15,6 +15,7 @@ from cumulon.cli.demo import demo
 from cumulon.cli.explain import explain
 from cumulon.cli.market import market
 from cumulon.cli.plan import plan
+from cumulon.cli.queue import queue
 from cumulon.cli.run import run
 from cumulon.tiles.errors import CumulonError, RunError
 
@@ -22,7 +23,7 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 @click.group(
-    commands=[backtest, calibrate, cloud, demo, explain, market, plan, run],
+    commands=[backtest, calibrate, cloud, demo, explain, market, plan, queue, run],
     context_settings={"max_content_width": 100},
 )
 @click.version_option(package_name="cumulon")

@@ -37,15 +37,16 @@ market_options = _together(
     click.option("--capacity-wait", help="Mean wait after an interruption.  [default: 30m]"),
     click.option("--boot-time", help="Of a node added in mid-run.  [default: 3m]"),
 )
+settings_option = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="An argument of the file's program().",
+)
 program_options = _together(
     click.argument("file", type=ANY_PATH),
-    click.option(
-        "--set",
-        "settings",
-        multiple=True,
-        metavar="NAME=VALUE",
-        help="An argument of the file's program().",
-    ),
+    settings_option,
     click.option("--tile", type=int, help="Force square tiles of this edge."),
     json_option,
 )

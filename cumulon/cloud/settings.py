@@ -1,7 +1,6 @@
 """Where and within what limits machines are rented: `EC2Cluster`'s arguments, or a TOML file."""
 
 import ipaddress
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -10,9 +9,8 @@ import msgspec
 
 from cumulon.cloud.ec2_api import region_of
 from cumulon.tiles.errors import BadValueError, CumulonError, real_number, whole_number
-from cumulon.tiles.files import PathLike, as_path, read_limited, reading
+from cumulon.tiles.files import PathLike, as_path, read_toml
 
-MAX_FILE_BYTES = 2**16
 MAX_TAGS = 40
 """EC2 allows 50, and cumulon adds its own."""
 SHORTEST_PREFIX = 16
@@ -77,11 +75,8 @@ _KEYS = [each.name for each in fields(Settings)]
 
 
 def read_settings(path: PathLike) -> Settings:
-    path = as_path(path, _WHAT)
-    with reading(path, _WHAT):
-        content = read_limited(path, _WHAT, MAX_FILE_BYTES)
+    written = read_toml(path := as_path(path, _WHAT), _WHAT)
     try:
-        written = tomllib.loads(content.decode("utf-8-sig"))
         given = {key.lower().replace("-", "_"): value for key, value in written.items()}
         if len(given) < len(written):
             raise BadValueError("a key is given twice, in two spellings")
@@ -93,10 +88,6 @@ def read_settings(path: PathLike) -> Settings:
                     f"{key} is a key of the file, but stands among its tags; move it above [tags]"
                 )
         return Settings.of(given)
-    except UnicodeError:
-        raise BadValueError(f"the {_WHAT} {path} must be saved as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadValueError(f"the {_WHAT} {path} is not valid TOML: {error}") from None
     except CumulonError as error:
         raise BadValueError(f"the {_WHAT} {path}: {error}") from None
 

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from cumulon.language.matrix import Matrix
-from cumulon.plans.leaves import Input
+from cumulon.plans.leaves import Input, Loading
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.formats import open_matrix
 from cumulon.tiles.formats.locations import locate
 from cumulon.tiles.formats.options import Columns, Options
+from cumulon.tiles.formats.remote_folder import is_url
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.sources import ArraySource
 
@@ -64,7 +65,11 @@ def load(
         warnings.warn(f"{location}: {more:,} more warnings", RuntimeWarning, stacklevel=2)
     source = opened.source
     assert isinstance(source, ArraySource | WatchedSource)
-    leaf = Input(
-        location.name, source, row_labels=opened.row_labels, column_labels=opened.column_labels
+    loading = Loading(
+        location.shown if is_url(path) else location.path,
+        None if format is None else str(format),
+        {name: value for name, value in vars(options).items() if value is not None},
+        bool(storage_options) or (is_url(path) and location.shown != path),
     )
+    leaf = Input(location.name, source, None, opened.row_labels, opened.column_labels, loading)
     return Matrix.from_leaf(leaf, source.shape, source.dtype)

@@ -11,7 +11,7 @@ from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame
 from cumulon.tiles.grid import Index, Tile
 from cumulon.tiles.reducing import locate_extremes, reduce_columns
 
-_UFUNCS: dict[str, np.ufunc] = {
+REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add,
     "min": np.minimum,
     "max": np.maximum,
@@ -49,10 +49,10 @@ class Reduction(Contraction):
 class Fold(Reduction):
     @property
     def merge(self) -> str:
-        return _UFUNCS[self.name].__name__
+        return REDUCTIONS[self.name].__name__
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
-        ufunc = _UFUNCS[self.name]
+        ufunc = REDUCTIONS[self.name]
         totals: dict[Index, Tile] = {}
         for (_, (_, j)), (tile,) in fed:
             row = reduce_columns(ufunc, tile, frame.result.dtype)[None]
@@ -65,7 +65,7 @@ class Locate(Reduction):
     """The first row of each column's extreme."""
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
-        ufunc = _UFUNCS[self.name]
+        ufunc = REDUCTIONS[self.name]
         leaders: dict[int, tuple[Tile, Tile]] = {}
         for (_, (k, j)), (tile,) in fed:
             best, rows = locate_extremes(ufunc, tile)

@@ -1,0 +1,209 @@
+"""`cumulon queue`"""
+
+import logging
+from datetime import datetime
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cumulon.cli.options import ANY_PATH, given, json_option, print_json, settings_option
+from cumulon.cli.program_file import load_program
+from cumulon.tiles.errors import BadValueError, RunError
+from cumulon.tiles.units import format_dollars
+
+USUAL_PORT = 8790
+_PACKAGES = "alembic", "fastapi", "limits", "sqlalchemy", "uvicorn"
+_NUMBER = click.IntRange(0, 2**31 - 1)
+
+data_option = click.option(
+    "--data", type=ANY_PATH, default="cumulon-queue", show_default=True, help="The server's folder."
+)
+database_option = click.option(
+    "--database",
+    metavar="URL",
+    envvar="CUMULON_DATABASE",
+    help="postgresql://..., also from CUMULON_DATABASE.  [default: SQLite in --data]",
+)
+
+
+@click.group()
+def queue() -> None:
+    """A team's shared queue. Its client reads CUMULON_SERVER and CUMULON_TOKEN.
+
+    Example: cumulon queue serve --data queue --allow /srv/matrices
+    """
+
+
+@queue.command()
+@data_option
+@click.option("--allow", multiple=True, metavar="FOLDER", help="Or bucket URL, for jobs to use.")
+@click.option("--port", type=click.IntRange(0, 65535), default=USUAL_PORT, show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Others need a TLS proxy.")
+@database_option
+@click.option("--cloud", type=ANY_PATH, help="A TOML file: rent clusters from EC2.")
+@click.option("--machine", help="With --cloud: the nodes' preset or profile.")
+@click.option("--settings", "settings_file", type=ANY_PATH, help="A TOML file of bands and sizes.")
+def serve(
+    data: Path,
+    allow: tuple[str, ...],
+    cloud: Path | None,
+    machine: str | None,
+    settings_file: Path | None,
+    **where: Any,
+) -> None:
+    """Serve the queue until Ctrl-C. Without --allow, jobs may use DATA's sibling folder DATA-files.
+
+    Example: cumulon queue serve --data queue --port 8790 --allow /srv/matrices
+    """
+    _require_extra(where["database"])
+    from cumulon.cloud.settings import read_settings
+    from cumulon.service.server import serving
+    from cumulon.service.sources import Ec2Source, LocalSource, Source
+    from cumulon.tiles.files import make_folder
+
+    if (cloud is None) != (machine is None):
+        raise click.UsageError("--cloud and --machine go together")
+    source: Source = (
+        Ec2Source(read_settings(cloud), machine) if cloud and machine else LocalSource()
+    )
+    config = source.config.overridden_by(settings_file) if settings_file else source.config
+    allow = allow or (str(make_folder(f"{data.resolve()}-files")),)
+    logging.getLogger("cumulon.service").addHandler(logging.StreamHandler())
+    with serving(data, allow, source, config, **where) as server:
+        click.echo(f"Serving at {server.url}. Jobs may use {', '.join(allow)}")
+        if server.new_token_file:
+            click.echo(f"The first user's token is in {server.new_token_file}")
+        server.wait()
+
+
+@queue.command()
+@click.argument("file", type=ANY_PATH)
+@settings_option
+@click.option(
+    "--out", metavar="DIR", required=True, help="An allowed folder or URL, for the outputs."
+)
+@click.option("--format", help="As for `cumulon run`.")
+@click.option("--priority", help="low, normal or high; or 0, 1, 2.  [default: normal]")
+@click.option("--deadline", help="From now: 2h, 90m. It is refused if it cannot be promised.")
+@click.option("--name", help="[default: the file's]")
+@click.option("--wait", is_flag=True, help="Until the job ends. Exits with 1 unless it is done.")
+@json_option
+def submit(
+    file: Path,
+    settings: tuple[str, ...],
+    out: str,
+    deadline: str | None,
+    name: str | None,
+    wait: bool,
+    as_json: bool,
+    **terms: Any,
+) -> None:
+    """Queue a program, and be told when it will finish.
+
+    Example: cumulon queue submit examples/rsvd.py --set path=A.npy --out results --wait
+    """
+    from cumulon.optimizer.durations import parse_hours
+    from cumulon.service.client import Client
+
+    client = Client.from_environment(USUAL_PORT)
+    if deadline is not None:
+        terms["deadline_seconds"] = 3600 * parse_hours("the deadline", deadline)
+    job = client.submit(load_program(file, settings), name or file.name, out, **given(terms))
+    if wait:
+        if not as_json:
+            _show(job, as_json)
+        job = client.wait(job["id"])
+    _show(job, as_json)
+    if wait and job["state"] != "done":
+        raise RunError(f"job {job['id']} is not done: {job['error'] or job['state']}")
+
+
+@queue.command()
+@click.argument("job", metavar="[ID]", type=_NUMBER, required=False)
+@json_option
+def status(job: int | None, as_json: bool) -> None:
+    """Show one job, or all unfinished ones and the last 100 others.
+
+    Example: cumulon queue status 12
+    """
+    from cumulon.reports.blocks import table
+    from cumulon.reports.terminal import show
+    from cumulon.service.client import Client
+
+    client = Client.from_environment(USUAL_PORT)
+    if job is not None:
+        _show(client.status(job), as_json)
+    elif as_json:
+        print_json({"jobs": client.jobs()})
+    else:
+        rows = [
+            [str(each[key]) for key in ("id", "name", "user", "priority", "state")]
+            + [
+                _local(each["promised_finish"]),
+                _local(each["finished"]),
+                format_dollars(each["cost"]),
+            ]
+            for each in client.jobs()
+        ]
+        columns = "Job", "Name", "User", "Priority", "State", "Promised", "Finished", "Cost"
+        show(table(columns, rows, right=(0, 7)) if rows else "The queue has had no job.")
+
+
+@queue.command()
+@click.argument("job", metavar="ID", type=_NUMBER)
+@json_option
+def cancel(job: int, as_json: bool) -> None:
+    """Cancel a job of your own.
+
+    Example: cumulon queue cancel 12
+    """
+    from cumulon.service.client import Client
+
+    _show(Client.from_environment(USUAL_PORT).cancel(job), as_json)
+
+
+@queue.command()
+@click.argument("name")
+@data_option
+@database_option
+@click.option("--remove", is_flag=True, help="Take the user's token away instead.")
+def user(name: str, data: Path, database: str | None, remove: bool) -> None:
+    """On the server's computer: print a new token for a user, in place of any earlier one.
+
+    Example: cumulon queue user ranking-team --data queue
+    """
+    _require_extra(database)
+    from cumulon.service import users
+    from cumulon.service.database import open_database
+
+    if not data.is_dir():
+        raise BadValueError(f"there is no queue in {data}; give the server's --data")
+    with open_database(data, database, serves=False) as sessions:
+        if remove:
+            users.remove_user(sessions, name)
+        else:
+            click.echo(users.give_token(sessions, name))
+
+
+def _require_extra(database: str | None) -> None:
+    if not all(map(find_spec, (*_PACKAGES, *["psycopg"] * bool(database)))):
+        raise BadValueError("the queue's server needs its extra: pip install 'cumulon[server]'")
+
+
+def _show(job: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(job)
+        return
+    when = f"promised by {_local(job['promised_finish'])}"
+    if job["finished"]:
+        when = f"at {_local(job['finished'])}; {when}. It has cost {format_dollars(job['cost'])}"
+    click.echo(f"Job {job['id']}, {job['name']}: {job['state']}, {when}.")
+    for line in [*(f"{name}: {path}" for name, path in job["outputs"].items()), job["error"]]:
+        if line:
+            click.echo(line)
+
+
+def _local(stamp: str | None) -> str:
+    return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S %Z}" if stamp else ""

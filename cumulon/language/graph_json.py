@@ -1,0 +1,156 @@
+"""A program as a JSON graph: data that another process can run without its author's code."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+from scipy.sparse import csr_array
+
+from cumulon.language.graph_checks import OPERATORS, is_well_formed
+from cumulon.language.graph_values import DTYPES, decode, encode
+from cumulon.language.matrix import Matrix
+from cumulon.language.program import Program
+from cumulon.language.sources import MAX_LENGTH
+from cumulon.plans.graph import Node, Operator, all_nodes
+from cumulon.plans.leaves import Input, Loading
+from cumulon.plans.operators.selections import Take
+from cumulon.plans.operators.tilewise import Ufunc
+from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
+from cumulon.tiles.sources import ArraySource, as_matrix
+
+FORMAT, FORMAT_VERSION = "cumulon graph", 1
+MAX_NODES = 10_000
+MAX_ORIGIN_LENGTH = 200
+_FILE, _ARRAY = "File", "Array"
+
+
+class _Node(msgspec.Struct, forbid_unknown_fields=True):
+    op: str
+    values: dict[str, Any]
+    inputs: list[int]
+    shape: tuple[int, int]
+    dtype: str
+    origin: str = ""
+
+
+class _Output(msgspec.Struct, forbid_unknown_fields=True):
+    node: int
+    shape: tuple[int, ...]
+
+
+class _Graph(msgspec.Struct, forbid_unknown_fields=True):
+    format: str
+    version: int
+    rewrite: bool
+    nodes: list[_Node]
+    outputs: dict[str, _Output]
+
+
+def to_graph(program: Program) -> dict[str, Any]:
+    """A loaded matrix travels as its path, and any other input as its values."""
+    roots = [matrix.node for matrix in program.outputs.values()]
+    numbers = {node: number for number, node in enumerate(all_nodes(roots))}
+    nodes = [
+        _Node(*_described(n), [numbers[m] for m in n.inputs], n.shape, n.dtype.name, n.origin)
+        for n in numbers
+    ]
+    outputs = {name: _Output(numbers[m.node], m.shape) for name, m in program.outputs.items()}
+    graph = _Graph(FORMAT, FORMAT_VERSION, program.rewrite, nodes, outputs)
+    return dict(msgspec.to_builtins(graph, enc_hook=lambda number: number.item()))
+
+
+def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
+    """`load` opens each file, or refuses to."""
+    try:
+        graph = msgspec.convert(document, _Graph)
+    except msgspec.ValidationError as error:
+        raise BadValueError(f"the graph is malformed: {error}") from None
+    if (graph.format, graph.version) != (FORMAT, FORMAT_VERSION):
+        raise BadValueError(f"the graph is not a {FORMAT} of version {FORMAT_VERSION}")
+    if len(graph.nodes) > MAX_NODES:
+        raise TooLargeError(
+            f"the graph has {len(graph.nodes):,} operations, and the limit is {MAX_NODES:,}. "
+            "A loop by cm.iterate counts only once"
+        )
+    nodes: list[Node] = []
+    for entry in graph.nodes:
+        try:
+            nodes.append(_built(entry, nodes, load))
+        except CumulonError:
+            raise
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+            place = f"node {len(nodes)}, {entry.op[:40]!r}"
+            raise BadValueError(f"the graph is malformed at {place}: {error}") from None
+    outputs = {}
+    for name, output in graph.outputs.items():
+        node = nodes[output.node] if 0 <= output.node < len(nodes) else None
+        if not node or len(output.shape) > 2 or as_matrix(output.shape) != node.shape:
+            raise BadValueError(f"the graph is malformed: its output {name!r} fits no node")
+        outputs[name] = Matrix(node, output.shape)
+    if "rewrite" in outputs:
+        raise BadValueError("the graph is malformed: no output can be called rewrite")
+    return Program(rewrite=graph.rewrite, **outputs)
+
+
+def _described(node: Node) -> tuple[str, dict[str, Any]]:
+    op = node.op
+    if isinstance(op, Input) and op.loading:
+        if op.loading.has_credentials:
+            raise BadValueError(
+                f"{node.origin}: credentials never enter a graph. Load {op.loading.path} with no "
+                "password, query or storage_options"
+            )
+        options = {name: encode(value) for name, value in op.loading.options.items()}
+        return _FILE, {"path": op.loading.path, "format": op.loading.format, "options": options}
+    if isinstance(op, Input):
+        if not isinstance(op.source, ArraySource):
+            raise BadValueError(f"{node.origin}: a placeholder or persisted matrix cannot be sent")
+        return _ARRAY, {"array": encode(op.source.array)}
+    values = {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
+    if not isinstance(op, Ufunc):
+        values = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
+    return type(op).__name__, {name: encode(value) for name, value in values.items()}
+
+
+def _built(entry: _Node, earlier: list[Node], load: Callable[[Loading], Matrix]) -> Node:
+    if not all(0 <= number < len(earlier) for number in entry.inputs):
+        raise ValueError("an operand is not an earlier node")
+    if entry.dtype not in DTYPES or not all(0 <= length <= MAX_LENGTH for length in entry.shape):
+        raise ValueError("its dtype or shape is out of range")
+    inputs, dtype = tuple(earlier[number] for number in entry.inputs), DTYPES[entry.dtype]
+    origin = entry.origin[-MAX_ORIGIN_LENGTH:]
+    if entry.op in (_FILE, _ARRAY):
+        node = _input(entry, load)
+        if (node.shape, node.dtype) != (entry.shape, dtype):
+            raise BadValueError(f"{origin}: the input no longer has the shape and dtype it had")
+        return dataclasses.replace(node, origin=origin)
+    if entry.op not in OPERATORS:
+        raise ValueError("there is no such operator")
+    op = _operator(OPERATORS[entry.op], {k: decode(v) for k, v in entry.values.items()})
+    if not is_well_formed(op, inputs, entry.shape, dtype):
+        raise ValueError("its values, operands, shape and dtype do not agree, or are past a limit")
+    return Node(op, inputs, entry.shape, dtype, origin)
+
+
+def _input(entry: _Node, load: Callable[[Loading], Matrix]) -> Node:
+    if entry.op == _FILE:
+        loading = msgspec.convert(entry.values, Loading)
+        options = {name: decode(value) for name, value in loading.options.items()}
+        return load(dataclasses.replace(loading, options=options)).node
+    array = decode(entry.values["array"])
+    if not (isinstance(array, np.ndarray | csr_array) and array.ndim <= 2):
+        raise ValueError("it holds no matrix")
+    return Matrix.from_leaf(Input(None, ArraySource(array)), array.shape, array.dtype).node
+
+
+def _operator(kind: type[Operator], values: dict[str, Any]) -> Operator:
+    if kind is Ufunc:
+        return Ufunc(str(values["name"]), tuple(values["constants"]))
+    if kind is Take:
+        rows = values["rows"]
+        if not isinstance(rows, range):
+            rows = np.asarray(rows).astype(np.intp, casting="safe").reshape(len(rows))
+        return Take.of_rows(rows)
+    return msgspec.convert(values, kind)

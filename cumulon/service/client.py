@@ -1,0 +1,105 @@
+"""The queue's client. It needs no extra."""
+
+import json
+import os
+import time
+import uuid
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+from cumulon.language.graph_json import to_graph
+from cumulon.language.program import Program
+from cumulon.tiles.errors import BadValueError, RunError, TooLargeError
+from cumulon.tiles.formats.remote_folder import is_url
+from cumulon.tiles.units import format_bytes
+
+MAX_SUBMISSION_BYTES = 16 * 2**20
+ANSWER_SECONDS = 300
+PATIENCE_SECONDS, WAITING_PATIENCE_SECONDS = 5.0, 300.0
+"""For a server that does not answer, as while it is started again."""
+LOOK_SECONDS, LONGEST_LOOK_SECONDS = 0.1, 2.0
+
+Job = dict[str, Any]
+
+
+class Client:
+    def __init__(self, server: str, token: str, patience_seconds: float = PATIENCE_SECONDS) -> None:
+        self._patience_seconds = patience_seconds
+        self._server = (server if "://" in server else f"http://{server}").rstrip("/")
+        self._token = token.strip()
+        if not self._server.startswith(("http://", "https://")):
+            raise BadValueError(f"CUMULON_SERVER is like http://host:port, not {server}")
+        if not (self._token and self._token.isascii() and self._token.isprintable()):
+            raise BadValueError(
+                "set CUMULON_TOKEN to your token. The first is in the server's DIR/token"
+            )
+        is_here = urlsplit(self._server).hostname in ("127.0.0.1", "localhost", "::1")
+        self._opener = build_opener(ProxyHandler({} if is_here else None))
+
+    @classmethod
+    def from_environment(cls, usual_port: int) -> "Client":
+        server = os.environ.get("CUMULON_SERVER") or f"127.0.0.1:{usual_port}"
+        return cls(server.strip(), os.environ.get("CUMULON_TOKEN", ""))
+
+    def submit(self, program: Program, name: str, out: str, **terms: Any) -> Job:
+        """`terms` are `priority`, `format` and `deadline_seconds`."""
+        out = out if is_url(out) else str(Path(out).expanduser().absolute())
+        submission = {"key": uuid.uuid4().hex, "name": name, "graph": to_graph(program), "out": out}
+        if len(body := json.dumps(submission | terms).encode()) > MAX_SUBMISSION_BYTES:
+            raise TooLargeError(
+                f"the program takes {format_bytes(len(body))} with its arrays, and the limit is "
+                f"{format_bytes(MAX_SUBMISSION_BYTES)}. Save them in an allowed folder, for cm.load"
+            )
+        return self._ask("/jobs", body)
+
+    def jobs(self) -> list[Job]:
+        return list(self._ask("/jobs")["jobs"])
+
+    def status(self, job: int) -> Job:
+        return self._ask(f"/jobs/{job}")
+
+    def cancel(self, job: int) -> Job:
+        return self._ask(f"/jobs/{job}/cancel", b"")
+
+    def wait(self, job: int) -> Job:
+        pause = LOOK_SECONDS
+        while (found := self._ask(f"/jobs/{job}", None, WAITING_PATIENCE_SECONDS))[
+            "finished"
+        ] is None:
+            time.sleep(pause)
+            pause = min(1.2 * pause, LONGEST_LOOK_SECONDS)
+        return found
+
+    def _ask(self, path: str, body: bytes | None = None, patience: float = 0) -> Job:
+        """Every request is safe to send again."""
+        request = Request(self._server + path, body, {"Content-Type": "application/json"})
+        request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        deadline = time.monotonic() + max(patience, self._patience_seconds)
+        while True:
+            try:
+                with self._opener.open(request, timeout=ANSWER_SECONDS) as answer:
+                    return dict(json.load(answer))
+            except HTTPError as error:
+                if error.code < 500:
+                    raise (RunError if error.code == 429 else BadValueError)(_told(error)) from None
+                cause: object = error
+            except (OSError, HTTPException) as error:
+                cause = getattr(error, "reason", error)
+            except (ValueError, TypeError):
+                raise BadValueError(f"{self._server} is not a cumulon queue") from None
+            if time.monotonic() > deadline:
+                raise RunError(f"the queue at {self._server} does not answer: {cause}")
+            time.sleep(5 * LOOK_SECONDS)
+
+
+def _told(error: HTTPError) -> str:
+    if error.code == 401:
+        return "the queue does not know the token in CUMULON_TOKEN"
+    with suppress(ValueError, LookupError, TypeError, OSError):
+        return str(json.load(error)["detail"])
+    return str(error)

@@ -1,0 +1,254 @@
+"""Carries out the scheduler's actions on real clusters, and writes every step down first.
+
+An error of its own, such as a lost database, stops the server. The next one recovers.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from cumulon.service.allowance import Forbidden
+from cumulon.service.bins import Ticket
+from cumulon.service.config import Config
+from cumulon.service.durations import DurationModel
+from cumulon.service.hosts import Host
+from cumulon.service.intake import Checked, Submission
+from cumulon.service.lease import Lease
+from cumulon.service.records import INTERRUPTED, Records
+from cumulon.service.runner import Outcome, Runner
+from cumulon.service.scheduler import Action, End, Grow, Scheduler, Shrink, Start
+from cumulon.service.sources import Source, end_leftovers
+from cumulon.service.tables import Attempt, Cluster, Job, User
+from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
+from cumulon.tiles.units import format_hours
+
+MAX_UNFINISHED_JOBS = 200
+"""Of each user."""
+MAX_SETBACKS = 5
+"""A job fails that has lost all its nodes, or its cluster, so often. It may be the cause."""
+STOP_SECONDS = 30.0
+
+log = logging.getLogger(__package__)
+
+
+class Busy(CumulonError, RuntimeError):
+    """The user must wait."""
+
+
+class Engine:
+    def __init__(self, records: Records, source: Source, config: Config, runner: Runner) -> None:
+        self.failure: BaseException | None = None
+        self.stopping, self.model = threading.Event(), DurationModel()
+        self._records, self._source, self._runner = records, source, runner
+        self._scheduler = Scheduler(config, source.lifetime_seconds)
+        self._machine = f"{source.machine.name}, {source.machine.slots}"
+        self._hosts: dict[int, Host] = {}
+        self._leases: dict[int, Lease] = {}
+        self._setbacks: Counter[int] = Counter()
+        self._threads: list[threading.Thread] = []
+        self._changed = threading.Condition()
+
+    def start(self) -> None:
+        jobs, clusters = self._records.recover()
+        self.model.learn(*self._records.typical_runs(self._machine))
+        for job in jobs:
+            (ticket := self._ticket(job)).due = job.promised
+            self._scheduler.readmit(ticket, time.time())
+        for cluster in clusters:
+            self._spawn(self._end_leftovers, cluster)
+        self._spawn(self._keep_going)
+
+    def stop(self) -> None:
+        """Running jobs are queued again, for the next server."""
+        with self._changed:
+            self.stopping.set()
+            self._changed.notify_all()
+            for lease in self._leases.values():
+                lease.revoked.set()
+            self._changed.wait_for(lambda: not self._leases, STOP_SECONDS)
+            for number in list(self._hosts):
+                self._spawn(self._hosts.pop(number).end)
+        for thread in list(self._threads):
+            thread.join()
+
+    def submit(self, user: User, submission: Submission, checked: Checked) -> Job:
+        with self._changed:
+            if known := self._records.job_by_key(user.id, submission.key):
+                return known
+            if self._records.unfinished_count(user.id) >= MAX_UNFINISHED_JOBS:
+                raise Busy(f"you have {MAX_UNFINISHED_JOBS} unfinished jobs, which is the limit")
+            given = {n: getattr(submission, n) for n in ("key", "name", "graph", "out", "format")}
+            now = time.time()
+            job = Job(
+                user_id=user.id, priority=checked.priority, state="queued", submitted=now, **given
+            )
+            job.estimates = checked.estimates
+            job.deadline = submission.deadline_seconds and now + submission.deadline_seconds
+            ticket = self._ticket(job)
+            self._require_short(ticket)
+            ticket.margin *= checked.overtime_ratio if job.deadline else 1
+            job.promised = self._scheduler.submit(ticket, now, job.deadline or math.inf)
+            try:
+                with self._records.sessions.begin() as session:
+                    session.add(job)
+                    session.flush()
+                    session.refresh(job, ["user"])
+            except BaseException:
+                self._scheduler.remove(ticket.job)
+                raise
+            ticket.job = job.id
+            self._changed.notify_all()
+        return job
+
+    def cancel(self, user: User, job: Job) -> None:
+        if job.user_id != user.id:
+            raise Forbidden(f"job {job.id} is {job.user.name}'s, and only they can cancel it")
+        with self._changed:
+            if not self._records.finish(job.id, time.time(), "cancelled"):
+                if (state := (self._records.job(job.id) or job).state) != "cancelled":
+                    raise BadValueError(f"job {job.id} cannot be cancelled: its state is {state}")
+            elif job.id in self._leases:
+                self._leases[job.id].revoked.set()
+            else:
+                self._drop(job.id)
+            self._changed.notify_all()
+
+    def _ticket(self, job: Job) -> Ticket:
+        most = self._scheduler.config.max_nodes
+        seconds = {
+            int(n): self.model.seconds(e) for n, e in job.estimates.items() if int(n) <= most
+        }
+        return Ticket(job.id or 0, job.priority, seconds, self.model.margin)
+
+    def _require_short(self, ticket: Ticket) -> None:
+        most = self._scheduler.config.max_job_seconds
+        if (seconds := ticket.seconds[self._scheduler.usual_width(ticket)]) > most:
+            raise TooLargeError(
+                f"the job is expected to take {format_hours(seconds / 3600)}, and the queue's "
+                f"limit is {format_hours(most / 3600)}. Plan and run it on its own"
+            )
+
+    def _keep_going(self) -> None:
+        with self._changed:
+            while not self.stopping.is_set():
+                self._listen(now := time.time())
+                for action in self._scheduler.advance(now):
+                    self._do(action, now)
+                self._changed.wait(self._scheduler.config.heartbeat_seconds)
+
+    def _listen(self, now: float) -> None:
+        for number, host in list(self._hosts.items()):
+            try:
+                self._scheduler.heartbeat(number, host.living(), now)
+                host.note(now)
+            except CumulonError as error:
+                # Its jobs find out by themselves, and are queued again.
+                if not any(t.job in self._leases for t in self._scheduler.bins[number].tickets):
+                    self._lose(number, error)
+
+    def _do(self, action: Action, now: float) -> None:
+        number = action.cluster
+        match action:
+            case Grow():
+                if launches := number not in self._hosts:
+                    priority = self._scheduler.bins[number].priority
+                    self._hosts[number] = Host(self._source, self._records, priority)
+                self._spawn(self._grow, self._hosts[number], action, launches)
+            case Shrink(_, nodes):
+                self._spawn(self._hosts[number].shrink, nodes)
+            case End() if number in self._hosts:
+                self._spawn(self._hosts.pop(number).end)
+            case Start(_, job, nodes):
+                host, source = self._hosts[number], self._source
+                assert host.cluster
+                self._leases[job] = Lease(host.cluster, nodes, source.machine, source.store_bytes)
+                attempt = Attempt(job_id=job, cluster_id=host.number, nodes=len(nodes), started=now)
+                attempt.machine = self._machine
+                self._records.begin_attempt(attempt)
+                self._spawn(self._run, host, attempt)
+
+    def _grow(self, host: Host, grow: Grow, launches: bool) -> None:
+        try:
+            nodes = host.grow(grow.nodes, launches)
+        except CumulonError as error:
+            self.stopping.wait(self._scheduler.config.boot_seconds / 3)
+            with self._changed:
+                self._lose(grow.cluster, error)
+            return
+        with self._changed:
+            self._scheduler.arrived(grow.cluster, grow.request, nodes, time.time())
+            self._changed.notify_all()
+
+    def _run(self, host: Host, attempt: Attempt) -> None:
+        job, lease = self._records.job(attempt.job_id), self._leases[attempt.job_id]
+        assert job
+        estimate = job.estimates[str(attempt.nodes)]
+        graph = self._records.graph_of(job.id)
+        outcome = self._runner.run(job, graph, lease, self.model.seconds(estimate))
+        with self._changed:
+            del self._leases[job.id]
+            self._changed.notify_all()
+            if outcome.state == "failed" and not host.is_up:
+                outcome = Outcome(INTERRUPTED, {})
+            if outcome.state == INTERRUPTED and not self.stopping.is_set():
+                if lease.revoked.is_set():
+                    outcome = Outcome("cancelled", {})
+                elif self._is_last_setback(job.id):
+                    outcome = Outcome(
+                        "failed", {"error": f"it lost its nodes {MAX_SETBACKS} times"}
+                    )
+            attempt.is_typical, now = outcome.is_typical, time.time()
+            self._records.end_attempt(attempt, now, outcome.state, **outcome.results)
+            if outcome.state == INTERRUPTED and attempt.outcome == INTERRUPTED:
+                self._scheduler.interrupted(job.id)
+            else:
+                self._drop(job.id)
+            if outcome.is_typical:
+                self.model.learn((estimate, now - attempt.started))
+
+    def _lose(self, number: int, error: CumulonError) -> None:
+        if number not in self._hosts:
+            return
+        log.warning("A cluster is lost: %s", error)
+        self._spawn(self._hosts.pop(number).end)
+        for ticket in self._scheduler.bins[number].tickets:
+            if self._is_last_setback(ticket.job):
+                self._records.finish(
+                    ticket.job, time.time(), "failed", error=f"no cluster: {error}"
+                )
+                self._drop(ticket.job)
+        self._scheduler.cluster_lost(number, time.time())
+
+    def _is_last_setback(self, job: int) -> bool:
+        self._setbacks[job] += 1
+        return self._setbacks[job] >= MAX_SETBACKS
+
+    def _drop(self, job: int) -> None:
+        self._scheduler.remove(job)
+        self._setbacks.pop(job, None)
+        self._spawn(self._runner.forget, job)
+
+    def _end_leftovers(self, cluster: Cluster) -> None:
+        try:
+            end_leftovers(cluster.handle)
+        except CumulonError as error:
+            log.warning(
+                "Cluster %d may not have ended; see cumulon cloud list: %s", cluster.id, error
+            )
+        else:
+            self._records.note_cluster(cluster.id, has_ended=True)
+
+    def _spawn(self, work: Callable[..., None], *arguments: Any) -> None:
+        def guarded() -> None:
+            try:
+                work(*arguments)
+            except BaseException as error:
+                self.failure = self.failure or error
+                self.stopping.set()
+
+        (thread := threading.Thread(target=guarded, name="cumulon-queue", daemon=True)).start()
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]

@@ -1,0 +1,73 @@
+"""Checks a submission and estimates its time, before the queue takes it."""
+
+import threading
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+
+from cumulon import running
+from cumulon.language.graph_json import from_graph
+from cumulon.language.program import Program
+from cumulon.optimizer.splitting import ClusterSize
+from cumulon.optimizer.storage import require_room
+from cumulon.runtime.preparation import choose_layout
+from cumulon.service.allowance import Allowance
+from cumulon.service.config import priority_named
+from cumulon.service.estimates import Estimate, estimate, widths_up_to
+from cumulon.service.sources import Source
+from cumulon.tiles.errors import BadValueError, CumulonError
+
+AT_ONCE = 2
+"""Compiling holds the interpreter, which the running jobs' coordinators need too."""
+_Text = Annotated[
+    str, msgspec.Meta(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*\Z")
+]
+
+
+class Submission(msgspec.Struct, forbid_unknown_fields=True):
+    key: _Text
+    name: _Text
+    graph: dict[str, Any]
+    out: Annotated[str, msgspec.Meta(max_length=2000)]
+    format: _Text | None = None
+    priority: str | int = "normal"
+    deadline_seconds: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
+
+
+class Checked(NamedTuple):
+    priority: str
+    estimates: dict[str, Estimate]
+    overtime_ratio: float
+
+
+class Intake:
+    def __init__(self, allowance: Allowance, source: Source, max_nodes: int) -> None:
+        self._allowance, self._source, self._widths = allowance, source, widths_up_to(max_nodes)
+        self._turns = threading.Semaphore(AT_ONCE)
+
+    def program(self, graph: dict[str, Any], out: str) -> Program:
+        """Checked again at each start, since links and the operator's rules can change."""
+        self._allowance.require(out)
+        return from_graph(graph, self._allowance.load)
+
+    def check(self, submission: Submission) -> Checked:
+        priority, machine = priority_named(submission.priority), self._source.machine
+        with self._turns:
+            try:
+                program = self.program(submission.graph, submission.out)
+                running.check_places(program, submission.out, submission.format, None, False)
+                alone = choose_layout(program.template, machine, ClusterSize(1, 0), None, None)
+                require_room(alone.layout, self._source.store_bytes)
+                found = {
+                    str(width): estimate(program.template, machine, width) for width in self._widths
+                }
+            except CumulonError:
+                raise
+            except Exception as error:
+                # The compiler trusts a graph further than it can be checked node by node.
+                raise BadValueError(
+                    f"the graph is malformed, and does not compile: {error!r}"
+                ) from None
+        return Checked(
+            priority, {width: parts for width, (parts, _) in found.items()}, found["1"][1]
+        )

@@ -1,0 +1,108 @@
+"""Where the queue's clusters come from: this computer, or EC2."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
+
+from cumulon.cloud import tagged
+from cumulon.cloud.ec2_api import ec2_client, require_extra
+from cumulon.cloud.ec2_cluster import PACKAGES
+from cumulon.cloud.fleet import Fleet
+from cumulon.cloud.fleet_cluster import FleetCluster
+from cumulon.cloud.order import make_order
+from cumulon.cloud.settings import Settings
+from cumulon.optimizer.machines import ASSUMED_DOLLARS_PER_SLOT_HOUR
+from cumulon.optimizer.splitting import ClusterSize
+from cumulon.plans.machine import Machine
+from cumulon.runtime import host
+from cumulon.runtime.on_dask.local_cluster import LocalCluster
+from cumulon.service.config import Config
+
+LOCAL_BOOT_SECONDS, EC2_BOOT_SECONDS = 5.0, 210.0
+MOST_LOCAL_NODES = 4
+EC2_NODES, EC2_CLUSTERS = 16, 4
+
+Provided = LocalCluster | FleetCluster
+
+
+class Launch(NamedTuple):
+    handle: dict[str, Any]
+    """It is written down before `start` is called, so no crash can hide a cluster."""
+    start: Callable[[], Provided]
+    cost: Callable[[int], float]
+    """So far, given the nodes that it has now."""
+
+
+class Source(Protocol):
+    machine: Machine
+    config: Config
+    """The defaults that suit it."""
+    lifetime_seconds: float
+    store_bytes: float
+    prices: str
+    """What its costs are, for the page."""
+
+    def prepare(self, nodes: int) -> Launch: ...
+
+
+class LocalSource:
+    lifetime_seconds = math.inf
+
+    def __init__(self) -> None:
+        nodes = min(host.node_machine(ClusterSize(1, 0)).slots, MOST_LOCAL_NODES)
+        # Jobs of several priorities may run at once.
+        self._memory_bytes = host.memory_bytes() / (2 * nodes)
+        machine = host.node_machine(ClusterSize(nodes, 0), memory_limit=self._memory_bytes)
+        self.machine = replace(
+            machine, on_demand_price=ASSUMED_DOLLARS_PER_SLOT_HOUR * machine.slots
+        )
+        self.config = Config.usual(LOCAL_BOOT_SECONDS, nodes, 1)
+        self.store_bytes = host.primary_store_bytes(ClusterSize(1, 0), machine)
+        self.prices = (
+            f"Jobs run on the server's computer, at an assumed ${ASSUMED_DOLLARS_PER_SLOT_HOUR} "
+            "for a core and an hour."
+        )
+
+    def prepare(self, nodes: int) -> Launch:
+        cost, counted = 0.0, time.monotonic()
+
+        def count(living: int) -> float:
+            nonlocal cost, counted
+            seconds, counted = time.monotonic() - counted, time.monotonic()
+            cost += self.machine.on_demand_price * living * seconds / 3600
+            return cost
+
+        def start() -> LocalCluster:
+            return LocalCluster(
+                1, nodes - 1, memory_limit=self._memory_bytes, threads=self.machine.slots
+            )
+
+        return Launch({}, start, count)
+
+
+class Ec2Source:
+    prices = "Costs are metered as a run's bill is, and leave out data transfer, S3 and tax."
+
+    def __init__(self, settings: Settings, machine: str) -> None:
+        require_extra(*PACKAGES)
+        self._settings, self._machine = settings, machine
+        order = make_order(settings, None, 1, 0, machine)
+        self.machine, self.store_bytes = order.machine, order.primary_store_bytes
+        self.lifetime_seconds = 3600 * order.max_hours
+        usual = Config.usual(EC2_BOOT_SECONDS, EC2_NODES, EC2_CLUSTERS)
+        self.config = replace(usual, max_job_seconds=self.lifetime_seconds / 3)
+
+    def prepare(self, nodes: int) -> Launch:
+        fleet = Fleet(make_order(self._settings, None, 1, nodes - 1, self._machine))
+        handle = {"run": fleet.run, "region": fleet.order.region}
+        return Launch(handle, lambda: FleetCluster(fleet), lambda _: float(fleet.bill()["cost"]))
+
+
+def end_leftovers(handle: dict[str, Any]) -> None:
+    """Of a cluster whose server has died. Local processes have ended with it."""
+    if "run" in handle:
+        ec2 = ec2_client(handle["region"])
+        tagged.end_instances(ec2, handle["run"])
+        tagged.remove_groups(ec2, handle["run"])

@@ -1,0 +1,177 @@
+"""A day of jobs through the queue's own scheduler, and its predictions of real runs."""
+
+import heapq
+import random
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+
+from cumulon.service.bins import Ticket
+from cumulon.service.config import TOP, Config
+from cumulon.service.durations import DurationModel
+from cumulon.service.estimates import START_SECONDS, Estimate, widths_up_to
+from cumulon.service.scheduler import Action, End, Grow, Scheduler, Shrink, Start
+from experiments import queue_day as day
+from experiments.common import experiment
+from experiments.queue_runs import prediction_errors
+
+CONFIG = Config.usual(max(day.BOOT_SECONDS), max_nodes=16, max_clusters=4)
+"""The defaults for EC2."""
+
+
+def _estimate(job: day.DayJob, nodes: int) -> Estimate:
+    return {"start": START_SECONDS, "products": job.estimate(nodes)}
+
+
+class Replay:
+    """Plays the server and the cloud. A hit on a job's only node makes it start again; one on some
+    of its nodes makes the others redo their share."""
+
+    def __init__(self, jobs: list[day.DayJob], config: Config, seed: int) -> None:
+        self.promises: dict[int, float] = {}
+        self.ends: dict[int, float] = {}
+        self.cost, self.hits, self.clusters = 0.0, 0, 0
+        self._jobs, self._random, self._now = jobs, random.Random(seed), 0.0
+        self._scheduler, self._model = Scheduler(config), DurationModel()
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = count()
+        self._rented: dict[int, dict[str, tuple[float, float]]] = {}
+        """For each cluster and node: since when, and at what price."""
+        self._runs: dict[int, tuple[list[str], float, float, bool]] = {}
+        """For each job: its nodes, its start and end, and whether it is undisturbed."""
+        for number, job in enumerate(jobs):
+            self._at(job.submitted, partial(self._submit, number))
+        self._at(0, self._beat)
+        while len(self.ends) < len(jobs) or self._rented:
+            self._now, _, happen = heapq.heappop(self._agenda)
+            happen()
+            for action in self._scheduler.advance(self._now):
+                self._do(action)
+
+    def _at(self, when: float, happen: Callable[[], None]) -> None:
+        heapq.heappush(self._agenda, (when, next(self._order), happen))
+
+    def _beat(self) -> None:
+        for cluster, nodes in self._rented.items():
+            self._scheduler.heartbeat(cluster, nodes, self._now)
+        self._at(self._now + self._scheduler.config.heartbeat_seconds, self._beat)
+
+    def _submit(self, number: int) -> None:
+        job, widths = self._jobs[number], widths_up_to(self._scheduler.config.max_nodes)
+        seconds = {width: self._model.seconds(_estimate(job, width)) for width in widths}
+        ticket = Ticket(number, job.priority, seconds, self._model.margin)
+        self.promises[number] = self._scheduler.submit(ticket, self._now)
+
+    def _do(self, action: Action) -> None:
+        now, cluster = self._now, action.cluster
+        match action:
+            case Grow(_, request, wanted):
+                self.clusters += cluster not in self._rented
+                rented, names = self._rented.setdefault(cluster, {}), []
+                for _ in range(wanted):
+                    price = day.SPOT_PRICE if rented else day.ON_DEMAND_PRICE
+                    names.append(name := f"n{next(self._order)}")
+                    if rented:
+                        lasts = self._random.expovariate(day.INTERRUPTIONS_PER_HOUR / 3600)
+                        self._at(now + lasts, partial(self._hit, cluster, name))
+                    rented[name] = now, price
+                booted = now + self._random.uniform(*day.BOOT_SECONDS)
+                self._at(booted, partial(self._arrive, cluster, request, names))
+            case Start(_, job, nodes):
+                assert not any(set(nodes) & set(run[0]) for run in self._runs.values())
+                self._run(job, nodes, now, now + self._jobs[job].seconds(len(nodes)), True)
+            case Shrink(_, nodes):
+                for node in nodes:
+                    self._return(cluster, node)
+            case End():
+                for node in list(self._rented[cluster]):
+                    self._return(cluster, node)
+                del self._rented[cluster]
+
+    def _arrive(self, cluster: int, request: int, names: list[str]) -> None:
+        living = [name for name in names if name in self._rented.get(cluster, ())]
+        self._scheduler.arrived(cluster, request, living, self._now)
+
+    def _run(self, job: int, nodes: list[str], start: float, end: float, is_calm: bool) -> None:
+        self._runs[job] = run = nodes, start, end, is_calm
+
+        def finish() -> None:
+            if self._runs.get(job) is run:
+                del self._runs[job]
+                self.ends[job] = end
+                self._scheduler.remove(job)
+                if is_calm:
+                    self._model.learn((_estimate(self._jobs[job], len(nodes)), end - start))
+
+        self._at(end, finish)
+
+    def _hit(self, cluster: int, node: str) -> None:
+        if node not in self._rented.get(cluster, ()):
+            return
+        self.hits, now = self.hits + 1, self._now
+        self._return(cluster, node)
+        self._scheduler.heartbeat(cluster, self._rented[cluster], now)
+        for job, (nodes, start, end, _) in list(self._runs.items()):
+            if nodes == [node]:
+                del self._runs[job]
+                self._scheduler.interrupted(job)
+            elif node in nodes:
+                left = [each for each in nodes if each != node]
+                work = (now - start) + len(nodes) * (end - now)
+                self._run(job, left, start, now + work / len(left), False)
+
+    def _return(self, cluster: int, node: str) -> None:
+        since, price = self._rented[cluster].pop(node)
+        self.cost += price * max(self._now - since, day.MINIMUM_BILLED_SECONDS) / 3600
+
+
+def one_day(jobs: list[day.DayJob], seed: int, config: Config = CONFIG) -> dict[str, float]:
+    queue, demand = Replay(jobs, config, seed), day.hourly_nodes(jobs)
+    # The same scheduler, nodes and spot market, but every job has a cluster of its own.
+    apart = replace(config, high=replace(config.high, max_clusters=len(jobs)))
+    each = Replay([job._replace(priority=TOP) for job in jobs], apart, seed)
+    promised, actual = (
+        np.array([times[number] - job.submitted for number, job in enumerate(jobs)])
+        for times in (queue.promises, queue.ends)
+    )
+    peak_cost = np.ceil(demand.max()) * 24 * day.ON_DEMAND_PRICE
+    return {
+        "peak_over_mean": demand.max() / demand.mean(),
+        "cost": queue.cost,
+        "cost_of_a_cluster_each": each.cost,
+        "cost_of_one_at_peak": peak_cost,
+        "below_peak": 1 - queue.cost / peak_cost,
+        "promises_kept": (actual <= promised).mean(),
+        "median_promise_over_actual": np.median(promised / actual),
+        "median_minutes": np.median(actual) / 60,
+        "clusters": queue.clusters,
+        "hits": queue.hits,
+    }
+
+
+@experiment
+def main(quick: bool) -> dict[str, Any]:
+    """Ten days of `experiments.queue_day`, each from an untrained model: the least, the median and
+    the most of each figure. Then real jobs through a real queue on this computer.
+    """
+    figures: dict[str, Any] = {"kind": "simulated; the last rows are measured"}
+    started = time.perf_counter()
+    rows = [one_day(jobs, seed) for seed, jobs in enumerate(islice(day.days(), 1 if quick else 10))]
+    for name in rows[0]:
+        values = [float(row[name]) for row in rows]
+        figures[name] = [round(pick(values), 3) for pick in (min, statistics.median, max)]
+    figures["days_cheaper_than_a_cluster_each"] = sum(
+        row["cost"] < row["cost_of_a_cluster_each"] for row in rows
+    )
+    figures["simulation_seconds"] = time.perf_counter() - started
+    return figures if quick else figures | prediction_errors()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""Kills the queue's server again and again. Every accepted job must still finish, once."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import psutil
+from sqlalchemy import select
+
+import cumulon as cm
+from cumulon.cli.main import main as cumulon_main
+from cumulon.service import client as clients
+from cumulon.service.database import open_database
+from cumulon.service.engine import Engine
+from cumulon.service.hosts import Host
+from cumulon.service.records import Records
+from cumulon.service.tables import Attempt, Cluster, Job
+from experiments.common import experiment
+
+STEPS = ["Engine.submit", "Host.grow", "Host.end"]
+STEPS += [f"Records.{step}" for step in ("add_cluster", "begin_attempt", "end_attempt", "recover")]
+PATIENCE_SECONDS = 200.0
+
+
+def _serve(moment: str, *arguments: str) -> None:
+    """It kills itself "before STEP" or "after STEP", or after so many seconds."""
+
+    def die() -> None:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    when, _, step = moment.partition(" ")
+    if step:
+        owner, name = step.split(".")
+        kind = {"Engine": Engine, "Host": Host, "Records": Records}[owner]
+        method = getattr(kind, name)
+
+        def fatal(*given: Any, **named: Any) -> None:
+            if when == "after":
+                method(*given, **named)
+            die()
+
+        setattr(kind, name, fatal)
+    elif moment:
+        threading.Timer(float(moment), die).start()
+    cumulon_main(["queue", "serve", *arguments])
+
+
+def survive(folder: Path, database: str | None, moments: Sequence[str], jobs: int) -> Counter[str]:
+    """One server for each moment, then one that is left alone. Counts whatever goes wrong."""
+    (files := folder / "files").mkdir()
+    (scratch := folder / "tmp").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (folder / "q.toml").write_text("idle_seconds = 1\n[normal]\ntimeout_seconds = 0")
+    flags = [
+        f"--data={folder}/data",
+        f"--allow={files}",
+        f"--port={port}",
+        f"--settings={folder}/q.toml",
+    ]
+    flags += [f"--database={database}"] * bool(database)
+    code = f"import sys, {__spec__.name} as this; this._serve(*sys.argv[1:])"
+
+    def use(number: int) -> dict[str, Any]:
+        while not (token := folder / "data" / "token").exists():
+            time.sleep(0.05)
+        client = clients.Client(f"127.0.0.1:{port}", token.read_text(), PATIENCE_SECONDS)
+        program = cm.Program(Y=cm.full((300, 300), float(number)) @ cm.ones((300, 300)))
+        return client.wait(client.submit(program, str(number), str(files / str(number)))["id"])
+
+    found: Counter[str] = Counter()
+    with ThreadPoolExecutor(jobs) as threads:
+        users = [threads.submit(use, number) for number in range(jobs)]
+        for moment in [*moments, ""]:
+            command = [sys.executable, "-c", code, moment, *flags]
+            environment = os.environ | {"TMPDIR": str(scratch)}
+            with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as server:
+                assert server.stdout
+                server.stdout.readline()
+                while server.poll() is None and not all(user.done() for user in users):
+                    time.sleep(0.05)
+                server.send_signal(signal.SIGKILL if moment else signal.SIGTERM)
+            found["kills" if moment else "bad exits"] += bool(moment) or server.returncode != 130
+    for number, user in enumerate(users):
+        job = user.result()
+        found["jobs"] += (
+            job["state"] == "done" and (np.load(job["outputs"]["Y"]) == 300 * number).all()
+        )
+    with open_database(folder / "data", database, serves=False) as sessions, sessions() as session:
+        found["extra jobs"] = len(session.scalars(select(Job.id)).all()) - jobs
+        finishes = Counter(session.scalars(select(Attempt.job_id).filter_by(outcome="done")))
+        found["not finished once"] = jobs - list(finishes.values()).count(1)
+        found["open clusters"] = len(
+            session.scalars(select(Cluster.id).filter_by(has_ended=False)).all()
+        )
+    processes = psutil.process_iter(["cmdline"])
+    ours = [each for each in processes if str(scratch) in " ".join(each.info["cmdline"] or ())]
+    left = psutil.wait_procs(ours, 30)[1]
+    found["processes left"] = sum(each.status() != psutil.STATUS_ZOMBIE for each in left)
+    return +found
+
+
+@experiment
+def main(quick: bool) -> dict[str, Any]:
+    """On SQLite: before and after each step that the server writes down, and at random times."""
+    rng = random.Random(0)
+    moments = [f"{when} {step}" for step in STEPS for when in ("before", "after")]
+    moments += [f"{rng.uniform(0, 5):.2f}" for _ in range(26)]
+    rng.shuffle(moments)
+    found: Counter[str] = Counter()
+    for first in range(0, 2 if quick else len(moments), 2):
+        with TemporaryDirectory() as name:
+            found += survive(Path(name), None, moments[first : first + 2], jobs=5)
+    return {"kind": "measured", **{name: int(count) for name, count in found.items()}}
+
+
+if __name__ == "__main__":
+    main()
