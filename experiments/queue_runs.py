@@ -92,7 +92,9 @@ def prediction_errors() -> dict[str, Any]:
                 rows.append((seconds, before.seconds(estimate), sum(estimate.values()), is_kept))
     actual, learned, raw, kept = np.array(rows[SEEN:]).T
     return {
-        "real_job_seconds": [round(pick(actual), 2) for pick in (min, statistics.median, max)],
+        "real_job_seconds": [
+            round(float(pick(actual)), 2) for pick in (min, statistics.median, max)
+        ],
         "real_median_error": float(np.median(abs(learned / actual - 1))),
         "real_median_error_uncorrected": float(np.median(abs(raw / actual - 1))),
         "real_promises_kept": float(kept.mean()),

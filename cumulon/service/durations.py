@@ -12,7 +12,7 @@ PULL = 0.1
 """Towards one factor for all parts. Missing that by 100% weighs as a run that is 10% off."""
 OUTLIER_ERROR = 0.1
 FEWEST_RUNS, FIRST_MARGIN, LEAST_MARGIN = 5, 2.0, 1.05
-KEPT_SHARE = 0.97
+KEPT_SHARE = 0.95
 """Of jobs, that should end within their margin."""
 
 
