@@ -53,6 +53,11 @@ class Advice(Recommendation):
     def __repr__(self) -> str:
         return as_text(advice_summary(self))
 
+    def _repr_html_(self) -> str:
+        from cumulon.reports.notebook import advice_html
+
+        return advice_html(self)
+
 
 def _solving(posing: Callable[Terms, Posed]) -> Callable[Terms, Advice]:
     def optimize(*program: Terms.args, **terms: Terms.kwargs) -> Advice:

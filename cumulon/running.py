@@ -64,6 +64,11 @@ class Result(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"cumulon.Result(outputs={list(self)}, seconds={self.stats['seconds']:.3g})"
 
+    def _repr_html_(self) -> str:
+        from cumulon.reports.notebook import result_html
+
+        return result_html(self._outputs, self.stats)
+
 
 def run(
     program: Program,

@@ -116,6 +116,11 @@ class Plan:
     def policy(self) -> StorePolicy:
         return StorePolicy(self.io_policy, self.storage_primaries)
 
+    def _repr_html_(self) -> str:
+        from cumulon.displaying import plan_html
+
+        return plan_html(self)
+
     def has_jobs_of(self, template: Template) -> bool:
         """The program must be the plan's own, but may have compiled otherwise."""
         if self.fingerprint != template.fingerprint:

@@ -251,6 +251,11 @@ class Matrix:
         sparse = f", density={self.node.density:.3g}" if self.node.is_sparse else ""
         return f"cumulon.Matrix(shape={self.shape}, dtype={self.dtype}{sparse})"
 
+    def _repr_html_(self) -> str:
+        from cumulon.displaying import describe_matrix
+
+        return describe_matrix(self)
+
 
 def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
     """A lazy matrix over a copy of a NumPy array, SciPy sparse array, pandas table or list."""

@@ -53,6 +53,11 @@ class Program:
         outputs = ", ".join(f"{name}={matrix!r}" for name, matrix in self.outputs.items())
         return f"cumulon.Program({outputs})"
 
+    def _repr_html_(self) -> str:
+        from cumulon.displaying import program_html
+
+        return program_html(self.template)
+
 
 def template_of(program: Program) -> Template:
     if not isinstance(program, Program):

@@ -1,5 +1,7 @@
 """What all plots share. They never touch pyplot, so they need no display and share no state."""
 
+import base64
+import io
 from typing import Any
 
 from matplotlib import ticker
@@ -30,6 +32,12 @@ def save_figure(figure: Figure, path: PathLike) -> None:
         if kind not in figure.canvas.get_supported_filetypes():
             raise BadValueError(f"cannot draw {path}: use .png, .svg or .pdf")
         figure.savefig(draft, format=kind, dpi=DPI)
+
+
+def data_url(figure: Figure) -> str:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=DPI)
+    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
 
 
 def new_figure(title: str) -> tuple[Figure, Axes]:

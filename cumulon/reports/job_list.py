@@ -28,7 +28,7 @@ def describe_layout(
         {
             "number": job.number,
             "output": names[job.output],
-            "formula": _job_formula(template, job),
+            "formula": job_formula(template, job),
             "origin": template.matrices[job.output].origin,
             "shape": list(job.shape),
             "dtype": template.matrices[job.output].dtype.name,
@@ -121,7 +121,7 @@ def describe_loop(loop: dict[str, Any]) -> str:
     )
 
 
-def _job_formula(template: Template, job: Job) -> str:
+def job_formula(template: Template, job: Job) -> str:
     text = _formula(template, job.finish)
     is_bracketed = text.startswith("(") and text.endswith(")")
     return text[1:-1] if is_bracketed else text

@@ -1,16 +1,12 @@
 """report.html: one file, with its pictures inside it and no script."""
 
-import base64
-import io
-
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.optimizer.sensitivity import WhatIf
 from cumulon.reports import heatmaps, plots, wording
-from cumulon.reports.figures import DPI
+from cumulon.reports.figures import data_url
 from cumulon.reports.job_list import (
     JOB_COLUMNS,
     SPLIT_LEGEND,
@@ -48,11 +44,11 @@ def write_report(advice: Recommendation, what_ifs: list[WhatIf], path: PathLike)
         request=wording.request(advice),
         comparison=wording.comparison(advice),
         assumptions=wording.assumptions(advice),
-        cost_heatmap=_data_url(heatmaps.cost_heatmap(advice)),
-        risk_heatmap=_data_url(heatmaps.risk_heatmap(advice)),
-        cost_distribution=examined and _data_url(plots.cost_distribution(advice, examined)),
-        cost_by_hit_time=examined and _data_url(plots.cost_by_hit_time(advice, examined)),
-        frontier_plot=_data_url(plots.frontier(advice)),
+        cost_heatmap=data_url(heatmaps.cost_heatmap(advice)),
+        risk_heatmap=data_url(heatmaps.risk_heatmap(advice)),
+        cost_distribution=examined and data_url(plots.cost_distribution(advice, examined)),
+        cost_by_hit_time=examined and data_url(plots.cost_by_hit_time(advice, examined)),
+        frontier_plot=data_url(plots.frontier(advice)),
         frontier=[wording.FRONTIER_COLUMNS, *wording.frontier(advice)],
         what_ifs=[wording.WHAT_IF_COLUMNS, *wording.what_ifs(advice, what_ifs)],
         provenance=wording.provenance(advice),
@@ -64,9 +60,3 @@ def write_report(advice: Recommendation, what_ifs: list[WhatIf], path: PathLike)
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
-
-
-def _data_url(figure: Figure) -> str:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=DPI)
-    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
