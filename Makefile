@@ -14,7 +14,7 @@ demo: .venv/installed
 # Compiled once, or else each of the tests' hundreds of processes may do it again.
 test: .venv/installed
 	$(BIN)/python -m compileall -q cumulon tiles plans optimizer experiments
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -131,6 +131,7 @@ def run(
     shown = {n: saved.remote.url_of(p.name) if saved.remote else str(p) for n, p in paths.items()}
     stats: dict[str, Any] = {"seconds": time.perf_counter() - started, "jobs": len(template.jobs)}
     stats |= asdict(coordinator.counts) | {"outputs": shown} | execution.times(coordinator)
+    stats["warnings"] = [*template.warnings, *_unconverged(coordinator)]
     stats |= {"bill": cluster.bill()} if isinstance(cluster, Rented) else {}
     return Result({name: values[name] for name in program.outputs}, stats)
 
@@ -143,9 +144,13 @@ def _carry_out(
 ) -> Coordinator:
     with progress_bar("Running") as on_progress:
         coordinator = execution.carry_out(outputs, on_progress, workdir, workdir_for_a_stop)
-    stopped = sorted(coordinator.history.unconverged)
-    _warn(f"{origin}: the loop did not converge; it stopped at max_iter" for origin in stopped)
+    _warn(_unconverged(coordinator))
     return coordinator
+
+
+def _unconverged(coordinator: Coordinator) -> list[str]:
+    stopped = sorted(coordinator.history.unconverged)
+    return [f"{origin}: the loop did not converge; it stopped at max_iter" for origin in stopped]
 
 
 def _warn(messages: Iterable[str]) -> None:

@@ -120,7 +120,7 @@ class Replay:
         for job, (nodes, start, end, _) in list(self._runs.items()):
             if nodes == [node]:
                 del self._runs[job]
-                self._scheduler.interrupted(job)
+                self._scheduler.interrupted(job, now)
             elif node in nodes:
                 left = [each for each in nodes if each != node]
                 work = (now - start) + len(nodes) * (end - now)

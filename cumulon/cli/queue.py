@@ -178,8 +178,8 @@ def user(name: str, data: Path, database: str | None, remove: bool) -> None:
     from cumulon.service import users
     from cumulon.service.database import open_database
 
-    if not data.is_dir():
-        raise BadValueError(f"there is no queue in {data}; give the server's --data")
+    if not (data.is_dir() if database else (data / "queue.db").exists()):
+        raise BadValueError(f"there is no queue in {data}; give the server's --data and --database")
     with open_database(data, database, serves=False) as sessions:
         if remove:
             users.remove_user(sessions, name)
@@ -203,6 +203,8 @@ def _show(job: dict[str, Any], as_json: bool) -> None:
     for line in [*(f"{name}: {path}" for name, path in job["outputs"].items()), job["error"]]:
         if line:
             click.echo(line)
+    for warning in job["warnings"]:
+        click.echo(f"Warning: {warning}", err=True)
 
 
 def _local(stamp: str | None) -> str:

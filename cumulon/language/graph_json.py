@@ -15,6 +15,7 @@ from cumulon.language.program import Program
 from cumulon.language.sources import MAX_LENGTH
 from cumulon.plans.graph import Node, Operator, all_nodes
 from cumulon.plans.leaves import Input, Loading
+from cumulon.plans.operators.products import Power
 from cumulon.plans.operators.selections import Take
 from cumulon.plans.operators.tilewise import Ufunc
 from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
@@ -83,6 +84,9 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
             place = f"node {len(nodes)}, {entry.op[:40]!r}"
             raise BadValueError(f"the graph is malformed at {place}: {error}") from None
+    factors = sum(node.op.exponent for node in nodes if isinstance(node.op, Power))
+    if factors > MAX_NODES:
+        raise TooLargeError(f"the graph's matrix powers add up to over {MAX_NODES:,}, the limit")
     outputs = {}
     for name, output in graph.outputs.items():
         node = nodes[output.node] if 0 <= output.node < len(nodes) else None
@@ -139,7 +143,7 @@ def _input(entry: _Node, load: Callable[[Loading], Matrix]) -> Node:
         loading = msgspec.convert(entry.values, Loading)
         options = {name: decode(value) for name, value in loading.options.items()}
         return load(dataclasses.replace(loading, options=options)).node
-    array = decode(entry.values["array"])
+    (array,) = map(decode, entry.values.values())
     if not (isinstance(array, np.ndarray | csr_array) and array.ndim <= 2):
         raise ValueError("it holds no matrix")
     return Matrix.from_leaf(Input(None, ArraySource(array)), array.shape, array.dtype).node

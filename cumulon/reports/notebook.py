@@ -119,7 +119,9 @@ def result_html(outputs: dict[str, Any], stats: dict[str, Any]) -> str:
 
 def _job_graph(template: Template, syncs: list[int] | None = None) -> list[dict[str, Any]]:
     jobs = []
-    first = {v: m for loop in template.loops for v, m in zip(loop.variables, loop.initial, strict=True)}
+    first = {
+        v: m for loop in template.loops for v, m in zip(loop.variables, loop.initial, strict=True)
+    }
     for job in template.jobs[:MAX_JOBS]:
         # A loop's variable names its first value, and then each following one.
         read = {names.get(m, m) for m in job.reads for names in (first, template.aliases)}

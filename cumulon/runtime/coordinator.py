@@ -159,14 +159,13 @@ class Coordinator:
     def _lose(self, address: str) -> None:
         is_spare = self.needs_only_primaries and address not in self._tasks.primaries
         self._dispatcher.remove_node(address)
-        if is_spare:
-            return
         self._evacuation.lose(address)
         self._surveys.pop(address, None)
         # Nodes that go before one recovery is planned are one hit.
         self.counts.hits += not self._hit_counted
         self._hit_counted, self._unexplained = True, 0
-        self._drain()
+        if not is_spare:
+            self._drain()
 
     def _drain(self) -> None:
         if self._mode is _Mode.RUNNING:

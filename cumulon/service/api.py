@@ -1,7 +1,9 @@
 """The queue's HTTP routes. Every one needs a user's token."""
 
+import asyncio
 import base64
 import time
+from collections import defaultdict
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -43,6 +45,8 @@ _Number = Annotated[int, Path(ge=0, lt=2**31)]
 
 def make_app(records: Records, engine: Engine, intake: Intake, prices: str) -> FastAPI:
     app, limiter = FastAPI(openapi_url=None), FixedWindowRateLimiter(MemoryStorage())
+
+    turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def count(user: User, rate: RateLimitItem, what: str) -> None:
         if not limiter.hit(rate, what, str(user.id)):
@@ -86,7 +90,9 @@ def make_app(records: Records, engine: Engine, intake: Intake, prices: str) -> F
         async for chunk in request.stream():
             body += chunk
             _require_small(len(body))
-        return await run_in_threadpool(take, user, bytes(body))
+        # One user's submissions wait for each other, and hold no thread meanwhile.
+        async with turns[user.id]:
+            return await run_in_threadpool(take, user, bytes(body))
 
     @app.get("/jobs")
     def list_jobs(_: Caller) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 import uuid
 from contextlib import suppress
@@ -32,7 +33,7 @@ class Client:
         self._patience_seconds = patience_seconds
         self._server = (server if "://" in server else f"http://{server}").rstrip("/")
         self._token = token.strip()
-        if not self._server.startswith(("http://", "https://")):
+        if not re.fullmatch(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d+)?(/\S*)?", self._server):
             raise BadValueError(f"CUMULON_SERVER is like http://host:port, not {server}")
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise BadValueError(

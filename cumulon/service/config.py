@@ -83,5 +83,8 @@ def _merged(usual: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         if (key := written.lower().replace("-", "_")) not in usual:
             raise ValueError(f"unknown key {written!r}; the keys are {', '.join(usual)}")
         is_table = isinstance(value, dict) and isinstance(usual[key], dict)
-        merged[key] = _merged(usual[key], value) if is_table else value
+        is_choice = key in ("schedule", "pack_by") and isinstance(value, str)
+        merged[key] = (
+            _merged(usual[key], value) if is_table else value.lower() if is_choice else value
+        )
     return merged

@@ -11,7 +11,7 @@ MAX_RUNS = 300
 PULL = 0.1
 """Towards one factor for all parts. Missing that by 100% weighs as a run that is 10% off."""
 OUTLIER_ERROR = 0.1
-FEWEST_RUNS, FIRST_MARGIN, LEAST_MARGIN = 5, 2.0, 1.05
+FEWEST_RUNS, FIRST_MARGIN, LEAST_MARGIN, MOST_MARGIN = 5, 2.0, 1.05, 3.0
 KEPT_SHARE = 0.95
 """Of jobs, that should end within their margin."""
 
@@ -47,4 +47,4 @@ class DurationModel:
         if len(ratios) >= FEWEST_RUNS:
             # A fit to few runs flatters itself.
             margin = np.quantile(ratios, KEPT_SHARE) * FIRST_MARGIN ** (2 / len(ratios))
-            self.margin = max(float(margin), LEAST_MARGIN)
+            self.margin = float(np.clip(margin, LEAST_MARGIN, MOST_MARGIN))

@@ -29,7 +29,9 @@ from cumulon.tiles.units import format_hours
 MAX_UNFINISHED_JOBS = 200
 """Of each user."""
 MAX_SETBACKS = 5
-"""A job fails that has lost all its nodes, or its cluster, so often. It may be the cause."""
+"""A job fails that has lost all its nodes so often. It may be the cause."""
+MAX_REFUSED_LAUNCHES = 50
+"""In a row, a third of a boot apart. Then the jobs that wait for a cluster fail."""
 STOP_SECONDS = 30.0
 
 log = logging.getLogger(__package__)
@@ -49,6 +51,7 @@ class Engine:
         self._hosts: dict[int, Host] = {}
         self._leases: dict[int, Lease] = {}
         self._setbacks: Counter[int] = Counter()
+        self._refused_launches = 0
         self._threads: list[threading.Thread] = []
         self._changed = threading.Condition()
 
@@ -146,9 +149,13 @@ class Engine:
                 self._scheduler.heartbeat(number, host.living(), now)
                 host.note(now)
             except CumulonError as error:
-                # Its jobs find out by themselves, and are queued again.
-                if not any(t.job in self._leases for t in self._scheduler.bins[number].tickets):
-                    self._lose(number, error)
+                self._lose(number, error)
+        most = self._scheduler.config.max_job_seconds
+        for job, lease in self._leases.items():
+            if now - lease.began > most and not lease.revoked.is_set():
+                cause = f"it ran for the queue's limit of {format_hours(most / 3600)}"
+                self._records.finish(job, now, "failed", error=cause)
+                lease.revoked.set()
 
     def _do(self, action: Action, now: float) -> None:
         number = action.cluster
@@ -177,11 +184,22 @@ class Engine:
         except CumulonError as error:
             self.stopping.wait(self._scheduler.config.boot_seconds / 3)
             with self._changed:
+                self._give_up_if_hopeless(grow.cluster, error)
                 self._lose(grow.cluster, error)
             return
         with self._changed:
+            self._refused_launches *= not launches
             self._scheduler.arrived(grow.cluster, grow.request, nodes, time.time())
             self._changed.notify_all()
+
+    def _give_up_if_hopeless(self, number: int, error: CumulonError) -> None:
+        self._refused_launches += 1
+        if self._refused_launches >= MAX_REFUSED_LAUNCHES and number in self._hosts:
+            for ticket in self._scheduler.bins[number].tickets:
+                self._records.finish(
+                    ticket.job, time.time(), "failed", error=f"no cluster: {error}"
+                )
+                self._drop(ticket.job)
 
     def _run(self, host: Host, attempt: Attempt) -> None:
         job, lease = self._records.job(attempt.job_id), self._leases[attempt.job_id]
@@ -195,16 +213,15 @@ class Engine:
             if outcome.state == "failed" and not host.is_up:
                 outcome = Outcome(INTERRUPTED, {})
             if outcome.state == INTERRUPTED and not self.stopping.is_set():
-                if lease.revoked.is_set():
-                    outcome = Outcome("cancelled", {})
-                elif self._is_last_setback(job.id):
+                self._setbacks[job.id] += 1
+                if self._setbacks[job.id] >= MAX_SETBACKS:
                     outcome = Outcome(
                         "failed", {"error": f"it lost its nodes {MAX_SETBACKS} times"}
                     )
             attempt.is_typical, now = outcome.is_typical, time.time()
             self._records.end_attempt(attempt, now, outcome.state, **outcome.results)
-            if outcome.state == INTERRUPTED and attempt.outcome == INTERRUPTED:
-                self._scheduler.interrupted(job.id)
+            if attempt.outcome == INTERRUPTED:
+                self._scheduler.interrupted(job.id, now)
             else:
                 self._drop(job.id)
             if outcome.is_typical:
@@ -215,17 +232,9 @@ class Engine:
             return
         log.warning("A cluster is lost: %s", error)
         self._spawn(self._hosts.pop(number).end)
-        for ticket in self._scheduler.bins[number].tickets:
-            if self._is_last_setback(ticket.job):
-                self._records.finish(
-                    ticket.job, time.time(), "failed", error=f"no cluster: {error}"
-                )
-                self._drop(ticket.job)
+        for ticket in self._scheduler.bins[number].running:
+            self._leases[ticket.job].revoked.set()
         self._scheduler.cluster_lost(number, time.time())
-
-    def _is_last_setback(self, job: int) -> bool:
-        self._setbacks[job] += 1
-        return self._setbacks[job] >= MAX_SETBACKS
 
     def _drop(self, job: int) -> None:
         self._scheduler.remove(job)

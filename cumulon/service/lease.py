@@ -1,6 +1,7 @@
 """Some of a shared cluster's nodes, which one job has to itself."""
 
 import threading
+import time
 from collections.abc import Collection
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from cumulon.tiles.store import TileKey
 
 
 class Revoked(Exception):
-    """The job is cancelled, the server is stopping, or every node of the lease is gone."""
+    """The queue has taken the lease back, or every node of it is gone."""
 
 
 class Lease:
@@ -35,6 +36,7 @@ class Lease:
         self.size, self.machine = ClusterSize(1, len(names) - 1), machine
         self.primary_store_bytes, self.revoked = store_bytes, threading.Event()
         self.nodes: list[ClusterNode] = []
+        self.began = time.time()
         self._cluster, self._names = cluster, set(names)
 
     @property

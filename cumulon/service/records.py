@@ -54,9 +54,11 @@ class Records:
     def end_attempt(self, attempt: Attempt, now: float, outcome: str, **results: Any) -> None:
         with self.sessions.begin() as session:
             if outcome == INTERRUPTED:
-                _move(session, attempt.job_id, state="queued")
-            elif not _finish(session, attempt.job_id, now, outcome, **results):
-                outcome = "cancelled"
+                is_moved = _move(session, attempt.job_id, state="queued")
+            else:
+                is_moved = _finish(session, attempt.job_id, now, outcome, **results)
+            if not is_moved:
+                outcome = session.get_one(Job, attempt.job_id).state
             attempt.ended, attempt.outcome = now, outcome
             session.merge(attempt)
 

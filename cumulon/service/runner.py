@@ -1,5 +1,6 @@
 """Runs one job on its lease."""
 
+import math
 import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from cumulon.service.records import INTERRUPTED
 from cumulon.service.tables import Job
 from cumulon.tiles.errors import CumulonError
 
+FLOPS_TOLERANCE = 0.1
 WORKDIR_SECONDS = 600
 """A job that is expected to take longer keeps a work directory, and goes on from it."""
 
@@ -30,7 +32,7 @@ class Runner:
         resumes = workdir.exists()
         try:
             stats = running.run(
-                self._intake.program(graph, job.out),
+                program := self._intake.program(graph, job.out),
                 lease,
                 out=job.out,
                 format=job.format,
@@ -44,7 +46,10 @@ class Runner:
                 "failed", {"error": str(error) if isinstance(error, CumulonError) else repr(error)}
             )
         is_typical = not (resumes or stats["hits"]) and len(lease.nodes) == lease.size.nodes
-        return Outcome("done", {"outputs": stats["outputs"]}, is_typical)
+        # A loop that took other than its expected iterations says nothing of the nodes' speed.
+        flops = stats["flops_on_primary"] + stats["flops_on_transient"]
+        is_typical &= math.isclose(flops, program.template.flops, rel_tol=FLOPS_TOLERANCE)
+        return Outcome("done", {key: stats[key] for key in ("outputs", "warnings")}, is_typical)
 
     def forget(self, job: int) -> None:
         shutil.rmtree(self._folder / str(job), ignore_errors=True)

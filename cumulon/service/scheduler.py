@@ -18,6 +18,8 @@ from cumulon.tiles.units import format_hours
 LEAST_EFFICIENCY = 0.7
 SHORT_BOOTS = 2
 """A job gets more nodes only while it takes longer than so many boots."""
+LONG_BOOTS = 20
+"""A longer job leaves some of its band's only cluster to the others."""
 RETRY_BOOTS = 3
 
 
@@ -55,6 +57,7 @@ class Scheduler:
     def __init__(self, config: Config, lifetime_seconds: float = math.inf) -> None:
         """A cluster takes new jobs for the first half of its lifetime."""
         self.config, self.bins = config, dict[int, Bin]()
+        self._stranded: dict[int, Ticket] = {}
         self._autoscaler = find_autoscaler(config.autoscaler)
         self._open_seconds, self._numbers = lifetime_seconds / 2, count(1)
 
@@ -80,12 +83,15 @@ class Scheduler:
 
     def remove(self, job: int) -> None:
         """It has ended, or will never start. Those behind it move up at the next `advance`."""
+        self._stranded.pop(job, None)
         for place in self.bins.values():
             place.waiting = [ticket for ticket in place.waiting if ticket.job != job]
             place.running = [ticket for ticket in place.running if ticket.job != job]
 
-    def interrupted(self, job: int) -> None:
-        """It has lost all its nodes, and goes to the front."""
+    def interrupted(self, job: int, now: float) -> None:
+        """It has lost all its nodes. It goes to the front of its cluster, or to another."""
+        if stranded := self._stranded.pop(job, None):
+            self.readmit(stranded, now)
         for place in self.bins.values():
             for ticket in [ticket for ticket in place.running if ticket.job == job]:
                 place.running.remove(ticket)
@@ -111,13 +117,15 @@ class Scheduler:
         place.beat(now)
 
     def cluster_lost(self, cluster: int, now: float) -> None:
-        """Its jobs go to others, and keep their promises if they can."""
-        for ticket in self.bins.pop(cluster).tickets if cluster in self.bins else ():
-            ticket.nodes = []
+        """Its waiting jobs go to others, and its running ones once they are `interrupted`."""
+        place = self.bins.pop(cluster)
+        self._stranded |= {ticket.job: ticket for ticket in place.running}
+        for ticket in place.waiting:
             self.readmit(ticket, now)
 
     def readmit(self, ticket: Ticket, now: float) -> None:
-        promise = ticket.due
+        """It keeps its promise if it can."""
+        promise, ticket.nodes = ticket.due, []
         try:
             self.submit(ticket, now, promise)
         except TooLate:
@@ -202,7 +210,10 @@ class Scheduler:
     def usual_width(self, ticket: Ticket) -> int:
         """The fewest nodes on which it is short, but never so many that they mostly wait."""
         widths, seconds = sorted(ticket.seconds), ticket.seconds
-        usual = widths[0]
+        usual, config = widths[0], self.config
+        is_long = seconds[widths[-1]] > LONG_BOOTS * config.boot_seconds
+        if is_long and ticket.priority != TOP and config.band(ticket.priority).max_clusters == 1:
+            widths = [width for width in widths if width == usual or width < config.max_nodes]
         for width in widths[1:]:
             is_short = seconds[usual] <= SHORT_BOOTS * self.config.boot_seconds
             if not is_short and seconds[widths[0]] >= LEAST_EFFICIENCY * width * seconds[width]:

@@ -40,6 +40,7 @@ class Job(Row):
     promised: Mapped[float]
     finished: Mapped[float | None]
     outputs: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    warnings: Mapped[list[str]] = mapped_column(JSON, default=list)
     error: Mapped[str | None]
     user: Mapped[User] = relationship(lazy="joined")
 

@@ -37,6 +37,7 @@ def described(session: Session, jobs: Sequence[Job], now: float) -> list[dict[st
             "finished": stamp(job.finished),
             "cost": float(costs[job.id]),
             "outputs": job.outputs,
+            "warnings": job.warnings,
             "error": job.error,
         }
         for job in jobs

@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 
 import cumulon as cm
-from cumulon.runtime import local_cluster
+from cumulon.runtime.on_dask import local_cluster
 from tests.support import ROOT, relative_error
 
 RSVD, RSVD_PAPER = ROOT / "examples" / "rsvd.py", ROOT / "examples" / "rsvd_paper.py"

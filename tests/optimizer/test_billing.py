@@ -119,5 +119,6 @@ def test_a_users_own_rule_prices_the_baseline_and_the_spot_nodes():
             return 1.2 * np.vstack([0 * steps[:1], steps.cumsum(axis=0)])
 
     plain, taxed = (plan_small("ec2-2014", billing=rule) for rule in ("fractional", WithTax()))
-    assert taxed.plan == plain.plan
+    assert replace(taxed.plan, forecast=None) == replace(plain.plan, forecast=None)
+    assert taxed.plan.forecast.cost == taxed.expected_cost
     assert taxed.expected_cost == pytest.approx(1.2 * plain.expected_cost)

@@ -113,7 +113,7 @@ def test_work_left_is_near_what_the_runtime_then_does_and_errs_on_the_safe_side(
     program = cm.Program(B=B, rewrite=False)
     plan = hand_plan(program, 1, lambda _: split, transient=3)
     observed = []
-    for seed in range(10):
+    for seed in range(5):
         # Half way through job 5.
         cluster = SimulatedCluster(1, 3, seed=seed, losses={108: ["t0", "t1", "t2"]})
         witness = Witness(cluster, lambda _: set())

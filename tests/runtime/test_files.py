@@ -88,7 +88,7 @@ def test_a_failed_run_leaves_the_older_output(format, tmp_path):
 )
 def test_an_output_that_cannot_be_saved_is_refused(options, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(cm.CumulonError, match=message):
         cm.run(cm.Program(Y=cm.eye(3)), **options)
     assert not list(tmp_path.iterdir())
 

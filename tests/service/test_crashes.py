@@ -36,7 +36,10 @@ def test_a_server_that_is_killed_again_and_again_finishes_each_job_once(database
     assert queue_crashes.survive(tmp_path, database, moments, jobs=3) == Counter(kills=2, jobs=3)
 
 
-def test_the_migrations_make_the_tables_and_one_server_has_the_database(database, tmp_path):
+def test_the_migrations_make_the_tables_and_one_server_has_the_database(
+    database, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("cumulon.service.database.LOCK_SECONDS", 0.1)
     with open_database(tmp_path, database, serves=True) as sessions, sessions() as session:
         assert (
             compare_metadata(MigrationContext.configure(session.connection()), Row.metadata) == []

@@ -98,11 +98,19 @@ def test_after_a_hit_the_job_is_scheduled_again_and_its_node_replaced():
     scheduler.submit(ticket(1), 0)
     _, (start,) = boot(scheduler, 20)
     scheduler.heartbeat(start.cluster, [], 90)
-    scheduler.interrupted(1)
+    scheduler.interrupted(1, 90)
     (grow,), (again,) = boot(scheduler, 90)
     assert (grow.cluster, again.job) == (start.cluster, 1)
     scheduler.cluster_lost(start.cluster, 160)
+    assert scheduler.advance(160) == []
+    scheduler.interrupted(1, 160)
     assert boot(scheduler, 180)[1][0].cluster != start.cluster
+
+
+def test_a_long_job_leaves_nodes_of_its_bands_only_cluster_to_short_ones():
+    scheduler = Scheduler(Config.usual(boot_seconds=60, max_nodes=4, max_clusters=1))
+    scheduler.submit(ticket(1, seconds=50_000), 0)
+    assert scheduler.submit(ticket(2), 0) < 200
 
 
 def always_three(load):
@@ -146,4 +154,4 @@ def test_the_model_learns_each_parts_factor_in_spite_of_disturbed_runs():
     noise = rng.lognormal(0, 0.03, 60) * np.where(np.arange(60) % 10, 1, 3)
     model.learn(*zip(estimates[:40], (truth * noise)[:40], strict=True))
     np.testing.assert_allclose(list(map(model.seconds, estimates[40:])), truth[40:], rtol=0.1)
-    assert model.margin > 2
+    assert 2 < model.margin <= 3

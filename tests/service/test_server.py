@@ -7,6 +7,7 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 from http.client import HTTPConnection
@@ -14,11 +15,13 @@ from http.client import HTTPConnection
 import numpy as np
 import pytest
 from limits import RateLimitItemPerDay
+from sqlalchemy import select
 
 import cumulon as cm
 from cumulon.language.graph_json import to_graph
 from cumulon.service import api, engine, lease, users
 from cumulon.service.client import MAX_SUBMISSION_BYTES, Client
+from cumulon.service.tables import Attempt
 from tests.service.conftest import X
 from tests.support import assert_close, until
 
@@ -80,6 +83,17 @@ def test_a_job_that_raises_fails_with_its_authors_line(queue, command):
     assert (failed.status, "bad.py:2" in failed.err) == (1, True)
 
 
+def test_a_loop_that_overruns_warns_its_author_and_teaches_the_model_nothing(queue, command):
+    (queue.files / "slow.py").write_text(
+        "import cumulon as cm\n"
+        "x = cm.iterate(lambda x: x + 1, cm.ones(2), 99, lambda _, x: x[0] < 0, expected_iter=2)\n"
+        "program = cm.Program(x=x.state)"
+    )
+    learned = len(queue.engine.model._runs)
+    assert "did not converge" in command("submit", "slow.py", "--out", "slow", "--wait").err
+    assert len(queue.engine.model._runs) == learned
+
+
 def test_twenty_clients_at_once_lose_and_duplicate_nothing(queue):
     def submit(n):
         program = cm.Program(Y=cm.load(queue.files / "X.npy") * n)
@@ -128,6 +142,25 @@ def test_a_running_job_is_cancelled_and_one_that_loses_its_node_starts_again(que
         until(lambda: held).clear()
     assert np.load(queue.client.wait(job)["outputs"]["Y"]).tolist() == [2, 2, 2]
     assert not list((queue.files / "cancelled").iterdir())
+
+
+def test_a_lost_cluster_costs_its_jobs_one_attempt_at_most(queue, held):
+    jobs = [queue.client.submit(ONES, "n", str(queue.files / f"lost{n}"))["id"] for n in range(4)]
+    cluster = until(lambda: held)[0]._cluster
+    cluster._processes[0].kill()
+    while not all(queue.client.status(job)["finished"] for job in jobs):
+        held[:] = [each for each in held if each._cluster is cluster]
+        time.sleep(0.05)
+    assert [queue.client.status(job)["state"] for job in jobs] == ["done"] * 4
+    with queue.records.sessions() as session:
+        attempts = session.scalars(select(Attempt.job_id).where(Attempt.job_id.in_(jobs))).all()
+    assert max(map(attempts.count, jobs)) == 2
+
+
+def test_a_job_is_stopped_at_the_limit_of_its_time(queue, held):
+    job = queue.client.submit(ONES, "endless", str(queue.files / "endless"))["id"]
+    until(lambda: held)[0].began -= 10**6
+    assert "the queue's limit of 24.0 h" in queue.client.wait(job)["error"]
 
 
 @pytest.mark.parametrize(
@@ -193,6 +226,7 @@ def test_an_oversized_or_malformed_submission_is_refused(queue):
     assert ask(queue, "POST", "/jobs", Content_Length=str(MAX_SUBMISSION_BYTES + 1))[0] == 413
     with pytest.raises(cm.CumulonError, match="Save them in an allowed folder"):
         queue.client.submit(cm.Program(Y=np.zeros(MAX_SUBMISSION_BYTES // 8)), "big", "out")
+    powers = sum(cm.linalg.matrix_power(cm.ones((2, 2)), n) for n in (6000, 6001))
     endless = cm.iterate(lambda x: x @ x, cm.ones((10_000, 10_000)), 10**6).state
     for body, status in [
         (b"\x80\x04not json", 400),
@@ -202,6 +236,7 @@ def test_an_oversized_or_malformed_submission_is_refused(queue):
         (submission(queue, name="\ud800"), 400),
         (submission(queue, format="exe"), 400),
         (submission(queue, graph=to_graph(cm.Program(Y=endless))), 413),
+        (submission(queue, graph=to_graph(cm.Program(Y=powers))), 413),
     ]:
         assert ask(queue, "POST", "/jobs", body)[0] == status, body[:80]
     assert len(queue.client.jobs()) == before

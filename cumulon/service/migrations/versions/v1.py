@@ -35,7 +35,7 @@ def upgrade() -> None:
         "jobs",
         _link("user_id", "users"),
         *_required(sa.String, "key", "name", "priority", "state", "out"),
-        *_required(sa.JSON, "graph", "estimates", "outputs"),
+        *_required(sa.JSON, "graph", "estimates", "outputs", "warnings"),
         *_required(sa.Double, "submitted", "promised"),
         *_optional(sa.Double, "deadline", "finished"),
         *_optional(sa.String, "format", "error"),
