@@ -11,10 +11,9 @@ EXPERIMENTS := speed compiler long_loops sparse_memory out_of_core redone_work c
 demo: .venv/installed
 	$(BIN)/cumulon demo
 
-# Compiled once, or else each of the tests' hundreds of processes may do it again.
+# Without cached bytecode, each of the tests' hundreds of processes would compile its imports again.
 test: .venv/installed
-	$(BIN)/python -m compileall -q cumulon tiles plans optimizer experiments
-	$(BIN)/pytest -n 3 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

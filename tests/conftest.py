@@ -50,6 +50,25 @@ def paper_advice():
     )
 
 
+@pytest.fixture(scope="session")
+def brief_advice():
+    """The same problem with a smaller search, for tests of how advice is shown."""
+    terms = {"one_bid": True, "simulations": 2000, "max_transient": 40}
+    return cm.optimize(paper_rsvd_1(), machine="c1.medium", market="ec2-2014", primary=3, **terms)
+
+
+@pytest.fixture(scope="module")
+def refilled():
+    """Gives a cluster of one primary node and so many transient ones. Only lost ones start anew."""
+    with cm.LocalCluster(primary=1, threads=1) as cluster:
+
+        def refill(transient):
+            cluster.add(transient=1 + transient - len(cluster.nodes))
+            return cluster
+
+        yield refill
+
+
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a command in this process, in an empty folder."""

@@ -41,12 +41,11 @@ def test_simulated_hits_change_no_bit(name):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_killed_processes_change_no_bit(name):
+def test_killed_processes_change_no_bit(name, refilled):
     program = program_of(CALLS[name](*INPUTS))
     plan = spread_out(program, (2, 1, 1))
     calm = cm.run(program, SimulatedCluster(1, 2), plan=plan)
-    with cm.LocalCluster(primary=1, transient=1, threads=1) as cluster:
-        result = cm.run(program, cluster, plan=plan, hit_at=0.5)
-        assert [node.role for node in cluster.nodes] == ["primary"]
+    result = cm.run(program, cluster := refilled(1), plan=plan, hit_at=0.5)
+    assert [node.role for node in cluster.nodes] == ["primary"]
     assert result.stats["hits"] == 1
     assert_same_bits(result, calm)

@@ -34,6 +34,8 @@ def test_the_demo_is_quiet_on_standard_error_and_leaves_only_its_folder(tmp_path
 def test_a_real_matrix_through_a_hit_agrees_with_numpy(cli, shared):
     path = shared / "matrices" / "bcsstk13.mtx"
     flags = ("--primary", 1, "--transient", 2, "--tile", 250, "--hit-at", 0.6)
+    # Otherwise a quick primary node may already hold all that is needed.
+    flags += ("--storage-primaries",)
     done = cli("run", RSVD, "--set", f"path={path}", *flags, "--out", "out", "--json")
     stats = json.loads(done.out)
     assert (done.status, done.err, stats["jobs"], stats["hits"]) == (0, "", 11, 1)

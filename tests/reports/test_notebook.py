@@ -19,9 +19,9 @@ def test_a_program_shows_its_jobs_with_names_as_text():
     assert html.count("<circle") == 2 and html.count("<path") == 1
 
 
-def test_advice_its_plan_and_a_result_show_themselves(paper_advice):
-    assert paper_advice._repr_html_().count("data:image/png") == 2
-    plan = paper_advice.plan._repr_html_()
-    assert plan.count("<circle") == 11 and f"{paper_advice.transient} of c1.medium" in plan
+def test_advice_its_plan_and_a_result_show_themselves(brief_advice):
+    assert brief_advice._repr_html_().count("data:image/png") == 2
+    plan = brief_advice.plan._repr_html_()
+    assert plan.count("<circle") == 11 and f"{brief_advice.transient} of c1.medium" in plan
     result = cm.run(cm.Program(Y=cm.asarray(np.eye(3)) + 1))._repr_html_()
     assert "3 x 3, float64" in result and "<svg" in result

@@ -11,14 +11,14 @@ from cumulon.reports.wording import format_chance
 from tests.optimizer.support import FlatMarket, plan_small
 
 
-def test_the_report_is_self_contained_and_has_every_part(paper_advice, tmp_path):
-    paper_advice.report(tmp_path / "report.html")
+def test_the_report_is_self_contained_and_has_every_part(brief_advice, tmp_path):
+    brief_advice.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert [link[:15] for link in re.findall(r'src="([^"]*)"', page)] == ["data:image/png;"] * 5
     assert not re.search(r"<script|<link|https?://", page)
     for text in (
-        f"${paper_advice.expected_cost:.2f} instead of $5.09",
-        f"{paper_advice.transient} spot nodes with a bid of ${paper_advice.bid:.2f}",
+        f"${brief_advice.expected_cost:.2f} instead of $5.09",
+        f"{brief_advice.transient} spot nodes with a bid of ${brief_advice.bid:.2f}",
         "Y = T10 @ A",
         "published figures",
         "They leave out",
@@ -27,21 +27,21 @@ def test_the_report_is_self_contained_and_has_every_part(paper_advice, tmp_path)
         "(recommended)",
     ):
         assert text in page
-    assert page.count("Sync: copy") == len(paper_advice.syncs)
+    assert page.count("Sync: copy") == len(brief_advice.syncs)
 
 
-def test_the_heatmap_marks_the_optimum_and_exactly_the_infeasible_cells(paper_advice):
-    axes = heatmaps.cost_heatmap(paper_advice).axes[0]
-    bids = sorted({cell.bid for cell in paper_advice.grid})
+def test_the_heatmap_marks_the_optimum_and_exactly_the_infeasible_cells(brief_advice):
+    axes = heatmaps.cost_heatmap(brief_advice).axes[0]
+    bids = sorted({cell.bid for cell in brief_advice.grid})
     assert axes.lines[0].get_xydata().tolist() == [
-        [paper_advice.transient, bids.index(paper_advice.bid)]
+        [brief_advice.transient, bids.index(brief_advice.bid)]
     ]
     hatched = {
         (round(patch.get_x() + 0.5) + step, bids[round(patch.get_y() + 0.5)])
         for patch in axes.patches
         for step in range(round(patch.get_width()))
     }
-    assert hatched == {(c.transient, c.bid) for c in paper_advice.grid if c.p_within_budget < 0.9}
+    assert hatched == {(c.transient, c.bid) for c in brief_advice.grid if c.p_within_budget < 0.9}
 
 
 @pytest.mark.parametrize("market", [FlatMarket(0.02), FlatMarket(0.02, 1), FlatMarket(5)])

@@ -87,7 +87,7 @@ def test_a_run_over_tls_goes_through_a_hit_and_the_worker_comes_back(cluster, is
     assert all(node.address.startswith("tls://127.0.0.1:") for node in cluster.nodes)
     assert [node.role for node in cluster.nodes] == ["primary", "transient"]
     cluster.link.line.is_direct = None if is_direct else False
-    result = cm.run(program, cluster, plan=plan, hit_at=0.6)
+    result = cm.run(program, cluster, plan=plan, hit_at=0.6, storage_primaries=True)
     assert same_bits(result["X"], expected)
     assert result.stats["hits"] == 1
     until(lambda: cluster.link.line.goes_straight_to(cluster.nodes[0].address) == is_direct)

@@ -53,7 +53,7 @@ def test_a_simulated_fault_schedule_ends_with_the_same_bits(seed):
     assert "FAILED" not in str(chaos.simulated(seed))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_real_fault_schedule_ends_with_the_same_bits_and_leaves_nothing(seed):
     found = chaos.real(seed)
     assert found

@@ -52,9 +52,8 @@ def no_task_runs_twice(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def calm():
-    with cm.LocalCluster(primary=1, transient=2, threads=1) as cluster:
-        result = cm.run(PROGRAM, cluster, plan=PLAN)
+def calm(refilled):
+    result = cm.run(PROGRAM, refilled(2), plan=PLAN)
     assert relative_error(result["Y"], steps(X, W, NOISE.compute())) < 1e-12
     assert (result.stats["hits"], result.stats["tiles_recomputed"]) == (0, 0)
     assert result.stats["syncs"] == [3]
@@ -76,10 +75,10 @@ JOB_ENDS = [3 / TASKS, 6 / TASKS]
 
 
 @pytest.mark.parametrize("hit_at", [0, *JOB_ENDS, 0.35, 0.55, 0.8])
-def test_a_hit_redoes_exactly_the_deficient_tiles_and_changes_no_bit(hit_at, calm):
-    with cm.LocalCluster(primary=1, transient=2, threads=1) as cluster:
-        stats, _ = run_and_check(Witness(cluster, stores_of(cluster)), calm, hit_at=hit_at)
-        assert [node.role for node in cluster.nodes] == ["primary"]
+def test_a_hit_redoes_exactly_the_deficient_tiles_and_changes_no_bit(hit_at, calm, refilled):
+    cluster = refilled(2)
+    stats, _ = run_and_check(Witness(cluster, stores_of(cluster)), calm, hit_at=hit_at)
+    assert [node.role for node in cluster.nodes] == ["primary"]
     # These come just as a job ends whose tiles only transient nodes hold.
     if hit_at in JOB_ENDS:
         assert stats["tiles_recomputed"] > 0
@@ -107,11 +106,12 @@ class HitInsideSync(Witness):
         return event
 
 
-def test_a_hit_inside_a_sync_spares_the_lost_tiles_behind_what_was_copied(calm, monkeypatch):
+def test_a_hit_inside_a_sync_spares_the_lost_tiles_behind_what_was_copied(
+    calm, refilled, monkeypatch
+):
     monkeypatch.setattr(tasks, "BATCH_BYTES", X.nbytes / 3 + 1)
-    with cm.LocalCluster(primary=1, transient=2, threads=1) as cluster:
-        witness = HitInsideSync(cluster, stores_of(cluster))
-        stats, repairs = run_and_check(witness, calm)
+    witness = HitInsideSync(cluster := refilled(2), stores_of(cluster))
+    stats, repairs = run_and_check(witness, calm)
     lost = witness.finished_before - witness.held
     assert stats["tiles_lost"] == len(lost)
     assert 0 < stats["tiles_recomputed"] < stats["tiles_lost"]

@@ -5,6 +5,7 @@ standard input. When standard input closes the driver is gone, and the process c
 """
 
 import asyncio
+import gc
 import os
 import shutil
 import sys
@@ -56,6 +57,8 @@ def main(folder: str, *worker: str) -> None:
     address = sys.stdin.readline().strip() if worker else ""
     if worker and not address:
         _leave_with_driver(folder)
+    # What is imported stays for good, so no collection need walk it.
+    gc.freeze()
     asyncio.run(_serve(folder, list(worker), address))
 
 
