@@ -12,8 +12,9 @@ demo: .venv/installed
 	$(BIN)/cumulon demo
 
 # Without cached bytecode, each of the tests' hundreds of processes would compile its imports again.
+# Idle BLAS threads sleep at once, because spinning takes the cores of the other tests.
 test: .venv/installed
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest -n 3 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

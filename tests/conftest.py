@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import socket
@@ -13,6 +14,12 @@ from cumulon.language import tsqr
 from cumulon.plans import fusion
 from cumulon.plans.rewrites import counting, distributing, restricting
 from tests.support import ROOT
+
+
+def pytest_collection_finish():
+    """Each full collection would otherwise walk every library that any test imports."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -26,7 +26,7 @@ from experiments.metadata_mock import MetadataMock
 from experiments.plain_dask import PlainDask
 from tests.runtime.simulated import jobs_in
 from tests.runtime.test_faults import Meddler, W, X, row_by_row
-from tests.support import assert_close, same_bits, until, wait_for_exit
+from tests.support import assert_close, hand_plan, same_bits, until, wait_for_exit
 
 pytestmark = pytest.mark.filterwarnings("ignore:not used, for want of one role")
 
@@ -83,11 +83,15 @@ def blind(monkeypatch):
 
 @pytest.mark.parametrize("is_direct", [True, False])
 def test_a_run_over_tls_goes_through_a_hit_and_the_worker_comes_back(cluster, is_direct):
-    program, plan, expected = row_by_row(8)
+    # The first job's tiles are needed at the end, and no cache copies them: the hit must cost some.
+    first = cm.tanh(cm.asarray(X) @ (w := cm.asarray(W)))
+    program = cm.Program(X=first + cm.iterate(lambda x: cm.tanh(x @ w), first, 8).state)
+    plan = hand_plan(program, 6, lambda _: (4, 1, 1), transient=1)
+    expected = cm.run(program, plan=plan)["X"]
     assert all(node.address.startswith("tls://127.0.0.1:") for node in cluster.nodes)
     assert [node.role for node in cluster.nodes] == ["primary", "transient"]
     cluster.link.line.is_direct = None if is_direct else False
-    result = cm.run(program, cluster, plan=plan, hit_at=0.6, storage_primaries=True)
+    result = cm.run(program, cluster, plan=plan, hit_at=0.6, io_policy="write-home")
     assert same_bits(result["X"], expected)
     assert result.stats["hits"] == 1
     until(lambda: cluster.link.line.goes_straight_to(cluster.nodes[0].address) == is_direct)
