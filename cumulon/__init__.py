@@ -82,12 +82,14 @@ if TYPE_CHECKING:
     from cumulon.backtesting import Backtest, backtest
     from cumulon.calibration import calibrate
     from cumulon.cloud.ec2_cluster import EC2Cluster
+    from cumulon.computing import compute
     from cumulon.explaining import explain
     from cumulon.optimizer.billing import Billing
     from cumulon.optimizer.markets.paths import Market, PricePaths
     from cumulon.plans.machine import Machine
     from cumulon.plans.plan import Plan
-    from cumulon.running import Result, compute, run
+    from cumulon.result import Result
+    from cumulon.running import run
     from cumulon.runtime.on_dask.attached import connect
     from cumulon.runtime.on_dask.local_cluster import LocalCluster
     from cumulon.runtime.replay import Replay
@@ -200,10 +202,10 @@ _HOMES = {
     "Plan": "plans.plan",
     "PricePaths": "optimizer.markets.paths",
     "Replay": "runtime.replay",
-    "Result": "running",
+    "Result": "result",
     "backtest": "backtesting",
     "calibrate": "calibration",
-    "compute": "running",
+    "compute": "computing",
     "connect": "runtime.on_dask.attached",
     "explain": "explaining",
     "optimize": "advice",

@@ -11,8 +11,9 @@ from cumulon.optimizer.recommendation import Recommendation
 from cumulon.optimizer.sensitivity import WhatIf, what_ifs
 from cumulon.posing import Posed, pose
 from cumulon.reports.grid_csv import write_grid
+from cumulon.reports.plan_summaries import advice_summary
 from cumulon.reports.progress import progress_bar
-from cumulon.reports.terminal import advice_summary, as_text
+from cumulon.reports.terminal import as_text
 from cumulon.tiles.files import PathLike, make_folder
 
 Terms = ParamSpec("Terms")

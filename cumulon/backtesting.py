@@ -12,7 +12,7 @@ from cumulon.optimizer.backtesting import replay_advice
 from cumulon.optimizer.deciding import recommend
 from cumulon.optimizer.histories.evidence import History
 from cumulon.optimizer.markets import MarketSource
-from cumulon.optimizer.markets.cyclic import CYCLE_DAYS, DAY_HOURS
+from cumulon.optimizer.markets.cyclic import CYCLE_DAYS
 from cumulon.optimizer.markets.fitted import NO_RECLAIMS
 from cumulon.optimizer.markets.paths import Floats, market_cautions
 from cumulon.optimizer.outcomes import Outcomes
@@ -21,7 +21,7 @@ from cumulon.reports.market_summaries import backtest_summary
 from cumulon.reports.progress import progress_bar
 from cumulon.reports.terminal import as_text
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
-from cumulon.tiles.units import format_hours
+from cumulon.tiles.units import HOURS_PER_DAY, format_hours
 
 MAX_FOLDS, MAX_RUNS = 50, 10_000
 FEW_WINDOWS = 20
@@ -156,7 +156,9 @@ def backtest(
     starts = np.linspace(first, last, runs)
     if source.terms.cycle:
         # A plan for a cycle is for one time of the day or week.
-        starts = np.arange(first, last + 1e-9, DAY_HOURS * CYCLE_DAYS[source.terms.cycle.lower()])
+        starts = np.arange(
+            first, last + 1e-9, HOURS_PER_DAY * CYCLE_DAYS[source.terms.cycle.lower()]
+        )
     done, groups = [], np.array_split(starts, min(folds, len(starts)))
     with progress_bar("Backtesting") as on_progress:
         for group in groups:

@@ -8,7 +8,8 @@ from cumulon.optimizer.splitting import ClusterSize
 from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
 from cumulon.reports.job_list import describe_layout
-from cumulon.reports.terminal import as_text, explanation
+from cumulon.reports.plan_summaries import explanation
+from cumulon.reports.terminal import as_text
 from cumulon.runtime import host
 from cumulon.runtime.preparation import choose_layout, cluster_size, find_plan
 from cumulon.tiles.files import PathLike

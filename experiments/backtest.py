@@ -72,8 +72,7 @@ def naive_cost(test: cm.Backtest, starts: Floats) -> float:
     tape = Tape(history, test.source.terms.spot_price)  # type: ignore[arg-type]
     has_all = np.floor(baseline.primary * tape.shares + 0.5) == baseline.primary
     is_up = has_all & (tape.prices <= advice.profile.on_demand_price)
-    turns = np.flatnonzero(np.diff(is_up, prepend=False, append=False)).reshape(-1, 2)
-    spells, costs = np.append(tape.hours, tape.end_hours)[turns], []
+    spells, costs = tape.spells_hours(is_up), []
     for start in starts:
         begins, ends = np.maximum(spells[spells[:, 1] > start], start).T
         needs = baseline.hours + test.source.boot_hours * (begins > start)

@@ -12,7 +12,8 @@ MULTIPLIES = 15
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """RSVD-1 with 15 multiplies, at the preset's network speed and at a quarter of it."""
+    """RSVD-1 with 15 multiplies, at the preset's network speed and at a quarter of it. Then
+    the README's command, which has the paper's 11."""
     figures: dict[str, Any] = {"kind": "simulated"}
     for scale in (1,) if quick else (1, 0.25):
         machine = with_network(scale)
@@ -27,7 +28,8 @@ def main(quick: bool) -> dict[str, Any]:
             "ratio": round(again.saving / once.saving, 2),
             "highest_possible_ratio": round(ceiling / once.saving, 2),
         }
-    return figures
+    usual = advise(rsvd_chain(), quick, one_bid=False)
+    return figures | {"11 multiplies": summary(usual) | {"saving": round(usual.saving, 3)}}
 
 
 if __name__ == "__main__":

@@ -14,13 +14,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import psutil
 
 import cumulon as cm
 from cumulon.plans.policy import IO_POLICIES
 from cumulon.runtime.simulator import Fault, Simulator
 from experiments.chaos_driver import EVENTS, damage_tile_files, plan_for, program
-from experiments.common import experiment
+from experiments.common import experiment, processes_left
 
 HANG_SECONDS = 150
 _COUNTED = "hits", "tiles_recomputed", "tasks_rerun", "tiles_saved"
@@ -89,8 +88,7 @@ def real(seed: int) -> Counter[str]:
                 return Counter({f"FAILED {seed}: hang": 1})
             status, attempt = driver.returncode, attempt + 1
             found.update(driver.stdout.splitlines())
-            _, alive = psutil.wait_procs(_processes_in(scratch), timeout=HANG_SECONDS)
-            found[f"FAILED {seed}: process left"] += any(map(_is_running, alive))
+            found[f"FAILED {seed}: process left"] += processes_left(scratch, HANG_SECONDS)
             if seed % 2:
                 damage_tile_files(folder / "work", random.Random(seed))
         if status:
@@ -100,15 +98,6 @@ def real(seed: int) -> Counter[str]:
         left = [path for path in folder.glob("*/*") if path.stem not in saved]
         found[f"FAILED {seed}: files left {left}"] += bool(left)
     return +found
-
-
-def _processes_in(scratch: Path) -> list[psutil.Process]:
-    processes = psutil.process_iter(["cmdline"])
-    return [p for p in processes if str(scratch) in " ".join(p.info["cmdline"] or ())]
-
-
-def _is_running(process: psutil.Process) -> bool:
-    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
 @experiment

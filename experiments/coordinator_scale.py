@@ -13,7 +13,7 @@ from cumulon.runtime.messages import Command, Compute, Delivered, Finished, Surv
 from cumulon.runtime.orders import Orders
 from cumulon.runtime.simulator import Simulator
 from cumulon.tiles.grid import Tiling
-from experiments.common import experiment, hardware
+from experiments.common import experiment
 
 
 def _drive(program: cm.Program, size: ClusterSize, tile: int, hit_at: float) -> dict[str, Any]:
@@ -62,7 +62,6 @@ def main(quick: bool) -> dict[str, Any]:
     size = ClusterSize(3, 20 if quick else 1000)
     return {
         "kind": "simulated nodes, measured coordinator",
-        "hardware": hardware(),
         "calm": _drive(paper_rsvd_1(), size, 512, hit_at=2),
         "hit": _drive(paper_rsvd_1(), size, 2048 if quick else 110, hit_at=0.6),
     }

@@ -1,6 +1,5 @@
 """The deadline policy against its rivals, on real availability traces."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from cumulon.optimizer.markets.tape import Tape
 from cumulon.optimizer.provisioning.spells import spell_ages
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.grid import Mask
-from experiments.common import SHARED_DATA
+from experiments.common import SHARED_DATA, hardware, report
 from experiments.deadline_game import PLAYERS, Game, omniscient, play
 
 STEP_HOURS = 0.1
@@ -80,9 +79,10 @@ def main(trace: Path | None, quick: bool, as_json: bool) -> None:
         raise click.UsageError(str(error)) from None
     if is_up is not None and not window_starts(game, len(is_up)):
         raise click.UsageError(f"the second half of {trace} is shorter than the deadline")
-    figures = over_real_traces(game) if is_up is None else contest(game, is_up)
-    lines = (f"{name}: {value}" for name, value in figures.items())
-    click.echo(json.dumps(figures, indent=2) if as_json else "\n".join(lines))
+    if is_up is None:
+        report({"hardware": hardware()} | over_real_traces(game), as_json)
+    else:
+        report(contest(game, is_up), as_json)
 
 
 if __name__ == "__main__":

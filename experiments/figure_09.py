@@ -12,7 +12,7 @@ from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.timing import build_workload
 from cumulon.plans.policy import IO_POLICIES, StorePolicy
 from cumulon.reports.figures import add_legend
-from experiments.common import experiment, hardware
+from experiments.common import experiment
 from experiments.paced import PACED_NODES, Case, dense, multiplies, small_gnmf
 from experiments.paper import K, corpus_gnmf, multiply_chain
 from experiments.plotting import panels, save_plot
@@ -81,7 +81,7 @@ def main(quick: bool) -> dict[str, Any]:
     add_legend(figure)
     save_plot(figure, "figure_09", quick)
     predicted = {name: _predicted_at_full_size(p) for name, p in _full_size_programs().items()}
-    return {"kind": "paced", "hardware": hardware(), **times, "predicted_on_3_20": predicted}
+    return {"kind": "paced", **times, "predicted_on_3_20": predicted}
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cumulon.reports.figures import BLUE, ORANGE
-from experiments.common import experiment, hardware
+from experiments.common import experiment
 from experiments.paced import Case, multiplies, paced_hits
 from experiments.plotting import panels, save_plot
 from experiments.timed_hits import HITS
@@ -23,7 +23,7 @@ def main(quick: bool) -> dict[str, Any]:
     axes.set(xlabel="Seconds to the hit", ylabel="Total seconds", xlim=(0, None), ylim=(0, None))
     axes.legend(frameon=False)
     save_plot(figure, "figure_10", quick)
-    return {"kind": "paced", "hardware": hardware()} | figures
+    return {"kind": "paced"} | figures
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
-from experiments.common import experiment, hardware, peak_resident_mib
+from experiments.common import experiment, peak_resident_mib
 
 
 def _power_iteration(iterations: int) -> dict[str, float]:
@@ -31,7 +31,6 @@ def main(quick: bool) -> dict[str, Any]:
         short, long = pool.map(_power_iteration, counts)
     return {
         "kind": "measured",
-        "hardware": hardware(),
         f"{counts[0]} iterations": short,
         f"{counts[1]} iterations": long,
         "time_ratio": long["seconds"] / short["seconds"],

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
-from experiments.common import experiment, hardware, peak_resident_mib
+from experiments.common import experiment, peak_resident_mib
 
 COLUMNS = 1024
 
@@ -57,7 +57,6 @@ def main(quick: bool) -> dict[str, Any]:
     limited, in_memory, tenth = map(_summary, zip(*runs, strict=True))
     return {
         "kind": "measured",
-        "hardware": hardware(),
         "512 MiB": limited,
         "in memory": in_memory,
         "a tenth of the rows": tenth,

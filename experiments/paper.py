@@ -98,7 +98,7 @@ class OneCluster:
         self.baseline = choose_baseline(problem)
         clusters, budget = (
             Clusters(problem, self.baseline),
-            self.baseline.cost * (1 + problem.delta),
+            problem.budget(self.baseline.cost),
         )
         self.study = CurveStudy(problem, clusters, budget).search(counts=[transient])
         self.workload, self._trial = self.study.workload(transient), self.study.fresh_trial()

@@ -3,7 +3,7 @@
 from typing import Any
 
 import cumulon as cm
-from experiments.common import experiment, hardware
+from experiments.common import experiment
 from experiments.paced import Case, multiplies, paced_hits, small_gnmf, small_rsvd_1
 from experiments.timed_hits import HITS, TimedKill, over_hit_times
 
@@ -27,7 +27,7 @@ def unpaced_hits(case: Case, machine: cm.Machine, hits: int) -> dict[str, Any]:
 @experiment
 def main(quick: bool) -> dict[str, Any]:
     """Each program loses its transient nodes at each of 11 times, and is timed to its end."""
-    figures: dict[str, Any] = {"kind": "paced, and measured", "hardware": hardware()}
+    figures: dict[str, Any] = {"kind": "paced, and measured"}
     if quick:
         return figures | {"paced_gnmf": paced_hits(PACED["gnmf"]._replace(time_ratio=240), 1)}
     figures |= {f"paced_{name}": paced_hits(case, HITS) for name, case in PACED.items()}

@@ -14,7 +14,7 @@ import numpy as np
 
 from cumulon.service.bins import Ticket
 from cumulon.service.config import TOP, Config
-from cumulon.service.durations import DurationModel
+from cumulon.service.duration_model import DurationModel
 from cumulon.service.estimates import START_SECONDS, Estimate, widths_up_to
 from cumulon.service.scheduler import Action, End, Grow, Scheduler, Shrink, Start
 from experiments import queue_day as day

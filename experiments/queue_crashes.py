@@ -16,7 +16,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import psutil
 from sqlalchemy import select
 
 import cumulon as cm
@@ -27,7 +26,7 @@ from cumulon.service.engine import Engine
 from cumulon.service.hosts import Host
 from cumulon.service.records import Records
 from cumulon.service.tables import Attempt, Cluster, Job
-from experiments.common import experiment
+from experiments.common import experiment, processes_left
 
 STEPS = ["Engine.submit", "Host.grow", "Host.end"]
 STEPS += [f"Records.{step}" for step in ("add_cluster", "begin_attempt", "end_attempt", "recover")]
@@ -105,10 +104,7 @@ def survive(folder: Path, database: str | None, moments: Sequence[str], jobs: in
         found["open clusters"] = len(
             session.scalars(select(Cluster.id).filter_by(has_ended=False)).all()
         )
-    processes = psutil.process_iter(["cmdline"])
-    ours = [each for each in processes if str(scratch) in " ".join(each.info["cmdline"] or ())]
-    left = psutil.wait_procs(ours, 30)[1]
-    found["processes left"] = sum(each.status() != psutil.STATUS_ZOMBIE for each in left)
+    found["processes left"] = processes_left(scratch, 30)
     return +found
 
 

@@ -12,7 +12,7 @@ from scipy.sparse import random_array
 
 import cumulon as cm
 from cumulon.optimizer.machines import C1_MEDIUM
-from experiments.common import SHARED_DATA, experiment, hardware
+from experiments.common import SHARED_DATA, experiment
 from experiments.paced import small_gnmf
 from experiments.timed_hits import scaled
 
@@ -73,7 +73,7 @@ def main(quick: bool) -> dict[str, Any]:
     """On 1 + 6 paced nodes, with a deadline that the primary node alone would miss."""
     if not HISTORY.exists():
         raise click.UsageError(f"this needs {HISTORY}")
-    figures: dict[str, Any] = {"kind": "paced", "hardware": hardware()}
+    figures: dict[str, Any] = {"kind": "paced"}
     for name, (program, time_ratio, tile) in list(CASES.items())[: 1 if quick else None]:
         machine = replace(scaled(C1_MEDIUM, 32, time_ratio).with_slots(1), name="paced")
         figures[name] = replayed(program(), machine, tile)

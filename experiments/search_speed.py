@@ -10,9 +10,9 @@ from cumulon.cli.demo import paper_rsvd_1
 from cumulon.optimizer.baselines import choose_baseline
 from cumulon.optimizer.clusters import Clusters
 from cumulon.optimizer.curve_study import CurveStudy
-from cumulon.optimizer.plain_search import PlainCell
-from experiments.common import experiment, hardware, peak_resident_mib
+from experiments.common import experiment, peak_resident_mib
 from experiments.paper import PAPER_TERMS, multiply_chain
+from experiments.plain_search import PlainCell
 
 
 def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def main(quick: bool) -> dict[str, Any]:
     terms: dict[str, Any] = PAPER_TERMS.copy()
     terms |= {"simulations": 500, "max_transient": 6} if quick else {}
     rsvd = cm.optimize(paper_rsvd_1(), **terms)
-    figures: dict[str, Any] = {"kind": "measured", "hardware": hardware()}
+    figures: dict[str, Any] = {"kind": "measured"}
     for name, jobs in (("mm_50", 50), ("mm_1000", 1000))[: 1 if quick else 2]:
         # Read factor 1 makes the longest recoveries, and so the most work for the model.
         seconds = cm.optimize(multiply_chain(jobs, read_factor=1), **terms).search_seconds

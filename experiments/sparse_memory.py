@@ -9,7 +9,7 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, svds
 
 import cumulon as cm
-from experiments.common import experiment, hardware, peak_resident_mib
+from experiments.common import experiment, peak_resident_mib
 
 RANK = 16
 
@@ -50,7 +50,6 @@ def main(quick: bool) -> dict[str, Any]:
     exact = np.sort(svds(centred, RANK, rng=0)[1])[::-1]
     return {
         "kind": "measured",
-        "hardware": hardware(),
         "size": n,
         "entries": M.nnz,
         "masked_sum": masked | {"relative_error": float(abs(total / expected - 1))},

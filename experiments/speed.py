@@ -17,7 +17,7 @@ from distributed import Client, wait
 from threadpoolctl import threadpool_limits
 
 import cumulon as cm
-from experiments.common import experiment, hardware
+from experiments.common import experiment
 from experiments.workloads import WORKLOADS, Workload
 
 DASK_PATIENCE_SECONDS = 15
@@ -119,7 +119,7 @@ def main(quick: bool) -> dict[str, Any]:
     compiling the program, moving tiles, and bringing the results back as arrays.
     """
     divisor, repeats = (32, 1) if quick else (1, 5)
-    figures: dict[str, Any] = {"kind": "measured", "hardware": hardware()}
+    figures: dict[str, Any] = {"kind": "measured"}
     for name, workload in WORKLOADS.items():
         arrays = workload.inputs(divisor)
         figures[name] = against_numpy(workload, arrays, repeats)

@@ -10,10 +10,11 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import click
 import numpy as np
 
 import cumulon as cm
-from cumulon.optimizer.provisioning.bursts import BURST_LEVEL, BurstHistory
+from cumulon.runtime.bursts import BURST_LEVEL, BurstHistory
 from experiments import notices
 from experiments.common import SHARED_DATA, experiment
 
@@ -100,7 +101,9 @@ def _with_same_past(history: BurstHistory) -> BurstHistory:
 
 
 def _real_traces() -> Iterator[tuple[str, list[float]]]:
-    for path in sorted((SHARED_DATA / "usage").glob("*")):
+    if not (paths := sorted((SHARED_DATA / "usage").glob("*"))):
+        click.echo(f"Leaving out the real traces: there are none in {SHARED_DATA}.", err=True)
+    for path in paths:
         is_table = path.suffix == ".csv"
         percents = np.loadtxt(path, delimiter=";", skiprows=int(is_table), usecols=4 * is_table)
         yield path.stem[:28], (percents / 100).tolist()

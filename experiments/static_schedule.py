@@ -11,7 +11,7 @@ import numpy as np
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.service.static import SCHEDULES
 from cumulon.service.static.schedule import Placement
-from experiments.common import experiment, hardware
+from experiments.common import experiment
 
 TASKS = 1000
 FAST_SPEED = 1.5
@@ -94,7 +94,7 @@ def main(quick: bool) -> dict[str, Any]:
     fast. Then 1,000 jobs on 1,600 nodes, without the greedy scheduler. Every schedule is checked.
     """
     jobs = jobs_of(5 if quick else 100)
-    figures: dict[str, Any] = {"kind": "measured", "hardware": hardware()}
+    figures: dict[str, Any] = {"kind": "measured"}
     figures["greedy"] = greedy = _measure(Greedy, jobs, 210)
     for name, kind in SCHEDULES.items():
         figures[name] = found = _measure(kind, jobs, 210)

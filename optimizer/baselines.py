@@ -8,7 +8,7 @@ from cumulon.optimizer.problem import MAX_NODES, Problem
 from cumulon.optimizer.sizing import OnDemand, Sizer
 from cumulon.plans.machine import Machine
 from cumulon.tiles.errors import BadValueError, TooLargeError
-from cumulon.tiles.units import format_count, format_hours
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_count, format_hours
 
 MAX_BASELINE_HOURS = 24 * 365
 TYPES_TIMED, TYPES_SIZED, TYPES_TILED = 48, 6, 2
@@ -91,7 +91,7 @@ def _with_best_slots(problem: Problem, machine: Machine) -> list[OnDemand]:
 
 def _node_hours(problem: Problem, machine: Machine) -> float:
     """If every flop ran at the speed of a dense product, and nothing else took time."""
-    return problem.template.flops / machine.flops_per_second / 3600
+    return problem.template.flops / machine.flops_per_second / SECONDS_PER_HOUR
 
 
 def _least_cost(problem: Problem, machine: Machine) -> float:
@@ -117,7 +117,7 @@ def _in_time(problem: Problem, best: OnDemand) -> OnDemand:
 
 def _rounded_up(hours: float) -> str:
     """As a deadline that would be accepted."""
-    seconds = math.ceil(hours * 3600 * (1 - 1e-12))
+    seconds = math.ceil(hours * SECONDS_PER_HOUR * (1 - 1e-12))
     if seconds < 600:
         return f"{seconds}s"
     whole_hours, minutes = divmod(math.ceil(seconds / 60), 60)

@@ -8,6 +8,7 @@ import numpy as np
 from cumulon.optimizer.durations import parse_hours
 from cumulon.optimizer.markets.paths import Floats, PricePaths
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 ROUNDING = 1e-12
 """A time that passes a whole unit by this share of it does so only by rounding."""
@@ -50,13 +51,16 @@ class PerSecond:
 
     @property
     def description(self) -> str:
+        seconds = self.minimum_hours * SECONDS_PER_HOUR
         return (
-            f"Every node is billed by the second, for at least {self.minimum_hours * 3600:g} s; "
+            f"Every node is billed by the second, for at least {seconds:g} s; "
             "spot nodes at the market price."
         )
 
     def on_demand_cost(self, price: float, hours: Floats) -> Floats:
-        return price * np.maximum(_units_begun(hours * 3600) / 3600, self.minimum_hours)
+        return price * np.maximum(
+            _units_begun(hours * SECONDS_PER_HOUR) / SECONDS_PER_HOUR, self.minimum_hours
+        )
 
     def spot_costs(self, paths: PricePaths, reclaimed: bool) -> Floats:
         costs = Fractional().spot_costs(paths, reclaimed)

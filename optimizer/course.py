@@ -10,8 +10,9 @@ from cumulon.optimizer.provisioning.stakes import Stakes
 from cumulon.optimizer.recovery import hours_left, make_timetable
 from cumulon.optimizer.splitting import Splitter
 from cumulon.optimizer.syncs import Syncs
-from cumulon.optimizer.timing import SECONDS_PER_HOUR, retimed
+from cumulon.optimizer.timing import retimed
 from cumulon.optimizer.workload import Workload
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 EXPOSURE_STEPS = 256
 

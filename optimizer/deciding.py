@@ -50,7 +50,7 @@ def recommend(
     """With `clusters`, no other primary nodes are tried."""
     started = time.perf_counter()
     baseline = baseline or choose_baseline(problem)
-    budget = (1 + problem.delta) * baseline.cost
+    budget = problem.budget(baseline.cost)
     clusters, rivals = (clusters, {}) if clusters else _choose_primaries(problem, baseline, budget)
     delay_hours = _choose_delay(problem, clusters, budget)
     study = make_study(problem, clusters, budget, delay_hours, rough).search(on_progress)

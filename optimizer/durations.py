@@ -4,10 +4,11 @@ import re
 from datetime import timedelta
 
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 Duration = str | timedelta
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": SECONDS_PER_HOUR, "d": 86_400}
 _PART = (
     r"(\d+\.?\d*|\.\d+)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)\s*"
 )
@@ -24,9 +25,9 @@ def parse_hours(name: str, duration: Duration, may_be_zero: bool = False) -> flo
         raise BadValueError(
             f"{name} must be a time with its unit, such as 6h, 90m or 1d12h, not {duration!r}"
         )
-    if not (0 < seconds <= MAX_HOURS * 3600 or (may_be_zero and not seconds)):
+    if not (0 < seconds <= MAX_HOURS * SECONDS_PER_HOUR or (may_be_zero and not seconds)):
         raise BadValueError(f"{name} must be above 0 and at most ten years, not {duration}")
-    return seconds / 3600
+    return seconds / SECONDS_PER_HOUR
 
 
 def optional_hours(name: str, duration: Duration | None, may_be_zero: bool = False) -> float | None:

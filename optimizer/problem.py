@@ -68,6 +68,9 @@ class Problem:
                 "Write a long loop with cm.iterate"
             )
 
+    def budget(self, baseline_cost: float) -> float:
+        return (1 + self.delta) * baseline_cost
+
     def transient_machine_for(self, primary_machine: Machine) -> Machine:
         other = self.transient_machine
         return other if other and other != primary_machine else primary_machine

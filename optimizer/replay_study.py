@@ -30,13 +30,9 @@ POLISHED_SETS, POLISHING_STEPS = 8, 2
 class ReplayStudy(Study):
     @property
     def coarse_counts(self) -> int | None:
-        return (
-            None
-            if self.problem.thorough and not self.is_rough
-            else ROUGH_COUNTS
-            if self.is_rough
-            else COUNTS
-        )
+        if self.is_rough:
+            return ROUGH_COUNTS
+        return None if self.problem.thorough else COUNTS
 
     def fresh_trial(self, rng: np.random.Generator | None = None) -> ReplayTrial:
         rng = rng or self._rngs()[1]

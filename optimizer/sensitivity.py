@@ -75,7 +75,7 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
     (machine,), size = problem.machines, advice.workload.size
     sizer = Sizer(problem, machine)
     baseline, alone = sizer.exactly(advice.baseline.primary), sizer.exactly(size.primary)
-    budget, deadline = (1 + problem.delta) * baseline.cost, problem.deadline_hours or np.inf
+    budget, deadline = problem.budget(baseline.cost), problem.deadline_hours or np.inf
     clusters, workload, spot = (
         Clusters(problem, alone, baseline.nodes),
         baseline.workload,

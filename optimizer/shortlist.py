@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from cumulon.optimizer.catalog import Offer, assumptions, read_catalog
+from cumulon.optimizer.catalog import Listing, assumptions, read_catalog
 from cumulon.optimizer.machines import C1_MEDIUM, PRESETS, estimated_machine, find_machine
 from cumulon.plans.machine import Machine
 from cumulon.tiles.errors import BadValueError
@@ -45,14 +45,16 @@ def make_shortlist(
         raise BadValueError("a region can only be chosen from a catalogue")
     if catalog is None and machines is None:
         raise BadValueError(f"name a machine, such as {next(iter(PRESETS))}, or give a catalogue")
-    offers, notes = read_catalog(catalog, region) if catalog is not None else ([], [])
-    offered = {offer.name.lower(): m for offer in offers if (m := _profile(offer))}
-    steady = [o.name.lower() for o in offers if not (o.is_burstable or o.has_accelerator)]
-    listed = frozenset(offer.name.lower() for offer in offers)
+    listings, notes = read_catalog(catalog, region) if catalog is not None else ([], [])
+    offered = {listing.name.lower(): m for listing in listings if (m := _profile(listing))}
+    steady = [
+        each.name.lower() for each in listings if not (each.is_burstable or each.has_accelerator)
+    ]
+    listed = frozenset(listing.name.lower() for listing in listings)
     shortlist = Shortlist((), PRESETS | offered, (), catalog, listed)
     chosen: list[Machine] = []
     for wanted in _separate("*" if machines is None else machines):
-        if offers and isinstance(wanted, str) and set(wanted) & set("*?["):
+        if listings and isinstance(wanted, str) and set(wanted) & set("*?["):
             # A wildcard passes over types whose cores are shared, or are not what one pays for.
             names = [n for n in steady if n in offered and fnmatchcase(n, wanted.lower())]
             if not names:
@@ -65,9 +67,12 @@ def make_shortlist(
     if not chosen:
         raise BadValueError("the list of machines is empty")
     taken = {machine.name.lower() for machine in chosen}
-    notes = [*notes, *assumptions([offer for offer in offers if offer.name.lower() in taken])]
+    notes = [
+        *notes,
+        *assumptions([listing for listing in listings if listing.name.lower() in taken]),
+    ]
     estimated = {machine for machine in chosen if not machine.is_measured} - {*PRESETS.values()}
-    if offers and len(estimated) > 1:
+    if listings and len(estimated) > 1:
         notes = [
             *notes,
             f"The speeds of {format_count(len(estimated), 'machine type')} are estimated from "
@@ -85,18 +90,20 @@ def _separate(machines: Machines) -> Sequence[Machine | PathLike]:
     return machines if isinstance(machines, list | tuple) else [machines]  # type: ignore[list-item]
 
 
-def _profile(offer: Offer) -> Machine | None:
+def _profile(listing: Listing) -> Machine | None:
     """The paper's machine keeps its speeds, and takes the catalogue's price."""
-    preset = PRESETS.get(offer.name.lower())
-    if preset and (preset is C1_MEDIUM or not (offer.vcpus and offer.memory_bytes)):
-        return replace(preset, on_demand_price=offer.on_demand_price, spot_price=offer.spot_price)
-    if not (offer.vcpus and offer.memory_bytes):
+    preset = PRESETS.get(listing.name.lower())
+    if preset and (preset is C1_MEDIUM or not (listing.vcpus and listing.memory_bytes)):
+        return replace(
+            preset, on_demand_price=listing.on_demand_price, spot_price=listing.spot_price
+        )
+    if not (listing.vcpus and listing.memory_bytes):
         return None
-    size = "guessed from its name" if offer.size_is_guessed else "a catalogue's"
+    size = "guessed from its name" if listing.size_is_guessed else "a catalogue's"
     return estimated_machine(
-        offer.name,
+        listing.name,
         f"The price is a catalogue's, and the size is {size}.",
-        (offer.on_demand_price, offer.spot_price),
-        (offer.vcpus, offer.memory_bytes),
-        offer.network_bytes_per_second,
+        (listing.on_demand_price, listing.spot_price),
+        (listing.vcpus, listing.memory_bytes),
+        listing.network_bytes_per_second,
     )

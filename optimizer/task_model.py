@@ -65,8 +65,7 @@ class TaskModel:
 
         blas_seconds = machine.slots * self._flops / machine.flops_per_second
         node_seconds = self._passes / machine.elements_per_second
-        sparse_rate = machine.sparse_flops_per_second or 2 * machine.elements_per_second
-        node_seconds += self._sparse_flops / sparse_rate
+        node_seconds += self._sparse_flops / machine.sparse_rate
         node_seconds += block_bytes / machine.store_bytes_per_second
         self.own_seconds = blas_seconds + machine.slots * node_seconds + machine.task_seconds
         self.own_seconds += row_tiles * column_tiles * machine.tile_seconds

@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from cumulon.plans.history import History
 from cumulon.plans.jobs import Job
+from cumulon.plans.run_history import RunHistory
 from cumulon.plans.template import MAX_UNSYNCED_JOBS, LoopBlock, LoopEnd, LoopStart, Template
 
 STRETCHES = (32, 16, 8, 4)
@@ -60,7 +60,7 @@ def make_timeline(template: Template) -> Timeline:
 
 def _shortened(template: Template) -> Timeline:
     stretches = _stretches(template)
-    history = History(template)
+    history = RunHistory(template)
     made: dict[int, int] = {}
     runs: list[tuple[Job, dict[int, int]]] = []
     while (step := history.advance()) is not None:

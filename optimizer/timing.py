@@ -14,8 +14,8 @@ from cumulon.plans.layout import Layout
 from cumulon.plans.policy import StorePolicy
 from cumulon.plans.template import MAX_UNSYNCED_JOBS
 from cumulon.tiles.grid import Tiling
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
-SECONDS_PER_HOUR = 3600
 SPOT_PRICE_RATIO = 1 / 3
 """A typical spot price over on-demand. It only weighs tilings; no bill depends on it."""
 

@@ -76,6 +76,10 @@ class Workload:
     delay_hours: float = 0
     """The primary nodes have worked alone for so long before the bid."""
 
+    def by_job(self, hours: Floats) -> Floats:
+        """Adds up the runs of each job of the template."""
+        return np.asarray(np.bincount(self.job_numbers - 1, hours), float)
+
     def synced(self, sync_sets: Sequence[Syncs]) -> Mask:
         """By job of the timeline, and by set."""
         every = np.zeros((self.job_numbers.max() + 1, len(sync_sets)), np.int_)

@@ -3,9 +3,9 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class LoopId(NamedTuple):
     expected_iter: int
 
 
+Form = tuple[Shape, np.dtype[Any]]
+ONE_OR_MORE = range(1, 2**31)
 Scope = tuple[LoopId, ...]
 """The loops that something is computed in, outermost first."""
 
@@ -46,6 +48,12 @@ Scope = tuple[LoopId, ...]
 @dataclass(frozen=True)
 class Operator:
     """What a node does. Its `repr` is its identity, so that 1, 1.0 and True stay apart."""
+
+    operand_counts: ClassVar[Container[int]] = (1,)
+
+    def admits(self, inputs: Sequence["Node"], result: Form) -> bool:
+        """Whether the language could have built such a node, which came in an untrusted graph."""
+        return False
 
     def signature(self) -> str:
         """The operation without its data or constants, which is what a plan is matched by."""
@@ -97,6 +105,10 @@ class Node:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and self.digest == other.digest
+
+    @property
+    def form(self) -> Form:
+        return self.shape, self.dtype
 
     @property
     def is_sparse(self) -> bool:

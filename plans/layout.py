@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cumulon.plans.history import History
 from cumulon.plans.jobs import Job, Read
+from cumulon.plans.run_history import RunHistory
 from cumulon.plans.template import StoredMatrix, Template
 from cumulon.tiles.grid import Grid, Index, Mask, Tiling, even_cuts
 from cumulon.tiles.store import WHOLE
@@ -132,7 +132,7 @@ class Unrolled:
     """A layout, asked about the instances of a run instead of the template's matrices."""
 
     layout: Layout
-    history: History
+    history: RunHistory
 
     def stored(self, instance: int) -> StoredMatrix:
         return self.layout.template.matrices[self._matrix(instance)]

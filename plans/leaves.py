@@ -2,14 +2,15 @@
 
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
-from cumulon.plans.graph import Node, Operator
+from cumulon.plans.graph import Form, Node, Operator
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
-from cumulon.tiles.random_fields import random_tile
+from cumulon.tiles.random_fields import STREAMS, random_tile
 from cumulon.tiles.sources import InputSource
 from cumulon.tiles.sparse import AnyTile
 
@@ -18,6 +19,8 @@ Scalar = bool | int | float
 
 @dataclass(frozen=True)
 class Leaf(Operator):
+    operand_counts = (0,)
+
     def signature(self) -> str:
         return "source"
 
@@ -62,6 +65,9 @@ class Generated(Leaf, ABC):
 
     passes: ClassVar[float] = 1
     """The cost of an element, in element-wise additions."""
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        return True
 
     @abstractmethod
     def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile: ...
@@ -110,6 +116,10 @@ class Arange(Generated):
     start: int | float
     step: int | float
 
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        (rows, _), _ = result
+        return rows == 1
+
     def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
         positions = np.arange(region[1].start, region[1].stop)[None].astype(dtype)
         tile: Tile = positions * np.array(self.step).astype(dtype) + dtype.type(self.start)
@@ -128,6 +138,9 @@ class Random(Generated):
     offset: float
     scale: float
     passes: ClassVar[float] = 15
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        return self.distribution in STREAMS and self.seed >= 0 and result[1] == np.float64
 
     def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
         tile = random_tile(self.distribution, self.seed, shape, region)

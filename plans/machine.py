@@ -60,6 +60,11 @@ class Machine:
                     raise BadValueError(f"{field.name} must be above 0, not {value:g}")
 
     @property
+    def sparse_rate(self) -> float:
+        """`sparse_flops_per_second`, or its default."""
+        return self.sparse_flops_per_second or 2 * self.elements_per_second
+
+    @property
     def task_memory_bytes(self) -> float:
         # The rest is for the process, the store and transfers.
         return 0.5 * self.memory_bytes / self.slots

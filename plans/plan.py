@@ -15,6 +15,9 @@ from cumulon.tiles.grid import Cuts, Tiling
 
 FORMAT_VERSION = 1
 
+SyncPeriods = Mapping[int, int]
+"""For a job's number, after every how many of its runs it is synced."""
+
 
 @dataclass(frozen=True)
 class Forecast:
@@ -88,7 +91,7 @@ class Plan:
         machine: str,
         size: tuple[int, int],
         bid: float | None,
-        syncs: Mapping[int, int],
+        syncs: SyncPeriods,
     ) -> "Plan":
         template = layout.template
         return cls(
@@ -115,6 +118,10 @@ class Plan:
     @property
     def policy(self) -> StorePolicy:
         return StorePolicy(self.io_policy, self.storage_primaries)
+
+    @property
+    def sync_periods(self) -> SyncPeriods:
+        return {job: self.sync_every.get(job, 1) for job in self.syncs}
 
     def _repr_html_(self) -> str:
         from cumulon.displaying import plan_html

@@ -13,6 +13,7 @@ from cumulon.tiles.grid import Tiling
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
+_CHOSEN_KEYS = "outputs.", "read_factors.", "symbols.", "sync_every."
 
 
 def relative_error(actual, expected):
@@ -133,3 +134,29 @@ def until(condition):
     while not (found := condition()):
         time.sleep(0.02)
     return found
+
+
+def assert_pinned_keys(name, document):
+    """Against that line of the fixture. Keys that users choose, such as outputs' names, are not."""
+
+    def paths(value, prefix):
+        if isinstance(value, list):
+            return {path for item in value for path in paths(item, prefix)}
+        if not isinstance(value, dict) or prefix.endswith(_CHOSEN_KEYS):
+            return set()
+        inner = (paths(item, f"{prefix}{key}.") for key, item in value.items())
+        return {prefix + key for key in value}.union(*inner)
+
+    lines = (FIXTURES / "json-keys.txt").read_text().splitlines()
+    assert sorted(paths(document, "")) == dict(line.split(": ") for line in lines)[name].split()
+
+
+def price_page(records, token):
+    """EC2's status and answer for them."""
+    items = (
+        "".join(f"<{k[0].lower()}{k[1:]}>{v}</{k[0].lower()}{k[1:]}>" for k, v in record.items())
+        for record in records
+    )
+    listed = "".join(f"<item>{item}</item>" for item in items)
+    body = f"<spotPriceHistorySet>{listed}</spotPriceHistorySet><nextToken>{token}</nextToken>"
+    return 200, f"<DescribeSpotPriceHistoryResponse>{body}</DescribeSpotPriceHistoryResponse>"

@@ -6,7 +6,7 @@ import pytest
 import cumulon as cm
 from cumulon import calibration
 from cumulon.optimizer.machines import local_machine
-from tests.support import ROOT
+from tests.support import ROOT, assert_pinned_keys
 
 
 def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(cli, monkeypatch):
@@ -20,8 +20,9 @@ def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(cli, m
         return true_fit(estimate, probes, seconds)
 
     monkeypatch.setattr(calibration, "_fit", fit_a_known_machine_too)
-    done = cli("calibrate", "--slots", 1, "--name", "mine", "--out", "mine.json")
+    done = cli("calibrate", "--slots", 1, "--name", "mine", "--out", "mine.json", "--json")
     assert (done.status, done.err) == (0, "")
+    assert_pinned_keys("calibrate", json.loads(done.out))
     ((known, found),) = fits
     for name in calibration._FITTED:
         assert getattr(found, name) == pytest.approx(getattr(known, name), rel=1e-3)

@@ -1,8 +1,9 @@
-"""The errors that users see. Each is also the built-in type that NumPy would raise."""
+"""Warnings, and errors that are also the built-in type that NumPy would raise."""
 
 import math
 import numbers
 import operator
+import warnings
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,12 @@ class TooLargeError(CumulonError, MemoryError):
 
 class RunError(CumulonError, RuntimeError):
     """A cluster or a run that failed although its input was accepted."""
+
+
+def warn(*messages: str) -> None:
+    """For messages that name their own place, or have none."""
+    for message in messages:
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def from_numpy(error: Exception, context: str) -> CumulonError:

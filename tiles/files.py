@@ -1,6 +1,7 @@
 """Reading and writing files, with errors that name the file and the cause."""
 
 import gzip
+import io
 import json
 import os
 import tomllib
@@ -64,6 +65,18 @@ def read_limited(path: Path, what: str, most_bytes: int) -> bytes:
             if len(content) <= most_bytes:
                 return content
     raise TooLargeError(f"the {what} {path} is larger than the limit of {format_bytes(most_bytes)}")
+
+
+def read_text(path: Path, what: str, most_bytes: int) -> str:
+    try:
+        return io.TextIOWrapper(
+            io.BytesIO(read_limited(path, what, most_bytes)), "utf-8-sig"
+        ).read()
+    except UnicodeError:
+        raise BadValueError(
+            f"the {what} {path} is not UTF-8 text. Save it as CSV UTF-8; if it is gzipped, its "
+            "name must end in .gz"
+        ) from None
 
 
 def read_json(path: Path, what: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
@@ -143,6 +156,17 @@ def make_folder(path: PathLike) -> Path:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Restate what the system refuses while `path` is written as one clear error."""
+    try:
+        yield
+    except CumulonError:
+        raise
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a draft that takes the place of `path` on success, and is removed otherwise."""
     path = as_path(path, "output file")
@@ -150,11 +174,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise FileError(f"cannot write {path}: it is a folder")
     draft = make_folder(path.parent) / f".draft-{uuid.uuid4().hex[:12]}{path.suffix}"
     try:
-        yield draft
-        draft.replace(path)
-    except OSError as error:
-        if isinstance(error, CumulonError):
-            raise
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from None
+        with writing(path):
+            yield draft
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

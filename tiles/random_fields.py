@@ -4,7 +4,7 @@ import numpy as np
 
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 
-_STREAMS = {"uniform": 0, "normal": 1}
+STREAMS = {"uniform": 0, "normal": 1}
 
 
 def random_tile(distribution: str, seed: int, shape: Shape, region: Region) -> Tile:
@@ -13,7 +13,7 @@ def random_tile(distribution: str, seed: int, shape: Shape, region: Region) -> T
     Each element takes exactly one draw, so a tile can jump to its place in the stream.
     """
     rows, columns = region
-    bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(_STREAMS[distribution], *shape)))
+    bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(STREAMS[distribution], *shape)))
     generator = np.random.Generator(bits)
     tile = np.empty(region_shape(region))
     skipped = shape[1] - tile.shape[1]

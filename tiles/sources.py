@@ -9,7 +9,7 @@ import xxhash
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.grid import Region, Shape
-from cumulon.tiles.sparse import AnyTile, compact
+from cumulon.tiles.sparse import AnyTile, arrays_of, compact
 
 
 class Source(Protocol):
@@ -64,10 +64,8 @@ class ArraySource:
         """A hash of the contents."""
         if self.stands_for:
             return self.stands_for
-        array = self.array
         checksum = xxhash.xxh3_128()
-        dense = isinstance(array, np.ndarray)
-        for part in [array] if dense else [array.data, array.indices, array.indptr]:
+        for part in arrays_of(self.array):
             checksum.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         return checksum.hexdigest()
 

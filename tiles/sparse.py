@@ -73,9 +73,12 @@ def entry_rows(pattern: AnyTile) -> Tile:
     return np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr))
 
 
+def arrays_of(tile: AnyTile) -> tuple[Tile, ...]:
+    return (tile.data, tile.indices, tile.indptr) if is_sparse(tile) else (tile,)
+
+
 def tile_bytes(tile: AnyTile) -> int:
-    arrays = (tile.data, tile.indices, tile.indptr) if is_sparse(tile) else (tile,)
-    return sum(array.nbytes for array in arrays)
+    return sum(array.nbytes for array in arrays_of(tile))
 
 
 def bytes_per_element(dtype: np.dtype[Any], density: float | None) -> float:

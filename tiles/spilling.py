@@ -11,14 +11,14 @@ import xxhash
 
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.sparse import AnyTile, is_sparse
+from cumulon.tiles.sparse import AnyTile, arrays_of
 
 
 def write_tile(tile: AnyTile, path: Path) -> None:
     """The file appears whole or not at all."""
     import pyarrow as pa
 
-    arrays = (tile.data, tile.indices, tile.indptr) if is_sparse(tile) else (tile,)
+    arrays = arrays_of(tile)
     raw = [array.reshape(-1).view(np.uint8) for array in arrays]
     form = json.dumps(
         {"shape": list(map(int, tile.shape)), "dtypes": [a.dtype.name for a in arrays]}

@@ -1,5 +1,7 @@
 """Quantities as people read them."""
 
+SECONDS_PER_HOUR, HOURS_PER_DAY, HOURS_PER_MONTH = 3600, 24, 730
+
 
 def _scaled(amount: float, base: int, units: tuple[str, ...]) -> str:
     power = 0
@@ -24,7 +26,11 @@ def format_shape(shape: tuple[int, ...]) -> str:
 def format_hours(hours: float) -> str:
     if hours >= 1:
         return f"{hours:,.1f} h"
-    return f"{hours * 60:.0f} min" if hours >= 1 / 30 else f"{hours * 3600:.0f} s"
+    return f"{hours * 60:.0f} min" if hours >= 1 / 30 else f"{hours * SECONDS_PER_HOUR:.0f} s"
+
+
+def format_seconds(seconds: float) -> str:
+    return format_hours(seconds / SECONDS_PER_HOUR)
 
 
 def format_dollars(amount: float) -> str:

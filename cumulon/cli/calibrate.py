@@ -29,7 +29,8 @@ def calibrate(out: Path, as_json: bool, **flags: Any) -> None:
     Example: cumulon calibrate --name c7i.large --on-demand-price 0.089 --out c7i.json
     """
     from cumulon import calibration
-    from cumulon.reports.terminal import profile_summary, show
+    from cumulon.reports.plan_summaries import profile_summary
+    from cumulon.reports.terminal import show
 
     check_file(out)
     attaching = take_scheduler_flags(flags, flags["scheduler"])

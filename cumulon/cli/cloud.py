@@ -1,6 +1,5 @@
 """`cumulon cloud`"""
 
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cumulon.cli.options import ANY_PATH, Command, ask, json_option, print_json, yes_option
-from cumulon.tiles.errors import BadValueError, CumulonError, RunError
+from cumulon.tiles.errors import BadValueError, CumulonError, RunError, warn
+from cumulon.tiles.extras import require_extra
 from cumulon.tiles.units import format_count
 
 if TYPE_CHECKING:
@@ -91,11 +91,11 @@ def logs(name: str | None, region: str | None, cloud: Path | None, follow: bool)
     Example: cumulon cloud logs 3f9c01ab2e
     """
     from cumulon.cloud import tagged
-    from cumulon.cloud.ec2_api import ec2_client, require_extra
+    from cumulon.cloud.ec2_api import ec2_client
     from cumulon.cloud.run_log import RunLog
-    from cumulon.tiles.formats.remote_folder import is_url
+    from cumulon.tiles.formats.locations import is_url
 
-    require_extra("boto3", "s3fs")
+    require_extra("aws", "boto3", "s3fs")
     found = [run for run in _find(region, cloud) if run.instances]
     if name and is_url(name):
         url, run = name, next((run for run in found if run.tag(tagged.LOG_TAG) == name), None)
@@ -134,7 +134,7 @@ def _find(region: str | None, file: Path | None) -> list["Run"]:
         try:
             runs += search.result()
         except CumulonError as error:
-            warnings.warn(f"{name} was not searched: {error}", RuntimeWarning, stacklevel=1)
+            warn(f"{name} was not searched: {error}")
     return sorted(runs, key=_started)
 
 
@@ -166,8 +166,7 @@ def _facts(run: "Run") -> dict[str, Any]:
 
 
 def _table(runs: list["Run"]) -> str:
-    from cumulon.reports.blocks import table
-    from cumulon.reports.terminal import as_text
+    from cumulon.reports.terminal import as_text, table
 
     rows = [
         (

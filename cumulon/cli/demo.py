@@ -6,6 +6,7 @@ import click
 import numpy as np
 
 from cumulon.cli.options import ANY_PATH
+from cumulon.cli.plan import tell_of_files
 from cumulon.language import linalg, random
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.program import Program
@@ -34,7 +35,9 @@ def demo(out: Path) -> None:
     Example: cumulon demo --out cumulon-demo
     """
     from cumulon.advice import optimize
-    from cumulon.reports.terminal import advice_summary, run_summary, show
+    from cumulon.reports.plan_summaries import advice_summary
+    from cumulon.reports.run_summaries import run_summary
+    from cumulon.reports.terminal import show
     from cumulon.running import run
     from cumulon.runtime.on_dask.local_cluster import LocalCluster
 
@@ -43,7 +46,7 @@ def demo(out: Path) -> None:
     advice = optimize(paper_rsvd_1(), machine="c1.medium", market="ec2-2014", primary=3)
     show(advice_summary(advice))
     advice.save(out)
-    click.echo(f"Wrote {out / 'report.html'}, with plan.json, heatmap.png and grid.csv.")
+    tell_of_files(out)
 
     click.echo("\n2. Running it for a 1,500 x 1,500 A on 1 + 2 processes, and killing 2 at 60%.\n")
     rng = np.random.default_rng(0)

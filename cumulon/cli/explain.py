@@ -4,14 +4,21 @@ from pathlib import Path
 
 import click
 
-from cumulon.cli.options import cluster_options, print_json, program_options
+from cumulon.cli.options import (
+    cluster_options,
+    listing_option,
+    print_json,
+    program_options,
+)
 from cumulon.cli.program_file import load_program
 
 
 @click.command()
 @program_options
 @cluster_options
-@click.option("--machine", help="c1.medium, or a profile file.  [default: this computer]")
+@listing_option(
+    "--machine", "{}, or a profile file.  [default: this computer]", "optimizer.machines:PRESETS"
+)
 def explain(
     file: Path,
     settings: tuple[str, ...],
@@ -27,7 +34,8 @@ def explain(
     Example: cumulon explain examples/rsvd.py --set path=A.npy --primary 1 --transient 2
     """
     from cumulon.explaining import explain_as_dict
-    from cumulon.reports.terminal import explanation, show
+    from cumulon.reports.plan_summaries import explanation
+    from cumulon.reports.terminal import show
     from cumulon.runtime.preparation import cluster_size, find_plan
 
     program, plan = load_program(file, settings), find_plan(plan_file)

@@ -30,7 +30,7 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 def cumulon() -> None:
     """Large matrix programs on spot machines, at a known cost and risk.
 
-    Start with: cumulon demo
+    Example: cumulon demo
     """
 
 

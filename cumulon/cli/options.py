@@ -1,8 +1,10 @@
 """Flags that several commands share."""
 
 import json
+import pkgutil
 import sys
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +23,30 @@ def _together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+class _Listing(click.Option):
+    def __init__(self, *arguments: Any, registries: tuple[str, ...], **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._registries = registries
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        rows = (pkgutil.resolve_name(f"cumulon.{registry}") for registry in self._registries)
+        self.help = (self.help or "").format(", ".join(chain.from_iterable(rows)))
+        return super().get_help_record(ctx)
+
+
+def listing_option(flag: str, help: str, *registries: str, required: bool = False) -> Decorator:
+    """The {} of its help lists the registries, which are slow to import and so loaded only then."""
+    return click.option(flag, cls=_Listing, registries=registries, help=help, required=required)
+
+
 ANY_PATH = click.Path(path_type=Path, readable=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 primary_option = click.option(
     "--primary", type=int, help="On-demand nodes. With --deadline alone they are chosen."
+)
+format_option = listing_option(
+    "--format", "{}.  [default: npy, or npz if sparse]", "tiles.formats.writing:OUTPUT_FORMATS"
 )
 series_option = click.option("--series", help="One of a history's, such as c1.medium,us-east-1b.")
 market_options = _together(
@@ -95,11 +116,17 @@ def ask(question: str) -> None:
 def planning_options(required: bool) -> Decorator:
     """The keywords of `optimize`. Those left out arrive as None."""
     return _together(
-        click.option("--machine", help="A preset, a profile file, or names in --catalog: a,b,c5.*"),
-        click.option(
+        listing_option(
+            "--machine",
+            "{}, a profile file, or names in --catalog: a,b,c5.*",
+            "optimizer.machines:PRESETS",
+        ),
+        listing_option(
             "--market",
+            "{}, or a history or model file.",
+            "optimizer.markets:CLOUDS",
+            "optimizer.markets:PRESETS",
             required=required,
-            help="aws, gcp, azure, ec2-2014, or a history or model file.",
         ),
         market_options,
         click.option("--deadline", help="Hard, and counted from launch: 12h, 90m."),
@@ -110,7 +137,7 @@ def planning_options(required: bool) -> Decorator:
         click.option("--one-bid", is_flag=True, default=None, help="Never add nodes in mid-run."),
         click.option("--delta", type=float, help="Budget over the baseline.  [default: 0.05]"),
         click.option("--sigma", type=float, help="Least chance of keeping it.  [default: 0.9]"),
-        click.option("--billing", help="fractional, per-second, hourly or pay-bid."),
+        listing_option("--billing", "{}.  [default: the market's]", "optimizer.billing:RULES"),
         click.option(
             "--on-demand-price", type=float, help="Dollars an hour, if not the machine's."
         ),
@@ -121,7 +148,7 @@ def planning_options(required: bool) -> Decorator:
         click.option(
             "--thorough", is_flag=True, default=None, help="Try every bid and node count."
         ),
-        click.option("--io-policy", help="write-home or write-primary, with or without +cache."),
+        listing_option("--io-policy", "{}.", "plans.policy:IO_POLICIES"),
         click.option(
             "--storage-primaries", is_flag=True, default=None, help="Primary nodes only store."
         ),

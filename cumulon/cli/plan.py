@@ -30,7 +30,8 @@ def plan(
     Example: cumulon plan examples/rsvd_paper.py --machine c1.medium --market ec2-2014 --primary 3
     """
     from cumulon.advice import optimize
-    from cumulon.reports.terminal import advice_summary, show
+    from cumulon.reports.plan_summaries import advice_summary
+    from cumulon.reports.terminal import show
 
     program = load_program(file, settings)
     if out:
@@ -43,4 +44,8 @@ def plan(
         return
     show(advice_summary(advice, advice.sensitivity))
     if out:
-        click.echo(f"Wrote {out / 'report.html'}, with plan.json, heatmap.png and grid.csv.")
+        tell_of_files(out)
+
+
+def tell_of_files(out: Path) -> None:
+    click.echo(f"Wrote {out / 'report.html'}, with plan.json, heatmap.png and grid.csv.")

@@ -2,16 +2,23 @@
 
 import logging
 from datetime import datetime
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cumulon.cli.options import ANY_PATH, given, json_option, print_json, settings_option
+from cumulon.cli.options import (
+    ANY_PATH,
+    format_option,
+    given,
+    json_option,
+    print_json,
+    settings_option,
+)
 from cumulon.cli.program_file import load_program
 from cumulon.tiles.errors import BadValueError, RunError
-from cumulon.tiles.units import format_dollars
+from cumulon.tiles.extras import require_extra
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
 USUAL_PORT = 8790
 _PACKAGES = "alembic", "fastapi", "limits", "sqlalchemy", "uvicorn"
@@ -57,7 +64,7 @@ def serve(
 
     Example: cumulon queue serve --data queue --port 8790 --allow /srv/matrices
     """
-    _require_extra(where["database"])
+    _require_server(where["database"])
     from cumulon.cloud.settings import read_settings
     from cumulon.service.server import serving
     from cumulon.service.sources import Ec2Source, LocalSource, Source
@@ -84,7 +91,7 @@ def serve(
 @click.option(
     "--out", metavar="DIR", required=True, help="An allowed folder or URL, for the outputs."
 )
-@click.option("--format", help="As for `cumulon run`.")
+@format_option
 @click.option("--priority", help="low, normal or high; or 0, 1, 2.  [default: normal]")
 @click.option("--deadline", help="From now: 2h, 90m. It is refused if it cannot be promised.")
 @click.option("--name", help="[default: the file's]")
@@ -109,7 +116,7 @@ def submit(
 
     client = Client.from_environment(USUAL_PORT)
     if deadline is not None:
-        terms["deadline_seconds"] = 3600 * parse_hours("the deadline", deadline)
+        terms["deadline_seconds"] = SECONDS_PER_HOUR * parse_hours("the deadline", deadline)
     job = client.submit(load_program(file, settings), name or file.name, out, **given(terms))
     if wait:
         if not as_json:
@@ -128,8 +135,7 @@ def status(job: int | None, as_json: bool) -> None:
 
     Example: cumulon queue status 12
     """
-    from cumulon.reports.blocks import table
-    from cumulon.reports.terminal import show
+    from cumulon.reports.terminal import show, table
     from cumulon.service.client import Client
 
     client = Client.from_environment(USUAL_PORT)
@@ -174,7 +180,7 @@ def user(name: str, data: Path, database: str | None, remove: bool) -> None:
 
     Example: cumulon queue user ranking-team --data queue
     """
-    _require_extra(database)
+    _require_server(database)
     from cumulon.service import users
     from cumulon.service.database import open_database
 
@@ -187,9 +193,8 @@ def user(name: str, data: Path, database: str | None, remove: bool) -> None:
             click.echo(users.give_token(sessions, name))
 
 
-def _require_extra(database: str | None) -> None:
-    if not all(map(find_spec, (*_PACKAGES, *["psycopg"] * bool(database)))):
-        raise BadValueError("the queue's server needs its extra: pip install 'cumulon[server]'")
+def _require_server(database: str | None) -> None:
+    require_extra("server", *_PACKAGES, *["psycopg"] * bool(database))
 
 
 def _show(job: dict[str, Any], as_json: bool) -> None:

@@ -9,7 +9,9 @@ import numpy as np
 from cumulon.cli.options import (
     ANY_PATH,
     cluster_options,
+    format_option,
     given,
+    listing_option,
     planning_options,
     print_json,
     program_options,
@@ -22,7 +24,7 @@ from cumulon.cli.program_file import load_program
 from cumulon.tiles.units import format_shape
 
 if TYPE_CHECKING:
-    from cumulon.running import Result
+    from cumulon.result import Result
     from cumulon.runtime.replay import Replay
 
 
@@ -33,14 +35,12 @@ if TYPE_CHECKING:
 @click.option("--cloud", type=ANY_PATH, help="A TOML file: rent the plan's nodes from EC2.")
 @yes_option
 @click.option("--detach", is_flag=True, help="With --cloud: drive the run from a primary node.")
-@click.option("--notices", help="aws, gcp or azure: watch that cloud's metadata service.")
+@listing_option("--notices", "{}: watch that cloud's metadata service.", "runtime.notices:SERVICES")
 @click.option("--notice-address", metavar="URL", help="Of that service.  [default: the usual]")
 @click.option("--hit-at", type=float, help="Drill: kill the transient nodes at this share, 0 to 1.")
 @click.option("--memory-limit", help="For each node, such as 2GiB.  [default: an even share]")
 @click.option("--out", metavar="DIR", help="Folder or URL that gets a file for each output.")
-@click.option(
-    "--format", help="npy, npz, mtx, csv, parquet or zarr.  [default: npy, or npz if sparse]"
-)
+@format_option
 @click.option("--workdir", metavar="DIR", help="Folder or URL that keeps tiles, for --resume.")
 @click.option("--resume", is_flag=True, help="Go on from what an unfinished run left in --workdir.")
 @click.option("--replay", type=ANY_PATH, help="A history: kill and add transient nodes as it says.")
@@ -73,7 +73,8 @@ def run(
     from cumulon import running
     from cumulon.advice import optimize
     from cumulon.cli import venues
-    from cumulon.reports.terminal import advice_summary, show
+    from cumulon.reports.plan_summaries import advice_summary
+    from cumulon.reports.terminal import show
     from cumulon.runtime import preparation
 
     attaching, notices = (
@@ -110,7 +111,7 @@ def run(
     options |= policy | {"plan": plan, "tile": tile, "replay": replayed}
     request = venues.Request(program, primary, transient, earlier, options)
     if cloud:
-        _report(venues.run_on_ec2(request, cloud, bid, yes, detach), as_json)
+        _report(venues.run_in_cloud(request, cloud, bid, yes, detach), as_json)
     elif scheduler is not None:
         _report(venues.run_attached(request, scheduler, attaching | notices), as_json)
     else:
@@ -135,7 +136,8 @@ def _check_venue(
 
 
 def _report(result: "Result | dict[str, Any]", as_json: bool) -> None:
-    from cumulon.reports.terminal import run_summary, show
+    from cumulon.reports.run_summaries import run_summary
+    from cumulon.reports.terminal import show
 
     if as_json:
         print_json(result if isinstance(result, dict) else result.stats)

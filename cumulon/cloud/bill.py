@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+from cumulon.tiles.units import HOURS_PER_MONTH, SECONDS_PER_HOUR
+
 MINIMUM_SECONDS = 60
 DISK_PRICE_PER_GB_MONTH = 0.08
 ADDRESS_PRICE = 0.005
 """List prices in us-east-1 of a gp3 disk and, for an hour, of a public IPv4 address."""
-HOURS_A_MONTH = 730
 
 
 def extras_price(disk_gb: int) -> float:
     """Of one node, for an hour."""
-    return disk_gb * DISK_PRICE_PER_GB_MONTH / HOURS_A_MONTH + ADDRESS_PRICE
+    return disk_gb * DISK_PRICE_PER_GB_MONTH / HOURS_PER_MONTH + ADDRESS_PRICE
 
 
 @dataclass
@@ -64,8 +65,8 @@ class Meter:
             else:
                 on_demand += tenure.price * (ended - began)
         costs = {
-            "on_demand_cost": on_demand / 3600,
-            "spot_cost": spot / 3600,
-            "disk_and_address_cost": seconds * self.extras_price / 3600,
+            "on_demand_cost": on_demand / SECONDS_PER_HOUR,
+            "spot_cost": spot / SECONDS_PER_HOUR,
+            "disk_and_address_cost": seconds * self.extras_price / SECONDS_PER_HOUR,
         }
         return {"cost": sum(costs.values())} | costs

@@ -22,7 +22,8 @@ from cumulon.cloud.run_log import RunLog
 from cumulon.language.program import Program
 from cumulon.plans.graph import all_nodes
 from cumulon.reports.progress import progress_to
-from cumulon.reports.terminal import as_text, bill_summary, run_summary
+from cumulon.reports.run_summaries import bill_summary, run_summary
+from cumulon.reports.terminal import as_text
 from cumulon.tiles.errors import CumulonError, RunError, TooLargeError
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.sources import ArraySource, as_matrix

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 from cumulon.tiles.errors import BadValueError, RunError
+from cumulon.tiles.extras import require_extra
 
 ATTEMPTS = 5
 """Of botocore's own, with its back-off, for throttling and broken connections."""
@@ -15,13 +15,8 @@ Client = Any
 Record = dict[str, Any]
 
 
-def require_extra(*packages: str) -> None:
-    if missing := [name for name in packages if not find_spec(name)]:
-        raise BadValueError(f"this needs {' and '.join(missing)}: pip install 'cumulon[aws]'")
-
-
 def ec2_client(region: str | None) -> Client:
-    require_extra("boto3")
+    require_extra("aws", "boto3")
     import boto3
     from botocore.config import Config
 
@@ -32,7 +27,7 @@ def ec2_client(region: str | None) -> Client:
 
 
 def enabled_regions() -> list[str]:
-    require_extra("boto3")
+    require_extra("aws", "boto3")
     import boto3
 
     with asking("list its regions"):

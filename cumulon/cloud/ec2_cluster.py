@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from cumulon.cloud.ec2_api import require_extra
 from cumulon.cloud.fleet import Fleet
 from cumulon.cloud.fleet_cluster import FleetCluster
 from cumulon.cloud.order import make_order
@@ -10,6 +9,7 @@ from cumulon.cloud.settings import Settings
 from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
 from cumulon.runtime.preparation import find_plan
+from cumulon.tiles.extras import require_extra
 from cumulon.tiles.files import PathLike
 
 PACKAGES = "boto3", "cryptography"
@@ -43,7 +43,7 @@ class EC2Cluster(FleetCluster):
         driver_cidr: str | None = None,
         start_timeout: float = Settings.start_timeout,
     ) -> None:
-        require_extra(*PACKAGES)
+        require_extra("aws", *PACKAGES)
         place = {"region": region, "zone": zone, "subnet": subnet, "driver_cidr": driver_cidr}
         nodes = {"instance_profile": instance_profile, "image": image, "disk_gb": disk_gb}
         limits = {"max_cost": max_cost, "max_hours": max_hours, "start_timeout": start_timeout}

@@ -3,7 +3,6 @@
 import math
 import threading
 import uuid
-import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -19,8 +18,8 @@ from cumulon.cloud.price_history import spot_records
 from cumulon.cloud.startup import END_MARK, Startup
 from cumulon.runtime.cluster import Limit
 from cumulon.runtime.messages import Role
-from cumulon.tiles.errors import CumulonError, RunError
-from cumulon.tiles.units import format_dollars
+from cumulon.tiles.errors import CumulonError, RunError, warn
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
 ENDING_MARGIN_SECONDS = 10.0
 """From the decision to end the instances until EC2 stops billing them."""
@@ -43,7 +42,7 @@ class Fleet:
         # Should all else fail, the nodes' own timers keep at least the primary ones within it.
         primaries_rate = order.size.primary * (order.price("primary") + self.meter.extras_price)
         affordable_hours = (order.settings.max_cost or math.inf) / primaries_rate
-        ends_by = self.launched + 3600 * min(order.max_hours, affordable_hours)
+        ends_by = self.launched + SECONDS_PER_HOUR * min(order.max_hours, affordable_hours)
         self.startup = Startup.of(order.region, ends_by, order.settings.start_timeout)
         self._group, self._is_unsettled, self._closed_at = "", False, math.inf
         self._connect()
@@ -58,7 +57,7 @@ class Fleet:
 
     @property
     def hours(self) -> float:
-        return (min(time(), self._closed_at) - self.launched) / 3600
+        return (min(time(), self._closed_at) - self.launched) / SECONDS_PER_HOUR
 
     def launch_primaries(self) -> list[str]:
         """All of them or none, in the first zone that has them."""
@@ -136,9 +135,9 @@ class Fleet:
 
     def limit(self, more_hourly_cost: float = 0) -> Limit:
         hours, max_cost = self.order.max_hours, self.order.settings.max_cost
-        limits = [Limit(3600 * (hours - self.hours), f"max_hours of {hours:.3g}")]
+        limits = [Limit(SECONDS_PER_HOUR * (hours - self.hours), f"max_hours of {hours:.3g}")]
         if max_cost is not None and (rate := self.meter.hourly_cost + more_hourly_cost):
-            seconds = 3600 * (max_cost - self.meter.costs(time())["cost"]) / rate
+            seconds = SECONDS_PER_HOUR * (max_cost - self.meter.costs(time())["cost"]) / rate
             # The nodes' timers count on every primary node.
             seconds = min(seconds, max(self.startup.ends_by - time(), 0) + 1)
             limits.append(Limit(seconds, f"max_cost of {format_dollars(max_cost)}"))
@@ -197,7 +196,7 @@ class Fleet:
                 message = (
                     f"{error}. Nodes end themselves without a driver; to be sure, run: {advice}"
                 )
-                warnings.warn(message, RuntimeWarning, stacklevel=1)
+                warn(message)
 
     def _connect(self) -> None:
         self.ec2, self._lock = ec2_client(self.order.region), threading.RLock()

@@ -3,7 +3,6 @@
 import math
 import socket
 import threading
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -24,9 +23,9 @@ from cumulon.runtime.messages import ClusterNode, NodeFacts
 from cumulon.runtime.notices import NoticeSource
 from cumulon.runtime.on_dask.attached import AttachedCluster
 from cumulon.runtime.on_dask.client import open_client, upload_cumulon
-from cumulon.runtime.on_dask.news import Terms
+from cumulon.runtime.on_dask.news import TenantTerms
 from cumulon.runtime.on_dask.roster import Roster
-from cumulon.tiles.errors import CumulonError, RunError
+from cumulon.tiles.errors import CumulonError, RunError, warn
 from cumulon.tiles.units import format_count
 
 FROZEN_SECONDS = 10.0
@@ -103,7 +102,7 @@ class FleetCluster(AttachedCluster):
                 names, monotonic() + self.fleet.order.settings.start_timeout, unwanted
             )
         except CumulonError as error:
-            _warn(f"no nodes were added: {error}")
+            warn(f"no nodes were added: {error}")
         if len(nodes) < count and not unwanted.is_set():
             self._retry_at[on_demand] = monotonic() + RETRY_SECONDS
         return nodes
@@ -154,7 +153,7 @@ class FleetCluster(AttachedCluster):
         else:
             names, refusal = fleet.launch("transient", count, not on_demand)
         if refusal:
-            _warn(f"going on with {len(names)} of the {count} {kind} nodes asked for ({refusal})")
+            warn(f"going on with {len(names)} of the {count} {kind} nodes asked for ({refusal})")
         return names
 
     def _await_scheduler(self, deadline: float) -> str:
@@ -180,7 +179,9 @@ class FleetCluster(AttachedCluster):
         if not is_direct:
             upload_cumulon(client)
         notices = NoticeSource("aws")
-        terms = Terms(software.describe(), notices=notices, watches_load=True, owns_cluster=True)
+        terms = TenantTerms(
+            software.describe(), notices=notices, watches_load=True, owns_cluster=True
+        )
         self._attach(client, terms, is_direct)
         link = self.link
         link.on_loss = partial(_end_instance, self._keeper, self.fleet.head, link.roster)
@@ -213,7 +214,7 @@ class FleetCluster(AttachedCluster):
             for name in (late := set(names) - joined.keys()):
                 self._keeper.end_after(name, 0)
         if late and laggard_seconds < math.inf and not unwanted.is_set():
-            _warn(f"going on without {format_count(len(late), 'instance')} that did not join")
+            warn(f"going on without {format_count(len(late), 'instance')} that did not join")
         return [joined[name] for name in names if name in joined]
 
     def _poll(self) -> dict[str, Record]:
@@ -254,7 +255,3 @@ def _end_instance(keeper: Keeper, head: str, roster: Roster, facts: NodeFacts) -
     if (name := _instance_of(facts.name)) != head:
         notice_seconds = roster.noticed.get(facts.node.address)
         keeper.end_after(name, 0 if notice_seconds is None else notice_seconds + RECLAIM_SECONDS)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=1)

@@ -16,7 +16,7 @@ from cumulon.runtime.messages import Role
 from cumulon.runtime.preparation import cluster_size
 from cumulon.tiles.errors import BadValueError, real_number
 from cumulon.tiles.files import PathLike
-from cumulon.tiles.units import format_dollars
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
 USUAL_MAX_HOURS = 12.0
 SLOW_RUN_RATIO = 3
@@ -134,13 +134,13 @@ def make_order(
     kinds: dict[Role, Kind] = {"primary": found[profiles[0]], "transient": found[profiles[-1]]}
     places = _places(ec2, settings, kinds)
     order = Order(settings, ec2.meta.region_name, size, kinds, places, bid, plan)
-    least_cost = order.opening_hourly_cost * LEAST_SECONDS / 3600
+    least_cost = order.opening_hourly_cost * LEAST_SECONDS / SECONDS_PER_HOUR
     if settings.max_cost is not None and settings.max_cost < least_cost:
         raise BadValueError(
             f"max_cost is less than the {format_dollars(least_cost)} that these nodes cost in "
             f"{LEAST_SECONDS} s, before they have started. Raise it, or take fewer nodes"
         )
-    if order.max_hours * 3600 < LEAST_SECONDS:
+    if order.max_hours * SECONDS_PER_HOUR < LEAST_SECONDS:
         raise BadValueError(f"max_hours is under {LEAST_SECONDS} s, in which no node could start")
     return order
 

@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 
 from cumulon.cloud.bill import extras_price
 from cumulon.cloud.order import Order
-from cumulon.reports.blocks import prose, table, warning
+from cumulon.reports.terminal import prose, table, warning
 from cumulon.tiles.units import format_dollars, format_hours
 
 PRESET_REGION = "us-east-1"

@@ -14,6 +14,7 @@ from cumulon.tiles.files import PathLike, as_path, read_toml
 MAX_TAGS = 40
 """EC2 allows 50, and cumulon adds its own."""
 SHORTEST_PREFIX = 16
+EC2 = "ec2"
 _WHAT = "cloud file"
 
 
@@ -74,12 +75,20 @@ class Settings:
 _KEYS = [each.name for each in fields(Settings)]
 
 
+def provider_of(path: PathLike) -> str:
+    written = read_toml(as_path(path, _WHAT), _WHAT)
+    return next((str(v).lower() for key, v in written.items() if key.lower() == "provider"), EC2)
+
+
 def read_settings(path: PathLike) -> Settings:
     written = read_toml(path := as_path(path, _WHAT), _WHAT)
     try:
         given = {key.lower().replace("-", "_"): value for key, value in written.items()}
         if len(given) < len(written):
             raise BadValueError("a key is given twice, in two spellings")
+        if "provider" in given and (provider := provider_of(path)) != EC2:
+            raise BadValueError(f"this command knows only the provider {EC2}, not {provider!r}")
+        given.pop("provider", None)
         tags = given.get("tags")
         for key in tags if isinstance(tags, dict) else ():
             # It would be a tag, and a limit would not hold.

@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 from scipy.sparse import csr_array
 
-from cumulon.language.graph_checks import OPERATORS, is_well_formed
 from cumulon.language.graph_values import DTYPES, decode, encode
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
@@ -16,13 +15,14 @@ from cumulon.language.sources import MAX_LENGTH
 from cumulon.plans.graph import Node, Operator, all_nodes
 from cumulon.plans.leaves import Input, Loading
 from cumulon.plans.operators.products import Power
+from cumulon.plans.operators.registry import OPERATORS, is_well_formed
 from cumulon.plans.operators.selections import Take
 from cumulon.plans.operators.tilewise import Ufunc
 from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
 from cumulon.tiles.sources import ArraySource, as_matrix
 
 FORMAT, FORMAT_VERSION = "cumulon graph", 1
-MAX_NODES = 10_000
+MAX_OPERATIONS = 10_000
 MAX_ORIGIN_LENGTH = 200
 _FILE, _ARRAY = "File", "Array"
 
@@ -70,9 +70,9 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
         raise BadValueError(f"the graph is malformed: {error}") from None
     if (graph.format, graph.version) != (FORMAT, FORMAT_VERSION):
         raise BadValueError(f"the graph is not a {FORMAT} of version {FORMAT_VERSION}")
-    if len(graph.nodes) > MAX_NODES:
+    if len(graph.nodes) > MAX_OPERATIONS:
         raise TooLargeError(
-            f"the graph has {len(graph.nodes):,} operations, and the limit is {MAX_NODES:,}. "
+            f"the graph has {len(graph.nodes):,} operations, and the limit is {MAX_OPERATIONS:,}. "
             "A loop by cm.iterate counts only once"
         )
     nodes: list[Node] = []
@@ -85,8 +85,10 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
             place = f"node {len(nodes)}, {entry.op[:40]!r}"
             raise BadValueError(f"the graph is malformed at {place}: {error}") from None
     factors = sum(node.op.exponent for node in nodes if isinstance(node.op, Power))
-    if factors > MAX_NODES:
-        raise TooLargeError(f"the graph's matrix powers add up to over {MAX_NODES:,}, the limit")
+    if factors > MAX_OPERATIONS:
+        raise TooLargeError(
+            f"the graph's matrix powers add up to over {MAX_OPERATIONS:,}, the limit"
+        )
     outputs = {}
     for name, output in graph.outputs.items():
         node = nodes[output.node] if 0 <= output.node < len(nodes) else None
@@ -127,13 +129,13 @@ def _built(entry: _Node, earlier: list[Node], load: Callable[[Loading], Matrix])
     origin = entry.origin[-MAX_ORIGIN_LENGTH:]
     if entry.op in (_FILE, _ARRAY):
         node = _input(entry, load)
-        if (node.shape, node.dtype) != (entry.shape, dtype):
+        if node.form != (entry.shape, dtype):
             raise BadValueError(f"{origin}: the input no longer has the shape and dtype it had")
         return dataclasses.replace(node, origin=origin)
     if entry.op not in OPERATORS:
         raise ValueError("there is no such operator")
     op = _operator(OPERATORS[entry.op], {k: decode(v) for k, v in entry.values.items()})
-    if not is_well_formed(op, inputs, entry.shape, dtype):
+    if not is_well_formed(op, inputs, (entry.shape, dtype)):
         raise ValueError("its values, operands, shape and dtype do not agree, or are past a limit")
     return Node(op, inputs, entry.shape, dtype, origin)
 

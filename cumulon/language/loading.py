@@ -8,9 +8,8 @@ from cumulon.language.matrix import Matrix
 from cumulon.plans.leaves import Input, Loading
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.formats import open_matrix
-from cumulon.tiles.formats.locations import locate
+from cumulon.tiles.formats.locations import is_url, locate
 from cumulon.tiles.formats.options import Columns, Options
-from cumulon.tiles.formats.remote_folder import is_url
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.sources import ArraySource
 

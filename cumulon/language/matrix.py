@@ -183,18 +183,18 @@ class Matrix:
 
     def compute(self, cluster: "Cluster | None" = None, tile: int | None = None) -> Any:
         """Run on `cluster`, or inside this process, and return a NumPy or SciPy array."""
-        from cumulon.running import compute
+        from cumulon.computing import compute
 
         return compute(self, cluster=cluster, tile=tile)[0]
 
     def persist(self, cluster: "Cluster", tile: int | None = None) -> "Matrix":
         """Compute the matrix and keep it on the cluster's primary store until `unpersist`."""
-        from cumulon.running import persist
+        from cumulon.persisting import persist
 
         return persist(self, cluster, tile)
 
     def unpersist(self) -> None:
-        from cumulon.running import unpersist
+        from cumulon.persisting import unpersist
 
         unpersist(self)
 
@@ -232,7 +232,7 @@ class Matrix:
         return apply(ufunc.__name__, operands)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        from cumulon.running import compute_if_small
+        from cumulon.computing import compute_if_small
 
         return np.asarray(compute_if_small(self), dtype)
 

@@ -3,21 +3,20 @@
 import inspect
 from pathlib import Path
 
+_NOT_THE_USERS = (
+    *(
+        f"cumulon.{part}"
+        for part in ("language", "algorithms", "running", "computing", "persisting", "delivering")
+    ),
+    *("numpy.", "scipy.", "pandas."),
+)
+
 
 def user_line() -> str:
-    """ "file:line" of the innermost call from outside the library, NumPy, SciPy and pandas."""
+    """The "file:line" of the innermost call from outside the library, NumPy, SciPy and pandas."""
     frame = inspect.currentframe()
     while frame is not None:
-        if not frame.f_globals.get("__name__", "").startswith(
-            (
-                "cumulon.language",
-                "cumulon.algorithms",
-                "cumulon.running",
-                "numpy.",
-                "scipy.",
-                "pandas.",
-            )
-        ):
+        if not frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
             return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"

@@ -102,13 +102,10 @@ def _loops(template: Template) -> list[dict[str, Any]]:
 
 
 def describe_loop(loop: dict[str, Any]) -> str:
-    jobs = (
-        f"jobs {loop['jobs'][0]} to {loop['jobs'][-1]}"
-        if loop["jobs"][1:]
-        else f"job {loop['jobs'][0]}"
-        if loop["jobs"]
-        else "no job"
-    )
+    numbers = loop["jobs"]
+    jobs = f"job {numbers[0]}" if numbers else "no job"
+    if numbers[1:]:
+        jobs = f"jobs {numbers[0]} to {numbers[-1]}"
     until = f" until {loop['until']} holds, at most" if loop["until"] else ""
     states = "; ".join(
         f"{s['name']} starts as {s['initial']}, then is {s['next']}"

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from cumulon.reports import wording
-from cumulon.reports.blocks import prose, table, warning
+from cumulon.reports.terminal import prose, table, warning
 from cumulon.tiles.units import (
     format_dollars,
     format_hours,

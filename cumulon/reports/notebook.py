@@ -1,15 +1,13 @@
 """How matrices, programs, plans, advice and results show themselves in a notebook."""
 
-from functools import cache
 from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.plans.layout import Layout
 from cumulon.plans.plan import Plan
 from cumulon.plans.template import Template
 from cumulon.reports import wording
+from cumulon.reports.html import html_template
 from cumulon.reports.job_list import job_formula
 from cumulon.tiles.grid import Grid
 from cumulon.tiles.units import (
@@ -137,8 +135,5 @@ def _job_graph(template: Template, syncs: list[int] | None = None) -> list[dict[
     return jobs
 
 
-@cache
 def _macros() -> Any:
-    loader = PackageLoader("cumulon.reports", ".")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    return templates.get_template("notebook.html.jinja").module
+    return html_template("cumulon.reports", "notebook").module

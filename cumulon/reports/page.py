@@ -1,12 +1,10 @@
 """report.html: one file, with its pictures inside it and no script."""
 
-import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.optimizer.sensitivity import WhatIf
 from cumulon.reports import heatmaps, plots, wording
 from cumulon.reports.figures import data_url
+from cumulon.reports.html import html_template
 from cumulon.reports.job_list import (
     JOB_COLUMNS,
     SPLIT_LEGEND,
@@ -24,9 +22,7 @@ def write_report(advice: Recommendation, what_ifs: list[WhatIf], path: PathLike)
     syncing = (
         workload.synced([advice.spot.cell.syncs if advice.spot else ()])[:, 0] * workload.sync_hours
     )
-    hours, sync_hours = (
-        np.bincount(workload.job_numbers - 1, each) for each in (workload.full_hours, syncing)
-    )
+    hours, sync_hours = workload.by_job(workload.full_hours), workload.by_job(syncing)
     jobs = [
         {
             "cells": [*job_cells(job), format_hours(hours[at])],
@@ -34,10 +30,7 @@ def write_report(advice: Recommendation, what_ifs: list[WhatIf], path: PathLike)
         }
         for at, job in enumerate(facts["jobs"])
     ]
-    templates = Environment(
-        loader=PackageLoader("cumulon.reports", "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = templates.get_template("report.html.jinja").render(
+    page = html_template("cumulon.reports", "report").render(
         advice=advice,
         headline=wording.headline(advice),
         axes_name=wording.axes_name(advice),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -143,8 +144,8 @@ class NodeAgent:
             remote = sum(key not in holding.store for key, _ in read.parts)
             return pace.reading(_request(holding, read), len(read.parts), remote)
 
-        boxes = (holdings for each in piece.reads.values() for holdings in each)
-        with holding.caching_ahead(r for box in boxes for r in box.to_be_cached_by(self.address)):
+        maps = chain.from_iterable(piece.reads.values())
+        with holding.caching_ahead(r for each in maps for r in each.to_be_cached_by(self.address)):
             for index, tile in compute_block(piece.job, tiling, piece.parts, piece.block, request):
                 pace.writing()
                 key = TileKey(piece.output, piece.layer, *index)

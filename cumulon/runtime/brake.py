@@ -9,6 +9,7 @@ from cumulon.runtime.cluster import Rented
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.workdir import Workdir
 from cumulon.tiles.errors import RunError
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 LOOK_SECONDS = 1.0
 ASSUMED_BYTES_PER_SECOND = 10e6
@@ -29,7 +30,9 @@ class Brake:
         if coordinator.done or (now := time.monotonic()) < self._next_look:
             return
         self._next_look, limit = now + LOOK_SECONDS, self._cluster.limit()
-        most_seconds = MOST_SAVING_SHARE * (limit.seconds_left + 3600 * self._cluster.hours)
+        most_seconds = MOST_SAVING_SHARE * (
+            limit.seconds_left + SECONDS_PER_HOUR * self._cluster.hours
+        )
         if limit.seconds_left > most_seconds:
             return
         saving_seconds = self._checkpoints.bytes_to_save(coordinator) / ASSUMED_BYTES_PER_SECOND

@@ -11,10 +11,10 @@ from enum import Enum, auto
 from functools import partial
 
 from cumulon.optimizer.splitting import ClusterSize
-from cumulon.plans.history import History
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Layout, Unrolled
 from cumulon.plans.lineage import deficient_tiles
+from cumulon.plans.run_history import RunHistory
 from cumulon.plans.template import MAX_UNSYNCED_JOBS
 from cumulon.runtime.dispatching import Attempt, Dispatcher
 from cumulon.runtime.evacuation import Evacuation
@@ -71,7 +71,7 @@ class Coordinator:
     ) -> None:
         """`regroup` gives the same arithmetic split for other node counts."""
         self.done = False
-        self.history = History(layout.template)
+        self.history = RunHistory(layout.template)
         self.verdicts = list(orders.verdicts)
         self.stopwatch = Stopwatch()
         self.holdings: dict[str, Held] = {}
@@ -201,12 +201,7 @@ class Coordinator:
         self.stopwatch.count_task(flops, now - attempt.started)
         if self._evacuation and isinstance(event, Finished):
             counts.tiles_saved += self._evacuation.finished(event.attempt)
-        if node.role == "primary":
-            counts.bytes_to_primary += event.crossed_bytes
-            counts.flops_on_primary += flops
-        else:
-            counts.bytes_to_transient += event.crossed_bytes
-            counts.flops_on_transient += flops
+        self._ledger.count_task(node.role, flops, event.crossed_bytes)
         if isinstance(event, Interrupted):
             self._interrupted(event.cause)
         elif self._mode is _Mode.SURVEYING:

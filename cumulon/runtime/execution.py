@@ -54,7 +54,7 @@ class Execution:
             template, cluster.machine, cluster.size, plan, tile, policy
         ).layout
         self._profiles = _profiles(cluster.machine, plan)
-        self._syncs = {job: plan.sync_every.get(job, 1) for job in plan.syncs} if plan else {}
+        self._syncs = plan.sync_periods if plan else {}
         self._splitter: Splitter | None = None
         self._for_speed = plan is None and tile is None and not is_drill
         if is_drill and plan is None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cumulon.plans.layout import Unrolled
 from cumulon.plans.lineage import Box
 from cumulon.runtime.messages import ClusterNode
-from cumulon.runtime.routes import NOBODY, Holdings, TileRead, find_read
+from cumulon.runtime.routes import NOBODY, RouteMap, TileRead, find_read
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store import WHOLE, TileKey
 
@@ -117,7 +117,7 @@ class Inventory:
         number = primary if transient == NOBODY else transient
         return None if number == NOBODY else self._addresses[number]
 
-    def plan_reads(self, node: str, matrix: int, box: Box, cache: bool) -> Holdings:
+    def plan_reads(self, node: str, matrix: int, box: Box, cache: bool) -> RouteMap:
         """Route `node` to tiles or their partial results, noting what it will cache."""
         home, number = self._places[node]
         rows, columns, needed = box
@@ -136,7 +136,7 @@ class Inventory:
                 holders[0, first:], number, where=absent if needed is None else absent & needed
             )
         routes = holders.copy() if needed is None else np.where(needed, holders, NOBODY)
-        return Holdings(
+        return RouteMap(
             matrix, rows.start, columns.start, routes, self._addresses, self._merges[matrix]
         )
 

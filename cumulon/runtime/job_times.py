@@ -5,14 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from cumulon.optimizer.recovery import make_timetable
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.syncs import Sync
-from cumulon.optimizer.timing import SECONDS_PER_HOUR, time_layout
+from cumulon.optimizer.timing import time_layout
 from cumulon.plans.layout import Layout
-from cumulon.runtime.stages import Syncs
+from cumulon.plans.plan import SyncPeriods
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 
 class Stopwatch:
@@ -47,13 +46,13 @@ class Stopwatch:
 
 
 def compare(
-    stopwatch: Stopwatch, splitter: Splitter, layout: Layout, size: ClusterSize, syncs: Syncs
+    stopwatch: Stopwatch, splitter: Splitter, layout: Layout, size: ClusterSize, syncs: SyncPeriods
 ) -> dict[str, Any]:
     """The predictions are for a run without a hit, and for as many iterations as were run."""
     jobs, times, sync_seconds = layout.template.jobs, [], 0.0
     if jobs:
         workload = time_layout(splitter, splitter.measure(layout, size), size)
-        hours = np.bincount(workload.job_numbers - 1, workload.full_hours)
+        hours = workload.by_job(workload.full_hours)
         planned = tuple(Sync(*pair) for pair in syncs.items())
         sync_hours = (
             make_timetable(workload, workload.synced([planned])).finish[0]

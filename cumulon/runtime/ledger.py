@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cumulon.plans.layout import Unrolled
 from cumulon.runtime.inventory import Patch
+from cumulon.runtime.messages import Role
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store import WHOLE
 
@@ -60,6 +61,14 @@ class Ledger:
             self.counts.tiles_recomputed += again
             self.counts.flops_recomputed += job.flops * again / self._run.all_tiles(instance).size
         self._states[instance][at] = _STANDING
+
+    def count_task(self, role: Role, flops: float, crossed_bytes: int) -> None:
+        if role == "primary":
+            self.counts.bytes_to_primary += crossed_bytes
+            self.counts.flops_on_primary += flops
+        else:
+            self.counts.bytes_to_transient += crossed_bytes
+            self.counts.flops_on_transient += flops
 
     def dropped(self, instances: Iterable[int]) -> None:
         for instance in instances:

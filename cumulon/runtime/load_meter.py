@@ -5,7 +5,7 @@ from collections import Counter
 
 import psutil
 
-from cumulon.optimizer.provisioning.bursts import BURST_LEVEL
+from cumulon.runtime.bursts import BURST_LEVEL
 
 HYPERVISOR = "hypervisor"
 """Takes a virtual machine's processors for its neighbours, or once its credits are spent."""

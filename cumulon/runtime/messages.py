@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Block
-from cumulon.runtime.routes import Holdings, TileRead
+from cumulon.runtime.routes import RouteMap, TileRead
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Grid, Index, Overlap, Region, Tile, Tiling
@@ -71,7 +71,7 @@ class Piece(NamedTuple):
     output: int
     """The instance that it writes."""
     layer: int
-    reads: dict[int, list[Holdings]]
+    reads: dict[int, list[RouteMap]]
     """For each matrix that the job reads."""
 
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cumulon.plans.plan import SyncPeriods
 from cumulon.plans.policy import USUAL_POLICY, StorePolicy
-from cumulon.runtime.stages import Syncs
 from cumulon.tiles.formats.writing import Sink
 
 
 @dataclass(frozen=True)
 class Orders:
-    syncs: Syncs = field(default_factory=dict)
+    syncs: SyncPeriods = field(default_factory=dict)
     sinks: Mapping[str, Sink] | None = field(default_factory=dict)
     """Outputs go into these, or else to the driver. With None they stay on the primary store."""
     as_priced: bool = True

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulon.plans.graph import fill
-from cumulon.plans.history import History
 from cumulon.plans.layout import Layout
+from cumulon.plans.run_history import RunHistory
 from cumulon.plans.template import StoredMatrix, Template
 from cumulon.runtime import host
 from cumulon.runtime.messages import Delivered
@@ -58,7 +58,7 @@ class Outputs:
         )
         self._claiming.start()
 
-    def put(self, history: History, part: Delivered) -> None:
+    def put(self, history: RunHistory, part: Delivered) -> None:
         self._claiming.join()
         for name, matrix in self._layout.template.outputs.items():
             if history.bound.get(matrix) != part.key.matrix:

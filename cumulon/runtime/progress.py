@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from cumulon.plans.layout import Layout
+from cumulon.plans.plan import SyncPeriods
 from cumulon.runtime.messages import ClusterNode
-from cumulon.runtime.stages import Kind, Stage, Syncs
+from cumulon.runtime.stages import Kind, Stage
 from cumulon.runtime.tasks import batch_count
 
 
 class Progress:
-    def __init__(self, layout: Layout, syncs: Syncs, nodes: Sequence[ClusterNode]) -> None:
+    def __init__(self, layout: Layout, syncs: SyncPeriods, nodes: Sequence[ClusterNode]) -> None:
         self._layout, template = layout, layout.template
         self._primary_slots = sum(node.slots for node in nodes if node.role == "primary")
         self._total = self._copies(*set(template.outputs.values()))

@@ -23,7 +23,7 @@ SAFETY_RATIO = 1.25
 """The rest of a run may be so much slower than it has been, and still meet its deadline."""
 
 
-class Fleet(NamedTuple):
+class Headcount(NamedTuple):
     spot: int
     spot_starting: int
     reserve: int
@@ -36,7 +36,7 @@ def course_of(
     splitter: Splitter, layout: Layout, size: ClusterSize, plan: Plan | None, known: Provisioning
 ) -> Course:
     workload = time_layout(splitter, splitter.measure(layout, size), size)
-    syncs = tuple(Sync(job, plan.sync_every.get(job, 1)) for job in plan.syncs) if plan else ()
+    syncs = tuple(Sync(*pair) for pair in plan.sync_periods.items()) if plan else ()
     return Course.of(splitter, workload, syncs, known.reserve, known.boot_hours)
 
 
@@ -60,24 +60,24 @@ class Provisioner:
         self._was_up, self._turned_hours = True, 0.0
 
     def wanted(
-        self, hours: float, step_hours: float, backlog: Backlog, fleet: Fleet, offer: Offer
+        self, hours: float, step_hours: float, backlog: Backlog, headcount: Headcount, offer: Offer
     ) -> tuple[int, int]:
         """Spot nodes and reserve nodes, with those that are starting."""
-        self._learn(hours, float(backlog.left @ self._job_weights), fleet)
+        self._learn(hours, float(backlog.left @ self._job_weights), headcount)
         if (offer.nodes > 0) != self._was_up:
             self._was_up, self._turned_hours = offer.nodes > 0, hours
-        course, held = self._course, fleet.spot + fleet.spot_starting
+        course, held = self._course, headcount.spot + headcount.spot_starting
         left, at_worst = (runs @ self._job_hours for runs in backlog)
-        has_reserve = fleet.reserve + fleet.reserve_starting > 0
+        has_reserve = headcount.reserve + headcount.reserve_starting > 0
         figures = {
             "left_hours": left,
             "exposed_hours": SAFETY_RATIO * at_worst - left,
             "has_spot": held > 0,
             "has_reserve": has_reserve,
             "wait_hours": has_reserve
-            * max(course.stakes.changeover_hours - fleet.reserve_hours, 0),
+            * max(course.stakes.changeover_hours - headcount.reserve_hours, 0),
             "is_up": self._was_up,
-            "can_grow": offer.nodes > held and not fleet.spot_starting,
+            "can_grow": offer.nodes > held and not headcount.spot_starting,
             "age_hours": hours - self._turned_hours,
             "spot_rate": course.workload.size.transient * offer.price,
         }
@@ -88,9 +88,9 @@ class Provisioner:
         spot = offer.nodes if wishes.take_spot[0] else held * int(is_kept)
         return spot, course.reserve * int(wishes.reserve[0])
 
-    def _learn(self, hours: float, left: float, fleet: Fleet) -> None:
+    def _learn(self, hours: float, left: float, headcount: Headcount) -> None:
         course = self._course
-        shares = course.helpfulness[fleet.spot], fleet.reserve / max(course.reserve, 1)
+        shares = course.helpfulness[headcount.spot], headcount.reserve / max(course.reserve, 1)
         speed = float(course.speed(np.array(shares[0]), shares[1]))
         self._unseen += (hours - self._hours) * speed
         progress = max(self._left - left, 0)
@@ -107,6 +107,6 @@ class Provisioner:
         self._ratio, self._course = ratio, self._course_at(ratio)
         workload, known = self._course.workload, self._known
         runs = [job.runs for job in workload.layout.template.jobs]
-        self._job_hours = np.bincount(workload.job_numbers - 1, workload.alone_hours) / runs
+        self._job_hours = workload.by_job(workload.alone_hours) / runs
         stakes = self._course.priced(known.spot_price)
         self._policy = Policy(stakes, known.spells, self._deadline_hours)

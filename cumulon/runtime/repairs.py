@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 
-from cumulon.plans.history import History
+from cumulon.plans.run_history import RunHistory
 from cumulon.plans.template import MAX_UNSYNCED_JOBS
 from cumulon.tiles.grid import Mask
 
@@ -11,7 +11,7 @@ class Repairs:
     """A lost primary node can call for every iteration of a loop again. All but the last few are
     then let go as the recovery passes them, or it would need space for them all."""
 
-    def __init__(self, history: History, deficient: dict[int, Mask]) -> None:
+    def __init__(self, history: RunHistory, deficient: dict[int, Mask]) -> None:
         self._history, self._waiting = history, deque(deficient.items())
         readers = {made: made for made in deficient}
         for made in deficient:

@@ -2,7 +2,6 @@
 and ends worker processes as the run's policy asks."""
 
 import math
-import warnings
 from dataclasses import replace
 from time import monotonic
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from cumulon.optimizer.course import Course
 from cumulon.optimizer.splitting import Splitter
-from cumulon.optimizer.timing import SECONDS_PER_HOUR, SPOT_PRICE_RATIO
+from cumulon.optimizer.timing import SPOT_PRICE_RATIO
 from cumulon.plans.layout import Layout
 from cumulon.plans.plan import Plan
 from cumulon.plans.policy import StorePolicy
@@ -22,9 +21,10 @@ from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.on_dask.local_cluster import LocalCluster
 from cumulon.runtime.on_dask.session import TICK_SECONDS
 from cumulon.runtime.pool import Pool
-from cumulon.runtime.provisioner import Fleet, Provisioner, course_of
+from cumulon.runtime.provisioner import Headcount, Provisioner, course_of
 from cumulon.runtime.replay import Replay
-from cumulon.tiles.units import format_hours
+from cumulon.tiles.errors import warn
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_hours
 
 LOOK_SECONDS = 0.05
 
@@ -82,7 +82,7 @@ class Replayer:
                 hours,
                 2 * TICK_SECONDS * self._hours_a_second,
                 backlog_of(coordinator, self._layout),
-                Fleet(*counts, hours - self._reserve_since),
+                Headcount(*counts, hours - self._reserve_since),
                 self._offer(hours, hours),
             )
             spot.hold(wanted[0])
@@ -101,7 +101,7 @@ class Replayer:
             late = (
                 f"took {format_hours(hours)}, and missed its deadline of {format_hours(deadline)}"
             )
-            warnings.warn(f"the replayed run {late}", RuntimeWarning, stacklevel=1)
+            warn(f"the replayed run {late}")
         on_demand_hours = self._size.primary * hours + self._reserve.node_hours
         is_priced = self._plan and self._plan.profiles
         return {

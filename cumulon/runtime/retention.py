@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from cumulon.plans.history import History
+from cumulon.plans.run_history import RunHistory
 from cumulon.runtime.inventory import Inventory
 
 
 class Retention:
     """Keeps what later jobs read, and its lineage back to complete primary copies."""
 
-    def __init__(self, history: History, inventory: Inventory) -> None:
+    def __init__(self, history: RunHistory, inventory: Inventory) -> None:
         self._history, self._inventory = history, inventory
         self._unsafe: set[int] = set()
         self._unsafe_readers: Counter[int] = Counter()

@@ -30,7 +30,7 @@ class TileRead(NamedTuple):
     """The ufunc that joins them."""
 
 
-class Holdings(NamedTuple):
+class RouteMap(NamedTuple):
     """The routes to a rectangle of tiles. It is one array, so that the coordinator's work does not
     grow with the tiles that a task reads."""
 
@@ -66,5 +66,5 @@ class Holdings(NamedTuple):
         return TileKey(self.instance, layer, row, column), Route(home, other)
 
 
-def find_read(holdings: Sequence[Holdings], row: int, column: int) -> TileRead:
-    return next(read for each in holdings if (read := each.read(row, column)))
+def find_read(maps: Sequence[RouteMap], row: int, column: int) -> TileRead:
+    return next(read for each in maps if (read := each.read(row, column)))

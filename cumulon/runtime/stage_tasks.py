@@ -1,6 +1,6 @@
 """The tasks that each kind of stage is made of."""
 
-from cumulon.plans.history import History
+from cumulon.plans.run_history import RunHistory
 from cumulon.runtime.messages import Survey
 from cumulon.runtime.orders import Orders
 from cumulon.runtime.stages import Kind, Stage
@@ -40,7 +40,7 @@ def deliveries(maker: TaskMaker, orders: Orders, only: int | None = None) -> lis
     return tasks
 
 
-def _direct_outputs(history: History, orders: Orders) -> set[int]:
+def _direct_outputs(history: RunHistory, orders: Orders) -> set[int]:
     """Those that the driver takes from whichever node holds them. A plan prices the way through
     the primary store instead, which frees the transient nodes sooner on a slow line."""
     sinks, outputs, bound = orders.sinks, history.template.outputs, history.bound

@@ -1,15 +1,13 @@
 """The stages of a run without a hit. Each ends before the next begins."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from cumulon.plans.history import History
 from cumulon.plans.jobs import Job
-
-Syncs = Mapping[int, int]
-"""For a job's number, after every how many of its runs it is synced."""
+from cumulon.plans.plan import SyncPeriods
+from cumulon.plans.run_history import RunHistory
 
 MAX_JOBS_IN_A_RUN = 64
 
@@ -43,7 +41,11 @@ class Itinerary:
     """Hands out stages in groups, between which the history moves on."""
 
     def __init__(
-        self, history: History, syncs: Syncs, verdicts: list[bool], is_tiny: Callable[[Job], bool]
+        self,
+        history: RunHistory,
+        syncs: SyncPeriods,
+        verdicts: list[bool],
+        is_tiny: Callable[[Job], bool],
     ) -> None:
         """A `JUDGE` stage must add to `verdicts`. Those already there are not asked for."""
         self._history, self._syncs, self._verdicts = history, syncs, verdicts

@@ -11,7 +11,8 @@ from cumulon.runtime.outputs import Output
 from cumulon.runtime.workdir import MANIFEST, OWN_FOLDER
 from cumulon.tiles.errors import FileError
 from cumulon.tiles.files import PathLike, make_folder
-from cumulon.tiles.formats.remote_folder import RemoteFolder, is_url
+from cumulon.tiles.formats.locations import is_url
+from cumulon.tiles.formats.remote_folder import RemoteFolder
 
 
 class Staged(NamedTuple):

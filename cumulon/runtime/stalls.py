@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cumulon.optimizer.provisioning.bursts import BURST_LEVEL, BurstHistory
+from cumulon.runtime.bursts import BURST_LEVEL, BurstHistory
 from cumulon.runtime.messages import NodeFacts, NodeStalled, Reading
 
 ALONE_RATIO = 12

@@ -1,7 +1,6 @@
 """Rents and returns a run's transient nodes, as its plan's policy asks."""
 
 import time
-import warnings
 
 from cumulon.optimizer.course import Course
 from cumulon.optimizer.splitting import Splitter
@@ -12,11 +11,12 @@ from cumulon.runtime.backlog import backlog_of
 from cumulon.runtime.cluster import Rented
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.pool import Pool
-from cumulon.runtime.provisioner import Fleet, Provisioner, course_of
-from cumulon.tiles.units import format_hours
+from cumulon.runtime.provisioner import Headcount, Provisioner, course_of
+from cumulon.tiles.errors import warn
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_hours
 
 LOOK_SECONDS = 1.0
-STEP_HOURS = 10 / 3600
+STEP_HOURS = 10 / SECONDS_PER_HOUR
 """The most that the policy must allow for between two looks."""
 IDLE_SECONDS = 30.0
 """Transient nodes are returned once outputs have been leaving the primary ones for so long."""
@@ -57,11 +57,9 @@ class Steward:
         self._spot.close(keep=True)
         self._reserve.close(keep=False)
         if (deadline := self._plan and self._plan.deadline_hours) and self._hours > deadline:
-            warnings.warn(
+            warn(
                 f"the run took {format_hours(self._hours)}, and missed its deadline of "
-                f"{format_hours(deadline)}",
-                RuntimeWarning,
-                stacklevel=1,
+                f"{format_hours(deadline)}"
             )
 
     @property
@@ -78,9 +76,11 @@ class Steward:
             return living if plan and self._was_hit else max(offer.nodes, living), 0
         self._reserve_since = self._reserve_since if reserve.wanted else hours
         counts = living, min(spot.starting, max(offer.nodes - living, 0))
-        fleet = Fleet(*counts, len(reserve.nodes), reserve.starting, hours - self._reserve_since)
+        headcount = Headcount(
+            *counts, len(reserve.nodes), reserve.starting, hours - self._reserve_since
+        )
         backlog = backlog_of(coordinator, self._layout)
-        return self._provisioner.wanted(hours, STEP_HOURS, backlog, fleet, offer)
+        return self._provisioner.wanted(hours, STEP_HOURS, backlog, headcount, offer)
 
     def _course(self, slowdown: float) -> Course:
         plan = self._plan

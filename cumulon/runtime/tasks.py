@@ -29,7 +29,7 @@ from cumulon.runtime.messages import (
     Write,
 )
 from cumulon.runtime.persisted import Persisted
-from cumulon.runtime.routes import HERE, Holdings, TileRead
+from cumulon.runtime.routes import HERE, RouteMap, TileRead
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Grid, Mask, Region, even_cuts
 from cumulon.tiles.store import WHOLE, Held, TileKey
@@ -226,11 +226,11 @@ class TaskMaker:
         layout, operands = self.run.layout, self.run.history.instances[output].operands
         # The primary store keeps all that it sees: any of it may shorten a recovery.
         on_primary, cacheable = node in self.primaries, layout.cacheable[job.number - 1]
-        reads: dict[int, list[Holdings]] = {}
+        reads: dict[int, list[RouteMap]] = {}
         for matrix, box in boxes:
             cache = self._policy.caches_reads and (on_primary or matrix in cacheable)
-            holdings = self._inventory.plan_reads(node, operands[matrix], box, cache)
-            reads.setdefault(matrix, []).append(holdings)
+            routes = self._inventory.plan_reads(node, operands[matrix], box, cache)
+            reads.setdefault(matrix, []).append(routes)
         parts = layout.split(job).inner
         return Piece(job, parts, block, output, block.part + (parts > 1), reads)
 

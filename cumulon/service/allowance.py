@@ -9,9 +9,8 @@ from cumulon.language.loading import load
 from cumulon.language.matrix import Matrix
 from cumulon.plans.leaves import Loading
 from cumulon.tiles.errors import BadValueError, CumulonError, MissingFileError
-from cumulon.tiles.formats.locations import locate
+from cumulon.tiles.formats.locations import is_url, locate
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.remote_folder import is_url
 
 _NOT_IN_URLS = "::", "@", "\\", "%", "#", "?"
 
@@ -27,9 +26,8 @@ class Allowance:
         self._private = private.resolve()
         for place in places:
             if is_url(place):
-                if place.lower().startswith(("file:", "local:")) or not place.split("://")[1].strip(
-                    "/"
-                ):
+                has_bucket = place.split("://")[1].strip("/")
+                if place.lower().startswith(("file:", "local:")) or not has_bucket:
                     raise BadValueError(f"--allow takes a folder or a bucket's URL, not {place}")
                 self._prefixes.append(place.rstrip("/") + "/")
             elif (folder := Path(place).expanduser().resolve()).is_dir():
@@ -64,9 +62,8 @@ class Allowance:
         if "\0" in place or not Path(place).is_absolute():
             return False
         real = Path(os.path.realpath(place))
-        return any(map(real.is_relative_to, self._folders)) and not real.is_relative_to(
-            self._private
-        )
+        is_allowed = any(map(real.is_relative_to, self._folders))
+        return is_allowed and not real.is_relative_to(self._private)
 
 
 def _within(path: str) -> Iterator[str]:

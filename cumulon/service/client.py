@@ -16,7 +16,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from cumulon.language.graph_json import to_graph
 from cumulon.language.program import Program
 from cumulon.tiles.errors import BadValueError, RunError, TooLargeError
-from cumulon.tiles.formats.remote_folder import is_url
+from cumulon.tiles.formats.locations import is_url
 from cumulon.tiles.units import format_bytes
 
 MAX_SUBMISSION_BYTES = 16 * 2**20
@@ -68,10 +68,8 @@ class Client:
         return self._ask(f"/jobs/{job}/cancel", b"")
 
     def wait(self, job: int) -> Job:
-        pause = LOOK_SECONDS
-        while (found := self._ask(f"/jobs/{job}", None, WAITING_PATIENCE_SECONDS))[
-            "finished"
-        ] is None:
+        pause, path = LOOK_SECONDS, f"/jobs/{job}"
+        while not (found := self._ask(path, None, WAITING_PATIENCE_SECONDS))["finished"]:
             time.sleep(pause)
             pause = min(1.2 * pause, LONGEST_LOOK_SECONDS)
         return found

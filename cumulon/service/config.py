@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from cumulon.service.static import SCHEDULES
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.files import PathLike, as_path, read_toml
 
@@ -39,8 +40,12 @@ class Config:
     idle_seconds: _Seconds
     heartbeat_seconds: _Positive
     max_job_seconds: _Positive = 86_400
-    schedule: Literal["fisch", "blind"] = "fisch"
+    schedule: str = "fisch"
     autoscaler: str = "predicted-work"
+
+    def __post_init__(self) -> None:
+        if self.schedule not in SCHEDULES:
+            raise BadValueError(f"the schedule is {' or '.join(SCHEDULES)}, not {self.schedule!r}")
 
     @classmethod
     def usual(cls, boot_seconds: float, max_nodes: int, max_clusters: int) -> "Config":

@@ -14,7 +14,7 @@ from typing import Any
 from cumulon.service.allowance import Forbidden
 from cumulon.service.bins import Ticket
 from cumulon.service.config import Config
-from cumulon.service.durations import DurationModel
+from cumulon.service.duration_model import DurationModel
 from cumulon.service.hosts import Host
 from cumulon.service.intake import Checked, Submission
 from cumulon.service.lease import Lease
@@ -24,7 +24,7 @@ from cumulon.service.scheduler import Action, End, Grow, Scheduler, Shrink, Star
 from cumulon.service.sources import Source, end_leftovers
 from cumulon.service.tables import Attempt, Cluster, Job, User
 from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
-from cumulon.tiles.units import format_hours
+from cumulon.tiles.units import format_seconds
 
 MAX_UNFINISHED_JOBS = 200
 """Of each user."""
@@ -131,8 +131,8 @@ class Engine:
         most = self._scheduler.config.max_job_seconds
         if (seconds := ticket.seconds[self._scheduler.usual_width(ticket)]) > most:
             raise TooLargeError(
-                f"the job is expected to take {format_hours(seconds / 3600)}, and the queue's "
-                f"limit is {format_hours(most / 3600)}. Plan and run it on its own"
+                f"the job is expected to take {format_seconds(seconds)}, and the queue's "
+                f"limit is {format_seconds(most)}. Plan and run it on its own"
             )
 
     def _keep_going(self) -> None:
@@ -153,7 +153,7 @@ class Engine:
         most = self._scheduler.config.max_job_seconds
         for job, lease in self._leases.items():
             if now - lease.began > most and not lease.revoked.is_set():
-                cause = f"it ran for the queue's limit of {format_hours(most / 3600)}"
+                cause = f"it ran for the queue's limit of {format_seconds(most)}"
                 self._records.finish(job, now, "failed", error=cause)
                 lease.revoked.set()
 

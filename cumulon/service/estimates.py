@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.optimizer.timing import SECONDS_PER_HOUR, time_layout
+from cumulon.optimizer.timing import time_layout
 from cumulon.plans.machine import Machine
 from cumulon.plans.template import Template
 from cumulon.runtime.preparation import choose_layout
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 Estimate = dict[str, float]
 """Seconds, by what they are spent on."""
@@ -40,8 +41,7 @@ def estimate(template: Template, machine: Machine, nodes: int) -> tuple[Estimate
     }
     if not template.jobs:
         return parts, 1.0
-    sparse_rate = machine.sparse_flops_per_second or 2 * machine.elements_per_second
-    machine = replace(machine, sparse_flops_per_second=sparse_rate)
+    machine = replace(machine, sparse_flops_per_second=machine.sparse_rate)
     splitter, halved = Splitter(template, machine, for_speed=True), machine.slowed(2)
     timed = splitter.measure(layout, size)
     for part, names in _RATES.items():

@@ -3,30 +3,21 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from cumulon.reports.html import html_template
 from cumulon.service import views
 from cumulon.service.tables import Attempt, Cluster, Job
-from cumulon.tiles.units import format_dollars
 
 SHOWN_SECONDS, MAX_CLUSTERS = 86_400, 40
 TICKS = 5
-
-_TEMPLATES = Environment(
-    loader=PackageLoader("cumulon.service", "."), autoescape=True, undefined=StrictUndefined
-)
-_TEMPLATES.filters |= {
-    "dollars": format_dollars,
-    "clock": lambda t: t[5:19].replace("T", " ") if t else "",
-}
 
 
 def render(session: Session, prices: str, now: float) -> str:
     by_user = sorted(views.costs_by_user(session, now).items(), key=lambda pair: -pair[1])
     total = session.scalar(select(func.sum(Cluster.cost))) or 0.0
-    return _TEMPLATES.get_template("page.html.jinja").render(
+    return html_template("cumulon.service", "page").render(
         jobs=views.described(session, views.recent_jobs(session), now),
         by_user=by_user,
         unused=max(total - sum(cost for _, cost in by_user), 0),

@@ -6,7 +6,7 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from cumulon.service.database import Sessions
-from cumulon.service.durations import MAX_RUNS
+from cumulon.service.duration_model import MAX_RUNS
 from cumulon.service.estimates import Estimate
 from cumulon.service.tables import UNFINISHED, Attempt, Cluster, Job
 

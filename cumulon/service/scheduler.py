@@ -13,7 +13,7 @@ from cumulon.service.autoscaling import find_autoscaler
 from cumulon.service.bins import Bin, Request, Slot, Ticket
 from cumulon.service.config import TOP, Config
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.units import format_hours
+from cumulon.tiles.units import format_seconds
 
 LEAST_EFFICIENCY = 0.7
 SHORT_BOOTS = 2
@@ -77,8 +77,8 @@ class Scheduler:
                     return promise
                 soonest = min(soonest, promise)
         raise TooLate(
-            f"the deadline of {format_hours((deadline - now) / 3600)} cannot be met: the soonest "
-            f"that can be promised is in {format_hours((soonest - now) / 3600)}"
+            f"the deadline of {format_seconds(deadline - now)} cannot be met: the soonest "
+            f"that can be promised is in {format_seconds(soonest - now)}"
         )
 
     def remove(self, job: int) -> None:

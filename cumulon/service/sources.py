@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from cumulon.cloud import tagged
-from cumulon.cloud.ec2_api import ec2_client, require_extra
+from cumulon.cloud.ec2_api import ec2_client
 from cumulon.cloud.ec2_cluster import PACKAGES
 from cumulon.cloud.fleet import Fleet
 from cumulon.cloud.fleet_cluster import FleetCluster
@@ -19,6 +19,8 @@ from cumulon.plans.machine import Machine
 from cumulon.runtime import host
 from cumulon.runtime.on_dask.local_cluster import LocalCluster
 from cumulon.service.config import Config
+from cumulon.tiles.extras import require_extra
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 LOCAL_BOOT_SECONDS, EC2_BOOT_SECONDS = 5.0, 210.0
 MOST_LOCAL_NODES = 4
@@ -71,7 +73,7 @@ class LocalSource:
         def count(living: int) -> float:
             nonlocal cost, counted
             seconds, counted = time.monotonic() - counted, time.monotonic()
-            cost += self.machine.on_demand_price * living * seconds / 3600
+            cost += self.machine.on_demand_price * living * seconds / SECONDS_PER_HOUR
             return cost
 
         def start() -> LocalCluster:
@@ -86,11 +88,11 @@ class Ec2Source:
     prices = "Costs are metered as a run's bill is, and leave out data transfer, S3 and tax."
 
     def __init__(self, settings: Settings, machine: str) -> None:
-        require_extra(*PACKAGES)
+        require_extra("aws", *PACKAGES)
         self._settings, self._machine = settings, machine
         order = make_order(settings, None, 1, 0, machine)
         self.machine, self.store_bytes = order.machine, order.primary_store_bytes
-        self.lifetime_seconds = 3600 * order.max_hours
+        self.lifetime_seconds = SECONDS_PER_HOUR * order.max_hours
         usual = Config.usual(EC2_BOOT_SECONDS, EC2_NODES, EC2_CLUSTERS)
         self.config = replace(usual, max_job_seconds=self.lifetime_seconds / 3)
 

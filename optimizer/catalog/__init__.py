@@ -20,7 +20,7 @@ _NO_TYPE = re.compile(r"((grand |sub)?totals?|sum|average)?:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Offer:
+class Listing:
     """One machine type in one region. None stands for what the catalogue does not tell."""
 
     name: str
@@ -43,7 +43,7 @@ class Offer:
 
 
 class Catalog(NamedTuple):
-    offers: list[Offer]
+    listings: list[Listing]
     """One for each type, sorted by name."""
     notes: list[str]
     """Sentences for the user, on what was skipped."""
@@ -68,15 +68,15 @@ def read_catalog(path: PathLike, region: str | None = None) -> Catalog:
                 unpriced.append(record)
             else:
                 by_type[record.cells["type"].lower()].append(record)
-        offers = [_offer(table, repeats) for repeats in by_type.values()]
-    if not offers:
+        listings = [_listing(table, repeats) for repeats in by_type.values()]
+    if not listings:
         raise BadValueError(
             f"the catalogue {path} has no row with a type and an on-demand price above 0"
             + (f" in {region}" if region else "")
         )
-    offers.sort(key=lambda offer: offer.name)
+    listings.sort(key=lambda listing: listing.name)
     notes += _skipped(unnamed, "machine type") + _skipped(unpriced, "on-demand price")
-    return Catalog(offers, notes)
+    return Catalog(listings, notes)
 
 
 def region_name(text: str) -> str:
@@ -106,7 +106,7 @@ def _in_region(
     return by_region[chosen], _skipped(unplaced, "region")
 
 
-def _offer(table: Table, repeats: list[Record]) -> Offer:
+def _listing(table: Table, repeats: list[Record]) -> Listing:
     """Of a type's rows, the highest prices and the least of the rest: no estimate is too low."""
 
     def stated(key: str) -> list[float]:
@@ -121,7 +121,7 @@ def _offer(table: Table, repeats: list[Record]) -> Offer:
         network_bytes_per_second *= SUSTAINED_NETWORK_FRACTION
     guessed_vcpus, guessed_bytes = type_names.guess_size(name)
     size = (vcpus or guessed_vcpus, memory_bytes or guessed_bytes)
-    return Offer(
+    return Listing(
         name=name,
         on_demand_price=max(stated("price")),
         spot_price=max(stated("spot price"), default=None),
@@ -143,11 +143,11 @@ def _skipped(records: list[Record], lacking: str) -> list[str]:
     return [f"Skipped {format_count(len(records), 'row')} with no {lacking}, such as {example}."]
 
 
-def assumptions(offers: list[Offer]) -> list[str]:
+def assumptions(listings: list[Listing]) -> list[str]:
     """Sentences for the user."""
-    spotless = [offer for offer in offers if offer.spot_price is None]
-    guessed = [offer for offer in offers if offer.size_is_guessed]
-    peaking = [offer for offer in offers if offer.network_is_peak]
+    spotless = [listing for listing in listings if listing.spot_price is None]
+    guessed = [listing for listing in listings if listing.size_is_guessed]
+    peaking = [listing for listing in listings if listing.network_is_peak]
     return [
         f"{claim} for {format_count(len(found), 'type')}, such as {found[0].name}."
         for claim, found in (

@@ -1,14 +1,14 @@
 """The columns of a catalogue, and the quantities in its cells."""
 
-import io
 import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cumulon.optimizer.headers import squeezed
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.files import read_limited
+from cumulon.tiles.files import read_text
 
 MAX_CATALOG_BYTES = 16 * 2**20
 _HEAD_CHARS = 2**15
@@ -58,23 +58,11 @@ class Record(NamedTuple):
     cells: dict[str, str]
 
 
-def _squeezed(text: str) -> str:
-    # Other currencies' signs stay, so that they never pass for dollars.
-    return re.sub(r"[\x00-/:-@\[-`{-\x7f\s]", "", text.lower())
-
-
 class Table:
     """Raises plain ValueError for a bad row, for `reading` to restate with the file's name."""
 
     def __init__(self, path: Path) -> None:
-        content = io.BytesIO(read_limited(path, "catalogue", MAX_CATALOG_BYTES))
-        try:
-            text = io.TextIOWrapper(content, "utf-8-sig").read()
-        except UnicodeError:
-            raise BadValueError(
-                f"the catalogue {path} is not UTF-8 text. Save it as CSV UTF-8; if it is gzipped, "
-                "its name must end in .gz"
-            ) from None
+        text = read_text(path, "catalogue", MAX_CATALOG_BYTES)
         self._header_units: dict[str, str] = {}
         self.records = list(self._read(path, text))
         prices = (row.cells.get(key, "") for row in self.records for key in ("price", "spot price"))
@@ -98,7 +86,7 @@ class Table:
             self._header_units[key] = first[1]
         width = max(n for n, name in enumerate(header.cells, 1) if name)
         # SkyPilot's Azure catalogue ends its rows with an unquoted "V1,V2".
-        ends_in_list = _squeezed(header.cells[width - 1]) == "generation"
+        ends_in_list = squeezed(header.cells[width - 1]) == "generation"
         for row in rows_of(text, delimiter):
             if row.line <= header.line or not any(row.cells) or row.cells == header.cells:
                 continue
@@ -121,7 +109,7 @@ class Table:
             return None
         place = f"line {record.line:,} has the {key} {cell[:40]!r}"
         parts = _QUANTITY.fullmatch(cell.lower().lstrip("'"))
-        scale = parts and _scale(key, _squeezed(parts["unit"]) or self._header_units[key])
+        scale = parts and _scale(key, squeezed(parts["unit"]) or self._header_units[key])
         if not parts or not scale:
             wanted = "in US dollars an hour" if "price" in key else "with a known unit"
             raise ValueError(f"{place}, which is not a number {wanted}")
@@ -147,7 +135,7 @@ def _scale(key: str, unit: str) -> float | None:
 
 def _find_columns(header: list[str]) -> dict[str, list[tuple[int, str]]]:
     """The position and the unit of each header that has a key's best spelling."""
-    names = list(map(_squeezed, header))
+    names = list(map(squeezed, header))
     columns: dict[str, list[tuple[int, str]]] = {}
     for key, spellings in _SPELLINGS.items():
         units = "|".join(_UNITS.get(key, ()))

@@ -4,11 +4,19 @@ import math
 import re
 from collections.abc import Sequence
 
+from cumulon.optimizer.headers import squeezed
 from cumulon.optimizer.histories.cells import number
 from cumulon.optimizer.histories.series import Unusable
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 CHANGES = {"add": 1.0, "remove": -1.0}
-UNIT_SECONDS = {"milliseconds": 1e-3, "ms": 1e-3, "seconds": 1, "minutes": 60, "hours": 3600}
+UNIT_SECONDS = {
+    "milliseconds": 1e-3,
+    "ms": 1e-3,
+    "seconds": 1,
+    "minutes": 60,
+    "hours": SECONDS_PER_HOUR,
+}
 
 _UNITS = "|".join(UNIT_SECONDS)
 _HEADERS = {
@@ -32,11 +40,6 @@ _CELLS = {
     "zone": r"[a-z]+(-[a-z]+)+-?\d-?[a-z]",
     "instance_type": r"[a-z][\w-]*\.\w+",
 }
-
-
-def squeezed(name: str) -> str:
-    # Other currencies' signs stay, so that they never pass for dollars.
-    return re.sub(r"[\x00-/:-@\[-`{-\x7f\s]", "", name.lower())
 
 
 def by_header(names: Sequence[str]) -> dict[str, int]:

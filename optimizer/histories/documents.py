@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+from cumulon.optimizer.headers import squeezed
 from cumulon.optimizer.histories.cells import number, read_amounts, read_prices
-from cumulon.optimizer.histories.columns import squeezed
 from cumulon.optimizer.histories.evidence import Advisory, Evidence, History
 from cumulon.optimizer.histories.series import Label, Unusable, make_history, matching
 from cumulon.optimizer.histories.times import read_times
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 OPEN_BAND_LOSS = 0.5
 """Assumed for the advisor's last band, "over 20% a month"."""
@@ -53,7 +54,7 @@ def _prices(records: list[dict[str, Any]], series: str | None) -> History:
 
 
 def _ticks(fields: dict[str, Any]) -> History:
-    gap_hours = number(str(_lowered(fields["metadata"]).get("gapseconds"))) / 3600
+    gap_hours = number(str(_lowered(fields["metadata"]).get("gapseconds"))) / SECONDS_PER_HOUR
     if not 0 < gap_hours < math.inf:
         raise Unusable("needs a gap_seconds above 0 in its metadata")
     counts = read_amounts(list(map(str, fields["data"])), _place, "count")

@@ -10,6 +10,7 @@ import numpy as np
 
 from cumulon.optimizer.histories.evidence import History, Lifetimes
 from cumulon.optimizer.histories.times import Times
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 MAX_LISTED = 100
 MIXED_SHARE, MIXED_SHARE_IN_A_ZONE = 0.002, 0.1
@@ -95,7 +96,7 @@ def make_history(
         held = np.cumsum(steps).tolist()
         if min(held or [0]) < 0:
             raise Unusable("removes more nodes than it has added")
-    hours = (seconds - seconds[0]) / 3600
+    hours = (seconds - seconds[0]) / SECONDS_PER_HOUR
     return History(
         series=str(label),
         hours=hours.tolist(),

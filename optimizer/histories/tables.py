@@ -1,6 +1,5 @@
 """Histories in text tables: prices, counts of nodes, nodes added and removed, or lifetimes."""
 
-import io
 import math
 import re
 from collections.abc import Sequence
@@ -11,8 +10,9 @@ from cumulon.optimizer.histories.columns import CHANGES, by_cells, by_header, un
 from cumulon.optimizer.histories.evidence import Evidence
 from cumulon.optimizer.histories.series import Label, Unusable, make_history, make_lifetimes
 from cumulon.optimizer.histories.times import read_times
-from cumulon.tiles.files import read_limited
+from cumulon.tiles.files import read_text
 from cumulon.tiles.formats.text.splitting import WHITESPACE, Row, rows_of, usual_width
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 MAX_TABLE_BYTES = 64 * 2**20
 OTHER_CURRENCY = r"(?i)[€£¥₹]|\b(eur|gbp|jpy|cny|inr|cad|aud|chf|cents?)\b"
@@ -22,14 +22,7 @@ _YES_OR_NO = {"1": 1.0, "0": 0.0, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0
 
 
 def read_table(path: Path, series: str | None) -> Evidence:
-    content = io.BytesIO(read_limited(path, "history", MAX_TABLE_BYTES))
-    try:
-        text = io.TextIOWrapper(content, "utf-8-sig").read()
-    except UnicodeError:
-        raise Unusable(
-            "is not UTF-8 text. Save it as CSV UTF-8; if it is gzipped, its name must end in .gz"
-        ) from None
-    table = _Table(text)
+    table = _Table(read_text(path, "history", MAX_TABLE_BYTES))
     columns, place = table.columns, table.place
     if others := {name.upper() for name in table["currency"]} - {"", "$", "USD"}:
         raise Unusable(f"is in {min(others)[:40]}, not in US dollars")
@@ -37,7 +30,7 @@ def read_table(path: Path, series: str | None) -> Evidence:
         if not table.unit_seconds:
             raise Unusable("must head its lifetimes with their unit: seconds, minutes or hours")
         lengths = read_amounts(table["time"], place, "lifetime")
-        hours = [length * table.unit_seconds / 3600 for length in lengths]
+        hours = [length * table.unit_seconds / SECONDS_PER_HOUR for length in lengths]
         ends = read_words(table["reclaimed"], place, _YES_OR_NO)
         return make_lifetimes(table.labels(), hours, list(map(bool, ends)), series)
     stamps = table["time"]

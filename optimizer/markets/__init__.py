@@ -171,7 +171,3 @@ def _look_up(
     if series is not None:
         raise BadValueError("a series or a cycle can only be chosen from a history file")
     return found
-
-
-def find_market(market: Market | PathLike, series: str | None = None, **terms: object) -> Market:
-    return MarketSource(market, series, market_terms(**terms)).fit()  # type: ignore[arg-type]

@@ -6,14 +6,13 @@ from cumulon.optimizer.histories.evidence import History
 from cumulon.optimizer.markets.fitted import HALF_LIVES, FittedMarket
 from cumulon.optimizer.markets.paths import Floats, PricePaths
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.units import format_hours
+from cumulon.tiles.units import HOURS_PER_DAY, format_hours
 
 CYCLE_DAYS = {"daily": 1, "weekly": 7}
 MIN_CYCLES = 3
 FEW_CYCLES = 30
 UNLIKE_WEIGHT = 0.02
 """Of a cycle that began in a spike or an outage if now does not, or the reverse."""
-DAY_HOURS = 24
 
 
 class CyclicMarket(FittedMarket):
@@ -25,7 +24,7 @@ class CyclicMarket(FittedMarket):
         super().__init__(history, spot_price, boot_hours)
         if (days := CYCLE_DAYS.get(str(cycle).lower())) is None:
             raise BadValueError(f"unknown cycle {cycle!r}: choose from {', '.join(CYCLE_DAYS)}")
-        self._days, self.cycle_hours = days, days * DAY_HOURS
+        self._days, self.cycle_hours = days, days * HOURS_PER_DAY
         self.cycles = int(history.end_hours // self.cycle_hours)
         if self.cycles < MIN_CYCLES:
             raise BadValueError(
@@ -45,13 +44,13 @@ class CyclicMarket(FittedMarket):
         )
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
-        midnights = np.arange(0, edges_hours[-1], DAY_HOURS)
+        midnights = np.arange(0, edges_hours[-1], HOURS_PER_DAY)
         cycles_back = 1 + rng.choice(
             self.cycles, (len(midnights), count), p=self._weights / self._weights.sum()
         )
 
         def cue(start: float, _: float) -> tuple[Floats, float]:
-            back_hours = self.cycle_hours * cycles_back[int(start // DAY_HOURS)]
+            back_hours = self.cycle_hours * cycles_back[int(start // HOURS_PER_DAY)]
             return self.tape.end_hours - back_hours + start % self.cycle_hours, 1.0
 
         return self._with_surprises(self._play(edges_hours, midnights, count, cue), rng)

@@ -10,14 +10,13 @@ from cumulon.optimizer.histories.evidence import Advisory
 from cumulon.optimizer.markets.fitted import NO_RECLAIMS
 from cumulon.optimizer.markets.paths import Floats, Market, Overlay, PricePaths, Traits
 from cumulon.optimizer.markets.survival import Survival
-from cumulon.tiles.units import format_hours
+from cumulon.tiles.units import HOURS_PER_MONTH, format_hours
 
 GROUPS = 4
 SHARED_FATE = 0.5
 """Nodes are lost a quarter at a time, and each quarter goes with the first with this chance."""
 USUAL_BOOT_HOURS = 3 / 60
 USUAL_WAIT_HOURS = 0.5
-MONTH_HOURS = 730
 
 
 class Cloud(NamedTuple):
@@ -33,7 +32,7 @@ CLOUDS = {
 
 
 def advised_survival(advisory: Advisory) -> Survival:
-    return Survival.at_rate(-math.log1p(-advisory.monthly_loss) / MONTH_HOURS)
+    return Survival.at_rate(-math.log1p(-advisory.monthly_loss) / HOURS_PER_MONTH)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 
 from cumulon.optimizer.histories.evidence import Advisory, Evidence, History, Lifetimes
 from cumulon.optimizer.markets.paths import Floats
-from cumulon.optimizer.markets.reclaims import MONTH_HOURS, advised_survival
+from cumulon.optimizer.markets.reclaims import advised_survival
 from cumulon.optimizer.markets.survival import kaplan_meier, spells_as_lifetimes
 from cumulon.optimizer.markets.tape import Tape
-from cumulon.tiles.units import format_count, format_dollars
+from cumulon.tiles.units import HOURS_PER_MONTH, format_count, format_dollars
 
 SHOWN_QUANTILES = 0.5, 0.9, 0.99
 """Of the price, by time: the bids whose survival is shown."""
@@ -57,7 +57,7 @@ def _of_history(history: History) -> dict[str, Any]:
 def survival_curves(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
     """By name: ages in hours, and the share of nodes that outlast each."""
     if isinstance(evidence, Advisory):
-        ages = np.linspace(0, MONTH_HOURS, 200)
+        ages = np.linspace(0, HOURS_PER_MONTH, 200)
         return {"A node": (ages, np.exp(-advised_survival(evidence).rate_per_hour * ages))}
     if isinstance(evidence, Lifetimes):
         return {"A node": kaplan_meier(evidence)}

@@ -69,8 +69,8 @@ def kaplan_meier(lifetimes: Lifetimes) -> tuple[Floats, Floats]:
 
 def spells_as_lifetimes(tape: Tape, is_up: Mask) -> Lifetimes | None:
     """`is_up` is by record. The last spell has not ended."""
-    turns = np.flatnonzero(np.diff(is_up, prepend=False, append=False)).reshape(-1, 2)
-    starts, stops = np.append(tape.hours, tape.end_hours)[turns.T]
+    starts, stops = tape.spells_hours(is_up).T
     if not (stops > starts).any():
         return None
-    return Lifetimes("", (stops - starts).tolist(), (turns[:, 1] < len(is_up)).tolist())
+    has_ended = [True] * (len(starts) - 1) + [not is_up[-1]]
+    return Lifetimes("", (stops - starts).tolist(), has_ended)

@@ -50,6 +50,11 @@ class Tape:
         ages: Floats = hours - turns[turns.searchsorted(hours, "right") - 1]
         return ages
 
+    def spells_hours(self, is_up: Mask) -> Floats:
+        """A row (start, stop) for each stretch in which `is_up`, which is by record, holds."""
+        turns = np.flatnonzero(np.diff(is_up, prepend=False, append=False)).reshape(-1, 2)
+        return np.append(self.hours, self.end_hours)[turns]
+
     def between(self, starts: Floats, stops: Floats) -> tuple[Floats, Floats, Floats]:
         """For each stretch: what a node cost, the highest price, and the least capacity."""
         first = self.record_at(starts)

@@ -1,1 +1,1 @@
-"""Operators with operands. Each one's shape, density, cost, lineage and kernel are in one class."""
+"""Operators with operands. Each one's checks, cost, lineage and kernel are in one class."""

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cumulon.plans.graph import Sized
+from cumulon.plans.graph import Form, Node, Sized
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term, Tiled
 from cumulon.tiles.canvas import assemble
 from cumulon.tiles.grid import Index, Region, Tile, axis_overlaps, even_cuts
@@ -32,6 +32,10 @@ class Banded(Gather, ABC):
 
     @abstractmethod
     def apply(self, *arrays: Tile) -> Tile: ...
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        """LAPACK checks the shapes, when it runs."""
+        return 1 <= self.bands <= max(inputs[0].shape[0], 1)
 
     @property
     def on_primary(self) -> bool:
@@ -84,6 +88,7 @@ class Banded(Gather, ABC):
 @dataclass(frozen=True)
 class Solve(Banded):
     name = "solve"
+    operand_counts = (2,)
     copies = 2
 
     def apply(self, *arrays: Tile) -> Tile:
@@ -159,6 +164,7 @@ class BandR(Banded):
     """TSQR on the way up: the R of each band of the operands, side by side."""
 
     name = "qr_r"
+    operand_counts = (1, 2)
 
     def apply(self, *arrays: Tile) -> Tile:
         r = np.asarray(np.linalg.qr(np.hstack(arrays), "r"))
@@ -177,6 +183,7 @@ class BandQ(Banded):
     """
 
     name = "qr_q"
+    operand_counts = (1, 2)
     copies = 5
 
     def apply(self, *arrays: Tile) -> Tile:
@@ -196,6 +203,7 @@ class LeastSquares(Banded):
 
     cutoff: float
     name = "lstsq"
+    operand_counts = (2,)
 
     def apply(self, *arrays: Tile) -> Tile:
         a, b = arrays

@@ -12,6 +12,7 @@ class Guard(Banded):
 
     complaint: str
     name = "guard"
+    operand_counts = (2,)
 
     def apply(self, *arrays: Tile) -> Tile:
         value, condition = arrays

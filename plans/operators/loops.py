@@ -1,10 +1,19 @@
 """A loop in the graph. Its body is ordinary nodes over variables, so every rewrite reaches it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cumulon.plans.graph import Node, Operator, Scope
+import numpy as np
+
+from cumulon.plans.graph import ONE_OR_MORE, Form, Node, Operator, Scope
 from cumulon.plans.leaves import Leaf
+
+MAX_ITERATIONS, MAX_LOOP_DEPTH = 1_000_000, 8
+"""In an untrusted graph."""
+
+_COUNT: Form = (1, 1), np.dtype(np.int64)
+_VERDICT: Form = (1, 1), np.dtype(bool)
 
 
 @dataclass(frozen=True)
@@ -14,6 +23,10 @@ class Variable(Leaf):
     loops: Scope
     slot: int
     assumed_density: float | None
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        is_density = 0 <= (self.assumed_density or 0) <= 1
+        return _is_within_limits(self.loops) and self.slot >= 0 and is_density
 
     def signature(self) -> str:
         return f"state {self.slot}"
@@ -43,6 +56,20 @@ class Loop(Operator):
     loops: Scope
     slots: int
     max_iter: int
+    operand_counts = ONE_OR_MORE
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        loops, slots = self.loops, self.slots
+        if not (_is_within_limits(loops) and 0 <= 3 * slots <= len(inputs)):
+            return False
+        for slot, variable in enumerate(inputs[:slots]):
+            op, forms = variable.op, {node.form for node in inputs[slot : 3 * slots : slots]}
+            is_own = isinstance(op, Variable) and (op.loops, op.slot) == (loops, slot)
+            if not is_own or len(forms) > 1:
+                return False
+        verdicts = [node.form for node in inputs[3 * slots :]]
+        is_bounded = loops[-1].expected_iter <= self.max_iter <= MAX_ITERATIONS
+        return is_bounded and verdicts in ([], [_VERDICT]) and result == _VERDICT
 
     def recipe(self) -> str:
         return f"loop {self.max_iter} {self.loops[-1].expected_iter}"
@@ -61,6 +88,13 @@ class LoopResult(Operator):
 
     slot: int
 
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        (loop,) = inputs
+        if not isinstance(loop.op, Loop):
+            return False
+        forms = [*(node.form for node in loop.inputs[: loop.op.slots]), _COUNT, _VERDICT]
+        return 0 <= self.slot < len(forms) and result == forms[self.slot]
+
     def signature(self) -> str:
         return f"result {self.slot}"
 
@@ -68,3 +102,8 @@ class LoopResult(Operator):
         (loop,) = node.inputs
         assert isinstance(loop.op, Loop)
         return loop.inputs[self.slot].density if self.slot < loop.op.slots else None
+
+
+def _is_within_limits(loops: Scope) -> bool:
+    iterations = (1 <= loop.expected_iter <= MAX_ITERATIONS for loop in loops)
+    return 0 < len(loops) <= MAX_LOOP_DEPTH and all(iterations)

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.plans.graph import Node, Operator, Sized, entries, fill
+from cumulon.plans.graph import Form, Node, Operator, Sized, entries, fill
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Term
 from cumulon.plans.operators.tilewise import Transpose
 from cumulon.tiles.grid import Index
 from cumulon.tiles.kernels import Multiplier, product_at_entries
 from cumulon.tiles.sparse import AnyTile, as_dense, is_sparse, with_values
+
+MAX_EXPONENT = 10_000
+"""In an untrusted graph."""
 
 
 def product_density(left: float | None, right: float | None, inner: int) -> float | None:
@@ -35,6 +38,11 @@ class Product(Contraction):
 class MatMul(Product):
     split: tuple[int, int, int] | None = None
     """Groups of rows, columns and inner tiles, if the user has fixed them."""
+    operand_counts = (2,)
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        (rows, inner), (height, columns) = (node.shape for node in inputs)
+        return inner == height and result[0] == (rows, columns) and min(self.split or [1]) > 0
 
     def signature(self) -> str:
         return f"matmul {self.split}" if self.split else "matmul"
@@ -143,6 +151,10 @@ class Power(Operator):
     """A square matrix to a power of 2 or more. Never run: ordering turns it into products."""
 
     exponent: int
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        rows, columns = inputs[0].shape
+        return rows == columns and result == inputs[0].form and 2 <= self.exponent <= MAX_EXPONENT
 
     def signature(self) -> str:
         return f"matrix_power {self.exponent}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.plans.graph import Node, Sized, entries
+from cumulon.plans.graph import Form, Node, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Term
 from cumulon.tiles.grid import Index, Tile
 from cumulon.tiles.reducing import locate_extremes, reduce_columns
@@ -27,6 +27,10 @@ REDUCTIONS: dict[str, np.ufunc] = {
 @dataclass(frozen=True)
 class Reduction(Contraction):
     name: str
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        is_known = self.name in REDUCTIONS and self == _reduction(self.name)
+        return is_known and result[0] == (1, inputs[0].shape[1])
 
     def signature(self) -> str:
         return self.name
@@ -78,9 +82,12 @@ class Locate(Reduction):
         return {(0, j): rows[None] for j, (_, rows) in leaders.items()}
 
 
+def _reduction(name: str) -> Reduction:
+    return Locate(name) if name.startswith("arg") else Fold(name)
+
+
 def reduce(name: str, node: Node, dtype: np.dtype[Any], origin: str) -> Node:
-    op = Locate(name) if name.startswith("arg") else Fold(name)
-    return Node(op, (node,), (1, node.shape[1]), dtype, origin)
+    return Node(_reduction(name), (node,), (1, node.shape[1]), dtype, origin)
 
 
 def is_sum(node: Node) -> bool:

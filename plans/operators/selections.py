@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.plans.graph import Node, Sized, entries
+from cumulon.plans.graph import ONE_OR_MORE, Form, Node, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term
 from cumulon.tiles.grid import Index, Tile, axis_overlaps
 from cumulon.tiles.sparse import AnyTile
@@ -65,6 +65,12 @@ class Take(Selection):
             return node
         return Node(self, (node,), (len(self.rows), node.shape[1]), node.dtype, origin)
 
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        (length, columns), rows = inputs[0].shape, self.rows
+        ends = (*rows[:1], *rows[-1:]) if isinstance(rows, range) else rows
+        is_inside = all(0 <= row < length for row in ends)
+        return is_inside and result == ((len(rows), columns), inputs[0].dtype)
+
     @property
     def is_slice(self) -> bool:
         return isinstance(self.rows, range)
@@ -100,6 +106,13 @@ class Take(Selection):
 class Stack(Selection):
     offsets: tuple[int, ...]
     """Where each operand starts, and the end."""
+    operand_counts = ONE_OR_MORE
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        (rows, columns), _ = result
+        heights, widths = zip(*(node.shape for node in inputs), strict=True)
+        is_tight = self.offsets == (0, *accumulate(heights)) and rows == self.offsets[-1]
+        return is_tight and set(widths) == {columns}
 
     def density(self, node: Node) -> float | None:
         if not any(operand.is_sparse for operand in node.inputs):
@@ -121,6 +134,10 @@ class Stack(Selection):
 @dataclass(frozen=True)
 class Diagonal(Gather):
     """Of a square matrix, as a row."""
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        rows, columns = inputs[0].shape
+        return rows == columns and result == ((1, columns), inputs[0].dtype)
 
     def accesses(self, operands: Sequence[Sized]) -> list[Access]:
         return [Access(0, Axis.COLUMNS, Axis.COLUMNS)]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.plans.graph import Node, Operator, Sized, entries, fill
+from cumulon.plans.graph import ONE_OR_MORE, Form, Node, Operator, Sized, entries, fill
 from cumulon.plans.leaves import Eye, Scalar
 from cumulon.tiles.elementwise import apply_sparse
 from cumulon.tiles.grid import Tile
@@ -90,6 +90,14 @@ class Ufunc(TileWise):
 
     name: str
     constants: tuple[Constant | None, ...]
+    operand_counts = ONE_OR_MORE
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        if not all(isinstance(value, int | float | np.generic | None) for value in self.constants):
+            return False
+        operands = sum(value is None for value in self.constants)
+        is_call = (len(self.constants), operands) == (_argument_count(self.name), len(inputs))
+        return is_call and self.of(inputs, "").form == result
 
     def signature(self) -> str:
         return self.name
@@ -157,6 +165,10 @@ class Ufunc(TileWise):
 class Cast(TileWise):
     dtype_name: str
 
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        shape, dtype = result
+        return (shape, dtype.name) == (inputs[0].shape, self.dtype_name)
+
     def apply(
         self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
     ) -> Tile:
@@ -191,11 +203,22 @@ class AtEntries(TileWise):
 class Transpose(Operator):
     """Never run: lowering folds it into the reads below it."""
 
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        return result == (inputs[0].shape[::-1], inputs[0].dtype)
+
     def density(self, node: Node) -> float | None:
         return node.inputs[0].density
 
     def rebuilt(self, node: Node, inputs: tuple[Node, ...]) -> Node:
         return transpose(inputs[0])
+
+
+def _argument_count(name: str) -> int | None:
+    """None for the rest of NumPy, which also has functions that read files."""
+    function = vars(np).get(name)
+    if isinstance(function, np.ufunc) and function.nout == 1 and not function.signature:
+        return function.nin
+    return {"where": 3, "clip": 3}.get(name)
 
 
 def transpose(node: Node) -> Node:

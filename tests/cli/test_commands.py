@@ -8,7 +8,7 @@ import scipy.io
 
 import cumulon as cm
 from cumulon.runtime.on_dask import local_cluster
-from tests.support import ROOT, relative_error
+from tests.support import ROOT, assert_pinned_keys, relative_error
 
 RSVD, RSVD_PAPER = ROOT / "examples" / "rsvd.py", ROOT / "examples" / "rsvd_paper.py"
 PAPER = ("--machine", "c1.medium", "--market", "ec2-2014")
@@ -46,19 +46,9 @@ def test_a_real_matrix_through_a_hit_agrees_with_numpy(cli, shared):
 
 def test_a_real_history_gives_a_recommendation(cli, shared):
     history = shared / "prices" / "c1.medium_us-east-1b_2016.json"
-    flags = ("--machine", "c1.medium", "--market", history, "--primary", 3)
+    flags = ("--machine", "c1.medium", "--market", history, "--primary", 3, "--max-transient", 8)
     answer = json.loads(cli("plan", RSVD_PAPER, *flags, "--json").out)
     advice = answer["recommendation"]
-    assert " ".join(answer) == (
-        "baseline budget warnings search_seconds recommendation profile frontier sensitivity"
-    )
-    assert set(answer["baseline"]) == {"machine", "primary", "hours", "cost"}
-    assert " ".join(advice) == (
-        "machine primary slots transient transient_machine delay_hours bid syncs sync_every "
-        "expected_cost expected_cost_error on_demand_cost spot_cost saving cost_p95 cost_worst_5 "
-        "expected_hours hours_p95 p_within_budget p_within_budget_error p_hit "
-        "expected_hits one_bid reserve p_reserve reason"
-    )
     assert advice["transient"] > 0
     assert advice["bid"] >= 0.0189
     assert advice["saving"] == pytest.approx(
@@ -75,6 +65,7 @@ def test_run_follows_a_saved_plans_syncs(cli, tmp_path):
     saved.write_text(json.dumps(json.loads(saved.read_text()) | {"syncs": [2, 9]}))
     done = cli("run", *program, "--plan", saved, "--transient", 2, "--out", "out", "--json")
     assert json.loads(done.out)["syncs"] == [2, 9]
+    assert_pinned_keys("run", json.loads(done.out))
     assert relative_error(np.load("out/Y.npy"), rsvd_in_numpy(A)) < 1e-12
 
     refused = cli("run", *program, "--set", "power=4", "--plan", saved)
@@ -110,6 +101,33 @@ def test_explain_shows_jobs_splits_and_read_factors(cli):
     text = cli("explain", RSVD_PAPER).out
     for part in ("11 jobs", "T2 = T1 @ A.T", "Read factors", "reordered"):
         assert part in text
+
+
+def test_the_keys_of_explain_and_plan_are_the_pinned_ones(cli):
+    np.savetxt("links.txt", [[0, 1], [1, 2], [2, 0]], "%d")
+    looped = cli("explain", ROOT / "examples" / "pagerank.py", "--set", "path=links.txt", "--json")
+    assert_pinned_keys("explain", json.loads(looped.out))
+    assert_pinned_keys(
+        "plan", json.loads(cli("plan", RSVD_PAPER, *QUICK, "--primary", 3, "--json").out)
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "package", "extra"),
+    [
+        (("explain", RSVD, "--set", "path=s3://bucket/A.npy"), "s3fs", "aws"),
+        (("run", RSVD, "--set", "path=A.npy", "--out", "s3://bucket/out"), "s3fs", "aws"),
+        (("cloud", "list"), "boto3", "aws"),
+        (("queue", "serve"), "fastapi", "server"),
+        (("queue", "user", "someone", "--database", "postgresql://"), "psycopg", "server"),
+    ],
+)
+def test_a_feature_whose_extra_is_missing_names_it(arguments, package, extra, cli, monkeypatch):
+    np.save("A.npy", np.eye(3))
+    monkeypatch.setitem(sys.modules, package, None)
+    done = cli(*arguments)
+    assert done.status == 2
+    assert done.err.endswith(f"this needs {package}: pip install 'cumulon[{extra}]'\n")
 
 
 def test_set_follows_annotations_and_prints_stay_out_of_the_json(cli, tmp_path):
@@ -173,6 +191,7 @@ PLAN = ("plan", *GOOD, "--primary", 1, "--machine", "c1.medium", "--market")
         (("run", *GOOD, "--set", "rank=many"), "'many' is not a valid int"),
         (("run", *GOOD, "--hit-at", 60, "--transient", 1), "from 0 to 1"),
         (("run", *GOOD, "--hit-at", 0.5), "transient node"),
+        (("run", *GOOD, "--out", "o", "--format", "xlsx"), "unknown output format 'xlsx'"),
         (("run", *GOOD, "--tile", 0), "tile must be at least 1"),
         (("run", *GOOD, "--memory-limit", "1kB"), "more memory"),
     ],

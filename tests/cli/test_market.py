@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 import pytest
 from matplotlib.image import imread
 
-from tests.support import ROOT, price_records, write_history
+from tests.support import ROOT, assert_pinned_keys, price_page, price_records, write_history
 
 RECORDS = price_records([0, 100, 101, 400], [0.02, 0.9, 0.03, 0.02])
 PLANNING = [ROOT / "examples" / "rsvd_paper.py", "--machine", "c1.medium", "--primary", 3, "--json"]
@@ -19,15 +19,27 @@ def test_show_gives_figures_and_a_plot_whatever_the_series_is_called(cli, tmp_pa
     facts = json.loads(cli("market", "show", "h.json", "--json").out)
     keys = "kind", "hours", "records", "price_min", "price_max", "spikes"
     assert [facts[key] for key in keys] == ["price", 400, 4, 0.02, 0.9, 1]
+    assert_pinned_keys("market show, prices", facts)
     assert not (tmp_path / "market.png").exists()
     assert r"$\x$ [/b]" in cli("market", "show", "h.json").out
     assert imread(tmp_path / "market.png").shape[1] > 1000
 
 
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [("counts", "hours,count\n0,4\n5,2\n9,4"), ("lifetimes", "hours,preempted\n3,1\n5,0")],
+)
+def test_the_keys_of_show_are_the_pinned_ones(kind, text, cli, tmp_path):
+    (tmp_path / "h.csv").write_text(text)
+    facts = json.loads(cli("market", "show", "h.csv", "--json").out)
+    assert_pinned_keys(f"market show, {kind}", facts)
+
+
 def test_a_saved_model_plans_as_its_history_and_terms_do(cli, tmp_path):
     write_history(tmp_path / "h.json", RECORDS)
     terms = ["--interruptions-per-hour", 0.1, "--boot-time", "10m"]
-    assert cli("market", "fit", "h.json", *terms, "--out", "model.json").status == 0
+    fitted = cli("market", "fit", "h.json", *terms, "--out", "model.json", "--json")
+    assert_pinned_keys("market fit", json.loads(fitted.out))
     assert cli("market", "fit", "h.json", "--out", "./h.json").status == 2
     direct, saved = (
         json.loads(cli("plan", *PLANNING, "--market", *market).out)["recommendation"]
@@ -55,19 +67,9 @@ def test_backtest_prints_promised_beside_observed(cli, tmp_path):
         0,
         5.09,
     )
-    assert facts["promised"].keys() == facts["observed"].keys() == {"mean_cost", "p_within_budget"}
+    assert_pinned_keys("backtest", facts)
     arguments.remove("--json")
     assert f"and cost ${facts['observed']['mean_cost']:.2f}" in cli(*arguments).out
-
-
-def page(records, token):
-    items = (
-        "".join(f"<{k[0].lower()}{k[1:]}>{v}</{k[0].lower()}{k[1:]}>" for k, v in record.items())
-        for record in records
-    )
-    listed = "".join(f"<item>{item}</item>" for item in items)
-    body = f"<spotPriceHistorySet>{listed}</spotPriceHistorySet><nextToken>{token}</nextToken>"
-    return 200, f"<DescribeSpotPriceHistoryResponse>{body}</DescribeSpotPriceHistoryResponse>"
 
 
 def refusal(status, code):
@@ -106,8 +108,15 @@ FETCH = ["market", "fetch", "--instance-type", "c1.medium", "--out", "h.json.gz"
 
 def test_fetch_pages_through_throttling_and_saves_a_history(cli, ec2):
     throttled = refusal(503, "RequestLimitExceeded")
-    ec2.replies += [page(RECORDS[:2], "a"), throttled, page([], "b"), page(RECORDS[2:], "")]
-    assert cli(*FETCH, "--zone", "us-east-1a").status == 0
+    ec2.replies += [
+        price_page(RECORDS[:2], "a"),
+        throttled,
+        price_page([], "b"),
+        price_page(RECORDS[2:], ""),
+    ]
+    assert_pinned_keys(
+        "market fetch", json.loads(cli(*FETCH, "--zone", "us-east-1a", "--json").out)
+    )
     assert [query.get("NextToken") for query in ec2.queries] == [None, "a", "a", "b"]
     assert {"c1.medium", "us-east-1a", "Linux/UNIX"} < set(ec2.queries[0].values())
     facts = json.loads(cli("market", "show", "h.json.gz", "--json").out)
@@ -118,12 +127,12 @@ def test_fetch_pages_through_throttling_and_saves_a_history(cli, ec2):
     ("replies", "flags", "status", "message"),
     [
         (
-            [page(RECORDS, "a"), refusal(403, "UnauthorizedOperation")],
+            [price_page(RECORDS, "a"), refusal(403, "UnauthorizedOperation")],
             ["--region", "us-east-1"],
             1,
             "Unauthorized",
         ),
-        ([page([], "")], ["--region", "us-east-1"], 2, "no Linux/UNIX prices for c1.medium"),
+        ([price_page([], "")], ["--region", "us-east-1"], 2, "no Linux/UNIX prices for c1.medium"),
         ([], [], 2, "--region"),
         ([], ["--region", "us-east-1", "--days", 400], 2, "EC2 keeps 90"),
     ],

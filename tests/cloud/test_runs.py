@@ -20,7 +20,7 @@ from cumulon.runtime.on_dask.session import DaskSession
 from experiments.metadata_mock import MetadataMock
 from tests.cloud.mock_aws import REGION
 from tests.runtime.simulated import jobs_in
-from tests.support import same_bits, until
+from tests.support import assert_pinned_keys, same_bits, until
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_a_run_from_s3_to_s3_through_a_hit(aws, job, cli):
         assert same_bits(np.load(file), job.expected)
     assert fsspec.filesystem("s3").find("work/out") == ["work/out/Y.npy"]
     assert (stats["hits"], "Warning" in done.err) == (1, False)
-    bill = stats["bill"]
+    assert_pinned_keys("run, bill", bill := stats["bill"])
     assert (bill["predicted_cost"], bill["zone"]) == (1.5, f"{REGION}b")
     assert (
         0.357 / 60 <= round(bill["on_demand_cost"], 9) <= 0.357 * max(bill["hours"], 1 / 60) + 1e-9
@@ -167,9 +167,12 @@ def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, m
     with fsspec.open("s3://detached/out/Y.npy") as file:
         assert same_bits(np.load(file), job.expected)
     until(lambda: not aws.living)
+    assert_pinned_keys("run --detach", json.loads(started.out))
     log = json.loads(started.out)["log"]
     assert cli("cloud", "logs", log, "--region", REGION).out == followed.out
-    assert cli("cloud", "down", "--region", REGION).status == 0
+    assert_pinned_keys(
+        "cloud down", json.loads(cli("cloud", "down", "--region", REGION, "--json").out)
+    )
     assert_nothing_left(aws)
 
 
@@ -239,7 +242,10 @@ def test_nodes_end_themselves_when_the_driver_is_killed_and_down_finds_the_rest(
     until(lambda: len(aws.living) == 2)
     assert not aws.forms("TerminateInstances")
     assert [aws.commands_of(node)[-1] for node in (head, other)] == ["shutdown -h now"] * 2
-    (listed,) = json.loads(cli("cloud", "list", "--region", REGION, "--json").out)["runs"]
+    assert_pinned_keys(
+        "cloud list", found := json.loads(cli("cloud", "list", "--region", REGION, "--json").out)
+    )
+    (listed,) = found["runs"]
     assert (len(listed["instances"]), len(listed["security_groups"])) == (1, 1)
     assert cli("cloud", "down", "*", "--region", REGION).status == 2
     assert "with 1 instance." in cli("cloud", "down", "--cloud", "ec2.toml", "--yes").out

@@ -9,7 +9,7 @@ import pytest
 from scipy.sparse import random_array
 
 import cumulon as cm
-from cumulon.language.graph_json import MAX_NODES, from_graph, to_graph
+from cumulon.language.graph_json import MAX_OPERATIONS, from_graph, to_graph
 from tests.algorithms.calls import CALLS, VARIANTS
 from tests.language.programs import Programs, dense
 from tests.support import FIXTURES, same_bits
@@ -90,7 +90,7 @@ def test_a_sparse_array_that_points_outside_itself_and_too_long_a_graph_are_refu
     with pytest.raises(ValueError, match="malformed at node 0"):
         from_graph(graph, load)
     with pytest.raises(cm.CumulonError, match="the limit is"):
-        from_graph(graph | {"nodes": graph["nodes"] * (MAX_NODES + 1)}, load)
+        from_graph(graph | {"nodes": graph["nodes"] * (MAX_OPERATIONS + 1)}, load)
 
 
 def test_any_damage_to_a_graph_gives_a_program_or_a_clear_error():

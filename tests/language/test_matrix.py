@@ -32,6 +32,7 @@ def test_operators_have_numpys_values_dtypes_and_errors(name, dtype):
     apply = getattr(operator, name)
     a = (np.arange(9).reshape(3, 3) % 4 + 1).astype(dtype)
     others = [3, 0.5, True, 300, np.float32(2), np.int8(2), a.T, a[0].astype(np.float32), [1, 2, 3]]
+    pairs = []
     for other in others[6 * (name == "matmul") :]:
         for order in (1, -1):
             try:
@@ -47,7 +48,9 @@ def test_operators_have_numpys_values_dtypes_and_errors(name, dtype):
                 continue
             lazy = apply(*(cm.asarray(a), other)[::order])
             assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
-            assert_close(lazy.compute(tile=2), expected)
+            pairs.append((lazy, expected))
+    for found, (_, expected) in zip(cm.compute(*(p[0] for p in pairs), tile=2), pairs, strict=True):
+        assert_close(found, expected)
 
 
 @pytest.mark.parametrize(

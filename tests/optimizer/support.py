@@ -6,7 +6,7 @@ import cumulon as cm
 from cumulon.optimizer.billing import find_billing
 from cumulon.optimizer.curves import CurveEvaluator, Terms
 from cumulon.optimizer.machines import C1_MEDIUM
-from cumulon.optimizer.markets import find_market
+from cumulon.optimizer.markets import MarketSource, market_terms
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.timing import build_workload
 from cumulon.optimizer.traces import Traces, draw_paths, time_edges
@@ -24,6 +24,10 @@ COMPUTE_ONLY = replace(
     task_seconds=1 / FREE,
     tile_seconds=1 / FREE,
 )
+
+
+def find_market(market, series=None, **terms):
+    return MarketSource(market, series, market_terms(**terms)).fit()
 
 
 def square_chain(jobs, size):

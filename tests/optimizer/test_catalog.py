@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from cumulon.optimizer.catalog import Offer, assumptions, read_catalog, type_names
+from cumulon.optimizer.catalog import Listing, assumptions, read_catalog, type_names
 from cumulon.optimizer.catalog.table import MAX_CATALOG_BYTES
 from cumulon.tiles.errors import BadTypeError, BadValueError, FileError, TooLargeError
 
@@ -28,27 +28,29 @@ def read(tmp_path):
 
 
 def by_name(catalog):
-    return {offer.name: offer for offer in catalog.offers}
+    return {listing.name: listing for listing in catalog.listings}
 
 
 def test_a_users_own_file(read):
-    offers, notes = read(CLEAN)
+    listings, notes = read(CLEAN)
     assert notes == []
-    assert [offer.name for offer in offers] == ["c1.medium", "m5.large", "x1.32xlarge"]
-    assert offers[1] == Offer("m5.large", 0.096, 0.035, 2, 8 * GIB, None, None, False, False, False)
-    assert assumptions(offers) == ["There is no spot price for 1 type, such as x1.32xlarge."]
+    assert [listing.name for listing in listings] == ["c1.medium", "m5.large", "x1.32xlarge"]
+    assert listings[1] == Listing(
+        "m5.large", 0.096, 0.035, 2, 8 * GIB, None, None, False, False, False
+    )
+    assert assumptions(listings) == ["There is no spot price for 1 type, such as x1.32xlarge."]
 
 
 def test_spot_prices_blank_0_and_3_cents(read):
-    offers, _ = read("type,price,spot\na,0.1,\nb,0.1,0\nc,0.1,0.03\n")
-    assert [offer.spot_price for offer in offers] == [None, None, 0.03]
-    assert assumptions(offers) == ["There is no spot price for 2 types, such as a."]
+    listings, _ = read("type,price,spot\na,0.1,\nb,0.1,0\nc,0.1,0.03\n")
+    assert [listing.spot_price for listing in listings] == [None, None, 0.03]
+    assert assumptions(listings) == ["There is no spot price for 2 types, such as a."]
 
 
 @pytest.mark.parametrize("cell", ["", "0", "-1", "-$0.1", "$-0.1", "unavailable", "nan", "#DIV/0!"])
 def test_nothing_is_free(read, cell):
-    offers, notes = read(f"type,price,spot\na,{cell},0.03\nb,0.1,{cell}\n")
-    assert [(offer.name, offer.spot_price) for offer in offers] == [("b", None)]
+    listings, notes = read(f"type,price,spot\na,{cell},0.03\nb,0.1,{cell}\n")
+    assert [(listing.name, listing.spot_price) for listing in listings] == [("b", None)]
     assert notes[0] == "Skipped 1 row with no on-demand price, such as a."
 
 
@@ -76,8 +78,8 @@ def test_files_as_people_save_them(read, text):
 
 
 def test_a_total_is_no_machine(read):
-    offers, notes = read("type,price,spot\na,1,0.1\nTotal,1,0.1\n")
-    assert [offer.name for offer in offers] == ["a"]
+    listings, notes = read("type,price,spot\na,1,0.1\nTotal,1,0.1\n")
+    assert [listing.name for listing in listings] == ["a"]
     assert notes == ["Skipped 1 row with no machine type, such as Total."]
 
 
@@ -90,15 +92,15 @@ def test_units_in_headers_and_cells(read):
     a, b = read(
         "name,cost,Memory (MiB),Network (Mbps),Local disk\n"
         "a,1,512,800,2 x 300 GB SSD\nb,1,2 GiB,Up to 10 Gigabit,1.5 TB\n"
-    ).offers
+    ).listings
     assert (a.memory_bytes, a.network_bytes_per_second, a.disk_bytes) == (GIB / 2, 1e8, 600e9)
     assert (b.memory_bytes, b.network_bytes_per_second, b.disk_bytes) == (2 * GIB, 125e6, 1.5e12)
 
 
 def test_zones_give_the_highest_prices(read):
     rows = "a,2,0.1,us-east-1a\na,1,0.3,us-east-1b\na,1,,us-east-1c\na,9,9,eu-west-1a\n"
-    (offer,) = read("type,price,spot,zone\n" + rows, "US-East-1").offers
-    assert (offer.on_demand_price, offer.spot_price) == (2, 0.3)
+    (listing,) = read("type,price,spot,zone\n" + rows, "US-East-1").listings
+    assert (listing.on_demand_price, listing.spot_price) == (2, 0.3)
 
 
 @pytest.mark.parametrize("region", [None, "mars"])
@@ -160,15 +162,15 @@ def test_size_limit_counts_unzipped_bytes(tmp_path):
     ],
 )
 def test_kinds_of_machine(read, names, is_burstable, has_accelerator):
-    offers = read("type,price\n" + "".join(f"{name},1\n" for name in names.split())).offers
-    assert {(o.is_burstable, o.has_accelerator) for o in offers} == {
+    listings = read("type,price\n" + "".join(f"{name},1\n" for name in names.split())).listings
+    assert {(o.is_burstable, o.has_accelerator) for o in listings} == {
         (is_burstable, has_accelerator)
     }
 
 
 def test_only_what_the_file_lacks_is_guessed(read):
-    offers = read("type,price,vCPUs\nbox,1,\nm5.large,1,1\nm5.metal,1,\n").offers
-    assert [(o.vcpus, o.memory_bytes, o.size_is_guessed) for o in offers] == [
+    listings = read("type,price,vCPUs\nbox,1,\nm5.large,1,1\nm5.metal,1,\n").listings
+    assert [(o.vcpus, o.memory_bytes, o.size_is_guessed) for o in listings] == [
         (None, None, False),
         (1, 8 * GIB, True),
         (None, None, False),
@@ -182,44 +184,44 @@ def test_importing_does_not_load_pyarrow():
 
 def test_aws_2022(shared):
     catalog = read_catalog(shared / "catalog" / "aws_instances_2022.csv")
-    offers = by_name(catalog)
-    assert len(offers) == 498
+    listings = by_name(catalog)
+    assert len(listings) == 498
     assert catalog.notes[0].startswith("Skipped 9 rows with no on-demand price")
-    plain = Offer("m5dn.xlarge", 0.272, 0.2042, 4, 16 * GIB, None, 150e9, False, False, False)
-    assert offers["m5dn.xlarge"] == replace(
+    plain = Listing("m5dn.xlarge", 0.272, 0.2042, 4, 16 * GIB, None, 150e9, False, False, False)
+    assert listings["m5dn.xlarge"] == replace(
         plain, network_bytes_per_second=25e9 / 8 * 0.1, network_is_peak=True
     )
-    assert offers["p4d.24xlarge"].network_bytes_per_second == 400e9 / 8
-    assert offers["m6a.24xlarge"].disk_bytes is None
+    assert listings["p4d.24xlarge"].network_bytes_per_second == 400e9 / 8
+    assert listings["m6a.24xlarge"].disk_bytes is None
 
 
 @pytest.mark.parametrize("year", [2014, 2016])
 def test_aws_price_lists(shared, year):
-    offers = by_name(read_catalog(shared / "catalog" / f"aws_on_demand_{year}.csv", "us-east-1"))
-    assert offers["c1.medium"].on_demand_price == 0.13
-    assert all(o.size_is_guessed and o.vcpus and o.memory_bytes for o in offers.values())
+    listings = by_name(read_catalog(shared / "catalog" / f"aws_on_demand_{year}.csv", "us-east-1"))
+    assert listings["c1.medium"].on_demand_price == 0.13
+    assert all(o.size_is_guessed and o.vcpus and o.memory_bytes for o in listings.values())
 
 
 def test_guesses_agree_with_aws_2022(shared):
-    offers = read_catalog(shared / "catalog" / "aws_instances_2022.csv").offers
-    guesses = [(offer, *type_names.guess_size(offer.name)) for offer in offers]
-    for offer, vcpus, memory_bytes in guesses:
-        assert vcpus in (None, offer.vcpus), offer.name
-        assert memory_bytes in (None, pytest.approx(offer.memory_bytes, rel=0.02)), offer.name
-    assert sum(memory_bytes is not None for *_, memory_bytes in guesses) > 0.7 * len(offers)
+    listings = read_catalog(shared / "catalog" / "aws_instances_2022.csv").listings
+    guesses = [(listing, *type_names.guess_size(listing.name)) for listing in listings]
+    for listing, vcpus, memory_bytes in guesses:
+        assert vcpus in (None, listing.vcpus), listing.name
+        assert memory_bytes in (None, pytest.approx(listing.memory_bytes, rel=0.02)), listing.name
+    assert sum(memory_bytes is not None for *_, memory_bytes in guesses) > 0.7 * len(listings)
 
 
 def test_gcp(shared):
     catalog = read_catalog(shared / "catalog" / "gcp_vms.csv", "europe-west4")
-    expected = Offer(
+    expected = Listing(
         "a2-highgpu-1g", 0.81406, 0.33413, 12, 85 * GIB, None, None, False, True, False
     )
-    assert catalog.offers[0] == expected
-    assert len(by_name(catalog)) == len(catalog.offers)
+    assert catalog.listings[0] == expected
+    assert len(by_name(catalog)) == len(catalog.listings)
     assert "with no machine type" in catalog.notes[0]
 
 
 def test_azure(shared):
-    offers = by_name(read_catalog(shared / "catalog" / "azure_vms.csv", "East US"))
-    expected = Offer("Standard_B12ms", 0.499, None, 12, 48 * GIB, None, None, True, False, False)
-    assert offers["Standard_B12ms"] == expected  # Its row has one cell too many.
+    listings = by_name(read_catalog(shared / "catalog" / "azure_vms.csv", "East US"))
+    expected = Listing("Standard_B12ms", 0.499, None, 12, 48 * GIB, None, None, True, False, False)
+    assert listings["Standard_B12ms"] == expected  # Its row has one cell too many.

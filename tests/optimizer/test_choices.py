@@ -10,11 +10,10 @@ import pytest
 import cumulon as cm
 from cumulon.optimizer.durations import parse_hours
 from cumulon.optimizer.machines import C1_MEDIUM
-from cumulon.optimizer.markets import find_market
 from cumulon.optimizer.recovery import latest_finish_hours
 from cumulon.plans.policy import IO_POLICIES
 from experiments.paper import PAPER_TERMS, multiply_chain, rsvd_chain
-from tests.optimizer.support import FlatMarket, plan_small, square_chain, workload_of
+from tests.optimizer.support import FlatMarket, find_market, plan_small, square_chain, workload_of
 from tests.support import price_records, write_history
 
 CALM = FlatMarket(0.02)

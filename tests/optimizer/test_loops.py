@@ -7,8 +7,8 @@ import pytest
 
 import cumulon as cm
 from cumulon.optimizer.outcomes import Trial
-from cumulon.optimizer.plain_search import PlainCell
 from cumulon.optimizer.syncs import Sync
+from experiments.plain_search import PlainCell
 from tests.optimizer import support
 
 OPTIONS = {"machine": "c1.medium", "market": "ec2-2014", "primary": 2, "simulations": 1000}

@@ -4,9 +4,9 @@ from scipy import stats
 
 from cumulon.optimizer.histories import read_history
 from cumulon.optimizer.histories.evidence import History
-from cumulon.optimizer.markets import find_market
 from cumulon.optimizer.markets.fitted import FittedMarket
 from cumulon.optimizer.markets.tape import Tape
+from tests.optimizer.support import find_market
 from tests.support import price_records, write_history
 
 

@@ -11,10 +11,10 @@ from cumulon.optimizer.clusters import Clusters
 from cumulon.optimizer.curve_study import CurveStudy
 from cumulon.optimizer.machines import C1_MEDIUM
 from cumulon.optimizer.outcomes import Trial
-from cumulon.optimizer.plain_search import PlainCell
 from cumulon.optimizer.search import SyncSearch
 from cumulon.optimizer.syncs import SyncPlaces
 from experiments.paper import multiply_chain
+from experiments.plain_search import PlainCell
 from tests.optimizer.support import (
     COMPUTE_ONLY,
     FlatMarket,

@@ -7,9 +7,9 @@ import pytest
 
 import cumulon as cm
 from cumulon.plans.evaluation import compute_block
-from cumulon.plans.history import History
 from cumulon.plans.layout import Split, Unrolled, group_into_blocks
 from cumulon.plans.lineage import deficient_tiles, lineage
+from cumulon.plans.run_history import RunHistory
 from cumulon.tiles.grid import region_shape
 from tests.language.programs import Programs
 from tests.runtime.oracle import tiles_read_by
@@ -102,7 +102,7 @@ def test_the_papers_toy_example():
             held.flat = [first_tile[matrix] + n not in lost for n in (0, 1)]
         return held
 
-    history = History(template)
+    history = RunHistory(template)
     for _ in range(4):
         history.advance()
     deficient = deficient_tiles(Unrolled(layout, history), existing)

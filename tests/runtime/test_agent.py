@@ -9,7 +9,7 @@ from cumulon.plans.layout import Block
 from cumulon.runtime.agent import NodeAgent
 from cumulon.runtime.holding import TileUnavailable
 from cumulon.runtime.messages import Command, Compute, Interrupted, Piece
-from cumulon.runtime.routes import Holdings
+from cumulon.runtime.routes import RouteMap
 from cumulon.tiles.grid import Tiling
 from cumulon.tiles.store import TileKey
 
@@ -25,8 +25,8 @@ def test_a_task_caches_ahead_while_it_waits_and_keeps_that_when_interrupted():
     left, right = ([TileKey(0, 0, 0, k) for k in range(8)], [TileKey(1, 0, k, 0) for k in range(8)])
     addresses = ["me", "other", "slow"]
     reads = {
-        0: [Holdings(0, 0, 0, np.array([0, 1]).repeat(8).reshape(2, 1, 1, 8), addresses, "add")],
-        1: [Holdings(1, 0, 0, np.array([2, -1]).repeat(8).reshape(2, 1, 8, 1), addresses, "add")],
+        0: [RouteMap(0, 0, 0, np.array([0, 1]).repeat(8).reshape(2, 1, 1, 8), addresses, "add")],
+        1: [RouteMap(1, 0, 0, np.array([2, -1]).repeat(8).reshape(2, 1, 8, 1), addresses, "add")],
     }
     piece = Piece(template.jobs[0], 1, Block.of(0, [(0, 0)]), 2, 0, reads)
     work = Compute(Tiling.fixed(template.lengths, 1), [piece])

@@ -21,7 +21,7 @@ from cumulon.runtime.on_dask import last_words
 from cumulon.runtime.on_dask.client import open_client
 from cumulon.runtime.on_dask.line import Line
 from cumulon.runtime.on_dask.link import DaskLink
-from cumulon.runtime.on_dask.news import Terms
+from cumulon.runtime.on_dask.news import TenantTerms
 from experiments.metadata_mock import MetadataMock
 from experiments.plain_dask import PlainDask
 from tests.runtime.simulated import jobs_in
@@ -313,7 +313,7 @@ def test_a_sigterm_to_the_nanny_is_a_notice(dask, cluster):
     ],
 )
 def test_a_role_comes_from_a_resource_or_else_the_name_and_is_never_guessed(name, resources, role):
-    assert Terms(software.describe()).role_of(name, resources) == role
+    assert TenantTerms(software.describe()).role_of(name, resources) == role
 
 
 def test_a_scheduler_that_is_not_there_is_one_clear_error():

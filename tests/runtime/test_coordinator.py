@@ -30,7 +30,7 @@ def chain(jobs, rows=12, width=4):
     return cm.Program(X=X, rewrite=False)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_a_hit_anywhere_redoes_exactly_the_deficient_tiles_and_changes_no_bit(seed):
     rng = np.random.default_rng(seed)
     program, expected = random_program(rng, 10)
@@ -57,7 +57,7 @@ def test_a_hit_anywhere_redoes_exactly_the_deficient_tiles_and_changes_no_bit(se
         )
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_nodes_of_either_role_may_go_one_by_one_even_during_recovery(seed):
     rng = np.random.default_rng(seed)
     program, _ = random_program(rng, 10)

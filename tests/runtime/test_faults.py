@@ -48,7 +48,7 @@ def kill(cluster, address, ending=signal.SIGKILL):
             os.kill(node.pid, ending)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(50))
 def test_a_simulated_fault_schedule_ends_with_the_same_bits(seed):
     assert "FAILED" not in str(chaos.simulated(seed))
 

@@ -13,7 +13,6 @@ from threadpoolctl import threadpool_info
 
 import cumulon as cm
 from cumulon.runtime.messages import Compute, Delivered
-from cumulon.runtime.on_dask.node_plugin import agent_of
 from cumulon.runtime.on_dask.session import DaskSession
 from tests.runtime.oracle import Witness
 from tests.support import assert_close, wait_for_exit
@@ -26,7 +25,9 @@ def cluster():
 
 
 def runs_on(cluster):
-    counts = cluster.link.client.run(lambda dask_worker: len(agent_of(dask_worker).runs))
+    counts = cluster.link.client.run(
+        lambda dask_worker: len(dask_worker.plugins["cumulon"].agent.runs)
+    )
     return sum(counts.values())
 
 

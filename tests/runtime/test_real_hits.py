@@ -9,7 +9,6 @@ import pytest
 import cumulon as cm
 from cumulon.runtime import dispatching, tasks
 from cumulon.runtime.messages import Finished, Sync
-from cumulon.runtime.on_dask.node_plugin import agent_of
 from tests.runtime.oracle import Witness
 from tests.runtime.simulated import jobs_in
 from tests.support import hand_plan, relative_error, same_bits
@@ -35,7 +34,9 @@ LAYOUT = PLAN.layout(PROGRAM.template)
 
 def stores_of(cluster):
     def held(run, dask_worker):
-        return [tuple(key) for key in agent_of(dask_worker).runs[run].store.tile_keys()]
+        return [
+            tuple(key) for key in dask_worker.plugins["cumulon"].agent.runs[run].store.tile_keys()
+        ]
 
     def look(run):
         alive = [node.address for node in cluster.nodes]

@@ -13,6 +13,7 @@ from cumulon.runtime.backlog import backlog_of
 from cumulon.runtime.coordinator import Coordinator
 from experiments.paced import small_gnmf
 from tests.runtime.simulated import SimulatedCluster
+from tests.support import assert_pinned_keys
 
 
 class AtOnce:
@@ -54,7 +55,7 @@ def test_partial_losses_and_rejoins_leave_the_bits_alone(program, history, monke
         result = cm.run(program(), cluster, tile=100, replay=replay)
         assert len(cluster.nodes) == 3
     assert all(np.array_equal(result[name], calm[name]) for name in calm)
-    facts = result.stats["replay"]
+    assert_pinned_keys("run, replay", facts := result.stats["replay"])
     assert (facts["partial_losses"], facts["rejoins"], facts["reserve_node_hours"]) == (2, 2, 0)
     assert result.stats["hits"] >= 1
 

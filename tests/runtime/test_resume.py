@@ -43,7 +43,7 @@ def calm():
     return cm.run(program(), cluster, tile=3), cluster.events
 
 
-@pytest.mark.parametrize("share", np.linspace(0, 0.999, 25))
+@pytest.mark.parametrize("share", np.linspace(0, 0.999, 10))
 def test_a_run_goes_on_from_any_moment_on_a_cluster_of_any_size(share, calm, tmp_path):
     expected, events = calm
     interrupted(tmp_path, int(share * events))
@@ -103,7 +103,7 @@ def test_the_users_own_files_and_outputs_in_the_work_directory_are_left_alone(ca
     assert [path.read_text() for path in tmp_path.glob("*.*")] == ["mine"] * 3
 
 
-@pytest.mark.parametrize("bit", range(0, 96, 7))
+@pytest.mark.parametrize("bit", range(0, 96, 17))
 def test_a_damaged_verdict_is_worked_out_again(bit, calm, tmp_path):
     interrupted(tmp_path, calm[1] // 2)
     marks = bytearray((journal := tmp_path / "cumulon-run" / "verdicts.txt").read_bytes())

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import cumulon as cm
-from cumulon.optimizer.provisioning.bursts import BurstHistory
 from cumulon.runtime import load_meter
+from cumulon.runtime.bursts import BurstHistory
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.messages import ClusterNode, NodeFacts, NodeStalled, Reading
 from cumulon.runtime.stalls import StallWatch

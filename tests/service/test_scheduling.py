@@ -9,7 +9,7 @@ import pytest
 import cumulon as cm
 from cumulon.service.bins import Ticket
 from cumulon.service.config import Config
-from cumulon.service.durations import DurationModel
+from cumulon.service.duration_model import DurationModel
 from cumulon.service.scheduler import End, Grow, Scheduler, Shrink, Start, TooLate
 from cumulon.service.static import SCHEDULES
 from experiments import queue, queue_day, static_schedule

@@ -23,7 +23,7 @@ from cumulon.service import api, engine, lease, users
 from cumulon.service.client import MAX_SUBMISSION_BYTES, Client
 from cumulon.service.tables import Attempt
 from tests.service.conftest import X
-from tests.support import assert_close, until
+from tests.support import assert_close, assert_pinned_keys, until
 
 ONES = cm.Program(Y=cm.ones(3) + 1)
 
@@ -55,6 +55,8 @@ def test_submit_wait_status_and_cancel(queue, command):
     submit = "submit", "p.py", "--set", "path=X.npy", "--out", "results"
     done = json.loads(command(*submit, "--priority", 1, "--wait", "--json").out)
     assert (done["state"], done["user"]) == ("done", "admin")
+    assert_pinned_keys("queue job", done)
+    assert_pinned_keys("queue status", json.loads(command("status", "--json").out))
     assert_close(np.load(done["outputs"]["Y"]), X.T @ X)
     assert done["submitted"] < done["promised_finish"]
     assert "cannot be cancelled: its state is done" in command("cancel", done["id"]).err

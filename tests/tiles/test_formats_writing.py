@@ -223,7 +223,6 @@ def test_a_zarr_group_is_never_replaced(tmp_path):
         ("mtx", (10**4, 10**4), float, None, "limit for this format is 1 GiB"),
         *[(format, (10**8, 10**8), float, None, "the disk has") for format in BY_REGIONS],
         ("npy", (2,), complex, None, "complex"),
-        ("xlsx", (2,), float, None, "unknown output format 'xlsx'"),
     ],
 )
 def test_refusals_come_on_entry(format, shape, dtype, entries, cause, tmp_path):

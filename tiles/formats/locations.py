@@ -19,6 +19,7 @@ from cumulon.tiles.errors import (
     FileError,
     MissingFileError,
 )
+from cumulon.tiles.extras import require_extra
 from cumulon.tiles.files import as_path
 
 _USER = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!\d+/)\S*)@")
@@ -153,24 +154,31 @@ class Location:
         return _bare(text)
 
 
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and "://" in path
+
+
 def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
     import fsspec
 
     if not isinstance(storage_options, Mapping | None):
         kind = type(storage_options).__name__
         raise BadTypeError(f"storage_options must be a dict, not {kind}")
-    if not (isinstance(path, str) and "://" in path):
+    if not is_url(path):
         local = as_path(path, "matrix file")
         shown = _bare(re.sub(r"^(\w\w+):/", r"\1://", os.fspath(local)))
         if storage_options:
             raise BadValueError(f"storage_options applies to URLs, and {shown} is a local path")
         return Location(shown, fsspec.filesystem("file"), local.absolute().as_posix())
+    path = str(path)
     passwords = [user[:-1].partition(":")[2] for user in _USER.findall(path)]
     hidden = [*passwords, *map(unquote, passwords), *_texts(storage_options)]
     # Blanking out very short values, such as "r", would garble the message.
     secrets = tuple(sorted({text for text in hidden if len(text) > 3}, key=len, reverse=True))
     unopened = Location(_bare(path), None, "", secrets)
     try:
+        if re.search(r"(^|::)s3a?://", path):
+            require_extra("aws", "s3fs")
         filesystem, inner_path = fsspec.url_to_fs(path, **(storage_options or {}))
     except Exception as error:
         raise FileError(f"cannot open {unopened}: {unopened.told(error)}") from None

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.conventions import PARQUET_MANIFEST
+from cumulon.tiles.formats.conventions import PARQUET_MANIFEST, as_table
 from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import (
@@ -113,7 +113,7 @@ def _as_written(folder: Location, manifest: Location, table: Source) -> Opened:
         check_supported(f"the matrix file {folder}", shape, dtype)
         if not math.prod(shape) and not math.prod(table.shape):
             return Opened(ArraySource(np.empty(shape, dtype)))
-    if table.shape != (*shape, 1, 1)[:2]:
+    if table.shape != as_table(shape):
         raise BadValueError(
             f"the matrix file {folder} is damaged: it was written with shape {shape}, and its "
             f"parts make {table.shape}. If that is on purpose, delete its {PARQUET_MANIFEST}"

@@ -9,10 +9,6 @@ from cumulon.tiles.errors import FileError
 from cumulon.tiles.formats.locations import Location, locate
 
 
-def is_url(path: object) -> bool:
-    return isinstance(path, str) and "://" in path
-
-
 class RemoteFolder:
     def __init__(self, url: str) -> None:
         self._location = locate(url, None)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from zarr.storage import FsspecStore, LocalStore
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
+from cumulon.tiles.formats.conventions import as_table
 from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import ColumnAsVector, FileSource, Opened, stack_files
@@ -43,7 +44,7 @@ class ZarrSource(FileSource):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (*self.stored_shape, 1, 1)[:2]
+        return as_table(self.stored_shape)
 
     @property
     def row_cuts(self) -> NDArray[np.int64]:

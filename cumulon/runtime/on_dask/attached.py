@@ -3,7 +3,6 @@
 import os
 import socket
 import time
-import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -20,8 +19,15 @@ from cumulon.runtime.notices import NoticeSource
 from cumulon.runtime.on_dask.base import DaskCluster
 from cumulon.runtime.on_dask.client import open_client
 from cumulon.runtime.on_dask.link import DaskLink
-from cumulon.runtime.on_dask.news import USUAL_NAMES, Terms
-from cumulon.tiles.errors import BadTypeError, BadValueError, RunError, real_number, whole_number
+from cumulon.runtime.on_dask.news import USUAL_NAMES, TenantTerms
+from cumulon.tiles.errors import (
+    BadTypeError,
+    BadValueError,
+    RunError,
+    real_number,
+    warn,
+    whole_number,
+)
 from cumulon.tiles.files import PathLike, as_path, reading
 from cumulon.tiles.units import format_count
 
@@ -72,7 +78,11 @@ class AttachedCluster(DaskCluster):
                 self.link.call(node.address, self.link.line.passes(node.address, ending))
 
     def _attach(
-        self, client: Client, terms: Terms, is_direct: bool | None, most: ClusterSize | None = None
+        self,
+        client: Client,
+        terms: TenantTerms,
+        is_direct: bool | None,
+        most: ClusterSize | None = None,
     ) -> None:
         assert client.scheduler and terms.software
         self.address = str(client.scheduler.address)
@@ -132,8 +142,7 @@ class AttachedCluster(DaskCluster):
         if roleless := [each.name for each in new if not each.fault]:
             advice = ". ".join(map(self._naming, USUAL_NAMES))
             messages.append(f"not used, for want of one role: {_workers(roleless)}. {advice}")
-        for message in messages:
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        warn(*messages)
 
     def _naming(self, role: Role) -> str:
         word = self._names[role]
@@ -178,7 +187,7 @@ def connect(
     if any(a.lower() in b.lower() for a, b in (names.values(), reversed(list(names.values())))):
         raise BadValueError("neither of primary_name and transient_name may contain the other")
     source = NoticeSource.of(notices, notice_address)
-    terms = Terms(software.describe(), names, notices=source, watches_load=True)
+    terms = TenantTerms(software.describe(), names, notices=source, watches_load=True)
     files = {"TLS CA file": tls_ca_file, "TLS certificate": tls_cert, "TLS key": tls_key}
     try:
         client = _client_for(address_or_client, files, timeout, cluster._cleanup)

@@ -16,7 +16,7 @@ from cumulon.runtime.holding import TileUnavailable
 from cumulon.runtime.messages import NodeFacts
 from cumulon.runtime.on_dask import scheduler_plugin
 from cumulon.runtime.on_dask.line import Line
-from cumulon.runtime.on_dask.news import Terms
+from cumulon.runtime.on_dask.news import TenantTerms
 from cumulon.runtime.on_dask.roster import Roster
 from cumulon.tiles.errors import RunError
 
@@ -31,7 +31,7 @@ class DaskLink:
     def __init__(
         self,
         client: Client,
-        terms: Terms,
+        terms: TenantTerms,
         frozen_seconds: float,
         is_direct: bool | None,
         most: ClusterSize | None = None,

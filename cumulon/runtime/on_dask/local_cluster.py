@@ -22,7 +22,7 @@ from cumulon.runtime.notices import NoticeSource
 from cumulon.runtime.on_dask.base import DaskCluster
 from cumulon.runtime.on_dask.client import open_client
 from cumulon.runtime.on_dask.link import DaskLink
-from cumulon.runtime.on_dask.news import Terms
+from cumulon.runtime.on_dask.news import TenantTerms
 from cumulon.runtime.on_dask.session import DaskSession
 from cumulon.runtime.on_dask.settings import process_environment
 from cumulon.tiles.errors import RunError, TooLargeError, whole_number
@@ -131,9 +131,9 @@ class LocalCluster(DaskCluster):
         self.link.on_loss = partial(_kill, self._workers)
         self._join(workers)
 
-    def _terms(self) -> Terms:
+    def _terms(self) -> TenantTerms:
         store_bytes = self._share.store_memory_bytes
-        return Terms(store_bytes=store_bytes, pace=self._pace, notices=self._notices)
+        return TenantTerms(store_bytes=store_bytes, pace=self._pace, notices=self._notices)
 
     def _spawn(self, *arguments: str) -> subprocess.Popen[str]:
         process = _spawn(self._folder, self._share.memory_bytes, *arguments)

@@ -27,10 +27,7 @@ def _leave_with_driver(folder: str) -> NoReturn:
         pass
     # A frozen node cannot see that the driver is gone.
     for process in psutil.process_iter(["cmdline", "status"]):
-        is_ours = process.info["cmdline"] and process.info["cmdline"][3:5] == [
-            __spec__.name,
-            folder,
-        ]
+        is_ours = (process.info["cmdline"] or [])[3:5] == [__spec__.name, folder]
         if is_ours and process.info["status"] == psutil.STATUS_STOPPED:
             with suppress(psutil.Error):
                 process.kill()

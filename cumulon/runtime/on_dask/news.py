@@ -17,7 +17,7 @@ USUAL_NAMES: Mapping[Role, str] = {"primary": "primary", "transient": "transient
 
 
 @dataclass(frozen=True)
-class Terms:
+class TenantTerms:
     """Of one tenant: a cluster object in some driver. A Dask cluster may have several."""
 
     software: Software | None = None

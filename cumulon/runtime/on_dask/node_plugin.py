@@ -28,7 +28,7 @@ from cumulon.runtime.messages import (
     Write,
 )
 from cumulon.runtime.on_dask.last_words import CLOSING_SECONDS, LastWords
-from cumulon.runtime.on_dask.news import LOAD_METRIC, NAME, PEER_NEWS, TENANT_NEWS, Terms
+from cumulon.runtime.on_dask.news import LOAD_METRIC, NAME, PEER_NEWS, TENANT_NEWS, TenantTerms
 from cumulon.runtime.on_dask.peers import DaskPeers, parcel
 from cumulon.runtime.pacing import ProfilePace
 from cumulon.runtime.routes import HERE, Route
@@ -41,7 +41,7 @@ STRIP_BYTES = 8 * 2**20
 LOAD_SECONDS = 1.0
 
 
-async def install(terms: Terms, role: Role, dask_worker: Worker) -> NodeFacts:
+async def install(terms: TenantTerms, role: Role, dask_worker: Worker) -> NodeFacts:
     """A registered plugin would also reach workers without cumulon, and stop them starting."""
     worker, slots = dask_worker, dask_worker.state.nthreads
     limit_bytes = worker.memory_manager.memory_limit or host.share_of_memory_bytes(slots)
@@ -53,7 +53,9 @@ async def install(terms: Terms, role: Role, dask_worker: Worker) -> NodeFacts:
             worker.local_directory,
         )
         await worker.plugin_add(NodePlugin(terms, role, space), NAME, catch_errors=False)
-    _plugin_of(worker).welcome(terms)
+    plugin = worker.plugins[NAME]
+    assert isinstance(plugin, NodePlugin)
+    plugin.welcome(terms)
     node = ClusterNode(worker.address, role, slots, os.getpid())
     disk_bytes = shutil.disk_usage(worker.local_directory).free
     return NodeFacts(node, str(worker.name), socket.gethostname(), machine.memory_bytes, disk_bytes)
@@ -62,9 +64,9 @@ async def install(terms: Terms, role: Role, dask_worker: Worker) -> NodeFacts:
 class NodePlugin(WorkerPlugin):
     """All tenants share it. The first one's terms size its store."""
 
-    def __init__(self, terms: Terms, role: Role, space: Space) -> None:
+    def __init__(self, terms: TenantTerms, role: Role, space: Space) -> None:
         self._pace, self._is_primary, self._space = terms.pace, role == "primary", space
-        self._tenants: dict[str, Terms] = {}
+        self._tenants: dict[str, TenantTerms] = {}
         self._in_strips: dict[tuple[str, TileKey], AnyTile] = {}
         self._writes: dict[asyncio.Future[Outcome], str] = {}
         self._metering: asyncio.Task[None] | None = None
@@ -105,7 +107,7 @@ class NodePlugin(WorkerPlugin):
         # News may still be on its way, and a message with no handler would end the worker.
         worker.stream_handlers.update({PEER_NEWS: dict, TENANT_NEWS: dict})
 
-    def welcome(self, terms: Terms) -> None:
+    def welcome(self, terms: TenantTerms) -> None:
         self._tenants[terms.tenant] = terms
         self._poll_for_notices()
         if terms.watches_load and not self._metering:
@@ -197,13 +199,3 @@ class NodePlugin(WorkerPlugin):
         self._end_runs([run], keep)
         # The driver is about to remove its drafts, which nothing may then write to.
         await asyncio.gather(*(work for work, name in self._writes.items() if name == run))
-
-
-def _plugin_of(worker: Worker) -> NodePlugin:
-    plugin = worker.plugins[NAME]
-    assert isinstance(plugin, NodePlugin)
-    return plugin
-
-
-def agent_of(worker: Worker) -> NodeAgent:
-    return _plugin_of(worker).agent

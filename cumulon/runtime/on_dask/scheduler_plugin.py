@@ -13,8 +13,8 @@ from distributed.core import ConnectionPool, clean_exception
 from distributed.metrics import time
 from distributed.scheduler import heartbeat_interval
 
-from cumulon.optimizer.provisioning.bursts import BURST_LEVEL
 from cumulon.runtime import software
+from cumulon.runtime.bursts import BURST_LEVEL
 from cumulon.runtime.messages import NodeNoticed, Reading
 from cumulon.runtime.on_dask import node_plugin
 from cumulon.runtime.on_dask.line import MAX_CONNECTIONS
@@ -27,7 +27,7 @@ from cumulon.runtime.on_dask.news import (
     Left,
     News,
     Refused,
-    Terms,
+    TenantTerms,
 )
 
 WATCH_SECONDS = 0.5
@@ -41,7 +41,7 @@ ROLL_CALL_SECONDS, DEAF_SECONDS = 30.0, 8.0
 
 @dataclass
 class _Tenant:
-    terms: Terms
+    terms: TenantTerms
     client: str
     news: list[News] = field(default_factory=list)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
@@ -55,7 +55,7 @@ class _Tenant:
         self.has_news.set()
 
 
-async def attach(terms: Terms, client: str, dask_scheduler: Scheduler) -> None:
+async def attach(terms: TenantTerms, client: str, dask_scheduler: Scheduler) -> None:
     """Returns once there is news of the present workers."""
     if NAME not in dask_scheduler.plugins:
         dask_scheduler.add_plugin(TenantsPlugin(dask_scheduler), name=NAME)
@@ -91,7 +91,7 @@ class TenantsPlugin(SchedulerPlugin):
         self._started = asyncio.gather(*(pool.start() for pool in self._pools.values()))
         self._watching = asyncio.ensure_future(self._watch())
 
-    async def welcome(self, terms: Terms, client: str) -> None:
+    async def welcome(self, terms: TenantTerms, client: str) -> None:
         self._tenants[terms.tenant] = tenant = _Tenant(terms, client)
         workers, deadline = self._scheduler.workers, time() + ROLL_CALL_SECONDS
         calls = {self._about(at, self._admit(tenant, at)): workers[at] for at in list(workers)}

@@ -5,7 +5,6 @@ Where a node cannot reach a file, the driver reads or writes for it.
 
 import asyncio
 import time
-import warnings
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from queue import Empty, SimpleQueue
@@ -28,7 +27,7 @@ from cumulon.runtime.messages import (
 from cumulon.runtime.on_dask.link import DaskLink
 from cumulon.runtime.on_dask.roster import Inbox
 from cumulon.runtime.on_dask.sight import Sight
-from cumulon.tiles.errors import CumulonError
+from cumulon.tiles.errors import CumulonError, warn
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.sparse import AnyTile
 
@@ -131,9 +130,7 @@ def _tiles_of(load: Load) -> list[AnyTile]:
 
 def _warn_if_remote(load: Load) -> None:
     if isinstance(load.source, WatchedSource) and not (file := load.source.files[0]).is_local:
-        warnings.warn(
+        warn(
             f"the nodes cannot read {file}, so it passes through this computer. That is slower, "
-            "and a cloud bills for what leaves it. Give the nodes access to it",
-            RuntimeWarning,
-            stacklevel=1,
+            "and a cloud bills for what leaves it. Give the nodes access to it"
         )

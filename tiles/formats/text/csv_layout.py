@@ -26,7 +26,7 @@ _WHOLE = re.compile(r"[+-]?\d+")
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     """What a node needs to parse a block of lines."""
 
     delimiter: str
@@ -37,7 +37,7 @@ class Layout:
 
 
 class Table(NamedTuple):
-    layout: Layout
+    layout: CsvLayout
     first_line: int
     names: list[str] | None
     index_position: int | None
@@ -75,7 +75,7 @@ def find_table(file: object, sample: str, options: Options) -> Table:
     else:
         positions = options.chosen_columns(names, width, file)
     cells = ((row.line, row.cells[n]) for row in data for n in positions)
-    layout = Layout(
+    layout = CsvLayout(
         delimiter,
         find_number_style(file, cells, delimiter, options),
         width,

@@ -17,7 +17,7 @@ from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import FileSource, Opened, as_labels, stack_files
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.cells import BadCell, NumberStyle, trimmed
-from cumulon.tiles.formats.text.csv_layout import COMMENT, Layout, Table, find_table
+from cumulon.tiles.formats.text.csv_layout import COMMENT, CsvLayout, Table, find_table
 from cumulon.tiles.formats.text.splitting import (
     SAMPLE_CHARS,
     blank_out,
@@ -32,7 +32,7 @@ from cumulon.tiles.formats.text.streams import (
     read_block,
     skip_lines,
 )
-from cumulon.tiles.formats.text.text_blocks import Block, TextBlocks
+from cumulon.tiles.formats.text.text_blocks import TextBlock, TextBlocks
 from cumulon.tiles.grid import Region, Tile
 from cumulon.tiles.units import format_count
 
@@ -44,7 +44,7 @@ _BLOCKS_PER_FILE = 2048
 @dataclass(frozen=True, eq=False)
 class CsvSource(FileSource):
     text: TextBlocks = field(repr=False)
-    layout: Layout
+    layout: CsvLayout
     row_cuts: NDArray[np.int64]
     shape: tuple[int, ...]
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -73,7 +73,7 @@ def _open_csv(file: Location, options: Options) -> Opened:
         sample += "".join(read_block(stream, 0) for _ in range(8 - sample.count("\n")))
     if (empty := EMPTY_CSV_PATTERN.fullmatch(sample)) and "0" in empty.groups():
         rows, columns = map(int, empty.groups())
-        layout = Layout(",", NumberStyle(), columns, range(columns), False)
+        layout = CsvLayout(",", NumberStyle(), columns, range(columns), False)
         cuts = np.array([0, rows])
         return Opened(CsvSource(TextBlocks(file, None, ()), layout, cuts, (rows, columns)))
     scan = _Scan(file, find_table(file, sample, options))
@@ -81,7 +81,7 @@ def _open_csv(file: Location, options: Options) -> Opened:
         return scan.run(stream, options.encoding)
 
 
-def _tidied(text: str, layout: Layout) -> tuple[str, int]:
+def _tidied(text: str, layout: CsvLayout) -> tuple[str, int]:
     """Without comments and, unless they are kept, empty rows. Also how many of those it had."""
     if layout.width == 1:
         # pandas writes a lone missing value as "", and spreadsheets as a blank line.
@@ -115,7 +115,7 @@ class _Scan:
         block_chars = max(BLOCK_CHARS, self.file.size_bytes // _BLOCKS_PER_FILE)
         position = stream.tell()
         while text := read_block(stream, block_chars):
-            blocks.append(Block.of(position, text))
+            blocks.append(TextBlock.of(position, text))
             self._check(text)
             self.line += text.count("\n")
             position = stream.tell()

@@ -5,7 +5,7 @@ import numpy as np
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import Opened
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.text.pair_matrix import as_csr, index_ids
+from cumulon.tiles.formats.text.pair_matrix import index_ids, matrix_of_pairs
 from cumulon.tiles.formats.text.pairs import Pairs
 from cumulon.tiles.sources import ArraySource
 from cumulon.tiles.units import format_count
@@ -16,7 +16,7 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
     positions, nodes, labels = index_ids(pairs, (0, 1))
     sources, targets = positions.reshape(2, -1)
     duplicates = options.duplicates or (None if pairs.has_values else "last")
-    matrix = as_csr(pairs, sources, targets, (nodes, nodes), duplicates)
+    matrix = matrix_of_pairs(pairs, sources, targets, (nodes, nodes), duplicates)
     warnings = pairs.warnings
     if options.duplicates is None and (repeats := len(sources) - matrix.nnz):
         warnings.append(

@@ -22,6 +22,7 @@ _VALUES = {
     "pattern": [],
 }
 _DTYPES = {"integer": np.int64, "unsigned-integer": np.uint64}
+# Possessive, unlike the pattern for Arrow in `cells`: Python would backtrack through long digits.
 _REAL = [rb"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?|(?i:nan|inf(?:inity)?))"]
 
 

@@ -69,7 +69,7 @@ def _as_integers(ids: Any) -> Any:
     return pa.chunked_array([reals.astype(np.int64)]) if is_whole.all() else None
 
 
-def as_csr(
+def matrix_of_pairs(
     pairs: Pairs, rows: Positions, columns: Positions, shape: Shape, duplicates: str | None
 ) -> Any:
     values = pairs.values

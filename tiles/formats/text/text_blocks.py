@@ -13,14 +13,14 @@ from cumulon.tiles.formats.text.streams import open_text
 _MAX_CURSORS = 4
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     position: int
     """As the text stream's `tell` gave it."""
     chars: int
     checksum: int
 
     @classmethod
-    def of(cls, position: int, text: str) -> "Block":
+    def of(cls, position: int, text: str) -> "TextBlock":
         return cls(position, len(text), zlib.crc32(text.encode()))
 
 
@@ -42,7 +42,7 @@ _cursors_lock = threading.Lock()
 class TextBlocks:
     file: Location
     encoding: str | None
-    blocks: tuple[Block, ...]
+    blocks: tuple[TextBlock, ...]
 
     def read(self, token: str, numbers: range) -> Iterator[str]:
         cursor = self._nearest_cursor(token, numbers.start)
@@ -54,7 +54,7 @@ class TextBlocks:
                 cursor.stream.seek(self.blocks[numbers.start].position)
             for block in self.blocks[numbers.start : numbers.stop]:
                 text = cursor.stream.read(block.chars)
-                if Block.of(block.position, text) != block:
+                if TextBlock.of(block.position, text) != block:
                     raise self.file.changed()
                 yield text
             if self.file.is_gzipped and numbers.stop < len(self.blocks):

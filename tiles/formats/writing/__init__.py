@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.files import check_folder, make_folder
+from cumulon.tiles.files import check_folder, make_folder, writing
 from cumulon.tiles.formats.writing.csv_sink import CsvSink
 from cumulon.tiles.formats.writing.npy_sink import NpySink
 from cumulon.tiles.formats.writing.parquet_sink import ParquetSink
@@ -18,7 +17,6 @@ from cumulon.tiles.formats.writing.placing import (
     check_replaceable,
     draft_folder,
     put_in_place,
-    writing,
 )
 from cumulon.tiles.formats.writing.sink import Sink
 from cumulon.tiles.formats.writing.whole_sinks import MatrixMarketSink, NpzSink
@@ -47,10 +45,6 @@ def open_sink(
 
     `entries` estimates the stored entries of a sparse matrix.
     """
-    if format not in OUTPUT_FORMATS:
-        raise BadValueError(
-            f"unknown output format {format!r}; choose from {', '.join(OUTPUT_FORMATS)}"
-        )
     native = np.dtype(dtype).newbyteorder("=")
     check_supported(f"the output {path}", shape, native)
     path = path.absolute()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from cumulon.tiles.errors import CumulonError, FileError
+from cumulon.tiles.errors import FileError
 from cumulon.tiles.formats.conventions import PARQUET_MANIFEST
 from cumulon.tiles.units import format_bytes
 
@@ -19,17 +19,6 @@ _PARQUET_FILE = re.compile(
     rf"[^/]*\.parquet|\.[^/]*\.crc|_SUCCESS|_(common_)?metadata|{re.escape(PARQUET_MANIFEST)}"
 )
 _ZARR_ARRAY_FILE = re.compile(r"zarr\.json|\.zarray|\.zattrs|(c|\d+)([./]\d+)*")
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Restate what the system refuses while `path` is written as one clear error."""
-    try:
-        yield
-    except CumulonError:
-        raise
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 @contextmanager

@@ -5,8 +5,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cumulon.tiles.errors import TooLargeError
+from cumulon.tiles.formats.conventions import as_table
 from cumulon.tiles.formats.limits import MAX_ENTRIES, MAX_NPZ_BYTES, MAX_TEXT_BYTES
 from cumulon.tiles.formats.writing.sink import Sink
+from cumulon.tiles.sparse import INDEX_BYTES, tile_bytes
 from cumulon.tiles.units import format_bytes, format_shape
 
 
@@ -44,7 +46,7 @@ class NpzSink(WholeSink):
     def disk_bytes(self, entries: float) -> float:
         if not self.sparse:
             return self.size * self.dtype.itemsize
-        return entries * (self.dtype.itemsize + 4) + 4 * (*self.shape, 1)[0]
+        return entries * (self.dtype.itemsize + INDEX_BYTES) + INDEX_BYTES * as_table(self.shape)[0]
 
     def _write_array(self, array: Any) -> None:
         from scipy.sparse import save_npz
@@ -56,7 +58,7 @@ class NpzSink(WholeSink):
             elif not self.shape:
                 np.savez(file, array.toarray().reshape(()))
             else:
-                self._check_bytes(array.data.nbytes + array.indices.nbytes + array.indptr.nbytes)
+                self._check_bytes(tile_bytes(array))
                 save_npz(file, array.reshape(self.shape), compressed=False)
 
 
@@ -78,7 +80,7 @@ class MatrixMarketSink(WholeSink):
         # The shortest text of a float32 is another number when it is read as float64.
         widest = {"f": np.float64, "u": np.uint64 if self.dtype.itemsize == 8 else np.int64}
         table = array.astype(widest.get(self.dtype.kind, np.int64), copy=False)
-        table = table.reshape((*self.shape, 1, 1)[:2])
+        table = table.reshape(as_table(self.shape))
         self._check_counts(table.size)
         with self.output.open("wb") as file:
             # SciPy cannot read an array with no rows, but can a list of no entries.

@@ -24,7 +24,6 @@ waits as long as leaving would cost, which is never worse than twice the best ch
 
 
 class Outlook(NamedTuple):
-    age_seconds: float
     left_seconds: float
     """The median."""
     break_even_seconds: float
@@ -104,4 +103,4 @@ class BurstHistory:
         # the burst ends by then, times the cost of leaving.
         wait_per_end = float((waited / np.maximum(1 - lasting, 1e-12)).min())
         median = float(left[np.count_nonzero(lasting[:-1] > 0.5)])
-        return Outlook(age, median, band * BAND * wait_per_end)
+        return Outlook(median, band * BAND * wait_per_end)

@@ -24,7 +24,7 @@ class Instance(NamedTuple):
     """If it is loaded."""
 
 
-class History:
+class RunHistory:
     def __init__(self, template: Template) -> None:
         self.template = template
         self.instances = [Instance(n, {}, leaf.source) for n, leaf in enumerate(template.inputs)]

@@ -1,0 +1,71 @@
+"""`cumulon run --cloud` on EC2: it quotes, asks, rents, runs and gives the bill."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cumulon import running
+from cumulon.cli.options import ask
+from cumulon.cli.venues import Request
+from cumulon.cloud import detached
+from cumulon.cloud.ec2_cluster import PACKAGES
+from cumulon.cloud.fleet import Fleet
+from cumulon.cloud.fleet_cluster import FleetCluster
+from cumulon.cloud.order import make_order
+from cumulon.cloud.quote import quote
+from cumulon.cloud.settings import read_settings
+from cumulon.reports.run_summaries import bill_summary
+from cumulon.reports.terminal import as_text
+from cumulon.result import Result
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.extras import require_extra
+from cumulon.tiles.formats.locations import is_url
+
+MAX_TAG_LENGTH = 256
+
+
+def run_on_ec2(
+    request: Request, file: Path, bid: float | None, yes: bool, detaches: bool
+) -> Result | dict[str, Any]:
+    require_extra("aws", *PACKAGES)
+    settings, options, packed = read_settings(file), request.options, None
+    if detaches:
+        options = _for_detaching(options, settings.instance_profile)
+        packed = detached.pack(request.program)
+    order = make_order(settings, request.plan, request.primary, request.transient, bid=bid)
+    request.require_fit(order.size, order.machine, order.primary_store_bytes)
+    click.echo(as_text(quote(order)), err=True)
+    if not yes:
+        ask("Start them?")
+    fleet = Fleet(order, options["out"] if detaches else None)
+    click.echo(f"Starting run {fleet.run}, which takes a few minutes.", err=True)
+    try:
+        with FleetCluster(fleet, for_one_run=True) as cluster:
+            if packed:
+                detached.detach(cluster, packed, options)
+                return {"run": fleet.run, "region": order.region, "log": fleet.log_url}
+            try:
+                result = running.run(request.program, cluster, **options)
+            finally:
+                click.echo("Clearing up, which takes EC2 about a minute.", err=True)
+    except BaseException:
+        if fleet.meter.tenures:
+            click.echo(as_text(bill_summary(fleet.bill())), err=True)
+        raise
+    result.stats["bill"] = fleet.bill()
+    return result
+
+
+def _for_detaching(options: dict[str, Any], instance_profile: str | None) -> dict[str, Any]:
+    out, workdir = options["out"], options["workdir"]
+    if not is_url(out) or (workdir is not None and not is_url(workdir)):
+        raise BadValueError(
+            "a detached run's disks end with it, so --out and any --workdir must be URLs, such as "
+            "s3://bucket/results"
+        )
+    if len(out) > MAX_TAG_LENGTH - 30:
+        raise BadValueError("the URL of --out is too long for the tag that leads to the log")
+    if not instance_profile:
+        raise BadValueError("--detach needs an instance_profile that allows EC2 and the bucket")
+    return options

@@ -1,0 +1,29 @@
+"""What a run returns."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+class Result(Mapping[str, Any]):
+    """A run's outputs by name, and its `stats`."""
+
+    def __init__(self, outputs: dict[str, Any], stats: dict[str, Any]) -> None:
+        self._outputs = outputs
+        self.stats = stats
+
+    def __getitem__(self, name: str) -> Any:
+        return self._outputs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outputs)
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def __repr__(self) -> str:
+        return f"cumulon.Result(outputs={list(self)}, seconds={self.stats['seconds']:.3g})"
+
+    def _repr_html_(self) -> str:
+        from cumulon.reports.notebook import result_html
+
+        return result_html(self._outputs, self.stats)

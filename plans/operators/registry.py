@@ -1,0 +1,41 @@
+"""The operators that a graph from another process may name: all that the language builds."""
+
+from cumulon.plans.graph import Form, Node, Operator
+from cumulon.plans.leaves import Arange, Eye, Full, Random
+from cumulon.plans.operators.factorizations import (
+    BandQ,
+    BandR,
+    Cholesky,
+    Eigh,
+    Inverse,
+    LeastSquares,
+    Solve,
+    Svd,
+)
+from cumulon.plans.operators.guards import Guard
+from cumulon.plans.operators.loops import Loop, LoopResult, Variable
+from cumulon.plans.operators.products import MatMul, Power
+from cumulon.plans.operators.reductions import Fold, Locate
+from cumulon.plans.operators.selections import Diagonal, Stack, Take
+from cumulon.plans.operators.tilewise import Cast, Transpose, Ufunc
+
+OPERATORS: dict[str, type[Operator]] = {
+    kind.__name__: kind
+    for kinds in (
+        (Full, Eye, Arange, Random),
+        (Ufunc, Cast, Transpose),
+        (MatMul, Power, Fold, Locate, Take, Stack, Diagonal),
+        (Solve, Inverse, Cholesky, Eigh, Svd, BandR, BandQ, LeastSquares, Guard),
+        (Variable, Loop, LoopResult),
+    )
+    for kind in kinds
+}
+"""Stored graphs hold these classes' names and fields, so neither may change."""
+
+
+def is_well_formed(op: Operator, inputs: tuple[Node, ...], result: Form) -> bool:
+    # A loop has no value, so only its results may read it.
+    reads_loop = any(isinstance(node.op, Loop) for node in inputs)
+    if len(inputs) not in op.operand_counts or reads_loop != isinstance(op, LoopResult):
+        return False
+    return op.admits(inputs, result)
