@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXPERIMENTS := speed compiler long_loops sparse_memory out_of_core redone_work coordinator_scale \
-	chaos search_speed coarse_search optimizer_accuracy predictions rsvd_saving table_1 \
-	bidding_again deadline backtest replayed_runs notices stalls partition \
+EXPERIMENTS := speed start_up compiler long_loops sparse_memory out_of_core redone_work \
+	coordinator_scale chaos search_speed coarse_search optimizer_accuracy predictions \
+	rsvd_saving table_1 bidding_again deadline backtest replayed_runs notices stalls partition \
 	static_schedule queue queue_crashes \
 	$(addprefix figure_,01 05 06 07 08 09 10 11 12 13 14)
 

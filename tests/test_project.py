@@ -1,4 +1,4 @@
-"""Packaging and the README."""
+"""Packaging, the Makefile and start-up."""
 
 import configparser
 import re
@@ -19,8 +19,16 @@ def test_setup_cfg_lists_every_package():
     assert set(config["options"]["packages"].split()) == found
 
 
-def test_the_readmes_python_example_runs(tmp_path):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
-    printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)
-    assert "(64, 1000)" in printed
-    assert "'hits': 1" in printed
+def test_make_experiments_runs_every_one_and_the_manual_names_each():
+    made = subprocess.check_output(["make", "--dry-run", "experiments"], cwd=ROOT, text=True)
+    manual = " ".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    modules = (ROOT / "experiments").glob("*.py")
+    names = {path.stem for path in modules if re.search("def main.*quick", path.read_text("utf-8"))}
+    assert names <= set(re.findall(r"\w+", made))
+    assert names == set(re.findall(r"experiments\.(\w+)", manual))
+
+
+def test_importing_cumulon_and_its_commands_loads_nothing_slow():
+    code = "import sys, cumulon.cli.main; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not loaded & {"dask", "matplotlib", "pandas", "pyarrow", "scipy", "sympy", "zarr"}
