@@ -28,6 +28,14 @@ def test_npy_is_read_in_batches_or_row_by_row(order, gap_bytes, monkeypatch, tmp
     assert_holds(cm.load(tmp_path / "a.npy"), A, tile=4)
 
 
+def test_the_threads_that_read_npy_tiles_parse_no_python(monkeypatch, tmp_path):
+    np.save(tmp_path / "a.npy", A)
+    matrix = cm.load(tmp_path / "a.npy")
+    with monkeypatch.context() as patched:
+        patched.setattr("ast.parse", None)
+        assert_holds(matrix, A, tile=4)
+
+
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr", "dia"])
 def test_a_sparse_npz(layout, tmp_path):
     scipy.sparse.save_npz(tmp_path / "a.npz", scipy.sparse.csr_matrix(A).asformat(layout))

@@ -113,6 +113,7 @@ def test_a_sparse_vector_may_come_as_one_row(format, tmp_path):
     with open_sink(tmp_path / f"Y.{format}", format, (3,), float, True, 1) as sink:
         sink.write_whole(scipy.sparse.csr_array([[0, 2.0, 0]]))
     assert_holds(cm.load(sink.path), [0, 2, 0] if format == "npz" else [[0], [2], [0]])
+    assert format != "npz" or scipy.sparse.load_npz(sink.path).format == "csr"
 
 
 def test_a_very_wide_parquet_output_is_one_list_column(monkeypatch, tmp_path):

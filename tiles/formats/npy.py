@@ -38,11 +38,14 @@ class NpySource(FileSource):
     file: Location
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    header: Header
+    raw_header: bytes
 
     def read(self, region: Region) -> Tile:
+        header = self.header
         with self.file.reading(), self.file.open(block_size=_HEADER_BLOCK_BYTES) as stream:
-            header = read_header(stream)
-            if (header.shape, header.dtype.newbyteorder("=")) != (self.shape, self.dtype):
+            # Not parsed again: before Python 3.11.8, threads that parse at once can fail.
+            if stream.read(header.size_bytes) != self.raw_header:
                 raise self.file.changed()
             fetch = fetch_from(stream) if self.file.is_local else self._fetch_together
             rows, columns = as_matrix(self.shape)
@@ -75,6 +78,8 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
 def _open_npy(file: Location) -> Opened:
     with file.open(block_size=_HEADER_BLOCK_BYTES) as stream:
         header = read_header(stream)
+        stream.seek(0)
+        raw_header = stream.read(header.size_bytes)
     check_supported(f"the matrix file {file}", header.shape, header.dtype)
     header.check_complete(file.size_bytes)
-    return Opened(NpySource(file, header.shape, header.dtype.newbyteorder("=")))
+    return Opened(NpySource(file, header.shape, header.dtype.newbyteorder("="), header, raw_header))

@@ -49,7 +49,7 @@ class NpzSink(WholeSink):
         return entries * (self.dtype.itemsize + INDEX_BYTES) + INDEX_BYTES * as_table(self.shape)[0]
 
     def _write_array(self, array: Any) -> None:
-        from scipy.sparse import save_npz
+        from scipy.sparse import csr_array, save_npz
 
         with self.output.open("wb") as file:
             if isinstance(array, np.ndarray | np.generic):
@@ -59,7 +59,7 @@ class NpzSink(WholeSink):
                 np.savez(file, array.toarray().reshape(()))
             else:
                 self._check_bytes(tile_bytes(array))
-                save_npz(file, array.reshape(self.shape), compressed=False)
+                save_npz(file, csr_array(array.reshape(self.shape)), compressed=False)
 
 
 class MatrixMarketSink(WholeSink):
