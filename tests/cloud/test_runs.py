@@ -56,7 +56,7 @@ def test_a_run_from_s3_to_s3_through_a_hit(aws, job, cli):
     with fsspec.open(stats["outputs"]["Y"]) as file:
         assert same_bits(np.load(file), job.expected)
     assert fsspec.filesystem("s3").find("work/out") == ["work/out/Y.npy"]
-    assert (stats["hits"], "Warning" in done.err) == (1, False)
+    assert (stats["hits"], "Warning" in done.err) == (1, False), done.err
     assert_pinned_keys("run, bill", bill := stats["bill"])
     assert (bill["predicted_cost"], bill["zone"]) == (1.5, f"{REGION}b")
     assert (
