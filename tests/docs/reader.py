@@ -74,7 +74,7 @@ class Reader:
             value = _shell(f'{line}\nprintf %s "${assignment[1]}"')
             self._monkeypatch.setenv(assignment[1], value)
         elif words[:3] == ["cumulon", "queue", "serve"]:
-            self._serve([*words, "--port", str(self.port)], listens=True)
+            self._serve([*words, "--port", str(self.port)], lambda: "Serving at" in _log())
             self._monkeypatch.setenv("CUMULON_SERVER", f"{LOOPBACK}:{self.port}")
         elif words[0] == "cumulon":
             self.done.append(done := self._cli(*words[1:]))
@@ -84,7 +84,7 @@ class Reader:
             here = ["--host", LOOPBACK, "--dashboard-address", f"{LOOPBACK}:0"]
             here += ["--port", str(self.port)] if words[1] == "scheduler" else []
             own = [word for word in words[2:] if word != "&"]
-            self._serve([*words[:2], *here, *own], listens=words[1] == "scheduler")
+            self._serve([*words[:2], *here, *own], lambda: is_listening(self.port))
         elif words[0] == "kill":
             self.end_servers()
         elif words[0] == "make":
@@ -95,14 +95,18 @@ class Reader:
         else:
             _shell(line)
 
-    def _serve(self, words, listens):
+    def _serve(self, words, is_ready):
         with Path("servers.log").open("ab") as log:
             command = [sys.executable, "-m", *words]
             environment = os.environ | {"TMPDIR": str(Path.cwd())}
             server = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
         self.servers.append(server)
-        until(lambda: not listens or server.poll() is not None or is_listening(self.port))
-        assert server.poll() is None, Path("servers.log").read_text()
+        until(lambda: server.poll() is not None or is_ready())
+        assert server.poll() is None, _log()
+
+
+def _log():
+    return Path("servers.log").read_text()
 
 
 def _shell(script):
