@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXPERIMENTS := speed start_up compiler long_loops sparse_memory out_of_core redone_work \
-	coordinator_scale chaos search_speed coarse_search optimizer_accuracy predictions \
-	rsvd_saving table_1 bidding_again deadline backtest replayed_runs notices stalls partition \
-	static_schedule queue queue_crashes \
-	$(addprefix figure_,01 05 06 07 08 09 10 11 12 13 14)
+# The timed ones need an idle machine, so they come first.
+TIMED := speed start_up long_loops sparse_memory out_of_core coordinator_scale search_speed \
+	static_schedule predictions figure_09 figure_10 replayed_runs notices stalls partition queue
+UNTIMED := compiler coarse_search optimizer_accuracy rsvd_saving table_1 bidding_again deadline \
+	backtest $(addprefix figure_,01 05 06 07 08 11 12 13 14) redone_work queue_crashes chaos
+EXPERIMENTS := $(TIMED) $(UNTIMED)
 
 .PHONY: demo test lint experiments
 
@@ -23,7 +24,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 experiments: .venv/installed
-	set -e; for name in $(EXPERIMENTS); do $(BIN)/python -m experiments.$$name; done
+	set -e; for name in $(EXPERIMENTS); do echo "== $$name"; $(BIN)/python -m experiments.$$name; done
 
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
