@@ -84,7 +84,10 @@ def run(
         arrays = outputs.finish()
     values = delivery.values(arrays, out)
     stats: dict[str, Any] = {"seconds": time.perf_counter() - started, "jobs": len(template.jobs)}
-    stats |= asdict(coordinator.counts) | {"outputs": delivery.shown_paths}
+    stats |= asdict(coordinator.counts) | {
+        "outputs": delivery.shown_paths,
+        "resumed": bool(earlier),
+    }
     stats |= execution.times(coordinator)
     stats["warnings"] = [*template.warnings, *_unconverged(coordinator)]
     stats |= {"bill": cluster.bill()} if isinstance(cluster, Rented) else {}

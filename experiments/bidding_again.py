@@ -13,7 +13,7 @@ MULTIPLIES = 15
 @experiment
 def main(quick: bool) -> dict[str, Any]:
     """RSVD-1 with 15 multiplies, at the preset's network speed and at a quarter of it. Then
-    the README's command, which has the paper's 11."""
+    the paper's 11, as in the demo."""
     figures: dict[str, Any] = {"kind": "simulated"}
     for scale in (1,) if quick else (1, 0.25):
         machine = with_network(scale)

@@ -48,7 +48,10 @@ class Problem:
 
     def __post_init__(self) -> None:
         if self.primary is None and self.deadline_hours is None:
-            raise BadValueError("give the number of primary nodes, a deadline, or both")
+            raise BadValueError(
+                "give the number of primary nodes, a deadline, or both: --primary and --deadline, "
+                "or primary= and deadline="
+            )
         if self.primary is not None:
             # NumPy's integers pass the check, but would not go into JSON.
             object.__setattr__(self, "primary", whole_number("primary", self.primary, 1, MAX_NODES))

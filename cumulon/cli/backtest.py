@@ -19,7 +19,9 @@ from cumulon.cli.program_file import load_program
     "--fit-share", type=float, help="Of the history, before the first run.  [default: 0.5]"
 )
 def backtest(file: Path, settings: tuple[str, ...], as_json: bool, **flags: Any) -> None:
-    """Plan on a history's past, replay on what followed, and compare promise with outcome.
+    """Check a plan's promise against a history.
+
+    Plans on the history's past, and replays the plan on what followed.
 
     Example: cumulon backtest examples/rsvd_paper.py --machine c1.medium --market h.json --primary 3
     """

@@ -24,7 +24,9 @@ from cumulon.tiles.files import check_file
 @scheduler_options
 @json_option
 def calibrate(out: Path, as_json: bool, **flags: Any) -> None:
-    """Measure the kernels, disk, network and overheads of this computer, or of --scheduler's nodes.
+    """Measure the speeds of this computer, or of a cluster's nodes.
+
+    The profile has the kernels, disk, network and overheads.
 
     Example: cumulon calibrate --name c7i.large --on-demand-price 0.089 --out c7i.json
     """

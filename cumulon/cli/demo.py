@@ -30,7 +30,7 @@ def paper_rsvd_1() -> Program:
 @click.command()
 @click.option("--out", type=ANY_PATH, default="cumulon-demo", show_default=True, help="Folder.")
 def demo(out: Path) -> None:
-    """Plan the paper's RSVD-1, then run a small one through a real hit.
+    """Plan a large program, then run a small one through a real loss.
 
     Example: cumulon demo --out cumulon-demo
     """

@@ -12,7 +12,7 @@ from cumulon.tiles.files import check_file, is_json
 
 @click.group()
 def market() -> None:
-    """Look at, fit and download histories of spot prices and availability.
+    """Look at, fit and download histories of spot markets.
 
     Example: cumulon market show history.json
     """
@@ -54,7 +54,7 @@ def show(file: Path, series: str | None, out: Path | None, as_json: bool) -> Non
 @market_options
 @json_option
 def fit(file: Path, out: Path, series: str | None, as_json: bool, **terms: Any) -> None:
-    """Fit a model to one series of a history, and save it with the terms given.
+    """Fit a model to a history, and save it with the terms given.
 
     Example: cumulon market fit history.json --interruptions-per-hour 0.02 --out model.json
     """

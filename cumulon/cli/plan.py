@@ -25,7 +25,7 @@ from cumulon.tiles.files import check_folder
 def plan(
     file: Path, settings: tuple[str, ...], as_json: bool, out: Path | None, **flags: Any
 ) -> None:
-    """Recommend how many spot nodes to take, at what bid, and where to sync.
+    """Recommend how many spot nodes, at what bid, and where to sync.
 
     Example: cumulon plan examples/rsvd_paper.py --machine c1.medium --market ec2-2014 --primary 3
     """

@@ -176,7 +176,7 @@ def cancel(job: int, as_json: bool) -> None:
 @database_option
 @click.option("--remove", is_flag=True, help="Take the user's token away instead.")
 def user(name: str, data: Path, database: str | None, remove: bool) -> None:
-    """On the server's computer: print a new token for a user, in place of any earlier one.
+    """Print a new token for a user. Run it on the server's computer; it replaces any earlier one.
 
     Example: cumulon queue user ranking-team --data queue
     """

@@ -64,9 +64,9 @@ def run(
     replay: Path | None,
     **flags: Any,
 ) -> None:
-    """Run a program: on a local cluster, on --scheduler, or on EC2 with --cloud.
+    """Run a program on this computer, a Dask cluster or EC2.
 
-    With --machine and --market, plan it first.
+    --scheduler chooses Dask, and --cloud EC2. With --machine and --market, plan it first.
 
     Example: cumulon run examples/rsvd.py --set path=A.npy --transient 2 --hit-at 0.6 --out results
     """

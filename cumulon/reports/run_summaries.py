@@ -29,6 +29,7 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
             f"{format_bytes(stats['bytes_to_transient'])} to the transient store and "
             f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
         ),
+        *([prose("It went on from the work directory.")] if stats["resumed"] else []),
         *([prose(_replayed(stats["replay"]))] if "replay" in stats else []),
         *([prose(_noticed(stats))] if stats["notices"] else []),
         *(_job_times(stats) if stats["job_times"] else []),

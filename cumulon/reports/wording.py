@@ -112,7 +112,7 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
         limit = format_hours(deadline)
         rows.insert(-2, ("Deadline, met through any hit", limit, limit))
     if advice.spot and not advice.one_bid:
-        rows.append(("Losses in a run, on average", "-", f"{advice.expected_hits:.1f}"))
+        rows.append(("Losses in a run, on average", "-", f"{advice.expected_hits:.2f}"))
     if advice.reserve:
         rows.append(
             ("Chance of adding on-demand nodes", "-", _simulated_chance(advice, advice.p_reserve))

@@ -59,6 +59,7 @@ def test_a_version_1_work_directory_is_finished(calm, tmp_path):
     result = cm.run(program(), workdir=tmp_path / "work", resume=True)
     np.testing.assert_allclose(result["x"], calm[0]["x"], rtol=1e-12)
     assert result["n_iter"] == calm[0]["n_iter"]
+    assert result.stats["resumed"] and not calm[0].stats["resumed"]
     assert result.stats["tiles_written"] < calm[0].stats["tiles_written"] / 2
 
 
@@ -85,11 +86,13 @@ def test_the_command_resumes_unless_the_file_has_changed(cli, tmp_path):
     (tmp_path / "p.py").write_text(source)
     np.save("A.npy", A / 99)
     exec(source, namespace := {})
-    for folder in ("first", "second"):
+    for folder in ("first", "second", "third"):
         interrupted(tmp_path / folder, 5, namespace["program"])
     done = cli("run", "p.py", "--workdir", "first", "--resume", "--out", "out", "--json")
     assert json.loads(done.out)["tiles_written"] < 18
     np.testing.assert_allclose(np.load("out/Y.npy"), np.tanh(A @ A / 99**2) @ A / 99)
+    told = [cli("run", "p.py", "--workdir", "third", "--resume").out for _ in range(2)]
+    assert ["went on from the work directory" in each for each in told] == [True, False]
     np.save("A.npy", A.astype(float))
     refused = cli("run", "p.py", "--workdir", "second", "--resume")
     assert (refused.status, "other data" in refused.err) == (2, True)
