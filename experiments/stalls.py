@@ -4,7 +4,7 @@ import os
 import signal
 import statistics
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from itertools import groupby
@@ -21,6 +21,7 @@ from experiments.common import SHARED_DATA, experiment
 NODE = "node"
 TRACE_STEP_SECONDS = 300.0
 BURSTS = 1000
+RULES = "policy", "wait", "leave", "best"
 LEAVING_SECONDS = (5, 20, 60, 300)
 """What it costs to make again what the node holds."""
 KINDS = {"cron": (0.95, 1.0), "build": (0.95, 8.0), "backup": (0.65, 20.0), None: (0.75, 2.0)}
@@ -65,9 +66,7 @@ def play(
         for reading in burst:
             history.note(NODE, *reading)
     lengths = [burst[-1].at_seconds - burst[0].at_seconds for burst in bursts]
-    delays: dict[str, Any] = {
-        name: np.zeros(len(costs)) for name in ("policy", "wait", "leave", "best")
-    }
+    delays: dict[str, Any] = {name: np.zeros(len(costs)) for name in RULES}
     errors = []
     for burst in tested:
         trial, step = _with_same_past(history), burst[1].at_seconds - burst[0].at_seconds
@@ -116,6 +115,21 @@ def _real_trace(levels: list[float], burst_level: float) -> dict[str, Any]:
     return play(bursts, learned, burst_level, (60, 300, 1200))
 
 
+def _pooled(plays: list[dict[str, Any]], combine: Callable[..., Any]) -> dict[str, Any]:
+    """Errors are averaged over the bursts that were predicted."""
+    figures = {
+        name: combine([each[name] for each in plays], axis=0).round().astype(int).tolist()
+        for name in ("bursts", *RULES)
+    }
+    predicted = [each for each in plays if "mean_error_seconds" in each]
+    counts = [each["bursts"][1] for each in predicted]
+    return figures | {
+        name: round(statistics.fmean([each[name] for each in predicted], counts), 1)
+        for name in ("mean_error_seconds", "of_the_past_mean")
+        if predicted
+    }
+
+
 def paused(seconds: float | None, frozen_after: float) -> dict[str, Any]:
     """One real worker is stopped when it holds some 6 s of paced work, and perhaps goes on."""
     plan = replace(notices.plan_by_rows(program := notices.chain(6)), transient=2)
@@ -139,13 +153,16 @@ def main(quick: bool) -> dict[str, Any]:
     Real traces are also played with bursts from 30% load, since they have few from 50%.
     """
     figures: dict[str, Any] = {"kind": "simulated; the paused workers are paced"}
-    for name, levels in _real_traces():
-        for burst_level in (BURST_LEVEL, 0.3):
-            figures[f"{name} from {burst_level:.0%}"] = _real_trace(levels, burst_level)
+    traces = dict(_real_traces())
+    for level in (BURST_LEVEL, 0.3) if traces else ():
+        real = {f"{name} from {level:.0%}": _real_trace(traces[name], level) for name in traces}
+        figures |= real | {f"all real ones from {level:.0%}": _pooled([*real.values()], np.sum)}
+    costs, plays = LEAVING_SECONDS[: 3 if quick else None], []
     for seed in range(1 if quick else 10):
         bursts = list(_bursts(heavy_tailed(seed), BURST_LEVEL))
-        costs = LEAVING_SECONDS[: 3 if quick else None]
-        figures[f"heavy-tailed {seed}"] = play(bursts, BURSTS // 2, BURST_LEVEL, costs)
+        plays.append(play(bursts, BURSTS // 2, BURST_LEVEL, costs))
+        figures[f"heavy-tailed {seed}"] = plays[-1]
+    figures["heavy-tailed, on average"] = _pooled(plays, np.mean)
     if not quick:
         figures["paused for 2 s"], figures["paused for good"] = paused(2, 1), paused(None, 1)
     return figures
