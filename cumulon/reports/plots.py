@@ -101,6 +101,9 @@ def frontier(advice: Recommendation) -> Figure:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(3))
         axes.xaxis.set_major_formatter(money_ticks())
         axes.spines[["top", "right"]].set_visible(False)
+    # If no plan is risky, the usual range would be centred on zero and show negative chances.
+    widest = max(*risks[0][1], risks[0][2], 0.01)
+    panels[0].set_xlim(-0.08 * widest, 1.08 * widest)
     panels[0].xaxis.set_major_formatter(ticker.PercentFormatter(1))
     panels[0].yaxis.set_major_formatter(money_ticks())
     panels[0].set_ylabel("Expected total cost")

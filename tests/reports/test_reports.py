@@ -30,6 +30,12 @@ def test_the_report_is_self_contained_and_has_every_part(brief_advice, tmp_path)
     assert page.count("Sync: copy") == len(brief_advice.syncs)
 
 
+def test_a_market_without_risk_is_not_given_negative_chances():
+    axes = plots.frontier(plan_small(FlatMarket(0.02, 1e-9), simulations=100)).axes[0]
+    low, high = axes.get_xlim()
+    assert min(tick for tick in axes.get_xticks() if low <= tick <= high) == 0
+
+
 def test_the_heatmap_marks_the_optimum_and_exactly_the_infeasible_cells(brief_advice):
     axes = heatmaps.cost_heatmap(brief_advice).axes[0]
     bids = sorted({cell.bid for cell in brief_advice.grid})
