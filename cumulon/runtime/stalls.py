@@ -24,6 +24,12 @@ class StallWatch:
     def is_calm(self, node: str) -> bool:
         return node not in self._silences and node not in self._loads
 
+    def is_usable(self, facts: NodeFacts, nodes: Mapping[str, NodeFacts]) -> bool:
+        """Load that is no reason to leave a node is none to stay away from it."""
+        node = facts.node.address
+        is_too_slow = node in self._loads and self._could_do_better(facts, nodes)
+        return not (self.is_silent(node) or is_too_slow)
+
     def forget(self, node: str) -> None:
         self._silences.forget(node)
         self._loads.forget(node)

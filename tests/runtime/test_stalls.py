@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from dataclasses import replace
+from queue import SimpleQueue
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +15,8 @@ from cumulon.runtime import load_meter
 from cumulon.runtime.bursts import BurstHistory
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.messages import ClusterNode, NodeFacts, NodeStalled, Reading
+from cumulon.runtime.on_dask.news import Joined
+from cumulon.runtime.on_dask.roster import Roster
 from cumulon.runtime.stalls import StallWatch
 from experiments import notices
 from tests.runtime.simulated import SimulatedCluster
@@ -89,6 +92,23 @@ def test_load_is_a_stall_only_on_a_transient_node_among_calm_ones(slow, is_stall
     for at in (0, 9, 10):
         found = [watch.note(Reading(name, at, 0.9, "backup", False), nodes) for name in slow]
         assert bool(found[0]) == (is_stall and at == 10)
+
+
+@pytest.mark.parametrize(("primary_host", "is_taken_back"), [("here", True), ("elsewhere", False)])
+def test_load_keeps_a_woken_node_out_only_if_other_machines_are_calm(primary_host, is_taken_back):
+    roster, events = Roster(10, None, lambda *_: None), SimpleQueue()
+    for name, role, host in (("p", "primary", primary_host), ("t", "transient", "here")):
+        roster.hear(Joined(NodeFacts(ClusterNode(name, role, 1, 0), name, host, 1, 1)))
+    roster.listen(events)
+    roster.hear(Reading("t", 0, 0.9, "backup", False))
+    roster.hear(Reading("t", 0, 1, None, True))
+    roster.dismiss(events, "t")
+    roster.hear(Reading("t", 5, 0.9, "backup", False))
+    assert list(roster.nodes) == ["p"]
+    roster.hear(Reading("t", 6, 0, None, True))
+    assert ("t" in roster.nodes) == is_taken_back
+    roster.hear(Reading("t", 7, 0, None, False))
+    assert "t" in roster.nodes
 
 
 def test_the_load_is_the_share_of_its_slots_that_others_take(monkeypatch):

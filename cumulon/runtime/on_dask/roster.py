@@ -100,12 +100,14 @@ class Roster:
             self.changed.notify_all()
 
     def _read(self, reading: Reading) -> None:
+        address = reading.node
+        facts = self.nodes.get(address) or self._given_up.get(address)
         if stalled := self.stalls.note(reading, self.nodes):
             self._tell(stalled)
-        elif self.stalls.is_calm(address := reading.node) and address not in self.noticed:
+        elif facts and address not in self.noticed and self.stalls.is_usable(facts, self.nodes):
             for dismissed in self._dismissed.values():
                 dismissed.discard(address)
-            if facts := self._given_up.pop(address, None):
+            if self._given_up.pop(address, None):
                 self._on_change(facts, False)
                 self._spare[address] = facts
 
