@@ -23,8 +23,11 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# One that lacks its traces, or root, does not stop the others.
 experiments: .venv/installed
-	set -e; for name in $(EXPERIMENTS); do echo "== $$name"; $(BIN)/python -m experiments.$$name; done
+	@for name in $(EXPERIMENTS); do \
+		echo "== $$name"; $(BIN)/python -m experiments.$$name || failed="$$failed $$name"; \
+	done; test -z "$$failed" || { echo "These failed:$$failed"; false; }
 
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
