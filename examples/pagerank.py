@@ -1,6 +1,7 @@
 """PageRank, written out to show a loop that stops when it has converged.
 
 The file has a row (from, to) for each link. `cm.algorithms.pagerank` has more options.
+Pages come in the order of their sorted ids, which is that of `links.row_labels`.
 
     cumulon run examples/pagerank.py --set path=links.txt --transient 2 --out ranks
 """

@@ -1,6 +1,7 @@
 """Factorises a table of ratings, fitting only those that were given.
 
-The file has a row (user, item, rating) for each. A predicted rating is `users[u] @ items[i]`.
+The file has a row (user, item, rating) for each. A predicted rating is `users[u] @ items[i]`,
+where u and i are places among the sorted ids: in `ratings.row_labels` and `ratings.column_labels`.
 
     cumulon run examples/recommender.py --set path=ratings.csv --transient 2 --out factors
 """

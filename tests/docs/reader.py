@@ -83,7 +83,7 @@ class Reader:
             # Of a flag that is given twice, the page's own value counts.
             here = ["--host", LOOPBACK, "--dashboard-address", f"{LOOPBACK}:0"]
             here += ["--port", str(self.port)] if words[1] == "scheduler" else []
-            own = [word for word in words[2:] if word != "&"]
+            own = [word for word in words[2:] if word not in ("2>>dask.log", "&")]
             self._serve([*words[:2], *here, *own], lambda: is_listening(self.port))
         elif words[0] == "kill":
             self.end_servers()

@@ -192,7 +192,8 @@ def test_queue(reader):
     with suppress(AssertionError):  # The second job may be over before it is cancelled.
         reader.run_all()
     *earlier, cancel = reader.done
-    assert [done.status for done in earlier] == [0] * 3 and "cancelled" in cancel.out + cancel.err
+    assert [done.status for done in earlier] == [0] * 3
+    assert "cancelled" in cancel.out or "its state is done" in cancel.err
     assert np.load("matrices/results/Y.npy").shape == (64, 3)
 
 
