@@ -145,9 +145,22 @@ def test_nonsense_is_refused_before_any_process_starts(options, message):
 
 # No __main__ guard, on purpose.
 SCRIPT = """
-import sys
+import os, pathlib, sys, threading
+import numpy as np
 import cumulon as cm
 from cumulon.runtime.on_dask import local_cluster, session
+from cumulon.tiles.spilling import write_tile
+
+def spill_for_ever():
+    while True:
+        try:
+            write_tile(np.ones((2, 2)), pathlib.Path(os.environ["TMPDIR"], "spilt", "0.arrow"))
+        except cm.CumulonError:
+            pass
+
+def start_spilling():
+    for _ in range(4):
+        threading.Thread(target=spill_for_ever, daemon=True).start()
 
 def wait_here(*arguments):
     print("here", flush=True)
@@ -159,6 +172,8 @@ if sys.argv[1] == "running":
     session.DaskSession.next_event = wait_here
 cluster = cm.LocalCluster(primary=1, transient=1)
 cm.run(cm.Program(Y=cm.ones((500, 500)) @ cm.ones((500, 500))), cluster, out="out")
+if sys.argv[1] == "spilling":
+    cluster.link.client.run(start_spilling)
 wait_here()
 """
 
@@ -169,7 +184,7 @@ wait_here()
         ("starting", signal.SIGINT),
         ("running", signal.SIGINT),
         ("starting", signal.SIGKILL),
-        ("done", signal.SIGKILL),
+        ("spilling", signal.SIGKILL),
         ("done", None),
     ],
 )
@@ -198,4 +213,4 @@ def test_no_process_or_file_is_left_however_the_driver_ends(moment, ending, tmp_
         wait_for_exit(child)
     assert list(scratch.iterdir()) == []
     saved = [path.name for path in tmp_path.glob("out/*")]
-    assert saved == (["Y.npy"] if moment == "done" else [])
+    assert saved == (["Y.npy"] if moment in ("spilling", "done") else [])

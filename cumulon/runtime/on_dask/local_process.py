@@ -7,8 +7,8 @@ standard input. When standard input closes the driver is gone, and the process c
 import asyncio
 import gc
 import os
-import shutil
 import sys
+import tempfile
 import threading
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -20,19 +20,29 @@ from distributed import Scheduler, Worker
 import cumulon.runtime.on_dask.scheduler_plugin  # noqa: F401
 
 LOOPBACK = "127.0.0.1"
+_REMOVE_FOLDER = "import shutil, sys; shutil.rmtree(sys.argv[1], ignore_errors=True)"
+_driver_is_gone = threading.Event()
 
 
-def _leave_with_driver(folder: str) -> NoReturn:
+def _watch_driver(loop: asyncio.AbstractEventLoop, folder: str) -> None:
     while os.read(sys.stdin.fileno(), 1):
         pass
+    _driver_is_gone.set()
+    # If the loop has closed, `main` does it.
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(_leave, folder)
+
+
+def _leave(folder: str) -> NoReturn:
+    """For the main thread only: from another, the process would look ended before it is."""
     # A frozen node cannot see that the driver is gone.
     for process in psutil.process_iter(["cmdline", "status"]):
         is_ours = (process.info["cmdline"] or [])[3:5] == [__spec__.name, folder]
         if is_ours and process.info["status"] == psutil.STATUS_STOPPED:
             with suppress(psutil.Error):
                 process.kill()
-    shutil.rmtree(folder, ignore_errors=True)
-    os._exit(0)
+    # A new program has none of our threads, which could spill a tile and make the folder again.
+    os.execv(sys.executable, [sys.executable, "-I", "-S", "-c", _REMOVE_FOLDER, folder])
 
 
 async def _serve(folder: str, worker: list[str], scheduler_address: str) -> None:
@@ -44,7 +54,8 @@ async def _serve(folder: str, worker: list[str], scheduler_address: str) -> None
         server = Worker(scheduler_address, name=name, nthreads=int(slots), memory_limit=0, **listen)
     else:
         server = Scheduler(dashboard=False, **listen)
-    threading.Thread(target=_leave_with_driver, args=[folder], daemon=True).start()
+    loop = asyncio.get_running_loop()
+    threading.Thread(target=_watch_driver, args=[loop, folder], daemon=True).start()
     await server
     print(server.address, flush=True)
     await server.finished()
@@ -53,10 +64,16 @@ async def _serve(folder: str, worker: list[str], scheduler_address: str) -> None
 def main(folder: str, *worker: str) -> None:
     address = sys.stdin.readline().strip() if worker else ""
     if worker and not address:
-        _leave_with_driver(folder)
+        _leave(folder)
+    # Once the folder is removed, Python would fall back on the system's.
+    tempfile.tempdir = folder
     # What is imported stays for good, so no collection need walk it.
     gc.freeze()
-    asyncio.run(_serve(folder, list(worker), address))
+    try:
+        asyncio.run(_serve(folder, list(worker), address))
+    finally:
+        if _driver_is_gone.is_set():
+            _leave(folder)
 
 
 if __name__ == "__main__":
