@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from glob import iglob
 from pathlib import Path
 
 from cumulon.tiles.store import TileKey
@@ -12,6 +13,8 @@ def tile_file(folder: Path, key: TileKey) -> Path:
 
 
 def tile_files(folder: Path) -> Iterator[tuple[TileKey, Path]]:
-    for path in folder.glob("*/*.arrow"):
+    # Path.glob fails if another node drops a matrix's folder meanwhile.
+    for name in iglob("*/*.arrow", root_dir=folder):  # noqa: PTH207
+        path = folder / name
         with suppress(ValueError, TypeError):
             yield TileKey(int(path.parent.name), *map(int, path.stem.split("-"))), path

@@ -23,7 +23,7 @@ from cumulon.tiles.files import (
 from cumulon.tiles.formats.remote_folder import RemoteFolder
 
 FORMAT_VERSION = 1
-MANIFEST, _VERDICTS, _TILES = "run.json", "verdicts.txt", "tiles"
+MANIFEST, _VERDICTS, TILES_FOLDER = "run.json", "verdicts.txt", "tiles"
 _LOCK = "run.lock"
 _WHAT = "work directory"
 OWN_FOLDER = "cumulon-run"
@@ -88,7 +88,7 @@ def unfinished_run(
 class Workdir:
     def __init__(self, folder: Path, remote: RemoteFolder | None = None) -> None:
         """With `remote`, `folder` only stands in for the one in there."""
-        self.folder, self.tiles, self.remote = folder, folder / _TILES, remote
+        self.folder, self.tiles, self.remote = folder, folder / TILES_FOLDER, remote
         self.shown = remote.url_of("") if remote else str(folder.parent)
         self._journal = folder / _VERDICTS
         with _storing(self._journal), self._journal.open("a+b") as journal:
@@ -137,7 +137,7 @@ def open_workdir(
         except BaseException:
             workdir.publish()
             raise
-        shutil.rmtree(folder / _TILES, ignore_errors=True)
+        shutil.rmtree(folder / TILES_FOLDER, ignore_errors=True)
         (folder / _VERDICTS).unlink()
         (folder / MANIFEST).unlink()
     (folder / _LOCK).unlink(missing_ok=True)

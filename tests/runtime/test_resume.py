@@ -2,11 +2,15 @@ import errno
 import json
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cumulon as cm
+from cumulon.runtime.tile_files import tile_file, tile_files
+from cumulon.tiles.spilling import write_tile
+from cumulon.tiles.store import TileKey
 from tests.runtime.simulated import SimulatedCluster
 from tests.support import FIXTURES, same_bits
 
@@ -141,3 +145,19 @@ def test_a_folder_in_use_or_with_other_files_is_refused(tmp_path):
         cm.run(program(), workdir=tmp_path)
     with pytest.raises(ValueError, match="needs the work directory"):
         cm.run(program(), resume=True)
+
+
+def test_tile_files_are_listed_while_another_node_drops_a_matrix(tmp_path, monkeypatch):
+    kept, dropped = TileKey(1, 0, 0, 0), TileKey(2, 0, 0, 0)
+    for key in kept, dropped:
+        write_tile(A, tile_file(tmp_path, key))
+
+    def scan_too_late(folder, scan=os.scandir):
+        if Path(folder).name == "2":
+            tile_file(tmp_path, dropped).unlink()
+            Path(folder).rmdir()
+        return scan(folder)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scan_too_late)
+        assert dict(tile_files(tmp_path)) == {kept: tile_file(tmp_path, kept)}
