@@ -145,22 +145,28 @@ def test_nonsense_is_refused_before_any_process_starts(options, message):
 
 # No __main__ guard, on purpose.
 SCRIPT = """
-import os, pathlib, sys, threading
+import contextlib, os, pathlib, sys, threading, time
 import numpy as np
 import cumulon as cm
 from cumulon.runtime.on_dask import local_cluster, session
 from cumulon.tiles.spilling import write_tile
 
+def spill():
+    write_tile(np.ones((2, 2)), pathlib.Path(os.environ["TMPDIR"], "spilt", "0.arrow"))
+
 def spill_for_ever():
     while True:
-        try:
-            write_tile(np.ones((2, 2)), pathlib.Path(os.environ["TMPDIR"], "spilt", "0.arrow"))
-        except cm.CumulonError:
-            pass
+        with contextlib.suppress(cm.CumulonError):
+            spill()
 
 def start_spilling():
+    spill()
     for _ in range(4):
         threading.Thread(target=spill_for_ever, daemon=True).start()
+
+def block_the_loop():
+    pathlib.Path(f"stuck-{os.getpid()}").touch()
+    threading.Event().wait()
 
 def wait_here(*arguments):
     print("here", flush=True)
@@ -174,6 +180,10 @@ cluster = cm.LocalCluster(primary=1, transient=1)
 cm.run(cm.Program(Y=cm.ones((500, 500)) @ cm.ones((500, 500))), cluster, out="out")
 if sys.argv[1] == "spilling":
     cluster.link.client.run(start_spilling)
+if sys.argv[1] == "stuck":
+    threading.Thread(target=cluster.link.client.run, args=[block_the_loop]).start()
+    while not any(pathlib.Path().glob("stuck-*")):
+        time.sleep(0.02)
 wait_here()
 """
 
@@ -185,6 +195,7 @@ wait_here()
         ("running", signal.SIGINT),
         ("starting", signal.SIGKILL),
         ("spilling", signal.SIGKILL),
+        ("stuck", signal.SIGKILL),
         ("done", None),
     ],
 )
@@ -213,4 +224,4 @@ def test_no_process_or_file_is_left_however_the_driver_ends(moment, ending, tmp_
         wait_for_exit(child)
     assert list(scratch.iterdir()) == []
     saved = [path.name for path in tmp_path.glob("out/*")]
-    assert saved == (["Y.npy"] if moment in ("spilling", "done") else [])
+    assert saved == ([] if moment in ("starting", "running") else ["Y.npy"])

@@ -7,9 +7,11 @@ standard input. When standard input closes the driver is gone, and the process c
 import asyncio
 import gc
 import os
+import shutil
 import sys
 import tempfile
 import threading
+import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -20,6 +22,7 @@ from distributed import Scheduler, Worker
 import cumulon.runtime.on_dask.scheduler_plugin  # noqa: F401
 
 LOOPBACK = "127.0.0.1"
+LEAVE_SECONDS = 5.0
 _REMOVE_FOLDER = "import shutil, sys; shutil.rmtree(sys.argv[1], ignore_errors=True)"
 _driver_is_gone = threading.Event()
 
@@ -31,6 +34,10 @@ def _watch_driver(loop: asyncio.AbstractEventLoop, folder: str) -> None:
     # If the loop has closed, `main` does it.
     with suppress(RuntimeError):
         loop.call_soon_threadsafe(_leave, folder)
+    time.sleep(LEAVE_SECONDS)
+    # Still here: the loop is stuck, as on a hung disk, or Python's own file is gone.
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
 
 
 def _leave(folder: str) -> NoReturn:
