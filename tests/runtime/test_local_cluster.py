@@ -128,6 +128,17 @@ def test_a_dead_scheduler_is_one_error_and_not_a_hang(caplog):
         cm.ones(3).compute(cluster)
 
 
+@pytest.mark.parametrize("step", ["_spawn_workers", "_join"])
+def test_a_cluster_that_is_closed_while_it_grows_says_so_and_leaves_no_process(step, monkeypatch):
+    before = set(psutil.Process().children())
+    cluster = cm.LocalCluster()
+    go_on = getattr(cluster, step)
+    monkeypatch.setattr(cluster, step, lambda what: cluster.close() or go_on(what))
+    with pytest.raises(cm.CumulonError, match="the cluster is closed"):
+        cluster.add(transient=1)
+    assert set(psutil.Process().children()) <= before
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -45,6 +45,8 @@ def queue(tmp_path_factory):
         yield SimpleNamespace(
             **server._asdict(), files=files, token=token, client=client, other=other
         )
+    if server.engine.failure:
+        raise server.engine.failure
 
 
 @pytest.fixture(scope="session")

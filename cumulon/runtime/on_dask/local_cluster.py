@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 
 from cumulon.optimizer.machines import find_machine
 from cumulon.optimizer.splitting import ClusterSize
@@ -69,7 +69,7 @@ class LocalCluster(DaskCluster):
         self._pace = None if pace is None else find_machine(pace)
         self._share = host.node_machine(self.size, threads, memory_limit)
         self.machine = self._pace or self._share
-        self._names = count()
+        self._names, self._spawning = count(), Lock()
         self._processes: list[subprocess.Popen[str]] = []
         self._workers: dict[ClusterNode, subprocess.Popen[str]] = {}
         started = time.monotonic()
@@ -93,7 +93,12 @@ class LocalCluster(DaskCluster):
         """Start more nodes, which runs under way put to work. Returns once they have joined."""
         self._require_open()
         counts = whole_number("primary", primary, 0), whole_number("transient", transient, 0)
-        added = self._join(self._spawn_workers(ClusterSize(*counts)))
+        try:
+            added = self._join(self._spawn_workers(ClusterSize(*counts)))
+        except (OSError, ValueError):
+            # Another thread may have closed the pipes and removed the folder meanwhile.
+            self._require_open()
+            raise
         roles: list[str] = [node.role for node in self.nodes]
         self.size = ClusterSize(*map(max, self.size, map(roles.count, ClusterSize._fields)))
         return added
@@ -120,7 +125,7 @@ class LocalCluster(DaskCluster):
     def _start(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="cumulon-"))
         self._cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
-        self._cleanup.callback(_end, self._processes)
+        self._cleanup.callback(_end_all, self._processes, self._spawning)
         scheduler = self._spawn()
         workers = self._spawn_workers(self.size)
         self._address = _read_address(scheduler, self._folder)
@@ -136,8 +141,10 @@ class LocalCluster(DaskCluster):
         return TenantTerms(store_bytes=store_bytes, pace=self._pace, notices=self._notices)
 
     def _spawn(self, *arguments: str) -> subprocess.Popen[str]:
-        process = _spawn(self._folder, self._share.memory_bytes, *arguments)
-        self._processes.append(process)
+        with self._spawning:
+            self._require_open()
+            process = _spawn(self._folder, self._share.memory_bytes, *arguments)
+            self._processes.append(process)
         return process
 
     def _spawn_workers(self, size: ClusterSize) -> list[tuple[Role, subprocess.Popen[str]]]:
@@ -195,6 +202,11 @@ def _read_address(process: subprocess.Popen[str], folder: Path) -> str:
     status = process.wait()
     cause = last_lines[0] if last_lines and status > 0 else f"exit status {status}"
     raise RunError(f"a process of the local cluster ended while starting: {cause}")
+
+
+def _end_all(processes: list[subprocess.Popen[str]], spawning: Lock) -> None:
+    with spawning:
+        _end(processes)
 
 
 def _end(processes: list[subprocess.Popen[str]]) -> None:
