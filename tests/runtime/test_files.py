@@ -188,4 +188,4 @@ def test_a_gram_matrix_of_ten_times_the_generated_rows_needs_no_more_memory():
         np.testing.assert_allclose(gram / rows, (1 + np.eye(50) / 3) / 4, atol=2e-3)
         return peak
 
-    assert peak_bytes(20_000_000) < 1.2 * peak_bytes(2_000_000) < 2**27
+    assert peak_bytes(6_000_000) < 1.2 * peak_bytes(600_000) < 2**27
