@@ -13,6 +13,7 @@ import scipy.sparse
 
 import cumulon as cm
 from cumulon.plans import layout
+from cumulon.runtime.blas import one_blas_thread
 from cumulon.runtime.messages import Collect, Write
 from cumulon.tiles.formats import writing
 from cumulon.tiles.store import Space, TileKey, TileStore
@@ -182,7 +183,9 @@ def test_a_gram_matrix_of_ten_times_the_generated_rows_needs_no_more_memory():
     def peak_bytes(rows):
         X = cm.random.uniform(size=(rows, 50), seed=0)
         tracemalloc.start()
-        gram = (X.T @ X).compute(SimulatedCluster(1, 1))
+        # As on real nodes. On busy cores, two threads spin for each other for minutes.
+        with one_blas_thread():
+            gram = (X.T @ X).compute(SimulatedCluster(1, 1))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         np.testing.assert_allclose(gram / rows, (1 + np.eye(50) / 3) / 4, atol=2e-3)
