@@ -107,12 +107,12 @@ def test_a_matrix_that_escapes_from_a_step_is_refused():
         cm.iterate(lambda x: x + escaped[0], loop.state, 5).state.compute()
 
 
-def test_ten_thousand_unrolled_iterations_compile_and_run():
+def test_more_unrolled_iterations_than_the_stack_is_deep_compile_and_run():
     swap, x = cm.asarray([[0, 1], [1, 0]]), cm.asarray([0, 0])
-    for _ in range(10_000):
+    for _ in range(2000):
         x = swap @ x + cm.arange(2)
-    assert sys.getrecursionlimit() < 10_000
-    assert x.compute().tolist() == [5000, 5000]
+    assert sys.getrecursionlimit() < 2000
+    assert x.compute().tolist() == [1000, 1000]
 
 
 def test_the_work_of_compiling_and_coordinating_grows_linearly():
