@@ -29,7 +29,9 @@ experiments: .venv/installed
 		echo "== $$name"; $(BIN)/python -m experiments.$$name || failed="$$failed $$name"; \
 	done; test -z "$$failed" || { echo "These failed:$$failed"; false; }
 
+# pip can search for over ten minutes for a boto3 that suits s3fs. uv takes seconds.
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python .venv --editable '.[dev]'
 	touch $@
