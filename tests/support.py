@@ -1,5 +1,6 @@
 import json
 import time
+from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -14,6 +15,18 @@ from cumulon.tiles.grid import Tiling
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 _CHOSEN_KEYS = "outputs.", "read_factors.", "symbols.", "sync_every."
+
+
+class AtOnce:
+    """An executor without a thread."""
+
+    def __init__(self, _):
+        self.shutdown = lambda: None
+
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(function(*arguments))
+        return future
 
 
 def relative_error(actual, expected):

@@ -24,14 +24,20 @@ class Pool:
     def starting(self) -> int:
         return self.wanted - len(self.nodes)
 
+    def drop_lost(self) -> int:
+        """Returns how many. Only here do losses show, so that a count which was decided
+        before a loss never rents a node in its place."""
+        living, before = set(self._provider.nodes), len(self.nodes)
+        self.nodes = [node for node in self.nodes if node in living]
+        self.wanted -= (lost := before - len(self.nodes))
+        return lost
+
     def hold(self, count: int) -> None:
         self.wanted = count
         if self._request and self._request.done():
             joined, self._request = self._request.result(), None
             self.joins += bool(joined and count > len(self.nodes))
             self.nodes += joined
-        living = set(self._provider.nodes)
-        self.nodes = [node for node in self.nodes if node in living]
         # The oldest go first: they hold the most, which in a replay is the harder test.
         if surplus := self.nodes[: max(len(self.nodes) - count, 0)]:
             self._provider.remove(surplus)
@@ -46,6 +52,7 @@ class Pool:
         self._closed = True
         self._unwanted.set()
         self._starter.shutdown()
+        self.drop_lost()
         self.hold(len(self.nodes) * keep)
 
     def _start(self, count: int, unwanted: Event) -> list[ClusterNode]:

@@ -72,6 +72,8 @@ class Replayer:
         self._spot_cost += spot.wanted * min(lasting.price, self._bid) * (hours - before)
         if coordinator.done:
             return
+        for pool in (spot, reserve):
+            pool.drop_lost()
         self._losses += lasting.nodes < len(spot.nodes)
         self._partial_losses += 0 < lasting.nodes < len(spot.nodes)
         spot.hold(min(spot.wanted, lasting.nodes))

@@ -44,7 +44,8 @@ class Steward:
         if now < self._next_look or coordinator.done:
             return
         self._next_look, spot, reserve = now + LOOK_SECONDS, self._spot, self._reserve
-        self._was_hit |= not set(spot.nodes) <= set(self._cluster.nodes)
+        self._was_hit |= spot.drop_lost() > 0
+        reserve.drop_lost()
         if coordinator.needs_only_primaries:
             is_kept = now - self._needed_at < IDLE_SECONDS
             wanted = len(spot.nodes) * is_kept, len(reserve.nodes) * is_kept
@@ -68,7 +69,7 @@ class Steward:
 
     def _wanted(self, coordinator: Coordinator) -> tuple[int, int]:
         plan, hours, spot, reserve = self._plan, self._hours, self._spot, self._reserve
-        living, offer = len(set(spot.nodes) & set(self._cluster.nodes)), self._cluster.spot_offer()
+        living, offer = len(spot.nodes), self._cluster.spot_offer()
         if plan and hours < plan.delay_hours:
             offer = offer._replace(nodes=living)
         if self._provisioner is None:

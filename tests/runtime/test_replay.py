@@ -1,6 +1,5 @@
 """Real workers, killed and started by a history. Its clock moves with the run's events."""
 
-from concurrent.futures import Future
 from itertools import count
 
 import numpy as np
@@ -13,17 +12,7 @@ from cumulon.runtime.backlog import backlog_of
 from cumulon.runtime.coordinator import Coordinator
 from experiments.paced import small_gnmf
 from tests.runtime.simulated import SimulatedCluster
-from tests.support import assert_pinned_keys
-
-
-class AtOnce:
-    def __init__(self, _):
-        self.shutdown = lambda: None
-
-    def submit(self, function, *arguments):
-        future = Future()
-        future.set_result(function(*arguments))
-        return future
+from tests.support import AtOnce, assert_pinned_keys
 
 
 @pytest.fixture
