@@ -15,6 +15,15 @@ from cumulon.tiles.grid import Tiling
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 _CHOSEN_KEYS = "outputs.", "read_factors.", "symbols.", "sync_every."
+# For a script. An untimed read would sleep through a signal that comes just before it.
+WAIT_HERE = """
+import select, sys
+
+def wait_here(*arguments):
+    print("here", flush=True)
+    while not select.select([sys.stdin], [], [], 0.05)[0]:
+        pass
+"""
 
 
 class AtOnce:

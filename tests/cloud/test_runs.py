@@ -20,7 +20,7 @@ from cumulon.runtime.on_dask.session import DaskSession
 from experiments.metadata_mock import MetadataMock
 from tests.cloud.mock_aws import REGION
 from tests.runtime.simulated import jobs_in
-from tests.support import assert_pinned_keys, same_bits, until
+from tests.support import WAIT_HERE, assert_pinned_keys, same_bits, until
 
 
 @pytest.fixture
@@ -176,15 +176,10 @@ def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, m
     assert_nothing_left(aws)
 
 
-DRIVER = """
-import sys
+DRIVER = f"""{WAIT_HERE}
 from cumulon.cli.main import main
 from cumulon.cloud import fleet_cluster
 from cumulon.runtime.on_dask import session
-
-def wait_here(*arguments):
-    print("here", flush=True)
-    sys.stdin.read()
 
 session.DaskSession.next_event = wait_here
 if sys.argv.pop(1) == "starting":

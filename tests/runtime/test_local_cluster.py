@@ -15,7 +15,7 @@ import cumulon as cm
 from cumulon.runtime.messages import Compute, Delivered
 from cumulon.runtime.on_dask.session import DaskSession
 from tests.runtime.oracle import Witness
-from tests.support import assert_close, wait_for_exit
+from tests.support import WAIT_HERE, assert_close, wait_for_exit
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +155,7 @@ def test_nonsense_is_refused_before_any_process_starts(options, message):
 
 
 # No __main__ guard, on purpose.
-SCRIPT = """
+SCRIPT = f"""{WAIT_HERE}
 import contextlib, os, pathlib, sys, threading, time
 import numpy as np
 import cumulon as cm
@@ -176,12 +176,8 @@ def start_spilling():
         threading.Thread(target=spill_for_ever, daemon=True).start()
 
 def block_the_loop():
-    pathlib.Path(f"stuck-{os.getpid()}").touch()
+    pathlib.Path(f"stuck-{{os.getpid()}}").touch()
     threading.Event().wait()
-
-def wait_here(*arguments):
-    print("here", flush=True)
-    sys.stdin.read()
 
 if sys.argv[1] == "starting":
     local_cluster.open_client = lambda *arguments, **options: wait_here()
