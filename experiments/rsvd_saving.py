@@ -1,6 +1,7 @@
 """The paper's headline case, and how far it rests on the bandwidth that the preset assumes."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from scipy.optimize import brentq
@@ -16,6 +17,7 @@ PAPER_BASELINE_COST = 5.09
 PRIMARY = 3
 
 
+@cache
 def with_network(scale: float) -> cm.Machine:
     """The preset with other link speeds, and the arithmetic speed that gives the paper's $5.09."""
     links = (f"{link}_bytes_per_second" for link in ("network", "egress", "ingress"))

@@ -51,7 +51,7 @@ def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:
 def main(quick: bool) -> dict[str, Any]:
     """Time whole searches. The oracle is timed on a sample of RSVD-1's cells, and scaled up."""
     terms: dict[str, Any] = PAPER_TERMS.copy()
-    terms |= {"simulations": 500, "max_transient": 6} if quick else {}
+    terms |= {"simulations": 200, "max_transient": 4} if quick else {}
     rsvd = cm.optimize(paper_rsvd_1(), **terms)
     figures: dict[str, Any] = {"kind": "measured"}
     for name, jobs in (("mm_50", 50), ("mm_1000", 1000))[: 1 if quick else 2]:

@@ -158,9 +158,10 @@ def main(quick: bool) -> dict[str, Any]:
         real = {f"{name} from {level:.0%}": _real_trace(traces[name], level) for name in traces}
         figures |= real | {f"all real ones from {level:.0%}": _pooled([*real.values()], np.sum)}
     costs, plays = LEAVING_SECONDS[: 3 if quick else None], []
-    for seed in range(1 if quick else 10):
-        bursts = list(_bursts(heavy_tailed(seed), BURST_LEVEL))
-        plays.append(play(bursts, BURSTS // 2, BURST_LEVEL, costs))
+    seeds, count = (1, BURSTS // 2) if quick else (10, BURSTS)
+    for seed in range(seeds):
+        bursts = list(_bursts(heavy_tailed(seed, count), BURST_LEVEL))
+        plays.append(play(bursts, count // 2, BURST_LEVEL, costs))
         figures[f"heavy-tailed {seed}"] = plays[-1]
     figures["heavy-tailed, on average"] = _pooled(plays, np.mean)
     if not quick:

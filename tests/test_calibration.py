@@ -12,6 +12,7 @@ from tests.support import ROOT, assert_pinned_keys
 def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(cli, monkeypatch):
     monkeypatch.setattr(calibration, "BUDGET_SECONDS", 0)
     monkeypatch.setattr(calibration, "ROUNDS", 1)
+    monkeypatch.setattr(calibration, "MOVED_EDGE", 2 * calibration.MOVED_TILE)
     true_fit, fits = calibration._fit, []
 
     def fit_a_known_machine_too(estimate, probes, seconds):

@@ -1,11 +1,13 @@
 import sys
 from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 
 import boto3
 import numpy as np
 import pytest
 import s3fs
+from botocore.loaders import create_loader
 
 import cumulon as cm
 from cumulon.cli.program_file import load_program
@@ -22,6 +24,8 @@ def program(path: str = "X.npy", steps: int = 12):
     w = cm.random.normal(0, 0.5, (6, 6), seed=0)
     return cm.Program(Y=cm.iterate(lambda x: cm.tanh(x @ w), cm.load(path), steps).state)
 """
+# With a loader of its own, each boto session parses megabytes of service models again.
+_shared_loader = cache(create_loader)
 
 
 @pytest.fixture
@@ -30,6 +34,7 @@ def aws(tmp_path_factory, monkeypatch):
         pytest.skip("each mock instance needs a loopback address of its own")
     mock = MockAws(tmp_path_factory.mktemp("aws"))
     monkeypatch.setenv("AWS_ENDPOINT_URL", mock.url)
+    monkeypatch.setattr("botocore.session.create_loader", _shared_loader)
     monkeypatch.setattr(launching, "PAUSES_SECONDS", (0, 0, 0))
     monkeypatch.setattr(tagged, "LOOK_SECONDS", 0.01)
     s3fs.S3FileSystem.clear_instance_cache()

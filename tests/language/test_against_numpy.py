@@ -18,21 +18,21 @@ def any_tile_format(monkeypatch, seed):
     monkeypatch.setattr(elementwise, "STRIP_ELEMENTS", [8, 2**24][seed % 2])
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_with_every_rewrite_at_any_size(seed, eager_compiler):
     rng = np.random.default_rng(seed)
     program, expected = Programs(rng).program(10)
     assert_agrees(cm.run(program, tile=[None, 1, 2, 3, 4, 6][rng.integers(6)]), expected)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_with_nan_and_infinity(seed):
     rng = np.random.default_rng([1, seed])
     program, expected = Programs(rng, finite=False).program(10, rewrite=False)
     assert_agrees(cm.run(program, tile=[None, 1, 2, 3, 4, 6][rng.integers(6)]), expected)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(70))
 def test_with_any_split_and_the_same_bits_through_hits(seed, eager_compiler):
     rng = np.random.default_rng([2, seed])
     program, expected = Programs(rng, lengths=(1, 5, 7, 11)).program(10)

@@ -108,7 +108,7 @@ def test_spot_nodes_that_could_not_hold_their_tiles_or_tasks_are_ruled_out(tmp_p
     counts = {cell.transient for cell in plan_small(CALM, transient_machine=diskless).grid}
     assert 12 in counts
     assert not counts & {1, 2, 3}
-    advice = plan_small(CALM, transient_machine=replace(diskless, memory_bytes=1e5))
+    advice = plan_small(CALM, transient_machine=replace(diskless, memory_bytes=1e5), **QUICK)
     assert (advice.transient, "too small" in advice.reason) == (0, True)
     advice.save(tmp_path)
 

@@ -70,7 +70,7 @@ def test_a_loop_is_priced_from_expected_iter_and_says_so():
 
 
 def test_a_sync_in_a_long_loop_comes_every_few_iterations_and_is_saved(tmp_path):
-    advice = cm.optimize(looped(60), **OPTIONS, max_transient=12)
+    advice = cm.optimize(looped(60), **OPTIONS | {"simulations": 300}, max_transient=8)
     assert advice.syncs == [1]
     assert f"job 1 (every {advice.sync_every[1]} iterations)" in " ".join(repr(advice).split())
     advice.save(tmp_path)

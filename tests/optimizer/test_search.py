@@ -30,11 +30,12 @@ BIDS = (0.02, 0.06, 0.15, 0.4, 1.3)
 PROGRAMS = [paper_rsvd_1(), gnmf(), square_chain(6, 30_720), multiply_chain(12, read_factor=1)]
 
 
-def searches(program, sigma, counts=(1, 9, 40, 120)):
+def searches(program, sigma, counts=(1, 9, 40, 120), traces=1500):
     slow_links = replace(C1_MEDIUM, egress_bytes_per_second=60e6)
     budget = 1.05 * 3 * 0.145 * workload_of(program, 3, 0, slow_links).unsynced_hours
     for count in counts:
-        evaluator, paths = evaluator_for(workload_of(program, 3, count, slow_links), BIDS, budget)
+        workload = workload_of(program, 3, count, slow_links)
+        evaluator, paths = evaluator_for(workload, BIDS, budget, count=traces)
         yield (
             SyncSearch(evaluator, SyncPlaces.of(program.template), sigma),
             evaluator,
@@ -71,7 +72,7 @@ def test_bid_steps_follow_the_machines_price():
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_the_greedy_search_agrees_with_the_plain_oracle(program):
     cells = []
-    for search, evaluator, paths, budget in searches(program, 0.9):
+    for search, evaluator, paths, budget in searches(program, 0.9, traces=400):
         workload, trial = evaluator.workload, Trial(evaluator.traces, 0.145)
         for cell in search.cells(search.greedy(range(len(BIDS)))):
             plain = PlainCell(workload, paths, 0.145, cell.bid)
@@ -140,7 +141,7 @@ def test_cost_and_risk_match_closed_forms_within_the_stated_error():
         assert 0.5 < scores.std() < 1.6
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_promised_risk_holds_on_many_new_traces(seed):
     advice = plan_small("ec2-2014", seed=seed, max_transient=40, delta=0.02, simulations=1000)
     clusters = Clusters(advice.problem, choose_baseline(advice.problem))

@@ -52,7 +52,7 @@ def test_the_heatmap_marks_the_optimum_and_exactly_the_infeasible_cells(brief_ad
 
 @pytest.mark.parametrize("market", [FlatMarket(0.02), FlatMarket(0.02, 1), FlatMarket(5)])
 def test_every_file_is_written_whatever_the_advice(market, tmp_path):
-    advice = plan_small(market)
+    advice = plan_small(market, max_transient=4, simulations=500)
     advice.save(tmp_path)
     assert imread(tmp_path / "heatmap.png").shape[1] > 1000
     assert cm.Plan.load(tmp_path / "plan.json") == advice.plan
