@@ -35,7 +35,7 @@ class Reading(NamedTuple):
     cause: str | None = None
 
 
-def heavy_tailed(seed: int, bursts: int = BURSTS) -> list[Reading]:
+def heavy_tailed(seed: int, bursts: int) -> list[Reading]:
     """A reading each second in a burst, and one after it."""
     rng, readings, now = np.random.default_rng(seed), [], 0
     for cause in (list(KINDS)[kind] for kind in rng.integers(len(KINDS), size=bursts)):
