@@ -4,10 +4,20 @@ import re
 from collections.abc import Sequence
 
 PARQUET_MANIFEST = "_cumulon.json"
-"""Holds an output's shape and dtype. Parquet tools pass over names that start with "_"."""
+"""Describes an output. Parquet tools pass over names that start with "_"."""
+PARQUET_MANIFEST_VERSION = 2
+PART_STAMP_KEY = b"cumulon.part"
+"""In the footer of each part of a Parquet output."""
+
+ALL_CHUNKS_WRITTEN = "cumulon_all_chunks_written"
+"""An attribute of a Zarr output: a missing chunk is lost, and does not stand for zeros."""
 
 EMPTY_CSV = "# an empty matrix of {} x {}\n"
 EMPTY_CSV_PATTERN = re.compile(EMPTY_CSV.format(r"(\d{1,10})", r"(\d{1,10})"))
+
+
+def part_stamp(output_id: str, number: int) -> str:
+    return f"{output_id}/{number}"
 
 
 def as_table(shape: tuple[int, ...]) -> tuple[int, int]:

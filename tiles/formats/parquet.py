@@ -1,6 +1,5 @@
 """Parquet files and folders: the footers are read when opened, the row groups by the nodes."""
 
-import json
 import math
 import re
 import uuid
@@ -15,7 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.conventions import PARQUET_MANIFEST, as_table
+from cumulon.tiles.formats.conventions import PART_STAMP_KEY, as_table
 from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import (
@@ -29,8 +28,16 @@ from cumulon.tiles.formats.opened import (
 )
 from cumulon.tiles.formats.options import Options, listed
 from cumulon.tiles.formats.parquet_columns import as_rows, describe_columns
+from cumulon.tiles.formats.parquet_outputs import (
+    Manifest,
+    Part,
+    check_parts,
+    damaged,
+    folders_of_parts,
+    read_manifest,
+)
 from cumulon.tiles.grid import Region, Tile, region_shape
-from cumulon.tiles.sources import ArraySource, Source, check_supported
+from cumulon.tiles.sources import ArraySource, Source
 
 _BATCH_CELLS = 2**21
 _LARGE_TILE_CELLS = 2**18
@@ -92,39 +99,52 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
         raise BadValueError(
             f"{location} is a Delta table, whose files include deleted rows; export it as Parquet"
         )
-    opened = stack_files(files, lambda file: _open_parquet(file, options))
+    parts: dict[str, Part] = {}
+
+    def open_one(file: Location) -> Opened:
+        with _parquet_file(file) as table:
+            parts[file.path] = _as_part(table)
+            return _open_parquet(file, table, options)
+
+    opened = stack_files(files, open_one)
     if is_one_file:
         return opened
+    for folder in folders_of_parts(files):
+        if manifest := read_manifest(folder):
+            check_parts(folder, manifest, lambda file: parts.get(file.path) or _read_part(file))
     below = [file.path.removeprefix(location.path) for file in files]
     keys = sorted({key for path in below for key in re.findall(r"([^/=]+)=[^/]*/", path)})
     if keys and options.columns is None and all(path.startswith("/") for path in below):
         warning = f"{location}: left out the partition columns {listed(keys)}, which name folders"
         opened = replace(opened, warnings=(*opened.warnings, warning))
-    if options.columns is None and (manifest := location.child(PARQUET_MANIFEST)).exists():
+    if options.columns is None and (manifest := read_manifest(location)):
         return _as_written(location, manifest, opened.source)
     return opened
 
 
-def _as_written(folder: Location, manifest: Location, table: Source) -> Opened:
+def _as_written(folder: Location, manifest: Manifest, table: Source) -> Opened:
     """One of cumulon's outputs, which may be a vector or have no columns."""
-    with manifest.reading(), manifest.open() as stream:
-        fields = json.load(stream)
-        shape, dtype = tuple(map(int, fields["shape"])), np.dtype(fields["dtype"])
-        check_supported(f"the matrix file {folder}", shape, dtype)
-        if not math.prod(shape) and not math.prod(table.shape):
-            return Opened(ArraySource(np.empty(shape, dtype)))
+    shape = manifest.shape
+    if not math.prod(shape) and not math.prod(table.shape):
+        return Opened(ArraySource(np.empty(shape, manifest.dtype)))
     if table.shape != as_table(shape):
-        raise BadValueError(
-            f"the matrix file {folder} is damaged: it was written with shape {shape}, and its "
-            f"parts make {table.shape}. If that is on purpose, delete its {PARQUET_MANIFEST}"
-        )
+        raise damaged(folder, manifest, f"its parts make {table.shape}")
     return Opened(table if len(shape) == 2 else ColumnAsVector(table, shape, table.dtype))
 
 
-def _open_parquet(file: Location, options: Options) -> Opened:
-    with _parquet_file(file) as table:
-        columns = describe_columns(file, table, options)
-        row_cuts, fingerprint = _row_cuts(table), _fingerprint(table)
+def _read_part(file: Location) -> Part:
+    with file.reading(), _parquet_file(file) as table:
+        return _as_part(table)
+
+
+def _as_part(table: Any) -> Part:
+    stamp = (table.metadata.metadata or {}).get(PART_STAMP_KEY)
+    return Part(table.metadata.num_rows, None if stamp is None else stamp.decode())
+
+
+def _open_parquet(file: Location, table: Any, options: Options) -> Opened:
+    columns = describe_columns(file, table, options)
+    row_cuts, fingerprint = _row_cuts(table), _fingerprint(table)
     labels = [label for column in columns for label in column.labels]
     positions = tuple(column.position for column in columns)
     run = range(min(positions, default=0), max(positions, default=-1) + 1)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import zarr
 from numpy.typing import NDArray
-from zarr.storage import FsspecStore, LocalStore
+from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
-from cumulon.tiles.formats.conventions import as_table
+from cumulon.tiles.formats.conventions import ALL_CHUNKS_WRITTEN, as_table
 from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import ColumnAsVector, FileSource, Opened, stack_files
@@ -69,12 +69,31 @@ class ZarrSource(FileSource):
                 raise self.folder.changed()
             if 0 in region_shape(region):
                 return np.empty(region_shape(region), self.dtype)
+            if array.attrs.get(ALL_CHUNKS_WRITTEN):
+                array = _requiring_chunks(array)
             try:
                 block = array[region[: array.ndim]]
             except (ValueError, RuntimeError, EOFError) as error:
                 rows, columns = (f"{axis.start:,} to {axis.stop - 1:,}" for axis in region)
                 raise ValueError(f"a chunk in rows {rows}, columns {columns}: {error}") from None
             return np.ascontiguousarray(block, self.dtype).reshape(region_shape(region))
+
+
+class _CompleteStore(WrapperStore[Any]):
+    """Zarr would read a missing chunk as the fill value."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        if (content := await self._store.get(key, prototype, byte_range)) is None:
+            raise ValueError(
+                f"its file {key} is missing. If that is on purpose, delete the array's "
+                f"attribute {ALL_CHUNKS_WRITTEN!r}"
+            )
+        return content
+
+
+def _requiring_chunks(array: Any) -> Any:
+    path = StorePath(_CompleteStore(array.store), array.path)
+    return zarr.Array(zarr.AsyncArray(array.metadata, path))
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> Opened:

@@ -1,10 +1,16 @@
 """A Parquet output: a folder with a part file for each band of rows."""
 
 import json
+import uuid
 
 import numpy as np
 
-from cumulon.tiles.formats.conventions import PARQUET_MANIFEST
+from cumulon.tiles.formats.conventions import (
+    PARQUET_MANIFEST,
+    PARQUET_MANIFEST_VERSION,
+    PART_STAMP_KEY,
+    part_stamp,
+)
 from cumulon.tiles.formats.writing.sink import Sink
 from cumulon.tiles.grid import Tile
 
@@ -18,7 +24,13 @@ class ParquetSink(Sink):
 
     def start(self) -> None:
         self.output.mkdir()
-        manifest = {"shape": self.shape, "dtype": self.dtype.name}
+        manifest = {
+            "version": PARQUET_MANIFEST_VERSION,
+            "shape": self.shape,
+            "dtype": self.dtype.name,
+            "id": uuid.uuid4().hex,
+            "parts": max(self._region_count, 1),
+        }
         (self.output / PARQUET_MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
         if not self.size:
             self._write_region(0, np.empty(self.shape, self.dtype))
@@ -32,10 +44,14 @@ class ParquetSink(Sink):
             columns = {"values": pa.FixedSizeListArray.from_arrays(pa.array(rows.ravel()), width)}
         else:
             columns = {str(index): pa.array(rows[:, index]) for index in range(width)}
+        manifest = json.loads((self.output / PARQUET_MANIFEST).read_bytes())
+        table = pa.table(columns, metadata={PART_STAMP_KEY: part_stamp(manifest["id"], number)})
         # Other tools sort the parts by name, so all numbers have the same length.
         digits = max(len(str(self._region_count)), 5)
         with (
             self._whole_part(self.output / f"part-{number:0{digits}}.parquet") as scratch,
             scratch.open("wb") as file,
         ):
-            pq.write_table(pa.table(columns), file, use_dictionary=False, compression="zstd")
+            pq.write_table(
+                table, file, use_dictionary=False, compression="zstd", write_page_checksum=True
+            )

@@ -1,7 +1,9 @@
 """A Zarr output. A region is a few whole chunks, so no two writers share a file."""
 
 import math
+from typing import Any
 
+from cumulon.tiles.formats.conventions import ALL_CHUNKS_WRITTEN
 from cumulon.tiles.formats.writing.sink import Sink
 from cumulon.tiles.grid import Shape, Tile
 from cumulon.tiles.sources import as_matrix
@@ -16,8 +18,13 @@ class ZarrSink(Sink):
     def start(self) -> None:
         import zarr
 
-        chunks = self._chunk_shape[2 - len(self.shape) :]
-        zarr.create_array(self.output, shape=self.shape, dtype=self.dtype, chunks=chunks)
+        zarr.create_array(
+            self.output,
+            shape=self.shape,
+            dtype=self.dtype,
+            chunks=self._chunk_shape[2 - len(self.shape) :],
+            attributes={ALL_CHUNKS_WRITTEN: True},
+        )
 
     @property
     def _chunk_shape(self) -> Shape:
@@ -33,7 +40,9 @@ class ZarrSink(Sink):
         import zarr
 
         dropped_axes = 2 - len(self.shape)
-        array = zarr.open_array(self.output, mode="r+")
+        stored = zarr.open_array(self.output, mode="r+")
+        config: Any = {"write_empty_chunks": True}
+        array = zarr.Array(zarr.AsyncArray(stored.metadata, stored.store_path, config))
         array[self._region(number)[dropped_axes:]] = block.reshape(block.shape[dropped_axes:])
 
     def _complete(self) -> None:
