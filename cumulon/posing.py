@@ -9,6 +9,7 @@ from cumulon.optimizer.baselines import choose_baseline
 from cumulon.optimizer.billing import Billing, find_billing
 from cumulon.optimizer.catalog import region_name
 from cumulon.optimizer.durations import Duration, optional_hours
+from cumulon.optimizer.machines import STATED_PRICE
 from cumulon.optimizer.markets import MarketSource, market_terms
 from cumulon.optimizer.markets.paths import Market, Traits
 from cumulon.optimizer.problem import Problem
@@ -68,7 +69,8 @@ def pose(
     if on_demand_price is not None:
         if len(machines) > 1:
             raise BadValueError("on_demand_price is for one machine type, and there are several")
-        machines = (replace(machines[0], on_demand_price=on_demand_price, price_is_assumed=False),)
+        priced = replace(machines[0], on_demand_price=on_demand_price, price_is_assumed=False)
+        machines = (replace(priced, description=f"{priced.description} {STATED_PRICE}"),)
     spot_machine = None if transient_machine is None else shortlist.find(transient_machine)
     if spot_machine is None and len(machines) > 1:
         # Whichever type the baseline takes, the market's prices are for just one.

@@ -31,6 +31,8 @@ VCPU_FLOPS_PER_SECOND = 15e9
 VCPU_NETWORK_BYTES_PER_SECOND = 30e6
 ASSUMED_TASK_SPREAD = 0.05
 ASSUMED_DOLLARS_PER_SLOT_HOUR = 0.05
+STATED_PRICE = "The user has stated another on-demand price."
+"""Ends the description of a profile whose price was overridden."""
 
 
 def estimated_machine(

@@ -47,13 +47,19 @@ def list_runs(region: str | None, cloud: Path | None, as_json: bool) -> None:
 
 @cloud.command()
 @click.argument("names", metavar="[RUN]...", nargs=-1)
+@click.option("--all", "everyones", is_flag=True, help="With no name: other people's runs too.")
 @_place_options
 @yes_option
 @json_option
 def down(
-    names: tuple[str, ...], region: str | None, cloud: Path | None, yes: bool, as_json: bool
+    names: tuple[str, ...],
+    everyones: bool,
+    region: str | None,
+    cloud: Path | None,
+    yes: bool,
+    as_json: bool,
 ) -> None:
-    """End these runs or, after asking, all of them. Only what has cumulon's tag is touched.
+    """End these runs or, after asking, all of your own. Only what has cumulon's tag is touched.
 
     Example: cumulon cloud down 3f9c01ab2e
     """
@@ -62,9 +68,11 @@ def down(
 
     found = _find(region, cloud)
     runs = [_named(found, name) for name in names] or [r for r in found if r.living or r.groups]
+    if not (names or everyones):
+        runs = _own(runs)
     if not (names or yes) and any(run.living for run in runs):
         click.echo(_table(runs), err=True)
-        ask("End all of them, whoever started them?")
+        ask("End all of them, whoever started them?" if everyones else "End these runs of yours?")
     clients = {run.region: ec2_client(run.region) for run in runs}
     # What costs money goes first.
     with ThreadPoolExecutor(REGIONS_AT_ONCE) as threads:
@@ -138,6 +146,23 @@ def _find(region: str | None, file: Path | None) -> list["Run"]:
     return sorted(runs, key=_started)
 
 
+def _own(runs: list["Run"]) -> list["Run"]:
+    """A run without an owner's tag could be anyone's."""
+    from cumulon.cloud.owners import current_owner
+    from cumulon.cloud.tagged import OWNER_TAG
+
+    if not runs:
+        return []
+    owner = current_owner(runs[0].region)
+    if others := [run.name for run in runs if run.tag(OWNER_TAG) != owner]:
+        click.echo(
+            f"Leaving {format_count(len(others), 'run')} whose owner is not {owner}: "
+            f"{', '.join(others)}. To end such a run, name it or pass --all.",
+            err=True,
+        )
+    return [run for run in runs if run.name not in others]
+
+
 def _named(runs: list["Run"], name: str) -> "Run":
     for run in runs:
         if run.name == name:
@@ -155,10 +180,11 @@ def _facts(run: "Run") -> dict[str, Any]:
 
     return {
         "run": run.name,
+        "owner": run.tag(tagged.OWNER_TAG),
         "region": run.region,
         "instances": [instance["InstanceId"] for instance in run.living],
         "types": sorted({instance["InstanceType"] for instance in run.living}),
-        "security_groups": run.groups,
+        "security_groups": [group["GroupId"] for group in run.groups],
         "started": _started(run) or None,
         "ends_by": run.tag(tagged.ENDS_TAG),
         "log": run.tag(tagged.LOG_TAG),
@@ -171,6 +197,7 @@ def _table(runs: list["Run"]) -> str:
     rows = [
         (
             facts["run"],
+            facts["owner"] or "unknown",
             facts["region"],
             f"{len(facts['instances'])} {', '.join(facts['types'])}"
             if facts["instances"]
@@ -180,5 +207,5 @@ def _table(runs: list["Run"]) -> str:
         )
         for facts in map(_facts, runs)
     ]
-    columns = "Run", "Region", "Instances", "Started", "Ends by"
+    columns = "Run", "Owner", "Region", "Instances", "Started", "Ends by"
     return as_text(table(columns, rows, right=())) if rows else "Nothing of cumulon's was found."

@@ -15,14 +15,13 @@ from cumulon.cloud.fleet_cluster import FleetCluster
 from cumulon.cloud.order import make_order
 from cumulon.cloud.quote import quote
 from cumulon.cloud.settings import read_settings
+from cumulon.cloud.tagged import MAX_TAG_LENGTH
 from cumulon.reports.run_summaries import bill_summary
 from cumulon.reports.terminal import as_text
 from cumulon.result import Result
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.extras import require_extra
 from cumulon.tiles.formats.locations import is_url
-
-MAX_TAG_LENGTH = 256
 
 
 def run_on_ec2(

@@ -25,6 +25,7 @@ from cumulon.reports.progress import progress_to
 from cumulon.reports.run_summaries import bill_summary, run_summary
 from cumulon.reports.terminal import as_text
 from cumulon.tiles.errors import CumulonError, RunError, TooLargeError
+from cumulon.tiles.formats.locations import locate
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.sources import ArraySource, as_matrix
 from cumulon.tiles.units import format_bytes, format_dollars
@@ -101,12 +102,19 @@ async def _start_driver(task: bytes) -> str:
     return await asyncio.to_thread(converse)
 
 
+def open_log(program: Program, options: dict[str, Any], name: str) -> RunLog:
+    sources = (leaf.source for leaf in program.template.inputs)
+    places = [source.files[0] for source in sources if isinstance(source, WatchedSource)]
+    places += [locate(options["workdir"], None)] if options["workdir"] else []
+    return RunLog(f"{options['out'].rstrip('/')}/{name}", places)
+
+
 def main() -> None:
     pickled_fleet, packed, options = pickle.load(sys.stdin.buffer)
     try:
         fleet: Fleet = pickle.loads(pickled_fleet)
-        assert fleet.log_url
-        program, log = unpack(packed), RunLog(fleet.log_url)
+        program = unpack(packed)
+        log = open_log(program, options, fleet.log_name)
         fleet.refresh()
         log.start(f"Run {fleet.run} began in {fleet.place.zone}.")
         cluster = FleetCluster(fleet, for_one_run=True)

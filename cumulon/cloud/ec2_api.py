@@ -16,6 +16,10 @@ Record = dict[str, Any]
 
 
 def ec2_client(region: str | None) -> Client:
+    return aws_client("ec2", region)
+
+
+def aws_client(service: str, region: str | None) -> Client:
     require_extra("aws", "boto3")
     import boto3
     from botocore.config import Config
@@ -23,7 +27,7 @@ def ec2_client(region: str | None) -> Client:
     retries = {"mode": "standard", "total_max_attempts": ATTEMPTS}
     settings = Config(retries=retries, connect_timeout=CONNECT_SECONDS, read_timeout=READ_SECONDS)
     with asking("be reached"):
-        return boto3.session.Session().client("ec2", region, config=settings)
+        return boto3.session.Session().client(service, region, config=settings)
 
 
 def enabled_regions() -> list[str]:

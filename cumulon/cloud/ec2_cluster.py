@@ -20,7 +20,8 @@ class EC2Cluster(FleetCluster):
     once, and asks nothing. Closing it ends every instance.
 
     `plan` gives the instance types, prices, counts and bid, and the next four arguments override
-    it. A run stops, resumably, before `max_cost` dollars or `max_hours`. docs/ec2.md has the rest.
+    it. A run stops, resumably, before `max_cost` dollars or `max_hours`. Both follow from the plan
+    by default; without a plan, `max_cost` must be given. docs/ec2.md has the rest.
     """
 
     def __init__(

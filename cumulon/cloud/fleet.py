@@ -11,14 +11,16 @@ from typing import Any
 
 from cumulon.cloud import firewall, tagged
 from cumulon.cloud.bill import Meter, Tenure, extras_price
-from cumulon.cloud.ec2_api import Record, asking, ec2_client
+from cumulon.cloud.ec2_api import Record, ec2_client, error_code
 from cumulon.cloud.launching import Refusal, launch
-from cumulon.cloud.order import Order, Place
+from cumulon.cloud.order import Kind, Order, Place
+from cumulon.cloud.owners import current_owner
 from cumulon.cloud.price_history import spot_records
 from cumulon.cloud.startup import END_MARK, Startup
 from cumulon.runtime.cluster import Limit
 from cumulon.runtime.messages import Role
 from cumulon.tiles.errors import CumulonError, RunError, warn
+from cumulon.tiles.formats.remote_folder import RemoteFolder
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
 ENDING_MARGIN_SECONDS = 10.0
@@ -30,18 +32,26 @@ CONSOLE_LINES = 6
 class Fleet:
     """Safe to use from several threads. It travels to a detached driver."""
 
-    def __init__(self, order: Order, log_url: str | None = None) -> None:
+    def __init__(self, order: Order, out: str | None = None, owner: str | None = None) -> None:
+        """`out` is the URL that gets a detached run's log. `owner` is by default the caller, and
+        also owns the nodes that a detached driver adds."""
+        self.owner = owner or current_owner(order.region)
         self.order, self.run, self.launched = order, uuid.uuid4().hex[:10], time()
         self.place, self.head = order.places[0], ""
         self.meter = Meter(self._spot_price_in(self.place), extras_price(order.settings.disk_gb))
         self.is_closed = self.has_ended = False
         """Closed, it launches no more. Ended, nothing of it is left for this driver to end."""
         self.boot_seconds = 0.0
-        self.log_url = log_url and f"{log_url.rstrip('/')}/cumulon-{self.run}.log"
+        self.log_name = f"cumulon-{self.run}.log"
+        self.log_url = out and RemoteFolder(out).url_of(self.log_name)
+        """Without credentials, since it goes into a tag."""
+        self.addresses: dict[str, str] = {}
+        """The private one of each instance."""
+        self._kinds: dict[str, Kind] = {}
         self.head_address: str | None = None
         # Should all else fail, the nodes' own timers keep at least the primary ones within it.
         primaries_rate = order.size.primary * (order.price("primary") + self.meter.extras_price)
-        affordable_hours = (order.settings.max_cost or math.inf) / primaries_rate
+        affordable_hours = order.max_cost / primaries_rate
         ends_by = self.launched + SECONDS_PER_HOUR * min(order.max_hours, affordable_hours)
         self.startup = Startup.of(order.region, ends_by, order.settings.start_timeout)
         self._group, self._is_unsettled, self._closed_at = "", False, math.inf
@@ -91,10 +101,11 @@ class Fleet:
                 request = self._request(role, is_spot)
                 for instance in launch(self.ec2, request, tags, count, lambda: self.is_closed):
                     names.append(name := instance["InstanceId"])
+                    self.addresses[name], self._kinds[name] = instance["PrivateIpAddress"], kind
                     price = None if is_spot else kind.profile.on_demand_price
                     self.meter.tenures[name] = Tenure(price, began)
                     if is_head:
-                        self.head, self.head_address = name, instance["PrivateIpAddress"]
+                        self.head, self.head_address = name, self.addresses[name]
             except Refusal as refusal:
                 self._is_unsettled = was_unsettled or not (
                     refusal.is_of_zone or refusal.is_of_quota
@@ -134,9 +145,9 @@ class Fleet:
         }
 
     def limit(self, more_hourly_cost: float = 0) -> Limit:
-        hours, max_cost = self.order.max_hours, self.order.settings.max_cost
+        hours, max_cost = self.order.max_hours, self.order.max_cost
         limits = [Limit(SECONDS_PER_HOUR * (hours - self.hours), f"max_hours of {hours:.3g}")]
-        if max_cost is not None and (rate := self.meter.hourly_cost + more_hourly_cost):
+        if rate := self.meter.hourly_cost + more_hourly_cost:
             seconds = SECONDS_PER_HOUR * (max_cost - self.meter.costs(time())["cost"]) / rate
             # The nodes' timers count on every primary node.
             seconds = min(seconds, max(self.startup.ends_by - time(), 0) + 1)
@@ -154,14 +165,29 @@ class Fleet:
             "zone": self.place.zone,
         }
 
+    def console_of(self, name: str) -> str:
+        """Nothing if EC2 cannot show it just now. It raises only for want of permission."""
+        from botocore.exceptions import BotoCoreError, ClientError
+        from botocore.parsers import ResponseParserError
+
+        is_live = self._kinds[name].has_live_console
+        try:
+            answer = self.ec2.get_console_output(InstanceId=name, Latest=is_live)
+            return str(answer.get("Output", ""))
+        except (BotoCoreError, ClientError, ResponseParserError) as error:
+            if error_code(error) == "UnauthorizedOperation":
+                raise RunError(
+                    "these credentials lack ec2:GetConsoleOutput, by which nodes are identified"
+                ) from None
+        return ""
+
     def last_words_of(self, name: str) -> str:
         """Why EC2 ended it, and its console up to the end of its script, as far as EC2 has them."""
         lines = []
-        with suppress(CumulonError), asking("show a console"):
+        with suppress(CumulonError):
             for instance in tagged.instances_with(self.ec2, {"instance-id": name}):
                 lines += [instance.get("StateReason", {}).get("Message", "")]
-            text = self.ec2.get_console_output(InstanceId=name, Latest=True).get("Output", "")
-            before, mark, after = text.partition(END_MARK)
+            before, mark, after = self.console_of(name).partition(END_MARK)
             lines += (before + mark + after.partition("\n")[0]).splitlines()[-CONSOLE_LINES:]
         return "\n".join(filter(None, lines))
 
@@ -208,7 +234,7 @@ class Fleet:
     def _tags(self) -> dict[str, str]:
         ends_by = datetime.fromtimestamp(self.startup.ends_by, UTC).isoformat(timespec="seconds")
         tags = {"Name": f"cumulon-{self.run}"} | self.order.settings.tags
-        tags |= {tagged.RUN_TAG: self.run, tagged.ENDS_TAG: ends_by}
+        tags |= {tagged.RUN_TAG: self.run, tagged.ENDS_TAG: ends_by, tagged.OWNER_TAG: self.owner}
         return tags | ({tagged.LOG_TAG: self.log_url} if self.log_url else {})
 
     def _request(self, role: Role, is_spot: bool) -> Record:

@@ -1,9 +1,9 @@
 """A Dask cluster on a fleet's instances, which it starts and ends."""
 
 import math
-import socket
 import threading
 from collections.abc import Iterable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 from time import monotonic, sleep
@@ -13,6 +13,7 @@ from cumulon.cloud.bill import MINIMUM_SECONDS
 from cumulon.cloud.ec2_api import Record
 from cumulon.cloud.fleet import Fleet
 from cumulon.cloud.keeper import Keeper
+from cumulon.cloud.key_delivery import Fingerprints, offer_key, offer_key_to_all
 from cumulon.cloud.launching import Refusal
 from cumulon.cloud.startup import SCHEDULER_PORT
 from cumulon.optimizer.splitting import ClusterSize
@@ -46,6 +47,7 @@ class FleetCluster(AttachedCluster):
         `for_one_run` ends the nodes as soon as a run lets go of them, before its uploads."""
         super().__init__(FROZEN_SECONDS)
         self.fleet, self._has_run = fleet, False
+        self._fingerprints = Fingerprints(fleet)
         self._retry_at = {True: 0.0, False: 0.0}
         self._for_one_run, self._own_instance = for_one_run, fleet.head
         self._cleanup.callback(fleet.close)
@@ -165,9 +167,9 @@ class FleetCluster(AttachedCluster):
                 if not address and head and head["State"]["Name"] == "running":
                     address = str(head.get("PublicIpAddress") or head["PrivateIpAddress"])
                     fleet.let_driver_in(address)
-            if address:
-                with suppress(OSError), socket.create_connection((address, SCHEDULER_PORT), 2):
-                    return address
+            fingerprint = self._fingerprints.known().get(fleet.head)
+            if address and fingerprint and offer_key(fleet.startup.keys, address, fingerprint):
+                return address
             sleep(LOOK_SECONDS)
         raise self._never_came("no scheduler", fleet.head)
 
@@ -207,6 +209,7 @@ class FleetCluster(AttachedCluster):
                 if monotonic() - refreshed > REFRESH_SECONDS:
                     refreshed = monotonic()
                     self._poll()
+                self._send_key_to_new_nodes()
                 with roster.changed:
                     roster.changed.wait(LOOK_SECONDS)
         finally:
@@ -216,6 +219,14 @@ class FleetCluster(AttachedCluster):
         if late and laggard_seconds < math.inf and not unwanted.is_set():
             warn(f"going on without {format_count(len(late), 'instance')} that did not join")
         return [joined[name] for name in names if name in joined]
+
+    def _send_key_to_new_nodes(self) -> None:
+        fleet, joined = self.fleet, {self.fleet.head, *self._joined()}
+        shown = self._fingerprints.known().items()
+        if new := {fleet.addresses[name]: each for name, each in shown if name not in joined}:
+            # The wait for the nodes notices a lost scheduler.
+            with suppress(OSError, CancelledError):
+                self.link.client.run_on_scheduler(offer_key_to_all, fleet.startup.keys, new)
 
     def _poll(self) -> dict[str, Record]:
         """A call that fails is no news."""

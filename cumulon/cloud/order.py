@@ -8,7 +8,7 @@ from cumulon.cloud.bill import MINIMUM_SECONDS, extras_price
 from cumulon.cloud.ec2_api import Client, asking, ec2_client, filters, listed
 from cumulon.cloud.price_history import spot_records
 from cumulon.cloud.settings import Settings
-from cumulon.optimizer.machines import find_machine
+from cumulon.optimizer.machines import PRESETS, STATED_PRICE, find_machine
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Forecast, Plan
@@ -20,7 +20,11 @@ from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
 USUAL_MAX_HOURS = 12.0
 SLOW_RUN_RATIO = 3
-"""With a plan, the default time limit is so many times its 95th percentile, and an hour more."""
+"""The default limits are so many times the plan's 95th percentiles, and a little more."""
+START_HOURS = 0.25
+"""Of all the nodes, in the default `max_cost`: a plan leaves out their start and the transfers."""
+PRESET_REGIONS = "us-east-1", "us-east-2", "us-west-2"
+"""The presets' prices are those of the first, and hold in the others too."""
 LEAST_SECONDS = 2 * MINIMUM_SECONDS
 """No run could start, work and stop within a shorter limit."""
 LEAST_BID = 0.001
@@ -35,6 +39,8 @@ class Kind(NamedTuple):
     profile: Machine
     image: str
     root_device: str
+    has_live_console: bool
+    """EC2 shows the console of an older, Xen type only as it was shortly after the boot."""
 
     @property
     def name(self) -> str:
@@ -75,6 +81,21 @@ class Order:
         return max(usual, 2 * ((self.plan and self.plan.deadline_hours) or 0))
 
     @property
+    def max_cost(self) -> float:
+        if self.settings.max_cost is not None:
+            return self.settings.max_cost
+        if not (self.plan and (forecast := self.plan.forecast)):
+            raise BadValueError(
+                "give max_cost, in dollars: there is no plan for this machine to derive it from. "
+                f"These nodes cost about {format_dollars(self.opening_hourly_cost)} an hour"
+            )
+        # To keep a deadline, a run may rent its whole reserve until then.
+        dearest_rate = self.hourly_cost(self.highest_spot_price, self.reserve)
+        for_deadline = dearest_rate * (self.plan.deadline_hours or 0) if self.reserve else 0
+        for_work = max(SLOW_RUN_RATIO * forecast.cost_p95, for_deadline)
+        return for_work + START_HOURS * self.opening_hourly_cost
+
+    @property
     def reserve(self) -> int:
         known = self.plan and self.plan.provisioning
         return known.reserve if known and self.size.transient else 0
@@ -112,7 +133,7 @@ class Order:
     @property
     def most_cost(self) -> float:
         worst = self.max_hours * self.hourly_cost(self.highest_spot_price, self.reserve)
-        return worst if self.settings.max_cost is None else min(worst, self.settings.max_cost)
+        return min(worst, self.max_cost)
 
 
 def make_order(
@@ -130,12 +151,13 @@ def make_order(
     if (bid := plan.bid if bid is None and plan else bid) is not None:
         real_number("the bid", bid, LEAST_BID)
     ec2 = ec2_client(settings.named_region)
+    _require_regions_price(profiles[0], ec2.meta.region_name)
     found = {profile: _kind(ec2, profile, settings) for profile in dict.fromkeys(profiles)}
     kinds: dict[Role, Kind] = {"primary": found[profiles[0]], "transient": found[profiles[-1]]}
     places = _places(ec2, settings, kinds)
     order = Order(settings, ec2.meta.region_name, size, kinds, places, bid, plan)
     least_cost = order.opening_hourly_cost * LEAST_SECONDS / SECONDS_PER_HOUR
-    if settings.max_cost is not None and settings.max_cost < least_cost:
+    if order.max_cost < least_cost:
         raise BadValueError(
             f"max_cost is less than the {format_dollars(least_cost)} that these nodes cost in "
             f"{LEAST_SECONDS} s, before they have started. Raise it, or take fewer nodes"
@@ -161,6 +183,21 @@ def _profiles(plan: Plan | None, machine: Machine | PathLike | None) -> list[Mac
     return profiles
 
 
+def _require_regions_price(profile: Machine, region: str) -> None:
+    preset = PRESETS.get(profile.name.lower())
+    is_presets_price = (
+        preset
+        and preset.on_demand_price == profile.on_demand_price
+        and PRESET_REGIONS[0] in profile.description
+        and STATED_PRICE not in profile.description
+    )
+    if is_presets_price and region not in PRESET_REGIONS:
+        raise BadValueError(
+            f"the price of {profile.name} is that of {PRESET_REGIONS[0]}, so no bill or limit "
+            f"would hold in {region}. Plan or calibrate with that region's --on-demand-price"
+        )
+
+
 def _kind(ec2: Client, profile: Machine, settings: Settings) -> Kind:
     name = profile.name.lower()
     with asking(f"describe the instance type {name}, which the machine profile names"):
@@ -178,7 +215,9 @@ def _kind(ec2: Client, profile: Machine, settings: Settings) -> Kind:
     profile = profile.with_slots(min(profile.slots, facts["VCpuInfo"]["DefaultVCpus"]))
     memory_bytes = min(profile.memory_bytes, facts["MemoryInfo"]["SizeInMiB"] * 2**20)
     profile = replace(profile, memory_bytes=memory_bytes)
-    return Kind(profile, image["ImageId"], image["RootDeviceName"])
+    return Kind(
+        profile, image["ImageId"], image["RootDeviceName"], facts.get("Hypervisor") != "xen"
+    )
 
 
 def _places(ec2: Client, settings: Settings, kinds: dict[Role, Kind]) -> list[Place]:

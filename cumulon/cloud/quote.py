@@ -7,7 +7,6 @@ from cumulon.cloud.order import Order
 from cumulon.reports.terminal import prose, table, warning
 from cumulon.tiles.units import format_dollars, format_hours
 
-PRESET_REGION = "us-east-1"
 _COLUMNS = "Nodes", "Type", "Rented", "Each, an hour"
 
 
@@ -36,17 +35,12 @@ def quote(order: Order) -> RenderableType:
             f"and at most {format_dollars(forecast.cost_p95)} in 95% of runs. Starting the nodes "
             "and moving inputs and outputs come on top."
         )
-    cap = "" if settings.max_cost is None else f" or {format_dollars(settings.max_cost)}"
+    origin = "the default max_cost for this plan" if settings.max_cost is None else "max_cost"
     cautions = []
     if transient and (place.spot_price or 0) > order.highest_spot_price:
         cautions.append("the spot price is above the bid, so the primary nodes will start alone")
     if forecast and (order.most_cost < forecast.cost or order.max_hours < forecast.hours):
         cautions.append("the limit is below what the plan expects, so the run will likely stop")
-    if order.region != PRESET_REGION and PRESET_REGION in kinds["primary"].profile.description:
-        cautions.append(
-            f"the on-demand price is {PRESET_REGION}'s, so neither the bill nor the limit holds in "
-            f"{order.region}. Plan with --on-demand-price"
-        )
     others = ", or another zone if that has no primary nodes" * (len(order.places) > 1)
     return Group(
         prose(f"To start on EC2, in {place.zone}{others}:", "bold"),
@@ -57,7 +51,8 @@ def quote(order: Order) -> RenderableType:
             f"GB disk and address. {expected}"
         ),
         prose(
-            f"The run stops before {format_hours(order.max_hours)}{cap}, so it costs at most "
+            f"The run stops before {format_hours(order.max_hours)} or "
+            f"{format_dollars(order.max_cost)} ({origin}), so it costs at most "
             f"{format_dollars(order.most_cost)}.",
             "bold",
         ),

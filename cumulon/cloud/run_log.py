@@ -2,11 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from cumulon.tiles.errors import FileError, MissingFileError, RunError
+from cumulon.tiles.formats.locations import Location, locate
 from cumulon.tiles.formats.remote_folder import RemoteFolder
 
 LOOK_SECONDS = 3.0
@@ -14,7 +15,9 @@ DONE, FAILED = "The run is done.\n", "The run has failed.\n"
 
 
 class RunLog:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, places: Collection[Location] = ()) -> None:
+        """Whoever may read the bucket can read the log, so the credentials of `places` stay out."""
+        self._places = [locate(url, None), *places]
         folder, _, self._name = url.rpartition("/")
         self._folder, self._text, self._lock = RemoteFolder(folder), "", threading.Lock()
 
@@ -48,6 +51,8 @@ class RunLog:
             time.sleep(LOOK_SECONDS)
 
     def _append(self, text: str) -> None:
+        for place in self._places:
+            text = place.told(Exception(text))
         with self._lock:
             self._text += text
             self._folder.write(self._name, self._text.encode())

@@ -5,6 +5,7 @@ It starts plain Dask processes, and the driver then sends them its own cumulon.
 
 import shlex
 import sys
+from importlib import resources
 from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -16,7 +17,7 @@ from cumulon.runtime.on_dask.settings import process_environment
 from cumulon.runtime.software import pinned_requirements
 
 SCHEDULER_PORT = 8786
-END_MARK = "cumulon-node-ended-at"
+END_MARK, FINGERPRINT_MARK = "cumulon-node-ended-at", "cumulon-node-fingerprint"
 # Tiles are not Dask's data, so its memory manager could only pause the worker for good.
 _UNMANAGED = {
     f"DASK_DISTRIBUTED__WORKER__MEMORY__{n}": "False" for n in ("TARGET", "SPILL", "PAUSE")
@@ -29,7 +30,7 @@ class Startup(NamedTuple):
     ends_by: float
     """In seconds of the epoch."""
     patience_seconds: float
-    """How long a new node waits for its scheduler, and the scheduler for its driver."""
+    """How long a new node waits for the key or the scheduler, and the scheduler for its driver."""
     requirements: list[str]
 
     @classmethod
@@ -49,6 +50,7 @@ class Startup(NamedTuple):
         return templates.get_template("startup.sh.jinja").render(
             role=role,
             end_mark=END_MARK,
+            fingerprint_mark=FINGERPRINT_MARK,
             slots=profile.slots,
             head_address=head_address,
             port=SCHEDULER_PORT,
@@ -57,5 +59,6 @@ class Startup(NamedTuple):
             python="{}.{}".format(*sys.version_info),
             requirements=self.requirements,
             environment=environment | {"AWS_DEFAULT_REGION": self.region},
-            keys=self.keys,
+            certificate=self.keys.certificate,
+            key_receiver=resources.files("cumulon.cloud").joinpath("key_receiver.py").read_text(),
         )

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from cumulon.cloud.ec2_api import Client, Record, asking, error_code, filters, listed
 
 RUN_TAG, ROLE_TAG, REQUEST_TAG = "cumulon:run", "cumulon:role", "cumulon:request"
-ENDS_TAG, LOG_TAG = "cumulon:ends-by", "cumulon:log"
+ENDS_TAG, LOG_TAG, OWNER_TAG = "cumulon:ends-by", "cumulon:log", "cumulon:owner"
+MAX_TAG_LENGTH = 256
 HEAD = "head"
 """The role of the primary node that also runs the scheduler."""
 ENDED_STATES = ("shutting-down", "terminated")
@@ -24,14 +25,15 @@ class Run:
     name: str
     region: str
     instances: list[Record] = field(default_factory=list)
-    groups: list[str] = field(default_factory=list)
+    groups: list[Record] = field(default_factory=list)
 
     @property
     def living(self) -> list[Record]:
         return [instance for instance in self.instances if is_living(instance)]
 
     def tag(self, key: str) -> str | None:
-        return next(filter(None, (tags_of(instance).get(key) for instance in self.instances)), None)
+        values = (tags_of(resource).get(key) for resource in (*self.instances, *self.groups))
+        return next(filter(None, values), None)
 
 
 def is_living(instance: Record) -> bool:
@@ -59,7 +61,7 @@ def find_runs(ec2: Client) -> list[Run]:
     for instance in instances_with(ec2, {"tag-key": RUN_TAG}):
         runs[tags_of(instance)[RUN_TAG]].instances.append(instance)
     for group in _groups_with(ec2, {"tag-key": RUN_TAG}):
-        runs[tags_of(group)[RUN_TAG]].groups.append(group["GroupId"])
+        runs[tags_of(group)[RUN_TAG]].groups.append(group)
     for name, run in runs.items():
         run.name = name
     return list(runs.values())

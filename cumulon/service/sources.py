@@ -12,6 +12,7 @@ from cumulon.cloud.ec2_cluster import PACKAGES
 from cumulon.cloud.fleet import Fleet
 from cumulon.cloud.fleet_cluster import FleetCluster
 from cumulon.cloud.order import make_order
+from cumulon.cloud.owners import current_owner
 from cumulon.cloud.settings import Settings
 from cumulon.optimizer.machines import ASSUMED_DOLLARS_PER_SLOT_HOUR
 from cumulon.optimizer.splitting import ClusterSize
@@ -91,13 +92,16 @@ class Ec2Source:
         require_extra("aws", *PACKAGES)
         self._settings, self._machine = settings, machine
         order = make_order(settings, None, 1, 0, machine)
+        self._owner = f"queue of {current_owner(order.region)}"[: tagged.MAX_TAG_LENGTH]
         self.machine, self.store_bytes = order.machine, order.primary_store_bytes
         self.lifetime_seconds = SECONDS_PER_HOUR * order.max_hours
         usual = Config.usual(EC2_BOOT_SECONDS, EC2_NODES, EC2_CLUSTERS)
         self.config = replace(usual, max_job_seconds=self.lifetime_seconds / 3)
 
     def prepare(self, nodes: int) -> Launch:
-        fleet = Fleet(make_order(self._settings, None, 1, nodes - 1, self._machine))
+        fleet = Fleet(
+            make_order(self._settings, None, 1, nodes - 1, self._machine), owner=self._owner
+        )
         handle = {"run": fleet.run, "region": fleet.order.region}
         return Launch(handle, lambda: FleetCluster(fleet), lambda _: float(fleet.bill()["cost"]))
 

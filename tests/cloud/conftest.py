@@ -11,7 +11,7 @@ from botocore.loaders import create_loader
 
 import cumulon as cm
 from cumulon.cli.program_file import load_program
-from cumulon.cloud import launching, tagged
+from cumulon.cloud import key_delivery, launching, tagged
 from cumulon.optimizer.machines import PRESETS
 from cumulon.plans.plan import Forecast
 from tests.cloud.mock_aws import REGION, MockAws
@@ -36,6 +36,7 @@ def aws(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", mock.url)
     monkeypatch.setattr("botocore.session.create_loader", _shared_loader)
     monkeypatch.setattr(launching, "PAUSES_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(key_delivery, "CONSOLE_SECONDS", 0.1)
     monkeypatch.setattr(tagged, "LOOK_SECONDS", 0.01)
     s3fs.S3FileSystem.clear_instance_cache()
     mock.client = lambda service: boto3.session.Session().client(service, REGION)

@@ -3,6 +3,7 @@
 Every address that it reports is a loopback one, and the script finds only doubles on its PATH.
 """
 
+import base64
 import io
 import logging
 import os
@@ -32,6 +33,8 @@ _DOUBLES = {
     "python3": "",
     "pip": "",
     "uv": "",
+    "openssl": f'exec {shutil.which("openssl")} "$@"',
+    "python": f'exec "{sys.executable}" -S "$@"',
     "mktemp": 'echo "$NODE_FOLDER"',
     "cloud-init": 'echo "$NODE_ID"',
     "hostname": 'echo "$NODE_ADDRESS "',
@@ -87,6 +90,9 @@ class MockAws:
     def commands_of(self, node):
         return (node.folder / "commands").read_text().splitlines()
 
+    def console_of(self, node):
+        return (node.folder / "console").read_text() if node.process else ""
+
     def end(self, name):
         with self._lock:
             self.backend.terminate_instances([name])
@@ -106,6 +112,8 @@ class MockAws:
         form = request.form.to_dict() if "/ec2/" in request.headers.get("Authorization", "") else {}
 
         def answer():
+            if form.get("Action") == "GetConsoleOutput":
+                return self._console(self.nodes[form["InstanceId"]])
             environ = request.environ | {"wsgi.input": io.BytesIO(body)}
             environ.pop("werkzeug.request", None)
             content, status, headers = run_wsgi_app(self._app, environ, buffered=True)
@@ -119,6 +127,10 @@ class MockAws:
         with self._lock:
             self.calls.append((form.get("Action"), form))
             return self.fault(form.get("Action"), form, answer) or answer()
+
+    def _console(self, node):
+        output = base64.b64encode(self.console_of(node).encode()).decode()
+        return Response(f"<Response><output>{output}</output></Response>")
 
     def _boot_new(self, form):
         for instance in self.backend.all_instances():

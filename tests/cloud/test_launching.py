@@ -189,9 +189,9 @@ def test_the_nodes_timers_never_come_before_the_limit(job):
 
 
 def test_a_public_head_lets_in_only_the_address_that_the_service_tells(aws, job, monkeypatch):
-    aws.fault = lambda action, *_: action is None and type(refusal(""))("203.0.113.7\n")
     monkeypatch.setattr(firewall, "ADDRESS_SERVICE", aws.url)
     (nodes := fleet_of(job)).launch_primaries()
+    aws.fault = lambda action, *_: action is None and type(refusal(""))("203.0.113.7\n")
     # Nothing is sent to this address.
     nodes.let_driver_in("54.0.0.1")
     rule = aws.forms("AuthorizeSecurityGroupIngress")[-1]

@@ -44,6 +44,17 @@ def assert_nothing_left(aws):
     assert (aws.living, aws.groups) == ([], [])
 
 
+def assert_no_key_can_be_read(aws):
+    """In what EC2 was told, and what it shows. Every node has had the run's key."""
+    (key,) = {(node.folder / "run.key").read_text() for node in aws.nodes.values()}
+    readable = [repr(aws.calls)]
+    for node in aws.nodes.values():
+        readable += node.script, aws.console_of(node)
+        assert "distributed." not in aws.console_of(node)
+    keys = [key, *((node.folder / "own.key").read_text() for node in aws.nodes.values())]
+    assert not any(key.splitlines()[2] in text for key in keys for text in readable)
+
+
 def test_a_run_from_s3_to_s3_through_a_hit(aws, job, cli):
     aws.client("s3").create_bucket(Bucket="work")
     aws.client("s3").upload_file("X.npy", "work", "X.npy")
@@ -63,6 +74,7 @@ def test_a_run_from_s3_to_s3_through_a_hit(aws, job, cli):
         0.357 / 60 <= round(bill["on_demand_cost"], 9) <= 0.357 * max(bill["hours"], 1 / 60) + 1e-9
     )
 
+    assert_no_key_can_be_read(aws)
     head, spot = aws.nodes.values()
     assert (head.is_spot, spot.is_spot) == (False, True)
     assert spot.form["InstanceMarketOptions.SpotOptions.MaxPrice"] == "0.200000"
@@ -115,10 +127,13 @@ def test_the_policy_replaces_a_noticed_node_and_a_failure_leaves_nothing(
         with cm.EC2Cluster(plan, region=REGION) as cluster:
             result = cm.run(job.program, cluster, plan=plan, out="out")
             where = cluster.link.client.run(lambda: sys.modules["cumulon"].__file__)
+            http = cluster.link.client.run(lambda dask_worker: dask_worker.http_server.address)
+            assert set(http.values()) == {"127.0.0.1"}
             # EC2 ends the noticed one itself, and may then not charge for it.
             assert len(aws.living) == 3
             (cm.asarray([[2]]) ** cm.asarray([[-1]])).compute(cluster)
     assert_nothing_left(aws)
+    assert_no_key_can_be_read(aws)
     assert same_bits(np.load("out/Y.npy"), job.expected)
     assert (result.stats["notices"], result.stats["tiles_recomputed"]) == (1, 0)
     assert all(node[:6] == "tls://" and "cumulon.zip" in path for node, path in where.items())
@@ -167,6 +182,7 @@ def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, m
     with fsspec.open("s3://detached/out/Y.npy") as file:
         assert same_bits(np.load(file), job.expected)
     until(lambda: not aws.living)
+    assert_no_key_can_be_read(aws)
     assert_pinned_keys("run --detach", json.loads(started.out))
     log = json.loads(started.out)["log"]
     assert cli("cloud", "logs", log, "--region", REGION).out == followed.out

@@ -72,7 +72,7 @@ def test_a_database_of_version_1_opens_whole_and_a_newer_one_is_refused(tmp_path
 
 
 def test_on_ec2_a_job_runs_and_the_last_servers_cluster_is_ended(aws, tmp_path):  # noqa: F811
-    source = Ec2Source(Settings(region=REGION), "c7i.2xlarge")
+    source = Ec2Source(Settings(region=REGION, max_cost=5), "c7i.2xlarge")
     aws.boots = lambda node: False
     with open_database(tmp_path / "data", None, serves=True) as sessions:
         launch = source.prepare(1)
