@@ -1,5 +1,6 @@
 """Runs a job's fused pipeline over one block of output tiles."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -13,7 +14,8 @@ from cumulon.plans.operators.gather import Fed, Frame, Term
 from cumulon.plans.operators.tilewise import TileWise
 from cumulon.tiles.errors import CumulonError, from_numpy
 from cumulon.tiles.grid import Index, Tiling
-from cumulon.tiles.sparse import AnyTile, as_dense, compact
+from cumulon.tiles.memory_limit import hold, require_bytes
+from cumulon.tiles.sparse import AnyTile, as_dense, compact, is_sparse
 
 Promise = Callable[[], AnyTile]
 Request = Callable[[int, int, int], Promise]
@@ -55,7 +57,7 @@ class _Once:
 
     def __call__(self) -> AnyTile:
         if self._promise is not None:
-            self._tile, self._promise = self._promise(), None
+            self._tile, self._promise = hold(self._promise(), self), None
         return self._tile
 
 
@@ -130,7 +132,8 @@ def _combine(
     step: Step, frame: Frame, wanted: Sequence[Index], rounds: Iterable[_Round]
 ) -> dict[Index, AnyTile]:
     assert isinstance(step.op, Gathered)
-    return _on_users_line(step, step.op.op.combine, frame, wanted, _feed(rounds))
+    tiles = _on_users_line(step, step.op.op.combine, frame, wanted, _feed(rounds))
+    return {index: hold(tile) for index, tile in tiles.items()}
 
 
 def _feed(rounds: Iterable[_Round]) -> Fed:
@@ -174,6 +177,8 @@ def _apply(pipeline: Pipeline, position: int, values: dict[int, AnyTile]) -> Any
         and pipeline.last_uses[at] == position
         and (steps[at].shape, steps[at].dtype, steps[at].density) == (step.shape, step.dtype, None)
     )
+    dense_bytes = (math.prod(t.shape) * t.dtype.itemsize for t in tiles if is_sparse(t))
+    require_bytes(sum(dense_bytes))
     return step.op.apply([as_dense(tile) for tile in tiles], sparse, next(spares, None))
 
 

@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from cumulon.tiles.grid import Overlap, Region, Shape, Tile, region_shape
-from cumulon.tiles.sparse import AnyTile, as_csr, as_dense
+from cumulon.tiles.memory_limit import hold, require_bytes
+from cumulon.tiles.sparse import (
+    AnyTile,
+    as_csr,
+    as_dense,
+    from_entries,
+    is_sparse,
+    region_of,
+    whole_sparse,
+)
 
 
 class Canvas:
@@ -21,17 +30,20 @@ class Canvas:
         if self._dense is not None:
             self._dense[rows, columns] = as_dense(piece)
             return
-        entries = as_csr(piece.astype(self._dtype, copy=False)).tocoo()
+        piece = piece.astype(self._dtype, copy=False)
+        entries = (piece if is_sparse(piece) else as_csr(piece)).tocoo()
         placed = entries.row + rows.start if isinstance(rows, slice) else rows[entries.row]
-        self._entries.append((entries.data, placed.astype(np.int32), entries.col + columns.start))
+        across = entries.col + columns.start
+        self._entries.append((entries.data, placed.astype(np.int32), across))
+        for array in self._entries[-1]:
+            hold(array, self)
 
     def finished(self) -> AnyTile:
         if self._dense is not None:
             return self._dense
-        from scipy.sparse import csr_array
-
+        require_bytes(2 * sum(array.nbytes for piece in self._entries for array in piece))
         values, rows, columns = map(np.concatenate, zip(*self._entries, strict=True))
-        return csr_array((values, (rows, columns)), shape=self._shape)
+        return whole_sparse(from_entries(values, rows, columns, self._shape))
 
 
 def assemble(
@@ -43,5 +55,5 @@ def assemble(
     """A region of a matrix, from the tiles that overlap it."""
     canvas = Canvas(region_shape(region), dtype, sparse)
     for overlap, tile in pieces:
-        canvas.put(*overlap.of_region, tile[overlap.of_tile])
+        canvas.put(*overlap.of_region, region_of(tile, overlap.of_tile))
     return canvas.finished()

@@ -5,9 +5,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.sparse import AnyTile, as_csr, as_dense, entry_rows, is_sparse, with_values
+from cumulon.tiles.memory_limit import hold, require_bytes
+from cumulon.tiles.sparse import (
+    AnyTile,
+    as_csr,
+    as_dense,
+    entry_rows,
+    from_entries,
+    is_sparse,
+    tile_bytes,
+    with_values,
+)
 
-STRIP_ELEMENTS = 2**24
+STRIP_ELEMENTS = 2**20
 """The most that is made dense at once: a sparse tile may be far larger than a dense one."""
 
 Function = Callable[[list[Tile]], Tile]
@@ -17,15 +27,44 @@ def apply_sparse(
     function: Function, tiles: Sequence[AnyTile], zero_sets: Sequence[tuple[int, ...]]
 ) -> AnyTile:
     """Apply a function that is zero wherever all operands of one of `zero_sets` are."""
+    shape = np.broadcast_shapes(*(tile.shape for tile in tiles))
+    tiles = [tile if tile.shape == shape else as_dense(tile) for tile in tiles]
     usable = [group for group in zero_sets if all(is_sparse(tiles[at]) for at in group)]
     if not usable:
         return _in_strips(function, tiles)
     first, *others = min(usable, key=lambda group: sum(tiles[at].nnz for at in group))
+    require_bytes(2 * sum(tile_bytes(tiles[at]) for at in (first, *others)))
+    if all(tiles[at].format == "coo" for at in (first, *others)):
+        return _at_coordinates(function, tiles, [tiles[at] for at in (first, *others)])
     pattern = tiles[first].tocsr()
     for other in others:
         if not _same_entries(pattern, tiles[other]):
             pattern = pattern.astype(bool) + tiles[other].astype(bool)
     return with_values(pattern, function([_values_at(pattern, tile) for tile in tiles]))
+
+
+def _at_coordinates(
+    function: Function, tiles: Sequence[AnyTile], patterns: Sequence[AnyTile]
+) -> AnyTile:
+    """At the entries of some COO tiles, in a time that does not grow with their rows."""
+    shape = patterns[0].shape
+    places = np.unique(np.concat([_flat_places(pattern) for pattern in patterns]))
+    rows, columns = np.divmod(places, shape[1])
+
+    def values_of(tile: AnyTile) -> Tile:
+        if not is_sparse(tile):
+            return np.broadcast_to(tile, shape)[rows, columns]
+        tile, values = tile.tocoo(), np.zeros(len(places), tile.dtype)
+        _, ours, theirs = np.intersect1d(places, _flat_places(tile), True, True)
+        values[ours] = tile.data[theirs]
+        return values
+
+    return from_entries(function(list(map(values_of, tiles))), rows, columns, shape)
+
+
+def _flat_places(tile: AnyTile) -> Tile:
+    places: Tile = tile.row.astype(np.int64) * tile.shape[1] + tile.col
+    return places
 
 
 def _same_entries(pattern: AnyTile, tile: AnyTile) -> bool:
@@ -49,13 +88,17 @@ def _values_at(pattern: AnyTile, tile: AnyTile) -> Tile:
 
 def _in_strips(function: Function, tiles: Sequence[AnyTile]) -> AnyTile:
     rows, columns = np.broadcast_shapes(*(tile.shape for tile in tiles))
-    if rows * columns <= STRIP_ELEMENTS:
+    elements = int(rows) * int(columns)
+    is_paid_for = any(not is_sparse(tile) and tile.size == elements for tile in tiles)
+    if elements <= STRIP_ELEMENTS or is_paid_for:
+        require_bytes(elements * sum(tile.dtype.itemsize for tile in tiles if is_sparse(tile)))
         return function([as_dense(tile) for tile in tiles])
     from scipy.sparse import vstack
 
-    step = max(1, STRIP_ELEMENTS // columns)
-    strips = (
-        [as_dense(tile[start : start + step] if tile.shape[0] == rows else tile) for tile in tiles]
-        for start in range(0, rows, step)
-    )
-    return vstack([as_csr(function(strip)) for strip in strips], "csr")
+    step, strips = max(1, STRIP_ELEMENTS // columns), []
+    tiles = [tile.tocsr() if is_sparse(tile) else tile for tile in tiles]
+    for start in range(0, rows, step):
+        cut = (tile[start : start + step] if tile.shape[0] == rows else tile for tile in tiles)
+        strips.append(hold(as_csr(function([as_dense(tile) for tile in cut]))))
+    require_bytes(sum(map(tile_bytes, strips)))
+    return vstack(strips, "csr")

@@ -1,12 +1,23 @@
 """Products of tiles. The same tiles give the same bits on any node of one CPU type."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.sparse import AnyTile, as_csr, as_dense, compact, entry_rows, is_sparse
+from cumulon.tiles.memory_limit import hold, require_bytes
+from cumulon.tiles.sparse import (
+    AnyTile,
+    as_csr,
+    as_dense,
+    compact,
+    entry_rows,
+    is_sparse,
+    tile_bytes,
+)
+from cumulon.tiles.sparse_products import sparse_product, sparse_sum
 
 MASKED_CHUNK_ELEMENTS = 2**16
 """Of each operand, gathered at once: few enough to stay in cache."""
@@ -31,19 +42,27 @@ class Multiplier:
     def add_product(self, total: AnyTile | None, left: AnyTile, right: AnyTile) -> AnyTile:
         """Return `total + left @ right`, in place once there is a dense total."""
         left, right = _usable(left, self._sparse[0], right), _usable(right, self._sparse[1], left)
+        dense_bytes = left.shape[0] * right.shape[1] * self._dtype.itemsize
+        if not (is_sparse(left) and is_sparse(right)):
+            require_bytes(dense_bytes)
         if is_sparse(left) or is_sparse(right):
             product = self._sparse_product(left, right)
         else:
             product = self._dense_product(left, right, keep=total is None or is_sparse(total))
         if total is None:
-            return product
-        if is_sparse(total):
-            return total + product
-        return np.add(total, as_dense(product), out=total)
+            total = product
+        elif not is_sparse(total):
+            return np.add(total, as_dense(product), out=total)
+        else:
+            require_bytes(tile_bytes(total) + tile_bytes(product))
+            total = sparse_sum(total, product) if is_sparse(product) else total + product
+        return hold(as_dense(total) if tile_bytes(total) > dense_bytes else total)
 
     def _sparse_product(self, left: AnyTile, right: AnyTile) -> AnyTile:
         dtype = np.promote_types(self._dtype, "f4") if self._dtype.kind == "f" else self._dtype
-        product = left.astype(dtype, copy=False) @ right.astype(dtype, copy=False)
+        left, right = left.astype(dtype, copy=False), right.astype(dtype, copy=False)
+        are_sparse = is_sparse(left) and is_sparse(right)
+        product = sparse_product(left, right) if are_sparse else left @ right
         return product if dtype == self._dtype else as_dense(product).astype(self._dtype)
 
     def _dense_product(self, left: Tile, right: Tile, keep: bool) -> Tile:
@@ -123,7 +142,7 @@ def merge_in_order(parts: Iterable[AnyTile], ufunc_name: str = "add") -> AnyTile
         return first
     if all(map(is_sparse, (first, *rest))):
         # Only products have sparse parts.
-        return compact(sum(rest, first))
+        return compact(reduce(sparse_sum, rest, first))
     ufunc = getattr(np, ufunc_name)
     total = ufunc(as_dense(first), as_dense(rest[0]))
     for part in rest[1:]:

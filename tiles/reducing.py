@@ -12,6 +12,8 @@ def reduce_columns(ufunc: np.ufunc, tile: AnyTile, dtype: np.dtype[Any]) -> Tile
     if not is_sparse(tile):
         reduced: Tile = ufunc.reduce(tile, axis=0, dtype=dtype)
         return reduced
+    if not tile.nnz:
+        return np.zeros(tile.shape[1], dtype)
     lines = tile.T.tocsr()
     counts = np.diff(lines.indptr)
     reduced = np.zeros(len(counts), dtype)

@@ -1,15 +1,19 @@
 """What input tiles are read from."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import xxhash
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
-from cumulon.tiles.grid import Region, Shape
-from cumulon.tiles.sparse import AnyTile, arrays_of, compact
+from cumulon.tiles.grid import Grid, Region, Shape, Tile
+from cumulon.tiles.sparse import AnyTile, arrays_of, compact, is_sparse, region_of
+
+HASHED_ROWS = 2**20
 
 
 class Source(Protocol):
@@ -38,7 +42,7 @@ class InputSource(Source, Protocol):
 
 @dataclass(frozen=True, eq=False)
 class ArraySource:
-    """A NumPy array, or a SciPy CSR array."""
+    """A NumPy array, or a SciPy array as `whole_sparse` gives it."""
 
     array: Any
     stands_for: str | None = None
@@ -65,7 +69,7 @@ class ArraySource:
         if self.stands_for:
             return self.stands_for
         checksum = xxhash.xxh3_128()
-        for part in arrays_of(self.array):
+        for part in _as_hashed(self.array):
             checksum.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         return checksum.hexdigest()
 
@@ -74,7 +78,27 @@ class ArraySource:
             return np.array(
                 self.array.reshape(as_matrix(self.shape))[region], self.dtype, order="C"
             )
-        return compact(self.array[region])
+        return compact(region_of(self.array, region))
+
+    def entries_by_tile(self, grid: Grid) -> Tile:
+        """Of a sparse matrix."""
+        array = self.array
+        if array.format == "coo":
+            starts, columns = array.row.searchsorted(grid.rows), array.col
+        else:
+            starts, columns = array.indptr[list(grid.rows)], array.indices
+        return np.array([np.histogram(columns[a:b], grid.columns)[0] for a, b in pairwise(starts)])
+
+
+def _as_hashed(array: AnyTile) -> Iterator[Tile]:
+    """A sparse matrix has the hash of its CSR form, whichever format holds it."""
+    if not is_sparse(array) or array.format == "csr":
+        yield from arrays_of(array)
+        return
+    yield from (array.data, array.col)
+    for first in range(0, array.shape[0] + 1, HASHED_ROWS):
+        rows = np.arange(first, min(first + HASHED_ROWS, array.shape[0] + 1), dtype=array.row.dtype)
+        yield array.row.searchsorted(rows).astype(array.col.dtype)
 
 
 def as_matrix(shape: tuple[int, ...]) -> Shape:

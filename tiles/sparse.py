@@ -1,14 +1,15 @@
-"""The two formats of a tile. A format never changes a value: every kernel takes both.
+"""The formats of a tile. A format never changes a value: every kernel takes them all.
 
-Tiles of a dense matrix are NumPy arrays. Each tile of a sparse matrix is an array or a SciPy
-sparse array, by its own density. In a sparse matrix a zero is an absent entry, and has no sign.
+Tiles of a dense matrix are NumPy arrays. Each tile of a sparse matrix is, by its own density, a
+NumPy array, a SciPy CSR array or, if it has far fewer entries than rows or columns, a COO array.
+In a sparse matrix a zero is an absent entry, and has no sign.
 """
 
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from cumulon.tiles.grid import Shape, Tile
+from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 
 AnyTile: TypeAlias = Any
 """A NumPy array or a SciPy sparse array, which share no useful static type."""
@@ -16,6 +17,8 @@ AnyTile: TypeAlias = Any
 MAX_SPARSE_DENSITY = 0.2
 """Above this, BLAS on the whole tile beats a sparse kernel by more than the zeros cost."""
 INDEX_BYTES = 4
+HYPERSPARSE_RATIO = 16
+MIN_HYPERSPARSE_LENGTH = 2048
 
 
 def is_sparse(tile: AnyTile) -> bool:
@@ -38,29 +41,101 @@ def as_csr(tile: AnyTile) -> AnyTile:
     return csr_array(tile)
 
 
+def is_hypersparse(shape: tuple[int, ...], entries: int) -> bool:
+    """CSR takes memory for every row, even an empty one. Then that would dwarf the entries."""
+    return max(shape) >= max(MIN_HYPERSPARSE_LENGTH, HYPERSPARSE_RATIO * entries)
+
+
+def tally(positions: Tile, length: int) -> tuple[Tile, Tile]:
+    """The distinct positions along an axis, in order, and how often each occurs."""
+    if length > len(positions):
+        return np.unique(positions, return_counts=True)
+    counts = np.bincount(positions)
+    return np.flatnonzero(counts), counts[counts > 0]
+
+
+def from_entries(values: Tile, rows: Tile, columns: Tile, shape: Shape) -> AnyTile:
+    """A COO array."""
+    from scipy.sparse import coo_array
+
+    places = rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False)
+    return coo_array((values, places), shape=shape)
+
+
+def whole_sparse(matrix: AnyTile) -> AnyTile:
+    """A whole SciPy matrix as the driver keeps it: sorted, with repeated entries added up, and as
+    CSR unless nearly all its rows are empty. It may change `matrix`, and share its arrays."""
+    from scipy.sparse import coo_array
+
+    is_listed = is_hypersparse(matrix.shape[:1], matrix.nnz)
+    matrix = coo_array(matrix) if is_listed else as_csr(matrix)
+    matrix.sum_duplicates()
+    return matrix
+
+
 def compact(tile: AnyTile) -> AnyTile:
-    """A tile of a sparse matrix, in the one form that its values call for. Rows and columns on
-    their own are always dense, so that they broadcast."""
+    """A tile of a sparse matrix, in the one form that its values call for. A row or a column on
+    its own is dense, unless it is hypersparse."""
     most_entries = MAX_SPARSE_DENSITY * tile.shape[0] * tile.shape[1] if min(tile.shape) > 1 else -1
     if not is_sparse(tile):
-        if np.count_nonzero(tile) <= most_entries:
-            return as_csr(tile)
+        entries = int(np.count_nonzero(tile))
+        if entries <= most_entries or is_hypersparse(tile.shape, entries):
+            return _in_sparse_format(as_csr(tile))
         # Adding zero takes the sign off -0.0.
         return tile + 0 if tile.dtype.kind == "f" else tile
-    tile = tile.tocsr()
+    if not (tile.format == "coo" and is_hypersparse(tile.shape, tile.nnz)):
+        if (
+            tile.nnz > most_entries >= 0
+            and np.count_nonzero(dense := as_dense(tile)) > most_entries
+        ):
+            return dense
+        tile = tile.tocsr()
     if not (tile.has_canonical_format and tile.data.all()):
         tile = tile.copy()
         tile.sum_duplicates()
         tile.eliminate_zeros()
-    return tile if tile.nnz <= most_entries else as_dense(tile)
+    stays_sparse = tile.nnz <= most_entries or is_hypersparse(tile.shape, tile.nnz)
+    return _in_sparse_format(tile) if stays_sparse else as_dense(tile)
+
+
+def _in_sparse_format(tile: AnyTile) -> AnyTile:
+    if not is_hypersparse(tile.shape, tile.nnz):
+        return tile.tocsr()
+    if tile.format != "coo" or not tile.has_canonical_format:
+        tile = tile.tocoo(copy=True)
+        tile.sum_duplicates()
+    return tile
 
 
 def in_standard_layout(tile: AnyTile) -> AnyTile:
     """BLAS rounds by memory layout, and NumPy changes that of an unaligned array, such as one
     straight off the network. So every tile passes through here before any kernel sees it."""
     if is_sparse(tile):
-        return tile.tocsr()
+        return _in_sparse_format(tile)
     return np.require(tile, requirements=["C_CONTIGUOUS", "ALIGNED"])
+
+
+def region_of(tile: AnyTile, region: Region) -> AnyTile:
+    """`tile[region]`, in any format. The slices must lie within the tile."""
+    if not is_sparse(tile) or tile.format != "coo":
+        return tile[region]
+    rows, columns = region
+    near = slice(None)
+    if tile.has_canonical_format:
+        near = slice(*tile.row.searchsorted(np.array([rows.start, rows.stop], tile.row.dtype)))
+    down, across = tile.row[near] - rows.start, tile.col[near] - columns.start
+    height, width = shape = region_shape(region)
+    inside = (down >= 0) & (down < height) & (across >= 0) & (across < width)
+    return from_entries(tile.data[near][inside], down[inside], across[inside], shape)
+
+
+def rows_of(tile: AnyTile, rows: slice | Tile) -> AnyTile:
+    """`tile[rows]`, in any format."""
+    if not is_sparse(tile) or tile.format != "coo":
+        return tile[rows]
+    if not isinstance(rows, slice):
+        return tile.tocsr()[rows]
+    return region_of(tile, (slice(*rows.indices(tile.shape[0])[:2]), slice(0, tile.shape[1])))
 
 
 def with_values(pattern: AnyTile, values: Tile) -> AnyTile:
@@ -74,7 +149,11 @@ def entry_rows(pattern: AnyTile) -> Tile:
 
 
 def arrays_of(tile: AnyTile) -> tuple[Tile, ...]:
-    return (tile.data, tile.indices, tile.indptr) if is_sparse(tile) else (tile,)
+    if not is_sparse(tile):
+        return (tile,)
+    if tile.format == "coo":
+        return tile.data, tile.col, tile.row
+    return tile.data, tile.indices, tile.indptr
 
 
 def tile_bytes(tile: AnyTile) -> int:

@@ -11,7 +11,7 @@ import xxhash
 
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.sparse import AnyTile, arrays_of
+from cumulon.tiles.sparse import AnyTile, arrays_of, from_entries, is_sparse
 
 
 def write_tile(tile: AnyTile, path: Path) -> None:
@@ -20,9 +20,8 @@ def write_tile(tile: AnyTile, path: Path) -> None:
 
     arrays = arrays_of(tile)
     raw = [array.reshape(-1).view(np.uint8) for array in arrays]
-    form = json.dumps(
-        {"shape": list(map(int, tile.shape)), "dtypes": [a.dtype.name for a in arrays]}
-    )
+    facts = {"shape": list(map(int, tile.shape)), "dtypes": [a.dtype.name for a in arrays]}
+    form = json.dumps(facts | {"format": tile.format} if is_sparse(tile) else facts)
     schema = pa.schema(
         [("bytes", pa.uint8())], {"form": form, "xxh3": _checksum(form.encode(), raw)}
     )
@@ -66,6 +65,10 @@ def read_tile(path: Path) -> AnyTile | None:
     arrays = [part.view(dtype) for part, dtype in zip(raw, form["dtypes"], strict=True)]
     if len(arrays) == 1:
         return arrays[0].reshape(form["shape"])
+    if form.get("format") == "coo":
+        tile = from_entries(arrays[0], arrays[2], arrays[1], tuple(form["shape"]))
+        tile.has_canonical_format = True
+        return tile
     from scipy.sparse import csr_array
 
     return csr_array((arrays[0], arrays[1], arrays[2]), shape=tuple(form["shape"]))

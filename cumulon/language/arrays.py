@@ -1,4 +1,4 @@
-"""Copies what a user hands to `asarray` into a NumPy or CSR array."""
+"""Copies what a user hands to `asarray` into a NumPy or SciPy array."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from cumulon.language.origins import user_line
 from cumulon.tiles.errors import BadTypeError, CumulonError, from_numpy
-from cumulon.tiles.sparse import as_csr
+from cumulon.tiles.sparse import whole_sparse
 
 
 def copy_of(data: Any, dtype: DTypeLike | None) -> Any:
@@ -20,7 +20,7 @@ def copy_of(data: Any, dtype: DTypeLike | None) -> Any:
         )
     try:
         if hasattr(data, "tocsr"):
-            return as_csr(data).copy() if data.ndim == 2 else data.toarray()
+            return whole_sparse(data.copy()) if data.ndim == 2 else data.toarray()
         if hasattr(data, "iloc") and dtype is None:
             return _from_pandas(data)
         return np.array(data, dtype)

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
 DTYPES = {
     name: np.dtype(name)
@@ -26,7 +26,8 @@ def encode(value: Any) -> Any:
         return {
             "array": [value.dtype.name, value.shape, base64.b64encode(little.tobytes()).decode()]
         }
-    if isinstance(value, csr_array):
+    if isinstance(value, coo_array | csr_array):
+        value = value.tocsr()
         return {"csr": [value.shape, *map(encode, (value.data, value.indices, value.indptr))]}
     return list(map(encode, value)) if isinstance(value, tuple | list) else value
 

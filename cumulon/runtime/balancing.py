@@ -1,14 +1,13 @@
 """Shares out a job that reads a sparse input by that input's entries, not by its rows."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.plans.jobs import COLUMNS, INNER, ROWS, Job, Read
 from cumulon.plans.layout import Block, Unrolled
-from cumulon.tiles.grid import Grid, even_cuts
+from cumulon.tiles.grid import even_cuts
 from cumulon.tiles.sources import ArraySource
 
 Weights = NDArray[np.float64]
@@ -55,7 +54,9 @@ class Balancer:
                 and len(source.shape) == 2
             ):
                 if instance not in self._entries:
-                    self._entries[instance] = _entries_by_tile(source, run.grid(instance))
+                    self._entries[instance] = source.entries_by_tile(run.grid(instance)).astype(
+                        float
+                    )
                 spread = _along_job_axes(self._entries[instance], visit.axes, shape[0])
                 total = spread if total is None else total + spread
         if total is None:
@@ -63,15 +64,6 @@ class Balancer:
         rows, columns = map(np.diff, run.grid(output))
         writing = rows[:, None] / len(columns)
         return np.broadcast_to(total + writing, shape)
-
-
-def _entries_by_tile(source: ArraySource, grid: Grid) -> Weights:
-    array, (rows, columns) = source.array, grid
-    starts = array.indptr[list(rows)]
-    return np.array(
-        [np.histogram(array.indices[a:b], columns)[0] for a, b in pairwise(starts)],
-        float,
-    )
 
 
 def _along_job_axes(entries: Weights, axes: tuple[int | None, int | None], parts: int) -> Weights:

@@ -82,7 +82,8 @@ class Outputs:
             while strips:
                 (top, left), strip = strips.popitem()
                 canvas.put(slice(top, None), slice(left, None), strip)
-            arrays[name] = canvas.finished()
+            # Users get CSR, whose memory grows with the rows. A file has no need of that.
+            arrays[name] = canvas.finished() if name in self._sinks else canvas.finished().tocsr()
         for name, sink in self._sinks.items():
             if sink.on_driver:
                 sink.write_whole(arrays.pop(name))

@@ -13,7 +13,7 @@ import numpy as np
 from cumulon.plans.graph import ONE_OR_MORE, Form, Node, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term
 from cumulon.tiles.grid import Index, Tile, axis_overlaps
-from cumulon.tiles.sparse import AnyTile
+from cumulon.tiles.sparse import AnyTile, rows_of
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Selection(Gather, ABC):
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
         canvases = frame.canvases(wanted)
         for (_, (index, fill, take)), (tile,) in fed:
-            canvases[index].put(fill, slice(0, None), tile[take])
+            canvases[index].put(fill, slice(0, None), rows_of(tile, take))
         return {index: canvas.finished() for index, canvas in canvases.items()}
 
 

@@ -5,7 +5,7 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 import numpy as np
-from scipy.sparse import csr_array, load_npz
+from scipy.sparse import coo_array, load_npz
 
 from cumulon.tiles.errors import BadTypeError, TooLargeError
 from cumulon.tiles.formats.limits import MAX_NPZ_BYTES
@@ -14,7 +14,10 @@ from cumulon.tiles.formats.npy import read_header
 from cumulon.tiles.formats.opened import Opened, check_sparse_shape, stack_files
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.sources import ArraySource, check_supported
+from cumulon.tiles.sparse import is_hypersparse, whole_sparse
 from cumulon.tiles.units import format_bytes
+
+LINE_STARTS_AT_ONCE = 2**20
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> Opened:
@@ -61,7 +64,7 @@ def _check_headers(file: Location, archive: ZipFile, names: Sequence[str]) -> No
 def _read_sparse(file: Location, stream: IO[bytes]) -> Any:
     stream.seek(0)
     try:
-        matrix: Any = load_npz(stream)
+        matrix = _load_entries(stream)
     except (KeyError, NotImplementedError, AttributeError) as error:
         raise BadTypeError(
             f"the matrix file {file} is not a SciPy sparse matrix: {error}. "
@@ -74,6 +77,36 @@ def _read_sparse(file: Location, stream: IO[bytes]) -> Any:
         matrix.check_format(full_check=True)
     if matrix.ndim == 1:
         return matrix.toarray()
-    summed = csr_array(matrix)
-    summed.sum_duplicates()
-    return summed
+    return whole_sparse(matrix)
+
+
+def _load_entries(stream: IO[bytes]) -> Any:
+    """As `load_npz`, but a hypersparse CSR or CSC matrix comes as COO. Its line starts, which
+    would take far more memory than its entries, are read a piece at a time."""
+    with np.load(stream, allow_pickle=False) as arrays:
+        kind, shape = arrays["format"].astype(str).item(), tuple(arrays["shape"].tolist())
+        lines = shape[kind == "csc"] if kind in ("csr", "csc") and len(shape) == 2 else 0
+        if lines > LINE_STARTS_AT_ONCE and is_hypersparse((lines,), len(values := arrays["data"])):
+            with arrays.zip.open("indptr.npy") as member:
+                places = _entry_lines(member, lines, len(values)), arrays["indices"]
+            return coo_array((values, places[::-1] if kind == "csc" else places), shape=shape)
+    stream.seek(0)
+    return load_npz(stream)
+
+
+def _entry_lines(line_starts: IO[bytes], lines: int, entries: int) -> Any:
+    """The row of each entry of a CSR matrix, from the .npy file of its `indptr`."""
+    header, found, last = read_header(line_starts), [], 0
+    if header.shape != (lines + 1,) or header.dtype.kind not in "iu":
+        raise ValueError("its indptr does not have a whole number for each row")
+    for first in range(0, lines + 1, LINE_STARTS_AT_ONCE):
+        content = line_starts.read(
+            min(LINE_STARTS_AT_ONCE, lines + 1 - first) * header.dtype.itemsize
+        )
+        starts = np.frombuffer(content, header.dtype).astype(np.int64)
+        counts, last = np.diff(starts, prepend=last), starts[-1]
+        if counts.min() < 0 or last > entries:
+            raise ValueError("its indptr does not rise to the number of its entries")
+        filled = np.flatnonzero(counts)
+        found.append(np.repeat((filled + first - 1).astype(np.int32), counts[filled]))
+    return np.concat(found)

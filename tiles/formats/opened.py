@@ -12,6 +12,7 @@ from cumulon.tiles.formats.limits import MAX_ENTRIES
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.grid import Region, Tile, region_shape
 from cumulon.tiles.sources import ArraySource, Source, as_matrix
+from cumulon.tiles.sparse import as_csr, is_sparse, whole_sparse
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def as_labels(names: Sequence[str]) -> NDArray[Any]:
 
 
 def check_sparse_shape(file: object, shape: tuple[int, ...], advice: str = "") -> None:
-    """A CSR array takes memory for each row, even with no entries."""
+    """Ids that large are hardly positions, and a vector along such an axis would be dense."""
     if max(shape, default=0) > MAX_ENTRIES:
         raise TooLargeError(
             f"the matrix file {file} has shape {shape}; the limit for a sparse file is "
@@ -133,7 +134,8 @@ def _stacked(sources: Sequence[Source]) -> Source:
         return StackedSource(tuple(sources), cuts, (cuts[-1], shapes[0][1]), dtype)
     if all(isinstance(array, np.ndarray) for array in arrays):
         return ArraySource(np.vstack(arrays))
-    from scipy.sparse import csr_array, vstack
+    from scipy.sparse import vstack
 
-    matrices = [csr_array(a.reshape(shape)) for a, shape in zip(arrays, shapes, strict=True)]
-    return ArraySource(vstack(matrices, format="csr"))
+    tables = (array.reshape(shape) for array, shape in zip(arrays, shapes, strict=True))
+    matrices = [table if is_sparse(table) else as_csr(table) for table in tables]
+    return ArraySource(whole_sparse(vstack(matrices)))

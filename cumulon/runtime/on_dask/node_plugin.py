@@ -33,7 +33,7 @@ from cumulon.runtime.on_dask.peers import DaskPeers, parcel
 from cumulon.runtime.pacing import ProfilePace
 from cumulon.runtime.routes import HERE, Route
 from cumulon.tiles.errors import CumulonError
-from cumulon.tiles.sparse import AnyTile, tile_bytes
+from cumulon.tiles.sparse import AnyTile, rows_of, tile_bytes
 from cumulon.tiles.store import Space, TileKey
 
 STRIP_BYTES = 8 * 2**20
@@ -193,7 +193,10 @@ class NodePlugin(WorkerPlugin):
         end = first_row + max(1, tile.shape[0] * STRIP_BYTES // max(tile_bytes(tile), 1))
         if end < tile.shape[0]:
             self._in_strips[name] = tile
-        return {"rows": to_serialize(tile[first_row:end]), "more": end < tile.shape[0]}
+        return {
+            "rows": to_serialize(rows_of(tile, slice(first_row, end))),
+            "more": end < tile.shape[0],
+        }
 
     async def _release(self, run: str, keep: int | None) -> None:
         self._end_runs([run], keep)

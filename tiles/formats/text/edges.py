@@ -1,13 +1,12 @@
 """Edge lists: entry (i, j) of a square matrix is the edge from i to j."""
 
-import numpy as np
-
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import Opened
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.pair_matrix import index_ids, matrix_of_pairs
 from cumulon.tiles.formats.text.pairs import Pairs
 from cumulon.tiles.sources import ArraySource
+from cumulon.tiles.sparse import tally
 from cumulon.tiles.units import format_count
 
 
@@ -23,9 +22,7 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
             f"the matrix file {location} has {format_count(repeats, 'repeated edge')}, counted "
             "once; duplicates='sum' adds them up"
         )
-    is_used = np.zeros(nodes, bool)
-    is_used[positions] = True
-    if gaps := nodes - int(is_used.sum()):
+    if gaps := nodes - len(tally(positions, nodes)[0]):
         warnings.append(
             f"the ids in the matrix file {location} have gaps: {gaps:,} of the {nodes:,} from 0 to "
             f"{nodes - 1:,} have no edge. relabel=True closes the gaps"

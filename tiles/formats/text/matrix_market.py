@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 from scipy.io import mminfo, mmread
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array
 
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.formats.limits import MAX_ENTRIES
@@ -14,6 +14,7 @@ from cumulon.tiles.formats.opened import Opened, stack_files
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.streams import TextLimit, open_text
 from cumulon.tiles.sources import ArraySource, check_supported
+from cumulon.tiles.sparse import whole_sparse
 
 _HEADER = re.compile(rb"(?:[ \t]*(?:%[^\n]*)?\n)*+[^\n]*")
 _VALUES = {
@@ -51,12 +52,12 @@ def _read_matrix(file: Location, limit: TextLimit) -> ArraySource:
     content = _checked_entries(content, layout, field, entries)
     if not rows * columns:
         empty = np.zeros((rows, columns), _DTYPES.get(field, np.float64))
-        return ArraySource(empty if layout == "array" else csr_array(empty))
+        return ArraySource(empty if layout == "array" else whole_sparse(coo_array(empty)))
     matrix = mmread(io.BytesIO(content), spmatrix=False)
     if isinstance(matrix, np.ndarray):
         return ArraySource(matrix)
-    summed = matrix.tocsr()
-    if symmetry != "general" and summed.nnz < matrix.nnz:
+    listed_entries, summed = matrix.nnz, whole_sparse(matrix)
+    if symmetry != "general" and summed.nnz < listed_entries:
         raise ValueError(f"it is {symmetry} but repeats an entry, or lists both triangles")
     return ArraySource(summed)
 

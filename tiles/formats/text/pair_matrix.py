@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
 
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.opened import check_sparse_shape
@@ -15,6 +14,7 @@ from cumulon.tiles.formats.options import listed
 from cumulon.tiles.formats.text.cells import REAL
 from cumulon.tiles.formats.text.pairs import Pairs
 from cumulon.tiles.grid import Shape
+from cumulon.tiles.sparse import from_entries, whole_sparse
 
 Positions = NDArray[np.integer[Any]]
 
@@ -74,13 +74,13 @@ def matrix_of_pairs(
 ) -> Any:
     values = pairs.values
     rows, columns = rows.astype(np.int32), columns.astype(np.int32)
-    matrix = coo_array((values, (rows, columns)), shape=shape).tocsr()
+    matrix = whole_sparse(from_entries(values, rows, columns, shape))
     if matrix.nnz == len(values) or duplicates == "sum":
         return matrix
     keys = rows.astype(np.int64) * shape[1] + columns
     if duplicates == "last":
         last = len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
-        return coo_array((values[last], (rows[last], columns[last])), shape=shape).tocsr()
+        return whole_sparse(from_entries(values[last], rows[last], columns[last], shape))
     is_repeat = np.ones(len(keys), bool)
     is_repeat[np.unique(keys, return_index=True)[1]] = False
     entry = int(is_repeat.argmax())

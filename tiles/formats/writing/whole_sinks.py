@@ -8,8 +8,10 @@ from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.formats.conventions import as_table
 from cumulon.tiles.formats.limits import MAX_ENTRIES, MAX_NPZ_BYTES, MAX_TEXT_BYTES
 from cumulon.tiles.formats.writing.sink import Sink
-from cumulon.tiles.sparse import INDEX_BYTES, tile_bytes
+from cumulon.tiles.sparse import INDEX_BYTES, is_hypersparse, tile_bytes
 from cumulon.tiles.units import format_bytes, format_shape
+
+MAX_EMPTY_CSR_ROWS = 2**20
 
 
 class WholeSink(Sink):
@@ -46,10 +48,13 @@ class NpzSink(WholeSink):
     def disk_bytes(self, entries: float) -> float:
         if not self.sparse:
             return self.size * self.dtype.itemsize
-        return entries * (self.dtype.itemsize + INDEX_BYTES) + INDEX_BYTES * as_table(self.shape)[0]
+        rows = as_table(self.shape)[0]
+        is_listed = rows > MAX_EMPTY_CSR_ROWS and is_hypersparse((rows,), int(entries))
+        row_bytes = INDEX_BYTES * (entries if is_listed else rows)
+        return entries * (self.dtype.itemsize + INDEX_BYTES) + row_bytes
 
     def _write_array(self, array: Any) -> None:
-        from scipy.sparse import csr_array, save_npz
+        from scipy.sparse import save_npz
 
         with self.output.open("wb") as file:
             if isinstance(array, np.ndarray | np.generic):
@@ -59,7 +64,10 @@ class NpzSink(WholeSink):
                 np.savez(file, array.toarray().reshape(()))
             else:
                 self._check_bytes(tile_bytes(array))
-                save_npz(file, csr_array(array.reshape(self.shape)), compressed=False)
+                # CSR is the usual form, but its row starts alone could take hundreds of megabytes.
+                is_tall = array.shape[0] > MAX_EMPTY_CSR_ROWS
+                array = array if is_tall else array.reshape(self.shape).tocsr()
+                save_npz(file, array, compressed=False)
 
 
 class MatrixMarketSink(WholeSink):

@@ -1,0 +1,79 @@
+"""Products and sums of two sparse tiles, in memory that follows their entries."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from cumulon.tiles.memory_limit import require_bytes, spare_bytes
+from cumulon.tiles.sparse import INDEX_BYTES, AnyTile, from_entries, is_hypersparse
+
+COUNTED_STRIP_ENTRIES = 2**20
+PRODUCT_COPIES = 2
+"""The product, and then its sum with the total so far, or its copy in another format."""
+
+
+def sparse_product(left: AnyTile, right: AnyTile) -> AnyTile:
+    """`left @ right`, of one dtype. Each entry's terms are added in the order of the inner axis."""
+    shape = left.shape[0], right.shape[1]
+    if not (left.nnz and right.nnz):
+        return from_entries(np.empty(0, left.dtype), *np.empty((2, 0), np.int32), shape)
+    if left.format != "coo" or right.format != "coo":
+        return _checked_product(left, right)
+    # Multiply only the rows and columns that have entries.
+    rows, left_rows = np.unique(left.row, return_inverse=True)
+    columns, right_columns = np.unique(right.col, return_inverse=True)
+    inner, places = np.unique(np.concat([left.col, right.row]), return_inverse=True)
+    product = _checked_product(
+        from_entries(left.data, left_rows, places[: left.nnz], (len(rows), len(inner))),
+        from_entries(right.data, places[left.nnz :], right_columns, (len(inner), len(columns))),
+    ).tocoo(copy=False)
+    return from_entries(product.data, rows[product.row], columns[product.col], shape)
+
+
+def sparse_sum(left: AnyTile, right: AnyTile) -> AnyTile:
+    if not right.nnz:
+        return left
+    is_listed = left.format == right.format == "coo"
+    if not (is_listed and is_hypersparse(left.shape, left.nnz + right.nnz)):
+        return left + right
+    values, rows, columns = (
+        np.concat([getattr(left, name), getattr(right, name)]) for name in ("data", "row", "col")
+    )
+    total = from_entries(values, rows, columns, left.shape)
+    total.sum_duplicates()
+    return total
+
+
+def _checked_product(left: AnyTile, right: AnyTile) -> AnyTile:
+    """One full row and one full column have a dense product. Each bound on its entries here is
+    tighter than the one before, and takes longer."""
+    entry_bytes = PRODUCT_COPIES * (left.dtype.itemsize + INDEX_BYTES)
+    most_entries = spare_bytes() / entry_bytes
+    if (
+        min(left.shape[0] * right.shape[1], int(left.nnz) * int(right.nnz)) > most_entries
+        and _line_counts(left, 1) @ _line_counts(right, 0) > most_entries
+    ):
+        require_bytes(entry_bytes * _count_entries(left.tocsr(), right.tocsr(), most_entries))
+    return left @ right
+
+
+def _line_counts(tile: AnyTile, axis: int) -> AnyTile:
+    """The entries of each row for axis 0, and of each column for axis 1."""
+    if tile.format == "coo":
+        return np.bincount(tile.coords[axis], minlength=tile.shape[axis])
+    if tile.format == ("csr", "csc")[axis]:
+        return np.diff(tile.indptr).astype(np.int64)
+    return np.bincount(tile.indices, minlength=tile.shape[axis])
+
+
+def _count_entries(left: AnyTile, right: AnyTile, enough: float) -> int:
+    """Of the product of two CSR tiles, a strip of rows at a time, until they pass `enough`."""
+    left, right = left.astype(bool), right.astype(bool)
+    row_bounds = np.minimum(left @ _line_counts(right, 0), right.shape[1])
+    strips = np.cumsum(row_bounds) // COUNTED_STRIP_ENTRIES
+    count = 0
+    for start, stop in pairwise([0, *np.flatnonzero(np.diff(strips)) + 1, len(strips)]):
+        count += int((left[start:stop] @ right).nnz)
+        if count > enough:
+            break
+    return count
