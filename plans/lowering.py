@@ -12,7 +12,7 @@ from cumulon.plans.graph import Node, Scope, all_nodes, outline, post_order, tra
 from cumulon.plans.jobs import Gathered, Job, Pipeline, Read, Step
 from cumulon.plans.leaves import Generated, Input
 from cumulon.plans.operators.gather import Gather
-from cumulon.plans.operators.loops import Loop, LoopResult, Variable
+from cumulon.plans.operators.loops import Loop, LoopResult, Tally, Variable
 from cumulon.plans.operators.products import MatMul, is_free_product
 from cumulon.plans.operators.tilewise import TileWise, Transpose
 from cumulon.plans.rewrites import rewrite as rewrite_graph
@@ -133,6 +133,7 @@ class _Script:
                     op.max_iter,
                     op.loops[-1].expected_iter,
                     node.origin,
+                    op.warning if isinstance(op, Tally) else None,
                 )
                 self._script.append(LoopStart(block))
                 start = len(self._script)

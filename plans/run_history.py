@@ -34,6 +34,8 @@ class RunHistory:
         """Of each open loop, outermost first, counting the one under way."""
         self.unconverged: set[str] = set()
         """The origins of the loops that stopped at their limit."""
+        self.warnings: set[str] = set()
+        """Of the tallies that repeated."""
         self._names: Counter[int] = Counter()
         self._released: list[int] = []
         self._done = 0
@@ -109,6 +111,8 @@ class RunHistory:
             return []
         if not converged and loop.verdict is not None:
             self.unconverged.add(loop.origin)
+        if loop.warning and (repeats := self.iterations[-1] - 1):
+            self.warnings.add(f"{loop.origin}: {loop.warning.replace('{count}', str(repeats))}")
         facts = np.array(self.iterations.pop(), np.int64), np.array(converged)
         loaded = []
         for slot, matrix in loop.results.items():

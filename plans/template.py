@@ -44,6 +44,8 @@ class LoopBlock:
     max_iter: int
     expected_iter: int
     origin: str
+    warning: str | None = None
+    """That of a `Tally`."""
 
 
 class LoopStart(NamedTuple):

@@ -83,6 +83,15 @@ class Loop(Operator):
 
 
 @dataclass(frozen=True)
+class Tally(Loop):
+    """A loop that makes the run warn if it repeats at all. Verdicts are the only values that the
+    driver sees and a resumed run replays, so this is how a warning depends on values."""
+
+    warning: str
+    """Its "{count}" stands for the number of repeats."""
+
+
+@dataclass(frozen=True)
 class LoopResult(Operator):
     """A matrix of the final state; after those, the count of iterations and the last verdict."""
 

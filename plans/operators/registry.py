@@ -12,8 +12,16 @@ from cumulon.plans.operators.factorizations import (
     Solve,
     Svd,
 )
+from cumulon.plans.operators.fitting import CoordinateSweep, PairDistances, Shift, Sort
+from cumulon.plans.operators.gram_factors import (
+    FinishAxes,
+    FinishInverse,
+    GradedSvd,
+    SplitForAxes,
+    SplitForSolving,
+)
 from cumulon.plans.operators.guards import Guard
-from cumulon.plans.operators.loops import Loop, LoopResult, Variable
+from cumulon.plans.operators.loops import Loop, LoopResult, Tally, Variable
 from cumulon.plans.operators.products import MatMul, Power
 from cumulon.plans.operators.reductions import Fold, Locate
 from cumulon.plans.operators.selections import Diagonal, Stack, Take
@@ -26,7 +34,9 @@ OPERATORS: dict[str, type[Operator]] = {
         (Ufunc, Cast, Transpose),
         (MatMul, Power, Fold, Locate, Take, Stack, Diagonal),
         (Solve, Inverse, Cholesky, Eigh, Svd, BandR, BandQ, LeastSquares, Guard),
-        (Variable, Loop, LoopResult),
+        (SplitForSolving, SplitForAxes, FinishInverse, FinishAxes, GradedSvd),
+        (Shift, Sort, PairDistances, CoordinateSweep),
+        (Variable, Loop, Tally, LoopResult),
     )
     for kind in kinds
 }
