@@ -120,6 +120,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, M
     right, is_vector = _right_side(matrix, b, LinAlgError)
     (rows, columns), count = matrix.shape, right.shape[1]
     dtype, double = _real_dtype(matrix, right), np.dtype(float)
+    ignores_units = rcond is None and rows >= columns
     if rcond is None:
         rcond = float(np.finfo(np.float64).eps) * max(rows, columns)
     if rows >= columns:
@@ -129,7 +130,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, M
         tree = Tsqr([matrix.T.node], double, origin)
         core = _matrix(tree.r).T
     n = core.shape[1]
-    op = factorizations.LeastSquares(real_number(f"{origin}: rcond", rcond))
+    op = factorizations.LeastSquares(real_number(f"{origin}: rcond", rcond), ignores_units)
     packed = _on_primary(op, (n + 2, count), core, right.astype(double))
     x = packed[:n] if rows >= columns else _matrix(tree.q(packed[:n].node))
     return (

@@ -16,6 +16,7 @@ from cumulon.plans.graph import Form, Node, Sized
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term, Tiled
 from cumulon.tiles.canvas import assemble
 from cumulon.tiles.grid import Index, Region, Tile, axis_overlaps, even_cuts
+from cumulon.tiles.solving import least_squares, solve
 
 SIGN_TOLERANCE = 1e-4
 """Entries this close to a vector's largest count as tied, so that rounding cannot flip its sign."""
@@ -92,7 +93,7 @@ class Solve(Banded):
     copies = 2
 
     def apply(self, *arrays: Tile) -> Tile:
-        return np.linalg.solve(*arrays)
+        return solve(*arrays)
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         n, k = result.shape
@@ -105,7 +106,7 @@ class Inverse(Banded):
     copies = 4
 
     def apply(self, *arrays: Tile) -> Tile:
-        return np.linalg.inv(arrays[0])
+        return solve(arrays[0])
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return 8 * result.shape[0] ** 3 / 3
@@ -202,14 +203,20 @@ class LeastSquares(Banded):
     """The solution, then a row of squared residuals and a row that holds the rank."""
 
     cutoff: float
+    ignores_units: bool = False
+    """Whether the rank is judged with the columns scaled alike."""
     name = "lstsq"
     operand_counts = (2,)
+
+    def recipe(self) -> str:
+        # Stored work directories hold a hash of this text.
+        return f"LeastSquares(bands={self.bands}, cutoff={self.cutoff!r})"
 
     def apply(self, *arrays: Tile) -> Tile:
         a, b = arrays
         if not np.isfinite(a).all():
             raise np.linalg.LinAlgError("lstsq did not converge: the matrix holds NaN or infinity")
-        x, _, rank, _ = np.linalg.lstsq(a, b, self.cutoff)
+        x, rank = least_squares(a, b, self.cutoff, self.ignores_units)
         return np.vstack([x, np.square(a @ x - b).sum(axis=0), np.full(b.shape[1], rank)])
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:

@@ -1,0 +1,98 @@
+"""Linear systems on one node. What counts as singular does not depend on the data's units.
+
+Only NumPy's LAPACK is used: SciPy brings a second BLAS, whose threads a node does not limit.
+"""
+
+import numpy as np
+
+from cumulon.tiles.grid import Tile
+
+PROBES = 8
+"""Random right sides, whose solutions estimate the inverse's norm (Kenney and Laub's method)."""
+ROUNDINGS = 5
+"""A matrix within this many roundings of a singular one is singular."""
+MAX_SCALING_PASSES = 30
+POWER_STEPS = 3
+
+
+def solve(a: Tile, b: Tile | None = None) -> Tile:
+    """`numpy.linalg.solve`, or without `b` the inverse. It may overwrite `a`."""
+    if not a.size or not np.isfinite(a).all():
+        return np.linalg.inv(a) if b is None else np.linalg.solve(a, b)
+    dtype, a = a.dtype, a.astype(float, copy=False)
+    probes = np.random.default_rng(0).normal(size=(len(a), PROBES))
+    rows, columns = np.ones((2, len(a)))
+    for scale in (_scale_by_entries, _scale_by_inverse):
+        rows, columns = np.multiply((rows, columns), scale(a))
+        if b is None:
+            x = np.linalg.inv(a)
+            solved_probes = x @ probes
+            x *= rows
+        else:
+            both = np.linalg.solve(a, np.hstack([b * rows[:, None], probes]))
+            x, solved_probes = np.hsplit(both, [b.shape[1]])
+        condition = _largest_singular_value(a, probes) * np.linalg.norm(solved_probes) / PROBES**0.5
+        if condition * ROUNDINGS * np.finfo(dtype).eps < 1:
+            x *= columns[:, None]
+            return x.astype(dtype, copy=False)
+    raise np.linalg.LinAlgError(
+        f"Singular matrix: its condition number is about {condition:.0e}, so it is singular to the "
+        f"precision of {dtype}. Use cm.linalg.lstsq, or drop the columns that depend on others"
+    )
+
+
+def least_squares(a: Tile, b: Tile, cutoff: float, ignores_units: bool) -> tuple[Tile, int]:
+    """The shortest solution, and the rank. With `ignores_units`, a column is not dropped merely
+    because others are far larger."""
+    x, _, rank, _ = np.linalg.lstsq(a, b, cutoff)
+    if ignores_units and rank < a.shape[1]:
+        scales = _inverse_roots(np.abs(a).max(axis=0))[:, None] ** 2
+        u, values, vh = np.linalg.svd(a * scales.T, full_matrices=False)
+        if (kept := int((values > cutoff * values[0]).sum())) > rank:
+            x = scales * (vh[:kept].T @ (u[:, :kept].T @ b / values[:kept, None]))
+            # Entries that are rounding error would grow with their column's scale.
+            null_space = np.where(np.abs(vh[kept:]) > cutoff, vh[kept:], 0).T * scales
+            return x - null_space @ np.linalg.lstsq(null_space, x)[0], kept
+    return x, int(rank)
+
+
+def _scale_by_entries(a: Tile) -> tuple[Tile, Tile]:
+    """Scale in place until each row's and column's largest entry is near 1, by Ruiz's method.
+    Returns the factors of rows and columns, which are powers of two and so round nothing."""
+    rows, columns = np.ones((2, len(a)))
+    for _ in range(MAX_SCALING_PASSES):
+        down, across = (_inverse_roots(np.maximum(a.max(at), -a.min(at))) for at in (1, 0))
+        if (down == 1).all() and (across == 1).all():
+            break
+        a *= down[:, None]
+        a *= across
+        rows *= down
+        columns *= across
+    return rows, columns
+
+
+def _scale_by_inverse(a: Tile) -> tuple[Tile, Tile]:
+    """Bauer's scaling, by the Perron vector of |inv(a)| @ |a|. It costs an inverse, but it also
+    finds the units of a matrix with many zeros."""
+    sizes, inverse, vector = np.abs(a), np.linalg.inv(a), np.ones(len(a))
+    np.abs(inverse, out=inverse)
+    for _ in range(POWER_STEPS):
+        vector = inverse @ (sizes @ vector)
+        vector /= vector.max()
+    rows, columns = _inverse_roots(sizes @ vector) ** 2, _inverse_roots(vector) ** -2
+    a *= rows[:, None]
+    a *= columns
+    return rows, columns
+
+
+def _inverse_roots(sizes: Tile) -> Tile:
+    """A power of two near 1 / sqrt(size), and 1 for a size of zero."""
+    roots: Tile = np.ldexp(1.0, -(np.frexp(sizes)[1] // 2))
+    return roots
+
+
+def _largest_singular_value(a: Tile, probes: Tile) -> float:
+    vector = probes[:, 0]
+    for _ in range(POWER_STEPS):
+        vector = a.T @ (a @ (vector / np.linalg.norm(vector)))
+    return float(np.sqrt(np.linalg.norm(vector)))
