@@ -5,11 +5,13 @@ from contextlib import suppress
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
 from cumulon.optimizer.splitting import ClusterSize
+from cumulon.plans.estimates import estimated_density
 from cumulon.plans.graph import all_nodes
 from cumulon.reports.notebook import matrix_html, plan_html, program_html
 from cumulon.runtime import host
 from cumulon.runtime.preparation import choose_layout
 from cumulon.tiles.errors import CumulonError
+from cumulon.tiles.sparse import stored_bytes
 from cumulon.tiles.units import format_bytes, format_shape
 
 __all__ = ["describe_matrix", "plan_html", "program_html"]
@@ -20,10 +22,11 @@ MAX_LAID_OUT_NODES = 300
 
 def describe_matrix(matrix: Matrix) -> str:
     node, grid = matrix.node, None
-    stored = "Dense" if node.density is None else f"Sparse, density {node.density:.3g}"
+    density = estimated_density(node)
+    stored = "Dense" if density is None else f"Sparse, density {density:.3g}"
     facts = [
         ("cumulon.Matrix", f"{format_shape(matrix.shape)}, {matrix.dtype}"),
-        (stored, format_bytes(node.nbytes)),
+        (stored, format_bytes(stored_bytes(node.shape, node.dtype, density))),
     ]
     if len(all_nodes([node])) <= MAX_LAID_OUT_NODES:
         with suppress(CumulonError):

@@ -11,6 +11,7 @@ from cumulon.language.arrays import copy_of
 from cumulon.language.indexing import reshape, select
 from cumulon.language.origins import user_line
 from cumulon.language.reducing import Axes, reduce_axes, reduced_axes
+from cumulon.plans.estimates import estimated_density
 from cumulon.plans.graph import Node
 from cumulon.plans.leaves import Input, Leaf
 from cumulon.plans.operators.products import matmul
@@ -248,7 +249,7 @@ class Matrix:
         return format(float(self), specification) if specification else repr(self)
 
     def __repr__(self) -> str:
-        sparse = f", density={self.node.density:.3g}" if self.node.is_sparse else ""
+        sparse = f", density={estimated_density(self.node):.3g}" if self.node.is_sparse else ""
         return f"cumulon.Matrix(shape={self.shape}, dtype={self.dtype}{sparse})"
 
     def _repr_html_(self) -> str:

@@ -71,9 +71,9 @@ def test_simple_programs_on_one_entry_take_little_memory():
 
 @pytest.mark.parametrize("format", ["csr", "csc"])
 def test_the_empty_lines_of_a_compressed_file_are_not_kept(format, tmp_path):
-    matrix = scattered((2**23, 2**23), 40, 0).asformat(format)
+    matrix = scattered((2**24, 2**24), 40, 0).asformat(format)
     sp.save_npz(tmp_path / "S.npz", matrix, compressed=False)
-    with at_most_mib(40):
+    with at_most_mib(50):
         loaded = cm.load(tmp_path / "S.npz").node.op.source.array
     assert (loaded.tocsr() != matrix).nnz == 0
 
