@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from cumulon.plans.checks import integer_product_warnings, require_closed_loops
+from cumulon.plans.estimates import Estimates
 from cumulon.plans.fusion import stored_nodes
 from cumulon.plans.graph import Node, Scope, all_nodes, outline, post_order, transform
 from cumulon.plans.jobs import Gathered, Job, Pipeline, Read, Step
@@ -40,11 +41,11 @@ def compile_graph(
     if densities:
         written = _assuming(written, densities)
     roots, rewrites = rewrite_graph(written) if rewrite else (expand_powers(written), ())
-    nodes, stored = all_nodes(roots), stored_nodes(roots)
+    nodes, stored, estimates = all_nodes(roots), stored_nodes(roots), Estimates(roots)
 
     inputs = {node: node.op for node in nodes if isinstance(node.op, Input)}
     states = [node for node in nodes if isinstance(node.op, Variable | LoopResult)]
-    script = _Script(nodes, stored - {*inputs, *states})
+    script = _Script(nodes, stored - {*inputs, *states}, estimates)
     computed = list(script.computed(()))
     numbers = {node: number for number, node in enumerate([*inputs, *computed, *states])}
 
@@ -55,7 +56,8 @@ def compile_graph(
     _make_distinct(names)
     return Template(
         matrices=tuple(
-            StoredMatrix(names[n], n.shape, n.dtype, n.density, n.origin, n.runs) for n in numbers
+            StoredMatrix(names[n], n.shape, n.dtype, estimates.density(n), n.origin, n.runs)
+            for n in numbers
         ),
         inputs=tuple(inputs.values()),
         script=script.instructions(numbers),
@@ -64,6 +66,7 @@ def compile_graph(
         densities=tuple(node.density for node in _inputs(written)),
         structure=_hash([outline(roots), [node in stored for node in nodes]]),
         rewrites=tuple(rewrites),
+        sketches=tuple(estimates.sketches.values()),
         warnings=tuple(integer_product_warnings(written)),
     )
 
@@ -99,7 +102,8 @@ def _make_distinct(names: dict[Node, str]) -> None:
 class _Script:
     """Puts each job inside exactly the loops whose state it depends on."""
 
-    def __init__(self, nodes: list[Node], computed: set[Node]) -> None:
+    def __init__(self, nodes: list[Node], computed: set[Node], estimates: Estimates) -> None:
+        self._estimates = estimates
         self._members: defaultdict[Scope, list[Node]] = defaultdict(list)
         self._results: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
         self._script: list[Instruction] = []
@@ -141,15 +145,15 @@ class _Script:
                 self._script.append(LoopEnd(block, start))
             else:
                 self._jobs += 1
-                finish = _JobBuilder(node, numbers).pipeline((node, False))
+                finish = _JobBuilder(node, numbers, self._estimates).pipeline((node, False))
                 self._script.append(Job(self._jobs, numbers[node], finish, node.runs))
 
 
 class _JobBuilder:
     """Writes down everything between one stored node and the stored nodes below it."""
 
-    def __init__(self, root: Node, numbers: Mapping[Node, int]) -> None:
-        self._root = root
+    def __init__(self, root: Node, numbers: Mapping[Node, int], estimates: Estimates) -> None:
+        self._root, self._estimates = root, estimates
         self._numbers = numbers
 
     def pipeline(self, last: _View) -> Pipeline:
@@ -162,8 +166,9 @@ class _JobBuilder:
             op, flips = self._op(node, transposed)
             sparse = isinstance(op, TileWise) and node.is_sparse
             zero_sets = op.zero_sets(node.inputs) if isinstance(op, TileWise) and sparse else ()
+            density = self._estimates.density(node)
             steps.append(
-                Step(op, operands, shape, node.dtype, node.density, flips, node.origin, zero_sets)
+                Step(op, operands, shape, node.dtype, density, flips, node.origin, zero_sets)
             )
         return Pipeline(tuple(steps))
 

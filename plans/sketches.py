@@ -5,6 +5,7 @@ axis keeps only its fullest lines and a sample of the others. And a product lets
 the full rows and columns of its operands, where MNC spreads them over all that are not empty.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cumulon.tiles.grid import Cuts, Shape
+from cumulon.tiles.grid import Cuts, Grid, Shape
 from cumulon.tiles.sparse import AnyTile, tally
 
 Floats = NDArray[np.float64]
@@ -147,6 +148,11 @@ class Sketch(NamedTuple):
     @property
     def density(self) -> float:
         return min(self.entries / max(self.shape[0] * self.shape[1], 1), 1.0)
+
+    def fullest_tile_entries(self, grid: Grid) -> float:
+        """Where the fullest band of rows crosses the fullest band of columns."""
+        shares = (counts.largest_share(cuts) for counts, cuts in zip(self, grid, strict=True))
+        return self.entries * math.prod(shares)
 
     def transposed(self) -> "Sketch":
         return Sketch(self.columns, self.rows)

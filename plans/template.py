@@ -9,6 +9,7 @@ import numpy as np
 from cumulon.plans.graph import Sized
 from cumulon.plans.jobs import Job
 from cumulon.plans.leaves import Input
+from cumulon.plans.sketches import Sketch
 from cumulon.tiles.grid import Shape
 from cumulon.tiles.sparse import stored_bytes
 
@@ -77,6 +78,8 @@ class Template:
     structure: str
     """A fingerprint of the jobs."""
     rewrites: tuple[str, ...]
+    sketches: tuple[Sketch, ...]
+    """Of the sparse matrices whose entries may crowd into a few tiles."""
     warnings: tuple[str, ...]
 
     @cached_property
