@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from cumulon.language.labels import is_pandas
 from cumulon.language.origins import user_line
 from cumulon.tiles.errors import BadTypeError, CumulonError, from_numpy
 from cumulon.tiles.sparse import whole_sparse
@@ -21,7 +22,7 @@ def copy_of(data: Any, dtype: DTypeLike | None) -> Any:
     try:
         if hasattr(data, "tocsr"):
             return whole_sparse(data.copy()) if data.ndim == 2 else data.toarray()
-        if hasattr(data, "iloc") and dtype is None:
+        if is_pandas(data) and dtype is None:
             return _from_pandas(data)
         return np.array(data, dtype)
     except CumulonError:

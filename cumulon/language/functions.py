@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from cumulon.language.matrix import Matrix, apply, asarray, multiply
+from cumulon.language.labels import AxisLabels, joined, match
+from cumulon.language.matrix import Matrix, aligned, apply, asarray, multiply, reduce_matrix
 from cumulon.language.origins import user_line
-from cumulon.language.reducing import Axes, reduce_axes, reduced_axes
+from cumulon.language.reducing import Axes, reduced_axes
 from cumulon.language.sources import MAX_LENGTH, eye, zeros
 from cumulon.plans.operators.selections import diagonal, stack
 from cumulon.plans.operators.tilewise import transpose
@@ -25,7 +26,7 @@ def clip(
         return apply("clip", (asarray(a), low, high))
     if low is not None:
         return apply("maximum", (asarray(a), low))
-    return asarray(a) if high is None else apply("minimum", (asarray(a), high))
+    return asarray(a).copy() if high is None else apply("minimum", (asarray(a), high))
 
 
 def matmul(x1: Any, x2: Any, *, split: tuple[int, int, int] | None = None) -> Matrix:
@@ -56,11 +57,16 @@ def concat(arrays: Iterable[Any], axis: int | None = 0) -> Matrix:
     for shape in (part.shape for part in parts):
         if len(shape) != len(first) or (len(shape) == 2 and shape[1 - axis] != first[1 - axis]):
             raise BadValueError(f"{origin}: cannot concat {first} and {shape} along axis {axis}")
+    labels: list[AxisLabels] = [None] * len(first)
+    labels[axis] = joined([part.labels[axis] for part in parts])
+    if len(first) == 2:
+        for at, part in enumerate(parts):
+            parts[at], labels[1 - axis] = aligned(part, 1 - axis, labels[1 - axis])
     if len(first) == 2 and axis == 0:
         node = stack([part.node for part in parts], origin)
     else:
         node = transpose(stack([transpose(part.node) for part in parts], origin))
-    return Matrix(node, node.shape[-len(first) :])
+    return Matrix(node, node.shape[-len(first) :], labels)
 
 
 def diag(v: Any, k: int = 0) -> Matrix:
@@ -70,13 +76,17 @@ def diag(v: Any, k: int = 0) -> Matrix:
     if matrix.ndim == 1:
         if k:
             matrix = concat([zeros(abs(k), matrix.dtype), matrix][:: 1 if k > 0 else -1])
-        return where(eye(matrix.size, k=k, dtype=bool), matrix, matrix.dtype.type(0))
+        square = where(eye(matrix.size, k=k, dtype=bool), matrix, matrix.dtype.type(0))
+        return Matrix(square.node, square.shape, matrix.labels * 2)
     if matrix.ndim != 2:
         raise BadValueError(f"{origin}: diag needs a vector or a matrix")
+    if matrix.shape[0] == matrix.shape[1]:
+        matrix, _ = aligned(matrix, 1, matrix.labels[0], strict=False)
     top, left = -k * (k < 0), k * (k > 0)
     length = sorted([0, matrix.shape[0] - top, matrix.shape[1] - left])[1]
     square = matrix[top : top + length, left : left + length]
-    return Matrix(diagonal(square.node, origin), (length,))
+    order, labels = (None, None) if k else match(square.labels[0], square.labels[1], strict=False)
+    return Matrix(diagonal(square.node, origin), (length,), [labels if order is None else None])
 
 
 def trace(a: Any, offset: int = 0) -> Matrix:
@@ -100,13 +110,11 @@ def nanmean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
 
 
 def nanmin(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
-    matrix = asarray(a)
-    return Matrix(*reduce_axes("nanmin", (matrix.node, matrix.shape), axis, keepdims, user_line()))
+    return reduce_matrix("nanmin", asarray(a), axis, keepdims)
 
 
 def nanmax(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
-    matrix = asarray(a)
-    return Matrix(*reduce_axes("nanmax", (matrix.node, matrix.shape), axis, keepdims, user_line()))
+    return reduce_matrix("nanmax", asarray(a), axis, keepdims)
 
 
 def _without_nan(matrix: Matrix) -> Matrix:

@@ -2,10 +2,11 @@
 
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cumulon.language.labels import AxisLabels, is_pandas, match, pandas_labels, picked
 from cumulon.plans.graph import Node
 from cumulon.plans.operators.selections import Take
 from cumulon.plans.operators.tilewise import transpose
@@ -16,18 +17,35 @@ from cumulon.tiles.sources import as_matrix
 Shaped = tuple[Node, tuple[int, ...]]
 
 
-def select(node: Node, shape: tuple[int, ...], key: Any, origin: str) -> Shaped:
+class Selected(NamedTuple):
+    node: Node
+    shape: tuple[int, ...]
+    labels: tuple[AxisLabels, ...]
+    slices: tuple[range, range] | None
+    """The rows and columns that it takes of the operand's node, if NumPy would give a view."""
+
+
+def select(matrix: Shaped, labels: tuple[AxisLabels, ...], key: Any, origin: str) -> Selected:
+    node, shape = matrix
     items = _spelled_out(key if isinstance(key, tuple) else (key,), len(shape), origin)
     result: list[int] = []
+    kept_labels: list[AxisLabels] = []
+    taken: list[range | Tile] = [range(1), range(1)]
     fancy: list[int] = []
     axis = 0
     for position, item in enumerate(items):
         if item is None:
             result.append(1)
+            kept_labels.append(None)
             continue
+        item = _matched_mask(item, labels[axis], shape[axis])
         rows, keeps_axis = _rows(item, shape[axis], f"{origin}: on axis {axis} of {shape}")
-        result += [len(rows)] * keeps_axis
-        fancy += [position] * (not isinstance(item, slice))
+        if keeps_axis:
+            result.append(len(rows))
+            kept_labels.append(picked(labels[axis], rows, shape[axis]))
+        if not isinstance(item, slice):
+            fancy.append(position)
+        taken.append(rows)
         take = Take.of_rows(rows)
         axis += 1
         is_last = axis == len(shape)
@@ -39,7 +57,9 @@ def select(node: Node, shape: tuple[int, ...], key: Any, origin: str) -> Shaped:
         )
     if len(result) > 2:
         raise BadIndexError(f"{origin}: the result has {len(result)} dimensions; the most is 2")
-    return reshape(node, shape, tuple(result), origin)
+    down, across = taken[-2:]
+    slices = (down, across) if isinstance(down, range) and isinstance(across, range) else None
+    return Selected(*reshape(node, shape, tuple(result), origin), tuple(kept_labels), slices)
 
 
 def reshape(node: Node, shape: tuple[int, ...], wanted: tuple[int, ...], origin: str) -> Shaped:
@@ -67,6 +87,14 @@ def _spelled_out(items: tuple[Any, ...], ndim: int, origin: str) -> list[Any]:
         raise BadIndexError(f"{origin}: too many indices for a matrix of {ndim} dimensions")
     at = dots[0] if dots else len(items)
     return [*items[:at], *[slice(None)] * (ndim - given), *items[at + 1 :]]
+
+
+def _matched_mask(item: Any, labels: AxisLabels, length: int) -> Any:
+    """A pandas Series of booleans picks by its index."""
+    if not is_pandas(item) or item.shape != (length,) or item.dtype.kind != "b":
+        return item
+    order = match(labels, *pandas_labels(item)).order
+    return item if order is None else item.iloc[order]
 
 
 def _rows(item: Any, length: int, context: str) -> tuple[range | Tile, bool]:

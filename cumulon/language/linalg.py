@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulon.language.functions import concat, where
-from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.labels import AxisLabels
+from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.reducing import Axes, reduced_axes
 from cumulon.language.sources import arange, eye, zeros
@@ -42,39 +43,44 @@ def matrix_power(a: Any, n: int) -> Matrix:
     if exponent < 0:
         matrix, exponent = inv(matrix), -exponent
     if exponent == 0:
-        return eye(matrix.shape[0], dtype=matrix.dtype)
+        rows = matrix.labels[0]
+        return _labelled(eye(matrix.shape[0], dtype=matrix.dtype), rows, rows)
     if exponent == 1:
         return matrix
+    matrix, _ = aligned(matrix, 1, matrix.labels[0])
     node = Node(Power(exponent), (matrix.node,), matrix.node.shape, matrix.dtype, origin)
-    return Matrix(node, matrix.shape)
+    return Matrix(node, matrix.shape, matrix.labels)
 
 
 def solve(a: Any, b: Any) -> Matrix:
     matrix = _square(a, "solve")
     right, is_vector = _right_side(matrix, b, BadValueError)
     solution = _on_primary(factorizations.Solve(), right.shape, matrix, right)
+    solution = _labelled(solution, matrix.labels[1], right.labels[1])
     return solution.ravel() if is_vector else solution
 
 
 def inv(a: Any) -> Matrix:
     matrix = _square(a, "inv")
-    return _on_primary(factorizations.Inverse(), matrix.shape, matrix)
+    inverse = _on_primary(factorizations.Inverse(), matrix.shape, matrix)
+    return _labelled(inverse, *matrix.labels[::-1])
 
 
 def cholesky(a: Any, *, upper: bool = False) -> Matrix:
-    matrix = _square(a, "cholesky")
+    matrix = _symmetric(a, "cholesky")
     lower = _on_primary(factorizations.Cholesky(), matrix.shape, matrix.T if upper else matrix)
+    lower = _labelled(lower, matrix.labels[0], None)
     return lower.T if upper else lower
 
 
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     """Each eigenvector's entry of largest magnitude is positive."""
-    matrix = _square(a, "eigh")
+    matrix = _symmetric(a, "eigh")
     if UPLO not in ("L", "U", "l", "u"):
         raise BadValueError(f"{user_line()}: UPLO is 'L' or 'U', not {UPLO!r}")
     n = matrix.shape[0]
     packed = _on_primary(factorizations.Eigh(), (n + 1, n), matrix.T if UPLO in "Uu" else matrix)
-    return EighResult(packed[n], packed[:n])
+    return EighResult(packed[n], _labelled(packed[:n], matrix.labels[0], None))
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
@@ -87,7 +93,8 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     q, r = _matrix(tree.q()), _matrix(tree.r)
     if rows < columns:
         r = concat([r, q.T @ matrix[:, rows:].astype(q.dtype)], axis=1)
-    return r if mode == "r" else QRResult(q, r)
+    r = _labelled(r, None, matrix.labels[1])
+    return r if mode == "r" else QRResult(_labelled(q, matrix.labels[0], None), r)
 
 
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
@@ -110,7 +117,8 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     if not compute_uv:
         return packed[0]
     u = _matrix(tree.q(packed[:n].node)) if tree else packed[:n]
-    return SVDResult(u, packed[2 * n], packed[n : 2 * n])
+    vh = _labelled(packed[n : 2 * n], None, matrix.labels[1])
+    return SVDResult(_labelled(u, matrix.labels[0], None), packed[2 * n], vh)
 
 
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, Matrix, Matrix]:
@@ -119,6 +127,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, M
     matrix, origin = _two_dimensional(a, "lstsq"), user_line()
     right, is_vector = _right_side(matrix, b, LinAlgError)
     (rows, columns), count = matrix.shape, right.shape[1]
+    labels = matrix.labels[1], right.labels[1]
     dtype, double = _real_dtype(matrix, right), np.dtype(float)
     ignores_units = rcond is None and rows >= columns
     if rcond is None:
@@ -133,9 +142,10 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, M
     op = factorizations.LeastSquares(real_number(f"{origin}: rcond", rcond), ignores_units)
     packed = _on_primary(op, (n + 2, count), core, right.astype(double))
     x = packed[:n] if rows >= columns else _matrix(tree.q(packed[:n].node))
+    x = _labelled(x, *labels)
     return (
         (x.ravel() if is_vector else x).astype(dtype),
-        packed[n].astype(dtype) if rows > columns else zeros(0, dtype),
+        _labelled(packed[n], labels[1]).astype(dtype) if rows > columns else zeros(0, dtype),
         packed[n + 1, :1].sum().astype(np.intc),
         svd(core[:n], compute_uv=False).astype(dtype),
     )
@@ -194,6 +204,10 @@ def _matrix(node: Node) -> Matrix:
     return Matrix(node, node.shape)
 
 
+def _labelled(matrix: Matrix, *labels: AxisLabels) -> Matrix:
+    return Matrix(matrix.node, matrix.shape, labels)
+
+
 def _real_dtype(*matrices: Matrix) -> np.dtype[Any]:
     dtypes = {matrix.dtype.name for matrix in matrices}
     if "float16" in dtypes:
@@ -215,9 +229,15 @@ def _square(a: Any, name: str) -> Matrix:
     return matrix
 
 
+def _symmetric(a: Any, name: str) -> Matrix:
+    matrix = _square(a, name)
+    return aligned(matrix, 1, matrix.labels[0], strict=False)[0]
+
+
 def _right_side(matrix: Matrix, b: Any, error: type[Exception]) -> tuple[Matrix, bool]:
-    """As columns, and whether it was a vector."""
+    """As columns in the order of the matrix's rows, and whether it was a vector."""
     right = asarray(b)
     if right.shape[:1] != matrix.shape[:1]:
         raise error(f"{user_line()}: cannot solve {matrix.shape} for a right side of {right.shape}")
+    right, _ = aligned(right, 0, matrix.labels[0])
     return (right[:, None], True) if right.ndim == 1 else (right, False)

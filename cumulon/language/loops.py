@@ -3,22 +3,21 @@
 import dataclasses
 import uuid
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.labels import AxisLabels, Pending, known
+from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.sources import full
+from cumulon.language.views import OPEN_LOOPS
 from cumulon.plans.graph import LoopId, Node, Scope, transform
 from cumulon.plans.operators.loops import Loop, LoopResult, Variable
 from cumulon.tiles.errors import BadTypeError, BadValueError, whole_number
 
 DENSITY_ROUNDS = 3
 """A sparse state is priced at the density that it has after this many iterations."""
-
-_OPEN_LOOPS: ContextVar[Scope] = ContextVar("open loops", default=())
 
 
 class Iterated(NamedTuple):
@@ -37,7 +36,8 @@ def iterate(
     """Repeat `state = step(state)` until `until(old, new)` holds, at most `max_iter` times.
 
     The state is a matrix or a tuple of them, whose shapes and dtypes `step` must keep. Both
-    functions are called once, on lazy matrices. Costs assume `expected_iter`, or `max_iter`.
+    functions are called once, on lazy matrices, and change none from outside. Costs assume
+    `expected_iter`, or `max_iter`.
     """
     origin = user_line()
     max_iter = whole_number(f"{origin}: max_iter", max_iter, 0)
@@ -50,28 +50,45 @@ def iterate(
         raise BadTypeError(f"{origin}: step and until must be functions")
     initial = _matrices(state)
     if not max_iter:
-        return Iterated(_like(state, initial), full((), 0), full((), False))
+        return Iterated(_copy_like(state, initial), full((), 0), full((), False))
 
-    loops = (*_OPEN_LOOPS.get(), LoopId(uuid.uuid4().hex, expected))
-    old = [
-        Matrix.from_leaf(Variable(loops, slot, matrix.node.density), matrix.shape, matrix.dtype)
-        for slot, matrix in enumerate(initial)
-    ]
-    opened = _OPEN_LOOPS.set(loops)
+    loops = (*OPEN_LOOPS.get(), LoopId(uuid.uuid4().hex, expected))
+    old = [_variable(loops, slot, matrix) for slot, matrix in enumerate(initial)]
+    opened = OPEN_LOOPS.set(loops)
     try:
-        new = _checked(step(_like(state, old)), initial, origin)
-        verdicts = [] if until is None else [until(_like(state, old), _like(state, new))]
+        returned = _checked(step(_copy_like(state, old)), initial, origin)
+        new = [_in_order_of(*pair) for pair in zip(old, returned, strict=True)]
+        verdicts = [] if until is None else [until(_copy_like(state, old), _copy_like(state, new))]
     finally:
-        _OPEN_LOOPS.reset(opened)
+        OPEN_LOOPS.reset(opened)
     body = [matrix.node for matrix in (*old, *new)] + [_verdict(v, origin) for v in verdicts]
     body, slots = _with_settled_densities(body, len(old)), len(old)
     operands = (*body[:slots], *(matrix.node for matrix in initial), *body[slots:])
     loop = Node(Loop(loops, slots, max_iter), operands, (1, 1), np.dtype(bool), origin)
     *final, n_iter, converged = (
-        Matrix(Node(LoopResult(slot), (loop,), like.node.shape, like.dtype, origin), like.shape)
-        for slot, like in enumerate([*initial, full((), 0, np.int64), full((), False)])
+        Matrix(
+            Node(LoopResult(slot), (loop,), like.node.shape, like.dtype, origin),
+            like.shape,
+            [known(labels) for labels in like.labels],
+        )
+        for slot, like in enumerate([*new, full((), 0, np.int64), full((), False)])
     )
-    return Iterated(_like(state, final), n_iter, converged)
+    return Iterated(_copy_like(state, final), n_iter, converged)
+
+
+def _variable(loops: Scope, slot: int, initial: Matrix) -> Matrix:
+    leaf = Variable(loops, slot, initial.node.density)
+    node = Matrix.from_leaf(leaf, initial.shape, initial.dtype).node
+    return Matrix(node, initial.shape, [labels or Pending() for labels in initial.labels])
+
+
+def _in_order_of(old: Matrix, new: Matrix) -> Matrix:
+    """The next iteration takes the new state to have the ids of the old."""
+    labels: list[AxisLabels] = []
+    for axis, leading in enumerate(old.labels):
+        new, shared = aligned(new, axis, leading)
+        labels.append(shared)
+    return Matrix(new.node, new.shape, labels)
 
 
 def _is_group(state: Any) -> bool:
@@ -83,8 +100,10 @@ def _matrices(state: Any) -> list[Matrix]:
     return [asarray(item) for item in (state if _is_group(state) else [state])]
 
 
-def _like(state: Any, matrices: list[Matrix]) -> Any:
-    return getattr(type(state), "_make", tuple)(matrices) if _is_group(state) else matrices[0]
+def _copy_like(state: Any, matrices: list[Matrix]) -> Any:
+    """Copies, which `+=` may change, grouped as `state` is."""
+    copies = [matrix.copy() for matrix in matrices]
+    return getattr(type(state), "_make", tuple)(copies) if _is_group(state) else copies[0]
 
 
 def _checked(returned: Any, initial: list[Matrix], origin: str) -> list[Matrix]:

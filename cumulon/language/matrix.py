@@ -9,8 +9,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from cumulon.language.arrays import copy_of
 from cumulon.language.indexing import reshape, select
-from cumulon.language.origins import user_line
+from cumulon.language.labels import AxisLabels, is_pandas, known, labels_of, match, pandas_labels
+from cumulon.language.origins import is_in_pandas_product, user_line
 from cumulon.language.reducing import Axes, reduce_axes, reduced_axes
+from cumulon.language.views import View
 from cumulon.plans.estimates import estimated_density
 from cumulon.plans.graph import Node
 from cumulon.plans.leaves import Input, Leaf
@@ -41,7 +43,7 @@ def _reduction(name: str) -> Callable[..., "Matrix"]:
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[..., "Matrix"]:
-    """`x += y` keeps the shape and dtype, but makes a new matrix, unseen by other names for x."""
+    """`x += y` keeps the shape and dtype, and changes x for every name and view of it."""
 
     def method(self: "Matrix", other: Any) -> "Matrix":
         result = apply(ufunc.__name__, (self, other))
@@ -50,7 +52,13 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., "Matrix"]:
             raise BadValueError(f"{problem} shape {self.shape} into {result.shape}")
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise BadTypeError(f"{problem} {self.dtype} into {result.dtype}")
-        return result.astype(self.dtype)
+        result = result.astype(self.dtype)
+        if self._is_scalar:
+            return result
+        self._view.write(result.node, user_line())
+        # Other ids on the right, as in x[1:] -= x[:-1], do not take x's own away.
+        self.labels = tuple(new or old for new, old in zip(result.labels, self.labels, strict=True))
+        return self
 
     return method
 
@@ -58,18 +66,33 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., "Matrix"]:
 class Matrix:
     """A lazy array of 0, 1 or 2 dimensions."""
 
-    __slots__ = ("node", "shape")
+    __slots__ = ("_is_scalar", "_view", "labels", "shape")
     # So that `table + matrix` stays lazy. pandas ignores it for `@`.
     __pandas_priority__ = 5000
 
-    def __init__(self, node: Node, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, node: Node | View, shape: tuple[int, ...], labels: Sequence[AxisLabels] = ()
+    ) -> None:
         """Not for users, who start from `load`, `asarray` and the other sources."""
-        self.node = node
+        self._view = node if isinstance(node, View) else View(node)
         self.shape = shape
+        self.labels = tuple(labels) or (None,) * len(shape)
+        # Where NumPy gives a scalar and not a 0-d array, `+=` makes a new one.
+        self._is_scalar = not shape
 
     @classmethod
     def from_leaf(cls, leaf: Leaf, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Matrix":
-        return cls(Node(leaf, (), as_matrix(shape), dtype, user_line()), shape)
+        matrix = cls(Node(leaf, (), as_matrix(shape), dtype, user_line()), shape)
+        matrix._is_scalar = False
+        if isinstance(leaf, Input):
+            both = leaf.row_labels, leaf.column_labels
+            is_table = not matrix.node.is_sparse
+            matrix.labels = tuple(labels_of(ids, is_table) for ids in both[: len(shape)])
+        return matrix
+
+    @property
+    def node(self) -> Node:
+        return self._view.node
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -85,28 +108,70 @@ class Matrix:
 
     @property
     def row_labels(self) -> Any:
-        """The original ids of a loaded matrix's rows, or None."""
-        return self.node.op.row_labels if isinstance(self.node.op, Input) else None
+        """The ids of the rows, or of a vector's elements; None if there are none."""
+        return self._ids(0)
 
     @property
     def column_labels(self) -> Any:
-        """The original ids or header names of a loaded matrix's columns, or None."""
-        return self.node.op.column_labels if isinstance(self.node.op, Input) else None
+        """The ids or header names of the columns; None if there are none."""
+        return self._ids(1)
+
+    def _ids(self, axis: int) -> Any:
+        labels = known(self.labels[axis]) if axis < self.ndim else None
+        return labels.ids if labels else None
+
+    def drop_labels(self) -> "Matrix":
+        """A copy without ids, which is combined with other matrices by position.
+
+        Returns
+        -------
+        Matrix
+            The same values, with `row_labels` and `column_labels` of None.
+        """
+        return Matrix(self.node, self.shape)
+
+    def copy(self) -> "Matrix":
+        """A matrix that `+=` on this one does not change. No data is copied.
+
+        Returns
+        -------
+        Matrix
+            The same values and ids.
+        """
+        return Matrix(self.node, self.shape, self.labels)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> "Matrix":
+        return self.copy()
 
     @property
     def T(self) -> "Matrix":
-        return Matrix(transpose(self.node), self.shape[::-1]) if self.ndim == 2 else self
+        if self.ndim < 2:
+            return self
+        return Matrix(self._view.transposed(), self.shape[::-1], self.labels[::-1])
+
+    @T.setter
+    def T(self, value: Any) -> None:
+        self.T._require_written(value)
 
     def astype(self, dtype: DTypeLike) -> "Matrix":
-        return Matrix(cast(self.node, as_dtype(dtype), user_line()), self.shape)
+        return Matrix(cast(self.node, as_dtype(dtype), user_line()), self.shape, self.labels)
 
     def reshape(self, *shape: Any) -> "Matrix":
         """Between a vector, a row and a column."""
         wanted = tuple(shape[0]) if len(shape) == 1 and np.ndim(shape[0]) else shape
-        return Matrix(*reshape(self.node, self.shape, wanted, user_line()))
+        node, lengths = reshape(self.node, self.shape, wanted, user_line())
+        labels = list(self.labels) if lengths == self.shape else [None] * len(lengths)
+        if lengths != self.shape and self.size in lengths and self.size in self.shape:
+            labels[lengths.index(self.size)] = self.labels[self.shape.index(self.size)]
+        rows, columns = map(range, self.node.shape)
+        view = node if self._is_scalar else self._view.part(node, rows, columns)
+        return Matrix(view, lengths, labels)
 
     def ravel(self) -> "Matrix":
-        return self.reshape(self.size)
+        vector = self.reshape(self.size)
+        return vector if self._view.is_contiguous else vector.copy()
 
     def sum(
         self,
@@ -162,17 +227,27 @@ class Matrix:
     def _reduce(self, name: str, axis: Axes, out: None, keepdims: bool, **options: Any) -> "Matrix":
         if out is not None:
             raise BadTypeError(f"{user_line()}: {name} of a lazy matrix takes no out=")
-        shaped = self.node, self.shape
-        return Matrix(*reduce_axes(name, shaped, axis, keepdims, user_line(), **options))
+        return reduce_matrix(name, self, axis, keepdims, **options)
 
     def _count(self, axis: Axes) -> int:
         return math.prod(self.shape[at] for at in reduced_axes(axis, self.ndim, user_line()))
 
     def __getitem__(self, key: Any) -> "Matrix":
-        return Matrix(*select(self.node, self.shape, key, user_line()))
+        node, shape, labels, slices = select((self.node, self.shape), self.labels, key, user_line())
+        if slices and shape and not self._is_scalar:
+            return Matrix(self._view.part(node, *slices), shape, labels)
+        return Matrix(node, shape, labels)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise BadTypeError(f"{user_line()}: a lazy matrix cannot change; use cm.where or cm.concat")
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self[key]._require_written(value)
+
+    def _require_written(self, value: Any) -> None:
+        """Python ends `x[1:] += y` by assigning the view, which has already changed x."""
+        if not (isinstance(value, Matrix) and value._view.is_same(self._view)):
+            raise BadTypeError(
+                f"{user_line()}: a lazy matrix cannot change by assignment, only by an operator "
+                "such as += on all of it or on a slice. Use cm.where or cm.concat"
+            )
 
     def __len__(self) -> int:
         if not self.shape:
@@ -213,6 +288,8 @@ class Matrix:
     __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
     __itruediv__, __ifloordiv__ = _in_place(np.divide), _in_place(np.floor_divide)
     __imod__, __ipow__ = _in_place(np.remainder), _in_place(np.power)
+    __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+    __imatmul__ = _in_place(np.matmul)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __eq__ = _operator(np.equal)  # type: ignore[assignment]
@@ -235,6 +312,12 @@ class Matrix:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         from cumulon.computing import compute_if_small
 
+        rows = known(self.labels[0]) if self.labels else None
+        if rows and not rows.are_row_numbers and is_in_pandas_product():
+            raise BadTypeError(
+                f"{user_line()}: pandas would multiply by position, and ignore the matrix's ids. "
+                "Wrap the left side in cm.asarray"
+            )
         return np.asarray(compute_if_small(self), dtype)
 
     def __bool__(self) -> NoReturn:
@@ -259,14 +342,38 @@ class Matrix:
 
 
 def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
-    """A lazy matrix over a copy of a NumPy array, SciPy sparse array, pandas table or list."""
-    if not isinstance(data, Matrix):
+    """A lazy matrix over a copy of a NumPy array, SciPy sparse array, pandas table or list.
+
+    It keeps a pandas index and columns as its ids. A lazy matrix of that dtype is returned itself.
+    """
+    if isinstance(data, Matrix):
+        matrix = data
+    else:
         array = copy_of(data, dtype)
         check_supported(f"{user_line()}: the array", array.shape, array.dtype)
         source = ArraySource(array)
-        data = Matrix.from_leaf(Input(None, source), source.shape, source.dtype)
-    matrix: Matrix = data
-    return matrix if dtype is None else matrix.astype(dtype)
+        matrix = Matrix.from_leaf(Input(None, source), source.shape, source.dtype)
+        if is_pandas(data):
+            matrix.labels = pandas_labels(data)
+    return matrix if dtype is None or as_dtype(dtype) == matrix.dtype else matrix.astype(dtype)
+
+
+def aligned(
+    matrix: Matrix, axis: int, leading: AxisLabels, strict: bool = True
+) -> tuple[Matrix, AxisLabels]:
+    """The matrix with that axis in the order of `leading`, and the ids that the two then share."""
+    order, labels = match(leading, matrix.labels[axis], strict)
+    if order is not None:
+        matrix = matrix[:, order] if axis % matrix.ndim else matrix[order]
+    return matrix, labels
+
+
+def reduce_matrix(name: str, matrix: Matrix, axis: Axes, keepdims: bool, **options: Any) -> Matrix:
+    origin = user_line()
+    reduced = reduce_axes(name, (matrix.node, matrix.shape), axis, keepdims, origin, **options)
+    axes = reduced_axes(axis, matrix.ndim, origin)
+    kept = (at for at in range(matrix.ndim) if keepdims or at not in axes)
+    return Matrix(*reduced, [None if at in axes else matrix.labels[at] for at in kept])
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -292,7 +399,8 @@ def apply(name: str, arguments: Sequence[Any]) -> Matrix:
     constants = tuple(map(_constant, arguments))
     if all(constant is not None for constant in constants):
         constants = (None, *constants[1:])
-    operands = [asarray(arguments[at]) for at, known in enumerate(constants) if known is None]
+    given = [arguments[at] for at, constant in enumerate(constants) if constant is None]
+    operands = [asarray(argument) for argument in given]
     shapes, origin = [operand.shape for operand in operands], user_line()
     try:
         shape = np.broadcast_shapes(*shapes)
@@ -301,6 +409,12 @@ def apply(name: str, arguments: Sequence[Any]) -> Matrix:
             f"{origin}: cannot apply {name} to shapes {' and '.join(map(str, shapes))}: "
             "they do not broadcast"
         ) from None
+    labels: list[AxisLabels] = [None] * len(shape)
+    # The result has the order of the largest lazy operand.
+    for at in sorted(range(len(given)), key=lambda at: (is_pandas(given[at]), -operands[at].size)):
+        for axis in range(-operands[at].ndim, 0):
+            if operands[at].shape[axis] == shape[axis]:
+                operands[at], labels[axis] = aligned(operands[at], axis, labels[axis])
     nodes = [operand.node for operand in operands]
     if name in ("add", "subtract") and any(node.is_sparse for node in nodes):
         # A Laplacian, or a graph with loops, has few entries although `eye` is dense.
@@ -309,7 +423,7 @@ def apply(name: str, arguments: Sequence[Any]) -> Matrix:
         node = Ufunc(name, constants).of(nodes, origin)
     except (ValueError, TypeError, OverflowError) as error:
         raise from_numpy(error, origin) from None
-    return Matrix(node, shape)
+    return Matrix(node, shape, labels)
 
 
 def multiply(left: Matrix, right: Matrix, split: tuple[int, int, int] | None = None) -> Matrix:
@@ -321,8 +435,12 @@ def multiply(left: Matrix, right: Matrix, split: tuple[int, int, int] | None = N
         raise BadValueError(
             f"{problem}: the inner lengths are {left.shape[-1]} and {right.shape[0]}"
         )
-    shape = left.shape[:-1] + right.shape[1:]
+    if left.size < right.size:
+        left, _ = aligned(left, -1, right.labels[0])
+    else:
+        right, _ = aligned(right, 0, left.labels[-1])
+    shape, labels = left.shape[:-1] + right.shape[1:], left.labels[:-1] + right.labels[1:]
     if right.ndim == 2:
-        return Matrix(matmul(left.node, right.node, origin, split=split), shape)
+        return Matrix(matmul(left.node, right.node, origin, split=split), shape, labels)
     # A vector is held as a row, and so is the result.
-    return Matrix(transpose(matmul(left.node, transpose(right.node), origin)), shape)
+    return Matrix(transpose(matmul(left.node, transpose(right.node), origin)), shape, labels)

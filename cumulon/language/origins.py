@@ -20,3 +20,13 @@ def user_line() -> str:
             return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"
+
+
+def is_in_pandas_product() -> bool:
+    """Whether pandas, which never leaves `@` to its right side, is asking that side for values."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
+        if frame.f_code.co_qualname in ("Series.dot", "DataFrame.dot"):
+            return True
+        frame = frame.f_back
+    return False

@@ -30,7 +30,7 @@ class Program:
             # Outputs become files of that name.
             if not name.isidentifier():
                 raise BadValueError(f"{user_line()}: output name {name!r} is not an identifier")
-        self.outputs: dict[str, Matrix] = {name: asarray(value) for name, value in outputs.items()}
+        self.outputs: dict[str, Matrix] = {name: asarray(m).copy() for name, m in outputs.items()}
         self.rewrite = rewrite
 
     @cached_property

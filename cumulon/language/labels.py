@@ -1,0 +1,154 @@
+"""The ids along a matrix's axes, and how two axes that have ids are matched."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulon.language.origins import user_line
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.grid import Tile
+
+Ids = NDArray[Any]
+
+
+@dataclass(eq=False)
+class Labels:
+    """The ids along one axis."""
+
+    ids: Ids
+    source: Ids
+    """The ids of the input's axis that these were picked from."""
+    are_row_numbers: bool = False
+    """A table numbers its rows or columns from 0 when it has no ids."""
+
+    def __getitem__(self, picked: range | Tile) -> "Labels":
+        if isinstance(picked, range):
+            if picked == range(len(self.ids)):
+                return self
+            ids = self.ids[picked.start :: picked.step][: len(picked)]
+        else:
+            ids = self.ids[picked]
+        return Labels(ids, self.source, self.are_row_numbers)
+
+
+@dataclass(eq=False)
+class Pending:
+    """An axis of a loop's state that starts without ids. It takes the first that it meets, so that
+    each iteration leaves the state in the order in which the next one reads it."""
+
+    labels: Labels | None = None
+
+
+AxisLabels = Labels | Pending | None
+
+
+class Match(NamedTuple):
+    order: Tile | None
+    """The positions to take along the second axis; None if it stays as it is."""
+    labels: AxisLabels
+
+
+def known(labels: AxisLabels) -> Labels | None:
+    return labels.labels if isinstance(labels, Pending) else labels
+
+
+def labels_of(ids: Any, of_table: bool = True) -> Labels | None:
+    if ids is None:
+        return None
+    array = np.asarray(ids)
+    # The first two rule out most ids at once.
+    are_numbers = of_table and all(_same(a, np.arange(len(a))) for a in (array[:2], array))
+    return Labels(array, array, are_numbers)
+
+
+def is_pandas(data: Any) -> bool:
+    return hasattr(data, "iloc")
+
+
+def pandas_labels(data: Any) -> tuple[Labels | None, ...]:
+    return tuple(labels_of(index.to_numpy(copy=True)) for index in data.axes)
+
+
+def picked(labels: AxisLabels, rows: range | Tile, length: int) -> AxisLabels:
+    if isinstance(rows, range) and rows == range(length):
+        return labels
+    whole = known(labels)
+    return whole[rows] if whole else None
+
+
+def joined(parts: list[AxisLabels]) -> Labels | None:
+    """Of axes that are put end to end."""
+    found = [labels for labels in map(known, parts) if labels]
+    if len(found) < len(parts) or any(labels.are_row_numbers for labels in found):
+        return None
+    is_mixed = len({labels.ids.dtype for labels in found}) > 1
+    ids = np.concatenate([labels.ids for labels in found], dtype=object if is_mixed else None)
+    has_one_source = all(labels.source is found[0].source for labels in found)
+    return Labels(ids, found[0].source if has_one_source else ids)
+
+
+def match(leading: AxisLabels, following: AxisLabels, strict: bool = True) -> Match:
+    """How to line the second of two axes of one length up with the first. Other ids are an error
+    if `strict`, and otherwise go by position."""
+    first, second = known(leading), known(following)
+    if not first or not second or first is second:
+        for axis in (leading, following):
+            if isinstance(axis, Pending):
+                axis.labels = first or second
+        return Match(None, first or second or leading or following)
+    named = second if first.are_row_numbers else first
+    if _same(first.ids, second.ids):
+        return Match(None, named)
+    # Parts of one axis, as in x[1:] - x[:-1], were paired by position on purpose.
+    is_one_axis = first.source is second.source
+    if is_one_axis or len(first.ids) == 1 or (first.are_row_numbers and second.are_row_numbers):
+        return Match(None, None)
+    places = _places(first.ids, second.ids)
+    if np.array_equal(np.sort(places), np.arange(len(places))):
+        return Match(places, first)
+    if not strict or _same(first.source, second.source):
+        return Match(None, None)
+    if (first.are_row_numbers or second.are_row_numbers) and (places < 0).all():
+        return Match(None, named)
+    lacking = first.ids[places < 0][:1].tolist()
+    problem = f"only one has {lacking[0]!r}" if lacking else "some repeat, in another order"
+    raise BadValueError(
+        f"{user_line()}: cannot match the ids {_shown(first.ids)} with {_shown(second.ids)}: "
+        f"{problem}. To go by position, call .drop_labels() on a matrix, or .to_numpy() on a "
+        "pandas object"
+    )
+
+
+def _comparable(first: Ids, second: Ids) -> tuple[Ids, Ids]:
+    """A file's header holds as text the ids that its first column holds as numbers."""
+    is_text = [len(ids) > 0 and isinstance(ids[0], str) for ids in (first, second)]
+    if is_text[0] != is_text[1]:
+        return first.astype(str), second.astype(str)
+    return first, second
+
+
+def _same(first: Ids, second: Ids) -> bool:
+    first, second = _comparable(first, second)
+    if first.dtype.kind in "iu" and second.dtype.kind in "iu":
+        return np.array_equal(first, second)
+    # Lists compare by identity first, so that an object that stands for a missing id equals itself.
+    is_real = first.dtype.kind == second.dtype.kind == "f"
+    return np.array_equal(first, second, True) if is_real else _items(first) == _items(second)
+
+
+def _places(wanted: Ids, ids: Ids) -> Tile:
+    """Where each wanted id is among `ids`, or -1."""
+    wanted, ids = _comparable(wanted, ids)
+    places = {item: place for place, item in enumerate(_items(ids))}
+    return np.array([places.get(item, -1) for item in _items(wanted)], np.int64)
+
+
+def _items(ids: Ids) -> list[Any]:
+    # As Python objects, instants of different resolutions would be unequal.
+    return list(ids) if ids.dtype.kind in "mM" else list(ids.tolist())
+
+
+def _shown(ids: Ids) -> str:
+    return f"[{', '.join(map(str, ids[:3]))}{', ...' if len(ids) > 3 else ''}]"
