@@ -39,7 +39,8 @@ def load(
 
     The extension gives the format, unless `format` does: "npy", "npz", "mtx", "csv", "tsv",
     "parquet", "zarr", "svmlight", "edges" or "triplets". An option that the format does not take
-    is an error; docs/files.md describes each.
+    is an error; docs/files.md describes each. A file that can be read in two ways, or that has a
+    whole number which the matrix's dtype would change, is an error that names the place.
     """
     options = Options(
         columns=columns,

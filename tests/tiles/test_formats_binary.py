@@ -157,10 +157,13 @@ def test_a_spark_folder(tmp_path):
         cm.load(tmp_path)
 
 
-def test_partition_columns_are_left_out_with_a_warning(tmp_path):
+def test_partition_columns_are_left_out_only_when_the_user_chooses(tmp_path):
     pq.write_to_dataset(pa.table({"year": [2, 1], "x": [5, 6]}), tmp_path, ["year"])
-    with pytest.warns(RuntimeWarning, match="partition columns 'year'"):
-        assert_holds(cm.load(tmp_path), [[6], [5]])
+    for place in (tmp_path, tmp_path / "*" / "*.parquet"):
+        with pytest.raises(ValueError, match=r"partition columns 'year'.*columns="):
+            cm.load(place)
+        assert_holds(load_quietly(place, columns=slice(None)), [[6], [5]])
+    assert_holds(load_quietly(tmp_path / "year=2"), [[5]])
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,12 @@ def test_a_csv_as_users_save_it(text, tmp_path):
         ('n,a,b\n"x,\ny",1,2\nz,3,4\n', {"columns": ["b", "a"]}, [[2, 1], [4, 3]]),
         ("x,1,2\nz,3,4\n", {"columns": slice(1, None)}, [[1, 2], [3, 4]]),
         ("n,2019,2020\nx,1,2\n", {"columns": [1, -1], "header": True}, [[1, 2]]),
+        ("n,2019,2020\nx,1,2\n", {"columns": ["2020"]}, [[2]]),
+        ("a,b\n,\n1,2\n", {"keep_empty_rows": False}, [[1, 2]]),
+        ("a\n1\n2\n\n\n", {}, [[1], [2]]),
+        ("0\n5.5\n6.5\n", {"header": True}, [[5.5], [6.5]]),
+        ("a,n\n1,x\n# 2,y\n3,z\n", {"columns": "a"}, [[1], [3]]),
+        ("a,b\n1,2\n# 3,4\n5,6\n", {"columns": "b"}, [[2], [6]]),
         (CLEAN, {"columns": "b"}, [[-2], [0.25], [8]]),
     ],
 )
@@ -116,15 +122,13 @@ def test_rs_header_has_no_cell_for_the_row_names(tmp_path):
     [
         ("a,b\n1,\nNA,4\n", {}, "2 empty cells, read as NaN", [[1, NAN], [NAN, 4]]),
         ("1\t\t3\n4\t5\t6\n", {}, "1 empty cell", [[1, NAN, 3], [4, 5, 6]]),
-        (",2\n3,4\n", {}, "1 empty cell", [[NAN, 2], [3, 4]]),
+        (",2\n3,4\n", {"header": False}, "1 empty cell", [[NAN, 2], [3, 4]]),
         ('a\n1\n""\n', {}, "1 empty cell", [[1], [NAN]]),
-        ("a,b\n,\n1,2\n", {}, "1 empty row, left out", [[1, 2]]),
-        ("a\n1\n\n2\n\n", {}, "1 empty row, left out", [[1], [2]]),
+        ("a,b\n1,2\n,\n\n,", {}, "ends in empty rows from line 3", [[1, 2]]),
         ("a,b\n,\n1,2\n", {"keep_empty_rows": True}, "2 empty cells", [[NAN, NAN], [1, 2]]),
         ("a\n1\n\n2\n", {"keep_empty_rows": True}, "1 empty cell", [[1], [NAN], [2]]),
         ("n,a,b\nx,,\ny,1,2\n", {"columns": [1, 2]}, "2 empty", [[NAN, NAN], [1, 2]]),
         ("1,2,\n3,4,\n", {}, "no values in the columns 2", [[1, 2], [3, 4]]),
-        ("0,1\n2,3\n", {}, "line 1 .* as a header may", [[0, 1], [2, 3]]),
     ],
 )
 def test_what_is_read_with_a_warning(text, options, warning, expected, tmp_path):
@@ -149,6 +153,27 @@ def test_what_is_read_with_a_warning(text, options, warning, expected, tmp_path)
         (CLEAN, {"header": False}, "line 1, column 0: 'a'"),
         ("0,1,2\n" + BARE, {}, "header=True or header=False"),
         ("x\n1,5\n2,5\n", {}, "decimal=',' or delimiter=','"),
+        ("0\n5.5\n6.5\n", {}, "line 1 .*header="),
+        ("0\n5\n6\n", {}, "line 1 .*header="),
+        ("0,1\n2,3\n", {}, "line 1 .*header="),
+        ("1990,2000\n2,3\n", {}, "line 1 .*header="),
+        ("400,410\n0.2,0.3\n0.4,0.5\n", {}, "line 1 .*header="),
+        (",2\n3,4\n", {}, "line 1 .*header="),
+        ("#DIV/0!\n1\n2\n", {}, "line 1 .*'#DIV/0!'"),
+        ("#DIV/0!\n1\n2\n", {"header": False}, "line 1, column 0: '#DIV/0!' is not a number"),
+        ("#REF!,,\n" + BARE, {}, "line 1 .*'#REF!'"),
+        ("# c\nTitle\n#REF!,1\n1,2\n3,4\n", {}, "line 3 .*'#REF!'"),
+        ("12 kg\n1\n2\n", {}, "line 1 .*'12 kg'"),
+        ("?,-\n1,2\n", {}, r"line 1 .*'\?'"),
+        (",a\nann,oops\nbob,1\n", {}, "line 2, column 'a': 'oops'"),
+        ("ann,,\nbob,1,2\n", {"columns": [1, 2]}, "line 1 .*header=.*skip_rows=1"),
+        ("# a,b,c\n" + BARE, {"header": True}, "line 2 .*skip_rows=1"),
+        ("a,b\n1,2\n,\n3,4\n", {}, "line 3 .*keep_empty_rows=True.*keep_empty_rows=False"),
+        ("a\tb\n\t\n3\t4\n", {}, "line 2 .*keep_empty_rows="),
+        ("a\n1\n\n2\n", {}, "line 3 .*keep_empty_rows="),
+        ("Results, final\n" + BARE, {}, "column 0 .*index or data.*columns="),
+        (",a\n1,5\n1,6\n", {}, "column 0 .*index or data"),
+        (",Unnamed: 0,a\n0,0,5\n1,1,6\n", {}, r"column 1 .*columns=slice\(2, None\)"),
         ("1,5\n2,05\n", {}, "decimal=',' or delimiter=','"),
         (CLEAN + "####,1,2\n", {}, "line 5, column 'a': '####'"),
         ('a,n\n1,x\n2,"y\n3,z\n', {"columns": "a"}, "line 3 .*quote left open"),
@@ -189,6 +214,17 @@ def test_a_csv_that_changes_before_the_run(tmp_path):
 def small_blocks(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARS", 500)
     monkeypatch.setattr(decoded_rows, "BAND_MEMORY_BYTES", 1000)
+
+
+def test_empty_rows_are_in_doubt_if_a_later_block_or_file_has_rows(small_blocks, tmp_path):
+    text = CLEAN + ",,\n" * 400
+    with pytest.raises(ValueError, match=r"line 5 .*keep_empty_rows="):
+        cm.load(saved(tmp_path, text + BARE))
+    saved(tmp_path, text)
+    saved(tmp_path, CLEAN, "b.csv")
+    with pytest.raises(ValueError, match=r"line 5 .*a\.csv.*keep_empty_rows="):
+        cm.load(tmp_path)
+    assert_holds(load_quietly(tmp_path, keep_empty_rows=False), VALUES * 2)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])

@@ -123,10 +123,12 @@ def test_folders_and_globs_stack_in_natural_order(tmp_path):
     for path in (tmp_path, tmp_path / "a*.npy", tmp_path / "*", f"{tmp_path.as_uri()}/*.npy"):
         assert_holds(load_quietly(path), A, tile=2)
     saved(tmp_path, "about", "README.txt")
-    with pytest.warns(RuntimeWarning, match=r"left out 'README\.txt'"):
-        assert_holds(cm.load(tmp_path), A)
+    assert_holds(load_quietly(tmp_path), A)
+    saved(tmp_path, "rows", "a3.npy.bz2")
+    with pytest.raises(ValueError, match=r"also has 'a3\.npy\.bz2'.*glob"):
+        cm.load(tmp_path)
     saved(tmp_path, "1,2", "b.csv")
-    with pytest.raises(ValueError, match="formats 'csv', 'npy'; pass format="):
+    with pytest.raises(ValueError, match=r"formats 'csv', 'npy'; .*glob"):
         cm.load(tmp_path)
     with pytest.raises(FileNotFoundError, match="no matrix file matches"):
         cm.load(tmp_path / "*.mtx")

@@ -42,6 +42,10 @@ def test_an_edge_list_by_raw_id_or_relabelled(tmp_path):
         ("0 1 2.5 1700\n1 2 1 1701\n2 2 -3 1702\n", {}, WEIGHTED),
         ("0;1;2,5\n1;2;1\n2;2;-3\n", {}, WEIGHTED),
         ("Source,Target,Type,Weight\n0,1,D,2.5\n1,2,D,1\n2,2,D,-3\n", {}, WEIGHTED),
+        ("id,source,target\n7,0,1\n8,1,2\n9,2,2\n", {}, CHAIN),
+        ("user1 user2\nuser2 user3\nuser3 user3\n", {"relabel": True}, CHAIN),
+        ("boss aide\nx y\ny z\nz z\n", {"relabel": True, "columns": ["boss", "aide"]}, CHAIN),
+        ("#u v\n5 6\n6 7\n7 7\n", {"relabel": True}, CHAIN),
         ("0 1\n0 1\n", {"duplicates": "sum"}, [[0, 2], [0, 0]]),
         ("# no edges\n", {}, np.empty((0, 0))),
     ],
@@ -57,18 +61,51 @@ def test_an_edge_list_as_networkx_writes_it(tmp_path):
     assert_holds(load_quietly(tmp_path / "a.edgelist"), WEIGHTED)
 
 
+@pytest.mark.parametrize("delimiter", " ,\t")
+def test_networkx_attributes_beside_the_weight(delimiter, tmp_path):
+    graph = nx.DiGraph()
+    graph.add_edge(0, 1, name="a, {b}", weight=np.float64(2.5))
+    graph.add_edge(1, 2, k=7)
+    graph.add_edge(2, 2, weight=-3, heavy_weight=9)
+    nx.write_edgelist(graph, tmp_path / "a.edgelist", delimiter=delimiter)
+    assert_holds(load_quietly(tmp_path / "a.edgelist"), WEIGHTED)
+
+
+def test_a_relabelled_edge_list_with_several_attributes(tmp_path):
+    path = saved(tmp_path, "1 2 {'weight': 2, 'k': 1}\n2 3 {'weight': 5, 'k': 1}\n")
+    matrix = load_quietly(path, "edges", relabel=True)
+    assert_holds(matrix, [[0, 2, 0], [0, 0, 5], [0, 0, 0]])
+    assert matrix.row_labels.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("007 7\n7 8\n", ["007", "7", "8"]),
+        ("01 02\n02 03\n", ["01", "02", "03"]),
+        ("1e3 1000\n+7 7\n", ["+7", "1000", "1e3", "7"]),
+        ("0 1\n-0 1\n", ["-0", "0", "1"]),
+        (f"{2**53} {2**53 + 1}\n", [2**53, 2**53 + 1]),
+        (f"{2**64} {2**64 + 1}\n", [str(2**64), str(2**64 + 1)]),
+        ("1 2.0\n2 3.0\n", [1, 2, 3]),
+        ("1e+05 2\n2 1e+05\n", [2, 100_000]),
+    ],
+)
+def test_ids_are_never_merged_or_respelled(text, labels, tmp_path):
+    matrix = load_quietly(saved(tmp_path, text), "edges", relabel=True)
+    assert matrix.row_labels.tolist() == labels
+
+
 def test_doubts_about_an_edge_list_are_warnings(tmp_path):
     for text, warning in [
         ("a b\nb A\n", "look alike, such as 'A', 'a'"),
         ("a \xe9\na e\u0301\n", "look alike"),
-        ("a b\nb c\n#tag a\n", "'#tag', that are read as comments"),
+        ("1 2\n1.0 2\n", "look alike, such as '1', '1.0'"),
     ]:
         with pytest.warns(RuntimeWarning, match=warning):
             assert cm.load(saved(tmp_path, text), "edges", relabel=True).shape == (3, 3)
     with pytest.warns(RuntimeWarning, match="1 repeated edge, counted once"):
         assert_holds(cm.load(saved(tmp_path, "0 1\n0 1\n"), "edges"), [[0, 1], [0, 0]])
-    with pytest.warns(RuntimeWarning, match="'boss', 'aide', is read as data"):
-        assert cm.load(saved(tmp_path, "boss aide\nx y\n"), "edges", relabel=True).shape == (4, 4)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +147,15 @@ def test_svmlight_as_scikit_learn_writes_it(zero_based, tmp_path):
     assert_holds(load_quietly(path), table)
 
 
+def test_svmlight_puts_a_feature_in_the_same_column_of_every_file(tmp_path):
+    train = saved(tmp_path, "1 0:5 1:6 2:7", "train.svm")
+    test = saved(tmp_path, "1 1:6 2:7", "test.svm")
+    with pytest.raises(ValueError, match="zero_based"):
+        cm.load(train, n_features=3)
+    assert_holds(load_quietly(train, n_features=3, zero_based=True), [[1, 5, 6, 7]])
+    assert_holds(load_quietly(test, n_features=3, zero_based=True), [[1, 0, 6, 7]])
+
+
 @pytest.mark.parametrize(
     ("text", "options", "expected"),
     [
@@ -133,7 +179,23 @@ def test_svmlight_as_users_save_it(text, options, expected, tmp_path):
         ("edges", "# c\n0 1\n\n1 x\n1 2\n2 2\n", {}, "line 4: the id 'x'.*relabel=True"),
         ("edges", "0 1\n-1 2\n", {}, "line 2: the id '-1'"),
         ("edges", "0 1\n1.5 2\n", {}, "line 2: the id '1.5'"),
-        ("edges", "0,1\n,2\n", {"relabel": True}, "line 2: an id is empty"),
+        ("edges", "3,1\n,2\n", {"relabel": True}, "line 2: an id is empty"),
+        ("edges", "3,1\nNA,2\n", {"relabel": True}, "line 2: an id is missing"),
+        ("edges", "3,1\n#REF!,2\n", {"relabel": True}, "line 2 .*#REF!"),
+        ("edges", "3,1\n#N/A,2\n", {}, "line 2: the id '#N/A'"),
+        ("edges", "boss aide\nx y\n", {"relabel": True}, "line 1 .*header="),
+        ("edges", "node1 node2\nnode3 node4\n", {"relabel": True}, "line 1 .*header="),
+        ("edges", "from to\nto be\n", {"relabel": True}, "line 1 .*header="),
+        ("edges", "a b\n1 2\n2 3\n3 a\n", {"relabel": True}, "line 1 .*header="),
+        ("edges", "0,1\n5,6\n", {}, "line 1 .*header="),
+        ("triplets", "0,1,2\n5,6,0.5\n", {}, "line 1 .*header="),
+        ("edges", "a b\nb c\n#tag a\n", {"relabel": True}, "line 3 .*comment or an entry"),
+        ("edges", "u,v\n1,2\n3,4\nu,v\n5,6\n", {"relabel": True}, "line 1 .*header="),
+        ("edges", "u,v\n1,2\nu,v\n", {"relabel": True, "header": True}, "line 3: .*repeated"),
+        ("edges", "ann\nann bob\nbob cy\n", {"relabel": True}, "line 1 has 1 cell"),
+        ("edges", "id,u,v\n0,5,6\n1,6,7\n", {}, "column 0 .*index or an id.*columns="),
+        ("edges", "0 1 2\n1 2 {'weight': 'x'}\n", {}, "line 2.*not a number"),
+        ("edges", "0 1 2\n1 2 {'a': {'weight': 3}}\n", {}, "line 2.*not a number"),
         ("edges", "0 x\n1 2\n", {}, "line 1 .*header=True"),
         ("edges", "0 99999999999\n", {}, "limit.*relabel=True"),
         ("edges", "u,v,time\n0,1,1700\n", {}, "'time'.*columns="),
@@ -146,6 +208,7 @@ def test_svmlight_as_users_save_it(text, options, expected, tmp_path):
         ("svmlight", "1,2 1:2\n", {}, "line 1: the label '1,2'"),
         ("svmlight", "1 1:2\n1 2:1 1:1 2:3\n", {}, "line 2: the index 2 is repeated"),
         ("svmlight", "1 0:2\n", {"zero_based": False}, "line 1.*index 0"),
+        ("svmlight", "1 1:2\n1 0:2\n", {}, "line 2.*index 0.*zero_based=True"),
         ("svmlight", "1 5:2\n", {"n_features": 4}, "5 features"),
         ("svmlight", "1 99999999999:2\n", {}, "limit"),
     ],
@@ -157,7 +220,7 @@ def test_a_bad_line_is_reported_with_its_place(format, text, options, cause, tmp
 
 
 @pytest.mark.parametrize(
-    ("format", "line"), [("triplets", "{0} {0} 1\n"), ("edges", "{0} {0}\n"), ("svm", "1 {0}:1\n")]
+    ("format", "line"), [("triplets", "{0} {0} 1\n"), ("edges", "{0} {0}\n"), ("svm", "1 1{0}:1\n")]
 )
 def test_lines_are_counted_across_blocks(format, line, monkeypatch, tmp_path):
     monkeypatch.setattr(streams, "BLOCK_CHARS", 50)

@@ -1,6 +1,7 @@
 """Matrix files. A new format is a module with `open_files`, and a row of `FORMATS`."""
 
 import importlib
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,6 +38,8 @@ FORMATS = {
 }
 _BY_EXTENSION = {ext: name for name, format in FORMATS.items() for ext in format.extensions}
 _CHOICES = f"pass format= with one of {', '.join(map(repr, [*FORMATS, 'tsv']))}"
+_USE_A_GLOB = "name the files to read with a glob, such as folder/*.csv"
+_DOCUMENT = re.compile(r"(readme|licen[cs]e)(\.\w+)?|.*\.(md|pdf|png|jpe?g|html)", re.IGNORECASE)
 
 
 def open_matrix(location: Location, format: str | None, options: Options) -> Opened:
@@ -46,7 +49,7 @@ def open_matrix(location: Location, format: str | None, options: Options) -> Ope
         raise BadValueError(f"unknown format {format!r} for {location}; {_CHOICES}")
     if str(format).lower() == "tsv" and options.delimiter is None:
         options = replace(options, delimiter="\t")
-    name, files, warnings = _find_files(location, name)
+    name, files = _find_files(location, name)
     for option, value in vars(options).items():
         if value is not None and option not in FORMATS[name].options:
             taken = ", ".join(f"{known}=" for known in FORMATS[name].options) or "no options"
@@ -65,38 +68,40 @@ def open_matrix(location: Location, format: str | None, options: Options) -> Ope
         is_cheap = name == "npy" and location.is_local
         watched = WatchedSource(opened.source, tuple(files), repr(options), stamps, is_cheap)
         opened = replace(opened, source=watched)
-    return replace(opened, warnings=(*warnings, *opened.warnings))
+    return opened
 
 
-def _find_files(location: Location, name: str | None) -> tuple[str, list[Location], list[str]]:
-    """The format, its files, and a warning of the files that are left out."""
+def _find_files(location: Location, name: str | None) -> tuple[str, list[Location]]:
+    """The format and its files."""
     if "zarr" in (name, name or location.extension) and _is_zarr(location):
         # Over HTTP, a folder cannot be looked at.
-        return "zarr", [replace(location, is_folder=True)], []
+        return "zarr", [replace(location, is_folder=True)]
     matches = location.matches()
     if name in (None, "zarr") and all(match.is_folder and _is_zarr(match) for match in matches):
-        return "zarr", matches, []
+        return "zarr", matches
     if name == "zarr":
         raise BadValueError(f"{location} is not a Zarr array: it has no zarr.json or .zarray")
     files = [file for match in matches for file in (match.files() if match.is_folder else [match])]
     found = sorted({_BY_EXTENSION.get(file.extension, "") for file in files} - {"", "zarr"})
     if name is None and len(found) > 1:
-        raise BadValueError(f"{location} has files of the formats {listed(found)}; pass format=")
+        raise BadValueError(f"{location} has files of the formats {listed(found)}; {_USE_A_GLOB}")
     name = name or next(iter(found), None) or _BY_EXTENSION.get(location.extension)
     if matches[0].is_folder and not (name and files):
         raise FileError(f"{location} is a folder with no files of a known format; {_CHOICES}")
     if name is None:
         raise BadValueError(f"cannot tell the format of {location}; {_CHOICES}")
-    warnings = []
-    if name in found and (
-        others := [file.name for file in files if _BY_EXTENSION.get(file.extension) != name]
-    ):
-        warnings.append(f"{location}: left out {listed(others)}, as not of the format {name!r}")
+    if name in found:
+        others = [file.name for file in files if _BY_EXTENSION.get(file.extension) != name]
+        if others := [other for other in others if not _DOCUMENT.fullmatch(other)]:
+            raise BadValueError(
+                f"{location} also has {listed(others)}, which may hold rows but are not named as "
+                f"files of the format {name!r}; {_USE_A_GLOB}"
+            )
         files = [file for file in files if _BY_EXTENSION.get(file.extension) == name]
     if FORMATS[name].is_text:
         # Spark and Hadoop write an empty file for each partition with no rows.
         files = [file for file in files if file.size_bytes] or files
-    return name, files, warnings
+    return name, files
 
 
 def _is_zarr(location: Location) -> bool:

@@ -26,8 +26,15 @@ def as_table(shape: tuple[int, ...]) -> tuple[int, int]:
     return rows, columns
 
 
-def could_be_names(cells: Sequence[str]) -> bool:
-    """Whether a row counts up from 0 or from a year, as the header of a table may."""
-    if len(cells) < 2 or not re.fullmatch(r"0|(19|20)\d\d", cells[0]):
+def could_be_names(cells: Sequence[str], below: Sequence[Sequence[str]] = ()) -> bool:
+    """Whether a row of numbers may be a header: 0, 1, 2 as pandas names an array's columns, or
+    years, or any rising whole numbers where the two rows `below` have only fractions."""
+    if not cells or not all(re.fullmatch(r"0|[1-9][0-9]{0,17}", cell) for cell in cells):
         return False
-    return all(cell == str(number) for number, cell in enumerate(cells, int(cells[0])))
+    numbers = list(map(int, cells))
+    if numbers != sorted(set(numbers)):
+        return False
+    if numbers[-1] == len(numbers) - 1 or 1900 <= numbers[0] <= numbers[-1] < 2100:
+        return True
+    has_whole = any(re.fullmatch(r"[+-]?\d+", cell) for row in below for cell in row)
+    return len(cells) > 1 and len(below) > 1 and not has_whole

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array, load_npz
 
 from cumulon.tiles.errors import BadTypeError, TooLargeError
+from cumulon.tiles.formats.exact import check_sums
 from cumulon.tiles.formats.limits import MAX_NPZ_BYTES
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.npy import read_header
@@ -75,6 +76,7 @@ def _read_sparse(file: Location, stream: IO[bytes]) -> Any:
     if hasattr(matrix, "check_format"):
         # SciPy's compiled code trusts the indices, and crashes on wrong ones.
         matrix.check_format(full_check=True)
+    check_sums(file, matrix)
     if matrix.ndim == 1:
         return matrix.toarray()
     return whole_sparse(matrix)

@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.tiles.errors import BadValueError, TooLargeError
+from cumulon.tiles.formats.exact import first_rounded, may_round, rounding_error
 from cumulon.tiles.formats.limits import MAX_ENTRIES
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.grid import Region, Tile, region_shape
 from cumulon.tiles.sources import ArraySource, Source, as_matrix
 from cumulon.tiles.sparse import as_csr, is_sparse, whole_sparse
+
+_STACKING_ADVICE = "It is stacked with files of another dtype; load it on its own"
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,25 @@ class StackedSource(FileSource):
             inside, target = overlap(rows, *self.row_cuts[number : number + 2])
             tile[target] = self.parts[number].read((inside, columns))
         return tile
+
+
+@dataclass(frozen=True, eq=False)
+class WidenedSource(FileSource):
+    """A file of 64-bit integers that is stacked with floats, so each value must be checked."""
+
+    integers: Source
+    file: Location
+    names: NDArray[Any] | None
+    shape: tuple[int, ...]
+    dtype: ClassVar[np.dtype[Any]] = np.dtype(np.float64)
+
+    def read(self, region: Region) -> Tile:
+        tile: Tile = self.integers.read(region)
+        if (place := first_rounded(tile)) is not None:
+            column = region[1].start + place % tile.shape[1]
+            name = column if self.names is None else self.names[column]
+            raise rounding_error(self.file, name, tile.flat[place], _STACKING_ADVICE)
+        return tile.astype(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -99,8 +121,9 @@ def stack_files(files: Sequence[Location], open_one: Callable[[Location], Opened
     _check_alike(filled)
     parts = [part for _, part in filled]
     row_labels = [part.row_labels for part in parts if part.row_labels is not None]
+    dtype = np.result_type(*{part.source.dtype for part in parts})
     return Opened(
-        _stacked([part.source for part in parts]),
+        _stacked([_checked_as(dtype, file, part) for file, part in filled], dtype),
         np.concatenate(row_labels) if len(row_labels) == len(parts) else None,
         parts[0].column_labels,
         tuple(warning for part in parts for warning in part.warnings),
@@ -125,12 +148,26 @@ def _check_alike(parts: Sequence[tuple[Location, Opened]]) -> None:
                 )
 
 
-def _stacked(sources: Sequence[Source]) -> Source:
+def _checked_as(dtype: np.dtype[Any], file: Location, part: Opened) -> Source:
+    """The part, which refuses a value that `dtype` would change: now if it is in memory."""
+    source = part.source
+    if not may_round(source.dtype, dtype):
+        return source
+    if not isinstance(source, ArraySource):
+        return WidenedSource(source, file, part.column_labels, source.shape)
+    entries = source.array.tocoo() if is_sparse(source.array) else None
+    values = source.array if entries is None else entries.data
+    if (place := first_rounded(values)) is not None:
+        column = place % as_matrix(source.shape)[1] if entries is None else int(entries.col[place])
+        raise rounding_error(file, column, values.flat[place], _STACKING_ADVICE)
+    return source
+
+
+def _stacked(sources: Sequence[Source], dtype: np.dtype[Any]) -> Source:
     shapes = [as_matrix(source.shape) for source in sources]
     arrays = [source.array for source in sources if isinstance(source, ArraySource)]
     if not arrays:
         cuts = (0, *np.cumsum([rows for rows, _ in shapes]).tolist())
-        dtype = np.result_type(*{source.dtype for source in sources})
         return StackedSource(tuple(sources), cuts, (cuts[-1], shapes[0][1]), dtype)
     if all(isinstance(array, np.ndarray) for array in arrays):
         return ArraySource(np.vstack(arrays))

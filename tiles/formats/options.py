@@ -61,6 +61,12 @@ class Options:
         except LookupError:
             raise BadValueError(f"unknown encoding {self.encoding!r}") from None
 
+    def picks_by_name_from(self, cells: Sequence[str]) -> bool:
+        """Whether `columns` has names and all are among these cells, which makes them a header."""
+        keys = self.columns if isinstance(self.columns, tuple) else ()
+        names = {key for key in keys if isinstance(key, str)}
+        return bool(names) and names.issubset(cells)
+
     def chosen_columns(self, names: Sequence[str] | None, count: int, file: object) -> list[int]:
         """The positions that `columns` picks among the `count` columns of a file."""
         if isinstance(self.columns, slice):

@@ -1,12 +1,11 @@
 """Parquet files and folders: the footers are read when opened, the row groups by the nodes."""
 
 import math
-import re
 import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from cumulon.tiles.formats.opened import (
     stack_files,
 )
 from cumulon.tiles.formats.options import Options, listed
-from cumulon.tiles.formats.parquet_columns import as_rows, describe_columns
+from cumulon.tiles.formats.parquet_columns import as_rows, common_dtype, describe_columns
 from cumulon.tiles.formats.parquet_outputs import (
     Manifest,
     Part,
@@ -85,7 +84,7 @@ class ParquetSource(FileSource):
                     for batch in table.iter_batches(
                         batch_rows, [group], list(dict.fromkeys(names)), use_threads=False
                     ):
-                        yield as_rows(batch, names, lengths, self.dtype, row)
+                        yield as_rows(self.file, batch, names, lengths, self.dtype, row)
                         row += batch.num_rows
                 except OSError as error:
                     raise OSError(f"in row group {group}, from row {row:,} on: {error}") from None
@@ -112,14 +111,30 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
     for folder in folders_of_parts(files):
         if manifest := read_manifest(folder):
             check_parts(folder, manifest, lambda file: parts.get(file.path) or _read_part(file))
-    below = [file.path.removeprefix(location.path) for file in files]
-    keys = sorted({key for path in below for key in re.findall(r"([^/=]+)=[^/]*/", path)})
-    if keys and options.columns is None and all(path.startswith("/") for path in below):
-        warning = f"{location}: left out the partition columns {listed(keys)}, which name folders"
-        opened = replace(opened, warnings=(*opened.warnings, warning))
-    if options.columns is None and (manifest := read_manifest(location)):
-        return _as_written(location, manifest, opened.source)
+    if options.columns is None:
+        _refuse_partition_columns(location, files, opened)
+        if manifest := read_manifest(location):
+            return _as_written(location, manifest, opened.source)
     return opened
+
+
+def _refuse_partition_columns(location: Location, files: list[Location], opened: Opened) -> None:
+    """A partitioned table keeps some columns only in the names of its folders, as year=2024/."""
+    named = location.path.rstrip("/").split("/")
+    keys = {
+        folder.partition("=")[0]
+        for file in files
+        for folder in file.path.split("/")[:-1]
+        if "=" in folder and folder not in named
+    }
+    if left_out := sorted(
+        keys.difference(() if opened.column_labels is None else opened.column_labels)
+    ):
+        raise BadValueError(
+            f"{location} has the partition columns {listed(left_out)}, which are only in the "
+            "names of its folders and are not read. Choose among the other columns with columns=; "
+            "columns=slice(None) takes them all"
+        )
 
 
 def _as_written(folder: Location, manifest: Manifest, table: Source) -> Opened:
@@ -151,7 +166,7 @@ def _open_parquet(file: Location, table: Any, options: Options) -> Opened:
     source = ParquetSource(
         file,
         (int(row_cuts[-1]), len(labels)),
-        np.result_type(*{column.dtype for column in columns} or [np.float64]),
+        common_dtype(file, columns),
         run if positions == tuple(run) else positions,
         {c.position: c.list_length for c in columns if c.list_length is not None},
         row_cuts,

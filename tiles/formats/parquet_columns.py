@@ -8,9 +8,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
+from cumulon.tiles.formats.exact import (
+    EXACT_BELOW,
+    first_rounded,
+    is_rounded,
+    may_round,
+    rounding_error,
+)
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.grid import Tile
+
+_ROUNDING_ADVICE = (
+    "A decimal column is read as float64, and so is one of integers that has nulls or is beside "
+    "floats. Leave it out, or load it alone, with columns="
+)
 
 
 class Column(NamedTuple):
@@ -19,6 +31,8 @@ class Column(NamedTuple):
     dtype: np.dtype[Any]
     list_length: int | None
     has_nulls: bool
+    extremes: list[Any]
+    """The least and greatest value of each row group, if float64 may not hold them."""
 
     @property
     def labels(self) -> list[str]:
@@ -59,6 +73,12 @@ def _describe(file: Location, table: Any, position: int, field: Any, chunks: lis
             "numbers. Choose the columns of numbers with columns=, by name or position"
         )
     counts = [chunk.statistics.null_count if chunk.is_stats_set else None for chunk in chunks]
+    extremes = []
+    if may_round(dtype, np.dtype(np.float64)) or pa.types.is_decimal(kind):
+        known = [chunk.statistics for chunk in chunks if chunk.is_stats_set]
+        extremes = [
+            value for stats in known if stats.has_min_max for value in (stats.min, stats.max)
+        ]
     has_nulls = any(counts) or pa.types.is_null(kind)
     if dtype.kind != "f" and (has_nulls or (None in counts and (field.nullable or is_list))):
         dtype = np.dtype(np.float64)
@@ -73,7 +93,17 @@ def _describe(file: Location, table: Any, position: int, field: Any, chunks: lis
         if uneven:
             # Reading the rows then finds the one that differs, and names it.
             length = _first_list_length(table, field.name)
-    return Column(position, field.name, dtype, length, has_nulls)
+    return Column(position, field.name, dtype, length, has_nulls, extremes)
+
+
+def common_dtype(file: Location, columns: Sequence[Column]) -> np.dtype[Any]:
+    """The statistics show most values that it would change. Reading the rows finds the rest."""
+    dtype = np.result_type(*{column.dtype for column in columns} or [np.float64])
+    if dtype.kind == "f":
+        for column in columns:
+            for value in filter(is_rounded, column.extremes):
+                raise rounding_error(file, column.name, value, _ROUNDING_ADVICE)
+    return dtype
 
 
 def _first_list_length(table: Any, name: str) -> int:
@@ -85,7 +115,12 @@ def _first_list_length(table: Any, name: str) -> int:
 
 
 def as_rows(
-    batch: Any, names: Sequence[str], lengths: Sequence[int], dtype: np.dtype[Any], first_row: int
+    file: Location,
+    batch: Any,
+    names: Sequence[str],
+    lengths: Sequence[int],
+    dtype: np.dtype[Any],
+    first_row: int,
 ) -> Tile:
     """A record batch as a block of the matrix. Nulls become NaN."""
     rows = np.empty((batch.num_rows, sum(lengths)), dtype, order="F")
@@ -94,7 +129,7 @@ def as_rows(
         column, target = _unwrapped(batch.column(name)), rows[:, start : start + length]
         start += length
         if not _is_list(column.type):
-            target[:, 0] = _numbers(column, dtype)
+            target[:, 0] = _numbers(file, name, column, dtype)
             continue
         found = pc.list_value_length(column).fill_null(length).to_numpy()
         if (wrong := np.flatnonzero(found != length)).size:
@@ -103,18 +138,25 @@ def as_rows(
                 f"{found[wrong[0]]:,} values, where {length:,} are expected"
             )
         present = column.is_valid().to_numpy(zero_copy_only=False)
-        values = _numbers(_unwrapped(column.flatten()), dtype)
+        values = _numbers(file, name, _unwrapped(column.flatten()), dtype)
         target[present] = values.reshape(len(column) - column.null_count, length)
         if column.null_count:
             target[~present] = np.nan
     return rows
 
 
-def _numbers(column: Any, dtype: np.dtype[Any]) -> Any:
+def _numbers(file: Location, name: str, column: Any, dtype: np.dtype[Any]) -> Any:
     if pa.types.is_decimal(column.type):
         # The direct cast is not the nearest float: it makes 1.1000000000000001 of 1.10.
-        column = column.cast(pa.string()).cast(pa.float64())
-    elif column.null_count:
+        reals = column.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        for value in filter(is_rounded, column.filter(abs(reals) >= EXACT_BELOW).to_pylist()):
+            raise rounding_error(file, name, value, _ROUNDING_ADVICE)
+        return reals
+    if dtype.kind == "f" and column.type in (pa.int64(), pa.uint64()):
+        integers = column.drop_null().to_numpy()
+        if (place := first_rounded(integers)) is not None:
+            raise rounding_error(file, name, integers[place], _ROUNDING_ADVICE)
+    if column.null_count:
         if dtype.kind != "f":
             raise ValueError("it has nulls where its metadata counts none")
         column = column.cast(pa.float64(), safe=False)

@@ -17,6 +17,7 @@ from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import ColumnAsVector, FileSource, Opened, stack_files
 from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.zarr_packing import Packing, packing_of
 from cumulon.tiles.grid import Region, Tile, region_shape
 from cumulon.tiles.sources import check_supported
 
@@ -38,13 +39,17 @@ class ZarrSource(FileSource):
 
     folder: Location
     stored_shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    packing: Packing
     chunk_rows: int
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return as_table(self.stored_shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.packing.dtype
 
     @property
     def row_cuts(self) -> NDArray[np.int64]:
@@ -65,7 +70,7 @@ class ZarrSource(FileSource):
     def _read_chunks(self, region: Region) -> Tile:
         with self.folder.reading():
             array = _checked(self.folder, _open_node(self.folder))
-            if (array.shape, array.dtype.newbyteorder("=")) != (self.stored_shape, self.dtype):
+            if (array.shape, packing_of(array)) != (self.stored_shape, self.packing):
                 raise self.folder.changed()
             if 0 in region_shape(region):
                 return np.empty(region_shape(region), self.dtype)
@@ -76,7 +81,10 @@ class ZarrSource(FileSource):
             except (ValueError, RuntimeError, EOFError) as error:
                 rows, columns = (f"{axis.start:,} to {axis.stop - 1:,}" for axis in region)
                 raise ValueError(f"a chunk in rows {rows}, columns {columns}: {error}") from None
-            return np.ascontiguousarray(block, self.dtype).reshape(region_shape(region))
+            stored = np.ascontiguousarray(block, self.packing.stored_dtype)
+            return self.packing.unpack(
+                stored.reshape(region_shape(region)), self.folder, region[1].start
+            )
 
 
 class _CompleteStore(WrapperStore[Any]):
@@ -114,9 +122,8 @@ def _open_zarr(folder: Location, options: Options) -> Opened:
     elif options.array is not None:
         raise BadValueError(f"array= does not apply to {folder}: it is one array, not a group")
     array = _checked(folder, node)
-    dtype = array.dtype.newbyteorder("=")
-    source = ZarrSource(folder, array.shape, dtype, (*array.chunks, 1)[0])
-    return Opened(source if array.ndim == 2 else ColumnAsVector(source, array.shape, dtype))
+    source = ZarrSource(folder, array.shape, packing_of(array), (*array.chunks, 1)[0])
+    return Opened(source if array.ndim == 2 else ColumnAsVector(source, array.shape, source.dtype))
 
 
 def _open_node(folder: Location) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.exact import EXACT_BELOW, is_rounded, rounding_problem
 from cumulon.tiles.formats.options import Options
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N")
+SPREADSHEET_ERROR = r"#N/A|#[A-Z][A-Z/0]+[!?]"
 REAL = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf(?:inity)?))"
 
 _MINUS = "\N{MINUS SIGN}"
@@ -28,9 +31,10 @@ _MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 class BadCell(Exception):
     """For the caller to restate with its place in the file."""
 
-    def __init__(self, index: int, text: str) -> None:
+    def __init__(self, index: int, text: str, problem: str | None = None) -> None:
         self.index = index
         self.text = text
+        self.problem = problem or f"{text[:60]!r} is not a number"
 
 
 class NumberStyle(NamedTuple):
@@ -59,6 +63,20 @@ class NumberStyle(NamedTuple):
             index = pc.index(pc.match_substring_regex(plain, f"^{REAL}$"), False).as_py()
             raise BadCell(index, written[index].as_py()) from None
 
+    def check_exact(self, cells: Any, values: NDArray[np.float64]) -> None:
+        """Refuse a cell that `parse` changed: one too large for float64, or one whose digits
+        it cannot hold. A number with an exponent is a measurement, and may be rounded."""
+        if not (large := np.flatnonzero(abs(values) >= EXACT_BELOW)).size:
+            return
+        texts = self._plain(trimmed(cells.take(large)))
+        overflows = np.isinf(values[large]) & _matching(texts, r"\d")
+        for place in np.flatnonzero(overflows | _matching(texts, r"^[+-]?[\d.]+$")):
+            text = texts[place].as_py()
+            if overflows[place]:
+                raise BadCell(int(large[place]), "", f"{text[:60]} is too large for float64")
+            if is_rounded(Decimal(text)):
+                raise BadCell(int(large[place]), "", rounding_problem(text[:60]))
+
     def _plain(self, cells: Any) -> Any:
         cells = pc.replace_substring(cells, _MINUS, "-")
         if self.thousands:
@@ -80,6 +98,10 @@ class NumberStyle(NamedTuple):
             f"It was read with decimal={self.decimal!r} and thousands={self.thousands!r}; "
             "pass the marks that the file uses"
         )
+
+
+def _matching(cells: Any, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(cells, pattern))
 
 
 def trimmed(cells: Any) -> Any:

@@ -1,5 +1,6 @@
 """CSV and TSV files. Opening streams through one to check and index it; nodes parse blocks."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from cumulon.tiles.formats.conventions import EMPTY_CSV_PATTERN
 from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import FileSource, Opened, as_labels, stack_files
-from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.options import Options, listed
 from cumulon.tiles.formats.text.cells import BadCell, NumberStyle, trimmed
 from cumulon.tiles.formats.text.csv_layout import COMMENT, CsvLayout, Table, find_table
 from cumulon.tiles.formats.text.splitting import (
@@ -57,15 +58,15 @@ class CsvSource(FileSource):
         layout = self.layout
         with self.text.file.reading():
             for text in self.text.read(self.token, blocks):
-                cells = split_cells(_tidied(text, layout)[0], layout.delimiter, layout.width, 1)
+                cells = split_cells(_tidied(text, layout), layout.delimiter, layout.width, 1)
                 yield layout.style.parse(take_columns(cells, layout.width, layout.positions))[0]
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> Opened:
-    return stack_files(files, lambda file: _open_csv(file, options))
+    return stack_files(files, lambda file: _open_csv(file, options, file is files[-1]))
 
 
-def _open_csv(file: Location, options: Options) -> Opened:
+def _open_csv(file: Location, options: Options, is_last: bool) -> Opened:
     with open_text(file, options.encoding) as stream:
         skip_lines(stream, options.skip_rows or 0)
         sample = read_block(stream, SAMPLE_CHARS)
@@ -76,38 +77,51 @@ def _open_csv(file: Location, options: Options) -> Opened:
         layout = CsvLayout(",", NumberStyle(), columns, range(columns), False)
         cuts = np.array([0, rows])
         return Opened(CsvSource(TextBlocks(file, None, ()), layout, cuts, (rows, columns)))
-    scan = _Scan(file, find_table(file, sample, options))
+    scan = _Scan(file, find_table(file, sample, options), options)
     with open_text(file, options.encoding) as stream:
-        return scan.run(stream, options.encoding)
+        opened = scan.run(stream, options.encoding)
+    if not is_last:
+        scan.refuse_empty_rows()
+    return opened
 
 
-def _tidied(text: str, layout: CsvLayout) -> tuple[str, int]:
-    """Without comments and, unless they are kept, empty rows. Also how many of those it had."""
-    if layout.width == 1:
-        # pandas writes a lone missing value as "", and spreadsheets as a blank line.
-        if layout.keep_empty_rows:
-            text, _ = blank_out(text, r"[ \t]*+", '""')
-        empty_rows = blank_out(text.rstrip(), r"[ \t]*+")[1]
-        text, _ = blank_out(text, r"[ \t]++")
-    else:
+def _tidied(text: str, layout: CsvLayout) -> str:
+    """Without comments and, unless they are kept, empty rows."""
+    if layout.width > 1:
         text, _ = blank_out(text, " ++" if layout.delimiter == "\t" else r"[ \t]++")
-        kept = layout.delimiter.join(['""'] * layout.width) if layout.keep_empty_rows else ""
-        text, empty_rows = blank_out(text, empty_row_pattern(layout.delimiter), kept)
-    # Where rows start with names, one may be "# of rooms".
-    if "#" in text and 0 in layout.positions:
-        text, _ = blank_out(text, COMMENT)
-    return text, 0 if layout.keep_empty_rows else empty_rows
+    kept = layout.delimiter.join(['""'] * layout.width) if layout.keep_empty_rows else ""
+    text, _ = blank_out(text, _empty_row(layout), kept)
+    return blank_out(text, COMMENT)[0] if "#" in text and layout.has_comments else text
+
+
+def _empty_row(layout: CsvLayout) -> str:
+    """A pattern. In a table of one column, spreadsheets write an empty cell as a blank line."""
+    if layout.width == 1:
+        return r"[ \t]*+"
+    blank = " " if layout.delimiter == "\t" else r"[ \t]"
+    return rf"(?!{blank}++\n){empty_row_pattern(layout.delimiter)}"
 
 
 class _Scan:
     """One pass over a file, so that a bad cell is found before a run pays for machines."""
 
-    def __init__(self, file: Location, table: Table) -> None:
+    def __init__(self, file: Location, table: Table, options: Options) -> None:
         self.file, self.table, self.layout = file, table, table.layout
         self.line = table.first_line
         self.row_cuts = [0]
-        self.missing_cells = self.empty_rows = 0
+        self.missing_cells = 0
+        self.asks_about_empty_rows = options.keep_empty_rows is None
+        self.first_empty_line: int | None = None
         self.index: list[Any] = []
+
+    def refuse_empty_rows(self) -> None:
+        """For when rows follow them: pandas writes a row of NaN as a spreadsheet does a gap."""
+        if self.first_empty_line is not None:
+            raise BadValueError(
+                f"line {self.first_empty_line:,} of the matrix file {self.file} is an empty row, "
+                "which may be missing values or only a gap. Pass keep_empty_rows=True to read "
+                "such rows as NaN, or keep_empty_rows=False to leave them out"
+            )
 
     def run(self, stream: IO[str], encoding: str | None) -> Opened:
         skip_lines(stream, self.line - 1)
@@ -131,18 +145,20 @@ class _Scan:
 
     def _check(self, text: str) -> None:
         layout, table = self.layout, self.table
-        text, empty_rows = _tidied(text, layout)
+        written, text = text, _tidied(text, layout)
+        if self.asks_about_empty_rows:
+            self._check_empty_rows(written, text)
         cells = split_cells(text, layout.delimiter, layout.width, self.line)
         try:
-            _, missing_cells = layout.style.parse(
-                take_columns(cells, layout.width, layout.positions)
-            )
+            chosen = take_columns(cells, layout.width, layout.positions)
+            values, missing_cells = layout.style.parse(chosen)
+            layout.style.check_exact(chosen, values)
         except BadCell as bad:
             advice = layout.style.advice(bad.text) or (
                 "Choose the columns of numbers with columns=, by name or position; or pass over "
                 "the lines above the numbers with skip_rows="
             )
-            problem = f"{bad.text[:60]!r} is not a number. {advice}"
+            problem = f"{bad.problem}. {advice}"
             raise self._error(text, layout.positions, bad.index, problem) from None
         if table.margins:
             filled = pc.not_equal(trimmed(take_columns(cells, layout.width, table.margins)), "")
@@ -151,9 +167,23 @@ class _Scan:
                 raise self._error(text, table.margins, pc.index(filled, True).as_py(), problem)
         self.row_cuts.append(self.row_cuts[-1] + len(cells) // layout.width)
         self.missing_cells += missing_cells
-        self.empty_rows += empty_rows
         if table.index_position is not None and self.row_cuts[-1] <= MAX_ROW_LABELS:
             self.index.append(trimmed(take_columns(cells, layout.width, [table.index_position])))
+
+    def _check_empty_rows(self, written: str, tidied: str) -> None:
+        rest = tidied
+        if self.first_empty_line is None:
+            # Tidying only blanks lines, and in one column an empty row is blank already.
+            if self.layout.width > 1 and len(written) == len(tidied) and written.endswith("\n"):
+                return
+            ended = "\n" + written.removesuffix("\n") + "\n"
+            if not (empty := re.search(rf"\n(?:{_empty_row(self.layout)})\n", ended)):
+                return
+            lines_above = ended.count("\n", 0, empty.start())
+            self.first_empty_line = self.line + lines_above
+            rest = tidied.split("\n", lines_above)[-1]
+        if rest.strip():
+            self.refuse_empty_rows()
 
     def _error(self, text: str, positions: Any, cell: int, problem: str) -> BadValueError:
         row, place = divmod(cell, len(positions))
@@ -173,13 +203,18 @@ class _Scan:
         return np.array(labels.to_numpy(zero_copy_only=False))
 
     def _warnings(self) -> tuple[str, ...]:
-        warnings = list(self.table.warnings)
+        warnings = []
+        if self.table.margins and not self.table.names:
+            warnings.append(
+                f"the matrix file {self.file} has no values in the columns "
+                f"{listed(self.table.margins)}, left out; columns=slice(None) reads them as NaN"
+            )
         if self.missing_cells:
             cells = format_count(self.missing_cells, "empty cell")
             warnings.append(f"the matrix file {self.file} has {cells}, read as NaN")
-        if self.empty_rows:
+        if self.first_empty_line is not None and self.layout.width > 1:
             warnings.append(
-                f"the matrix file {self.file} has {format_count(self.empty_rows, 'empty row')}, "
-                "left out; keep_empty_rows=True reads such rows as NaN"
+                f"the matrix file {self.file} ends in empty rows from line "
+                f"{self.first_empty_line:,}, left out; keep_empty_rows=True reads them as NaN"
             )
         return tuple(warnings)

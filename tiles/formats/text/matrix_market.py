@@ -7,7 +7,8 @@ import numpy as np
 from scipy.io import mminfo, mmread
 from scipy.sparse import coo_array
 
-from cumulon.tiles.errors import TooLargeError
+from cumulon.tiles.errors import BadValueError, TooLargeError
+from cumulon.tiles.formats.exact import EXACT_BELOW, check_sums
 from cumulon.tiles.formats.limits import MAX_ENTRIES
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import Opened, stack_files
@@ -45,6 +46,8 @@ def _read_matrix(file: Location, limit: TextLimit) -> ArraySource:
         # SciPy crashes on a last line that ends in a space and has no newline.
         content = b"".join([start, *blocks, b"\n"])
     if symmetry != "general":
+        if (field, symmetry) == ("unsigned-integer", "skew-symmetric"):
+            raise ValueError("it is skew-symmetric, but its field has no negative numbers")
         if rows != columns:
             raise ValueError(f"it is {symmetry} but not square")
         if layout == "array":
@@ -54,12 +57,33 @@ def _read_matrix(file: Location, limit: TextLimit) -> ArraySource:
         empty = np.zeros((rows, columns), _DTYPES.get(field, np.float64))
         return ArraySource(empty if layout == "array" else whole_sparse(coo_array(empty)))
     matrix = mmread(io.BytesIO(content), spmatrix=False)
+    values = matrix if isinstance(matrix, np.ndarray) else matrix.data
+    if values.dtype.kind == "f" and (abs(values) >= EXACT_BELOW).any():
+        _check_exact(file, content)
     if isinstance(matrix, np.ndarray):
         return ArraySource(matrix)
+    check_sums(file, matrix)
     listed_entries, summed = matrix.nnz, whole_sparse(matrix)
     if symmetry != "general" and summed.nnz < listed_entries:
         raise ValueError(f"it is {symmetry} but repeats an entry, or lists both triangles")
     return ArraySource(summed)
+
+
+def _check_exact(file: Location, content: bytes) -> None:
+    # SciPy's reader needs no Arrow, which is slow to load.
+    import pyarrow as pa
+
+    from cumulon.tiles.formats.text.cells import BadCell, NumberStyle
+
+    cells = pa.array(
+        re.findall(rb"(?m)^[ \t]*+(?:[^%\s]++[ \t]++)*([^%\s]++)[ \t]*+$", content), pa.string()
+    )
+    try:
+        NumberStyle().check_exact(cells, NumberStyle().parse(cells)[0])
+    except BadCell as bad:
+        raise BadValueError(
+            f"the matrix file {file}: {bad.problem}. The field 'integer' keeps whole numbers exact"
+        ) from None
 
 
 def _check_size_and_field(

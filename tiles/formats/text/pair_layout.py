@@ -5,26 +5,28 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.options import Options, listed
+from cumulon.tiles.formats.conventions import could_be_names
+from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.cells import NumberStyle, find_number_style, is_text, looks_numeric
 from cumulon.tiles.formats.text.splitting import (
+    INDEX_NAME,
     WHITESPACE,
     Row,
     find_delimiter,
+    header_or_data,
     ragged,
     rows_of,
     usual_width,
 )
 
-_ID = r"[ _]?(node)?[ _]?(id)?[ _]?[12ab]?"
+_ID = r"[ _]?(node)?[ _]?(id)?"
 _ROW_NAME = re.compile(rf"(source|src|from|user|customer|row){_ID}", re.IGNORECASE)
 _COLUMN_NAME = re.compile(
     rf"(target|dst|dest|destination|to|item|movie|product|col|column){_ID}", re.IGNORECASE
 )
-_ID_NAME = re.compile(
-    rf"{_ROW_NAME.pattern}|{_COLUMN_NAME.pattern}|(node|vertex|id){_ID}", re.IGNORECASE
-)
+_ID_NAME = re.compile(rf"{_ROW_NAME.pattern}|{_COLUMN_NAME.pattern}", re.IGNORECASE)
 _VALUE_NAMES = ("weight", "rating", "value")
+_NUMBERING_NAME = re.compile(rf"{INDEX_NAME.pattern}|id|idx|index", re.IGNORECASE)
 _TIME_NAME = re.compile(r"(.*[ _])?(time|timestamp|date|datetime|ts)", re.IGNORECASE)
 
 
@@ -35,7 +37,8 @@ class PairLayout(NamedTuple):
     positions: Sequence[int]
     """Of the two ids, and of the value if there is one."""
     first_line: int
-    warnings: tuple[str, ...]
+    names: list[str] | None
+    has_text_ids: bool
 
 
 def find_pair_layout(
@@ -57,7 +60,11 @@ def find_pair_layout(
     if len(rows[0].cells) != width and not _is_trailing_delimiter(rows, width):
         raise ValueError(ragged(rows[0], width))
     data = [row for row in rows[1:] if len(row.cells) == width]
-    has_header, warnings = _has_header(file, rows[0], data, options)
+    has_header = options.header
+    if has_header is None:
+        has_header = options.picks_by_name_from(rows[0].cells) or _is_header(
+            file, rows[0], data, delimiter, options
+        )
     names = [*rows[0].cells, ""][:width] if has_header else None
     data = [row for row in rows[has_header:] if len(row.cells) == width]
     if options.columns is None:
@@ -72,7 +79,8 @@ def find_pair_layout(
     values = ((row.line, row.cells[n]) for row in data for n in positions[2:])
     style = find_number_style(file, values, delimiter, options)
     first_line = rows[0].last_line + 1 if has_header else rows[0].line
-    return PairLayout(delimiter, style, width, positions, first_line, warnings)
+    has_text_ids = any(is_text(row.cells[n]) for row in data for n in positions[:2])
+    return PairLayout(delimiter, style, width, positions, first_line, names, has_text_ids)
 
 
 def _is_evenly_spaced(sample: str) -> bool:
@@ -92,59 +100,61 @@ def _without_titles(rows: list[Row], width: int) -> list[Row]:
         is_one_cell = not any(row.cells[1:])
         is_misfit = has_numeric_ids and len(row.cells) != width
         is_above_header = has_numeric_ids and is_text(rows[number + 1].cells[0])
-        is_title = is_text(row.cells[0]) and (is_one_cell or is_misfit)
+        is_id = any(row.cells[0] in other.cells[:2] for other in rows[number + 1 :])
+        is_title = is_text(row.cells[0]) and (is_one_cell or is_misfit) and not is_id
         if not is_title or (not is_above_header and _is_trailing_delimiter(rows[number:], width)):
             return rows[number:]
     return rows[-1:]
 
 
-def _has_header(
-    file: object, first: Row, below: list[Row], options: Options
-) -> tuple[bool, tuple[str, ...]]:
-    if options.header is not None:
-        return options.header, ()
+def _is_header(
+    file: object, first: Row, below: list[Row], delimiter: str, options: Options
+) -> bool:
+    """Stops where the row may be either, since a wrong guess gains or loses an entry unnoticed."""
     columns = list(zip(*(row.cells for row in below), strict=True))
-    over_numbers = [
-        cell
-        for cell, column in zip(first.cells, columns, strict=False)
-        if 2 * sum(map(looks_numeric, column)) > len(column)
-    ]
     names = list(filter(None, first.cells))
-    if first.cells[0] == "" and first.cells[1:] == list(map(str, range(len(first.cells) - 1))):
-        return True, ()
-    if any(map(is_text, over_numbers)):
-        if any(map(looks_numeric, over_numbers)):
-            if options.relabel and all(map(looks_numeric, first.cells[2:3])):
-                return False, ()
-            raise BadValueError(
-                f"line {first.line} of the matrix file {file} may be a header, or data with the "
-                f"bad cell {next(filter(is_text, over_numbers))!r}. Pass header=True or False"
-            )
-        return True, ()
+    if could_be_names(names) and names[0] == "0" and below:
+        # pandas names an array's columns 0, 1, 2, puts commas between them, and none at the corner.
+        if not first.cells[0]:
+            return True
+        if delimiter == ",":
+            raise header_or_data(file, first)
+    is_text_over_numbers = [
+        is_text(cell) and 2 * sum(map(looks_numeric, column)) > len(column)
+        for cell, column in zip(first.cells, columns, strict=False)
+    ]
+    has_bad_value = any(is_text_over_numbers[2:])
+    recurs = any(cell in column for cell in names[:2] for column in columns[:2])
     if any(map(looks_numeric, names)):
-        return False, ()
-    if all(map(_ID_NAME.fullmatch, names[:2])):
-        return True, ()
-    if any(cell in column for cell in names[:2] for column in columns):
-        return False, ()
-    return False, (
-        f"line {first.line} of the matrix file {file}, {listed(names)}, is read as data; "
-        "header=True or False settles it",
-    )
+        if not (has_bad_value or (any(is_text_over_numbers) and not options.relabel)):
+            return False
+    elif has_bad_value:
+        if not recurs or any(name.lower() in _VALUE_NAMES for name in names):
+            return True
+    elif recurs != (any(is_text_over_numbers) or all(map(_ID_NAME.fullmatch, names[:2]))):
+        return not recurs
+    raise header_or_data(file, first)
 
 
 def _usual_positions(
     file: object, names: list[str] | None, data: list[Row], width: int, needs_values: bool
 ) -> list[int]:
     """As the header names them; otherwise in order, after the index that pandas may write."""
-    has_index = names is not None and not names[0] and width > 2 + needs_values
-    names = names or [""] * width
-    free = list(range(has_index, width))
-    values = [n for n in free if names[n].lower() in _VALUE_NAMES][: len(free) > 2]
-    free = [n for n in free if n not in values]
+    has_header, names = names is not None, names or [""] * width
+    values = [n for n in range(width) if names[n].lower() in _VALUE_NAMES][: width > 2]
+    free = [n for n in range(width) if n not in values]
     rows = [n for n in free if _ROW_NAME.fullmatch(names[n])]
     columns = [n for n in free if _COLUMN_NAME.fullmatch(names[n])]
-    ids = rows + columns if len(rows) == len(columns) == 1 else free[:2]
+    are_ids_named = len(rows) == len(columns) == 1
+    has_spare = len(free) > 2 + (needs_values and not values)
+    if has_header and has_spare and _NUMBERING_NAME.fullmatch(names[0]):
+        if not are_ids_named and (names[0] or not names[1]):
+            raise BadValueError(
+                f"column 0 of the matrix file {file} may be an index or an id. Choose the ids, "
+                "and any value, with columns="
+            )
+        free = free[1:]
+    ids = rows + columns if are_ids_named else free[:2]
     rest = [n for n in free if n not in ids]
     if not needs_values and rest and not any([names[rest[0]], *(r.cells[rest[0]] for r in data)]):
         rest = []

@@ -1,5 +1,6 @@
 """Turning pairs of ids into the positions of a sparse matrix."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,28 +12,30 @@ from numpy.typing import NDArray
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.opened import check_sparse_shape
 from cumulon.tiles.formats.options import listed
-from cumulon.tiles.formats.text.cells import REAL
+from cumulon.tiles.formats.text.cells import MISSING, REAL, SPREADSHEET_ERROR
 from cumulon.tiles.formats.text.pairs import Pairs
 from cumulon.tiles.grid import Shape
 from cumulon.tiles.sparse import from_entries, whole_sparse
 
 Positions = NDArray[np.integer[Any]]
 
+_PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
+_WRITTEN_NUMBER = r"^(0|-?[1-9]\d*)(\.\d+)?([eE]\+\d+)?$"
+"""As programs write a number: 7, 7.0 or 7e+00, but never 007 or +7."""
+
 
 def index_ids(pairs: Pairs, axes: Sequence[int]) -> tuple[Positions, int, NDArray[Any] | None]:
     """The position of each id of these axes, one after another; the length; and the labels."""
     ids = pa.chunked_array([chunk for n in axes for chunk in pairs.ids[n].chunks], pa.string())
-    numbers = _as_integers(ids)
     if pairs.options.relabel:
+        numbers = _as_integer_labels(pairs, axes, ids)
         keys = ids if numbers is None else numbers
         labels = pc.unique(keys).sort()
-        if numbers is None and (alike := _lookalikes(labels)):
-            pairs.warnings.append(
-                f"the matrix file {pairs.location} has ids that look alike, such as "
-                f"{listed(alike)}; they are kept apart"
-            )
+        if numbers is None:
+            _check_text_ids(pairs, ids, labels)
         positions = pc.index_in(keys, labels).to_numpy()
         return positions, len(labels), np.array(labels.to_numpy(zero_copy_only=False))
+    numbers = _as_integers(ids)
     if numbers is None or (len(ids) and pc.min(numbers).as_py() < 0):
         is_position = pc.match_substring_regex(ids, r"^\+?(\d{1,18}(\.0*)?|\d\.\d+[eE]\+\d+)$")
         entry = max(pc.index(is_position, False).as_py(), 0)
@@ -46,9 +49,42 @@ def index_ids(pairs: Pairs, axes: Sequence[int]) -> tuple[Positions, int, NDArra
     return positions, length, None
 
 
+def _as_integer_labels(pairs: Pairs, axes: Sequence[int], ids: Any) -> Any:
+    """None unless each column has whole numbers that differ wherever their text does."""
+    if _all_match(ids, _PLAIN_INTEGER):
+        return _as_int64(ids)
+    for texts in (pc.unique(pairs.ids[n]) for n in axes):
+        if not _all_match(texts, _WRITTEN_NUMBER):
+            return None
+        if len(pc.unique(texts.cast(pa.float64()))) < len(texts):
+            return None
+    return _as_integers(ids)
+
+
+def _all_match(ids: Any, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(ids, pattern), min_count=0).as_py())
+
+
+def _check_text_ids(pairs: Pairs, ids: Any, labels: Any) -> None:
+    words = labels.filter(pc.invert(pc.match_substring_regex(labels, _WRITTEN_NUMBER)))
+    marks = "|".join([*map(re.escape, MISSING), "nan|NaN", SPREADSHEET_ERROR])
+    if 0 < len(words) < len(labels) and _all_match(words, f"^({marks})$"):
+        entry = pc.index(pc.is_in(ids, words), True).as_py()
+        raise BadValueError(
+            f"{pairs.place(entry % len(pairs.values))}: an id is missing: it is "
+            f"{ids[entry].as_py()!r}, and the others are numbers"
+        )
+    if alike := _lookalikes(labels):
+        pairs.warnings.append(
+            f"the matrix file {pairs.location} has ids that look alike, such as "
+            f"{listed(alike)}; they are kept apart"
+        )
+
+
 def _lookalikes(labels: Any) -> list[str]:
-    """Ids that differ only in case, a last point, or how Unicode spells them."""
-    folded = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(labels, "NFKD")), ".")
+    """Ids that differ only in case, a last "." or ".0", or how Unicode spells them."""
+    folded = pc.utf8_lower(pc.utf8_normalize(labels, "NFKD"))
+    folded = pc.replace_substring_regex(folded, r"\.0?$", "")
     counts = pc.value_counts(folded)
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
     alike: list[str] = labels.filter(pc.is_in(folded, repeated[:1])).to_pylist()
@@ -57,16 +93,20 @@ def _lookalikes(labels: Any) -> list[str]:
 
 def _as_integers(ids: Any) -> Any:
     """None unless all are whole numbers. numpy.savetxt writes 7 as 7.000e+00."""
-    if pc.all(pc.match_substring_regex(ids, r"^-?\d+$"), min_count=0).as_py():
-        try:
-            return ids.cast(pa.int64())
-        except pa.ArrowInvalid:
-            return None
-    if not pc.all(pc.match_substring_regex(ids, f"^{REAL}$")).as_py():
+    if _all_match(ids, r"^-?\d+$"):
+        return _as_int64(ids)
+    if not _all_match(ids, f"^{REAL}$"):
         return None
     reals = ids.cast(pa.float64()).to_numpy()
     is_whole = (abs(reals) < 2**53) & (reals == np.floor(reals))
     return pa.chunked_array([reals.astype(np.int64)]) if is_whole.all() else None
+
+
+def _as_int64(ids: Any) -> Any:
+    try:
+        return ids.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
 
 
 def matrix_of_pairs(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import reduce
 from itertools import chain
 from typing import Any
 
@@ -13,22 +14,25 @@ from numpy.typing import NDArray
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.text.cells import REAL, BadCell, trimmed
+from cumulon.tiles.formats.text.cells import REAL, SPREADSHEET_ERROR, BadCell, is_text, trimmed
 from cumulon.tiles.formats.text.pair_layout import PairLayout, find_pair_layout
 from cumulon.tiles.formats.text.splitting import (
     SAMPLE_CHARS,
     blank_out,
     empty_row_pattern,
     line_of_row,
+    rows_of,
     split_cells,
     take_columns,
 )
 from cumulon.tiles.formats.text.streams import TextLimit, open_text, skip_lines
 from cumulon.tiles.units import format_count
 
-_COMMENT = r"[ \t]*+[#%][^\n]*"
+_COMMENT = rf"[ \t]*+(?!{SPREADSHEET_ERROR})[#%][^\n]*"
 _COMMENT_AFTER_NUMBERS = re.compile(r"^([\d \t.,;eE+-]*\d)[ \t]+#(?: .*)?$", re.MULTILINE)
-_NETWORKX_DATA = re.compile(rf"\{{(?:'weight': ({REAL}))?\}}$", re.MULTILINE)
+_TAG = re.compile(r"^[ \t]*+([#%]\w[^\n]*)", re.MULTILINE)
+_NETWORKX_DATA = re.compile(r"""(?<=[ \t,;|])\{(?:['"][^\n]*)?\}(?=[ \t]*$)""", re.MULTILINE)
+_NETWORKX_WEIGHT = re.compile(rf"""['"]weight['"]: (?:np\.\w+\()?({REAL})\)?[,}}]""")
 
 
 class Pairs:
@@ -48,7 +52,6 @@ class Pairs:
             with file.reading():
                 self._add(file, layout, first_line, text)
             weighted[len(layout.positions) == 3] = file
-            self._warn(*layout.warnings)
         if len(weighted) == 2:
             raise BadValueError(
                 f"{weighted[True]} has weights and {weighted[False]} has none; "
@@ -80,31 +83,33 @@ class Pairs:
         columns = [take_columns(cells, layout.width, [position]) for position in layout.positions]
         for chunks, column in zip(self._ids, columns, strict=False):
             chunks.append(trimmed(column))
+        if names := layout.names:
+            # Files that were joined keep their headers, whose names would be taken for ids.
+            same = [
+                pc.equal(trimmed(c), names[n])
+                for c, n in zip(columns, layout.positions, strict=True)
+            ]
+            if (
+                is_text(names[layout.positions[0]])
+                and (entry := pc.index(reduce(pc.and_, same), True).as_py()) >= 0
+            ):
+                line = line_of_row(text, layout.delimiter, first_line, entry)
+                raise BadValueError(f"the matrix file {file}, line {line}: the header is repeated")
         if len(columns) == 2:
             self._values.append(np.ones(len(columns[0])))
             return
         try:
             values, missing = layout.style.parse(columns[2])
+            layout.style.check_exact(columns[2], values)
         except BadCell as bad:
             line = line_of_row(text, layout.delimiter, first_line, bad.index)
             advice = layout.style.advice(bad.text) or "Choose the ids and the value with columns="
             raise BadValueError(
                 f"the matrix file {file}, line {line}, column {layout.positions[2]}: "
-                f"{bad.text[:60]!r} is not a number. {advice}"
+                f"{bad.problem}. {advice}"
             ) from None
         self._values.append(values)
         self._missing_values += missing
-
-    def _uncommented(self, file: Location, text: str) -> str:
-        if self.options.relabel and (tag := re.search(r"\n([#%]\w+)", text)):
-            self._warn(
-                f"the matrix file {file} has lines, such as {tag[1]!r}, that are read as "
-                "comments; if they start with ids, put those in quotes"
-            )
-        return blank_out(text, _COMMENT)[0]
-
-    def _warn(self, *warnings: str) -> None:
-        self.warnings += [warning for warning in warnings if warning not in self.warnings]
 
     def _blocks(self) -> Iterator[tuple[Location, PairLayout, int, str]]:
         """Blocks of the entries' lines, each with its file and the number of its first line."""
@@ -113,25 +118,30 @@ class Pairs:
             with file.reading(), open_text(file, self.options.encoding) as stream:
                 skip_lines(stream, self.options.skip_rows or 0)
                 line = (self.options.skip_rows or 0) + 1
-                blocks = (self._uncommented(file, block) for block in limit.blocks(stream))
-                head = ""
+                blocks = limit.blocks(stream)
+                written = head = ""
                 while not head.strip() and (more := next(blocks, "")):
-                    head += more
+                    written += more
+                    head += blank_out(more, _COMMENT)[0]
                 if not head.strip():
                     continue
                 # MovieLens has "::" between cells.
                 has_colons = self.options.delimiter == "::" or (
                     not self.options.delimiter and re.match(r"\s*\w+::\w+::", head) is not None
                 )
-                texts = (_plain(block, has_colons) for block in chain([head], blocks))
-                head = next(texts)
+                head = _plain(head, has_colons)
                 sample = head[: head.find("\n", len(head) - len(head.lstrip()) + SAMPLE_CHARS)]
                 layout = find_pair_layout(
                     file, sample, line, self.options, self._needs_values, has_colons
                 )
-                head = head.split("\n", layout.first_line - line)[-1]
-                line = layout.first_line
-                for text in chain([head], texts):
+                above = layout.first_line - line
+                for number, block in enumerate(chain([written], blocks)):
+                    if self.options.relabel and layout.has_text_ids:
+                        _refuse_tags(file, layout, line, block)
+                    if number:
+                        text = _plain(blank_out(block, _COMMENT)[0], has_colons)
+                    else:
+                        text = "\n" * above + head.split("\n", above)[-1]
                     yield (
                         file,
                         layout,
@@ -141,10 +151,34 @@ class Pairs:
                     line += text.count("\n")
 
 
+def _refuse_tags(file: Location, layout: PairLayout, first_line: int, text: str) -> None:
+    """Among ids that are text, "#python ann" may be a comment or an entry."""
+    for tag in _TAG.finditer(text) if "#" in text or "%" in text else ():
+        if len(next(rows_of(_plain(tag[1], False), layout.delimiter)).cells) == layout.width:
+            line = first_line + text.count("\n", 0, tag.start())
+            raise BadValueError(
+                f"line {line} of the matrix file {file} may be a comment or an entry: "
+                f"{tag[1][:60]!r}. Put such an id in quotes. Put a space after the {tag[1][0]} of "
+                "a comment, or pass over it with skip_rows="
+            )
+
+
 def _plain(text: str, has_colons: bool) -> str:
-    """NetworkX writes each edge's attributes as a dict: {} or {'weight': 2.5}."""
     if "{" in text:
-        text = _NETWORKX_DATA.sub(lambda data: data[1] or "1", text)
+        text = _NETWORKX_DATA.sub(_weight, text)
     if "#" in text:
         text = _COMMENT_AFTER_NUMBERS.sub(r"\1", text)
     return text.replace("::", "\t") if has_colons else text
+
+
+def _weight(attributes: re.Match[str]) -> str:
+    """NetworkX writes each edge's attributes as a dict, such as {} or {'weight': 2.5, 'k': 1}."""
+    text = attributes[0]
+    if not (keys := len(re.findall(r"""['"]weight['"]: """, text))):
+        return "1"
+    weight = _NETWORKX_WEIGHT.search(text)
+    before = text[: weight.start()] if weight else ""
+    if weight and keys == 1 and before.count("{") - before.count("}") == 1:
+        return weight[1]
+    # One cell that is no number, so that the error names its line.
+    return re.sub(r'[\s,;|"]', "_", text)

@@ -13,12 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from cumulon.tiles.formats.options import Options
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.options import Options, listed
 from cumulon.tiles.formats.text.cells import looks_numeric
 from cumulon.tiles.units import format_count
 
 WHITESPACE = " "
 """As a delimiter, any run of spaces and tabs."""
+
+INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?")
+"""pandas writes no name above an index, and makes one up when it reads that file."""
 
 SAMPLE_CHARS = 2**15
 _DELIMITERS = (";", "\t", "|", ",")
@@ -111,6 +115,14 @@ def ragged(row: Row, width: int) -> str:
         f"line {row.line:,} has {format_count(len(row.cells), 'cell')} where other rows have "
         f"{width:,}: {row.cells[0][:40]!r}{', ...' * (len(row.cells) > 1)}. If the table was "
         "misjudged, pass delimiter= or skip_rows="
+    )
+
+
+def header_or_data(file: object, row: Row) -> BadValueError:
+    return BadValueError(
+        f"line {row.line:,} of the matrix file {file} may be a header or data: "
+        f"{listed([cell[:40] for cell in row.cells])}. Pass header=True or header=False; if it is "
+        f"a title, skip_rows={row.last_line}"
     )
 
 

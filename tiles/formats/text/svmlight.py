@@ -13,13 +13,15 @@ from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import Opened, check_sparse_shape
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.text.cells import REAL
+from cumulon.tiles.formats.text.cells import REAL, BadCell, NumberStyle
 from cumulon.tiles.formats.text.streams import TextLimit, open_text
 from cumulon.tiles.sources import ArraySource
 
 _QUERY_ID = r"qid:-?\d+"
 _FEATURE = rf"[0-9]{{1,18}}:{REAL}"
 _LINE = rf"^{REAL}([ \t]+{_QUERY_ID})?([ \t]+{_FEATURE})*$"
+_ZERO_BASED_COMMENT = "# Column indices are zero-based\n"
+"""scikit-learn writes this line if it is given a comment."""
 
 
 class _Rows(NamedTuple):
@@ -31,16 +33,16 @@ class _Rows(NamedTuple):
 
 def open_files(location: Location, files: list[Location], options: Options) -> Opened:
     limit = TextLimit(location, files)
-    blocks = [_parse("", 1, location, options)]
+    blocks = [_parse("", 1, location, True)]
     for file in files:
         with file.reading(), open_text(file, options.encoding) as stream:
-            line = 1
+            line, zero_based = 1, options.zero_based
             for text in limit.blocks(stream):
-                blocks.append(_parse(text, line, file, options))
+                if zero_based is None:
+                    zero_based = _ZERO_BASED_COMMENT in text
+                blocks.append(_parse(text, line, file, zero_based))
                 line += text.count("\n")
     labels, lengths, indices, values = map(np.concatenate, zip(*blocks, strict=True))
-    if not (options.zero_based or (indices == 0).any()):
-        indices -= 1
     needed = int(indices.max(initial=-1)) + 1
     width = needed if options.n_features is None else options.n_features
     if width < needed:
@@ -55,7 +57,7 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
     return Opened(ArraySource(matrix))
 
 
-def _parse(text: str, first_line: int, file: Location, options: Options) -> _Rows:
+def _parse(text: str, first_line: int, file: Location, zero_based: bool) -> _Rows:
     lines = pc.split_pattern(pa.array([re.sub(r"#[^\n]*", "", text)]), "\n").flatten()
     lines = pc.utf8_trim_whitespace(lines)
     is_filled = pc.not_equal(lines, "")
@@ -72,18 +74,28 @@ def _parse(text: str, first_line: int, file: Location, options: Options) -> _Row
     words = pc.ascii_split_whitespace(
         pc.ascii_rtrim_whitespace(pc.replace_substring(lines, ":", " "))
     )
-    numbers = words.flatten().cast(pa.float64()).to_numpy()
-    starts = words.offsets.to_numpy()
+    cells, starts = words.flatten(), words.offsets.to_numpy()
+    numbers = cells.cast(pa.float64()).to_numpy()
+    try:
+        NumberStyle().check_exact(cells, numbers)
+    except BadCell as bad:
+        raise error(np.searchsorted(starts, bad.index, "right") - 1, bad.problem) from None
     lengths = np.diff(starts) // 2
     indices, values = np.delete(numbers, starts[:-1]).reshape(-1, 2).T
     rows = np.repeat(np.arange(len(lengths)), lengths)
-    if options.zero_based is False and not indices.all():
-        raise error(rows[indices.argmin()], "it has the index 0, although zero_based is False")
+    if not zero_based and not indices.all():
+        raise error(
+            rows[indices.argmin()],
+            "it has the index 0, and the format counts from 1. Pass zero_based=True, for this "
+            "file and for those made with it, such as a test set, which may have no 0",
+        )
     if ((np.diff(indices) <= 0) & (np.diff(rows) == 0)).any():
         order = np.lexsort((indices, rows))
         if (repeats := order[1:][(np.diff(indices[order]) == 0) & (np.diff(rows) == 0)]).size:
             raise error(rows[repeats[0]], f"the index {indices[repeats[0]]:.0f} is repeated")
-    return _Rows(numbers[starts[:-1]], lengths, indices.astype(np.int64), values.copy())
+    return _Rows(
+        numbers[starts[:-1]], lengths, indices.astype(np.int64) - (not zero_based), values.copy()
+    )
 
 
 def _what_is_wrong(line: str) -> str:

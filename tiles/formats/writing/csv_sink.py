@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cumulon.tiles.errors import OutOfRangeError
-from cumulon.tiles.formats.conventions import EMPTY_CSV, could_be_names
+from cumulon.tiles.formats.conventions import EMPTY_CSV, as_table, could_be_names
 from cumulon.tiles.formats.writing.sink import Sink
 from cumulon.tiles.grid import Tile
 
@@ -23,9 +23,16 @@ class CsvSink(Sink):
         with self._whole_part(self._part(number)) as scratch, scratch.open("wb") as file:
             for start in range(0, len(table), step):
                 lines = _as_lines(self._exact(table[start : start + step]))
-                if number == start == 0 and could_be_names(lines[0].split(",")):
-                    lines[0] = lines[0].replace(",", ".0,", 1)
+                if number == start == 0 and self._starts_like_a_header(lines):
+                    first, comma, rest = lines[0].partition(",")
+                    lines[0] = f"{first}.0{comma}{rest}"
                 file.write("\n".join([*lines, ""]).encode())
+
+    def _starts_like_a_header(self, lines: list[str]) -> bool:
+        # Rows that are in a later piece count as fractions, which is the stricter case.
+        rows = [*lines[:3], "", ""][: min(as_table(self.shape)[0], 3)]
+        first, *below = (row.split(",") for row in rows)
+        return bool(below) and could_be_names(first, below)
 
     def _exact(self, rows: Tile) -> Tile:
         """Values whose text reads back the same as float64."""
