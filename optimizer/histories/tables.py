@@ -11,6 +11,7 @@ from cumulon.optimizer.histories.evidence import Evidence
 from cumulon.optimizer.histories.series import Label, Unusable, make_history, make_lifetimes
 from cumulon.optimizer.histories.times import read_times
 from cumulon.tiles.files import read_text
+from cumulon.tiles.formats.text.cells import SPREADSHEET_ERROR
 from cumulon.tiles.formats.text.splitting import WHITESPACE, Row, rows_of, usual_width
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
@@ -108,7 +109,15 @@ class _Table:
 
 def _filled(text: str, delimiter: str) -> list[Row]:
     rows = rows_of(text, delimiter)
-    return [row for row in rows if any(row.cells) and not row.cells[0].startswith("#")]
+    return [row for row in rows if any(row.cells) and not _is_comment(row)]
+
+
+def _is_comment(row: Row) -> bool:
+    """Not a record whose first cell a spreadsheet has damaged, as with "#REF!" or "#####"."""
+    if not row.cells[0].startswith("#"):
+        return False
+    has_number = any(not math.isnan(number(cell)) for cell in row.cells[1:])
+    return not (has_number and re.fullmatch(f"{SPREADSHEET_ERROR}|#####+", row.cells[0]))
 
 
 def _find_layout(head: str) -> tuple[str, list[str], int, dict[str, int]]:

@@ -158,6 +158,7 @@ def test_bad_json_is_refused_with_its_cause(records, cause, tmp_path):
         ("2016-03-01,0.02\n2016-03-02,\n2016-03-03,0.02\n", "line 2: the price '' is not a number"),
         ("time,price\nsoon,0.02\nlater,0.03\n", "line 2: the time 'soon' is not a date"),
         ("soon,0.02\nlater,0.03\n", "line 1: the time 'soon' is not a date"),
+        ("time,price\n2016-03-01,0.1\n#REF!,9\n2016-03-03,0.1\n", "line 3: the time '#REF!'"),
         ("time,price\n10:00,0.02\n12:00,0.03\n", "line 2: the time '10:00' is not a date"),
         ("time,price\n2016-03-01 10:00 CST,0.02\n2016-03-02,0.03\n", "line 2: .*its zone"),
         ("time,price\n01/02/2016,0.02\n01/03/2016,0.03\n", "day or the month first"),
