@@ -56,7 +56,7 @@ class Packing(NamedTuple):
 def packing_of(array: Any) -> Packing:
     """From the attributes that the CF conventions define. Most arrays have none of them."""
     attributes, dtype = dict(array.attrs), array.dtype.newbyteorder("=")
-    marks = [attributes.get("_FillValue"), *np.ravel(attributes.get("missing_value")).tolist()]
+    marks = [attributes.get("_FillValue"), *np.ravel(attributes.get("missing_value", [])).tolist()]
     is_packed = "scale_factor" in attributes or "add_offset" in attributes
     # In version 2, xarray keeps the mark as the array's fill value. Zarr's default for that is 0.
     is_from_xarray = "_ARRAY_DIMENSIONS" in attributes

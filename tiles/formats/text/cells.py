@@ -108,6 +108,14 @@ def trimmed(cells: Any) -> Any:
     return pc.utf8_trim(cells, ' \t"\N{NO-BREAK SPACE}')
 
 
+def as_ids(cells: Any) -> Any:
+    """Without the spaces around them. A quote stays unless it is one of a pair, as in `a, "b"`."""
+    ids = pc.utf8_trim(cells, " \t\N{NO-BREAK SPACE}")
+    if pc.starts_with(ids, '"').true_count:
+        return pc.replace_substring_regex(ids, r'(?s)^"(.*)"$', r"\1")
+    return ids
+
+
 def looks_numeric(cell: str) -> bool:
     """Whether a cell is a number in any style."""
     return bool(_ANY_NUMBER.fullmatch(cell))

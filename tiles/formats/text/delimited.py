@@ -17,7 +17,7 @@ from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import FileSource, Opened, as_labels, stack_files
 from cumulon.tiles.formats.options import Options, listed
-from cumulon.tiles.formats.text.cells import BadCell, NumberStyle, trimmed
+from cumulon.tiles.formats.text.cells import BadCell, NumberStyle, as_ids, trimmed
 from cumulon.tiles.formats.text.csv_layout import COMMENT, CsvLayout, Table, find_table
 from cumulon.tiles.formats.text.splitting import (
     SAMPLE_CHARS,
@@ -168,7 +168,7 @@ class _Scan:
         self.row_cuts.append(self.row_cuts[-1] + len(cells) // layout.width)
         self.missing_cells += missing_cells
         if table.index_position is not None and self.row_cuts[-1] <= MAX_ROW_LABELS:
-            self.index.append(trimmed(take_columns(cells, layout.width, [table.index_position])))
+            self.index.append(as_ids(take_columns(cells, layout.width, [table.index_position])))
 
     def _check_empty_rows(self, written: str, tidied: str) -> None:
         rest = tidied

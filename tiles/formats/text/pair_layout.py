@@ -49,6 +49,8 @@ def find_pair_layout(
         delimiter = WHITESPACE
     rows = [row for row in rows_of(sample, delimiter, top) if any(row.cells)]
     width = usual_width(rows)
+    if delimiter == "," and not options.delimiter:
+        _refuse_decimal_commas(file, rows)
     if width < 2 + needs_values:
         needed = "a row, a column and a value" if needs_values else "two ids"
         raise BadValueError(
@@ -81,6 +83,16 @@ def find_pair_layout(
     first_line = rows[0].last_line + 1 if has_header else rows[0].line
     has_text_ids = any(is_text(row.cells[n]) for row in data for n in positions[:2])
     return PairLayout(delimiter, style, width, positions, first_line, names, has_text_ids)
+
+
+def _refuse_decimal_commas(file: object, rows: list[Row]) -> None:
+    """In "ann bob 2,5", the comma may be in a weight, or come after the id "ann bob 2"."""
+    later = rows[len(rows) // 2 :]
+    if later and all(re.fullmatch(r"\S+\s+\S+\s+-?\d+(,\d+)?", ",".join(r.cells)) for r in later):
+        raise BadValueError(
+            f"line {later[0].line} of the matrix file {file} may have spaces or commas between "
+            "its cells. Pass delimiter=' ' or delimiter=','"
+        )
 
 
 def _is_evenly_spaced(sample: str) -> bool:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.text.cells import REAL, SPREADSHEET_ERROR, BadCell, is_text, trimmed
+from cumulon.tiles.formats.text.cells import REAL, SPREADSHEET_ERROR, BadCell, as_ids, is_text
 from cumulon.tiles.formats.text.pair_layout import PairLayout, find_pair_layout
 from cumulon.tiles.formats.text.splitting import (
     SAMPLE_CHARS,
@@ -82,11 +82,11 @@ class Pairs:
         cells = split_cells(text, layout.delimiter, layout.width, first_line)
         columns = [take_columns(cells, layout.width, [position]) for position in layout.positions]
         for chunks, column in zip(self._ids, columns, strict=False):
-            chunks.append(trimmed(column))
+            chunks.append(as_ids(column))
         if names := layout.names:
             # Files that were joined keep their headers, whose names would be taken for ids.
             same = [
-                pc.equal(trimmed(c), names[n])
+                pc.equal(as_ids(c), names[n])
                 for c, n in zip(columns, layout.positions, strict=True)
             ]
             if (

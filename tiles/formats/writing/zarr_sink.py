@@ -40,7 +40,7 @@ class ZarrSink(Sink):
         import zarr
 
         dropped_axes = 2 - len(self.shape)
-        stored = zarr.open_array(self.output, mode="r+")
+        stored: Any = zarr.open_array(self.output, mode="r+")
         config: Any = {"write_empty_chunks": True}
         array = zarr.Array(zarr.AsyncArray(stored.metadata, stored.store_path, config))
         array[self._region(number)[dropped_axes:]] = block.reshape(block.shape[dropped_axes:])
