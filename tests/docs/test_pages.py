@@ -159,7 +159,7 @@ def test_running(reader):
 
 
 def test_clusters(reader, monkeypatch):
-    for recipe in ("KubeCluster", "primary.yaml", "transient.yaml"):
+    for recipe in ("KubeCluster", "NetworkPolicy", "primary.yaml", "transient.yaml"):
         language, text = reader.take(recipe)
         assert language == "yaml" or compile(text, recipe, "exec")
     reader.run("openssl")

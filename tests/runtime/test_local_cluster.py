@@ -9,10 +9,12 @@ import threading
 import numpy as np
 import psutil
 import pytest
+from distributed import Client
 from threadpoolctl import threadpool_info
 
 import cumulon as cm
 from cumulon.runtime.messages import Compute, Delivered
+from cumulon.runtime.on_dask.private_sockets import Access
 from cumulon.runtime.on_dask.session import DaskSession
 from tests.runtime.oracle import Witness
 from tests.support import WAIT_HERE, assert_close, wait_for_exit
@@ -31,12 +33,33 @@ def runs_on(cluster):
     return sum(counts.values())
 
 
-def test_each_node_is_a_process_that_listens_on_loopback_only(cluster):
+def test_each_node_is_a_process_that_listens_only_in_a_private_folder(cluster):
     assert [node.role for node in cluster.nodes] == ["primary", "primary", "transient"]
     children = psutil.Process().children()
     assert {node.pid for node in cluster.nodes} < {child.pid for child in children}
-    sockets = [socket for child in children for socket in child.net_connections()]
-    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+    assert [each for child in children for each in child.net_connections("inet")] == []
+    access = cluster.link.client.security
+    assert len(list(access.folder.glob("*.sock"))) == 4
+    assert access.folder.stat().st_mode & 0o077 == 0
+    for child in children:
+        assert access.secret not in f"{child.cmdline()} {child.environ()}"
+
+
+@pytest.mark.parametrize("knows_the_folder", [False, True])
+def test_a_dask_client_without_the_secret_cannot_connect(cluster, knows_the_folder):
+    ours = cluster.link.client
+    guess = Access(ours.security.folder, "0" * 64) if knows_the_folder else None
+    for address in (ours.scheduler.address, cluster.nodes[0].address):
+        with pytest.raises(OSError):
+            Client(address, security=guess, set_as_default=False)
+    assert (cm.ones(3) + 1).sum().compute(cluster) == 6
+
+
+def test_a_cluster_starts_in_a_temporary_folder_with_a_long_path(tmp_path, monkeypatch):
+    (folder := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    with cm.LocalCluster() as cluster:
+        assert (cm.ones(3) + 1).sum().compute(cluster) == 6
 
 
 def test_blas_has_one_thread_on_every_node(cluster):

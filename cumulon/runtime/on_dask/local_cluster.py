@@ -1,6 +1,7 @@
-"""A real Dask scheduler and a worker process for each node, on loopback."""
+"""A real Dask scheduler and a worker process for each node, which only their driver can reach."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from cumulon.runtime.on_dask.base import DaskCluster
 from cumulon.runtime.on_dask.client import open_client
 from cumulon.runtime.on_dask.link import DaskLink
 from cumulon.runtime.on_dask.news import TenantTerms
+from cumulon.runtime.on_dask.private_sockets import SCHEDULER_NUMBER, SCHEME, Access
 from cumulon.runtime.on_dask.session import DaskSession
 from cumulon.runtime.on_dask.settings import process_environment
 from cumulon.tiles.errors import RunError, TooLargeError, whole_number
@@ -69,7 +71,7 @@ class LocalCluster(DaskCluster):
         self._pace = None if pace is None else find_machine(pace)
         self._share = host.node_machine(self.size, threads, memory_limit)
         self.machine = self._pace or self._share
-        self._names, self._spawning = count(), Lock()
+        self._names, self._numbers, self._spawning = count(), count(SCHEDULER_NUMBER), Lock()
         self._processes: list[subprocess.Popen[str]] = []
         self._workers: dict[ClusterNode, subprocess.Popen[str]] = {}
         started = time.monotonic()
@@ -126,10 +128,11 @@ class LocalCluster(DaskCluster):
         self._folder = Path(tempfile.mkdtemp(prefix="cumulon-"))
         self._cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
         self._cleanup.callback(_end_all, self._processes, self._spawning)
-        scheduler = self._spawn()
+        self._access = Access(self._folder, secrets.token_hex())
+        self._let_start(scheduler := self._spawn())
         workers = self._spawn_workers(self.size)
-        self._address = _read_address(scheduler, self._folder)
-        client = open_client(self._address, None, CONNECT_SECONDS, self._cleanup)
+        address = _read_address(scheduler, self._folder)
+        client = open_client(address, self._access, CONNECT_SECONDS, self._cleanup)
         self.link = DaskLink(client, self._terms(), self._frozen_seconds, is_direct=True)
         self._cleanup.callback(self.link.close)
         # A frozen node that woke up could still write files.
@@ -143,7 +146,9 @@ class LocalCluster(DaskCluster):
     def _spawn(self, *arguments: str) -> subprocess.Popen[str]:
         with self._spawning:
             self._require_open()
-            process = _spawn(self._folder, self._share.memory_bytes, *arguments)
+            process = _spawn(
+                self._folder, self._share.memory_bytes, str(next(self._numbers)), *arguments
+            )
             self._processes.append(process)
         return process
 
@@ -153,10 +158,14 @@ class LocalCluster(DaskCluster):
         slots = str(self.machine.slots)
         return [(role, self._spawn(f"{role}-{next(self._names)}", slots)) for role in roles]
 
+    def _let_start(self, process: subprocess.Popen[str]) -> None:
+        """Other users could read the secret in a command line."""
+        with suppress(BrokenPipeError):
+            print(self._access.secret, file=process.stdin, flush=True)
+
     def _join(self, workers: list[tuple[Role, subprocess.Popen[str]]]) -> list[ClusterNode]:
         for _, worker in workers:
-            with suppress(BrokenPipeError):
-                print(self._address, file=worker.stdin, flush=True)
+            self._let_start(worker)
         nodes = []
         for role, worker in workers:
             address = _read_address(worker, self._folder)
@@ -196,7 +205,7 @@ def _spawn(folder: Path, memory_bytes: float, *arguments: str) -> subprocess.Pop
 def _read_address(process: subprocess.Popen[str], folder: Path) -> str:
     assert process.stdout is not None
     for line in process.stdout:
-        if line.startswith("tcp://"):
+        if line.startswith(f"{SCHEME}://"):
             return line.strip()
     last_lines = (folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
     status = process.wait()

@@ -1,7 +1,8 @@
-"""A process of a LocalCluster: run this module with `FOLDER [NAME SLOTS]`.
+"""A process of a LocalCluster: run this module with `FOLDER NUMBER [NAME SLOTS]`.
 
-Without a name it is the scheduler, and prints its address. A worker reads that address from
-standard input. When standard input closes the driver is gone, and the process cleans up and exits.
+Without a name it is the scheduler. It starts once it has read the cluster's secret from standard
+input, and prints its address. When standard input closes the driver is gone, and the process cleans
+up and exits.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
@@ -20,11 +22,21 @@ from distributed import Scheduler, Worker
 
 # Imported while the scheduler is still starting, instead of at the first task.
 import cumulon.runtime.on_dask.scheduler_plugin  # noqa: F401
+from cumulon.runtime.on_dask.private_sockets import SCHEDULER_NUMBER, SCHEME, Access
 
-LOOPBACK = "127.0.0.1"
 LEAVE_SECONDS = 5.0
 _REMOVE_FOLDER = "import shutil, sys; shutil.rmtree(sys.argv[1], ignore_errors=True)"
 _driver_is_gone = threading.Event()
+
+
+class _Scheduler(Scheduler):
+    def start_http_server(self, *_: object, **__: object) -> None:
+        """Any user of the computer could reach it."""
+
+
+class _Worker(Worker):
+    def start_http_server(self, *_: object, **__: object) -> None:
+        """Any user of the computer could reach it."""
 
 
 def _watch_driver(loop: asyncio.AbstractEventLoop, folder: str) -> None:
@@ -52,32 +64,33 @@ def _leave(folder: str) -> NoReturn:
     os.execv(sys.executable, [sys.executable, "-I", "-S", "-c", _REMOVE_FOLDER, folder])
 
 
-async def _serve(folder: str, worker: list[str], scheduler_address: str) -> None:
-    listen: dict[str, Any] = {"host": LOOPBACK, "port": 0, "dashboard_address": f"{LOOPBACK}:0"}
+async def _serve(access: Access, number: int, worker: list[str]) -> None:
+    listen: dict[str, Any] = {"protocol": SCHEME, "host": access.folder.name, "port": number}
+    listen |= {"security": access}
     server: Any
     if worker:
         name, slots = worker
+        scheduler = access.address_of(SCHEDULER_NUMBER)
         # Tiles are not Dask's data, so its memory manager could only pause the worker for good.
-        server = Worker(scheduler_address, name=name, nthreads=int(slots), memory_limit=0, **listen)
+        server = _Worker(scheduler, name=name, nthreads=int(slots), memory_limit=0, **listen)
     else:
-        server = Scheduler(dashboard=False, **listen)
+        server = _Scheduler(dashboard=False, **listen)
     loop = asyncio.get_running_loop()
-    threading.Thread(target=_watch_driver, args=[loop, folder], daemon=True).start()
+    threading.Thread(target=_watch_driver, args=[loop, str(access.folder)], daemon=True).start()
     await server
     print(server.address, flush=True)
     await server.finished()
 
 
-def main(folder: str, *worker: str) -> None:
-    address = sys.stdin.readline().strip() if worker else ""
-    if worker and not address:
+def main(folder: str, number: str, *worker: str) -> None:
+    if not (secret := sys.stdin.readline().strip()):
         _leave(folder)
     # Once the folder is removed, Python would fall back on the system's.
     tempfile.tempdir = folder
     # What is imported stays for good, so no collection need walk it.
     gc.freeze()
     try:
-        asyncio.run(_serve(folder, list(worker), address))
+        asyncio.run(_serve(Access(Path(folder), secret), int(number), list(worker)))
     finally:
         if _driver_is_gone.is_set():
             _leave(folder)
