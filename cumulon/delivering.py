@@ -6,49 +6,69 @@ from cumulon.language.loading import load
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
 from cumulon.language.sources import zeros
-from cumulon.plans.template import Template
-from cumulon.runtime.outputs import Output, require_returnable, with_paths
-from cumulon.runtime.staging import (
-    Staged,
-    require_free_names,
-)
+from cumulon.runtime.outputs import Output, Outputs, require_returnable
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.files import PathLike
+from cumulon.tiles.formats.writing import OUTPUT_FORMATS
+from cumulon.tiles.formats.writing.output_folder import OutputFolder, output_folder
+from cumulon.tiles.formats.writing.replaceable import changes_input, refusal
 
 
 class Delivery:
     def __init__(
-        self, program: Program, template: Template, out: Staged, format: str | None
+        self, program: Program, out: PathLike | None, format: str | None, overwrite: bool
     ) -> None:
         """Refuses what could not be delivered. A vector is always returned dense."""
-        self._matrices, self._remote = program.outputs, out.remote
+        self._matrices = program.outputs
         self.wanted = {
             name: Output(matrix.shape, matrix.node.is_sparse and matrix.ndim == 2)
             for name, matrix in program.outputs.items()
         }
-        if out.folder is not None:
-            self.wanted = with_paths(self.wanted, out.folder, format)
-            require_free_names(out, self.wanted)
-        elif format is not None:
-            raise BadValueError(
-                "format is for saved outputs; give a folder too, with out= or --out"
-            )
-        else:
-            require_returnable(template, self.wanted)
-        self._paths = {name: output.path for name, output in self.wanted.items() if output.path}
+        self._files: dict[str, str] = {}
+        self.folder: OutputFolder | None = None
+        if out is None:
+            if format is not None:
+                raise BadValueError(
+                    "format is for saved outputs; give a folder too, with out= or --out"
+                )
+            require_returnable(program.template, self.wanted)
+            return
+        self._files = _file_names(self.wanted, format)
+        self.wanted = {n: each._replace(file=self._files[n]) for n, each in self.wanted.items()}
+        self.folder = output_folder(out, list(self._files.values()), overwrite)
+        for place in () if overwrite else self.folder.places():
+            for loaded in program.loaded_paths:
+                if changes_input(place, loaded):
+                    raise refusal(place, f"that would change the program's own input {loaded}")
+        self.folder.check()
 
     @property
     def shown_paths(self) -> dict[str, str]:
-        remote = self._remote
-        return {n: remote.url_of(p.name) if remote else str(p) for n, p in self._paths.items()}
+        return {name: self.folder.shown(file) for name, file in self._files.items() if self.folder}
 
-    def values(self, arrays: dict[str, Any], out: PathLike | None) -> dict[str, Any]:
-        """In the program's order, with a lazy matrix for each file. `out` keeps any credentials."""
-        values = {name: array if array.ndim else array[()] for name, array in arrays.items()}
-        for name, path in self._paths.items():
-            file = f"{str(out).rstrip('/')}/{path.name}" if self._remote else path
-            values[name] = _reloaded(file, self._matrices[name])
-        return {name: values[name] for name in self._matrices}
+    def finish(self, outputs: Outputs) -> dict[str, Any]:
+        """The arrays in the program's order; or commit the files, and give lazy matrices."""
+        arrays = outputs.finish()
+        if (folder := self.folder) is None:
+            return {n: arrays[n] if arrays[n].ndim else arrays[n][()] for n in self._matrices}
+        finished = {file: outputs.sinks[name].output for name, file in self._files.items()}
+        # A matrix that is opened later could be over the files of another run.
+        with folder.committed(finished):
+            return {
+                name: _reloaded(folder.loadable(file), self._matrices[name])
+                for name, file in self._files.items()
+            }
+
+
+def _file_names(wanted: dict[str, Output], format: str | None) -> dict[str, str]:
+    if len({name.casefold() for name in wanted}) < len(wanted):
+        raise BadValueError("output names that differ only in case cannot be saved side by side")
+    if format is not None and (format := str(format).lower().lstrip(".")) not in OUTPUT_FORMATS:
+        raise BadValueError(f"unknown output format {format!r}; use {', '.join(OUTPUT_FORMATS)}")
+    return {
+        name: f"{name}.{format or ('npz' if output.sparse else 'npy')}"
+        for name, output in wanted.items()
+    }
 
 
 def _reloaded(path: PathLike, like: Matrix) -> Matrix:

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from cumulon.delivering import Delivery
@@ -15,17 +16,15 @@ from cumulon.result import Result
 from cumulon.runtime.cluster import Cluster, Rented
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.execution import Execution
+from cumulon.runtime.manifest import Identity, Manifest
 from cumulon.runtime.outputs import Outputs, open_outputs
 from cumulon.runtime.preparation import find_plan, require_data, store_policy
 from cumulon.runtime.replay import Replay
-from cumulon.runtime.staging import (
-    glimpsed_workdir,
-    staged_outputs,
-    staged_workdir,
-)
-from cumulon.runtime.workdir import Manifest, Workdir, open_workdir, unfinished_run
-from cumulon.tiles.errors import BadValueError, warn
+from cumulon.runtime.workdir import Workdir, claim_workdir
+from cumulon.runtime.workdir_places import OWN_FOLDER
+from cumulon.tiles.errors import BadValueError, FileError, warn
 from cumulon.tiles.files import PathLike
+from cumulon.tiles.formats.writing.replaceable import changes_input
 
 
 def run(
@@ -42,47 +41,46 @@ def run(
     io_policy: str | None = None,
     storage_primaries: bool | None = None,
     replay: Replay | PathLike | None = None,
+    overwrite: bool = False,
 ) -> Result:
     """Run a program on `cluster`, or inside this process.
 
     `plan` gives the syncs and the tiling, and `tile` forces square tiles. `hit_at` is a drill: it
     kills the transient nodes once that share of the tasks is done. With `out`, each output is
     saved in that folder, as NAME.npy or, if sparse, NAME.npz unless `format` says otherwise, and
-    comes back as a lazy matrix. With `workdir`, the primary store is kept in that folder, and
-    `resume` goes on from what an unfinished run has left there. Both folders may be URLs.
+    comes back as a lazy matrix. Only with `overwrite` may an output replace an input, a read-only
+    file or a folder that cumulon did not write. With `workdir`, the primary store is kept in that
+    folder, and `resume` goes on from what an unfinished run has left there. Both may be URLs.
     `io_policy` and `storage_primaries` override how the plan uses the two stores. `replay` drives
     the cluster's transient nodes from a history.
     """
     started = time.perf_counter()
     require_data(template_of(program))
     replay = replay if replay is None or isinstance(replay, Replay) else Replay(replay)
-    with (
-        staged_workdir(workdir, resume) as work,
-        staged_outputs(out) as saved,
-        ExitStack() as stack,
-    ):
-        identity = None if workdir is None else program.identity()
-        if earlier := unfinished_run(work.folder, resume, identity, work.remote):
+    delivery = Delivery(program, out, format, overwrite)
+    # The work directory is cleared last, once the outputs are safe.
+    with ExitStack() as stack:
+        claimed = stack.enter_context(_claim(program, workdir, resume, out))
+        if earlier := claimed.earlier if claimed else None:
             plan, tile = earlier.continued_by(find_plan(plan)), None
         template, plan = compile_for(program, find_plan(plan))
         if earlier and plan is None:
             raise BadValueError(f"the work directory {workdir} was made for other jobs; remove it")
-        delivery = Delivery(program, template, saved, format)
         policy = store_policy(io_policy, storage_primaries, plan)
         execution = Execution(template, cluster, plan, tile, hit_at, policy, replay)
         warn(*template.warnings)
-        outputs = stack.enter_context(open_outputs(execution.layout, delivery.wanted))
 
         @cache
-        def opened_workdir() -> Workdir:
-            folder = work.folder or f"cumulon-stopped-{execution.name[:8]}"
-            manifest = Manifest(*identity or program.identity(), execution.as_plan())
-            return stack.enter_context(open_workdir(folder, manifest, work.remote))
+        def begun_workdir() -> Workdir:
+            stopped = f"cumulon-stopped-{execution.name[:8]}"
+            used = claimed or stack.enter_context(claim_workdir(stopped, _identity(program), False))
+            used.begin(execution.as_plan())
+            return used
 
-        kept_in = None if workdir is None else opened_workdir()
-        coordinator = carry_out(execution, outputs, kept_in, opened_workdir)
-        arrays = outputs.finish()
-    values = delivery.values(arrays, out)
+        with open_outputs(execution.layout, delivery.wanted, delivery.folder) as outputs:
+            kept_in = begun_workdir() if claimed else None
+            coordinator = carry_out(execution, outputs, kept_in, begun_workdir)
+            values = delivery.finish(outputs)
     stats: dict[str, Any] = {"seconds": time.perf_counter() - started, "jobs": len(template.jobs)}
     stats |= asdict(coordinator.counts) | {
         "outputs": delivery.shown_paths,
@@ -117,11 +115,30 @@ def check_places(
     format: str | None,
     workdir: PathLike | None,
     resume: bool,
+    overwrite: bool = False,
 ) -> Manifest | None:
     """Refuses what `run` would of its data and folders. Returns the run to go on with."""
     require_data(program.template)
-    with staged_outputs(out) as saved:
-        Delivery(program, program.template, saved, format)
-    with glimpsed_workdir(workdir) as work:
-        identity = None if workdir is None else program.identity()
-        return unfinished_run(work.folder, resume, identity, work.remote)
+    Delivery(program, out, format, overwrite)
+    with _claim(program, workdir, resume, out) as claimed:
+        return claimed.earlier if claimed else None
+
+
+def _claim(
+    program: Program, workdir: PathLike | None, resume: bool, out: PathLike | None
+) -> AbstractContextManager[Workdir | None]:
+    if workdir is None:
+        if resume:
+            raise BadValueError("resuming needs the work directory: give workdir= or --workdir")
+        return nullcontext()
+    for loaded in program.loaded_paths:
+        if changes_input(f"{str(workdir).rstrip('/')}/{OWN_FOLDER}", loaded):
+            raise FileError(f"the work directory is inside the input {loaded}; choose another")
+    holds_outputs = out is not None and Path(str(out)).resolve().is_relative_to(
+        Path(str(workdir)).resolve()
+    )
+    return claim_workdir(workdir, _identity(program), resume, holds_outputs)
+
+
+def _identity(program: Program) -> Identity:
+    return Identity(program.recipe(), program.sources)

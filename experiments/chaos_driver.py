@@ -20,8 +20,8 @@ from cumulon.optimizer.splitting import ClusterSize
 from cumulon.plans.layout import Layout, Split
 from cumulon.runtime.messages import Delivered, Event, Tick
 from cumulon.runtime.on_dask.session import DaskSession
-from cumulon.runtime.tile_files import tile_files
-from cumulon.runtime.workdir import OWN_FOLDER, TILES_FOLDER
+from cumulon.runtime.tile_files import TileFolder
+from cumulon.runtime.workdir_places import OWN_FOLDER, TILES_FOLDER
 from cumulon.tiles.grid import Tiling
 
 HARMS = ("kill", "kill", "stop", "notice", "join", "damage", "kill driver")
@@ -112,7 +112,8 @@ class _Harmful(cm.LocalCluster):
 
 
 def damage_tile_files(folder: Path, rng: random.Random) -> None:
-    for _, path in sorted(tile_files(folder / OWN_FOLDER / TILES_FOLDER)):
+    tiles = TileFolder(folder / OWN_FOLDER / TILES_FOLDER, None)
+    for path in map(tiles.file_of, sorted(tiles.tile_keys())):
         with suppress(FileNotFoundError):
             content = bytearray(path.read_bytes())
             if content and rng.random() < 0.3:

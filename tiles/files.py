@@ -5,15 +5,16 @@ import io
 import json
 import os
 import tomllib
-import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import msgspec
 
+from cumulon.tiles.disk import copy_access, flush, is_read_only
 from cumulon.tiles.errors import (
     BadTypeError,
     BadValueError,
@@ -81,14 +82,17 @@ def read_text(path: Path, what: str, most_bytes: int) -> str:
 
 def read_json(path: Path, what: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
     with reading(path, what):
-        content = read_limited(path, what, MAX_JSON_BYTES)
-        try:
-            return json.loads(content, object_hook=object_hook)
-        except ValueError as error:
-            hint = ". Is it gzipped? Then its name must end in .gz" * isinstance(
-                error, UnicodeError
-            )
-            raise BadValueError(f"the {what} {path} is not valid JSON: {error}{hint}") from None
+        return _parse_json(read_limited(path, what, MAX_JSON_BYTES), path, what, object_hook)
+
+
+def _parse_json(
+    content: bytes, path: PathLike, what: str, object_hook: Callable[[Any], Any] | None = None
+) -> Any:
+    try:
+        return json.loads(content, object_hook=object_hook)
+    except ValueError as error:
+        hint = ". Is it gzipped? Then its name must end in .gz" * isinstance(error, UnicodeError)
+        raise BadValueError(f"the {what} {path} is not valid JSON: {error}{hint}") from None
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
@@ -104,8 +108,14 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
 
 def read_document(path: PathLike, what: str, version: int, schema: type[Document]) -> Document:
     """Read a file of cumulon's own format `what`, as `write_document` saves it."""
-    path = as_path(path, what)
-    content = read_json(path, what)
+    with reading(path := as_path(path, what), what):
+        return parse_document(read_limited(path, what, MAX_JSON_BYTES), path, what, version, schema)
+
+
+def parse_document(
+    text: bytes, path: PathLike, what: str, version: int, schema: type[Document]
+) -> Document:
+    content = _parse_json(text, path, what)
     if not isinstance(content, dict) or content.pop("format", None) != f"cumulon {what}":
         raise BadValueError(f"{path} is not a cumulon {what}")
     if (found := content.pop("version", None)) != version:
@@ -119,11 +129,15 @@ def read_document(path: PathLike, what: str, version: int, schema: type[Document
 
 
 def write_document(path: PathLike, what: str, version: int, document: object) -> None:
+    with replacing(path) as draft:
+        draft.write_text(format_document(what, version, document), encoding="utf-8")
+
+
+def format_document(what: str, version: int, document: object) -> str:
     content = msgspec.to_builtins(document, enc_hook=lambda numpy_number: numpy_number.item())
     fields = {"format": f"cumulon {what}", "version": version, **content}
     lines = [f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items()]
-    with replacing(path) as draft:
-        draft.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def check_folder(folder: Path) -> None:
@@ -140,6 +154,10 @@ def check_file(path: Path) -> None:
     check_folder(path.parent)
     if path.is_dir():
         raise FileError(f"cannot write {path}: it is a folder")
+    if path.exists() and not path.is_file():
+        raise FileError(f"cannot write {path}: it is not a file")
+    if path.exists() and is_read_only(path):
+        raise FileError(f"cannot write {path}: it is read-only")
 
 
 def is_json(path: Path) -> bool:
@@ -156,7 +174,7 @@ def make_folder(path: PathLike) -> Path:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: PathLike) -> Iterator[None]:
     """Restate what the system refuses while `path` is written as one clear error."""
     try:
         yield
@@ -168,14 +186,16 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a draft that takes the place of `path` on success, and is removed otherwise."""
-    path = as_path(path, "output file")
-    if path.is_dir():
-        raise FileError(f"cannot write {path}: it is a folder")
-    draft = make_folder(path.parent) / f".draft-{uuid.uuid4().hex[:12]}{path.suffix}"
-    try:
-        with writing(path):
-            yield draft
-            draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    """Yield a draft that takes the place of `path` on success, and is removed otherwise.
+
+    A link is written through, and an older file's permissions are kept.
+    """
+    check_file(path := as_path(path, "output file"))
+    place = Path(os.path.realpath(path))
+    folder = make_folder(place.parent)
+    with writing(path), TemporaryDirectory(prefix=".draft-", dir=folder) as private:
+        yield (draft := Path(private, path.name))
+        flush(draft)
+        if place.exists():
+            copy_access(place, draft)
+        draft.replace(place)

@@ -14,13 +14,14 @@ from cumulon.tiles.grid import Tile
 from cumulon.tiles.sparse import AnyTile, arrays_of, from_entries, is_sparse
 
 
-def write_tile(tile: AnyTile, path: Path) -> None:
-    """The file appears whole or not at all."""
+def write_tile(tile: AnyTile, path: Path, stamp: str | None = None) -> None:
+    """The file appears whole or not at all. `stamp` says which tile it is, under the checksum."""
     import pyarrow as pa
 
     arrays = arrays_of(tile)
     raw = [array.reshape(-1).view(np.uint8) for array in arrays]
-    facts = {"shape": list(map(int, tile.shape)), "dtypes": [a.dtype.name for a in arrays]}
+    dtypes = [array.dtype.name for array in arrays]
+    facts = {"shape": list(map(int, tile.shape)), "dtypes": dtypes, "stamp": stamp}
     form = json.dumps(facts | {"format": tile.format} if is_sparse(tile) else facts)
     schema = pa.schema(
         [("bytes", pa.uint8())], {"form": form, "xxh3": _checksum(form.encode(), raw)}
@@ -42,8 +43,8 @@ def write_tile(tile: AnyTile, path: Path) -> None:
         ) from None
 
 
-def read_tile(path: Path) -> AnyTile | None:
-    """None if the file is gone or damaged. A damaged one is removed."""
+def read_tile(path: Path, stamp: str | None = None) -> AnyTile | None:
+    """None if the file is gone, damaged or has another stamp. Such a file is removed."""
     import pyarrow as pa
 
     try:
@@ -56,12 +57,13 @@ def read_tile(path: Path) -> AnyTile | None:
         raw = [np.frombuffer(b.column(0).buffers()[1] or b"", np.uint8, len(b)) for b in batches]
         if _checksum(metadata[b"form"], raw).encode() != metadata[b"xxh3"]:
             raise ValueError
+        if (form := json.loads(metadata[b"form"])).get("stamp") != stamp:
+            raise ValueError
     except (OSError, ValueError, TypeError, LookupError, pa.ArrowException) as error:
         if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
             raise RunError(f"cannot read the tile {path}: {error}") from None
         path.unlink(missing_ok=True)
         return None
-    form = json.loads(metadata[b"form"])
     arrays = [part.view(dtype) for part, dtype in zip(raw, form["dtypes"], strict=True)]
     if len(arrays) == 1:
         return arrays[0].reshape(form["shape"])

@@ -41,6 +41,11 @@ if TYPE_CHECKING:
 @click.option("--memory-limit", help="For each node, such as 2GiB.  [default: an even share]")
 @click.option("--out", metavar="DIR", help="Folder or URL that gets a file for each output.")
 @format_option
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Let an output replace an input or a protected file.",
+)
 @click.option("--workdir", metavar="DIR", help="Folder or URL that keeps tiles, for --resume.")
 @click.option("--resume", is_flag=True, help="Go on from what an unfinished run left in --workdir.")
 @click.option("--replay", type=ANY_PATH, help="A history: kill and add transient nodes as it says.")
@@ -84,16 +89,15 @@ def run(
     _check_venue(
         scheduler, cloud, detach, {"memory-limit": memory_limit, "replay": replay}, notices
     )
-    options = {name: flags.pop(name) for name in ("hit_at", "out", "format", "workdir", "resume")}
+    places = "out", "format", "workdir", "resume", "overwrite"
+    options = {name: flags.pop(name) for name in ("hit_at", *places)}
     if detach and options["workdir"] is None:
         # So that a run that stops at its limit can go on.
         options["workdir"] = options["out"]
     policy = {name: flags.pop(name) for name in ("io_policy", "storage_primaries")}
     bid = flags.pop("bid") if cloud else None
     program, plan = load_program(file, settings), preparation.find_plan(plan_file)
-    earlier = running.check_places(
-        program, *(options[n] for n in ("out", "format", "workdir", "resume"))
-    )
+    earlier = running.check_places(program, *(options[name] for name in places))
     replayed = _replay(replay, flags)
     if planning := given(flags):
         if plan or "market" not in planning or not {"machine", "catalog"} & planning.keys():

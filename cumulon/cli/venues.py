@@ -20,7 +20,7 @@ from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
 from cumulon.result import Result
 from cumulon.runtime import host, preparation
-from cumulon.runtime.workdir import Manifest
+from cumulon.runtime.manifest import Manifest
 from cumulon.tiles.errors import BadValueError, warn
 
 PROVIDERS = {EC2: "cumulon.cli.ec2_venue:run_on_ec2"}

@@ -11,6 +11,7 @@ from cumulon.tiles.formats import open_matrix
 from cumulon.tiles.formats.locations import is_url, locate
 from cumulon.tiles.formats.options import Columns, Options
 from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.formats.writing.output_folder import finish_killed_commits
 from cumulon.tiles.sources import ArraySource
 
 _MAX_WARNINGS = 5
@@ -58,6 +59,7 @@ def load(
         array=array,
     )
     location = locate(path, storage_options)
+    finish_killed_commits(location)
     opened = open_matrix(location, format, options)
     for warning in opened.warnings[:_MAX_WARNINGS]:
         warnings.warn(warning, RuntimeWarning, stacklevel=2)

@@ -8,12 +8,13 @@ from typing import Any, Never
 
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
-from cumulon.plans.graph import all_nodes
+from cumulon.plans.graph import Node, all_nodes
 from cumulon.plans.leaves import Input
 from cumulon.plans.lowering import compile_graph
 from cumulon.plans.plan import Plan
 from cumulon.plans.template import Template
 from cumulon.tiles.errors import BadTypeError, BadValueError
+from cumulon.tiles.sources import InputSource
 
 
 class Program:
@@ -41,13 +42,25 @@ class Program:
         nodes = {name: matrix.node for name, matrix in self.outputs.items()}
         return compile_graph(nodes, self.rewrite, densities)
 
-    def identity(self) -> tuple[str, tuple[str, ...]]:
-        """Hashes of the operations with their constants, and of each input's contents."""
-        nodes = all_nodes([matrix.node for matrix in self.outputs.values()])
-        recipe = repr([self.template.fingerprint, *(node.op.recipe() for node in nodes)])
-        sources = (node.op.source for node in nodes if isinstance(node.op, Input))
-        contents = tuple(source.identity() for source in sources if source)
-        return hashlib.sha256(recipe.encode()).hexdigest()[:32], contents
+    def recipe(self) -> str:
+        """A hash of the operations, with their constants and seeds."""
+        recipe = repr([self.template.fingerprint, *(node.op.recipe() for node in self._nodes())])
+        return hashlib.sha256(recipe.encode()).hexdigest()[:32]
+
+    @property
+    def sources(self) -> list[InputSource]:
+        return [leaf.source for leaf in self._inputs() if leaf.source]
+
+    @property
+    def loaded_paths(self) -> list[str]:
+        """As `cm.load` was given them, but absolute and without credentials."""
+        return list(dict.fromkeys(leaf.loading.path for leaf in self._inputs() if leaf.loading))
+
+    def _nodes(self) -> list[Node]:
+        return list(all_nodes([matrix.node for matrix in self.outputs.values()]))
+
+    def _inputs(self) -> list[Input]:
+        return [node.op for node in self._nodes() if isinstance(node.op, Input)]
 
     def __repr__(self) -> str:
         outputs = ", ".join(f"{name}={matrix!r}" for name, matrix in self.outputs.items())

@@ -3,14 +3,12 @@
 Any set of tiles is a valid checkpoint, since a resumed run makes what is missing from lineage.
 """
 
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import cycle
-from pathlib import Path
 
 import numpy as np
 
@@ -18,11 +16,9 @@ from cumulon.plans.lineage import standing_tiles
 from cumulon.runtime.cluster import Reachable
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.holding import TileUnavailable
-from cumulon.runtime.tile_files import tile_file, tile_files
 from cumulon.runtime.triage import tile_bytes_of
 from cumulon.runtime.workdir import Workdir
 from cumulon.tiles.grid import Mask
-from cumulon.tiles.spilling import read_tile, write_tile
 from cumulon.tiles.store import TileKey
 
 EVERY_SECONDS = 600.0
@@ -40,22 +36,20 @@ class Checkpoints:
         """Deal the tiles out to the primary nodes, where the run's first survey finds them."""
         primaries = [node.address for node in self._cluster.nodes if node.role == "primary"]
 
-        def send(found: tuple[TileKey, Path], node: str) -> None:
-            if (tile := read_tile(found[1])) is not None:
+        def send(key: TileKey, node: str) -> None:
+            if (tile := workdir.tiles.read(key)) is not None:
                 with suppress(TileUnavailable):
-                    self._cluster.push(node, self._run, found[0], tile)
+                    self._cluster.push(node, self._run, key, tile)
 
         with ThreadPoolExecutor(TILES_UNDER_WAY) as threads:
-            list(threads.map(send, tile_files(workdir.tiles), cycle(primaries)))
+            list(threads.map(send, workdir.tiles.tile_keys(), cycle(primaries)))
 
     def save_if_due(self, workdir: Workdir, coordinator: Coordinator) -> None:
         if (started := time.monotonic()) >= self._due and not coordinator.done:
             # A notice cannot wait.
             saved = self.save(workdir, coordinator, lambda: not self._cluster.has_notice)
-            needed = {str(key.matrix) for key in saved}
-            for folder in workdir.tiles.glob("*"):
-                if folder.name not in needed:
-                    shutil.rmtree(folder, ignore_errors=True)
+            for instance in set(workdir.tiles.instances()) - {key.matrix for key in saved}:
+                workdir.tiles.drop(instance)
             workdir.publish()
             now = time.monotonic()
             self._due = now + max(EVERY_SECONDS, (now - started) / MOST_SHARE)
@@ -65,13 +59,12 @@ class Checkpoints:
     ) -> list[TileKey]:
         """Copy what the rest of the run needs, while there is time. Returns those tiles."""
         inventory = coordinator.inventory
-        known = {key: True for key, _ in tile_files(workdir.tiles)}
+        known = dict.fromkeys(workdir.tiles.tile_keys(), True)
 
         def copy(key: TileKey) -> bool:
             for node in inventory.holders(key) if has_time() else ():
                 with suppress(TileUnavailable):
-                    tile = self._cluster.pull(node, self._run, key)
-                    write_tile(tile, tile_file(workdir.tiles, key))
+                    workdir.tiles.write(key, self._cluster.pull(node, self._run, key))
                     return True
             return False
 

@@ -157,7 +157,7 @@ class Execution:
 
 
 def _is_in_reach(workdir: Workdir, cluster: Reachable) -> bool:
-    return not workdir.remote and cluster.primaries_see(workdir.folder)
+    return not workdir.is_remote and cluster.primaries_see(workdir.folder)
 
 
 def _profiles(machine: Machine, plan: Plan | None) -> list[Machine]:

@@ -1,20 +1,17 @@
 """One run's tiles on one node: reading them from peers, caching, and second copies."""
 
-import shutil
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Protocol
 
 from cumulon.runtime.messages import Keeping
 from cumulon.runtime.routes import Route
-from cumulon.runtime.tile_files import tile_file, tile_files
+from cumulon.runtime.tile_files import TileFolder
 from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
-from cumulon.tiles.spilling import read_tile, write_tile
 from cumulon.tiles.store import Space, TileKey, TileStore
 
 MAX_UNCONFIRMED_COPIES = 2
@@ -73,11 +70,11 @@ class Holding:
             return result
 
     def keep(self, key: TileKey, tile: AnyTile, keeping: Keeping) -> None:
-        tile, path = in_standard_layout(tile), None
+        tile, reread = in_standard_layout(tile), None
         if keeping.folder and not self.has_ended:
-            path = tile_file(keeping.folder, key)
-            write_tile(tile, path)
-        self.store.put(key, tile, partial(read_tile, path) if path else None)
+            keeping.folder.write(key, tile)
+            reread = partial(keeping.folder.read, key)
+        self.store.put(key, tile, reread)
         if keeping.mirror:
             self._copies.append(self._peers.push(keeping.mirror, self._run, key, tile, False))
 
@@ -93,17 +90,17 @@ class Holding:
             with suppress(IndexError, TileUnavailable, CancelledError):
                 self._copies.popleft().result()
 
-    def adopt(self, folder: Path, share: int, shares: int) -> None:
+    def adopt(self, folder: TileFolder, share: int, shares: int) -> None:
         """Count tile files as held. They are read when needed, and removed if damaged."""
-        for key, path in tile_files(folder):
+        for key in folder.tile_keys():
             if sum(key) % shares == share and key not in self.store:
-                self.store.put(key, None, partial(read_tile, path))
+                self.store.put(key, None, partial(folder.read, key))
 
     def drop(self, instances: Iterable[int]) -> None:
         self.store.drop(instances)
-        for instance in instances if self.keeping.folder else ():
-            assert self.keeping.folder
-            shutil.rmtree(self.keeping.folder / str(instance), ignore_errors=True)
+        if folder := self.keeping.folder:
+            for instance in instances:
+                folder.drop(instance)
 
     def await_arrivals(self) -> None:
         with self._lock:

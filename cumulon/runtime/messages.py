@@ -1,7 +1,6 @@
 """What passes between the coordinator and the nodes: commands one way, events the other."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Block
 from cumulon.runtime.routes import RouteMap, TileRead
+from cumulon.runtime.tile_files import TileFolder
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Grid, Index, Overlap, Region, Tile, Tiling
@@ -144,7 +144,7 @@ class Keeping(NamedTuple):
     """Where a node puts its tiles, other than in its own store."""
 
     mirror: str | None = None
-    folder: Path | None = None
+    folder: TileFolder | None = None
     """These two get a primary node's second copies."""
     instead: str | None = None
     """The primary node that gets a transient node's results, if the policy says so."""

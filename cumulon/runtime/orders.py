@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from cumulon.plans.plan import SyncPeriods
 from cumulon.plans.policy import USUAL_POLICY, StorePolicy
+from cumulon.runtime.tile_files import TileFolder
 from cumulon.tiles.formats.writing import Sink
 
 
@@ -18,7 +18,7 @@ class Orders:
     as_priced: bool = True
     """Whether tasks are placed as a plan's price assumes, or only for speed."""
     policy: StorePolicy = USUAL_POLICY
-    tile_folder: Path | None = None
+    tile_folder: TileFolder | None = None
     """Where primary nodes keep their tiles on disk."""
     spare_bytes: float = math.inf
     """What the nodes may keep only for a recovery's sake."""

@@ -1,11 +1,9 @@
-"""Where a run's outputs end up: arrays, or files that appear whole or not at all."""
+"""Where a run's outputs end up: arrays, or files that are committed together."""
 
 import mmap
-import re
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +15,10 @@ from cumulon.plans.template import StoredMatrix, Template
 from cumulon.runtime import host
 from cumulon.runtime.messages import Delivered
 from cumulon.tiles.canvas import Canvas
-from cumulon.tiles.errors import BadValueError, TooLargeError
-from cumulon.tiles.files import PathLike, as_path, check_folder
-from cumulon.tiles.formats.writing import OUTPUT_FORMATS, Sink, open_sink
+from cumulon.tiles.errors import TooLargeError
+from cumulon.tiles.files import writing
+from cumulon.tiles.formats.writing import Sink, make_sink
+from cumulon.tiles.formats.writing.output_folder import OutputFolder
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.sparse import INDEX_BYTES, AnyTile, as_dense
 from cumulon.tiles.units import format_bytes, format_shape
@@ -33,7 +32,8 @@ class Output(NamedTuple):
 
     shape: tuple[int, ...]
     sparse: bool
-    path: Path | None = None
+    file: str | None = None
+    """Its name in the output folder, if it is saved."""
 
 
 class Outputs:
@@ -42,7 +42,7 @@ class Outputs:
     ) -> None:
         self.on_nodes = {name: sink for name, sink in sinks.items() if not sink.on_driver}
         """The outputs that nodes write. All others come to the driver."""
-        self._layout, self._sinks = layout, sinks
+        self._layout, self.sinks = layout, sinks
         self._dense: dict[str, Tile] = {}
         self._strips: dict[str, dict[tuple[int, int], AnyTile]] = {}
         for name, output in wanted.items():
@@ -74,7 +74,7 @@ class Outputs:
                 self._strips[name][top, columns.start] = part.rows
 
     def finish(self) -> dict[str, Any]:
-        """Complete the files, and return the other outputs."""
+        """Complete the drafts, and return the other outputs."""
         arrays: dict[str, Any] = dict(self._dense)
         for name, strips in self._strips.items():
             stored = _stored(self._layout.template, name)
@@ -83,8 +83,8 @@ class Outputs:
                 (top, left), strip = strips.popitem()
                 canvas.put(slice(top, None), slice(left, None), strip)
             # Users get CSR, whose memory grows with the rows. A file has no need of that.
-            arrays[name] = canvas.finished() if name in self._sinks else canvas.finished().tocsr()
-        for name, sink in self._sinks.items():
+            arrays[name] = canvas.finished() if name in self.sinks else canvas.finished().tocsr()
+        for name, sink in self.sinks.items():
             if sink.on_driver:
                 sink.write_whole(arrays.pop(name))
             sink.finish()
@@ -104,24 +104,6 @@ def _entries(stored: StoredMatrix, output: Output) -> float:
     return stored.shape[0] * stored.shape[1] * (fill(stored) if output.sparse else 1)
 
 
-def with_paths(
-    wanted: Mapping[str, Output], out: PathLike, format: str | None
-) -> dict[str, Output]:
-    if re.match(r"\w\w+:/", str(out)):
-        raise BadValueError(f"give the URL of an output folder as text, not as a path: {out}")
-    check_folder(folder := as_path(out, "output folder"))
-    if len({name.casefold() for name in wanted}) < len(wanted):
-        raise BadValueError("output names that differ only in case cannot be saved side by side")
-    if format is not None and (format := str(format).lower().lstrip(".")) not in OUTPUT_FORMATS:
-        raise BadValueError(f"unknown output format {format!r}; use {', '.join(OUTPUT_FORMATS)}")
-    return {
-        name: output._replace(
-            path=folder / f"{name}.{format or ('npz' if output.sparse else 'npy')}"
-        )
-        for name, output in wanted.items()
-    }
-
-
 def require_returnable(template: Template, wanted: Mapping[str, Output]) -> None:
     total_bytes, most_bytes = 0.0, RETURNABLE_SHARE * host.memory_bytes()
     for name, output in wanted.items():
@@ -129,7 +111,7 @@ def require_returnable(template: Template, wanted: Mapping[str, Output]) -> None
         total_bytes += _entries(stored, output) * (
             stored.dtype.itemsize + output.sparse * INDEX_BYTES
         )
-        if output.path is None and total_bytes > most_bytes:
+        if total_bytes > most_bytes:
             raise TooLargeError(
                 f"{stored.origin}: returning this {format_shape(output.shape)} result needs "
                 f"{format_bytes(total_bytes)}, and this computer can spare "
@@ -138,12 +120,20 @@ def require_returnable(template: Template, wanted: Mapping[str, Output]) -> None
 
 
 @contextmanager
-def open_outputs(layout: Layout, wanted: Mapping[str, Output]) -> Iterator[Outputs]:
-    with ExitStack() as drafts:
-        sinks = {}
-        for name, output in wanted.items():
-            if path := output.path:
-                stored = _stored(layout.template, name)
-                facts = output.shape, stored.dtype, output.sparse, _entries(stored, output)
-                sinks[name] = drafts.enter_context(open_sink(path, path.suffix[1:], *facts))
+def open_outputs(
+    layout: Layout, wanted: Mapping[str, Output], folder: OutputFolder | None
+) -> Iterator[Outputs]:
+    """The drafts are removed at the end, so commit them before."""
+    if folder is None:
+        yield Outputs(layout, wanted, {})
+        return
+    sinks = {}
+    for name, output in wanted.items():
+        stored, file = _stored(layout.template, name), str(output.file)
+        facts = output.shape, stored.dtype, output.sparse, _entries(stored, output)
+        sinks[name] = make_sink(folder.shown(file), folder.draft_of(file), *facts)
+    with folder.drafting():
+        for sink in sinks.values():
+            with writing(sink.path):
+                sink.start()
         yield Outputs(layout, wanted, sinks)

@@ -1,111 +1,71 @@
 """A work directory: what a run keeps on disk so that another can finish it."""
 
 import os
-import shutil
+import re
+import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from cumulon.plans.plan import Plan
-from cumulon.tiles.errors import BadValueError, FileError, RunError
-from cumulon.tiles.files import (
-    PathLike,
-    as_path,
-    check_folder,
-    make_folder,
-    read_document,
-    write_document,
+from cumulon.runtime.manifest import WHAT, Identity, Manifest, matching_manifest
+from cumulon.runtime.tile_files import TileFolder
+from cumulon.runtime.workdir_places import (
+    MANIFEST,
+    OWN_FOLDER,
+    TILES_FOLDER,
+    LocalPlace,
+    Place,
+    RemotePlace,
 )
-from cumulon.tiles.formats.remote_folder import RemoteFolder
+from cumulon.tiles.errors import BadValueError, FileError, RunError
+from cumulon.tiles.files import PathLike, as_path
+from cumulon.tiles.formats.locations import as_local, is_url
 
-FORMAT_VERSION = 1
-MANIFEST, _VERDICTS, TILES_FOLDER = "run.json", "verdicts.txt", "tiles"
-_LOCK = "run.lock"
-_WHAT = "work directory"
-OWN_FOLDER = "cumulon-run"
-"""Everything is inside it, so a work directory may hold the user's files too."""
+_OWN_FILE = re.compile(r"tiles/\d+/(\d+-\d+-\d+\.arrow|\.\w+)|verdicts(-\w+)?\.txt|\.draft-.*")
 _MARKS = {False: b"again\n", True: b"done!\n"}
 """Too far apart for damage to turn one into the other."""
 
 
-@dataclass(frozen=True)
-class Manifest:
-    program: str
-    """A hash of the operations, with their constants and seeds."""
-    inputs: tuple[str, ...]
-    """For each, what tells its contents from others."""
-    plan: Plan
-    """Fixes the arithmetic, whatever cluster goes on with it."""
-
-    def continued_by(self, plan: Plan | None) -> Plan:
-        """The earlier run's tiles and syncs, with what a plan knows of machines and markets."""
-        if plan is None or plan.fingerprint != self.plan.fingerprint:
-            return self.plan
-        kept = "splits", "cuts", "syncs", "sync_every", "densities", "structure"
-        return replace(plan, **{name: getattr(self.plan, name) for name in kept})
-
-
-def unfinished_run(
-    folder: PathLike | None,
-    resume: bool,
-    identity: tuple[str, tuple[str, ...]] | None,
-    remote: RemoteFolder | None = None,
-) -> Manifest | None:
-    """The one in `folder`, if any. Refuses a folder that is not this program's to use."""
-    if folder is None or identity is None:
-        if resume:
-            raise BadValueError("resuming needs the work directory: give workdir= or --workdir")
-        return None
-    program, inputs = identity
-    check_folder(folder := as_path(folder, _WHAT))
-    own = folder / OWN_FOLDER
-    shown, shown_own = (remote.url_of(""), remote.url_of(OWN_FOLDER)) if remote else (folder, own)
-    if not (own / MANIFEST).exists():
-        if own.exists() and (not own.is_dir() or {path.name for path in own.iterdir()} - {_LOCK}):
-            raise FileError(f"{shown_own} holds other files than a run's; use another {_WHAT}")
-        return None
-    if not resume:
-        raise BadValueError(
-            f"the {_WHAT} {shown} holds an unfinished run. Go on with it by --resume or "
-            f"resume=True, or remove {shown_own}"
-        )
-    manifest = read_document(own / MANIFEST, _WHAT, FORMAT_VERSION, Manifest)
-    if manifest.program != program:
-        raise BadValueError(
-            f"the {_WHAT} {shown} belongs to another program ({manifest.plan.program}). Constants "
-            "and seeds count too, so a random matrix needs a seed"
-        )
-    for number, (then, now) in enumerate(zip(manifest.inputs, inputs, strict=False), 1):
-        if then != now:
-            raise BadValueError(f"the {_WHAT} {shown} was made with other data in input {number}")
-    return manifest
-
-
 class Workdir:
-    def __init__(self, folder: Path, remote: RemoteFolder | None = None) -> None:
-        """With `remote`, `folder` only stands in for the one in there."""
-        self.folder, self.tiles, self.remote = folder, folder / TILES_FOLDER, remote
-        self.shown = remote.url_of("") if remote else str(folder.parent)
-        self._journal = folder / _VERDICTS
+    """One that this process has to itself. `earlier` is the unfinished run that it holds."""
+
+    def __init__(self, place: Place, identity: Identity, resume: bool) -> None:
+        self._place, self._identity = place, identity
+        self.shown, self.folder, self.is_remote = place.shown, place.folder, place.is_remote
+        self.earlier = self._unfinished_run(resume)
+        self.verdicts: list[bool] = []
+        self.has_begun = False
+
+    def begin(self, plan: Plan) -> None:
+        """Go on with the earlier run, or else record a new one with this plan."""
+        if manifest := self.earlier:
+            self._place.fetch()
+        else:
+            program, inputs = self._identity.program, self._identity.inputs()
+            manifest = Manifest(program, inputs, plan, uuid.uuid4().hex)
+            self._place.clear()
+            with _storing(self.folder):
+                self._place.write_manifest(manifest.as_bytes())
+        self.tiles = TileFolder(self.folder / TILES_FOLDER, manifest.run)
+        # A run that has lost its lease cannot overwrite another's verdicts.
+        name = f"verdicts-{manifest.run}.txt" if manifest.run else "verdicts.txt"
+        self._journal = self.folder / name
         with _storing(self._journal), self._journal.open("a+b") as journal:
             journal.seek(0)
             # From a damaged verdict on, they are worked out again.
             marks = list(takewhile(lambda mark: mark in _MARKS.values(), journal))
             journal.truncate(sum(map(len, marks)))
         self.verdicts = [mark == _MARKS[True] for mark in marks]
+        self.has_begun = True
 
     @property
     def last_instance(self) -> int | None:
-        names = (path.name for path in self.tiles.glob("*"))
-        return max((int(name) for name in names if name.isdecimal()), default=None)
+        return max(self.tiles.instances(), default=None)
 
     def publish(self) -> None:
-        if self.remote:
-            self.remote.upload(self.folder, OWN_FOLDER)
+        self._place.publish()
 
     def note(self, verdicts: Sequence[bool]) -> None:
         """Journal the new ones, before anything that follows from them is stored."""
@@ -116,33 +76,52 @@ class Workdir:
                 os.fsync(journal.fileno())
             self.verdicts += new
 
+    def _unfinished_run(self, resume: bool) -> Manifest | None:
+        own = f"{self.shown.rstrip('/')}/{OWN_FOLDER}"
+        if (text := self._place.read_manifest()) is None:
+            # A node that was given up may have stored a tile after its run was done.
+            if not all(map(_OWN_FILE.fullmatch, self._place.names())):
+                raise FileError(f"{own} holds other files than a run's; use another {WHAT}")
+            return None
+        if not resume:
+            raise BadValueError(
+                f"the {WHAT} {self.shown} holds an unfinished run. Go on with it by --resume or "
+                f"resume=True, or remove {own}"
+            )
+        manifest = matching_manifest(text, self.shown, self._identity)
+        if manifest.as_bytes() != text:
+            with _storing(self.folder / MANIFEST):
+                self._place.write_manifest(manifest.as_bytes())
+        return manifest
+
 
 @contextmanager
-def open_workdir(
-    folder: PathLike, manifest: Manifest, remote: RemoteFolder | None = None
+def claim_workdir(
+    workdir: PathLike, identity: Identity, resume: bool, is_shared: bool = False
 ) -> Iterator[Workdir]:
-    """Locked while in use. Its files are removed on success, and kept otherwise."""
-    folder = make_folder(as_path(folder, _WHAT) / OWN_FOLDER).absolute()
+    """Keep other runs out of it. A run that has begun is removed on success, and kept otherwise.
+
+    With `is_shared`, the folder gets the outputs too, so only its subfolder is private.
+    """
+    place: Place
+    if is_url(workdir := as_local(workdir)):
+        place = RemotePlace(str(workdir))
+    else:
+        place = LocalPlace(as_path(workdir, WHAT), is_shared)
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / _LOCK, timeout=0))
-        except Timeout:
-            raise FileError(f"the {_WHAT} {folder.parent} is in use by another run") from None
-        if not (folder / MANIFEST).exists():
-            with _storing(folder):
-                write_document(folder / MANIFEST, _WHAT, FORMAT_VERSION, manifest)
-        workdir = Workdir(folder, remote)
+            stack.enter_context(place.claimed())
+        except TimeoutError:
+            raise FileError(f"the {WHAT} {place.shown} is in use by another run") from None
+        claimed = Workdir(place, identity, resume)
         try:
-            yield workdir
+            yield claimed
         except BaseException:
-            workdir.publish()
+            if claimed.has_begun:
+                place.publish()
             raise
-        shutil.rmtree(folder / TILES_FOLDER, ignore_errors=True)
-        (folder / _VERDICTS).unlink()
-        (folder / MANIFEST).unlink()
-    (folder / _LOCK).unlink(missing_ok=True)
-    with suppress(OSError):
-        folder.rmdir()
+        if claimed.has_begun:
+            place.clear()
 
 
 @contextmanager

@@ -76,5 +76,6 @@ def test_a_packed_program_is_deep_unseeded_and_needs_no_file(tmp_path, monkeypat
     with pytest.raises(cm.CumulonError, match="Put them in S3"):
         detached.pack(program)
     path.unlink()
-    assert detached.unpack(packed).identity() == program.identity()
+    for facts in (lambda p: p.recipe(), lambda p: [source.identity() for source in p.sources]):
+        assert facts(detached.unpack(packed)) == facts(program)
     assert same_bits(cm.run(detached.unpack(packed))["x"], expected)

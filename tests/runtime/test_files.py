@@ -139,7 +139,7 @@ def test_a_damaged_tile_file_is_a_lost_tile_and_is_made_again(kept, spilled, mon
 def test_a_matrix_over_a_file_that_was_replaced_is_refused(format, tmp_path):
     earlier = cm.run(cm.Program(Y=cm.ones((9, 2))), out=tmp_path, format=format)["Y"]
     assert earlier.sum().compute() == 18
-    later = cm.run(cm.Program(Y=earlier + 1), out=tmp_path, format=format)["Y"]
+    later = cm.run(cm.Program(Y=earlier + 1), out=tmp_path, format=format, overwrite=True)["Y"]
     assert later.sum().compute() == 36
     with pytest.raises(ValueError, match=rf"Y\.{format}.* has changed"):
         earlier.sum().compute()

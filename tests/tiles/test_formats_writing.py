@@ -2,7 +2,7 @@ import multiprocessing
 import pickle
 import shutil
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,7 +16,8 @@ import zarr
 
 import cumulon as cm
 from cumulon.tiles.formats import writing
-from cumulon.tiles.formats.writing import OUTPUT_FORMATS, open_sink, parquet_sink
+from cumulon.tiles.formats.writing import OUTPUT_FORMATS, make_sink, parquet_sink
+from cumulon.tiles.formats.writing.output_folder import output_folder
 from cumulon.tiles.sources import as_matrix
 from tests.tiles.loading import assert_holds, dense, load_quietly, saved, source_of
 
@@ -65,15 +66,26 @@ def fill(sink, array):
     return None
 
 
+@contextmanager
+def open_sink(path, *facts):
+    (folder := output_folder(path.parent, [path.name], False)).check()
+    sink = make_sink(str(path), folder.draft_of(path.name), *facts)
+    with folder.drafting():
+        sink.start()
+        yield sink
+        sink.finish()
+        with folder.committed({path.name: sink.output}):
+            pass
+
+
 def sink_for(path, array):
     sparse = scipy.sparse.issparse(array)
-    return open_sink(path, path.suffix[1:], array.shape, array.dtype, sparse, array.size)
+    return open_sink(path, array.shape, array.dtype, sparse, array.size)
 
 
 def write(path, array):
     with sink_for(path, array) as sink:
         fill(sink, array)
-        sink.finish()
     return path
 
 
@@ -110,7 +122,7 @@ def test_a_sparse_output(format, dtype, tmp_path):
 
 @pytest.mark.parametrize("format", ["npz", "mtx"])
 def test_a_sparse_vector_may_come_as_one_row(format, tmp_path):
-    with open_sink(tmp_path / f"Y.{format}", format, (3,), float, True, 1) as sink:
+    with open_sink(tmp_path / f"Y.{format}", (3,), float, True, 1) as sink:
         sink.write_whole(scipy.sparse.csr_array([[0, 2.0, 0]]))
     assert_holds(cm.load(sink.path), [0, 2, 0] if format == "npz" else [[0], [2], [0]])
     assert format != "npz" or scipy.sparse.load_npz(sink.path).format == "csr"
@@ -134,7 +146,7 @@ def test_regions_are_small_and_cover_the_matrix(format, shape, monkeypatch, tmp_
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**50))
     with (
         pytest.raises(RuntimeError, match=r"part 0 of the output .* was never written"),
-        open_sink(tmp_path / "Y", format, shape, float, False, 0) as sink,
+        open_sink(tmp_path / f"Y.{format}", shape, float, False, 0) as sink,
     ):
         cells = [(r.stop - r.start) * (c.stop - c.start) for r, c in sink.regions]
         assert sum(cells) == np.prod(shape)
@@ -152,8 +164,6 @@ def test_processes_write_several_outputs_at_once(small_regions, tmp_path):
         writes = [pool.submit(s.write, n, A[r]) for s in sinks for n, r in enumerate(s.regions)]
         for done in writes:
             done.result()
-        for sink in sinks:
-            sink.finish()
         assert all(name.startswith(".") for name in names_in(tmp_path))
     for sink in sinks:
         assert_holds(cm.load(sink.path), A, tile=50)
@@ -168,7 +178,7 @@ def test_what_an_interrupted_write_leaves_stays_out(format, monkeypatch, tmp_pat
             sink.write(0, -A)
         sink.write(0, A)
     assert_holds(load_quietly(sink.path), A, tile=50)
-    assert not list(sink.path.rglob("*.partial"))
+    assert not list(tmp_path.rglob("*.partial"))
 
 
 @pytest.mark.parametrize("format", OUTPUT_FORMATS)
@@ -176,42 +186,26 @@ def test_a_failed_run_leaves_the_older_output_and_a_good_one_replaces_it(format,
     path = write(tmp_path / f"Y.{format}", A)
     with pytest.raises(KeyboardInterrupt), sink_for(path, A.T) as sink:
         fill(sink, A.T)
-        sink.finish()
         raise KeyboardInterrupt
     assert_holds(cm.load(path), A, tile=50)
     assert_holds(cm.load(write(path, A[:2])), A[:2], tile=50)
     assert names_in(tmp_path) == [path.name]
 
 
-def test_the_older_folder_comes_back_if_the_last_rename_fails(monkeypatch, tmp_path):
-    path, rename = write(tmp_path / "Y.zarr", A), Path.rename
-
-    def refuse_the_draft(source, target):
-        if source.name.startswith("output"):
-            raise PermissionError(13, "Permission denied")
-        return rename(source, target)
-
-    monkeypatch.setattr(Path, "rename", refuse_the_draft)
-    with pytest.raises(cm.CumulonError, match="Permission denied"):
-        write(path, -A)
-    assert_holds(cm.load(path), A, tile=50)
-    assert names_in(tmp_path) == [path.name]
-
-
 @pytest.mark.parametrize("format", OUTPUT_FORMATS)
 def test_a_folder_of_other_things_is_never_replaced(format, tmp_path):
     path = tmp_path / f"Y.{format}"
-    with pytest.raises(OSError, match=r"holds notes\.txt"), sink_for(path, A) as sink:
+    with pytest.raises(OSError, match=r"notes\.txt"), sink_for(path, A) as sink:
         fill(sink, A)
         saved(path, "mine", "notes.txt")
-    with pytest.raises(OSError, match="not a Zarr or Parquet output"):
+    with pytest.raises(OSError, match="cumulon did not write"):
         sink_for(path, A).__enter__()
     assert (names_in(tmp_path), names_in(path)) == ([path.name], ["notes.txt"])
 
 
 def test_a_zarr_group_is_never_replaced(tmp_path):
     zarr.create_group(tmp_path / "Y.zarr").create_array("mine", data=A)
-    with pytest.raises(OSError, match="holds mine"):
+    with pytest.raises(OSError, match="cumulon did not write"):
         write(tmp_path / "Y.zarr", A)
 
 
@@ -227,7 +221,7 @@ def test_a_zarr_group_is_never_replaced(tmp_path):
     ],
 )
 def test_refusals_come_on_entry(format, shape, dtype, entries, cause, tmp_path):
-    sink = open_sink(tmp_path / "out" / "Y", format, shape, dtype, bool(entries), entries or 0)
+    sink = open_sink(tmp_path / "out" / f"Y.{format}", shape, dtype, bool(entries), entries or 0)
     with pytest.raises(cm.CumulonError, match=cause):
         sink.__enter__()
     assert names_in(tmp_path) == []

@@ -9,6 +9,7 @@ from cumulon.tiles.errors import BadValueError, FileError
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import Opened
 from cumulon.tiles.formats.options import Options, listed
+from cumulon.tiles.formats.versions import version_of
 from cumulon.tiles.formats.watched import WatchedSource
 
 
@@ -62,11 +63,12 @@ def open_matrix(location: Location, format: str | None, options: Options) -> Ope
         if file.is_gzipped and not FORMATS[name].is_text:
             raise BadValueError(f"the matrix file {file} is gzipped; unzip it, so that it can seek")
     module = importlib.import_module(f"{__name__}.{FORMATS[name].module}")
-    stamps = tuple(file.stamp() for file in files)
+    version = version_of(files)
     opened: Opened = module.open_files(location, files, options)
     if not opened.source.on_driver:
         is_cheap = name == "npy" and location.is_local
-        watched = WatchedSource(opened.source, tuple(files), repr(options), stamps, is_cheap)
+        given = {key: value for key, value in vars(options).items() if value is not None}
+        watched = WatchedSource(opened.source, tuple(files), given, version, is_cheap)
         opened = replace(opened, source=watched)
     return opened
 

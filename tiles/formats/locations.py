@@ -20,12 +20,11 @@ from cumulon.tiles.errors import (
     MissingFileError,
 )
 from cumulon.tiles.extras import require_extra
-from cumulon.tiles.files import as_path
+from cumulon.tiles.files import PathLike, as_path
 
 _USER = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!\d+/)\S*)@")
 # Elsewhere than in HTTP, a "?" with no "=" after it is a wildcard.
 _QUERY = re.compile(r"""(https?://[^\s'"?]*)\?[^\s'"]*|\?[^\s'"]*=[^\s'"]*""")
-_VERSION_KEYS = ("size", "mtime", "ETag", "etag", "generation")
 _DAMAGE = (
     ValueError,
     OverflowError,
@@ -67,6 +66,17 @@ class Location:
     def is_local(self) -> bool:
         return "file" in self.filesystem.protocol
 
+    @property
+    def is_http(self) -> bool:
+        return "http" in self.filesystem.protocol
+
+    @property
+    def parent(self) -> "Location":
+        first, link, rest = self.shown.partition("::")
+        shown = f"{first.rstrip('/').rpartition('/')[0]}{link}{rest}"
+        path = self.path.rstrip("/").rpartition("/")[0]
+        return Location(shown, self.filesystem, path, self.secrets)
+
     def open(self, **options: Any) -> IO[bytes]:
         file: IO[bytes] = self.filesystem.open(self.path, "rb", **options)
         return file
@@ -80,19 +90,18 @@ class Location:
         with self.reading():
             return bool(self.filesystem.exists(self.path))
 
-    def stamp(self) -> str:
-        """Changes whenever the file does, or a file in the folder."""
+    def details(self) -> dict[str, Mapping[str, Any]]:
+        """What the store says now of this file, under the name "", or of each file in this folder.
+
+        A folder on a web server cannot be listed, and has none.
+        """
         with self.reading():
             self.filesystem.invalidate_cache(self.path)
-            if self.is_folder and not self.is_local:
-                return ""
-            find = self.filesystem.find
-            infos = (
-                find(self.path, detail=True).values()
-                if self.is_folder
-                else [self.filesystem.info(self.path)]
-            )
-        return repr([[str(info.get(key)) for key in _VERSION_KEYS] for info in infos])
+            if not self.is_folder:
+                return {"": self.filesystem.info(self.path)}
+            found = {} if self.is_http else self.filesystem.find(self.path, detail=True)
+        inside = len(self.path.rstrip("/")) + 1
+        return {path[inside:]: info for path, info in found.items()}
 
     def matches(self) -> list["Location"]:
         """What is here, or else what this matches as a glob, in natural order."""
@@ -100,7 +109,7 @@ class Location:
             try:
                 return [self._described(self.filesystem.info(self.path))]
             except FileNotFoundError:
-                if not glob.has_magic(_bare(self.path)):
+                if not glob.has_magic(without_credentials(self.path)):
                     raise
             found = self._listed(self.filesystem.glob(self.path, detail=True))
         if not (found := [match for match in found if not _is_hidden(match.name)]):
@@ -117,7 +126,11 @@ class Location:
     def _listed(self, details: Mapping[str, Mapping[str, Any]]) -> list["Location"]:
         found = []
         for path in sorted(details, key=_natural_order):
-            shown = path if self.is_local else _bare(self.filesystem.unstrip_protocol(path))
+            shown = (
+                path
+                if self.is_local
+                else without_credentials(self.filesystem.unstrip_protocol(path))
+            )
             # A listing gives the size of a link, not that of its file.
             info = self.filesystem.info(path) if details[path].get("islink") else details[path]
             found.append(replace(self, shown=shown, path=path)._described(info))
@@ -151,11 +164,18 @@ class Location:
         text = str(getattr(error, "strerror", None) or error) or type(error).__name__
         for secret in self.secrets:
             text = text.replace(secret, "***")
-        return _bare(text)
+        return without_credentials(text)
 
 
 def is_url(path: object) -> bool:
     return isinstance(path, str) and "://" in path
+
+
+def as_local(path: PathLike) -> PathLike:
+    """The path of a file:// URL. Anything else stays as it is."""
+    if isinstance(path, str) and path.startswith(("file://", "local://")):
+        return locate(path, None).path
+    return path
 
 
 def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
@@ -166,7 +186,7 @@ def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
         raise BadTypeError(f"storage_options must be a dict, not {kind}")
     if not is_url(path):
         local = as_path(path, "matrix file")
-        shown = _bare(re.sub(r"^(\w\w+):/", r"\1://", os.fspath(local)))
+        shown = without_credentials(re.sub(r"^(\w\w+):/", r"\1://", os.fspath(local)))
         if storage_options:
             raise BadValueError(f"storage_options applies to URLs, and {shown} is a local path")
         return Location(shown, fsspec.filesystem("file"), local.absolute().as_posix())
@@ -175,7 +195,7 @@ def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
     hidden = [*passwords, *map(unquote, passwords), *_texts(storage_options)]
     # Blanking out very short values, such as "r", would garble the message.
     secrets = tuple(sorted({text for text in hidden if len(text) > 3}, key=len, reverse=True))
-    unopened = Location(_bare(path), None, "", secrets)
+    unopened = Location(without_credentials(path), None, "", secrets)
     try:
         if re.search(r"(^|::)s3a?://", path):
             require_extra("aws", "s3fs")
@@ -185,7 +205,7 @@ def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
     return replace(unopened, filesystem=filesystem, path=inner_path)
 
 
-def _bare(text: str) -> str:
+def without_credentials(text: str) -> str:
     """Without the users, passwords and signed queries of any URLs."""
     return _QUERY.sub(r"\1", _USER.sub("", text))
 

@@ -1,18 +1,31 @@
 """A folder at a URL. Its files are made on the local disk, and copied there whole."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cumulon.tiles.errors import FileError
 from cumulon.tiles.formats.locations import Location, locate
 
+REQUESTS_UNDER_WAY = 16
+
 
 class RemoteFolder:
-    def __init__(self, url: str) -> None:
-        self._location = locate(url, None)
+    def __init__(self, url: str | Location, root: Location | None = None) -> None:
+        """Errors name `root`, the folder that the user gave."""
+        self._location = locate(url, None) if isinstance(url, str) else url
+        self._root = root or self._location
         self._filesystem = self._location.filesystem
+
+    @property
+    def is_object_store(self) -> bool:
+        """Such a store has no folders, and shows a file only once it is whole."""
+        return bool(self._filesystem.async_impl)
+
+    def subfolder(self, name: str) -> "RemoteFolder":
+        return RemoteFolder(self._location.child(name), self._root)
 
     def url_of(self, name: str) -> str:
         """Without credentials."""
@@ -22,68 +35,104 @@ class RemoteFolder:
         self.write(probe := f".cumulon-{uuid.uuid4().hex[:12]}", b"")
         self.remove(probe)
 
-    def listing(self, name: str) -> dict[str, int]:
-        """The size of each file below `name`, by its path in there."""
-        with self._using(name, "read") as at:
+    def listing(self) -> dict[str, int]:
+        """The size of each file below this folder, by its path in there."""
+        inside = f"{self._location.path.rstrip('/')}/"
+        with self._using("read"):
             self._filesystem.invalidate_cache()
-            found = self._filesystem.find(at.path, detail=True)
-        inside = (path for path in found if path.startswith(f"{at.path}/"))
-        return {path[len(at.path) + 1 :]: found[path]["size"] for path in inside}
+            found = self._filesystem.find(self._location.path, detail=True)
+        names = {p.removeprefix(inside): found[p]["size"] for p in found if p.startswith(inside)}
+        return {name: size for name, size in names.items() if is_inside(name)}
+
+    def files_at(self, name: str) -> list[str]:
+        """The file `name`, or those below a folder of that name."""
+        below = [f"{name}/{key}" for key in self.subfolder(name).listing()]
+        with self._using("read"):
+            return below + [name] * self._filesystem.isfile(self._path(name))
 
     def read(self, name: str) -> bytes | None:
-        with self._using(name, "read") as at, suppress(FileNotFoundError):
-            return bytes(self._filesystem.cat_file(at.path))
+        with self._using("read"), suppress(FileNotFoundError):
+            return bytes(self._filesystem.cat_file(self._path(name)))
         return None
 
     def write(self, name: str, content: bytes) -> None:
-        with self._using(name, "write") as at:
-            self._make_folders([at.path])
-            self._filesystem.pipe_file(at.path, content)
+        with self._using("write"):
+            self._make_folders([name])
+            self._filesystem.pipe_file(self._path(name), content)
 
-    def upload(self, local: Path, name: str) -> None:
-        """A file, or a folder. That is mirrored, and files of the same size are not sent again."""
-        if local.is_file():
-            self._put({name: local})
-            return
-        there = self.listing(name)
-        files = (path for path in local.rglob("*") if path.is_file())
-        here = {path.relative_to(local).as_posix(): path for path in files}
-        new = {key: path for key, path in here.items() if there.get(key) != path.stat().st_size}
-        # Files at the top say what the deeper ones mean, so they go first.
-        for is_deep in (False, True):
-            self._put({f"{name}/{k}": path for k, path in new.items() if ("/" in k) == is_deep})
-        for key in there.keys() - here.keys():
-            self.remove(f"{name}/{key}")
+    def create(self, name: str, content: bytes) -> bool:
+        """Write a file unless it exists. Of several that try at once, the store lets one."""
+        try:
+            with self._using("write"):
+                self._make_folders([name])
+                self._filesystem.pipe_file(self._path(name), content, mode="create")
+        except FileError:
+            # Each store has its own error for a file that exists.
+            if self.read(name) is None:
+                raise
+            return False
+        return True
 
-    def download(self, name: str, local: Path) -> None:
-        for key in self.listing(name):
-            if ".." not in key.split("/") and key == key.strip("/") != "":
-                with self._using(f"{name}/{key}", "read") as at:
-                    (local / key).parent.mkdir(parents=True, exist_ok=True)
-                    self._filesystem.get_file(at.path, str(local / key))
+    def upload(self, files: Mapping[str, Path]) -> None:
+        with self._using("write"):
+            self._make_folders(files)
+            self._each(lambda n: self._filesystem.put_file(str(files[n]), self._path(n)), files)
 
-    def remove(self, name: str) -> None:
-        """One file."""
-        with self._using(name, "remove") as at, suppress(FileNotFoundError):
-            self._filesystem.rm_file(at.path)
+    def download(self, names: Iterable[str], local: Path) -> None:
+        def get(name: str) -> None:
+            (local / name).parent.mkdir(parents=True, exist_ok=True)
+            self._filesystem.get_file(self._path(name), str(local / name))
 
-    def _put(self, files: dict[str, Path]) -> None:
-        if files:
-            paths = [self._location.child(name).path for name in files]
-            with self._using(next(iter(files)), "write"):
-                self._make_folders(paths)
-                self._filesystem.put([str(file) for file in files.values()], paths)
+        with self._using("read"):
+            self._each(get, names)
 
-    def _make_folders(self, paths: list[str]) -> None:
+    def move(self, targets: Mapping[str, str]) -> None:
+        """Give each file its new name. An object store copies it without sending it again."""
+
+        def move_one(name: str) -> None:
+            source, target = self._path(name), self._path(targets[name])
+            if self.is_object_store:
+                self._filesystem.cp_file(source, target)
+                self._filesystem.rm_file(source)
+            else:
+                self._filesystem.mv(source, target)
+
+        with self._using("write"):
+            self._make_folders(targets.values())
+            self._each(move_one, targets)
+
+    def remove(self, *names: str) -> None:
+        def remove_one(name: str) -> None:
+            with suppress(FileNotFoundError):
+                self._filesystem.rm_file(self._path(name))
+
+        with self._using("remove"):
+            self._each(remove_one, names)
+
+    def _path(self, name: str) -> str:
+        return self._location.child(name).path
+
+    def _each(self, action: Callable[[str], object], names: Iterable[str]) -> None:
+        threads = ThreadPoolExecutor(REQUESTS_UNDER_WAY if self.is_object_store else 1)
+        try:
+            list(threads.map(action, names))
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def _make_folders(self, names: Iterable[str]) -> None:
         """An object store has none, and would make a bucket of a misspelt name."""
-        if not self._filesystem.async_impl:
-            for folder in {path.rpartition("/")[0] for path in paths}:
+        if not self.is_object_store:
+            for folder in {self._path(name).rpartition("/")[0] for name in names}:
                 self._filesystem.makedirs(folder, exist_ok=True)
 
     @contextmanager
-    def _using(self, name: str, verb: str) -> Iterator[Location]:
+    def _using(self, verb: str) -> Iterator[None]:
         try:
-            yield self._location.child(name)
+            yield
         except Exception as error:  # Each filesystem has error types of its own.
-            cause = self._location.told(error)
-            raise FileError(f"cannot {verb} in {self._location}: {cause}") from None
+            raise FileError(f"cannot {verb} in {self._root}: {self._root.told(error)}") from None
+
+
+def is_inside(name: str) -> bool:
+    """Whether a name that came from the store is a file's, and stays below its folder."""
+    return not {"", ".", ".."} & set(name.split("/"))

@@ -1,16 +1,19 @@
 """Notices when the files behind a source change."""
 
-import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import xxhash
 
 from cumulon.tiles.formats.locations import Location
+from cumulon.tiles.formats.versions import Version, identity_of, stamp_of, version_of
 from cumulon.tiles.grid import Region, Tile
-from cumulon.tiles.sources import Source
+from cumulon.tiles.sources import Source, as_matrix
 
 MAX_FILES_CHECKED_EACH_READ = 16
+SAMPLED_BLOCKS, SAMPLED_EDGE = 16, 512
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,9 @@ class WatchedSource:
 
     source: Source
     files: tuple[Location, ...]
-    options: str
-    stamps: tuple[str, ...]
+    options: dict[str, Any]
+    """Those that `cm.load` was given."""
+    version: Version
     rereads_cheaply: bool
     on_driver: ClassVar[bool] = False
     density: ClassVar[None] = None
@@ -34,25 +38,56 @@ class WatchedSource:
         return self.source.dtype
 
     def read(self, region: Region) -> Tile:
+        # Many files, or a folder, would take too long; they are checked when the run ends.
+        is_quick = len(self.files) <= MAX_FILES_CHECKED_EACH_READ and not self.files[0].is_folder
+        tile: Tile | None = None
         try:
-            tile: Tile = self.source.read(region)
+            tile = self.source.read(region)
         finally:
-            # Many files, or a folder, would take too long; they are checked when the run ends.
-            if len(self.files) <= MAX_FILES_CHECKED_EACH_READ and not self.files[0].is_folder:
-                self.require_unchanged()
+            # After an error, a change is the likely cause.
+            if is_quick or tile is None:
+                self._require_stamps(tuple(map(stamp_of, self.files)))
+        assert tile is not None
         return tile
 
     def identity(self) -> str:
-        return hashlib.sha256(repr((self.options, self.stamps)).encode()).hexdigest()[:32]
+        contents = self._sample_values() if self._is_unlisted else identity_of(self.files)
+        return xxhash.xxh3_128_hexdigest(repr((sorted(self.options.items()), contents)).encode())
 
     def require_found(self) -> None:
         """That this process can read the files that `cm.load` found."""
-        self.require_unchanged()
+        if self.files[0].is_local or not self.files[0].is_folder:
+            self.require_unchanged()
         if not self.files[0].is_local:
-            # A remote folder has no stamp.
+            # Every node would take long to list a large store, which the driver does anyway.
             self.source.read((slice(0, 1), slice(0, 1)))
 
     def require_unchanged(self) -> None:
-        for file, stamp in zip(self.files, self.stamps, strict=True):
-            if file.stamp() != stamp:
+        version = version_of(self.files)
+        self._require_stamps(version.stamps)
+        is_same = not self._is_unlisted or self._first_values == self._sample_values()
+        if version != self.version or not is_same:
+            raise self.files[0].changed()
+
+    def _require_stamps(self, stamps: tuple[str, ...]) -> None:
+        for file, then, now in zip(self.files, self.version.stamps, stamps, strict=True):
+            if then != now:
                 raise file.changed()
+
+    @property
+    def _is_unlisted(self) -> bool:
+        """A Zarr array on a web server is known only by its values."""
+        return self.files[0].is_folder and self.files[0].is_http
+
+    @cached_property
+    def _first_values(self) -> str:
+        return self._sample_values()
+
+    def _sample_values(self) -> str:
+        """Blocks along the diagonal."""
+        shape, checksum = np.array(as_matrix(self.shape)), xxhash.xxh3_128()
+        corners = np.linspace(0, np.maximum(shape - SAMPLED_EDGE, 0), SAMPLED_BLOCKS, dtype=int)
+        for corner in np.unique(corners, axis=0):
+            rows, columns = map(slice, corner.tolist(), np.minimum(corner + SAMPLED_EDGE, shape))
+            checksum.update(self.source.read((rows, columns)).tobytes())
+        return checksum.hexdigest()

@@ -100,7 +100,7 @@ class DaskSession:
     ) -> Outcome:
         node, work, loop = command.node, command.work, asyncio.get_running_loop()
         folder = command.keeping.folder
-        if folder and not await sight.sees_folder(node, folder.parent):
+        if folder and not await sight.sees_folder(node, folder.path.parent):
             command = command._replace(keeping=command.keeping._replace(folder=None))
         source = work.source if isinstance(work, Load) else None
         sink = work.sink if isinstance(work, Write) else None

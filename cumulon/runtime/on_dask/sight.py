@@ -19,7 +19,7 @@ class Sight:
         self._answers: dict[Hashable, asyncio.Future[bool]] = {}
 
     async def reads(self, node: str, source: WatchedSource) -> bool:
-        """A file of the same path counts only if its size and time are the same too."""
+        """A file of the same path counts only if its size, time and a sample are the same too."""
         return await self._once(
             (node, id(source)), lambda: self._line.passes(node, source.require_found)
         )

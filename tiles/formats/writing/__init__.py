@@ -1,29 +1,22 @@
-"""Output files, which appear whole or not at all. A new format is a `Sink` and a row of `SINKS`."""
+"""Output files. A new format is a `Sink` and a row of `SINKS`."""
 
-import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import shutil
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cumulon.tiles.files import check_folder, make_folder, writing
+from cumulon.tiles.errors import FileError
 from cumulon.tiles.formats.writing.csv_sink import CsvSink
 from cumulon.tiles.formats.writing.npy_sink import NpySink
 from cumulon.tiles.formats.writing.parquet_sink import ParquetSink
-from cumulon.tiles.formats.writing.placing import (
-    check_free_space,
-    check_replaceable,
-    draft_folder,
-    put_in_place,
-)
 from cumulon.tiles.formats.writing.sink import Sink
 from cumulon.tiles.formats.writing.whole_sinks import MatrixMarketSink, NpzSink
 from cumulon.tiles.formats.writing.zarr_sink import ZarrSink
 from cumulon.tiles.sources import check_supported
+from cumulon.tiles.units import format_bytes
 
-__all__ = ["OUTPUT_FORMATS", "Sink", "open_sink"]
+__all__ = ["OUTPUT_FORMATS", "Sink", "make_sink"]
 
 SINKS: dict[str, type[Sink]] = {
     "npy": NpySink,
@@ -37,31 +30,23 @@ OUTPUT_FORMATS = tuple(SINKS)
 REGION_BYTES = 64 * 2**20
 
 
-@contextmanager
-def open_sink(
-    path: Path, format: str, shape: tuple[int, ...], dtype: DTypeLike, sparse: bool, entries: float
-) -> Iterator[Sink]:
-    """Yield a sink whose output takes the place of `path` on success, and is removed otherwise.
+def make_sink(
+    path: str, draft: Path, shape: tuple[int, ...], dtype: DTypeLike, sparse: bool, entries: float
+) -> Sink:
+    """A sink in the format of `draft`'s extension, unless its limit or the disk is too small.
 
-    `entries` estimates the stored entries of a sparse matrix.
+    It writes nothing yet. `entries` estimates the stored entries of a sparse matrix.
     """
     native = np.dtype(dtype).newbyteorder("=")
     check_supported(f"the output {path}", shape, native)
-    path = path.absolute()
-    draft = path.with_name(f".draft-{uuid.uuid4().hex[:12]}")
-    lengths = tuple(map(int, shape))
-    sink = SINKS[format](path, draft, lengths, native, sparse, REGION_BYTES // native.itemsize)
+    lengths, region_cells = tuple(map(int, shape)), REGION_BYTES // native.itemsize
+    sink = SINKS[draft.suffix[1:]](path, draft, lengths, native, sparse, region_cells)
     stored = min(entries, sink.size) if sparse else sink.size
     sink.check_limits(stored)
-    with ExitStack() as cleanup:
-        with writing(path):
-            check_folder(path.parent)
-            check_replaceable(path)
-            check_free_space(path, sink.disk_bytes(stored))
-            make_folder(path.parent)
-            cleanup.enter_context(draft_folder(draft))
-            sink.start()
-        yield sink
-        sink.finish()
-        with writing(path):
-            put_in_place(sink.output, path)
+    free_bytes = shutil.disk_usage(next(filter(Path.exists, draft.parents))).free
+    if (needed_bytes := sink.disk_bytes(stored)) > free_bytes:
+        raise FileError(
+            f"cannot write {path}: it needs about {format_bytes(needed_bytes)}, "
+            f"and the disk has {format_bytes(free_bytes)} free"
+        )
+    return sink

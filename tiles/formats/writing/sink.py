@@ -13,7 +13,6 @@ import numpy as np
 
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.files import writing
-from cumulon.tiles.formats.writing.placing import check_replaceable
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 from cumulon.tiles.sources import as_matrix
 
@@ -22,7 +21,8 @@ from cumulon.tiles.sources import as_matrix
 class Sink(ABC):
     """One output in the making. All its state is in the folder `draft`, so copies agree."""
 
-    path: Path
+    path: str
+    """For messages."""
     draft: Path
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -37,8 +37,8 @@ class Sink(ABC):
 
     @property
     def output(self) -> Path:
-        """The file or folder that will become `path`."""
-        return self.draft / f"output{self.path.suffix}"
+        """The file or folder that is committed."""
+        return self.draft / f"output{self.draft.suffix}"
 
     @property
     def regions(self) -> list[Region]:
@@ -64,16 +64,12 @@ class Sink(ABC):
             self._receipt(0).touch()
 
     def finish(self) -> None:
-        """Do all the work that remains, short of the final rename."""
+        """Do all the work that remains before the commit."""
         with writing(self.path):
-            if (finished := self.draft / "finished").exists():
-                return
             for number in range(1 if self.on_driver else self._region_count):
                 if not self._receipt(number).exists():
                     raise RunError(f"part {number} of the output {self.path} was never written")
             self._complete()
-            check_replaceable(self.path)
-            finished.touch()
 
     @abstractmethod
     def disk_bytes(self, entries: float) -> float:
