@@ -83,18 +83,9 @@ class Pairs:
         columns = [take_columns(cells, layout.width, [position]) for position in layout.positions]
         for chunks, column in zip(self._ids, columns, strict=False):
             chunks.append(as_ids(column))
-        if names := layout.names:
-            # Files that were joined keep their headers, whose names would be taken for ids.
-            same = [
-                pc.equal(as_ids(c), names[n])
-                for c, n in zip(columns, layout.positions, strict=True)
-            ]
-            if (
-                is_text(names[layout.positions[0]])
-                and (entry := pc.index(reduce(pc.and_, same), True).as_py()) >= 0
-            ):
-                line = line_of_row(text, layout.delimiter, first_line, entry)
-                raise BadValueError(f"the matrix file {file}, line {line}: the header is repeated")
+        if (entry := _repeated_header(layout, columns)) >= 0:
+            line = line_of_row(text, layout.delimiter, first_line, entry)
+            raise BadValueError(f"the matrix file {file}, line {line}: the header is repeated")
         if len(columns) == 2:
             self._values.append(np.ones(len(columns[0])))
             return
@@ -142,13 +133,17 @@ class Pairs:
                         text = _plain(blank_out(block, _COMMENT)[0], has_colons)
                     else:
                         text = "\n" * above + head.split("\n", above)[-1]
-                    yield (
-                        file,
-                        layout,
-                        line,
-                        blank_out(text, empty_row_pattern(layout.delimiter))[0],
-                    )
+                    text, _ = blank_out(text, empty_row_pattern(layout.delimiter))
+                    yield file, layout, line, text
                     line += text.count("\n")
+
+
+def _repeated_header(layout: PairLayout, columns: list[Any]) -> int:
+    """The entry that equals the header, as in files that were joined; or -1."""
+    if not layout.names or not is_text(layout.names[layout.positions[0]]):
+        return -1
+    names = [layout.names[position] for position in layout.positions]
+    return int(pc.index(reduce(pc.and_, map(pc.equal, map(as_ids, columns), names)), True).as_py())
 
 
 def _refuse_tags(file: Location, layout: PairLayout, first_line: int, text: str) -> None:
