@@ -48,7 +48,7 @@ class LocalPlace:
     is_remote = False
 
     def __init__(self, workdir: Path, is_shared: bool) -> None:
-        self.shown, self.folder = str(workdir), workdir.absolute() / OWN_FOLDER
+        self.shown, self.folder = str(workdir.absolute()), workdir.absolute() / OWN_FOLDER
         self._workdir, self._is_shared = workdir, is_shared
 
     @contextmanager
