@@ -16,6 +16,7 @@ from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
 from cumulon.tiles.grid import Index, Shape, Tiling
+from cumulon.tiles.merging import Merge, WideSum
 
 ROWS, COLUMNS, INNER = range(3)
 """A job's axes, in the order of a split."""
@@ -180,9 +181,14 @@ class Job:
         return self.gathers[0].op if self.gathers and len(self.finish.steps) == 1 else None
 
     @property
-    def merge(self) -> str | None:
+    def merge(self) -> Merge | None:
         """Only a bare gather can leave partial results: nothing has to be done with the total."""
-        return self.bare.merge if self.bare else None
+        if not self.bare or self.bare.merge != "add":
+            return self.bare.merge if self.bare else None
+        (step,) = self.finish.steps
+        if step.dtype.kind in "iu" or self.bare.working_dtype(step.dtype) != step.dtype:
+            return WideSum(step.dtype, step.origin, step.transposed)
+        return "add"
 
     @property
     def inner(self) -> int:

@@ -122,7 +122,8 @@ class Arange(Generated):
 
     def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
         positions = np.arange(region[1].start, region[1].stop)[None].astype(dtype)
-        tile: Tile = positions * np.array(self.step).astype(dtype) + dtype.type(self.start)
+        start, step = (np.array(value).astype(dtype) for value in (self.start, self.step))
+        tile: Tile = positions * step + start
         return tile
 
     def describe(self) -> str:

@@ -5,8 +5,11 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from cumulon.plans.checks import integer_product_warnings, require_closed_loops
+import numpy as np
+
+from cumulon.plans.checks import require_closed_loops
 from cumulon.plans.estimates import Estimates
 from cumulon.plans.fusion import stored_nodes
 from cumulon.plans.graph import Node, Scope, all_nodes, outline, post_order, transform
@@ -14,8 +17,9 @@ from cumulon.plans.jobs import Gathered, Job, Pipeline, Read, Step
 from cumulon.plans.leaves import Generated, Input
 from cumulon.plans.operators.gather import Gather
 from cumulon.plans.operators.loops import Loop, LoopResult, Tally, Variable
-from cumulon.plans.operators.products import MatMul, is_free_product
-from cumulon.plans.operators.tilewise import TileWise, Transpose
+from cumulon.plans.operators.products import is_free_product
+from cumulon.plans.operators.tilewise import Cast, TileWise, Transpose, ZeroSets
+from cumulon.plans.precision import Precision
 from cumulon.plans.rewrites import rewrite as rewrite_graph
 from cumulon.plans.rewrites.ordering import expand_powers
 from cumulon.plans.template import (
@@ -27,8 +31,12 @@ from cumulon.plans.template import (
     Template,
 )
 
-_View = tuple[Node, bool]
-"""A node, and whether it is seen transposed."""
+
+class _View(NamedTuple):
+    node: Node
+    transposed: bool
+    dtype: np.dtype[Any]
+    """What its values are wanted in."""
 
 
 def compile_graph(
@@ -45,7 +53,8 @@ def compile_graph(
 
     inputs = {node: node.op for node in nodes if isinstance(node.op, Input)}
     states = [node for node in nodes if isinstance(node.op, Variable | LoopResult)]
-    script = _Script(nodes, stored - {*inputs, *states}, estimates)
+    precision = Precision(roots)
+    script = _Script(nodes, stored - {*inputs, *states}, estimates, precision)
     computed = list(script.computed(()))
     numbers = {node: number for number, node in enumerate([*inputs, *computed, *states])}
 
@@ -54,9 +63,11 @@ def compile_graph(
     names |= dict(zip(roots, outputs, strict=True))
     names |= {node: op.name or f"input{numbers[node] + 1}" for node, op in inputs.items()}
     _make_distinct(names)
+    # An output that is kept wider for other jobs is rounded as it is delivered.
+    dtypes = {n: precision.kept_in(n) for n in numbers} | {root: root.dtype for root in roots}
     return Template(
         matrices=tuple(
-            StoredMatrix(names[n], n.shape, n.dtype, estimates.density(n), n.origin, n.runs)
+            StoredMatrix(names[n], n.shape, dtypes[n], estimates.density(n), n.origin, n.runs)
             for n in numbers
         ),
         inputs=tuple(inputs.values()),
@@ -67,7 +78,7 @@ def compile_graph(
         structure=_hash([outline(roots), [node in stored for node in nodes]]),
         rewrites=tuple(rewrites),
         sketches=tuple(estimates.sketches.values()),
-        warnings=tuple(integer_product_warnings(written)),
+        warnings=(),
     )
 
 
@@ -102,8 +113,10 @@ def _make_distinct(names: dict[Node, str]) -> None:
 class _Script:
     """Puts each job inside exactly the loops whose state it depends on."""
 
-    def __init__(self, nodes: list[Node], computed: set[Node], estimates: Estimates) -> None:
-        self._estimates = estimates
+    def __init__(
+        self, nodes: list[Node], computed: set[Node], estimates: Estimates, precision: Precision
+    ) -> None:
+        self._estimates, self._precision = estimates, precision
         self._members: defaultdict[Scope, list[Node]] = defaultdict(list)
         self._results: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
         self._script: list[Instruction] = []
@@ -145,47 +158,61 @@ class _Script:
                 self._script.append(LoopEnd(block, start))
             else:
                 self._jobs += 1
-                finish = _JobBuilder(node, numbers, self._estimates).pipeline((node, False))
+                finish = _JobBuilder(node, numbers, self._estimates, self._precision).finish()
                 self._script.append(Job(self._jobs, numbers[node], finish, node.runs))
 
 
 class _JobBuilder:
     """Writes down everything between one stored node and the stored nodes below it."""
 
-    def __init__(self, root: Node, numbers: Mapping[Node, int], estimates: Estimates) -> None:
-        self._root, self._estimates = root, estimates
-        self._numbers = numbers
+    def __init__(
+        self, root: Node, numbers: Mapping[Node, int], estimates: Estimates, precision: Precision
+    ) -> None:
+        self._root, self._numbers = root, numbers
+        self._estimates, self._precision = estimates, precision
 
-    def pipeline(self, last: _View) -> Pipeline:
-        views = post_order([self._skip_transposes(last)], self._operands)
+    def finish(self) -> Pipeline:
+        return self._pipeline(self._view(self._root, False, self._precision.kept_in(self._root)))
+
+    def _pipeline(self, last: _View) -> Pipeline:
+        views = post_order([last], self._operands)
         positions = {view: position for position, view in enumerate(views)}
         steps = []
-        for node, transposed in views:
-            operands = tuple(positions[view] for view in self._operands((node, transposed)))
+        for view in views:
+            node, transposed, dtype = view
+            operands = tuple(positions[operand] for operand in self._operands(view))
             shape = (node.shape[1], node.shape[0]) if transposed else node.shape
-            op, flips = self._op(node, transposed)
-            sparse = isinstance(op, TileWise) and node.is_sparse
-            zero_sets = op.zero_sets(node.inputs) if isinstance(op, TileWise) and sparse else ()
+            is_cast = dtype != self._own_dtype(node)
+            op, flips = (Cast(dtype.name), False) if is_cast else self._op(node, transposed)
+            zero_sets: ZeroSets = ()
+            if isinstance(op, TileWise) and node.is_sparse:
+                zero_sets = op.zero_sets([node] if is_cast else node.inputs)
             density = self._estimates.density(node)
-            steps.append(
-                Step(op, operands, shape, node.dtype, density, flips, node.origin, zero_sets)
-            )
+            steps.append(Step(op, operands, shape, dtype, density, flips, node.origin, zero_sets))
         return Pipeline(tuple(steps))
 
     def _is_read(self, node: Node) -> bool:
         return node in self._numbers and node != self._root
 
-    def _skip_transposes(self, view: _View) -> _View:
-        node, transposed = view
+    def _own_dtype(self, node: Node) -> np.dtype[Any]:
+        precision = self._precision
+        return precision.kept_in(node) if self._is_read(node) else precision.made_in(node)
+
+    def _view(self, node: Node, transposed: bool, dtype: np.dtype[Any]) -> _View:
         while isinstance(node.op, Transpose) and not self._is_read(node):
             node, transposed = node.inputs[0], not transposed
-        return node, transposed
+        return _View(node, transposed, dtype)
+
+    def _inputs(self, node: Node, transposed: bool) -> list[_View]:
+        return [self._view(o, transposed, self._precision.read_in(o, node)) for o in node.inputs]
 
     def _operands(self, view: _View) -> list[_View]:
-        node, transposed = view
+        node, transposed, dtype = view
+        if dtype != (own := self._own_dtype(node)):
+            return [_View(node, transposed, own)]
         if self._is_read(node) or not isinstance(node.op, TileWise):
             return []
-        return [self._skip_transposes((operand, transposed)) for operand in node.inputs]
+        return self._inputs(node, transposed)
 
     def _op(
         self, node: Node, transposed: bool
@@ -194,11 +221,11 @@ class _JobBuilder:
         if self._is_read(node):
             return Read(self._numbers[node]), transposed
         # Fusion bounds how deeply gathers nest, and so this recursion.
-        if transposed and is_free_product(node):
-            operands = (self.pipeline((operand, True)) for operand in node.inputs[::-1])
-            return Gathered(MatMul(), tuple(operands)), False
         if isinstance(node.op, Gather):
-            operands = (self.pipeline((operand, False)) for operand in node.inputs)
-            return Gathered(node.op, tuple(operands)), transposed
+            swaps = transposed and is_free_product(node)
+            operands = map(self._pipeline, self._inputs(node, swaps)[:: -1 if swaps else 1])
+            return Gathered(node.op, tuple(operands)), transposed and not swaps
+        if isinstance(node.op, Cast):
+            return Cast(self._own_dtype(node).name), False
         assert isinstance(node.op, Generated | TileWise)
         return node.op, transposed and isinstance(node.op, Generated)

@@ -1,26 +1,29 @@
 """Products of tiles. The same tiles give the same bits on any node of one CPU type."""
 
-from collections.abc import Iterable
-from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from cumulon.tiles.exact_sums import ExactSum
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.memory_limit import hold, require_bytes
+from cumulon.tiles.merging import merge_in_order as merge_in_order
 from cumulon.tiles.sparse import (
     AnyTile,
     as_csr,
     as_dense,
-    compact,
     entry_rows,
     is_sparse,
     tile_bytes,
+    with_values,
 )
 from cumulon.tiles.sparse_products import sparse_product, sparse_sum
 
 MASKED_CHUNK_ELEMENTS = 2**16
 """Of each operand, gathered at once: few enough to stay in cache."""
+
+Total: TypeAlias = AnyTile | ExactSum
+"""A tile that is being summed. It is an `ExactSum` for integers."""
 
 
 class Multiplier:
@@ -39,14 +42,19 @@ class Multiplier:
         self._dtype, self._sparse, self._symmetric = dtype, sparse, symmetric
         self._scratch = np.empty(0, dtype)
 
-    def add_product(self, total: AnyTile | None, left: AnyTile, right: AnyTile) -> AnyTile:
+    def add_product(self, total: Total | None, left: AnyTile, right: AnyTile) -> Total:
         """Return `total + left @ right`, in place once there is a dense total."""
         left, right = _usable(left, self._sparse[0], right), _usable(right, self._sparse[1], left)
         dense_bytes = left.shape[0] * right.shape[1] * self._dtype.itemsize
         if not (is_sparse(left) and is_sparse(right)):
             require_bytes(dense_bytes)
+        if self._dtype.kind in "iu":
+            total = total or ExactSum(self._dtype)
+            count = min(tile.nnz if is_sparse(tile) else left.shape[1] for tile in (left, right))
+            total.add_terms(integer_product, [left, right], min(int(count), int(left.shape[1])))
+            return total
         if is_sparse(left) or is_sparse(right):
-            product = self._sparse_product(left, right)
+            product = _sparse_product(left, right, self._dtype)
         else:
             product = self._dense_product(left, right, keep=total is None or is_sparse(total))
         if total is None:
@@ -57,13 +65,6 @@ class Multiplier:
             require_bytes(tile_bytes(total) + tile_bytes(product))
             total = sparse_sum(total, product) if is_sparse(product) else total + product
         return hold(as_dense(total) if tile_bytes(total) > dense_bytes else total)
-
-    def _sparse_product(self, left: AnyTile, right: AnyTile) -> AnyTile:
-        dtype = np.promote_types(self._dtype, "f4") if self._dtype.kind == "f" else self._dtype
-        left, right = left.astype(dtype, copy=False), right.astype(dtype, copy=False)
-        are_sparse = is_sparse(left) and is_sparse(right)
-        product = sparse_product(left, right) if are_sparse else left @ right
-        return product if dtype == self._dtype else as_dense(product).astype(self._dtype)
 
     def _dense_product(self, left: Tile, right: Tile, keep: bool) -> Tile:
         # NumPy turns X @ X.T into SYRK, which rounds otherwise than GEMM, but only if both sides
@@ -79,13 +80,36 @@ class Multiplier:
                 self._scratch = np.empty(size, self._dtype)
             product = self._scratch[:size].reshape(shape)
         if self._dtype.kind != "f":
-            product[...] = _exact_product(left, right)
+            product[...] = integer_product(left, right, np.dtype(np.int64))
         elif self._dtype == np.float16:
             product[...] = np.matmul(left, right, dtype=np.float32)
         else:
             # SciPy's GEMM could add in place, but it holds the GIL and would stall tile serving.
             np.matmul(left, right, out=product, dtype=self._dtype)
         return product
+
+
+class NanKeepingMultiplier(Multiplier):
+    """Treats the zeros of sparse tiles as NumPy would: times NaN or infinity, they are NaN."""
+
+    def add_product(self, total: Total | None, left: AnyTile, right: AnyTile) -> Total:
+        total = super().add_product(total, left, right)
+        for side, (zeros, partner) in enumerate([(left, right), (right.T, left.T)]):
+            values = partner.data if is_sparse(partner) else partner
+            if self._sparse[side] and not np.isfinite(values).all():
+                require_bytes(3 * left.shape[0] * right.shape[1] * np.dtype(float).itemsize)
+                is_odd = ~np.isfinite(as_dense(partner))
+                meets_zero = (zeros != 0).astype(float) @ is_odd < is_odd.sum(axis=0)
+                total = as_dense(total)
+                total[meets_zero.T if side else meets_zero] = np.nan
+        return total
+
+
+def _sparse_product(left: AnyTile, right: AnyTile, dtype: np.dtype[Any]) -> AnyTile:
+    working = np.promote_types(dtype, "f4") if dtype.kind == "f" else dtype
+    left, right = left.astype(working, copy=False), right.astype(working, copy=False)
+    product = sparse_product(left, right) if is_sparse(left) and is_sparse(right) else left @ right
+    return product if working == dtype else as_dense(product).astype(dtype)
 
 
 def _usable(tile: AnyTile, of_sparse_matrix: bool, partner: AnyTile) -> AnyTile:
@@ -97,7 +121,30 @@ def _usable(tile: AnyTile, of_sparse_matrix: bool, partner: AnyTile) -> AnyTile:
     return as_csr(tile)
 
 
-def product_at_entries(pattern: AnyTile, left: Tile, right: Tile, dtype: np.dtype[Any]) -> Tile:
+def add_masked_product(total: Total | None, tiles: list[AnyTile], dtype: np.dtype[Any]) -> Total:
+    """Of (mask, left, right): `total + left @ right`, where the mask is not zero."""
+    mask, left, right = tiles
+    mask = mask.tocsr() if is_sparse(mask) else mask
+
+    def multiply(left: Tile, right: Tile, dtype: np.dtype[Any]) -> AnyTile:
+        if is_sparse(mask):
+            return with_values(mask, _product_at_entries(mask, left, right, dtype))
+        if dtype.kind in "iu":
+            product = integer_product(left, right, dtype)
+        else:
+            product = Multiplier(dtype).add_product(None, left, right)
+        product[mask == 0] = 0
+        return product
+
+    if dtype.kind in "iu":
+        total = total or ExactSum(dtype)
+        total.add_terms(multiply, [as_dense(left), as_dense(right)], left.shape[1])
+        return total
+    product = multiply(as_dense(left), as_dense(right), dtype)
+    return product if total is None else total + product
+
+
+def _product_at_entries(pattern: AnyTile, left: Tile, right: Tile, dtype: np.dtype[Any]) -> Tile:
     """The values of `left @ right` at the entries of a CSR tile."""
     rows, columns = entry_rows(pattern), pattern.indices
     left, right = left.astype(dtype, copy=False), right.T.astype(dtype, copy=False)
@@ -111,11 +158,11 @@ def product_at_entries(pattern: AnyTile, left: Tile, right: Tile, dtype: np.dtyp
     return values
 
 
-def _exact_product(left: Tile, right: Tile) -> Tile:
-    """An integer product modulo 2**64, by BLAS: NumPy's own integer loop is far slower.
-
-    Operands are cut into digits so short that doubles hold every sum of their products exactly.
-    """
+def integer_product(left: AnyTile, right: AnyTile, dtype: np.dtype[Any]) -> AnyTile:
+    """A product that is known to fit `dtype` and int64. Dense tiles go to BLAS, as NumPy's own
+    integer loop is far slower: in digits so short that doubles hold every sum of their products."""
+    if is_sparse(left) or is_sparse(right):
+        return _sparse_product(left, right, dtype)
     bits = (53 - left.shape[1].bit_length()) // 2
     total = np.zeros((left.shape[0], right.shape[1]), np.int64)
     right_digits = _digits(right, bits)
@@ -133,18 +180,3 @@ def _digits(tile: Tile, bits: int) -> list[Tile]:
         digits.append((rest & (2**bits - 1)).astype(float))
         rest >>= bits
     return [*digits, rest.astype(float)]
-
-
-def merge_in_order(parts: Iterable[AnyTile], ufunc_name: str = "add") -> AnyTile:
-    """Combine partial results by index, leaving each as it was."""
-    first, *rest = parts
-    if not rest:
-        return first
-    if all(map(is_sparse, (first, *rest))):
-        # Only products have sparse parts.
-        return compact(reduce(sparse_sum, rest, first))
-    ufunc = getattr(np, ufunc_name)
-    total = ufunc(as_dense(first), as_dense(rest[0]))
-    for part in rest[1:]:
-        ufunc(total, as_dense(part), out=total)
-    return total

@@ -4,8 +4,34 @@ from typing import Any
 
 import numpy as np
 
+from cumulon.tiles.exact_sums import ExactSum
 from cumulon.tiles.grid import Tile
+from cumulon.tiles.integers import require_fit
+from cumulon.tiles.kernels import Total
 from cumulon.tiles.sparse import AnyTile, entry_rows, is_sparse
+
+
+def fold_columns(
+    ufunc: np.ufunc, total: Total | None, tile: AnyTile, dtype: np.dtype[Any]
+) -> Total:
+    """The row `total`, joined with the tile's reduced columns."""
+    if ufunc is not np.add or dtype.kind not in "iu":
+        row = reduce_columns(ufunc, tile, dtype)[None]
+        return row if total is None else ufunc(total, row)
+    if not np.can_cast(tile.dtype, dtype):
+        require_fit(tile, dtype)
+        tile = tile.astype(dtype)
+    total = total or ExactSum(dtype)
+    if tile.dtype.itemsize <= 4:
+        # Fewer than 2**31 such terms fit int64, which spares a look at their sizes.
+        total.add(_column_sums(tile, np.dtype(np.int64)))
+    else:
+        total.add_terms(_column_sums, [tile], int(tile.shape[0]))
+    return total
+
+
+def _column_sums(tile: AnyTile, dtype: np.dtype[Any]) -> Tile:
+    return reduce_columns(np.add, tile, dtype)[None]
 
 
 def reduce_columns(ufunc: np.ufunc, tile: AnyTile, dtype: np.dtype[Any]) -> Tile:

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from cumulon.language.labels import is_pandas
 from cumulon.language.origins import user_line
 from cumulon.tiles.errors import BadTypeError, CumulonError, from_numpy
+from cumulon.tiles.integers import require_fit
 from cumulon.tiles.sparse import whole_sparse
 
 
@@ -24,6 +25,8 @@ def copy_of(data: Any, dtype: DTypeLike | None) -> Any:
             return whole_sparse(data.copy()) if data.ndim == 2 else data.toarray()
         if is_pandas(data) and dtype is None:
             return _from_pandas(data)
+        if dtype is not None and np.dtype(dtype).kind in "iu":
+            require_fit(np.asarray(data), np.dtype(dtype))
         return np.array(data, dtype)
     except CumulonError:
         raise

@@ -16,7 +16,7 @@ from cumulon.language.views import View
 from cumulon.plans.estimates import estimated_density
 from cumulon.plans.graph import Node
 from cumulon.plans.leaves import Input, Leaf
-from cumulon.plans.operators.products import matmul
+from cumulon.plans.operators.products import MatMul, matmul
 from cumulon.plans.operators.tilewise import Ufunc, cast, sparse_if_diagonal, transpose
 from cumulon.tiles.errors import BadTypeError, BadValueError, from_numpy, real_number
 from cumulon.tiles.sources import ArraySource, as_matrix, check_supported
@@ -441,6 +441,6 @@ def multiply(left: Matrix, right: Matrix, split: tuple[int, int, int] | None = N
         right, _ = aligned(right, 0, left.labels[-1])
     shape, labels = left.shape[:-1] + right.shape[1:], left.labels[:-1] + right.labels[1:]
     if right.ndim == 2:
-        return Matrix(matmul(left.node, right.node, origin, split=split), shape, labels)
+        return Matrix(matmul(left.node, right.node, origin, op=MatMul(split)), shape, labels)
     # A vector is held as a row, and so is the result.
     return Matrix(transpose(matmul(left.node, transpose(right.node), origin)), shape, labels)

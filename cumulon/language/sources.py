@@ -10,7 +10,15 @@ from numpy.typing import DTypeLike
 from cumulon.language.matrix import Matrix, as_dtype
 from cumulon.language.origins import user_line
 from cumulon.plans.leaves import Arange, Eye, Full, Input
-from cumulon.tiles.errors import BadTypeError, BadValueError, from_numpy, real_number, whole_number
+from cumulon.tiles.errors import (
+    BadTypeError,
+    BadValueError,
+    OutOfRangeError,
+    from_numpy,
+    real_number,
+    whole_number,
+)
+from cumulon.tiles.integers import require_fit
 from cumulon.tiles.sources import check_supported
 
 ShapeLike = int | Iterable[int]
@@ -31,6 +39,8 @@ def full(shape: ShapeLike, fill_value: Any, dtype: DTypeLike | None = None) -> M
     if isinstance(fill_value, Matrix) or np.ndim(fill_value):
         raise BadTypeError(f"{user_line()}: fill_value must be one number")
     try:
+        if dtype is not None:
+            require_fit(np.asarray(fill_value), np.dtype(dtype))
         value = np.full((), fill_value, dtype)
     except (ValueError, TypeError, OverflowError) as error:
         raise from_numpy(error, user_line()) from None
@@ -65,9 +75,15 @@ def arange(
     )
     if kind.kind == "b":
         raise BadTypeError(f"{origin}: arange makes numbers, not booleans")
-    # As in NumPy, the step is the difference of the first two values once they are rounded.
-    first, second = np.array([start, start + step]).astype(kind).tolist()
     length = max(0, math.ceil((stop - start) / step))
+    # As in NumPy, the step is the difference of the first two values once they are rounded.
+    if kind.kind == "f":
+        first, second = np.array([start, start + step]).astype(kind).tolist()
+    else:
+        first, second = int(start), int(start + step)
+        ends, limits = (first, first + (length - 1) * (second - first)), np.iinfo(kind)
+        if length and not limits.min <= min(ends) <= max(ends) <= limits.max:
+            raise OutOfRangeError(f"{origin}: {ends[0]} to {ends[1]} does not fit {kind}")
     return Matrix.from_leaf(Arange(first, second - first), as_shape(length), kind)
 
 

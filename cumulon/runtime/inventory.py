@@ -11,6 +11,7 @@ from cumulon.plans.lineage import Box
 from cumulon.runtime.messages import ClusterNode
 from cumulon.runtime.routes import NOBODY, RouteMap, TileRead, find_read
 from cumulon.tiles.grid import Mask
+from cumulon.tiles.merging import Merge
 from cumulon.tiles.store import WHOLE, TileKey
 
 _PRIMARY, _TRANSIENT = 0, 1
@@ -36,7 +37,7 @@ class Inventory:
         self._addresses: list[str] = []
         self._places: dict[str, tuple[int, int]] = {}
         self._holders: dict[int, NDArray[np.int32]] = {}
-        self._merges: dict[int, str] = {}
+        self._merges: dict[int, Merge] = {}
         self._merged: set[int] = set()
         """Instances of which some tile may be whole."""
         for node in nodes:

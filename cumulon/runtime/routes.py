@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.tiles.merging import Merge
 from cumulon.tiles.store import TileKey
 
 NOBODY = -1
@@ -26,8 +27,8 @@ HERE = Route(None, None)
 class TileRead(NamedTuple):
     parts: list[tuple[TileKey, Route]]
     """The tile itself, or its partial results in order."""
-    merge: str
-    """The ufunc that joins them."""
+    merge: Merge
+    """How they are joined."""
 
 
 class RouteMap(NamedTuple):
@@ -40,7 +41,7 @@ class RouteMap(NamedTuple):
     holders: NDArray[np.int32]
     """Node numbers by (home or other store, layer, row, column), for the layers to be read."""
     addresses: Sequence[str]
-    merge: str
+    merge: Merge
 
     def read(self, row: int, column: int) -> TileRead | None:
         i, j = row - self.top, column - self.left

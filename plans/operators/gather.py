@@ -10,7 +10,9 @@ import numpy as np
 
 from cumulon.plans.graph import Operator, Sized
 from cumulon.tiles.canvas import Canvas
+from cumulon.tiles.exact_sums import ExactSum
 from cumulon.tiles.grid import Grid, Index, Mask, even_cuts, region_shape
+from cumulon.tiles.kernels import Total
 from cumulon.tiles.sparse import AnyTile
 
 
@@ -51,6 +53,16 @@ class Frame(NamedTuple):
         cuts = even_cuts(self.inner_tiles, self.parts)
         return range(cuts[part], cuts[part + 1])
 
+    def finished(self, total: Total, flipped: bool = False) -> AnyTile:
+        """A sum as a tile, or its transpose. A partial result stays as wide as it was summed."""
+        if isinstance(total, ExactSum):
+            if self.parts > 1:
+                return total.partial(flipped)
+            total = total.total()
+        elif self.parts == 1:
+            total = total.astype(self.result.dtype, copy=False)
+        return total.T.copy() if flipped else total
+
     def canvases(self, wanted: Sequence[Index]) -> dict[Index, Canvas]:
         grid, dtype, sparse = self.result
         return {at: Canvas(region_shape(grid.region(*at)), dtype, sparse) for at in wanted}
@@ -65,6 +77,10 @@ class Term(NamedTuple):
     """Whatever `combine` needs to place it."""
 
 
+def double_if_real(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(float) if dtype.kind == "f" else dtype
+
+
 Fed = Iterable[tuple[Term, list[AnyTile]]]
 
 
@@ -76,6 +92,10 @@ class Gather(Operator, ABC):
     def merge(self) -> str | None:
         """The ufunc that joins partial results. Without one, the inner axis cannot be split."""
         return None
+
+    def working_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """What a result of that dtype is accumulated in."""
+        return dtype
 
     @property
     def on_primary(self) -> bool:

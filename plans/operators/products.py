@@ -8,11 +8,19 @@ from typing import Any
 import numpy as np
 
 from cumulon.plans.graph import Form, Node, Operator, Sized, entries, fill
-from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Term
+from cumulon.plans.operators.gather import (
+    Access,
+    Axis,
+    Contraction,
+    Fed,
+    Frame,
+    Term,
+    double_if_real,
+)
 from cumulon.plans.operators.tilewise import Transpose
 from cumulon.tiles.grid import Index
-from cumulon.tiles.kernels import Multiplier, product_at_entries
-from cumulon.tiles.sparse import AnyTile, as_dense, is_sparse, with_values
+from cumulon.tiles.kernels import Multiplier, NanKeepingMultiplier, Total, add_masked_product
+from cumulon.tiles.sparse import AnyTile
 
 MAX_EXPONENT = 10_000
 """In an untrusted graph."""
@@ -30,7 +38,7 @@ class Product(Contraction):
     """Computed in the node's dtype."""
 
     @property
-    def merge(self) -> str:
+    def merge(self) -> str | None:
         return "add"
 
 
@@ -64,19 +72,52 @@ class MatMul(Product):
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
         sparse = frame.operands[0].sparse, frame.operands[1].sparse
-        multiplier = Multiplier(frame.result.dtype, sparse)
-        totals: dict[Index, AnyTile] = {}
+        multiplier = self._multiplier(self.working_dtype(frame.result.dtype), sparse)
+        totals: dict[Index, Total] = {}
         for (_, index), tiles in fed:
             totals[index] = multiplier.add_product(totals.get(index), *tiles)
-        return totals
+        return {index: frame.finished(totals.pop(index)) for index in list(totals)}
+
+    def _multiplier(self, dtype: np.dtype[Any], sparse: tuple[bool, bool]) -> Multiplier:
+        return Multiplier(dtype, sparse)
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"({operands[0]} @ {operands[1]})"
 
 
 @dataclass(frozen=True)
+class MovedMatMul(MatMul):
+    """A product that a rewrite has made, with what it must keep of the expression as written."""
+
+    is_sum: bool = False
+    """It stands for a sum of float32 or float16, so it accumulates in float64."""
+    keeps_nan: bool = False
+    """It stands for (S / d) @ v, where an absent entry over a zero is NaN. So sparse zeros do not
+    cancel NaN and infinity."""
+
+    def working_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return double_if_real(dtype) if self.is_sum else dtype
+
+    def _multiplier(self, dtype: np.dtype[Any], sparse: tuple[bool, bool]) -> Multiplier:
+        return (NanKeepingMultiplier if self.keeps_nan else Multiplier)(dtype, sparse)
+
+
+def moved(*ops: Operator, is_sum: bool = False, keeps_nan: bool = False) -> MatMul:
+    """A product with those duties, and any that the operators have."""
+    for op in ops:
+        if isinstance(op, MovedMatMul):
+            is_sum, keeps_nan = is_sum or op.is_sum, keeps_nan or op.keeps_nan
+    return MovedMatMul(None, is_sum, keeps_nan) if is_sum or keeps_nan else MatMul()
+
+
+@dataclass(frozen=True)
 class Gram(Product):
     """X.T @ X. A tile below the diagonal is the transpose of one above it."""
+
+    written: MatMul = MatMul()
+
+    def working_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return self.written.working_dtype(dtype)
 
     def density(self, node: Node) -> float | None:
         (operand,) = node.inputs
@@ -96,11 +137,11 @@ class Gram(Product):
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
         sparse = frame.operands[0].sparse
-        multiplier = Multiplier(frame.result.dtype, (sparse, sparse), symmetric=True)
-        totals: dict[Index, AnyTile] = {}
+        multiplier = Multiplier(self.working_dtype(frame.result.dtype), (sparse, sparse), True)
+        totals: dict[Index, Total] = {}
         for (_, index), (left, right) in fed:
             totals[index] = multiplier.add_product(totals.get(index), left.T, right)
-        return {(i, j): totals[i, j] if i <= j else totals[j, i].T.copy() for i, j in wanted}
+        return {(i, j): frame.finished(totals[min(i, j), max(i, j)], i > j) for i, j in wanted}
 
     def describe(self, operands: Sequence[str]) -> str:
         (name,) = operands
@@ -129,18 +170,10 @@ class MaskedProduct(Product):
             yield [Term(((0, (i, j)), (1, (i, k)), (2, (k, j))), (i, j)) for i, j in wanted]
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
-        dtype = frame.result.dtype
-        totals: dict[Index, AnyTile] = {}
-        for (_, index), (mask, left, right) in fed:
-            if is_sparse(mask):
-                mask = mask.tocsr()
-                values = product_at_entries(mask, as_dense(left), as_dense(right), dtype)
-                product = with_values(mask, values)
-            else:
-                product = Multiplier(dtype).add_product(None, left, right)
-                product[mask == 0] = 0
-            totals[index] = totals[index] + product if index in totals else product
-        return totals
+        totals: dict[Index, Total] = {}
+        for (_, index), tiles in fed:
+            totals[index] = add_masked_product(totals.get(index), tiles, frame.result.dtype)
+        return {index: frame.finished(total) for index, total in totals.items()}
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"({operands[1]} @ {operands[2]} at {operands[0]})"
@@ -173,11 +206,11 @@ def matmul(
     right: Node,
     origin: str,
     dtype: np.dtype[Any] | None = None,
-    split: tuple[int, int, int] | None = None,
+    op: MatMul = MatMul(),
 ) -> Node:
     if dtype is None:
         dtype = np.result_type(left.dtype, right.dtype)
-    return Node(MatMul(split), (left, right), (left.shape[0], right.shape[1]), dtype, origin)
+    return Node(op, (left, right), (left.shape[0], right.shape[1]), dtype, origin)
 
 
 def is_free_product(node: Node) -> bool:

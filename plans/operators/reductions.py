@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 
 from cumulon.plans.graph import Form, Node, Sized, entries
-from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Term
+from cumulon.plans.operators.gather import (
+    Access,
+    Axis,
+    Contraction,
+    Fed,
+    Frame,
+    Term,
+    double_if_real,
+)
 from cumulon.tiles.grid import Index, Tile
-from cumulon.tiles.reducing import locate_extremes, reduce_columns
+from cumulon.tiles.kernels import Total
+from cumulon.tiles.reducing import fold_columns, locate_extremes
 
 REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -55,13 +64,15 @@ class Fold(Reduction):
     def merge(self) -> str:
         return REDUCTIONS[self.name].__name__
 
+    def working_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return double_if_real(dtype) if self.name == "sum" else dtype
+
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
-        ufunc = REDUCTIONS[self.name]
-        totals: dict[Index, Tile] = {}
+        ufunc, dtype = REDUCTIONS[self.name], self.working_dtype(frame.result.dtype)
+        totals: dict[Index, Total] = {}
         for (_, (_, j)), (tile,) in fed:
-            row = reduce_columns(ufunc, tile, frame.result.dtype)[None]
-            totals[0, j] = ufunc(totals[0, j], row) if (0, j) in totals else row
-        return totals
+            totals[0, j] = fold_columns(ufunc, totals.get((0, j)), tile, dtype)
+        return {index: frame.finished(total) for index, total in totals.items()}
 
 
 @dataclass(frozen=True)

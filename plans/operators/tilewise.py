@@ -13,6 +13,7 @@ from cumulon.plans.graph import ONE_OR_MORE, Form, Node, Operator, Sized, entrie
 from cumulon.plans.leaves import Eye, Scalar
 from cumulon.tiles.elementwise import apply_sparse
 from cumulon.tiles.grid import Tile
+from cumulon.tiles.integers import can_fail, require_fit, require_true_result
 from cumulon.tiles.sparse import AnyTile, as_dense, can_be_sparse
 
 Constant = Scalar | np.generic
@@ -61,7 +62,7 @@ class TileWise(Operator, ABC):
 
     def zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
         if all(node.is_sparse for node in operands):
-            with np.errstate(all="ignore"), suppress(ValueError):
+            with np.errstate(all="ignore"), suppress(ValueError, OverflowError):
                 if self.apply([np.zeros(1, node.dtype) for node in operands])[0] == 0:
                     return (tuple(range(len(operands))),)
         return ()
@@ -106,6 +107,10 @@ class Ufunc(TileWise):
         self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
     ) -> Tile:
         function = getattr(np, self.name)
+        if can_fail(self.name) and any(array.dtype.kind != "f" for array in arrays):
+            dtype = function(*self.arguments([np.empty(0, array.dtype) for array in arrays])).dtype
+            if dtype.kind in "iu":
+                require_true_result(self.name, self.arguments(arrays), dtype)
         has_absent = self.name == "multiply" and any(sparse)
         if spare is not None and isinstance(function, np.ufunc) and not has_absent:
             result: Tile = function(*self.arguments(arrays), out=spare)
@@ -172,6 +177,7 @@ class Cast(TileWise):
     def apply(
         self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
     ) -> Tile:
+        require_fit(arrays[0], np.dtype(self.dtype_name))
         return arrays[0].astype(self.dtype_name)
 
     def describe(self, operands: Sequence[str]) -> str:
@@ -189,7 +195,14 @@ class AtEntries(TileWise):
     def apply(
         self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
     ) -> Tile:
-        values = self.inner.apply(arrays[1:], self.sparse)
+        try:
+            values = self.inner.apply(arrays[1:], self.sparse)
+        except OverflowError:
+            # Only the mask's entries count: elsewhere the operands have not been computed.
+            is_entry, *operands = np.broadcast_arrays(arrays[0] != 0, *arrays[1:])
+            entries = self.inner.apply([operand[is_entry] for operand in operands], self.sparse)
+            values = np.zeros(is_entry.shape, entries.dtype)
+            values[is_entry] = entries
         return np.where(arrays[0] != 0, values, values.dtype.type(0))
 
     def zero_sets(self, operands: Sequence[Node]) -> ZeroSets:

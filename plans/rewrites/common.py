@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cumulon.plans.graph import Node, all_nodes, fill
-from cumulon.plans.operators.products import Gram, is_symmetric_product, matmul
-from cumulon.plans.operators.tilewise import Transpose, transpose
+from cumulon.plans.operators.products import Gram, MatMul, is_symmetric_product, matmul, moved
+from cumulon.plans.operators.tilewise import Transpose, transpose, untransposed
 from cumulon.plans.rewrites.chains import Bracketing, Factor
 
 MAX_USEFUL_DENSITY = 0.5
@@ -34,7 +34,12 @@ def graph_flops(roots: Sequence[Node]) -> float:
 
 
 def can_regroup(part: Node, whole: Node) -> bool:
-    """Integers wrap and booleans saturate, so their products cannot move to another dtype."""
+    """Integers overflow and booleans saturate, so their products cannot move to another dtype. A
+    product over an empty axis is zeros, which make NaN of a later factor's infinity."""
+    base = untransposed(part)
+    has_duties = moved(base.op) not in (MatMul(), moved(whole.op))
+    if has_duties or (isinstance(base.op, MatMul) and not base.inputs[0].shape[1]):
+        return False
     return part.dtype == whole.dtype or part.dtype.kind == whole.dtype.kind == "f"
 
 
@@ -65,5 +70,5 @@ def multiply_out(factors: Sequence[Node], order: Bracketing, like: Node) -> Node
     for start, middle, _, mirrored in order.merges:
         left = from_start[start]
         right = transpose(left) if mirrored else from_start[middle]
-        from_start[start] = matmul(left, right, like.origin, like.dtype)
+        from_start[start] = matmul(left, right, like.origin, like.dtype, moved(like.op))
     return from_start[0]

@@ -8,18 +8,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cumulon.plans.graph import Node, transform
+from cumulon.plans.graph import Node, all_nodes, transform
 from cumulon.plans.leaves import Full
 from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.tilewise import (
     TileWise,
     Transpose,
+    Ufunc,
     cast,
     transpose,
     ufunc,
     untransposed,
 )
 from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros
+from cumulon.tiles.integers import DIVISIONS
 
 MIN_ELEMENTS = 4096
 MAX_DEPTH = 6
@@ -53,6 +55,12 @@ def _sum_by_counting(summand: Node, like: Node) -> Node | None:
     if at_zero is None or len(found) != 1:
         return None
     (matrix,), dtype, origin = found, like.dtype, like.origin
+    if _may_fail_at_zero(at_zero):
+        # A full column has no zero, so one of its entries stands in.
+        is_full = reduce("all", matrix, np.dtype(bool), origin)
+        entry = reduce("max", matrix, matrix.dtype, origin)
+        row = ufunc("where", [is_full, entry, matrix.dtype.type(0)], origin)
+        (at_zero,) = transform([at_zero], lambda old, new: row if old == _zeros(matrix) else new)
     at_entries = ufunc("where", [matrix, summand, summand.dtype.type(0)], origin)
     present = reduce("sum", ufunc("not_equal", [matrix, 0], origin), np.dtype(int), origin)
     absent = ufunc("subtract", [rows, present], origin)
@@ -62,13 +70,30 @@ def _sum_by_counting(summand: Node, like: Node) -> Node | None:
     return ufunc("add", [reduce("sum", at_entries, dtype, origin), rest], origin)
 
 
+def _zeros(matrix: Node) -> Node:
+    return Node(Full(0), (), (1, matrix.shape[1]), matrix.dtype, matrix.origin)
+
+
+def _may_fail_at_zero(row: Node) -> bool:
+    """As 10 // S or an unsigned S - 1 does. Other arithmetic has room in int64."""
+    changed: set[Node] = set()
+    for node in all_nodes([row]):
+        if node.op == Full(0) or not changed.isdisjoint(node.inputs):
+            changed.add(node)
+    return any(
+        node.dtype != np.int64 or not isinstance(node.op, Ufunc) or node.op.name in DIVISIONS
+        for node in changed
+        if node.dtype.kind in "iu" and isinstance(node.op, TileWise)
+    )
+
+
 def _at_zero(node: Node, shape: tuple[int, int], found: set[Node], depth: int) -> Node | None:
     """One row of `node` if its sparse operands, which go into `found`, were zero."""
     if node.shape[0] == 1:
         return node
     if node.shape == shape and is_mostly_zeros(node):
         found.add(node)
-        return Node(Full(0), (), (1, shape[1]), node.dtype, node.origin)
+        return _zeros(node)
     base = untransposed(node)
     if depth == MAX_DEPTH or node.is_sparse or not isinstance(base.op, TileWise):
         return None

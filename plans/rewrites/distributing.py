@@ -13,7 +13,7 @@ import numpy as np
 
 from cumulon.plans.graph import Node, all_nodes, transform
 from cumulon.plans.leaves import Eye, Full
-from cumulon.plans.operators.products import is_free_product, matmul
+from cumulon.plans.operators.products import MatMul, is_free_product, matmul, moved
 from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.tilewise import (
     Constant,
@@ -101,6 +101,18 @@ def _is_identity(node: Node) -> bool:
     return node.op == Eye(0) and node.shape[0] == node.shape[1]
 
 
+def _has_zeros(term: Node | Constant) -> bool:
+    """Whether opening it may reach a sparse matrix or an identity, whose zeros do no work."""
+    level = {term} if isinstance(term, Node) else set()
+    for _ in range(2 * MAX_DEPTH):
+        bases = set(map(untransposed, level))
+        if any(node.is_sparse or isinstance(node.op, Eye) for node in bases):
+            return True
+        opened = (node for node in bases if is_free_product(node) or _linear_name(node))
+        level = {operand for node in opened for operand in node.inputs}
+    return False
+
+
 class _Descent(NamedTuple):
     """How far into an operand the search has gone."""
 
@@ -108,6 +120,10 @@ class _Descent(NamedTuple):
     share: float = 1
     """Of the cost of forming what it has reached, that this product would save."""
     depth: int = 0
+    product: MatMul = MatMul()
+    """The kind of product to make."""
+    spreads_nan: bool = False
+    """Whether another term already takes a NaN of the other operand to all of its column."""
 
 
 class _Distributor:
@@ -116,11 +132,14 @@ class _Distributor:
     def __init__(self, root: Node, shares: dict[Node, float]) -> None:
         self._root, self._shares = root, shares
         self._dtype, self._origin = root.dtype, root.origin
+        self._start = _Descent(
+            product=moved(root.op, is_sum=is_sum(root) and root.dtype == np.float32)
+        )
 
     def best(self) -> _Option | None:
         if is_sum(self._root):
             (operand,) = self._root.inputs
-            opened = self._opened(transpose(operand), self._ones(operand.shape[0]), _Descent())
+            opened = self._opened(transpose(operand), self._ones(operand.shape[0]), self._start)
             return opened and _flipped(opened)
         left, right = self._root.inputs
         both_sides = True
@@ -132,9 +151,9 @@ class _Distributor:
                     for old, new in ((left, safe_left), (right, safe_right)):
                         self._shares[untransposed(new)] = self._shares.get(untransposed(old), 1)
                     left, right = safe_left, safe_right
-        from_right = self._opened(transpose(right), transpose(left), _Descent())
+        from_right = self._opened(transpose(right), transpose(left), self._start)
         options = (
-            self._opened(left, right, _Descent(both_sides)),
+            self._opened(left, right, self._start._replace(opens_other_side=both_sides)),
             from_right and _flipped(from_right),
         )
         return min(filter(None, options), key=_flops, default=None)
@@ -146,7 +165,7 @@ class _Distributor:
         if not isinstance(a, Node) or a.shape[1] != v.shape[0]:
             return self._apply("multiply", a, self._column_sums(v, descent))
         if _is_identity(untransposed(a)):
-            return _Option(cast(v, self._dtype, self._origin), 0, has_sparse_term=True)
+            return self._through_identity(v, descent)
         plain = self._plain(a, v, descent)
         if (opened := self._opened(a, v, descent)) is None:
             is_cheap = is_mostly_zeros(a) or a.shape[0] == 1 or is_free_product(untransposed(a))
@@ -155,13 +174,35 @@ class _Distributor:
         cheaper = min(plain, opened, key=_flops)
         return opened._replace(node=cheaper.node, flops=cheaper.flops)
 
+    def _through_identity(self, v: Node, descent: _Descent) -> _Option:
+        """eye @ v. The zeros of a dense identity turn a column with NaN or infinity into NaN."""
+        filled, origin = untransposed(v).op, self._origin
+        is_finite = v.dtype.kind != "f" or (isinstance(filled, Full) and np.isfinite(filled.value))
+        if is_finite or descent.spreads_nan:
+            return _Option(cast(v, self._dtype, origin), 0, has_sparse_term=True)
+        sums = reduce("sum", v, np.dtype(float), origin)
+        one_or_nan = ufunc("add", [ufunc("multiply", [sums, 0], origin), 1], origin)
+        # Unlike a product, a quotient stays sparse and still fills absent entries with NaN.
+        option = self._apply("divide", v, one_or_nan)
+        return option._replace(flops=option.flops + node_flops(sums), has_sparse_term=True)
+
+    def _through_diagonal(self, entries: Node, v: Node, descent: _Descent) -> _Option | None:
+        """diag(entries) @ v"""
+        if 1 not in entries.shape:
+            return None
+        column = transpose(entries) if entries.shape[1] > 1 else entries
+        if v.op == Full(1) and column.shape == v.shape:
+            return _Option(cast(column, self._dtype, self._origin), 0, has_sparse_term=True)
+        return self._apply("multiply", self._through_identity(v, descent), column)
+
     def _column_sums(self, v: Node, descent: _Descent) -> _Option:
-        if isinstance(filled := untransposed(v).op, Full):
+        if isinstance(filled := untransposed(v).op, Full) and self._fits(filled.value * v.shape[0]):
             value, count = (np.array(x).astype(self._dtype) for x in (filled.value, v.shape[0]))
             total = Full(np.multiply(value, count).item())
             return _Option(Node(total, (), (1, v.shape[1]), self._dtype, self._origin), 0)
         depth = descent.depth if descent.opens_other_side else MAX_DEPTH
-        sums = self._times(transpose(v), self._ones(v.shape[0]), _Descent(share=0, depth=depth))
+        below = _Descent(share=0, depth=depth, product=descent.product)
+        sums = self._times(transpose(v), self._ones(v.shape[0]), below)
         return _Option(transpose(sums.node), sums.flops)
 
     def _plain(self, a: Node, v: Node, descent: _Descent) -> _Option:
@@ -169,10 +210,10 @@ class _Distributor:
         if v.op == Full(1) and v.shape[1] == 1:
             node = reduce("sum", transpose(a), self._dtype, self._origin)
             return _Option(transpose(node), node_flops(node))
-        node = matmul(a, v, self._origin, self._dtype)
+        node = matmul(a, v, self._origin, self._dtype, descent.product)
         plain = _Option(node, node_flops(node))
         if descent.opens_other_side and (
-            other := self._opened(transpose(v), transpose(a), _Descent())
+            other := self._opened(transpose(v), transpose(a), _Descent(product=descent.product))
         ):
             return min(plain, _flipped(other), key=_flops)
         return plain
@@ -184,22 +225,30 @@ class _Distributor:
         share = descent.share * self._shares.get(base, 1)
         option: _Option | None = None
         if is_free_product(base) and (descent.depth or v.op == Full(1)):
+            if not base.inputs[0].shape[1]:
+                return None
+            descent = descent._replace(product=moved(descent.product, base.op))
             left, right = base.inputs if base is a else map(transpose, base.inputs[::-1])
             inner = self._plain(right, v, descent)
-            outer = self._plain(left, inner.node, _Descent())
+            outer = self._plain(left, inner.node, _Descent(product=descent.product))
             flops = inner.flops + outer.flops
             option = _Option(outer.node, flops, has_sparse_term=is_mostly_zeros(base))
         elif name := _linear_name(base):
             assert isinstance(base.op, Ufunc)
             operands = base.inputs if base is a else tuple(map(transpose, base.inputs))
             deeper = descent._replace(share=share, depth=descent.depth + 1)
-            option = self._linear(name, base.op.arguments(operands)[:2], a, v, deeper)
+            if base.op.name == "where":
+                option = self._through_diagonal(operands[1], v, deeper)
+            else:
+                option = self._linear(name, base.op.arguments(operands), a, v, deeper)
         return option and option._replace(flops=option.flops - share * node_flops(base))
 
     def _linear(
         self, name: str, arguments: list[Node | Constant], a: Node, v: Node, descent: _Descent
     ) -> _Option | None:
         if name in ("add", "subtract", "negative"):
+            if not all(map(_has_zeros, arguments)):
+                descent = descent._replace(spreads_nan=True)
             option = self._apply(name, *(self._times(term, v, descent) for term in arguments))
             allowed = name == "negative" or (option.has_sparse_term and not option.has_dense_term)
             return option if allowed else None
@@ -226,6 +275,10 @@ class _Distributor:
     def _with_scaled(
         self, name: str, matrix: Node, scale: Node | Constant, v: Node, descent: _Descent
     ) -> _Option:
+        if isinstance(scale, Node) or not np.isfinite(float(scale)) or not scale:
+            # The scale may put NaN where the matrix has zeros.
+            product = moved(descent.product, keeps_nan=name == "divide" and _has_zeros(matrix))
+            descent = descent._replace(product=product, spreads_nan=False)
         is_ones = name == "multiply" and v.op == Full(1)
         if is_ones and isinstance(scale, Node) and scale.shape == v.shape:
             return self._times(matrix, cast(scale, self._dtype, self._origin), descent)
@@ -250,6 +303,9 @@ class _Distributor:
             any(option.has_dense_term for option in options),
             any(option.has_sparse_term for option in options),
         )
+
+    def _fits(self, value: float) -> bool:
+        return self._dtype.kind == "f" or abs(value) <= np.iinfo(self._dtype).max
 
     def _ones(self, length: int) -> Node:
         return Node(Full(1), (), (length, 1), self._dtype, self._origin)

@@ -5,12 +5,14 @@ A restriction passes down through element-wise steps and transposes, and ends in
 matrix that is needed whole.
 """
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cumulon.plans.graph import Node, all_nodes, fill, post_order, transform
 from cumulon.plans.operators.products import MaskedProduct, is_free_product, matmul
+from cumulon.plans.operators.quotients import AtEntriesOrNan, MaskedDivisor
 from cumulon.plans.operators.reductions import reduce
 from cumulon.plans.operators.selections import Diagonal, Take, diagonal
 from cumulon.plans.operators.tilewise import (
@@ -26,6 +28,7 @@ from cumulon.plans.operators.tilewise import (
 from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros
 
 _ONLY_MASKS = Ufunc("where", (None, None, 0))
+_QUOTIENT = Ufunc("divide", (None, None))
 MIN_QUOTIENT_ELEMENTS = 10**6
 MAX_PARTS = 8
 """A matrix that is used in more ways than this is computed whole."""
@@ -79,17 +82,46 @@ def compute_at_masks(roots: Sequence[Node]) -> Rewritten:
         part = _Part(min(masks, key=fill)) if masks else None
         return [part if _is_dense_like(operand, node) else None for operand in node.inputs]
 
-    return _Restricting(transform(roots, _pattern_as_mask), wanted, needs_product=False).result()
+    masked = _Restricting(transform(roots, _pattern_as_mask), wanted, needs_product=False).result()
+    return Rewritten(transform(masked.roots, _with_undefined_entries), masked.notes)
 
 
 def _divides_by_low_rank(node: Node) -> bool:
-    """M / (W @ H), as in PLSA. To find each 0 / 0 would take the whole product."""
-    if node.op != Ufunc("divide", (None, None)) or not node.is_sparse:
+    """M / (W @ H), as in PLSA, in real numbers."""
+    if node.op != _QUOTIENT or not node.is_sparse:
         return False
     divisor = untransposed(node.inputs[1])
-    while isinstance(divisor.op, TileWise) and len(divisor.inputs) == 1:
+    while (
+        isinstance(divisor.op, TileWise) and len(divisor.inputs) == 1 and divisor.dtype.kind == "f"
+    ):
         divisor = untransposed(divisor.inputs[0])
-    return is_free_product(divisor) and divisor.shape[0] * divisor.shape[1] >= MIN_QUOTIENT_ELEMENTS
+    is_large = divisor.shape[0] * divisor.shape[1] >= MIN_QUOTIENT_ELEMENTS
+    return is_free_product(divisor) and divisor.dtype.kind == "f" and is_large
+
+
+def _with_undefined_entries(_: Node, node: Node) -> Node:
+    """Gives a masked quotient its NaN: where an absent entry is divided by zero or NaN."""
+    is_quotient = isinstance(node.op, AtEntries) and node.op.inner == _QUOTIENT
+    if not is_quotient or node.inputs[0] != node.inputs[1]:
+        return node
+    chain = [node]
+    while isinstance(chain[-1].op, AtEntries | Transpose):
+        chain.append(chain[-1].inputs[-1])
+    below = chain.pop()
+    is_masked = isinstance(below.op, MaskedProduct)
+    if is_masked:
+        steps = tuple(step.op.inner for step in chain[:0:-1] if isinstance(step.op, AtEntries))
+        below = dataclasses.replace(below, op=MaskedDivisor(steps))
+    for step in reversed(chain):
+        if not isinstance(step.op, AtEntries):
+            below = transpose(below)
+        elif is_masked:
+            op = AtEntriesOrNan(step.op.inner, step.op.sparse)
+            below = dataclasses.replace(step, op=op, inputs=(*step.inputs[:-1], below))
+        else:
+            # The product is there in whole, so the steps can be as well.
+            below = step.op.inner.of([*step.inputs[1:-1], below], step.origin)
+    return below
 
 
 def _pattern_as_mask(_: Node, node: Node) -> Node:

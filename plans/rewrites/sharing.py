@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cumulon.plans.graph import Node, transform
-from cumulon.plans.operators.products import Gram, is_free_product, is_symmetric_product
+from cumulon.plans.operators.products import Gram, is_free_product, is_symmetric_product, moved
 from cumulon.plans.operators.tilewise import transpose
 from cumulon.plans.rewrites.common import Rewritten, either_way, signed_numbers
 
@@ -17,7 +17,7 @@ def share_transposed_products(roots: Sequence[Node]) -> list[Node]:
         if not is_free_product(node):
             return node
         known = first.setdefault(
-            (either_way(signed_numbers(node.inputs, numbers)), node.dtype), node
+            (either_way(signed_numbers(node.inputs, numbers)), node.dtype, node.op), node
         )
         return node if known == node else transpose(known)
 
@@ -33,6 +33,6 @@ def halve_symmetric_products(roots: Sequence[Node]) -> Rewritten:
             return node
         if node.shape[0] > 1:
             notes.append(f"{node.origin}: computed one triangle of a symmetric product")
-        return Node(Gram(), node.inputs[1:], node.shape, node.dtype, node.origin)
+        return Node(Gram(moved(node.op)), node.inputs[1:], node.shape, node.dtype, node.origin)
 
     return Rewritten(transform(roots, halve), notes)

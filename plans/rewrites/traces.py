@@ -8,7 +8,7 @@ from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.selections import Diagonal, diagonal
 from cumulon.plans.operators.tilewise import Transpose, transpose, untransposed
 from cumulon.plans.rewrites.chains import bracket, is_cheaper
-from cumulon.plans.rewrites.common import Rewritten, describe_factors, multiply_out
+from cumulon.plans.rewrites.common import Rewritten, can_regroup, describe_factors, multiply_out
 
 MAX_FACTORS = 8
 
@@ -25,7 +25,7 @@ def cut_diagonal_chains(roots: Sequence[Node]) -> Rewritten:
         stack = [(product, False)]
         while stack and len(factors) + len(stack) <= MAX_FACTORS:
             node, flipped = stack.pop()
-            inside = uses[node] == 1 and node.dtype == product.dtype
+            inside = uses[node] == 1 and node.dtype == product.dtype and can_regroup(node, product)
             if inside and isinstance(node.op, Transpose):
                 stack.append((node.inputs[0], not flipped))
             elif inside and is_free_product(node):
@@ -36,7 +36,7 @@ def cut_diagonal_chains(roots: Sequence[Node]) -> Rewritten:
 
     def cut(old: Node, node: Node) -> Node:
         row = untransposed(old.inputs[0]) if is_sum(old) else old
-        # Integers that wrapped on the diagonal must not be rotated before a wider sum.
+        # Another diagonal might overflow a dtype that is narrower than the sum's.
         is_trace = row is not old and (old.shape, old.dtype) == ((1, 1), row.dtype)
         is_trace = is_trace and uses[row] == uses[old.inputs[0]] == 1
         if isinstance(row.op, Diagonal) and (is_trace or row is old):

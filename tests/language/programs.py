@@ -106,6 +106,8 @@ class Programs:
         scale = max(np.abs(a[np.isfinite(a)].astype(float)).max(initial=1) for a in arrays)
         if scale > LARGEST or array.dtype == np.float16:
             raise Skip
+        if array.dtype.kind in "iu" and has_wrapped(eager, operands, array):
+            raise Skip
         if self.finite and not np.isfinite(array).all():
             raise Skip
         if array.dtype.kind == "f":
@@ -126,6 +128,8 @@ class Programs:
         dtype = self.pick(
             ["float64", "float32", "bool"] if value.array.dtype.kind == "f" else DTYPES
         )
+        if dtype == "uint8" and (value.array != value.array.astype(dtype)).any():
+            raise Skip
         return self.both(lambda a: a.astype(dtype), lambda a: a.astype(dtype), [value])
 
     def transposed(self, value):
@@ -300,6 +304,16 @@ class Programs:
         return self.both(solved(cm), solved(np), [value], smooth="rounds")._replace(
             error=1e-9 + 1e3 * value.error
         )
+
+
+def has_wrapped(eager, operands, result):
+    """Or has divided by zero. cumulon raises there, which test_integers.py checks."""
+    wide = [v.array.astype(int) if v.array.dtype.kind in "iu" else v.array for v in operands]
+    try:
+        with np.errstate(divide="raise"):
+            return (eager(*wide) != result).any()
+    except FloatingPointError:
+        return True
 
 
 def absent_aware_multiply(operands):
