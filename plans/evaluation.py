@@ -11,6 +11,7 @@ from cumulon.plans.jobs import Gathered, Job, Pipeline, Read, Step
 from cumulon.plans.layout import Block
 from cumulon.plans.leaves import Generated
 from cumulon.plans.operators.gather import Fed, Frame, Term
+from cumulon.plans.operators.loops import RandomInLoop
 from cumulon.plans.operators.tilewise import TileWise
 from cumulon.tiles.errors import CumulonError, from_numpy
 from cumulon.tiles.grid import Index, Tiling
@@ -28,7 +29,7 @@ def compute_block(
     job: Job, tiling: Tiling, parts: int, block: Block, request: Request
 ) -> Iterator[tuple[Index, AnyTile]]:
     """Yield the block's tiles. Their bits do not depend on which others are in the block."""
-    task, finish, tiles = _Task(tiling, request), job.finish, block.tiles
+    task, finish, tiles = _Task(tiling, request, job.iterations), job.finish, block.tiles
     swept = {
         position: task.sweep(step, [finish.locate(step, *at) for at in tiles], block, parts)
         for position, step in finish.sources
@@ -65,8 +66,8 @@ class _Task:
     """A tile is shared for as long as anything waits for it. So one that a round and the next both
     need is fetched or computed once, and any other is freed right after its last use."""
 
-    def __init__(self, tiling: Tiling, request: Request) -> None:
-        self._tiling, self._request = tiling, request
+    def __init__(self, tiling: Tiling, request: Request, iterations: tuple[int, ...]) -> None:
+        self._tiling, self._request, self._iterations = tiling, request, iterations
         self._awaited: WeakValueDictionary[Hashable, _Once] = WeakValueDictionary()
         self._broadcast: set[Promise] = set()
         self._frames: dict[int, Frame] = {}
@@ -96,7 +97,7 @@ class _Task:
         return partial(_run_steps, pipeline, sources)
 
     def _start_source(self, step: Step, at: Index) -> Promise:
-        op = step.op
+        op = step.op.drawn(self._iterations) if isinstance(step.op, RandomInLoop) else step.op
         if isinstance(op, Read):
             return self._shared((op.matrix, at), lambda: self._request(op.matrix, *at))
         if isinstance(op, Generated):

@@ -1,8 +1,8 @@
 """A job: what every one of its tasks computes, whatever the tiling and the split."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from cumulon.plans.graph import Operator
 from cumulon.plans.leaves import Generated
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Axis, Contraction, Frame, Gather, Tiled
+from cumulon.plans.operators.loops import RandomInLoop
 from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
@@ -166,6 +167,15 @@ class Job:
     finish: Pipeline
     runs: int = 1
     """Expected, if it is in a loop."""
+    iterations: tuple[int, ...] = ()
+    """Of each loop around it, if it draws new random numbers in each."""
+
+    def in_iteration(self, iterations: Sequence[int]) -> "Job":
+        return replace(self, iterations=tuple(iterations)) if self._draws_anew else self
+
+    @cached_property
+    def _draws_anew(self) -> bool:
+        return any(isinstance(visit.step.op, RandomInLoop) for visit in self.visits)
 
     @property
     def shape(self) -> Shape:

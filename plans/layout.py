@@ -138,7 +138,7 @@ class Unrolled:
         return self.layout.template.matrices[self._matrix(instance)]
 
     def producer(self, instance: int) -> Job | None:
-        return self.layout.template.producer(self._matrix(instance))
+        return self.history.instances[instance].job
 
     def grid(self, instance: int) -> Grid:
         return self.layout.grid(self._matrix(instance))

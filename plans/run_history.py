@@ -22,6 +22,8 @@ class Instance(NamedTuple):
     """For each matrix that its job reads, the instance."""
     source: Source | None = None
     """If it is loaded."""
+    job: Job | None = None
+    """If it is computed: its job, as of the iteration that it belongs to."""
 
 
 class RunHistory:
@@ -90,7 +92,8 @@ class RunHistory:
                 self.iterations.append(1)
                 self._rename(step.loop.variables, step.loop.initial)
             else:
-                self._add(Instance(step.output, {read: self.bound[read] for read in step.reads}))
+                operands = {read: self.bound[read] for read in step.reads}
+                self._add(Instance(step.output, operands, job=step.in_iteration(self.iterations)))
             self._unbind(self._ending[self._done])
             if isinstance(step, Job):
                 return step

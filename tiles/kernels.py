@@ -57,6 +57,7 @@ class Multiplier:
             product = _sparse_product(left, right, self._dtype)
         else:
             product = self._dense_product(left, right, keep=total is None or is_sparse(total))
+        assert not isinstance(total, ExactSum)
         if total is None:
             total = product
         elif not is_sparse(total):

@@ -21,7 +21,8 @@ from cumulon.plans.operators.tilewise import Ufunc
 from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
 from cumulon.tiles.sources import ArraySource, as_matrix
 
-FORMAT, FORMAT_VERSION = "cumulon graph", 1
+FORMAT, FORMAT_VERSION = "cumulon graph", 2
+"""Version 2 only adds operators and fields, so one reader takes both."""
 MAX_OPERATIONS = 10_000
 MAX_ORIGIN_LENGTH = 200
 _FILE, _ARRAY = "File", "Array"
@@ -68,8 +69,8 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
         graph = msgspec.convert(document, _Graph)
     except msgspec.ValidationError as error:
         raise BadValueError(f"the graph is malformed: {error}") from None
-    if (graph.format, graph.version) != (FORMAT, FORMAT_VERSION):
-        raise BadValueError(f"the graph is not a {FORMAT} of version {FORMAT_VERSION}")
+    if graph.format != FORMAT or not 1 <= graph.version <= FORMAT_VERSION:
+        raise BadValueError(f"the graph is not a {FORMAT} of version 1 to {FORMAT_VERSION}")
     if len(graph.nodes) > MAX_OPERATIONS:
         raise TooLargeError(
             f"the graph has {len(graph.nodes):,} operations, and the limit is {MAX_OPERATIONS:,}. "

@@ -93,7 +93,7 @@ def _matched_mask(item: Any, labels: AxisLabels, length: int) -> Any:
     """A pandas Series of booleans picks by its index."""
     if not is_pandas(item) or item.shape != (length,) or item.dtype.kind != "b":
         return item
-    order = match(labels, *pandas_labels(item)).order
+    order = match(labels, pandas_labels(item)[0]).order
     return item if order is None else item.iloc[order]
 
 

@@ -162,8 +162,10 @@ class Matrix:
         """Between a vector, a row and a column."""
         wanted = tuple(shape[0]) if len(shape) == 1 and np.ndim(shape[0]) else shape
         node, lengths = reshape(self.node, self.shape, wanted, user_line())
-        labels = list(self.labels) if lengths == self.shape else [None] * len(lengths)
-        if lengths != self.shape and self.size in lengths and self.size in self.shape:
+        labels: list[AxisLabels] = [None] * len(lengths)
+        if lengths == self.shape:
+            labels = list(self.labels)
+        elif self.size in lengths and self.size in self.shape:
             labels[lengths.index(self.size)] = self.labels[self.shape.index(self.size)]
         rows, columns = map(range, self.node.shape)
         view = node if self._is_scalar else self._view.part(node, rows, columns)

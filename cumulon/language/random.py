@@ -7,7 +7,9 @@ import numpy as np
 from cumulon.language.matrix import Matrix
 from cumulon.language.origins import user_line
 from cumulon.language.sources import ShapeLike, as_shape
+from cumulon.language.views import OPEN_LOOPS
 from cumulon.plans.leaves import Random
+from cumulon.plans.operators.loops import RandomInLoop
 from cumulon.tiles.errors import real_number, whole_number
 
 __all__ = ["normal", "uniform"]
@@ -30,7 +32,9 @@ def uniform(
 def _random(
     distribution: str, offset: float, scale: float, size: ShapeLike | None, seed: int | None
 ) -> Matrix:
+    loops = OPEN_LOOPS.get() if seed is None else ()
     # Without a seed, one is drawn now: a lost tile must come back the same.
     seed = secrets.randbits(64) if seed is None else whole_number(f"{user_line()}: seed", seed, 0)
-    shape = () if size is None else as_shape(size)
-    return Matrix.from_leaf(Random(distribution, seed, offset, scale), shape, np.dtype(float))
+    values = distribution, seed, offset, scale
+    leaf = RandomInLoop(*values, loops) if loops else Random(*values)
+    return Matrix.from_leaf(leaf, () if size is None else as_shape(size), np.dtype(float))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.plans.graph import ONE_OR_MORE, Form, Node, Operator, Scope
-from cumulon.plans.leaves import Leaf
+from cumulon.plans.leaves import Leaf, Random
 
 MAX_ITERATIONS, MAX_LOOP_DEPTH = 1_000_000, 8
 """In an untrusted graph."""
@@ -39,6 +39,25 @@ class Variable(Leaf):
 
     def scope(self, node: Node) -> Scope:
         return self.loops
+
+
+@dataclass(frozen=True)
+class RandomInLoop(Random):
+    """New in each iteration of the loops that it was made in."""
+
+    loops: Scope
+
+    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+        return super().admits(inputs, result) and _is_within_limits(self.loops)
+
+    def scope(self, node: Node) -> Scope:
+        return self.loops
+
+    def drawn(self, iterations: Sequence[int]) -> Random:
+        """The matrix of one iteration. The counts of any inner loops make no difference."""
+        sequence = np.random.SeedSequence(self.seed, spawn_key=iterations[: len(self.loops)])
+        seed = int(sequence.generate_state(1, np.uint64)[0])
+        return Random(self.distribution, seed, self.offset, self.scale)
 
 
 class LoopOperands(NamedTuple):

@@ -21,7 +21,7 @@ from cumulon.plans.operators.gram_factors import (
     SplitForSolving,
 )
 from cumulon.plans.operators.guards import Guard
-from cumulon.plans.operators.loops import Loop, LoopResult, Tally, Variable
+from cumulon.plans.operators.loops import Loop, LoopResult, RandomInLoop, Tally, Variable
 from cumulon.plans.operators.products import MatMul, Power
 from cumulon.plans.operators.reductions import Fold, Locate
 from cumulon.plans.operators.selections import Diagonal, Stack, Take
@@ -30,7 +30,7 @@ from cumulon.plans.operators.tilewise import Cast, Transpose, Ufunc
 OPERATORS: dict[str, type[Operator]] = {
     kind.__name__: kind
     for kinds in (
-        (Full, Eye, Arange, Random),
+        (Full, Eye, Arange, Random, RandomInLoop),
         (Ufunc, Cast, Transpose),
         (MatMul, Power, Fold, Locate, Take, Stack, Diagonal),
         (Solve, Inverse, Cholesky, Eigh, Svd, BandR, BandQ, LeastSquares, Guard),

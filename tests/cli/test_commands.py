@@ -80,16 +80,11 @@ def test_run_can_plan_first(cli):
         assert text in done.out
 
 
-def test_every_command_warns_of_an_integer_product_in_a_real_chain(cli):
-    np.save("A.npy", np.eye(5, dtype=int))
-    program = (RSVD, "--set", "path=A.npy")
-    assert "Warning: rsvd.py:9: a product of int64" in cli("explain", *program).out
-    assert (
-        "int64"
-        in json.loads(cli("plan", *program, *QUICK, "--primary", 1, "--json").out)["warnings"][0]
-    )
-    (line,) = cli("run", *program).err.splitlines()
-    assert line.startswith("Warning: rsvd.py:9: a product of int64")
+def test_an_integer_overflow_fails_the_run_on_the_users_line(cli):
+    np.save("A.npy", np.full((5, 5), 10**6))
+    done = cli("run", RSVD, "--set", "path=A.npy")
+    assert done.status
+    assert "rsvd.py:9: a sum or a matrix product does not fit int64" in done.err
 
 
 def test_explain_shows_jobs_splits_and_read_factors(cli):

@@ -52,6 +52,14 @@ def test_version_1_still_runs():
     np.testing.assert_array_equal(cm.run(from_graph(stored, load))["y"], cm.run(every_kind())["y"])
 
 
+def test_version_2_still_runs():
+    stored = json.loads((FIXTURES / "graph-v2.json").read_text())
+    result = cm.run(from_graph(stored, load))
+    # A walk of 100 normal steps, and lstsq(diag([1e-20, 1]), [1, 1]).
+    assert 9 < result["walk"].std() < 11
+    np.testing.assert_allclose(result["x"], [1e20, 1])
+
+
 def test_a_loaded_matrix_travels_as_its_path_and_credentials_never_do(tmp_path):
     (path := tmp_path / "t.csv").write_text("a,b,c\n1,2,3\n")
     graph = graph_of(cm.Program(Y=cm.load(path, columns=slice(1, None))))
