@@ -73,8 +73,8 @@ def _about_program(template: Template) -> list[str]:
         )
     if any(density is not None for density in template.densities):
         found.append(
-            "Sparse matrices are priced as if their entries were spread evenly. A few very "
-            "full rows or columns make a run longer."
+            "The sizes of sparse results are estimates, and their work is priced as if it were "
+            "spread evenly. A few very full rows or columns make a run longer."
         )
     return [*found, *map(_loop_warning, template.loops)]
 

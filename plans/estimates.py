@@ -21,6 +21,10 @@ from cumulon.plans.operators.selections import Stack, Take
 from cumulon.plans.operators.tilewise import TileWise, Transpose
 from cumulon.plans.sketches import Sketch, product, stacked, union
 from cumulon.tiles.sources import ArraySource, Source
+from cumulon.tiles.sparse import AnyTile, is_hypersparse
+from cumulon.tiles.sparse_products import sampled_product_entries
+
+AGREEING_RATIO = 1.15
 
 SOURCE_SKETCHES: WeakKeyDictionary[Source, Sketch] = WeakKeyDictionary()
 """Each input is counted once. A persisted matrix has the estimate that it was made with."""
@@ -35,7 +39,7 @@ class Estimates:
         nodes = [node for node in all_nodes(roots) if node.is_sparse and min(node.shape)]
         for node in nodes if always or any(map(_depends_on_counts, nodes)) else ():
             if sketch := _sketch(node, self.sketches):
-                self.sketches[node] = sketch
+                self.sketches[node] = _corrected(node, sketch)
 
     def density(self, node: Node) -> float | None:
         return self.sketches[node].density if node in self.sketches else node.density
@@ -86,6 +90,37 @@ def _sketch(node: Node, known: Mapping[Node, Sketch]) -> Sketch | None:
             bounds = (union([s.broadcast(node.shape) for s in group.values()]) for group in groups)
             return min(bounds, key=lambda sketch: sketch.entries)
     return None
+
+
+def _corrected(node: Node, sketch: Sketch) -> Sketch:
+    """Counts cannot show that rows share their columns, as in a mesh or in blocks. Where a
+    product's operands are at hand, a sample of its rows does."""
+    if not isinstance(node.op, MatMul | Gram):
+        return sketch
+    left, right = _pattern(node.inputs[0]), _pattern(node.inputs[-1])
+    if left is None or right is None:
+        return sketch
+    entries = sampled_product_entries(left.T if isinstance(node.op, Gram) else left, right)
+    # A sample has its own noise, so the counts stand unless it clearly contradicts them.
+    agrees = entries / AGREEING_RATIO <= sketch.entries <= entries * AGREEING_RATIO
+    return sketch if agrees else sketch.with_entries(entries)
+
+
+def _pattern(node: Node) -> AnyTile | None:
+    """An input's array, if the node has no entries but that array's."""
+    is_transposed = False
+    while not isinstance(op := node.op, Input):
+        if isinstance(op, Transpose):
+            node, is_transposed = node.inputs[0], not is_transposed
+            continue
+        groups = op.zero_sets(node.inputs) if isinstance(op, TileWise) else ()
+        operands = {node.inputs[at] for group in groups for at in group}
+        if [operand.shape for operand in operands] != [node.shape]:
+            return None
+        (node,) = operands
+    if not isinstance(op.source, ArraySource) or is_hypersparse(node.shape, op.source.array.nnz):
+        return None
+    return op.source.array.T if is_transposed else op.source.array
 
 
 def _power(base: Sketch, exponent: int) -> Sketch:

@@ -154,6 +154,10 @@ class Sketch(NamedTuple):
         shares = (counts.largest_share(cuts) for counts, cuts in zip(self, grid, strict=True))
         return self.entries * math.prod(shares)
 
+    def with_entries(self, entries: float) -> "Sketch":
+        ratio, (height, width) = entries / (self.entries or 1), self.shape
+        return Sketch(self.rows.scaled(ratio, width), self.columns.scaled(ratio, height))
+
     def transposed(self) -> "Sketch":
         return Sketch(self.columns, self.rows)
 

@@ -5,9 +5,10 @@ from itertools import pairwise
 import numpy as np
 
 from cumulon.tiles.memory_limit import require_bytes, spare_bytes
-from cumulon.tiles.sparse import INDEX_BYTES, AnyTile, from_entries, is_hypersparse
+from cumulon.tiles.sparse import INDEX_BYTES, AnyTile, from_entries, is_hypersparse, with_values
 
 COUNTED_STRIP_ENTRIES = 2**20
+SAMPLED_ROWS, SAMPLED_PAIRS = 256, 2**22
 PRODUCT_COPIES = 2
 """The product, and then its sum with the total so far, or its copy in another format."""
 
@@ -42,6 +43,22 @@ def sparse_sum(left: AnyTile, right: AnyTile) -> AnyTile:
     total = from_entries(values, rows, columns, left.shape)
     total.sum_duplicates()
     return total
+
+
+def sampled_product_entries(left: AnyTile, right: AnyTile) -> float:
+    """Of the product of two CSR or CSC arrays, from some of its rows, in a few passes over them.
+
+    A row is drawn in proportion to a bound on its entries, which keeps the estimate unbiased.
+    """
+    left, right = (with_values(each, np.ones(each.nnz, bool)) for each in (left, right))
+    pairs = left @ _line_counts(right, 0)
+    if not (bounds := np.minimum(pairs, right.shape[1])).any():
+        return 0.0
+    drawn = np.random.default_rng(0).choice(len(bounds), SAMPLED_ROWS, p=bounds / bounds.sum())
+    affordable = np.cumsum(pairs[drawn]).searchsorted(max(SAMPLED_PAIRS, right.nnz), "right")
+    drawn = drawn[: max(affordable, 1)]
+    counts = np.diff((left[drawn].tocsr() @ right).indptr)
+    return float(bounds.sum() * np.mean(counts / bounds[drawn]))
 
 
 def _checked_product(left: AnyTile, right: AnyTile) -> AnyTile:
