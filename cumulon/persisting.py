@@ -1,14 +1,17 @@
 """Keeps a matrix on a cluster's primary store between runs."""
 
+import gc
+
 import numpy as np
 
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
+from cumulon.plans.estimates import SOURCE_SKETCHES, Estimates
 from cumulon.plans.leaves import Input
 from cumulon.running import carry_out
 from cumulon.runtime.cluster import Cluster
 from cumulon.runtime.execution import Execution
-from cumulon.runtime.persisted import HOMES, Persisted
+from cumulon.runtime.persisted import HOMES, Persisted, free, keep_while_used
 from cumulon.runtime.preparation import require_data
 from cumulon.tiles.errors import warn
 from cumulon.tiles.grid import Index
@@ -18,6 +21,9 @@ from cumulon.tiles.store import WHOLE, TileKey
 def persist(matrix: Matrix, cluster: Cluster, tile: int | None) -> Matrix:
     template = Program(output=matrix).template
     require_data(template)
+    if HOMES:
+        # What is left of an earlier run may be the last to refer to a dropped matrix.
+        gc.collect()
     execution = Execution(template, cluster, None, tile)
     warn(*template.warnings)
     coordinator = carry_out(execution, None)
@@ -30,14 +36,17 @@ def persist(matrix: Matrix, cluster: Cluster, tile: int | None) -> Matrix:
                 first = coordinator.inventory.holder(TileKey(number, WHOLE, row, column)) == node
                 known = holders[row, column]
                 holders[row, column] = (node, *known) if first else (*known, node)
-    facts = matrix.shape, matrix.dtype, matrix.node.density
+    estimates = Estimates([matrix.node], always=True)
+    facts = matrix.shape, matrix.dtype, estimates.density(matrix.node)
     source = Persisted(execution.name, number, grid, holders, *facts)
-    HOMES[source] = execution.cluster
+    keep_while_used(source, execution.cluster)
+    if sketch := estimates.sketches.get(matrix.node):
+        SOURCE_SKETCHES[source] = sketch
     leaf = Input(None, source, row_labels=matrix.row_labels, column_labels=matrix.column_labels)
     return Matrix.from_leaf(leaf, matrix.shape, matrix.dtype)
 
 
 def unpersist(matrix: Matrix) -> None:
     leaf = matrix.node.op
-    if isinstance(leaf, Input) and isinstance(leaf.source, Persisted) and leaf.source in HOMES:
-        HOMES.pop(leaf.source).release(leaf.source.run)
+    if isinstance(leaf, Input) and isinstance(leaf.source, Persisted):
+        free(leaf.source)

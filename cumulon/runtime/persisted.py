@@ -1,9 +1,13 @@
 """A matrix that stays on a cluster's primary store between runs."""
 
+import threading
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
+from queue import SimpleQueue
 from typing import Any, ClassVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
 
@@ -52,3 +56,35 @@ class Persisted:
 
 HOMES: WeakKeyDictionary[Persisted, Cluster] = WeakKeyDictionary()
 """On the driver: the cluster of each matrix that is persisted now."""
+_FINALIZERS: "WeakKeyDictionary[Persisted, finalize[Any, Any]]" = WeakKeyDictionary()
+_DROPPED: SimpleQueue[tuple[Cluster, str]] = SimpleQueue()
+
+
+def keep_while_used(source: Persisted, cluster: Cluster) -> None:
+    """Its tiles are freed once no matrix, expression or program refers to it."""
+    _start_freeing()
+    HOMES[source] = cluster
+    # A finalizer may run on any thread and under any lock, the cluster's own included. So it only
+    # leaves word, in a queue that is made for such use.
+    _FINALIZERS[source] = finalizer = finalize(source, _DROPPED.put, (cluster, source.run))
+    finalizer.atexit = False
+
+
+def free(source: Persisted) -> None:
+    if (cluster := HOMES.pop(source, None)) is not None:
+        _FINALIZERS.pop(source).detach()
+        cluster.release(source.run)
+
+
+@cache
+def _start_freeing() -> None:
+    threading.Thread(target=_free_dropped, name="cumulon-unpersist", daemon=True).start()
+
+
+def _free_dropped() -> None:
+    while True:
+        cluster, run = _DROPPED.get()
+        # The cluster may be closing, and then its tiles go anyway.
+        with suppress(Exception):
+            cluster.release(run)
+        del cluster
