@@ -80,7 +80,7 @@ class Backtest:
 
     @property
     def deadline_misses(self) -> int:
-        return sum(fold.outcomes.misses(fold.advice.problem.deadline_hours) for fold in self.folds)
+        return sum(fold.outcomes.misses(fold.advice.problem.allowed_hours) for fold in self.folds)
 
     @property
     def disjoint_runs(self) -> int:

@@ -43,7 +43,7 @@ def choose_baseline(problem: Problem) -> OnDemand:
 
 
 def _rank(problem: Problem, option: OnDemand) -> tuple[float, float, float]:
-    lateness = max(option.worst_hours - (problem.deadline_hours or math.inf), 0)
+    lateness = max(option.worst_hours - (problem.allowed_hours or math.inf), 0)
     return lateness, option.cost, option.hours
 
 
@@ -52,7 +52,7 @@ def _most_promising(problem: Problem) -> list[Machine]:
     if len(problem.machines) <= TYPES_SIZED:
         return list(problem.machines)
     by_price = sorted(problem.machines, key=lambda machine: _least_cost(problem, machine))
-    deadline, ranks = problem.deadline_hours or math.inf, {}
+    deadline, ranks = problem.allowed_hours or math.inf, {}
     # With a fixed count, only the types that are fast enough at their nominal speed can do.
     able = (
         m for m in by_price if _node_hours(problem, m) / (problem.primary or MAX_NODES) <= deadline
@@ -78,7 +78,7 @@ def _with_best_slots(problem: Problem, machine: Machine) -> list[OnDemand]:
             if problem.primary:
                 options = [sizer.with_room(sizer.roughly(problem.primary))]
             else:
-                options = sizer.around(problem.deadline_hours or math.inf)
+                options = sizer.around(problem.allowed_hours or math.inf)
         except TooLargeError:
             if slots == 1 and not best:
                 raise
@@ -100,12 +100,19 @@ def _least_cost(problem: Problem, machine: Machine) -> float:
 
 def _in_time(problem: Problem, best: OnDemand) -> OnDemand:
     nodes = format_count(best.nodes, f"{best.machine.name} node")
-    if problem.deadline_hours and best.worst_hours > problem.deadline_hours:
+    if (
+        problem.deadline_hours
+        and problem.allowed_hours
+        and best.worst_hours > problem.allowed_hours
+    ):
         loops = ", if every loop goes on to its max_iter" * (best.workload.overtime_hours > 0)
+        start_up = problem.start_up_hours
         hint = " Leave out primary to have the count chosen." * bool(problem.primary)
         raise BadValueError(
             f"no cluster meets the deadline of {_rounded_up(problem.deadline_hours)}. The "
-            f"shortest possible is {_rounded_up(best.worst_hours)}, on {nodes}{loops}.{hint}"
+            f"shortest possible is {_rounded_up(start_up + best.worst_hours)}, on {nodes}{loops}."
+            + f" That includes {format_hours(start_up)} for the nodes to start." * (start_up > 0)
+            + hint
         )
     if best.hours > MAX_BASELINE_HOURS:
         raise TooLargeError(

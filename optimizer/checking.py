@@ -116,5 +116,5 @@ class Checker:
         cost, chance = outcomes.expected_cost, outcomes.chance_within(self._budget)
         saves = cost + 2 * outcomes.cost_error < self._baseline_cost * (1 - 1e-9)
         problem = self._study.problem
-        is_safe = chance >= problem.least_chance and not outcomes.misses(problem.deadline_hours)
+        is_safe = chance >= problem.least_chance and not outcomes.misses(problem.allowed_hours)
         return saves and cost <= most_cost and is_safe

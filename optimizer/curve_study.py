@@ -58,7 +58,7 @@ class CurveStudy(Study):
         return search.cells(search.best_of(self._places.all_sets(), choice))[0]
 
     def sync_search(self, transient: int) -> SyncSearch:
-        price, deadline = self.clusters.alone.machine.on_demand_price, self.problem.deadline_hours
+        price, deadline = self.clusters.alone.machine.on_demand_price, self.problem.allowed_hours
         terms = Terms(price, self.budget * BUDGET_SLACK, deadline or np.inf)
         evaluator = CurveEvaluator(self.workload(transient), self._traces, terms)
         steps = max(3, POLISHING_JOB_STEPS // self._jobs) if self.uses_patterns else None

@@ -105,7 +105,7 @@ def _choose_primaries(
     for nodes in sorted(n for n in others - {count} if 1 <= n <= MAX_NODES):
         with suppress(TooLargeError):
             alone = Sizer(problem, baseline.machine).exactly(nodes)
-            if not problem.one_bid or alone.worst_hours <= (problem.deadline_hours or math.inf):
+            if not problem.one_bid or alone.worst_hours <= (problem.allowed_hours or math.inf):
                 options[nodes] = Clusters(problem, alone, count)
     if not problem.chooses_primary or len(options) == 1:
         del options[count]
@@ -142,7 +142,7 @@ def _first_among_equals(grids: list[list[Cell]], problem: Problem) -> int:
 def _grid(study: Study, budget: float) -> list[Cell]:
     """With a column for no spot nodes."""
     alone, bids = study.clusters.alone, sorted({c.bid for c in study.cells}) or study.usual_bids
-    is_in_time = alone.worst_hours <= (study.problem.deadline_hours or math.inf)
+    is_in_time = alone.worst_hours <= (study.problem.allowed_hours or math.inf)
     figures = alone.cost, float(alone.cost <= budget), is_in_time
     return [Cell(0, bid, (), *figures) for bid in bids] + study.cells
 

@@ -47,9 +47,7 @@ def estimated_machine(
     network = network_bytes_per_second or vcpus * VCPU_NETWORK_BYTES_PER_SECOND
     return Machine(
         name=name,
-        description=(
-            f"{source} Speeds are assumed for each vCPU, and the disk is taken to be large enough."
-        ),
+        description=(f"{source} Speeds are assumed for each vCPU, and the disk is rented to fit."),
         on_demand_price=prices[0],
         slots=max(1, int(vcpus)),
         memory_bytes=memory_bytes,

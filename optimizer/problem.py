@@ -18,6 +18,8 @@ from cumulon.tiles.errors import BadValueError, TooLargeError, real_number, whol
 MAX_NODES = 1000
 MAX_SIMULATIONS = 200_000
 MAX_JOBS = 3000
+NO_TIME_HOURS = 1e-9
+"""Stands for none, where a duration is divided by."""
 RISK_TOLERANCE = 0.005
 ONE_IN_A_THOUSAND = 3.1
 """Standard errors."""
@@ -31,6 +33,7 @@ class Problem:
     billing: Billing
     primary: int | None = None
     deadline_hours: float | None = None
+    """From the command that starts the run."""
     transient_machine: Machine | None = None
     """By default, the primary nodes' own."""
     max_delay_hours: float | None = None
@@ -70,6 +73,18 @@ class Problem:
                 f"the program has {jobs:,} jobs; the optimizer takes at most {MAX_JOBS:,}. "
                 "Write a long loop with cm.iterate"
             )
+
+    @property
+    def start_up_hours(self) -> float:
+        """From the command until the first nodes can work."""
+        return Traits.of(self.market).boot_hours
+
+    @property
+    def allowed_hours(self) -> float | None:
+        """What the deadline leaves once the first nodes can work, when the model's time starts."""
+        if self.deadline_hours is None:
+            return None
+        return max(self.deadline_hours - self.start_up_hours, NO_TIME_HOURS)
 
     def budget(self, baseline_cost: float) -> float:
         return (1 + self.delta) * baseline_cost

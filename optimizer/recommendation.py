@@ -12,6 +12,7 @@ from cumulon.optimizer.outcomes import Outcomes
 from cumulon.optimizer.problem import Problem
 from cumulon.optimizer.search import Cell
 from cumulon.optimizer.sizing import OnDemand
+from cumulon.optimizer.storage import storage_of
 from cumulon.optimizer.workload import Workload
 from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Forecast, Plan
@@ -20,6 +21,7 @@ _KEYS = (
     "machine",
     "primary",
     "slots",
+    "disk_gb",
     "transient",
     "transient_machine",
     "delay_hours",
@@ -190,6 +192,14 @@ class Recommendation:
         return self.clusters.reserve if self.spot else 0
 
     @property
+    def disk_gb(self) -> int:
+        """Of each node, as a run in the cloud rents it by default."""
+        memory_bytes = min(
+            self.profile.store_memory_bytes, self.transient_profile.store_memory_bytes
+        )
+        return storage_of(self.workload.layout).disk_gb(*self.workload.size, memory_bytes)
+
+    @property
     def p_reserve(self) -> float:
         return float(self.outcomes.used_reserve.mean())
 
@@ -216,6 +226,8 @@ class Recommendation:
             transient_machine=self.transient_machine,
             delay_hours=self.delay_hours,
             deadline_hours=self.problem.deadline_hours,
+            start_up_hours=self.problem.start_up_hours,
+            storage=storage_of(self.workload.layout),
             io_policy=self.problem.policy.io,
             storage_primaries=self.problem.policy.storage_primaries,
             provisioning=self.spot.provisioning if self.spot else None,

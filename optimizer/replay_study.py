@@ -117,7 +117,7 @@ class ReplayStudy(Study):
         workload, trial = self.workload(transient), self._trial
         outcomes = trial.play(workload, bid, syncs)
         is_in_time = True
-        if deadline := self.problem.deadline_hours:
+        if deadline := self.problem.allowed_hours:
             latest_hours = self.clusters.latest_finish_hours(workload, syncs)
             is_in_time = latest_hours <= deadline and not outcomes.misses(deadline)
         chance = outcomes.chance_within(self.budget)

@@ -35,9 +35,9 @@ def replay_edges(problem: Problem, workloads: Iterable[Workload], fineness: floa
     lengths = np.array(
         [(w.unsynced_hours, w.longest_hours, w.alone_hours.sum()) for w in workloads]
     )
-    end = min(SPARE_RATIO * lengths[:, 1:].max(), problem.deadline_hours or math.inf)
+    end = min(SPARE_RATIO * lengths[:, 1:].max(), problem.allowed_hours or math.inf)
     widest = max(Traits.of(problem.market).spell_hours / STEPS_PER_SPELL, end / MAX_EVEN_STEPS)
-    widest = min(widest, (problem.deadline_hours or math.inf) / STEPS_TO_DEADLINE)
+    widest = min(widest, (problem.allowed_hours or math.inf) / STEPS_TO_DEADLINE)
     edges = [0.0]
     while edges[-1] < end:
         step = min(STEP_SHARE * max(edges[-1], lengths[:, 0].min()), widest)
@@ -89,7 +89,7 @@ class ReplayTrial:
         policy, wanted = None, workload.size.transient
         if not problem.one_bid:
             known = known or self.provisioning(bid)
-            deadline = problem.deadline_hours and problem.deadline_hours - workload.delay_hours
+            deadline = problem.allowed_hours and problem.allowed_hours - workload.delay_hours
             policy = Policy(course.priced(known.spot_price), known.spells, deadline)
 
         def offered(interval: int) -> Floats:

@@ -1,5 +1,6 @@
 """How a recommendation fares, and what would replace it, if its assumptions are too kind."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -75,7 +76,7 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
     (machine,), size = problem.machines, advice.workload.size
     sizer = Sizer(problem, machine)
     baseline, alone = sizer.exactly(advice.baseline.primary), sizer.exactly(size.primary)
-    budget, deadline = problem.budget(baseline.cost), problem.deadline_hours or np.inf
+    budget, deadline = problem.budget(baseline.cost), problem.allowed_hours or np.inf
     clusters, workload, spot = (
         Clusters(problem, alone, baseline.nodes),
         baseline.workload,
@@ -96,7 +97,8 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
 
     # If these primary nodes can no longer meet the deadline, no single bid beside them can.
     if problem.one_bid and problem.deadline_hours:
-        problem = replace(problem, deadline_hours=max(deadline, alone.worst_hours))
+        least_hours = math.nextafter(problem.start_up_hours + alone.worst_hours, math.inf)
+        problem = replace(problem, deadline_hours=max(problem.deadline_hours, least_hours))
     best = recommend(problem, rough=True, baseline=baseline, clusters=clusters)
     cost, chance = kept.expected_cost, kept.chance_within(budget)
     in_time, best_in_time = (

@@ -1,5 +1,6 @@
 """Chooses each job's split, for the shortest time within the memory bound."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache, lru_cache
@@ -10,8 +11,10 @@ import numpy as np
 from cumulon.optimizer.job_form import JobForm, job_forms
 from cumulon.optimizer.markets.paths import Floats
 from cumulon.optimizer.task_model import TaskModel, read_seconds_per_byte
+from cumulon.optimizer.tilings import uncrowded
 from cumulon.optimizer.waves import makespan
-from cumulon.plans.jobs import INNER
+from cumulon.plans.bounded import sparse_steps
+from cumulon.plans.jobs import INNER, Job
 from cumulon.plans.layout import Layout, Split, read_factors
 from cumulon.plans.machine import Machine
 from cumulon.plans.operators.factorizations import Banded
@@ -117,10 +120,13 @@ class Splitter:
         """To add up an output's partial sums on the primary nodes."""
         return 1 / (size.primary * self.machine.store_bytes_per_second)
 
-    def options(self, tilings: Iterable[Tiling], size: ClusterSize) -> list[TimedLayout]:
-        """The best layouts of each tiling, without and with partial sums, that fit in memory."""
+    def options(
+        self, tilings: Iterable[Tiling], size: ClusterSize, to_run: bool = False
+    ) -> list[TimedLayout]:
+        """The best layouts of each tiling, without and with partial sums, that fit in memory. If
+        none is expected to, `to_run` gives the smallest, as `require_fit` allows."""
         options = []
-        for tiling in tilings:
+        for tiling in uncrowded(self.template, list(tilings), self._task_bytes):
             whole, parts = self._fewest_parts(tiling), self._choose_parts(tiling, size)
             options.append(self._group(tiling, tuple(whole), size))
             could_fit = self.fits(options[-1])
@@ -134,11 +140,12 @@ class Splitter:
                 for matrix in culprits or range(len(parts)):
                     parts[matrix] = max(whole[matrix], 3 * parts[matrix] // 4)
         smallest = min(options, key=lambda timed: self._memory_shares(timed).max(initial=0))
-        self.require_fit(smallest)
-        return [timed for timed in options if self.fits(timed)]
+        self.require_fit(smallest, to_run)
+        return [timed for timed in options if self.fits(timed)] or [smallest]
 
     def fastest(self, tilings: Iterable[Tiling], size: ClusterSize) -> TimedLayout:
-        return min(self.options(tilings, size), key=lambda timed: timed.seconds)
+        """For a run."""
+        return min(self.options(tilings, size, to_run=True), key=lambda timed: timed.seconds)
 
     def regroup(self, layout: Layout, size: ClusterSize) -> TimedLayout:
         """Share out the same arithmetic among other nodes: tiles and partial sums stay."""
@@ -159,10 +166,16 @@ class Splitter:
     def fits(self, timed: TimedLayout) -> bool:
         return bool((self._memory_shares(timed) <= 1).all())
 
-    def require_fit(self, timed: TimedLayout) -> None:
-        if self.fits(timed):
+    def require_fit(self, timed: TimedLayout, to_run: bool = False) -> None:
+        """With `to_run`, a mere estimate refuses nothing: a run measures its sparse tiles, and
+        cuts up a task that is too large."""
+        shares = self._memory_shares(timed)
+        for at in np.flatnonzero(shares > 1) if to_run else ():
+            if sparse_steps(job := self.template.jobs[at]):
+                shares[at] = _dense_tile_bytes(job, timed.layout.tiling) / self._task_bytes
+        if (shares <= 1).all():
             return
-        worst = int(self._memory_shares(timed).argmax())
+        worst = int(shares.argmax())
         job = self.template.jobs[worst]
         origin, need = self.template.matrices[job.output].origin, timed.task_bytes[worst]
         sizes = f"needs {format_bytes(need)} and may use {format_bytes(self._allowed_bytes[worst])}"
@@ -274,3 +287,10 @@ class Splitter:
         if size.transient and self.transient_machine is not self.machine:
             return [(self.machine, size.primary), (self.transient_machine, size.transient)]
         return [(self.machine, size.nodes)]
+
+
+def _dense_tile_bytes(job: Job, tiling: Tiling) -> float:
+    """The largest tile of its dense steps, with two temporaries."""
+    dense = (visit.step for visit in job.visits if visit.step.density is None)
+    sizes = (math.prod(map(tiling.edge, step.shape)) * step.dtype.itemsize for step in dense)
+    return 3 * max(sizes, default=0)

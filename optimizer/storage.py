@@ -2,6 +2,7 @@
 
 from itertools import accumulate
 
+from cumulon.plans.disks import Storage
 from cumulon.plans.layout import Layout
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_bytes, format_shape
@@ -21,6 +22,10 @@ def live_bytes(layout: Layout, result_copies: int = 1, rereadable: bool = True) 
         change[made] += nbytes
         change[last + 1] -= nbytes
     return max(accumulate(change))
+
+
+def storage_of(layout: Layout) -> Storage:
+    return Storage(live_bytes(layout), live_bytes(layout, result_copies=2))
 
 
 def require_room(

@@ -4,11 +4,15 @@ import math
 
 import numpy as np
 
+from cumulon.plans.bounded import sparse_steps
+from cumulon.plans.jobs import Gathered
 from cumulon.plans.operators.factorizations import Banded
+from cumulon.plans.sketches import Sketch
 from cumulon.plans.template import Template
 from cumulon.tiles.errors import TooLargeError, whole_number
-from cumulon.tiles.grid import Tiling, even_cuts
-from cumulon.tiles.sparse import stored_bytes
+from cumulon.tiles.grid import Cuts, Tiling, even_cuts
+from cumulon.tiles.sparse import INDEX_BYTES, stored_bytes
+from cumulon.tiles.units import format_bytes
 
 TILE_EDGES = (4096, 2048, 1024, 512, 256)
 LONG_EDGES = (2**22, 2**20, 2**18, 2**16, 2**14)
@@ -18,6 +22,11 @@ SHARED_OUT_EDGES = (2048, 1024, 512)
 THOROUGH_EDGES = tuple(round(4096 / 2 ** (step / 8)) for step in range(33))
 MAX_TILES = 1_000_000
 """In one matrix."""
+FEW_TILES = 64
+"""Along one axis."""
+TILES_IN_A_TASK = 5
+"""The least that a task holds at once: operands, a total, and their temporaries."""
+VALUE_BYTES = 8
 
 
 def candidate_tilings(
@@ -91,6 +100,51 @@ def _has_light_tiles(template: Template, edge: int) -> bool:
         stored_bytes((min(rows, edge), min(columns, edge)), np.dtype(float), density) <= LIGHT_BYTES
         for (rows, columns), density in long.items()
     )
+
+
+def uncrowded(template: Template, tilings: list[Tiling], task_bytes: float) -> list[Tiling]:
+    """Those in which a task can also take the fullest tile of each sparse matrix; or else all."""
+
+    def fullest_bytes(sketch: Sketch, tiling: Tiling) -> float:
+        if not set(sketch.shape) <= tiling.cuts.keys():
+            return 0
+        entries = sketch.fullest_tile_entries(tiling.grid(sketch.shape))
+        elements = math.prod(map(tiling.edge, sketch.shape))
+        return min(entries * (VALUE_BYTES + INDEX_BYTES), elements * VALUE_BYTES)
+
+    most_bytes, sketches = task_bytes / TILES_IN_A_TASK, dict.fromkeys(template.sketches)
+    fitting = [t for t in tilings if all(fullest_bytes(s, t) <= most_bytes for s in sketches)]
+    return fitting or tilings
+
+
+def finer_tiling(template: Template, tiling: Tiling, matrix: int, task_bytes: float) -> Tiling:
+    """For a run in which one tile of `matrix`, or one that it is made from, was too large.
+
+    The results of products are cut first. That leaves their inner axes, and so their sums, alone.
+    """
+    stored, job = template.matrices[matrix], template.producer(matrix)
+    steps = sparse_steps(job) if job else []
+    gathered = [step.shape for step in steps if isinstance(step.op, Gathered)]
+    dense_edge = math.isqrt(int(task_bytes / TILES_IN_A_TASK / VALUE_BYTES))
+    for shapes in (gathered, [stored.shape, *(step.shape for step in steps)]):
+        lengths = {n for shape in shapes for n in shape if tiling.edge(n) > TILE_EDGES[-1]}
+        # Tiles that would fit even if they were dense are not the cause, unless all would.
+        lengths = {n for n in lengths if tiling.edge(n) > dense_edge} or lengths
+        finer = Tiling(tiling.cuts | {n: _finer_cuts(tiling, n, dense_edge) for n in lengths})
+        counts = (math.prod(finer.grid(shape).counts) for shape in template.sizes)
+        if lengths and max(counts) <= MAX_TILES:
+            return finer
+    raise TooLargeError(
+        f"{stored.origin}: the entries of {stored.name} are so crowded that even its smallest "
+        f"tiles need more than the {format_bytes(task_bytes)} that a task may use. Use more memory"
+    )
+
+
+def _finer_cuts(tiling: Tiling, length: int, dense_edge: int) -> Cuts:
+    """Straight to tiles that fit even when dense, unless they would be very many."""
+    edge = tiling.edge(length)
+    wanted = max(min(dense_edge, edge // 2), min(edge // 4, length // FEW_TILES), TILE_EDGES[-1])
+    return even_cuts(length, max(math.ceil(length / wanted), tiling.count(length) + 1))
 
 
 def for_any_job(template: Template, tilings: list[Tiling], slots: int) -> Tiling:

@@ -1,8 +1,8 @@
 """What a machine type costs and how fast it is."""
 
-import math
 from dataclasses import MISSING, dataclass, fields, replace
 
+from cumulon.plans.disks import MAX_TILE_DISK_BYTES
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.files import PathLike, read_document, write_document
 
@@ -39,7 +39,7 @@ class Machine:
     sparse_flops_per_second: float | None = None
     """In products with a sparse side. By default, twice `elements_per_second`."""
     disk_bytes: float | None = None
-    """For tiles. By default, enough."""
+    """For tiles. By default, up to the largest disk that a run can rent."""
     disk_bytes_per_second: float | None = None
     """For tiles that do not fit in memory. By default, the store's rate covers that."""
     task_spread: float = 0.0
@@ -76,7 +76,7 @@ class Machine:
 
     @property
     def store_bytes(self) -> float:
-        return self.store_memory_bytes + (self.disk_bytes or math.inf)
+        return self.store_memory_bytes + (self.disk_bytes or MAX_TILE_DISK_BYTES)
 
     @property
     def provenance(self) -> str:

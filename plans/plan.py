@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from cumulon.plans.disks import Storage
 from cumulon.plans.layout import Layout, Split
 from cumulon.plans.machine import Machine
 from cumulon.plans.policy import USUAL_POLICY, StorePolicy
@@ -13,7 +14,7 @@ from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.files import PathLike, read_document, write_document
 from cumulon.tiles.grid import Cuts, Tiling
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 SyncPeriods = Mapping[int, int]
 """For a job's number, after every how many of its runs it is synced."""
@@ -62,6 +63,10 @@ class Plan:
     provisioning: Provisioning | None = None
     """None if it bids only once."""
     forecast: Forecast | None = None
+    start_up_hours: float = 0.0
+    """The part of the deadline that it allows for the first nodes to start."""
+    storage: Storage | None = None
+    """None in a plan of version 1."""
 
     def __post_init__(self) -> None:
         whole_number("primary", self.primary, 1)
@@ -70,6 +75,7 @@ class Plan:
             real_number("bid", self.bid, 0)
         real_number("delay_hours", self.delay_hours, 0)
         real_number("deadline_hours", self.deadline_hours or 0, 0)
+        real_number("start_up_hours", self.start_up_hours, 0)
         StorePolicy(self.io_policy)
         for job in self.syncs:
             whole_number("a job number in syncs", job, 1, len(self.splits))

@@ -118,9 +118,10 @@ def parse_document(
     content = _parse_json(text, path, what)
     if not isinstance(content, dict) or content.pop("format", None) != f"cumulon {what}":
         raise BadValueError(f"{path} is not a cumulon {what}")
-    if (found := content.pop("version", None)) != version:
+    # A later version only adds keys, which have defaults.
+    if (found := content.pop("version", None)) not in range(1, version + 1):
         raise BadValueError(
-            f"the {what} {path} has format version {found!r}, and this cumulon reads {version}"
+            f"the {what} {path} has format version {found!r}, and cumulon reads up to {version}"
         )
     try:
         return msgspec.convert(content, schema, str_keys=True)

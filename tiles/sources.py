@@ -11,7 +11,15 @@ import xxhash
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.grid import Grid, Region, Shape, Tile
-from cumulon.tiles.sparse import AnyTile, arrays_of, compact, is_sparse, region_of
+from cumulon.tiles.sparse import (
+    INDEX_BYTES,
+    AnyTile,
+    arrays_of,
+    compact,
+    is_sparse,
+    region_of,
+    tile_bytes,
+)
 
 HASHED_ROWS = 2**20
 
@@ -79,6 +87,16 @@ class ArraySource:
                 self.array.reshape(as_matrix(self.shape))[region], self.dtype, order="C"
             )
         return compact(region_of(self.array, region))
+
+    def has_tile_over(self, grid: Grid, most_bytes: float) -> bool:
+        """Whether the entries of a sparse matrix crowd into a tile that takes more than that."""
+        if self.density is None or tile_bytes(self.array) <= most_bytes:
+            return False
+        dense_bytes = np.outer(*map(np.diff, grid)) * self.dtype.itemsize
+        if dense_bytes.max() <= most_bytes:
+            return False
+        sparse_bytes = self.entries_by_tile(grid) * (self.dtype.itemsize + INDEX_BYTES)
+        return bool(np.minimum(sparse_bytes, dense_bytes).max() > most_bytes)
 
     def entries_by_tile(self, grid: Grid) -> Tile:
         """Of a sparse matrix."""

@@ -1,5 +1,6 @@
 """`cumulon run --cloud` on EC2: it quotes, asks, rents, runs and gives the bill."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from cumulon.cloud.order import make_order
 from cumulon.cloud.quote import quote
 from cumulon.cloud.settings import read_settings
 from cumulon.cloud.tagged import MAX_TAG_LENGTH
+from cumulon.optimizer.storage import storage_of
 from cumulon.reports.run_summaries import bill_summary
 from cumulon.reports.terminal import as_text
 from cumulon.result import Result
@@ -32,8 +34,11 @@ def run_on_ec2(
     if detaches:
         options = _for_detaching(options, settings.instance_profile)
         packed = detached.pack(request.program)
-    order = make_order(settings, request.plan, request.primary, request.transient, bid=bid)
-    request.require_fit(order.size, order.machine, order.primary_store_bytes)
+    # The disks are for today's data, which a plan may have known only by a placeholder.
+    plan = request.plan and replace(request.plan, storage=None)
+    order = make_order(settings, plan, request.primary, request.transient, bid=bid)
+    storage = storage_of(request.layout(order.size, order.machine))
+    order = replace(order, commanded_at=request.commanded_at, storage=storage)
     click.echo(as_text(quote(order)), err=True)
     if not yes:
         ask("Start them?")

@@ -129,7 +129,7 @@ def planning_options(required: bool) -> Decorator:
             required=required,
         ),
         market_options,
-        click.option("--deadline", help="Hard, from when the first nodes can work: 12h, 90m."),
+        click.option("--deadline", help="Hard, from the command that starts the run: 12h, 90m."),
         click.option("--catalog", type=ANY_PATH, help="CSV of machine types and prices."),
         click.option("--region", help="One region of the catalogue."),
         click.option("--transient-machine", help="The spot nodes' type, if not the others'."),

@@ -1,5 +1,6 @@
 """`cumulon run`"""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +76,8 @@ def run(
 
     Example: cumulon run examples/rsvd.py --set path=A.npy --transient 2 --hit-at 0.6 --out results
     """
+    commanded_at = time.time()
+
     from cumulon import running
     from cumulon.advice import optimize
     from cumulon.cli import venues
@@ -113,7 +116,7 @@ def run(
             show(advice_summary(advice))
 
     options |= policy | {"plan": plan, "tile": tile, "replay": replayed}
-    request = venues.Request(program, primary, transient, earlier, options)
+    request = venues.Request(program, primary, transient, earlier, options, commanded_at)
     if cloud:
         _report(venues.run_in_cloud(request, cloud, bid, yes, detach), as_json)
     elif scheduler is not None:

@@ -16,6 +16,7 @@ from cumulon.cloud.settings import EC2, provider_of
 from cumulon.language.program import Program, compile_for
 from cumulon.optimizer.splitting import ClusterSize
 from cumulon.optimizer.storage import require_room
+from cumulon.plans.layout import Layout
 from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
 from cumulon.result import Result
@@ -34,6 +35,8 @@ class Request(NamedTuple):
     earlier: Manifest | None
     options: dict[str, Any]
     """The keywords of `running.run`."""
+    commanded_at: float
+    """In seconds since 1970."""
 
     @property
     def plan(self) -> Plan | None:
@@ -41,13 +44,17 @@ class Request(NamedTuple):
         return plan
 
     def require_fit(self, size: ClusterSize, machine: Machine, store_bytes: float) -> None:
+        require_room(self.layout(size, machine), store_bytes, size.primary)
+
+    def layout(self, size: ClusterSize, machine: Machine) -> Layout:
+        """Refuses options and tasks that such nodes could not run."""
         options, earlier = self.options, self.earlier
         preparation.check_drill(options["hit_at"], size.transient, options["replay"])
         template, plan = compile_for(self.program, earlier.plan if earlier else self.plan)
         tile = None if earlier else options["tile"]
         timed = preparation.choose_layout(template, machine, size, plan, tile)
         preparation.store_policy(options["io_policy"], options["storage_primaries"], plan)
-        require_room(timed.layout, store_bytes, size.primary)
+        return timed.layout
 
 
 def run_here(request: Request, memory_limit: str | None, notices: dict[str, Any]) -> Result:

@@ -37,7 +37,7 @@ class EC2Cluster(FleetCluster):
         subnet: str | None = None,
         instance_profile: str | None = None,
         image: str | None = None,
-        disk_gb: int = Settings.disk_gb,
+        disk_gb: int | None = None,
         tags: Mapping[str, str] | None = None,
         max_cost: float | None = None,
         max_hours: float | None = None,

@@ -38,7 +38,7 @@ class Fleet:
         self.owner = owner or current_owner(order.region)
         self.order, self.run, self.launched = order, uuid.uuid4().hex[:10], time()
         self.place, self.head = order.places[0], ""
-        self.meter = Meter(self._spot_price_in(self.place), extras_price(order.settings.disk_gb))
+        self.meter = Meter(self._spot_price_in(self.place), extras_price(order.disk_gb))
         self.is_closed = self.has_ended = False
         """Closed, it launches no more. Ended, nothing of it is left for this driver to end."""
         self.boot_seconds = 0.0
@@ -239,7 +239,7 @@ class Fleet:
 
     def _request(self, role: Role, is_spot: bool) -> Record:
         settings, kind = self.order.settings, self.order.kinds[role]
-        disk = {"VolumeSize": settings.disk_gb, "VolumeType": "gp3", "Encrypted": True}
+        disk = {"VolumeSize": self.order.disk_gb, "VolumeType": "gp3", "Encrypted": True}
         request: Record = {
             "ImageId": kind.image,
             "InstanceType": kind.name,

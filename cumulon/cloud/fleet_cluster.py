@@ -27,7 +27,7 @@ from cumulon.runtime.on_dask.client import open_client, upload_cumulon
 from cumulon.runtime.on_dask.news import TenantTerms
 from cumulon.runtime.on_dask.roster import Roster
 from cumulon.tiles.errors import CumulonError, RunError, warn
-from cumulon.tiles.units import format_count
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_count
 
 FROZEN_SECONDS = 10.0
 CONNECT_SECONDS = 30.0
@@ -83,7 +83,8 @@ class FleetCluster(AttachedCluster):
 
     def begin_run(self) -> float:
         had_run, self._has_run = self._has_run, True
-        return self.hours * had_run
+        waited_hours = (self.fleet.launched - self.fleet.order.commanded_at) / SECONDS_PER_HOUR
+        return self.hours if had_run else -waited_hours
 
     def spot_offer(self) -> Offer:
         fleet = self.fleet
@@ -115,8 +116,7 @@ class FleetCluster(AttachedCluster):
         for node in (node for node in self._joined().values() if node in gone):
             self.link.roster.end(node.address)
 
-    def release(self, run: str, keep: int | None = None) -> None:
-        super().release(run, keep)
+    def end_run(self) -> None:
         if self._for_one_run:
             # Closing tries again, and warns.
             with suppress(CumulonError):

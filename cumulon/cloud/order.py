@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from time import time
 from typing import NamedTuple
 
 from cumulon.cloud.bill import MINIMUM_SECONDS, extras_price
@@ -10,11 +11,12 @@ from cumulon.cloud.price_history import spot_records
 from cumulon.cloud.settings import Settings
 from cumulon.optimizer.machines import PRESETS, STATED_PRICE, find_machine
 from cumulon.optimizer.splitting import ClusterSize
+from cumulon.plans.disks import GB, MAX_DISK_GB, SYSTEM_GB, USUAL_DISK_GB, Storage
 from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Forecast, Plan
 from cumulon.runtime.messages import Role
 from cumulon.runtime.preparation import cluster_size
-from cumulon.tiles.errors import BadValueError, real_number
+from cumulon.tiles.errors import BadValueError, TooLargeError, real_number
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
@@ -28,8 +30,6 @@ PRESET_REGIONS = "us-east-1", "us-east-2", "us-west-2"
 LEAST_SECONDS = 2 * MINIMUM_SECONDS
 """No run could start, work and stop within a shorter limit."""
 LEAST_BID = 0.001
-SYSTEM_GB = 5
-"""Of each disk, for the system and the packages."""
 _IMAGE_NAME = "al2023-ami-2023.*-kernel-*-{}"
 
 
@@ -65,6 +65,29 @@ class Order:
     """The cheapest first. The others are for when it has no primary nodes to give."""
     bid: float | None
     plan: Plan | None
+    commanded_at: float
+    """When the user asked for the run, in seconds since 1970. A deadline counts from then."""
+    storage: Storage | None
+    """What the program needs to hold, if that is known."""
+
+    def __post_init__(self) -> None:
+        if self.storage is None:
+            return
+        memory_bytes = self.kinds["primary"].profile.store_memory_bytes
+        if (least_gb := self.storage.least_disk_gb(self.size.primary, memory_bytes)) > self.disk_gb:
+            remedy = "Raise disk_gb, leave it out, or take" if least_gb <= MAX_DISK_GB else "Take"
+            raise TooLargeError(
+                f"each primary node needs a disk of at least {least_gb:,} GB for the program's "
+                f"tiles, and would have {self.disk_gb:,} GB. {remedy} more primary nodes"
+            )
+
+    @property
+    def disk_gb(self) -> int:
+        """Of each node."""
+        if self.settings.disk_gb or not self.storage:
+            return self.settings.disk_gb or USUAL_DISK_GB
+        memory_bytes = min(kind.profile.store_memory_bytes for kind in self.kinds.values())
+        return self.storage.disk_gb(*self.size, memory_bytes)
 
     @property
     def forecast(self) -> Forecast | None:
@@ -109,7 +132,7 @@ class Order:
 
     @property
     def primary_store_bytes(self) -> float:
-        disk_bytes = (self.settings.disk_gb - SYSTEM_GB) * 2**30
+        disk_bytes = (self.disk_gb - SYSTEM_GB) * GB
         return self.size.primary * (self.machine.store_memory_bytes + disk_bytes)
 
     def price(self, role: Role) -> float:
@@ -119,7 +142,7 @@ class Order:
     def hourly_cost(self, spot_price: float, reserve: int = 0) -> float:
         primary, transient = self.size
         machines = primary * self.price("primary") + reserve * self.price("transient")
-        extras = (self.size.nodes + reserve) * extras_price(self.settings.disk_gb)
+        extras = (self.size.nodes + reserve) * extras_price(self.disk_gb)
         return machines + transient * spot_price + extras
 
     @property
@@ -145,6 +168,7 @@ def make_order(
     bid: float | None = None,
 ) -> Order:
     """It only reads from EC2."""
+    commanded_at, storage = time(), plan.storage if plan else None
     size, profiles = cluster_size(primary, transient, plan), _profiles(plan, machine)
     if plan and machine is not None:
         plan = replace(plan, forecast=None)
@@ -155,7 +179,9 @@ def make_order(
     found = {profile: _kind(ec2, profile, settings) for profile in dict.fromkeys(profiles)}
     kinds: dict[Role, Kind] = {"primary": found[profiles[0]], "transient": found[profiles[-1]]}
     places = _places(ec2, settings, kinds)
-    order = Order(settings, ec2.meta.region_name, size, kinds, places, bid, plan)
+    order = Order(
+        settings, ec2.meta.region_name, size, kinds, places, bid, plan, commanded_at, storage
+    )
     least_cost = order.opening_hourly_cost * LEAST_SECONDS / SECONDS_PER_HOUR
     if order.max_cost < least_cost:
         raise BadValueError(

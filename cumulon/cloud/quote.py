@@ -47,7 +47,7 @@ def quote(order: Order) -> RenderableType:
         table(_COLUMNS, cells, right=()),
         prose(
             f"In all about {format_dollars(order.opening_hourly_cost)} an hour, with "
-            f"{format_dollars(extras_price(settings.disk_gb))} for each node's {settings.disk_gb} "
+            f"{format_dollars(extras_price(order.disk_gb))} for each node's {order.disk_gb:,} "
             f"GB disk and address. {expected}"
         ),
         prose(

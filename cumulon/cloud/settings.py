@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from cumulon.cloud.ec2_api import region_of
+from cumulon.plans.disks import MAX_DISK_GB
 from cumulon.tiles.errors import BadValueError, CumulonError, real_number, whole_number
 from cumulon.tiles.files import PathLike, as_path, read_toml
 
@@ -25,7 +26,7 @@ class Settings:
     subnet: str | None = None
     instance_profile: str | None = None
     image: str | None = None
-    disk_gb: int = 50
+    disk_gb: int | None = None
     tags: dict[str, str] = field(default_factory=dict)
     max_cost: float | None = None
     max_hours: float | None = None
@@ -33,7 +34,8 @@ class Settings:
     start_timeout: float = 900.0
 
     def __post_init__(self) -> None:
-        whole_number("disk_gb", self.disk_gb, 8, 16_384)
+        if self.disk_gb is not None:
+            whole_number("disk_gb", self.disk_gb, 8, MAX_DISK_GB)
         real_number("start_timeout, in seconds,", self.start_timeout, 1, 7200)
         if self.max_cost is not None:
             real_number("max_cost, in dollars,", self.max_cost, 0)

@@ -13,6 +13,7 @@ from cumulon.tiles.units import (
 )
 
 MAX_TIMED_ROWS = 30
+RESTARTED = "A sparse tile did not fit in memory, so the run started again with smaller tiles."
 
 
 def run_summary(stats: dict[str, Any]) -> RenderableType:
@@ -30,6 +31,7 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
             f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
         ),
         *([prose("It went on from the work directory.")] if stats["resumed"] else []),
+        *([prose(RESTARTED)] if stats["restarts"] else []),
         *([prose(_replayed(stats["replay"]))] if "replay" in stats else []),
         *([prose(_noticed(stats))] if stats["notices"] else []),
         *(_job_times(stats) if stats["job_times"] else []),

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from cumulon.optimizer.markets.paths import Traits
 from cumulon.optimizer.recommendation import Recommendation
 from cumulon.optimizer.sensitivity import WhatIf
+from cumulon.plans.disks import USUAL_DISK_GB
 from cumulon.plans.machine import Machine
 from cumulon.plans.policy import USUAL_POLICY
 from cumulon.tiles.units import format_count, format_dollars, format_hours
@@ -52,8 +53,9 @@ def request(advice: Recommendation) -> str:
     )
     if advice.profile not in advice.problem.machines:
         on_demand += f", using only {format_count(advice.slots, 'core')} of each"
+    disks = f" Each node needs a disk of {advice.disk_gb:,} GB." * (advice.disk_gb > USUAL_DISK_GB)
     if not advice.spot:
-        return f"{on_demand}."
+        return f"{on_demand}.{disks}"
     kind = f"{advice.transient_machine} " * (advice.transient_machine != advice.machine)
     delay = f", {format_hours(advice.delay_hours)} after the start," * (advice.delay_hours > 0)
     price = format_dollars(advice.problem.market.start_price)
@@ -67,7 +69,7 @@ def request(advice: Recommendation) -> str:
         )
     return (
         f"{on_demand}, and{delay} {format_count(advice.transient, f'{kind}spot node')} {terms}. "
-        f"{_syncs(advice.syncs, advice.sync_every)}{again}"
+        f"{_syncs(advice.syncs, advice.sync_every)}{again}{disks}"
     )
 
 
@@ -111,6 +113,8 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
     if deadline := advice.problem.deadline_hours:
         limit = format_hours(deadline)
         rows.insert(-2, ("Deadline, met through any hit", limit, limit))
+        if start_up := advice.problem.start_up_hours:
+            rows.insert(-2, ("  of which start-up", format_hours(start_up), format_hours(start_up)))
     if advice.spot and not advice.one_bid:
         rows.append(("Losses in a run, on average", "-", f"{advice.expected_hits:.2f}"))
     if advice.reserve:

@@ -11,7 +11,8 @@ from itertools import chain
 
 import numpy as np
 
-from cumulon.plans.evaluation import Promise, compute_block, one_ahead
+from cumulon.plans.bounded import compute_within
+from cumulon.plans.evaluation import Promise, Request, one_ahead
 from cumulon.runtime.holding import MAX_UNCONFIRMED_COPIES, Holding, Peers, TileUnavailable
 from cumulon.runtime.messages import (
     Collect,
@@ -33,11 +34,12 @@ from cumulon.runtime.messages import (
 )
 from cumulon.runtime.pacing import Pace
 from cumulon.runtime.persisted import LOST_FOR_GOOD, Persisted
+from cumulon.runtime.prefetching import Parts, Prefetcher
 from cumulon.runtime.routes import HERE, Route, TileRead, find_read
 from cumulon.tiles.canvas import assemble
 from cumulon.tiles.errors import CumulonError, RunError
 from cumulon.tiles.formats.watched import WatchedSource
-from cumulon.tiles.grid import Region, Tiling
+from cumulon.tiles.grid import Index, Region, Tiling
 from cumulon.tiles.kernels import merge_in_order
 from cumulon.tiles.sparse import AnyTile, compact, in_standard_layout, tile_bytes
 from cumulon.tiles.store import WHOLE, Space, TileKey
@@ -139,21 +141,29 @@ class NodeAgent:
         """Returns the bytes that it has sent away."""
         pace, sent_bytes = self.pace.task(piece, tiling), 0
 
-        def request(matrix: int, row: int, column: int) -> Promise:
+        def request(ahead: Prefetcher | None, matrix: int, row: int, column: int) -> Promise:
             read = find_read(piece.reads[matrix], row, column)
             remote = sum(key not in holding.store for key, _ in read.parts)
-            return pace.reading(_request(holding, read), len(read.parts), remote)
+            return pace.reading(_request(holding, read, ahead), len(read.parts), remote)
+
+        def new_request() -> Request:
+            is_limited = math.isfinite(piece.memory_bytes)
+            return partial(request, Prefetcher(piece.memory_bytes / 4) if is_limited else None)
+
+        def keep(index: Index, tile: AnyTile) -> None:
+            nonlocal sent_bytes
+            pace.writing()
+            key = TileKey(piece.output, piece.layer, *index)
+            if keeping.instead:
+                holding.send(key, tile, keeping.instead).result()
+                sent_bytes += tile_bytes(tile)
+            else:
+                _keep(holding, key, tile, keeping)
 
         maps = chain.from_iterable(piece.reads.values())
         with holding.caching_ahead(r for each in maps for r in each.to_be_cached_by(self.address)):
-            for index, tile in compute_block(piece.job, tiling, piece.parts, piece.block, request):
-                pace.writing()
-                key = TileKey(piece.output, piece.layer, *index)
-                if keeping.instead:
-                    holding.send(key, tile, keeping.instead).result()
-                    sent_bytes += tile_bytes(tile)
-                else:
-                    _keep(holding, key, tile, keeping)
+            work = piece.job, tiling, piece.parts, piece.block
+            compute_within(piece.memory_bytes, *work, new_request, keep)
         return sent_bytes
 
     def _sync(self, holding: Holding, reads: dict[TileKey, TileRead], keeping: Keeping) -> None:
@@ -215,6 +225,9 @@ def _keep(holding: Holding, key: TileKey, tile: AnyTile, keeping: Keeping) -> No
     holding.confirm_copies(MAX_UNCONFIRMED_COPIES)
 
 
-def _request(holding: Holding, read: TileRead) -> Promise:
-    parts = [holding.obtain(key, route) for key, route in read.parts]
-    return lambda: merge_in_order((in_standard_layout(p.result()) for p in parts), read.merge)
+def _request(holding: Holding, read: TileRead, ahead: Prefetcher | None = None) -> Promise:
+    def start() -> Parts:
+        return [holding.obtain(key, route) for key, route in read.parts]
+
+    take = ahead.add(start) if ahead else start().copy
+    return lambda: merge_in_order((in_standard_layout(p.result()) for p in take()), read.merge)

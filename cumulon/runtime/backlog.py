@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.optimizer.markets.paths import Floats
-from cumulon.plans.layout import Layout, Unrolled
 from cumulon.plans.lineage import deficient_tiles
 from cumulon.runtime.coordinator import Coordinator
 
@@ -16,13 +15,13 @@ class Backlog(NamedTuple):
     """If only the primary store's tiles were left."""
 
 
-def backlog_of(coordinator: Coordinator, layout: Layout) -> Backlog:
+def backlog_of(coordinator: Coordinator) -> Backlog:
     """Loops count at their expected iterations."""
     history, inventory, begun = coordinator.history, coordinator.inventory, coordinator.stopwatch
-    run, settled = Unrolled(layout, history), history.settled_jobs
+    run, settled = coordinator.unrolled, history.settled_jobs
     to_come = [
         max(job.runs - begun.job_runs[job.number], 0) * (job.number > settled)
-        for job in layout.template.jobs
+        for job in history.template.jobs
     ]
     left, at_worst = np.array([to_come, to_come], float)
     for runs, existing in ((left, inventory.existing), (at_worst, inventory.on_primary_store)):

@@ -87,6 +87,13 @@ class Provider(Protocol):
         """End every node."""
 
 
+@runtime_checkable
+class SingleUse(Protocol):
+    """A cluster that may end its nodes as soon as a run has no more need of them."""
+
+    def end_run(self) -> None: ...
+
+
 class Offer(NamedTuple):
     nodes: int
     price: float

@@ -302,7 +302,12 @@ class Coordinator:
         nodes, run = self._dispatcher.nodes.values(), Unrolled(layout, self.history)
         self.inventory = Inventory(run, nodes)
         self._tasks = TaskMaker(
-            run, self.inventory, nodes, self._orders.as_priced, self._orders.policy
+            run,
+            self.inventory,
+            nodes,
+            self._orders.as_priced,
+            self._orders.policy,
+            self._orders.task_bytes,
         )
         self._retention = Retention(self.history, self.inventory)
 

@@ -13,15 +13,14 @@ class Drill:
     """Kills the transient nodes at a share of the run. It tells the coordinator nothing."""
 
     def __init__(self, cluster: Cluster, session: Session, hit_at: float) -> None:
-        self._kill: Callable[[], None] | None = cluster.kill_transient_nodes
-        self._hit_at = hit_at
+        self._cluster, self._hit_at, self.has_struck = cluster, hit_at, False
         self.unnoticed = {node.address for node in session.nodes if node.role == "transient"}
         check_drill(hit_at, len(self.unnoticed))
 
     def observe(self, progress: float) -> None:
-        if self._kill and progress >= self._hit_at:
-            self._kill()
-            self._kill = None
+        if not self.has_struck and progress >= self._hit_at:
+            self._cluster.kill_transient_nodes()
+            self.has_struck = True
 
 
 def drive(

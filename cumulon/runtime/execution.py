@@ -5,10 +5,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from cumulon.optimizer.splitting import ClusterSize, Splitter
 from cumulon.optimizer.storage import require_room
+from cumulon.optimizer.tilings import finer_tiling
+from cumulon.plans.bounded import TileTooLargeError
 from cumulon.plans.layout import Layout
 from cumulon.plans.machine import Machine
 from cumulon.plans.plan import Plan
@@ -16,7 +19,7 @@ from cumulon.plans.policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.template import Template
 from cumulon.runtime.brake import Brake
 from cumulon.runtime.checkpoints import Checkpoints
-from cumulon.runtime.cluster import Cluster, Reachable, Rented
+from cumulon.runtime.cluster import Cluster, Reachable, Rented, SingleUse
 from cumulon.runtime.coordinator import Coordinator
 from cumulon.runtime.driver import Drill, drive
 from cumulon.runtime.embedded import EmbeddedCluster
@@ -33,6 +36,8 @@ from cumulon.tiles.formats.watched import WatchedSource
 
 if TYPE_CHECKING:
     from cumulon.runtime.replayer import Replayer
+
+Observer = Callable[[Coordinator], None]
 
 
 class Execution:
@@ -66,6 +71,7 @@ class Execution:
         self._require_unchanged_files()
         self._replay, self._plan = replay, plan
         self._replayed: dict[str, Any] = {}
+        self._earlier_hits = 0
 
     def as_plan(self) -> Plan:
         plan = Plan.of(self.layout, self.cluster.machine.name, self.cluster.size, None, self._syncs)
@@ -81,8 +87,8 @@ class Execution:
         workdir_for_a_stop: Callable[[], Workdir] | None = None,
     ) -> Coordinator:
         """Without `outputs`, the program's one output stays on the cluster."""
-        cluster, kept = self.cluster, None
-        observers: list[Callable[[Coordinator], None]] = [lambda run: on_progress(run.progress)]
+        cluster = self.cluster
+        observers: list[Observer] = [lambda run: on_progress(run.progress)]
         with ExitStack() as stack:
             if replayer := self._replayer():
                 stack.callback(replayer.close)
@@ -91,9 +97,32 @@ class Execution:
                 steward = Steward(cluster, self.layout, self._plan, self._policy)
                 stack.callback(steward.close)
                 observers.append(steward.observe)
-                if isinstance(cluster, Reachable) and workdir_for_a_stop:
-                    checkpoints = Checkpoints(cluster, self.name)
-                    observers.append(Brake(cluster, checkpoints, workdir_for_a_stop).observe)
+            if isinstance(cluster, SingleUse):
+                stack.callback(cluster.end_run)
+            for restarts in count():
+                try:
+                    coordinator = self._attempt(outputs, observers, workdir, workdir_for_a_stop)
+                except TileTooLargeError as error:
+                    self._cut_finer(error.matrix, outputs, workdir)
+                else:
+                    coordinator.counts.hits += self._earlier_hits
+                    coordinator.counts.restarts = restarts
+                    break
+        self._replayed = {"replay": replayer.summary()} if replayer else {}
+        return coordinator
+
+    def _attempt(
+        self,
+        outputs: Outputs | None,
+        observers: list[Observer],
+        workdir: Workdir | None,
+        workdir_for_a_stop: Callable[[], Workdir] | None,
+    ) -> Coordinator:
+        cluster, kept, observers = self.cluster, None, list(observers)
+        if isinstance(cluster, Rented) and isinstance(cluster, Reachable) and workdir_for_a_stop:
+            checkpoints = Checkpoints(cluster, self.name)
+            observers.append(Brake(cluster, checkpoints, workdir_for_a_stop).observe)
+        with ExitStack() as stack:
             session = cluster.open_session(self.name)
             stack.callback(session.close)
             stack.callback(lambda: cluster.release(self.name, kept))
@@ -106,12 +135,28 @@ class Execution:
             history = coordinator.history
             drill = None if self._hit_at is None else Drill(cluster, session, self._hit_at)
             on_output = partial(outputs.put, history) if outputs else lambda _: None
-            drive(coordinator, session, on_output, observers, drill, workdir)
+            try:
+                drive(coordinator, session, on_output, observers, drill, workdir)
+            except TileTooLargeError:
+                if drill and drill.has_struck:
+                    self._hit_at = None
+                self._earlier_hits += max(coordinator.counts.hits, bool(drill and drill.has_struck))
+                raise
             self._require_unchanged_files()
             if not outputs:
                 (kept,) = (history.bound[matrix] for matrix in history.template.outputs.values())
-        self._replayed = {"replay": replayer.summary()} if replayer else {}
         return coordinator
+
+    def _cut_finer(self, matrix: int, outputs: Outputs | None, workdir: Workdir | None) -> None:
+        """Prepare to start again, as a new run, since stored tiles are never cut again."""
+        layout, task_bytes = self.layout, self.cluster.machine.task_memory_bytes
+        tiling = finer_tiling(layout.template, layout.tiling, matrix, task_bytes)
+        self.layout = Layout(layout.template, tiling, layout.splits)
+        self.layout, self.name = self._regroup(self.cluster.size), uuid.uuid4().hex
+        if outputs:
+            outputs.start_again(self.layout)
+        if workdir:
+            workdir.start_again(self.as_plan())
 
     def times(self, coordinator: Coordinator) -> dict[str, Any]:
         """Predicted beside actual, and in a replay the history's."""
@@ -129,6 +174,7 @@ class Execution:
             tile_folder=workdir.tiles if workdir else None,
             # Caches and second copies take the other half.
             spare_bytes=self._free_bytes / 2,
+            task_bytes=self.cluster.machine.task_memory_bytes,
             verdicts=workdir.verdicts if workdir else (),
             resume_after=workdir.last_instance if workdir else None,
             ingress_bytes_per_second=self._profiles[0].ingress_bytes_per_second,

@@ -20,6 +20,8 @@ class Counts:
     """Tiles are those that jobs compute; a partial sum counts as one."""
 
     hits: int = 0
+    restarts: int = 0
+    """With smaller tiles, after one did not fit in a task's memory."""
     tiles_written: int = 0
     tiles_lost: int = 0
     tiles_recomputed: int = 0

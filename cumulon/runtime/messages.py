@@ -1,5 +1,6 @@
 """What passes between the coordinator and the nodes: commands one way, events the other."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -73,6 +74,8 @@ class Piece(NamedTuple):
     layer: int
     reads: dict[int, list[RouteMap]]
     """For each matrix that the job reads."""
+    memory_bytes: float = math.inf
+    """The limit that the node must keep it to. Dense jobs are known to fit, and have none."""
 
 
 @dataclass(frozen=True)

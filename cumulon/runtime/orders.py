@@ -22,6 +22,8 @@ class Orders:
     """Where primary nodes keep their tiles on disk."""
     spare_bytes: float = math.inf
     """What the nodes may keep only for a recovery's sake."""
+    task_bytes: float = math.inf
+    """What one task may hold."""
     verdicts: Sequence[bool] = ()
     resume_after: int | None = None
     """The last instance that an earlier run has left."""

@@ -73,6 +73,11 @@ class Outputs:
                 # After a hit a strip may come twice.
                 self._strips[name][top, columns.start] = part.rows
 
+    def start_again(self, layout: Layout) -> None:
+        self._layout = layout
+        for strips in self._strips.values():
+            strips.clear()
+
     def finish(self) -> dict[str, Any]:
         """Complete the drafts, and return the other outputs."""
         arrays: dict[str, Any] = dict(self._dense)

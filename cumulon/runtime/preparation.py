@@ -76,7 +76,7 @@ def choose_layout(
     timed = splitter.measure(planned, size)
     if (size, policy) != ((plan.primary, plan.transient), plan.policy) or not splitter.fits(timed):
         timed = splitter.regroup(planned, size)
-    splitter.require_fit(timed)
+    splitter.require_fit(timed, to_run=True)
     return timed
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cumulon.optimizer.course import Course
+from cumulon.optimizer.problem import NO_TIME_HOURS
 from cumulon.optimizer.splitting import Splitter
 from cumulon.optimizer.timing import SPOT_PRICE_RATIO
 from cumulon.plans.layout import Layout
@@ -41,6 +42,8 @@ class Replayer:
         self._replay, self._cluster, self._layout, self._plan = replay, cluster, layout, plan
         self._size, self._policy = cluster.size, policy
         self._bid, self._deadline_hours = replay.bid_for(plan), replay.deadline_hours(plan)
+        # The cluster is up already, so the start of its first nodes is as long as the plan expects.
+        self._start_up_hours = plan.start_up_hours if plan else 0.0
         self._hours_a_second = replay.speed_for(plan) / SECONDS_PER_HOUR
         self._price = (
             plan.profiles[0] if plan and plan.profiles else cluster.machine
@@ -53,7 +56,9 @@ class Replayer:
         bids_once = plan and plan.transient and not plan.provisioning and not replay.deadline
         self._provisioner = None
         if layout.template.jobs and not bids_once:
-            self._provisioner = Provisioner(self._course, known, self._deadline_hours)
+            deadline = self._deadline_hours
+            allowed_hours = deadline and max(deadline - self._start_up_hours, NO_TIME_HOURS)
+            self._provisioner = Provisioner(self._course, known, allowed_hours)
         self._started: float | None = None
         self._hours = self._reserve_since = self._spot_cost = 0.0
         self._losses = self._partial_losses = 0
@@ -83,7 +88,7 @@ class Replayer:
             wanted = self._provisioner.wanted(
                 hours,
                 2 * TICK_SECONDS * self._hours_a_second,
-                backlog_of(coordinator, self._layout),
+                backlog_of(coordinator),
                 Headcount(*counts, hours - self._reserve_since),
                 self._offer(hours, hours),
             )
@@ -97,14 +102,14 @@ class Replayer:
         self._cluster.size = self._size
 
     def summary(self) -> dict[str, Any]:
-        """Times are the history's."""
-        hours, deadline = self._hours, self._deadline_hours
+        """Times are the history's, from the command. Costs are from when nodes can work."""
+        hours, deadline = self._start_up_hours + self._hours, self._deadline_hours
         if deadline and hours > deadline:
             late = (
                 f"took {format_hours(hours)}, and missed its deadline of {format_hours(deadline)}"
             )
             warn(f"the replayed run {late}")
-        on_demand_hours = self._size.primary * hours + self._reserve.node_hours
+        on_demand_hours = self._size.primary * self._hours + self._reserve.node_hours
         is_priced = self._plan and self._plan.profiles
         return {
             "hours": hours,

@@ -70,7 +70,8 @@ class Steward:
     def _wanted(self, coordinator: Coordinator) -> tuple[int, int]:
         plan, hours, spot, reserve = self._plan, self._hours, self._spot, self._reserve
         living, offer = len(spot.nodes), self._cluster.spot_offer()
-        if plan and hours < plan.delay_hours:
+        # A delay counts from launch, which may be later than the command.
+        if plan and min(hours, self._cluster.hours) < plan.delay_hours:
             offer = offer._replace(nodes=living)
         if self._provisioner is None:
             # A plan that bids once was priced without new nodes after a hit.
@@ -80,7 +81,7 @@ class Steward:
         headcount = Headcount(
             *counts, len(reserve.nodes), reserve.starting, hours - self._reserve_since
         )
-        backlog = backlog_of(coordinator, self._layout)
+        backlog = backlog_of(coordinator)
         return self._provisioner.wanted(hours, STEP_HOURS, backlog, headcount, offer)
 
     def _course(self, slowdown: float) -> Course:

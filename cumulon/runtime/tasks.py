@@ -1,5 +1,6 @@
 """Cuts a stage's tiles into tasks. A task gets its routes only when it gets a node."""
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.plans.bounded import TileTooLargeError, sparse_steps
 from cumulon.plans.jobs import Job
 from cumulon.plans.layout import Block, Layout, Unrolled, group_into_blocks
 from cumulon.plans.lineage import Box, boxes_read
@@ -32,6 +34,7 @@ from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.routes import HERE, RouteMap, TileRead
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Grid, Mask, Region, even_cuts
+from cumulon.tiles.sources import ArraySource
 from cumulon.tiles.store import WHOLE, Held, TileKey
 
 BATCH_BYTES = 32 * 2**20
@@ -58,7 +61,9 @@ class TaskMaker:
         nodes: Iterable[ClusterNode],
         shuffle: bool,
         policy: StorePolicy,
+        task_bytes: float = math.inf,
     ) -> None:
+        self._task_bytes = task_bytes
         self.run, self._inventory, self._shuffle = run, inventory, shuffle
         self._policy, self._balancer = policy, Balancer()
         self.primaries: list[str] = []
@@ -178,6 +183,8 @@ class TaskMaker:
         keys = _keys(matrix, wanted)
         if isinstance(source, Persisted):
             return self._load_persisted(keys, grid, source)
+        if isinstance(source, ArraySource) and source.has_tile_over(grid, self._task_bytes / 2):
+            raise TileTooLargeError(self.run.history.instances[matrix].matrix)
         if grid.counts[0] >= 4 * len(self.primaries):
             # Files are read by rows, so one node takes a whole row of tiles.
             nodes = [self.primaries[key.row % len(self.primaries)] for key in keys]
@@ -232,7 +239,8 @@ class TaskMaker:
             routes = self._inventory.plan_reads(node, operands[matrix], box, cache)
             reads.setdefault(matrix, []).append(routes)
         parts = layout.split(job).inner
-        return Piece(job, parts, block, output, block.part + (parts > 1), reads)
+        memory_bytes = self._task_bytes if sparse_steps(job) else math.inf
+        return Piece(job, parts, block, output, block.part + (parts > 1), reads, memory_bytes)
 
     def _sync(self, keys: list[TileKey], node: str) -> Sync:
         return Sync({k: self._inventory.plan_read(node, k.matrix, k.row, k.column) for k in keys})

@@ -19,6 +19,7 @@ from cumulon.runtime.workdir_places import (
     Place,
     RemotePlace,
 )
+from cumulon.tiles.disk import remove_tree
 from cumulon.tiles.errors import BadValueError, FileError, RunError
 from cumulon.tiles.files import PathLike, as_path
 from cumulon.tiles.formats.locations import as_local, is_url
@@ -59,6 +60,12 @@ class Workdir:
             journal.truncate(sum(map(len, marks)))
         self.verdicts = [mark == _MARKS[True] for mark in marks]
         self.has_begun = True
+
+    def start_again(self, plan: Plan) -> None:
+        """Drop what is stored, and record a new run with other tiles."""
+        self.earlier = None
+        remove_tree(self.tiles.path)
+        self.begin(plan)
 
     @property
     def last_instance(self) -> int | None:

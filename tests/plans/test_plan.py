@@ -33,8 +33,14 @@ def test_a_plan_outlives_other_constants_seeds_and_numpy_numbers(tmp_path):
 
 
 def test_a_plan_is_saved_as_it_was_read(tmp_path):
+    cm.Plan.load(newest := FIXTURES / "plan-v2.json").save(tmp_path / "plan.json")
+    assert (tmp_path / "plan.json").read_text() == newest.read_text()
+
+
+def test_a_version_1_plan_keeps_every_key(tmp_path):
     cm.Plan.load(FIXTURE).save(tmp_path / "plan.json")
-    assert (tmp_path / "plan.json").read_text() == FIXTURE.read_text()
+    saved = json.loads((tmp_path / "plan.json").read_text())
+    assert saved.items() >= (json.loads(FIXTURE.read_text()) | {"version": 2}).items()
 
 
 @pytest.mark.parametrize(
@@ -55,7 +61,7 @@ def test_a_plan_refuses_other_shapes_dtypes_or_operations(program):
     ("change", "message"),
     [
         ({"format": "other"}, "not a cumulon plan"),
-        ({"version": 2}, "format version 2"),
+        ({"version": 3}, "format version 3"),
         ({"primary": "3"}, r"damaged.*primary"),
         ({"primary": 0}, "damaged: primary must be at least 1"),
         ({"syncs": [12]}, "damaged.*syncs must be at most 11"),

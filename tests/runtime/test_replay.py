@@ -66,7 +66,7 @@ def test_the_backlog_falls_to_nothing_and_is_never_less_at_worst(monkeypatch):
 
     def watching(coordinator, *event):
         commands = handle(coordinator, *event)
-        seen.append([runs.sum() for runs in backlog_of(coordinator, coordinator._tasks.run.layout)])
+        seen.append([runs.sum() for runs in backlog_of(coordinator)])
         return commands
 
     monkeypatch.setattr(Coordinator, "handle", watching)

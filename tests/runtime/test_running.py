@@ -84,12 +84,12 @@ def test_runs_from_several_threads_all_keep_blas_to_one_thread(monkeypatch):
     def threads():
         return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
 
-    def spy(*arguments, real=agent.compute_block):
+    def spy(*arguments, real=agent.compute_within):
         seen.update(threads())
         return real(*arguments)
 
     seen, before, A = set(), threads(), cm.ones((50, 50))
-    monkeypatch.setattr(agent, "compute_block", spy)
+    monkeypatch.setattr(agent, "compute_within", spy)
     (A @ A).compute()
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: (A @ A @ A).compute(tile=10), range(9)))

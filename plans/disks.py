@@ -1,0 +1,45 @@
+"""The disk that each node of a run needs, for the tiles that its memory cannot hold."""
+
+import math
+from dataclasses import dataclass
+
+from cumulon.tiles.errors import real_number
+
+GB = 2**30
+"""As clouds count disks."""
+SYSTEM_GB = 5
+"""Of each disk, for the system and the packages."""
+USUAL_DISK_GB, MAX_DISK_GB = 50, 16_384
+MAX_TILE_DISK_BYTES = (MAX_DISK_GB - SYSTEM_GB) * GB
+HEADROOM_RATIO = 1.5
+"""For uneven shares, estimates that are too low, and what a run keeps to shorten a recovery."""
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The most bytes of tiles that a program needs at once, inputs included."""
+
+    peak_bytes: float
+    mirrored_peak_bytes: float
+    """With a second copy of each result, as several primary nodes keep."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            real_number(f"the storage's {name}", value, 0)
+
+    def least_disk_gb(self, primary: int, store_memory_bytes: float) -> int:
+        """After a hit, the primary nodes hold everything."""
+        return _disk_gb(self._primary_bytes(primary) - store_memory_bytes)
+
+    def disk_gb(self, primary: int, transient: int, store_memory_bytes: float) -> int:
+        """What to rent for each node. The transient nodes may cache all that they read."""
+        node_bytes = max(self._primary_bytes(primary), transient and self.peak_bytes / transient)
+        wanted_gb = _disk_gb(HEADROOM_RATIO * node_bytes - store_memory_bytes)
+        return min(max(wanted_gb, USUAL_DISK_GB), MAX_DISK_GB)
+
+    def _primary_bytes(self, primary: int) -> float:
+        return (self.peak_bytes if primary == 1 else self.mirrored_peak_bytes) / primary
+
+
+def _disk_gb(tile_bytes: float) -> int:
+    return SYSTEM_GB + math.ceil(max(tile_bytes, 0) / GB)
