@@ -72,7 +72,7 @@ def _file_names(wanted: dict[str, Output], format: str | None) -> dict[str, str]
 
 
 def _reloaded(path: PathLike, like: Matrix) -> Matrix:
-    """Not every format holds a vector's shape, or every dtype."""
+    """Not every format holds a vector's shape, or every dtype, and none holds ids."""
     if not like.size:
         return zeros(like.shape, like.dtype)
-    return load(path).reshape(like.shape).astype(like.dtype)
+    return Matrix(load(path).reshape(like.shape).astype(like.dtype).node, like.shape, like.labels)

@@ -13,7 +13,6 @@ from cumulon.runtime.cluster import Cluster
 from cumulon.runtime.execution import Execution
 from cumulon.runtime.persisted import HOMES, Persisted, free, keep_while_used
 from cumulon.runtime.preparation import require_data
-from cumulon.tiles.errors import warn
 from cumulon.tiles.grid import Index
 from cumulon.tiles.store import WHOLE, TileKey
 
@@ -25,7 +24,6 @@ def persist(matrix: Matrix, cluster: Cluster, tile: int | None) -> Matrix:
         # What is left of an earlier run may be the last to refer to a dropped matrix.
         gc.collect()
     execution = Execution(template, cluster, None, tile)
-    warn(*template.warnings)
     coordinator = carry_out(execution, None)
     number = coordinator.history.bound[template.outputs["output"]]
     grid = execution.layout.grid(template.outputs["output"])

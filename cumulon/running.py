@@ -68,7 +68,6 @@ def run(
             raise BadValueError(f"the work directory {workdir} was made for other jobs; remove it")
         policy = store_policy(io_policy, storage_primaries, plan)
         execution = Execution(template, cluster, plan, tile, hit_at, policy, replay)
-        warn(*template.warnings)
 
         @cache
         def begun_workdir() -> Workdir:
@@ -87,7 +86,7 @@ def run(
         "resumed": bool(earlier),
     }
     stats |= execution.times(coordinator)
-    stats["warnings"] = [*template.warnings, *_unconverged(coordinator)]
+    stats["warnings"] = _unconverged(coordinator)
     stats |= {"bill": cluster.bill()} if isinstance(cluster, Rented) else {}
     return Result(values, stats)
 

@@ -15,7 +15,7 @@ SHORT_RUN_HOURS = 1 / 6
 def cautions(study: Study, outcomes: Outcomes, budget: float, transient: int) -> list[str]:
     expected_hours = float(outcomes.hours.mean())
     problem, machine = study.problem, study.clusters.transient_machine
-    found = [*problem.template.warnings, *problem.notes]
+    found = list(problem.notes)
     if (chance := outcomes.chance_within(budget)) < problem.sigma:
         found.append(
             f"Run times vary, so even the baseline keeps the budget with probability {chance:.2f} "

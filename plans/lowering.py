@@ -78,7 +78,6 @@ def compile_graph(
         structure=_hash([outline(roots), [node in stored for node in nodes]]),
         rewrites=tuple(rewrites),
         sketches=tuple(estimates.sketches.values()),
-        warnings=(),
     )
 
 

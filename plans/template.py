@@ -80,7 +80,6 @@ class Template:
     rewrites: tuple[str, ...]
     sketches: tuple[Sketch, ...]
     """Of the sparse matrices whose entries may crowd into a few tiles."""
-    warnings: tuple[str, ...]
 
     @cached_property
     def jobs(self) -> tuple[Job, ...]:

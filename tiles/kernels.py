@@ -7,7 +7,6 @@ import numpy as np
 from cumulon.tiles.exact_sums import ExactSum
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.memory_limit import hold, require_bytes
-from cumulon.tiles.merging import merge_in_order as merge_in_order
 from cumulon.tiles.sparse import (
     AnyTile,
     as_csr,

@@ -90,7 +90,8 @@ def compile_for(program: Program, plan: Plan | None) -> tuple[Template, Plan | N
         return as_planned, plan
     warnings.warn(
         "the program compiles to other jobs than when it was planned, as when a sparse input has "
-        "become dense. It runs without the plan's tiles and syncs, and may cost more",
+        "become dense or cumulon is newer. It runs without the plan's tiles and syncs, and may "
+        "cost more",
         RuntimeWarning,
         stacklevel=3,
     )

@@ -56,7 +56,7 @@ def describe_layout(
         "symbols": formulas.values(),
         "loops": _loops(template),
         "rewrites": list(template.rewrites),
-        "warnings": list(template.warnings),
+        "warnings": [],
     }
 
 

@@ -40,7 +40,7 @@ from cumulon.tiles.canvas import assemble
 from cumulon.tiles.errors import CumulonError, RunError
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.grid import Index, Region, Tiling
-from cumulon.tiles.kernels import merge_in_order
+from cumulon.tiles.merging import merge_in_order
 from cumulon.tiles.sparse import AnyTile, compact, in_standard_layout, tile_bytes
 from cumulon.tiles.store import WHOLE, Space, TileKey
 

@@ -68,7 +68,9 @@ class Outputs:
             top = rows.start + part.first_row
             if name in self._dense:
                 whole = self._dense[name].reshape(grid.shape)
-                whole[top : top + part.rows.shape[0], columns] = as_dense(part.rows)
+                # A float32 result may come as float64. It overflows as quietly as on a node.
+                with np.errstate(over="ignore"):
+                    whole[top : top + part.rows.shape[0], columns] = as_dense(part.rows)
             elif name in self._strips:
                 # After a hit a strip may come twice.
                 self._strips[name][top, columns.start] = part.rows

@@ -65,6 +65,10 @@ def test_ids_pass_through_selections_joins_and_persist():
     assert (kept.row_labels.tolist(), kept.column_labels[0]) == (list("abc"), 30)
 
 
+def test_a_saved_output_comes_back_with_its_ids(tmp_path):
+    assert_same(cm.run(cm.Program(Y=TABLE), out=tmp_path, format="parquet")["Y"], TABLE)
+
+
 def test_a_loaded_graph_is_matched_with_a_series(tmp_path):
     (path := tmp_path / "g.txt").write_text("a b\na c\nb a\nc b\n")
     G = cm.load(path, "edges", relabel=True)
