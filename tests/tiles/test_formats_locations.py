@@ -122,7 +122,8 @@ def test_folders_and_globs_stack_in_natural_order(tmp_path):
     saved(tmp_path, "", "_SUCCESS")
     for path in (tmp_path, tmp_path / "a*.npy", tmp_path / "*", f"{tmp_path.as_uri()}/*.npy"):
         assert_holds(load_quietly(path), A, tile=2)
-    saved(tmp_path, "about", "README.txt")
+    for name in ("README.txt", "Thumbs.db", "desktop.ini"):
+        saved(tmp_path, "about", name)
     assert_holds(load_quietly(tmp_path), A)
     saved(tmp_path, "rows", "a3.npy.bz2")
     with pytest.raises(ValueError, match=r"also has 'a3\.npy\.bz2'.*glob"):

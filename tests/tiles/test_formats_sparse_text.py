@@ -244,3 +244,18 @@ def test_too_much_text_is_refused_unread(format, monkeypatch, tmp_path):
     for content in (gzip.compress(b"1 1 1\n" * 1000), gzip.compress(b"1 1 1\n" * 100) * 10):
         with pytest.raises(MemoryError, match="limit"):
             cm.load(saved(tmp_path, content, "a.gz"), format)
+
+
+@pytest.mark.parametrize("options", [{}, {"header": True, "columns": (1, 2)}])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"V1" "V2"\n"1" 5 6\n"2" 6 7\n"3" 7 7\n',
+        "from\tto\tweight\n4\ta\tb\t1\n2\tb\tc\t1\n9\tc\tc\t1\n",
+    ],
+)
+def test_the_row_names_that_r_writes_are_not_taken_for_ids(text, options, tmp_path):
+    path = saved(tmp_path, text, "a.edges")
+    with pytest.raises(ValueError, match=r"line 1 .*skip_rows=1.*columns=slice\(1, None\)"):
+        cm.load(path, relabel=True, **options)
+    assert_holds(load_quietly(path, relabel=True, skip_rows=1, columns=slice(1, None)), CHAIN)

@@ -40,7 +40,10 @@ FORMATS = {
 _BY_EXTENSION = {ext: name for name, format in FORMATS.items() for ext in format.extensions}
 _CHOICES = f"pass format= with one of {', '.join(map(repr, [*FORMATS, 'tsv']))}"
 _USE_A_GLOB = "name the files to read with a glob, such as folder/*.csv"
-_DOCUMENT = re.compile(r"(readme|licen[cs]e)(\.\w+)?|.*\.(md|pdf|png|jpe?g|html)", re.IGNORECASE)
+_DOCUMENT = re.compile(
+    r"(readme|licen[cs]e)(\.\w+)?|.*\.(md|pdf|png|jpe?g|html)|thumbs\.db|desktop\.ini",
+    re.IGNORECASE,
+)
 
 
 def open_matrix(location: Location, format: str | None, options: Options) -> Opened:

@@ -58,7 +58,11 @@ def find_pair_layout(
             f"{needed}. If the cells were misjudged, pass delimiter="
         )
     if options.skip_rows is None:
-        rows = _without_titles(rows, width)
+        table = _without_titles(rows, width)
+        has_spare = width > 2 + needs_values
+        if len(table) < len(rows) and has_spare and (options.columns is None or options.header):
+            _refuse_row_names(file, rows[-len(table) - 1], table, width)
+        rows = table
     if len(rows[0].cells) != width and not _is_trailing_delimiter(rows, width):
         raise ValueError(ragged(rows[0], width))
     data = [row for row in rows[1:] if len(row.cells) == width]
@@ -117,6 +121,19 @@ def _without_titles(rows: list[Row], width: int) -> list[Row]:
         if not is_title or (not is_above_header and _is_trailing_delimiter(rows[number:], width)):
             return rows[number:]
     return rows[-1:]
+
+
+def _refuse_row_names(file: object, title: Row, table: list[Row], width: int) -> None:
+    """R writes a name before each row, and a header that has no cell above those names."""
+    firsts = [row.cells[0] for row in table]
+    is_one_short = len(title.cells) == width - 1 and all(title.cells)
+    touches = title.last_line + 1 == table[0].line
+    if is_one_short and touches and looks_numeric(firsts[0]) and len(set(firsts)) == len(firsts):
+        raise BadValueError(
+            f"line {title.line} of the matrix file {file} may be a title, or a header that leaves "
+            f"out the names of the rows, as R writes it. Pass skip_rows={title.last_line}, and "
+            "columns=slice(1, None) too if column 0 is not an id"
+        )
 
 
 def _is_header(
