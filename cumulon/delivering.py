@@ -11,7 +11,12 @@ from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.files import PathLike
 from cumulon.tiles.formats.writing import OUTPUT_FORMATS
 from cumulon.tiles.formats.writing.output_folder import OutputFolder, output_folder
-from cumulon.tiles.formats.writing.replaceable import changes_input, refusal
+from cumulon.tiles.formats.writing.replaceable import (
+    changes_input,
+    refusal,
+    require_our_twin,
+    twin_of,
+)
 
 
 class Delivery:
@@ -41,6 +46,9 @@ class Delivery:
                 if changes_input(place, loaded):
                     raise refusal(place, f"that would change the program's own input {loaded}")
         self.folder.check()
+        for file in () if overwrite else self._files.values():
+            if (twin := twin_of(file)) and twin.endswith(".npz"):
+                require_our_twin(self.folder.shown(file), self.folder.loadable(twin))
 
     @property
     def shown_paths(self) -> dict[str, str]:

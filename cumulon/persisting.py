@@ -18,7 +18,8 @@ from cumulon.tiles.store import WHOLE, TileKey
 
 
 def persist(matrix: Matrix, cluster: Cluster, tile: int | None) -> Matrix:
-    template = Program(output=matrix).template
+    program = Program(output=matrix)
+    template = program.template
     require_data(template)
     if HOMES:
         # What is left of an earlier run may be the last to refer to a dropped matrix.
@@ -40,7 +41,13 @@ def persist(matrix: Matrix, cluster: Cluster, tile: int | None) -> Matrix:
     keep_while_used(source, execution.cluster)
     if sketch := estimates.sketches.get(matrix.node):
         SOURCE_SKETCHES[source] = sketch
-    leaf = Input(None, source, row_labels=matrix.row_labels, column_labels=matrix.column_labels)
+    leaf = Input(
+        None,
+        source,
+        row_labels=matrix.row_labels,
+        column_labels=matrix.column_labels,
+        made_from=tuple(program.loaded_paths),
+    )
     return Matrix.from_leaf(leaf, matrix.shape, matrix.dtype)
 
 

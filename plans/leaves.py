@@ -47,6 +47,8 @@ class Input(Leaf):
     row_labels: Any = field(default=None, repr=False, compare=False)
     column_labels: Any = field(default=None, repr=False, compare=False)
     loading: Loading | None = field(default=None, repr=False, compare=False)
+    made_from: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The paths that were loaded to make a persisted matrix."""
     # Every input is its own: a graph's structure must not depend on paths or contents.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 

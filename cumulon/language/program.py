@@ -54,7 +54,8 @@ class Program:
     @property
     def loaded_paths(self) -> list[str]:
         """As `cm.load` was given them, but absolute and without credentials."""
-        return list(dict.fromkeys(leaf.loading.path for leaf in self._inputs() if leaf.loading))
+        each = ([leaf.loading.path] if leaf.loading else leaf.made_from for leaf in self._inputs())
+        return list(dict.fromkeys(path for paths in each for path in paths))
 
     def _nodes(self) -> list[Node]:
         return list(all_nodes([matrix.node for matrix in self.outputs.values()]))

@@ -3,16 +3,19 @@
 import glob
 import os
 import re
+import zipfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from cumulon.tiles.disk import tree
 from cumulon.tiles.errors import FileError
 from cumulon.tiles.formats.conventions import ALL_CHUNKS_WRITTEN, PARQUET_MANIFEST
-from cumulon.tiles.formats.locations import as_local, is_url, without_credentials
+from cumulon.tiles.formats.locations import as_local, is_url, locate, without_credentials
 
 _ZARR_METADATA = "zarr.json"
 _PARQUET_FILE = re.compile(rf"part-\d+\.parquet|{re.escape(PARQUET_MANIFEST)}")
+_NPZ_MEMBER = re.compile(r"(arr_0|format|shape|data|indices|indptr|row|col|coords|_is_array)\.npy")
 _ZARR_FILE = re.compile(r"zarr\.json|c(/\d+)*")
 
 
@@ -27,6 +30,22 @@ def twin_of(name: str) -> str | None:
     """An output is NAME.npy while it is dense and NAME.npz once sparse; each replaces the other."""
     stem, _, suffix = name.rpartition(".")
     return {"npy": f"{stem}.npz", "npz": f"{stem}.npy"}.get(suffix)
+
+
+def require_our_twin(place: object, twin: str) -> None:
+    """Refuse an output that would remove the .npz file `twin`, if that has arrays of its own."""
+    location, members = locate(twin, None), []
+    with location.reading(), suppress(zipfile.BadZipFile):
+        if location.filesystem.isfile(location.path):
+            with location.open() as file, zipfile.ZipFile(file) as archive:
+                members = archive.namelist()
+    for member in members:
+        if not _NPZ_MEMBER.fullmatch(member):
+            array = member.removesuffix(".npy")
+            raise refusal(
+                place,
+                f"it would replace {location.name}, whose array {array!r} cumulon did not write",
+            )
 
 
 def require_our_folder(
