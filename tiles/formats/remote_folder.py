@@ -10,6 +10,7 @@ from cumulon.tiles.errors import FileError
 from cumulon.tiles.formats.locations import Location, locate
 
 REQUESTS_UNDER_WAY = 16
+CREATE_TRIES = 10
 
 
 class RemoteFolder:
@@ -62,16 +63,18 @@ class RemoteFolder:
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file unless it exists. Of several that try at once, the store lets one."""
-        try:
-            with self._using("write"):
-                self._make_folders([name])
-                self._filesystem.pipe_file(self._path(name), content, mode="create")
-        except FileError:
-            # Each store has its own error for a file that exists.
-            if self.read(name) is None:
-                raise
-            return False
-        return True
+        for _ in range(CREATE_TRIES):
+            try:
+                with self._using("write"):
+                    self._make_folders([name])
+                    self._filesystem.pipe_file(self._path(name), content, mode="create")
+                return True
+            except FileError as error:
+                # Each store has its own error for a file that exists, which may be gone again.
+                if self.read(name) is not None:
+                    return False
+                failure = error
+        raise failure
 
     def upload(self, files: Mapping[str, Path]) -> None:
         with self._using("write"):

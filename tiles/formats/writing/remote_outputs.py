@@ -60,7 +60,12 @@ class RemoteOutputs:
     def check(self) -> None:
         self._folder.require_writable()
         finish_killed_commit(self._folder)
-        self._older_files()
+        try:
+            self._older_files()
+        except FileError:
+            # In the middle of another run's commit, its output looks like a foreign folder.
+            with _settled(self._folder):
+                self._older_files()
 
     @contextmanager
     def drafting(self) -> Iterator[None]:
