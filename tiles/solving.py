@@ -34,7 +34,7 @@ def solve(a: Tile, b: Tile | None = None) -> Tile:
         condition = _largest_singular_value(a, probes) * np.linalg.norm(solved_probes) / PROBES**0.5
         if condition * ROUNDINGS * np.finfo(dtype).eps < 1:
             x *= columns[:, None]
-            return x.astype(dtype, copy=False)
+            return x.astype(dtype if b is None else b.dtype, copy=False)
     raise np.linalg.LinAlgError(
         f"Singular matrix: its condition number is about {condition:.0e}, so it is singular to the "
         f"precision of {dtype}. Use cm.linalg.lstsq, or drop the columns that depend on others"

@@ -131,16 +131,19 @@ def _comparable(first: Ids, second: Ids) -> tuple[Ids, Ids]:
 
 def _same(first: Ids, second: Ids) -> bool:
     first, second = _comparable(first, second)
-    if first.dtype.kind in "iu" and second.dtype.kind in "iu":
-        return np.array_equal(first, second)
+    if first.dtype != object and second.dtype != object and first.dtype.kind == second.dtype.kind:
+        return np.array_equal(first, second, equal_nan=first.dtype.kind in "fmM")
     # Lists compare by identity first, so that an object that stands for a missing id equals itself.
-    is_real = first.dtype.kind == second.dtype.kind == "f"
-    return np.array_equal(first, second, True) if is_real else _items(first) == _items(second)
+    return _items(first) == _items(second)
 
 
 def _places(wanted: Ids, ids: Ids) -> Tile:
     """Where each wanted id is among `ids`, or -1."""
     wanted, ids = _comparable(wanted, ids)
+    if wanted.dtype == ids.dtype != object:
+        order = np.argsort(ids)
+        found = order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)]
+        return np.where(ids[found] == wanted, found, -1)
     places = {item: place for place, item in enumerate(_items(ids))}
     return np.array([places.get(item, -1) for item in _items(wanted)], np.int64)
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -68,10 +68,10 @@ class Banded(Gather, ABC):
         canvases = frame.canvases(wanted)
         for (_, (band, placed)), tiles in fed:
             remaining, arrays = iter(tiles), []
-            for operand in frame.operands:
+            for operand, dtype in zip(frame.operands, self._dtypes(frame), strict=True):
                 region = self._region(operand, band)
                 pieces = zip(operand.grid.overlaps(region), remaining, strict=False)
-                arrays.append(assemble(region, frame.result.dtype, pieces))
+                arrays.append(assemble(region, dtype, pieces))
             result = self.apply(*arrays)
             for index, take, fill in placed:
                 columns = frame.result.grid.region(*index)[1]
@@ -80,6 +80,10 @@ class Banded(Gather, ABC):
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"{self.name}({', '.join(operands)})"
+
+    def _dtypes(self, frame: Frame) -> list[np.dtype[Any]]:
+        """What `apply` gets each operand in."""
+        return [frame.result.dtype] * len(frame.operands)
 
     def _region(self, operand: Tiled, band: int) -> Region:
         rows, columns = operand.grid.shape
@@ -94,6 +98,11 @@ class Solve(Banded):
 
     def apply(self, *arrays: Tile) -> Tile:
         return solve(*arrays)
+
+    def _dtypes(self, frame: Frame) -> list[np.dtype[Any]]:
+        # The matrix's own precision says whether it is singular, whatever the right side's.
+        own, result = frame.operands[0].dtype, frame.result.dtype
+        return [own if own.kind == "f" else result, result]
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         n, k = result.shape

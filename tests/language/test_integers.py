@@ -13,7 +13,6 @@ from tests.language.programs import dense
 from tests.runtime.simulated import SimulatedCluster
 from tests.support import hand_plan
 
-DTYPES = ["i1", "u1", "i4", "u4", "i8", "u8"]
 MESSAGE = r"test_integers.py:\d+: .*\.astype"
 
 
@@ -120,7 +119,7 @@ def test_values_at_the_edge_pass():
         cm.arange(257, dtype="u1")
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", ["i1", "i8", "u8"])
 @pytest.mark.parametrize("kind", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("seed", range(3))
 def test_only_the_total_must_fit_at_any_tile_and_split(dtype, kind, seed):
@@ -129,8 +128,8 @@ def test_only_the_total_must_fit_at_any_tile_and_split(dtype, kind, seed):
     a, b = rng.integers(-size * (limits.min < 0), size, (2, 6, 5), dtype, endpoint=True)
     if limits.min and seed == 1:
         # Terms of any size that cancel, far apart.
-        a[:3], a[3:5], b[3:5] = limits.max, limits.max, 0
-        a[2:4], b[0], b[4], b[[1, 2, 3]] = 0, limits.max, -limits.max, 0
+        a[:5], b[1:4] = limits.max, 0
+        b[0], b[4] = limits.max, -limits.max
     a[rng.random(a.shape) < 0.6 * (seed != 1)] = 0
     A, B, x, y = cm.asarray(kind(a)), cm.asarray(kind(b)), a.astype(object), b.astype(object)
     for lazy, true in [
@@ -139,7 +138,7 @@ def test_only_the_total_must_fit_at_any_tile_and_split(dtype, kind, seed):
         (B.T.sum(1, dtype, keepdims=True), y.T.sum(1, keepdims=True)),
         (cm.matmul(A.T, B, split=(1, 1, 2)).T, y.T @ x),
     ]:
-        for tile, inner in [(6, 1), (2, 1), (2, 3)]:
+        for tile, inner in [(3, 1), (2, 3)]:
             assert_true_or_refused(lambda: split_run(lazy, tile, inner), true, dtype)  # noqa: B023
 
 

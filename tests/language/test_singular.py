@@ -48,6 +48,12 @@ def test_a_badly_scaled_matrix_is_solved_to_full_accuracy(band):
         np.testing.assert_allclose(found * columns, x, rtol=1e-7)
 
 
+def test_a_float32_matrix_is_judged_by_its_own_precision():
+    with pytest.raises(np.linalg.LinAlgError, match="precision of float32"):
+        cm.linalg.solve(np.array([[1, 0.1], [3, 0.3]], "f4"), np.ones(2)).compute()
+    assert cm.linalg.solve(np.array([[3]], "f4"), [0.1]).compute() == pytest.approx(0.1 / 3, 1e-14)
+
+
 def test_small_entries_ill_conditioning_and_nan_are_no_error():
     inverse = cm.linalg.inv(np.diag([1e-20, 1])).compute()
     np.testing.assert_allclose(inverse, np.diag([1e20, 1]), rtol=1e-15)
