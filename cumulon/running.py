@@ -86,7 +86,7 @@ def run(
         "resumed": bool(earlier),
     }
     stats |= execution.times(coordinator)
-    stats["warnings"] = _unconverged(coordinator)
+    stats["warnings"] = _warnings_from_values(coordinator)
     stats |= {"bill": cluster.bill()} if isinstance(cluster, Rented) else {}
     return Result(values, stats)
 
@@ -99,13 +99,13 @@ def carry_out(
 ) -> Coordinator:
     with progress_bar("Running") as on_progress:
         coordinator = execution.carry_out(outputs, on_progress, workdir, workdir_for_a_stop)
-    warn(*_unconverged(coordinator))
+    warn(*_warnings_from_values(coordinator))
     return coordinator
 
 
-def _unconverged(coordinator: Coordinator) -> list[str]:
-    stopped = sorted(coordinator.history.unconverged)
-    return [f"{origin}: the loop did not converge; it stopped at max_iter" for origin in stopped]
+def _warnings_from_values(coordinator: Coordinator) -> list[str]:
+    history, stopped = coordinator.history, "the loop did not converge; it stopped at max_iter"
+    return sorted(history.warnings | {f"{origin}: {stopped}" for origin in history.unconverged})
 
 
 def check_places(

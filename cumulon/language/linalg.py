@@ -44,7 +44,7 @@ def matrix_power(a: Any, n: int) -> Matrix:
         matrix, exponent = inv(matrix), -exponent
     if exponent == 0:
         rows = matrix.labels[0]
-        return _labelled(eye(matrix.shape[0], dtype=matrix.dtype), rows, rows)
+        return labelled(eye(matrix.shape[0], dtype=matrix.dtype), rows, rows)
     if exponent == 1:
         return matrix
     matrix, _ = aligned(matrix, 1, matrix.labels[0])
@@ -56,20 +56,20 @@ def solve(a: Any, b: Any) -> Matrix:
     matrix = _square(a, "solve")
     right, is_vector = _right_side(matrix, b, BadValueError)
     solution = _on_primary(factorizations.Solve(), right.shape, matrix, right)
-    solution = _labelled(solution, matrix.labels[1], right.labels[1])
+    solution = labelled(solution, matrix.labels[1], right.labels[1])
     return solution.ravel() if is_vector else solution
 
 
 def inv(a: Any) -> Matrix:
     matrix = _square(a, "inv")
     inverse = _on_primary(factorizations.Inverse(), matrix.shape, matrix)
-    return _labelled(inverse, *matrix.labels[::-1])
+    return labelled(inverse, *matrix.labels[::-1])
 
 
 def cholesky(a: Any, *, upper: bool = False) -> Matrix:
     matrix = _symmetric(a, "cholesky")
     lower = _on_primary(factorizations.Cholesky(), matrix.shape, matrix.T if upper else matrix)
-    lower = _labelled(lower, matrix.labels[0], None)
+    lower = labelled(lower, matrix.labels[0], None)
     return lower.T if upper else lower
 
 
@@ -80,7 +80,7 @@ def eigh(a: Any, UPLO: str = "L") -> EighResult:
         raise BadValueError(f"{user_line()}: UPLO is 'L' or 'U', not {UPLO!r}")
     n = matrix.shape[0]
     packed = _on_primary(factorizations.Eigh(), (n + 1, n), matrix.T if UPLO in "Uu" else matrix)
-    return EighResult(packed[n], _labelled(packed[:n], matrix.labels[0], None))
+    return EighResult(packed[n], labelled(packed[:n], matrix.labels[0], None))
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
@@ -93,8 +93,8 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     q, r = _matrix(tree.q()), _matrix(tree.r)
     if rows < columns:
         r = concat([r, q.T @ matrix[:, rows:].astype(q.dtype)], axis=1)
-    r = _labelled(r, None, matrix.labels[1])
-    return r if mode == "r" else QRResult(_labelled(q, matrix.labels[0], None), r)
+    r = labelled(r, None, matrix.labels[1])
+    return r if mode == "r" else QRResult(labelled(q, matrix.labels[0], None), r)
 
 
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
@@ -107,7 +107,7 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
         if not compute_uv:
             return svd(matrix.T, compute_uv=False)
         v, values, uh = svd(matrix.T, full_matrices=False)
-        signs = _leading_signs(v)
+        signs = leading_signs(v)
         return SVDResult(uh.T * signs, values, (v * signs).T)
     tree = Tsqr([matrix.node], _real_dtype(matrix), user_line()) if rows > n else None
     core = _matrix(tree.r) if tree else matrix
@@ -117,8 +117,8 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     if not compute_uv:
         return packed[0]
     u = _matrix(tree.q(packed[:n].node)) if tree else packed[:n]
-    vh = _labelled(packed[n : 2 * n], None, matrix.labels[1])
-    return SVDResult(_labelled(u, matrix.labels[0], None), packed[2 * n], vh)
+    vh = labelled(packed[n : 2 * n], None, matrix.labels[1])
+    return SVDResult(labelled(u, matrix.labels[0], None), packed[2 * n], vh)
 
 
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, Matrix, Matrix]:
@@ -142,10 +142,10 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, M
     op = factorizations.LeastSquares(real_number(f"{origin}: rcond", rcond), ignores_units)
     packed = _on_primary(op, (n + 2, count), core, right.astype(double))
     x = packed[:n] if rows >= columns else _matrix(tree.q(packed[:n].node))
-    x = _labelled(x, *labels)
+    x = labelled(x, *labels)
     return (
         (x.ravel() if is_vector else x).astype(dtype),
-        _labelled(packed[n], labels[1]).astype(dtype) if rows > columns else zeros(0, dtype),
+        labelled(packed[n], labels[1]).astype(dtype) if rows > columns else zeros(0, dtype),
         packed[n + 1, :1].sum().astype(np.intc),
         svd(core[:n], compute_uv=False).astype(dtype),
     )
@@ -184,7 +184,7 @@ def _vector_norm(matrix: Matrix, ord: float, axes: tuple[int, ...], keepdims: bo
     return (sizes**power).sum(axes, keepdims=keepdims) ** (1 / power)
 
 
-def _leading_signs(columns: Matrix) -> Matrix:
+def leading_signs(columns: Matrix) -> Matrix:
     """`factorizations.leading_signs`, for vectors too long for one node."""
     if not columns.size:
         return zeros(columns.shape[1], columns.dtype)
@@ -204,7 +204,7 @@ def _matrix(node: Node) -> Matrix:
     return Matrix(node, node.shape)
 
 
-def _labelled(matrix: Matrix, *labels: AxisLabels) -> Matrix:
+def labelled(matrix: Matrix, *labels: AxisLabels) -> Matrix:
     return Matrix(matrix.node, matrix.shape, labels)
 
 
