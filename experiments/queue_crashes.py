@@ -28,7 +28,7 @@ from cumulon.service.records import Records
 from cumulon.service.tables import Attempt, Cluster, Job
 from experiments.common import experiment, processes_left
 
-STEPS = ["Engine.submit", "Host.grow", "Host.end"]
+STEPS = ["Engine.submit", "Host.launch", "Host.end"]
 STEPS += [f"Records.{step}" for step in ("add_cluster", "begin_attempt", "end_attempt", "recover")]
 PATIENCE_SECONDS = 200.0
 
@@ -69,7 +69,6 @@ def survive(folder: Path, database: str | None, moments: Sequence[str], jobs: in
         f"--port={port}",
         f"--settings={folder}/q.toml",
     ]
-    flags += [f"--database={database}"] * bool(database)
     code = f"import sys, {__spec__.name} as this; this._serve(*sys.argv[1:])"
 
     def use(number: int) -> dict[str, Any]:
@@ -84,7 +83,7 @@ def survive(folder: Path, database: str | None, moments: Sequence[str], jobs: in
         users = [threads.submit(use, number) for number in range(jobs)]
         for moment in [*moments, ""]:
             command = [sys.executable, "-c", code, moment, *flags]
-            environment = os.environ | {"TMPDIR": str(scratch)}
+            environment = os.environ | {"TMPDIR": str(scratch), "CUMULON_DATABASE": database or ""}
             with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as server:
                 assert server.stdout
                 server.stdout.readline()

@@ -50,6 +50,9 @@ def copy_access(old: Path, new: Path) -> None:
     """Give `new` the owner, group, mode and access list of `old`, as far as this user may."""
     was = old.stat()
     mode = stat.S_IMODE(was.st_mode)
+    if not new.is_dir():
+        # New contents must not run with the old file's rights.
+        mode &= ~(stat.S_ISUID | stat.S_ISGID)
     if old.is_dir() != new.is_dir():
         mode = mode | (mode & 0o444) >> 2 if new.is_dir() else mode & 0o666
     with suppress(OSError):
@@ -65,9 +68,20 @@ def copy_access(old: Path, new: Path) -> None:
         new.chmod(mode | OWNER_ONLY if new.is_dir() else mode)
 
 
+def make_writable(folder: Path) -> None:
+    """For its owner. A link is not followed."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        os.fchmod(descriptor, os.fstat(descriptor).st_mode | stat.S_IWUSR)
+    finally:
+        os.close(descriptor)
+
+
 def remove_tree(folder: Path) -> None:
     """As far as it can, read-only folders included."""
-    for parent, _, _ in os.walk(folder):
-        with suppress(OSError):
-            Path(parent).chmod(OWNER_ONLY)
+    # By descriptor, so that a link which appears meanwhile is not followed.
+    with suppress(OSError):
+        for _, _, _, descriptor in os.fwalk(folder):
+            with suppress(OSError):
+                os.fchmod(descriptor, OWNER_ONLY)
     shutil.rmtree(folder, ignore_errors=True)

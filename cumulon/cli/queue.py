@@ -1,11 +1,13 @@
 """`cumulon queue`"""
 
 import logging
+import re
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from cumulon.cli.options import (
     ANY_PATH,
@@ -24,6 +26,17 @@ USUAL_PORT = 8790
 _PACKAGES = "alembic", "fastapi", "limits", "sqlalchemy", "uvicorn"
 _NUMBER = click.IntRange(0, 2**31 - 1)
 
+
+def _without_password(context: click.Context, _: click.Parameter, url: str | None) -> Any:
+    is_typed = context.get_parameter_source("database") == ParameterSource.COMMANDLINE
+    if url and is_typed and re.search(r"://[^/:]*:.+@|[?&]password=", url):
+        raise click.UsageError(
+            "every user of this computer can see a command line, so --database takes no password. "
+            "Put the URL in CUMULON_DATABASE, or the password in ~/.pgpass"
+        )
+    return url
+
+
 data_option = click.option(
     "--data", type=ANY_PATH, default="cumulon-queue", show_default=True, help="The server's folder."
 )
@@ -31,7 +44,8 @@ database_option = click.option(
     "--database",
     metavar="URL",
     envvar="CUMULON_DATABASE",
-    help="postgresql://..., also from CUMULON_DATABASE.  [default: SQLite in --data]",
+    callback=_without_password,
+    help="postgresql://...; with a password, set CUMULON_DATABASE.  [default: SQLite in --data]",
 )
 
 
@@ -47,16 +61,20 @@ def queue() -> None:
 @data_option
 @click.option("--allow", multiple=True, metavar="FOLDER", help="Or bucket URL, for jobs to use.")
 @click.option("--port", type=click.IntRange(0, 65535), default=USUAL_PORT, show_default=True)
-@click.option("--host", default="127.0.0.1", show_default=True, help="Others need a TLS proxy.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Others need TLS.")
+@click.option("--tls-cert", type=ANY_PATH, help="A PEM certificate: serve HTTPS.")
+@click.option("--tls-key", type=ANY_PATH, help="Its key.  [default: in the certificate's file]")
 @database_option
 @click.option("--cloud", type=ANY_PATH, help="A TOML file: rent clusters from EC2.")
 @click.option("--machine", help="With --cloud: the nodes' preset or profile.")
+@click.option("--max-total-cost", type=float, help="With --cloud: dollars for all clusters, ever.")
 @click.option("--settings", "settings_file", type=ANY_PATH, help="A TOML file of bands and sizes.")
 def serve(
     data: Path,
     allow: tuple[str, ...],
     cloud: Path | None,
     machine: str | None,
+    max_total_cost: float | None,
     settings_file: Path | None,
     **where: Any,
 ) -> None:
@@ -70,16 +88,24 @@ def serve(
     from cumulon.service.sources import Ec2Source, LocalSource, Source
     from cumulon.tiles.files import make_folder
 
-    if (cloud is None) != (machine is None):
-        raise click.UsageError("--cloud and --machine go together")
-    source: Source = (
-        Ec2Source(read_settings(cloud), machine) if cloud and machine else LocalSource()
-    )
+    source: Source
+    if cloud and machine and max_total_cost is not None:
+        source = Ec2Source(read_settings(cloud), machine, max_total_cost)
+    elif (cloud, machine, max_total_cost) == (None, None, None):
+        source = LocalSource()
+    else:
+        raise click.UsageError(
+            "--cloud, --machine and --max-total-cost go together. The last is the most that the "
+            "queue may spend in all, in dollars"
+        )
     config = source.config.overridden_by(settings_file) if settings_file else source.config
     allow = allow or (str(make_folder(f"{data.resolve()}-files")),)
     logging.getLogger("cumulon.service").addHandler(logging.StreamHandler())
     with serving(data, allow, source, config, **where) as server:
         click.echo(f"Serving at {server.url}. Jobs may use {', '.join(allow)}")
+        if max_total_cost is not None:
+            spent = format_dollars(server.records.total_cost())
+            click.echo(f"It has spent {spent} of {format_dollars(max_total_cost)}.")
         if server.new_token_file:
             click.echo(f"The first user's token is in {server.new_token_file}")
         server.wait()
@@ -121,7 +147,7 @@ def submit(
     if wait:
         if not as_json:
             _show(job, as_json)
-        job = client.wait(job["id"])
+        job = client.wait(job["id"], lambda cause: click.echo(f"The job is {cause}.", err=True))
     _show(job, as_json)
     if wait and job["state"] != "done":
         raise RunError(f"job {job['id']} is not done: {job['error'] or job['state']}")
@@ -182,9 +208,10 @@ def user(name: str, data: Path, database: str | None, remove: bool) -> None:
     """
     _require_server(database)
     from cumulon.service import users
+    from cumulon.service.data_folder import DATABASE
     from cumulon.service.database import open_database
 
-    if not (data.is_dir() if database else (data / "queue.db").exists()):
+    if not (data.is_dir() if database else (data / DATABASE).exists()):
         raise BadValueError(f"there is no queue in {data}; give the server's --data and --database")
     with open_database(data, database, serves=False) as sessions:
         if remove:

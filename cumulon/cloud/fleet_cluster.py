@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Iterable
-from concurrent.futures import CancelledError
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from time import monotonic, sleep
@@ -48,6 +48,7 @@ class FleetCluster(AttachedCluster):
         super().__init__(FROZEN_SECONDS)
         self.fleet, self._has_run = fleet, False
         self._fingerprints = Fingerprints(fleet)
+        self._offer: Future[None] | None = None
         self._retry_at = {True: 0.0, False: 0.0}
         self._for_one_run, self._own_instance = for_one_run, fleet.head
         self._cleanup.callback(fleet.close)
@@ -223,10 +224,14 @@ class FleetCluster(AttachedCluster):
     def _send_key_to_new_nodes(self) -> None:
         fleet, joined = self.fleet, {self.fleet.head, *self._joined()}
         shown = self._fingerprints.known().items()
-        if new := {fleet.addresses[name]: each for name, each in shown if name not in joined}:
-            # The wait for the nodes notices a lost scheduler.
-            with suppress(OSError, CancelledError):
-                self.link.client.run_on_scheduler(offer_key_to_all, fleet.startup.keys, new)
+        new = {fleet.addresses[name]: each for name, each in shown if name not in joined}
+
+        async def offer() -> None:
+            await self.link.client.run_on_scheduler(offer_key_to_all, fleet.startup.keys, new)
+
+        # An offer that fails is made again, until its node joins or is given up.
+        if new and (self._offer is None or self._offer.done()):
+            self._offer = self.link.start(offer())
 
     def _poll(self) -> dict[str, Record]:
         """A call that fails is no news."""

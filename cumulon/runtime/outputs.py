@@ -4,6 +4,7 @@ import mmap
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,7 +141,9 @@ def open_outputs(
         facts = output.shape, stored.dtype, output.sparse, _entries(stored, output)
         sinks[name] = make_sink(folder.shown(file), folder.draft_of(file), *facts)
     with folder.drafting():
-        for sink in sinks.values():
+        for name, sink in sinks.items():
+            # The draft exists now, and may have got a safer path.
+            sinks[name] = replace(sink, draft=folder.draft_of(sink.draft.name))
             with writing(sink.path):
-                sink.start()
+                sinks[name].start()
         yield Outputs(layout, wanted, sinks)

@@ -2,21 +2,20 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
+
+import fsspec
 
 from cumulon.language.loading import load
 from cumulon.language.matrix import Matrix
 from cumulon.plans.leaves import Loading
-from cumulon.tiles.errors import BadValueError, CumulonError, MissingFileError
+from cumulon.tiles.confinement import Confinement, Forbidden
+from cumulon.tiles.errors import BadValueError, MissingFileError
 from cumulon.tiles.formats.locations import is_url, locate
 from cumulon.tiles.formats.options import Options
 
 _NOT_IN_URLS = "::", "@", "\\", "%", "#", "?"
-
-
-class Forbidden(CumulonError, PermissionError):
-    """What the user has no right to."""
 
 
 class Allowance:
@@ -35,18 +34,22 @@ class Allowance:
             else:
                 raise MissingFileError(f"the folder {place} to allow does not exist")
 
+    def confinement(self, outputs: Iterable[str] = ()) -> Confinement:
+        """For a job that may replace these files."""
+        return Confinement(tuple(self._folders), self._private, frozenset(map(Path, outputs)))
+
     def require(self, place: str) -> None:
         if not self._allows(place):
             allowed = ", ".join([*map(str, self._folders), *self._prefixes]) or "none"
             raise Forbidden(f"{place[:300]} is outside the places that the queue allows: {allowed}")
 
     def load(self, loading: Loading) -> Matrix:
-        """A glob, folder or link may lead elsewhere, so each file is checked before any is read."""
+        """A glob, folder or link may lead elsewhere, and is then refused before any work."""
         self.require(loading.path)
         if not is_url(loading.path):
-            for path in (
-                p for match in locate(loading.path, None).matches() for p in _within(match.path)
-            ):
+            # A confined listing would leave out what it may not see, instead of refusing it.
+            location = replace(locate(loading.path, None), filesystem=fsspec.filesystem("file"))
+            for path in (path for match in location.matches() for path in _within(match.path)):
                 if not self._allows(path):
                     raise Forbidden(
                         f"{loading.path} leads outside the places that the queue allows"
@@ -61,9 +64,7 @@ class Allowance:
             return is_plain and f"{place}/".startswith(tuple(self._prefixes))
         if "\0" in place or not Path(place).is_absolute():
             return False
-        real = Path(os.path.realpath(place))
-        is_allowed = any(map(real.is_relative_to, self._folders))
-        return is_allowed and not real.is_relative_to(self._private)
+        return self.confinement().allows(Path(os.path.realpath(place)))
 
 
 def _within(path: str) -> Iterator[str]:

@@ -16,21 +16,25 @@ from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 
 from cumulon.service import page, views
-from cumulon.service.allowance import Forbidden
+from cumulon.service.budget import OverBudget
 from cumulon.service.client import MAX_SUBMISSION_BYTES
 from cumulon.service.engine import Busy, Engine
 from cumulon.service.intake import Intake, Submission
+from cumulon.service.output_claims import Taken
 from cumulon.service.records import Records
 from cumulon.service.scheduler import TooLate
 from cumulon.service.tables import Job, User
 from cumulon.service.users import user_with
+from cumulon.tiles.confinement import Forbidden
 from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
 from cumulon.tiles.units import format_bytes
 
 REQUESTS, SUBMISSIONS = RateLimitItemPerMinute(6000), RateLimitItemPerMinute(300)
 """Of each user."""
 _STATUSES: dict[type[Exception], int] = {
+    OverBudget: 402,
     Forbidden: 403,
+    Taken: 409,
     TooLate: 409,
     TooLargeError: 413,
     Busy: 429,

@@ -1,16 +1,17 @@
 """The queue's client. It needs no extra."""
 
+import ipaddress
 import json
 import os
 import re
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 from cumulon.language.graph_json import to_graph
@@ -24,22 +25,40 @@ ANSWER_SECONDS = 300
 PATIENCE_SECONDS, WAITING_PATIENCE_SECONDS = 5.0, 300.0
 """For a server that does not answer, as while it is started again."""
 LOOK_SECONDS, LONGEST_LOOK_SECONDS = 0.1, 2.0
+_SERVER = re.compile(
+    r"((?P<scheme>https?)://)?(?P<address>(?P<host>[\w.-]+|\[[\da-f:]+\])(:\d+)?(/\S*)?)"
+)
 
 Job = dict[str, Any]
+
+
+def is_loopback(host: str) -> bool:
+    """No other name counts, since it could resolve to another address the next time."""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host.lower() == "localhost"
 
 
 class Client:
     def __init__(self, server: str, token: str, patience_seconds: float = PATIENCE_SECONDS) -> None:
         self._patience_seconds = patience_seconds
-        self._server = (server if "://" in server else f"http://{server}").rstrip("/")
+        parts = _SERVER.fullmatch(server.rstrip("/"))
+        if parts is None:
+            raise BadValueError(f"CUMULON_SERVER is like https://host:port, not {server}")
+        is_here = is_loopback(parts["host"].strip("[]"))
+        scheme = parts["scheme"] or ("http" if is_here else "https")
+        if scheme == "http" and not is_here:
+            raise BadValueError(
+                f"your token would cross the network in clear to {server}. Use https://, and start "
+                "the server with --tls-cert and --tls-key"
+            )
+        self._server = f"{scheme}://{parts['address']}"
         self._token = token.strip()
-        if not re.fullmatch(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d+)?(/\S*)?", self._server):
-            raise BadValueError(f"CUMULON_SERVER is like http://host:port, not {server}")
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise BadValueError(
                 "set CUMULON_TOKEN to your token. The first is in the server's DIR/token"
             )
-        is_here = urlsplit(self._server).hostname in ("127.0.0.1", "localhost", "::1")
+        # A proxy would see plain HTTP, but only tunnels HTTPS.
         self._opener = build_opener(ProxyHandler({} if is_here else None))
 
     @classmethod
@@ -67,9 +86,12 @@ class Client:
     def cancel(self, job: int) -> Job:
         return self._ask(f"/jobs/{job}/cancel", b"")
 
-    def wait(self, job: int) -> Job:
-        pause, path = LOOK_SECONDS, f"/jobs/{job}"
+    def wait(self, job: int, on_held: Callable[[str], None] = lambda _: None) -> Job:
+        """`on_held` is told why the queue holds the job back, if it does."""
+        pause, path, told = LOOK_SECONDS, f"/jobs/{job}", None
         while not (found := self._ask(path, None, WAITING_PATIENCE_SECONDS))["finished"]:
+            if found["error"] not in (None, told):
+                on_held(told := found["error"])
             time.sleep(pause)
             pause = min(1.2 * pause, LONGEST_LOOK_SECONDS)
         return found
@@ -77,6 +99,7 @@ class Client:
     def _ask(self, path: str, body: bytes | None = None, patience: float = 0) -> Job:
         """Every request is safe to send again."""
         request = Request(self._server + path, body, {"Content-Type": "application/json"})
+        # A redirect could lead anywhere, so the token does not follow it.
         request.add_unredirected_header("Authorization", f"Bearer {self._token}")
         deadline = time.monotonic() + max(patience, self._patience_seconds)
         while True:
@@ -85,7 +108,8 @@ class Client:
                     return dict(json.load(answer))
             except HTTPError as error:
                 if error.code < 500:
-                    raise (RunError if error.code == 429 else BadValueError)(_told(error)) from None
+                    kind = RunError if error.code in (402, 429) else BadValueError
+                    raise kind(_told(error)) from None
                 cause: object = error
             except (OSError, HTTPException) as error:
                 cause = getattr(error, "reason", error)

@@ -13,8 +13,8 @@ from sqlalchemy import URL, Engine, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 from sqlalchemy.orm import Session, sessionmaker
 
+from cumulon.service.data_folder import DATABASE, LOCK, make_private
 from cumulon.tiles.errors import BadValueError, RunError
-from cumulon.tiles.files import make_folder
 
 BUSY_SECONDS = 60
 LOCK_SECONDS = 5
@@ -27,8 +27,7 @@ Sessions = sessionmaker[Session]
 @contextmanager
 def open_database(data: Path, url: str | None, serves: bool) -> Iterator[Sessions]:
     """Without a URL it is SQLite, in `data`."""
-    if not data.exists():
-        make_folder(data).chmod(0o700)
+    make_private(data)
     engine = _engine(data, url)
     with ExitStack() as cleanup:
         cleanup.callback(engine.dispose)
@@ -45,13 +44,16 @@ def open_database(data: Path, url: str | None, serves: bool) -> Iterator[Session
             ) from None
         except SQLAlchemyError as error:
             cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
-            raise RunError(f"cannot open the database {engine.url}: {cause}") from None
+            raise RunError(f"cannot open the database {_shown(engine)}: {cause}") from None
         yield sessionmaker(engine, expire_on_commit=False)
 
 
 def _engine(data: Path, url: str | None) -> Engine:
     if url is None:
-        file = URL.create("sqlite", database=str(data / "queue.db"))
+        if not (data / DATABASE).exists():
+            # SQLite gives its side files the same mode.
+            (data / DATABASE).touch(0o600)
+        file = URL.create("sqlite", database=str(data / DATABASE))
         engine = create_engine(
             file, connect_args={"timeout": BUSY_SECONDS, "isolation_level": None}
         )
@@ -67,6 +69,10 @@ def _engine(data: Path, url: str | None) -> Engine:
     return create_engine(parsed.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
 
 
+def _shown(engine: Engine) -> str:
+    return str(engine.url.difference_update_query(["password", "sslpassword"]))
+
+
 def _begin_at_once(connection: Any) -> None:
     """A reader that turned writer could fail at once, instead of waiting its turn."""
     connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -74,7 +80,7 @@ def _begin_at_once(connection: Any) -> None:
 
 def _claim(data: Path, engine: Engine, cleanup: ExitStack) -> None:
     try:
-        cleanup.enter_context(FileLock(data / "server.lock", timeout=0))
+        cleanup.enter_context(FileLock(data / LOCK, timeout=0, mode=0o600))
     except Timeout:
         raise BadValueError(f"another server is using {data}") from None
     if engine.dialect.name == "postgresql":
@@ -83,5 +89,5 @@ def _claim(data: Path, engine: Engine, cleanup: ExitStack) -> None:
         try:
             connection.execute(text(f"SELECT pg_advisory_lock({_SERVER_LOCK})"))
         except SQLAlchemyError:
-            raise BadValueError(f"another server is using the database {engine.url}") from None
+            raise BadValueError(f"another server is using the database {_shown(engine)}") from None
         connection.commit()

@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from cumulon.service.allowance import Forbidden
 from cumulon.service.bins import Ticket
+from cumulon.service.budget import Budget
 from cumulon.service.config import Config
 from cumulon.service.duration_model import DurationModel
 from cumulon.service.hosts import Host
@@ -23,6 +23,7 @@ from cumulon.service.runner import Outcome, Runner
 from cumulon.service.scheduler import Action, End, Grow, Scheduler, Shrink, Start
 from cumulon.service.sources import Source, end_leftovers
 from cumulon.service.tables import Attempt, Cluster, Job, User
+from cumulon.tiles.confinement import Forbidden
 from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
 from cumulon.tiles.units import format_seconds
 
@@ -32,7 +33,7 @@ MAX_SETBACKS = 5
 """A job fails that has lost all its nodes so often. It may be the cause."""
 MAX_REFUSED_LAUNCHES = 50
 """In a row, a third of a boot apart. Then the jobs that wait for a cluster fail."""
-STOP_SECONDS = 30.0
+STOP_SECONDS, CANCEL_SECONDS = 30.0, 5.0
 
 log = logging.getLogger(__package__)
 
@@ -47,6 +48,7 @@ class Engine:
         self.stopping, self.model = threading.Event(), DurationModel()
         self._records, self._source, self._runner = records, source, runner
         self._scheduler = Scheduler(config, source.lifetime_seconds)
+        self._budget = Budget(records, source, config)
         self._machine = f"{source.machine.name}, {source.machine.slots}"
         self._hosts: dict[int, Host] = {}
         self._leases: dict[int, Lease] = {}
@@ -59,9 +61,11 @@ class Engine:
         jobs, clusters = self._records.recover()
         self.model.learn(*self._records.typical_runs(self._machine))
         for job in jobs:
+            self._runner.finish_killed_commit(job)
             (ticket := self._ticket(job)).due = job.promised
             self._scheduler.readmit(ticket, time.time())
         for cluster in clusters:
+            self._records.charge_unseen_time(cluster.id, time.time(), self._source.orphan_seconds)
             self._spawn(self._end_leftovers, cluster)
         self._spawn(self._keep_going)
 
@@ -84,6 +88,8 @@ class Engine:
                 return known
             if self._records.unfinished_count(user.id) >= MAX_UNFINISHED_JOBS:
                 raise Busy(f"you have {MAX_UNFINISHED_JOBS} unfinished jobs, which is the limit")
+            if not (self._budget.can_keep(1) if self._hosts else self._budget.can_grow_to(1)):
+                raise self._budget.refusal()
             given = {n: getattr(submission, n) for n in ("key", "name", "graph", "out", "format")}
             now = time.time()
             job = Job(
@@ -96,10 +102,7 @@ class Engine:
             ticket.margin *= checked.overtime_ratio if job.deadline else 1
             job.promised = self._scheduler.submit(ticket, now, job.deadline or math.inf)
             try:
-                with self._records.sessions.begin() as session:
-                    session.add(job)
-                    session.flush()
-                    session.refresh(job, ["user"])
+                self._records.add_job(job, checked.places)
             except BaseException:
                 self._scheduler.remove(ticket.job)
                 raise
@@ -116,6 +119,8 @@ class Engine:
                     raise BadValueError(f"job {job.id} cannot be cancelled: its state is {state}")
             elif job.id in self._leases:
                 self._leases[job.id].revoked.set()
+                # Its outputs are free for another job once it has stopped.
+                self._changed.wait_for(lambda: job.id not in self._leases, CANCEL_SECONDS)
             else:
                 self._drop(job.id)
             self._changed.notify_all()
@@ -147,9 +152,13 @@ class Engine:
         for number, host in list(self._hosts.items()):
             try:
                 self._scheduler.heartbeat(number, host.living(), now)
-                host.note(now)
+                host.note(now, self._scheduler.bins[number].size)
             except CumulonError as error:
                 self._lose(number, error)
+        if self._hosts and not self._budget.can_keep(self._ordered_nodes()):
+            self._budget.is_spent = True
+            for number in list(self._hosts):
+                self._lose(number, self._budget.refusal())
         most = self._scheduler.config.max_job_seconds
         for job, lease in self._leases.items():
             if now - lease.began > most and not lease.revoked.is_set():
@@ -160,10 +169,13 @@ class Engine:
     def _do(self, action: Action, now: float) -> None:
         number = action.cluster
         match action:
+            case Grow() if not self._budget.can_grow_to(self._ordered_nodes()):
+                self._deny(action, now)
             case Grow():
+                place = self._scheduler.bins[number]
                 if launches := number not in self._hosts:
-                    priority = self._scheduler.bins[number].priority
-                    self._hosts[number] = Host(self._source, self._records, priority)
+                    self._hosts[number] = Host(self._source, self._records, place.priority)
+                self._hosts[number].note(now, place.size)
                 self._spawn(self._grow, self._hosts[number], action, launches)
             case Shrink(_, nodes):
                 self._spawn(self._hosts[number].shrink, nodes)
@@ -178,9 +190,25 @@ class Engine:
                 self._records.begin_attempt(attempt)
                 self._spawn(self._run, host, attempt)
 
+    def _ordered_nodes(self) -> int:
+        return sum(place.size for place in self._scheduler.bins.values())
+
+    def _deny(self, grow: Grow, now: float) -> None:
+        """A cluster goes on with the nodes that it has. Jobs that have none are held."""
+        if grow.cluster in self._hosts:
+            self._scheduler.arrived(grow.cluster, grow.request, [], now)
+            return
+        for ticket in self._scheduler.bins[grow.cluster].tickets:
+            self._records.hold(ticket.job, f"held: {self._budget.refusal()}")
+            self._scheduler.remove(ticket.job)
+        self._scheduler.cluster_lost(grow.cluster, now)
+
     def _grow(self, host: Host, grow: Grow, launches: bool) -> None:
         try:
-            nodes = host.grow(grow.nodes, launches)
+            if launches:
+                nodes = host.launch(grow.nodes, self._budget.dollars_left)
+            else:
+                nodes = host.grow(grow.nodes)
         except CumulonError as error:
             self.stopping.wait(self._scheduler.config.boot_seconds / 3)
             with self._changed:
@@ -242,8 +270,11 @@ class Engine:
         self._spawn(self._runner.forget, job)
 
     def _end_leftovers(self, cluster: Cluster) -> None:
+        def charge_until_now() -> None:
+            self._records.charge_unseen_time(cluster.id, time.time())
+
         try:
-            end_leftovers(cluster.handle)
+            end_leftovers(cluster.handle, on_living=charge_until_now)
         except CumulonError as error:
             log.warning(
                 "Cluster %d may not have ended; see cumulon cloud list: %s", cluster.id, error

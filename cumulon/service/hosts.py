@@ -18,7 +18,7 @@ class Host:
         self._source, self._records, self._priority = source, records, priority
         self._launch: Launch | None = None
         self._ending, self._launching = threading.Event(), threading.Lock()
-        self._noted = 0.0
+        self._noted, self._noted_nodes = 0.0, 0
 
     @property
     def is_up(self) -> bool:
@@ -27,23 +27,33 @@ class Host:
             return True
         return False
 
-    def grow(self, count: int, launches: bool) -> list[str]:
-        """Returns the new nodes, once they have joined. Raises if the cluster cannot be had."""
+    def launch(self, count: int, dollars_left: float) -> list[str]:
+        """Returns the nodes, once they have joined. Raises if the cluster cannot be had."""
         with self._launching:
-            if launches and not self._ending.is_set():
-                self._launch = self._source.prepare(count)
+            if not self._ending.is_set():
+                self._launch = self._source.prepare(count, dollars_left)
+            # From here on, `end` can call it off.
+            if self._launch and not self._ending.is_set():
                 self.number = self._records.add_cluster(
-                    self._priority, self._launch.handle, time.time()
+                    self._priority,
+                    self._launch.handle,
+                    time.time(),
+                    hourly_cost=count * self._source.node_price,
                 )
                 self.cluster = self._launch.start()
                 self._launch.cost(count)
-                return self.living()
+            return self.living()
+
+    def grow(self, count: int) -> list[str]:
+        """Returns the new nodes, once they have joined."""
+        with self._launching:
+            cluster = self.cluster
         nodes: list[str] = []
         # A promise was made, so spot nodes that are not to be had are rented on demand.
         for on_demand in (False, True):
-            if self.cluster and len(nodes) < count and not self._ending.is_set():
+            if cluster and len(nodes) < count and not self._ending.is_set():
                 with suppress(CumulonError):
-                    added = self.cluster.acquire(count - len(nodes), on_demand, self._ending)
+                    added = cluster.acquire(count - len(nodes), on_demand, self._ending)
                     nodes += (node.address for node in added)
         return nodes
 
@@ -59,14 +69,24 @@ class Host:
         roster = self.cluster.link.roster
         return [node.address for node in self.cluster.nodes if node.address not in roster.noticed]
 
-    def note(self, now: float) -> None:
-        """Its cost so far."""
-        if self._launch and self.cluster and now - self._noted >= NOTE_SECONDS:
-            self._noted, cost = now, self._launch.cost(len(self.cluster.nodes))
-            self._records.note_cluster(self.number, seen=now, cost=cost)
+    def note(self, now: float, ordered_nodes: int) -> None:
+        """Its cost so far, and what it will cost with the nodes that it has and awaits."""
+        is_due = now - self._noted >= NOTE_SECONDS or ordered_nodes > self._noted_nodes
+        if self._launch and self.number and is_due:
+            self._noted, self._noted_nodes = now, ordered_nodes
+            self._records.note_cluster(
+                self.number,
+                seen=now,
+                cost=self._launch.cost(len(self.cluster.nodes) if self.cluster else ordered_nodes),
+                hourly_cost=ordered_nodes * self._source.node_price,
+            )
 
     def end(self) -> None:
         self._ending.set()
+        if self._launch and not self.cluster:
+            # A start that fails ends its instances too.
+            with suppress(CumulonError):
+                self._launch.call_off()
         with self._launching:
             nodes = len(self.cluster.nodes) if self.cluster else 0
             if self.cluster:

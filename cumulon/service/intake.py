@@ -1,6 +1,8 @@
 """Checks a submission and estimates its time, before the queue takes it."""
 
 import threading
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -14,6 +16,7 @@ from cumulon.runtime.preparation import choose_layout
 from cumulon.service.allowance import Allowance
 from cumulon.service.config import priority_named
 from cumulon.service.estimates import Estimate, estimate, widths_up_to
+from cumulon.service.output_claims import Place, find_places
 from cumulon.service.sources import Source
 from cumulon.tiles.errors import BadValueError, CumulonError
 
@@ -38,6 +41,7 @@ class Checked(NamedTuple):
     priority: str
     estimates: dict[str, Estimate]
     overtime_ratio: float
+    places: list[Place]
 
 
 class Intake:
@@ -50,11 +54,25 @@ class Intake:
         self._allowance.require(out)
         return from_graph(graph, self._allowance.load)
 
+    def places(self, names: Iterable[str], out: str, format: str | None) -> list[Place]:
+        """What its outputs would replace. A link is written through, so it must stay inside."""
+        format = (format or "npy").lower().lstrip(".")
+        formats = ("npy", "npz") if format in ("npy", "npz") else (format,)
+        files = [f"{out.rstrip('/')}/{name}.{each}" for name in names for each in formats]
+        for file in files:
+            self._allowance.require(file)
+        return find_places(files)
+
+    def confined(self, places: list[Place]) -> AbstractContextManager[None]:
+        """Inside it, a program reads only in the allowed folders and replaces only `places`."""
+        return self._allowance.confinement(place.file for place in places).applied()
+
     def check(self, submission: Submission) -> Checked:
         priority, machine = priority_named(submission.priority), self._source.machine
-        with self._turns:
+        with self._turns, self.confined([]):
             try:
                 program = self.program(submission.graph, submission.out)
+                places = self.places(program.outputs, submission.out, submission.format)
                 running.check_places(program, submission.out, submission.format, None, False)
                 alone = choose_layout(program.template, machine, ClusterSize(1, 0), None, None)
                 require_room(alone.layout, self._source.store_bytes)
@@ -68,6 +86,5 @@ class Intake:
                 raise BadValueError(
                     f"the graph is malformed, and does not compile: {error!r}"
                 ) from None
-        return Checked(
-            priority, {width: parts for width, (parts, _) in found.items()}, found["1"][1]
-        )
+        estimates = {width: parts for width, (parts, _) in found.items()}
+        return Checked(priority, estimates, found["1"][1], places)

@@ -3,11 +3,12 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cumulon.reports.html import html_template
 from cumulon.service import views
+from cumulon.service.records import total_cost
 from cumulon.service.tables import Attempt, Cluster, Job
 
 SHOWN_SECONDS, MAX_CLUSTERS = 86_400, 40
@@ -16,7 +17,7 @@ TICKS = 5
 
 def render(session: Session, prices: str, now: float) -> str:
     by_user = sorted(views.costs_by_user(session, now).items(), key=lambda pair: -pair[1])
-    total = session.scalar(select(func.sum(Cluster.cost))) or 0.0
+    total = total_cost(session)
     return html_template("cumulon.service", "page").render(
         jobs=views.described(session, views.recent_jobs(session), now),
         by_user=by_user,

@@ -1,5 +1,7 @@
 """What the queue writes down. Each method is one transaction, which a crash cannot halve."""
 
+import math
+import threading
 from typing import Any
 
 from sqlalchemy import func, select, update
@@ -8,7 +10,9 @@ from sqlalchemy.orm import Session
 from cumulon.service.database import Sessions
 from cumulon.service.duration_model import MAX_RUNS
 from cumulon.service.estimates import Estimate
+from cumulon.service.output_claims import Place, claim
 from cumulon.service.tables import UNFINISHED, Attempt, Cluster, Job
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 INTERRUPTED = "interrupted"
 MAX_ERROR_LENGTH = 2000
@@ -16,7 +20,7 @@ MAX_ERROR_LENGTH = 2000
 
 class Records:
     def __init__(self, sessions: Sessions) -> None:
-        self.sessions = sessions
+        self.sessions, self._claiming = sessions, threading.Lock()
 
     def job(self, number: int) -> Job | None:
         with self.sessions() as session:
@@ -35,12 +39,39 @@ class Records:
             own = select(func.count(Job.id)).where(Job.user_id == user, Job.state.in_(UNFINISHED))
             return session.scalar(own) or 0
 
-    def add_cluster(self, priority: str, handle: dict[str, Any], now: float) -> int:
+    def add_job(self, job: Job, places: list[Place]) -> None:
+        with self._claiming, self.sessions.begin() as session:
+            session.add(job)
+            session.flush()
+            session.refresh(job, ["user"])
+            claim(session, places, job)
+
+    def claim_outputs(self, job: Job, places: list[Place]) -> None:
+        with self._claiming, self.sessions.begin() as session:
+            claim(session, places, job)
+
+    def hold(self, job: int, cause: str) -> None:
+        """It stays queued, for the next server."""
         with self.sessions.begin() as session:
-            session.add(
-                cluster := Cluster(priority=priority, handle=handle, launched=now, seen=now)
-            )
+            _move(session, job, error=cause)
+
+    def total_cost(self) -> float:
+        with self.sessions() as session:
+            return total_cost(session)
+
+    def add_cluster(self, priority: str, handle: dict[str, Any], now: float, **values: Any) -> int:
+        cluster = Cluster(priority=priority, handle=handle, launched=now, seen=now, **values)
+        with self.sessions.begin() as session:
+            session.add(cluster)
         return cluster.id
+
+    def charge_unseen_time(self, number: int, now: float, most_seconds: float = math.inf) -> None:
+        """Of a cluster whose server has died."""
+        with self.sessions.begin() as session:
+            cluster = session.get_one(Cluster, number)
+            seconds = min(max(now - cluster.seen, 0), most_seconds)
+            cluster.seen += seconds
+            cluster.cost += cluster.hourly_cost * seconds / SECONDS_PER_HOUR
 
     def note_cluster(self, number: int, **values: Any) -> None:
         with self.sessions.begin() as session:
@@ -73,7 +104,8 @@ class Records:
             for attempt in session.scalars(select(Attempt).filter_by(ended=None)):
                 seen = session.get_one(Cluster, attempt.cluster_id).seen
                 attempt.ended, attempt.outcome = max(seen, attempt.started), INTERRUPTED
-            session.execute(update(Job).filter_by(state="running").values(state="queued"))
+            unfinished = update(Job).where(Job.state.in_(UNFINISHED))
+            session.execute(unfinished.values(state="queued", error=None))
             jobs = session.scalars(select(Job).filter_by(state="queued").order_by(Job.id))
             return list(jobs), list(session.scalars(select(Cluster).filter_by(has_ended=False)))
 
@@ -88,12 +120,17 @@ class Records:
         ]
 
 
+def total_cost(session: Session) -> float:
+    return session.scalar(select(func.sum(Cluster.cost))) or 0.0
+
+
 def _finish(session: Session, job: int, now: float, state: str, **results: Any) -> bool:
     if error := results.get("error"):
         # PostgreSQL takes no NUL, and no database a lone surrogate.
         results["error"] = (
             error.replace("\0", "").encode(errors="replace").decode()[:MAX_ERROR_LENGTH]
         )
+    results.setdefault("error", None)
     # The graph may hold megabytes of inputs.
     return _move(session, job, state=state, finished=now, graph={}, **results)
 

@@ -1,16 +1,22 @@
 """Runs one job on its lease."""
 
 import math
+import os
 import shutil
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cumulon import running
 from cumulon.service.intake import Intake
 from cumulon.service.lease import Lease, Revoked
-from cumulon.service.records import INTERRUPTED
+from cumulon.service.records import INTERRUPTED, Records
 from cumulon.service.tables import Job
 from cumulon.tiles.errors import CumulonError
+from cumulon.tiles.files import writing
+from cumulon.tiles.formats.locations import is_url
+from cumulon.tiles.formats.writing.commit import JOURNAL
+from cumulon.tiles.formats.writing.local_outputs import finish_killed_commit
 
 FLOPS_TOLERANCE = 0.1
 WORKDIR_SECONDS = 600
@@ -24,21 +30,24 @@ class Outcome(NamedTuple):
 
 
 class Runner:
-    def __init__(self, intake: Intake, folder: Path) -> None:
-        self._intake, self._folder = intake, folder
+    def __init__(self, intake: Intake, records: Records, folder: Path) -> None:
+        self._intake, self._records, self._folder = intake, records, folder
+        with writing(folder):
+            folder.mkdir(0o700, exist_ok=True)
 
     def run(self, job: Job, graph: dict[str, Any], lease: Lease, seconds: float) -> Outcome:
         workdir = self._folder / str(job.id)
         resumes = workdir.exists()
         try:
-            stats = running.run(
-                program := self._intake.program(graph, job.out),
-                lease,
-                out=job.out,
-                format=job.format,
-                workdir=workdir if resumes or seconds > WORKDIR_SECONDS else None,
-                resume=resumes,
-            ).stats
+            with self._confined(job, graph):
+                stats = running.run(
+                    program := self._intake.program(graph, job.out),
+                    lease,
+                    out=job.out,
+                    format=job.format,
+                    workdir=workdir if resumes or seconds > WORKDIR_SECONDS else None,
+                    resume=resumes,
+                ).stats
         except Revoked:
             return Outcome(INTERRUPTED, {})
         except Exception as error:
@@ -50,6 +59,21 @@ class Runner:
         flops = stats["flops_on_primary"] + stats["flops_on_transient"]
         is_typical &= math.isclose(flops, program.template.flops, rel_tol=FLOPS_TOLERANCE)
         return Outcome("done", {key: stats[key] for key in ("outputs", "warnings")}, is_typical)
+
+    def finish_killed_commit(self, job: Job) -> None:
+        """Other jobs that use its folder have no right to. What goes wrong, its run will report."""
+        if not is_url(job.out) and os.path.lexists(Path(job.out, JOURNAL)):
+            with (
+                suppress(CumulonError, OSError),
+                self._confined(job, self._records.graph_of(job.id)),
+            ):
+                finish_killed_commit(Path(job.out))
+
+    def _confined(self, job: Job, graph: dict[str, Any]) -> AbstractContextManager[None]:
+        """Links may have changed since the submission, so the outputs are claimed again."""
+        places = self._intake.places(graph["outputs"], job.out, job.format)
+        self._records.claim_outputs(job, places)
+        return self._intake.confined(places)
 
     def forget(self, job: int) -> None:
         shutil.rmtree(self._folder / str(job), ignore_errors=True)

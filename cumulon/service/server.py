@@ -1,17 +1,20 @@
 """Puts the queue together, and serves it."""
 
 import socket
+import ssl
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import uvicorn
 
 from cumulon.service.allowance import Allowance
 from cumulon.service.api import make_app
+from cumulon.service.client import is_loopback
 from cumulon.service.config import Config
+from cumulon.service.data_folder import TOKEN, WORK
 from cumulon.service.database import open_database
 from cumulon.service.engine import Engine
 from cumulon.service.intake import Intake
@@ -42,15 +45,19 @@ def serving(
     host: str = "127.0.0.1",
     port: int = 0,
     database: str | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
 ) -> Iterator[Serving]:
+    tls = _tls_settings(host, tls_cert, tls_key)
     intake = Intake(Allowance(allowed, data), source, config.max_nodes)
     with open_database(data, database, serves=True) as sessions, _listener(host, port) as listener:
-        is_new, records = add_first_user(sessions, data / "token"), Records(sessions)
-        engine = Engine(records, source, config, Runner(intake, data.resolve() / "work"))
+        is_new, records = add_first_user(sessions, data / TOKEN), Records(sessions)
+        engine = Engine(records, source, config, Runner(intake, records, data.resolve() / WORK))
         app = make_app(records, engine, intake, source.prices)
-        server = uvicorn.Server(
-            uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=CLOSING_SECONDS)
+        settings = uvicorn.Config(
+            app, log_level="warning", timeout_graceful_shutdown=CLOSING_SECONDS, **tls
         )
+        server = uvicorn.Server(settings)
         answering = threading.Thread(target=server.run, args=[[listener]], daemon=True)
 
         def wait() -> None:
@@ -60,19 +67,37 @@ def serving(
             raise RunError(f"the queue has stopped, and goes on when it is started again: {cause}")
 
         address, bound_port = listener.getsockname()[:2]
-        url = (
-            f"http://[{address}]:{bound_port}"
-            if ":" in address
-            else f"http://{address}:{bound_port}"
-        )
+        scheme, address = "https" if tls else "http", f"[{address}]" if ":" in address else address
+        url = f"{scheme}://{address}:{bound_port}"
         engine.start()
         answering.start()
         try:
-            yield Serving(url, engine, records, data / "token" if is_new else None, wait)
+            yield Serving(url, engine, records, data / TOKEN if is_new else None, wait)
         finally:
             server.should_exit = True
             answering.join()
             engine.stop()
+
+
+def _tls_settings(host: str, cert: Path | None, key: Path | None) -> dict[str, Any]:
+    """For uvicorn. Without TLS, tokens must not leave this computer."""
+    if cert is None:
+        if key is not None:
+            raise BadValueError("--tls-key needs --tls-cert")
+        if not is_loopback(host):
+            raise BadValueError(
+                f"on {host or 'every address'}, tokens would cross the network in clear. Give "
+                "--tls-cert and --tls-key, or serve on 127.0.0.1 behind a TLS proxy"
+            )
+        return {}
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
+    except OSError as error:
+        raise BadValueError(
+            f"cannot use the TLS certificate {cert} with the key {key or cert}: {error}. Both must "
+            "be PEM files, and the key must have no password"
+        ) from None
+    return {"ssl_certfile": cert, "ssl_keyfile": key}
 
 
 def _listener(host: str, port: int) -> socket.socket:

@@ -55,6 +55,16 @@ class Cluster(Row):
     seen: Mapped[float]
     has_ended: Mapped[bool] = mapped_column(default=False, index=True)
     cost: Mapped[float] = mapped_column(default=0.0)
+    hourly_cost: Mapped[float] = mapped_column(server_default="0")
+    """At most, from `seen` on. It prices the time that a crashed server did not see."""
+
+
+class OutputClaim(Row):
+    __tablename__ = "output_claims"
+    place: Mapped[str] = mapped_column(primary_key=True)
+    """A hash of the output's path, with or without its extension."""
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"))
+    """The last job that was to write there."""
 
 
 class Attempt(Row):

@@ -222,7 +222,7 @@ def test_the_quote_comes_first_and_nothing_starts_without_a_yes(
         ('zone = "us-east-1z"', [], "no default subnet"),
         ("", ["--detach"], "must be URLs"),
         ("", ["--scheduler", "127.0.0.1:1"], "not both"),
-        ("", ["--out", "s3://no-such-bucket/out"], "cannot write in s3://no-such-bucket"),
+        ("", ["--out", "s3://no-such-bucket/out"], "bucket does not exist"),
         ("", ["--transient", 0, "--hit-at", 0.5], "hit_at needs"),
     ],
 )

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import pickle
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -111,6 +112,9 @@ def test_down_ends_only_ones_own_runs_unless_all_or_a_name_is_given(aws, job, cl
     mine, bobs, cats = (fleet_of(job, owner=owner) for owner in (None, "user/bob", "user/cat"))
     for each in (mine, bobs, cats):
         each.launch_primaries()
+    # As a detached driver does, which has the head node's credentials.
+    pickle.loads(pickle.dumps(bobs)).launch("transient", 1, is_spot=True)
+    assert "user/bob" in aws.forms("RunInstances")[-1].values()
     tags = [{"ResourceType": "instance", "Tags": [{"Key": "cumulon:run", "Value": "untagged"}]}]
     mine.ec2.run_instances(ImageId="ami-00006", MinCount=1, MaxCount=1, TagSpecifications=tags)
 

@@ -9,10 +9,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cumulon.service import users
+from cumulon.service import lease, users
 from cumulon.service.client import Client
 from cumulon.service.server import serving
 from cumulon.service.sources import LocalSource
+from tests.support import until
 
 X = np.random.default_rng(0).normal(size=(40, 8))
 PROGRAM = """
@@ -47,6 +48,29 @@ def queue(tmp_path_factory):
         )
     if server.engine.failure:
         raise server.engine.failure
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """The leases of jobs that have started. They wait until they are taken out of it."""
+    leases, open_session = [], lease.Lease.open_session
+
+    def open_and_wait(self, run):
+        session = open_session(self, run)
+        leases.append(self)
+        until(lambda: self not in leases or self.revoked.is_set())
+        return session
+
+    monkeypatch.setattr(lease.Lease, "open_session", open_and_wait)
+    return leases
+
+
+def make_certificate(folder):
+    cert, key = folder / "server.pem", folder / "server.key"
+    flags = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=queue"
+    command = ["openssl", "req", *flags.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command, "-out", cert, "-keyout", key], check=True, capture_output=True)
+    return {"tls_cert": cert, "tls_key": key}
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Servers that are killed, on SQLite, PostgreSQL and EC2; and the database's versions."""
 
 import sqlite3
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -52,9 +53,10 @@ def test_the_migrations_make_the_tables_and_one_server_has_the_database(
             pass
 
 
-def test_a_database_of_version_1_opens_whole_and_a_newer_one_is_refused(tmp_path):
+@pytest.mark.parametrize("revision", [1, 2])
+def test_a_database_of_each_revision_opens_whole_and_a_newer_one_is_refused(tmp_path, revision):
     (connection := sqlite3.connect(tmp_path / "queue.db")).executescript(
-        (FIXTURES / "queue-v1.sql").read_text()
+        (FIXTURES / f"queue-v{revision}.sql").read_text()
     )
     with open_database(tmp_path, None, serves=True) as sessions:
         assert user_with(sessions, "a-token").name == "admin"
@@ -72,11 +74,11 @@ def test_a_database_of_version_1_opens_whole_and_a_newer_one_is_refused(tmp_path
 
 
 def test_on_ec2_a_job_runs_and_the_last_servers_cluster_is_ended(aws, tmp_path):  # noqa: F811
-    source = Ec2Source(Settings(region=REGION, max_cost=5), "c7i.2xlarge")
+    source = Ec2Source(Settings(region=REGION), "c7i.2xlarge", max_total_cost=5)
     aws.boots = lambda node: False
     with open_database(tmp_path / "data", None, serves=True) as sessions:
-        launch = source.prepare(1)
-        Records(sessions).add_cluster("low", launch.handle, 0)
+        launch = source.prepare(1, 5)
+        Records(sessions).add_cluster("low", launch.handle, time.time() - 7200, hourly_cost=1)
         tags = [
             {
                 "ResourceType": "instance",
@@ -100,4 +102,21 @@ def test_on_ec2_a_job_runs_and_the_last_servers_cluster_is_ended(aws, tmp_path):
         until(lambda: not (aws.living or aws.groups))
     with server.records.sessions() as session:
         leftover, own = session.scalars(select(Cluster))
+    # It was still running, so all of its two hours count.
+    assert leftover.cost == pytest.approx(2, abs=0.05)
+    assert "queue of user/moto" in aws.forms("RunInstances")[-1].values()
     assert leftover.has_ended and own.has_ended and own.cost > 0.357 / 60
+
+
+def test_a_cluster_that_is_still_starting_is_ended_at_the_limit(aws, tmp_path):  # noqa: F811
+    aws.boots = lambda node: False
+    source = Ec2Source(Settings(region=REGION), "c7i.2xlarge", max_total_cost=5)
+    config = replace(source.config, heartbeat_seconds=0.05)
+    with serving(tmp_path / "data", [str(tmp_path)], source, config) as server:
+        client = Client(server.url, (tmp_path / "data" / "token").read_text())
+        job = client.submit(cm.Program(Y=cm.ones(2)), "n", str(tmp_path), priority="high")["id"]
+        until(lambda: aws.living)
+        server.records.add_cluster("low", {}, 0, cost=4.992, has_ended=True)
+        until(lambda: not (aws.living or aws.groups))
+        assert until(lambda: client.status(job)["error"]).startswith("held: ")
+    assert 4.992 + 0.357 / 60 < server.records.total_cost() <= 5

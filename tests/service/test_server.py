@@ -19,7 +19,7 @@ from sqlalchemy import select
 
 import cumulon as cm
 from cumulon.language.graph_json import to_graph
-from cumulon.service import api, engine, lease, users
+from cumulon.service import api, engine, users
 from cumulon.service.client import MAX_SUBMISSION_BYTES, Client
 from cumulon.service.tables import Attempt
 from tests.service.conftest import X
@@ -114,21 +114,6 @@ def test_twenty_clients_at_once_lose_and_duplicate_nothing(queue):
     listed = [job["name"] for job in queue.client.jobs() if job["name"].startswith("crowd")]
     assert sorted(listed) == sorted(f"crowd {n}" for n in range(20))
     assert all(np.array_equal(np.load(job["outputs"]["Y"]), X * n) for n, job in enumerate(jobs))
-
-
-@pytest.fixture
-def held(monkeypatch):
-    """The leases of jobs that have started. They wait until they are taken out of it."""
-    leases, open_session = [], lease.Lease.open_session
-
-    def open_and_wait(self, run):
-        session = open_session(self, run)
-        leases.append(self)
-        until(lambda: self not in leases or self.revoked.is_set())
-        return session
-
-    monkeypatch.setattr(lease.Lease, "open_session", open_and_wait)
-    return leases
 
 
 def test_a_running_job_is_cancelled_and_one_that_loses_its_node_starts_again(queue, held):

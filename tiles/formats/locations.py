@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import IO, Any
 from urllib.parse import unquote
 
+from cumulon.tiles.confinement import current_confinement
 from cumulon.tiles.errors import (
     BadTypeError,
     BadValueError,
@@ -189,7 +190,7 @@ def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
         shown = without_credentials(re.sub(r"^(\w\w+):/", r"\1://", os.fspath(local)))
         if storage_options:
             raise BadValueError(f"storage_options applies to URLs, and {shown} is a local path")
-        return Location(shown, fsspec.filesystem("file"), local.absolute().as_posix())
+        return Location(shown, _local_disk(), local.absolute().as_posix())
     path = str(path)
     passwords = [user[:-1].partition(":")[2] for user in _USER.findall(path)]
     hidden = [*passwords, *map(unquote, passwords), *_texts(storage_options)]
@@ -203,6 +204,15 @@ def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
     except Exception as error:
         raise FileError(f"cannot open {unopened}: {unopened.told(error)}") from None
     return replace(unopened, filesystem=filesystem, path=inner_path)
+
+
+def _local_disk() -> Any:
+    import fsspec
+
+    from cumulon.tiles.formats.confined_files import ConfinedFileSystem
+
+    confinement = current_confinement()
+    return ConfinedFileSystem(confinement) if confinement else fsspec.filesystem("file")
 
 
 def without_credentials(text: str) -> str:

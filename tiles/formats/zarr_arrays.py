@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
+from cumulon.tiles.formats.confined_files import ConfinedFileSystem
 from cumulon.tiles.formats.conventions import ALL_CHUNKS_WRITTEN, as_table
 from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.locations import Location
@@ -127,7 +128,7 @@ def _open_zarr(folder: Location, options: Options) -> Opened:
 
 
 def _open_node(folder: Location) -> Any:
-    if folder.is_local:
+    if folder.is_local and not isinstance(folder.filesystem, ConfinedFileSystem):
         return zarr.open(LocalStore(folder.path, read_only=True), mode="r")
     mapper = folder.filesystem.get_mapper(folder.path)
     return zarr.open(FsspecStore.from_mapper(mapper, read_only=True), mode="r")

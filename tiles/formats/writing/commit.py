@@ -2,6 +2,7 @@
 
 A journal is written first. Then every older output is moved aside, and only then the new ones are
 moved in, so no reader finds some of each. Whoever next finds the journal finishes those moves.
+Every change goes through `confinement`, which keeps a job of the queue to its own outputs.
 """
 
 import os
@@ -13,9 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from cumulon.tiles.disk import flush, locked, remove_tree
+from cumulon.tiles.confinement import locked_in_place, pinned, pinned_name, rename, unlink
+from cumulon.tiles.disk import flush, make_writable, remove_tree
 from cumulon.tiles.errors import BadValueError, FileError
-from cumulon.tiles.files import read_document, write_document
+from cumulon.tiles.files import format_document, read_document
 
 JOURNAL = ".cumulon-commit.json"
 JOURNAL_VERSION = 1
@@ -83,7 +85,7 @@ def settled(folders: Iterable[Path]) -> Iterator[None]:
     while True:
         with ExitStack() as locks:
             for folder in sorted(wanted):
-                locks.enter_context(locked(folder / _FOLDER_LOCK))
+                locks.enter_context(locked_in_place(folder / _FOLDER_LOCK))
             # A folder that a link leads to has a link to the journal.
             files = {place_of(folder, JOURNAL) for folder in wanted}
             journals = {file.parent: _read(file) for file in files if file.exists()}
@@ -92,7 +94,7 @@ def settled(folders: Iterable[Path]) -> Iterator[None]:
                 for home, journal in journals.items():
                     _finish(home, journal)
                 for folder in wanted:
-                    (folder / JOURNAL).unlink(missing_ok=True)
+                    unlink(folder / JOURNAL)
                     _remove_dead_drafts(folder)
                 yield
                 return
@@ -103,14 +105,19 @@ def commit(folder: Path, journal: Journal) -> None:
     """Call it inside `settled`. After an error or Ctrl-C, the older outputs are back."""
     moves = list(journal.moves(folder).values())
     if len(moves) == 1 and (new := moves[0].new) and new.is_file() and not moves[0].place.is_dir():
-        flush(new.replace(moves[0].place).parent)
+        rename(new, moves[0].place)
+        flush(moves[0].place.parent)
         return
     try:
         for other in journal.folders(folder) - {folder}:
-            (other / JOURNAL).symlink_to(folder / JOURNAL)
+            with pinned_name(other / JOURNAL) as link:
+                link.symlink_to(folder / JOURNAL)
             flush(other)
-        write_document(folder / journal.draft / JOURNAL, _WHAT, JOURNAL_VERSION, journal)
-        (folder / journal.draft / JOURNAL).rename(folder / JOURNAL)
+        with pinned_name(folder / journal.draft / JOURNAL) as draft:
+            with draft.open("x", encoding="utf-8") as file:
+                file.write(format_document(_WHAT, JOURNAL_VERSION, journal))
+            flush(draft)
+        rename(folder / journal.draft / JOURNAL, folder / JOURNAL)
         flush(folder)
         _finish(folder, journal)
     except BaseException:
@@ -121,7 +128,8 @@ def commit(folder: Path, journal: Journal) -> None:
 
 
 def _read(file: Path) -> Journal:
-    return read_document(file, _WHAT, JOURNAL_VERSION, Journal)
+    with pinned(file) as handle:
+        return read_document(handle, _WHAT, JOURNAL_VERSION, Journal)
 
 
 def _finish(folder: Path, journal: Journal) -> None:
@@ -138,12 +146,13 @@ def _finish(folder: Path, journal: Journal) -> None:
     for move in older.values():
         if stat.S_ISDIR(mode := move.place.lstat().st_mode) and not mode & stat.S_IWUSR:
             # A folder must be writable to get another parent.
-            move.place.chmod(mode | stat.S_IWUSR)
-        move.place.rename(move.old)
+            with pinned_name(move.place) as place:
+                make_writable(place)
+        rename(move.place, move.old)
     _flush_folders(folder, journal)
     for move in moves.values():
         if move.new:
-            move.new.rename(move.place)
+            rename(move.new, move.place)
     _close(folder, journal)
 
 
@@ -151,17 +160,17 @@ def _undo(folder: Path, journal: Journal) -> None:
     moves = journal.moves(folder).values()
     for move in moves:
         if move.new and not move.new.exists():
-            move.place.rename(move.new)
+            rename(move.place, move.new)
     _flush_folders(folder, journal)
     for move in moves:
         if _exists(move.old):
-            move.old.rename(move.place)
+            rename(move.old, move.place)
 
 
 def _close(folder: Path, journal: Journal) -> None:
     _flush_folders(folder, journal)
     for each in (folder, *journal.folders(folder)):
-        (each / JOURNAL).unlink(missing_ok=True)
+        unlink(each / JOURNAL)
 
 
 def _flush_folders(folder: Path, journal: Journal) -> None:
@@ -173,8 +182,13 @@ def _remove_dead_drafts(folder: Path) -> None:
     """A living run holds its draft's lock."""
     for draft in folder.glob(".draft-*"):
         if _DRAFT.fullmatch(draft.name) and draft.is_dir() and not draft.is_symlink():
-            with suppress(OSError), locked(draft / DRAFT_LOCK, waits=False):
-                remove_tree(draft)
+            with suppress(OSError), locked_in_place(draft / DRAFT_LOCK, waits=False):
+                remove_draft(draft)
+
+
+def remove_draft(draft: Path) -> None:
+    with suppress(OSError), pinned_name(draft) as name:
+        remove_tree(name)
 
 
 def _exists(path: Path) -> bool:

@@ -3,27 +3,20 @@
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from cumulon.tiles.disk import (
-    OWNER_ONLY,
-    copy_access,
-    flush,
-    is_read_only,
-    locked,
-    remove_tree,
-    tree,
-)
+from cumulon.tiles.confinement import locked_in_place, make_folders, pinned, private_folder
+from cumulon.tiles.disk import copy_access, flush, is_read_only, tree
 from cumulon.tiles.errors import FileError
-from cumulon.tiles.files import check_folder, make_folder, writing
+from cumulon.tiles.files import check_folder, writing
 from cumulon.tiles.formats.writing.commit import (
     DRAFT_LOCK,
     JOURNAL,
     Journal,
     commit,
-    draft_of,
     place_of,
+    remove_draft,
     settled,
     version_of,
 )
@@ -35,6 +28,8 @@ class LocalOutputs:
         self._given, self._folder = folder, Path(os.path.realpath(folder))
         self._names, self._overwrite = tuple(names), overwrite
         self._draft = f".draft-{uuid.uuid4().hex[:12]}"
+        self._drafts: dict[str, Path] = {}
+        """By output, while drafting."""
 
     def shown(self, name: str) -> str:
         return str(self._given / name)
@@ -43,7 +38,9 @@ class LocalOutputs:
         return self.shown(name)
 
     def draft_of(self, name: str) -> Path:
-        return draft_of(self._folder, self._draft, name)
+        draft = self._drafts.get(name) or place_of(self._folder, name).parent / self._draft
+        # A pinned path may later lead to another run's draft, which has no folder of this name.
+        return draft / self._draft / name
 
     def places(self) -> list[str]:
         return [self.shown(name) for name in (*self._names, *self._journal().removed)]
@@ -56,33 +53,47 @@ class LocalOutputs:
     @contextmanager
     def drafting(self) -> Iterator[None]:
         with ExitStack() as cleanup:
-            folders = [make_folder(folder) for folder in self._journal().folders(self._folder)]
+            parents = {name: place_of(self._folder, name).parent for name in self._names}
+            folders, drafts = set(map(make_folders, {self._folder, *parents.values()})), {}
             with writing(self._given), settled(folders):
-                for draft in (folder / self._draft for folder in folders):
-                    draft.mkdir(OWNER_ONLY)
-                    cleanup.enter_context(locked(draft / DRAFT_LOCK))
-                    cleanup.callback(self._discard, draft)
-                for name in self._names:
-                    self.draft_of(name).mkdir()
+                for folder in folders:
+                    drafts[folder] = cleanup.enter_context(private_folder(folder / self._draft))
+                    cleanup.enter_context(locked_in_place(folder / self._draft / DRAFT_LOCK))
+                    cleanup.callback(self._discard, folder / self._draft)
+                self._drafts = {name: drafts[parent] for name, parent in parents.items()}
+                for name, draft in self._drafts.items():
+                    (draft / name).mkdir()
+                    self.draft_of(name).mkdir(parents=True)
             yield
 
     @contextmanager
     def committed(self, finished: Mapping[str, Path]) -> Iterator[None]:
         with ExitStack() as lock:
             with writing(self._given):
-                for name, path in finished.items():
-                    self._prepare(name, path.rename(self.draft_of(name) / "new"))
-                lock.enter_context(settled(self._journal().folders(self._folder)))
+                new = {n: path.rename(self._drafts[n] / n / "new") for n, path in finished.items()}
+                for path in new.values():
+                    for each in (*tree(path), path.parent, path.parent.parent):
+                        flush(each)
+                # Until the lock is held, another run may be moving the older outputs.
+                lock.enter_context(settled(self._folders()))
                 # The folder may have changed during the run.
                 self._check_places()
+                for name, path in new.items():
+                    self._copy_access(name, path)
                 commit(self._folder, self._journal())
             yield
+
+    def _folders(self) -> set[Path]:
+        return {self._folder, *(place_of(self._folder, name).parent for name in self._names)}
 
     def _journal(self) -> Journal:
         places = {name: place_of(self._folder, name) for name in self._names}
         twins = {twin: self._folder / twin for name in self._names if (twin := twin_of(name))}
         twins = {n: p for n, p in twins.items() if os.path.lexists(p) and p not in places.values()}
-        older = {n: version_of(p) for n, p in (places | twins).items() if os.path.lexists(p)}
+        older = {}
+        for name, place in (places | twins).items():
+            with suppress(FileNotFoundError, NotADirectoryError):
+                older[name] = version_of(place)
         return Journal(self._draft, self._names, tuple(twins), older)
 
     def _check_places(self) -> None:
@@ -101,27 +112,26 @@ class LocalOutputs:
             if is_read_only(place):
                 raise refusal(shown, "it is read-only")
             if place.is_dir():
-                files = [path for path in tree(place) if path.is_symlink() or not path.is_dir()]
-                names = (path.relative_to(place).as_posix() for path in files)
-                require_our_folder(shown, names, lambda n, at=place: (at / n).read_bytes())  # type: ignore[misc]
+                with pinned(place) as at:
+                    files = [
+                        path for path in at.rglob("*") if path.is_symlink() or not path.is_dir()
+                    ]
+                    names = (path.relative_to(at).as_posix() for path in files)
+                    require_our_folder(shown, names, lambda n, at=at: (at / n).read_bytes())  # type: ignore[misc]
 
-    def _prepare(self, name: str, new: Path) -> None:
-        """Give it the permissions of what it replaces, and put it on the disk."""
+    def _copy_access(self, name: str, new: Path) -> None:
+        """Give it the permissions of what it replaces."""
         olds = (self._folder / each for each in (name, twin_of(name) or name))
-        old = next(filter(Path.exists, olds), None)
-        old_file = old and next(filter(Path.is_file, tree(old.resolve())), old)
-        for path in tree(new):
-            flush(path)
-            if old and old_file:
+        if old := next(filter(Path.exists, olds), None):
+            old_file = next(filter(Path.is_file, tree(old.resolve())), old)
+            for path in tree(new):
                 copy_access(old if path.is_dir() or path == new else old_file, path)
-        flush(new.parent)
-        flush(new.parent.parent)
 
     def _discard(self, draft: Path) -> None:
         """While a journal stands, the draft may hold the only copy of an output."""
         journal = self._folder / JOURNAL
         if not (journal.exists() and self._draft.encode() in journal.read_bytes()):
-            remove_tree(draft)
+            remove_draft(draft)
 
 
 def finish_killed_commit(folder: Path) -> None:
