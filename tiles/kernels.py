@@ -47,6 +47,8 @@ class Multiplier:
         dense_bytes = left.shape[0] * right.shape[1] * self._dtype.itemsize
         if not (is_sparse(left) and is_sparse(right)):
             require_bytes(dense_bytes)
+        elif total is not None and not (left.nnz and right.nnz):
+            return total
         if self._dtype.kind in "iu":
             total = total or ExactSum(self._dtype)
             count = min(tile.nnz if is_sparse(tile) else left.shape[1] for tile in (left, right))

@@ -17,7 +17,8 @@ def sparse_product(left: AnyTile, right: AnyTile) -> AnyTile:
     """`left @ right`, of one dtype. Each entry's terms are added in the order of the inner axis."""
     shape = left.shape[0], right.shape[1]
     if not (left.nnz and right.nnz):
-        return from_entries(np.empty(0, left.dtype), *np.empty((2, 0), np.int32), shape)
+        nowhere = np.empty(0, np.int32)
+        return from_entries(np.empty(0, left.dtype), nowhere, nowhere, shape)
     if left.format != "coo" or right.format != "coo":
         return _checked_product(left, right)
     # Multiply only the rows and columns that have entries.

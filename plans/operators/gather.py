@@ -13,6 +13,7 @@ from cumulon.tiles.canvas import Canvas
 from cumulon.tiles.exact_sums import ExactSum
 from cumulon.tiles.grid import Grid, Index, Mask, even_cuts, region_shape
 from cumulon.tiles.kernels import Total
+from cumulon.tiles.memory_limit import hold
 from cumulon.tiles.sparse import AnyTile
 
 
@@ -57,11 +58,11 @@ class Frame(NamedTuple):
         """A sum as a tile, or its transpose. A partial result stays as wide as it was summed."""
         if isinstance(total, ExactSum):
             if self.parts > 1:
-                return total.partial(flipped)
+                return hold(total.partial(flipped))
             total = total.total()
         elif self.parts == 1:
             total = total.astype(self.result.dtype, copy=False)
-        return total.T.copy() if flipped else total
+        return hold(total.T.copy() if flipped else total)
 
     def canvases(self, wanted: Sequence[Index]) -> dict[Index, Canvas]:
         grid, dtype, sparse = self.result
