@@ -1,5 +1,7 @@
 """Another run's commit or lease may come between any two steps of this one."""
 
+from pathlib import Path
+
 import numpy as np
 from fsspec.implementations.memory import MemoryFileSystem
 
@@ -34,3 +36,17 @@ def test_a_remote_output_that_is_being_replaced_is_not_taken_for_foreign(monkeyp
 
     monkeypatch.setattr(RemoteFolder, "files_at", files_at)
     assert np.all(save(out, 2)["U"].compute() == 2)
+
+
+def test_a_local_output_that_is_being_replaced_fails_no_other_run(monkeypatch, tmp_path):
+    save(tmp_path, 1)
+    errors = [FileNotFoundError(2, "No such file or directory")]
+
+    def read_bytes(path, read_bytes=Path.read_bytes):
+        if path.name == "zarr.json" and errors:
+            raise errors.pop()
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", read_bytes)
+    assert np.all(save(tmp_path, 2)["U"].compute() == 2)
+    assert not errors

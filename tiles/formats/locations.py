@@ -22,6 +22,7 @@ from cumulon.tiles.errors import (
 )
 from cumulon.tiles.extras import require_extra
 from cumulon.tiles.files import PathLike, as_path
+from cumulon.tiles.formats.globs import expand, is_hidden
 
 _USER = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!\d+/)\S*)@")
 # Elsewhere than in HTTP, a "?" with no "=" after it is a wildcard.
@@ -52,7 +53,8 @@ class Location:
 
     @property
     def name(self) -> str:
-        return re.split(r"[/\\]", self.shown.partition("::")[0].rstrip("/\\"))[-1]
+        whole = self.path if self.is_local else self.shown.partition("::")[0]
+        return re.split(r"[/\\]", whole.rstrip("/\\"))[-1]
 
     @property
     def is_gzipped(self) -> bool:
@@ -112,8 +114,8 @@ class Location:
             except FileNotFoundError:
                 if not glob.has_magic(without_credentials(self.path)):
                     raise
-            found = self._listed(self.filesystem.glob(self.path, detail=True))
-        if not (found := [match for match in found if not _is_hidden(match.name)]):
+            found = self._listed(expand(self.filesystem, self.path))
+        if not found:
             raise MissingFileError(f"no matrix file matches {self}")
         return found
 
@@ -122,7 +124,7 @@ class Location:
         with self.reading():
             found = self._listed(self.filesystem.find(self.path, detail=True))
         inside = len(self.path.rstrip("/"))
-        return [file for file in found if not any(map(_is_hidden, file.path[inside:].split("/")))]
+        return [file for file in found if not any(map(is_hidden, file.path[inside:].split("/")))]
 
     def _listed(self, details: Mapping[str, Mapping[str, Any]]) -> list["Location"]:
         found = []
@@ -226,10 +228,6 @@ def _texts(value: object) -> Iterator[str]:
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _texts(item)
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "_")) and "=" not in name
 
 
 def _natural_order(path: str) -> list[Any]:

@@ -48,7 +48,14 @@ class LocalOutputs:
     def check(self) -> None:
         check_folder(self._given)
         finish_killed_commit(self._folder)
-        self._check_places()
+        try:
+            self._check_places()
+        except OSError:
+            if not self._folder.is_dir():
+                raise
+            # Another run's commit may have moved an output while we looked at it.
+            with writing(self._given), settled([self._folder]):
+                self._check_places()
 
     @contextmanager
     def drafting(self) -> Iterator[None]:
