@@ -79,3 +79,4 @@ def test_a_packed_program_is_deep_unseeded_and_needs_no_file(tmp_path, monkeypat
     again = detached.unpack(packed)
     assert again.recipe() == program.recipe()
     assert [source.identity() for source in again.sources] == identities
+    assert same_bits(cm.run(again)["x"], expected)

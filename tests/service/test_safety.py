@@ -124,7 +124,11 @@ def test_a_folder_with_other_files_keeps_its_mode_and_must_not_be_writable_by_ot
         pass
 
 
-def test_at_its_limit_the_queue_holds_its_jobs_until_the_limit_is_raised(tmp_path, held):
+def test_at_its_limit_the_queue_holds_its_jobs_until_the_limit_is_raised(
+    tmp_path, held, monkeypatch
+):
+    # The job goes on from a work directory.
+    monkeypatch.setattr("cumulon.service.runner.WORKDIR_SECONDS", 0)
     source = LocalSource()
     config = replace(source.config, max_nodes=1, heartbeat_seconds=0.05)
 
@@ -151,6 +155,7 @@ def test_at_its_limit_the_queue_holds_its_jobs_until_the_limit_is_raised(tmp_pat
         until(lambda: all(each.poll() is not None for each in cluster._processes))
     with server_with(10) as (server, client):
         assert_held(client)
+        assert (tmp_path / "data" / "work" / str(job)).is_dir()
         assert server.records.total_cost() <= 10
     held.clear()
     with server_with(11) as (_, client):
