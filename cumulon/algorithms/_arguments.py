@@ -11,14 +11,15 @@ from cumulon.tiles.errors import BadTypeError, BadValueError, real_number, whole
 
 
 def data_matrix(name: str, value: Any) -> tuple[Matrix, type[np.floating[Any]]]:
-    """In float64, with the dtype that results are given in."""
+    """In float64 and without ids, with the dtype that results are given in."""
     matrix = asarray(value)
     if matrix.ndim != 2 or not matrix.size:
         raise BadValueError(
             f"{user_line()}: {name} must be a matrix with rows and columns, "
             f"not of shape {matrix.shape}"
         )
-    return matrix.astype(float), np.float32 if matrix.dtype == np.float32 else np.float64
+    dtype = np.float32 if matrix.dtype == np.float32 else np.float64
+    return matrix.drop_labels().astype(float), dtype
 
 
 def shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> Matrix:
@@ -36,6 +37,11 @@ def vector(name: str, value: Any, length: int) -> Matrix:
 
 def count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
     return whole_number(f"{user_line()}: {name}", value, least, most)
+
+
+def expected_count(given: Any, usual: int, max_iter: int) -> int:
+    """The iterations that costs assume."""
+    return min(usual, max_iter) if given is None else count("expected_iter", given, 1, max_iter)
 
 
 def amount(name: str, value: Any, most: float = math.inf) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cumulon.language.functions import where
 from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix
-from cumulon.language.sources import zeros
+from cumulon.language.sources import full, zeros
 
 
 class _Search(NamedTuple):
@@ -14,45 +14,47 @@ class _Search(NamedTuple):
     residual: Matrix
     direction: Matrix
     error: Matrix
+    steps: Matrix
 
 
 def conjugate_gradients(
     times: Callable[[Matrix], Matrix],
     right: Matrix,
-    diagonal: Matrix,
-    tol: float,
+    scales: Matrix,
+    limit: Callable[[Matrix], Matrix],
     max_iter: int,
-    expected_iter: int | None,
+    expected_iter: int,
+    *,
+    may_stop_short: bool = False,
 ) -> Iterated:
-    """Solve `times(x) = right` for a vector, or for each column.
+    """Solve `times(x) = right` for a vector, or for each column. The state is (x, its error).
 
-    `diagonal` is near the system's own and broadcasts against `right`. Steps and residuals are
-    scaled by it, so that the units of an unknown matter to neither.
+    `scales` is near the inverse of the system's diagonal, and broadcasts against `right`; an
+    unknown with the scale 0 stays 0. The error is the sum of the squared residuals times their
+    scales, so that the units of an unknown do not matter. `limit` turns the first error into the
+    one to reach. With `may_stop_short`, reaching `max_iter` gives no warning.
     """
-    diagonal = _nonzero(diagonal)
 
     def error_of(residual: Matrix) -> Matrix:
-        return (residual**2 / diagonal).sum(axis=0)
+        return (residual**2 * scales).sum(axis=0)
+
+    first_error = error_of(right)
+    target = limit(first_error)
 
     def step(old: _Search) -> _Search:
         image = times(old.direction)
-        length = old.error / _nonzero((old.direction * image).sum(axis=0))
+        # A column that is solved rests, since further steps would only fit rounding error.
+        length = where(old.error > target, old.error / (old.direction * image).sum(axis=0), 0)
         residual = old.residual - length * image
         error = error_of(residual)
-        direction = residual / diagonal + error / _nonzero(old.error) * old.direction
-        return _Search(old.solution + length * old.direction, residual, direction, error)
+        direction = residual * scales + where(error > target, error / old.error, 0) * old.direction
+        solution = old.solution + length * old.direction
+        return _Search(solution, residual, direction, error, old.steps + 1)
 
-    start = _Search(zeros(right.shape), right, right / diagonal, error_of(right))
-    end = iterate(
-        step,
-        start,
-        max_iter,
-        lambda _, new: (new.error <= tol**2 * start.error).all(),
-        expected_iter,
-    )
-    return end._replace(state=end.state.solution)
+    def is_done(_: _Search, new: _Search) -> Matrix:
+        is_solved = (new.error <= target).all()
+        return is_solved | (new.steps >= max_iter) if may_stop_short else is_solved
 
-
-def _nonzero(divisor: Matrix) -> Matrix:
-    """A column that is already solved would otherwise divide 0 by 0."""
-    return where(divisor == 0, 1, divisor)
+    start = _Search(zeros(right.shape), right, right * scales, first_error, full((), 0))
+    end = iterate(step, start, max_iter, is_done, expected_iter)
+    return end._replace(state=(end.state.solution, end.state.error))

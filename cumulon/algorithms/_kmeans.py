@@ -1,17 +1,40 @@
-"""Lloyd's k-means."""
+"""Lloyd's k-means.
+
+Its iterations take distances from one product, which is fast but rounds with the square of the
+rows' distance from the origin. So careful iterations follow, usually only one, which measure each
+row from its own centre. They give the labels and the inertia, and refill empty clusters.
+"""
 
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._arguments import amount, choice, count, data_matrix, generator, shaped
-from cumulon.algorithms._guards import finite
+from cumulon.algorithms._arguments import (
+    amount,
+    choice,
+    count,
+    data_matrix,
+    expected_count,
+    generator,
+    shaped,
+)
+from cumulon.algorithms._centring import Centred, about
+from cumulon.algorithms._guards import finite, warned
 from cumulon.algorithms._kmeans_seeding import offsets, one_hot, plus_plus, random_rows
+from cumulon.algorithms._kmeans_settling import Clustering, settled, shift_limit
+from cumulon.algorithms._matching import matched
 from cumulon.language.functions import where
-from cumulon.language.loops import iterate
-from cumulon.language.matrix import Matrix
-from cumulon.language.ufuncs import maximum
+from cumulon.language.linalg import labelled
+from cumulon.language.loops import Iterated, iterate
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.sources import full
+from cumulon.language.ufuncs import maximum, minimum
+
+EXPECTED_ITER = 30
+RESOLVED_SHARE = 1e-9
+"""Of the rows' squared lengths. With less inertia, distances from a product are too rough."""
+FEW_ROWS = "X has only {count} distinct rows, so some clusters are empty"
 
 
 class KMeansResult(NamedTuple):
@@ -33,49 +56,71 @@ def kmeans(
     random_state: Any = None,
     expected_iter: int | None = None,
 ) -> KMeansResult:
-    """As scikit-learn's `KMeans`, but a cluster that loses all its rows keeps its centre.
-
-    `init` is "k-means++", "random" or the first centres.
-    """
-    X, dtype = data_matrix("X", X)
+    """As scikit-learn's `KMeans`. `init` is "k-means++", "random" or the first centres."""
+    X, dtype = data_matrix("X", table := asarray(X))
     clusters = count("n_clusters", n_clusters, 1, len(X))
     max_iter, tol, rng = count("max_iter", max_iter), amount("tol", tol), generator(random_state)
+    expected = expected_count(expected_iter, EXPECTED_ITER, max_iter)
     tries = None if isinstance(n_init, str) and n_init == "auto" else count("n_init", n_init)
-    # Distances come from products, in which a large offset would drown them.
-    mean = finite(X.mean(axis=0), "X")
-    centred = X - mean
+    data = about(X, _typical_row(X))
     if not isinstance(init, str):
-        starts = [finite(shaped("init", init, (clusters, X.shape[1])) - mean, "init")]
+        given = shaped("init", matched(init, table, None, 1), (clusters, X.shape[1]))
+        starts = [finite(given, "init") - data.centre]
     elif choice("init", init, "k-means++", "random") == "random":
-        starts = [random_rows(centred, clusters, rng) for _ in range(tries or 10)]
+        starts = [random_rows(data.matrix, clusters, rng) for _ in range(tries or 10)]
     else:
-        starts = [plus_plus(X, mean, clusters, rng) for _ in range(tries or 1)]
+        starts = [plus_plus(X, data, clusters, rng) for _ in range(tries or 1)]
 
-    best = reduce(_better, (_lloyd(centred, s, max_iter, tol, expected_iter) for s in starts))
-    return best._replace(
-        cluster_centers=(best.cluster_centers + mean).astype(dtype),
-        inertia=best.inertia.astype(dtype),
+    squares = finite((data.matrix**2).sum(axis=0).sum(), "X")
+    scatter = maximum(squares - (data.matrix.sum(axis=0) ** 2).sum() / len(X), 0)
+    rough = (_lloyd(data, s, (squares, scatter), tol, max_iter, expected) for s in starts)
+    ends = (settled(X, data, each, scatter, tol, max_iter) for each in rough)
+    centres, labels, inertia, n_iter, converged, filled = reduce(_better, ends)
+    distinct = where(converged & (filled < clusters), filled, 0)
+    centres, labels, inertia = warned(
+        [centres + data.centre, labels, inertia], distinct, clusters, FEW_ROWS
     )
+    return KMeansResult(
+        labelled(centres.astype(dtype), None, table.labels[1]),
+        labelled(labels.astype(np.int32), table.labels[0]),
+        inertia.astype(dtype),
+        n_iter,
+        converged,
+    )
+
+
+def _typical_row(X: Matrix) -> Matrix:
+    """The median of three rows. Unlike the mean, it stays among the rest if one row is far out."""
+    a, b, c = (X[len(X) * sixths // 6] for sixths in (1, 3, 5))
+    return maximum(minimum(a, b), minimum(maximum(a, b), c))
 
 
 def _lloyd(
-    centred: Matrix, start: Matrix, max_iter: int, tol: float, expected_iter: int | None
-) -> KMeansResult:
-    def step(centres: Matrix) -> Matrix:
-        members = one_hot(offsets(centred, centres).argmin(axis=1), len(centres))
+    data: Centred,
+    start: Matrix,
+    totals: tuple[Matrix, Matrix],
+    tol: float,
+    max_iter: int,
+    expected_iter: int,
+) -> Iterated:
+    """The state is the centres, and whether it stopped because rounding hid the clusters."""
+    rows, (squares, scatter) = data.matrix, totals
+
+    def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
+        centres = old[0]
+        members = one_hot(offsets(rows, centres).argmin(axis=1), len(centres))
         sizes = members.sum(axis=0)[:, None]
-        return where(sizes > 0, (members.T @ centred) / maximum(sizes, 1), centres)
+        means = where(sizes > 0, (members.T @ rows) / maximum(sizes, 1), centres)
+        inertia = squares - (sizes * means**2).sum()
+        is_blurred = inertia <= RESOLVED_SHARE * squares
+        is_still = ((means - centres) ** 2).sum() <= shift_limit(tol, scatter, inertia, rows.size)
+        return where(is_blurred, centres, means), is_blurred, is_blurred | is_still
 
-    scatter = (centred**2).sum(axis=0).sum()
-    limit = tol * scatter / centred.size
-    centres, n_iter, converged = iterate(
-        step, start, max_iter, lambda old, new: ((new - old) ** 2).sum() <= limit, expected_iter
-    )
-    final = offsets(centred, centres)
-    inertia = maximum(scatter + final.min(axis=1).sum(), 0)
-    return KMeansResult(centres, final.argmin(axis=1).astype(np.int32), inertia, n_iter, converged)
+    first = start, full((), False), full((), False)
+    end = iterate(step, first, max_iter, lambda _, new: new[2], expected_iter)
+    return end._replace(state=end.state[:2])
 
 
-def _better(first: KMeansResult, second: KMeansResult) -> KMeansResult:
+def _better(first: Clustering, second: Clustering) -> Clustering:
     keeps = first.inertia <= second.inertia
-    return KMeansResult(*(where(keeps, a, b) for a, b in zip(first, second, strict=True)))
+    return Clustering._make(where(keeps, a, b) for a, b in zip(first, second, strict=True))

@@ -1,4 +1,4 @@
-"""The first centres of k-means, relative to the mean of the rows."""
+"""The first centres of k-means, relative to the point that the rows are centred on."""
 
 import math
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.algorithms._arguments import new_seed
+from cumulon.algorithms._centring import EPSILON, Centred
 from cumulon.language.functions import where
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
@@ -25,11 +26,13 @@ def random_rows(centred: Matrix, clusters: int, rng: np.random.Generator) -> Mat
     return _rows_at(centred, asarray(rng.choice(len(centred), clusters, replace=False)))
 
 
-def plus_plus(X: Matrix, mean: Matrix, clusters: int, rng: np.random.Generator) -> Matrix:
+def plus_plus(X: Matrix, data: Centred, clusters: int, rng: np.random.Generator) -> Matrix:
     """Greedy k-means++: draws a few rows by their squared distance, and keeps the best."""
-    centred, norms = X - mean, _squared_distances_to(X, mean)[:, None]
+    centred = data.matrix
+    # Rounded down, so that a row far out is not drawn again for its distance to itself.
+    norms = (1 - 8 * EPSILON) * _squared_lengths(X, data)[:, None]
     trials = 2 + int(math.log(clusters))
-    phase, stride = (uniform(size=(len(X), trials), seed=new_seed(rng)) for _ in range(2))
+    phase, stride = (uniform(size=(len(centred), trials), seed=new_seed(rng)) for _ in range(2))
 
     def step(old: _Seeding) -> _Seeding:
         # A random matrix is the same in every iteration; these are pairwise independent.
@@ -64,7 +67,7 @@ def _rows_at(matrix: Matrix, positions: Matrix) -> Matrix:
     return one_hot(positions, len(matrix)) @ matrix
 
 
-def _squared_distances_to(X: Matrix, point: Matrix) -> Matrix:
-    """With zeros taken apart, so that a sparse X costs only its entries."""
-    present = (X != 0).astype(float)
-    return (present * (X - point) ** 2).sum(axis=1) + (1 - present) @ point**2
+def _squared_lengths(X: Matrix, data: Centred) -> Matrix:
+    """Of the centred rows. With zeros taken apart, so that a sparse X costs only its entries."""
+    at_zeros = (1 - (X != 0).astype(float)) @ (data.centre - data.shift) ** 2
+    return where(X, (X - data.centre) ** 2, 0).sum(axis=1) + at_zeros

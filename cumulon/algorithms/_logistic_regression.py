@@ -2,25 +2,39 @@
 
 from typing import Any, NamedTuple
 
-from cumulon.algorithms._arguments import amount, choice, count, data_matrix, flag, vector
+import numpy as np
+
+from cumulon.algorithms._arguments import (
+    amount,
+    choice,
+    count,
+    data_matrix,
+    expected_count,
+    flag,
+    vector,
+)
+from cumulon.algorithms._centring import EPSILON, about_mean, about_zero, squared_rounding
 from cumulon.algorithms._conjugate_gradients import conjugate_gradients
-from cumulon.algorithms._guards import guarded
-from cumulon.language.functions import concat, where
-from cumulon.language.linalg import solve
+from cumulon.algorithms._gram import gram_matrix, inverse_root
+from cumulon.algorithms._guards import finite, guarded
+from cumulon.algorithms._matching import matched
+from cumulon.algorithms._operators import squared_times
+from cumulon.language.functions import concat, diag, where
+from cumulon.language.linalg import labelled
 from cumulon.language.loops import iterate
-from cumulon.language.matrix import Matrix
+from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.sources import arange, eye, full, zeros
-from cumulon.language.ufuncs import exp, isfinite, logaddexp
+from cumulon.language.sources import arange, full, zeros
+from cumulon.language.ufuncs import exp, log, log1p, logaddexp, maximum, minimum
 from cumulon.tiles.errors import BadValueError
 
 MAX_DIRECT_FEATURES = 500
-INNER_TOL, INNER_MAX_ITER, INNER_EXPECTED_ITER = 0.03, 200, 15
-STEP_LENGTHS = 12
-"""A whole step and its halvings, which are all tried in one pass."""
-SUFFICIENT_DECREASE = 1e-4
-LOSS_ROUNDING = 1e-15
-"""For each sample. Near the optimum, rounding hides what a step gains."""
+EXPECTED_ITER = 10
+INNER_TOL, INNER_MAX_ITER, INNER_EXPECTED_ITER = 0.03, 1000, 15
+STEP_LENGTHS, LONGEST_STEP = 10, 4
+"""The longest step and its halvings are all tried in one pass."""
+SAFE_CHANGE = 0.1
+"""A whole step that moves no margin by more is sure to help, even where rounding hides that."""
 
 
 class LogisticResult(NamedTuple):
@@ -54,54 +68,74 @@ def logistic_regression(
 
     `y` holds any two values, of which the larger is the positive class.
     """
-    X, dtype = data_matrix("X", X)
+    X, dtype = data_matrix("X", table := asarray(X))
     samples, features = X.shape
-    classes, signs = _two_classes(vector("y", y, samples))
+    classes, signs = _two_classes(vector("y", matched(y, table, 0), samples))
     if not amount("C", C):
         raise BadValueError(f"{user_line()}: C must be above 0")
-    penalty, limit = 1 / float(C), amount("tol", tol) * samples
+    penalty, tol, max_iter = 1 / float(C), amount("tol", tol), count("max_iter", max_iter)
     fit_intercept = flag("fit_intercept", fit_intercept)
     if choice("solver", solver, "auto", "newton-cholesky", "newton-cg") == "auto":
         solver = "newton-cholesky" if features <= MAX_DIRECT_FEATURES else "newton-cg"
-    spread = X.var(axis=0) if fit_intercept else (X**2).mean(axis=0)
+    data = about_mean(X, "X") if fit_intercept else about_zero(X)
+    spread = finite((data.matrix**2).mean(axis=0), "X")
+    varies = spread > squared_rounding(spread, data.centre, 1, dtype)
+    # Gradients below this, against the loss, are rounding error.
+    noise = features * max(EPSILON, float(np.finfo(dtype).eps) / samples**0.5) ** 2
 
     def step(old: _Fit) -> _Fit:
-        miss = exp(-logaddexp(0, old.margins))
-        residuals, curvatures = signs * miss, miss * (1 - miss)
-        total = curvatures.sum()
+        losses = logaddexp(0, -old.margins)
+        miss = exp(-old.margins - losses)
+        residuals, curvatures = signs * miss, miss * exp(-losses)
+        total, objective = curvatures.sum(), losses.sum() + penalty * (old.weights**2).sum() / 2
         # About this centre, the intercept drops out of the Newton system.
-        centre = (curvatures @ X) / total
-        A = X - centre if fit_intercept else X
+        centre = (curvatures @ data.shifted) / total
+        A = data.shifted - centre if fit_intercept else X
         downhill = residuals @ A - penalty * old.weights
         if solver == "newton-cholesky":
-            move = solve(A.T @ (curvatures[:, None] * A) + penalty * eye(features), downhill)
+            gram = gram_matrix(A.T @ (curvatures[:, None] * A))
+            rounding = squared_rounding(diag(gram), data.centre, total, dtype)
+            root = inverse_root(
+                gram, lambda V: A.T @ (curvatures[:, None] * (A @ V)), penalty, rounding
+            )
+            move, is_exact = squared_times(root.T, downhill), full((), True)
         else:
-            move = conjugate_gradients(
+            enough = max(tol**5, noise) * objective
+            move, error = conjugate_gradients(
                 lambda v: A.T @ (curvatures * (A @ v)) + penalty * v,
                 downhill,
-                total * spread + penalty,
-                INNER_TOL,
+                where(varies, 1 / (total * spread + penalty), 0),
+                # Rough solutions do while the optimum is far.
+                lambda first: maximum(
+                    first * minimum(INNER_TOL**2, (first / objective) ** 0.5), noise * objective
+                ),
                 INNER_MAX_ITER,
                 INNER_EXPECTED_ITER,
+                may_stop_short=True,
             ).state
-        pull = residuals.sum() if fit_intercept else zeros(())
-        shift = pull / total
+            is_exact = error <= enough
+        shift = residuals.sum() / total if fit_intercept else zeros(())
         change = signs * (A @ move + shift)
-        decrement = downhill @ move + pull * shift
-        length = _step_length(old, move, change, decrement, penalty)
+        length = _step_length(old, losses, move, change, penalty)
+        is_small = (abs(change) <= tol * (1 + abs(old.margins))).all()
         return _Fit(
             old.weights + length * move,
             old.intercept + length * (shift - centre @ move) if fit_intercept else old.intercept,
             old.margins + length * change,
-            (abs(downhill).max() <= limit) & (abs(pull) <= limit) & (decrement / 2 <= limit),
+            is_small & is_exact & (penalty * (move @ move) <= tol**2 * objective),
         )
 
-    zero = guarded(zeros(()), isfinite(X.sum()), "X holds NaN or infinity")
-    start = _Fit(zeros(features), zero, zeros(samples), full((), False))
+    positives = (signs > 0).sum()
+    odds = log(positives / (samples - positives)) if fit_intercept else zeros(())
     fit, n_iter, converged = iterate(
-        step, start, count("max_iter", max_iter), lambda _, new: new.was_optimal, expected_iter
+        step,
+        _Fit(zeros(features), odds, signs * odds, full((), False)),
+        max_iter,
+        lambda _, new: new.was_optimal,
+        expected_count(expected_iter, EXPECTED_ITER, max_iter),
     )
-    coef, intercept = fit.weights[None, :], fit.intercept.reshape(1)
+    coef = labelled(fit.weights[None, :], None, table.labels[1])
+    intercept = (fit.intercept - data.shift @ fit.weights).reshape(1)
     return LogisticResult(coef.astype(dtype), intercept.astype(dtype), classes, n_iter, converged)
 
 
@@ -116,15 +150,13 @@ def _two_classes(y: Matrix) -> tuple[Matrix, Matrix]:
     return classes, where(y == classes[1], 1.0, -1.0)
 
 
-def _step_length(
-    old: _Fit, move: Matrix, change: Matrix, decrement: Matrix, penalty: float
-) -> Matrix:
-    """The longest that lowers the objective enough, by Armijo's rule."""
-    lengths = 0.5 ** arange(STEP_LENGTHS)
-    before = old.margins[:, None]
-    losses = logaddexp(0, -before - change[:, None] * lengths) - logaddexp(0, -before)
-    growth = losses.sum(axis=0) + penalty * lengths * (
+def _step_length(old: _Fit, losses: Matrix, move: Matrix, change: Matrix, penalty: float) -> Matrix:
+    """The one that lowers the objective most."""
+    lengths = LONGEST_STEP * 0.5 ** arange(STEP_LENGTHS)
+    after = logaddexp(0, -old.margins[:, None] - change[:, None] * lengths)
+    growth = (after - losses[:, None]).sum(axis=0) + penalty * lengths * (
         old.weights @ move + lengths / 2 * (move @ move)
     )
-    allowed = LOSS_ROUNDING * len(before) - SUFFICIENT_DECREASE * decrement * lengths
-    return where(growth <= allowed, lengths, 0.5**STEP_LENGTHS).max()
+    best, largest = where(growth == growth.min(), lengths, 0).max(), abs(change).max()
+    # The curvature grows at most e-fold with each unit of margin, so the last length always helps.
+    return where(largest <= SAFE_CHANGE, 1, where(growth.min() < 0, best, log1p(largest) / largest))

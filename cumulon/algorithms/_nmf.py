@@ -1,19 +1,32 @@
-"""Non-negative matrix factorisation by multiplicative updates (Lee and Seung), or GNMF."""
+"""Non-negative matrix factorisation, by coordinate descent or by multiplicative updates."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cumulon.algorithms._arguments import amount, count, data_matrix, shaped
+from cumulon.algorithms._arguments import (
+    amount,
+    choice,
+    count,
+    data_matrix,
+    expected_count,
+    shaped,
+)
+from cumulon.algorithms._matching import matched
+from cumulon.algorithms._nmf_rounds import repeat
 from cumulon.algorithms._nmf_starts import Factors, first_factors, non_negative_total
+from cumulon.algorithms._operators import applied
 from cumulon.language.functions import where
-from cumulon.language.linalg import norm
-from cumulon.language.loops import Iterated, iterate
-from cumulon.language.matrix import Matrix
-from cumulon.language.sources import full
-from cumulon.language.ufuncs import maximum, sqrt
+from cumulon.language.linalg import labelled
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.origins import user_line
+from cumulon.language.sources import eye
+from cumulon.language.tsqr import BAND_ELEMENTS
+from cumulon.language.ufuncs import maximum, sqrt, square
+from cumulon.plans.operators.fitting import CoordinateSweep
+from cumulon.tiles.errors import BadValueError
 
-CHECK_EVERY = 10
-"""Iterations between two looks at the error, as in scikit-learn."""
+USUAL_ITER, MAX_ITER = 200, 10_000
+LEAST_ERROR_SHARE = 0.01
+"""Of the norm of X. An exact fit is approached for ever, so a smaller error counts as this."""
 
 
 class NMFResult(NamedTuple):
@@ -32,22 +45,32 @@ def nmf(
     init: str | None = None,
     W: Any = None,
     H: Any = None,
+    solver: str = "auto",
     tol: float = 1e-4,
-    max_iter: int = 200,
+    max_iter: int | None = None,
     random_state: Any = None,
     alpha_W: float = 0.0,
     alpha_H: float | str = "same",
     l1_ratio: float = 0.0,
     expected_iter: int | None = None,
 ) -> NMFResult:
-    """Non-negative W and H with W @ H near X, as from scikit-learn's `NMF(solver="mu")`.
+    """Non-negative W and H with W @ H near X, as from scikit-learn's `NMF`.
 
     With `mask`, only the entries of X where it is not zero count.
     """
-    X, dtype = data_matrix("X", X)
-    rank, max_iter = count("n_components", n_components), count("max_iter", max_iter)
-    if expected_iter is not None:
-        expected_iter = count("expected_iter", expected_iter, 1, max_iter)
+    X, dtype = data_matrix("X", table := asarray(X))
+    mask = None if mask is None else matched(mask, table, 0, 1)
+    W = None if W is None else matched(W, table, 0)
+    H = None if H is None else matched(H, table, None, 1)
+    rank, tol = count("n_components", n_components), amount("tol", tol)
+    max_iter = (
+        (MAX_ITER if tol else USUAL_ITER) if max_iter is None else count("max_iter", max_iter)
+    )
+    expected = expected_count(expected_iter, USUAL_ITER, max_iter)
+    if choice("solver", solver, "auto", "cd", "mu") == "auto":
+        solver = "cd" if mask is None and W is None else "mu"
+    if solver == "cd" and mask is not None:
+        raise BadValueError(f"{user_line()}: solver='cd' takes no mask")
     l1_ratio, alpha_W = amount("l1_ratio", l1_ratio, 1), amount("alpha_W", alpha_W)
     is_same = isinstance(alpha_H, str) and alpha_H == "same"
     on_W, on_H = alpha_W * X.shape[1], (alpha_W if is_same else amount("alpha_H", alpha_H)) * len(X)
@@ -55,26 +78,51 @@ def nmf(
     if observed is not None:
         X = where(observed, X, 0)
     mean = non_negative_total("X", X) / (X.size if observed is None else maximum(observed.sum(), 1))
-    start = first_factors(X, mean, rank, init, (W, H), observed is not None, random_state)
+    W, H = first_factors(X, mean, rank, init, (W, H), observed is not None, random_state)
+    squares = (X**2).sum()
 
     def fitted(W: Matrix, H: Matrix) -> Matrix:
         return W @ H if observed is None else observed * (W @ H)
 
     def update(old: Factors) -> Factors:
-        W, H = old
+        # H is held transposed, as a sweep gives it, which spares a job.
+        W, H = old[0], old[1].T
+        if solver == "cd":
+            W = _swept(W, X @ H.T, H @ H.T, on_W, l1_ratio)
+            return W, _swept(H.T, X.T @ W, W.T @ W, on_H, l1_ratio)
         W = _rescaled(W, X @ H.T, fitted(W, H) @ H.T, on_W, l1_ratio)
-        return W, _rescaled(H, W.T @ X, W.T @ fitted(W, H), on_H, l1_ratio)
+        return W, _rescaled(H, W.T @ X, W.T @ fitted(W, H), on_H, l1_ratio).T
 
-    def error(W: Matrix, H: Matrix) -> Matrix:
+    def squared_error(W: Matrix, H: Matrix) -> Matrix:
         if observed is not None:
-            return norm(X - fitted(W, H))
+            return square(X - fitted(W, H)).sum()
         # Multiplied out, since W @ H is dense even if X is not.
-        return sqrt(maximum((X**2).sum() + (H * (W.T @ W @ H - 2 * (W.T @ X))).sum(), 0))
+        return maximum(squares + (H * (W.T @ W @ H - 2 * (W.T @ X))).sum(), 0)
 
-    (W, H), n_iter, converged = _repeat(
-        update, error, start, amount("tol", tol), max_iter, expected_iter
+    def penalised_error(W: Matrix, H_T: Matrix) -> Matrix:
+        penalties = (
+            alpha * (2 * l1_ratio * factor + (1 - l1_ratio) * factor**2).sum()
+            for factor, alpha in ((W, on_W), (H_T, on_H))
+            if alpha
+        )
+        return sqrt(sum(penalties, squared_error(W, H_T.T)))
+
+    least_error = LEAST_ERROR_SHARE * sqrt(squares)
+    (W, H_T), n_iter, converged = repeat(
+        update, penalised_error, (W, H.T), tol, least_error, (max_iter, expected)
     )
-    return NMFResult(W.astype(dtype), H.astype(dtype), error(W, H).astype(dtype), n_iter, converged)
+    H = H_T.T
+    final = _error_by_entries(X, W, H) if observed is None else sqrt(squared_error(W, H))
+    W, H = labelled(W, table.labels[0], None), labelled(H, None, table.labels[1])
+    return NMFResult(W.astype(dtype), H.astype(dtype), final.astype(dtype), n_iter, converged)
+
+
+def _swept(factor: Matrix, target: Matrix, gram: Matrix, alpha: float, l1_ratio: float) -> Matrix:
+    if alpha:
+        target, gram = target - alpha * l1_ratio, gram + alpha * (1 - l1_ratio) * eye(len(gram))
+    rows, rank = factor.shape
+    bands = max(rows // max(BAND_ELEMENTS // rank, rank), 1)
+    return applied(CoordinateSweep(bands=bands), factor.shape, factor, target, gram)
 
 
 def _rescaled(factor: Matrix, wanted: Matrix, got: Matrix, alpha: float, l1_ratio: float) -> Matrix:
@@ -84,32 +132,8 @@ def _rescaled(factor: Matrix, wanted: Matrix, got: Matrix, alpha: float, l1_rati
     return factor * wanted / maximum(got, 1e-300)
 
 
-def _repeat(
-    update: Callable[[Factors], Factors],
-    error: Callable[[Matrix, Matrix], Matrix],
-    start: Factors,
-    tol: float,
-    max_iter: int,
-    expected_iter: int | None,
-) -> Iterated:
-    """Until a round of updates lowers the error by less than `tol` times the first error."""
-    rounds, rest = divmod(max_iter, CHECK_EVERY)
-    if not (tol and rounds):
-        return Iterated(iterate(update, start, max_iter).state, full((), max_iter), full((), False))
-
-    def one_round(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
-        W, H = iterate(update, old[:2], CHECK_EVERY).state
-        return W, H, error(W, H)
-
-    first_error = error(*start)
-    (W, H, _), done, converged = iterate(
-        one_round,
-        (*start, first_error),
-        rounds,
-        lambda old, new: old[2] - new[2] <= tol * first_error,
-        expected_iter and min(-(-expected_iter // CHECK_EVERY), rounds),
-    )
-    if rest:
-        last_W, last_H = iterate(update, (W, H), rest).state
-        W, H = where(converged, W, last_W), where(converged, H, last_H)
-    return Iterated((W, H), where(converged, done * CHECK_EVERY, max_iter), converged)
+def _error_by_entries(X: Matrix, W: Matrix, H: Matrix) -> Matrix:
+    """The norm of X - W @ H, whose terms cancel only for the zeros of X."""
+    at_entries = where(X, W @ H, 0)
+    at_zeros = ((W.T @ W) * (H @ H.T)).sum() - (at_entries**2).sum()
+    return sqrt(((X - at_entries) ** 2).sum() + where(X.all(), 0, maximum(at_zeros, 0)))

@@ -16,7 +16,9 @@ from cumulon.tiles.errors import BadValueError
 Factors = tuple[Matrix, Matrix]
 
 NEGLIGIBLE = 1e-6
-"""scikit-learn takes smaller entries of an NNDSVD for zero."""
+"""Of a random start's entries. Smaller ones of an NNDSVD count as zero."""
+SVD_ROUNDS = 4
+"""A start need not have converged."""
 
 
 def first_factors(
@@ -41,11 +43,13 @@ def first_factors(
         totals = mean + non_negative_total("W", W) + non_negative_total("H", H)
         # A check runs only if the result depends on it.
         return W + 0 * totals, H
+    # The factors grow with the root of X, and so must all that they are compared with.
+    size = sqrt(mean / rank)
     if init == "random":
-        W, H = (sqrt(mean / rank) * abs(normal(size=shape, seed=new_seed(rng))) for shape in shapes)
+        W, H = (size * abs(normal(size=shape, seed=new_seed(rng))) for shape in shapes)
         return W, H
     W, H = _nndsvd(X, count("with init='nndsvda', n_components", rank, 1, min(X.shape)), rng)
-    return where(W < NEGLIGIBLE, mean, W), where(H < NEGLIGIBLE, mean, H)
+    return where(NEGLIGIBLE * size > W, size, W), where(NEGLIGIBLE * size > H, size, H)
 
 
 def non_negative_total(name: str, matrix: Matrix) -> Matrix:
@@ -56,7 +60,7 @@ def non_negative_total(name: str, matrix: Matrix) -> Matrix:
 
 def _nndsvd(X: Matrix, rank: int, random_state: Any) -> Factors:
     """Boutsidis and Gallopoulos: the heavier of each singular pair's two one-signed parts."""
-    U, S, Vh = rsvd(X, rank, random_state=random_state)
+    U, S, Vh = rsvd(X, rank, n_iter=SVD_ROUNDS, random_state=random_state)
 
     def parts(signs: Matrix | int) -> tuple[Matrix, Matrix, Matrix, Matrix]:
         left, right = maximum(U * signs, 0), maximum(Vh.T * signs, 0)

@@ -3,17 +3,21 @@
 from typing import Any, NamedTuple
 
 from cumulon.algorithms._arguments import choice, count, data_matrix
-from cumulon.algorithms._guards import finite
-from cumulon.algorithms._rsvd import power_rounds, projected_svd, sketched_svd
+from cumulon.algorithms._centring import about_mean
+from cumulon.algorithms._gram import axes, gram_matrix
+from cumulon.algorithms._rsvd import block_width, power_rounds, projected_svd, sketched_svd
+from cumulon.algorithms._subspace import Estimates, converged, graded_svd
 from cumulon.language.functions import where
-from cumulon.language.linalg import eigh, svd
-from cumulon.language.matrix import Matrix
+from cumulon.language.linalg import eigh, labelled, leading_signs
+from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.sources import zeros
 from cumulon.language.ufuncs import maximum, sqrt
 from cumulon.tiles.errors import BadValueError
 
 MAX_EXACT_SIDE = 1000
+MOST_COMPONENTS = 0.8
+"""From this share on, all components cost little more than those wanted."""
 
 
 class PCAResult(NamedTuple):
@@ -35,40 +39,54 @@ def pca(
     random_state: Any = None,
 ) -> PCAResult:
     """As scikit-learn's `PCA`. Rows of X are samples, and rows of `components` are directions."""
-    X, dtype = data_matrix("X", X)
+    X, dtype = data_matrix("X", table := asarray(X))
     samples, side = len(X), min(X.shape)
     if samples < 2:
         raise BadValueError(f"{user_line()}: pca needs at least 2 rows, to have a variance")
     rank = side if n_components is None else count("n_components", n_components, 1, side)
-    rounds = power_rounds("iterated_power", iterated_power, X, rank)
+    width = block_width(X, rank, n_oversamples)
+    rounds = power_rounds("iterated_power", iterated_power)
     solver = choice("svd_solver", svd_solver, "auto", "covariance_eigh", "full", "randomized")
     if solver == "auto":
-        is_exact = side <= MAX_EXACT_SIDE or rank >= 0.8 * side
+        is_exact = side <= MAX_EXACT_SIDE or rank >= MOST_COMPONENTS * side
         solver = "covariance_eigh" if is_exact else "randomized"
 
-    mean = finite(X.mean(axis=0), "X")
-    centred = X - mean
+    data = about_mean(X, "X")
+    centred, is_tall = data.matrix, samples >= X.shape[1]
     if solver == "randomized":
-        _, values, components = sketched_svd(centred, rank, n_oversamples, rounds, random_state)
+        _, values, components = sketched_svd(centred, rank, width, rounds, random_state)
+    elif solver == "full" and is_tall:
+        _, values, components = graded_svd(centred)
     elif solver == "full":
-        _, values, components = svd(centred, full_matrices=False)
+        vectors, values, _ = graded_svd(centred.T)
+        components = vectors.T
+    elif is_tall:
+        values, components = axes(centred, rank)
     else:
-        values, components = _by_gram_matrix(centred, rank)
+        values, components = _by_gram_of_rows(centred, rank, width)
     values, components = values[:rank], components[:rank]
+    components = components * leading_signs(components.T)[:, None]
 
     variance = values**2 / (samples - 1)
     total = (centred**2).sum(axis=0).sum() / (samples - 1)
     ratio = variance / where(total > 0, total, 1)
     noise = maximum(total - variance.sum(), 0) / (side - rank) if rank < side else zeros(())
+    components, mean = (
+        labelled(components, None, table.labels[1]),
+        labelled(data.centre, table.labels[1]),
+    )
     fields = components, variance, ratio, values, mean, noise
     return PCAResult(*(field.astype(dtype) for field in fields))
 
 
-def _by_gram_matrix(centred: Matrix, rank: int) -> tuple[Matrix, Matrix]:
-    """Singular values and right vectors, from the Gram matrix of the shorter side."""
-    rows, columns = centred.shape
-    if rows >= columns:
-        squares, vectors = eigh(centred.T @ centred)
-        return sqrt(maximum(squares[::-1], 0)), vectors.T[::-1]
-    basis = eigh(centred @ centred.T).eigenvectors[:, -rank:]
-    return projected_svd(centred, basis, rank)[1:]
+def _by_gram_of_rows(centred: Matrix, rank: int, width: int) -> tuple[Matrix, Matrix]:
+    """Singular values and right vectors of a wide matrix. A column in large units drowns the others
+    in the Gram matrix, so its eigenvectors are only a start, though usually a converged one."""
+    gram = gram_matrix(centred @ centred.T)
+    squares, vectors = eigh(gram)
+    if width >= MOST_COMPONENTS * len(gram):
+        return projected_svd(centred, vectors, rank)[1:]
+    basis, values = vectors[:, ::-1][:, :width], sqrt(maximum(squares[::-1][:width], 0))
+    start = Estimates(zeros((centred.shape[1], width)), values, basis, zeros(basis.shape))
+    found = converged(centred.T, start, rank, expected=(1, 1))
+    return found.S, found.U.T

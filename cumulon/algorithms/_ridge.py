@@ -1,19 +1,50 @@
 """Least squares with an L2 penalty."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from cumulon.algorithms._arguments import amount, choice, count, data_matrix, flag
+import numpy as np
+
+from cumulon.algorithms._arguments import (
+    amount,
+    choice,
+    count,
+    data_matrix,
+    expected_count,
+    flag,
+)
+from cumulon.algorithms._centring import (
+    EPSILON,
+    Centred,
+    about_mean,
+    about_zero,
+    squared_rounding,
+)
 from cumulon.algorithms._conjugate_gradients import conjugate_gradients
+from cumulon.algorithms._gram import gram_matrix, inverse_root
 from cumulon.algorithms._guards import finite
+from cumulon.algorithms._matching import matched
+from cumulon.algorithms._operators import applied, squared_times
 from cumulon.language.functions import diag, where
-from cumulon.language.linalg import lstsq, solve
-from cumulon.language.loops import Iterated
+from cumulon.language.linalg import labelled
+from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.sources import eye, full, zeros
+from cumulon.language.sources import full, zeros
+from cumulon.language.ufuncs import maximum, minimum, sqrt
+from cumulon.plans.operators.fitting import Sort
 from cumulon.tiles.errors import BadValueError
 
 MAX_DIRECT_SIDE = 2000
+MAX_WIDE_BY_COLUMNS = 500
+"""Up to this many columns, their Gram matrix is cheap however few the rows."""
+CG_MAX_ITER, CG_EXPECTED_ITER = 10_000, 100
+SAFE_AMPLIFICATION, REFINEMENTS = 1e6, 3
+"""A solution whose system magnifies rounding by more is corrected by its residual."""
+HEAVY_RATIO = 1e4
+"""Of a column's squared length to that of the others together."""
+HEAVY_TOL, HEAVY_MAX_ITER = 1e-9, 100
 
 
 class RidgeResult(NamedTuple):
@@ -30,7 +61,7 @@ def ridge(
     *,
     fit_intercept: bool = True,
     max_iter: int | None = None,
-    tol: float = 1e-4,
+    tol: float = 1e-10,
     solver: str = "auto",
     expected_iter: int | None = None,
 ) -> RidgeResult:
@@ -38,59 +69,125 @@ def ridge(
 
     `y` is a vector, or has a column for each target.
     """
-    X, dtype = data_matrix("X", X)
-    targets = _targets(y, len(X))
-    alpha, tol = amount("alpha", alpha), amount("tol", tol)
-    max_iter = 1000 if max_iter is None else count("max_iter", max_iter)
+    X, dtype = data_matrix("X", table := asarray(X))
+    given = matched(y := asarray(y), table, 0)
+    rows, columns = X.shape
+    if given.shape[:1] != (rows,) or not given.size:
+        raise BadValueError(
+            f"{user_line()}: y must have a value or a row for each of the {rows} rows of X, "
+            f"not shape {given.shape}"
+        )
+    alpha, tol = amount("alpha", alpha), max(amount("tol", tol), float(np.finfo(dtype).eps))
+    max_iter = CG_MAX_ITER if max_iter is None else count("max_iter", max_iter)
+    expected = expected_count(expected_iter, CG_EXPECTED_ITER, max_iter)
     if choice("solver", solver, "auto", "cholesky", "sparse_cg") == "auto":
         solver = "cholesky" if min(X.shape) <= MAX_DIRECT_SIDE else "sparse_cg"
 
+    Y = given.astype(float).reshape(rows, -1)
     if flag("fit_intercept", fit_intercept):
-        mean, target_mean = X.mean(axis=0), targets.mean(axis=0)
-        X, targets = X - mean, targets - target_mean
-    if solver == "cholesky":
-        solution = finite(_directly(X, targets, alpha), "X or y")
-        solved = Iterated(solution, full((), 0), full((), True))
+        data, targets = about_mean(X, "X"), about_mean(Y, "y")
     else:
-        diagonal = finite((X**2).sum(axis=0), "X") + alpha
-        solved = conjugate_gradients(
-            lambda v: X.T @ (X @ v) + alpha * v,
-            finite(X.T @ targets, "X or y"),
-            diagonal[:, None] if targets.ndim == 2 else diagonal,
-            tol,
-            max_iter,
-            expected_iter,
-        )
+        data, targets = about_zero(X), about_zero(Y)
+    by_gradients = partial(_by_gradients, alpha=alpha, tol=tol, limits=(max_iter, expected))
+    if solver == "cholesky" and columns <= max(rows, MAX_WIDE_BY_COLUMNS):
+        solved = _by_columns(data, targets.matrix, alpha, dtype)
+    elif solver == "cholesky":
+        solved = _wide(data, targets.matrix, alpha, dtype, partial(_by_rows, alpha=alpha))
+    elif columns < rows:
+        squares = _squares(data, dtype)
+        scales = where(squares > 0, 1 / (squares + alpha), 0)
+        solved = by_gradients(data.matrix, targets.matrix, scales)
+    else:
+        solved = _wide(data, targets.matrix, alpha, dtype, by_gradients)
+
     weights = solved.state
-    intercept = target_mean - mean @ weights if fit_intercept else zeros(())
+    intercept = zeros(())
+    if fit_intercept:
+        intercept = (targets.centre - data.centre @ weights).reshape(given.shape[1:])
+        intercept = labelled(intercept, *y.labels[1:])
     # As in scikit-learn, one column of targets gives a vector.
-    coef = weights.ravel() if targets.shape[1:] == (1,) else weights.T
+    coef = labelled(weights.T, y.labels[-1] if Y.shape[1] > 1 else None, table.labels[1])
+    coef = coef[0] if Y.shape[1] == 1 else coef
     return RidgeResult(coef.astype(dtype), intercept.astype(dtype), *solved[1:])
 
 
-def _targets(y: Any, samples: int) -> Matrix:
-    targets = asarray(y)
-    if targets.shape[:1] != (samples,) or not targets.size:
-        raise BadValueError(
-            f"{user_line()}: y must have a value or a row for each of the {samples} rows of X, "
-            f"not shape {targets.shape}"
-        )
-    return targets.astype(float)
+def _squares(data: Centred, dtype: type) -> Matrix:
+    """Each column's squared length, or 0 if it is constant but for rounding."""
+    squares = finite((data.matrix**2).sum(axis=0), "X")
+    rounding = squared_rounding(squares, data.centre, len(data.shifted), dtype)
+    return where(squares > rounding, squares, 0)
 
 
-def _directly(X: Matrix, targets: Matrix, alpha: float) -> Matrix:
-    """By the normal equations of the shorter side."""
-    rows, columns = X.shape
-    if rows < columns:
-        return X.T @ _solve(X @ X.T, alpha, targets)
-    gram, right = X.T @ X, X.T @ targets
-    if alpha:
-        return _solve(gram, alpha, right)
-    # With a unit diagonal, no column passes for rounding error because its units are small.
-    scale = where(diag(gram) > 0, diag(gram), 1) ** -0.5
-    return (scale * _solve(scale[:, None] * gram * scale, 0, (scale * right.T).T).T).T
+def _by_columns(data: Centred, targets: Matrix, alpha: float, dtype: type) -> Iterated:
+    """By the normal equations."""
+    X = data.matrix
+    gram = gram_matrix(X.T @ X)
+    rounding = squared_rounding(diag(gram), data.centre, len(X), dtype)
+    root = inverse_root(gram, lambda V: squared_times(X, V), alpha, rounding)
+    rounds = where((diag(gram) @ root**2).sum() > SAFE_AMPLIFICATION, REFINEMENTS, 1)
+
+    def step(old: tuple[Matrix, Matrix]) -> tuple[Matrix, Matrix]:
+        weights, done = old
+        downhill = X.T @ (targets - X @ weights) - alpha * weights
+        return weights + squared_times(root.T, finite(downhill, "y")), done + 1
+
+    start = zeros((X.shape[1], targets.shape[1])), full((), 0)
+    weights, _ = iterate(step, start, REFINEMENTS, lambda _, new: new[1] >= rounds, 1).state
+    return Iterated(weights, full((), 0), full((), True))
 
 
-def _solve(gram: Matrix, alpha: float, right: Matrix) -> Matrix:
-    # Without a penalty the system may be singular.
-    return solve(gram + alpha * eye(len(gram)), right) if alpha else lstsq(gram, right)[0]
+def _by_rows(X: Matrix, targets: Matrix, scales: Matrix, *, alpha: float) -> Iterated:
+    """By the normal equations of the dual, which has an unknown for each row."""
+    root = inverse_root(gram_matrix(X @ X.T), lambda V: squared_times(X.T, V), alpha, zeros(len(X)))
+    weights = X.T @ +squared_times(root.T, finite(targets, "y"))
+    return Iterated(weights, full((), 0), full((), True))
+
+
+def _by_gradients(
+    X: Matrix, targets: Matrix, scales: Matrix, *, alpha: float, tol: float, limits: tuple[int, int]
+) -> Iterated:
+    # Below this, the residual is the rounding of X.T @ targets.
+    floor = EPSILON**2 * X.shape[1] * finite((targets**2).sum(axis=0), "y")
+    solved = conjugate_gradients(
+        lambda V: squared_times(X, V) + alpha * V,
+        X.T @ targets,
+        scales[:, None],
+        lambda first: maximum(tol**2 * first, floor),
+        *limits,
+    )
+    return solved._replace(state=solved.state[0])
+
+
+def _wide(
+    data: Centred,
+    targets: Matrix,
+    alpha: float,
+    dtype: type,
+    solve: Callable[[Matrix, Matrix, Matrix], Iterated],
+) -> Iterated:
+    """Many coefficients fit wide data, and their units decide between them, so the columns cannot
+    all be brought to one length. Only those that would drown the rest are shrunk. That raises their
+    penalty, which further rounds undo by measuring it from the last round's coefficients."""
+    rows, columns = data.shifted.shape
+    squares = _squares(data, dtype)
+    rising = applied(Sort(), squares.shape, squares)
+    # Centred rows span one dimension less than their number, and light columns must span one.
+    light = rising[: columns - rows + 2].sum() + alpha
+    most = HEAVY_RATIO * maximum(light, where(rising > 0, rising, rising[-1]).min())
+    kept = where(squares > most, most / squares, 1)
+    shrinking = where(squares > 0, sqrt(kept), 0)
+    X = data.times(shrinking)
+    scales = where(squares > 0, 1 / (minimum(rising[-1], most) + alpha), 0)
+
+    def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
+        prior = (1 - kept)[:, None] * old[0]
+        moves, n_iter, converged = solve(X, targets - X @ prior, scales)
+        return prior + moves, old[1] + n_iter, converged
+
+    def is_settled(old: tuple[Matrix, ...], new: tuple[Matrix, ...]) -> Matrix:
+        moved = (most * (1 - kept)) @ (new[0] - old[0]) ** 2
+        return (moved <= HEAVY_TOL**2 * (targets**2).sum(axis=0)).all() | ~new[2]
+
+    start = zeros((columns, targets.shape[1])), full((), 0), full((), False)
+    (weights, n_iter, converged), _, settled = iterate(step, start, HEAVY_MAX_ITER, is_settled, 1)
+    return Iterated(shrinking[:, None] * weights, n_iter, converged & settled)

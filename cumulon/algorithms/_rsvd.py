@@ -3,12 +3,14 @@
 from typing import Any
 
 from cumulon.algorithms._arguments import count, data_matrix, flag, generator, new_seed
+from cumulon.algorithms._subspace import converged, estimates, graded_svd
 from cumulon.language.functions import where
-from cumulon.language.linalg import SVDResult, qr, svd
+from cumulon.language.linalg import SVDResult, labelled, qr
 from cumulon.language.loops import iterate
-from cumulon.language.matrix import Matrix
+from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.random import normal
 
+EXPECTED_ROUNDS, EXPECTED_STEPS = 2, 4
 SIGN_TIE = 1e-9
 """Entries this close in size count as tied, so that rounding cannot flip a vector."""
 
@@ -24,35 +26,48 @@ def rsvd(
 ) -> SVDResult:
     """The leading singular triplets (U, S, Vh), as from scikit-learn's `randomized_svd`.
 
-    With `flip_sign`, the entry of largest magnitude in each column of U is positive.
+    With `n_iter="auto"` it iterates until they have converged. With `flip_sign`, the entry of
+    largest magnitude in each column of U is positive.
     """
-    M, dtype = data_matrix("M", M)
+    M, dtype = data_matrix("M", table := asarray(M))
     rank = count("n_components", n_components, 1, min(M.shape))
-    rounds = power_rounds("n_iter", n_iter, M, rank)
-    U, S, Vh = sketched_svd(M, rank, n_oversamples, rounds, random_state)
+    width, rounds = block_width(M, rank, n_oversamples), power_rounds("n_iter", n_iter)
+    U, S, Vh = sketched_svd(M, rank, width, rounds, random_state)
     if flag("flip_sign", flip_sign):
         signs = where(U.max(axis=0) + U.min(axis=0) < -SIGN_TIE, -1.0, 1.0)
         U, Vh = U * signs, Vh * signs[:, None]
+    U, Vh = labelled(U, table.labels[0], None), labelled(Vh, None, table.labels[1])
     return SVDResult(U.astype(dtype), S.astype(dtype), Vh.astype(dtype))
 
 
-def power_rounds(name: str, given: int | str, M: Matrix, rank: int) -> int:
-    if isinstance(given, str) and given == "auto":
-        return 7 if rank < 0.1 * min(M.shape) else 4
-    return count(name, given, 0)
+def power_rounds(name: str, given: int | str) -> int | None:
+    """None stands for as many as it takes."""
+    return None if isinstance(given, str) and given == "auto" else count(name, given, 0)
+
+
+def block_width(M: Matrix, rank: int, n_oversamples: int) -> int:
+    return min(rank + count("n_oversamples", n_oversamples, 0), *M.shape)
 
 
 def sketched_svd(
-    M: Matrix, rank: int, n_oversamples: int, rounds: int, random_state: Any
+    M: Matrix, rank: int, width: int, rounds: int | None, random_state: Any
 ) -> SVDResult:
-    width = min(rank + count("n_oversamples", n_oversamples, 0), *M.shape)
     start = normal(size=(M.shape[1], width), seed=new_seed(generator(random_state)))
-    # Without a QR after each product, rounding would drown the small singular values.
-    right = iterate(lambda Q: qr(M.T @ qr(M @ Q).Q).Q, start, rounds).state
-    return projected_svd(M, qr(M @ right).Q, rank)
+
+    def power_step(Q: Matrix) -> Matrix:
+        # Without a QR after each product, rounding would drown the small singular values.
+        turned: Matrix = qr(M.T @ qr(M @ Q).Q).Q
+        return turned
+
+    if rounds is not None:
+        return projected_svd(M, qr(M @ iterate(power_step, start, rounds).state).Q, rank)
+    found = estimates(M, power_step(start))
+    if width < min(M.shape):
+        found = converged(M, found, rank, (EXPECTED_ROUNDS, EXPECTED_STEPS))
+    return SVDResult(found.U[:, :rank], found.S[:rank], found.V[:, :rank].T)
 
 
 def projected_svd(M: Matrix, basis: Matrix, rank: int) -> SVDResult:
     """Of M's part in the span of the orthonormal columns of `basis`."""
-    U, S, Vh = svd(basis.T @ M, full_matrices=False)
-    return SVDResult(basis @ U[:, :rank], S[:rank], Vh[:rank])
+    V, S, turn = graded_svd(M.T @ basis)
+    return SVDResult(basis @ turn[:rank].T, S[:rank], V[:, :rank].T)

@@ -225,7 +225,10 @@ def _row_span(factor: _Factor) -> tuple[Tile, Tile]:
     inverse = _triangular_inverse(r[:, :rank])
     mixtures = inverse @ r[:, rank:]
     # In a long column, even rounding would outweigh a short column and take its coefficient.
-    mixtures[abs(mixtures) <= np.outer(np.linalg.norm(inverse, axis=1), noise[rank:])] = 0
+    # So drop what may be rounding, unless a column's mixture would then no longer make it up.
+    is_doubtful = abs(mixtures) <= np.outer(np.linalg.norm(inverse, axis=1), noise[rank:])
+    is_harmless = np.linalg.norm(r[:, :rank] @ (mixtures * is_doubtful), axis=0) <= noise[rank:]
+    mixtures[(is_doubtful & is_harmless) | (abs(mixtures) <= ROUNDING)] = 0
     rows = np.vstack([np.eye(rank), mixtures.T]) * lengths[:, None]
     # With sorted rows and pivoted columns, a QR keeps each row to its own rounding.
     by_size = np.argsort(-abs(rows).max(axis=1), kind="stable")

@@ -9,11 +9,11 @@ CALLS = {
     "logistic": lambda X, y: logistic_regression(X, y, C=0.01, tol=0.1, expected_iter=2),
     "kmeans": lambda X, y: kmeans(X, 2, tol=1, random_state=0, expected_iter=2),
     "nmf": lambda X, y: nmf(X, 3, init="random", max_iter=3, random_state=0),
-    "pagerank": lambda X, y: pagerank(X, tol=1e-4, expected_iter=3),
+    "pagerank": lambda X, y: pagerank(X, tol=1e-3, expected_iter=3),
 }
 VARIANTS = {
     "randomized pca": lambda X, y: pca(X, 3, svd_solver="randomized", random_state=0),
-    "ridge by cg": lambda X, y: ridge(X, y, 300, solver="sparse_cg", expected_iter=3),
+    "ridge by cg": lambda X, y: ridge(X, y, 300, tol=1e-3, solver="sparse_cg", expected_iter=3),
     "logistic by cg": lambda X, y: logistic_regression(
         X, y, C=0.01, tol=0.1, solver="newton-cg", expected_iter=1
     ),

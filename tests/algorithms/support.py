@@ -49,3 +49,14 @@ def jobs_in_loops(result):
             case LoopEnd():
                 ended.append(running.pop())
     return ended
+
+
+def noise(*shape, seed=0):
+    """Normal, and in steps of 2**-10, so that sums and powers of two times them are exact."""
+    return np.round(1024 * np.random.default_rng(seed).normal(size=shape)) / 1024
+
+
+def centred(X):
+    """Without the rounding of a large mean."""
+    moved = X - X[0]
+    return moved - moved.mean(axis=0)

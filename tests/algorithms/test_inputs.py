@@ -66,7 +66,12 @@ def test_a_plan_made_without_data_matches(name):
         (lambda: kmeans(X, 2, init=X), ValueError, "init must have shape"),
         (lambda: nmf(X, 2, W=X[:, :2]), ValueError, "needs both W and H"),
         (lambda: nmf(X, 2, mask=y), ValueError, "mask must have shape"),
-        (lambda: nmf(X, 2, expected_iter=201), ValueError, "expected_iter must be at most"),
+        (
+            lambda: nmf(X, 2, max_iter=9, expected_iter=10),
+            ValueError,
+            "expected_iter must be at most",
+        ),
+        (lambda: nmf(X, 2, mask=X, solver="cd"), ValueError, "takes no mask"),
         (lambda: pagerank(X[1:]), ValueError, "G must be square"),
         (lambda: pagerank(X, 1.5), ValueError, "alpha must be from 0 to 1"),
         (lambda: pagerank(X, nodelist=[1]), ValueError, "must list 24 ids"),

@@ -4,8 +4,9 @@ from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
+import cumulon as cm
 from cumulon.algorithms import kmeans
-from tests.algorithms.support import STORAGES, blobs, computed, counts, dense
+from tests.algorithms.support import STORAGES, blobs, centred, computed, counts, dense, program_of
 from tests.support import relative_error
 
 
@@ -53,15 +54,57 @@ def test_the_best_of_several_starts_is_kept():
     assert four.inertia == pytest.approx(((X - four.cluster_centers[four.labels]) ** 2).sum())
 
 
-def test_an_empty_cluster_keeps_its_centre():
-    result = computed(kmeans([[0], [1], [4], [5]], 3, init=[[0], [99], [5]]))
-    assert result.cluster_centers.ravel().tolist() == [0.5, 99, 4.5]
-    assert (result.labels.tolist(), result.inertia) == ([0, 0, 2, 2], 1)
+def test_an_empty_cluster_moves_to_a_far_row():
+    result = computed(kmeans([[0], [1], [10], [11], [20], [21]], 3, init=[[0], [1], [100]]))
+    assert sorted(result.cluster_centers.ravel()) == [0.5, 10.5, 20.5]
+    assert result.inertia == 1.5
 
 
-@pytest.mark.parametrize(("clusters", "inertia"), [(1, 4), (2, 0), (4, 0)])
-def test_one_cluster_and_more_clusters_than_distinct_rows(clusters, inertia):
-    assert kmeans([[0], [0], [2], [2]], clusters, random_state=0).inertia.compute() == inertia
+@pytest.mark.parametrize("store", STORAGES)
+def test_repeated_centres_all_find_a_blob(store):
+    labels = kmeans(store(blobs(100, 8, 5)), 5, init=np.zeros((5, 8))).labels.compute()
+    assert adjusted_rand_score(labels, np.arange(100) % 5) == 1
+
+
+def test_two_distinct_rows_in_three_clusters_warn():
+    with pytest.warns(RuntimeWarning, match=r"test_kmeans.py:\d+: .*only 2 distinct rows"):
+        result = cm.run(program_of(kmeans([[0], [0], [5], [5]], 3, random_state=0)))
+    assert result["inertia"] == 0
+    assert "distinct rows" in result.stats["warnings"][0]
+
+
+@pytest.mark.parametrize("store", STORAGES)
+def test_rounding_makes_no_rows_distinct(store):
+    X = np.repeat(counts(3, 40) / 3, 200, axis=0)
+    with pytest.warns(RuntimeWarning, match="only 3 distinct rows"):
+        labels = kmeans(store(X), 5, random_state=0).labels.compute()
+    assert adjusted_rand_score(labels, np.arange(600) // 200) == 1
+
+
+@pytest.mark.parametrize(("clusters", "inertia"), [(1, 4), (2, 0)])
+def test_one_cluster_and_as_many_as_distinct_rows(clusters, inertia):
+    result = cm.run(program_of(kmeans([[0], [0], [2], [2]], clusters, random_state=0)))
+    assert (result["inertia"], result.stats["warnings"]) == (inertia, [])
+
+
+BLOBS = blobs(120, 5, 3)
+
+
+@pytest.mark.parametrize(
+    ("X", "groups", "init"),
+    [
+        (1e-12 * BLOBS, np.arange(120) % 3, "k-means++"),
+        (np.r_[BLOBS, np.full((1, 5), 1e12)], np.r_[np.arange(120) % 3, 3], "k-means++"),
+        (np.r_[BLOBS, BLOBS + 1e10], np.arange(240) % 3 + np.arange(240) // 120 * 3, None),
+    ],
+    ids=["tiny", "one row far out", "two groups far apart"],
+)
+def test_labels_and_inertia_far_from_the_origin(X, groups, init):
+    init = init or X[np.unique(groups, return_index=True)[1]]
+    result = computed(kmeans(X, groups.max() + 1, init=init, random_state=0))
+    assert adjusted_rand_score(result.labels, groups) == 1
+    inertia = sum((centred(X[groups == group]) ** 2).sum() for group in set(groups))
+    assert result.inertia == pytest.approx(inertia, rel=1e-9, abs=0)
 
 
 def test_unscaled_wine(wine):

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import cumulon as cm
 from cumulon.algorithms import logistic_regression
-from tests.algorithms.support import STORAGES, computed, counts, linear_targets
+from tests.algorithms.support import STORAGES, computed, counts, linear_targets, noise
 from tests.support import relative_error
 
 SOLVERS = ["newton-cholesky", "newton-cg"]
@@ -65,3 +66,49 @@ def test_sparse_mushrooms(mushrooms):
 
 def test_wide_word_counts(reuters):
     assert_like_scikit_learn(reuters[:, 1:], reuters[:, 0] > 0, 5e-3, tol=1e-4)
+
+
+Z = noise(80, 3)
+LABELS = Z.sum(axis=1) + noise(80, seed=1) > 0
+
+
+def scikit_learns(X, y, C):
+    return LogisticRegression(C=C, solver="newton-cholesky", tol=1e-13).fit(X, y)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_equal_constant_and_very_large_columns(solver):
+    X = np.c_[1e12 * Z, 1e12 * Z[:, 0], np.full(80, 1e12 + 0.1)]
+    result = computed(logistic_regression(X, LABELS, solver=solver))
+    expected = scikit_learns(Z, LABELS, 1e24)
+    shared = expected.coef_[0, [0, 1, 2, 0, 0]] * [0.5, 1, 1, 0.5, 0]
+    np.testing.assert_allclose(result.coef[0] * 1e12, shared, rtol=1e-6)
+    np.testing.assert_allclose(result.intercept, expected.intercept_, rtol=1e-6)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_very_small_columns_get_the_first_order_coefficients(solver):
+    coef = logistic_regression(1e-12 * Z, LABELS, solver=solver).coef.compute()
+    np.testing.assert_allclose(coef[0], 1e-12 * (LABELS - LABELS.mean()) @ Z, rtol=1e-9)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_the_small_difference_of_two_large_columns(solver):
+    X = np.c_[2.0**22 * Z[:, 0], 2.0**22 * Z[:, 0] + Z[:, 1]]
+    first, second = logistic_regression(X, LABELS, C=1e12, solver=solver).coef.compute()[0]
+    expected = scikit_learns(Z[:, :2], LABELS, 1e12).coef_[0]
+    np.testing.assert_allclose([2.0**22 * (first + second), second], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_separable_wide_data_in_large_units_reach_the_optimum(solver):
+    X, signs = 1e6 * noise(8, 12), np.array([1, -1] * 4)
+    result = computed(logistic_regression(X, signs, solver=solver))
+    residuals = signs * expit(-signs * (X @ result.coef[0] + result.intercept))
+    assert relative_error(result.coef[0], residuals @ X) < 1e-4
+
+
+def test_a_rare_feature_converges_among_many_rows():
+    X, y = np.arange(50_000)[:, None] < 10, np.arange(50_000) % 1000 < 9
+    coef = logistic_regression(X, y, C=100).coef.compute()
+    np.testing.assert_allclose(coef, scikit_learns(X, y, 100).coef_, rtol=1e-6)

@@ -16,9 +16,10 @@ def factors(shape, rank, seed=0):
     return {"W": rng.random((shape[0], rank)), "H": rng.random((rank, shape[1]))}
 
 
-def assert_like_scikit_learn(X, rank, start, error, **options):
-    result = computed(nmf(X, rank, **start, random_state=0, **options))
-    model = NMF(rank, init="custom" if start else None, solver="mu", random_state=0, **options)
+def assert_like_scikit_learn(X, rank, error, solver="mu", **options):
+    start = factors(X.shape, rank)
+    result = computed(nmf(X, rank, **start, solver=solver, **options))
+    model = NMF(rank, init="custom", solver=solver, **options)
     W = model.fit_transform(cm.asarray(X).compute(), **start)
     assert relative_error(result.W, W) < error
     assert relative_error(result.H, model.components_) < error
@@ -27,31 +28,55 @@ def assert_like_scikit_learn(X, rank, start, error, **options):
     return result
 
 
-@pytest.mark.parametrize("store", STORAGES)
-@pytest.mark.parametrize("shape", [(120, 12), (12, 120)])
-def test_the_default_start_and_the_stopping_rule_are_scikit_learns(shape, store):
-    assert assert_like_scikit_learn(store(counts(*shape)), 3, {}, 1e-9, tol=1e-3).converged
+@pytest.mark.parametrize(
+    ("shape", "store", "scale"),
+    [((120, 12), np.asarray, 1e-12), ((12, 120), sparse.csr_array, 1e12)],
+)
+def test_the_defaults_reach_scikit_learns_optimum_at_any_scale(shape, store, scale):
+    X = counts(*shape)
+    result = computed(nmf(store(X * scale), 3, random_state=0))
+    expected = NMF(3, tol=1e-10, max_iter=2000, random_state=0).fit(X).reconstruction_err_
+    error = np.linalg.norm(X - result.W @ result.H / scale)
+    assert error == pytest.approx(expected, rel=1e-3)
+    assert result.reconstruction_err / scale == pytest.approx(error)
+    assert result.converged
 
 
+@pytest.mark.parametrize(("rank", "most"), [(1, 1e-13), (3, 1e-4)])
+def test_an_exact_product_is_found(rank, most):
+    X = np.matmul(*factors((30, 20), rank).values())
+    result = computed(nmf(X, rank, random_state=0))
+    assert result.reconstruction_err < most * np.linalg.norm(X)
+    assert result.converged
+
+
+@pytest.mark.parametrize("solver", ["mu", "cd"])
 @pytest.mark.parametrize(
     "options",
     [
-        {"max_iter": 7},
         {"max_iter": 12, "tol": 0},
-        {"max_iter": 95, "tol": 0.01},
         {"max_iter": 9, "alpha_W": 0.01, "l1_ratio": 0.3},
         {"max_iter": 9, "alpha_H": 0.02},
     ],
 )
-def test_limits_and_penalties(options):
-    assert_like_scikit_learn(counts(40, 30), 3, factors((40, 30), 3), 1e-10, **options)
+def test_limits_and_penalties(options, solver):
+    assert_like_scikit_learn(counts(40, 30), 3, 1e-10, solver, **options)
+
+
+def test_a_penalty_that_raises_the_error_does_not_end_the_fit():
+    X, options = counts(40, 30), {"alpha_W": 0.05, "random_state": 0}
+    expected = NMF(2, tol=1e-10, max_iter=2000, **options).fit(X).components_
+    assert relative_error(nmf(X, 2, tol=1e-8, **options).H.compute(), expected) < 1e-2
+
+
+def test_a_factor_of_several_bands_is_swept_like_one(monkeypatch):
+    monkeypatch.setattr("cumulon.algorithms._nmf.BAND_ELEMENTS", 30)
+    assert_like_scikit_learn(counts(40, 30), 3, 1e-10, "cd", max_iter=3)
 
 
 def test_a_limit_between_two_checks_is_kept_and_warns():
     with pytest.warns(RuntimeWarning, match="did not converge"):
-        result = assert_like_scikit_learn(
-            counts(40, 30), 3, factors((40, 30), 3), 1e-10, max_iter=23
-        )
+        result = assert_like_scikit_learn(counts(40, 30), 3, 1e-10, max_iter=23)
     assert (result.n_iter, result.converged) == (23, False)
 
 
@@ -95,4 +120,4 @@ def test_an_iteration_is_at_most_the_papers_six_jobs(shape, density, is_masked):
 
 
 def test_word_counts(reuters):
-    assert_like_scikit_learn(reuters, 5, factors(reuters.shape, 5), 1e-9, tol=1e-3)
+    assert_like_scikit_learn(reuters, 5, 1e-9, tol=0, max_iter=20)

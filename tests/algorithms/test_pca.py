@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from scipy import linalg, sparse
 from sklearn.decomposition import PCA
 
 from cumulon.algorithms import pca
-from tests.algorithms.support import STORAGES, computed, counts, dense
+from tests.algorithms.support import STORAGES, centred, computed, counts, dense, noise
 from tests.support import relative_error
 
 
@@ -53,3 +54,47 @@ def test_sparse_mushrooms(mushrooms):
 
 def test_wide_word_counts(reuters):
     assert_like_scikit_learn(reuters, 8, 1e-10)
+
+
+def assert_like_a_full_svd(X, rank, error, store=np.asarray, **options):
+    """Each component on its own. With the longest columns first, QR iteration keeps small ones."""
+    order = np.argsort(-X.std(axis=0))
+    _, values, axes = linalg.svd(centred(X)[:, order], False, lapack_driver="gesvd")
+    result = computed(pca(store(X), rank, random_state=0, **options))
+    np.testing.assert_allclose(result.singular_values, values[:rank], rtol=error)
+    cosines = (result.components[:, order] * axes[:rank]).sum(axis=1)
+    np.testing.assert_allclose(abs(cosines), 1, rtol=error)
+
+
+def test_a_flat_spectrum():
+    assert_like_a_full_svd(np.random.default_rng(0).normal(size=(1100, 1010)), 2, 1e-9)
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "full", "randomized"])
+def test_units_from_1e_minus_12_to_1e12(solver):
+    units = np.random.default_rng(0).permutation(np.logspace(-12, 12, 30))
+    assert_like_a_full_svd(noise(80, 30) * units, 30, 1e-8, svd_solver=solver)
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
+@pytest.mark.parametrize("shape", [(90, 50), (50, 90)])
+def test_two_columns_in_large_units_hide_no_others(shape, solver):
+    X = noise(*shape) * np.r_[1, 1e11, 1e6, np.ones(shape[1] - 3)]
+    assert_like_a_full_svd(X, 5, 1e-6, svd_solver=solver)
+
+
+def test_the_small_difference_of_two_large_columns():
+    X = noise(100, 6)
+    X[:, 0] *= 2**30
+    X[:, 1] = X[:, 0] + 5 * X[:, 1]
+    assert_like_a_full_svd(X, 3, 1e-6)
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
+def test_timestamps_in_a_sparse_matrix(solver):
+    X = np.c_[counts(200, 30), 1e14 + noise(200)]
+    assert_like_a_full_svd(X, 3, 1e-9, sparse.csr_array, svd_solver=solver)
+
+
+def test_a_constant_that_does_not_sum_exactly_explains_nothing():
+    assert not pca(np.full((7, 2), 1e12 + 0.1)).explained_variance_ratio.compute().any()

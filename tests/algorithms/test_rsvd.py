@@ -5,7 +5,7 @@ from sklearn.utils.extmath import randomized_svd
 
 import cumulon as cm
 from cumulon.algorithms import rsvd
-from tests.algorithms.support import STORAGES, computed, counts
+from tests.algorithms.support import STORAGES, computed, counts, noise
 from tests.support import relative_error
 
 
@@ -39,6 +39,28 @@ def test_a_stiffness_matrix_against_arpack(shared):
     assert relative_error(M.compute() @ Vh.T, U * S) < 1e-6
 
 
-def test_the_defaults_come_close_on_word_counts(reuters):
+def test_the_defaults_converge_on_word_counts(reuters):
     exact = svds(reuters.compute().astype(float), 10, rng=0)[1][::-1]
-    assert relative_error(rsvd(reuters, 10, random_state=0).S.compute(), exact) < 1e-4
+    assert relative_error(rsvd(reuters, 10, random_state=0).S.compute(), exact) < 1e-12
+
+
+@pytest.mark.parametrize(("scale", "n_oversamples"), [(1e-12, 10), (1e12, 2)])
+def test_a_flat_spectrum_converges_at_any_scale(scale, n_oversamples):
+    M = noise(120, 90)
+    U, S, Vh = computed(rsvd(M * scale, 3, n_oversamples=n_oversamples, random_state=0))
+    u, s, vh = np.linalg.svd(M, full_matrices=False)
+    assert relative_error(U * S @ Vh / scale, u[:, :3] * s[:3] @ vh[:3]) < 1e-5
+
+
+def test_more_tied_values_than_vectors():
+    M = np.diag(np.r_[np.ones(20), np.linspace(0.9, 0, 30)])
+    _, S, Vh = computed(rsvd(M, 3, random_state=0))
+    assert pytest.approx(1) == S
+    assert abs(Vh[:, 20:]).max() < 1e-6
+
+
+@pytest.mark.parametrize("value", [0, 1])
+def test_values_that_are_only_rounding_count_as_converged(value):
+    U, S, _ = computed(rsvd(np.full((25, 16), value), 3, random_state=0))
+    np.testing.assert_allclose(S, [20 * value, 0, 0], atol=1e-12)
+    np.testing.assert_allclose(U.T @ U, np.eye(3), atol=1e-12)
