@@ -40,14 +40,14 @@ class WatchedSource:
     def read(self, region: Region) -> Tile:
         # Many files, or a folder, would take too long; they are checked when the run ends.
         is_quick = len(self.files) <= MAX_FILES_CHECKED_EACH_READ and not self.files[0].is_folder
-        tile: Tile | None = None
+        is_read = False
         try:
-            tile = self.source.read(region)
+            tile: Tile = self.source.read(region)
+            is_read = True
         finally:
             # After an error, a change is the likely cause.
-            if is_quick or tile is None:
+            if is_quick or not is_read:
                 self._require_stamps(tuple(map(stamp_of, self.files)))
-        assert tile is not None
         return tile
 
     def identity(self) -> str:
