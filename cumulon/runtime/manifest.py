@@ -33,6 +33,11 @@ class Identity(NamedTuple):
     def inputs(self) -> tuple[str, ...]:
         return tuple(source.identity() for source in self.sources)
 
+    def is_in_doubt(self) -> bool:
+        """Whether tiles may have been computed from an input that changed under the run."""
+        watched = (source for source in self.sources if isinstance(source, WatchedSource))
+        return any(source.may_have_given_other_data() for source in watched)
+
 
 @dataclass(frozen=True)
 class Manifest:

@@ -124,7 +124,9 @@ def claim_workdir(
         try:
             yield claimed
         except BaseException:
-            if claimed.has_begun:
+            if claimed.has_begun and identity.is_in_doubt():
+                place.clear()
+            elif claimed.has_begun:
                 place.publish()
             raise
         if claimed.has_begun:

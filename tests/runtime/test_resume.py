@@ -137,6 +137,22 @@ def test_a_file_that_is_swapped_for_one_of_its_size_and_time_has_changed(tmp_pat
         cm.run(job)
 
 
+def test_tiles_from_a_store_that_changed_in_mid_run_are_not_resumed(tmp_path):
+    store, cluster = save_as_from_a_tar(tmp_path / "A.zarr", A), SimulatedCluster(1, 0)
+    content = (chunk := store / "c" / "0" / "0").read_bytes()
+
+    def send(command, send=cluster.send):
+        chunk.write_bytes(bytes(len(content)))
+        send(command)
+
+    cluster.send = send
+    with pytest.raises(ValueError, match="has changed"):
+        cm.run(over_file(store), cluster, workdir=tmp_path / "work")
+    chunk.write_bytes(content)
+    result = cm.run(over_file(store), workdir=tmp_path / "work", resume=True)
+    np.testing.assert_allclose(result["Y"], np.tanh(A @ A.T / 99) @ A)
+
+
 @pytest.mark.parametrize("origin", ["another run", "another position", "another matrix"])
 def test_a_tile_file_from_elsewhere_is_a_lost_tile(origin, calm, tmp_path):
     interrupted(work := tmp_path / "work", calm[1] // 3)

@@ -257,3 +257,9 @@ def test_a_pass_over_the_tiles_unzips_and_parses_once(tile, small_blocks, monkey
     assert_holds(matrix, values, tile)
     assert (calls.count("open_text"), calls.count("split_cells")) == (1, 60)
     assert len(pickle.dumps(source_of(matrix))) < 4000
+
+
+def test_a_header_of_numbers_that_is_repeated_far_down_is_no_row(tmp_path):
+    part = pd.DataFrame(np.full((9000, 2), 0.5)).to_csv()
+    with pytest.raises(ValueError, match=r"line 9002.*header is there again"):
+        cm.load(saved(tmp_path, part + part, "joined.csv"))

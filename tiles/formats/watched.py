@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import xxhash
 
+from cumulon.tiles.errors import BadValueError, FileError
 from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.versions import Version, identity_of, stamp_of, version_of
 from cumulon.tiles.grid import Region, Tile
@@ -38,15 +39,13 @@ class WatchedSource:
         return self.source.dtype
 
     def read(self, region: Region) -> Tile:
-        # Many files, or a folder, would take too long; they are checked when the run ends.
-        is_quick = len(self.files) <= MAX_FILES_CHECKED_EACH_READ and not self.files[0].is_folder
         is_read = False
         try:
             tile: Tile = self.source.read(region)
             is_read = True
         finally:
             # After an error, a change is the likely cause.
-            if is_quick or not is_read:
+            if self._is_checked_each_read or not is_read:
                 self._require_stamps(tuple(map(stamp_of, self.files)))
         return tile
 
@@ -68,6 +67,21 @@ class WatchedSource:
         is_same = not self._is_unlisted or self._first_values == self._sample_values()
         if version != self.version or not is_same:
             raise self.files[0].changed()
+
+    def may_have_given_other_data(self) -> bool:
+        """Whether it has changed, and a read could have missed that."""
+        try:
+            if not self._is_checked_each_read:
+                self.require_unchanged()
+        except (BadValueError, FileError) as error:
+            # Files that were moved away have given nothing.
+            return isinstance(error, BadValueError)
+        return False
+
+    @property
+    def _is_checked_each_read(self) -> bool:
+        """Many files, or a folder, would take too long; they are checked when the run ends."""
+        return len(self.files) <= MAX_FILES_CHECKED_EACH_READ and not self.files[0].is_folder
 
     def _require_stamps(self, stamps: tuple[str, ...]) -> None:
         for file, then, now in zip(self.files, self.version.stamps, stamps, strict=True):

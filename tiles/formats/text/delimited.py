@@ -165,10 +165,21 @@ class _Scan:
             if filled.true_count:
                 problem = "a value in a column that starts empty. Choose the columns with columns="
                 raise self._error(text, table.margins, pc.index(filled, True).as_py(), problem)
+        if table.index_position is not None and table.names:
+            self._refuse_repeated_header(text, cells, table.index_position)
         self.row_cuts.append(self.row_cuts[-1] + len(cells) // layout.width)
         self.missing_cells += missing_cells
         if table.index_position is not None and self.row_cuts[-1] <= MAX_ROW_LABELS:
             self.index.append(as_ids(take_columns(cells, layout.width, [table.index_position])))
+
+    def _refuse_repeated_header(self, text: str, cells: Any, index_position: int) -> None:
+        """Files that pandas saved and `cat` joined repeat a header that reads as numbers."""
+        width, names = self.layout.width, list(self.table.names or ())
+        labels = trimmed(take_columns(cells, width, [index_position]))
+        for row in pc.indices_nonzero(pc.equal(labels, names[index_position])).to_pylist():
+            if trimmed(cells.slice(row * width, width)).to_pylist() == names:
+                problem = "the header is there again. Remove it, or load the parts as a folder"
+                raise self._error(text, [index_position], row, problem)
 
     def _check_empty_rows(self, written: str, tidied: str) -> None:
         rest = tidied
