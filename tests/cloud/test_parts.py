@@ -7,6 +7,7 @@ import cumulon as cm
 from cumulon.cloud import detached
 from cumulon.cloud.bill import Meter, Tenure
 from cumulon.cloud.settings import Settings, read_settings
+from tests.support import same_bits
 
 
 def test_two_hours_of_one_node_on_demand_and_eight_spot():

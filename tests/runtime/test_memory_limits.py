@@ -56,9 +56,7 @@ def was_cut_finer(result):
 def test_one_full_row_stays_within_a_real_nodes_limit():
     S = full_row(8000)
     with cm.LocalCluster(memory_limit="512MiB") as cluster:
-        for plan in (None, one_task_plan(largest_root, S, 8000)):
-            result = cm.run(largest_root(cm.asarray(S)), cluster, plan=plan)
-            assert (result["y"], was_cut_finer(result)) == (1, plan is not None)
+        assert cm.run(largest_root(cm.asarray(S)), cluster)["y"] == 1
         assert peak_resident_mib(cluster.nodes[0].pid) <= 512
 
 
@@ -80,6 +78,14 @@ def test_a_task_that_outgrows_its_memory_is_split_with_the_same_bits(build):
     assert np.array_equal(tight["y"], roomy["y"])
     assert not was_cut_finer(tight)
     assert tight_mib < 8 < roomy_mib
+
+
+def test_a_placeholders_plan_with_one_tile_too_large_stays_within_the_limit():
+    plan = one_task_plan(largest_root, S := full_row(1500), 1500)
+    result, peak_mib = run_measured(largest_root(cm.asarray(S)), nodes_with(8), plan=plan)
+    assert (result["y"], was_cut_finer(result)) == (1, True)
+    # The driver's memory is measured too. The one tile would take 26 MiB.
+    assert peak_mib < 13
 
 
 def test_a_tile_that_is_too_large_is_cut_alike_through_a_hit(tmp_path):

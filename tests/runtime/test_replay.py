@@ -1,5 +1,6 @@
 """Real workers, killed and started by a history. Its clock moves with the run's events."""
 
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -12,7 +13,7 @@ from cumulon.runtime.backlog import backlog_of
 from cumulon.runtime.coordinator import Coordinator
 from experiments.paced import small_gnmf
 from tests.runtime.simulated import SimulatedCluster
-from tests.support import AtOnce, assert_pinned_keys
+from tests.support import AtOnce, assert_pinned_keys, hand_plan
 
 
 @pytest.fixture
@@ -57,6 +58,11 @@ def test_on_demand_nodes_come_for_a_deadline_and_go_with_the_run(history):
         with pytest.warns(RuntimeWarning, match="missed its deadline of 20 min"):
             result = cm.run(program, cluster, tile=100, replay=replay)
         assert ([node.role for node in cluster.nodes], cluster.size) == (["primary"], (1, 1))
+        cluster.add(transient=1)
+        brief = cm.Program(y=cm.ones((4, 4)).sum())
+        plan = replace(hand_plan(brief, 4, lambda _: (1, 1, 1), transient=1), start_up_hours=9.0)
+        with pytest.warns(RuntimeWarning, match=r"took 9\S* h.*missed its deadline of 8"):
+            cm.run(brief, cluster, plan=plan, replay=history({0: 1, 1e5: 1}, deadline="8h"))
     assert np.array_equal(result["W"], calm["W"])
     assert result.stats["replay"]["reserve_node_hours"] > 0
 
