@@ -33,9 +33,9 @@ def test_a_failed_run_leaves_the_older_output_and_no_draft(tmp_path):
     assert np.load(tmp_path / "Y.npy").tolist() == [1, 1, 1]
 
 
-def test_an_output_may_replace_its_own_input(tmp_path):
+def test_with_overwrite_an_output_may_replace_its_own_input(tmp_path):
     np.save(tmp_path / "A.npy", np.arange(6.0).reshape(2, 3))
-    cm.run(cm.Program(A=cm.load(tmp_path / "A.npy").T + 1), out=tmp_path, tile=1)
+    cm.run(cm.Program(A=cm.load(tmp_path / "A.npy").T + 1), out=tmp_path, tile=1, overwrite=True)
     assert np.load(tmp_path / "A.npy").tolist() == [[1, 4], [2, 5], [3, 6]]
 
 
