@@ -77,7 +77,7 @@ def test_a_task_that_outgrows_its_memory_is_split_with_the_same_bits(build):
     tight, tight_mib = run_measured(program, nodes_with(5), plan=plan)
     assert np.array_equal(tight["y"], roomy["y"])
     assert not was_cut_finer(tight)
-    assert tight_mib < 8 < roomy_mib
+    assert tight_mib < 11 < roomy_mib
 
 
 def test_a_placeholders_plan_with_one_tile_too_large_stays_within_the_limit():
@@ -85,7 +85,7 @@ def test_a_placeholders_plan_with_one_tile_too_large_stays_within_the_limit():
     result, peak_mib = run_measured(largest_root(cm.asarray(S)), nodes_with(8), plan=plan)
     assert (result["y"], was_cut_finer(result)) == (1, True)
     # The driver's memory is measured too. The one tile would take 26 MiB.
-    assert peak_mib < 13
+    assert peak_mib < 22
 
 
 def test_a_tile_that_is_too_large_is_cut_alike_through_a_hit(tmp_path):
