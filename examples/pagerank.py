@@ -14,7 +14,7 @@ def program(path: str, damping: float = 0.85, tolerance: float = 1e-8) -> cm.Pro
     pages, out_degree = links.shape[0], links.sum(axis=1)
 
     def step(rank: cm.Matrix) -> cm.Matrix:
-        followed = (rank / cm.maximum(out_degree, 1)) @ links
+        followed = (rank / cm.where(out_degree > 0, out_degree, 1)) @ links
         # What a page without links holds is shared by all.
         stranded = (rank * (out_degree == 0)).sum()
         return damping * followed + (damping * stranded + 1 - damping) / pages

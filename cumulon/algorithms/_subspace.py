@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from cumulon.algorithms._centring import EPSILON
 from cumulon.algorithms._operators import applied, squared_times
-from cumulon.language.functions import where
+from cumulon.language.functions import clip, where
 from cumulon.language.linalg import SVDResult, norm, qr
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix
 from cumulon.language.sources import full
-from cumulon.language.ufuncs import arccosh, ceil, log, maximum, minimum
+from cumulon.language.ufuncs import arccosh, ceil, log, maximum, minimum, sqrt
 from cumulon.plans.operators.gram_factors import GradedSvd
 
 TOL = 1e-7
@@ -22,7 +22,7 @@ TOL = 1e-7
 AIM = TOL / 100
 """A few more products cost less than another round."""
 NOISE = 100 * EPSILON
-"""Against the largest singular value. A residual this small may have stopped falling for good."""
+"""The rounding of a product, against the singular values that take part in it."""
 FIRST_DEGREE, MAX_DEGREE = 4, 64
 """A filter's limit doubles each round, as the estimates that it rests on improve."""
 MAX_GROWTH = 1e6
@@ -36,6 +36,19 @@ class Estimates(NamedTuple):
     V: Matrix
     residuals: Matrix
     """M.T @ U - V * S. The other residual, M @ V - U * S, is zero."""
+
+
+class _Round(NamedTuple):
+    U: Matrix
+    S: Matrix
+    V: Matrix
+    residuals: Matrix
+    sizes: Matrix
+    """The lengths of the wanted triplets' residuals."""
+    noise: Matrix
+    """For each triplet, the size of a residual that rounding could explain."""
+    most: Matrix
+    """The highest degree of the next filter."""
 
 
 def graded_svd(tall: Matrix) -> SVDResult:
@@ -60,29 +73,34 @@ def converged(M: Matrix, start: Estimates, rank: int, expected: tuple[int, int])
     """
     rounds, steps = expected
 
-    def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
-        *known, sizes, most = old
-        new = estimates(M, qr(_filtered(M, Estimates(*known), sizes, most, steps)).Q)
-        return *new, norm(new.residuals, axis=0)[:rank], minimum(2 * most, MAX_DEGREE)
+    def step(old: _Round) -> _Round:
+        new = estimates(M, qr(_filtered(M, old, steps)).Q)
+        return _round(new, rank, minimum(2 * old.most, MAX_DEGREE))
 
-    def is_done(old: tuple[Matrix, ...], new: tuple[Matrix, ...]) -> Matrix:
-        values, sizes = new[1][:rank], new[-2]
-        has_stalled = (sizes <= NOISE * values[0]) & (2 * sizes >= old[-2])
-        return ((sizes <= TOL * values) | has_stalled).all()
+    def is_done(old: _Round, new: _Round) -> Matrix:
+        has_stalled = (new.sizes <= new.noise[:rank]) & (2 * new.sizes >= old.sizes)
+        return ((new.sizes <= TOL * new.S[:rank]) | has_stalled).all()
 
-    first = *start, norm(start.residuals, axis=0)[:rank], full((), float(FIRST_DEGREE))
+    first = _round(start, rank, full((), float(FIRST_DEGREE)))
     return Estimates(*iterate(step, first, MAX_ROUNDS, is_done, rounds).state[:4])
 
 
-def _filtered(
-    M: Matrix, known: Estimates, sizes: Matrix, most: Matrix, expected_steps: int
-) -> Matrix:
+def _round(found: Estimates, rank: int, most: Matrix) -> _Round:
+    # A large triplet rounds another only where their vectors overlap, on both sides. So one that
+    # comes from a column in large units leaves the rest alone.
+    overlaps = (found.S**2 @ ((side**2).T @ side**2) for side in (found.U, found.V))
+    reach = sqrt(max(len(found.U), len(found.V)) * minimum(*overlaps))
+    noise = NOISE * clip(reach, NOISE * found.S[0], found.S[0])
+    return _Round(*found, norm(found.residuals, axis=0)[:rank], noise, most)
+
+
+def _filtered(M: Matrix, known: _Round, expected_steps: int) -> Matrix:
     """V, after the polynomial of M.T @ M that grows fastest above the unwanted eigenvalues.
 
     Each column has the matrix in units of its own eigenvalue, and the polynomial scaled to 1 there.
     """
-    V, rank = known.V, len(sizes)
-    values = where(known.S[0] > 0, maximum(known.S, NOISE * known.S[0]), 1)
+    V, sizes, most, rank = known.V, known.sizes, known.most, len(known.sizes)
+    values = where(known.S[0] > 0, maximum(known.S, known.noise), 1)
     # If the last vector ties with a wanted one, damping all below it would not tell them apart.
     bound = minimum(values[-1] ** 2, (1 - 2 / most**2) * values[rank - 1] ** 2)
     middle = bound / 2 / values**2

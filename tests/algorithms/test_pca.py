@@ -83,6 +83,12 @@ def test_two_columns_in_large_units_hide_no_others(shape, solver):
     assert_like_a_full_svd(X, 5, 1e-6, svd_solver=solver)
 
 
+def test_components_that_float64_cannot_resolve_are_not_passed_off_as_converged(monkeypatch):
+    monkeypatch.setattr("cumulon.algorithms._subspace.MAX_ROUNDS", 3)
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        pca(noise(40, 90) * np.r_[1, 1e18, np.ones(88)], 3).components.compute()
+
+
 def test_the_small_difference_of_two_large_columns():
     X = noise(100, 6)
     X[:, 0] *= 2**30
