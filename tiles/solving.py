@@ -13,6 +13,9 @@ ROUNDINGS = 5
 """A matrix within this many roundings of a singular one is singular."""
 MAX_SCALING_PASSES = 30
 POWER_STEPS = 3
+RESIDUE_CUTOFFS = 1000
+"""A column shorter than so many cutoffs is what rounding leaves of numbers up to the thousands, as
+when a constant column is centred. Its size is no sign of small units."""
 
 
 def solve(a: Tile, b: Tile | None = None) -> Tile:
@@ -43,10 +46,11 @@ def solve(a: Tile, b: Tile | None = None) -> Tile:
 
 def least_squares(a: Tile, b: Tile, cutoff: float, ignores_units: bool) -> tuple[Tile, int]:
     """The shortest solution, and the rank. With `ignores_units`, a column is not dropped merely
-    because others are far larger."""
+    because others are far larger, unless it is as small as rounding error."""
     x, _, rank, _ = np.linalg.lstsq(a, b, cutoff)
     if ignores_units and rank < a.shape[1]:
         scales = _inverse_roots(np.abs(a).max(axis=0))[:, None] ** 2
+        scales[np.linalg.norm(a, axis=0) < RESIDUE_CUTOFFS * cutoff] = 0
         u, values, vh = np.linalg.svd(a * scales.T, full_matrices=False)
         if (kept := int((values > cutoff * values[0]).sum())) > rank:
             x = scales * (vh[:kept].T @ (u[:, :kept].T @ b / values[:kept, None]))

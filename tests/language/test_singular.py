@@ -70,3 +70,14 @@ def test_lstsq_keeps_a_column_in_small_units_unless_rcond_says_otherwise():
     x, _, rank, _ = cm.compute(*cm.linalg.lstsq(a[:, [0, 1, 1]], b))
     assert (rank, x) == (2, pytest.approx([2e10, 1.5e-10, 1.5e-10], rel=1e-12, abs=0))
     assert cm.linalg.lstsq(a, b, 1e-12)[2].compute() == 1
+
+
+@pytest.mark.parametrize(("rows", "constant"), [(7, 0.1), (300, 0.7), (3000, 19.99)])
+def test_lstsq_does_not_fit_what_rounding_leaves_of_a_centred_constant(rows, constant):
+    rng = np.random.default_rng(rows)
+    a = np.c_[rng.normal(size=(rows, 2)) * 100, np.full(rows, constant)]
+    a -= a.mean(axis=0)
+    b = rng.normal(size=rows) + 1
+    assert a[:, 2].all()
+    x, _, rank, _ = cm.compute(*cm.linalg.lstsq(a, b))
+    assert (rank, x) == (2, pytest.approx([*np.linalg.lstsq(a[:, :2], b)[0], 0], abs=1e-12))
