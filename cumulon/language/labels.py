@@ -143,7 +143,8 @@ def _places(wanted: Ids, ids: Ids) -> Tile:
     if wanted.dtype == ids.dtype != object:
         order = np.argsort(ids)
         found = order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)]
-        return np.where(ids[found] == wanted, found, -1)
+        are_both_missing = (ids[found] != ids[found]) & (wanted != wanted)
+        return np.where((ids[found] == wanted) | are_both_missing, found, -1)
     places = {item: place for place, item in enumerate(_items(ids))}
     return np.array([places.get(item, -1) for item in _items(wanted)], np.int64)
 

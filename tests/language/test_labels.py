@@ -128,3 +128,9 @@ def test_row_numbers_are_ids_where_the_other_side_has_some_of_them():
 def test_a_header_of_numbers_matches_an_index_of_them():
     A = cm.asarray(pd.DataFrame([[1, 2], [3, 4]], [10, 20], ["20", "10"]))
     assert (A + A.T).compute().tolist() == [[5, 4], [6, 5]]
+
+
+@pytest.mark.parametrize("ids", [[2.0, np.nan, 1.0], pd.to_datetime(["2021", None, "2020"])])
+def test_a_missing_id_matches_itself_in_another_order(ids):
+    series = pd.Series([1.0, 2.0, 4.0], ids)
+    assert_close((cm.asarray(series) + series.iloc[[1, 2, 0]]).compute(), 2 * series.to_numpy())
