@@ -47,14 +47,15 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., "Matrix"]:
 
     def method(self: "Matrix", other: Any) -> "Matrix":
         result = apply(ufunc.__name__, (self, other))
+        keeps_kind = np.can_cast(result.dtype, self.dtype, "same_kind")
+        if self._is_scalar:
+            return result.astype(self.dtype) if keeps_kind and not result.shape else result
         problem = f"{user_line()}: {ufunc.__name__} in place cannot turn"
         if result.shape != self.shape:
             raise BadValueError(f"{problem} shape {self.shape} into {result.shape}")
-        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+        if not keeps_kind:
             raise BadTypeError(f"{problem} {self.dtype} into {result.dtype}")
         result = result.astype(self.dtype)
-        if self._is_scalar:
-            return result
         self._view.write(result.node, user_line())
         # Other ids on the right, as in x[1:] -= x[:-1], do not take x's own away.
         self.labels = tuple(new or old for new, old in zip(result.labels, self.labels, strict=True))

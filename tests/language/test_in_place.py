@@ -121,3 +121,13 @@ def test_a_step_may_change_its_state_but_no_matrix_from_outside():
     with pytest.raises(ValueError, match=r"test_in_place.py.*part of the state"):
         cm.iterate(accumulate, start, 3)
     assert not outer.compute().any()
+
+
+def test_a_total_may_change_its_kind_and_shape_as_a_numpy_scalar_does():
+    def share(x):
+        count = (x > 5).sum()
+        count /= x.size
+        count *= x[0]
+        return count
+
+    assert_close(share(cm.asarray(A)).compute(), share(A))
