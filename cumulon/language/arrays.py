@@ -7,7 +7,8 @@ from numpy.typing import DTypeLike
 
 from cumulon.language.labels import is_pandas
 from cumulon.language.origins import user_line
-from cumulon.tiles.errors import BadTypeError, CumulonError, from_numpy
+from cumulon.tiles.errors import BadTypeError, BadValueError, CumulonError, from_numpy
+from cumulon.tiles.formats.exact import check_sums, first_rounded, may_round, rounding_problem
 from cumulon.tiles.integers import require_fit
 from cumulon.tiles.sparse import whole_sparse
 
@@ -22,6 +23,7 @@ def copy_of(data: Any, dtype: DTypeLike | None) -> Any:
         )
     try:
         if hasattr(data, "tocsr"):
+            check_sums(f"{user_line()}: the sparse array", data)
             return whole_sparse(data.copy()) if data.ndim == 2 else data.toarray()
         if is_pandas(data) and dtype is None:
             return _from_pandas(data)
@@ -36,9 +38,9 @@ def copy_of(data: Any, dtype: DTypeLike | None) -> Any:
 
 def _from_pandas(data: Any) -> Any:
     """pandas gives objects for a mix of booleans and numbers, and for its own nullable types."""
-    table = data if data.ndim == 2 else data.to_frame()
+    table = (data if data.ndim == 2 else data.to_frame()).infer_objects()
     dtypes = []
-    for name, kind in table.infer_objects().dtypes.items():
+    for name, kind in table.dtypes.items():
         plain = getattr(kind, "numpy_dtype", getattr(kind, "subtype", kind))
         if not isinstance(plain, np.dtype) or plain.kind not in "biuf":
             raise BadTypeError(
@@ -47,6 +49,18 @@ def _from_pandas(data: Any) -> Any:
             )
         dtypes.append(plain)
     common = np.result_type(bool, *set(dtypes))
-    if not table.isna().any(axis=None):
-        return np.array(data, common)
-    return np.array(data.to_numpy(common if common.kind == "f" else float, na_value=np.nan))
+    has_gaps = table.isna().any(axis=None)
+    if has_gaps and common.kind != "f":
+        common = np.dtype(float)
+    for at, plain in enumerate(dtypes):
+        if may_round(plain, common):
+            _require_exact(table.columns[at], table.iloc[:, at].dropna().to_numpy(plain))
+    return np.array(data.to_numpy(common, na_value=np.nan) if has_gaps else data, common)
+
+
+def _require_exact(name: object, integers: Any) -> None:
+    if (row := first_rounded(integers)) is not None:
+        raise BadValueError(
+            f"{user_line()}: in the column {name!r}, {rounding_problem(integers[row])}. Drop the "
+            "column, or round it on purpose with the table's .astype(float)"
+        )

@@ -203,3 +203,28 @@ def test_no_rewrite_wraps(expression, scale, eager_compiler):
     else:
         true = cm.run(cm.Program(Y=expression(*map(cm.asarray, arrays)), rewrite=False))["Y"]
         assert found.tolist() == true.tolist()
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 2)])
+def test_repeated_entries_of_a_scipy_array_do_not_wrap(shape):
+    def counts(times):
+        return sp.coo_array((np.ones(times, "u1"), [np.zeros(times, int)] * len(shape)), shape)
+
+    assert cm.asarray(counts(255)).sum().compute() == 255
+    with pytest.raises(OverflowError, match=r"test_integers.py:\d+: .*repeats an entry"):
+        cm.asarray(counts(256))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda big: pd.DataFrame({"id": [1, big], "x": [0.5, np.nan]}),
+        lambda big: pd.DataFrame({"id": [1, big], "x": np.ones(2, "u8")}),
+        lambda big: pd.DataFrame({"id": pd.array([None, big], "Int64")}),
+    ],
+)
+def test_a_tables_whole_numbers_are_kept_or_refused(table):
+    assert int(cm.asarray(table(2**53 + 2)).compute()[1, 0]) == 2**53 + 2
+    with pytest.raises(ValueError, match=f"column 'id', {2**53 + 1} would change"):
+        cm.asarray(table(2**53 + 1))
+    assert cm.asarray(table(2**53 + 1).astype(float)).compute()[1, 0] == 2**53

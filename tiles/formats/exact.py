@@ -44,7 +44,7 @@ def rounding_error(file: object, column: object, number: object, advice: str) ->
     )
 
 
-def check_sums(file: object, matrix: Any) -> None:
+def check_sums(what: str, matrix: Any) -> None:
     """Refuse a SciPy matrix whose repeated entries add up to more than its integers hold."""
     from scipy.sparse import coo_array
 
@@ -58,6 +58,4 @@ def check_sums(file: object, matrix: Any) -> None:
     sums.sum_duplicates()
     fits = float(limits.min) <= sums.data.min() and sums.data.max() < float(limits.max + 1)
     if sums.nnz < len(reals) and not fits:
-        raise OutOfRangeError(
-            f"the matrix file {file} repeats an entry, and the sum does not fit {matrix.dtype}"
-        )
+        raise OutOfRangeError(f"{what} repeats an entry, and the sum does not fit {matrix.dtype}")

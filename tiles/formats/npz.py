@@ -76,7 +76,7 @@ def _read_sparse(file: Location, stream: IO[bytes]) -> Any:
     if hasattr(matrix, "check_format"):
         # SciPy's compiled code trusts the indices, and crashes on wrong ones.
         matrix.check_format(full_check=True)
-    check_sums(file, matrix)
+    check_sums(f"the matrix file {file}", matrix)
     if matrix.ndim == 1:
         return matrix.toarray()
     return whole_sparse(matrix)

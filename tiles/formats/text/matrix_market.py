@@ -62,7 +62,7 @@ def _read_matrix(file: Location, limit: TextLimit) -> ArraySource:
         _check_exact(file, content)
     if isinstance(matrix, np.ndarray):
         return ArraySource(matrix)
-    check_sums(file, matrix)
+    check_sums(f"the matrix file {file}", matrix)
     listed_entries, summed = matrix.nnz, whole_sparse(matrix)
     if symmetry != "general" and summed.nnz < listed_entries:
         raise ValueError(f"it is {symmetry} but repeats an entry, or lists both triangles")
