@@ -6,6 +6,7 @@ from cumulon.plans.jobs import Job
 from cumulon.plans.template import LoopEnd, LoopStart
 
 STORAGES = [np.asarray, sparse.csr_array]
+DENSE, SPARSE = STORAGES
 
 
 def computed(result, **options):

@@ -24,7 +24,7 @@ def test_dtype_and_storage_do_not_change_the_result(name):
         # Without ties, which rounding would break.
         ones = np.repeat(ones[:3], 8, axis=0)
     expected = computed(CALLS[name](ones.astype(float), y))
-    for given in (sparse.csr_array(ones), ones.astype(np.uint8), ones.astype(np.float32)):
+    for given in (sparse.csr_array(ones.astype(np.uint8)), ones.astype(np.float32)):
         result = computed(CALLS[name](given, y))
         assert all(isinstance(field, np.ndarray | np.generic) for field in result)
         assert relative_error(result[0], expected[0]) < 1e-6

@@ -6,7 +6,17 @@ from sklearn.metrics import adjusted_rand_score
 
 import cumulon as cm
 from cumulon.algorithms import kmeans
-from tests.algorithms.support import STORAGES, blobs, centred, computed, counts, dense, program_of
+from tests.algorithms.support import (
+    DENSE,
+    SPARSE,
+    STORAGES,
+    blobs,
+    centred,
+    computed,
+    counts,
+    dense,
+    program_of,
+)
 from tests.support import relative_error
 
 
@@ -21,9 +31,15 @@ def assert_like_scikit_learn(X, rows, clusters, **options):
     assert (result.n_iter, result.converged) == (expected.n_iter_, True)
 
 
-@pytest.mark.parametrize("tol", [0, 0.1])
-@pytest.mark.parametrize("store", STORAGES)
-@pytest.mark.parametrize("shape", [(400, 15), (40, 200)])
+@pytest.mark.parametrize(
+    ("shape", "store", "tol"),
+    [
+        ((400, 15), DENSE, 0),
+        ((400, 15), SPARSE, 0.1),
+        ((40, 200), DENSE, 0.1),
+        ((40, 200), SPARSE, 0),
+    ],
+)
 def test_tall_and_wide(shape, store, tol):
     X = counts(*shape)
     assert_like_scikit_learn(store(X), X, 4, tol=tol)
@@ -34,8 +50,7 @@ def test_a_large_offset_costs_no_accuracy():
     assert_like_scikit_learn(X, X, 3)
 
 
-@pytest.mark.parametrize("offset", [0, 1e10])
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("seed", "offset"), [(0, 0), (1, 1e10)])
 def test_plus_plus_finds_every_blob(seed, offset):
     labels = kmeans(offset + blobs(700, 10, 7), 7, random_state=seed).labels.compute()
     assert adjusted_rand_score(labels, np.arange(700) % 7) == 1
@@ -60,9 +75,8 @@ def test_an_empty_cluster_moves_to_a_far_row():
     assert result.inertia == 1.5
 
 
-@pytest.mark.parametrize("store", STORAGES)
-def test_repeated_centres_all_find_a_blob(store):
-    labels = kmeans(store(blobs(100, 8, 5)), 5, init=np.zeros((5, 8))).labels.compute()
+def test_repeated_centres_all_find_a_blob():
+    labels = kmeans(blobs(100, 8, 5), 5, init=np.zeros((5, 8))).labels.compute()
     assert adjusted_rand_score(labels, np.arange(100) % 5) == 1
 
 

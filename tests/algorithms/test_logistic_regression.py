@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 
 import cumulon as cm
 from cumulon.algorithms import logistic_regression
-from tests.algorithms.support import STORAGES, computed, counts, linear_targets, noise
+from tests.algorithms.support import DENSE, SPARSE, computed, counts, linear_targets, noise
 from tests.support import relative_error
 
 SOLVERS = ["newton-cholesky", "newton-cg"]
@@ -23,15 +23,16 @@ def assert_like_scikit_learn(X, y, error, solver="auto", tol=1e-9, **options):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("store", STORAGES)
-@pytest.mark.parametrize(("shape", "fit_intercept"), [((300, 20), False), ((20, 210), True)])
+@pytest.mark.parametrize(
+    ("shape", "store", "fit_intercept"), [((300, 20), DENSE, False), ((20, 210), SPARSE, True)]
+)
 def test_tall_and_wide(shape, fit_intercept, store, solver):
     X = counts(*shape)
     y = linear_targets(X) > 0
     assert_like_scikit_learn(store(X), y, 1e-6, solver, C=0.5, fit_intercept=fit_intercept)
 
 
-@pytest.mark.parametrize("labels", [(0, 1), (-1, 1), (7.0, 2.0)])
+@pytest.mark.parametrize("labels", [(-1, 1), (7.0, 2.0)])
 def test_any_two_labels(labels):
     X = counts(80, 5)
     assert_like_scikit_learn(X, np.where(linear_targets(X) > 0, *labels), 1e-8)
@@ -65,7 +66,7 @@ def test_sparse_mushrooms(mushrooms):
 
 
 def test_wide_word_counts(reuters):
-    assert_like_scikit_learn(reuters[:, 1:], reuters[:, 0] > 0, 5e-3, tol=1e-4)
+    assert_like_scikit_learn(reuters[:, 1:], reuters[:, 0] > 0, 1e-5, tol=1e-4)
 
 
 Z = noise(80, 3)

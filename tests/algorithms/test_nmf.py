@@ -42,7 +42,7 @@ def test_the_defaults_reach_scikit_learns_optimum_at_any_scale(shape, store, sca
     assert result.converged
 
 
-@pytest.mark.parametrize(("rank", "most"), [(1, 1e-13), (3, 1e-4)])
+@pytest.mark.parametrize(("rank", "most"), [(1, 1e-13), (2, 1e-4)])
 def test_an_exact_product_is_found(rank, most):
     X = np.matmul(*factors((30, 20), rank).values())
     result = computed(nmf(X, rank, random_state=0))

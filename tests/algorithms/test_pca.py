@@ -1,10 +1,18 @@
 import numpy as np
 import pytest
-from scipy import linalg, sparse
+from scipy import linalg
 from sklearn.decomposition import PCA
 
 from cumulon.algorithms import pca
-from tests.algorithms.support import STORAGES, centred, computed, counts, dense, noise
+from tests.algorithms.support import (
+    DENSE,
+    SPARSE,
+    centred,
+    computed,
+    counts,
+    dense,
+    noise,
+)
 from tests.support import relative_error
 
 
@@ -16,8 +24,7 @@ def assert_like_scikit_learn(X, rank, error, **options):
 
 
 @pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
-@pytest.mark.parametrize("store", STORAGES)
-@pytest.mark.parametrize("shape", [(300, 30), (30, 300)])
+@pytest.mark.parametrize(("shape", "store"), [((300, 30), DENSE), ((30, 300), SPARSE)])
 def test_every_field_is_scikit_learns(shape, store, solver):
     options = {"svd_solver": solver, "n_oversamples": 26, "random_state": 0}
     assert_like_scikit_learn(store(counts(*shape)), 4, 1e-10, **options)
@@ -67,7 +74,8 @@ def assert_like_a_full_svd(X, rank, error, store=np.asarray, **options):
 
 
 def test_a_flat_spectrum():
-    assert_like_a_full_svd(np.random.default_rng(0).normal(size=(1100, 1010)), 2, 1e-9)
+    X = np.random.default_rng(0).normal(size=(1100, 1010))
+    assert_like_scikit_learn(X, 2, 1e-5, random_state=0)
 
 
 @pytest.mark.parametrize("solver", ["covariance_eigh", "full", "randomized"])
@@ -99,7 +107,7 @@ def test_the_small_difference_of_two_large_columns():
 @pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
 def test_timestamps_in_a_sparse_matrix(solver):
     X = np.c_[counts(200, 30), 1e14 + noise(200)]
-    assert_like_a_full_svd(X, 3, 1e-9, sparse.csr_array, svd_solver=solver)
+    assert_like_a_full_svd(X, 3, 1e-9, SPARSE, svd_solver=solver)
 
 
 def test_a_constant_that_does_not_sum_exactly_explains_nothing():

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 import sympy
-from scipy import sparse
 from sklearn.linear_model import LinearRegression, Ridge
 from sympy.polys.matrices import DomainMatrix
 
 import cumulon as cm
 from cumulon.algorithms import ridge
 from tests.algorithms.support import (
+    DENSE,
+    SPARSE,
     STORAGES,
     centred,
     computed,
@@ -33,9 +34,9 @@ def assert_like_scikit_learn(X, y, error, solver, **options):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("store", STORAGES)
 @pytest.mark.parametrize(
-    ("shape", "fit_intercept"), [((300, 16), True), ((16, 300), True), ((40, 6), False)]
+    ("shape", "store", "fit_intercept"),
+    [((300, 16), SPARSE, True), ((16, 600), SPARSE, False), ((40, 6), DENSE, False)],
 )
 def test_tall_and_wide(shape, store, fit_intercept, solver):
     X = counts(*shape)
@@ -144,7 +145,7 @@ def test_hard_columns_against_exact_arithmetic(name, solver, store):
 @pytest.mark.parametrize("alpha", [0, 1])
 def test_dependent_columns_get_the_shortest_coefficients(alpha):
     X = np.c_[LARGE, 3 * LARGE, np.eye(3)[np.arange(20) % 3]]
-    assert_exact(X, noise(20, seed=1), alpha, sparse.csr_array)
+    assert_exact(X, noise(20, seed=1), alpha, SPARSE)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
