@@ -50,7 +50,9 @@ def least_squares(a: Tile, b: Tile, cutoff: float, ignores_units: bool) -> tuple
     x, _, rank, _ = np.linalg.lstsq(a, b, cutoff)
     if ignores_units and rank < a.shape[1]:
         scales = _inverse_roots(np.abs(a).max(axis=0))[:, None] ** 2
-        scales[np.linalg.norm(a, axis=0) < RESIDUE_CUTOFFS * cutoff] = 0
+        # A square system has the answer that `solve` gives.
+        if a.shape[0] > a.shape[1]:
+            scales[np.linalg.norm(a, axis=0) < RESIDUE_CUTOFFS * cutoff] = 0
         u, values, vh = np.linalg.svd(a * scales.T, full_matrices=False)
         if (kept := int((values > cutoff * values[0]).sum())) > rank:
             x = scales * (vh[:kept].T @ (u[:, :kept].T @ b / values[:kept, None]))
