@@ -5,7 +5,7 @@ rows' distance from the origin. So careful iterations follow, usually only one, 
 row from its own centre. They give the labels and the inertia, and refill empty clusters.
 """
 
-from functools import reduce
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +24,11 @@ from cumulon.algorithms._guards import finite, warned
 from cumulon.algorithms._kmeans_seeding import offsets, one_hot, plus_plus, random_rows
 from cumulon.algorithms._kmeans_settling import Clustering, settled, shift_limit
 from cumulon.algorithms._matching import matched
-from cumulon.language.functions import where
+from cumulon.language.functions import concat, where
 from cumulon.language.linalg import labelled
 from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix, asarray
-from cumulon.language.sources import full
+from cumulon.language.sources import arange, full
 from cumulon.language.ufuncs import maximum, minimum
 
 EXPECTED_ITER = 30
@@ -73,9 +73,13 @@ def kmeans(
 
     squares = finite((data.matrix**2).sum(axis=0).sum(), "X")
     scatter = maximum(squares - (data.matrix.sum(axis=0) ** 2).sum() / len(X), 0)
-    rough = (_lloyd(data, s, (squares, scatter), tol, max_iter, expected) for s in starts)
-    ends = (settled(X, data, each, scatter, tol, max_iter) for each in rough)
-    centres, labels, inertia, n_iter, converged, filled = reduce(_better, ends)
+
+    def fit(start: Matrix) -> Clustering:
+        rough = _lloyd(data, start, (squares, scatter), tol, max_iter, expected)
+        return settled(X, data, rough, scatter, tol, max_iter)
+
+    best = _best_of(fit, starts, len(X)) if starts[1:] else fit(starts[0])
+    centres, labels, inertia, n_iter, converged, filled = best
     distinct = where(converged & (filled < clusters), filled, 0)
     centres, labels, inertia = warned(
         [centres + data.centre, labels, inertia], distinct, clusters, FEW_ROWS
@@ -121,6 +125,16 @@ def _lloyd(
     return end._replace(state=end.state[:2])
 
 
-def _better(first: Clustering, second: Clustering) -> Clustering:
-    keeps = first.inertia <= second.inertia
-    return Clustering._make(where(keeps, a, b) for a, b in zip(first, second, strict=True))
+def _best_of(fit: Callable[[Matrix], Clustering], starts: list[Matrix], rows: int) -> Clustering:
+    """In a loop, so that many starts are as quick to compile and to plan as one."""
+    stacked, clusters = concat(starts), len(starts[0])
+
+    def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
+        place, best = old[0], Clustering(*old[1:])
+        new = fit(one_hot(place + arange(clusters), len(stacked)) @ stacked)
+        is_better = new.inertia < best.inertia
+        return place + clusters, *(where(is_better, a, b) for a, b in zip(new, best, strict=True))
+
+    zero, false = full((), 0), full((), False)
+    worst = Clustering(starts[0], full(rows, 0), full((), np.inf), zero, false, zero)
+    return Clustering(*iterate(step, (zero, *worst), len(starts)).state[1:])

@@ -17,6 +17,9 @@ VARIANTS = {
     "logistic by cg": lambda X, y: logistic_regression(
         X, y, C=0.01, tol=0.1, solver="newton-cg", expected_iter=1
     ),
+    "kmeans from two starts": lambda X, y: kmeans(
+        X, 2, init="random", n_init=2, tol=1, random_state=0, expected_iter=2
+    ),
     "masked nmf": lambda X, y: nmf(X, 3, mask=X, max_iter=4, random_state=0),
     "nmf from an svd, with checks": lambda X, y: nmf(
         X, 3, tol=0.5, random_state=0, expected_iter=10
