@@ -78,21 +78,21 @@ from cumulon.language.ufuncs import (
 from cumulon.tiles.errors import CumulonError
 
 if TYPE_CHECKING:
-    from cumulon.advice import Advice, optimize
-    from cumulon.backtesting import Backtest, backtest
-    from cumulon.calibration import calibrate
-    from cumulon.cloud.ec2_cluster import EC2Cluster
-    from cumulon.computing import compute
-    from cumulon.explaining import explain
+    from cumulon.api.backtest import Backtest, backtest
+    from cumulon.api.calibrate import calibrate
+    from cumulon.api.compute import compute
+    from cumulon.api.explain import explain
+    from cumulon.api.optimize import Advice, optimize
+    from cumulon.api.result import Result
+    from cumulon.api.run import run
+    from cumulon.cloud.aws.ec2_cluster import EC2Cluster
     from cumulon.optimizer.billing import Billing
     from cumulon.optimizer.markets.paths import Market, PricePaths
-    from cumulon.plans.machine import Machine
     from cumulon.plans.plan import Plan
-    from cumulon.result import Result
-    from cumulon.running import run
-    from cumulon.runtime.on_dask.attached import connect
-    from cumulon.runtime.on_dask.local_cluster import LocalCluster
-    from cumulon.runtime.replay import Replay
+    from cumulon.plans.resources import Machine
+    from cumulon.runtime.autoscale.replay import Replay
+    from cumulon.runtime.backends.dask.attached import connect
+    from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 
 __all__ = [
     "Advice",
@@ -192,24 +192,24 @@ __all__ = [
 
 # Loaded at first use, so that `import cumulon` is quick and pulls in no Dask or matplotlib.
 _HOMES = {
-    "Advice": "advice",
-    "Backtest": "backtesting",
+    "Advice": "api.optimize",
+    "Backtest": "api.backtest",
     "Billing": "optimizer.billing",
-    "EC2Cluster": "cloud.ec2_cluster",
-    "LocalCluster": "runtime.on_dask.local_cluster",
-    "Machine": "plans.machine",
+    "EC2Cluster": "cloud.aws.ec2_cluster",
+    "LocalCluster": "runtime.backends.dask.local_cluster",
+    "Machine": "plans.resources",
     "Market": "optimizer.markets.paths",
     "Plan": "plans.plan",
     "PricePaths": "optimizer.markets.paths",
-    "Replay": "runtime.replay",
-    "Result": "result",
-    "backtest": "backtesting",
-    "calibrate": "calibration",
-    "compute": "computing",
-    "connect": "runtime.on_dask.attached",
-    "explain": "explaining",
-    "optimize": "advice",
-    "run": "running",
+    "Replay": "runtime.autoscale.replay",
+    "Result": "api.result",
+    "backtest": "api.backtest",
+    "calibrate": "api.calibrate",
+    "compute": "api.compute",
+    "connect": "runtime.backends.dask.attached",
+    "explain": "api.explain",
+    "optimize": "api.optimize",
+    "run": "api.run",
 }
 
 # So that `from cumulon.linalg import matrix_power` works as it does for NumPy.

@@ -8,13 +8,13 @@ import click
 import numpy as np
 
 import cumulon as cm
-from cumulon.optimizer.backtesting import as_recorded, recorded_trial, replay_advice
-from cumulon.optimizer.deciding import make_study
-from cumulon.optimizer.machines import C1_MEDIUM
-from cumulon.optimizer.markets.paths import Floats
-from cumulon.optimizer.markets.tape import Tape
-from experiments.common import SHARED_DATA, experiment
-from experiments.paper import rsvd_chain
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
+from cumulon.optimizer.markets.recording import Recording
+from cumulon.optimizer.search.backtest import as_recorded, recorded_trial, replay_advice
+from cumulon.optimizer.search.recommend import make_study
+from cumulon.tiles.grid import Floats
+from experiments._support.common import SHARED_DATA, experiment
+from tests.support.paper import rsvd_chain
 
 SIGMA = 0.9
 PROGRAMS = {"short": 4, "long": 33}
@@ -69,7 +69,7 @@ def naive_cost(test: cm.Backtest, starts: Floats) -> float:
     any loss. A run that the history ends before is finished by the baseline."""
     advice = test.folds[0].advice
     history, baseline = test.source.evidence, advice.baseline
-    tape = Tape(history, test.source.terms.spot_price)  # type: ignore[arg-type]
+    tape = Recording(history, test.source.terms.spot_price)  # type: ignore[arg-type]
     has_all = np.floor(baseline.primary * tape.shares + 0.5) == baseline.primary
     is_up = has_all & (tape.prices <= advice.profile.on_demand_price)
     spells, costs = tape.spells_hours(is_up), []

@@ -3,9 +3,9 @@
 from typing import Any
 
 from cumulon.optimizer.markets.random_walk import EC2_2014
-from experiments.common import experiment
-from experiments.paper import advise, rsvd_chain, summary
+from experiments._support.common import experiment
 from experiments.rsvd_saving import with_network
+from tests.support.paper import advise, rsvd_chain, summary
 
 MULTIPLIES = 15
 

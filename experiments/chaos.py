@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
-from cumulon.plans.policy import IO_POLICIES
-from cumulon.runtime.simulator import Fault, Simulator
+from cumulon.plans.physical.store_policy import IO_POLICIES
+from experiments._support.common import experiment, processes_left
 from experiments.chaos_driver import EVENTS, damage_tile_files, plan_for, program
-from experiments.common import experiment, processes_left
+from tests.support.simulator import Fault, Simulator
 
 HANG_SECONDS = 150
 _COUNTED = "hits", "tiles_recomputed", "tasks_rerun", "tiles_saved"

@@ -16,12 +16,12 @@ import numpy as np
 import scipy.sparse
 
 import cumulon as cm
-from cumulon.optimizer.splitting import ClusterSize
-from cumulon.plans.layout import Layout, Split
-from cumulon.runtime.messages import Delivered, Event, Tick
-from cumulon.runtime.on_dask.session import DaskSession
-from cumulon.runtime.tile_files import TileFolder
-from cumulon.runtime.workdir_places import OWN_FOLDER, TILES_FOLDER
+from cumulon.plans.physical.layout import Layout, Split
+from cumulon.plans.resources import ClusterSize
+from cumulon.runtime.backends.dask.session import DaskSession
+from cumulon.runtime.durable.tile_folder import TileFolder
+from cumulon.runtime.durable.workdir_places import OWN_FOLDER, TILES_FOLDER
+from cumulon.runtime.protocol import Delivered, Event, Tick
 from cumulon.tiles.grid import Tiling
 
 HARMS = ("kill", "kill", "stop", "notice", "join", "damage", "kill driver")

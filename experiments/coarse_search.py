@@ -5,8 +5,8 @@ from multiprocessing import get_context
 from typing import Any
 
 import cumulon as cm
-from experiments.common import experiment
-from experiments.paper import advise, multiply_chain
+from experiments._support.common import experiment
+from tests.support.paper import advise, multiply_chain
 
 CASES = {"read_factor_1": (30_720, 1, 20), "own_splits": (12_288, None, 30)}
 """The size, the read factor and the most spot nodes. A full search takes 20 s for each count."""

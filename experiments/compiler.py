@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cumulon as cm
-from experiments.common import experiment
+from experiments._support.common import experiment
 
 Textbook = tuple[dict[str, cm.Matrix], float]
 """A program's outputs, and the flops of its best order. That is counted by hand, in the comment

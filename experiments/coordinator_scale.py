@@ -4,16 +4,17 @@ import time
 from typing import Any
 
 import cumulon as cm
-from cumulon.cli.demo import paper_rsvd_1
-from cumulon.optimizer.machines import C1_MEDIUM
-from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.plans.layout import Layout, Split
-from cumulon.runtime.coordinator import Coordinator
-from cumulon.runtime.messages import Command, Compute, Delivered, Finished, Survey
-from cumulon.runtime.orders import Orders
-from cumulon.runtime.simulator import Simulator
+from cumulon.cli.commands.demo import paper_rsvd_1
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
+from cumulon.plans.physical.layout import Layout, Split
+from cumulon.plans.resources import ClusterSize
+from cumulon.plans.time_model.splitter import Splitter
+from cumulon.runtime.protocol import Command, Compute, Delivered, Finished, ListTiles
+from cumulon.runtime.scheduler.config import CoordinatorConfig
+from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.grid import Tiling
-from experiments.common import experiment
+from experiments._support.common import experiment
+from tests.support.simulator import Simulator
 
 
 def _drive(program: cm.Program, size: ClusterSize, tile: int, hit_at: float) -> dict[str, Any]:
@@ -22,7 +23,10 @@ def _drive(program: cm.Program, size: ClusterSize, tile: int, hit_at: float) -> 
     layout = Layout(template, Tiling.fixed(template.lengths, tile), (split,) * len(template.jobs))
     cluster = Simulator(*size, C1_MEDIUM.slots, arithmetic=False)
     coordinator = Coordinator(
-        layout, cluster.nodes, lambda size: splitter.regroup(layout, size).layout, Orders()
+        layout,
+        cluster.nodes,
+        lambda size: splitter.regroup(layout, size).layout,
+        CoordinatorConfig(),
     )
     events = tasks = 0
     seconds = recovery_seconds = 0.0
@@ -32,7 +36,7 @@ def _drive(program: cm.Program, size: ClusterSize, tile: int, hit_at: float) -> 
         for command in commands:
             cluster.send(command)
             tasks += isinstance(command.work, Compute)
-            surveys |= {command.attempt} if isinstance(command.work, Survey) else set()
+            surveys |= {command.attempt} if isinstance(command.work, ListTiles) else set()
         if coordinator.progress >= hit_at:
             cluster.kill_transient_nodes()
         event = cluster.next_event()

@@ -6,13 +6,13 @@ from typing import Any
 import click
 import numpy as np
 
-from cumulon.optimizer.histories import read_history
-from cumulon.optimizer.markets.tape import Tape
-from cumulon.optimizer.provisioning.spells import spell_ages
+from cumulon.optimizer.markets.histories import read_history
+from cumulon.optimizer.markets.recording import Recording
+from cumulon.optimizer.policy.spells import spell_ages
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.grid import Mask
-from experiments.common import SHARED_DATA, hardware, report
-from experiments.deadline_game import PLAYERS, Game, omniscient, play
+from experiments._support.common import SHARED_DATA, hardware, report
+from tests.support.deadline_game import PLAYERS, Game, omniscient, play
 
 STEP_HOURS = 0.1
 STEPS_BETWEEN_STARTS = 40
@@ -20,7 +20,7 @@ QUICK_GAME = Game(work=96, deadline=120)
 
 
 def steps_up(trace: Path) -> Mask:
-    tape = Tape(read_history(trace))
+    tape = Recording(read_history(trace))
     edges = STEP_HOURS * np.arange(int(tape.end_hours / STEP_HOURS + 1e-9) + 1)
     # A tick that begins exactly where a step ends belongs to the next step.
     up: Mask = tape.between(edges[:-1] + 1e-9, edges[1:] - 1e-9)[2] > 0

@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib import ticker
 
 import cumulon as cm
-from cumulon.optimizer.recovery import uncovered
-from cumulon.plans.lineage import lineage
-from cumulon.reports.figures import BLUE, INK, ORANGE
+from cumulon.optimizer.model.recovery import uncovered
+from cumulon.plans.physical.lineage import lineage
+from cumulon.reports.charts.figures import BLUE, INK, ORANGE
 from cumulon.tiles.grid import Tiling, even_cuts
-from experiments.common import experiment
-from experiments.plotting import panels, save_plot
+from experiments._support.common import experiment
+from experiments._support.plotting import panels, save_plot
 
 TILES = 15
 PUBLISHED = {0.1: 0.8, 0.3: 1.0}

@@ -4,12 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.optimizer.syncs import Sync
-from cumulon.reports.figures import BLUE, INK, ORANGE
-from experiments.common import experiment
-from experiments.paper import OneCluster, cell_summary, multiply_chain
-from experiments.plotting import draw_cost_by_hit_time, finish_costs, name_syncs, panels, save_plot
+from cumulon.optimizer.model.syncs import Sync
+from cumulon.reports.charts.figures import BLUE, INK, ORANGE
+from experiments._support.common import experiment
+from experiments._support.plotting import (
+    draw_cost_by_hit_time,
+    finish_costs,
+    name_syncs,
+    panels,
+    save_plot,
+)
 from experiments.rsvd_saving import with_network
+from tests.support.paper import OneCluster, cell_summary, multiply_chain
 
 BID, TRANSIENT = 0.20, 10
 STRATEGIES = {(): INK, (Sync(1),): ORANGE, (Sync(3),): BLUE}

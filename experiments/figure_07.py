@@ -5,12 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Floats, PricePaths
-from cumulon.optimizer.recovery import make_timetable
-from cumulon.reports.figures import BLUE, INK, ORANGE
-from experiments.common import experiment
-from experiments.paper import OneCluster, cell_summary, multiply_chain
-from experiments.plotting import draw_cost_by_hit_time, finish_costs, name_syncs, panels, save_plot
+from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.optimizer.model.recovery import make_timetable
+from cumulon.reports.charts.figures import BLUE, INK, ORANGE
+from cumulon.tiles.grid import Floats
+from experiments._support.common import experiment
+from experiments._support.plotting import (
+    draw_cost_by_hit_time,
+    finish_costs,
+    name_syncs,
+    panels,
+    save_plot,
+)
+from tests.support.paper import OneCluster, cell_summary, multiply_chain
 
 BID, TRANSIENT = 0.20, 10
 PEAK_SHARES = (0.32, 0.80)

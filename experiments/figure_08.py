@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from cumulon.optimizer.machines import C1_MEDIUM
-from cumulon.reports.heatmaps import cost_heatmap, risk_heatmap
-from experiments.common import experiment
-from experiments.paper import (
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
+from cumulon.reports.charts.heatmaps import cost_heatmap, risk_heatmap
+from experiments._support.common import experiment
+from experiments._support.plotting import save_plot
+from tests.support.paper import (
     OneCluster,
     advise,
     cell_summary,
@@ -14,7 +15,6 @@ from experiments.paper import (
     nearest_cell,
     summary,
 )
-from experiments.plotting import save_plot
 
 
 @experiment

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
-from cumulon.optimizer.machines import C1_MEDIUM
-from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.optimizer.timing import build_workload
-from cumulon.plans.policy import IO_POLICIES, StorePolicy
-from cumulon.reports.figures import add_legend
-from experiments.common import experiment
-from experiments.paced import PACED_NODES, Case, dense, multiplies, small_gnmf
-from experiments.paper import K, corpus_gnmf, multiply_chain
-from experiments.plotting import panels, save_plot
-from experiments.timed_hits import scaled, total_seconds
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
+from cumulon.optimizer.model.timing import build_workload
+from cumulon.plans.physical.store_policy import IO_POLICIES, StorePolicy
+from cumulon.plans.resources import ClusterSize
+from cumulon.plans.time_model.splitter import Splitter
+from cumulon.reports.charts.figures import add_legend
+from experiments._support.common import experiment
+from experiments._support.paced import PACED_NODES, Case, dense, multiplies, small_gnmf
+from experiments._support.plotting import panels, save_plot
+from experiments._support.timed_hits import scaled, total_seconds
+from tests.support.paper import K, corpus_gnmf, multiply_chain
 
 RUNS = 3
 CASES = {

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from cumulon.reports.figures import BLUE, ORANGE
-from experiments.common import experiment
-from experiments.paced import Case, multiplies, paced_hits
-from experiments.plotting import panels, save_plot
-from experiments.timed_hits import HITS
+from cumulon.reports.charts.figures import BLUE, ORANGE
+from experiments._support.common import experiment
+from experiments._support.paced import Case, multiplies, paced_hits
+from experiments._support.plotting import panels, save_plot
+from experiments._support.timed_hits import HITS
 
 MM_5_5 = Case(lambda: multiplies(480, 5, (5, 5, 5)), (3,), 96, 64, 1200)
 

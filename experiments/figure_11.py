@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.colors import LogNorm
 
 import cumulon as cm
-from cumulon.reports.figures import INK, ORANGE, money_ticks
-from experiments.common import experiment
-from experiments.paper import advise, rsvd_chain
-from experiments.plotting import panels, save_plot
+from cumulon.reports.charts.figures import INK, ORANGE, money_ticks
+from experiments._support.common import experiment
+from experiments._support.plotting import panels, save_plot
+from tests.support.paper import advise, rsvd_chain
 
 
 def advice_by_jobs(quick: bool) -> dict[int, cm.Advice]:

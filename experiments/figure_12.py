@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from cumulon.optimizer.machines import C1_MEDIUM
-from cumulon.reports.figures import BLUE, ORANGE, money
-from experiments.common import experiment
-from experiments.paper import K, OneCluster, cell_summary, corpus_gnmf
-from experiments.plotting import draw_cost_by_hit_time, finish_costs, panels, save_plot
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
+from cumulon.reports.charts.figures import BLUE, ORANGE, money
+from experiments._support.common import experiment
+from experiments._support.plotting import draw_cost_by_hit_time, finish_costs, panels, save_plot
+from tests.support.paper import K, OneCluster, cell_summary, corpus_gnmf
 
 TRANSIENT = 10
 PUBLISHED_BASELINE_COST = 4.75

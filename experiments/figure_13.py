@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from cumulon.reports.heatmaps import cost_heatmap
-from experiments.common import experiment
-from experiments.paper import advise, cell_summary, nearest_cell, rsvd_chain, summary
-from experiments.plotting import save_plot
+from cumulon.reports.charts.heatmaps import cost_heatmap
+from experiments._support.common import experiment
+from experiments._support.plotting import save_plot
+from tests.support.paper import advise, cell_summary, nearest_cell, rsvd_chain, summary
 
 
 @experiment

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from matplotlib import ticker
 
-from cumulon.reports.figures import BLUE, INK, ORANGE, money, money_ticks
-from experiments.common import experiment
-from experiments.paper import OneCluster, advise, rsvd_chain, summary
-from experiments.plotting import panels, save_plot
-from experiments.tricky import draw_prices, tricky_costs
+from cumulon.reports.charts.figures import BLUE, INK, ORANGE, money, money_ticks
+from experiments._support.common import experiment
+from experiments._support.plotting import panels, save_plot
+from experiments._support.tricky import draw_prices, tricky_costs
+from tests.support.paper import OneCluster, advise, rsvd_chain, summary
 
 TRANSIENT = 60
 START_MINUTES = {0: ORANGE, 10: "#b2182b", 30: "#762a83"}

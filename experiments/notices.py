@@ -13,15 +13,15 @@ from unittest.mock import patch
 import numpy as np
 
 import cumulon as cm
-from cumulon.optimizer.machines import local_machine
-from cumulon.plans.layout import Layout, Split, Unrolled
-from cumulon.runtime import triage
-from cumulon.runtime.coordinator import Coordinator
-from cumulon.runtime.exposure import Existing, held_by
+from cumulon.optimizer.catalog.presets import local_machine
+from cumulon.plans.physical.layout import Layout, Split, Unrolled
+from cumulon.runtime.recovery import rescue_order
+from cumulon.runtime.recovery.loss_cost import Existing, held_by
+from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.grid import Tiling
-from cumulon.tiles.store import TileKey
-from experiments.common import experiment
-from experiments.metadata_mock import MetadataMock
+from cumulon.tiles.store.tile_store import TileKey
+from experiments._support.common import experiment
+from tests.support.metadata_mock import MetadataMock
 
 NODES = 1, 3
 TILE = 32
@@ -69,11 +69,11 @@ def in_random_order(seed: int) -> Iterator[None]:
     """Of the same deficient tiles."""
 
     def shuffled(run: Unrolled, safe: Existing, doomed: Existing, _: float) -> list[TileKey]:
-        risky = triage.at_risk(run, safe, doomed).items()
+        risky = rescue_order.at_risk(run, safe, doomed).items()
         keys = [TileKey(instance, *at) for instance, tiles in risky for at in tiles.tolist()]
         return random.Random(seed).sample(keys, len(keys))
 
-    with patch.object(triage, "best_to_save", shuffled):
+    with patch.object(rescue_order, "best_to_save", shuffled):
         yield
 
 
@@ -90,8 +90,8 @@ def after_job(job: int, action: Callable[[float], None]) -> Iterator[None]:
             nodes = self._dispatcher.nodes
             primaries = [address for address, node in nodes.items() if node.role == "primary"]
             held = held_by(self.inventory, primaries), held_by(self.inventory, nodes)
-            risky = triage.at_risk(self.unrolled, *held).items()
-            action(sum(len(at) * triage.tile_bytes_of(self.unrolled, m) for m, at in risky))
+            risky = rescue_order.at_risk(self.unrolled, *held).items()
+            action(sum(len(at) * rescue_order.tile_bytes_of(self.unrolled, m) for m, at in risky))
         return commands
 
     with patch.object(Coordinator, "handle", handle_and_look):

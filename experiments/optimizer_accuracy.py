@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
-from cumulon.optimizer.baselines import choose_baseline
-from cumulon.optimizer.clusters import Clusters
-from cumulon.optimizer.curve_study import CurveStudy
-from cumulon.optimizer.syncs import SyncPlaces
-from experiments.common import experiment
-from experiments.paper import OneCluster, advise, multiply_chain, rsvd_chain
+from cumulon.optimizer.model.syncs import SyncPlaces
+from cumulon.optimizer.search.baselines import choose_baseline
+from cumulon.optimizer.search.curve_study import CurveStudy
+from cumulon.optimizer.simulation.clusters import Clusters
+from experiments._support.common import experiment
+from tests.support.paper import OneCluster, advise, multiply_chain, rsvd_chain
 
 BATCH = 10_000
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
-from experiments.common import experiment, peak_resident_mib
+from experiments._support.common import experiment, peak_resident_mib
 
 COLUMNS = 1024
 

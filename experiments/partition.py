@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
-from cumulon.reports.progress import progress_to
-from experiments.common import experiment
-from experiments.plain_dask import PlainDask
+from cumulon.reports.text.progress import progress_to
+from experiments._support.common import experiment
+from tests.support.plain_dask import PlainDask
 
 WORKERS = "primary", "transient1", "transient2"
 ADDRESSES = {name: f"10.77.0.{n}" for n, name in enumerate(["scheduler", "driver", *WORKERS], 1)}

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.service.bins import Ticket
-from cumulon.service.config import TOP, Config
-from cumulon.service.duration_model import DurationModel
-from cumulon.service.estimates import START_SECONDS, Estimate, widths_up_to
-from cumulon.service.scheduler import Action, End, Grow, Scheduler, Shrink, Start
-from experiments import queue_day as day
-from experiments.common import experiment
-from experiments.queue_runs import prediction_errors
+from cumulon.service.scheduling.bins import Ticket
+from cumulon.service.scheduling.config import TOP, Config
+from cumulon.service.scheduling.duration_model import DurationModel
+from cumulon.service.scheduling.estimates import START_SECONDS, Estimate, widths_up_to
+from cumulon.service.scheduling.scheduler import Action, End, Grow, Scheduler, Shrink, Start
+from experiments._support import queue_day as day
+from experiments._support.common import experiment
+from experiments._support.queue_runs import prediction_errors
 
 CONFIG = Config.usual(max(day.BOOT_SECONDS), max_nodes=16, max_clusters=4)
 """The defaults for EC2."""
@@ -157,7 +157,7 @@ def one_day(jobs: list[day.DayJob], seed: int, config: Config = CONFIG) -> dict[
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Ten days of `experiments.queue_day`, each from an untrained model: the least, the median and
+    """Ten days of `queue_day`, each from an untrained model: the least, the median and
     the most of each figure. Then real jobs through a real queue on this computer.
     """
     figures: dict[str, Any] = {"kind": "simulated; the last rows are measured"}

@@ -21,12 +21,12 @@ from sqlalchemy import select
 import cumulon as cm
 from cumulon.cli.main import main as cumulon_main
 from cumulon.service import client as clients
-from cumulon.service.database import open_database
-from cumulon.service.engine import Engine
-from cumulon.service.hosts import Host
-from cumulon.service.records import Records
-from cumulon.service.tables import Attempt, Cluster, Job
-from experiments.common import experiment, processes_left
+from cumulon.service.execution.engine import Engine
+from cumulon.service.execution.hosts import Host
+from cumulon.service.storage.database import open_database
+from cumulon.service.storage.records import Records
+from cumulon.service.storage.tables import Attempt, Cluster, Job
+from experiments._support.common import experiment, processes_left
 
 STEPS = ["Engine.submit", "Host.launch", "Host.end"]
 STEPS += [f"Records.{step}" for step in ("add_cluster", "begin_attempt", "end_attempt", "recover")]

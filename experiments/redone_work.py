@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
-from cumulon.tiles.kernels import Multiplier
-from experiments.common import experiment
+from cumulon.tiles.kernels.products import Multiplier
+from experiments._support.common import experiment
 
 MULTIPLIES, KILLED_AT = 12, 0.7
 

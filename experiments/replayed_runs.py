@@ -11,10 +11,10 @@ import numpy as np
 from scipy.sparse import random_array
 
 import cumulon as cm
-from cumulon.optimizer.machines import C1_MEDIUM
-from experiments.common import SHARED_DATA, experiment
-from experiments.paced import small_gnmf
-from experiments.timed_hits import scaled
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
+from experiments._support.common import SHARED_DATA, experiment
+from experiments._support.paced import small_gnmf
+from experiments._support.timed_hits import scaled
 
 HISTORY = SHARED_DATA / "availability" / "aws_p3_32node_events.csv"
 NODES = 1, 6

@@ -7,11 +7,12 @@ from typing import Any
 from scipy.optimize import brentq
 
 import cumulon as cm
-from cumulon.optimizer.machines import C1_MEDIUM
-from cumulon.optimizer.splitting import ClusterSize, Splitter
-from cumulon.optimizer.timing import build_workload
-from experiments.common import experiment
-from experiments.paper import advise, rsvd_chain, summary
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
+from cumulon.optimizer.model.timing import build_workload
+from cumulon.plans.resources import ClusterSize
+from cumulon.plans.time_model.splitter import Splitter
+from experiments._support.common import experiment
+from tests.support.paper import advise, rsvd_chain, summary
 
 PAPER_BASELINE_COST = 5.09
 PRIMARY = 3

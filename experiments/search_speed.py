@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
-from cumulon.cli.demo import paper_rsvd_1
-from cumulon.optimizer.baselines import choose_baseline
-from cumulon.optimizer.clusters import Clusters
-from cumulon.optimizer.curve_study import CurveStudy
-from experiments.common import experiment, peak_resident_mib
-from experiments.paper import PAPER_TERMS, multiply_chain
-from experiments.plain_search import PlainCell
+from cumulon.cli.commands.demo import paper_rsvd_1
+from cumulon.optimizer.search.baselines import choose_baseline
+from cumulon.optimizer.search.curve_study import CurveStudy
+from cumulon.optimizer.simulation.clusters import Clusters
+from experiments._support.common import experiment, peak_resident_mib
+from tests.support.paper import PAPER_TERMS, multiply_chain
+from tests.support.plain_search import PlainCell
 
 
 def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:

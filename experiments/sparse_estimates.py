@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 import cumulon as cm
-from experiments.common import SHARED_DATA, experiment
+from experiments._support.common import SHARED_DATA, experiment
 
 MATRICES = SHARED_DATA / "matrices"
 REAL = {

@@ -9,7 +9,7 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, svds
 
 import cumulon as cm
-from experiments.common import experiment, peak_resident_mib
+from experiments._support.common import experiment, peak_resident_mib
 
 RANK = 16
 

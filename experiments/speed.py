@@ -17,8 +17,8 @@ from distributed import Client, wait
 from threadpoolctl import threadpool_limits
 
 import cumulon as cm
-from experiments.common import experiment
-from experiments.workloads import WORKLOADS, Workload
+from experiments._support.common import experiment
+from experiments._support.workloads import WORKLOADS, Workload
 
 DASK_PATIENCE_SECONDS = 15
 """dask.array gets no further run once it has used this much. One run is cut off at twice it."""

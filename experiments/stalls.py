@@ -14,9 +14,9 @@ import click
 import numpy as np
 
 import cumulon as cm
-from cumulon.runtime.bursts import BURST_LEVEL, BurstHistory
+from cumulon.runtime.recovery.bursts import BURST_LEVEL, BurstHistory
 from experiments import notices
-from experiments.common import SHARED_DATA, experiment
+from experiments._support.common import SHARED_DATA, experiment
 
 NODE = "node"
 TRACE_STEP_SECONDS = 300.0

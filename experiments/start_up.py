@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from experiments.common import experiment
+from experiments._support.common import experiment
 
 COMMANDS = {
     "import numpy": ["-c", "import numpy"],

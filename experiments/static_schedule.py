@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Floats
-from cumulon.service.static import SCHEDULES
-from cumulon.service.static.schedule import Placement
-from experiments.common import experiment
+from cumulon.service.scheduling.static import SCHEDULES
+from cumulon.service.scheduling.static.schedule import Placement
+from cumulon.tiles.grid import Floats
+from experiments._support.common import experiment
 
 TASKS = 1000
 FAST_SPEED = 1.5

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from cumulon.reports.figures import BLUE, INK, add_legend, money_ticks
-from experiments.common import experiment
+from cumulon.reports.charts.figures import BLUE, INK, add_legend, money_ticks
+from experiments._support.common import experiment
+from experiments._support.plotting import panels, save_plot
 from experiments.figure_11 import advice_by_jobs
-from experiments.plotting import panels, save_plot
 
 PUBLISHED_BID_CENTS = (30, 21, 6, 18, 16, 13, 13, 10, 11, 10, 9, 9, 10, 10, 9)
 PUBLISHED_NODES = (39, 58, 72, 81, 97, 81, 81, 90, 80, 84, 88, 90, 75, 75, 81)

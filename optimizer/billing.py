@@ -6,8 +6,9 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from cumulon.optimizer.durations import parse_hours
-from cumulon.optimizer.markets.paths import Floats, PricePaths
+from cumulon.optimizer.markets.paths import PricePaths
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
 ROUNDING = 1e-12

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from cumulon.plans.disks import Storage
-from cumulon.plans.layout import Layout, Split
-from cumulon.plans.machine import Machine
-from cumulon.plans.policy import USUAL_POLICY, StorePolicy
+from cumulon.plans.lowering.template import Template
+from cumulon.plans.physical.layout import Layout, Split
+from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.provisioning import Provisioning
-from cumulon.plans.template import Template
+from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
-from cumulon.tiles.files import PathLike, read_document, write_document
 from cumulon.tiles.grid import Cuts, Tiling
+from cumulon.tiles.io.files import PathLike, read_document, write_document
 
 FORMAT_VERSION = 2
 
@@ -130,7 +130,7 @@ class Plan:
         return {job: self.sync_every.get(job, 1) for job in self.syncs}
 
     def _repr_html_(self) -> str:
-        from cumulon.displaying import plan_html
+        from cumulon.api.display import plan_html
 
         return plan_html(self)
 

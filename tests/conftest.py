@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 import cumulon as cm
-from cumulon.cli.demo import paper_rsvd_1
+from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.cli.main import main
-from cumulon.language import tsqr
-from cumulon.plans import fusion
+from cumulon.language.semantics import tsqr
+from cumulon.plans.lowering import fusion
 from cumulon.plans.rewrites import counting, distributing, restricting
-from tests.support import ROOT
+from tests.support.helpers import ROOT
 
 
 def pytest_collection_finish():

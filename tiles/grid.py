@@ -14,6 +14,7 @@ Index = tuple[int, int]
 """A tile's row and column in its grid."""
 Tile = NDArray[Any]
 Region = tuple[slice, slice]
+Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Cuts = tuple[int, ...]
 """The boundaries along one axis, from 0 to its length. An empty axis has one empty tile."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._arguments import (
+from cumulon.algorithms._common.arguments import (
     amount,
     choice,
     count,
@@ -19,11 +19,11 @@ from cumulon.algorithms._arguments import (
     generator,
     shaped,
 )
-from cumulon.algorithms._centring import Centred, about
-from cumulon.algorithms._guards import finite, warned
+from cumulon.algorithms._common.centring import Centred, about
+from cumulon.algorithms._common.guards import finite, warned
+from cumulon.algorithms._common.matching import matched
 from cumulon.algorithms._kmeans_seeding import offsets, one_hot, plus_plus, random_rows
 from cumulon.algorithms._kmeans_settling import Clustering, settled, shift_limit
-from cumulon.algorithms._matching import matched
 from cumulon.language.functions import concat, where
 from cumulon.language.linalg import labelled
 from cumulon.language.loops import Iterated, iterate

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._arguments import new_seed
-from cumulon.algorithms._centring import EPSILON, Centred
+from cumulon.algorithms._common.arguments import new_seed
+from cumulon.algorithms._common.centring import EPSILON, Centred
 from cumulon.language.functions import where
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from cumulon.algorithms._centring import Centred
+from cumulon.algorithms._common.centring import Centred
+from cumulon.algorithms._common.operators import applied
 from cumulon.algorithms._kmeans_seeding import offsets, one_hot
-from cumulon.algorithms._operators import applied
 from cumulon.language.functions import where
 from cumulon.language.linalg import qr
 from cumulon.language.loops import Iterated, iterate

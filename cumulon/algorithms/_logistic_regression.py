@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._arguments import (
+from cumulon.algorithms._common.arguments import (
     amount,
     choice,
     count,
@@ -13,12 +13,12 @@ from cumulon.algorithms._arguments import (
     flag,
     vector,
 )
-from cumulon.algorithms._centring import EPSILON, about_mean, about_zero, squared_rounding
-from cumulon.algorithms._conjugate_gradients import conjugate_gradients
-from cumulon.algorithms._gram import gram_matrix, inverse_root
-from cumulon.algorithms._guards import finite, guarded
-from cumulon.algorithms._matching import matched
-from cumulon.algorithms._operators import squared_times
+from cumulon.algorithms._common.centring import EPSILON, about_mean, about_zero, squared_rounding
+from cumulon.algorithms._common.conjugate_gradients import conjugate_gradients
+from cumulon.algorithms._common.gram import gram_matrix, inverse_root
+from cumulon.algorithms._common.guards import finite, guarded
+from cumulon.algorithms._common.matching import matched
+from cumulon.algorithms._common.operators import squared_times
 from cumulon.language.functions import concat, diag, where
 from cumulon.language.linalg import labelled
 from cumulon.language.loops import iterate

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from cumulon.algorithms._arguments import (
+from cumulon.algorithms._common.arguments import (
     amount,
     choice,
     count,
@@ -10,16 +10,16 @@ from cumulon.algorithms._arguments import (
     expected_count,
     shaped,
 )
-from cumulon.algorithms._matching import matched
+from cumulon.algorithms._common.matching import matched
+from cumulon.algorithms._common.operators import applied
 from cumulon.algorithms._nmf_rounds import repeat
 from cumulon.algorithms._nmf_starts import Factors, first_factors, non_negative_total
-from cumulon.algorithms._operators import applied
 from cumulon.language.functions import where
 from cumulon.language.linalg import labelled
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.tsqr import BAND_ELEMENTS
 from cumulon.language.sources import eye
-from cumulon.language.tsqr import BAND_ELEMENTS
 from cumulon.language.ufuncs import maximum, sqrt, square
 from cumulon.plans.operators.fitting import CoordinateSweep
 from cumulon.tiles.errors import BadValueError

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cumulon.algorithms._arguments import choice, count, generator, new_seed, shaped
-from cumulon.algorithms._guards import guarded
+from cumulon.algorithms._common.arguments import choice, count, generator, new_seed, shaped
+from cumulon.algorithms._common.guards import guarded
 from cumulon.algorithms._rsvd import rsvd
 from cumulon.language.functions import where
 from cumulon.language.linalg import norm

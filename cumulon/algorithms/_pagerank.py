@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._arguments import amount, count, data_matrix, expected_count, vector
-from cumulon.algorithms._guards import guarded
+from cumulon.algorithms._common.arguments import amount, count, data_matrix, expected_count, vector
+from cumulon.algorithms._common.guards import guarded
 from cumulon.language.functions import concat, where
-from cumulon.language.labels import Labels, known, labels_of, match
 from cumulon.language.linalg import labelled
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.labels import Labels, known, labels_of, match
 from cumulon.language.sources import arange, full, zeros
 from cumulon.language.ufuncs import isfinite
 from cumulon.plans.operators.loops import MAX_ITERATIONS

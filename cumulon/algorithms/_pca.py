@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from cumulon.algorithms._arguments import choice, count, data_matrix
-from cumulon.algorithms._centring import about_mean
-from cumulon.algorithms._gram import axes, gram_matrix
+from cumulon.algorithms._common.arguments import choice, count, data_matrix
+from cumulon.algorithms._common.centring import about_mean
+from cumulon.algorithms._common.gram import axes, gram_matrix
+from cumulon.algorithms._common.subspace import Estimates, converged, graded_svd
 from cumulon.algorithms._rsvd import block_width, power_rounds, projected_svd, sketched_svd
-from cumulon.algorithms._subspace import Estimates, converged, graded_svd
 from cumulon.language.functions import where
 from cumulon.language.linalg import eigh, labelled, leading_signs
 from cumulon.language.matrix import Matrix, asarray

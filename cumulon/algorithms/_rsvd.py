@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cumulon.algorithms._arguments import count, data_matrix, flag, generator, new_seed
-from cumulon.algorithms._subspace import converged, estimates, graded_svd
+from cumulon.algorithms._common.arguments import count, data_matrix, flag, generator, new_seed
+from cumulon.algorithms._common.subspace import converged, estimates, graded_svd
 from cumulon.language.functions import where
 from cumulon.language.linalg import SVDResult, labelled, qr
 from cumulon.language.loops import iterate

@@ -6,24 +6,23 @@ from typing import Any
 
 import click
 
-from cumulon import running
+from cumulon.api import detached, run
+from cumulon.api.result import Result
 from cumulon.cli.options import ask
 from cumulon.cli.venues import Request
-from cumulon.cloud import detached
-from cumulon.cloud.ec2_cluster import PACKAGES
-from cumulon.cloud.fleet import Fleet
-from cumulon.cloud.fleet_cluster import FleetCluster
-from cumulon.cloud.order import make_order
-from cumulon.cloud.quote import quote
-from cumulon.cloud.settings import read_settings
-from cumulon.cloud.tagged import MAX_TAG_LENGTH
-from cumulon.optimizer.storage import storage_of
-from cumulon.reports.run_summaries import bill_summary
-from cumulon.reports.terminal import as_text
-from cumulon.result import Result
+from cumulon.cloud.aws.account.tagged import MAX_TAG_LENGTH
+from cumulon.cloud.aws.ec2_cluster import PACKAGES
+from cumulon.cloud.aws.fleet import Fleet
+from cumulon.cloud.aws.fleet_cluster import FleetCluster
+from cumulon.cloud.aws.launch_spec import make_launch_spec
+from cumulon.cloud.aws.quote import quote
+from cumulon.cloud.aws.settings import read_settings
+from cumulon.plans.time_model.storage import storage_of
+from cumulon.reports.text.run_summaries import bill_summary
+from cumulon.reports.text.terminal import as_text
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.extras import require_extra
-from cumulon.tiles.formats.locations import is_url
+from cumulon.tiles.io.locations import is_url
 
 
 def run_on_ec2(
@@ -36,7 +35,7 @@ def run_on_ec2(
         packed = detached.pack(request.program)
     # The disks are for today's data, which a plan may have known only by a placeholder.
     plan = request.plan and replace(request.plan, storage=None)
-    order = make_order(settings, plan, request.primary, request.transient, bid=bid)
+    order = make_launch_spec(settings, plan, request.primary, request.transient, bid=bid)
     storage = storage_of(request.layout(order.size, order.machine))
     order = replace(order, commanded_at=request.commanded_at, storage=storage)
     click.echo(as_text(quote(order)), err=True)
@@ -50,7 +49,7 @@ def run_on_ec2(
                 detached.detach(cluster, packed, options)
                 return {"run": fleet.run, "region": order.region, "log": fleet.log_url}
             try:
-                result = running.run(request.program, cluster, **options)
+                result = run.run(request.program, cluster, **options)
             finally:
                 click.echo("Clearing up, which takes EC2 about a minute.", err=True)
     except BaseException:

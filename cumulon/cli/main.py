@@ -8,15 +8,15 @@ from typing import NoReturn
 
 import click
 
-from cumulon.cli.backtest import backtest
-from cumulon.cli.calibrate import calibrate
-from cumulon.cli.cloud import cloud
-from cumulon.cli.demo import demo
-from cumulon.cli.explain import explain
-from cumulon.cli.market import market
-from cumulon.cli.plan import plan
-from cumulon.cli.queue import queue
-from cumulon.cli.run import run
+from cumulon.cli.commands.backtest import backtest
+from cumulon.cli.commands.calibrate import calibrate
+from cumulon.cli.commands.cloud import cloud
+from cumulon.cli.commands.demo import demo
+from cumulon.cli.commands.explain import explain
+from cumulon.cli.commands.market import market
+from cumulon.cli.commands.plan import plan
+from cumulon.cli.commands.queue import queue
+from cumulon.cli.commands.run import run
 from cumulon.tiles.errors import CumulonError, RunError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

@@ -119,7 +119,7 @@ def planning_options(required: bool) -> Decorator:
         listing_option(
             "--machine",
             "{}, a profile file, or names in --catalog: a,b,c5.*",
-            "optimizer.machines:PRESETS",
+            "optimizer.catalog.presets:PRESETS",
         ),
         listing_option(
             "--market",
@@ -148,7 +148,7 @@ def planning_options(required: bool) -> Decorator:
         click.option(
             "--thorough", is_flag=True, default=None, help="Try every bid and node count."
         ),
-        listing_option("--io-policy", "{}.", "plans.policy:IO_POLICIES"),
+        listing_option("--io-policy", "{}.", "plans.physical.store_policy:IO_POLICIES"),
         click.option(
             "--storage-primaries", is_flag=True, default=None, help="Primary nodes only store."
         ),

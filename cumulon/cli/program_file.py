@@ -14,7 +14,7 @@ import click
 
 from cumulon.language.program import Program
 from cumulon.tiles.errors import BadValueError, CumulonError
-from cumulon.tiles.files import reading
+from cumulon.tiles.io.files import reading
 
 _MODULE = "__cumulon_program__"
 _PARSERS: dict[str, Callable[[str], Any]] = {

@@ -10,18 +10,17 @@ from typing import Any, NamedTuple
 
 import click
 
-from cumulon import running
+from cumulon.api import run as running
+from cumulon.api.result import Result
 from cumulon.cli.options import given
-from cumulon.cloud.settings import EC2, provider_of
+from cumulon.cloud.aws.settings import EC2, provider_of
 from cumulon.language.program import Program, compile_for
-from cumulon.optimizer.splitting import ClusterSize
-from cumulon.optimizer.storage import require_room
-from cumulon.plans.layout import Layout
-from cumulon.plans.machine import Machine
+from cumulon.plans.physical.layout import Layout
 from cumulon.plans.plan import Plan
-from cumulon.result import Result
+from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.plans.time_model.storage import require_room
 from cumulon.runtime import host, preparation
-from cumulon.runtime.manifest import Manifest
+from cumulon.runtime.durable.manifest import Manifest
 from cumulon.tiles.errors import BadValueError, warn
 
 PROVIDERS = {EC2: "cumulon.cli.ec2_venue:run_on_ec2"}
@@ -62,14 +61,14 @@ def run_here(request: Request, memory_limit: str | None, notices: dict[str, Any]
     machine = host.node_machine(size, memory_limit=memory_limit)
     request.require_fit(size, machine, host.primary_store_bytes(size, machine))
 
-    from cumulon.runtime.on_dask.local_cluster import LocalCluster
+    from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 
     with LocalCluster(*size, memory_limit=memory_limit, **notices) as cluster:
         return running.run(request.program, cluster, **request.options)
 
 
 def run_attached(request: Request, address: str, flags: dict[str, Any]) -> Result:
-    from cumulon.runtime.on_dask.attached import connect
+    from cumulon.runtime.backends.dask.attached import connect
 
     counts = given({"primary": request.primary, "transient": request.transient})
     with connect(address, **counts, **flags) as cluster:

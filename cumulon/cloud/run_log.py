@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from cumulon.tiles.errors import FileError, MissingFileError, RunError
-from cumulon.tiles.formats.locations import Location, locate
-from cumulon.tiles.formats.remote_folder import RemoteFolder
+from cumulon.tiles.io.locations import Location, locate
+from cumulon.tiles.io.remote_folder import RemoteFolder
 
 LOOK_SECONDS = 3.0
 DONE, FAILED = "The run is done.\n", "The run has failed.\n"

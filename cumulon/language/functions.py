@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from cumulon.language.labels import AxisLabels, joined, match
 from cumulon.language.matrix import Matrix, aligned, apply, asarray, multiply, reduce_matrix
 from cumulon.language.origins import user_line
-from cumulon.language.reducing import Axes, reduced_axes
+from cumulon.language.semantics.labels import AxisLabels, joined, match
+from cumulon.language.semantics.reductions import Axes, reduced_axes
 from cumulon.language.sources import MAX_LENGTH, eye, zeros
 from cumulon.plans.operators.selections import diagonal, stack
 from cumulon.plans.operators.tilewise import transpose

@@ -12,8 +12,8 @@ from cumulon.language.graph_values import DTYPES, decode, encode
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
 from cumulon.language.sources import MAX_LENGTH
-from cumulon.plans.graph import Node, Operator, all_nodes
-from cumulon.plans.leaves import Input, Loading
+from cumulon.plans.ir.expression import Expression, Operator, all_expressions
+from cumulon.plans.ir.leaves import Input, Loading
 from cumulon.plans.operators.products import Power
 from cumulon.plans.operators.registry import OPERATORS, is_well_formed
 from cumulon.plans.operators.selections import Take
@@ -53,7 +53,7 @@ class _Graph(msgspec.Struct, forbid_unknown_fields=True):
 def to_graph(program: Program) -> dict[str, Any]:
     """A loaded matrix travels as its path, and any other input as its values."""
     roots = [matrix.node for matrix in program.outputs.values()]
-    numbers = {node: number for number, node in enumerate(all_nodes(roots))}
+    numbers = {node: number for number, node in enumerate(all_expressions(roots))}
     nodes = [
         _Node(*_described(n), [numbers[m] for m in n.inputs], n.shape, n.dtype.name, n.origin)
         for n in numbers
@@ -76,7 +76,7 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
             f"the graph has {len(graph.nodes):,} operations, and the limit is {MAX_OPERATIONS:,}. "
             "A loop by cm.iterate counts only once"
         )
-    nodes: list[Node] = []
+    nodes: list[Expression] = []
     for entry in graph.nodes:
         try:
             nodes.append(_built(entry, nodes, load))
@@ -101,7 +101,7 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
     return Program(rewrite=graph.rewrite, **outputs)
 
 
-def _described(node: Node) -> tuple[str, dict[str, Any]]:
+def _described(node: Expression) -> tuple[str, dict[str, Any]]:
     op = node.op
     if isinstance(op, Input) and op.loading:
         if op.loading.has_credentials:
@@ -121,7 +121,9 @@ def _described(node: Node) -> tuple[str, dict[str, Any]]:
     return type(op).__name__, {name: encode(value) for name, value in values.items()}
 
 
-def _built(entry: _Node, earlier: list[Node], load: Callable[[Loading], Matrix]) -> Node:
+def _built(
+    entry: _Node, earlier: list[Expression], load: Callable[[Loading], Matrix]
+) -> Expression:
     if not all(0 <= number < len(earlier) for number in entry.inputs):
         raise ValueError("an operand is not an earlier node")
     if entry.dtype not in DTYPES or not all(0 <= length <= MAX_LENGTH for length in entry.shape):
@@ -138,10 +140,10 @@ def _built(entry: _Node, earlier: list[Node], load: Callable[[Loading], Matrix])
     op = _operator(OPERATORS[entry.op], {k: decode(v) for k, v in entry.values.items()})
     if not is_well_formed(op, inputs, (entry.shape, dtype)):
         raise ValueError("its values, operands, shape and dtype do not agree, or are past a limit")
-    return Node(op, inputs, entry.shape, dtype, origin)
+    return Expression(op, inputs, entry.shape, dtype, origin)
 
 
-def _input(entry: _Node, load: Callable[[Loading], Matrix]) -> Node:
+def _input(entry: _Node, load: Callable[[Loading], Matrix]) -> Expression:
     if entry.op == _FILE:
         loading = msgspec.convert(entry.values, Loading)
         options = {name: decode(value) for name, value in loading.options.items()}

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulon.language.functions import concat, where
-from cumulon.language.labels import AxisLabels
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.reducing import Axes, reduced_axes
+from cumulon.language.semantics.labels import AxisLabels
+from cumulon.language.semantics.reductions import Axes, reduced_axes
+from cumulon.language.semantics.tsqr import Tsqr
 from cumulon.language.sources import arange, eye, zeros
-from cumulon.language.tsqr import Tsqr
 from cumulon.language.ufuncs import sqrt, square
-from cumulon.plans.graph import Node
+from cumulon.plans.ir.expression import Expression
 from cumulon.plans.operators import factorizations
 from cumulon.plans.operators.products import Power
 from cumulon.tiles.errors import BadTypeError, BadValueError, LinAlgError, real_number, whole_number
@@ -48,7 +48,7 @@ def matrix_power(a: Any, n: int) -> Matrix:
     if exponent == 1:
         return matrix
     matrix, _ = aligned(matrix, 1, matrix.labels[0])
-    node = Node(Power(exponent), (matrix.node,), matrix.node.shape, matrix.dtype, origin)
+    node = Expression(Power(exponent), (matrix.node,), matrix.node.shape, matrix.dtype, origin)
     return Matrix(node, matrix.shape, matrix.labels)
 
 
@@ -197,10 +197,10 @@ def leading_signs(columns: Matrix) -> Matrix:
 def _on_primary(op: factorizations.Banded, shape: tuple[int, ...], *operands: Matrix) -> Matrix:
     rows, columns = shape
     nodes = tuple(operand.node for operand in operands)
-    return _matrix(Node(op, nodes, (rows, columns), _real_dtype(*operands), user_line()))
+    return _matrix(Expression(op, nodes, (rows, columns), _real_dtype(*operands), user_line()))
 
 
-def _matrix(node: Node) -> Matrix:
+def _matrix(node: Expression) -> Matrix:
     return Matrix(node, node.shape)
 
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from cumulon.language.matrix import Matrix
-from cumulon.plans.leaves import Input, Loading
-from cumulon.tiles.files import PathLike
+from cumulon.plans.ir.leaves import Input, Loading
 from cumulon.tiles.formats import open_matrix
-from cumulon.tiles.formats.locations import is_url, locate
 from cumulon.tiles.formats.options import Columns, Options
 from cumulon.tiles.formats.watched import WatchedSource
-from cumulon.tiles.formats.writing.output_folder import finish_killed_commits
+from cumulon.tiles.io.files import PathLike
+from cumulon.tiles.io.locations import is_url, locate
+from cumulon.tiles.outputs.output_folder import finish_killed_commits
 from cumulon.tiles.sources import ArraySource
 
 _MAX_WARNINGS = 5

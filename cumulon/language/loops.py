@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.language.labels import AxisLabels, Pending, known
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.labels import AxisLabels, Pending, known
+from cumulon.language.semantics.views import OPEN_LOOPS
 from cumulon.language.sources import full
-from cumulon.language.views import OPEN_LOOPS
-from cumulon.plans.graph import LoopId, Node, Scope, transform
+from cumulon.plans.ir.expression import Expression, LoopId, Scope, transform
 from cumulon.plans.operators.loops import Loop, LoopResult, Variable
 from cumulon.tiles.errors import BadTypeError, BadValueError, whole_number
 
@@ -64,10 +64,10 @@ def iterate(
     body = [matrix.node for matrix in (*old, *new)] + [_verdict(v, origin) for v in verdicts]
     body, slots = _with_settled_densities(body, len(old)), len(old)
     operands = (*body[:slots], *(matrix.node for matrix in initial), *body[slots:])
-    loop = Node(Loop(loops, slots, max_iter), operands, (1, 1), np.dtype(bool), origin)
+    loop = Expression(Loop(loops, slots, max_iter), operands, (1, 1), np.dtype(bool), origin)
     *final, n_iter, converged = (
         Matrix(
-            Node(LoopResult(slot), (loop,), like.node.shape, like.dtype, origin),
+            Expression(LoopResult(slot), (loop,), like.node.shape, like.dtype, origin),
             like.shape,
             [known(labels) for labels in like.labels],
         )
@@ -126,7 +126,7 @@ def _checked(returned: Any, initial: list[Matrix], origin: str) -> list[Matrix]:
     return new
 
 
-def _verdict(value: Any, origin: str) -> Node:
+def _verdict(value: Any, origin: str) -> Expression:
     verdict = asarray(value)
     if verdict.shape or verdict.dtype.kind != "b":
         raise BadTypeError(
@@ -136,7 +136,7 @@ def _verdict(value: Any, origin: str) -> Node:
     return verdict.node
 
 
-def _with_settled_densities(body: list[Node], slots: int) -> list[Node]:
+def _with_settled_densities(body: list[Expression], slots: int) -> list[Expression]:
     """`body` starts with the variables and what follows them. A state stays sparse only if the step
     keeps it so, and one matrix turning dense may take another along."""
     for turn in range(slots + DENSITY_ROUNDS):

@@ -7,15 +7,22 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cumulon.language.arrays import copy_of
-from cumulon.language.indexing import reshape, select
-from cumulon.language.labels import AxisLabels, is_pandas, known, labels_of, match, pandas_labels
 from cumulon.language.origins import is_in_pandas_product, user_line
-from cumulon.language.reducing import Axes, reduce_axes, reduced_axes
-from cumulon.language.views import View
-from cumulon.plans.estimates import estimated_density
-from cumulon.plans.graph import Node
-from cumulon.plans.leaves import Input, Leaf
+from cumulon.language.semantics.arrays import copy_of
+from cumulon.language.semantics.indexing import reshape, select
+from cumulon.language.semantics.labels import (
+    AxisLabels,
+    is_pandas,
+    known,
+    labels_of,
+    match,
+    pandas_labels,
+)
+from cumulon.language.semantics.reductions import Axes, reduce_axes, reduced_axes
+from cumulon.language.semantics.views import View
+from cumulon.plans.ir.expression import Expression
+from cumulon.plans.ir.leaves import Input, Leaf
+from cumulon.plans.lowering.estimates import estimated_density
 from cumulon.plans.operators.products import MatMul, matmul
 from cumulon.plans.operators.tilewise import Ufunc, cast, sparse_if_diagonal, transpose
 from cumulon.tiles.errors import BadTypeError, BadValueError, from_numpy, real_number
@@ -72,7 +79,7 @@ class Matrix:
     __pandas_priority__ = 5000
 
     def __init__(
-        self, node: Node | View, shape: tuple[int, ...], labels: Sequence[AxisLabels] = ()
+        self, node: Expression | View, shape: tuple[int, ...], labels: Sequence[AxisLabels] = ()
     ) -> None:
         """Not for users, who start from `load`, `asarray` and the other sources."""
         self._view = node if isinstance(node, View) else View(node)
@@ -83,7 +90,7 @@ class Matrix:
 
     @classmethod
     def from_leaf(cls, leaf: Leaf, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Matrix":
-        matrix = cls(Node(leaf, (), as_matrix(shape), dtype, user_line()), shape)
+        matrix = cls(Expression(leaf, (), as_matrix(shape), dtype, user_line()), shape)
         matrix._is_scalar = False
         if isinstance(leaf, Input):
             both = leaf.row_labels, leaf.column_labels
@@ -92,7 +99,7 @@ class Matrix:
         return matrix
 
     @property
-    def node(self) -> Node:
+    def node(self) -> Expression:
         return self._view.node
 
     @property
@@ -262,18 +269,18 @@ class Matrix:
 
     def compute(self, cluster: "Cluster | None" = None, tile: int | None = None) -> Any:
         """Run on `cluster`, or inside this process, and return a NumPy or SciPy array."""
-        from cumulon.computing import compute
+        from cumulon.api.compute import compute
 
         return compute(self, cluster=cluster, tile=tile)[0]
 
     def persist(self, cluster: "Cluster", tile: int | None = None) -> "Matrix":
         """Compute the matrix and keep it on the cluster's primary store until `unpersist`."""
-        from cumulon.persisting import persist
+        from cumulon.api.persist import persist
 
         return persist(self, cluster, tile)
 
     def unpersist(self) -> None:
-        from cumulon.persisting import unpersist
+        from cumulon.api.persist import unpersist
 
         unpersist(self)
 
@@ -313,7 +320,7 @@ class Matrix:
         return apply(ufunc.__name__, operands)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        from cumulon.computing import compute_if_small
+        from cumulon.api.compute import compute_if_small
 
         rows = known(self.labels[0]) if self.labels else None
         if rows and not rows.are_row_numbers and is_in_pandas_product():
@@ -339,7 +346,7 @@ class Matrix:
         return f"cumulon.Matrix(shape={self.shape}, dtype={self.dtype}{sparse})"
 
     def _repr_html_(self) -> str:
-        from cumulon.displaying import describe_matrix
+        from cumulon.api.display import describe_matrix
 
         return describe_matrix(self)
 

@@ -8,11 +8,11 @@ from typing import Any, Never
 
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
-from cumulon.plans.graph import Node, all_nodes
-from cumulon.plans.leaves import Input
-from cumulon.plans.lowering import compile_graph
+from cumulon.plans.ir.expression import Expression, all_expressions
+from cumulon.plans.ir.leaves import Input
+from cumulon.plans.lowering.compiler import compile_graph
+from cumulon.plans.lowering.template import Template
 from cumulon.plans.plan import Plan
-from cumulon.plans.template import Template
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.sources import InputSource
 
@@ -57,8 +57,8 @@ class Program:
         each = ([leaf.loading.path] if leaf.loading else leaf.made_from for leaf in self._inputs())
         return list(dict.fromkeys(path for paths in each for path in paths))
 
-    def _nodes(self) -> list[Node]:
-        return list(all_nodes([matrix.node for matrix in self.outputs.values()]))
+    def _nodes(self) -> list[Expression]:
+        return list(all_expressions([matrix.node for matrix in self.outputs.values()]))
 
     def _inputs(self) -> list[Input]:
         return [node.op for node in self._nodes() if isinstance(node.op, Input)]
@@ -68,7 +68,7 @@ class Program:
         return f"cumulon.Program({outputs})"
 
     def _repr_html_(self) -> str:
-        from cumulon.displaying import program_html
+        from cumulon.api.display import program_html
 
         return program_html(self.template)
 

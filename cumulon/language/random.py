@@ -6,9 +6,9 @@ import numpy as np
 
 from cumulon.language.matrix import Matrix
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.views import OPEN_LOOPS
 from cumulon.language.sources import ShapeLike, as_shape
-from cumulon.language.views import OPEN_LOOPS
-from cumulon.plans.leaves import Random
+from cumulon.plans.ir.leaves import Random
 from cumulon.plans.operators.loops import RandomInLoop
 from cumulon.tiles.errors import real_number, whole_number
 

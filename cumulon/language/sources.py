@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from cumulon.language.matrix import Matrix, as_dtype
 from cumulon.language.origins import user_line
-from cumulon.plans.leaves import Arange, Eye, Full, Input
+from cumulon.plans.ir.leaves import Arange, Eye, Full, Input
 from cumulon.tiles.errors import (
     BadTypeError,
     BadValueError,
@@ -18,7 +18,7 @@ from cumulon.tiles.errors import (
     real_number,
     whole_number,
 )
-from cumulon.tiles.integers import require_fit
+from cumulon.tiles.kernels.integers import require_fit
 from cumulon.tiles.sources import check_supported
 
 ShapeLike = int | Iterable[int]

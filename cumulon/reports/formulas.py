@@ -6,9 +6,9 @@ from typing import Any
 
 import sympy
 
-from cumulon.plans.graph import Sized
-from cumulon.plans.jobs import Job, Size, Work
-from cumulon.plans.template import Template
+from cumulon.plans.ir.expression import Sized
+from cumulon.plans.lowering.jobs import Job, Size, Work
+from cumulon.plans.lowering.template import Template
 
 _Terms = tuple[tuple[Work, float], ...]
 _LETTERS = "mnkpqr"

@@ -2,8 +2,8 @@
 
 import csv
 
-from cumulon.optimizer.recommendation import Recommendation
-from cumulon.tiles.files import PathLike, replacing
+from cumulon.optimizer.search.recommendation import Recommendation
+from cumulon.tiles.io.files import PathLike, replacing
 
 COLUMNS = ("primary", "transient", "bid", "syncs", "expected_cost", "p_within_budget", "feasible")
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from cumulon.plans.jobs import Gathered, Job, Pipeline, Read
-from cumulon.plans.layout import Layout
-from cumulon.plans.leaves import Generated
-from cumulon.plans.template import LoopEnd, Template
+from cumulon.plans.ir.leaves import Generated
+from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read
+from cumulon.plans.lowering.template import LoopEnd, Template
+from cumulon.plans.physical.layout import Layout
 from cumulon.reports.formulas import Formulas
 from cumulon.tiles.units import format_bytes, format_count, format_flops, format_shape
 

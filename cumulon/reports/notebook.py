@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from cumulon.optimizer.recommendation import Recommendation
-from cumulon.plans.layout import Layout
+from cumulon.optimizer.search.recommendation import Recommendation
+from cumulon.plans.lowering.template import Template
+from cumulon.plans.physical.layout import Layout
 from cumulon.plans.plan import Plan
-from cumulon.plans.template import Template
 from cumulon.reports import wording
 from cumulon.reports.html import html_template
 from cumulon.reports.job_list import job_formula
@@ -71,8 +71,8 @@ def plan_html(plan: Plan) -> str:
 
 
 def advice_html(advice: Recommendation) -> str:
-    from cumulon.reports import heatmaps, plots
-    from cumulon.reports.figures import data_url
+    from cumulon.reports.charts import heatmaps, plots
+    from cumulon.reports.charts.figures import data_url
 
     layout: Layout = advice.workload.layout
     figures = {"Expected cost by bid and nodes": heatmaps.cost_heatmap(advice)}

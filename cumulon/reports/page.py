@@ -1,9 +1,10 @@
 """report.html: one file, with its pictures inside it and no script."""
 
-from cumulon.optimizer.recommendation import Recommendation
-from cumulon.optimizer.sensitivity import WhatIf
-from cumulon.reports import heatmaps, plots, wording
-from cumulon.reports.figures import data_url
+from cumulon.optimizer.search.recommendation import Recommendation
+from cumulon.optimizer.search.sensitivity import WhatIf
+from cumulon.reports import wording
+from cumulon.reports.charts import heatmaps, plots
+from cumulon.reports.charts.figures import data_url
 from cumulon.reports.html import html_template
 from cumulon.reports.job_list import (
     JOB_COLUMNS,
@@ -12,7 +13,7 @@ from cumulon.reports.job_list import (
     describe_loop,
     job_cells,
 )
-from cumulon.tiles.files import PathLike, replacing
+from cumulon.tiles.io.files import PathLike, replacing
 from cumulon.tiles.units import format_hours
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from cumulon.optimizer.markets.paths import Traits
-from cumulon.optimizer.recommendation import Recommendation
-from cumulon.optimizer.sensitivity import WhatIf
+from cumulon.optimizer.search.recommendation import Recommendation
+from cumulon.optimizer.search.sensitivity import WhatIf
 from cumulon.plans.disks import USUAL_DISK_GB
-from cumulon.plans.machine import Machine
-from cumulon.plans.policy import USUAL_POLICY
+from cumulon.plans.physical.store_policy import USUAL_POLICY
+from cumulon.plans.resources import Machine
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 MAX_LISTED_SYNCS = 16

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from cumulon.optimizer.splitting import ClusterSize
-from cumulon.plans.machine import Machine
-from cumulon.runtime.messages import ClusterNode, Command, Delivered, Event
+from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.runtime.protocol import ClusterNode, Command, Delivered, Event
 from cumulon.tiles.sparse import AnyTile
-from cumulon.tiles.store import TileKey
+from cumulon.tiles.store.tile_store import TileKey
 
 
 class Session(Protocol):

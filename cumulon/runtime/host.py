@@ -7,9 +7,8 @@ import tempfile
 
 import psutil
 
-from cumulon.optimizer.machines import local_machine
-from cumulon.optimizer.splitting import ClusterSize
-from cumulon.plans.machine import Machine
+from cumulon.optimizer.catalog.presets import local_machine
+from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 
 MAX_THREADS = 1024

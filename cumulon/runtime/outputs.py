@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.plans.graph import fill
-from cumulon.plans.layout import Layout
-from cumulon.plans.run_history import RunHistory
-from cumulon.plans.template import StoredMatrix, Template
+from cumulon.plans.ir.expression import fill
+from cumulon.plans.lowering.template import StoredMatrix, Template
+from cumulon.plans.physical.layout import Layout
+from cumulon.plans.physical.run_history import RunHistory
 from cumulon.runtime import host
-from cumulon.runtime.messages import Delivered
-from cumulon.tiles.canvas import Canvas
+from cumulon.runtime.protocol import Delivered
+from cumulon.tiles.block_builder import BlockBuilder
 from cumulon.tiles.errors import TooLargeError
-from cumulon.tiles.files import writing
 from cumulon.tiles.formats.writing import Sink, make_sink
-from cumulon.tiles.formats.writing.output_folder import OutputFolder
 from cumulon.tiles.grid import Tile
+from cumulon.tiles.io.files import writing
+from cumulon.tiles.outputs.output_folder import OutputFolder
 from cumulon.tiles.sparse import INDEX_BYTES, AnyTile, as_dense
 from cumulon.tiles.units import format_bytes, format_shape
 
@@ -86,7 +86,7 @@ class Outputs:
         arrays: dict[str, Any] = dict(self._dense)
         for name, strips in self._strips.items():
             stored = _stored(self._layout.template, name)
-            canvas = Canvas(stored.shape, stored.dtype, sparse=True)
+            canvas = BlockBuilder(stored.shape, stored.dtype, sparse=True)
             while strips:
                 (top, left), strip = strips.popitem()
                 canvas.put(slice(top, None), slice(left, None), strip)

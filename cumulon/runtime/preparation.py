@@ -1,16 +1,16 @@
 """Settles a run's layout, and refuses what cannot run, before any work."""
 
-from cumulon.optimizer.splitting import ClusterSize, Splitter, TimedLayout
-from cumulon.optimizer.tilings import candidate_tilings, for_any_job
-from cumulon.plans.machine import Machine
+from cumulon.plans.lowering.template import Template
+from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
+from cumulon.plans.physical.tilings import candidate_tilings, for_any_job
 from cumulon.plans.plan import Plan
-from cumulon.plans.policy import USUAL_POLICY, StorePolicy
-from cumulon.plans.template import Template
+from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.plans.time_model.splitter import Splitter, TimedLayout
+from cumulon.runtime.autoscale.replay import Replay
 from cumulon.runtime.persisted import Persisted
-from cumulon.runtime.replay import Replay
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
-from cumulon.tiles.files import PathLike
 from cumulon.tiles.grid import Cuts, Tiling
+from cumulon.tiles.io.files import PathLike
 
 
 def find_plan(plan: Plan | PathLike | None) -> Plan | None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cumulon.tiles.merging import Merge
-from cumulon.tiles.store import TileKey
+from cumulon.tiles.kernels.merge import Merge
+from cumulon.tiles.store.tile_store import TileKey
 
 NOBODY = -1
 

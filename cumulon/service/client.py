@@ -17,7 +17,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from cumulon.language.graph_json import to_graph
 from cumulon.language.program import Program
 from cumulon.tiles.errors import BadValueError, RunError, TooLargeError
-from cumulon.tiles.formats.locations import is_url
+from cumulon.tiles.io.locations import is_url
 from cumulon.tiles.units import format_bytes
 
 MAX_SUBMISSION_BYTES = 16 * 2**20

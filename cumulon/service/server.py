@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import uvicorn
 
-from cumulon.service.allowance import Allowance
-from cumulon.service.api import make_app
 from cumulon.service.client import is_loopback
-from cumulon.service.config import Config
-from cumulon.service.data_folder import TOKEN, WORK
-from cumulon.service.database import open_database
-from cumulon.service.engine import Engine
-from cumulon.service.intake import Intake
-from cumulon.service.records import Records
-from cumulon.service.runner import Runner
-from cumulon.service.sources import Source
-from cumulon.service.users import add_first_user
+from cumulon.service.execution.allowed_paths import AllowedPaths
+from cumulon.service.execution.cluster_sources import Source
+from cumulon.service.execution.engine import Engine
+from cumulon.service.execution.intake import Intake
+from cumulon.service.execution.runner import Runner
+from cumulon.service.scheduling.config import Config
+from cumulon.service.storage.data_folder import TOKEN, WORK
+from cumulon.service.storage.database import open_database
+from cumulon.service.storage.records import Records
+from cumulon.service.storage.users import add_first_user
+from cumulon.service.web.routes import make_app
 from cumulon.tiles.errors import BadValueError, RunError
 
 CLOSING_SECONDS = 5
@@ -49,7 +49,7 @@ def serving(
     tls_key: Path | None = None,
 ) -> Iterator[Serving]:
     tls = _tls_settings(host, tls_cert, tls_key)
-    intake = Intake(Allowance(allowed, data), source, config.max_nodes)
+    intake = Intake(AllowedPaths(allowed, data), source, config.max_nodes)
     with open_database(data, database, serves=True) as sessions, _listener(host, port) as listener:
         is_new, records = add_first_user(sessions, data / TOKEN), Records(sessions)
         engine = Engine(records, source, config, Runner(intake, records, data.resolve() / WORK))

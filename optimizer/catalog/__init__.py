@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cumulon.optimizer.catalog import type_names
 from cumulon.optimizer.catalog.table import Record, Table
 from cumulon.tiles.errors import BadTypeError, BadValueError
-from cumulon.tiles.files import PathLike, as_path, reading
+from cumulon.tiles.io.files import PathLike, as_path, reading
 from cumulon.tiles.units import format_count
 
 SUSTAINED_NETWORK_FRACTION = 0.1

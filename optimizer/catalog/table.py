@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cumulon.optimizer.headers import squeezed
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.files import read_text
+from cumulon.tiles.io.files import read_text
 
 MAX_CATALOG_BYTES = 16 * 2**20
 _HEAD_CHARS = 2**15

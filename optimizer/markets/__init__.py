@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cumulon.optimizer.durations import Duration, optional_hours
-from cumulon.optimizer.histories import read_market_file
-from cumulon.optimizer.histories.evidence import Advisory, History, Lifetimes
-from cumulon.optimizer.histories.saved import MarketTerms, SavedModel
 from cumulon.optimizer.markets.cyclic import CyclicMarket
 from cumulon.optimizer.markets.fitted import FittedMarket
+from cumulon.optimizer.markets.histories import read_market_file
+from cumulon.optimizer.markets.histories.evidence import Advisory, History, Lifetimes
+from cumulon.optimizer.markets.histories.saved import MarketTerms, SavedModel
 from cumulon.optimizer.markets.paths import Market
 from cumulon.optimizer.markets.random_walk import EC2_2014
 from cumulon.optimizer.markets.reclaims import (
@@ -20,9 +20,9 @@ from cumulon.optimizer.markets.reclaims import (
     advised_survival,
 )
 from cumulon.optimizer.markets.survival import Survival
-from cumulon.plans.machine import Machine
+from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.files import PathLike, as_path
+from cumulon.tiles.io.files import PathLike, as_path
 from cumulon.tiles.units import format_dollars
 
 PRESETS: dict[str, Market] = {"ec2-2014": EC2_2014}

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from cumulon.optimizer.histories.evidence import History
 from cumulon.optimizer.markets.fitted import HALF_LIVES, FittedMarket
-from cumulon.optimizer.markets.paths import Floats, PricePaths
+from cumulon.optimizer.markets.histories.evidence import History
+from cumulon.optimizer.markets.paths import PricePaths
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import HOURS_PER_DAY, format_hours
 
 CYCLE_DAYS = {"daily": 1, "weekly": 7}

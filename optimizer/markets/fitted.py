@@ -9,9 +9,10 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from cumulon.optimizer.histories.evidence import History
-from cumulon.optimizer.markets.paths import Floats, PricePaths
-from cumulon.optimizer.markets.recorded import TapeMarket, withdraw
+from cumulon.optimizer.markets.histories.evidence import History
+from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.optimizer.markets.recorded import RecordingMarket, withdraw
+from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 MOMENTS = 20_000
@@ -37,7 +38,7 @@ NO_RECLAIMS = (
 )
 
 
-class FittedMarket(TapeMarket):
+class FittedMarket(RecordingMarket):
     def __init__(
         self,
         history: History,

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from cumulon.tiles.grid import Floats
 
 Indices = NDArray[np.intp]
 

@@ -6,7 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Floats, PricePaths
+from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.tiles.grid import Floats
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.histories.evidence import Advisory
 from cumulon.optimizer.markets.fitted import NO_RECLAIMS
-from cumulon.optimizer.markets.paths import Floats, Market, Overlay, PricePaths, Traits
+from cumulon.optimizer.markets.histories.evidence import Advisory
+from cumulon.optimizer.markets.paths import Market, Overlay, PricePaths, Traits
 from cumulon.optimizer.markets.survival import Survival
+from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import HOURS_PER_MONTH, format_hours
 
 GROUPS = 4

@@ -5,17 +5,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from cumulon.optimizer.histories.evidence import History
-from cumulon.optimizer.markets.paths import Floats, PricePaths
-from cumulon.optimizer.markets.tape import Tape
+from cumulon.optimizer.markets.histories.evidence import History
+from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.optimizer.markets.recording import Recording
+from cumulon.tiles.grid import Floats
 
 Cue = Callable[[float, float], tuple[Floats, Floats | float]]
 """For a stretch of the future: where each trace is on the tape, and a factor for its prices."""
 
 
-class TapeMarket:
+class RecordingMarket:
     def __init__(self, history: History, spot_price: float | None, boot_hours: float) -> None:
-        self.history, self.tape = history, Tape(history, spot_price)
+        self.history, self.tape = history, Recording(history, spot_price)
         self.instance_type, self.zone, self.boot_hours = (
             history.instance_type,
             history.zone,
@@ -52,7 +53,7 @@ def withdraw(paths: PricePaths, starts_hours: Floats, stops_hours: Floats) -> Pr
     return paths
 
 
-class RecordedMarket(TapeMarket):
+class RecordedMarket(RecordingMarket):
     """What really followed each of some times. Past the history's end there are no spot nodes."""
 
     description = "A history, replayed as it was."

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.optimizer.histories.evidence import Advisory, Evidence, History, Lifetimes
-from cumulon.optimizer.markets.paths import Floats
+from cumulon.optimizer.markets.histories.evidence import Advisory, Evidence, History, Lifetimes
 from cumulon.optimizer.markets.reclaims import advised_survival
+from cumulon.optimizer.markets.recording import Recording
 from cumulon.optimizer.markets.survival import kaplan_meier, spells_as_lifetimes
-from cumulon.optimizer.markets.tape import Tape
+from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import HOURS_PER_MONTH, format_count, format_dollars
 
 SHOWN_QUANTILES = 0.5, 0.9, 0.99
@@ -32,7 +32,7 @@ def summarise(evidence: Evidence) -> dict[str, Any]:
 
 
 def _of_history(history: History) -> dict[str, Any]:
-    tape = Tape(history)
+    tape = Recording(history)
     facts: dict[str, Any] = {
         "hours": history.end_hours,
         "records": history.records or len(history.hours),
@@ -61,7 +61,7 @@ def survival_curves(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
         return {"A node": (ages, np.exp(-advised_survival(evidence).rate_per_hour * ages))}
     if isinstance(evidence, Lifetimes):
         return {"A node": kaplan_meier(evidence)}
-    tape = Tape(evidence)
+    tape = Recording(evidence)
     if not tape.has_capacity:
         bids = map(tape.price_quantile, SHOWN_QUANTILES)
         held = {f"At a bid of {format_dollars(bid)}": tape.prices <= bid for bid in bids}

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cumulon.optimizer.histories.evidence import Lifetimes
-from cumulon.optimizer.markets.paths import Floats
-from cumulon.optimizer.markets.tape import Tape
-from cumulon.tiles.grid import Mask
+from cumulon.optimizer.markets.histories.evidence import Lifetimes
+from cumulon.optimizer.markets.recording import Recording
+from cumulon.tiles.grid import Floats, Mask
 
 CERTAIN = 1e3
 """A cumulative hazard that no node survives."""
@@ -67,7 +66,7 @@ def kaplan_meier(lifetimes: Lifetimes) -> tuple[Floats, Floats]:
     return np.append(0, curve.quantiles), np.append(1, curve.probabilities)
 
 
-def spells_as_lifetimes(tape: Tape, is_up: Mask) -> Lifetimes | None:
+def spells_as_lifetimes(tape: Recording, is_up: Mask) -> Lifetimes | None:
     """`is_up` is by record. The last spell has not ended."""
     starts, stops = tape.spells_hours(is_up).T
     if not (stops > starts).any():

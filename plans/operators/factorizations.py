@@ -12,11 +12,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cumulon.plans.graph import Form, Node, Sized
+from cumulon.plans.ir.expression import Expression, Form, Sized
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term, Tiled
-from cumulon.tiles.canvas import assemble
+from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.grid import Index, Region, Tile, axis_overlaps, even_cuts
-from cumulon.tiles.solving import least_squares, solve
+from cumulon.tiles.kernels.solvers import least_squares, solve
 
 SIGN_TOLERANCE = 1e-4
 """Entries this close to a vector's largest count as tied, so that rounding cannot flip its sign."""
@@ -34,7 +34,7 @@ class Banded(Gather, ABC):
     @abstractmethod
     def apply(self, *arrays: Tile) -> Tile: ...
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         """LAPACK checks the shapes, when it runs."""
         return 1 <= self.bands <= max(inputs[0].shape[0], 1)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cumulon.plans.graph import Form, Node, Sized
+from cumulon.plans.ir.expression import Expression, Form, Sized
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Access, Axis, Tiled
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
@@ -18,7 +18,7 @@ class Shift(TileWise):
 
     operand_counts = (2,)
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         return result == inputs[0].form == self.of(inputs, "").form
 
     def apply(
@@ -27,7 +27,7 @@ class Shift(TileWise):
         shifted: Tile = np.subtract(arrays[0], arrays[1], out=spare)
         return shifted
 
-    def zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
+    def zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
         return ((0,),) if operands[0].is_sparse else ()
 
     def describe(self, operands: Sequence[str]) -> str:

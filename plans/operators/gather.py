@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.plans.graph import Operator, Sized
-from cumulon.tiles.canvas import Canvas
-from cumulon.tiles.exact_sums import ExactSum
+from cumulon.plans.ir.expression import Operator, Sized
+from cumulon.tiles.block_builder import BlockBuilder
 from cumulon.tiles.grid import Grid, Index, Mask, even_cuts, region_shape
-from cumulon.tiles.kernels import Total
+from cumulon.tiles.kernels.exact_sums import ExactSum
+from cumulon.tiles.kernels.products import Total
 from cumulon.tiles.memory_limit import hold
 from cumulon.tiles.sparse import AnyTile
 
@@ -64,9 +64,9 @@ class Frame(NamedTuple):
             total = total.astype(self.result.dtype, copy=False)
         return hold(total.T.copy() if flipped else total)
 
-    def canvases(self, wanted: Sequence[Index]) -> dict[Index, Canvas]:
+    def canvases(self, wanted: Sequence[Index]) -> dict[Index, BlockBuilder]:
         grid, dtype, sparse = self.result
-        return {at: Canvas(region_shape(grid.region(*at)), dtype, sparse) for at in wanted}
+        return {at: BlockBuilder(region_shape(grid.region(*at)), dtype, sparse) for at in wanted}
 
 
 class Term(NamedTuple):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.plans.graph import Sized
+from cumulon.plans.ir.expression import Sized
 from cumulon.plans.operators.factorizations import Banded, leading_signs
 from cumulon.tiles.grid import Tile
 

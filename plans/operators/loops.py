@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.plans.graph import ONE_OR_MORE, Form, Node, Operator, Scope
-from cumulon.plans.leaves import Leaf, Random
+from cumulon.plans.ir.expression import ONE_OR_MORE, Expression, Form, Operator, Scope
+from cumulon.plans.ir.leaves import Leaf, Random
 
 MAX_ITERATIONS, MAX_LOOP_DEPTH = 1_000_000, 8
 """In an untrusted graph."""
@@ -24,7 +24,7 @@ class Variable(Leaf):
     slot: int
     assumed_density: float | None
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         is_density = 0 <= (self.assumed_density or 0) <= 1
         return _is_within_limits(self.loops) and self.slot >= 0 and is_density
 
@@ -34,10 +34,10 @@ class Variable(Leaf):
     def recipe(self) -> str:
         return self.signature()
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         return self.assumed_density
 
-    def scope(self, node: Node) -> Scope:
+    def scope(self, node: Expression) -> Scope:
         return self.loops
 
 
@@ -47,10 +47,10 @@ class RandomInLoop(Random):
 
     loops: Scope
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         return super().admits(inputs, result) and _is_within_limits(self.loops)
 
-    def scope(self, node: Node) -> Scope:
+    def scope(self, node: Expression) -> Scope:
         return self.loops
 
     def drawn(self, iterations: Sequence[int]) -> Random:
@@ -61,10 +61,10 @@ class RandomInLoop(Random):
 
 
 class LoopOperands(NamedTuple):
-    variables: tuple[Node, ...]
-    initial: tuple[Node, ...]
-    following: tuple[Node, ...]
-    verdicts: tuple[Node, ...]
+    variables: tuple[Expression, ...]
+    initial: tuple[Expression, ...]
+    following: tuple[Expression, ...]
+    verdicts: tuple[Expression, ...]
     """One, or none for a loop that always runs to its limit."""
 
 
@@ -77,7 +77,7 @@ class Loop(Operator):
     max_iter: int
     operand_counts = ONE_OR_MORE
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         loops, slots = self.loops, self.slots
         if not (_is_within_limits(loops) and 0 <= 3 * slots <= len(inputs)):
             return False
@@ -93,10 +93,10 @@ class Loop(Operator):
     def recipe(self) -> str:
         return f"loop {self.max_iter} {self.loops[-1].expected_iter}"
 
-    def scope(self, node: Node) -> Scope:
+    def scope(self, node: Expression) -> Scope:
         return self.loops[:-1]
 
-    def operands(self, node: Node) -> LoopOperands:
+    def operands(self, node: Expression) -> LoopOperands:
         inputs, n = node.inputs, self.slots
         return LoopOperands(inputs[:n], inputs[n : 2 * n], inputs[2 * n : 3 * n], inputs[3 * n :])
 
@@ -116,7 +116,7 @@ class LoopResult(Operator):
 
     slot: int
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         (loop,) = inputs
         if not isinstance(loop.op, Loop):
             return False
@@ -126,7 +126,7 @@ class LoopResult(Operator):
     def signature(self) -> str:
         return f"result {self.slot}"
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         (loop,) = node.inputs
         assert isinstance(loop.op, Loop)
         return loop.inputs[self.slot].density if self.slot < loop.op.slots else None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.plans.graph import Form, Node, Operator, Sized, entries, fill
+from cumulon.plans.ir.expression import Expression, Form, Operator, Sized, entries, fill
 from cumulon.plans.operators.gather import (
     Access,
     Axis,
@@ -19,7 +19,12 @@ from cumulon.plans.operators.gather import (
 )
 from cumulon.plans.operators.tilewise import Transpose
 from cumulon.tiles.grid import Index
-from cumulon.tiles.kernels import Multiplier, NanKeepingMultiplier, Total, add_masked_product
+from cumulon.tiles.kernels.products import (
+    Multiplier,
+    NanKeepingMultiplier,
+    Total,
+    add_masked_product,
+)
 from cumulon.tiles.sparse import AnyTile
 
 MAX_EXPONENT = 10_000
@@ -48,14 +53,14 @@ class MatMul(Product):
     """Groups of rows, columns and inner tiles, if the user has fixed them."""
     operand_counts = (2,)
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         (rows, inner), (height, columns) = (node.shape for node in inputs)
         return inner == height and result[0] == (rows, columns) and min(self.split or [1]) > 0
 
     def signature(self) -> str:
         return f"matmul {self.split}" if self.split else "matmul"
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         left, right = node.inputs
         return product_density(left.density, right.density, left.shape[1])
 
@@ -119,7 +124,7 @@ class Gram(Product):
     def working_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return self.written.working_dtype(dtype)
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         (operand,) = node.inputs
         return product_density(operand.density, operand.density, operand.shape[0])
 
@@ -152,7 +157,7 @@ class Gram(Product):
 class MaskedProduct(Product):
     """Of (mask, left, right): the product of two dense matrices, at a sparse mask's entries."""
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         return node.inputs[0].density
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
@@ -185,14 +190,14 @@ class Power(Operator):
 
     exponent: int
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         rows, columns = inputs[0].shape
         return rows == columns and result == inputs[0].form and 2 <= self.exponent <= MAX_EXPONENT
 
     def signature(self) -> str:
         return f"matrix_power {self.exponent}"
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         density = base = node.inputs[0].density
         for bit in bin(self.exponent)[3:]:
             density = product_density(density, density, node.shape[0])
@@ -202,23 +207,23 @@ class Power(Operator):
 
 
 def matmul(
-    left: Node,
-    right: Node,
+    left: Expression,
+    right: Expression,
     origin: str,
     dtype: np.dtype[Any] | None = None,
     op: MatMul = MatMul(),
-) -> Node:
+) -> Expression:
     if dtype is None:
         dtype = np.result_type(left.dtype, right.dtype)
-    return Node(op, (left, right), (left.shape[0], right.shape[1]), dtype, origin)
+    return Expression(op, (left, right), (left.shape[0], right.shape[1]), dtype, origin)
 
 
-def is_free_product(node: Node) -> bool:
+def is_free_product(node: Expression) -> bool:
     """A product that rewrites may take apart: its user has not fixed its split."""
     return isinstance(node.op, MatMul) and node.op.split is None
 
 
-def is_symmetric_product(node: Node) -> bool:
+def is_symmetric_product(node: Expression) -> bool:
     return is_free_product(node) and any(
         isinstance(one.op, Transpose) and one.inputs[0] == other
         for one, other in (node.inputs, node.inputs[::-1])

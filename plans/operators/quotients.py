@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cumulon.plans.graph import Node
+from cumulon.plans.ir.expression import Expression
 from cumulon.plans.operators.gather import Fed, Frame, Term
 from cumulon.plans.operators.products import MaskedProduct
 from cumulon.plans.operators.tilewise import AtEntries, TileWise, ZeroSets
-from cumulon.tiles.elementwise import STRIP_ELEMENTS
 from cumulon.tiles.grid import Index, Tile
+from cumulon.tiles.kernels.elementwise import STRIP_ELEMENTS
 from cumulon.tiles.memory_limit import hold
 from cumulon.tiles.sparse import AnyTile, as_dense, from_entries, is_sparse
 
@@ -102,8 +102,8 @@ class AtEntriesOrNan(AtEntries):
         np.copyto(values, np.nan, where=(arrays[0] == 0) & np.isnan(arrays[-1]))
         return values
 
-    def zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
+    def zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
         return ((0, len(operands) - 1),)
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         return node.inputs[0].density

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.plans.graph import Form, Node, Sized, entries
+from cumulon.plans.ir.expression import Expression, Form, Sized, entries
 from cumulon.plans.operators.gather import (
     Access,
     Axis,
@@ -17,8 +17,8 @@ from cumulon.plans.operators.gather import (
     double_if_real,
 )
 from cumulon.tiles.grid import Index, Tile
-from cumulon.tiles.kernels import Total
-from cumulon.tiles.reducing import fold_columns, locate_extremes
+from cumulon.tiles.kernels.products import Total
+from cumulon.tiles.kernels.reductions import fold_columns, locate_extremes
 
 REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -37,7 +37,7 @@ REDUCTIONS: dict[str, np.ufunc] = {
 class Reduction(Contraction):
     name: str
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         is_known = self.name in REDUCTIONS and self == _reduction(self.name)
         return is_known and result[0] == (1, inputs[0].shape[1])
 
@@ -97,9 +97,9 @@ def _reduction(name: str) -> Reduction:
     return Locate(name) if name.startswith("arg") else Fold(name)
 
 
-def reduce(name: str, node: Node, dtype: np.dtype[Any], origin: str) -> Node:
-    return Node(_reduction(name), (node,), (1, node.shape[1]), dtype, origin)
+def reduce(name: str, node: Expression, dtype: np.dtype[Any], origin: str) -> Expression:
+    return Expression(_reduction(name), (node,), (1, node.shape[1]), dtype, origin)
 
 
-def is_sum(node: Node) -> bool:
+def is_sum(node: Expression) -> bool:
     return isinstance(node.op, Fold) and node.op.name == "sum"

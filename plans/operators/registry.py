@@ -1,7 +1,7 @@
 """The operators that a graph from another process may name: all that the language builds."""
 
-from cumulon.plans.graph import Form, Node, Operator
-from cumulon.plans.leaves import Arange, Eye, Full, Random
+from cumulon.plans.ir.expression import Expression, Form, Operator
+from cumulon.plans.ir.leaves import Arange, Eye, Full, Random
 from cumulon.plans.operators.factorizations import (
     BandQ,
     BandR,
@@ -43,7 +43,7 @@ OPERATORS: dict[str, type[Operator]] = {
 """Stored graphs hold these classes' names and fields, so neither may change."""
 
 
-def is_well_formed(op: Operator, inputs: tuple[Node, ...], result: Form) -> bool:
+def is_well_formed(op: Operator, inputs: tuple[Expression, ...], result: Form) -> bool:
     # A loop has no value, so only its results may read it.
     reads_loop = any(isinstance(node.op, Loop) for node in inputs)
     if len(inputs) not in op.operand_counts or reads_loop != isinstance(op, LoopResult):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.plans.graph import ONE_OR_MORE, Form, Node, Sized, entries
+from cumulon.plans.ir.expression import ONE_OR_MORE, Expression, Form, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term
 from cumulon.tiles.grid import Index, Tile, axis_overlaps
 from cumulon.tiles.sparse import AnyTile, rows_of
@@ -60,12 +60,12 @@ class Take(Selection):
             return cls(f"{rows.start}:{stop}" + f":{rows.step}" * (rows.step != 1), rows)
         return cls(hashlib.blake2b(rows.tobytes(), digest_size=16).hexdigest(), rows)
 
-    def of(self, node: Node, origin: str) -> Node:
+    def of(self, node: Expression, origin: str) -> Expression:
         if isinstance(self.rows, range) and self.rows == range(node.shape[0]):
             return node
-        return Node(self, (node,), (len(self.rows), node.shape[1]), node.dtype, origin)
+        return Expression(self, (node,), (len(self.rows), node.shape[1]), node.dtype, origin)
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         (length, columns), rows = inputs[0].shape, self.rows
         ends = (*rows[:1], *rows[-1:]) if isinstance(rows, range) else rows
         is_inside = all(0 <= row < length for row in ends)
@@ -75,7 +75,7 @@ class Take(Selection):
     def is_slice(self) -> bool:
         return isinstance(self.rows, range)
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         return node.inputs[0].density
 
     def accesses(self, operands: Sequence[Sized]) -> list[Access]:
@@ -108,13 +108,13 @@ class Stack(Selection):
     """Where each operand starts, and the end."""
     operand_counts = ONE_OR_MORE
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         (rows, columns), _ = result
         heights, widths = zip(*(node.shape for node in inputs), strict=True)
         is_tight = self.offsets == (0, *accumulate(heights)) and rows == self.offsets[-1]
         return is_tight and set(widths) == {columns}
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         if not any(operand.is_sparse for operand in node.inputs):
             return None
         return sum(map(entries, node.inputs)) / max(node.shape[0] * node.shape[1], 1)
@@ -135,7 +135,7 @@ class Stack(Selection):
 class Diagonal(Gather):
     """Of a square matrix, as a row."""
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         rows, columns = inputs[0].shape
         return rows == columns and result == ((1, columns), inputs[0].dtype)
 
@@ -152,11 +152,11 @@ class Diagonal(Gather):
         return f"diag({operands[0]})"
 
 
-def stack(nodes: Sequence[Node], origin: str) -> Node:
+def stack(nodes: Sequence[Expression], origin: str) -> Expression:
     offsets = (0, *accumulate(node.shape[0] for node in nodes))
     dtype = np.result_type(*{node.dtype for node in nodes})
-    return Node(Stack(offsets), tuple(nodes), (offsets[-1], nodes[0].shape[1]), dtype, origin)
+    return Expression(Stack(offsets), tuple(nodes), (offsets[-1], nodes[0].shape[1]), dtype, origin)
 
 
-def diagonal(node: Node, origin: str) -> Node:
-    return Node(Diagonal(), (node,), (1, node.shape[1]), node.dtype, origin)
+def diagonal(node: Expression, origin: str) -> Expression:
+    return Expression(Diagonal(), (node,), (1, node.shape[1]), node.dtype, origin)

@@ -9,11 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.plans.graph import ONE_OR_MORE, Form, Node, Operator, Sized, entries, fill
-from cumulon.plans.leaves import Eye, Scalar
-from cumulon.tiles.elementwise import apply_sparse
+from cumulon.plans.ir.expression import (
+    ONE_OR_MORE,
+    Expression,
+    Form,
+    Operator,
+    Sized,
+    entries,
+    fill,
+)
+from cumulon.plans.ir.leaves import Eye, Scalar
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.integers import can_fail, require_fit, require_true_result
+from cumulon.tiles.kernels.elementwise import apply_sparse
+from cumulon.tiles.kernels.integers import can_fail, require_fit, require_true_result
 from cumulon.tiles.sparse import AnyTile, as_dense, can_be_sparse
 
 Constant = Scalar | np.generic
@@ -53,14 +61,14 @@ class TileWise(Operator, ABC):
     @abstractmethod
     def describe(self, operands: Sequence[str]) -> str: ...
 
-    def of(self, operands: Sequence[Node], origin: str) -> Node:
+    def of(self, operands: Sequence[Expression], origin: str) -> Expression:
         rows, columns = np.broadcast_shapes(*(node.shape for node in operands))
         # The kernel, run on no data, gives NumPy's own dtype and NumPy's own complaints.
         with np.errstate(all="ignore"):
             dtype = self.apply([np.empty((0, 0), node.dtype) for node in operands]).dtype
-        return Node(self, tuple(operands), (rows, columns), dtype, origin)
+        return Expression(self, tuple(operands), (rows, columns), dtype, origin)
 
-    def zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
+    def zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
         if all(node.is_sparse for node in operands):
             with np.errstate(all="ignore"), suppress(ValueError, OverflowError):
                 if self.apply([np.zeros(1, node.dtype) for node in operands])[0] == 0:
@@ -72,7 +80,7 @@ class TileWise(Operator, ABC):
     ) -> AnyTile:
         return apply_sparse(lambda arrays: self.apply(arrays, sparse), tiles, zero_sets)
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         # Upper bounds: operands often share their pattern, so independence would promise too much.
         sums = (
             min(1.0, sum(map(fill, {node.inputs[at] for at in group})))
@@ -93,7 +101,7 @@ class Ufunc(TileWise):
     constants: tuple[Constant | None, ...]
     operand_counts = ONE_OR_MORE
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         if not all(isinstance(value, int | float | np.generic | None) for value in self.constants):
             return False
         operands = sum(value is None for value in self.constants)
@@ -121,7 +129,7 @@ class Ufunc(TileWise):
                 np.copyto(result, 0, where=absent and array == 0)
         return result
 
-    def zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
+    def zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
         sparse = [at for at, node in enumerate(operands) if node.is_sparse]
         if not sparse:
             return ()
@@ -139,7 +147,7 @@ class Ufunc(TileWise):
                 found.append(group)
         return tuple(found)
 
-    def exact_zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
+    def exact_zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
         """Those that hold whatever the other operands are: 0 / 0 is NaN."""
         return () if self._divides_by_matrix() else self.zero_sets(operands)
 
@@ -170,7 +178,7 @@ class Ufunc(TileWise):
 class Cast(TileWise):
     dtype_name: str
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         shape, dtype = result
         return (shape, dtype.name) == (inputs[0].shape, self.dtype_name)
 
@@ -205,7 +213,7 @@ class AtEntries(TileWise):
             values[is_entry] = entries
         return np.where(arrays[0] != 0, values, values.dtype.type(0))
 
-    def zero_sets(self, operands: Sequence[Node]) -> ZeroSets:
+    def zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
         return ((0,),)
 
     def describe(self, operands: Sequence[str]) -> str:
@@ -216,13 +224,13 @@ class AtEntries(TileWise):
 class Transpose(Operator):
     """Never run: lowering folds it into the reads below it."""
 
-    def admits(self, inputs: Sequence[Node], result: Form) -> bool:
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         return result == (inputs[0].shape[::-1], inputs[0].dtype)
 
-    def density(self, node: Node) -> float | None:
+    def density(self, node: Expression) -> float | None:
         return node.inputs[0].density
 
-    def rebuilt(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+    def rebuilt(self, node: Expression, inputs: tuple[Expression, ...]) -> Expression:
         return transpose(inputs[0])
 
 
@@ -234,26 +242,26 @@ def _argument_count(name: str) -> int | None:
     return {"where": 3, "clip": 3}.get(name)
 
 
-def transpose(node: Node) -> Node:
+def transpose(node: Expression) -> Expression:
     if isinstance(node.op, Transpose):
         return node.inputs[0]
-    return Node(Transpose(), (node,), (node.shape[1], node.shape[0]), node.dtype, node.origin)
+    return Expression(Transpose(), (node,), (node.shape[1], node.shape[0]), node.dtype, node.origin)
 
 
-def untransposed(node: Node) -> Node:
+def untransposed(node: Expression) -> Expression:
     return node.inputs[0] if isinstance(node.op, Transpose) else node
 
 
-def cast(node: Node, dtype: np.dtype[Any], origin: str) -> Node:
+def cast(node: Expression, dtype: np.dtype[Any], origin: str) -> Expression:
     return node if node.dtype == dtype else Cast(dtype.name).of([node], origin)
 
 
-def ufunc(name: str, arguments: Sequence[Node | Constant], origin: str) -> Node:
-    constants = tuple(None if isinstance(value, Node) else value for value in arguments)
-    return Ufunc(name, constants).of([a for a in arguments if isinstance(a, Node)], origin)
+def ufunc(name: str, arguments: Sequence[Expression | Constant], origin: str) -> Expression:
+    constants = tuple(None if isinstance(value, Expression) else value for value in arguments)
+    return Ufunc(name, constants).of([a for a in arguments if isinstance(a, Expression)], origin)
 
 
-def sparse_if_diagonal(node: Node, depth: int = 0) -> Node:
+def sparse_if_diagonal(node: Expression, depth: int = 0) -> Expression:
     """A multiple of `eye`, or a `diag(v)`, as a sparse matrix; anything else as it is."""
     if isinstance(node.op, Eye) and can_be_sparse(node.dtype):
         return dataclasses.replace(node, op=Eye(node.op.diagonal, sparse=True))

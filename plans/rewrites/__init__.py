@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cumulon.plans.graph import Node
+from cumulon.plans.ir.expression import Expression
 from cumulon.plans.rewrites.common import Rewritten
 from cumulon.plans.rewrites.counting import count_absent_entries
 from cumulon.plans.rewrites.distributing import distribute_products
@@ -12,7 +12,7 @@ from cumulon.plans.rewrites.sharing import halve_symmetric_products, share_trans
 from cumulon.plans.rewrites.traces import cut_diagonal_chains
 
 
-def rewrite(written: Sequence[Node]) -> Rewritten:
+def rewrite(written: Sequence[Expression]) -> Rewritten:
     ordered, first_notes = order_products(share_transposed_products(written))
     roots, notes = ordered, list(first_notes)
     for step in (

@@ -7,8 +7,8 @@ its spread, only if it has no absent entry, and such a column can be centred in 
 
 import numpy as np
 
-from cumulon.plans.graph import Node
-from cumulon.plans.leaves import Full
+from cumulon.plans.ir.expression import Expression
+from cumulon.plans.ir.leaves import Full
 from cumulon.plans.operators.products import is_free_product
 from cumulon.plans.operators.reductions import reduce
 from cumulon.plans.operators.tilewise import Transpose, Ufunc, transpose, ufunc, untransposed
@@ -17,7 +17,7 @@ from cumulon.plans.rewrites.common import is_mostly_zeros
 MAX_DEPTH = 6
 
 
-def with_full_lines_centred(node: Node, depth: int = 0) -> Node | None:
+def with_full_lines_centred(node: Expression, depth: int = 0) -> Expression | None:
     """The same matrix, with the offset of each full column or row moved into the sparse term.
     None if it takes from a sparse matrix something that cannot be moved so."""
     if depth == MAX_DEPTH or node.is_sparse or not isinstance(node.op, Ufunc | Transpose):
@@ -37,7 +37,7 @@ def with_full_lines_centred(node: Node, depth: int = 0) -> Node | None:
     return node.with_inputs(operands)
 
 
-def _as_broadcast(node: Node) -> Node | None:
+def _as_broadcast(node: Expression) -> Expression | None:
     """The row or column that a matrix repeats, as ones((n, 1)) @ row does."""
     if 1 in node.shape:
         return node
@@ -56,7 +56,9 @@ def _as_broadcast(node: Node) -> Node | None:
     return None
 
 
-def _split(node: Node, name: str, matrix: Node, offset: Node, order: int) -> Node:
+def _split(
+    node: Expression, name: str, matrix: Expression, offset: Expression, order: int
+) -> Expression:
     origin, zero = node.origin, offset.dtype.type(0)
     if offset.shape[0] == 1:
         is_full = reduce("all", matrix, np.dtype(bool), origin)

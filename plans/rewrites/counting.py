@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cumulon.plans.graph import Node, all_nodes, transform
-from cumulon.plans.leaves import Full
+from cumulon.plans.ir.expression import Expression, all_expressions, transform
+from cumulon.plans.ir.leaves import Full
 from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.tilewise import (
     TileWise,
@@ -21,16 +21,16 @@ from cumulon.plans.operators.tilewise import (
     untransposed,
 )
 from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros
-from cumulon.tiles.integers import DIVISIONS
+from cumulon.tiles.kernels.integers import DIVISIONS
 
 MIN_ELEMENTS = 4096
 MAX_DEPTH = 6
 
 
-def count_absent_entries(roots: Sequence[Node]) -> Rewritten:
+def count_absent_entries(roots: Sequence[Expression]) -> Rewritten:
     notes = []
 
-    def count(_: Node, node: Node) -> Node:
+    def count(_: Expression, node: Expression) -> Expression:
         if not is_sum(node) or node.dtype.kind == "b":
             return node
         found = _sum_by_counting(node.inputs[0], node)
@@ -46,11 +46,11 @@ def count_absent_entries(roots: Sequence[Node]) -> Rewritten:
     return Rewritten(transform(roots, count), notes)
 
 
-def _sum_by_counting(summand: Node, like: Node) -> Node | None:
+def _sum_by_counting(summand: Expression, like: Expression) -> Expression | None:
     rows, columns = summand.shape
     if summand.is_sparse or rows < 2 or rows * columns < MIN_ELEMENTS:
         return None
-    found: set[Node] = set()
+    found: set[Expression] = set()
     at_zero = _at_zero(summand, summand.shape, found, 0)
     if at_zero is None or len(found) != 1:
         return None
@@ -70,14 +70,14 @@ def _sum_by_counting(summand: Node, like: Node) -> Node | None:
     return ufunc("add", [reduce("sum", at_entries, dtype, origin), rest], origin)
 
 
-def _zeros(matrix: Node) -> Node:
-    return Node(Full(0), (), (1, matrix.shape[1]), matrix.dtype, matrix.origin)
+def _zeros(matrix: Expression) -> Expression:
+    return Expression(Full(0), (), (1, matrix.shape[1]), matrix.dtype, matrix.origin)
 
 
-def _may_fail_at_zero(row: Node) -> bool:
+def _may_fail_at_zero(row: Expression) -> bool:
     """As 10 // S or an unsigned S - 1 does. Other arithmetic has room in int64."""
-    changed: set[Node] = set()
-    for node in all_nodes([row]):
+    changed: set[Expression] = set()
+    for node in all_expressions([row]):
         if node.op == Full(0) or not changed.isdisjoint(node.inputs):
             changed.add(node)
     return any(
@@ -87,7 +87,9 @@ def _may_fail_at_zero(row: Node) -> bool:
     )
 
 
-def _at_zero(node: Node, shape: tuple[int, int], found: set[Node], depth: int) -> Node | None:
+def _at_zero(
+    node: Expression, shape: tuple[int, int], found: set[Expression], depth: int
+) -> Expression | None:
     """One row of `node` if its sparse operands, which go into `found`, were zero."""
     if node.shape[0] == 1:
         return node

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.plans.graph import Node, all_nodes, transform
-from cumulon.plans.leaves import Eye, Full
+from cumulon.plans.ir.expression import Expression, all_expressions, transform
+from cumulon.plans.ir.leaves import Eye, Full
 from cumulon.plans.operators.products import MatMul, is_free_product, matmul, moved
 from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.tilewise import (
@@ -35,18 +35,18 @@ MAX_DEPTH = 5
 
 
 class _Option(NamedTuple):
-    node: Node
+    node: Expression
     flops: float
     """What it adds, less its share of what no longer has to be formed."""
     has_dense_term: bool = False
     has_sparse_term: bool = False
 
 
-def distribute_products(roots: Sequence[Node]) -> Rewritten:
+def distribute_products(roots: Sequence[Expression]) -> Rewritten:
     shares = _shares(roots)
     notes = []
 
-    def distribute(old: Node, node: Node) -> Node:
+    def distribute(old: Expression, node: Expression) -> Expression:
         # Booleans saturate, and half precision overflows too soon.
         if node.dtype.name not in ("bool", "float16") and (is_free_product(node) or is_sum(node)):
             written, best = node_flops(node), _Distributor(node, shares).best()
@@ -69,10 +69,10 @@ def distribute_products(roots: Sequence[Node]) -> Rewritten:
     return Rewritten(transform(roots, distribute), notes)
 
 
-def _shares(roots: Sequence[Node]) -> dict[Node, float]:
+def _shares(roots: Sequence[Expression]) -> dict[Expression, float]:
     """What part of each node's cost one use can save: none, if some use needs it formed."""
-    nodes = all_nodes(roots)
-    uses: Counter[Node] = Counter()
+    nodes = all_expressions(roots)
+    uses: Counter[Expression] = Counter()
     needed = set(roots)
     for node in reversed(nodes):
         passes_on = isinstance(node.op, Transpose) or _linear_name(node)
@@ -84,7 +84,7 @@ def _shares(roots: Sequence[Node]) -> dict[Node, float]:
     return {node: 0 if node in needed else 1 / uses[node] for node in nodes}
 
 
-def _linear_name(node: Node) -> str | None:
+def _linear_name(node: Expression) -> str | None:
     """What the node is as linear algebra, if anything. diag(v) is a multiple of the identity."""
     if not isinstance(node.op, Ufunc):
         return None
@@ -97,13 +97,13 @@ def _linear_name(node: Node) -> str | None:
 _LINEAR = ("add", "subtract", "negative", "multiply", "divide")
 
 
-def _is_identity(node: Node) -> bool:
+def _is_identity(node: Expression) -> bool:
     return node.op == Eye(0) and node.shape[0] == node.shape[1]
 
 
-def _has_zeros(term: Node | Constant) -> bool:
+def _has_zeros(term: Expression | Constant) -> bool:
     """Whether opening it may reach a sparse matrix or an identity, whose zeros do no work."""
-    level = {term} if isinstance(term, Node) else set()
+    level = {term} if isinstance(term, Expression) else set()
     for _ in range(2 * MAX_DEPTH):
         bases = set(map(untransposed, level))
         if any(node.is_sparse or isinstance(node.op, Eye) for node in bases):
@@ -129,7 +129,7 @@ class _Descent(NamedTuple):
 class _Distributor:
     """Finds the cheapest form of one product or sum."""
 
-    def __init__(self, root: Node, shares: dict[Node, float]) -> None:
+    def __init__(self, root: Expression, shares: dict[Expression, float]) -> None:
         self._root, self._shares = root, shares
         self._dtype, self._origin = root.dtype, root.origin
         self._start = _Descent(
@@ -158,11 +158,11 @@ class _Distributor:
         )
         return min(filter(None, options), key=_flops, default=None)
 
-    def _times(self, a: Node | Constant, v: Node, descent: _Descent) -> _Option:
+    def _times(self, a: Expression | Constant, v: Expression, descent: _Descent) -> _Option:
         """a @ v, where `a` may be broadcast."""
-        if isinstance(a, Node) and isinstance(filled := untransposed(a).op, Full):
+        if isinstance(a, Expression) and isinstance(filled := untransposed(a).op, Full):
             a = filled.value
-        if not isinstance(a, Node) or a.shape[1] != v.shape[0]:
+        if not isinstance(a, Expression) or a.shape[1] != v.shape[0]:
             return self._apply("multiply", a, self._column_sums(v, descent))
         if _is_identity(untransposed(a)):
             return self._through_identity(v, descent)
@@ -174,7 +174,7 @@ class _Distributor:
         cheaper = min(plain, opened, key=_flops)
         return opened._replace(node=cheaper.node, flops=cheaper.flops)
 
-    def _through_identity(self, v: Node, descent: _Descent) -> _Option:
+    def _through_identity(self, v: Expression, descent: _Descent) -> _Option:
         """eye @ v. The zeros of a dense identity turn a column with NaN or infinity into NaN."""
         filled, origin = untransposed(v).op, self._origin
         is_finite = v.dtype.kind != "f" or (isinstance(filled, Full) and np.isfinite(filled.value))
@@ -186,7 +186,9 @@ class _Distributor:
         option = self._apply("divide", v, one_or_nan)
         return option._replace(flops=option.flops + node_flops(sums), has_sparse_term=True)
 
-    def _through_diagonal(self, entries: Node, v: Node, descent: _Descent) -> _Option | None:
+    def _through_diagonal(
+        self, entries: Expression, v: Expression, descent: _Descent
+    ) -> _Option | None:
         """diag(entries) @ v"""
         if 1 not in entries.shape:
             return None
@@ -195,17 +197,17 @@ class _Distributor:
             return _Option(cast(column, self._dtype, self._origin), 0, has_sparse_term=True)
         return self._apply("multiply", self._through_identity(v, descent), column)
 
-    def _column_sums(self, v: Node, descent: _Descent) -> _Option:
+    def _column_sums(self, v: Expression, descent: _Descent) -> _Option:
         if isinstance(filled := untransposed(v).op, Full) and self._fits(filled.value * v.shape[0]):
             value, count = (np.array(x).astype(self._dtype) for x in (filled.value, v.shape[0]))
             total = Full(np.multiply(value, count).item())
-            return _Option(Node(total, (), (1, v.shape[1]), self._dtype, self._origin), 0)
+            return _Option(Expression(total, (), (1, v.shape[1]), self._dtype, self._origin), 0)
         depth = descent.depth if descent.opens_other_side else MAX_DEPTH
         below = _Descent(share=0, depth=depth, product=descent.product)
         sums = self._times(transpose(v), self._ones(v.shape[0]), below)
         return _Option(transpose(sums.node), sums.flops)
 
-    def _plain(self, a: Node, v: Node, descent: _Descent) -> _Option:
+    def _plain(self, a: Expression, v: Expression, descent: _Descent) -> _Option:
         """With `a` left as it is."""
         if v.op == Full(1) and v.shape[1] == 1:
             node = reduce("sum", transpose(a), self._dtype, self._origin)
@@ -218,7 +220,7 @@ class _Distributor:
             return min(plain, _flipped(other), key=_flops)
         return plain
 
-    def _opened(self, a: Node, v: Node, descent: _Descent) -> _Option | None:
+    def _opened(self, a: Expression, v: Expression, descent: _Descent) -> _Option | None:
         base = untransposed(a)
         if descent.depth >= MAX_DEPTH or base.dtype != self._dtype:
             return None
@@ -244,7 +246,12 @@ class _Distributor:
         return option and option._replace(flops=option.flops - share * node_flops(base))
 
     def _linear(
-        self, name: str, arguments: list[Node | Constant], a: Node, v: Node, descent: _Descent
+        self,
+        name: str,
+        arguments: list[Expression | Constant],
+        a: Expression,
+        v: Expression,
+        descent: _Descent,
     ) -> _Option | None:
         if name in ("add", "subtract", "negative"):
             if not all(map(_has_zeros, arguments)):
@@ -254,45 +261,57 @@ class _Distributor:
             return option if allowed else None
         for order in (1, -1) if name == "multiply" else (1,):
             matrix, scale = arguments[::order]
-            if not isinstance(matrix, Node) or matrix.shape[1] != v.shape[0]:
+            if not isinstance(matrix, Expression) or matrix.shape[1] != v.shape[0]:
                 continue
-            if not isinstance(scale, Node) or scale.shape[1] != v.shape[0]:
+            if not isinstance(scale, Expression) or scale.shape[1] != v.shape[0]:
                 return self._scaled(name, matrix, scale, v, descent)
             if scale.shape[0] != a.shape[0]:
                 return self._with_scaled(name, matrix, transpose(scale), v, descent)
         return None
 
     def _scaled(
-        self, name: str, matrix: Node, scale: Node | Constant, v: Node, descent: _Descent
+        self,
+        name: str,
+        matrix: Expression,
+        scale: Expression | Constant,
+        v: Expression,
+        descent: _Descent,
     ) -> _Option:
         """By a number or a column, which goes on the result or, if it can, on a thinner v."""
         after = self._apply(name, self._times(matrix, v, descent), scale)
-        is_number = not isinstance(scale, Node) or scale.shape == (1, 1)
+        is_number = not isinstance(scale, Expression) or scale.shape == (1, 1)
         if is_number and 2 * v.shape[0] < matrix.shape[0] and v.op != Full(1):
             return min(after, self._with_scaled(name, matrix, scale, v, descent), key=_flops)
         return after
 
     def _with_scaled(
-        self, name: str, matrix: Node, scale: Node | Constant, v: Node, descent: _Descent
+        self,
+        name: str,
+        matrix: Expression,
+        scale: Expression | Constant,
+        v: Expression,
+        descent: _Descent,
     ) -> _Option:
-        if isinstance(scale, Node) or not np.isfinite(float(scale)) or not scale:
+        if isinstance(scale, Expression) or not np.isfinite(float(scale)) or not scale:
             # The scale may put NaN where the matrix has zeros.
             product = moved(descent.product, keeps_nan=name == "divide" and _has_zeros(matrix))
             descent = descent._replace(product=product, spreads_nan=False)
         is_ones = name == "multiply" and v.op == Full(1)
-        if is_ones and isinstance(scale, Node) and scale.shape == v.shape:
+        if is_ones and isinstance(scale, Expression) and scale.shape == v.shape:
             return self._times(matrix, cast(scale, self._dtype, self._origin), descent)
         scaled = self._apply(name, v, scale)
         option = self._times(matrix, scaled.node, descent)
         return option._replace(flops=option.flops + scaled.flops)
 
-    def _apply(self, name: str, *arguments: _Option | Node | Constant) -> _Option:
+    def _apply(self, name: str, *arguments: _Option | Expression | Constant) -> _Option:
         options = [argument for argument in arguments if isinstance(argument, _Option)]
         values = [a.node if isinstance(a, _Option) else a for a in arguments]
         node = ufunc(
             name,
             [
-                cast(x, self._dtype, self._origin) if isinstance(x, Node) else self._dtype.type(x)
+                cast(x, self._dtype, self._origin)
+                if isinstance(x, Expression)
+                else self._dtype.type(x)
                 for x in values
             ],
             self._origin,
@@ -307,8 +326,8 @@ class _Distributor:
     def _fits(self, value: float) -> bool:
         return self._dtype.kind == "f" or abs(value) <= np.iinfo(self._dtype).max
 
-    def _ones(self, length: int) -> Node:
-        return Node(Full(1), (), (length, 1), self._dtype, self._origin)
+    def _ones(self, length: int) -> Expression:
+        return Expression(Full(1), (), (length, 1), self._dtype, self._origin)
 
 
 def _flops(option: _Option) -> float:

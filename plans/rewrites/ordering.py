@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cumulon.plans.graph import Node, all_nodes, count_uses
+from cumulon.plans.ir.expression import Expression, all_expressions, count_uses
 from cumulon.plans.operators.products import Power, is_free_product, matmul
 from cumulon.plans.operators.tilewise import Transpose, transpose, untransposed
 from cumulon.plans.rewrites.chains import MAX_EXACT_FACTORS, Bracketing, Span, bracket, is_cheaper
@@ -33,14 +33,14 @@ MAX_POOLED_FACTORS = 6
 
 @dataclass(frozen=True)
 class _Chain:
-    factors: list[Node]
+    factors: list[Expression]
     """Nodes of the original graph, or their transposes. Empty if there would be too many."""
     flops: float
     """To compute the chain on its own, with every factor that it has opened."""
     written_flops: float
 
 
-def order_products(roots: Sequence[Node]) -> Rewritten:
+def order_products(roots: Sequence[Expression]) -> Rewritten:
     """Each chain decides for itself what to share, and others may not follow. So the whole graph
     is ordered with and without sharing, and priced."""
     chains = _Chains(roots)
@@ -53,7 +53,7 @@ def order_products(roots: Sequence[Node]) -> Rewritten:
     return min(results, key=lambda result: graph_flops(result.roots)) if results[1:] else results[0]
 
 
-def expand_powers(roots: Sequence[Node]) -> list[Node]:
+def expand_powers(roots: Sequence[Expression]) -> list[Expression]:
     """By squaring, leaving all else as written."""
     return _Ordering(_Chains(roots), reorder=False).roots
 
@@ -61,9 +61,9 @@ def expand_powers(roots: Sequence[Node]) -> list[Node]:
 class _Chains:
     """The chains of a graph as written."""
 
-    def __init__(self, roots: Sequence[Node]) -> None:
-        self.roots, self.nodes, self.uses = roots, all_nodes(roots), count_uses(roots)
-        self._inner: set[Node] = set()
+    def __init__(self, roots: Sequence[Expression]) -> None:
+        self.roots, self.nodes, self.uses = roots, all_expressions(roots), count_uses(roots)
+        self._inner: set[Expression] = set()
         for node in reversed(self.nodes):
             if is_free_product(node) or node in self._inner:
                 self._inner.update(
@@ -81,10 +81,10 @@ class _Chains:
             for node in self.nodes
             if is_free_product(node) and node not in self._inner
         }
-        self._numbers: dict[Node, int] = {}
+        self._numbers: dict[Expression, int] = {}
         self.pooled = self._pool()
 
-    def shares(self, factors: list[Node]) -> tuple[tuple[Span, float], ...]:
+    def shares(self, factors: list[Expression]) -> tuple[tuple[Span, float], ...]:
         spans = self._spans(factors)
         return tuple((span, self.pooled[key]) for span, key in spans if key in self.pooled)
 
@@ -102,14 +102,14 @@ class _Chains:
                     free.add(key)
         return {key: 0 if key in free else 1 / n for key, n in counts.items() if n > 1}
 
-    def _spans(self, factors: list[Node]) -> Iterator[tuple[Span, tuple[int, ...]]]:
+    def _spans(self, factors: list[Expression]) -> Iterator[tuple[Span, tuple[int, ...]]]:
         if len(factors) <= MAX_EXACT_FACTORS:
             numbers = signed_numbers(factors, self._numbers)
             for start in range(len(factors)):
                 for stop in range(start + 2, min(start + MAX_POOLED_FACTORS, len(factors)) + 1):
                     yield (start, stop), either_way(numbers[start:stop])
 
-    def _flatten(self, root: Node) -> _Chain:
+    def _flatten(self, root: Expression) -> _Chain:
         factors, flops = [], 0.0
         stack = [(root, False)]
         while stack:
@@ -129,10 +129,10 @@ class _Ordering:
         self, graph: _Chains, open_shared: bool = False, pool: bool = False, reorder: bool = True
     ) -> None:
         self.opened_shared = False
-        self.notes: dict[Node, str] = {}
+        self.notes: dict[Expression, str] = {}
         self._graph, self._open_shared, self._pool = graph, open_shared, pool
-        self._rewritten: dict[Node, Node] = {}
-        self._chains: dict[Node, _Chain] = {}
+        self._rewritten: dict[Expression, Expression] = {}
+        self._chains: dict[Expression, _Chain] = {}
         for node in graph.nodes:
             if isinstance(node.op, Power):
                 self._square(node, node.op.exponent)
@@ -145,7 +145,7 @@ class _Ordering:
                 self._multiply_power_out(node)
         self.roots = [self._rewritten[root] for root in graph.roots]
 
-    def _square(self, node: Node, exponent: int) -> None:
+    def _square(self, node: Expression, exponent: int) -> None:
         """Compute a power by squaring, and keep its factors for a chain that may open it."""
         base = node.inputs[0]
         repeated = _Chain([base], 0, 0)
@@ -161,7 +161,7 @@ class _Ordering:
         self._chains[node] = _Chain(factors, flops + repeated.flops, flops + repeated.written_flops)
         self._rewritten[node] = result
 
-    def _multiply_power_out(self, node: Node) -> None:
+    def _multiply_power_out(self, node: Expression) -> None:
         """Squaring is not the cheapest for a sparse base, or for one of low rank."""
         squared = self._chains[node]
         if 2 < len(squared.factors) <= MAX_EXACT_FACTORS:
@@ -171,7 +171,7 @@ class _Ordering:
                     node, _Chain(squared.factors, order.flops, squared.written_flops), order
                 )
 
-    def _order_chain(self, root: Node) -> None:
+    def _order_chain(self, root: Expression) -> None:
         written = self._chains[root] = self._graph.written[root]
         factors, flops, written_flops = written.factors, written.flops, written.flops
         best = self._bracket(factors)
@@ -190,10 +190,10 @@ class _Ordering:
         if is_cheaper(best.flops, flops) and (len(factors) > 2 or factors != written.factors):
             self._adopt(root, _Chain(factors, best.flops, written_flops), best)
 
-    def _bracket(self, factors: list[Node]) -> Bracketing:
+    def _bracket(self, factors: list[Expression]) -> Bracketing:
         return bracket(describe_factors(factors), self._graph.shares(factors) if self._pool else ())
 
-    def _adopt(self, root: Node, chain: _Chain, order: Bracketing) -> None:
+    def _adopt(self, root: Expression, chain: _Chain, order: Bracketing) -> None:
         operands = []
         for factor in chain.factors:
             node = self._rewritten[untransposed(factor)]
@@ -206,7 +206,9 @@ class _Ordering:
             )
         self._rewritten[root], self._chains[root] = ordered, chain
 
-    def _openable(self, root: Node, factors: list[Node]) -> list[tuple[Node, float]]:
+    def _openable(
+        self, root: Expression, factors: list[Expression]
+    ) -> list[tuple[Expression, float]]:
         """Factors that are products, dearest first, with the share of each that opening saves."""
         found = []
         here, uses = Counter(factors), self._graph.uses
@@ -220,13 +222,15 @@ class _Ordering:
         return sorted(found, key=lambda pair: -self._chains[pair[0]].flops)
 
 
-def _open(factors: list[Node], target: Node, parts: list[Node]) -> list[Node]:
+def _open(
+    factors: list[Expression], target: Expression, parts: list[Expression]
+) -> list[Expression]:
     """Put `parts` in the place of `target`. Empty if they are not known, or too many."""
     if not parts:
         return []
     flipped = {part: transpose(part) for part in set(parts)}
     replacements = {target: parts, transpose(target): [flipped[part] for part in parts[::-1]]}
-    opened: list[Node] = []
+    opened: list[Expression] = []
     for factor in factors:
         opened += replacements.get(factor, [factor])
         if len(opened) > MAX_OPENED_FACTORS:

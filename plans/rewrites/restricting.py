@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cumulon.plans.graph import Node, all_nodes, fill, post_order, transform
+from cumulon.plans.ir.expression import Expression, all_expressions, fill, post_order, transform
 from cumulon.plans.operators.products import MaskedProduct, is_free_product, matmul
 from cumulon.plans.operators.quotients import AtEntriesOrNan, MaskedDivisor
 from cumulon.plans.operators.reductions import reduce
@@ -35,13 +35,13 @@ MAX_PARTS = 8
 
 
 class _Part(NamedTuple):
-    of: Take | Diagonal | Node
+    of: Take | Diagonal | Expression
     """A node is a mask."""
     flipped: bool = False
     """For a `Take`: it picks columns."""
 
-    def share(self, node: Node) -> float:
-        if isinstance(self.of, Node):
+    def share(self, node: Expression) -> float:
+        if isinstance(self.of, Expression):
             return fill(self.of)
         length = max(node.shape[self.flipped], 1)
         return len(self.of.rows) / length if isinstance(self.of, Take) else 1 / length
@@ -50,14 +50,14 @@ class _Part(NamedTuple):
         return self if isinstance(self.of, Diagonal) else _Part(self.of, not self.flipped)
 
 
-_Item = tuple[Node, _Part | None]
+_Item = tuple[Expression, _Part | None]
 """A part of a node of the original graph, or all of it."""
 
 
-def select_before_computing(roots: Sequence[Node]) -> Rewritten:
+def select_before_computing(roots: Sequence[Expression]) -> Rewritten:
     """(A @ B)[rows] = A[rows] @ B, and diag(A @ B) = (A * B.T).sum(axis=1)."""
 
-    def wanted(node: Node) -> list[_Part | None]:
+    def wanted(node: Expression) -> list[_Part | None]:
         if isinstance(node.op, Take | Diagonal):
             return [_Part(node.op)]
         return [None] * len(node.inputs)
@@ -70,10 +70,10 @@ def select_before_computing(roots: Sequence[Node]) -> Rewritten:
     return Rewritten(twice.roots, [*once.notes, *twice.notes])
 
 
-def compute_at_masks(roots: Sequence[Node]) -> Rewritten:
+def compute_at_masks(roots: Sequence[Expression]) -> Rewritten:
     """M * f(W @ H) needs f(W @ H) only where the sparse M has entries."""
 
-    def wanted(node: Node) -> list[_Part | None]:
+    def wanted(node: Expression) -> list[_Part | None]:
         groups = node.op.exact_zero_sets(node.inputs) if isinstance(node.op, Ufunc) else ()
         if _divides_by_low_rank(node):
             groups = ((0,),)
@@ -86,7 +86,7 @@ def compute_at_masks(roots: Sequence[Node]) -> Rewritten:
     return Rewritten(transform(masked.roots, _with_undefined_entries), masked.notes)
 
 
-def _divides_by_low_rank(node: Node) -> bool:
+def _divides_by_low_rank(node: Expression) -> bool:
     """M / (W @ H), as in PLSA, in real numbers."""
     if node.op != _QUOTIENT or not node.is_sparse:
         return False
@@ -99,7 +99,7 @@ def _divides_by_low_rank(node: Node) -> bool:
     return is_free_product(divisor) and divisor.dtype.kind == "f" and is_large
 
 
-def _with_undefined_entries(_: Node, node: Node) -> Node:
+def _with_undefined_entries(_: Expression, node: Expression) -> Expression:
     """Gives a masked quotient its NaN: where an absent entry is divided by zero or NaN."""
     is_quotient = isinstance(node.op, AtEntries) and node.op.inner == _QUOTIENT
     if not is_quotient or node.inputs[0] != node.inputs[1]:
@@ -124,7 +124,7 @@ def _with_undefined_entries(_: Node, node: Node) -> Node:
     return below
 
 
-def _pattern_as_mask(_: Node, node: Node) -> Node:
+def _pattern_as_mask(_: Expression, node: Expression) -> Expression:
     """(M != 0) * X = where(M == 0, 0, X) = where(M, X, 0), which needs no booleans."""
     if node.op == Ufunc("where", (None, 0, None)) and node.dtype == node.inputs[1].dtype:
         flags, values = node.inputs
@@ -138,38 +138,38 @@ def _pattern_as_mask(_: Node, node: Node) -> Node:
     return node
 
 
-def _is_dense_like(operand: Node, node: Node) -> bool:
+def _is_dense_like(operand: Expression, node: Expression) -> bool:
     return operand.shape == node.shape and not operand.is_sparse
 
 
 class _Restricting:
     def __init__(
         self,
-        roots: Sequence[Node],
-        wanted: Callable[[Node], list[_Part | None]],
+        roots: Sequence[Expression],
+        wanted: Callable[[Expression], list[_Part | None]],
         needs_product: bool,
     ) -> None:
         """`wanted` gives the part of each operand that a whole node needs."""
         self._roots = roots
         self._notes: list[str] = []
-        nodes = all_nodes(roots)
+        nodes = all_expressions(roots)
         self._wanted = {node: wanted(node) for node in nodes}
-        self._passing: set[Node] = set()
+        self._passing: set[Expression] = set()
         if any(any(parts) for parts in self._wanted.values()):
             self._find_passing(nodes, needs_product)
 
     def result(self) -> Rewritten:
         if not self._passing:
             return Rewritten(list(self._roots))
-        new: dict[_Item, Node] = {}
+        new: dict[_Item, Expression] = {}
         wholes: list[_Item] = [(root, None) for root in self._roots]
         for item in post_order(wholes, self._needs):
             new[item] = self._build(*item, [new[need] for need in self._needs(item)])
         return Rewritten([new[root, None] for root in self._roots], self._notes)
 
-    def _find_passing(self, nodes: list[Node], needs_product: bool) -> None:
+    def _find_passing(self, nodes: list[Expression], needs_product: bool) -> None:
         """The nodes that are computed in parts."""
-        able: set[Node] = set()
+        able: set[Expression] = set()
         for node in nodes:
             if is_free_product(node):
                 if needs_product or not any(operand.is_sparse for operand in node.inputs):
@@ -178,7 +178,7 @@ class _Restricting:
                 own = isinstance(node.op, TileWise) and not needs_product
                 if own or any(operand in able for operand in node.inputs):
                     able.add(node)
-        demands: defaultdict[Node, set[_Part | None]] = defaultdict(set)
+        demands: defaultdict[Expression, set[_Part | None]] = defaultdict(set)
         for root in self._roots:
             demands[root].add(None)
         for node in reversed(nodes):
@@ -195,7 +195,7 @@ class _Restricting:
                 for operand, need in zip(node.inputs, self._operand_parts(node, part), strict=True):
                     demands[operand].add(need)
 
-    def _operand_parts(self, node: Node, part: _Part | None) -> list[_Part | None]:
+    def _operand_parts(self, node: Expression, part: _Part | None) -> list[_Part | None]:
         if part is None:
             return self._wanted[node]
         if isinstance(node.op, Transpose):
@@ -216,13 +216,15 @@ class _Restricting:
         if part and node not in self._passing:
             return [(node, None)]
         needs = list(zip(node.inputs, self._operand_parts(node, part), strict=True))
-        return [(part.of, None), *needs] if part and isinstance(part.of, Node) else needs
+        return [(part.of, None), *needs] if part and isinstance(part.of, Expression) else needs
 
-    def _build(self, node: Node, part: _Part | None, operands: list[Node]) -> Node:
+    def _build(
+        self, node: Expression, part: _Part | None, operands: list[Expression]
+    ) -> Expression:
         if part is None:
             return self._whole(node, operands)
         passes = node in self._passing
-        if isinstance(part.of, Node):
+        if isinstance(part.of, Expression):
             return self._at_mask(node, part.flipped, *operands) if passes else operands[0]
         if isinstance(part.of, Diagonal):
             return (
@@ -234,11 +236,11 @@ class _Restricting:
             return transpose(part.of.of(transpose(operands[0]), node.origin))
         return part.of.of(operands[0], node.origin)
 
-    def _whole(self, node: Node, operands: list[Node]) -> Node:
+    def _whole(self, node: Expression, operands: list[Expression]) -> Expression:
         for operand, part in zip(node.inputs, self._wanted[node], strict=True):
             if part is None:
                 continue
-            if not isinstance(part.of, Node):
+            if not isinstance(part.of, Expression):
                 return operands[0]
             if {operand, untransposed(operand)} <= self._passing:
                 only_masks = node.op == _ONLY_MASKS and part.of == node.inputs[0]
@@ -247,7 +249,7 @@ class _Restricting:
                 return self._at_mask(node, False, operands[node.inputs.index(part.of)], *operands)
         return node.with_inputs(operands)
 
-    def _on_rows(self, node: Node, operands: list[Node]) -> Node:
+    def _on_rows(self, node: Expression, operands: list[Expression]) -> Expression:
         if isinstance(node.op, TileWise):
             return node.op.of(operands, node.origin)
         if isinstance(node.op, Transpose):
@@ -255,7 +257,7 @@ class _Restricting:
         self._notes.append(f"{node.origin}: computed only the rows or columns of a product in use")
         return matmul(operands[0], operands[1], node.origin, node.dtype)
 
-    def _on_diagonal(self, node: Node, operands: list[Node]) -> Node:
+    def _on_diagonal(self, node: Expression, operands: list[Expression]) -> Expression:
         if isinstance(node.op, TileWise):
             rows = [transpose(operand) if operand.shape[0] > 1 else operand for operand in operands]
             return node.op.of(rows, node.origin)
@@ -266,12 +268,14 @@ class _Restricting:
         terms = ufunc("multiply", [transpose(left), right], node.origin)
         return reduce("sum", terms, node.dtype, node.origin)
 
-    def _at_mask(self, node: Node, flipped: bool, mask: Node, *operands: Node) -> Node:
+    def _at_mask(
+        self, node: Expression, flipped: bool, mask: Expression, *operands: Expression
+    ) -> Expression:
         if isinstance(node.op, Transpose):
             return transpose(operands[0])
         inputs = (transpose(mask) if flipped else mask, *operands)
         if isinstance(node.op, TileWise):
             op = AtEntries(node.op, tuple(operand.is_sparse for operand in node.inputs))
-            return Node(op, inputs, node.shape, node.dtype, node.origin)
+            return Expression(op, inputs, node.shape, node.dtype, node.origin)
         self._notes.append(f"{node.origin}: computed a product only at a sparse mask's entries")
-        return Node(MaskedProduct(), inputs, node.shape, node.dtype, node.origin)
+        return Expression(MaskedProduct(), inputs, node.shape, node.dtype, node.origin)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cumulon.plans.graph import Node, count_uses, fill, transform
+from cumulon.plans.ir.expression import Expression, count_uses, fill, transform
 from cumulon.plans.operators.products import is_free_product, matmul
 from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.selections import Diagonal, diagonal
@@ -13,15 +13,15 @@ from cumulon.plans.rewrites.common import Rewritten, can_regroup, describe_facto
 MAX_FACTORS = 8
 
 
-def cut_diagonal_chains(roots: Sequence[Node]) -> Rewritten:
+def cut_diagonal_chains(roots: Sequence[Expression]) -> Rewritten:
     """diag(L @ R) needs the halves L and R but not their product, and trace(L @ R) is
     trace(R @ L), so the chain may also be rotated."""
     uses = count_uses(roots)
-    new: dict[Node, Node] = {}
+    new: dict[Expression, Expression] = {}
     notes = []
 
-    def factors_of(product: Node) -> list[Node]:
-        factors: list[Node] = []
+    def factors_of(product: Expression) -> list[Expression]:
+        factors: list[Expression] = []
         stack = [(product, False)]
         while stack and len(factors) + len(stack) <= MAX_FACTORS:
             node, flipped = stack.pop()
@@ -34,7 +34,7 @@ def cut_diagonal_chains(roots: Sequence[Node]) -> Rewritten:
                 factors.append(transpose(new[node]) if flipped else new[node])
         return [] if stack else factors
 
-    def cut(old: Node, node: Node) -> Node:
+    def cut(old: Expression, node: Expression) -> Expression:
         row = untransposed(old.inputs[0]) if is_sum(old) else old
         # Another diagonal might overflow a dtype that is narrower than the sum's.
         is_trace = row is not old and (old.shape, old.dtype) == ((1, 1), row.dtype)
@@ -53,8 +53,8 @@ def cut_diagonal_chains(roots: Sequence[Node]) -> Rewritten:
     return Rewritten(transform(roots, cut), notes)
 
 
-def _best_cut(factors: list[Node], rotate: bool, like: Node) -> Node:
-    best: tuple[float, list[Node]] | None = None
+def _best_cut(factors: list[Expression], rotate: bool, like: Expression) -> Expression:
+    best: tuple[float, list[Expression]] | None = None
     for turn in range(len(factors) if rotate else 1):
         turned = factors[turn:] + factors[:turn]
         for middle in range(len(factors) - 1, 0, -1):

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cumulon.tiles.errors import BadValueError, FileError
-from cumulon.tiles.formats.locations import Location
-from cumulon.tiles.formats.opened import Opened
+from cumulon.tiles.formats.opened import OpenedMatrix
 from cumulon.tiles.formats.options import Options, listed
 from cumulon.tiles.formats.versions import version_of
 from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.io.locations import Location
 
 
 class Format(NamedTuple):
@@ -27,12 +27,12 @@ _PAIRS = (*_TABLE, "relabel", "duplicates")
 _SVMLIGHT = ("zero_based", "n_features", "encoding")
 
 FORMATS = {
-    "npy": Format("npy", ("npy",)),
-    "npz": Format("npz", ("npz",), ("array",)),
+    "npy": Format("binary.npy", ("npy",)),
+    "npz": Format("binary.npz", ("npz",), ("array",)),
     "mtx": Format("text.matrix_market", ("mtx", "mm"), (), True),
     "csv": Format("text.delimited", ("csv", "tsv"), _CSV, True),
-    "parquet": Format("parquet", ("parquet", "parq", "pq"), ("columns",)),
-    "zarr": Format("zarr_arrays", ("zarr",), ("array",)),
+    "parquet": Format("binary.parquet", ("parquet", "parq", "pq"), ("columns",)),
+    "zarr": Format("binary.zarr_arrays", ("zarr",), ("array",)),
     "svmlight": Format("text.svmlight", ("svmlight", "svm", "libsvm"), _SVMLIGHT, True),
     "edges": Format("text.edges", ("edges", "edgelist"), _PAIRS, True),
     "triplets": Format("text.triplets", ("triplets",), _PAIRS, True),
@@ -46,7 +46,7 @@ _DOCUMENT = re.compile(
 )
 
 
-def open_matrix(location: Location, format: str | None, options: Options) -> Opened:
+def open_matrix(location: Location, format: str | None, options: Options) -> OpenedMatrix:
     """Open and check a file, folder or glob. Extensions give the format, unless `format` does."""
     name = None if format is None else _BY_EXTENSION.get(str(format).lower().lstrip("."))
     if format is not None and name is None:
@@ -67,7 +67,7 @@ def open_matrix(location: Location, format: str | None, options: Options) -> Ope
             raise BadValueError(f"the matrix file {file} is gzipped; unzip it, so that it can seek")
     module = importlib.import_module(f"{__name__}.{FORMATS[name].module}")
     version = version_of(files)
-    opened: Opened = module.open_files(location, files, options)
+    opened: OpenedMatrix = module.open_files(location, files, options)
     if not opened.source.on_driver:
         is_cheap = name == "npy" and location.is_local
         given = {key: value for key, value in vars(options).items() if value is not None}

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from cumulon.tiles.errors import BadValueError, TooLargeError
 from cumulon.tiles.formats.exact import first_rounded, may_round, rounding_error
 from cumulon.tiles.formats.limits import MAX_ENTRIES
-from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.grid import Region, Tile, region_shape
+from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource, Source, as_matrix
 from cumulon.tiles.sparse import as_csr, is_sparse, whole_sparse
 
@@ -19,7 +19,7 @@ _STACKING_ADVICE = "It is stacked with files of another dtype; load it on its ow
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedMatrix:
     source: Source
     row_labels: NDArray[Any] | None = None
     column_labels: NDArray[Any] | None = None
@@ -108,7 +108,9 @@ def check_sparse_shape(file: object, shape: tuple[int, ...], advice: str = "") -
         )
 
 
-def stack_files(files: Sequence[Location], open_one: Callable[[Location], Opened]) -> Opened:
+def stack_files(
+    files: Sequence[Location], open_one: Callable[[Location], OpenedMatrix]
+) -> OpenedMatrix:
     """Open each file, and stack them by rows. A vector is one row."""
     every = []
     for file in files:
@@ -122,7 +124,7 @@ def stack_files(files: Sequence[Location], open_one: Callable[[Location], Opened
     parts = [part for _, part in filled]
     row_labels = [part.row_labels for part in parts if part.row_labels is not None]
     dtype = np.result_type(*{part.source.dtype for part in parts})
-    return Opened(
+    return OpenedMatrix(
         _stacked([_checked_as(dtype, file, part) for file, part in filled], dtype),
         np.concatenate(row_labels) if len(row_labels) == len(parts) else None,
         parts[0].column_labels,
@@ -130,7 +132,7 @@ def stack_files(files: Sequence[Location], open_one: Callable[[Location], Opened
     )
 
 
-def _check_alike(parts: Sequence[tuple[Location, Opened]]) -> None:
+def _check_alike(parts: Sequence[tuple[Location, OpenedMatrix]]) -> None:
     first_file, first = parts[0]
     width = as_matrix(first.source.shape)[1]
     for file, part in parts[1:]:
@@ -148,7 +150,7 @@ def _check_alike(parts: Sequence[tuple[Location, Opened]]) -> None:
                 )
 
 
-def _checked_as(dtype: np.dtype[Any], file: Location, part: Opened) -> Source:
+def _checked_as(dtype: np.dtype[Any], file: Location, part: OpenedMatrix) -> Source:
     """The part, which refuses a value that `dtype` would change: now if it is in memory."""
     source = part.source
     if not may_round(source.dtype, dtype):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.opened import overlap, overlapping
+from cumulon.tiles.io.locations import Location
 
 _CONTENT_TAGS = ("md5Hash", "crc32c", "ETag", "etag", "generation")
 _TIMES = ("mtime", "LastModified", "last_modified", "Last-Modified")

@@ -8,9 +8,9 @@ import numpy as np
 import xxhash
 
 from cumulon.tiles.errors import BadValueError, FileError
-from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.versions import Version, identity_of, stamp_of, version_of
 from cumulon.tiles.grid import Region, Tile
+from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import Source, as_matrix
 
 MAX_FILES_CHECKED_EACH_READ = 16

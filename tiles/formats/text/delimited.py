@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.conventions import EMPTY_CSV_PATTERN
 from cumulon.tiles.formats.decoded_rows import read_decoded
-from cumulon.tiles.formats.locations import Location
-from cumulon.tiles.formats.opened import FileSource, Opened, as_labels, stack_files
+from cumulon.tiles.formats.opened import FileSource, OpenedMatrix, as_labels, stack_files
 from cumulon.tiles.formats.options import Options, listed
 from cumulon.tiles.formats.text.cells import BadCell, NumberStyle, as_ids, trimmed
 from cumulon.tiles.formats.text.csv_layout import COMMENT, CsvLayout, Table, find_table
@@ -35,6 +34,7 @@ from cumulon.tiles.formats.text.streams import (
 )
 from cumulon.tiles.formats.text.text_blocks import TextBlock, TextBlocks
 from cumulon.tiles.grid import Region, Tile
+from cumulon.tiles.io.locations import Location
 from cumulon.tiles.units import format_count
 
 MAX_ROW_LABELS = 1_000_000
@@ -62,11 +62,11 @@ class CsvSource(FileSource):
                 yield layout.style.parse(take_columns(cells, layout.width, layout.positions))[0]
 
 
-def open_files(location: Location, files: list[Location], options: Options) -> Opened:
+def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
     return stack_files(files, lambda file: _open_csv(file, options, file is files[-1]))
 
 
-def _open_csv(file: Location, options: Options, is_last: bool) -> Opened:
+def _open_csv(file: Location, options: Options, is_last: bool) -> OpenedMatrix:
     with open_text(file, options.encoding) as stream:
         skip_lines(stream, options.skip_rows or 0)
         sample = read_block(stream, SAMPLE_CHARS)
@@ -76,7 +76,7 @@ def _open_csv(file: Location, options: Options, is_last: bool) -> Opened:
         rows, columns = map(int, empty.groups())
         layout = CsvLayout(",", NumberStyle(), columns, range(columns), False)
         cuts = np.array([0, rows])
-        return Opened(CsvSource(TextBlocks(file, None, ()), layout, cuts, (rows, columns)))
+        return OpenedMatrix(CsvSource(TextBlocks(file, None, ()), layout, cuts, (rows, columns)))
     scan = _Scan(file, find_table(file, sample, options), options)
     with open_text(file, options.encoding) as stream:
         opened = scan.run(stream, options.encoding)
@@ -123,7 +123,7 @@ class _Scan:
                 "such rows as NaN, or keep_empty_rows=False to leave them out"
             )
 
-    def run(self, stream: IO[str], encoding: str | None) -> Opened:
+    def run(self, stream: IO[str], encoding: str | None) -> OpenedMatrix:
         skip_lines(stream, self.line - 1)
         blocks = []
         block_chars = max(BLOCK_CHARS, self.file.size_bytes // _BLOCKS_PER_FILE)
@@ -141,7 +141,7 @@ class _Scan:
         )
         names = self.table.names
         labels = as_labels([names[n] for n in self.layout.positions]) if names else None
-        return Opened(source, self._row_labels(), labels, self._warnings())
+        return OpenedMatrix(source, self._row_labels(), labels, self._warnings())
 
     def _check(self, text: str) -> None:
         layout, table = self.layout, self.table

@@ -1,16 +1,16 @@
 """Edge lists: entry (i, j) of a square matrix is the edge from i to j."""
 
-from cumulon.tiles.formats.locations import Location
-from cumulon.tiles.formats.opened import Opened
+from cumulon.tiles.formats.opened import OpenedMatrix
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.pair_matrix import index_ids, matrix_of_pairs
 from cumulon.tiles.formats.text.pairs import Pairs
+from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource
 from cumulon.tiles.sparse import tally
 from cumulon.tiles.units import format_count
 
 
-def open_files(location: Location, files: list[Location], options: Options) -> Opened:
+def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
     pairs = Pairs(location, files, options, needs_values=False)
     positions, nodes, labels = index_ids(pairs, (0, 1))
     sources, targets = positions.reshape(2, -1)
@@ -27,4 +27,4 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
             f"the ids in the matrix file {location} have gaps: {gaps:,} of the {nodes:,} from 0 to "
             f"{nodes - 1:,} have no edge. relabel=True closes the gaps"
         )
-    return Opened(ArraySource(matrix), labels, labels, tuple(warnings))
+    return OpenedMatrix(ArraySource(matrix), labels, labels, tuple(warnings))

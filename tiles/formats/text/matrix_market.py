@@ -10,10 +10,10 @@ from scipy.sparse import coo_array
 from cumulon.tiles.errors import BadValueError, TooLargeError
 from cumulon.tiles.formats.exact import EXACT_BELOW, check_sums
 from cumulon.tiles.formats.limits import MAX_ENTRIES
-from cumulon.tiles.formats.locations import Location
-from cumulon.tiles.formats.opened import Opened, stack_files
+from cumulon.tiles.formats.opened import OpenedMatrix, stack_files
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.streams import TextLimit, open_text
+from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource, check_supported
 from cumulon.tiles.sparse import whole_sparse
 
@@ -28,9 +28,9 @@ _DTYPES = {"integer": np.int64, "unsigned-integer": np.uint64}
 _REAL = [rb"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?|(?i:nan|inf(?:inity)?))"]
 
 
-def open_files(location: Location, files: list[Location], options: Options) -> Opened:
+def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
     limit = TextLimit(location, files)
-    return stack_files(files, lambda file: Opened(_read_matrix(file, limit)))
+    return stack_files(files, lambda file: OpenedMatrix(_read_matrix(file, limit)))
 
 
 def _read_matrix(file: Location, limit: TextLimit) -> ArraySource:

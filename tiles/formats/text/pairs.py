@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.cells import REAL, SPREADSHEET_ERROR, BadCell, as_ids, is_text
 from cumulon.tiles.formats.text.pair_layout import PairLayout, find_pair_layout
@@ -26,6 +25,7 @@ from cumulon.tiles.formats.text.splitting import (
     take_columns,
 )
 from cumulon.tiles.formats.text.streams import TextLimit, open_text, skip_lines
+from cumulon.tiles.io.locations import Location
 from cumulon.tiles.units import format_count
 
 _COMMENT = rf"[ \t]*+(?!{SPREADSHEET_ERROR})[#%][^\n]*"

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from cumulon.tiles.errors import BadValueError, TooLargeError
 from cumulon.tiles.formats.limits import MAX_TEXT_BYTES
-from cumulon.tiles.formats.locations import Location
+from cumulon.tiles.io.locations import Location
 from cumulon.tiles.units import format_bytes
 
 BLOCK_CHARS = 4 * 2**20

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.locations import Location
-from cumulon.tiles.formats.opened import Opened, check_sparse_shape
+from cumulon.tiles.formats.opened import OpenedMatrix, check_sparse_shape
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.cells import REAL, BadCell, NumberStyle
 from cumulon.tiles.formats.text.streams import TextLimit, open_text
+from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource
 
 _QUERY_ID = r"qid:-?\d+"
@@ -31,7 +31,7 @@ class _Rows(NamedTuple):
     values: NDArray[np.float64]
 
 
-def open_files(location: Location, files: list[Location], options: Options) -> Opened:
+def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
     limit = TextLimit(location, files)
     blocks = [_parse("", 1, location, True)]
     for file in files:
@@ -54,7 +54,7 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
     features = csr_array((values, indices.astype(np.int32), starts), shape=(len(labels), width))
     matrix: Any = hstack([csr_array(labels[:, None]), features], format="csr")
     matrix.sort_indices()
-    return Opened(ArraySource(matrix))
+    return OpenedMatrix(ArraySource(matrix))
 
 
 def _parse(text: str, first_line: int, file: Location, zero_based: bool) -> _Rows:

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
-from cumulon.tiles.formats.locations import Location
 from cumulon.tiles.formats.text.streams import open_text
+from cumulon.tiles.io.locations import Location
 
 _MAX_CURSORS = 4
 

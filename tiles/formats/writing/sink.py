@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cumulon.tiles.errors import RunError
-from cumulon.tiles.files import writing
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
+from cumulon.tiles.io.files import writing
 from cumulon.tiles.sources import as_matrix
 
 

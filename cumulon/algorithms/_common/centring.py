@@ -1,0 +1,59 @@
+"""Takes the offsets out of columns, without rounding and without filling a sparse matrix."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.algorithms._common.guards import finite
+from cumulon.algorithms._common.operators import applied
+from cumulon.language.functions import where
+from cumulon.language.matrix import Matrix
+from cumulon.language.sources import zeros
+from cumulon.plans.operators.fitting import Shift
+
+EPSILON = float(np.finfo(float).eps)
+
+
+class Centred(NamedTuple):
+    """X less a row, in two steps. Only a column without zeros can lie far out against its spread,
+    so those columns move first. What `rest` then takes from a product cancels few digits."""
+
+    shifted: Matrix
+    """Sparse if X is."""
+    shift: Matrix
+    rest: Matrix | None
+
+    @property
+    def matrix(self) -> Matrix:
+        return self.shifted if self.rest is None else self.shifted - self.rest
+
+    @property
+    def centre(self) -> Matrix:
+        return self.shift if self.rest is None else self.shift + self.rest
+
+    def times(self, scales: Matrix) -> Matrix:
+        """`matrix * scales`, in a form that the compiler can keep sparse."""
+        scaled = self.shifted * scales
+        return scaled if self.rest is None else scaled - self.rest * scales
+
+
+def about(X: Matrix, point: Matrix) -> Centred:
+    shift = where(X.all(axis=0), point, 0)
+    return Centred(applied(Shift(), X.shape, X, shift), shift, point - shift)
+
+
+def about_mean(X: Matrix, name: str) -> Centred:
+    """A constant column becomes exactly zero, and the mean's own rounding is taken out too."""
+    from_first = about(X, X[0])
+    remainder = finite(from_first.shifted.mean(axis=0), name)
+    moved = about(X, from_first.shift + remainder)
+    return moved._replace(rest=remainder - (moved.shift - from_first.shift))
+
+
+def about_zero(X: Matrix) -> Centred:
+    return Centred(X, zeros(X.shape[1]), None)
+
+
+def squared_rounding(squares: Matrix, centre: Matrix, rows: Matrix | int, dtype: type) -> Matrix:
+    """Of each centred column with that squared length, from having been stored as `dtype`."""
+    return float(np.finfo(dtype).eps) ** 2 * (squares + rows * centre**2)

@@ -1,0 +1,1 @@
+"""The entry points, such as `cm.run` and `cm.optimize`."""

@@ -1,0 +1,81 @@
+"""The way of a program's outputs to their user: as arrays, or as files."""
+
+from typing import Any
+
+from cumulon.language.loading import load
+from cumulon.language.matrix import Matrix
+from cumulon.language.program import Program
+from cumulon.language.sources import zeros
+from cumulon.runtime.outputs import Output, Outputs, require_returnable
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.writing import OUTPUT_FORMATS
+from cumulon.tiles.io.files import PathLike
+from cumulon.tiles.outputs.output_folder import OutputFolder, output_folder
+from cumulon.tiles.outputs.replaceable import changes_input, refusal, require_our_twin, twin_of
+
+
+class Delivery:
+    def __init__(
+        self, program: Program, out: PathLike | None, format: str | None, overwrite: bool
+    ) -> None:
+        """Refuses what could not be delivered. A vector is always returned dense."""
+        self._matrices = program.outputs
+        self.wanted = {
+            name: Output(matrix.shape, matrix.node.is_sparse and matrix.ndim == 2)
+            for name, matrix in program.outputs.items()
+        }
+        self._files: dict[str, str] = {}
+        self.folder: OutputFolder | None = None
+        if out is None:
+            if format is not None:
+                raise BadValueError(
+                    "format is for saved outputs; give a folder too, with out= or --out"
+                )
+            require_returnable(program.template, self.wanted)
+            return
+        self._files = _file_names(self.wanted, format)
+        self.wanted = {n: each._replace(file=self._files[n]) for n, each in self.wanted.items()}
+        self.folder = output_folder(out, list(self._files.values()), overwrite)
+        for place in () if overwrite else self.folder.places():
+            for loaded in program.loaded_paths:
+                if changes_input(place, loaded):
+                    raise refusal(place, f"that would change the program's own input {loaded}")
+        self.folder.check()
+        for file in () if overwrite else self._files.values():
+            if (twin := twin_of(file)) and twin.endswith(".npz"):
+                require_our_twin(self.folder.shown(file), self.folder.loadable(twin))
+
+    @property
+    def shown_paths(self) -> dict[str, str]:
+        return {name: self.folder.shown(file) for name, file in self._files.items() if self.folder}
+
+    def finish(self, outputs: Outputs) -> dict[str, Any]:
+        """The arrays in the program's order; or commit the files, and give lazy matrices."""
+        arrays = outputs.finish()
+        if (folder := self.folder) is None:
+            return {n: arrays[n] if arrays[n].ndim else arrays[n][()] for n in self._matrices}
+        finished = {file: outputs.sinks[name].output for name, file in self._files.items()}
+        # A matrix that is opened later could be over the files of another run.
+        with folder.committed(finished):
+            return {
+                name: _reloaded(folder.loadable(file), self._matrices[name])
+                for name, file in self._files.items()
+            }
+
+
+def _file_names(wanted: dict[str, Output], format: str | None) -> dict[str, str]:
+    if len({name.casefold() for name in wanted}) < len(wanted):
+        raise BadValueError("output names that differ only in case cannot be saved side by side")
+    if format is not None and (format := str(format).lower().lstrip(".")) not in OUTPUT_FORMATS:
+        raise BadValueError(f"unknown output format {format!r}; use {', '.join(OUTPUT_FORMATS)}")
+    return {
+        name: f"{name}.{format or ('npz' if output.sparse else 'npy')}"
+        for name, output in wanted.items()
+    }
+
+
+def _reloaded(path: PathLike, like: Matrix) -> Matrix:
+    """Not every format holds a vector's shape, or every dtype, and none holds ids."""
+    if not like.size:
+        return zeros(like.shape, like.dtype)
+    return Matrix(load(path).reshape(like.shape).astype(like.dtype).node, like.shape, like.labels)

@@ -1,0 +1,151 @@
+"""A driver on the head node, so that the computer that started the run may go.
+
+Run as a module it is that driver. Its task comes through Dask's TLS and then a pipe, never a file.
+"""
+
+import asyncio
+import io
+import os
+import pickle
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import cumulon
+from cumulon.api import run
+from cumulon.cloud.aws.fleet import Fleet
+from cumulon.cloud.aws.fleet_cluster import FleetCluster
+from cumulon.cloud.run_log import RunLog
+from cumulon.language.program import Program
+from cumulon.plans.ir.expression import all_expressions
+from cumulon.reports.text.progress import progress_to
+from cumulon.reports.text.run_summaries import bill_summary, run_summary
+from cumulon.reports.text.terminal import as_text
+from cumulon.tiles.errors import CumulonError, RunError, TooLargeError
+from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.io.locations import locate
+from cumulon.tiles.sources import ArraySource, as_matrix
+from cumulon.tiles.units import format_bytes, format_dollars
+
+MAX_PACKED_BYTES = 2**30
+PROGRESS_SECONDS = 30.0
+_ATTACHED = "attached"
+
+
+class _Packer(pickle.Pickler):
+    """The head node cannot see this computer's files, so their contents go along."""
+
+    file_bytes = 0
+
+    def reducer_override(self, value: Any) -> Any:
+        if not (isinstance(value, WatchedSource) and value.files[0].is_local):
+            return NotImplemented
+        rows, columns = as_matrix(value.shape)
+        self.file_bytes += rows * columns * value.dtype.itemsize
+        _require_small(self.file_bytes)
+        array = value.read((slice(0, rows), slice(0, columns))).reshape(value.shape)
+        return ArraySource, (array, value.identity())
+
+
+def pack(program: Program) -> bytes:
+    packed = io.BytesIO()
+    # With operands first, a deep graph needs no deep recursion.
+    nodes = all_expressions([matrix.node for matrix in program.outputs.values()])
+    _Packer(packed, pickle.HIGHEST_PROTOCOL).dump((nodes, program.rewrite, program.outputs))
+    _require_small(packed.tell())
+    return packed.getvalue()
+
+
+def unpack(packed: bytes) -> Program:
+    _, rewrite, outputs = pickle.loads(packed)
+    return Program(rewrite=rewrite, **outputs)
+
+
+def detach(cluster: FleetCluster, packed: bytes, options: dict[str, Any]) -> None:
+    """Returns once the other driver holds the cluster. `options` are `run`'s."""
+    task = pickle.dumps((pickle.dumps(cluster.fleet), packed, options))
+    if (answer := cluster.link.client.run_on_scheduler(_start_driver, task)) != _ATTACHED:
+        raise RunError(
+            f"the driver on the head node did not start ({answer or 'it ended'}). Its "
+            "instance_profile must allow EC2 and the output's bucket"
+        )
+    cluster.hand_over()
+
+
+def _require_small(nbytes: int) -> None:
+    if nbytes > MAX_PACKED_BYTES:
+        raise TooLargeError(
+            f"a detached run takes at most {format_bytes(MAX_PACKED_BYTES)} of inputs from this "
+            "computer. Put them in S3 as .npy, Parquet or Zarr, and load them from there"
+        )
+
+
+async def _start_driver(task: bytes) -> str:
+    """In the scheduler's process, which has cumulon as an uploaded archive."""
+    driver = subprocess.Popen(
+        [sys.executable, "-P", "-m", __spec__.name],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": str(Path(cumulon.__path__[0]).parent)},
+    )
+
+    def converse() -> str:
+        assert driver.stdin and driver.stdout
+        with driver.stdin, driver.stdout:
+            driver.stdin.write(task)
+            driver.stdin.flush()
+            return driver.stdout.readline().decode().strip()
+
+    return await asyncio.to_thread(converse)
+
+
+def open_log(program: Program, options: dict[str, Any], name: str) -> RunLog:
+    sources = (leaf.source for leaf in program.template.inputs)
+    places = [source.files[0] for source in sources if isinstance(source, WatchedSource)]
+    places += [locate(options["workdir"], None)] if options["workdir"] else []
+    return RunLog(f"{options['out'].rstrip('/')}/{name}", places)
+
+
+def main() -> None:
+    pickled_fleet, packed, options = pickle.load(sys.stdin.buffer)
+    try:
+        fleet: Fleet = pickle.loads(pickled_fleet)
+        program = unpack(packed)
+        log = open_log(program, options, fleet.log_name)
+        fleet.refresh()
+        log.start(f"Run {fleet.run} began in {fleet.place.zone}.")
+        cluster = FleetCluster(fleet, for_one_run=True)
+    except Exception as error:
+        print(" ".join(str(error).split()), flush=True)
+        return
+    print(_ATTACHED, flush=True)
+    warnings.showwarning = lambda message, *_: log.add(f"Warning: {message}")
+    # The log comes first, since closing the cluster ends this machine.
+    with cluster:
+        log.finish(_outcome(program, cluster, options, log))
+
+
+def _outcome(program: Program, cluster: FleetCluster, options: dict[str, Any], log: RunLog) -> str:
+    told = time.monotonic()
+
+    def tell(done: float) -> None:
+        nonlocal told
+        if time.monotonic() - told > PROGRESS_SECONDS:
+            told, cost = time.monotonic(), format_dollars(cluster.bill()["cost"])
+            log.add(f"{done:.0%} done, on {len(cluster.nodes)} nodes; {cost} so far.")
+
+    try:
+        with progress_to(tell):
+            stats = run.run(program, cluster, **options).stats
+    except Exception as error:
+        cause = error if isinstance(error, CumulonError) else repr(error)
+        return f"{as_text(bill_summary(cluster.bill()))}\nError: {cause}"
+    saved = (f"{name}: {url}" for name, url in stats["outputs"].items())
+    return "\n".join([as_text(run_summary(stats)), *saved])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,243 @@
+"""`cumulon queue`"""
+
+import logging
+import re
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from cumulon.cli.options import (
+    ANY_PATH,
+    format_option,
+    given,
+    json_option,
+    print_json,
+    settings_option,
+)
+from cumulon.cli.program_file import load_program
+from cumulon.tiles.errors import BadValueError, RunError
+from cumulon.tiles.extras import require_extra
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
+
+USUAL_PORT = 8790
+_PACKAGES = "alembic", "fastapi", "limits", "sqlalchemy", "uvicorn"
+_NUMBER = click.IntRange(0, 2**31 - 1)
+
+
+def _without_password(context: click.Context, _: click.Parameter, url: str | None) -> Any:
+    is_typed = context.get_parameter_source("database") == ParameterSource.COMMANDLINE
+    if url and is_typed and re.search(r"://[^/:]*:.+@|[?&]password=", url):
+        raise click.UsageError(
+            "every user of this computer can see a command line, so --database takes no password. "
+            "Put the URL in CUMULON_DATABASE, or the password in ~/.pgpass"
+        )
+    return url
+
+
+data_option = click.option(
+    "--data", type=ANY_PATH, default="cumulon-queue", show_default=True, help="The server's folder."
+)
+database_option = click.option(
+    "--database",
+    metavar="URL",
+    envvar="CUMULON_DATABASE",
+    callback=_without_password,
+    help="postgresql://...; with a password, set CUMULON_DATABASE.  [default: SQLite in --data]",
+)
+
+
+@click.group()
+def queue() -> None:
+    """A team's shared queue. Its client reads CUMULON_SERVER and CUMULON_TOKEN.
+
+    Example: cumulon queue serve --data queue --allow /srv/matrices
+    """
+
+
+@queue.command()
+@data_option
+@click.option("--allow", multiple=True, metavar="FOLDER", help="Or bucket URL, for jobs to use.")
+@click.option("--port", type=click.IntRange(0, 65535), default=USUAL_PORT, show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Others need TLS.")
+@click.option("--tls-cert", type=ANY_PATH, help="A PEM certificate: serve HTTPS.")
+@click.option("--tls-key", type=ANY_PATH, help="Its key.  [default: in the certificate's file]")
+@database_option
+@click.option("--cloud", type=ANY_PATH, help="A TOML file: rent clusters from EC2.")
+@click.option("--machine", help="With --cloud: the nodes' preset or profile.")
+@click.option("--max-total-cost", type=float, help="With --cloud: dollars for all clusters, ever.")
+@click.option("--settings", "settings_file", type=ANY_PATH, help="A TOML file of bands and sizes.")
+def serve(
+    data: Path,
+    allow: tuple[str, ...],
+    cloud: Path | None,
+    machine: str | None,
+    max_total_cost: float | None,
+    settings_file: Path | None,
+    **where: Any,
+) -> None:
+    """Serve the queue until Ctrl-C. Without --allow, jobs may use DATA's sibling folder DATA-files.
+
+    Example: cumulon queue serve --data queue --port 8790 --allow /srv/matrices
+    """
+    _require_server(where["database"])
+    from cumulon.cloud.aws.settings import read_settings
+    from cumulon.service.execution.cluster_sources import Ec2Source, LocalSource, Source
+    from cumulon.service.server import serving
+    from cumulon.tiles.io.files import make_folder
+
+    source: Source
+    if cloud and machine and max_total_cost is not None:
+        source = Ec2Source(read_settings(cloud), machine, max_total_cost)
+    elif (cloud, machine, max_total_cost) == (None, None, None):
+        source = LocalSource()
+    else:
+        raise click.UsageError(
+            "--cloud, --machine and --max-total-cost go together. The last is the most that the "
+            "queue may spend in all, in dollars"
+        )
+    config = source.config.overridden_by(settings_file) if settings_file else source.config
+    allow = allow or (str(make_folder(f"{data.resolve()}-files")),)
+    logging.getLogger("cumulon.service").addHandler(logging.StreamHandler())
+    with serving(data, allow, source, config, **where) as server:
+        click.echo(f"Serving at {server.url}. Jobs may use {', '.join(allow)}")
+        if max_total_cost is not None:
+            spent = format_dollars(server.records.total_cost())
+            click.echo(f"It has spent {spent} of {format_dollars(max_total_cost)}.")
+        if server.new_token_file:
+            click.echo(f"The first user's token is in {server.new_token_file}")
+        server.wait()
+
+
+@queue.command()
+@click.argument("file", type=ANY_PATH)
+@settings_option
+@click.option(
+    "--out", metavar="DIR", required=True, help="An allowed folder or URL, for the outputs."
+)
+@format_option
+@click.option("--priority", help="low, normal or high; or 0, 1, 2.  [default: normal]")
+@click.option("--deadline", help="From now: 2h, 90m. It is refused if it cannot be promised.")
+@click.option("--name", help="[default: the file's]")
+@click.option("--wait", is_flag=True, help="Until the job ends. Exits with 1 unless it is done.")
+@json_option
+def submit(
+    file: Path,
+    settings: tuple[str, ...],
+    out: str,
+    deadline: str | None,
+    name: str | None,
+    wait: bool,
+    as_json: bool,
+    **terms: Any,
+) -> None:
+    """Queue a program, and be told when it will finish.
+
+    Example: cumulon queue submit examples/rsvd.py --set path=A.npy --out results --wait
+    """
+    from cumulon.optimizer.durations import parse_hours
+    from cumulon.service.client import Client
+
+    client = Client.from_environment(USUAL_PORT)
+    if deadline is not None:
+        terms["deadline_seconds"] = SECONDS_PER_HOUR * parse_hours("the deadline", deadline)
+    job = client.submit(load_program(file, settings), name or file.name, out, **given(terms))
+    if wait:
+        if not as_json:
+            _show(job, as_json)
+        job = client.wait(job["id"], lambda cause: click.echo(f"The job is {cause}.", err=True))
+    _show(job, as_json)
+    if wait and job["state"] != "done":
+        raise RunError(f"job {job['id']} is not done: {job['error'] or job['state']}")
+
+
+@queue.command()
+@click.argument("job", metavar="[ID]", type=_NUMBER, required=False)
+@json_option
+def status(job: int | None, as_json: bool) -> None:
+    """Show one job, or all unfinished ones and the last 100 others.
+
+    Example: cumulon queue status 12
+    """
+    from cumulon.reports.text.terminal import show, table
+    from cumulon.service.client import Client
+
+    client = Client.from_environment(USUAL_PORT)
+    if job is not None:
+        _show(client.status(job), as_json)
+    elif as_json:
+        print_json({"jobs": client.jobs()})
+    else:
+        rows = [
+            [str(each[key]) for key in ("id", "name", "user", "priority", "state")]
+            + [
+                _local(each["promised_finish"]),
+                _local(each["finished"]),
+                format_dollars(each["cost"]),
+            ]
+            for each in client.jobs()
+        ]
+        columns = "Job", "Name", "User", "Priority", "State", "Promised", "Finished", "Cost"
+        show(table(columns, rows, right=(0, 7)) if rows else "The queue has had no job.")
+
+
+@queue.command()
+@click.argument("job", metavar="ID", type=_NUMBER)
+@json_option
+def cancel(job: int, as_json: bool) -> None:
+    """Cancel a job of your own.
+
+    Example: cumulon queue cancel 12
+    """
+    from cumulon.service.client import Client
+
+    _show(Client.from_environment(USUAL_PORT).cancel(job), as_json)
+
+
+@queue.command()
+@click.argument("name")
+@data_option
+@database_option
+@click.option("--remove", is_flag=True, help="Take the user's token away instead.")
+def user(name: str, data: Path, database: str | None, remove: bool) -> None:
+    """Print a new token for a user. Run it on the server's computer; it replaces any earlier one.
+
+    Example: cumulon queue user ranking-team --data queue
+    """
+    _require_server(database)
+    from cumulon.service.storage import users
+    from cumulon.service.storage.data_folder import DATABASE
+    from cumulon.service.storage.database import open_database
+
+    if not (data.is_dir() if database else (data / DATABASE).exists()):
+        raise BadValueError(f"there is no queue in {data}; give the server's --data and --database")
+    with open_database(data, database, serves=False) as sessions:
+        if remove:
+            users.remove_user(sessions, name)
+        else:
+            click.echo(users.give_token(sessions, name))
+
+
+def _require_server(database: str | None) -> None:
+    require_extra("server", *_PACKAGES, *["psycopg"] * bool(database))
+
+
+def _show(job: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(job)
+        return
+    when = f"promised by {_local(job['promised_finish'])}"
+    if job["finished"]:
+        when = f"at {_local(job['finished'])}; {when}. It has cost {format_dollars(job['cost'])}"
+    click.echo(f"Job {job['id']}, {job['name']}: {job['state']}, {when}.")
+    for line in [*(f"{name}: {path}" for name, path in job["outputs"].items()), job["error"]]:
+        if line:
+            click.echo(line)
+    for warning in job["warnings"]:
+        click.echo(f"Warning: {warning}", err=True)
+
+
+def _local(stamp: str | None) -> str:
+    return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S %Z}" if stamp else ""

@@ -1,0 +1,190 @@
+"""`cumulon run`"""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+
+from cumulon.cli.options import (
+    ANY_PATH,
+    cluster_options,
+    format_option,
+    given,
+    listing_option,
+    planning_options,
+    print_json,
+    program_options,
+    scheduler_options,
+    take,
+    take_scheduler_flags,
+    yes_option,
+)
+from cumulon.cli.program_file import load_program
+from cumulon.tiles.units import format_shape
+
+if TYPE_CHECKING:
+    from cumulon.api.result import Result
+    from cumulon.runtime.autoscale.replay import Replay
+
+
+@click.command()
+@program_options
+@cluster_options
+@scheduler_options
+@click.option("--cloud", type=ANY_PATH, help="A TOML file: rent the plan's nodes from EC2.")
+@yes_option
+@click.option("--detach", is_flag=True, help="With --cloud: drive the run from a primary node.")
+@listing_option("--notices", "{}: watch that cloud's metadata service.", "runtime.notices:SERVICES")
+@click.option("--notice-address", metavar="URL", help="Of that service.  [default: the usual]")
+@click.option("--hit-at", type=float, help="Drill: kill the transient nodes at this share, 0 to 1.")
+@click.option("--memory-limit", help="For each node, such as 2GiB.  [default: an even share]")
+@click.option("--out", metavar="DIR", help="Folder or URL that gets a file for each output.")
+@format_option
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Let an output replace an input or a protected file.",
+)
+@click.option("--workdir", metavar="DIR", help="Folder or URL that keeps tiles, for --resume.")
+@click.option("--resume", is_flag=True, help="Go on from what an unfinished run left in --workdir.")
+@click.option("--replay", type=ANY_PATH, help="A history: kill and add transient nodes as it says.")
+@click.option("--speed", type=float, help="Of the replay.  [default: 1 with a plan, else 3600]")
+@click.option("--replay-from", help="How far into the history the run starts: 48h.")
+@click.option("--bid", type=float, help="On EC2, or in a replay of prices.  [default: the plan's]")
+@planning_options(required=False)
+def run(
+    file: Path,
+    settings: tuple[str, ...],
+    tile: int | None,
+    as_json: bool,
+    plan_file: Path | None,
+    primary: int | None,
+    transient: int | None,
+    scheduler: str | None,
+    cloud: Path | None,
+    yes: bool,
+    detach: bool,
+    memory_limit: str | None,
+    replay: Path | None,
+    **flags: Any,
+) -> None:
+    """Run a program on this computer, a Dask cluster or EC2.
+
+    --scheduler chooses Dask, and --cloud EC2. With --machine and --market, plan it first.
+
+    Example: cumulon run examples/rsvd.py --set path=A.npy --transient 2 --hit-at 0.6 --out results
+    """
+    commanded_at = time.time()
+
+    from cumulon.api import run as running
+    from cumulon.api.optimize import optimize
+    from cumulon.cli import venues
+    from cumulon.reports.text.plan_summaries import advice_summary
+    from cumulon.reports.text.terminal import show
+    from cumulon.runtime import preparation
+
+    attaching, notices = (
+        take_scheduler_flags(flags, scheduler),
+        take(flags, "notices", "notice_address"),
+    )
+    _check_venue(
+        scheduler, cloud, detach, {"memory-limit": memory_limit, "replay": replay}, notices
+    )
+    places = "out", "format", "workdir", "resume", "overwrite"
+    options = {name: flags.pop(name) for name in ("hit_at", *places)}
+    if detach and options["workdir"] is None:
+        # So that a run that stops at its limit can go on.
+        options["workdir"] = options["out"]
+    policy = {name: flags.pop(name) for name in ("io_policy", "storage_primaries")}
+    bid = flags.pop("bid") if cloud else None
+    program, plan = load_program(file, settings), preparation.find_plan(plan_file)
+    earlier = running.check_places(program, *(options[name] for name in places))
+    replayed = _replay(replay, flags)
+    if planning := given(flags):
+        if plan or "market" not in planning or not {"machine", "catalog"} & planning.keys():
+            flag = min(planning, key=lambda name: name in ("machine", "market")).replace("_", "-")
+            raise click.UsageError(
+                f"--{flag} is for planning; to plan first, give both --machine and --market, and "
+                "no --plan"
+            )
+        count = 1 if primary is None and "deadline" not in planning else primary
+        advice = optimize(program, primary=count, tile=tile, **planning, **given(policy))
+        plan = advice.plan
+        if not as_json:
+            show(advice_summary(advice))
+
+    options |= policy | {"plan": plan, "tile": tile, "replay": replayed}
+    request = venues.Request(program, primary, transient, earlier, options, commanded_at)
+    if cloud:
+        _report(venues.run_in_cloud(request, cloud, bid, yes, detach), as_json)
+    elif scheduler is not None:
+        _report(venues.run_attached(request, scheduler, attaching | notices), as_json)
+    else:
+        _report(venues.run_here(request, memory_limit, notices), as_json)
+
+
+def _check_venue(
+    scheduler: str | None,
+    cloud: Path | None,
+    detach: bool,
+    local: dict[str, Any],
+    notices: dict[str, Any],
+) -> None:
+    if scheduler is not None and cloud:
+        raise click.UsageError("give --scheduler or --cloud, not both")
+    if detach and not cloud:
+        raise click.UsageError("--detach needs --cloud")
+    if notices and cloud:
+        raise click.UsageError("--cloud watches for notices by itself")
+    for flag in given(local) if scheduler is not None or cloud else ():
+        raise click.UsageError(f"--{flag} is only for a local cluster")
+
+
+def _report(result: "Result | dict[str, Any]", as_json: bool) -> None:
+    from cumulon.reports.text.run_summaries import run_summary
+    from cumulon.reports.text.terminal import show
+
+    if as_json:
+        print_json(result if isinstance(result, dict) else result.stats)
+    elif isinstance(result, dict):
+        click.echo(
+            "Run {run} goes on by itself, and ends its nodes. Its log is {log}. Follow it with:\n"
+            "cumulon cloud logs {run} --region {region}".format(**result)
+        )
+    else:
+        show(run_summary(result.stats))
+        for name, value in result.items():
+            content = result.stats["outputs"].get(name) or "\n" + _preview(value)
+            click.echo(f"{name} ({format_shape(value.shape)}, {value.dtype}): {content}")
+        if not result.stats["outputs"]:
+            click.echo("Nothing was saved; pass --out DIR to keep the outputs.")
+
+
+def _replay(history: Path | None, flags: dict[str, Any]) -> "Replay | None":
+    """Takes its flags out. Without a market, the deadline and the series are its own too."""
+    from cumulon.runtime.autoscale.replay import Replay
+
+    own = {
+        "speed": flags.pop("speed"),
+        "start": flags.pop("replay_from"),
+        "bid": flags.pop("bid", None),
+    }
+    if history is None:
+        if given(own):
+            raise click.UsageError("--speed, --replay-from and --bid need --replay")
+        return None
+    if flags["market"] is None:
+        own |= {name: flags.pop(name) for name in ("deadline", "series")}
+    elif not Path(flags["market"]).exists():
+        own["series"] = flags.pop("series")
+    elif Path(flags["market"]) == history:
+        own["series"] = flags["series"]
+    return Replay(history, **given(own))
+
+
+def _preview(value: Any) -> str:
+    if hasattr(value, "nnz"):
+        return f"sparse, with {value.nnz:,} entries"
+    return np.array2string(np.asarray(value), 100, precision=4, threshold=36, edgeitems=2)

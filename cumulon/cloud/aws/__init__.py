@@ -1,0 +1,1 @@
+"""Clusters that are rented from EC2."""

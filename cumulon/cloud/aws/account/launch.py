@@ -1,0 +1,96 @@
+"""Asks EC2 for instances: takes what it gives, and never launches one twice."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from cumulon.cloud.aws.account.ec2_api import Client, Record, asking, error_code
+from cumulon.cloud.aws.account.tagged import REQUEST_TAG, instances_with, tag_specifications
+from cumulon.tiles.errors import RunError
+
+PAUSES_SECONDS = (2.0, 5.0, 15.0)
+"""Between rounds of botocore's own retries."""
+_NO_CAPACITY = (
+    "InsufficientInstanceCapacity",
+    "UnfulfillableCapacity",
+    "Unsupported",
+    "InsufficientFreeAddressesInSubnet",
+    "SpotMaxPriceTooLow",
+)
+_OVER_QUOTA = (
+    "MaxSpotInstanceCountExceeded",
+    "VcpuLimitExceeded",
+    "InstanceLimitExceeded",
+    "VolumeLimitExceeded",
+)
+# A new security group may be unknown to other calls for a while.
+_PASSING = ("RequestLimitExceeded", "InternalError", "Unavailable", "InvalidGroup.NotFound")
+
+
+class Refusal(RunError):
+    """EC2 will give no more instances for now."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.is_of_quota, self.is_of_zone = code in _OVER_QUOTA, code in _NO_CAPACITY
+
+
+def launch(
+    ec2: Client,
+    request: Record,
+    tags: dict[str, str],
+    count: int,
+    is_called_off: Callable[[], bool] = bool,
+) -> Iterator[Record]:
+    """Yields each instance, and raises `Refusal` if there are fewer than `count`."""
+    batch = count
+    while count:
+        try:
+            instances = _launch_some(ec2, request, tags, min(batch, count), is_called_off)
+        except Refusal as refusal:
+            # A quota refuses the whole of a request that would pass it.
+            if not (refusal.is_of_quota and (batch := min(batch, count) // 2)):
+                raise
+        else:
+            yield from instances
+            count -= len(instances)
+
+
+def _launch_some(
+    ec2: Client, request: Record, tags: dict[str, str], most: int, is_called_off: Callable[[], bool]
+) -> list[Record]:
+    from botocore import exceptions
+    from botocore.parsers import ResponseParserError
+
+    # EC2 takes calls with one token as one call.
+    token = uuid.uuid4().hex
+    specifications = tag_specifications(tags | {REQUEST_TAG: token}, "instance", "volume")
+    request = request | {"MinCount": 1, "MaxCount": most, "TagSpecifications": specifications}
+    with asking(f"start {request['InstanceType']}"):
+        for pause_seconds in (*PAUSES_SECONDS, 0):
+            if is_called_off():
+                raise Refusal("the cluster is closed")
+            try:
+                if instances := ec2.run_instances(ClientToken=token, **request)["Instances"]:
+                    return list(instances)
+                raise Refusal("it answered with no instance")
+            except exceptions.ClientError as error:
+                code, status = error_code(error), error.response.get("ResponseMetadata", {})
+                cause = f"{code}: {error.response['Error'].get('Message', '')}"
+                if code in _NO_CAPACITY + _OVER_QUOTA:
+                    raise Refusal(cause, code) from None
+                if code not in _PASSING and status.get("HTTPStatusCode", 0) < 500:
+                    raise
+            except (
+                exceptions.ConnectionError,
+                exceptions.HTTPClientError,
+                ResponseParserError,
+            ) as error:
+                cause = str(error)
+            time.sleep(pause_seconds)
+            # The call may have worked, and only its answer been lost.
+            with suppress(RunError):
+                if instances := instances_with(ec2, {f"tag:{REQUEST_TAG}": token}):
+                    return instances
+    raise Refusal(cause)

@@ -1,0 +1,128 @@
+"""Finds and ends what cumulon has started, by its tags. It touches nothing else."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from cumulon.cloud.aws.account.ec2_api import Client, Record, asking, error_code, filters, listed
+
+RUN_TAG, ROLE_TAG, REQUEST_TAG = "cumulon:run", "cumulon:role", "cumulon:request"
+ENDS_TAG, LOG_TAG, OWNER_TAG = "cumulon:ends-by", "cumulon:log", "cumulon:owner"
+MAX_TAG_LENGTH = 256
+HEAD = "head"
+"""The role of the primary node that also runs the scheduler."""
+ENDED_STATES = ("shutting-down", "terminated")
+LOOK_SECONDS = 2.0
+ENDING_SECONDS = 300.0
+"""A security group can be deleted only once its instances are quite gone."""
+UNSEEN_LOOKS = 10
+"""A new instance may be unknown to other calls for a while."""
+
+
+@dataclass
+class Run:
+    name: str
+    region: str
+    instances: list[Record] = field(default_factory=list)
+    groups: list[Record] = field(default_factory=list)
+
+    @property
+    def living(self) -> list[Record]:
+        return [instance for instance in self.instances if is_living(instance)]
+
+    def tag(self, key: str) -> str | None:
+        values = (tags_of(resource).get(key) for resource in (*self.instances, *self.groups))
+        return next(filter(None, values), None)
+
+
+def is_living(instance: Record) -> bool:
+    return instance["State"]["Name"] not in ENDED_STATES
+
+
+def tags_of(resource: Record) -> dict[str, str]:
+    return {tag["Key"]: tag["Value"] for tag in resource.get("Tags", ())}
+
+
+def tag_specifications(tags: dict[str, str], *resources: str) -> list[Record]:
+    pairs = [{"Key": key, "Value": value} for key, value in tags.items()]
+    return [{"ResourceType": resource, "Tags": pairs} for resource in resources]
+
+
+def instances_with(ec2: Client, wanted: dict[str, str | list[str]]) -> list[Record]:
+    with asking("list instances"):
+        found = listed(ec2, "describe_instances", "Reservations", Filters=filters(wanted))
+    return [instance for reservation in found for instance in reservation["Instances"]]
+
+
+def find_runs(ec2: Client) -> list[Run]:
+    """Also those whose instances have ended, which EC2 lists for about an hour."""
+    runs: defaultdict[str, Run] = defaultdict(lambda: Run("", ec2.meta.region_name))
+    for instance in instances_with(ec2, {"tag-key": RUN_TAG}):
+        runs[tags_of(instance)[RUN_TAG]].instances.append(instance)
+    for group in _groups_with(ec2, {"tag-key": RUN_TAG}):
+        runs[tags_of(group)[RUN_TAG]].groups.append(group)
+    for name, run in runs.items():
+        run.name = name
+    return list(runs.values())
+
+
+def terminate(ec2: Client, names: Collection[str]) -> set[str]:
+    """Returns the instances that EC2 does not know."""
+    from botocore.exceptions import ClientError
+
+    with asking(f"end the instances {', '.join(sorted(names))}"):
+        try:
+            if names:
+                ec2.terminate_instances(InstanceIds=sorted(names))
+            return set()
+        except ClientError as error:
+            if error_code(error) != "InvalidInstanceID.NotFound":
+                raise
+    # One unknown name fails the whole call.
+    if len(names) == 1:
+        return set(names)
+    return {name for name in sorted(names) if terminate(ec2, [name])}
+
+
+def end_instances(ec2: Client, run: str, known: Iterable[str] = ()) -> None:
+    """`known` are its instances too, although they may not be listed yet."""
+    unknown = terminate(ec2, set(known))
+    for look in range(UNSEEN_LOOKS):
+        time.sleep(LOOK_SECONDS * bool(look))
+        found = filter(is_living, instances_of(ec2, run))
+        if not (unknown := terminate(ec2, unknown | {each["InstanceId"] for each in found})):
+            return
+
+
+def remove_groups(ec2: Client, run: str) -> bool:
+    """Whether they are gone. An instance that turns up meanwhile is ended."""
+    from botocore.exceptions import ClientError
+
+    deadline = time.monotonic() + ENDING_SECONDS
+    for group in _groups_with(ec2, {f"tag:{RUN_TAG}": run}):
+        while True:
+            with asking(f"delete the security group {group['GroupId']}"):
+                try:
+                    ec2.delete_security_group(GroupId=group["GroupId"])
+                    break
+                except ClientError as error:
+                    if error_code(error) == "InvalidGroup.NotFound":
+                        break
+                    if error_code(error) != "DependencyViolation":
+                        raise
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(LOOK_SECONDS)
+            end_instances(ec2, run)
+    return True
+
+
+def instances_of(ec2: Client, run: str) -> list[Record]:
+    # A filter takes * and ? as wildcards.
+    return [i for i in instances_with(ec2, {f"tag:{RUN_TAG}": run}) if tags_of(i)[RUN_TAG] == run]
+
+
+def _groups_with(ec2: Client, wanted: dict[str, str | list[str]]) -> list[Record]:
+    with asking("list security groups"):
+        return listed(ec2, "describe_security_groups", "SecurityGroups", Filters=filters(wanted))

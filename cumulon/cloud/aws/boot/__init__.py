@@ -1,0 +1,1 @@
+"""What a new instance runs before Dask."""

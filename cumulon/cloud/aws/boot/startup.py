@@ -1,0 +1,66 @@
+"""The script that makes a node of a new instance. However it ends, the instance ends too.
+
+It starts plain Dask processes, and the driver then sends them its own cumulon.
+"""
+
+import shlex
+import sys
+from importlib import resources
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from cumulon.plans.resources import Machine
+from cumulon.runtime.backends.dask.environment import process_environment
+from cumulon.runtime.backends.dask.software import pinned_requirements
+from cumulon.runtime.backends.dask.transport.tls_keys import TlsKeys
+from cumulon.runtime.protocol import Role
+
+SCHEDULER_PORT = 8786
+END_MARK, FINGERPRINT_MARK = "cumulon-node-ended-at", "cumulon-node-fingerprint"
+# Tiles are not Dask's data, so its memory manager could only pause the worker for good.
+_UNMANAGED = {
+    f"DASK_DISTRIBUTED__WORKER__MEMORY__{n}": "False" for n in ("TARGET", "SPILL", "PAUSE")
+}
+
+
+class Startup(NamedTuple):
+    keys: TlsKeys
+    region: str
+    ends_by: float
+    """In seconds of the epoch."""
+    patience_seconds: float
+    """How long a new node waits for the key or the scheduler, and the scheduler for its driver."""
+    requirements: list[str]
+
+    @classmethod
+    def of(cls, region: str, ends_by: float, patience_seconds: float) -> "Startup":
+        return cls(TlsKeys.make(), region, ends_by, patience_seconds, pinned_requirements())
+
+    def script(self, role: Role, profile: Machine, head_address: str | None) -> str:
+        """Without an address it is the head's, and starts the scheduler too."""
+        templates = Environment(
+            loader=PackageLoader("cumulon.cloud.aws.boot", ""),
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            # Every value stays one word of the shell.
+            finalize=lambda value: shlex.quote(str(value)),
+        )
+        environment = process_environment(profile.memory_bytes) | _UNMANAGED
+        return templates.get_template("startup.sh.jinja").render(
+            role=role,
+            end_mark=END_MARK,
+            fingerprint_mark=FINGERPRINT_MARK,
+            slots=profile.slots,
+            head_address=head_address,
+            port=SCHEDULER_PORT,
+            ends_by=round(self.ends_by),
+            patience_seconds=round(self.patience_seconds),
+            python="{}.{}".format(*sys.version_info),
+            requirements=self.requirements,
+            environment=environment | {"AWS_DEFAULT_REGION": self.region},
+            certificate=self.keys.certificate,
+            key_receiver=resources.files("cumulon.cloud.aws.boot")
+            .joinpath("key_receiver.py")
+            .read_text(),
+        )

@@ -1,0 +1,272 @@
+"""A Dask cluster on a fleet's instances, which it starts and ends."""
+
+import math
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from time import monotonic, sleep
+from typing import Any
+
+from cumulon.cloud.aws.account.ec2_api import Record
+from cumulon.cloud.aws.account.launch import Refusal
+from cumulon.cloud.aws.bill import MINIMUM_SECONDS
+from cumulon.cloud.aws.boot.startup import SCHEDULER_PORT
+from cumulon.cloud.aws.fleet import Fleet
+from cumulon.cloud.aws.fleet_monitor import FleetMonitor
+from cumulon.cloud.aws.key_delivery import Fingerprints, offer_key, offer_key_to_all
+from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.runtime.backends.dask import software
+from cumulon.runtime.backends.dask.attached import AttachedCluster
+from cumulon.runtime.backends.dask.client import open_client, upload_cumulon
+from cumulon.runtime.backends.dask.membership import Membership
+from cumulon.runtime.backends.dask.plugins.messages import TenantTerms
+from cumulon.runtime.cluster import Limit, Offer
+from cumulon.runtime.notices import NoticeSource
+from cumulon.runtime.protocol import ClusterNode, NodeFacts
+from cumulon.tiles.errors import CumulonError, RunError, warn
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_count
+
+FROZEN_SECONDS = 10.0
+CONNECT_SECONDS = 30.0
+LOOK_SECONDS = 0.2
+REFRESH_SECONDS = 5.0
+LAGGARD_SECONDS = 120.0
+"""How long the others of a batch are waited for, once most of it has joined."""
+RETRY_SECONDS = 60.0
+"""After a refusal."""
+RECLAIM_SECONDS = 30.0
+"""A noticed instance is left to EC2 so long past its time: one that EC2 ends may be free."""
+
+
+class FleetCluster(AttachedCluster):
+    def __init__(self, fleet: Fleet, for_one_run: bool = False) -> None:
+        """It launches the fleet, unless that has a head already, which is then this machine.
+        `for_one_run` ends the nodes as soon as a run lets go of them, before its uploads."""
+        super().__init__(FROZEN_SECONDS)
+        self.fleet, self._has_run = fleet, False
+        self._fingerprints = Fingerprints(fleet)
+        self._offer: Future[None] | None = None
+        self._retry_at = {True: 0.0, False: 0.0}
+        self._for_one_run, self._own_instance = for_one_run, fleet.head
+        self._cleanup.callback(fleet.close)
+        self._keeper = FleetMonitor(fleet)
+        self._cleanup.callback(self._keeper.close)
+        try:
+            if fleet.head_address:
+                self._connect(fleet.head_address, is_direct=True)
+            else:
+                self._launch()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def size(self) -> ClusterSize:
+        return self.fleet.order.size
+
+    @property
+    def machine(self) -> Machine:
+        return self.fleet.order.machine
+
+    @property
+    def hours(self) -> float:
+        return self.fleet.hours
+
+    def bill(self) -> dict[str, Any]:
+        """Since launch, in US dollars, beside what the plan predicted."""
+        return self.fleet.bill()
+
+    def limit(self) -> Limit:
+        return self.fleet.limit()
+
+    def begin_run(self) -> float:
+        had_run, self._has_run = self._has_run, True
+        waited_hours = (self.fleet.launched - self.fleet.order.commanded_at) / SECONDS_PER_HOUR
+        return self.hours if had_run else -waited_hours
+
+    def spot_offer(self) -> Offer:
+        fleet = self.fleet
+        price, is_refused = fleet.meter.spot_price, monotonic() < self._retry_at[False]
+        if is_refused or price > fleet.order.highest_spot_price:
+            tenures = fleet.meter.tenures
+            held = (tenures[name].price is None for name in self._joined() if name in tenures)
+            return Offer(sum(held), price)
+        return Offer(self.size.transient, price)
+
+    def acquire(self, count: int, on_demand: bool, unwanted: threading.Event) -> list[ClusterNode]:
+        if unwanted.wait(max(self._retry_at[on_demand] - monotonic(), 0)):
+            return []
+        nodes: list[ClusterNode] = []
+        try:
+            names = self._launch_transient(count, on_demand)
+            nodes = self._await(
+                names, monotonic() + self.fleet.order.settings.start_timeout, unwanted
+            )
+        except CumulonError as error:
+            warn(f"no nodes were added: {error}")
+        if len(nodes) < count and not unwanted.is_set():
+            self._retry_at[on_demand] = monotonic() + RETRY_SECONDS
+        return nodes
+
+    def remove(self, nodes: Iterable[ClusterNode]) -> None:
+        """End their instances."""
+        gone = set(nodes)
+        for node in (node for node in self._joined().values() if node in gone):
+            self.link.roster.end(node.address)
+
+    def end_run(self) -> None:
+        if self._for_one_run:
+            # Closing tries again, and warns.
+            with suppress(CumulonError):
+                self.fleet.end_instances(self._own_instance)
+
+    def hand_over(self) -> None:
+        """Leave the fleet to another driver that has attached."""
+        self.fleet.is_closed = self.fleet.has_ended = True
+        self.close()
+
+    def _launch(self) -> None:
+        fleet, started = self.fleet, monotonic()
+        order, deadline = fleet.order, started + fleet.order.settings.start_timeout
+        primaries, spot = fleet.launch_primaries(), []
+        if not (order.plan and order.plan.delay_hours):
+            spot = self._launch_transient(order.size.transient, on_demand=False)
+        self._connect(self._await_scheduler(deadline), is_direct=False)
+        never = threading.Event()
+        if len(joined := self._await(primaries, deadline, never, math.inf)) < len(primaries):
+            late = next(name for name in primaries if name not in self._joined())
+            if fault := self._faults().get(late):
+                raise RunError(f"the primary node {late} {fault}")
+            raise self._never_came(f"only {len(joined)} of {len(primaries)} primary nodes", late)
+        fleet.boot_seconds = monotonic() - started
+        joined = self._await(spot, min(deadline, monotonic() + LAGGARD_SECONDS), never)
+        if len(joined) < order.size.transient and not (order.plan and order.plan.delay_hours):
+            self._retry_at[False] = monotonic() + RETRY_SECONDS
+
+    def _launch_transient(self, count: int, on_demand: bool) -> list[str]:
+        fleet, kind = self.fleet, "on-demand" if on_demand else "spot"
+        price = fleet.order.price("transient") if on_demand else fleet.meter.spot_price
+        limit = fleet.limit(count * (price + fleet.meter.extras_price))
+        names: list[str] = []
+        if fleet.boot_seconds and limit.seconds_left < fleet.boot_seconds + MINIMUM_SECONDS:
+            refusal: Refusal | None = Refusal(f"they could do no work within {limit.name}")
+        else:
+            names, refusal = fleet.launch("transient", count, not on_demand)
+        if refusal:
+            warn(f"going on with {len(names)} of the {count} {kind} nodes asked for ({refusal})")
+        return names
+
+    def _await_scheduler(self, deadline: float) -> str:
+        """Returns the head's address, as the driver reaches it."""
+        fleet, address, refreshed = self.fleet, None, -math.inf
+        while monotonic() < deadline and fleet.head in fleet.meter.living:
+            if monotonic() - refreshed > (REFRESH_SECONDS if address else LOOK_SECONDS * 5):
+                head, refreshed = self._poll().get(fleet.head), monotonic()
+                if not address and head and head["State"]["Name"] == "running":
+                    address = str(head.get("PublicIpAddress") or head["PrivateIpAddress"])
+                    fleet.let_driver_in(address)
+            fingerprint = self._fingerprints.known().get(fleet.head)
+            if address and fingerprint and offer_key(fleet.startup.keys, address, fingerprint):
+                return address
+            sleep(LOOK_SECONDS)
+        raise self._never_came("no scheduler", fleet.head)
+
+    def _connect(self, head_address: str, is_direct: bool) -> None:
+        """Only a driver on the head node can reach the workers."""
+        security = self.fleet.startup.keys.for_client()
+        address = f"tls://{head_address}:{SCHEDULER_PORT}"
+        client = open_client(address, security, CONNECT_SECONDS, self._cleanup)
+        if not is_direct:
+            upload_cumulon(client)
+        notices = NoticeSource("aws")
+        terms = TenantTerms(
+            software.describe(), notices=notices, watches_load=True, owns_cluster=True
+        )
+        self._attach(client, terms, is_direct)
+        link = self.link
+        link.on_loss = partial(_end_instance, self._keeper, self.fleet.head, link.roster)
+        self._keeper.on_limit = lambda name: link.close(f"the nodes were ended at {name}")
+
+    def _await(
+        self,
+        names: list[str],
+        deadline: float,
+        unwanted: threading.Event,
+        laggard_seconds: float = LAGGARD_SECONDS,
+    ) -> list[ClusterNode]:
+        """Those that do not join are ended."""
+        fleet, roster, refreshed = self.fleet, self.link.roster, monotonic()
+        try:
+            while monotonic() < deadline and not unwanted.is_set():
+                self.link.check_scheduler()
+                settled = self._joined().keys() | self._faults().keys()
+                if not (awaited := set(fleet.meter.living) & set(names) - settled):
+                    break
+                if 2 * len(awaited) < len(names):
+                    deadline = min(deadline, monotonic() + laggard_seconds)
+                if monotonic() - refreshed > REFRESH_SECONDS:
+                    refreshed = monotonic()
+                    self._poll()
+                self._send_key_to_new_nodes()
+                with roster.changed:
+                    roster.changed.wait(LOOK_SECONDS)
+        finally:
+            joined = self._joined()
+            for name in (late := set(names) - joined.keys()):
+                self._keeper.end_after(name, 0)
+        if late and laggard_seconds < math.inf and not unwanted.is_set():
+            warn(f"going on without {format_count(len(late), 'instance')} that did not join")
+        return [joined[name] for name in names if name in joined]
+
+    def _send_key_to_new_nodes(self) -> None:
+        fleet, joined = self.fleet, {self.fleet.head, *self._joined()}
+        shown = self._fingerprints.known().items()
+        new = {fleet.addresses[name]: each for name, each in shown if name not in joined}
+
+        async def offer() -> None:
+            await self.link.client.run_on_scheduler(offer_key_to_all, fleet.startup.keys, new)
+
+        # An offer that fails is made again, until its node joins or is given up.
+        if new and (self._offer is None or self._offer.done()):
+            self._offer = self.link.start(offer())
+
+    def _poll(self) -> dict[str, Record]:
+        """A call that fails is no news."""
+        with suppress(RunError):
+            return self.fleet.refresh()
+        return {}
+
+    def _joined(self) -> dict[str, ClusterNode]:
+        return {
+            _instance_of(facts.name): facts.node for facts in list(self.link.roster.nodes.values())
+        }
+
+    def _faults(self) -> dict[str, str | None]:
+        return {_instance_of(each.name): each.fault for each in list(self.link.roster.refusals)}
+
+    def _never_came(self, what: str, instance: str) -> RunError:
+        fleet = self.fleet
+        if (limit := fleet.limit()).seconds_left <= 0:
+            return RunError(f"the nodes were still starting at {limit.name}, and were ended")
+        why = f"timed out after {fleet.order.settings.start_timeout:g} s"
+        console = fleet.last_words_of(instance)
+        return RunError(
+            f"{why if instance in fleet.meter.living else f'{instance} ended while starting'}: "
+            f"{what} came up, so all instances are ended. Nodes must reach PyPI and GitHub, and "
+            f"this computer the head node's port {SCHEDULER_PORT}."
+            + f" From {instance}:\n{console}"
+            * bool(console)
+        )
+
+
+def _instance_of(worker_name: str) -> str:
+    return worker_name.partition("-")[2]
+
+
+def _end_instance(keeper: FleetMonitor, head: str, roster: Membership, facts: NodeFacts) -> None:
+    """The head stays for its scheduler's sake."""
+    if (name := _instance_of(facts.name)) != head:
+        notice_seconds = roster.noticed.get(facts.node.address)
+        keeper.end_after(name, 0 if notice_seconds is None else notice_seconds + RECLAIM_SECONDS)

@@ -1,0 +1,83 @@
+"""Histories and backtests, for the terminal."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rich.console import Group, RenderableType
+
+from cumulon.reports import wording
+from cumulon.reports.text.terminal import prose, table, warning
+from cumulon.tiles.units import (
+    format_dollars,
+    format_hours,
+)
+
+_BACKTEST_COLUMNS = (
+    "Fitted on",
+    "Plan",
+    "Runs",
+    "Promised cost",
+    "Observed",
+    "Promised in budget",
+    "Observed",
+)
+_MARKET_ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "series": ("Series", str),
+    "start": ("From", str),
+    "end": ("To", str),
+    "hours": ("Time observed", format_hours),
+    "records": ("Records", "{:,}".format),
+    "price_min": ("Lowest price an hour", format_dollars),
+    "price_mean": ("Mean price", format_dollars),
+    "price_max": ("Highest price", format_dollars),
+    "price_last": ("Last price", format_dollars),
+    "spikes": ("Spikes, to over twice the lower quartile", "{:,}".format),
+    "most_nodes": ("Most nodes", "{:g}".format),
+    "availability": ("Mean share of them to be had", "{:.1%}".format),
+    "losses": ("Losses", "{:,}".format),
+    "interruptions_per_hour": ("Interruptions a node and hour", "{:.3g}".format),
+    "longest_life_hours": ("Longest life", format_hours),
+    "saving": ("Saving on the on-demand price", "{:.0%}".format),
+}
+
+
+def market_summary(facts: dict[str, Any]) -> RenderableType:
+    known = {key: value for key, value in facts.items() if value is not None}
+    rows = [(name, show(known[key])) for key, (name, show) in _MARKET_ROWS.items() if key in known]
+    return table((facts["kind"].capitalize(), ""), rows, right=(1,))
+
+
+def backtest_summary(facts: dict[str, Any]) -> RenderableType:
+    rows = [
+        [
+            format_hours(fold["from_hours"]),
+            f"{fold['primary']} on-demand; "
+            + wording.plan_name(fold["transient"], fold["bid"], fold["syncs"]),
+            *_compared(fold),
+        ]
+        for fold in facts["folds"]
+    ]
+    _, promised, observed, _, within = in_all = _compared(facts)
+    late = f" {facts['deadline_misses']:,} missed the deadline." * bool(facts["deadline_hours"])
+    return Group(
+        prose(
+            f"A run was promised to cost {promised} on average, and cost {observed}, against a "
+            f"baseline of {format_dollars(facts['baseline_cost'])}. {within} of runs kept the "
+            f"budget of {format_dollars(facts['budget'])}.{late}",
+            "bold",
+        ),
+        table(_BACKTEST_COLUMNS, [*rows, ["In all", "", *in_all]], right=range(2, 7)),
+        *map(warning, facts["warnings"]),
+        prose(
+            "The market is the history's own, and the runs on it are simulated; "
+            f"{facts['disjoint_runs']:,} of them do not overlap. {wording.LEFT_OUT}",
+            "dim",
+        ),
+    )
+
+
+def _compared(facts: dict[str, Any]) -> list[str]:
+    both = facts["promised"], facts["observed"]
+    costs = (format_dollars(each["mean_cost"]) for each in both)
+    chances = (wording.format_chance(each["p_within_budget"]) for each in both)
+    return [f"{facts['runs']:,}", *costs, *chances]

@@ -1,0 +1,96 @@
+"""Runs and their bills, for the terminal."""
+
+from typing import Any
+
+from rich.console import Group, RenderableType
+
+from cumulon.reports.text.terminal import prose, table
+from cumulon.tiles.units import (
+    format_bytes,
+    format_count,
+    format_dollars,
+    format_hours,
+)
+
+MAX_TIMED_ROWS = 30
+RESTARTED = "A sparse tile did not fit in memory, so the run started again with smaller tiles."
+
+
+def run_summary(stats: dict[str, Any]) -> RenderableType:
+    synced = f"; synced after jobs: {', '.join(map(str, stats['syncs']))}" if stats["syncs"] else ""
+    return Group(
+        prose(
+            f"Ran {format_count(stats['jobs'], 'job')} in {stats['seconds']:.1f} s, through "
+            f"{format_count(stats['hits'], 'hit')}{synced}.",
+            "bold",
+        ),
+        prose(
+            f"Tiles: {stats['tiles_written']:,} written, {stats['tiles_lost']:,} lost, "
+            f"{stats['tiles_recomputed']:,} recomputed. Moved "
+            f"{format_bytes(stats['bytes_to_transient'])} to the transient store and "
+            f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
+        ),
+        *([prose("It went on from the work directory.")] if stats["resumed"] else []),
+        *([prose(RESTARTED)] if stats["restarts"] else []),
+        *([prose(_replayed(stats["replay"]))] if "replay" in stats else []),
+        *([prose(_noticed(stats))] if stats["notices"] else []),
+        *(_job_times(stats) if stats["job_times"] else []),
+        *([bill_summary(stats["bill"])] if "bill" in stats else []),
+    )
+
+
+def bill_summary(bill: dict[str, Any]) -> RenderableType:
+    cost, on_demand, spot, extras = (
+        format_dollars(bill[f"{part}cost"])
+        for part in ("", "on_demand_", "spot_", "disk_and_address_")
+    )
+    predicted = "There was no prediction for these nodes."
+    if bill["predicted_cost"] is not None:
+        predicted = (
+            f"The plan predicted {format_dollars(bill['predicted_cost'])} and "
+            f"{format_hours(bill['predicted_hours'])}, without start-up, disks and addresses."
+        )
+    return Group(
+        prose(
+            f"The bill is {cost} in total, for {format_hours(bill['hours'])}. {predicted}", "bold"
+        ),
+        prose(
+            f"On demand {on_demand}, spot {spot}, disks and addresses {extras}. It is metered "
+            "here, not EC2's invoice, and leaves out data transfer, S3 and tax.",
+            "dim",
+        ),
+    )
+
+
+def _noticed(stats: dict[str, Any]) -> str:
+    saved = format_count(stats["tiles_saved"], "tile")
+    return f"{format_count(stats['notices'], 'node')} had notice, in which {saved} could be saved."
+
+
+def _replayed(facts: dict[str, Any]) -> str:
+    text = f"In the history's time it took {format_hours(facts['hours'])}"
+    if deadline := facts["deadline_hours"]:
+        verb = "met" if facts["met_deadline"] else "missed"
+        text += f", and {verb} its deadline of {format_hours(deadline)}"
+    text += (
+        f". Spot nodes were lost {format_count(facts['losses'], 'time')} and joined again "
+        f"{format_count(facts['rejoins'], 'time')}. Added on-demand nodes ran for "
+        f"{facts['reserve_node_hours']:.3g} node-hours."
+    )
+    cost = facts["cost"]
+    return text + ("" if cost is None else f" At the plan's prices that is {format_dollars(cost)}.")
+
+
+def _job_times(stats: dict[str, Any]) -> list[RenderableType]:
+    times = {str(job["job"]): job for job in stats["job_times"]} | {"Syncs": stats["sync_times"]}
+    keys = "predicted_seconds", "seconds"
+    times["In all"] = {key: sum(each[key] for each in times.values()) for key in keys}
+    rows = [[name, *(f"{each[key]:,.2f} s" for key in keys)] for name, each in times.items()]
+    if len(rows) > MAX_TIMED_ROWS:
+        rows[MAX_TIMED_ROWS - 3 : -2] = [["..."]]
+    recovery = " Recovery counts towards the job that was hit." * bool(stats["hits"])
+    note = "Predicted without a hit, from the {kind} profile of {name}.".format(**stats["profile"])
+    return [
+        table(("Job", "Predicted", "Actual"), rows, right=(1, 2)),
+        prose(note + recovery, "dim"),
+    ]

@@ -1,0 +1,1 @@
+"""Adds and removes nodes during a run."""

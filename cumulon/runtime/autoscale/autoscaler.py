@@ -1,0 +1,95 @@
+"""Rents and returns a run's transient nodes, as its plan's policy asks."""
+
+import time
+
+from cumulon.optimizer.simulation.work_profile import WorkProfile
+from cumulon.plans.physical.layout import Layout
+from cumulon.plans.physical.store_policy import StorePolicy
+from cumulon.plans.plan import Plan
+from cumulon.plans.time_model.splitter import Splitter
+from cumulon.runtime.autoscale.backlog import backlog_of
+from cumulon.runtime.autoscale.pool_scaler import PoolScaler
+from cumulon.runtime.autoscale.provisioner import Headcount, Provisioner, course_of
+from cumulon.runtime.cluster import Rented
+from cumulon.runtime.scheduler.coordinator import Coordinator
+from cumulon.tiles.errors import warn
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_hours
+
+LOOK_SECONDS = 1.0
+STEP_HOURS = 10 / SECONDS_PER_HOUR
+"""The most that the policy must allow for between two looks."""
+IDLE_SECONDS = 30.0
+"""Transient nodes are returned once outputs have been leaving the primary ones for so long."""
+
+
+class Autoscaler:
+    def __init__(
+        self, cluster: Rented, layout: Layout, plan: Plan | None, policy: StorePolicy
+    ) -> None:
+        self._cluster, self._layout, self._plan, self._policy = cluster, layout, plan, policy
+        living = [node for node in cluster.nodes if node.role == "transient"]
+        self._spot, self._reserve = (
+            PoolScaler(cluster, living, False),
+            PoolScaler(cluster, [], True),
+        )
+        self._origin_hours = cluster.begin_run()
+        self._provisioner = None
+        if plan and plan.provisioning and plan.profiles and cluster.size.transient:
+            self._provisioner = Provisioner(
+                self._course, plan.provisioning, plan.deadline_hours, self._hours
+            )
+        self._next_look = self._reserve_since = self._needed_at = 0.0
+        self._was_hit = False
+
+    def observe(self, coordinator: Coordinator) -> None:
+        now = time.monotonic()
+        self._needed_at = self._needed_at if coordinator.needs_only_primaries else now
+        if now < self._next_look or coordinator.done:
+            return
+        self._next_look, spot, reserve = now + LOOK_SECONDS, self._spot, self._reserve
+        self._was_hit |= spot.drop_lost() > 0
+        reserve.drop_lost()
+        if coordinator.needs_only_primaries:
+            is_kept = now - self._needed_at < IDLE_SECONDS
+            wanted = len(spot.nodes) * is_kept, len(reserve.nodes) * is_kept
+        else:
+            wanted = self._wanted(coordinator)
+        spot.hold(wanted[0])
+        reserve.hold(wanted[1])
+
+    def close(self) -> None:
+        self._spot.close(keep=True)
+        self._reserve.close(keep=False)
+        if (deadline := self._plan and self._plan.deadline_hours) and self._hours > deadline:
+            warn(
+                f"the run took {format_hours(self._hours)}, and missed its deadline of "
+                f"{format_hours(deadline)}"
+            )
+
+    @property
+    def _hours(self) -> float:
+        return self._cluster.hours - self._origin_hours
+
+    def _wanted(self, coordinator: Coordinator) -> tuple[int, int]:
+        plan, hours, spot, reserve = self._plan, self._hours, self._spot, self._reserve
+        living, offer = len(spot.nodes), self._cluster.spot_offer()
+        # A delay counts from launch, which may be later than the command.
+        if plan and min(hours, self._cluster.hours) < plan.delay_hours:
+            offer = offer._replace(nodes=living)
+        if self._provisioner is None:
+            # A plan that bids once was priced without new nodes after a hit.
+            return living if plan and self._was_hit else max(offer.nodes, living), 0
+        self._reserve_since = self._reserve_since if reserve.wanted else hours
+        counts = living, min(spot.starting, max(offer.nodes - living, 0))
+        headcount = Headcount(
+            *counts, len(reserve.nodes), reserve.starting, hours - self._reserve_since
+        )
+        backlog = backlog_of(coordinator)
+        return self._provisioner.wanted(hours, STEP_HOURS, backlog, headcount, offer)
+
+    def _course(self, slowdown: float) -> WorkProfile:
+        plan = self._plan
+        assert plan and plan.provisioning
+        primary, transient = (plan.profiles[at].slowed(slowdown) for at in (0, -1))
+        splitter = Splitter(self._layout.template, primary, False, transient, self._policy)
+        return course_of(splitter, self._layout, self._cluster.size, plan, plan.provisioning)

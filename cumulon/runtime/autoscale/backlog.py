@@ -1,0 +1,31 @@
+"""The work that a run has left, in runs of each job."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.plans.physical.lineage import deficient_tiles
+from cumulon.runtime.scheduler.coordinator import Coordinator
+from cumulon.tiles.grid import Floats
+
+
+class Backlog(NamedTuple):
+    left: Floats
+    at_worst: Floats
+    """If only the primary store's tiles were left."""
+
+
+def backlog_of(coordinator: Coordinator) -> Backlog:
+    """Loops count at their expected iterations."""
+    history, inventory, begun = coordinator.history, coordinator.inventory, coordinator.stopwatch
+    run, settled = coordinator.unrolled, history.settled_jobs
+    to_come = [
+        max(job.runs - begun.job_runs[job.number], 0) * (job.number > settled)
+        for job in history.template.jobs
+    ]
+    left, at_worst = np.array([to_come, to_come], float)
+    for runs, existing in ((left, inventory.existing), (at_worst, inventory.on_primary_store)):
+        for instance, missing in deficient_tiles(run, existing).items():
+            if job := run.producer(instance):
+                runs[job.number - 1] += missing.mean()
+    return Backlog(left, at_worst)

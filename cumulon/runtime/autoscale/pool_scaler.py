@@ -1,0 +1,61 @@
+"""Holds a number of transient nodes of one kind, without making the run wait for them."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Event
+
+from cumulon.runtime.cluster import Provider
+from cumulon.runtime.protocol import ClusterNode
+
+
+class PoolScaler:
+    def __init__(
+        self,
+        provider: Provider,
+        nodes: list[ClusterNode],
+        on_demand: bool,
+        delay_seconds: float = 0,
+    ) -> None:
+        self.nodes, self.wanted, self.joins, self.node_hours = nodes, len(nodes), 0, 0.0
+        self._provider, self._on_demand, self._delay_seconds = provider, on_demand, delay_seconds
+        self._starter, self._closed, self._unwanted = ThreadPoolExecutor(1), False, Event()
+        self._request: Future[list[ClusterNode]] | None = None
+
+    @property
+    def starting(self) -> int:
+        return self.wanted - len(self.nodes)
+
+    def drop_lost(self) -> int:
+        """Returns how many. Only here do losses show, so that a count which was decided
+        before a loss never rents a node in its place."""
+        living, before = set(self._provider.nodes), len(self.nodes)
+        self.nodes = [node for node in self.nodes if node in living]
+        self.wanted -= (lost := before - len(self.nodes))
+        return lost
+
+    def hold(self, count: int) -> None:
+        self.wanted = count
+        if self._request and self._request.done():
+            joined, self._request = self._request.result(), None
+            self.joins += bool(joined and count > len(self.nodes))
+            self.nodes += joined
+        # The oldest go first: they hold the most, which in a replay is the harder test.
+        if surplus := self.nodes[: max(len(self.nodes) - count, 0)]:
+            self._provider.remove(surplus)
+            del self.nodes[: len(surplus)]
+        if not self.starting:
+            self._unwanted.set()
+        elif not (self._request or self._closed):
+            self._unwanted = Event()
+            self._request = self._starter.submit(self._start, self.starting, self._unwanted)
+
+    def close(self, keep: bool) -> None:
+        self._closed = True
+        self._unwanted.set()
+        self._starter.shutdown()
+        self.drop_lost()
+        self.hold(len(self.nodes) * keep)
+
+    def _start(self, count: int, unwanted: Event) -> list[ClusterNode]:
+        if unwanted.wait(self._delay_seconds):
+            return []
+        return self._provider.acquire(count, self._on_demand, unwanted)

@@ -1,0 +1,113 @@
+"""Follows the provisioning policy in a real run, whose speed it learns as it goes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.optimizer.model.syncs import Sync
+from cumulon.optimizer.model.timing import time_layout
+from cumulon.optimizer.policy.provisioning import ClusterState, Policy
+from cumulon.optimizer.simulation.work_profile import WorkProfile
+from cumulon.plans.physical.layout import Layout
+from cumulon.plans.plan import Plan
+from cumulon.plans.provisioning import Provisioning
+from cumulon.plans.resources import ClusterSize
+from cumulon.plans.time_model.splitter import Splitter
+from cumulon.runtime.autoscale.backlog import Backlog
+from cumulon.runtime.cluster import Offer
+
+PRIOR_SHARE = 0.1
+"""Of the work: the predicted speed weighs as much as so much observed work."""
+RETIMING_RATIO = 1.15
+SAFETY_RATIO = 1.25
+"""The rest of a run may be so much slower than it has been, and still meet its deadline."""
+
+
+class Headcount(NamedTuple):
+    spot: int
+    spot_starting: int
+    reserve: int
+    reserve_starting: int
+    reserve_hours: float
+    """Since it was asked for."""
+
+
+def course_of(
+    splitter: Splitter, layout: Layout, size: ClusterSize, plan: Plan | None, known: Provisioning
+) -> WorkProfile:
+    workload = time_layout(splitter, splitter.measure(layout, size), size)
+    syncs = tuple(Sync(*pair) for pair in plan.sync_periods.items()) if plan else ()
+    return WorkProfile.of(splitter, workload, syncs, known.reserve, known.boot_hours)
+
+
+class Provisioner:
+    """Pure: it is told the time, and says how many nodes to hold."""
+
+    def __init__(
+        self,
+        course_at: Callable[[float], WorkProfile],
+        known: Provisioning,
+        deadline_hours: float | None,
+        start_hours: float = 0.0,
+    ) -> None:
+        """`course_at(ratio)` is for nodes that take so many times as long as predicted."""
+        self._course_at, self._known, self._deadline_hours = course_at, known, deadline_hours
+        self._retime(1.0)
+        self._job_weights, self._total = self._job_hours, self._course.stakes.work_hours
+        self._expected = self._done = PRIOR_SHARE * self._total
+        self._unseen = 0.0
+        self._hours, self._left = start_hours, self._total
+        self._was_up, self._turned_hours = True, 0.0
+
+    def wanted(
+        self, hours: float, step_hours: float, backlog: Backlog, headcount: Headcount, offer: Offer
+    ) -> tuple[int, int]:
+        """Spot nodes and reserve nodes, with those that are starting."""
+        self._learn(hours, float(backlog.left @ self._job_weights), headcount)
+        if (offer.nodes > 0) != self._was_up:
+            self._was_up, self._turned_hours = offer.nodes > 0, hours
+        course, held = self._course, headcount.spot + headcount.spot_starting
+        left, at_worst = (runs @ self._job_hours for runs in backlog)
+        has_reserve = headcount.reserve + headcount.reserve_starting > 0
+        figures = {
+            "left_hours": left,
+            "exposed_hours": SAFETY_RATIO * at_worst - left,
+            "has_spot": held > 0,
+            "has_reserve": has_reserve,
+            "wait_hours": has_reserve
+            * max(course.stakes.changeover_hours - headcount.reserve_hours, 0),
+            "is_up": self._was_up,
+            "can_grow": offer.nodes > held and not headcount.spot_starting,
+            "age_hours": hours - self._turned_hours,
+            "spot_rate": course.workload.size.transient * offer.price,
+        }
+        arrays = {name: np.array([value]) for name, value in figures.items()}
+        wishes = self._policy.decide(ClusterState(hours, step_hours, **arrays))
+        # The model may give up spot nodes to be sure of its bound. Real ones can only help.
+        is_kept = wishes.keep_spot[0] or wishes.reserve[0]
+        spot = offer.nodes if wishes.take_spot[0] else held * int(is_kept)
+        return spot, course.reserve * int(wishes.reserve[0])
+
+    def _learn(self, hours: float, left: float, headcount: Headcount) -> None:
+        course = self._course
+        shares = course.helpfulness[headcount.spot], headcount.reserve / max(course.reserve, 1)
+        speed = float(course.speed(np.array(shares[0]), shares[1]))
+        self._unseen += (hours - self._hours) * speed
+        progress = max(self._left - left, 0)
+        # Work shows only when a task ends, so up to a job's worth may be done and not yet seen.
+        settled = max(self._unseen - self._job_weights.max(), min(self._unseen, progress))
+        self._expected, self._unseen = self._expected + settled, self._unseen - settled
+        self._done += progress
+        self._hours, self._left = hours, left
+        ratio = self._expected / self._done
+        if not 1 / RETIMING_RATIO < ratio / self._ratio < RETIMING_RATIO:
+            self._retime(ratio)
+
+    def _retime(self, ratio: float) -> None:
+        self._ratio, self._course = ratio, self._course_at(ratio)
+        workload, known = self._course.workload, self._known
+        runs = [job.runs for job in workload.layout.template.jobs]
+        self._job_hours = workload.by_job(workload.alone_hours) / runs
+        stakes = self._course.priced(known.spot_price)
+        self._policy = Policy(stakes, known.spells, self._deadline_hours)

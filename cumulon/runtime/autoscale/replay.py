@@ -1,0 +1,83 @@
+"""A history to drive a local cluster from."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cumulon.optimizer.durations import Duration, optional_hours
+from cumulon.optimizer.markets.histories import read_history
+from cumulon.optimizer.markets.paths import NO_BID
+from cumulon.optimizer.markets.recording import Recording
+from cumulon.optimizer.policy.spells import fit_spells
+from cumulon.plans.plan import Plan
+from cumulon.plans.provisioning import Spells
+from cumulon.tiles.errors import BadValueError, real_number
+from cumulon.tiles.grid import Floats
+from cumulon.tiles.io.files import PathLike
+from cumulon.tiles.units import format_hours
+
+SPELL_STEPS = 10_000
+AN_HOUR_A_SECOND = 3600
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Kills and starts a `LocalCluster`'s transient nodes as a history would have.
+
+    `speed` is the history's seconds to a real one. The run begins `start` into the history, and
+    its `deadline` is in the history's time. That and the `bid` are by default the plan's; with no
+    plan, a price spike takes the nodes.
+    """
+
+    history: PathLike
+    _: KW_ONLY
+    speed: float | None = None
+    start: Duration | None = None
+    series: str | None = None
+    bid: float | None = None
+    deadline: Duration | None = None
+
+    def __post_init__(self) -> None:
+        real_number("the replay's speed", self.speed_for(None), 1e-3, 1e7)
+        real_number("the bid", self.bid or 0, 0)
+        optional_hours("the deadline", self.deadline)
+        if self.start_hours >= self.tape.end_hours:
+            raise BadValueError(
+                f"the replay starts at {format_hours(self.start_hours)}, but the history "
+                f"{self.history} covers only {format_hours(self.tape.end_hours)}"
+            )
+
+    @cached_property
+    def tape(self) -> Recording:
+        return Recording(read_history(self.history, self.series))
+
+    @property
+    def start_hours(self) -> float:
+        return optional_hours("the replay's start", self.start, may_be_zero=True) or 0.0
+
+    def speed_for(self, plan: Plan | None) -> float:
+        """A plan's hours and dollars hold only on its own clock."""
+        return (1 if plan else AN_HOUR_A_SECOND) if self.speed is None else self.speed
+
+    def deadline_hours(self, plan: Plan | None) -> float | None:
+        return (
+            optional_hours("the deadline", self.deadline) or (plan and plan.deadline_hours) or None
+        )
+
+    def bid_for(self, plan: Plan | None) -> float:
+        bids = self.bid, plan.bid if plan else None, NO_BID if self.tape.has_capacity else None
+        return next((bid for bid in bids if bid is not None), self.tape.spike_price)
+
+    def between(self, edges_hours: Floats, bid: float) -> tuple[Floats, Floats]:
+        """For each interval from the run's start: the share of spot nodes that last through it,
+        and what one costs. Past the history's end there are none."""
+        edges = self.start_hours + edges_hours
+        paid, highest, least = self.tape.between(edges[:-1], edges[1:])
+        return least * (highest <= bid) * (edges[1:] <= self.tape.end_hours), paid
+
+    def spells(self, bid: float) -> Spells:
+        """Of the whole history, for a run without a plan."""
+        edges = np.linspace(0, math.nextafter(self.tape.end_hours, 0), SPELL_STEPS + 1)
+        return fit_spells(self.between(edges - self.start_hours, bid)[0][:, None] > 0, edges)

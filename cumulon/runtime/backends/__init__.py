@@ -1,0 +1,1 @@
+"""The kinds of cluster: threads of this process, and Dask."""

@@ -1,0 +1,161 @@
+"""One tenant's hold on a Dask cluster: it follows the scheduler's news, and runs the calls."""
+
+import asyncio
+import pickle
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from distributed import Client
+
+from cumulon.plans.resources import ClusterSize
+from cumulon.runtime.backends.dask.membership import Membership
+from cumulon.runtime.backends.dask.plugins import scheduler_plugin
+from cumulon.runtime.backends.dask.plugins.messages import TenantTerms
+from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
+from cumulon.runtime.protocol import NodeFacts
+from cumulon.runtime.worker.run_tiles import TileUnavailable
+from cumulon.tiles.errors import RunError
+
+ANSWER_SECONDS = 10.0
+"""For calls that only clear up."""
+_LOOK_SECONDS = 0.25
+
+Result = TypeVar("Result")
+
+
+class SchedulerConnection:
+    def __init__(
+        self,
+        client: Client,
+        terms: TenantTerms,
+        frozen_seconds: float,
+        is_direct: bool | None,
+        most: ClusterSize | None = None,
+    ) -> None:
+        """Returns with the present workers in the roster."""
+        self.client, self._tenant = client, terms.tenant
+        self._loop = client.sync(_running_loop)
+        self.line = WorkerClient(client, is_direct)
+        self.roster = Membership(frozen_seconds, most, self._on_change)
+        self.on_loss: Callable[[NodeFacts], None] = lambda _: None
+        self._calls: dict[Future[Any], str] = {}
+        self._lock = threading.RLock()
+        self._is_cut_off, self._cause = False, "the scheduler is gone"
+        self._following: Future[None] = Future()
+        try:
+            client.sync(self.line.open)
+            client.run_on_scheduler(scheduler_plugin.attach, terms, client.id)
+            self._hear(client.sync(self._scheduler("news"), waits=False))
+        except BaseException:
+            self.close()
+            raise
+        self._following = self.start(self._follow_news())
+
+    def check_scheduler(self) -> None:
+        if self._is_cut_off or self.client.status != "running":
+            raise RunError(f"{self._cause}, so the run cannot go on")
+
+    def start(self, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
+        if self._loop.is_closed():
+            coroutine.close()
+            (never := Future[Result]()).cancel()
+            return never
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def call(self, address: str, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
+        """Run on the client's loop, unless the node goes first: Dask would wait for ever."""
+        call = self.start(coroutine)
+        with self._lock:
+            self._calls[call] = address
+            call.add_done_callback(self._forget)
+        if address not in self.roster.nodes:
+            call.cancel()
+        return call
+
+    def answer(self, address: str, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        """Wait for a call, unless its node stalls. No run is there to decide about that."""
+        call = self.call(address, coroutine)
+        while not self.settles([call], _LOOK_SECONDS):
+            if self._is_cut_off or self.roster.stalls.is_frozen(address):
+                call.cancel()
+        try:
+            return call.result()
+        except (OSError, CancelledError) as error:
+            raise TileUnavailable(f"{address} did not answer: {error!r}") from None
+
+    def own(self, run: str) -> None:
+        """From now on the run's tiles go when this tenant does."""
+        owning = self.start(self._scheduler("own")(run=run, is_owned=True))
+        while not self.settles([owning], _LOOK_SECONDS):
+            self.check_scheduler()
+
+    def release(self, run: str, keep: int | None) -> None:
+        if self._is_cut_off or self.client.status != "running":
+            return
+        calls = {n: self.call(n, self.line.release(n, run, keep)) for n in list(self.roster.nodes)}
+        if keep is None:
+            calls["scheduler"] = self.start(self._scheduler("own")(run=run, is_owned=False))
+        deadline = time.monotonic() + ANSWER_SECONDS
+        for node, call in calls.items():
+            # A silent node gets the word from the scheduler, when it wakes.
+            while not (self.roster.stalls.is_silent(node) or self.settles([call], _LOOK_SECONDS)):
+                if time.monotonic() > deadline:
+                    return
+
+    def close(self, cause: str | None = None) -> None:
+        self._cause = cause or self._cause
+        if self.client.status == "running":
+            if not self._is_cut_off:
+                self.settles([self.start(self._scheduler("leave")())], ANSWER_SECONDS)
+            self._following.cancel()
+            self.settles([self.start(self.line.close())], ANSWER_SECONDS)
+        self._is_cut_off = True
+
+    @staticmethod
+    def settles(calls: list[Future[Any]], seconds: float) -> bool:
+        """Unlike `concurrent.futures.wait`, it notices a call that is cancelled."""
+        settled = threading.Semaphore(0)
+        for call in calls:
+            call.add_done_callback(lambda _: settled.release())
+        return all(settled.acquire(timeout=seconds) for _ in calls)
+
+    def _scheduler(self, verb: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+        async def ask(**arguments: Any) -> Any:
+            handler = getattr(self.line.scheduler, f"cumulon_{verb}")
+            return await handler(tenant=self._tenant, **arguments)
+
+        return ask
+
+    async def _follow_news(self) -> None:
+        try:
+            with suppress(OSError):
+                while news := await self._scheduler("news")(waits=True):
+                    self._hear(news)
+        finally:
+            self._is_cut_off = True
+
+    def _hear(self, pickled: bytes) -> None:
+        for news in pickle.loads(pickled):
+            self.roster.hear(news)
+
+    def _on_change(self, facts: NodeFacts, is_lost: bool) -> None:
+        address = facts.node.address
+        if is_lost:
+            self.on_loss(facts)
+            with self._lock:
+                calls = [call for call, node in self._calls.items() if node == address]
+            for call in calls:
+                call.cancel()
+        self.start(self._scheduler("let_go")(node=address, is_let_go=is_lost))
+
+    def _forget(self, call: Future[Any]) -> None:
+        with self._lock:
+            del self._calls[call]
+
+
+async def _running_loop() -> asyncio.AbstractEventLoop:
+    return asyncio.get_running_loop()

@@ -1,0 +1,42 @@
+"""Finds out which of the driver's files a node can use itself."""
+
+import asyncio
+import uuid
+from collections.abc import Callable, Coroutine, Hashable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
+from cumulon.tiles.formats.watched import WatchedSource
+
+
+class FileAccessProbe:
+    """Each node is asked once. It runs on the client's event loop."""
+
+    def __init__(self, line: WorkerClient) -> None:
+        self._line = line
+        self._answers: dict[Hashable, asyncio.Future[bool]] = {}
+
+    async def reads(self, node: str, source: WatchedSource) -> bool:
+        """A file of the same path counts only if its size, time and a sample are the same too."""
+        return await self._once(
+            (node, id(source)), lambda: self._line.passes(node, source.require_found)
+        )
+
+    async def sees_folder(self, node: str, folder: Path) -> bool:
+        return await self._once((node, folder), lambda: self._shares(node, folder))
+
+    async def _shares(self, node: str, folder: Path) -> bool:
+        """The node must be able to remove a new file there."""
+        (token := folder / f".seen-{uuid.uuid4().hex}").touch()
+        try:
+            return await self._line.passes(node, partial(Path.unlink, token))
+        finally:
+            token.unlink(missing_ok=True)
+
+    async def _once(self, question: Hashable, ask: Callable[[], Coroutine[Any, Any, bool]]) -> bool:
+        known = self._answers.get(question)
+        if known is None or (known.done() and (known.cancelled() or known.exception())):
+            known = self._answers[question] = asyncio.ensure_future(ask())
+        return await asyncio.shield(known)

@@ -1,0 +1,1 @@
+"""The code that runs inside Dask's scheduler and workers."""

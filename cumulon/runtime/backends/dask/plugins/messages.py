@@ -1,0 +1,60 @@
+"""What a driver asks of a Dask cluster, and what the scheduler tells it of the workers."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from cumulon.plans.resources import Machine
+from cumulon.runtime.backends.dask.software import Software
+from cumulon.runtime.notices import NoticeSource
+from cumulon.runtime.protocol import NodeFacts, NodeNoticed, Reading, Role
+
+NAME = "cumulon"
+PEER_NEWS = "cumulon-peer-news"
+TENANT_NEWS = "cumulon-tenant-news"
+LOAD_METRIC = "cumulon_load"
+USUAL_NAMES: Mapping[Role, str] = {"primary": "primary", "transient": "transient"}
+
+
+@dataclass(frozen=True)
+class TenantTerms:
+    """Of one tenant: a cluster object in some driver. A Dask cluster may have several."""
+
+    software: Software | None = None
+    """What workers must have. None if they cannot differ."""
+    names: Mapping[Role, str] = field(default_factory=lambda: USUAL_NAMES)
+    """For each role, the resource or the part of a worker's name that gives it."""
+    store_bytes: float | None = None
+    """By default it follows from the worker's memory limit."""
+    pace: Machine | None = None
+    notices: NoticeSource | None = None
+    watches_load: bool = False
+    owns_cluster: bool = False
+    """The scheduler ends when its last such tenant goes."""
+    tenant: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def role_of(self, name: str, resources: Mapping[str, float]) -> Role | None:
+        by_resource = [role for role, word in self.names.items() if resources.get(word)]
+        by_name = [role for role, word in self.names.items() if word.lower() in name.lower()]
+        roles = by_resource or by_name
+        return roles[0] if len(roles) == 1 else None
+
+
+@dataclass(frozen=True)
+class Joined:
+    facts: NodeFacts
+
+
+@dataclass(frozen=True)
+class Refused:
+    name: str
+    fault: str | None = None
+    """What is wrong with its software. None if it has no role."""
+
+
+@dataclass(frozen=True)
+class Left:
+    node: str
+
+
+News = Joined | Refused | Left | NodeNoticed | Reading

@@ -1,0 +1,81 @@
+"""Passes a worker's notice on to the scheduler, and keeps it up while its tiles are saved."""
+
+import asyncio
+import signal
+import threading
+from contextlib import suppress
+from typing import Any
+
+from distributed import Worker
+
+from cumulon.runtime.notices import POLL_SECONDS, NoticeSource
+
+SIGTERM_SECONDS = 30.0
+"""What Kubernetes and Google Cloud allow. The signal itself does not say."""
+CLOSING_SECONDS = 8.0
+"""What a nanny that got the signal allows its worker."""
+REPRIEVE_SECONDS = 60.0
+"""A worker that is still there so long past its time, with its notice withdrawn, is used again."""
+_LOOK_SECONDS = 0.1
+
+
+class PreemptionHandler:
+    """Make it on the worker's event loop."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._loop = worker, asyncio.get_running_loop()
+        self._polls: dict[NoticeSource, asyncio.Task[None]] = {}
+        self._telling: asyncio.Future[None] | None = None
+        self._earlier_handler: Any = None
+        if threading.current_thread() is threading.main_thread():
+            self._earlier_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
+
+    def poll(self, sources: set[NoticeSource]) -> None:
+        """These, and no others."""
+        for source in self._polls.keys() - sources:
+            self._polls.pop(source).cancel()
+        for source in sources - self._polls.keys():
+            self._polls[source] = asyncio.create_task(self._poll(source))
+
+    async def say(self, seconds: float) -> None:
+        """Returns when no run needs this worker any more, or the time is up."""
+        self._telling = self._telling or asyncio.ensure_future(self._tell(seconds))
+        deadline = self._loop.time() + seconds
+        # A call to a scheduler that is gone would take 30 s to fail.
+        while not (self._telling.done() or self._worker.batched_stream.closed()):
+            await asyncio.wait([self._telling], timeout=_LOOK_SECONDS)
+            if self._loop.time() > deadline:
+                return
+
+    def close(self) -> None:
+        self.poll(set())
+        self._restore_handler()
+
+    async def _tell(self, seconds: float) -> None:
+        with suppress(OSError, RuntimeError):
+            await self._worker.scheduler.cumulon_notice(node=self._worker.address, seconds=seconds)
+
+    async def _poll(self, source: NoticeSource) -> None:
+        has_notice = False
+        while True:
+            if (seconds := await asyncio.to_thread(source.seconds_left)) is not None:
+                has_notice = True
+                await asyncio.gather(self.say(seconds), asyncio.sleep(seconds + REPRIEVE_SECONDS))
+            elif has_notice:
+                has_notice, self._telling = False, None
+                await self._worker.scheduler.cumulon_reprieve(node=self._worker.address)
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _on_sigterm(self, *_: object) -> None:
+        # A second signal then ends the worker at once.
+        self._restore_handler()
+        self._ending = asyncio.run_coroutine_threadsafe(self._end(), self._loop)
+
+    async def _end(self) -> None:
+        await self.say(SIGTERM_SECONDS)
+        signal.raise_signal(signal.SIGTERM)
+
+    def _restore_handler(self) -> None:
+        if self._earlier_handler is not None:
+            signal.signal(signal.SIGTERM, self._earlier_handler)
+            self._earlier_handler = None

@@ -1,0 +1,210 @@
+"""The part inside a Dask worker: it holds the agent, and carries commands and tiles to it."""
+
+import asyncio
+import os
+import pickle
+import shutil
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from distributed import Status, Worker, WorkerPlugin
+from distributed.protocol.serialize import to_serialize
+
+from cumulon.runtime import host
+from cumulon.runtime.backends.dask.plugins.messages import (
+    LOAD_METRIC,
+    NAME,
+    PEER_NEWS,
+    TENANT_NEWS,
+    TenantTerms,
+)
+from cumulon.runtime.backends.dask.plugins.preemption import CLOSING_SECONDS, PreemptionHandler
+from cumulon.runtime.backends.dask.transport.peers import DaskPeers, parcel
+from cumulon.runtime.protocol import (
+    ClusterNode,
+    Command,
+    ListTiles,
+    NodeFacts,
+    Outcome,
+    Role,
+    Sync,
+    Write,
+)
+from cumulon.runtime.routes import HERE, Route
+from cumulon.runtime.worker.agent import NodeAgent
+from cumulon.runtime.worker.blas import one_blas_thread
+from cumulon.runtime.worker.load_meter import LoadMeter
+from cumulon.runtime.worker.pacing import ProfilePace
+from cumulon.runtime.worker.run_tiles import TileUnavailable
+from cumulon.tiles.errors import CumulonError
+from cumulon.tiles.sparse import AnyTile, rows_of, tile_bytes
+from cumulon.tiles.store.tile_store import TileKey, TileMemory
+
+STRIP_BYTES = 8 * 2**20
+"""Outputs travel in strips, whose buffers the driver reuses; whole tiles need fresh pages."""
+LOAD_SECONDS = 1.0
+
+
+async def install(terms: TenantTerms, role: Role, dask_worker: Worker) -> NodeFacts:
+    """A registered plugin would also reach workers without cumulon, and stop them starting."""
+    worker, slots = dask_worker, dask_worker.state.nthreads
+    limit_bytes = worker.memory_manager.memory_limit or host.share_of_memory_bytes(slots)
+    machine = host.machine_with(slots, limit_bytes)
+    if NAME not in worker.plugins:
+        store_bytes = terms.store_bytes
+        space = TileMemory(
+            machine.store_memory_bytes if store_bytes is None else store_bytes,
+            worker.local_directory,
+        )
+        await worker.plugin_add(CumulonWorkerPlugin(terms, role, space), NAME, catch_errors=False)
+    plugin = worker.plugins[NAME]
+    assert isinstance(plugin, CumulonWorkerPlugin)
+    plugin.welcome(terms)
+    node = ClusterNode(worker.address, role, slots, os.getpid())
+    disk_bytes = shutil.disk_usage(worker.local_directory).free
+    return NodeFacts(node, str(worker.name), socket.gethostname(), machine.memory_bytes, disk_bytes)
+
+
+class CumulonWorkerPlugin(WorkerPlugin):
+    """All tenants share it. The first one's terms size its store."""
+
+    def __init__(self, terms: TenantTerms, role: Role, space: TileMemory) -> None:
+        self._pace, self._is_primary, self._space = terms.pace, role == "primary", space
+        self._tenants: dict[str, TenantTerms] = {}
+        self._in_strips: dict[tuple[str, TileKey], AnyTile] = {}
+        self._writes: dict[asyncio.Future[Outcome], str] = {}
+        self._metering: asyncio.Task[None] | None = None
+        self._handlers: dict[str, Callable[..., Any]] = {
+            "cumulon_perform": self._perform,
+            "cumulon_tile": self._serve,
+            "cumulon_copy": self._take_copy,
+            "cumulon_strip": self._serve_strip,
+            "cumulon_release": self._release,
+            "cumulon_check": self._check,
+        }
+
+    def setup(self, worker: Worker) -> None:
+        self._worker, self._loop = worker, asyncio.get_running_loop()
+        self._blas = ExitStack()
+        self._blas.enter_context(one_blas_thread())
+        self._last_words = PreemptionHandler(worker)
+        peers = DaskPeers(worker.rpc, self._is_primary)
+        pace = ProfilePace(self._pace) if self._pace else None
+        self.agent = NodeAgent(worker.address, peers, self._space, pace)
+        worker.handlers.update(self._handlers)
+        worker.stream_handlers.update({PEER_NEWS: peers.hear, TENANT_NEWS: self._hear})
+
+    async def teardown(self, worker: Worker) -> None:
+        # This is all that a worker hears of a SIGTERM to its nanny.
+        if worker.status is Status.closing and self.agent.runs:
+            await self._last_words.say(CLOSING_SECONDS)
+        self._last_words.close()
+        self._end_runs(list(self.agent.runs))
+        self._space.close()
+        self._blas.close()
+        if self._metering:
+            self._metering.cancel()
+        worker.metrics.pop(LOAD_METRIC, None)
+        if worker.status is not Status.closing:
+            for name in self._handlers:
+                del worker.handlers[name]
+        # News may still be on its way, and a message with no handler would end the worker.
+        worker.stream_handlers.update({PEER_NEWS: dict, TENANT_NEWS: dict})
+
+    def welcome(self, terms: TenantTerms) -> None:
+        self._tenants[terms.tenant] = terms
+        self._poll_for_notices()
+        if terms.watches_load and not self._metering:
+            self._metering = asyncio.create_task(self._meter_load())
+
+    def _poll_for_notices(self) -> None:
+        sources = {terms.notices for terms in self._tenants.values() if terms.notices}
+        self._last_words.poll(set() if self._is_primary else sources)
+
+    async def _hear(self, ended_runs: Sequence[str], gone: str = "") -> None:
+        self._end_runs(ended_runs)
+        if self._tenants.pop(gone, None):
+            self._poll_for_notices()
+            if not self._tenants and self._worker.plugins.get(NAME) is self:
+                await self._worker.plugin_remove(NAME)
+
+    def _end_runs(self, runs: Sequence[str], keep: int | None = None) -> None:
+        self._in_strips = {name: t for name, t in self._in_strips.items() if name[0] not in runs}
+        for run in runs:
+            self.agent.release(run, keep)
+
+    async def _meter_load(self) -> None:
+        """The worker's heartbeats carry the last reading to the scheduler."""
+        meter = LoadMeter(self._worker.state.nthreads)
+        while True:
+            await asyncio.sleep(LOAD_SECONDS)
+            reading = await asyncio.to_thread(meter.read)
+            self._worker.metrics[LOAD_METRIC] = lambda _, reading=reading: reading  # type: ignore[misc]
+
+    async def _perform(self, run: str, pickled: bytes, uploads: Sequence[AnyTile]) -> bytes:
+        command: Command = pickle.loads(pickled)
+        work = command.work
+        # These must not wait behind a long task.
+        is_urgent = isinstance(work, ListTiles) or (isinstance(work, Sync) and work.is_urgent)
+        slots = None if is_urgent else self._worker.executor
+        doing = self._loop.run_in_executor(slots, self.agent.perform, run, command, uploads)
+        if isinstance(work, Write):
+            self._writes[doing] = run
+            doing.add_done_callback(self._writes.pop)
+        return pickle.dumps(await asyncio.shield(doing))
+
+    async def _check(self, pickled: bytes) -> bool:
+        """Whether a check of the driver's passes here. It may need a package that is missing."""
+        try:
+            await asyncio.to_thread(lambda: pickle.loads(pickled)())
+        except Exception:
+            return False
+        return True
+
+    async def _serve(
+        self, run: str, key: list[int], upstream: str | None, for_primary: bool
+    ) -> dict[str, Any]:
+        try:
+            route = Route(self.agent.address, upstream)
+            getting = self.agent.holding(run).obtain(TileKey(*key), route)
+            tile = await asyncio.wrap_future(getting)
+            if self._pace and self._is_primary and not for_primary:
+                await asyncio.sleep(self.agent.pace.sending_seconds(tile))
+            return parcel(tile)
+        except TileUnavailable as error:
+            return {"missing": str(error)}
+        except CumulonError as error:
+            return {"failure": pickle.dumps(error)}
+
+    async def _take_copy(
+        self, run: str, key: list[int], is_first: bool, spacer: Any, tile: AnyTile
+    ) -> dict[str, Any]:
+        try:
+            self.agent.holding(run).receive(TileKey(*key), tile, is_first)
+        except TileUnavailable as error:
+            return {"missing": str(error)}
+        except CumulonError as error:
+            return {"failure": pickle.dumps(error)}
+        if self._pace and is_first:
+            await asyncio.sleep(self.agent.pace.taking_seconds(tile))
+        return {}
+
+    def _serve_strip(self, run: str, key: list[int], first_row: int) -> dict[str, Any]:
+        # It may come from disk, which once is enough.
+        name = run, TileKey(*key)
+        if (tile := self._in_strips.pop(name, None)) is None:
+            tile = self.agent.holding(run).obtain(name[1], HERE).result()
+        end = first_row + max(1, tile.shape[0] * STRIP_BYTES // max(tile_bytes(tile), 1))
+        if end < tile.shape[0]:
+            self._in_strips[name] = tile
+        return {
+            "rows": to_serialize(rows_of(tile, slice(first_row, end))),
+            "more": end < tile.shape[0],
+        }
+
+    async def _release(self, run: str, keep: int | None) -> None:
+        self._end_runs([run], keep)
+        # The driver is about to remove its drafts, which nothing may then write to.
+        await asyncio.gather(*(work for work, name in self._writes.items() if name == run))

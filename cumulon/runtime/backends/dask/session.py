@@ -1,0 +1,136 @@
+"""One run on a Dask cluster: commands become calls, and their answers events.
+
+Where a node cannot reach a file, the driver reads or writes for it.
+"""
+
+import asyncio
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from cumulon.runtime.backends.dask.connection import SchedulerConnection
+from cumulon.runtime.backends.dask.file_access import FileAccessProbe
+from cumulon.runtime.backends.dask.membership import Inbox
+from cumulon.runtime.protocol import (
+    Collect,
+    Command,
+    Delivered,
+    Event,
+    Failed,
+    Finished,
+    Interrupted,
+    Load,
+    Outcome,
+    RemoveNode,
+    Tick,
+    Write,
+)
+from cumulon.tiles.errors import CumulonError, warn
+from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.sparse import AnyTile
+
+TICK_SECONDS = 0.25
+LOSS_NEWS_SECONDS = 2.0
+"""When a call breaks off, word that its node is gone is usually milliseconds away."""
+FILE_THREADS = 4
+
+
+class DaskSession:
+    def __init__(self, link: SchedulerConnection, run: str, shares_files: bool) -> None:
+        """With `shares_files`, nodes are known to see what the driver sees."""
+        link.check_scheduler()
+        link.own(run)
+        self._link, self._run = link, run
+        self._sight = None if shares_files else FileAccessProbe(link.line)
+        self._files = ThreadPoolExecutor(FILE_THREADS, "cumulon-files")
+        self._events: Inbox = SimpleQueue()
+        self._calls: set[Future[Any]] = set()
+        self.nodes = link.roster.listen(self._events)
+
+    def send(self, command: Command) -> None:
+        self._link.check_scheduler()
+        work, uploads = command.work, []
+        if isinstance(work, RemoveNode):
+            self._link.roster.dismiss(self._events, command.node)
+            return
+        if isinstance(work, Load) and work.source and work.source.on_driver:
+            uploads, command = _tiles_of(work), command._replace(work=replace(work, source=None))
+        call = self._link.call(command.node, self._carry_out(command, uploads))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+
+    def next_event(self) -> Event | Delivered:
+        try:
+            return self._events.get(timeout=TICK_SECONDS)
+        except Empty:
+            self._link.check_scheduler()
+            return Tick()
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def close(self) -> None:
+        self._link.roster.stop_listening(self._events)
+        for call in self._calls.copy():
+            call.cancel()
+        # The drafts are about to be removed.
+        self._files.shutdown(cancel_futures=True)
+
+    async def _carry_out(self, command: Command, uploads: list[AnyTile]) -> None:
+        line = self._link.line
+        try:
+            if isinstance(command.work, Collect):
+                for key in command.work.keys:
+                    async for strip in line.strips(command.node, self._run, key):
+                        self._events.put(strip)
+                self._events.put(Finished(command.attempt))
+            elif self._sight:
+                self._events.put(await self._perform_afar(command, uploads, self._sight))
+            else:
+                self._events.put(await line.perform(self._run, command, uploads))
+        except Exception as error:
+            if isinstance(error, OSError):
+                await asyncio.sleep(LOSS_NEWS_SECONDS)
+            self._events.put(Interrupted(command.attempt, f"{command.node}: {error!r}"))
+
+    async def _perform_afar(
+        self, command: Command, uploads: list[AnyTile], sight: FileAccessProbe
+    ) -> Outcome:
+        node, work, loop = command.node, command.work, asyncio.get_running_loop()
+        folder = command.keeping.folder
+        if folder and not await sight.sees_folder(node, folder.path.parent):
+            command = command._replace(keeping=command.keeping._replace(folder=None))
+        source = work.source if isinstance(work, Load) else None
+        sink = work.sink if isinstance(work, Write) else None
+        reads_here = isinstance(source, WatchedSource) and not await sight.reads(node, source)
+        writes_here = sink and not await sight.sees_folder(node, sink.draft)
+        try:
+            if isinstance(work, Load) and reads_here:
+                _warn_if_remote(work)
+                uploads = await loop.run_in_executor(self._files, _tiles_of, work)
+                command = command._replace(work=replace(work, source=None))
+            if isinstance(work, Write) and writes_here:
+                command = command._replace(work=replace(work, sink=None))
+            outcome = await self._link.line.perform(self._run, command, uploads)
+            if isinstance(outcome, Finished) and outcome.block is not None:
+                assert sink and isinstance(work, Write)
+                await loop.run_in_executor(self._files, sink.write, work.number, outcome.block)
+                outcome = replace(outcome, block=None)
+        except CumulonError as error:
+            return Failed(command.attempt, error)
+        return outcome
+
+
+def _tiles_of(load: Load) -> list[AnyTile]:
+    assert load.source
+    return [load.source.read(load.grid.region(key.row, key.column)) for key in load.keys]
+
+
+def _warn_if_remote(load: Load) -> None:
+    if isinstance(load.source, WatchedSource) and not (file := load.source.files[0]).is_local:
+        warn(
+            f"the nodes cannot read {file}, so it passes through this computer. That is slower, "
+            "and a cloud bills for what leaves it. Give the nodes access to it"
+        )

@@ -1,0 +1,1 @@
+"""Calls and tiles between the driver and the workers."""

@@ -1,0 +1,82 @@
+"""How one Dask worker gets tiles from another, and gives them."""
+
+import asyncio
+import pickle
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+from distributed.protocol.serialize import to_serialize
+
+from cumulon.runtime.worker.run_tiles import TileUnavailable
+from cumulon.tiles.sparse import AnyTile
+from cumulon.tiles.store.tile_store import TileKey
+
+_SPACER = np.zeros(1)
+
+
+class DaskPeers:
+    """Make it on the worker's event loop. `fetch` and `push` are for any thread."""
+
+    def __init__(self, rpc: Callable[[str], Any], is_primary: bool) -> None:
+        self._rpc, self._is_primary, self._loop = rpc, is_primary, asyncio.get_running_loop()
+        self._gone: defaultdict[str, set[str | None]] = defaultdict(set)
+        """For each peer, the runs that do without it. None stands for all."""
+        self._calls: defaultdict[str, dict[asyncio.Future[Any], str]] = defaultdict(dict)
+
+    def fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
+        asking = self._ask(
+            peer,
+            "cumulon_tile",
+            run,
+            key=list(key),
+            upstream=upstream,
+            for_primary=self._is_primary,
+        )
+        return asyncio.run_coroutine_threadsafe(asking, self._loop)
+
+    def push(
+        self, peer: str, run: str, key: TileKey, tile: AnyTile, is_first: bool
+    ) -> Future[None]:
+        asking = self._ask(
+            peer, "cumulon_copy", run, key=list(key), is_first=is_first, **parcel(tile)
+        )
+        return asyncio.run_coroutine_threadsafe(asking, self._loop)
+
+    def hear(self, peer: str, alive: bool, runs: Sequence[str] | None = None) -> None:
+        if alive:
+            self._gone[peer] -= self._gone[peer] if runs is None else set(runs)
+            return
+        self._gone[peer] |= {None} if runs is None else set(runs)
+        for call, run in self._calls[peer].items():
+            if runs is None or run in runs:
+                call.cancel()
+
+    async def _ask(self, peer: str, handler: str, run: str, **arguments: Any) -> Any:
+        if self._gone[peer] & {None, run}:
+            raise TileUnavailable(f"{peer} is gone")
+        call = asyncio.ensure_future(getattr(self._rpc(peer), handler)(run=run, **arguments))
+        self._calls[peer][call] = run
+        try:
+            answer = await call
+        except (OSError, asyncio.CancelledError) as error:
+            raise TileUnavailable(f"{peer} did not answer: {error!r}") from None
+        finally:
+            del self._calls[peer][call]
+        return tile_in(answer)
+
+
+def parcel(tile: AnyTile) -> dict[str, Any]:
+    """Dask reads a message's first array in behind its header, unaligned, so that it would have to
+    be copied. Later arrays get buffers of their own."""
+    return {"spacer": to_serialize(_SPACER), "tile": to_serialize(tile)}
+
+
+def tile_in(answer: dict[str, Any]) -> Any:
+    if "missing" in answer:
+        raise TileUnavailable(answer["missing"])
+    if "failure" in answer:
+        raise pickle.loads(answer["failure"])
+    return answer.get("tile")

@@ -1,0 +1,1 @@
+"""Where tiles are safe from a loss of nodes."""

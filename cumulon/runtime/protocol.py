@@ -1,0 +1,240 @@
+"""What passes between the coordinator and the nodes: commands one way, events the other."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from cumulon.plans.lowering.jobs import Job
+from cumulon.plans.physical.layout import Block
+from cumulon.runtime.durable.tile_folder import TileFolder
+from cumulon.runtime.routes import RouteMap, TileRead
+from cumulon.tiles.errors import CumulonError
+from cumulon.tiles.formats.writing import Sink
+from cumulon.tiles.grid import Grid, Index, Overlap, Region, Tile, Tiling
+from cumulon.tiles.sources import Source
+from cumulon.tiles.sparse import AnyTile
+from cumulon.tiles.store.tile_store import Held, TileKey
+
+Role = Literal["primary", "transient"]
+
+
+class ClusterNode(NamedTuple):
+    address: str
+    role: Role
+    slots: int
+    pid: int
+
+
+class NodeFacts(NamedTuple):
+    node: ClusterNode
+    name: str
+    host: str
+    memory_bytes: float
+    """What its process leaves for tasks and tiles."""
+    disk_bytes: float
+
+
+class Reading(NamedTuple):
+    """Of a node that is in a burst of load or of silence, or has just come out of one."""
+
+    node: str
+    at_seconds: float
+    level: float
+    """The share of its slots that it has lost."""
+    cause: str | None
+    is_of_silence: bool
+
+
+class Recopy(NamedTuple):
+    """Tiles of a persisted matrix that are down to one copy, and where the next one goes."""
+
+    tiles: frozenset[Index]
+    mirror: str
+
+
+@dataclass(frozen=True)
+class Load:
+    keys: list[TileKey]
+    grid: Grid
+    source: Source | None
+    """None if the tiles come along with the command."""
+    recopy: Recopy | None = None
+
+
+class Piece(NamedTuple):
+    """One task's worth of a job."""
+
+    job: Job
+    parts: int
+    block: Block
+    output: int
+    """The instance that it writes."""
+    layer: int
+    reads: dict[int, list[RouteMap]]
+    """For each matrix that the job reads."""
+    memory_bytes: float = math.inf
+    """The limit that the node must keep it to. Dense jobs are known to fit, and have none."""
+
+
+@dataclass(frozen=True)
+class Compute:
+    tiling: Tiling
+    pieces: list[Piece]
+    """One; or a run of tiny jobs, which would each take longer to send than to do."""
+
+
+@dataclass(frozen=True)
+class Sync:
+    """Store each tile on this primary node, and a second copy on its mirror."""
+
+    reads: dict[TileKey, TileRead]
+    is_urgent: bool = False
+    """It saves tiles from a node that is about to go, so it takes no slot."""
+
+
+@dataclass(frozen=True)
+class ReadCondition:
+    """Read a loop's verdict."""
+
+    read: TileRead
+
+
+@dataclass(frozen=True)
+class Write:
+    """Write one region of an output file."""
+
+    sink: Sink | None
+    """None if the node cannot reach the file, and hands the region to the driver instead."""
+    number: int
+    region: Region
+    dtype: np.dtype[Any]
+    pieces: list[tuple[Overlap, TileRead]]
+
+
+@dataclass(frozen=True)
+class Collect:
+    """Deliver finished output tiles to the driver. The session does this; it takes no slot."""
+
+    keys: list[TileKey]
+
+
+@dataclass(frozen=True)
+class ListTiles:
+    """List the tiles held. It takes no slot."""
+
+    verify: bool = False
+    """First read those on disk: where one was damaged, others may be."""
+    adopt: tuple[int, int] | None = None
+    """First take over the i-th of n shares of the tiles in the work directory."""
+
+
+@dataclass(frozen=True)
+class FreeTiles:
+    """Only carries the word to drop, to a node that has long had no other command."""
+
+
+@dataclass(frozen=True)
+class RemoveNode:
+    """This run would go on without the node. It is lost once no run wants it. Nothing answers."""
+
+
+Work = Load | Compute | Sync | ReadCondition | Write | Collect | ListTiles | FreeTiles | RemoveNode
+
+
+class ReplicationTargets(NamedTuple):
+    """Where a node puts its tiles, other than in its own store."""
+
+    mirror: str | None = None
+    folder: TileFolder | None = None
+    """These two get a primary node's second copies."""
+    instead: str | None = None
+    """The primary node that gets a transient node's results, if the policy says so."""
+
+
+class Command(NamedTuple):
+    node: str
+    attempt: int
+    work: Work
+    drop: tuple[int, ...] = ()
+    """Instances to forget first."""
+    keeping: ReplicationTargets = ReplicationTargets()
+
+
+def dismissal(node: str) -> Command:
+    return Command(node, -1, RemoveNode())
+
+
+@dataclass(frozen=True)
+class Finished:
+    attempt: int
+    crossed_bytes: int = 0
+    """What the node has fetched from the other store since it last said."""
+    held: Held = field(default_factory=dict)
+    verdict: bool | None = None
+    sent_bytes: int = 0
+    """Of its results, to the primary store."""
+    block: Tile | None = None
+    """Of a `Write` without a sink."""
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """Rows of an output tile. These go to the driver and never reach the coordinator."""
+
+    key: TileKey
+    first_row: int
+    rows: AnyTile
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    """The task could not get a tile, or its node could not be reached. It is not to blame."""
+
+    attempt: int
+    cause: str
+    crossed_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The task raised by itself, and would again."""
+
+    attempt: int
+    error: CumulonError
+
+
+@dataclass(frozen=True)
+class NodeLost:
+    node: str
+
+
+@dataclass(frozen=True)
+class NodeJoined:
+    node: ClusterNode
+
+
+@dataclass(frozen=True)
+class NodeNoticed:
+    node: str
+    seconds: float
+    """Until it is reclaimed."""
+
+
+@dataclass(frozen=True)
+class NodeStalled:
+    """Comes again and again while the node is silent or slow."""
+
+    node: str
+    break_even_seconds: float
+    """Waiting for it is expected to pay if losing it would cost more than this."""
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Nothing has happened for a moment."""
+
+
+Outcome = Finished | Interrupted | Failed
+Event = Outcome | NodeLost | NodeJoined | NodeNoticed | NodeStalled | Tick

@@ -1,0 +1,1 @@
+"""Which tiles exist, what a loss costs, and what must be computed again."""

@@ -1,0 +1,58 @@
+"""Tells, from readings of the nodes, which of them are stalled and what waiting is worth."""
+
+from collections.abc import Mapping
+
+from cumulon.runtime.protocol import NodeFacts, NodeStalled, Reading
+from cumulon.runtime.recovery.bursts import BURST_LEVEL, BurstHistory
+
+ALONE_RATIO = 12
+"""With no node left to go on with, a silence must last so many times as long to be a stall."""
+
+
+class StallWatch:
+    def __init__(self, least_seconds: float) -> None:
+        """A shorter burst is only learned from."""
+        self._least_seconds = least_seconds
+        self._silences, self._loads = BurstHistory(), BurstHistory()
+
+    def is_silent(self, node: str) -> bool:
+        return node in self._silences
+
+    def is_frozen(self, node: str) -> bool:
+        return self._silences.age_seconds(node) >= self._least_seconds
+
+    def is_calm(self, node: str) -> bool:
+        return node not in self._silences and node not in self._loads
+
+    def is_usable(self, facts: NodeFacts, nodes: Mapping[str, NodeFacts]) -> bool:
+        """Load that is no reason to leave a node is none to stay away from it."""
+        node = facts.node.address
+        is_too_slow = node in self._loads and self._could_do_better(facts, nodes)
+        return not (self.is_silent(node) or is_too_slow)
+
+    def forget(self, node: str) -> None:
+        self._silences.forget(node)
+        self._loads.forget(node)
+
+    def note(self, reading: Reading, nodes: Mapping[str, NodeFacts]) -> NodeStalled | None:
+        node, history = reading.node, self._silences if reading.is_of_silence else self._loads
+        history.note(node, reading.at_seconds, reading.level, reading.cause)
+        is_long = reading.level >= BURST_LEVEL and history.age_seconds(node) >= self._least_seconds
+        if not (is_long and node in nodes):
+            return None
+        if reading.is_of_silence:
+            is_alone = all(map(self.is_silent, nodes))
+            if is_alone and history.age_seconds(node) < ALONE_RATIO * self._least_seconds:
+                return None
+        elif not self._could_do_better(nodes[node], nodes):
+            return None
+        # Against the speed that waiting loses stands the speed that leaving would.
+        net_share = (2 * reading.level - 1) / reading.level
+        outlook = history.outlook(node, self._least_seconds)
+        return NodeStalled(node, net_share * outlook.break_even_seconds)
+
+    def _could_do_better(self, slow: NodeFacts, nodes: Mapping[str, NodeFacts]) -> bool:
+        """Leaving a slow node helps only if most other machines are calm. A slow primary node
+        still serves as a store."""
+        others = [address for address, facts in nodes.items() if facts.host != slow.host]
+        return slow.node.role == "transient" and 2 * sum(map(self.is_calm, others)) > len(others)

@@ -1,0 +1,1 @@
+"""The coordinator, which decides what runs where, and the loop that drives it."""

@@ -1,0 +1,388 @@
+"""Decides what runs when. Events in, commands out; no I/O, no clock and no Dask.
+
+After any loss it lets running tasks end, asks the survivors what they hold, and runs the partial
+jobs that lineage then calls for. Resuming a run is the same, with the work directory as survivor.
+A notice starts it early, and tiles are saved while the tasks end.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from functools import partial
+
+from cumulon.plans.lowering.jobs import Job
+from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
+from cumulon.plans.physical.layout import Layout, Unrolled
+from cumulon.plans.physical.lineage import deficient_tiles
+from cumulon.plans.physical.run_history import RunHistory
+from cumulon.plans.resources import ClusterSize
+from cumulon.runtime.protocol import (
+    ClusterNode,
+    Command,
+    Event,
+    Failed,
+    Finished,
+    Interrupted,
+    ListTiles,
+    NodeJoined,
+    NodeLost,
+    NodeNoticed,
+    NodeStalled,
+    Outcome,
+    ReplicationTargets,
+    Tick,
+    dismissal,
+)
+from cumulon.runtime.recovery.counters import Counts, RunCounters
+from cumulon.runtime.recovery.inventory import Inventory, Patch
+from cumulon.runtime.recovery.loss_cost import seconds_to_make
+from cumulon.runtime.recovery.recovery_jobs import RecoveryJobs
+from cumulon.runtime.recovery.retention import Retention
+from cumulon.runtime.scheduler.config import CoordinatorConfig
+from cumulon.runtime.scheduler.dispatcher import Attempt, Dispatcher
+from cumulon.runtime.scheduler.evacuation import Evacuation
+from cumulon.runtime.scheduler.job_times import Stopwatch
+from cumulon.runtime.scheduler.progress import Progress
+from cumulon.runtime.scheduler.stage_tasks import deliveries, tasks_of
+from cumulon.runtime.scheduler.stages import Kind, Stage, StageSequence
+from cumulon.runtime.scheduler.tasks import Task, TaskMaker
+from cumulon.tiles.errors import RunError
+from cumulon.tiles.store.tile_store import Held
+
+MAX_UNEXPLAINED_INTERRUPTIONS = 3
+"""In one job, with no node lost."""
+JOIN_SECONDS = 30.0
+"""How long a run with no node left waits for one."""
+
+
+class _Mode(Enum):
+    RUNNING = auto()
+    DRAINING = auto()
+    SURVEYING = auto()
+
+
+class Coordinator:
+    def __init__(
+        self,
+        layout: Layout,
+        nodes: Sequence[ClusterNode],
+        regroup: Callable[[ClusterSize], Layout],
+        orders: CoordinatorConfig,
+    ) -> None:
+        """`regroup` gives the same arithmetic split for other node counts."""
+        self.done = False
+        self.history = RunHistory(layout.template)
+        self.verdicts = list(orders.verdicts)
+        self.stopwatch = Stopwatch()
+        self.holdings: dict[str, Held] = {}
+        """Of the primary nodes at the end, if the outputs stay there."""
+        self._regroup, self._orders = regroup, orders
+        self._dispatcher = Dispatcher(
+            self._keeping, orders.as_priced, orders.policy.storage_primaries
+        )
+        for node in nodes:
+            self._dispatcher.add_node(node)
+        self._evacuation = Evacuation(self._dispatcher, orders.ingress_bytes_per_second)
+        self._ledger = RunCounters(Unrolled(layout, self.history))
+        self._progress = Progress(layout, orders.syncs, nodes)
+        self._start_afresh(layout)
+
+        itinerary = StageSequence(self.history, orders.syncs, self.verdicts, self._is_tiny)
+        self._groups = iter(itinerary)
+        self._group: list[Stage] = []
+        self._coming: deque[Stage] = deque()
+        self._stage: Stage | None = None
+        self._repairs = RecoveryJobs(self.history, {})
+
+        self._mode = _Mode.RUNNING if self._tasks.primaries else _Mode.DRAINING
+        self._surveys: dict[str, Held] = {}
+        self._last_surveys: dict[str, Held] = {}
+        self._is_resuming = orders.resume_after is not None
+        self._hit_counted = self._has_grown = False
+        self._unexplained = 0
+        self._deserted_since: float | None = None
+
+    @property
+    def counts(self) -> Counts:
+        return self._ledger.counts
+
+    @property
+    def unrolled(self) -> Unrolled:
+        return self._tasks.run
+
+    @property
+    def needs_only_primaries(self) -> bool:
+        """Whether the outputs are all on the primary store, and leave from there."""
+        is_delivering = self._stage is not None and self._stage.kind is Kind.DELIVER
+        return is_delivering and self._orders.as_priced and self._mode is _Mode.RUNNING
+
+    @property
+    def progress(self) -> float:
+        return 1.0 if self.done else self._progress.share
+
+    def start(self, now: float = 0) -> list[Command]:
+        if self._orders.resume_after is not None:
+            self._skip_to(self._orders.resume_after)
+        return self._advance(now)
+
+    def handle(self, event: Event, now: float = 0) -> list[Command]:
+        match event:
+            case Finished() | Interrupted() | Failed():
+                if attempt := self._dispatcher.end(event.attempt, now, isinstance(event, Finished)):
+                    self._end_task(attempt, event, now)
+            case NodeLost(address) if address in self._dispatcher.nodes:
+                self._lose(address)
+            case NodeJoined(node) if node.address not in self._dispatcher.nodes:
+                self._welcome(node)
+            case NodeNoticed(address, seconds) if address in self._dispatcher.nodes:
+                self.counts.notices += 1
+                self._evacuation.notice(address, now + seconds)
+                self._drain()
+            case NodeStalled(address, break_even_seconds) if address in self._dispatcher.nodes:
+                return [dismissal(address)] * (self._loss_seconds(address) < break_even_seconds)
+            case Tick() if self._mode is _Mode.RUNNING:
+                reruns = self._dispatcher.rerun_stragglers(now)
+                self.counts.tasks_rerun += len(reruns)
+                return reruns
+        return [] if self.done else self._advance(now)
+
+    def _skip_to(self, instance: int) -> None:
+        """Go through the stages of the earlier run, without running them."""
+        for group in self._groups:
+            self._group = group
+            for stage in self._group:
+                self._progress.begin(stage)
+            if len(self.history.instances) > instance or not self._group[0].makes_tiles:
+                break
+        self._mode = _Mode.DRAINING
+
+    def _lose(self, address: str) -> None:
+        is_spare = self.needs_only_primaries and address not in self._tasks.primaries
+        self._dispatcher.remove_node(address)
+        self._evacuation.lose(address)
+        self._surveys.pop(address, None)
+        # Nodes that go before one recovery is planned are one hit.
+        self.counts.hits += not self._hit_counted
+        self._hit_counted, self._unexplained = True, 0
+        if not is_spare:
+            self._drain()
+
+    def _drain(self) -> None:
+        if self._mode is _Mode.RUNNING:
+            self._mode = _Mode.DRAINING
+
+    def _loss_seconds(self, address: str) -> float:
+        """What the others would take to let their tasks end, and to make again what only this
+        node holds."""
+        nodes = self._dispatcher.nodes
+        slots = max(sum(node.slots for node in nodes.values()) - nodes[address].slots, 1)
+        rates = slots * self.stopwatch.slot_flops_per_second, self._orders.ingress_bytes_per_second
+        without, with_it = (
+            seconds_to_make(self.unrolled, self.inventory, living, *rates)
+            for living in (nodes.keys() - {address}, nodes)
+        )
+        return self.stopwatch.task_seconds + without - with_it
+
+    def _welcome(self, node: ClusterNode) -> None:
+        self._dispatcher.add_node(node)
+        self._deserted_since, self._has_grown = None, True
+        if self._mode is _Mode.RUNNING:
+            self.inventory.add_node(node)
+            self._tasks.add_node(node)
+            if node.role == "primary":
+                # A survey finds the tiles that can now have a second copy.
+                self._mode = _Mode.DRAINING
+
+    def _end_task(self, attempt: Attempt, event: Outcome, now: float) -> None:
+        if isinstance(event, Failed):
+            raise event.error
+        node, task, counts = attempt.node, attempt.task, self.counts
+        flops = task.flops if isinstance(event, Finished) else 0
+        self.stopwatch.count_task(flops, now - attempt.started)
+        if self._evacuation and isinstance(event, Finished):
+            counts.tiles_saved += self._evacuation.finished(event.attempt)
+        self._ledger.count_task(node.role, flops, event.crossed_bytes)
+        if isinstance(event, Interrupted):
+            self._interrupted(event.cause)
+        elif self._mode is _Mode.SURVEYING:
+            self._surveys[node.address] = event.held
+        elif event.held:
+            self.holdings[node.address] = event.held
+        elif event.verdict is not None:
+            self.verdicts.append(event.verdict)
+            self._group = []
+        elif task.writes:
+            counts.bytes_to_primary += event.sent_bytes
+            for patch in task.writes:
+                self.inventory.add(attempt.home, patch)
+                self._ledger.written(patch)
+            self._progress.count_task()
+            # Once all computing is handed out, outputs can start for the driver as they are ready.
+            is_ending = self._mode is _Mode.RUNNING and self.history.is_at_end
+            if is_ending and not self._dispatcher.has_unplaced_tasks:
+                last = task.writes[-1].instance
+                self._dispatcher.queue(deliveries(self._tasks, self._orders, only=last))
+
+    def _interrupted(self, cause: str) -> None:
+        self._unexplained += self._mode is not _Mode.DRAINING
+        if self._unexplained > MAX_UNEXPLAINED_INTERRUPTIONS:
+            raise RunError(f"tasks keep failing to get their tiles: {cause}")
+        self._drain()
+
+    def _advance(self, now: float) -> list[Command]:
+        dispatcher = self._dispatcher
+        if self._mode is not _Mode.RUNNING:
+            dispatcher.clear_queues()
+            if self._evacuation and self._mode is _Mode.DRAINING:
+                return self._evacuation.commands(self.unrolled, self.inventory, now)
+            if dispatcher.running:
+                return []
+            if not dispatcher.nodes:
+                return self._wait_for_a_node(now)
+            self._mode = _Mode.SURVEYING
+            if surveys := self._survey(now):
+                return surveys
+            self._plan_recovery()
+            if self._evacuation:
+                self._drain()
+                return self._advance(now)
+        while dispatcher.is_idle and not self.done:
+            dispatcher.queue(self._next_tasks(now))
+        return dispatcher.dispatch(now)
+
+    def _wait_for_a_node(self, now: float) -> list[Command]:
+        if self._deserted_since is None:
+            self._deserted_since = now
+        if now - self._deserted_since >= JOIN_SECONDS:
+            raise RunError(f"every node was lost, and none joined within {JOIN_SECONDS:g} s")
+        return []
+
+    def _survey(self, now: float) -> list[Command]:
+        nodes = self._dispatcher.nodes
+        if not any(node.role == "primary" for node in nodes.values()):
+            # Better a primary store that may vanish than no run at all.
+            self._dispatcher.add_node(next(iter(nodes.values()))._replace(role="primary"))
+        primaries = [address for address, node in nodes.items() if node.role == "primary"]
+        shares = {address: (at, len(primaries)) for at, address in enumerate(primaries)}
+        return [
+            self._dispatcher.start(address, Task(address, partial(self._survey_of, shares)), now)
+            for address in nodes
+            if address not in self._surveys
+        ]
+
+    def _survey_of(self, shares: dict[str, tuple[int, int]], address: str) -> ListTiles:
+        # What a lost primary node kept in the work directory is as good as a second copy.
+        adopt = shares.get(address) if self._orders.tile_folder else None
+        return ListTiles(verify=self._unexplained > 0, adopt=adopt)
+
+    def _plan_recovery(self) -> None:
+        self._start_afresh(self._regrouped())
+        patches = [
+            (address, Patch(instance, tuple(tiles.T)))
+            for address, held in self._surveys.items()
+            for instance, tiles in held.items()
+            if instance < len(self.history.instances)
+        ]
+        for address, patch in patches:
+            self.inventory.add(address, patch)
+        self._ledger.surveyed(self.inventory.existing)
+        # A task that was cut short may have finished some of its tiles.
+        for _, patch in patches:
+            self._ledger.written(patch, is_new=not self._is_resuming)
+        self._coming = deque(stage for stage in self._group if not stage.makes_tiles)
+        if self._stage and not self._stage.makes_tiles:
+            self._stage = None
+        self._repairs = RecoveryJobs(
+            self.history, deficient_tiles(self._tasks.run, self.inventory.existing)
+        )
+        self._mode, self._last_surveys, self._surveys = _Mode.RUNNING, self._surveys, {}
+        self._hit_counted = self._is_resuming = False
+
+    def _start_afresh(self, layout: Layout) -> None:
+        nodes, run = self._dispatcher.nodes.values(), Unrolled(layout, self.history)
+        self.inventory = Inventory(run, nodes)
+        self._tasks = TaskMaker(
+            run,
+            self.inventory,
+            nodes,
+            self._orders.as_priced,
+            self._orders.policy,
+            self._orders.task_bytes,
+        )
+        self._retention = Retention(self.history, self.inventory)
+
+    def _regrouped(self) -> Layout:
+        roles = [node.role for node in self._dispatcher.nodes.values()]
+        self._has_grown = False
+        return self._regroup(ClusterSize(roles.count("primary"), roles.count("transient")))
+
+    def _next_tasks(self, now: float) -> list[Task]:
+        if surveys := self._last_surveys:
+            self._last_surveys = {}
+            return self._tasks.second_copies(surveys)
+        if self._repairs:
+            instance, wanted, spent = self._repairs.take()
+            for each in (spent := list(filter(self.inventory.knows, spent))):
+                self.inventory.drop(each)
+            self._forget(spent)
+            return self._tasks.make(instance, wanted)
+        if self._stage:
+            self._end_stage(self._stage)
+            self._stage = None
+            if not self._dispatcher.is_idle:
+                return []
+        if not self._coming:
+            if self._has_grown:
+                self._tasks.run = Unrolled(self._regrouped(), self.history)
+            self._group = self._forced_sync() or next(self._groups, [])
+            self._coming = deque(self._group)
+        if not self._coming:
+            self.done = True
+            return []
+        self._stage = self._coming.popleft()
+        self._progress.begin(self._stage)
+        jobs = (
+            self._tasks.run.producer(m)
+            for m in self._stage.instances
+            if self._stage.kind is Kind.JOB
+        )
+        self.stopwatch.switch(now, [job.number for job in jobs if job], self._stage.is_sync)
+        self.holdings = {}
+        return tasks_of(self._stage, self._tasks, self._orders)
+
+    def _forced_sync(self) -> list[Stage]:
+        """Bounds what is kept for a recovery, and so its length."""
+        kept, run = self._retention.kept_for_recovery(), self._tasks.run
+        kept_bytes = sum(run.stored(m).nbytes * len(run.written_layers(m)) for m in kept)
+        is_within = len(kept) < MAX_UNSYNCED_JOBS and kept_bytes <= self._orders.spare_bytes
+        if is_within or self.history.is_at_end:
+            return []
+        self.counts.forced_syncs += 1
+        return [Stage(Kind.UNPLANNED_SYNC, self._retention.needed_but_unsafe())]
+
+    def _end_stage(self, stage: Stage) -> None:
+        touched = dict.fromkeys(stage.instances)
+        if stage.kind is Kind.JOB:
+            self._unexplained = 0
+            for instance in stage.instances:
+                touched |= dict.fromkeys(self.history.instances[instance].operands.values())
+        synced = stage.kind is Kind.SYNC and self._tasks.has_transient_nodes
+        if synced and stage.job not in self.counts.syncs:
+            self.counts.syncs.append(stage.job)
+        self._forget(self._retention.drop_unneeded(touched))
+
+    def _forget(self, dropped: list[int]) -> None:
+        self._ledger.dropped(dropped)
+        self._dispatcher.drop(dropped)
+
+    def _is_tiny(self, job: Job) -> bool:
+        return self._tasks.run.layout.is_tiny(job)
+
+    def _keeping(self, node: ClusterNode, is_input: bool) -> ReplicationTargets:
+        """An input has its source for a second copy, unless it is being persisted."""
+        if node.role != "primary":
+            is_redirected = self._mode is _Mode.RUNNING and not self._orders.policy.writes_home
+            return ReplicationTargets(instead=self._tasks.next_primary() if is_redirected else None)
+        if is_input and self._orders.sinks is not None:
+            return ReplicationTargets()
+        return ReplicationTargets(self._tasks.mirrors.get(node.address), self._orders.tile_folder)

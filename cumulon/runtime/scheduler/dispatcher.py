@@ -1,0 +1,184 @@
+"""Gives waiting tasks to free slots: near their tiles if it can, and again if one straggles."""
+
+import statistics
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from itertools import count
+from typing import NamedTuple
+
+from cumulon.runtime.protocol import (
+    ClusterNode,
+    Collect,
+    Command,
+    FreeTiles,
+    Load,
+    ReplicationTargets,
+)
+from cumulon.runtime.scheduler.tasks import Task
+
+MOVES_PER_SLOT = 3
+"""Tasks that only move tiles are short, so the next is sent before the last is done."""
+STRAGGLER_RATIO = 3
+STRAGGLER_SECONDS = 2.0
+"""A straggler takes so many times as long as its job's median task, and at least so much longer."""
+MAX_UNTOLD_DROPS = 16
+
+
+class Attempt(NamedTuple):
+    node: ClusterNode
+    task: Task
+    started: float
+    home: str
+    """The node that gets what it writes."""
+
+
+class Dispatcher:
+    """An event costs it the same however many nodes there are."""
+
+    def __init__(
+        self,
+        keeping: Callable[[ClusterNode, bool], ReplicationTargets],
+        as_priced: bool,
+        storage_primaries: bool,
+    ) -> None:
+        """`keeping(node, is_input)` says where second copies go. With `as_priced`, primary nodes
+        take tasks as they come, because the optimizer's persistency assumes that."""
+        self.nodes: dict[str, ClusterNode] = {}
+        self.running: dict[int, Attempt] = {}
+        self._keeping, self._as_priced = keeping, as_priced
+        self._storage_primaries, self._transients = storage_primaries, 0
+        self._busy: dict[str, int] = {}
+        self._free: dict[str, ClusterNode] = {}
+        self._outrun: dict[int, str] = {}
+        self._twins: dict[int, int] = {}
+        self._pinned: defaultdict[str, deque[Task]] = defaultdict(deque)
+        self._shared: OrderedDict[int, Task] = OrderedDict()
+        self._near: defaultdict[str | None, deque[int]] = defaultdict(deque)
+        self._to_drop: dict[str, list[int]] = {}
+        self._seconds: list[float] = []
+        self._numbers = count()
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.running or self._shared or self._pinned)
+
+    @property
+    def has_unplaced_tasks(self) -> bool:
+        return bool(self._shared)
+
+    def add_node(self, node: ClusterNode) -> None:
+        was_transient = node.address in self.nodes and self.nodes[node.address].role == "transient"
+        self._transients += (node.role == "transient") - was_transient
+        self.nodes[node.address] = node
+        self._busy.setdefault(node.address, 0)
+        self._to_drop.setdefault(node.address, [])
+        self._occupy(node.address, 0)
+
+    def remove_node(self, address: str) -> None:
+        self._transients -= self.nodes[address].role == "transient"
+        del self.nodes[address], self._busy[address], self._to_drop[address]
+        self._free.pop(address, None)
+        self._outrun = {number: node for number, node in self._outrun.items() if node != address}
+        if self.running:
+            self.running = {n: a for n, a in self.running.items() if a.node.address != address}
+
+    def queue(self, tasks: Iterable[Task]) -> None:
+        if self.is_idle:
+            self._seconds, self._twins = [], {}
+            self._near.clear()
+        for task in tasks:
+            if task.node:
+                self._pinned[task.node].append(task)
+            else:
+                self._shared[number := next(self._numbers)] = task
+                self._near[task.near].append(number)
+
+    def clear_queues(self) -> None:
+        self._pinned.clear()
+        self._shared.clear()
+
+    def drop(self, instances: list[int]) -> None:
+        """Each node hears of it with its next command."""
+        for address, untold in self._to_drop.items() if instances else ():
+            overdue = len(untold) >= MAX_UNTOLD_DROPS and not self._busy[address]
+            untold += instances
+            if overdue and address not in self._pinned:
+                self._pinned[address].append(Task(address, lambda _: FreeTiles()))
+
+    def end(self, number: int, now: float, finished: bool) -> Attempt | None:
+        """None for an attempt that no longer counts."""
+        if number in self._outrun:
+            self._occupy(self._outrun.pop(number), -1)
+        if (attempt := self.running.pop(number, None)) is None:
+            return None
+        self._occupy(attempt.node.address, -1)
+        if finished and attempt.task.node is None:
+            self._seconds.append(now - attempt.started)
+            if (twin := self._twins.get(number)) in self.running:
+                self._outrun[twin] = self.running.pop(twin).node.address
+        return attempt
+
+    def dispatch(self, now: float) -> list[Command]:
+        commands = []
+        for address, queue in list(self._pinned.items()):
+            while queue and self._busy[address] < MOVES_PER_SLOT * self.nodes[address].slots:
+                commands.append(self.start(address, queue.popleft(), now))
+            if not queue:
+                del self._pinned[address]
+        if self._shared and self._free:
+            free = sorted(
+                filter(self._computes, self._free.values()), key=lambda node: node.role != "primary"
+            )
+            for take in (self._take_near, self._take_any):
+                for node in free:
+                    while node.address in self._free and self._shared and (task := take(node)):
+                        commands.append(self.start(node.address, task, now))
+        return commands
+
+    def rerun_stragglers(self, now: float) -> list[Command]:
+        if self._shared or not self._seconds:
+            return []
+        usual = statistics.median(self._seconds)
+        latest = now - max(STRAGGLER_RATIO * usual, usual + STRAGGLER_SECONDS)
+        commands = []
+        for number, (node, task, started, _) in list(self.running.items()):
+            if started < latest and task.node is None and number not in self._twins:
+                others = (free for free in self._free.values() if free != node)
+                elsewhere = next(filter(self._computes, others), None)
+                if elsewhere:
+                    commands.append(twin := self.start(elsewhere.address, task, now))
+                    self._twins |= {number: twin.attempt, twin.attempt: number}
+        return commands
+
+    def start(self, address: str, task: Task, now: float) -> Command:
+        node, number, work = self.nodes[address], next(self._numbers), task.work_for(address)
+        keeping = self._keeping(node, isinstance(work, Load))
+        self.running[number] = Attempt(node, task, now, keeping.instead or address)
+        self._occupy(address, 1)
+        drop: tuple[int, ...] = ()
+        # Collecting runs nothing on the node, so it cannot carry the word to drop.
+        if self._to_drop[address] and not isinstance(work, Collect):
+            drop, self._to_drop[address] = tuple(self._to_drop[address]), []
+        return Command(address, number, work, drop, keeping)
+
+    def _computes(self, node: ClusterNode) -> bool:
+        return node.role == "transient" or not (self._storage_primaries and self._transients)
+
+    def _take_near(self, node: ClusterNode) -> Task | None:
+        if self._as_priced and node.role == "primary":
+            return self._shared.popitem(last=False)[1]
+        near = self._near[node.address]
+        while near:
+            if task := self._shared.pop(near.popleft(), None):
+                return task
+        return None
+
+    def _take_any(self, node: ClusterNode) -> Task:
+        return self._shared.popitem()[1]
+
+    def _occupy(self, address: str, slots: int) -> None:
+        self._busy[address] += slots
+        if self._busy[address] < self.nodes[address].slots:
+            self._free[address] = self.nodes[address]
+        else:
+            self._free.pop(address, None)

@@ -1,0 +1,74 @@
+"""How long each job took, beside how long it was predicted to take."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from cumulon.optimizer.model.recovery import make_timetable
+from cumulon.optimizer.model.syncs import Sync
+from cumulon.optimizer.model.timing import time_layout
+from cumulon.plans.physical.layout import Layout
+from cumulon.plans.plan import SyncPeriods
+from cumulon.plans.resources import ClusterSize
+from cumulon.plans.time_model.splitter import Splitter
+from cumulon.tiles.units import SECONDS_PER_HOUR
+
+
+class Stopwatch:
+    """A recovery counts towards the stage that was hit."""
+
+    def __init__(self) -> None:
+        self.job_seconds: defaultdict[int, float] = defaultdict(float)
+        self.job_runs = Counter[int]()
+        self.sync_seconds = 0.0
+        self._jobs: Sequence[int] = ()
+        self._since, self._is_sync = 0.0, False
+        self._flops = self._slot_seconds = self.task_seconds = 0.0
+        """Of the last task that computed."""
+
+    @property
+    def slot_flops_per_second(self) -> float:
+        return self._flops / self._slot_seconds if self._slot_seconds else math.inf
+
+    def count_task(self, flops: float, seconds: float) -> None:
+        if flops:
+            self._flops += flops
+            self._slot_seconds += seconds
+            self.task_seconds = seconds
+
+    def switch(self, now: float, jobs: Sequence[int] = (), is_sync: bool = False) -> None:
+        """Jobs that are sent together share their time evenly."""
+        for job in self._jobs:
+            self.job_seconds[job] += (now - self._since) / len(self._jobs)
+        self.sync_seconds += self._is_sync * (now - self._since)
+        self._since, self._jobs, self._is_sync = now, jobs, is_sync
+        self.job_runs.update(jobs)
+
+
+def compare(
+    stopwatch: Stopwatch, splitter: Splitter, layout: Layout, size: ClusterSize, syncs: SyncPeriods
+) -> dict[str, Any]:
+    """The predictions are for a run without a hit, and for as many iterations as were run."""
+    jobs, times, sync_seconds = layout.template.jobs, [], 0.0
+    if jobs:
+        workload = time_layout(splitter, splitter.measure(layout, size), size)
+        hours = workload.by_job(workload.full_hours)
+        planned = tuple(Sync(*pair) for pair in syncs.items())
+        sync_hours = (
+            make_timetable(workload, workload.synced([planned])).finish[0]
+            - workload.full_hours.sum()
+        )
+        sync_seconds = float(SECONDS_PER_HOUR * sync_hours) if size.transient else 0.0
+        for job, seconds in zip(jobs, (SECONDS_PER_HOUR * hours).tolist(), strict=True):
+            predicted = seconds * stopwatch.job_runs[job.number] / job.runs
+            times.append({"job": job.number} | _pair(predicted, stopwatch.job_seconds[job.number]))
+    return {
+        "profile": {"name": splitter.machine.name, "kind": splitter.machine.provenance},
+        "job_times": times,
+        "sync_times": _pair(sync_seconds, stopwatch.sync_seconds),
+    }
+
+
+def _pair(predicted_seconds: float, seconds: float) -> dict[str, float]:
+    return {"predicted_seconds": round(predicted_seconds, 6), "seconds": round(seconds, 6)}

@@ -1,0 +1,46 @@
+"""The share that is done of the tasks that compute or sync in a run without a hit."""
+
+from collections.abc import Sequence
+
+from cumulon.plans.physical.layout import Layout
+from cumulon.plans.plan import SyncPeriods
+from cumulon.runtime.protocol import ClusterNode
+from cumulon.runtime.scheduler.stages import Kind, Stage
+from cumulon.runtime.scheduler.tasks import batch_count
+
+
+class Progress:
+    def __init__(self, layout: Layout, syncs: SyncPeriods, nodes: Sequence[ClusterNode]) -> None:
+        self._layout, template = layout, layout.template
+        self._primary_slots = sum(node.slots for node in nodes if node.role == "primary")
+        self._total = self._copies(*set(template.outputs.values()))
+        for job, split in zip(template.jobs, layout.splits, strict=True):
+            self._total += split.tasks * job.runs
+            if job.number in syncs:
+                self._total += self._copies(job.output) * (job.runs // syncs[job.number])
+        self._begun: list[Stage] = []
+        self._done = self._stage_end = 0
+
+    @property
+    def share(self) -> float:
+        """A loop may take more iterations than expected."""
+        return min(self._done / max(self._total, 1), 1)
+
+    def begin(self, stage: Stage) -> None:
+        if stage in self._begun:
+            return
+        self._begun = [*self._begun[-1:], stage]
+        self._done, template = self._stage_end, self._layout.template
+        if stage.kind is Kind.JOB:
+            self._stage_end += self._layout.splits[stage.job - 1].tasks * len(stage.instances)
+        elif stage.kind is Kind.SYNC:
+            self._stage_end += self._copies(template.jobs[stage.job - 1].output)
+        elif stage.kind is Kind.CLOSING_SYNC:
+            self._stage_end += self._copies(*set(template.outputs.values()))
+
+    def count_task(self) -> None:
+        self._done = min(self._done + 1, self._stage_end)
+
+    def _copies(self, *matrices: int) -> int:
+        layout, slots = self._layout, self._primary_slots
+        return sum(min(batch_count(layout, m, 1, slots), layout.extent(m)[0]) for m in matrices)

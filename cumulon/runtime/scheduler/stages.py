@@ -1,0 +1,89 @@
+"""The stages of a run without a hit. Each ends before the next begins."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from cumulon.plans.lowering.jobs import Job
+from cumulon.plans.physical.run_history import RunHistory
+from cumulon.plans.plan import SyncPeriods
+
+MAX_JOBS_IN_A_RUN = 64
+
+
+class Kind(Enum):
+    LOAD = auto()
+    JOB = auto()
+    SYNC = auto()
+    UNPLANNED_SYNC = auto()
+    JUDGE = auto()
+    CLOSING_SYNC = auto()
+    DELIVER = auto()
+
+
+class Stage(NamedTuple):
+    kind: Kind
+    instances: tuple[int, ...]
+    job: int = 0
+
+    @property
+    def makes_tiles(self) -> bool:
+        """After a hit, repairs finish such a stage. Any other is simply done again."""
+        return self.kind in (Kind.LOAD, Kind.JOB)
+
+    @property
+    def is_sync(self) -> bool:
+        return self.kind in (Kind.SYNC, Kind.UNPLANNED_SYNC, Kind.CLOSING_SYNC)
+
+
+class StageSequence:
+    """Hands out stages in groups, between which the history moves on."""
+
+    def __init__(
+        self,
+        history: RunHistory,
+        syncs: SyncPeriods,
+        verdicts: list[bool],
+        is_tiny: Callable[[Job], bool],
+    ) -> None:
+        """A `JUDGE` stage must add to `verdicts`. Those already there are not asked for."""
+        self._history, self._syncs, self._verdicts = history, syncs, verdicts
+        self._is_tiny = is_tiny
+        self._runs: Counter[int] = Counter()
+
+    def __iter__(self) -> Iterator[list[Stage]]:
+        history, template, judged = self._history, self._history.template, 0
+        yield [Stage(Kind.LOAD, tuple(range(len(template.inputs))))]
+        while (step := history.advance()) is not None:
+            if isinstance(step, Job):
+                yield self._from_job(step)
+                continue
+            converged = False
+            if step.verdict is not None:
+                if judged == len(self._verdicts):
+                    yield [Stage(Kind.JUDGE, (history.bound[step.verdict],))]
+                converged, judged = self._verdicts[judged], judged + 1
+            if loaded := history.decide(converged):
+                yield [Stage(Kind.LOAD, tuple(loaded))]
+        outputs = tuple(dict.fromkeys(history.bound[m] for m in template.outputs.values()))
+        yield [Stage(Kind.CLOSING_SYNC, outputs), Stage(Kind.DELIVER, outputs)]
+
+    def _from_job(self, job: Job) -> list[Stage]:
+        history = self._history
+        instances = [len(history.instances) - 1]
+        while self._is_tiny(job) and job.number not in self._syncs:
+            following = history.certain_next_job()
+            if not (following and self._is_tiny(following) and len(instances) < MAX_JOBS_IN_A_RUN):
+                break
+            while not isinstance(history.advance(), Job):
+                history.decide(False)
+            job = following
+            instances.append(len(history.instances) - 1)
+        stages = [Stage(Kind.JOB, tuple(instances), job.number)]
+        self._runs[job.number] += 1
+        if job.number in self._syncs and self._runs[job.number] % self._syncs[job.number] == 0:
+            stages.append(Stage(Kind.SYNC, (instances[-1],), job.number))
+        elif history.template.is_always_synced(job):
+            stages.append(Stage(Kind.UNPLANNED_SYNC, (instances[-1],)))
+        return stages

@@ -1,0 +1,290 @@
+"""Cuts a stage's tiles into tasks. A task gets its routes only when it gets a node."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import count, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulon.plans.lowering.jobs import Job
+from cumulon.plans.physical.bounded_evaluation import TileTooLargeError, sparse_steps
+from cumulon.plans.physical.layout import Block, Layout, Unrolled, group_into_blocks
+from cumulon.plans.physical.lineage import Box, boxes_read
+from cumulon.plans.physical.store_policy import StorePolicy
+from cumulon.runtime.persisted import Persisted
+from cumulon.runtime.protocol import (
+    ClusterNode,
+    Collect,
+    Compute,
+    Load,
+    Piece,
+    ReadCondition,
+    Recopy,
+    Sync,
+    Work,
+    Write,
+)
+from cumulon.runtime.recovery.inventory import Inventory, Patch
+from cumulon.runtime.routes import HERE, RouteMap, TileRead
+from cumulon.runtime.scheduler.balancer import Balancer
+from cumulon.tiles.formats.writing import Sink
+from cumulon.tiles.grid import Grid, Mask, Region, even_cuts
+from cumulon.tiles.sources import ArraySource
+from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey
+
+BATCH_BYTES = 32 * 2**20
+"""About the most that one task loads, syncs or collects."""
+
+
+class Task(NamedTuple):
+    node: str | None
+    """None if any node may run it."""
+    work_for: Callable[[str], Work]
+    writes: Sequence[Patch] = ()
+    near: str | None = None
+    """The node that holds most of what it reads."""
+    flops: float = 0
+
+
+class TaskMaker:
+    """Its matrices are instances."""
+
+    def __init__(
+        self,
+        run: Unrolled,
+        inventory: Inventory,
+        nodes: Iterable[ClusterNode],
+        shuffle: bool,
+        policy: StorePolicy,
+        task_bytes: float = math.inf,
+    ) -> None:
+        self._task_bytes = task_bytes
+        self.run, self._inventory, self._shuffle = run, inventory, shuffle
+        self._policy, self._balancer = policy, Balancer()
+        self.primaries: list[str] = []
+        self.mirrors: dict[str, str] = {}
+        self._slots: dict[str, int] = {}
+        self._turns = count()
+        self._collected: dict[int, Mask] = {}
+        for node in nodes:
+            self.add_node(node)
+
+    @property
+    def has_transient_nodes(self) -> bool:
+        return len(self._slots) > len(self.primaries)
+
+    def add_node(self, node: ClusterNode) -> None:
+        self._slots[node.address] = node.slots
+        if node.role == "primary":
+            self.primaries.append(node.address)
+            if len(self.primaries) > 1:
+                self.mirrors = dict(pairwise([*self.primaries, self.primaries[0]]))
+
+    def make(self, matrix: int, wanted: Mask) -> list[Task]:
+        """The tasks that load or compute the wanted (part, row, column) tiles."""
+        job, layout = self.run.producer(matrix), self.run.layout
+        if job is None:
+            return self._load(matrix, wanted[0])
+        split = layout.split(job)
+        slots = sum(self._slots.values())
+        blocks = group_into_blocks(wanted, split, slots, job.is_symmetric)
+        if self._shuffle and self.has_transient_nodes and len(blocks) > 1:
+            # In one fixed order the same rows would stay on transient nodes from job to job, never
+            # reach the primary store, and cost more after a hit than the optimizer has priced.
+            random.Random(matrix - len(layout.template.inputs) + 1).shuffle(blocks)
+        blocks = self._balancer.balanced(self.run, job, matrix, blocks, slots)
+        # A job of one task stays where no hit can reach it.
+        node = self.primaries[0] if split.tasks == 1 else None
+        layers, flops_per_tile = self.run.written_layers(matrix), job.flops / wanted.size
+        tasks = []
+        for block in blocks:
+            boxes = boxes_read(job, layout, block)
+            tasks.append(
+                Task(
+                    node,
+                    partial(self._compute, job, matrix, block, boxes),
+                    [Patch(matrix, (layers[block.part], *block.at))],
+                    None if node else self._nearest(job, matrix, boxes),
+                    flops_per_tile * block.size,
+                )
+            )
+        return tasks
+
+    def run_of_jobs(self, matrices: Sequence[int]) -> Task:
+        """One task for several jobs of one task each."""
+        layout, node = self.run.layout, self.primaries[0]
+        pieces, patches = [], []
+        for matrix in matrices:
+            job = self.run.producer(matrix)
+            assert job
+            rows, columns = self.run.grid(matrix).counts
+            block = Block(0, range(rows), range(columns))
+            pieces.append(self._piece(job, matrix, block, boxes_read(job, layout, block), node))
+            patches.append(Patch(matrix, (WHOLE,)))
+            self._inventory.add(node, patches[-1])
+        flops = sum(piece.job.flops for piece in pieces)
+        return Task(node, _always(Compute(layout.tiling, pieces)), patches, flops=flops)
+
+    def sync(self, matrix: int, only_parts: bool = False) -> list[Task]:
+        inventory = self._inventory
+        keys = _keys(matrix, ~inventory.whole(matrix) if only_parts else inventory.unsynced(matrix))
+        return [
+            Task(node, partial(self._sync, batch), [_patch(batch)])
+            for node, batch in self._batches((self.next_primary(), key) for key in keys)
+        ]
+
+    def second_copies(self, surveys: Mapping[str, Held]) -> list[Task]:
+        """For the computed tiles that only one of several primary nodes holds."""
+        copies: dict[int, NDArray[np.int32]] = {}
+        held = [
+            (node, matrix, tiles)
+            for node in self.mirrors
+            for matrix, tiles in surveys.get(node, {}).items()
+            if self._inventory.knows(matrix) and self.run.producer(matrix)
+        ]
+        for _, matrix, tiles in held:
+            if matrix not in copies:
+                copies[matrix] = np.zeros_like(self._inventory.existing(matrix), np.int32)
+            copies[matrix][*tiles.T] += 1
+        tasks = []
+        for node, matrix, tiles in held:
+            lone = (TileKey(matrix, *at) for at in tiles[copies[matrix][*tiles.T] == 1].tolist())
+            for _, batch in self._batches((node, key) for key in lone):
+                reads = {key: TileRead([(key, HERE)], "add") for key in batch}
+                tasks.append(Task(node, _always(Sync(reads))))
+        return tasks
+
+    def judge(self, matrix: int) -> list[Task]:
+        node = self.primaries[0]
+        return [Task(node, _always(ReadCondition(self._inventory.plan_read(node, matrix, 0, 0))))]
+
+    def collect(self, matrix: int, from_any_node: bool) -> list[Task]:
+        """For the whole tiles that were not asked for before."""
+        inventory = self._inventory
+        ready = inventory.whole(matrix) if from_any_node else ~inventory.unsynced(matrix)
+        keys = _keys(matrix, ready & ~self._collected.get(matrix, np.False_))
+        self._collected[matrix] = ready
+        batches = self._batches((inventory.holder(key), key) for key in keys)
+        return [Task(node, _always(Collect(batch))) for node, batch in batches]
+
+    def write(self, matrix: int, sink: Sink) -> list[Task]:
+        return [
+            Task(self.next_primary(), partial(self._write, matrix, sink, number, region))
+            for number, region in enumerate(sink.regions)
+        ]
+
+    def _load(self, matrix: int, wanted: Mask) -> list[Task]:
+        source, grid = self.run.history.instances[matrix].source, self.run.grid(matrix)
+        keys = _keys(matrix, wanted)
+        if isinstance(source, Persisted):
+            return self._load_persisted(keys, grid, source)
+        if isinstance(source, ArraySource) and source.has_tile_over(grid, self._task_bytes / 2):
+            raise TileTooLargeError(self.run.history.instances[matrix].matrix)
+        if grid.counts[0] >= 4 * len(self.primaries):
+            # Files are read by rows, so one node takes a whole row of tiles.
+            nodes = [self.primaries[key.row % len(self.primaries)] for key in keys]
+        else:
+            nodes = [self.next_primary() for _ in keys]
+        batches = self._batches(zip(nodes, keys, strict=True))
+        return [
+            Task(node, _always(Load(batch, grid, source)), [_patch(batch)])
+            for node, batch in batches
+        ]
+
+    def _load_persisted(self, keys: list[TileKey], grid: Grid, known: Persisted) -> list[Task]:
+        source, tasks = known.on(self._slots), []
+        near = (source.holder_near(grid.region(key.row, key.column)) for key in keys)
+        nodes = [node if node in self.primaries else self.next_primary() for node in near]
+        for node, batch in self._batches(zip(nodes, keys, strict=True), in_place=True):
+            recopy = None
+            if mirror := self.mirrors.get(node):
+                read = (at for key in batch for at in source.tiles_in(grid.region(*key[2:])))
+                recopy = Recopy(frozenset(at for at in read if len(source.holders[at]) < 2), mirror)
+                for at in recopy.tiles:
+                    known.holders[at] = tuple(dict.fromkeys([*source.holders[at], node, mirror]))
+            tasks.append(Task(node, _always(Load(batch, grid, source, recopy)), [_patch(batch)]))
+        return tasks
+
+    def _nearest(self, job: Job, output: int, boxes: list[tuple[int, Box]]) -> str | None:
+        """The holder of the largest read that not every task makes."""
+        most_bytes, holder = 0.0, None
+        for matrix, (rows, columns, _) in boxes:
+            tiles = (rows.stop - rows.start) * (columns.stop - columns.start)
+            all_tiles, nbytes = self.run.layout.extent(matrix)
+            if tiles < all_tiles and nbytes * tiles / all_tiles > most_bytes:
+                instance = self.run.history.instances[output].operands[matrix]
+                most_bytes = nbytes * tiles / all_tiles
+                holder = self._inventory.last_holder(instance, rows.start, columns.start)
+        return holder
+
+    def _compute(
+        self, job: Job, output: int, block: Block, boxes: list[tuple[int, Box]], node: str
+    ) -> Compute:
+        return Compute(self.run.layout.tiling, [self._piece(job, output, block, boxes, node)])
+
+    def _piece(
+        self, job: Job, output: int, block: Block, boxes: list[tuple[int, Box]], node: str
+    ) -> Piece:
+        layout, operands = self.run.layout, self.run.history.instances[output].operands
+        # The primary store keeps all that it sees: any of it may shorten a recovery.
+        on_primary, cacheable = node in self.primaries, layout.cacheable[job.number - 1]
+        reads: dict[int, list[RouteMap]] = {}
+        for matrix, box in boxes:
+            cache = self._policy.caches_reads and (on_primary or matrix in cacheable)
+            routes = self._inventory.plan_reads(node, operands[matrix], box, cache)
+            reads.setdefault(matrix, []).append(routes)
+        parts = layout.split(job).inner
+        memory_bytes = self._task_bytes if sparse_steps(job) else math.inf
+        return Piece(job, parts, block, output, block.part + (parts > 1), reads, memory_bytes)
+
+    def _sync(self, keys: list[TileKey], node: str) -> Sync:
+        return Sync({k: self._inventory.plan_read(node, k.matrix, k.row, k.column) for k in keys})
+
+    def _write(self, matrix: int, sink: Sink, number: int, region: Region, node: str) -> Write:
+        pieces = [
+            (overlap, self._inventory.plan_read(node, matrix, *overlap.tile))
+            for overlap in self.run.grid(matrix).overlaps(region)
+        ]
+        return Write(sink, number, region, self.run.stored(matrix).dtype, pieces)
+
+    def next_primary(self) -> str:
+        return self.primaries[next(self._turns) % len(self.primaries)]
+
+    def _batches(
+        self, placed: Iterable[tuple[str, TileKey]], in_place: bool = False
+    ) -> list[tuple[str, list[TileKey]]]:
+        """Group one matrix's tiles by node: a batch for each slot, or more if they are large."""
+        by_node: defaultdict[str, list[TileKey]] = defaultdict(list)
+        for node, key in placed:
+            by_node[node].append(key)
+        batches = []
+        for node, keys in by_node.items():
+            matrix = self.run.history.instances[keys[0].matrix].matrix
+            share = 0 if in_place else len(keys) / self.run.layout.extent(matrix)[0]
+            wanted = batch_count(self.run.layout, matrix, share, self._slots[node])
+            cuts = even_cuts(len(keys), min(wanted, len(keys)))
+            batches += [(node, keys[start:stop]) for start, stop in pairwise(cuts)]
+        return batches
+
+
+def batch_count(layout: Layout, matrix: int, share: float, slots: int) -> int:
+    """How many tasks move `share` of one of the template's matrices."""
+    nbytes = share * layout.template.matrices[matrix].nbytes * layout.parts(matrix)
+    return max(slots, int(-(-nbytes // BATCH_BYTES)))
+
+
+def _keys(matrix: int, tiles: Mask) -> list[TileKey]:
+    return [TileKey(matrix, WHOLE, row, column) for row, column in np.argwhere(tiles).tolist()]
+
+
+def _patch(keys: list[TileKey]) -> Patch:
+    return Patch(keys[0].matrix, (WHOLE, [key.row for key in keys], [key.column for key in keys]))
+
+
+def _always(work: Work) -> Callable[[str], Work]:
+    return lambda _: work

@@ -1,0 +1,58 @@
+"""What calibration measures inside a worker, without a run."""
+
+import asyncio
+import os
+import platform
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import median_abs_deviation
+
+from cumulon.tiles.store.tile_file import read_tile, write_tile
+
+TILE = 1024
+DISK_TILES = 8
+SPREAD_PRODUCTS = 30
+
+
+class NodeFigures(NamedTuple):
+    cpu: str
+    disk_bytes: float
+    disk_bytes_per_second: float
+    task_spread: float
+
+
+async def measure_node(dask_worker: Any) -> NodeFigures:
+    folder = dask_worker.local_directory
+    free_bytes = float(shutil.disk_usage(folder).free)
+    # On the event loop they would make the worker seem frozen to its other users.
+    disk_rate = await asyncio.to_thread(_disk_rate, folder)
+    spread = await asyncio.to_thread(_task_spread)
+    return NodeFigures(platform.machine(), free_bytes, disk_rate, spread)
+
+
+def _task_spread() -> float:
+    """From one product to the next. A slow drift in speed holds up no task more than the others."""
+    tile, ends = np.ones((TILE, TILE)), []
+    for _ in range(SPREAD_PRODUCTS):
+        np.matmul(tile, tile)
+        ends.append(time.perf_counter())
+    steps = np.diff(np.log(np.diff(ends)))
+    return float(median_abs_deviation(steps, scale="normal") / np.sqrt(2))
+
+
+def _disk_rate(parent: str) -> float:
+    """Tiles are written through to the disk, and read back."""
+    tile = np.random.default_rng(0).random((2 * TILE, TILE))
+    with tempfile.TemporaryDirectory(prefix="cumulon-", dir=parent) as folder:
+        started = time.perf_counter()
+        for number in range(DISK_TILES):
+            write_tile(tile, path := Path(folder, str(number)))
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+            read_tile(path)
+        return 2 * DISK_TILES * tile.nbytes / (time.perf_counter() - started)

@@ -1,0 +1,155 @@
+"""One run's tiles on one node: reading them from peers, caching, and second copies."""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Protocol
+
+from cumulon.runtime.durable.tile_folder import TileFolder
+from cumulon.runtime.protocol import ReplicationTargets
+from cumulon.runtime.routes import Route
+from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
+from cumulon.tiles.store.tile_store import TileKey, TileMemory, TileStore
+
+MAX_UNCONFIRMED_COPIES = 2
+
+
+class TileUnavailable(Exception):
+    """A tile's holder is gone, or does not have it."""
+
+
+class Peers(Protocol):
+    def fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
+        """`upstream` is where the peer can get the tile if it has not arrived there yet."""
+
+    def push(
+        self, peer: str, run: str, key: TileKey, tile: AnyTile, is_first: bool
+    ) -> Future[None]:
+        """A first copy is stored as the peer's own result, and so may get a second."""
+
+
+class RunTiles:
+    """Safe to call from task threads and from the thread that serves peers."""
+
+    def __init__(self, address: str, run: str, peers: Peers, space: TileMemory) -> None:
+        self.store = TileStore(space)
+        self.keeping = ReplicationTargets()
+        self.has_ended = False
+        self._address, self._run, self._peers = address, run, peers
+        self._arriving: dict[TileKey, Future[AnyTile]] = {}
+        self._copies: deque[Future[None]] = deque()
+        self._crossed_bytes = 0
+        self._lock = threading.RLock()
+
+    def obtain(self, key: TileKey, route: Route) -> Future[AnyTile]:
+        """Try this node, then its home store, then the other one."""
+        if self.has_ended:
+            raise TileUnavailable("the run has ended")
+        result: Future[AnyTile] = Future()
+        # Several readers may share it, so none of them may cancel it.
+        result.set_running_or_notify_cancel()
+        # It may come from disk, so the first look is outside the lock.
+        tile = self.store.get(key)
+        with self._lock:
+            if tile is not None or (tile := self.store.get(key)) is not None:
+                result.set_result(tile)
+            elif route.home is not None and route.home != self._address:
+                return self._peers.fetch(route.home, self._run, key, route.other)
+            elif route.other is None:
+                raise TileUnavailable(f"{self._address} does not hold {key}")
+            elif key in self._arriving:
+                return self._arriving[key]
+            else:
+                if cache := route.home == self._address:
+                    self._arriving[key] = result
+                fetching = self._peers.fetch(route.other, self._run, key, None)
+                fetching.add_done_callback(partial(self._arrived, key, cache, result))
+            return result
+
+    def keep(self, key: TileKey, tile: AnyTile, keeping: ReplicationTargets) -> None:
+        tile, reread = in_standard_layout(tile), None
+        if keeping.folder and not self.has_ended:
+            keeping.folder.write(key, tile)
+            reread = partial(keeping.folder.read, key)
+        self.store.put(key, tile, reread)
+        if keeping.mirror:
+            self._copies.append(self._peers.push(keeping.mirror, self._run, key, tile, False))
+
+    def send(self, key: TileKey, tile: AnyTile, peer: str) -> Future[None]:
+        return self._peers.push(peer, self._run, key, in_standard_layout(tile), True)
+
+    def receive(self, key: TileKey, tile: AnyTile, is_first: bool) -> None:
+        self.keep(key, tile, self.keeping if is_first else ReplicationTargets())
+
+    def confirm_copies(self, allowed: int = 0) -> None:
+        """A mirror that is gone is no error, since the coordinator will hear. A full one is."""
+        while len(self._copies) > allowed:
+            with suppress(IndexError, TileUnavailable, CancelledError):
+                self._copies.popleft().result()
+
+    def adopt(self, folder: TileFolder, share: int, shares: int) -> None:
+        """Count tile files as held. They are read when needed, and removed if damaged."""
+        for key in folder.tile_keys():
+            if sum(key) % shares == share and key not in self.store:
+                self.store.put(key, None, partial(folder.read, key))
+
+    def drop(self, instances: Iterable[int]) -> None:
+        self.store.drop(instances)
+        if folder := self.keeping.folder:
+            for instance in instances:
+                folder.drop(instance)
+
+    def await_arrivals(self) -> None:
+        with self._lock:
+            arriving = list(self._arriving.values())
+        wait(arriving)
+
+    def take_crossed_bytes(self) -> int:
+        with self._lock:
+            taken, self._crossed_bytes = self._crossed_bytes, 0
+        return taken
+
+    @contextmanager
+    def caching_ahead(self, routes: Iterable[tuple[TileKey, Route]]) -> Iterator[None]:
+        """Fetch, one by one in the background, the tiles that this node is to cache anyway.
+
+        Tasks sweep the inner dimension in step. If each tile waited for its turn, the primary
+        store would fill much later in a job than the optimizer's persistency assumes.
+        """
+        queue = deque(routes)
+
+        def fetch_next(_: object = None) -> None:
+            with self._lock, suppress(TileUnavailable):
+                while queue:
+                    key, route = queue.popleft()
+                    if key not in self.store and not (fetching := self.obtain(key, route)).done():
+                        fetching.add_done_callback(fetch_next)
+                        return
+
+        fetch_next()
+        try:
+            yield
+        finally:
+            with self._lock:
+                queue.clear()
+
+    def _arrived(
+        self, key: TileKey, cache: bool, result: Future[AnyTile], fetching: Future[AnyTile]
+    ) -> None:
+        try:
+            tile = in_standard_layout(fetching.result())
+            if cache:
+                self.keep(key, tile, self.keeping)
+        except Exception as error:
+            settle = partial(result.set_exception, error)
+        else:
+            settle = partial(result.set_result, tile)
+            with self._lock:
+                self._crossed_bytes += tile_bytes(tile)
+        if cache:
+            with self._lock:
+                del self._arriving[key]
+        settle()

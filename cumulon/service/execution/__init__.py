@@ -1,0 +1,1 @@
+"""Takes jobs in, starts clusters and runs the jobs on them."""

@@ -1,0 +1,138 @@
+"""Where the queue's clusters come from: this computer, or EC2."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from cumulon.cloud.aws.account import tagged
+from cumulon.cloud.aws.account.ec2_api import ec2_client
+from cumulon.cloud.aws.account.owners import current_owner
+from cumulon.cloud.aws.ec2_cluster import PACKAGES
+from cumulon.cloud.aws.fleet import Fleet
+from cumulon.cloud.aws.fleet_cluster import FleetCluster
+from cumulon.cloud.aws.launch_spec import LaunchSpec, make_launch_spec
+from cumulon.cloud.aws.settings import Settings
+from cumulon.optimizer.catalog.presets import ASSUMED_DOLLARS_PER_SLOT_HOUR
+from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.runtime import host
+from cumulon.runtime.backends.dask.local_cluster import LocalCluster
+from cumulon.service.scheduling.config import Config
+from cumulon.tiles.errors import real_number
+from cumulon.tiles.extras import require_extra
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
+
+LOCAL_BOOT_SECONDS, EC2_BOOT_SECONDS = 5.0, 210.0
+MOST_LOCAL_NODES = 4
+EC2_NODES, EC2_CLUSTERS = 16, 4
+
+Provided = LocalCluster | FleetCluster
+
+
+class Launch(NamedTuple):
+    handle: dict[str, Any]
+    """It is written down before `start` is called, so no crash can hide a cluster."""
+    start: Callable[[], Provided]
+    cost: Callable[[int], float]
+    """So far, given the nodes that it has now."""
+    call_off: Callable[[], None]
+    """Cuts `start` short, from another thread."""
+
+
+class Source(Protocol):
+    machine: Machine
+    config: Config
+    """The defaults that suit it."""
+    lifetime_seconds: float
+    store_bytes: float
+    prices: str
+    """What its costs are, for the page."""
+    node_price: float
+    """The most that a node costs for an hour."""
+    max_total_cost: float
+    orphan_seconds: float
+    """How long nodes may take to end themselves, once their server has died."""
+
+    def prepare(self, nodes: int, dollars_left: float) -> Launch: ...
+
+
+class LocalSource:
+    lifetime_seconds = max_total_cost = math.inf
+    orphan_seconds = 0.0
+
+    def __init__(self) -> None:
+        nodes = min(host.node_machine(ClusterSize(1, 0)).slots, MOST_LOCAL_NODES)
+        # Jobs of several priorities may run at once.
+        self._memory_bytes = host.memory_bytes() / (2 * nodes)
+        machine = host.node_machine(ClusterSize(nodes, 0), memory_limit=self._memory_bytes)
+        self.machine = replace(
+            machine, on_demand_price=ASSUMED_DOLLARS_PER_SLOT_HOUR * machine.slots
+        )
+        self.node_price = self.machine.on_demand_price
+        self.config = Config.usual(LOCAL_BOOT_SECONDS, nodes, 1)
+        self.store_bytes = host.primary_store_bytes(ClusterSize(1, 0), machine)
+        self.prices = (
+            f"Jobs run on the server's computer, at an assumed ${ASSUMED_DOLLARS_PER_SLOT_HOUR} "
+            "for a core and an hour."
+        )
+
+    def prepare(self, nodes: int, dollars_left: float) -> Launch:
+        cost, counted = 0.0, time.monotonic()
+
+        def count(living: int) -> float:
+            nonlocal cost, counted
+            seconds, counted = time.monotonic() - counted, time.monotonic()
+            cost += self.machine.on_demand_price * living * seconds / SECONDS_PER_HOUR
+            return cost
+
+        def start() -> LocalCluster:
+            return LocalCluster(
+                1, nodes - 1, memory_limit=self._memory_bytes, threads=self.machine.slots
+            )
+
+        return Launch({}, start, count, lambda: None)
+
+
+class Ec2Source:
+    def __init__(self, settings: Settings, machine: str, max_total_cost: float) -> None:
+        require_extra("aws", *PACKAGES)
+        self._settings, self._machine = settings, machine
+        self.max_total_cost = real_number("--max-total-cost, in dollars,", max_total_cost, 0)
+        order = self._order(1, self.max_total_cost)
+        self.prices = (
+            "Costs are metered as a run's bill is, and leave out data transfer, S3 and tax. The "
+            f"limit on the total is {format_dollars(self.max_total_cost)}."
+        )
+        self.node_price = order.hourly_cost(spot_price=0)
+        # A node that was still starting waits for the run's key until its time is up.
+        self.orphan_seconds = EC2_BOOT_SECONDS + settings.start_timeout
+        self._owner = f"queue of {current_owner(order.region)}"[: tagged.MAX_TAG_LENGTH]
+        self.machine, self.store_bytes = order.machine, order.primary_store_bytes
+        self.lifetime_seconds = SECONDS_PER_HOUR * order.max_hours
+        usual = Config.usual(EC2_BOOT_SECONDS, EC2_NODES, EC2_CLUSTERS)
+        self.config = replace(usual, max_job_seconds=self.lifetime_seconds / 3)
+
+    def prepare(self, nodes: int, dollars_left: float) -> Launch:
+        fleet = Fleet(self._order(nodes, dollars_left), owner=self._owner)
+        handle = {"run": fleet.run, "region": fleet.order.region}
+        start = partial(FleetCluster, fleet)
+        return Launch(handle, start, lambda _: float(fleet.bill()["cost"]), fleet.end_instances)
+
+    def _order(self, nodes: int, dollars_left: float) -> LaunchSpec:
+        stated = self._settings.max_cost
+        max_cost = max(dollars_left if stated is None else min(stated, dollars_left), 0)
+        return make_launch_spec(
+            replace(self._settings, max_cost=max_cost), None, 1, nodes - 1, self._machine
+        )
+
+
+def end_leftovers(handle: dict[str, Any], on_living: Callable[[], None]) -> None:
+    """Of a cluster whose server has died. Local processes have ended with it."""
+    if "run" in handle:
+        ec2 = ec2_client(handle["region"])
+        if any(map(tagged.is_living, tagged.instances_of(ec2, handle["run"]))):
+            on_living()
+        tagged.end_instances(ec2, handle["run"])
+        tagged.remove_groups(ec2, handle["run"])

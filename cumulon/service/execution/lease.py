@@ -1,0 +1,90 @@
+"""Some of a shared cluster's nodes, which one job has to itself."""
+
+import threading
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.runtime.backends.dask.base import DaskCluster
+from cumulon.runtime.protocol import (
+    ClusterNode,
+    Command,
+    Delivered,
+    Event,
+    NodeJoined,
+    NodeLost,
+    NodeNoticed,
+    NodeStalled,
+    dismissal,
+)
+from cumulon.tiles.sparse import AnyTile
+from cumulon.tiles.store.tile_store import TileKey
+
+
+class Revoked(Exception):
+    """The queue has taken the lease back, or every node of it is gone."""
+
+
+class Lease:
+    """To its run it is a cluster, and the session too. Its first node serves as the primary."""
+
+    def __init__(
+        self, cluster: DaskCluster, names: Collection[str], machine: Machine, store_bytes: float
+    ) -> None:
+        self.size, self.machine = ClusterSize(1, len(names) - 1), machine
+        self.primary_store_bytes, self.revoked = store_bytes, threading.Event()
+        self.nodes: list[ClusterNode] = []
+        self.began = time.time()
+        self._cluster, self._names = cluster, set(names)
+
+    @property
+    def has_notice(self) -> bool:
+        return self._cluster.has_notice
+
+    def open_session(self, run: str) -> "Lease":
+        self._session = self._cluster.open_session(run)
+        own = sorted(
+            (n for n in self._session.nodes if n.address in self._names), key=lambda n: n.role
+        )
+        self.nodes = [node if at else node._replace(role="primary") for at, node in enumerate(own)]
+        self._names = {node.address for node in own}
+        return self
+
+    def send(self, command: Command) -> None:
+        self._session.send(command)
+
+    def next_event(self) -> Event | Delivered:
+        while self._names and not self.revoked.is_set():
+            match event := self._session.next_event():
+                case NodeJoined():
+                    continue
+                case NodeNoticed(node) | NodeStalled(node) if node not in self._names:
+                    # It goes only once every run agrees.
+                    self._session.send(dismissal(node))
+                    continue
+                case NodeLost(node):
+                    self._names.discard(node)
+            return event
+        raise Revoked
+
+    def now(self) -> float:
+        return self._session.now()
+
+    def close(self) -> None:
+        self._session.close()
+
+    def release(self, run: str, keep: int | None = None) -> None:
+        self._cluster.release(run, keep)
+
+    def kill_transient_nodes(self) -> None:
+        """The queue holds no drills."""
+
+    def primaries_see(self, folder: Path) -> bool:
+        return self._cluster.primaries_see(folder)
+
+    def pull(self, node: str, run: str, key: TileKey) -> AnyTile:
+        return self._cluster.pull(node, run, key)
+
+    def push(self, node: str, run: str, key: TileKey, tile: AnyTile) -> None:
+        self._cluster.push(node, run, key, tile)

@@ -1,0 +1,1 @@
+"""The queue's HTTP routes and its page."""

@@ -1,0 +1,65 @@
+"""The flags and the output that all experiments share."""
+
+import json
+import platform
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy  # noqa: F401  It loads the BLAS that `hardware` names.
+import psutil
+from threadpoolctl import threadpool_info
+
+SHARED_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
+"""Real histories, which are not part of the project."""
+
+
+def experiment(measure: Callable[[bool], dict[str, Any]]) -> click.Command:
+    """Make a command of `measure(quick)`, which returns its figures."""
+
+    @click.command(help=measure.__doc__)
+    @click.option("--quick", is_flag=True, help="A small size, to check that it runs.")
+    @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+    def command(quick: bool, as_json: bool) -> None:
+        report({"hardware": hardware()} | measure(quick), as_json)
+
+    return command
+
+
+def report(figures: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(figures, indent=2))
+        return
+    for name, value in figures.items():
+        click.echo(f"{name}: {f'{value:.4g}' if isinstance(value, float) else value}")
+
+
+def hardware() -> str:
+    libraries = [library for library in threadpool_info() if library["user_api"] == "blas"]
+    blas = libraries[0] if libraries else {}
+    return (
+        f"{psutil.cpu_count()} cores, {_processor()}, "
+        f"{blas.get('internal_api', 'unknown BLAS')} {blas.get('architecture', '')}"
+    )
+
+
+def _processor() -> str:
+    facts = Path("/proc/cpuinfo")
+    named = re.search("model name.*: (.*)", facts.read_text("utf-8") if facts.exists() else "")
+    return named[1] if named else platform.machine()
+
+
+def peak_resident_mib(pid: int | str = "self") -> int:
+    """The most memory that a process has had so far. Linux only."""
+    status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
+
+def processes_left(scratch: Path, seconds: float) -> int:
+    """Of those that were started in this folder, how many do not end within that time."""
+    every = psutil.process_iter(["cmdline"])
+    ours = [each for each in every if str(scratch) in " ".join(each.info["cmdline"] or ())]
+    _, slow = psutil.wait_procs(ours, seconds)
+    return sum(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in slow)

@@ -1,0 +1,1 @@
+"""A program's time on one cluster, with and without a loss of spot nodes."""

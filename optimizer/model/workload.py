@@ -1,0 +1,153 @@
+"""A program's job times on one cluster: all that a price depends on, but for the market."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulon.optimizer.model.syncs import Syncs
+from cumulon.plans.physical.layout import Layout
+from cumulon.plans.resources import ClusterSize
+from cumulon.tiles.grid import Floats, Mask
+
+INSTANT_HOURS = 1e-18
+"""Stands for no time at all, where a duration is divided by."""
+MAX_DEVIATIONS = 3
+"""Run times are drawn within so many standard deviations, and a deadline allows for them all."""
+
+
+class Operand(NamedTuple):
+    """An earlier job's result that a job reads."""
+
+    job: int
+    read_factor: float
+    missed: float
+    """The chance that one read of a tile leaves no copy on the primary store."""
+    unread: float
+    """That none of them does."""
+
+    def unread_after(self, done: Floats) -> Floats:
+        """Part way through the reading job."""
+        if not self.missed:
+            return 1 - done
+        excess = self.missed**self.read_factor - self.unread
+        share: Floats = self.missed ** (self.read_factor * done) - excess * done
+        return np.maximum(share, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """Arrays run over the jobs as the timeline has them, counted from 0."""
+
+    size: ClusterSize
+    layout: Layout
+    task_bytes: list[float]
+    primary_shares: Floats
+    """Of the job's tasks."""
+    full_hours: Floats
+    """On all nodes."""
+    alone_hours: Floats
+    """On the primary nodes, with the same tiles and partial sums."""
+    redo_hours: Floats
+    """The part of that which one hit can undo: in a long loop, one iteration's."""
+    copy_hours: Floats
+    """To bring all that the job writes to the primary store."""
+    sync_start_hours: float
+    is_output: Mask
+    operands: list[list[Operand]]
+    horizons: NDArray[np.intp]
+    """The last job in which a hit can call for the job's result."""
+    job_numbers: NDArray[np.int_]
+    turns: NDArray[np.int_]
+    """In a loop, which of its job's occurrences it is."""
+    always_synced: Mask
+    sync_repeats: Floats
+    """How many syncs one stands for: none if the result goes to the primary store anyway."""
+    feeding_hours: Floats
+    """The part of `full_hours` spent waiting for inputs to leave the primary store."""
+    overtime_hours: float = 0
+    """What the primary nodes need on top, if every loop goes on to its `max_iter`."""
+    time_spread: float = 0
+    """The standard deviation of a run's time, over its mean."""
+    delay_hours: float = 0
+    """The primary nodes have worked alone for so long before the bid."""
+
+    def by_job(self, hours: Floats) -> Floats:
+        """Adds up the runs of each job of the template."""
+        return np.asarray(np.bincount(self.job_numbers - 1, hours), float)
+
+    def synced(self, sync_sets: Sequence[Syncs]) -> Mask:
+        """By job of the timeline, and by set."""
+        every = np.zeros((self.job_numbers.max() + 1, len(sync_sets)), np.int_)
+        places = [(*sync, column) for column, syncs in enumerate(sync_sets) for sync in syncs]
+        jobs, periods, columns = np.array(places, np.int_).reshape(-1, 3).T
+        every[jobs, columns] = periods
+        every = every[self.job_numbers]
+        synced: Mask = (every > 0) & (self.turns[:, None] % np.maximum(every, 1) == 0)
+        return synced | self.always_synced[:, None]
+
+    @cached_property
+    def sync_hours(self) -> Floats:
+        """To sync right after the job, when the primary store has only what it wrote."""
+        hours = self.sync_start_hours + (1 - self.primary_shares) * self.copy_hours
+        return np.maximum(self.sync_repeats * hours, INSTANT_HOURS)
+
+    @cached_property
+    def output_copy_hours(self) -> Floats:
+        """Each job's part in the closing sync, if it had none of its own."""
+        absent = 1 - self.primary_shares
+        for operands in self.operands:
+            for operand in operands:
+                absent[operand.job] *= operand.unread
+        return (self.is_output & ~self.always_synced) * absent * self.copy_hours
+
+    @cached_property
+    def unsynced_hours(self) -> float:
+        """From the bid, with no hit and only the closing sync."""
+        copying = self.output_copy_hours.sum() + self.sync_hours @ self.always_synced
+        return float(self.full_hours.sum() + copying + self.sync_start_hours)
+
+    @cached_property
+    def longest_hours(self) -> float:
+        """From the bid, with no hit and every sync, on a slow day."""
+        return (self.unsynced_hours + float(self.sync_hours.sum())) * self.most_slowdown
+
+    @property
+    def most_slowdown(self) -> float:
+        return 1 + MAX_DEVIATIONS * self.time_spread
+
+    def at_worst(self, hours: Floats) -> Floats:
+        """What a deadline must allow for a run that is expected to take so long from launch."""
+        return (hours + self.overtime_hours) * self.most_slowdown
+
+    def slowdowns(self, deviations: Floats) -> Floats:
+        """How many times as long as predicted a run takes, for each standard normal draw."""
+        return 1 + self.time_spread * np.clip(deviations, -MAX_DEVIATIONS, MAX_DEVIATIONS)
+
+    def no_faster_alone_than(self, baseline_hours: float) -> "Workload":
+        """A tiling that happens to suit the primary nodes is no saving that spot nodes bring."""
+        stretch = max(1, baseline_hours / self.alone_hours.sum())
+        return replace(
+            self, alone_hours=self.alone_hours * stretch, redo_hours=self.redo_hours * stretch
+        )
+
+    def after(self, delay_hours: float) -> "Workload":
+        """What is left once the primary nodes have worked alone for so long."""
+        if not delay_hours:
+            return self
+        left = ((self.alone_hours.cumsum() - delay_hours) / self.alone_hours).clip(0, 1)
+        full_hours = np.maximum(left * self.full_hours, INSTANT_HOURS)
+        # The inputs still have to reach the transient nodes.
+        full_hours[np.argmax(left > 0)] += (1 - left) @ self.feeding_hours
+        return replace(
+            self,
+            full_hours=full_hours,
+            alone_hours=left * self.alone_hours,
+            redo_hours=np.minimum(self.redo_hours, left * self.alone_hours),
+            always_synced=self.always_synced | (left == 0),
+            sync_repeats=self.sync_repeats * (left > 0),
+            delay_hours=delay_hours,
+        )

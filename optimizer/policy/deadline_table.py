@@ -1,0 +1,105 @@
+"""The cheapest way to a deadline, by dynamic programming over time, work left, the mode, and the
+state and age of the market's spell."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulon.optimizer.policy.mode_costs import Mode, ModeCosts
+from cumulon.optimizer.policy.spells import age_ladder, cumulative_hazard, rung_of
+from cumulon.plans.provisioning import Spells
+from cumulon.tiles.grid import Floats, Mask
+
+SUREST_ENDING = 0.95
+_RESERVE = np.int8(Mode.RESERVE)
+
+
+class DeadlineTable:
+    """A changeover and a loss count as added work, so they need no state of their own."""
+
+    def __init__(
+        self,
+        stakes: ModeCosts,
+        spells: Spells,
+        deadline_hours: float,
+        shape: tuple[int, int],
+        is_short: Callable[[Floats, Floats, float], Mask],
+    ) -> None:
+        """`shape` is the steps of time and of work. `is_short(hours, work, step)` says where the
+        reserve is a must."""
+        steps, works = shape
+        self._stakes, self._step_hours = stakes, deadline_hours / steps
+        self._work_step = stakes.work_hours / works
+        self._ladder = age_ladder(self._step_hours, deadline_hours)
+        debts = np.array([[self._debt(old, new) for new in Mode] for old in Mode])
+        spare = min(math.ceil(debts.max() / self._work_step), works)
+        self._works = works_left = self._work_step * np.arange(works + spare + 1)
+        states, moves = len(self._ladder), self._transitions(spells)
+        speeds, rates = np.array(stakes.speeds)[:, None], np.array(stakes.rates)[:, None]
+        paid = rates * np.minimum(self._step_hours, works_left / np.maximum(speeds, 1e-12))
+        progress = [self._shift(-speed * self._step_hours) for speed in stakes.speeds]
+        switching = [[self._shift(debt) for debt in row] for row in debts]
+        at_risk = works_left + stakes.loss_hours * np.array([0, 1, 1])[:, None, None]
+        times = self._step_hours * np.arange(steps, dtype=float)[:, None]
+        ruled_out = np.where(is_short(times, at_risk, self._step_hours), np.inf, 0)
+
+        self._modes = np.empty((steps, len(Mode), 2 * states, len(works_left)), np.int8)
+        costs = np.empty(self._modes.shape[1:])
+        costs[:] = works_left * stakes.rates[Mode.RESERVE] / stakes.speeds[Mode.RESERVE]
+        for step in reversed(range(steps)):
+            later = moves @ costs
+            running = [paid[mode] + progress[mode](later[mode]) for mode in Mode]
+            for old in Mode:
+                alone, spot, reserve = (switching[old][new](running[new]) for new in Mode)
+                alone, spot = (each + ruled_out[old, step] for each in (alone, spot))
+                spot[:states] = np.inf
+                free = np.minimum(alone, spot)
+                is_cheaper = reserve < free * (1 - 1e-9)
+                self._modes[step, old] = np.where(is_cheaper, _RESERVE, spot <= alone)
+                np.minimum(free, reserve, out=costs[old])
+            costs[..., 0] = 0
+
+    def choose(
+        self,
+        hours: float,
+        left_hours: Floats,
+        modes: NDArray[np.intp],
+        is_up: Mask,
+        ages_hours: Floats,
+    ) -> NDArray[np.int8]:
+        step = min(int(hours / self._step_hours + 1e-6), len(self._modes) - 1)
+        works = np.rint(left_hours / self._work_step).astype(np.intp).clip(1, len(self._works) - 1)
+        states = rung_of(self._ladder, ages_hours) + len(self._ladder) * is_up
+        return np.asarray(self._modes[step, modes, states, works])
+
+    def _debt(self, old: Mode, new: Mode) -> float:
+        stakes = self._stakes
+        idle = stakes.changeover_hours * max(stakes.speeds[new] - stakes.speeds[Mode.ALONE], 0)
+        return (old != new) * (idle + stakes.loss_hours * (old != Mode.ALONE))
+
+    def _shift(self, work_hours: float) -> Callable[[Floats], Floats]:
+        """Reads costs at so much more work: none below 0, and in a straight line past the most."""
+        if not work_hours:
+            return lambda costs: costs
+        places = np.maximum(self._works + work_hours, 0) / self._work_step
+        below = np.minimum((places + 1e-9).astype(np.intp), len(places) - 2)
+        shares = places - below
+        return lambda costs: (
+            (1 - shares) * costs.take(below, -1) + shares * costs.take(below + 1, -1)
+        )
+
+    def _transitions(self, spells: Spells) -> Floats:
+        """Between the states of one step and the next: down spells by age, then up spells."""
+        ladder, states = self._ladder, len(self._ladder)
+        bounds = np.append(ladder, 2 * ladder[-1])
+        steps = np.diff(bounds) / self._step_hours
+        moves, rungs = np.zeros((2, states, 2, states)), np.arange(states)
+        for is_up in (0, 1):
+            hazards = np.diff(cumulative_hazard(spells, bool(is_up), bounds)) / steps
+            ends = np.minimum(hazards, SUREST_ENDING)
+            moves[is_up, :, 1 - is_up, 0] = ends
+            moves[is_up, rungs, is_up, rungs] += (1 - ends) * (1 - 1 / steps)
+            moves[is_up, rungs, is_up, np.minimum(rungs + 1, states - 1)] += (1 - ends) / steps
+        return moves.reshape(2 * states, -1)

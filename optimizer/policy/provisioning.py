@@ -1,0 +1,123 @@
+"""The one policy that the optimizer prices, the backtest replays and a real run follows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.optimizer.policy.deadline_table import DeadlineTable
+from cumulon.optimizer.policy.mode_costs import Mode, ModeCosts
+from cumulon.optimizer.policy.spells import Tenure
+from cumulon.plans.provisioning import Spells
+from cumulon.tiles.grid import Floats, Mask
+
+TABLE_SHAPE = 60, 48
+ROUNDING_HOURS = 1e-9
+
+
+class ClusterState(NamedTuple):
+    """Of one or many runs, each in its own market, at the same time since launch."""
+
+    hours: float
+    step_hours: float
+    """Until the next decision."""
+    left_hours: Floats
+    exposed_hours: Floats
+    """The further work that a loss of all but the primary nodes would make."""
+    has_spot: Mask
+    has_reserve: Mask
+    """Both count nodes that are still starting."""
+    wait_hours: Floats
+    """Until the reserve can work or, without one, the spot nodes."""
+    is_up: Mask
+    can_grow: Mask
+    """More spot nodes are to be had than the run holds."""
+    age_hours: Floats
+    """Of the up or down spell."""
+    spot_rate: Floats
+    """What all the plan's spot nodes cost an hour now."""
+
+
+class DesiredNodes(NamedTuple):
+    keep_spot: Mask
+    take_spot: Mask
+    reserve: Mask
+
+
+class Policy:
+    """Takes spot nodes when they are expected to pay. A deadline that the primary nodes would miss
+    makes it a matter of slack, for the table. Whatever either says, the reserve comes in time."""
+
+    def __init__(
+        self,
+        stakes: ModeCosts,
+        spells: Spells,
+        deadline_hours: float | None = None,
+        table_shape: tuple[int, int] = TABLE_SHAPE,
+    ) -> None:
+        self._stakes, self._deadline_hours = stakes, deadline_hours or math.inf
+        self._table = self._tenure = None
+        alone_hours = float(stakes.hours_alone(np.array(stakes.work_hours)))
+        if alone_hours > self._deadline_hours:
+            hours = self._deadline_hours
+            self._table = DeadlineTable(stakes, spells, hours, table_shape, self._is_short)
+        else:
+            self._tenure = Tenure(spells, 4 * (alone_hours + stakes.changeover_hours))
+
+    def decide(self, now: ClusterState) -> DesiredNodes:
+        if self._table:
+            modes = np.where(now.has_spot, Mode.SPOT, now.has_reserve * Mode.RESERVE)
+            speeds = np.array(self._stakes.speeds)
+            left = now.left_hours + now.wait_hours * (speeds[modes] - speeds[Mode.ALONE])
+            modes = self._table.choose(now.hours, left, modes, now.is_up, now.age_hours)
+            wants_spot, reserve = modes == Mode.SPOT, modes == Mode.RESERVE
+            wishes = DesiredNodes(wants_spot, wants_spot & now.can_grow, reserve)
+        else:
+            wishes = DesiredNodes(now.has_spot, self._pays(now), np.zeros_like(now.has_spot))
+        return wishes if math.isinf(self._deadline_hours) else self._guarded(wishes, now)
+
+    def _is_short(
+        self, hours: Floats | float, work_hours: Floats, margin_hours: Floats | float
+    ) -> Mask:
+        needed = self._stakes.hours_needed(work_hours, self._stakes.changeover_hours)
+        is_short: Mask = hours + margin_hours + needed > self._deadline_hours + ROUNDING_HOURS
+        return is_short
+
+    def _guarded(self, wishes: DesiredNodes, now: ClusterState) -> DesiredNodes:
+        """Never lets a step begin after which the reserve could be too late."""
+        stakes, at_risk = self._stakes, now.left_hours + now.exposed_hours
+        time_left = self._deadline_hours + ROUNDING_HOURS - now.hours
+        # Spot nodes that hold results are kept beside the reserve, which takes more margin.
+        holds_results = now.has_spot & (stakes.loss_hours > 0)
+        extra = np.where(
+            now.has_reserve, 2 * now.step_hours + stakes.changeover_hours, now.step_hours
+        )
+        margin = now.step_hours + np.where(holds_results, extra, 0)
+        is_short = self._is_short(now.hours, at_risk, margin)
+        manages_alone = ~(now.has_spot | now.has_reserve) & (
+            stakes.hours_alone(at_risk) <= time_left
+        )
+        reserve = wishes.reserve | (is_short & ~manages_alone)
+        wait_hours = np.where(now.has_reserve, now.wait_hours, stakes.changeover_hours)
+        can_spare_a_step = now.step_hours + stakes.hours_needed(at_risk, wait_hours) <= time_left
+        keep_spot = np.where(reserve, holds_results & can_spare_a_step, wishes.keep_spot)
+        return DesiredNodes(keep_spot, wishes.take_spot & ~is_short & ~reserve, reserve)
+
+    def _pays(self, now: ClusterState) -> Mask:
+        """Whether spot nodes, until they are lost or the work is done, should cost less than the
+        primary nodes' time that they save."""
+        pays, at = np.zeros_like(now.can_grow), np.flatnonzero(now.can_grow)
+        if len(at) and self._tenure:
+            stakes, changeover = self._stakes, self._stakes.changeover_hours
+            alone, speed, _ = stakes.speeds
+            working = np.maximum(now.left_hours[at] - alone * changeover, 0) / speed
+            (_, starting), (lasts, held) = self._tenure.outlook(
+                now.age_hours[at], changeover, changeover + working
+            )
+            gained = (held - starting) * (speed - alone)
+            before_a_hit = np.maximum(gained - lasts * working * (speed - alone), 0)
+            undone = np.minimum((1 - lasts) * stakes.loss_hours, before_a_hit)
+            pays[at] = (gained - undone) * stakes.rates[Mode.ALONE] / alone > held * now.spot_rate[
+                at
+            ]
+        return pays

@@ -1,0 +1,131 @@
+"""The baseline: the cheapest cluster of on-demand nodes alone that the user's terms allow."""
+
+import math
+from contextlib import suppress
+from itertools import islice
+
+from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
+from cumulon.optimizer.simulation.sizing import OnDemand, Sizer
+from cumulon.plans.resources import Machine
+from cumulon.tiles.errors import BadValueError, TooLargeError
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_count, format_hours
+
+MAX_BASELINE_HOURS = 24 * 365
+TYPES_TIMED, TYPES_SIZED, TYPES_TILED = 48, 6, 2
+"""A long list is narrowed in three rounds, each more thorough."""
+EQUAL_COST = 0.005
+"""Within this share, the cluster with fewer nodes is taken."""
+
+
+def choose_baseline(problem: Problem) -> OnDemand:
+    sized, refusals = [], []
+    for machine in _most_promising(problem):
+        try:
+            sized.append(_with_best_slots(problem, machine))
+        except TooLargeError as refusal:
+            refusals.append(refusal)
+    if not sized:
+        raise refusals[0]
+    sized.sort(key=lambda options: min(_rank(problem, option) for option in options))
+    finalists: list[OnDemand] = []
+    for options in sized[:TYPES_TILED]:
+        best = min(options, key=lambda option: _rank(problem, option))
+        fewest = min(options, key=lambda option: _rank(problem, option)[0])
+        sizer = Sizer(problem, best.machine)
+        finalists.append(best)
+        # Better tiles may save a node, too.
+        for nodes in {best.nodes, fewest.nodes, problem.primary or max(fewest.nodes - 1, 1)}:
+            with suppress(TooLargeError):
+                finalists.append(sizer.exactly(nodes))
+    lateness, cost, _ = min(_rank(problem, option) for option in finalists)
+    equals = (o for o in finalists if _rank(problem, o)[:2] <= (lateness, cost * (1 + EQUAL_COST)))
+    return _in_time(problem, min(equals, key=lambda option: (option.nodes, _rank(problem, option))))
+
+
+def _rank(problem: Problem, option: OnDemand) -> tuple[float, float, float]:
+    lateness = max(option.worst_hours - (problem.allowed_hours or math.inf), 0)
+    return lateness, option.cost, option.hours
+
+
+def _most_promising(problem: Problem) -> list[Machine]:
+    """With the fastest last, for a deadline that the cheap ones miss."""
+    if len(problem.machines) <= TYPES_SIZED:
+        return list(problem.machines)
+    by_price = sorted(problem.machines, key=lambda machine: _least_cost(problem, machine))
+    deadline, ranks = problem.allowed_hours or math.inf, {}
+    # With a fixed count, only the types that are fast enough at their nominal speed can do.
+    able = (
+        m for m in by_price if _node_hours(problem, m) / (problem.primary or MAX_NODES) <= deadline
+    )
+    for machine in islice(able, TYPES_TIMED):
+        nodes = problem.primary or math.ceil(_node_hours(problem, machine) / deadline) or 1
+        with suppress(TooLargeError):
+            lateness, cost, _ = _rank(problem, Sizer(problem, machine).roughly(nodes))
+            ranks[machine] = lateness * bool(problem.primary), cost
+    fastest = max(by_price, key=lambda machine: (machine.flops_per_second, machine.memory_bytes))
+    return list(dict.fromkeys([*sorted(ranks, key=ranks.__getitem__)[:TYPES_SIZED], fastest]))
+
+
+def _with_best_slots(problem: Problem, machine: Machine) -> list[OnDemand]:
+    """Clusters by rising size. Idle cores pay only where tasks lack memory."""
+    best: list[OnDemand] = []
+    for slots in (machine.slots >> halvings for halvings in range(machine.slots.bit_length())):
+        sizer = Sizer(problem, machine.with_slots(slots))
+        rank = min((_rank(problem, option) for option in best), default=(math.inf,) * 3)
+        if _least_cost(problem, sizer.machine) >= rank[1]:
+            break
+        try:
+            if problem.primary:
+                options = [sizer.with_room(sizer.roughly(problem.primary))]
+            else:
+                options = sizer.around(problem.allowed_hours or math.inf)
+        except TooLargeError:
+            if slots == 1 and not best:
+                raise
+            continue
+        if min(_rank(problem, option) for option in options) >= rank:
+            break
+        best = options
+    return best
+
+
+def _node_hours(problem: Problem, machine: Machine) -> float:
+    """If every flop ran at the speed of a dense product, and nothing else took time."""
+    return problem.template.flops / machine.flops_per_second / SECONDS_PER_HOUR
+
+
+def _least_cost(problem: Problem, machine: Machine) -> float:
+    return _node_hours(problem, machine) * machine.on_demand_price
+
+
+def _in_time(problem: Problem, best: OnDemand) -> OnDemand:
+    nodes = format_count(best.nodes, f"{best.machine.name} node")
+    if (
+        problem.deadline_hours
+        and problem.allowed_hours
+        and best.worst_hours > problem.allowed_hours
+    ):
+        loops = ", if every loop goes on to its max_iter" * (best.workload.overtime_hours > 0)
+        start_up = problem.start_up_hours
+        hint = " Leave out primary to have the count chosen." * bool(problem.primary)
+        raise BadValueError(
+            f"no cluster meets the deadline of {_rounded_up(problem.deadline_hours)}. The "
+            f"shortest possible is {_rounded_up(start_up + best.worst_hours)}, on {nodes}{loops}."
+            + f" That includes {format_hours(start_up)} for the nodes to start." * (start_up > 0)
+            + hint
+        )
+    if best.hours > MAX_BASELINE_HOURS:
+        raise TooLargeError(
+            f"the program would take {format_hours(best.hours)} on {nodes}; the limit is a year. "
+            "Use more nodes"
+        )
+    return best
+
+
+def _rounded_up(hours: float) -> str:
+    """As a deadline that would be accepted."""
+    seconds = math.ceil(hours * SECONDS_PER_HOUR * (1 - 1e-12))
+    if seconds < 600:
+        return f"{seconds}s"
+    whole_hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"{whole_hours}h" * bool(whole_hours) + f"{minutes}m" * bool(minutes)

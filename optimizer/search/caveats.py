@@ -1,0 +1,88 @@
+"""What a recommendation may not be trusted for."""
+
+from cumulon.optimizer.markets.paths import Market, Overlay, Traits, market_cautions
+from cumulon.optimizer.markets.recorded import RecordingMarket
+from cumulon.optimizer.search.study import Study
+from cumulon.optimizer.simulation.outcomes import Outcomes
+from cumulon.plans.lowering.jobs import Gathered
+from cumulon.plans.lowering.template import LoopBlock, Template
+from cumulon.plans.operators.products import Product
+from cumulon.tiles.units import format_count, format_dollars, format_hours
+
+SHORT_RUN_HOURS = 1 / 6
+
+
+def cautions(study: Study, outcomes: Outcomes, budget: float, transient: int) -> list[str]:
+    expected_hours = float(outcomes.hours.mean())
+    problem, machine = study.problem, study.clusters.transient_machine
+    found = list(problem.notes)
+    if (chance := outcomes.chance_within(budget)) < problem.sigma:
+        found.append(
+            f"Run times vary, so even the baseline keeps the budget with probability {chance:.2f} "
+            "only. Allow a larger delta."
+        )
+    traded = Traits.of(problem.market).instance_type
+    if traded and traded.lower() != machine.name.lower():
+        found.append(f"The spot market is that of {traded}, but the machine is {machine.name}.")
+    if (primary := study.clusters.alone.machine).price_is_assumed:
+        found.append(
+            f"The on-demand price of {format_dollars(primary.on_demand_price)} an hour is assumed. "
+            "Give the real one with --on-demand-price."
+        )
+    found += market_cautions(problem.market, expected_hours)
+    found += _about_capacity(problem.market, transient)
+    if expected_hours < SHORT_RUN_HOURS:
+        found.append(
+            f"The run takes only {format_hours(expected_hours)}. The first start-up is not "
+            "priced, and may outweigh any saving."
+        )
+    if unit := getattr(problem.billing, "unit_hours", 0):
+        found.append(
+            f"The bill jumps every {format_hours(unit)}, and the cheapest plan often ends just "
+            "before it does. A slightly slower run may then cost much more."
+        )
+    found += _about_program(problem.template)
+    if study.shortcuts:
+        found.append(
+            f"The program is long, so the search {study.shortcuts}. A thorough one may find a "
+            "slightly cheaper plan."
+        )
+    return list(dict.fromkeys(found))
+
+
+def _about_capacity(market: Market, transient: int) -> list[str]:
+    while isinstance(market, Overlay):
+        market = market.market
+    if not (isinstance(market, RecordingMarket) and market.tape.has_capacity):
+        return []
+    warning = (
+        f"The history never had more than {format_count(int(market.tape.most_nodes), 'node')}. The "
+        f"plan assumes that {transient:,} are to be had in the same proportion."
+    )
+    return [warning] * (transient > market.tape.most_nodes)
+
+
+def _about_program(template: Template) -> list[str]:
+    found = []
+    steps = (visit.step for job in template.jobs for visit in job.visits)
+    products = (s for s in steps if isinstance(s.op, Gathered) and isinstance(s.op.op, Product))
+    if any(product.dtype.kind in "iu" and product.dtype.itemsize > 2 for product in products):
+        found.append(
+            "Integer products are priced as real ones. With entries above about a million, "
+            "they take up to ten times as long."
+        )
+    if any(density is not None for density in template.densities):
+        found.append(
+            "The sizes of sparse results are estimates, and their work is priced as if it were "
+            "spread evenly. A few very full rows or columns make a run longer."
+        )
+    return [*found, *map(_loop_warning, template.loops)]
+
+
+def _loop_warning(loop: LoopBlock) -> str:
+    count = format_count(loop.expected_iter, "iteration")
+    priced = f"The loop at {loop.origin} is priced at {count}"
+    if loop.expected_iter < loop.max_iter:
+        return f"{priced}, its expected_iter. It may take up to {loop.max_iter:,}, and cost more."
+    hint = "" if loop.verdict is None else " Give expected_iter if it converges sooner."
+    return f"{priced}, its max_iter.{hint}"

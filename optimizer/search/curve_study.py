@@ -1,0 +1,121 @@
+"""A study of plans that bid once and lose all spot nodes together. Its cells share their curves, so
+it can try every bid and node count."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from cumulon.optimizer.model.syncs import Syncs
+from cumulon.optimizer.model.timeline import make_timeline
+from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.search.study import Study
+from cumulon.optimizer.search.sync_search import Cell, Choice, SyncSearch
+from cumulon.optimizer.simulation.curves import CurveEvaluator, Terms
+from cumulon.optimizer.simulation.outcomes import BUDGET_SLACK, Trial
+from cumulon.optimizer.simulation.traces import Traces, time_edges
+from cumulon.tiles.grid import Floats
+from cumulon.tiles.units import format_count
+
+FULL_SEARCH_JOBS = 24
+"""Past this, node counts are thinned out."""
+FULL_SEARCH_PLACES = 16
+"""Past this, cells start from regular patterns of syncs, and only the best are improved."""
+EXHAUSTIVE_PLACES = 12
+COARSE_COUNTS = 14
+POLISHED_COUNTS, POLISHED_BIDS = 3, 3
+POLISHING_JOB_STEPS = 2000
+STILL_MOVING = 1e-4
+
+
+class CurveStudy(Study):
+    @cached_property
+    def coarse_counts(self) -> int | None:
+        is_long = self._jobs > FULL_SEARCH_JOBS and not self.problem.thorough
+        return COARSE_COUNTS if self.is_rough or is_long else None
+
+    @cached_property
+    def uses_patterns(self) -> bool:
+        is_quick = self.is_rough or not self.problem.thorough
+        return is_quick and len(self._places.choices) > FULL_SEARCH_PLACES
+
+    @property
+    def shortcuts(self) -> str:
+        thins = self.problem.max_transient > (self.coarse_counts or np.inf)
+        counts = format_count(len(self._found), "node count")
+        syncs = ", and began with regular patterns of syncs" * self.uses_patterns
+        return f"tried {counts}{syncs}" * (thins or self.uses_patterns)
+
+    def fresh_trial(self, rng: np.random.Generator | None = None) -> Trial:
+        rng, price = rng or self._rngs()[1], self.clusters.alone.machine.on_demand_price
+        return Trial(Traces(self.paths(rng), self.problem.billing, self.bids), price, rng)
+
+    def perfected(self, cell: Cell) -> Cell:
+        """With the best of all sets of syncs, if they are few enough to try."""
+        if len(self._places.choices) > EXHAUSTIVE_PLACES:
+            return cell
+        search, choice = self.sync_search(cell.transient), {self.bids.index(cell.bid): cell.syncs}
+        return search.cells(search.best_of(self._places.all_sets(), choice))[0]
+
+    def sync_search(self, transient: int) -> SyncSearch:
+        price, deadline = self.clusters.alone.machine.on_demand_price, self.problem.allowed_hours
+        terms = Terms(price, self.budget * BUDGET_SLACK, deadline or np.inf)
+        evaluator = CurveEvaluator(self.workload(transient), self._traces, terms)
+        steps = max(3, POLISHING_JOB_STEPS // self._jobs) if self.uses_patterns else None
+        return SyncSearch(evaluator, self._places, self.problem.least_chance, steps)
+
+    @cached_property
+    def _jobs(self) -> int:
+        return len(make_timeline(self.problem.template).occurrences)
+
+    @property
+    def _refinements(self) -> int:
+        """Down to single nodes, since one fewer often makes the same waves of tasks."""
+        return super()._refinements if self.is_rough else self.problem.max_transient.bit_length()
+
+    def _edges_for(self, workloads: Sequence[Workload]) -> Floats:
+        return time_edges(workloads, self.problem.billing)
+
+    def _is_covered(self, workload: Workload) -> bool:
+        return bool(workload.longest_hours < self._edges[-1])
+
+    def _prepare(self) -> None:
+        self._traces = Traces(self.paths(self._rngs()[0]), self.problem.billing, self.bids)
+        self._patterns = self._places.patterns() if self.uses_patterns else []
+        self._choices: dict[int, Choice] = {}
+
+    def _fill(self, counts: Sequence[int], on_progress: Callable[[float], None]) -> None:
+        for done, count in enumerate(counts, 1):
+            search, bids = self.sync_search(count), range(len(self.bids))
+            if self.uses_patterns:
+                choice = search.best_of(self._patterns, dict.fromkeys(bids, ()))
+            else:
+                choice = search.improved(search.greedy(bids))
+            self._choices[count], self._found[count] = choice, search.cells(choice)
+            on_progress(done / len(counts))
+
+    def _finished(self) -> list[Cell]:
+        if self.uses_patterns and not self.is_rough:
+            self._polish_best()
+        return self._without_idle_bids(super()._finished())
+
+    def _polish_best(self) -> None:
+        """Improve the best cells, from their patterns and from no sync. Offer all the results."""
+        polished: dict[Syncs, None] = {}
+        for count in self._best_counts()[:POLISHED_COUNTS]:
+            search, best = self.sync_search(count), self._ranked(self._found[count])[:POLISHED_BIDS]
+            start = {self.bids.index(cell.bid): cell.syncs for cell in best}
+            for choice in (start, search.greedy(start)):
+                polished |= dict.fromkeys(search.improved(choice).values())
+        for count, choice in self._choices.items():
+            search = self.sync_search(count)
+            self._found[count] = search.cells(search.best_of(list(polished), choice))
+
+    def _without_idle_bids(self, cells: list[Cell]) -> list[Cell]:
+        """Past twice on-demand, keep bids only while the best node count's cost still moves."""
+        top = len(self.usual_bids) - 1
+        row = min(self._found.values(), key=lambda row: row[top].expected_cost)
+        for last, cell in zip(row[top:], row[top + 1 :], strict=False):
+            if abs(cell.expected_cost - last.expected_cost) < STILL_MOVING * last.expected_cost:
+                return [each for each in cells if each.bid <= last.bid]
+        return cells

@@ -1,0 +1,179 @@
+"""From a problem to a recommendation: the baseline, the search, and a check on fresh traces."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from cumulon.optimizer.markets.paths import Traits
+from cumulon.optimizer.search.baselines import choose_baseline
+from cumulon.optimizer.search.caveats import cautions
+from cumulon.optimizer.search.curve_study import CurveStudy
+from cumulon.optimizer.search.recommendation import Baseline, Recommendation
+from cumulon.optimizer.search.replay_study import ReplayStudy
+from cumulon.optimizer.search.study import Study
+from cumulon.optimizer.search.sync_search import Cell
+from cumulon.optimizer.search.validation import Validator
+from cumulon.optimizer.simulation.clusters import Clusters
+from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
+from cumulon.optimizer.simulation.sizing import OnDemand, Sizer
+from cumulon.tiles.errors import TooLargeError
+from cumulon.tiles.units import format_dollars
+
+ONE_BID_RATIOS = (0.75, 1.25, 1.5, 2)
+RESERVE_RATIOS = (0, 1 / 8, 1 / 4, 1 / 2)
+SHOWN_RATIOS = (0, 1 / 2, 2, 4)
+"""Other counts of primary nodes, over the baseline's."""
+DELAYS = 12
+LATEST_DELAY_SHARE = 0.9
+"""Of the time that the primary nodes need alone."""
+WORTH_A_CHANGE = 0.01
+"""Of the cost: a smaller gain from other primary nodes, or from waiting, may be noise."""
+
+
+def make_study(
+    problem: Problem, clusters: Clusters, budget: float, delay_hours: float = 0, rough: bool = False
+) -> Study:
+    kind = CurveStudy if problem.has_curves else ReplayStudy
+    return kind(problem, clusters, budget, delay_hours, rough)
+
+
+def recommend(
+    problem: Problem,
+    on_progress: Callable[[float], None] = lambda _: None,
+    rough: bool = False,
+    baseline: OnDemand | None = None,
+    clusters: Clusters | None = None,
+) -> Recommendation:
+    """With `clusters`, no other primary nodes are tried."""
+    started = time.perf_counter()
+    baseline = baseline or choose_baseline(problem)
+    budget = problem.budget(baseline.cost)
+    clusters, rivals = (clusters, {}) if clusters else _choose_primaries(problem, baseline, budget)
+    delay_hours = _choose_delay(problem, clusters, budget)
+    study = make_study(problem, clusters, budget, delay_hours, rough).search(on_progress)
+
+    checker = Validator(study, baseline.cost, budget)
+    winner, alone = checker.winner(), checker.trial.alone(baseline.workload)
+    cheapest = min(study.cells, key=lambda cell: cell.expected_cost, default=None)
+    outcomes = winner.outcomes if winner else alone
+    if winner:
+        has_bids = winner.cell.stated_bid is not None
+        reason = (
+            f"Of {len(study.cells):,} plans with spot nodes, this is the cheapest that keeps the "
+            f"budget with probability {problem.sigma:g} or more, also on fresh traces. Plans "
+            f"that cost the same within the noise have more nodes{' or a higher bid' * has_bids}."
+        )
+    else:
+        reason = _why_not_spot(study, baseline)
+    return Recommendation(
+        problem=problem,
+        profile=baseline.machine,
+        transient_profile=clusters.transient_machine,
+        baseline=Baseline.of(baseline),
+        baseline_outcomes=alone,
+        budget=budget,
+        workload=winner.workload if winner else baseline.workload,
+        spot=winner,
+        examined=winner or (checker.examine(cheapest) if cheapest else None),
+        reason=reason,
+        grid=_grid(study, budget),
+        clusters=clusters,
+        rival_grids=rivals,
+        frontier=checker.frontier(alone, winner),
+        warnings=cautions(study, outcomes, budget, winner.cell.transient if winner else 0),
+        search_seconds=time.perf_counter() - started,
+    )
+
+
+def _choose_primaries(
+    problem: Problem, baseline: OnDemand, budget: float
+) -> tuple[Clusters, dict[int, list[Cell]]]:
+    """A deadline allows other counts than the baseline's: more leave time for a recovery, and fewer
+    leave more of the work to spot nodes. Where there is no bid, others are at least shown. Also
+    returns the grids of the counts that lost."""
+    own, count = Clusters(problem, baseline), baseline.nodes
+    if problem.chooses_primary:
+        ratios: tuple[float, ...] = ONE_BID_RATIOS if problem.one_bid else RESERVE_RATIOS
+    else:
+        ratios = () if Traits.of(problem.market).has_bidding else SHOWN_RATIOS
+    others = {max(math.ceil(count * ratio), 1) for ratio in ratios}
+    others |= {count - 1, count + 1} if ratios is ONE_BID_RATIOS else set()
+    options = {count: own}
+    for nodes in sorted(n for n in others - {count} if 1 <= n <= MAX_NODES):
+        with suppress(TooLargeError):
+            alone = Sizer(problem, baseline.machine).exactly(nodes)
+            if not problem.one_bid or alone.worst_hours <= (problem.allowed_hours or math.inf):
+                options[nodes] = Clusters(problem, alone, count)
+    if not problem.chooses_primary or len(options) == 1:
+        del options[count]
+    grids = {
+        nodes: _grid(make_study(problem, clusters, budget, rough=True).search(), budget)
+        for nodes, clusters in options.items()
+    }
+    if count not in options:
+        return own, grids
+    del grids[best := list(grids)[_first_among_equals(list(grids.values()), problem)]]
+    return options[best], grids
+
+
+def _choose_delay(problem: Problem, clusters: Clusters, budget: float) -> float:
+    if not problem.max_delay_hours:
+        return 0
+    latest = min(problem.max_delay_hours, LATEST_DELAY_SHARE * clusters.alone.hours)
+    delays = np.linspace(0, latest, DELAYS + 1).tolist()
+    grids = [
+        _grid(make_study(problem, clusters, budget, delay, rough=True).search(), budget)
+        for delay in delays
+    ]
+    return float(delays[_first_among_equals(grids, problem)])
+
+
+def _first_among_equals(grids: list[list[Cell]], problem: Problem) -> int:
+    safe = (
+        [c for c in cells if c.transient and c.is_feasible(problem.least_chance)] for cells in grids
+    )
+    costs = np.array([min((c.expected_cost for c in cells), default=np.inf) for cells in safe])
+    return int(np.argmax(costs <= (1 + WORTH_A_CHANGE) * costs.min()))
+
+
+def _grid(study: Study, budget: float) -> list[Cell]:
+    """With a column for no spot nodes."""
+    alone, bids = study.clusters.alone, sorted({c.bid for c in study.cells}) or study.usual_bids
+    is_in_time = alone.worst_hours <= (study.problem.allowed_hours or math.inf)
+    figures = alone.cost, float(alone.cost <= budget), is_in_time
+    return [Cell(0, bid, (), *figures) for bid in bids] + study.cells
+
+
+def _why_not_spot(study: Study, baseline: OnDemand) -> str:
+    problem = study.problem
+    if not study.cells:
+        return "No plan with spot nodes could run: their memory or their disks are too small."
+    cheaper = [cell for cell in study.cells if cell.expected_cost < baseline.cost * (1 - 1e-9)]
+    spot, on_demand = problem.market.start_price, study.clusters.transient_machine.on_demand_price
+    if not cheaper:
+        cause = (
+            f"the spot price is {format_dollars(spot)} an hour, and on-demand only "
+            f"{format_dollars(on_demand)}"
+            if spot >= on_demand
+            else "moving tiles and redoing lost work cost more than the spot nodes save"
+        )
+        return f"No plan with spot nodes is expected to be cheaper than the baseline: {cause}."
+    if not any(cell.meets_deadline for cell in cheaper):
+        return (
+            "Some plans with spot nodes are cheaper on average, but a hit at a bad time would make "
+            "each of them miss the deadline. A later deadline would allow one."
+        )
+    safest = max(cell.p_within_budget for cell in cheaper if cell.meets_deadline)
+    if safest < problem.sigma:
+        return (
+            f"Some plans with spot nodes are cheaper on average, but the safest of them stays "
+            f"within the budget with probability {safest:.4g}, and {problem.sigma:g} is required. "
+            "A larger delta or a smaller sigma would allow one."
+        )
+    return (
+        "Some plans with spot nodes looked cheaper and safe enough, but none was both when "
+        "checked on fresh traces."
+    )

@@ -1,0 +1,125 @@
+"""A study of plans that bid again or lose only some nodes. A cell is a simulation of its own, so
+there are fewer of them."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from cumulon.optimizer.markets.paths import NO_BID, Traits
+from cumulon.optimizer.model.syncs import Syncs, spread_out
+from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.search.bids import bid_ladder
+from cumulon.optimizer.search.study import Study
+from cumulon.optimizer.search.sync_search import Cell
+from cumulon.optimizer.simulation.replay import ReplayTrial, replay_edges
+from cumulon.optimizer.simulation.traces import draw_paths
+from cumulon.optimizer.simulation.work_profile import exposures
+from cumulon.tiles.grid import Floats
+
+TRACES, BIDS, COUNTS = 1000, 8, 10
+ROUGH_TRACES, ROUGH_BIDS, ROUGH_COUNTS = 400, 3, 5
+ALL_SETS_PLACES = 7
+RANKING_STEPS = 64
+CAUTION = 3
+"""The second set of syncs that a cell tries takes a loss as so many times as dear."""
+CONTENDING_RATIO = 1.1
+"""Only cells that cost at most so many times the best get that second try."""
+REFINED_BIDS = 3
+POLISHED_SETS, POLISHING_STEPS = 8, 2
+
+
+class ReplayStudy(Study):
+    @property
+    def coarse_counts(self) -> int | None:
+        if self.is_rough:
+            return ROUGH_COUNTS
+        return None if self.problem.thorough else COUNTS
+
+    def fresh_trial(self, rng: np.random.Generator | None = None) -> ReplayTrial:
+        rng = rng or self._rngs()[1]
+        return ReplayTrial(self.problem, self.clusters, self.paths(rng), rng)
+
+    def perfected(self, cell: Cell) -> Cell:
+        """With syncs moved, added or removed, if the replay bears that out."""
+        for _ in range(POLISHING_STEPS * (not self.is_rough)):
+            sets = self._places.nearby(cell.syncs)
+            if not sets:
+                break
+            costs = self._overheads(cell.transient, sets, [cell.bid])[0].min(axis=0)
+            likely = [sets[at] for at in costs.argsort(kind="stable")[:POLISHED_SETS]]
+            others = (self._cell(cell.transient, cell.bid, syncs) for syncs in likely)
+            if (best := self._ranked([cell, *others])[0]) is cell:
+                break
+            cell = best
+        return cell
+
+    def _edges_for(self, workloads: Sequence[Workload]) -> Floats:
+        return replay_edges(self.problem, workloads)
+
+    def _prepare(self) -> None:
+        problem, rng = self.problem, self._rngs()[0]
+        count = min(problem.simulations, ROUGH_TRACES if self.is_rough else TRACES)
+        paths = draw_paths(problem.market, self._edges, count, rng, self.delay_hours)
+        self._trial = ReplayTrial(problem, self.clusters, paths, rng)
+        self.bids = [NO_BID]
+        if Traits.of(problem.market).has_bidding:
+            # A run can wait for a price below today's.
+            lowest = min(problem.market.start_price, float(np.quantile(paths.mean, 0.1)) or np.inf)
+            usual, high = bid_ladder(lowest, self.clusters.transient_machine.on_demand_price)
+            ladder = np.array(usual + high)
+            # Above the highest price, all bids fare alike.
+            ladder = ladder[
+                : ladder.searchsorted(paths.peak[paths.peak < np.inf].max(initial=0)) + 2
+            ]
+            wanted = np.geomspace(ladder[0], ladder[-1], ROUGH_BIDS if self.is_rough else BIDS)
+            rungs = np.unique(ladder.searchsorted(wanted * (1 - 1e-9)))
+            self.bids = ladder.tolist() if self.coarse_counts is None else ladder[rungs].tolist()
+
+    def _fill(self, counts: Sequence[int], on_progress: Callable[[float], None]) -> None:
+        places = self._places
+        few = len(places.choices) <= ALL_SETS_PLACES
+        pool = places.all_sets() if few else spread_out(places.patterns(), 128)
+        bids, cells = self.bids, [cell for row in self._found.values() for cell in row]
+        if cells:
+            # Counts that are tried later only refine the best bids.
+            bids = list(dict.fromkeys(cell.bid for cell in self._ranked(cells)))
+            bids = sorted(bids[: 1 if self.is_rough else REFINED_BIDS])
+        chosen = {count: self._overheads(count, pool, bids).argmin(axis=2) for count in counts}
+        tries = [(n, bid, chosen[n][at]) for at, bid in enumerate(bids) for n in counts]
+        firsts = []
+        for count, bid, (cheap, _) in tries:
+            firsts.append(self._cell(count, bid, pool[cheap]))
+            on_progress(len(firsts) / len(tries))
+        safe = (c for c in cells + firsts if c.is_feasible(self.problem.least_chance))
+        most = CONTENDING_RATIO * min((cell.expected_cost for cell in safe), default=self.budget)
+        for cell, (count, bid, (cheap, careful)) in zip(firsts, tries, strict=True):
+            if cheap != careful and cell.expected_cost <= most:
+                cell = self._ranked([cell, self._cell(count, bid, pool[careful])])[0]
+            self._found.setdefault(count, []).append(cell)
+
+    def _overheads(self, transient: int, sets: Sequence[Syncs], bids: Sequence[float]) -> Floats:
+        """By bid, caution and set, roughly: the cost of a calm run, and of the work exposed at each
+        moment, times the hazard then. So syncs go where a loss is likely and would undo much."""
+        workload, trial = self.workload(transient), self._trial
+        calm_hours, exposed = exposures(workload, sets, RANKING_STEPS)
+        times = calm_hours[:, None] * np.linspace(0, 1, RANKING_STEPS + 1)
+        exposed = (exposed[:, 1:] + exposed[:, :-1]) / 2
+        rate, found = workload.size.primary * self.clusters.alone.machine.on_demand_price, []
+        for bid in bids:
+            calm_cost = calm_hours * (rate + transient * trial.provisioning(bid).spot_price)
+            losses = np.diff(np.interp(times, self._edges, trial.loss_rates(bid)), axis=1)
+            undone_hours = (losses * exposed).sum(axis=1)
+            # Work is redone on new spot nodes at best, and on the primary nodes at worst.
+            prices = calm_cost.min() / workload.alone_hours.sum(), CAUTION * rate
+            found.append([calm_cost + price * undone_hours for price in prices])
+        return np.array(found)
+
+    def _cell(self, transient: int, bid: float, syncs: Syncs) -> Cell:
+        workload, trial = self.workload(transient), self._trial
+        outcomes = trial.play(workload, bid, syncs)
+        is_in_time = True
+        if deadline := self.problem.allowed_hours:
+            latest_hours = self.clusters.latest_finish_hours(workload, syncs)
+            is_in_time = latest_hours <= deadline and not outcomes.misses(deadline)
+        chance = outcomes.chance_within(self.budget)
+        return Cell(transient, bid, syncs, outcomes.expected_cost, chance, is_in_time)

@@ -1,0 +1,141 @@
+"""How a recommendation fares, and what would replace it, if its assumptions are too kind."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.optimizer.markets.paths import NO_BID, Market, Overlay, PricePaths, Traits
+from cumulon.optimizer.model.timing import time_layout
+from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.search.recommend import recommend
+from cumulon.optimizer.search.recommendation import Recommendation
+from cumulon.optimizer.simulation.clusters import Clusters
+from cumulon.optimizer.simulation.outcomes import Trial
+from cumulon.optimizer.simulation.problem import Problem
+from cumulon.optimizer.simulation.replay import ReplayTrial, replay_edges
+from cumulon.optimizer.simulation.sizing import Sizer
+from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
+from cumulon.tiles.grid import Floats
+
+HOSTILITY = 2
+SLOWDOWN = 1 / 0.8
+
+
+class Hastened(Overlay):
+    """The same market, come sooner: hits are `ratio` times as frequent."""
+
+    def __init__(self, market: Market, ratio: float) -> None:
+        super().__init__(market)
+        self._ratio, self.spell_hours = ratio, Traits.of(market).spell_hours / ratio
+
+    def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
+        return PricePaths(
+            edges_hours, *self.market.sample(self._ratio * edges_hours, count, rng)[1:]
+        )
+
+
+class WhatIf(NamedTuple):
+    """The budget follows the baseline, which slower machines make dearer too."""
+
+    change: str
+    baseline_cost: float
+    expected_cost: float
+    """Of the recommended plan, kept as it is."""
+    p_within_budget: float
+    meets_deadline: bool
+    transient: int
+    """From here on, the plan that would be recommended instead, for the same primary nodes."""
+    bid: float | None
+    syncs: list[int]
+    best_expected_cost: float
+    best_meets_deadline: bool
+    baseline_meets_deadline: bool
+
+
+def what_ifs(advice: Recommendation) -> list[WhatIf]:
+    problem = replace(
+        advice.problem,
+        machines=(advice.profile,),
+        transient_machine=advice.transient_profile,
+        max_delay_hours=None,
+    )
+    hostile = replace(problem, market=Hastened(problem.market, HOSTILITY))
+    slow = replace(
+        problem,
+        machines=(advice.profile.slowed(SLOWDOWN),),
+        transient_machine=advice.transient_profile.slowed(SLOWDOWN),
+    )
+    return [
+        _what_if("Hits come twice as often", advice, hostile),
+        _what_if("Machines are 20% slower", advice, slow),
+    ]
+
+
+def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
+    (machine,), size = problem.machines, advice.workload.size
+    sizer = Sizer(problem, machine)
+    baseline, alone = sizer.exactly(advice.baseline.primary), sizer.exactly(size.primary)
+    budget, deadline = problem.budget(baseline.cost), problem.allowed_hours or np.inf
+    clusters, workload, spot = (
+        Clusters(problem, alone, baseline.nodes),
+        baseline.workload,
+        advice.spot,
+    )
+    if spot:
+        splitter = clusters.splitter
+        workload = time_layout(splitter, splitter.measure(advice.workload.layout, size), size)
+        workload = workload.no_faster_alone_than(alone.hours).after(advice.delay_hours)
+    trial = _trial(problem, clusters, workload, spot.cell.bid if spot else NO_BID)
+    if spot and isinstance(trial, ReplayTrial):
+        # The run would still go by what the plan believes of the market.
+        kept = trial.play(workload, spot.cell.bid, spot.cell.syncs, spot.provisioning)
+    else:
+        kept = (
+            trial.play(workload, spot.cell.bid, spot.cell.syncs) if spot else trial.alone(workload)
+        )
+
+    # If these primary nodes can no longer meet the deadline, no single bid beside them can.
+    if problem.one_bid and problem.deadline_hours:
+        least_hours = math.nextafter(problem.start_up_hours + alone.worst_hours, math.inf)
+        problem = replace(problem, deadline_hours=max(problem.deadline_hours, least_hours))
+    best = recommend(problem, rough=True, baseline=baseline, clusters=clusters)
+    cost, chance = kept.expected_cost, kept.chance_within(budget)
+    in_time, best_in_time = (
+        clusters.latest_finish_hours(each, plan.spot.cell.syncs if plan.spot else ()) <= deadline
+        for each, plan in ((workload, advice), (best.workload, best))
+    )
+    # The short search may pass over the plan that the full one found.
+    is_sound = in_time >= best_in_time and chance >= problem.least_chance
+    stays = is_sound and cost <= best.expected_cost
+    winner = advice if stays else best
+    return WhatIf(
+        change=change,
+        baseline_cost=baseline.cost,
+        expected_cost=cost,
+        p_within_budget=chance,
+        meets_deadline=in_time,
+        transient=winner.transient,
+        bid=winner.bid,
+        syncs=winner.syncs,
+        best_expected_cost=cost if stays else best.expected_cost,
+        best_meets_deadline=in_time if stays else best_in_time,
+        baseline_meets_deadline=baseline.worst_hours <= deadline,
+    )
+
+
+def _trial(
+    problem: Problem, clusters: Clusters, workload: Workload, bid: float
+) -> Trial | ReplayTrial:
+    rng, has_curves = np.random.default_rng(problem.seed), problem.has_curves
+    edges = (
+        time_edges([workload], problem.billing) if has_curves else replay_edges(problem, [workload])
+    )
+    paths = draw_paths(problem.market, edges, problem.simulations, rng, workload.delay_hours)
+    if not has_curves:
+        return ReplayTrial(problem, clusters, paths, rng)
+    price = clusters.alone.machine.on_demand_price
+    return Trial(
+        Traces(paths, problem.billing, [bid if workload.size.transient else 0]), price, rng
+    )

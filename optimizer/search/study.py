@@ -1,0 +1,137 @@
+"""The grid of bids and spot node counts, beside one set of primary nodes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from cumulon.optimizer.markets.paths import NO_BID, PricePaths, Traits
+from cumulon.optimizer.model.syncs import SyncPlaces
+from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.search.bids import bid_ladder
+from cumulon.optimizer.search.sync_search import Cell
+from cumulon.optimizer.simulation.clusters import Clusters
+from cumulon.optimizer.simulation.outcomes import Trial
+from cumulon.optimizer.simulation.problem import Problem
+from cumulon.optimizer.simulation.replay import ReplayTrial
+from cumulon.optimizer.simulation.traces import draw_paths
+from cumulon.tiles.grid import Floats
+
+REFINEMENTS = 2
+
+
+class Study(ABC):
+    def __init__(
+        self,
+        problem: Problem,
+        clusters: Clusters,
+        budget: float,
+        delay_hours: float = 0,
+        rough: bool = False,
+    ) -> None:
+        """A `rough` one only ranks its primary nodes and delay against others."""
+        self.problem, self.clusters, self.delay_hours = problem, clusters, delay_hours
+        self.budget, self.is_rough = budget, rough
+        self.cells: list[Cell] = []
+        self.workload = cache(self._workload)
+        self._places = SyncPlaces.of(problem.template)
+        usual, high = bid_ladder(
+            problem.market.start_price, clusters.transient_machine.on_demand_price
+        )
+        has_bidding = Traits.of(problem.market).has_bidding
+        self.usual_bids, self.bids = (usual, usual + high) if has_bidding else ([NO_BID], [NO_BID])
+        self._found: dict[int, list[Cell]] = {}
+
+    @property
+    @abstractmethod
+    def coarse_counts(self) -> int | None:
+        """How many node counts to begin with, if not all."""
+
+    @property
+    def shortcuts(self) -> str:
+        """For a warning, if the search is shorter than its kind usually is."""
+        return ""
+
+    @abstractmethod
+    def fresh_trial(self, rng: np.random.Generator | None = None) -> Trial | ReplayTrial:
+        """On traces that the search has not seen."""
+
+    @abstractmethod
+    def perfected(self, cell: Cell) -> Cell:
+        """With better syncs, if a search that is too slow for every cell finds any."""
+
+    def search(
+        self, on_progress: Callable[[float], None] = lambda _: None, counts: Sequence[int] = ()
+    ) -> Self:
+        """Over `counts` of spot nodes, or by default those that the problem allows."""
+        most, coarse = self.problem.max_transient, self.coarse_counts
+        thins = coarse is not None and most > coarse
+        spaced = np.geomspace(1, most, coarse or 1).round().astype(int).tolist()
+        counts = counts or (sorted(set(spaced)) if thins else range(1, most + 1))
+        fitting = []
+        for done, count in enumerate(counts, 1):
+            fitting += [count] * bool(self.clusters[count])
+            on_progress(0.3 * done / len(counts))
+        workloads = [self.workload(count) for count in fitting] or [self.clusters.alone.workload]
+        self._edges = self._edges_for(workloads)
+        if not fitting:
+            return self
+        self._prepare()
+        self._fill(fitting, lambda share: on_progress(0.3 + 0.7 * share))
+        for _ in range(self._refinements * thins):
+            self._fill(self._counts_between(), lambda _: None)
+        self.cells = self._finished()
+        return self
+
+    def paths(self, rng: np.random.Generator) -> PricePaths:
+        problem = self.problem
+        return draw_paths(problem.market, self._edges, problem.simulations, rng, self.delay_hours)
+
+    @property
+    def _refinements(self) -> int:
+        return REFINEMENTS
+
+    @abstractmethod
+    def _edges_for(self, workloads: Sequence[Workload]) -> Floats: ...
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Draw the search's traces."""
+
+    @abstractmethod
+    def _fill(self, counts: Sequence[int], on_progress: Callable[[float], None]) -> None:
+        """Find each count's cells, one for each bid."""
+
+    def _finished(self) -> list[Cell]:
+        return [cell for _, row in sorted(self._found.items()) for cell in row]
+
+    def _workload(self, transient: int) -> Workload:
+        workload = self.clusters[transient]
+        assert workload
+        return workload.after(self.delay_hours)
+
+    def _rngs(self) -> list[np.random.Generator]:
+        return np.random.default_rng(self.problem.seed).spawn(2)
+
+    def _ranked(self, cells: Iterable[Cell]) -> list[Cell]:
+        sigma = self.problem.least_chance
+        return sorted(cells, key=lambda c: (not c.is_feasible(sigma), c.expected_cost))
+
+    def _best_counts(self) -> list[int]:
+        return [
+            c.transient for c in self._ranked(self._ranked(row)[0] for row in self._found.values())
+        ]
+
+    def _counts_between(self) -> list[int]:
+        """They halve the gaps on either side of the two best."""
+        tried, counts = sorted(self._found), set()
+        for best in self._best_counts()[:2]:
+            at = tried.index(best)
+            counts |= {(best + other) // 2 for other in tried[max(at - 1, 0) : at + 2]}
+        fitting = (count for count in sorted(counts - {*tried}) if self.clusters[count])
+        return [count for count in fitting if self._is_covered(self.workload(count))]
+
+    def _is_covered(self, workload: Workload) -> bool:
+        return True

@@ -1,0 +1,1 @@
+"""Prices one plan by playing it on simulated futures of the market."""

@@ -1,0 +1,147 @@
+"""One plan, played out trace by trace. Unlike the search, this lets a run's speed vary."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.optimizer.billing import Billing
+from cumulon.optimizer.markets.paths import Indices
+from cumulon.optimizer.model.recovery import hours_left, make_timetable
+from cumulon.optimizer.model.syncs import Syncs
+from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.simulation.traces import Traces
+from cumulon.tiles.grid import Floats, Mask
+
+TAIL_SHARE = 0.05
+BUDGET_SLACK = 1 + 1e-9
+"""A bill that equals the budget is within it, however the sums round."""
+
+
+class Outcomes(NamedTuple):
+    """By trace. Hours count from launch."""
+
+    on_demand_cost: Floats
+    spot_cost: Floats
+    hours: Floats
+    was_hit: Mask
+    hit_hours: Floats
+    """When spot nodes were first lost, or else released."""
+    hits: Floats
+    used_reserve: Mask
+
+    @property
+    def cost(self) -> Floats:
+        return self.on_demand_cost + self.spot_cost
+
+    @property
+    def expected_cost(self) -> float:
+        return float(self.cost.mean())
+
+    @property
+    def cost_error(self) -> float:
+        """The standard error of `expected_cost`."""
+        return float(self.cost.std() / math.sqrt(len(self.cost)))
+
+    @property
+    def cost_p95(self) -> float:
+        return float(np.quantile(self.cost, 1 - TAIL_SHARE))
+
+    @property
+    def cost_worst_5(self) -> float:
+        """The mean of the dearest 5% of runs."""
+        return float(np.sort(self.cost)[-math.ceil(TAIL_SHARE * len(self.cost)) :].mean())
+
+    @property
+    def hours_p95(self) -> float:
+        return float(np.quantile(self.hours, 1 - TAIL_SHARE))
+
+    def chance_within(self, budget: float) -> float:
+        return float(np.mean(self.cost <= budget * BUDGET_SLACK))
+
+    def misses(self, deadline_hours: float | None) -> int:
+        return int((self.hours > (deadline_hours or math.inf) * BUDGET_SLACK).sum())
+
+
+def alone_outcomes(
+    workload: Workload, billing: Billing, on_demand_price: float, deviations: Floats
+) -> Outcomes:
+    hours = workload.unsynced_hours * workload.slowdowns(deviations)
+    cost = workload.size.primary * billing.on_demand_cost(on_demand_price, hours)
+    nothing, never = np.zeros(len(hours)), np.zeros(len(hours), bool)
+    return Outcomes(cost, nothing, hours, never, hours, nothing, never)
+
+
+class Trial:
+    """Plans that are played in one trial meet the same prices and the same luck."""
+
+    def __init__(
+        self, traces: Traces, on_demand_price: float, rng: np.random.Generator | None = None
+    ) -> None:
+        """Without `rng`, speeds and hit times are as the search takes them."""
+        self.traces, self._price = traces, on_demand_price
+        count = traces.count
+        self._deviations = np.asarray(rng.standard_normal(count) if rng else np.zeros(count))
+        self._instants = np.asarray(rng.random(count) if rng else np.zeros(count))
+
+    def alone(self, workload: Workload) -> Outcomes:
+        return alone_outcomes(workload, self.traces.billing, self._price, self._deviations)
+
+    def play(self, workload: Workload, bid: float, syncs: Syncs) -> Outcomes:
+        traces, at = self.traces, self.traces.bids.index(bid)
+        timetable = make_timetable(workload, workload.synced([syncs]))
+        slowdowns = workload.slowdowns(self._deviations)
+        hit_hours, spent = self._hits(at)
+        hours = timetable.finish * slowdowns
+        was_hit = hit_hours < hours
+        hit_hours = np.minimum(hit_hours, hours)
+        end, share = traces.bracket(hours)
+        before, after = (traces.released[edge, np.arange(traces.count)] for edge in (end - 1, end))
+        spent = np.where(was_hit, spent, traces.scales[at] * (before + (after - before) * share))
+
+        progress_hours = (hit_hours / slowdowns)[was_hit]
+        left = hours_left(
+            workload, timetable, np.zeros(len(progress_hours), np.intp), progress_hours
+        )
+        hours[was_hit] = hit_hours[was_hit] + slowdowns[was_hit] * left
+        hours += workload.delay_hours
+        node_cost = traces.billing.on_demand_cost(self._price, hours)
+        primary, transient = workload.size
+        costs, hit_hours = (
+            (primary * node_cost, transient * spent),
+            workload.delay_hours + hit_hours,
+        )
+        return Outcomes(
+            *costs, hours, was_hit, hit_hours, was_hit.astype(float), np.zeros_like(was_hit)
+        )
+
+    def cost_by_hit_time(
+        self, workload: Workload, bid: float, syncs: Syncs
+    ) -> tuple[Floats, Floats]:
+        """Hit times, however unlikely, and the cost of a hit then at the mean price so far."""
+        traces, at = self.traces, self.traces.bids.index(bid)
+        timetable = make_timetable(workload, workload.synced([syncs]))
+        times = traces.edges_hours[traces.edges_hours < timetable.finish]
+        lasting = traces.levels[: len(times)] <= at
+        counts = lasting.sum(axis=1)
+        spent = np.einsum("et,et->e", traces.reclaimed[: len(times)], lasting) * traces.scales[at]
+        hours = times + hours_left(workload, timetable, np.zeros(len(times), np.intp), times)
+        node_cost = traces.billing.on_demand_cost(self._price, workload.delay_hours + hours)
+        spot_cost = workload.size.transient * spent / np.where(counts, counts, np.nan)
+        return workload.delay_hours + times, workload.size.primary * node_cost + spot_cost
+
+    def _hits(self, bid: int) -> tuple[Floats, Floats]:
+        """Times and costs. Within its interval, a hit comes at a random instant, and until then
+        the price is that of the interval before: its own holds the spike."""
+        traces, every = self.traces, np.arange(self.traces.count)
+        edge, spent = traces.hits(bid)
+        edges = traces.edges_hours
+        before: Indices = np.maximum(edge - 1, 0)
+        after: Indices = np.minimum(edge + 1, len(edges) - 1)
+        # At edge 0 the price may be above the bid from the start.
+        share = self._instants * (edge > 0)
+        hours = share * (edges[after] - edges[edge])
+        earlier, now, later = (traces.reclaimed[e, every] for e in (before, edge, after))
+        rate = (now - earlier) / np.maximum(edges[edge] - edges[before], 1e-300)
+        extra = np.minimum(rate * hours, share * (later - now))
+        return edges[edge] + hours, spent + traces.scales[bid] * extra

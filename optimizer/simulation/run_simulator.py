@@ -1,0 +1,182 @@
+"""One plan's runs on many traces at once, step by step, as nodes are lost and taken again."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.optimizer.billing import Billing
+from cumulon.optimizer.markets.paths import Indices
+from cumulon.optimizer.policy.provisioning import ClusterState, Policy
+from cumulon.optimizer.simulation.outcomes import Outcomes
+from cumulon.optimizer.simulation.work_profile import WorkProfile
+from cumulon.tiles.grid import Floats
+
+Surcharge = Callable[[Floats, bool], Floats]
+"""The hours billed beyond those used, for leases of each length that are reclaimed or released."""
+
+
+class Step(NamedTuple):
+    """The market in one interval, by trace."""
+
+    hours: float
+    length_hours: float
+    offered: Floats
+    """How many of the plan's spot nodes last through it."""
+    price: Floats
+    age_hours: Floats
+
+
+class RunSimulator:
+    """Without a policy, no node is ever added."""
+
+    def __init__(
+        self,
+        course: WorkProfile,
+        policy: Policy | None,
+        billing: Billing,
+        surcharge: Surcharge | None,
+        slowdowns: Floats,
+        at_launch: Floats,
+    ) -> None:
+        self._course, self._policy, self._slowdowns = course, policy, slowdowns
+        self._billing, self._surcharge = billing, surcharge
+        self._wanted, count = course.workload.size.transient, len(slowdowns)
+        self._left = np.full(count, course.stakes.work_hours)
+        self._working, self._hit_hours = at_launch.copy(), np.full(count, np.nan)
+        # No more can be undone than the transient store has made. A first loss needs no bound.
+        self._unsaved = np.where(at_launch > 0, np.inf, 0)
+        self._starting, self._wait_hours, self._lease_hours, self._lease_cost = np.zeros((4, count))
+        self._reserve_hours, self._reserve_cost, self._spot_cost = np.zeros((3, count))
+        self._hours, self._hits = np.zeros((2, count))
+        self._has_reserve, self._is_running = np.zeros(count, bool), np.ones(count, bool)
+
+    def take(self, step: Step) -> bool:
+        """Returns whether any run goes on."""
+        offered = step.offered * self._is_running
+        if (is_hit := (offered < self._working + self._starting) & self._is_running).any():
+            self._hits += is_hit
+            self._hit_hours[is_hit & (self._hits == 1)] = step.hours
+            self._shrink(np.flatnonzero(is_hit), offered[is_hit], reclaimed=True)
+        if self._policy:
+            self._follow(self._policy, step, offered)
+        self._work(step)
+        return bool(self._is_running.any())
+
+    def outcomes(self, on_demand_price: float) -> Outcomes:
+        """A run that the traces did not see to its end is finished by its primary nodes."""
+        every = np.arange(len(self._left))
+        self._shrink(every, np.zeros(len(every)), reclaimed=False)
+        self._dismiss(np.flatnonzero(self._has_reserve))
+        workload = self._course.workload
+        hours = workload.delay_hours + self._hours + self._is_running * self._left * self._slowdowns
+        was_hit = self._hits > 0
+        primary_cost = workload.size.primary * self._billing.on_demand_cost(on_demand_price, hours)
+        return Outcomes(
+            on_demand_cost=primary_cost + self._reserve_cost,
+            spot_cost=self._spot_cost,
+            hours=hours,
+            was_hit=was_hit,
+            hit_hours=np.where(was_hit, workload.delay_hours + self._hit_hours, hours),
+            hits=self._hits,
+            used_reserve=self._reserve_cost > 0,
+        )
+
+    def _follow(self, policy: Policy, step: Step, offered: Floats) -> None:
+        course, held = self._course, self._working + self._starting
+        wishes = policy.decide(
+            ClusterState(
+                hours=step.hours,
+                step_hours=step.length_hours,
+                left_hours=self._left,
+                exposed_hours=self._exposed(slice(None)) if course.reserve else self._left * 0,
+                has_spot=held > 0,
+                has_reserve=self._has_reserve,
+                wait_hours=np.where(
+                    self._has_reserve,
+                    self._reserve_wait_hours,
+                    self._wait_hours * (self._working == 0),
+                ),
+                is_up=offered > 0,
+                can_grow=(offered > held) & (self._starting == 0),
+                age_hours=step.age_hours,
+                spot_rate=self._wanted * step.price,
+            )
+        )
+        if len(leaving := np.flatnonzero(~wishes.keep_spot & (held > 0) & self._is_running)):
+            self._shrink(leaving, np.zeros(len(leaving)), reclaimed=False)
+        if course.reserve:
+            self._dismiss(np.flatnonzero(self._has_reserve & ~wishes.reserve & self._is_running))
+            self._has_reserve |= wishes.reserve & self._is_running
+        if len(growing := np.flatnonzero(wishes.take_spot)):
+            self._starting[growing] = offered[growing] - self._working[growing]
+            self._wait_hours[growing] = course.stakes.changeover_hours
+
+    @property
+    def _reserve_wait_hours(self) -> Floats:
+        return np.maximum(self._course.stakes.changeover_hours - self._reserve_hours, 0)
+
+    def _work(self, step: Step) -> None:
+        course, length = self._course, step.length_hours
+        ready = (1 - self._wait_hours / length).clip(0)
+        held = self._working + self._starting
+        before, after = (course.helpfulness[n.astype(np.intp)] for n in (self._working, held))
+        spot_share = before + ready * (after - before)
+        helping = (
+            (1 - self._reserve_wait_hours / length).clip(0) * self._has_reserve
+            if course.reserve
+            else 0.0
+        )
+        speed = course.speed(spot_share, helping) / self._slowdowns
+        needed = self._left / speed
+        hours = np.minimum(needed, length) * self._is_running
+        self._is_running &= needed > length
+        self._left -= hours * speed
+        self._unsaved += hours * np.maximum(speed - 1 / self._slowdowns, 0)
+        self._hours += hours
+        self._spot_cost += held * step.price * hours
+        if self._surcharge:
+            self._lease_hours += hours * (held > 0)
+            self._lease_cost += hours * (held > 0) * step.price
+        self._reserve_hours += hours * self._has_reserve
+        self._wait_hours = np.maximum(self._wait_hours - length, 0)
+        joining = self._starting * (self._wait_hours == 0)
+        self._working += joining
+        self._starting -= joining
+
+    def _exposed(self, at: Indices | slice) -> Floats:
+        return np.minimum(self._course.exposure(self._left[at]), self._unsaved[at])
+
+    def _shrink(self, at: Indices, kept: Floats, reclaimed: bool) -> None:
+        """Nodes that are still starting go first."""
+        working, starting = self._working[at], self._starting[at]
+        if self._surcharge:
+            hours = self._lease_hours[at]
+            mean_price = self._lease_cost[at] / np.maximum(hours, 1e-300)
+            extra = mean_price * self._surcharge(hours, reclaimed)
+            self._spot_cost[at] += (working + starting - kept) * extra
+            self._lease_hours[at] *= kept > 0
+            self._lease_cost[at] *= kept > 0
+        self._working[at] = np.minimum(working, kept)
+        self._starting[at] = kept - self._working[at]
+        self._undo(at, working - self._working[at], working + self._helpers(at))
+
+    def _dismiss(self, at: Indices) -> None:
+        if len(at):
+            course, helpers = self._course, self._helpers(at)
+            self._undo(at, helpers, helpers + self._working[at])
+            cost = self._billing.on_demand_cost(course.reserve_price, self._reserve_hours[at])
+            self._reserve_cost[at] += course.reserve * cost
+            self._has_reserve[at], self._reserve_hours[at] = False, 0
+
+    def _helpers(self, at: Indices) -> Floats:
+        is_ready = self._reserve_hours[at] > self._course.stakes.changeover_hours
+        return np.where(is_ready, float(self._course.reserve), 0)
+
+    def _undo(self, at: Indices, lost: Floats, nodes: Floats) -> None:
+        """A share of the transient store undoes at most that share of what all of it would."""
+        is_loss = (lost > 0) & self._is_running[at]
+        at, share = at[is_loss], lost[is_loss] / nodes[is_loss]
+        exposed = self._exposed(at)
+        self._left[at] = np.maximum(self._left[at] + share * exposed, 0)
+        self._unsaved[at] = np.maximum(exposed, 0) * (1 - share)

@@ -1,0 +1,111 @@
+"""Clusters of on-demand nodes of one machine type: their cost, and the size a deadline needs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from cumulon.optimizer.model.timing import build_workload, seconds_with_spills, time_layout
+from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
+from cumulon.plans.physical.tilings import candidate_tilings
+from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.plans.time_model.splitter import Splitter
+from cumulon.plans.time_model.storage import live_bytes, require_room
+
+SPARE_COUNTS = 4
+"""Node counts tried past the least: even waves or whole billing units may make one cheaper."""
+QUANTILES = 1000
+
+
+class OnDemand(NamedTuple):
+    machine: Machine
+    workload: Workload
+    cost: float
+
+    @property
+    def nodes(self) -> int:
+        return self.workload.size.primary
+
+    @property
+    def hours(self) -> float:
+        return self.workload.unsynced_hours
+
+    @property
+    def worst_hours(self) -> float:
+        return float(self.workload.at_worst(np.array(self.hours)))
+
+
+class Sizer:
+    """Its methods raise TooLargeError if a task does not fit in memory."""
+
+    def __init__(self, problem: Problem, machine: Machine) -> None:
+        self.machine, self._problem = machine, problem
+        self._splitter = Splitter(problem.template, machine)
+        self._known: dict[int, OnDemand] = {}
+
+    def roughly(self, nodes: int) -> OnDemand:
+        """From a few tilings, and whether or not the disks suffice."""
+        problem, splitter, size = self._problem, self._splitter, ClusterSize(nodes, 0)
+        if nodes not in self._known:
+            tilings = candidate_tilings(problem.template, splitter.slots(size), problem.tile)
+            options = splitter.options(tilings, size)
+            timed = min(options, key=lambda timed: seconds_with_spills(splitter, timed, size))
+            self._known[nodes] = self._priced(time_layout(splitter, timed, size))
+        return self._known[nodes]
+
+    def exactly(self, nodes: int) -> OnDemand:
+        size = ClusterSize(nodes, 0)
+        return self.with_room(
+            self._priced(build_workload(self._splitter, size, self._problem.tile))
+        )
+
+    def with_room(self, option: OnDemand) -> OnDemand:
+        store_bytes = option.nodes * self.machine.store_bytes
+        require_room(option.workload.layout, store_bytes, option.nodes, rereadable=True)
+        return option
+
+    def around(self, deadline_hours: float) -> list[OnDemand]:
+        """The counts tried on the way to the fewest that meet the deadline, and a few more."""
+        least = self._fewest_that_store_it()
+        late, nodes = least - 1, least
+        while (hours := self.roughly(nodes).worst_hours) > deadline_hours and nodes < MAX_NODES:
+            wanted = math.ceil(nodes * min(hours / deadline_hours, 4))
+            late, nodes = nodes, min(max(wanted, nodes + 1 + nodes // 8), MAX_NODES)
+        while hours <= deadline_hours and nodes - late > 1:
+            middle = (late + nodes) // 2
+            is_on_time = self.roughly(middle).worst_hours <= deadline_hours
+            late, nodes = (late, middle) if is_on_time else (middle, nodes)
+        counts = {
+            *self._known,
+            *range(nodes, nodes + SPARE_COUNTS + 1),
+            *self._without_spills(nodes),
+        }
+        return [self.roughly(count) for count in sorted(counts) if least <= count <= MAX_NODES]
+
+    def _without_spills(self, least: int) -> range:
+        """More nodes can cost less, once their memory holds the tiles."""
+        needed_bytes = live_bytes(self.roughly(least).workload.layout)
+        nodes = math.ceil(needed_bytes / self.machine.store_memory_bytes)
+        helps = self.machine.disk_bytes_per_second and nodes > least
+        return range(nodes, nodes + 2) if helps else range(0)
+
+    def _fewest_that_store_it(self) -> int:
+        nodes, node_bytes = 1, self.machine.store_bytes
+        while nodes < MAX_NODES:
+            needed_bytes = live_bytes(self.roughly(nodes).workload.layout, min(nodes, 2))
+            if needed_bytes <= nodes * node_bytes:
+                break
+            # Another count may have fewer partial sums, and so need less.
+            nodes = min(max(nodes + 1, math.ceil(needed_bytes / node_bytes / 2)), MAX_NODES)
+        return self.with_room(self.roughly(nodes)).nodes
+
+    def _priced(self, workload: Workload) -> OnDemand:
+        """At the mean bill, which is not that of the mean time if time is rounded up."""
+        deviations = ndtri(
+            (np.arange(QUANTILES) + 0.5) / QUANTILES if workload.time_spread else [0.5]
+        )
+        hours = workload.unsynced_hours * workload.slowdowns(deviations)
+        node_costs = self._problem.billing.on_demand_cost(self.machine.on_demand_price, hours)
+        return OnDemand(self.machine, workload, workload.size.primary * float(node_costs.mean()))

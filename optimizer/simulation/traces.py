@@ -1,0 +1,153 @@
+"""Price traces, drawn once and reduced to a hit time for each bid."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.optimizer.billing import Billing
+from cumulon.optimizer.markets.paths import Indices, Market, PricePaths
+from cumulon.optimizer.model.workload import Workload
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.grid import Floats
+
+STEPS_PER_RUN = 100
+SPARE_RATIO = 1.3
+"""Room for node counts that are tried later."""
+MAX_JUMPS = 100
+"""Past so many billing units, one more is under 1% of the bill."""
+JUMP_SHARE = 1e-6
+
+
+def time_edges(workloads: Iterable[Workload], billing: Billing | None = None) -> Floats:
+    """Times that resolve any of the runs to 1%, and outlast the longest. Where the bill jumps
+    there is one on either side."""
+    lengths = np.array([(each.unsynced_hours, each.longest_hours) for each in workloads])
+    shortest, longest = lengths[:, 0].min(), SPARE_RATIO * lengths[:, 1].max()
+    growth = 1 + 1 / STEPS_PER_RUN
+    steps = math.ceil(math.log(longest / shortest, growth)) + 2
+    early = np.linspace(0, shortest, STEPS_PER_RUN, endpoint=False)
+    edges = np.append(early, shortest * growth ** np.arange(steps))
+    return with_jumps(edges, billing, shortest, longest)
+
+
+def with_jumps(edges: Floats, billing: Billing | None, shortest: float, longest: float) -> Floats:
+    if unit := getattr(billing, "unit_hours", 0):
+        jumps = unit * np.arange(min(MAX_JUMPS, math.ceil(longest / unit)))
+        edges = np.union1d(edges, [jumps, jumps + JUMP_SHARE * min(unit, shortest)])
+    return edges
+
+
+def draw_paths(
+    market: Market, edges: Floats, count: int, rng: np.random.Generator, delay_hours: float = 0
+) -> PricePaths:
+    """The prices from a bid that is made after `delay_hours`."""
+    asked = np.append(0, delay_hours + edges) if delay_hours else edges
+    mean, peak, capacity = PricePaths(*market.sample(asked, count, rng))[1:]
+    mean, peak, shape = np.asarray(mean, float), np.asarray(peak, float), (len(asked) - 1, count)
+    if mean.shape != shape or peak.shape != shape:
+        raise BadValueError(
+            f"the market's sample must give prices of shape {shape}, by interval and trace, "
+            f"not {mean.shape} and {peak.shape}"
+        )
+    if not (mean.min() >= 0 and np.isfinite(mean.max()) and peak.min() >= 0):
+        raise BadValueError("the market's sample has a price that is negative or not a number")
+    kept = slice(1 - len(edges), None)
+    if capacity is not None:
+        capacity = np.asarray(capacity, float)
+        if capacity.shape != shape or not 0 <= capacity.min() <= capacity.max() <= 1:
+            raise BadValueError(f"the market's capacity must be shares from 0 to 1, in {shape}")
+        capacity = capacity[kept]
+    return PricePaths(edges, mean[kept], peak[kept], capacity)
+
+
+class Tallies(NamedTuple):
+    """By bid and edge. Dollars are for one spot node, and are summed over the traces."""
+
+    hit_at: Indices
+    hit_before: Indices
+    spent_by_those_hit_before: Floats
+    spent_by_survivors: Floats
+    spent_by_them_an_edge_earlier: Floats
+    least_spent: Floats
+    most_spent: Floats
+    """By one that is hit there."""
+    ranked: Floats
+    """A key for each bid and trace, sorted: see `Traces.key`."""
+
+
+class Traces:
+    """A hit is dated at the start of its interval; none, at the last edge."""
+
+    def __init__(self, paths: PricePaths, billing: Billing, bids: Sequence[float]) -> None:
+        self.billing, self.bids, self.edges_hours = billing, list(bids), paths.edges_hours
+        intervals, self.count = paths.mean.shape
+        self.levels = np.zeros((intervals + 1, self.count), np.min_scalar_type(len(bids)))
+        """By edge and trace: how many of the bids have been passed."""
+        highest = np.full(self.count, -np.inf)
+        for edge, peak in enumerate(paths.peak, 1):
+            rising = np.flatnonzero(peak > highest)
+            highest[rising], self.levels[edge] = peak[rising], self.levels[edge - 1]
+            self.levels[edge, rising] = np.searchsorted(bids, peak[rising])
+        self.scales = np.ones(len(bids))
+        """For each bid, what the costs below are to be multiplied by."""
+        if getattr(billing, "pays_bid", False):
+            self.scales, paths = np.array(bids), paths._replace(mean=np.ones((intervals, 1)))
+        self.released, self.reclaimed = (
+            np.broadcast_to(billing.spot_costs(paths, reclaimed), self.levels.shape)
+            for reclaimed in (False, True)
+        )
+        self._dearest = 2 * float(self.reclaimed.max() * self.scales.max()) or 1.0
+
+    def hits(self, bid: int) -> tuple[Indices, Floats]:
+        """For the bid of that index: each trace's edge, and what a node has cost if hit there."""
+        edge = (self.levels[1:] <= bid).sum(axis=0, dtype=np.uint16).astype(np.intp)
+        return edge, self.scales[bid] * self.reclaimed[edge, np.arange(self.count)]
+
+    def bracket(self, hours: Floats) -> tuple[Indices, Floats]:
+        """The first edge at or after each time, and how far the time is from the one before."""
+        after = self.edges_hours.searchsorted(hours)
+        start, end = self.edges_hours[after - 1], self.edges_hours[after]
+        return after, (hours - start) / (end - start)
+
+    def key(self, bid: Indices | int, edge: Indices, spent: Floats) -> Floats:
+        """Sorts by bid, then edge, then cost."""
+        keys: Floats = bid * len(self.edges_hours) + edge + spent / self._dearest
+        return keys
+
+    @cached_property
+    def tallies(self) -> Tallies:
+        bids, edges = len(self.bids), len(self.edges_hours)
+        hit_at, (spent_at, least, most) = (
+            np.zeros((bids, edges), np.intp),
+            np.zeros((3, bids, edges)),
+        )
+        ranked = []
+        for bid in range(bids):
+            hits, spent = self.hits(bid)
+            hit_at[bid], spent_at[bid] = (
+                np.bincount(hits, None, edges),
+                np.bincount(hits, spent, edges),
+            )
+            least[bid] = np.inf
+            np.minimum.at(least[bid], hits, spent)
+            np.maximum.at(most[bid], hits, spent)
+            ranked.append(np.sort(self.key(bid, hits, spent)))
+        survivors = np.zeros((2, bids + 1, edges))
+        for edge in range(1, edges):
+            levels = self.levels[edge].astype(np.intp)
+            for back in (0, 1):
+                survivors[back, :, edge] = np.bincount(levels, self.released[edge - back], bids + 1)
+        now, earlier = survivors.cumsum(axis=1)[:, :bids] * self.scales[:, None]
+        before = hit_at.cumsum(axis=1) - hit_at, spent_at.cumsum(axis=1) - spent_at
+        return Tallies(hit_at, *before, now, earlier, least, most, np.concat(ranked))
+
+    @cached_property
+    def most_released(self) -> Floats:
+        """By bid and edge: the most that a node costs that lasts until then."""
+        most = np.zeros((len(self.edges_hours), len(self.bids) + 1))
+        for edge, (levels, costs) in enumerate(zip(self.levels, self.released, strict=True)):
+            np.maximum.at(most[edge], levels.astype(np.intp), costs)
+        return np.maximum.accumulate(most.T)[:-1] * self.scales[:, None]

@@ -1,0 +1,130 @@
+"""A plan as a flow of work, in the primary nodes' hours, for runs whose nodes come and go."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cumulon.optimizer.model.recovery import hours_left, make_timetable
+from cumulon.optimizer.model.syncs import Syncs
+from cumulon.optimizer.model.timing import retimed
+from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.policy.mode_costs import ModeCosts
+from cumulon.plans.time_model.splitter import Splitter
+from cumulon.tiles.grid import Floats
+from cumulon.tiles.units import SECONDS_PER_HOUR
+
+EXPOSURE_STEPS = 256
+
+
+def exposures(workload: Workload, sync_sets: Sequence[Syncs], steps: int) -> tuple[Floats, Floats]:
+    """For each set: the hours of a calm run, and at even steps through it, what a loss of all
+    transient nodes adds to the share of the work that is then left."""
+    timetable = make_timetable(workload, workload.synced(sync_sets))
+    shares = np.linspace(0, 1, steps + 1)
+    times = timetable.finish[:, None] * shares * (1 - 1e-9)
+    sets = np.repeat(np.arange(len(sync_sets)), len(shares))
+    left = hours_left(workload, timetable, sets, times.ravel()).reshape(times.shape)
+    return timetable.finish, left - (1 - shares) * workload.alone_hours.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class WorkProfile:
+    workload: Workload
+    reserve: int
+    reserve_price: float
+    stakes: ModeCosts
+    """But for the spot nodes' price."""
+    joint_speed: float
+    """With both the spot nodes and the reserve."""
+    exposure_hours: Floats
+    helpfulness: Floats
+    """For each count of spot nodes up to the plan's: the share that they add of what all would."""
+
+    @classmethod
+    def of(
+        cls,
+        splitter: Splitter,
+        workload: Workload,
+        syncs: Syncs,
+        reserve: int,
+        boot_hours: float,
+        loses_parts: bool = True,
+        timed: Callable[[int], Workload] | None = None,
+    ) -> "WorkProfile":
+        """The reserve is of the transient nodes' type, and joins their store. `timed` gives the
+        workload's layout on another number of them."""
+        (calm_hours,), (exposure,) = exposures(workload, [syncs], EXPOSURE_STEPS)
+        work, (primary, transient) = float(workload.alone_hours.sum()), workload.size
+        timed = timed or (lambda count: retimed(splitter, workload, count))
+        reserve_speed, joint_speed, lag_hours, slowest = 1.0, work / calm_hours, 0.0, workload
+        if reserve:
+            slowest = max(workload, helped := timed(reserve), key=lambda each: each.time_spread)
+            table = make_timetable(helped, helped.synced([syncs]))
+            reserve_speed = work / table.finish[0]
+            works_left = work - workload.alone_hours.cumsum()
+            ends = (
+                np.append(table.starts[1:, 0], table.closing_sync_start)
+                - helped.sync_hours * table.synced[:, 0]
+            )
+            lag_hours = max(float((table.finish[0] - ends - works_left / reserve_speed).max()), 0)
+            joint = timed(reserve + transient)
+            joint_speed = work / make_timetable(joint, joint.synced([syncs])).finish[0]
+        rate, price = (
+            primary * splitter.machine.on_demand_price,
+            splitter.transient_machine.on_demand_price,
+        )
+        stakes = ModeCosts(
+            work_hours=work,
+            speeds=(1.0, work / float(calm_hours), float(reserve_speed)),
+            rates=(rate, rate, rate + reserve * price),
+            changeover_hours=boot_hours + _reload_hours(splitter, workload),
+            loss_hours=max(float(exposure.mean()), 1e-9 * work),
+            overtime_hours=workload.overtime_hours,
+            most_slowdown=slowest.most_slowdown,
+            lag_hours=lag_hours,
+        )
+        helpfulness = (
+            _helpfulness(workload, timed) if loses_parts else np.linspace(0, 1, transient + 1)
+        )
+        return cls(workload, reserve, price, stakes, float(joint_speed), exposure, helpfulness)
+
+    def priced(self, spot_price: float) -> ModeCosts:
+        alone, _, reserve = self.stakes.rates
+        spot = alone + self.workload.size.transient * spot_price
+        return replace(self.stakes, rates=(alone, spot, reserve))
+
+    def speed(self, spot_share: Floats, reserve_share: Floats | float) -> Floats:
+        """The spot nodes' share is of their `helpfulness`."""
+        alone, spot, reserve = self.stakes.speeds
+        without = alone + (spot - alone) * spot_share
+        if not self.reserve:
+            return without
+        helped = reserve + max(self.joint_speed - reserve, 0) * spot_share
+        return without + (helped - without) * reserve_share
+
+    def exposure(self, left_hours: Floats) -> Floats:
+        place = ((1 - left_hours / self.stakes.work_hours) * EXPOSURE_STEPS).clip(
+            0, EXPOSURE_STEPS - 1e-9
+        )
+        before = place.astype(np.intp)
+        low = self.exposure_hours[before]
+        hours: Floats = low + (self.exposure_hours[before + 1] - low) * (place - before)
+        return hours
+
+
+def _helpfulness(workload: Workload, timed: Callable[[int], Workload]) -> Floats:
+    """The tiles suit the plan's own count. With one node less, a job may take another wave."""
+    transient, alone = workload.size.transient, 1 / workload.alone_hours.sum()
+    counts = sorted({transient // 2, 3 * transient // 4, transient - 1} - {0})
+    gains = [1 / each.unsynced_hours - alone for each in (*map(timed, counts), workload)]
+    shares = np.clip([0, *gains[:-1]] / np.maximum(gains[-1], 1e-300), 0, 1)
+    return np.asarray(np.interp(np.arange(transient + 1), [0, *counts, transient], [*shares, 1]))
+
+
+def _reload_hours(splitter: Splitter, workload: Workload) -> float:
+    """New nodes are counted idle until every input has left the primary store."""
+    template = splitter.template
+    nbytes = sum(matrix.nbytes for matrix in template.matrices[: len(template.inputs)])
+    rate = workload.size.primary * splitter.machine.egress_bytes_per_second
+    return nbytes / rate / SECONDS_PER_HOUR

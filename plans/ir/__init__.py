@@ -1,0 +1,1 @@
+"""The expression graph that the language builds and the compiler reads."""

@@ -1,0 +1,155 @@
+"""Operators without operands: stored inputs, and matrices that any node can generate."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cumulon.plans.ir.expression import Expression, Form, Operator
+from cumulon.tiles.grid import Region, Shape, Tile, region_shape
+from cumulon.tiles.kernels.random import STREAMS, random_tile
+from cumulon.tiles.sources import InputSource
+from cumulon.tiles.sparse import AnyTile
+
+Scalar = bool | int | float
+
+
+@dataclass(frozen=True)
+class Leaf(Operator):
+    operand_counts = (0,)
+
+    def signature(self) -> str:
+        return "source"
+
+
+@dataclass(frozen=True)
+class Loading:
+    """The call of `cm.load` that made an input, so that another process can make it again."""
+
+    path: str
+    format: str | None
+    options: dict[str, Any]
+    has_credentials: bool = False
+    """If so, they are left out."""
+
+
+@dataclass(frozen=True)
+class Input(Leaf):
+    """Data that starts on the primary store. Without a source it is a placeholder."""
+
+    name: str | None
+    source: InputSource | None = field(repr=False, compare=False)
+    assumed_density: float | None = None
+    """Of a sparse placeholder; or what a plan was made for, in place of the source's own."""
+    row_labels: Any = field(default=None, repr=False, compare=False)
+    column_labels: Any = field(default=None, repr=False, compare=False)
+    loading: Loading | None = field(default=None, repr=False, compare=False)
+    made_from: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The paths that were loaded to make a persisted matrix."""
+    # Every input is its own: a graph's structure must not depend on paths or contents.
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def recipe(self) -> str:
+        return "input"
+
+    def density(self, node: Expression) -> float | None:
+        if self.assumed_density is None and self.source:
+            return self.source.density
+        return self.assumed_density
+
+
+@dataclass(frozen=True)
+class Generated(Leaf, ABC):
+    """A matrix that is never stored: each task makes the tiles that it needs."""
+
+    passes: ClassVar[float] = 1
+    """The cost of an element, in element-wise additions."""
+
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
+        return True
+
+    @abstractmethod
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Full(Generated):
+    value: Scalar
+
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
+        return np.full(region_shape(region), self.value, dtype)
+
+    def describe(self) -> str:
+        return f"full({self.value})"
+
+
+@dataclass(frozen=True)
+class Eye(Generated):
+    diagonal: int = 0
+    sparse: bool = False
+
+    def density(self, node: Expression) -> float | None:
+        return 1 / max(*node.shape, 1) if self.sparse else None
+
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> AnyTile:
+        (rows, columns), offset = (
+            region_shape(region),
+            self.diagonal + region[0].start - region[1].start,
+        )
+        if not self.sparse:
+            return np.eye(rows, columns, offset, dtype)
+        from scipy.sparse import csr_array
+
+        at = np.arange(max(0, -offset), min(rows, columns - offset))
+        return csr_array((np.ones(len(at), dtype), (at, at + offset)), (rows, columns))
+
+    def describe(self) -> str:
+        return "eye"
+
+
+@dataclass(frozen=True)
+class Arange(Generated):
+    start: int | float
+    step: int | float
+
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
+        (rows, _), _ = result
+        return rows == 1
+
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
+        positions = np.arange(region[1].start, region[1].stop)[None].astype(dtype)
+        start, step = (np.array(value).astype(dtype) for value in (self.start, self.step))
+        tile: Tile = positions * step + start
+        return tile
+
+    def describe(self) -> str:
+        return "arange"
+
+
+@dataclass(frozen=True)
+class Random(Generated):
+    """`offset + scale * x` for a standard uniform or normal x."""
+
+    distribution: str
+    seed: int
+    offset: float
+    scale: float
+    passes: ClassVar[float] = 15
+
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
+        return self.distribution in STREAMS and self.seed >= 0 and result[1] == np.float64
+
+    def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
+        tile = random_tile(self.distribution, self.seed, shape, region)
+        tile *= self.scale
+        tile += self.offset
+        return tile
+
+    def describe(self) -> str:
+        return self.distribution

@@ -1,0 +1,1 @@
+"""Compiles an expression graph to jobs."""

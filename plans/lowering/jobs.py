@@ -1,0 +1,299 @@
+"""A job: what every one of its tasks computes, whatever the tiling and the split."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulon.plans.ir.expression import Operator
+from cumulon.plans.ir.leaves import Generated
+from cumulon.plans.operators.factorizations import Banded
+from cumulon.plans.operators.gather import Axis, Contraction, Frame, Gather, Tiled
+from cumulon.plans.operators.loops import RandomInLoop
+from cumulon.plans.operators.products import Gram, MatMul, Product
+from cumulon.plans.operators.reductions import Reduction
+from cumulon.plans.operators.tilewise import TileWise, ZeroSets
+from cumulon.tiles.grid import Index, Shape, Tiling
+from cumulon.tiles.kernels.merge import Merge, WideSum
+
+ROWS, COLUMNS, INNER = range(3)
+"""A job's axes, in the order of a split."""
+JobAxes = tuple[int | None, int | None]
+"""Which of them a matrix's rows and columns follow. Every task needs all of an axis with None."""
+
+REDUCING_RATIO = 16
+"""A product whose inner axis is this much longer than its result counts as a reduction."""
+
+
+@dataclass(frozen=True)
+class Read:
+    """A tile of a stored matrix."""
+
+    matrix: int
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """A tile of a gather. In a job's own pipeline it is swept for a whole block of tiles; inside
+    another gather it is computed tile by tile."""
+
+    op: Gather
+    operands: tuple["Pipeline", ...]
+
+    @cached_property
+    def inner(self) -> int:
+        return self.op.inner(self.operands)
+
+
+class Size(NamedTuple):
+    shape: Shape
+    density: float | None
+
+
+class Work(NamedTuple):
+    op: Operator
+    operands: tuple[Size, ...]
+    result: Size
+
+
+@dataclass(frozen=True)
+class Step:
+    op: Read | Gathered | Generated | TileWise
+    operands: tuple[int, ...]
+    """Earlier steps."""
+    shape: Shape
+    """As the pipeline sees it: after `transposed`, before broadcasting."""
+    dtype: np.dtype[Any]
+    density: float | None
+    transposed: bool
+    origin: str
+    zero_sets: ZeroSets = ()
+
+    @property
+    def stored_shape(self) -> Shape:
+        return (self.shape[1], self.shape[0]) if self.transposed else self.shape
+
+    @property
+    def work(self) -> Work | None:
+        """None for a step that only reads or generates."""
+        result = Size(self.stored_shape, self.density)
+        if isinstance(self.op, Gathered):
+            sizes = tuple(Size(operand.shape, operand.density) for operand in self.op.operands)
+            return Work(self.op.op, sizes, result)
+        return Work(self.op, (), result) if isinstance(self.op, TileWise) else None
+
+    def flops(self) -> float:
+        return work.op.flops(work.operands, work.result) if (work := self.work) else 0
+
+    def frame(self, tiling: Tiling, parts: int = 1) -> Frame:
+        assert isinstance(self.op, Gathered)
+        ends = (operand.steps[-1] for operand in self.op.operands)
+        return Frame(
+            Tiled(tiling.grid(self.stored_shape), self.dtype, self.density is not None),
+            tuple(
+                Tiled(tiling.grid(end.shape), end.dtype, end.density is not None) for end in ends
+            ),
+            tiling.count(self.op.inner),
+            parts,
+        )
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Steps that turn matching tiles into one tile, the last step's, storing nothing between."""
+
+    steps: tuple[Step, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.steps[-1].shape
+
+    @property
+    def density(self) -> float | None:
+        return self.steps[-1].density
+
+    @cached_property
+    def sources(self) -> list[tuple[int, Step]]:
+        """The steps without operands, and their positions."""
+        return [(at, step) for at, step in enumerate(self.steps) if not step.operands]
+
+    @cached_property
+    def last_uses(self) -> dict[int, int]:
+        return {used: at for at, step in enumerate(self.steps) for used in step.operands}
+
+    def spans(self, step: Step) -> tuple[bool, bool]:
+        """For rows and columns: False where `step` is broadcast."""
+        return step.shape[0] == self.shape[0], step.shape[1] == self.shape[1]
+
+    def locate(self, step: Step, row: int, column: int) -> Index:
+        """Which tile of a source's own grid goes into the pipeline's tile (row, column)."""
+        spans_rows, spans_columns = self.spans(step)
+        row, column = row * spans_rows, column * spans_columns
+        return (column, row) if step.transposed else (row, column)
+
+
+class Visit(NamedTuple):
+    """A step, and how the job's tasks share it out."""
+
+    step: Step
+    axes: JobAxes
+    """Of its `stored_shape`."""
+    share: float
+    """Of the matrix that this visit stands for."""
+    within: tuple[Gathered, ...]
+    ends_operand: bool
+
+    @property
+    def spans(self) -> tuple[bool, ...]:
+        """Tasks that differ only along the other axes repeat the step."""
+        sweeps = isinstance(self.step.op, Gathered) and not self.within
+        return ROWS in self.axes, COLUMNS in self.axes, INNER in self.axes or sweeps
+
+    @property
+    def repeats(self) -> float:
+        """Of the step's flops. Tile by tile, a symmetric product does both its triangles."""
+        op = self.step.op
+        return self.share * (1 + (bool(self.within) and isinstance(getattr(op, "op", op), Gram)))
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    """From 1."""
+    output: int
+    finish: Pipeline
+    runs: int = 1
+    """Expected, if it is in a loop."""
+    iterations: tuple[int, ...] = ()
+    """Of each loop around it, if it draws new random numbers in each."""
+
+    def in_iteration(self, iterations: Sequence[int]) -> "Job":
+        return replace(self, iterations=tuple(iterations)) if self._draws_anew else self
+
+    @cached_property
+    def _draws_anew(self) -> bool:
+        return any(isinstance(visit.step.op, RandomInLoop) for visit in self.visits)
+
+    @property
+    def shape(self) -> Shape:
+        return self.finish.shape
+
+    @cached_property
+    def gathers(self) -> list[Gathered]:
+        return [step.op for step in self.finish.steps if isinstance(step.op, Gathered)]
+
+    @property
+    def bare(self) -> Gather | None:
+        """The gather that is all the job does, if so."""
+        return self.gathers[0].op if self.gathers and len(self.finish.steps) == 1 else None
+
+    @property
+    def merge(self) -> Merge | None:
+        """Only a bare gather can leave partial results: nothing has to be done with the total."""
+        if not self.bare or self.bare.merge != "add":
+            return self.bare.merge if self.bare else None
+        (step,) = self.finish.steps
+        if step.dtype.kind in "iu" or self.bare.working_dtype(step.dtype) != step.dtype:
+            return WideSum(step.dtype, step.origin, step.transposed)
+        return "add"
+
+    @property
+    def inner(self) -> int:
+        """The length of the axis that partial results split, or 1."""
+        return self.gathers[0].inner if self.merge else 1
+
+    @property
+    def on_primary(self) -> bool:
+        return bool(self.bare and self.bare.on_primary)
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Then a tile and its mirror image belong in one task."""
+        return any(isinstance(gather.op, Gram) for gather in self.gathers)
+
+    @property
+    def is_reduction(self) -> bool:
+        """Its result stands for much more work than its size suggests."""
+        if isinstance(self.bare, Product):
+            return self.inner >= REDUCING_RATIO * max(self.shape)
+        return any(isinstance(gather.op, Reduction | Banded) for gather in self.gathers)
+
+    @property
+    def fixed_split(self) -> tuple[int, int, int] | None:
+        if self.on_primary:
+            return 1, 1, 1
+        return self.bare.split if isinstance(self.bare, MatMul) else None
+
+    def tile_counts(self, tiling: Tiling) -> tuple[int, int, int]:
+        """The most groups that a split can have."""
+        return *tiling.grid(self.shape).counts, tiling.count(self.inner)
+
+    @cached_property
+    def flops(self) -> int:
+        return round(sum(visit.repeats * visit.step.flops() for visit in self.visits))
+
+    @cached_property
+    def reads(self) -> tuple[int, ...]:
+        """The stored matrices that the job reads."""
+        ops = (visit.step.op for visit in self.visits)
+        return tuple(dict.fromkeys(op.matrix for op in ops if isinstance(op, Read)))
+
+    @cached_property
+    def aligned_reads(self) -> tuple[tuple[int, Shape, JobAxes], ...] | None:
+        """Each read's matrix, shape and axes; None if some gather's tiles do not line up."""
+        if not all(isinstance(g.op, Contraction) for visit in self.visits for g in visit.within):
+            return None
+        reads = ((v.step.op, v.step.stored_shape, v.axes) for v in self.visits)
+        return tuple(dict.fromkeys((op.matrix, s, a) for op, s, a in reads if isinstance(op, Read)))
+
+    @cached_property
+    def visits(self) -> list[Visit]:
+        """Every step, less the reads of tiles that the task has at hand just then."""
+        visits = list(_visit(self.finish, (ROWS, COLUMNS), 1, ()))
+        whole_reads: defaultdict[tuple[int, int], list[Visit]] = defaultdict(list)
+        for visit in visits:
+            if isinstance(visit.step.op, Read) and visit.within[1:] and visit.share == 1:
+                whole_reads[id(visit.within[0]), visit.step.op.matrix].append(visit)
+
+        def is_at_hand(visit: Visit) -> bool:
+            if not isinstance(visit.step.op, Read) or not visit.within:
+                return False
+            return any(
+                len(other.within) > len(visit.within)
+                and all(a in (None, b) for a, b in zip(other.axes, visit.axes, strict=True))
+                for other in whole_reads.get((id(visit.within[0]), visit.step.op.matrix), ())
+            )
+
+        return [visit for visit in visits if not is_at_hand(visit)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Every task carries its job, so leave out what is cached."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+
+def _visit(
+    pipeline: Pipeline, axes: JobAxes, share: float, within: tuple[Gathered, ...]
+) -> Iterator[Visit]:
+    for step in pipeline.steps:
+        spans = pipeline.spans(step)
+        rows, columns = (
+            axis if spanned else None for axis, spanned in zip(axes, spans, strict=True)
+        )
+        if step.transposed:
+            rows, columns = columns, rows
+        if isinstance(gathered := step.op, Gathered):
+            inner = None if within else INNER
+            follows = {Axis.ROWS: rows, Axis.COLUMNS: columns, Axis.INNER: inner, Axis.WHOLE: None}
+            for access in gathered.op.accesses(gathered.operands):
+                yield from _visit(
+                    gathered.operands[access.operand],
+                    (follows[access.rows], follows[access.columns]),
+                    share * access.share,
+                    (*within, gathered),
+                )
+        yield Visit(
+            step, (rows, columns), share, within, bool(within) and step is pipeline.steps[-1]
+        )

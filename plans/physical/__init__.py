@@ -1,0 +1,1 @@
+"""Jobs with their tiles and splits chosen: what a task reads, computes and depends on."""

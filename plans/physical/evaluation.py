@@ -1,0 +1,192 @@
+"""Runs a job's fused pipeline over one block of output tiles."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from cumulon.plans.ir.leaves import Generated
+from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step
+from cumulon.plans.operators.gather import Fed, Frame, Term
+from cumulon.plans.operators.loops import RandomInLoop
+from cumulon.plans.operators.tilewise import TileWise
+from cumulon.plans.physical.layout import Block
+from cumulon.tiles.errors import CumulonError, from_numpy
+from cumulon.tiles.grid import Index, Tiling
+from cumulon.tiles.memory_limit import hold, require_bytes
+from cumulon.tiles.sparse import AnyTile, as_dense, compact, is_sparse
+
+Promise = Callable[[], AnyTile]
+Request = Callable[[int, int, int], Promise]
+"""Starts to get the tile (matrix, row, column); calling the promise waits for it."""
+Item = TypeVar("Item")
+_Round = deque[tuple[Term, list[Promise]]]
+
+
+def compute_block(
+    job: Job, tiling: Tiling, parts: int, block: Block, request: Request
+) -> Iterator[tuple[Index, AnyTile]]:
+    """Yield the block's tiles. Their bits do not depend on which others are in the block."""
+    task, finish, tiles = _Task(tiling, request, job.iterations), job.finish, block.tiles
+    swept = {
+        position: task.sweep(step, [finish.locate(step, *at) for at in tiles], block, parts)
+        for position, step in finish.sources
+        if isinstance(step.op, Gathered)
+    }
+    started = ((index, task.start(finish, index, swept)) for index in tiles)
+    for index, promise in one_ahead(started):
+        yield index, promise()
+
+
+def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """Draw each item a turn early, so that its fetches overlap the work on the one before."""
+    waiting: list[Item] = []
+    for item in items:
+        waiting.append(item)
+        if len(waiting) == 2:
+            yield waiting.pop(0)
+    yield from waiting
+
+
+class _Once:
+    """A promise that keeps its tile, and lets go of what the tile was made from."""
+
+    def __init__(self, promise: Promise) -> None:
+        self._promise: Promise | None = promise
+
+    def __call__(self) -> AnyTile:
+        if self._promise is not None:
+            self._tile, self._promise = hold(self._promise(), self), None
+        return self._tile
+
+
+class _Task:
+    """A tile is shared for as long as anything waits for it. So one that a round and the next both
+    need is fetched or computed once, and any other is freed right after its last use."""
+
+    def __init__(self, tiling: Tiling, request: Request, iterations: tuple[int, ...]) -> None:
+        self._tiling, self._request, self._iterations = tiling, request, iterations
+        self._awaited: WeakValueDictionary[Hashable, _Once] = WeakValueDictionary()
+        self._broadcast: set[Promise] = set()
+        self._frames: dict[int, Frame] = {}
+
+    def sweep(
+        self, step: Step, wanted: list[Index], block: Block, parts: int
+    ) -> dict[Index, AnyTile]:
+        """Go along the inner axis once, so that the task reads each tile once."""
+        frame = step.frame(self._tiling, parts)
+        return _combine(
+            step, frame, wanted, one_ahead(self._rounds(step, frame, block.part, wanted))
+        )
+
+    def start(
+        self, pipeline: Pipeline, index: Index, swept: Mapping[int, dict[Index, AnyTile]] = {}
+    ) -> Promise:
+        sources: dict[int, Promise] = {}
+        for position, step in pipeline.sources:
+            at = pipeline.locate(step, *index)
+            if position in swept:
+                sources[position] = partial(swept[position].pop, at)
+                continue
+            sources[position] = self._start_source(step, at)
+            if step.shape != pipeline.shape:
+                # It is thin, and wanted again and again.
+                self._broadcast.add(sources[position])
+        return partial(_run_steps, pipeline, sources)
+
+    def _start_source(self, step: Step, at: Index) -> Promise:
+        op = step.op.drawn(self._iterations) if isinstance(step.op, RandomInLoop) else step.op
+        if isinstance(op, Read):
+            return self._shared((op.matrix, at), lambda: self._request(op.matrix, *at))
+        if isinstance(op, Generated):
+            shape = step.stored_shape
+            generate = partial(op.generate, shape, step.dtype, self._tiling.grid(shape).region(*at))
+            return self._shared((repr(op), shape, step.dtype, at), lambda: generate)
+        if id(step) not in self._frames:
+            self._frames[id(step)] = step.frame(self._tiling)
+        frame = self._frames[id(step)]
+        rounds = list(self._rounds(step, frame, 0, [at]))
+        return lambda: _combine(step, frame, [at], rounds)[at]
+
+    def _rounds(
+        self, step: Step, frame: Frame, part: int, wanted: Sequence[Index]
+    ) -> Iterator[_Round]:
+        assert isinstance(step.op, Gathered)
+        operands = step.op.operands
+
+        def start(operand: int, index: Index) -> Promise:
+            pipeline = operands[operand]
+            return self._shared(("of", id(pipeline), index), lambda: self.start(pipeline, index))
+
+        for terms in step.op.op.rounds(frame, part, wanted):
+            yield deque((term, [start(*need) for need in term.needs]) for term in terms)
+
+    def _shared(self, key: Hashable, start: Callable[[], Promise]) -> Promise:
+        if (promise := self._awaited.get(key)) is None:
+            promise = self._awaited[key] = _Once(start())
+        return promise
+
+
+def _combine(
+    step: Step, frame: Frame, wanted: Sequence[Index], rounds: Iterable[_Round]
+) -> dict[Index, AnyTile]:
+    assert isinstance(step.op, Gathered)
+    tiles = _on_users_line(step, step.op.op.combine, frame, wanted, _feed(rounds))
+    return {index: hold(tile) for index, tile in tiles.items()}
+
+
+def _feed(rounds: Iterable[_Round]) -> Fed:
+    for terms in rounds:
+        while terms:
+            term, promises = terms.popleft()
+            yield term, [promise() for promise in promises]
+
+
+def _run_steps(pipeline: Pipeline, sources: dict[int, Promise]) -> AnyTile:
+    steps = pipeline.steps
+    values: dict[int, AnyTile] = {}
+    for position, step in enumerate(steps):
+        if isinstance(step.op, TileWise):
+            tile = _on_users_line(step, _apply, pipeline, position, values)
+            for operand in set(step.operands):
+                if pipeline.last_uses[operand] == position:
+                    del values[operand]
+        else:
+            tile = sources.pop(position)()
+        if step.density is None:
+            tile = as_dense(tile)
+        elif not isinstance(step.op, Read):
+            tile = compact(tile)
+        values[position] = tile.T if step.transposed else tile
+    return values[len(steps) - 1]
+
+
+def _apply(pipeline: Pipeline, position: int, values: dict[int, AnyTile]) -> AnyTile:
+    steps, step = pipeline.steps, pipeline.steps[position]
+    assert isinstance(step.op, TileWise)
+    tiles = [values[at] for at in step.operands]
+    sparse = [steps[at].density is not None for at in step.operands]
+    if step.density is not None:
+        return step.op.apply_sparse(tiles, sparse, step.zero_sets)
+    # Write over a result of this pipeline that nothing needs any more, to spare a temporary.
+    spares = (
+        values[at]
+        for at in step.operands
+        if isinstance(steps[at].op, TileWise | Gathered)
+        and pipeline.last_uses[at] == position
+        and (steps[at].shape, steps[at].dtype, steps[at].density) == (step.shape, step.dtype, None)
+    )
+    dense_bytes = (math.prod(t.shape) * t.dtype.itemsize for t in tiles if is_sparse(t))
+    require_bytes(sum(dense_bytes))
+    return step.op.apply([as_dense(tile) for tile in tiles], sparse, next(spares, None))
+
+
+def _on_users_line(step: Step, kernel: Callable[..., Item], *arguments: object) -> Item:
+    try:
+        return kernel(*arguments)
+    except CumulonError:
+        raise
+    except (ValueError, TypeError, OverflowError) as error:
+        raise from_numpy(error, step.origin) from None

@@ -1,0 +1,168 @@
+"""The tilings among which the time model chooses."""
+
+import math
+
+import numpy as np
+
+from cumulon.plans.ir.sketches import Sketch
+from cumulon.plans.lowering.jobs import Gathered
+from cumulon.plans.lowering.template import Template
+from cumulon.plans.operators.factorizations import Banded
+from cumulon.plans.physical.bounded_evaluation import sparse_steps
+from cumulon.tiles.errors import TooLargeError, whole_number
+from cumulon.tiles.grid import Cuts, Tiling, even_cuts
+from cumulon.tiles.sparse import INDEX_BYTES, stored_bytes
+from cumulon.tiles.units import format_bytes
+
+TILE_EDGES = (4096, 2048, 1024, 512, 256)
+LONG_EDGES = (2**22, 2**20, 2**18, 2**16, 2**14)
+LIGHT_BYTES = 32 * 2**20
+"""The most that a tile with a long edge is expected to hold."""
+SHARED_OUT_EDGES = (2048, 1024, 512)
+THOROUGH_EDGES = tuple(round(4096 / 2 ** (step / 8)) for step in range(33))
+MAX_TILES = 1_000_000
+"""In one matrix."""
+FEW_TILES = 64
+"""Along one axis."""
+TILES_IN_A_TASK = 5
+"""The least that a task holds at once: operands, a total, and their temporaries."""
+VALUE_BYTES = 8
+
+
+def candidate_tilings(
+    template: Template, slots: int, tile: int | None = None, thorough: bool = False
+) -> list[Tiling]:
+    """For a cluster with so many slots in all. `tile` forces one tiling."""
+    if tile is not None:
+        _require_few_tiles(template, whole_number("tile", tile, 1))
+        return [Tiling.fixed(template.lengths, tile)]
+    long_edges = [edge for edge in LONG_EDGES if _has_light_tiles(template, edge)]
+    _require_few_tiles(template, max(long_edges, default=TILE_EDGES[0]))
+    tilings = []
+    for edge in long_edges:
+        if _most_tiles(template, edge)[0] <= MAX_TILES:
+            balanced = Tiling.balanced(template.lengths, edge)
+            tilings += [balanced, _shared_out(balanced, edge, slots, TILE_EDGES[0])]
+    if _most_tiles(template, TILE_EDGES[0])[0] <= MAX_TILES:
+        tilings += _usual_tilings(template, slots, thorough)
+    return list(
+        dict.fromkeys(_for_fixed_splits(template, _for_bands(template, t, slots)) for t in tilings)
+    )
+
+
+def _usual_tilings(template: Template, slots: int, thorough: bool) -> list[Tiling]:
+    lengths = template.lengths
+    edges = [edge for edge in TILE_EDGES if _most_tiles(template, edge)[0] <= MAX_TILES]
+    tilings = [Tiling.balanced(lengths, edge) for edge in edges]
+    for edge in THOROUGH_EDGES if thorough else SHARED_OUT_EDGES:
+        if edge < edges[-1]:
+            break
+        for others in (2 * edge, TILE_EDGES[0])[: 1 + thorough]:
+            tilings.append(_shared_out(Tiling.balanced(lengths, others), edge, slots, edges[-1]))
+    return tilings
+
+
+def _shared_out(tiling: Tiling, edge: int, slots: int, least_edge: int) -> Tiling:
+    """A multiple of the slots leaves none idle, without making every tile small."""
+    long = (length for length in tiling.cuts if length >= slots * least_edge)
+    return Tiling(
+        tiling.cuts | {n: even_cuts(n, slots * math.ceil(n / edge / slots)) for n in long}
+    )
+
+
+def _for_fixed_splits(template: Template, tiling: Tiling) -> Tiling:
+    """Cut so that each split that the user has fixed comes out even."""
+    multiples: dict[int, int] = {}
+    for job in template.jobs:
+        if job.fixed_split:
+            for length, groups in zip((*job.shape, job.inner), job.fixed_split, strict=True):
+                multiples[length] = math.lcm(multiples.get(length, 1), groups)
+    counts = {n: m * math.ceil(tiling.count(n) / m) for n, m in multiples.items() if m > 1}
+    return Tiling(tiling.cuts | {n: even_cuts(n, min(count, n)) for n, count in counts.items()})
+
+
+def _for_bands(template: Template, tiling: Tiling, slots: int) -> Tiling:
+    """The stacked Rs of a TSQR are few rows, but their tiles decide how many tasks it has."""
+    cuts = dict(tiling.cuts)
+    for job in template.jobs:
+        rows = job.shape[0]
+        if isinstance(job.bare, Banded) and len(cuts[rows]) - 1 < min(job.bare.bands, slots):
+            edges = even_cuts(rows, job.bare.bands)
+            groups = even_cuts(job.bare.bands, min(job.bare.bands, slots))
+            cuts[rows] = tuple(edges[band] for band in groups)
+    return Tiling(cuts)
+
+
+def _has_light_tiles(template: Template, edge: int) -> bool:
+    """Whether every matrix that so long an edge would change is sparse or thin enough for it."""
+    long = {shape: d for shape, d in template.sizes.items() if max(shape) > TILE_EDGES[0]}
+    return bool(long) and all(
+        stored_bytes((min(rows, edge), min(columns, edge)), np.dtype(float), density) <= LIGHT_BYTES
+        for (rows, columns), density in long.items()
+    )
+
+
+def uncrowded(template: Template, tilings: list[Tiling], task_bytes: float) -> list[Tiling]:
+    """Those in which a task can also take the fullest tile of each sparse matrix; or else all."""
+
+    def fullest_bytes(sketch: Sketch, tiling: Tiling) -> float:
+        if not set(sketch.shape) <= tiling.cuts.keys():
+            return 0
+        entries = sketch.fullest_tile_entries(tiling.grid(sketch.shape))
+        elements = math.prod(map(tiling.edge, sketch.shape))
+        return min(entries * (VALUE_BYTES + INDEX_BYTES), elements * VALUE_BYTES)
+
+    most_bytes, sketches = task_bytes / TILES_IN_A_TASK, dict.fromkeys(template.sketches)
+    fitting = [t for t in tilings if all(fullest_bytes(s, t) <= most_bytes for s in sketches)]
+    return fitting or tilings
+
+
+def finer_tiling(template: Template, tiling: Tiling, matrix: int, task_bytes: float) -> Tiling:
+    """For a run in which one tile of `matrix`, or one that it is made from, was too large.
+
+    The results of products are cut first. That leaves their inner axes, and so their sums, alone.
+    """
+    stored, job = template.matrices[matrix], template.producer(matrix)
+    steps = sparse_steps(job) if job else []
+    gathered = [step.shape for step in steps if isinstance(step.op, Gathered)]
+    dense_edge = math.isqrt(int(task_bytes / TILES_IN_A_TASK / VALUE_BYTES))
+    for shapes in (gathered, [stored.shape, *(step.shape for step in steps)]):
+        lengths = {n for shape in shapes for n in shape if tiling.edge(n) > TILE_EDGES[-1]}
+        # Tiles that would fit even if they were dense are not the cause, unless all would.
+        lengths = {n for n in lengths if tiling.edge(n) > dense_edge} or lengths
+        finer = Tiling(tiling.cuts | {n: _finer_cuts(tiling, n, dense_edge) for n in lengths})
+        counts = (math.prod(finer.grid(shape).counts) for shape in template.sizes)
+        if lengths and max(counts) <= MAX_TILES:
+            return finer
+    raise TooLargeError(
+        f"{stored.origin}: the entries of {stored.name} are so crowded that even its smallest "
+        f"tiles need more than the {format_bytes(task_bytes)} that a task may use. Use more memory"
+    )
+
+
+def _finer_cuts(tiling: Tiling, length: int, dense_edge: int) -> Cuts:
+    """Straight to tiles that fit even when dense, unless they would be very many."""
+    edge = tiling.edge(length)
+    wanted = max(min(dense_edge, edge // 2), min(edge // 4, length // FEW_TILES), TILE_EDGES[-1])
+    return even_cuts(length, max(math.ceil(length / wanted), tiling.count(length) + 1))
+
+
+def for_any_job(template: Template, tilings: list[Tiling], slots: int) -> Tiling:
+    """With no job to time, as when an input is persisted: large tiles, but two for each slot."""
+    for tiling in tilings:
+        if max(math.prod(tiling.grid(shape).counts) for shape in template.sizes) >= 2 * slots:
+            return tiling
+    return tilings[-1]
+
+
+def _most_tiles(template: Template, edge: int) -> tuple[int, tuple[int, int]]:
+    return max((math.prod(max(-(-n // edge), 1) for n in shape), shape) for shape in template.sizes)
+
+
+def _require_few_tiles(template: Template, edge: int) -> None:
+    count, (rows, columns) = _most_tiles(template, edge)
+    if count > MAX_TILES:
+        raise TooLargeError(
+            f"a {rows:,} x {columns:,} matrix has {count:,} tiles of edge {edge:,}; "
+            f"the limit is {MAX_TILES:,}. Use a larger tile"
+        )

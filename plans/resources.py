@@ -1,0 +1,115 @@
+"""What a machine type costs and how fast it is."""
+
+from dataclasses import MISSING, dataclass, fields, replace
+from typing import NamedTuple
+
+from cumulon.plans.disks import MAX_TILE_DISK_BYTES
+from cumulon.tiles.errors import BadValueError, real_number, whole_number
+from cumulon.tiles.io.files import PathLike, read_document, write_document
+
+FORMAT_VERSION = 1
+MAX_TASK_SPREAD = 0.3
+_KERNEL_RATES = ("flops_per_second", "elements_per_second", "sparse_flops_per_second")
+
+
+class ClusterSize(NamedTuple):
+    primary: int
+    transient: int
+
+    @property
+    def nodes(self) -> int:
+        return self.primary + self.transient
+
+
+@dataclass(frozen=True)
+class Machine:
+    """One node's profile. Rates are for the whole node, with all slots busy."""
+
+    name: str
+    description: str
+    """Where the figures come from; reports repeat it."""
+    on_demand_price: float
+    """US dollars an hour."""
+    slots: int
+    memory_bytes: float
+    flops_per_second: float
+    """In matrix products."""
+    elements_per_second: float
+    """In element-wise passes."""
+    store_bytes_per_second: float
+    network_bytes_per_second: float
+    egress_bytes_per_second: float
+    """What a primary node sends when all transient nodes read from it."""
+    ingress_bytes_per_second: float
+    """What a primary node takes in during a sync."""
+    task_seconds: float
+    """To start and finish a task."""
+    tile_seconds: float
+    """To find and hand over a tile, whatever its size."""
+    sparse_flops_per_second: float | None = None
+    """In products with a sparse side. By default, twice `elements_per_second`."""
+    disk_bytes: float | None = None
+    """For tiles. By default, up to the largest disk that a run can rent."""
+    disk_bytes_per_second: float | None = None
+    """For tiles that do not fit in memory. By default, the store's rate covers that."""
+    task_spread: float = 0.0
+    """The standard deviation of a task's time, over its mean."""
+    is_measured: bool = False
+    price_is_assumed: bool = False
+    spot_price: float | None = None
+    """For markets that give none."""
+
+    def __post_init__(self) -> None:
+        whole_number("slots", self.slots, 1)
+        real_number("task_spread", self.task_spread, 0, MAX_TASK_SPREAD)
+        for field in fields(self):
+            is_given = field.default is None and getattr(self, field.name) is not None
+            if is_given or (field.type is float and field.default is MISSING):
+                value = real_number(field.name, getattr(self, field.name))
+                if value <= 0:
+                    raise BadValueError(f"{field.name} must be above 0, not {value:g}")
+
+    @property
+    def sparse_rate(self) -> float:
+        """`sparse_flops_per_second`, or its default."""
+        return self.sparse_flops_per_second or 2 * self.elements_per_second
+
+    @property
+    def task_memory_bytes(self) -> float:
+        # The rest is for the process, the store and transfers.
+        return 0.5 * self.memory_bytes / self.slots
+
+    @property
+    def store_memory_bytes(self) -> float:
+        """Tiles beyond this go to disk."""
+        return 0.25 * self.memory_bytes
+
+    @property
+    def store_bytes(self) -> float:
+        return self.store_memory_bytes + (self.disk_bytes or MAX_TILE_DISK_BYTES)
+
+    @property
+    def provenance(self) -> str:
+        return "measured" if self.is_measured else "estimated"
+
+    def with_slots(self, slots: int) -> "Machine":
+        """With some cores idle, so that each task has more memory."""
+        rates = {name: getattr(self, name) for name in _KERNEL_RATES}
+        share = slots / self.slots
+        return replace(self, slots=slots, **{n: rate * share for n, rate in rates.items() if rate})
+
+    def slowed(self, ratio: float) -> "Machine":
+        """Everything takes `ratio` times as long."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        rates = {
+            n: value / ratio for n, value in values.items() if n.endswith("per_second") and value
+        }
+        times = {n: value * ratio for n, value in values.items() if n.endswith("_seconds")}
+        return replace(self, **rates, **times)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Machine":
+        return read_document(path, "machine profile", FORMAT_VERSION, cls)
+
+    def save(self, path: PathLike) -> None:
+        write_document(path, "machine profile", FORMAT_VERSION, self)

@@ -1,0 +1,139 @@
+"""All that the time model sees of a job. The jobs of an unrolled loop share one form, and so share
+the model's work."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from cumulon.plans.ir.expression import Sized, fill
+from cumulon.plans.ir.leaves import Generated
+from cumulon.plans.lowering.jobs import COLUMNS, ROWS, Gathered, Job, JobAxes, Read, Size, Visit
+from cumulon.plans.lowering.template import Template
+from cumulon.plans.operators.factorizations import Banded
+from cumulon.plans.operators.products import Product
+from cumulon.tiles.grid import Shape
+from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, bytes_per_element
+
+
+class StepForm(NamedTuple):
+    shape: Shape
+    element_bytes: float
+    axes: JobAxes
+    spans: tuple[bool, ...]
+    share: float
+    read: int | None
+    """Its place in `Job.reads`, if it is read from a store."""
+    passes_per_element: float
+    is_gathered: bool
+    stays_for_round: bool
+    """It is computed, and a product uses it more than once."""
+    round_axis: int | None
+    round_share: float
+    """Along that job axis, a round holds only this share of it, and a tile at either end."""
+    blas_flops: float = 0
+    sparse_flops: float = 0
+    passes: float = 0
+    band_overlap: float = 0
+    workspace_bytes: float = 0
+
+
+@dataclass(frozen=True)
+class JobForm:
+    shape: Shape
+    inner: int
+    element_bytes: float
+    fill: float
+    fixed: tuple[int | None, ...]
+    """The groups along each axis, where the model has no choice."""
+    on_primary: bool
+    is_symmetric: bool
+    held_blocks: int
+    products: tuple[tuple[int, float, float], ...]
+    """The inner length of each, and the fill of its two sides."""
+    reads: int
+    steps: tuple[tuple[StepForm, int], ...] = field(hash=False)
+
+    @classmethod
+    def of(cls, job: Job) -> "JobForm":
+        places = {matrix: place for place, matrix in enumerate(job.reads)}
+        flipped = {id(step.op) for step in job.finish.steps if step.transposed}
+        last = job.finish.steps[-1]
+        blocks = len(job.gathers) + (bool(job.gathers) and not job.bare)
+        return cls(
+            shape=job.shape,
+            inner=job.inner,
+            element_bytes=bytes_per_element(last.dtype, last.density),
+            fill=_stored_fill(last),
+            fixed=job.fixed_split or (None, 1 if isinstance(job.bare, Banded) else None, None),
+            on_primary=job.on_primary,
+            is_symmetric=job.is_symmetric,
+            held_blocks=blocks * (1 + job.is_symmetric),
+            products=tuple(
+                (g.inner, _stored_fill(g.operands[0]), _stored_fill(g.operands[-1]))
+                for g in job.gathers
+                if isinstance(g.op, Product)
+            ),
+            reads=len(places),
+            steps=tuple(Counter(_step_form(v, places, flipped) for v in job.visits).items()),
+        )
+
+
+_KNOWN: WeakKeyDictionary[Template, list[JobForm]] = WeakKeyDictionary()
+
+
+def job_forms(template: Template) -> list[JobForm]:
+    """Equal forms are one object, which caches find at once."""
+    if template not in _KNOWN:
+        forms: dict[JobForm, JobForm] = {}
+        _KNOWN[template] = [forms.setdefault(form, form) for form in map(JobForm.of, template.jobs)]
+    return _KNOWN[template]
+
+
+def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepForm:
+    step, op, within = visit.step, visit.step.op, visit.within
+    form = StepForm(
+        shape=step.stored_shape,
+        element_bytes=bytes_per_element(step.dtype, step.density),
+        axes=visit.axes,
+        spans=visit.spans,
+        share=visit.share,
+        read=places[op.matrix] if isinstance(op, Read) else None,
+        passes_per_element=op.passes if isinstance(op, Generated) else _stored_fill(step),
+        is_gathered=bool(within),
+        stays_for_round=visit.ends_operand and isinstance(within[-1].op, Product | Banded),
+        round_axis=COLUMNS if within and id(within[0]) in flipped else ROWS,
+        round_share=within[0].op.round_share if within else 1,
+    )
+    feeds_blas = visit.ends_operand and isinstance(within[-1].op, Product) and step.density is None
+    if isinstance(op, Read) and feeds_blas and any(1 in o.shape for o in within[-1].operands):
+        return form._replace(passes_per_element=0)
+    if not isinstance(op, Gathered):
+        return form
+    result = Size(step.stored_shape, step.density)
+    if isinstance(op.op, Banded):
+        return form._replace(
+            blas_flops=_lapack_slowdown(op) * step.flops(),
+            band_overlap=1 / op.op.bands,
+            workspace_bytes=8 * op.op.copies * _elements(op) / op.op.bands,
+        )
+    has_sparse_tiles = isinstance(op.op, Product) and min(map(_stored_fill, op.operands)) < 1
+    if isinstance(op.op, Product) and not has_sparse_tiles:
+        dense = [Size(operand.shape, None) for operand in op.operands]
+        return form._replace(blas_flops=visit.repeats * op.op.flops(dense, result))
+    flops = visit.repeats * step.flops()
+    return form._replace(sparse_flops=flops) if has_sparse_tiles else form._replace(passes=flops)
+
+
+def _lapack_slowdown(gathered: Gathered) -> float:
+    """Against a product. QR was measured at 12 times on 10 columns, and 1.6 times on 1,000."""
+    return 1.5 + 120 / max(gathered.operands[0].shape[1], 1)
+
+
+def _stored_fill(matrix: Sized) -> float:
+    return fill(matrix) if fill(matrix) <= MAX_SPARSE_DENSITY else 1
+
+
+def _elements(gathered: Gathered) -> int:
+    return sum(math.prod(operand.shape) for operand in gathered.operands)

@@ -1,0 +1,47 @@
+"""How much the stores must hold."""
+
+from itertools import accumulate
+
+from cumulon.plans.disks import Storage
+from cumulon.plans.physical.layout import Layout
+from cumulon.tiles.errors import TooLargeError
+from cumulon.tiles.units import format_bytes, format_shape
+
+
+def live_bytes(layout: Layout, result_copies: int = 1, rereadable: bool = True) -> float:
+    """The most that is needed at once. Without `rereadable`, files that serve as their own spill
+    are left out."""
+    template = layout.template
+    change = [0.0] * (len(template.script) + 3)
+    for number, (made, last) in enumerate(template.lifetimes):
+        nbytes = template.matrices[number].nbytes * layout.parts(number)
+        if number >= len(template.inputs):
+            nbytes *= result_copies
+        elif not rereadable and getattr(template.inputs[number].source, "rereads_cheaply", False):
+            continue
+        change[made] += nbytes
+        change[last + 1] -= nbytes
+    return max(accumulate(change))
+
+
+def storage_of(layout: Layout) -> Storage:
+    return Storage(live_bytes(layout), live_bytes(layout, result_copies=2))
+
+
+def require_room(
+    layout: Layout, primary_store_bytes: float, primary: int = 1, rereadable: bool = False
+) -> float:
+    """After a hit the primary store holds all that is still needed; twice, on several nodes.
+
+    Returns the bytes left over.
+    """
+    peak_bytes = live_bytes(layout, min(primary, 2), rereadable)
+    if peak_bytes > primary_store_bytes:
+        largest = max(layout.template.matrices, key=lambda matrix: matrix.nbytes)
+        kind = "dense" if largest.density is None else "sparse"
+        raise TooLargeError(
+            f"the program needs {format_bytes(peak_bytes)} of tiles at once, and the primary "
+            f"nodes have {format_bytes(primary_store_bytes)} of memory and free disk for them. "
+            f"The largest is the {kind} {format_shape(largest.shape)} matrix of {largest.origin}"
+        )
+    return primary_store_bytes - peak_bytes

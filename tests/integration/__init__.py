@@ -1,0 +1,1 @@
+"""Tests with real worker processes, servers or commands."""

@@ -1,0 +1,65 @@
+import sys
+from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
+
+import boto3
+import numpy as np
+import pytest
+import s3fs
+from botocore.loaders import create_loader
+
+import cumulon as cm
+from cumulon.cli.program_file import load_program
+from cumulon.cloud.aws import key_delivery
+from cumulon.cloud.aws.account import launch, tagged
+from cumulon.optimizer.catalog.presets import PRESETS
+from cumulon.plans.plan import Forecast
+from tests.integration.cloud.mock_aws import REGION, MockAws
+from tests.support.helpers import hand_plan
+
+PROGRAM = """
+import cumulon as cm
+
+def program(path: str = "X.npy", steps: int = 12):
+    w = cm.random.normal(0, 0.5, (6, 6), seed=0)
+    return cm.Program(Y=cm.iterate(lambda x: cm.tanh(x @ w), cm.load(path), steps).state)
+"""
+# With a loader of its own, each boto session parses megabytes of service models again.
+_shared_loader = cache(create_loader)
+
+
+@pytest.fixture
+def aws(tmp_path_factory, monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("each mock instance needs a loopback address of its own")
+    mock = MockAws(tmp_path_factory.mktemp("aws"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", mock.url)
+    monkeypatch.setattr("botocore.session.create_loader", _shared_loader)
+    monkeypatch.setattr(launch, "PAUSES_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(key_delivery, "CONSOLE_SECONDS", 0.1)
+    monkeypatch.setattr(tagged, "LOOK_SECONDS", 0.01)
+    s3fs.S3FileSystem.clear_instance_cache()
+    mock.client = lambda service: boto3.session.Session().client(service, REGION)
+    yield mock
+    mock.close()
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    """A program, its input, a plan for 1 + 1 nodes and a cloud file, in the working folder."""
+    monkeypatch.chdir(tmp_path)
+    np.save("X.npy", np.random.default_rng(0).normal(size=(48, 6)))
+    (tmp_path / "p.py").write_text(PROGRAM)
+    (tmp_path / "ec2.toml").write_text(f'region = "{REGION}"\n')
+    program = load_program(tmp_path / "p.py", [])
+    plan = replace(
+        hand_plan(program, 6, lambda _: (4, 1, 1), transient=1),
+        bid=0.2,
+        profiles=(PRESETS["c7i.2xlarge"].with_slots(1),),
+        forecast=Forecast(1.5, 2.0, 0.5, 0.75),
+    )
+    plan.save("plan.json")
+    command = ["run", "p.py", "--plan", "plan.json", "--cloud", "ec2.toml"]
+    expected = cm.run(program, plan=plan)["Y"]
+    return SimpleNamespace(program=program, plan=plan, expected=expected, command=command)

@@ -1,0 +1,83 @@
+"""The bill, the cloud file, and what a detached driver is sent."""
+
+import numpy as np
+import pytest
+
+import cumulon as cm
+from cumulon.api import detached
+from cumulon.cloud.aws.bill import Meter, Tenure
+from cumulon.cloud.aws.settings import Settings, read_settings
+from tests.support.helpers import same_bits
+
+
+def test_two_hours_of_one_node_on_demand_and_eight_spot():
+    meter = Meter(0.10, 0)
+    meter.tenures = {n: Tenure(None if n else 0.40, 1000) for n in range(9)}
+    assert list(meter.costs(1000 + 7200).values()) == pytest.approx([2.40, 0.80, 1.60, 0])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_bill_is_the_sum_over_seconds(seed):
+    rng, meter, expected = np.random.default_rng(seed), Meter(0.1, 0.02), 0
+    meter.spot_prices |= {int(at): rng.random() for at in rng.integers(1, 500, 4)}
+    for name in range(6):
+        began, seconds = rng.integers(300, size=2).tolist()
+        price = rng.choice([None, 0.4])
+        meter.tenures[name] = Tenure(price, began, began + seconds)
+        for second in range(began, began + max(seconds, 60)):
+            spot_price = meter.spot_prices[max(at for at in meter.spot_prices if at <= second)]
+            expected += ((price or spot_price) + 0.02) / 3600
+    assert meter.costs(10**6)["cost"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'zone = "us-east-1b"\nmax_cost = 5\n[tags]\nTeam = "é"',
+        '\ufeff# Ours\r\n\r\nZone = "us-east-1b"\r\nMAX-COST = "5.0"\r\ntags = {Team = "é"}\r\n',
+    ],
+)
+def test_a_cloud_file_as_people_save_it(text, tmp_path):
+    (path := tmp_path / "ec2.toml").write_bytes(text.encode())
+    assert read_settings(path) == Settings(zone="us-east-1b", max_cost=5, tags={"Team": "é"})
+    assert read_settings(path).named_region == "us-east-1"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"maxcost = 5", "unknown key 'maxcost'"),
+        (b'max_cost = "$5"', "max_cost"),
+        (b"max_cost = nan", "finite"),
+        (b"max_cost = 5,50", "not valid TOML"),
+        (b"max_cost = 5\nMAX_COST = 50", "twice"),
+        (b'[tags]\na = "b"\nmax_cost = 5', "move it above"),
+        (b'max_cost = "null"', "leave the key out"),
+        (b'tags = {"cumulon:run" = "x"}', "reserved"),
+        (b'driver_cidr = "0.0.0.0/0"', "too much of the world"),
+        (b'region = "eu-west-1"\nzone = "us-east-1a"', "not in the region"),
+        ("region = 1".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_cloud_file_that_is_wrong_names_the_cause(content, message, tmp_path):
+    (path := tmp_path / "ec2.toml").write_bytes(content)
+    with pytest.raises(cm.CumulonError, match=f"ec2.toml.*{message}"):
+        read_settings(path)
+
+
+def test_a_packed_program_is_deep_unseeded_and_needs_no_file(tmp_path, monkeypatch):
+    np.save(path := tmp_path / "x.npy", np.arange(4.0))
+    x = cm.load(path) + cm.random.normal(size=4)
+    for _ in range(1500):
+        x = x + 1
+    program = cm.Program(x=cm.iterate(lambda y: y / 2, x, 50, until=lambda _, y: y.max() < 1)[0])
+    packed, expected = detached.pack(program), cm.run(program)["x"]
+    monkeypatch.setattr(detached, "MAX_PACKED_BYTES", 31)
+    with pytest.raises(cm.CumulonError, match="Put them in S3"):
+        detached.pack(program)
+    identities = [source.identity() for source in program.sources]
+    path.unlink()
+    again = detached.unpack(packed)
+    assert again.recipe() == program.recipe()
+    assert [source.identity() for source in again.sources] == identities
+    assert same_bits(cm.run(again)["x"], expected)

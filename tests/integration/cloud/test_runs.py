@@ -1,0 +1,265 @@
+"""The whole cloud path, on mock instances that run their real start-up scripts."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pytest
+
+import cumulon as cm
+from cumulon.cloud import run_log
+from cumulon.cloud.aws import fleet
+from cumulon.plans.provisioning import Provisioning, Spells
+from cumulon.runtime.autoscale import autoscaler, budget_guard
+from cumulon.runtime.backends.dask.session import DaskSession
+from tests.integration.cloud.mock_aws import REGION
+from tests.support.helpers import WAIT_HERE, assert_pinned_keys, same_bits, until
+from tests.support.metadata_mock import MetadataMock
+from tests.support.simulated import jobs_in
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """Calls `action()` once, as that step of the program is about to be sent out."""
+
+    def arrange(step, action):
+        send, done = DaskSession.send, []
+
+        def send_after(session, command):
+            if jobs_in(command) and command.work.pieces[0].output > step and not done:
+                done.append(action())
+            send(session, command)
+
+        monkeypatch.setattr(DaskSession, "send", send_after)
+
+    return arrange
+
+
+def assert_nothing_left(aws):
+    assert (aws.living, aws.groups) == ([], [])
+
+
+def assert_no_key_can_be_read(aws):
+    """In what EC2 was told, and what it shows. Every node has had the run's key."""
+    (key,) = {(node.folder / "run.key").read_text() for node in aws.nodes.values()}
+    readable = [repr(aws.calls)]
+    for node in aws.nodes.values():
+        readable += node.script, aws.console_of(node)
+        assert "distributed." not in aws.console_of(node)
+    keys = [key, *((node.folder / "own.key").read_text() for node in aws.nodes.values())]
+    assert not any(key.splitlines()[2] in text for key in keys for text in readable)
+
+
+def test_a_run_from_s3_to_s3_through_a_hit(aws, job, cli):
+    aws.client("s3").create_bucket(Bucket="work")
+    aws.client("s3").upload_file("X.npy", "work", "X.npy")
+    Path("ec2.toml").write_text(f'zone = "{REGION}b"\ndisk_gb = 70\n[tags]\nteam = "a; b $(c)"\n')
+    flags = "--set", "path=s3://work/X.npy", "--out", "s3://work/out", "--hit-at", 0.6
+    done = cli(*job.command, *flags, "--yes", "--json")
+    assert done.status == 0, done.err
+    assert_nothing_left(aws)
+    stats = json.loads(done.out)
+    with fsspec.open(stats["outputs"]["Y"]) as file:
+        assert same_bits(np.load(file), job.expected)
+    assert fsspec.filesystem("s3").find("work/out") == ["work/out/Y.npy"]
+    assert (stats["hits"], "Warning" in done.err) == (1, False), done.err
+    assert_pinned_keys("run, bill", bill := stats["bill"])
+    assert (bill["predicted_cost"], bill["zone"]) == (1.5, f"{REGION}b")
+    assert (
+        0.357 / 60 <= round(bill["on_demand_cost"], 9) <= 0.357 * max(bill["hours"], 1 / 60) + 1e-9
+    )
+
+    assert_no_key_can_be_read(aws)
+    head, spot = aws.nodes.values()
+    assert (head.is_spot, spot.is_spot) == (False, True)
+    assert spot.form["InstanceMarketOptions.SpotOptions.MaxPrice"] == "0.200000"
+    for node in (head, spot):
+        assert len(node.script) < 16_000
+        assert node.form["BlockDeviceMapping.1.Ebs.VolumeSize"] == "70"
+        assert {"a; b $(c)", bill["run"]} < set(node.form.values())
+        timer, *_, install = (
+            c for c in aws.commands_of(node) if c.startswith(("shutdown -h +", "uv"))
+        )
+        assert timer in ("shutdown -h +195", "shutdown -h +196")
+        assert f" numpy=={np.__version__} " in install and " s3fs==" in install
+    own, drivers = aws.forms("AuthorizeSecurityGroupIngress")
+    assert own["IpPermissions.1.Groups.1.GroupId"] == own["GroupId"]
+    assert [drivers[f"IpPermissions.1.{key}"] for key in ("IpRanges.1.CidrIp", "ToPort")] == [
+        "127.0.0.1/32",
+        "8786",
+    ]
+    assert not any("Cidr" in key for key in own)
+
+
+def test_the_policy_replaces_a_noticed_node_and_a_failure_leaves_nothing(
+    aws, job, at_step, monkeypatch
+):
+    # The policy has its own tests; so small a run would not pay for a new node.
+    wanted = autoscaler.Provisioner.wanted
+    monkeypatch.setattr(
+        autoscaler.Provisioner, "wanted", lambda *given: (wanted(*given) and given[-1].nodes, 0)
+    )
+    monkeypatch.setattr(autoscaler, "LOOK_SECONDS", 0)
+    spells = Spells((0.0, 1.0), (0.1, 0.1), (1.0, 1.0))
+    plan = replace(job.plan, provisioning=Provisioning(spells, 0.1, 0.05))
+    observe = autoscaler.Autoscaler.observe
+
+    def observe_until_replaced(self, coordinator):
+        observe(self, coordinator)
+        while coordinator.counts.hits and len(cluster.nodes) < 2:
+            time.sleep(0.02)
+            observe(self, coordinator)
+
+    def give_notice():
+        metadata.give_notice(120)
+        until(lambda: cluster.link.roster.noticed)
+        metadata.deadline = None
+
+    monkeypatch.setattr(autoscaler.Autoscaler, "observe", observe_until_replaced)
+    at_step(7, give_notice)
+    with MetadataMock() as metadata, pytest.raises(ValueError, match="negative"):
+        aws.node_environment["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = metadata.address
+        with cm.EC2Cluster(plan, region=REGION) as cluster:
+            result = cm.run(job.program, cluster, plan=plan, out="out")
+            where = cluster.link.client.run(lambda: sys.modules["cumulon"].__file__)
+            http = cluster.link.client.run(lambda dask_worker: dask_worker.http_server.address)
+            assert set(http.values()) == {"127.0.0.1"}
+            # EC2 ends the noticed one itself, and may then not charge for it.
+            assert len(aws.living) == 3
+            (cm.asarray([[2]]) ** cm.asarray([[-1]])).compute(cluster)
+    assert_nothing_left(aws)
+    assert_no_key_can_be_read(aws)
+    assert same_bits(np.load("out/Y.npy"), job.expected)
+    assert (result.stats["notices"], result.stats["tiles_recomputed"]) == (1, 0)
+    assert all(node[:6] == "tls://" and "cumulon.zip" in path for node, path in where.items())
+
+
+def test_max_cost_stops_a_run_that_then_goes_on(aws, job, cli, at_step, monkeypatch):
+    Path("ec2.toml").write_text(f'region = "{REGION}"\nmax_cost = 0.5\n')
+    monkeypatch.setattr(budget_guard, "LOOK_SECONDS", 0)
+    fleets, init = [], fleet.Fleet.__init__
+    monkeypatch.setattr(fleet.Fleet, "__init__", lambda *a: fleets.append(a[0]) or init(*a))
+
+    def let_the_money_run_out():
+        now = time.time() + 60
+        monkeypatch.setattr(fleet, "time", lambda: now)
+        now += fleets[0].limit().seconds_left - 14
+
+    at_step(9, let_the_money_run_out)
+    done = cli(*job.command, "--out", "out", "--yes")
+    assert_nothing_left(aws)
+    assert done.status == 1 and "to stay within max_cost of $0.50" in done.err
+    assert 0.49 < fleets[0].bill()["cost"] < 0.5 and "The bill is $0.49" in done.err
+    (workdir,) = Path.cwd().glob("cumulon-stopped-*")
+    assert f"--workdir {workdir} --resume" in done.err and not list(Path("out").iterdir())
+
+    monkeypatch.setattr(fleet, "time", time.time)
+    flags = "--workdir", workdir, "--resume", "--transient", 0
+    done = cli(*job.command, "--out", "out", *flags, "--yes", "--json")
+    assert same_bits(np.load("out/Y.npy"), job.expected)
+    assert json.loads(done.out)["tiles_written"] <= 4 * 8
+    assert_nothing_left(aws)
+
+
+def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, monkeypatch):
+    monkeypatch.setattr(run_log, "LOOK_SECONDS", 0.1)
+    aws.client("s3").create_bucket(Bucket="detached")
+    aws.client("iam").create_instance_profile(InstanceProfileName="driver")
+    Path("ec2.toml").write_text(f'region = "{REGION}"\ninstance_profile = "driver"\n')
+    started = cli(*job.command, "--out", "s3://detached/out", "--detach", "--yes", "--json")
+    assert started.status == 0, started.err
+    Path("X.npy").unlink()
+    followed = cli("cloud", "logs", "--cloud", "ec2.toml")
+    assert followed.status == 0, followed.out + followed.err
+    assert (
+        "Y: s3://detached/out/Y.npy" in followed.out and "The plan predicted $1.50" in followed.out
+    )
+    with fsspec.open("s3://detached/out/Y.npy") as file:
+        assert same_bits(np.load(file), job.expected)
+    until(lambda: not aws.living)
+    assert_no_key_can_be_read(aws)
+    assert_pinned_keys("run --detach", json.loads(started.out))
+    log = json.loads(started.out)["log"]
+    assert cli("cloud", "logs", log, "--region", REGION).out == followed.out
+    assert_pinned_keys(
+        "cloud down", json.loads(cli("cloud", "down", "--region", REGION, "--json").out)
+    )
+    assert_nothing_left(aws)
+
+
+DRIVER = f"""{WAIT_HERE}
+from cumulon.cli.main import main
+from cumulon.cloud import fleet_cluster
+from cumulon.runtime.backends.dask import session
+
+session.DaskSession.next_event = wait_here
+if sys.argv.pop(1) == "starting":
+    fleet_cluster.sleep = wait_here
+fleet_cluster.LAGGARD_SECONDS = float(sys.argv.pop(1))
+main()
+"""
+
+
+def driver_at(moment, job, laggard_seconds=120):
+    driver = subprocess.Popen(
+        [
+            sys.executable,
+            "-c",
+            DRIVER,
+            moment,
+            str(laggard_seconds),
+            *job.command,
+            "--out=o",
+            "--yes",
+        ],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert driver.stdout.readline() == "here\n", driver.stderr.read()
+    return driver
+
+
+@pytest.mark.parametrize("moment", ["starting", "running"])
+def test_ctrl_c_is_a_clean_exit_and_leaves_no_instance(aws, job, moment):
+    aws.boots = lambda node: moment == "running"
+    with driver_at(moment, job) as driver:
+        assert len(aws.living) == 2
+        driver.send_signal(signal.SIGINT)
+        assert driver.wait() == 130
+        told = driver.stderr.read()
+    assert "The bill is" in told and "Traceback" not in told
+    assert_nothing_left(aws)
+
+
+def test_nodes_end_themselves_when_the_driver_is_killed_and_down_finds_the_rest(aws, job, cli):
+    ec2 = aws.client("ec2")
+    (bystander,) = ec2.run_instances(ImageId="ami-00006", MinCount=1, MaxCount=1)["Instances"]
+    replace(job.plan, primary=2, transient=0).save("plan.json")
+    with driver_at("running", job) as driver:
+        # As if a launch had been under way, and its instance hung while booting.
+        _, head, other = aws.nodes.values()
+        tags = [{"Key": "cumulon:run", "Value": aws.groups[0].name.removeprefix("cumulon-")}]
+        tagging = [{"ResourceType": "instance", "Tags": tags}]
+        ec2.run_instances(ImageId="ami-00006", MinCount=1, MaxCount=1, TagSpecifications=tagging)
+        driver.kill()
+    until(lambda: len(aws.living) == 2)
+    assert not aws.forms("TerminateInstances")
+    assert [aws.commands_of(node)[-1] for node in (head, other)] == ["shutdown -h now"] * 2
+    assert_pinned_keys(
+        "cloud list", found := json.loads(cli("cloud", "list", "--region", REGION, "--json").out)
+    )
+    (listed,) = found["runs"]
+    assert (len(listed["instances"]), len(listed["security_groups"])) == (1, 1)
+    assert cli("cloud", "down", "*", "--region", REGION).status == 2
+    assert "with 1 instance." in cli("cloud", "down", "--cloud", "ec2.toml", "--yes").out
+    assert (aws.living, aws.groups) == ([bystander["InstanceId"]], [])
+    assert "Nothing of" in cli("cloud", "list", "--region", REGION).out

@@ -1,0 +1,229 @@
+"""Every block of code in the README and the manual. `FILE` and `DIR` are taken literally."""
+
+import gzip
+import inspect
+import io
+import json
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+from scipy import sparse
+from werkzeug.wrappers import Response
+
+import cumulon as cm
+from cumulon.api import calibrate
+from cumulon.cli import venues
+from cumulon.cli.main import cumulon
+from cumulon.cli.program_file import load_program
+from cumulon.cloud.aws.fleet import Fleet
+from cumulon.language.graph_json import from_graph, to_graph
+from cumulon.optimizer import billing, markets
+from cumulon.optimizer.catalog import presets
+from cumulon.plans.operators.registry import OPERATORS
+from cumulon.service.scheduling.config import Config
+from cumulon.tiles.errors import RunError
+from tests.integration.cloud.conftest import aws  # noqa: F401
+from tests.integration.docs.reader import PAGES, Reader, blocks_of
+from tests.support.helpers import (
+    ROOT,
+    assert_close,
+    hand_plan,
+    price_page,
+    price_records,
+    write_history,
+)
+
+PROGRAM = """
+import cumulon as cm
+
+X = cm.random.normal(size=(40, 8), seed=0)
+program = cm.Program(Y=X.T @ cm.tanh(X))
+"""
+RECORDS = price_records([0, 100, 101, 400], [0.02, 0.9, 0.03, 0.02], "us-east-1b")
+SMALL_SEARCH = {"simulations": 100, "max_transient": 2}
+
+
+@pytest.fixture
+def reader(request, cli, monkeypatch):
+    """Of the page that the test is named after."""
+    Path("FILE").write_text(PROGRAM)
+    write_history(Path("history.json"), RECORDS)
+    shutil.copytree(ROOT / "examples", "examples")
+    defaults = {"plan": SMALL_SEARCH, "backtest": SMALL_SEARCH | {"folds": 1, "runs": 10}}
+    monkeypatch.setitem(cumulon.context_settings, "default_map", defaults)
+
+    def made_up_profile(name, on_demand_price, **_):
+        return replace(presets.C1_MEDIUM, name=name, on_demand_price=on_demand_price)
+
+    monkeypatch.setattr(calibrate, "calibrate", made_up_profile)
+    name = request.node.name.removeprefix("test_")
+    reader = Reader(name if name in PAGES else name.upper(), cli, monkeypatch)
+    vars(reader.page).update(cm=cm, program=load_program(Path("FILE"), []))
+    yield reader
+    reader.end_servers()
+    assert not reader.unread
+    for done in reader.done:
+        assert "Traceback" not in done.err and "distributed" not in done.err
+
+
+def test_every_page_with_code_has_a_test():
+    with_code = {name.lower() for name in PAGES if blocks_of(name)}
+    assert {f"test_{name}" for name in with_code} <= globals().keys()
+
+
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_readme(reader):
+    reader.run_all()
+    A, G = cm.compute(reader.page.A, reader.page.G)
+    assert_close(reader.page.result["Y"], G @ np.linalg.matrix_power(A @ A.T, 5) @ A)
+    assert reader.page.result.stats["hits"] == 1
+    assert "$5.09" in reader.done[0].out
+
+
+def test_tutorial(reader):
+    reader.run_all()
+    assert any("through 1 hit" in done.out for done in reader.done)
+    A = np.load("A.npy")
+    Y = cm.random.normal(size=(64, len(A)), seed=0).compute() @ A
+    for _ in range(5):
+        Y = Y @ A.T @ A
+    assert_close(np.load("results/Y.npy"), Y / np.linalg.norm(Y))
+
+
+def test_language(reader):
+    reader.run_all()
+    A, x = cm.compute(reader.page.A, reader.page.x)
+    assert_close(A @ x, (x @ A @ x) * x)
+
+
+def test_files(reader, aws, monkeypatch):  # noqa: F811
+    np.save("A.npy", np.eye(2))
+    Path("sales.csv").write_text("shop,price,units\nnorth,2.5,4\n")
+    Path("votes.txt.gz").write_bytes(gzip.compress(b"3 7\n7 9\n"))
+    Path("keys").write_text("[research]\naws_access_key_id=dummy\naws_secret_access_key=dummy")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", "keys")
+    pd.DataFrame({"a": [1.0], "b": [2.0]}).to_parquet(table := io.BytesIO())
+    (s3 := aws.client("s3")).create_bucket(Bucket="bucket")
+    s3.put_object(Bucket="bucket", Key="embeddings/0.parquet", Body=table.getvalue())
+    reader.run_all()
+    assert reader.page.R.compute().tolist() == [[1, 2]]
+    assert reader.page.W.row_labels.tolist() == [3, 7, 9]
+
+
+def test_algorithms(reader):
+    scipy.io.mmwrite("counts.mtx", sparse.random_array((40, 20), density=0.3, rng=0))
+    Path("votes.txt").write_text("3 7\n7 3\n")
+    reader.run("import")
+    assert reader.page.by_id == pytest.approx({3: 0.5, 7: 0.5})
+    while reader.unread:
+        name, _, shown = reader.take()[1].partition("(")
+        written = eval(f"lambda {shown.strip()[:-1]}: None".replace("\n", " "))
+        signatures = map(inspect.signature, (written, getattr(cm.algorithms, name)))
+        shown, real = (
+            [(p.name, p.kind, p.default) for p in s.parameters.values()] for s in signatures
+        )
+        assert shown == real
+
+
+def test_planning(reader):
+    Path("prices.csv").write_text("type,price\nc1.medium,0.145\n")
+    reader.run_all()
+    assert cm.Plan.load("DIR/plan.json").primary == 3
+
+
+def test_markets(reader, aws):  # noqa: F811
+    Path("history.json").unlink()
+    aws.fault = lambda *_: Response(price_page(RECORDS, "")[1])
+    reader.run_all()
+    assert json.loads(Path("model.json").read_text())["history"]["records"] == len(RECORDS)
+
+
+def test_machines(reader):
+    reader.run_all()
+    assert "c7i.large" in reader.done[-1].out
+
+
+def test_running(reader):
+    hand_plan(reader.page.program, 8, lambda _: (1, 1, 1)).save("plan.json")
+    reader.run_all()
+    assert_close(np.load("results/Y.npy"), cm.run(reader.page.program)["Y"])
+
+
+def test_clusters(reader, monkeypatch):
+    for recipe in ("KubeCluster", "NetworkPolicy", "primary.yaml", "transient.yaml"):
+        language, text = reader.take(recipe)
+        assert language == "yaml" or compile(text, recipe, "exec")
+    reader.run("openssl")
+    reader.run("dask scheduler")
+    reader.run_all()
+    assert_close(np.load("DIR/Y.npy"), reader.page.result["Y"])
+
+
+def test_ec2(reader, aws, cli, monkeypatch):  # noqa: F811
+    def stop(fleet):
+        orders.append(fleet.order)
+        raise RunError("this is as far as the test goes")
+
+    orders = []
+    monkeypatch.setattr(Fleet, "launch_primaries", stop)
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\ny\n"))
+    aws.client("s3").create_bucket(Bucket="bucket")
+    Path("ec2.toml").write_text(reader.take("max_cost = 20")[1])
+    for marker in ("cumulon plan", "EC2Cluster", "--detach"):
+        with pytest.raises((AssertionError, RunError), match="as far as the test goes"):
+            reader.run(marker)
+    assert [order.settings.max_cost for order in orders] == [20] * 3
+
+
+def test_queue(reader):
+    Path("matrices").mkdir()
+    np.save("matrices/A.npy", np.eye(3))
+    Path("settings.toml").write_text(reader.take("max_nodes")[1])
+    assert Config.usual(5, 1, 1).overridden_by("settings.toml").low.timeout_seconds == 3600
+    with suppress(AssertionError):  # The second job may be over before it is cancelled.
+        reader.run_all()
+    *earlier, cancel = reader.done
+    assert [done.status for done in earlier] == [0] * 3
+    assert "cancelled" in cancel.out or "its state is done" in cancel.err
+    assert np.load("matrices/results/Y.npy").shape == (64, 3)
+
+
+def test_architecture(reader, cli):
+    reader.take("node agents")
+    with (
+        patch.dict(OPERATORS),
+        patch.dict(markets.PRESETS),
+        patch.dict(billing.RULES),
+        patch.dict(venues.PROVIDERS),
+    ):
+        reader.run_all()
+        X = np.arange(6).reshape(2, 3)
+        program = cm.Program(Y=reader.page.softplus(cm.asarray(X)) @ X.T)
+        assert "softplus(" in cm.explain(program)
+        sent = from_graph(json.loads(json.dumps(to_graph(program))), None)
+        assert_close(cm.run(sent)["Y"], np.log1p(np.exp(X)) @ X.T)
+
+        Path("home.toml").write_text('provider = "home"')
+        terms = "--machine", "c1.medium", "--market", "steady", "--billing", "ten-minutes-at-least"
+        done = cli(
+            "run", "FILE", *terms, "--max-transient", 1, "--cloud", "home.toml", "--out", "o"
+        )
+        assert (done.status, "$0.0242" in done.out, Path("o/Y.npy").exists()) == (0, True, True)
+    assert "unknown provider 'home'" in cli("run", "FILE", "--cloud", "home.toml").err

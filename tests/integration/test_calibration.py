@@ -1,0 +1,51 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+import cumulon as cm
+from cumulon.api import calibrate
+from cumulon.optimizer.catalog.presets import local_machine
+from tests.support.helpers import ROOT, assert_pinned_keys
+
+
+def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(cli, monkeypatch):
+    monkeypatch.setattr(calibrate, "BUDGET_SECONDS", 0)
+    monkeypatch.setattr(calibrate, "ROUNDS", 1)
+    monkeypatch.setattr(calibrate, "MOVED_EDGE", 2 * calibrate.MOVED_TILE)
+    true_fit, fits = calibrate._fit, []
+
+    def fit_a_known_machine_too(estimate, probes, seconds):
+        known = replace(local_machine(1, estimate.memory_bytes), sparse_flops_per_second=7e8)
+        fits.append((known, true_fit(known, probes, [p.predicted(known) for p in probes])))
+        return true_fit(estimate, probes, seconds)
+
+    monkeypatch.setattr(calibrate, "_fit", fit_a_known_machine_too)
+    done = cli("calibrate", "--slots", 1, "--name", "mine", "--out", "mine.json", "--json")
+    assert (done.status, done.err) == (0, "")
+    assert_pinned_keys("calibrate", json.loads(done.out))
+    ((known, found),) = fits
+    for name in calibrate._FITTED:
+        assert getattr(found, name) == pytest.approx(getattr(known, name), rel=1e-3)
+
+    machine = cm.Machine.load("mine.json")
+    assert (machine.name, machine.slots, machine.is_measured) == ("mine", 1, True)
+    flags = ("--market", "ec2-2014", "--primary", 3, "--max-transient", 2, "--simulations", 200)
+    program = ROOT / "examples" / "rsvd_paper.py"
+    answer = json.loads(cli("plan", program, "--machine", "mine.json", *flags, "--json").out)
+    assert answer["profile"] == "measured"
+    assert any("price of $0.05 an hour is assumed" in text for text in answer["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--out", "."), "it is a folder"),
+        (("--out", "a.json", "--slots", 0), "slots"),
+        (("--out", "a.json", "--on-demand-price", -1), "on_demand_price"),
+    ],
+)
+def test_bad_flags_are_refused(cli, flags, message):
+    done = cli("calibrate", *flags)
+    assert done.status == 2
+    assert message in done.err

@@ -1,0 +1,151 @@
+"""Each experiment at a small size, and the paper's findings."""
+
+import importlib
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import cumulon as cm
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
+from experiments import out_of_core, speed
+from experiments._support.tricky import PRICES_PER_HOUR, tricky_costs
+from experiments._support.workloads import WORKLOADS
+from tests.support.helpers import ROOT, relative_error
+from tests.support.paper import OneCluster, rsvd_chain
+
+
+def quick(experiment):
+    command = importlib.import_module(f"experiments.{experiment}").main
+    done = CliRunner().invoke(command, ["--quick", "--json"], catch_exceptions=False)
+    return json.loads(done.stdout)
+
+
+def quick_as_a_script(experiment):
+    """For one that sends its own functions to workers, which cannot import `experiments`."""
+    command = [sys.executable, "-m", f"experiments.{experiment}", "--quick", "--json"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT))
+
+
+def test_the_speed_benchmark_computes_the_right_results():
+    for workload in WORKLOADS.values():
+        arrays = workload.inputs(32)
+        found = cm.compute(*workload.text(cm, *map(cm.asarray, arrays)))
+        assert relative_error(found[0], workload.by_hand(*arrays)[0]) < 1e-12
+    multiply = WORKLOADS["multiply"]
+    assert speed.against_numpy(multiply, multiply.inputs(32), 1)["relative_error"] < 1e-12
+
+
+def test_the_recovery_benchmarks_lose_and_redo_work():
+    assert 0 < quick_as_a_script("redone_work")["worst"] < 0.5
+    assert quick("coordinator_scale")["hit"]["tiles_recomputed"] > 0
+
+
+def test_no_textbook_program_compiles_to_much_more_than_its_best_order():
+    figures = quick("compiler")
+    rows = [row for row in figures.values() if isinstance(row, dict)]
+    assert len(rows) == 10
+    assert all(row["compiled"] <= 1.05 * row["best"] < row["written"] for row in rows)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_the_memory_benchmarks_run_and_agree_with_scipy(tmp_path):
+    figures = quick("sparse_memory")
+    assert figures["masked_sum"]["relative_error"] < 1e-12
+    assert figures["pca"]["relative_error"] < 1e-6
+    out_of_core._write_input(tmp_path, 5000)
+    assert out_of_core._run(tmp_path, 5000, "512MiB")["relative_error"] < 1e-14
+    assert quick("long_loops")["200 iterations"]["jobs"] >= 200
+
+
+def test_the_search_benchmark_finds_no_disagreement():
+    figures = quick("search_speed")
+    assert figures["cells_with_other_greedy_syncs_or_risk"] == 0
+    assert figures["largest_relative_cost_difference"] < 1e-9
+
+
+def test_the_preset_has_the_speed_that_the_fit_finds():
+    fitted = quick("rsvd_saving")["125 MB/s"]["fitted_gflops"]
+    assert fitted == pytest.approx(C1_MEDIUM.flops_per_second / 1e9, rel=1e-4)
+
+
+def test_the_accuracy_experiment_finds_the_best_syncs_and_a_risk_that_holds():
+    figures = quick("optimizer_accuracy")
+    assert figures["syncs_mm_1"]["worst_over_exhaustive"] <= 1.005
+    assert figures["risk_usual"]["least_over_sigma"] > -0.005
+
+
+def test_a_tenth_of_a_product_needs_four_fifths_of_its_operand():
+    figures = quick("figure_05")
+    assert figures["needed_at_0.1"] == pytest.approx(0.8, abs=0.01)
+    assert figures["mean_distance_from_lineage"] < 0.02
+
+
+def test_syncs_pay_at_read_factor_1_and_hardly_at_5():
+    figures = quick("figure_06")
+    low, high = (figures[f"read_factor_{n}"] for n in (1, 5))
+    assert low["expected_cost"] < 0.96 * low["without_a_sync"]
+    assert high["expected_cost"] > 0.98 * high["without_a_sync"]
+
+
+def test_a_sync_comes_just_before_each_price_peak():
+    figures = quick("figure_07")
+    assert [job + 1 for job in figures["best"]["syncs"]] == figures["jobs_under_way_at_the_peaks"]
+
+
+def test_the_baselines_of_the_papers_figures():
+    assert quick("figure_01")["sigma 0.9"]["baseline"] == 5.09
+    assert quick("figure_13")["hourly"]["baseline"] == 5.22
+    theirs = quick("figure_08")["baseline_with_the_papers_split_and_no_memory_bound"]
+    assert theirs == pytest.approx(28.31, rel=0.15)
+    assert np.diff(quick("figure_11")["baseline"]) == pytest.approx(5.09 / 11, abs=0.02)
+    assert len(quick("table_1")["bid"]) == 3
+
+
+def test_a_higher_bid_is_hit_less_often():
+    figures = quick("figure_12")
+    assert figures["fitted_at_0.05"]["p_hit"] > figures["fitted_at_0.25"]["p_hit"]
+
+
+def test_the_tricky_user_pays_more_the_slower_nodes_start():
+    figures = quick("figure_14")
+    costs = [figures[f"tricky_{minutes}_minutes"]["expected_cost"] for minutes in (0, 10, 30)]
+    assert costs == sorted(costs)
+
+
+def test_the_tricky_users_bills_by_hand():
+    workload = OneCluster(rsvd_chain(), 60, quick=True).workload
+    assert workload.longest_hours < 1
+    flat, late_hit, early_hit = prices = np.full((3, 20 * PRICES_PER_HOUR), 0.02)
+    late_hit[PRICES_PER_HOUR - 1 :] = early_hit[1:] = 1
+    calm, free, alone = tricky_costs(workload, 0.145, prices.T, 0)
+    assert calm == pytest.approx(3 * 0.145 + 60 * flat[0])
+    assert free == pytest.approx(3 * 0.145)
+    # Five minutes of 60 more nodes save the primary ones under two of their 11.7 hours.
+    assert alone == pytest.approx(3 * 0.145 * 11)
+
+
+def test_a_paced_run_through_a_hit_is_never_much_faster_than_predicted():
+    """A busy computer can only make it slower."""
+    figures = quick("figure_10")
+    assert figures["actual_seconds"][0] > 0.5 * figures["predicted_seconds"][0]
+
+
+def test_the_deadline_policy_is_nearest_to_omniscience_on_the_real_traces(shared):
+    gaps = quick("deadline")["mean_gap"]
+    assert 0 < gaps["cumulon"] == min(gaps.values())
+
+
+def test_a_backtest_on_a_calm_real_history_saves_what_hindsight_would(shared):
+    figures = quick("backtest")
+    assert figures["observed"] == pytest.approx(figures["hindsight"], abs=0.01)
+    assert figures["naive"] == pytest.approx(1 - 0.0161 / 0.13, abs=0.01)
+
+
+def test_the_stall_policy_beats_always_waiting_and_always_leaving():
+    delays = quick("stalls")["heavy-tailed 0"]
+    assert (np.array(delays["policy"]) < np.minimum(delays["wait"], delays["leave"])).all()
+    assert delays["mean_error_seconds"] < delays["of_the_past_mean"]

@@ -1,0 +1,231 @@
+"""A seeded discrete-event cluster, for what a few cores cannot show.
+
+It drives the real coordinator. Its nodes are the real agents, or phantoms that only note what they
+would hold.
+"""
+
+import heapq
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from itertools import count
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from cumulon.optimizer.catalog.presets import local_machine
+from cumulon.plans.resources import ClusterSize
+from cumulon.runtime.protocol import (
+    ClusterNode,
+    Command,
+    Compute,
+    Delivered,
+    Event,
+    Finished,
+    ListTiles,
+    Load,
+    NodeJoined,
+    NodeLost,
+    NodeNoticed,
+    Outcome,
+    RemoveNode,
+    Role,
+    Sync,
+    Tick,
+)
+from cumulon.runtime.routes import Route
+from cumulon.runtime.worker.agent import NodeAgent
+from cumulon.runtime.worker.run_tiles import TileUnavailable
+from cumulon.tiles.errors import RunError
+from cumulon.tiles.sparse import AnyTile, is_sparse
+from cumulon.tiles.store.tile_store import TileKey, TileMemory
+
+TASK_SECONDS = 0.05
+TICK_SECONDS = 0.25
+FROZEN_SECONDS = 10.0
+NOTICE_TASKS = 5
+"""A notice comes about so many tasks' time before its loss."""
+SLOWDOWN = 1000
+HANG_SECONDS = 3600.0
+
+
+class Fault(NamedTuple):
+    kind: Literal["kill", "freeze", "slow", "damage", "join", "notice"]
+    node: str
+    """Nodes are p0, p1, ... and t0, t1, ...; the letter gives a new one its role."""
+
+
+class Phantom:
+    def __init__(self) -> None:
+        self._held: defaultdict[int, list[np.ndarray]] = defaultdict(list)
+
+    def answer(self, run: str, command: Command) -> list[Outcome | Delivered]:
+        for instance in command.drop:
+            self._held.pop(instance, None)
+        match command.work:
+            case Load(keys=keys) | Sync(reads=keys):
+                tiles = np.array(list(keys))
+                self._held[int(tiles[0, 0])].append(tiles[:, 1:])
+            case Compute(_, pieces):
+                for piece in pieces:
+                    self._held[piece.output].append(np.insert(piece.block.tiles, 0, piece.layer, 1))
+            case ListTiles():
+                held = {instance: np.concat(tiles) for instance, tiles in self._held.items()}
+                return [Finished(command.attempt, held=held)]
+        return [Finished(command.attempt)]
+
+    def release(self, run: str, keep: int | None = None) -> None:
+        self._held.clear()
+
+
+class Simulator:
+    """Both the cluster and its session."""
+
+    primary_store_bytes = math.inf
+
+    def __init__(
+        self,
+        primary: int,
+        transient: int,
+        slots: int = 1,
+        seed: int = 0,
+        faults: Mapping[int, Sequence[Fault]] | None = None,
+        store_bytes: float = math.inf,
+        arithmetic: bool = True,
+    ) -> None:
+        """`faults` come after so many events, or sooner if no node or no work is left."""
+        self.size, self.machine = ClusterSize(primary, transient), local_machine(slots, 2**32)
+        self.agents: dict[str, NodeAgent | Phantom] = {}
+        self.events = 0
+        self.run = ""
+        self._store_bytes, self._arithmetic = store_bytes, arithmetic
+        self._random, self._faults = random.Random(seed), dict(faults or {})
+        self._nodes: dict[str, ClusterNode] = {}
+        self._slow: set[str] = set()
+        self._agenda: list[tuple[float, int, Callable[[], list[Event | Delivered]]]] = []
+        self._answers: list[Event | Delivered] = []
+        self._order = count()
+        self._now = self._last_event = 0.0
+        for address in [f"p{n}" for n in range(primary)] + [f"t{n}" for n in range(transient)]:
+            self._add(address)
+
+    @property
+    def nodes(self) -> list[ClusterNode]:
+        return [self._nodes[address] for address in self.agents]
+
+    def open_session(self, run: str) -> "Simulator":
+        self.run = run
+        return self
+
+    def now(self) -> float:
+        return self._now
+
+    def send(self, command: Command) -> None:
+        if isinstance(command.work, RemoveNode):
+            self.inflict(Fault("kill", command.node))
+            return
+        is_slow = command.node in self._slow and isinstance(command.work, Compute)
+        self._after(self._delay() * (SLOWDOWN if is_slow else 1), partial(self._answer, command))
+
+    def next_event(self) -> Event | Delivered:
+        while not self._answers:
+            due = self.events if self._agenda and self.agents else min(self._faults, default=0)
+            for fault in self._faults.pop(due, ()):
+                self.inflict(fault)
+            if not self._agenda or self._agenda[0][0] > self._now + TICK_SECONDS:
+                self._now += TICK_SECONDS
+                if self._now - self._last_event > HANG_SECONDS:
+                    raise RunError("the simulated run hangs")
+                return Tick()
+            self._now, _, action = heapq.heappop(self._agenda)
+            if answers := action():
+                self._answers, self._last_event = answers[::-1], self._now
+                self.events += 1
+        return self._answers.pop()
+
+    def close(self) -> None:
+        self._agenda.clear()
+        self._answers.clear()
+
+    def release(self, run: str, keep: int | None = None) -> None:
+        for agent in self.agents.values():
+            agent.release(run, keep)
+
+    def kill_transient_nodes(self) -> None:
+        for node in self.nodes:
+            if node.role == "transient":
+                self.inflict(Fault("kill", node.address))
+
+    def inflict(self, fault: Fault) -> None:
+        kind, address = fault
+        if kind == "join" and address not in self._nodes:
+            joined: list[Event | Delivered] = [NodeJoined(self._add(address))]
+            self._after(0, lambda: joined)
+        elif (agent := self.agents.get(address)) is None:
+            return
+        elif kind in ("kill", "freeze"):
+            del self.agents[address]
+            noticed = self._delay() + FROZEN_SECONDS * (kind == "freeze")
+            self._after(noticed, lambda: [NodeLost(address)])
+        elif kind == "notice":
+            seconds = NOTICE_TASKS * self._delay()
+            self._after(0, lambda: [NodeNoticed(address, seconds)])
+            self._after(seconds, partial(self._reclaim, address))
+        elif kind == "slow":
+            self._slow.add(address)
+        elif kind == "damage" and isinstance(agent, NodeAgent):
+            store = agent.holding(self.run).store
+            if keys := store.tile_keys():
+                store.put(self._random.choice(keys), None, lambda: None)
+
+    def fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
+        result: Future[AnyTile] = Future()
+        try:
+            if not isinstance(agent := self.agents.get(peer), NodeAgent):
+                raise TileUnavailable(f"{peer} is gone")
+            tile = agent.holding(run).obtain(key, Route(peer, upstream)).result()
+            result.set_result(_as_off_the_network(tile))
+        except TileUnavailable as error:
+            result.set_exception(error)
+        return result
+
+    def push(
+        self, peer: str, run: str, key: TileKey, tile: AnyTile, is_first: bool
+    ) -> Future[None]:
+        if isinstance(agent := self.agents.get(peer), NodeAgent):
+            agent.holding(run).receive(key, _as_off_the_network(tile), is_first)
+        done: Future[None] = Future()
+        done.set_result(None)
+        return done
+
+    def _reclaim(self, address: str) -> list[Event | Delivered]:
+        self.inflict(Fault("kill", address))
+        return []
+
+    def _add(self, address: str) -> ClusterNode:
+        role: Role = "primary" if address.startswith("p") else "transient"
+        self._nodes[address] = ClusterNode(address, role, self.machine.slots, 0)
+        real = self._arithmetic
+        space = TileMemory(self._store_bytes)
+        self.agents[address] = NodeAgent(address, self, space) if real else Phantom()
+        return self._nodes[address]
+
+    def _answer(self, command: Command) -> list[Event | Delivered]:
+        agent = self.agents.get(command.node)
+        return [*agent.answer(self.run, command)] if agent else []
+
+    def _delay(self) -> float:
+        return TASK_SECONDS * self._random.expovariate(1)
+
+    def _after(self, seconds: float, action: Callable[[], list[Event | Delivered]]) -> None:
+        heapq.heappush(self._agenda, (self._now + seconds, next(self._order), action))
+
+
+def _as_off_the_network(tile: AnyTile) -> AnyTile:
+    """A read-only copy at an odd address."""
+    if is_sparse(tile):
+        return tile.copy()
+    return np.frombuffer(b"\0" + tile.tobytes(), tile.dtype, offset=1).reshape(tile.shape)

@@ -1,0 +1,1 @@
+"""Tests that run in one process. The folders mirror the source."""

@@ -1,0 +1,89 @@
+import csv
+import re
+from html import unescape
+
+import pytest
+from matplotlib.image import imread
+
+import cumulon as cm
+from cumulon.reports.charts import heatmaps, plots
+from cumulon.reports.wording import format_chance
+from tests.unit.optimizer.support import FlatMarket, plan_small
+
+
+def test_the_report_is_self_contained_and_has_every_part(brief_advice, tmp_path):
+    brief_advice.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert [link[:15] for link in re.findall(r'src="([^"]*)"', page)] == ["data:image/png;"] * 5
+    assert not re.search(r"<script|<link|https?://", page)
+    for text in (
+        f"${brief_advice.expected_cost:.2f} instead of $5.09",
+        f"{brief_advice.transient} spot nodes with a bid of ${brief_advice.bid:.2f}",
+        "Y = T10 @ A",
+        "published figures",
+        "They leave out",
+        "the profile of c1.medium is estimated",
+        "Hits come twice as often",
+        "(recommended)",
+    ):
+        assert text in page
+    assert page.count("Sync: copy") == len(brief_advice.syncs)
+
+
+def test_a_market_without_risk_is_not_given_negative_chances():
+    axes = plots.frontier(plan_small(FlatMarket(0.02, 1e-9), simulations=100)).axes[0]
+    low, high = axes.get_xlim()
+    assert min(tick for tick in axes.get_xticks() if low <= tick <= high) == 0
+
+
+def test_the_heatmap_marks_the_optimum_and_exactly_the_infeasible_cells(brief_advice):
+    axes = heatmaps.cost_heatmap(brief_advice).axes[0]
+    bids = sorted({cell.bid for cell in brief_advice.grid})
+    assert axes.lines[0].get_xydata().tolist() == [
+        [brief_advice.transient, bids.index(brief_advice.bid)]
+    ]
+    hatched = {
+        (round(patch.get_x() + 0.5) + step, bids[round(patch.get_y() + 0.5)])
+        for patch in axes.patches
+        for step in range(round(patch.get_width()))
+    }
+    assert hatched == {(c.transient, c.bid) for c in brief_advice.grid if c.p_within_budget < 0.9}
+
+
+@pytest.mark.parametrize("market", [FlatMarket(0.02), FlatMarket(0.02, 1), FlatMarket(5)])
+def test_every_file_is_written_whatever_the_advice(market, tmp_path):
+    advice = plan_small(market, max_transient=4, simulations=500)
+    advice.save(tmp_path)
+    assert imread(tmp_path / "heatmap.png").shape[1] > 1000
+    assert cm.Plan.load(tmp_path / "plan.json") == advice.plan
+    with (tmp_path / "grid.csv").open() as file:
+        header, *rows = csv.reader(file)
+    assert ",".join(header) == "primary,transient,bid,syncs,expected_cost,p_within_budget,feasible"
+    assert [float(row[4]) for row in rows] == [cell.expected_cost for cell in advice.grid]
+    assert advice.reason in unescape((tmp_path / "report.html").read_text(encoding="utf-8"))
+
+
+def test_users_text_stays_text(tmp_path):
+    name = "<b>[red]x[/blue]{{7*7}}"
+    program = cm.Program(Y=cm.placeholder((9, 9), name=name) @ cm.ones((9, 9)))
+    market = FlatMarket(0.02, description="<script>alert(1)</script>")
+    advice = cm.optimize(program, machine="c1.medium", market=market, primary=1, max_transient=1)
+    advice.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert not re.search("<b>|<script", page)
+    assert name in unescape(page)
+    assert name in cm.explain(program)
+
+
+def test_a_chance_is_never_rounded_to_certainty():
+    shown = [format_chance(p) for p in (0, 0.0001, 0.9, 0.9034, 0.9999, 1)]
+    assert shown == ["0%", "<0.1%", "90%", "90.3%", ">99.9%", "100%"]
+
+
+def test_a_market_that_never_hit_still_shows_what_a_hit_would_cost():
+    advice = plan_small(FlatMarket(0.02))
+    assert (advice.p_hit, advice.p_within_budget) == (0, 1)
+    assert ">99.9%" in repr(advice)
+    costs = plots.cost_by_hit_time(advice, advice.spot).axes[0].lines[0].get_ydata()
+    assert costs[0] == pytest.approx(advice.baseline.cost, rel=0.05)
+    assert advice.expected_cost < costs[-1] < advice.baseline.cost

@@ -1,0 +1,67 @@
+"""What a run rents after a loss, at whichever moment the loss shows."""
+
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+
+import cumulon as cm
+from cumulon.plans.resources import ClusterSize
+from cumulon.runtime.autoscale import autoscaler, pool_scaler
+from cumulon.runtime.cluster import Offer
+from cumulon.runtime.protocol import ClusterNode
+from tests.support.helpers import AtOnce, hand_plan
+
+
+class Rental:
+    """Two spot nodes. The first is gone once the nodes have been listed so many times."""
+
+    size, hours = ClusterSize(1, 2), 0.0
+
+    def __init__(self, listings):
+        self.living = [ClusterNode(name, "transient", 1, 0) for name in ("doomed", "lasting")]
+        self.rented, self._listings_left = 0, count(listings, -1)
+
+    @property
+    def nodes(self):
+        if next(self._listings_left) == 0:
+            del self.living[0]
+        return list(self.living)
+
+    def begin_run(self):
+        return 0.0
+
+    def spot_offer(self):
+        return Offer(2, 0.1)
+
+    def acquire(self, count, on_demand, unwanted):
+        new = [ClusterNode(f"new {self.rented + n}", "transient", 1, 0) for n in range(count)]
+        self.living += new
+        self.rented += count
+        return new
+
+    def remove(self, nodes):
+        self.living = [node for node in self.living if node not in nodes]
+
+
+@pytest.mark.parametrize("listings", range(1, 7))
+@pytest.mark.parametrize(
+    ("bids_once", "is_delivering", "rented"),
+    [(True, False, 0), (True, True, 0), (False, True, 0), (False, False, 1)],
+)
+def test_a_lost_node_is_replaced_only_without_a_plan_and_with_work_left(
+    bids_once, is_delivering, rented, listings, monkeypatch
+):
+    monkeypatch.setattr(pool_scaler, "ThreadPoolExecutor", AtOnce)
+    monkeypatch.setattr(autoscaler, "LOOK_SECONDS", 0)
+    program = cm.Program(Y=cm.random.normal(size=(4, 4), seed=0))
+    plan = hand_plan(program, 2, lambda _: (1, 1, 1)) if bids_once else None
+    cluster = Rental(listings)
+    keeper = autoscaler.Autoscaler(cluster, None, plan, None)
+    # The nodes were needed just now, so they are not yet returned as idle.
+    keeper.observe(SimpleNamespace(needs_only_primaries=False, done=True))
+    for _ in range(10):
+        keeper.observe(SimpleNamespace(needs_only_primaries=is_delivering, done=False))
+    keeper.close()
+    assert cluster.rented == rented
+    assert [node.address for node in cluster.living] == ["lasting", *["new 0"] * rented]

@@ -1,0 +1,1 @@
+"""Readers of NumPy, Parquet and Zarr files."""

@@ -1,0 +1,1 @@
+"""Files and folders on a disk or at a URL, whatever they hold."""

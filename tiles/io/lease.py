@@ -1,0 +1,108 @@
+"""A lock on a folder at a URL, which passes to another process once its holder falls silent.
+
+Each holder creates the next numbered file, on condition that it does not exist, and rewrites it
+every few seconds. The highest number holds the lease.
+"""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from cumulon.tiles.errors import FileError, RunError
+from cumulon.tiles.io.remote_folder import RemoteFolder
+
+RENEW_SECONDS = 3.0
+EXPIRY_SECONDS = 30.0
+CLOCK_SKEW_SECONDS = 60.0
+
+
+class Lease:
+    def __init__(self, folder: RemoteFolder) -> None:
+        self._folder, self._holder, self._number = folder, uuid.uuid4().hex, 0
+        self._expired: bytes | None = None
+
+    @contextmanager
+    def held(self, waits: bool) -> Iterator[None]:
+        """Unless it `waits`, a lease whose holder is alive raises TimeoutError."""
+        self._acquire(waits)
+        is_done = threading.Event()
+        renewing = threading.Thread(target=self._renew, args=[is_done], daemon=True)
+        renewing.start()
+        try:
+            yield
+        finally:
+            is_done.set()
+            renewing.join()
+            # A lease that cannot be given back expires.
+            with suppress(FileError):
+                if self._is_ours(self._number):
+                    self._folder.remove(str(self._number))
+
+    @property
+    def is_held(self) -> bool:
+        return self._is_ours(self._number) and self._folder.read(str(self._number + 1)) is None
+
+    def require_held(self) -> None:
+        if not self.is_held:
+            raise RunError(
+                f"another run has taken over {self._folder.url_of('')}, since this one could not "
+                f"write there for {EXPIRY_SECONDS:g} s"
+            )
+
+    def _acquire(self, waits: bool) -> None:
+        while True:
+            latest = max(self._numbers(), default=0)
+            if latest and self._is_renewed(latest):
+                if not waits:
+                    raise TimeoutError
+                continue
+            # A request that was sent twice finds the file that it made itself.
+            if not (
+                self._folder.create(str(latest + 1), self._note()) or self._is_ours(latest + 1)
+            ):
+                continue
+            # While we watched, the lease may have been given back and taken under another number.
+            others = set(self._numbers()) - {latest + 1}
+            if all(number < latest + 1 and not self._is_renewed(number) for number in others):
+                self._number = latest + 1
+                self._folder.remove(*map(str, others))
+                return
+            self._folder.remove(str(latest + 1))
+
+    def _is_renewed(self, number: int) -> bool:
+        """Watch a file until it changes, goes or expires."""
+        if (first := self._folder.read(str(number))) is None or first == self._expired:
+            return False
+        deadline = time.monotonic() + min(_seconds_left(first), EXPIRY_SECONDS)
+        while time.monotonic() < deadline:
+            time.sleep(RENEW_SECONDS / 10)
+            if (now := self._folder.read(str(number))) != first:
+                return now is not None
+        self._expired = first
+        return False
+
+    def _renew(self, is_done: threading.Event) -> None:
+        while not is_done.wait(RENEW_SECONDS):
+            with suppress(FileError):
+                if not self.is_held:
+                    return
+                self._folder.write(str(self._number), self._note())
+
+    def _numbers(self) -> list[int]:
+        return [int(name) for name in self._folder.listing() if name.isdecimal()]
+
+    def _note(self) -> bytes:
+        return f"{self._holder} {time.time():.6f}\n".encode()
+
+    def _is_ours(self, number: int) -> bool:
+        return (self._folder.read(str(number)) or b"").startswith(self._holder.encode())
+
+
+def _seconds_left(note: bytes) -> float:
+    """By the holder's clock, which spares the wait for a lease that is long dead."""
+    try:
+        return float(note.split()[1]) + EXPIRY_SECONDS + CLOCK_SKEW_SECONDS - time.time()
+    except (IndexError, ValueError):
+        return EXPIRY_SECONDS

@@ -1,0 +1,184 @@
+"""Products of tiles. The same tiles give the same bits on any node of one CPU type."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cumulon.tiles.grid import Tile
+from cumulon.tiles.kernels.exact_sums import ExactSum
+from cumulon.tiles.kernels.sparse_products import sparse_product, sparse_sum
+from cumulon.tiles.memory_limit import hold, require_bytes
+from cumulon.tiles.sparse import (
+    AnyTile,
+    as_csr,
+    as_dense,
+    entry_rows,
+    is_sparse,
+    tile_bytes,
+    with_values,
+)
+
+MASKED_CHUNK_ELEMENTS = 2**16
+"""Of each operand, gathered at once: few enough to stay in cache."""
+
+Total: TypeAlias = AnyTile | ExactSum
+"""A tile that is being summed. It is an `ExactSum` for integers."""
+
+
+class Multiplier:
+    """Accumulates products of tiles, through one scratch buffer.
+
+    `sparse` says for each side whether its matrix is sparse, so that its zeros cancel NaN and
+    infinity. `symmetric` says that a tile may meet its own transpose, at half the flops.
+    """
+
+    def __init__(
+        self,
+        dtype: np.dtype[Any],
+        sparse: tuple[bool, bool] = (False, False),
+        symmetric: bool = False,
+    ) -> None:
+        self._dtype, self._sparse, self._symmetric = dtype, sparse, symmetric
+        self._scratch = np.empty(0, dtype)
+
+    def add_product(self, total: Total | None, left: AnyTile, right: AnyTile) -> Total:
+        """Return `total + left @ right`, in place once there is a dense total."""
+        left, right = _usable(left, self._sparse[0], right), _usable(right, self._sparse[1], left)
+        dense_bytes = left.shape[0] * right.shape[1] * self._dtype.itemsize
+        if not (is_sparse(left) and is_sparse(right)):
+            require_bytes(dense_bytes)
+        elif total is not None and not (left.nnz and right.nnz):
+            return total
+        if self._dtype.kind in "iu":
+            total = total or ExactSum(self._dtype)
+            count = min(tile.nnz if is_sparse(tile) else left.shape[1] for tile in (left, right))
+            total.add_terms(integer_product, [left, right], min(int(count), int(left.shape[1])))
+            return total
+        if is_sparse(left) or is_sparse(right):
+            product = _sparse_product(left, right, self._dtype)
+        else:
+            product = self._dense_product(left, right, keep=total is None or is_sparse(total))
+        assert not isinstance(total, ExactSum)
+        if total is None:
+            total = product
+        elif not is_sparse(total):
+            return np.add(total, as_dense(product), out=total)
+        else:
+            require_bytes(tile_bytes(total) + tile_bytes(product))
+            total = sparse_sum(total, product) if is_sparse(product) else total + product
+        return hold(as_dense(total) if tile_bytes(total) > dense_bytes else total)
+
+    def _dense_product(self, left: Tile, right: Tile, keep: bool) -> Tile:
+        # NumPy turns X @ X.T into SYRK, which rounds otherwise than GEMM, but only if both sides
+        # are one buffer. That must follow from the expression, not from how a tile arrived.
+        if not self._symmetric and np.may_share_memory(left, right):
+            right = right.copy(order="K")
+        shape = left.shape[0], right.shape[1]
+        size = shape[0] * shape[1]
+        if keep:
+            product = np.empty(shape, self._dtype)
+        else:
+            if self._scratch.size < size:
+                self._scratch = np.empty(size, self._dtype)
+            product = self._scratch[:size].reshape(shape)
+        if self._dtype.kind != "f":
+            product[...] = integer_product(left, right, np.dtype(np.int64))
+        elif self._dtype == np.float16:
+            product[...] = np.matmul(left, right, dtype=np.float32)
+        else:
+            # SciPy's GEMM could add in place, but it holds the GIL and would stall tile serving.
+            np.matmul(left, right, out=product, dtype=self._dtype)
+        return product
+
+
+class NanKeepingMultiplier(Multiplier):
+    """Treats the zeros of sparse tiles as NumPy would: times NaN or infinity, they are NaN."""
+
+    def add_product(self, total: Total | None, left: AnyTile, right: AnyTile) -> Total:
+        total = super().add_product(total, left, right)
+        for side, (zeros, partner) in enumerate([(left, right), (right.T, left.T)]):
+            values = partner.data if is_sparse(partner) else partner
+            if self._sparse[side] and not np.isfinite(values).all():
+                require_bytes(3 * left.shape[0] * right.shape[1] * np.dtype(float).itemsize)
+                is_odd = ~np.isfinite(as_dense(partner))
+                meets_zero = (zeros != 0).astype(float) @ is_odd < is_odd.sum(axis=0)
+                total = as_dense(total)
+                total[meets_zero.T if side else meets_zero] = np.nan
+        return total
+
+
+def _sparse_product(left: AnyTile, right: AnyTile, dtype: np.dtype[Any]) -> AnyTile:
+    working = np.promote_types(dtype, "f4") if dtype.kind == "f" else dtype
+    left, right = left.astype(working, copy=False), right.astype(working, copy=False)
+    product = sparse_product(left, right) if is_sparse(left) and is_sparse(right) else left @ right
+    return product if working == dtype else as_dense(product).astype(dtype)
+
+
+def _usable(tile: AnyTile, of_sparse_matrix: bool, partner: AnyTile) -> AnyTile:
+    """The tile in a format whose kernel treats its zeros as its matrix requires."""
+    if not of_sparse_matrix:
+        return as_dense(tile)
+    if is_sparse(tile) or np.isfinite(partner.data if is_sparse(partner) else partner).all():
+        return tile
+    return as_csr(tile)
+
+
+def add_masked_product(total: Total | None, tiles: list[AnyTile], dtype: np.dtype[Any]) -> Total:
+    """Of (mask, left, right): `total + left @ right`, where the mask is not zero."""
+    mask, left, right = tiles
+    mask = mask.tocsr() if is_sparse(mask) else mask
+
+    def multiply(left: Tile, right: Tile, dtype: np.dtype[Any]) -> AnyTile:
+        if is_sparse(mask):
+            return with_values(mask, _product_at_entries(mask, left, right, dtype))
+        if dtype.kind in "iu":
+            product = integer_product(left, right, dtype)
+        else:
+            product = Multiplier(dtype).add_product(None, left, right)
+        product[mask == 0] = 0
+        return product
+
+    if dtype.kind in "iu":
+        total = total or ExactSum(dtype)
+        total.add_terms(multiply, [as_dense(left), as_dense(right)], left.shape[1])
+        return total
+    product = multiply(as_dense(left), as_dense(right), dtype)
+    return product if total is None else total + product
+
+
+def _product_at_entries(pattern: AnyTile, left: Tile, right: Tile, dtype: np.dtype[Any]) -> Tile:
+    """The values of `left @ right` at the entries of a CSR tile."""
+    rows, columns = entry_rows(pattern), pattern.indices
+    left, right = left.astype(dtype, copy=False), right.T.astype(dtype, copy=False)
+    if pattern.nnz > len(right):
+        right = np.ascontiguousarray(right)
+    values = np.empty(pattern.nnz, dtype)
+    step = max(1, MASKED_CHUNK_ELEMENTS // max(left.shape[1], 1))
+    for start in range(0, pattern.nnz, step):
+        chunk = slice(start, start + step)
+        np.einsum("ij,ij->i", left[rows[chunk]], right[columns[chunk]], out=values[chunk])
+    return values
+
+
+def integer_product(left: AnyTile, right: AnyTile, dtype: np.dtype[Any]) -> AnyTile:
+    """A product that is known to fit `dtype` and int64. Dense tiles go to BLAS, as NumPy's own
+    integer loop is far slower: in digits so short that doubles hold every sum of their products."""
+    if is_sparse(left) or is_sparse(right):
+        return _sparse_product(left, right, dtype)
+    bits = (53 - left.shape[1].bit_length()) // 2
+    total = np.zeros((left.shape[0], right.shape[1]), np.int64)
+    right_digits = _digits(right, bits)
+    for left_place, left_digit in enumerate(_digits(left, bits)):
+        for place, right_digit in enumerate(right_digits, left_place):
+            if place * bits < 64:
+                total += (left_digit @ right_digit).astype(np.int64) << (place * bits)
+    return total
+
+
+def _digits(tile: Tile, bits: int) -> list[Tile]:
+    """Least significant first. The last one has the sign."""
+    rest, digits = tile.astype(np.int64), []
+    while max(int(rest.max(initial=0)), -int(rest.min(initial=0))) > 2**bits:
+        digits.append((rest & (2**bits - 1)).astype(float))
+        rest >>= bits
+    return [*digits, rest.astype(float)]

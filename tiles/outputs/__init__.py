@@ -1,0 +1,1 @@
+"""Commits a run's output files together, to a local folder or a URL."""

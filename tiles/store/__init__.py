@@ -1,0 +1,1 @@
+"""One node's tiles, in memory and on disk."""

@@ -1,0 +1,153 @@
+"""The tiles that one node holds, in memory or on disk."""
+
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
+from cumulon.tiles.store.tile_file import read_tile, write_tile
+
+WHOLE = 0
+
+Held = dict[int, NDArray[np.int32]]
+"""For each matrix, a row (layer, row, column) for each of its tiles."""
+Reread = Callable[[], AnyTile | None]
+
+
+class TileKey(NamedTuple):
+    """A tile of a run. Layer `WHOLE` is the tile itself; layers from 1 are its partial sums."""
+
+    matrix: int
+    layer: int
+    row: int
+    column: int
+
+
+@dataclass(eq=False, slots=True)
+class _Entry:
+    tile: AnyTile | None
+    reread: Reread | None
+    spill_file: Path | None = None
+    is_dropped: bool = False
+
+
+class TileMemory:
+    """One node's memory for tiles, shared by its runs. Past its size, the oldest go to disk."""
+
+    def __init__(self, memory_bytes: float = math.inf, parent: str | None = None) -> None:
+        """They go into a folder of their own in `parent`, by default the temporary folder."""
+        self._parent = parent
+        self.memory_bytes = self._free_bytes = memory_bytes
+        self._resident: OrderedDict[_Entry, int] = OrderedDict()
+        self._folder: TemporaryDirectory[str] | None = None
+        self._names = count()
+        # Reentrant, since the garbage collector may end a store at any point.
+        self._lock = threading.RLock()
+
+    def admit(self, entry: _Entry) -> None:
+        with self._lock:
+            if entry.is_dropped:
+                return
+            self._resident[entry] = nbytes = tile_bytes(entry.tile)
+            self._free_bytes -= nbytes
+        while self._evict_oldest():
+            pass
+
+    def forget(self, entry: _Entry) -> None:
+        with self._lock:
+            self._free_bytes += self._resident.pop(entry, 0)
+            entry.is_dropped = True
+        if entry.spill_file:
+            entry.spill_file.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.cleanup()
+
+    def _evict_oldest(self) -> bool:
+        with self._lock:
+            if self._free_bytes >= 0 or not self._resident:
+                return False
+            entry, nbytes = self._resident.popitem(last=False)
+            self._free_bytes += nbytes
+            if entry.reread is None:
+                self._folder = self._folder or TemporaryDirectory(
+                    None, "cumulon-tiles-", self._parent
+                )
+                entry.spill_file = Path(self._folder.name, f"{next(self._names)}.arrow")
+        if entry.spill_file:
+            write_tile(entry.tile, entry.spill_file)
+            entry.reread = partial(read_tile, entry.spill_file)
+            if entry.is_dropped:
+                entry.spill_file.unlink(missing_ok=True)
+        entry.tile = None
+        return True
+
+
+class TileStore:
+    """The tiles of one run on one node. Safe to use from several threads."""
+
+    def __init__(self, space: TileMemory | None = None) -> None:
+        self._space = space or TileMemory()
+        self._matrices: dict[int, dict[TileKey, _Entry]] = {}
+        self._lock = threading.Lock()
+
+    def __contains__(self, key: TileKey) -> bool:
+        return self._entry(key) is not None
+
+    def put(self, key: TileKey, tile: AnyTile | None, reread: Reread | None = None) -> None:
+        """With `reread` the tile is never spilled, and need not be given."""
+        entry = _Entry(None if tile is None else in_standard_layout(tile), reread)
+        with self._lock:
+            tiles = self._matrices.setdefault(key.matrix, {})
+            earlier, tiles[key] = tiles.get(key), entry
+        if earlier:
+            self._space.forget(earlier)
+        if tile is not None:
+            self._space.admit(entry)
+
+    def get(self, key: TileKey) -> AnyTile | None:
+        """A damaged tile is a lost tile."""
+        if (entry := self._entry(key)) is None:
+            return None
+        if (tile := entry.tile) is None and entry.reread and (tile := entry.reread()) is None:
+            with self._lock:
+                if self._matrices.get(key.matrix, {}).get(key) is not entry:
+                    return None
+                del self._matrices[key.matrix][key]
+        return tile
+
+    def tile_keys(self) -> list[TileKey]:
+        with self._lock:
+            return [key for tiles in self._matrices.values() for key in tiles]
+
+    def held(self, verify: bool = False) -> Held:
+        for key in self.tile_keys() if verify else ():
+            self.get(key)
+        with self._lock:
+            keys = {matrix: list(tiles) for matrix, tiles in self._matrices.items() if tiles}
+        return {matrix: np.array(tiles, np.int32)[:, 1:] for matrix, tiles in keys.items()}
+
+    def drop(self, matrices: Iterable[int]) -> None:
+        with self._lock:
+            dropped = [self._matrices.pop(matrix, {}) for matrix in matrices]
+        for entry in (entry for tiles in dropped for entry in tiles.values()):
+            self._space.forget(entry)
+
+    def __del__(self) -> None:
+        # A task of an ended run may still write, so only now is the store sure to be done with.
+        self.drop(list(self._matrices))
+
+    def _entry(self, key: TileKey) -> _Entry | None:
+        with self._lock:
+            return self._matrices.get(key.matrix, {}).get(key)
