@@ -7,15 +7,20 @@ UNTIMED := compiler sparse_estimates coarse_search optimizer_accuracy rsvd_savin
 	deadline backtest $(addprefix figure_,01 05 06 07 08 11 12 13 14) redone_work queue_crashes chaos
 EXPERIMENTS := $(TIMED) $(UNTIMED)
 
-.PHONY: demo test lint experiments
+.PHONY: demo test test-slow lint experiments
 
 demo: .venv/installed
 	$(BIN)/cumulon demo
 
 # Without cached bytecode, each of the tests' hundreds of processes would compile its imports again.
 # Idle BLAS threads sleep at once, because spinning takes the cores of the other tests.
+PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest -n 3 --dist loadfile
+
 test: .venv/installed
-	PYTHONDONTWRITEBYTECODE= OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest -n 3 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed
+	$(PYTEST) -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,7 +1,5 @@
 import gc
-import os
 import signal
-import socket
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,25 +18,6 @@ def pytest_collection_finish():
     """Each full collection would otherwise walk every library that any test imports."""
     gc.freeze()
     gc.set_threshold(20_000)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def no_real_cloud():
-    """A test that starts no mock gets a loopback port of our own, where nothing listens."""
-    with socket.socket() as unheard, pytest.MonkeyPatch.context() as patch:
-        unheard.bind(("127.0.0.1", 0))
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        for name, value in {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{unheard.getsockname()[1]}",
-            "AWS_ACCESS_KEY_ID": "dummy",
-            "AWS_SECRET_ACCESS_KEY": "dummy",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        }.items():
-            patch.setenv(name, value)
-        yield
 
 
 @pytest.fixture

@@ -1,0 +1,39 @@
+"""What the tests share with the examples in the package's docstrings."""
+
+import os
+import socket
+
+import numpy as np
+import pytest
+
+import cumulon as cm
+
+# Alembic runs these files itself.
+collect_ignore = ["cumulon/service/storage/migrations"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_cloud():
+    """A test that starts no mock gets a loopback port of our own, where nothing listens."""
+    with socket.socket() as unheard, pytest.MonkeyPatch.context() as patch:
+        unheard.bind(("127.0.0.1", 0))
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{unheard.getsockname()[1]}",
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }.items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def doctest_setting(request):
+    """An example has `cm` and `np` in scope, and an empty working folder."""
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("doctest_namespace").update(cm=cm, np=np)
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
