@@ -11,8 +11,9 @@ from cumulon.tiles.grid import Floats
 
 class Backlog(NamedTuple):
     left: Floats
+    """For each job, how many more times it must run. A partly done job is a fraction."""
     at_worst: Floats
-    """If only the primary store's tiles were left."""
+    """The same if every transient node were lost now."""
 
 
 def backlog_of(coordinator: Coordinator) -> Backlog:

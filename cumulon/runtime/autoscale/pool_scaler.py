@@ -1,4 +1,4 @@
-"""Holds a number of transient nodes of one kind, without making the run wait for them."""
+"""Scales one pool of nodes to a wanted count. New nodes start in the background."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Event
@@ -25,8 +25,10 @@ class PoolScaler:
         return self.wanted - len(self.nodes)
 
     def drop_lost(self) -> int:
-        """Returns how many. Only here do losses show, so that a count which was decided
-        before a loss never rents a node in its place."""
+        """Forget lost nodes, and return how many there were.
+
+        Losses are noticed only here, so a count that was chosen before one rents no replacement.
+        """
         living, before = set(self._provider.nodes), len(self.nodes)
         self.nodes = [node for node in self.nodes if node in living]
         self.wanted -= (lost := before - len(self.nodes))
@@ -38,7 +40,7 @@ class PoolScaler:
             joined, self._request = self._request.result(), None
             self.joins += bool(joined and count > len(self.nodes))
             self.nodes += joined
-        # The oldest go first: they hold the most, which in a replay is the harder test.
+        # The oldest go first: they hold the most tiles, which makes a replay the harder test.
         if surplus := self.nodes[: max(len(self.nodes) - count, 0)]:
             self._provider.remove(surplus)
             del self.nodes[: len(surplus)]

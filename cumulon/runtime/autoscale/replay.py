@@ -1,4 +1,4 @@
-"""A history to drive a local cluster from."""
+"""`Replay`: a market's history, to play against a local cluster."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -26,9 +26,27 @@ AN_HOUR_A_SECOND = 3600
 class Replay:
     """Kills and starts a `LocalCluster`'s transient nodes as a history would have.
 
-    `speed` is the history's seconds to a real one. The run begins `start` into the history, and
-    its `deadline` is in the history's time. That and the `bid` are by default the plan's; with no
-    plan, a price spike takes the nodes.
+    Parameters
+    ----------
+    history : path
+        A history of spot prices or availability.
+    speed : float, optional
+        The history's seconds to one real second. By default 1 with a plan, and 3600 without.
+    start : str or timedelta, optional
+        How far into the history the run begins, such as "48h".
+    series : str, optional
+        Which series of the file to use, if it has several.
+    bid : float, optional
+        In dollars an hour. By default the plan's; without a plan, a price spike takes the nodes.
+    deadline : str or timedelta, optional
+        In the history's time. By default the plan's.
+
+    Examples
+    --------
+    >>> rows = ["time,nodes", "2026-01-01,2", "2026-01-02,0", "2026-01-03,2"]
+    >>> np.savetxt("nodes.csv", rows, "%s")
+    >>> cm.Replay("nodes.csv", speed=600, start="12h").start_hours
+    12.0
     """
 
     history: PathLike
@@ -58,7 +76,7 @@ class Replay:
         return optional_hours("the replay's start", self.start, may_be_zero=True) or 0.0
 
     def speed_for(self, plan: Plan | None) -> float:
-        """A plan's hours and dollars hold only on its own clock."""
+        """A plan's times and costs hold only at real speed."""
         return (1 if plan else AN_HOUR_A_SECOND) if self.speed is None else self.speed
 
     def deadline_hours(self, plan: Plan | None) -> float | None:

@@ -1,4 +1,4 @@
-"""A Dask cluster that is already running, and is someone else's to start and end."""
+"""`connect`: runs on a Dask cluster that someone else starts and stops."""
 
 import os
 import socket
@@ -36,9 +36,9 @@ _ADVICE = "Install the driver's own cumulon, dask, NumPy and SciPy everywhere, a
 
 
 class AttachedCluster(DaskCluster):
-    """What `connect` gives. Closing it takes cumulon off the Dask cluster, which runs on."""
+    """What `connect` returns. Closing it removes cumulon's plugins and leaves Dask running."""
 
-    _reported = 0
+    _refusals_reported = 0
 
     @property
     def size(self) -> ClusterSize:
@@ -46,14 +46,14 @@ class AttachedCluster(DaskCluster):
 
     @property
     def machine(self) -> Machine:
-        """The least of the nodes, so that any task fits any of them."""
-        nodes = self._facts()
+        """The smallest node, so that any task fits on any node."""
+        nodes = self._node_facts()
         slots = min(facts.node.slots for facts in nodes)
         return local_machine(slots, slots * min(f.memory_bytes / f.node.slots for f in nodes))
 
     @property
     def primary_store_bytes(self) -> float:
-        nodes = self._facts()
+        nodes = self._node_facts()
         primaries = [facts for facts in nodes if facts.node.role == "primary"] or nodes[:1]
         disks = {facts.host: facts.disk_bytes for facts in primaries}
         stores = (local_machine(1, facts.memory_bytes).store_memory_bytes for facts in primaries)
@@ -73,8 +73,8 @@ class AttachedCluster(DaskCluster):
                 if (facts.host, node.pid) == (socket.gethostname(), os.getpid()):
                     raise BadValueError("hit_at cannot kill workers that are threads of the driver")
                 # A container's first process cannot send itself SIGKILL.
-                ending = partial(os._exit, 137)
-                self.link.call(node.address, self.link.line.passes(node.address, ending))
+                exit_at_once = partial(os._exit, 137)
+                self.link.call(node.address, self.link.line.passes(node.address, exit_at_once))
 
     def _attach(
         self,
@@ -96,7 +96,7 @@ class AttachedCluster(DaskCluster):
         self._cleanup.callback(self.link.close)
         self._names = terms.names
 
-    def _facts(self) -> list[NodeFacts]:
+    def _node_facts(self) -> list[NodeFacts]:
         self._require_open()
         if nodes := list(self.link.roster.nodes.values()):
             return nodes
@@ -119,38 +119,40 @@ class AttachedCluster(DaskCluster):
         with roster.changed:
             roster.changed.wait_for(lambda: faults() or not missing(), deadline - time.monotonic())
             if found := faults():
-                told = "; ".join(f"{_workers(names)}: {fault}" for fault, names in found.items())
-                raise BadValueError(f"{told}. {_ADVICE}")
+                listed = "; ".join(f"{_workers(names)}: {fault}" for fault, names in found.items())
+                raise BadValueError(f"{listed}. {_ADVICE}")
             for role in missing():
-                roleless = [refusal.name for refusal in roster.refusals]
-                raise BadValueError(
+                message = (
                     f"the cluster at {self.address} has "
                     f"{format_count(roster.count(role), f'{role} worker')}, and needs "
-                    f"{getattr(least, role)}. {self._naming(role)}."
-                    + f" Without a role: {_workers(roleless)}"
-                    * bool(roleless)
+                    f"{getattr(least, role)}. {self._how_to_set_role(role)}."
                 )
+                if roleless := [refusal.name for refusal in roster.refusals]:
+                    message += f" Without a role: {_workers(roleless)}"
+                raise BadValueError(message)
         self._warn_of_refusals()
 
     def _warn_of_refusals(self) -> None:
-        new = self.link.roster.refusals[self._reported :]
-        self._reported += len(new)
+        new = self.link.roster.refusals[self._refusals_reported :]
+        self._refusals_reported += len(new)
         messages = [
             f"worker {each.name} is not used: it {each.fault}" for each in new if each.fault
         ]
         if roleless := [each.name for each in new if not each.fault]:
-            advice = ". ".join(map(self._naming, USUAL_NAMES))
+            advice = ". ".join(map(self._how_to_set_role, USUAL_NAMES))
             messages.append(f"not used, for want of one role: {_workers(roleless)}. {advice}")
         warn(*messages)
 
-    def _naming(self, role: Role) -> str:
+    def _how_to_set_role(self, role: Role) -> str:
         word = self._names[role]
         return f"A {role} worker has {word!r} in its name, or --resources {word}=1"
 
 
 def _workers(names: list[str]) -> str:
-    more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
-    return f"worker{'s' * (len(names) > 1)} {', '.join(sorted(names)[:MAX_NAMED])}{more}"
+    more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
+    return (
+        f"{'workers' if len(names) > 1 else 'worker'} {', '.join(sorted(names)[:MAX_NAMED])}{more}"
+    )
 
 
 def connect(
@@ -168,13 +170,37 @@ def connect(
     frozen_after: float = 10.0,
     timeout: float = 30.0,
 ) -> AttachedCluster:
-    """Use a running Dask cluster: its scheduler's address, or a `distributed.Client`.
+    """Use a running Dask cluster whose workers are marked as primary or transient.
 
-    A worker's role is given by a resource, or else a part of its name: `primary_name` or
-    `transient_name`. By default all such workers are used, also those that come later. With
-    `primary` or `transient`, so many are waited for, up to `timeout` seconds, and no more are used.
-    TLS files default to Dask's configuration. With `notices`, "aws", "gcp" or "azure", transient
-    nodes watch that cloud's metadata service, at `notice_address` if it is not the usual one.
+    Parameters
+    ----------
+    address_or_client : str or distributed.Client
+        The scheduler's address, or a client that is connected to it.
+    primary, transient : int, optional
+        Wait for so many workers of that role, and use no more. By default all are used, also those
+        that join later.
+    primary_name, transient_name : str
+        A worker has a role if it has a resource of this name, or else this word in its own name.
+    tls_ca_file, tls_cert, tls_key : path, optional
+        By default, those of Dask's configuration.
+    notices : {"aws", "gcp", "azure"}, optional
+        Transient nodes watch this cloud's metadata service for preemption notices.
+    notice_address : str, optional
+        The address of that service, if it is not the usual one.
+    frozen_after : float
+        The seconds of silence after which a worker counts as stalled.
+    timeout : float
+        The seconds to wait for the scheduler, and for workers.
+
+    Returns
+    -------
+    AttachedCluster
+        A cluster for `run`, with `nodes` and `close`. Closing it leaves Dask running.
+
+    Examples
+    --------
+    >>> with cm.connect("tcp://127.0.0.1:8786") as cluster:  # doctest: +SKIP
+    ...     result = cm.run(cm.Program(Y=cm.ones(3) + 1), cluster)
     """
     cluster, timeout = AttachedCluster(frozen_after), real_number("timeout", timeout, 0.1)
     least = ClusterSize(

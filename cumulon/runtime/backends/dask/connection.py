@@ -1,4 +1,4 @@
-"""One tenant's hold on a Dask cluster: it follows the scheduler's news, and runs the calls."""
+"""A driver's connection to a Dask cluster: it polls the scheduler's events, and makes calls."""
 
 import asyncio
 import pickle
@@ -21,8 +21,8 @@ from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.errors import RunError
 
 ANSWER_SECONDS = 10.0
-"""For calls that only clear up."""
-_LOOK_SECONDS = 0.25
+"""The time-out of calls that only clean up."""
+_CHECK_SECONDS = 0.25
 
 Result = TypeVar("Result")
 
@@ -36,7 +36,7 @@ class SchedulerConnection:
         is_direct: bool | None,
         most: ClusterSize | None = None,
     ) -> None:
-        """Returns with the present workers in the roster."""
+        """Returns once the present workers are known."""
         self.client, self._tenant = client, terms.tenant
         self._loop = client.sync(_running_loop)
         self.line = WorkerClient(client, is_direct)
@@ -44,8 +44,8 @@ class SchedulerConnection:
         self.on_loss: Callable[[NodeFacts], None] = lambda _: None
         self._calls: dict[Future[Any], str] = {}
         self._lock = threading.RLock()
-        self._is_cut_off, self._cause = False, "the scheduler is gone"
-        self._following: Future[None] = Future()
+        self._is_disconnected, self._cause = False, "the scheduler is gone"
+        self._polling: Future[None] = Future()
         try:
             client.sync(self.line.open)
             client.run_on_scheduler(scheduler_plugin.attach, terms, client.id)
@@ -53,10 +53,10 @@ class SchedulerConnection:
         except BaseException:
             self.close()
             raise
-        self._following = self.start(self._follow_news())
+        self._polling = self.start(self._poll_events())
 
     def check_scheduler(self) -> None:
-        if self._is_cut_off or self.client.status != "running":
+        if self._is_disconnected or self.client.status != "running":
             raise RunError(f"{self._cause}, so the run cannot go on")
 
     def start(self, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
@@ -67,7 +67,7 @@ class SchedulerConnection:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def call(self, address: str, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
-        """Run on the client's loop, unless the node goes first: Dask would wait for ever."""
+        """Start a call that is cancelled if its node is lost, where Dask would wait for ever."""
         call = self.start(coroutine)
         with self._lock:
             self._calls[call] = address
@@ -77,10 +77,10 @@ class SchedulerConnection:
         return call
 
     def answer(self, address: str, coroutine: Coroutine[Any, Any, Result]) -> Result:
-        """Wait for a call, unless its node stalls. No run is there to decide about that."""
+        """Make a call outside any run, and wait for it unless its node stalls."""
         call = self.call(address, coroutine)
-        while not self.settles([call], _LOOK_SECONDS):
-            if self._is_cut_off or self.roster.stalls.is_frozen(address):
+        while not self.settles([call], _CHECK_SECONDS):
+            if self._is_disconnected or self.roster.stalls.is_frozen(address):
                 call.cancel()
         try:
             return call.result()
@@ -88,36 +88,36 @@ class SchedulerConnection:
             raise TileUnavailable(f"{address} did not answer: {error!r}") from None
 
     def own(self, run: str) -> None:
-        """From now on the run's tiles go when this tenant does."""
-        owning = self.start(self._scheduler("own")(run=run, is_owned=True))
-        while not self.settles([owning], _LOOK_SECONDS):
+        """Register a run, so that its tiles are freed if this driver dies."""
+        registering = self.start(self._scheduler("own")(run=run, is_owned=True))
+        while not self.settles([registering], _CHECK_SECONDS):
             self.check_scheduler()
 
     def release(self, run: str, keep: int | None) -> None:
-        if self._is_cut_off or self.client.status != "running":
+        if self._is_disconnected or self.client.status != "running":
             return
         calls = {n: self.call(n, self.line.release(n, run, keep)) for n in list(self.roster.nodes)}
         if keep is None:
             calls["scheduler"] = self.start(self._scheduler("own")(run=run, is_owned=False))
         deadline = time.monotonic() + ANSWER_SECONDS
         for node, call in calls.items():
-            # A silent node gets the word from the scheduler, when it wakes.
-            while not (self.roster.stalls.is_silent(node) or self.settles([call], _LOOK_SECONDS)):
+            # A silent node is told by the scheduler when it wakes.
+            while not (self.roster.stalls.is_silent(node) or self.settles([call], _CHECK_SECONDS)):
                 if time.monotonic() > deadline:
                     return
 
     def close(self, cause: str | None = None) -> None:
         self._cause = cause or self._cause
         if self.client.status == "running":
-            if not self._is_cut_off:
+            if not self._is_disconnected:
                 self.settles([self.start(self._scheduler("leave")())], ANSWER_SECONDS)
-            self._following.cancel()
+            self._polling.cancel()
             self.settles([self.start(self.line.close())], ANSWER_SECONDS)
-        self._is_cut_off = True
+        self._is_disconnected = True
 
     @staticmethod
     def settles(calls: list[Future[Any]], seconds: float) -> bool:
-        """Unlike `concurrent.futures.wait`, it notices a call that is cancelled."""
+        """Whether all end in time. Unlike `concurrent.futures.wait`, a cancellation counts."""
         settled = threading.Semaphore(0)
         for call in calls:
             call.add_done_callback(lambda _: settled.release())
@@ -130,13 +130,13 @@ class SchedulerConnection:
 
         return ask
 
-    async def _follow_news(self) -> None:
+    async def _poll_events(self) -> None:
         try:
             with suppress(OSError):
                 while news := await self._scheduler("news")(waits=True):
                     self._hear(news)
         finally:
-            self._is_cut_off = True
+            self._is_disconnected = True
 
     def _hear(self, pickled: bytes) -> None:
         for news in pickle.loads(pickled):

@@ -1,4 +1,4 @@
-"""Which workers serve as a tenant's nodes. It turns the scheduler's news into the runs' events."""
+"""Tracks which workers are a cluster's nodes, and tells each run of arrivals and losses."""
 
 import threading
 from collections.abc import Callable
@@ -34,16 +34,18 @@ class Membership:
         """`on_change(facts, is_lost)` is called for each node that is lost or taken back."""
         self.nodes: dict[str, NodeFacts] = {}
         self.noticed: dict[str, float] = {}
-        """The seconds of notice that each had."""
+        """The nodes that have a preemption notice, with its length in seconds."""
         self.refusals: list[Refused] = []
         self.largest = ClusterSize(0, 0)
         self.stalls = StallWatch(frozen_seconds)
         self.changed = threading.Condition()
-        self._most, self._on_change = most, on_change
+        self._max_size, self._on_change = most, on_change
         self._spare: dict[str, NodeFacts] = {}
+        """Workers that wait for a place, because `most` nodes are in use."""
         self._given_up: dict[str, NodeFacts] = {}
+        """Stalled workers, which are used again if they recover."""
         self._dismissed: dict[Inbox, set[str]] = {}
-        """For each run under way, the nodes that it would do without."""
+        """For each active run, the nodes that it no longer wants. A node goes once all agree."""
 
     def count(self, role: Role) -> int:
         return sum(facts.node.role == role for facts in list(self.nodes.values()))
@@ -57,22 +59,24 @@ class Membership:
     def stop_listening(self, events: Inbox) -> None:
         with self.changed:
             del self._dismissed[events]
-            self._let_unwanted_go()
+            self._remove_unwanted()
 
     def dismiss(self, events: Inbox, address: str) -> None:
+        """One run votes to go on without a node that is stalled or has a notice."""
         with self.changed:
             if address in self.noticed or not self.stalls.is_calm(address):
                 self._dismissed[events].add(address)
-                self._let_unwanted_go()
+                self._remove_unwanted()
 
     def end(self, address: str) -> None:
-        """Lose a node for good, ahead of the scheduler's news."""
+        """Count a node as lost for good, before the scheduler reports it."""
         self.hear(Left(address))
 
     def allow(self, most: ClusterSize) -> None:
+        """Change how many nodes of each role may be used."""
         with self.changed:
-            self._most = most
-            self._take_spares()
+            self._max_size = most
+            self._admit_spares()
 
     def hear(self, news: News) -> None:
         with self.changed:
@@ -92,18 +96,18 @@ class Membership:
                     self._given_up.pop(address, None)
                     if spare := self._spare.pop(address, None):
                         self._on_change(spare, True)
-                    self._tell(news)
-                    self._let_unwanted_go()
+                    self._broadcast(news)
+                    self._remove_unwanted()
                 case Reading():
-                    self._read(news)
-            self._take_spares()
+                    self._on_load_reading(news)
+            self._admit_spares()
             self.changed.notify_all()
 
-    def _read(self, reading: Reading) -> None:
+    def _on_load_reading(self, reading: Reading) -> None:
         address = reading.node
         facts = self.nodes.get(address) or self._given_up.get(address)
         if stalled := self.stalls.note(reading, self.nodes):
-            self._tell(stalled)
+            self._broadcast(stalled)
         elif facts and address not in self.noticed and self.stalls.is_usable(facts, self.nodes):
             for dismissed in self._dismissed.values():
                 dismissed.discard(address)
@@ -111,30 +115,30 @@ class Membership:
                 self._on_change(facts, False)
                 self._spare[address] = facts
 
-    def _let_unwanted_go(self) -> None:
+    def _remove_unwanted(self) -> None:
         votes = list(self._dismissed.values())
         for address in set.intersection(*votes) if votes else set(self.noticed):
             if address in self.nodes and address not in self.noticed:
                 self._given_up[address] = self.nodes[address]
             self._lose(address)
-        self._take_spares()
+        self._admit_spares()
 
     def _lose(self, address: str) -> None:
         for dismissed in self._dismissed.values():
             dismissed.discard(address)
         if lost := self.nodes.pop(address, None):
-            self._tell(NodeLost(address))
+            self._broadcast(NodeLost(address))
             self._on_change(lost, True)
 
-    def _take_spares(self) -> None:
+    def _admit_spares(self) -> None:
         for address, facts in list(self._spare.items()):
             role = facts.node.role
-            if self._most is None or self.count(role) < getattr(self._most, role):
+            if self._max_size is None or self.count(role) < getattr(self._max_size, role):
                 self.nodes[address] = self._spare.pop(address)
                 most = max(self.count(role), getattr(self.largest, role))
                 self.largest = self.largest._replace(**{role: most})
-                self._tell(NodeJoined(facts.node))
+                self._broadcast(NodeJoined(facts.node))
 
-    def _tell(self, event: Event) -> None:
+    def _broadcast(self, event: Event) -> None:
         for events in self._dismissed:
             events.put(event)

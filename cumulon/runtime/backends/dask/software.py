@@ -1,5 +1,7 @@
-"""The code that a process runs. Nodes unpickle the driver's commands and must agree on every bit,
-so they need the same."""
+"""The versions of cumulon and its libraries in a process, and a copy of cumulon to send to nodes.
+
+Nodes unpickle the driver's commands and must compute the same bits, so their versions must match.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -15,16 +17,16 @@ from packaging.version import Version
 
 Software = dict[str, str | None]
 
-_MATCHED = ("dask", "distributed", "numpy", "scipy")
-_SPOKEN = ("distributed", "cloudpickle", "msgpack", "tornado")
-"""Dask's own needs, which shape what goes over the wire."""
-_NEEDED = ("fsspec", "pyarrow")
+_SAME_VERSION = ("dask", "distributed", "numpy", "scipy")
+_WIRE_PACKAGES = ("distributed", "cloudpickle", "msgpack", "tornado")
+"""Dask's dependencies that define its wire protocol."""
+_ANY_VERSION = ("fsspec", "pyarrow")
 
 
 def package_files(
     folder: Traversable | None = None, prefix: str = "cumulon"
 ) -> Iterator[tuple[str, bytes]]:
-    """cumulon's own, by their path in a wheel."""
+    """The contents of cumulon's files, by their path in a wheel."""
     for entry in sorted((folder or resources.files("cumulon")).iterdir(), key=lambda e: e.name):
         if entry.is_dir():
             yield from package_files(entry, f"{prefix}/{entry.name}")
@@ -34,7 +36,7 @@ def package_files(
 
 @cache
 def describe() -> Software:
-    """Of plain values, so that any release can read another's."""
+    """This process's versions, as plain values that any release can read."""
     checksum = xxhash.xxh3_64()
     for name, content in package_files():
         checksum.update(name.encode() + content.replace(b"\r\n", b"\n"))
@@ -42,13 +44,13 @@ def describe() -> Software:
         "Python": "{}.{}".format(*sys.version_info),
         # Checkouts of different commits share a version.
         "cumulon": f"{_version('cumulon')} (code {checksum.hexdigest()[:8]})",
-        **{name: _version(name) for name in _MATCHED},
-        **{name: _version(name) and "installed" for name in _NEEDED},
+        **{name: _version(name) for name in _SAME_VERSION},
+        **{name: _version(name) and "installed" for name in _ANY_VERSION},
     }
 
 
 def differences(drivers: Software, found: Software | BaseException) -> str:
-    """What is wrong with what another process has answered, or nothing."""
+    """How another process's answer to `describe` differs from the driver's; empty if not."""
     if isinstance(found, ModuleNotFoundError):
         return f"cannot import cumulon ({found})"
     if isinstance(found, BaseException):
@@ -77,8 +79,9 @@ def pinned_requirements() -> list[str]:
     needs = [Requirement(line) for line in metadata.requires("cumulon") or ()]
     needs = [need for need in needs if not need.marker or need.marker.evaluate({"extra": "aws"})]
     pins = []
-    for need in (*needs, *map(Requirement, _SPOKEN)):
-        extras, version = f"[{','.join(need.extras)}]" * bool(need.extras), _version(need.name)
+    for need in (*needs, *map(Requirement, _WIRE_PACKAGES)):
+        extras = f"[{','.join(need.extras)}]" if need.extras else ""
+        version = _version(need.name)
         pins.append(need.name + extras + (f"=={Version(version).public}" if version else ""))
     return pins
 

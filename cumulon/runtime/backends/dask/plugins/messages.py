@@ -18,19 +18,19 @@ USUAL_NAMES: Mapping[Role, str] = {"primary": "primary", "transient": "transient
 
 @dataclass(frozen=True)
 class TenantTerms:
-    """Of one tenant: a cluster object in some driver. A Dask cluster may have several."""
+    """The settings of one tenant: a cluster object in some driver. Several may share Dask."""
 
     software: Software | None = None
     """What workers must have. None if they cannot differ."""
     names: Mapping[Role, str] = field(default_factory=lambda: USUAL_NAMES)
     """For each role, the resource or the part of a worker's name that gives it."""
     store_bytes: float | None = None
-    """By default it follows from the worker's memory limit."""
+    """A worker's memory for tiles. By default it follows from its memory limit."""
     pace: Machine | None = None
     notices: NoticeSource | None = None
     watches_load: bool = False
     owns_cluster: bool = False
-    """The scheduler ends when its last such tenant goes."""
+    """The scheduler shuts down when the last such tenant leaves."""
     tenant: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def role_of(self, name: str, resources: Mapping[str, float]) -> Role | None:

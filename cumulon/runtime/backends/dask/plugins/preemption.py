@@ -1,4 +1,4 @@
-"""Passes a worker's notice on to the scheduler, and keeps it up while its tiles are saved."""
+"""Reports a worker's preemption notice, and keeps the worker alive while its tiles are saved."""
 
 import asyncio
 import signal
@@ -15,8 +15,8 @@ SIGTERM_SECONDS = 30.0
 CLOSING_SECONDS = 8.0
 """What a nanny that got the signal allows its worker."""
 REPRIEVE_SECONDS = 60.0
-"""A worker that is still there so long past its time, with its notice withdrawn, is used again."""
-_LOOK_SECONDS = 0.1
+"""A worker that outlives a withdrawn notice by this long is used again."""
+_CHECK_SECONDS = 0.1
 
 
 class PreemptionHandler:
@@ -25,25 +25,25 @@ class PreemptionHandler:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._loop = worker, asyncio.get_running_loop()
         self._polls: dict[NoticeSource, asyncio.Task[None]] = {}
-        self._telling: asyncio.Future[None] | None = None
+        self._reporting: asyncio.Future[None] | None = None
         self._earlier_handler: Any = None
         if threading.current_thread() is threading.main_thread():
             self._earlier_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def poll(self, sources: set[NoticeSource]) -> None:
-        """These, and no others."""
+        """Poll these metadata services, and stop polling any others."""
         for source in self._polls.keys() - sources:
             self._polls.pop(source).cancel()
         for source in sources - self._polls.keys():
             self._polls[source] = asyncio.create_task(self._poll(source))
 
     async def say(self, seconds: float) -> None:
-        """Returns when no run needs this worker any more, or the time is up."""
-        self._telling = self._telling or asyncio.ensure_future(self._tell(seconds))
+        """Report a notice, and wait until no run needs this worker or the time is up."""
+        self._reporting = self._reporting or asyncio.ensure_future(self._call_scheduler(seconds))
         deadline = self._loop.time() + seconds
         # A call to a scheduler that is gone would take 30 s to fail.
-        while not (self._telling.done() or self._worker.batched_stream.closed()):
-            await asyncio.wait([self._telling], timeout=_LOOK_SECONDS)
+        while not (self._reporting.done() or self._worker.batched_stream.closed()):
+            await asyncio.wait([self._reporting], timeout=_CHECK_SECONDS)
             if self._loop.time() > deadline:
                 return
 
@@ -51,7 +51,7 @@ class PreemptionHandler:
         self.poll(set())
         self._restore_handler()
 
-    async def _tell(self, seconds: float) -> None:
+    async def _call_scheduler(self, seconds: float) -> None:
         with suppress(OSError, RuntimeError):
             await self._worker.scheduler.cumulon_notice(node=self._worker.address, seconds=seconds)
 
@@ -62,7 +62,7 @@ class PreemptionHandler:
                 has_notice = True
                 await asyncio.gather(self.say(seconds), asyncio.sleep(seconds + REPRIEVE_SECONDS))
             elif has_notice:
-                has_notice, self._telling = False, None
+                has_notice, self._reporting = False, None
                 await self._worker.scheduler.cumulon_reprieve(node=self._worker.address)
             await asyncio.sleep(POLL_SECONDS)
 

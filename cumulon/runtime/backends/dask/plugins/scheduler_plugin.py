@@ -1,5 +1,9 @@
-"""The part inside Dask's scheduler. It equips workers for each tenant, tells of their comings,
-goings and stalls, and clears up after a tenant that goes. It leaves with the last one."""
+"""cumulon's plugin in Dask's scheduler.
+
+A tenant is one cluster object in some driver. For each tenant, the plugin installs the worker
+plugin, reports workers that join, leave or stall, and cleans up when the tenant leaves. It
+removes itself after the last one.
+"""
 
 import asyncio
 import pickle
@@ -34,8 +38,8 @@ WATCH_SECONDS = 0.5
 SILENT_HEARTBEATS = 2
 STARTING_SECONDS = 0.01
 NEWS_SECONDS, OWNER_SILENCE_SECONDS = 10.0, 120.0
-"""A driver asks for news that often. One that pays for the cluster and stops asking is gone."""
-ROLL_CALL_SECONDS, DEAF_SECONDS = 30.0, 8.0
+"""How often a driver polls, and after what silence one that owns the cluster counts as dead."""
+ADMISSION_SECONDS, ADMISSION_SILENCE_SECONDS = 30.0, 8.0
 """A worker that takes longer to answer a new tenant, or is silent for longer, joins it later."""
 
 
@@ -50,13 +54,13 @@ class _Tenant:
     let_go: set[str] = field(default_factory=set)
     silent_seconds: float = 0
 
-    def tell(self, news: News) -> None:
+    def report(self, news: News) -> None:
         self.news.append(news)
         self.has_news.set()
 
 
 async def attach(terms: TenantTerms, client: str, dask_scheduler: Scheduler) -> None:
-    """Returns once there is news of the present workers."""
+    """Add a tenant. Returns once the present workers have been checked for it."""
     if NAME not in dask_scheduler.plugins:
         dask_scheduler.add_plugin(TenantsPlugin(dask_scheduler), name=NAME)
     plugin = dask_scheduler.plugins[NAME]
@@ -93,11 +97,13 @@ class TenantsPlugin(SchedulerPlugin):
 
     async def welcome(self, terms: TenantTerms, client: str) -> None:
         self._tenants[terms.tenant] = tenant = _Tenant(terms, client)
-        workers, deadline = self._scheduler.workers, time() + ROLL_CALL_SECONDS
-        calls = {self._about(at, self._admit(tenant, at)): workers[at] for at in list(workers)}
+        workers, deadline = self._scheduler.workers, time() + ADMISSION_SECONDS
+        calls = {self._start_task(at, self._admit(tenant, at)): workers[at] for at in list(workers)}
         while time() < deadline:
             heard = (
-                call for call, worker in calls.items() if time() - worker.last_seen < DEAF_SECONDS
+                call
+                for call, worker in calls.items()
+                if time() - worker.last_seen < ADMISSION_SILENCE_SECONDS
             )
             if not (awaited := [call for call in heard if not call.done()]):
                 return
@@ -107,12 +113,12 @@ class TenantsPlugin(SchedulerPlugin):
         if worker in self._departed:
             # It has the port of a dead one.
             self._departed.remove(worker)
-            self._tell_workers({"op": PEER_NEWS, "peer": worker, "alive": True})
+            self._broadcast({"op": PEER_NEWS, "peer": worker, "alive": True})
         for tenant in self._tenants.values():
-            self._about(worker, self._admit(tenant, worker))
+            self._start_task(worker, self._admit(tenant, worker))
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
-        """A call to a dead peer would take 30 s to fail, so all are told."""
+        """A call to a dead peer would take 30 s to fail, so every worker is told at once."""
         self._departed.add(worker)
         self._noticed.pop(worker, asyncio.Event()).set()
         for task in [task for task, address in self._tasks.items() if address == worker]:
@@ -120,8 +126,8 @@ class TenantsPlugin(SchedulerPlugin):
         for tenant in self._tenants.values():
             tenant.nodes.discard(worker)
             tenant.let_go.discard(worker)
-            tenant.tell(Left(worker))
-        self._tell_workers({"op": PEER_NEWS, "peer": worker, "alive": False})
+            tenant.report(Left(worker))
+        self._broadcast({"op": PEER_NEWS, "peer": worker, "alive": False})
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         for name in [name for name, tenant in self._tenants.items() if tenant.client == client]:
@@ -130,7 +136,7 @@ class TenantsPlugin(SchedulerPlugin):
     async def _admit(self, tenant: _Tenant, address: str) -> None:
         terms, worker = tenant.terms, self._scheduler.workers[address]
         if (role := terms.role_of(name := str(worker.name), worker.resources)) is None:
-            tenant.tell(Refused(name))
+            tenant.report(Refused(name))
             return
         # Until then it may still be loading code that was uploaded to the cluster.
         while worker.status is Status.init:
@@ -138,21 +144,21 @@ class TenantsPlugin(SchedulerPlugin):
         if terms.software:
             found = await self._run(address, software.describe)
             if fault := software.differences(terms.software, found):
-                tenant.tell(Refused(name, fault))
+                tenant.report(Refused(name, fault))
                 return
         if address in self._noticed or terms.tenant not in self._tenants:
             return
         facts = await self._run(address, worker_plugin.install, terms, role)
         if isinstance(facts, BaseException):
-            tenant.tell(Refused(name, f"could not be set up ({facts!r})"))
+            tenant.report(Refused(name, f"could not be set up ({facts!r})"))
         elif terms.tenant not in self._tenants:
-            self._scheduler.worker_send(address, _farewell(tenant))
+            self._scheduler.worker_send(address, _leave_message(tenant))
         elif address not in self._noticed:
             tenant.nodes.add(address)
-            tenant.tell(Joined(facts))
+            tenant.report(Joined(facts))
 
     async def _run(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Its result, or what it raised."""
+        """Call a function on a worker. Returns its result, or the exception that it raised."""
         await self._started
         try:
             answer = await self._pools[True](address).run(
@@ -167,7 +173,7 @@ class TenantsPlugin(SchedulerPlugin):
         return answer["result"] if answer["status"] == "OK" else clean_exception(**answer)[1]
 
     async def _news(self, tenant: str, waits: bool) -> bytes | None:
-        """None once the tenant has left."""
+        """The tenant's pending events, by long polling. None once the tenant has left."""
         if waits and tenant in self._tenants:
             self._tenants[tenant].silent_seconds = 0
             with suppress(TimeoutError):
@@ -179,79 +185,81 @@ class TenantsPlugin(SchedulerPlugin):
         return pickle.dumps(news)
 
     def _own(self, tenant: str, run: str, is_owned: bool) -> None:
+        """Register or end a run. The tiles of a registered run are freed if its tenant leaves."""
         if is_owned:
             self._tenants[tenant].runs.add(run)
             return
         self._tenants[tenant].runs.discard(run)
         # For the nodes that the driver did not wait for.
-        self._tell_workers({"op": TENANT_NEWS, "ended_runs": [run]})
+        self._broadcast({"op": TENANT_NEWS, "ended_runs": [run]})
 
     def _let_go(self, tenant: str, node: str, is_let_go: bool) -> None:
-        """Only this tenant's runs do without the node. The worker is its owner's to end."""
+        """Stop, or resume, using a node for this tenant's runs. The worker keeps running."""
         found = self._tenants[tenant]
         if node in found.nodes:
             (found.let_go.add if is_let_go else found.let_go.discard)(node)
             runs = list(found.runs)
-            self._tell_workers(
-                {"op": PEER_NEWS, "peer": node, "alive": not is_let_go, "runs": runs}
-            )
-            self._end_notices()
+            self._broadcast({"op": PEER_NEWS, "peer": node, "alive": not is_let_go, "runs": runs})
+            self._release_noticed_nodes()
 
     def _leave(self, tenant: str) -> None:
         if (gone := self._tenants.get(tenant)) is None:
             return
         for address in gone.nodes:
-            self._scheduler.worker_send(address, _farewell(gone))
+            self._scheduler.worker_send(address, _leave_message(gone))
         del self._tenants[tenant]
         gone.has_news.set()
-        self._end_notices()
+        self._release_noticed_nodes()
         if gone.terms.owns_cluster and not any(
             t.terms.owns_cluster for t in self._tenants.values()
         ):
-            self._about("", self._scheduler.close(reason="cumulon-driver-gone"))
+            self._start_task("", self._scheduler.close(reason="cumulon-driver-gone"))
         if not self._tenants:
             self._watching.cancel()
             self._scheduler.remove_plugin(NAME)
             for name in self._handlers:
                 del self._scheduler.handlers[name]
-            self._about("", self._close_pools(list(self._tasks)))
+            self._start_task("", self._close_pools(list(self._tasks)))
 
     async def _close_pools(self, users: list[asyncio.Task[Any]]) -> None:
         await asyncio.gather(*users, return_exceptions=True)
         await asyncio.gather(*(pool.close() for pool in self._pools.values()))
 
     async def _relay(self, node: str, handler: str, arguments: dict[str, Any]) -> Any:
-        """For a driver that cannot reach the workers."""
+        """Pass a call on, for a driver that cannot reach the workers itself."""
         if node in self._scheduler.workers:
-            call = self._about(node, getattr(self._pools[False](node), handler)(**arguments))
+            call = self._start_task(node, getattr(self._pools[False](node), handler)(**arguments))
             with suppress(OSError, asyncio.CancelledError):
                 return {"answer": await call}
         return {}
 
     async def _notice(self, node: str, seconds: float) -> None:
-        """Returns once no tenant has a use for the node."""
+        """Announce a preemption. Returns once no tenant needs the node."""
         if node in self._scheduler.workers and self._scheduler.status is Status.running:
             self._noticed[node] = is_free = asyncio.Event()
             for tenant in self._tenants.values():
-                tenant.tell(NodeNoticed(node, seconds))
-            self._end_notices()
+                tenant.report(NodeNoticed(node, seconds))
+            self._release_noticed_nodes()
             await is_free.wait()
 
     def _reprieve(self, node: str) -> None:
-        """It has outlived its notice, and joins again."""
+        """Admit again a node that has outlived its notice."""
         if self._noticed.pop(node, None):
             for name, tenant in self._tenants.items():
                 self._let_go(name, node, is_let_go=False)
-                tenant.tell(Left(node))
-                self._about(node, self._admit(tenant, node))
+                tenant.report(Left(node))
+                self._start_task(node, self._admit(tenant, node))
 
-    def _end_notices(self) -> None:
+    def _release_noticed_nodes(self) -> None:
         for node, is_free in self._noticed.items():
             if not any(node in tenant.nodes - tenant.let_go for tenant in self._tenants.values()):
                 is_free.set()
 
     async def _watch(self) -> None:
-        """Counts its own rounds, so that a pause of the whole computer is held against nobody."""
+        """Report silent and overloaded workers.
+
+        Time is counted in rounds of this loop, so a pause of the scheduler is no stall of a worker.
+        """
         clock, heard, bursting = 0.0, dict[str, tuple[float, float]](), set[tuple[str, bool]]()
         while True:
             await asyncio.sleep(WATCH_SECONDS)
@@ -272,10 +280,10 @@ class TenantsPlugin(SchedulerPlugin):
                 readings.append(Reading(address, clock, level, cause, False))
             were_bursting = bursting
             bursting = {(r.node, r.is_of_silence) for r in readings if r.level >= BURST_LEVEL}
-            of_note = bursting | were_bursting
-            for reading in (r for r in readings if (r.node, r.is_of_silence) in of_note):
+            to_report = bursting | were_bursting
+            for reading in (r for r in readings if (r.node, r.is_of_silence) in to_report):
                 for tenant in self._tenants.values():
-                    tenant.tell(reading)
+                    tenant.report(reading)
 
     def _drop_frozen_owners(self) -> None:
         for name, tenant in list(self._tenants.items()):
@@ -283,17 +291,17 @@ class TenantsPlugin(SchedulerPlugin):
             if tenant.terms.owns_cluster and tenant.silent_seconds > OWNER_SILENCE_SECONDS:
                 self._leave(name)
 
-    def _tell_workers(self, message: dict[str, Any]) -> None:
-        """Only the equipped ones: a message that a worker does not know would end it."""
+    def _broadcast(self, message: dict[str, Any]) -> None:
+        """Only those with our plugin, since an unknown message would crash a worker."""
         for address in set().union(*(tenant.nodes for tenant in self._tenants.values())):
             self._scheduler.worker_send(address, dict(message))
 
-    def _about(self, address: str, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        """A task that is cancelled if that worker goes."""
+    def _start_task(self, address: str, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Start a task that is cancelled if that worker is removed."""
         self._tasks[task := asyncio.ensure_future(work)] = address
         task.add_done_callback(self._tasks.pop)
         return task
 
 
-def _farewell(tenant: _Tenant) -> dict[str, Any]:
+def _leave_message(tenant: _Tenant) -> dict[str, Any]:
     return {"op": TENANT_NEWS, "ended_runs": list(tenant.runs), "gone": tenant.terms.tenant}
