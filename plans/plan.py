@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from cumulon.plans.disks import Storage
+from cumulon.plans.html import MAX_DRAWN_JOBS, DrawnJob, facts_table, job_graph
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
@@ -13,6 +14,7 @@ from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.grid import Cuts, Tiling
 from cumulon.tiles.io.files import PathLike, read_document, write_document
+from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 FORMAT_VERSION = 2
 
@@ -130,9 +132,24 @@ class Plan:
         return {job: self.sync_every.get(job, 1) for job in self.syncs}
 
     def _repr_html_(self) -> str:
-        from cumulon.api.display import plan_html
-
-        return plan_html(self)
+        spot = "None"
+        if self.transient:
+            spot = f"{self.transient} of {self.transient_machine or self.machine}"
+        if self.bid is not None:
+            spot += f", at {format_dollars(self.bid)}"
+        facts = [
+            ("Program", self.program),
+            ("Primary nodes", f"{self.primary} of {self.machine}"),
+            ("Transient nodes", spot),
+        ]
+        if forecast := self.forecast:
+            expected = f"{format_dollars(forecast.cost)} and {format_hours(forecast.hours)}"
+            facts.append(("Expected", expected))
+        jobs = [
+            DrawnJob(format_count(split.tasks, "task"), [], number in self.syncs)
+            for number, split in enumerate(self.splits[:MAX_DRAWN_JOBS], 1)
+        ]
+        return f"<p><b>cumulon.Plan</b></p>{facts_table(facts)}{job_graph(jobs, len(self.splits))}"
 
     def has_jobs_of(self, template: Template) -> bool:
         """The program must be the plan's own, but may have compiled otherwise."""

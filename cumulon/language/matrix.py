@@ -346,9 +346,9 @@ class Matrix:
         return f"cumulon.Matrix(shape={self.shape}, dtype={self.dtype}{sparse})"
 
     def _repr_html_(self) -> str:
-        from cumulon.api.display import describe_matrix
+        from cumulon.reports.notebook import matrix_html
 
-        return describe_matrix(self)
+        return matrix_html(self.node, self.shape)
 
 
 def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:

@@ -68,7 +68,7 @@ class Program:
         return f"cumulon.Program({outputs})"
 
     def _repr_html_(self) -> str:
-        from cumulon.api.display import program_html
+        from cumulon.reports.notebook import program_html
 
         return program_html(self.template)
 
