@@ -3,12 +3,13 @@
 import inspect
 from pathlib import Path
 
-_NOT_THE_USERS = (
-    *(
-        f"cumulon.{part}"
-        for part in ("language", "algorithms", "running", "computing", "persisting", "delivering")
-    ),
-    *("numpy.", "scipy.", "pandas."),
+_LIBRARY_MODULES = (
+    "cumulon.language",
+    "cumulon.algorithms",
+    "cumulon.api",
+    "numpy.",
+    "scipy.",
+    "pandas.",
 )
 
 
@@ -16,7 +17,7 @@ def user_line() -> str:
     """The "file:line" of the innermost call from outside the library, NumPy, SciPy and pandas."""
     frame = inspect.currentframe()
     while frame is not None:
-        if not frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
+        if not frame.f_globals.get("__name__", "").startswith(_LIBRARY_MODULES):
             return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"
@@ -25,7 +26,7 @@ def user_line() -> str:
 def is_in_pandas_product() -> bool:
     """Whether pandas, which never leaves `@` to its right side, is asking that side for values."""
     frame = inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_LIBRARY_MODULES):
         if frame.f_code.co_qualname in ("Series.dot", "DataFrame.dot"):
             return True
         frame = frame.f_back
