@@ -12,11 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.service.scheduling.bins import Ticket
-from cumulon.service.scheduling.config import TOP, Config
+from cumulon.service.scheduling.cluster_state import QueuedJob
+from cumulon.service.scheduling.config import TOP_PRIORITY, Config
 from cumulon.service.scheduling.duration_model import DurationModel
-from cumulon.service.scheduling.estimates import START_SECONDS, Estimate, widths_up_to
-from cumulon.service.scheduling.scheduler import Action, End, Grow, Scheduler, Shrink, Start
+from cumulon.service.scheduling.estimates import START_SECONDS, Estimate, node_counts_up_to
+from cumulon.service.scheduling.scheduler import (
+    Action,
+    AddNodes,
+    EndCluster,
+    RemoveNodes,
+    Scheduler,
+    StartJob,
+)
 from experiments._support import queue_day as day
 from experiments._support.common import experiment
 from experiments._support.queue_runs import prediction_errors
@@ -63,15 +70,18 @@ class Replay:
         self._at(self._now + self._scheduler.config.heartbeat_seconds, self._beat)
 
     def _submit(self, number: int) -> None:
-        job, widths = self._jobs[number], widths_up_to(self._scheduler.config.max_nodes)
-        seconds = {width: self._model.seconds(_estimate(job, width)) for width in widths}
-        ticket = Ticket(number, job.priority, seconds, self._model.margin)
-        self.promises[number] = self._scheduler.submit(ticket, self._now)
+        job, node_counts = self._jobs[number], node_counts_up_to(self._scheduler.config.max_nodes)
+        seconds = {
+            node_count: self._model.seconds(_estimate(job, node_count))
+            for node_count in node_counts
+        }
+        queued = QueuedJob(number, job.priority, seconds, self._model.margin)
+        self.promises[number] = self._scheduler.submit(queued, self._now)
 
     def _do(self, action: Action) -> None:
-        now, cluster = self._now, action.cluster
+        now, cluster = self._now, action.cluster_id
         match action:
-            case Grow(_, request, wanted):
+            case AddNodes(_, request, wanted):
                 self.clusters += cluster not in self._rented
                 rented, names = self._rented.setdefault(cluster, {}), []
                 for _ in range(wanted):
@@ -83,20 +93,20 @@ class Replay:
                     rented[name] = now, price
                 booted = now + self._random.uniform(*day.BOOT_SECONDS)
                 self._at(booted, partial(self._arrive, cluster, request, names))
-            case Start(_, job, nodes):
+            case StartJob(_, job, nodes):
                 assert not any(set(nodes) & set(run[0]) for run in self._runs.values())
                 self._run(job, nodes, now, now + self._jobs[job].seconds(len(nodes)), True)
-            case Shrink(_, nodes):
+            case RemoveNodes(_, nodes):
                 for node in nodes:
                     self._return(cluster, node)
-            case End():
+            case EndCluster():
                 for node in list(self._rented[cluster]):
                     self._return(cluster, node)
                 del self._rented[cluster]
 
     def _arrive(self, cluster: int, request: int, names: list[str]) -> None:
         living = [name for name in names if name in self._rented.get(cluster, ())]
-        self._scheduler.arrived(cluster, request, living, self._now)
+        self._scheduler.nodes_arrived(cluster, request, living, self._now)
 
     def _run(self, job: int, nodes: list[str], start: float, end: float, is_calm: bool) -> None:
         self._runs[job] = run = nodes, start, end, is_calm
@@ -120,7 +130,7 @@ class Replay:
         for job, (nodes, start, end, _) in list(self._runs.items()):
             if nodes == [node]:
                 del self._runs[job]
-                self._scheduler.interrupted(job, now)
+                self._scheduler.job_interrupted(job, now)
             elif node in nodes:
                 left = [each for each in nodes if each != node]
                 work = (now - start) + len(nodes) * (end - now)
@@ -135,7 +145,7 @@ def one_day(jobs: list[day.DayJob], seed: int, config: Config = CONFIG) -> dict[
     queue, demand = Replay(jobs, config, seed), day.hourly_nodes(jobs)
     # The same scheduler, nodes and spot market, but every job has a cluster of its own.
     apart = replace(config, high=replace(config.high, max_clusters=len(jobs)))
-    each = Replay([job._replace(priority=TOP) for job in jobs], apart, seed)
+    each = Replay([job._replace(priority=TOP_PRIORITY) for job in jobs], apart, seed)
     promised, actual = (
         np.array([times[number] - job.submitted for number, job in enumerate(jobs)])
         for times in (queue.promises, queue.ends)

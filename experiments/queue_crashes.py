@@ -20,17 +20,17 @@ from sqlalchemy import select
 
 import cumulon as cm
 from cumulon.cli.main import main as cumulon_main
-from cumulon.service import client as clients
+from cumulon.service.client import Client
 from cumulon.service.execution.engine import Engine
-from cumulon.service.execution.hosts import Host
+from cumulon.service.execution.managed_cluster import ManagedCluster
 from cumulon.service.storage.database import open_database
 from cumulon.service.storage.records import Records
 from cumulon.service.storage.tables import Attempt, Cluster, Job
 from experiments._support.common import experiment, processes_left
 
-STEPS = ["Engine.submit", "Host.launch", "Host.end"]
+STEPS = ["Engine.submit", "ManagedCluster.launch", "ManagedCluster.end"]
 STEPS += [f"Records.{step}" for step in ("add_cluster", "begin_attempt", "end_attempt", "recover")]
-PATIENCE_SECONDS = 200.0
+RETRY_SECONDS = 200.0
 
 
 def _serve(moment: str, *arguments: str) -> None:
@@ -42,7 +42,7 @@ def _serve(moment: str, *arguments: str) -> None:
     when, _, step = moment.partition(" ")
     if step:
         owner, name = step.split(".")
-        kind = {"Engine": Engine, "Host": Host, "Records": Records}[owner]
+        kind = {"Engine": Engine, "ManagedCluster": ManagedCluster, "Records": Records}[owner]
         method = getattr(kind, name)
 
         def fatal(*given: Any, **named: Any) -> None:
@@ -74,7 +74,7 @@ def survive(folder: Path, database: str | None, moments: Sequence[str], jobs: in
     def use(number: int) -> dict[str, Any]:
         while not (token := folder / "data" / "token").exists():
             time.sleep(0.05)
-        client = clients.Client(f"127.0.0.1:{port}", token.read_text(), PATIENCE_SECONDS)
+        client = Client(f"127.0.0.1:{port}", token.read_text(), RETRY_SECONDS)
         program = cm.Program(Y=cm.full((300, 300), float(number)) @ cm.ones((300, 300)))
         return client.wait(client.submit(program, str(number), str(files / str(number)))["id"])
 

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.service.scheduling.static import SCHEDULES
-from cumulon.service.scheduling.static.schedule import Placement
 from cumulon.tiles.grid import Floats
 from experiments._support.common import experiment
+from experiments._support.task_placement import PLACERS, Placement
 
 TASKS = 1000
 FAST_SPEED = 1.5
@@ -96,7 +95,7 @@ def main(quick: bool) -> dict[str, Any]:
     jobs = jobs_of(5 if quick else 100)
     figures: dict[str, Any] = {"kind": "measured"}
     figures["greedy"] = greedy = _measure(Greedy, jobs, 210)
-    for name, kind in SCHEDULES.items():
+    for name, kind in PLACERS.items():
         figures[name] = found = _measure(kind, jobs, 210)
         found["times_as_fast"] = round(greedy["microseconds_a_task"] / found["microseconds_a_task"])
         figures[f"{name} on 1,600"] = _measure(kind, jobs_of(10 * len(jobs)), 1600)

@@ -1,4 +1,4 @@
-"""Puts the queue together, and serves it."""
+"""Assembles the queue's parts, and serves it over HTTP."""
 
 import socket
 import ssl
@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import uvicorn
 
 from cumulon.service.client import is_loopback
+from cumulon.service.execution.admission import Admission
 from cumulon.service.execution.allowed_paths import AllowedPaths
-from cumulon.service.execution.cluster_sources import Source
 from cumulon.service.execution.engine import Engine
-from cumulon.service.execution.intake import Intake
+from cumulon.service.execution.limits import DEFAULT_LIMITS, ServerLimits
+from cumulon.service.execution.providers import ClusterProvider
 from cumulon.service.execution.runner import Runner
 from cumulon.service.scheduling.config import Config
 from cumulon.service.storage.data_folder import TOKEN, WORK
@@ -27,41 +28,43 @@ from cumulon.tiles.errors import BadValueError, RunError
 CLOSING_SECONDS = 5
 
 
-class Serving(NamedTuple):
+class RunningServer(NamedTuple):
     url: str
     engine: Engine
     records: Records
     new_token_file: Path | None
     wait: Callable[[], None]
-    """Returns only by raising."""
+    """Blocks until the server stops, and then raises with the cause."""
 
 
 @contextmanager
 def serving(
     data: Path,
     allowed: Sequence[str],
-    source: Source,
+    provider: ClusterProvider,
     config: Config,
     host: str = "127.0.0.1",
     port: int = 0,
     database: str | None = None,
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
-) -> Iterator[Serving]:
+    limits: ServerLimits = DEFAULT_LIMITS,
+) -> Iterator[RunningServer]:
     tls = _tls_settings(host, tls_cert, tls_key)
-    intake = Intake(AllowedPaths(allowed, data), source, config.max_nodes)
+    admission = Admission(AllowedPaths(allowed, data), provider, config.max_nodes)
     with open_database(data, database, serves=True) as sessions, _listener(host, port) as listener:
         is_new, records = add_first_user(sessions, data / TOKEN), Records(sessions)
-        engine = Engine(records, source, config, Runner(intake, records, data.resolve() / WORK))
-        app = make_app(records, engine, intake, source.prices)
+        runner = Runner(admission, records, data.resolve() / WORK, limits.seconds_without_workdir)
+        engine = Engine(records, provider, config, runner, limits.unfinished_jobs_per_user)
+        app = make_app(records, engine, admission, provider.prices, limits)
         settings = uvicorn.Config(
             app, log_level="warning", timeout_graceful_shutdown=CLOSING_SECONDS, **tls
         )
         server = uvicorn.Server(settings)
-        answering = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        http_thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
 
         def wait() -> None:
-            while answering.is_alive() and not engine.stopping.wait(0.5):
+            while http_thread.is_alive() and not engine.stopping.wait(0.5):
                 pass
             cause = repr(engine.failure) if engine.failure else "its HTTP server ended"
             raise RunError(f"the queue has stopped, and goes on when it is started again: {cause}")
@@ -70,17 +73,17 @@ def serving(
         scheme, address = "https" if tls else "http", f"[{address}]" if ":" in address else address
         url = f"{scheme}://{address}:{bound_port}"
         engine.start()
-        answering.start()
+        http_thread.start()
         try:
-            yield Serving(url, engine, records, data / TOKEN if is_new else None, wait)
+            yield RunningServer(url, engine, records, data / TOKEN if is_new else None, wait)
         finally:
             server.should_exit = True
-            answering.join()
+            http_thread.join()
             engine.stop()
 
 
 def _tls_settings(host: str, cert: Path | None, key: Path | None) -> dict[str, Any]:
-    """For uvicorn. Without TLS, tokens must not leave this computer."""
+    """TLS options for uvicorn. Without TLS, tokens must not leave this computer."""
     if cert is None:
         if key is not None:
             raise BadValueError("--tls-key needs --tls-cert")

@@ -14,7 +14,7 @@ from sqlalchemy import select
 
 import cumulon as cm
 from cumulon.service.client import Client
-from cumulon.service.execution.cluster_sources import LocalSource
+from cumulon.service.execution.providers import LocalProvider
 from cumulon.service.server import serving
 from cumulon.service.storage.tables import Attempt, Job
 
@@ -70,11 +70,11 @@ KINDS: list[Callable[[Path, float], cm.Matrix]] = [
 def prediction_errors() -> dict[str, Any]:
     """Five kinds of program at random sizes, one job at a time. Each is predicted before it runs,
     by a model that has learned from the earlier ones."""
-    rng, source, rows = np.random.default_rng(0), LocalSource(), []
+    rng, provider, rows = np.random.default_rng(0), LocalProvider(), []
     with TemporaryDirectory() as name:
         (files := Path(name, "files")).mkdir()
-        config = replace(source.config, idle_seconds=600)
-        with serving(Path(name, "data"), [str(files)], source, config) as server:
+        config = replace(provider.config, idle_seconds=600)
+        with serving(Path(name, "data"), [str(files)], provider, config) as server:
             client = Client(server.url, Path(name, "data", "token").read_text())
             for number in range(SEEN + UNSEEN):
                 kind, model = KINDS[number % len(KINDS)], server.engine.model

@@ -84,24 +84,24 @@ def serve(
     """
     _require_server(where["database"])
     from cumulon.cloud.aws.settings import read_settings
-    from cumulon.service.execution.cluster_sources import Ec2Source, LocalSource, Source
+    from cumulon.service.execution.providers import ClusterProvider, Ec2Provider, LocalProvider
     from cumulon.service.server import serving
     from cumulon.tiles.io.files import make_folder
 
-    source: Source
+    provider: ClusterProvider
     if cloud and machine and max_total_cost is not None:
-        source = Ec2Source(read_settings(cloud), machine, max_total_cost)
+        provider = Ec2Provider(read_settings(cloud), machine, max_total_cost)
     elif (cloud, machine, max_total_cost) == (None, None, None):
-        source = LocalSource()
+        provider = LocalProvider()
     else:
         raise click.UsageError(
             "--cloud, --machine and --max-total-cost go together. The last is the most that the "
             "queue may spend in all, in dollars"
         )
-    config = source.config.overridden_by(settings_file) if settings_file else source.config
+    config = provider.config.overridden_by(settings_file) if settings_file else provider.config
     allow = allow or (str(make_folder(f"{data.resolve()}-files")),)
     logging.getLogger("cumulon.service").addHandler(logging.StreamHandler())
-    with serving(data, allow, source, config, **where) as server:
+    with serving(data, allow, provider, config, **where) as server:
         click.echo(f"Serving at {server.url}. Jobs may use {', '.join(allow)}")
         if max_total_cost is not None:
             spent = format_dollars(server.records.total_cost())

@@ -22,21 +22,21 @@ from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import TileKey
 
 
-class Revoked(Exception):
+class LeaseRevoked(Exception):
     """The queue has taken the lease back, or every node of it is gone."""
 
 
 class Lease:
-    """To its run it is a cluster, and the session too. Its first node serves as the primary."""
+    """Acts as both the cluster and the session of one run. Its first node is the primary node."""
 
     def __init__(
-        self, cluster: DaskCluster, names: Collection[str], machine: Machine, store_bytes: float
+        self, cluster: DaskCluster, addresses: Collection[str], machine: Machine, store_bytes: float
     ) -> None:
-        self.size, self.machine = ClusterSize(1, len(names) - 1), machine
+        self.size, self.machine = ClusterSize(1, len(addresses) - 1), machine
         self.primary_store_bytes, self.revoked = store_bytes, threading.Event()
         self.nodes: list[ClusterNode] = []
         self.began = time.time()
-        self._cluster, self._names = cluster, set(names)
+        self._cluster, self._addresses = cluster, set(addresses)
 
     @property
     def has_notice(self) -> bool:
@@ -45,28 +45,28 @@ class Lease:
     def open_session(self, run: str) -> "Lease":
         self._session = self._cluster.open_session(run)
         own = sorted(
-            (n for n in self._session.nodes if n.address in self._names), key=lambda n: n.role
+            (n for n in self._session.nodes if n.address in self._addresses), key=lambda n: n.role
         )
         self.nodes = [node if at else node._replace(role="primary") for at, node in enumerate(own)]
-        self._names = {node.address for node in own}
+        self._addresses = {node.address for node in own}
         return self
 
     def send(self, command: Command) -> None:
         self._session.send(command)
 
     def next_event(self) -> Event | Delivered:
-        while self._names and not self.revoked.is_set():
+        while self._addresses and not self.revoked.is_set():
             match event := self._session.next_event():
                 case NodeJoined():
                     continue
-                case NodeNoticed(node) | NodeStalled(node) if node not in self._names:
-                    # It goes only once every run agrees.
+                case NodeNoticed(node) | NodeStalled(node) if node not in self._addresses:
+                    # Another job's node is removed only once every run on the cluster agrees.
                     self._session.send(dismissal(node))
                     continue
                 case NodeLost(node):
-                    self._names.discard(node)
+                    self._addresses.discard(node)
             return event
-        raise Revoked
+        raise LeaseRevoked
 
     def now(self) -> float:
         return self._session.now()
@@ -78,7 +78,7 @@ class Lease:
         self._cluster.release(run, keep)
 
     def kill_transient_nodes(self) -> None:
-        """The queue holds no drills."""
+        """The queue runs no failure drills."""
 
     def primaries_see(self, folder: Path) -> bool:
         return self._cluster.primaries_see(folder)

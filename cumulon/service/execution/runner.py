@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cumulon.api import run as running
-from cumulon.service.execution.intake import Intake
-from cumulon.service.execution.lease import Lease, Revoked
+from cumulon.api import run
+from cumulon.service.execution.admission import Admission
+from cumulon.service.execution.lease import Lease, LeaseRevoked
 from cumulon.service.storage.records import INTERRUPTED, Records
 from cumulon.service.storage.tables import Job
 from cumulon.tiles.errors import CumulonError
@@ -19,36 +19,39 @@ from cumulon.tiles.outputs.commit import JOURNAL
 from cumulon.tiles.outputs.local_outputs import finish_killed_commit
 
 FLOPS_TOLERANCE = 0.1
-WORKDIR_SECONDS = 600
-"""A job that is expected to take longer keeps a work directory, and goes on from it."""
 
 
 class Outcome(NamedTuple):
     state: str
     results: dict[str, Any]
     is_typical: bool = False
+    """Whether the duration model may learn from the run."""
 
 
 class Runner:
-    def __init__(self, intake: Intake, records: Records, folder: Path) -> None:
-        self._intake, self._records, self._folder = intake, records, folder
+    def __init__(
+        self, admission: Admission, records: Records, folder: Path, seconds_without_workdir: float
+    ) -> None:
+        self._seconds_without_workdir = seconds_without_workdir
+        self._admission, self._records, self._folder = admission, records, folder
         with writing(folder):
             folder.mkdir(0o700, exist_ok=True)
 
     def run(self, job: Job, graph: dict[str, Any], lease: Lease, seconds: float) -> Outcome:
         workdir = self._folder / str(job.id)
         resumes = workdir.exists()
+        is_long = seconds > self._seconds_without_workdir
         try:
             with self._confined(job, graph):
-                stats = running.run(
-                    program := self._intake.program(graph, job.out),
+                stats = run.run(
+                    program := self._admission.program(graph, job.out),
                     lease,
                     out=job.out,
                     format=job.format,
-                    workdir=workdir if resumes or seconds > WORKDIR_SECONDS else None,
+                    workdir=workdir if resumes or is_long else None,
                     resume=resumes,
                 ).stats
-        except Revoked:
+        except LeaseRevoked:
             return Outcome(INTERRUPTED, {})
         except Exception as error:
             return Outcome(
@@ -61,7 +64,7 @@ class Runner:
         return Outcome("done", {key: stats[key] for key in ("outputs", "warnings")}, is_typical)
 
     def finish_killed_commit(self, job: Job) -> None:
-        """Other jobs that use its folder have no right to. What goes wrong, its run will report."""
+        """Completes a commit of outputs that a crash interrupted. The job's run reports errors."""
         if not is_url(job.out) and os.path.lexists(Path(job.out, JOURNAL)):
             with (
                 suppress(CumulonError, OSError),
@@ -71,9 +74,9 @@ class Runner:
 
     def _confined(self, job: Job, graph: dict[str, Any]) -> AbstractContextManager[None]:
         """Links may have changed since the submission, so the outputs are claimed again."""
-        places = self._intake.places(graph["outputs"], job.out, job.format)
-        self._records.claim_outputs(job, places)
-        return self._intake.confined(places)
+        output_files = self._admission.output_files(graph["outputs"], job.out, job.format)
+        self._records.claim_outputs(job, output_files)
+        return self._admission.confined(output_files)
 
     def forget(self, job: int) -> None:
         shutil.rmtree(self._folder / str(job), ignore_errors=True)

@@ -1,7 +1,7 @@
 """Policies that say how many nodes a shared cluster should have. Each is a pure function.
 
-Whatever one says, a cluster keeps its first node and those that a job holds, has enough for its
-widest job, and grows if a promise needs that.
+Whatever a policy returns, a cluster keeps its first node and those that a job holds, has enough
+for its largest job, and grows if a promised finish time needs that.
 """
 
 import math
@@ -22,7 +22,7 @@ class Heartbeat(NamedTuple):
 
 class Load(NamedTuple):
     heartbeats: Sequence[Heartbeat]
-    """Of the last `idle_seconds`, oldest first."""
+    """From the last `idle_seconds`, oldest first."""
     busy: int
     waiting_node_seconds: float
     drain_seconds: float
@@ -32,14 +32,14 @@ Autoscaler = Callable[[Load], int]
 
 
 def by_predicted_work(load: Load) -> int:
-    """Enough to begin all waiting work in time, and no fewer than were lately busy."""
+    """Enough nodes to start all waiting work in time, and no fewer than were recently busy."""
     needed = load.busy + math.ceil(load.waiting_node_seconds / load.drain_seconds)
-    return max([needed, *(beat.busy for beat in load.heartbeats)])
+    return max([needed, *(heartbeat.busy for heartbeat in load.heartbeats)])
 
 
 def by_utilisation(load: Load) -> int:
-    """So many that the recent load would keep three quarters of them busy."""
-    busy = [load.busy, *(beat.busy for beat in load.heartbeats)]
+    """So many nodes that the recent load would keep three quarters of them busy."""
+    busy = [load.busy, *(heartbeat.busy for heartbeat in load.heartbeats)]
     return math.ceil(sum(busy) / len(busy) / BUSY_SHARE)
 
 
@@ -50,7 +50,7 @@ AUTOSCALERS: dict[str, Autoscaler] = {
 
 
 def find_autoscaler(name: str) -> Autoscaler:
-    """One of ours, or the operator's own as `module:function`."""
+    """A name in `AUTOSCALERS`, or the operator's own as `module:function`."""
     try:
         found = pkgutil.resolve_name(name) if ":" in name else AUTOSCALERS.get(name)
     except (ImportError, AttributeError, ValueError) as error:

@@ -10,7 +10,7 @@ from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.io.files import PathLike, as_path, read_toml
 
 PRIORITIES = "low", "normal", "high"
-TOP = PRIORITIES[-1]
+TOP_PRIORITY = PRIORITIES[-1]
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
@@ -18,12 +18,12 @@ _Count = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 
 
 @dataclass(frozen=True)
-class Band:
+class PriorityBand:
     pack_by: Literal["count", "seconds"]
     limit: _Positive
-    """Of a cluster's unfinished jobs: their number, or their predicted node-seconds."""
+    """When a cluster is full: the number of its unfinished jobs, or their node-seconds."""
     timeout_seconds: _Seconds
-    """A cluster starts when it is packed, or so long after its first job came."""
+    """A cluster starts when it is full, or this long after its first job arrived."""
     drain_seconds: _Positive
     """The autoscaler aims to have begun all waiting work within this."""
     max_clusters: _Count
@@ -31,11 +31,11 @@ class Band:
 
 @dataclass(frozen=True)
 class Config:
-    low: Band
-    normal: Band
-    high: Band
+    low: PriorityBand
+    normal: PriorityBand
+    high: PriorityBand
     max_nodes: _Count
-    """Of each cluster."""
+    """The largest size of each cluster."""
     boot_seconds: _Seconds
     idle_seconds: _Seconds
     heartbeat_seconds: _Positive
@@ -51,18 +51,18 @@ class Config:
     def usual(cls, boot_seconds: float, max_nodes: int, max_clusters: int) -> "Config":
         boot = boot_seconds
         return cls(
-            low=Band("seconds", 120 * boot, 6 * boot, 4 * boot, max_clusters),
-            normal=Band("count", 30, boot / 3, 2 * boot, max_clusters),
-            high=Band("count", 1, 0, boot, 2 * max_clusters),
+            low=PriorityBand("seconds", 120 * boot, 6 * boot, 4 * boot, max_clusters),
+            normal=PriorityBand("count", 30, boot / 3, 2 * boot, max_clusters),
+            high=PriorityBand("count", 1, 0, boot, 2 * max_clusters),
             max_nodes=max_nodes,
             boot_seconds=boot,
             idle_seconds=max(boot / 2, 30),
             heartbeat_seconds=max(boot / 20, 0.5),
         )
 
-    def band(self, priority: str) -> Band:
-        band: Band = getattr(self, priority)
-        return replace(band, pack_by="count", limit=1) if priority == TOP else band
+    def band(self, priority: str) -> PriorityBand:
+        band: PriorityBand = getattr(self, priority)
+        return replace(band, pack_by="count", limit=1) if priority == TOP_PRIORITY else band
 
     def overridden_by(self, path: PathLike) -> "Config":
         given = read_toml(path := as_path(path, "queue's settings"), "queue's settings")
@@ -72,8 +72,8 @@ class Config:
             raise BadValueError(f"the queue's settings {path}: {error}") from None
 
 
-def priority_named(priority: str | int) -> str:
-    """By its name, or its number from 0."""
+def parse_priority(priority: str | int) -> str:
+    """Takes a priority's name or its number from 0, and returns the name."""
     text = str(priority).strip().lower()
     if text.isdecimal() and len(text) < 9:
         return PRIORITIES[min(int(text), len(PRIORITIES) - 1)]
@@ -82,14 +82,14 @@ def priority_named(priority: str | int) -> str:
     return text
 
 
-def _merged(usual: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(usual)
+def _merged(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(defaults)
     for written, value in given.items():
-        if (key := written.lower().replace("-", "_")) not in usual:
-            raise ValueError(f"unknown key {written!r}; the keys are {', '.join(usual)}")
-        is_table = isinstance(value, dict) and isinstance(usual[key], dict)
+        if (key := written.lower().replace("-", "_")) not in defaults:
+            raise ValueError(f"unknown key {written!r}; the keys are {', '.join(defaults)}")
+        is_table = isinstance(value, dict) and isinstance(defaults[key], dict)
         is_choice = key in ("schedule", "pack_by") and isinstance(value, str)
         merged[key] = (
-            _merged(usual[key], value) if is_table else value.lower() if is_choice else value
+            _merged(defaults[key], value) if is_table else value.lower() if is_choice else value
         )
     return merged

@@ -24,12 +24,13 @@ _RATES = {
 }
 
 
-def widths_up_to(most: int) -> list[int]:
-    return sorted({most, *(2**power for power in range(most.bit_length()))})
+def node_counts_up_to(max_nodes: int) -> list[int]:
+    """The sizes on which a job may run: the powers of two, and the maximum."""
+    return sorted({max_nodes, *(2**power for power in range(max_nodes.bit_length()))})
 
 
 def estimate(template: Template, machine: Machine, nodes: int) -> tuple[Estimate, float]:
-    """And how many times as long it takes if every loop goes on to its `max_iter`."""
+    """The estimate, and how many times as long the job takes if every loop runs to `max_iter`."""
     size, matrices = ClusterSize(1, nodes - 1), template.matrices
     layout = choose_layout(template, machine, size, None, None).layout
     parts = {
@@ -44,6 +45,7 @@ def estimate(template: Template, machine: Machine, nodes: int) -> tuple[Estimate
     machine = replace(machine, sparse_flops_per_second=machine.sparse_rate)
     splitter, halved = Splitter(template, machine, for_speed=True), machine.slowed(2)
     timed = splitter.measure(layout, size)
+    # A part's seconds are what the job loses when that resource is half as fast.
     for part, names in _RATES.items():
         slower = replace(machine, **{name: getattr(halved, name) for name in names})
         seconds = Splitter(template, slower, for_speed=True).measure(layout, size).seconds

@@ -1,4 +1,4 @@
-"""The server's own folder, which is for its owner alone."""
+"""The server's own folder, which only its owner may read."""
 
 import stat
 from pathlib import Path
@@ -11,7 +11,7 @@ _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def make_private(data: Path) -> None:
-    """Make the folder, or close one that exists. One with other files in it keeps its own mode."""
+    """Make the folder, or restrict an existing one. A folder with other files keeps its mode."""
     with writing(data):
         data.mkdir(0o700, parents=True, exist_ok=True)
         inside = list(data.iterdir())

@@ -25,7 +25,9 @@ Sessions = sessionmaker[Session]
 
 
 @contextmanager
-def open_database(data: Path, url: str | None, serves: bool) -> Iterator[Sessions]:
+def open_database(
+    data: Path, url: str | None, serves: bool, lock_seconds: float = LOCK_SECONDS
+) -> Iterator[Sessions]:
     """Without a URL it is SQLite, in `data`."""
     make_private(data)
     engine = _engine(data, url)
@@ -33,7 +35,7 @@ def open_database(data: Path, url: str | None, serves: bool) -> Iterator[Session
         cleanup.callback(engine.dispose)
         try:
             if serves:
-                _claim(data, engine, cleanup)
+                _lock_for_server(data, engine, cleanup, lock_seconds)
             with engine.begin() as connection:
                 config = Config(attributes={"connection": connection})
                 config.set_main_option("script_location", "cumulon.service.storage:migrations")
@@ -57,7 +59,7 @@ def _engine(data: Path, url: str | None) -> Engine:
         engine = create_engine(
             file, connect_args={"timeout": BUSY_SECONDS, "isolation_level": None}
         )
-        # Python's own driver would leave a migration outside its transaction.
+        # Left to itself, sqlite3 would run a migration outside a transaction.
         event.listen(engine, "begin", _begin_at_once)
         return engine
     try:
@@ -74,18 +76,18 @@ def _shown(engine: Engine) -> str:
 
 
 def _begin_at_once(connection: Any) -> None:
-    """A reader that turned writer could fail at once, instead of waiting its turn."""
+    """Takes the write lock up front: upgrading a read lock can fail instead of waiting."""
     connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
-def _claim(data: Path, engine: Engine, cleanup: ExitStack) -> None:
+def _lock_for_server(data: Path, engine: Engine, cleanup: ExitStack, lock_seconds: float) -> None:
     try:
         cleanup.enter_context(FileLock(data / LOCK, timeout=0, mode=0o600))
     except Timeout:
         raise BadValueError(f"another server is using {data}") from None
     if engine.dialect.name == "postgresql":
         connection = cleanup.enter_context(engine.connect())
-        connection.execute(text(f"SET lock_timeout = '{LOCK_SECONDS}s'"))
+        connection.execute(text(f"SET lock_timeout = '{lock_seconds}s'"))
         try:
             connection.execute(text(f"SELECT pg_advisory_lock({_SERVER_LOCK})"))
         except SQLAlchemyError:

@@ -1,4 +1,4 @@
-"""Whose each output is. A job may replace only what its user's finished jobs have written.
+"""Who owns each output. A job may replace only what its user's finished jobs have written.
 
 A job claims each of its files, and also the file's name, which stands for all formats.
 """
@@ -21,34 +21,34 @@ from cumulon.tiles.formats.writing import OUTPUT_FORMATS
 from cumulon.tiles.io.locations import is_url, locate
 
 
-class Taken(CumulonError, FileExistsError):
+class OutputTakenError(CumulonError, FileExistsError):
     """An output that is not the job's to replace."""
 
 
-class Place(NamedTuple):
+class OutputFile(NamedTuple):
     file: str
     """Its path or URL, with no link in it."""
     exists: bool
     names: dict[str, bool]
-    """Its name, and those of folders around it that are named like outputs, such as Y.zarr. For
+    """Its path without the extension, and the same for enclosing folders such as Y.zarr. For
     each, whether it exists in any format."""
 
 
-def find_places(files: Iterable[str]) -> list[Place]:
-    exists, places = cache(_exists), []
+def inspect_outputs(files: Iterable[str]) -> list[OutputFile]:
+    exists, output_files = cache(_exists), []
     for file in sorted({path for each in files for path in real_paths(each)}):
         folders = accumulate(file.split("/")[:-1], "{}/{}".format)
         names = {
             name: any(exists(f"{name}.{format}") for format in OUTPUT_FORMATS)
             for path in (file, *folders)
-            if (name := _name_of(path)) != path
+            if (name := _without_format(path)) != path
         }
-        places.append(Place(file, exists(file), names))
-    return places
+        output_files.append(OutputFile(file, exists(file), names))
+    return output_files
 
 
 def real_paths(file: str) -> set[str]:
-    """A link has two: its own, and the one that it is written through to."""
+    """A link has two real paths: its own, and its target's."""
     if is_url(file):
         return {file}
     folder, name = os.path.split(file)
@@ -56,36 +56,36 @@ def real_paths(file: str) -> set[str]:
 
 
 def keys_of(file: str) -> set[str]:
-    return {_key(file), _key(_name_of(file))}
+    return {_key(file), _key(_without_format(file))}
 
 
-def claim(session: Session, places: list[Place], job: Job) -> None:
+def claim(session: Session, output_files: list[OutputFile], job: Job) -> None:
     """A claim holds while its job is under way, and after that while the output exists."""
-    for place in places:
-        for path, exists in (place.names | {place.file: place.exists}).items():
+    for output in output_files:
+        for path, exists in (output.names | {output.file: output.exists}).items():
             earlier = session.get(OutputClaim, _key(path))
             if earlier and earlier.job_id != job.id:
-                _require_given_up(session, path, exists, session.get_one(Job, earlier.job_id), job)
-        if place.exists and not session.get(OutputClaim, _key(place.file)):
-            raise Taken(
-                f"{place.file} exists, and no job of yours wrote it. Choose another --out, or "
+                _check_released(session, path, exists, session.get_one(Job, earlier.job_id), job)
+        if output.exists and not session.get(OutputClaim, _key(output.file)):
+            raise OutputTakenError(
+                f"{output.file} exists, and no job of yours wrote it. Choose another --out, or "
                 "remove it"
             )
-    for key in {key for place in places for key in keys_of(place.file)}:
+    for key in {key for output in output_files for key in keys_of(output.file)}:
         session.merge(OutputClaim(place=key, job_id=job.id))
 
 
-def _require_given_up(session: Session, path: str, exists: bool, holder: Job, job: Job) -> None:
+def _check_released(session: Session, path: str, exists: bool, holder: Job, job: Job) -> None:
     whose = f"{path} is an output of {holder.user.name}'s job {holder.id}"
     # A job that was cancelled may still be saving its outputs.
     running = select(Attempt.id).filter_by(job_id=holder.id, ended=None)
     if holder.state in UNFINISHED or session.scalar(running):
-        raise Taken(f"{whose}, which has not finished. Choose another --out")
+        raise OutputTakenError(f"{whose}, which has not finished. Choose another --out")
     if exists and holder.user_id != job.user_id:
-        raise Taken(f"{whose}. Choose another --out, or ask them to remove it")
+        raise OutputTakenError(f"{whose}. Choose another --out, or ask them to remove it")
 
 
-def _name_of(path: str) -> str:
+def _without_format(path: str) -> str:
     stem, _, extension = path.rpartition(".")
     return stem if extension.lower() in OUTPUT_FORMATS else path
 

@@ -1,4 +1,4 @@
-"""What the queue writes down. Each method is one transaction, which a crash cannot halve."""
+"""Reads and writes the queue's jobs, clusters and attempts. Each method is one transaction."""
 
 import math
 import threading
@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from cumulon.service.scheduling.duration_model import MAX_RUNS
 from cumulon.service.scheduling.estimates import Estimate
 from cumulon.service.storage.database import Sessions
-from cumulon.service.storage.output_claims import Place, claim
+from cumulon.service.storage.output_claims import OutputFile, claim
 from cumulon.service.storage.tables import UNFINISHED, Attempt, Cluster, Job
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
@@ -22,9 +22,9 @@ class Records:
     def __init__(self, sessions: Sessions) -> None:
         self.sessions, self._claiming = sessions, threading.Lock()
 
-    def job(self, number: int) -> Job | None:
+    def job(self, row_id: int) -> Job | None:
         with self.sessions() as session:
-            return session.get(Job, number)
+            return session.get(Job, row_id)
 
     def job_by_key(self, user: int, key: str) -> Job | None:
         with self.sessions() as session:
@@ -39,21 +39,21 @@ class Records:
             own = select(func.count(Job.id)).where(Job.user_id == user, Job.state.in_(UNFINISHED))
             return session.scalar(own) or 0
 
-    def add_job(self, job: Job, places: list[Place]) -> None:
+    def add_job(self, job: Job, output_files: list[OutputFile]) -> None:
         with self._claiming, self.sessions.begin() as session:
             session.add(job)
             session.flush()
             session.refresh(job, ["user"])
-            claim(session, places, job)
+            claim(session, output_files, job)
 
-    def claim_outputs(self, job: Job, places: list[Place]) -> None:
+    def claim_outputs(self, job: Job, output_files: list[OutputFile]) -> None:
         with self._claiming, self.sessions.begin() as session:
-            claim(session, places, job)
+            claim(session, output_files, job)
 
     def hold(self, job: int, cause: str) -> None:
-        """It stays queued, for the next server."""
+        """Records why a job cannot start. It stays queued for the next server."""
         with self.sessions.begin() as session:
-            _move(session, job, error=cause)
+            _update_unfinished(session, job, error=cause)
 
     def total_cost(self) -> float:
         with self.sessions() as session:
@@ -65,41 +65,41 @@ class Records:
             session.add(cluster)
         return cluster.id
 
-    def charge_unseen_time(self, number: int, now: float, most_seconds: float = math.inf) -> None:
-        """Of a cluster whose server has died."""
+    def charge_unseen_time(self, row_id: int, now: float, max_seconds: float = math.inf) -> None:
+        """Charges a cluster for the time since its server died."""
         with self.sessions.begin() as session:
-            cluster = session.get_one(Cluster, number)
-            seconds = min(max(now - cluster.seen, 0), most_seconds)
+            cluster = session.get_one(Cluster, row_id)
+            seconds = min(max(now - cluster.seen, 0), max_seconds)
             cluster.seen += seconds
             cluster.cost += cluster.hourly_cost * seconds / SECONDS_PER_HOUR
 
-    def note_cluster(self, number: int, **values: Any) -> None:
+    def update_cluster(self, row_id: int, **values: Any) -> None:
         with self.sessions.begin() as session:
-            session.execute(update(Cluster).filter_by(id=number).values(values))
+            session.execute(update(Cluster).filter_by(id=row_id).values(values))
 
     def begin_attempt(self, attempt: Attempt) -> None:
         with self.sessions.begin() as session:
             session.add(attempt)
-            _move(session, attempt.job_id, state="running")
+            _update_unfinished(session, attempt.job_id, state="running")
 
     def end_attempt(self, attempt: Attempt, now: float, outcome: str, **results: Any) -> None:
         with self.sessions.begin() as session:
             if outcome == INTERRUPTED:
-                is_moved = _move(session, attempt.job_id, state="queued")
+                is_updated = _update_unfinished(session, attempt.job_id, state="queued")
             else:
-                is_moved = _finish(session, attempt.job_id, now, outcome, **results)
-            if not is_moved:
+                is_updated = _finish(session, attempt.job_id, now, outcome, **results)
+            if not is_updated:
                 outcome = session.get_one(Job, attempt.job_id).state
             attempt.ended, attempt.outcome = now, outcome
             session.merge(attempt)
 
     def finish(self, job: int, now: float, state: str, **results: Any) -> bool:
-        """False if it had finished already."""
+        """Returns False if the job had finished already."""
         with self.sessions.begin() as session:
             return _finish(session, job, now, state, **results)
 
     def recover(self) -> tuple[list[Job], list[Cluster]]:
-        """What the last server left: its jobs, which are queued again, and its clusters."""
+        """Queues the last server's unfinished jobs again. Returns them and its open clusters."""
         with self.sessions.begin() as session:
             for attempt in session.scalars(select(Attempt).filter_by(ended=None)):
                 seen = session.get_one(Cluster, attempt.cluster_id).seen
@@ -110,7 +110,7 @@ class Records:
             return list(jobs), list(session.scalars(select(Cluster).filter_by(has_ended=False)))
 
     def typical_runs(self, machine: str) -> list[tuple[Estimate, float]]:
-        """Oldest first."""
+        """The estimates and real seconds of recent undisturbed runs, oldest first."""
         query = select(Job.estimates, Attempt.nodes, Attempt.ended - Attempt.started).join(Attempt)
         query = query.where(Attempt.is_typical, Attempt.machine == machine)
         with self.sessions() as session:
@@ -132,10 +132,10 @@ def _finish(session: Session, job: int, now: float, state: str, **results: Any) 
         )
     results.setdefault("error", None)
     # The graph may hold megabytes of inputs.
-    return _move(session, job, state=state, finished=now, graph={}, **results)
+    return _update_unfinished(session, job, state=state, finished=now, graph={}, **results)
 
 
-def _move(session: Session, job: int, **values: Any) -> bool:
-    """A finished job never changes again."""
-    moving = update(Job).where(Job.id == job, Job.state.in_(UNFINISHED)).values(values)
-    return session.scalar(moving.returning(Job.id)) is not None
+def _update_unfinished(session: Session, job: int, **values: Any) -> bool:
+    """Returns False, and changes nothing, if the job has finished."""
+    statement = update(Job).where(Job.id == job, Job.state.in_(UNFINISHED)).values(values)
+    return session.scalar(statement.returning(Job.id)) is not None

@@ -26,13 +26,13 @@ class Job(Row):
     id: Mapped[int] = mapped_column(primary_key=True)
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
     key: Mapped[str]
-    """The client's own, so that a request that is sent again is the same job."""
+    """The client's idempotency key: a request that is sent again gives the same job."""
     name: Mapped[str]
     priority: Mapped[str]
     state: Mapped[str] = mapped_column(index=True)
     graph: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     estimates: Mapped[dict[str, Any]]
-    """By number of nodes."""
+    """The estimated seconds for each number of nodes."""
     out: Mapped[str]
     format: Mapped[str | None]
     submitted: Mapped[float]
@@ -50,13 +50,13 @@ class Cluster(Row):
     id: Mapped[int] = mapped_column(primary_key=True)
     priority: Mapped[str]
     handle: Mapped[dict[str, Any]]
-    """What finds its machines again."""
+    """Identifies its machines, so that the next server can end them."""
     launched: Mapped[float]
     seen: Mapped[float]
     has_ended: Mapped[bool] = mapped_column(default=False, index=True)
     cost: Mapped[float] = mapped_column(default=0.0)
     hourly_cost: Mapped[float] = mapped_column(server_default="0")
-    """At most, from `seen` on. It prices the time that a crashed server did not see."""
+    """An upper bound from `seen` on. It prices the time that a crashed server did not see."""
 
 
 class OutputClaim(Row):

@@ -16,7 +16,7 @@ MAX_NAME_LENGTH = 100
 
 
 def add_first_user(sessions: Sessions, token_file: Path) -> bool:
-    """Whether there was none. The file comes first, so that a crash cannot lock everyone out."""
+    """Returns whether it added one. The file is written first, so a crash locks nobody out."""
     with sessions.begin() as session:
         if session.scalars(select(User)).first():
             return False
@@ -28,7 +28,7 @@ def add_first_user(sessions: Sessions, token_file: Path) -> bool:
 
 
 def give_token(sessions: Sessions, name: str) -> str:
-    """To a new user, or in place of a user's earlier one."""
+    """Returns a new token, which adds the user or replaces their earlier token."""
     if not (name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
         raise BadValueError(f"a user's name has 1 to {MAX_NAME_LENGTH} printable characters")
     with sessions.begin() as session:

@@ -19,12 +19,12 @@ def render(session: Session, prices: str, now: float) -> str:
     by_user = sorted(views.costs_by_user(session, now).items(), key=lambda pair: -pair[1])
     total = total_cost(session)
     return html_template("cumulon.service.web", "page").render(
-        jobs=views.described(session, views.recent_jobs(session), now),
+        jobs=views.describe_jobs(session, views.recent_jobs(session), now),
         by_user=by_user,
         unused=max(total - sum(cost for _, cost in by_user), 0),
         total=total,
         prices=prices,
-        now=views.stamp(now),
+        now=views.iso_time(now),
         **_timeline(session, now),
     )
 

@@ -11,16 +11,17 @@ import msgspec
 from fastapi import Depends, FastAPI, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
-from limits import RateLimitItem, RateLimitItemPerMinute
+from limits import RateLimitItem
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 
 from cumulon.service.client import MAX_SUBMISSION_BYTES
-from cumulon.service.execution.budget import OverBudget
-from cumulon.service.execution.engine import Busy, Engine
-from cumulon.service.execution.intake import Intake, Submission
-from cumulon.service.scheduling.scheduler import TooLate
-from cumulon.service.storage.output_claims import Taken
+from cumulon.service.execution.admission import Admission, Submission
+from cumulon.service.execution.budget import OverBudgetError
+from cumulon.service.execution.engine import Engine, RateLimitError
+from cumulon.service.execution.limits import DEFAULT_LIMITS, ServerLimits
+from cumulon.service.scheduling.scheduler import DeadlineError
+from cumulon.service.storage.output_claims import OutputTakenError
 from cumulon.service.storage.records import Records
 from cumulon.service.storage.tables import Job, User
 from cumulon.service.storage.users import user_with
@@ -29,58 +30,62 @@ from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
 from cumulon.tiles.io.confinement import Forbidden
 from cumulon.tiles.units import format_bytes
 
-REQUESTS, SUBMISSIONS = RateLimitItemPerMinute(6000), RateLimitItemPerMinute(300)
-"""Of each user."""
 _STATUSES: dict[type[Exception], int] = {
-    OverBudget: 402,
+    OverBudgetError: 402,
     Forbidden: 403,
-    Taken: 409,
-    TooLate: 409,
+    OutputTakenError: 409,
+    DeadlineError: 409,
     TooLargeError: 413,
-    Busy: 429,
+    RateLimitError: 429,
 }
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
     "X-Frame-Options": "DENY",
     "Cache-Control": "no-store",
 }
-_Number = Annotated[int, Path(ge=0, lt=2**31)]
+_JobId = Annotated[int, Path(ge=0, lt=2**31)]
 
 
-def make_app(records: Records, engine: Engine, intake: Intake, prices: str) -> FastAPI:
+def make_app(
+    records: Records,
+    engine: Engine,
+    admission: Admission,
+    prices: str,
+    limits: ServerLimits = DEFAULT_LIMITS,
+) -> FastAPI:
     app, limiter = FastAPI(openapi_url=None), FixedWindowRateLimiter(MemoryStorage())
 
-    turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+    submission_locks: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def count(user: User, rate: RateLimitItem, what: str) -> None:
+    def check_rate(user: User, rate: RateLimitItem, what: str) -> None:
         if not limiter.hit(rate, what, str(user.id)):
-            raise Busy(f"the limit is {rate.amount:,} {what} a minute for each user")
+            raise RateLimitError(f"the limit is {rate.amount:,} {what} a minute for each user")
 
     def signed_in(request: Request) -> User:
         if (user := user_with(records.sessions, _token(request))) is None:
             challenge = {"WWW-Authenticate": 'Basic realm="cumulon: your token is the password"'}
             raise HTTPException(401, "this needs a user's token", challenge)
-        count(user, REQUESTS, "requests")
+        check_rate(user, limits.requests_per_user, "requests")
         return user
 
     Caller = Annotated[User, Depends(signed_in)]
 
-    def found(number: int) -> Job:
-        if (job := records.job(number)) is None:
-            raise HTTPException(404, f"there is no job {number}")
+    def find_job(job_id: int) -> Job:
+        if (job := records.job(job_id)) is None:
+            raise HTTPException(404, f"there is no job {job_id}")
         return job
 
-    def described(job: Job) -> dict[str, Any]:
+    def describe(job: Job) -> dict[str, Any]:
         with records.sessions() as session:
-            return views.described(session, [job], time.time())[0]
+            return views.describe_jobs(session, [job], time.time())[0]
 
-    def take(user: User, body: bytes) -> dict[str, Any]:
+    def accept(user: User, body: bytes) -> dict[str, Any]:
         try:
             submission = msgspec.json.decode(body, type=Submission)
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             raise BadValueError(f"the submission is malformed: {error}") from None
         known = records.job_by_key(user.id, submission.key)
-        return described(known or engine.submit(user, submission, intake.check(submission)))
+        return describe(known or engine.submit(user, submission, admission.check(submission)))
 
     @app.exception_handler(CumulonError)
     def refuse(_: Request, error: CumulonError) -> JSONResponse:
@@ -88,29 +93,29 @@ def make_app(records: Records, engine: Engine, intake: Intake, prices: str) -> F
 
     @app.post("/jobs", status_code=201)
     async def submit(user: Caller, request: Request) -> dict[str, Any]:
-        count(user, SUBMISSIONS, "submissions")
+        check_rate(user, limits.submissions_per_user, "submissions")
         body, stated_bytes = bytearray(), int(request.headers.get("content-length", 0))
-        _require_small(stated_bytes)
+        _check_size(stated_bytes)
         async for chunk in request.stream():
             body += chunk
-            _require_small(len(body))
+            _check_size(len(body))
         # One user's submissions wait for each other, and hold no thread meanwhile.
-        async with turns[user.id]:
-            return await run_in_threadpool(take, user, bytes(body))
+        async with submission_locks[user.id]:
+            return await run_in_threadpool(accept, user, bytes(body))
 
     @app.get("/jobs")
     def list_jobs(_: Caller) -> dict[str, Any]:
         with records.sessions() as session:
-            return {"jobs": views.described(session, views.recent_jobs(session), time.time())}
+            return {"jobs": views.describe_jobs(session, views.recent_jobs(session), time.time())}
 
     @app.get("/jobs/{number}")
-    def status(_: Caller, number: _Number) -> dict[str, Any]:
-        return described(found(number))
+    def status(_: Caller, number: _JobId) -> dict[str, Any]:
+        return describe(find_job(number))
 
     @app.post("/jobs/{number}/cancel")
-    def cancel(user: Caller, number: _Number) -> dict[str, Any]:
-        engine.cancel(user, found(number))
-        return described(found(number))
+    def cancel(user: Caller, number: _JobId) -> dict[str, Any]:
+        engine.cancel(user, find_job(number))
+        return describe(find_job(number))
 
     @app.get("/")
     def overview(_: Caller) -> HTMLResponse:
@@ -121,7 +126,7 @@ def make_app(records: Records, engine: Engine, intake: Intake, prices: str) -> F
 
 
 def _token(request: Request) -> str:
-    """A browser sends a password unasked, also for another site's form, so that only reads."""
+    """Basic authentication only reads: a browser also sends it with another site's forms."""
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "basic" and request.method == "GET":
         with suppress(ValueError):
@@ -129,6 +134,6 @@ def _token(request: Request) -> str:
     return value.strip() if scheme.lower() == "bearer" else ""
 
 
-def _require_small(nbytes: int) -> None:
+def _check_size(nbytes: int) -> None:
     if nbytes > MAX_SUBMISSION_BYTES:
         raise TooLargeError(f"a submission is at most {format_bytes(MAX_SUBMISSION_BYTES)}")

@@ -14,13 +14,13 @@ MAX_FINISHED_SHOWN = 100
 
 
 def recent_jobs(session: Session) -> list[Job]:
-    """All that are unfinished, and the newest of the others."""
+    """All unfinished jobs, and the newest of the others."""
     newest, is_open = select(Job).order_by(Job.id.desc()), Job.state.in_(UNFINISHED)
     finished = newest.where(~is_open).limit(MAX_FINISHED_SHOWN)
     return [*session.scalars(newest.where(is_open)), *session.scalars(finished)]
 
 
-def described(session: Session, jobs: Sequence[Job], now: float) -> list[dict[str, Any]]:
+def describe_jobs(session: Session, jobs: Sequence[Job], now: float) -> list[dict[str, Any]]:
     numbers = [job.id for job in jobs]
     costs = Counter[int]()
     costs.update(dict(session.execute(_costs(Job.id, now).where(Job.id.in_(numbers))).all()))
@@ -31,10 +31,10 @@ def described(session: Session, jobs: Sequence[Job], now: float) -> list[dict[st
             "user": job.user.name,
             "priority": job.priority,
             "state": job.state,
-            "submitted": stamp(job.submitted),
-            "promised_finish": stamp(job.promised),
-            "deadline": stamp(job.deadline),
-            "finished": stamp(job.finished),
+            "submitted": iso_time(job.submitted),
+            "promised_finish": iso_time(job.promised),
+            "deadline": iso_time(job.deadline),
+            "finished": iso_time(job.finished),
             "cost": float(costs[job.id]),
             "outputs": job.outputs,
             "warnings": job.warnings,
@@ -48,7 +48,7 @@ def costs_by_user(session: Session, now: float) -> dict[str, float]:
     return dict(session.execute(_costs(User.name, now)).all())
 
 
-def stamp(seconds: float | None) -> str | None:
+def iso_time(seconds: float | None) -> str | None:
     if seconds is None:
         return None
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

@@ -11,7 +11,7 @@ import pytest
 
 from cumulon.service.client import Client
 from cumulon.service.execution import lease
-from cumulon.service.execution.cluster_sources import LocalSource
+from cumulon.service.execution.providers import LocalProvider
 from cumulon.service.server import serving
 from cumulon.service.storage import users
 from tests.support.helpers import until
@@ -36,11 +36,11 @@ def make_files(folder):
 @pytest.fixture(scope="module")
 def queue(tmp_path_factory):
     """A server in this process, with its own folder inside the one that it allows."""
-    files, source = make_files(tmp_path_factory.mktemp("files")), LocalSource()
-    config = replace(source.config, max_nodes=2, idle_seconds=1000)
+    files, provider = make_files(tmp_path_factory.mktemp("files")), LocalProvider()
+    config = replace(provider.config, max_nodes=2, idle_seconds=1000)
     config = replace(config, normal=replace(config.normal, timeout_seconds=0))
     config = replace(config, low=replace(config.low, timeout_seconds=10_000))
-    with serving(files / "data", [str(files)], source, config) as server:
+    with serving(files / "data", [str(files)], provider, config) as server:
         token = (files / "data" / "token").read_text()
         other = Client(server.url, users.give_token(server.records.sessions, "<i>other</i>"))
         client = Client(server.url, token)

@@ -14,7 +14,7 @@ from sqlalchemy import select
 import cumulon as cm
 from cumulon.cloud.aws.settings import Settings
 from cumulon.service.client import Client
-from cumulon.service.execution.cluster_sources import Ec2Source
+from cumulon.service.execution.providers import Ec2Provider
 from cumulon.service.server import serving
 from cumulon.service.storage.database import open_database
 from cumulon.service.storage.records import Records
@@ -37,10 +37,7 @@ def test_a_server_that_is_killed_again_and_again_finishes_each_job_once(database
     assert queue_crashes.survive(tmp_path, database, moments, jobs=3) == Counter(kills=2, jobs=3)
 
 
-def test_the_migrations_make_the_tables_and_one_server_has_the_database(
-    database, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("cumulon.service.storage.database.LOCK_SECONDS", 0.1)
+def test_the_migrations_make_the_tables_and_one_server_has_the_database(database, tmp_path):
     with open_database(tmp_path, database, serves=True) as sessions, sessions() as session:
         assert (
             compare_metadata(MigrationContext.configure(session.connection()), Row.metadata) == []
@@ -48,7 +45,7 @@ def test_the_migrations_make_the_tables_and_one_server_has_the_database(
         second = tmp_path / "elsewhere" if database else tmp_path
         with (
             pytest.raises(ValueError, match="another server"),
-            open_database(second, database, True),
+            open_database(second, database, True, lock_seconds=0.1),
         ):
             pass
 
@@ -63,7 +60,7 @@ def test_a_database_of_each_revision_opens_whole_and_a_newer_one_is_refused(tmp_
         (queued,), _ = Records(sessions).recover()
         assert Records(sessions).graph_of(queued.id)["version"] == 1
         with sessions() as session:
-            jobs = views.described(session, views.recent_jobs(session), 0)
+            jobs = views.describe_jobs(session, views.recent_jobs(session), 0)
         assert [(job["state"], job["cost"] > 0) for job in jobs] == [
             ("queued", False),
             ("done", True),
@@ -74,10 +71,10 @@ def test_a_database_of_each_revision_opens_whole_and_a_newer_one_is_refused(tmp_
 
 
 def test_on_ec2_a_job_runs_and_the_last_servers_cluster_is_ended(aws, tmp_path):  # noqa: F811
-    source = Ec2Source(Settings(region=REGION), "c7i.2xlarge", max_total_cost=5)
+    provider = Ec2Provider(Settings(region=REGION), "c7i.2xlarge", max_total_cost=5)
     aws.boots = lambda node: False
     with open_database(tmp_path / "data", None, serves=True) as sessions:
-        launch = source.prepare(1, 5)
+        launch = provider.prepare(1, 5)
         Records(sessions).add_cluster("low", launch.handle, time.time() - 7200, hourly_cost=1)
         tags = [
             {
@@ -90,8 +87,8 @@ def test_on_ec2_a_job_runs_and_the_last_servers_cluster_is_ended(aws, tmp_path):
         )
     aws.boots = lambda node: True
     aws.client("s3").create_bucket(Bucket="team")
-    config = replace(source.config, heartbeat_seconds=0.2)
-    with serving(tmp_path / "data", ["s3://team/ours"], source, config) as server:
+    config = replace(provider.config, heartbeat_seconds=0.2)
+    with serving(tmp_path / "data", ["s3://team/ours"], provider, config) as server:
         client = Client(server.url, (tmp_path / "data" / "token").read_text())
         program = cm.Program(Y=cm.ones((2, 2)) + 1)
         for elsewhere in ("s3://team/ours-not", "s3://team/ours/../theirs", "zip::s3://team/ours"):
@@ -110,9 +107,9 @@ def test_on_ec2_a_job_runs_and_the_last_servers_cluster_is_ended(aws, tmp_path):
 
 def test_a_cluster_that_is_still_starting_is_ended_at_the_limit(aws, tmp_path):  # noqa: F811
     aws.boots = lambda node: False
-    source = Ec2Source(Settings(region=REGION), "c7i.2xlarge", max_total_cost=5)
-    config = replace(source.config, heartbeat_seconds=0.05)
-    with serving(tmp_path / "data", [str(tmp_path)], source, config) as server:
+    provider = Ec2Provider(Settings(region=REGION), "c7i.2xlarge", max_total_cost=5)
+    config = replace(provider.config, heartbeat_seconds=0.05)
+    with serving(tmp_path / "data", [str(tmp_path)], provider, config) as server:
         client = Client(server.url, (tmp_path / "data" / "token").read_text())
         job = client.submit(cm.Program(Y=cm.ones(2)), "n", str(tmp_path), priority="high")["id"]
         until(lambda: aws.living)

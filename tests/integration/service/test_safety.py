@@ -15,7 +15,8 @@ import pytest
 import cumulon as cm
 from cumulon.service import server as server_module
 from cumulon.service.client import Client
-from cumulon.service.execution.cluster_sources import LocalSource
+from cumulon.service.execution.limits import ServerLimits
+from cumulon.service.execution.providers import LocalProvider
 from cumulon.service.server import serving
 from cumulon.service.storage import users
 from cumulon.service.storage.database import open_database
@@ -82,12 +83,12 @@ def test_a_job_that_would_change_its_own_input_is_refused(queue):
 
 
 def test_a_commit_that_a_crash_cut_short_is_finished_before_any_job_starts(tmp_path):
-    source, out = LocalSource(), tmp_path / "out"
-    with serving(tmp_path / "data", [str(tmp_path)], source, source.config) as server:
+    provider, out = LocalProvider(), tmp_path / "out"
+    with serving(tmp_path / "data", [str(tmp_path)], provider, provider.config) as server:
         client = Client(server.url, (tmp_path / "data" / "token").read_text())
         client.submit(cm.Program(U=cm.ones(2), V=cm.ones(2)), "n", str(out), priority="low")
     shutil.copytree(FIXTURES / "commit-v1", out)
-    with serving(tmp_path / "data", [str(tmp_path)], source, source.config):
+    with serving(tmp_path / "data", [str(tmp_path)], provider, provider.config):
         assert np.array_equal(np.load(out / "U.npy"), np.load(out / "V.npy"))
 
 
@@ -100,7 +101,7 @@ def test_outputs_of_a_database_of_version_1_keep_their_owner_and_its_folder_is_c
     (data / "work").mkdir()
     for path in (data, data / "work", data / "queue.db"):
         path.chmod(0o775)
-    with serving(data, [str(tmp_path)], source := LocalSource(), source.config) as server:
+    with serving(data, [str(tmp_path)], provider := LocalProvider(), provider.config) as server:
         (admin := Client(server.url, "a-token")).cancel(2)
         other = Client(server.url, users.give_token(server.records.sessions, "other"))
         with pytest.raises(ValueError, match="an output of admin's job 1"):
@@ -124,18 +125,16 @@ def test_a_folder_with_other_files_keeps_its_mode_and_must_not_be_writable_by_ot
         pass
 
 
-def test_at_its_limit_the_queue_holds_its_jobs_until_the_limit_is_raised(
-    tmp_path, held, monkeypatch
-):
+def test_at_its_limit_the_queue_holds_its_jobs_until_the_limit_is_raised(tmp_path, held):
     # The job goes on from a work directory.
-    monkeypatch.setattr("cumulon.service.execution.runner.WORKDIR_SECONDS", 0)
-    source = LocalSource()
-    config = replace(source.config, max_nodes=1, heartbeat_seconds=0.05)
+    limits = ServerLimits(seconds_without_workdir=0)
+    provider = LocalProvider()
+    config = replace(provider.config, max_nodes=1, heartbeat_seconds=0.05)
 
     @contextmanager
     def server_with(max_total_cost):
-        source.max_total_cost = max_total_cost
-        with serving(tmp_path / "data", [str(tmp_path)], source, config) as server:
+        provider.max_total_cost = max_total_cost
+        with serving(tmp_path / "data", [str(tmp_path)], provider, config, limits=limits) as server:
             yield server, Client(server.url, (tmp_path / "data" / "token").read_text())
         assert server.engine.failure is None
 
@@ -149,7 +148,7 @@ def test_at_its_limit_the_queue_holds_its_jobs_until_the_limit_is_raised(
         job = client.submit(ONES, "n", str(tmp_path / "out"), priority="high")["id"]
         cluster = until(lambda: held)[0]._cluster
         # Other clusters have spent all but a minute of this one.
-        cost = 10 - source.node_price / 60
+        cost = 10 - provider.node_price / 60
         server.records.add_cluster("low", {}, 0, cost=cost, has_ended=True)
         assert_held(client)
         until(lambda: all(each.poll() is not None for each in cluster._processes))
@@ -164,12 +163,12 @@ def test_at_its_limit_the_queue_holds_its_jobs_until_the_limit_is_raised(
 
 
 def test_time_that_a_crashed_server_did_not_see_is_charged(tmp_path):
-    source = LocalSource()
-    source.orphan_seconds, source.max_total_cost = 1800, 5
+    provider = LocalProvider()
+    provider.orphan_seconds, provider.max_total_cost = 1800, 5
     with open_database(tmp_path / "data", None, serves=True) as sessions:
         Records(sessions).add_cluster("low", {}, 1000, cost=1, hourly_cost=8)
     for _ in range(2):
-        with serving(tmp_path / "data", [str(tmp_path)], source, source.config) as server:
+        with serving(tmp_path / "data", [str(tmp_path)], provider, provider.config) as server:
             assert server.records.total_cost() == 1 + 8 / 2
             client = Client(server.url, (tmp_path / "data" / "token").read_text())
             with pytest.raises(RuntimeError, match=r"has spent \$5.00"):
@@ -195,8 +194,8 @@ def test_a_server_that_would_be_unsafe_does_not_start(flags, message, cli, monke
 
 
 def test_the_server_speaks_tls_and_the_client_checks_its_certificate(tmp_path, monkeypatch):
-    source, tls = LocalSource(), make_certificate(tmp_path)
-    with serving(tmp_path / "data", [], source, source.config, **tls) as server:
+    provider, tls = LocalProvider(), make_certificate(tmp_path)
+    with serving(tmp_path / "data", [], provider, provider.config, **tls) as server:
         token = (tmp_path / "data" / "token").read_text()
         with pytest.raises(RuntimeError, match="certificate verify failed"):
             Client(server.url, token, patience_seconds=0).jobs()

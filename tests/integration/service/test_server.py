@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 from http.client import HTTPConnection
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,10 +21,11 @@ from sqlalchemy import select
 import cumulon as cm
 from cumulon.language.graph_json import to_graph
 from cumulon.service.client import MAX_SUBMISSION_BYTES, Client
-from cumulon.service.execution import engine
+from cumulon.service.execution.limits import ServerLimits
+from cumulon.service.execution.providers import LocalProvider
+from cumulon.service.server import serving
 from cumulon.service.storage import users
 from cumulon.service.storage.tables import Attempt
-from cumulon.service.web import routes
 from tests.integration.service.conftest import X
 from tests.support.helpers import assert_close, assert_pinned_keys, until
 
@@ -231,11 +233,14 @@ def test_an_oversized_or_malformed_submission_is_refused(queue):
     assert len(queue.client.jobs()) == before
 
 
-def test_rates_and_unfinished_jobs_are_limited(queue, monkeypatch):
-    monkeypatch.setattr(engine, "MAX_UNFINISHED_JOBS", 0)
-    assert ask(queue, "POST", "/jobs", submission(queue))[0] == 429
-    monkeypatch.setattr(routes, "REQUESTS", RateLimitItemPerDay(2))
-    assert [ask(queue, "GET", "/jobs")[0] for _ in range(3)] == [200, 200, 429]
+def test_rates_and_unfinished_jobs_are_limited(tmp_path):
+    limits = ServerLimits(unfinished_jobs_per_user=0, requests_per_user=RateLimitItemPerDay(3))
+    data, provider = tmp_path / "data", LocalProvider()
+    with serving(data, [str(tmp_path)], provider, provider.config, limits=limits) as server:
+        queue = SimpleNamespace(url=server.url, token=(data / "token").read_text(), files=tmp_path)
+        status, body = ask(queue, "POST", "/jobs", submission(queue))
+        assert status == 429 and "unfinished jobs" in body
+        assert [ask(queue, "GET", "/jobs")[0] for _ in range(3)] == [200, 200, 429]
 
 
 class Page(HTMLParser):

@@ -1,4 +1,7 @@
-"""Where the queue's clusters come from: this computer, or EC2."""
+"""Where the queue's clusters come from: this computer, or EC2.
+
+To serve from another cloud, implement `ClusterProvider`, and choose it in `cumulon queue serve`.
+"""
 
 import math
 import time
@@ -25,45 +28,45 @@ from cumulon.tiles.extras import require_extra
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
 LOCAL_BOOT_SECONDS, EC2_BOOT_SECONDS = 5.0, 210.0
-MOST_LOCAL_NODES = 4
+MAX_LOCAL_NODES = 4
 EC2_NODES, EC2_CLUSTERS = 16, 4
 
-Provided = LocalCluster | FleetCluster
+QueueCluster = LocalCluster | FleetCluster
 
 
-class Launch(NamedTuple):
+class ClusterLaunch(NamedTuple):
     handle: dict[str, Any]
-    """It is written down before `start` is called, so no crash can hide a cluster."""
-    start: Callable[[], Provided]
+    """Identifies the machines. It is recorded before `start`, so a crash cannot lose them."""
+    start: Callable[[], QueueCluster]
     cost: Callable[[int], float]
-    """So far, given the nodes that it has now."""
-    call_off: Callable[[], None]
-    """Cuts `start` short, from another thread."""
+    """The dollars spent so far, given the current number of nodes."""
+    cancel: Callable[[], None]
+    """Interrupts `start` from another thread."""
 
 
-class Source(Protocol):
+class ClusterProvider(Protocol):
     machine: Machine
     config: Config
-    """The defaults that suit it."""
+    """The default settings for this provider."""
     lifetime_seconds: float
     store_bytes: float
     prices: str
-    """What its costs are, for the page."""
+    """A sentence for the web page that says how costs are worked out."""
     node_price: float
     """The most that a node costs for an hour."""
     max_total_cost: float
     orphan_seconds: float
     """How long nodes may take to end themselves, once their server has died."""
 
-    def prepare(self, nodes: int, dollars_left: float) -> Launch: ...
+    def prepare(self, nodes: int, dollars_left: float) -> ClusterLaunch: ...
 
 
-class LocalSource:
+class LocalProvider:
     lifetime_seconds = max_total_cost = math.inf
     orphan_seconds = 0.0
 
     def __init__(self) -> None:
-        nodes = min(host.node_machine(ClusterSize(1, 0)).slots, MOST_LOCAL_NODES)
+        nodes = min(host.node_machine(ClusterSize(1, 0)).slots, MAX_LOCAL_NODES)
         # Jobs of several priorities may run at once.
         self._memory_bytes = host.memory_bytes() / (2 * nodes)
         machine = host.node_machine(ClusterSize(nodes, 0), memory_limit=self._memory_bytes)
@@ -78,7 +81,7 @@ class LocalSource:
             "for a core and an hour."
         )
 
-    def prepare(self, nodes: int, dollars_left: float) -> Launch:
+    def prepare(self, nodes: int, dollars_left: float) -> ClusterLaunch:
         cost, counted = 0.0, time.monotonic()
 
         def count(living: int) -> float:
@@ -92,10 +95,10 @@ class LocalSource:
                 1, nodes - 1, memory_limit=self._memory_bytes, threads=self.machine.slots
             )
 
-        return Launch({}, start, count, lambda: None)
+        return ClusterLaunch({}, start, count, lambda: None)
 
 
-class Ec2Source:
+class Ec2Provider:
     def __init__(self, settings: Settings, machine: str, max_total_cost: float) -> None:
         require_extra("aws", *PACKAGES)
         self._settings, self._machine = settings, machine
@@ -114,11 +117,13 @@ class Ec2Source:
         usual = Config.usual(EC2_BOOT_SECONDS, EC2_NODES, EC2_CLUSTERS)
         self.config = replace(usual, max_job_seconds=self.lifetime_seconds / 3)
 
-    def prepare(self, nodes: int, dollars_left: float) -> Launch:
+    def prepare(self, nodes: int, dollars_left: float) -> ClusterLaunch:
         fleet = Fleet(self._order(nodes, dollars_left), owner=self._owner)
         handle = {"run": fleet.run, "region": fleet.order.region}
         start = partial(FleetCluster, fleet)
-        return Launch(handle, start, lambda _: float(fleet.bill()["cost"]), fleet.end_instances)
+        return ClusterLaunch(
+            handle, start, lambda _: float(fleet.bill()["cost"]), fleet.end_instances
+        )
 
     def _order(self, nodes: int, dollars_left: float) -> LaunchSpec:
         stated = self._settings.max_cost
@@ -129,7 +134,7 @@ class Ec2Source:
 
 
 def end_leftovers(handle: dict[str, Any], on_living: Callable[[], None]) -> None:
-    """Of a cluster whose server has died. Local processes have ended with it."""
+    """Ends a cluster whose server has died. Local processes have already died with it."""
     if "run" in handle:
         ec2 = ec2_client(handle["region"])
         if any(map(tagged.is_living, tagged.instances_of(ec2, handle["run"]))):
