@@ -10,7 +10,7 @@ from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.provisioning import Provisioning
-from cumulon.plans.resources import Machine
+from cumulon.plans.resources import ClusterPools, ClusterSize, Machine
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.grid import Cuts, Tiling
 from cumulon.tiles.io.files import PathLike, read_document, write_document
@@ -122,6 +122,21 @@ class Plan:
 
     def save(self, path: PathLike) -> None:
         write_document(path, "plan", FORMAT_VERSION, self)
+
+    @property
+    def size(self) -> ClusterSize:
+        return ClusterSize(self.primary, self.transient)
+
+    @property
+    def reserve(self) -> int:
+        return self.provisioning.reserve if self.provisioning else 0
+
+    @property
+    def pools(self) -> ClusterPools | None:
+        """What to rent. None if the plan was never priced, and so has no machine profiles."""
+        if not self.profiles:
+            return None
+        return ClusterPools.of(self.profiles, self.size, self.bid, self.reserve)
 
     @property
     def policy(self) -> StorePolicy:

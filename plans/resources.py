@@ -1,7 +1,8 @@
-"""What a machine type costs and how fast it is."""
+"""What a run rents: machine types, and pools of nodes of one type."""
 
+from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cumulon.plans.disks import MAX_TILE_DISK_BYTES
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
@@ -11,8 +12,12 @@ FORMAT_VERSION = 1
 MAX_TASK_SPREAD = 0.3
 _KERNEL_RATES = ("flops_per_second", "elements_per_second", "sparse_flops_per_second")
 
+Role = Literal["primary", "transient"]
+
 
 class ClusterSize(NamedTuple):
+    """The two counts that the time model and the runtime need."""
+
     primary: int
     transient: int
 
@@ -113,3 +118,53 @@ class Machine:
 
     def save(self, path: PathLike) -> None:
         write_document(path, "machine profile", FORMAT_VERSION, self)
+
+
+@dataclass(frozen=True)
+class NodePool:
+    """Nodes that are rented alike."""
+
+    role: Role
+    machine: Machine
+    count: int
+    is_spot: bool = False
+    bid: float | None = None
+    """The most to pay for a spot node, in dollars an hour. None sets no limit of our own."""
+    zone: str | None = None
+    """None until a cloud has been asked where the nodes can run."""
+
+
+class ClusterPools(NamedTuple):
+    """The pools of one run."""
+
+    primary: NodePool
+    spot: NodePool
+    reserve: NodePool
+    """On-demand transient nodes, which a run adds only if its deadline is at risk."""
+
+    @classmethod
+    def of(
+        cls,
+        machines: Sequence[Machine],
+        size: ClusterSize,
+        bid: float | None = None,
+        reserve: int = 0,
+    ) -> "ClusterPools":
+        """The first machine is the primary nodes', and the last is the transient nodes'."""
+        return cls(
+            NodePool("primary", machines[0], size.primary),
+            NodePool("transient", machines[-1], size.transient, is_spot=True, bid=bid),
+            NodePool("transient", machines[-1], reserve if size.transient else 0),
+        )
+
+    @property
+    def size(self) -> ClusterSize:
+        return ClusterSize(self.primary.count, self.spot.count)
+
+    @property
+    def machines(self) -> tuple[Machine, ...]:
+        """Each once, the primary nodes' first."""
+        return tuple(dict.fromkeys(pool.machine for pool in self))
+
+    def in_zone(self, zone: str) -> "ClusterPools":
+        return ClusterPools(*(replace(pool, zone=zone) for pool in self))

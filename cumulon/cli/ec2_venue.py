@@ -35,25 +35,25 @@ def run_on_ec2(
         packed = detached.pack(request.program)
     # The disks are for today's data, which a plan may have known only by a placeholder.
     plan = request.plan and replace(request.plan, storage=None)
-    order = make_launch_spec(settings, plan, request.primary, request.transient, bid=bid)
-    storage = storage_of(request.layout(order.size, order.machine))
-    order = replace(order, commanded_at=request.commanded_at, storage=storage)
-    click.echo(as_text(quote(order)), err=True)
+    spec = make_launch_spec(settings, plan, request.primary, request.transient, bid=bid)
+    storage = storage_of(request.layout(spec.size, spec.machine))
+    spec = replace(spec, commanded_at=request.commanded_at, storage=storage)
+    click.echo(as_text(quote(spec)), err=True)
     if not yes:
         ask("Start them?")
-    fleet = Fleet(order, options["out"] if detaches else None)
+    fleet = Fleet(spec, options["out"] if detaches else None)
     click.echo(f"Starting run {fleet.run}, which takes a few minutes.", err=True)
     try:
         with FleetCluster(fleet, for_one_run=True) as cluster:
             if packed:
                 detached.detach(cluster, packed, options)
-                return {"run": fleet.run, "region": order.region, "log": fleet.log_url}
+                return {"run": fleet.run, "region": spec.region, "log": fleet.log_url}
             try:
                 result = run.run(request.program, cluster, **options)
             finally:
                 click.echo("Clearing up, which takes EC2 about a minute.", err=True)
     except BaseException:
-        if fleet.meter.tenures:
+        if fleet.meter.instances:
             click.echo(as_text(bill_summary(fleet.bill())), err=True)
         raise
     result.stats["bill"] = fleet.bill()

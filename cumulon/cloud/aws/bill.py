@@ -1,40 +1,39 @@
 """What the instances have cost, by our own clock. EC2's invoice comes hours later."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from cumulon.tiles.units import HOURS_PER_MONTH, SECONDS_PER_HOUR
+from cumulon.optimizer.usage import Bill, NodeTime, PriceList, Usage, make_bill
+from cumulon.plans.resources import NodePool
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 MINIMUM_SECONDS = 60
-DISK_PRICE_PER_GB_MONTH = 0.08
-ADDRESS_PRICE = 0.005
-"""List prices in us-east-1 of a gp3 disk and, for an hour, of a public IPv4 address."""
+EC2_PRICES = PriceList(disk_per_gb_month=0.08, address_per_hour=0.005)
+"""The list prices in us-east-1 of a gp3 disk and of a public IPv4 address."""
 
 
-def extras_price(disk_gb: int) -> float:
-    """Of one node, for an hour."""
-    return disk_gb * DISK_PRICE_PER_GB_MONTH / HOURS_PER_MONTH + ADDRESS_PRICE
+def hourly_bill(pools: Iterable[NodePool], disk_gb: int, spot_price: float = 0) -> Bill[float]:
+    return make_bill(Usage([NodeTime(p, 1.0, spot_price) for p in pools], disk_gb), EC2_PRICES)
 
 
 @dataclass
-class Tenure:
-    price: float | None
-    """None for a spot instance."""
+class MeteredInstance:
+    pool: NodePool
+    """With a count of 1."""
     began: float
     ended: float | None = None
 
-    def billed_until(self, now: float) -> float:
-        return max(now if self.ended is None else self.ended, self.began + MINIMUM_SECONDS)
-
 
 class Meter:
-    """By the second. It has no clock: times are given, in seconds."""
+    """Records how long each instance runs. It has no clock: times are given, in seconds."""
 
-    def __init__(self, spot_price: float, extras_price: float) -> None:
-        self.tenures: dict[str, Tenure] = {}
+    def __init__(self, spot_price: float, disk_gb: int) -> None:
+        self.instances: dict[str, MeteredInstance] = {}
         self.spot_prices = {0.0: spot_price}
         """Each holds from its time on."""
-        self.extras_price = extras_price
+        self._disk_gb = disk_gb
 
     @property
     def spot_price(self) -> float:
@@ -42,31 +41,32 @@ class Meter:
 
     @property
     def living(self) -> list[str]:
-        return [name for name, tenure in list(self.tenures.items()) if tenure.ended is None]
+        return [name for name, each in list(self.instances.items()) if each.ended is None]
 
-    @property
-    def hourly_cost(self) -> float:
-        prices = [self.tenures[name].price or self.spot_price for name in self.living]
-        return sum(prices) + len(prices) * self.extras_price
+    def begin(self, name: str, pool: NodePool, now: float) -> None:
+        self.instances[name] = MeteredInstance(replace(pool, count=1), now)
 
     def end(self, name: str, now: float) -> None:
-        if (tenure := self.tenures.get(name)) and tenure.ended is None:
-            tenure.ended = now
+        if (instance := self.instances.get(name)) and instance.ended is None:
+            instance.ended = now
 
-    def costs(self, now: float) -> dict[str, float]:
-        on_demand = spot = seconds = 0.0
-        prices = self.spot_prices
-        spells = list(pairwise([*sorted(prices), float("inf")]))
-        for tenure in list(self.tenures.values()):
-            began, ended = tenure.began, tenure.billed_until(now)
-            seconds += ended - began
-            if tenure.price is None:
-                spot += sum(prices[a] * max(min(b, ended) - max(a, began), 0) for a, b in spells)
-            else:
-                on_demand += tenure.price * (ended - began)
-        costs = {
-            "on_demand_cost": on_demand / SECONDS_PER_HOUR,
-            "spot_cost": spot / SECONDS_PER_HOUR,
-            "disk_and_address_cost": seconds * self.extras_price / SECONDS_PER_HOUR,
-        }
-        return {"cost": sum(costs.values())} | costs
+    def hourly_cost(self, *added: NodePool) -> float:
+        """Of the living instances, and of any that are about to be added."""
+        pools = [self.instances[name].pool for name in self.living]
+        return hourly_bill([*pools, *added], self._disk_gb, self.spot_price).total
+
+    def usage(self, now: float) -> Usage[float]:
+        """Each instance's time, of at least a minute, is cut where the spot price changes."""
+        prices, node_times = self.spot_prices, []
+        periods = list(pairwise([*sorted(prices), math.inf]))
+        for each in list(self.instances.values()):
+            ended = max(now if each.ended is None else each.ended, each.began + MINIMUM_SECONDS)
+            for start, stop in periods:
+                if (seconds := min(stop, ended) - max(start, each.began)) > 0:
+                    node_times.append(
+                        NodeTime(each.pool, seconds / SECONDS_PER_HOUR, prices[start])
+                    )
+        return Usage(node_times, self._disk_gb)
+
+    def bill(self, now: float) -> Bill[float]:
+        return make_bill(self.usage(now), EC2_PRICES)

@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from time import sleep, time
 from typing import Any
@@ -14,11 +15,11 @@ from cumulon.cloud.aws.account.ec2_api import Record, ec2_client, error_code
 from cumulon.cloud.aws.account.launch import Refusal, launch
 from cumulon.cloud.aws.account.owners import current_owner
 from cumulon.cloud.aws.account.price_history import spot_records
-from cumulon.cloud.aws.bill import Meter, Tenure, extras_price
+from cumulon.cloud.aws.bill import Meter, hourly_bill
 from cumulon.cloud.aws.boot.startup import END_MARK, Startup
-from cumulon.cloud.aws.launch_spec import Kind, LaunchSpec, Place
+from cumulon.cloud.aws.launch_spec import LaunchSpec, Place
+from cumulon.plans.resources import ClusterPools, NodePool
 from cumulon.runtime.cluster import Limit
-from cumulon.runtime.protocol import Role
 from cumulon.tiles.errors import CumulonError, RunError, warn
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
@@ -30,31 +31,29 @@ CONSOLE_LINES = 6
 
 
 class Fleet:
-    """Safe to use from several threads. It travels to a detached driver."""
+    """Safe to use from several threads. It is pickled and sent to a detached driver."""
 
-    def __init__(self, order: LaunchSpec, out: str | None = None, owner: str | None = None) -> None:
+    def __init__(self, spec: LaunchSpec, out: str | None = None, owner: str | None = None) -> None:
         """`out` is the URL that gets a detached run's log. `owner` is by default the caller, and
         also owns the nodes that a detached driver adds."""
-        self.owner = owner or current_owner(order.region)
-        self.order, self.run, self.launched = order, uuid.uuid4().hex[:10], time()
-        self.place, self.head = order.places[0], ""
-        self.meter = Meter(self._spot_price_in(self.place), extras_price(order.disk_gb))
+        self.owner = owner or current_owner(spec.region)
+        self.order, self.run, self.launched = spec, uuid.uuid4().hex[:10], time()
+        self.place, self.head = spec.places[0], ""
+        self.meter = Meter(self._spot_price_in(self.place), spec.disk_gb)
         self.is_closed = self.has_ended = False
-        """Closed, it launches no more. Ended, nothing of it is left for this driver to end."""
+        """Once closed it launches no more. Once ended, this driver has nothing left to end."""
         self.boot_seconds = 0.0
         self.log_name = f"cumulon-{self.run}.log"
         self.log_url = out and RemoteFolder(out).url_of(self.log_name)
         """Without credentials, since it goes into a tag."""
         self.addresses: dict[str, str] = {}
         """The private one of each instance."""
-        self._kinds: dict[str, Kind] = {}
         self.head_address: str | None = None
-        # Should all else fail, the nodes' own timers keep at least the primary ones within it.
-        primaries_rate = order.size.primary * (order.price("primary") + self.meter.extras_price)
-        affordable_hours = order.max_cost / primaries_rate
-        ends_by = self.launched + SECONDS_PER_HOUR * min(order.max_hours, affordable_hours)
-        self.startup = Startup.of(order.region, ends_by, order.settings.start_timeout)
-        self._group, self._is_unsettled, self._closed_at = "", False, math.inf
+        # If all else fails, the nodes' own timers keep at least the primary ones within max_cost.
+        affordable_hours = spec.max_cost / hourly_bill([spec.pools.primary], spec.disk_gb).total
+        ends_by = self.launched + SECONDS_PER_HOUR * min(spec.max_hours, affordable_hours)
+        self.startup = Startup.of(spec.region, ends_by, spec.settings.start_timeout)
+        self._group, self._launch_is_unconfirmed, self._closed_at = "", False, math.inf
         self._connect()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,15 +68,21 @@ class Fleet:
     def hours(self) -> float:
         return (min(time(), self._closed_at) - self.launched) / SECONDS_PER_HOUR
 
+    @property
+    def pools(self) -> ClusterPools:
+        """In the zone that the primary nodes were started in."""
+        return self.order.pools.in_zone(self.place.zone)
+
     def launch_primaries(self) -> list[str]:
         """All of them or none, in the first zone that has them."""
         self._group = firewall.make_group(self.ec2, self.run, self.place.vpc, self._tags())
         for self.place in self.order.places:  # noqa: B020
             self.meter.spot_prices = {0.0: self._spot_price_in(self.place)}
             self.head_address = None
-            names, refusal = self.launch("primary", 1, False)
+            pool = self.pools.primary
+            names, refusal = self.launch(replace(pool, count=1))
             if not refusal:
-                others, refusal = self.launch("primary", self.order.size.primary - 1, False)
+                others, refusal = self.launch(replace(pool, count=pool.count - 1))
                 names += others
             if not refusal:
                 return names
@@ -89,29 +94,32 @@ class Fleet:
             f"{self.place.zone} ({refusal}). Take fewer, or another type or zone, or try later"
         )
 
-    def launch(self, role: Role, count: int, is_spot: bool) -> tuple[list[str], Refusal | None]:
+    def launch(self, pool: NodePool) -> tuple[list[str], Refusal | None]:
         """The first instance is the head."""
-        names, kind, is_head = list[str](), self.order.kinds[role], self.head_address is None
-        tags = self._tags() | {tagged.ROLE_TAG: tagged.HEAD if is_head else role}
+        names, is_head = list[str](), self.head_address is None
+        tags = self._tags() | {tagged.ROLE_TAG: tagged.HEAD if is_head else pool.role}
         with self._lock:
             if self.is_closed:
                 return [], Refusal("the cluster is closed")
-            was_unsettled, self._is_unsettled, began = self._is_unsettled, True, time()
+            was_unconfirmed, self._launch_is_unconfirmed, began = (
+                self._launch_is_unconfirmed,
+                True,
+                time(),
+            )
             try:
-                request = self._request(role, is_spot)
-                for instance in launch(self.ec2, request, tags, count, lambda: self.is_closed):
+                request = self._request(pool)
+                for instance in launch(self.ec2, request, tags, pool.count, lambda: self.is_closed):
                     names.append(name := instance["InstanceId"])
-                    self.addresses[name], self._kinds[name] = instance["PrivateIpAddress"], kind
-                    price = None if is_spot else kind.profile.on_demand_price
-                    self.meter.tenures[name] = Tenure(price, began)
+                    self.addresses[name] = instance["PrivateIpAddress"]
+                    self.meter.begin(name, pool, began)
                     if is_head:
                         self.head, self.head_address = name, self.addresses[name]
             except Refusal as refusal:
-                self._is_unsettled = was_unsettled or not (
+                self._launch_is_unconfirmed = was_unconfirmed or not (
                     refusal.is_of_zone or refusal.is_of_quota
                 )
                 return names, refusal
-            self._is_unsettled = was_unsettled
+            self._launch_is_unconfirmed = was_unconfirmed
         return names, None
 
     def let_driver_in(self, head_address: str) -> None:
@@ -137,18 +145,20 @@ class Fleet:
 
     def refresh_prices(self) -> None:
         since, now = (datetime.fromtimestamp(at, UTC) for at in (self.launched, time()))
-        name, zone = self.order.kinds["transient"].name, self.place.zone
+        spot = self.pools.spot
+        name, zone = self.order.instance_types[spot.machine].name, spot.zone
         self.meter.spot_prices = self.meter.spot_prices | {
             record["Timestamp"].timestamp(): price
             for record in spot_records(self.ec2, [name], zone, since, now)
             if record["AvailabilityZone"] == zone and (price := float(record["SpotPrice"]))
         }
 
-    def limit(self, more_hourly_cost: float = 0) -> Limit:
+    def limit(self, *added: NodePool) -> Limit:
+        """The limit that comes first, if the `added` nodes were running too."""
         hours, max_cost = self.order.max_hours, self.order.max_cost
         limits = [Limit(SECONDS_PER_HOUR * (hours - self.hours), f"max_hours of {hours:.3g}")]
-        if rate := self.meter.hourly_cost + more_hourly_cost:
-            seconds = SECONDS_PER_HOUR * (max_cost - self.meter.costs(time())["cost"]) / rate
+        if rate := self.meter.hourly_cost(*added):
+            seconds = SECONDS_PER_HOUR * (max_cost - self.meter.bill(time()).total) / rate
             # The nodes' timers count on every primary node.
             seconds = min(seconds, max(self.startup.ends_by - time(), 0) + 1)
             limits.append(Limit(seconds, f"max_cost of {format_dollars(max_cost)}"))
@@ -156,8 +166,12 @@ class Fleet:
         return Limit(seconds - ENDING_MARGIN_SECONDS, name)
 
     def bill(self) -> dict[str, Any]:
-        forecast = self.order.forecast
-        return self.meter.costs(time()) | {
+        bill, forecast = self.meter.bill(time()), self.order.forecast
+        return {
+            "cost": bill.total,
+            "on_demand_cost": bill.on_demand,
+            "spot_cost": bill.spot,
+            "disk_and_address_cost": bill.disks_and_addresses,
             "hours": self.hours,
             "predicted_cost": forecast and forecast.cost,
             "predicted_hours": forecast and forecast.hours,
@@ -166,11 +180,13 @@ class Fleet:
         }
 
     def console_of(self, name: str) -> str:
-        """Nothing if EC2 cannot show it just now. It raises only for want of permission."""
+        """Empty if EC2 cannot show it just now. Only a missing permission is an error."""
         from botocore.exceptions import BotoCoreError, ClientError
         from botocore.parsers import ResponseParserError
 
-        is_live = self._kinds[name].has_live_console
+        is_live = self.order.instance_types[
+            self.meter.instances[name].pool.machine
+        ].has_live_console
         try:
             answer = self.ec2.get_console_output(InstanceId=name, Latest=is_live)
             return str(answer.get("Output", ""))
@@ -181,7 +197,7 @@ class Fleet:
                 ) from None
         return ""
 
-    def last_words_of(self, name: str) -> str:
+    def failure_log_of(self, name: str) -> str:
         """Why EC2 ended it, and its console up to the end of its script, as far as EC2 has them."""
         lines = []
         with suppress(CumulonError):
@@ -192,37 +208,32 @@ class Fleet:
         return "\n".join(filter(None, lines))
 
     def end_instances(self, spared: str = "") -> None:
-        """And launch no more. It does not wait for a launch that is under way."""
+        """End all but `spared`, and launch no more. This does not wait for a launch under way."""
         self.is_closed = True
         self.terminate(set(self.meter.living) - {spared})
         if not spared:
             self._closed_at = min(self._closed_at, time())
 
     def close(self) -> None:
-        """If EC2 fails it, it warns, and can be called again."""
+        """End the instances and their security group. If that fails, warn; it can be retried."""
         with self._closing:
             if self.has_ended:
                 return
-            known, advice = (
-                self.meter.living,
-                f"cumulon cloud down {self.run} --region {self.order.region}",
-            )
+            known = self.meter.living
+            command = f"cumulon cloud down {self.run} --region {self.order.region}"
             try:
                 self.end_instances()
                 if self._lock.acquire(timeout=LAUNCH_WAIT_SECONDS):
                     self._lock.release()
                 self.end_instances()
                 # A call that was cut short may still bring an instance.
-                sleep(tagged.LOOK_SECONDS * self._is_unsettled)
+                sleep(tagged.LOOK_SECONDS * self._launch_is_unconfirmed)
                 tagged.end_instances(self.ec2, self.run, known)
                 if not tagged.remove_groups(self.ec2, self.run):
                     raise RunError("the instances are slow to go, and hold up their security group")
                 self.has_ended = True
             except CumulonError as error:
-                message = (
-                    f"{error}. Nodes end themselves without a driver; to be sure, run: {advice}"
-                )
-                warn(message)
+                warn(f"{error}. Nodes end themselves without a driver; to be sure, run: {command}")
 
     def _connect(self) -> None:
         self.ec2, self._lock = ec2_client(self.order.region), threading.RLock()
@@ -237,28 +248,31 @@ class Fleet:
         tags |= {tagged.RUN_TAG: self.run, tagged.ENDS_TAG: ends_by, tagged.OWNER_TAG: self.owner}
         return tags | ({tagged.LOG_TAG: self.log_url} if self.log_url else {})
 
-    def _request(self, role: Role, is_spot: bool) -> Record:
-        settings, kind = self.order.settings, self.order.kinds[role]
+    def _request(self, pool: NodePool) -> Record:
+        settings, instance_type = self.order.settings, self.order.instance_types[pool.machine]
         disk = {"VolumeSize": self.order.disk_gb, "VolumeType": "gp3", "Encrypted": True}
         request: Record = {
-            "ImageId": kind.image,
-            "InstanceType": kind.name,
+            "ImageId": instance_type.image,
+            "InstanceType": instance_type.name,
             "SubnetId": self.place.subnet,
             "SecurityGroupIds": [self._group],
-            "UserData": self.startup.script(role, kind.profile, self.head_address),
+            "UserData": self.startup.script(pool.role, pool.machine, self.head_address),
             "InstanceInitiatedShutdownBehavior": "terminate",
             "MetadataOptions": {"HttpTokens": "required"},
             "BlockDeviceMappings": [
-                {"DeviceName": kind.root_device, "Ebs": disk | {"DeleteOnTermination": True}}
+                {
+                    "DeviceName": instance_type.root_device,
+                    "Ebs": disk | {"DeleteOnTermination": True},
+                }
             ],
         }
         if profile := settings.instance_profile:
             request["IamInstanceProfile"] = {
                 "Arn" if profile.startswith("arn:") else "Name": profile
             }
-        if is_spot:
+        if pool.is_spot:
             # A persistent request would start new instances after the run.
             spot = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
-            spot |= {} if self.order.bid is None else {"MaxPrice": f"{self.order.bid:.6f}"}
+            spot |= {} if pool.bid is None else {"MaxPrice": f"{pool.bid:.6f}"}
             request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": spot}
         return request

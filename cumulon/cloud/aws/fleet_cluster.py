@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from time import monotonic, sleep
 from typing import Any
@@ -90,8 +91,8 @@ class FleetCluster(AttachedCluster):
         fleet = self.fleet
         price, is_refused = fleet.meter.spot_price, monotonic() < self._retry_at[False]
         if is_refused or price > fleet.order.highest_spot_price:
-            tenures = fleet.meter.tenures
-            held = (tenures[name].price is None for name in self._joined() if name in tenures)
+            instances = fleet.meter.instances
+            held = (instances[name].pool.is_spot for name in self._joined() if name in instances)
             return Offer(sum(held), price)
         return Offer(self.size.transient, price)
 
@@ -129,10 +130,10 @@ class FleetCluster(AttachedCluster):
 
     def _launch(self) -> None:
         fleet, started = self.fleet, monotonic()
-        order, deadline = fleet.order, started + fleet.order.settings.start_timeout
+        spec, deadline = fleet.order, started + fleet.order.settings.start_timeout
         primaries, spot = fleet.launch_primaries(), []
-        if not (order.plan and order.plan.delay_hours):
-            spot = self._launch_transient(order.size.transient, on_demand=False)
+        if not (spec.plan and spec.plan.delay_hours):
+            spot = self._launch_transient(spec.size.transient, on_demand=False)
         self._connect(self._await_scheduler(deadline), is_direct=False)
         never = threading.Event()
         if len(joined := self._await(primaries, deadline, never, math.inf)) < len(primaries):
@@ -142,18 +143,18 @@ class FleetCluster(AttachedCluster):
             raise self._never_came(f"only {len(joined)} of {len(primaries)} primary nodes", late)
         fleet.boot_seconds = monotonic() - started
         joined = self._await(spot, min(deadline, monotonic() + LAGGARD_SECONDS), never)
-        if len(joined) < order.size.transient and not (order.plan and order.plan.delay_hours):
+        if len(joined) < spec.size.transient and not (spec.plan and spec.plan.delay_hours):
             self._retry_at[False] = monotonic() + RETRY_SECONDS
 
     def _launch_transient(self, count: int, on_demand: bool) -> list[str]:
         fleet, kind = self.fleet, "on-demand" if on_demand else "spot"
-        price = fleet.order.price("transient") if on_demand else fleet.meter.spot_price
-        limit = fleet.limit(count * (price + fleet.meter.extras_price))
+        pool = replace(fleet.pools.reserve if on_demand else fleet.pools.spot, count=count)
+        limit = fleet.limit(pool)
         names: list[str] = []
         if fleet.boot_seconds and limit.seconds_left < fleet.boot_seconds + MINIMUM_SECONDS:
             refusal: Refusal | None = Refusal(f"they could do no work within {limit.name}")
         else:
-            names, refusal = fleet.launch("transient", count, not on_demand)
+            names, refusal = fleet.launch(pool)
         if refusal:
             warn(f"going on with {len(names)} of the {count} {kind} nodes asked for ({refusal})")
         return names
@@ -251,7 +252,7 @@ class FleetCluster(AttachedCluster):
         if (limit := fleet.limit()).seconds_left <= 0:
             return RunError(f"the nodes were still starting at {limit.name}, and were ended")
         why = f"timed out after {fleet.order.settings.start_timeout:g} s"
-        console = fleet.last_words_of(instance)
+        console = fleet.failure_log_of(instance)
         return RunError(
             f"{why if instance in fleet.meter.living else f'{instance} ended while starting'}: "
             f"{what} came up, so all instances are ended. Nodes must reach PyPI and GitHub, and "

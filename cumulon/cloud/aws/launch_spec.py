@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from cumulon.cloud.aws.account.ec2_api import Client, asking, ec2_client, filters, listed
 from cumulon.cloud.aws.account.price_history import spot_records
-from cumulon.cloud.aws.bill import MINIMUM_SECONDS, extras_price
+from cumulon.cloud.aws.bill import MINIMUM_SECONDS, hourly_bill
 from cumulon.cloud.aws.settings import Settings
 from cumulon.optimizer.catalog.presets import PRESETS, STATED_PRICE, find_machine
 from cumulon.plans.disks import GB, MAX_DISK_GB, SYSTEM_GB, USUAL_DISK_GB, Storage
 from cumulon.plans.plan import Forecast, Plan
-from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.plans.resources import ClusterPools, ClusterSize, Machine
 from cumulon.runtime.preparation import cluster_size
-from cumulon.runtime.protocol import Role
 from cumulon.tiles.errors import BadValueError, TooLargeError, real_number
 from cumulon.tiles.io.files import PathLike
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
@@ -32,18 +31,12 @@ LEAST_BID = 0.001
 _IMAGE_NAME = "al2023-ami-2023.*-kernel-*-{}"
 
 
-class Kind(NamedTuple):
-    """Of instance."""
-
-    profile: Machine
+class InstanceType(NamedTuple):
+    name: str
     image: str
     root_device: str
     has_live_console: bool
     """EC2 shows the console of an older, Xen type only as it was shortly after the boot."""
-
-    @property
-    def name(self) -> str:
-        return self.profile.name.lower()
 
 
 class Place(NamedTuple):
@@ -58,11 +51,11 @@ class Place(NamedTuple):
 class LaunchSpec:
     settings: Settings
     region: str
-    size: ClusterSize
-    kinds: dict[Role, Kind]
+    pools: ClusterPools
+    """In the first of the places."""
+    instance_types: dict[Machine, InstanceType]
     places: list[Place]
-    """The cheapest first. The others are for when it has no primary nodes to give."""
-    bid: float | None
+    """The cheapest first. The others are tried if it has no capacity for the primary nodes."""
     plan: Plan | None
     commanded_at: float
     """When the user asked for the run, in seconds since 1970. A deadline counts from then."""
@@ -72,7 +65,7 @@ class LaunchSpec:
     def __post_init__(self) -> None:
         if self.storage is None:
             return
-        memory_bytes = self.kinds["primary"].profile.store_memory_bytes
+        memory_bytes = self.pools.primary.machine.store_memory_bytes
         if (least_gb := self.storage.least_disk_gb(self.size.primary, memory_bytes)) > self.disk_gb:
             remedy = "Raise disk_gb, leave it out, or take" if least_gb <= MAX_DISK_GB else "Take"
             raise TooLargeError(
@@ -81,18 +74,22 @@ class LaunchSpec:
             )
 
     @property
+    def size(self) -> ClusterSize:
+        return self.pools.size
+
+    @property
     def disk_gb(self) -> int:
         """Of each node."""
         if self.settings.disk_gb or not self.storage:
             return self.settings.disk_gb or USUAL_DISK_GB
-        memory_bytes = min(kind.profile.store_memory_bytes for kind in self.kinds.values())
+        memory_bytes = min(machine.store_memory_bytes for machine in self.pools.machines)
         return self.storage.disk_gb(*self.size, memory_bytes)
 
     @property
     def forecast(self) -> Forecast | None:
         """Only for the plan's own nodes."""
         plan = self.plan
-        is_as_planned = plan and (self.size, self.bid) == ((plan.primary, plan.transient), plan.bid)
+        is_as_planned = plan and (self.size, self.pools.spot.bid) == (plan.size, plan.bid)
         return plan.forecast if plan and is_as_planned else None
 
     @property
@@ -112,21 +109,16 @@ class LaunchSpec:
                 f"These nodes cost about {format_dollars(self.opening_hourly_cost)} an hour"
             )
         # To keep a deadline, a run may rent its whole reserve until then.
-        dearest_rate = self.hourly_cost(self.highest_spot_price, self.reserve)
-        for_deadline = dearest_rate * (self.plan.deadline_hours or 0) if self.reserve else 0
+        reserve_hours = (self.plan.deadline_hours or 0) if self.pools.reserve.count else 0
+        for_deadline = self.highest_hourly_cost * reserve_hours
         for_work = max(SLOW_RUN_RATIO * forecast.cost_p95, for_deadline)
         return for_work + START_HOURS * self.opening_hourly_cost
 
     @property
-    def reserve(self) -> int:
-        known = self.plan and self.plan.provisioning
-        return known.reserve if known and self.size.transient else 0
-
-    @property
     def machine(self) -> Machine:
         """The primary nodes' profile, with no more memory for a task than any node has."""
-        profile, profiles = self.kinds["primary"].profile, [k.profile for k in self.kinds.values()]
-        slot_bytes = min(each.memory_bytes / each.slots for each in profiles)
+        profile = self.pools.primary.machine
+        slot_bytes = min(each.memory_bytes / each.slots for each in self.pools.machines)
         return replace(profile, memory_bytes=profile.slots * slot_bytes)
 
     @property
@@ -134,28 +126,26 @@ class LaunchSpec:
         disk_bytes = (self.disk_gb - SYSTEM_GB) * GB
         return self.size.primary * (self.machine.store_memory_bytes + disk_bytes)
 
-    def price(self, role: Role) -> float:
-        """Of one node on demand."""
-        return self.kinds[role].profile.on_demand_price
-
-    def hourly_cost(self, spot_price: float, reserve: int = 0) -> float:
-        primary, transient = self.size
-        machines = primary * self.price("primary") + reserve * self.price("transient")
-        extras = (self.size.nodes + reserve) * extras_price(self.disk_gb)
-        return machines + transient * spot_price + extras
+    def hourly_cost(self, spot_price: float) -> float:
+        """Without the reserve."""
+        return hourly_bill([self.pools.primary, self.pools.spot], self.disk_gb, spot_price).total
 
     @property
     def highest_spot_price(self) -> float:
-        return self.price("transient") if self.bid is None else self.bid
+        spot = self.pools.spot
+        return spot.machine.on_demand_price if spot.bid is None else spot.bid
 
     @property
     def opening_hourly_cost(self) -> float:
         return self.hourly_cost(min(self.places[0].spot_price or 1e9, self.highest_spot_price))
 
     @property
+    def highest_hourly_cost(self) -> float:
+        return hourly_bill(self.pools, self.disk_gb, self.highest_spot_price).total
+
+    @property
     def most_cost(self) -> float:
-        worst = self.max_hours * self.hourly_cost(self.highest_spot_price, self.reserve)
-        return min(worst, self.max_cost)
+        return min(self.max_hours * self.highest_hourly_cost, self.max_cost)
 
 
 def make_launch_spec(
@@ -166,7 +156,7 @@ def make_launch_spec(
     machine: Machine | PathLike | None = None,
     bid: float | None = None,
 ) -> LaunchSpec:
-    """It only reads from EC2."""
+    """The other arguments override the plan. This only reads from EC2, and starts nothing."""
     commanded_at, storage = time(), plan.storage if plan else None
     size, profiles = cluster_size(primary, transient, plan), _profiles(plan, machine)
     if plan and machine is not None:
@@ -175,30 +165,29 @@ def make_launch_spec(
         real_number("the bid", bid, LEAST_BID)
     ec2 = ec2_client(settings.named_region)
     _require_regions_price(profiles[0], ec2.meta.region_name)
-    found = {profile: _kind(ec2, profile, settings) for profile in dict.fromkeys(profiles)}
-    kinds: dict[Role, Kind] = {"primary": found[profiles[0]], "transient": found[profiles[-1]]}
-    places = _places(ec2, settings, kinds)
-    order = LaunchSpec(
-        settings, ec2.meta.region_name, size, kinds, places, bid, plan, commanded_at, storage
-    )
-    least_cost = order.opening_hourly_cost * LEAST_SECONDS / SECONDS_PER_HOUR
-    if order.max_cost < least_cost:
+    found = dict(_look_up_type(ec2, profile, settings) for profile in profiles)
+    places = _places(ec2, settings, [each.name for each in found.values()])
+    pools = ClusterPools.of(list(found), size, bid, plan.reserve if plan else 0)
+    pools, region = pools.in_zone(places[0].zone), ec2.meta.region_name
+    spec = LaunchSpec(settings, region, pools, found, places, plan, commanded_at, storage)
+    least_cost = spec.opening_hourly_cost * LEAST_SECONDS / SECONDS_PER_HOUR
+    if spec.max_cost < least_cost:
         raise BadValueError(
             f"max_cost is less than the {format_dollars(least_cost)} that these nodes cost in "
             f"{LEAST_SECONDS} s, before they have started. Raise it, or take fewer nodes"
         )
-    if order.max_hours * SECONDS_PER_HOUR < LEAST_SECONDS:
+    if spec.max_hours * SECONDS_PER_HOUR < LEAST_SECONDS:
         raise BadValueError(f"max_hours is under {LEAST_SECONDS} s, in which no node could start")
-    return order
+    return spec
 
 
-def _profiles(plan: Plan | None, machine: Machine | PathLike | None) -> list[Machine]:
+def _profiles(plan: Plan | None, machine: Machine | PathLike | None) -> tuple[Machine, ...]:
     if machine is None and plan is None:
         raise BadValueError("give a plan or a machine: it names the instance type and its price")
-    if machine is None and plan and plan.profiles:
-        profiles = list(plan.profiles)
+    if machine is None and plan and plan.pools:
+        profiles = plan.pools.machines
     else:
-        profiles = [find_machine(plan.machine if machine is None and plan else machine or "")]
+        profiles = (find_machine(plan.machine if machine is None and plan else machine or ""),)
     for profile in profiles:
         if profile.price_is_assumed:
             raise BadValueError(
@@ -223,7 +212,10 @@ def _require_regions_price(profile: Machine, region: str) -> None:
         )
 
 
-def _kind(ec2: Client, profile: Machine, settings: Settings) -> Kind:
+def _look_up_type(
+    ec2: Client, profile: Machine, settings: Settings
+) -> tuple[Machine, InstanceType]:
+    """Also returns the profile, cut down to the cores and memory that the type really has."""
     name = profile.name.lower()
     with asking(f"describe the instance type {name}, which the machine profile names"):
         (facts,) = ec2.describe_instance_types(InstanceTypes=[name])["InstanceTypes"]
@@ -239,14 +231,14 @@ def _kind(ec2: Client, profile: Machine, settings: Settings) -> Kind:
     image = max(images, key=lambda each: each["CreationDate"])
     profile = profile.with_slots(min(profile.slots, facts["VCpuInfo"]["DefaultVCpus"]))
     memory_bytes = min(profile.memory_bytes, facts["MemoryInfo"]["SizeInMiB"] * 2**20)
-    profile = replace(profile, memory_bytes=memory_bytes)
-    return Kind(
-        profile, image["ImageId"], image["RootDeviceName"], facts.get("Hypervisor") != "xen"
-    )
+    has_live_console = facts.get("Hypervisor") != "xen"
+    found = InstanceType(name, image["ImageId"], image["RootDeviceName"], has_live_console)
+    return replace(profile, memory_bytes=memory_bytes), found
 
 
-def _places(ec2: Client, settings: Settings, kinds: dict[Role, Kind]) -> list[Place]:
-    names = sorted({kind.name for kind in kinds.values()})
+def _places(ec2: Client, settings: Settings, type_names: list[str]) -> list[Place]:
+    """The zones that offer all the types. The last type is that of the spot nodes."""
+    names = sorted(set(type_names))
     with asking(f"find the subnet {settings.subnet or 'to use'}"):
         if settings.subnet:
             subnets = ec2.describe_subnets(SubnetIds=[settings.subnet])["Subnets"]
@@ -269,7 +261,7 @@ def _places(ec2: Client, settings: Settings, kinds: dict[Role, Kind]) -> list[Pl
         )
     offered = {(offer["Location"], offer["InstanceType"]) for offer in offers}
     now = datetime.now(UTC)
-    records = spot_records(ec2, [kinds["transient"].name], None, now, now)
+    records = spot_records(ec2, type_names[-1:], None, now, now)
     prices = {record["AvailabilityZone"]: float(record["SpotPrice"]) for record in records}
     places = [
         # A price of 0 is no price.

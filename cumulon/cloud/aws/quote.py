@@ -1,8 +1,10 @@
-"""What an order will start and may cost, for the user to agree to."""
+"""What a launch will start and may cost, for the user to agree to."""
+
+from dataclasses import replace
 
 from rich.console import Group, RenderableType
 
-from cumulon.cloud.aws.bill import extras_price
+from cumulon.cloud.aws.bill import hourly_bill
 from cumulon.cloud.aws.launch_spec import LaunchSpec
 from cumulon.reports.text.terminal import prose, table, warning
 from cumulon.tiles.units import format_dollars, format_hours
@@ -10,24 +12,27 @@ from cumulon.tiles.units import format_dollars, format_hours
 _COLUMNS = "Nodes", "Type", "Rented", "Each, an hour"
 
 
-def quote(order: LaunchSpec) -> RenderableType:
-    place, settings, forecast = order.places[0], order.settings, order.forecast
-    (primary, transient), kinds = order.size, order.kinds
-    highest, plan = format_dollars(order.highest_spot_price), order.plan
+def quote(spec: LaunchSpec) -> RenderableType:
+    place, settings, forecast = spec.places[0], spec.settings, spec.forecast
+    primary, spot, reserve = spec.pools
+    highest, plan = format_dollars(spec.highest_spot_price), spec.plan
     now = f"{format_dollars(place.spot_price)} now, " if place.spot_price else ""
     delay = f", after {format_hours(plan.delay_hours)}" if plan and plan.delay_hours else ""
     rows = [
-        (primary, "primary", "on demand", format_dollars(order.price("primary"))),
-        (transient, "transient", f"spot{delay}", f"{now}at most {highest}"),
+        (primary, "on demand", format_dollars(primary.machine.on_demand_price)),
+        (spot, f"spot{delay}", f"{now}at most {highest}"),
         (
-            order.reserve,
-            "transient",
+            reserve,
             "on demand, if the deadline needs them",
-            format_dollars(order.price("transient")),
+            format_dollars(reserve.machine.on_demand_price),
         ),
     ]
-    names = {str(role): kind.name for role, kind in kinds.items()}
-    cells = [(f"{count} {role}", names[role], *rest) for count, role, *rest in rows if count]
+    cells = [
+        (f"{pool.count} {pool.role}", spec.instance_types[pool.machine].name, *rest)
+        for pool, *rest in rows
+        if pool.count
+    ]
+    extras = hourly_bill([replace(primary, count=1)], spec.disk_gb).disks_and_addresses
     expected = "There is no prediction for these nodes: that takes a plan made for them."
     if forecast:
         expected = (
@@ -37,23 +42,23 @@ def quote(order: LaunchSpec) -> RenderableType:
         )
     origin = "the default max_cost for this plan" if settings.max_cost is None else "max_cost"
     cautions = []
-    if transient and (place.spot_price or 0) > order.highest_spot_price:
+    if spot.count and (place.spot_price or 0) > spec.highest_spot_price:
         cautions.append("the spot price is above the bid, so the primary nodes will start alone")
-    if forecast and (order.most_cost < forecast.cost or order.max_hours < forecast.hours):
+    if forecast and (spec.most_cost < forecast.cost or spec.max_hours < forecast.hours):
         cautions.append("the limit is below what the plan expects, so the run will likely stop")
-    others = ", or another zone if that has no primary nodes" * (len(order.places) > 1)
+    others = ", or another zone if that has no primary nodes" if len(spec.places) > 1 else ""
     return Group(
-        prose(f"To start on EC2, in {place.zone}{others}:", "bold"),
+        prose(f"To start on EC2, in {primary.zone}{others}:", "bold"),
         table(_COLUMNS, cells, right=()),
         prose(
-            f"In all about {format_dollars(order.opening_hourly_cost)} an hour, with "
-            f"{format_dollars(extras_price(order.disk_gb))} for each node's {order.disk_gb:,} "
+            f"In all about {format_dollars(spec.opening_hourly_cost)} an hour, with "
+            f"{format_dollars(extras)} for each node's {spec.disk_gb:,} "
             f"GB disk and address. {expected}"
         ),
         prose(
-            f"The run stops before {format_hours(order.max_hours)} or "
-            f"{format_dollars(order.max_cost)} ({origin}), so it costs at most "
-            f"{format_dollars(order.most_cost)}.",
+            f"The run stops before {format_hours(spec.max_hours)} or "
+            f"{format_dollars(spec.max_cost)} ({origin}), so it costs at most "
+            f"{format_dollars(spec.most_cost)}.",
             "bold",
         ),
         *map(warning, cautions),

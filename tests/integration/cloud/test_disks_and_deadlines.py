@@ -36,7 +36,7 @@ def test_the_plans_disk_is_rented_and_a_smaller_one_refused(aws, job):
     assert all(action.startswith("Describe") for action, _ in aws.calls)
     orders = [make_launch_spec(Settings(region=REGION), plan, primary, 0) for primary in (1, 4)]
     assert [order.disk_gb for order in orders] == [901, 376]
-    request = Fleet(orders[0])._request("primary", is_spot=False)
+    request = Fleet(orders[0])._request(orders[0].pools.primary)
     assert request["BlockDeviceMappings"][0]["Ebs"]["VolumeSize"] == 901
     assert make_launch_spec(Settings(region=REGION, disk_gb=700), plan).disk_gb == 700
 

@@ -161,7 +161,8 @@ def test_a_zone_without_primary_nodes_gives_way_to_the_next_and_all_share_it(aws
         and refusal("InsufficientInstanceCapacity", 500)
     )
     nodes.launch_primaries()
-    nodes.launch("transient", 2, is_spot=True)
+    nodes.launch(replace(nodes.pools.spot, count=2))
+    assert {each.pool.zone for each in map(nodes.meter.instances.get, aws.living)} == {second.zone}
     assert [aws.nodes[name].form["SubnetId"] for name in aws.living] == [second.subnet] * 4
     assert all(aws.nodes[nodes.head].address in aws.nodes[name].script for name in aws.living[1:])
 

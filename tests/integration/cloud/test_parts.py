@@ -1,33 +1,43 @@
 """The bill, the cloud file, and what a detached driver is sent."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import cumulon as cm
 from cumulon.api import detached
-from cumulon.cloud.aws.bill import Meter, Tenure
+from cumulon.cloud.aws.bill import Meter
 from cumulon.cloud.aws.settings import Settings, read_settings
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
+from cumulon.plans.resources import NodePool
 from tests.support.helpers import same_bits
+
+ON_DEMAND = NodePool("primary", replace(C1_MEDIUM, on_demand_price=0.40), 1)
+SPOT = NodePool("transient", C1_MEDIUM, 8, is_spot=True)
 
 
 def test_two_hours_of_one_node_on_demand_and_eight_spot():
-    meter = Meter(0.10, 0)
-    meter.tenures = {n: Tenure(None if n else 0.40, 1000) for n in range(9)}
-    assert list(meter.costs(1000 + 7200).values()) == pytest.approx([2.40, 0.80, 1.60, 0])
+    meter = Meter(0.10, disk_gb=0)
+    for name in range(9):
+        meter.begin(name, SPOT if name else ON_DEMAND, 1000)
+    assert meter.bill(1000 + 7200) == pytest.approx((0.80, 1.60, 9 * 2 * 0.005))
+    assert meter.hourly_cost(SPOT) == pytest.approx(0.40 + 16 * 0.10 + 17 * 0.005)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_bill_is_the_sum_over_seconds(seed):
-    rng, meter, expected = np.random.default_rng(seed), Meter(0.1, 0.02), 0
+    rng, meter, expected = np.random.default_rng(seed), Meter(0.1, disk_gb=73), 0
     meter.spot_prices |= {int(at): rng.random() for at in rng.integers(1, 500, 4)}
     for name in range(6):
         began, seconds = rng.integers(300, size=2).tolist()
         price = rng.choice([None, 0.4])
-        meter.tenures[name] = Tenure(price, began, began + seconds)
+        meter.begin(name, ON_DEMAND if price else SPOT, began)
+        meter.end(name, began + seconds)
         for second in range(began, began + max(seconds, 60)):
             spot_price = meter.spot_prices[max(at for at in meter.spot_prices if at <= second)]
-            expected += ((price or spot_price) + 0.02) / 3600
-    assert meter.costs(10**6)["cost"] == pytest.approx(expected)
+            expected += ((price or spot_price) + 0.008 + 0.005) / 3600
+    assert meter.bill(10**6).total == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_down_ends_only_ones_own_runs_unless_all_or_a_name_is_given(aws, job, cl
     for each in (mine, bobs, cats):
         each.launch_primaries()
     # As a detached driver does, which has the head node's credentials.
-    pickle.loads(pickle.dumps(bobs)).launch("transient", 1, is_spot=True)
+    pickle.loads(pickle.dumps(bobs)).launch(bobs.pools.spot)
     assert "user/bob" in aws.forms("RunInstances")[-1].values()
     tags = [{"ResourceType": "instance", "Tags": [{"Key": "cumulon:run", "Value": "untagged"}]}]
     mine.ec2.run_instances(ImageId="ami-00006", MinCount=1, MaxCount=1, TagSpecifications=tags)

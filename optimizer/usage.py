@@ -1,0 +1,73 @@
+"""From what was rented to what it costs.
+
+The simulators and the EC2 meter both describe a run as a `Usage`, and `make_bill` prices it. Their
+figures differ by the `PriceList` that each passes: a forecast's leaves out disks and addresses.
+"""
+
+from collections.abc import Iterable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from cumulon.optimizer.billing import RULES, Billing
+from cumulon.plans.resources import NodePool
+from cumulon.tiles.grid import Floats
+from cumulon.tiles.units import HOURS_PER_MONTH
+
+Amount = TypeVar("Amount", float, Floats)
+"""One number for a real run, or an array with one for each simulated trace."""
+
+
+class NodeTime(NamedTuple, Generic[Amount]):
+    """Each node of `pool` was held for `hours`."""
+
+    pool: NodePool
+    hours: Amount
+    spot_price: Amount | float = 0.0
+    """For a spot pool: the market's price during those hours."""
+
+
+class Usage(NamedTuple, Generic[Amount]):
+    node_times: Iterable[NodeTime[Amount]]
+    disk_gb_per_node: int = 0
+    addresses_per_node: int = 1
+
+
+class PriceList(NamedTuple):
+    """In US dollars. A node's own price is in its machine profile, or is the spot market's."""
+
+    rule: Billing = RULES["fractional"]
+    """Rounds the time of on-demand nodes. That of spot nodes is taken as already rounded, because
+    it depends on whether they were reclaimed."""
+    disk_per_gb_month: float = 0.0
+    address_per_hour: float = 0.0
+
+
+class Bill(NamedTuple, Generic[Amount]):
+    on_demand: Amount
+    spot: Amount
+    disks_and_addresses: Amount
+
+    @property
+    def total(self) -> Amount:
+        return self.on_demand + self.spot + self.disks_and_addresses
+
+
+def make_bill(usage: Usage[Amount], prices: PriceList) -> Bill[Amount]:
+    """An item that was not used, or has no price, is a plain 0 even among arrays."""
+    extras_per_node_hour = (
+        usage.disk_gb_per_node * prices.disk_per_gb_month / HOURS_PER_MONTH
+        + usage.addresses_per_node * prices.address_per_hour
+    )
+    on_demand: Any = 0.0
+    spot: Any = 0.0
+    extras: Any = 0.0
+    hours: Any
+    for pool, hours, spot_price in usage.node_times:
+        if pool.is_spot:
+            spot += pool.count * hours * spot_price
+        elif pool.count:
+            on_demand += pool.count * prices.rule.on_demand_cost(
+                pool.machine.on_demand_price, hours
+            )
+        if extras_per_node_hour:
+            extras += pool.count * hours * extras_per_node_hour
+    return Bill(on_demand, spot, extras)
