@@ -9,8 +9,6 @@ import cumulon as cm
 from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.cli.main import main
 from cumulon.language.semantics import tsqr
-from cumulon.plans.lowering import fusion
-from cumulon.plans.rewrites import counting, distributing, restricting
 from tests.support.helpers import ROOT
 
 
@@ -71,14 +69,7 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def eager_compiler(monkeypatch):
-    """Does to tiny matrices what the compiler keeps for large ones."""
-    monkeypatch.setattr(distributing, "MIN_SAVED_FLOPS", 0)
-    monkeypatch.setattr(restricting, "MIN_QUOTIENT_ELEMENTS", 0)
-    monkeypatch.setattr(counting, "MIN_ELEMENTS", 0)
-    monkeypatch.setattr(fusion, "MIN_SHARED_BYTES", 400)
-    monkeypatch.setattr(fusion, "OVERSIZED_BYTES", 0)
-    monkeypatch.setattr(fusion, "OVERSIZED_DEAR_BYTES", 0)
-    monkeypatch.setattr(fusion, "OVERSIZED_RATIO", 1)
+def small_qr_bands(monkeypatch):
+    """Gives the QR of a tiny matrix several bands and levels, as a large one has."""
     monkeypatch.setattr(tsqr, "BAND_ELEMENTS", 1)
     monkeypatch.setattr(tsqr, "MIN_BAND_RATIO", 2)

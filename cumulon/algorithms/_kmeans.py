@@ -1,7 +1,7 @@
 """Lloyd's k-means.
 
 Its iterations take distances from one product, which is fast but rounds with the square of the
-rows' distance from the origin. So careful iterations follow, usually only one, which measure each
+rows' distance from the origin. So precise iterations follow, usually only one, which measure each
 row from its own centre. They give the labels and the inertia, and refill empty clusters.
 """
 
@@ -11,21 +11,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulon.algorithms._common.arguments import (
-    amount,
+    align_by_ids,
     choice,
-    count,
     data_matrix,
-    expected_count,
+    expected_iterations,
     generator,
-    shaped,
+    integer,
+    non_negative,
+    with_shape,
 )
-from cumulon.algorithms._common.centring import Centred, about
-from cumulon.algorithms._common.guards import finite, warned
-from cumulon.algorithms._common.matching import matched
-from cumulon.algorithms._kmeans_seeding import offsets, one_hot, plus_plus, random_rows
-from cumulon.algorithms._kmeans_settling import Clustering, settled, shift_limit
+from cumulon.algorithms._common.centring import Centred, centre_on
+from cumulon.algorithms._common.guards import require_finite, warn_if_positive
+from cumulon.algorithms._kmeans_refinement import Clustering, refine_clusters, shift_limit
+from cumulon.algorithms._kmeans_seeding import (
+    kmeans_plus_plus,
+    one_hot,
+    random_rows,
+    relative_distances,
+)
+from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, where
-from cumulon.language.linalg import labelled
 from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.sources import arange, full
@@ -33,8 +38,8 @@ from cumulon.language.ufuncs import maximum, minimum
 
 EXPECTED_ITER = 30
 RESOLVED_SHARE = 1e-9
-"""Of the rows' squared lengths. With less inertia, distances from a product are too rough."""
-FEW_ROWS = "X has only {count} distinct rows, so some clusters are empty"
+"""Below this share of the rows' squared lengths, the inertia is lost in a product's rounding."""
+FEW_ROWS_WARNING = "X has only {count} distinct rows, so some clusters are empty"
 
 
 class KMeansResult(NamedTuple):
@@ -58,35 +63,39 @@ def kmeans(
 ) -> KMeansResult:
     """As scikit-learn's `KMeans`. `init` is "k-means++", "random" or the first centres."""
     X, dtype = data_matrix("X", table := asarray(X))
-    clusters = count("n_clusters", n_clusters, 1, len(X))
-    max_iter, tol, rng = count("max_iter", max_iter), amount("tol", tol), generator(random_state)
-    expected = expected_count(expected_iter, EXPECTED_ITER, max_iter)
-    tries = None if isinstance(n_init, str) and n_init == "auto" else count("n_init", n_init)
-    data = about(X, _typical_row(X))
+    clusters = integer("n_clusters", n_clusters, 1, len(X))
+    max_iter, tol, rng = (
+        integer("max_iter", max_iter),
+        non_negative("tol", tol),
+        generator(random_state),
+    )
+    expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
+    tries = None if isinstance(n_init, str) and n_init == "auto" else integer("n_init", n_init)
+    data = centre_on(X, _typical_row(X))
     if not isinstance(init, str):
-        given = shaped("init", matched(init, table, None, 1), (clusters, X.shape[1]))
-        starts = [finite(given, "init") - data.centre]
+        given = with_shape("init", align_by_ids(init, table, None, 1), (clusters, X.shape[1]))
+        starts = [require_finite(given, "init") - data.centre]
     elif choice("init", init, "k-means++", "random") == "random":
         starts = [random_rows(data.matrix, clusters, rng) for _ in range(tries or 10)]
     else:
-        starts = [plus_plus(X, data, clusters, rng) for _ in range(tries or 1)]
+        starts = [kmeans_plus_plus(X, data, clusters, rng) for _ in range(tries or 1)]
 
-    squares = finite((data.matrix**2).sum(axis=0).sum(), "X")
+    squares = require_finite((data.matrix**2).sum(axis=0).sum(), "X")
     scatter = maximum(squares - (data.matrix.sum(axis=0) ** 2).sum() / len(X), 0)
 
     def fit(start: Matrix) -> Clustering:
         rough = _lloyd(data, start, (squares, scatter), tol, max_iter, expected)
-        return settled(X, data, rough, scatter, tol, max_iter)
+        return refine_clusters(X, data, rough, scatter, tol, max_iter)
 
     best = _best_of(fit, starts, len(X)) if starts[1:] else fit(starts[0])
     centres, labels, inertia, n_iter, converged, filled = best
     distinct = where(converged & (filled < clusters), filled, 0)
-    centres, labels, inertia = warned(
-        [centres + data.centre, labels, inertia], distinct, clusters, FEW_ROWS
+    centres, labels, inertia = warn_if_positive(
+        [centres + data.centre, labels, inertia], distinct, clusters, FEW_ROWS_WARNING
     )
     return KMeansResult(
-        labelled(centres.astype(dtype), None, table.labels[1]),
-        labelled(labels.astype(np.int32), table.labels[0]),
+        with_labels(centres.astype(dtype), None, table.labels[1]),
+        with_labels(labels.astype(np.int32), table.labels[0]),
         inertia.astype(dtype),
         n_iter,
         converged,
@@ -112,13 +121,13 @@ def _lloyd(
 
     def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
         centres = old[0]
-        members = one_hot(offsets(rows, centres).argmin(axis=1), len(centres))
+        members = one_hot(relative_distances(rows, centres).argmin(axis=1), len(centres))
         sizes = members.sum(axis=0)[:, None]
         means = where(sizes > 0, (members.T @ rows) / maximum(sizes, 1), centres)
         inertia = squares - (sizes * means**2).sum()
-        is_blurred = inertia <= RESOLVED_SHARE * squares
-        is_still = ((means - centres) ** 2).sum() <= shift_limit(tol, scatter, inertia, rows.size)
-        return where(is_blurred, centres, means), is_blurred, is_blurred | is_still
+        is_imprecise = inertia <= RESOLVED_SHARE * squares
+        is_stable = ((means - centres) ** 2).sum() <= shift_limit(tol, scatter, inertia, rows.size)
+        return where(is_imprecise, centres, means), is_imprecise, is_imprecise | is_stable
 
     first = start, full((), False), full((), False)
     end = iterate(step, first, max_iter, lambda _, new: new[2], expected_iter)
@@ -126,7 +135,7 @@ def _lloyd(
 
 
 def _best_of(fit: Callable[[Matrix], Clustering], starts: list[Matrix], rows: int) -> Clustering:
-    """In a loop, so that many starts are as quick to compile and to plan as one."""
+    """The best fit. It uses a loop, so that many starts compile and plan as quickly as one."""
     stacked, clusters = concat(starts), len(starts[0])
 
     def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:

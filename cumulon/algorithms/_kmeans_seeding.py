@@ -26,7 +26,7 @@ def random_rows(centred: Matrix, clusters: int, rng: np.random.Generator) -> Mat
     return _rows_at(centred, asarray(rng.choice(len(centred), clusters, replace=False)))
 
 
-def plus_plus(X: Matrix, data: Centred, clusters: int, rng: np.random.Generator) -> Matrix:
+def kmeans_plus_plus(X: Matrix, data: Centred, clusters: int, rng: np.random.Generator) -> Matrix:
     """Greedy k-means++: draws a few rows by their squared distance, and keeps the best."""
     centred = data.matrix
     # Rounded down, so that a row far out is not drawn again for its distance to itself.
@@ -37,9 +37,9 @@ def plus_plus(X: Matrix, data: Centred, clusters: int, rng: np.random.Generator)
     def step(old: _Seeding) -> _Seeding:
         # A random matrix is the same in every iteration; these are pairwise independent.
         draws = (phase + old.chosen * stride) % 1
-        # A race of exponential waits picks each row in proportion to its rate.
+        # The shortest exponential wait picks each row in proportion to its rate.
         candidates = _rows_at(centred, (old.nearest / -log1p(-draws)).argmax(axis=0))
-        nearest = minimum(old.nearest, maximum(norms + offsets(centred, candidates), 0))
+        nearest = minimum(old.nearest, maximum(norms + relative_distances(centred, candidates), 0))
         is_best = arange(trials) == nearest.sum(axis=0).argmin()
         return _Seeding(
             where(arange(clusters)[:, None] == old.chosen, is_best @ candidates, old.centres),
@@ -48,13 +48,13 @@ def plus_plus(X: Matrix, data: Centred, clusters: int, rng: np.random.Generator)
         )
 
     first = random_rows(centred, 1, rng)
-    nearest = maximum(norms + offsets(centred, first), 0)
+    nearest = maximum(norms + relative_distances(centred, first), 0)
     start = _Seeding(first + zeros((clusters, 1)), nearest, full((), 1))
     centres: Matrix = iterate(step, start, clusters - 1).state.centres
     return centres
 
 
-def offsets(rows: Matrix, centres: Matrix) -> Matrix:
+def relative_distances(rows: Matrix, centres: Matrix) -> Matrix:
     """Each row's squared distance to each centre, less the row's own squared length."""
     return (centres**2).sum(axis=1) - 2 * (rows @ centres.T)
 
@@ -68,6 +68,6 @@ def _rows_at(matrix: Matrix, positions: Matrix) -> Matrix:
 
 
 def _squared_lengths(X: Matrix, data: Centred) -> Matrix:
-    """Of the centred rows. With zeros taken apart, so that a sparse X costs only its entries."""
+    """The centred rows' squared lengths. A sparse X costs only its entries."""
     at_zeros = (1 - (X != 0).astype(float)) @ (data.centre - data.shift) ** 2
     return where(X, (X - data.centre) ** 2, 0).sum(axis=1) + at_zeros

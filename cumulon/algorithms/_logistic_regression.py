@@ -5,22 +5,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulon.algorithms._common.arguments import (
-    amount,
+    align_by_ids,
+    boolean,
     choice,
-    count,
     data_matrix,
-    expected_count,
-    flag,
+    expected_iterations,
+    integer,
+    non_negative,
     vector,
 )
-from cumulon.algorithms._common.centring import EPSILON, about_mean, about_zero, squared_rounding
+from cumulon.algorithms._common.centring import EPSILON, centre_on_mean, squared_rounding, uncentred
 from cumulon.algorithms._common.conjugate_gradients import conjugate_gradients
-from cumulon.algorithms._common.gram import gram_matrix, inverse_root
-from cumulon.algorithms._common.guards import finite, guarded
-from cumulon.algorithms._common.matching import matched
-from cumulon.algorithms._common.operators import squared_times
+from cumulon.algorithms._common.gram import gram_matrix, gram_times, inverse_root
+from cumulon.algorithms._common.guards import require, require_finite
+from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, diag, where
-from cumulon.language.linalg import labelled
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
@@ -70,17 +69,17 @@ def logistic_regression(
     """
     X, dtype = data_matrix("X", table := asarray(X))
     samples, features = X.shape
-    classes, signs = _two_classes(vector("y", matched(y, table, 0), samples))
-    if not amount("C", C):
+    classes, signs = _two_classes(vector("y", align_by_ids(y, table, 0), samples))
+    if not non_negative("C", C):
         raise BadValueError(f"{user_line()}: C must be above 0")
-    penalty, tol, max_iter = 1 / float(C), amount("tol", tol), count("max_iter", max_iter)
-    fit_intercept = flag("fit_intercept", fit_intercept)
+    penalty, tol, max_iter = 1 / float(C), non_negative("tol", tol), integer("max_iter", max_iter)
+    fit_intercept = boolean("fit_intercept", fit_intercept)
     if choice("solver", solver, "auto", "newton-cholesky", "newton-cg") == "auto":
         solver = "newton-cholesky" if features <= MAX_DIRECT_FEATURES else "newton-cg"
-    data = about_mean(X, "X") if fit_intercept else about_zero(X)
-    spread = finite((data.matrix**2).mean(axis=0), "X")
+    data = centre_on_mean(X, "X") if fit_intercept else uncentred(X)
+    spread = require_finite((data.matrix**2).mean(axis=0), "X")
     varies = spread > squared_rounding(spread, data.centre, 1, dtype)
-    # Gradients below this, against the loss, are rounding error.
+    # Gradients below this, relative to the loss, are rounding error.
     noise = features * max(EPSILON, float(np.finfo(dtype).eps) / samples**0.5) ** 2
 
     def step(old: _Fit) -> _Fit:
@@ -91,19 +90,19 @@ def logistic_regression(
         # About this centre, the intercept drops out of the Newton system.
         centre = (curvatures @ data.shifted) / total
         A = data.shifted - centre if fit_intercept else X
-        downhill = residuals @ A - penalty * old.weights
+        descent = residuals @ A - penalty * old.weights
         if solver == "newton-cholesky":
             gram = gram_matrix(A.T @ (curvatures[:, None] * A))
             rounding = squared_rounding(diag(gram), data.centre, total, dtype)
             root = inverse_root(
                 gram, lambda V: A.T @ (curvatures[:, None] * (A @ V)), penalty, rounding
             )
-            move, is_exact = squared_times(root.T, downhill), full((), True)
+            move, is_exact = gram_times(root.T, descent), full((), True)
         else:
             enough = max(tol**5, noise) * objective
             move, error = conjugate_gradients(
                 lambda v: A.T @ (curvatures * (A @ v)) + penalty * v,
-                downhill,
+                descent,
                 where(varies, 1 / (total * spread + penalty), 0),
                 # Rough solutions do while the optimum is far.
                 lambda first: maximum(
@@ -111,7 +110,7 @@ def logistic_regression(
                 ),
                 INNER_MAX_ITER,
                 INNER_EXPECTED_ITER,
-                may_stop_short=True,
+                may_stop_early=True,
             ).state
             is_exact = error <= enough
         shift = residuals.sum() / total if fit_intercept else zeros(())
@@ -132,9 +131,9 @@ def logistic_regression(
         _Fit(zeros(features), odds, signs * odds, full((), False)),
         max_iter,
         lambda _, new: new.was_optimal,
-        expected_count(expected_iter, EXPECTED_ITER, max_iter),
+        expected_iterations(expected_iter, EXPECTED_ITER, max_iter),
     )
-    coef = labelled(fit.weights[None, :], None, table.labels[1])
+    coef = with_labels(fit.weights[None, :], None, table.labels[1])
     intercept = (fit.intercept - data.shift @ fit.weights).reshape(1)
     return LogisticResult(coef.astype(dtype), intercept.astype(dtype), classes, n_iter, converged)
 
@@ -142,7 +141,7 @@ def logistic_regression(
 def _two_classes(y: Matrix) -> tuple[Matrix, Matrix]:
     """The two labels in order, and -1 or 1 for each sample."""
     low, high = y.min(), y.max()
-    classes = guarded(
+    classes = require(
         concat([low.reshape(1), high.reshape(1)]),
         ((y == low) != (y == high)).all(),
         "y must hold exactly two classes; for more, fit each against the rest with y == label",
@@ -151,7 +150,7 @@ def _two_classes(y: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _step_length(old: _Fit, losses: Matrix, move: Matrix, change: Matrix, penalty: float) -> Matrix:
-    """The one that lowers the objective most."""
+    """The step length that lowers the objective most."""
     lengths = LONGEST_STEP * 0.5 ** arange(STEP_LENGTHS)
     after = logaddexp(0, -old.margins[:, None] - change[:, None] * lengths)
     growth = (after - losses[:, None]).sum(axis=0) + penalty * lengths * (

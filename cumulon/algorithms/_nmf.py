@@ -3,19 +3,18 @@
 from typing import Any, NamedTuple
 
 from cumulon.algorithms._common.arguments import (
-    amount,
+    align_by_ids,
     choice,
-    count,
     data_matrix,
-    expected_count,
-    shaped,
+    expected_iterations,
+    integer,
+    non_negative,
+    with_shape,
 )
-from cumulon.algorithms._common.matching import matched
-from cumulon.algorithms._common.operators import applied
-from cumulon.algorithms._nmf_rounds import repeat
-from cumulon.algorithms._nmf_starts import Factors, first_factors, non_negative_total
+from cumulon.algorithms._nmf_init import Factors, initial_factors, non_negative_total
+from cumulon.algorithms._nmf_iteration import run_updates
+from cumulon.language.building import apply_operator, with_labels
 from cumulon.language.functions import where
-from cumulon.language.linalg import labelled
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.semantics.tsqr import BAND_ELEMENTS
@@ -24,9 +23,9 @@ from cumulon.language.ufuncs import maximum, sqrt, square
 from cumulon.plans.operators.fitting import CoordinateSweep
 from cumulon.tiles.errors import BadValueError
 
-USUAL_ITER, MAX_ITER = 200, 10_000
-LEAST_ERROR_SHARE = 0.01
-"""Of the norm of X. An exact fit is approached for ever, so a smaller error counts as this."""
+EXPECTED_ITER, MAX_ITER = 200, 10_000
+MIN_ERROR_SHARE = 0.01
+"""An exact fit is never reached, so an error below this share of X's norm counts as this share."""
 
 
 class NMFResult(NamedTuple):
@@ -59,26 +58,29 @@ def nmf(
     With `mask`, only the entries of X where it is not zero count.
     """
     X, dtype = data_matrix("X", table := asarray(X))
-    mask = None if mask is None else matched(mask, table, 0, 1)
-    W = None if W is None else matched(W, table, 0)
-    H = None if H is None else matched(H, table, None, 1)
-    rank, tol = count("n_components", n_components), amount("tol", tol)
+    mask = None if mask is None else align_by_ids(mask, table, 0, 1)
+    W = None if W is None else align_by_ids(W, table, 0)
+    H = None if H is None else align_by_ids(H, table, None, 1)
+    rank, tol = integer("n_components", n_components), non_negative("tol", tol)
     max_iter = (
-        (MAX_ITER if tol else USUAL_ITER) if max_iter is None else count("max_iter", max_iter)
+        (MAX_ITER if tol else EXPECTED_ITER) if max_iter is None else integer("max_iter", max_iter)
     )
-    expected = expected_count(expected_iter, USUAL_ITER, max_iter)
+    expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
     if choice("solver", solver, "auto", "cd", "mu") == "auto":
         solver = "cd" if mask is None and W is None else "mu"
     if solver == "cd" and mask is not None:
         raise BadValueError(f"{user_line()}: solver='cd' takes no mask")
-    l1_ratio, alpha_W = amount("l1_ratio", l1_ratio, 1), amount("alpha_W", alpha_W)
+    l1_ratio, alpha_W = non_negative("l1_ratio", l1_ratio, 1), non_negative("alpha_W", alpha_W)
     is_same = isinstance(alpha_H, str) and alpha_H == "same"
-    on_W, on_H = alpha_W * X.shape[1], (alpha_W if is_same else amount("alpha_H", alpha_H)) * len(X)
-    observed = None if mask is None else shaped("mask", mask, X.shape) != 0
+    on_W, on_H = (
+        alpha_W * X.shape[1],
+        (alpha_W if is_same else non_negative("alpha_H", alpha_H)) * len(X),
+    )
+    observed = None if mask is None else with_shape("mask", mask, X.shape) != 0
     if observed is not None:
         X = where(observed, X, 0)
     mean = non_negative_total("X", X) / (X.size if observed is None else maximum(observed.sum(), 1))
-    W, H = first_factors(X, mean, rank, init, (W, H), observed is not None, random_state)
+    W, H = initial_factors(X, mean, rank, init, (W, H), observed is not None, random_state)
     squares = (X**2).sum()
 
     def fitted(W: Matrix, H: Matrix) -> Matrix:
@@ -88,10 +90,10 @@ def nmf(
         # H is held transposed, as a sweep gives it, which spares a job.
         W, H = old[0], old[1].T
         if solver == "cd":
-            W = _swept(W, X @ H.T, H @ H.T, on_W, l1_ratio)
-            return W, _swept(H.T, X.T @ W, W.T @ W, on_H, l1_ratio)
-        W = _rescaled(W, X @ H.T, fitted(W, H) @ H.T, on_W, l1_ratio)
-        return W, _rescaled(H, W.T @ X, W.T @ fitted(W, H), on_H, l1_ratio).T
+            W = _coordinate_step(W, X @ H.T, H @ H.T, on_W, l1_ratio)
+            return W, _coordinate_step(H.T, X.T @ W, W.T @ W, on_H, l1_ratio)
+        W = _multiplicative_step(W, X @ H.T, fitted(W, H) @ H.T, on_W, l1_ratio)
+        return W, _multiplicative_step(H, W.T @ X, W.T @ fitted(W, H), on_H, l1_ratio).T
 
     def squared_error(W: Matrix, H: Matrix) -> Matrix:
         if observed is not None:
@@ -107,25 +109,29 @@ def nmf(
         )
         return sqrt(sum(penalties, squared_error(W, H_T.T)))
 
-    least_error = LEAST_ERROR_SHARE * sqrt(squares)
-    (W, H_T), n_iter, converged = repeat(
-        update, penalised_error, (W, H.T), tol, least_error, (max_iter, expected)
+    min_error = MIN_ERROR_SHARE * sqrt(squares)
+    (W, H_T), n_iter, converged = run_updates(
+        update, penalised_error, (W, H.T), tol, min_error, (max_iter, expected)
     )
     H = H_T.T
     final = _error_by_entries(X, W, H) if observed is None else sqrt(squared_error(W, H))
-    W, H = labelled(W, table.labels[0], None), labelled(H, None, table.labels[1])
+    W, H = with_labels(W, table.labels[0], None), with_labels(H, None, table.labels[1])
     return NMFResult(W.astype(dtype), H.astype(dtype), final.astype(dtype), n_iter, converged)
 
 
-def _swept(factor: Matrix, target: Matrix, gram: Matrix, alpha: float, l1_ratio: float) -> Matrix:
+def _coordinate_step(
+    factor: Matrix, target: Matrix, gram: Matrix, alpha: float, l1_ratio: float
+) -> Matrix:
     if alpha:
         target, gram = target - alpha * l1_ratio, gram + alpha * (1 - l1_ratio) * eye(len(gram))
     rows, rank = factor.shape
     bands = max(rows // max(BAND_ELEMENTS // rank, rank), 1)
-    return applied(CoordinateSweep(bands=bands), factor.shape, factor, target, gram)
+    return apply_operator(CoordinateSweep(bands=bands), factor.shape, factor, target, gram)
 
 
-def _rescaled(factor: Matrix, wanted: Matrix, got: Matrix, alpha: float, l1_ratio: float) -> Matrix:
+def _multiplicative_step(
+    factor: Matrix, wanted: Matrix, got: Matrix, alpha: float, l1_ratio: float
+) -> Matrix:
     if alpha:
         got = got + alpha * l1_ratio + alpha * (1 - l1_ratio) * factor
     # Where `got` is 0 the numerator is too. This floor spares a second use of `got`, and so a job.

@@ -6,10 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._common.arguments import amount, count, data_matrix, expected_count, vector
-from cumulon.algorithms._common.guards import guarded
+from cumulon.algorithms._common.arguments import (
+    data_matrix,
+    expected_iterations,
+    integer,
+    non_negative,
+    vector,
+)
+from cumulon.algorithms._common.guards import require
+from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, where
-from cumulon.language.linalg import labelled
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
@@ -20,7 +26,7 @@ from cumulon.plans.operators.loops import MAX_ITERATIONS
 from cumulon.tiles.errors import BadValueError
 
 MAX_LISTED_POSITIONS = 10**7
-LEAST_MAX_ITER = 100
+MIN_MAX_ITER = 100
 UNDAMPED_MAX_ITER = 10_000
 """With alpha=1, no number of iterations is sure to be enough."""
 
@@ -59,51 +65,53 @@ def pagerank(
         raise BadValueError(f"{user_line()}: G must be square, not of shape {G.shape}")
     G, shared = aligned(G, 1, G.labels[0])
     edges, _ = data_matrix("G", G != 0 if weight is None else G)
-    nodes = len(edges)
-    labels = _node_labels(known(shared) or known(G.labels[0]), nodelist, nodes)
-    alpha, tol = amount("alpha", alpha, 1), amount("tol", tol)
+    n_vertices = len(edges)
+    labels = _vertex_labels(known(shared) or known(G.labels[0]), nodelist, n_vertices)
+    alpha, tol = non_negative("alpha", alpha, 1), non_negative("tol", tol)
     enough = _enough_iterations(alpha, tol)
-    max_iter = max(enough, LEAST_MAX_ITER) if max_iter is None else count("max_iter", max_iter)
-    restart = _distribution("personalization", personalization, nodes, labels)
-    escape = restart if dangling is None else _distribution("dangling", dangling, nodes, labels)
+    max_iter = max(enough, MIN_MAX_ITER) if max_iter is None else integer("max_iter", max_iter)
+    restart = _distribution("personalization", personalization, n_vertices, labels)
+    escape = (
+        restart if dangling is None else _distribution("dangling", dangling, n_vertices, labels)
+    )
 
     outgoing = edges.sum(axis=1)
     is_valid = isfinite(outgoing.sum()) & (edges.min() >= 0)
-    damping = guarded(full((), alpha), is_valid, "G holds negative values, NaN or infinity")
+    damping = require(full((), alpha), is_valid, "G holds negative values, NaN or infinity")
     is_dangling = outgoing == 0
     share = where(is_dangling, 0, damping / where(is_dangling, 1, outgoing))
 
     def step(scores: Matrix) -> Matrix:
-        stranded = where(is_dangling, scores, 0).sum()
-        return (scores * share) @ edges + alpha * stranded * escape + (1 - alpha) * restart
+        dangling_score = where(is_dangling, scores, 0).sum()
+        return (scores * share) @ edges + alpha * dangling_score * escape + (1 - alpha) * restart
 
     scores, n_iter, converged = iterate(
         step,
-        _distribution("nstart", nstart, nodes, labels),
+        _distribution("nstart", nstart, n_vertices, labels),
         max_iter,
         lambda old, new: abs(new - old).sum() < tol,
         # With tol=0, the loop runs to its limit.
-        expected_count(expected_iter, enough if tol else max_iter, max_iter),
+        expected_iterations(expected_iter, enough if tol else max_iter, max_iter),
     )
-    return PageRankResult(labelled(scores, labels), _ids(labels, nodes), n_iter, converged)
+    return PageRankResult(with_labels(scores, labels), _ids(labels, n_vertices), n_iter, converged)
 
 
 def _enough_iterations(alpha: float, tol: float) -> int:
     """For any graph: the first changes add up to at most 2, and each step shrinks them by alpha."""
     if not tol:
-        return LEAST_MAX_ITER
+        return MIN_MAX_ITER
     if alpha == 1:
         return UNDAMPED_MAX_ITER
     steps = math.log(tol / 2, alpha) if alpha else 1
     return min(max(math.ceil(steps), 0) + 2, MAX_ITERATIONS)
 
 
-def _node_labels(own: Labels | None, nodelist: Any, nodes: int) -> Labels | None:
+def _vertex_labels(own: Labels | None, nodelist: Any, n_vertices: int) -> Labels | None:
     if (listed := labels_of(nodelist)) is None:
         return own
-    if listed.ids.shape != (nodes,):
+    if listed.ids.shape != (n_vertices,):
         raise BadValueError(
-            f"{user_line()}: nodelist must list {nodes} ids, not {listed.ids.shape}"
+            f"{user_line()}: nodelist must list {n_vertices} ids, not {listed.ids.shape}"
         )
     if own and not own.are_row_numbers and match(own, listed, strict=False).order is not None:
         raise BadValueError(
@@ -113,18 +121,18 @@ def _node_labels(own: Labels | None, nodelist: Any, nodes: int) -> Labels | None
     return listed
 
 
-def _by_node(name: str, given: Matrix, nodes: int, labels: Labels | None) -> Matrix:
-    """A vector in the nodes' order. If it has ids, the nodes that it leaves out get 0."""
+def _by_vertex(name: str, given: Matrix, n_vertices: int, labels: Labels | None) -> Matrix:
+    """A vector in vertex order. If it has ids, the vertices that it leaves out get 0."""
     own = known(given.labels[0]) if given.ndim else None
     if own is None:
-        return vector(name, given, nodes)
-    given, labels = vector(name, given, len(given)), labels or labels_of(np.arange(nodes))
-    if len(given) == nodes:
+        return vector(name, given, n_vertices)
+    given, labels = vector(name, given, len(given)), labels or labels_of(np.arange(n_vertices))
+    if len(given) == n_vertices:
         return aligned(given, 0, labels)[0]
     assert labels
-    places = {node: place for place, node in enumerate(own.ids.tolist())}
+    places = {vertex: place for place, vertex in enumerate(own.ids.tolist())}
     # The place after the last holds a zero.
-    order = np.array([places.get(node, len(given)) for node in labels.ids.tolist()])
+    order = np.array([places.get(vertex, len(given)) for vertex in labels.ids.tolist()])
     if (unused := np.setdiff1d(np.arange(len(given)), order)).size:
         raise BadValueError(
             f"{user_line()}: {name} has the id {own.ids[unused].tolist()[0]!r}, which repeats or "
@@ -133,21 +141,23 @@ def _by_node(name: str, given: Matrix, nodes: int, labels: Labels | None) -> Mat
     return concat([given.drop_labels(), zeros(1, given.dtype)])[order]
 
 
-def _distribution(name: str, given: Any, nodes: int, labels: Labels | None) -> Matrix:
+def _distribution(name: str, given: Any, n_vertices: int, labels: Labels | None) -> Matrix:
     if given is None:
-        return full(nodes, 1 / nodes)
+        return full(n_vertices, 1 / n_vertices)
     if isinstance(given, Mapping):
-        ids = range(nodes) if labels is None else labels.ids.tolist()
-        given = [given.get(node, 0) for node in ids]
-    weights = _by_node(name, asarray(given), nodes, labels).drop_labels().astype(float)
+        ids = range(n_vertices) if labels is None else labels.ids.tolist()
+        given = [given.get(vertex, 0) for vertex in ids]
+    weights = _by_vertex(name, asarray(given), n_vertices, labels).drop_labels().astype(float)
     total = weights.sum()
     is_valid = isfinite(total) & (total > 0) & (weights.min() >= 0)
-    complaint = f"{name} needs a positive weight on some node of G, and none negative or infinite"
-    return weights / guarded(total, is_valid, complaint)
+    message = f"{name} needs a positive weight on some node of G, and none negative or infinite"
+    return weights / require(total, is_valid, message)
 
 
-def _ids(labels: Labels | None, nodes: int) -> Matrix:
+def _ids(labels: Labels | None, n_vertices: int) -> Matrix:
     if labels and labels.ids.dtype.kind in "iuf":
         return asarray(labels.ids)
     # An input like the ids of a file, so that a plan made on a placeholder matches the file.
-    return asarray(np.arange(nodes)) if nodes <= MAX_LISTED_POSITIONS else arange(nodes)
+    return (
+        asarray(np.arange(n_vertices)) if n_vertices <= MAX_LISTED_POSITIONS else arange(n_vertices)
+    )

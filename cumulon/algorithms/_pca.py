@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from cumulon.algorithms._common.arguments import choice, count, data_matrix
-from cumulon.algorithms._common.centring import about_mean
-from cumulon.algorithms._common.gram import axes, gram_matrix
-from cumulon.algorithms._common.subspace import Estimates, converged, graded_svd
+from cumulon.algorithms._common.arguments import choice, data_matrix, integer
+from cumulon.algorithms._common.centring import centre_on_mean
+from cumulon.algorithms._common.gram import gram_matrix, principal_axes
+from cumulon.algorithms._common.subspace import Triplets, graded_svd, refine_triplets
 from cumulon.algorithms._rsvd import block_width, power_rounds, projected_svd, sketched_svd
+from cumulon.language.building import with_labels
 from cumulon.language.functions import where
-from cumulon.language.linalg import eigh, labelled, leading_signs
+from cumulon.language.linalg import eigh, leading_signs
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.sources import zeros
@@ -43,7 +44,7 @@ def pca(
     samples, side = len(X), min(X.shape)
     if samples < 2:
         raise BadValueError(f"{user_line()}: pca needs at least 2 rows, to have a variance")
-    rank = side if n_components is None else count("n_components", n_components, 1, side)
+    rank = side if n_components is None else integer("n_components", n_components, 1, side)
     width = block_width(X, rank, n_oversamples)
     rounds = power_rounds("iterated_power", iterated_power)
     solver = choice("svd_solver", svd_solver, "auto", "covariance_eigh", "full", "randomized")
@@ -51,7 +52,7 @@ def pca(
         is_exact = side <= MAX_EXACT_SIDE or rank >= MOST_COMPONENTS * side
         solver = "covariance_eigh" if is_exact else "randomized"
 
-    data = about_mean(X, "X")
+    data = centre_on_mean(X, "X")
     centred, is_tall = data.matrix, samples >= X.shape[1]
     if solver == "randomized":
         _, values, components = sketched_svd(centred, rank, width, rounds, random_state)
@@ -61,7 +62,7 @@ def pca(
         vectors, values, _ = graded_svd(centred.T)
         components = vectors.T
     elif is_tall:
-        values, components = axes(centred, rank)
+        values, components = principal_axes(centred, rank)
     else:
         values, components = _by_gram_of_rows(centred, rank, width)
     values, components = values[:rank], components[:rank]
@@ -72,8 +73,8 @@ def pca(
     ratio = variance / where(total > 0, total, 1)
     noise = maximum(total - variance.sum(), 0) / (side - rank) if rank < side else zeros(())
     components, mean = (
-        labelled(components, None, table.labels[1]),
-        labelled(data.centre, table.labels[1]),
+        with_labels(components, None, table.labels[1]),
+        with_labels(data.centre, table.labels[1]),
     )
     fields = components, variance, ratio, values, mean, noise
     return PCAResult(*(field.astype(dtype) for field in fields))
@@ -87,6 +88,6 @@ def _by_gram_of_rows(centred: Matrix, rank: int, width: int) -> tuple[Matrix, Ma
     if width >= MOST_COMPONENTS * len(gram):
         return projected_svd(centred, vectors, rank)[1:]
     basis, values = vectors[:, ::-1][:, :width], sqrt(maximum(squares[::-1][:width], 0))
-    start = Estimates(zeros((centred.shape[1], width)), values, basis, zeros(basis.shape))
-    found = converged(centred.T, start, rank, expected=(1, 1))
+    start = Triplets(zeros((centred.shape[1], width)), values, basis, zeros(basis.shape))
+    found = refine_triplets(centred.T, start, rank, expected=(1, 1))
     return found.S, found.U.T

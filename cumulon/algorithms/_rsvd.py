@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from cumulon.algorithms._common.arguments import count, data_matrix, flag, generator, new_seed
-from cumulon.algorithms._common.subspace import converged, estimates, graded_svd
+from cumulon.algorithms._common.arguments import boolean, data_matrix, generator, integer, new_seed
+from cumulon.algorithms._common.subspace import graded_svd, rayleigh_ritz, refine_triplets
+from cumulon.language.building import with_labels
 from cumulon.language.functions import where
-from cumulon.language.linalg import SVDResult, labelled, qr
+from cumulon.language.linalg import SVDResult, qr
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.random import normal
@@ -30,23 +31,23 @@ def rsvd(
     largest magnitude in each column of U is positive.
     """
     M, dtype = data_matrix("M", table := asarray(M))
-    rank = count("n_components", n_components, 1, min(M.shape))
+    rank = integer("n_components", n_components, 1, min(M.shape))
     width, rounds = block_width(M, rank, n_oversamples), power_rounds("n_iter", n_iter)
     U, S, Vh = sketched_svd(M, rank, width, rounds, random_state)
-    if flag("flip_sign", flip_sign):
+    if boolean("flip_sign", flip_sign):
         signs = where(U.max(axis=0) + U.min(axis=0) < -SIGN_TIE, -1.0, 1.0)
         U, Vh = U * signs, Vh * signs[:, None]
-    U, Vh = labelled(U, table.labels[0], None), labelled(Vh, None, table.labels[1])
+    U, Vh = with_labels(U, table.labels[0], None), with_labels(Vh, None, table.labels[1])
     return SVDResult(U.astype(dtype), S.astype(dtype), Vh.astype(dtype))
 
 
 def power_rounds(name: str, given: int | str) -> int | None:
     """None stands for as many as it takes."""
-    return None if isinstance(given, str) and given == "auto" else count(name, given, 0)
+    return None if isinstance(given, str) and given == "auto" else integer(name, given, 0)
 
 
 def block_width(M: Matrix, rank: int, n_oversamples: int) -> int:
-    return min(rank + count("n_oversamples", n_oversamples, 0), *M.shape)
+    return min(rank + integer("n_oversamples", n_oversamples, 0), *M.shape)
 
 
 def sketched_svd(
@@ -61,13 +62,13 @@ def sketched_svd(
 
     if rounds is not None:
         return projected_svd(M, qr(M @ iterate(power_step, start, rounds).state).Q, rank)
-    found = estimates(M, power_step(start))
+    found = rayleigh_ritz(M, power_step(start))
     if width < min(M.shape):
-        found = converged(M, found, rank, (EXPECTED_ROUNDS, EXPECTED_STEPS))
+        found = refine_triplets(M, found, rank, (EXPECTED_ROUNDS, EXPECTED_STEPS))
     return SVDResult(found.U[:, :rank], found.S[:rank], found.V[:, :rank].T)
 
 
 def projected_svd(M: Matrix, basis: Matrix, rank: int) -> SVDResult:
-    """Of M's part in the span of the orthonormal columns of `basis`."""
-    V, S, turn = graded_svd(M.T @ basis)
-    return SVDResult(basis @ turn[:rank].T, S[:rank], V[:, :rank].T)
+    """The SVD of M's projection on the span of the orthonormal columns of `basis`."""
+    V, S, rotation = graded_svd(M.T @ basis)
+    return SVDResult(basis @ rotation[:rank].T, S[:rank], V[:, :rank].T)

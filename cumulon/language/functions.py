@@ -63,10 +63,10 @@ def concat(arrays: Iterable[Any], axis: int | None = 0) -> Matrix:
         for at, part in enumerate(parts):
             parts[at], labels[1 - axis] = aligned(part, 1 - axis, labels[1 - axis])
     if len(first) == 2 and axis == 0:
-        node = stack([part.node for part in parts], origin)
+        expr = stack([part.node for part in parts], origin)
     else:
-        node = transpose(stack([transpose(part.node) for part in parts], origin))
-    return Matrix(node, node.shape[-len(first) :], labels)
+        expr = transpose(stack([transpose(part.node) for part in parts], origin))
+    return Matrix(expr, expr.shape[-len(first) :], labels)
 
 
 def diag(v: Any, k: int = 0) -> Matrix:
@@ -75,15 +75,16 @@ def diag(v: Any, k: int = 0) -> Matrix:
     k = whole_number(f"{origin}: k", k, -MAX_LENGTH, MAX_LENGTH)
     if matrix.ndim == 1:
         if k:
-            matrix = concat([zeros(abs(k), matrix.dtype), matrix][:: 1 if k > 0 else -1])
+            padding = zeros(abs(k), matrix.dtype)
+            matrix = concat([padding, matrix] if k > 0 else [matrix, padding])
         square = where(eye(matrix.size, k=k, dtype=bool), matrix, matrix.dtype.type(0))
         return Matrix(square.node, square.shape, matrix.labels * 2)
     if matrix.ndim != 2:
         raise BadValueError(f"{origin}: diag needs a vector or a matrix")
     if matrix.shape[0] == matrix.shape[1]:
         matrix, _ = aligned(matrix, 1, matrix.labels[0], strict=False)
-    top, left = -k * (k < 0), k * (k > 0)
-    length = sorted([0, matrix.shape[0] - top, matrix.shape[1] - left])[1]
+    top, left = max(-k, 0), max(k, 0)
+    length = max(0, min(matrix.shape[0] - top, matrix.shape[1] - left))
     square = matrix[top : top + length, left : left + length]
     order, labels = (None, None) if k else match(square.labels[0], square.labels[1], strict=False)
     return Matrix(diagonal(square.node, origin), (length,), [labels if order is None else None])
@@ -97,7 +98,10 @@ def trace(a: Any, offset: int = 0) -> Matrix:
 
 
 def nansum(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
-    return _without_nan(asarray(a)).sum(axis, keepdims=keepdims)
+    matrix = asarray(a)
+    if matrix.dtype.kind == "f":
+        matrix = where(apply("isnan", [matrix]), 0, matrix)
+    return matrix.sum(axis, keepdims=keepdims)
 
 
 def nanmean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
@@ -115,7 +119,3 @@ def nanmin(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
 
 def nanmax(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
     return reduce_matrix("nanmax", asarray(a), axis, keepdims)
-
-
-def _without_nan(matrix: Matrix) -> Matrix:
-    return where(apply("isnan", [matrix]), 0, matrix) if matrix.dtype.kind == "f" else matrix

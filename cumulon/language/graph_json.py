@@ -28,7 +28,7 @@ MAX_ORIGIN_LENGTH = 200
 _FILE, _ARRAY = "File", "Array"
 
 
-class _Node(msgspec.Struct, forbid_unknown_fields=True):
+class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     op: str
     values: dict[str, Any]
     inputs: list[int]
@@ -43,23 +43,27 @@ class _Output(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _Graph(msgspec.Struct, forbid_unknown_fields=True):
+    """The stored format, which calls an expression a node."""
+
     format: str
     version: int
     rewrite: bool
-    nodes: list[_Node]
+    nodes: list[_Entry]
     outputs: dict[str, _Output]
 
 
 def to_graph(program: Program) -> dict[str, Any]:
     """A loaded matrix travels as its path, and any other input as its values."""
     roots = [matrix.node for matrix in program.outputs.values()]
-    numbers = {node: number for number, node in enumerate(all_expressions(roots))}
-    nodes = [
-        _Node(*_described(n), [numbers[m] for m in n.inputs], n.shape, n.dtype.name, n.origin)
+    numbers = {expr: number for number, expr in enumerate(all_expressions(roots))}
+    entries = [
+        _Entry(
+            *_encode_operator(n), [numbers[m] for m in n.inputs], n.shape, n.dtype.name, n.origin
+        )
         for n in numbers
     ]
     outputs = {name: _Output(numbers[m.node], m.shape) for name, m in program.outputs.items()}
-    graph = _Graph(FORMAT, FORMAT_VERSION, program.rewrite, nodes, outputs)
+    graph = _Graph(FORMAT, FORMAT_VERSION, program.rewrite, entries, outputs)
     return dict(msgspec.to_builtins(graph, enc_hook=lambda number: number.item()))
 
 
@@ -76,44 +80,44 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
             f"the graph has {len(graph.nodes):,} operations, and the limit is {MAX_OPERATIONS:,}. "
             "A loop by cm.iterate counts only once"
         )
-    nodes: list[Expression] = []
+    exprs: list[Expression] = []
     for entry in graph.nodes:
         try:
-            nodes.append(_built(entry, nodes, load))
+            exprs.append(_decode_expression(entry, exprs, load))
         except CumulonError:
             raise
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
-            place = f"node {len(nodes)}, {entry.op[:40]!r}"
+            place = f"node {len(exprs)}, {entry.op[:40]!r}"
             raise BadValueError(f"the graph is malformed at {place}: {error}") from None
-    factors = sum(node.op.exponent for node in nodes if isinstance(node.op, Power))
+    factors = sum(expr.op.exponent for expr in exprs if isinstance(expr.op, Power))
     if factors > MAX_OPERATIONS:
         raise TooLargeError(
             f"the graph's matrix powers add up to over {MAX_OPERATIONS:,}, the limit"
         )
     outputs = {}
     for name, output in graph.outputs.items():
-        node = nodes[output.node] if 0 <= output.node < len(nodes) else None
-        if not node or len(output.shape) > 2 or as_matrix(output.shape) != node.shape:
+        expr = exprs[output.node] if 0 <= output.node < len(exprs) else None
+        if not expr or len(output.shape) > 2 or as_matrix(output.shape) != expr.shape:
             raise BadValueError(f"the graph is malformed: its output {name!r} fits no node")
-        outputs[name] = Matrix(node, output.shape)
+        outputs[name] = Matrix(expr, output.shape)
     if "rewrite" in outputs:
         raise BadValueError("the graph is malformed: no output can be called rewrite")
     return Program(rewrite=graph.rewrite, **outputs)
 
 
-def _described(node: Expression) -> tuple[str, dict[str, Any]]:
-    op = node.op
+def _encode_operator(expr: Expression) -> tuple[str, dict[str, Any]]:
+    op = expr.op
     if isinstance(op, Input) and op.loading:
         if op.loading.has_credentials:
             raise BadValueError(
-                f"{node.origin}: credentials never enter a graph. Load {op.loading.path} with no "
+                f"{expr.origin}: credentials never enter a graph. Load {op.loading.path} with no "
                 "password, query or storage_options"
             )
         options = {name: encode(value) for name, value in op.loading.options.items()}
         return _FILE, {"path": op.loading.path, "format": op.loading.format, "options": options}
     if isinstance(op, Input):
         if not isinstance(op.source, ArraySource):
-            raise BadValueError(f"{node.origin}: a placeholder or persisted matrix cannot be sent")
+            raise BadValueError(f"{expr.origin}: a placeholder or persisted matrix cannot be sent")
         return _ARRAY, {"array": encode(op.source.array)}
     values = {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
     if not isinstance(op, Ufunc):
@@ -121,8 +125,8 @@ def _described(node: Expression) -> tuple[str, dict[str, Any]]:
     return type(op).__name__, {name: encode(value) for name, value in values.items()}
 
 
-def _built(
-    entry: _Node, earlier: list[Expression], load: Callable[[Loading], Matrix]
+def _decode_expression(
+    entry: _Entry, earlier: list[Expression], load: Callable[[Loading], Matrix]
 ) -> Expression:
     if not all(0 <= number < len(earlier) for number in entry.inputs):
         raise ValueError("an operand is not an earlier node")
@@ -131,19 +135,19 @@ def _built(
     inputs, dtype = tuple(earlier[number] for number in entry.inputs), DTYPES[entry.dtype]
     origin = entry.origin[-MAX_ORIGIN_LENGTH:]
     if entry.op in (_FILE, _ARRAY):
-        node = _input(entry, load)
-        if node.form != (entry.shape, dtype):
+        expr = _decode_input(entry, load)
+        if expr.form != (entry.shape, dtype):
             raise BadValueError(f"{origin}: the input no longer has the shape and dtype it had")
-        return dataclasses.replace(node, origin=origin)
+        return dataclasses.replace(expr, origin=origin)
     if entry.op not in OPERATORS:
         raise ValueError("there is no such operator")
-    op = _operator(OPERATORS[entry.op], {k: decode(v) for k, v in entry.values.items()})
+    op = _decode_operator(OPERATORS[entry.op], {k: decode(v) for k, v in entry.values.items()})
     if not is_well_formed(op, inputs, (entry.shape, dtype)):
         raise ValueError("its values, operands, shape and dtype do not agree, or are past a limit")
     return Expression(op, inputs, entry.shape, dtype, origin)
 
 
-def _input(entry: _Node, load: Callable[[Loading], Matrix]) -> Expression:
+def _decode_input(entry: _Entry, load: Callable[[Loading], Matrix]) -> Expression:
     if entry.op == _FILE:
         loading = msgspec.convert(entry.values, Loading)
         options = {name: decode(value) for name, value in loading.options.items()}
@@ -154,7 +158,7 @@ def _input(entry: _Node, load: Callable[[Loading], Matrix]) -> Expression:
     return Matrix.from_leaf(Input(None, ArraySource(array)), array.shape, array.dtype).node
 
 
-def _operator(kind: type[Operator], values: dict[str, Any]) -> Operator:
+def _decode_operator(kind: type[Operator], values: dict[str, Any]) -> Operator:
     if kind is Ufunc:
         return Ufunc(str(values["name"]), tuple(values["constants"]))
     if kind is Take:

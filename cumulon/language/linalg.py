@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cumulon.language.building import apply_operator, with_labels
 from cumulon.language.functions import concat, where
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.semantics.labels import AxisLabels
 from cumulon.language.semantics.reductions import Axes, reduced_axes
 from cumulon.language.semantics.tsqr import Tsqr
 from cumulon.language.sources import arange, eye, zeros
@@ -44,32 +44,32 @@ def matrix_power(a: Any, n: int) -> Matrix:
         matrix, exponent = inv(matrix), -exponent
     if exponent == 0:
         rows = matrix.labels[0]
-        return labelled(eye(matrix.shape[0], dtype=matrix.dtype), rows, rows)
+        return with_labels(eye(matrix.shape[0], dtype=matrix.dtype), rows, rows)
     if exponent == 1:
         return matrix
     matrix, _ = aligned(matrix, 1, matrix.labels[0])
-    node = Expression(Power(exponent), (matrix.node,), matrix.node.shape, matrix.dtype, origin)
-    return Matrix(node, matrix.shape, matrix.labels)
+    power = apply_operator(Power(exponent), matrix.shape, matrix, dtype=matrix.dtype)
+    return with_labels(power, *matrix.labels)
 
 
 def solve(a: Any, b: Any) -> Matrix:
     matrix = _square(a, "solve")
     right, is_vector = _right_side(matrix, b, BadValueError)
     solution = _on_primary(factorizations.Solve(), right.shape, matrix, right)
-    solution = labelled(solution, matrix.labels[1], right.labels[1])
+    solution = with_labels(solution, matrix.labels[1], right.labels[1])
     return solution.ravel() if is_vector else solution
 
 
 def inv(a: Any) -> Matrix:
     matrix = _square(a, "inv")
     inverse = _on_primary(factorizations.Inverse(), matrix.shape, matrix)
-    return labelled(inverse, *matrix.labels[::-1])
+    return with_labels(inverse, *matrix.labels[::-1])
 
 
 def cholesky(a: Any, *, upper: bool = False) -> Matrix:
     matrix = _symmetric(a, "cholesky")
     lower = _on_primary(factorizations.Cholesky(), matrix.shape, matrix.T if upper else matrix)
-    lower = labelled(lower, matrix.labels[0], None)
+    lower = with_labels(lower, matrix.labels[0], None)
     return lower.T if upper else lower
 
 
@@ -80,7 +80,7 @@ def eigh(a: Any, UPLO: str = "L") -> EighResult:
         raise BadValueError(f"{user_line()}: UPLO is 'L' or 'U', not {UPLO!r}")
     n = matrix.shape[0]
     packed = _on_primary(factorizations.Eigh(), (n + 1, n), matrix.T if UPLO in "Uu" else matrix)
-    return EighResult(packed[n], labelled(packed[:n], matrix.labels[0], None))
+    return EighResult(packed[n], with_labels(packed[:n], matrix.labels[0], None))
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
@@ -93,8 +93,8 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     q, r = _matrix(tree.q()), _matrix(tree.r)
     if rows < columns:
         r = concat([r, q.T @ matrix[:, rows:].astype(q.dtype)], axis=1)
-    r = labelled(r, None, matrix.labels[1])
-    return r if mode == "r" else QRResult(labelled(q, matrix.labels[0], None), r)
+    r = with_labels(r, None, matrix.labels[1])
+    return r if mode == "r" else QRResult(with_labels(q, matrix.labels[0], None), r)
 
 
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
@@ -117,8 +117,8 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     if not compute_uv:
         return packed[0]
     u = _matrix(tree.q(packed[:n].node)) if tree else packed[:n]
-    vh = labelled(packed[n : 2 * n], None, matrix.labels[1])
-    return SVDResult(labelled(u, matrix.labels[0], None), packed[2 * n], vh)
+    vh = with_labels(packed[n : 2 * n], None, matrix.labels[1])
+    return SVDResult(with_labels(u, matrix.labels[0], None), packed[2 * n], vh)
 
 
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, Matrix, Matrix]:
@@ -142,10 +142,10 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, M
     op = factorizations.LeastSquares(real_number(f"{origin}: rcond", rcond), ignores_units)
     packed = _on_primary(op, (n + 2, count), core, right.astype(double))
     x = packed[:n] if rows >= columns else _matrix(tree.q(packed[:n].node))
-    x = labelled(x, *labels)
+    x = with_labels(x, *labels)
     return (
         (x.ravel() if is_vector else x).astype(dtype),
-        labelled(packed[n], labels[1]).astype(dtype) if rows > columns else zeros(0, dtype),
+        with_labels(packed[n], labels[1]).astype(dtype) if rows > columns else zeros(0, dtype),
         packed[n + 1, :1].sum().astype(np.intc),
         svd(core[:n], compute_uv=False).astype(dtype),
     )
@@ -195,17 +195,11 @@ def leading_signs(columns: Matrix) -> Matrix:
 
 
 def _on_primary(op: factorizations.Banded, shape: tuple[int, ...], *operands: Matrix) -> Matrix:
-    rows, columns = shape
-    nodes = tuple(operand.node for operand in operands)
-    return _matrix(Expression(op, nodes, (rows, columns), _real_dtype(*operands), user_line()))
+    return apply_operator(op, shape, *operands, dtype=_real_dtype(*operands))
 
 
-def _matrix(node: Expression) -> Matrix:
-    return Matrix(node, node.shape)
-
-
-def labelled(matrix: Matrix, *labels: AxisLabels) -> Matrix:
-    return Matrix(matrix.node, matrix.shape, labels)
+def _matrix(expr: Expression) -> Matrix:
+    return Matrix(expr, expr.shape)
 
 
 def _real_dtype(*matrices: Matrix) -> np.dtype[Any]:

@@ -56,13 +56,17 @@ def iterate(
     old = [_variable(loops, slot, matrix) for slot, matrix in enumerate(initial)]
     opened = OPEN_LOOPS.set(loops)
     try:
-        returned = _checked(step(_copy_like(state, old)), initial, origin)
+        returned = _checked_state(step(_copy_like(state, old)), initial, origin)
         new = [_in_order_of(*pair) for pair in zip(old, returned, strict=True)]
-        verdicts = [] if until is None else [until(_copy_like(state, old), _copy_like(state, new))]
+        conditions = (
+            [] if until is None else [until(_copy_like(state, old), _copy_like(state, new))]
+        )
     finally:
         OPEN_LOOPS.reset(opened)
-    body = [matrix.node for matrix in (*old, *new)] + [_verdict(v, origin) for v in verdicts]
-    body, slots = _with_settled_densities(body, len(old)), len(old)
+    body = [matrix.node for matrix in (*old, *new)] + [
+        _stop_condition(v, origin) for v in conditions
+    ]
+    body, slots = _with_stable_densities(body, len(old)), len(old)
     operands = (*body[:slots], *(matrix.node for matrix in initial), *body[slots:])
     loop = Expression(Loop(loops, slots, max_iter), operands, (1, 1), np.dtype(bool), origin)
     *final, n_iter, converged = (
@@ -78,8 +82,8 @@ def iterate(
 
 def _variable(loops: Scope, slot: int, initial: Matrix) -> Matrix:
     leaf = Variable(loops, slot, initial.node.density)
-    node = Matrix.from_leaf(leaf, initial.shape, initial.dtype).node
-    return Matrix(node, initial.shape, [labels or Pending() for labels in initial.labels])
+    expr = Matrix.from_leaf(leaf, initial.shape, initial.dtype).node
+    return Matrix(expr, initial.shape, [labels or Pending() for labels in initial.labels])
 
 
 def _in_order_of(old: Matrix, new: Matrix) -> Matrix:
@@ -106,7 +110,7 @@ def _copy_like(state: Any, matrices: list[Matrix]) -> Any:
     return getattr(type(state), "_make", tuple)(copies) if _is_group(state) else copies[0]
 
 
-def _checked(returned: Any, initial: list[Matrix], origin: str) -> list[Matrix]:
+def _checked_state(returned: Any, initial: list[Matrix], origin: str) -> list[Matrix]:
     if returned is None:
         raise BadTypeError(f"{origin}: the step returned None instead of the new state")
     new = _matrices(returned)
@@ -115,7 +119,7 @@ def _checked(returned: Any, initial: list[Matrix], origin: str) -> list[Matrix]:
             f"{origin}: the state has {len(initial)} matrices, but the step returned {len(new)}"
         )
     for slot, (before, after) in enumerate(zip(initial, new, strict=True)):
-        name = f"{origin}: the step turns state" + f"[{slot}]" * (len(initial) > 1)
+        name = f"{origin}: the step turns state" + (f"[{slot}]" if len(initial) > 1 else "")
         if after.shape != before.shape:
             raise BadValueError(f"{name} from shape {before.shape} into {after.shape}")
         if after.dtype != before.dtype:
@@ -126,19 +130,19 @@ def _checked(returned: Any, initial: list[Matrix], origin: str) -> list[Matrix]:
     return new
 
 
-def _verdict(value: Any, origin: str) -> Expression:
-    verdict = asarray(value)
-    if verdict.shape or verdict.dtype.kind != "b":
+def _stop_condition(value: Any, origin: str) -> Expression:
+    condition = asarray(value)
+    if condition.shape or condition.dtype.kind != "b":
         raise BadTypeError(
-            f"{origin}: until must give one boolean, not {verdict.dtype} of shape {verdict.shape}. "
-            "Compare a norm, or use .all()"
+            f"{origin}: until must give one boolean, not {condition.dtype} of shape "
+            f"{condition.shape}. Compare a norm, or use .all()"
         )
-    return verdict.node
+    return condition.node
 
 
-def _with_settled_densities(body: list[Expression], slots: int) -> list[Expression]:
-    """`body` starts with the variables and what follows them. A state stays sparse only if the step
-    keeps it so, and one matrix turning dense may take another along."""
+def _with_stable_densities(body: list[Expression], slots: int) -> list[Expression]:
+    """`body` starts with the variables and their next values. A state stays sparse only if the step
+    keeps it so, and one matrix turning dense may make another dense."""
     for turn in range(slots + DENSITY_ROUNDS):
         changed = {}
         for variable, following in zip(body[:slots], body[slots:], strict=False):

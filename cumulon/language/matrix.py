@@ -100,7 +100,7 @@ class Matrix:
 
     @property
     def node(self) -> Expression:
-        return self._view.node
+        return self._view.expr
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -10,6 +10,7 @@ from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.plans.ir.expression import Expression, all_expressions
 from cumulon.plans.ir.leaves import Input
+from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS
 from cumulon.plans.lowering.compiler import compile_graph
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.plan import Plan
@@ -19,6 +20,8 @@ from cumulon.tiles.sources import InputSource
 
 class Program:
     """The matrices to compute, by name. `rewrite=False` keeps everything as written."""
+
+    _thresholds = DEFAULT_THRESHOLDS
 
     def __init__(self, /, *unnamed: Never, rewrite: bool = True, **outputs: Any) -> None:
         if unnamed:
@@ -40,7 +43,7 @@ class Program:
 
     def compile(self, densities: Sequence[float | None] = ()) -> Template:
         nodes = {name: matrix.node for name, matrix in self.outputs.items()}
-        return compile_graph(nodes, self.rewrite, densities)
+        return compile_graph(nodes, self.rewrite, densities, self._thresholds)
 
     def recipe(self) -> str:
         """A hash of the operations, with their constants and seeds."""

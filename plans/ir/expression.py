@@ -1,4 +1,4 @@
-"""The expression graph: immutable nodes, and ways to walk them that never recurse."""
+"""The expression graph: immutable expressions, and ways to walk them that never recurse."""
 
 import hashlib
 import math
@@ -26,7 +26,7 @@ class Sized(Protocol):
 
 
 def fill(matrix: Sized) -> float:
-    """The share of its elements that work is done on."""
+    """The share of a matrix's elements that work is done on: its density, or 1 if it is dense."""
     return 1 if matrix.density is None else matrix.density
 
 
@@ -47,12 +47,12 @@ Scope = tuple[LoopId, ...]
 
 @dataclass(frozen=True)
 class Operator:
-    """What a node does. Its `repr` is its identity, so that 1, 1.0 and True stay apart."""
+    """What an expression does. Its `repr` is its identity, so that 1, 1.0 and True stay apart."""
 
     operand_counts: ClassVar[Container[int]] = (1,)
 
     def admits(self, inputs: Sequence["Expression"], result: Form) -> bool:
-        """Whether the language could have built such a node, which came in an untrusted graph."""
+        """Whether the language could have built this. Asked of graphs from other processes."""
         return False
 
     def signature(self) -> str:
@@ -60,27 +60,27 @@ class Operator:
         return type(self).__name__.lower()
 
     def recipe(self) -> str:
-        """The operation with its constants, the same in every process."""
+        """The operation with its constants, as text that is the same in every process."""
         return repr(self)
 
-    def density(self, node: "Expression") -> float | None:
+    def density(self, expr: "Expression") -> float | None:
         """The expected share of non-zero entries if the result is sparse; None if it is dense."""
         return None
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return 0
 
-    def rebuilt(self, node: "Expression", inputs: tuple["Expression", ...]) -> "Expression":
-        return Expression(self, inputs, node.shape, node.dtype, node.origin)
+    def rebuilt(self, expr: "Expression", inputs: tuple["Expression", ...]) -> "Expression":
+        return Expression(self, inputs, expr.shape, expr.dtype, expr.origin)
 
-    def scope(self, node: "Expression") -> Scope:
-        """No deeper than its operands demand, which is what hoists loop invariants."""
-        return max((operand.scope for operand in node.inputs), key=len, default=())
+    def scope(self, expr: "Expression") -> Scope:
+        """The loops that it runs in: only those of its operands, which hoists loop invariants."""
+        return max((operand.scope for operand in expr.inputs), key=len, default=())
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Expression:
-    """A matrix to be computed. Nodes that compute the same thing are equal."""
+    """A matrix to be computed. Expressions that compute the same thing are equal."""
 
     op: Operator
     inputs: tuple["Expression", ...] = field(repr=False)
@@ -97,7 +97,7 @@ class Expression:
         object.__setattr__(self, "density", density)
         object.__setattr__(self, "scope", self.op.scope(self))
         identity = f"{self.op!r} {self.shape} {self.dtype.str}".encode()
-        identity += b"".join(node.digest for node in self.inputs)
+        identity += b"".join(expr.digest for expr in self.inputs)
         object.__setattr__(self, "digest", hashlib.blake2b(identity, digest_size=16).digest())
 
     def __hash__(self) -> int:
@@ -147,37 +147,37 @@ def post_order(roots: Sequence[Item], children: Callable[[Item], Sequence[Item]]
 
 
 def all_expressions(roots: Sequence[Expression]) -> list[Expression]:
-    return post_order(roots, lambda node: node.inputs)
+    return post_order(roots, lambda expr: expr.inputs)
 
 
 def transform(
     roots: Sequence[Expression], change: Callable[[Expression, Expression], Expression]
 ) -> list[Expression]:
-    """Rebuild the graph from its leaves up. `change` gets each node as it was, and with its new
-    operands, and returns what takes its place."""
+    """Rebuild the graph from its leaves up. `change` gets each expression as it was and with its
+    new operands, and returns what takes its place."""
     new: dict[Expression, Expression] = {}
-    for node in all_expressions(roots):
-        new[node] = change(node, node.with_inputs(new[operand] for operand in node.inputs))
+    for expr in all_expressions(roots):
+        new[expr] = change(expr, expr.with_inputs(new[operand] for operand in expr.inputs))
     return [new[root] for root in roots]
 
 
 def count_uses(roots: Sequence[Expression]) -> Counter[Expression]:
-    """How often each node is an operand or a root."""
+    """How often each expression is an operand or a root."""
     return Counter(
-        [*roots, *(operand for node in all_expressions(roots) for operand in node.inputs)]
+        [*roots, *(operand for expr in all_expressions(roots) for operand in expr.inputs)]
     )
 
 
 def outline(roots: Sequence[Expression]) -> dict[str, Any]:
     """The graph's operations, shapes and dtypes as JSON values, with no path, seed or constant."""
-    numbers = {node: number for number, node in enumerate(all_expressions(roots))}
-    nodes = [
+    numbers = {expr: number for number, expr in enumerate(all_expressions(roots))}
+    exprs = [
         {
-            "op": node.op.signature(),
-            "inputs": [numbers[operand] for operand in node.inputs],
-            "shape": list(node.shape),
-            "dtype": node.dtype.name,
+            "op": expr.op.signature(),
+            "inputs": [numbers[operand] for operand in expr.inputs],
+            "shape": list(expr.shape),
+            "dtype": expr.dtype.name,
         }
-        for node in numbers
+        for expr in numbers
     ]
-    return {"nodes": nodes, "outputs": [numbers[root] for root in roots]}
+    return {"nodes": exprs, "outputs": [numbers[root] for root in roots]}

@@ -1,4 +1,4 @@
-"""Operators without operands: stored inputs, and matrices that any node can generate."""
+"""Operators without operands: stored inputs, and matrices that any task can generate."""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -33,7 +33,7 @@ class Loading:
     format: str | None
     options: dict[str, Any]
     has_credentials: bool = False
-    """If so, they are left out."""
+    """If so, `path` and `options` leave them out."""
 
 
 @dataclass(frozen=True)
@@ -43,19 +43,19 @@ class Input(Leaf):
     name: str | None
     source: InputSource | None = field(repr=False, compare=False)
     assumed_density: float | None = None
-    """Of a sparse placeholder; or what a plan was made for, in place of the source's own."""
+    """A sparse placeholder's density, or the one that a plan assumed for the source."""
     row_labels: Any = field(default=None, repr=False, compare=False)
     column_labels: Any = field(default=None, repr=False, compare=False)
     loading: Loading | None = field(default=None, repr=False, compare=False)
     made_from: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The paths that were loaded to make a persisted matrix."""
-    # Every input is its own: a graph's structure must not depend on paths or contents.
+    # No two inputs are equal: a graph's structure must not depend on paths or contents.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def recipe(self) -> str:
         return "input"
 
-    def density(self, node: Expression) -> float | None:
+    def density(self, expr: Expression) -> float | None:
         if self.assumed_density is None and self.source:
             return self.source.density
         return self.assumed_density
@@ -94,8 +94,8 @@ class Eye(Generated):
     diagonal: int = 0
     sparse: bool = False
 
-    def density(self, node: Expression) -> float | None:
-        return 1 / max(*node.shape, 1) if self.sparse else None
+    def density(self, expr: Expression) -> float | None:
+        return 1 / max(*expr.shape, 1) if self.sparse else None
 
     def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> AnyTile:
         (rows, columns), offset = (

@@ -75,7 +75,7 @@ class Counts:
         return self.values[self.edges.searchsorted(lines, "right") - 1]
 
     def largest_share(self, cuts: Cuts) -> float:
-        """Of the entries, between two neighbouring cuts."""
+        """The largest share of the entries that lies between two neighbouring cuts."""
         before = np.interp(cuts, self.edges, np.concat([[0], np.cumsum(self.values * self.widths)]))
         return float(np.diff(before).max() / (self.total or 1))
 
@@ -124,7 +124,7 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of(cls, matrix: AnyTile) -> "Sketch":
-        """Of a CSR or COO array."""
+        """Count the entries of a CSR or COO array."""
         height, width = matrix.shape
         if matrix.format == "coo":
             tallies = tally(matrix.row, height), tally(matrix.col, width)
@@ -175,7 +175,7 @@ class Sketch(NamedTuple):
 
 
 def union(sketches: Sequence[Sketch]) -> Sketch:
-    """Of matrices of one shape, if they share no entry."""
+    """The sketch of a sum of matrices of one shape, if they share no entry."""
     (height, width), (rows, columns) = sketches[0].shape, zip(*sketches, strict=True)
     return Sketch(_added(rows, width), _added(columns, height))
 
@@ -218,8 +218,8 @@ def product(left: Sketch, right: Sketch, is_symmetric: bool = False) -> Sketch:
     edges = np.union1d(left.columns.edges, right.rows.edges)
     inner = _Classes.of(np.diff(edges), left.columns.at(edges[:-1]), right.rows.at(edges[:-1]))
     rows, columns = (_Classes.of(axis.widths, axis.values) for axis in (left.rows, right.columns))
-    in_left = _chances(rows, inner.sizes, inner.means[0])
-    in_right = _chances(columns, inner.sizes, inner.means[1])
+    in_left = _entry_probabilities(rows, inner.sizes, inner.means[0])
+    in_right = _entry_probabilities(columns, inner.sizes, inner.means[1])
     if is_symmetric and left.columns.is_counted:
         # A line of n entries has n (n - 1) pairs off the diagonal.
         in_right = in_right * (1 - 1 / np.maximum(inner.means[1], 1))
@@ -231,9 +231,9 @@ def product(left: Sketch, right: Sketch, is_symmetric: bool = False) -> Sketch:
     return Sketch(rows.spread(left.rows, by_row), columns.spread(right.columns, by_column))
 
 
-def _chances(lines: _Classes, inner_sizes: Floats, inner_counts: Floats) -> Floats:
-    """That there is an entry where a line of each class crosses an inner line of each class. It
-    is a weight of the one times a weight of the other, at most 1, fitted to the counts of both."""
+def _entry_probabilities(lines: _Classes, inner_sizes: Floats, inner_counts: Floats) -> Floats:
+    """The probability of an entry where a line of each class crosses an inner line of each class.
+    It is a product of two weights, at most 1, fitted to the counts of both."""
     (counts,) = lines.means
     weights = counts[:, None] * inner_counts / (inner_counts @ inner_sizes)
     for _ in range(FITTING_ROUNDS if weights.max() > 1 else 0):

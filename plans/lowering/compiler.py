@@ -18,9 +18,9 @@ from cumulon.plans.ir.expression import (
     transform,
 )
 from cumulon.plans.ir.leaves import Generated, Input
-from cumulon.plans.lowering.checks import require_closed_loops
+from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS, Thresholds
 from cumulon.plans.lowering.estimates import Estimates
-from cumulon.plans.lowering.fusion import stored_nodes
+from cumulon.plans.lowering.fusion import stored_expressions
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step
 from cumulon.plans.lowering.precision import Precision
 from cumulon.plans.lowering.template import (
@@ -37,38 +37,46 @@ from cumulon.plans.operators.products import is_free_product
 from cumulon.plans.operators.tilewise import Cast, TileWise, Transpose, ZeroSets
 from cumulon.plans.rewrites import rewrite as rewrite_graph
 from cumulon.plans.rewrites.ordering import expand_powers
+from cumulon.tiles.errors import BadValueError
 
 
 class _View(NamedTuple):
-    node: Expression
+    expr: Expression
     transposed: bool
     dtype: np.dtype[Any]
     """What its values are wanted in."""
 
 
 def compile_graph(
-    outputs: Mapping[str, Expression], rewrite: bool = True, densities: Sequence[float | None] = ()
+    outputs: Mapping[str, Expression],
+    rewrite: bool,
+    densities: Sequence[float | None],
+    thresholds: Thresholds = DEFAULT_THRESHOLDS,
 ) -> Template:
-    """With `densities`, sparse inputs are compiled for as if they had those, as a plan did."""
+    """Rewrite the graph and fuse it into jobs. `densities` replaces the sparse inputs' own, which
+    gives the jobs that a stored plan was made for."""
     written = list(outputs.values())
-    require_closed_loops(written)
+    _require_closed_loops(written)
     fingerprint = _hash([outline(written), rewrite])
     if densities:
-        written = _assuming(written, densities)
-    roots, rewrites = rewrite_graph(written) if rewrite else (expand_powers(written), ())
-    nodes, stored, estimates = all_expressions(roots), stored_nodes(roots), Estimates(roots)
+        written = _with_densities(written, densities)
+    roots, rewrites = (
+        rewrite_graph(written, thresholds) if rewrite else (expand_powers(written), ())
+    )
+    exprs, estimates = all_expressions(roots), Estimates(roots)
+    stored = stored_expressions(roots, thresholds)
 
-    inputs = {node: node.op for node in nodes if isinstance(node.op, Input)}
-    states = [node for node in nodes if isinstance(node.op, Variable | LoopResult)]
+    inputs = {expr: expr.op for expr in exprs if isinstance(expr.op, Input)}
+    states = [expr for expr in exprs if isinstance(expr.op, Variable | LoopResult)]
     precision = Precision(roots)
-    script = _Script(nodes, stored - {*inputs, *states}, estimates, precision)
+    script = _ScriptBuilder(exprs, stored - {*inputs, *states}, estimates, precision)
     computed = list(script.computed(()))
-    numbers = {node: number for number, node in enumerate([*inputs, *computed, *states])}
+    numbers = {expr: number for number, expr in enumerate([*inputs, *computed, *states])}
 
-    names = {node: f"T{number}" for number, node in enumerate(computed, 1)}
-    names |= {node: f"S{number}" for number, node in enumerate(states, 1)}
+    names = {expr: f"T{number}" for number, expr in enumerate(computed, 1)}
+    names |= {expr: f"S{number}" for number, expr in enumerate(states, 1)}
     names |= dict(zip(roots, outputs, strict=True))
-    names |= {node: op.name or f"input{numbers[node] + 1}" for node, op in inputs.items()}
+    names |= {expr: op.name or f"input{numbers[expr] + 1}" for expr, op in inputs.items()}
     _make_distinct(names)
     # An output that is kept wider for other jobs is rounded as it is delivered.
     dtypes = {n: precision.kept_in(n) for n in numbers} | {root: root.dtype for root in roots}
@@ -81,11 +89,26 @@ def compile_graph(
         script=script.instructions(numbers),
         outputs={name: numbers[root] for name, root in zip(outputs, roots, strict=True)},
         fingerprint=fingerprint,
-        densities=tuple(node.density for node in _inputs(written)),
-        structure=_hash([outline(roots), [node in stored for node in nodes]]),
+        densities=tuple(expr.density for expr in _inputs(written)),
+        structure=_hash([outline(roots), [expr in stored for expr in exprs]]),
         rewrites=tuple(rewrites),
         sketches=tuple(estimates.sketches.values()),
     )
+
+
+def _require_closed_loops(roots: Sequence[Expression]) -> None:
+    """A matrix made inside a loop's step has no value outside it."""
+    uses = [((), root) for root in roots] + [
+        (expr.op.loops if isinstance(expr.op, Loop) else expr.scope, operand)
+        for expr in all_expressions(roots)
+        for operand in expr.inputs
+    ]
+    for scope, operand in uses:
+        if operand.scope != scope[: len(operand.scope)]:
+            raise BadValueError(
+                f"{operand.origin}: this matrix depends on the state of cm.iterate, so it has a "
+                "value only inside the step. Return it as part of the state"
+            )
 
 
 def _hash(value: object) -> str:
@@ -93,35 +116,37 @@ def _hash(value: object) -> str:
 
 
 def _inputs(roots: Sequence[Expression]) -> list[Expression]:
-    return [node for node in all_expressions(roots) if isinstance(node.op, Input)]
+    return [expr for expr in all_expressions(roots) if isinstance(expr.op, Input)]
 
 
-def _assuming(roots: Sequence[Expression], densities: Sequence[float | None]) -> list[Expression]:
+def _with_densities(
+    roots: Sequence[Expression], densities: Sequence[float | None]
+) -> list[Expression]:
     assumed = dict(zip(_inputs(roots), densities, strict=False))
 
-    def assume(old: Expression, node: Expression) -> Expression:
-        if not (isinstance(node.op, Input) and node.is_sparse and old in assumed):
-            return node
+    def assume(old: Expression, expr: Expression) -> Expression:
+        if not (isinstance(expr.op, Input) and expr.is_sparse and old in assumed):
+            return expr
         density = 1.0 if assumed[old] is None else assumed[old]
-        return dataclasses.replace(node, op=dataclasses.replace(node.op, assumed_density=density))
+        return dataclasses.replace(expr, op=dataclasses.replace(expr.op, assumed_density=density))
 
     return transform(roots, assume)
 
 
 def _make_distinct(names: dict[Expression, str]) -> None:
     seen: Counter[str] = Counter()
-    for node, name in names.items():
+    for expr, name in names.items():
         seen[name] += 1
         if seen[name] > 1:
-            names[node] = f"{name}#{seen[name]}"
+            names[expr] = f"{name}#{seen[name]}"
 
 
-class _Script:
+class _ScriptBuilder:
     """Puts each job inside exactly the loops whose state it depends on."""
 
     def __init__(
         self,
-        nodes: list[Expression],
+        exprs: list[Expression],
         computed: set[Expression],
         estimates: Estimates,
         precision: Precision,
@@ -131,35 +156,35 @@ class _Script:
         self._results: defaultdict[Expression, dict[int, Expression]] = defaultdict(dict)
         self._script: list[Instruction] = []
         self._jobs = 0
-        for node in nodes:
-            if node in computed or isinstance(node.op, Loop):
-                self._members[node.scope].append(node)
-            elif isinstance(node.op, LoopResult):
-                self._results[node.inputs[0]][node.op.slot] = node
+        for expr in exprs:
+            if expr in computed or isinstance(expr.op, Loop):
+                self._members[expr.scope].append(expr)
+            elif isinstance(expr.op, LoopResult):
+                self._results[expr.inputs[0]][expr.op.slot] = expr
 
     def computed(self, scope: Scope) -> Iterator[Expression]:
-        for node in self._members[scope]:
-            yield from self.computed(node.op.loops) if isinstance(node.op, Loop) else [node]
+        for expr in self._members[scope]:
+            yield from self.computed(expr.op.loops) if isinstance(expr.op, Loop) else [expr]
 
     def instructions(self, numbers: Mapping[Expression, int]) -> tuple[Instruction, ...]:
         self._write((), numbers)
         return tuple(self._script)
 
     def _write(self, scope: Scope, numbers: Mapping[Expression, int]) -> None:
-        for node in self._members[scope]:
-            if isinstance(op := node.op, Loop):
+        for expr in self._members[scope]:
+            if isinstance(op := expr.op, Loop):
                 variables, initial, following, verdicts = (
-                    tuple(numbers[operand] for operand in group) for group in op.operands(node)
+                    tuple(numbers[operand] for operand in group) for group in op.operands(expr)
                 )
                 block = LoopBlock(
                     variables,
                     initial,
                     following,
                     verdicts[0] if verdicts else None,
-                    {slot: numbers[result] for slot, result in self._results[node].items()},
+                    {slot: numbers[result] for slot, result in self._results[expr].items()},
                     op.max_iter,
                     op.loops[-1].expected_iter,
-                    node.origin,
+                    expr.origin,
                     op.warning if isinstance(op, Tally) else None,
                 )
                 self._script.append(LoopStart(block))
@@ -168,12 +193,12 @@ class _Script:
                 self._script.append(LoopEnd(block, start))
             else:
                 self._jobs += 1
-                finish = _JobBuilder(node, numbers, self._estimates, self._precision).finish()
-                self._script.append(Job(self._jobs, numbers[node], finish, node.runs))
+                finish = _JobBuilder(expr, numbers, self._estimates, self._precision).finish()
+                self._script.append(Job(self._jobs, numbers[expr], finish, expr.runs))
 
 
 class _JobBuilder:
-    """Writes down everything between one stored node and the stored nodes below it."""
+    """Builds one job: the steps between a stored expression and the stored ones that it reads."""
 
     def __init__(
         self,
@@ -193,53 +218,53 @@ class _JobBuilder:
         positions = {view: position for position, view in enumerate(views)}
         steps = []
         for view in views:
-            node, transposed, dtype = view
+            expr, transposed, dtype = view
             operands = tuple(positions[operand] for operand in self._operands(view))
-            shape = (node.shape[1], node.shape[0]) if transposed else node.shape
-            is_cast = dtype != self._own_dtype(node)
-            op, flips = (Cast(dtype.name), False) if is_cast else self._op(node, transposed)
+            shape = (expr.shape[1], expr.shape[0]) if transposed else expr.shape
+            is_cast = dtype != self._own_dtype(expr)
+            op, flips = (Cast(dtype.name), False) if is_cast else self._op(expr, transposed)
             zero_sets: ZeroSets = ()
-            if isinstance(op, TileWise) and node.is_sparse:
-                zero_sets = op.zero_sets([node] if is_cast else node.inputs)
-            density = self._estimates.density(node)
-            steps.append(Step(op, operands, shape, dtype, density, flips, node.origin, zero_sets))
+            if isinstance(op, TileWise) and expr.is_sparse:
+                zero_sets = op.zero_sets([expr] if is_cast else expr.inputs)
+            density = self._estimates.density(expr)
+            steps.append(Step(op, operands, shape, dtype, density, flips, expr.origin, zero_sets))
         return Pipeline(tuple(steps))
 
-    def _is_read(self, node: Expression) -> bool:
-        return node in self._numbers and node != self._root
+    def _is_read(self, expr: Expression) -> bool:
+        return expr in self._numbers and expr != self._root
 
-    def _own_dtype(self, node: Expression) -> np.dtype[Any]:
+    def _own_dtype(self, expr: Expression) -> np.dtype[Any]:
         precision = self._precision
-        return precision.kept_in(node) if self._is_read(node) else precision.made_in(node)
+        return precision.kept_in(expr) if self._is_read(expr) else precision.made_in(expr)
 
-    def _view(self, node: Expression, transposed: bool, dtype: np.dtype[Any]) -> _View:
-        while isinstance(node.op, Transpose) and not self._is_read(node):
-            node, transposed = node.inputs[0], not transposed
-        return _View(node, transposed, dtype)
+    def _view(self, expr: Expression, transposed: bool, dtype: np.dtype[Any]) -> _View:
+        while isinstance(expr.op, Transpose) and not self._is_read(expr):
+            expr, transposed = expr.inputs[0], not transposed
+        return _View(expr, transposed, dtype)
 
-    def _inputs(self, node: Expression, transposed: bool) -> list[_View]:
-        return [self._view(o, transposed, self._precision.read_in(o, node)) for o in node.inputs]
+    def _inputs(self, expr: Expression, transposed: bool) -> list[_View]:
+        return [self._view(o, transposed, self._precision.read_in(o, expr)) for o in expr.inputs]
 
     def _operands(self, view: _View) -> list[_View]:
-        node, transposed, dtype = view
-        if dtype != (own := self._own_dtype(node)):
-            return [_View(node, transposed, own)]
-        if self._is_read(node) or not isinstance(node.op, TileWise):
+        expr, transposed, dtype = view
+        if dtype != (own := self._own_dtype(expr)):
+            return [_View(expr, transposed, own)]
+        if self._is_read(expr) or not isinstance(expr.op, TileWise):
             return []
-        return self._inputs(node, transposed)
+        return self._inputs(expr, transposed)
 
     def _op(
-        self, node: Expression, transposed: bool
+        self, expr: Expression, transposed: bool
     ) -> tuple[Read | Gathered | Generated | TileWise, bool]:
         """The step's operation, and whether its tiles are still to be transposed."""
-        if self._is_read(node):
-            return Read(self._numbers[node]), transposed
+        if self._is_read(expr):
+            return Read(self._numbers[expr]), transposed
         # Fusion bounds how deeply gathers nest, and so this recursion.
-        if isinstance(node.op, Gather):
-            swaps = transposed and is_free_product(node)
-            operands = map(self._pipeline, self._inputs(node, swaps)[:: -1 if swaps else 1])
-            return Gathered(node.op, tuple(operands)), transposed and not swaps
-        if isinstance(node.op, Cast):
-            return Cast(self._own_dtype(node).name), False
-        assert isinstance(node.op, Generated | TileWise)
-        return node.op, transposed and isinstance(node.op, Generated)
+        if isinstance(expr.op, Gather):
+            swaps = transposed and is_free_product(expr)
+            operands = map(self._pipeline, self._inputs(expr, swaps)[:: -1 if swaps else 1])
+            return Gathered(expr.op, tuple(operands)), transposed and not swaps
+        if isinstance(expr.op, Cast):
+            return Cast(self._own_dtype(expr).name), False
+        assert isinstance(expr.op, Generated | TileWise)
+        return expr.op, transposed and isinstance(expr.op, Generated)

@@ -17,6 +17,7 @@ from cumulon.plans.operators.products import (
     MatMul,
     Power,
     is_symmetric_product,
+    power_by_squaring,
 )
 from cumulon.plans.operators.selections import Stack, Take
 from cumulon.plans.operators.tilewise import TileWise, Transpose
@@ -35,28 +36,28 @@ class Estimates:
         """Counting takes a pass over each input, so unless `always` it is done only if it could
         change a density."""
         self.sketches: dict[Expression, Sketch] = {}
-        """Of the nodes that depend on data. Entries of the others are taken to be spread evenly."""
-        nodes = [node for node in all_expressions(roots) if node.is_sparse and min(node.shape)]
-        for node in nodes if always or any(map(_depends_on_counts, nodes)) else ():
-            if sketch := _sketch(node, self.sketches):
-                self.sketches[node] = _corrected(node, sketch)
+        """For expressions that depend on data. The others count as evenly filled."""
+        exprs = [expr for expr in all_expressions(roots) if expr.is_sparse and min(expr.shape)]
+        for expr in exprs if always or any(map(_depends_on_counts, exprs)) else ():
+            if sketch := _sketch(expr, self.sketches):
+                self.sketches[expr] = _corrected(expr, sketch)
 
-    def density(self, node: Expression) -> float | None:
-        return self.sketches[node].density if node in self.sketches else node.density
-
-
-def estimated_density(node: Expression) -> float | None:
-    return Estimates([node]).density(node) if node.is_sparse else None
+    def density(self, expr: Expression) -> float | None:
+        return self.sketches[expr].density if expr in self.sketches else expr.density
 
 
-def _depends_on_counts(node: Expression) -> bool:
-    if isinstance(op := node.op, Input):
+def estimated_density(expr: Expression) -> float | None:
+    return Estimates([expr]).density(expr) if expr.is_sparse else None
+
+
+def _depends_on_counts(expr: Expression) -> bool:
+    if isinstance(op := expr.op, Input):
         return op.source is not None and op.assumed_density is not None
     return isinstance(op, MatMul | Gram | Power | Take)
 
 
-def _sketch(node: Expression, known: Mapping[Expression, Sketch]) -> Sketch | None:
-    op, inputs = node.op, node.inputs
+def _sketch(expr: Expression, known: Mapping[Expression, Sketch]) -> Sketch | None:
+    op, inputs = expr.op, expr.inputs
     if isinstance(op, Input):
         if isinstance(op.source, ArraySource) and op.source not in SOURCE_SKETCHES:
             SOURCE_SKETCHES[op.source] = Sketch.of(op.source.array)
@@ -65,7 +66,7 @@ def _sketch(node: Expression, known: Mapping[Expression, Sketch]) -> Sketch | No
         loop = inputs[0].op
         assert isinstance(loop, Loop)
         last = known.get(loop.operands(inputs[0]).following[op.slot])
-        return last if last and last.density > fill(node) else None
+        return last if last and last.density > fill(expr) else None
     if not any(operand in known for operand in inputs):
         return None
     sketches = [known.get(each) or Sketch.even(each.shape, fill(each)) for each in inputs]
@@ -73,11 +74,11 @@ def _sketch(node: Expression, known: Mapping[Expression, Sketch]) -> Sketch | No
         case Transpose():
             return sketches[0].transposed()
         case MatMul():
-            return product(sketches[0], sketches[1], is_symmetric_product(node))
+            return product(sketches[0], sketches[1], is_symmetric_product(expr))
         case Gram():
             return product(sketches[0].transposed(), sketches[0], is_symmetric=True)
         case Power():
-            return _power(sketches[0], op.exponent)
+            return power_by_squaring(sketches[0], op.exponent, product)
         case MaskedProduct():
             return sketches[0]
         case Take():
@@ -87,46 +88,37 @@ def _sketch(node: Expression, known: Mapping[Expression, Sketch]) -> Sketch | No
         case TileWise():
             # Upper bounds, as operands often share their pattern.
             groups = ({inputs[at]: sketches[at] for at in group} for group in op.zero_sets(inputs))
-            bounds = (union([s.broadcast(node.shape) for s in group.values()]) for group in groups)
+            bounds = (union([s.broadcast(expr.shape) for s in group.values()]) for group in groups)
             return min(bounds, key=lambda sketch: sketch.entries)
     return None
 
 
-def _corrected(node: Expression, sketch: Sketch) -> Sketch:
+def _corrected(expr: Expression, sketch: Sketch) -> Sketch:
     """Counts cannot show that rows share their columns, as in a mesh or in blocks. Where a
     product's operands are at hand, a sample of its rows does."""
-    if not isinstance(node.op, MatMul | Gram):
+    if not isinstance(expr.op, MatMul | Gram):
         return sketch
-    left, right = _pattern(node.inputs[0]), _pattern(node.inputs[-1])
+    left, right = _pattern(expr.inputs[0]), _pattern(expr.inputs[-1])
     if left is None or right is None:
         return sketch
-    entries = sampled_product_entries(left.T if isinstance(node.op, Gram) else left, right)
+    entries = sampled_product_entries(left.T if isinstance(expr.op, Gram) else left, right)
     # A sample has its own noise, so the counts stand unless it clearly contradicts them.
     agrees = entries / AGREEING_RATIO <= sketch.entries <= entries * AGREEING_RATIO
     return sketch if agrees else sketch.with_entries(entries)
 
 
-def _pattern(node: Expression) -> AnyTile | None:
-    """An input's array, if the node has no entries but that array's."""
+def _pattern(expr: Expression) -> AnyTile | None:
+    """An input's array, if the expression has no entries but that array's."""
     is_transposed = False
-    while not isinstance(op := node.op, Input):
+    while not isinstance(op := expr.op, Input):
         if isinstance(op, Transpose):
-            node, is_transposed = node.inputs[0], not is_transposed
+            expr, is_transposed = expr.inputs[0], not is_transposed
             continue
-        groups = op.zero_sets(node.inputs) if isinstance(op, TileWise) else ()
-        operands = {node.inputs[at] for group in groups for at in group}
-        if [operand.shape for operand in operands] != [node.shape]:
+        groups = op.zero_sets(expr.inputs) if isinstance(op, TileWise) else ()
+        operands = {expr.inputs[at] for group in groups for at in group}
+        if [operand.shape for operand in operands] != [expr.shape]:
             return None
-        (node,) = operands
-    if not isinstance(op.source, ArraySource) or is_hypersparse(node.shape, op.source.array.nnz):
+        (expr,) = operands
+    if not isinstance(op.source, ArraySource) or is_hypersparse(expr.shape, op.source.array.nnz):
         return None
     return op.source.array.T if is_transposed else op.source.array
-
-
-def _power(base: Sketch, exponent: int) -> Sketch:
-    power = base
-    for bit in bin(exponent)[3:]:
-        power = product(power, power)
-        if bit == "1":
-            power = product(power, base)
-    return power

@@ -37,7 +37,7 @@ class Read:
 
 @dataclass(frozen=True)
 class Gathered:
-    """A tile of a gather. In a job's own pipeline it is swept for a whole block of tiles; inside
+    """A tile of a gather. In a job's own pipeline it is computed for a whole block of tiles; in
     another gather it is computed tile by tile."""
 
     op: Gather
@@ -136,13 +136,13 @@ class Pipeline:
 
 
 class Visit(NamedTuple):
-    """A step, and how the job's tasks share it out."""
+    """A step, and how it is divided among the job's tasks."""
 
     step: Step
     axes: JobAxes
-    """Of its `stored_shape`."""
+    """The job axes that its `stored_shape` follows."""
     share: float
-    """Of the matrix that this visit stands for."""
+    """The share of the matrix that this visit stands for."""
     within: tuple[Gathered, ...]
     ends_operand: bool
 
@@ -154,7 +154,7 @@ class Visit(NamedTuple):
 
     @property
     def repeats(self) -> float:
-        """Of the step's flops. Tile by tile, a symmetric product does both its triangles."""
+        """A factor on the step's flops. A nested symmetric product computes both triangles."""
         op = self.step.op
         return self.share * (1 + (bool(self.within) and isinstance(getattr(op, "op", op), Gram)))
 
@@ -166,15 +166,15 @@ class Job:
     output: int
     finish: Pipeline
     runs: int = 1
-    """Expected, if it is in a loop."""
+    """How often it is expected to run, if it is in a loop."""
     iterations: tuple[int, ...] = ()
-    """Of each loop around it, if it draws new random numbers in each."""
+    """The iteration of each loop around it, if it draws new random numbers in each."""
 
     def in_iteration(self, iterations: Sequence[int]) -> "Job":
-        return replace(self, iterations=tuple(iterations)) if self._draws_anew else self
+        return replace(self, iterations=tuple(iterations)) if self._has_random_in_loop else self
 
     @cached_property
-    def _draws_anew(self) -> bool:
+    def _has_random_in_loop(self) -> bool:
         return any(isinstance(visit.step.op, RandomInLoop) for visit in self.visits)
 
     @property
@@ -251,14 +251,14 @@ class Job:
 
     @cached_property
     def visits(self) -> list[Visit]:
-        """Every step, less the reads of tiles that the task has at hand just then."""
+        """Every step, except reads of tiles that the task has already fetched."""
         visits = list(_visit(self.finish, (ROWS, COLUMNS), 1, ()))
         whole_reads: defaultdict[tuple[int, int], list[Visit]] = defaultdict(list)
         for visit in visits:
             if isinstance(visit.step.op, Read) and visit.within[1:] and visit.share == 1:
                 whole_reads[id(visit.within[0]), visit.step.op.matrix].append(visit)
 
-        def is_at_hand(visit: Visit) -> bool:
+        def is_already_fetched(visit: Visit) -> bool:
             if not isinstance(visit.step.op, Read) or not visit.within:
                 return False
             return any(
@@ -267,7 +267,7 @@ class Job:
                 for other in whole_reads.get((id(visit.within[0]), visit.step.op.matrix), ())
             )
 
-        return [visit for visit in visits if not is_at_hand(visit)]
+        return [visit for visit in visits if not is_already_fetched(visit)]
 
     def __getstate__(self) -> dict[str, Any]:
         """Every task carries its job, so leave out what is cached."""

@@ -1,4 +1,4 @@
-"""Which float32 and float16 nodes are computed in float64.
+"""Which float32 and float16 expressions are computed in float64.
 
 Every sum is. So that a mean, a variance or a norm is rounded only once, so are the arithmetic on a
 sum's result, the squares that only sums use, and the deviations from a mean that are squared so.
@@ -27,44 +27,46 @@ class Precision:
         """These are computed in float64."""
         self._kept: set[Expression] = set()
         """These stay in float64 for their users."""
-        nodes = all_expressions(roots)
+        exprs = all_expressions(roots)
         users: defaultdict[Expression, list[Expression]] = defaultdict(list)
         totals: set[Expression] = set()
-        for node in nodes:
-            for operand in node.inputs:
-                users[operand].append(node)
-            if _is_sum(node) or _follows_from(totals, node):
-                self._wide.add(node)
-                if _is_narrow(node):
-                    totals.add(node)
+        for expr in exprs:
+            for operand in expr.inputs:
+                users[operand].append(expr)
+            if _is_sum(expr) or _follows_from(totals, expr):
+                self._wide.add(expr)
+                if _is_narrow(expr):
+                    totals.add(expr)
         squares: set[Expression] = set()
-        for node in reversed(nodes):
-            if not _is_narrow(node):
+        for expr in reversed(exprs):
+            if not _is_narrow(expr):
                 continue
-            readers = [end for user in users[node] for end in _past_transpose(user, users)]
-            if _name(node) in _POWERS and readers and all(map(_is_sum, readers)):
-                squares.add(node)
-                self._wide.add(node)
-            elif _name(node) == "subtract" and squares & {*readers} and totals & {*node.inputs}:
-                self._wide.add(node)
+            readers = [
+                end for user in users[expr] for end in _readers_through_transpose(user, users)
+            ]
+            if _name(expr) in _POWERS and readers and all(map(_is_sum, readers)):
+                squares.add(expr)
+                self._wide.add(expr)
+            elif _name(expr) == "subtract" and squares & {*readers} and totals & {*expr.inputs}:
+                self._wide.add(expr)
             # A large matrix is not stored at twice its size for the sake of one use among others.
-            enough = any if node in totals else all
-            is_state = any(isinstance(user.op, Loop) for user in users[node])
-            is_wide = node in self._wide or isinstance(node.op, Transpose)
-            if is_wide and readers and not is_state and enough(map(self._reads_wide, users[node])):
-                self._kept.add(node)
-        self._kept = {node for node in self._kept if untransposed(node) in self._wide}
+            enough = any if expr in totals else all
+            is_state = any(isinstance(user.op, Loop) for user in users[expr])
+            is_wide = expr in self._wide or isinstance(expr.op, Transpose)
+            if is_wide and readers and not is_state and enough(map(self._reads_wide, users[expr])):
+                self._kept.add(expr)
+        self._kept = {expr for expr in self._kept if untransposed(expr) in self._wide}
 
     def _reads_wide(self, user: Expression) -> bool:
         return user in (self._kept if isinstance(user.op, Transpose) else self._wide)
 
-    def kept_in(self, node: Expression) -> np.dtype[Any]:
-        return _DOUBLE if node in self._kept else node.dtype
+    def kept_in(self, expr: Expression) -> np.dtype[Any]:
+        return _DOUBLE if expr in self._kept else expr.dtype
 
-    def made_in(self, node: Expression) -> np.dtype[Any]:
+    def made_in(self, expr: Expression) -> np.dtype[Any]:
         """A sum does its own rounding, so that its job can still leave partial results."""
-        is_step = node in self._wide and not isinstance(node.op, Gather)
-        return _DOUBLE if is_step else self.kept_in(node)
+        is_step = expr in self._wide and not isinstance(expr.op, Gather)
+        return _DOUBLE if is_step else self.kept_in(expr)
 
     def read_in(self, operand: Expression, user: Expression) -> np.dtype[Any]:
         if user not in self._wide or operand.dtype.kind != "f":
@@ -72,33 +74,33 @@ class Precision:
         return self.kept_in(operand) if isinstance(user.op, Gather) else _DOUBLE
 
 
-def _is_narrow(node: Expression) -> bool:
-    return node.dtype.kind == "f" and node.dtype != _DOUBLE
+def _is_narrow(expr: Expression) -> bool:
+    return expr.dtype.kind == "f" and expr.dtype != _DOUBLE
 
 
-def _is_sum(node: Expression) -> bool:
-    return isinstance(node.op, Gather) and node.op.working_dtype(node.dtype) != node.dtype
+def _is_sum(expr: Expression) -> bool:
+    return isinstance(expr.op, Gather) and expr.op.working_dtype(expr.dtype) != expr.dtype
 
 
-def _name(node: Expression) -> str:
-    """Of an element-wise step with a real operand."""
-    op, operands = node.op, node.inputs
+def _name(expr: Expression) -> str:
+    """The name of an element-wise step with a real operand; otherwise empty."""
+    op, operands = expr.op, expr.inputs
     if isinstance(op, AtEntries):
         op, operands = op.inner, operands[1:]
     return op.signature() if any(operand.dtype.kind == "f" for operand in operands) else ""
 
 
-def _follows_from(totals: set[Expression], node: Expression) -> bool:
-    if node.dtype.kind != "f" or totals.isdisjoint(node.inputs):
+def _follows_from(totals: set[Expression], expr: Expression) -> bool:
+    if expr.dtype.kind != "f" or totals.isdisjoint(expr.inputs):
         return False
     # The mean of float16 is built as that of float32, and then cast.
-    if isinstance(node.op, Transpose) or node.op == Cast("float16"):
+    if isinstance(expr.op, Transpose) or expr.op == Cast("float16"):
         return True
-    values = node.inputs[_name(node) == "where" :]
-    return _name(node) in _ARITHMETIC and any(v in totals and v.shape == node.shape for v in values)
+    values = expr.inputs[_name(expr) == "where" :]
+    return _name(expr) in _ARITHMETIC and any(v in totals and v.shape == expr.shape for v in values)
 
 
-def _past_transpose(
+def _readers_through_transpose(
     user: Expression, users: dict[Expression, list[Expression]]
 ) -> list[Expression]:
     return users[user] or [user] if isinstance(user.op, Transpose) else [user]

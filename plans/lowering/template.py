@@ -15,7 +15,7 @@ from cumulon.tiles.sparse import stored_bytes
 
 SMALL_RESULT_BYTES = 64 * 2**10
 MAX_UNSYNCED_JOBS = 32
-"""A run syncs unasked once a recovery could reach back through this many."""
+"""A run adds a sync of its own once a recovery could have to repeat this many jobs."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,14 @@ class LoopBlock:
     initial: tuple[int, ...]
     following: tuple[int, ...]
     verdict: int | None
+    """The matrix that holds the stop condition."""
     results: dict[int, int]
     """By the slots of `LoopResult`."""
     max_iter: int
     expected_iter: int
     origin: str
     warning: str | None = None
-    """That of a `Tally`."""
+    """The warning's text, if the loop is a `Tally`."""
 
 
 class LoopStart(NamedTuple):
@@ -72,14 +73,14 @@ class Template:
     """Positions count from 1, so without loops they are the job numbers."""
     outputs: dict[str, int]
     fingerprint: str
-    """Of the operations, shapes and dtypes as written."""
+    """A hash of the operations, shapes and dtypes as written."""
     densities: tuple[float | None, ...]
-    """Of the inputs as written. With the fingerprint, they settle the jobs."""
+    """The inputs' densities. With the fingerprint, they determine the jobs."""
     structure: str
     """A fingerprint of the jobs."""
     rewrites: tuple[str, ...]
     sketches: tuple[Sketch, ...]
-    """Of the sparse matrices whose entries may crowd into a few tiles."""
+    """For the sparse matrices whose entries may crowd into a few tiles."""
 
     @cached_property
     def jobs(self) -> tuple[Job, ...]:
@@ -160,7 +161,7 @@ class Template:
         """Enough for a person to tell two programs apart."""
         last = list(self.outputs.values())[-1] if self.loops else -1
         shown = [
-            f"{matrix.shape[0]} x " * (matrix.shape[0] != 1)
+            (f"{matrix.shape[0]} x " if matrix.shape[0] != 1 else "")
             + f"{matrix.shape[1]} {matrix.dtype.name}"
             for matrix in (*self.matrices[: len(self.inputs)][:3], self.matrices[last])
         ]

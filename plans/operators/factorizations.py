@@ -29,7 +29,7 @@ class Banded(Gather, ABC):
     bands: int = field(default=1, kw_only=True)
     name: ClassVar[str]
     copies: ClassVar[float] = 3
-    """Of its operands, that LAPACK and NumPy hold at once."""
+    """How many copies of its operands LAPACK and NumPy hold at once."""
 
     @abstractmethod
     def apply(self, *arrays: Tile) -> Tile: ...
@@ -65,7 +65,7 @@ class Banded(Gather, ABC):
             yield [Term(needs, (band, placed))]
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
-        canvases = frame.canvases(wanted)
+        builders = frame.builders(wanted)
         for (_, (band, placed)), tiles in fed:
             remaining, arrays = iter(tiles), []
             for operand, dtype in zip(frame.operands, self._dtypes(frame), strict=True):
@@ -75,8 +75,8 @@ class Banded(Gather, ABC):
             result = self.apply(*arrays)
             for index, take, fill in placed:
                 columns = frame.result.grid.region(*index)[1]
-                canvases[index].put(fill, slice(None), result[take, columns])
-        return {index: canvas.finished() for index, canvas in canvases.items()}
+                builders[index].put(fill, slice(None), result[take, columns])
+        return {index: builder.finished() for index, builder in builders.items()}
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"{self.name}({', '.join(operands)})"
@@ -156,14 +156,10 @@ class Svd(Banded):
     copies = 9
 
     def apply(self, *arrays: Tile) -> Tile:
-        if not np.isfinite(arrays[0]).all():
-            # LAPACK may never return from such a matrix.
-            raise np.linalg.LinAlgError("SVD did not converge: the matrix holds NaN or infinity")
+        require_finite(arrays[0], "SVD")
         if not self.with_vectors:
             return np.linalg.svdvals(arrays[0])[None]
-        u, values, vh = np.linalg.svd(arrays[0])
-        signs = leading_signs(vh)
-        return np.vstack([u * signs, vh * signs[:, None], values])
+        return pack_svd(*np.linalg.svd(arrays[0]))
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return (21 if self.with_vectors else 3) * result.shape[1] ** 3
@@ -223,14 +219,24 @@ class LeastSquares(Banded):
 
     def apply(self, *arrays: Tile) -> Tile:
         a, b = arrays
-        if not np.isfinite(a).all():
-            raise np.linalg.LinAlgError("lstsq did not converge: the matrix holds NaN or infinity")
+        require_finite(a, "lstsq")
         x, rank = least_squares(a, b, self.cutoff, self.ignores_units)
         return np.vstack([x, np.square(a @ x - b).sum(axis=0), np.full(b.shape[1], rank)])
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         columns = operands[0].shape[1]
         return 4 * columns**3 + 6 * columns**2 * result.shape[1]
+
+
+def require_finite(matrix: Tile, routine: str) -> None:
+    """LAPACK may never return from a matrix with NaN or infinity."""
+    if not np.isfinite(matrix).all():
+        raise np.linalg.LinAlgError(f"{routine} did not converge: the matrix holds NaN or infinity")
+
+
+def pack_svd(u: Tile, values: Tile, vh: Tile) -> Tile:
+    signs = leading_signs(vh)
+    return np.vstack([u * signs, vh * signs[:, None], values])
 
 
 def leading_signs(rows: Tile) -> Tile:

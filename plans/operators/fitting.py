@@ -1,4 +1,4 @@
-"""Steps of the algorithms that NumPy's operations cannot express at a bearable cost."""
+"""Operators for steps of the algorithms that NumPy's operations cannot express cheaply."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from cumulon.tiles.grid import Region, Tile
 
 @dataclass(frozen=True)
 class Shift(TileWise):
-    """A matrix less a row that is zero in each column that has a zero. So sparse stays sparse."""
+    """Subtracts a row that is zero in each column that has a zero, so sparse stays sparse."""
 
     operand_counts = (2,)
 
@@ -36,7 +36,7 @@ class Shift(TileWise):
 
 @dataclass(frozen=True)
 class Sort(Banded):
-    """Each row in rising order."""
+    """Sorts each row in ascending order."""
 
     name = "sort"
 
@@ -61,7 +61,7 @@ class PairDistances(Banded):
 
 @dataclass(frozen=True)
 class CoordinateSweep(Banded):
-    """A pass of coordinate descent towards the non-negative W that minimises
+    """A pass of coordinate search towards the non-negative W that minimises
     trace(W @ gram @ W.T) / 2 - trace(W @ target.T). The operands are W, target and gram."""
 
     name = "coordinate_sweep"
@@ -86,3 +86,18 @@ class CoordinateSweep(Banded):
         if rows == columns:
             return slice(0, rows), slice(0, columns)
         return super()._region(operand, band)
+
+
+@dataclass(frozen=True)
+class Guard(Banded):
+    """Passes on its first operand, and fails the run unless all of its second is true."""
+
+    complaint: str
+    name = "guard"
+    operand_counts = (2,)
+
+    def apply(self, *arrays: Tile) -> Tile:
+        value, condition = arrays
+        if not condition.all():
+            raise ValueError(self.complaint)
+        return value

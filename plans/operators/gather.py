@@ -23,7 +23,7 @@ class Axis(Enum):
     ROWS = auto()
     COLUMNS = auto()
     INNER = auto()
-    """Swept a tile at a time."""
+    """Iterated over a tile at a time, as the inner axis of a product is."""
     WHOLE = auto()
     """Needed all at once."""
 
@@ -33,7 +33,7 @@ class Access(NamedTuple):
     rows: Axis
     columns: Axis
     share: float = 1
-    """Of the operand that is read this way."""
+    """The share of the operand that is read this way."""
 
 
 class Tiled(NamedTuple):
@@ -43,7 +43,7 @@ class Tiled(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """A gather under one tiling."""
+    """The grids of a gather's result and operands under one tiling."""
 
     result: Tiled
     operands: tuple[Tiled, ...]
@@ -64,7 +64,7 @@ class Frame(NamedTuple):
             total = total.astype(self.result.dtype, copy=False)
         return hold(total.T.copy() if flipped else total)
 
-    def canvases(self, wanted: Sequence[Index]) -> dict[Index, BlockBuilder]:
+    def builders(self, wanted: Sequence[Index]) -> dict[Index, BlockBuilder]:
         grid, dtype, sparse = self.result
         return {at: BlockBuilder(region_shape(grid.region(*at)), dtype, sparse) for at in wanted}
 
@@ -87,7 +87,8 @@ Fed = Iterable[tuple[Term, list[AnyTile]]]
 
 @dataclass(frozen=True)
 class Gather(Operator, ABC):
-    """A tile's bits must not depend on which others are wanted with it."""
+    """An operator whose result tile reads many operand tiles. A tile's bits must not depend on
+    which other tiles are computed with it."""
 
     @property
     def merge(self) -> str | None:
@@ -123,7 +124,7 @@ class Gather(Operator, ABC):
     def describe(self, operands: Sequence[str]) -> str: ...
 
     def inner(self, operands: Sequence[Sized]) -> int:
-        """The length of the swept axis, or 1."""
+        """The length of the inner axis, or 1."""
         for operand, rows, columns, _ in self.accesses(operands):
             if Axis.INNER in (rows, columns):
                 return operands[operand].shape[rows is not Axis.INNER]

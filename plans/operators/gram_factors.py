@@ -15,18 +15,19 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.plans.ir.expression import Sized
-from cumulon.plans.operators.factorizations import Banded, leading_signs
+from cumulon.plans.operators.factorizations import Banded, leading_signs, pack_svd, require_finite
 from cumulon.tiles.grid import Tile
 
 WEAK_SHARE = 1e-7
-"""Of a column's squared length. Dividing by a smaller rest would leave fewer than nine digits."""
+"""A column is weak if less than this share of its squared length is unexplained. Dividing by so
+small a residual would leave fewer than nine digits."""
 ROUNDING = 16 * float(np.finfo(float).eps)
 MAX_UNIT_RATIO = 1e4
 """Columns whose lengths differ by more get the slower SVD that keeps small singular values."""
 
 
 class Kind(IntEnum):
-    """Of each column of a split, which come in this order."""
+    """The kind of a column in a split. The columns are sorted by it."""
 
     SOLVED = 0
     STRONG = 1
@@ -137,11 +138,8 @@ class GradedSvd(Banded):
     copies = 9
 
     def apply(self, *arrays: Tile) -> Tile:
-        if not np.isfinite(arrays[0]).all():
-            raise np.linalg.LinAlgError("SVD did not converge: the matrix holds NaN or infinity")
-        u, values, vh = _graded_svd(arrays[0])
-        signs = leading_signs(vh)
-        return np.vstack([u * signs, vh * signs[:, None], values])
+        require_finite(arrays[0], "SVD")
+        return pack_svd(*_graded_svd(arrays[0]))
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return 21 * result.shape[1] ** 3
@@ -157,14 +155,14 @@ class _Factor(NamedTuple):
     """For each column, the length of an unexplained part that would count as rounding."""
 
 
-def _pivoted_cholesky(matrix: Tile, least_pivot: float) -> tuple[Tile, Tile]:
-    """The factor's rows as far as pivots exceed `least_pivot`, and the order of its columns."""
+def _pivoted_cholesky(matrix: Tile, min_pivot: float) -> tuple[Tile, Tile]:
+    """The factor's rows as far as pivots exceed `min_pivot`, and the order of its columns."""
     from scipy.linalg import lapack
 
     # LAPACK would take the first pivot however small.
-    if matrix.diagonal().max(initial=0) <= least_pivot:
+    if matrix.diagonal().max(initial=0) <= min_pivot:
         return np.zeros((0, len(matrix))), np.arange(len(matrix))
-    r, order, rank, _ = lapack.dpstrf(matrix, least_pivot)
+    r, order, rank, _ = lapack.dpstrf(matrix, min_pivot)
     return np.triu(r[:rank]), order - 1
 
 
@@ -198,20 +196,20 @@ def _completed(split: Tile, products: Tile, squares: Tile, rounding: Tile) -> _F
     combinations = split[order, :kept] * lengths[:, None]
     inverse, weak = combinations[:strong, :strong], combinations[:, strong:]
     images = products[order, strong:kept] / lengths[:, None]
-    missed, rests = inverse.T @ images[:strong], weak.T @ images
+    missed, residuals = inverse.T @ images[:strong], weak.T @ images
 
-    # A rest is real if it exceeds the rounding of X @ t, of X.T @ that, and of the data itself.
+    # A residual is real if it exceeds the rounding of X @ t, of X.T @ that, and of the data itself.
     error = ROUNDING * abs(weak).sum(axis=0)
     in_data = (rounding[order] / squares[order]) @ weak**2
-    noise = np.sqrt(error * (error + np.sqrt(abs(rests.diagonal()))) + in_data)
-    rests = (rests + rests.T) / 2 - missed.T @ missed
-    tail, turn = _pivoted_cholesky(rests / noise / noise[:, None], 1)
+    noise = np.sqrt(error * (error + np.sqrt(abs(residuals.diagonal()))) + in_data)
+    residuals = (residuals + residuals.T) / 2 - missed.T @ missed
+    tail, pivots = _pivoted_cholesky(residuals / noise / noise[:, None], 1)
 
     head = _triangular_inverse(inverse)
-    beside = (missed - head @ weak[:strong])[:, turn]
-    r = np.block([[head, beside], [np.zeros((len(tail), strong)), tail * noise[turn]]])
-    places = np.r_[:strong, strong + turn]
-    return _Factor(r, order[places], lengths[places], np.r_[np.zeros(strong), noise[turn]])
+    beside = (missed - head @ weak[:strong])[:, pivots]
+    r = np.block([[head, beside], [np.zeros((len(tail), strong)), tail * noise[pivots]]])
+    places = np.r_[:strong, strong + pivots]
+    return _Factor(r, order[places], lengths[places], np.r_[np.zeros(strong), noise[pivots]])
 
 
 def _row_span(factor: _Factor) -> tuple[Tile, Tile]:
@@ -232,8 +230,8 @@ def _row_span(factor: _Factor) -> tuple[Tile, Tile]:
     rows = np.vstack([np.eye(rank), mixtures.T]) * lengths[:, None]
     # With sorted rows and pivoted columns, a QR keeps each row to its own rounding.
     by_size = np.argsort(-abs(rows).max(axis=1), kind="stable")
-    q, triangle, turn = linalg.qr(rows[by_size], mode="economic", pivoting=True)
-    return q[np.argsort(by_size)], r[:, turn] @ triangle.T
+    q, triangle, pivots = linalg.qr(rows[by_size], mode="economic", pivoting=True)
+    return q[np.argsort(by_size)], r[:, pivots] @ triangle.T
 
 
 def _graded_svd(square: Tile) -> tuple[Tile, Tile, Tile]:

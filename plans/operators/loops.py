@@ -1,4 +1,4 @@
-"""A loop in the graph. Its body is ordinary nodes over variables, so every rewrite reaches it."""
+"""Loops. A body is ordinary expressions over variables, so every rewrite reaches it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from cumulon.plans.ir.expression import ONE_OR_MORE, Expression, Form, Operator,
 from cumulon.plans.ir.leaves import Leaf, Random
 
 MAX_ITERATIONS, MAX_LOOP_DEPTH = 1_000_000, 8
-"""In an untrusted graph."""
+"""The limits for a graph that another process has sent."""
 
 _COUNT: Form = (1, 1), np.dtype(np.int64)
 _VERDICT: Form = (1, 1), np.dtype(bool)
@@ -34,10 +34,10 @@ class Variable(Leaf):
     def recipe(self) -> str:
         return self.signature()
 
-    def density(self, node: Expression) -> float | None:
+    def density(self, expr: Expression) -> float | None:
         return self.assumed_density
 
-    def scope(self, node: Expression) -> Scope:
+    def scope(self, expr: Expression) -> Scope:
         return self.loops
 
 
@@ -50,7 +50,7 @@ class RandomInLoop(Random):
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         return super().admits(inputs, result) and _is_within_limits(self.loops)
 
-    def scope(self, node: Expression) -> Scope:
+    def scope(self, expr: Expression) -> Scope:
         return self.loops
 
     def drawn(self, iterations: Sequence[int]) -> Random:
@@ -65,7 +65,7 @@ class LoopOperands(NamedTuple):
     initial: tuple[Expression, ...]
     following: tuple[Expression, ...]
     verdicts: tuple[Expression, ...]
-    """One, or none for a loop that always runs to its limit."""
+    """The stop condition, or none for a loop that always runs to its limit."""
 
 
 @dataclass(frozen=True)
@@ -82,29 +82,30 @@ class Loop(Operator):
         if not (_is_within_limits(loops) and 0 <= 3 * slots <= len(inputs)):
             return False
         for slot, variable in enumerate(inputs[:slots]):
-            op, forms = variable.op, {node.form for node in inputs[slot : 3 * slots : slots]}
+            op, forms = variable.op, {expr.form for expr in inputs[slot : 3 * slots : slots]}
             is_own = isinstance(op, Variable) and (op.loops, op.slot) == (loops, slot)
             if not is_own or len(forms) > 1:
                 return False
-        verdicts = [node.form for node in inputs[3 * slots :]]
+        verdicts = [expr.form for expr in inputs[3 * slots :]]
         is_bounded = loops[-1].expected_iter <= self.max_iter <= MAX_ITERATIONS
         return is_bounded and verdicts in ([], [_VERDICT]) and result == _VERDICT
 
     def recipe(self) -> str:
         return f"loop {self.max_iter} {self.loops[-1].expected_iter}"
 
-    def scope(self, node: Expression) -> Scope:
+    def scope(self, expr: Expression) -> Scope:
         return self.loops[:-1]
 
-    def operands(self, node: Expression) -> LoopOperands:
-        inputs, n = node.inputs, self.slots
+    def operands(self, expr: Expression) -> LoopOperands:
+        inputs, n = expr.inputs, self.slots
         return LoopOperands(inputs[:n], inputs[n : 2 * n], inputs[2 * n : 3 * n], inputs[3 * n :])
 
 
 @dataclass(frozen=True)
 class Tally(Loop):
-    """A loop that makes the run warn if it repeats at all. Verdicts are the only values that the
-    driver sees and a resumed run replays, so this is how a warning depends on values."""
+    """A loop that makes the run warn if it repeats at all. The results of stop conditions are the
+    only values that the driver sees and a resumed run replays, so a warning about values uses
+    one."""
 
     warning: str
     """Its "{count}" stands for the number of repeats."""
@@ -112,7 +113,7 @@ class Tally(Loop):
 
 @dataclass(frozen=True)
 class LoopResult(Operator):
-    """A matrix of the final state; after those, the count of iterations and the last verdict."""
+    """A matrix of the final state. Two more slots hold `n_iter` and `converged`."""
 
     slot: int
 
@@ -120,14 +121,14 @@ class LoopResult(Operator):
         (loop,) = inputs
         if not isinstance(loop.op, Loop):
             return False
-        forms = [*(node.form for node in loop.inputs[: loop.op.slots]), _COUNT, _VERDICT]
+        forms = [*(expr.form for expr in loop.inputs[: loop.op.slots]), _COUNT, _VERDICT]
         return 0 <= self.slot < len(forms) and result == forms[self.slot]
 
     def signature(self) -> str:
         return f"result {self.slot}"
 
-    def density(self, node: Expression) -> float | None:
-        (loop,) = node.inputs
+    def density(self, expr: Expression) -> float | None:
+        (loop,) = expr.inputs
         assert isinstance(loop.op, Loop)
         return loop.inputs[self.slot].density if self.slot < loop.op.slots else None
 

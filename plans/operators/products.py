@@ -1,9 +1,10 @@
 """Matrix products: plain, symmetric and masked."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,12 +28,14 @@ from cumulon.tiles.kernels.products import (
 )
 from cumulon.tiles.sparse import AnyTile
 
+Value = TypeVar("Value")
+
 MAX_EXPONENT = 10_000
-"""In an untrusted graph."""
+"""The limit for a graph that another process has sent."""
 
 
 def product_density(left: float | None, right: float | None, inner: int) -> float | None:
-    """If the entries of the two sides fall independently."""
+    """The density of a product, if the entries of its two sides fall independently."""
     if left is None or right is None:
         return None
     return -math.expm1(inner * math.log1p(-left * right)) if left * right < 1 else 1.0
@@ -40,7 +43,7 @@ def product_density(left: float | None, right: float | None, inner: int) -> floa
 
 @dataclass(frozen=True)
 class Product(Contraction):
-    """Computed in the node's dtype."""
+    """Computed in the expression's dtype."""
 
     @property
     def merge(self) -> str | None:
@@ -54,14 +57,14 @@ class MatMul(Product):
     operand_counts = (2,)
 
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
-        (rows, inner), (height, columns) = (node.shape for node in inputs)
+        (rows, inner), (height, columns) = (expr.shape for expr in inputs)
         return inner == height and result[0] == (rows, columns) and min(self.split or [1]) > 0
 
     def signature(self) -> str:
         return f"matmul {self.split}" if self.split else "matmul"
 
-    def density(self, node: Expression) -> float | None:
-        left, right = node.inputs
+    def density(self, expr: Expression) -> float | None:
+        left, right = expr.inputs
         return product_density(left.density, right.density, left.shape[1])
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
@@ -107,8 +110,8 @@ class MovedMatMul(MatMul):
         return (NanKeepingMultiplier if self.keeps_nan else Multiplier)(dtype, sparse)
 
 
-def moved(*ops: Operator, is_sum: bool = False, keeps_nan: bool = False) -> MatMul:
-    """A product with those duties, and any that the operators have."""
+def matmul_with_flags(*ops: Operator, is_sum: bool = False, keeps_nan: bool = False) -> MatMul:
+    """A product with those flags, and with any that `ops` have."""
     for op in ops:
         if isinstance(op, MovedMatMul):
             is_sum, keeps_nan = is_sum or op.is_sum, keeps_nan or op.keeps_nan
@@ -124,8 +127,8 @@ class Gram(Product):
     def working_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return self.written.working_dtype(dtype)
 
-    def density(self, node: Expression) -> float | None:
-        (operand,) = node.inputs
+    def density(self, expr: Expression) -> float | None:
+        (operand,) = expr.inputs
         return product_density(operand.density, operand.density, operand.shape[0])
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
@@ -155,10 +158,10 @@ class Gram(Product):
 
 @dataclass(frozen=True)
 class MaskedProduct(Product):
-    """Of (mask, left, right): the product of two dense matrices, at a sparse mask's entries."""
+    """The product of two dense matrices at a sparse mask's entries. The mask is operand 0."""
 
-    def density(self, node: Expression) -> float | None:
-        return node.inputs[0].density
+    def density(self, expr: Expression) -> float | None:
+        return expr.inputs[0].density
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return 2 * entries(operands[0]) * operands[1].shape[1]
@@ -197,13 +200,18 @@ class Power(Operator):
     def signature(self) -> str:
         return f"matrix_power {self.exponent}"
 
-    def density(self, node: Expression) -> float | None:
-        density = base = node.inputs[0].density
-        for bit in bin(self.exponent)[3:]:
-            density = product_density(density, density, node.shape[0])
-            if bit == "1":
-                density = product_density(density, base, node.shape[0])
-        return density
+    def density(self, expr: Expression) -> float | None:
+        times = partial(product_density, inner=expr.shape[0])
+        return power_by_squaring(expr.inputs[0].density, self.exponent, times)
+
+
+def power_by_squaring(base: Value, exponent: int, times: Callable[[Value, Value], Value]) -> Value:
+    power = base
+    for bit in bin(exponent)[3:]:
+        power = times(power, power)
+        if bit == "1":
+            power = times(power, base)
+    return power
 
 
 def matmul(
@@ -218,13 +226,13 @@ def matmul(
     return Expression(op, (left, right), (left.shape[0], right.shape[1]), dtype, origin)
 
 
-def is_free_product(node: Expression) -> bool:
-    """A product that rewrites may take apart: its user has not fixed its split."""
-    return isinstance(node.op, MatMul) and node.op.split is None
+def is_free_product(expr: Expression) -> bool:
+    """Whether rewrites may take this product apart: the user has not fixed its split."""
+    return isinstance(expr.op, MatMul) and expr.op.split is None
 
 
-def is_symmetric_product(node: Expression) -> bool:
-    return is_free_product(node) and any(
+def is_symmetric_product(expr: Expression) -> bool:
+    return is_free_product(expr) and any(
         isinstance(one.op, Transpose) and one.inputs[0] == other
-        for one, other in (node.inputs, node.inputs[::-1])
+        for one, other in (expr.inputs, expr.inputs[::-1])
     )

@@ -52,8 +52,8 @@ class MaskedDivisor(MaskedProduct):
         return totals
 
     def _with_nan(self, total: AnyTile, mask: AnyTile, left: Tile, right: Tile) -> AnyTile:
-        rows = self._doubtful_rows(left, right)
-        columns = self._doubtful_rows(right.T, left[rows].T) if len(rows) else rows
+        rows = self._rows_to_check(left, right)
+        columns = self._rows_to_check(right.T, left[rows].T) if len(rows) else rows
         if not len(columns):
             return total
         mask, right = mask.tocsr() if is_sparse(mask) else mask, right[:, columns]
@@ -73,8 +73,8 @@ class MaskedDivisor(MaskedProduct):
         nan = from_entries(np.full(len(down), np.nan, total.dtype), down, across, total.shape)
         return total + nan
 
-    def _doubtful_rows(self, left: Tile, right: Tile) -> Tile:
-        """Those of `left` whose divisors are not all surely positive, or all surely negative."""
+    def _rows_to_check(self, left: Tile, right: Tile) -> Tile:
+        """The rows of `left` whose divisors are not surely all positive or all negative."""
         if not right.shape[1]:
             return np.arange(0)
         ends = np.stack([right.min(axis=1), right.max(axis=1)], axis=1)
@@ -105,5 +105,5 @@ class AtEntriesOrNan(AtEntries):
     def zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
         return ((0, len(operands) - 1),)
 
-    def density(self, node: Expression) -> float | None:
-        return node.inputs[0].density
+    def density(self, expr: Expression) -> float | None:
+        return expr.inputs[0].density

@@ -97,9 +97,9 @@ def _reduction(name: str) -> Reduction:
     return Locate(name) if name.startswith("arg") else Fold(name)
 
 
-def reduce(name: str, node: Expression, dtype: np.dtype[Any], origin: str) -> Expression:
-    return Expression(_reduction(name), (node,), (1, node.shape[1]), dtype, origin)
+def reduce(name: str, expr: Expression, dtype: np.dtype[Any], origin: str) -> Expression:
+    return Expression(_reduction(name), (expr,), (1, expr.shape[1]), dtype, origin)
 
 
-def is_sum(node: Expression) -> bool:
-    return isinstance(node.op, Fold) and node.op.name == "sum"
+def is_sum(expr: Expression) -> bool:
+    return isinstance(expr.op, Fold) and expr.op.name == "sum"

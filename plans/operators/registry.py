@@ -12,7 +12,7 @@ from cumulon.plans.operators.factorizations import (
     Solve,
     Svd,
 )
-from cumulon.plans.operators.fitting import CoordinateSweep, PairDistances, Shift, Sort
+from cumulon.plans.operators.fitting import CoordinateSweep, Guard, PairDistances, Shift, Sort
 from cumulon.plans.operators.gram_factors import (
     FinishAxes,
     FinishInverse,
@@ -20,7 +20,6 @@ from cumulon.plans.operators.gram_factors import (
     SplitForAxes,
     SplitForSolving,
 )
-from cumulon.plans.operators.guards import Guard
 from cumulon.plans.operators.loops import Loop, LoopResult, RandomInLoop, Tally, Variable
 from cumulon.plans.operators.products import MatMul, Power
 from cumulon.plans.operators.reductions import Fold, Locate
@@ -45,7 +44,7 @@ OPERATORS: dict[str, type[Operator]] = {
 
 def is_well_formed(op: Operator, inputs: tuple[Expression, ...], result: Form) -> bool:
     # A loop has no value, so only its results may read it.
-    reads_loop = any(isinstance(node.op, Loop) for node in inputs)
+    reads_loop = any(isinstance(expr.op, Loop) for expr in inputs)
     if len(inputs) not in op.operand_counts or reads_loop != isinstance(op, LoopResult):
         return False
     return op.admits(inputs, result)

@@ -41,10 +41,10 @@ class Selection(Gather, ABC):
         return iter(by_source.values())
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
-        canvases = frame.canvases(wanted)
+        builders = frame.builders(wanted)
         for (_, (index, fill, take)), (tile,) in fed:
-            canvases[index].put(fill, slice(0, None), rows_of(tile, take))
-        return {index: canvas.finished() for index, canvas in canvases.items()}
+            builders[index].put(fill, slice(0, None), rows_of(tile, take))
+        return {index: builder.finished() for index, builder in builders.items()}
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,14 @@ class Take(Selection):
     def of_rows(cls, rows: range | Tile) -> "Take":
         if isinstance(rows, range):
             stop = "" if rows.stop < 0 else rows.stop
-            return cls(f"{rows.start}:{stop}" + f":{rows.step}" * (rows.step != 1), rows)
+            step = "" if rows.step == 1 else f":{rows.step}"
+            return cls(f"{rows.start}:{stop}{step}", rows)
         return cls(hashlib.blake2b(rows.tobytes(), digest_size=16).hexdigest(), rows)
 
-    def of(self, node: Expression, origin: str) -> Expression:
-        if isinstance(self.rows, range) and self.rows == range(node.shape[0]):
-            return node
-        return Expression(self, (node,), (len(self.rows), node.shape[1]), node.dtype, origin)
+    def of(self, expr: Expression, origin: str) -> Expression:
+        if isinstance(self.rows, range) and self.rows == range(expr.shape[0]):
+            return expr
+        return Expression(self, (expr,), (len(self.rows), expr.shape[1]), expr.dtype, origin)
 
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         (length, columns), rows = inputs[0].shape, self.rows
@@ -75,8 +76,8 @@ class Take(Selection):
     def is_slice(self) -> bool:
         return isinstance(self.rows, range)
 
-    def density(self, node: Expression) -> float | None:
-        return node.inputs[0].density
+    def density(self, expr: Expression) -> float | None:
+        return expr.inputs[0].density
 
     def accesses(self, operands: Sequence[Sized]) -> list[Access]:
         if not isinstance(self.rows, range):
@@ -110,14 +111,14 @@ class Stack(Selection):
 
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         (rows, columns), _ = result
-        heights, widths = zip(*(node.shape for node in inputs), strict=True)
+        heights, widths = zip(*(expr.shape for expr in inputs), strict=True)
         is_tight = self.offsets == (0, *accumulate(heights)) and rows == self.offsets[-1]
         return is_tight and set(widths) == {columns}
 
-    def density(self, node: Expression) -> float | None:
-        if not any(operand.is_sparse for operand in node.inputs):
+    def density(self, expr: Expression) -> float | None:
+        if not any(operand.is_sparse for operand in expr.inputs):
             return None
-        return sum(map(entries, node.inputs)) / max(node.shape[0] * node.shape[1], 1)
+        return sum(map(entries, expr.inputs)) / max(expr.shape[0] * expr.shape[1], 1)
 
     def accesses(self, operands: Sequence[Sized]) -> list[Access]:
         return [Access(operand, Axis.ROWS, Axis.COLUMNS) for operand in range(len(operands))]
@@ -133,7 +134,7 @@ class Stack(Selection):
 
 @dataclass(frozen=True)
 class Diagonal(Gather):
-    """Of a square matrix, as a row."""
+    """The diagonal of a square matrix, as a row."""
 
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         rows, columns = inputs[0].shape
@@ -152,11 +153,11 @@ class Diagonal(Gather):
         return f"diag({operands[0]})"
 
 
-def stack(nodes: Sequence[Expression], origin: str) -> Expression:
-    offsets = (0, *accumulate(node.shape[0] for node in nodes))
-    dtype = np.result_type(*{node.dtype for node in nodes})
-    return Expression(Stack(offsets), tuple(nodes), (offsets[-1], nodes[0].shape[1]), dtype, origin)
+def stack(exprs: Sequence[Expression], origin: str) -> Expression:
+    offsets = (0, *accumulate(expr.shape[0] for expr in exprs))
+    dtype = np.result_type(*{expr.dtype for expr in exprs})
+    return Expression(Stack(offsets), tuple(exprs), (offsets[-1], exprs[0].shape[1]), dtype, origin)
 
 
-def diagonal(node: Expression, origin: str) -> Expression:
-    return Expression(Diagonal(), (node,), (1, node.shape[1]), node.dtype, origin)
+def diagonal(expr: Expression, origin: str) -> Expression:
+    return Expression(Diagonal(), (expr,), (1, expr.shape[1]), expr.dtype, origin)

@@ -62,16 +62,16 @@ class TileWise(Operator, ABC):
     def describe(self, operands: Sequence[str]) -> str: ...
 
     def of(self, operands: Sequence[Expression], origin: str) -> Expression:
-        rows, columns = np.broadcast_shapes(*(node.shape for node in operands))
-        # The kernel, run on no data, gives NumPy's own dtype and NumPy's own complaints.
+        rows, columns = np.broadcast_shapes(*(expr.shape for expr in operands))
+        # The kernel, run on no data, gives NumPy's own dtype and NumPy's own errors.
         with np.errstate(all="ignore"):
-            dtype = self.apply([np.empty((0, 0), node.dtype) for node in operands]).dtype
+            dtype = self.apply([np.empty((0, 0), expr.dtype) for expr in operands]).dtype
         return Expression(self, tuple(operands), (rows, columns), dtype, origin)
 
     def zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
-        if all(node.is_sparse for node in operands):
+        if all(expr.is_sparse for expr in operands):
             with np.errstate(all="ignore"), suppress(ValueError, OverflowError):
-                if self.apply([np.zeros(1, node.dtype) for node in operands])[0] == 0:
+                if self.apply([np.zeros(1, expr.dtype) for expr in operands])[0] == 0:
                     return (tuple(range(len(operands))),)
         return ()
 
@@ -80,11 +80,11 @@ class TileWise(Operator, ABC):
     ) -> AnyTile:
         return apply_sparse(lambda arrays: self.apply(arrays, sparse), tiles, zero_sets)
 
-    def density(self, node: Expression) -> float | None:
+    def density(self, expr: Expression) -> float | None:
         # Upper bounds: operands often share their pattern, so independence would promise too much.
         sums = (
-            min(1.0, sum(map(fill, {node.inputs[at] for at in group})))
-            for group in self.zero_sets(node.inputs)
+            min(1.0, sum(map(fill, {expr.inputs[at] for at in group})))
+            for group in self.zero_sets(expr.inputs)
         )
         return min(sums, default=None)
 
@@ -130,7 +130,7 @@ class Ufunc(TileWise):
         return result
 
     def zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
-        sparse = [at for at, node in enumerate(operands) if node.is_sparse]
+        sparse = [at for at, expr in enumerate(operands) if expr.is_sparse]
         if not sparse:
             return ()
         if self.name in ("multiply", "bitwise_and", "logical_and"):
@@ -148,7 +148,7 @@ class Ufunc(TileWise):
         return tuple(found)
 
     def exact_zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
-        """Those that hold whatever the other operands are: 0 / 0 is NaN."""
+        """The zero sets that hold whatever the other operands are: 0 / 0 is NaN."""
         return () if self._divides_by_matrix() else self.zero_sets(operands)
 
     def apply_sparse(
@@ -198,7 +198,7 @@ class AtEntries(TileWise):
 
     inner: TileWise
     sparse: tuple[bool, ...]
-    """Of the operands as they were before the mask."""
+    """Which operands were sparse before the mask was applied."""
 
     def apply(
         self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
@@ -227,10 +227,10 @@ class Transpose(Operator):
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         return result == (inputs[0].shape[::-1], inputs[0].dtype)
 
-    def density(self, node: Expression) -> float | None:
-        return node.inputs[0].density
+    def density(self, expr: Expression) -> float | None:
+        return expr.inputs[0].density
 
-    def rebuilt(self, node: Expression, inputs: tuple[Expression, ...]) -> Expression:
+    def rebuilt(self, expr: Expression, inputs: tuple[Expression, ...]) -> Expression:
         return transpose(inputs[0])
 
 
@@ -242,18 +242,18 @@ def _argument_count(name: str) -> int | None:
     return {"where": 3, "clip": 3}.get(name)
 
 
-def transpose(node: Expression) -> Expression:
-    if isinstance(node.op, Transpose):
-        return node.inputs[0]
-    return Expression(Transpose(), (node,), (node.shape[1], node.shape[0]), node.dtype, node.origin)
+def transpose(expr: Expression) -> Expression:
+    if isinstance(expr.op, Transpose):
+        return expr.inputs[0]
+    return Expression(Transpose(), (expr,), (expr.shape[1], expr.shape[0]), expr.dtype, expr.origin)
 
 
-def untransposed(node: Expression) -> Expression:
-    return node.inputs[0] if isinstance(node.op, Transpose) else node
+def untransposed(expr: Expression) -> Expression:
+    return expr.inputs[0] if isinstance(expr.op, Transpose) else expr
 
 
-def cast(node: Expression, dtype: np.dtype[Any], origin: str) -> Expression:
-    return node if node.dtype == dtype else Cast(dtype.name).of([node], origin)
+def cast(expr: Expression, dtype: np.dtype[Any], origin: str) -> Expression:
+    return expr if expr.dtype == dtype else Cast(dtype.name).of([expr], origin)
 
 
 def ufunc(name: str, arguments: Sequence[Expression | Constant], origin: str) -> Expression:
@@ -261,11 +261,11 @@ def ufunc(name: str, arguments: Sequence[Expression | Constant], origin: str) ->
     return Ufunc(name, constants).of([a for a in arguments if isinstance(a, Expression)], origin)
 
 
-def sparse_if_diagonal(node: Expression, depth: int = 0) -> Expression:
+def sparse_if_diagonal(expr: Expression, depth: int = 0) -> Expression:
     """A multiple of `eye`, or a `diag(v)`, as a sparse matrix; anything else as it is."""
-    if isinstance(node.op, Eye) and can_be_sparse(node.dtype):
-        return dataclasses.replace(node, op=Eye(node.op.diagonal, sparse=True))
-    if depth == 3 or node.is_sparse or not isinstance(node.op, TileWise | Transpose):
-        return node
-    changed = node.with_inputs(sparse_if_diagonal(operand, depth + 1) for operand in node.inputs)
-    return changed if changed.is_sparse else node
+    if isinstance(expr.op, Eye) and can_be_sparse(expr.dtype):
+        return dataclasses.replace(expr, op=Eye(expr.op.diagonal, sparse=True))
+    if depth == 3 or expr.is_sparse or not isinstance(expr.op, TileWise | Transpose):
+        return expr
+    changed = expr.with_inputs(sparse_if_diagonal(operand, depth + 1) for operand in expr.inputs)
+    return changed if changed.is_sparse else expr

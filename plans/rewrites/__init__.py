@@ -1,28 +1,30 @@
 """Rewrites of the expression graph. None changes a shape or a dtype, or an integer's value."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from cumulon.plans.ir.expression import Expression
+from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.rewrites.common import Rewritten
-from cumulon.plans.rewrites.counting import count_absent_entries
 from cumulon.plans.rewrites.distributing import distribute_products
 from cumulon.plans.rewrites.ordering import order_products
-from cumulon.plans.rewrites.restricting import compute_at_masks, select_before_computing
+from cumulon.plans.rewrites.pushdown import compute_at_masks, select_before_computing
 from cumulon.plans.rewrites.sharing import halve_symmetric_products, share_transposed_products
+from cumulon.plans.rewrites.sparse_sums import count_absent_entries
 from cumulon.plans.rewrites.traces import cut_diagonal_chains
 
 
-def rewrite(written: Sequence[Expression]) -> Rewritten:
+def rewrite(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
     ordered, first_notes = order_products(share_transposed_products(written))
     roots, notes = ordered, list(first_notes)
     for step in (
         cut_diagonal_chains,
         select_before_computing,
-        distribute_products,
+        partial(distribute_products, thresholds=thresholds),
         # The steps above leave new chains.
         lambda changed: Rewritten(ordered) if changed == ordered else order_products(changed),
-        count_absent_entries,
-        compute_at_masks,
+        partial(count_absent_entries, thresholds=thresholds),
+        partial(compute_at_masks, thresholds=thresholds),
         halve_symmetric_products,
     ):
         roots, more = step(roots)

@@ -52,7 +52,7 @@ def bracket(factors: tuple[Factor, ...], shares: tuple[tuple[Span, float], ...] 
     """`shares` has this chain's part in the cost of spans that others need too."""
     if len(factors) <= MAX_EXACT_FACTORS:
         return _cheapest(factors, dict(shares))
-    merges = _outwards_from_thinnest([factors[0].rows, *(factor.columns for factor in factors)])
+    merges = _bracket_from_shortest_axis([factors[0].rows, *(factor.columns for factor in factors)])
     from_start, total = list(factors), 0.0
     for start, middle, *_ in merges:
         from_start[start], flops = from_start[start].times(from_start[middle])
@@ -96,7 +96,7 @@ def is_cheaper(flops: float, other_flops: float) -> bool:
     return flops < other_flops * (1 - 1e-9)
 
 
-def _outwards_from_thinnest(lengths: list[int]) -> list[Merge]:
+def _bracket_from_shortest_axis(lengths: list[int]) -> list[Merge]:
     """Keep the shortest dimension in every product: linear time, at most twice the cheapest."""
     count = len(lengths) - 1
     thinnest = lengths.index(min(lengths))

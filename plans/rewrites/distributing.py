@@ -13,7 +13,8 @@ import numpy as np
 
 from cumulon.plans.ir.expression import Expression, all_expressions, transform
 from cumulon.plans.ir.leaves import Eye, Full
-from cumulon.plans.operators.products import MatMul, is_free_product, matmul, moved
+from cumulon.plans.ir.thresholds import Thresholds
+from cumulon.plans.operators.products import MatMul, is_free_product, matmul, matmul_with_flags
 from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.tilewise import (
     Constant,
@@ -25,80 +26,80 @@ from cumulon.plans.operators.tilewise import (
     untransposed,
 )
 from cumulon.plans.rewrites.centring import with_full_lines_centred
-from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros, node_flops
+from cumulon.plans.rewrites.common import Rewritten, expression_flops, is_mostly_zeros
 from cumulon.tiles.units import format_flops, format_shape
 
-MIN_SAVED_FLOPS = 4096
 MIN_SAVED_SHARE = 0.03
 """Smaller savings are not worth a job, nor a change in rounding."""
 MAX_DEPTH = 5
 
 
-class _Option(NamedTuple):
-    node: Expression
+class _Candidate(NamedTuple):
+    expr: Expression
     flops: float
-    """What it adds, less its share of what no longer has to be formed."""
+    """The flops that it adds, minus its share of those that it saves."""
     has_dense_term: bool = False
     has_sparse_term: bool = False
 
 
-def distribute_products(roots: Sequence[Expression]) -> Rewritten:
+def distribute_products(roots: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
     shares = _shares(roots)
     notes = []
 
-    def distribute(old: Expression, node: Expression) -> Expression:
+    def distribute(old: Expression, expr: Expression) -> Expression:
         # Booleans saturate, and half precision overflows too soon.
-        if node.dtype.name not in ("bool", "float16") and (is_free_product(node) or is_sum(node)):
-            written, best = node_flops(node), _Distributor(node, shares).best()
+        if expr.dtype.name not in ("bool", "float16") and (is_free_product(expr) or is_sum(expr)):
+            written, best = expression_flops(expr), _Distributor(expr, shares).best()
             if (
                 best is not None
-                and written - best.flops > max(MIN_SAVED_FLOPS, MIN_SAVED_SHARE * written)
-                and best.node.shape == node.shape
-                and best.node.is_sparse >= node.is_sparse
+                and written - best.flops
+                > max(thresholds.min_saved_flops, MIN_SAVED_SHARE * written)
+                and best.expr.shape == expr.shape
+                and best.expr.is_sparse >= expr.is_sparse
             ):
                 notes.append(
-                    f"{node.origin}: moved a {format_shape(node.shape)} "
-                    f"{'sum' if is_sum(node) else 'product'} inside its operand, saving "
+                    f"{expr.origin}: moved a {format_shape(expr.shape)} "
+                    f"{'sum' if is_sum(expr) else 'product'} inside its operand, saving "
                     f"{format_flops(written - best.flops)}"
                 )
-                node = best.node
+                expr = best.expr
         if not isinstance(old.op, Transpose):
-            shares[untransposed(node)] = shares[old]
-        return node
+            shares[untransposed(expr)] = shares[old]
+        return expr
 
     return Rewritten(transform(roots, distribute), notes)
 
 
 def _shares(roots: Sequence[Expression]) -> dict[Expression, float]:
-    """What part of each node's cost one use can save: none, if some use needs it formed."""
-    nodes = all_expressions(roots)
+    """The share of each expression's cost that one use can save: 0 if another use needs it."""
+    exprs = all_expressions(roots)
     uses: Counter[Expression] = Counter()
     needed = set(roots)
-    for node in reversed(nodes):
-        passes_on = isinstance(node.op, Transpose) or _linear_name(node)
-        opens = is_free_product(node) or is_sum(node) or (passes_on and node not in needed)
-        for operand in node.inputs:
-            uses[operand] += uses[node] if isinstance(node.op, Transpose) else 1
+    for expr in reversed(exprs):
+        passes_on = isinstance(expr.op, Transpose) or _linear_name(expr)
+        opens = is_free_product(expr) or is_sum(expr) or (passes_on and expr not in needed)
+        for operand in expr.inputs:
+            uses[operand] += uses[expr] if isinstance(expr.op, Transpose) else 1
             if not opens:
                 needed.add(operand)
-    return {node: 0 if node in needed else 1 / uses[node] for node in nodes}
+    return {expr: 0 if expr in needed else 1 / uses[expr] for expr in exprs}
 
 
-def _linear_name(node: Expression) -> str | None:
-    """What the node is as linear algebra, if anything. diag(v) is a multiple of the identity."""
-    if not isinstance(node.op, Ufunc):
+def _linear_name(expr: Expression) -> str | None:
+    """The linear operation that this is, if any. diag(v) is a multiple of the identity."""
+    if not isinstance(expr.op, Ufunc):
         return None
-    if node.op.name == "where":
-        is_diag = node.op.constants == (None, None, 0) and _is_identity(node.inputs[0])
+    if expr.op.name == "where":
+        is_diag = expr.op.constants == (None, None, 0) and _is_identity(expr.inputs[0])
         return "multiply" if is_diag else None
-    return node.op.name if node.op.name in _LINEAR else None
+    return expr.op.name if expr.op.name in _LINEAR else None
 
 
 _LINEAR = ("add", "subtract", "negative", "multiply", "divide")
 
 
-def _is_identity(node: Expression) -> bool:
-    return node.op == Eye(0) and node.shape[0] == node.shape[1]
+def _is_identity(expr: Expression) -> bool:
+    return expr.op == Eye(0) and expr.shape[0] == expr.shape[1]
 
 
 def _has_zeros(term: Expression | Constant) -> bool:
@@ -106,19 +107,19 @@ def _has_zeros(term: Expression | Constant) -> bool:
     level = {term} if isinstance(term, Expression) else set()
     for _ in range(2 * MAX_DEPTH):
         bases = set(map(untransposed, level))
-        if any(node.is_sparse or isinstance(node.op, Eye) for node in bases):
+        if any(expr.is_sparse or isinstance(expr.op, Eye) for expr in bases):
             return True
-        opened = (node for node in bases if is_free_product(node) or _linear_name(node))
-        level = {operand for node in opened for operand in node.inputs}
+        opened = (expr for expr in bases if is_free_product(expr) or _linear_name(expr))
+        level = {operand for expr in opened for operand in expr.inputs}
     return False
 
 
-class _Descent(NamedTuple):
+class _SearchState(NamedTuple):
     """How far into an operand the search has gone."""
 
     opens_other_side: bool = False
     share: float = 1
-    """Of the cost of forming what it has reached, that this product would save."""
+    """The share of the current operand's cost that this product would save."""
     depth: int = 0
     product: MatMul = MatMul()
     """The kind of product to make."""
@@ -132,11 +133,11 @@ class _Distributor:
     def __init__(self, root: Expression, shares: dict[Expression, float]) -> None:
         self._root, self._shares = root, shares
         self._dtype, self._origin = root.dtype, root.origin
-        self._start = _Descent(
-            product=moved(root.op, is_sum=is_sum(root) and root.dtype == np.float32)
+        self._start = _SearchState(
+            product=matmul_with_flags(root.op, is_sum=is_sum(root) and root.dtype == np.float32)
         )
 
-    def best(self) -> _Option | None:
+    def best(self) -> _Candidate | None:
         if is_sum(self._root):
             (operand,) = self._root.inputs
             opened = self._opened(transpose(operand), self._ones(operand.shape[0]), self._start)
@@ -158,92 +159,92 @@ class _Distributor:
         )
         return min(filter(None, options), key=_flops, default=None)
 
-    def _times(self, a: Expression | Constant, v: Expression, descent: _Descent) -> _Option:
+    def _times(self, a: Expression | Constant, v: Expression, search: _SearchState) -> _Candidate:
         """a @ v, where `a` may be broadcast."""
         if isinstance(a, Expression) and isinstance(filled := untransposed(a).op, Full):
             a = filled.value
         if not isinstance(a, Expression) or a.shape[1] != v.shape[0]:
-            return self._apply("multiply", a, self._column_sums(v, descent))
+            return self._apply("multiply", a, self._column_sums(v, search))
         if _is_identity(untransposed(a)):
-            return self._through_identity(v, descent)
-        plain = self._plain(a, v, descent)
-        if (opened := self._opened(a, v, descent)) is None:
+            return self._through_identity(v, search)
+        plain = self._plain(a, v, search)
+        if (opened := self._opened(a, v, search)) is None:
             is_cheap = is_mostly_zeros(a) or a.shape[0] == 1 or is_free_product(untransposed(a))
             return plain._replace(has_dense_term=not is_cheap, has_sparse_term=is_mostly_zeros(a))
         # Either way the terms are those that opening has found.
         cheaper = min(plain, opened, key=_flops)
-        return opened._replace(node=cheaper.node, flops=cheaper.flops)
+        return opened._replace(expr=cheaper.expr, flops=cheaper.flops)
 
-    def _through_identity(self, v: Expression, descent: _Descent) -> _Option:
+    def _through_identity(self, v: Expression, search: _SearchState) -> _Candidate:
         """eye @ v. The zeros of a dense identity turn a column with NaN or infinity into NaN."""
         filled, origin = untransposed(v).op, self._origin
         is_finite = v.dtype.kind != "f" or (isinstance(filled, Full) and np.isfinite(filled.value))
-        if is_finite or descent.spreads_nan:
-            return _Option(cast(v, self._dtype, origin), 0, has_sparse_term=True)
+        if is_finite or search.spreads_nan:
+            return _Candidate(cast(v, self._dtype, origin), 0, has_sparse_term=True)
         sums = reduce("sum", v, np.dtype(float), origin)
         one_or_nan = ufunc("add", [ufunc("multiply", [sums, 0], origin), 1], origin)
         # Unlike a product, a quotient stays sparse and still fills absent entries with NaN.
         option = self._apply("divide", v, one_or_nan)
-        return option._replace(flops=option.flops + node_flops(sums), has_sparse_term=True)
+        return option._replace(flops=option.flops + expression_flops(sums), has_sparse_term=True)
 
     def _through_diagonal(
-        self, entries: Expression, v: Expression, descent: _Descent
-    ) -> _Option | None:
+        self, entries: Expression, v: Expression, search: _SearchState
+    ) -> _Candidate | None:
         """diag(entries) @ v"""
         if 1 not in entries.shape:
             return None
         column = transpose(entries) if entries.shape[1] > 1 else entries
         if v.op == Full(1) and column.shape == v.shape:
-            return _Option(cast(column, self._dtype, self._origin), 0, has_sparse_term=True)
-        return self._apply("multiply", self._through_identity(v, descent), column)
+            return _Candidate(cast(column, self._dtype, self._origin), 0, has_sparse_term=True)
+        return self._apply("multiply", self._through_identity(v, search), column)
 
-    def _column_sums(self, v: Expression, descent: _Descent) -> _Option:
+    def _column_sums(self, v: Expression, search: _SearchState) -> _Candidate:
         if isinstance(filled := untransposed(v).op, Full) and self._fits(filled.value * v.shape[0]):
             value, count = (np.array(x).astype(self._dtype) for x in (filled.value, v.shape[0]))
             total = Full(np.multiply(value, count).item())
-            return _Option(Expression(total, (), (1, v.shape[1]), self._dtype, self._origin), 0)
-        depth = descent.depth if descent.opens_other_side else MAX_DEPTH
-        below = _Descent(share=0, depth=depth, product=descent.product)
+            return _Candidate(Expression(total, (), (1, v.shape[1]), self._dtype, self._origin), 0)
+        depth = search.depth if search.opens_other_side else MAX_DEPTH
+        below = _SearchState(share=0, depth=depth, product=search.product)
         sums = self._times(transpose(v), self._ones(v.shape[0]), below)
-        return _Option(transpose(sums.node), sums.flops)
+        return _Candidate(transpose(sums.expr), sums.flops)
 
-    def _plain(self, a: Expression, v: Expression, descent: _Descent) -> _Option:
+    def _plain(self, a: Expression, v: Expression, search: _SearchState) -> _Candidate:
         """With `a` left as it is."""
         if v.op == Full(1) and v.shape[1] == 1:
-            node = reduce("sum", transpose(a), self._dtype, self._origin)
-            return _Option(transpose(node), node_flops(node))
-        node = matmul(a, v, self._origin, self._dtype, descent.product)
-        plain = _Option(node, node_flops(node))
-        if descent.opens_other_side and (
-            other := self._opened(transpose(v), transpose(a), _Descent(product=descent.product))
+            expr = reduce("sum", transpose(a), self._dtype, self._origin)
+            return _Candidate(transpose(expr), expression_flops(expr))
+        expr = matmul(a, v, self._origin, self._dtype, search.product)
+        plain = _Candidate(expr, expression_flops(expr))
+        if search.opens_other_side and (
+            other := self._opened(transpose(v), transpose(a), _SearchState(product=search.product))
         ):
             return min(plain, _flipped(other), key=_flops)
         return plain
 
-    def _opened(self, a: Expression, v: Expression, descent: _Descent) -> _Option | None:
+    def _opened(self, a: Expression, v: Expression, search: _SearchState) -> _Candidate | None:
         base = untransposed(a)
-        if descent.depth >= MAX_DEPTH or base.dtype != self._dtype:
+        if search.depth >= MAX_DEPTH or base.dtype != self._dtype:
             return None
-        share = descent.share * self._shares.get(base, 1)
-        option: _Option | None = None
-        if is_free_product(base) and (descent.depth or v.op == Full(1)):
+        share = search.share * self._shares.get(base, 1)
+        option: _Candidate | None = None
+        if is_free_product(base) and (search.depth or v.op == Full(1)):
             if not base.inputs[0].shape[1]:
                 return None
-            descent = descent._replace(product=moved(descent.product, base.op))
+            search = search._replace(product=matmul_with_flags(search.product, base.op))
             left, right = base.inputs if base is a else map(transpose, base.inputs[::-1])
-            inner = self._plain(right, v, descent)
-            outer = self._plain(left, inner.node, _Descent(product=descent.product))
+            inner = self._plain(right, v, search)
+            outer = self._plain(left, inner.expr, _SearchState(product=search.product))
             flops = inner.flops + outer.flops
-            option = _Option(outer.node, flops, has_sparse_term=is_mostly_zeros(base))
+            option = _Candidate(outer.expr, flops, has_sparse_term=is_mostly_zeros(base))
         elif name := _linear_name(base):
             assert isinstance(base.op, Ufunc)
             operands = base.inputs if base is a else tuple(map(transpose, base.inputs))
-            deeper = descent._replace(share=share, depth=descent.depth + 1)
+            deeper = search._replace(share=share, depth=search.depth + 1)
             if base.op.name == "where":
                 option = self._through_diagonal(operands[1], v, deeper)
             else:
                 option = self._linear(name, base.op.arguments(operands), a, v, deeper)
-        return option and option._replace(flops=option.flops - share * node_flops(base))
+        return option and option._replace(flops=option.flops - share * expression_flops(base))
 
     def _linear(
         self,
@@ -251,12 +252,12 @@ class _Distributor:
         arguments: list[Expression | Constant],
         a: Expression,
         v: Expression,
-        descent: _Descent,
-    ) -> _Option | None:
+        search: _SearchState,
+    ) -> _Candidate | None:
         if name in ("add", "subtract", "negative"):
             if not all(map(_has_zeros, arguments)):
-                descent = descent._replace(spreads_nan=True)
-            option = self._apply(name, *(self._times(term, v, descent) for term in arguments))
+                search = search._replace(spreads_nan=True)
+            option = self._apply(name, *(self._times(term, v, search) for term in arguments))
             allowed = name == "negative" or (option.has_sparse_term and not option.has_dense_term)
             return option if allowed else None
         for order in (1, -1) if name == "multiply" else (1,):
@@ -264,9 +265,9 @@ class _Distributor:
             if not isinstance(matrix, Expression) or matrix.shape[1] != v.shape[0]:
                 continue
             if not isinstance(scale, Expression) or scale.shape[1] != v.shape[0]:
-                return self._scaled(name, matrix, scale, v, descent)
+                return self._scaled(name, matrix, scale, v, search)
             if scale.shape[0] != a.shape[0]:
-                return self._with_scaled(name, matrix, transpose(scale), v, descent)
+                return self._with_scaled(name, matrix, transpose(scale), v, search)
         return None
 
     def _scaled(
@@ -275,13 +276,13 @@ class _Distributor:
         matrix: Expression,
         scale: Expression | Constant,
         v: Expression,
-        descent: _Descent,
-    ) -> _Option:
-        """By a number or a column, which goes on the result or, if it can, on a thinner v."""
-        after = self._apply(name, self._times(matrix, v, descent), scale)
+        search: _SearchState,
+    ) -> _Candidate:
+        """Scales by a number or a column, applied to the result or, if cheaper, to a thinner v."""
+        after = self._apply(name, self._times(matrix, v, search), scale)
         is_number = not isinstance(scale, Expression) or scale.shape == (1, 1)
         if is_number and 2 * v.shape[0] < matrix.shape[0] and v.op != Full(1):
-            return min(after, self._with_scaled(name, matrix, scale, v, descent), key=_flops)
+            return min(after, self._with_scaled(name, matrix, scale, v, search), key=_flops)
         return after
 
     def _with_scaled(
@@ -290,23 +291,25 @@ class _Distributor:
         matrix: Expression,
         scale: Expression | Constant,
         v: Expression,
-        descent: _Descent,
-    ) -> _Option:
+        search: _SearchState,
+    ) -> _Candidate:
         if isinstance(scale, Expression) or not np.isfinite(float(scale)) or not scale:
             # The scale may put NaN where the matrix has zeros.
-            product = moved(descent.product, keeps_nan=name == "divide" and _has_zeros(matrix))
-            descent = descent._replace(product=product, spreads_nan=False)
+            product = matmul_with_flags(
+                search.product, keeps_nan=name == "divide" and _has_zeros(matrix)
+            )
+            search = search._replace(product=product, spreads_nan=False)
         is_ones = name == "multiply" and v.op == Full(1)
         if is_ones and isinstance(scale, Expression) and scale.shape == v.shape:
-            return self._times(matrix, cast(scale, self._dtype, self._origin), descent)
+            return self._times(matrix, cast(scale, self._dtype, self._origin), search)
         scaled = self._apply(name, v, scale)
-        option = self._times(matrix, scaled.node, descent)
+        option = self._times(matrix, scaled.expr, search)
         return option._replace(flops=option.flops + scaled.flops)
 
-    def _apply(self, name: str, *arguments: _Option | Expression | Constant) -> _Option:
-        options = [argument for argument in arguments if isinstance(argument, _Option)]
-        values = [a.node if isinstance(a, _Option) else a for a in arguments]
-        node = ufunc(
+    def _apply(self, name: str, *arguments: _Candidate | Expression | Constant) -> _Candidate:
+        options = [argument for argument in arguments if isinstance(argument, _Candidate)]
+        values = [a.expr if isinstance(a, _Candidate) else a for a in arguments]
+        expr = ufunc(
             name,
             [
                 cast(x, self._dtype, self._origin)
@@ -316,9 +319,9 @@ class _Distributor:
             ],
             self._origin,
         )
-        return _Option(
-            node,
-            node_flops(node) + sum(map(_flops, options)),
+        return _Candidate(
+            expr,
+            expression_flops(expr) + sum(map(_flops, options)),
             any(option.has_dense_term for option in options),
             any(option.has_sparse_term for option in options),
         )
@@ -330,9 +333,9 @@ class _Distributor:
         return Expression(Full(1), (), (length, 1), self._dtype, self._origin)
 
 
-def _flops(option: _Option) -> float:
+def _flops(option: _Candidate) -> float:
     return option.flops
 
 
-def _flipped(option: _Option) -> _Option:
-    return option._replace(node=transpose(option.node))
+def _flipped(option: _Candidate) -> _Candidate:
+    return option._replace(expr=transpose(option.expr))

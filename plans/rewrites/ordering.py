@@ -17,11 +17,11 @@ from cumulon.plans.rewrites.common import (
     Rewritten,
     can_regroup,
     describe_factors,
-    either_way,
+    expression_flops,
     graph_flops,
     multiply_out,
-    node_flops,
-    signed_numbers,
+    signed_ids,
+    transpose_invariant_key,
 )
 from cumulon.plans.rewrites.sharing import share_transposed_products
 from cumulon.tiles.units import format_flops, format_shape
@@ -34,7 +34,7 @@ MAX_POOLED_FACTORS = 6
 @dataclass(frozen=True)
 class _Chain:
     factors: list[Expression]
-    """Nodes of the original graph, or their transposes. Empty if there would be too many."""
+    """Expressions of the original graph, or their transposes. Empty if there would be too many."""
     flops: float
     """To compute the chain on its own, with every factor that it has opened."""
     written_flops: float
@@ -62,24 +62,24 @@ class _Chains:
     """The chains of a graph as written."""
 
     def __init__(self, roots: Sequence[Expression]) -> None:
-        self.roots, self.nodes, self.uses = roots, all_expressions(roots), count_uses(roots)
+        self.roots, self.exprs, self.uses = roots, all_expressions(roots), count_uses(roots)
         self._inner: set[Expression] = set()
-        for node in reversed(self.nodes):
-            if is_free_product(node) or node in self._inner:
+        for expr in reversed(self.exprs):
+            if is_free_product(expr) or expr in self._inner:
                 self._inner.update(
                     operand
-                    for operand in node.inputs
+                    for operand in expr.inputs
                     if (is_free_product(operand) or isinstance(operand.op, Transpose))
                     and self.uses[operand] == 1
-                    and can_regroup(operand, node)
+                    and can_regroup(operand, expr)
                 )
-        others = (n for n in self.nodes if not (is_free_product(n) or isinstance(n.op, Transpose)))
-        needed_anyway = [*roots, *(operand for node in others for operand in node.inputs)]
+        others = (n for n in self.exprs if not (is_free_product(n) or isinstance(n.op, Transpose)))
+        needed_anyway = [*roots, *(operand for expr in others for operand in expr.inputs)]
         self.needed_anyway = set(map(untransposed, needed_anyway))
         self.written = {
-            node: self._flatten(node)
-            for node in self.nodes
-            if is_free_product(node) and node not in self._inner
+            expr: self._flatten(expr)
+            for expr in self.exprs
+            if is_free_product(expr) and expr not in self._inner
         }
         self._numbers: dict[Expression, int] = {}
         self.pooled = self._pool()
@@ -104,23 +104,23 @@ class _Chains:
 
     def _spans(self, factors: list[Expression]) -> Iterator[tuple[Span, tuple[int, ...]]]:
         if len(factors) <= MAX_EXACT_FACTORS:
-            numbers = signed_numbers(factors, self._numbers)
+            numbers = signed_ids(factors, self._numbers)
             for start in range(len(factors)):
                 for stop in range(start + 2, min(start + MAX_POOLED_FACTORS, len(factors)) + 1):
-                    yield (start, stop), either_way(numbers[start:stop])
+                    yield (start, stop), transpose_invariant_key(numbers[start:stop])
 
     def _flatten(self, root: Expression) -> _Chain:
         factors, flops = [], 0.0
         stack = [(root, False)]
         while stack:
-            node, flipped = stack.pop()
-            if node is not root and node not in self._inner:
-                factors.append(transpose(node) if flipped else node)
-            elif isinstance(node.op, Transpose):
-                stack.append((node.inputs[0], not flipped))
+            expr, flipped = stack.pop()
+            if expr is not root and expr not in self._inner:
+                factors.append(transpose(expr) if flipped else expr)
+            elif isinstance(expr.op, Transpose):
+                stack.append((expr.inputs[0], not flipped))
             else:
-                flops += node_flops(node)
-                stack += [(operand, flipped) for operand in node.inputs[:: 1 if flipped else -1]]
+                flops += expression_flops(expr)
+                stack += [(operand, flipped) for operand in expr.inputs[:: 1 if flipped else -1]]
         return _Chain(factors, flops, flops)
 
 
@@ -133,42 +133,42 @@ class _Ordering:
         self._graph, self._open_shared, self._pool = graph, open_shared, pool
         self._rewritten: dict[Expression, Expression] = {}
         self._chains: dict[Expression, _Chain] = {}
-        for node in graph.nodes:
-            if isinstance(node.op, Power):
-                self._square(node, node.op.exponent)
+        for expr in graph.exprs:
+            if isinstance(expr.op, Power):
+                self._square(expr, expr.op.exponent)
             else:
-                operands = (self._rewritten[operand] for operand in node.inputs)
-                self._rewritten[node] = node.with_inputs(operands)
-            if reorder and node in graph.written:
-                self._order_chain(node)
-            elif reorder and node in self._chains:
-                self._multiply_power_out(node)
+                operands = (self._rewritten[operand] for operand in expr.inputs)
+                self._rewritten[expr] = expr.with_inputs(operands)
+            if reorder and expr in graph.written:
+                self._order_chain(expr)
+            elif reorder and expr in self._chains:
+                self._multiply_power_out(expr)
         self.roots = [self._rewritten[root] for root in graph.roots]
 
-    def _square(self, node: Expression, exponent: int) -> None:
+    def _square(self, expr: Expression, exponent: int) -> None:
         """Compute a power by squaring, and keep its factors for a chain that may open it."""
-        base = node.inputs[0]
+        base = expr.inputs[0]
         repeated = _Chain([base], 0, 0)
         if base in self._chains and self._graph.uses[base] == 1:
             repeated = self._chains[base]
         result, flops = self._rewritten[base], 0.0
         for bit in bin(exponent)[3:]:
             for factor in (result, self._rewritten[base])[: 1 + int(bit)]:
-                result = matmul(result, factor, node.origin)
-                flops += node_flops(result)
+                result = matmul(result, factor, expr.origin)
+                flops += expression_flops(result)
         fits = len(repeated.factors) * exponent <= MAX_OPENED_FACTORS
         factors = repeated.factors * exponent if fits else []
-        self._chains[node] = _Chain(factors, flops + repeated.flops, flops + repeated.written_flops)
-        self._rewritten[node] = result
+        self._chains[expr] = _Chain(factors, flops + repeated.flops, flops + repeated.written_flops)
+        self._rewritten[expr] = result
 
-    def _multiply_power_out(self, node: Expression) -> None:
+    def _multiply_power_out(self, expr: Expression) -> None:
         """Squaring is not the cheapest for a sparse base, or for one of low rank."""
-        squared = self._chains[node]
+        squared = self._chains[expr]
         if 2 < len(squared.factors) <= MAX_EXACT_FACTORS:
             order = self._bracket(squared.factors)
             if is_cheaper(order.flops, squared.flops):
                 self._adopt(
-                    node, _Chain(squared.factors, order.flops, squared.written_flops), order
+                    expr, _Chain(squared.factors, order.flops, squared.written_flops), order
                 )
 
     def _order_chain(self, root: Expression) -> None:
@@ -196,8 +196,8 @@ class _Ordering:
     def _adopt(self, root: Expression, chain: _Chain, order: Bracketing) -> None:
         operands = []
         for factor in chain.factors:
-            node = self._rewritten[untransposed(factor)]
-            operands.append(transpose(node) if isinstance(factor.op, Transpose) else node)
+            expr = self._rewritten[untransposed(factor)]
+            operands.append(transpose(expr) if isinstance(factor.op, Transpose) else expr)
         ordered = multiply_out(operands, order, root)
         if ordered != self._rewritten[root]:
             self.notes[root] = (
@@ -209,16 +209,16 @@ class _Ordering:
     def _openable(
         self, root: Expression, factors: list[Expression]
     ) -> list[tuple[Expression, float]]:
-        """Factors that are products, dearest first, with the share of each that opening saves."""
+        """Factors that are products, costliest first, and the share of each that opening saves."""
         found = []
         here, uses = Counter(factors), self._graph.uses
-        for node in dict.fromkeys(map(untransposed, factors)):
-            if node in self._chains and can_regroup(node, root):
-                flipped = transpose(node)
-                share = (here[node] + here[flipped]) / (uses[node] + max(uses[flipped] - 1, 0))
-                if node in self._graph.needed_anyway or (share < 1 and not self._open_shared):
+        for expr in dict.fromkeys(map(untransposed, factors)):
+            if expr in self._chains and can_regroup(expr, root):
+                flipped = transpose(expr)
+                share = (here[expr] + here[flipped]) / (uses[expr] + max(uses[flipped] - 1, 0))
+                if expr in self._graph.needed_anyway or (share < 1 and not self._open_shared):
                     share = 0
-                found.append((node, share))
+                found.append((expr, share))
         return sorted(found, key=lambda pair: -self._chains[pair[0]].flops)
 
 

@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 
 from cumulon.plans.ir.expression import Expression, transform
-from cumulon.plans.operators.products import Gram, is_free_product, is_symmetric_product, moved
+from cumulon.plans.operators.products import (
+    Gram,
+    is_free_product,
+    is_symmetric_product,
+    matmul_with_flags,
+)
 from cumulon.plans.operators.tilewise import transpose
-from cumulon.plans.rewrites.common import Rewritten, either_way, signed_numbers
+from cumulon.plans.rewrites.common import Rewritten, signed_ids, transpose_invariant_key
 
 
 def share_transposed_products(roots: Sequence[Expression]) -> list[Expression]:
@@ -13,13 +18,13 @@ def share_transposed_products(roots: Sequence[Expression]) -> list[Expression]:
     numbers: dict[Expression, int] = {}
     first: dict[object, Expression] = {}
 
-    def share(_: Expression, node: Expression) -> Expression:
-        if not is_free_product(node):
-            return node
+    def share(_: Expression, expr: Expression) -> Expression:
+        if not is_free_product(expr):
+            return expr
         known = first.setdefault(
-            (either_way(signed_numbers(node.inputs, numbers)), node.dtype, node.op), node
+            (transpose_invariant_key(signed_ids(expr.inputs, numbers)), expr.dtype, expr.op), expr
         )
-        return node if known == node else transpose(known)
+        return expr if known == expr else transpose(known)
 
     return transform(roots, share)
 
@@ -28,13 +33,13 @@ def halve_symmetric_products(roots: Sequence[Expression]) -> Rewritten:
     """X.T @ X equals its transpose, so only one triangle is computed."""
     notes = []
 
-    def halve(_: Expression, node: Expression) -> Expression:
-        if not is_symmetric_product(node):
-            return node
-        if node.shape[0] > 1:
-            notes.append(f"{node.origin}: computed one triangle of a symmetric product")
+    def halve(_: Expression, expr: Expression) -> Expression:
+        if not is_symmetric_product(expr):
+            return expr
+        if expr.shape[0] > 1:
+            notes.append(f"{expr.origin}: computed one triangle of a symmetric product")
         return Expression(
-            Gram(moved(node.op)), node.inputs[1:], node.shape, node.dtype, node.origin
+            Gram(matmul_with_flags(expr.op)), expr.inputs[1:], expr.shape, expr.dtype, expr.origin
         )
 
     return Rewritten(transform(roots, halve), notes)

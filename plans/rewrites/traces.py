@@ -24,17 +24,17 @@ def cut_diagonal_chains(roots: Sequence[Expression]) -> Rewritten:
         factors: list[Expression] = []
         stack = [(product, False)]
         while stack and len(factors) + len(stack) <= MAX_FACTORS:
-            node, flipped = stack.pop()
-            inside = uses[node] == 1 and node.dtype == product.dtype and can_regroup(node, product)
-            if inside and isinstance(node.op, Transpose):
-                stack.append((node.inputs[0], not flipped))
-            elif inside and is_free_product(node):
-                stack += [(operand, flipped) for operand in node.inputs[:: 1 if flipped else -1]]
+            expr, flipped = stack.pop()
+            inside = uses[expr] == 1 and expr.dtype == product.dtype and can_regroup(expr, product)
+            if inside and isinstance(expr.op, Transpose):
+                stack.append((expr.inputs[0], not flipped))
+            elif inside and is_free_product(expr):
+                stack += [(operand, flipped) for operand in expr.inputs[:: 1 if flipped else -1]]
             else:
-                factors.append(transpose(new[node]) if flipped else new[node])
+                factors.append(transpose(new[expr]) if flipped else new[expr])
         return [] if stack else factors
 
-    def cut(old: Expression, node: Expression) -> Expression:
+    def cut(old: Expression, expr: Expression) -> Expression:
         row = untransposed(old.inputs[0]) if is_sum(old) else old
         # Another diagonal might overflow a dtype that is narrower than the sum's.
         is_trace = row is not old and (old.shape, old.dtype) == ((1, 1), row.dtype)
@@ -42,13 +42,13 @@ def cut_diagonal_chains(roots: Sequence[Expression]) -> Rewritten:
         if isinstance(row.op, Diagonal) and (is_trace or row is old):
             factors = factors_of(row.inputs[0])
             if len(factors) > 2:
-                node = diagonal(_best_cut(factors, is_trace, row.inputs[0]), row.origin)
+                expr = diagonal(_best_cut(factors, is_trace, row.inputs[0]), row.origin)
                 if is_trace:
-                    if node != new[row]:
+                    if expr != new[row]:
                         notes.append(f"{row.origin}: rotated a product under its trace")
-                    node = reduce("sum", transpose(node), old.dtype, old.origin)
-        new[old] = node
-        return node
+                    expr = reduce("sum", transpose(expr), old.dtype, old.origin)
+        new[old] = expr
+        return expr
 
     return Rewritten(transform(roots, cut), notes)
 

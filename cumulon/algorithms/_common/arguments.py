@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
 from cumulon.tiles.errors import BadTypeError, BadValueError, real_number, whole_number
 
 
 def data_matrix(name: str, value: Any) -> tuple[Matrix, type[np.floating[Any]]]:
-    """In float64 and without ids, with the dtype that results are given in."""
+    """The matrix in float64 and without ids, and the dtype that results are given in."""
     matrix = asarray(value)
     if matrix.ndim != 2 or not matrix.size:
         raise BadValueError(
@@ -22,7 +22,7 @@ def data_matrix(name: str, value: Any) -> tuple[Matrix, type[np.floating[Any]]]:
     return matrix.drop_labels().astype(float), dtype
 
 
-def shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> Matrix:
+def with_shape(name: str, value: Any, *shapes: tuple[int, ...]) -> Matrix:
     matrix = asarray(value)
     if matrix.shape not in shapes:
         raise BadValueError(
@@ -31,24 +31,34 @@ def shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> Matrix:
     return matrix
 
 
+def align_by_ids(value: Any, data: Matrix, *axes: int | None) -> Matrix:
+    """`value` without ids, and with each axis in the order of the axis of `data` listed for it."""
+    matrix = asarray(value)
+    for own, axis in zip(range(matrix.ndim), axes, strict=False):
+        # The caller reports a wrong length.
+        if axis is not None and matrix.shape[own] == data.shape[axis]:
+            matrix, _ = aligned(matrix, own, data.labels[axis])
+    return matrix.drop_labels()
+
+
 def vector(name: str, value: Any, length: int) -> Matrix:
-    return shaped(name, value, (length,), (length, 1)).ravel()
+    return with_shape(name, value, (length,), (length, 1)).ravel()
 
 
-def count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+def integer(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
     return whole_number(f"{user_line()}: {name}", value, least, most)
 
 
-def expected_count(given: Any, usual: int, max_iter: int) -> int:
+def expected_iterations(given: Any, usual: int, max_iter: int) -> int:
     """The iterations that costs assume."""
-    return min(usual, max_iter) if given is None else count("expected_iter", given, 1, max_iter)
+    return min(usual, max_iter) if given is None else integer("expected_iter", given, 1, max_iter)
 
 
-def amount(name: str, value: Any, most: float = math.inf) -> float:
+def non_negative(name: str, value: Any, most: float = math.inf) -> float:
     return real_number(f"{user_line()}: {name}", value, 0, most)
 
 
-def flag(name: str, value: Any) -> bool:
+def boolean(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise BadTypeError(f"{user_line()}: {name} is True or False, not {value!r}")
     return bool(value)
@@ -66,7 +76,7 @@ def generator(random_state: Any) -> np.random.Generator:
         random_state, np.random.Generator | np.random.RandomState
     ):
         return np.random.default_rng(random_state)
-    return np.random.default_rng(count("random_state", random_state, 0))
+    return np.random.default_rng(integer("random_state", random_state, 0))
 
 
 def new_seed(rng: np.random.Generator) -> int:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._common.guards import finite
-from cumulon.algorithms._common.operators import applied
+from cumulon.algorithms._common.guards import require_finite
+from cumulon.language.building import apply_operator
 from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix
 from cumulon.language.sources import zeros
@@ -15,8 +15,9 @@ EPSILON = float(np.finfo(float).eps)
 
 
 class Centred(NamedTuple):
-    """X less a row, in two steps. Only a column without zeros can lie far out against its spread,
-    so those columns move first. What `rest` then takes from a product cancels few digits."""
+    """X minus a row, in two steps. Only a column without zeros can have a mean far above its
+    spread, so those columns are shifted first. Subtracting `rest` after a product then loses few
+    digits."""
 
     shifted: Matrix
     """Sparse if X is."""
@@ -37,23 +38,23 @@ class Centred(NamedTuple):
         return scaled if self.rest is None else scaled - self.rest * scales
 
 
-def about(X: Matrix, point: Matrix) -> Centred:
+def centre_on(X: Matrix, point: Matrix) -> Centred:
     shift = where(X.all(axis=0), point, 0)
-    return Centred(applied(Shift(), X.shape, X, shift), shift, point - shift)
+    return Centred(apply_operator(Shift(), X.shape, X, shift), shift, point - shift)
 
 
-def about_mean(X: Matrix, name: str) -> Centred:
+def centre_on_mean(X: Matrix, name: str) -> Centred:
     """A constant column becomes exactly zero, and the mean's own rounding is taken out too."""
-    from_first = about(X, X[0])
-    remainder = finite(from_first.shifted.mean(axis=0), name)
-    moved = about(X, from_first.shift + remainder)
+    from_first = centre_on(X, X[0])
+    remainder = require_finite(from_first.shifted.mean(axis=0), name)
+    moved = centre_on(X, from_first.shift + remainder)
     return moved._replace(rest=remainder - (moved.shift - from_first.shift))
 
 
-def about_zero(X: Matrix) -> Centred:
+def uncentred(X: Matrix) -> Centred:
     return Centred(X, zeros(X.shape[1]), None)
 
 
 def squared_rounding(squares: Matrix, centre: Matrix, rows: Matrix | int, dtype: type) -> Matrix:
-    """Of each centred column with that squared length, from having been stored as `dtype`."""
+    """The squared rounding error of each centred column, from having been stored as `dtype`."""
     return float(np.finfo(dtype).eps) ** 2 * (squares + rows * centre**2)

@@ -25,14 +25,14 @@ def conjugate_gradients(
     max_iter: int,
     expected_iter: int,
     *,
-    may_stop_short: bool = False,
+    may_stop_early: bool = False,
 ) -> Iterated:
     """Solve `times(x) = right` for a vector, or for each column. The state is (x, its error).
 
     `scales` is near the inverse of the system's diagonal, and broadcasts against `right`; an
     unknown with the scale 0 stays 0. The error is the sum of the squared residuals times their
     scales, so that the units of an unknown do not matter. `limit` turns the first error into the
-    one to reach. With `may_stop_short`, reaching `max_iter` gives no warning.
+    one to reach. With `may_stop_early`, reaching `max_iter` gives no warning.
     """
 
     def error_of(residual: Matrix) -> Matrix:
@@ -43,7 +43,7 @@ def conjugate_gradients(
 
     def step(old: _Search) -> _Search:
         image = times(old.direction)
-        # A column that is solved rests, since further steps would only fit rounding error.
+        # A solved column stops moving, since further steps would only fit rounding error.
         length = where(old.error > target, old.error / (old.direction * image).sum(axis=0), 0)
         residual = old.residual - length * image
         error = error_of(residual)
@@ -53,7 +53,7 @@ def conjugate_gradients(
 
     def is_done(_: _Search, new: _Search) -> Matrix:
         is_solved = (new.error <= target).all()
-        return is_solved | (new.steps >= max_iter) if may_stop_short else is_solved
+        return is_solved | (new.steps >= max_iter) if may_stop_early else is_solved
 
     start = _Search(zeros(right.shape), right, right * scales, first_error, full((), 0))
     end = iterate(step, start, max_iter, is_done, expected_iter)

@@ -6,8 +6,8 @@ almost explain. `plans/operators/gram_factors.py` has the method.
 
 from collections.abc import Callable
 
-from cumulon.algorithms._common.guards import guarded
-from cumulon.algorithms._common.operators import applied, squared_times
+from cumulon.algorithms._common.guards import require
+from cumulon.language.building import apply_operator
 from cumulon.language.functions import diag
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix
@@ -22,13 +22,19 @@ from cumulon.plans.operators.gram_factors import (
 )
 
 COLUMNS_PER_WEAK_SLOT, MAX_WEAK_SLOTS = 32, 16
-"""A pass serves this share of the columns, so the one that is always made adds an eighth."""
+"""A pass over X handles one weak column per 32 columns, so the first adds an eighth to the cost."""
+
+
+def gram_times(X: Matrix, V: Matrix) -> Matrix:
+    """X.T @ (X @ V), in that order: X.T @ X would round away X's small singular values."""
+    # The compiler reorders no product across an element-wise step.
+    return X.T @ +(X @ V)
 
 
 def gram_matrix(product: Matrix) -> Matrix:
     """`product`, but the run fails if it is not finite."""
-    complaint = "X holds NaN, infinity or values too large to square"
-    return guarded(product, isfinite(product), complaint)
+    message = "X holds NaN, infinity or values too large to square"
+    return require(product, isfinite(product), message)
 
 
 def inverse_root(
@@ -40,17 +46,17 @@ def inverse_root(
     `rounding` explains is left out.
     """
     side = len(gram)
-    split = applied(SplitForSolving(penalty), (side + 2, side), gram, rounding)
+    split = apply_operator(SplitForSolving(penalty), (side + 2, side), gram, rounding)
     operands = split, _weak_products(split, times), diag(gram), rounding
-    return applied(FinishInverse(penalty), gram.shape, *operands)
+    return apply_operator(FinishInverse(penalty), gram.shape, *operands)
 
 
-def axes(X: Matrix, rank: int) -> tuple[Matrix, Matrix]:
+def principal_axes(X: Matrix, rank: int) -> tuple[Matrix, Matrix]:
     """The leading singular values and right vectors of a tall matrix."""
     gram, side = gram_matrix(X.T @ X), X.shape[1]
-    split = applied(SplitForAxes(rank), (side + 2, side), gram)
-    products = _weak_products(split, lambda V: squared_times(X, V))
-    packed = applied(FinishAxes(), (side + 1, side), split, products, diag(gram))
+    split = apply_operator(SplitForAxes(rank), (side + 2, side), gram)
+    products = _weak_products(split, lambda V: gram_times(X, V))
+    packed = apply_operator(FinishAxes(), (side + 1, side), split, products, diag(gram))
     return packed[side, :rank], packed[:rank]
 
 

@@ -2,30 +2,27 @@
 
 import dataclasses
 
+from cumulon.language.building import apply_operator
 from cumulon.language.functions import where
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix
-from cumulon.language.origins import user_line
 from cumulon.language.sources import full
 from cumulon.language.ufuncs import isfinite
-from cumulon.plans.ir.expression import Expression
-from cumulon.plans.operators.guards import Guard
+from cumulon.plans.operators.fitting import Guard
 from cumulon.plans.operators.loops import Loop, Tally
 
 
-def guarded(value: Matrix, condition: Matrix, complaint: str) -> Matrix:
+def require(value: Matrix, condition: Matrix, message: str) -> Matrix:
     """`value`, but the run fails unless all of `condition` holds. One node takes both whole."""
-    operands = value.node, condition.node
-    node = Expression(Guard(complaint), operands, value.node.shape, value.dtype, user_line())
-    return Matrix(node, value.shape)
+    return apply_operator(Guard(message), value.shape, value, condition, dtype=value.dtype)
 
 
-def finite(summary: Matrix, name: str) -> Matrix:
+def require_finite(summary: Matrix, name: str) -> Matrix:
     """`summary` is small, and any NaN or infinity in the input `name` would reach it."""
-    return guarded(summary, isfinite(summary), f"{name} holds NaN or infinity")
+    return require(summary, isfinite(summary), f"{name} holds NaN or infinity")
 
 
-def warned(values: list[Matrix], count: Matrix, most: int, warning: str) -> list[Matrix]:
+def warn_if_positive(values: list[Matrix], count: Matrix, most: int, warning: str) -> list[Matrix]:
     """`values`, but a run that needs any of them warns if `count` is above 0.
 
     The count is at most `most`, and takes the place of "{count}" in the warning.

@@ -8,7 +8,8 @@ import math
 from typing import NamedTuple
 
 from cumulon.algorithms._common.centring import EPSILON
-from cumulon.algorithms._common.operators import applied, squared_times
+from cumulon.algorithms._common.gram import gram_times
+from cumulon.language.building import apply_operator
 from cumulon.language.functions import clip, where
 from cumulon.language.linalg import SVDResult, norm, qr
 from cumulon.language.loops import iterate
@@ -18,11 +19,11 @@ from cumulon.language.ufuncs import arccosh, ceil, log, maximum, minimum, sqrt
 from cumulon.plans.operators.gram_factors import GradedSvd
 
 TOL = 1e-7
-"""Of a triplet's residual, against its own singular value."""
-AIM = TOL / 100
-"""A few more products cost less than another round."""
+"""The largest residual of a triplet, relative to its own singular value."""
+FILTER_TOL = TOL / 100
+"""A filter aims lower than `TOL`, since a few more products cost less than another round."""
 NOISE = 100 * EPSILON
-"""The rounding of a product, against the singular values that take part in it."""
+"""The rounding of a product, relative to the singular values that take part in it."""
 FIRST_DEGREE, MAX_DEGREE = 4, 64
 """A filter's limit doubles each round, as the estimates that it rests on improve."""
 MAX_GROWTH = 1e6
@@ -30,7 +31,7 @@ MAX_GROWTH = 1e6
 MAX_ROUNDS = 100
 
 
-class Estimates(NamedTuple):
+class Triplets(NamedTuple):
     U: Matrix
     S: Matrix
     V: Matrix
@@ -47,26 +48,26 @@ class _Round(NamedTuple):
     """The lengths of the wanted triplets' residuals."""
     noise: Matrix
     """For each triplet, the size of a residual that rounding could explain."""
-    most: Matrix
+    max_degree: Matrix
     """The highest degree of the next filter."""
 
 
 def graded_svd(tall: Matrix) -> SVDResult:
     """As `linalg.svd`, and keeps the small singular values of columns whose units differ."""
     (Q, R), side = qr(tall), tall.shape[1]
-    packed = applied(GradedSvd(), (2 * side + 1, side), R)
+    packed = apply_operator(GradedSvd(), (2 * side + 1, side), R)
     return SVDResult(Q @ packed[:side], packed[2 * side], packed[side : 2 * side])
 
 
-def estimates(M: Matrix, basis: Matrix) -> Estimates:
+def rayleigh_ritz(M: Matrix, basis: Matrix) -> Triplets:
     """The best triplets whose right vectors lie in the span of the orthonormal `basis`."""
-    U, S, turn = graded_svd(M @ basis)
-    V, image = basis @ turn.T, M.T @ U
+    U, S, rotation = graded_svd(M @ basis)
+    V, image = basis @ rotation.T, M.T @ U
     # Unlike V * S, this also takes out the rounding that the largest triplets leave in the rest.
-    return Estimates(U, S, V, image - V @ (V.T @ image))
+    return Triplets(U, S, V, image - V @ (V.T @ image))
 
 
-def converged(M: Matrix, start: Estimates, rank: int, expected: tuple[int, int]) -> Estimates:
+def refine_triplets(M: Matrix, start: Triplets, rank: int, expected: tuple[int, int]) -> Triplets:
     """Improves the estimates until the first `rank` are singular triplets.
 
     Costs assume `expected`: so many rounds, and so many steps in each round's filter.
@@ -74,24 +75,24 @@ def converged(M: Matrix, start: Estimates, rank: int, expected: tuple[int, int])
     rounds, steps = expected
 
     def step(old: _Round) -> _Round:
-        new = estimates(M, qr(_filtered(M, old, steps)).Q)
-        return _round(new, rank, minimum(2 * old.most, MAX_DEGREE))
+        new = rayleigh_ritz(M, qr(_filtered(M, old, steps)).Q)
+        return _round(new, rank, minimum(2 * old.max_degree, MAX_DEGREE))
 
     def is_done(old: _Round, new: _Round) -> Matrix:
         has_stalled = (new.sizes <= new.noise[:rank]) & (2 * new.sizes >= old.sizes)
         return ((new.sizes <= TOL * new.S[:rank]) | has_stalled).all()
 
     first = _round(start, rank, full((), float(FIRST_DEGREE)))
-    return Estimates(*iterate(step, first, MAX_ROUNDS, is_done, rounds).state[:4])
+    return Triplets(*iterate(step, first, MAX_ROUNDS, is_done, rounds).state[:4])
 
 
-def _round(found: Estimates, rank: int, most: Matrix) -> _Round:
+def _round(found: Triplets, rank: int, max_degree: Matrix) -> _Round:
     # A large triplet rounds another only where their vectors overlap, on both sides. So one that
     # comes from a column in large units leaves the rest alone.
     overlaps = (found.S**2 @ ((side**2).T @ side**2) for side in (found.U, found.V))
     reach = sqrt(max(len(found.U), len(found.V)) * minimum(*overlaps))
     noise = NOISE * clip(reach, NOISE * found.S[0], found.S[0])
-    return _Round(*found, norm(found.residuals, axis=0)[:rank], noise, most)
+    return _Round(*found, norm(found.residuals, axis=0)[:rank], noise, max_degree)
 
 
 def _filtered(M: Matrix, known: _Round, expected_steps: int) -> Matrix:
@@ -99,14 +100,14 @@ def _filtered(M: Matrix, known: _Round, expected_steps: int) -> Matrix:
 
     Each column has the matrix in units of its own eigenvalue, and the polynomial scaled to 1 there.
     """
-    V, sizes, most, rank = known.V, known.sizes, known.most, len(known.sizes)
+    V, sizes, max_degree, rank = known.V, known.sizes, known.max_degree, len(known.sizes)
     values = where(known.S[0] > 0, maximum(known.S, known.noise), 1)
     # If the last vector ties with a wanted one, damping all below it would not tell them apart.
-    bound = minimum(values[-1] ** 2, (1 - 2 / most**2) * values[rank - 1] ** 2)
+    bound = minimum(values[-1] ** 2, (1 - 2 / max_degree**2) * values[rank - 1] ** 2)
     middle = bound / 2 / values**2
     rates = arccosh(maximum(1 / middle - 1, 1))
-    wanted = log(maximum(2 * sizes / (AIM * values[:rank]), 1)) / rates[:rank]
-    degree = minimum(ceil(wanted.max()), most)
+    wanted = log(maximum(2 * sizes / (FILTER_TOL * values[:rank]), 1)) / rates[:rank]
+    degree = minimum(ceil(wanted.max()), max_degree)
     outgrows = maximum(degree, 2) * (rates[:, None] - rates) > math.log(MAX_GROWTH)
 
     def deflated(block: Matrix) -> Matrix:
@@ -114,7 +115,7 @@ def _filtered(M: Matrix, known: _Round, expected_steps: int) -> Matrix:
 
     def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
         before, current, ratio, done = old
-        image = deflated(squared_times(M, current) / values**2)
+        image = deflated(gram_times(M, current) / values**2)
         following = 1 / (2 * (1 - middle) - middle**2 * ratio)
         after = following * (2 * (image - middle * current) - middle**2 * ratio * before)
         # Once more, or the next product would magnify the first deflation's rounding.

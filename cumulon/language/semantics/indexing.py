@@ -1,4 +1,4 @@
-"""NumPy's indexing and reshaping, on a node and the shape that its user sees."""
+"""NumPy's indexing and reshaping, on an expression and the shape that its user sees."""
 
 import math
 import operator
@@ -18,16 +18,16 @@ Shaped = tuple[Expression, tuple[int, ...]]
 
 
 class Selected(NamedTuple):
-    node: Expression
+    expr: Expression
     shape: tuple[int, ...]
     labels: tuple[AxisLabels, ...]
     slices: tuple[range, range] | None
-    """The rows and columns that it takes of the operand's node, if NumPy would give a view."""
+    """The operand's rows and columns that it takes, if NumPy would give a view."""
 
 
 def select(matrix: Shaped, labels: tuple[AxisLabels, ...], key: Any, origin: str) -> Selected:
-    node, shape = matrix
-    items = _spelled_out(key if isinstance(key, tuple) else (key,), len(shape), origin)
+    expr, shape = matrix
+    items = _expand_key(key if isinstance(key, tuple) else (key,), len(shape), origin)
     result: list[int] = []
     kept_labels: list[AxisLabels] = []
     taken: list[range | Tile] = [range(1), range(1)]
@@ -49,7 +49,7 @@ def select(matrix: Shaped, labels: tuple[AxisLabels, ...], key: Any, origin: str
         take = Take.of_rows(rows)
         axis += 1
         is_last = axis == len(shape)
-        node = transpose(take.of(transpose(node), origin)) if is_last else take.of(node, origin)
+        expr = transpose(take.of(transpose(expr), origin)) if is_last else take.of(expr, origin)
     arrays = sum(np.ndim(items[position]) for position in fancy)
     if arrays > 1 or (arrays and fancy[-1] - fancy[0] > 1):
         raise BadIndexError(
@@ -59,30 +59,30 @@ def select(matrix: Shaped, labels: tuple[AxisLabels, ...], key: Any, origin: str
         raise BadIndexError(f"{origin}: the result has {len(result)} dimensions; the most is 2")
     down, across = taken[-2:]
     slices = (down, across) if isinstance(down, range) and isinstance(across, range) else None
-    return Selected(*reshape(node, shape, tuple(result), origin), tuple(kept_labels), slices)
+    return Selected(*reshape(expr, shape, tuple(result), origin), tuple(kept_labels), slices)
 
 
 def reshape(
-    node: Expression, shape: tuple[int, ...], wanted: tuple[int, ...], origin: str
+    expr: Expression, shape: tuple[int, ...], wanted: tuple[int, ...], origin: str
 ) -> Shaped:
     lengths = [whole_number(f"{origin}: a length", length, -1) for length in wanted]
-    size, known = math.prod(node.shape), math.prod(n for n in lengths if n != -1)
+    size, known = math.prod(expr.shape), math.prod(n for n in lengths if n != -1)
     if lengths.count(-1) == 1 and known:
         lengths[lengths.index(-1)] = size // known
     if -1 in lengths or math.prod(lengths) != size or len(lengths) > 2:
         raise BadValueError(f"{origin}: cannot reshape {shape} into {wanted}")
     rows, columns = as_matrix(tuple(lengths))
-    if node.shape == (rows, columns):
-        return node, tuple(lengths)
-    if node.shape == (columns, rows) and 1 in node.shape:
-        return transpose(node), tuple(lengths)
+    if expr.shape == (rows, columns):
+        return expr, tuple(lengths)
+    if expr.shape == (columns, rows) and 1 in expr.shape:
+        return transpose(expr), tuple(lengths)
     raise BadValueError(
         f"{origin}: cannot reshape {shape} into {wanted}: only vectors, rows and columns reshape"
     )
 
 
-def _spelled_out(items: tuple[Any, ...], ndim: int, origin: str) -> list[Any]:
-    """With a slice for each axis that is left out."""
+def _expand_key(items: tuple[Any, ...], ndim: int, origin: str) -> list[Any]:
+    """The key, with a slice for each axis that is left out."""
     dots = [at for at, item in enumerate(items) if item is Ellipsis]
     given = sum(item is not None for item in items) - len(dots)
     if given > ndim or len(dots) > 1:

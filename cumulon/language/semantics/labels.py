@@ -79,7 +79,7 @@ def picked(labels: AxisLabels, rows: range | Tile, length: int) -> AxisLabels:
 
 
 def joined(parts: list[AxisLabels]) -> Labels | None:
-    """Of axes that are put end to end."""
+    """The ids of axes that are put end to end."""
     found = [labels for labels in map(known, parts) if labels]
     if len(found) < len(parts) or any(labels.are_row_numbers for labels in found):
         return None

@@ -1,4 +1,4 @@
-"""NumPy's reductions, on a node and the shape that its user sees."""
+"""NumPy's reductions, on an expression and the shape that its user sees."""
 
 from typing import Any
 
@@ -27,48 +27,48 @@ def reduced_axes(axis: Axes, ndim: int, origin: str) -> tuple[int, ...]:
 def reduce_axes(
     name: str, matrix: Shaped, axis: Axes, keepdims: bool, origin: str, **options: Any
 ) -> Shaped:
-    node, shape = matrix
+    expr, shape = matrix
     axes = reduced_axes(axis, len(shape), origin)
     try:
-        # NumPy, run on one element or none, gives its own dtype and its own complaints.
-        sample = np.zeros([min(length, 1) for length in shape], node.dtype)
+        # NumPy, run on one element or none, gives its own dtype and its own errors.
+        sample = np.zeros([min(length, 1) for length in shape], expr.dtype)
         dtype = getattr(np, name)(sample, axis=axis, **options).dtype
     except (ValueError, TypeError) as error:
         raise from_numpy(error, origin) from None
     own = [at + 2 - len(shape) for at in axes]
-    if name.startswith("arg") and len(own) == 2 and 1 not in node.shape:
-        node = _flat_position(name, node, origin)
+    if name.startswith("arg") and len(own) == 2 and 1 not in expr.shape:
+        expr = _flat_position(name, expr, origin)
     else:
         # The short axis first, so that both fit into one job.
-        own = sorted((at for at in own if node.shape[at] != 1), key=lambda at: node.shape[at])
+        own = sorted((at for at in own if expr.shape[at] != 1), key=lambda at: expr.shape[at])
         for at in own:
-            node = _along(at, name, node, dtype, origin)
+            expr = _along(at, name, expr, dtype, origin)
         if not own:
-            node = _single(name, node, dtype, origin)
+            expr = _single(name, expr, dtype, origin)
     kept = [1 if at in axes else n for at, n in enumerate(shape) if keepdims or at not in axes]
-    return reshape(node, shape, tuple(kept), origin)
+    return reshape(expr, shape, tuple(kept), origin)
 
 
-def _along(axis: int, name: str, node: Expression, dtype: np.dtype[Any], origin: str) -> Expression:
+def _along(axis: int, name: str, expr: Expression, dtype: np.dtype[Any], origin: str) -> Expression:
     if axis == 0:
-        return reduce(name, node, dtype, origin)
-    return transpose(reduce(name, transpose(node), dtype, origin))
+        return reduce(name, expr, dtype, origin)
+    return transpose(reduce(name, transpose(expr), dtype, origin))
 
 
-def _single(name: str, node: Expression, dtype: np.dtype[Any], origin: str) -> Expression:
+def _single(name: str, expr: Expression, dtype: np.dtype[Any], origin: str) -> Expression:
     """Each value is reduced on its own."""
     if name.startswith("arg"):
-        return Expression(Full(0), (), node.shape, dtype, origin)
-    return cast(node, dtype, origin)
+        return Expression(Full(0), (), expr.shape, dtype, origin)
+    return cast(expr, dtype, origin)
 
 
-def _flat_position(name: str, node: Expression, origin: str) -> Expression:
-    rows, columns = node.shape
+def _flat_position(name: str, expr: Expression, origin: str) -> Expression:
+    rows, columns = expr.shape
     index = np.dtype(np.intp)
-    row = reduce(name, _along(1, name[3:], node, node.dtype, origin), index, origin)
+    row = reduce(name, _along(1, name[3:], expr, expr.dtype, origin), index, origin)
     is_row = ufunc(
         "equal", [transpose(Expression(Arange(0, 1), (), (1, rows), index, origin)), row], origin
     )
-    only_there = ufunc("where", [is_row, _along(1, name, node, index, origin), 0], origin)
+    only_there = ufunc("where", [is_row, _along(1, name, expr, index, origin), 0], origin)
     column = reduce("sum", only_there, index, origin)
     return ufunc("add", [ufunc("multiply", [row, columns], origin), column], origin)

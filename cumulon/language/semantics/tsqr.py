@@ -10,14 +10,14 @@ from cumulon.plans.operators.factorizations import BandQ, BandR
 
 BAND_ELEMENTS = 2**19
 MIN_BAND_RATIO = 3
-"""Of a band's rows to its columns, and so of one level to the next."""
+"""The least ratio of a band's rows to its columns, and so of one level's height to the next's."""
 
 
 class Tsqr:
     def __init__(self, side_by_side: list[Expression], dtype: np.dtype[Any], origin: str) -> None:
         self._dtype, self._origin = dtype, origin
         self._levels: list[tuple[Expression, int]] = []
-        columns = sum(node.shape[1] for node in side_by_side)
+        columns = sum(expr.shape[1] for expr in side_by_side)
         band_rows = max(MIN_BAND_RATIO * columns, BAND_ELEMENTS // max(columns, 1))
         operands, bands = tuple(side_by_side), 0
         while bands != 1:

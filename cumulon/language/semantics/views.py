@@ -1,4 +1,4 @@
-"""What lets `x -= y` change a matrix and its views, although the graph's nodes never change."""
+"""Lets `x -= y` change a matrix and its views, although expressions are immutable."""
 
 import math
 from contextvars import ContextVar
@@ -30,7 +30,7 @@ class _Window(NamedTuple):
 class _Base:
     """What a matrix and its views share, as NumPy's share memory."""
 
-    node: Expression
+    expr: Expression
     loops: Scope
     writes: list[_Window] = field(default_factory=list)
 
@@ -38,31 +38,31 @@ class _Base:
 class View:
     """The current value of a matrix, or of part of one."""
 
-    __slots__ = ("_base", "_node", "_seen_writes", "_window")
+    __slots__ = ("_base", "_expr", "_seen_writes", "_window")
 
-    def __init__(self, node: Expression, within: tuple[_Base, _Window] | None = None) -> None:
-        rows, columns = map(range, node.shape)
-        self._base, self._window = within or (_Base(node, OPEN_LOOPS.get()), _Window(rows, columns))
-        self._node, self._seen_writes = node, len(self._base.writes)
+    def __init__(self, expr: Expression, within: tuple[_Base, _Window] | None = None) -> None:
+        rows, columns = map(range, expr.shape)
+        self._base, self._window = within or (_Base(expr, OPEN_LOOPS.get()), _Window(rows, columns))
+        self._expr, self._seen_writes = expr, len(self._base.writes)
 
     @property
-    def node(self) -> Expression:
+    def expr(self) -> Expression:
         base, window = self._base, self._window
         if self._seen_writes < len(base.writes):
             if any(map(window.overlaps, base.writes[self._seen_writes :])):
-                origin = base.node.origin
-                rows = Take.of_rows(window.rows).of(base.node, origin)
+                origin = base.expr.origin
+                rows = Take.of_rows(window.rows).of(base.expr, origin)
                 flipped = Take.of_rows(window.columns).of(transpose(rows), origin)
-                self._node = flipped if window.flipped else transpose(flipped)
+                self._expr = flipped if window.flipped else transpose(flipped)
             self._seen_writes = len(base.writes)
-        return self._node
+        return self._expr
 
     @property
     def is_contiguous(self) -> bool:
-        """Of a row or a column, if its matrix were in C order."""
+        """Whether this row or column would be contiguous, if its matrix were in C order."""
         rows, columns, _ = self._window
         if len(rows) > 1:
-            return rows.step == 1 and self._base.node.shape[1] == 1
+            return rows.step == 1 and self._base.expr.shape[1] == 1
         return len(columns) <= 1 or columns.step == 1
 
     def is_same(self, other: "View") -> bool:
@@ -70,33 +70,33 @@ class View:
 
     def transposed(self) -> "View":
         window = self._window._replace(flipped=not self._window.flipped)
-        return View(transpose(self.node), (self._base, window))
+        return View(transpose(self.expr), (self._base, window))
 
-    def part(self, node: Expression, rows: range, columns: range) -> "View":
-        """`node` holds those rows and columns, perhaps turned from a column into a row."""
+    def part(self, expr: Expression, rows: range, columns: range) -> "View":
+        """`expr` holds those rows and columns, perhaps turned from a column into a row."""
         window = self._window
-        is_turned = node.shape != (len(rows), len(columns))
+        is_turned = expr.shape != (len(rows), len(columns))
         if window.flipped:
             rows, columns = columns, rows
         rows, columns = _within(window.rows, rows), _within(window.columns, columns)
-        return View(node, (self._base, _Window(rows, columns, window.flipped != is_turned)))
+        return View(expr, (self._base, _Window(rows, columns, window.flipped != is_turned)))
 
-    def write(self, node: Expression, origin: str) -> None:
+    def write(self, expr: Expression, origin: str) -> None:
         base, window = self._base, self._window
         if len(base.loops) < len(OPEN_LOOPS.get()):
             raise BadValueError(
                 f"{origin}: the step of cm.iterate is called only once, so it cannot change a "
                 "matrix from outside in place. Make that matrix part of the state"
             )
-        part = transpose(node) if window.flipped else node
-        if part.is_sparse and not base.node.is_sparse and part.shape != base.node.shape:
+        part = transpose(expr) if window.flipped else expr
+        if part.is_sparse and not base.expr.is_sparse and part.shape != base.expr.shape:
             # One sparse part would make the whole matrix sparse.
             part = ufunc("add", [part, Expression(Full(0), (), (1, 1), part.dtype, origin)], origin)
-        band = Take.of_rows(window.rows).of(base.node, origin)
+        band = Take.of_rows(window.rows).of(base.expr, origin)
         band = transpose(_with_rows(transpose(band), window.columns, transpose(part), origin))
-        base.node = _with_rows(base.node, window.rows, band, origin)
+        base.expr = _with_rows(base.expr, window.rows, band, origin)
         base.writes.append(window)
-        self._node, self._seen_writes = node, len(base.writes)
+        self._expr, self._seen_writes = expr, len(base.writes)
 
 
 def _within(outer: range, inner: range) -> range:
@@ -121,7 +121,7 @@ def _with_rows(whole: Expression, rows: range, part: Expression, origin: str) ->
             Take.of_rows(rest).of(whole, origin)
             for rest in (range(rows[0]), range(rows[-1] + 1, length))
         )
-        return stack([node for node in (above, part, below) if node.shape[0]], origin)
+        return stack([expr for expr in (above, part, below) if expr.shape[0]], origin)
     order = np.arange(length)
     order[np.arange(rows.start, rows.stop, rows.step)] = np.arange(length, length + len(rows))
     return Take.of_rows(order).of(stack([whole, part], origin), origin)

@@ -40,7 +40,7 @@ class Programs:
         self.lengths = [int(n) for n in rng.choice(lengths, 3)]
         self.pool = [self.source(tuple(self.lengths[:2]))]
 
-    def program(self, operations, **options):
+    def program(self, operations, kind=cm.Program, **options):
         moves = [self.product] * 4 + [self.binary] * 4 + [self.reduction] * 3 + [self.index] * 2
         moves += [self.unary, self.transposed, self.where, self.concat, self.diagonal, self.gram]
         moves += [self.cast, self.power, self.loop, self.linear_algebra, self.clip]
@@ -52,7 +52,7 @@ class Programs:
             except Skip:
                 continue
         picks = {"last": self.pool[-1], "other": self.pick(self.pool), "more": self.pick(self.pool)}
-        return cm.Program(**{name: value.lazy for name, value in picks.items()}, **options), picks
+        return kind(**{name: value.lazy for name, value in picks.items()}, **options), picks
 
     def pick(self, options):
         return options[self.rng.integers(len(options))]

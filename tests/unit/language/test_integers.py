@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 import cumulon as cm
+from tests.support.eager import EagerProgram, compute_eagerly
 from tests.support.helpers import hand_plan
 from tests.support.simulated import SimulatedCluster
 from tests.unit.language.programs import dense
@@ -35,12 +36,12 @@ def split_run(matrix, tile, inner):
 
 
 @pytest.mark.parametrize("tile", [1, 3])
-def test_a_product_of_bytes_overflows_and_the_sum_of_its_terms_does_not(tile, eager_compiler):
+def test_a_product_of_bytes_overflows_and_the_sum_of_its_terms_does_not(tile):
     a, b = cm.full((1, 3), 100, np.uint8), cm.ones((3, 1), np.uint8)
     for result in (a @ b, (a @ b).sum(), cm.trace(a @ b), a @ b @ np.ones(1)):
         with pytest.raises(OverflowError, match=MESSAGE):
-            result.compute(tile=tile)
-    assert (a * b.T).sum().compute(tile=tile) == 300
+            compute_eagerly(result, tile)
+    assert compute_eagerly((a * b.T).sum(), tile) == 300
 
 
 def test_the_gram_matrix_of_an_int32_file_never_wraps(tmp_path):
@@ -168,13 +169,13 @@ def test_a_mask_checks_its_own_entries_only(tile, corner):
     assert_true_or_refused(lambda: lazy.compute(tile=tile), true, "i8")
 
 
-def test_counting_absent_entries_invents_no_zero_in_a_full_column(eager_compiler):
+def test_counting_absent_entries_invents_no_zero_in_a_full_column():
     a = np.eye(8, dtype="u1")
     a[:, 0] = np.arange(5, 13)
     S = cm.asarray(sp.csr_array(a))
     lazy = (S - S.min(axis=0)).sum(axis=0)
-    assert "absent" in str(cm.Program(Y=lazy).template.rewrites)
-    assert lazy.compute().tolist() == (a - a.min(axis=0)).sum(axis=0).tolist()
+    assert "absent" in str(EagerProgram(Y=lazy).template.rewrites)
+    assert compute_eagerly(lazy).tolist() == (a - a.min(axis=0)).sum(axis=0).tolist()
 
 
 @pytest.mark.parametrize("scale", [1, 3, 30])
@@ -191,17 +192,17 @@ def test_counting_absent_entries_invents_no_zero_in_a_full_column(eager_compiler
         lambda S, D, v: ((S - v) ** 2).sum(axis=0, dtype="i1"),
     ],
 )
-def test_no_rewrite_wraps(expression, scale, eager_compiler):
+def test_no_rewrite_wraps(expression, scale):
     rng = np.random.default_rng(0)
     arrays = scale * np.eye(12), scale * rng.integers(-1, 2, (12, 12)), rng.integers(-1, 2, 12)
     S, D, v = (cm.asarray(array, "i1") for array in (sp.csr_array(arrays[0]), *arrays[1:]))
     try:
-        found = expression(S, D, v).compute(tile=5)
+        found = compute_eagerly(expression(S, D, v), tile=5)
     except OverflowError:
         with pytest.raises(OverflowError):
-            cm.run(cm.Program(Y=expression(S, D, v), rewrite=False))
+            cm.run(EagerProgram(Y=expression(S, D, v), rewrite=False))
     else:
-        true = cm.run(cm.Program(Y=expression(*map(cm.asarray, arrays)), rewrite=False))["Y"]
+        true = cm.run(EagerProgram(Y=expression(*map(cm.asarray, arrays)), rewrite=False))["Y"]
         assert found.tolist() == true.tolist()
 
 

@@ -11,6 +11,7 @@ from cumulon.plans.physical.layout import Split, Unrolled, group_into_blocks
 from cumulon.plans.physical.lineage import deficient_tiles, lineage
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.tiles.grid import region_shape
+from tests.support.eager import EagerProgram
 from tests.support.helpers import hand_plan
 from tests.support.recovery_oracle import tiles_read_by
 from tests.unit.language.programs import Programs
@@ -20,9 +21,9 @@ def count_jobs(**outputs):
     return len(cm.Program(**outputs).template.jobs)
 
 
-def random_layout(seed):
+def random_layout(seed, kind=cm.Program):
     rng = np.random.default_rng(seed)
-    program, _ = Programs(rng).program(10)
+    program, _ = Programs(rng).program(10, kind)
     return rng, hand_plan(program, 2, lambda _: rng.integers(1, 4, 3)).layout(program.template)
 
 
@@ -50,8 +51,8 @@ def test_an_iteration_of_gnmf_takes_no_more_than_the_papers_six_jobs():
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_lineage_is_what_the_kernels_really_read(seed, eager_compiler):
-    rng, layout = random_layout(seed)
+def test_lineage_is_what_the_kernels_really_read(seed, small_qr_bands):
+    rng, layout = random_layout(seed, EagerProgram)
     for job in layout.template.jobs:
         wanted = rng.random(layout.all_tiles(job.output).shape) < 0.3
         read = set().union(*(tiles_read_by(layout, job, *at) for at in np.argwhere(wanted)))

@@ -14,6 +14,7 @@ from cumulon.plans.physical.layout import group_into_blocks
 from cumulon.plans.rewrites import rewrite
 from cumulon.tiles.grid import region_shape
 from cumulon.tiles.kernels.products import Multiplier
+from tests.support.eager import EAGER, EagerProgram
 from tests.support.helpers import assert_close, hand_plan, relative_error
 from tests.unit.plans.symbolic import evaluate
 
@@ -75,22 +76,22 @@ REWRITES = {
 
 
 @pytest.mark.parametrize("name", REWRITES)
-def test_a_rewrite_is_an_identity(name, eager_compiler):
+def test_a_rewrite_is_an_identity(name):
     lazy = REWRITES[name](matrices())
-    (rewritten,), _ = rewrite([lazy.node])
+    (rewritten,), _ = rewrite([lazy.node], EAGER)
     assert rewritten != lazy.node
     before, after = evaluate([lazy.node, rewritten])
     assert {sympy.expand(difference) for difference in (before - after).flat} == {0}
-    results = [cm.run(cm.Program(Y=lazy, rewrite=on), tile=4)["Y"] for on in (True, False)]
+    results = [cm.run(EagerProgram(Y=lazy, rewrite=on), tile=4)["Y"] for on in (True, False)]
     assert_close(*(y.toarray() if scipy.sparse.issparse(y) else y for y in results))
 
 
 @pytest.mark.parametrize(
     "name", [name for name in REWRITES if "absent" not in name and "full" not in name]
 )
-def test_a_rewrite_saves_flops(name, eager_compiler):
+def test_a_rewrite_saves_flops(name):
     lazy = REWRITES[name](matrices())
-    assert cm.Program(Y=lazy).template.flops < cm.Program(Y=lazy, rewrite=False).template.flops
+    assert EagerProgram(Y=lazy).template.flops < EagerProgram(Y=lazy, rewrite=False).template.flops
 
 
 @pytest.mark.parametrize(

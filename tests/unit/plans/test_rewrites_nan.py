@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 import cumulon as cm
 from cumulon.plans.operators.quotients import MaskedDivisor
+from tests.support.eager import EagerProgram
 from tests.support.helpers import assert_close
 from tests.unit.language.programs import dense
 from tests.unit.plans.test_rewrites import REWRITES
@@ -61,10 +62,12 @@ class Planted:
 
 
 @pytest.mark.parametrize("name", EXPRESSIONS)
-def test_what_is_nan_as_written_is_never_finite_and_other_values_agree(name, eager_compiler):
+def test_what_is_nan_as_written_is_never_finite_and_other_values_agree(name):
     rng = np.random.default_rng(0)
     outputs = {f"Y{n}": EXPRESSIONS[name](Planted(rng)) for n in range(TRIALS)}
-    rewritten, written = (cm.run(cm.Program(rewrite=on, **outputs), tile=6) for on in (True, False))
+    rewritten, written = (
+        cm.run(EagerProgram(rewrite=on, **outputs), tile=6) for on in (True, False)
+    )
     for key in outputs:
         found, expected = dense(rewritten[key]), dense(written[key])
         if name not in SPARSE_ZERO_IS_A_FACTOR:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cumulon.algorithms._nmf_starts import Factors
+from cumulon.algorithms._nmf_init import Factors
 from cumulon.language.functions import where
 from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix
@@ -11,9 +11,9 @@ from cumulon.language.sources import full
 from cumulon.language.ufuncs import maximum
 
 CHECK_EVERY = 10
-"""Iterations between two looks at the error, as in scikit-learn."""
-LEAST_KEPT = 0.9
-"""Of an entry, by momentum. Multiplicative updates are slow to revive one that fell too far."""
+"""Iterations between two checks of the error, as in scikit-learn."""
+MIN_KEPT_SHARE = 0.9
+"""Momentum leaves this share of an entry, as multiplicative updates are slow to raise it again."""
 
 
 class _Round(NamedTuple):
@@ -27,18 +27,18 @@ class _Round(NamedTuple):
     is_converged: Matrix
 
 
-def repeat(
+def run_updates(
     update: Callable[[Factors], Factors],
     error: Callable[[Matrix, Matrix], Matrix],
     start: Factors,
     tol: float,
-    least_error: Matrix,
+    min_error: Matrix,
     limits: tuple[int, int],
 ) -> Iterated:
-    """Until a round lowers the error by less than `tol` of itself, or of `least_error`.
+    """Until a round lowers the error by less than `tol` of itself, or of `min_error`.
 
     Plain updates can creep along one direction for thousands of iterations. So each round starts
-    further along the last one's way (Nesterov's momentum), and is undone if that did harm.
+    further along the last one's direction (Nesterov's momentum), and is undone if the error rose.
     """
     max_iter, expected_iter = limits
     rounds, rest = divmod(max_iter, CHECK_EVERY)
@@ -46,14 +46,14 @@ def repeat(
         return Iterated(iterate(update, start, max_iter).state, full((), max_iter), full((), False))
 
     def one_round(old: _Round) -> _Round:
-        push = maximum(old.streak - 1, 0) / (old.streak + 2)
-        pushed = tuple(
-            maximum(now + push * (now - earlier), LEAST_KEPT * now)
+        momentum = maximum(old.streak - 1, 0) / (old.streak + 2)
+        extrapolated = tuple(
+            maximum(now + momentum * (now - earlier), MIN_KEPT_SHARE * now)
             for now, earlier in ((old.W, old.earlier_W), (old.H, old.earlier_H))
         )
-        W, H = iterate(update, pushed, CHECK_EVERY).state
+        W, H = iterate(update, extrapolated, CHECK_EVERY).state
         reached = error(W, H)
-        helped = (reached <= old.error) | (push == 0)
+        helped = (reached <= old.error) | (momentum == 0)
         return _Round(
             where(helped, W, old.W),
             where(helped, H, old.H),
@@ -61,7 +61,7 @@ def repeat(
             old.H,
             where(helped, reached, old.error),
             where(helped, old.streak + 1, 0),
-            helped & (old.error - reached <= tol * maximum(reached, least_error)),
+            helped & (old.error - reached <= tol * maximum(reached, min_error)),
         )
 
     first = _Round(*start, *start, error(*start), full((), 0), full((), False))

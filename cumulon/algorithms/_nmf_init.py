@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cumulon.algorithms._common.arguments import choice, count, generator, new_seed, shaped
-from cumulon.algorithms._common.guards import guarded
+from cumulon.algorithms._common.arguments import choice, generator, integer, new_seed, with_shape
+from cumulon.algorithms._common.guards import require
 from cumulon.algorithms._rsvd import rsvd
 from cumulon.language.functions import where
 from cumulon.language.linalg import norm
@@ -16,12 +16,12 @@ from cumulon.tiles.errors import BadValueError
 Factors = tuple[Matrix, Matrix]
 
 NEGLIGIBLE = 1e-6
-"""Of a random start's entries. Smaller ones of an NNDSVD count as zero."""
+"""An NNDSVD's entries count as zero below this share of a random start's."""
 SVD_ROUNDS = 4
 """A start need not have converged."""
 
 
-def first_factors(
+def initial_factors(
     X: Matrix,
     mean: Matrix,
     rank: int,
@@ -39,7 +39,7 @@ def first_factors(
     if n_given != 2 * (init == "custom"):
         raise BadValueError(f"{user_line()}: init='custom' needs both W and H; no other takes them")
     if init == "custom":
-        W, H = (shaped(*each).astype(float) for each in zip("WH", given, shapes, strict=True))
+        W, H = (with_shape(*each).astype(float) for each in zip("WH", given, shapes, strict=True))
         totals = mean + non_negative_total("W", W) + non_negative_total("H", H)
         # A check runs only if the result depends on it.
         return W + 0 * totals, H
@@ -48,14 +48,14 @@ def first_factors(
     if init == "random":
         W, H = (size * abs(normal(size=shape, seed=new_seed(rng))) for shape in shapes)
         return W, H
-    W, H = _nndsvd(X, count("with init='nndsvda', n_components", rank, 1, min(X.shape)), rng)
+    W, H = _nndsvd(X, integer("with init='nndsvda', n_components", rank, 1, min(X.shape)), rng)
     return where(NEGLIGIBLE * size > W, size, W), where(NEGLIGIBLE * size > H, size, H)
 
 
 def non_negative_total(name: str, matrix: Matrix) -> Matrix:
     total = matrix.sum()
     is_valid = isfinite(total) & (matrix.min() >= 0)
-    return guarded(total, is_valid, f"{name} holds negative values, NaN or infinity")
+    return require(total, is_valid, f"{name} holds negative values, NaN or infinity")
 
 
 def _nndsvd(X: Matrix, rank: int, random_state: Any) -> Factors:

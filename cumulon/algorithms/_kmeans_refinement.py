@@ -1,10 +1,10 @@
-"""The careful iterations that end k-means."""
+"""The precise iterations that end k-means."""
 
 from typing import NamedTuple
 
 from cumulon.algorithms._common.centring import Centred
-from cumulon.algorithms._common.operators import applied
-from cumulon.algorithms._kmeans_seeding import offsets, one_hot
+from cumulon.algorithms._kmeans_seeding import one_hot, relative_distances
+from cumulon.language.building import apply_operator
 from cumulon.language.functions import where
 from cumulon.language.linalg import qr
 from cumulon.language.loops import Iterated, iterate
@@ -14,10 +14,10 @@ from cumulon.language.ufuncs import maximum, minimum
 from cumulon.plans.operators.fitting import PairDistances
 
 MAX_SCATTER_RATIO = 100
-"""Clusters that lie further apart, against their own spread, do not loosen the tolerance."""
+"""Clusters that lie further apart, relative to their spread, do not loosen the tolerance."""
 SUM_ROUNDING = 1e-14
 FAR_SHARE = 0.25
-"""Of the largest squared distance to a centre. Only rows so far out start a new cluster."""
+"""A row starts a new cluster only from this share of the largest squared distance to a centre."""
 
 
 class Clustering(NamedTuple):
@@ -38,19 +38,19 @@ class _State(NamedTuple):
     """0 before the first iteration, whose labels are only guesses."""
     is_done: Matrix
     next_centres: Matrix
-    next_is_still: Matrix
+    next_is_stable: Matrix
 
 
 def shift_limit(tol: float, scatter: Matrix, inertia: Matrix, elements: int) -> Matrix:
-    """For the centres' squared moves: `tol` times the columns' mean variance."""
+    """The limit on the centres' squared moves: `tol` times the columns' mean variance."""
     return tol / elements * minimum(scatter, MAX_SCATTER_RATIO * inertia)
 
 
-def settled(
+def refine_clusters(
     X: Matrix, data: Centred, rough: Iterated, scatter: Matrix, tol: float, max_iter: int
 ) -> Clustering:
-    """Goes on from the fast iterations until no cluster is empty and the centres rest."""
-    rows, (first, was_blurred) = data.matrix, rough.state
+    """Continues from the fast iterations until no cluster is empty and the centres stop moving."""
+    rows, (first, was_imprecise) = data.matrix, rough.state
     clusters = len(first)
 
     def step(old: _State) -> _State:
@@ -61,20 +61,22 @@ def settled(
         distances, inertia = _errors(X, data, members, centres)
         means = centres + members.T @ (rows - members @ centres) / maximum(sizes, 1)[:, None]
         is_refilled, far_rows = _refills(rows, members, distances, sizes)
-        is_still = ((means - centres) ** 2).sum() <= shift_limit(tol, scatter, inertia, X.size)
-        is_still = is_still | ((labels == old.labels).all() & (old.filled > 0))
+        is_stable = ((means - centres) ** 2).sum() <= shift_limit(tol, scatter, inertia, X.size)
+        is_stable = is_stable | ((labels == old.labels).all() & (old.filled > 0))
         return _State(
             centres,
             labels,
             inertia,
             filled=(sizes > 0).sum(),
-            is_done=old.next_is_still & ~is_refilled.any(),
+            is_done=old.next_is_stable & ~is_refilled.any(),
             next_centres=where(is_refilled[:, None], far_rows, means),
-            next_is_still=is_still & ~is_refilled.any(),
+            next_is_stable=is_stable & ~is_refilled.any(),
         )
 
-    guesses = offsets(rows, first).argmin(axis=1)
-    start = _State(first, guesses, full((), 0.0), full((), 0), full((), False), first, ~was_blurred)
+    guesses = relative_distances(rows, first).argmin(axis=1)
+    start = _State(
+        first, guesses, full((), 0.0), full((), 0), full((), False), first, ~was_imprecise
+    )
     # An iteration may fill only one empty cluster.
     end, n_iter, converged = iterate(step, start, max_iter + clusters, lambda _, s: s.is_done, 1)
     n_iter, converged = rough.n_iter + n_iter - 1, rough.converged & converged
@@ -86,7 +88,7 @@ def _nearest(rows: Matrix, centres: Matrix, guesses: Matrix) -> Matrix:
     clusters, columns = centres.shape
     # The factor keeps the centres' distances, and fits on one node however long they are.
     points = qr(centres.T, "r").T if columns > clusters else centres
-    between = applied(PairDistances(), (clusters, clusters), points)
+    between = apply_operator(PairDistances(), (clusters, clusters), points)
     is_same = between <= SUM_ROUNDING**2 * (points**2).sum(axis=1)
     is_repeat = (is_same & (arange(clusters)[:, None] < arange(clusters))).any(axis=0)
     guessed = one_hot(guesses, clusters)
@@ -97,7 +99,7 @@ def _nearest(rows: Matrix, centres: Matrix, guesses: Matrix) -> Matrix:
 def _errors(X: Matrix, data: Centred, members: Matrix, centres: Matrix) -> tuple[Matrix, Matrix]:
     """Each row's squared distance to its centre, or 0 if that may be rounding; and the inertia.
 
-    Zeros are taken apart, so that a sparse X costs only its entries.
+    Zeros are handled separately, so that a sparse X costs only its entries.
     """
     present, placed = (X != 0).astype(float), centres + data.centre
     fitted = members @ placed

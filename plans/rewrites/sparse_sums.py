@@ -10,6 +10,7 @@ import numpy as np
 
 from cumulon.plans.ir.expression import Expression, all_expressions, transform
 from cumulon.plans.ir.leaves import Full
+from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.tilewise import (
     TileWise,
@@ -23,32 +24,31 @@ from cumulon.plans.operators.tilewise import (
 from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros
 from cumulon.tiles.kernels.integers import DIVISIONS
 
-MIN_ELEMENTS = 4096
 MAX_DEPTH = 6
 
 
-def count_absent_entries(roots: Sequence[Expression]) -> Rewritten:
-    notes = []
+def count_absent_entries(roots: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
+    notes, min_elements = [], thresholds.min_sparse_sum_elements
 
-    def count(_: Expression, node: Expression) -> Expression:
-        if not is_sum(node) or node.dtype.kind == "b":
-            return node
-        found = _sum_by_counting(node.inputs[0], node)
-        inner = untransposed(node.inputs[0])
-        if not found and node.shape == (1, 1) and is_sum(inner) and inner.dtype == node.dtype:
+    def count(_: Expression, expr: Expression) -> Expression:
+        if not is_sum(expr) or expr.dtype.kind == "b":
+            return expr
+        found = _sum_by_counting(expr.inputs[0], expr, min_elements)
+        inner = untransposed(expr.inputs[0])
+        if not found and expr.shape == (1, 1) and is_sum(inner) and inner.dtype == expr.dtype:
             # A sum of everything may take the other axis first.
-            found = _sum_by_counting(transpose(inner.inputs[0]), node)
-            found = found and reduce("sum", transpose(found), node.dtype, node.origin)
+            found = _sum_by_counting(transpose(inner.inputs[0]), expr, min_elements)
+            found = found and reduce("sum", transpose(found), expr.dtype, expr.origin)
         if found:
-            notes.append(f"{node.origin}: counted a sparse matrix's absent entries into a sum")
-        return found or node
+            notes.append(f"{expr.origin}: counted a sparse matrix's absent entries into a sum")
+        return found or expr
 
     return Rewritten(transform(roots, count), notes)
 
 
-def _sum_by_counting(summand: Expression, like: Expression) -> Expression | None:
+def _sum_by_counting(summand: Expression, like: Expression, min_elements: int) -> Expression | None:
     rows, columns = summand.shape
-    if summand.is_sparse or rows < 2 or rows * columns < MIN_ELEMENTS:
+    if summand.is_sparse or rows < 2 or rows * columns < min_elements:
         return None
     found: set[Expression] = set()
     at_zero = _at_zero(summand, summand.shape, found, 0)
@@ -77,30 +77,30 @@ def _zeros(matrix: Expression) -> Expression:
 def _may_fail_at_zero(row: Expression) -> bool:
     """As 10 // S or an unsigned S - 1 does. Other arithmetic has room in int64."""
     changed: set[Expression] = set()
-    for node in all_expressions([row]):
-        if node.op == Full(0) or not changed.isdisjoint(node.inputs):
-            changed.add(node)
+    for expr in all_expressions([row]):
+        if expr.op == Full(0) or not changed.isdisjoint(expr.inputs):
+            changed.add(expr)
     return any(
-        node.dtype != np.int64 or not isinstance(node.op, Ufunc) or node.op.name in DIVISIONS
-        for node in changed
-        if node.dtype.kind in "iu" and isinstance(node.op, TileWise)
+        expr.dtype != np.int64 or not isinstance(expr.op, Ufunc) or expr.op.name in DIVISIONS
+        for expr in changed
+        if expr.dtype.kind in "iu" and isinstance(expr.op, TileWise)
     )
 
 
 def _at_zero(
-    node: Expression, shape: tuple[int, int], found: set[Expression], depth: int
+    expr: Expression, shape: tuple[int, int], found: set[Expression], depth: int
 ) -> Expression | None:
-    """One row of `node` if its sparse operands, which go into `found`, were zero."""
-    if node.shape[0] == 1:
-        return node
-    if node.shape == shape and is_mostly_zeros(node):
-        found.add(node)
-        return _zeros(node)
-    base = untransposed(node)
-    if depth == MAX_DEPTH or node.is_sparse or not isinstance(base.op, TileWise):
+    """One row of `expr` if its sparse operands, which go into `found`, were zero."""
+    if expr.shape[0] == 1:
+        return expr
+    if expr.shape == shape and is_mostly_zeros(expr):
+        found.add(expr)
+        return _zeros(expr)
+    base = untransposed(expr)
+    if depth == MAX_DEPTH or expr.is_sparse or not isinstance(base.op, TileWise):
         return None
     operands = []
-    for operand in map(transpose, base.inputs) if isinstance(node.op, Transpose) else base.inputs:
+    for operand in map(transpose, base.inputs) if isinstance(expr.op, Transpose) else base.inputs:
         if (row := _at_zero(operand, shape, found, depth + 1)) is None:
             return None
         operands.append(row)

@@ -1,0 +1,27 @@
+"""The sizes from which the compiler's optimisations pay off."""
+
+from typing import NamedTuple
+
+
+class Thresholds(NamedTuple):
+    """A stored plan matches only jobs compiled with the defaults. Tests pass lower values, so that
+    tiny matrices are optimised too."""
+
+    min_saved_flops: int = 4096
+    """For moving a product inside its operand, which costs a job and changes the rounding."""
+    min_masked_quotient_elements: int = 10**6
+    """For computing M / (W @ H) only at the entries of a sparse M."""
+    min_sparse_sum_elements: int = 4096
+    """For counting a sparse matrix's absent entries instead of visiting them."""
+    min_parallel_bytes: int = 2**20
+    """For giving a long sum its own job, so that several tasks can share it."""
+    oversized_ratio: int = 4
+    """A matrix this much larger than its operands, such as a sparse matrix minus its mean, is
+    recomputed for each use instead of being stored."""
+    oversized_bytes: int = 2**23
+    """The least size of such a matrix."""
+    oversized_expensive_bytes: int = 2**30
+    """The least size if recomputing it takes a product or random numbers."""
+
+
+DEFAULT_THRESHOLDS = Thresholds()
