@@ -22,7 +22,7 @@ class NodeTime(NamedTuple, Generic[Amount]):
     pool: NodePool
     hours: Amount
     spot_price: Amount | float = 0.0
-    """For a spot pool: the market's price during those hours."""
+    """For a spot pool: the mean price that was billed for those hours."""
 
 
 class Usage(NamedTuple, Generic[Amount]):
@@ -35,8 +35,8 @@ class PriceList(NamedTuple):
     """In US dollars. A node's own price is in its machine profile, or is the spot market's."""
 
     rule: Billing = RULES["fractional"]
-    """Rounds the time of on-demand nodes. That of spot nodes is taken as already rounded, because
-    it depends on whether they were reclaimed."""
+    """It is applied to on-demand nodes here. For spot nodes it depends on the prices over time and
+    on whether they were reclaimed, so the simulators apply it to find their `spot_price`."""
     disk_per_gb_month: float = 0.0
     address_per_hour: float = 0.0
 

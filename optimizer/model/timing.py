@@ -94,6 +94,7 @@ def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Wo
     alone_hours = (alone_seconds + extra_seconds) / SECONDS_PER_HOUR
     return Workload(
         size=size,
+        machines=(machine, splitter.transient_machine),
         layout=layout,
         task_bytes=timed.task_bytes,
         primary_shares=shares,

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.plans.physical.layout import Layout
-from cumulon.plans.resources import ClusterSize
+from cumulon.plans.resources import ClusterPools, ClusterSize, Machine
+from cumulon.plans.time_model.storage import storage_of
 from cumulon.tiles.grid import Floats, Mask
 
 INSTANT_HOURS = 1e-18
@@ -43,6 +44,8 @@ class Workload:
     """Arrays run over the jobs as the timeline has them, counted from 0."""
 
     size: ClusterSize
+    machines: tuple[Machine, Machine]
+    """Of the primary and the transient nodes."""
     layout: Layout
     task_bytes: list[float]
     primary_shares: Floats
@@ -74,6 +77,15 @@ class Workload:
     """The standard deviation of a run's time, over its mean."""
     delay_hours: float = 0
     """The primary nodes have worked alone for so long before the bid."""
+
+    def pools(self, bid: float | None = None, reserve: int = 0) -> ClusterPools:
+        return ClusterPools.of(self.machines, self.size, bid, reserve)
+
+    @cached_property
+    def disk_gb(self) -> int:
+        """Of each node, as a run in the cloud rents it by default."""
+        memory_bytes = min(machine.store_memory_bytes for machine in self.machines)
+        return storage_of(self.layout).disk_gb(*self.size, memory_bytes)
 
     def by_job(self, hours: Floats) -> Floats:
         """Adds up the runs of each job of the template."""

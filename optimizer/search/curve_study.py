@@ -11,7 +11,7 @@ from cumulon.optimizer.model.timeline import make_timeline
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.study import Study
 from cumulon.optimizer.search.sync_search import Cell, Choice, SyncSearch
-from cumulon.optimizer.simulation.curves import CurveEvaluator, Terms
+from cumulon.optimizer.simulation.curves import CurveEvaluator
 from cumulon.optimizer.simulation.outcomes import BUDGET_SLACK, Trial
 from cumulon.optimizer.simulation.traces import Traces, time_edges
 from cumulon.tiles.grid import Floats
@@ -47,8 +47,8 @@ class CurveStudy(Study):
         return f"tried {counts}{syncs}" * (thins or self.uses_patterns)
 
     def fresh_trial(self, rng: np.random.Generator | None = None) -> Trial:
-        rng, price = rng or self._rngs()[1], self.clusters.alone.machine.on_demand_price
-        return Trial(Traces(self.paths(rng), self.problem.billing, self.bids), price, rng)
+        rng = rng or self._rngs()[1]
+        return Trial(Traces(self.paths(rng), self.problem.prices, self.bids), rng)
 
     def perfected(self, cell: Cell) -> Cell:
         """With the best of all sets of syncs, if they are few enough to try."""
@@ -58,9 +58,8 @@ class CurveStudy(Study):
         return search.cells(search.best_of(self._places.all_sets(), choice))[0]
 
     def sync_search(self, transient: int) -> SyncSearch:
-        price, deadline = self.clusters.alone.machine.on_demand_price, self.problem.allowed_hours
-        terms = Terms(price, self.budget * BUDGET_SLACK, deadline or np.inf)
-        evaluator = CurveEvaluator(self.workload(transient), self._traces, terms)
+        budget, deadline = self.budget * BUDGET_SLACK, self.problem.allowed_hours or np.inf
+        evaluator = CurveEvaluator(self.workload(transient), self._traces, budget, deadline)
         steps = max(3, POLISHING_JOB_STEPS // self._jobs) if self.uses_patterns else None
         return SyncSearch(evaluator, self._places, self.problem.least_chance, steps)
 
@@ -80,7 +79,7 @@ class CurveStudy(Study):
         return bool(workload.longest_hours < self._edges[-1])
 
     def _prepare(self) -> None:
-        self._traces = Traces(self.paths(self._rngs()[0]), self.problem.billing, self.bids)
+        self._traces = Traces(self.paths(self._rngs()[0]), self.problem.prices, self.bids)
         self._patterns = self._places.patterns() if self.uses_patterns else []
         self._choices: dict[int, Choice] = {}
 

@@ -14,7 +14,7 @@ from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.sizing import OnDemand
 from cumulon.plans.plan import Forecast, Plan
-from cumulon.plans.resources import Machine
+from cumulon.plans.resources import ClusterPools, Machine
 from cumulon.plans.time_model.storage import storage_of
 
 _KEYS = (
@@ -194,9 +194,7 @@ class Recommendation:
     @property
     def disk_gb(self) -> int:
         """Of each node, as a run in the cloud rents it by default."""
-        memory_bytes = min(
-            self.profile.store_memory_bytes, self.transient_profile.store_memory_bytes
-        )
+        memory_bytes = min(machine.store_memory_bytes for machine in self.pools.machines)
         return storage_of(self.workload.layout).disk_gb(*self.workload.size, memory_bytes)
 
     @property
@@ -219,10 +217,15 @@ class Recommendation:
             yield from ((primary, c, is_allowed and c.is_feasible(problem.sigma)) for c in cells)
 
     @property
+    def pools(self) -> ClusterPools:
+        machines = self.profile, self.transient_profile
+        return ClusterPools.of(machines, self.workload.size, self.bid, self.reserve)
+
+    @property
     def plan(self) -> Plan:
-        syncs = dict.fromkeys(self.syncs, 1) | self.sync_every
+        pools, syncs = self.pools, dict.fromkeys(self.syncs, 1) | self.sync_every
         return replace(
-            Plan.of(self.workload.layout, self.machine, self.workload.size, self.bid, syncs),
+            Plan.of(self.workload.layout, self.machine, pools.size, pools.spot.bid, syncs),
             transient_machine=self.transient_machine,
             delay_hours=self.delay_hours,
             deadline_hours=self.problem.deadline_hours,
@@ -234,7 +237,7 @@ class Recommendation:
             forecast=Forecast(
                 self.expected_cost, self.cost_p95, self.expected_hours, self.hours_p95
             ),
-            profiles=tuple(dict.fromkeys([self.profile, self.transient_profile])),
+            profiles=pools.machines,
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -135,7 +135,4 @@ def _trial(
     paths = draw_paths(problem.market, edges, problem.simulations, rng, workload.delay_hours)
     if not has_curves:
         return ReplayTrial(problem, clusters, paths, rng)
-    price = clusters.alone.machine.on_demand_price
-    return Trial(
-        Traces(paths, problem.billing, [bid if workload.size.transient else 0]), price, rng
-    )
+    return Trial(Traces(paths, problem.prices, [bid if workload.size.transient else 0]), rng)

@@ -18,12 +18,6 @@ MAX_BATCH = 512
 """Sets of syncs whose curves are worked out together."""
 
 
-class Terms(NamedTuple):
-    on_demand_price: float
-    budget: float
-    deadline_hours: float = math.inf
-
-
 class _Table(NamedTuple):
     """A row for each set of syncs."""
 
@@ -46,8 +40,11 @@ class _Table(NamedTuple):
 class CurveEvaluator:
     """Bids are indices into those of the traces, and sets of syncs are rows."""
 
-    def __init__(self, workload: Workload, traces: Traces, terms: Terms) -> None:
-        self.workload, self.traces, self._terms = workload, traces, terms
+    def __init__(
+        self, workload: Workload, traces: Traces, budget: float, deadline_hours: float = math.inf
+    ) -> None:
+        self.workload, self.traces = workload, traces
+        self._budget, self._deadline_hours = budget, deadline_hours
         # Summed in another order, a run's length may pass the longest by rounding.
         count = traces.edges_hours.searchsorted(workload.longest_hours * (1 + 1e-9))
         self._edges, self._widths = traces.edges_hours[:count], np.diff(traces.edges_hours)[:count]
@@ -102,7 +99,7 @@ class CurveEvaluator:
         ends = table.end[rows]
         counts: Indices = traces.count - traces.tallies.hit_before[bids, ends]
         risky = traces.most_released[bids, ends] > table.lucky_allowance[rows]
-        if getattr(traces.billing, "pays_bid", False):
+        if getattr(traces.prices.rule, "pays_bid", False):
             # All pay alike.
             (before, after), share = traces.released[[ends - 1, ends], 0], table.end_share[rows]
             spent = traces.scales[bids] * (before + (after - before) * share)
@@ -120,7 +117,7 @@ class CurveEvaluator:
         return np.bincount(levels[dear[spent > allowance]], None, len(traces.bids)).cumsum()
 
     def _tabulate(self, sync_sets: list[Syncs]) -> _Table:
-        workload, traces, edges, terms = self.workload, self.traces, self._edges, self._terms
+        workload, traces, edges = self.workload, self.traces, self._edges
         timetable = make_timetable(workload, workload.synced(sync_sets))
         end, end_share = traces.bracket(timetable.finish)
         is_hit = np.arange(len(edges)) < end[:, None]
@@ -131,9 +128,11 @@ class CurveEvaluator:
             workload, timetable, sets, edges[hit_edges]
         )
         hours += workload.delay_hours
-        primary_cost = workload.size.primary * traces.billing.on_demand_cost(
-            terms.on_demand_price, hours
-        )
+        # The one bill that `make_bill` does not make: the search is only fast enough with totals
+        # over all traces, which a `Usage` cannot hold. It has no disks or addresses. A test checks
+        # that it agrees with the bills of the single traces.
+        price = workload.machines[0].on_demand_price
+        primary_cost = workload.size.primary * traces.prices.rule.on_demand_cost(price, hours)
 
         tallies, nodes = traces.tallies, workload.size.transient
         totals = (primary_cost[:, :-1] - primary_cost[:, -1:]) @ tallies.hit_at[:, : len(edges)].T
@@ -145,11 +144,11 @@ class CurveEvaluator:
         costs = primary_cost[:, -1:] + (totals + nodes * spent.T) / traces.count
         # A hit late in an interval leaves no more work than one at its start, but comes later.
         latest = np.maximum((hours[:, :-1] + is_hit * self._widths).max(axis=1), hours[:, -1])
-        allowance = (terms.budget - primary_cost) / nodes
+        allowance = (self._budget - primary_cost) / nodes
         return _Table(
             end=end,
             end_share=end_share,
-            lateness=np.maximum(workload.at_worst(latest) / terms.deadline_hours - 1, 0),
+            lateness=np.maximum(workload.at_worst(latest) / self._deadline_hours - 1, 0),
             allowance=np.where(is_hit, allowance[:, :-1], -1),
             lucky_allowance=allowance[:, -1],
             lucky_overruns=np.full(costs.shape, -1),

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.billing import Billing
 from cumulon.optimizer.markets.paths import Indices
 from cumulon.optimizer.model.recovery import hours_left, make_timetable
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.simulation.traces import Traces
+from cumulon.optimizer.usage import Bill, NodeTime, PriceList, Usage, make_bill
 from cumulon.tiles.grid import Floats, Mask
 
 TAIL_SHARE = 0.05
@@ -21,18 +21,15 @@ BUDGET_SLACK = 1 + 1e-9
 class Outcomes(NamedTuple):
     """By trace. Hours count from launch."""
 
-    on_demand_cost: Floats
+    cost: Floats
     spot_cost: Floats
+    """The spot nodes' part of `cost`."""
     hours: Floats
     was_hit: Mask
     hit_hours: Floats
     """When spot nodes were first lost, or else released."""
     hits: Floats
     used_reserve: Mask
-
-    @property
-    def cost(self) -> Floats:
-        return self.on_demand_cost + self.spot_cost
 
     @property
     def expected_cost(self) -> float:
@@ -63,29 +60,31 @@ class Outcomes(NamedTuple):
         return int((self.hours > (deadline_hours or math.inf) * BUDGET_SLACK).sum())
 
 
-def alone_outcomes(
-    workload: Workload, billing: Billing, on_demand_price: float, deviations: Floats
-) -> Outcomes:
+def on_demand_outcomes(workload: Workload, prices: PriceList, deviations: Floats) -> Outcomes:
+    """Runs without spot nodes, one for each standard normal draw of their speed."""
     hours = workload.unsynced_hours * workload.slowdowns(deviations)
-    cost = workload.size.primary * billing.on_demand_cost(on_demand_price, hours)
+    bill = make_bill(Usage([NodeTime(workload.pools().primary, hours)], workload.disk_gb), prices)
     nothing, never = np.zeros(len(hours)), np.zeros(len(hours), bool)
-    return Outcomes(cost, nothing, hours, never, hours, nothing, never)
+    return Outcomes(bill.total, nothing, hours, never, hours, nothing, never)
+
+
+def mean_price(cost: Floats, hours: Floats) -> Floats:
+    """0 where no time was used."""
+    return cost / np.maximum(hours, 1e-300)
 
 
 class Trial:
-    """Plans that are played in one trial meet the same prices and the same luck."""
+    """Simulates plans that bid once. All meet the same prices and the same random speeds."""
 
-    def __init__(
-        self, traces: Traces, on_demand_price: float, rng: np.random.Generator | None = None
-    ) -> None:
+    def __init__(self, traces: Traces, rng: np.random.Generator | None = None) -> None:
         """Without `rng`, speeds and hit times are as the search takes them."""
-        self.traces, self._price = traces, on_demand_price
+        self.traces = traces
         count = traces.count
         self._deviations = np.asarray(rng.standard_normal(count) if rng else np.zeros(count))
         self._instants = np.asarray(rng.random(count) if rng else np.zeros(count))
 
     def alone(self, workload: Workload) -> Outcomes:
-        return alone_outcomes(workload, self.traces.billing, self._price, self._deviations)
+        return on_demand_outcomes(workload, self.traces.prices, self._deviations)
 
     def play(self, workload: Workload, bid: float, syncs: Syncs) -> Outcomes:
         traces, at = self.traces, self.traces.bids.index(bid)
@@ -105,15 +104,10 @@ class Trial:
         )
         hours[was_hit] = hit_hours[was_hit] + slowdowns[was_hit] * left
         hours += workload.delay_hours
-        node_cost = traces.billing.on_demand_cost(self._price, hours)
-        primary, transient = workload.size
-        costs, hit_hours = (
-            (primary * node_cost, transient * spent),
-            workload.delay_hours + hit_hours,
-        )
-        return Outcomes(
-            *costs, hours, was_hit, hit_hours, was_hit.astype(float), np.zeros_like(was_hit)
-        )
+        bill = self._bill(workload, bid, hours, hit_hours, spent)
+        hit_hours += workload.delay_hours
+        hits, never = was_hit.astype(float), np.zeros_like(was_hit)
+        return Outcomes(bill.total, bill.spot, hours, was_hit, hit_hours, hits, never)
 
     def cost_by_hit_time(
         self, workload: Workload, bid: float, syncs: Syncs
@@ -126,9 +120,17 @@ class Trial:
         counts = lasting.sum(axis=1)
         spent = np.einsum("et,et->e", traces.reclaimed[: len(times)], lasting) * traces.scales[at]
         hours = times + hours_left(workload, timetable, np.zeros(len(times), np.intp), times)
-        node_cost = traces.billing.on_demand_cost(self._price, workload.delay_hours + hours)
-        spot_cost = workload.size.transient * spent / np.where(counts, counts, np.nan)
-        return workload.delay_hours + times, workload.size.primary * node_cost + spot_cost
+        spent /= np.where(counts, counts, np.nan)
+        bill = self._bill(workload, bid, workload.delay_hours + hours, times, spent)
+        return workload.delay_hours + times, bill.total
+
+    def _bill(
+        self, workload: Workload, bid: float, hours: Floats, spot_hours: Floats, spent: Floats
+    ) -> Bill[Floats]:
+        """`spent` is what the market charged for one spot node."""
+        primary, spot, _ = workload.pools(bid)
+        times = NodeTime(primary, hours), NodeTime(spot, spot_hours, mean_price(spent, spot_hours))
+        return make_bill(Usage(times, workload.disk_gb), self.traces.prices)
 
     def _hits(self, bid: int) -> tuple[Floats, Floats]:
         """Times and costs. Within its interval, a hit comes at a random instant, and until then

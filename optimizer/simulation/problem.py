@@ -10,6 +10,7 @@ from cumulon.optimizer.billing import Billing
 from cumulon.optimizer.markets.paths import Market, Traits
 from cumulon.optimizer.model.timeline import make_timeline
 from cumulon.optimizer.simulation.traces import draw_paths
+from cumulon.optimizer.usage import PriceList
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
 from cumulon.plans.resources import Machine
@@ -85,6 +86,11 @@ class Problem:
         if self.deadline_hours is None:
             return None
         return max(self.deadline_hours - self.start_up_hours, NO_TIME_HOURS)
+
+    @property
+    def prices(self) -> PriceList:
+        """A forecast prices only the nodes. EC2's meter also prices disks and addresses."""
+        return PriceList(self.billing)
 
     def budget(self, baseline_cost: float) -> float:
         return (1 + self.delta) * baseline_cost

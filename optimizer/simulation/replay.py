@@ -15,7 +15,7 @@ from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.policy.provisioning import Policy
 from cumulon.optimizer.policy.spells import fit_spells, spell_ages
 from cumulon.optimizer.simulation.clusters import Clusters
-from cumulon.optimizer.simulation.outcomes import Outcomes, alone_outcomes
+from cumulon.optimizer.simulation.outcomes import Outcomes, on_demand_outcomes
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.run_simulator import RunSimulator, Step, Surcharge
 from cumulon.optimizer.simulation.traces import SPARE_RATIO, with_jumps
@@ -75,18 +75,14 @@ class ReplayTrial:
         self.loss_rates = lru_cache(None)(self._loss_rates_at)
 
     def alone(self, workload: Workload) -> Outcomes:
-        price = self._clusters.alone.machine.on_demand_price
-        return alone_outcomes(workload, self._problem.billing, price, self._deviations)
+        return on_demand_outcomes(workload, self._problem.prices, self._deviations)
 
     def play(
         self, workload: Workload, bid: float, syncs: Syncs, known: Provisioning | None = None
     ) -> Outcomes:
         """The policy goes by what is `known` of the market; by default, by these traces."""
-        problem, course, offers = (
-            self._problem,
-            self._clusters.course(workload, syncs),
-            self._offers(bid),
-        )
+        problem, offers = self._problem, self._offers(bid)
+        course = self._clusters.course(workload, syncs)
         policy, wanted = None, workload.size.transient
         if not problem.one_bid:
             known = known or self.provisioning(bid)
@@ -98,15 +94,15 @@ class ReplayTrial:
             return nodes
 
         slowdowns = workload.slowdowns(self._deviations)
-        fleets = RunSimulator(
-            course, policy, problem.billing, self._surcharge, slowdowns, offered(0)
+        simulator = RunSimulator(
+            course, policy, problem.prices, self._surcharge, slowdowns, offered(0)
         )
         edges = self.paths.edges_hours.tolist()
         for at, (start, stop) in enumerate(pairwise(edges)):
             step = Step(start, stop - start, offered(at), offers.prices[at], offers.ages_hours[at])
-            if not fleets.take(step):
+            if not simulator.take(step):
                 break
-        return fleets.outcomes(self._clusters.alone.machine.on_demand_price)
+        return simulator.outcomes()
 
     def _offers_at(self, bid: float) -> _Offers:
         paths = self.paths

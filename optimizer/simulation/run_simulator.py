@@ -1,15 +1,16 @@
 """One plan's runs on many traces at once, step by step, as nodes are lost and taken again."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.billing import Billing
 from cumulon.optimizer.markets.paths import Indices
 from cumulon.optimizer.policy.provisioning import ClusterState, Policy
-from cumulon.optimizer.simulation.outcomes import Outcomes
+from cumulon.optimizer.simulation.outcomes import Outcomes, mean_price
 from cumulon.optimizer.simulation.work_profile import WorkProfile
+from cumulon.optimizer.usage import Bill, NodeTime, PriceList, Usage, make_bill
 from cumulon.tiles.grid import Floats
 
 Surcharge = Callable[[Floats, bool], Floats]
@@ -34,20 +35,26 @@ class RunSimulator:
         self,
         course: WorkProfile,
         policy: Policy | None,
-        billing: Billing,
+        prices: PriceList,
         surcharge: Surcharge | None,
         slowdowns: Floats,
         at_launch: Floats,
     ) -> None:
         self._course, self._policy, self._slowdowns = course, policy, slowdowns
-        self._billing, self._surcharge = billing, surcharge
+        self._prices, self._surcharge = prices, surcharge
+        self._pools = course.workload.pools(reserve=course.reserve)
+        self._speed_alone = 1 / slowdowns
         self._wanted, count = course.workload.size.transient, len(slowdowns)
         self._left = np.full(count, course.stakes.work_hours)
         self._working, self._hit_hours = at_launch.copy(), np.full(count, np.nan)
         # No more can be undone than the transient store has made. A first loss needs no bound.
         self._unsaved = np.where(at_launch > 0, np.inf, 0)
-        self._starting, self._wait_hours, self._lease_hours, self._lease_cost = np.zeros((4, count))
-        self._reserve_hours, self._reserve_cost, self._spot_cost = np.zeros((3, count))
+        self._starting, self._wait_hours, self._lease_hours, self._lease_price_hours = np.zeros(
+            (4, count)
+        )
+        self._reserve_hours, self._reserve_cost = np.zeros((2, count))
+        # The spot nodes' hours, and the same weighted by price: their ratio is the mean price.
+        self._spot_hours, self._spot_price_hours = np.zeros((2, count))
         self._hours, self._hits = np.zeros((2, count))
         self._has_reserve, self._is_running = np.zeros(count, bool), np.ones(count, bool)
 
@@ -63,7 +70,7 @@ class RunSimulator:
         self._work(step)
         return bool(self._is_running.any())
 
-    def outcomes(self, on_demand_price: float) -> Outcomes:
+    def outcomes(self) -> Outcomes:
         """A run that the traces did not see to its end is finished by its primary nodes."""
         every = np.arange(len(self._left))
         self._shrink(every, np.zeros(len(every)), reclaimed=False)
@@ -71,16 +78,23 @@ class RunSimulator:
         workload = self._course.workload
         hours = workload.delay_hours + self._hours + self._is_running * self._left * self._slowdowns
         was_hit = self._hits > 0
-        primary_cost = workload.size.primary * self._billing.on_demand_cost(on_demand_price, hours)
+        primary, spot, _ = self._pools
+        spot_price = mean_price(self._spot_price_hours, self._spot_hours)
+        bill = self._bill(
+            NodeTime(primary, hours), NodeTime(replace(spot, count=1), self._spot_hours, spot_price)
+        )
         return Outcomes(
-            on_demand_cost=primary_cost + self._reserve_cost,
-            spot_cost=self._spot_cost,
+            cost=bill.total + self._reserve_cost,
+            spot_cost=bill.spot,
             hours=hours,
             was_hit=was_hit,
             hit_hours=np.where(was_hit, workload.delay_hours + self._hit_hours, hours),
             hits=self._hits,
             used_reserve=self._reserve_cost > 0,
         )
+
+    def _bill(self, *node_times: NodeTime[Floats]) -> Bill[Floats]:
+        return make_bill(Usage(node_times, self._course.workload.disk_gb), self._prices)
 
     def _follow(self, policy: Policy, step: Step, offered: Floats) -> None:
         course, held = self._course, self._working + self._starting
@@ -132,12 +146,15 @@ class RunSimulator:
         hours = np.minimum(needed, length) * self._is_running
         self._is_running &= needed > length
         self._left -= hours * speed
-        self._unsaved += hours * np.maximum(speed - 1 / self._slowdowns, 0)
+        self._unsaved += hours * np.maximum(speed - self._speed_alone, 0)
         self._hours += hours
-        self._spot_cost += held * step.price * hours
+        node_hours = held * hours
+        self._spot_hours += node_hours
+        self._spot_price_hours += node_hours * step.price
         if self._surcharge:
-            self._lease_hours += hours * (held > 0)
-            self._lease_cost += hours * (held > 0) * step.price
+            leased_hours = hours * (held > 0)
+            self._lease_hours += leased_hours
+            self._lease_price_hours += leased_hours * step.price
         self._reserve_hours += hours * self._has_reserve
         self._wait_hours = np.maximum(self._wait_hours - length, 0)
         joining = self._starting * (self._wait_hours == 0)
@@ -152,21 +169,23 @@ class RunSimulator:
         working, starting = self._working[at], self._starting[at]
         if self._surcharge:
             hours = self._lease_hours[at]
-            mean_price = self._lease_cost[at] / np.maximum(hours, 1e-300)
-            extra = mean_price * self._surcharge(hours, reclaimed)
-            self._spot_cost[at] += (working + starting - kept) * extra
+            extra = mean_price(self._lease_price_hours[at], hours) * self._surcharge(
+                hours, reclaimed
+            )
+            self._spot_price_hours[at] += (working + starting - kept) * extra
             self._lease_hours[at] *= kept > 0
-            self._lease_cost[at] *= kept > 0
+            self._lease_price_hours[at] *= kept > 0
         self._working[at] = np.minimum(working, kept)
         self._starting[at] = kept - self._working[at]
         self._undo(at, working - self._working[at], working + self._helpers(at))
 
     def _dismiss(self, at: Indices) -> None:
         if len(at):
-            course, helpers = self._course, self._helpers(at)
+            helpers = self._helpers(at)
             self._undo(at, helpers, helpers + self._working[at])
-            cost = self._billing.on_demand_cost(course.reserve_price, self._reserve_hours[at])
-            self._reserve_cost[at] += course.reserve * cost
+            # Each lease is billed on its own, because the rule rounds each.
+            lease = NodeTime(self._pools.reserve, self._reserve_hours[at])
+            self._reserve_cost[at] += self._bill(lease).total
             self._has_reserve[at], self._reserve_hours[at] = False, 0
 
     def _helpers(self, at: Indices) -> Floats:

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from cumulon.optimizer.model.timing import build_workload, seconds_with_spills, time_layout
 from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.simulation.outcomes import on_demand_outcomes
 from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
 from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import ClusterSize, Machine
@@ -106,6 +107,5 @@ class Sizer:
         deviations = ndtri(
             (np.arange(QUANTILES) + 0.5) / QUANTILES if workload.time_spread else [0.5]
         )
-        hours = workload.unsynced_hours * workload.slowdowns(deviations)
-        node_costs = self._problem.billing.on_demand_cost(self.machine.on_demand_price, hours)
-        return OnDemand(self.machine, workload, workload.size.primary * float(node_costs.mean()))
+        outcomes = on_demand_outcomes(workload, self._problem.prices, deviations)
+        return OnDemand(self.machine, workload, outcomes.expected_cost)

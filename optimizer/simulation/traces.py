@@ -10,6 +10,7 @@ import numpy as np
 from cumulon.optimizer.billing import Billing
 from cumulon.optimizer.markets.paths import Indices, Market, PricePaths
 from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.usage import PriceList
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.grid import Floats
 
@@ -81,8 +82,8 @@ class Tallies(NamedTuple):
 class Traces:
     """A hit is dated at the start of its interval; none, at the last edge."""
 
-    def __init__(self, paths: PricePaths, billing: Billing, bids: Sequence[float]) -> None:
-        self.billing, self.bids, self.edges_hours = billing, list(bids), paths.edges_hours
+    def __init__(self, paths: PricePaths, prices: PriceList, bids: Sequence[float]) -> None:
+        self.prices, self.bids, self.edges_hours = prices, list(bids), paths.edges_hours
         intervals, self.count = paths.mean.shape
         self.levels = np.zeros((intervals + 1, self.count), np.min_scalar_type(len(bids)))
         """By edge and trace: how many of the bids have been passed."""
@@ -93,10 +94,10 @@ class Traces:
             self.levels[edge, rising] = np.searchsorted(bids, peak[rising])
         self.scales = np.ones(len(bids))
         """For each bid, what the costs below are to be multiplied by."""
-        if getattr(billing, "pays_bid", False):
+        if getattr(prices.rule, "pays_bid", False):
             self.scales, paths = np.array(bids), paths._replace(mean=np.ones((intervals, 1)))
         self.released, self.reclaimed = (
-            np.broadcast_to(billing.spot_costs(paths, reclaimed), self.levels.shape)
+            np.broadcast_to(prices.rule.spot_costs(paths, reclaimed), self.levels.shape)
             for reclaimed in (False, True)
         )
         self._dearest = 2 * float(self.reclaimed.max() * self.scales.max()) or 1.0

@@ -32,7 +32,6 @@ def exposures(workload: Workload, sync_sets: Sequence[Syncs], steps: int) -> tup
 class WorkProfile:
     workload: Workload
     reserve: int
-    reserve_price: float
     stakes: ModeCosts
     """But for the spot nodes' price."""
     joint_speed: float
@@ -70,14 +69,12 @@ class WorkProfile:
             lag_hours = max(float((table.finish[0] - ends - works_left / reserve_speed).max()), 0)
             joint = timed(reserve + transient)
             joint_speed = work / make_timetable(joint, joint.synced([syncs])).finish[0]
-        rate, price = (
-            primary * splitter.machine.on_demand_price,
-            splitter.transient_machine.on_demand_price,
-        )
+        rate = primary * splitter.machine.on_demand_price
+        reserve_rate = reserve * splitter.transient_machine.on_demand_price
         stakes = ModeCosts(
             work_hours=work,
             speeds=(1.0, work / float(calm_hours), float(reserve_speed)),
-            rates=(rate, rate, rate + reserve * price),
+            rates=(rate, rate, rate + reserve_rate),
             changeover_hours=boot_hours + _reload_hours(splitter, workload),
             loss_hours=max(float(exposure.mean()), 1e-9 * work),
             overtime_hours=workload.overtime_hours,
@@ -87,7 +84,7 @@ class WorkProfile:
         helpfulness = (
             _helpfulness(workload, timed) if loses_parts else np.linspace(0, 1, transient + 1)
         )
-        return cls(workload, reserve, price, stakes, float(joint_speed), exposure, helpfulness)
+        return cls(workload, reserve, stakes, float(joint_speed), exposure, helpfulness)
 
     def priced(self, spot_price: float) -> ModeCosts:
         alone, _, reserve = self.stakes.rates

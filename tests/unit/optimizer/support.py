@@ -8,8 +8,9 @@ from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.optimizer.markets import MarketSource, market_terms
 from cumulon.optimizer.model.timing import build_workload
 from cumulon.optimizer.model.workload import Operand, Workload
-from cumulon.optimizer.simulation.curves import CurveEvaluator, Terms
+from cumulon.optimizer.simulation.curves import CurveEvaluator
 from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
+from cumulon.optimizer.usage import PriceList
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 
@@ -71,6 +72,7 @@ def unit_chain(jobs, size, read_factor, layout=None):
     missed = size.transient / size.nodes
     return Workload(
         size=size,
+        machines=(C1_MEDIUM, C1_MEDIUM),
         layout=layout,
         task_bytes=[],
         primary_shares=np.full(jobs, 1 - missed),
@@ -101,4 +103,4 @@ def evaluator_for(workload, bids, budget, market="ec2-2014", billing="fractional
     billing = find_billing(billing)
     edges, rng = time_edges([workload], billing), np.random.default_rng(0)
     paths = draw_paths(find_market(market), edges, count, rng, workload.delay_hours)
-    return CurveEvaluator(workload, Traces(paths, billing, bids), Terms(0.145, budget)), paths
+    return CurveEvaluator(workload, Traces(paths, PriceList(billing), bids), budget), paths

@@ -10,8 +10,10 @@ import cumulon as cm
 from cumulon.optimizer.billing import RULES, find_billing
 from cumulon.optimizer.model.syncs import Sync
 from cumulon.optimizer.simulation.outcomes import Trial
-from cumulon.optimizer.simulation.traces import Traces, time_edges
-from cumulon.plans.resources import ClusterSize
+from cumulon.optimizer.simulation.replay import ReplayTrial
+from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
+from cumulon.optimizer.usage import NodeTime, PriceList, Usage, make_bill
+from cumulon.plans.resources import ClusterPools, ClusterSize
 from tests.unit.optimizer.support import (
     COMPUTE_ONLY,
     FlatMarket,
@@ -38,13 +40,16 @@ class Steps:
 
 
 def spot_bill(billing, hours, spike_hours=math.inf):
+    layout = workload_of(square_chain(1, 100), 1, 1).layout
     workload = replace(
-        unit_chain(1, ClusterSize(1, 1), 1), full_hours=np.array([hours]), copy_hours=np.zeros(1)
+        unit_chain(1, ClusterSize(1, 1), 1, layout),
+        full_hours=np.array([hours]),
+        copy_hours=np.zeros(1),
     )
     billing = find_billing(billing)
     edges = np.union1d(time_edges([workload], billing), [0.5, min(spike_hours, 9)])
-    traces = Traces(Steps(spike_hours).sample(edges, 2, None), billing, [0.4])
-    return Trial(traces, 1).play(workload, 0.4, ()).spot_cost[0]
+    traces = Traces(Steps(spike_hours).sample(edges, 2, None), PriceList(billing), [0.4])
+    return Trial(traces).play(workload, 0.4, ()).spot_cost[0]
 
 
 @pytest.mark.parametrize(
@@ -80,7 +85,7 @@ def test_on_demand_bills_by_hand():
 def test_the_curves_agree_with_playing_each_trace(billing, delay_hours):
     workload, bids = workload_of(square_chain(5, 24_000), 3, 9).after(delay_hours), [0.03, 0.2, 1.4]
     evaluator, _ = evaluator_for(workload, bids, 1.7, billing=billing)
-    trial, sets = Trial(evaluator.traces, 0.145), [(), (Sync(2), Sync(4))]
+    trial, sets = Trial(evaluator.traces), [(), (Sync(2), Sync(4))]
     for syncs, row in zip(sets, evaluator.rows(sets), strict=True):
         for at, bid in enumerate(bids):
             played, pair = trial.play(workload, bid, syncs), (np.array([row]), np.array([at]))
@@ -122,3 +127,38 @@ def test_a_users_own_rule_prices_the_baseline_and_the_spot_nodes():
     assert replace(taxed.plan, forecast=None) == replace(plain.plan, forecast=None)
     assert taxed.plan.forecast.cost == taxed.expected_cost
     assert taxed.expected_cost == pytest.approx(1.2 * plain.expected_cost)
+
+
+def test_a_bill_has_an_item_for_each_kind_of_usage():
+    machines = [replace(COMPUTE_ONLY, on_demand_price=price) for price in (1.0, 3.0)]
+    primary, spot, reserve = ClusterPools.of(machines, ClusterSize(2, 8), reserve=5)
+    times = [NodeTime(primary, 2.5), NodeTime(spot, 0.5, 0.1), NodeTime(reserve, 0.2)]
+    usage = Usage(times, disk_gb_per_node=730)
+    assert make_bill(usage, PriceList()) == pytest.approx((5 + 3, 0.4, 0))
+    bill = make_bill(usage, PriceList(RULES["hourly"], 0.08, 0.005))
+    assert bill == pytest.approx((6 + 15, 0.4, 10 * 0.085))
+    assert bill.total == pytest.approx(22.25)
+
+
+def test_only_its_price_list_keeps_disks_and_addresses_out_of_a_forecast(monkeypatch):
+    advice = plan_small(FlatMarket(0.02), simulations=100, max_transient=4)
+    problem, workload, rng = advice.problem, advice.workload, np.random.default_rng(0)
+    paths = draw_paths(problem.market, time_edges([workload]), 3, rng)
+    prices = PriceList(disk_per_gb_month=0.08, address_per_hour=0.005)
+    monkeypatch.setattr(type(problem), "prices", prices)
+    extras = workload.size.nodes * advice.expected_hours * (advice.disk_gb * 0.08 / 730 + 0.005)
+    for trial in (
+        Trial(Traces(paths, prices, [advice.bid])),
+        ReplayTrial(problem, advice.clusters, paths, None),
+    ):
+        played = trial.play(workload, advice.bid, ())
+        assert played.expected_cost == pytest.approx(advice.expected_cost + extras)
+
+
+def test_a_saved_plan_has_the_pools_of_its_advice(tmp_path):
+    advice = plan_small("ec2-2014", simulations=100, max_transient=4, one_bid=False, deadline="9h")
+    advice.plan.save(tmp_path / "plan.json")
+    pools = cm.Plan.load(tmp_path / "plan.json").pools
+    assert pools == advice.pools
+    assert [pool.count for pool in pools] == [3, advice.transient, advice.reserve]
+    assert (pools.spot.bid, pools.reserve.count > 0) == (advice.bid, True)

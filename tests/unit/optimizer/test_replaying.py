@@ -54,7 +54,7 @@ def test_the_replay_agrees_with_the_curves_where_both_apply(billing):
     problem, workload, rng = advice.problem, advice.clusters[9], np.random.default_rng(0)
     paths = draw_paths(problem.market, time_edges([workload], problem.billing), 500, rng)
     for syncs in ((), (Sync(2),)):
-        curves = Trial(Traces(paths, problem.billing, [0.2]), 0.145).play(workload, 0.2, syncs)
+        curves = Trial(Traces(paths, problem.prices, [0.2])).play(workload, 0.2, syncs)
         replayed = ReplayTrial(problem, advice.clusters, paths, None).play(workload, 0.2, syncs)
         assert 0.2 < curves.was_hit.mean() < 0.9
         np.testing.assert_allclose(replayed.hours, curves.hours, rtol=0.02)

@@ -73,7 +73,7 @@ def test_bid_steps_follow_the_machines_price():
 def test_the_greedy_search_agrees_with_the_plain_oracle(program):
     cells = []
     for search, evaluator, paths, budget in searches(program, 0.9, traces=400):
-        workload, trial = evaluator.workload, Trial(evaluator.traces, 0.145)
+        workload, trial = evaluator.workload, Trial(evaluator.traces)
         for cell in search.cells(search.greedy(range(len(BIDS)))):
             plain = PlainCell(workload, paths, 0.145, cell.bid)
             syncs, cost, chance = plain.search(budget, 0.9)
@@ -182,9 +182,18 @@ def test_what_ifs_agree_with_planning_under_the_changed_assumptions():
     ):
         assert what_if.baseline_cost == pytest.approx(direct.baseline.cost)
         assert what_if.best_expected_cost == pytest.approx(direct.expected_cost, rel=0.04)
-        assert what_if.best_expected_cost <= what_if.expected_cost or what_if.p_within_budget < 0.92
+        assert what_if.p_within_budget >= advice.problem.least_chance
+        assert what_if.best_expected_cost <= what_if.expected_cost
         assert what_if.expected_cost > 1.05 * advice.expected_cost
     assert direct.baseline.cost == pytest.approx(1.25 * advice.baseline.cost)
+
+
+def test_a_what_if_replaces_a_plan_that_is_no_longer_safe():
+    advice = plan_small(FlatMarket(0.05, hits_per_hour=0.25), delta=0)
+    more_hits = advice.sensitivity[0]
+    assert advice.p_within_budget >= 0.9 > more_hits.p_within_budget
+    assert (more_hits.transient, more_hits.syncs) != (advice.transient, advice.syncs)
+    assert more_hits.best_expected_cost > more_hits.expected_cost
 
 
 def test_tasks_that_vary_make_even_a_calm_run_uncertain():
