@@ -1,6 +1,7 @@
-"""A driver on the head node, so that the computer that started the run may go.
+"""Moves the driver to the head node, so that the user's computer can disconnect.
 
-Run as a module it is that driver. Its task comes through Dask's TLS and then a pipe, never a file.
+Run as a module, this file is that driver. Its task arrives over Dask's TLS and then a pipe, and is
+never written to a file.
 """
 
 import asyncio
@@ -36,7 +37,7 @@ _ATTACHED = "attached"
 
 
 class _Packer(pickle.Pickler):
-    """The head node cannot see this computer's files, so their contents go along."""
+    """The head node cannot see this computer's files, so their contents are sent along."""
 
     file_bytes = 0
 
@@ -45,7 +46,7 @@ class _Packer(pickle.Pickler):
             return NotImplemented
         rows, columns = as_matrix(value.shape)
         self.file_bytes += rows * columns * value.dtype.itemsize
-        _require_small(self.file_bytes)
+        _check_size(self.file_bytes)
         array = value.read((slice(0, rows), slice(0, columns))).reshape(value.shape)
         return ArraySource, (array, value.identity())
 
@@ -53,9 +54,9 @@ class _Packer(pickle.Pickler):
 def pack(program: Program) -> bytes:
     packed = io.BytesIO()
     # With operands first, a deep graph needs no deep recursion.
-    nodes = all_expressions([matrix.node for matrix in program.outputs.values()])
-    _Packer(packed, pickle.HIGHEST_PROTOCOL).dump((nodes, program.rewrite, program.outputs))
-    _require_small(packed.tell())
+    expressions = all_expressions([matrix.node for matrix in program.outputs.values()])
+    _Packer(packed, pickle.HIGHEST_PROTOCOL).dump((expressions, program.rewrite, program.outputs))
+    _check_size(packed.log_progress())
     return packed.getvalue()
 
 
@@ -75,7 +76,7 @@ def detach(cluster: FleetCluster, packed: bytes, options: dict[str, Any]) -> Non
     cluster.hand_over()
 
 
-def _require_small(nbytes: int) -> None:
+def _check_size(nbytes: int) -> None:
     if nbytes > MAX_PACKED_BYTES:
         raise TooLargeError(
             f"a detached run takes at most {format_bytes(MAX_PACKED_BYTES)} of inputs from this "
@@ -84,7 +85,7 @@ def _require_small(nbytes: int) -> None:
 
 
 async def _start_driver(task: bytes) -> str:
-    """In the scheduler's process, which has cumulon as an uploaded archive."""
+    """Runs in the scheduler's process, which has cumulon as an uploaded archive."""
     driver = subprocess.Popen(
         [sys.executable, "-P", "-m", __spec__.name],
         stdin=subprocess.PIPE,
@@ -92,21 +93,22 @@ async def _start_driver(task: bytes) -> str:
         env=os.environ | {"PYTHONPATH": str(Path(cumulon.__path__[0]).parent)},
     )
 
-    def converse() -> str:
+    def send_task() -> str:
         assert driver.stdin and driver.stdout
         with driver.stdin, driver.stdout:
             driver.stdin.write(task)
             driver.stdin.flush()
             return driver.stdout.readline().decode().strip()
 
-    return await asyncio.to_thread(converse)
+    return await asyncio.to_thread(send_task)
 
 
 def open_log(program: Program, options: dict[str, Any], name: str) -> RunLog:
     sources = (leaf.source for leaf in program.template.inputs)
-    places = [source.files[0] for source in sources if isinstance(source, WatchedSource)]
-    places += [locate(options["workdir"], None)] if options["workdir"] else []
-    return RunLog(f"{options['out'].rstrip('/')}/{name}", places)
+    locations = [source.files[0] for source in sources if isinstance(source, WatchedSource)]
+    if options["workdir"]:
+        locations.append(locate(options["workdir"], None))
+    return RunLog(f"{options['out'].rstrip('/')}/{name}", locations)
 
 
 def main() -> None:
@@ -125,20 +127,22 @@ def main() -> None:
     warnings.showwarning = lambda message, *_: log.add(f"Warning: {message}")
     # The log comes first, since closing the cluster ends this machine.
     with cluster:
-        log.finish(_outcome(program, cluster, options, log))
+        log.finish(_run_and_summarise(program, cluster, options, log))
 
 
-def _outcome(program: Program, cluster: FleetCluster, options: dict[str, Any], log: RunLog) -> str:
-    told = time.monotonic()
+def _run_and_summarise(
+    program: Program, cluster: FleetCluster, options: dict[str, Any], log: RunLog
+) -> str:
+    logged_at = time.monotonic()
 
-    def tell(done: float) -> None:
-        nonlocal told
-        if time.monotonic() - told > PROGRESS_SECONDS:
-            told, cost = time.monotonic(), format_dollars(cluster.bill()["cost"])
+    def log_progress(done: float) -> None:
+        nonlocal logged_at
+        if time.monotonic() - logged_at > PROGRESS_SECONDS:
+            logged_at, cost = time.monotonic(), format_dollars(cluster.bill()["cost"])
             log.add(f"{done:.0%} done, on {len(cluster.nodes)} nodes; {cost} so far.")
 
     try:
-        with progress_to(tell):
+        with progress_to(log_progress):
             stats = run.run(program, cluster, **options).stats
     except Exception as error:
         cause = error if isinstance(error, CumulonError) else repr(error)

@@ -23,10 +23,36 @@ def explain(
     tile: int | None = None,
     plan: Plan | PathLike | None = None,
 ) -> str:
-    """Jobs, splits, read factors, flops, memory a task and rewrites, as text.
+    """Describe the jobs that a program compiles to, without running it.
 
-    Splits are those of `plan`, or else the fastest for the given nodes; by default, for one
-    primary node of this computer.
+    The text gives each job's formula, tiles, split into tasks, read factors, flops and memory for
+    a task, and then the rewrites that were applied.
+
+    Parameters
+    ----------
+    program : Program
+        Its inputs may be placeholders.
+    machine : Machine, str or path, optional
+        The nodes' profile, a preset's name or a profile file. By default it is the plan's preset,
+        or else this computer.
+    primary, transient : int, optional
+        The numbers of on-demand and spot nodes for which to choose the fastest splits. By default
+        they are the plan's, or else 1 and 0.
+    tile : int, optional
+        Forces square tiles with this edge.
+    plan : Plan or path, optional
+        Shows this plan's tiles, splits and syncs instead of choosing them.
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> A = cm.placeholder((4000, 4000), name="A")
+    >>> text = cm.explain(cm.Program(Y=A @ A), machine="c1.medium", transient=2)
+    >>> text.splitlines()[0]
+    '1 job, 128 GFLOP, split for 1 + 2 nodes of c1.medium with 2 slots each.'
     """
     plan = find_plan(plan)
     size = cluster_size(primary, transient, plan)

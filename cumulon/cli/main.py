@@ -1,4 +1,4 @@
-"""The command group, and what becomes of errors: one message and an exit status."""
+"""The command group. It turns each error into one message and an exit status."""
 
 import io
 import signal
@@ -35,7 +35,7 @@ def cumulon() -> None:
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
-    # A polite kill or a closed terminal cleans up as Ctrl-C does, unless nohup says otherwise.
+    # SIGTERM and SIGHUP clean up as Ctrl-C does, unless they are ignored, as under nohup.
     for ending in signal.Signals:
         if ending.name in ("SIGTERM", "SIGHUP") and signal.getsignal(ending) is signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)

@@ -14,7 +14,7 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def _combine(*decorators: Decorator) -> Decorator:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -23,7 +23,7 @@ def _together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-class _Listing(click.Option):
+class _RegistryOption(click.Option):
     def __init__(self, *arguments: Any, registries: tuple[str, ...], **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._registries = registries
@@ -35,8 +35,11 @@ class _Listing(click.Option):
 
 
 def listing_option(flag: str, help: str, *registries: str, required: bool = False) -> Decorator:
-    """The {} of its help lists the registries, which are slow to import and so loaded only then."""
-    return click.option(flag, cls=_Listing, registries=registries, help=help, required=required)
+    """An option whose help lists, at its {}, the names in `registries`. These are slow to import,
+    so they are loaded only when the help is shown."""
+    return click.option(
+        flag, cls=_RegistryOption, registries=registries, help=help, required=required
+    )
 
 
 ANY_PATH = click.Path(path_type=Path, readable=False)
@@ -49,7 +52,7 @@ format_option = listing_option(
     "--format", "{}.  [default: npy, or npz if sparse]", "tiles.formats.writing:OUTPUT_FORMATS"
 )
 series_option = click.option("--series", help="One of a history's, such as c1.medium,us-east-1b.")
-market_options = _together(
+market_options = _combine(
     series_option,
     click.option("--cycle", help="daily or weekly, if the history has such a cycle."),
     click.option("--spot-price", type=float, help="Dollars an hour, if the market gives none."),
@@ -65,13 +68,13 @@ settings_option = click.option(
     metavar="NAME=VALUE",
     help="An argument of the file's program().",
 )
-program_options = _together(
+program_options = _combine(
     click.argument("file", type=ANY_PATH),
     settings_option,
     click.option("--tile", type=int, help="Force square tiles of this edge."),
     json_option,
 )
-cluster_options = _together(
+cluster_options = _combine(
     click.option("--plan", "plan_file", type=ANY_PATH, help="A saved plan.json."),
     click.option("--primary", type=int, help="Primary nodes.  [default: the plan's, or 1]"),
     click.option("--transient", type=int, help="Transient nodes.  [default: the plan's, or 0]"),
@@ -79,7 +82,7 @@ cluster_options = _together(
 
 
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
-scheduler_options = _together(
+scheduler_options = _combine(
     click.option("--scheduler", metavar="ADDRESS", help="Of a running Dask cluster to use."),
     click.option("--tls-ca-file", type=ANY_PATH, help="[default: Dask's configuration]"),
     click.option("--tls-cert", type=ANY_PATH, help="The client's certificate."),
@@ -87,22 +90,22 @@ scheduler_options = _together(
     click.option("--primary-name", help="In a worker's name or resources.  [default: primary]"),
     click.option("--transient-name", help="The same.  [default: transient]"),
 )
-_OF_SCHEDULER = "tls_ca_file", "tls_cert", "tls_key", "primary_name", "transient_name"
+_SCHEDULER_FLAGS = "tls_ca_file", "tls_cert", "tls_key", "primary_name", "transient_name"
 
 
 def take(flags: dict[str, Any], *names: str) -> dict[str, Any]:
-    """Takes them out of `flags`, and returns those that were given."""
+    """Removes `names` from `flags`, and returns those that were given."""
     return given({name: flags.pop(name) for name in names})
 
 
 def take_scheduler_flags(flags: dict[str, Any], scheduler: str | None) -> dict[str, Any]:
-    if (taken := take(flags, *_OF_SCHEDULER)) and scheduler is None:
+    if (taken := take(flags, *_SCHEDULER_FLAGS)) and scheduler is None:
         raise click.UsageError(f"--{next(iter(taken)).replace('_', '-')} needs --scheduler")
     return taken
 
 
 def ask(question: str) -> None:
-    """Returns only on a yes."""
+    """Asks for confirmation, and raises unless it is given."""
     try:
         agrees = click.confirm(question, err=True)
     except click.Abort:
@@ -115,7 +118,7 @@ def ask(question: str) -> None:
 
 def planning_options(required: bool) -> Decorator:
     """The keywords of `optimize`. Those left out arrive as None."""
-    return _together(
+    return _combine(
         listing_option(
             "--machine",
             "{}, a profile file, or names in --catalog: a,b,c5.*",
@@ -156,6 +159,7 @@ def planning_options(required: bool) -> Decorator:
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that the user gave."""
     return {name: value for name, value in flags.items() if value is not None}
 
 

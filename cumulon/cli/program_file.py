@@ -52,7 +52,7 @@ def load_program(path: Path, settings: Sequence[str]) -> Program:
 
 @contextmanager
 def _users_code(path: Path) -> Iterator[None]:
-    """Let it import its neighbours, keep its prints off standard output, and name its errors."""
+    """Lets the file import its neighbours, sends its prints to stderr, and locates its errors."""
     folder = str(path.resolve().parent)
     # Last, so that a neighbour called random.py cannot replace Python's own.
     sys.path.append(folder)

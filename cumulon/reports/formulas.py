@@ -43,7 +43,7 @@ class Formulas:
         return str(sympy.Add(*(count * self._sum(terms)[0] for terms, count in runs.items())))
 
     def values(self) -> dict[str, float]:
-        """Of the symbols in the formulas given so far."""
+        """The value of each symbol in the formulas returned so far."""
         pairs = (*self._lengths.items(), *self._densities.items())
         return {str(symbol): value for value, symbol in pairs if symbol in self._used}
 

@@ -17,7 +17,7 @@ def write_grid(advice: Recommendation, path: PathLike) -> None:
                 primary,
                 cell.transient,
                 cell.stated_bid,
-                " ".join(str(job) + f"/{every}" * (every > 1) for job, every in cell.syncs),
+                " ".join(f"{job}/{every}" if every > 1 else str(job) for job, every in cell.syncs),
                 cell.expected_cost,
                 cell.p_within_budget,
                 str(is_feasible).lower(),

@@ -1,4 +1,4 @@
-"""HTML templates, in which all that users wrote stays text."""
+"""Loads HTML templates. They escape all text, since users wrote some of it."""
 
 from functools import cache
 

@@ -35,7 +35,7 @@ def describe_layout(
             "tile": [layout.tiling.edge(length) for length in job.shape],
             "split": split._asdict(),
             "tasks": split.tasks,
-            "read_factors": {names[m]: _plain(factor) for m, factor in factors.items()},
+            "read_factors": {names[m]: _rounded(factor) for m, factor in factors.items()},
             "density": template.matrices[job.output].density,
             "shape_formula": formulas.shape(job),
             "flops": job.flops,
@@ -61,7 +61,7 @@ def describe_layout(
 
 
 def job_cells(job: dict[str, Any]) -> list[str]:
-    """A job of `describe_layout` under `JOB_COLUMNS`."""
+    """The table row, under `JOB_COLUMNS`, of one job of `describe_layout`."""
     return [
         str(job["number"]),
         f"{job['output']} = {job['formula']}",
@@ -70,12 +70,12 @@ def job_cells(job: dict[str, Any]) -> list[str]:
         format_shape(job["tile"]),
         format_shape(tuple(job["split"].values())),
         ", ".join(f"{name}: {factor}" for name, factor in job["read_factors"].items()),
-        f"{job['runs']:,} x " * (job["runs"] > 1) + format_flops(job["flops"]),
+        (f"{job['runs']:,} x " if job["runs"] > 1 else "") + format_flops(job["flops"]),
         format_bytes(job["task_memory_bytes"]),
     ]
 
 
-def _plain(factor: float) -> float:
+def _rounded(factor: float) -> float:
     return round(factor) if factor == round(factor) else float(f"{factor:.3g}")
 
 
@@ -140,5 +140,5 @@ def _formula(template: Template, pipeline: Pipeline) -> str:
                 text = step.op.describe([texts[operand] for operand in step.operands])
                 if len(text) > MAX_FORMULA_LENGTH:
                     text = step.op.describe(["..."] * len(step.operands))
-        texts.append(text + ".T" * step.transposed)
+        texts.append(text + (".T" if step.transposed else ""))
     return texts[-1]

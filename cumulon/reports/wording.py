@@ -53,11 +53,13 @@ def request(advice: Recommendation) -> str:
     )
     if advice.profile not in advice.problem.machines:
         on_demand += f", using only {format_count(advice.slots, 'core')} of each"
-    disks = f" Each node needs a disk of {advice.disk_gb:,} GB." * (advice.disk_gb > USUAL_DISK_GB)
+    disks = ""
+    if advice.disk_gb > USUAL_DISK_GB:
+        disks = f" Each node needs a disk of {advice.disk_gb:,} GB."
     if not advice.spot:
         return f"{on_demand}.{disks}"
-    kind = f"{advice.transient_machine} " * (advice.transient_machine != advice.machine)
-    delay = f", {format_hours(advice.delay_hours)} after the start," * (advice.delay_hours > 0)
+    kind = f"{advice.transient_machine} " if advice.transient_machine != advice.machine else ""
+    delay = f", {format_hours(advice.delay_hours)} after the start," if advice.delay_hours else ""
     price = format_dollars(advice.problem.market.start_price)
     terms = f"at {price}"
     if advice.bid is not None:
@@ -78,7 +80,7 @@ def axes_name(advice: Recommendation) -> str:
 
 
 def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
-    """Rows of (what, the baseline's, the recommendation's)."""
+    """Rows of a figure's name, its value for the baseline, and for the recommendation."""
     baseline, alone, dollars = advice.baseline, advice.baseline_outcomes, format_dollars
     cost, chance = dollars(advice.expected_cost), _simulated_chance(advice, advice.p_within_budget)
     if advice.spot:
@@ -127,7 +129,7 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
 def provenance(advice: Recommendation) -> str:
     profiles = advice.profile, advice.transient_profile
     kinds = "; ".join(dict.fromkeys(f"the profile of {p.name} is {p.provenance}" for p in profiles))
-    error = " \N{PLUS-MINUS SIGN} is the simulation's standard error." * bool(advice.spot)
+    error = " \N{PLUS-MINUS SIGN} is the simulation's standard error." if advice.spot else ""
     return f"Costs are simulated; {kinds}.{error}"
 
 
@@ -141,10 +143,11 @@ FRONTIER_COLUMNS = (
 
 
 def frontier(advice: Recommendation) -> list[list[str]]:
+    chosen = advice.transient, advice.bid, advice.syncs
     return [
         [
             plan_name(point.transient, point.bid, point.syncs)
-            + " (recommended)" * (point[:3] == (advice.transient, advice.bid, advice.syncs)),
+            + (" (recommended)" if point[:3] == chosen else ""),
             format_dollars(point.expected_cost),
             format_chance(1 - point.p_within_budget),
             format_dollars(point.cost_p95),
@@ -166,7 +169,7 @@ WHAT_IF_COLUMNS = (
 
 def what_ifs(advice: Recommendation, rows: Iterable[WhatIf]) -> list[list[str]]:
     def cost(dollars: float, meets_deadline: bool) -> str:
-        return format_dollars(dollars) + ", may be late" * (not meets_deadline)
+        return format_dollars(dollars) + ("" if meets_deadline else ", may be late")
 
     return [
         [
@@ -206,10 +209,11 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         if spread
         else "They are taken as certain."
     )
-    stores = f" The I/O policy is {problem.policy.io}." * (problem.policy.io != USUAL_POLICY.io)
-    stores += (
-        " Beside spot nodes, the on-demand nodes only store." * problem.policy.storage_primaries
-    )
+    stores = ""
+    if problem.policy.io != USUAL_POLICY.io:
+        stores = f" The I/O policy is {problem.policy.io}."
+    if problem.policy.storage_primaries:
+        stores += " Beside spot nodes, the on-demand nodes only store."
     return [
         (
             "Figures",
@@ -236,13 +240,14 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
 
 
 def _after_a_hit(advice: Recommendation) -> str:
-    text = "When the price passes the bid, all spot nodes are lost. " * advice.has_bidding
-    text += "After any loss, the nodes that are left recompute what is still needed"
+    text = "After any loss, the nodes that are left recompute what is still needed"
+    if advice.has_bidding:
+        text = f"When the price passes the bid, all spot nodes are lost. {text}"
     if advice.one_bid:
         return f"{text} and finish alone; there is no second bid."
     boot = format_hours(Traits.of(advice.problem.market).boot_hours)
     return (
-        f"{text}. Spot nodes are taken again when they are to be had and are expected to pay. New "
+        f"{text}. Spot nodes are taken again when they are available and are expected to pay. New "
         f"nodes are billed while they boot ({boot}) and reload the inputs."
     )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import cumulon
 from cumulon.cli.options import given, planning_options, primary_option, print_json, program_options
 from cumulon.cli.program_file import load_program
 
@@ -25,11 +26,10 @@ def backtest(file: Path, settings: tuple[str, ...], as_json: bool, **flags: Any)
 
     Example: cumulon backtest examples/rsvd_paper.py --machine c1.medium --market h.json --primary 3
     """
-    from cumulon.api import backtest as backtesting
     from cumulon.reports.text.market_summaries import backtest_summary
     from cumulon.reports.text.terminal import show
 
-    figures = backtesting.backtest(load_program(file, settings), **given(flags)).to_dict()
+    figures = cumulon.backtest(load_program(file, settings), **given(flags)).to_dict()
     if as_json:
         print_json(figures)
     else:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+import cumulon
 from cumulon.cli.options import (
     ANY_PATH,
     json_option,
@@ -30,13 +31,12 @@ def calibrate(out: Path, as_json: bool, **flags: Any) -> None:
 
     Example: cumulon calibrate --name c7i.large --on-demand-price 0.089 --out c7i.json
     """
-    from cumulon.api import calibrate as calibration
     from cumulon.reports.text.plan_summaries import profile_summary
     from cumulon.reports.text.terminal import show
 
     check_file(out)
-    attaching = take_scheduler_flags(flags, flags["scheduler"])
-    machine = calibration.calibrate(**flags, **attaching)
+    scheduler_flags = take_scheduler_flags(flags, flags["scheduler"])
+    machine = cumulon.calibrate(**flags, **scheduler_flags)
     machine.save(out)
     if as_json:
         print_json(asdict(machine))

@@ -2,22 +2,23 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from cumulon.cli.options import ANY_PATH, Command, ask, json_option, print_json, yes_option
+from cumulon.cloud.aws.account import ec2_api, tagged
+from cumulon.cloud.aws.account.ec2_api import ec2_client
+from cumulon.cloud.aws.account.owners import current_owner
+from cumulon.cloud.aws.account.tagged import Run
 from cumulon.tiles.errors import BadValueError, CumulonError, RunError, warn
 from cumulon.tiles.extras import require_extra
 from cumulon.tiles.units import format_count
 
-if TYPE_CHECKING:
-    from cumulon.cloud.aws.account.tagged import Run
-
 REGIONS_AT_ONCE = 8
 
 
-def _place_options(command: Command) -> Command:
+def _region_options(command: Command) -> Command:
     command = click.option("--region", help="[default: every region of the account]")(command)
     return click.option("--cloud", type=ANY_PATH, help="Take the region from this file.")(command)
 
@@ -31,29 +32,29 @@ def cloud() -> None:
 
 
 @cloud.command("list")
-@_place_options
+@_region_options
 @json_option
 def list_runs(region: str | None, cloud: Path | None, as_json: bool) -> None:
     """List the runs that still have an instance or a security group.
 
     Example: cumulon cloud list --region us-east-1
     """
-    runs = [run for run in _find(region, cloud) if run.living or run.groups]
+    runs = [run for run in _find_runs(region, cloud) if run.living or run.groups]
     if as_json:
-        print_json({"runs": list(map(_facts, runs))})
+        print_json({"runs": list(map(_describe, runs))})
     else:
         click.echo(_table(runs))
 
 
 @cloud.command()
 @click.argument("names", metavar="[RUN]...", nargs=-1)
-@click.option("--all", "everyones", is_flag=True, help="With no name: other people's runs too.")
-@_place_options
+@click.option("--all", "all_owners", is_flag=True, help="With no name: other people's runs too.")
+@_region_options
 @yes_option
 @json_option
 def down(
     names: tuple[str, ...],
-    everyones: bool,
+    all_owners: bool,
     region: str | None,
     cloud: Path | None,
     yes: bool,
@@ -63,18 +64,16 @@ def down(
 
     Example: cumulon cloud down 3f9c01ab2e
     """
-    from cumulon.cloud.aws.account import tagged
-    from cumulon.cloud.aws.account.ec2_api import ec2_client
 
-    found = _find(region, cloud)
-    runs = [_named(found, name) for name in names] or [r for r in found if r.living or r.groups]
-    if not (names or everyones):
-        runs = _own(runs)
+    found = _find_runs(region, cloud)
+    runs = [_run_named(found, name) for name in names] or [r for r in found if r.living or r.groups]
+    if not (names or all_owners):
+        runs = _own_runs(runs)
     if not (names or yes) and any(run.living for run in runs):
         click.echo(_table(runs), err=True)
-        ask("End all of them, whoever started them?" if everyones else "End these runs of yours?")
+        ask("End all of them, whoever started them?" if all_owners else "End these runs of yours?")
     clients = {run.region: ec2_client(run.region) for run in runs}
-    # What costs money goes first.
+    # Instances cost money, so all of them are ended before any security group is removed.
     with ThreadPoolExecutor(REGIONS_AT_ONCE) as threads:
         endings = [threads.submit(tagged.end_instances, clients[r.region], r.name) for r in runs]
     for ending in endings:
@@ -83,7 +82,7 @@ def down(
     if left:
         raise RunError(f"the instances are ending; run this again for the groups of {left}")
     if as_json:
-        print_json({"ended": list(map(_facts, runs))})
+        print_json({"ended": list(map(_describe, runs))})
         return
     instances = format_count(sum(len(run.living) for run in runs), "instance")
     click.echo(f"Ended {format_count(len(runs), 'run')}, with {instances}.")
@@ -91,25 +90,23 @@ def down(
 
 @cloud.command()
 @click.argument("name", metavar="[RUN_OR_URL]", required=False)
-@_place_options
+@_region_options
 @click.option("--follow/--no-follow", default=True, help="Until the run ends.  [default: follow]")
 def logs(name: str | None, region: str | None, cloud: Path | None, follow: bool) -> None:
     """Print the log of a detached run, by default the newest. Ctrl-C leaves the run alone.
 
     Example: cumulon cloud logs 3f9c01ab2e
     """
-    from cumulon.cloud.aws.account import tagged
-    from cumulon.cloud.aws.account.ec2_api import ec2_client
     from cumulon.cloud.run_log import RunLog
     from cumulon.tiles.io.locations import is_url
 
     require_extra("aws", "boto3", "s3fs")
-    found = [run for run in _find(region, cloud) if run.instances]
+    found = [run for run in _find_runs(region, cloud) if run.instances]
     if name and is_url(name):
         url, run = name, next((run for run in found if run.tag(tagged.LOG_TAG) == name), None)
     else:
         detached = [run for run in found if run.tag(tagged.LOG_TAG)]
-        run = _named(found, name) if name else max(detached, key=_started, default=None)
+        run = _run_named(found, name) if name else max(detached, key=_start_time, default=None)
         if not (url := (run and run.tag(tagged.LOG_TAG)) or ""):
             raise BadValueError(
                 "no such detached run is listed. EC2 forgets a run an hour after its end; then "
@@ -124,17 +121,16 @@ def logs(name: str | None, region: str | None, cloud: Path | None, follow: bool)
         click.echo(text, nl=False)
 
 
-def _find(region: str | None, file: Path | None) -> list["Run"]:
-    from cumulon.cloud.aws.account import tagged
-    from cumulon.cloud.aws.account.ec2_api import ec2_client, enabled_regions
+def _find_runs(region: str | None, file: Path | None) -> list[Run]:
     from cumulon.cloud.aws.settings import read_settings
 
     if region is None and file:
         region = read_settings(file).named_region
     if region:
-        return sorted(tagged.find_runs(ec2_client(region)), key=_started)
+        return sorted(tagged.find_runs(ec2_client(region)), key=_start_time)
     with ThreadPoolExecutor(REGIONS_AT_ONCE) as threads:
-        searches = {r: threads.submit(tagged.find_runs, ec2_client(r)) for r in enabled_regions()}
+        regions = ec2_api.enabled_regions()
+        searches = {r: threads.submit(tagged.find_runs, ec2_client(r)) for r in regions}
     if all(search.exception() for search in searches.values()):
         raise RunError(f"no region could be searched: {next(iter(searches.values())).exception()}")
     runs = []
@@ -143,18 +139,16 @@ def _find(region: str | None, file: Path | None) -> list["Run"]:
             runs += search.result()
         except CumulonError as error:
             warn(f"{name} was not searched: {error}")
-    return sorted(runs, key=_started)
+    return sorted(runs, key=_start_time)
 
 
-def _own(runs: list["Run"]) -> list["Run"]:
+def _own_runs(runs: list[Run]) -> list[Run]:
     """A run without an owner's tag could be anyone's."""
-    from cumulon.cloud.aws.account.owners import current_owner
-    from cumulon.cloud.aws.account.tagged import OWNER_TAG
 
     if not runs:
         return []
     owner = current_owner(runs[0].region)
-    if others := [run.name for run in runs if run.tag(OWNER_TAG) != owner]:
+    if others := [run.name for run in runs if run.tag(tagged.OWNER_TAG) != owner]:
         click.echo(
             f"Leaving {format_count(len(others), 'run')} whose owner is not {owner}: "
             f"{', '.join(others)}. To end such a run, name it or pass --all.",
@@ -163,20 +157,19 @@ def _own(runs: list["Run"]) -> list["Run"]:
     return [run for run in runs if run.name not in others]
 
 
-def _named(runs: list["Run"], name: str) -> "Run":
+def _run_named(runs: list[Run], name: str) -> Run:
     for run in runs:
         if run.name == name:
             return run
     raise BadValueError(f"there is no run {name!r}; cumulon cloud list shows those there are")
 
 
-def _started(run: "Run") -> str:
+def _start_time(run: Run) -> str:
     times = (each["LaunchTime"].isoformat(timespec="seconds") for each in run.instances)
     return min(times, default="")
 
 
-def _facts(run: "Run") -> dict[str, Any]:
-    from cumulon.cloud.aws.account import tagged
+def _describe(run: Run) -> dict[str, Any]:
 
     return {
         "run": run.name,
@@ -185,13 +178,13 @@ def _facts(run: "Run") -> dict[str, Any]:
         "instances": [instance["InstanceId"] for instance in run.living],
         "types": sorted({instance["InstanceType"] for instance in run.living}),
         "security_groups": [group["GroupId"] for group in run.groups],
-        "started": _started(run) or None,
+        "started": _start_time(run) or None,
         "ends_by": run.tag(tagged.ENDS_TAG),
         "log": run.tag(tagged.LOG_TAG),
     }
 
 
-def _table(runs: list["Run"]) -> str:
+def _table(runs: list[Run]) -> str:
     from cumulon.reports.text.terminal import as_text, table
 
     rows = [
@@ -205,7 +198,7 @@ def _table(runs: list["Run"]) -> str:
             facts["started"] or "",
             facts["ends_by"] or "",
         )
-        for facts in map(_facts, runs)
+        for facts in map(_describe, runs)
     ]
     columns = "Run", "Owner", "Region", "Instances", "Started", "Ends by"
     return as_text(table(columns, rows, right=())) if rows else "Nothing of cumulon's was found."

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 import numpy as np
 
-from cumulon.cli.commands.plan import tell_of_files
+import cumulon
+from cumulon.cli.commands.plan import report_saved_files
 from cumulon.cli.options import ANY_PATH
 from cumulon.language import linalg, random
 from cumulon.language.matrix import Matrix, asarray
@@ -34,25 +35,22 @@ def demo(out: Path) -> None:
 
     Example: cumulon demo --out cumulon-demo
     """
-    from cumulon.api.optimize import optimize
-    from cumulon.api.run import run
     from cumulon.reports.text.plan_summaries import advice_summary
     from cumulon.reports.text.run_summaries import run_summary
     from cumulon.reports.text.terminal import show
-    from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 
     check_folder(out)
     click.echo("1. Planning Y = G (A A^T)^5 A for a 102,400 x 102,400 A, on the 2014 market.\n")
-    advice = optimize(paper_rsvd_1(), machine="c1.medium", market="ec2-2014", primary=3)
+    advice = cumulon.optimize(paper_rsvd_1(), machine="c1.medium", market="ec2-2014", primary=3)
     show(advice_summary(advice))
     advice.save(out)
-    tell_of_files(out)
+    report_saved_files(out)
 
     click.echo("\n2. Running it for a 1,500 x 1,500 A on 1 + 2 processes, and killing 2 at 60%.\n")
     rng = np.random.default_rng(0)
     G, A = rng.normal(size=(64, 1500)), rng.normal(size=(1500, 1500))
-    with LocalCluster(primary=1, transient=2) as cluster:
-        result = run(rsvd_1(asarray(G), asarray(A)), cluster, tile=250, hit_at=0.6)
+    with cumulon.LocalCluster(primary=1, transient=2) as cluster:
+        result = cumulon.run(rsvd_1(asarray(G), asarray(A)), cluster, tile=250, hit_at=0.6)
     show(run_summary(result.stats))
     expected = G @ np.linalg.matrix_power(A @ A.T, POWER) @ A
     error = np.linalg.norm(result["Y"] - expected) / np.linalg.norm(expected)

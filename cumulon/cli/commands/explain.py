@@ -4,12 +4,7 @@ from pathlib import Path
 
 import click
 
-from cumulon.cli.options import (
-    cluster_options,
-    listing_option,
-    print_json,
-    program_options,
-)
+from cumulon.cli.options import cluster_options, listing_option, print_json, program_options
 from cumulon.cli.program_file import load_program
 
 

@@ -67,13 +67,9 @@ def fit(file: Path, out: Path, series: str | None, as_json: bool, **terms: Any) 
     if out.exists() and out.samefile(file):
         raise click.UsageError(f"--out would overwrite {file}; name another file")
     source = MarketSource(model, terms=market_terms(**terms))
-    # Whatever planning would refuse is refused now, but for a price that can be given then.
-    priced = (
-        source
-        if source.has_price
-        else MarketSource(model, terms=replace(source.terms, spot_price=1))
-    )
-    description = priced.fit().description
+    # Fit now to report errors early. A missing price is no error: it can be given when planning.
+    priced_terms = source.terms if source.has_price else replace(source.terms, spot_price=1)
+    description = MarketSource(model, terms=priced_terms).fit().description
     replace(model, terms=source.terms).save(out)
     if as_json:
         print_json(summarise(model.evidence) | {"model": str(out)})

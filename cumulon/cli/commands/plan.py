@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import cumulon
 from cumulon.cli.options import (
     ANY_PATH,
     given,
@@ -29,14 +30,13 @@ def plan(
 
     Example: cumulon plan examples/rsvd_paper.py --machine c1.medium --market ec2-2014 --primary 3
     """
-    from cumulon.api.optimize import optimize
     from cumulon.reports.text.plan_summaries import advice_summary
     from cumulon.reports.text.terminal import show
 
     program = load_program(file, settings)
     if out:
         check_folder(out)
-    advice = optimize(program, **given(flags))
+    advice = cumulon.optimize(program, **given(flags))
     if out:
         advice.save(out)
     if as_json:
@@ -44,8 +44,8 @@ def plan(
         return
     show(advice_summary(advice, advice.sensitivity))
     if out:
-        tell_of_files(out)
+        report_saved_files(out)
 
 
-def tell_of_files(out: Path) -> None:
+def report_saved_files(out: Path) -> None:
     click.echo(f"Wrote {out / 'report.html'}, with plan.json, heatmap.png and grid.csv.")

@@ -4,7 +4,7 @@ import logging
 import re
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -22,12 +22,15 @@ from cumulon.tiles.errors import BadValueError, RunError
 from cumulon.tiles.extras import require_extra
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
-USUAL_PORT = 8790
+if TYPE_CHECKING:
+    from cumulon.service.client import Client
+
+DEFAULT_PORT = 8790
 _PACKAGES = "alembic", "fastapi", "limits", "sqlalchemy", "uvicorn"
 _NUMBER = click.IntRange(0, 2**31 - 1)
 
 
-def _without_password(context: click.Context, _: click.Parameter, url: str | None) -> Any:
+def _reject_password(context: click.Context, _: click.Parameter, url: str | None) -> Any:
     is_typed = context.get_parameter_source("database") == ParameterSource.COMMANDLINE
     if url and is_typed and re.search(r"://[^/:]*:.+@|[?&]password=", url):
         raise click.UsageError(
@@ -44,7 +47,7 @@ database_option = click.option(
     "--database",
     metavar="URL",
     envvar="CUMULON_DATABASE",
-    callback=_without_password,
+    callback=_reject_password,
     help="postgresql://...; with a password, set CUMULON_DATABASE.  [default: SQLite in --data]",
 )
 
@@ -60,7 +63,7 @@ def queue() -> None:
 @queue.command()
 @data_option
 @click.option("--allow", multiple=True, metavar="FOLDER", help="Or bucket URL, for jobs to use.")
-@click.option("--port", type=click.IntRange(0, 65535), default=USUAL_PORT, show_default=True)
+@click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
 @click.option("--host", default="127.0.0.1", show_default=True, help="Others need TLS.")
 @click.option("--tls-cert", type=ANY_PATH, help="A PEM certificate: serve HTTPS.")
 @click.option("--tls-key", type=ANY_PATH, help="Its key.  [default: in the certificate's file]")
@@ -76,13 +79,13 @@ def serve(
     machine: str | None,
     max_total_cost: float | None,
     settings_file: Path | None,
-    **where: Any,
+    **server_options: Any,
 ) -> None:
     """Serve the queue until Ctrl-C. Without --allow, jobs may use DATA's sibling folder DATA-files.
 
     Example: cumulon queue serve --data queue --port 8790 --allow /srv/matrices
     """
-    _require_server(where["database"])
+    _require_server(server_options["database"])
     from cumulon.cloud.aws.settings import read_settings
     from cumulon.service.execution.providers import ClusterProvider, Ec2Provider, LocalProvider
     from cumulon.service.server import serving
@@ -101,7 +104,7 @@ def serve(
     config = provider.config.overridden_by(settings_file) if settings_file else provider.config
     allow = allow or (str(make_folder(f"{data.resolve()}-files")),)
     logging.getLogger("cumulon.service").addHandler(logging.StreamHandler())
-    with serving(data, allow, provider, config, **where) as server:
+    with serving(data, allow, provider, config, **server_options) as server:
         click.echo(f"Serving at {server.url}. Jobs may use {', '.join(allow)}")
         if max_total_cost is not None:
             spent = format_dollars(server.records.total_cost())
@@ -131,24 +134,23 @@ def submit(
     name: str | None,
     wait: bool,
     as_json: bool,
-    **terms: Any,
+    **job_options: Any,
 ) -> None:
     """Queue a program, and be told when it will finish.
 
     Example: cumulon queue submit examples/rsvd.py --set path=A.npy --out results --wait
     """
     from cumulon.optimizer.durations import parse_hours
-    from cumulon.service.client import Client
 
-    client = Client.from_environment(USUAL_PORT)
+    client = _client()
     if deadline is not None:
-        terms["deadline_seconds"] = SECONDS_PER_HOUR * parse_hours("the deadline", deadline)
-    job = client.submit(load_program(file, settings), name or file.name, out, **given(terms))
+        job_options["deadline_seconds"] = SECONDS_PER_HOUR * parse_hours("the deadline", deadline)
+    job = client.submit(load_program(file, settings), name or file.name, out, **given(job_options))
     if wait:
         if not as_json:
-            _show(job, as_json)
+            _show_job(job, as_json)
         job = client.wait(job["id"], lambda cause: click.echo(f"The job is {cause}.", err=True))
-    _show(job, as_json)
+    _show_job(job, as_json)
     if wait and job["state"] != "done":
         raise RunError(f"job {job['id']} is not done: {job['error'] or job['state']}")
 
@@ -162,19 +164,18 @@ def status(job: int | None, as_json: bool) -> None:
     Example: cumulon queue status 12
     """
     from cumulon.reports.text.terminal import show, table
-    from cumulon.service.client import Client
 
-    client = Client.from_environment(USUAL_PORT)
+    client = _client()
     if job is not None:
-        _show(client.status(job), as_json)
+        _show_job(client.status(job), as_json)
     elif as_json:
         print_json({"jobs": client.jobs()})
     else:
         rows = [
             [str(each[key]) for key in ("id", "name", "user", "priority", "state")]
             + [
-                _local(each["promised_finish"]),
-                _local(each["finished"]),
+                _local_time(each["promised_finish"]),
+                _local_time(each["finished"]),
                 format_dollars(each["cost"]),
             ]
             for each in client.jobs()
@@ -191,9 +192,7 @@ def cancel(job: int, as_json: bool) -> None:
 
     Example: cumulon queue cancel 12
     """
-    from cumulon.service.client import Client
-
-    _show(Client.from_environment(USUAL_PORT).cancel(job), as_json)
+    _show_job(_client().cancel(job), as_json)
 
 
 @queue.command()
@@ -220,17 +219,26 @@ def user(name: str, data: Path, database: str | None, remove: bool) -> None:
             click.echo(users.give_token(sessions, name))
 
 
+def _client() -> "Client":
+    from cumulon.service.client import Client
+
+    return Client.from_environment(DEFAULT_PORT)
+
+
 def _require_server(database: str | None) -> None:
-    require_extra("server", *_PACKAGES, *["psycopg"] * bool(database))
+    packages = [*_PACKAGES, "psycopg"] if database else _PACKAGES
+    require_extra("server", *packages)
 
 
-def _show(job: dict[str, Any], as_json: bool) -> None:
+def _show_job(job: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(job)
         return
-    when = f"promised by {_local(job['promised_finish'])}"
+    when = f"promised by {_local_time(job['promised_finish'])}"
     if job["finished"]:
-        when = f"at {_local(job['finished'])}; {when}. It has cost {format_dollars(job['cost'])}"
+        when = (
+            f"at {_local_time(job['finished'])}; {when}. It has cost {format_dollars(job['cost'])}"
+        )
     click.echo(f"Job {job['id']}, {job['name']}: {job['state']}, {when}.")
     for line in [*(f"{name}: {path}" for name, path in job["outputs"].items()), job["error"]]:
         if line:
@@ -239,5 +247,5 @@ def _show(job: dict[str, Any], as_json: bool) -> None:
         click.echo(f"Warning: {warning}", err=True)
 
 
-def _local(stamp: str | None) -> str:
+def _local_time(stamp: str | None) -> str:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S %Z}" if stamp else ""

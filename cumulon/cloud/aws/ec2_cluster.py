@@ -16,12 +16,43 @@ PACKAGES = "boto3", "cryptography"
 
 
 class EC2Cluster(FleetCluster):
-    """Starts primary nodes on demand and transient nodes as spot, in one zone. It costs money at
-    once, and asks nothing. Closing it ends every instance.
+    """A cluster of EC2 instances in one zone: primary nodes on demand, transient nodes as spot.
 
-    `plan` gives the instance types, prices, counts and bid, and the next four arguments override
-    it. A run stops, resumably, before `max_cost` dollars or `max_hours`. Both follow from the plan
-    by default; without a plan, `max_cost` must be given. docs/ec2.md has the rest.
+    It starts the instances, and so costs money, at once and without asking. Closing it, or leaving
+    its ``with`` block, ends every instance. It needs ``cumulon[aws]``.
+
+    Parameters
+    ----------
+    plan : Plan or path, optional
+        Gives the instance types, prices, node counts and bid.
+    primary, transient : int, optional
+        The numbers of on-demand and spot nodes, in place of the plan's.
+    machine : Machine, str or path, optional
+        A profile that is named after its instance type, in place of the plan's.
+    bid : float, optional
+        The highest spot price in dollars an hour, in place of the plan's.
+    region, zone, subnet : str, optional
+        By default, the default subnet of the cheapest zone in your AWS profile's region.
+    instance_profile : str, optional
+        An IAM instance profile's name or ARN. Nodes need one to read from S3.
+    image : str, optional
+        An AMI's id. By default it is the newest Amazon Linux 2023.
+    disk_gb : int, optional
+        The size of each node's disk. By default it is what the plan needs, and at least 50.
+    tags : mapping of str to str, optional
+        Tags for the instances, their disks and the security group.
+    max_cost, max_hours : float, optional
+        A run stops before it passes these dollars or hours, and can be resumed. The defaults
+        follow from the plan. Without a plan, `max_cost` is required.
+    driver_cidr : str, optional
+        The addresses that may reach the scheduler. By default, only this computer's.
+    start_timeout : float, default 900
+        The seconds that a node may take to join.
+
+    Examples
+    --------
+    >>> with cm.EC2Cluster("plan.json", max_cost=20) as cluster:  # doctest: +SKIP
+    ...     cm.run(program, cluster, plan="plan.json", out="s3://bucket/results")
     """
 
     def __init__(

@@ -53,13 +53,13 @@ def add_legend(figure: Figure, handles: list[Artist] | None = None) -> None:
     figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
 
 
-def plain(text: str) -> str:
+def escape_dollars(text: str) -> str:
     """Two bare dollar signs in one label would be typeset as mathematics."""
     return text.replace("$", "\\$")
 
 
 def money(amount: float) -> str:
-    return plain(format_dollars(amount))
+    return escape_dollars(format_dollars(amount))
 
 
 def money_ticks() -> ticker.Formatter:

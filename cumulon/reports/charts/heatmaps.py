@@ -39,7 +39,7 @@ def _points(advice: Recommendation) -> list[_Point]:
 def cost_heatmap(advice: Recommendation) -> Figure:
     baseline = advice.baseline.cost
     costs = [point.cell.expected_cost for point in _points(advice)]
-    # White is the baseline. Very dear plans run off the scale, so that savings stay visible.
+    # White is the baseline. Very costly plans run off the scale, so that savings stay visible.
     spread = max(baseline - min(costs), min(max(costs) - baseline, baseline / 2), baseline / 100)
     highest = baseline + spread
     lowest = baseline - spread
@@ -86,9 +86,9 @@ def _heatmap(
         too_risky[at] = [not points[each].is_feasible for each in nearest]
 
     figure, axes = new_figure(title)
-    # One row for each level that was tried, since their steps are not even. Few columns, likewise.
-    is_sparse = len(nodes) <= MAX_COLUMNS
-    x = _borders(np.arange(len(nodes), dtype=float) if is_sparse else nodes.astype(float))
+    # Levels are unevenly spaced, so each gets a row of equal height. So do columns, if few.
+    has_few_columns = len(nodes) <= MAX_COLUMNS
+    x = _borders(np.arange(len(nodes), dtype=float) if has_few_columns else nodes.astype(float))
     y = np.arange(len(levels) + 1) - 0.5
     mesh = axes.pcolormesh(x, y, colours, cmap="RdBu_r", norm=norm, rasterized=True)
     hatching: dict[str, Any] = {
@@ -103,13 +103,13 @@ def _heatmap(
             axes.add_patch(Rectangle((x[start], y[at]), x[stop] - x[start], 1, **hatching))
     rows, has_bids = range(0, len(levels), -(-len(levels) // 12)), advice.has_bidding
     axes.set_yticks(rows, [money(levels[at]) if has_bids else f"{levels[at]:g}" for at in rows])
-    if is_sparse:
+    if has_few_columns:
         columns = range(0, len(nodes), -(-len(nodes) // 20))
         axes.set_xticks(columns, [str(nodes[at]) for at in columns])
     else:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     axes.set(
-        xlabel="Spot nodes" + f", beside {advice.grid_primary} on-demand" * has_bids,
+        xlabel="Spot nodes" + (f", beside {advice.grid_primary} on-demand" if has_bids else ""),
         ylabel="Bid, per node and hour" if has_bids else "On-demand nodes",
     )
 
@@ -117,12 +117,14 @@ def _heatmap(
     if advice.spot:
         terms = f"at a bid of {money(advice.bid)}" if advice.bid else f"beside {advice.primary:,}"
         name = f"{advice.transient:,} {terms}, {money(advice.expected_cost)}"
-    column = nodes.searchsorted(advice.transient) if is_sparse else advice.transient
+    column = nodes.searchsorted(advice.transient) if has_few_columns else advice.transient
     place = column, levels.searchsorted((advice.bid or 0) if has_bids else advice.primary)
     star = axes.plot(*place, **STAR, label=f"Recommended: {name}")
     label = f"Ruled out: under {format_chance(advice.problem.sigma)} within budget"
-    label += ", or late" * bool(advice.problem.deadline_hours)
-    label += ", or other on-demand nodes" * (not (has_bids or advice.problem.chooses_primary))
+    if advice.problem.deadline_hours:
+        label += ", or late"
+    if not (has_bids or advice.problem.chooses_primary):
+        label += ", or other on-demand nodes"
     add_legend(figure, [*star, Patch(label=label, **hatching)])
     return figure, mesh
 

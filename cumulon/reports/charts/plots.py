@@ -22,7 +22,7 @@ from cumulon.tiles.units import format_count
 
 def cost_distribution(advice: Recommendation, plan: SpotPlan) -> Figure:
     outcomes = plan.outcomes
-    figure, axes = new_figure(f"What one run may cost: {_examined(advice, plan)}")
+    figure, axes = new_figure(f"What one run may cost: {_label(advice, plan)}")
     groups = [outcomes.cost[~outcomes.was_hit], outcomes.cost[outcomes.was_hit]]
     low = min(outcomes.cost.min(), advice.baseline.cost)
     high = max(outcomes.cost.max(), advice.budget)
@@ -45,7 +45,7 @@ def cost_distribution(advice: Recommendation, plan: SpotPlan) -> Figure:
 
 def cost_by_hit_time(advice: Recommendation, plan: SpotPlan) -> Figure:
     cell, workload, outcomes, curve, _ = plan
-    figure, axes = new_figure(f"Cost against the time of the first hit: {_examined(advice, plan)}")
+    figure, axes = new_figure(f"Cost against the time of the first hit: {_label(advice, plan)}")
     timetable = make_timetable(workload, workload.synced([cell.syncs]))
     synced = timetable.synced[:, 0] & ~workload.always_synced
     finish = workload.delay_hours + float(timetable.finish[0])
@@ -65,7 +65,7 @@ def cost_by_hit_time(advice: Recommendation, plan: SpotPlan) -> Figure:
     if curve:
         label = "A hit, at the mean price so far"
         axes.plot(scale * curve[0], curve[1], color="#8c4a00", label=label)
-    # A run that had to wait for its nodes can be hit long after a calm one would have ended.
+    # A run that had to wait for its nodes can be hit long after others would have ended.
     latest = max(finish, float(np.quantile(outcomes.hit_hours * was_hit, 0.99)))
     if not was_hit.all():
         mean = outcomes.cost[~was_hit].mean()
@@ -111,7 +111,7 @@ def frontier(advice: Recommendation) -> Figure:
     return figure
 
 
-def _examined(advice: Recommendation, plan: SpotPlan) -> str:
+def _label(advice: Recommendation, plan: SpotPlan) -> str:
     cell = plan.cell
     name = format_count(cell.transient, "spot node")
     name += f" at a bid of {money(cell.bid)}" if advice.has_bidding else ""

@@ -7,10 +7,7 @@ from rich.console import Group, RenderableType
 
 from cumulon.reports import wording
 from cumulon.reports.text.terminal import prose, table, warning
-from cumulon.tiles.units import (
-    format_dollars,
-    format_hours,
-)
+from cumulon.tiles.units import format_dollars, format_hours
 
 _BACKTEST_COLUMNS = (
     "Fitted on",
@@ -33,7 +30,7 @@ _MARKET_ROWS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "price_last": ("Last price", format_dollars),
     "spikes": ("Spikes, to over twice the lower quartile", "{:,}".format),
     "most_nodes": ("Most nodes", "{:g}".format),
-    "availability": ("Mean share of them to be had", "{:.1%}".format),
+    "availability": ("Mean share of them available", "{:.1%}".format),
     "losses": ("Losses", "{:,}".format),
     "interruptions_per_hour": ("Interruptions a node and hour", "{:.3g}".format),
     "longest_life_hours": ("Longest life", format_hours),
@@ -53,12 +50,12 @@ def backtest_summary(facts: dict[str, Any]) -> RenderableType:
             format_hours(fold["from_hours"]),
             f"{fold['primary']} on-demand; "
             + wording.plan_name(fold["transient"], fold["bid"], fold["syncs"]),
-            *_compared(fold),
+            *_promised_and_observed(fold),
         ]
         for fold in facts["folds"]
     ]
-    _, promised, observed, _, within = in_all = _compared(facts)
-    late = f" {facts['deadline_misses']:,} missed the deadline." * bool(facts["deadline_hours"])
+    _, promised, observed, _, within = in_all = _promised_and_observed(facts)
+    late = f" {facts['deadline_misses']:,} missed the deadline." if facts["deadline_hours"] else ""
     return Group(
         prose(
             f"A run was promised to cost {promised} on average, and cost {observed}, against a "
@@ -76,7 +73,7 @@ def backtest_summary(facts: dict[str, Any]) -> RenderableType:
     )
 
 
-def _compared(facts: dict[str, Any]) -> list[str]:
+def _promised_and_observed(facts: dict[str, Any]) -> list[str]:
     both = facts["promised"], facts["observed"]
     costs = (format_dollars(each["mean_cost"]) for each in both)
     chances = (wording.format_chance(each["p_within_budget"]) for each in both)

@@ -11,12 +11,7 @@ from cumulon.plans.resources import Machine
 from cumulon.reports import wording
 from cumulon.reports.job_list import JOB_COLUMNS, SPLIT_LEGEND, describe_loop, job_cells
 from cumulon.reports.text.terminal import prose, table, warning
-from cumulon.tiles.units import (
-    format_bytes,
-    format_count,
-    format_dollars,
-    format_flops,
-)
+from cumulon.tiles.units import format_bytes, format_count, format_dollars, format_flops
 
 MAX_LISTED = 12
 MAX_JOB_ROWS = 200
@@ -59,7 +54,9 @@ def profile_summary(machine: Machine) -> RenderableType:
     def rate(per_second: float | None, format: Callable[[float], str] = format_bytes) -> str:
         return f"{format(per_second or 0)}/s"
 
-    price = format_dollars(machine.on_demand_price) + " (assumed)" * machine.price_is_assumed
+    price = format_dollars(machine.on_demand_price)
+    if machine.price_is_assumed:
+        price += " (assumed)"
     rows = [
         ("Slots, memory", f"{machine.slots}, {format_bytes(machine.memory_bytes)}"),
         ("Dense products", rate(machine.flops_per_second, format_flops)),
@@ -93,13 +90,13 @@ def _formulas(facts: dict[str, Any]) -> list[RenderableType]:
     kinds: dict[tuple[str, str], list[int]] = {}
     for job in facts["jobs"]:
         kinds.setdefault((job["shape_formula"], job["flops_formula"]), []).append(job["number"])
-    rows = [
-        (", ".join(map(str, numbers[:MAX_LISTED])) + ", ..." * (len(numbers) > MAX_LISTED), *kind)
-        for kind, numbers in kinds.items()
-    ]
+    rows = []
+    for kind, numbers in kinds.items():
+        more = ", ..." if len(numbers) > MAX_LISTED else ""
+        rows.append((", ".join(map(str, numbers[:MAX_LISTED])) + more, *kind))
     values = ", ".join(
         f"{name} = {value:,}" if isinstance(value, int) else f"{name} = {value:.3g}"
         for name, value in facts["symbols"].items()
     )
-    total = f"Flops in all: {facts['flops_formula']}" + f", where {values}" * bool(values)
+    total = f"Flops in all: {facts['flops_formula']}" + (f", where {values}" if values else "")
     return [table(("Jobs", "Shape", "Flops a run"), rows, right=()), prose(f"{total}.")]

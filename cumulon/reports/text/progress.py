@@ -12,7 +12,7 @@ _LISTENER: ContextVar[Callable[[float], None]] = ContextVar("listener", default=
 
 @contextmanager
 def progress_to(listener: Callable[[float], None]) -> Iterator[None]:
-    """Where there is no terminal, it gets the share done."""
+    """Calls `listener` with the share done, in place of a bar, if there is no terminal."""
     token = _LISTENER.set(listener)
     try:
         yield

@@ -5,12 +5,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from cumulon.reports.text.terminal import prose, table
-from cumulon.tiles.units import (
-    format_bytes,
-    format_count,
-    format_dollars,
-    format_hours,
-)
+from cumulon.tiles.units import format_bytes, format_count, format_dollars, format_hours
 
 MAX_TIMED_ROWS = 30
 RESTARTED = "A sparse tile did not fit in memory, so the run started again with smaller tiles."
@@ -32,8 +27,8 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
         ),
         *([prose("It went on from the work directory.")] if stats["resumed"] else []),
         *([prose(RESTARTED)] if stats["restarts"] else []),
-        *([prose(_replayed(stats["replay"]))] if "replay" in stats else []),
-        *([prose(_noticed(stats))] if stats["notices"] else []),
+        *([prose(_replay_summary(stats["replay"]))] if "replay" in stats else []),
+        *([prose(_notice_summary(stats))] if stats["notices"] else []),
         *(_job_times(stats) if stats["job_times"] else []),
         *([bill_summary(stats["bill"])] if "bill" in stats else []),
     )
@@ -62,12 +57,12 @@ def bill_summary(bill: dict[str, Any]) -> RenderableType:
     )
 
 
-def _noticed(stats: dict[str, Any]) -> str:
+def _notice_summary(stats: dict[str, Any]) -> str:
     saved = format_count(stats["tiles_saved"], "tile")
     return f"{format_count(stats['notices'], 'node')} had notice, in which {saved} could be saved."
 
 
-def _replayed(facts: dict[str, Any]) -> str:
+def _replay_summary(facts: dict[str, Any]) -> str:
     text = f"In the history's time it took {format_hours(facts['hours'])}"
     if deadline := facts["deadline_hours"]:
         verb = "met" if facts["met_deadline"] else "missed"
@@ -88,7 +83,7 @@ def _job_times(stats: dict[str, Any]) -> list[RenderableType]:
     rows = [[name, *(f"{each[key]:,.2f} s" for key in keys)] for name, each in times.items()]
     if len(rows) > MAX_TIMED_ROWS:
         rows[MAX_TIMED_ROWS - 3 : -2] = [["..."]]
-    recovery = " Recovery counts towards the job that was hit." * bool(stats["hits"])
+    recovery = " Recovery counts towards the job that was hit." if stats["hits"] else ""
     note = "Predicted without a hit, from the {kind} profile of {name}.".format(**stats["profile"])
     return [
         table(("Job", "Predicted", "Actual"), rows, right=(1, 2)),
