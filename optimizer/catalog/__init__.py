@@ -3,18 +3,20 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from cumulon.optimizer.catalog import type_names
-from cumulon.optimizer.catalog.table import Record, Table
-from cumulon.tiles.errors import BadTypeError, BadValueError
-from cumulon.tiles.io.files import PathLike, as_path, reading
+from cumulon.optimizer.catalog.table import Quantities, catalog_table
+from cumulon.optimizer.tables import Table, UnusableFile, reading_table
+from cumulon.tiles.errors import BadTypeError
+from cumulon.tiles.formats.text.rows import Row
+from cumulon.tiles.io.files import PathLike, as_path, read_text
 from cumulon.tiles.units import format_count
 
 SUSTAINED_NETWORK_FRACTION = 0.1
 """Of a bandwidth given as "Up to N", which lasts only as long as its credits. Assumed."""
 
+MAX_CATALOG_BYTES = 16 * 2**20
 _MAX_LISTED = 100
 _NO_TYPE = re.compile(r"((grand |sub)?totals?|sum|average)?:?", re.IGNORECASE)
 
@@ -54,29 +56,25 @@ def read_catalog(path: PathLike, region: str | None = None) -> Catalog:
     path = as_path(path, "catalogue")
     if not isinstance(region, str | None):
         raise BadTypeError(f"region must be a name such as 'us-east-1', not {region!r}")
-    with reading(path, "catalogue"):
-        table = Table(path)
-        records, notes = _in_region(path, table.records, region)
-        by_type: defaultdict[str, list[Record]] = defaultdict(list)
-        unnamed, unpriced = [], []
-        for record in records:
-            if (currency := record.cells.get("currency", "")).upper() not in ("", "USD", "$"):
-                raise BadValueError(f"the catalogue {path} is in {currency[:40]}, not US dollars")
-            if _NO_TYPE.fullmatch(record.cells["type"]):
-                unnamed.append(record)
-            elif table.quantity(record, "price") is None:
-                unpriced.append(record)
+    with reading_table(path, "catalogue"):
+        table = catalog_table(read_text(path, "catalogue", MAX_CATALOG_BYTES))
+        quantities = Quantities(table)
+        table.rows, notes = _in_region(table, region)
+        table.require_dollars()
+        by_type, unnamed, unpriced = defaultdict(list), [], []
+        for row in table.rows:
+            if _NO_TYPE.fullmatch(name := table.cell(row, "type")):
+                unnamed.append(row)
+            elif quantities.read(row, "price") is None:
+                unpriced.append(row)
             else:
-                by_type[record.cells["type"].lower()].append(record)
-        listings = [_listing(table, repeats) for repeats in by_type.values()]
-    if not listings:
-        raise BadValueError(
-            f"the catalogue {path} has no row with a type and an on-demand price above 0"
-            + (f" in {region}" if region else "")
-        )
-    listings.sort(key=lambda listing: listing.name)
-    notes += _skipped(unnamed, "machine type") + _skipped(unpriced, "on-demand price")
-    return Catalog(listings, notes)
+                by_type[name.lower()].append(row)
+        if not by_type:
+            where = f" in {region}" if region else ""
+            raise UnusableFile(f"has no row with a type and an on-demand price above 0{where}")
+        listings = [_listing(quantities, rows) for rows in by_type.values()]
+    notes += _skipped(table, unnamed, "machine type") + _skipped(table, unpriced, "on-demand price")
+    return Catalog(sorted(listings, key=lambda listing: listing.name), notes)
 
 
 def region_name(text: str) -> str:
@@ -84,39 +82,37 @@ def region_name(text: str) -> str:
     return re.sub(r"(?<=\d)-?[a-z]$|\s", "", text.strip().lower())
 
 
-def _in_region(
-    path: Path, records: list[Record], region: str | None
-) -> tuple[list[Record], list[str]]:
-    by_region: defaultdict[str, list[Record]] = defaultdict(list)
-    for record in records:
-        by_region[region_name(record.cells.get("region", ""))].append(record)
+def _in_region(table: Table, region: str | None) -> tuple[list[Row], list[str]]:
+    """The rows, and notes for the user."""
+    by_region = defaultdict(list)
+    for row in table.rows:
+        by_region[region_name(table.cell(row, "region"))].append(row)
     unplaced = by_region.pop("", [])
     if not by_region:
         note = f"The catalogue names no region, so its prices are taken to hold in {region}."
-        return records, [note] if region else []
+        return table.rows, [note] if region else []
     names = sorted(by_region)
-    listed = ", ".join(names[:_MAX_LISTED]) + ", ..." * (len(names) > _MAX_LISTED)
+    listed = ", ".join(names[:_MAX_LISTED]) + (", ..." if len(names) > _MAX_LISTED else "")
     if region is None and len(names) > 1:
-        raise BadValueError(
-            f"the catalogue {path} has {len(names)} regions; choose one with --region: {listed}"
-        )
+        raise UnusableFile(f"has {len(names)} regions; choose one with --region: {listed}")
     chosen = names[0] if region is None else region_name(region)
     if chosen not in by_region:
-        raise BadValueError(f"the catalogue {path} has no region {region!r}; it has {listed}")
-    return by_region[chosen], _skipped(unplaced, "region")
+        raise UnusableFile(f"has no region {region!r}; it has {listed}")
+    return by_region[chosen], _skipped(table, unplaced, "region")
 
 
-def _listing(table: Table, repeats: list[Record]) -> Listing:
-    """Of a type's rows, the highest prices and the least of the rest: no estimate is too low."""
+def _listing(quantities: Quantities, rows: list[Row]) -> Listing:
+    """Takes the highest prices and smallest sizes of a type's rows, so no estimate is too low."""
 
     def stated(key: str) -> list[float]:
-        return [value for record in repeats if (value := table.quantity(record, key))]
+        return [value for row in rows if (value := quantities.read(row, key))]
 
-    name = type_names.provider_spelling(repeats[0].cells["type"])
+    cell = quantities.table.cell
+    name = type_names.provider_spelling(cell(rows[0], "type"))
     vcpus, memory_bytes, network_bytes_per_second, disk_bytes = (
         min(stated(key), default=None) for key in ("vCPUs", "memory", "network", "disk")
     )
-    is_peak = any(each.cells.get("network", "").lower().startswith("up to") for each in repeats)
+    is_peak = any(cell(row, "network").lower().startswith("up to") for row in rows)
     if network_bytes_per_second and is_peak:
         network_bytes_per_second *= SUSTAINED_NETWORK_FRACTION
     guessed_vcpus, guessed_bytes = type_names.guess_size(name)
@@ -136,24 +132,24 @@ def _listing(table: Table, repeats: list[Record]) -> Listing:
     )
 
 
-def _skipped(records: list[Record], lacking: str) -> list[str]:
-    if not records:
+def _skipped(table: Table, rows: list[Row], lacking: str) -> list[str]:
+    if not rows:
         return []
-    example = records[0].cells["type"][:40] or f"line {records[0].line:,}"
-    return [f"Skipped {format_count(len(records), 'row')} with no {lacking}, such as {example}."]
+    example = table.cell(rows[0], "type")[:40] or f"line {rows[0].line:,}"
+    return [f"Skipped {format_count(len(rows), 'row')} with no {lacking}, such as {example}."]
 
 
 def assumptions(listings: list[Listing]) -> list[str]:
     """Sentences for the user."""
-    spotless = [listing for listing in listings if listing.spot_price is None]
+    without_spot = [listing for listing in listings if listing.spot_price is None]
     guessed = [listing for listing in listings if listing.size_is_guessed]
-    peaking = [listing for listing in listings if listing.network_is_peak]
+    with_peak = [listing for listing in listings if listing.network_is_peak]
     return [
         f"{claim} for {format_count(len(found), 'type')}, such as {found[0].name}."
         for claim, found in (
-            ("There is no spot price", spotless),
+            ("There is no spot price", without_spot),
             ("Sizes are guessed from the name", guessed),
-            (f"An 'Up to' bandwidth is taken at {SUSTAINED_NETWORK_FRACTION:.0%}", peaking),
+            (f"An 'Up to' bandwidth is taken at {SUSTAINED_NETWORK_FRACTION:.0%}", with_peak),
         )
         if found
     ]

@@ -19,6 +19,7 @@ class Format(NamedTuple):
     extensions: tuple[str, ...]
     options: tuple[str, ...] = ()
     is_text: bool = False
+    function: str = "open_files"
 
 
 _TABLE = ("columns", "header", "delimiter", "decimal", "thousands", "skip_rows", "encoding")
@@ -34,8 +35,8 @@ FORMATS = {
     "parquet": Format("binary.parquet", ("parquet", "parq", "pq"), ("columns",)),
     "zarr": Format("binary.zarr_arrays", ("zarr",), ("array",)),
     "svmlight": Format("text.svmlight", ("svmlight", "svm", "libsvm"), _SVMLIGHT, True),
-    "edges": Format("text.edges", ("edges", "edgelist"), _PAIRS, True),
-    "triplets": Format("text.triplets", ("triplets",), _PAIRS, True),
+    "edges": Format("text.pair_matrix", ("edges", "edgelist"), _PAIRS, True, "open_edges"),
+    "triplets": Format("text.pair_matrix", ("triplets",), _PAIRS, True, "open_triplets"),
 }
 _BY_EXTENSION = {ext: name for name, format in FORMATS.items() for ext in format.extensions}
 _CHOICES = f"pass format= with one of {', '.join(map(repr, [*FORMATS, 'tsv']))}"
@@ -54,8 +55,9 @@ def open_matrix(location: Location, format: str | None, options: Options) -> Ope
     if str(format).lower() == "tsv" and options.delimiter is None:
         options = replace(options, delimiter="\t")
     name, files = _find_files(location, name)
-    for option, value in vars(options).items():
-        if value is not None and option not in FORMATS[name].options:
+    given = {option: value for option, value in vars(options).items() if value is not None}
+    for option in given:
+        if option not in FORMATS[name].options:
             taken = ", ".join(f"{known}=" for known in FORMATS[name].options) or "no options"
             raise BadValueError(
                 f"{option}= does not apply to {location}: the format {name!r} takes {taken}"
@@ -67,10 +69,9 @@ def open_matrix(location: Location, format: str | None, options: Options) -> Ope
             raise BadValueError(f"the matrix file {file} is gzipped; unzip it, so that it can seek")
     module = importlib.import_module(f"{__name__}.{FORMATS[name].module}")
     version = version_of(files)
-    opened: OpenedMatrix = module.open_files(location, files, options)
+    opened: OpenedMatrix = getattr(module, FORMATS[name].function)(location, files, options)
     if not opened.source.on_driver:
         is_cheap = name == "npy" and location.is_local
-        given = {key: value for key, value in vars(options).items() if value is not None}
         watched = WatchedSource(opened.source, tuple(files), given, version, is_cheap)
         opened = replace(opened, source=watched)
     return opened

@@ -10,7 +10,7 @@ from cumulon.tiles.errors import BadValueError, real_number
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """One series of prices, of nodes to be had, or of both. A record holds until the next."""
+    """A series of prices, of available nodes, or of both. A record holds until the next."""
 
     series: str
     hours: list[float]
@@ -39,7 +39,7 @@ class History:
         return self.start and self.start + timedelta(hours=self.end_hours)
 
     def until(self, end_hours: float) -> "History":
-        """What was known then."""
+        """The history as it was known at `end_hours`."""
         known = int(np.searchsorted(self.hours, end_hours, "right"))
         return replace(
             self,

@@ -1,4 +1,4 @@
-"""The file of `cumulon market fit`. The models replay their evidence, so it holds just that."""
+"""The file that `cumulon market fit` saves: the data that a model replays, and the user's terms."""
 
 import math
 from dataclasses import asdict, dataclass, field, replace

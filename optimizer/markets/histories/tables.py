@@ -1,139 +1,124 @@
-"""Histories in text tables: prices, counts of nodes, nodes added and removed, or lifetimes."""
+"""Histories in text tables. The header tells what each column holds; without one, its cells do."""
 
-import math
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
-from cumulon.optimizer.markets.histories.cells import number, read_amounts, read_prices, read_words
-from cumulon.optimizer.markets.histories.columns import CHANGES, by_cells, by_header, unit_seconds
-from cumulon.optimizer.markets.histories.evidence import Evidence
-from cumulon.optimizer.markets.histories.series import Label, Unusable, make_history, make_lifetimes
-from cumulon.optimizer.markets.histories.times import read_times
-from cumulon.tiles.formats.text.cells import SPREADSHEET_ERROR
-from cumulon.tiles.formats.text.splitting import WHITESPACE, Row, rows_of, usual_width
-from cumulon.tiles.io.files import read_text
-from cumulon.tiles.units import SECONDS_PER_HOUR
+from cumulon.optimizer.markets.histories.times import UNIT_SECONDS
+from cumulon.optimizer.markets.histories.values import CHANGES, is_number, number
+from cumulon.optimizer.tables import Table, UnusableFile, head_of, read_table
+from cumulon.tiles.formats.text.rows import SPREADSHEET_ERROR, Row, split_rows, usual_width
 
-MAX_TABLE_BYTES = 64 * 2**20
-OTHER_CURRENCY = r"(?i)[€£¥₹]|\b(eur|gbp|jpy|cny|inr|cad|aud|chf|cents?)\b"
-_VALUES = "price", "count", "change"
-_HEAD_LINES = 200
-_YES_OR_NO = {"1": 1.0, "0": 0.0, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-
-
-def read_table(path: Path, series: str | None) -> Evidence:
-    table = _Table(read_text(path, "history", MAX_TABLE_BYTES))
-    columns, place = table.columns, table.place
-    if others := {name.upper() for name in table["currency"]} - {"", "$", "USD"}:
-        raise Unusable(f"is in {min(others)[:40]}, not in US dollars")
-    if "reclaimed" in columns:
-        if not table.unit_seconds:
-            raise Unusable("must head its lifetimes with their unit: seconds, minutes or hours")
-        lengths = read_amounts(table["time"], place, "lifetime")
-        hours = [length * table.unit_seconds / SECONDS_PER_HOUR for length in lengths]
-        ends = read_words(table["reclaimed"], place, _YES_OR_NO)
-        return make_lifetimes(table.labels(), hours, list(map(bool, ends)), series)
-    stamps = table["time"]
-    if "clock" in columns:
-        stamps = list(map(" ".join, zip(stamps, table["clock"], strict=True)))
-    times = read_times(stamps, place, table.unit_seconds)
-    return make_history(
-        table.labels(),
-        times,
-        series,
-        prices=read_prices(table["price"], place) if "price" in columns else None,
-        counts=read_amounts(table["count"], place, "count") if "count" in columns else None,
-        changes=table.changes(),
-    )
+_DELIMITERS = "\t;|, "
+_OTHER_CURRENCY = r"(?i)[€£¥₹]|\b(eur|gbp|jpy|cny|inr|cad|aud|chf|cents?)\b"
+_TIME_KEYS, _VALUE_KEYS = ("time", "lifetime", "clock"), {"price", "count", "change", "reclaimed"}
+_DATE = "timestamp|datetime|date|day|epoch|unixtime|ts"
+_UNIT = f"(?P<unit>{'|'.join(UNIT_SECONDS)})"
+_SPELLINGS = {
+    "time": [rf"({_DATE})(utc)?|({_DATE})?{_UNIT}"],
+    "clock": [rf"time(utc|ofday|{_UNIT})?"],
+    "lifetime": [rf"(lifetime|uptime|duration){_UNIT}"],
+    "price": [r"(spot|hourly)?price(usd)?((per)?(h|hr|hour))?(usd)?|spot|usd"],
+    "count": [r"(running|node|instance)?count|nodes|instances|running|available|capacity"],
+    "change": [r"event|action"],
+    "reclaimed": [r"(was)?(preempted|reclaimed|interrupted|evicted)"],
+    "instance_type": [r"(instance|machine|vm)(type|size)?|type|sku"],
+    "zone": [r"(availability)?zone|az"],
+    "region": [r"region|location"],
+    "currency": [r"currency(code)?"],
+    "product": [r"product(description)?|os|platform|operatingsystem"],
+}
+_CELL_PATTERNS = {
+    "clock": r"\d\d?:\d\d(:[\d.]+)? ?([ap]m)? ?(z|utc|[+-]\d\d:?\d\d)?",
+    "time": r".*(\d[./-]\d+[./-]\d|\d:\d\d|\d[ -][a-z]{3,9}[ -]\d|[a-z]{3} \d\d?, \d{4}).*",
+    "change": "|".join(CHANGES),
+    "zone": r"[a-z]+(-[a-z]+)+-?\d-?[a-z]",
+    "instance_type": r"[a-z][\w-]*\.\w+",
+}
 
 
-class _Table:
-    def __init__(self, text: str) -> None:
-        head = "\n".join([line for line in text.split("\n") if line.strip()][:_HEAD_LINES])
-        if not head.strip(',;|\t\n" '):
-            raise Unusable("is empty")
-        delimiter, header, width, self.columns = _find_layout(head)
-        self.unit_seconds = unit_seconds(header[self.columns["time"]]) if header else None
-        if not header and "change" in self.columns:
-            self.unit_seconds = 1e-3
-        rows = _filled(text, delimiter)
-        if header:
-            rows = rows[[row.cells for row in rows].index(header) :]
-        else:
-            first = next((at for at, row in enumerate(rows) if self._is_record(row, width)), 0)
-            if currency := re.search(
-                OTHER_CURRENCY, " ".join(c for r in rows[:first] for c in r.cells)
-            ):
-                raise Unusable(f"is in {currency[0]}, not in US dollars")
-            rows = rows[first:]
-        self._rows = [row for row in rows if row.cells != header]
-        if not self._rows:
-            raise Unusable("has no records")
-        for row in self._rows:
-            if any(row.cells[width:]) or len(row.cells) <= max(self.columns.values()):
-                raise ValueError(
-                    f"line {row.line:,} has {len(row.cells)} cells where the others have {width}"
-                )
-
-    def __getitem__(self, key: str) -> list[str]:
-        at = self.columns.get(key)
-        return ["" if at is None else row.cells[at] for row in self._rows]
-
-    def place(self, row: int) -> str:
-        return f"line {self._rows[row].line:,}"
-
-    def changes(self) -> list[float] | None:
-        is_events = "change" in self.columns and not {"price", "count"} & self.columns.keys()
-        return read_words(self["change"], self.place, CHANGES) if is_events else None
-
-    def labels(self) -> list[Label]:
-        """Any other text that every row has, and that repeats, tells series apart too."""
-        others: list[Sequence[str]] = []
-        every = enumerate(zip(*(row.cells for row in self._rows), strict=False))
-        for at, cells in every if "change" not in self.columns else ():
-            is_name = all(cell and math.isnan(number(cell)) for cell in cells)
-            if at not in self.columns.values() and is_name and 1 < len({*cells}) <= len(cells) / 2:
-                others.append(cells)
-        rest = map(",".join, zip(*others or [self["others"]], strict=True))
-        return list(map(Label, *(self[key] for key in Label._fields[:-1]), rest))
-
-    def _is_record(self, row: Row, width: int) -> bool:
-        """Titles are not; a first record with one damaged cell is."""
-        if len(row.cells) < width or any(row.cells[width:]):
-            return row.cells[0][:4].isdigit() and len(row.cells[0]) > 8
-        values = (row.cells[self.columns[key]] for key in self.columns.keys() & _VALUES)
-        has_value = any(cell.lower() in CHANGES or not math.isnan(number(cell)) for cell in values)
-        return has_value or row.cells[self.columns["time"]][:1].isdigit()
+def history_table(text: str) -> Table:
+    """It has the column "time". The column "clock", if there is one, adds the time of day."""
+    if not text.strip(',;|\t\n" '):
+        raise UnusableFile("is empty")
+    table = read_table(text, _DELIMITERS, _SPELLINGS, [{*_TIME_KEYS}, _VALUE_KEYS], _data_rows)
+    if table:
+        key = next(key for key in _TIME_KEYS if key in table.positions)
+        table.positions["time"], table.units["time"] = table.positions.pop(key), table.units[key]
+        width = len(table.header)
+    else:
+        table, width = _without_header(text)
+    if not table.rows:
+        raise UnusableFile("has no records")
+    for row in table.rows:
+        if any(row.cells[width:]) or len(row.cells) <= max(table.positions.values()):
+            raise ValueError(
+                f"line {row.line:,} has {len(row.cells)} cells where the others have {width}"
+            )
+    table.require_dollars()
+    return table
 
 
-def _filled(text: str, delimiter: str) -> list[Row]:
-    rows = rows_of(text, delimiter)
-    return [row for row in rows if any(row.cells) and not _is_comment(row)]
+def _data_rows(text: str, delimiter: str) -> list[Row]:
+    return [row for row in split_rows(text, delimiter) if any(row.cells) and not _is_comment(row)]
 
 
 def _is_comment(row: Row) -> bool:
-    """Not a record whose first cell a spreadsheet has damaged, as with "#REF!" or "#####"."""
-    if not row.cells[0].startswith("#"):
-        return False
-    has_number = any(not math.isnan(number(cell)) for cell in row.cells[1:])
-    return not (has_number and re.fullmatch(f"{SPREADSHEET_ERROR}|#####+", row.cells[0]))
+    """A record whose first cell a spreadsheet has damaged, as with "#REF!", is no comment."""
+    if re.fullmatch(f"{SPREADSHEET_ERROR}|#####+", row.cells[0]):
+        return not any(map(is_number, row.cells[1:]))
+    return row.cells[0].startswith("#")
 
 
-def _find_layout(head: str) -> tuple[str, list[str], int, dict[str, int]]:
-    """The delimiter, the header if there is one, the number of cells, and the columns."""
-    samples = {mark: _filled(head, mark) for mark in ("\t", ";", "|", ",", WHITESPACE)}
-    for delimiter, rows in samples.items():
-        width = usual_width(rows)
-        for row in rows:
-            is_as_wide = len(row.cells) >= width or delimiter != WHITESPACE
-            if is_as_wide and (columns := by_header(row.cells)):
-                return delimiter, row.cells, len(row.cells), columns
-    for delimiter, rows in samples.items():
-        width = usual_width(rows)
-        if rows and (columns := by_cells([r.cells for r in rows if len(r.cells) == width])):
-            return delimiter, [], width, columns
-    raise Unusable(
-        "has no columns that hold a time and a price in US dollars, or a time and a count of "
-        "nodes. Give it a header such as 'timestamp,price' or 'timestamp,count'"
-    )
+def _without_header(text: str) -> tuple[Table, int]:
+    """The table, and its width."""
+    head = head_of(text)
+    for delimiter in _DELIMITERS:
+        width = usual_width(rows := _data_rows(head, delimiter))
+        if positions := _guess_columns([row.cells for row in rows if len(row.cells) == width]):
+            break
+    else:
+        raise UnusableFile(
+            "has no columns that hold a time and a price in US dollars, or a time and a count of "
+            "nodes. Give it a header such as 'timestamp,price' or 'timestamp,count'"
+        )
+    rows = _data_rows(text, delimiter)
+    first = next((n for n, row in enumerate(rows) if _is_record(row.cells, width, positions)), 0)
+    if currency := re.search(_OTHER_CURRENCY, " ".join(c for r in rows[:first] for c in r.cells)):
+        raise UnusableFile(f"is in {currency[0]}, not in US dollars")
+    units = {"time": "milliseconds"} if "change" in positions else {}
+    return Table(rows[first:], positions, units=units), width
+
+
+def _guess_columns(rows: Sequence[Sequence[str]]) -> dict[str, int]:
+    """Whole numbers are counts of nodes, and others are prices. Empty if it is no history."""
+    columns: dict[str, int] = {}
+    numeric = []
+    for at, cells in enumerate(zip(*rows, strict=True)):
+        if 2 * sum(map(is_number, cells)) > len(cells):
+            numeric.append(at)
+            continue
+        for key, pattern in _CELL_PATTERNS.items():
+            if 2 * sum(bool(re.fullmatch(pattern, c.lower())) for c in cells) > len(cells):
+                columns.setdefault(key, at)
+                break
+    if numeric and "time" not in columns:
+        if "clock" in columns:
+            columns["time"] = columns.pop("clock")
+        elif len(numeric) > 1 or "change" in columns:
+            columns["time"] = max(numeric, key=lambda at: max(number(row[at]) for row in rows))
+            numeric.remove(columns["time"])
+        elif len(rows[0]) == 2:
+            columns["time"] = 1 - numeric[0]
+    if len(numeric) == 1 and "change" not in columns:
+        is_whole = all(re.fullmatch(r"-?\d*", row[numeric[0]]) for row in rows)
+        columns["count" if is_whole else "price"] = numeric[0]
+    return columns if "time" in columns and _VALUE_KEYS & columns.keys() else {}
+
+
+def _is_record(cells: list[str], width: int, positions: dict[str, int]) -> bool:
+    """False for a title, and true for a record with one damaged cell."""
+    if len(cells) < width or any(cells[width:]):
+        return cells[0][:4].isdigit() and len(cells[0]) > 8
+    values = (cells[positions[key]] for key in positions.keys() & _VALUE_KEYS)
+    has_value = any(cell.lower() in CHANGES or is_number(cell) for cell in values)
+    return has_value or cells[positions["time"]][:1].isdigit()

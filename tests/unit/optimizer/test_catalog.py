@@ -5,8 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from cumulon.optimizer.catalog import Listing, assumptions, read_catalog, type_names
-from cumulon.optimizer.catalog.table import MAX_CATALOG_BYTES
+from cumulon.optimizer.catalog import (
+    MAX_CATALOG_BYTES,
+    Listing,
+    assumptions,
+    read_catalog,
+    type_names,
+)
 from cumulon.tiles.errors import BadTypeError, BadValueError, FileError, TooLargeError
 
 GIB = 2**30
@@ -128,7 +133,7 @@ def test_rows_and_files_without_a_region(read):
         ("type,price\na,1.2.3\n", "more than one decimal mark"),
         ("type,price\na,1,536\n", "line 2 has more cells"),
         ("type,price,spot\na,1,536,\n", "line 2 has more cells"),
-        ("type,price,Price\na,1,2\n", "more than one column for the price"),
+        ("type,price,Price\na,1,2\n", "two columns for the price"),
         ("type;price;memory\na;13;1.952\n", "decimals or thousands"),
         ("type,price,memory\na,1,8 bananas\n", "known unit"),
         ('type,price,remark\na,1,"new\nb,2,old\n', "line 2 .* left open"),

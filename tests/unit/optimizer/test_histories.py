@@ -162,7 +162,7 @@ def test_bad_json_is_refused_with_its_cause(records, cause, tmp_path):
         ("time,price\n10:00,0.02\n12:00,0.03\n", "line 2: the time '10:00' is not a date"),
         ("time,price\n2016-03-01 10:00 CST,0.02\n2016-03-02,0.03\n", "line 2: .*its zone"),
         ("time,price\n01/02/2016,0.02\n01/03/2016,0.03\n", "day or the month first"),
-        ("time,price\n1,0.02\n9,0.03\n", "head their column 'hours'"),
+        ("time,price\n1,0.02\n9,0.03\n", "name their column 'hours'"),
         ("time,price\n2016-03-01,0,02\n2016-03-02,0,03\n", "line 2 has 3 cells"),
         ("time,price (€)\n2016-03-01,0.02\n2016-03-02,0.03\n", "US dollars"),
         ("time,price,Spot Price\n2016-03-01,0.1,0.02\n", "two columns for the price"),

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import cumulon as cm
-from cumulon.tiles.formats import decoded_rows
+from cumulon.tiles.formats import row_cache
 from cumulon.tiles.formats.text import delimited, text_blocks
 from tests.unit.tiles.loading import assert_holds, load_quietly, saved, source_of
 
@@ -213,7 +213,7 @@ def test_a_csv_that_changes_before_the_run(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARS", 500)
-    monkeypatch.setattr(decoded_rows, "BAND_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(row_cache, "BAND_MEMORY_BYTES", 1000)
 
 
 def test_empty_rows_are_in_doubt_if_a_later_block_or_file_has_rows(small_blocks, tmp_path):
@@ -251,15 +251,15 @@ def test_a_pass_over_the_tiles_unzips_and_parses_once(tile, small_blocks, monkey
     np.savetxt(tmp_path / "a.csv.gz", values, delimiter=",")
     matrix = load_quietly(tmp_path / "a.csv.gz")
     calls = []
-    for module, name in ((text_blocks, "open_text"), (delimited, "split_cells")):
+    for module, name in ((text_blocks, "open_text"), (delimited, "Cells")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
     assert_holds(matrix, values, tile)
-    assert (calls.count("open_text"), calls.count("split_cells")) == (1, 60)
+    assert (calls.count("open_text"), calls.count("Cells")) == (1, 60)
     assert len(pickle.dumps(source_of(matrix))) < 4000
 
 
 def test_a_header_of_numbers_that_is_repeated_far_down_is_no_row(tmp_path):
     part = pd.DataFrame(np.full((9000, 2), 0.5)).to_csv()
-    with pytest.raises(ValueError, match=r"line 9002.*header is there again"):
+    with pytest.raises(ValueError, match=r"line 9002.*header is repeated"):
         cm.load(saved(tmp_path, part + part, "joined.csv"))

@@ -23,7 +23,6 @@ from cumulon.tiles.formats.binary.parquet_outputs import (
     read_manifest,
 )
 from cumulon.tiles.formats.conventions import PART_STAMP_KEY, as_table
-from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.opened import (
     ColumnAsVector,
     FileSource,
@@ -34,6 +33,7 @@ from cumulon.tiles.formats.opened import (
     stack_files,
 )
 from cumulon.tiles.formats.options import Options, listed
+from cumulon.tiles.formats.row_cache import read_cached
 from cumulon.tiles.grid import Region, Tile, region_shape
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource, Source
@@ -60,7 +60,7 @@ class ParquetSource(FileSource):
         groups = overlapping(self.row_cuts, rows)
         start, stop = self.row_cuts[[groups.start, groups.stop]]
         if self.list_lengths or height * width < _LARGE_TILE_CELLS or 3 * height < stop - start:
-            return read_decoded(self, region)
+            return read_cached(self, region)
         # A tile about as tall as its row groups decodes only its own columns.
         tile = np.empty((height, width), self.dtype)
         for batch in self.decode(groups, columns):

@@ -14,9 +14,9 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.formats.binary.zarr_packing import Packing, packing_of
 from cumulon.tiles.formats.conventions import ALL_CHUNKS_WRITTEN, as_table
-from cumulon.tiles.formats.decoded_rows import read_decoded
 from cumulon.tiles.formats.opened import ColumnAsVector, FileSource, OpenedMatrix, stack_files
 from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.row_cache import read_cached
 from cumulon.tiles.grid import Region, Tile, region_shape
 from cumulon.tiles.io.confined_files import ConfinedFileSystem
 from cumulon.tiles.io.locations import Location
@@ -60,7 +60,7 @@ class ZarrSource(FileSource):
         # Tiles much shorter than a chunk would each decode all of it.
         band_bytes = self.chunk_rows * self.shape[1] * self.dtype.itemsize
         if 3 * region_shape(region)[0] < self.chunk_rows and band_bytes <= _MAX_BAND_BYTES:
-            return read_decoded(self, region)
+            return read_cached(self, region)
         return self._read_chunks(region)
 
     def decode(self, blocks: range) -> Iterator[Tile]:

@@ -1,152 +1,116 @@
-"""Turning the cells of a text table into numbers."""
+"""Splits a block of lines into cells with Arrow, for CSV files, edge lists and triplets."""
 
-import re
-from collections.abc import Iterable
-from decimal import Decimal
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+import pyarrow.csv
 
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.exact import EXACT_BELOW, is_rounded, rounding_problem
-from cumulon.tiles.formats.options import Options
-
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N")
-SPREADSHEET_ERROR = r"#N/A|#[A-Z][A-Z/0]+[!?]"
-REAL = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf(?:inity)?))"
-
-_MINUS = "\N{MINUS SIGN}"
-_ANY_NUMBER = re.compile(
-    rf"[+{_MINUS}-]?(?:(?:\d{{1,3}}(?:[.,' \xa0\u202f]\d{{3}})+|\d+)(?:[.,]\d+|\.)?|[.,]\d+)"
-    r"(?:e[+-]?\d+)?|[+-]?(?:nan|inf|infinity)|true|false",
-    re.IGNORECASE | re.ASCII,
-)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
-_MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+from cumulon.tiles.formats.text.number_style import BadCell, NumberStyle, trimmed
+from cumulon.tiles.formats.text.rows import open_quote_error, single_spaced, split_rows, width_error
+from cumulon.tiles.grid import Floats
 
 
-class BadCell(Exception):
-    """For the caller to restate with its place in the file."""
+class Layout(NamedTuple):
+    """How to read the rows of one file."""
 
-    def __init__(self, index: int, text: str, problem: str | None = None) -> None:
-        self.index = index
-        self.text = text
-        self.problem = problem or f"{text[:60]!r} is not a number"
+    file: object
+    delimiter: str
+    style: NumberStyle
+    width: int
+    positions: Sequence[int]
+    """The columns to read."""
+    first_line: int = 1
+    names: list[str] | None = None
+    starts_with_text: bool = False
+    """Whether rows start with a name, which may then look like a comment: "# of rooms"."""
 
 
-class NumberStyle(NamedTuple):
-    decimal: str = "."
-    thousands: str | None = None
+class Cells:
+    """The cells of a block of lines, as one Arrow array of strings, row after row."""
 
-    def parse(self, cells: Any) -> tuple[NDArray[np.float64], int]:
-        """The numbers in an Arrow array of strings, and how many are missing and became NaN."""
-        if self == NumberStyle():
-            try:
-                return cells.cast(pa.float64()).to_numpy(), 0
-            except pa.ArrowInvalid:
-                pass
-        plain = self._plain(written := trimmed(cells))
-        missing = pc.is_in(written, pa.array(MISSING))
-        for mask, value in (
-            (missing, "nan"),
-            (pc.is_in(written, pa.array(["True", "TRUE", "true"])), "1"),
-            (pc.is_in(written, pa.array(["False", "FALSE", "false"])), "0"),
-        ):
-            if mask.true_count:
-                plain = pc.if_else(mask, value, plain)
+    def __init__(self, layout: Layout, text: str, first_line: int) -> None:
+        self.layout, self._text, self._first_line = layout, text, first_line
+        delimiter, width = layout.delimiter, layout.width
+        split = _split_quoted if '"' in text else _split_unquoted
         try:
-            return plain.cast(pa.float64()).to_numpy(), missing.true_count
+            self._cells = cells = split(single_spaced(text, delimiter), delimiter, width)
         except pa.ArrowInvalid:
-            index = pc.index(pc.match_substring_regex(plain, f"^{REAL}$"), False).as_py()
-            raise BadCell(index, written[index].as_py()) from None
+            for row in split_rows(text, delimiter, first_line):
+                if len(row.cells) != width:
+                    raise width_error(row, width) from None
+            raise
+        self.row_count = len(cells) // width
+        # Arrow lets a quote that is never closed take in all the lines after it.
+        if len(cells) and cells[-1].as_py().endswith("\n") and not text.rstrip().endswith('"'):
+            raise open_quote_error(self._line_of(self.row_count - 1))
 
-    def check_exact(self, cells: Any, values: NDArray[np.float64]) -> None:
-        """Refuse a cell that `parse` changed: one too large for float64, or one whose digits
-        it cannot hold. A number with an exponent is a measurement, and may be rounded."""
-        if not (large := np.flatnonzero(abs(values) >= EXACT_BELOW)).size:
-            return
-        texts = self._plain(trimmed(cells.take(large)))
-        overflows = np.isinf(values[large]) & _matching(texts, r"\d")
-        for place in np.flatnonzero(overflows | _matching(texts, r"^[+-]?[\d.]+$")):
-            text = texts[place].as_py()
-            if overflows[place]:
-                raise BadCell(int(large[place]), "", f"{text[:60]} is too large for float64")
-            if is_rounded(Decimal(text)):
-                raise BadCell(int(large[place]), "", rounding_problem(text[:60]))
+    def take(self, positions: Sequence[int]) -> Any:
+        """The cells of these columns, row after row."""
+        if positions == range(self.layout.width):
+            return self._cells
+        row_starts = np.arange(0, len(self._cells), self.layout.width)
+        return self._cells.take(np.add.outer(row_starts, positions).ravel())
 
-    def _plain(self, cells: Any) -> Any:
-        cells = pc.replace_substring(cells, _MINUS, "-")
-        if self.thousands:
-            mark = rf"\x{{{ord(self.thousands):x}}}"
-            mark = r"\p{Zs}" if self.thousands.isspace() else mark
-            # Only true groups of three, so that "1.5" never becomes 15.
-            grouped = rf"^[+-]?[1-9]\d{{0,2}}({mark}\d{{3}})+([{self.decimal}]\d*)?$"
-            joined = pc.replace_substring_regex(cells, mark, "")
-            cells = pc.if_else(pc.match_substring_regex(cells, grouped), joined, cells)
-        if self.decimal == ",":
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-        return cells
+    def numbers(self, positions: Sequence[int], advice: str) -> tuple[Floats, int]:
+        """As `NumberStyle.parse_exact`, with errors that name the line and the column."""
+        try:
+            return self.layout.style.parse_exact(self.take(positions), advice)
+        except BadCell as bad:
+            raise self.error(positions, bad.index, bad.problem) from None
 
-    def advice(self, cell: str) -> str:
-        """For a cell that is a number in another style."""
-        if not looks_numeric(cell):
-            return ""
-        return (
-            f"It was read with decimal={self.decimal!r} and thousands={self.thousands!r}; "
-            "pass the marks that the file uses"
-        )
+    def ids(self, position: int) -> Any:
+        """A column without the spaces and the pairs of quotes around its cells, as in `a, "b"`."""
+        ids = pc.utf8_trim(self.take([position]), " \t\N{NO-BREAK SPACE}")
+        if pc.starts_with(ids, '"').true_count:
+            return pc.replace_substring_regex(ids, r'(?s)^"(.*)"$', r"\1")
+        return ids
 
+    def refuse_repeated_header(self, positions: Sequence[int]) -> None:
+        """Files that were joined with `cat` repeat their header, which may read as data."""
+        names, rows = self.layout.names or [], np.arange(self.row_count)
+        for position in positions:
+            cells = trimmed(self._cells.take(rows * self.layout.width + position))
+            rows = rows[np.asarray(pc.equal(cells, names[position]))]
+            if not rows.size:
+                return
+        advice = "Remove it, or load the parts as a folder"
+        raise BadValueError(f"{self.place(rows[0])}: the header is repeated. {advice}")
 
-def _matching(cells: Any, pattern: str) -> NDArray[np.bool_]:
-    return np.asarray(pc.match_substring_regex(cells, pattern))
+    def place(self, row: int) -> str:
+        return f"the matrix file {self.layout.file}, line {self._line_of(row)}"
 
+    def error(self, positions: Sequence[int], index: int, problem: str) -> BadValueError:
+        """About the cell `index` of `take(positions)`."""
+        row, column = index // len(positions), positions[index % len(positions)]
+        name = self.layout.names and self.layout.names[column]
+        return BadValueError(f"{self.place(row)}, column {name or column!r}: {problem}")
 
-def trimmed(cells: Any) -> Any:
-    return pc.utf8_trim(cells, ' \t"\N{NO-BREAK SPACE}')
-
-
-def as_ids(cells: Any) -> Any:
-    """Without the spaces around them. A quote stays unless it is one of a pair, as in `a, "b"`."""
-    ids = pc.utf8_trim(cells, " \t\N{NO-BREAK SPACE}")
-    if pc.starts_with(ids, '"').true_count:
-        return pc.replace_substring_regex(ids, r'(?s)^"(.*)"$', r"\1")
-    return ids
-
-
-def looks_numeric(cell: str) -> bool:
-    """Whether a cell is a number in any style."""
-    return bool(_ANY_NUMBER.fullmatch(cell))
+    def _line_of(self, row: int) -> int:
+        rows = split_rows(self._text, self.layout.delimiter, self._first_line)
+        return next(islice(rows, row, None)).line
 
 
-def is_text(cell: str) -> bool:
-    return cell not in MISSING and not looks_numeric(cell)
+def _split_unquoted(text: str, delimiter: str, width: int) -> Any:
+    """Arrow's CSV reader has a cost for each column, which makes it far slower on wide files."""
+    lines = pc.split_pattern(pa.array([text]), "\n").flatten()
+    rows = pc.split_pattern(lines.filter(pc.not_equal(lines, "")), delimiter)
+    if pc.not_equal(rows.value_lengths(), width).true_count:
+        raise pa.ArrowInvalid("its rows differ in length")
+    return rows.flatten()
 
 
-def find_number_style(
-    file: object, cells: Iterable[tuple[int, str]], delimiter: str, options: Options
-) -> NumberStyle:
-    """From sample cells and their line numbers. "1,234" alone does not tell which mark it has."""
-    if options.decimal or options.thousands:
-        decimal = options.decimal or ("," if options.thousands == "." else ".")
-        return NumberStyle(decimal, options.thousands)
-    decimal, doubtful = "", None
-    for line, cell in cells:
-        if (grouped := _GROUPED.fullmatch(cell)) and not _MAYBE_GROUPED.fullmatch(cell):
-            if grouped[2] or grouped[1] in ".,":
-                return NumberStyle(grouped[2] or ("," if grouped[1] == "." else "."), grouped[1])
-        elif not decimal and len(marks := re.findall("[.,]", cell)) == 1 and looks_numeric(cell):
-            # A point is in doubt only beside semicolons, which go with decimal commas.
-            if _MAYBE_GROUPED.fullmatch(cell) and (marks[0] == ".") == (delimiter == ";"):
-                doubtful = doubtful or (line, cell, marks[0])
-            else:
-                decimal = marks[0]
-    if doubtful and not decimal:
-        line, cell, mark = doubtful
-        raise BadValueError(
-            f"line {line} of the matrix file {file} has {cell!r}, which can be read in two ways. "
-            f"Pass decimal={mark!r} or thousands={mark!r}"
-        )
-    return NumberStyle(decimal or ".")
+def _split_quoted(text: str, delimiter: str, width: int) -> Any:
+    names, content = list(map(str, range(width))), text.encode()
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    by_column = pa.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
+    return by_column.take(np.arange(len(by_column)).reshape(width, -1).T.ravel())

@@ -1,37 +1,35 @@
-"""Telling the titles, the header and the first row of data of a CSV file apart.
+"""Tells apart the titles, the header and the first row of data of a CSV file.
 
 A row that may be either of two is an error, since a wrong guess gains or loses a row unnoticed.
 """
 
 import re
-from typing import NamedTuple
 
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.conventions import could_be_names
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.text.cells import is_text, looks_numeric
-from cumulon.tiles.formats.text.splitting import Row, header_or_data, ragged
+from cumulon.tiles.formats.text.rows import (
+    Row,
+    header_or_data_error,
+    is_text,
+    looks_numeric,
+    width_error,
+)
 
 
-class Head(NamedTuple):
-    """The first rows of a file, but for comments and empty rows."""
+class FirstRows:
+    """The first rows of a file, without comments and empty rows."""
 
-    file: object
-    rows: list[Row]
-    width: int
-    text_columns: set[int]
-    """Those of names or dates, whose cells do not tell a header from data."""
-
-    @classmethod
-    def of(cls, file: object, rows: list[Row], width: int) -> "Head":
+    def __init__(self, file: object, rows: list[Row], width: int) -> None:
+        self.file, self.rows, self.width = file, rows, width
         full = [row.cells for row in rows if len(row.cells) == width]
         later = [cells for cells in full if any(map(looks_numeric, cells))][-50:]
-        text_columns = {
+        # Columns of names or dates cannot tell a header from data.
+        self.text_columns = {
             position
             for position, column in enumerate(zip(*later[len(later) // 2 :], strict=True))
             if sum(map(is_text, column)) > sum(map(looks_numeric, column))
         }
-        return cls(file, rows, width, text_columns)
 
     def first_row(self, options: Options, has_commented_names: bool) -> tuple[Row, bool]:
         """The first row below any titles, and whether it is the header."""
@@ -49,18 +47,18 @@ class Head(NamedTuple):
         # R's header has no cell above the names of the rows.
         least = self.width - (is_header and not self._is_data(row))
         if len(row.cells) < least or any(row.cells[self.width :]):
-            raise ValueError(ragged(row, self.width))
+            raise width_error(row, self.width)
         return row, is_header
 
     def _below_titles(self) -> Row:
         start = next((n for n, row in enumerate(self.rows) if self._is_data(row)), len(self.rows))
-        if header := self._fullest(self.rows[:start]):
+        if header := self._likeliest_header(self.rows[:start]):
             return header
         data = self.rows[min(start, len(self.rows) - 1)]
         return next((row for row in self.rows[:start] if not self._is_title(row, data)), data)
 
-    def _fullest(self, above: list[Row]) -> Row | None:
-        """Of the rows as wide as the table, in the last paragraph that has one."""
+    def _likeliest_header(self, above: list[Row]) -> Row | None:
+        """The fullest row that is as wide as the table, in the last run of lines that has one."""
         best, best_count, next_line = None, 0, None
         for row in reversed(above):
             if best and next_line != row.last_line + 1:
@@ -94,7 +92,7 @@ class Head(NamedTuple):
                 return True
         elif not row.cells[0] and all(row.cells[1:]) and not any(map(looks_numeric, values)):
             return True
-        raise header_or_data(self.file, row)
+        raise header_or_data_error(self.file, row)
 
     def _may_be_names(self, row: Row) -> bool:
         """Whether a row of numbers is like the header that an array or a pivot table gets."""
@@ -115,10 +113,10 @@ class Head(NamedTuple):
 
 
 def _has_words(cell: str) -> bool:
-    """Unlike "?" or "-", and unlike "#DIV/0!" and the other errors of a spreadsheet."""
+    """False for "?" or "-", and for a spreadsheet's errors, such as "#DIV/0!"."""
     return bool(re.match(r"(?!#|Err:\d).*?[^\W\d_]", cell, re.DOTALL))
 
 
 def _is_name(cell: str) -> bool:
-    """Unlike an amount such as "12 kg" or "$5m", which is a bad cell among numbers."""
+    """False for an amount such as "12 kg" or "$5m", which is a bad cell among numbers."""
     return is_text(cell) and _has_words(cell) and not re.match(r"\W*\d", cell)

@@ -1,68 +1,47 @@
-"""Finding the table in a CSV file from its first lines: its header, index and columns."""
+"""Finds the table in a CSV file from its first lines: its header, index and columns."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.text.cells import NumberStyle, find_number_style, is_text
-from cumulon.tiles.formats.text.csv_header import Head
-from cumulon.tiles.formats.text.splitting import (
+from cumulon.tiles.formats.text.cells import Layout
+from cumulon.tiles.formats.text.csv_header import FirstRows
+from cumulon.tiles.formats.text.number_style import find_number_style
+from cumulon.tiles.formats.text.rows import (
     INDEX_NAME,
     Row,
     blank_out,
     find_delimiter,
-    rows_of,
+    is_text,
+    split_rows,
     usual_width,
 )
 
 COMMENT = r"#+ [^\n]*|#"
 """Not every line that starts with "#": "#N/A" and "####" are cells, and "#1" may be a name."""
 
-_WHOLE = re.compile(r"[+-]?\d+")
 
-
-@dataclass(frozen=True)
-class CsvLayout:
-    """What a node needs to parse a block of lines."""
-
-    delimiter: str
-    style: NumberStyle
-    width: int
-    positions: range | tuple[int, ...]
-    keep_empty_rows: bool
-    has_comments: bool = True
-    """Where rows start with names, one may be "# of rooms"."""
-
-
-class Table(NamedTuple):
-    layout: CsvLayout
-    first_line: int
-    names: list[str] | None
-    index_position: int | None
-    margins: list[int]
-    """The columns at the sides that are left out as having no name and no values."""
-
-
-def find_table(file: object, sample: str, options: Options) -> Table:
-    """`sample` is the text after `skip_rows`."""
+def find_csv_layout(
+    file: object, sample: str, options: Options
+) -> tuple[Layout, int | None, list[int]]:
+    """Also returns the column of row labels, and the outer columns that are left out because they
+    have no name and no values. `sample` is the text after `skip_rows`."""
     top = (options.skip_rows or 0) + 1
     if declared := re.match(r"sep=(.)\n", sample):  # as Excel reads it
         sample, top = sample[declared.end() :], top + 1
     # A block of comments at the top may have lines with no space after the "#".
     body = re.sub(r"\A# .*\n(#.*\n)*", lambda block: "\n" * block[0].count("\n"), sample)
-    body, _ = blank_out(body, COMMENT)
+    body = blank_out(body, COMMENT)
     delimiter = options.delimiter or (declared[1] if declared else find_delimiter(body, options))
     if len(delimiter) > 1:
         raise BadValueError(f"the delimiter of a CSV file is one character, not {delimiter!r}")
-    rows = [row for row in rows_of(body, delimiter, top) if any(row.cells)]
+    rows = [row for row in split_rows(body, delimiter, top) if any(row.cells)]
     if not rows:
         raise BadValueError(f"the matrix file {file} is empty")
     width = usual_width(rows)
     commented_names = _commented_names(sample, delimiter, width, options)
-    first, is_header = Head.of(file, rows, width).first_row(options, bool(commented_names))
+    first, is_header = FirstRows(file, rows, width).first_row(options, bool(commented_names))
     first_line = first.last_line + 1 if is_header else top if first is rows[0] else first.line
     data = [row for row in rows if row.line >= first_line and len(row.cells) == width]
     _refuse_if_one_column(file, rows, data, delimiter, options)
@@ -78,17 +57,11 @@ def find_table(file: object, sample: str, options: Options) -> Table:
     else:
         positions = options.chosen_columns(names, width, file)
     cells = ((row.line, row.cells[n]) for row in data for n in positions)
-    layout = CsvLayout(
-        delimiter,
-        find_number_style(file, cells, delimiter, options),
-        width,
-        positions if isinstance(positions, range) else tuple(positions),
-        bool(options.keep_empty_rows),
-        not any(is_text(row.cells[0]) for row in data),
-    )
-    margins = [n for n in range(width) if n not in inner and options.columns is None]
-    index_position = inner[0] if has_index else None
-    return Table(layout, first_line, names, index_position, margins)
+    style = find_number_style(file, cells, delimiter, options)
+    has_names = any(is_text(row.cells[0]) for row in data)
+    layout = Layout(file, delimiter, style, width, positions, first_line, names, has_names)
+    empty_columns = [n for n in range(width) if n not in inner and options.columns is None]
+    return layout, inner[0] if has_index else None, empty_columns
 
 
 def _refuse_if_one_column(
@@ -111,7 +84,7 @@ def _refuse_if_one_column(
 def _commented_names(sample: str, delimiter: str, width: int, options: Options) -> list[str] | None:
     """numpy.savetxt writes its header as a comment."""
     comments = re.match(r"(?:#[^\n]*\n)*#([^\n]*)\n", sample)
-    row = next(rows_of(comments[1], delimiter), None) if comments else None
+    row = next(split_rows(comments[1], delimiter), None) if comments else None
     if row is None or options.header is False or len(row.cells) != width:
         return None
     return row.cells if all(row.cells) else None
@@ -137,7 +110,7 @@ def _check_index(
         # The header may also be a title, or lack another name. R counts its rows from 1.
         if cells == [str(number + 1) for number in range(len(cells))]:
             return
-    elif all(map(_WHOLE.fullmatch, cells)) and len(set(cells)) == len(cells):
+    elif all(re.fullmatch(r"[+-]?\d+", c) for c in cells) and len(set(cells)) == len(cells):
         return
     raise BadValueError(
         f"column {position} of the matrix file {file} has no name, and may be an index or data. "

@@ -18,13 +18,9 @@ from cumulon.tiles.sources import ArraySource, check_supported
 from cumulon.tiles.sparse import whole_sparse
 
 _HEADER = re.compile(rb"(?:[ \t]*(?:%[^\n]*)?\n)*+[^\n]*")
-_VALUES = {
-    "integer": [rb"[+-]?\d++"],
-    "unsigned-integer": [rb"\d++"],
-    "pattern": [],
-}
+_VALUES = {"integer": [rb"[+-]?\d++"], "unsigned-integer": [rb"\d++"], "pattern": []}
 _DTYPES = {"integer": np.int64, "unsigned-integer": np.uint64}
-# Possessive, unlike the pattern for Arrow in `cells`: Python would backtrack through long digits.
+# Possessive, unlike `number_style.REAL`, since Python would backtrack through long digits.
 _REAL = [rb"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?|(?i:nan|inf(?:inity)?))"]
 
 
@@ -73,17 +69,15 @@ def _check_exact(file: Location, content: bytes) -> None:
     # SciPy's reader needs no Arrow, which is slow to load.
     import pyarrow as pa
 
-    from cumulon.tiles.formats.text.cells import BadCell, NumberStyle
+    from cumulon.tiles.formats.text.number_style import BadCell, NumberStyle
 
     cells = pa.array(
         re.findall(rb"(?m)^[ \t]*+(?:[^%\s]++[ \t]++)*([^%\s]++)[ \t]*+$", content), pa.string()
     )
     try:
-        NumberStyle().check_exact(cells, NumberStyle().parse(cells)[0])
+        NumberStyle().parse_exact(cells, "The field 'integer' keeps whole numbers exact")
     except BadCell as bad:
-        raise BadValueError(
-            f"the matrix file {file}: {bad.problem}. The field 'integer' keeps whole numbers exact"
-        ) from None
+        raise BadValueError(f"the matrix file {file}: {bad.problem}") from None
 
 
 def _check_size_and_field(

@@ -1,22 +1,23 @@
-"""Finding the header, the ids and the value of an edge list or triplets from the first lines."""
+"""Finds the header, the ids and the value of an edge list or triplets from the first lines."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.conventions import could_be_names
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.text.cells import NumberStyle, find_number_style, is_text, looks_numeric
-from cumulon.tiles.formats.text.splitting import (
+from cumulon.tiles.formats.text.cells import Layout
+from cumulon.tiles.formats.text.number_style import find_number_style
+from cumulon.tiles.formats.text.rows import (
     INDEX_NAME,
     WHITESPACE,
     Row,
     find_delimiter,
-    header_or_data,
-    ragged,
-    rows_of,
+    header_or_data_error,
+    is_text,
+    looks_numeric,
+    split_rows,
     usual_width,
+    width_error,
 )
 
 _ID = r"[ _]?(node)?[ _]?(id)?"
@@ -30,24 +31,14 @@ _NUMBERING_NAME = re.compile(rf"{INDEX_NAME.pattern}|id|idx|index", re.IGNORECAS
 _TIME_NAME = re.compile(r"(.*[ _])?(time|timestamp|date|datetime|ts)", re.IGNORECASE)
 
 
-class PairLayout(NamedTuple):
-    delimiter: str
-    style: NumberStyle
-    width: int
-    positions: Sequence[int]
-    """Of the two ids, and of the value if there is one."""
-    first_line: int
-    names: list[str] | None
-    has_text_ids: bool
-
-
 def find_pair_layout(
     file: object, sample: str, top: int, options: Options, needs_values: bool, has_tabs: bool
-) -> PairLayout:
+) -> Layout:
+    """Its positions are those of the two ids, and of the value if there is one."""
     delimiter = "\t" if has_tabs else find_delimiter(sample, options)
     if delimiter == "\t" and not options.delimiter and _is_evenly_spaced(sample):
         delimiter = WHITESPACE
-    rows = [row for row in rows_of(sample, delimiter, top) if any(row.cells)]
+    rows = [row for row in split_rows(sample, delimiter, top) if any(row.cells)]
     width = usual_width(rows)
     if delimiter == "," and not options.delimiter:
         _refuse_decimal_commas(file, rows)
@@ -59,12 +50,16 @@ def find_pair_layout(
         )
     if options.skip_rows is None:
         table = _without_titles(rows, width)
-        has_spare = width > 2 + needs_values
-        if len(table) < len(rows) and has_spare and (options.columns is None or options.header):
+        has_extra_column = width > 2 + needs_values
+        if (
+            len(table) < len(rows)
+            and has_extra_column
+            and (options.columns is None or options.header)
+        ):
             _refuse_row_names(file, rows[-len(table) - 1], table, width)
         rows = table
     if len(rows[0].cells) != width and not _is_trailing_delimiter(rows, width):
-        raise ValueError(ragged(rows[0], width))
+        raise width_error(rows[0], width)
     data = [row for row in rows[1:] if len(row.cells) == width]
     has_header = options.header
     if has_header is None:
@@ -86,7 +81,7 @@ def find_pair_layout(
     style = find_number_style(file, values, delimiter, options)
     first_line = rows[0].last_line + 1 if has_header else rows[0].line
     has_text_ids = any(is_text(row.cells[n]) for row in data for n in positions[:2])
-    return PairLayout(delimiter, style, width, positions, first_line, names, has_text_ids)
+    return Layout(file, delimiter, style, width, positions, first_line, names, has_text_ids)
 
 
 def _refuse_decimal_commas(file: object, rows: list[Row]) -> None:
@@ -114,10 +109,10 @@ def _without_titles(rows: list[Row], width: int) -> list[Row]:
     has_numeric_ids = looks_numeric(rows[-1].cells[0])
     for number, row in enumerate(rows[:-1]):
         is_one_cell = not any(row.cells[1:])
-        is_misfit = has_numeric_ids and len(row.cells) != width
+        has_other_width = has_numeric_ids and len(row.cells) != width
         is_above_header = has_numeric_ids and is_text(rows[number + 1].cells[0])
         is_id = any(row.cells[0] in other.cells[:2] for other in rows[number + 1 :])
-        is_title = is_text(row.cells[0]) and (is_one_cell or is_misfit) and not is_id
+        is_title = is_text(row.cells[0]) and (is_one_cell or has_other_width) and not is_id
         if not is_title or (not is_above_header and _is_trailing_delimiter(rows[number:], width)):
             return rows[number:]
     return rows[-1:]
@@ -147,7 +142,7 @@ def _is_header(
         if not first.cells[0]:
             return True
         if delimiter == ",":
-            raise header_or_data(file, first)
+            raise header_or_data_error(file, first)
     is_text_over_numbers = [
         is_text(cell) and 2 * sum(map(looks_numeric, column)) > len(column)
         for cell, column in zip(first.cells, columns, strict=False)
@@ -162,7 +157,7 @@ def _is_header(
             return True
     elif recurs != (any(is_text_over_numbers) or all(map(_ID_NAME.fullmatch, names[:2]))):
         return not recurs
-    raise header_or_data(file, first)
+    raise header_or_data_error(file, first)
 
 
 def _usual_positions(
@@ -175,8 +170,8 @@ def _usual_positions(
     rows = [n for n in free if _ROW_NAME.fullmatch(names[n])]
     columns = [n for n in free if _COLUMN_NAME.fullmatch(names[n])]
     are_ids_named = len(rows) == len(columns) == 1
-    has_spare = len(free) > 2 + (needs_values and not values)
-    if has_header and has_spare and _NUMBERING_NAME.fullmatch(names[0]):
+    has_extra_column = len(free) > 2 + (needs_values and not values)
+    if has_header and has_extra_column and _NUMBERING_NAME.fullmatch(names[0]):
         if not are_ids_named and (names[0] or not names[1]):
             raise BadValueError(
                 f"column 0 of the matrix file {file} may be an index or an id. Choose the ids, "

@@ -1,4 +1,4 @@
-"""Turning pairs of ids into the positions of a sparse matrix."""
+"""Edge lists and triplets: turns their ids into the positions of a sparse matrix."""
 
 import re
 from collections.abc import Sequence
@@ -7,24 +7,54 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.opened import check_sparse_shape
-from cumulon.tiles.formats.options import listed
-from cumulon.tiles.formats.text.cells import MISSING, REAL, SPREADSHEET_ERROR
+from cumulon.tiles.formats.opened import OpenedMatrix, check_sparse_shape
+from cumulon.tiles.formats.options import Options, listed
+from cumulon.tiles.formats.text.number_style import REAL
 from cumulon.tiles.formats.text.pairs import Pairs
-from cumulon.tiles.grid import Shape
-from cumulon.tiles.sparse import from_entries, whole_sparse
-
-Positions = NDArray[np.integer[Any]]
+from cumulon.tiles.formats.text.rows import MISSING, SPREADSHEET_ERROR
+from cumulon.tiles.grid import Shape, Tile
+from cumulon.tiles.io.locations import Location
+from cumulon.tiles.sources import ArraySource
+from cumulon.tiles.sparse import from_entries, tally, whole_sparse
+from cumulon.tiles.units import format_count
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
 _WRITTEN_NUMBER = r"^(0|-?[1-9]\d*)(\.\d+)?([eE]\+\d+)?$"
 """As programs write a number: 7, 7.0 or 7e+00, but never 007 or +7."""
 
 
-def index_ids(pairs: Pairs, axes: Sequence[int]) -> tuple[Positions, int, NDArray[Any] | None]:
+def open_edges(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
+    """Entry (i, j) of the square matrix is the edge from i to j."""
+    pairs = Pairs(location, files, options, needs_values=False)
+    positions, vertices, labels = _index_ids(pairs, (0, 1))
+    sources, targets = positions.reshape(2, -1)
+    duplicates = options.duplicates or (None if pairs.has_values else "last")
+    matrix = _as_matrix(pairs, sources, targets, (vertices, vertices), duplicates)
+    warnings = pairs.warnings
+    if options.duplicates is None and (repeats := len(sources) - matrix.nnz):
+        warnings.append(
+            f"the matrix file {location} has {format_count(repeats, 'repeated edge')}, counted "
+            "once; duplicates='sum' adds them up"
+        )
+    if gaps := vertices - len(tally(positions, vertices)[0]):
+        warnings.append(
+            f"the ids in the matrix file {location} have gaps: {gaps:,} of the {vertices:,} from 0 "
+            f"to {vertices - 1:,} have no edge. relabel=True closes the gaps"
+        )
+    return OpenedMatrix(ArraySource(matrix), labels, labels, tuple(warnings))
+
+
+def open_triplets(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
+    pairs = Pairs(location, files, options, needs_values=True)
+    rows, height, row_labels = _index_ids(pairs, (0,))
+    columns, width, column_labels = _index_ids(pairs, (1,))
+    matrix = _as_matrix(pairs, rows, columns, (height, width), options.duplicates)
+    return OpenedMatrix(ArraySource(matrix), row_labels, column_labels, tuple(pairs.warnings))
+
+
+def _index_ids(pairs: Pairs, axes: Sequence[int]) -> tuple[Tile, int, Tile | None]:
     """The position of each id of these axes, one after another; the length; and the labels."""
     ids = pa.chunked_array([chunk for n in axes for chunk in pairs.ids[n].chunks], pa.string())
     if pairs.options.relabel:
@@ -34,13 +64,13 @@ def index_ids(pairs: Pairs, axes: Sequence[int]) -> tuple[Positions, int, NDArra
         if numbers is None:
             _check_text_ids(pairs, ids, labels)
         positions = pc.index_in(keys, labels).to_numpy()
-        return positions, len(labels), np.array(labels.to_numpy(zero_copy_only=False))
+        return positions, len(labels), np.array(labels)
     numbers = _as_integers(ids)
     if numbers is None or (len(ids) and pc.min(numbers).as_py() < 0):
         is_position = pc.match_substring_regex(ids, r"^\+?(\d{1,18}(\.0*)?|\d\.\d+[eE]\+\d+)$")
         entry = max(pc.index(is_position, False).as_py(), 0)
         raise BadValueError(
-            f"{pairs.place(entry % len(pairs.values))}: the id {ids[entry].as_py()[:60]!r} is not "
+            f"{pairs.place(entry)}: the id {ids[entry].as_py()[:60]!r} is not "
             "a position, which is a whole number from 0. To number such ids, pass relabel=True"
         )
     positions = numbers.to_numpy()
@@ -71,7 +101,7 @@ def _check_text_ids(pairs: Pairs, ids: Any, labels: Any) -> None:
     if 0 < len(words) < len(labels) and _all_match(words, f"^({marks})$"):
         entry = pc.index(pc.is_in(ids, words), True).as_py()
         raise BadValueError(
-            f"{pairs.place(entry % len(pairs.values))}: an id is missing: it is "
+            f"{pairs.place(entry)}: an id is missing: it is "
             f"{ids[entry].as_py()!r}, and the others are numbers"
         )
     if alike := _lookalikes(labels):
@@ -109,8 +139,8 @@ def _as_int64(ids: Any) -> Any:
         return None
 
 
-def matrix_of_pairs(
-    pairs: Pairs, rows: Positions, columns: Positions, shape: Shape, duplicates: str | None
+def _as_matrix(
+    pairs: Pairs, rows: Tile, columns: Tile, shape: Shape, duplicates: str | None
 ) -> Any:
     values = pairs.values
     rows, columns = rows.astype(np.int32), columns.astype(np.int32)

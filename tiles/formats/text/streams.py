@@ -17,7 +17,9 @@ MAX_LINE_CHARS = 2**28
 
 
 @contextmanager
-def open_text(file: Location, encoding: str | None, errors: str = "strict") -> Iterator[IO[str]]:
+def open_text(
+    file: Location, encoding: str | None, skip_lines: int = 0, errors: str = "strict"
+) -> Iterator[IO[str]]:
     """Unzipped if the name says so, and with every kind of line end as "\\n"."""
     with ExitStack() as stack:
         raw: Any = stack.enter_context(file.open())
@@ -26,7 +28,10 @@ def open_text(file: Location, encoding: str | None, errors: str = "strict") -> I
         is_utf_8 = codecs.lookup(encoding or "utf-8").name == "utf-8"
         stream = io.TextIOWrapper(raw, "utf-8-sig" if is_utf_8 else encoding, errors)
         try:
-            yield stack.enter_context(stream)
+            stack.enter_context(stream)
+            while skip_lines and _read_line(stream):
+                skip_lines -= 1
+            yield stream
         except UnicodeError:
             raise BadValueError(
                 f"the matrix file {file} is not {encoding or 'UTF-8'} text. Pass encoding=, such "
@@ -34,24 +39,18 @@ def open_text(file: Location, encoding: str | None, errors: str = "strict") -> I
             ) from None
 
 
-def read_line(stream: IO[str]) -> str:
+def _read_line(stream: IO[str]) -> str:
     line = stream.readline(MAX_LINE_CHARS)
     if len(line) == MAX_LINE_CHARS:
         raise ValueError(f"it has a line of more than {MAX_LINE_CHARS:,} characters")
     return line
 
 
-def skip_lines(stream: IO[str], count: int) -> None:
-    for _ in range(count):
-        if not read_line(stream):
-            return
-
-
 def read_block(stream: IO[str], chars: int) -> str:
     """About `chars` of text, up to the end of a line that is not inside a quoted cell."""
-    pieces = [stream.read(chars) + read_line(stream)]
+    pieces = [stream.read(chars) + _read_line(stream)]
     quotes, extra_chars = pieces[0].count('"'), 0
-    while quotes % 2 and extra_chars < BLOCK_CHARS and (line := read_line(stream)):
+    while quotes % 2 and extra_chars < BLOCK_CHARS and (line := _read_line(stream)):
         pieces.append(line)
         quotes += line.count('"')
         extra_chars += len(line)
@@ -59,7 +58,7 @@ def read_block(stream: IO[str], chars: int) -> str:
 
 
 class TextLimit:
-    """Counts the text of the files of one matrix that the driver holds whole."""
+    """Limits the total text of a matrix that the driver holds in memory."""
 
     def __init__(self, location: Location, files: Sequence[Location]) -> None:
         self._location = location

@@ -1,19 +1,19 @@
 """svmlight and LIBSVM files. The label is column 0, and the features follow."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.opened import OpenedMatrix, check_sparse_shape
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.text.cells import REAL, BadCell, NumberStyle
+from cumulon.tiles.formats.text.number_style import REAL, BadCell, NumberStyle
 from cumulon.tiles.formats.text.streams import TextLimit, open_text
+from cumulon.tiles.grid import Tile
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource
 
@@ -22,13 +22,6 @@ _FEATURE = rf"[0-9]{{1,18}}:{REAL}"
 _LINE = rf"^{REAL}([ \t]+{_QUERY_ID})?([ \t]+{_FEATURE})*$"
 _ZERO_BASED_COMMENT = "# Column indices are zero-based\n"
 """scikit-learn writes this line if it is given a comment."""
-
-
-class _Rows(NamedTuple):
-    labels: NDArray[np.float64]
-    lengths: NDArray[np.int64]
-    indices: NDArray[np.int64]
-    values: NDArray[np.float64]
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
@@ -57,7 +50,8 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
     return OpenedMatrix(ArraySource(matrix))
 
 
-def _parse(text: str, first_line: int, file: Location, zero_based: bool) -> _Rows:
+def _parse(text: str, first_line: int, file: Location, zero_based: bool) -> tuple[Tile, ...]:
+    """The label and the number of features of each line, and the features' indices and values."""
     lines = pc.split_pattern(pa.array([re.sub(r"#[^\n]*", "", text)]), "\n").flatten()
     lines = pc.utf8_trim_whitespace(lines)
     is_filled = pc.not_equal(lines, "")
@@ -75,9 +69,8 @@ def _parse(text: str, first_line: int, file: Location, zero_based: bool) -> _Row
         pc.ascii_rtrim_whitespace(pc.replace_substring(lines, ":", " "))
     )
     cells, starts = words.flatten(), words.offsets.to_numpy()
-    numbers = cells.cast(pa.float64()).to_numpy()
     try:
-        NumberStyle().check_exact(cells, numbers)
+        numbers, _ = NumberStyle().parse_exact(cells)
     except BadCell as bad:
         raise error(np.searchsorted(starts, bad.index, "right") - 1, bad.problem) from None
     lengths = np.diff(starts) // 2
@@ -93,9 +86,7 @@ def _parse(text: str, first_line: int, file: Location, zero_based: bool) -> _Row
         order = np.lexsort((indices, rows))
         if (repeats := order[1:][(np.diff(indices[order]) == 0) & (np.diff(rows) == 0)]).size:
             raise error(rows[repeats[0]], f"the index {indices[repeats[0]]:.0f} is repeated")
-    return _Rows(
-        numbers[starts[:-1]], lengths, indices.astype(np.int64) - (not zero_based), values.copy()
-    )
+    return numbers[starts[:-1]], lengths, indices.astype(np.int64) - (not zero_based), values.copy()
 
 
 def _what_is_wrong(line: str) -> str:

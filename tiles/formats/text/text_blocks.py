@@ -1,4 +1,4 @@
-"""Reading blocks of a text file again, on any node, without parsing what precedes them."""
+"""Reads blocks of a text file again, on any node, without parsing what precedes them."""
 
 import threading
 import zlib

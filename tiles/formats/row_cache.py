@@ -62,7 +62,7 @@ _bands: list[_Band] = []
 _bands_lock = threading.Lock()
 
 
-def read_decoded(source: BlockedSource, region: Region) -> Tile:
+def read_cached(source: BlockedSource, region: Region) -> Tile:
     rows, columns = region
     tile = np.empty(region_shape(region), source.dtype)
     if tile.size:

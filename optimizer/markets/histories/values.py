@@ -1,0 +1,53 @@
+"""Reads the prices, counts and keywords in a history's columns."""
+
+import math
+import re
+
+from cumulon.optimizer.tables import Table, to_float
+
+CHANGES = {"add": 1.0, "remove": -1.0}
+_MAYBE_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_DOLLARS = re.compile(r"^\s*(usd?)?\s*\$?\s*|\s*(\$|usd)\s*$", re.IGNORECASE)
+
+
+def number(cell: str) -> float:
+    """As `to_float`, but the cell may have a dollar sign."""
+    return to_float(_DOLLARS.sub("", cell.replace("-$", "-")))
+
+
+def is_number(cell: str) -> bool:
+    return not math.isnan(number(cell))
+
+
+def read_prices(table: Table) -> list[float]:
+    values = list(map(number, cells := table["price"]))
+    for at, value in enumerate(values):
+        if not 0 < value < math.inf:
+            fault = "negative" if value < 0 else "zero" if value == 0 else "not a number"
+            advice = "it must be positive, in US dollars an hour, like 0.0189"
+            raise table.error(at, f"the price {cells[at][:40]!r} is {fault}; {advice}")
+    return values
+
+
+def read_amounts(table: Table, key: str, what: str) -> list[float]:
+    values = list(map(number, cells := table[key]))
+    commas = [at for at, cell in enumerate(cells) if "," in cell]
+    if commas and all(_MAYBE_GROUPED.fullmatch(cells[at]) for at in commas):
+        raise table.error(
+            commas[0],
+            f"in the {what} {cells[commas[0]]!r}, the comma may mark decimals or thousands. Save "
+            "it without thousands, or with a decimal point",
+        )
+    for at, value in enumerate(values):
+        if not 0 <= value < math.inf:
+            fault = "negative" if value < 0 else "not a number"
+            raise table.error(at, f"the {what} {cells[at][:40]!r} is {fault}")
+    return values
+
+
+def read_words(table: Table, key: str, meanings: dict[str, float]) -> list[float]:
+    words = [re.sub(r"[.,]0+$", "", cell.lower()) for cell in table[key]]
+    for at, word in enumerate(words):
+        if word not in meanings:
+            raise table.error(at, f"{table[key][at][:40]!r} is none of {', '.join(meanings)}")
+    return [meanings[word] for word in words]

@@ -1,0 +1,126 @@
+"""Turns text into numbers, with either decimal mark and any thousands mark."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.exact import EXACT_BELOW, is_rounded, rounding_problem
+from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.text.rows import MISSING, looks_numeric
+from cumulon.tiles.grid import Floats
+from cumulon.tiles.units import format_count
+
+REAL = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf(?:inity)?))"
+
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+_MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class BadCell(Exception):
+    """The caller adds the place in the file."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        self.index, self.problem = index, problem.removesuffix(". ")
+
+
+class NumberStyle(NamedTuple):
+    decimal: str = "."
+    thousands: str | None = None
+
+    def parse(self, cells: Any, advice: str = "") -> tuple[Floats, int]:
+        """The numbers in an Arrow array of strings, and how many are missing and became NaN."""
+        if self == NumberStyle():
+            try:
+                return cells.cast(pa.float64()).to_numpy(), 0
+            except pa.ArrowInvalid:
+                pass
+        plain = self._plain(written := trimmed(cells))
+        missing = pc.is_in(written, pa.array(MISSING))
+        for mask, value in (
+            (missing, "nan"),
+            (pc.is_in(written, pa.array(["True", "TRUE", "true"])), "1"),
+            (pc.is_in(written, pa.array(["False", "FALSE", "false"])), "0"),
+        ):
+            if mask.true_count:
+                plain = pc.if_else(mask, value, plain)
+        try:
+            return plain.cast(pa.float64()).to_numpy(), missing.true_count
+        except pa.ArrowInvalid:
+            index = pc.index(pc.match_substring_regex(plain, f"^{REAL}$"), False).as_py()
+            if looks_numeric(cell := written[index].as_py()):
+                advice = (
+                    f"It was read with decimal={self.decimal!r} and thousands={self.thousands!r}; "
+                    "pass the marks that the file uses"
+                )
+            raise BadCell(index, f"{cell[:60]!r} is not a number. {advice}") from None
+
+    def parse_exact(self, cells: Any, advice: str = "") -> tuple[Floats, int]:
+        """As `parse`, but it refuses a number that is too large for float64, or whose digits
+        float64 cannot hold. A number with an exponent is a measurement, and may be rounded."""
+        values, missing = self.parse(cells, advice)
+        large = np.flatnonzero(abs(values) >= EXACT_BELOW)
+        texts = self._plain(trimmed(cells.take(large)))
+        overflows = np.isinf(values[large]) & np.asarray(pc.match_substring_regex(texts, r"\d"))
+        has_no_exponent = np.asarray(pc.match_substring_regex(texts, r"^[+-]?[\d.]+$"))
+        for place in np.flatnonzero(overflows | has_no_exponent):
+            text = texts[place].as_py()
+            if overflows[place]:
+                raise BadCell(large[place], f"{text[:60]} is too large for float64. {advice}")
+            if is_rounded(Decimal(text)):
+                raise BadCell(large[place], f"{rounding_problem(text[:60])}. {advice}")
+        return values, missing
+
+    def _plain(self, cells: Any) -> Any:
+        """With a decimal point and no thousands mark, as Arrow reads numbers."""
+        cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+        if self.thousands:
+            mark = rf"\x{{{ord(self.thousands):x}}}"
+            mark = r"\p{Zs}" if self.thousands.isspace() else mark
+            # Only true groups of three, so that "1.5" never becomes 15.
+            grouped = rf"^[+-]?[1-9]\d{{0,2}}({mark}\d{{3}})+([{self.decimal}]\d*)?$"
+            joined = pc.replace_substring_regex(cells, mark, "")
+            cells = pc.if_else(pc.match_substring_regex(cells, grouped), joined, cells)
+        if self.decimal == ",":
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        return cells
+
+
+def trimmed(cells: Any) -> Any:
+    return pc.utf8_trim(cells, ' \t"\N{NO-BREAK SPACE}')
+
+
+def missing_cells_warning(file: object, count: int) -> str:
+    return f"the matrix file {file} has {format_count(count, 'empty cell')}, read as NaN"
+
+
+def find_number_style(
+    file: object, cells: Iterable[tuple[int, str]], delimiter: str, options: Options
+) -> NumberStyle:
+    """From sample cells and their line numbers. "1,234" alone does not tell which mark it has."""
+    if options.decimal or options.thousands:
+        decimal = options.decimal or ("," if options.thousands == "." else ".")
+        return NumberStyle(decimal, options.thousands)
+    decimal, ambiguous = "", None
+    for line, cell in cells:
+        if (grouped := _GROUPED.fullmatch(cell)) and not _MAYBE_GROUPED.fullmatch(cell):
+            if grouped[2] or grouped[1] in ".,":
+                return NumberStyle(grouped[2] or ("," if grouped[1] == "." else "."), grouped[1])
+        elif not decimal and len(marks := re.findall("[.,]", cell)) == 1 and looks_numeric(cell):
+            # A point is ambiguous only beside semicolons, which go with decimal commas.
+            if _MAYBE_GROUPED.fullmatch(cell) and (marks[0] == ".") == (delimiter == ";"):
+                ambiguous = ambiguous or (line, cell, marks[0])
+            else:
+                decimal = marks[0]
+    if ambiguous and not decimal:
+        line, cell, mark = ambiguous
+        raise BadValueError(
+            f"line {line} of the matrix file {file} has {cell!r}, which can be read in two ways. "
+            f"Pass decimal={mark!r} or thousands={mark!r}"
+        )
+    return NumberStyle(decimal or ".")
