@@ -71,7 +71,7 @@ def kmeans(
     )
     expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
     tries = None if isinstance(n_init, str) and n_init == "auto" else integer("n_init", n_init)
-    data = centre_on(X, _typical_row(X))
+    data = centre_on(X, _typical_row(X)).check_underflow(X)
     if not isinstance(init, str):
         given = with_shape("init", align_by_ids(init, table, None, 1), (clusters, X.shape[1]))
         starts = [require_finite(given, "init") - data.centre]

@@ -77,6 +77,7 @@ def logistic_regression(
     if choice("solver", solver, "auto", "newton-cholesky", "newton-cg") == "auto":
         solver = "newton-cholesky" if features <= MAX_DIRECT_FEATURES else "newton-cg"
     data = centre_on_mean(X, "X") if fit_intercept else uncentred(X)
+    data = data.check_underflow(X, penalty)
     spread = require_finite((data.matrix**2).mean(axis=0), "X")
     varies = spread > squared_rounding(spread, data.centre, 1, dtype)
     # Gradients below this, relative to the loss, are rounding error.

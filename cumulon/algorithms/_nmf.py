@@ -11,6 +11,7 @@ from cumulon.algorithms._common.arguments import (
     non_negative,
     with_shape,
 )
+from cumulon.algorithms._common.guards import require_no_underflow
 from cumulon.algorithms._nmf_init import Factors, initial_factors, non_negative_total
 from cumulon.algorithms._nmf_iteration import run_updates
 from cumulon.language.building import apply_operator, with_labels
@@ -80,6 +81,7 @@ def nmf(
     if observed is not None:
         X = where(observed, X, 0)
     mean = non_negative_total("X", X) / (X.size if observed is None else maximum(observed.sum(), 1))
+    mean = require_no_underflow(mean, mean, "X")
     W, H = initial_factors(X, mean, rank, init, (W, H), observed is not None, random_state)
     squares = (X**2).sum()
 

@@ -52,7 +52,7 @@ def pca(
         is_exact = side <= MAX_EXACT_SIDE or rank >= MOST_COMPONENTS * side
         solver = "covariance_eigh" if is_exact else "randomized"
 
-    data = centre_on_mean(X, "X")
+    data = centre_on_mean(X, "X").check_underflow(X)
     centred, is_tall = data.matrix, samples >= X.shape[1]
     if solver == "randomized":
         _, values, components = sketched_svd(centred, rank, width, rounds, random_state)

@@ -24,7 +24,7 @@ from cumulon.algorithms._common.centring import (
 )
 from cumulon.algorithms._common.conjugate_gradients import conjugate_gradients
 from cumulon.algorithms._common.gram import gram_matrix, gram_times, inverse_root
-from cumulon.algorithms._common.guards import require_finite
+from cumulon.algorithms._common.guards import require_finite, require_no_underflow
 from cumulon.language.building import apply_operator, with_labels
 from cumulon.language.functions import diag, where
 from cumulon.language.loops import Iterated, iterate
@@ -90,8 +90,14 @@ def ridge(
         data, targets = centre_on_mean(X, "X"), centre_on_mean(Y, "y")
     else:
         data, targets = uncentred(X), uncentred(Y)
+    data = data.check_underflow(X, alpha)
+    is_primal = solver == "cholesky" and columns <= max(rows, MAX_WIDE_BY_COLUMNS)
+    if not is_primal:
+        # The other solvers' stop conditions square y.
+        shift = require_no_underflow(data.shift, abs(targets.shifted).max(axis=0), "y")
+        data = data._replace(shift=shift)
     solve_by_cg = partial(_solve_by_cg, alpha=alpha, tol=tol, limits=(max_iter, expected))
-    if solver == "cholesky" and columns <= max(rows, MAX_WIDE_BY_COLUMNS):
+    if is_primal:
         solved = _solve_primal(data, targets.matrix, alpha, dtype)
     elif solver == "cholesky":
         solved = _solve_wide(data, targets.matrix, alpha, dtype, partial(_solve_dual, alpha=alpha))

@@ -1,10 +1,11 @@
 """Takes the offsets out of columns, without rounding and without filling a sparse matrix."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._common.guards import require_finite
+from cumulon.algorithms._common.guards import MIN_MAGNITUDE, require_finite, require_no_underflow
 from cumulon.language.building import apply_operator
 from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix
@@ -36,6 +37,19 @@ class Centred(NamedTuple):
         """`matrix * scales`, in a form that the compiler can keep sparse."""
         scaled = self.shifted * scales
         return scaled if self.rest is None else scaled - self.rest * scales
+
+    def check_underflow(self, X: Matrix, penalty: float = math.inf) -> "Centred":
+        """The same, but the run fails if the squares of all of X underflow. Without a
+        penalty a tiny column matters as much as any other, so each one is checked."""
+        if self.rest is not None:
+            # Equal to `shifted`, which the compiler would store if it had a second use.
+            X = apply_operator(Shift(), X.shape, X, +self.shift)
+        magnitudes = abs(X).max(axis=0)
+        if penalty >= MIN_MAGNITUDE:
+            magnitudes = magnitudes.max()
+        if self.rest is None:
+            return self._replace(shift=require_no_underflow(self.shift, magnitudes, "X"))
+        return self._replace(rest=require_no_underflow(self.rest, magnitudes, "X"))
 
 
 def centre_on(X: Matrix, point: Matrix) -> Centred:

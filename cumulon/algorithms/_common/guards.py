@@ -11,6 +11,9 @@ from cumulon.language.ufuncs import isfinite
 from cumulon.plans.operators.fitting import Guard
 from cumulon.plans.operators.loops import Loop, Tally
 
+MIN_MAGNITUDE = 1e-140
+"""Below this, the square of a value's rounding error underflows, and soon its own square does."""
+
 
 def require(value: Matrix, condition: Matrix, message: str) -> Matrix:
     """`value`, but the run fails unless all of `condition` holds. One node takes both whole."""
@@ -20,6 +23,13 @@ def require(value: Matrix, condition: Matrix, message: str) -> Matrix:
 def require_finite(summary: Matrix, name: str) -> Matrix:
     """`summary` is small, and any NaN or infinity in the input `name` would reach it."""
     return require(summary, isfinite(summary), f"{name} holds NaN or infinity")
+
+
+def require_no_underflow(value: Matrix, magnitudes: Matrix, name: str) -> Matrix:
+    """`value`, but the run fails if a magnitude of the input `name` is tiny and not zero."""
+    is_tiny = (magnitudes > 0) & (magnitudes < MIN_MAGNITUDE)
+    message = f"{name} has values too small to square (below {MIN_MAGNITUDE:g}); scale it up"
+    return require(value, ~is_tiny, message)
 
 
 def warn_if_positive(values: list[Matrix], count: Matrix, most: int, warning: str) -> list[Matrix]:

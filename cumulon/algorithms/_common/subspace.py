@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cumulon.algorithms._common.centring import EPSILON
 from cumulon.algorithms._common.gram import gram_times
+from cumulon.algorithms._common.guards import require_no_underflow
 from cumulon.language.building import apply_operator
 from cumulon.language.functions import clip, where
 from cumulon.language.linalg import SVDResult, norm, qr
@@ -82,7 +83,8 @@ def refine_triplets(M: Matrix, start: Triplets, rank: int, expected: tuple[int, 
         has_stalled = (new.sizes <= new.noise[:rank]) & (2 * new.sizes >= old.sizes)
         return ((new.sizes <= TOL * new.S[:rank]) | has_stalled).all()
 
-    first = _round(start, rank, full((), float(FIRST_DEGREE)))
+    degree = require_no_underflow(full((), float(FIRST_DEGREE)), start.S[0], "the matrix")
+    first = _round(start, rank, degree)
     return Triplets(*iterate(step, first, MAX_ROUNDS, is_done, rounds).state[:4])
 
 

@@ -107,6 +107,36 @@ def test_nan_fails_the_run(name):
         (CALLS | VARIANTS)[name](np.where(X == 5, np.nan, X), y)[0].compute()
 
 
+SQUARING = {
+    **{name: call for name, call in (CALLS | VARIANTS).items() if name not in ("rsvd", "pagerank")},
+    "rsvd to convergence": lambda X, y: rsvd(X, 3, random_state=0),
+    "ridge without intercept": lambda X, y: ridge(X, y, fit_intercept=False),
+    "logistic without intercept": lambda X, y: logistic_regression(X, y, fit_intercept=False),
+}
+
+
+@pytest.mark.parametrize("name", SQUARING)
+def test_data_whose_squares_underflow_fails_the_run(name):
+    with pytest.raises(cm.CumulonError, match=r"\.py:\d+: .* too small to square"):
+        SQUARING[name](1e-170 * X, y)[0].compute()
+
+
+def test_one_tiny_column_is_an_error_only_without_a_penalty():
+    tall = X[:, :4] * [1, 1, 1, 1e-170]
+    with pytest.raises(cm.CumulonError, match="X has values too small"):
+        ridge(sparse.csr_array(tall), y, alpha=0).coef.compute()
+    without = ridge(tall[:, :3], y).coef.compute()
+    assert relative_error(ridge(tall, y).coef.compute(), np.append(without, 0)) < 1e-12
+
+
+def test_tiny_targets_are_fitted_or_refused():
+    tall = X[:, :4]
+    scaled_back = 1e170 * ridge(tall, 1e-170 * y).coef.compute()
+    assert relative_error(scaled_back, ridge(tall, y).coef.compute()) < 1e-12
+    with pytest.raises(cm.CumulonError, match="y has values too small"):
+        ridge(tall, 1e-170 * y, solver="sparse_cg").coef.compute()
+
+
 def test_the_algorithms_come_with_a_light_import():
     code = "import sys, cumulon; cumulon.algorithms.pca; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
