@@ -43,6 +43,25 @@ FEW_ROWS_WARNING = "X has only {count} distinct rows, so some clusters are empty
 
 
 class KMeansResult(NamedTuple):
+    """The lazy result of `kmeans`.
+
+    Attributes
+    ----------
+    cluster_centers : Matrix
+        A centre in each row.
+    labels : Matrix
+        The cluster of each sample.
+    inertia : Matrix
+        The sum of the samples' squared distances to their centres.
+    n_iter, converged : Matrix
+        The number of iterations, and whether they met the tolerance.
+
+    Examples
+    --------
+    >>> cm.algorithms.kmeans(np.eye(3), 2).cluster_centers.shape
+    (2, 3)
+    """
+
     cluster_centers: Matrix
     labels: Matrix
     inertia: Matrix
@@ -61,7 +80,37 @@ def kmeans(
     random_state: Any = None,
     expected_iter: int | None = None,
 ) -> KMeansResult:
-    """As scikit-learn's `KMeans`. `init` is "k-means++", "random" or the first centres."""
+    """Cluster the rows of X by Lloyd's method, as scikit-learn's `KMeans` does.
+
+    Parameters
+    ----------
+    X : array_like
+        A sample in each row. It may be lazy or sparse.
+    n_clusters : int
+        The number of centres.
+    init : {"k-means++", "random"} or array_like
+        How to choose the first centres, or the centres themselves.
+    n_init : int or "auto"
+        The number of starts, of which the best wins. "auto" is 10 for "random", otherwise 1.
+    max_iter : int
+        The run warns if this many iterations do not converge.
+    tol : float
+        The limit on the centres' squared moves, relative to the columns' mean variance.
+    random_state : int or numpy.random.Generator, optional
+        The seed; by default a new one.
+    expected_iter : int, optional
+        The iterations that cost estimates assume; by default 30.
+
+    Returns
+    -------
+    KMeansResult
+
+    Examples
+    --------
+    >>> result = cm.algorithms.kmeans([[0], [2], [10], [12]], 2, init=[[0], [12]])
+    >>> result.labels.compute().tolist()
+    [0, 0, 1, 1]
+    """
     X, dtype = data_matrix("X", table := asarray(X))
     clusters = integer("n_clusters", n_clusters, 1, len(X))
     max_iter, tol, rng = (

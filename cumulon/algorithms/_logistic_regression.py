@@ -37,6 +37,23 @@ SAFE_CHANGE = 0.1
 
 
 class LogisticResult(NamedTuple):
+    """The lazy result of `logistic_regression`.
+
+    Attributes
+    ----------
+    coef, intercept : Matrix
+        The weights, of shape (1, features), and the offset, of shape (1,).
+    classes : Matrix
+        The two labels, the positive one last.
+    n_iter, converged : Matrix
+        The number of iterations, and whether they met the tolerance.
+
+    Examples
+    --------
+    >>> cm.algorithms.logistic_regression(np.eye(2), [7, 3]).classes.compute()
+    array([3, 7])
+    """
+
     coef: Matrix
     intercept: Matrix
     classes: Matrix
@@ -65,7 +82,34 @@ def logistic_regression(
 ) -> LogisticResult:
     """Minimise C * log loss + |coef|^2 / 2, as scikit-learn's `LogisticRegression` does.
 
-    `y` holds any two values, of which the larger is the positive class.
+    Parameters
+    ----------
+    X : array_like
+        A sample in each row. It may be lazy or sparse.
+    y : array_like
+        One of two numbers for each sample. The larger is the positive class.
+    C : float
+        The inverse of the penalty's strength.
+    fit_intercept : bool
+        Whether to fit an offset, which is not penalised.
+    tol : float
+        The limit on a step's change to any log-odds, relative to one plus their size.
+    max_iter : int
+        The run warns if this many Newton steps do not converge.
+    solver : {"auto", "newton-cholesky", "newton-cg"}
+        "auto" forms the Hessian up to 500 features, and uses conjugate gradients beyond.
+    expected_iter : int, optional
+        The iterations that cost estimates assume; by default 10.
+
+    Returns
+    -------
+    LogisticResult
+
+    Examples
+    --------
+    >>> result = cm.algorithms.logistic_regression([[-2], [-1], [1], [2]], [0, 0, 1, 1])
+    >>> result.coef.compute().round(2)
+    array([[1.01]])
     """
     X, dtype = data_matrix("X", table := asarray(X))
     samples, features = X.shape

@@ -30,6 +30,24 @@ MIN_ERROR_SHARE = 0.01
 
 
 class NMFResult(NamedTuple):
+    """The lazy result of `nmf`.
+
+    Attributes
+    ----------
+    W, H : Matrix
+        The factors. H is scikit-learn's `components_`.
+    reconstruction_err : Matrix
+        The Frobenius norm of X - W @ H, over the entries that count.
+    n_iter, converged : Matrix
+        The number of iterations, and whether they met the tolerance.
+
+    Examples
+    --------
+    >>> result = cm.algorithms.nmf(np.ones((5, 4)), 2)
+    >>> result.W.shape, result.H.shape
+    ((5, 2), (2, 4))
+    """
+
     W: Matrix
     H: Matrix
     reconstruction_err: Matrix
@@ -54,9 +72,45 @@ def nmf(
     l1_ratio: float = 0.0,
     expected_iter: int | None = None,
 ) -> NMFResult:
-    """Non-negative W and H with W @ H near X, as from scikit-learn's `NMF`.
+    """Find non-negative W and H with W @ H near X, as scikit-learn's `NMF` does.
 
-    With `mask`, only the entries of X where it is not zero count.
+    Parameters
+    ----------
+    X : array_like
+        Non-negative. It may be lazy or sparse.
+    n_components : int
+        The rank of the factors.
+    mask : array_like, optional
+        Only the entries of X where it is not zero count.
+    init : {"nndsvda", "random", "custom"}, optional
+        By default "custom" with W and H, "random" with a mask or a rank above the shorter
+        side, and otherwise "nndsvda".
+    W, H : array_like, optional
+        The factors to start from.
+    solver : {"auto", "cd", "mu"}
+        Coordinate descent or multiplicative updates. "auto" is "mu" with a mask or W and H.
+    tol : float
+        It stops when 10 iterations lower the error by less than this share.
+    max_iter : int, optional
+        By default 10,000, or 200 if `tol` is 0.
+    random_state : int or numpy.random.Generator, optional
+        The seed; by default a new one.
+    alpha_W, alpha_H : float
+        The strengths of the penalties on W and H. "same" gives H that of W.
+    l1_ratio : float
+        The share of the penalty that is L1; the rest is L2.
+    expected_iter : int, optional
+        The iterations that cost estimates assume; by default 200.
+
+    Returns
+    -------
+    NMFResult
+
+    Examples
+    --------
+    >>> result = cm.algorithms.nmf([[1, 2], [2, 4]], 1, init="random", max_iter=3, random_state=0)
+    >>> (result.W @ result.H).compute().round(3).tolist()
+    [[1.0, 2.0], [2.0, 4.0]]
     """
     X, dtype = data_matrix("X", table := asarray(X))
     mask = None if mask is None else align_by_ids(mask, table, 0, 1)

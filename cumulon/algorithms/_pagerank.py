@@ -32,9 +32,25 @@ UNDAMPED_MAX_ITER = 10_000
 
 
 class PageRankResult(NamedTuple):
+    """The lazy result of `pagerank`.
+
+    Attributes
+    ----------
+    scores : Matrix
+        The score of each vertex. They add up to 1.
+    ids : Matrix
+        The vertices' ids, or their positions if the ids are text, which no matrix can hold.
+    n_iter, converged : Matrix
+        The number of iterations, and whether they met the tolerance.
+
+    Examples
+    --------
+    >>> cm.algorithms.pagerank(np.ones((2, 2)), nodelist=[7, 9]).ids.compute()
+    array([7, 9])
+    """
+
     scores: Matrix
     ids: Matrix
-    """Positions if the ids are text, which no matrix can hold."""
     n_iter: Matrix
     converged: Matrix
 
@@ -52,13 +68,36 @@ def pagerank(
     nodelist: Any = None,
     expected_iter: int | None = None,
 ) -> PageRankResult:
-    """As NetworkX's `pagerank`. G[i, j] is the weight of the edge from i to j.
+    """Score the vertices of a directed graph, as NetworkX's `pagerank` does.
 
-    It stops once the changes of all scores add up to less than `tol`. The default `max_iter` is
-    enough for that on any graph. `weight=None` gives every edge the weight 1.
+    Parameters
+    ----------
+    G : array_like
+        G[i, j] is the weight of the edge from i to j. It may be lazy or sparse.
+    alpha : float
+        The probability of following an edge instead of restarting.
+    personalization, nstart, dangling : array_like, dict or pandas.Series, optional
+        Weights by position or by id: of the restarts, of the first scores, and of where a
+        vertex without outgoing edges passes its score.
+    max_iter : int, optional
+        For `alpha` below 1, the default is enough for any graph.
+    tol : float
+        It stops once the changes of all scores add up to less than this.
+    weight : str or None
+        None gives every edge the weight 1.
+    nodelist : array_like, optional
+        The vertices' ids; by default `G.row_labels`, or else positions.
+    expected_iter : int, optional
+        The iterations that cost estimates assume; by default the worst case.
 
-    `personalization`, `nstart` and `dangling` are vectors, or dicts or pandas Series by id. The ids
-    are `nodelist`, or else `G.row_labels`, or else positions.
+    Returns
+    -------
+    PageRankResult
+
+    Examples
+    --------
+    >>> cm.algorithms.pagerank([[0, 1], [0, 0]]).scores.compute().round(2)
+    array([0.35, 0.65])
     """
     G = asarray(G)
     if G.ndim != 2 or G.shape[0] != G.shape[1]:

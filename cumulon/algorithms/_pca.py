@@ -22,6 +22,25 @@ MOST_COMPONENTS = 0.8
 
 
 class PCAResult(NamedTuple):
+    """The lazy result of `pca`.
+
+    Attributes
+    ----------
+    components : Matrix
+        A direction in each row, by descending variance.
+    explained_variance, explained_variance_ratio, singular_values : Matrix
+        For each direction: its variance, its share of the total, and its singular value.
+    mean : Matrix
+        The mean of each column.
+    noise_variance : Matrix
+        The mean variance of the directions that are left out.
+
+    Examples
+    --------
+    >>> cm.algorithms.pca([[0, 0], [2, 4]], 1).mean.compute()
+    array([1., 2.])
+    """
+
     components: Matrix
     explained_variance: Matrix
     explained_variance_ratio: Matrix
@@ -39,7 +58,33 @@ def pca(
     n_oversamples: int = 10,
     random_state: Any = None,
 ) -> PCAResult:
-    """As scikit-learn's `PCA`. Rows of X are samples, and rows of `components` are directions."""
+    """Find the principal components of X, as scikit-learn's `PCA` does.
+
+    Parameters
+    ----------
+    X : array_like
+        A sample in each row. It may be lazy or sparse.
+    n_components : int, optional
+        The number of directions; by default all.
+    svd_solver : {"auto", "covariance_eigh", "full", "randomized"}
+        "auto" is "randomized" if the shorter side is above 1,000 and under 80% of the components
+        are wanted, and otherwise "covariance_eigh".
+    iterated_power : int or "auto"
+        The iterations of "randomized". "auto" iterates until it has converged.
+    n_oversamples : int
+        The extra vectors that the iteration carries, which speed up its convergence.
+    random_state : int or numpy.random.Generator, optional
+        The seed; by default a new one.
+
+    Returns
+    -------
+    PCAResult
+
+    Examples
+    --------
+    >>> cm.algorithms.pca([[0, 0], [3, 4], [6, 8]], 1).components.compute()
+    array([[0.6, 0.8]])
+    """
     X, dtype = data_matrix("X", table := asarray(X))
     samples, side = len(X), min(X.shape)
     if samples < 2:

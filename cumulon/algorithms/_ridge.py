@@ -47,6 +47,21 @@ HEAVY_TOL, HEAVY_MAX_ITER = 1e-9, 100
 
 
 class RidgeResult(NamedTuple):
+    """The lazy result of `ridge`.
+
+    Attributes
+    ----------
+    coef, intercept : Matrix
+        The weights and the offset. With several targets, a row and an offset for each.
+    n_iter, converged : Matrix
+        The iterations of conjugate gradients, if any, and whether the solver converged.
+
+    Examples
+    --------
+    >>> cm.algorithms.ridge(np.eye(3), np.ones((3, 2))).coef.shape
+    (2, 3)
+    """
+
     coef: Matrix
     intercept: Matrix
     n_iter: Matrix
@@ -66,7 +81,34 @@ def ridge(
 ) -> RidgeResult:
     """Minimise |y - X @ coef.T - intercept|^2 + alpha |coef|^2, as scikit-learn's `Ridge` does.
 
-    `y` is a vector, or has a column for each target.
+    Parameters
+    ----------
+    X : array_like
+        A sample in each row. It may be lazy or sparse.
+    y : array_like
+        A vector, or a column for each target.
+    alpha : float
+        The strength of the penalty. It may be 0.
+    fit_intercept : bool
+        Whether to fit an offset, which is not penalised.
+    max_iter : int, optional
+        The limit for "sparse_cg"; by default 10,000.
+    tol : float
+        "sparse_cg" stops when the residual has shrunk by this factor.
+    solver : {"auto", "cholesky", "sparse_cg"}
+        "auto" is "cholesky" if the shorter side is at most 2,000.
+    expected_iter : int, optional
+        The iterations that cost estimates assume; by default 100.
+
+    Returns
+    -------
+    RidgeResult
+
+    Examples
+    --------
+    >>> result = cm.algorithms.ridge([[0], [1], [2]], [1, 3, 5], alpha=0)
+    >>> result.coef.compute()
+    array([2.])
     """
     X, dtype = data_matrix("X", table := asarray(X))
     given = align_by_ids(y := asarray(y), table, 0)

@@ -25,10 +25,32 @@ def rsvd(
     flip_sign: bool = True,
     random_state: Any = None,
 ) -> SVDResult:
-    """The leading singular triplets (U, S, Vh), as from scikit-learn's `randomized_svd`.
+    """Find the leading singular values and vectors, as scikit-learn's `randomized_svd` does.
 
-    With `n_iter="auto"` it iterates until they have converged. With `flip_sign`, the entry of
-    largest magnitude in each column of U is positive.
+    Parameters
+    ----------
+    M : array_like
+        It may be lazy or sparse.
+    n_components : int
+        The number of singular values.
+    n_oversamples : int
+        The extra vectors that the iteration carries, which speed up its convergence.
+    n_iter : int or "auto"
+        The number of power iterations. "auto" iterates until they have converged.
+    flip_sign : bool
+        Whether to make the entry of largest magnitude in each column of U positive.
+    random_state : int or numpy.random.Generator, optional
+        The seed; by default a new one.
+
+    Returns
+    -------
+    U, S, Vh : Matrix
+        A named tuple, with (U * S) @ Vh near M.
+
+    Examples
+    --------
+    >>> cm.algorithms.rsvd(np.diag([1, 3, 2]), 2, random_state=0).S.compute()
+    array([3., 2.])
     """
     M, dtype = data_matrix("M", table := asarray(M))
     rank = integer("n_components", n_components, 1, min(M.shape))

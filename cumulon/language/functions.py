@@ -15,12 +15,48 @@ from cumulon.tiles.errors import BadValueError, whole_number
 
 
 def where(condition: Any, x: Any, y: Any) -> Matrix:
+    """Take each element from `x` where `condition` holds, and otherwise from `y`.
+
+    Parameters
+    ----------
+    condition, x, y : array_like
+        They broadcast together. Both `x` and `y` are computed.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.where(cm.arange(4) > 1, 1, -1).compute()
+    array([-1, -1,  1,  1])
+    """
     return apply("where", (asarray(condition), x, y))
 
 
 def clip(
     a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Matrix:
+    """Limit the elements to an interval.
+
+    Parameters
+    ----------
+    a : array_like
+        The values.
+    a_min, a_max : array_like, optional
+        The bounds, which broadcast against `a`. None means no bound.
+    min, max : array_like, optional
+        Other names for the bounds, as in NumPy.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.clip(cm.arange(5), 1, 3).compute()
+    array([1, 1, 2, 3, 3])
+    """
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if low is not None and high is not None:
         return apply("clip", (asarray(a), low, high))
@@ -30,8 +66,25 @@ def clip(
 
 
 def matmul(x1: Any, x2: Any, *, split: tuple[int, int, int] | None = None) -> Matrix:
-    """`x1 @ x2`. `split` fixes its groups of rows, columns and inner tiles, and keeps it a job of
-    its own that no rewrite takes apart."""
+    """The matrix product `x1 @ x2`.
+
+    Parameters
+    ----------
+    x1, x2 : array_like
+        Matrices or vectors.
+    split : (int, int, int), optional
+        Into how many groups the job divides the rows, the columns and the inner axis. The
+        product is then a job of its own, which no rewrite takes apart.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.matmul([[1, 2]], [[3], [4]], split=(1, 1, 2)).compute()
+    array([[11]])
+    """
     left, right, origin = asarray(x1), asarray(x2), user_line()
     if split is None:
         return multiply(left, right)
@@ -46,7 +99,25 @@ def matmul(x1: Any, x2: Any, *, split: tuple[int, int, int] | None = None) -> Ma
 
 
 def concat(arrays: Iterable[Any], axis: int | None = 0) -> Matrix:
-    """The result is sparse if any part is."""
+    """Join matrices or vectors along an axis.
+
+    Parameters
+    ----------
+    arrays : iterable of array_like
+        The parts, whose other axis must have the same length.
+    axis : int or None
+        The axis that grows. None joins vectors, rows and columns into a vector.
+
+    Returns
+    -------
+    Matrix
+        Sparse if any part is.
+
+    Examples
+    --------
+    >>> cm.concat([cm.zeros(2), cm.ones(1)]).compute()
+    array([0., 0., 1.])
+    """
     parts, origin = [asarray(array) for array in arrays], user_line()
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
@@ -70,7 +141,24 @@ def concat(arrays: Iterable[Any], axis: int | None = 0) -> Matrix:
 
 
 def diag(v: Any, k: int = 0) -> Matrix:
-    """A matrix's diagonal, or the matrix with a vector on its diagonal."""
+    """A matrix's diagonal, or the matrix with a vector on its diagonal.
+
+    Parameters
+    ----------
+    v : array_like
+        A matrix or a vector.
+    k : int
+        Which diagonal: 0 is the main one, and positive ones lie above it.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.diag([[1, 2], [3, 4]]).compute()
+    array([1, 4])
+    """
     matrix, origin = asarray(v), user_line()
     k = whole_number(f"{origin}: k", k, -MAX_LENGTH, MAX_LENGTH)
     if matrix.ndim == 1:
@@ -91,6 +179,25 @@ def diag(v: Any, k: int = 0) -> Matrix:
 
 
 def trace(a: Any, offset: int = 0) -> Matrix:
+    """The sum of a matrix's diagonal.
+
+    Parameters
+    ----------
+    a : array_like
+        A matrix.
+    offset : int
+        Which diagonal: 0 is the main one, and positive ones lie above it.
+
+    Returns
+    -------
+    Matrix
+        A scalar.
+
+    Examples
+    --------
+    >>> print(cm.trace([[1, 2], [3, 4]]).compute())
+    5
+    """
     matrix = asarray(a)
     if matrix.ndim != 2:
         raise BadValueError(f"{user_line()}: trace needs a matrix, not shape {matrix.shape}")
@@ -98,6 +205,26 @@ def trace(a: Any, offset: int = 0) -> Matrix:
 
 
 def nansum(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+    """The sum, with NaN counted as zero.
+
+    Parameters
+    ----------
+    a : array_like
+        The values.
+    axis : int or tuple of int, optional
+        The axes to reduce; by default all.
+    keepdims : bool
+        Whether the reduced axes stay, with length 1.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.nansum([[1, np.nan], [3, 4]], axis=0).compute()
+    array([4., 4.])
+    """
     matrix = asarray(a)
     if matrix.dtype.kind == "f":
         matrix = where(apply("isnan", [matrix]), 0, matrix)
@@ -105,6 +232,26 @@ def nansum(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
 
 
 def nanmean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+    """The mean of the elements that are not NaN.
+
+    Parameters
+    ----------
+    a : array_like
+        The values.
+    axis : int or tuple of int, optional
+        The axes to reduce; by default all.
+    keepdims : bool
+        Whether the reduced axes stay, with length 1.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.nanmean([[1, np.nan], [3, 4]], axis=0).compute()
+    array([2., 4.])
+    """
     matrix = asarray(a)
     if matrix.dtype.kind != "f":
         return matrix.mean(axis, keepdims=keepdims)
@@ -114,8 +261,48 @@ def nanmean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
 
 
 def nanmin(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+    """The smallest element that is not NaN, or NaN if there is none.
+
+    Parameters
+    ----------
+    a : array_like
+        The values.
+    axis : int or tuple of int, optional
+        The axes to reduce; by default all.
+    keepdims : bool
+        Whether the reduced axes stay, with length 1.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.nanmin([[1, np.nan], [3, 4]], axis=0).compute()
+    array([1., 4.])
+    """
     return reduce_matrix("nanmin", asarray(a), axis, keepdims)
 
 
 def nanmax(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+    """The largest element that is not NaN, or NaN if there is none.
+
+    Parameters
+    ----------
+    a : array_like
+        The values.
+    axis : int or tuple of int, optional
+        The axes to reduce; by default all.
+    keepdims : bool
+        Whether the reduced axes stay, with length 1.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.nanmax([[1, np.nan], [3, 4]], axis=0).compute()
+    array([3., 4.])
+    """
     return reduce_matrix("nanmax", asarray(a), axis, keepdims)

@@ -37,7 +37,24 @@ class SVDResult(NamedTuple):
 
 
 def matrix_power(a: Any, n: int) -> Matrix:
-    """By squaring, or factor by factor if cheaper."""
+    """Raise a square matrix to a power: by squaring, or factor by factor if that is cheaper.
+
+    Parameters
+    ----------
+    a : array_like
+        A square matrix.
+    n : int
+        The exponent. A negative one inverts the matrix first.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.linalg.matrix_power([[1, 1], [1, 0]], 10).compute().tolist()
+    [[89, 55], [55, 34]]
+    """
     matrix, origin = _square(a, "matrix_power"), user_line()
     exponent = whole_number(f"{origin}: the exponent", n, -(2**63))
     if exponent < 0:
@@ -53,6 +70,25 @@ def matrix_power(a: Any, n: int) -> Matrix:
 
 
 def solve(a: Any, b: Any) -> Matrix:
+    """Solve `a @ x = b` on one primary node. A singular matrix fails the run.
+
+    Parameters
+    ----------
+    a : array_like
+        A square matrix.
+    b : array_like
+        A vector, or a right side in each column.
+
+    Returns
+    -------
+    Matrix
+        x, with the shape of `b`.
+
+    Examples
+    --------
+    >>> cm.linalg.solve([[2, 0], [0, 4]], [2, 2]).compute()
+    array([1. , 0.5])
+    """
     matrix = _square(a, "solve")
     right, is_vector = _right_side(matrix, b, BadValueError)
     solution = _on_primary(factorizations.Solve(), right.shape, matrix, right)
@@ -61,12 +97,46 @@ def solve(a: Any, b: Any) -> Matrix:
 
 
 def inv(a: Any) -> Matrix:
+    """Invert a matrix on one primary node. A singular matrix fails the run.
+
+    Parameters
+    ----------
+    a : array_like
+        A square matrix.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.linalg.inv([[2, 0], [0, 4]]).compute().tolist()
+    [[0.5, 0.0], [0.0, 0.25]]
+    """
     matrix = _square(a, "inv")
     inverse = _on_primary(factorizations.Inverse(), matrix.shape, matrix)
     return with_labels(inverse, *matrix.labels[::-1])
 
 
 def cholesky(a: Any, *, upper: bool = False) -> Matrix:
+    """The lower triangular L with `L @ L.T = a`, computed on one primary node.
+
+    Parameters
+    ----------
+    a : array_like
+        A symmetric positive definite matrix.
+    upper : bool
+        Whether to read the upper triangle of `a` and return L.T.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.linalg.cholesky([[4, 2], [2, 10]]).compute().tolist()
+    [[2.0, 0.0], [1.0, 3.0]]
+    """
     matrix = _symmetric(a, "cholesky")
     lower = _on_primary(factorizations.Cholesky(), matrix.shape, matrix.T if upper else matrix)
     lower = with_labels(lower, matrix.labels[0], None)
@@ -74,7 +144,26 @@ def cholesky(a: Any, *, upper: bool = False) -> Matrix:
 
 
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
-    """Each eigenvector's entry of largest magnitude is positive."""
+    """The eigenvalues and eigenvectors of a symmetric matrix, computed on one primary node.
+
+    Parameters
+    ----------
+    a : array_like
+        A square matrix.
+    UPLO : {"L", "U"}
+        Whether to read its lower or its upper triangle.
+
+    Returns
+    -------
+    eigenvalues, eigenvectors : Matrix
+        A named tuple, in ascending order. Each column is an eigenvector, whose entry of largest
+        magnitude is positive.
+
+    Examples
+    --------
+    >>> cm.linalg.eigh([[2, 1], [1, 2]]).eigenvalues.compute()
+    array([1., 3.])
+    """
     matrix = _symmetric(a, "eigh")
     if UPLO not in ("L", "U", "l", "u"):
         raise BadValueError(f"{user_line()}: UPLO is 'L' or 'U', not {UPLO!r}")
@@ -84,7 +173,26 @@ def eigh(a: Any, UPLO: str = "L") -> EighResult:
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
-    """R's diagonal is never negative. `mode` is "reduced" or "r"."""
+    """The QR factorisation, computed on all nodes.
+
+    Parameters
+    ----------
+    a : array_like
+        A matrix whose shorter side, squared, fits on one node.
+    mode : {"reduced", "r"}
+        "r" returns only R.
+
+    Returns
+    -------
+    Q, R : Matrix
+        A named tuple. The diagonal of R is never negative.
+
+    Examples
+    --------
+    >>> Q, R = cm.linalg.qr([[3], [4]])
+    >>> R.compute()
+    array([[5.]])
+    """
     matrix = _two_dimensional(a, "qr")
     if mode not in ("reduced", "r"):
         raise BadValueError(f"{user_line()}: mode is 'reduced' or 'r', not {mode!r}")
@@ -98,7 +206,27 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 
 
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    """In each row of Vh, the entry of largest magnitude is positive."""
+    """The singular value decomposition, computed on all nodes.
+
+    Parameters
+    ----------
+    a : array_like
+        A matrix whose shorter side, squared, fits on one node.
+    full_matrices : bool
+        Must be False if `compute_uv` is true.
+    compute_uv : bool
+        False returns only S.
+
+    Returns
+    -------
+    U, S, Vh : Matrix
+        A named tuple. In each row of Vh, the entry of largest magnitude is positive.
+
+    Examples
+    --------
+    >>> cm.linalg.svd([[3, 0], [0, 4], [0, 0]], full_matrices=False).S.compute()
+    array([4., 3.])
+    """
     matrix = _two_dimensional(a, "svd")
     if full_matrices and compute_uv:
         raise BadValueError(f"{user_line()}: svd needs full_matrices=False")
@@ -122,8 +250,29 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
 
 
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, Matrix, Matrix]:
-    """(x, residuals, rank, singular values). A shape cannot depend on data, so a tall matrix has
-    residuals even if its rank is not full."""
+    """The x that minimises the norm of `a @ x - b`, computed on all nodes.
+
+    Parameters
+    ----------
+    a : array_like
+        A matrix whose shorter side, squared, fits on one node.
+    b : array_like
+        A vector, or a right side in each column.
+    rcond : float, optional
+        Singular values below this share of the largest count as zero. The default is at the
+        level of rounding, whatever the units of a tall or square matrix's columns.
+
+    Returns
+    -------
+    x, residuals, rank, singular_values : Matrix
+        No shape can depend on data, so a tall matrix has residuals even if its rank is not full.
+
+    Examples
+    --------
+    >>> x, *_ = cm.linalg.lstsq([[1, 0], [1, 1], [1, 2]], [1, 3, 5])
+    >>> x.compute()
+    array([1., 2.])
+    """
     matrix, origin = _two_dimensional(a, "lstsq"), user_line()
     right, is_vector = _right_side(matrix, b, LinAlgError)
     (rows, columns), count = matrix.shape, right.shape[1]
@@ -152,6 +301,28 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Matrix, Matrix, M
 
 
 def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Matrix:
+    """A vector or matrix norm.
+
+    Parameters
+    ----------
+    x : array_like
+        A vector or a matrix.
+    ord : number, "fro" or "nuc", optional
+        The order, as in NumPy. By default, the root of the sum of squares.
+    axis : int or tuple of int, optional
+        One axis gives vector norms along it; by default all axes.
+    keepdims : bool
+        Whether the reduced axes stay, with length 1.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.linalg.norm([[3, 4], [0, 2]], axis=1).compute()
+    array([5., 2.])
+    """
     matrix, origin = asarray(x), user_line()
     if matrix.dtype.kind != "f":
         matrix = matrix.astype(float)

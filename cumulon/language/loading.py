@@ -38,10 +38,48 @@ def load(
 ) -> Matrix:
     """A lazy matrix over a file, folder, glob or fsspec URL. Several files are stacked by rows.
 
-    The extension gives the format, unless `format` does: "npy", "npz", "mtx", "csv", "tsv",
-    "parquet", "zarr", "svmlight", "edges" or "triplets". An option that the format does not take
-    is an error; docs/files.md describes each. A file that can be read in two ways, or that has a
-    whole number which the matrix's dtype would change, is an error that names the place.
+    An option that the format does not take is an error; docs/files.md has the details. So is a file
+    that can be read in two ways, or that has a whole number which the matrix's dtype would change.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        Where the data is.
+    format : str, optional
+        "npy", "npz", "mtx", "csv", "tsv", "parquet", "zarr", "svmlight", "edges" or "triplets".
+        By default the extension decides.
+    storage_options : mapping, optional
+        Passed to fsspec, for a URL.
+    columns : sequence or slice, optional
+        The columns to read, by name or position.
+    header : bool, optional
+        Whether the first row of a text file holds names.
+    delimiter, decimal, thousands, encoding : str, optional
+        How a text file is written.
+    skip_rows : int, optional
+        The lines to skip at the start.
+    keep_empty_rows : bool, optional
+        Whether a table's empty rows become rows of NaN.
+    relabel : bool, optional
+        Whether to number the ids of edges or triplets from 0, and keep them as labels.
+    duplicates : str, optional
+        What to do with entries that repeat a position.
+    zero_based : bool, optional
+        Whether the file's indices start at 0.
+    n_features : int, optional
+        The number of features of an SVMlight file.
+    array : str, optional
+        Which array to read, from a file that holds several.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> np.save("ones.npy", np.ones((3, 2)))
+    >>> cm.load("ones.npy").sum(axis=0).compute()
+    array([3., 3.])
     """
     options = Options(
         columns=columns,

@@ -21,6 +21,8 @@ DENSITY_ROUNDS = 3
 
 
 class Iterated(NamedTuple):
+    """The result of `iterate`: the last state, the number of steps, and whether `until` held."""
+
     state: Any
     n_iter: Matrix
     converged: Matrix
@@ -35,9 +37,31 @@ def iterate(
 ) -> Iterated:
     """Repeat `state = step(state)` until `until(old, new)` holds, at most `max_iter` times.
 
-    The state is a matrix or a tuple of them, whose shapes and dtypes `step` must keep. Both
-    functions are called once, on lazy matrices, and change none from outside. Costs assume
-    `expected_iter`, or `max_iter`.
+    Both functions are called only once, on lazy matrices. They cannot change a matrix from outside.
+
+    Parameters
+    ----------
+    step : callable
+        Gives the next state, with the same shapes and dtypes.
+    state : array_like or tuple of them
+        The first state.
+    max_iter : int
+        The run warns if it reaches this before `until` holds.
+    until : callable, optional
+        Gives one lazy boolean. Without it, the loop runs `max_iter` times.
+    expected_iter : int, optional
+        The iterations that cost estimates assume; by default `max_iter`.
+
+    Returns
+    -------
+    state, n_iter, converged : Matrix
+        A named tuple, whose state is grouped as the first one was.
+
+    Examples
+    --------
+    >>> x, n_iter, _ = cm.iterate(lambda x: 2 * x, 1, 50, until=lambda old, new: new > 100)
+    >>> print(*cm.compute(x, n_iter))
+    128 7
     """
     origin = user_line()
     max_iter = whole_number(f"{origin}: max_iter", max_iter, 0)

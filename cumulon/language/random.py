@@ -18,6 +18,26 @@ __all__ = ["normal", "uniform"]
 def normal(
     loc: float = 0.0, scale: float = 1.0, size: ShapeLike | None = None, *, seed: int | None = None
 ) -> Matrix:
+    """A matrix of normally distributed numbers.
+
+    Parameters
+    ----------
+    loc, scale : float
+        The mean and the standard deviation.
+    size : int or tuple of int, optional
+        The shape; by default a scalar.
+    seed : int, optional
+        By default a new one, and inside `iterate` a new one in each iteration.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> print(cm.random.normal(5, 1, (100, 100), seed=0).mean().compute().round())
+    5.0
+    """
     loc = real_number(f"{user_line()}: loc", loc)
     return _random("normal", loc, real_number(f"{user_line()}: scale", scale, 0), size, seed)
 
@@ -25,6 +45,26 @@ def normal(
 def uniform(
     low: float = 0.0, high: float = 1.0, size: ShapeLike | None = None, *, seed: int | None = None
 ) -> Matrix:
+    """A matrix of uniformly distributed numbers.
+
+    Parameters
+    ----------
+    low, high : float
+        The ends of the interval.
+    size : int or tuple of int, optional
+        The shape; by default a scalar.
+    seed : int, optional
+        By default a new one, and inside `iterate` a new one in each iteration.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> print(cm.random.uniform(0, 10, (100, 100), seed=0).mean().compute().round())
+    5.0
+    """
     low = real_number(f"{user_line()}: low", low)
     return _random("uniform", low, real_number(f"{user_line()}: high", high) - low, size, seed)
 

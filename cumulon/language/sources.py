@@ -29,13 +29,54 @@ MAX_LENGTH = 2**31 - 1
 def placeholder(
     shape: ShapeLike, density: float = 1.0, dtype: DTypeLike = float, name: str | None = None
 ) -> Matrix:
-    """A matrix without data. A program over it can be explained and planned, but not run."""
+    """A matrix without data. A program over it can be explained and planned, but not run.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        At most two lengths.
+    density : float
+        The share of entries that are not zero. Below 1, the matrix is sparse.
+    dtype : dtype
+        The type of the elements.
+    name : str, optional
+        What reports call it.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.placeholder((10**6, 10**6), density=0.001)
+    cumulon.Matrix(shape=(1000000, 1000000), dtype=float64, density=0.001)
+    """
     density = real_number(f"{user_line()}: density", density, 0, 1)
     leaf = Input(None if name is None else str(name), None, density if density < 1 else None)
     return Matrix.from_leaf(leaf, as_shape(shape), as_dtype(dtype))
 
 
 def full(shape: ShapeLike, fill_value: Any, dtype: DTypeLike | None = None) -> Matrix:
+    """A matrix with one value everywhere. Each task makes only the tiles that it needs.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        At most two lengths.
+    fill_value : scalar
+        The value.
+    dtype : dtype, optional
+        By default that of `fill_value`.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.full(3, 7).compute()
+    array([7, 7, 7])
+    """
     if isinstance(fill_value, Matrix) or np.ndim(fill_value):
         raise BadTypeError(f"{user_line()}: fill_value must be one number")
     try:
@@ -48,14 +89,70 @@ def full(shape: ShapeLike, fill_value: Any, dtype: DTypeLike | None = None) -> M
 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike = float) -> Matrix:
+    """A dense matrix of zeros.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        At most two lengths.
+    dtype : dtype
+        The type of the elements.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.zeros(3).compute()
+    array([0., 0., 0.])
+    """
     return full(shape, 0, as_dtype(dtype))
 
 
 def ones(shape: ShapeLike, dtype: DTypeLike = float) -> Matrix:
+    """A matrix of ones.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        At most two lengths.
+    dtype : dtype
+        The type of the elements.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.ones((1, 2), int).compute()
+    array([[1, 1]])
+    """
     return full(shape, 1, as_dtype(dtype))
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Matrix:
+    """A matrix with ones on a diagonal and zeros elsewhere.
+
+    Parameters
+    ----------
+    N, M : int
+        The numbers of rows and columns. M is N by default.
+    k : int
+        Which diagonal: 0 is the main one, and positive ones lie above it.
+    dtype : dtype
+        The type of the elements.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.eye(2, 3, k=1, dtype=int).compute().tolist()
+    [[0, 1, 0], [0, 0, 1]]
+    """
     diagonal = whole_number(f"{user_line()}: k", k, -MAX_LENGTH, MAX_LENGTH)
     return Matrix.from_leaf(Eye(diagonal), as_shape((N, N if M is None else M)), as_dtype(dtype))
 
@@ -63,6 +160,26 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> M
 def arange(
     start: float, stop: float | None = None, step: float = 1, dtype: DTypeLike | None = None
 ) -> Matrix:
+    """A vector of evenly spaced numbers.
+
+    Parameters
+    ----------
+    start, stop : number
+        The first value, and the end, which is left out. One number alone is the end, from 0.
+    step : number
+        The spacing, which cannot be 0.
+    dtype : dtype, optional
+        By default int64 if all three are integers, and otherwise float64.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.arange(1, 7, 2).compute()
+    array([1, 3, 5])
+    """
     origin = user_line()
     if stop is None:
         start, stop = 0, start

@@ -9,8 +9,28 @@ from cumulon.language.matrix import Matrix, apply
 from cumulon.language.origins import user_line
 from cumulon.tiles.errors import BadTypeError
 
+_DOCSTRING = """Apply `numpy.{name}` to each element, lazily.
 
-def _lazy(ufunc: np.ufunc) -> Callable[..., Matrix]:
+Parameters
+----------
+{parameters}
+
+Returns
+-------
+Matrix
+
+Examples
+--------
+>>> cm.{name}({arguments}).compute()
+{result!r}
+"""
+_PARAMETERS = {
+    1: "x : array_like\n    The values.",
+    2: "x1, x2 : array_like\n    The operands, which broadcast together.",
+}
+
+
+def _lazy(ufunc: np.ufunc, example: tuple[float, ...] = (0.25, 0.5)) -> Callable[..., Matrix]:
     def function(*arguments: Any) -> Matrix:
         if len(arguments) != ufunc.nin:
             raise BadTypeError(
@@ -19,15 +39,21 @@ def _lazy(ufunc: np.ufunc) -> Callable[..., Matrix]:
         return apply(ufunc.__name__, arguments)
 
     function.__name__ = function.__qualname__ = ufunc.__name__
-    function.__doc__ = f"numpy.{ufunc.__name__}, as a lazy matrix."
+    operands = [list(example), 2][: ufunc.nin]
+    function.__doc__ = _DOCSTRING.format(
+        name=ufunc.__name__,
+        parameters=_PARAMETERS[ufunc.nin],
+        arguments=", ".join(map(str, operands)),
+        result=ufunc(*operands),
+    )
     return function
 
 
-abs = _lazy(np.abs)
-absolute = _lazy(np.absolute)
+abs = _lazy(np.abs, (-1, 2))
+absolute = _lazy(np.absolute, (-1, 2))
 add = _lazy(np.add)
 arccos = _lazy(np.arccos)
-arccosh = _lazy(np.arccosh)
+arccosh = _lazy(np.arccosh, (1.0, 2.0))
 arcsin = _lazy(np.arcsin)
 arcsinh = _lazy(np.arcsinh)
 arctan = _lazy(np.arctan)
