@@ -197,7 +197,7 @@ def test_bad_input_ends_before_any_work_with_status_2_and_one_message(
     np.save("A.npy", np.eye(3))
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(local_cluster, "_spawn", lambda *_: pytest.fail("a process was started"))
+    monkeypatch.setattr(local_cluster, "ForkedProcess", lambda _: pytest.fail("a process started"))
     done = cli(*arguments)
     assert (done.status, done.out) == (2, "")
     (message,) = done.err.splitlines()

@@ -4,8 +4,11 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
+from pathlib import Path
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -26,6 +29,11 @@ def cluster():
         yield cluster
 
 
+def cluster_processes():
+    """Those of all local clusters. Their parents are the fork servers."""
+    return {each for server in psutil.Process().children() for each in server.children()}
+
+
 def runs_on(cluster):
     counts = cluster.link.client.run(
         lambda dask_worker: len(dask_worker.plugins["cumulon"].agent.runs)
@@ -35,7 +43,7 @@ def runs_on(cluster):
 
 def test_each_node_is_a_process_that_listens_only_in_a_private_folder(cluster):
     assert [node.role for node in cluster.nodes] == ["primary", "primary", "transient"]
-    children = psutil.Process().children()
+    children = psutil.Process().children(recursive=True)
     assert {node.pid for node in cluster.nodes} < {child.pid for child in children}
     assert [each for child in children for each in child.net_connections("inet")] == []
     access = cluster.link.client.security
@@ -65,6 +73,66 @@ def test_a_cluster_starts_in_a_temporary_folder_with_a_long_path(tmp_path, monke
 def test_blas_has_one_thread_on_every_node(cluster):
     libraries = cluster.link.client.run(threadpool_info).values()
     assert {library["num_threads"] for found in libraries for library in found} == {1}
+
+
+def test_a_later_cluster_reuses_the_fork_server_with_the_current_settings(tmp_path, monkeypatch):
+    def settings():
+        variables = [os.environ.get(name) for name in ("EARLIER", "LATER", "TMPDIR")]
+        return os.getppid(), os.getcwd(), variables, tempfile.gettempdir()  # noqa: PTH109
+
+    monkeypatch.setenv("EARLIER", "yes")
+    with cm.LocalCluster() as first:
+        monkeypatch.delenv("EARLIER")
+        monkeypatch.setenv("LATER", "yes")
+        monkeypatch.chdir(tmp_path)
+        with cm.LocalCluster() as second:
+            (found,) = second.link.client.run(settings).values()
+            folder = str(second.link.client.security.folder)
+        server = psutil.Process(first.nodes[0].pid).ppid()
+        assert found == (server, str(tmp_path), [None, "yes", folder], folder)
+        assert cm.ones(3).sum().compute(first) == 3
+
+
+def test_settings_that_a_fork_would_inherit_get_a_new_fork_server(monkeypatch):
+    def settings():
+        with cm.LocalCluster() as cluster:
+            found = cluster.link.client.run(lambda: (os.umask(0), dask.config.get("colour", None)))
+        return found.popitem()[1]
+
+    umask, _ = settings()
+    monkeypatch.setenv("DASK_COLOUR", "red")
+    assert settings() == (umask, "red")
+    os.umask(umask ^ 0o001)
+    try:
+        assert settings() == (umask ^ 0o001, "red")
+    finally:
+        os.umask(umask)
+
+
+def test_a_cluster_works_and_grows_after_its_fork_server_is_killed():
+    with cm.LocalCluster() as cluster:
+        worker = psutil.Process(cluster.nodes[0].pid)
+        (server := worker.parent()).kill()
+        wait_for_exit(server)
+        cluster.add(transient=1)
+        assert len(cluster.nodes) == 2
+        assert (cm.ones(3) + 1).sum().compute(cluster) == 6
+    wait_for_exit(worker)
+
+
+def test_a_fork_server_that_dies_while_starting_is_one_clear_error(tmp_path, monkeypatch):
+    (tmp_path / "distributed.py").write_text("raise ImportError('a broken Dask')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with pytest.raises(cm.CumulonError, match="while starting: ImportError: a broken Dask"):
+        cm.LocalCluster()
+
+
+def test_a_worker_that_dies_while_starting_is_one_clear_error(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(Path, "cwd", lambda: tmp_path / "gone")
+    with pytest.raises(cm.CumulonError, match=r"while starting: FileNotFoundError.*gone"):
+        cluster.add(transient=1)
+    monkeypatch.undo()
+    assert (cm.ones(3) + 1).sum().compute(cluster) == 6
 
 
 def test_tiles_reach_the_driver_only_as_outputs(cluster, monkeypatch):
@@ -129,9 +197,9 @@ def test_two_runs_can_share_a_cluster(cluster):
 
 def test_a_dead_scheduler_is_one_error_and_not_a_hang(caplog):
     logging.getLogger("distributed.client").addHandler(caplog.handler)
-    before = set(psutil.Process().children())
+    before = cluster_processes()
     with cm.LocalCluster() as cluster:
-        started = set(psutil.Process().children()) - before
+        started = cluster_processes() - before
         (scheduler,) = (child for child in started if child.pid != cluster.nodes[0].pid)
 
         class KillScheduler(Witness):
@@ -153,13 +221,13 @@ def test_a_dead_scheduler_is_one_error_and_not_a_hang(caplog):
 
 @pytest.mark.parametrize("step", ["_spawn_workers", "_join"])
 def test_a_cluster_that_is_closed_while_it_grows_says_so_and_leaves_no_process(step, monkeypatch):
-    before = set(psutil.Process().children())
+    before = cluster_processes()
     cluster = cm.LocalCluster()
     go_on = getattr(cluster, step)
     monkeypatch.setattr(cluster, step, lambda what: cluster.close() or go_on(what))
     with pytest.raises(cm.CumulonError, match="the cluster is closed"):
         cluster.add(transient=1)
-    assert set(psutil.Process().children()) <= before
+    assert cluster_processes() <= before
 
 
 @pytest.mark.parametrize(
@@ -179,7 +247,7 @@ def test_nonsense_is_refused_before_any_process_starts(options, message):
 
 # No __main__ guard, on purpose.
 SCRIPT = f"""{WAIT_HERE}
-import contextlib, os, pathlib, sys, threading, time
+import contextlib, os, pathlib, signal, sys, threading, time
 import numpy as np
 import cumulon as cm
 from cumulon.runtime.backends.dask import local_cluster, session
@@ -210,6 +278,8 @@ cluster = cm.LocalCluster(primary=1, transient=1)
 cm.run(cm.Program(Y=cm.ones((500, 500)) @ cm.ones((500, 500))), cluster, out="out")
 if sys.argv[1] == "spilling":
     cluster.link.client.run(start_spilling)
+if sys.argv[1] == "stopped":
+    os.kill(cluster.nodes[1].pid, signal.SIGSTOP)
 if sys.argv[1] == "stuck":
     threading.Thread(target=cluster.link.client.run, args=[block_the_loop]).start()
     while not any(pathlib.Path().glob("stuck-*")):
@@ -226,6 +296,8 @@ wait_here()
         ("starting", signal.SIGKILL),
         ("spilling", signal.SIGKILL),
         ("stuck", signal.SIGKILL),
+        ("stopped", signal.SIGKILL),
+        ("after the fork server", signal.SIGKILL),
         ("done", None),
     ],
 )
@@ -246,7 +318,10 @@ def test_no_process_or_file_is_left_however_the_driver_ends(moment, ending, tmp_
     ) as driver:
         assert driver.stdout.readline() == "here\n"
         children = psutil.Process(driver.pid).children(recursive=True)
-        assert len(children) == 3
+        assert len(children) == (2 if moment == "starting" else 4)
+        if moment == "after the fork server":
+            children[0].kill()
+            wait_for_exit(children[0])
         if ending:
             os.killpg(driver.pid, ending)
             driver.wait()

@@ -151,7 +151,7 @@ def test_at_its_limit_the_queue_holds_its_jobs_until_the_limit_is_raised(tmp_pat
         cost = 10 - provider.node_price / 60
         server.records.add_cluster("low", {}, 0, cost=cost, has_ended=True)
         assert_held(client)
-        until(lambda: all(each.poll() is not None for each in cluster._processes))
+        until(lambda: not any(each.is_alive for each in cluster._processes))
     with server_with(10) as (server, client):
         assert_held(client)
         assert (tmp_path / "data" / "work" / str(job)).is_dir()

@@ -22,7 +22,19 @@ _SETTINGS = {
     "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
 }
+# The dynamic linker, malloc, Python and the imported libraries read these only once.
+_START_UP_PREFIXES = (
+    *("LD_", "DYLD_", "GLIBC_", "MALLOC_", "LANG", "LC_", "TZ", "HOME", "XDG_", "PYTHON"),
+    *("DASK_", "NPY_", "NUMPY_", "SCIPY_", "OMP_", "OPENBLAS_", "MKL_", "VECLIB_"),
+)
 
 
 def process_environment(memory_bytes: float) -> dict[str, str]:
     return _SETTINGS | {"MALLOC_TRIM_THRESHOLD_": str(int(memory_bytes * SPARE_MEMORY_SHARE))}
+
+
+def read_at_start_up(environment: dict[str, str]) -> dict[str, str]:
+    """The variables that it is too late to set in a forked process."""
+    return {
+        name: value for name, value in environment.items() if name.startswith(_START_UP_PREFIXES)
+    }
