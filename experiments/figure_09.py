@@ -14,10 +14,10 @@ from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.reports.charts.figures import add_legend
 from experiments._support.common import experiment
-from experiments._support.paced import PACED_NODES, Case, dense, multiplies, small_gnmf
+from experiments._support.paced import PACED_NODES, Case, dense, multiplies
 from experiments._support.plotting import panels, save_plot
 from experiments._support.timed_hits import scaled, total_seconds
-from tests.support.paper import K, corpus_gnmf, multiply_chain
+from tests.support.paper import K, corpus_gnmf, multiply_chain, small_gnmf
 
 RUNS = 3
 CASES = {

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
-from experiments._support.common import experiment, peak_resident_mib
+from experiments._support.common import experiment
+from tests.support.processes import peak_resident_mib
 
 COLUMNS = 1024
 

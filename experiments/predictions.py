@@ -4,8 +4,9 @@ from typing import Any
 
 import cumulon as cm
 from experiments._support.common import experiment
-from experiments._support.paced import Case, multiplies, paced_hits, small_gnmf, small_rsvd_1
+from experiments._support.paced import Case, multiplies, paced_hits, small_rsvd_1
 from experiments._support.timed_hits import HITS, TimedKill, over_hit_times
+from tests.support.paper import small_gnmf
 
 PACED = {
     "rsvd_1": Case(lambda: small_rsvd_1(1600, 32), (), 100, 64, 1800),

@@ -13,8 +13,8 @@ from scipy.sparse import random_array
 import cumulon as cm
 from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from experiments._support.common import SHARED_DATA, experiment
-from experiments._support.paced import small_gnmf
 from experiments._support.timed_hits import scaled
+from tests.support.paper import small_gnmf
 
 HISTORY = SHARED_DATA / "availability" / "aws_p3_32node_events.csv"
 NODES = 1, 6

@@ -10,9 +10,10 @@ from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.search.curve_study import CurveStudy
 from cumulon.optimizer.simulation.clusters import Clusters
-from experiments._support.common import experiment, peak_resident_mib
+from experiments._support.common import experiment
 from tests.support.paper import PAPER_TERMS, multiply_chain
 from tests.support.plain_search import PlainCell
+from tests.support.processes import peak_resident_mib
 
 
 def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:

@@ -3,11 +3,11 @@
 import warnings
 from typing import Any
 
-import numpy as np
 import scipy.sparse
 
 import cumulon as cm
 from experiments._support.common import SHARED_DATA, experiment
+from tests.support.sparse_matrices import full_row_matrix, zipf_matrix
 
 MATRICES = SHARED_DATA / "matrices"
 REAL = {
@@ -19,18 +19,6 @@ REAL = {
     "cryg2500.mtx": None,
     "bcsstk13.mtx": None,
 }
-
-
-def zipf_matrix(n: int, entries: int, exponent: float = 1.0) -> Any:
-    """Both the row and the column of each entry follow Zipf's law."""
-    rng, chances = np.random.default_rng(0), np.arange(1.0, n + 1) ** -exponent
-    rows, columns = rng.choice(n, (2, entries), p=chances / chances.sum())
-    places = rng.permutation(n)[rows], columns
-    return scipy.sparse.coo_array((np.ones(entries), places), (n, n)).tocsr()
-
-
-def full_row_matrix(n: int) -> Any:
-    return scipy.sparse.csr_array((np.ones(n), (np.zeros(n, int), np.arange(n))), (n, n))
 
 
 def _ratios(S: cm.Matrix) -> dict[str, float]:

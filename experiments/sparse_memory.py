@@ -9,7 +9,8 @@ import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, svds
 
 import cumulon as cm
-from experiments._support.common import experiment, peak_resident_mib
+from experiments._support.common import experiment
+from tests.support.processes import peak_resident_mib
 
 RANK = 16
 

@@ -15,8 +15,8 @@ import numpy as np
 
 import cumulon as cm
 from cumulon.runtime.recovery.bursts import BURST_LEVEL, BurstHistory
-from experiments import notices
 from experiments._support.common import SHARED_DATA, experiment
+from tests.support import notices
 
 NODE = "node"
 TRACE_STEP_SECONDS = 300.0

@@ -49,17 +49,3 @@ def _processor() -> str:
     facts = Path("/proc/cpuinfo")
     named = re.search("model name.*: (.*)", facts.read_text("utf-8") if facts.exists() else "")
     return named[1] if named else platform.machine()
-
-
-def peak_resident_mib(pid: int | str = "self") -> int:
-    """The most memory that a process has had so far. Linux only."""
-    status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
-    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
-
-
-def processes_left(scratch: Path, seconds: float) -> int:
-    """Of those that were started in this folder, how many do not end within that time."""
-    every = psutil.process_iter(["cmdline"])
-    ours = [each for each in every if str(scratch) in " ".join(each.info["cmdline"] or ())]
-    _, slow = psutil.wait_procs(ours, seconds)
-    return sum(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in slow)

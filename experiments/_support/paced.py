@@ -4,12 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 import cumulon as cm
 from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from experiments._support.timed_hits import TimedKill, over_hit_times, scaled
-from tests.support.paper import gnmf
 
 PACED_NODES = 2, 6
 
@@ -37,13 +35,6 @@ def multiplies(size: int, jobs: int, split: tuple[int, int, int] | None = None) 
     for _ in range(jobs):
         B = cm.matmul(B, A, split=split)
     return cm.Program(B=B, rewrite=False)
-
-
-def small_gnmf(rows: int, columns: int, density: float, rank: int, iterations: int) -> cm.Program:
-    rng = np.random.default_rng(0)
-    V = scipy.sparse.random_array((rows, columns), density=density, rng=rng, format="csr")
-    W, H = rng.random((rows, rank)), rng.random((rank, columns))
-    return gnmf(cm.asarray(V), cm.asarray(W), cm.asarray(H), iterations)
 
 
 def paced_hits(case: Case, hits: int) -> dict[str, Any]:

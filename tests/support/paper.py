@@ -1,10 +1,11 @@
-"""The paper's programs and terms, over placeholders."""
+"""The paper's programs and terms, most of them over placeholders."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 import cumulon as cm
 from cumulon.optimizer.billing import RULES
@@ -56,6 +57,13 @@ def gnmf(V: cm.Matrix, W: cm.Matrix, H: cm.Matrix, iterations: int) -> cm.Progra
         H = H * (W.T @ V) / (W.T @ W @ H)
         W = W * (V @ H.T) / (W @ H @ H.T)
     return cm.Program(W=W, H=H)
+
+
+def small_gnmf(rows: int, columns: int, density: float, rank: int, iterations: int) -> cm.Program:
+    rng = np.random.default_rng(0)
+    V = scipy.sparse.random_array((rows, columns), density=density, rng=rng, format="csr")
+    W, H = rng.random((rows, rank)), rng.random((rank, columns))
+    return gnmf(cm.asarray(V), cm.asarray(W), cm.asarray(H), iterations)
 
 
 def corpus_gnmf(words: int, documents: int, iterations: int) -> cm.Program:

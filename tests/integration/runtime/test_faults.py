@@ -13,7 +13,7 @@ import cumulon as cm
 from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
 from cumulon.runtime.protocol import Load, Sync
 from cumulon.runtime.scheduler import coordinator
-from experiments import chaos
+from tests.support import chaos
 from tests.support.helpers import hand_plan, same_bits, wait_for_exit
 from tests.support.recovery_oracle import Witness
 from tests.support.simulated import SimulatedCluster, jobs_in

@@ -15,8 +15,8 @@ from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.runtime.worker.prefetch import MAX_UNSIZED_READS, Prefetcher
 from cumulon.tiles.kernels.sparse_products import sparse_product
 from cumulon.tiles.memory_limit import OverLimitError, memory_limit
-from experiments._support.common import peak_resident_mib
 from tests.support.helpers import assert_close, hand_plan, until
+from tests.support.processes import peak_resident_mib
 from tests.support.simulated import SimulatedCluster, jobs_in
 from tests.unit.plans.test_estimates import full_row, zipf
 

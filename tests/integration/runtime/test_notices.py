@@ -11,8 +11,8 @@ import pytest
 import cumulon as cm
 from cumulon.runtime.notices import NoticeSource
 from cumulon.runtime.protocol import NodeNoticed, Sync
-from experiments import notices
 from tests.integration.runtime.test_faults import Meddler, row_by_row
+from tests.support import notices
 from tests.support.helpers import same_bits, until, wait_for_exit
 from tests.support.metadata_mock import MetadataMock
 from tests.support.simulated import SimulatedCluster, jobs_in

@@ -11,8 +11,8 @@ import cumulon as cm
 from cumulon.runtime.autoscale import pool_scaler, replayer
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.scheduler.coordinator import Coordinator
-from experiments._support.paced import small_gnmf
 from tests.support.helpers import AtOnce, assert_pinned_keys, hand_plan
+from tests.support.paper import small_gnmf
 from tests.support.simulated import SimulatedCluster
 
 

@@ -18,7 +18,7 @@ from cumulon.runtime.recovery.bursts import BurstHistory
 from cumulon.runtime.recovery.stalls import StallWatch
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.worker import load_meter
-from experiments import notices
+from tests.support import notices
 from tests.support.helpers import same_bits, until
 from tests.support.simulated import SimulatedCluster
 

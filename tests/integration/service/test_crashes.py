@@ -21,9 +21,9 @@ from cumulon.service.storage.records import Records
 from cumulon.service.storage.tables import Cluster, Row
 from cumulon.service.storage.users import user_with
 from cumulon.service.web import views
-from experiments import queue_crashes
 from tests.integration.cloud.conftest import aws  # noqa: F401
 from tests.integration.cloud.mock_aws import REGION
+from tests.support import queue_crashes
 from tests.support.helpers import FIXTURES, until
 
 

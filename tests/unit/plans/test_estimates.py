@@ -10,8 +10,8 @@ import scipy.sparse as sp
 import cumulon as cm
 from cumulon.plans.ir.sketches import Counts
 from cumulon.plans.lowering.estimates import estimated_density
-from experiments.sparse_estimates import full_row_matrix, zipf_matrix
 from tests.support.helpers import assert_close, hand_plan
+from tests.support.sparse_matrices import full_row_matrix, zipf_matrix
 
 N = 2000
 

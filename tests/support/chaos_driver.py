@@ -1,4 +1,4 @@
-"""One driver of `experiments.chaos`: `python -m experiments.chaos_driver FOLDER SEED ATTEMPT`.
+"""One driver of a real fault schedule: `python -m tests.support.chaos_driver FOLDER SEED ATTEMPT`.
 
 It runs the program on real processes, and does harm to them, their files and itself as it goes.
 """
@@ -58,13 +58,13 @@ def plan_for(program: cm.Program) -> cm.Plan:
 _SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP, "notice": signal.SIGTERM}
 
 
-class _Forgetful(cm.Machine):
+class _MachineWithoutTileMemory(cm.Machine):
     @property
     def store_memory_bytes(self) -> float:
         return 0
 
 
-class _Harmful(cm.LocalCluster):
+class _FaultyCluster(cm.LocalCluster):
     def __init__(self, rng: random.Random, may_kill_driver: bool, folder: Path) -> None:
         super().__init__(rng.choice([1, 1, 2]), rng.choice([1, 1, 2]), threads=1, frozen_after=1.5)
         self._rng, self._work = rng, folder
@@ -75,7 +75,7 @@ class _Harmful(cm.LocalCluster):
 
     def _start(self) -> None:
         # With no memory for tiles, every read is of a file, where damage shows.
-        self._share = _Forgetful(**vars(self._share))
+        self._share = _MachineWithoutTileMemory(**vars(self._share))
         super()._start()
 
     def open_session(self, run: str) -> DaskSession:
@@ -125,7 +125,7 @@ def damage_tile_files(folder: Path, rng: random.Random) -> None:
 
 def main(folder: Path, seed: int, attempt: int) -> None:
     rng, job = random.Random(f"{seed} {attempt}"), program()
-    with _Harmful(rng, attempt < 2, folder) as cluster:
+    with _FaultyCluster(rng, attempt < 2, folder) as cluster:
         plan, work = plan_for(job), folder / "work"
         cm.run(job, cluster, plan=plan, out=folder / "out", workdir=work, resume=True)
         for thread in cluster.joining:

@@ -1,0 +1,98 @@
+"""Seeded fault schedules, simulated and real. Every run must end, with the bits of a calm one."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+import cumulon as cm
+from cumulon.plans.physical.store_policy import IO_POLICIES
+from tests.support.chaos_driver import EVENTS, damage_tile_files, plan_for, program
+from tests.support.processes import processes_left
+from tests.support.simulator import Fault, Simulator
+
+HANG_SECONDS = 150
+_COUNTED = "hits", "tiles_recomputed", "tasks_rerun", "tiles_saved"
+_KINDS: list[Any] = ["kill"] * 4 + ["freeze", "slow", "damage", "join", "join", "notice", "notice"]
+
+
+@cache
+def calm_run() -> tuple[cm.Program, cm.Plan, dict[str, bytes]]:
+    job = program()
+    plan = plan_for(job)
+    return job, plan, {name: array.tobytes() for name, array in cm.run(job, plan=plan).items()}
+
+
+def simulated(seed: int) -> Counter[str]:
+    """Up to eight faults, often in bursts, so that they land in a recovery."""
+    rng, (job, plan, expected) = random.Random(seed), calm_run()
+    primary, transient = rng.randint(1, 3), rng.randint(0, 4)
+    faults: dict[int, list[Fault]] = {}
+    moment = 0
+    for _ in range(rng.randint(1, 8)):
+        moment = moment + rng.randrange(6) if rng.random() < 0.5 else rng.randrange(EVENTS + 20)
+        kind, letter = rng.choice(_KINDS), rng.choice("ptt")
+        count = primary if letter == "p" else transient
+        node = f"{letter}{count + rng.randrange(3) if kind == 'join' else rng.randrange(count + 1)}"
+        faults.setdefault(moment, []).append(Fault(kind, node))
+    # It comes only if no node is left.
+    faults[10**9] = [Fault("join", "t99")]
+    cluster = Simulator(primary, transient, rng.randint(1, 2), seed, faults)
+    policy = rng.choice([*IO_POLICIES, *[None] * 8])
+    try:
+        result = cm.run(
+            job, cluster, plan=plan, io_policy=policy, storage_primaries=rng.random() < 0.1
+        )
+    except Exception as error:
+        return Counter({f"FAILED {seed}: {error!r}": 1})
+    found = Counter({key: result.stats[key] for key in _COUNTED})
+    found[f"FAILED {seed}: other bits"] += expected != {n: a.tobytes() for n, a in result.items()}
+    found[f"FAILED {seed}: tiles left"] += any(getattr(a, "runs") for a in cluster.agents.values())  # noqa: B009
+    return +found
+
+
+def real(seed: int) -> Counter[str]:
+    """A driver that is killed is followed by another, which resumes on a cluster of its own."""
+    found: Counter[str] = Counter()
+    with TemporaryDirectory(prefix="chaos-") as name:
+        folder, status, attempt = Path(name), -signal.SIGKILL.value, 0
+        (scratch := folder / "tmp").mkdir()
+        while status == -signal.SIGKILL:
+            command = [
+                sys.executable,
+                "-m",
+                "tests.support.chaos_driver",
+                name,
+                str(seed),
+                str(attempt),
+            ]
+            try:
+                driver = subprocess.run(
+                    command,
+                    env=os.environ | {"TMPDIR": str(scratch)},
+                    capture_output=True,
+                    text=True,
+                    timeout=HANG_SECONDS,
+                )
+            except subprocess.TimeoutExpired:
+                return Counter({f"FAILED {seed}: hang": 1})
+            status, attempt = driver.returncode, attempt + 1
+            found.update(driver.stdout.splitlines())
+            found[f"FAILED {seed}: process left"] += processes_left(scratch, HANG_SECONDS)
+            if seed % 2:
+                damage_tile_files(folder / "work", random.Random(seed))
+        if status:
+            return found + Counter({f"FAILED {seed}: {driver.stderr[-300:]}": 1})
+        saved = {path.stem: np.load(path).tobytes() for path in (folder / "out").glob("*.npy")}
+        found[f"FAILED {seed}: other bits"] += saved != calm_run()[2]
+        left = [path for path in folder.glob("*/*") if path.stem not in saved]
+        found[f"FAILED {seed}: files left {left}"] += bool(left)
+    return +found
