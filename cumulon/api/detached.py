@@ -40,23 +40,26 @@ class _Packer(pickle.Pickler):
     """The head node cannot see this computer's files, so their contents are sent along."""
 
     file_bytes = 0
+    max_bytes: int
 
     def reducer_override(self, value: Any) -> Any:
         if not (isinstance(value, WatchedSource) and value.files[0].is_local):
             return NotImplemented
         rows, columns = as_matrix(value.shape)
         self.file_bytes += rows * columns * value.dtype.itemsize
-        _check_size(self.file_bytes)
+        _check_size(self.file_bytes, self.max_bytes)
         array = value.read((slice(0, rows), slice(0, columns))).reshape(value.shape)
         return ArraySource, (array, value.identity())
 
 
-def pack(program: Program) -> bytes:
+def pack(program: Program, max_bytes: int = MAX_PACKED_BYTES) -> bytes:
     packed = io.BytesIO()
     # With operands first, a deep graph needs no deep recursion.
     expressions = all_expressions([matrix.node for matrix in program.outputs.values()])
-    _Packer(packed, pickle.HIGHEST_PROTOCOL).dump((expressions, program.rewrite, program.outputs))
-    _check_size(packed.log_progress())
+    packer = _Packer(packed, pickle.HIGHEST_PROTOCOL)
+    packer.max_bytes = max_bytes
+    packer.dump((expressions, program.rewrite, program.outputs))
+    _check_size(packed.tell(), max_bytes)
     return packed.getvalue()
 
 
@@ -76,10 +79,10 @@ def detach(cluster: FleetCluster, packed: bytes, options: dict[str, Any]) -> Non
     cluster.hand_over()
 
 
-def _check_size(nbytes: int) -> None:
-    if nbytes > MAX_PACKED_BYTES:
+def _check_size(nbytes: int, max_bytes: int) -> None:
+    if nbytes > max_bytes:
         raise TooLargeError(
-            f"a detached run takes at most {format_bytes(MAX_PACKED_BYTES)} of inputs from this "
+            f"a detached run takes at most {format_bytes(max_bytes)} of inputs from this "
             "computer. Put them in S3 as .npy, Parquet or Zarr, and load them from there"
         )
 
@@ -118,7 +121,7 @@ def main() -> None:
         program = unpack(packed)
         log = open_log(program, options, fleet.log_name)
         fleet.refresh()
-        log.start(f"Run {fleet.run} began in {fleet.place.zone}.")
+        log.start(f"Run {fleet.run} began in {fleet.placement.zone}.")
         cluster = FleetCluster(fleet, for_one_run=True)
     except Exception as error:
         print(" ".join(str(error).split()), flush=True)

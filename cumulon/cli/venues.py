@@ -1,6 +1,6 @@
 """Where `cumulon run` runs: on this computer, on a running Dask cluster, or in a cloud.
 
-Each refuses what it could not run before it starts anything.
+Each checks that the program can run there before it starts any node.
 """
 
 import pkgutil
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from cumulon.api import run as running
+from cumulon.api import run
 from cumulon.api.result import Result
 from cumulon.cli.options import given
 from cumulon.cloud.aws.settings import EC2, provider_of
@@ -23,8 +23,9 @@ from cumulon.runtime import host, preparation
 from cumulon.runtime.durable.manifest import Manifest
 from cumulon.tiles.errors import BadValueError, warn
 
-PROVIDERS = {EC2: "cumulon.cli.ec2_venue:run_on_ec2"}
-"""By a cloud file's `provider`. Each is called like `run_in_cloud`, and loaded only then."""
+PROVIDERS = {EC2: "cumulon.cli.ec2_provider:run_on_ec2"}
+"""To add a cloud, add its name here, as a cloud file's `provider` key gives it. The value names a
+function with the arguments of `run_in_cloud`, which is imported only when it is used."""
 
 
 class Request(NamedTuple):
@@ -33,7 +34,7 @@ class Request(NamedTuple):
     transient: int | None
     earlier: Manifest | None
     options: dict[str, Any]
-    """The keywords of `running.run`."""
+    """The keywords of `run.run`."""
     commanded_at: float
     """In seconds since 1970."""
 
@@ -64,7 +65,7 @@ def run_here(request: Request, memory_limit: str | None, notices: dict[str, Any]
     from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 
     with LocalCluster(*size, memory_limit=memory_limit, **notices) as cluster:
-        return running.run(request.program, cluster, **request.options)
+        return run.run(request.program, cluster, **request.options)
 
 
 def run_attached(request: Request, address: str, flags: dict[str, Any]) -> Result:
@@ -78,13 +79,13 @@ def run_attached(request: Request, address: str, flags: dict[str, Any]) -> Resul
                 f"the plan is for {plan.primary} primary and {plan.transient} transient nodes, and "
                 f"the cluster has {size.primary} and {size.transient}, so its cost will not hold"
             )
-        return running.run(request.program, cluster, **request.options)
+        return run.run(request.program, cluster, **request.options)
 
 
 def run_in_cloud(
     request: Request, file: Path, bid: float | None, yes: bool, detaches: bool
 ) -> Result | dict[str, Any]:
-    """A detached run gives only its name and its log."""
+    """For a detached run it returns only the run's name, region and log."""
     if (provider := provider_of(file)) not in PROVIDERS:
         known = ", ".join(PROVIDERS)
         raise BadValueError(f"unknown provider {provider!r} in {file}: choose from {known}")
@@ -92,5 +93,5 @@ def run_in_cloud(
         raise click.UsageError("--cloud needs --plan, or --machine and --market to plan first")
     if request.options["out"] is None:
         raise click.UsageError("--cloud needs --out, or the results would end with the nodes")
-    run: Callable[..., Result | dict[str, Any]] = pkgutil.resolve_name(PROVIDERS[provider])
-    return run(request, file, bid, yes, detaches)
+    runner: Callable[..., Result | dict[str, Any]] = pkgutil.resolve_name(PROVIDERS[provider])
+    return runner(request, file, bid, yes, detaches)

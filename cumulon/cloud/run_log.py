@@ -10,14 +10,14 @@ from cumulon.tiles.errors import FileError, MissingFileError, RunError
 from cumulon.tiles.io.locations import Location, locate
 from cumulon.tiles.io.remote_folder import RemoteFolder
 
-LOOK_SECONDS = 3.0
+POLL_SECONDS = 3.0
 DONE, FAILED = "The run is done.\n", "The run has failed.\n"
 
 
 class RunLog:
-    def __init__(self, url: str, places: Collection[Location] = ()) -> None:
-        """Whoever may read the bucket can read the log, so the credentials of `places` stay out."""
-        self._places = [locate(url, None), *places]
+    def __init__(self, url: str, locations: Collection[Location] = ()) -> None:
+        """Anyone who reads the bucket sees the log, so credentials of `locations` are removed."""
+        self._locations = [locate(url, None), *locations]
         folder, _, self._name = url.rpartition("/")
         self._folder, self._text, self._lock = RemoteFolder(folder), "", threading.Lock()
 
@@ -25,7 +25,7 @@ class RunLog:
         self._append(f"{line}\n")
 
     def add(self, line: str) -> None:
-        """If it cannot be stored, it goes with the next one."""
+        """A line that cannot be stored now is stored with the next one."""
         with suppress(FileError):
             self._append(f"{datetime.now(UTC):%H:%M:%S} UTC  {line}\n")
 
@@ -34,7 +34,7 @@ class RunLog:
         self._append(f"{outcome}\n{FAILED if has_failed else DONE}")
 
     def follow(self, is_running: Callable[[], bool], waits: bool) -> Iterator[str]:
-        """The text as it comes. Raises if the run has failed."""
+        """Yields the text as it is written. Raises if the run has failed."""
         while True:
             was_running, stored = is_running(), self._folder.read(self._name)
             if stored is None and not (was_running and waits):
@@ -48,11 +48,11 @@ class RunLog:
                 return
             if not was_running:
                 raise RunError("the run's nodes are gone, and its driver never finished its log")
-            time.sleep(LOOK_SECONDS)
+            time.sleep(POLL_SECONDS)
 
     def _append(self, text: str) -> None:
-        for place in self._places:
-            text = place.told(Exception(text))
+        for location in self._locations:
+            text = location.told(Exception(text))
         with self._lock:
             self._text += text
             self._folder.write(self._name, self._text.encode())

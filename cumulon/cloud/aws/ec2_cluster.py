@@ -80,5 +80,5 @@ class EC2Cluster(FleetCluster):
         nodes = {"instance_profile": instance_profile, "image": image, "disk_gb": disk_gb}
         limits = {"max_cost": max_cost, "max_hours": max_hours, "start_timeout": start_timeout}
         settings = Settings.of({**place, **nodes, **limits, "tags": dict(tags or {})})
-        order = make_launch_spec(settings, find_plan(plan), primary, transient, machine, bid)
-        super().__init__(Fleet(order))
+        spec = make_launch_spec(settings, find_plan(plan), primary, transient, machine, bid)
+        super().__init__(Fleet(spec))

@@ -12,12 +12,12 @@ from typing import Any
 
 from cumulon.cloud.aws.account import firewall, tagged
 from cumulon.cloud.aws.account.ec2_api import Record, ec2_client, error_code
-from cumulon.cloud.aws.account.launch import Refusal, launch
+from cumulon.cloud.aws.account.launch import LaunchRefused, launch
 from cumulon.cloud.aws.account.owners import current_owner
 from cumulon.cloud.aws.account.price_history import spot_records
 from cumulon.cloud.aws.bill import Meter, hourly_bill
-from cumulon.cloud.aws.boot.startup import END_MARK, Startup
-from cumulon.cloud.aws.launch_spec import LaunchSpec, Place
+from cumulon.cloud.aws.boot.startup import END_MARK, StartupScript
+from cumulon.cloud.aws.launch_spec import LaunchSpec, Placement
 from cumulon.plans.resources import ClusterPools, NodePool
 from cumulon.runtime.cluster import Limit
 from cumulon.tiles.errors import CumulonError, RunError, warn
@@ -37,9 +37,9 @@ class Fleet:
         """`out` is the URL that gets a detached run's log. `owner` is by default the caller, and
         also owns the nodes that a detached driver adds."""
         self.owner = owner or current_owner(spec.region)
-        self.order, self.run, self.launched = spec, uuid.uuid4().hex[:10], time()
-        self.place, self.head = spec.places[0], ""
-        self.meter = Meter(self._spot_price_in(self.place), spec.disk_gb)
+        self.spec, self.run, self.launched = spec, uuid.uuid4().hex[:10], time()
+        self.placement, self.head = spec.placements[0], ""
+        self.meter = Meter(self._spot_price_in(self.placement), spec.disk_gb)
         self.is_closed = self.has_ended = False
         """Once closed it launches no more. Once ended, this driver has nothing left to end."""
         self.boot_seconds = 0.0
@@ -52,7 +52,7 @@ class Fleet:
         # If all else fails, the nodes' own timers keep at least the primary ones within max_cost.
         affordable_hours = spec.max_cost / hourly_bill([spec.pools.primary], spec.disk_gb).total
         ends_by = self.launched + SECONDS_PER_HOUR * min(spec.max_hours, affordable_hours)
-        self.startup = Startup.of(spec.region, ends_by, spec.settings.start_timeout)
+        self.startup = StartupScript.of(spec.region, ends_by, spec.settings.start_timeout)
         self._group, self._launch_is_unconfirmed, self._closed_at = "", False, math.inf
         self._connect()
 
@@ -71,13 +71,13 @@ class Fleet:
     @property
     def pools(self) -> ClusterPools:
         """In the zone that the primary nodes were started in."""
-        return self.order.pools.in_zone(self.place.zone)
+        return self.spec.pools.in_zone(self.placement.zone)
 
     def launch_primaries(self) -> list[str]:
         """All of them or none, in the first zone that has them."""
-        self._group = firewall.make_group(self.ec2, self.run, self.place.vpc, self._tags())
-        for self.place in self.order.places:  # noqa: B020
-            self.meter.spot_prices = {0.0: self._spot_price_in(self.place)}
+        self._group = firewall.make_group(self.ec2, self.run, self.placement.vpc, self._tags())
+        for self.placement in self.spec.placements:  # noqa: B020
+            self.meter.spot_prices = {0.0: self._spot_price_in(self.placement)}
             self.head_address = None
             pool = self.pools.primary
             names, refusal = self.launch(replace(pool, count=1))
@@ -87,20 +87,20 @@ class Fleet:
             if not refusal:
                 return names
             self.terminate(names)
-            if not refusal.is_of_zone:
+            if not refusal.zone_lacks_capacity:
                 break
         raise RunError(
-            f"EC2 gave {len(names)} of {self.order.size.primary} primary nodes in "
-            f"{self.place.zone} ({refusal}). Take fewer, or another type or zone, or try later"
+            f"EC2 gave {len(names)} of {self.spec.size.primary} primary nodes in "
+            f"{self.placement.zone} ({refusal}). Take fewer, or another type or zone, or try later"
         )
 
-    def launch(self, pool: NodePool) -> tuple[list[str], Refusal | None]:
+    def launch(self, pool: NodePool) -> tuple[list[str], LaunchRefused | None]:
         """The first instance is the head."""
         names, is_head = list[str](), self.head_address is None
         tags = self._tags() | {tagged.ROLE_TAG: tagged.HEAD if is_head else pool.role}
         with self._lock:
             if self.is_closed:
-                return [], Refusal("the cluster is closed")
+                return [], LaunchRefused("the cluster is closed")
             was_unconfirmed, self._launch_is_unconfirmed, began = (
                 self._launch_is_unconfirmed,
                 True,
@@ -114,16 +114,16 @@ class Fleet:
                     self.meter.begin(name, pool, began)
                     if is_head:
                         self.head, self.head_address = name, self.addresses[name]
-            except Refusal as refusal:
+            except LaunchRefused as refusal:
                 self._launch_is_unconfirmed = was_unconfirmed or not (
-                    refusal.is_of_zone or refusal.is_of_quota
+                    refusal.zone_lacks_capacity or refusal.is_over_quota
                 )
                 return names, refusal
             self._launch_is_unconfirmed = was_unconfirmed
         return names, None
 
     def let_driver_in(self, head_address: str) -> None:
-        firewall.let_driver_in(self.ec2, self._group, head_address, self.order.settings.driver_cidr)
+        firewall.let_driver_in(self.ec2, self._group, head_address, self.spec.settings.driver_cidr)
 
     def terminate(self, names: Collection[str]) -> None:
         """One that EC2 does not know yet is ended when `refresh` sees it."""
@@ -146,7 +146,7 @@ class Fleet:
     def refresh_prices(self) -> None:
         since, now = (datetime.fromtimestamp(at, UTC) for at in (self.launched, time()))
         spot = self.pools.spot
-        name, zone = self.order.instance_types[spot.machine].name, spot.zone
+        name, zone = self.spec.instance_types[spot.machine].name, spot.zone
         self.meter.spot_prices = self.meter.spot_prices | {
             record["Timestamp"].timestamp(): price
             for record in spot_records(self.ec2, [name], zone, since, now)
@@ -155,7 +155,7 @@ class Fleet:
 
     def limit(self, *added: NodePool) -> Limit:
         """The limit that comes first, if the `added` nodes were running too."""
-        hours, max_cost = self.order.max_hours, self.order.max_cost
+        hours, max_cost = self.spec.max_hours, self.spec.max_cost
         limits = [Limit(SECONDS_PER_HOUR * (hours - self.hours), f"max_hours of {hours:.3g}")]
         if rate := self.meter.hourly_cost(*added):
             seconds = SECONDS_PER_HOUR * (max_cost - self.meter.bill(time()).total) / rate
@@ -166,7 +166,7 @@ class Fleet:
         return Limit(seconds - ENDING_MARGIN_SECONDS, name)
 
     def bill(self) -> dict[str, Any]:
-        bill, forecast = self.meter.bill(time()), self.order.forecast
+        bill, forecast = self.meter.bill(time()), self.spec.forecast
         return {
             "cost": bill.total,
             "on_demand_cost": bill.on_demand,
@@ -176,7 +176,7 @@ class Fleet:
             "predicted_cost": forecast and forecast.cost,
             "predicted_hours": forecast and forecast.hours,
             "run": self.run,
-            "zone": self.place.zone,
+            "zone": self.placement.zone,
         }
 
     def console_of(self, name: str) -> str:
@@ -184,9 +184,7 @@ class Fleet:
         from botocore.exceptions import BotoCoreError, ClientError
         from botocore.parsers import ResponseParserError
 
-        is_live = self.order.instance_types[
-            self.meter.instances[name].pool.machine
-        ].has_live_console
+        is_live = self.spec.instance_types[self.meter.instances[name].pool.machine].has_live_console
         try:
             answer = self.ec2.get_console_output(InstanceId=name, Latest=is_live)
             return str(answer.get("Output", ""))
@@ -220,14 +218,14 @@ class Fleet:
             if self.has_ended:
                 return
             known = self.meter.living
-            command = f"cumulon cloud down {self.run} --region {self.order.region}"
+            command = f"cumulon cloud down {self.run} --region {self.spec.region}"
             try:
                 self.end_instances()
                 if self._lock.acquire(timeout=LAUNCH_WAIT_SECONDS):
                     self._lock.release()
                 self.end_instances()
                 # A call that was cut short may still bring an instance.
-                sleep(tagged.LOOK_SECONDS * self._launch_is_unconfirmed)
+                sleep(tagged.POLL_SECONDS * self._launch_is_unconfirmed)
                 tagged.end_instances(self.ec2, self.run, known)
                 if not tagged.remove_groups(self.ec2, self.run):
                     raise RunError("the instances are slow to go, and hold up their security group")
@@ -236,25 +234,25 @@ class Fleet:
                 warn(f"{error}. Nodes end themselves without a driver; to be sure, run: {command}")
 
     def _connect(self) -> None:
-        self.ec2, self._lock = ec2_client(self.order.region), threading.RLock()
+        self.ec2, self._lock = ec2_client(self.spec.region), threading.RLock()
         self._closing = threading.Lock()
 
-    def _spot_price_in(self, place: Place) -> float:
-        return place.spot_price or self.order.highest_spot_price
+    def _spot_price_in(self, placement: Placement) -> float:
+        return placement.spot_price or self.spec.highest_spot_price
 
     def _tags(self) -> dict[str, str]:
         ends_by = datetime.fromtimestamp(self.startup.ends_by, UTC).isoformat(timespec="seconds")
-        tags = {"Name": f"cumulon-{self.run}"} | self.order.settings.tags
+        tags = {"Name": f"cumulon-{self.run}"} | self.spec.settings.tags
         tags |= {tagged.RUN_TAG: self.run, tagged.ENDS_TAG: ends_by, tagged.OWNER_TAG: self.owner}
         return tags | ({tagged.LOG_TAG: self.log_url} if self.log_url else {})
 
     def _request(self, pool: NodePool) -> Record:
-        settings, instance_type = self.order.settings, self.order.instance_types[pool.machine]
-        disk = {"VolumeSize": self.order.disk_gb, "VolumeType": "gp3", "Encrypted": True}
+        settings, instance_type = self.spec.settings, self.spec.instance_types[pool.machine]
+        disk = {"VolumeSize": self.spec.disk_gb, "VolumeType": "gp3", "Encrypted": True}
         request: Record = {
             "ImageId": instance_type.image,
             "InstanceType": instance_type.name,
-            "SubnetId": self.place.subnet,
+            "SubnetId": self.placement.subnet,
             "SecurityGroupIds": [self._group],
             "UserData": self.startup.script(pool.role, pool.machine, self.head_address),
             "InstanceInitiatedShutdownBehavior": "terminate",

@@ -11,7 +11,7 @@ from time import monotonic, sleep
 from typing import Any
 
 from cumulon.cloud.aws.account.ec2_api import Record
-from cumulon.cloud.aws.account.launch import Refusal
+from cumulon.cloud.aws.account.launch import LaunchRefused
 from cumulon.cloud.aws.bill import MINIMUM_SECONDS
 from cumulon.cloud.aws.boot.startup import SCHEDULER_PORT
 from cumulon.cloud.aws.fleet import Fleet
@@ -31,29 +31,30 @@ from cumulon.tiles.units import SECONDS_PER_HOUR, format_count
 
 FROZEN_SECONDS = 10.0
 CONNECT_SECONDS = 30.0
-LOOK_SECONDS = 0.2
+POLL_SECONDS = 0.2
 REFRESH_SECONDS = 5.0
-LAGGARD_SECONDS = 120.0
-"""How long the others of a batch are waited for, once most of it has joined."""
+STRAGGLER_SECONDS = 120.0
+"""How long to wait for the rest of a batch of nodes, once most have joined."""
 RETRY_SECONDS = 60.0
-"""After a refusal."""
+"""How long to wait before asking again for nodes that EC2 refused."""
 RECLAIM_SECONDS = 30.0
-"""A noticed instance is left to EC2 so long past its time: one that EC2 ends may be free."""
+"""EC2 gets this long after a notice expires to end the instance itself, which may make it free."""
 
 
 class FleetCluster(AttachedCluster):
     def __init__(self, fleet: Fleet, for_one_run: bool = False) -> None:
-        """It launches the fleet, unless that has a head already, which is then this machine.
-        `for_one_run` ends the nodes as soon as a run lets go of them, before its uploads."""
+        """Launches the fleet. If it has a head already, this is the detached driver on it.
+        With `for_one_run` the nodes end as soon as a run releases them, before it uploads."""
         super().__init__(FROZEN_SECONDS)
         self.fleet, self._has_run = fleet, False
         self._fingerprints = Fingerprints(fleet)
         self._offer: Future[None] | None = None
         self._retry_at = {True: 0.0, False: 0.0}
+        """When nodes may be requested again, keyed by whether they are on demand."""
         self._for_one_run, self._own_instance = for_one_run, fleet.head
         self._cleanup.callback(fleet.close)
-        self._keeper = FleetMonitor(fleet)
-        self._cleanup.callback(self._keeper.close)
+        self._monitor = FleetMonitor(fleet)
+        self._cleanup.callback(self._monitor.close)
         try:
             if fleet.head_address:
                 self._connect(fleet.head_address, is_direct=True)
@@ -65,18 +66,31 @@ class FleetCluster(AttachedCluster):
 
     @property
     def size(self) -> ClusterSize:
-        return self.fleet.order.size
+        return self.fleet.spec.size
 
     @property
     def machine(self) -> Machine:
-        return self.fleet.order.machine
+        return self.fleet.spec.machine
 
     @property
     def hours(self) -> float:
         return self.fleet.hours
 
     def bill(self) -> dict[str, Any]:
-        """Since launch, in US dollars, beside what the plan predicted."""
+        """Return what the instances have cost since their launch, by the driver's own meter.
+
+        Returns
+        -------
+        dict
+            In US dollars, ``cost`` and its parts ``on_demand_cost``, ``spot_cost`` and
+            ``disk_and_address_cost``. Also ``hours``, ``run``, ``zone``, and the plan's
+            ``predicted_cost`` and ``predicted_hours``, which are None without a forecast.
+
+        Examples
+        --------
+        >>> cluster.bill()["cost"]  # doctest: +SKIP
+        1.42
+        """
         return self.fleet.bill()
 
     def limit(self) -> Limit:
@@ -84,30 +98,30 @@ class FleetCluster(AttachedCluster):
 
     def begin_run(self) -> float:
         had_run, self._has_run = self._has_run, True
-        waited_hours = (self.fleet.launched - self.fleet.order.commanded_at) / SECONDS_PER_HOUR
+        waited_hours = (self.fleet.launched - self.fleet.spec.commanded_at) / SECONDS_PER_HOUR
         return self.hours if had_run else -waited_hours
 
     def spot_offer(self) -> Offer:
         fleet = self.fleet
         price, is_refused = fleet.meter.spot_price, monotonic() < self._retry_at[False]
-        if is_refused or price > fleet.order.highest_spot_price:
+        if is_refused or price > fleet.spec.highest_spot_price:
             instances = fleet.meter.instances
             held = (instances[name].pool.is_spot for name in self._joined() if name in instances)
             return Offer(sum(held), price)
         return Offer(self.size.transient, price)
 
-    def acquire(self, count: int, on_demand: bool, unwanted: threading.Event) -> list[ClusterNode]:
-        if unwanted.wait(max(self._retry_at[on_demand] - monotonic(), 0)):
+    def acquire(self, count: int, on_demand: bool, cancelled: threading.Event) -> list[ClusterNode]:
+        if cancelled.wait(max(self._retry_at[on_demand] - monotonic(), 0)):
             return []
         nodes: list[ClusterNode] = []
         try:
             names = self._launch_transient(count, on_demand)
-            nodes = self._await(
-                names, monotonic() + self.fleet.order.settings.start_timeout, unwanted
+            nodes = self._await_nodes(
+                names, monotonic() + self.fleet.spec.settings.start_timeout, cancelled
             )
         except CumulonError as error:
             warn(f"no nodes were added: {error}")
-        if len(nodes) < count and not unwanted.is_set():
+        if len(nodes) < count and not cancelled.is_set():
             self._retry_at[on_demand] = monotonic() + RETRY_SECONDS
         return nodes
 
@@ -130,19 +144,19 @@ class FleetCluster(AttachedCluster):
 
     def _launch(self) -> None:
         fleet, started = self.fleet, monotonic()
-        spec, deadline = fleet.order, started + fleet.order.settings.start_timeout
+        spec, deadline = fleet.spec, started + fleet.spec.settings.start_timeout
         primaries, spot = fleet.launch_primaries(), []
         if not (spec.plan and spec.plan.delay_hours):
             spot = self._launch_transient(spec.size.transient, on_demand=False)
         self._connect(self._await_scheduler(deadline), is_direct=False)
         never = threading.Event()
-        if len(joined := self._await(primaries, deadline, never, math.inf)) < len(primaries):
+        if len(joined := self._await_nodes(primaries, deadline, never, math.inf)) < len(primaries):
             late = next(name for name in primaries if name not in self._joined())
             if fault := self._faults().get(late):
                 raise RunError(f"the primary node {late} {fault}")
-            raise self._never_came(f"only {len(joined)} of {len(primaries)} primary nodes", late)
+            raise self._startup_error(f"only {len(joined)} of {len(primaries)} primary nodes", late)
         fleet.boot_seconds = monotonic() - started
-        joined = self._await(spot, min(deadline, monotonic() + LAGGARD_SECONDS), never)
+        joined = self._await_nodes(spot, min(deadline, monotonic() + STRAGGLER_SECONDS), never)
         if len(joined) < spec.size.transient and not (spec.plan and spec.plan.delay_hours):
             self._retry_at[False] = monotonic() + RETRY_SECONDS
 
@@ -152,7 +166,9 @@ class FleetCluster(AttachedCluster):
         limit = fleet.limit(pool)
         names: list[str] = []
         if fleet.boot_seconds and limit.seconds_left < fleet.boot_seconds + MINIMUM_SECONDS:
-            refusal: Refusal | None = Refusal(f"they could do no work within {limit.name}")
+            refusal: LaunchRefused | None = LaunchRefused(
+                f"they could do no work within {limit.name}"
+            )
         else:
             names, refusal = fleet.launch(pool)
         if refusal:
@@ -163,7 +179,7 @@ class FleetCluster(AttachedCluster):
         """Returns the head's address, as the driver reaches it."""
         fleet, address, refreshed = self.fleet, None, -math.inf
         while monotonic() < deadline and fleet.head in fleet.meter.living:
-            if monotonic() - refreshed > (REFRESH_SECONDS if address else LOOK_SECONDS * 5):
+            if monotonic() - refreshed > (REFRESH_SECONDS if address else POLL_SECONDS * 5):
                 head, refreshed = self._poll().get(fleet.head), monotonic()
                 if not address and head and head["State"]["Name"] == "running":
                     address = str(head.get("PublicIpAddress") or head["PrivateIpAddress"])
@@ -171,8 +187,8 @@ class FleetCluster(AttachedCluster):
             fingerprint = self._fingerprints.known().get(fleet.head)
             if address and fingerprint and offer_key(fleet.startup.keys, address, fingerprint):
                 return address
-            sleep(LOOK_SECONDS)
-        raise self._never_came("no scheduler", fleet.head)
+            sleep(POLL_SECONDS)
+        raise self._startup_error("no scheduler", fleet.head)
 
     def _connect(self, head_address: str, is_direct: bool) -> None:
         """Only a driver on the head node can reach the workers."""
@@ -187,37 +203,37 @@ class FleetCluster(AttachedCluster):
         )
         self._attach(client, terms, is_direct)
         link = self.link
-        link.on_loss = partial(_end_instance, self._keeper, self.fleet.head, link.roster)
-        self._keeper.on_limit = lambda name: link.close(f"the nodes were ended at {name}")
+        link.on_loss = partial(_end_instance, self._monitor, self.fleet.head, link.roster)
+        self._monitor.on_limit = lambda name: link.close(f"the nodes were ended at {name}")
 
-    def _await(
+    def _await_nodes(
         self,
         names: list[str],
         deadline: float,
-        unwanted: threading.Event,
-        laggard_seconds: float = LAGGARD_SECONDS,
+        cancelled: threading.Event,
+        straggler_seconds: float = STRAGGLER_SECONDS,
     ) -> list[ClusterNode]:
-        """Those that do not join are ended."""
+        """Returns the nodes that joined in time. The other instances are ended."""
         fleet, roster, refreshed = self.fleet, self.link.roster, monotonic()
         try:
-            while monotonic() < deadline and not unwanted.is_set():
+            while monotonic() < deadline and not cancelled.is_set():
                 self.link.check_scheduler()
                 settled = self._joined().keys() | self._faults().keys()
                 if not (awaited := set(fleet.meter.living) & set(names) - settled):
                     break
                 if 2 * len(awaited) < len(names):
-                    deadline = min(deadline, monotonic() + laggard_seconds)
+                    deadline = min(deadline, monotonic() + straggler_seconds)
                 if monotonic() - refreshed > REFRESH_SECONDS:
                     refreshed = monotonic()
                     self._poll()
                 self._send_key_to_new_nodes()
                 with roster.changed:
-                    roster.changed.wait(LOOK_SECONDS)
+                    roster.changed.wait(POLL_SECONDS)
         finally:
             joined = self._joined()
             for name in (late := set(names) - joined.keys()):
-                self._keeper.end_after(name, 0)
-        if late and laggard_seconds < math.inf and not unwanted.is_set():
+                self._monitor.end_after(name, 0)
+        if late and straggler_seconds < math.inf and not cancelled.is_set():
             warn(f"going on without {format_count(len(late), 'instance')} that did not join")
         return [joined[name] for name in names if name in joined]
 
@@ -234,7 +250,7 @@ class FleetCluster(AttachedCluster):
             self._offer = self.link.start(offer())
 
     def _poll(self) -> dict[str, Record]:
-        """A call that fails is no news."""
+        """The living instances, or none if the call fails."""
         with suppress(RunError):
             return self.fleet.refresh()
         return {}
@@ -247,18 +263,17 @@ class FleetCluster(AttachedCluster):
     def _faults(self) -> dict[str, str | None]:
         return {_instance_of(each.name): each.fault for each in list(self.link.roster.refusals)}
 
-    def _never_came(self, what: str, instance: str) -> RunError:
+    def _startup_error(self, what: str, instance: str) -> RunError:
         fleet = self.fleet
         if (limit := fleet.limit()).seconds_left <= 0:
             return RunError(f"the nodes were still starting at {limit.name}, and were ended")
-        why = f"timed out after {fleet.order.settings.start_timeout:g} s"
+        why = f"timed out after {fleet.spec.settings.start_timeout:g} s"
         console = fleet.failure_log_of(instance)
         return RunError(
             f"{why if instance in fleet.meter.living else f'{instance} ended while starting'}: "
             f"{what} came up, so all instances are ended. Nodes must reach PyPI and GitHub, and "
             f"this computer the head node's port {SCHEDULER_PORT}."
-            + f" From {instance}:\n{console}"
-            * bool(console)
+            + (f" From {instance}:\n{console}" if console else "")
         )
 
 
@@ -266,8 +281,8 @@ def _instance_of(worker_name: str) -> str:
     return worker_name.partition("-")[2]
 
 
-def _end_instance(keeper: FleetMonitor, head: str, roster: Membership, facts: NodeFacts) -> None:
-    """The head stays for its scheduler's sake."""
+def _end_instance(monitor: FleetMonitor, head: str, roster: Membership, facts: NodeFacts) -> None:
+    """Ends a lost node's instance, unless it is the head, which also runs the scheduler."""
     if (name := _instance_of(facts.name)) != head:
         notice_seconds = roster.noticed.get(facts.node.address)
-        keeper.end_after(name, 0 if notice_seconds is None else notice_seconds + RECLAIM_SECONDS)
+        monitor.end_after(name, 0 if notice_seconds is None else notice_seconds + RECLAIM_SECONDS)

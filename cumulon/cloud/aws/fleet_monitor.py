@@ -8,7 +8,7 @@ from time import monotonic
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.tiles.errors import CumulonError
 
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 REFRESH_SECONDS = 30.0
 
 
@@ -18,29 +18,29 @@ class FleetMonitor:
     def __init__(self, fleet: Fleet) -> None:
         self.on_limit: Callable[[str], None] = lambda _: None
         self._fleet, self._closed = fleet, threading.Event()
-        self._doomed: dict[str, float] = {}
+        self._end_at: dict[str, float] = {}
         # A slow call to EC2 must not hold up the watch on the limits.
-        for watch in (self._watch_limits, self._tend):
-            threading.Thread(target=watch, name="cumulon-keeper", daemon=True).start()
+        for watch in (self._watch_limits, self._maintain):
+            threading.Thread(target=watch, name="cumulon-fleet-monitor", daemon=True).start()
 
     def end_after(self, name: str, seconds: float) -> None:
-        self._doomed[name] = monotonic() + seconds
+        self._end_at[name] = monotonic() + seconds
 
     def close(self) -> None:
         self._closed.set()
 
     def _watch_limits(self) -> None:
-        while not self._closed.wait(LOOK_SECONDS) and not self._fleet.has_ended:
+        while not self._closed.wait(POLL_SECONDS) and not self._fleet.has_ended:
             if (limit := self._fleet.limit()).seconds_left <= 0:
                 self.on_limit(limit.name)
                 self._fleet.close()
 
-    def _tend(self) -> None:
+    def _maintain(self) -> None:
         fleet, refreshed = self._fleet, monotonic()
-        while not self._closed.wait(LOOK_SECONDS) and not fleet.is_closed:
+        while not self._closed.wait(POLL_SECONDS) and not fleet.is_closed:
             # Whatever fails is tried again.
             with suppress(CumulonError):
-                due = {name for name, at in list(self._doomed.items()) if at <= monotonic()}
+                due = {name for name, at in list(self._end_at.items()) if at <= monotonic()}
                 fleet.terminate(due & set(fleet.meter.living))
                 if monotonic() - refreshed > REFRESH_SECONDS:
                     refreshed = monotonic()

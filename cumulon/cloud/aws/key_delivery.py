@@ -1,4 +1,4 @@
-"""Gets a run's private key to its instances, by no way that a read-only role could read.
+"""Gets a run's private key to its instances, without letting a read-only role see it.
 
 User data holds only the run's certificate. Each instance makes a key of its own, and prints its
 fingerprint on its console, which only it can write. The run's key is then sent to it over TLS: the
@@ -18,25 +18,25 @@ from cumulon.cloud.aws.fleet import Fleet
 from cumulon.runtime.backends.dask.transport.tls_keys import TlsKeys
 
 CONSOLE_SECONDS = 1.0
-"""Between two rounds of looks at the consoles."""
+"""The least time between two polls of the instances' consoles."""
 CONNECT_SECONDS = 2.0
 _FINGERPRINT = re.compile(rf"{FINGERPRINT_MARK} ([0-9A-F]{{64}})\b")
 
 
 class Fingerprints:
-    """Of the keys that a fleet's instances have made."""
+    """The fingerprints of the keys that a fleet's instances have made."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._known, self._next_look = fleet, dict[str, str](), 0.0
+        self._fleet, self._known, self._next_poll = fleet, dict[str, str](), 0.0
 
     def known(self) -> dict[str, str]:
-        """By instance, for the living ones that have shown theirs."""
+        """The fingerprint of each living instance that has printed one."""
         living = self._fleet.meter.living
-        if monotonic() >= self._next_look:
+        if monotonic() >= self._next_poll:
             for name in set(living) - self._known.keys():
                 if shown := _FINGERPRINT.search(self._fleet.console_of(name)):
                     self._known[name] = shown[1]
-            self._next_look = monotonic() + CONSOLE_SECONDS
+            self._next_poll = monotonic() + CONSOLE_SECONDS
         return {name: self._known[name] for name in living if name in self._known}
 
 
@@ -59,6 +59,6 @@ def offer_key(keys: TlsKeys, host: str, fingerprint: str) -> bool:
 
 
 async def offer_key_to_all(keys: TlsKeys, fingerprints: dict[str, str]) -> None:
-    """In the scheduler's process, since only the head node reaches the others. They are by host."""
+    """Runs in the scheduler, as only the head reaches the others. `fingerprints` are by host."""
     offers = (asyncio.to_thread(offer_key, keys, *each) for each in fingerprints.items())
     await asyncio.gather(*offers)

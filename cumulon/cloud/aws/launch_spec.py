@@ -5,7 +5,13 @@ from datetime import UTC, datetime
 from time import time
 from typing import NamedTuple
 
-from cumulon.cloud.aws.account.ec2_api import Client, asking, ec2_client, filters, listed
+from cumulon.cloud.aws.account.ec2_api import (
+    Client,
+    ec2_client,
+    filters,
+    paginate,
+    translating_errors,
+)
 from cumulon.cloud.aws.account.price_history import spot_records
 from cumulon.cloud.aws.bill import MINIMUM_SECONDS, hourly_bill
 from cumulon.cloud.aws.settings import Settings
@@ -39,7 +45,7 @@ class InstanceType(NamedTuple):
     """EC2 shows the console of an older, Xen type only as it was shortly after the boot."""
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     zone: str
     subnet: str
     vpc: str
@@ -54,7 +60,7 @@ class LaunchSpec:
     pools: ClusterPools
     """In the first of the places."""
     instance_types: dict[Machine, InstanceType]
-    places: list[Place]
+    placements: list[Placement]
     """The cheapest first. The others are tried if it has no capacity for the primary nodes."""
     plan: Plan | None
     commanded_at: float
@@ -137,7 +143,7 @@ class LaunchSpec:
 
     @property
     def opening_hourly_cost(self) -> float:
-        return self.hourly_cost(min(self.places[0].spot_price or 1e9, self.highest_spot_price))
+        return self.hourly_cost(min(self.placements[0].spot_price or 1e9, self.highest_spot_price))
 
     @property
     def highest_hourly_cost(self) -> float:
@@ -166,10 +172,10 @@ def make_launch_spec(
     ec2 = ec2_client(settings.named_region)
     _require_regions_price(profiles[0], ec2.meta.region_name)
     found = dict(_look_up_type(ec2, profile, settings) for profile in profiles)
-    places = _places(ec2, settings, [each.name for each in found.values()])
+    placements = _placements(ec2, settings, [each.name for each in found.values()])
     pools = ClusterPools.of(list(found), size, bid, plan.reserve if plan else 0)
-    pools, region = pools.in_zone(places[0].zone), ec2.meta.region_name
-    spec = LaunchSpec(settings, region, pools, found, places, plan, commanded_at, storage)
+    pools, region = pools.in_zone(placements[0].zone), ec2.meta.region_name
+    spec = LaunchSpec(settings, region, pools, found, placements, plan, commanded_at, storage)
     least_cost = spec.opening_hourly_cost * LEAST_SECONDS / SECONDS_PER_HOUR
     if spec.max_cost < least_cost:
         raise BadValueError(
@@ -217,10 +223,10 @@ def _look_up_type(
 ) -> tuple[Machine, InstanceType]:
     """Also returns the profile, cut down to the cores and memory that the type really has."""
     name = profile.name.lower()
-    with asking(f"describe the instance type {name}, which the machine profile names"):
+    with translating_errors(f"describe the instance type {name}, which the machine profile names"):
         (facts,) = ec2.describe_instance_types(InstanceTypes=[name])["InstanceTypes"]
     cpu = "arm64" if "arm64" in facts["ProcessorInfo"]["SupportedArchitectures"] else "x86_64"
-    with asking(f"find the image {settings.image or 'of Amazon Linux 2023'}"):
+    with translating_errors(f"find the image {settings.image or 'of Amazon Linux 2023'}"):
         if settings.image:
             images = ec2.describe_images(ImageIds=[settings.image])["Images"]
         else:
@@ -236,16 +242,16 @@ def _look_up_type(
     return replace(profile, memory_bytes=memory_bytes), found
 
 
-def _places(ec2: Client, settings: Settings, type_names: list[str]) -> list[Place]:
+def _placements(ec2: Client, settings: Settings, type_names: list[str]) -> list[Placement]:
     """The zones that offer all the types. The last type is that of the spot nodes."""
     names = sorted(set(type_names))
-    with asking(f"find the subnet {settings.subnet or 'to use'}"):
+    with translating_errors(f"find the subnet {settings.subnet or 'to use'}"):
         if settings.subnet:
             subnets = ec2.describe_subnets(SubnetIds=[settings.subnet])["Subnets"]
         else:
             usual = filters({"default-for-az": "true"})
-            subnets = listed(ec2, "describe_subnets", "Subnets", Filters=usual)
-        offers = listed(
+            subnets = paginate(ec2, "describe_subnets", "Subnets", Filters=usual)
+        offers = paginate(
             ec2,
             "describe_instance_type_offerings",
             "InstanceTypeOfferings",
@@ -263,13 +269,13 @@ def _places(ec2: Client, settings: Settings, type_names: list[str]) -> list[Plac
     now = datetime.now(UTC)
     records = spot_records(ec2, type_names[-1:], None, now, now)
     prices = {record["AvailabilityZone"]: float(record["SpotPrice"]) for record in records}
-    places = [
+    placements = [
         # A price of 0 is no price.
-        Place(zone, subnet["SubnetId"], subnet["VpcId"], prices.get(zone) or None)
+        Placement(zone, subnet["SubnetId"], subnet["VpcId"], prices.get(zone) or None)
         for subnet in subnets
         for zone in [subnet["AvailabilityZone"]]
         if all((zone, name) in offered for name in names)
     ]
-    if not places:
+    if not placements:
         raise BadValueError(f"EC2 does not offer {' with '.join(names)} in {where}")
-    return sorted(places, key=lambda place: (place.spot_price or 1e9, place.zone))
+    return sorted(placements, key=lambda placement: (placement.spot_price or 1e9, placement.zone))

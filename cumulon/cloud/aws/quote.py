@@ -13,10 +13,10 @@ _COLUMNS = "Nodes", "Type", "Rented", "Each, an hour"
 
 
 def quote(spec: LaunchSpec) -> RenderableType:
-    place, settings, forecast = spec.places[0], spec.settings, spec.forecast
+    placement, settings, forecast = spec.placements[0], spec.settings, spec.forecast
     primary, spot, reserve = spec.pools
     highest, plan = format_dollars(spec.highest_spot_price), spec.plan
-    now = f"{format_dollars(place.spot_price)} now, " if place.spot_price else ""
+    now = f"{format_dollars(placement.spot_price)} now, " if placement.spot_price else ""
     delay = f", after {format_hours(plan.delay_hours)}" if plan and plan.delay_hours else ""
     rows = [
         (primary, "on demand", format_dollars(primary.machine.on_demand_price)),
@@ -42,11 +42,11 @@ def quote(spec: LaunchSpec) -> RenderableType:
         )
     origin = "the default max_cost for this plan" if settings.max_cost is None else "max_cost"
     cautions = []
-    if spot.count and (place.spot_price or 0) > spec.highest_spot_price:
+    if spot.count and (placement.spot_price or 0) > spec.highest_spot_price:
         cautions.append("the spot price is above the bid, so the primary nodes will start alone")
     if forecast and (spec.most_cost < forecast.cost or spec.max_hours < forecast.hours):
         cautions.append("the limit is below what the plan expects, so the run will likely stop")
-    others = ", or another zone if that has no primary nodes" if len(spec.places) > 1 else ""
+    others = ", or another zone if that has no primary nodes" if len(spec.placements) > 1 else ""
     return Group(
         prose(f"To start on EC2, in {primary.zone}{others}:", "bold"),
         table(_COLUMNS, cells, right=()),

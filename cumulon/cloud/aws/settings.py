@@ -93,7 +93,7 @@ def read_settings(path: PathLike) -> Settings:
         given.pop("provider", None)
         tags = given.get("tags")
         for key in tags if isinstance(tags, dict) else ():
-            # It would be a tag, and a limit would not hold.
+            # In TOML a key below [tags] becomes a tag, so a limit there would be ignored.
             if key.lower().replace("-", "_") in _KEYS:
                 raise BadValueError(
                     f"{key} is a key of the file, but stands among its tags; move it above [tags]"

@@ -103,29 +103,29 @@ class Ec2Provider:
         require_extra("aws", *PACKAGES)
         self._settings, self._machine = settings, machine
         self.max_total_cost = real_number("--max-total-cost, in dollars,", max_total_cost, 0)
-        order = self._order(1, self.max_total_cost)
+        spec = self._launch_spec(1, self.max_total_cost)
         self.prices = (
             "Costs are metered as a run's bill is, and leave out data transfer, S3 and tax. The "
             f"limit on the total is {format_dollars(self.max_total_cost)}."
         )
-        self.node_price = order.hourly_cost(spot_price=0)
+        self.node_price = spec.hourly_cost(spot_price=0)
         # A node that was still starting waits for the run's key until its time is up.
         self.orphan_seconds = EC2_BOOT_SECONDS + settings.start_timeout
-        self._owner = f"queue of {current_owner(order.region)}"[: tagged.MAX_TAG_LENGTH]
-        self.machine, self.store_bytes = order.machine, order.primary_store_bytes
-        self.lifetime_seconds = SECONDS_PER_HOUR * order.max_hours
+        self._owner = f"queue of {current_owner(spec.region)}"[: tagged.MAX_TAG_LENGTH]
+        self.machine, self.store_bytes = spec.machine, spec.primary_store_bytes
+        self.lifetime_seconds = SECONDS_PER_HOUR * spec.max_hours
         usual = Config.usual(EC2_BOOT_SECONDS, EC2_NODES, EC2_CLUSTERS)
         self.config = replace(usual, max_job_seconds=self.lifetime_seconds / 3)
 
     def prepare(self, nodes: int, dollars_left: float) -> ClusterLaunch:
-        fleet = Fleet(self._order(nodes, dollars_left), owner=self._owner)
-        handle = {"run": fleet.run, "region": fleet.order.region}
+        fleet = Fleet(self._launch_spec(nodes, dollars_left), owner=self._owner)
+        handle = {"run": fleet.run, "region": fleet.spec.region}
         start = partial(FleetCluster, fleet)
         return ClusterLaunch(
             handle, start, lambda _: float(fleet.bill()["cost"]), fleet.end_instances
         )
 
-    def _order(self, nodes: int, dollars_left: float) -> LaunchSpec:
+    def _launch_spec(self, nodes: int, dollars_left: float) -> LaunchSpec:
         stated = self._settings.max_cost
         max_cost = max(dollars_left if stated is None else min(stated, dollars_left), 0)
         return make_launch_spec(

@@ -36,9 +36,9 @@ def aws(tmp_path_factory, monkeypatch):
     mock = MockAws(tmp_path_factory.mktemp("aws"))
     monkeypatch.setenv("AWS_ENDPOINT_URL", mock.url)
     monkeypatch.setattr("botocore.session.create_loader", _shared_loader)
-    monkeypatch.setattr(launch, "PAUSES_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(launch, "RETRY_PAUSES_SECONDS", (0, 0, 0))
     monkeypatch.setattr(key_delivery, "CONSOLE_SECONDS", 0.1)
-    monkeypatch.setattr(tagged, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(tagged, "POLL_SECONDS", 0.01)
     s3fs.S3FileSystem.clear_instance_cache()
     mock.client = lambda service: boto3.session.Session().client(service, REGION)
     yield mock

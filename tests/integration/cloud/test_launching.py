@@ -11,7 +11,7 @@ from botocore.stub import ANY, Stubber
 import cumulon as cm
 from cumulon.cloud.aws import fleet, fleet_monitor
 from cumulon.cloud.aws.account import ec2_api, firewall, tagged
-from cumulon.cloud.aws.account.launch import Refusal, launch
+from cumulon.cloud.aws.account.launch import LaunchRefused, launch
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.launch_spec import make_launch_spec
 from cumulon.cloud.aws.settings import Settings
@@ -54,7 +54,7 @@ def launched(stub, count):
     names = []
     try:
         names.extend(each["InstanceId"] for each in launch(stub.client, REQUEST, {}, count))
-    except Refusal as refused:
+    except LaunchRefused as refused:
         return names, str(refused)
     return names, None
 
@@ -154,7 +154,7 @@ def test_a_start_up_script_that_fails_ends_its_instance_and_the_wait(aws, job, m
 
 def test_a_zone_without_primary_nodes_gives_way_to_the_next_and_all_share_it(aws, job):
     nodes = fleet_of(job, primary=2)
-    first, second = nodes.order.places[:2]
+    first, second = nodes.spec.placements[:2]
     aws.fault = lambda action, form, _: (
         form.get("SubnetId") == first.subnet
         and aws.nodes
@@ -169,7 +169,7 @@ def test_a_zone_without_primary_nodes_gives_way_to_the_next_and_all_share_it(aws
 
 @pytest.mark.filterwarnings("ignore:EC2 could not end")
 def test_an_idle_cluster_is_ended_at_its_limit_although_ec2_fails_at_first(aws, job, monkeypatch):
-    monkeypatch.setattr(fleet_monitor, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(fleet_monitor, "POLL_SECONDS", 0.01)
     nodes = fleet_of(job, max_cost=1)
     nodes.launch_primaries()
     refusals = [refusal("RequestLimitExceeded", 503), type(refusal(""))("<html", 502)]

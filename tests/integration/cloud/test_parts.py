@@ -75,16 +75,15 @@ def test_a_cloud_file_that_is_wrong_names_the_cause(content, message, tmp_path):
         read_settings(path)
 
 
-def test_a_packed_program_is_deep_unseeded_and_needs_no_file(tmp_path, monkeypatch):
+def test_a_packed_program_is_deep_unseeded_and_needs_no_file(tmp_path):
     np.save(path := tmp_path / "x.npy", np.arange(4.0))
     x = cm.load(path) + cm.random.normal(size=4)
     for _ in range(1500):
         x = x + 1
     program = cm.Program(x=cm.iterate(lambda y: y / 2, x, 50, until=lambda _, y: y.max() < 1)[0])
     packed, expected = detached.pack(program), cm.run(program)["x"]
-    monkeypatch.setattr(detached, "MAX_PACKED_BYTES", 31)
     with pytest.raises(cm.CumulonError, match="Put them in S3"):
-        detached.pack(program)
+        detached.pack(program, max_bytes=31)
     identities = [source.identity() for source in program.sources]
     path.unlink()
     again = detached.unpack(packed)

@@ -168,7 +168,7 @@ def test_max_cost_stops_a_run_that_then_goes_on(aws, job, cli, at_step, monkeypa
 
 
 def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, monkeypatch):
-    monkeypatch.setattr(run_log, "LOOK_SECONDS", 0.1)
+    monkeypatch.setattr(run_log, "POLL_SECONDS", 0.1)
     aws.client("s3").create_bucket(Bucket="detached")
     aws.client("iam").create_instance_profile(InstanceProfileName="driver")
     Path("ec2.toml").write_text(f'region = "{REGION}"\ninstance_profile = "driver"\n')
@@ -195,25 +195,25 @@ def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, m
 
 DRIVER = f"""{WAIT_HERE}
 from cumulon.cli.main import main
-from cumulon.cloud import fleet_cluster
+from cumulon.cloud.aws import fleet_cluster
 from cumulon.runtime.backends.dask import session
 
 session.DaskSession.next_event = wait_here
 if sys.argv.pop(1) == "starting":
     fleet_cluster.sleep = wait_here
-fleet_cluster.LAGGARD_SECONDS = float(sys.argv.pop(1))
+fleet_cluster.STRAGGLER_SECONDS = float(sys.argv.pop(1))
 main()
 """
 
 
-def driver_at(moment, job, laggard_seconds=120):
+def driver_at(moment, job, straggler_seconds=120):
     driver = subprocess.Popen(
         [
             sys.executable,
             "-c",
             DRIVER,
             moment,
-            str(laggard_seconds),
+            str(straggler_seconds),
             *job.command,
             "--out=o",
             "--yes",

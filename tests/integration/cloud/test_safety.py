@@ -137,11 +137,11 @@ def test_down_ends_only_ones_own_runs_unless_all_or_a_name_is_given(aws, job, cl
 @pytest.mark.parametrize("transient", [None, 40])
 def test_max_cost_follows_from_the_plan_and_is_quoted(job, cli, transient, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("n\n"))
-    order = make_launch_spec(Settings(region=REGION, max_hours=99), job.plan, None, transient)
-    nodes, spot_price = 1 + (transient or 1), order.places[0].spot_price
+    spec = make_launch_spec(Settings(region=REGION, max_hours=99), job.plan, None, transient)
+    nodes, spot_price = 1 + (transient or 1), spec.placements[0].spot_price
     expected = 3 * 2.0 + (0.357 + (nodes - 1) * spot_price + nodes * NODE_RATE) / 4
-    assert order.most_cost == pytest.approx(expected)
-    (fleet := Fleet(order)).launch_primaries()
+    assert spec.most_cost == pytest.approx(expected)
+    (fleet := Fleet(spec)).launch_primaries()
     assert fleet.limit().name == f"max_cost of ${expected:.2f}"
     told = cli(*job.command, "--out", "out", "--transient", nodes - 1).err
     assert f"${expected:.2f} (the default max_cost" in " ".join(told.split())

@@ -178,7 +178,7 @@ def test_clusters(reader, monkeypatch):
 
 def test_ec2(reader, aws, cli, monkeypatch):  # noqa: F811
     def stop(fleet):
-        orders.append(fleet.order)
+        orders.append(fleet.spec)
         raise RunError("this is as far as the test goes")
 
     orders = []

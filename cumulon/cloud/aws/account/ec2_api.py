@@ -1,4 +1,4 @@
-"""The EC2 client, and what becomes of its errors."""
+"""The EC2 client, and the translation of its errors into cumulon's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from cumulon.tiles.errors import BadValueError, RunError
 from cumulon.tiles.extras import require_extra
 
 ATTEMPTS = 5
-"""Of botocore's own, with its back-off, for throttling and broken connections."""
+"""How often botocore tries a call that is throttled or loses its connection."""
 CONNECT_SECONDS, READ_SECONDS = 10, 30
 
 Client = Any
@@ -26,7 +26,7 @@ def aws_client(service: str, region: str | None) -> Client:
 
     retries = {"mode": "standard", "total_max_attempts": ATTEMPTS}
     settings = Config(retries=retries, connect_timeout=CONNECT_SECONDS, read_timeout=READ_SECONDS)
-    with asking("be reached"):
+    with translating_errors("be reached"):
         return boto3.session.Session().client(service, region, config=settings)
 
 
@@ -34,14 +34,14 @@ def enabled_regions() -> list[str]:
     require_extra("aws", "boto3")
     import boto3
 
-    with asking("list its regions"):
+    with translating_errors("list its regions"):
         ec2 = ec2_client(boto3.session.Session().region_name or "us-east-1")
         return sorted(region["RegionName"] for region in ec2.describe_regions()["Regions"])
 
 
 @contextmanager
-def asking(what: str) -> Iterator[None]:
-    """Restates boto's errors. `what` goes on from "EC2 could not"."""
+def translating_errors(what: str) -> Iterator[None]:
+    """Raises boto's errors as cumulon's, with the message "EC2 could not `what`"."""
     from botocore import exceptions
     from botocore.parsers import ResponseParserError
 
@@ -67,7 +67,7 @@ def error_code(error: BaseException) -> str:
     return str((getattr(error, "response", None) or {}).get("Error", {}).get("Code", ""))
 
 
-def listed(ec2: Client, operation: str, key: str, **query: Any) -> list[Record]:
+def paginate(ec2: Client, operation: str, key: str, **query: Any) -> list[Record]:
     return [each for page in ec2.get_paginator(operation).paginate(**query) for each in page[key]]
 
 
@@ -79,7 +79,7 @@ def filters(wanted: dict[str, str | list[str]]) -> list[Record]:
 
 
 def region_of(zone: str) -> str:
-    """Also of a local zone, such as us-west-2-lax-1a."""
+    """Also works for a local zone, such as us-west-2-lax-1a."""
     parts = zone.split("-")
     last = next((at for at, part in enumerate(parts) if part[:1].isdigit()), len(parts))
     return "-".join(parts[: last + 1]).rstrip("abcdefghijklmnopqrstuvwxyz")

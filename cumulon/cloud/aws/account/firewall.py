@@ -4,17 +4,17 @@ import ipaddress
 import socket
 from urllib.request import ProxyHandler, build_opener
 
-from cumulon.cloud.aws.account.ec2_api import Client, Record, asking
+from cumulon.cloud.aws.account.ec2_api import Client, Record, translating_errors
 from cumulon.cloud.aws.account.tagged import tag_specifications
 from cumulon.cloud.aws.boot.startup import SCHEDULER_PORT
 from cumulon.tiles.errors import RunError
 
 ADDRESS_SERVICE = "https://checkip.amazonaws.com"
-ANSWER_SECONDS = 10
+TIMEOUT_SECONDS = 10
 
 
 def make_group(ec2: Client, run: str, vpc: str, tags: dict[str, str]) -> str:
-    with asking("make a security group"):
+    with translating_errors("make a security group"):
         made = ec2.create_security_group(
             GroupName=f"cumulon-{run}",
             Description=f"The nodes of cumulon run {run}",
@@ -33,17 +33,17 @@ def let_driver_in(ec2: Client, group: str, head_address: str, cidr: str | None) 
 
 def _allow(ec2: Client, group: str, first_port: int, last_port: int, source: Record) -> None:
     rule = {"IpProtocol": "tcp", "FromPort": first_port, "ToPort": last_port} | source
-    with asking("open a port to the run's own traffic"):
+    with translating_errors("open a port to the run's own traffic"):
         ec2.authorize_security_group_ingress(GroupId=group, IpPermissions=[rule])
 
 
 def _own_address(head_address: str) -> ipaddress.IPv4Address:
-    """As the head node will see it."""
+    """This computer's address, as the head node will see it."""
     try:
         if ipaddress.ip_address(head_address).is_global:
             # Dask's traffic takes no proxy, so this must not either.
             opener = build_opener(ProxyHandler({}))
-            with opener.open(ADDRESS_SERVICE, timeout=ANSWER_SECONDS) as answer:
+            with opener.open(ADDRESS_SERVICE, timeout=TIMEOUT_SECONDS) as answer:
                 return ipaddress.IPv4Address(answer.read().decode().strip())
         # This only looks up the route, and sends nothing.
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:

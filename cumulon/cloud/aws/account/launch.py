@@ -5,12 +5,12 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from cumulon.cloud.aws.account.ec2_api import Client, Record, asking, error_code
+from cumulon.cloud.aws.account.ec2_api import Client, Record, error_code, translating_errors
 from cumulon.cloud.aws.account.tagged import REQUEST_TAG, instances_with, tag_specifications
 from cumulon.tiles.errors import RunError
 
-PAUSES_SECONDS = (2.0, 5.0, 15.0)
-"""Between rounds of botocore's own retries."""
+RETRY_PAUSES_SECONDS = (2.0, 5.0, 15.0)
+"""The pauses after botocore has used up its own retries."""
 _NO_CAPACITY = (
     "InsufficientInstanceCapacity",
     "UnfulfillableCapacity",
@@ -25,15 +25,20 @@ _OVER_QUOTA = (
     "VolumeLimitExceeded",
 )
 # A new security group may be unknown to other calls for a while.
-_PASSING = ("RequestLimitExceeded", "InternalError", "Unavailable", "InvalidGroup.NotFound")
+_TRANSIENT_ERRORS = (
+    "RequestLimitExceeded",
+    "InternalError",
+    "Unavailable",
+    "InvalidGroup.NotFound",
+)
 
 
-class Refusal(RunError):
+class LaunchRefused(RunError):
     """EC2 will give no more instances for now."""
 
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)
-        self.is_of_quota, self.is_of_zone = code in _OVER_QUOTA, code in _NO_CAPACITY
+        self.is_over_quota, self.zone_lacks_capacity = code in _OVER_QUOTA, code in _NO_CAPACITY
 
 
 def launch(
@@ -41,16 +46,16 @@ def launch(
     request: Record,
     tags: dict[str, str],
     count: int,
-    is_called_off: Callable[[], bool] = bool,
+    is_cancelled: Callable[[], bool] = bool,
 ) -> Iterator[Record]:
-    """Yields each instance, and raises `Refusal` if there are fewer than `count`."""
+    """Yields each instance, and raises `LaunchRefused` if there are fewer than `count`."""
     batch = count
     while count:
         try:
-            instances = _launch_some(ec2, request, tags, min(batch, count), is_called_off)
-        except Refusal as refusal:
-            # A quota refuses the whole of a request that would pass it.
-            if not (refusal.is_of_quota and (batch := min(batch, count) // 2)):
+            instances = _launch_some(ec2, request, tags, min(batch, count), is_cancelled)
+        except LaunchRefused as refusal:
+            # A request that would exceed a quota is refused as a whole, so try half of it.
+            if not (refusal.is_over_quota and (batch := min(batch, count) // 2)):
                 raise
         else:
             yield from instances
@@ -58,29 +63,29 @@ def launch(
 
 
 def _launch_some(
-    ec2: Client, request: Record, tags: dict[str, str], most: int, is_called_off: Callable[[], bool]
+    ec2: Client, request: Record, tags: dict[str, str], most: int, is_cancelled: Callable[[], bool]
 ) -> list[Record]:
     from botocore import exceptions
     from botocore.parsers import ResponseParserError
 
-    # EC2 takes calls with one token as one call.
+    # With the same idempotency token, a repeated call launches nothing new.
     token = uuid.uuid4().hex
     specifications = tag_specifications(tags | {REQUEST_TAG: token}, "instance", "volume")
     request = request | {"MinCount": 1, "MaxCount": most, "TagSpecifications": specifications}
-    with asking(f"start {request['InstanceType']}"):
-        for pause_seconds in (*PAUSES_SECONDS, 0):
-            if is_called_off():
-                raise Refusal("the cluster is closed")
+    with translating_errors(f"start {request['InstanceType']}"):
+        for pause_seconds in (*RETRY_PAUSES_SECONDS, 0):
+            if is_cancelled():
+                raise LaunchRefused("the cluster is closed")
             try:
                 if instances := ec2.run_instances(ClientToken=token, **request)["Instances"]:
                     return list(instances)
-                raise Refusal("it answered with no instance")
+                raise LaunchRefused("it answered with no instance")
             except exceptions.ClientError as error:
                 code, status = error_code(error), error.response.get("ResponseMetadata", {})
                 cause = f"{code}: {error.response['Error'].get('Message', '')}"
                 if code in _NO_CAPACITY + _OVER_QUOTA:
-                    raise Refusal(cause, code) from None
-                if code not in _PASSING and status.get("HTTPStatusCode", 0) < 500:
+                    raise LaunchRefused(cause, code) from None
+                if code not in _TRANSIENT_ERRORS and status.get("HTTPStatusCode", 0) < 500:
                     raise
             except (
                 exceptions.ConnectionError,
@@ -93,4 +98,4 @@ def _launch_some(
             with suppress(RunError):
                 if instances := instances_with(ec2, {f"tag:{REQUEST_TAG}": token}):
                     return instances
-    raise Refusal(cause)
+    raise LaunchRefused(cause)

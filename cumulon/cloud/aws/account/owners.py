@@ -4,7 +4,7 @@ import getpass
 import re
 import socket
 
-from cumulon.cloud.aws.account.ec2_api import asking, aws_client
+from cumulon.cloud.aws.account.ec2_api import aws_client, translating_errors
 from cumulon.cloud.aws.account.tagged import MAX_TAG_LENGTH
 
 _SSO_ROLE = "assumed-role/AWSReservedSSO_"
@@ -12,7 +12,7 @@ _SSO_ROLE = "assumed-role/AWSReservedSSO_"
 
 def current_owner(region: str) -> str:
     """The caller's name, which stays the same from one sign-in to the next."""
-    with asking("tell whose credentials these are"):
+    with translating_errors("tell whose credentials these are"):
         arn: str = aws_client("sts", region).get_caller_identity()["Arn"]
     principal = arn.split(":", 5)[-1]
     if principal.startswith(_SSO_ROLE):

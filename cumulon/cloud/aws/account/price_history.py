@@ -6,7 +6,13 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from cumulon.cloud.aws.account.ec2_api import Client, Record, asking, ec2_client, listed
+from cumulon.cloud.aws.account.ec2_api import (
+    Client,
+    Record,
+    ec2_client,
+    paginate,
+    translating_errors,
+)
 from cumulon.tiles.errors import BadValueError, real_number
 from cumulon.tiles.io.files import replacing
 
@@ -26,8 +32,8 @@ def spot_records(
     """Oldest first. Each series opens with the last change before the start."""
     query: dict[str, Any] = {"InstanceTypes": instance_types, "ProductDescriptions": [product]}
     query |= {"StartTime": start, "EndTime": end} | ({"AvailabilityZone": zone} if zone else {})
-    with asking("give its spot prices"):
-        records = listed(ec2, "describe_spot_price_history", "SpotPriceHistory", **query)
+    with translating_errors("give its spot prices"):
+        records = paginate(ec2, "describe_spot_price_history", "SpotPriceHistory", **query)
     return sorted(records, key=lambda record: record["Timestamp"])
 
 

@@ -1,11 +1,17 @@
 """Finds and ends what cumulon has started, by its tags. It touches nothing else."""
 
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from cumulon.cloud.aws.account.ec2_api import Client, Record, asking, error_code, filters, listed
+from cumulon.cloud.aws.account.ec2_api import (
+    Client,
+    Record,
+    error_code,
+    filters,
+    paginate,
+    translating_errors,
+)
 
 RUN_TAG, ROLE_TAG, REQUEST_TAG = "cumulon:run", "cumulon:role", "cumulon:request"
 ENDS_TAG, LOG_TAG, OWNER_TAG = "cumulon:ends-by", "cumulon:log", "cumulon:owner"
@@ -13,10 +19,10 @@ MAX_TAG_LENGTH = 256
 HEAD = "head"
 """The role of the primary node that also runs the scheduler."""
 ENDED_STATES = ("shutting-down", "terminated")
-LOOK_SECONDS = 2.0
+POLL_SECONDS = 2.0
 ENDING_SECONDS = 300.0
-"""A security group can be deleted only once its instances are quite gone."""
-UNSEEN_LOOKS = 10
+"""A security group can be deleted only once its instances are fully terminated."""
+MAX_POLLS_FOR_UNKNOWN = 10
 """A new instance may be unknown to other calls for a while."""
 
 
@@ -50,20 +56,23 @@ def tag_specifications(tags: dict[str, str], *resources: str) -> list[Record]:
 
 
 def instances_with(ec2: Client, wanted: dict[str, str | list[str]]) -> list[Record]:
-    with asking("list instances"):
-        found = listed(ec2, "describe_instances", "Reservations", Filters=filters(wanted))
+    with translating_errors("list instances"):
+        found = paginate(ec2, "describe_instances", "Reservations", Filters=filters(wanted))
     return [instance for reservation in found for instance in reservation["Instances"]]
 
 
 def find_runs(ec2: Client) -> list[Run]:
-    """Also those whose instances have ended, which EC2 lists for about an hour."""
-    runs: defaultdict[str, Run] = defaultdict(lambda: Run("", ec2.meta.region_name))
+    """Includes runs whose instances have ended, which EC2 lists for about an hour."""
+    runs: dict[str, Run] = {}
+
+    def run_of(resource: Record) -> Run:
+        name = tags_of(resource)[RUN_TAG]
+        return runs.setdefault(name, Run(name, ec2.meta.region_name))
+
     for instance in instances_with(ec2, {"tag-key": RUN_TAG}):
-        runs[tags_of(instance)[RUN_TAG]].instances.append(instance)
+        run_of(instance).instances.append(instance)
     for group in _groups_with(ec2, {"tag-key": RUN_TAG}):
-        runs[tags_of(group)[RUN_TAG]].groups.append(group)
-    for name, run in runs.items():
-        run.name = name
+        run_of(group).groups.append(group)
     return list(runs.values())
 
 
@@ -71,7 +80,7 @@ def terminate(ec2: Client, names: Collection[str]) -> set[str]:
     """Returns the instances that EC2 does not know."""
     from botocore.exceptions import ClientError
 
-    with asking(f"end the instances {', '.join(sorted(names))}"):
+    with translating_errors(f"end the instances {', '.join(sorted(names))}"):
         try:
             if names:
                 ec2.terminate_instances(InstanceIds=sorted(names))
@@ -86,23 +95,24 @@ def terminate(ec2: Client, names: Collection[str]) -> set[str]:
 
 
 def end_instances(ec2: Client, run: str, known: Iterable[str] = ()) -> None:
-    """`known` are its instances too, although they may not be listed yet."""
+    """Terminates a run's instances, and those in `known`, which EC2 may not list yet."""
     unknown = terminate(ec2, set(known))
-    for look in range(UNSEEN_LOOKS):
-        time.sleep(LOOK_SECONDS * bool(look))
+    for poll in range(MAX_POLLS_FOR_UNKNOWN):
+        if poll:
+            time.sleep(POLL_SECONDS)
         found = filter(is_living, instances_of(ec2, run))
         if not (unknown := terminate(ec2, unknown | {each["InstanceId"] for each in found})):
             return
 
 
 def remove_groups(ec2: Client, run: str) -> bool:
-    """Whether they are gone. An instance that turns up meanwhile is ended."""
+    """Returns whether the groups are gone. An instance that appears meanwhile is ended."""
     from botocore.exceptions import ClientError
 
     deadline = time.monotonic() + ENDING_SECONDS
     for group in _groups_with(ec2, {f"tag:{RUN_TAG}": run}):
         while True:
-            with asking(f"delete the security group {group['GroupId']}"):
+            with translating_errors(f"delete the security group {group['GroupId']}"):
                 try:
                     ec2.delete_security_group(GroupId=group["GroupId"])
                     break
@@ -113,7 +123,7 @@ def remove_groups(ec2: Client, run: str) -> bool:
                         raise
             if time.monotonic() > deadline:
                 return False
-            time.sleep(LOOK_SECONDS)
+            time.sleep(POLL_SECONDS)
             end_instances(ec2, run)
     return True
 
@@ -124,5 +134,5 @@ def instances_of(ec2: Client, run: str) -> list[Record]:
 
 
 def _groups_with(ec2: Client, wanted: dict[str, str | list[str]]) -> list[Record]:
-    with asking("list security groups"):
-        return listed(ec2, "describe_security_groups", "SecurityGroups", Filters=filters(wanted))
+    with translating_errors("list security groups"):
+        return paginate(ec2, "describe_security_groups", "SecurityGroups", Filters=filters(wanted))

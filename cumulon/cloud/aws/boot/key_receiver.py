@@ -9,21 +9,21 @@ import sys
 from contextlib import suppress
 from time import monotonic
 
-CALLER_SECONDS = 10.0
+CONNECTION_SECONDS = 10.0
 
 
-def receive_key(address: tuple[str, int], patience_seconds: float) -> bytes:
+def receive_key(address: tuple[str, int], timeout_seconds: float) -> bytes:
     """Only a caller that proves that it holds the key of run.crt gets past the handshake."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("own.crt", "own.key")
     context.load_verify_locations("run.crt")
     context.verify_mode = ssl.CERT_REQUIRED
-    deadline = monotonic() + patience_seconds
+    deadline = monotonic() + timeout_seconds
     with socket.create_server(address) as listener:
         while (seconds_left := deadline - monotonic()) > 0:
             listener.settimeout(seconds_left)
             with suppress(OSError), listener.accept()[0] as plain:
-                plain.settimeout(CALLER_SECONDS)
+                plain.settimeout(CONNECTION_SECONDS)
                 with context.wrap_socket(plain, server_side=True) as caller:
                     key = caller.makefile("rb").read()
                 if key.endswith(b"-----END PRIVATE KEY-----\n"):

@@ -1,4 +1,4 @@
-"""The script that makes a node of a new instance. However it ends, the instance ends too.
+"""The script that turns a new instance into a node. When it ends, the instance terminates.
 
 It starts plain Dask processes, and the driver then sends them its own cumulon.
 """
@@ -16,6 +16,7 @@ from cumulon.runtime.backends.dask.software import pinned_requirements
 from cumulon.runtime.backends.dask.transport.tls_keys import TlsKeys
 from cumulon.runtime.protocol import Role
 
+_PACKAGE = "cumulon.cloud.aws.boot"
 SCHEDULER_PORT = 8786
 END_MARK, FINGERPRINT_MARK = "cumulon-node-ended-at", "cumulon-node-fingerprint"
 # Tiles are not Dask's data, so its memory manager could only pause the worker for good.
@@ -24,23 +25,23 @@ _UNMANAGED = {
 }
 
 
-class Startup(NamedTuple):
+class StartupScript(NamedTuple):
     keys: TlsKeys
     region: str
     ends_by: float
     """In seconds of the epoch."""
-    patience_seconds: float
+    timeout_seconds: float
     """How long a new node waits for the key or the scheduler, and the scheduler for its driver."""
     requirements: list[str]
 
     @classmethod
-    def of(cls, region: str, ends_by: float, patience_seconds: float) -> "Startup":
-        return cls(TlsKeys.make(), region, ends_by, patience_seconds, pinned_requirements())
+    def of(cls, region: str, ends_by: float, timeout_seconds: float) -> "StartupScript":
+        return cls(TlsKeys.make(), region, ends_by, timeout_seconds, pinned_requirements())
 
     def script(self, role: Role, profile: Machine, head_address: str | None) -> str:
-        """Without an address it is the head's, and starts the scheduler too."""
+        """Without `head_address` it is the script of the head node, and starts the scheduler."""
         templates = Environment(
-            loader=PackageLoader("cumulon.cloud.aws.boot", ""),
+            loader=PackageLoader(_PACKAGE, ""),
             undefined=StrictUndefined,
             trim_blocks=True,
             # Every value stays one word of the shell.
@@ -55,12 +56,10 @@ class Startup(NamedTuple):
             head_address=head_address,
             port=SCHEDULER_PORT,
             ends_by=round(self.ends_by),
-            patience_seconds=round(self.patience_seconds),
+            timeout_seconds=round(self.timeout_seconds),
             python="{}.{}".format(*sys.version_info),
             requirements=self.requirements,
             environment=environment | {"AWS_DEFAULT_REGION": self.region},
             certificate=self.keys.certificate,
-            key_receiver=resources.files("cumulon.cloud.aws.boot")
-            .joinpath("key_receiver.py")
-            .read_text(),
+            key_receiver=(resources.files(_PACKAGE) / "key_receiver.py").read_text(),
         )

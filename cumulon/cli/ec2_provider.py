@@ -1,4 +1,4 @@
-"""`cumulon run --cloud` on EC2: it quotes, asks, rents, runs and gives the bill."""
+"""`cumulon run --cloud` on EC2: shows the price, asks, rents nodes, runs, and reports the bill."""
 
 from dataclasses import replace
 from pathlib import Path
