@@ -1,4 +1,4 @@
-"""How time on a machine becomes dollars."""
+"""Billing rules: how a provider rounds and charges a node's time."""
 
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
@@ -17,15 +17,32 @@ ROUNDING = 1e-12
 
 @runtime_checkable
 class Billing(Protocol):
-    """A rule may also have `unit_hours`, if its bills jump at each multiple of that time, and
-    `pays_bid = True`, if its `paths` should hold the bid instead of the market's prices."""
+    """A billing rule. Pass your own as `billing` to `optimize`.
+
+    A rule may also have `unit_hours`, if its bills jump at each multiple of that time, and
+    `pays_bid = True`, if its `paths` should hold the bid instead of the market's prices.
+
+    Examples
+    --------
+    >>> class WithTax:
+    ...     description = "The time used, plus 20% of tax."
+    ...
+    ...     def on_demand_cost(self, price, hours):
+    ...         return 1.2 * price * hours
+    ...
+    ...     def spot_costs(self, paths, reclaimed):
+    ...         steps = paths.mean * np.diff(paths.edges_hours)[:, None]
+    ...         return 1.2 * np.vstack([0 * steps[:1], steps.cumsum(axis=0)])
+    >>> isinstance(WithTax(), cm.Billing)
+    True
+    """
 
     @property
     def description(self) -> str:
         """Reports repeat it."""
 
     def on_demand_cost(self, price: float, hours: Floats) -> Floats:
-        """What one on-demand node costs, for each of the durations."""
+        """The dollars for one on-demand node at `price` an hour, for each of the `hours`."""
 
     def spot_costs(self, paths: PricePaths, reclaimed: bool) -> Floats:
         """What one spot node costs if it is reclaimed, or else released, at each (edge, trace)."""

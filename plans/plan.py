@@ -38,7 +38,19 @@ class Forecast:
 
 @dataclass(frozen=True)
 class Plan:
-    """How to run one program. It holds no path and no data."""
+    """How to run one program. It holds no path and no data.
+
+    Its attributes are the keys of its file, which docs/formats.md lists. Pass it to `cm.run`.
+
+    Examples
+    --------
+    >>> A = cm.placeholder((20_000, 20_000))
+    >>> options = dict(machine="c1.medium", primary=3, max_transient=2, simulations=100)
+    >>> advice = cm.optimize(cm.Program(B=A @ A), market="ec2-2014", one_bid=True, **options)
+    >>> advice.plan.save("plan.json")
+    >>> cm.Plan.load("plan.json") == advice.plan
+    True
+    """
 
     program: str
     """The template's summary, for people."""
@@ -118,9 +130,11 @@ class Plan:
 
     @classmethod
     def load(cls, path: PathLike) -> "Plan":
+        """Read the plan in the JSON file at `path`."""
         return read_document(path, "plan", FORMAT_VERSION, cls)
 
     def save(self, path: PathLike) -> None:
+        """Write the plan to `path`, as JSON."""
         write_document(path, "plan", FORMAT_VERSION, self)
 
     @property
@@ -167,7 +181,7 @@ class Plan:
         return f"<p><b>cumulon.Plan</b></p>{facts_table(facts)}{job_graph(jobs, len(self.splits))}"
 
     def has_jobs_of(self, template: Template) -> bool:
-        """The program must be the plan's own, but may have compiled otherwise."""
+        """Whether the program compiled to the same jobs. Another program is an error."""
         if self.fingerprint != template.fingerprint:
             same_outside = self.program == template.summary()
             this = "differs in its operations" if same_outside else f"has ({template.summary()})"

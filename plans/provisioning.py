@@ -9,7 +9,7 @@ from cumulon.tiles.errors import BadValueError, real_number, whole_number
 
 @dataclass(frozen=True)
 class Spells:
-    """How soon spot nodes go, and come again, by how long they have been there or away."""
+    """The rates at which periods with spot capacity (up) and without it (down) end, by age."""
 
     ages_hours: tuple[float, ...]
     """Rising from 0. Each hazard holds from its age to the next, and the last for ever."""
@@ -28,7 +28,7 @@ class Spells:
 class Provisioning:
     spells: Spells
     spot_price: float
-    """The mean that one node is expected to cost an hour."""
+    """The expected mean, in dollars for one node and one hour."""
     boot_hours: float
     reserve: int = 0
     """The on-demand nodes to add when the deadline is at risk."""

@@ -28,7 +28,19 @@ class ClusterSize(NamedTuple):
 
 @dataclass(frozen=True)
 class Machine:
-    """One node's profile. Rates are for the whole node, with all slots busy."""
+    """One node's profile. Rates are for the whole node, with all slots busy.
+
+    The parameters are the keys of a profile file, which docs/formats.md lists. `cm.calibrate`
+    measures them. A slot runs one task at a time.
+
+    Examples
+    --------
+    >>> rates = 1e11, 4e9, 4e10, 1e9, 1e9, 1e9
+    >>> machine = cm.Machine("mine", "Guessed.", 0.40, 8, 16e9, *rates, 0.02, 0.001)
+    >>> machine.save("mine.json")
+    >>> cm.Machine.load("mine.json") == machine
+    True
+    """
 
     name: str
     description: str
@@ -114,9 +126,11 @@ class Machine:
 
     @classmethod
     def load(cls, path: PathLike) -> "Machine":
+        """Read the profile in the JSON file at `path`."""
         return read_document(path, "machine profile", FORMAT_VERSION, cls)
 
     def save(self, path: PathLike) -> None:
+        """Write the profile to `path`, as JSON."""
         write_document(path, "machine profile", FORMAT_VERSION, self)
 
 

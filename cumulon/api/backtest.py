@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulon.api.optimize import Advice
-from cumulon.api.problem import pose
+from cumulon.api.problem import prepare_problem
 from cumulon.language.program import Program
 from cumulon.optimizer.markets import MarketSource
 from cumulon.optimizer.markets.cyclic import CYCLE_DAYS
@@ -25,11 +25,11 @@ from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import HOURS_PER_DAY, format_hours
 
 MAX_FOLDS, MAX_RUNS = 50, 10_000
-FEW_WINDOWS = 20
-DEAR_RATIO = 1.1
+FEW_DISJOINT_RUNS = 20
+COST_WARNING_RATIO = 1.1
 
 
-class Figures(NamedTuple):
+class CostAndRisk(NamedTuple):
     mean_cost: float
     p_within_budget: float
 
@@ -42,12 +42,14 @@ class Fold(NamedTuple):
     outcomes: Outcomes
 
     @property
-    def promised(self) -> Figures:
-        return Figures(self.advice.expected_cost, self.advice.p_within_budget)
+    def promised(self) -> CostAndRisk:
+        return CostAndRisk(self.advice.expected_cost, self.advice.p_within_budget)
 
     @property
-    def observed(self) -> Figures:
-        return Figures(self.outcomes.expected_cost, self.outcomes.chance_within(self.advice.budget))
+    def observed(self) -> CostAndRisk:
+        return CostAndRisk(
+            self.outcomes.expected_cost, self.outcomes.chance_within(self.advice.budget)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         plan = {key: getattr(self.advice, key) for key in ("primary", "transient", "bid", "syncs")}
@@ -58,7 +60,21 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Backtest:
-    """Print it for a summary. Costs are US dollars for one run."""
+    """The result of `backtest`, which has an example. Print it for a summary.
+
+    Attributes
+    ----------
+    promised, observed : CostAndRisk
+        The `mean_cost` of a run in US dollars, and `p_within_budget`: predicted and replayed.
+    baseline_cost : float
+        Of a run on on-demand nodes alone.
+    runs, disjoint_runs, deadline_misses : int
+        All runs, those that do not overlap, and those that were late.
+    folds : list
+        Each group of runs, with its own `advice`, `promised` and `observed`.
+    warnings : list of str
+        What the figures should not be trusted for.
+    """
 
     folds: list[Fold]
     source: MarketSource
@@ -68,11 +84,11 @@ class Backtest:
         return sum(len(fold.starts_hours) for fold in self.folds)
 
     @property
-    def promised(self) -> Figures:
+    def promised(self) -> CostAndRisk:
         return self._mean([fold.promised for fold in self.folds])
 
     @property
-    def observed(self) -> Figures:
+    def observed(self) -> CostAndRisk:
         return self._mean([fold.observed for fold in self.folds])
 
     @property
@@ -96,17 +112,17 @@ class Backtest:
     @property
     def warnings(self) -> list[str]:
         first = self.folds[0].advice
-        # What is said of one fold's past is beside the point here.
+        # Warnings about the part of the history that one fold was fitted to do not apply here.
         about_past = {*market_cautions(first.problem.market, first.expected_hours)} - {NO_RECLAIMS}
         found = [text for text in first.warnings if text not in about_past]
-        if (ratio := self.observed.mean_cost / self.promised.mean_cost) > DEAR_RATIO:
+        if (ratio := self.observed.mean_cost / self.promised.mean_cost) > COST_WARNING_RATIO:
             found.append(f"Runs cost {ratio - 1:.0%} more than promised: the market got worse.")
         if self.observed.p_within_budget < first.problem.sigma:
             found.append(
                 f"The budget was kept in fewer runs than sigma, {first.problem.sigma:g}, asks for: "
                 "on this history, the past was no safe guide."
             )
-        if self.disjoint_runs < FEW_WINDOWS:
+        if self.disjoint_runs < FEW_DISJOINT_RUNS:
             found.append(f"The runs overlap, and are the evidence of only {self.disjoint_runs}.")
         if self.source.terms.interruptions_per_hour or self.source.terms.max_lifetime_hours:
             found.append("The interruptions that you gave are simulated, on top of the history.")
@@ -126,29 +142,50 @@ class Backtest:
     def __repr__(self) -> str:
         return as_text(backtest_summary(self.to_dict()))
 
-    def _mean(self, figures: list[Figures]) -> Figures:
+    def _mean(self, figures: list[CostAndRisk]) -> CostAndRisk:
         weights = [len(fold.starts_hours) for fold in self.folds]
-        return Figures(*np.average(figures, axis=0, weights=weights).tolist())
+        return CostAndRisk(*np.average(figures, axis=0, weights=weights).tolist())
 
 
 def backtest(
     program: Program, *, folds: int = 4, runs: int = 400, fit_share: float = 0.5, **terms: Any
 ) -> Backtest:
-    """Start `runs` runs at even steps through a history, after its first `fit_share`.
+    """Plan on a market's past, and replay the plans on what happened next.
 
-    They are in `folds` groups, each planned on all that came before it, for a start at any time.
-    The other keywords are those of `optimize`, and `market` must be a history file.
+    Parameters
+    ----------
+    program : Program
+        As for `optimize`.
+    folds : int
+        The runs are in this many groups. Each group is planned on all the history before it.
+    runs : int
+        The number of runs, which start at even steps through the history.
+    fit_share : float
+        The share of the history that comes before the first run.
+    **terms
+        The keywords of `optimize`. `market` must be a history file.
+
+    Returns
+    -------
+    Backtest
+
+    Examples
+    --------
+    >>> with open("prices.csv", "w") as file:
+    ...     print("time,price", "2024-01-01,0.02", "2024-01-09,0.03", sep="\\n", file=file)
+    >>> A = cm.placeholder((20_000, 20_000))
+    >>> options = dict(machine="c1.medium", primary=3, max_transient=2, simulations=100)
+    >>> cm.backtest(cm.Program(B=A @ A), market="prices.csv", folds=1, runs=5, **options).runs
+    5
     """
     folds = whole_number("folds", folds, 1, MAX_FOLDS)
     runs = whole_number("runs", runs, 1, MAX_RUNS)
     real_number("fit_share", fit_share, 0.05, 0.95)
-    problem, baseline, source, _ = pose(program, **terms)
+    problem, baseline, source, _ = prepare_problem(program, **terms)
     if not isinstance(history := source.evidence, History):
         raise BadValueError("a backtest needs a history of prices or of availability as its market")
-    first, run_hours = (
-        fit_share * history.end_hours,
-        max(baseline.hours, problem.deadline_hours or 0),
-    )
+    first = fit_share * history.end_hours
+    run_hours = max(baseline.hours, problem.deadline_hours or 0)
     if first < 1 or (last := history.end_hours - run_hours) < first:
         raise BadValueError(
             f"the history covers {format_hours(history.end_hours)}, too little to fit on "
@@ -157,9 +194,8 @@ def backtest(
     starts = np.linspace(first, last, runs)
     if source.terms.cycle:
         # A plan for a cycle is for one time of the day or week.
-        starts = np.arange(
-            first, last + 1e-9, HOURS_PER_DAY * CYCLE_DAYS[source.terms.cycle.lower()]
-        )
+        cycle_hours = HOURS_PER_DAY * CYCLE_DAYS[source.terms.cycle.lower()]
+        starts = np.arange(first, last + 1e-9, cycle_hours)
     done, groups = [], np.array_split(starts, min(folds, len(starts)))
     with progress_bar("Backtesting") as on_progress:
         for group in groups:

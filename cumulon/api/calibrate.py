@@ -46,7 +46,7 @@ _FITTED = (
     "task_seconds",
     "tile_seconds",
 )
-_FREE = {name: 1e30 if name.endswith("per_second") else 1e-30 for name in _FITTED}
+_FREE: dict[str, Any] = {name: 1e30 if name.endswith("per_second") else 1e-30 for name in _FITTED}
 _BOUNDS = dict(zip(_FITTED, (1e14, 1e13, 1e13, 1e13, 1e-4, 1e-6), strict=True))
 """For a cost that is too small to show."""
 
@@ -84,10 +84,28 @@ def calibrate(
     scheduler: Any = None,
     **attaching: Any,
 ) -> Machine:
-    """Measure this computer as one node with `slots` cores, by default all of them.
+    """Measure a machine profile, by timing small programs for about half a minute.
 
-    With `scheduler`, an address or a client, measure one of its primary workers instead, and the
-    network to a transient one. Further keywords are then `connect`'s.
+    Parameters
+    ----------
+    slots : int
+        The cores of this computer to use as one node. By default, all.
+    name : str
+        The profile's name. For EC2, it must be the instance type.
+    on_demand_price : float
+        In US dollars an hour. By default it is assumed, and plans say so.
+    scheduler : str or distributed.Client
+        Measure a primary worker of this cluster instead, and its network to a transient one.
+    **attaching
+        With `scheduler`, further keywords of `connect`.
+
+    Returns
+    -------
+    Machine
+
+    Examples
+    --------
+    >>> cm.calibrate(scheduler="tcp://127.0.0.1:8786").save("mine.json")  # doctest: +SKIP
     """
     if slots is not None:
         whole_number("slots", slots, 1, host.MAX_THREADS)
@@ -179,7 +197,7 @@ def _probes(cluster: _Cluster) -> Iterator[_Probe]:
     sparse = asarray(entries).persist(cluster, tile=2**14)
     yield probe(lambda X: sparse.T @ (sparse @ X), dense(2**14, 64, 2**14), 2, 2**14)
     yield probe(lambda X: X + 1, dense(512 * scale, 512, 16), 3, 16)
-    # A result of over a mebibyte keeps these jobs from being sent in runs.
+    # A result of over a mebibyte keeps these jobs from being sent in batches.
     yield probe(lambda X: X + 1, dense(384 * scale, 384, 384), 40, 384)
 
 
@@ -198,22 +216,16 @@ def _time_in_rounds(
 
 def _fit(estimate: Machine, probes: list[_Probe], seconds: list[float]) -> Machine:
     """A prediction is linear in the unit costs, so least squares finds them all at once."""
-    units = [_with(estimate, _FREE | {name: 1.0}) for name in _FITTED]
+    units = [replace(estimate, **_FREE | {name: 1.0}) for name in _FITTED]
     amounts = np.array([[probe.predicted(unit) for unit in units] for probe in probes])
     relative = amounts / np.array(seconds)[:, None]
     scales = relative.max(axis=0)
     costs = nnls(relative / scales, np.ones(len(probes)))[0] / scales
-    values = {
-        name: 1 / max(cost, 1 / _BOUNDS[name])
-        if name.endswith("per_second")
-        else max(cost, _BOUNDS[name])
-        for name, cost in zip(_FITTED, costs.tolist(), strict=True)
-    }
-    return _with(estimate, values)
-
-
-def _with(machine: Machine, values: dict[str, Any]) -> Machine:
-    return replace(machine, **values)
+    values: dict[str, Any] = {}
+    for name, cost in zip(_FITTED, costs.tolist(), strict=True):
+        is_rate = name.endswith("per_second")
+        values[name] = 1 / max(cost, 1 / _BOUNDS[name]) if is_rate else max(cost, _BOUNDS[name])
+    return replace(estimate, **values)
 
 
 def _link_rates(
@@ -221,10 +233,8 @@ def _link_rates(
 ) -> tuple[float, float]:
     """A transient node reads a matrix from the primary one, and its result is synced back."""
     X = uniform(size=(MOVED_EDGE, MOVED_EDGE), seed=0).persist(cluster, tile=MOVED_TILE)
-    program, nbytes = (
-        Program(total=iterate(lambda Y: Y + 1, X, 1).state[:1, :1], rewrite=False),
-        X.size * 8,
-    )
+    program = Program(total=iterate(lambda Y: Y + 1, X, 1).state[:1, :1], rewrite=False)
+    nbytes = X.size * 8
     layout = choose_layout(program.template, machine, _ALONE, None, MOVED_TILE).layout
     # A job of one task would stay on the primary node.
     splits = Split(MOVED_EDGE // MOVED_TILE, 1, 1), *layout.splits[1:]

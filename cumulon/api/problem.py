@@ -1,4 +1,4 @@
-"""From the user's terms to the optimizer's problem."""
+"""Turns the keywords of `optimize` and `backtest` into the optimizer's problem."""
 
 import time
 from dataclasses import replace
@@ -21,15 +21,14 @@ from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.io.files import PathLike
 
 
-class Posed(NamedTuple):
+class PreparedProblem(NamedTuple):
     problem: Problem
     baseline: OnDemand
     source: MarketSource
-    seconds: float
-    """That the baseline took to find."""
+    baseline_search_seconds: float
 
 
-def pose(
+def prepare_problem(
     program: Program,
     *,
     market: Market | PathLike,
@@ -60,7 +59,8 @@ def pose(
     task_spread: float | None = None,
     tile: int | None = None,
     thorough: bool = False,
-) -> Posed:
+) -> PreparedProblem:
+    """The keywords and their defaults are those of `optimize`."""
     shortlist = make_shortlist(machine, catalog, region)
     terms = market_terms(
         cycle, spot_price, interruptions_per_hour, boot_time, capacity_wait, max_lifetime
@@ -107,4 +107,4 @@ def pose(
     started, baseline = time.perf_counter(), choose_baseline(problem)
     if not source.has_price:
         problem = replace(problem, market=source.fit(spot_machine or baseline.machine))
-    return Posed(problem, baseline, source, time.perf_counter() - started)
+    return PreparedProblem(problem, baseline, source, time.perf_counter() - started)

@@ -13,7 +13,7 @@ CYCLE_DAYS = {"daily": 1, "weekly": 7}
 MIN_CYCLES = 3
 FEW_CYCLES = 30
 UNLIKE_WEIGHT = 0.02
-"""Of a cycle that began in a spike or an outage if now does not, or the reverse."""
+"""The weight of a past cycle that began in another state (spike, outage or calm) than now."""
 
 
 class CyclicMarket(FittedMarket):
@@ -25,7 +25,7 @@ class CyclicMarket(FittedMarket):
         super().__init__(history, spot_price, boot_hours)
         if (days := CYCLE_DAYS.get(str(cycle).lower())) is None:
             raise BadValueError(f"unknown cycle {cycle!r}: choose from {', '.join(CYCLE_DAYS)}")
-        self._days, self.cycle_hours = days, days * HOURS_PER_DAY
+        self.cycle_hours = days * HOURS_PER_DAY
         self.cycles = int(history.end_hours // self.cycle_hours)
         if self.cycles < MIN_CYCLES:
             raise BadValueError(
@@ -50,15 +50,17 @@ class CyclicMarket(FittedMarket):
             self.cycles, (len(midnights), count), p=self._weights / self._weights.sum()
         )
 
-        def cue(start: float, _: float) -> tuple[Floats, float]:
+        def seek(start: float, _: float) -> tuple[Floats, float]:
             back_hours = self.cycle_hours * cycles_back[int(start // HOURS_PER_DAY)]
             return self.tape.end_hours - back_hours + start % self.cycle_hours, 1.0
 
-        return self._with_surprises(self._play(edges_hours, midnights, count, cue), rng)
+        return self._with_unseen_outages(self._play(edges_hours, midnights, count, seek), rng)
 
     def cautions(self, run_hours: float) -> list[str]:
-        few = (
-            f"Each day is drawn from only {self.cycles} past ones, so a risk below 1 in "
-            f"{self.cycles} may not show."
-        )
-        return super().cautions(run_hours) + [few] * (self.cycles < FEW_CYCLES)
+        found = super().cautions(run_hours)
+        if self.cycles < FEW_CYCLES:
+            found.append(
+                f"Each day is drawn from only {self.cycles} past ones, so a risk below 1 in "
+                f"{self.cycles} may not show."
+            )
+        return found

@@ -1,8 +1,8 @@
 """A market fitted to a history. A future replays what followed a past moment that was like now.
 
 Whole stretches keep the clusters of spikes, the partial losses, the waits for capacity and the
-hazard's dependence on age. Rare jumps stand for a change of regime, and surprises for what the
-history was too short to show.
+hazard's dependence on age. Rare jumps stand for a change of regime, and random outages for what
+the history was too short to show.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -11,7 +11,7 @@ import numpy as np
 
 from cumulon.optimizer.markets.histories.evidence import History
 from cumulon.optimizer.markets.paths import PricePaths
-from cumulon.optimizer.markets.recorded import RecordingMarket, withdraw
+from cumulon.optimizer.markets.recorded import HistoryMarket, withdraw
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
@@ -25,9 +25,9 @@ TAIL_SHARE = 0.05
 HALF_LIVES = 3
 """Over the history's length, the weight of the past halves so many times."""
 JUMPS = 4
-"""To any moment, in a future as long as the history."""
+"""The mean number of jumps to a random moment, in a future as long as the history."""
 PIECES = 50
-SHORTEST_SURPRISE_HOURS = 1.0
+SHORTEST_OUTAGE_HOURS = 1.0
 STALE_AFTER = timedelta(days=7)
 HISTORY_RUNS = 20
 """A history that holds fewer runs than this, end to end, is called short."""
@@ -38,7 +38,7 @@ NO_RECLAIMS = (
 )
 
 
-class FittedMarket(RecordingMarket):
+class FittedMarket(HistoryMarket):
     def __init__(
         self,
         history: History,
@@ -52,10 +52,13 @@ class FittedMarket(RecordingMarket):
         self._moments = np.linspace(0, tape.end_hours, MOMENTS)
         self._recent = 2.0 ** np.linspace(-HALF_LIVES, 0, MOMENTS)
         self._recent /= self._recent.sum()
-        self._any_time, self._like_now = any_time, self._recent if any_time else self._likeness()
+        self._any_time, self._like_now = (
+            any_time,
+            self._recent if any_time else self._similarity_to_now(),
+        )
         if any_time:
             self.start_price = tape.price_quantile(0.25)
-        self.description = self._described()
+        self.description = self._describe()
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
         tape = self.tape
@@ -65,7 +68,7 @@ class FittedMarket(RecordingMarket):
         def draw(shares: Floats, traces: int) -> Floats:
             return self._moments[shares[:-1].searchsorted(rng.random(traces), "right")]
 
-        def cue(start: float, stop: float) -> tuple[Floats, Floats]:
+        def seek(start: float, stop: float) -> tuple[Floats, Floats]:
             ended = np.flatnonzero(places >= tape.end_hours)
             places[ended] = draw(like_now, len(ended))
             if not self._any_time:
@@ -73,16 +76,16 @@ class FittedMarket(RecordingMarket):
             if not (tape.is_up[-1] or tape.has_capacity):
                 # The height of a spike says nothing of the calm after it.
                 scales[:] = np.where(tape.is_up[tape.record_at(places)], 1, np.maximum(scales, 1))
-            cued = places.copy(), scales.copy()
+            positions = places.copy(), scales.copy()
             places[:] += stop - start
             jumping = np.flatnonzero(rng.random(count) < JUMPS * (stop - start) / tape.end_hours)
             places[jumping], scales[jumping] = draw(recent, len(jumping)), 1
-            return cued
+            return positions
 
         cuts = np.arange(0, edges_hours[-1], max(tape.end_hours, edges_hours[-1] / 20) / PIECES)
-        return self._with_surprises(self._play(edges_hours, cuts, count, cue), rng)
+        return self._with_unseen_outages(self._play(edges_hours, cuts, count, seek), rng)
 
-    def _likeness(self) -> Floats:
+    def _similarity_to_now(self) -> Floats:
         tape = self.tape
         at, ages = tape.record_at(self._moments), tape.ages_hours(self._moments)
         differences = (
@@ -104,11 +107,11 @@ class FittedMarket(RecordingMarket):
         weights += lacking * tape.is_up[-1] * self._recent
         return weights
 
-    def _with_surprises(self, paths: PricePaths, rng: np.random.Generator) -> PricePaths:
+    def _with_unseen_outages(self, paths: PricePaths, rng: np.random.Generator) -> PricePaths:
         """What has not happened in T hours comes within t more with probability t / (T + t)."""
         hours, count = self.tape.end_hours, paths.peak.shape[1]
         starts = hours * np.asarray(rng.pareto(1, count))
-        lengths = SHORTEST_SURPRISE_HOURS * (hours / SHORTEST_SURPRISE_HOURS) ** rng.random(count)
+        lengths = SHORTEST_OUTAGE_HOURS * (hours / SHORTEST_OUTAGE_HOURS) ** rng.random(count)
         return withdraw(paths, starts, starts + lengths)
 
     def cautions(self, run_hours: float) -> list[str]:
@@ -131,12 +134,14 @@ class FittedMarket(RecordingMarket):
                 f"The history covers {format_hours(tape.end_hours)}, which is short for a run of "
                 f"{format_hours(run_hours)}. The stated risk allows for that, but only roughly."
             )
-        return found + [NO_RECLAIMS] * bool(end and end > END_OF_THE_AUCTION and self.has_bidding)
+        if end and end > END_OF_THE_AUCTION and self.has_bidding:
+            found.append(NO_RECLAIMS)
+        return found
 
-    def _described(self) -> str:
+    def _describe(self) -> str:
         history, tape = self.history, self.tape
         dates = f" from {history.start:%Y-%m-%d} to {history.end:%Y-%m-%d}" if history.start else ""
-        name = f" of {history.series}" * (history.series != "unnamed")
+        name = f" of {history.series}" if history.series != "unnamed" else ""
         losses = (
             f"{format_count(tape.losses, 'fall')} in the capacity for {tape.most_nodes:g} nodes"
             if tape.has_capacity

@@ -14,34 +14,65 @@ NO_BID = math.inf
 
 
 class PricePaths(NamedTuple):
-    """Simulated prices in dollars an hour, by (interval between two edges, trace).
+    """Simulated futures of a market, as `Market.sample` returns them.
 
-    The mean is what is paid and the peak is what hits, so no spike hides in a long interval.
+    Parameters
+    ----------
+    edges_hours : ndarray
+        The times that bound the intervals. The other arrays have the shape (intervals, traces).
+    mean : ndarray
+        The price that is paid, in dollars an hour.
+    peak : ndarray
+        The highest price. Nodes with a lower bid are lost, however short the spike is.
+    capacity : ndarray, optional
+        The lowest share of the requested nodes that is available. By default, all.
+
+    Examples
+    --------
+    >>> prices = np.full((2, 100), 0.03)
+    >>> cm.PricePaths(np.array([0.0, 1.0, 2.0]), prices, prices).peak.shape
+    (2, 100)
     """
 
     edges_hours: Floats
     mean: Floats
     peak: Floats
     capacity: Floats | None = None
-    """The least share of the nodes asked for that is to be had. By default, all."""
 
 
 @runtime_checkable
 class Market(Protocol):
-    """It may also have any field of `Traits`."""
+    """A model of future spot prices. Pass your own as `market` to `optimize`.
+
+    It may also have any field of `Traits`, such as `has_bidding` and `boot_hours`.
+
+    Examples
+    --------
+    >>> class Steady:
+    ...     description, start_price = "Always three cents.", 0.03
+    ...
+    ...     def sample(self, edges_hours, count, rng):
+    ...         prices = np.full((len(edges_hours) - 1, count), 0.03)
+    ...         return cm.PricePaths(edges_hours, prices, prices)
+    >>> isinstance(Steady(), cm.Market)
+    True
+    """
 
     @property
     def description(self) -> str:
         """Where the model comes from; reports repeat it."""
 
     @property
-    def start_price(self) -> float: ...
+    def start_price(self) -> float:
+        """The spot price now, in dollars an hour."""
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
         """Draw `count` independent futures. `edges_hours` rises from 0, which is now."""
 
 
 class Traits(NamedTuple):
+    """The optional attributes of a market, with their defaults."""
+
     has_bidding: bool = True
     boot_hours: float = 0.0
     """From asking for a node in mid-run until it can work. It is paid for."""
@@ -61,7 +92,7 @@ def market_cautions(market: Market, run_hours: float) -> list[str]:
 
 
 class Overlay:
-    """A market that is another in all that it does not define itself."""
+    """Wraps a market, and takes over every attribute that the subclass does not change."""
 
     def __init__(self, market: Market) -> None:
         self.market = market

@@ -14,7 +14,7 @@ from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import HOURS_PER_MONTH, format_hours
 
 GROUPS = 4
-SHARED_FATE = 0.5
+JOINT_LOSS_CHANCE = 0.5
 """Nodes are lost a quarter at a time, and each quarter goes with the first with this chance."""
 USUAL_BOOT_HOURS = 3 / 60
 USUAL_WAIT_HOURS = 0.5
@@ -52,7 +52,7 @@ class FlatPrice:
 
 
 class Reclaiming(Overlay):
-    """A node's age counts from when it was to be had again."""
+    """Adds random reclaims to a market. A node's age counts from when capacity came back."""
 
     def __init__(self, market: Market, survival: Survival, wait_hours: float) -> None:
         super().__init__(market)
@@ -66,14 +66,15 @@ class Reclaiming(Overlay):
 
     def cautions(self, run_hours: float) -> list[str]:
         found = [each for each in super().cautions(run_hours) if each != NO_RECLAIMS]
-        seen = self.survival.losses - 1
-        return found + [f"The hazard rests on few reclaims: {seen:g}."] * (seen < 20)
+        if (seen := self.survival.losses - 1) < 20:
+            found.append(f"The hazard rests on few reclaims: {seen:g}.")
+        return found
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
         paths = PricePaths(*self.market.sample(edges_hours, count, rng))
         frailties = np.tile(self.survival.frailties(count, rng), GROUPS)
         is_up, ends = np.ones(GROUPS * count, bool), self.survival.draw(frailties, rng)
-        leaders = np.arange(GROUPS)[:, None] * (rng.random((GROUPS, count)) >= SHARED_FATE)
+        leaders = np.arange(GROUPS)[:, None] * (rng.random((GROUPS, count)) >= JOINT_LOSS_CHANCE)
         followed = leaders * count + np.arange(count)
         capacity = np.empty((len(edges_hours) - 1, count))
         for interval, stop in enumerate(edges_hours[1:]):

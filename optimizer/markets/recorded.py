@@ -10,28 +10,25 @@ from cumulon.optimizer.markets.paths import PricePaths
 from cumulon.optimizer.markets.recording import Recording
 from cumulon.tiles.grid import Floats
 
-Cue = Callable[[float, float], tuple[Floats, Floats | float]]
-"""For a stretch of the future: where each trace is on the tape, and a factor for its prices."""
+Seek = Callable[[float, float], tuple[Floats, Floats | float]]
+"""For a stretch of the future: where each trace is in the history, and a factor for its prices."""
 
 
-class RecordingMarket:
+class HistoryMarket:
     def __init__(self, history: History, spot_price: float | None, boot_hours: float) -> None:
         self.history, self.tape = history, Recording(history, spot_price)
-        self.instance_type, self.zone, self.boot_hours = (
-            history.instance_type,
-            history.zone,
-            boot_hours,
-        )
+        self.instance_type, self.zone = history.instance_type, history.zone
+        self.boot_hours = boot_hours
         self.has_bidding = not self.tape.has_capacity
         self.spell_hours = history.end_hours / (self.tape.losses + 1)
         self.start_price = float(self.tape.prices[-1])
 
-    def _play(self, edges_hours: Floats, cuts: Floats, count: int, cue: Cue) -> PricePaths:
-        """`cuts` are further times at which traces may move on the tape."""
+    def _play(self, edges_hours: Floats, cuts: Floats, count: int, seek: Seek) -> PricePaths:
+        """`cuts` are further times at which traces may jump in the history."""
         spent, peak = np.zeros((2, len(edges_hours) - 1, count))
         capacity = np.ones(spent.shape) if self.tape.has_capacity else None
         for start, stop in pairwise(np.union1d(edges_hours, cuts).tolist()):
-            places, scales = cue(start, stop)
+            places, scales = seek(start, stop)
             paid, highest, least = self.tape.between(places, places + (stop - start))
             interval = edges_hours.searchsorted(start, "right") - 1
             spent[interval] += paid * scales
@@ -53,7 +50,7 @@ def withdraw(paths: PricePaths, starts_hours: Floats, stops_hours: Floats) -> Pr
     return paths
 
 
-class RecordedMarket(RecordingMarket):
+class RecordedMarket(HistoryMarket):
     """What really followed each of some times. Past the history's end there are no spot nodes."""
 
     description = "A history, replayed as it was."

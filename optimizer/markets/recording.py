@@ -26,7 +26,7 @@ class Recording:
         self.shares = counts[changes] / (self.most_nodes or 1)
         self.lengths_hours = np.diff(self.hours, append=self.end_hours)
         self._spent = np.append(0, np.cumsum(self.prices * self.lengths_hours))
-        self._highest, self._scarcest = _doublings(self.prices), _doublings(-self.shares)
+        self._highest, self._scarcest = _range_maxima(self.prices), _range_maxima(-self.shares)
         self.spike_price = SPIKE_RATIO * self.price_quantile(0.25)
         self.is_up: Mask = self.shares > 0 if self.has_capacity else self.prices <= self.spike_price
         """Where there is capacity; for prices alone, where there is no spike."""
@@ -72,7 +72,7 @@ class Recording:
         return np.maximum(spent_by_stop - spent_by_start, 0), highest, -scarcest
 
 
-def _doublings(values: Floats) -> Floats:
+def _range_maxima(values: Floats) -> Floats:
     """Row k has the maximum of the 2^k values from each one on."""
     rows = [values]
     while (reach := 1 << (len(rows) - 1)) * 2 <= len(values):

@@ -8,7 +8,7 @@ import numpy as np
 from cumulon.optimizer.markets.histories.evidence import Advisory, Evidence, History, Lifetimes
 from cumulon.optimizer.markets.reclaims import advised_survival
 from cumulon.optimizer.markets.recording import Recording
-from cumulon.optimizer.markets.survival import kaplan_meier, spells_as_lifetimes
+from cumulon.optimizer.markets.survival import kaplan_meier, periods_as_lifetimes
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import HOURS_PER_MONTH, format_count, format_dollars
 
@@ -71,5 +71,5 @@ def survival_curves(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
         held = {
             f"At least {format_count(n, 'node')}": tape.shares * most >= n - 1e-9 for n in counts
         }
-    spells = {name: spells_as_lifetimes(tape, is_up) for name, is_up in held.items()}
-    return {name: kaplan_meier(lifetimes) for name, lifetimes in spells.items() if lifetimes}
+    periods = {name: periods_as_lifetimes(tape, is_up) for name, is_up in held.items()}
+    return {name: kaplan_meier(lifetimes) for name, lifetimes in periods.items() if lifetimes}

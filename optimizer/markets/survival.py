@@ -37,8 +37,8 @@ class Survival:
         steps = np.repeat(ages, 2)[1:], np.repeat(hazards, 2)[:-1]
         return cls(steps[0], steps[1] + steps[0] / observed_hours, losses / observed_hours, losses)
 
-    def capped(self, hours: float | None) -> "Survival":
-        return replace(self, cap_hours=hours or math.inf)
+    def capped(self, hours: float) -> "Survival":
+        return replace(self, cap_hours=hours)
 
     @property
     def usual_hours(self) -> float:
@@ -51,9 +51,9 @@ class Survival:
         return rng.gamma(self.losses, 1 / self.losses, count)
 
     def draw(self, frailties: Floats, rng: np.random.Generator) -> Floats:
-        doses = rng.standard_exponential(len(frailties)) / frailties
-        beyond = np.maximum(doses - self.hazards[-1], 0) / max(self.rate_per_hour, 1e-100)
-        hours: Floats = np.interp(doses, self.hazards, self.hours) + beyond
+        thresholds = rng.standard_exponential(len(frailties)) / frailties
+        beyond = np.maximum(thresholds - self.hazards[-1], 0) / max(self.rate_per_hour, 1e-100)
+        hours: Floats = np.interp(thresholds, self.hazards, self.hours) + beyond
         return np.minimum(hours, self.cap_hours)
 
 
@@ -66,8 +66,8 @@ def kaplan_meier(lifetimes: Lifetimes) -> tuple[Floats, Floats]:
     return np.append(0, curve.quantiles), np.append(1, curve.probabilities)
 
 
-def spells_as_lifetimes(tape: Recording, is_up: Mask) -> Lifetimes | None:
-    """`is_up` is by record. The last spell has not ended."""
+def periods_as_lifetimes(tape: Recording, is_up: Mask) -> Lifetimes | None:
+    """`is_up` is by record. The last period has not ended."""
     starts, stops = tape.spells_hours(is_up).T
     if not (stops > starts).any():
         return None

@@ -17,9 +17,8 @@ class Timetable(NamedTuple):
     """Runs without a hit, in hours from the bid. The last axis is the set of syncs."""
 
     synced: Mask
-    """By job."""
     starts: Floats
-    """By job."""
+    """Both by job."""
     closing_sync_start: Floats
     closing_sync_hours: Floats
 
@@ -81,7 +80,7 @@ def hours_left(
 
 
 def latest_finish_hours(workload: Workload, syncs: Syncs) -> float:
-    """From launch, after the worst hit, with every loop at its limit and on a slow day."""
+    """From launch, after the worst hit, with every loop at its limit and at the slowest speed."""
     timetable = make_timetable(workload, workload.synced([syncs]))
     hours = timetable.finish
     if workload.size.transient:

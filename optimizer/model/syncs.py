@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 
 LOOP_PERIODS = (1, 2, 4, 8)
 PERIODS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
-"""Of the regular patterns tried on long programs. At 32 a run syncs unasked."""
+"""Of the regular patterns tried on long programs. At 32 a run makes an unplanned sync."""
 PATTERN_ENDS = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 LONE_SYNCS = 32
 MOVE_REACH = 3

@@ -1,8 +1,8 @@
 """The jobs of an expected run in order, with each long loop shortened.
 
 A long loop is its first iterations, until a recovery reaches back as far as it ever will, and then
-a few in slow motion. Each of those takes as long as the stretch that it stands for, but a hit
-undoes only single iterations' work.
+a few that each stand for a stretch of iterations. Each of those takes as long as its stretch, but
+a hit undoes only single iterations' work.
 """
 
 import math
@@ -129,7 +129,7 @@ def _enclosing_loops(template: Template) -> list[tuple[LoopBlock, ...]]:
 
 
 def _horizons(occurrences: list[Occurrence], outputs: list[int]) -> NDArray[np.intp]:
-    """A run syncs unasked before a recovery could pass through more than so many jobs."""
+    """A run makes an unplanned sync before a recovery could pass through more than so many jobs."""
     horizons = np.arange(len(occurrences))
     horizons[outputs] = len(occurrences) - 1
     links = [(made, at) for at, each in enumerate(occurrences) for made in each.operands.values()]

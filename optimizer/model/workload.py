@@ -15,7 +15,7 @@ from cumulon.plans.time_model.storage import storage_of
 from cumulon.tiles.grid import Floats, Mask
 
 INSTANT_HOURS = 1e-18
-"""Stands for no time at all, where a duration is divided by."""
+"""Stands for zero in a duration that is used as a divisor."""
 MAX_DEVIATIONS = 3
 """Run times are drawn within so many standard deviations, and a deadline allows for them all."""
 
@@ -28,7 +28,7 @@ class Operand(NamedTuple):
     missed: float
     """The chance that one read of a tile leaves no copy on the primary store."""
     unread: float
-    """That none of them does."""
+    """The chance that none of the reads leaves one."""
 
     def unread_after(self, done: Floats) -> Floats:
         """Part way through the reading job."""
@@ -124,7 +124,7 @@ class Workload:
 
     @cached_property
     def longest_hours(self) -> float:
-        """From the bid, with no hit and every sync, on a slow day."""
+        """From the bid, with no hit and every sync, at the slowest speed."""
         return (self.unsynced_hours + float(self.sync_hours.sum())) * self.most_slowdown
 
     @property

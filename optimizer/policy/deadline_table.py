@@ -1,5 +1,5 @@
-"""The cheapest way to a deadline, by dynamic programming over time, work left, the mode, and the
-state and age of the market's spell."""
+"""The cheapest way to a deadline, by dynamic programming over time, work left, the mode, and whether
+spot nodes are available and since when."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from cumulon.optimizer.policy.spells import age_ladder, cumulative_hazard, rung_
 from cumulon.plans.provisioning import Spells
 from cumulon.tiles.grid import Floats, Mask
 
-SUREST_ENDING = 0.95
+MAX_ENDING_CHANCE = 0.95
 _RESERVE = np.int8(Mode.RESERVE)
 
 
@@ -25,25 +25,27 @@ class DeadlineTable:
         spells: Spells,
         deadline_hours: float,
         shape: tuple[int, int],
-        is_short: Callable[[Floats, Floats, float], Mask],
+        needs_reserve: Callable[[Floats, Floats, float], Mask],
     ) -> None:
-        """`shape` is the steps of time and of work. `is_short(hours, work, step)` says where the
-        reserve is a must."""
+        """`shape` is the steps of time and of work. `needs_reserve(hours, work, step)` says
+        where the reserve is required."""
         steps, works = shape
         self._stakes, self._step_hours = stakes, deadline_hours / steps
         self._work_step = stakes.work_hours / works
         self._ladder = age_ladder(self._step_hours, deadline_hours)
-        debts = np.array([[self._debt(old, new) for new in Mode] for old in Mode])
-        spare = min(math.ceil(debts.max() / self._work_step), works)
+        switching_works = np.array(
+            [[self._switching_work(old, new) for new in Mode] for old in Mode]
+        )
+        spare = min(math.ceil(switching_works.max() / self._work_step), works)
         self._works = works_left = self._work_step * np.arange(works + spare + 1)
         states, moves = len(self._ladder), self._transitions(spells)
         speeds, rates = np.array(stakes.speeds)[:, None], np.array(stakes.rates)[:, None]
         paid = rates * np.minimum(self._step_hours, works_left / np.maximum(speeds, 1e-12))
         progress = [self._shift(-speed * self._step_hours) for speed in stakes.speeds]
-        switching = [[self._shift(debt) for debt in row] for row in debts]
+        switching = [[self._shift(work) for work in row] for row in switching_works]
         at_risk = works_left + stakes.loss_hours * np.array([0, 1, 1])[:, None, None]
         times = self._step_hours * np.arange(steps, dtype=float)[:, None]
-        ruled_out = np.where(is_short(times, at_risk, self._step_hours), np.inf, 0)
+        ruled_out = np.where(needs_reserve(times, at_risk, self._step_hours), np.inf, 0)
 
         self._modes = np.empty((steps, len(Mode), 2 * states, len(works_left)), np.int8)
         costs = np.empty(self._modes.shape[1:])
@@ -74,7 +76,7 @@ class DeadlineTable:
         states = rung_of(self._ladder, ages_hours) + len(self._ladder) * is_up
         return np.asarray(self._modes[step, modes, states, works])
 
-    def _debt(self, old: Mode, new: Mode) -> float:
+    def _switching_work(self, old: Mode, new: Mode) -> float:
         stakes = self._stakes
         idle = stakes.changeover_hours * max(stakes.speeds[new] - stakes.speeds[Mode.ALONE], 0)
         return (old != new) * (idle + stakes.loss_hours * (old != Mode.ALONE))
@@ -91,14 +93,14 @@ class DeadlineTable:
         )
 
     def _transitions(self, spells: Spells) -> Floats:
-        """Between the states of one step and the next: down spells by age, then up spells."""
+        """Between the states of one step and the next: down periods by age, then up periods."""
         ladder, states = self._ladder, len(self._ladder)
         bounds = np.append(ladder, 2 * ladder[-1])
         steps = np.diff(bounds) / self._step_hours
         moves, rungs = np.zeros((2, states, 2, states)), np.arange(states)
         for is_up in (0, 1):
             hazards = np.diff(cumulative_hazard(spells, bool(is_up), bounds)) / steps
-            ends = np.minimum(hazards, SUREST_ENDING)
+            ends = np.minimum(hazards, MAX_ENDING_CHANCE)
             moves[is_up, :, 1 - is_up, 0] = ends
             moves[is_up, rungs, is_up, rungs] += (1 - ends) * (1 - 1 / steps)
             moves[is_up, rungs, is_up, np.minimum(rungs + 1, states - 1)] += (1 - ends) / steps

@@ -1,4 +1,4 @@
-"""What each way of working costs and achieves."""
+"""The speed and hourly cost of a run with spot nodes, with the reserve, or with neither."""
 
 import math
 from dataclasses import dataclass

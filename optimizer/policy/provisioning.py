@@ -31,9 +31,9 @@ class ClusterState(NamedTuple):
     """Until the reserve can work or, without one, the spot nodes."""
     is_up: Mask
     can_grow: Mask
-    """More spot nodes are to be had than the run holds."""
+    """More spot nodes are available than the run holds."""
     age_hours: Floats
-    """Of the up or down spell."""
+    """Since spot nodes last became available, or ceased to be."""
     spot_rate: Floats
     """What all the plan's spot nodes cost an hour now."""
 
@@ -45,8 +45,8 @@ class DesiredNodes(NamedTuple):
 
 
 class Policy:
-    """Takes spot nodes when they are expected to pay. A deadline that the primary nodes would miss
-    makes it a matter of slack, for the table. Whatever either says, the reserve comes in time."""
+    """Takes spot nodes when they are expected to pay off. If the primary nodes alone would miss the
+    deadline, a `DeadlineTable` decides instead. Either way, the reserve is added in time."""
 
     def __init__(
         self,
@@ -56,13 +56,13 @@ class Policy:
         table_shape: tuple[int, int] = TABLE_SHAPE,
     ) -> None:
         self._stakes, self._deadline_hours = stakes, deadline_hours or math.inf
-        self._table = self._tenure = None
+        self._table = self._lifetime = None
         alone_hours = float(stakes.hours_alone(np.array(stakes.work_hours)))
         if alone_hours > self._deadline_hours:
             hours = self._deadline_hours
-            self._table = DeadlineTable(stakes, spells, hours, table_shape, self._is_short)
+            self._table = DeadlineTable(stakes, spells, hours, table_shape, self._needs_reserve)
         else:
-            self._tenure = Tenure(spells, 4 * (alone_hours + stakes.changeover_hours))
+            self._lifetime = Tenure(spells, 4 * (alone_hours + stakes.changeover_hours))
 
     def decide(self, now: ClusterState) -> DesiredNodes:
         if self._table:
@@ -71,19 +71,23 @@ class Policy:
             left = now.left_hours + now.wait_hours * (speeds[modes] - speeds[Mode.ALONE])
             modes = self._table.choose(now.hours, left, modes, now.is_up, now.age_hours)
             wants_spot, reserve = modes == Mode.SPOT, modes == Mode.RESERVE
-            wishes = DesiredNodes(wants_spot, wants_spot & now.can_grow, reserve)
+            desired = DesiredNodes(wants_spot, wants_spot & now.can_grow, reserve)
         else:
-            wishes = DesiredNodes(now.has_spot, self._pays(now), np.zeros_like(now.has_spot))
-        return wishes if math.isinf(self._deadline_hours) else self._guarded(wishes, now)
+            desired = DesiredNodes(
+                now.has_spot, self._spot_pays_off(now), np.zeros_like(now.has_spot)
+            )
+        return (
+            desired if math.isinf(self._deadline_hours) else self._with_deadline_guard(desired, now)
+        )
 
-    def _is_short(
+    def _needs_reserve(
         self, hours: Floats | float, work_hours: Floats, margin_hours: Floats | float
     ) -> Mask:
         needed = self._stakes.hours_needed(work_hours, self._stakes.changeover_hours)
-        is_short: Mask = hours + margin_hours + needed > self._deadline_hours + ROUNDING_HOURS
-        return is_short
+        needs_reserve: Mask = hours + margin_hours + needed > self._deadline_hours + ROUNDING_HOURS
+        return needs_reserve
 
-    def _guarded(self, wishes: DesiredNodes, now: ClusterState) -> DesiredNodes:
+    def _with_deadline_guard(self, desired: DesiredNodes, now: ClusterState) -> DesiredNodes:
         """Never lets a step begin after which the reserve could be too late."""
         stakes, at_risk = self._stakes, now.left_hours + now.exposed_hours
         time_left = self._deadline_hours + ROUNDING_HOURS - now.hours
@@ -93,31 +97,30 @@ class Policy:
             now.has_reserve, 2 * now.step_hours + stakes.changeover_hours, now.step_hours
         )
         margin = now.step_hours + np.where(holds_results, extra, 0)
-        is_short = self._is_short(now.hours, at_risk, margin)
+        needs_reserve = self._needs_reserve(now.hours, at_risk, margin)
         manages_alone = ~(now.has_spot | now.has_reserve) & (
             stakes.hours_alone(at_risk) <= time_left
         )
-        reserve = wishes.reserve | (is_short & ~manages_alone)
+        reserve = desired.reserve | (needs_reserve & ~manages_alone)
         wait_hours = np.where(now.has_reserve, now.wait_hours, stakes.changeover_hours)
         can_spare_a_step = now.step_hours + stakes.hours_needed(at_risk, wait_hours) <= time_left
-        keep_spot = np.where(reserve, holds_results & can_spare_a_step, wishes.keep_spot)
-        return DesiredNodes(keep_spot, wishes.take_spot & ~is_short & ~reserve, reserve)
+        keep_spot = np.where(reserve, holds_results & can_spare_a_step, desired.keep_spot)
+        return DesiredNodes(keep_spot, desired.take_spot & ~needs_reserve & ~reserve, reserve)
 
-    def _pays(self, now: ClusterState) -> Mask:
+    def _spot_pays_off(self, now: ClusterState) -> Mask:
         """Whether spot nodes, until they are lost or the work is done, should cost less than the
         primary nodes' time that they save."""
         pays, at = np.zeros_like(now.can_grow), np.flatnonzero(now.can_grow)
-        if len(at) and self._tenure:
+        if len(at) and self._lifetime:
             stakes, changeover = self._stakes, self._stakes.changeover_hours
             alone, speed, _ = stakes.speeds
             working = np.maximum(now.left_hours[at] - alone * changeover, 0) / speed
-            (_, starting), (lasts, held) = self._tenure.outlook(
+            (_, starting), (lasts, held) = self._lifetime.outlook(
                 now.age_hours[at], changeover, changeover + working
             )
             gained = (held - starting) * (speed - alone)
             before_a_hit = np.maximum(gained - lasts * working * (speed - alone), 0)
             undone = np.minimum((1 - lasts) * stakes.loss_hours, before_a_hit)
-            pays[at] = (gained - undone) * stakes.rates[Mode.ALONE] / alone > held * now.spot_rate[
-                at
-            ]
+            saved = (gained - undone) * stakes.rates[Mode.ALONE] / alone
+            pays[at] = saved > held * now.spot_rate[at]
         return pays

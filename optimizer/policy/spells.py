@@ -1,4 +1,4 @@
-"""The spells in which spot nodes are to be had (up) or not (down), as hazards by age."""
+"""Periods in which spot nodes are available (up) or not (down), and the hazard that one ends."""
 
 import math
 
@@ -9,9 +9,9 @@ from cumulon.plans.provisioning import Spells
 from cumulon.tiles.grid import Floats, Mask
 
 AGE_RATIO = 2.0
-PRIOR_SPELLS = 4
-"""The hazard of the age before weighs as much as so many spells that lived through it."""
-TENURE_STEPS = 400
+PRIOR_PERIODS = 4
+"""The hazard of the age before weighs as much as this many periods that lived through it."""
+LIFETIME_STEPS = 400
 
 
 def age_ladder(step_hours: float, oldest_hours: float) -> Floats:
@@ -28,7 +28,7 @@ def spell_ages(is_up: Mask, edges_hours: Floats) -> Floats:
 
 
 def fit_spells(is_up: Mask, edges_hours: Floats) -> Spells:
-    """From the state in each (interval, trace). A spell that does not end counts for its time."""
+    """From the state in each (interval, trace). A period that does not end counts for its time."""
     widths = np.diff(edges_hours)
     ladder = age_ladder(float(widths.min()), float(edges_hours[-1]))
     rungs = rung_of(ladder, spell_ages(is_up, edges_hours))[:-1] + len(ladder) * is_up[:-1]
@@ -37,7 +37,7 @@ def fit_spells(is_up: Mask, edges_hours: Floats) -> Spells:
         np.bincount(rungs.ravel(), weights.ravel(), 2 * len(ladder)).reshape(2, -1)
         for weights in (hours, is_up[1:] != is_up[:-1])
     )
-    prior_hours = PRIOR_SPELLS * np.diff(ladder, append=2 * ladder[-1])
+    prior_hours = PRIOR_PERIODS * np.diff(ladder, append=2 * ladder[-1])
     down, up = (_smoothed(endings[at].tolist(), observed[at], prior_hours) for at in (0, 1))
     return Spells(tuple(ladder.tolist()), up, down)
 
@@ -64,11 +64,11 @@ def cumulative_hazard(spells: Spells, is_up: bool, ages_hours: Floats) -> Floats
 
 
 class Tenure:
-    """How long spot nodes that are to be had now will last."""
+    """How long spot nodes that are available now will last."""
 
     def __init__(self, spells: Spells, oldest_hours: float) -> None:
         youngest = min(spells.ages_hours[1], oldest_hours) / 4
-        self._ages = np.append(0, np.geomspace(youngest, oldest_hours, TENURE_STEPS))
+        self._ages = np.append(0, np.geomspace(youngest, oldest_hours, LIFETIME_STEPS))
         self._hazards = cumulative_hazard(spells, True, self._ages)
         # The mean time left at each age, from the oldest back, which no small share can upset.
         widths, rises = np.diff(self._ages), np.maximum(np.diff(self._hazards), 1e-12)

@@ -1,4 +1,4 @@
-"""The baseline: the cheapest cluster of on-demand nodes alone that the user's terms allow."""
+"""The baseline: the cheapest cluster of on-demand nodes alone that meets the user's conditions."""
 
 import math
 from contextlib import suppress
@@ -39,7 +39,9 @@ def choose_baseline(problem: Problem) -> OnDemand:
                 finalists.append(sizer.exactly(nodes))
     lateness, cost, _ = min(_rank(problem, option) for option in finalists)
     equals = (o for o in finalists if _rank(problem, o)[:2] <= (lateness, cost * (1 + EQUAL_COST)))
-    return _in_time(problem, min(equals, key=lambda option: (option.nodes, _rank(problem, option))))
+    return _require_in_time(
+        problem, min(equals, key=lambda option: (option.nodes, _rank(problem, option)))
+    )
 
 
 def _rank(problem: Problem, option: OnDemand) -> tuple[float, float, float]:
@@ -61,7 +63,7 @@ def _most_promising(problem: Problem) -> list[Machine]:
         nodes = problem.primary or math.ceil(_node_hours(problem, machine) / deadline) or 1
         with suppress(TooLargeError):
             lateness, cost, _ = _rank(problem, Sizer(problem, machine).roughly(nodes))
-            ranks[machine] = lateness * bool(problem.primary), cost
+            ranks[machine] = lateness if problem.primary else 0, cost
     fastest = max(by_price, key=lambda machine: (machine.flops_per_second, machine.memory_bytes))
     return list(dict.fromkeys([*sorted(ranks, key=ranks.__getitem__)[:TYPES_SIZED], fastest]))
 
@@ -98,22 +100,22 @@ def _least_cost(problem: Problem, machine: Machine) -> float:
     return _node_hours(problem, machine) * machine.on_demand_price
 
 
-def _in_time(problem: Problem, best: OnDemand) -> OnDemand:
+def _require_in_time(problem: Problem, best: OnDemand) -> OnDemand:
     nodes = format_count(best.nodes, f"{best.machine.name} node")
-    if (
-        problem.deadline_hours
-        and problem.allowed_hours
-        and best.worst_hours > problem.allowed_hours
-    ):
-        loops = ", if every loop goes on to its max_iter" * (best.workload.overtime_hours > 0)
+    if problem.deadline_hours and best.worst_hours > (problem.allowed_hours or math.inf):
         start_up = problem.start_up_hours
-        hint = " Leave out primary to have the count chosen." * bool(problem.primary)
-        raise BadValueError(
+        loops = (
+            ", if every loop goes on to its max_iter" if best.workload.overtime_hours > 0 else ""
+        )
+        message = (
             f"no cluster meets the deadline of {_rounded_up(problem.deadline_hours)}. The "
             f"shortest possible is {_rounded_up(start_up + best.worst_hours)}, on {nodes}{loops}."
-            + f" That includes {format_hours(start_up)} for the nodes to start." * (start_up > 0)
-            + hint
         )
+        if start_up > 0:
+            message += f" That includes {format_hours(start_up)} for the nodes to start."
+        if problem.primary:
+            message += " Leave out primary to have the count chosen."
+        raise BadValueError(message)
     if best.hours > MAX_BASELINE_HOURS:
         raise TooLargeError(
             f"the program would take {format_hours(best.hours)} on {nodes}; the limit is a year. "
@@ -128,4 +130,4 @@ def _rounded_up(hours: float) -> str:
     if seconds < 600:
         return f"{seconds}s"
     whole_hours, minutes = divmod(math.ceil(seconds / 60), 60)
-    return f"{whole_hours}h" * bool(whole_hours) + f"{minutes}m" * bool(minutes)
+    return (f"{whole_hours}h" if whole_hours else "") + (f"{minutes}m" if minutes else "")

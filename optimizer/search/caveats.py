@@ -1,7 +1,7 @@
 """What a recommendation may not be trusted for."""
 
 from cumulon.optimizer.markets.paths import Market, Overlay, Traits, market_cautions
-from cumulon.optimizer.markets.recorded import RecordingMarket
+from cumulon.optimizer.markets.recorded import HistoryMarket
 from cumulon.optimizer.search.study import Study
 from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.plans.lowering.jobs import Gathered
@@ -53,13 +53,13 @@ def cautions(study: Study, outcomes: Outcomes, budget: float, transient: int) ->
 def _about_capacity(market: Market, transient: int) -> list[str]:
     while isinstance(market, Overlay):
         market = market.market
-    if not (isinstance(market, RecordingMarket) and market.tape.has_capacity):
+    tape = market.tape if isinstance(market, HistoryMarket) else None
+    if not (tape and tape.has_capacity and transient > tape.most_nodes):
         return []
-    warning = (
-        f"The history never had more than {format_count(int(market.tape.most_nodes), 'node')}. The "
-        f"plan assumes that {transient:,} are to be had in the same proportion."
-    )
-    return [warning] * (transient > market.tape.most_nodes)
+    return [
+        f"The history never had more than {format_count(int(tape.most_nodes), 'node')}. The "
+        f"plan assumes that {transient:,} are available in the same proportion."
+    ]
 
 
 def _about_program(template: Template) -> list[str]:

@@ -1,5 +1,5 @@
-"""A study of plans that bid once and lose all spot nodes together. Its cells share their curves, so
-it can try every bid and node count."""
+"""The search for plans that bid once and lose all spot nodes together. Its cells share their cost
+curves, so it can try every bid and node count."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -18,14 +18,14 @@ from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import format_count
 
 FULL_SEARCH_JOBS = 24
-"""Past this, node counts are thinned out."""
+"""Past this, node counts are sampled."""
 FULL_SEARCH_PLACES = 16
 """Past this, cells start from regular patterns of syncs, and only the best are improved."""
 EXHAUSTIVE_PLACES = 12
 COARSE_COUNTS = 14
 POLISHED_COUNTS, POLISHED_BIDS = 3, 3
 POLISHING_JOB_STEPS = 2000
-STILL_MOVING = 1e-4
+NEGLIGIBLE_CHANGE = 1e-4
 
 
 class CurveStudy(Study):
@@ -41,16 +41,16 @@ class CurveStudy(Study):
 
     @property
     def shortcuts(self) -> str:
-        thins = self.problem.max_transient > (self.coarse_counts or np.inf)
+        skips_counts = self.problem.max_transient > (self.coarse_counts or np.inf)
         counts = format_count(len(self._found), "node count")
-        syncs = ", and began with regular patterns of syncs" * self.uses_patterns
-        return f"tried {counts}{syncs}" * (thins or self.uses_patterns)
+        syncs = ", and began with regular patterns of syncs" if self.uses_patterns else ""
+        return f"tried {counts}{syncs}" if skips_counts or self.uses_patterns else ""
 
     def fresh_trial(self, rng: np.random.Generator | None = None) -> Trial:
         rng = rng or self._rngs()[1]
         return Trial(Traces(self.paths(rng), self.problem.prices, self.bids), rng)
 
-    def perfected(self, cell: Cell) -> Cell:
+    def with_better_syncs(self, cell: Cell) -> Cell:
         """With the best of all sets of syncs, if they are few enough to try."""
         if len(self._places.choices) > EXHAUSTIVE_PLACES:
             return cell
@@ -96,7 +96,7 @@ class CurveStudy(Study):
     def _finished(self) -> list[Cell]:
         if self.uses_patterns and not self.is_rough:
             self._polish_best()
-        return self._without_idle_bids(super()._finished())
+        return self._without_needless_bids(super()._finished())
 
     def _polish_best(self) -> None:
         """Improve the best cells, from their patterns and from no sync. Offer all the results."""
@@ -110,11 +110,14 @@ class CurveStudy(Study):
             search = self.sync_search(count)
             self._found[count] = search.cells(search.best_of(list(polished), choice))
 
-    def _without_idle_bids(self, cells: list[Cell]) -> list[Cell]:
+    def _without_needless_bids(self, cells: list[Cell]) -> list[Cell]:
         """Past twice on-demand, keep bids only while the best node count's cost still moves."""
         top = len(self.usual_bids) - 1
         row = min(self._found.values(), key=lambda row: row[top].expected_cost)
         for last, cell in zip(row[top:], row[top + 1 :], strict=False):
-            if abs(cell.expected_cost - last.expected_cost) < STILL_MOVING * last.expected_cost:
+            if (
+                abs(cell.expected_cost - last.expected_cost)
+                < NEGLIGIBLE_CHANGE * last.expected_cost
+            ):
                 return [each for each in cells if each.bid <= last.bid]
         return cells

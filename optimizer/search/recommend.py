@@ -55,16 +55,16 @@ def recommend(
     delay_hours = _choose_delay(problem, clusters, budget)
     study = make_study(problem, clusters, budget, delay_hours, rough).search(on_progress)
 
-    checker = Validator(study, baseline.cost, budget)
-    winner, alone = checker.winner(), checker.trial.alone(baseline.workload)
+    validator = Validator(study, baseline.cost, budget)
+    winner, alone = validator.winner(), validator.trial.alone(baseline.workload)
     cheapest = min(study.cells, key=lambda cell: cell.expected_cost, default=None)
     outcomes = winner.outcomes if winner else alone
     if winner:
-        has_bids = winner.cell.stated_bid is not None
+        or_bid = "" if winner.cell.stated_bid is None else " or a higher bid"
         reason = (
             f"Of {len(study.cells):,} plans with spot nodes, this is the cheapest that keeps the "
             f"budget with probability {problem.sigma:g} or more, also on fresh traces. Plans "
-            f"that cost the same within the noise have more nodes{' or a higher bid' * has_bids}."
+            f"that cost the same within the noise have more nodes{or_bid}."
         )
     else:
         reason = _why_not_spot(study, baseline)
@@ -72,17 +72,17 @@ def recommend(
         problem=problem,
         profile=baseline.machine,
         transient_profile=clusters.transient_machine,
-        baseline=Baseline.of(baseline),
+        baseline=Baseline(baseline.machine.name, baseline.nodes, baseline.hours, baseline.cost),
         baseline_outcomes=alone,
         budget=budget,
         workload=winner.workload if winner else baseline.workload,
         spot=winner,
-        examined=winner or (checker.examine(cheapest) if cheapest else None),
+        examined=winner or (validator.examine(cheapest) if cheapest else None),
         reason=reason,
         grid=_grid(study, budget),
         clusters=clusters,
         rival_grids=rivals,
-        frontier=checker.frontier(alone, winner),
+        frontier=validator.frontier(alone, winner),
         warnings=cautions(study, outcomes, budget, winner.cell.transient if winner else 0),
         search_seconds=time.perf_counter() - started,
     )
@@ -100,7 +100,8 @@ def _choose_primaries(
     else:
         ratios = () if Traits.of(problem.market).has_bidding else SHOWN_RATIOS
     others = {max(math.ceil(count * ratio), 1) for ratio in ratios}
-    others |= {count - 1, count + 1} if ratios is ONE_BID_RATIOS else set()
+    if ratios is ONE_BID_RATIOS:
+        others |= {count - 1, count + 1}
     options = {count: own}
     for nodes in sorted(n for n in others - {count} if 1 <= n <= MAX_NODES):
         with suppress(TooLargeError):
@@ -132,6 +133,7 @@ def _choose_delay(problem: Problem, clusters: Clusters, budget: float) -> float:
 
 
 def _first_among_equals(grids: list[list[Cell]], problem: Problem) -> int:
+    """The index of the first grid whose best plan is about as cheap as any."""
     safe = (
         [c for c in cells if c.transient and c.is_feasible(problem.least_chance)] for cells in grids
     )
@@ -140,7 +142,7 @@ def _first_among_equals(grids: list[list[Cell]], problem: Problem) -> int:
 
 
 def _grid(study: Study, budget: float) -> list[Cell]:
-    """With a column for no spot nodes."""
+    """The search's cells, and a column for no spot nodes."""
     alone, bids = study.clusters.alone, sorted({c.bid for c in study.cells}) or study.usual_bids
     is_in_time = alone.worst_hours <= (study.problem.allowed_hours or math.inf)
     figures = alone.cost, float(alone.cost <= budget), is_in_time

@@ -12,7 +12,6 @@ from cumulon.optimizer.search.validation import FrontierPoint, SpotPlan
 from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.optimizer.simulation.problem import Problem
-from cumulon.optimizer.simulation.sizing import OnDemand
 from cumulon.plans.plan import Forecast, Plan
 from cumulon.plans.resources import ClusterPools, Machine
 from cumulon.plans.time_model.storage import storage_of
@@ -56,10 +55,6 @@ class Baseline:
     primary: int
     hours: float
     cost: float
-
-    @classmethod
-    def of(cls, option: OnDemand) -> "Baseline":
-        return cls(option.machine.name, option.nodes, option.hours, option.cost)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,9 +116,8 @@ class Recommendation:
     @property
     def sync_every(self) -> dict[int, int]:
         """For a sync in a loop: after every how many runs of its job."""
-        return {
-            job: every for job, every in (self.spot.cell.syncs if self.spot else ()) if every > 1
-        }
+        syncs = self.spot.cell.syncs if self.spot else ()
+        return {job: every for job, every in syncs if every > 1}
 
     @property
     def expected_cost(self) -> float:
@@ -153,7 +147,7 @@ class Recommendation:
 
     @property
     def cost_worst_5(self) -> float:
-        """The mean of the dearest 5% of runs."""
+        """The mean of the costliest 5% of runs."""
         return self.outcomes.cost_worst_5
 
     @property
@@ -170,9 +164,8 @@ class Recommendation:
 
     @property
     def p_within_budget_error(self) -> float:
-        return math.sqrt(
-            self.p_within_budget * (1 - self.p_within_budget) / self.problem.simulations
-        )
+        chance = self.p_within_budget
+        return math.sqrt(chance * (1 - chance) / self.problem.simulations)
 
     @property
     def p_hit(self) -> float:
@@ -210,7 +203,7 @@ class Recommendation:
         return self.clusters.alone.nodes
 
     def candidates(self) -> Iterator[tuple[int, Cell, bool]]:
-        """Every cell tried, with its primary nodes and whether it meets the user's terms."""
+        """Every cell tried, with its primary nodes and whether it meets the user's conditions."""
         problem = self.problem
         for primary, cells in ({self.grid_primary: self.grid} | self.rival_grids).items():
             is_allowed = problem.chooses_primary or primary == problem.primary
@@ -223,6 +216,7 @@ class Recommendation:
 
     @property
     def plan(self) -> Plan:
+        """The recommendation, ready to be saved or passed to `cm.run`."""
         pools, syncs = self.pools, dict.fromkeys(self.syncs, 1) | self.sync_every
         return replace(
             Plan.of(self.workload.layout, self.machine, pools.size, pools.spot.bid, syncs),
@@ -241,7 +235,6 @@ class Recommendation:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """What `cumulon plan --json` prints."""
         return {
             "baseline": asdict(self.baseline),
             "budget": self.budget,

@@ -1,5 +1,5 @@
-"""A study of plans that bid again or lose only some nodes. A cell is a simulation of its own, so
-there are fewer of them."""
+"""The search for plans that bid again or lose only some nodes. Each cell needs a simulation of its
+own, so fewer are tried."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,7 +21,7 @@ ROUGH_TRACES, ROUGH_BIDS, ROUGH_COUNTS = 400, 3, 5
 ALL_SETS_PLACES = 7
 RANKING_STEPS = 64
 CAUTION = 3
-"""The second set of syncs that a cell tries takes a loss as so many times as dear."""
+"""The second set of syncs that a cell tries counts a loss as this many times as costly."""
 CONTENDING_RATIO = 1.1
 """Only cells that cost at most so many times the best get that second try."""
 REFINED_BIDS = 3
@@ -39,9 +39,9 @@ class ReplayStudy(Study):
         rng = rng or self._rngs()[1]
         return ReplayTrial(self.problem, self.clusters, self.paths(rng), rng)
 
-    def perfected(self, cell: Cell) -> Cell:
+    def with_better_syncs(self, cell: Cell) -> Cell:
         """With syncs moved, added or removed, if the replay bears that out."""
-        for _ in range(POLISHING_STEPS * (not self.is_rough)):
+        for _ in range(0 if self.is_rough else POLISHING_STEPS):
             sets = self._places.nearby(cell.syncs)
             if not sets:
                 break
@@ -68,9 +68,8 @@ class ReplayStudy(Study):
             usual, high = bid_ladder(lowest, self.clusters.transient_machine.on_demand_price)
             ladder = np.array(usual + high)
             # Above the highest price, all bids fare alike.
-            ladder = ladder[
-                : ladder.searchsorted(paths.peak[paths.peak < np.inf].max(initial=0)) + 2
-            ]
+            highest = paths.peak[paths.peak < np.inf].max(initial=0)
+            ladder = ladder[: ladder.searchsorted(highest) + 2]
             wanted = np.geomspace(ladder[0], ladder[-1], ROUGH_BIDS if self.is_rough else BIDS)
             rungs = np.unique(ladder.searchsorted(wanted * (1 - 1e-9)))
             self.bids = ladder.tolist() if self.coarse_counts is None else ladder[rungs].tolist()
@@ -98,20 +97,21 @@ class ReplayStudy(Study):
             self._found.setdefault(count, []).append(cell)
 
     def _overheads(self, transient: int, sets: Sequence[Syncs], bids: Sequence[float]) -> Floats:
-        """By bid, caution and set, roughly: the cost of a calm run, and of the work exposed at each
-        moment, times the hazard then. So syncs go where a loss is likely and would undo much."""
+        """A rough cost by bid, caution and set: that of a run without a hit, plus the work at risk
+        at each moment times the hazard then. So syncs go where a loss is likely and would undo
+        much."""
         workload, trial = self.workload(transient), self._trial
-        calm_hours, exposed = exposures(workload, sets, RANKING_STEPS)
-        times = calm_hours[:, None] * np.linspace(0, 1, RANKING_STEPS + 1)
+        no_hit_hours, exposed = exposures(workload, sets, RANKING_STEPS)
+        times = no_hit_hours[:, None] * np.linspace(0, 1, RANKING_STEPS + 1)
         exposed = (exposed[:, 1:] + exposed[:, :-1]) / 2
         rate, found = workload.size.primary * self.clusters.alone.machine.on_demand_price, []
         for bid in bids:
-            calm_cost = calm_hours * (rate + transient * trial.provisioning(bid).spot_price)
+            no_hit_cost = no_hit_hours * (rate + transient * trial.provisioning(bid).spot_price)
             losses = np.diff(np.interp(times, self._edges, trial.loss_rates(bid)), axis=1)
             undone_hours = (losses * exposed).sum(axis=1)
             # Work is redone on new spot nodes at best, and on the primary nodes at worst.
-            prices = calm_cost.min() / workload.alone_hours.sum(), CAUTION * rate
-            found.append([calm_cost + price * undone_hours for price in prices])
+            prices = no_hit_cost.min() / workload.alone_hours.sum(), CAUTION * rate
+            found.append([no_hit_cost + price * undone_hours for price in prices])
         return np.array(found)
 
     def _cell(self, transient: int, bid: float, syncs: Syncs) -> Cell:

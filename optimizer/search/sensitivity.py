@@ -1,7 +1,8 @@
-"""How a recommendation fares, and what would replace it, if its assumptions are too kind."""
+"""How a recommendation fares, and what would replace it, if its assumptions are too optimistic."""
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,12 @@ from cumulon.optimizer.simulation.sizing import Sizer
 from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
 from cumulon.tiles.grid import Floats
 
-HOSTILITY = 2
+HIT_RATE_RATIO = 2
 SLOWDOWN = 1 / 0.8
 
 
-class Hastened(Overlay):
-    """The same market, come sooner: hits are `ratio` times as frequent."""
+class SpedUpMarket(Overlay):
+    """The same market with time running faster, so that hits are `ratio` times as frequent."""
 
     def __init__(self, market: Market, ratio: float) -> None:
         super().__init__(market)
@@ -37,7 +38,7 @@ class Hastened(Overlay):
 
 
 class WhatIf(NamedTuple):
-    """The budget follows the baseline, which slower machines make dearer too."""
+    """The budget follows the baseline, which slower machines make costlier too."""
 
     change: str
     baseline_cost: float
@@ -61,14 +62,14 @@ def what_ifs(advice: Recommendation) -> list[WhatIf]:
         transient_machine=advice.transient_profile,
         max_delay_hours=None,
     )
-    hostile = replace(problem, market=Hastened(problem.market, HOSTILITY))
+    harsher = replace(problem, market=SpedUpMarket(problem.market, HIT_RATE_RATIO))
     slow = replace(
         problem,
         machines=(advice.profile.slowed(SLOWDOWN),),
         transient_machine=advice.transient_profile.slowed(SLOWDOWN),
     )
     return [
-        _what_if("Hits come twice as often", advice, hostile),
+        _what_if("Hits come twice as often", advice, harsher),
         _what_if("Machines are 20% slower", advice, slow),
     ]
 
@@ -78,23 +79,20 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
     sizer = Sizer(problem, machine)
     baseline, alone = sizer.exactly(advice.baseline.primary), sizer.exactly(size.primary)
     budget, deadline = problem.budget(baseline.cost), problem.allowed_hours or np.inf
-    clusters, workload, spot = (
-        Clusters(problem, alone, baseline.nodes),
-        baseline.workload,
-        advice.spot,
-    )
+    clusters = Clusters(problem, alone, baseline.nodes)
+    workload, spot = baseline.workload, advice.spot
     if spot:
         splitter = clusters.splitter
         workload = time_layout(splitter, splitter.measure(advice.workload.layout, size), size)
         workload = workload.no_faster_alone_than(alone.hours).after(advice.delay_hours)
     trial = _trial(problem, clusters, workload, spot.cell.bid if spot else NO_BID)
-    if spot and isinstance(trial, ReplayTrial):
+    if not spot:
+        kept = trial.alone(workload)
+    elif isinstance(trial, ReplayTrial):
         # The run would still go by what the plan believes of the market.
         kept = trial.play(workload, spot.cell.bid, spot.cell.syncs, spot.provisioning)
     else:
-        kept = (
-            trial.play(workload, spot.cell.bid, spot.cell.syncs) if spot else trial.alone(workload)
-        )
+        kept = trial.play(workload, spot.cell.bid, spot.cell.syncs)
 
     # If these primary nodes can no longer meet the deadline, no single bid beside them can.
     if problem.one_bid and problem.deadline_hours:
@@ -128,11 +126,11 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
 def _trial(
     problem: Problem, clusters: Clusters, workload: Workload, bid: float
 ) -> Trial | ReplayTrial:
-    rng, has_curves = np.random.default_rng(problem.seed), problem.has_curves
-    edges = (
-        time_edges([workload], problem.billing) if has_curves else replay_edges(problem, [workload])
+    rng, count = np.random.default_rng(problem.seed), problem.simulations
+    draw = partial(
+        draw_paths, problem.market, count=count, rng=rng, delay_hours=workload.delay_hours
     )
-    paths = draw_paths(problem.market, edges, problem.simulations, rng, workload.delay_hours)
-    if not has_curves:
-        return ReplayTrial(problem, clusters, paths, rng)
+    if not problem.has_curves:
+        return ReplayTrial(problem, clusters, draw(replay_edges(problem, [workload])), rng)
+    paths = draw(time_edges([workload], problem.billing))
     return Trial(Traces(paths, problem.prices, [bid if workload.size.transient else 0]), rng)

@@ -1,4 +1,4 @@
-"""The grid of bids and spot node counts, beside one set of primary nodes."""
+"""Searches the grid of bids and spot node counts, for one set of primary nodes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -31,7 +31,7 @@ class Study(ABC):
         delay_hours: float = 0,
         rough: bool = False,
     ) -> None:
-        """A `rough` one only ranks its primary nodes and delay against others."""
+        """A `rough` search is quick, and only compares counts of primary nodes, or delays."""
         self.problem, self.clusters, self.delay_hours = problem, clusters, delay_hours
         self.budget, self.is_rough = budget, rough
         self.cells: list[Cell] = []
@@ -51,7 +51,7 @@ class Study(ABC):
 
     @property
     def shortcuts(self) -> str:
-        """For a warning, if the search is shorter than its kind usually is."""
+        """What was skipped because the program is long, in words for a warning."""
         return ""
 
     @abstractmethod
@@ -59,7 +59,7 @@ class Study(ABC):
         """On traces that the search has not seen."""
 
     @abstractmethod
-    def perfected(self, cell: Cell) -> Cell:
+    def with_better_syncs(self, cell: Cell) -> Cell:
         """With better syncs, if a search that is too slow for every cell finds any."""
 
     def search(
@@ -67,12 +67,13 @@ class Study(ABC):
     ) -> Self:
         """Over `counts` of spot nodes, or by default those that the problem allows."""
         most, coarse = self.problem.max_transient, self.coarse_counts
-        thins = coarse is not None and most > coarse
+        skips_counts = coarse is not None and most > coarse
         spaced = np.geomspace(1, most, coarse or 1).round().astype(int).tolist()
-        counts = counts or (sorted(set(spaced)) if thins else range(1, most + 1))
+        counts = counts or (sorted(set(spaced)) if skips_counts else range(1, most + 1))
         fitting = []
         for done, count in enumerate(counts, 1):
-            fitting += [count] * bool(self.clusters[count])
+            if self.clusters[count]:
+                fitting.append(count)
             on_progress(0.3 * done / len(counts))
         workloads = [self.workload(count) for count in fitting] or [self.clusters.alone.workload]
         self._edges = self._edges_for(workloads)
@@ -80,7 +81,7 @@ class Study(ABC):
             return self
         self._prepare()
         self._fill(fitting, lambda share: on_progress(0.3 + 0.7 * share))
-        for _ in range(self._refinements * thins):
+        for _ in range(self._refinements if skips_counts else 0):
             self._fill(self._counts_between(), lambda _: None)
         self.cells = self._finished()
         return self
@@ -125,7 +126,7 @@ class Study(ABC):
         ]
 
     def _counts_between(self) -> list[int]:
-        """They halve the gaps on either side of the two best."""
+        """New counts that halve the gaps on either side of the two best."""
         tried, counts = sorted(self._found), set()
         for best in self._best_counts()[:2]:
             at = tried.index(best)

@@ -1,4 +1,4 @@
-"""Chooses the syncs of one cluster, for all bids in step: bids that agree share the work."""
+"""Chooses the syncs of one cluster, by hill climbing. Bids with the same syncs share the work."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -18,10 +18,12 @@ NEAR_MISS = 0.02
 MAX_STEPS = 1000
 
 Choice = dict[int, Syncs]
-"""For the index of each bid."""
+"""The syncs that are chosen for the index of each bid."""
 
 
 class Cell(NamedTuple):
+    """One plan in the grid of spot node counts and bids, with its simulated figures."""
+
     transient: int
     bid: float
     syncs: Syncs
@@ -47,14 +49,14 @@ class SyncSearch:
     def greedy(self, bids: Iterable[int]) -> Choice:
         """The paper's: add the syncs that lower the expected cost; then, if need be, the risk."""
         add = self._places.with_one_more
-        choice = self._climb(dict.fromkeys(bids, ()), add, self._cheapness)
+        choice = self._climb(dict.fromkeys(bids, ()), add, self._negative_cost)
         return choice | self._climb(
-            self._whose_safety(choice, -np.inf, self._sigma), add, self._safety
+            self._with_safety_between(choice, -np.inf, self._sigma), add, self._safety
         )
 
     def improved(self, choice: Choice) -> Choice:
         """Move, remove and add syncs, for the lowest cost that is safe enough."""
-        hopeful = self._whose_safety(choice, self._sigma - NEAR_MISS, np.inf)
+        hopeful = self._with_safety_between(choice, self._sigma - NEAR_MISS, np.inf)
         return choice | self._climb(hopeful, self._places.nearby, self._merit)
 
     def best_of(self, sets: Sequence[Syncs], choice: Choice) -> Choice:
@@ -99,13 +101,13 @@ class SyncSearch:
                         climbing.append(bid)
         return choice
 
-    def _whose_safety(self, choice: Choice, least: float, below: float) -> Choice:
+    def _with_safety_between(self, choice: Choice, least: float, below: float) -> Choice:
         safety = self._safety(self._evaluator.rows(choice.values()), np.array(list(choice)))
         return {
             bid: choice[bid] for bid, s in zip(choice, safety, strict=True) if least <= s < below
         }
 
-    def _cheapness(self, rows: Indices, bids: Indices) -> Floats:
+    def _negative_cost(self, rows: Indices, bids: Indices) -> Floats:
         return -self._evaluator.expected_costs(rows, bids)
 
     def _safety(self, rows: Indices, bids: Indices) -> Floats:

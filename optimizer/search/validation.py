@@ -1,5 +1,5 @@
-"""Picks a study's winner. The best of many noisy cells flatters itself, so it must also hold on
-traces that the search did not see."""
+"""Picks a search's winner. The best of many noisy estimates is too optimistic, so it must also hold
+on traces that the search did not see."""
 
 from functools import lru_cache
 from itertools import islice
@@ -81,16 +81,16 @@ class Validator:
         leanest = islice(sorted(equals), MAX_CHECKS)
         most = outcomes.expected_cost + noise
         chosen = next((cell for cell in leanest if self._holds(cell, most)), cheapest)
-        perfected = self._study.perfected(chosen)
-        return self.examine(perfected if self._holds(perfected, most) else chosen)
+        improved = self._study.with_better_syncs(chosen)
+        return self.examine(improved if self._holds(improved, most) else chosen)
 
     def examine(self, cell: Cell) -> SpotPlan:
         plan = self._workload(cell.transient), cell.bid, cell.syncs
-        trial, bids_again = self.trial, not self._study.problem.one_bid
-        known = (
-            trial.provisioning(cell.bid) if isinstance(trial, ReplayTrial) and bids_again else None
-        )
-        curve = None if isinstance(trial, ReplayTrial) else trial.cost_by_hit_time(*plan)
+        curve = known = None
+        if not isinstance(self.trial, ReplayTrial):
+            curve = self.trial.cost_by_hit_time(*plan)
+        elif not self._study.problem.one_bid:
+            known = self.trial.provisioning(cell.bid)
         return SpotPlan(cell, plan[0], self._play(cell), curve, known)
 
     def frontier(self, baseline: Outcomes, winner: SpotPlan | None) -> list[FrontierPoint]:

@@ -20,8 +20,8 @@ from cumulon.plans.time_model.storage import live_bytes, require_room
 from cumulon.tiles.errors import TooLargeError
 
 RESERVE_RATIO = 2
-"""With the reserve, a cluster is just over so many times the baseline's. The same work costs about
-the same on it, and it leaves half the time as slack."""
+"""With the reserve, a cluster is just over this many times the baseline's size. The same work costs
+about the same on it, and it leaves half the time as slack."""
 
 
 class Clusters:

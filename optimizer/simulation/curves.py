@@ -28,8 +28,8 @@ class _Table(NamedTuple):
     """By what share the worst hit misses the deadline."""
     allowance: Floats
     """By edge: what a spot node may cost if the hit comes then. From `end` on, -1."""
-    lucky_allowance: Floats
-    lucky_overruns: Indices
+    no_hit_allowance: Floats
+    no_hit_overruns: Indices
     """By bid, or -1 until asked for."""
     costs: Floats
     """By bid."""
@@ -76,45 +76,49 @@ class CurveEvaluator:
         for at in range(0, np.count_nonzero(unknown), MAX_BATCH):
             pairs = rows[unknown][at : at + MAX_BATCH], bids[unknown][at : at + MAX_BATCH]
             chances[pairs] = (
-                self._hit_within(*pairs) + self._lucky_within(*pairs)
+                self._hit_within(*pairs) + self._no_hit_within(*pairs)
             ) / self.traces.count
         return chances[rows, bids]
 
     def _hit_within(self, rows: Indices, bids: Indices) -> Indices:
-        tallies, width = self.traces.tallies, self._table.end[rows].max()
+        hit_totals, width = self.traces.hit_totals, self._table.end[rows].max()
         allowance = self._table.allowance[rows, :width]
-        all_within = allowance >= tallies.most_spent[bids, :width]
-        counts: Indices = (all_within * tallies.hit_at[bids, :width]).sum(axis=1)
+        all_within = allowance >= hit_totals.most_spent[bids, :width]
+        counts: Indices = (all_within * hit_totals.hit_at[bids, :width]).sum(axis=1)
         # Only where the allowance divides an edge's traces must they be counted.
-        pairs, edges = np.nonzero((allowance >= tallies.least_spent[bids, :width]) & ~all_within)
+        pairs, edges = np.nonzero((allowance >= hit_totals.least_spent[bids, :width]) & ~all_within)
         bid = bids[pairs]
-        below = tallies.ranked.searchsorted(
+        below = hit_totals.ranked.searchsorted(
             self.traces.key(bid, edges, allowance[pairs, edges]), "right"
         )
-        below -= bid * self.traces.count + tallies.hit_before[bid, edges]
+        below -= bid * self.traces.count + hit_totals.hit_before[bid, edges]
         return counts + np.bincount(pairs, below, len(rows)).astype(np.intp)
 
-    def _lucky_within(self, rows: Indices, bids: Indices) -> Indices:
+    def _no_hit_within(self, rows: Indices, bids: Indices) -> Indices:
         traces, table = self.traces, self._table
         ends = table.end[rows]
-        counts: Indices = traces.count - traces.tallies.hit_before[bids, ends]
-        risky = traces.most_released[bids, ends] > table.lucky_allowance[rows]
+        counts: Indices = traces.count - traces.hit_totals.hit_before[bids, ends]
+        risky = traces.most_released[bids, ends] > table.no_hit_allowance[rows]
         if getattr(traces.prices.rule, "pays_bid", False):
             # All pay alike.
             (before, after), share = traces.released[[ends - 1, ends], 0], table.end_share[rows]
             spent = traces.scales[bids] * (before + (after - before) * share)
-            return np.where(spent > table.lucky_allowance[rows], 0, counts)
-        for row in np.unique(rows[risky & (table.lucky_overruns[rows, 0] < 0)]).tolist():
-            table.lucky_overruns[row] = self._lucky_overruns(row)
-        return counts - np.where(risky, table.lucky_overruns[rows, bids], 0)
+            return np.where(spent > table.no_hit_allowance[rows], 0, counts)
+        for row in np.unique(rows[risky & (table.no_hit_overruns[rows, 0] < 0)]).tolist():
+            table.no_hit_overruns[row] = self._no_hit_overruns(row)
+        return counts - np.where(risky, table.no_hit_overruns[rows, bids], 0)
 
-    def _lucky_overruns(self, row: int) -> Indices:
+    def _no_hit_overruns(self, row: int) -> Indices:
         """By bid: the runs without a hit that cost too much."""
-        traces, end, allowance = self.traces, self._table.end[row], self._table.lucky_allowance[row]
+        traces, end, allowance = (
+            self.traces,
+            self._table.end[row],
+            self._table.no_hit_allowance[row],
+        )
         levels, (before, after) = traces.levels[end], traces.released[end - 1 : end + 1]
-        dear = np.flatnonzero((after > allowance) & (levels < len(traces.bids)))
-        spent = before[dear] + (after[dear] - before[dear]) * self._table.end_share[row]
-        return np.bincount(levels[dear[spent > allowance]], None, len(traces.bids)).cumsum()
+        costly = np.flatnonzero((after > allowance) & (levels < len(traces.bids)))
+        spent = before[costly] + (after[costly] - before[costly]) * self._table.end_share[row]
+        return np.bincount(levels[costly[spent > allowance]], None, len(traces.bids)).cumsum()
 
     def _tabulate(self, sync_sets: list[Syncs]) -> _Table:
         workload, traces, edges = self.workload, self.traces, self._edges
@@ -134,13 +138,15 @@ class CurveEvaluator:
         price = workload.machines[0].on_demand_price
         primary_cost = workload.size.primary * traces.prices.rule.on_demand_cost(price, hours)
 
-        tallies, nodes = traces.tallies, workload.size.transient
-        totals = (primary_cost[:, :-1] - primary_cost[:, -1:]) @ tallies.hit_at[:, : len(edges)].T
+        hit_totals, nodes = traces.hit_totals, workload.size.transient
+        totals = (primary_cost[:, :-1] - primary_cost[:, -1:]) @ hit_totals.hit_at[
+            :, : len(edges)
+        ].T
         earlier, now = (
-            tallies.spent_by_them_an_edge_earlier[:, end],
-            tallies.spent_by_survivors[:, end],
+            hit_totals.spent_by_them_an_edge_earlier[:, end],
+            hit_totals.spent_by_survivors[:, end],
         )
-        spent = tallies.spent_by_those_hit_before[:, end] + earlier + (now - earlier) * end_share
+        spent = hit_totals.spent_by_those_hit_before[:, end] + earlier + (now - earlier) * end_share
         costs = primary_cost[:, -1:] + (totals + nodes * spent.T) / traces.count
         # A hit late in an interval leaves no more work than one at its start, but comes later.
         latest = np.maximum((hours[:, :-1] + is_hit * self._widths).max(axis=1), hours[:, -1])
@@ -150,8 +156,8 @@ class CurveEvaluator:
             end_share=end_share,
             lateness=np.maximum(workload.at_worst(latest) / self._deadline_hours - 1, 0),
             allowance=np.where(is_hit, allowance[:, :-1], -1),
-            lucky_allowance=allowance[:, -1],
-            lucky_overruns=np.full(costs.shape, -1),
+            no_hit_allowance=allowance[:, -1],
+            no_hit_overruns=np.full(costs.shape, -1),
             costs=costs,
             chances=np.full(costs.shape, np.nan),
         )

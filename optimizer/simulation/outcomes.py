@@ -1,4 +1,4 @@
-"""One plan, played out trace by trace. Unlike the search, this lets a run's speed vary."""
+"""Simulates one plan trace by trace. Unlike the search, this lets a run's speed vary."""
 
 import math
 from typing import NamedTuple
@@ -46,7 +46,7 @@ class Outcomes(NamedTuple):
 
     @property
     def cost_worst_5(self) -> float:
-        """The mean of the dearest 5% of runs."""
+        """The mean of the costliest 5% of runs."""
         return float(np.sort(self.cost)[-math.ceil(TAIL_SHARE * len(self.cost)) :].mean())
 
     @property

@@ -20,10 +20,10 @@ MAX_NODES = 1000
 MAX_SIMULATIONS = 200_000
 MAX_JOBS = 3000
 NO_TIME_HOURS = 1e-9
-"""Stands for none, where a duration is divided by."""
+"""Stands for zero in a duration that is used as a divisor."""
 RISK_TOLERANCE = 0.005
 ONE_IN_A_THOUSAND = 3.1
-"""Standard errors."""
+"""The standard errors that a normal estimate exceeds once in a thousand times."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Problem:
 
     @property
     def has_curves(self) -> bool:
-        """Whether a run's fate is just the time of one hit."""
+        """Whether a run depends only on the time of one hit, which allows the fast search."""
         return self.one_bid and Traits.of(self.market).has_bidding and not self.has_capacity
 
     @property

@@ -24,7 +24,7 @@ from cumulon.tiles.grid import Floats
 
 STEP_SHARE = 1 / 25
 """Of the time so far, or of the shortest run."""
-STEPS_PER_SPELL = 16
+STEPS_BETWEEN_LOSSES = 16
 STEPS_TO_DEADLINE = 100
 MAX_EVEN_STEPS = 400
 FITTED_TRACES = 1000
@@ -32,12 +32,12 @@ GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 def replay_edges(problem: Problem, workloads: Iterable[Workload], fineness: float = 1) -> Floats:
-    """Steps grow with time, but stay well below the market's spells and the deadline."""
+    """Steps grow with time, but stay well below the time between losses and the deadline."""
     lengths = np.array(
         [(w.unsynced_hours, w.longest_hours, w.alone_hours.sum()) for w in workloads]
     )
     end = min(SPARE_RATIO * lengths[:, 1:].max(), problem.allowed_hours or math.inf)
-    widest = max(Traits.of(problem.market).spell_hours / STEPS_PER_SPELL, end / MAX_EVEN_STEPS)
+    widest = max(Traits.of(problem.market).spell_hours / STEPS_BETWEEN_LOSSES, end / MAX_EVEN_STEPS)
     widest = min(widest, (problem.allowed_hours or math.inf) / STEPS_TO_DEADLINE)
     edges = [0.0]
     while edges[-1] < end:
@@ -55,7 +55,7 @@ class _Offers(NamedTuple):
 
 
 class ReplayTrial:
-    """Plans that are played in one trial meet the same market and the same luck."""
+    """Simulates plans whose nodes come and go. All meet the same market and random speeds."""
 
     def __init__(
         self,
@@ -94,15 +94,13 @@ class ReplayTrial:
             return nodes
 
         slowdowns = workload.slowdowns(self._deviations)
-        simulator = RunSimulator(
-            course, policy, problem.prices, self._surcharge, slowdowns, offered(0)
-        )
+        runs = RunSimulator(course, policy, problem.prices, self._surcharge, slowdowns, offered(0))
         edges = self.paths.edges_hours.tolist()
         for at, (start, stop) in enumerate(pairwise(edges)):
             step = Step(start, stop - start, offered(at), offers.prices[at], offers.ages_hours[at])
-            if not simulator.take(step):
+            if not runs.advance(step):
                 break
-        return simulator.outcomes()
+        return runs.outcomes()
 
     def _offers_at(self, bid: float) -> _Offers:
         paths = self.paths

@@ -58,7 +58,7 @@ class RunSimulator:
         self._hours, self._hits = np.zeros((2, count))
         self._has_reserve, self._is_running = np.zeros(count, bool), np.ones(count, bool)
 
-    def take(self, step: Step) -> bool:
+    def advance(self, step: Step) -> bool:
         """Returns whether any run goes on."""
         offered = step.offered * self._is_running
         if (is_hit := (offered < self._working + self._starting) & self._is_running).any():
@@ -74,7 +74,7 @@ class RunSimulator:
         """A run that the traces did not see to its end is finished by its primary nodes."""
         every = np.arange(len(self._left))
         self._shrink(every, np.zeros(len(every)), reclaimed=False)
-        self._dismiss(np.flatnonzero(self._has_reserve))
+        self._release_reserve(np.flatnonzero(self._has_reserve))
         workload = self._course.workload
         hours = workload.delay_hours + self._hours + self._is_running * self._left * self._slowdowns
         was_hit = self._hits > 0
@@ -98,7 +98,7 @@ class RunSimulator:
 
     def _follow(self, policy: Policy, step: Step, offered: Floats) -> None:
         course, held = self._course, self._working + self._starting
-        wishes = policy.decide(
+        desired = policy.decide(
             ClusterState(
                 hours=step.hours,
                 step_hours=step.length_hours,
@@ -117,12 +117,14 @@ class RunSimulator:
                 spot_rate=self._wanted * step.price,
             )
         )
-        if len(leaving := np.flatnonzero(~wishes.keep_spot & (held > 0) & self._is_running)):
+        if len(leaving := np.flatnonzero(~desired.keep_spot & (held > 0) & self._is_running)):
             self._shrink(leaving, np.zeros(len(leaving)), reclaimed=False)
         if course.reserve:
-            self._dismiss(np.flatnonzero(self._has_reserve & ~wishes.reserve & self._is_running))
-            self._has_reserve |= wishes.reserve & self._is_running
-        if len(growing := np.flatnonzero(wishes.take_spot)):
+            self._release_reserve(
+                np.flatnonzero(self._has_reserve & ~desired.reserve & self._is_running)
+            )
+            self._has_reserve |= desired.reserve & self._is_running
+        if len(growing := np.flatnonzero(desired.take_spot)):
             self._starting[growing] = offered[growing] - self._working[growing]
             self._wait_hours[growing] = course.stakes.changeover_hours
 
@@ -136,12 +138,12 @@ class RunSimulator:
         held = self._working + self._starting
         before, after = (course.helpfulness[n.astype(np.intp)] for n in (self._working, held))
         spot_share = before + ready * (after - before)
-        helping = (
+        reserve_share = (
             (1 - self._reserve_wait_hours / length).clip(0) * self._has_reserve
             if course.reserve
             else 0.0
         )
-        speed = course.speed(spot_share, helping) / self._slowdowns
+        speed = course.speed(spot_share, reserve_share) / self._slowdowns
         needed = self._left / speed
         hours = np.minimum(needed, length) * self._is_running
         self._is_running &= needed > length
@@ -177,22 +179,22 @@ class RunSimulator:
             self._lease_price_hours[at] *= kept > 0
         self._working[at] = np.minimum(working, kept)
         self._starting[at] = kept - self._working[at]
-        self._undo(at, working - self._working[at], working + self._helpers(at))
+        self._lose_work(at, working - self._working[at], working + self._working_reserve(at))
 
-    def _dismiss(self, at: Indices) -> None:
+    def _release_reserve(self, at: Indices) -> None:
         if len(at):
-            helpers = self._helpers(at)
-            self._undo(at, helpers, helpers + self._working[at])
+            reserve = self._working_reserve(at)
+            self._lose_work(at, reserve, reserve + self._working[at])
             # Each lease is billed on its own, because the rule rounds each.
             lease = NodeTime(self._pools.reserve, self._reserve_hours[at])
             self._reserve_cost[at] += self._bill(lease).total
             self._has_reserve[at], self._reserve_hours[at] = False, 0
 
-    def _helpers(self, at: Indices) -> Floats:
+    def _working_reserve(self, at: Indices) -> Floats:
         is_ready = self._reserve_hours[at] > self._course.stakes.changeover_hours
         return np.where(is_ready, float(self._course.reserve), 0)
 
-    def _undo(self, at: Indices, lost: Floats, nodes: Floats) -> None:
+    def _lose_work(self, at: Indices, lost: Floats, nodes: Floats) -> None:
         """A share of the transient store undoes at most that share of what all of it would."""
         is_loss = (lost > 0) & self._is_running[at]
         at, share = at[is_loss], lost[is_loss] / nodes[is_loss]

@@ -23,8 +23,7 @@ JUMP_SHARE = 1e-6
 
 
 def time_edges(workloads: Iterable[Workload], billing: Billing | None = None) -> Floats:
-    """Times that resolve any of the runs to 1%, and outlast the longest. Where the bill jumps
-    there is one on either side."""
+    """Times that resolve any of the runs to 1%, and outlast the longest."""
     lengths = np.array([(each.unsynced_hours, each.longest_hours) for each in workloads])
     shortest, longest = lengths[:, 0].min(), SPARE_RATIO * lengths[:, 1].max()
     growth = 1 + 1 / STEPS_PER_RUN
@@ -35,6 +34,7 @@ def time_edges(workloads: Iterable[Workload], billing: Billing | None = None) ->
 
 
 def with_jumps(edges: Floats, billing: Billing | None, shortest: float, longest: float) -> Floats:
+    """Add an edge on either side of each time at which the bill jumps."""
     if unit := getattr(billing, "unit_hours", 0):
         jumps = unit * np.arange(min(MAX_JUMPS, math.ceil(longest / unit)))
         edges = np.union1d(edges, [jumps, jumps + JUMP_SHARE * min(unit, shortest)])
@@ -64,7 +64,7 @@ def draw_paths(
     return PricePaths(edges, mean[kept], peak[kept], capacity)
 
 
-class Tallies(NamedTuple):
+class HitTotals(NamedTuple):
     """By bid and edge. Dollars are for one spot node, and are summed over the traces."""
 
     hit_at: Indices
@@ -74,13 +74,13 @@ class Tallies(NamedTuple):
     spent_by_them_an_edge_earlier: Floats
     least_spent: Floats
     most_spent: Floats
-    """By one that is hit there."""
+    """The least and the most that a node has cost, of those that are hit at that edge."""
     ranked: Floats
     """A key for each bid and trace, sorted: see `Traces.key`."""
 
 
 class Traces:
-    """A hit is dated at the start of its interval; none, at the last edge."""
+    """A hit counts from the start of its interval. A trace without one gets the last edge."""
 
     def __init__(self, paths: PricePaths, prices: PriceList, bids: Sequence[float]) -> None:
         self.prices, self.bids, self.edges_hours = prices, list(bids), paths.edges_hours
@@ -100,7 +100,7 @@ class Traces:
             np.broadcast_to(prices.rule.spot_costs(paths, reclaimed), self.levels.shape)
             for reclaimed in (False, True)
         )
-        self._dearest = 2 * float(self.reclaimed.max() * self.scales.max()) or 1.0
+        self._key_scale = 2 * float(self.reclaimed.max() * self.scales.max()) or 1.0
 
     def hits(self, bid: int) -> tuple[Indices, Floats]:
         """For the bid of that index: each trace's edge, and what a node has cost if hit there."""
@@ -115,23 +115,19 @@ class Traces:
 
     def key(self, bid: Indices | int, edge: Indices, spent: Floats) -> Floats:
         """Sorts by bid, then edge, then cost."""
-        keys: Floats = bid * len(self.edges_hours) + edge + spent / self._dearest
+        keys: Floats = bid * len(self.edges_hours) + edge + spent / self._key_scale
         return keys
 
     @cached_property
-    def tallies(self) -> Tallies:
+    def hit_totals(self) -> HitTotals:
         bids, edges = len(self.bids), len(self.edges_hours)
-        hit_at, (spent_at, least, most) = (
-            np.zeros((bids, edges), np.intp),
-            np.zeros((3, bids, edges)),
-        )
+        hit_at = np.zeros((bids, edges), np.intp)
+        spent_at, least, most = np.zeros((3, bids, edges))
         ranked = []
         for bid in range(bids):
             hits, spent = self.hits(bid)
-            hit_at[bid], spent_at[bid] = (
-                np.bincount(hits, None, edges),
-                np.bincount(hits, spent, edges),
-            )
+            hit_at[bid] = np.bincount(hits, None, edges)
+            spent_at[bid] = np.bincount(hits, spent, edges)
             least[bid] = np.inf
             np.minimum.at(least[bid], hits, spent)
             np.maximum.at(most[bid], hits, spent)
@@ -143,7 +139,7 @@ class Traces:
                 survivors[back, :, edge] = np.bincount(levels, self.released[edge - back], bids + 1)
         now, earlier = survivors.cumsum(axis=1)[:, :bids] * self.scales[:, None]
         before = hit_at.cumsum(axis=1) - hit_at, spent_at.cumsum(axis=1) - spent_at
-        return Tallies(hit_at, *before, now, earlier, least, most, np.concat(ranked))
+        return HitTotals(hit_at, *before, now, earlier, least, most, np.concat(ranked))
 
     @cached_property
     def most_released(self) -> Floats:

@@ -18,7 +18,7 @@ EXPOSURE_STEPS = 256
 
 
 def exposures(workload: Workload, sync_sets: Sequence[Syncs], steps: int) -> tuple[Floats, Floats]:
-    """For each set: the hours of a calm run, and at even steps through it, what a loss of all
+    """For each set: the hours without a hit, and at even steps through it, what a loss of all
     transient nodes adds to the share of the work that is then left."""
     timetable = make_timetable(workload, workload.synced(sync_sets))
     shares = np.linspace(0, 1, steps + 1)
@@ -33,7 +33,7 @@ class WorkProfile:
     workload: Workload
     reserve: int
     stakes: ModeCosts
-    """But for the spot nodes' price."""
+    """Without the spot nodes' price, which `priced` adds."""
     joint_speed: float
     """With both the spot nodes and the reserve."""
     exposure_hours: Floats
@@ -53,10 +53,10 @@ class WorkProfile:
     ) -> "WorkProfile":
         """The reserve is of the transient nodes' type, and joins their store. `timed` gives the
         workload's layout on another number of them."""
-        (calm_hours,), (exposure,) = exposures(workload, [syncs], EXPOSURE_STEPS)
+        (no_hit_hours,), (exposure,) = exposures(workload, [syncs], EXPOSURE_STEPS)
         work, (primary, transient) = float(workload.alone_hours.sum()), workload.size
         timed = timed or (lambda count: retimed(splitter, workload, count))
-        reserve_speed, joint_speed, lag_hours, slowest = 1.0, work / calm_hours, 0.0, workload
+        reserve_speed, joint_speed, lag_hours, slowest = 1.0, work / no_hit_hours, 0.0, workload
         if reserve:
             slowest = max(workload, helped := timed(reserve), key=lambda each: each.time_spread)
             table = make_timetable(helped, helped.synced([syncs]))
@@ -73,7 +73,7 @@ class WorkProfile:
         reserve_rate = reserve * splitter.transient_machine.on_demand_price
         stakes = ModeCosts(
             work_hours=work,
-            speeds=(1.0, work / float(calm_hours), float(reserve_speed)),
+            speeds=(1.0, work / float(no_hit_hours), float(reserve_speed)),
             rates=(rate, rate, rate + reserve_rate),
             changeover_hours=boot_hours + _reload_hours(splitter, workload),
             loss_hours=max(float(exposure.mean()), 1e-9 * work),

@@ -41,7 +41,7 @@ def compute_block(
 
 
 def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """Draw each item a turn early, so that its fetches overlap the work on the one before."""
+    """Take each item one step early, so that its fetches overlap the work on the one before."""
     waiting: list[Item] = []
     for item in items:
         waiting.append(item)
@@ -50,8 +50,8 @@ def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
     yield from waiting
 
 
-class _Once:
-    """A promise that keeps its tile, and lets go of what the tile was made from."""
+class _CachedPromise:
+    """A promise that keeps its tile, and releases what the tile was made from."""
 
     def __init__(self, promise: Promise) -> None:
         self._promise: Promise | None = promise
@@ -68,7 +68,7 @@ class _Task:
 
     def __init__(self, tiling: Tiling, request: Request, iterations: tuple[int, ...]) -> None:
         self._tiling, self._request, self._iterations = tiling, request, iterations
-        self._awaited: WeakValueDictionary[Hashable, _Once] = WeakValueDictionary()
+        self._pending: WeakValueDictionary[Hashable, _CachedPromise] = WeakValueDictionary()
         self._broadcast: set[Promise] = set()
         self._frames: dict[int, Frame] = {}
 
@@ -124,8 +124,8 @@ class _Task:
             yield deque((term, [start(*need) for need in term.needs]) for term in terms)
 
     def _shared(self, key: Hashable, start: Callable[[], Promise]) -> Promise:
-        if (promise := self._awaited.get(key)) is None:
-            promise = self._awaited[key] = _Once(start())
+        if (promise := self._pending.get(key)) is None:
+            promise = self._pending[key] = _CachedPromise(start())
         return promise
 
 
@@ -133,7 +133,7 @@ def _combine(
     step: Step, frame: Frame, wanted: Sequence[Index], rounds: Iterable[_Round]
 ) -> dict[Index, AnyTile]:
     assert isinstance(step.op, Gathered)
-    tiles = _on_users_line(step, step.op.op.combine, frame, wanted, _feed(rounds))
+    tiles = _with_error_origin(step, step.op.op.combine, frame, wanted, _feed(rounds))
     return {index: hold(tile) for index, tile in tiles.items()}
 
 
@@ -149,7 +149,7 @@ def _run_steps(pipeline: Pipeline, sources: dict[int, Promise]) -> AnyTile:
     values: dict[int, AnyTile] = {}
     for position, step in enumerate(steps):
         if isinstance(step.op, TileWise):
-            tile = _on_users_line(step, _apply, pipeline, position, values)
+            tile = _with_error_origin(step, _apply, pipeline, position, values)
             for operand in set(step.operands):
                 if pipeline.last_uses[operand] == position:
                     del values[operand]
@@ -170,7 +170,7 @@ def _apply(pipeline: Pipeline, position: int, values: dict[int, AnyTile]) -> Any
     sparse = [steps[at].density is not None for at in step.operands]
     if step.density is not None:
         return step.op.apply_sparse(tiles, sparse, step.zero_sets)
-    # Write over a result of this pipeline that nothing needs any more, to spare a temporary.
+    # Write over a result of this pipeline that nothing needs any more, to avoid a temporary.
     spares = (
         values[at]
         for at in step.operands
@@ -183,7 +183,7 @@ def _apply(pipeline: Pipeline, position: int, values: dict[int, AnyTile]) -> Any
     return step.op.apply([as_dense(tile) for tile in tiles], sparse, next(spares, None))
 
 
-def _on_users_line(step: Step, kernel: Callable[..., Item], *arguments: object) -> Item:
+def _with_error_origin(step: Step, kernel: Callable[..., Item], *arguments: object) -> Item:
     try:
         return kernel(*arguments)
     except CumulonError:

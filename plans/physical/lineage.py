@@ -33,7 +33,7 @@ def boxes_read(job: Job, layout: Layout, block: Block) -> list[tuple[int, Box]]:
         wanted = np.zeros((parts, *tiling.grid(job.shape).counts), bool)
         wanted[block.part][block.at] = True
         masks = lineage(job, tiling, wanted).items()
-        return [(matrix, _around(tiles)) for matrix, tiles in masks if tiles.any()]
+        return [(matrix, _bounding_box(tiles)) for matrix, tiles in masks if tiles.any()]
 
     def span(length: int, axis: int | None) -> slice:
         if axis in (ROWS, COLUMNS):
@@ -48,7 +48,7 @@ def boxes_read(job: Job, layout: Layout, block: Block) -> list[tuple[int, Box]]:
     ]
 
 
-def _around(tiles: Mask) -> Box:
+def _bounding_box(tiles: Mask) -> Box:
     found = (np.flatnonzero(tiles.any(axis=1 - axis)) for axis in (0, 1))
     rows, columns = (slice(int(at[0]), int(at[-1]) + 1) for at in found)
     return Box(rows, columns, tiles[rows, columns])

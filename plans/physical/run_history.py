@@ -37,7 +37,7 @@ class RunHistory:
         self.unconverged: set[str] = set()
         """The origins of the loops that stopped at their limit."""
         self.warnings: set[str] = set()
-        """Of the tallies that repeated."""
+        """From the loops that warn if they repeat."""
         self._names: Counter[int] = Counter()
         self._released: list[int] = []
         self._done = 0
@@ -65,7 +65,7 @@ class RunHistory:
         return self._names[instance] > 0
 
     def take_released(self) -> list[int]:
-        """The instances that have lost a name since the last call."""
+        """The instances that some matrix has stopped referring to since the last call."""
         released, self._released = self._released, []
         return released
 

@@ -16,9 +16,9 @@ from cumulon.tiles.units import format_bytes
 
 TILE_EDGES = (4096, 2048, 1024, 512, 256)
 LONG_EDGES = (2**22, 2**20, 2**18, 2**16, 2**14)
-LIGHT_BYTES = 32 * 2**20
+LONG_TILE_BYTES = 32 * 2**20
 """The most that a tile with a long edge is expected to hold."""
-SHARED_OUT_EDGES = (2048, 1024, 512)
+EVEN_FOR_SLOTS_EDGES = (2048, 1024, 512)
 THOROUGH_EDGES = tuple(round(4096 / 2 ** (step / 8)) for step in range(33))
 MAX_TILES = 1_000_000
 """In one matrix."""
@@ -36,13 +36,13 @@ def candidate_tilings(
     if tile is not None:
         _require_few_tiles(template, whole_number("tile", tile, 1))
         return [Tiling.fixed(template.lengths, tile)]
-    long_edges = [edge for edge in LONG_EDGES if _has_light_tiles(template, edge)]
+    long_edges = [edge for edge in LONG_EDGES if _has_small_tiles(template, edge)]
     _require_few_tiles(template, max(long_edges, default=TILE_EDGES[0]))
     tilings = []
     for edge in long_edges:
         if _most_tiles(template, edge)[0] <= MAX_TILES:
             balanced = Tiling.balanced(template.lengths, edge)
-            tilings += [balanced, _shared_out(balanced, edge, slots, TILE_EDGES[0])]
+            tilings += [balanced, _even_for_slots(balanced, edge, slots, TILE_EDGES[0])]
     if _most_tiles(template, TILE_EDGES[0])[0] <= MAX_TILES:
         tilings += _usual_tilings(template, slots, thorough)
     return list(
@@ -54,15 +54,17 @@ def _usual_tilings(template: Template, slots: int, thorough: bool) -> list[Tilin
     lengths = template.lengths
     edges = [edge for edge in TILE_EDGES if _most_tiles(template, edge)[0] <= MAX_TILES]
     tilings = [Tiling.balanced(lengths, edge) for edge in edges]
-    for edge in THOROUGH_EDGES if thorough else SHARED_OUT_EDGES:
+    for edge in THOROUGH_EDGES if thorough else EVEN_FOR_SLOTS_EDGES:
         if edge < edges[-1]:
             break
         for others in (2 * edge, TILE_EDGES[0])[: 1 + thorough]:
-            tilings.append(_shared_out(Tiling.balanced(lengths, others), edge, slots, edges[-1]))
+            tilings.append(
+                _even_for_slots(Tiling.balanced(lengths, others), edge, slots, edges[-1])
+            )
     return tilings
 
 
-def _shared_out(tiling: Tiling, edge: int, slots: int, least_edge: int) -> Tiling:
+def _even_for_slots(tiling: Tiling, edge: int, slots: int, least_edge: int) -> Tiling:
     """A multiple of the slots leaves none idle, without making every tile small."""
     long = (length for length in tiling.cuts if length >= slots * least_edge)
     return Tiling(
@@ -93,11 +95,12 @@ def _for_bands(template: Template, tiling: Tiling, slots: int) -> Tiling:
     return Tiling(cuts)
 
 
-def _has_light_tiles(template: Template, edge: int) -> bool:
+def _has_small_tiles(template: Template, edge: int) -> bool:
     """Whether every matrix that so long an edge would change is sparse or thin enough for it."""
     long = {shape: d for shape, d in template.sizes.items() if max(shape) > TILE_EDGES[0]}
     return bool(long) and all(
-        stored_bytes((min(rows, edge), min(columns, edge)), np.dtype(float), density) <= LIGHT_BYTES
+        stored_bytes((min(rows, edge), min(columns, edge)), np.dtype(float), density)
+        <= LONG_TILE_BYTES
         for (rows, columns), density in long.items()
     )
 

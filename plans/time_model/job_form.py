@@ -84,7 +84,7 @@ _KNOWN: WeakKeyDictionary[Template, list[JobForm]] = WeakKeyDictionary()
 
 
 def job_forms(template: Template) -> list[JobForm]:
-    """Equal forms are one object, which caches find at once."""
+    """Equal forms are the same object, so that cache look-ups are fast."""
     if template not in _KNOWN:
         forms: dict[JobForm, JobForm] = {}
         _KNOWN[template] = [forms.setdefault(form, form) for form in map(JobForm.of, template.jobs)]

@@ -23,7 +23,7 @@ from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.grid import Floats, Tiling
 from cumulon.tiles.units import format_bytes, format_shape
 
-SETTLING_USES = 3
+USES_UNTIL_LOCAL = 3
 EXPOSURE_PENALTY = 0.1
 """Of a job's time, if no other node reads the results that it reads: they would be lost with it."""
 
@@ -43,7 +43,7 @@ class _Reads(NamedTuple):
     """Of each matrix that a job reads."""
 
     parts: tuple[int, ...]
-    is_settled: tuple[bool, ...]
+    is_local: tuple[bool, ...]
     is_made: tuple[bool, ...]
 
 
@@ -64,8 +64,8 @@ class Splitter:
         transient_machine: Machine | None = None,
         policy: StorePolicy = USUAL_POLICY,
     ) -> None:
-        """`for_speed` counts on what a run does without a plan, and a price may not: tasks go to
-        their tiles, so an input that is read often is soon where it is needed."""
+        """`for_speed` assumes data locality, so an input that is read often is soon where it is
+        needed. That holds only for runs without a plan, so a price must not assume it."""
         self.template, self.machine, self._for_speed = template, machine, for_speed
         self.transient_machine, self.policy = transient_machine or machine, policy
         self.task_spread = max(machine.task_spread, self.transient_machine.task_spread)
@@ -79,15 +79,17 @@ class Splitter:
         uses = Counter[int]()
         for job in template.jobs if for_speed else ():
             uses.update({matrix: job.runs for matrix in job.reads if matrix < len(template.inputs)})
-        self._settled = [tuple(uses[m] >= SETTLING_USES for m in reads) for reads in self._reads]
+        self._is_local = [
+            tuple(uses[m] >= USES_UNTIL_LOCAL for m in reads) for reads in self._reads
+        ]
         self._is_made = [tuple(m >= len(template.inputs) for m in j.reads) for j in template.jobs]
         self._model = lru_cache(1024)(TaskModel)
         self._best = cache(self._best_split)
-        self._group = lru_cache(64)(self._group_anew)
+        self._group = lru_cache(64)(self._group_uncached)
 
     def slots(self, size: ClusterSize) -> int:
         """Those that share a job."""
-        return sum(nodes * machine.slots for machine, nodes in self._crews(size))
+        return sum(nodes * machine.slots for machine, nodes in self._nodes_by_machine(size))
 
     def primary_share(self, size: ClusterSize) -> float:
         """Of a job's tasks, which go to whichever slot is free, and so by speed."""
@@ -126,15 +128,17 @@ class Splitter:
                     break
                 # A reader holds all parts of a tile at once.
                 crowded = np.flatnonzero(self._memory_shares(options[-1]) > 1)
-                culprits = {m for job in crowded for m in self._reads[job] if parts[m] > whole[m]}
-                for matrix in culprits or range(len(parts)):
+                too_many_parts = {
+                    m for job in crowded for m in self._reads[job] if parts[m] > whole[m]
+                }
+                for matrix in too_many_parts or range(len(parts)):
                     parts[matrix] = max(whole[matrix], 3 * parts[matrix] // 4)
         smallest = min(options, key=lambda timed: self._memory_shares(timed).max(initial=0))
         self.require_fit(smallest, to_run)
         return [timed for timed in options if self.fits(timed)] or [smallest]
 
     def fastest(self, tilings: Iterable[Tiling], size: ClusterSize) -> TimedLayout:
-        """For a run."""
+        """The layout for a run that has no plan."""
         return min(self.options(tilings, size, to_run=True), key=lambda timed: timed.seconds)
 
     def regroup(self, layout: Layout, size: ClusterSize) -> TimedLayout:
@@ -145,10 +149,10 @@ class Splitter:
     def measure(self, layout: Layout, size: ClusterSize) -> TimedLayout:
         """The time and memory of a layout as it is."""
         seconds, task_bytes = [], []
-        jobs = zip(self._reads, self._forms, layout.splits, self._settled, strict=True)
-        for reads, form, split, is_settled in jobs:
+        jobs = zip(self._reads, self._forms, layout.splits, self._is_local, strict=True)
+        for reads, form, split, is_local in jobs:
             read_parts = tuple(map(layout.parts, reads))
-            model, times = self._timed(form, layout.tiling, size, split, read_parts, is_settled)
+            model, times = self._timed(form, layout.tiling, size, split, read_parts, is_local)
             seconds.append(times[0])
             task_bytes.append(float(model.memory_bytes(read_parts)[0]))
         return TimedLayout(layout, np.array(seconds), task_bytes)
@@ -204,7 +208,7 @@ class Splitter:
         for job, form in zip(reversed(template.jobs), reversed(self._forms), strict=True):
             part_seconds = template.matrices[job.output].nbytes * seconds_per_byte[job.output]
             whole = (1,) * len(job.reads)
-            reads = _Reads(whole, self._settled[job.number - 1], self._is_made[job.number - 1])
+            reads = _Reads(whole, self._is_local[job.number - 1], self._is_made[job.number - 1])
             split = self._best(form, tiling, size, reads, None, part_seconds).split
             parts[job.output] = split.inner
             for matrix, factor in read_factors(job, split).items():
@@ -213,11 +217,13 @@ class Splitter:
                 )
         return parts
 
-    def _group_anew(self, tiling: Tiling, parts: tuple[int, ...], size: ClusterSize) -> TimedLayout:
+    def _group_uncached(
+        self, tiling: Tiling, parts: tuple[int, ...], size: ClusterSize
+    ) -> TimedLayout:
         choices = []
         for at, job in enumerate(self.template.jobs):
             read_parts = tuple(parts[matrix] for matrix in self._reads[at])
-            reads = _Reads(read_parts, self._settled[at], self._is_made[at])
+            reads = _Reads(read_parts, self._is_local[at], self._is_made[at])
             choices.append(self._best(self._forms[at], tiling, size, reads, parts[job.output], 0.0))
         return TimedLayout(
             Layout(self.template, tiling, tuple(choice.split for choice in choices)),
@@ -236,9 +242,9 @@ class Splitter:
     ) -> _Choice:
         """The fastest split that fits in memory or, if none does, the smallest."""
         groups = None, None, parts
-        model, seconds = self._timed(form, tiling, size, groups, reads.parts, reads.is_settled)
+        model, seconds = self._timed(form, tiling, size, groups, reads.parts, reads.is_local)
         if self._for_speed:
-            # Jobs of one task are sent in runs.
+            # Jobs of one task are sent in batches.
             seconds -= (model.tasks == 1) * 0.9 * self.machine.task_seconds
             unread = (1 - 1 / size.nodes) ** model.read_factors[list(reads.is_made)]
             seconds *= 1 + EXPOSURE_PENALTY * (model.tasks > 1) * unread.max(axis=0, initial=0)
@@ -258,20 +264,20 @@ class Splitter:
         is_local: tuple[bool, ...],
     ) -> tuple[TaskModel, Floats]:
         """The primary machine's model, and the job's seconds for each of its splits."""
-        model, crews = self._model(form, tiling, self.machine, *groups), []
-        for machine, nodes in self._crews(size):
+        model, slot_groups = self._model(form, tiling, self.machine, *groups), []
+        for machine, nodes in self._nodes_by_machine(size):
             theirs = (
                 model if machine is self.machine else self._model(form, tiling, machine, *groups)
             )
-            crews.append(
+            slot_groups.append(
                 (nodes * machine.slots, theirs.task_seconds(size.nodes, read_parts, is_local))
             )
-        seconds = makespan(model.tasks, crews, self.task_spread) + model.straggling_seconds
+        seconds = makespan(model.tasks, slot_groups, self.task_spread) + model.straggling_seconds
         if self.transient_machine is not self.machine and model.tasks[0] == 1:
             seconds[0] = model.task_seconds(size.nodes, read_parts, is_local)[0]
         return model, seconds
 
-    def _crews(self, size: ClusterSize) -> list[tuple[Machine, int]]:
+    def _nodes_by_machine(self, size: ClusterSize) -> list[tuple[Machine, int]]:
         if size.transient and self.policy.storage_primaries:
             return [(self.transient_machine, size.transient)]
         if size.transient and self.transient_machine is not self.machine:

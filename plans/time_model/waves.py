@@ -11,16 +11,19 @@ from cumulon.tiles.grid import Floats
 
 
 def makespan(
-    tasks: NDArray[np.int64], crews: Sequence[tuple[int, Floats]], spread: float
+    tasks: NDArray[np.int64], slot_groups: Sequence[tuple[int, Floats]], spread: float
 ) -> Floats:
-    """Each of one or two crews is a number of slots, and a task's seconds on one of them. `spread`
-    is the standard deviation of a task's time over its mean. Arrays run over candidate splits."""
-    slots = sum(count for count, _ in crews)
-    slowest = crews[0][1]
-    if len(crews) == 1:
+    """`slot_groups` has one or two pairs: a number of slots, and a task's seconds on one of them.
+    `spread` is a task's standard deviation over its mean. Arrays run over candidate splits."""
+    slots = sum(count for count, _ in slot_groups)
+    slowest = slot_groups[0][1]
+    if len(slot_groups) == 1:
         seconds = np.ceil(tasks / slots) * slowest
     else:
-        seconds, slowest = _on_unequal_slots(tasks, crews), np.max([t for _, t in crews], axis=0)
+        seconds, slowest = (
+            _on_unequal_slots(tasks, slot_groups),
+            np.max([t for _, t in slot_groups], axis=0),
+        )
     if not spread:
         return seconds
     # The job waits for the slowest of its last wave. Earlier waves put the slots out of step, but
@@ -33,9 +36,11 @@ def makespan(
     return result
 
 
-def _on_unequal_slots(tasks: NDArray[np.int64], crews: Sequence[tuple[int, Floats]]) -> Floats:
+def _on_unequal_slots(
+    tasks: NDArray[np.int64], slot_groups: Sequence[tuple[int, Floats]]
+) -> Floats:
     """Find when the last task starts. Every slot that has started one by then must finish it."""
-    (first_slots, first), (second_slots, second) = crews
+    (first_slots, first), (second_slots, second) = slot_groups
     slow, fast = np.maximum(first, second), np.minimum(first, second)
     slow_slots = np.where(first > second, first_slots, second_slots)
     fast_slots = first_slots + second_slots - slow_slots
