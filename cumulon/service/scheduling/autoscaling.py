@@ -38,7 +38,7 @@ def by_predicted_work(load: Load) -> int:
 
 
 def by_utilisation(load: Load) -> int:
-    """So many nodes that the recent load would keep three quarters of them busy."""
+    """The number of nodes of which the recent load would keep three quarters busy."""
     busy = [load.busy, *(heartbeat.busy for heartbeat in load.heartbeats)]
     return math.ceil(sum(busy) / len(busy) / BUSY_SHARE)
 

@@ -198,7 +198,7 @@ def test_the_server_speaks_tls_and_the_client_checks_its_certificate(tmp_path, m
     with serving(tmp_path / "data", [], provider, provider.config, **tls) as server:
         token = (tmp_path / "data" / "token").read_text()
         with pytest.raises(RuntimeError, match="certificate verify failed"):
-            Client(server.url, token, patience_seconds=0).jobs()
+            Client(server.url, token, retry_seconds=0).jobs()
         monkeypatch.setenv("SSL_CERT_FILE", str(tls["tls_cert"]))
         assert Client(server.url, token).jobs() == []
 
