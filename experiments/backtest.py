@@ -10,8 +10,8 @@ import numpy as np
 import cumulon as cm
 from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.optimizer.markets.recording import Recording
-from cumulon.optimizer.search.backtest import as_recorded, recorded_trial, replay_advice
-from cumulon.optimizer.search.recommend import make_study
+from cumulon.optimizer.search.backtest import as_recorded, recorded_simulator, replay_advice
+from cumulon.optimizer.search.recommend import make_search
 from cumulon.tiles.grid import Floats
 from experiments._support.common import SHARED_DATA, experiment
 from tests.support.paper import rsvd_chain
@@ -51,14 +51,14 @@ def hindsight_cost(test: cm.Backtest, starts: Floats) -> float:
     """Of the one plan that was cheapest on all these runs, whatever its risk."""
     advice = test.folds[0].advice
     problem = replace(as_recorded(advice, test.source, starts), sigma=0, simulations=len(starts))
-    study = make_study(problem, advice.clusters, advice.budget).search()
+    grid_search = make_search(problem, advice.clusters, advice.budget).run()
     costs = [advice.baseline.cost]
     # The search's steps are coarser than a backtest's, so its best few are played again.
-    for cell in sorted(study.cells, key=lambda cell: cell.expected_cost)[:8]:
-        trial = recorded_trial(
-            advice, test.source, starts, workload := study.workload(cell.transient)
+    for cell in sorted(grid_search.cells, key=lambda cell: cell.expected_cost)[:8]:
+        simulator = recorded_simulator(
+            advice, test.source, starts, workload := grid_search.workload(cell.transient)
         )
-        costs.append(trial.play(workload, cell.bid, cell.syncs).expected_cost)
+        costs.append(simulator.play(workload, cell.bid, cell.syncs).expected_cost)
     # Each fold's own plan was a fixed plan too.
     costs += [replay_advice(fold.advice, test.source, starts).expected_cost for fold in test.folds]
     return min(costs)
@@ -69,16 +69,16 @@ def naive_cost(test: cm.Backtest, starts: Floats) -> float:
     any loss. A run that the history ends before is finished by the baseline."""
     advice = test.folds[0].advice
     history, baseline = test.source.evidence, advice.baseline
-    tape = Recording(history, test.source.terms.spot_price)  # type: ignore[arg-type]
-    has_all = np.floor(baseline.primary * tape.shares + 0.5) == baseline.primary
-    is_up = has_all & (tape.prices <= advice.profile.on_demand_price)
-    spells, costs = tape.spells_hours(is_up), []
+    recording = Recording(history, test.source.terms.spot_price)  # type: ignore[arg-type]
+    has_all = np.floor(baseline.primary * recording.shares + 0.5) == baseline.primary
+    is_up = has_all & (recording.prices <= advice.profile.on_demand_price)
+    spells, costs = recording.periods_hours(is_up), []
     for start in starts:
         begins, ends = np.maximum(spells[spells[:, 1] > start], start).T
         needs = baseline.hours + test.source.boot_hours * (begins > start)
         fits = ends - begins >= needs
         tries = int(fits.argmax()) + 1 if fits.any() else len(fits)
-        paid = tape.between(begins[:tries], np.minimum(ends, begins + needs)[:tries])[0].sum()
+        paid = recording.between(begins[:tries], np.minimum(ends, begins + needs)[:tries])[0].sum()
         costs.append(baseline.primary * paid + baseline.cost * (not fits.any()))
     return float(np.mean(costs))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulon.optimizer.markets.histories import read_history
 from cumulon.optimizer.markets.recording import Recording
-from cumulon.optimizer.policy.spells import spell_ages
+from cumulon.optimizer.policy.availability import period_ages
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.grid import Mask
 from experiments._support.common import SHARED_DATA, hardware, report
@@ -20,11 +20,11 @@ QUICK_GAME = Game(work=96, deadline=120)
 
 
 def steps_up(trace: Path) -> Mask:
-    tape = Recording(read_history(trace))
-    edges = STEP_HOURS * np.arange(int(tape.end_hours / STEP_HOURS + 1e-9) + 1)
+    recording = Recording(read_history(trace))
+    edges = STEP_HOURS * np.arange(int(recording.end_hours / STEP_HOURS + 1e-9) + 1)
     # A tick that begins exactly where a step ends belongs to the next step.
-    up: Mask = tape.between(edges[:-1] + 1e-9, edges[1:] - 1e-9)[2] > 0
-    return up & tape.has_capacity
+    up: Mask = recording.between(edges[:-1] + 1e-9, edges[1:] - 1e-9)[2] > 0
+    return up & recording.has_capacity
 
 
 def window_starts(game: Game, steps: int) -> range:
@@ -34,7 +34,7 @@ def window_starts(game: Game, steps: int) -> range:
 def contest(game: Game, is_up: Mask) -> dict[str, dict[str, Any]]:
     """Players learn from the first half. Costs are shares of on-demand's."""
     steps = np.add.outer(np.arange(game.deadline), window_starts(game, len(is_up)))
-    ages = spell_ages(is_up[:, None], np.arange(len(is_up) + 1.0))[:, 0]
+    ages = period_ages(is_up[:, None], np.arange(len(is_up) + 1.0))[:, 0]
     results = {
         name: play(game, player(game, is_up[: len(is_up) // 2]), is_up[steps], ages[steps])
         for name, player in PLAYERS.items()

@@ -7,7 +7,7 @@ import numpy as np
 import cumulon as cm
 from cumulon.optimizer.model.syncs import SyncPlaces
 from cumulon.optimizer.search.baselines import choose_baseline
-from cumulon.optimizer.search.curve_study import CurveStudy
+from cumulon.optimizer.search.curve_search import CurveSearch
 from cumulon.optimizer.simulation.clusters import Clusters
 from experiments._support.common import experiment
 from tests.support.paper import OneCluster, advise, multiply_chain, rsvd_chain
@@ -19,10 +19,13 @@ def chance_on_new_traces(advice: cm.Advice, batches: int) -> float:
     problem, spot = advice.problem, advice.spot
     if spot is None:
         return advice.p_within_budget
-    study = CurveStudy(problem, Clusters(problem, choose_baseline(problem)), advice.budget)
-    study.search(counts=[advice.transient])
+    grid_search = CurveSearch(problem, Clusters(problem, choose_baseline(problem)), advice.budget)
+    grid_search.run(counts=[advice.transient])
     rngs = np.random.default_rng([1, problem.seed]).spawn(batches)
-    runs = (study.fresh_trial(r).play(spot.workload, spot.cell.bid, spot.cell.syncs) for r in rngs)
+    runs = (
+        grid_search.fresh_simulator(r).play(spot.workload, spot.cell.bid, spot.cell.syncs)
+        for r in rngs
+    )
     return float(np.mean([outcomes.chance_within(advice.budget) for outcomes in runs]))
 
 
@@ -37,9 +40,9 @@ def against_exhaustive(program: cm.Program, quick: bool) -> dict[str, float]:
     """For every bid on three clusters, wherever some set of syncs is safe enough."""
     over_best, over_greedy, greedy_over_best = [], [], []
     for transient in (10,) if quick else (5, 20, 80):
-        study = OneCluster(program, transient, quick).study
-        search, sigma = study.sync_search(transient), study.problem.least_chance
-        greedy = search.greedy(range(len(study.bids)))
+        grid_search = OneCluster(program, transient, quick).grid_search
+        search, sigma = grid_search.sync_search(transient), grid_search.problem.least_chance
+        greedy = search.greedy(range(len(grid_search.bids)))
         best = search.best_of(SyncPlaces.of(program.template).all_sets(), greedy)
         choices = greedy, search.improved(greedy), best
         for cells in zip(*map(search.cells, choices), strict=True):

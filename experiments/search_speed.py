@@ -8,7 +8,7 @@ import numpy as np
 import cumulon as cm
 from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.optimizer.search.baselines import choose_baseline
-from cumulon.optimizer.search.curve_study import CurveStudy
+from cumulon.optimizer.search.curve_search import CurveSearch
 from cumulon.optimizer.simulation.clusters import Clusters
 from experiments._support.common import experiment
 from tests.support.paper import PAPER_TERMS, multiply_chain
@@ -19,25 +19,27 @@ from tests.support.processes import peak_resident_mib
 def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:
     """The oracle does only the paper's greedy search, and is given the job times and traces."""
     problem = advice.problem
-    study = CurveStudy(problem, Clusters(problem, choose_baseline(problem)), advice.budget).search()
-    paths = study.paths(np.random.default_rng(problem.seed).spawn(2)[0])
-    sample = np.random.default_rng(0).choice(len(study.cells), cells, replace=False)
+    grid_search = CurveSearch(
+        problem, Clusters(problem, choose_baseline(problem)), advice.budget
+    ).run()
+    paths = grid_search.paths(np.random.default_rng(problem.seed).spawn(2)[0])
+    sample = np.random.default_rng(0).choice(len(grid_search.cells), cells, replace=False)
     seconds, cost_errors, disagreements, improved = 0.0, [], 0, 0
-    for cell in (study.cells[at] for at in sample):
+    for cell in (grid_search.cells[at] for at in sample):
         price = advice.profile.on_demand_price
-        plain = PlainCell(study.workload(cell.transient), paths, price, cell.bid)
+        plain = PlainCell(grid_search.workload(cell.transient), paths, price, cell.bid)
         started = time.perf_counter()
         syncs, cost, chance = plain.search(advice.budget, problem.least_chance)
         seconds += time.perf_counter() - started
-        search = study.sync_search(cell.transient)
-        (greedy,) = search.cells(search.greedy([study.bids.index(cell.bid)]))
+        search = grid_search.sync_search(cell.transient)
+        (greedy,) = search.cells(search.greedy([grid_search.bids.index(cell.bid)]))
         cost_errors.append(abs(cost / greedy.expected_cost - 1))
         jobs = tuple(sync.job for sync in greedy.syncs)
         disagreements += (syncs, chance) != (jobs, greedy.p_within_budget)
         improved += cell.syncs != greedy.syncs
-    seconds *= len(study.cells) / cells
+    seconds *= len(grid_search.cells) / cells
     return {
-        "cells": len(study.cells),
+        "cells": len(grid_search.cells),
         "sampled_cells": cells,
         "fast_seconds": advice.search_seconds,
         "plain_seconds": seconds,

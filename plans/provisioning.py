@@ -8,7 +8,7 @@ from cumulon.tiles.errors import BadValueError, real_number, whole_number
 
 
 @dataclass(frozen=True)
-class Spells:
+class AvailabilityHazards:
     """The rates at which periods with spot capacity (up) and without it (down) end, by age."""
 
     ages_hours: tuple[float, ...]
@@ -26,7 +26,7 @@ class Spells:
 
 @dataclass(frozen=True)
 class Provisioning:
-    spells: Spells
+    spells: AvailabilityHazards
     spot_price: float
     """The expected mean, in dollars for one node and one hour."""
     boot_hours: float

@@ -46,7 +46,7 @@ _FITTED = (
     "task_seconds",
     "tile_seconds",
 )
-_FREE: dict[str, Any] = {name: 1e30 if name.endswith("per_second") else 1e-30 for name in _FITTED}
+_FREE = {name: 1e30 if name.endswith("per_second") else 1e-30 for name in _FITTED}
 _BOUNDS = dict(zip(_FITTED, (1e14, 1e13, 1e13, 1e13, 1e-4, 1e-6), strict=True))
 """For a cost that is too small to show."""
 
@@ -216,7 +216,8 @@ def _time_in_rounds(
 
 def _fit(estimate: Machine, probes: list[_Probe], seconds: list[float]) -> Machine:
     """A prediction is linear in the unit costs, so least squares finds them all at once."""
-    units = [replace(estimate, **_FREE | {name: 1.0}) for name in _FITTED]
+    one_cost_each: list[dict[str, Any]] = [_FREE | {name: 1.0} for name in _FITTED]
+    units = [replace(estimate, **values) for values in one_cost_each]
     amounts = np.array([[probe.predicted(unit) for unit in units] for probe in probes])
     relative = amounts / np.array(seconds)[:, None]
     scales = relative.max(axis=0)

@@ -32,9 +32,9 @@ class CyclicMarket(FittedMarket):
                 f"a {cycle} cycle needs a history of {MIN_CYCLES * days} days, and this one covers "
                 f"{format_hours(history.end_hours)}"
             )
-        tape, back = self.tape, np.arange(1.0, self.cycles + 1)
-        then = tape.record_at(tape.end_hours - self.cycle_hours * back)
-        is_alike = tape.is_up[then] == tape.is_up[-1]
+        recording, back = self.recording, np.arange(1.0, self.cycles + 1)
+        then = recording.record_at(recording.end_hours - self.cycle_hours * back)
+        is_alike = recording.is_up[then] == recording.is_up[-1]
         self._weights = np.where(is_alike, 1, UNLIKE_WEIGHT) * 2.0 ** (
             -HALF_LIVES * back / self.cycles
         )
@@ -52,7 +52,7 @@ class CyclicMarket(FittedMarket):
 
         def seek(start: float, _: float) -> tuple[Floats, float]:
             back_hours = self.cycle_hours * cycles_back[int(start // HOURS_PER_DAY)]
-            return self.tape.end_hours - back_hours + start % self.cycle_hours, 1.0
+            return self.recording.end_hours - back_hours + start % self.cycle_hours, 1.0
 
         return self._with_unseen_outages(self._play(edges_hours, midnights, count, seek), rng)
 

@@ -48,8 +48,8 @@ class FittedMarket(HistoryMarket):
     ) -> None:
         """A run starts where the history ends or, with `any_time`, in an unknown state."""
         super().__init__(history, spot_price, boot_hours)
-        tape = self.tape
-        self._moments = np.linspace(0, tape.end_hours, MOMENTS)
+        past = self.recording
+        self._moments = np.linspace(0, past.end_hours, MOMENTS)
         self._recent = 2.0 ** np.linspace(-HALF_LIVES, 0, MOMENTS)
         self._recent /= self._recent.sum()
         self._any_time, self._like_now = (
@@ -57,11 +57,11 @@ class FittedMarket(HistoryMarket):
             self._recent if any_time else self._similarity_to_now(),
         )
         if any_time:
-            self.start_price = tape.price_quantile(0.25)
+            self.start_price = past.price_quantile(0.25)
         self.description = self._describe()
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
-        tape = self.tape
+        past = self.recording
         like_now, recent = (each.cumsum() / each.sum() for each in (self._like_now, self._recent))
         places, scales = np.full(count, np.inf), np.ones(count)
 
@@ -69,32 +69,32 @@ class FittedMarket(HistoryMarket):
             return self._moments[shares[:-1].searchsorted(rng.random(traces), "right")]
 
         def seek(start: float, stop: float) -> tuple[Floats, Floats]:
-            ended = np.flatnonzero(places >= tape.end_hours)
+            ended = np.flatnonzero(places >= past.end_hours)
             places[ended] = draw(like_now, len(ended))
             if not self._any_time:
-                scales[ended] = tape.prices[-1] / tape.prices[tape.record_at(places[ended])]
-            if not (tape.is_up[-1] or tape.has_capacity):
+                scales[ended] = past.prices[-1] / past.prices[past.record_at(places[ended])]
+            if not (past.is_up[-1] or past.has_capacity):
                 # The height of a spike says nothing of the calm after it.
-                scales[:] = np.where(tape.is_up[tape.record_at(places)], 1, np.maximum(scales, 1))
+                scales[:] = np.where(past.is_up[past.record_at(places)], 1, np.maximum(scales, 1))
             positions = places.copy(), scales.copy()
             places[:] += stop - start
-            jumping = np.flatnonzero(rng.random(count) < JUMPS * (stop - start) / tape.end_hours)
+            jumping = np.flatnonzero(rng.random(count) < JUMPS * (stop - start) / past.end_hours)
             places[jumping], scales[jumping] = draw(recent, len(jumping)), 1
             return positions
 
-        cuts = np.arange(0, edges_hours[-1], max(tape.end_hours, edges_hours[-1] / 20) / PIECES)
+        cuts = np.arange(0, edges_hours[-1], max(past.end_hours, edges_hours[-1] / 20) / PIECES)
         return self._with_unseen_outages(self._play(edges_hours, cuts, count, seek), rng)
 
     def _similarity_to_now(self) -> Floats:
-        tape = self.tape
-        at, ages = tape.record_at(self._moments), tape.ages_hours(self._moments)
+        past = self.recording
+        at, ages = past.record_at(self._moments), past.ages_hours(self._moments)
         differences = (
-            np.log(tape.prices[at] / tape.prices[-1]) / LIKE_IN_LOG_PRICE,
+            np.log(past.prices[at] / past.prices[-1]) / LIKE_IN_LOG_PRICE,
             np.log((1 + ages) / (1 + ages[-1])) / LIKE_IN_LOG_AGE,
-            (tape.shares[at] - tape.shares[-1]) / LIKE_IN_CAPACITY,
+            (past.shares[at] - past.shares[-1]) / LIKE_IN_CAPACITY,
         )
         usable = np.minimum(np.linspace(1 / TAIL_SHARE, 0, MOMENTS), 1) * (
-            tape.is_up[at] == tape.is_up[-1]
+            past.is_up[at] == past.is_up[-1]
         )
         for width in 2.0 ** np.arange(WIDENINGS):
             weights: Floats = (
@@ -103,35 +103,35 @@ class FittedMarket(HistoryMarket):
             if (lacking := ENOUGH_SHARE - weights.sum()) <= 0:
                 return weights
         # With no precedent, trouble is taken to go on, and a calm to be like any other time.
-        weights[-1] += lacking * ~tape.is_up[-1]
-        weights += lacking * tape.is_up[-1] * self._recent
+        weights[-1] += lacking * ~past.is_up[-1]
+        weights += lacking * past.is_up[-1] * self._recent
         return weights
 
     def _with_unseen_outages(self, paths: PricePaths, rng: np.random.Generator) -> PricePaths:
         """What has not happened in T hours comes within t more with probability t / (T + t)."""
-        hours, count = self.tape.end_hours, paths.peak.shape[1]
+        hours, count = self.recording.end_hours, paths.peak.shape[1]
         starts = hours * np.asarray(rng.pareto(1, count))
         lengths = SHORTEST_OUTAGE_HOURS * (hours / SHORTEST_OUTAGE_HOURS) ** rng.random(count)
         return withdraw(paths, starts, starts + lengths)
 
     def cautions(self, run_hours: float) -> list[str]:
-        tape, end, found = self.tape, self.history.end, []
+        past, end, found = self.recording, self.history.end, []
         if end and datetime.now(UTC) - end > STALE_AFTER:
             found.append(f"The history ends on {end:%Y-%m-%d}; today's market may be different.")
-        if not tape.is_up[-1]:
-            trouble = "with no capacity" if tape.has_capacity else "in a price spike"
+        if not past.is_up[-1]:
+            trouble = "with no capacity" if past.has_capacity else "in a price spike"
             found.append(
                 f"The history ends {trouble}, which the plan expects to last. Plan again later."
             )
-        if not tape.losses and tape.is_up.all():
+        if not past.losses and past.is_up.all():
             found.append(
-                f"The history has no {'loss' if tape.has_capacity else 'price spike'}, which does "
+                f"The history has no {'loss' if past.has_capacity else 'price spike'}, which does "
                 "not prove that none will come. The risk allows for one with probability "
-                f"{run_hours / (tape.end_hours + run_hours):.1%}."
+                f"{run_hours / (past.end_hours + run_hours):.1%}."
             )
-        if tape.end_hours < HISTORY_RUNS * run_hours:
+        if past.end_hours < HISTORY_RUNS * run_hours:
             found.append(
-                f"The history covers {format_hours(tape.end_hours)}, which is short for a run of "
+                f"The history covers {format_hours(past.end_hours)}, which is short for a run of "
                 f"{format_hours(run_hours)}. The stated risk allows for that, but only roughly."
             )
         if end and end > END_OF_THE_AUCTION and self.has_bidding:
@@ -139,16 +139,16 @@ class FittedMarket(HistoryMarket):
         return found
 
     def _describe(self) -> str:
-        history, tape = self.history, self.tape
+        history, past = self.history, self.recording
         dates = f" from {history.start:%Y-%m-%d} to {history.end:%Y-%m-%d}" if history.start else ""
         name = f" of {history.series}" if history.series != "unnamed" else ""
         losses = (
-            f"{format_count(tape.losses, 'fall')} in the capacity for {tape.most_nodes:g} nodes"
-            if tape.has_capacity
-            else f"{format_count(tape.losses, 'spike')} above {format_dollars(tape.spike_price)}"
+            f"{format_count(past.losses, 'fall')} in the capacity for {past.most_nodes:g} nodes"
+            if past.has_capacity
+            else f"{format_count(past.losses, 'spike')} above {format_dollars(past.spike_price)}"
         )
         start = f"where it ends, at {format_dollars(self.start_price)} an hour"
         return (
-            f"Fitted to {format_hours(tape.end_hours)}{name}{dates}, with {losses}. The run starts "
+            f"Fitted to {format_hours(past.end_hours)}{name}{dates}, with {losses}. The run starts "
             f"{'at any time' if self._any_time else start}."
         )

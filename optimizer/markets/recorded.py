@@ -16,20 +16,20 @@ Seek = Callable[[float, float], tuple[Floats, Floats | float]]
 
 class HistoryMarket:
     def __init__(self, history: History, spot_price: float | None, boot_hours: float) -> None:
-        self.history, self.tape = history, Recording(history, spot_price)
+        self.history, self.recording = history, Recording(history, spot_price)
         self.instance_type, self.zone = history.instance_type, history.zone
         self.boot_hours = boot_hours
-        self.has_bidding = not self.tape.has_capacity
-        self.spell_hours = history.end_hours / (self.tape.losses + 1)
-        self.start_price = float(self.tape.prices[-1])
+        self.has_bidding = not self.recording.has_capacity
+        self.spell_hours = history.end_hours / (self.recording.losses + 1)
+        self.start_price = float(self.recording.prices[-1])
 
     def _play(self, edges_hours: Floats, cuts: Floats, count: int, seek: Seek) -> PricePaths:
         """`cuts` are further times at which traces may jump in the history."""
         spent, peak = np.zeros((2, len(edges_hours) - 1, count))
-        capacity = np.ones(spent.shape) if self.tape.has_capacity else None
+        capacity = np.ones(spent.shape) if self.recording.has_capacity else None
         for start, stop in pairwise(np.union1d(edges_hours, cuts).tolist()):
             places, scales = seek(start, stop)
-            paid, highest, least = self.tape.between(places, places + (stop - start))
+            paid, highest, least = self.recording.between(places, places + (stop - start))
             interval = edges_hours.searchsorted(start, "right") - 1
             spent[interval] += paid * scales
             np.maximum(peak[interval], highest * scales, out=peak[interval])
@@ -60,9 +60,11 @@ class RecordedMarket(HistoryMarket):
     ) -> None:
         super().__init__(history, spot_price, boot_hours)
         self._starts = starts_hours
-        self.start_price = float(self.tape.prices[self.tape.record_at(starts_hours)].min())
+        self.start_price = float(
+            self.recording.prices[self.recording.record_at(starts_hours)].min()
+        )
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
         starts = self._starts[np.arange(count) * len(self._starts) // count]
         paths = self._play(edges_hours, np.zeros(1), count, lambda now, _: (starts + now, 1.0))
-        return withdraw(paths, self.tape.end_hours - starts, np.full(count, np.inf))
+        return withdraw(paths, self.recording.end_hours - starts, np.full(count, np.inf))

@@ -50,7 +50,7 @@ class Recording:
         ages: Floats = hours - turns[turns.searchsorted(hours, "right") - 1]
         return ages
 
-    def spells_hours(self, is_up: Mask) -> Floats:
+    def periods_hours(self, is_up: Mask) -> Floats:
         """A row (start, stop) for each stretch in which `is_up`, which is by record, holds."""
         turns = np.flatnonzero(np.diff(is_up, prepend=False, append=False)).reshape(-1, 2)
         return np.append(self.hours, self.end_hours)[turns]

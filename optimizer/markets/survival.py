@@ -66,9 +66,9 @@ def kaplan_meier(lifetimes: Lifetimes) -> tuple[Floats, Floats]:
     return np.append(0, curve.quantiles), np.append(1, curve.probabilities)
 
 
-def periods_as_lifetimes(tape: Recording, is_up: Mask) -> Lifetimes | None:
+def periods_as_lifetimes(recording: Recording, is_up: Mask) -> Lifetimes | None:
     """`is_up` is by record. The last period has not ended."""
-    starts, stops = tape.spells_hours(is_up).T
+    starts, stops = recording.periods_hours(is_up).T
     if not (stops > starts).any():
         return None
     has_ended = [True] * (len(starts) - 1) + [not is_up[-1]]

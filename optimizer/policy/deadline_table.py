@@ -1,5 +1,5 @@
-"""The cheapest way to a deadline, by dynamic programming over time, work left, the mode, and whether
-spot nodes are available and since when."""
+"""The cheapest way to a deadline, by dynamic programming over time, work left, the mode, and
+whether spot nodes are available and since when."""
 
 import math
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.optimizer.policy.availability import age_ladder, cumulative_hazard, rung_of
 from cumulon.optimizer.policy.mode_costs import Mode, ModeCosts
-from cumulon.optimizer.policy.spells import age_ladder, cumulative_hazard, rung_of
-from cumulon.plans.provisioning import Spells
+from cumulon.plans.provisioning import AvailabilityHazards
 from cumulon.tiles.grid import Floats, Mask
 
 MAX_ENDING_CHANCE = 0.95
@@ -21,8 +21,8 @@ class DeadlineTable:
 
     def __init__(
         self,
-        stakes: ModeCosts,
-        spells: Spells,
+        mode_costs: ModeCosts,
+        availability: AvailabilityHazards,
         deadline_hours: float,
         shape: tuple[int, int],
         needs_reserve: Callable[[Floats, Floats, float], Mask],
@@ -30,26 +30,26 @@ class DeadlineTable:
         """`shape` is the steps of time and of work. `needs_reserve(hours, work, step)` says
         where the reserve is required."""
         steps, works = shape
-        self._stakes, self._step_hours = stakes, deadline_hours / steps
-        self._work_step = stakes.work_hours / works
+        self._mode_costs, self._step_hours = mode_costs, deadline_hours / steps
+        self._work_step = mode_costs.work_hours / works
         self._ladder = age_ladder(self._step_hours, deadline_hours)
         switching_works = np.array(
             [[self._switching_work(old, new) for new in Mode] for old in Mode]
         )
         spare = min(math.ceil(switching_works.max() / self._work_step), works)
         self._works = works_left = self._work_step * np.arange(works + spare + 1)
-        states, moves = len(self._ladder), self._transitions(spells)
-        speeds, rates = np.array(stakes.speeds)[:, None], np.array(stakes.rates)[:, None]
+        states, moves = len(self._ladder), self._transitions(availability)
+        speeds, rates = np.array(mode_costs.speeds)[:, None], np.array(mode_costs.rates)[:, None]
         paid = rates * np.minimum(self._step_hours, works_left / np.maximum(speeds, 1e-12))
-        progress = [self._shift(-speed * self._step_hours) for speed in stakes.speeds]
+        progress = [self._shift(-speed * self._step_hours) for speed in mode_costs.speeds]
         switching = [[self._shift(work) for work in row] for row in switching_works]
-        at_risk = works_left + stakes.loss_hours * np.array([0, 1, 1])[:, None, None]
+        at_risk = works_left + mode_costs.loss_hours * np.array([0, 1, 1])[:, None, None]
         times = self._step_hours * np.arange(steps, dtype=float)[:, None]
         ruled_out = np.where(needs_reserve(times, at_risk, self._step_hours), np.inf, 0)
 
         self._modes = np.empty((steps, len(Mode), 2 * states, len(works_left)), np.int8)
         costs = np.empty(self._modes.shape[1:])
-        costs[:] = works_left * stakes.rates[Mode.RESERVE] / stakes.speeds[Mode.RESERVE]
+        costs[:] = works_left * mode_costs.rates[Mode.RESERVE] / mode_costs.speeds[Mode.RESERVE]
         for step in reversed(range(steps)):
             later = moves @ costs
             running = [paid[mode] + progress[mode](later[mode]) for mode in Mode]
@@ -77,9 +77,11 @@ class DeadlineTable:
         return np.asarray(self._modes[step, modes, states, works])
 
     def _switching_work(self, old: Mode, new: Mode) -> float:
-        stakes = self._stakes
-        idle = stakes.changeover_hours * max(stakes.speeds[new] - stakes.speeds[Mode.ALONE], 0)
-        return (old != new) * (idle + stakes.loss_hours * (old != Mode.ALONE))
+        mode_costs = self._mode_costs
+        idle = mode_costs.changeover_hours * max(
+            mode_costs.speeds[new] - mode_costs.speeds[Mode.ALONE], 0
+        )
+        return (old != new) * (idle + mode_costs.loss_hours * (old != Mode.ALONE))
 
     def _shift(self, work_hours: float) -> Callable[[Floats], Floats]:
         """Reads costs at so much more work: none below 0, and in a straight line past the most."""
@@ -92,14 +94,14 @@ class DeadlineTable:
             (1 - shares) * costs.take(below, -1) + shares * costs.take(below + 1, -1)
         )
 
-    def _transitions(self, spells: Spells) -> Floats:
+    def _transitions(self, availability: AvailabilityHazards) -> Floats:
         """Between the states of one step and the next: down periods by age, then up periods."""
         ladder, states = self._ladder, len(self._ladder)
         bounds = np.append(ladder, 2 * ladder[-1])
         steps = np.diff(bounds) / self._step_hours
         moves, rungs = np.zeros((2, states, 2, states)), np.arange(states)
         for is_up in (0, 1):
-            hazards = np.diff(cumulative_hazard(spells, bool(is_up), bounds)) / steps
+            hazards = np.diff(cumulative_hazard(availability, bool(is_up), bounds)) / steps
             ends = np.minimum(hazards, MAX_ENDING_CHANCE)
             moves[is_up, :, 1 - is_up, 0] = ends
             moves[is_up, rungs, is_up, rungs] += (1 - ends) * (1 - 1 / steps)

@@ -11,7 +11,7 @@ from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.optimizer.simulation.problem import Problem
-from cumulon.optimizer.simulation.replay import ReplayTrial, replay_edges
+from cumulon.optimizer.simulation.replay import ReplaySimulator, replay_edges
 from cumulon.optimizer.simulation.traces import draw_paths
 from cumulon.tiles.grid import Floats
 
@@ -29,16 +29,16 @@ def as_recorded(advice: Recommendation, source: MarketSource, starts_hours: Floa
 
 def replay_advice(advice: Recommendation, source: MarketSource, starts_hours: Floats) -> Outcomes:
     """A run for each start. Its policy knows only what the plan does."""
-    trial, spot = recorded_trial(advice, source, starts_hours, advice.workload), advice.spot
+    simulator, spot = recorded_simulator(advice, source, starts_hours, advice.workload), advice.spot
     if spot is None:
-        return trial.alone(advice.workload)
-    return trial.play(advice.workload, spot.cell.bid, spot.cell.syncs, spot.provisioning)
+        return simulator.alone(advice.workload)
+    return simulator.play(advice.workload, spot.cell.bid, spot.cell.syncs, spot.provisioning)
 
 
-def recorded_trial(
+def recorded_simulator(
     advice: Recommendation, source: MarketSource, starts_hours: Floats, workload: Workload
-) -> ReplayTrial:
+) -> ReplaySimulator:
     problem = as_recorded(advice, source, starts_hours)
     rng, edges = np.random.default_rng(problem.seed), replay_edges(problem, [workload], FINENESS)
     paths = draw_paths(problem.market, edges, len(starts_hours), rng, workload.delay_hours)
-    return ReplayTrial(problem, advice.clusters, paths, rng)
+    return ReplaySimulator(problem, advice.clusters, paths, rng)

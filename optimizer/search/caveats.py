@@ -2,7 +2,7 @@
 
 from cumulon.optimizer.markets.paths import Market, Overlay, Traits, market_cautions
 from cumulon.optimizer.markets.recorded import HistoryMarket
-from cumulon.optimizer.search.study import Study
+from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.plans.lowering.jobs import Gathered
 from cumulon.plans.lowering.template import LoopBlock, Template
@@ -12,9 +12,9 @@ from cumulon.tiles.units import format_count, format_dollars, format_hours
 SHORT_RUN_HOURS = 1 / 6
 
 
-def cautions(study: Study, outcomes: Outcomes, budget: float, transient: int) -> list[str]:
+def cautions(search: GridSearch, outcomes: Outcomes, budget: float, transient: int) -> list[str]:
     expected_hours = float(outcomes.hours.mean())
-    problem, machine = study.problem, study.clusters.transient_machine
+    problem, machine = search.problem, search.clusters.transient_machine
     found = list(problem.notes)
     if (chance := outcomes.chance_within(budget)) < problem.sigma:
         found.append(
@@ -24,7 +24,7 @@ def cautions(study: Study, outcomes: Outcomes, budget: float, transient: int) ->
     traded = Traits.of(problem.market).instance_type
     if traded and traded.lower() != machine.name.lower():
         found.append(f"The spot market is that of {traded}, but the machine is {machine.name}.")
-    if (primary := study.clusters.alone.machine).price_is_assumed:
+    if (primary := search.clusters.alone.machine).price_is_assumed:
         found.append(
             f"The on-demand price of {format_dollars(primary.on_demand_price)} an hour is assumed. "
             "Give the real one with --on-demand-price."
@@ -42,9 +42,9 @@ def cautions(study: Study, outcomes: Outcomes, budget: float, transient: int) ->
             "before it does. A slightly slower run may then cost much more."
         )
     found += _about_program(problem.template)
-    if study.shortcuts:
+    if search.shortcuts:
         found.append(
-            f"The program is long, so the search {study.shortcuts}. A thorough one may find a "
+            f"The program is long, so the search {search.shortcuts}. A thorough one may find a "
             "slightly cheaper plan."
         )
     return list(dict.fromkeys(found))
@@ -53,11 +53,11 @@ def cautions(study: Study, outcomes: Outcomes, budget: float, transient: int) ->
 def _about_capacity(market: Market, transient: int) -> list[str]:
     while isinstance(market, Overlay):
         market = market.market
-    tape = market.tape if isinstance(market, HistoryMarket) else None
-    if not (tape and tape.has_capacity and transient > tape.most_nodes):
+    recording = market.recording if isinstance(market, HistoryMarket) else None
+    if not (recording and recording.has_capacity and transient > recording.most_nodes):
         return []
     return [
-        f"The history never had more than {format_count(int(tape.most_nodes), 'node')}. The "
+        f"The history never had more than {format_count(int(recording.most_nodes), 'node')}. The "
         f"plan assumes that {transient:,} are available in the same proportion."
     ]
 

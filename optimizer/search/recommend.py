@@ -10,10 +10,10 @@ import numpy as np
 from cumulon.optimizer.markets.paths import Traits
 from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.search.caveats import cautions
-from cumulon.optimizer.search.curve_study import CurveStudy
+from cumulon.optimizer.search.curve_search import CurveSearch
+from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.search.recommendation import Baseline, Recommendation
-from cumulon.optimizer.search.replay_study import ReplayStudy
-from cumulon.optimizer.search.study import Study
+from cumulon.optimizer.search.replay_search import ReplaySearch
 from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.search.validation import Validator
 from cumulon.optimizer.simulation.clusters import Clusters
@@ -33,10 +33,10 @@ WORTH_A_CHANGE = 0.01
 """Of the cost: a smaller gain from other primary nodes, or from waiting, may be noise."""
 
 
-def make_study(
+def make_search(
     problem: Problem, clusters: Clusters, budget: float, delay_hours: float = 0, rough: bool = False
-) -> Study:
-    kind = CurveStudy if problem.has_curves else ReplayStudy
+) -> GridSearch:
+    kind = CurveSearch if problem.has_curves else ReplaySearch
     return kind(problem, clusters, budget, delay_hours, rough)
 
 
@@ -53,21 +53,21 @@ def recommend(
     budget = problem.budget(baseline.cost)
     clusters, rivals = (clusters, {}) if clusters else _choose_primaries(problem, baseline, budget)
     delay_hours = _choose_delay(problem, clusters, budget)
-    study = make_study(problem, clusters, budget, delay_hours, rough).search(on_progress)
+    search = make_search(problem, clusters, budget, delay_hours, rough).run(on_progress)
 
-    validator = Validator(study, baseline.cost, budget)
-    winner, alone = validator.winner(), validator.trial.alone(baseline.workload)
-    cheapest = min(study.cells, key=lambda cell: cell.expected_cost, default=None)
+    validator = Validator(search, baseline.cost, budget)
+    winner, alone = validator.winner(), validator.simulator.alone(baseline.workload)
+    cheapest = min(search.cells, key=lambda cell: cell.expected_cost, default=None)
     outcomes = winner.outcomes if winner else alone
     if winner:
         or_bid = "" if winner.cell.stated_bid is None else " or a higher bid"
         reason = (
-            f"Of {len(study.cells):,} plans with spot nodes, this is the cheapest that keeps the "
+            f"Of {len(search.cells):,} plans with spot nodes, this is the cheapest that keeps the "
             f"budget with probability {problem.sigma:g} or more, also on fresh traces. Plans "
             f"that cost the same within the noise have more nodes{or_bid}."
         )
     else:
-        reason = _why_not_spot(study, baseline)
+        reason = _why_not_spot(search, baseline)
     return Recommendation(
         problem=problem,
         profile=baseline.machine,
@@ -79,11 +79,11 @@ def recommend(
         spot=winner,
         examined=winner or (validator.examine(cheapest) if cheapest else None),
         reason=reason,
-        grid=_grid(study, budget),
+        grid=_grid(search, budget),
         clusters=clusters,
         rival_grids=rivals,
         frontier=validator.frontier(alone, winner),
-        warnings=cautions(study, outcomes, budget, winner.cell.transient if winner else 0),
+        warnings=cautions(search, outcomes, budget, winner.cell.transient if winner else 0),
         search_seconds=time.perf_counter() - started,
     )
 
@@ -111,7 +111,7 @@ def _choose_primaries(
     if not problem.chooses_primary or len(options) == 1:
         del options[count]
     grids = {
-        nodes: _grid(make_study(problem, clusters, budget, rough=True).search(), budget)
+        nodes: _grid(make_search(problem, clusters, budget, rough=True).run(), budget)
         for nodes, clusters in options.items()
     }
     if count not in options:
@@ -126,7 +126,7 @@ def _choose_delay(problem: Problem, clusters: Clusters, budget: float) -> float:
     latest = min(problem.max_delay_hours, LATEST_DELAY_SHARE * clusters.alone.hours)
     delays = np.linspace(0, latest, DELAYS + 1).tolist()
     grids = [
-        _grid(make_study(problem, clusters, budget, delay, rough=True).search(), budget)
+        _grid(make_search(problem, clusters, budget, delay, rough=True).run(), budget)
         for delay in delays
     ]
     return float(delays[_first_among_equals(grids, problem)])
@@ -141,20 +141,26 @@ def _first_among_equals(grids: list[list[Cell]], problem: Problem) -> int:
     return int(np.argmax(costs <= (1 + WORTH_A_CHANGE) * costs.min()))
 
 
-def _grid(study: Study, budget: float) -> list[Cell]:
+def _grid(search: GridSearch, budget: float) -> list[Cell]:
     """The search's cells, and a column for no spot nodes."""
-    alone, bids = study.clusters.alone, sorted({c.bid for c in study.cells}) or study.usual_bids
-    is_in_time = alone.worst_hours <= (study.problem.allowed_hours or math.inf)
+    alone, bids = (
+        search.clusters.alone,
+        sorted({c.bid for c in search.cells}) or search.usual_bids,
+    )
+    is_in_time = alone.worst_hours <= (search.problem.allowed_hours or math.inf)
     figures = alone.cost, float(alone.cost <= budget), is_in_time
-    return [Cell(0, bid, (), *figures) for bid in bids] + study.cells
+    return [Cell(0, bid, (), *figures) for bid in bids] + search.cells
 
 
-def _why_not_spot(study: Study, baseline: OnDemand) -> str:
-    problem = study.problem
-    if not study.cells:
+def _why_not_spot(search: GridSearch, baseline: OnDemand) -> str:
+    problem = search.problem
+    if not search.cells:
         return "No plan with spot nodes could run: their memory or their disks are too small."
-    cheaper = [cell for cell in study.cells if cell.expected_cost < baseline.cost * (1 - 1e-9)]
-    spot, on_demand = problem.market.start_price, study.clusters.transient_machine.on_demand_price
+    cheaper = [cell for cell in search.cells if cell.expected_cost < baseline.cost * (1 - 1e-9)]
+    spot, on_demand = (
+        problem.market.start_price,
+        search.clusters.transient_machine.on_demand_price,
+    )
     if not cheaper:
         cause = (
             f"the spot price is {format_dollars(spot)} an hour, and on-demand only "

@@ -13,9 +13,9 @@ from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.recommend import recommend
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.simulation.clusters import Clusters
-from cumulon.optimizer.simulation.outcomes import Trial
+from cumulon.optimizer.simulation.outcomes import OneBidSimulator
 from cumulon.optimizer.simulation.problem import Problem
-from cumulon.optimizer.simulation.replay import ReplayTrial, replay_edges
+from cumulon.optimizer.simulation.replay import ReplaySimulator, replay_edges
 from cumulon.optimizer.simulation.sizing import Sizer
 from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
 from cumulon.tiles.grid import Floats
@@ -85,14 +85,14 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
         splitter = clusters.splitter
         workload = time_layout(splitter, splitter.measure(advice.workload.layout, size), size)
         workload = workload.no_faster_alone_than(alone.hours).after(advice.delay_hours)
-    trial = _trial(problem, clusters, workload, spot.cell.bid if spot else NO_BID)
+    simulator = _simulator(problem, clusters, workload, spot.cell.bid if spot else NO_BID)
     if not spot:
-        kept = trial.alone(workload)
-    elif isinstance(trial, ReplayTrial):
+        kept = simulator.alone(workload)
+    elif isinstance(simulator, ReplaySimulator):
         # The run would still go by what the plan believes of the market.
-        kept = trial.play(workload, spot.cell.bid, spot.cell.syncs, spot.provisioning)
+        kept = simulator.play(workload, spot.cell.bid, spot.cell.syncs, spot.provisioning)
     else:
-        kept = trial.play(workload, spot.cell.bid, spot.cell.syncs)
+        kept = simulator.play(workload, spot.cell.bid, spot.cell.syncs)
 
     # If these primary nodes can no longer meet the deadline, no single bid beside them can.
     if problem.one_bid and problem.deadline_hours:
@@ -123,14 +123,16 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
     )
 
 
-def _trial(
+def _simulator(
     problem: Problem, clusters: Clusters, workload: Workload, bid: float
-) -> Trial | ReplayTrial:
+) -> OneBidSimulator | ReplaySimulator:
     rng, count = np.random.default_rng(problem.seed), problem.simulations
     draw = partial(
         draw_paths, problem.market, count=count, rng=rng, delay_hours=workload.delay_hours
     )
     if not problem.has_curves:
-        return ReplayTrial(problem, clusters, draw(replay_edges(problem, [workload])), rng)
+        return ReplaySimulator(problem, clusters, draw(replay_edges(problem, [workload])), rng)
     paths = draw(time_edges([workload], problem.billing))
-    return Trial(Traces(paths, problem.prices, [bid if workload.size.transient else 0]), rng)
+    return OneBidSimulator(
+        Traces(paths, problem.prices, [bid if workload.size.transient else 0]), rng
+    )

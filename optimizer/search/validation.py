@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.optimizer.model.workload import Workload
-from cumulon.optimizer.search.study import Study
+from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.simulation.outcomes import Outcomes
-from cumulon.optimizer.simulation.replay import ReplayTrial
+from cumulon.optimizer.simulation.replay import ReplaySimulator
 from cumulon.plans.provisioning import Provisioning
 from cumulon.tiles.grid import Floats
 
@@ -55,21 +55,23 @@ class FrontierPoint(NamedTuple):
 
 
 class Validator:
-    def __init__(self, study: Study, baseline_cost: float, budget: float) -> None:
-        self.trial = study.fresh_trial()
-        self._study, self._baseline_cost, self._budget = study, baseline_cost, budget
-        self._workload = study.workload
+    def __init__(self, search: GridSearch, baseline_cost: float, budget: float) -> None:
+        self.simulator = search.fresh_simulator()
+        self._search, self._baseline_cost, self._budget = search, baseline_cost, budget
+        self._workload = search.workload
         self._play = lru_cache(16)(self._play_anew)
         self._cheaper = [
             cell
-            for cell in sorted(study.cells, key=lambda c: round(c.expected_cost / baseline_cost, 9))
+            for cell in sorted(
+                search.cells, key=lambda c: round(c.expected_cost / baseline_cost, 9)
+            )
             if cell.expected_cost < baseline_cost and cell.meets_deadline
         ]
 
     def winner(self) -> SpotPlan | None:
         """Of the plans that the noise cannot tell from the cheapest, the one with the fewest nodes
         and then the lowest bid."""
-        safe = [c for c in self._cheaper if c.is_feasible(self._study.problem.least_chance)]
+        safe = [c for c in self._cheaper if c.is_feasible(self._search.problem.least_chance)]
         # Where many fail, neighbours fail alike, so the steps grow.
         ranks = np.unique(np.geomspace(1, len(safe), MAX_CHECKS).astype(int)) - 1 if safe else []
         cheapest = next((safe[at] for at in ranks if self._holds(safe[at], np.inf)), None)
@@ -81,16 +83,16 @@ class Validator:
         leanest = islice(sorted(equals), MAX_CHECKS)
         most = outcomes.expected_cost + noise
         chosen = next((cell for cell in leanest if self._holds(cell, most)), cheapest)
-        improved = self._study.with_better_syncs(chosen)
+        improved = self._search.with_better_syncs(chosen)
         return self.examine(improved if self._holds(improved, most) else chosen)
 
     def examine(self, cell: Cell) -> SpotPlan:
         plan = self._workload(cell.transient), cell.bid, cell.syncs
         curve = known = None
-        if not isinstance(self.trial, ReplayTrial):
-            curve = self.trial.cost_by_hit_time(*plan)
-        elif not self._study.problem.one_bid:
-            known = self.trial.provisioning(cell.bid)
+        if not isinstance(self.simulator, ReplaySimulator):
+            curve = self.simulator.cost_by_hit_time(*plan)
+        elif not self._search.problem.one_bid:
+            known = self.simulator.provisioning(cell.bid)
         return SpotPlan(cell, plan[0], self._play(cell), curve, known)
 
     def frontier(self, baseline: Outcomes, winner: SpotPlan | None) -> list[FrontierPoint]:
@@ -109,12 +111,12 @@ class Validator:
         return sorted(points, key=lambda point: point.expected_cost)
 
     def _play_anew(self, cell: Cell) -> Outcomes:
-        return self.trial.play(self._workload(cell.transient), cell.bid, cell.syncs)
+        return self.simulator.play(self._workload(cell.transient), cell.bid, cell.syncs)
 
     def _holds(self, cell: Cell, most_cost: float) -> bool:
         outcomes = self._play(cell)
         cost, chance = outcomes.expected_cost, outcomes.chance_within(self._budget)
         saves = cost + 2 * outcomes.cost_error < self._baseline_cost * (1 - 1e-9)
-        problem = self._study.problem
+        problem = self._search.problem
         is_safe = chance >= problem.least_chance and not outcomes.misses(problem.allowed_hours)
         return saves and cost <= most_cost and is_safe

@@ -37,7 +37,7 @@ class Clusters:
             ratio = alone.machine.flops_per_second / self.transient_machine.flops_per_second
             self.reserve = min(math.ceil(lacking * ratio), MAX_NODES)
         self._known: dict[int, Workload | None] = {}
-        self.course = lru_cache(256)(self._course)
+        self.work_profile = lru_cache(256)(self._work_profile)
         self._retimed = lru_cache(64)(
             lambda workload, count: retimed(self.splitter, workload, count)
         )
@@ -54,8 +54,10 @@ class Clusters:
         """The earliest deadline that holds whatever the market does."""
         if not (self.reserve and workload.size.transient):
             return latest_finish_hours(workload, syncs)
-        stakes = self.course(workload, syncs).stakes
-        needed = stakes.hours_needed(np.array(stakes.work_hours), stakes.changeover_hours)
+        mode_costs = self.work_profile(workload, syncs).mode_costs
+        needed = mode_costs.hours_needed(
+            np.array(mode_costs.work_hours), mode_costs.changeover_hours
+        )
         return workload.delay_hours + float(needed)
 
     def _build(self, transient: int) -> Workload | None:
@@ -67,7 +69,7 @@ class Clusters:
         fits = held_bytes <= transient * self.transient_machine.store_bytes
         return workload.no_faster_alone_than(self.alone.hours) if fits else None
 
-    def _course(self, workload: Workload, syncs: Syncs) -> WorkProfile:
+    def _work_profile(self, workload: Workload, syncs: Syncs) -> WorkProfile:
         boot_hours = Traits.of(self._problem.market).boot_hours
         return WorkProfile.of(
             self.splitter,

@@ -73,7 +73,7 @@ def mean_price(cost: Floats, hours: Floats) -> Floats:
     return cost / np.maximum(hours, 1e-300)
 
 
-class Trial:
+class OneBidSimulator:
     """Simulates plans that bid once. All meet the same prices and the same random speeds."""
 
     def __init__(self, traces: Traces, rng: np.random.Generator | None = None) -> None:

@@ -12,8 +12,8 @@ import numpy as np
 from cumulon.optimizer.markets.paths import PricePaths, Traits
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.policy.availability import fit_hazards, period_ages
 from cumulon.optimizer.policy.provisioning import Policy
-from cumulon.optimizer.policy.spells import fit_spells, spell_ages
 from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.outcomes import Outcomes, on_demand_outcomes
 from cumulon.optimizer.simulation.problem import Problem
@@ -54,7 +54,7 @@ class _Offers(NamedTuple):
     ages_hours: Floats
 
 
-class ReplayTrial:
+class ReplaySimulator:
     """Simulates plans whose nodes come and go. All meet the same market and random speeds."""
 
     def __init__(
@@ -82,19 +82,21 @@ class ReplayTrial:
     ) -> Outcomes:
         """The policy goes by what is `known` of the market; by default, by these traces."""
         problem, offers = self._problem, self._offers(bid)
-        course = self._clusters.course(workload, syncs)
+        work_profile = self._clusters.work_profile(workload, syncs)
         policy, wanted = None, workload.size.transient
         if not problem.one_bid:
             known = known or self.provisioning(bid)
             deadline = problem.allowed_hours and problem.allowed_hours - workload.delay_hours
-            policy = Policy(course.priced(known.spot_price), known.spells, deadline)
+            policy = Policy(work_profile.priced(known.spot_price), known.spells, deadline)
 
         def offered(interval: int) -> Floats:
             nodes: Floats = np.floor(wanted * offers.shares[interval] + self._rounding)
             return nodes
 
         slowdowns = workload.slowdowns(self._deviations)
-        runs = RunSimulator(course, policy, problem.prices, self._surcharge, slowdowns, offered(0))
+        runs = RunSimulator(
+            work_profile, policy, problem.prices, self._surcharge, slowdowns, offered(0)
+        )
         edges = self.paths.edges_hours.tolist()
         for at, (start, stop) in enumerate(pairwise(edges)):
             step = Step(start, stop - start, offered(at), offers.prices[at], offers.ages_hours[at])
@@ -107,7 +109,7 @@ class ReplayTrial:
         shares = np.where(paths.peak <= bid, 1.0 if paths.capacity is None else paths.capacity, 0)
         pays_bid = getattr(self._problem.billing, "pays_bid", False) and math.isfinite(bid)
         prices = np.broadcast_to(bid, shares.shape) if pays_bid else paths.mean
-        return _Offers(shares, prices, spell_ages(shares > 0, paths.edges_hours))
+        return _Offers(shares, prices, period_ages(shares > 0, paths.edges_hours))
 
     def _provisioning_at(self, bid: float) -> Provisioning:
         shares, prices, _ = (each[:, :FITTED_TRACES] for each in self._offers(bid))
@@ -116,7 +118,7 @@ class ReplayTrial:
         price = (held_hours * prices).sum() / held_hours.sum() if held_hours.any() else prices.min()
         boot_hours = Traits.of(self._problem.market).boot_hours
         return Provisioning(
-            fit_spells(shares > 0, edges), float(price), boot_hours, self._clusters.reserve
+            fit_hazards(shares > 0, edges), float(price), boot_hours, self._clusters.reserve
         )
 
     def _loss_rates_at(self, bid: float) -> Floats:

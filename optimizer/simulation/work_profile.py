@@ -32,12 +32,12 @@ def exposures(workload: Workload, sync_sets: Sequence[Syncs], steps: int) -> tup
 class WorkProfile:
     workload: Workload
     reserve: int
-    stakes: ModeCosts
+    mode_costs: ModeCosts
     """Without the spot nodes' price, which `priced` adds."""
     joint_speed: float
     """With both the spot nodes and the reserve."""
     exposure_hours: Floats
-    helpfulness: Floats
+    speedup_shares: Floats
     """For each count of spot nodes up to the plan's: the share that they add of what all would."""
 
     @classmethod
@@ -71,7 +71,7 @@ class WorkProfile:
             joint_speed = work / make_timetable(joint, joint.synced([syncs])).finish[0]
         rate = primary * splitter.machine.on_demand_price
         reserve_rate = reserve * splitter.transient_machine.on_demand_price
-        stakes = ModeCosts(
+        mode_costs = ModeCosts(
             work_hours=work,
             speeds=(1.0, work / float(no_hit_hours), float(reserve_speed)),
             rates=(rate, rate, rate + reserve_rate),
@@ -81,19 +81,19 @@ class WorkProfile:
             most_slowdown=slowest.most_slowdown,
             lag_hours=lag_hours,
         )
-        helpfulness = (
-            _helpfulness(workload, timed) if loses_parts else np.linspace(0, 1, transient + 1)
+        speedup_shares = (
+            _speedup_shares(workload, timed) if loses_parts else np.linspace(0, 1, transient + 1)
         )
-        return cls(workload, reserve, stakes, float(joint_speed), exposure, helpfulness)
+        return cls(workload, reserve, mode_costs, float(joint_speed), exposure, speedup_shares)
 
     def priced(self, spot_price: float) -> ModeCosts:
-        alone, _, reserve = self.stakes.rates
+        alone, _, reserve = self.mode_costs.rates
         spot = alone + self.workload.size.transient * spot_price
-        return replace(self.stakes, rates=(alone, spot, reserve))
+        return replace(self.mode_costs, rates=(alone, spot, reserve))
 
     def speed(self, spot_share: Floats, reserve_share: Floats | float) -> Floats:
-        """The spot nodes' share is of their `helpfulness`."""
-        alone, spot, reserve = self.stakes.speeds
+        """The spot nodes' share is of their `speedup_shares`."""
+        alone, spot, reserve = self.mode_costs.speeds
         without = alone + (spot - alone) * spot_share
         if not self.reserve:
             return without
@@ -101,7 +101,7 @@ class WorkProfile:
         return without + (helped - without) * reserve_share
 
     def exposure(self, left_hours: Floats) -> Floats:
-        place = ((1 - left_hours / self.stakes.work_hours) * EXPOSURE_STEPS).clip(
+        place = ((1 - left_hours / self.mode_costs.work_hours) * EXPOSURE_STEPS).clip(
             0, EXPOSURE_STEPS - 1e-9
         )
         before = place.astype(np.intp)
@@ -110,7 +110,7 @@ class WorkProfile:
         return hours
 
 
-def _helpfulness(workload: Workload, timed: Callable[[int], Workload]) -> Floats:
+def _speedup_shares(workload: Workload, timed: Callable[[int], Workload]) -> Floats:
     """The tiles suit the plan's own count. With one node less, a job may take another wave."""
     transient, alone = workload.size.transient, 1 / workload.alone_hours.sum()
     counts = sorted({transient // 2, 3 * transient // 4, transient - 1} - {0})

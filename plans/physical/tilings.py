@@ -105,7 +105,9 @@ def _has_small_tiles(template: Template, edge: int) -> bool:
     )
 
 
-def uncrowded(template: Template, tilings: list[Tiling], task_bytes: float) -> list[Tiling]:
+def with_room_for_sparse_tiles(
+    template: Template, tilings: list[Tiling], task_bytes: float
+) -> list[Tiling]:
     """Those in which a task can also take the fullest tile of each sparse matrix; or else all."""
 
     def fullest_bytes(sketch: Sketch, tiling: Tiling) -> float:

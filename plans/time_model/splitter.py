@@ -14,7 +14,7 @@ from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.physical.bounded_evaluation import sparse_steps
 from cumulon.plans.physical.layout import Layout, Split, read_factors
 from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
-from cumulon.plans.physical.tilings import uncrowded
+from cumulon.plans.physical.tilings import with_room_for_sparse_tiles
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.job_form import JobForm, job_forms
 from cumulon.plans.time_model.task_model import TaskModel, read_seconds_per_byte
@@ -118,7 +118,7 @@ class Splitter:
         """The best layouts of each tiling, without and with partial sums, that fit in memory. If
         none is expected to, `to_run` gives the smallest, as `require_fit` allows."""
         options = []
-        for tiling in uncrowded(self.template, list(tilings), self._task_bytes):
+        for tiling in with_room_for_sparse_tiles(self.template, list(tilings), self._task_bytes):
             whole, parts = self._fewest_parts(tiling), self._choose_parts(tiling, size)
             options.append(self._group(tiling, tuple(whole), size))
             could_fit = self.fits(options[-1])

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.optimizer.policy.availability import RemainingLifetime, fit_hazards
 from cumulon.optimizer.policy.mode_costs import Mode, ModeCosts
 from cumulon.optimizer.policy.provisioning import ClusterState, Policy
-from cumulon.optimizer.policy.spells import Tenure, fit_spells
 from cumulon.tiles.grid import Floats, Mask
 
 Ints = NDArray[np.int_]
@@ -60,9 +60,9 @@ def play(game: Game, player: Player, is_up: Mask, ages: Floats) -> tuple[Floats,
 
 def cumulon(game: Game, past: Mask) -> Player:
     """The product's policy, with no primary nodes and nothing to lose in a hit."""
-    stakes = ModeCosts(game.work, (0, 1, 1), (0, 1, game.on_demand_price), game.changeover)
-    spells = fit_spells(past[:, None], np.arange(len(past) + 1.0))
-    policy = Policy(stakes, spells, game.deadline, (game.deadline, game.work))
+    mode_costs = ModeCosts(game.work, (0, 1, 1), (0, 1, game.on_demand_price), game.changeover)
+    spells = fit_hazards(past[:, None], np.arange(len(past) + 1.0))
+    policy = Policy(mode_costs, spells, game.deadline, (game.deadline, game.work))
 
     def player(view: View) -> Ints:
         has_spot, has_reserve = view.mode == SPOT, view.mode == ON_DEMAND
@@ -120,7 +120,9 @@ def hourglass(game: Game, past: Mask) -> Player:
     """Section 5 of Joaquim et al. (EuroSys 2019), with its shortcut that an eviction comes at its
     mean time, and with the chance of one conditioned on the spell's age. On-demand is final. The
     paper has no outages, so here waiting is a third choice, and lasts a mean outage."""
-    tenure = Tenure(fit_spells(past[:, None], np.arange(len(past) + 1.0)), 4 * game.deadline)
+    lifetime = RemainingLifetime(
+        fit_hazards(past[:, None], np.arange(len(past) + 1.0)), 4 * game.deadline
+    )
     outage = max(round((~past).sum() / max(np.count_nonzero(past[1:] & ~past[:-1]), 1)), 1)
 
     def last_resort(left: int) -> float:
@@ -129,7 +131,7 @@ def hourglass(game: Game, past: Mask) -> Player:
     @cache
     def outlook(age: float, span: int) -> tuple[float, int]:
         """The chance of lasting so long, and the mean steps until an eviction before then."""
-        (lasts,), (held,) = tenure.outlook(np.array([age]), span)[0]
+        (lasts,), (held,) = lifetime.outlook(np.array([age]), span)[0]
         return lasts, max(round((held - lasts * span) / max(1 - lasts, 1e-9)), 1)
 
     def on_spot(slack: int, left: int, age: float) -> float:

@@ -13,7 +13,7 @@ from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.optimizer.markets.random_walk import EC2_2014
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.search.baselines import choose_baseline
-from cumulon.optimizer.search.curve_study import CurveStudy
+from cumulon.optimizer.search.curve_search import CurveSearch
 from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.search.validation import SpotPlan
 from cumulon.optimizer.simulation.clusters import Clusters
@@ -108,24 +108,27 @@ class OneCluster:
             Clusters(problem, self.baseline),
             problem.budget(self.baseline.cost),
         )
-        self.study = CurveStudy(problem, clusters, budget).search(counts=[transient])
-        self.workload, self._trial = self.study.workload(transient), self.study.fresh_trial()
+        self.grid_search = CurveSearch(problem, clusters, budget).run(counts=[transient])
+        self.workload, self._simulator = (
+            self.grid_search.workload(transient),
+            self.grid_search.fresh_simulator(),
+        )
 
     def best(self, bid: float | None = None) -> Cell:
         """The cheapest that is safe enough, or else the cheapest."""
-        cells = [cell for cell in self.study.cells if bid in (None, cell.bid)]
-        sigma = self.study.problem.least_chance
+        cells = [cell for cell in self.grid_search.cells if bid in (None, cell.bid)]
+        sigma = self.grid_search.problem.least_chance
         return min(cells, key=lambda cell: (not cell.is_feasible(sigma), cell.expected_cost))
 
     def play(self, bid: float, syncs: Syncs) -> SpotPlan:
-        search = self.study.sync_search(self.workload.size.transient)
-        (cell,), plan = search.cells({self.study.bids.index(bid): syncs}), (bid, syncs)
-        outcomes = self._trial.play(self.workload, *plan)
-        curve = self._trial.cost_by_hit_time(self.workload, *plan)
+        search = self.grid_search.sync_search(self.workload.size.transient)
+        (cell,), plan = search.cells({self.grid_search.bids.index(bid): syncs}), (bid, syncs)
+        outcomes = self._simulator.play(self.workload, *plan)
+        curve = self._simulator.cost_by_hit_time(self.workload, *plan)
         return SpotPlan(cell, self.workload, outcomes, curve)
 
     def chance_of_hit(self, bid: float) -> Callable[[Any], Any]:
         """By each of the given times."""
-        traces = self._trial.traces
+        traces = self._simulator.traces
         shares = (traces.levels > traces.bids.index(bid)).mean(axis=1)
         return lambda hours: np.interp(hours, traces.edges_hours, shares)

@@ -9,7 +9,7 @@ from cumulon.plans.plan import Plan
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.autoscale.pool_scaler import PoolScaler
-from cumulon.runtime.autoscale.provisioner import Headcount, Provisioner, course_of
+from cumulon.runtime.autoscale.provisioner import Headcount, Provisioner, work_profile_of
 from cumulon.runtime.cluster import Rented
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.errors import warn
@@ -36,7 +36,7 @@ class Autoscaler:
         self._provisioner = None
         if plan and plan.provisioning and plan.profiles and cluster.size.transient:
             self._provisioner = Provisioner(
-                self._course, plan.provisioning, plan.deadline_hours, self._hours
+                self._work_profile, plan.provisioning, plan.deadline_hours, self._hours
             )
         self._next_look = self._reserve_since = self._needed_at = 0.0
         self._was_hit = False
@@ -87,9 +87,9 @@ class Autoscaler:
         backlog = backlog_of(coordinator)
         return self._provisioner.wanted(hours, STEP_HOURS, backlog, headcount, offer)
 
-    def _course(self, slowdown: float) -> WorkProfile:
+    def _work_profile(self, slowdown: float) -> WorkProfile:
         plan = self._plan
         assert plan and plan.provisioning
         primary, transient = (plan.profiles[at].slowed(slowdown) for at in (0, -1))
         splitter = Splitter(self._layout.template, primary, False, transient, self._policy)
-        return course_of(splitter, self._layout, self._cluster.size, plan, plan.provisioning)
+        return work_profile_of(splitter, self._layout, self._cluster.size, plan, plan.provisioning)

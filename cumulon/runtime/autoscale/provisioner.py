@@ -33,7 +33,7 @@ class Headcount(NamedTuple):
     """Since it was asked for."""
 
 
-def course_of(
+def work_profile_of(
     splitter: Splitter, layout: Layout, size: ClusterSize, plan: Plan | None, known: Provisioning
 ) -> WorkProfile:
     workload = time_layout(splitter, splitter.measure(layout, size), size)
@@ -46,15 +46,19 @@ class Provisioner:
 
     def __init__(
         self,
-        course_at: Callable[[float], WorkProfile],
+        work_profile_at: Callable[[float], WorkProfile],
         known: Provisioning,
         deadline_hours: float | None,
         start_hours: float = 0.0,
     ) -> None:
-        """`course_at(ratio)` is for nodes that take so many times as long as predicted."""
-        self._course_at, self._known, self._deadline_hours = course_at, known, deadline_hours
+        """`work_profile_at(ratio)` is for nodes that take so many times as long as predicted."""
+        self._work_profile_at, self._known, self._deadline_hours = (
+            work_profile_at,
+            known,
+            deadline_hours,
+        )
         self._retime(1.0)
-        self._job_weights, self._total = self._job_hours, self._course.stakes.work_hours
+        self._job_weights, self._total = self._job_hours, self._work_profile.mode_costs.work_hours
         self._expected = self._done = PRIOR_SHARE * self._total
         self._unseen = 0.0
         self._hours, self._left = start_hours, self._total
@@ -67,7 +71,7 @@ class Provisioner:
         self._learn(hours, float(backlog.left @ self._job_weights), headcount)
         if (offer.nodes > 0) != self._was_up:
             self._was_up, self._turned_hours = offer.nodes > 0, hours
-        course, held = self._course, headcount.spot + headcount.spot_starting
+        work_profile, held = self._work_profile, headcount.spot + headcount.spot_starting
         left, at_worst = (runs @ self._job_hours for runs in backlog)
         has_reserve = headcount.reserve + headcount.reserve_starting > 0
         figures = {
@@ -76,23 +80,26 @@ class Provisioner:
             "has_spot": held > 0,
             "has_reserve": has_reserve,
             "wait_hours": has_reserve
-            * max(course.stakes.changeover_hours - headcount.reserve_hours, 0),
+            * max(work_profile.mode_costs.changeover_hours - headcount.reserve_hours, 0),
             "is_up": self._was_up,
             "can_grow": offer.nodes > held and not headcount.spot_starting,
             "age_hours": hours - self._turned_hours,
-            "spot_rate": course.workload.size.transient * offer.price,
+            "spot_rate": work_profile.workload.size.transient * offer.price,
         }
         arrays = {name: np.array([value]) for name, value in figures.items()}
         wishes = self._policy.decide(ClusterState(hours, step_hours, **arrays))
         # The model may give up spot nodes to be sure of its bound. Real ones can only help.
         is_kept = wishes.keep_spot[0] or wishes.reserve[0]
         spot = offer.nodes if wishes.take_spot[0] else held * int(is_kept)
-        return spot, course.reserve * int(wishes.reserve[0])
+        return spot, work_profile.reserve * int(wishes.reserve[0])
 
     def _learn(self, hours: float, left: float, headcount: Headcount) -> None:
-        course = self._course
-        shares = course.helpfulness[headcount.spot], headcount.reserve / max(course.reserve, 1)
-        speed = float(course.speed(np.array(shares[0]), shares[1]))
+        work_profile = self._work_profile
+        shares = (
+            work_profile.speedup_shares[headcount.spot],
+            headcount.reserve / max(work_profile.reserve, 1),
+        )
+        speed = float(work_profile.speed(np.array(shares[0]), shares[1]))
         self._unseen += (hours - self._hours) * speed
         progress = max(self._left - left, 0)
         # Work shows only when a task ends, so up to a job's worth may be done and not yet seen.
@@ -105,9 +112,9 @@ class Provisioner:
             self._retime(ratio)
 
     def _retime(self, ratio: float) -> None:
-        self._ratio, self._course = ratio, self._course_at(ratio)
-        workload, known = self._course.workload, self._known
+        self._ratio, self._work_profile = ratio, self._work_profile_at(ratio)
+        workload, known = self._work_profile.workload, self._known
         runs = [job.runs for job in workload.layout.template.jobs]
         self._job_hours = workload.by_job(workload.alone_hours) / runs
-        stakes = self._course.priced(known.spot_price)
-        self._policy = Policy(stakes, known.spells, self._deadline_hours)
+        mode_costs = self._work_profile.priced(known.spot_price)
+        self._policy = Policy(mode_costs, known.spells, self._deadline_hours)

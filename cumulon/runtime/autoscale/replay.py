@@ -10,9 +10,9 @@ from cumulon.optimizer.durations import Duration, optional_hours
 from cumulon.optimizer.markets.histories import read_history
 from cumulon.optimizer.markets.paths import NO_BID
 from cumulon.optimizer.markets.recording import Recording
-from cumulon.optimizer.policy.spells import fit_spells
+from cumulon.optimizer.policy.availability import fit_hazards
 from cumulon.plans.plan import Plan
-from cumulon.plans.provisioning import Spells
+from cumulon.plans.provisioning import AvailabilityHazards
 from cumulon.tiles.errors import BadValueError, real_number
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.io.files import PathLike
@@ -61,14 +61,14 @@ class Replay:
         real_number("the replay's speed", self.speed_for(None), 1e-3, 1e7)
         real_number("the bid", self.bid or 0, 0)
         optional_hours("the deadline", self.deadline)
-        if self.start_hours >= self.tape.end_hours:
+        if self.start_hours >= self.recording.end_hours:
             raise BadValueError(
                 f"the replay starts at {format_hours(self.start_hours)}, but the history "
-                f"{self.history} covers only {format_hours(self.tape.end_hours)}"
+                f"{self.history} covers only {format_hours(self.recording.end_hours)}"
             )
 
     @cached_property
-    def tape(self) -> Recording:
+    def recording(self) -> Recording:
         return Recording(read_history(self.history, self.series))
 
     @property
@@ -85,17 +85,17 @@ class Replay:
         )
 
     def bid_for(self, plan: Plan | None) -> float:
-        bids = self.bid, plan.bid if plan else None, NO_BID if self.tape.has_capacity else None
-        return next((bid for bid in bids if bid is not None), self.tape.spike_price)
+        bids = self.bid, plan.bid if plan else None, NO_BID if self.recording.has_capacity else None
+        return next((bid for bid in bids if bid is not None), self.recording.spike_price)
 
     def between(self, edges_hours: Floats, bid: float) -> tuple[Floats, Floats]:
         """For each interval from the run's start: the share of spot nodes that last through it,
         and what one costs. Past the history's end there are none."""
         edges = self.start_hours + edges_hours
-        paid, highest, least = self.tape.between(edges[:-1], edges[1:])
-        return least * (highest <= bid) * (edges[1:] <= self.tape.end_hours), paid
+        paid, highest, least = self.recording.between(edges[:-1], edges[1:])
+        return least * (highest <= bid) * (edges[1:] <= self.recording.end_hours), paid
 
-    def spells(self, bid: float) -> Spells:
+    def spells(self, bid: float) -> AvailabilityHazards:
         """Of the whole history, for a run without a plan."""
-        edges = np.linspace(0, math.nextafter(self.tape.end_hours, 0), SPELL_STEPS + 1)
-        return fit_spells(self.between(edges - self.start_hours, bid)[0][:, None] > 0, edges)
+        edges = np.linspace(0, math.nextafter(self.recording.end_hours, 0), SPELL_STEPS + 1)
+        return fit_hazards(self.between(edges - self.start_hours, bid)[0][:, None] > 0, edges)

@@ -11,14 +11,16 @@ import numpy as np
 from cumulon.optimizer.model.timing import SPOT_PRICE_RATIO
 from cumulon.optimizer.simulation.problem import NO_TIME_HOURS
 from cumulon.optimizer.simulation.work_profile import WorkProfile
+from cumulon.optimizer.usage import NodeTime, PriceList, Usage, make_bill
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.plan import Plan
 from cumulon.plans.provisioning import Provisioning
+from cumulon.plans.resources import ClusterPools
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.autoscale.pool_scaler import PoolScaler
-from cumulon.runtime.autoscale.provisioner import Headcount, Provisioner, course_of
+from cumulon.runtime.autoscale.provisioner import Headcount, Provisioner, work_profile_of
 from cumulon.runtime.autoscale.replay import Replay
 from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 from cumulon.runtime.backends.dask.session import TICK_SECONDS
@@ -45,9 +47,10 @@ class Replayer:
         # The cluster is up already, so the start of its first nodes is as long as the plan expects.
         self._start_up_hours = plan.start_up_hours if plan else 0.0
         self._hours_a_second = replay.speed_for(plan) / SECONDS_PER_HOUR
-        self._price = (
-            plan.profiles[0] if plan and plan.profiles else cluster.machine
-        ).on_demand_price
+        # Without a priced plan, the machine's price only weighs the policy's choices.
+        self._is_priced = bool(plan and plan.pools)
+        machine = plan.pools.primary.machine if plan and plan.pools else cluster.machine
+        self._pools, self._price = ClusterPools.of([machine], self._size), machine.on_demand_price
         self._known = known = self._provisioning()
         delay_seconds = max(known.boot_hours / self._hours_a_second - cluster.boot_seconds, 0)
         living = [node for node in cluster.nodes if node.role == "transient"]
@@ -58,9 +61,9 @@ class Replayer:
         if layout.template.jobs and not bids_once:
             deadline = self._deadline_hours
             allowed_hours = deadline and max(deadline - self._start_up_hours, NO_TIME_HOURS)
-            self._provisioner = Provisioner(self._course, known, allowed_hours)
+            self._provisioner = Provisioner(self._work_profile, known, allowed_hours)
         self._started: float | None = None
-        self._hours = self._reserve_since = self._spot_cost = 0.0
+        self._hours = self._reserve_since = self._cost = 0.0
         self._losses = self._partial_losses = 0
         self._spot.hold(min(len(living), self._offer(0, 0).nodes))
 
@@ -74,7 +77,7 @@ class Replayer:
         for pool in (spot, reserve):
             pool.node_hours += pool.wanted * (hours - before)
         lasting = self._offer(before, hours)
-        self._spot_cost += spot.wanted * min(lasting.price, self._bid) * (hours - before)
+        self._charge(hours - before, min(lasting.price, self._bid))
         if coordinator.done:
             return
         for pool in (spot, reserve):
@@ -109,8 +112,6 @@ class Replayer:
                 f"took {format_hours(hours)}, and missed its deadline of {format_hours(deadline)}"
             )
             warn(f"the replayed run {late}")
-        on_demand_hours = self._size.primary * self._hours + self._reserve.node_hours
-        is_priced = self._plan and self._plan.profiles
         return {
             "hours": hours,
             "deadline_hours": deadline,
@@ -120,14 +121,21 @@ class Replayer:
             "rejoins": self._spot.joins,
             "spot_node_hours": self._spot.node_hours,
             "reserve_node_hours": self._reserve.node_hours,
-            "cost": self._price * on_demand_hours + self._spot_cost if is_priced else None,
+            "cost": self._cost if self._is_priced else None,
         }
+
+    def _charge(self, hours: float, spot_price: float) -> None:
+        primary, spot, reserve = self._pools
+        spot = replace(spot, count=self._spot.wanted)
+        reserve = replace(reserve, count=self._reserve.wanted)
+        usage = Usage([NodeTime(pool, hours, spot_price) for pool in (primary, spot, reserve)])
+        self._cost += make_bill(usage, PriceList()).total
 
     def _offer(self, start_hours: float, stop_hours: float) -> Offer:
         length = max(stop_hours - start_hours, 1e-9)
         (share,), (paid,) = self._replay.between(start_hours + np.array([0, length]), self._bid)
         # Without a plan the nodes' own price is unknown, so the history's says nothing of a saving.
-        has_price = self._replay.tape.has_prices and self._plan and self._plan.profiles
+        has_price = self._replay.recording.has_prices and self._is_priced
         price = float(paid) / length if has_price else self._known.spot_price
         return Offer(math.floor(self._size.transient * share + 0.5), price)
 
@@ -142,8 +150,8 @@ class Replayer:
         boot_seconds = self._cluster.boot_seconds * max(known.reserve / size.nodes, 1)
         return replace(known, boot_hours=max(known.boot_hours, boot_seconds * self._hours_a_second))
 
-    def _course(self, slowdown: float) -> WorkProfile:
+    def _work_profile(self, slowdown: float) -> WorkProfile:
         machine = self._cluster.machine.slowed(slowdown * self._hours_a_second * SECONDS_PER_HOUR)
         machine = replace(machine, on_demand_price=self._price)
         splitter = Splitter(self._layout.template, machine, policy=self._policy)
-        return course_of(splitter, self._layout, self._size, self._plan, self._known)
+        return work_profile_of(splitter, self._layout, self._size, self._plan, self._known)

@@ -19,7 +19,8 @@ from cumulon.cloud.aws.fleet_cluster import FleetCluster
 from cumulon.cloud.aws.launch_spec import LaunchSpec, make_launch_spec
 from cumulon.cloud.aws.settings import Settings
 from cumulon.optimizer.catalog.presets import ASSUMED_DOLLARS_PER_SLOT_HOUR
-from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.optimizer.usage import NodeTime, PriceList, Usage, make_bill
+from cumulon.plans.resources import ClusterSize, Machine, NodePool
 from cumulon.runtime import host
 from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 from cumulon.service.scheduling.config import Config
@@ -87,7 +88,8 @@ class LocalProvider:
         def count(living: int) -> float:
             nonlocal cost, counted
             seconds, counted = time.monotonic() - counted, time.monotonic()
-            cost += self.machine.on_demand_price * living * seconds / SECONDS_PER_HOUR
+            held = NodeTime(NodePool("primary", self.machine, living), seconds / SECONDS_PER_HOUR)
+            cost += make_bill(Usage([held]), PriceList()).total
             return cost
 
         def start() -> LocalCluster:

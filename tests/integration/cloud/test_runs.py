@@ -15,7 +15,7 @@ import pytest
 import cumulon as cm
 from cumulon.cloud import run_log
 from cumulon.cloud.aws import fleet
-from cumulon.plans.provisioning import Provisioning, Spells
+from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.runtime.autoscale import autoscaler, budget_guard
 from cumulon.runtime.backends.dask.session import DaskSession
 from tests.integration.cloud.mock_aws import REGION
@@ -106,7 +106,7 @@ def test_the_policy_replaces_a_noticed_node_and_a_failure_leaves_nothing(
         autoscaler.Provisioner, "wanted", lambda *given: (wanted(*given) and given[-1].nodes, 0)
     )
     monkeypatch.setattr(autoscaler, "LOOK_SECONDS", 0)
-    spells = Spells((0.0, 1.0), (0.1, 0.1), (1.0, 1.0))
+    spells = AvailabilityHazards((0.0, 1.0), (0.1, 0.1), (1.0, 1.0))
     plan = replace(job.plan, provisioning=Provisioning(spells, 0.1, 0.05))
     observe = autoscaler.Autoscaler.observe
 

@@ -9,8 +9,8 @@ import pytest
 import cumulon as cm
 from cumulon.optimizer.billing import RULES, find_billing
 from cumulon.optimizer.model.syncs import Sync
-from cumulon.optimizer.simulation.outcomes import Trial
-from cumulon.optimizer.simulation.replay import ReplayTrial
+from cumulon.optimizer.simulation.outcomes import OneBidSimulator
+from cumulon.optimizer.simulation.replay import ReplaySimulator
 from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
 from cumulon.optimizer.usage import NodeTime, PriceList, Usage, make_bill
 from cumulon.plans.resources import ClusterPools, ClusterSize
@@ -49,7 +49,7 @@ def spot_bill(billing, hours, spike_hours=math.inf):
     billing = find_billing(billing)
     edges = np.union1d(time_edges([workload], billing), [0.5, min(spike_hours, 9)])
     traces = Traces(Steps(spike_hours).sample(edges, 2, None), PriceList(billing), [0.4])
-    return Trial(traces).play(workload, 0.4, ()).spot_cost[0]
+    return OneBidSimulator(traces).play(workload, 0.4, ()).spot_cost[0]
 
 
 @pytest.mark.parametrize(
@@ -85,10 +85,10 @@ def test_on_demand_bills_by_hand():
 def test_the_curves_agree_with_playing_each_trace(billing, delay_hours):
     workload, bids = workload_of(square_chain(5, 24_000), 3, 9).after(delay_hours), [0.03, 0.2, 1.4]
     evaluator, _ = evaluator_for(workload, bids, 1.7, billing=billing)
-    trial, sets = Trial(evaluator.traces), [(), (Sync(2), Sync(4))]
+    simulator, sets = OneBidSimulator(evaluator.traces), [(), (Sync(2), Sync(4))]
     for syncs, row in zip(sets, evaluator.rows(sets), strict=True):
         for at, bid in enumerate(bids):
-            played, pair = trial.play(workload, bid, syncs), (np.array([row]), np.array([at]))
+            played, pair = simulator.play(workload, bid, syncs), (np.array([row]), np.array([at]))
             assert evaluator.expected_costs(*pair) == pytest.approx(played.expected_cost)
             assert evaluator.chances_within(*pair) == played.chance_within(1.7)
 
@@ -147,11 +147,11 @@ def test_only_its_price_list_keeps_disks_and_addresses_out_of_a_forecast(monkeyp
     prices = PriceList(disk_per_gb_month=0.08, address_per_hour=0.005)
     monkeypatch.setattr(type(problem), "prices", prices)
     extras = workload.size.nodes * advice.expected_hours * (advice.disk_gb * 0.08 / 730 + 0.005)
-    for trial in (
-        Trial(Traces(paths, prices, [advice.bid])),
-        ReplayTrial(problem, advice.clusters, paths, None),
+    for simulator in (
+        OneBidSimulator(Traces(paths, prices, [advice.bid])),
+        ReplaySimulator(problem, advice.clusters, paths, None),
     ):
-        played = trial.play(workload, advice.bid, ())
+        played = simulator.play(workload, advice.bid, ())
         assert played.expected_cost == pytest.approx(advice.expected_cost + extras)
 
 

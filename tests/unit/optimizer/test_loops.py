@@ -7,7 +7,7 @@ import pytest
 
 import cumulon as cm
 from cumulon.optimizer.model.syncs import Sync
-from cumulon.optimizer.simulation.outcomes import Trial
+from cumulon.optimizer.simulation.outcomes import OneBidSimulator
 from tests.support.plain_search import PlainCell
 from tests.unit.optimizer import support
 
@@ -47,10 +47,10 @@ def test_a_shortened_loop_costs_what_its_unrolled_iterations_do(every):
     unrolled, loop = workload_of(cm.Program(X=X)), workload_of(looped(320))
     assert len(loop.full_hours) == 64
     evaluator, _ = support.evaluator_for(unrolled, [0.5], 0, support.FlatMarket(0.02, 0.1))
-    trial = Trial(evaluator.traces)
+    simulator = OneBidSimulator(evaluator.traces)
     in_loop = (Sync(1, every),) if every else ()
     one_by_one = tuple(map(Sync, range(every, 321, every))) if every else ()
-    expected, found = trial.play(unrolled, 0.5, one_by_one), trial.play(loop, 0.5, in_loop)
+    expected, found = simulator.play(unrolled, 0.5, one_by_one), simulator.play(loop, 0.5, in_loop)
     assert 0.3 < found.was_hit.mean() < 0.9
     np.testing.assert_allclose(found.cost, expected.cost, rtol=0.015)
 
@@ -89,7 +89,7 @@ def test_the_curves_agree_with_the_plain_oracle_on_a_loop_with_reductions_and_a_
     workload = workload_of(cm.Program(X=loop.state))
     assert 0 < workload.always_synced.sum() < len(workload.always_synced)
     evaluator, paths = support.evaluator_for(workload, [0.1], 0, count=300)
-    outcomes = Trial(evaluator.traces).play(workload, 0.1, tuple(map(Sync, syncs)))
+    outcomes = OneBidSimulator(evaluator.traces).play(workload, 0.1, tuple(map(Sync, syncs)))
     assert outcomes.was_hit.any()
     plain = PlainCell(workload, paths, 0.145, 0.1).costs(set(syncs))
     np.testing.assert_allclose(outcomes.cost, plain, rtol=1e-9)

@@ -34,7 +34,7 @@ def test_a_fitted_market_recovers_the_rate_and_the_cost_of_poisson_spikes(tmp_pa
     spells = np.column_stack([rng.exponential(20, 2000) + 0.01, np.full(2000, 0.5)]).ravel()
     hours, prices = np.append(0, spells.cumsum()), [0.02, 1.0] * 2000 + [0.02]
     market = find_market(write_history(tmp_path / "h.json", price_records(hours, prices)))
-    assert market.tape.losses == 2000
+    assert market.recording.losses == 2000
     # One interval: a spike must show in the peak although it is over by the end.
     paths = sample(market, 10, steps=1)
     assert (paths.peak > 0.5).mean() == pytest.approx(1 - np.exp(-10 / 20), abs=0.02)
@@ -100,9 +100,9 @@ def test_a_history_without_a_spike_still_has_a_risk_that_falls_with_its_length(h
 def test_the_tape_agrees_with_reading_the_history_instant_by_instant():
     rng = np.random.default_rng(0)
     prices, counts = rng.integers(1, 4, 37) / 10, rng.integers(0, 3, 37)
-    tape = Recording(History("", list(range(37)), 37, prices.tolist(), counts.tolist()))
+    recording = Recording(History("", list(range(37)), 37, prices.tolist(), counts.tolist()))
     starts, stops = np.array([(a, b) for a in range(74) for b in range(a + 1, 75)]).T
-    for a, b, *found in zip(starts, stops, *tape.between(starts / 2, stops / 2), strict=True):
+    for a, b, *found in zip(starts, stops, *recording.between(starts / 2, stops / 2), strict=True):
         at = np.arange(a, b) // 2
         assert found == pytest.approx(
             [prices[at].sum() / 2, prices[at].max(), counts[at].min() / 2]

@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 import pytest
 
+from cumulon.optimizer.policy.availability import RemainingLifetime, fit_hazards, period_ages
 from cumulon.optimizer.policy.mode_costs import ModeCosts
 from cumulon.optimizer.policy.provisioning import ClusterState, Policy
-from cumulon.optimizer.policy.spells import Tenure, fit_spells, spell_ages
-from cumulon.plans.provisioning import Spells
+from cumulon.plans.provisioning import AvailabilityHazards
 from tests.support.deadline_game import IDLE, ON_DEMAND, PLAYERS, SPOT, Game, omniscient, play
 
 GAME = Game(work=24, deadline=36)
@@ -25,7 +25,7 @@ def markov(steps, games, down_chance, up_chance, seed=0):
 
 def costs(name, past, is_up):
     return play(
-        GAME, PLAYERS[name](GAME, past), is_up, spell_ages(is_up, np.arange(len(is_up) + 1.0))
+        GAME, PLAYERS[name](GAME, past), is_up, period_ages(is_up, np.arange(len(is_up) + 1.0))
     )
 
 
@@ -79,15 +79,15 @@ def test_hazards_follow_the_age_of_a_spell():
     ups = np.where(rng.random(3000) < 0.5, 1, 16 + rng.geometric(0.05, 3000))
     lengths = np.column_stack([ups, rng.geometric(0.25, 3000)]).ravel()
     is_up = np.repeat(np.arange(6000) % 2 == 0, lengths)
-    spells = fit_spells(is_up[:, None], np.arange(len(is_up) + 1.0))
+    spells = fit_hazards(is_up[:, None], np.arange(len(is_up) + 1.0))
     assert spells.ages_hours[:6] == (0, 1, 2, 4, 8, 16)
     assert spells.up_hazards[:6] == pytest.approx([0.5, 0, 0, 0, 0, 0.05], abs=0.02)
     assert spells.down_hazards[:4] == pytest.approx([0.25] * 4, abs=0.02)
 
 
 def test_a_constant_hazard_gives_the_exponential_tenure():
-    tenure = Tenure(Spells((0, 1), (0.2, 0.2), (1, 1)), 200)
-    ((lasts, held),) = tenure.outlook(np.array([0, 3, 50.0]), 4.0)
+    lifetime = RemainingLifetime(AvailabilityHazards((0, 1), (0.2, 0.2), (1, 1)), 200)
+    ((lasts, held),) = lifetime.outlook(np.array([0, 3, 50.0]), 4.0)
     assert lasts == pytest.approx(np.exp(-0.8))
     assert held == pytest.approx((1 - np.exp(-0.8)) / 0.2, rel=1e-3)
 
@@ -97,8 +97,8 @@ def test_a_constant_hazard_gives_the_exponential_tenure():
     [(10, 2, 0.1, True), (0.6, 2, 0.1, False), (10, 9, 0.1, False), (10, 2, 5, False)],
 )
 def test_spot_nodes_are_taken_again_only_where_that_pays(left, spot_rate, hazard, takes):
-    stakes = ModeCosts(10, speeds=(1, 10, 1), rates=(1, 3, 1), changeover_hours=0.5)
-    policy = Policy(stakes, Spells((0, 1), (hazard, hazard), (1, 1)))
+    mode_costs = ModeCosts(10, speeds=(1, 10, 1), rates=(1, 3, 1), changeover_hours=0.5)
+    policy = Policy(mode_costs, AvailabilityHazards((0, 1), (hazard, hazard), (1, 1)))
     no, yes, zero = np.array([False]), np.array([True]), np.zeros(1)
     now = ClusterState(1, 0.1, zero + left, zero, no, no, zero, yes, yes, zero, zero + spot_rate)
     assert policy.decide(now).take_spot.tolist() == [takes]

@@ -7,8 +7,8 @@ import pytest
 
 import cumulon as cm
 from cumulon.optimizer.model.syncs import Sync
-from cumulon.optimizer.simulation.outcomes import Trial
-from cumulon.optimizer.simulation.replay import ReplayTrial
+from cumulon.optimizer.simulation.outcomes import OneBidSimulator
+from cumulon.optimizer.simulation.replay import ReplaySimulator
 from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
 from cumulon.reports.charts import heatmaps
 from tests.support.paper import rsvd_chain
@@ -54,8 +54,8 @@ def test_the_replay_agrees_with_the_curves_where_both_apply(billing):
     problem, workload, rng = advice.problem, advice.clusters[9], np.random.default_rng(0)
     paths = draw_paths(problem.market, time_edges([workload], problem.billing), 500, rng)
     for syncs in ((), (Sync(2),)):
-        curves = Trial(Traces(paths, problem.prices, [0.2])).play(workload, 0.2, syncs)
-        replayed = ReplayTrial(problem, advice.clusters, paths, None).play(workload, 0.2, syncs)
+        curves = OneBidSimulator(Traces(paths, problem.prices, [0.2])).play(workload, 0.2, syncs)
+        replayed = ReplaySimulator(problem, advice.clusters, paths, None).play(workload, 0.2, syncs)
         assert 0.2 < curves.was_hit.mean() < 0.9
         np.testing.assert_allclose(replayed.hours, curves.hours, rtol=0.02)
         assert replayed.expected_cost == pytest.approx(curves.expected_cost, rel=0.01)
@@ -126,8 +126,8 @@ def test_the_deadline_holds_in_any_market_however_wrong_the_plan_was_about_it(wi
     turns = rng.random((len(edges) - 1, 500)) < rng.random(500) ** 4
     shares = rng.integers(0, 3, turns.shape)[turns.cumsum(axis=0) - turns[0], np.arange(500)] / 2
     paths = cm.PricePaths(edges, 0 * shares + 0.04, 0 * shares + 0.04, shares)
-    trial, cell = ReplayTrial(advice.problem, advice.clusters, paths, rng), advice.spot.cell
-    outcomes = trial.play(advice.workload, cell.bid, cell.syncs, advice.spot.provisioning)
+    simulator, cell = ReplaySimulator(advice.problem, advice.clusters, paths, rng), advice.spot.cell
+    outcomes = simulator.play(advice.workload, cell.bid, cell.syncs, advice.spot.provisioning)
     assert outcomes.misses(3) == 0
     assert outcomes.used_reserve[shares.max(axis=0) == 0].all()
     assert not outcomes.used_reserve[shares.min(axis=0) == 1].any()

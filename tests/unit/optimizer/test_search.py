@@ -11,10 +11,10 @@ from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.optimizer.model.syncs import SyncPlaces
 from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.search.bids import bid_ladder
-from cumulon.optimizer.search.curve_study import CurveStudy
+from cumulon.optimizer.search.curve_search import CurveSearch
 from cumulon.optimizer.search.sync_search import SyncSearch
 from cumulon.optimizer.simulation.clusters import Clusters
-from cumulon.optimizer.simulation.outcomes import Trial
+from cumulon.optimizer.simulation.outcomes import OneBidSimulator
 from tests.support.helpers import price_records, write_history
 from tests.support.paper import multiply_chain
 from tests.support.plain_search import PlainCell
@@ -75,13 +75,13 @@ def test_bid_steps_follow_the_machines_price():
 def test_the_greedy_search_agrees_with_the_plain_oracle(program):
     cells = []
     for search, evaluator, paths, budget in searches(program, 0.9, traces=400):
-        workload, trial = evaluator.workload, Trial(evaluator.traces)
+        workload, simulator = evaluator.workload, OneBidSimulator(evaluator.traces)
         for cell in search.cells(search.greedy(range(len(BIDS)))):
             plain = PlainCell(workload, paths, 0.145, cell.bid)
             syncs, cost, chance = plain.search(budget, 0.9)
             assert (tuple(sync.job for sync in cell.syncs), cell.p_within_budget) == (syncs, chance)
             assert cell.expected_cost == pytest.approx(cost, rel=1e-9)
-            played = trial.play(workload, cell.bid, cell.syncs)
+            played = simulator.play(workload, cell.bid, cell.syncs)
             np.testing.assert_allclose(played.cost, plain.costs(set(syncs)))
             cells.append(cell)
     assert any(cell.syncs for cell in cells)
@@ -147,11 +147,11 @@ def test_cost_and_risk_match_closed_forms_within_the_stated_error():
 def test_the_promised_risk_holds_on_many_new_traces(seed):
     advice = plan_small("ec2-2014", seed=seed, max_transient=40, delta=0.02, simulations=1000)
     clusters = Clusters(advice.problem, choose_baseline(advice.problem))
-    study = CurveStudy(
+    grid_search = CurveSearch(
         replace(advice.problem, simulations=20_000), clusters, advice.budget, rough=True
     )
-    trial = study.search().fresh_trial(np.random.default_rng(99))
-    played = trial.play(advice.workload, advice.bid, advice.spot.cell.syncs)
+    simulator = grid_search.run().fresh_simulator(np.random.default_rng(99))
+    played = simulator.play(advice.workload, advice.bid, advice.spot.cell.syncs)
     assert 0.895 <= played.chance_within(advice.budget) < 1
 
 

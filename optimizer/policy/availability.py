@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cumulon.optimizer.markets.paths import Indices
-from cumulon.plans.provisioning import Spells
+from cumulon.plans.provisioning import AvailabilityHazards
 from cumulon.tiles.grid import Floats, Mask
 
 AGE_RATIO = 2.0
@@ -19,7 +19,7 @@ def age_ladder(step_hours: float, oldest_hours: float) -> Floats:
     return np.append(0, step_hours * AGE_RATIO ** np.arange(rungs))
 
 
-def spell_ages(is_up: Mask, edges_hours: Floats) -> Floats:
+def period_ages(is_up: Mask, edges_hours: Floats) -> Floats:
     """By (interval, trace), at the interval's start. What went before the first is not known."""
     has_turned = np.diff(is_up, axis=0, prepend=is_up[:1])
     starts = edges_hours[:-1, None]
@@ -27,11 +27,11 @@ def spell_ages(is_up: Mask, edges_hours: Floats) -> Floats:
     return ages
 
 
-def fit_spells(is_up: Mask, edges_hours: Floats) -> Spells:
+def fit_hazards(is_up: Mask, edges_hours: Floats) -> AvailabilityHazards:
     """From the state in each (interval, trace). A period that does not end counts for its time."""
     widths = np.diff(edges_hours)
     ladder = age_ladder(float(widths.min()), float(edges_hours[-1]))
-    rungs = rung_of(ladder, spell_ages(is_up, edges_hours))[:-1] + len(ladder) * is_up[:-1]
+    rungs = rung_of(ladder, period_ages(is_up, edges_hours))[:-1] + len(ladder) * is_up[:-1]
     hours = np.broadcast_to(widths[:-1, None], rungs.shape)
     observed, endings = (
         np.bincount(rungs.ravel(), weights.ravel(), 2 * len(ladder)).reshape(2, -1)
@@ -39,7 +39,7 @@ def fit_spells(is_up: Mask, edges_hours: Floats) -> Spells:
     )
     prior_hours = PRIOR_PERIODS * np.diff(ladder, append=2 * ladder[-1])
     down, up = (_smoothed(endings[at].tolist(), observed[at], prior_hours) for at in (0, 1))
-    return Spells(tuple(ladder.tolist()), up, down)
+    return AvailabilityHazards(tuple(ladder.tolist()), up, down)
 
 
 def _smoothed(
@@ -56,20 +56,22 @@ def rung_of(ladder: Floats, ages_hours: Floats) -> Indices:
     return np.searchsorted(ladder[1:], ages_hours + 1e-6 * float(ladder[1]), "right")
 
 
-def cumulative_hazard(spells: Spells, is_up: bool, ages_hours: Floats) -> Floats:
-    hazards = np.array(spells.up_hazards if is_up else spells.down_hazards)
-    spans = np.diff(spells.ages_hours, append=np.inf)
-    passed: Floats = (ages_hours[:, None] - np.array(spells.ages_hours)).clip(0, spans) @ hazards
+def cumulative_hazard(availability: AvailabilityHazards, is_up: bool, ages_hours: Floats) -> Floats:
+    hazards = np.array(availability.up_hazards if is_up else availability.down_hazards)
+    spans = np.diff(availability.ages_hours, append=np.inf)
+    passed: Floats = (ages_hours[:, None] - np.array(availability.ages_hours)).clip(
+        0, spans
+    ) @ hazards
     return passed
 
 
-class Tenure:
+class RemainingLifetime:
     """How long spot nodes that are available now will last."""
 
-    def __init__(self, spells: Spells, oldest_hours: float) -> None:
-        youngest = min(spells.ages_hours[1], oldest_hours) / 4
+    def __init__(self, availability: AvailabilityHazards, oldest_hours: float) -> None:
+        youngest = min(availability.ages_hours[1], oldest_hours) / 4
         self._ages = np.append(0, np.geomspace(youngest, oldest_hours, LIFETIME_STEPS))
-        self._hazards = cumulative_hazard(spells, True, self._ages)
+        self._hazards = cumulative_hazard(availability, True, self._ages)
         # The mean time left at each age, from the oldest back, which no small share can upset.
         widths, rises = np.diff(self._ages), np.maximum(np.diff(self._hazards), 1e-12)
         self._left = np.zeros(len(self._ages))

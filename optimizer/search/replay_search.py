@@ -9,9 +9,9 @@ from cumulon.optimizer.markets.paths import NO_BID, Traits
 from cumulon.optimizer.model.syncs import Syncs, spread_out
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.bids import bid_ladder
-from cumulon.optimizer.search.study import Study
+from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.search.sync_search import Cell
-from cumulon.optimizer.simulation.replay import ReplayTrial, replay_edges
+from cumulon.optimizer.simulation.replay import ReplaySimulator, replay_edges
 from cumulon.optimizer.simulation.traces import draw_paths
 from cumulon.optimizer.simulation.work_profile import exposures
 from cumulon.tiles.grid import Floats
@@ -28,16 +28,16 @@ REFINED_BIDS = 3
 POLISHED_SETS, POLISHING_STEPS = 8, 2
 
 
-class ReplayStudy(Study):
+class ReplaySearch(GridSearch):
     @property
     def coarse_counts(self) -> int | None:
         if self.is_rough:
             return ROUGH_COUNTS
         return None if self.problem.thorough else COUNTS
 
-    def fresh_trial(self, rng: np.random.Generator | None = None) -> ReplayTrial:
+    def fresh_simulator(self, rng: np.random.Generator | None = None) -> ReplaySimulator:
         rng = rng or self._rngs()[1]
-        return ReplayTrial(self.problem, self.clusters, self.paths(rng), rng)
+        return ReplaySimulator(self.problem, self.clusters, self.paths(rng), rng)
 
     def with_better_syncs(self, cell: Cell) -> Cell:
         """With syncs moved, added or removed, if the replay bears that out."""
@@ -60,7 +60,7 @@ class ReplayStudy(Study):
         problem, rng = self.problem, self._rngs()[0]
         count = min(problem.simulations, ROUGH_TRACES if self.is_rough else TRACES)
         paths = draw_paths(problem.market, self._edges, count, rng, self.delay_hours)
-        self._trial = ReplayTrial(problem, self.clusters, paths, rng)
+        self._simulator = ReplaySimulator(problem, self.clusters, paths, rng)
         self.bids = [NO_BID]
         if Traits.of(problem.market).has_bidding:
             # A run can wait for a price below today's.
@@ -100,14 +100,14 @@ class ReplayStudy(Study):
         """A rough cost by bid, caution and set: that of a run without a hit, plus the work at risk
         at each moment times the hazard then. So syncs go where a loss is likely and would undo
         much."""
-        workload, trial = self.workload(transient), self._trial
+        workload, simulator = self.workload(transient), self._simulator
         no_hit_hours, exposed = exposures(workload, sets, RANKING_STEPS)
         times = no_hit_hours[:, None] * np.linspace(0, 1, RANKING_STEPS + 1)
         exposed = (exposed[:, 1:] + exposed[:, :-1]) / 2
         rate, found = workload.size.primary * self.clusters.alone.machine.on_demand_price, []
         for bid in bids:
-            no_hit_cost = no_hit_hours * (rate + transient * trial.provisioning(bid).spot_price)
-            losses = np.diff(np.interp(times, self._edges, trial.loss_rates(bid)), axis=1)
+            no_hit_cost = no_hit_hours * (rate + transient * simulator.provisioning(bid).spot_price)
+            losses = np.diff(np.interp(times, self._edges, simulator.loss_rates(bid)), axis=1)
             undone_hours = (losses * exposed).sum(axis=1)
             # Work is redone on new spot nodes at best, and on the primary nodes at worst.
             prices = no_hit_cost.min() / workload.alone_hours.sum(), CAUTION * rate
@@ -115,8 +115,8 @@ class ReplayStudy(Study):
         return np.array(found)
 
     def _cell(self, transient: int, bid: float, syncs: Syncs) -> Cell:
-        workload, trial = self.workload(transient), self._trial
-        outcomes = trial.play(workload, bid, syncs)
+        workload, simulator = self.workload(transient), self._simulator
+        outcomes = simulator.play(workload, bid, syncs)
         is_in_time = True
         if deadline := self.problem.allowed_hours:
             latest_hours = self.clusters.latest_finish_hours(workload, syncs)

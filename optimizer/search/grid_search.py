@@ -13,16 +13,16 @@ from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.bids import bid_ladder
 from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.simulation.clusters import Clusters
-from cumulon.optimizer.simulation.outcomes import Trial
+from cumulon.optimizer.simulation.outcomes import OneBidSimulator
 from cumulon.optimizer.simulation.problem import Problem
-from cumulon.optimizer.simulation.replay import ReplayTrial
+from cumulon.optimizer.simulation.replay import ReplaySimulator
 from cumulon.optimizer.simulation.traces import draw_paths
 from cumulon.tiles.grid import Floats
 
 REFINEMENTS = 2
 
 
-class Study(ABC):
+class GridSearch(ABC):
     def __init__(
         self,
         problem: Problem,
@@ -55,14 +55,16 @@ class Study(ABC):
         return ""
 
     @abstractmethod
-    def fresh_trial(self, rng: np.random.Generator | None = None) -> Trial | ReplayTrial:
+    def fresh_simulator(
+        self, rng: np.random.Generator | None = None
+    ) -> OneBidSimulator | ReplaySimulator:
         """On traces that the search has not seen."""
 
     @abstractmethod
     def with_better_syncs(self, cell: Cell) -> Cell:
         """With better syncs, if a search that is too slow for every cell finds any."""
 
-    def search(
+    def run(
         self, on_progress: Callable[[float], None] = lambda _: None, counts: Sequence[int] = ()
     ) -> Self:
         """Over `counts` of spot nodes, or by default those that the problem allows."""

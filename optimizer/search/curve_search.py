@@ -9,10 +9,10 @@ import numpy as np
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.timeline import make_timeline
 from cumulon.optimizer.model.workload import Workload
-from cumulon.optimizer.search.study import Study
+from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.search.sync_search import Cell, Choice, SyncSearch
 from cumulon.optimizer.simulation.curves import CurveEvaluator
-from cumulon.optimizer.simulation.outcomes import BUDGET_SLACK, Trial
+from cumulon.optimizer.simulation.outcomes import BUDGET_SLACK, OneBidSimulator
 from cumulon.optimizer.simulation.traces import Traces, time_edges
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import format_count
@@ -28,7 +28,7 @@ POLISHING_JOB_STEPS = 2000
 NEGLIGIBLE_CHANGE = 1e-4
 
 
-class CurveStudy(Study):
+class CurveSearch(GridSearch):
     @cached_property
     def coarse_counts(self) -> int | None:
         is_long = self._jobs > FULL_SEARCH_JOBS and not self.problem.thorough
@@ -46,9 +46,9 @@ class CurveStudy(Study):
         syncs = ", and began with regular patterns of syncs" if self.uses_patterns else ""
         return f"tried {counts}{syncs}" if skips_counts or self.uses_patterns else ""
 
-    def fresh_trial(self, rng: np.random.Generator | None = None) -> Trial:
+    def fresh_simulator(self, rng: np.random.Generator | None = None) -> OneBidSimulator:
         rng = rng or self._rngs()[1]
-        return Trial(Traces(self.paths(rng), self.problem.prices, self.bids), rng)
+        return OneBidSimulator(Traces(self.paths(rng), self.problem.prices, self.bids), rng)
 
     def with_better_syncs(self, cell: Cell) -> Cell:
         """With the best of all sets of syncs, if they are few enough to try."""
