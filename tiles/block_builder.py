@@ -53,7 +53,7 @@ def assemble(
     sparse: bool = False,
 ) -> AnyTile:
     """A region of a matrix, from the tiles that overlap it."""
-    canvas = BlockBuilder(region_shape(region), dtype, sparse)
+    builder = BlockBuilder(region_shape(region), dtype, sparse)
     for overlap, tile in pieces:
-        canvas.put(*overlap.of_region, region_of(tile, overlap.of_tile))
-    return canvas.finished()
+        builder.put(*overlap.of_region, region_of(tile, overlap.of_tile))
+    return builder.finished()

@@ -54,7 +54,7 @@ class RunError(CumulonError, RuntimeError):
 
 
 def warn(*messages: str) -> None:
-    """For messages that name their own place, or have none."""
+    """Warn without pointing at the caller's line: the messages name their own place, if any."""
     for message in messages:
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 

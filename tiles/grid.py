@@ -1,7 +1,7 @@
 """Where matrices are cut into tiles."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ Cuts = tuple[int, ...]
 
 
 class Overlap(NamedTuple):
-    """What a tile and a region have in common, as seen from each."""
+    """The part that a tile and a region have in common, in the coordinates of each."""
 
     tile: Index
     of_tile: Region
@@ -71,7 +71,7 @@ class Tiling:
 
     @classmethod
     def balanced(cls, lengths: Iterable[int], edge: int) -> "Tiling":
-        """Equal tiles of at most `edge`: one, or an even number, which shares out better."""
+        """Equal tiles of at most `edge`: one, or an even number, which nodes share more evenly."""
         return cls({n: even_cuts(n, 1 if n <= edge else 2 * -(-n // (2 * edge))) for n in lengths})
 
     def count(self, length: int) -> int:
@@ -94,10 +94,17 @@ def even_cuts(length: int, pieces: int) -> Cuts:
     return tuple(length * piece // pieces for piece in range(pieces + 1))
 
 
-def axis_overlaps(cuts: Cuts, wanted: slice) -> list[tuple[int, slice, slice]]:
-    """Each piece that has some of `wanted`, with that part as the piece and `wanted` see it."""
+def overlapping(cuts: Any, wanted: slice) -> range:
+    """The numbers of the pieces between `cuts` that `wanted` reaches."""
+    first = bisect_right(cuts, wanted.start, lo=1) - 1
+    return range(first, bisect_left(cuts, wanted.stop, hi=len(cuts) - 1))
+
+
+def axis_overlaps(cuts: Sequence[int], wanted: slice) -> list[tuple[int, slice, slice]]:
+    """For each piece that has some of `wanted`: its number, and the common part, counted from the
+    start of the piece and from the start of `wanted`."""
     found = []
-    for index in range(bisect_right(cuts, wanted.start) - 1, bisect_left(cuts, wanted.stop)):
+    for index in overlapping(cuts, wanted):
         start, stop = max(cuts[index], wanted.start), min(cuts[index + 1], wanted.stop)
         if start < stop:
             in_piece = slice(start - cuts[index], stop - cuts[index])

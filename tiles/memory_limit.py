@@ -18,7 +18,7 @@ class OverLimitError(TooLargeError):
     """The task would pass its memory limit. Fewer or smaller tiles may fit."""
 
 
-class _Account:
+class _Budget:
     def __init__(self, limit_bytes: float) -> None:
         self.spare_bytes = limit_bytes
         self.held: dict[int, tuple[weakref.ref[object], int]] = {}
@@ -27,22 +27,22 @@ class _Account:
         self.spare_bytes += self.held.pop(key, (None, 0))[1]
 
 
-_ACCOUNT: ContextVar[_Account | None] = ContextVar("the task's memory", default=None)
+_BUDGET: ContextVar[_Budget | None] = ContextVar("the task's memory", default=None)
 
 
 @contextmanager
 def memory_limit(limit_bytes: float) -> Iterator[None]:
     """Within it, this thread's kernels raise `OverLimitError` instead of passing the limit."""
-    token = _ACCOUNT.set(account := _Account(limit_bytes))
+    token = _BUDGET.set(budget := _Budget(limit_bytes))
     try:
         yield
     finally:
-        _ACCOUNT.reset(token)
-        account.held.clear()
+        _BUDGET.reset(token)
+        budget.held.clear()
 
 
 def spare_bytes() -> float:
-    return account.spare_bytes if (account := _ACCOUNT.get()) else math.inf
+    return budget.spare_bytes if (budget := _BUDGET.get()) else math.inf
 
 
 def require_bytes(nbytes: float) -> None:
@@ -53,18 +53,18 @@ def require_bytes(nbytes: float) -> None:
 
 def hold(tile: AnyTile, owner: object = None) -> AnyTile:
     """Count a tile for as long as `owner` lives, by default the tile itself. Returns the tile."""
-    if account := _ACCOUNT.get():
+    if budget := _BUDGET.get():
         key, nbytes = id(tile), tile_bytes(tile)
-        account.release(key)
-        life = weakref.ref(tile if owner is None else owner, lambda _: account.release(key))
-        account.held[key] = life, nbytes
-        account.spare_bytes -= nbytes
+        budget.release(key)
+        reference = weakref.ref(tile if owner is None else owner, lambda _: budget.release(key))
+        budget.held[key] = reference, nbytes
+        budget.spare_bytes -= nbytes
         require_bytes(0)
     return tile
 
 
 def hand_over(tile: AnyTile) -> AnyTile:
     """Stop counting a tile that leaves the task. Returns the tile."""
-    if account := _ACCOUNT.get():
-        account.release(id(tile))
+    if budget := _BUDGET.get():
+        budget.release(id(tile))
     return tile

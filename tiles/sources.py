@@ -1,4 +1,4 @@
-"""What input tiles are read from."""
+"""Sources: the arrays and files from which input tiles are read."""
 
 import math
 from collections.abc import Iterator

@@ -42,7 +42,7 @@ def as_csr(tile: AnyTile) -> AnyTile:
 
 
 def is_hypersparse(shape: tuple[int, ...], entries: int) -> bool:
-    """CSR takes memory for every row, even an empty one. Then that would dwarf the entries."""
+    """Whether CSR, which takes memory even for an empty row, would dwarf the entries."""
     return max(shape) >= max(MIN_HYPERSPARSE_LENGTH, HYPERSPARSE_RATIO * entries)
 
 
@@ -67,34 +67,31 @@ def whole_sparse(matrix: AnyTile) -> AnyTile:
     CSR unless nearly all its rows are empty. It may change `matrix`, and share its arrays."""
     from scipy.sparse import coo_array
 
-    is_listed = is_hypersparse(matrix.shape[:1], matrix.nnz)
-    matrix = coo_array(matrix) if is_listed else as_csr(matrix)
+    use_coo = is_hypersparse(matrix.shape[:1], matrix.nnz)
+    matrix = coo_array(matrix) if use_coo else as_csr(matrix)
     matrix.sum_duplicates()
     return matrix
 
 
 def compact(tile: AnyTile) -> AnyTile:
-    """A tile of a sparse matrix, in the one form that its values call for. A row or a column on
+    """A tile of a sparse matrix, in the format that suits its density. A row or a column on
     its own is dense, unless it is hypersparse."""
-    most_entries = MAX_SPARSE_DENSITY * tile.shape[0] * tile.shape[1] if min(tile.shape) > 1 else -1
+    max_entries = MAX_SPARSE_DENSITY * tile.shape[0] * tile.shape[1] if min(tile.shape) > 1 else -1
     if not is_sparse(tile):
         entries = int(np.count_nonzero(tile))
-        if entries <= most_entries or is_hypersparse(tile.shape, entries):
+        if entries <= max_entries or is_hypersparse(tile.shape, entries):
             return _in_sparse_format(as_csr(tile))
         # Adding zero takes the sign off -0.0.
         return tile + 0 if tile.dtype.kind == "f" else tile
     if not (tile.format == "coo" and is_hypersparse(tile.shape, tile.nnz)):
-        if (
-            tile.nnz > most_entries >= 0
-            and np.count_nonzero(dense := as_dense(tile)) > most_entries
-        ):
+        if tile.nnz > max_entries >= 0 and np.count_nonzero(dense := as_dense(tile)) > max_entries:
             return dense
         tile = tile.tocsr()
     if not (tile.has_canonical_format and tile.data.all()):
         tile = tile.copy()
         tile.sum_duplicates()
         tile.eliminate_zeros()
-    stays_sparse = tile.nnz <= most_entries or is_hypersparse(tile.shape, tile.nnz)
+    stays_sparse = tile.nnz <= max_entries or is_hypersparse(tile.shape, tile.nnz)
     return _in_sparse_format(tile) if stays_sparse else as_dense(tile)
 
 

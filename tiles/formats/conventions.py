@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 PARQUET_MANIFEST = "_cumulon.json"
-"""Describes an output. Parquet tools pass over names that start with "_"."""
+"""Describes an output. Parquet tools skip names that start with "_"."""
 PARQUET_MANIFEST_VERSION = 2
 PART_STAMP_KEY = b"cumulon.part"
 """In the footer of each part of a Parquet output."""

@@ -1,4 +1,4 @@
-"""Finding the values that loading would change, so that they are refused.
+"""Finds the values that loading would change, so that they are refused.
 
 A fraction becomes the nearest float. A whole number may be an id or a count, so it must stay exact.
 """

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cumulon.tiles.errors import BadValueError, TooLargeError
 from cumulon.tiles.formats.exact import first_rounded, may_round, rounding_error
 from cumulon.tiles.formats.limits import MAX_ENTRIES
-from cumulon.tiles.grid import Region, Tile, region_shape
+from cumulon.tiles.grid import Region, Tile, axis_overlaps, region_shape
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource, Source, as_matrix
 from cumulon.tiles.sparse import as_csr, is_sparse, whole_sparse
@@ -35,6 +35,8 @@ class FileSource:
 
 @dataclass(frozen=True)
 class StackedSource(FileSource):
+    """Several files, one below the other."""
+
     parts: tuple[Source, ...]
     row_cuts: tuple[int, ...]
     shape: tuple[int, ...]
@@ -43,8 +45,7 @@ class StackedSource(FileSource):
     def read(self, region: Region) -> Tile:
         rows, columns = region
         tile = np.empty(region_shape(region), self.dtype)
-        for number in overlapping(self.row_cuts, rows):
-            inside, target = overlap(rows, *self.row_cuts[number : number + 2])
+        for number, inside, target in axis_overlaps(self.row_cuts, rows):
             tile[target] = self.parts[number].read((inside, columns))
         return tile
 
@@ -80,27 +81,8 @@ class ColumnAsVector(FileSource):
         return np.reshape(self.column.read(region[::-1]), region_shape(region))
 
 
-def overlapping(cuts: Any, rows: slice) -> range:
-    """The pieces between `cuts` that hold some of `rows`."""
-    if rows.start == rows.stop:
-        return range(0)
-    return range(np.searchsorted(cuts, rows.start, "right") - 1, np.searchsorted(cuts, rows.stop))
-
-
-def overlap(rows: slice, start: int, stop: int) -> tuple[slice, slice]:
-    """Where `rows` meet a piece: counted from the piece's start, and from their own."""
-    first, last = int(max(rows.start, start)), int(min(rows.stop, stop))
-    return slice(first - int(start), last - int(start)), slice(
-        first - rows.start, last - rows.start
-    )
-
-
-def as_labels(names: Sequence[str]) -> NDArray[Any]:
-    return np.array(names, object)
-
-
 def check_sparse_shape(file: object, shape: tuple[int, ...], advice: str = "") -> None:
-    """Ids that large are hardly positions, and a vector along such an axis would be dense."""
+    """Larger ids are unlikely to be positions, and a vector along such an axis would be dense."""
     if max(shape, default=0) > MAX_ENTRIES:
         raise TooLargeError(
             f"the matrix file {file} has shape {shape}; the limit for a sparse file is "
@@ -112,12 +94,12 @@ def stack_files(
     files: Sequence[Location], open_one: Callable[[Location], OpenedMatrix]
 ) -> OpenedMatrix:
     """Open each file, and stack them by rows. A vector is one row."""
-    every = []
+    opened = []
     for file in files:
         with file.reading():
-            every.append((file, open_one(file)))
+            opened.append((file, open_one(file)))
     # Parts with no rows may not even know their width.
-    filled = [pair for pair in every if as_matrix(pair[1].source.shape)[0]] or every[:1]
+    filled = [pair for pair in opened if as_matrix(pair[1].source.shape)[0]] or opened[:1]
     if len(filled) == 1:
         return filled[0][1]
     _check_alike(filled)
@@ -151,7 +133,7 @@ def _check_alike(parts: Sequence[tuple[Location, OpenedMatrix]]) -> None:
 
 
 def _checked_as(dtype: np.dtype[Any], file: Location, part: OpenedMatrix) -> Source:
-    """The part, which refuses a value that `dtype` would change: now if it is in memory."""
+    """Refuses a value that `dtype` would change: at once in memory, and otherwise when read."""
     source = part.source
     if not may_round(source.dtype, dtype):
         return source

@@ -1,6 +1,7 @@
-"""Rows that this process has decoded lately, so that the tiles of a band share one parse.
+"""Caches the rows that this process has decoded, so that tiles side by side share one parse.
 
-CSV, Parquet and Zarr decode whole blocks. A large band waits in a temporary file, not in memory.
+CSV, Parquet and Zarr decode whole blocks of rows. A band is a run of such blocks, and a large one
+is kept in a temporary file.
 """
 
 import tempfile
@@ -14,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.tiles.formats.binary.raw_rows import fetch_from, read_region
-from cumulon.tiles.formats.opened import overlap, overlapping
-from cumulon.tiles.grid import Region, Tile, region_shape
+from cumulon.tiles.grid import Region, Tile, axis_overlaps, overlapping, region_shape
 
 MAX_BANDS = 4
 BAND_MEMORY_BYTES = 24 * 2**20
@@ -67,9 +67,9 @@ def read_cached(source: BlockedSource, region: Region) -> Tile:
     tile = np.empty(region_shape(region), source.dtype)
     if tile.size:
         for band in _bands_for(source.token, overlapping(source.row_cuts, rows)):
-            start, stop = source.row_cuts[[band.blocks.start, band.blocks.stop]]
-            inside, target = overlap(rows, start, stop)
-            tile[target] = band.read(source, (inside, columns))
+            ends = source.row_cuts[[band.blocks.start, band.blocks.stop]].tolist()
+            for _, inside, target in axis_overlaps(ends, rows):
+                tile[target] = band.read(source, (inside, columns))
     return tile
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from cumulon.tiles.formats.opened import overlap, overlapping
+from cumulon.tiles.grid import axis_overlaps
 from cumulon.tiles.io.locations import Location
 
 _CONTENT_TAGS = ("md5Hash", "crc32c", "ETag", "etag", "generation")
@@ -63,8 +63,8 @@ def version_of(locations: Sequence[Location]) -> Version:
 def identity_of(locations: Sequence[Location]) -> str:
     """The same for files that were moved, and different for other contents.
 
-    A store's tag stands for a file. Files without one are hashed, in full if they are small enough.
-    Otherwise they are sampled, and their times count too.
+    A file is identified by its store's tag, such as an ETag. Files without one are hashed, in full
+    if they are small enough. Otherwise they are sampled, and their times count too.
     """
     files = [file for location in locations for file in _files_of(location)]
     facts: list[object] = [[file.name, file.info["size"], file.tag] for file in files]
@@ -85,16 +85,16 @@ def _files_of(location: Location) -> list[_File]:
 
 def _sample(files: Sequence[_File], sampling: Sampling) -> str:
     files = [file for file in files if file.tag is None and file.info["size"]]
-    cuts = np.cumsum([0, *(file.info["size"] for file in files)])
+    cuts = np.cumsum([0, *(file.info["size"] for file in files)]).tolist()
     blocks, block_bytes = sampling
     if cuts[-1] <= blocks * block_bytes:
         starts = list(range(0, cuts[-1], block_bytes))
     else:
         starts = [number * (cuts[-1] - block_bytes) // (blocks - 1) for number in range(blocks)]
     checksum = xxhash.xxh3_128()
-    for block in (slice(start, min(start + block_bytes, cuts[-1])) for start in starts):
-        for number in overlapping(cuts, block):
-            inside, _ = overlap(block, cuts[number], cuts[number + 1])
+    for start in starts:
+        block = slice(start, min(start + block_bytes, cuts[-1]))
+        for number, inside, _ in axis_overlaps(cuts, block):
             with (at := files[number].location).reading():
                 checksum.update(at.filesystem.cat_file(at.path, inside.start, inside.stop))
     return checksum.hexdigest()

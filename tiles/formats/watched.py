@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from cumulon.tiles.errors import BadValueError, FileError
+from cumulon.tiles.formats.opened import FileSource
 from cumulon.tiles.formats.versions import Version, identity_of, stamp_of, version_of
 from cumulon.tiles.grid import Region, Tile
 from cumulon.tiles.io.locations import Location
@@ -18,7 +19,7 @@ SAMPLED_BLOCKS, SAMPLED_EDGE = 16, 512
 
 
 @dataclass(frozen=True)
-class WatchedSource:
+class WatchedSource(FileSource):
     """Tiles are read at any time, and again after a loss. They must all be of one version."""
 
     source: Source
@@ -27,8 +28,6 @@ class WatchedSource:
     """Those that `cm.load` was given."""
     version: Version
     rereads_cheaply: bool
-    on_driver: ClassVar[bool] = False
-    density: ClassVar[None] = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,7 +53,7 @@ class WatchedSource:
         return xxhash.xxh3_128_hexdigest(repr((sorted(self.options.items()), contents)).encode())
 
     def require_found(self) -> None:
-        """That this process can read the files that `cm.load` found."""
+        """Check that this process can read the files that `cm.load` found."""
         if self.files[0].is_local or not self.files[0].is_folder:
             self.require_unchanged()
         if not self.files[0].is_local:
@@ -74,7 +73,7 @@ class WatchedSource:
             if not self._is_checked_each_read:
                 self.require_unchanged()
         except (BadValueError, FileError) as error:
-            # Files that were moved away have given nothing.
+            # No wrong data was read from files that are gone.
             return isinstance(error, BadValueError)
         return False
 
@@ -98,7 +97,7 @@ class WatchedSource:
         return self._sample_values()
 
     def _sample_values(self) -> str:
-        """Blocks along the diagonal."""
+        """A hash of blocks along the diagonal."""
         shape, checksum = np.array(as_matrix(self.shape)), xxhash.xxh3_128()
         corners = np.linspace(0, np.maximum(shape - SAMPLED_EDGE, 0), SAMPLED_BLOCKS, dtype=int)
         for corner in np.unique(corners, axis=0):

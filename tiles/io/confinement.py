@@ -20,22 +20,22 @@ _SCRATCH_PREFIXES = ".draft-", ".cumulon-commit"
 
 
 class Forbidden(CumulonError, PermissionError):
-    """What the user has no right to."""
+    """An action or a path that the user is not allowed."""
 
 
 @dataclass(frozen=True)
 class Confinement:
-    """All its paths are free of links."""
+    """The folders that a job may use. None of its paths holds a symbolic link."""
 
     folders: tuple[Path, ...]
     barred: Path
-    """Even inside one of the folders."""
+    """Forbidden even inside one of the folders."""
     outputs: frozenset[Path] = frozenset()
-    """Nothing else may be replaced or removed, but for the hidden files of a commit."""
+    """Nothing else may be replaced or removed, except the hidden files of a commit."""
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """To the files that this thread loads, wherever they are read, and to its outputs."""
+        """Confine the files that this thread loads, wherever they are read, and its outputs."""
         token = _current.set(self)
         try:
             yield
@@ -98,7 +98,7 @@ def unlink(path: Path) -> None:
 
 @contextmanager
 def locked_in_place(path: Path, waits: bool = True) -> Iterator[None]:
-    """As `locked`, with which it takes turns. That one would resolve a pinned path again."""
+    """The same lock as `locked`, which would resolve a pinned path again and so is unsafe here."""
     if current_confinement() is None:
         with locked(path, waits):
             yield

@@ -48,19 +48,19 @@ def is_read_only(path: Path) -> bool:
 
 def copy_access(old: Path, new: Path) -> None:
     """Give `new` the owner, group, mode and access list of `old`, as far as this user may."""
-    was = old.stat()
-    mode = stat.S_IMODE(was.st_mode)
+    status = old.stat()
+    mode = stat.S_IMODE(status.st_mode)
     if not new.is_dir():
         # New contents must not run with the old file's rights.
         mode &= ~(stat.S_ISUID | stat.S_ISGID)
     if old.is_dir() != new.is_dir():
         mode = mode | (mode & 0o444) >> 2 if new.is_dir() else mode & 0o666
     with suppress(OSError):
-        os.chown(new, was.st_uid, -1)
+        os.chown(new, status.st_uid, -1)
     with suppress(OSError, AttributeError):
         os.setxattr(new, "system.posix_acl_access", os.getxattr(old, "system.posix_acl_access"))
     try:
-        os.chown(new, -1, was.st_gid)
+        os.chown(new, -1, status.st_gid)
     except OSError:
         # Another group must not gain what the old one had.
         mode &= ~stat.S_IRWXG
@@ -69,7 +69,7 @@ def copy_access(old: Path, new: Path) -> None:
 
 
 def make_writable(folder: Path) -> None:
-    """For its owner. A link is not followed."""
+    """Let its owner write in it. A link is not followed."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         os.fchmod(descriptor, os.fstat(descriptor).st_mode | stat.S_IWUSR)
@@ -78,7 +78,7 @@ def make_writable(folder: Path) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """As far as it can, read-only folders included."""
+    """Remove all that can be removed, read-only folders included."""
     # By descriptor, so that a link which appears meanwhile is not followed.
     with suppress(OSError):
         for _, _, _, descriptor in os.fwalk(folder):

@@ -40,7 +40,7 @@ def as_path(path: object, what: str) -> Path:
 
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
-    """Restate whatever goes wrong while `path` is read as one clear error."""
+    """Turn any failure to read `path` into an error that names the file and the cause."""
     if path.is_dir():
         raise FileError(f"the {what} {path} is a folder, not a file")
     if not path.exists():
@@ -57,22 +57,21 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise FileError(f"cannot read the {what} {path}: {error.strerror or error}") from None
 
 
-def read_limited(path: Path, what: str, most_bytes: int) -> bytes:
+def read_limited(path: Path, what: str, max_bytes: int) -> bytes:
     """The content of a file, which is gzipped if its name says so."""
     opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rb") as file:
-        if path.stat().st_size <= most_bytes:
-            content: bytes = file.read(most_bytes + 1)
-            if len(content) <= most_bytes:
+        if path.stat().st_size <= max_bytes:
+            content: bytes = file.read(max_bytes + 1)
+            if len(content) <= max_bytes:
                 return content
-    raise TooLargeError(f"the {what} {path} is larger than the limit of {format_bytes(most_bytes)}")
+    raise TooLargeError(f"the {what} {path} is larger than the limit of {format_bytes(max_bytes)}")
 
 
-def read_text(path: Path, what: str, most_bytes: int) -> str:
+def read_text(path: Path, what: str, max_bytes: int) -> str:
+    content = io.BytesIO(read_limited(path, what, max_bytes))
     try:
-        return io.TextIOWrapper(
-            io.BytesIO(read_limited(path, what, most_bytes)), "utf-8-sig"
-        ).read()
+        return io.TextIOWrapper(content, "utf-8-sig").read()
     except UnicodeError:
         raise BadValueError(
             f"the {what} {path} is not UTF-8 text. Save it as CSV UTF-8; if it is gzipped, its "
@@ -80,18 +79,17 @@ def read_text(path: Path, what: str, most_bytes: int) -> str:
         ) from None
 
 
-def read_json(path: Path, what: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
+def read_json(path: Path, what: str) -> Any:
     with reading(path, what):
-        return _parse_json(read_limited(path, what, MAX_JSON_BYTES), path, what, object_hook)
+        return _parse_json(read_limited(path, what, MAX_JSON_BYTES), path, what)
 
 
-def _parse_json(
-    content: bytes, path: PathLike, what: str, object_hook: Callable[[Any], Any] | None = None
-) -> Any:
+def _parse_json(content: bytes, path: PathLike, what: str) -> Any:
     try:
-        return json.loads(content, object_hook=object_hook)
+        return json.loads(content)
     except ValueError as error:
-        hint = ". Is it gzipped? Then its name must end in .gz" * isinstance(error, UnicodeError)
+        is_binary = isinstance(error, UnicodeError)
+        hint = ". Is it gzipped? Then its name must end in .gz" if is_binary else ""
         raise BadValueError(f"the {what} {path} is not valid JSON: {error}{hint}") from None
 
 
@@ -142,7 +140,7 @@ def format_document(what: str, version: int, document: object) -> str:
 
 
 def check_folder(folder: Path) -> None:
-    """Refuse, before the work, a folder that could not take its results. Creates nothing."""
+    """Refuse a folder that could not be written, before any work is done. Creates nothing."""
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not existing.is_dir():
         raise FileError(f"cannot write into {folder}: {existing} is not a folder")
@@ -151,7 +149,7 @@ def check_folder(folder: Path) -> None:
 
 
 def check_file(path: Path) -> None:
-    """Refuse, before the work, a file that could not be written."""
+    """Refuse a file that could not be written, before any work is done."""
     check_folder(path.parent)
     if path.is_dir():
         raise FileError(f"cannot write {path}: it is a folder")
@@ -176,7 +174,7 @@ def make_folder(path: PathLike) -> Path:
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[None]:
-    """Restate what the system refuses while `path` is written as one clear error."""
+    """Turn an OSError while `path` is written into an error that names the file."""
     try:
         yield
     except CumulonError:

@@ -1,4 +1,4 @@
-"""What a glob stands for, such that no file's rows are gained or lost."""
+"""Expands a glob so that no file is missed or read twice."""
 
 import glob
 import os
@@ -15,7 +15,7 @@ def is_hidden(name: str) -> bool:
 
 
 def expand(filesystem: Any, pattern: str) -> Details:
-    """The matches, but for those that are hidden or inside a folder that matches too."""
+    """The matches, except those that are hidden or inside a folder that matches too."""
     found: Details = filesystem.glob(pattern, detail=True)
     if "file" in filesystem.protocol:
         _add_linked(filesystem, pattern, found, set())

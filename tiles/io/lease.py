@@ -1,4 +1,4 @@
-"""A lock on a folder at a URL, which passes to another process once its holder falls silent.
+"""A lock on a folder at a URL, which another process may take once it is no longer renewed.
 
 Each holder creates the next numbered file, on condition that it does not exist, and rewrites it
 every few seconds. The highest number holds the lease.
@@ -60,7 +60,7 @@ class Lease:
                 continue
             # A request that was sent twice finds the file that it made itself.
             if not (
-                self._folder.create(str(latest + 1), self._note()) or self._is_ours(latest + 1)
+                self._folder.create(str(latest + 1), self._heartbeat()) or self._is_ours(latest + 1)
             ):
                 continue
             # While we watched, the lease may have been given back and taken under another number.
@@ -88,21 +88,21 @@ class Lease:
             with suppress(FileError):
                 if not self.is_held:
                     return
-                self._folder.write(str(self._number), self._note())
+                self._folder.write(str(self._number), self._heartbeat())
 
     def _numbers(self) -> list[int]:
         return [int(name) for name in self._folder.listing() if name.isdecimal()]
 
-    def _note(self) -> bytes:
+    def _heartbeat(self) -> bytes:
         return f"{self._holder} {time.time():.6f}\n".encode()
 
     def _is_ours(self, number: int) -> bool:
         return (self._folder.read(str(number)) or b"").startswith(self._holder.encode())
 
 
-def _seconds_left(note: bytes) -> float:
-    """By the holder's clock, which spares the wait for a lease that is long dead."""
+def _seconds_left(heartbeat: bytes) -> float:
+    """By the holder's clock, so that nobody waits for a lease that expired long ago."""
     try:
-        return float(note.split()[1]) + EXPIRY_SECONDS + CLOCK_SKEW_SECONDS - time.time()
+        return float(heartbeat.split()[1]) + EXPIRY_SECONDS + CLOCK_SKEW_SECONDS - time.time()
     except (IndexError, ValueError):
         return EXPIRY_SECONDS

@@ -1,4 +1,4 @@
-"""Files on any fsspec filesystem, and errors about them that give no credential away."""
+"""Files on any fsspec filesystem, and error messages about them that show no credentials."""
 
 import glob
 import gzip
@@ -27,7 +27,7 @@ from cumulon.tiles.io.globs import expand, is_hidden
 _USER = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!\d+/)\S*)@")
 # Elsewhere than in HTTP, a "?" with no "=" after it is a wildcard.
 _QUERY = re.compile(r"""(https?://[^\s'"?]*)\?[^\s'"]*|\?[^\s'"]*=[^\s'"]*""")
-_DAMAGE = (
+_DAMAGED_FILE_ERRORS = (
     ValueError,
     OverflowError,
     EOFError,
@@ -110,51 +110,48 @@ class Location:
         """What is here, or else what this matches as a glob, in natural order."""
         with self.reading():
             try:
-                return [self._described(self.filesystem.info(self.path))]
+                return [self._with_info(self.filesystem.info(self.path))]
             except FileNotFoundError:
                 if not glob.has_magic(without_credentials(self.path)):
                     raise
-            found = self._listed(expand(self.filesystem, self.path))
+            found = self._from_listing(expand(self.filesystem, self.path))
         if not found:
             raise MissingFileError(f"no matrix file matches {self}")
         return found
 
     def files(self) -> list["Location"]:
-        """The files below this folder in natural order, but for markers such as _SUCCESS."""
+        """The files below this folder in natural order, except markers such as _SUCCESS."""
         with self.reading():
-            found = self._listed(self.filesystem.find(self.path, detail=True))
+            found = self._from_listing(self.filesystem.find(self.path, detail=True))
         inside = len(self.path.rstrip("/"))
         return [file for file in found if not any(map(is_hidden, file.path[inside:].split("/")))]
 
-    def _listed(self, details: Mapping[str, Mapping[str, Any]]) -> list["Location"]:
+    def _from_listing(self, details: Mapping[str, Mapping[str, Any]]) -> list["Location"]:
         found = []
         for path in sorted(details, key=_natural_order):
-            shown = (
-                path
-                if self.is_local
-                else without_credentials(self.filesystem.unstrip_protocol(path))
-            )
+            url = without_credentials(self.filesystem.unstrip_protocol(path))
+            shown = path if self.is_local else url
             # A listing gives the size of a link, not that of its file.
             info = self.filesystem.info(path) if details[path].get("islink") else details[path]
-            found.append(replace(self, shown=shown, path=path)._described(info))
+            found.append(replace(self, shown=shown, path=path)._with_info(info))
         return found
 
-    def _described(self, info: Mapping[str, Any]) -> "Location":
+    def _with_info(self, info: Mapping[str, Any]) -> "Location":
         size_bytes = -1 if info.get("size") is None else info["size"]
         return replace(self, size_bytes=size_bytes, is_folder=info["type"] == "directory")
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Restate whatever goes wrong while this file is read as one clear error."""
+        """Turn any failure to read this file into an error that names it and the cause."""
         try:
             yield
         except (CumulonError, MemoryError):
             raise
         except FileNotFoundError as error:
             # Over HTTP, a refused password or connection also arrives as this error.
-            cause = f", or is out of reach: {self.told(error.__cause__)}" * bool(error.__cause__)
+            cause = f", or is out of reach: {self.told(error.__cause__)}" if error.__cause__ else ""
             raise MissingFileError(f"the matrix file {self} does not exist{cause}") from None
-        except _DAMAGE as error:
+        except _DAMAGED_FILE_ERRORS as error:
             raise BadValueError(f"the matrix file {self} is damaged: {self.told(error)}") from None
         except Exception as error:  # each filesystem and codec has error types of its own
             raise FileError(f"cannot read the matrix file {self}: {self.told(error)}") from None
@@ -163,7 +160,7 @@ class Location:
         return BadValueError(f"the matrix file {self} has changed since it was loaded")
 
     def told(self, error: BaseException | None) -> str:
-        """Its message, without credentials."""
+        """The error's message, without credentials."""
         text = str(getattr(error, "strerror", None) or error) or type(error).__name__
         for secret in self.secrets:
             text = text.replace(secret, "***")

@@ -9,7 +9,7 @@ from pathlib import Path
 from cumulon.tiles.errors import FileError
 from cumulon.tiles.io.locations import Location, locate
 
-REQUESTS_UNDER_WAY = 16
+CONCURRENT_REQUESTS = 16
 CREATE_TRIES = 10
 
 
@@ -39,7 +39,7 @@ class RemoteFolder:
     def listing(self) -> dict[str, int]:
         """The size of each file below this folder, by its path in there."""
         inside = f"{self._location.path.rstrip('/')}/"
-        with self._using("read"):
+        with self._reporting_errors("read"):
             self._filesystem.invalidate_cache()
             found = self._filesystem.find(self._location.path, detail=True)
         names = {p.removeprefix(inside): found[p]["size"] for p in found if p.startswith(inside)}
@@ -48,24 +48,24 @@ class RemoteFolder:
     def files_at(self, name: str) -> list[str]:
         """The file `name`, or those below a folder of that name."""
         below = [f"{name}/{key}" for key in self.subfolder(name).listing()]
-        with self._using("read"):
-            return below + [name] * self._filesystem.isfile(self._path(name))
+        with self._reporting_errors("read"):
+            return [*below, name] if self._filesystem.isfile(self._path(name)) else below
 
     def read(self, name: str) -> bytes | None:
-        with self._using("read"), suppress(FileNotFoundError):
+        with self._reporting_errors("read"), suppress(FileNotFoundError):
             return bytes(self._filesystem.cat_file(self._path(name)))
         return None
 
     def write(self, name: str, content: bytes) -> None:
-        with self._using("write"):
+        with self._reporting_errors("write"):
             self._make_folders([name])
             self._filesystem.pipe_file(self._path(name), content)
 
     def create(self, name: str, content: bytes) -> bool:
-        """Write a file unless it exists. Of several that try at once, the store lets one."""
+        """Write a file unless it exists. Of several that try at once, only one succeeds."""
         for _ in range(CREATE_TRIES):
             try:
-                with self._using("write"):
+                with self._reporting_errors("write"):
                     self._make_folders([name])
                     self._filesystem.pipe_file(self._path(name), content, mode="create")
                 return True
@@ -77,7 +77,7 @@ class RemoteFolder:
         raise failure
 
     def upload(self, files: Mapping[str, Path]) -> None:
-        with self._using("write"):
+        with self._reporting_errors("write"):
             self._make_folders(files)
             self._each(lambda n: self._filesystem.put_file(str(files[n]), self._path(n)), files)
 
@@ -86,7 +86,7 @@ class RemoteFolder:
             (local / name).parent.mkdir(parents=True, exist_ok=True)
             self._filesystem.get_file(self._path(name), str(local / name))
 
-        with self._using("read"):
+        with self._reporting_errors("read"):
             self._each(get, names)
 
     def move(self, targets: Mapping[str, str]) -> None:
@@ -100,7 +100,7 @@ class RemoteFolder:
             else:
                 self._filesystem.mv(source, target)
 
-        with self._using("write"):
+        with self._reporting_errors("write"):
             self._make_folders(targets.values())
             self._each(move_one, targets)
 
@@ -109,14 +109,14 @@ class RemoteFolder:
             with suppress(FileNotFoundError):
                 self._filesystem.rm_file(self._path(name))
 
-        with self._using("remove"):
+        with self._reporting_errors("remove"):
             self._each(remove_one, names)
 
     def _path(self, name: str) -> str:
         return self._location.child(name).path
 
     def _each(self, action: Callable[[str], object], names: Iterable[str]) -> None:
-        threads = ThreadPoolExecutor(REQUESTS_UNDER_WAY if self.is_object_store else 1)
+        threads = ThreadPoolExecutor(CONCURRENT_REQUESTS if self.is_object_store else 1)
         try:
             list(threads.map(action, names))
         finally:
@@ -129,7 +129,7 @@ class RemoteFolder:
                 self._filesystem.makedirs(folder, exist_ok=True)
 
     @contextmanager
-    def _using(self, verb: str) -> Iterator[None]:
+    def _reporting_errors(self, verb: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # Each filesystem has error types of its own.

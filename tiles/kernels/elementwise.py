@@ -89,8 +89,8 @@ def _values_at(pattern: AnyTile, tile: AnyTile) -> Tile:
 def _in_strips(function: Function, tiles: Sequence[AnyTile]) -> AnyTile:
     rows, columns = np.broadcast_shapes(*(tile.shape for tile in tiles))
     elements = int(rows) * int(columns)
-    is_paid_for = any(not is_sparse(tile) and tile.size == elements for tile in tiles)
-    if elements <= STRIP_ELEMENTS or is_paid_for:
+    has_dense_operand = any(not is_sparse(tile) and tile.size == elements for tile in tiles)
+    if elements <= STRIP_ELEMENTS or has_dense_operand:
         require_bytes(elements * sum(tile.dtype.itemsize for tile in tiles if is_sparse(tile)))
         return function([as_dense(tile) for tile in tiles])
     from scipy.sparse import vstack

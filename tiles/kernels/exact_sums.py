@@ -141,7 +141,7 @@ def _mapped(tile: AnyTile, ufunc: np.ufunc, number: int) -> AnyTile:
 
 
 def _plus(total: AnyTile | None, tile: AnyTile) -> AnyTile:
-    """In place, once the total is dense."""
+    """Adds in place, once the total is dense."""
     if total is None:
         return hold(tile)
     if not is_sparse(total):

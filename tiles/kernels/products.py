@@ -100,8 +100,8 @@ class NanKeepingMultiplier(Multiplier):
             values = partner.data if is_sparse(partner) else partner
             if self._sparse[side] and not np.isfinite(values).all():
                 require_bytes(3 * left.shape[0] * right.shape[1] * np.dtype(float).itemsize)
-                is_odd = ~np.isfinite(as_dense(partner))
-                meets_zero = (zeros != 0).astype(float) @ is_odd < is_odd.sum(axis=0)
+                is_not_finite = ~np.isfinite(as_dense(partner))
+                meets_zero = (zeros != 0).astype(float) @ is_not_finite < is_not_finite.sum(axis=0)
                 total = as_dense(total)
                 total[meets_zero.T if side else meets_zero] = np.nan
         return total

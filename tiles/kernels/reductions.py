@@ -23,7 +23,7 @@ def fold_columns(
         tile = tile.astype(dtype)
     total = total or ExactSum(dtype)
     if tile.dtype.itemsize <= 4:
-        # Fewer than 2**31 such terms fit int64, which spares a look at their sizes.
+        # Fewer than 2**31 such terms fit int64, so their sizes need no check.
         total.add(_column_sums(tile, np.dtype(np.int64)))
     else:
         total.add_terms(_column_sums, [tile], int(tile.shape[0]))

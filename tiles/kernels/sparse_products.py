@@ -35,8 +35,8 @@ def sparse_product(left: AnyTile, right: AnyTile) -> AnyTile:
 def sparse_sum(left: AnyTile, right: AnyTile) -> AnyTile:
     if not right.nnz:
         return left
-    is_listed = left.format == right.format == "coo"
-    if not (is_listed and is_hypersparse(left.shape, left.nnz + right.nnz)):
+    are_coo = left.format == right.format == "coo"
+    if not (are_coo and is_hypersparse(left.shape, left.nnz + right.nnz)):
         return left + right
     values, rows, columns = (
         np.concat([getattr(left, name), getattr(right, name)]) for name in ("data", "row", "col")
@@ -66,12 +66,12 @@ def _checked_product(left: AnyTile, right: AnyTile) -> AnyTile:
     """One full row and one full column have a dense product. Each bound on its entries here is
     tighter than the one before, and takes longer."""
     entry_bytes = PRODUCT_COPIES * (left.dtype.itemsize + INDEX_BYTES)
-    most_entries = spare_bytes() / entry_bytes
+    max_entries = spare_bytes() / entry_bytes
     if (
-        min(left.shape[0] * right.shape[1], int(left.nnz) * int(right.nnz)) > most_entries
-        and _line_counts(left, 1) @ _line_counts(right, 0) > most_entries
+        min(left.shape[0] * right.shape[1], int(left.nnz) * int(right.nnz)) > max_entries
+        and _line_counts(left, 1) @ _line_counts(right, 0) > max_entries
     ):
-        require_bytes(entry_bytes * _count_entries(left.tocsr(), right.tocsr(), most_entries))
+        require_bytes(entry_bytes * _count_entries(left.tocsr(), right.tocsr(), max_entries))
     return left @ right
 
 

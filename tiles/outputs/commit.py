@@ -1,4 +1,4 @@
-"""Puts several finished outputs in a local folder as one step, whenever the process may die.
+"""Puts several finished outputs in a local folder as one step, even if the process dies.
 
 A journal is written first. Then every older output is moved aside, and only then the new ones are
 moved in, so no reader finds some of each. Whoever next finds the journal finishes those moves.
@@ -30,9 +30,9 @@ _WHAT = "commit journal"
 class Move(NamedTuple):
     place: Path
     old: Path
-    """Where the older output waits."""
+    """Where the older output is moved to."""
     new: Path | None
-    """None for a file that only goes."""
+    """None for a file that is only removed."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,8 @@ def version_of(path: Path) -> str:
 
 
 @contextmanager
-def settled(folders: Iterable[Path]) -> Iterator[None]:
-    """Lock folders against other commits, and clear up after the runs that were killed there."""
+def lock_and_recover(folders: Iterable[Path]) -> Iterator[None]:
+    """Lock folders against other commits, and clean up after the runs that were killed there."""
     wanted = set(folders)
     while True:
         with ExitStack() as locks:
@@ -102,7 +102,7 @@ def settled(folders: Iterable[Path]) -> Iterator[None]:
 
 
 def commit(folder: Path, journal: Journal) -> None:
-    """Call it inside `settled`. After an error or Ctrl-C, the older outputs are back."""
+    """Call it inside `lock_and_recover`. After an error or Ctrl-C, the older outputs are back."""
     moves = list(journal.moves(folder).values())
     if len(moves) == 1 and (new := moves[0].new) and new.is_file() and not moves[0].place.is_dir():
         rename(new, moves[0].place)
@@ -135,8 +135,10 @@ def _read(file: Path) -> Journal:
 def _finish(folder: Path, journal: Journal) -> None:
     """Safe to repeat from any point, also from one that `_undo` has reached."""
     moves = journal.moves(folder) if (folder / journal.draft).is_dir() else {}
-    moves = {n: m for n, m in moves.items() if (m.new.exists() if m.new else not _exists(m.old))}
-    older = {name: move for name, move in moves.items() if _exists(move.place)}
+    moves = {
+        n: m for n, m in moves.items() if (m.new.exists() if m.new else not os.path.lexists(m.old))
+    }
+    older = {name: move for name, move in moves.items() if os.path.lexists(move.place)}
     for name, move in older.items():
         if version_of(move.place) != journal.older.get(name):
             raise FileError(
@@ -163,7 +165,7 @@ def _undo(folder: Path, journal: Journal) -> None:
             rename(move.place, move.new)
     _flush_folders(folder, journal)
     for move in moves:
-        if _exists(move.old):
+        if os.path.lexists(move.old):
             rename(move.old, move.place)
 
 
@@ -179,7 +181,7 @@ def _flush_folders(folder: Path, journal: Journal) -> None:
 
 
 def _remove_dead_drafts(folder: Path) -> None:
-    """A living run holds its draft's lock."""
+    """A run that is alive holds its draft's lock."""
     for draft in folder.glob(".draft-*"):
         if _DRAFT.fullmatch(draft.name) and draft.is_dir() and not draft.is_symlink():
             with suppress(OSError), locked_in_place(draft / DRAFT_LOCK, waits=False):
@@ -189,7 +191,3 @@ def _remove_dead_drafts(folder: Path) -> None:
 def remove_draft(draft: Path) -> None:
     with suppress(OSError), pinned_name(draft) as name:
         remove_tree(name)
-
-
-def _exists(path: Path) -> bool:
-    return os.path.lexists(path)

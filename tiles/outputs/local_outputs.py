@@ -15,9 +15,9 @@ from cumulon.tiles.outputs.commit import (
     JOURNAL,
     Journal,
     commit,
+    lock_and_recover,
     place_of,
     remove_draft,
-    settled,
     version_of,
 )
 from cumulon.tiles.outputs.replaceable import refusal, require_our_folder, twin_of
@@ -54,7 +54,7 @@ class LocalOutputs:
             if not self._folder.is_dir():
                 raise
             # Another run's commit may have moved an output while we looked at it.
-            with writing(self._given), settled([self._folder]):
+            with writing(self._given), lock_and_recover([self._folder]):
                 self._check_places()
 
     @contextmanager
@@ -62,7 +62,7 @@ class LocalOutputs:
         with ExitStack() as cleanup:
             parents = {name: place_of(self._folder, name).parent for name in self._names}
             folders, drafts = set(map(make_folders, {self._folder, *parents.values()})), {}
-            with writing(self._given), settled(folders):
+            with writing(self._given), lock_and_recover(folders):
                 for folder in folders:
                     drafts[folder] = cleanup.enter_context(private_folder(folder / self._draft))
                     cleanup.enter_context(locked_in_place(folder / self._draft / DRAFT_LOCK))
@@ -82,7 +82,7 @@ class LocalOutputs:
                     for each in (*tree(path), path.parent, path.parent.parent):
                         flush(each)
                 # Until the lock is held, another run may be moving the older outputs.
-                lock.enter_context(settled(self._folders()))
+                lock.enter_context(lock_and_recover(self._folders()))
                 # The folder may have changed during the run.
                 self._check_places()
                 for name, path in new.items():
@@ -135,7 +135,7 @@ class LocalOutputs:
                 copy_access(old if path.is_dir() or path == new else old_file, path)
 
     def _discard(self, draft: Path) -> None:
-        """While a journal stands, the draft may hold the only copy of an output."""
+        """While a journal exists, the draft may hold the only copy of an output."""
         journal = self._folder / JOURNAL
         if not (journal.exists() and self._draft.encode() in journal.read_bytes()):
             remove_draft(draft)
@@ -144,7 +144,7 @@ class LocalOutputs:
 def finish_killed_commit(folder: Path) -> None:
     if os.path.lexists(folder / JOURNAL):
         try:
-            with settled([Path(os.path.realpath(folder))]):
+            with lock_and_recover([Path(os.path.realpath(folder))]):
                 pass
         except PermissionError:
             raise FileError(
@@ -154,5 +154,5 @@ def finish_killed_commit(folder: Path) -> None:
 
 
 def _is_plain(path: Path) -> bool:
-    """Not a device, a pipe or a circle of links."""
+    """Not a device, a pipe or a loop of links."""
     return not path.is_symlink() and (path.is_file() or path.is_dir())

@@ -21,7 +21,7 @@ class OutputFolder(Protocol):
         """Its path or URL, without credentials."""
 
     def loadable(self, name: str) -> str:
-        """The same with them."""
+        """Its path or URL with any credentials, for `cm.load`."""
 
     def draft_of(self, name: str) -> Path:
         """The local folder in which it is built, which exists while `drafting`."""
@@ -30,7 +30,7 @@ class OutputFolder(Protocol):
         """The paths or URLs that would be written or removed."""
 
     def check(self) -> None:
-        """Refuse, before the work, outputs that could not or should not be written."""
+        """Refuse outputs that could not or should not be written, before any work is done."""
 
     def drafting(self) -> AbstractContextManager[None]: ...
 

@@ -64,7 +64,7 @@ class RemoteOutputs:
             self._older_files()
         except FileError:
             # In the middle of another run's commit, its output looks like a foreign folder.
-            with _settled(self._folder):
+            with _lock_and_recover(self._folder):
                 self._older_files()
 
     @contextmanager
@@ -84,7 +84,7 @@ class RemoteOutputs:
         files = [file for path in paths for file in tree(path) if file.is_file()]
         is_saved = False
         try:
-            with _settled(self._folder) as lease:
+            with _lock_and_recover(self._folder) as lease:
                 self._commit({f.relative_to(self._local).as_posix(): f for f in files}, lease)
                 is_saved = True
                 yield
@@ -112,7 +112,7 @@ class RemoteOutputs:
         try:
             _finish(folder, journal, lease)
         except KeyboardInterrupt:
-            # The older outputs may be gone, so the only way out is forward.
+            # The older outputs may be gone, so the commit must be finished.
             _finish(folder, journal, lease)
             raise
 
@@ -135,7 +135,7 @@ def finish_killed_commit(folder: RemoteFolder) -> None:
         journal = folder.read(JOURNAL)
     if journal is not None:
         try:
-            with _settled(folder):
+            with _lock_and_recover(folder):
                 pass
         except FileError as error:
             raise FileError(
@@ -144,7 +144,7 @@ def finish_killed_commit(folder: RemoteFolder) -> None:
 
 
 @contextmanager
-def _settled(folder: RemoteFolder) -> Iterator[Lease]:
+def _lock_and_recover(folder: RemoteFolder) -> Iterator[Lease]:
     lease = Lease(folder.subfolder(_LEASES))
     with lease.held(waits=True):
         if (content := folder.read(JOURNAL)) is not None:

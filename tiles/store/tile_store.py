@@ -42,10 +42,10 @@ class _Entry:
 
 
 class TileMemory:
-    """One node's memory for tiles, shared by its runs. Past its size, the oldest go to disk."""
+    """One node's memory for tiles, shared by its runs. Past its size, the oldest spill to disk."""
 
     def __init__(self, memory_bytes: float = math.inf, parent: str | None = None) -> None:
-        """They go into a folder of their own in `parent`, by default the temporary folder."""
+        """Tiles spill into a folder of their own in `parent`, by default the temporary folder."""
         self._parent = parent
         self.memory_bytes = self._free_bytes = memory_bytes
         self._resident: OrderedDict[_Entry, int] = OrderedDict()
@@ -81,9 +81,8 @@ class TileMemory:
             entry, nbytes = self._resident.popitem(last=False)
             self._free_bytes += nbytes
             if entry.reread is None:
-                self._folder = self._folder or TemporaryDirectory(
-                    None, "cumulon-tiles-", self._parent
-                )
+                if not self._folder:
+                    self._folder = TemporaryDirectory(prefix="cumulon-tiles-", dir=self._parent)
                 entry.spill_file = Path(self._folder.name, f"{next(self._names)}.arrow")
         if entry.spill_file:
             write_tile(entry.tile, entry.spill_file)
@@ -97,8 +96,8 @@ class TileMemory:
 class TileStore:
     """The tiles of one run on one node. Safe to use from several threads."""
 
-    def __init__(self, space: TileMemory | None = None) -> None:
-        self._space = space or TileMemory()
+    def __init__(self, memory: TileMemory | None = None) -> None:
+        self._memory = memory or TileMemory()
         self._matrices: dict[int, dict[TileKey, _Entry]] = {}
         self._lock = threading.Lock()
 
@@ -112,12 +111,12 @@ class TileStore:
             tiles = self._matrices.setdefault(key.matrix, {})
             earlier, tiles[key] = tiles.get(key), entry
         if earlier:
-            self._space.forget(earlier)
+            self._memory.forget(earlier)
         if tile is not None:
-            self._space.admit(entry)
+            self._memory.admit(entry)
 
     def get(self, key: TileKey) -> AnyTile | None:
-        """A damaged tile is a lost tile."""
+        """None if it is absent, or if its file is gone or damaged."""
         if (entry := self._entry(key)) is None:
             return None
         if (tile := entry.tile) is None and entry.reread and (tile := entry.reread()) is None:
@@ -142,10 +141,10 @@ class TileStore:
         with self._lock:
             dropped = [self._matrices.pop(matrix, {}) for matrix in matrices]
         for entry in (entry for tiles in dropped for entry in tiles.values()):
-            self._space.forget(entry)
+            self._memory.forget(entry)
 
     def __del__(self) -> None:
-        # A task of an ended run may still write, so only now is the store sure to be done with.
+        # A task of an ended run may still write, so the tiles can be freed only now.
         self.drop(list(self._matrices))
 
     def _entry(self, key: TileKey) -> _Entry | None:

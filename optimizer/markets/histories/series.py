@@ -78,7 +78,7 @@ def _rows_by_series(table: Table) -> dict[Label, list[int]]:
     for row, parts in enumerate(
         zip(*(table[key] for key in Label._fields[:4]), *others, strict=True)
     ):
-        label = Label(*parts[:4], ",".join(parts[4:]))
+        label = Label._make([*parts[:4], ",".join(parts[4:])])
         rows[spellings.setdefault(str(label).lower(), label)].append(row)
     return rows
 

@@ -182,9 +182,13 @@ def test_only_what_the_file_lacks_is_guessed(read):
     ]
 
 
-def test_importing_does_not_load_pyarrow():
-    script = "import sys, cumulon.optimizer.catalog; sys.exit('pyarrow' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_reading_does_not_load_pyarrow(tmp_path):
+    (path := tmp_path / "machines.csv").write_text(CLEAN)
+    script = (
+        "import sys; from cumulon.optimizer.catalog import read_catalog; "
+        "read_catalog(sys.argv[1]); sys.exit('pyarrow' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, path], check=True)
 
 
 def test_aws_2022(shared):

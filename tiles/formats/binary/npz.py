@@ -18,7 +18,7 @@ from cumulon.tiles.sources import ArraySource, check_supported
 from cumulon.tiles.sparse import is_hypersparse, whole_sparse
 from cumulon.tiles.units import format_bytes
 
-LINE_STARTS_AT_ONCE = 2**20
+INDPTR_PIECE = 2**20
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
@@ -83,28 +83,26 @@ def _read_sparse(file: Location, stream: IO[bytes]) -> Any:
 
 
 def _load_entries(stream: IO[bytes]) -> Any:
-    """As `load_npz`, but a hypersparse CSR or CSC matrix comes as COO. Its line starts, which
-    would take far more memory than its entries, are read a piece at a time."""
+    """As `load_npz`, but a hypersparse CSR or CSC matrix comes as COO. Its `indptr`, which
+    would take far more memory than its entries, is read a piece at a time."""
     with np.load(stream, allow_pickle=False) as arrays:
         kind, shape = arrays["format"].astype(str).item(), tuple(arrays["shape"].tolist())
-        lines = shape[kind == "csc"] if kind in ("csr", "csc") and len(shape) == 2 else 0
-        if lines > LINE_STARTS_AT_ONCE and is_hypersparse((lines,), len(values := arrays["data"])):
+        rows = shape[kind == "csc"] if kind in ("csr", "csc") and len(shape) == 2 else 0
+        if rows > INDPTR_PIECE and is_hypersparse((rows,), len(values := arrays["data"])):
             with arrays.zip.open("indptr.npy") as member:
-                places = _entry_lines(member, lines, len(values)), arrays["indices"]
+                places = _entry_rows(member, rows, len(values)), arrays["indices"]
             return coo_array((values, places[::-1] if kind == "csc" else places), shape=shape)
     stream.seek(0)
     return load_npz(stream)
 
 
-def _entry_lines(line_starts: IO[bytes], lines: int, entries: int) -> Any:
+def _entry_rows(indptr: IO[bytes], rows: int, entries: int) -> Any:
     """The row of each entry of a CSR matrix, from the .npy file of its `indptr`."""
-    header, found, last = read_header(line_starts), [], 0
-    if header.shape != (lines + 1,) or header.dtype.kind not in "iu":
+    header, found, last = read_header(indptr), [], 0
+    if header.shape != (rows + 1,) or header.dtype.kind not in "iu":
         raise ValueError("its indptr does not have a whole number for each row")
-    for first in range(0, lines + 1, LINE_STARTS_AT_ONCE):
-        content = line_starts.read(
-            min(LINE_STARTS_AT_ONCE, lines + 1 - first) * header.dtype.itemsize
-        )
+    for first in range(0, rows + 1, INDPTR_PIECE):
+        content = indptr.read(min(INDPTR_PIECE, rows + 1 - first) * header.dtype.itemsize)
         starts = np.frombuffer(content, header.dtype).astype(np.int64)
         counts, last = np.diff(starts, prepend=last), starts[-1]
         if counts.min() < 0 or last > entries:

@@ -1,6 +1,7 @@
 """Parquet files and folders: the footers are read when opened, the row groups by the nodes."""
 
 import math
+import re
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -19,22 +20,13 @@ from cumulon.tiles.formats.binary.parquet_outputs import (
     Part,
     check_parts,
     damaged,
-    folders_of_parts,
     read_manifest,
 )
 from cumulon.tiles.formats.conventions import PART_STAMP_KEY, as_table
-from cumulon.tiles.formats.opened import (
-    ColumnAsVector,
-    FileSource,
-    OpenedMatrix,
-    as_labels,
-    overlap,
-    overlapping,
-    stack_files,
-)
+from cumulon.tiles.formats.opened import ColumnAsVector, FileSource, OpenedMatrix, stack_files
 from cumulon.tiles.formats.options import Options, listed
 from cumulon.tiles.formats.row_cache import read_cached
-from cumulon.tiles.grid import Region, Tile, region_shape
+from cumulon.tiles.grid import Region, Tile, axis_overlaps, overlapping, region_shape
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource, Source
 
@@ -64,8 +56,7 @@ class ParquetSource(FileSource):
         # A tile about as tall as its row groups decodes only its own columns.
         tile = np.empty((height, width), self.dtype)
         for batch in self.decode(groups, columns):
-            if start < rows.stop and rows.start < start + len(batch):
-                inside, target = overlap(rows, start, start + len(batch))
+            for _, inside, target in axis_overlaps((start, start + len(batch)), rows):
                 tile[target] = batch[inside]
             start += len(batch)
         return tile
@@ -108,19 +99,18 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
     opened = stack_files(files, open_one)
     if is_one_file:
         return opened
-    for folder in folders_of_parts(files):
+    folders = [file.parent for file in files if re.fullmatch(r"part-\d+\.parquet", file.name)]
+    for folder in {folder.path: folder for folder in folders}.values():
         if manifest := read_manifest(folder):
             check_parts(folder, manifest, lambda file: parts.get(file.path) or _read_part(file))
     if options.columns is None:
-        _refuse_partition_columns(location, files, opened)
+        _refuse_partition_columns(location, files, opened.column_labels)
         if manifest := read_manifest(location):
             return _as_written(location, manifest, opened.source)
     return opened
 
 
-def _refuse_partition_columns(
-    location: Location, files: list[Location], opened: OpenedMatrix
-) -> None:
+def _refuse_partition_columns(location: Location, files: list[Location], labels: Any) -> None:
     """A partitioned table keeps some columns only in the names of its folders, as year=2024/."""
     named = location.path.rstrip("/").split("/")
     keys = {
@@ -129,9 +119,7 @@ def _refuse_partition_columns(
         for folder in file.path.split("/")[:-1]
         if "=" in folder and folder not in named
     }
-    if left_out := sorted(
-        keys.difference(() if opened.column_labels is None else opened.column_labels)
-    ):
+    if left_out := sorted(keys.difference(labels)):
         raise BadValueError(
             f"{location} has the partition columns {listed(left_out)}, which are only in the "
             "names of its folders and are not read. Choose among the other columns with columns=; "
@@ -176,7 +164,7 @@ def _open_parquet(file: Location, table: Any, options: Options) -> OpenedMatrix:
     )
     with_nulls = [column.name for column in columns if column.has_nulls]
     warning = f"the matrix file {file} has nulls in {listed(with_nulls)}; they are read as NaN"
-    return OpenedMatrix(source, None, as_labels(labels), (warning,) * bool(with_nulls))
+    return OpenedMatrix(source, None, np.array(labels, object), (warning,) if with_nulls else ())
 
 
 @contextmanager

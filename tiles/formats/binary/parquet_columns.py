@@ -76,9 +76,7 @@ def _describe(file: Location, table: Any, position: int, field: Any, chunks: lis
     extremes = []
     if may_round(dtype, np.dtype(np.float64)) or pa.types.is_decimal(kind):
         known = [chunk.statistics for chunk in chunks if chunk.is_stats_set]
-        extremes = [
-            value for stats in known if stats.has_min_max for value in (stats.min, stats.max)
-        ]
+        extremes = [end for each in known if each.has_min_max for end in (each.min, each.max)]
     has_nulls = any(counts) or pa.types.is_null(kind)
     if dtype.kind != "f" and (has_nulls or (None in counts and (field.nullable or is_list))):
         dtype = np.dtype(np.float64)
@@ -97,7 +95,7 @@ def _describe(file: Location, table: Any, position: int, field: Any, chunks: lis
 
 
 def common_dtype(file: Location, columns: Sequence[Column]) -> np.dtype[Any]:
-    """The statistics show most values that it would change. Reading the rows finds the rest."""
+    """Refuses it if the statistics show a value that it would change. `as_rows` finds others."""
     dtype = np.result_type(*{column.dtype for column in columns} or [np.float64])
     if dtype.kind == "f":
         for column in columns:

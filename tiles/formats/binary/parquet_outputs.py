@@ -2,9 +2,7 @@
 
 import json
 import math
-import re
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,13 +43,6 @@ def read_manifest(folder: Location) -> Manifest | None:
         if version == 1:
             return Manifest(shape, dtype, None)
         return Manifest(shape, dtype, [part_stamp(fields["id"], n) for n in range(fields["parts"])])
-
-
-def folders_of_parts(files: list[Location]) -> Iterator[Location]:
-    """The folders that may be outputs, by the names of the files in them."""
-    parts = [file for file in files if re.fullmatch(r"part-\d+\.parquet", file.name)]
-    for path, file in {part.path.rpartition("/")[0]: part for part in parts}.items():
-        yield replace(file, shown=file.shown.rpartition("/")[0], path=path, is_folder=True)
 
 
 def check_parts(folder: Location, manifest: Manifest, part_of: Callable[[Location], Part]) -> None:

@@ -1,4 +1,4 @@
-"""Reading a region of a matrix that is stored as plain rows of bytes."""
+"""Reads a region of a matrix that is stored as plain rows of bytes."""
 
 from collections.abc import Callable, Iterable
 from typing import IO, Any

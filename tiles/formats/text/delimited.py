@@ -29,7 +29,7 @@ MAX_ROW_LABELS = 1_000_000
 _BLOCKS_PER_FILE = 2048
 """Larger files get larger blocks, since the index of blocks is sent with each task that loads."""
 _ADVICE = (
-    "Choose the columns of numbers with columns=, by name or position; or pass over the lines "
+    "Choose the columns of numbers with columns=, by name or position; or skip the lines "
     "above the numbers with skip_rows="
 )
 

@@ -71,10 +71,8 @@ class Pairs:
                 raise BadValueError(f"{self.place(entry)}: an id is empty")
 
     def place(self, entry: int) -> str:
-        """The file and line of an entry. It reads the files again, so their text is not kept.
-
-        Past the last entry it counts on from the first, as when both id columns are joined.
-        """
+        """The file and line of an entry. The files are read again, as their text is not kept."""
+        # An edge list has its two columns of ids joined, one after the other.
         entry %= len(self.values)
         for cells in self._blocks():
             if entry < cells.row_count:
@@ -124,7 +122,7 @@ def _refuse_tags(layout: Layout, first_line: int, text: str) -> None:
             raise BadValueError(
                 f"line {line} of the matrix file {layout.file} may be a comment or an entry: "
                 f"{tag[1][:60]!r}. Put such an id in quotes. Put a space after the {tag[1][0]} of "
-                "a comment, or pass over it with skip_rows="
+                "a comment, or skip it with skip_rows="
             )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from cumulon.tiles.errors import OutOfRangeError
 from cumulon.tiles.formats.conventions import EMPTY_CSV, as_table, could_be_names
+from cumulon.tiles.formats.exact import first_rounded
 from cumulon.tiles.formats.writing.sink import Sink
 from cumulon.tiles.grid import Tile
 
@@ -40,12 +41,11 @@ class CsvSink(Sink):
             return rows.astype(np.float64, copy=False)
         if self.dtype.itemsize < 8:
             return rows.astype(np.int64)
-        for value in rows[abs(rows.astype(np.float64)) >= 2**53].tolist():
-            if float(value) != value:
-                raise OutOfRangeError(
-                    f"cannot write {self.path}: a CSV is read as float64, which cannot hold "
-                    f"{value}. Write npy, parquet or zarr"
-                )
+        if (place := first_rounded(rows)) is not None:
+            raise OutOfRangeError(
+                f"cannot write {self.path}: a CSV is read as float64, which cannot hold "
+                f"{rows.flat[place]}. Write npy, parquet or zarr"
+            )
         return rows
 
     def _complete(self) -> None:

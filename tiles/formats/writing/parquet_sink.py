@@ -19,9 +19,6 @@ MAX_PLAIN_COLUMNS = 10_000
 
 
 class ParquetSink(Sink):
-    def disk_bytes(self, entries: float) -> float:
-        return self._compressed_bytes(entries)
-
     def start(self) -> None:
         self.output.mkdir()
         manifest = {

@@ -2,7 +2,6 @@
 
 import math
 import uuid
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,8 +17,8 @@ from cumulon.tiles.sources import as_matrix
 
 
 @dataclass(frozen=True)
-class Sink(ABC):
-    """One output in the making. All its state is in the folder `draft`, so copies agree."""
+class Sink:
+    """Writes one output. All its state is in the folder `draft`, so each node may have a copy."""
 
     path: str
     """For messages."""
@@ -53,7 +52,7 @@ class Sink(ABC):
             raise RunError(f"region {number} of {self.path} is {needed}, not {block.shape}")
         with writing(self.path):
             self._write_region(number, np.ascontiguousarray(block, self.dtype))
-            self._receipt(number).touch()
+            self._done_marker(number).touch()
 
     def write_whole(self, array: Any) -> None:
         """Write an ndarray or a CSR array, of this sink's shape or its `as_matrix` shape."""
@@ -61,27 +60,26 @@ class Sink(ABC):
             raise RunError(f"the output {self.path} is {self.shape}, not {array.shape}")
         with writing(self.path):
             self._write_array(array.astype(self.dtype, copy=False))
-            self._receipt(0).touch()
+            self._done_marker(0).touch()
 
     def finish(self) -> None:
         """Do all the work that remains before the commit."""
         with writing(self.path):
             for number in range(1 if self.on_driver else self._region_count):
-                if not self._receipt(number).exists():
+                if not self._done_marker(number).exists():
                     raise RunError(f"part {number} of the output {self.path} was never written")
             self._complete()
 
-    @abstractmethod
     def disk_bytes(self, entries: float) -> float:
-        """About what the draft takes at its largest."""
+        """About what the draft takes at its largest. This default is for a compressed format, in
+        which numbers hardly shrink and runs of zeros almost vanish."""
+        return (entries * (1 + self.sparse) + self.size / 1000) * self.dtype.itemsize
 
     def check_limits(self, entries: float) -> None:
         """Refuse a matrix that the format cannot take."""
-        return
 
     def start(self) -> None:
         """Prepare the draft for writes."""
-        return
 
     def _write_region(self, number: int, block: Tile) -> None:
         raise NotImplementedError
@@ -90,7 +88,7 @@ class Sink(ABC):
         raise RunError(f"the output {self.path} is written by regions")
 
     def _complete(self) -> None:
-        return
+        """The last step, once all regions are written."""
 
     @property
     def _region_shape(self) -> Shape:
@@ -118,16 +116,12 @@ class Sink(ABC):
         """In a table, a vector is a column."""
         return block if len(self.shape) == 2 else block.reshape(-1, 1)
 
-    def _compressed_bytes(self, entries: float) -> float:
-        """Numbers hardly shrink, and runs of zeros almost vanish."""
-        return (entries * (1 + self.sparse) + self.size / 1000) * self.dtype.itemsize
-
-    def _receipt(self, number: int) -> Path:
+    def _done_marker(self, number: int) -> Path:
         return self.draft / f"written-{number}"
 
     @contextmanager
     def _whole_part(self, part: Path) -> Iterator[Path]:
-        """Yield a scratch file that becomes `part`. A killed writer's stays out of the output."""
+        """Yield a scratch file that becomes `part`. So a killed writer leaves no half part."""
         scratch = self.draft / f"scratch-{uuid.uuid4().hex}"
         yield scratch
         scratch.replace(part)

@@ -16,7 +16,7 @@ MAX_EMPTY_CSR_ROWS = 2**20
 
 class WholeSink(Sink):
     on_driver = True
-    most_bytes: ClassVar[int]
+    max_bytes: ClassVar[int]
 
     def check_limits(self, entries: float) -> None:
         self._check_bytes(self.disk_bytes(entries))
@@ -24,9 +24,9 @@ class WholeSink(Sink):
             self._check_counts(*self.shape)
 
     def _check_bytes(self, needed_bytes: float) -> None:
-        if needed_bytes > self.most_bytes:
+        if needed_bytes > self.max_bytes:
             raise self._too_large(
-                f"it takes about {format_bytes(needed_bytes)}", format_bytes(self.most_bytes)
+                f"it takes about {format_bytes(needed_bytes)}", format_bytes(self.max_bytes)
             )
 
     def _check_counts(self, *counts: float) -> None:
@@ -43,14 +43,14 @@ class WholeSink(Sink):
 
 
 class NpzSink(WholeSink):
-    most_bytes = MAX_NPZ_BYTES - 2**12  # leaves room for the arrays' headers
+    max_bytes = MAX_NPZ_BYTES - 2**12  # leaves room for the arrays' headers
 
     def disk_bytes(self, entries: float) -> float:
         if not self.sparse:
             return self.size * self.dtype.itemsize
         rows = as_table(self.shape)[0]
-        is_listed = rows > MAX_EMPTY_CSR_ROWS and is_hypersparse((rows,), int(entries))
-        row_bytes = INDEX_BYTES * (entries if is_listed else rows)
+        is_coo = rows > MAX_EMPTY_CSR_ROWS and is_hypersparse((rows,), int(entries))
+        row_bytes = INDEX_BYTES * (entries if is_coo else rows)
         return entries * (self.dtype.itemsize + INDEX_BYTES) + row_bytes
 
     def _write_array(self, array: Any) -> None:
@@ -71,7 +71,7 @@ class NpzSink(WholeSink):
 
 
 class MatrixMarketSink(WholeSink):
-    most_bytes = MAX_TEXT_BYTES
+    max_bytes = MAX_TEXT_BYTES
 
     def disk_bytes(self, entries: float) -> float:
         index_bytes = sum(len(str(length)) + 1 for length in self.shape) * self.sparse

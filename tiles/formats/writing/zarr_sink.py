@@ -12,9 +12,6 @@ _CHUNKS_PER_REGION = 16
 
 
 class ZarrSink(Sink):
-    def disk_bytes(self, entries: float) -> float:
-        return self._compressed_bytes(entries)
-
     def start(self) -> None:
         import zarr
 
