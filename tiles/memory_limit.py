@@ -63,7 +63,7 @@ def hold(tile: AnyTile, owner: object = None) -> AnyTile:
     return tile
 
 
-def hand_over(tile: AnyTile) -> AnyTile:
+def release_tile(tile: AnyTile) -> AnyTile:
     """Stop counting a tile that leaves the task. Returns the tile."""
     if budget := _BUDGET.get():
         budget.release(id(tile))

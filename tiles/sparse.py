@@ -46,7 +46,7 @@ def is_hypersparse(shape: tuple[int, ...], entries: int) -> bool:
     return max(shape) >= max(MIN_HYPERSPARSE_LENGTH, HYPERSPARSE_RATIO * entries)
 
 
-def tally(positions: Tile, length: int) -> tuple[Tile, Tile]:
+def count_positions(positions: Tile, length: int) -> tuple[Tile, Tile]:
     """The distinct positions along an axis, in order, and how often each occurs."""
     if length > len(positions):
         return np.unique(positions, return_counts=True)

@@ -52,7 +52,7 @@ class RunLog:
 
     def _append(self, text: str) -> None:
         for location in self._locations:
-            text = location.told(Exception(text))
+            text = location.redact(Exception(text))
         with self._lock:
             self._text += text
             self._folder.write(self._name, self._text.encode())

@@ -61,7 +61,8 @@ def catalog_table(text: str) -> Table:
     for row in table.rows:
         if row.last_line > row.line and text.count('"') % 2:
             raise ValueError(f"line {row.line:,} has a quote that is left open")
-        row.cells[:] = [" ".join(cell.split()) for cell in row.cells]
+        for at in (at for at in table.positions.values() if at < len(row.cells)):
+            row.cells[at] = " ".join(row.cells[at].split())
         is_split = len(row.cells) > len(table.header) and table.cell(row, "price").isdigit()
         if not ends_in_list and (any(row.cells[width:]) or (is_split and table.delimiter == ",")):
             raise ValueError(

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.tiles.grid import Cuts, Grid, Shape
-from cumulon.tiles.sparse import AnyTile, tally
+from cumulon.tiles.sparse import AnyTile, count_positions
 
 Floats = NDArray[np.float64]
 Positions = NDArray[np.int64]
@@ -127,10 +127,13 @@ class Sketch(NamedTuple):
         """Count the entries of a CSR or COO array."""
         height, width = matrix.shape
         if matrix.format == "coo":
-            tallies = tally(matrix.row, height), tally(matrix.col, width)
+            tallies = count_positions(matrix.row, height), count_positions(matrix.col, width)
         else:
             counts = np.diff(matrix.indptr)
-            tallies = (np.flatnonzero(counts), counts[counts > 0]), tally(matrix.indices, width)
+            tallies = (
+                (np.flatnonzero(counts), counts[counts > 0]),
+                count_positions(matrix.indices, width),
+            )
         rows, columns = (
             Counts.of_runs(length, lines, lines + 1, found.astype(float), is_counted=True)
             for length, (lines, found) in zip(matrix.shape, tallies, strict=True)

@@ -8,7 +8,7 @@ from cumulon.plans.physical.evaluation import Request, compute_block
 from cumulon.plans.physical.layout import Block
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.grid import Index, Tiling
-from cumulon.tiles.memory_limit import OverLimitError, hand_over, memory_limit
+from cumulon.tiles.memory_limit import OverLimitError, memory_limit, release_tile
 from cumulon.tiles.sparse import AnyTile
 
 
@@ -48,7 +48,7 @@ def compute_within(
         try:
             with memory_limit(memory_bytes):
                 for index, tile in compute_block(job, tiling, parts, block, new_request()):
-                    keep(index, hand_over(tile))
+                    keep(index, release_tile(tile))
                     done.add(index)
                     del tile
         except OverLimitError:

@@ -149,17 +149,21 @@ class Location:
             raise
         except FileNotFoundError as error:
             # Over HTTP, a refused password or connection also arrives as this error.
-            cause = f", or is out of reach: {self.told(error.__cause__)}" if error.__cause__ else ""
+            cause = (
+                f", or is out of reach: {self.redact(error.__cause__)}" if error.__cause__ else ""
+            )
             raise MissingFileError(f"the matrix file {self} does not exist{cause}") from None
         except _DAMAGED_FILE_ERRORS as error:
-            raise BadValueError(f"the matrix file {self} is damaged: {self.told(error)}") from None
+            raise BadValueError(
+                f"the matrix file {self} is damaged: {self.redact(error)}"
+            ) from None
         except Exception as error:  # each filesystem and codec has error types of its own
-            raise FileError(f"cannot read the matrix file {self}: {self.told(error)}") from None
+            raise FileError(f"cannot read the matrix file {self}: {self.redact(error)}") from None
 
     def changed(self) -> BadValueError:
         return BadValueError(f"the matrix file {self} has changed since it was loaded")
 
-    def told(self, error: BaseException | None) -> str:
+    def redact(self, error: BaseException | None) -> str:
         """The error's message, without credentials."""
         text = str(getattr(error, "strerror", None) or error) or type(error).__name__
         for secret in self.secrets:
@@ -201,7 +205,7 @@ def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
             require_extra("aws", "s3fs")
         filesystem, inner_path = fsspec.url_to_fs(path, **(storage_options or {}))
     except Exception as error:
-        raise FileError(f"cannot open {unopened}: {unopened.told(error)}") from None
+        raise FileError(f"cannot open {unopened}: {unopened.redact(error)}") from None
     return replace(unopened, filesystem=filesystem, path=inner_path)
 
 

@@ -133,7 +133,7 @@ class RemoteFolder:
         try:
             yield
         except Exception as error:  # Each filesystem has error types of its own.
-            raise FileError(f"cannot {verb} in {self._root}: {self._root.told(error)}") from None
+            raise FileError(f"cannot {verb} in {self._root}: {self._root.redact(error)}") from None
 
 
 def is_inside(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 
 from cumulon.optimizer.tables import Table, to_float
 
@@ -10,6 +11,7 @@ _MAYBE_GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _DOLLARS = re.compile(r"^\s*(usd?)?\s*\$?\s*|\s*(\$|usd)\s*$", re.IGNORECASE)
 
 
+@lru_cache(1024)  # Prices and counts repeat.
 def number(cell: str) -> float:
     """As `to_float`, but the cell may have a dollar sign."""
     return to_float(_DOLLARS.sub("", cell.replace("-$", "-")))

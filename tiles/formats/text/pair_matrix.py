@@ -17,7 +17,7 @@ from cumulon.tiles.formats.text.rows import MISSING, SPREADSHEET_ERROR
 from cumulon.tiles.grid import Shape, Tile
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource
-from cumulon.tiles.sparse import from_entries, tally, whole_sparse
+from cumulon.tiles.sparse import count_positions, from_entries, whole_sparse
 from cumulon.tiles.units import format_count
 
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
@@ -38,7 +38,7 @@ def open_edges(location: Location, files: list[Location], options: Options) -> O
             f"the matrix file {location} has {format_count(repeats, 'repeated edge')}, counted "
             "once; duplicates='sum' adds them up"
         )
-    if gaps := vertices - len(tally(positions, vertices)[0]):
+    if gaps := vertices - len(count_positions(positions, vertices)[0]):
         warnings.append(
             f"the ids in the matrix file {location} have gaps: {gaps:,} of the {vertices:,} from 0 "
             f"to {vertices - 1:,} have no edge. relabel=True closes the gaps"
