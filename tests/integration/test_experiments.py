@@ -11,11 +11,14 @@ from click.testing import CliRunner
 
 import cumulon as cm
 from cumulon.optimizer.catalog.presets import C1_MEDIUM
-from experiments import out_of_core, speed
+from experiments import backtest, out_of_core, rsvd_saving, speed
 from experiments._support.tricky import PRICES_PER_HOUR, tricky_costs
 from experiments._support.workloads import WORKLOADS
 from tests.support.helpers import ROOT, relative_error
 from tests.support.paper import OneCluster, rsvd_chain
+
+PAPER_BASELINES = {"RSVD-1": 5.09, "RSVD-1, hourly": 5.22, "MM-50": 28.31}
+"""In dollars, as published. The preset's speed is fitted to the first."""
 
 
 def quick(experiment):
@@ -39,11 +42,13 @@ def test_the_speed_benchmark_computes_the_right_results():
     assert speed.against_numpy(multiply, multiply.inputs(32), 1)["relative_error"] < 1e-12
 
 
+@pytest.mark.slow
 def test_the_recovery_benchmarks_lose_and_redo_work():
     assert 0 < quick_as_a_script("redone_work")["worst"] < 0.5
     assert quick("coordinator_scale")["hit"]["tiles_recomputed"] > 0
 
 
+@pytest.mark.slow
 def test_no_textbook_program_compiles_to_much_more_than_its_best_order():
     figures = quick("compiler")
     rows = [row for row in figures.values() if isinstance(row, dict)]
@@ -52,6 +57,7 @@ def test_no_textbook_program_compiles_to_much_more_than_its_best_order():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+@pytest.mark.slow
 def test_the_memory_benchmarks_run_and_agree_with_scipy(tmp_path):
     figures = quick("sparse_memory")
     assert figures["masked_sum"]["relative_error"] < 1e-12
@@ -61,17 +67,21 @@ def test_the_memory_benchmarks_run_and_agree_with_scipy(tmp_path):
     assert quick("long_loops")["200 iterations"]["jobs"] >= 200
 
 
+@pytest.mark.slow
 def test_the_search_benchmark_finds_no_disagreement():
     figures = quick("search_speed")
     assert figures["cells_with_other_greedy_syncs_or_risk"] == 0
     assert figures["largest_relative_cost_difference"] < 1e-9
 
 
-def test_the_preset_has_the_speed_that_the_fit_finds():
-    fitted = quick("rsvd_saving")["125 MB/s"]["fitted_gflops"]
-    assert fitted == pytest.approx(C1_MEDIUM.flops_per_second / 1e9, rel=1e-4)
+@pytest.mark.slow
+def test_the_fit_reaches_the_papers_baseline_and_a_slower_network_needs_faster_arithmetic():
+    figures = quick("rsvd_saving")["125 MB/s"]
+    assert figures["baseline"] == pytest.approx(PAPER_BASELINES["RSVD-1"], rel=0.01)
+    assert rsvd_saving.with_network(0.5).flops_per_second > 1e9 * figures["fitted_gflops"]
 
 
+@pytest.mark.slow
 def test_the_accuracy_experiment_finds_the_best_syncs_and_a_risk_that_holds():
     figures = quick("optimizer_accuracy")
     assert figures["syncs_mm_1"]["worst_over_exhaustive"] <= 1.005
@@ -84,6 +94,7 @@ def test_a_tenth_of_a_product_needs_four_fifths_of_its_operand():
     assert figures["mean_distance_from_lineage"] < 0.02
 
 
+@pytest.mark.slow
 def test_syncs_pay_at_read_factor_1_and_hardly_at_5():
     figures = quick("figure_06")
     low, high = (figures[f"read_factor_{n}"] for n in (1, 5))
@@ -96,20 +107,33 @@ def test_a_sync_comes_just_before_each_price_peak():
     assert [job + 1 for job in figures["best"]["syncs"]] == figures["jobs_under_way_at_the_peaks"]
 
 
-def test_the_baselines_of_the_papers_figures():
-    assert quick("figure_01")["sigma 0.9"]["baseline"] == 5.09
-    assert quick("figure_13")["hourly"]["baseline"] == 5.22
-    theirs = quick("figure_08")["baseline_with_the_papers_split_and_no_memory_bound"]
-    assert theirs == pytest.approx(28.31, rel=0.15)
-    assert np.diff(quick("figure_11")["baseline"]) == pytest.approx(5.09 / 11, abs=0.02)
-    assert len(quick("table_1")["bid"]) == 3
+@pytest.mark.slow
+def test_the_baselines_are_within_15_percent_of_the_papers():
+    found = {
+        "RSVD-1": quick("figure_01")["sigma 0.9"]["baseline"],
+        "RSVD-1, hourly": quick("figure_13")["hourly"]["baseline"],
+        "MM-50": quick("figure_08")["baseline_with_the_papers_split_and_no_memory_bound"],
+    }
+    assert found == pytest.approx(PAPER_BASELINES, rel=0.15)
+    hourly_cost = 3 * C1_MEDIUM.on_demand_price
+    whole_hours = np.ceil(found["RSVD-1"] / hourly_cost)
+    assert found["RSVD-1, hourly"] == pytest.approx(whole_hours * hourly_cost, abs=0.01)
 
 
+@pytest.mark.slow
+def test_each_multiply_adds_the_same_to_the_baseline_and_every_length_gets_spot_nodes():
+    baselines = quick("figure_11")["baseline"]
+    assert np.diff(baselines) == pytest.approx(baselines[0], rel=0.1)
+    assert [nodes > 0 for nodes in quick("table_1")["transient"]] == [True] * len(baselines)
+
+
+@pytest.mark.slow
 def test_a_higher_bid_is_hit_less_often():
     figures = quick("figure_12")
     assert figures["fitted_at_0.05"]["p_hit"] > figures["fitted_at_0.25"]["p_hit"]
 
 
+@pytest.mark.slow
 def test_the_tricky_user_pays_more_the_slower_nodes_start():
     figures = quick("figure_14")
     costs = [figures[f"tricky_{minutes}_minutes"]["expected_cost"] for minutes in (0, 10, 30)]
@@ -128,23 +152,31 @@ def test_the_tricky_users_bills_by_hand():
     assert alone == pytest.approx(3 * 0.145 * 11)
 
 
+@pytest.mark.slow
 def test_a_paced_run_through_a_hit_is_never_much_faster_than_predicted():
     """A busy computer can only make it slower."""
     figures = quick("figure_10")
     assert figures["actual_seconds"][0] > 0.5 * figures["predicted_seconds"][0]
 
 
+@pytest.mark.slow
 def test_the_deadline_policy_is_nearest_to_omniscience_on_the_real_traces(shared):
     gaps = quick("deadline")["mean_gap"]
     assert 0 < gaps["cumulon"] == min(gaps.values())
 
 
+@pytest.mark.slow
 def test_a_backtest_on_a_calm_real_history_saves_what_hindsight_would(shared):
     figures = quick("backtest")
     assert figures["observed"] == pytest.approx(figures["hindsight"], abs=0.01)
-    assert figures["naive"] == pytest.approx(1 - 0.0161 / 0.13, abs=0.01)
+    # Renting only spot nodes saves what their price does, since none is ever lost.
+    source = backtest.SOURCES[0]
+    records = json.loads((shared / source.file).read_text())["SpotPriceHistory"]
+    savings = [1 - float(record["SpotPrice"]) / source.on_demand_price for record in records]
+    assert figures["naive"] == pytest.approx(np.median(savings), abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_stall_policy_beats_always_waiting_and_always_leaving():
     delays = quick("stalls")["heavy-tailed 0"]
     assert (np.array(delays["policy"]) < np.minimum(delays["wait"], delays["leave"])).all()

@@ -31,6 +31,10 @@ def is_listening(port):
     return False
 
 
+class CommandFailed(Exception):
+    """A `cumulon` command of the page ended with an error."""
+
+
 class Reader:
     """`cumulon` commands run in this process, and servers in processes of their own."""
 
@@ -78,7 +82,8 @@ class Reader:
             self._monkeypatch.setenv("CUMULON_SERVER", f"{LOOPBACK}:{self.port}")
         elif words[0] == "cumulon":
             self.done.append(done := self._cli(*words[1:]))
-            assert done.status == 0, (line, done.err)
+            if done.status:
+                raise CommandFailed(f"{line}\n{done.err}")
         elif words[0] == "dask":
             # Of a flag that is given twice, the page's own value counts.
             here = ["--host", LOOPBACK, "--dashboard-address", f"{LOOPBACK}:0"]

@@ -6,7 +6,6 @@ import io
 import json
 import re
 import shutil
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -31,7 +30,7 @@ from cumulon.plans.operators.registry import OPERATORS
 from cumulon.service.scheduling.config import Config
 from cumulon.tiles.errors import RunError
 from tests.integration.cloud.conftest import aws  # noqa: F401
-from tests.integration.docs.reader import PAGES, Reader, blocks_of
+from tests.integration.docs.reader import PAGES, CommandFailed, Reader, blocks_of
 from tests.support.helpers import (
     ROOT,
     assert_close,
@@ -186,8 +185,9 @@ def test_ec2(reader, aws, cli, monkeypatch):  # noqa: F811
     monkeypatch.setattr("sys.stdin", io.StringIO("y\ny\n"))
     aws.client("s3").create_bucket(Bucket="bucket")
     Path("ec2.toml").write_text(reader.take("max_cost = 20")[1])
-    for marker in ("cumulon plan", "EC2Cluster", "--detach"):
-        with pytest.raises((AssertionError, RunError), match="as far as the test goes"):
+    blocks = {"cumulon plan": CommandFailed, "EC2Cluster": RunError, "--detach": CommandFailed}
+    for marker, error in blocks.items():
+        with pytest.raises(error, match="as far as the test goes"):
             reader.run(marker)
     assert [order.settings.max_cost for order in orders] == [20] * 3
 
@@ -197,11 +197,14 @@ def test_queue(reader):
     np.save("matrices/A.npy", np.eye(3))
     Path("settings.toml").write_text(reader.take("max_nodes")[1])
     assert Config.usual(5, 1, 1).overridden_by("settings.toml").low.timeout_seconds == 3600
-    with suppress(AssertionError):  # The second job may be over before it is cancelled.
+    try:
         reader.run_all()
-    *earlier, cancel = reader.done
-    assert [done.status for done in earlier] == [0] * 3
-    assert "cancelled" in cancel.out or "its state is done" in cancel.err
+    except CommandFailed as error:
+        # The second job may be over before it is cancelled.
+        assert re.fullmatch(r"cumulon queue cancel .*its state is done.*", str(error), re.S)
+    else:
+        assert "cancelled" in reader.done[-1].out
+    assert [done.status for done in reader.done[:-1]] == [0] * 3
     assert np.load("matrices/results/Y.npy").shape == (64, 3)
 
 
