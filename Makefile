@@ -14,7 +14,9 @@ demo: .venv/installed
 
 # Without cached bytecode, each of the tests' hundreds of processes would compile its imports again.
 # Idle BLAS threads sleep at once, because spinning takes the cores of the other tests.
-PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest -n 3 --dist loadfile
+# Files start in the order of collection, so the long integration tests come first.
+PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_THREAD_TIMEOUT=4 \
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test: .venv/installed
 	$(PYTEST) -m "not slow"

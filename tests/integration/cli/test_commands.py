@@ -9,6 +9,7 @@ import scipy.io
 import cumulon as cm
 from cumulon.runtime.backends.dask import local_cluster
 from tests.support.helpers import ROOT, assert_pinned_keys, relative_error
+from tests.support.marks import slow
 
 RSVD, RSVD_PAPER = ROOT / "examples" / "rsvd.py", ROOT / "examples" / "rsvd_paper.py"
 PAPER = ("--machine", "c1.medium", "--market", "ec2-2014")
@@ -20,9 +21,21 @@ def rsvd_in_numpy(A):
     return G @ np.linalg.matrix_power(A @ A.T, 5) @ A
 
 
-def test_the_demo_is_quiet_on_standard_error_and_leaves_only_its_folder(tmp_path):
+WITH_A_SMALL_SEARCH = """
+import functools, cumulon
+from cumulon.cli.main import main
+
+cumulon.optimize = functools.partial(cumulon.optimize, max_transient=2, simulations=200)
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    "entry", [("-c", WITH_A_SMALL_SEARCH), slow(("-m", "cumulon"))], ids=["small", "whole"]
+)
+def test_the_demo_is_quiet_on_standard_error_and_leaves_only_its_folder(entry, tmp_path):
     (tmp_path / "random.py").write_text("raise SystemExit('a file of the user was imported')")
-    command = [sys.executable, "-P", "-m", "cumulon", "demo", "--out", "shown"]
+    command = [sys.executable, "-P", *entry, "demo", "--out", "shown"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     for text in ("$5.09", "through 1 hit", "agrees with NumPy"):
@@ -44,9 +57,19 @@ def test_a_real_matrix_through_a_hit_agrees_with_numpy(cli, shared):
     assert relative_error(np.load(stats["outputs"]["Y"]), expected) < 1e-10
 
 
-def test_a_real_history_gives_a_recommendation(cli, shared):
+@pytest.mark.parametrize("size", [(2, "--simulations", 200), slow((8,))])
+def test_a_real_history_gives_a_recommendation(size, cli, shared):
     history = shared / "prices" / "c1.medium_us-east-1b_2016.json"
-    flags = ("--machine", "c1.medium", "--market", history, "--primary", 3, "--max-transient", 8)
+    flags = (
+        "--machine",
+        "c1.medium",
+        "--market",
+        history,
+        "--primary",
+        3,
+        "--max-transient",
+        *size,
+    )
     answer = json.loads(cli("plan", RSVD_PAPER, *flags, "--json").out)
     advice = answer["recommendation"]
     assert advice["transient"] > 0

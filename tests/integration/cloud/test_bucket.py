@@ -15,6 +15,7 @@ import cumulon as cm
 from cumulon.tiles.io import lease
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from tests.support.helpers import FIXTURES, same_bits
+from tests.support.marks import slow
 from tests.support.simulated import SimulatedCluster
 
 NAMES = count()
@@ -122,14 +123,15 @@ def as_others_see(url):
     return found
 
 
+@pytest.mark.parametrize("stride", [4, slow(1)])
 def test_a_driver_that_is_cut_off_at_any_request_of_its_commit_leaves_no_mix(
-    aws, bucket, monkeypatch, tmp_path
+    stride, aws, bucket, monkeypatch, tmp_path
 ):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(lease, "RENEW_SECONDS", 1000)
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)
     app, outcomes = aws._app, []
-    for step in count(2):
+    for step in count(4 if stride > 1 else 2, stride):
         changes = count()
         np.save(old := io.BytesIO(), np.ones(1))
         for name in ("U.npy", "V.npy"):
@@ -152,7 +154,7 @@ def test_a_driver_that_is_cut_off_at_any_request_of_its_commit_leaves_no_mix(
         outcomes.append(found["U.npy"])
         if next(changes) <= step:
             break
-    assert outcomes == sorted(outcomes) and min(map(outcomes.count, (1, 2))) > 2
+    assert outcomes == sorted(outcomes) and min(map(outcomes.count, (1, 2))) > 2 // stride
     save(f"{bucket}/4", 3.0)
     assert files_in(f"{bucket}/4") == ["U.npy", "V.npy"]
 

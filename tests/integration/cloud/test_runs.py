@@ -20,6 +20,7 @@ from cumulon.runtime.autoscale import autoscaler, budget_guard
 from cumulon.runtime.backends.dask.session import DaskSession
 from tests.integration.cloud.mock_aws import REGION
 from tests.support.helpers import WAIT_HERE, assert_pinned_keys, same_bits, until
+from tests.support.marks import slow
 from tests.support.metadata_mock import MetadataMock
 from tests.support.simulated import jobs_in
 
@@ -228,7 +229,7 @@ def driver_at(moment, job, straggler_seconds=120):
     return driver
 
 
-@pytest.mark.parametrize("moment", ["starting", "running"])
+@pytest.mark.parametrize("moment", ["starting", slow("running")])
 def test_ctrl_c_is_a_clean_exit_and_leaves_no_instance(aws, job, moment):
     aws.boots = lambda node: moment == "running"
     with driver_at(moment, job) as driver:

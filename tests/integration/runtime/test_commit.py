@@ -18,6 +18,7 @@ import cumulon as cm
 from cumulon.tiles.formats.writing import OUTPUT_FORMATS
 from tests.integration.runtime.killed_commits import NEW, OLD, save
 from tests.support.helpers import FIXTURES, ROOT
+from tests.support.marks import slow
 from tests.support.simulated import SimulatedCluster
 
 A = np.arange(6.0).reshape(3, 2)
@@ -65,7 +66,7 @@ def during_the_run(action):
 
 @pytest.mark.parametrize(
     ("ending", "layout"),
-    [("SIGKILL", "link and twin"), ("SIGKILL", "folders"), ("SIGINT", "link and twin")],
+    [("SIGKILL", "link and twin"), slow("SIGKILL", "folders"), ("SIGINT", "link and twin")],
 )
 def test_a_run_that_dies_at_any_step_of_its_commit_leaves_no_mix(ending, layout, tmp_path):
     script = [

@@ -20,6 +20,7 @@ from cumulon.runtime.backends.dask.session import DaskSession
 from cumulon.runtime.backends.dask.transport.private_sockets import Access
 from cumulon.runtime.protocol import Compute, Delivered
 from tests.support.helpers import WAIT_HERE, assert_close, wait_for_exit
+from tests.support.marks import slow
 from tests.support.recovery_oracle import Witness
 
 
@@ -291,7 +292,7 @@ wait_here()
 @pytest.mark.parametrize(
     ("moment", "ending"),
     [
-        ("starting", signal.SIGINT),
+        slow("starting", signal.SIGINT),
         ("running", signal.SIGINT),
         ("starting", signal.SIGKILL),
         ("spilling", signal.SIGKILL),

@@ -14,6 +14,7 @@ from cumulon.runtime.protocol import NodeNoticed, Sync
 from tests.integration.runtime.test_faults import Meddler, row_by_row
 from tests.support import notices
 from tests.support.helpers import same_bits, until, wait_for_exit
+from tests.support.marks import slow
 from tests.support.metadata_mock import MetadataMock
 from tests.support.simulated import SimulatedCluster, jobs_in
 from tests.support.simulator import Fault
@@ -96,8 +97,8 @@ def test_a_notice_from_the_mock_spares_recomputation_and_the_order_matters(mock)
         assert redone(0.5) < redone(0.5, notices.in_random_order(0))
 
 
-@pytest.mark.parametrize(("program", "job"), [(notices.chain, 5), (notices.fork, 6)])
-@pytest.mark.parametrize("share", [0.1, 0.5])
+@pytest.mark.parametrize(("program", "job"), [slow(notices.chain, 5), (notices.fork, 6)])
+@pytest.mark.parametrize("share", [slow(0.1), 0.5])
 def test_a_short_notice_is_better_spent_than_at_random(program, job, share):
     def redone(order=None):
         cluster = SimulatedCluster(1, 3)

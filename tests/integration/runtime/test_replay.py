@@ -12,6 +12,7 @@ from cumulon.runtime.autoscale import pool_scaler, replayer
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from tests.support.helpers import AtOnce, assert_pinned_keys, hand_plan
+from tests.support.marks import slow
 from tests.support.paper import small_gnmf
 from tests.support.simulated import SimulatedCluster
 
@@ -35,7 +36,7 @@ def pagerank():
     return cm.Program(ranks=cm.algorithms.pagerank(cm.asarray(links), tol=1e-14)[0])
 
 
-@pytest.mark.parametrize("program", [pagerank, lambda: small_gnmf(400, 400, 0.05, 8, 5)])
+@pytest.mark.parametrize("program", [slow(pagerank), lambda: small_gnmf(400, 400, 0.05, 8, 5)])
 def test_partial_losses_and_rejoins_leave_the_bits_alone(program, history, monkeypatch):
     # The policy has its own tests; so small a run would not pay for a new node.
     monkeypatch.setattr(replayer.Provisioner, "wanted", lambda *given: (given[-1].nodes, 0))

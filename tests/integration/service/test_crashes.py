@@ -25,6 +25,7 @@ from tests.integration.cloud.conftest import aws  # noqa: F401
 from tests.integration.cloud.mock_aws import REGION
 from tests.support import queue_crashes
 from tests.support.helpers import FIXTURES, until
+from tests.support.marks import slow
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -32,6 +33,7 @@ def database(request):
     return request.getfixturevalue("postgres") if request.param == "postgres" else None
 
 
+@pytest.mark.parametrize("database", ["sqlite", slow("postgres")], indirect=True)
 def test_a_server_that_is_killed_again_and_again_finishes_each_job_once(database, tmp_path):
     moments = ["after Engine.submit", "before Records.end_attempt"]
     assert queue_crashes.survive(tmp_path, database, moments, jobs=3) == Counter(kills=2, jobs=3)

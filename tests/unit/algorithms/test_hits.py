@@ -4,6 +4,7 @@ from scipy import sparse
 
 import cumulon as cm
 from tests.support.helpers import hand_plan, same_bits
+from tests.support.marks import slow_except
 from tests.support.simulated import SimulatedCluster
 from tests.unit.algorithms.calls import CALLS, VARIANTS
 from tests.unit.algorithms.support import counts, linear_targets, program_of
@@ -22,7 +23,7 @@ def assert_same_bits(result, calm):
     assert [name for name in calm if not same_bits(result[name], calm[name])] == []
 
 
-@pytest.mark.parametrize("name", CALLS | VARIANTS)
+@pytest.mark.parametrize("name", slow_except(CALLS | VARIANTS, "rsvd", "ridge by cg", "masked nmf"))
 def test_simulated_hits_change_no_bit(name):
     program = program_of((CALLS | VARIANTS)[name](*INPUTS))
     plan, cluster = spread_out(program, (2, 1, 2)), SimulatedCluster(1, 2)

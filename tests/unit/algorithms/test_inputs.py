@@ -10,6 +10,7 @@ from scipy import sparse
 import cumulon as cm
 from cumulon.algorithms import kmeans, logistic_regression, nmf, pagerank, pca, ridge, rsvd
 from tests.support.helpers import relative_error
+from tests.support.marks import slow_except
 from tests.unit.algorithms.calls import CALLS, VARIANTS
 from tests.unit.algorithms.support import computed, counts, linear_targets, program_of
 
@@ -101,7 +102,7 @@ def test_bad_values_fail_the_run(call, message):
     assert isinstance(raised.value, cm.CumulonError)
 
 
-@pytest.mark.parametrize("name", CALLS | VARIANTS)
+@pytest.mark.parametrize("name", slow_except(CALLS | VARIANTS, *CALLS))
 def test_nan_fails_the_run(name):
     with pytest.raises(cm.CumulonError, match="NaN"):
         (CALLS | VARIANTS)[name](np.where(X == 5, np.nan, X), y)[0].compute()

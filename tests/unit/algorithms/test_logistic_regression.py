@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 import cumulon as cm
 from cumulon.algorithms import logistic_regression
 from tests.support.helpers import relative_error
+from tests.support.marks import slow_except
 from tests.unit.algorithms.support import DENSE, SPARSE, computed, counts, linear_targets, noise
 
 SOLVERS = ["newton-cholesky", "newton-cg"]
@@ -56,7 +57,7 @@ def test_stopping_early_warns():
     assert (result.n_iter, result.converged) == (2, False)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", slow_except(SOLVERS, SOLVERS[0]))
 def test_unscaled_wine(wine, solver):
     assert_like_scikit_learn(wine[0], wine[1] > 5, 1e-6, solver)
 
@@ -65,6 +66,7 @@ def test_sparse_mushrooms(mushrooms):
     assert_like_scikit_learn(*mushrooms, 1e-8)
 
 
+@pytest.mark.slow
 def test_wide_word_counts(reuters):
     assert_like_scikit_learn(reuters[:, 1:], reuters[:, 0] > 0, 1e-5, tol=1e-4)
 

@@ -14,6 +14,7 @@ from cumulon.tiles import sparse
 from cumulon.tiles.kernels import elementwise
 from tests.support.eager import EagerProgram
 from tests.support.helpers import hand_plan, same_bits
+from tests.support.marks import slow
 from tests.support.simulated import SimulatedCluster
 from tests.unit.language.programs import Programs, assert_agrees, dense
 
@@ -25,15 +26,24 @@ KERNELS = st.tuples(st.sampled_from([0.2, 0.5, 1]), st.sampled_from([8, 2**24]))
 """The density up to which a tile is stored sparse, and the elements in a kernel's strip."""
 
 
-def examples(count):
-    """The same ones in every run."""
-    return settings(
-        max_examples=count,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        suppress_health_check=[HealthCheck.too_slow],
-    )
+def examples(count, *strategies):
+    """Makes a test of so many examples, the same in every run. `make test` tries a third."""
+
+    def decorate(check):
+        @pytest.mark.parametrize("max_examples", [count // 3, slow(count)])
+        def test(max_examples):
+            options = settings(
+                max_examples=max_examples,
+                derandomize=True,
+                database=None,
+                deadline=None,
+                suppress_health_check=[HealthCheck.too_slow],
+            )
+            options(given(*strategies)(check))()
+
+        return test
+
+    return decorate
 
 
 @contextmanager
@@ -47,24 +57,21 @@ def small_kernels(max_sparse_density, strip_elements):
         yield
 
 
-@examples(50)
-@given(SEEDS, st.sampled_from([None, 40]))
+@examples(50, SEEDS, st.sampled_from([None, 40]))
 def test_with_the_default_settings(seed, tile):
     # These lengths lie on both sides of the thresholds of 4,096 flops and elements.
     program, expected = Programs(np.random.default_rng(seed), lengths=(1, 5, 64, 70)).program(10)
     assert_agrees(cm.run(program, tile=tile), expected)
 
 
-@examples(80)
-@given(SEEDS, TILES, KERNELS)
+@examples(80, SEEDS, TILES, KERNELS)
 def test_with_every_rewrite_at_any_size(seed, tile, kernels):
     with small_kernels(*kernels):
         program, expected = Programs(np.random.default_rng(seed)).program(10, EagerProgram)
         assert_agrees(cm.run(program, tile=tile), expected)
 
 
-@examples(60)
-@given(SEEDS, TILES, KERNELS)
+@examples(60, SEEDS, TILES, KERNELS)
 def test_with_nan_and_infinity(seed, tile, kernels):
     with small_kernels(*kernels):
         programs = Programs(np.random.default_rng([1, seed]), finite=False)
@@ -72,8 +79,7 @@ def test_with_nan_and_infinity(seed, tile, kernels):
         assert_agrees(cm.run(program, tile=tile), expected)
 
 
-@examples(36)
-@given(SEEDS, st.sampled_from([EagerProgram, cm.Program]), KERNELS)
+@examples(36, SEEDS, st.sampled_from([EagerProgram, cm.Program]), KERNELS)
 def test_with_any_split_and_the_same_bits_through_hits(seed, kind, kernels):
     with small_kernels(*kernels):
         rng = np.random.default_rng([2, seed])

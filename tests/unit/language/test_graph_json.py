@@ -11,6 +11,7 @@ from scipy.sparse import random_array
 import cumulon as cm
 from cumulon.language.graph_json import MAX_OPERATIONS, from_graph, to_graph
 from tests.support.helpers import FIXTURES, same_bits
+from tests.support.marks import seeds
 from tests.unit.algorithms.calls import CALLS, VARIANTS
 from tests.unit.language.programs import Programs, dense
 
@@ -25,7 +26,7 @@ def graph_of(program):
     return json.loads(json.dumps(to_graph(program), allow_nan=False))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(60, quick=12))
 def test_a_random_program_comes_back_with_the_same_bits(seed):
     program, _ = Programs(np.random.default_rng(seed), finite=seed % 2).program(10)
     sent, kept = cm.run(from_graph(graph_of(program), load)), cm.run(program)

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 import cumulon as cm
 from tests.support.eager import EagerProgram, compute_eagerly
 from tests.support.helpers import hand_plan
+from tests.support.marks import slow
 from tests.support.simulated import SimulatedCluster
 from tests.unit.language.programs import dense
 
@@ -120,7 +121,7 @@ def test_values_at_the_edge_pass():
         cm.arange(257, dtype="u1")
 
 
-@pytest.mark.parametrize("dtype", ["i1", "i8", "u8"])
+@pytest.mark.parametrize("dtype", [slow("i1"), "i8", "u8"])
 @pytest.mark.parametrize("kind", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("seed", range(3))
 def test_only_the_total_must_fit_at_any_tile_and_split(dtype, kind, seed):

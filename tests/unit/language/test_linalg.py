@@ -6,6 +6,7 @@ import scipy.sparse
 import cumulon as cm
 from cumulon.language.semantics import tsqr
 from tests.support.helpers import assert_close, same_bits
+from tests.support.marks import slow
 from tests.support.simulated import SimulatedCluster, jobs_in
 
 SHAPES = [(200, 4), (61, 7), (7, 7), (5, 90), (40, 1), (1, 1), (1, 6), (0, 3), (3, 0)]
@@ -53,7 +54,7 @@ def test_q_is_orthonormal_however_badly_conditioned(rank):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("tile", [4, None])
+@pytest.mark.parametrize("tile", [4, slow(None)])
 def test_svd_is_numpys_with_each_largest_entry_of_vh_positive(shape, tile):
     a = normal(*shape)
     u, s, vh = np.linalg.svd(a, full_matrices=False)

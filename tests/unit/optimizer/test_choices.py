@@ -13,6 +13,7 @@ from cumulon.optimizer.durations import parse_hours
 from cumulon.optimizer.model.recovery import latest_finish_hours
 from cumulon.plans.physical.store_policy import IO_POLICIES
 from tests.support.helpers import price_records, write_history
+from tests.support.marks import slow
 from tests.support.paper import PAPER_TERMS, multiply_chain, rsvd_chain
 from tests.unit.optimizer.support import (
     FlatMarket,
@@ -42,7 +43,7 @@ def test_a_duration_has_its_units(duration, hours):
 
 
 @pytest.mark.parametrize("billing", ["fractional", "hourly"])
-@pytest.mark.parametrize("hours", [1.5, 4, 30])
+@pytest.mark.parametrize("hours", [slow(1.5), 4, slow(30)])
 def test_the_baseline_is_the_cheapest_cluster_that_meets_the_deadline(hours, billing):
     machines = [C1_MEDIUM, TWICE]
     baseline = plan_small(

@@ -23,6 +23,7 @@ from cumulon.plans.time_model.splitter import Splitter
 from cumulon.plans.time_model.waves import makespan
 from cumulon.tiles.grid import region_shape
 from tests.support.helpers import FIXTURES, hand_plan
+from tests.support.marks import slow
 from tests.support.recovery_oracle import Witness
 from tests.support.simulated import SimulatedCluster
 from tests.unit.optimizer.support import COMPUTE_ONLY, square_chain, unit_chain, workload_of
@@ -106,7 +107,7 @@ def test_work_left_by_hand():
     assert left[1] == pytest.approx([3, 2 + 1 / 4, 2, 1 + 3 / 4])
 
 
-@pytest.mark.parametrize("split", [(24, 1, 1), (12, 2, 1), (4, 6, 1)])
+@pytest.mark.parametrize("split", [slow((24, 1, 1)), (12, 2, 1), slow((4, 6, 1))])
 def test_work_left_is_near_what_the_runtime_then_does_and_errs_on_the_safe_side(split):
     B, A = cm.ones((24, 6)), cm.ones((6, 6))
     for _ in range(6):

@@ -16,6 +16,7 @@ from cumulon.optimizer.search.sync_search import SyncSearch
 from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.outcomes import OneBidSimulator
 from tests.support.helpers import price_records, write_history
+from tests.support.marks import seeds, slow, slow_except
 from tests.support.paper import multiply_chain
 from tests.support.plain_search import PlainCell
 from tests.unit.optimizer.support import (
@@ -71,7 +72,7 @@ def test_bid_steps_follow_the_machines_price():
     assert bid_ladder(26, 2.6) == ([26], [])
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("program", slow_except(PROGRAMS, PROGRAMS[0]))
 def test_the_greedy_search_agrees_with_the_plain_oracle(program):
     cells = []
     for search, evaluator, paths, budget in searches(program, 0.9, traces=400):
@@ -89,7 +90,7 @@ def test_the_greedy_search_agrees_with_the_plain_oracle(program):
 
 
 @pytest.mark.parametrize("sigma", [0, 0.9])
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("program", slow_except(PROGRAMS, PROGRAMS[0], PROGRAMS[2]))
 def test_improved_syncs_are_near_the_best_of_all_and_never_worse_than_greedy(program, sigma):
     every_set, gains = SyncPlaces.of(program.template).all_sets(), []
     for search, evaluator, _, _ in searches(program, sigma, counts=(9, 60)):
@@ -143,7 +144,7 @@ def test_cost_and_risk_match_closed_forms_within_the_stated_error():
         assert 0.5 < scores.std() < 1.6
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", seeds(2, quick=1))
 def test_the_promised_risk_holds_on_many_new_traces(seed):
     advice = plan_small("ec2-2014", seed=seed, max_transient=40, delta=0.02, simulations=1000)
     clusters = Clusters(advice.problem, choose_baseline(advice.problem))
@@ -243,8 +244,9 @@ def test_the_seed_decides_the_recommendation():
     assert first.expected_cost != other.expected_cost
 
 
-def test_a_long_program_gets_a_coarser_search_that_says_so_and_is_near_the_thorough_one():
-    terms = {"machine": "c1.medium", "market": "ec2-2014", "primary": 3, "simulations": 1000}
+@pytest.mark.parametrize("traces", [200, slow(1000)])
+def test_a_long_program_gets_a_coarser_search_that_says_so_and_is_near_the_thorough_one(traces):
+    terms = {"machine": "c1.medium", "market": "ec2-2014", "primary": 3, "simulations": traces}
     terms |= {"one_bid": True}
     coarse, thorough = (
         cm.optimize(square_chain(26, 12_000), **terms, max_transient=20, thorough=thorough)

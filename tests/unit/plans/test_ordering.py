@@ -9,6 +9,7 @@ import cumulon as cm
 from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.plans.rewrites.chains import Factor, bracket
 from tests.support.helpers import assert_close, products_of
+from tests.support.marks import seeds
 
 SYMMETRIC = 100 * 100 * 101
 """The flops of A @ A.T for a 100 x 100 A."""
@@ -40,7 +41,7 @@ def test_rsvd_1_becomes_eleven_thin_multiplies():
     ]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(40, quick=10))
 def test_a_chain_costs_what_brute_force_finds_and_keeps_its_value(seed):
     rng = np.random.default_rng(seed)
     lengths = rng.integers(1, 30, rng.integers(3, 9)).tolist()
