@@ -28,7 +28,7 @@ USUAL_MAX_HOURS = 12.0
 SLOW_RUN_RATIO = 3
 """The default limits are so many times the plan's 95th percentiles, and a little more."""
 START_HOURS = 0.25
-"""Of all the nodes, in the default `max_cost`: a plan leaves out their start and the transfers."""
+"""The default `max_cost` pays all nodes this much longer: plans omit start-up and transfers."""
 PRESET_REGIONS = "us-east-1", "us-east-2", "us-west-2"
 """The presets' prices are those of the first, and hold in the others too."""
 LEAST_SECONDS = 2 * MINIMUM_SECONDS
@@ -50,7 +50,7 @@ class Placement(NamedTuple):
     subnet: str
     vpc: str
     spot_price: float | None
-    """Of a transient node, when it was looked up."""
+    """The price of a transient node when it was looked up."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class LaunchSpec:
     settings: Settings
     region: str
     pools: ClusterPools
-    """In the first of the places."""
+    """The pools are in the zone of the first placement."""
     instance_types: dict[Machine, InstanceType]
     placements: list[Placement]
     """The cheapest first. The others are tried if it has no capacity for the primary nodes."""
@@ -85,7 +85,7 @@ class LaunchSpec:
 
     @property
     def disk_gb(self) -> int:
-        """Of each node."""
+        """The size of each node's disk."""
         if self.settings.disk_gb or not self.storage:
             return self.settings.disk_gb or USUAL_DISK_GB
         memory_bytes = min(machine.store_memory_bytes for machine in self.pools.machines)

@@ -59,7 +59,7 @@ def test_an_input_is_not_read_through_a_swapped_link(format, swapped, tmp_path):
     swap(inside / name, outside / name)
     # Below the check of sizes and times, which a swap back would get past.
     with suppress(Forbidden):
-        assert matrix.node.op.provider.provider.read((slice(0, 3), slice(0, 2))).max() == 1
+        assert matrix.node.op.source.source.read((slice(0, 3), slice(0, 2))).max() == 1
 
 
 def test_a_swap_between_the_check_and_the_opening_reads_nothing_outside(tmp_path):
@@ -69,10 +69,10 @@ def test_a_swap_between_the_check_and_the_opening_reads_nothing_outside(tmp_path
             folder.mkdir(parents=True, exist_ok=True)
             np.save(folder / "X.npy", [[value + 0.0]])
         with Confinement((inside.parent,), tmp_path / "data").applied():
-            provider = cm.load(inside / "X.npy").node.op.provider.provider
+            source = cm.load(inside / "X.npy").node.op.source.source
         at_file_call(number, lambda: swap(inside, outside))  # noqa: B023
         with suppress(cm.CumulonError):
-            assert provider.read((slice(0, 1), slice(0, 1))) == 1
+            assert source.read((slice(0, 1), slice(0, 1))) == 1
         if _hooks:
             break
     assert number > 1
