@@ -22,12 +22,7 @@ def _drive(program: cm.Program, size: ClusterSize, tile: int, hit_at: float) -> 
     template, split = program.template, Split(1, min(size.transient // 5, 200), 10)
     layout = Layout(template, Tiling.fixed(template.lengths, tile), (split,) * len(template.jobs))
     cluster = Simulator(*size, C1_MEDIUM.slots, arithmetic=False)
-    coordinator = Coordinator(
-        layout,
-        cluster.nodes,
-        lambda size: splitter.regroup(layout, size).layout,
-        CoordinatorConfig(),
-    )
+    coordinator = Coordinator(layout, cluster.nodes, splitter, CoordinatorConfig())
     events = tasks = 0
     seconds = recovery_seconds = 0.0
     surveys: set[int] = set()

@@ -1,4 +1,4 @@
-"""The way of a program's outputs to their user: as arrays, or as files."""
+"""Hands a program's outputs to the user, as arrays or as files."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from cumulon.language.loading import load
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
 from cumulon.language.sources import zeros
+from cumulon.runtime.options import SaveOptions
 from cumulon.runtime.outputs import Output, Outputs, require_returnable
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.writing import OUTPUT_FORMATS
@@ -15,15 +16,11 @@ from cumulon.tiles.outputs.replaceable import changes_input, refusal, require_ou
 
 
 class Delivery:
-    def __init__(
-        self, program: Program, out: PathLike | None, format: str | None, overwrite: bool
-    ) -> None:
-        """Refuses what could not be delivered. A vector is always returned dense."""
+    def __init__(self, program: Program, save: SaveOptions) -> None:
+        """Refuses outputs that could not be returned or saved."""
+        out, format, overwrite = save.out, save.format, save.overwrite
         self._matrices = program.outputs
-        self.wanted = {
-            name: Output(matrix.shape, matrix.node.is_sparse and matrix.ndim == 2)
-            for name, matrix in program.outputs.items()
-        }
+        self.wanted = {name: Output.of(m.node, m.shape) for name, m in program.outputs.items()}
         self._files: dict[str, str] = {}
         self.folder: OutputFolder | None = None
         if out is None:
@@ -50,12 +47,12 @@ class Delivery:
         return {name: self.folder.shown(file) for name, file in self._files.items() if self.folder}
 
     def finish(self, outputs: Outputs) -> dict[str, Any]:
-        """The arrays in the program's order; or commit the files, and give lazy matrices."""
+        """Return the arrays, or commit the files and return lazy matrices over them."""
         arrays = outputs.finish()
         if (folder := self.folder) is None:
-            return {n: arrays[n] if arrays[n].ndim else arrays[n][()] for n in self._matrices}
+            return {name: arrays[name] for name in self._matrices}
         finished = {file: outputs.sinks[name].output for name, file in self._files.items()}
-        # A matrix that is opened later could be over the files of another run.
+        # Load them during the commit: afterwards another run may replace the files.
         with folder.committed(finished):
             return {
                 name: _reloaded(folder.loadable(file), self._matrices[name])

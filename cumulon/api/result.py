@@ -5,7 +5,19 @@ from typing import Any
 
 
 class Result(Mapping[str, Any]):
-    """A run's outputs by name, and its `stats`."""
+    """The outputs of `run`, by name.
+
+    Attributes
+    ----------
+    stats : dict
+        What the run did: its time, losses, traffic and warnings.
+
+    Examples
+    --------
+    >>> result = cm.run(cm.Program(Y=cm.ones(3) * 2))
+    >>> result["Y"], result.stats["hits"]
+    (array([2., 2., 2.]), 0)
+    """
 
     def __init__(self, outputs: dict[str, Any], stats: dict[str, Any]) -> None:
         self._outputs = outputs

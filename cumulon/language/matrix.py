@@ -1,7 +1,7 @@
 """The lazy matrix. Operators check shapes and dtypes at once, and compute nothing."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -20,7 +20,7 @@ from cumulon.language.semantics.labels import (
 )
 from cumulon.language.semantics.reductions import Axes, reduce_axes, reduced_axes
 from cumulon.language.semantics.views import View
-from cumulon.plans.ir.expression import Expression
+from cumulon.plans.ir.expression import Expression, all_expressions
 from cumulon.plans.ir.leaves import Input, Leaf
 from cumulon.plans.lowering.estimates import estimated_density
 from cumulon.plans.operators.products import MatMul, matmul
@@ -268,21 +268,70 @@ class Matrix:
         return (self[row] for row in range(len(self)))
 
     def compute(self, cluster: "Cluster | None" = None, tile: int | None = None) -> Any:
-        """Run on `cluster`, or inside this process, and return a NumPy or SciPy array."""
-        from cumulon.api.compute import compute
+        """Compute the matrix.
 
-        return compute(self, cluster=cluster, tile=tile)[0]
+        Parameters
+        ----------
+        cluster : Cluster, optional
+            Where to run. By default, in threads of this process.
+        tile : int, optional
+            Force square tiles of this side.
+
+        Returns
+        -------
+        numpy.ndarray, scipy.sparse.csr_array or scalar
+
+        Examples
+        --------
+        >>> (cm.ones(3) + 1).compute()
+        array([2., 2., 2.])
+        """
+        from cumulon.language.evaluation import compute
+
+        return compute(self.node, self.shape, cluster, tile)
 
     def persist(self, cluster: "Cluster", tile: int | None = None) -> "Matrix":
-        """Compute the matrix and keep it on the cluster's primary store until `unpersist`."""
-        from cumulon.api.persist import persist
+        """Compute the matrix, and keep it on a cluster's primary nodes.
 
-        return persist(self, cluster, tile)
+        Parameters
+        ----------
+        cluster : Cluster
+            Where to keep it. Expressions that use the result run there.
+        tile : int, optional
+            Force square tiles of this side.
+
+        Returns
+        -------
+        Matrix
+            It is freed by `unpersist`, or when nothing refers to it any more.
+
+        Examples
+        --------
+        >>> with cm.connect("tcp://127.0.0.1:8786") as cluster:  # doctest: +SKIP
+        ...     cm.ones((3, 3)).persist(cluster).sum().compute()
+        np.float64(9.0)
+        """
+        from cumulon.language.evaluation import persist
+
+        leaf = Input(
+            None,
+            persist(self.node, self.shape, cluster, tile),
+            row_labels=self.row_labels,
+            column_labels=self.column_labels,
+            made_from=tuple(loaded_paths([self])),
+        )
+        return Matrix.from_leaf(leaf, self.shape, self.dtype)
 
     def unpersist(self) -> None:
-        from cumulon.api.persist import unpersist
+        """Free the tiles of a matrix that `persist` returned. Any other matrix is left as it is.
 
-        unpersist(self)
+        Examples
+        --------
+        >>> cm.ones(3).unpersist()
+        """
+        from cumulon.language.evaluation import unpersist
+
+        unpersist(self.node)
 
     __add__, __radd__ = _operator(np.add), _operator(np.add, True)
     __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
@@ -320,7 +369,7 @@ class Matrix:
         return apply(ufunc.__name__, operands)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        from cumulon.api.compute import compute_if_small
+        from cumulon.language.evaluation import compute_if_small
 
         rows = known(self.labels[0]) if self.labels else None
         if rows and not rows.are_row_numbers and is_in_pandas_product():
@@ -328,7 +377,7 @@ class Matrix:
                 f"{user_line()}: pandas would multiply by position, and ignore the matrix's ids. "
                 "Wrap the left side in cm.asarray"
             )
-        return np.asarray(compute_if_small(self), dtype)
+        return np.asarray(compute_if_small(self.node, self.shape), dtype)
 
     def __bool__(self) -> NoReturn:
         raise BadTypeError(f"{user_line()}: a lazy matrix has no truth value; compute it first")
@@ -366,6 +415,14 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
         if is_pandas(data):
             matrix.labels = pandas_labels(data)
     return matrix if dtype is None or as_dtype(dtype) == matrix.dtype else matrix.astype(dtype)
+
+
+def loaded_paths(matrices: Iterable[Matrix]) -> list[str]:
+    """The files behind these matrices, with absolute paths and without credentials."""
+    expressions = all_expressions([matrix.node for matrix in matrices])
+    inputs = (each.op for each in expressions if isinstance(each.op, Input))
+    by_input = ([leaf.loading.path] if leaf.loading else leaf.made_from for leaf in inputs)
+    return list(dict.fromkeys(path for paths in by_input for path in paths))
 
 
 def aligned(

@@ -1,21 +1,17 @@
 """A program: named outputs."""
 
-import hashlib
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Never
 
-from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.matrix import Matrix, asarray, loaded_paths
 from cumulon.language.origins import user_line
-from cumulon.plans.ir.expression import Expression, all_expressions
-from cumulon.plans.ir.leaves import Input
 from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS
 from cumulon.plans.lowering.compiler import compile_graph
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.plan import Plan
 from cumulon.tiles.errors import BadTypeError, BadValueError
-from cumulon.tiles.sources import InputSource
 
 
 class Program:
@@ -45,26 +41,9 @@ class Program:
         nodes = {name: matrix.node for name, matrix in self.outputs.items()}
         return compile_graph(nodes, self.rewrite, densities, self._thresholds)
 
-    def recipe(self) -> str:
-        """A hash of the operations, with their constants and seeds."""
-        recipe = repr([self.template.fingerprint, *(node.op.recipe() for node in self._nodes())])
-        return hashlib.sha256(recipe.encode()).hexdigest()[:32]
-
-    @property
-    def sources(self) -> list[InputSource]:
-        return [leaf.source for leaf in self._inputs() if leaf.source]
-
     @property
     def loaded_paths(self) -> list[str]:
-        """As `cm.load` was given them, but absolute and without credentials."""
-        each = ([leaf.loading.path] if leaf.loading else leaf.made_from for leaf in self._inputs())
-        return list(dict.fromkeys(path for paths in each for path in paths))
-
-    def _nodes(self) -> list[Expression]:
-        return list(all_expressions([matrix.node for matrix in self.outputs.values()]))
-
-    def _inputs(self) -> list[Input]:
-        return [node.op for node in self._nodes() if isinstance(node.op, Input)]
+        return loaded_paths(self.outputs.values())
 
     def __repr__(self) -> str:
         outputs = ", ".join(f"{name}={matrix!r}" for name, matrix in self.outputs.items())
@@ -84,7 +63,9 @@ def template_of(program: Program) -> Template:
     return program.template
 
 
-def compile_for(program: Program, plan: Plan | None) -> tuple[Template, Plan | None]:
+def compile_for(
+    program: Program, plan: Plan | None, stacklevel: int = 3
+) -> tuple[Template, Plan | None]:
     """The jobs that a plan was made for, although today's densities may call for others. If they
     cannot be had, the plan is left out."""
     template = template_of(program)
@@ -97,6 +78,6 @@ def compile_for(program: Program, plan: Plan | None) -> tuple[Template, Plan | N
         "become dense or cumulon is newer. It runs without the plan's tiles and syncs, and may "
         "cost more",
         RuntimeWarning,
-        stacklevel=3,
+        stacklevel=stacklevel,
     )
     return template, None

@@ -1,1 +1,1 @@
-"""Runs a layout on a cluster. The coordinator decides; sessions and node agents do."""
+"""Runs a compiled program on a cluster. Start with `execute.Execution`."""

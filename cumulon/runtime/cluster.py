@@ -12,7 +12,7 @@ from cumulon.tiles.store.tile_store import TileKey
 
 
 class Session(Protocol):
-    """One run's line to the nodes."""
+    """One run's connection to the nodes."""
 
     @property
     def nodes(self) -> list[ClusterNode]:
@@ -32,7 +32,7 @@ class Session(Protocol):
 class Cluster(Protocol):
     @property
     def size(self) -> ClusterSize:
-        """At its largest. Tilings are chosen for it, so a loss never changes a later result."""
+        """Its largest size. Tilings are chosen for it, so a loss never changes a later result."""
 
     @property
     def machine(self) -> Machine: ...
@@ -43,7 +43,7 @@ class Cluster(Protocol):
     def open_session(self, run: str) -> Session: ...
 
     def release(self, run: str, keep: int | None = None) -> None:
-        """End a run on every node and forget its tiles, but for the instance `keep`."""
+        """End a run on every node and free its tiles, except the instance `keep`."""
 
     def kill_transient_nodes(self) -> None: ...
 
@@ -77,8 +77,8 @@ class Provider(Protocol):
     def nodes(self) -> list[ClusterNode]: ...
 
     def acquire(self, count: int, on_demand: bool, unwanted: threading.Event) -> list[ClusterNode]:
-        """Start transient nodes, and return those that have joined: fewer if no more are to be
-        had, or once `unwanted` is set."""
+        """Start transient nodes, and return those that have joined: fewer if no more are
+        available, or once `unwanted` is set."""
 
     def remove(self, nodes: Iterable[ClusterNode]) -> None: ...
 
@@ -109,15 +109,15 @@ class Rented(Provider, Protocol):
 
     @property
     def hours(self) -> float:
-        """Since launch."""
+        """The time since launch."""
 
     def begin_run(self) -> float:
-        """The hour from which a new run's deadline counts: the first run's, from launch."""
+        """The hour from which a new run's deadline counts: launch, for the first run."""
 
     def spot_offer(self) -> Offer:
         """How many spot nodes it could hold now, as far as it knows."""
 
     def limit(self) -> Limit:
-        """The first that the present nodes will reach."""
+        """The limit, of cost or of time, that the present nodes will reach first."""
 
     def bill(self) -> dict[str, Any]: ...

@@ -15,26 +15,26 @@ from dateutil.parser import parse
 from cumulon.tiles.errors import BadValueError
 
 POLL_SECONDS = 0.5
-ANSWER_SECONDS = 2.0
+TIMEOUT_SECONDS = 2.0
 GCP_SECONDS = 30.0
-"""Its service says only that the machine is preempted."""
+"""Assumed, since GCP's service says only that the machine is preempted."""
 
-Ask = Callable[[str, dict[str, str], str], str]
+HttpRequest = Callable[[str, dict[str, str], str], str]
 
 
-def _aws(ask: Ask) -> float | None:
+def _aws(ask: HttpRequest) -> float | None:
     # A new token each time, so none can expire.
     token = ask("/latest/api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"}, "PUT")
     path = "/latest/meta-data/spot/instance-action"
     return _seconds_until(json.loads(ask(path, {"X-aws-ec2-metadata-token": token}, "GET"))["time"])
 
 
-def _gcp(ask: Ask) -> float | None:
+def _gcp(ask: HttpRequest) -> float | None:
     answer = ask("/computeMetadata/v1/instance/preempted", {"Metadata-Flavor": "Google"}, "GET")
     return GCP_SECONDS if answer.strip() == "TRUE" else None
 
 
-def _azure(ask: Ask) -> float | None:
+def _azure(ask: HttpRequest) -> float | None:
     header = {"Metadata": "true"}
     answer = ask("/metadata/scheduledevents?api-version=2020-07-01", header, "GET")
     events = [e for e in json.loads(answer)["Events"] if e["EventType"] in ("Preempt", "Terminate")]
@@ -52,7 +52,7 @@ def _seconds_until(time: str) -> float:
 
 class _Service(NamedTuple):
     address: str
-    seconds_left: Callable[[Ask], float | None]
+    seconds_left: Callable[[HttpRequest], float | None]
 
 
 SERVICES = {
@@ -80,7 +80,7 @@ class NoticeSource:
         return cls(cloud, address)
 
     def seconds_left(self) -> float | None:
-        """None without a notice. A service that is down or garbled gives none: no run needs it."""
+        """None without a notice, and also if the service is down or its answer is garbled."""
         if not (address := self._address_here()):
             return None
         # The service is on the machine's own link, which no proxy can reach.
@@ -88,7 +88,7 @@ class NoticeSource:
 
         def ask(path: str, headers: dict[str, str], method: str) -> str:
             request = Request(address.rstrip("/") + path, headers=headers, method=method)
-            with opener.open(request, timeout=ANSWER_SECONDS) as answer:
+            with opener.open(request, timeout=TIMEOUT_SECONDS) as answer:
                 return str(answer.read().decode())
 
         try:
@@ -97,7 +97,7 @@ class NoticeSource:
             return None
 
     def _address_here(self) -> str | None:
-        """On AWS, the node's own settings for that service count."""
+        """On AWS, the node's environment may move or disable the service."""
         if self.address or self.cloud != "aws":
             return self.address or SERVICES[self.cloud].address
         is_off = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.plans.ir.expression import fill
+from cumulon.plans.ir.expression import Expression, fill
 from cumulon.plans.lowering.template import StoredMatrix, Template
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.run_history import RunHistory
@@ -25,16 +25,21 @@ from cumulon.tiles.sparse import INDEX_BYTES, AnyTile, as_dense
 from cumulon.tiles.units import format_bytes, format_shape
 
 RETURNABLE_SHARE = 0.5
-"""Of this computer's memory."""
+"""The share of this computer's memory that returned arrays may take."""
 
 
 class Output(NamedTuple):
-    """As its user sees it."""
+    """An output as its user gets it."""
 
     shape: tuple[int, ...]
     sparse: bool
     file: str | None = None
     """Its name in the output folder, if it is saved."""
+
+    @classmethod
+    def of(cls, expression: Expression, shape: tuple[int, ...]) -> "Output":
+        """A vector is always dense."""
+        return cls(shape, expression.is_sparse and len(shape) == 2)
 
 
 class Outputs:
@@ -53,14 +58,14 @@ class Outputs:
                 self._strips[name] = {}
             else:
                 self._dense[name] = np.empty(output.shape, _stored(layout.template, name).dtype)
-        # Fresh pages are slow to get: claim them while the nodes compute, not when all wait.
-        self._claiming = threading.Thread(
+        # Page faults are slow, so take them while the nodes compute and not at the end.
+        self._prefault = threading.Thread(
             target=_touch_pages, args=self._dense.values(), daemon=True
         )
-        self._claiming.start()
+        self._prefault.start()
 
     def put(self, history: RunHistory, part: Delivered) -> None:
-        self._claiming.join()
+        self._prefault.join()
         for name, matrix in self._layout.template.outputs.items():
             if history.bound.get(matrix) != part.key.matrix:
                 continue
@@ -82,7 +87,7 @@ class Outputs:
             strips.clear()
 
     def finish(self) -> dict[str, Any]:
-        """Complete the drafts, and return the other outputs."""
+        """Complete the draft files, and return the other outputs. A 0-d one is a scalar."""
         arrays: dict[str, Any] = dict(self._dense)
         for name, strips in self._strips.items():
             stored = _stored(self._layout.template, name)
@@ -96,7 +101,7 @@ class Outputs:
             if sink.on_driver:
                 sink.write_whole(arrays.pop(name))
             sink.finish()
-        return arrays
+        return {name: array if array.ndim else array[()] for name, array in arrays.items()}
 
 
 def _touch_pages(*arrays: Tile) -> None:
@@ -131,7 +136,7 @@ def require_returnable(template: Template, wanted: Mapping[str, Output]) -> None
 def open_outputs(
     layout: Layout, wanted: Mapping[str, Output], folder: OutputFolder | None
 ) -> Iterator[Outputs]:
-    """The drafts are removed at the end, so commit them before."""
+    """The drafts are removed at the end, so commit them inside the block."""
     if folder is None:
         yield Outputs(layout, wanted, {})
         return

@@ -15,7 +15,7 @@ from cumulon.runtime.cluster import Cluster
 from cumulon.tiles.errors import BadValueError, RunError
 from cumulon.tiles.grid import Grid, Index, Region, Tile
 
-LOST_FOR_GOOD = "every copy of a tile of a persisted matrix was lost; persist it again"
+ALL_COPIES_LOST = "every copy of a tile of a persisted matrix was lost; persist it again"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Persisted:
     matrix: int
     grid: Grid
     holders: dict[Index, tuple[str, ...]]
-    """Of each tile: its node, and those of further copies. Runs add the copies that they make."""
+    """The nodes that hold each tile. Runs add the copies that they make."""
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     density: float | None
@@ -48,13 +48,14 @@ class Persisted:
         return all(any(node in living for node in nodes) for nodes in self.holders.values())
 
     def on(self, living: Container[str]) -> "Persisted":
+        """The same matrix, with only the holders that are alive."""
         if not self.is_whole_on(living):
-            raise RunError(LOST_FOR_GOOD)
+            raise RunError(ALL_COPIES_LOST)
         holders = {at: tuple(n for n in nodes if n in living) for at, nodes in self.holders.items()}
         return replace(self, holders=holders)
 
 
-HOMES: WeakKeyDictionary[Persisted, Cluster] = WeakKeyDictionary()
+CLUSTER_OF: WeakKeyDictionary[Persisted, Cluster] = WeakKeyDictionary()
 """On the driver: the cluster of each matrix that is persisted now."""
 _FINALIZERS: "WeakKeyDictionary[Persisted, finalize[Any, Any]]" = WeakKeyDictionary()
 _DROPPED: SimpleQueue[tuple[Cluster, str]] = SimpleQueue()
@@ -63,15 +64,15 @@ _DROPPED: SimpleQueue[tuple[Cluster, str]] = SimpleQueue()
 def keep_while_used(source: Persisted, cluster: Cluster) -> None:
     """Its tiles are freed once no matrix, expression or program refers to it."""
     _start_freeing()
-    HOMES[source] = cluster
+    CLUSTER_OF[source] = cluster
     # A finalizer may run on any thread and under any lock, the cluster's own included. So it only
-    # leaves word, in a queue that is made for such use.
+    # puts an item in a SimpleQueue, which is reentrant.
     _FINALIZERS[source] = finalizer = finalize(source, _DROPPED.put, (cluster, source.run))
     finalizer.atexit = False
 
 
 def free(source: Persisted) -> None:
-    if (cluster := HOMES.pop(source, None)) is not None:
+    if (cluster := CLUSTER_OF.pop(source, None)) is not None:
         _FINALIZERS.pop(source).detach()
         cluster.release(source.run)
 

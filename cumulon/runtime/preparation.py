@@ -1,4 +1,4 @@
-"""Settles a run's layout, and refuses what cannot run, before any work."""
+"""Chooses a run's layout, and refuses what cannot run, before any work."""
 
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy

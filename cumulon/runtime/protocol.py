@@ -1,4 +1,8 @@
-"""What passes between the coordinator and the nodes: commands one way, events the other."""
+"""What passes between the coordinator and the nodes: commands one way, events the other.
+
+An *instance* is one value of a program's matrix, by number: a loop makes a new one each iteration.
+The *primary store* is the tiles on all primary nodes, and the *transient store* is the rest.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -8,7 +12,7 @@ import numpy as np
 
 from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.layout import Block
-from cumulon.runtime.durable.tile_folder import TileFolder
+from cumulon.runtime.durable.store import DurableStore
 from cumulon.runtime.routes import RouteMap, TileRead
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.writing import Sink
@@ -37,7 +41,7 @@ class NodeFacts(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """Of a node that is in a burst of load or of silence, or has just come out of one."""
+    """A measurement of a node that is overloaded or silent, or has just ceased to be."""
 
     node: str
     at_seconds: float
@@ -48,7 +52,7 @@ class Reading(NamedTuple):
 
 
 class Recopy(NamedTuple):
-    """Tiles of a persisted matrix that are down to one copy, and where the next one goes."""
+    """Tiles of a persisted matrix that have one copy left, and the node that gets a second."""
 
     tiles: frozenset[Index]
     mirror: str
@@ -63,8 +67,8 @@ class Load:
     recopy: Recopy | None = None
 
 
-class Piece(NamedTuple):
-    """One task's worth of a job."""
+class JobBlock(NamedTuple):
+    """The part of a job that one task computes."""
 
     job: Job
     parts: int
@@ -75,19 +79,19 @@ class Piece(NamedTuple):
     reads: dict[int, list[RouteMap]]
     """For each matrix that the job reads."""
     memory_bytes: float = math.inf
-    """The limit that the node must keep it to. Dense jobs are known to fit, and have none."""
+    """The most that the task may hold. Dense jobs are known to fit, and have no limit."""
 
 
 @dataclass(frozen=True)
 class Compute:
     tiling: Tiling
-    pieces: list[Piece]
-    """One; or a run of tiny jobs, which would each take longer to send than to do."""
+    pieces: list[JobBlock]
+    """One, or a batch of tiny jobs that would each take longer to send than to compute."""
 
 
 @dataclass(frozen=True)
 class Sync:
-    """Store each tile on this primary node, and a second copy on its mirror."""
+    """Make each tile durable: store it on this primary node, and on its replication targets."""
 
     reads: dict[TileKey, TileRead]
     is_urgent: bool = False
@@ -96,7 +100,7 @@ class Sync:
 
 @dataclass(frozen=True)
 class ReadCondition:
-    """Read a loop's verdict."""
+    """Read a loop's verdict: whether it has converged."""
 
     read: TileRead
 
@@ -127,17 +131,17 @@ class ListTiles:
     verify: bool = False
     """First read those on disk: where one was damaged, others may be."""
     adopt: tuple[int, int] | None = None
-    """First take over the i-th of n shares of the tiles in the work directory."""
+    """First take over the i-th of n shares of the tiles in the shared store."""
 
 
 @dataclass(frozen=True)
 class FreeTiles:
-    """Only carries the word to drop, to a node that has long had no other command."""
+    """Does nothing. It carries `Command.drop` to a node that has long had no other command."""
 
 
 @dataclass(frozen=True)
 class RemoveNode:
-    """This run would go on without the node. It is lost once no run wants it. Nothing answers."""
+    """This run no longer wants the node, which is removed once no run does. It has no answer."""
 
 
 Work = Load | Compute | Sync | ReadCondition | Write | Collect | ListTiles | FreeTiles | RemoveNode
@@ -147,9 +151,10 @@ class ReplicationTargets(NamedTuple):
     """Where a node puts its tiles, other than in its own store."""
 
     mirror: str | None = None
-    folder: TileFolder | None = None
-    """These two get a primary node's second copies."""
-    instead: str | None = None
+    """Another primary node, which gets a second copy."""
+    shared_store: DurableStore | None = None
+    """Gets a copy too, which outlives the cluster."""
+    redirect_to: str | None = None
     """The primary node that gets a transient node's results, if the policy says so."""
 
 
@@ -158,8 +163,8 @@ class Command(NamedTuple):
     attempt: int
     work: Work
     drop: tuple[int, ...] = ()
-    """Instances to forget first."""
-    keeping: ReplicationTargets = ReplicationTargets()
+    """Instances to free first."""
+    targets: ReplicationTargets = ReplicationTargets()
 
 
 def dismissal(node: str) -> Command:
@@ -170,13 +175,13 @@ def dismissal(node: str) -> Command:
 class Finished:
     attempt: int
     crossed_bytes: int = 0
-    """What the node has fetched from the other store since it last said."""
+    """What the node has fetched from the other store since its last outcome."""
     held: Held = field(default_factory=dict)
     verdict: bool | None = None
     sent_bytes: int = 0
-    """Of its results, to the primary store."""
+    """The results that a transient node has sent to the primary store."""
     block: Tile | None = None
-    """Of a `Write` without a sink."""
+    """The region, after a `Write` without a sink."""
 
 
 @dataclass(frozen=True)
@@ -190,7 +195,7 @@ class Delivered:
 
 @dataclass(frozen=True)
 class Interrupted:
-    """The task could not get a tile, or its node could not be reached. It is not to blame."""
+    """The task could not get a tile, or its node could not be reached. A retry may work."""
 
     attempt: int
     cause: str
@@ -199,7 +204,7 @@ class Interrupted:
 
 @dataclass(frozen=True)
 class Failed:
-    """The task raised by itself, and would again."""
+    """The task itself raised an error, and a retry would too."""
 
     attempt: int
     error: CumulonError
@@ -217,6 +222,8 @@ class NodeJoined:
 
 @dataclass(frozen=True)
 class NodeNoticed:
+    """The node has had a preemption notice."""
+
     node: str
     seconds: float
     """Until it is reclaimed."""

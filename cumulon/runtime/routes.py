@@ -28,12 +28,14 @@ class TileRead(NamedTuple):
     parts: list[tuple[TileKey, Route]]
     """The tile itself, or its partial results in order."""
     merge: Merge
-    """How they are joined."""
+    """How partial results are combined."""
 
 
 class RouteMap(NamedTuple):
-    """The routes to a rectangle of tiles. It is one array, so that the coordinator's work does not
-    grow with the tiles that a task reads."""
+    """The routes to a rectangle of tiles.
+
+    It is one array, so that the coordinator's work does not grow with the tiles that a task reads.
+    """
 
     instance: int
     top: int

@@ -19,8 +19,8 @@ import cumulon as cm
 from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.resources import ClusterSize
 from cumulon.runtime.backends.dask.session import DaskSession
-from cumulon.runtime.durable.tile_folder import TileFolder
-from cumulon.runtime.durable.workdir_places import OWN_FOLDER, TILES_FOLDER
+from cumulon.runtime.durable.folder_store import FolderStore
+from cumulon.runtime.durable.workdir_storage import OWN_FOLDER
 from cumulon.runtime.protocol import Delivered, Event, Tick
 from cumulon.tiles.grid import Tiling
 
@@ -112,7 +112,7 @@ class _FaultyCluster(cm.LocalCluster):
 
 
 def damage_tile_files(folder: Path, rng: random.Random) -> None:
-    tiles = TileFolder(folder / OWN_FOLDER / TILES_FOLDER, None)
+    tiles = FolderStore(folder / OWN_FOLDER, None)
     for path in map(tiles.file_of, sorted(tiles.tile_keys())):
         with suppress(FileNotFoundError):
             content = bytearray(path.read_bytes())

@@ -177,7 +177,7 @@ class Simulator:
         elif kind == "slow":
             self._slow.add(address)
         elif kind == "damage" and isinstance(agent, NodeAgent):
-            store = agent.holding(self.run).store
+            store = agent.tiles_of(self.run).store
             if keys := store.tile_keys():
                 store.put(self._random.choice(keys), None, lambda: None)
 
@@ -186,7 +186,7 @@ class Simulator:
         try:
             if not isinstance(agent := self.agents.get(peer), NodeAgent):
                 raise TileUnavailable(f"{peer} is gone")
-            tile = agent.holding(run).obtain(key, Route(peer, upstream)).result()
+            tile = agent.tiles_of(run).obtain(key, Route(peer, upstream)).result()
             result.set_result(_as_off_the_network(tile))
         except TileUnavailable as error:
             result.set_exception(error)
@@ -196,7 +196,7 @@ class Simulator:
         self, peer: str, run: str, key: TileKey, tile: AnyTile, is_first: bool
     ) -> Future[None]:
         if isinstance(agent := self.agents.get(peer), NodeAgent):
-            agent.holding(run).receive(key, _as_off_the_network(tile), is_first)
+            agent.tiles_of(run).receive(key, _as_off_the_network(tile), is_first)
         done: Future[None] = Future()
         done.set_result(None)
         return done

@@ -54,6 +54,14 @@ class TileMemory:
         # Reentrant, since the garbage collector may end a store at any point.
         self._lock = threading.RLock()
 
+    @property
+    def has_spilled(self) -> bool:
+        return self._folder is not None
+
+    def has_room(self, tile: AnyTile) -> bool:
+        """Whether the tile fits without spilling another."""
+        return tile_bytes(tile) <= self._free_bytes
+
     def admit(self, entry: _Entry) -> None:
         with self._lock:
             if entry.is_dropped:
@@ -125,6 +133,10 @@ class TileStore:
                     return None
                 del self._matrices[key.matrix][key]
         return tile
+
+    def is_on_disk(self, key: TileKey) -> bool:
+        """Whether `get` would have to read a file."""
+        return (entry := self._entry(key)) is not None and entry.tile is None
 
     def tile_keys(self) -> list[TileKey]:
         with self._lock:

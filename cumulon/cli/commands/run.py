@@ -78,12 +78,13 @@ def run(
     """
     commanded_at = time.time()
 
-    from cumulon.api import run as running
     from cumulon.api.optimize import optimize
+    from cumulon.api.run import check_places
     from cumulon.cli import venues
     from cumulon.reports.text.plan_summaries import advice_summary
     from cumulon.reports.text.terminal import show
     from cumulon.runtime import preparation
+    from cumulon.runtime.options import SaveOptions
 
     attaching, notices = (
         take_scheduler_flags(flags, scheduler),
@@ -100,7 +101,7 @@ def run(
     policy = {name: flags.pop(name) for name in ("io_policy", "storage_primaries")}
     bid = flags.pop("bid") if cloud else None
     program, plan = load_program(file, settings), preparation.find_plan(plan_file)
-    earlier = running.check_places(program, *(options[name] for name in places))
+    earlier = check_places(program, SaveOptions(**{name: options[name] for name in places}))
     replayed = _replay(replay, flags)
     if planning := given(flags):
         if plan or "market" not in planning or not {"machine", "catalog"} & planning.keys():

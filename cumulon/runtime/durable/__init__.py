@@ -1,1 +1,1 @@
-"""Where tiles are safe from a loss of nodes."""
+"""Storage that outlives a loss of nodes. Start with `store.DurableStore`."""

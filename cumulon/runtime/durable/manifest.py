@@ -1,4 +1,4 @@
-"""The manifest of a work directory: whose run it holds, and the arithmetic that it began with."""
+"""The manifest of a work directory: which run it holds, and the plan that the run began with."""
 
 import hashlib
 import json
@@ -7,6 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from cumulon.plans.ir.expression import Expression, all_expressions
+from cumulon.plans.ir.leaves import Input
+from cumulon.plans.lowering.template import Template
 from cumulon.plans.plan import Plan
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.watched import WatchedSource
@@ -15,7 +18,7 @@ from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import InputSource
 
 FORMAT_VERSION = 2
-WHAT = "work directory"
+DOCUMENT_KIND = "work directory"
 _V1_OPTIONS = (
     *("columns", "header", "delimiter", "decimal", "thousands", "skip_rows", "keep_empty_rows"),
     *("encoding", "relabel", "duplicates", "zero_based", "n_features", "array"),
@@ -23,19 +26,27 @@ _V1_OPTIONS = (
 _V1_FILE_FACTS = ("size", "mtime", "ETag", "etag", "generation")
 
 
-class Identity(NamedTuple):
-    """What a run computes."""
+class RunIdentity(NamedTuple):
+    """What a run computes. Only a run of the same identity may resume it."""
 
-    program: str
-    """A hash of the operations, with their constants and seeds."""
-    sources: Sequence[InputSource]
+    template: Template
+    outputs: Sequence[Expression]
+
+    def program_hash(self) -> str:
+        """Of the operations, with their constants and seeds."""
+        recipes = (each.op.recipe() for each in all_expressions(self.outputs))
+        return hashlib.sha256(repr([self.template.fingerprint, *recipes]).encode()).hexdigest()[:32]
+
+    def sources(self) -> list[InputSource]:
+        operators = (each.op for each in all_expressions(self.outputs))
+        return [op.source for op in operators if isinstance(op, Input) and op.source]
 
     def inputs(self) -> tuple[str, ...]:
-        return tuple(source.identity() for source in self.sources)
+        return tuple(source.identity() for source in self.sources())
 
-    def is_in_doubt(self) -> bool:
-        """Whether tiles may have been computed from an input that changed under the run."""
-        watched = (source for source in self.sources if isinstance(source, WatchedSource))
+    def inputs_may_have_changed(self) -> bool:
+        """Whether tiles may have been computed from an input that changed during the run."""
+        watched = (source for source in self.sources() if isinstance(source, WatchedSource))
         return any(source.may_have_given_other_data() for source in watched)
 
 
@@ -43,14 +54,14 @@ class Identity(NamedTuple):
 class Manifest:
     program: str
     inputs: tuple[str, ...]
-    """For each, what tells its contents from others."""
+    """A hash or a version tag of each."""
     plan: Plan
-    """Fixes the arithmetic, whatever cluster goes on with it."""
+    """Fixes the arithmetic, whatever cluster resumes the run."""
     run: str | None = None
     """A random name, which the run keeps when it is resumed. Version 1 had none."""
 
     def as_bytes(self) -> bytes:
-        return format_document(WHAT, FORMAT_VERSION, self).encode()
+        return format_document(DOCUMENT_KIND, FORMAT_VERSION, self).encode()
 
     def continued_by(self, plan: Plan | None) -> Plan:
         """The earlier run's tiles and syncs, with what a plan knows of machines and markets."""
@@ -60,22 +71,24 @@ class Manifest:
         return replace(plan, **{name: getattr(self.plan, name) for name in kept})
 
 
-def matching_manifest(text: bytes, workdir: str, identity: Identity) -> Manifest:
+def matching_manifest(text: bytes, workdir: str, identity: RunIdentity) -> Manifest:
     """Parse a manifest of any version, and refuse it unless it is of this program and data."""
     version = FORMAT_VERSION
     with suppress(ValueError, TypeError, LookupError):
         version = 1 if json.loads(text)["version"] == 1 else FORMAT_VERSION
-    manifest = parse_document(text, workdir, WHAT, version, Manifest)
-    if manifest.program != identity.program:
+    manifest = parse_document(text, workdir, DOCUMENT_KIND, version, Manifest)
+    if manifest.program != identity.program_hash():
         raise BadValueError(
-            f"the {WHAT} {workdir} belongs to another program ({manifest.plan.program}). Constants "
-            "and seeds count too, so a random matrix needs a seed"
+            f"the work directory {workdir} belongs to another program ({manifest.plan.program}). "
+            "Constants and seeds count too, so a random matrix needs a seed"
         )
     inputs = identity.inputs()
-    comparable = tuple(map(_v1_identity, identity.sources)) if version == 1 else inputs
+    comparable = tuple(map(_v1_identity, identity.sources())) if version == 1 else inputs
     for number, (then, now) in enumerate(zip(manifest.inputs, comparable, strict=False), 1):
         if then != now:
-            raise BadValueError(f"the {WHAT} {workdir} was made with other data in input {number}")
+            raise BadValueError(
+                f"the work directory {workdir} was made with other data in input {number}"
+            )
     return replace(manifest, inputs=inputs)
 
 

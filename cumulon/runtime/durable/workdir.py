@@ -1,143 +1,116 @@
 """A work directory: what a run keeps on disk so that another can finish it."""
 
-import os
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import takewhile
-from pathlib import Path
 
 from cumulon.plans.plan import Plan
-from cumulon.runtime.durable.manifest import WHAT, Identity, Manifest, matching_manifest
-from cumulon.runtime.durable.tile_folder import TileFolder
-from cumulon.runtime.durable.workdir_places import (
+from cumulon.runtime.durable.folder_store import TILES_FOLDER, FolderStore, write_errors
+from cumulon.runtime.durable.manifest import DOCUMENT_KIND, Manifest, RunIdentity, matching_manifest
+from cumulon.runtime.durable.workdir_storage import (
     MANIFEST,
     OWN_FOLDER,
-    TILES_FOLDER,
-    LocalPlace,
-    Place,
-    RemotePlace,
+    LocalStorage,
+    RemoteStorage,
 )
-from cumulon.tiles.errors import BadValueError, FileError, RunError
+from cumulon.tiles.errors import BadValueError, FileError
 from cumulon.tiles.io.disk import remove_tree
 from cumulon.tiles.io.files import PathLike, as_path
 from cumulon.tiles.io.locations import as_local, is_url
 
 _OWN_FILE = re.compile(r"tiles/\d+/(\d+-\d+-\d+\.arrow|\.\w+)|verdicts(-\w+)?\.txt|\.draft-.*")
-_MARKS = {False: b"again\n", True: b"done!\n"}
-"""Too far apart for damage to turn one into the other."""
 
 
 class Workdir:
-    """One that this process has to itself. `earlier` is the unfinished run that it holds."""
+    """A work directory that this process has claimed."""
 
-    def __init__(self, place: Place, identity: Identity, resume: bool) -> None:
-        self._place, self._identity = place, identity
-        self.shown, self.folder, self.is_remote = place.shown, place.folder, place.is_remote
+    store: FolderStore
+    """Set by `begin`."""
+
+    def __init__(
+        self, storage: LocalStorage | RemoteStorage, identity: RunIdentity, resume: bool
+    ) -> None:
+        self.storage, self._identity = storage, identity
         self.earlier = self._unfinished_run(resume)
-        self.verdicts: list[bool] = []
+        """The manifest of the run to resume, if there is one."""
         self.has_begun = False
 
     def begin(self, plan: Plan) -> None:
-        """Go on with the earlier run, or else record a new one with this plan."""
+        """Resume the earlier run, or else record a new one with this plan."""
         if manifest := self.earlier:
-            self._place.fetch()
+            self.storage.download()
         else:
-            program, inputs = self._identity.program, self._identity.inputs()
-            manifest = Manifest(program, inputs, plan, uuid.uuid4().hex)
-            self._place.clear()
-            with _storing(self.folder):
-                self._place.write_manifest(manifest.as_bytes())
-        self.tiles = TileFolder(self.folder / TILES_FOLDER, manifest.run)
-        # A run that has lost its lease cannot overwrite another's verdicts.
-        name = f"verdicts-{manifest.run}.txt" if manifest.run else "verdicts.txt"
-        self._journal = self.folder / name
-        with _storing(self._journal), self._journal.open("a+b") as journal:
-            journal.seek(0)
-            # From a damaged verdict on, they are worked out again.
-            marks = list(takewhile(lambda mark: mark in _MARKS.values(), journal))
-            journal.truncate(sum(map(len, marks)))
-        self.verdicts = [mark == _MARKS[True] for mark in marks]
+            identity = self._identity
+            manifest = Manifest(identity.program_hash(), identity.inputs(), plan, uuid.uuid4().hex)
+            self.storage.clear()
+            with write_errors(self.storage.folder):
+                self.storage.write_manifest(manifest.as_bytes())
+        self.store = FolderStore(self.storage.folder, manifest.run)
         self.has_begun = True
 
     def start_again(self, plan: Plan) -> None:
-        """Drop what is stored, and record a new run with other tiles."""
+        """Delete what is stored, and record a new run with another tiling."""
         self.earlier = None
-        remove_tree(self.tiles.path)
+        remove_tree(self.storage.folder / TILES_FOLDER)
         self.begin(plan)
 
-    @property
-    def last_instance(self) -> int | None:
-        return max(self.tiles.instances(), default=None)
-
-    def publish(self) -> None:
-        self._place.publish()
-
-    def note(self, verdicts: Sequence[bool]) -> None:
-        """Journal the new ones, before anything that follows from them is stored."""
-        if new := verdicts[len(self.verdicts) :]:
-            with _storing(self._journal), self._journal.open("ab") as journal:
-                journal.write(b"".join(_MARKS[verdict] for verdict in new))
-                journal.flush()
-                os.fsync(journal.fileno())
-            self.verdicts += new
-
     def _unfinished_run(self, resume: bool) -> Manifest | None:
-        own = f"{self.shown.rstrip('/')}/{OWN_FOLDER}"
-        if (text := self._place.read_manifest()) is None:
+        storage = self.storage
+        own = f"{storage.shown.rstrip('/')}/{OWN_FOLDER}"
+        if (text := storage.read_manifest()) is None:
             # A node that was given up may have stored a tile after its run was done.
-            if not all(map(_OWN_FILE.fullmatch, self._place.names())):
-                raise FileError(f"{own} holds other files than a run's; use another {WHAT}")
+            if not all(map(_OWN_FILE.fullmatch, storage.file_names())):
+                raise FileError(f"{own} holds other files than a run's; use another work directory")
             return None
         if not resume:
             raise BadValueError(
-                f"the {WHAT} {self.shown} holds an unfinished run. Go on with it by --resume or "
-                f"resume=True, or remove {own}"
+                f"the work directory {storage.shown} holds an unfinished run. Go on with it by "
+                f"--resume or resume=True, or remove {own}"
             )
-        manifest = matching_manifest(text, self.shown, self._identity)
+        manifest = matching_manifest(text, storage.shown, self._identity)
         if manifest.as_bytes() != text:
-            with _storing(self.folder / MANIFEST):
-                self._place.write_manifest(manifest.as_bytes())
+            with write_errors(storage.folder / MANIFEST):
+                storage.write_manifest(manifest.as_bytes())
         return manifest
 
 
 @contextmanager
 def claim_workdir(
-    workdir: PathLike, identity: Identity, resume: bool, is_shared: bool = False
+    workdir: PathLike, identity: RunIdentity, resume: bool, holds_outputs: bool = False
 ) -> Iterator[Workdir]:
     """Keep other runs out of it. A run that has begun is removed on success, and kept otherwise.
 
-    With `is_shared`, the folder gets the outputs too, so only its subfolder is private.
+    With `holds_outputs`, only the run's own subfolder is made private.
     """
-    place: Place
+    storage: LocalStorage | RemoteStorage
     if is_url(workdir := as_local(workdir)):
-        place = RemotePlace(str(workdir))
+        storage = RemoteStorage(str(workdir))
     else:
-        place = LocalPlace(as_path(workdir, WHAT), is_shared)
+        storage = LocalStorage(as_path(workdir, DOCUMENT_KIND), holds_outputs)
     with ExitStack() as stack:
         try:
-            stack.enter_context(place.claimed())
+            stack.enter_context(storage.claimed())
         except TimeoutError:
-            raise FileError(f"the {WHAT} {place.shown} is in use by another run") from None
-        claimed = Workdir(place, identity, resume)
+            raise FileError(
+                f"the work directory {storage.shown} is in use by another run"
+            ) from None
+        claimed = Workdir(storage, identity, resume)
         try:
             yield claimed
         except BaseException:
-            if claimed.has_begun and identity.is_in_doubt():
-                place.clear()
+            if claimed.has_begun and identity.inputs_may_have_changed():
+                storage.clear()
             elif claimed.has_begun:
-                place.publish()
+                storage.upload()
             raise
         if claimed.has_begun:
-            place.clear()
+            storage.clear()
 
 
 @contextmanager
-def _storing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(
-            f"cannot write {path}: {error}. If the disk is full, free some of it"
-        ) from None
+def emergency_workdir(run: str, identity: RunIdentity, plan: Plan) -> Iterator[Workdir]:
+    """A new one in the current folder, for a run that must stop early and was given none."""
+    with claim_workdir(f"cumulon-stopped-{run[:8]}", identity, resume=False) as workdir:
+        workdir.begin(plan)
+        yield workdir

@@ -13,17 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 BURST_LEVEL = 0.5
-"""Of the node's processors: a burst lasts while others take at least so much."""
+"""A burst lasts while other processes take at least this share of the node's processors."""
 BAND = 0.1
+"""Levels of load are rounded to multiples of this."""
 MAX_BURSTS = 1000
 BORROWED_BURSTS = 3
-"""Each looser likeness weighs at most as much as so many bursts of the very same kind."""
+"""Each group of merely similar bursts weighs at most as much as this many identical ones."""
 _PRIOR_SHARES = 1 - np.arange(1, 20) / 20
 """The prior is one burst whose chance to outlast t times its present age is 1 / t. On its own it
 waits as long as leaving would cost, which is never worse than twice the best choice."""
 
 
-class Outlook(NamedTuple):
+class BurstForecast(NamedTuple):
     left_seconds: float
     """The median."""
     break_even_seconds: float
@@ -46,7 +47,7 @@ class _Burst:
 
 
 class BurstHistory:
-    """Of all the nodes of a cluster. It has no clock: each reading brings its time, in seconds."""
+    """The bursts of all nodes of a cluster. It has no clock: each reading brings its time."""
 
     def __init__(self, burst_level: float = BURST_LEVEL) -> None:
         self._burst_level = burst_level
@@ -70,15 +71,15 @@ class BurstHistory:
             burst.states.append(state)
 
     def forget(self, node: str) -> None:
-        """A node that goes in a burst still shows that a burst can last so long."""
+        """A node that is lost during a burst still shows that a burst can last so long."""
         if burst := self._current.pop(node, None):
             self._past.append(burst)
 
     def age_seconds(self, node: str) -> float:
         return self._current[node].seconds if node in self._current else 0.0
 
-    def outlook(self, node: str, least_age_seconds: float) -> Outlook:
-        """For a node in a burst. The prior takes it to be at least so old."""
+    def outlook(self, node: str, least_age_seconds: float) -> BurstForecast:
+        """For a node in a burst. The prior takes it to be at least `least_age_seconds` old."""
         now = self._current[node]
         age, (band, cause) = now.seconds, now.states[-1]
         longer = [burst for burst in self._past if burst.seconds > age]
@@ -103,4 +104,4 @@ class BurstHistory:
         # the burst ends by then, times the cost of leaving.
         wait_per_end = float((waited / np.maximum(1 - lasting, 1e-12)).min())
         median = float(left[np.count_nonzero(lasting[:-1] > 0.5)])
-        return Outlook(median, band * BAND * wait_per_end)
+        return BurstForecast(median, band * BAND * wait_per_end)

@@ -12,7 +12,7 @@ from cumulon.runtime.recovery.inventory import Patch
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store.tile_store import WHOLE
 
-_NEVER_MADE, _GONE, _STANDING = range(3)
+_NEVER_MADE, _LOST, _EXISTS = range(3)
 
 
 @dataclass
@@ -50,19 +50,20 @@ class RunCounters:
             if self._run.producer(instance) is None:
                 return
             layers = self._run.written_layers(instance)
-            first = _GONE if instance in self._dropped else _NEVER_MADE
+            first = _LOST if instance in self._dropped else _NEVER_MADE
             shape = layers.stop, *self._run.grid(instance).counts
             self._states[instance] = np.full(shape, first, np.int8)
-            self._states[instance][: layers.start] = _STANDING
-        # A tile that stands already is only being copied.
+            self._states[instance][: layers.start] = _EXISTS
+        # A tile that exists already is only being copied.
         before = self._states[instance][at]
-        self.counts.tiles_written += is_new * int(np.count_nonzero(before != _STANDING))
-        if again := int(np.count_nonzero(before == _GONE)):
+        if is_new:
+            self.counts.tiles_written += int(np.count_nonzero(before != _EXISTS))
+        if again := int(np.count_nonzero(before == _LOST)):
             job = self._run.producer(instance)
             assert job
             self.counts.tiles_recomputed += again
             self.counts.flops_recomputed += job.flops * again / self._run.all_tiles(instance).size
-        self._states[instance][at] = _STANDING
+        self._states[instance][at] = _EXISTS
 
     def count_task(self, role: Role, flops: float, crossed_bytes: int) -> None:
         if role == "primary":
@@ -80,6 +81,6 @@ class RunCounters:
     def surveyed(self, existing: Callable[[int], Mask]) -> None:
         for instance, states in self._states.items():
             held, first = existing(instance), self._run.written_layers(instance).start
-            lost = (states[first:] == _STANDING) & ~held[WHOLE] & ~held[first:]
+            lost = (states[first:] == _EXISTS) & ~held[WHOLE] & ~held[first:]
             self.counts.tiles_lost += int(lost.sum())
-            states[first:][lost] = _GONE
+            states[first:][lost] = _LOST

@@ -1,4 +1,4 @@
-"""The coordinator's map of which node holds which tile, and the two stores' read policy."""
+"""The coordinator's map of which node holds which tile, and where each read should go."""
 
 from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ class Patch(NamedTuple):
 
 
 class Inventory:
-    """Each store has at most one known copy of a tile. Second copies come to light in a survey.
+    """Each store has at most one known copy of a tile. A survey finds the second copies.
 
     A node counts as holding a tile from the moment it is told to cache it, and others in its
     store then ask that node. So a tile crosses between the stores once, however many want it.
@@ -84,14 +84,17 @@ class Inventory:
         held: Mask = counts[self._of(matrix)].max(axis=0)
         return held
 
-    def on_primary_store(self, matrix: int) -> Mask:
-        """By (layer, row, column)."""
+    def durable(self, matrix: int) -> Mask:
+        """By (layer, row, column): what a loss of the transient nodes would leave.
+
+        Only this method knows that durable tiles are those on the primary nodes.
+        """
         held: Mask = self._of(matrix)[_PRIMARY] != NOBODY
         return held
 
-    def unsynced(self, matrix: int) -> Mask:
-        """By (row, column): not whole on the primary store."""
-        absent: Mask = self._of(matrix)[_PRIMARY, WHOLE] == NOBODY
+    def not_durable(self, matrix: int) -> Mask:
+        """By (row, column): the tiles that have no whole durable copy."""
+        absent: Mask = ~self.durable(matrix)[WHOLE]
         return absent
 
     def whole(self, matrix: int) -> Mask:
@@ -99,13 +102,13 @@ class Inventory:
         held: Mask = self.existing(matrix)[WHOLE]
         return held
 
-    def is_safe(self, matrix: int) -> bool:
-        """Whether all of the matrix would outlive the transient nodes."""
-        held = self._holders[matrix][_PRIMARY] != NOBODY
+    def is_durable(self, matrix: int) -> bool:
+        """Whether each tile is durable, whole or in all its parts."""
+        held = self.durable(matrix)
         return bool((held[WHOLE] | held[1:].all(axis=0) if len(held) > 1 else held).all())
 
     def holder(self, key: TileKey) -> str:
-        """The primary one if there is one."""
+        """A primary node if one holds it."""
         return self.holders(key)[0]
 
     def holders(self, key: TileKey) -> list[str]:
@@ -113,7 +116,7 @@ class Inventory:
         return [self._addresses[number] for number in numbers if number != NOBODY]
 
     def last_holder(self, matrix: int, row: int, column: int) -> str | None:
-        """The transient one if there is one, since inputs are all on the primary store."""
+        """A transient node if one holds the tile, since inputs are all on the primary store."""
         primary, transient = self._holders[matrix][:, -1, row, column].tolist()
         number = primary if transient == NOBODY else transient
         return None if number == NOBODY else self._addresses[number]

@@ -11,6 +11,7 @@ from cumulon.runtime.recovery.inventory import Inventory
 from cumulon.tiles.grid import Mask
 
 Existing = Callable[[int], Mask]
+"""Gives the tiles of an instance that exist, by (layer, row, column)."""
 
 
 def held_by(inventory: Inventory, nodes: Container[str]) -> Existing:
@@ -29,7 +30,7 @@ def seconds_to_make(
     flops_per_second: float,
     bytes_per_second: float,
 ) -> float:
-    """To compute, or to load, all that is needed and that these nodes do not hold."""
+    """The time to compute or load all that is needed and that these nodes do not hold."""
     for leaf in run.layout.template.inputs:
         if isinstance(leaf.source, Persisted) and not leaf.source.is_whole_on(nodes):
             return math.inf

@@ -1,7 +1,8 @@
-"""Which tiles to save first from nodes that are about to go: most recomputation for their bytes.
+"""Which tiles to save first from nodes that are about to be preempted.
 
-A tile spares its ancestors only once every tile that needs them is saved too. So tiles are valued
-in bands of rows or of columns, by working lineage out again as if they were saved.
+First come those that avoid the most recomputation for their bytes. Saving a tile spares its
+ancestors only once every tile that needs them is saved too. So tiles are valued in bands of rows or
+of columns, by working lineage out again as if they were saved.
 """
 
 from typing import NamedTuple
@@ -52,8 +53,10 @@ def at_risk(run: Unrolled, safe: Existing, doomed: Existing) -> dict[int, Tiles]
 def best_to_save(
     run: Unrolled, safe: Existing, doomed: Existing, budget_bytes: float
 ) -> list[TileKey]:
-    """The tiles of one matrix, in order: the one that spares most for what `budget_bytes` can
-    carry of it. Ask again once they are saved."""
+    """The tiles, in order, of the matrix whose first `budget_bytes` avoid the most work.
+
+    Ask again once they are saved.
+    """
     flops = flops_to_make(run, deficient_tiles(run, safe))
 
     def spared_per_byte(instance: int, tiles: Tiles) -> float:
@@ -71,7 +74,7 @@ def best_to_save(
         fitting = max(int(min(budget_bytes / tile_bytes_of(run, instance), len(tiles))), 1)
         for axis in (_ROWS, _COLUMNS):
             lined_up = tiles[np.lexsort((tiles[:, _ROWS + _COLUMNS - axis], tiles[:, axis]))]
-            # If all of it fits, the half shows which way to go in case time is shorter than told.
+            # Score the first half too, in case there is less time than the notice says.
             sizes = {fitting, max(fitting // 2, 1)}
             worth = np.mean([spared_per_byte(instance, lined_up[:size]) for size in sizes])
             choices.append(_Choice(float(worth), instance, axis, lined_up))

@@ -8,20 +8,23 @@ from cumulon.runtime.recovery.inventory import Inventory
 
 
 class Retention:
-    """Keeps what later jobs read, and its lineage back to complete primary copies."""
+    """Keeps what later jobs read, and its lineage back to durable matrices.
+
+    An instance is at risk while some of it is not durable.
+    """
 
     def __init__(self, history: RunHistory, inventory: Inventory) -> None:
         self._history, self._inventory = history, inventory
-        self._unsafe: set[int] = set()
-        self._unsafe_readers: Counter[int] = Counter()
+        self._at_risk: set[int] = set()
+        self._readers_at_risk: Counter[int] = Counter()
         self._is_new = True
 
     def kept_for_recovery(self) -> list[int]:
         """The results that are kept only because a recovery might pass through them."""
-        return [instance for instance in self._unsafe if not self._history.is_needed(instance)]
+        return [instance for instance in self._at_risk if not self._history.is_needed(instance)]
 
-    def needed_but_unsafe(self) -> tuple[int, ...]:
-        return tuple(sorted(filter(self._history.is_needed, self._unsafe)))
+    def needed_at_risk(self) -> tuple[int, ...]:
+        return tuple(sorted(filter(self._history.is_needed, self._at_risk)))
 
     def drop_unneeded(self, touched: Iterable[int]) -> list[int]:
         """Call after a stage, with the instances that it made, read or copied."""
@@ -30,23 +33,23 @@ class Retention:
             touched, self._is_new = inventory.matrices, False
         candidates = self._history.take_released()
         for instance in filter(inventory.knows, touched):
-            candidates += [instance, *self._mark(instance, not inventory.is_safe(instance))]
+            candidates += [instance, *self._mark(instance, not inventory.is_durable(instance))]
         dropped = []
         while candidates:
             instance = candidates.pop()
-            needed = self._history.is_needed(instance) or self._unsafe_readers[instance]
+            needed = self._history.is_needed(instance) or self._readers_at_risk[instance]
             if inventory.knows(instance) and not needed:
                 inventory.drop(instance)
                 dropped.append(instance)
                 candidates += self._mark(instance, False)
         return dropped
 
-    def _mark(self, instance: int, is_unsafe: bool) -> list[int]:
-        """Returns the operands whose count of unsafe readers has changed."""
-        if is_unsafe == (instance in self._unsafe):
+    def _mark(self, instance: int, is_at_risk: bool) -> list[int]:
+        """Returns the operands whose count of readers at risk has changed."""
+        if is_at_risk == (instance in self._at_risk):
             return []
-        self._unsafe ^= {instance}
+        self._at_risk ^= {instance}
         operands = list(self._history.instances[instance].operands.values())
         for operand in operands:
-            self._unsafe_readers[operand] += 1 if is_unsafe else -1
+            self._readers_at_risk[operand] += 1 if is_at_risk else -1
         return operands

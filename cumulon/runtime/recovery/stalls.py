@@ -6,12 +6,12 @@ from cumulon.runtime.protocol import NodeFacts, NodeStalled, Reading
 from cumulon.runtime.recovery.bursts import BURST_LEVEL, BurstHistory
 
 ALONE_RATIO = 12
-"""With no node left to go on with, a silence must last so many times as long to be a stall."""
+"""If every node is silent, a silence must last this many times as long to be a stall."""
 
 
 class StallWatch:
     def __init__(self, least_seconds: float) -> None:
-        """A shorter burst is only learned from."""
+        """A burst shorter than `least_seconds` is recorded, but is no stall."""
         self._least_seconds = least_seconds
         self._silences, self._loads = BurstHistory(), BurstHistory()
 
@@ -25,9 +25,9 @@ class StallWatch:
         return node not in self._silences and node not in self._loads
 
     def is_usable(self, facts: NodeFacts, nodes: Mapping[str, NodeFacts]) -> bool:
-        """Load that is no reason to leave a node is none to stay away from it."""
+        """Whether to take a node back. A load that would not remove it does not keep it out."""
         node = facts.node.address
-        is_too_slow = node in self._loads and self._could_do_better(facts, nodes)
+        is_too_slow = node in self._loads and self._removal_helps(facts, nodes)
         return not (self.is_silent(node) or is_too_slow)
 
     def forget(self, node: str) -> None:
@@ -44,15 +44,15 @@ class StallWatch:
             is_alone = all(map(self.is_silent, nodes))
             if is_alone and history.age_seconds(node) < ALONE_RATIO * self._least_seconds:
                 return None
-        elif not self._could_do_better(nodes[node], nodes):
+        elif not self._removal_helps(nodes[node], nodes):
             return None
-        # Against the speed that waiting loses stands the speed that leaving would.
+        # Waiting loses the share `level` of the node's speed, and removing it loses the rest.
         net_share = (2 * reading.level - 1) / reading.level
         outlook = history.outlook(node, self._least_seconds)
         return NodeStalled(node, net_share * outlook.break_even_seconds)
 
-    def _could_do_better(self, slow: NodeFacts, nodes: Mapping[str, NodeFacts]) -> bool:
-        """Leaving a slow node helps only if most other machines are calm. A slow primary node
+    def _removal_helps(self, slow: NodeFacts, nodes: Mapping[str, NodeFacts]) -> bool:
+        """Removing a slow node helps only if most other machines are calm. A slow primary node
         still serves as a store."""
         others = [address for address, facts in nodes.items() if facts.host != slow.host]
         return slow.node.role == "transient" and 2 * sum(map(self.is_calm, others)) > len(others)

@@ -13,7 +13,7 @@ from cumulon.tiles.sources import ArraySource
 Weights = NDArray[np.float64]
 
 HEAVY_RATIO = 1.25
-"""A task with so many times its even share of the entries is cut."""
+"""A task with this many times its even share of the entries is cut."""
 
 
 class Balancer:

@@ -14,14 +14,14 @@ from cumulon.runtime.protocol import (
     Load,
     ReplicationTargets,
 )
+from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.tasks import Task
 
 MOVES_PER_SLOT = 3
 """Tasks that only move tiles are short, so the next is sent before the last is done."""
 STRAGGLER_RATIO = 3
-STRAGGLER_SECONDS = 2.0
-"""A straggler takes so many times as long as its job's median task, and at least so much longer."""
-MAX_UNTOLD_DROPS = 16
+"""A straggler takes this many times as long as its job's median task."""
+MAX_PENDING_DROPS = 16
 
 
 class Attempt(NamedTuple):
@@ -33,29 +33,27 @@ class Attempt(NamedTuple):
 
 
 class Dispatcher:
-    """An event costs it the same however many nodes there are."""
+    """Its work for one event does not grow with the number of nodes."""
 
     def __init__(
         self,
-        keeping: Callable[[ClusterNode, bool], ReplicationTargets],
-        as_priced: bool,
-        storage_primaries: bool,
+        targets_for: Callable[[ClusterNode, bool], ReplicationTargets],
+        config: CoordinatorConfig,
     ) -> None:
-        """`keeping(node, is_input)` says where second copies go. With `as_priced`, primary nodes
-        take tasks as they come, because the optimizer's persistency assumes that."""
+        """`targets_for(node, is_input)` says where a node's copies go."""
         self.nodes: dict[str, ClusterNode] = {}
         self.running: dict[int, Attempt] = {}
-        self._keeping, self._as_priced = keeping, as_priced
-        self._storage_primaries, self._transients = storage_primaries, 0
+        self._targets_for, self._config, self._transients = targets_for, config, 0
         self._busy: dict[str, int] = {}
         self._free: dict[str, ClusterNode] = {}
-        self._outrun: dict[int, str] = {}
-        self._twins: dict[int, int] = {}
+        self._superseded: dict[int, str] = {}
+        """The node of each attempt whose duplicate has finished first."""
+        self._duplicates: dict[int, int] = {}
         self._pinned: defaultdict[str, deque[Task]] = defaultdict(deque)
         self._shared: OrderedDict[int, Task] = OrderedDict()
         self._near: defaultdict[str | None, deque[int]] = defaultdict(deque)
         self._to_drop: dict[str, list[int]] = {}
-        self._seconds: list[float] = []
+        self._task_seconds: list[float] = []
         self._numbers = count()
 
     @property
@@ -78,13 +76,15 @@ class Dispatcher:
         self._transients -= self.nodes[address].role == "transient"
         del self.nodes[address], self._busy[address], self._to_drop[address]
         self._free.pop(address, None)
-        self._outrun = {number: node for number, node in self._outrun.items() if node != address}
+        self._superseded = {
+            number: node for number, node in self._superseded.items() if node != address
+        }
         if self.running:
             self.running = {n: a for n, a in self.running.items() if a.node.address != address}
 
     def queue(self, tasks: Iterable[Task]) -> None:
         if self.is_idle:
-            self._seconds, self._twins = [], {}
+            self._task_seconds, self._duplicates = [], {}
             self._near.clear()
         for task in tasks:
             if task.node:
@@ -98,24 +98,24 @@ class Dispatcher:
         self._shared.clear()
 
     def drop(self, instances: list[int]) -> None:
-        """Each node hears of it with its next command."""
-        for address, untold in self._to_drop.items() if instances else ():
-            overdue = len(untold) >= MAX_UNTOLD_DROPS and not self._busy[address]
-            untold += instances
+        """Free these instances. Each node is told with its next command."""
+        for address, pending in self._to_drop.items() if instances else ():
+            overdue = len(pending) >= MAX_PENDING_DROPS and not self._busy[address]
+            pending += instances
             if overdue and address not in self._pinned:
                 self._pinned[address].append(Task(address, lambda _: FreeTiles()))
 
     def end(self, number: int, now: float, finished: bool) -> Attempt | None:
         """None for an attempt that no longer counts."""
-        if number in self._outrun:
-            self._occupy(self._outrun.pop(number), -1)
+        if number in self._superseded:
+            self._occupy(self._superseded.pop(number), -1)
         if (attempt := self.running.pop(number, None)) is None:
             return None
         self._occupy(attempt.node.address, -1)
         if finished and attempt.task.node is None:
-            self._seconds.append(now - attempt.started)
-            if (twin := self._twins.get(number)) in self.running:
-                self._outrun[twin] = self.running.pop(twin).node.address
+            self._task_seconds.append(now - attempt.started)
+            if (duplicate := self._duplicates.get(number)) in self.running:
+                self._superseded[duplicate] = self.running.pop(duplicate).node.address
         return attempt
 
     def dispatch(self, now: float) -> list[Command]:
@@ -136,36 +136,38 @@ class Dispatcher:
         return commands
 
     def rerun_stragglers(self, now: float) -> list[Command]:
-        if self._shared or not self._seconds:
+        if self._shared or not self._task_seconds:
             return []
-        usual = statistics.median(self._seconds)
-        latest = now - max(STRAGGLER_RATIO * usual, usual + STRAGGLER_SECONDS)
+        usual = statistics.median(self._task_seconds)
+        latest = now - max(STRAGGLER_RATIO * usual, usual + self._config.timing.straggler_seconds)
         commands = []
         for number, (node, task, started, _) in list(self.running.items()):
-            if started < latest and task.node is None and number not in self._twins:
+            if started < latest and task.node is None and number not in self._duplicates:
                 others = (free for free in self._free.values() if free != node)
                 elsewhere = next(filter(self._computes, others), None)
                 if elsewhere:
-                    commands.append(twin := self.start(elsewhere.address, task, now))
-                    self._twins |= {number: twin.attempt, twin.attempt: number}
+                    commands.append(duplicate := self.start(elsewhere.address, task, now))
+                    self._duplicates |= {number: duplicate.attempt, duplicate.attempt: number}
         return commands
 
     def start(self, address: str, task: Task, now: float) -> Command:
         node, number, work = self.nodes[address], next(self._numbers), task.work_for(address)
-        keeping = self._keeping(node, isinstance(work, Load))
-        self.running[number] = Attempt(node, task, now, keeping.instead or address)
+        targets = self._targets_for(node, isinstance(work, Load))
+        self.running[number] = Attempt(node, task, now, targets.redirect_to or address)
         self._occupy(address, 1)
         drop: tuple[int, ...] = ()
-        # Collecting runs nothing on the node, so it cannot carry the word to drop.
+        # Collecting runs nothing on the node, so it cannot free tiles.
         if self._to_drop[address] and not isinstance(work, Collect):
             drop, self._to_drop[address] = tuple(self._to_drop[address]), []
-        return Command(address, number, work, drop, keeping)
+        return Command(address, number, work, drop, targets)
 
     def _computes(self, node: ClusterNode) -> bool:
-        return node.role == "transient" or not (self._storage_primaries and self._transients)
+        primaries_only_store = self._config.policy.storage_primaries and self._transients
+        return node.role == "transient" or not primaries_only_store
 
     def _take_near(self, node: ClusterNode) -> Task | None:
-        if self._as_priced and node.role == "primary":
+        # The optimizer's cost model assumes that primary nodes take tasks as they come.
+        if self._config.as_priced and node.role == "primary":
             return self._shared.popitem(last=False)[1]
         near = self._near[node.address]
         while near:

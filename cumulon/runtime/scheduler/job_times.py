@@ -16,7 +16,7 @@ from cumulon.tiles.units import SECONDS_PER_HOUR
 
 
 class Stopwatch:
-    """A recovery counts towards the stage that was hit."""
+    """Times the stages. A recovery counts towards the stage that was hit."""
 
     def __init__(self) -> None:
         self.job_seconds: defaultdict[int, float] = defaultdict(float)
@@ -24,8 +24,8 @@ class Stopwatch:
         self.sync_seconds = 0.0
         self._jobs: Sequence[int] = ()
         self._since, self._is_sync = 0.0, False
-        self._flops = self._slot_seconds = self.task_seconds = 0.0
-        """Of the last task that computed."""
+        self._flops = self._slot_seconds = 0.0
+        self.last_task_seconds = 0.0
 
     @property
     def slot_flops_per_second(self) -> float:
@@ -35,18 +35,19 @@ class Stopwatch:
         if flops:
             self._flops += flops
             self._slot_seconds += seconds
-            self.task_seconds = seconds
+            self.last_task_seconds = seconds
 
     def switch(self, now: float, jobs: Sequence[int] = (), is_sync: bool = False) -> None:
         """Jobs that are sent together share their time evenly."""
         for job in self._jobs:
             self.job_seconds[job] += (now - self._since) / len(self._jobs)
-        self.sync_seconds += self._is_sync * (now - self._since)
+        if self._is_sync:
+            self.sync_seconds += now - self._since
         self._since, self._jobs, self._is_sync = now, jobs, is_sync
         self.job_runs.update(jobs)
 
 
-def compare(
+def predicted_and_actual(
     stopwatch: Stopwatch, splitter: Splitter, layout: Layout, size: ClusterSize, syncs: SyncPeriods
 ) -> dict[str, Any]:
     """The predictions are for a run without a hit, and for as many iterations as were run."""

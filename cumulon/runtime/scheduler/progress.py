@@ -1,4 +1,4 @@
-"""The share that is done of the tasks that compute or sync in a run without a hit."""
+"""Progress: the share that is done of the compute and sync tasks that a run without a hit has."""
 
 from collections.abc import Sequence
 

@@ -9,7 +9,7 @@ from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.plans.plan import SyncPeriods
 
-MAX_JOBS_IN_A_RUN = 64
+MAX_JOBS_IN_A_BATCH = 64
 
 
 class Kind(Enum):
@@ -17,7 +17,7 @@ class Kind(Enum):
     JOB = auto()
     SYNC = auto()
     UNPLANNED_SYNC = auto()
-    JUDGE = auto()
+    READ_CONDITION = auto()
     CLOSING_SYNC = auto()
     DELIVER = auto()
 
@@ -29,7 +29,7 @@ class Stage(NamedTuple):
 
     @property
     def makes_tiles(self) -> bool:
-        """After a hit, repairs finish such a stage. Any other is simply done again."""
+        """After a hit, the recovery finishes such a stage. Any other is simply run again."""
         return self.kind in (Kind.LOAD, Kind.JOB)
 
     @property
@@ -38,7 +38,7 @@ class Stage(NamedTuple):
 
 
 class StageSequence:
-    """Hands out stages in groups, between which the history moves on."""
+    """Hands out stages in groups. The history advances only between groups."""
 
     def __init__(
         self,
@@ -47,13 +47,13 @@ class StageSequence:
         verdicts: list[bool],
         is_tiny: Callable[[Job], bool],
     ) -> None:
-        """A `JUDGE` stage must add to `verdicts`. Those already there are not asked for."""
+        """A `READ_CONDITION` stage must add to `verdicts`. Known ones need no stage."""
         self._history, self._syncs, self._verdicts = history, syncs, verdicts
         self._is_tiny = is_tiny
         self._runs: Counter[int] = Counter()
 
     def __iter__(self) -> Iterator[list[Stage]]:
-        history, template, judged = self._history, self._history.template, 0
+        history, template, checks = self._history, self._history.template, 0
         yield [Stage(Kind.LOAD, tuple(range(len(template.inputs))))]
         while (step := history.advance()) is not None:
             if isinstance(step, Job):
@@ -61,9 +61,9 @@ class StageSequence:
                 continue
             converged = False
             if step.verdict is not None:
-                if judged == len(self._verdicts):
-                    yield [Stage(Kind.JUDGE, (history.bound[step.verdict],))]
-                converged, judged = self._verdicts[judged], judged + 1
+                if checks == len(self._verdicts):
+                    yield [Stage(Kind.READ_CONDITION, (history.bound[step.verdict],))]
+                converged, checks = self._verdicts[checks], checks + 1
             if loaded := history.decide(converged):
                 yield [Stage(Kind.LOAD, tuple(loaded))]
         outputs = tuple(dict.fromkeys(history.bound[m] for m in template.outputs.values()))
@@ -74,7 +74,9 @@ class StageSequence:
         instances = [len(history.instances) - 1]
         while self._is_tiny(job) and job.number not in self._syncs:
             following = history.certain_next_job()
-            if not (following and self._is_tiny(following) and len(instances) < MAX_JOBS_IN_A_RUN):
+            if not (
+                following and self._is_tiny(following) and len(instances) < MAX_JOBS_IN_A_BATCH
+            ):
                 break
             while not isinstance(history.advance(), Job):
                 history.decide(False)

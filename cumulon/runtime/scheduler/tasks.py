@@ -21,8 +21,8 @@ from cumulon.runtime.protocol import (
     ClusterNode,
     Collect,
     Compute,
+    JobBlock,
     Load,
-    Piece,
     ReadCondition,
     Recopy,
     Sync,
@@ -52,7 +52,7 @@ class Task(NamedTuple):
 
 
 class TaskMaker:
-    """Its matrices are instances."""
+    """Here a `matrix` is the number of an instance."""
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class TaskMaker:
             )
         return tasks
 
-    def run_of_jobs(self, matrices: Sequence[int]) -> Task:
+    def batch_of_jobs(self, matrices: Sequence[int]) -> Task:
         """One task for several jobs of one task each."""
         layout, node = self.run.layout, self.primaries[0]
         pieces, patches = [], []
@@ -128,18 +128,20 @@ class TaskMaker:
             patches.append(Patch(matrix, (WHOLE,)))
             self._inventory.add(node, patches[-1])
         flops = sum(piece.job.flops for piece in pieces)
-        return Task(node, _always(Compute(layout.tiling, pieces)), patches, flops=flops)
+        return Task(node, _fixed(Compute(layout.tiling, pieces)), patches, flops=flops)
 
     def sync(self, matrix: int, only_parts: bool = False) -> list[Task]:
+        """Make a matrix durable. With `only_parts`, only the tiles that are still partial sums."""
         inventory = self._inventory
-        keys = _keys(matrix, ~inventory.whole(matrix) if only_parts else inventory.unsynced(matrix))
+        wanted = ~inventory.whole(matrix) if only_parts else inventory.not_durable(matrix)
+        keys = _keys(matrix, wanted)
         return [
             Task(node, partial(self._sync, batch), [_patch(batch)])
             for node, batch in self._batches((self.next_primary(), key) for key in keys)
         ]
 
     def second_copies(self, surveys: Mapping[str, Held]) -> list[Task]:
-        """For the computed tiles that only one of several primary nodes holds."""
+        """Mirror the computed tiles that only one of several primary nodes holds."""
         copies: dict[int, NDArray[np.int32]] = {}
         held = [
             (node, matrix, tiles)
@@ -156,21 +158,21 @@ class TaskMaker:
             lone = (TileKey(matrix, *at) for at in tiles[copies[matrix][*tiles.T] == 1].tolist())
             for _, batch in self._batches((node, key) for key in lone):
                 reads = {key: TileRead([(key, HERE)], "add") for key in batch}
-                tasks.append(Task(node, _always(Sync(reads))))
+                tasks.append(Task(node, _fixed(Sync(reads))))
         return tasks
 
-    def judge(self, matrix: int) -> list[Task]:
+    def read_condition(self, matrix: int) -> list[Task]:
         node = self.primaries[0]
-        return [Task(node, _always(ReadCondition(self._inventory.plan_read(node, matrix, 0, 0))))]
+        return [Task(node, _fixed(ReadCondition(self._inventory.plan_read(node, matrix, 0, 0))))]
 
     def collect(self, matrix: int, from_any_node: bool) -> list[Task]:
-        """For the whole tiles that were not asked for before."""
+        """Bring to the driver the whole tiles that were not asked for before."""
         inventory = self._inventory
-        ready = inventory.whole(matrix) if from_any_node else ~inventory.unsynced(matrix)
+        ready = inventory.whole(matrix) if from_any_node else ~inventory.not_durable(matrix)
         keys = _keys(matrix, ready & ~self._collected.get(matrix, np.False_))
         self._collected[matrix] = ready
         batches = self._batches((inventory.holder(key), key) for key in keys)
-        return [Task(node, _always(Collect(batch))) for node, batch in batches]
+        return [Task(node, _fixed(Collect(batch))) for node, batch in batches]
 
     def write(self, matrix: int, sink: Sink) -> list[Task]:
         return [
@@ -192,7 +194,7 @@ class TaskMaker:
             nodes = [self.next_primary() for _ in keys]
         batches = self._batches(zip(nodes, keys, strict=True))
         return [
-            Task(node, _always(Load(batch, grid, source)), [_patch(batch)])
+            Task(node, _fixed(Load(batch, grid, source)), [_patch(batch)])
             for node, batch in batches
         ]
 
@@ -207,7 +209,7 @@ class TaskMaker:
                 recopy = Recopy(frozenset(at for at in read if len(source.holders[at]) < 2), mirror)
                 for at in recopy.tiles:
                     known.holders[at] = tuple(dict.fromkeys([*source.holders[at], node, mirror]))
-            tasks.append(Task(node, _always(Load(batch, grid, source, recopy)), [_patch(batch)]))
+            tasks.append(Task(node, _fixed(Load(batch, grid, source, recopy)), [_patch(batch)]))
         return tasks
 
     def _nearest(self, job: Job, output: int, boxes: list[tuple[int, Box]]) -> str | None:
@@ -229,9 +231,9 @@ class TaskMaker:
 
     def _piece(
         self, job: Job, output: int, block: Block, boxes: list[tuple[int, Box]], node: str
-    ) -> Piece:
+    ) -> JobBlock:
         layout, operands = self.run.layout, self.run.history.instances[output].operands
-        # The primary store keeps all that it sees: any of it may shorten a recovery.
+        # Primary nodes cache all that they read: any of it may shorten a recovery.
         on_primary, cacheable = node in self.primaries, layout.cacheable[job.number - 1]
         reads: dict[int, list[RouteMap]] = {}
         for matrix, box in boxes:
@@ -240,7 +242,7 @@ class TaskMaker:
             reads.setdefault(matrix, []).append(routes)
         parts = layout.split(job).inner
         memory_bytes = self._task_bytes if sparse_steps(job) else math.inf
-        return Piece(job, parts, block, output, block.part + (parts > 1), reads, memory_bytes)
+        return JobBlock(job, parts, block, output, block.part + (parts > 1), reads, memory_bytes)
 
     def _sync(self, keys: list[TileKey], node: str) -> Sync:
         return Sync({k: self._inventory.plan_read(node, k.matrix, k.row, k.column) for k in keys})
@@ -286,5 +288,6 @@ def _patch(keys: list[TileKey]) -> Patch:
     return Patch(keys[0].matrix, (WHOLE, [key.row for key in keys], [key.column for key in keys]))
 
 
-def _always(work: Work) -> Callable[[str], Work]:
+def _fixed(work: Work) -> Callable[[str], Work]:
+    """For work that does not depend on the node that gets it."""
     return lambda _: work

@@ -2,18 +2,15 @@
 
 import math
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
-from cumulon.plans.physical.bounded_evaluation import compute_within
-from cumulon.plans.physical.evaluation import Promise, Request, one_ahead
-from cumulon.runtime.persisted import LOST_FOR_GOOD, Persisted
+from cumulon.plans.physical.evaluation import one_ahead
+from cumulon.runtime.persisted import ALL_COPIES_LOST, Persisted
 from cumulon.runtime.protocol import (
     Collect,
     Command,
@@ -22,31 +19,25 @@ from cumulon.runtime.protocol import (
     Failed,
     Finished,
     Interrupted,
+    JobBlock,
     ListTiles,
     Load,
     Outcome,
-    Piece,
     ReadCondition,
     Recopy,
     ReplicationTargets,
     Sync,
     Write,
 )
-from cumulon.runtime.routes import HERE, Route, TileRead, find_read
-from cumulon.runtime.worker.pacing import Pace
-from cumulon.runtime.worker.prefetch import Parts, Prefetcher
-from cumulon.runtime.worker.run_tiles import (
-    MAX_UNCONFIRMED_COPIES,
-    Peers,
-    RunTiles,
-    TileUnavailable,
-)
+from cumulon.runtime.routes import HERE, Route, TileRead
+from cumulon.runtime.worker.compute_task import ComputeTask, start_read
+from cumulon.runtime.worker.disk_threads import DiskThreads
+from cumulon.runtime.worker.run_tiles import NO_REPLICATION, Peers, RunTiles, TileUnavailable
 from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.errors import CumulonError, RunError
 from cumulon.tiles.formats.watched import WatchedSource
-from cumulon.tiles.grid import Index, Region, Tiling
-from cumulon.tiles.kernels.merge import merge_in_order
-from cumulon.tiles.sparse import AnyTile, compact, in_standard_layout, tile_bytes
+from cumulon.tiles.grid import Region, Tiling
+from cumulon.tiles.sparse import AnyTile, compact
 from cumulon.tiles.store.tile_store import WHOLE, TileKey, TileMemory
 
 
@@ -54,36 +45,41 @@ class NodeAgent:
     """Safe to call from several threads."""
 
     def __init__(
-        self, address: str, peers: Peers, space: TileMemory | None = None, pace: Pace | None = None
+        self,
+        address: str,
+        peers: Peers,
+        memory: TileMemory | None = None,
+        disk: DiskThreads | None = None,
     ) -> None:
-        self.address, self.pace = address, pace or Pace()
+        self.address = address
         self.runs: dict[str, RunTiles] = {}
-        self._peers, self._space = peers, space or TileMemory()
+        self._peers, self._memory, self._disk = peers, memory or TileMemory(), disk
         self._ended: set[str] = set()
         self._lock = threading.Lock()
 
-    def holding(self, run: str) -> RunTiles:
+    def tiles_of(self, run: str) -> RunTiles:
         with self._lock:
             if run in self._ended:
                 raise TileUnavailable("the run has ended")
             if run not in self.runs:
-                self.runs[run] = RunTiles(self.address, run, self._peers, self._space)
+                self.runs[run] = RunTiles(self.address, run, self._peers, self._memory, self._disk)
             return self.runs[run]
 
     def perform(self, run: str, command: Command, uploads: Sequence[AnyTile] = ()) -> Outcome:
         """Never raises: the coordinator decides what follows a failure."""
-        holding = None
+        tiles = None
         try:
-            holding = self.holding(run)
+            tiles = self.tiles_of(run)
             if not isinstance(command.work, Load):
-                holding.keeping = command.keeping
-            holding.drop(command.drop)
+                tiles.targets = command.targets
+            if command.drop:
+                tiles.node_store(tiles.targets).delete(command.drop)
             with np.errstate(all="ignore"):
-                finished = self._work(holding, command, uploads)
-            holding.confirm_copies()
-            return replace(finished, crossed_bytes=holding.take_crossed_bytes())
+                finished = self._work(tiles, command, uploads)
+            tiles.confirm_copies()
+            return replace(finished, crossed_bytes=tiles.take_crossed_bytes())
         except TileUnavailable as error:
-            crossed_bytes = holding.take_crossed_bytes() if holding else 0
+            crossed_bytes = tiles.take_crossed_bytes() if tiles else 0
             return Interrupted(command.attempt, str(error), crossed_bytes)
         except CumulonError as error:
             return Failed(command.attempt, error)
@@ -92,151 +88,104 @@ class NodeAgent:
             return Failed(command.attempt, RunError(cause))
 
     def answer(self, run: str, command: Command) -> list[Outcome | Delivered]:
-        """Carry out any command, for a driver in the same process."""
+        """Carry out any command, `Collect` included, for a driver in the same process."""
         if not isinstance(command.work, Collect):
             return [self.perform(run, command)]
         try:
-            tiles = [self.holding(run).obtain(key, HERE).result() for key in command.work.keys]
+            tiles = self.tiles_of(run)
+            parts = [Delivered(k, 0, tiles.obtain(k, HERE).result()) for k in command.work.keys]
         except TileUnavailable as error:
             return [Interrupted(command.attempt, str(error))]
-        parts = (
-            Delivered(key, 0, tile) for key, tile in zip(command.work.keys, tiles, strict=True)
-        )
         return [*parts, Finished(command.attempt)]
 
     def release(self, run: str, keep: int | None = None) -> None:
-        """Forget a run's tiles, but for the instance `keep`. Its tasks stop at their next read."""
+        """Free a run's tiles, except the instance `keep`. Its tasks stop at their next read."""
         with self._lock:
-            holding = self.runs.get(run)
+            tiles = self.runs.get(run)
             if keep is None:
                 self._ended.add(run)
                 self.runs.pop(run, None)
-        if holding:
-            holding.has_ended = keep is None
-            holding.store.drop(holding.store.held().keys() - {keep})
+        if tiles:
+            tiles.has_ended = keep is None
+            store = tiles.node_store(NO_REPLICATION)
+            store.delete({key.matrix for key in store.tile_keys() if key.matrix != keep})
 
-    def _work(self, holding: RunTiles, command: Command, uploads: Sequence[AnyTile]) -> Finished:
-        finished, keeping = partial(Finished, command.attempt), command.keeping
+    def _work(self, tiles: RunTiles, command: Command, uploads: Sequence[AnyTile]) -> Finished:
+        finished, targets = partial(Finished, command.attempt), command.targets
         match command.work:
             case Load():
-                self._load(holding, command.work, uploads, keeping)
+                self._load(tiles, command.work, uploads, targets)
             case Compute(tiling, pieces):
-                sent = [self._compute(holding, tiling, piece, keeping) for piece in pieces]
-                return finished(sent_bytes=sum(sent))
+                tasks = (self._compute_task(tiles, tiling, piece, targets) for piece in pieces)
+                return finished(sent_bytes=sum(task.run(self.address) for task in tasks))
             case Sync(reads):
-                self._sync(holding, reads, keeping)
+                started = ((key, start_read(tiles, read)) for key, read in reads.items())
+                for key, promise in one_ahead(started):
+                    tiles.put(key, tile := promise(), targets)
+                    self._after_sync(tile, reads[key])
             case ReadCondition(read):
-                return finished(verdict=bool(_request(holding, read)()[0, 0]))
+                return finished(verdict=bool(start_read(tiles, read)()[0, 0]))
             case Write(sink, number, region, dtype, overlaps):
-                coming = one_ahead((at, _request(holding, read)) for at, read in overlaps)
-                tiles = ((at, promise()) for at, promise in coming)
-                block = assemble(region, dtype, tiles)
+                coming = one_ahead((at, start_read(tiles, read)) for at, read in overlaps)
+                block = assemble(region, dtype, ((at, promise()) for at, promise in coming))
                 if sink is None:
                     return finished(block=block)
                 sink.write(number, block)
             case ListTiles(verify, adopt):
                 # An interrupted task may have left fetches under way.
-                holding.await_arrivals()
-                if adopt and keeping.folder:
-                    holding.adopt(keeping.folder, *adopt)
-                return finished(held=holding.store.held(verify))
+                tiles.await_arrivals()
+                if adopt:
+                    tiles.node_store(targets).adopt(*adopt)
+                return finished(held=tiles.store.held(verify))
         return finished()
 
-    def _compute(
-        self, holding: RunTiles, tiling: Tiling, piece: Piece, keeping: ReplicationTargets
-    ) -> int:
-        """Returns the bytes that it has sent away."""
-        pace, sent_bytes = self.pace.task(piece, tiling), 0
+    def _compute_task(
+        self, tiles: RunTiles, tiling: Tiling, piece: JobBlock, targets: ReplicationTargets
+    ) -> ComputeTask:
+        return ComputeTask(tiles, tiling, piece, targets)
 
-        def request(ahead: Prefetcher | None, matrix: int, row: int, column: int) -> Promise:
-            read = find_read(piece.reads[matrix], row, column)
-            remote = sum(key not in holding.store for key, _ in read.parts)
-            return pace.reading(_request(holding, read, ahead), len(read.parts), remote)
-
-        def new_request() -> Request:
-            is_limited = math.isfinite(piece.memory_bytes)
-            return partial(request, Prefetcher(piece.memory_bytes / 4) if is_limited else None)
-
-        def keep(index: Index, tile: AnyTile) -> None:
-            nonlocal sent_bytes
-            pace.writing()
-            key = TileKey(piece.output, piece.layer, *index)
-            if keeping.instead:
-                holding.send(key, tile, keeping.instead).result()
-                sent_bytes += tile_bytes(tile)
-            else:
-                _keep(holding, key, tile, keeping)
-
-        maps = chain.from_iterable(piece.reads.values())
-        with holding.caching_ahead(r for each in maps for r in each.to_be_cached_by(self.address)):
-            work = piece.job, tiling, piece.parts, piece.block
-            compute_within(piece.memory_bytes, *work, new_request, keep)
-        return sent_bytes
-
-    def _sync(
-        self, holding: RunTiles, reads: dict[TileKey, TileRead], keeping: ReplicationTargets
-    ) -> None:
-        started = ((key, _request(holding, read)) for key, read in reads.items())
-        for key, promise in one_ahead(started):
-            _keep(holding, key, tile := promise(), keeping)
-            crossing = sum(
-                route.home is None and bool(route.other) for _, route in reads[key].parts
-            )
-            if seconds := self.pace.taking_seconds(tile, crossing):
-                time.sleep(seconds)
+    def _after_sync(self, tile: AnyTile, read: TileRead) -> None:
+        """A hook for `PacedAgent`."""
 
     def _load(
-        self, holding: RunTiles, load: Load, uploads: Sequence[AnyTile], keeping: ReplicationTargets
+        self, tiles: RunTiles, load: Load, uploads: Sequence[AnyTile], targets: ReplicationTargets
     ) -> None:
         source = load.source
         for position, key in enumerate(load.keys):
             region = load.grid.region(key.row, key.column)
             if source is None:
-                _keep(holding, key, uploads[position], keeping)
+                tiles.put(key, uploads[position], targets)
             elif isinstance(source, Persisted):
-                _keep(holding, key, self._read_persisted(source, region, load.recopy), keeping)
+                tiles.put(key, self._read_persisted(source, region, load.recopy), targets)
             elif (
-                isinstance(source, WatchedSource) and source.rereads_cheaply and not keeping.mirror
+                isinstance(source, WatchedSource) and source.rereads_cheaply and not targets.mirror
             ):
                 # Such a file serves as its own spill, and one too large to hold is read on demand.
-                fits = math.prod(source.shape) * source.dtype.itemsize < self._space.memory_bytes
+                fits = math.prod(source.shape) * source.dtype.itemsize < self._memory.memory_bytes
                 read = partial(source.read, region)
-                holding.store.put(key, read() if fits else None, read)
+                tiles.store.put(key, read() if fits else None, read)
             else:
-                _keep(holding, key, source.read(region), keeping)
+                tiles.put(key, source.read(region), targets)
 
     def _read_persisted(self, source: Persisted, region: Region, recopy: Recopy | None) -> AnyTile:
-        overlaps, holding = source.grid.overlaps(region), self.holding(source.run)
-        tiles = []
+        overlaps, tiles = source.grid.overlaps(region), self.tiles_of(source.run)
+        found = []
         for at, _, _ in overlaps:
             key = TileKey(source.matrix, WHOLE, *at)
-            tiles.append(_from_any(holding, key, source.holders[at]))
+            found.append(_from_any(tiles, key, source.holders[at]))
             if recopy and at in recopy.tiles:
-                _keep(holding, key, tiles[-1], ReplicationTargets(recopy.mirror))
-        holding.confirm_copies()
+                tiles.put(key, found[-1], ReplicationTargets(recopy.mirror))
+        tiles.confirm_copies()
         if len(overlaps) == 1 and source.grid.region(*overlaps[0].tile) == region:
-            return tiles[0]
-        pieces = zip(overlaps, tiles, strict=True)
+            return found[0]
+        pieces = zip(overlaps, found, strict=True)
         if source.density is None:
             return assemble(region, source.dtype, pieces)
         return compact(assemble(region, source.dtype, pieces, sparse=True))
 
 
-def _from_any(holding: RunTiles, key: TileKey, holders: Sequence[str]) -> AnyTile:
+def _from_any(tiles: RunTiles, key: TileKey, holders: Sequence[str]) -> AnyTile:
     for holder in holders:
         with suppress(TileUnavailable):
-            return holding.obtain(key, Route(holder, None)).result()
-    raise RunError(LOST_FOR_GOOD)
-
-
-def _keep(holding: RunTiles, key: TileKey, tile: AnyTile, keeping: ReplicationTargets) -> None:
-    holding.keep(key, tile, keeping)
-    holding.confirm_copies(MAX_UNCONFIRMED_COPIES)
-
-
-def _request(holding: RunTiles, read: TileRead, ahead: Prefetcher | None = None) -> Promise:
-    def start() -> Parts:
-        return [holding.obtain(key, route) for key, route in read.parts]
-
-    take = ahead.add(start) if ahead else start().copy
-    return lambda: merge_in_order((in_standard_layout(p.result()) for p in take()), read.merge)
+            return tiles.obtain(key, Route(holder, None)).result()
+    raise RunError(ALL_COPIES_LOST)

@@ -1,18 +1,18 @@
-"""How much of a node's processors others take, and who."""
+"""How much of a node's processors other processes take, and which of them takes most."""
 
 import time
 from collections import Counter
 
 import psutil
 
-from cumulon.runtime.recovery.bursts import BURST_LEVEL
-
 HYPERVISOR = "hypervisor"
 """Takes a virtual machine's processors for its neighbours, or once its credits are spent."""
 
 
 class LoadMeter:
-    def __init__(self, slots: int) -> None:
+    def __init__(self, slots: int, burst_level: float) -> None:
+        """The cause of a load is looked up only from `burst_level` on."""
+        self._burst_level = burst_level
         self._cores = psutil.cpu_count() or 1
         self._slots, self._own = min(slots, self._cores), psutil.Process()
         self._last = self._counters()
@@ -26,7 +26,7 @@ class LoadMeter:
         )
         others_cores = (busy + stolen - own) / max(seconds, 1e-9)
         level = min(max((others_cores + self._slots - self._cores) / self._slots, 0), 1)
-        if level < BURST_LEVEL:
+        if level < self._burst_level:
             self._by_process = {}
             return level, None
         return level, HYPERVISOR if stolen > busy - own else self._busiest_process()
@@ -37,8 +37,7 @@ class LoadMeter:
         return time.monotonic(), busy, times.get("steal", 0), own.user + own.system
 
     def _busiest_process(self) -> str | None:
-        """Listing processes is slow, so it is done only in a burst, and tells from its second
-        reading on."""
+        """Listing processes is slow, so it is done only in a burst. The first gives None."""
         listed = (each.info for each in psutil.process_iter(["pid", "name", "cpu_times"]))
         before, self._by_process = (
             self._by_process,

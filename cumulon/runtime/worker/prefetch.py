@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cumulon.tiles.sparse import AnyTile, tile_bytes
 
 MAX_UNSIZED_READS = 4
-"""Under way at once. A sparse tile's size is known only when it has arrived."""
+"""The most reads in flight, since a sparse tile's size is known only when it has arrived."""
 
 Parts = list[Future[AnyTile]]
 
@@ -24,8 +24,8 @@ class _Read:
 class Prefetcher:
     """For one thread. Reads start in the order in which they were added."""
 
-    def __init__(self, most_bytes: float) -> None:
-        self._spare_bytes = most_bytes
+    def __init__(self, limit_bytes: float) -> None:
+        self._spare_bytes = limit_bytes
         self._waiting: deque[_Read] = deque()
         self._unsized: list[_Read] = []
 
@@ -43,7 +43,7 @@ class Prefetcher:
 
     def _start_more(self) -> None:
         while True:
-            self._unsized = [read for read in self._unsized if not self._settle(read)]
+            self._unsized = [read for read in self._unsized if not self._count_if_arrived(read)]
             is_full = self._spare_bytes <= 0 or len(self._unsized) >= MAX_UNSIZED_READS
             if is_full or not self._waiting:
                 return
@@ -51,8 +51,8 @@ class Prefetcher:
                 read.parts = read.start()
                 self._unsized.append(read)
 
-    def _settle(self, read: _Read) -> bool:
-        """Count a read that has arrived. A failure is raised when the task takes it."""
+    def _count_if_arrived(self, read: _Read) -> bool:
+        """A failure is raised when the task takes it."""
         parts = read.parts or []
         if not all(part.done() for part in parts):
             return False

@@ -36,7 +36,7 @@ async def measure_node(dask_worker: Any) -> NodeFigures:
 
 
 def _task_spread() -> float:
-    """From one product to the next. A slow drift in speed holds up no task more than the others."""
+    """How much times vary from one product to the next. A slow drift makes no stragglers."""
     tile, ends = np.ones((TILE, TILE)), []
     for _ in range(SPREAD_PRODUCTS):
         np.matmul(tile, tile)

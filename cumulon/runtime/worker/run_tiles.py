@@ -8,13 +8,15 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Protocol
 
-from cumulon.runtime.durable.tile_folder import TileFolder
+from cumulon.runtime.durable.node_store import NodeStore
 from cumulon.runtime.protocol import ReplicationTargets
 from cumulon.runtime.routes import Route
+from cumulon.runtime.worker.disk_threads import DiskThreads
 from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
 from cumulon.tiles.store.tile_store import TileKey, TileMemory, TileStore
 
 MAX_UNCONFIRMED_COPIES = 2
+NO_REPLICATION = ReplicationTargets()
 
 
 class TileUnavailable(Exception):
@@ -28,21 +30,31 @@ class Peers(Protocol):
     def push(
         self, peer: str, run: str, key: TileKey, tile: AnyTile, is_first: bool
     ) -> Future[None]:
-        """A first copy is stored as the peer's own result, and so may get a second."""
+        """The peer replicates a first copy as it would a result of its own."""
 
 
 class RunTiles:
     """Safe to call from task threads and from the thread that serves peers."""
 
-    def __init__(self, address: str, run: str, peers: Peers, space: TileMemory) -> None:
-        self.store = TileStore(space)
-        self.keeping = ReplicationTargets()
+    def __init__(
+        self, address: str, run: str, peers: Peers, memory: TileMemory, disk: DiskThreads | None
+    ) -> None:
+        """`disk` is needed if fetches complete on an event loop."""
+        self.store = TileStore(memory)
+        self.targets = NO_REPLICATION
+        """Those of the last command. They apply to the tiles that come from peers."""
         self.has_ended = False
         self._address, self._run, self._peers = address, run, peers
+        self._memory, self._disk = memory, disk
         self._arriving: dict[TileKey, Future[AnyTile]] = {}
         self._copies: deque[Future[None]] = deque()
         self._crossed_bytes = 0
         self._lock = threading.RLock()
+
+    def node_store(self, targets: ReplicationTargets) -> NodeStore:
+        """These tiles as a store whose writes also reach the targets."""
+        mirror = partial(self._copy_to, targets.mirror) if targets.mirror else None
+        return NodeStore(None if self.has_ended else targets.shared_store, self.store, mirror)
 
     def obtain(self, key: TileKey, route: Route) -> Future[AnyTile]:
         """Try this node, then its home store, then the other one."""
@@ -66,23 +78,24 @@ class RunTiles:
                 if cache := route.home == self._address:
                     self._arriving[key] = result
                 fetching = self._peers.fetch(route.other, self._run, key, None)
-                fetching.add_done_callback(partial(self._arrived, key, cache, result))
+                fetching.add_done_callback(partial(self._on_fetched, key, cache, result))
             return result
 
-    def keep(self, key: TileKey, tile: AnyTile, keeping: ReplicationTargets) -> None:
-        tile, reread = in_standard_layout(tile), None
-        if keeping.folder and not self.has_ended:
-            keeping.folder.write(key, tile)
-            reread = partial(keeping.folder.read, key)
-        self.store.put(key, tile, reread)
-        if keeping.mirror:
-            self._copies.append(self._peers.push(keeping.mirror, self._run, key, tile, False))
+    def put(self, key: TileKey, tile: AnyTile, targets: ReplicationTargets) -> None:
+        """Store a task's tile. It blocks while the mirror is too far behind."""
+        self.node_store(targets).put(key, tile)
+        self.confirm_copies(MAX_UNCONFIRMED_COPIES)
 
     def send(self, key: TileKey, tile: AnyTile, peer: str) -> Future[None]:
         return self._peers.push(peer, self._run, key, in_standard_layout(tile), True)
 
     def receive(self, key: TileKey, tile: AnyTile, is_first: bool) -> None:
-        self.keep(key, tile, self.keeping if is_first else ReplicationTargets())
+        """Store a tile from a peer. Only a first copy is replicated."""
+        self.node_store(self.targets if is_first else NO_REPLICATION).put(key, tile)
+
+    def receiving_uses_disk(self, key: TileKey, tile: AnyTile, is_first: bool) -> bool:
+        writes_through = is_first and self.targets.shared_store is not None
+        return writes_through or self.store.is_on_disk(key) or not self._memory.has_room(tile)
 
     def confirm_copies(self, allowed: int = 0) -> None:
         """A mirror that is gone is no error, since the coordinator will hear. A full one is."""
@@ -90,24 +103,13 @@ class RunTiles:
             with suppress(IndexError, TileUnavailable, CancelledError):
                 self._copies.popleft().result()
 
-    def adopt(self, folder: TileFolder, share: int, shares: int) -> None:
-        """Count tile files as held. They are read when needed, and removed if damaged."""
-        for key in folder.tile_keys():
-            if sum(key) % shares == share and key not in self.store:
-                self.store.put(key, None, partial(folder.read, key))
-
-    def drop(self, instances: Iterable[int]) -> None:
-        self.store.drop(instances)
-        if folder := self.keeping.folder:
-            for instance in instances:
-                folder.drop(instance)
-
     def await_arrivals(self) -> None:
         with self._lock:
             arriving = list(self._arriving.values())
         wait(arriving)
 
     def take_crossed_bytes(self) -> int:
+        """What was fetched from the other store since the last call."""
         with self._lock:
             taken, self._crossed_bytes = self._crossed_bytes, 0
         return taken
@@ -117,7 +119,7 @@ class RunTiles:
         """Fetch, one by one in the background, the tiles that this node is to cache anyway.
 
         Tasks sweep the inner dimension in step. If each tile waited for its turn, the primary
-        store would fill much later in a job than the optimizer's persistency assumes.
+        store would fill much later in a job than the optimizer's cost model assumes.
         """
         queue = deque(routes)
 
@@ -136,13 +138,26 @@ class RunTiles:
             with self._lock:
                 queue.clear()
 
-    def _arrived(
+    def _copy_to(self, mirror: str, key: TileKey, tile: AnyTile) -> None:
+        self._copies.append(self._peers.push(mirror, self._run, key, tile, False))
+
+    def _on_fetched(
+        self, key: TileKey, cache: bool, result: Future[AnyTile], fetching: Future[AnyTile]
+    ) -> None:
+        finish = partial(self._finish_fetch, key, cache, result, fetching)
+        stores = cache and not (fetching.cancelled() or fetching.exception())
+        if self._disk and stores and self.receiving_uses_disk(key, fetching.result(), True):
+            self._disk.submit(finish)
+        else:
+            finish()
+
+    def _finish_fetch(
         self, key: TileKey, cache: bool, result: Future[AnyTile], fetching: Future[AnyTile]
     ) -> None:
         try:
             tile = in_standard_layout(fetching.result())
             if cache:
-                self.keep(key, tile, self.keeping)
+                self.receive(key, tile, is_first=True)
         except Exception as error:
             settle = partial(result.set_exception, error)
         else:

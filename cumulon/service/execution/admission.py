@@ -12,6 +12,7 @@ from cumulon.language.graph_json import from_graph
 from cumulon.language.program import Program
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.storage import require_room
+from cumulon.runtime.options import SaveOptions
 from cumulon.runtime.preparation import choose_layout
 from cumulon.service.execution.allowed_paths import AllowedPaths
 from cumulon.service.execution.providers import ClusterProvider
@@ -76,7 +77,7 @@ class Admission:
             try:
                 program = self.program(submission.graph, submission.out)
                 output_files = self.output_files(program.outputs, submission.out, submission.format)
-                run.check_places(program, submission.out, submission.format, None, False)
+                run.check_places(program, SaveOptions(submission.out, submission.format))
                 alone = choose_layout(program.template, machine, ClusterSize(1, 0), None, None)
                 require_room(alone.layout, self._provider.store_bytes)
                 found = {n: estimate(program.template, machine, n) for n in self._node_counts}

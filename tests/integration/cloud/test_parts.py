@@ -7,6 +7,7 @@ import pytest
 
 import cumulon as cm
 from cumulon.api import detached
+from cumulon.api.run import identity_of
 from cumulon.cloud.aws.bill import Meter
 from cumulon.cloud.aws.settings import Settings, read_settings
 from cumulon.optimizer.catalog.presets import C1_MEDIUM
@@ -84,9 +85,9 @@ def test_a_packed_program_is_deep_unseeded_and_needs_no_file(tmp_path):
     packed, expected = detached.pack(program), cm.run(program)["x"]
     with pytest.raises(cm.CumulonError, match="Put them in S3"):
         detached.pack(program, max_bytes=31)
-    identities = [source.identity() for source in program.sources]
+    identities = identity_of(program).inputs()
     path.unlink()
     again = detached.unpack(packed)
-    assert again.recipe() == program.recipe()
-    assert [source.identity() for source in again.sources] == identities
+    assert identity_of(again).program_hash() == identity_of(program).program_hash()
+    assert identity_of(again).inputs() == identities
     assert same_bits(cm.run(again)["x"], expected)

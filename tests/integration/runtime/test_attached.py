@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import cumulon as cm
+from cumulon.api.run import run_with
 from cumulon.reports.text.progress import progress_to
 from cumulon.runtime.backends.dask import software
 from cumulon.runtime.backends.dask.client import open_client
@@ -22,7 +23,8 @@ from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.plugins import preemption
 from cumulon.runtime.backends.dask.plugins.messages import TenantTerms
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
-from cumulon.runtime.scheduler import checkpoints
+from cumulon.runtime.options import RunOptions, SaveOptions
+from cumulon.runtime.scheduler.config import Timing
 from tests.integration.runtime.test_faults import Meddler, W, X, row_by_row
 from tests.support.helpers import assert_close, hand_plan, same_bits, until, wait_for_exit
 from tests.support.metadata_mock import MetadataMock
@@ -126,6 +128,9 @@ def test_two_drivers_share_the_cluster_and_the_last_leaves_nothing(cluster, clie
 DRIVER = """
 import sys
 import cumulon as cm
+from cumulon.api.run import run_with
+from cumulon.runtime.options import RunOptions, SaveOptions
+from cumulon.runtime.scheduler.config import Timing
 ca, key = sys.argv[2:]
 cluster = cm.connect(sys.argv[1], tls_ca_file=ca, tls_cert=ca, tls_key=key)
 kept = cm.random.normal(size=(100, 100), seed=0).persist(cluster)
@@ -170,11 +175,8 @@ def test_a_url_that_only_the_driver_can_read_passes_through_it(cluster):
 
 
 @pytest.mark.parametrize("is_url", [False, True])
-def test_a_work_directory_out_of_the_nodes_reach_gets_checkpoints(
-    cluster, blind, tmp_path, monkeypatch, is_url
-):
-    monkeypatch.setattr(checkpoints, "EVERY_SECONDS", 0)
-    monkeypatch.setattr(checkpoints, "MOST_SHARE", 1e9)
+def test_a_work_directory_out_of_the_nodes_reach_gets_checkpoints(cluster, blind, tmp_path, is_url):
+    always = Timing(checkpoint_seconds=0, checkpoint_share=1e9)
     program, plan, expected = row_by_row(10)
     workdir = "memory://work" if is_url else tmp_path
 
@@ -183,7 +185,9 @@ def test_a_work_directory_out_of_the_nodes_reach_gets_checkpoints(
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt), progress_to(fail_late):
-        cm.run(program, cluster, plan=plan, workdir=workdir)
+        run_with(
+            program, cluster, RunOptions(plan, save=SaveOptions(workdir=workdir), timing=always)
+        )
     files = fsspec.url_to_fs(str(workdir))[0]
     assert 0 < len(files.glob(f"{workdir}/cumulon-run/tiles/*/*")) <= 2 * 8
     result = cm.run(program, cluster, workdir=workdir, resume=True)

@@ -10,9 +10,11 @@ import psutil
 import pytest
 
 import cumulon as cm
+from cumulon.api.run import run_with
 from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
+from cumulon.runtime.options import RunOptions
 from cumulon.runtime.protocol import Load, Sync
-from cumulon.runtime.scheduler import coordinator
+from cumulon.runtime.scheduler.config import Timing
 from tests.support import chaos
 from tests.support.helpers import hand_plan, same_bits, wait_for_exit
 from tests.support.recovery_oracle import Witness
@@ -213,9 +215,9 @@ def test_a_task_is_never_blamed_for_six_nodes_that_die_under_it():
 
 
 @pytest.mark.parametrize("replaced", [True, False])
-def test_losing_every_node_needs_one_to_join_and_is_never_a_hang(replaced, monkeypatch):
+def test_losing_every_node_needs_one_to_join_and_is_never_a_hang(replaced):
     program, plan, expected = row_by_row(5)
-    monkeypatch.setattr(coordinator, "JOIN_SECONDS", 200 if replaced else 0)
+    options = RunOptions(plan, timing=Timing(join_seconds=200 if replaced else 0))
     with cm.LocalCluster(primary=1, transient=1) as cluster:
         doomed = cluster.nodes
 
@@ -227,10 +229,10 @@ def test_losing_every_node_needs_one_to_join_and_is_never_a_hang(replaced, monke
                     threading.Thread(target=cluster.add, args=[0, 1]).start()
 
         if replaced:
-            assert same_bits(cm.run(program, Meddler(cluster, kill_all), plan=plan)["X"], expected)
+            assert same_bits(run_with(program, Meddler(cluster, kill_all), options)["X"], expected)
         else:
             with pytest.raises(cm.CumulonError, match="every node was lost, and none joined"):
-                cm.run(program, Meddler(cluster, kill_all), plan=plan)
+                run_with(program, Meddler(cluster, kill_all), options)
 
 
 def test_a_node_killed_while_an_input_is_sent_to_it():

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import cumulon as cm
+from cumulon.api.run import run_with
+from cumulon.runtime.options import RunOptions
 from cumulon.runtime.protocol import Finished, Sync
-from cumulon.runtime.scheduler import dispatcher, tasks
+from cumulon.runtime.scheduler import tasks
+from cumulon.runtime.scheduler.config import Timing
 from tests.support.helpers import hand_plan, relative_error, same_bits
 from tests.support.recovery_oracle import Witness
 from tests.support.simulated import jobs_in
@@ -46,15 +49,15 @@ def stores_of(cluster):
     return look
 
 
-@pytest.fixture(autouse=True)
-def no_task_runs_twice(monkeypatch):
-    """The oracle counts each order, and on a busy computer any task may straggle."""
-    monkeypatch.setattr(dispatcher, "STRAGGLER_SECONDS", float("inf"))
+def run_plan(cluster, hit_at=None):
+    """No task runs twice: the oracle counts each, and on a busy computer any may straggle."""
+    timing = Timing(straggler_seconds=float("inf"))
+    return run_with(PROGRAM, cluster, RunOptions(PLAN, hit_at=hit_at, timing=timing))
 
 
 @pytest.fixture(scope="module")
 def calm(refilled):
-    result = cm.run(PROGRAM, refilled(2), plan=PLAN)
+    result = run_plan(refilled(2))
     assert relative_error(result["Y"], steps(X, W, NOISE.compute())) < 1e-12
     assert (result.stats["hits"], result.stats["tiles_recomputed"]) == (0, 0)
     assert result.stats["syncs"] == [3]
@@ -62,7 +65,7 @@ def calm(refilled):
 
 
 def run_and_check(witness, calm, **options):
-    result = cm.run(PROGRAM, witness, plan=PLAN, **options)
+    result = run_plan(witness, **options)
     assert same_bits(result["Y"], calm["Y"])
     assert result.stats["hits"] == 1
     repairs = witness.check_repairs(LAYOUT)
@@ -143,7 +146,7 @@ def test_the_runtime_finds_out_by_itself_when_one_node_is_killed(role, calm):
     with cm.LocalCluster(primary=2, transient=2, threads=2) as cluster:
         witness = KillOne(cluster, stores_of(cluster))
         witness.victim = next(node for node in cluster.nodes if node.role == role)
-        result = cm.run(PROGRAM, witness, plan=PLAN)
+        result = run_plan(witness)
         witness.check_repairs(LAYOUT)
         assert len(cluster.nodes) == 3
     assert result.stats["hits"] == 1
@@ -152,10 +155,10 @@ def test_the_runtime_finds_out_by_itself_when_one_node_is_killed(role, calm):
 
 def test_a_drill_at_the_very_end_still_counts_and_the_cluster_goes_on(calm):
     with cm.LocalCluster(primary=1, transient=1) as cluster:
-        late = cm.run(PROGRAM, cluster, plan=PLAN, hit_at=1)
-        after = cm.run(PROGRAM, cluster, plan=PLAN)
+        late = run_plan(cluster, hit_at=1)
+        after = run_plan(cluster)
         with pytest.raises(cm.CumulonError, match="living transient node"):
-            cm.run(PROGRAM, cluster, plan=PLAN, hit_at=0.5)
+            run_plan(cluster, hit_at=0.5)
     assert (late.stats["hits"], after.stats["hits"]) == (1, 0)
     assert same_bits(late["Y"], calm["Y"])
     assert same_bits(after["Y"], calm["Y"])

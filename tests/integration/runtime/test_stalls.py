@@ -125,7 +125,7 @@ def test_the_load_is_the_share_of_its_slots_that_others_take(monkeypatch):
     monkeypatch.setattr(load_meter.psutil, "cpu_count", lambda: 4)
     monkeypatch.setattr(load_meter.psutil, "process_iter", lambda _: next(listings))
     monkeypatch.setattr(load_meter.LoadMeter, "_counters", lambda _: next(counters))
-    meter = load_meter.LoadMeter(2)
+    meter = load_meter.LoadMeter(2, burst_level=0.5)
     expected = [(0, None), (0.75, None), (0.75, "make"), (0.75, "hypervisor")]
     assert [meter.read() for _ in expected] == expected
 

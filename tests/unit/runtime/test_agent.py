@@ -6,7 +6,7 @@ import numpy as np
 
 import cumulon as cm
 from cumulon.plans.physical.layout import Block
-from cumulon.runtime.protocol import Command, Compute, Interrupted, Piece
+from cumulon.runtime.protocol import Command, Compute, Interrupted, JobBlock
 from cumulon.runtime.routes import RouteMap
 from cumulon.runtime.worker.agent import NodeAgent
 from cumulon.runtime.worker.run_tiles import TileUnavailable
@@ -28,7 +28,7 @@ def test_a_task_caches_ahead_while_it_waits_and_keeps_that_when_interrupted():
         0: [RouteMap(0, 0, 0, np.array([0, 1]).repeat(8).reshape(2, 1, 1, 8), addresses, "add")],
         1: [RouteMap(1, 0, 0, np.array([2, -1]).repeat(8).reshape(2, 1, 8, 1), addresses, "add")],
     }
-    piece = Piece(template.jobs[0], 1, Block.of(0, [(0, 0)]), 2, 0, reads)
+    piece = JobBlock(template.jobs[0], 1, Block.of(0, [(0, 0)]), 2, 0, reads)
     work = Compute(Tiling.fixed(template.lengths, 1), [piece])
     agent = NodeAgent("me", SimpleNamespace(fetch=fetch))
     with ThreadPoolExecutor(1) as slot:

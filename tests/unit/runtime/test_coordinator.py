@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import cumulon as cm
+from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.protocol import Compute, Finished, Interrupted, ListTiles, NodeLost
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.coordinator import Coordinator
-from cumulon.runtime.scheduler.stages import MAX_JOBS_IN_A_RUN
+from cumulon.runtime.scheduler.stages import MAX_JOBS_IN_A_BATCH
 from cumulon.tiles.kernels.products import Multiplier
 from tests.support.helpers import assert_close, hand_plan, random_program, same_bits
 from tests.support.recovery_oracle import Witness
@@ -142,15 +143,15 @@ def test_a_long_chain_on_primary_nodes_takes_constant_space():
         send(command),
     )
     cm.run(chain(400), cluster, tile=4)
-    assert max(held) <= 1 + 3 * (2 + MAX_JOBS_IN_A_RUN)
+    assert max(held) <= 1 + 3 * (2 + MAX_JOBS_IN_A_BATCH)
 
 
 def test_stale_events_are_ignored_and_endless_interruptions_end_the_run():
     program = chain(1)
     layout = hand_plan(program, 12, lambda _: (1, 1, 1)).layout(program.template)
-    coordinator = Coordinator(
-        layout, SimulatedCluster(1, 0).nodes, lambda _: layout, CoordinatorConfig()
-    )
+    cluster = SimulatedCluster(1, 0)
+    splitter = Splitter(program.template, cluster.machine)
+    coordinator = Coordinator(layout, cluster.nodes, splitter, CoordinatorConfig())
     commands = coordinator.start()
     assert coordinator.handle(Finished(999)) == coordinator.handle(NodeLost("stranger")) == []
     with pytest.raises(cm.CumulonError, match="keep failing to get their tiles: no route"):

@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 import cumulon as cm
-from cumulon.runtime.durable.tile_folder import TileFolder
+from cumulon.runtime.durable.folder_store import FolderStore
 from cumulon.tiles.formats import versions
 from cumulon.tiles.store.tile_store import TileKey
 from tests.support.helpers import FIXTURES, same_bits
@@ -166,7 +166,7 @@ def test_a_tile_file_from_elsewhere_is_a_lost_tile(origin, calm, tmp_path):
 
 
 def test_a_late_tile_of_a_finished_run_does_not_block_the_next(calm, tmp_path):
-    TileFolder(tmp_path / "cumulon-run" / "tiles", "finished").write(TileKey(1, 0, 0, 0), A)
+    FolderStore(tmp_path / "cumulon-run", "finished").put(TileKey(1, 0, 0, 0), A)
     assert same_bits(cm.run(program(), tile=3, workdir=tmp_path)["x"], calm[0]["x"])
     assert list(tmp_path.iterdir()) == []
 
@@ -238,9 +238,9 @@ def test_a_folder_in_use_or_with_other_files_is_refused(tmp_path):
 
 def test_tile_files_are_listed_while_another_node_drops_a_matrix(tmp_path, monkeypatch):
     kept, dropped = TileKey(1, 0, 0, 0), TileKey(2, 0, 0, 0)
-    tiles = TileFolder(tmp_path, "run")
+    tiles = FolderStore(tmp_path, "run")
     for key in kept, dropped:
-        tiles.write(key, A)
+        tiles.put(key, A)
 
     def scan_too_late(folder, scan=os.scandir):
         if Path(folder).name == "2":

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_info
 
 import cumulon as cm
 from cumulon.plans.time_model.storage import require_room
-from cumulon.runtime.worker import agent
+from cumulon.runtime.worker import compute_task
 from tests.support.helpers import assert_close, hand_plan
 from tests.support.simulated import SimulatedCluster
 
@@ -84,12 +84,12 @@ def test_runs_from_several_threads_all_keep_blas_to_one_thread(monkeypatch):
     def threads():
         return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
 
-    def spy(*arguments, real=agent.compute_within):
+    def spy(*arguments, real=compute_task.compute_within):
         seen.update(threads())
         return real(*arguments)
 
     seen, before, A = set(), threads(), cm.ones((50, 50))
-    monkeypatch.setattr(agent, "compute_within", spy)
+    monkeypatch.setattr(compute_task, "compute_within", spy)
     (A @ A).compute()
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: (A @ A @ A).compute(tile=10), range(9)))

@@ -13,6 +13,7 @@ from typing import Any
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.file_access import FileAccessProbe
 from cumulon.runtime.backends.dask.membership import Inbox
+from cumulon.runtime.durable.folder_store import FolderStore
 from cumulon.runtime.protocol import (
     Collect,
     Command,
@@ -99,9 +100,9 @@ class DaskSession:
         self, command: Command, uploads: list[AnyTile], sight: FileAccessProbe
     ) -> Outcome:
         node, work, loop = command.node, command.work, asyncio.get_running_loop()
-        folder = command.keeping.folder
-        if folder and not await sight.sees_folder(node, folder.path.parent):
-            command = command._replace(keeping=command.keeping._replace(folder=None))
+        store = command.targets.shared_store
+        if isinstance(store, FolderStore) and not await sight.sees_folder(node, store.folder):
+            command = command._replace(targets=command.targets._replace(shared_store=None))
         source = work.source if isinstance(work, Load) else None
         sink = work.sink if isinstance(work, Write) else None
         reads_here = isinstance(source, WatchedSource) and not await sight.reads(node, source)

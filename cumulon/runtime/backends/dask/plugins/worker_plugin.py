@@ -1,4 +1,7 @@
-"""The part inside a Dask worker: it holds the agent, and carries commands and tiles to it."""
+"""The plugin inside a Dask worker: it holds the agent, and carries commands and tiles to it.
+
+Its handlers run on the worker's event loop, so whatever needs the disk goes to `DiskThreads`.
+"""
 
 import asyncio
 import os
@@ -6,7 +9,9 @@ import pickle
 import shutil
 import socket
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from distributed import Status, Worker, WorkerPlugin
@@ -32,11 +37,13 @@ from cumulon.runtime.protocol import (
     Sync,
     Write,
 )
+from cumulon.runtime.recovery.bursts import BURST_LEVEL
 from cumulon.runtime.routes import HERE, Route
 from cumulon.runtime.worker.agent import NodeAgent
 from cumulon.runtime.worker.blas import one_blas_thread
+from cumulon.runtime.worker.disk_threads import DiskThreads
 from cumulon.runtime.worker.load_meter import LoadMeter
-from cumulon.runtime.worker.pacing import ProfilePace
+from cumulon.runtime.worker.pacing import PacedAgent
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.sparse import AnyTile, rows_of, tile_bytes
@@ -54,11 +61,11 @@ async def install(terms: TenantTerms, role: Role, dask_worker: Worker) -> NodeFa
     machine = host.machine_with(slots, limit_bytes)
     if NAME not in worker.plugins:
         store_bytes = terms.store_bytes
-        space = TileMemory(
+        memory = TileMemory(
             machine.store_memory_bytes if store_bytes is None else store_bytes,
             worker.local_directory,
         )
-        await worker.plugin_add(CumulonWorkerPlugin(terms, role, space), NAME, catch_errors=False)
+        await worker.plugin_add(CumulonWorkerPlugin(terms, role, memory), NAME, catch_errors=False)
     plugin = worker.plugins[NAME]
     assert isinstance(plugin, CumulonWorkerPlugin)
     plugin.welcome(terms)
@@ -68,12 +75,12 @@ async def install(terms: TenantTerms, role: Role, dask_worker: Worker) -> NodeFa
 
 
 class CumulonWorkerPlugin(WorkerPlugin):
-    """All tenants share it. The first one's terms size its store."""
+    """All tenants share it. The first one's terms set its memory for tiles."""
 
-    def __init__(self, terms: TenantTerms, role: Role, space: TileMemory) -> None:
-        self._pace, self._is_primary, self._space = terms.pace, role == "primary", space
+    def __init__(self, terms: TenantTerms, role: Role, memory: TileMemory) -> None:
+        self._pace, self._is_primary, self._memory = terms.pace, role == "primary", memory
         self._tenants: dict[str, TenantTerms] = {}
-        self._in_strips: dict[tuple[str, TileKey], AnyTile] = {}
+        self._strip_cache: dict[tuple[str, TileKey], AnyTile] = {}
         self._writes: dict[asyncio.Future[Outcome], str] = {}
         self._metering: asyncio.Task[None] | None = None
         self._handlers: dict[str, Callable[..., Any]] = {
@@ -89,20 +96,19 @@ class CumulonWorkerPlugin(WorkerPlugin):
         self._worker, self._loop = worker, asyncio.get_running_loop()
         self._blas = ExitStack()
         self._blas.enter_context(one_blas_thread())
-        self._last_words = PreemptionHandler(worker)
+        self._preemption = PreemptionHandler(worker)
         peers = DaskPeers(worker.rpc, self._is_primary)
-        pace = ProfilePace(self._pace) if self._pace else None
-        self.agent = NodeAgent(worker.address, peers, self._space, pace)
+        self._disk = DiskThreads()
+        parts = worker.address, peers, self._memory, self._disk
+        self.agent = PacedAgent(*parts, self._pace) if self._pace else NodeAgent(*parts)
         worker.handlers.update(self._handlers)
-        worker.stream_handlers.update({PEER_NEWS: peers.hear, TENANT_NEWS: self._hear})
+        worker.stream_handlers.update({PEER_NEWS: peers.on_news, TENANT_NEWS: self._on_tenant_news})
 
     async def teardown(self, worker: Worker) -> None:
         # This is all that a worker hears of a SIGTERM to its nanny.
         if worker.status is Status.closing and self.agent.runs:
-            await self._last_words.say(CLOSING_SECONDS)
-        self._last_words.close()
-        self._end_runs(list(self.agent.runs))
-        self._space.close()
+            await self._preemption.say(CLOSING_SECONDS)
+        self._preemption.close()
         self._blas.close()
         if self._metering:
             self._metering.cancel()
@@ -112,6 +118,9 @@ class CumulonWorkerPlugin(WorkerPlugin):
                 del worker.handlers[name]
         # News may still be on its way, and a message with no handler would end the worker.
         worker.stream_handlers.update({PEER_NEWS: dict, TENANT_NEWS: dict})
+        # Last, since a new plugin may set up its handlers while this one waits.
+        await self._end_runs(list(self.agent.runs))
+        await self._disk.call(self._memory.close, self._memory.has_spilled)
 
     def welcome(self, terms: TenantTerms) -> None:
         self._tenants[terms.tenant] = terms
@@ -121,23 +130,27 @@ class CumulonWorkerPlugin(WorkerPlugin):
 
     def _poll_for_notices(self) -> None:
         sources = {terms.notices for terms in self._tenants.values() if terms.notices}
-        self._last_words.poll(set() if self._is_primary else sources)
+        self._preemption.poll(set() if self._is_primary else sources)
 
-    async def _hear(self, ended_runs: Sequence[str], gone: str = "") -> None:
-        self._end_runs(ended_runs)
+    async def _on_tenant_news(self, ended_runs: Sequence[str], gone: str = "") -> None:
+        await self._end_runs(ended_runs)
         if self._tenants.pop(gone, None):
             self._poll_for_notices()
             if not self._tenants and self._worker.plugins.get(NAME) is self:
                 await self._worker.plugin_remove(NAME)
 
-    def _end_runs(self, runs: Sequence[str], keep: int | None = None) -> None:
-        self._in_strips = {name: t for name, t in self._in_strips.items() if name[0] not in runs}
+    async def _end_runs(self, runs: Sequence[str], keep: int | None = None) -> None:
+        self._strip_cache = {
+            name: t for name, t in self._strip_cache.items() if name[0] not in runs
+        }
         for run in runs:
-            self.agent.release(run, keep)
+            await self._disk.call(partial(self.agent.release, run, keep), self._memory.has_spilled)
+        # The driver is about to clear the work directory, which nothing may then write to.
+        await self._disk.drain()
 
     async def _meter_load(self) -> None:
         """The worker's heartbeats carry the last reading to the scheduler."""
-        meter = LoadMeter(self._worker.state.nthreads)
+        meter = LoadMeter(self._worker.state.nthreads, BURST_LEVEL)
         while True:
             await asyncio.sleep(LOAD_SECONDS)
             reading = await asyncio.to_thread(meter.read)
@@ -167,11 +180,10 @@ class CumulonWorkerPlugin(WorkerPlugin):
         self, run: str, key: list[int], upstream: str | None, for_primary: bool
     ) -> dict[str, Any]:
         try:
-            route = Route(self.agent.address, upstream)
-            getting = self.agent.holding(run).obtain(TileKey(*key), route)
+            getting = await self._obtain(run, TileKey(*key), Route(self.agent.address, upstream))
             tile = await asyncio.wrap_future(getting)
-            if self._pace and self._is_primary and not for_primary:
-                await asyncio.sleep(self.agent.pace.sending_seconds(tile))
+            if isinstance(self.agent, PacedAgent) and self._is_primary and not for_primary:
+                await asyncio.sleep(self.agent.egress.reserve(tile))
             return parcel(tile)
         except TileUnavailable as error:
             return {"missing": str(error)}
@@ -182,29 +194,34 @@ class CumulonWorkerPlugin(WorkerPlugin):
         self, run: str, key: list[int], is_first: bool, spacer: Any, tile: AnyTile
     ) -> dict[str, Any]:
         try:
-            self.agent.holding(run).receive(TileKey(*key), tile, is_first)
+            tiles, copy = self.agent.tiles_of(run), (TileKey(*key), tile, is_first)
+            await self._disk.call(partial(tiles.receive, *copy), tiles.receiving_uses_disk(*copy))
         except TileUnavailable as error:
             return {"missing": str(error)}
         except CumulonError as error:
             return {"failure": pickle.dumps(error)}
-        if self._pace and is_first:
-            await asyncio.sleep(self.agent.pace.taking_seconds(tile))
+        if isinstance(self.agent, PacedAgent) and is_first:
+            await asyncio.sleep(self.agent.ingress.reserve(tile))
         return {}
 
-    def _serve_strip(self, run: str, key: list[int], first_row: int) -> dict[str, Any]:
-        # It may come from disk, which once is enough.
+    async def _serve_strip(self, run: str, key: list[int], first_row: int) -> dict[str, Any]:
+        # The tile is cached between its strips, so that it is read from disk only once.
         name = run, TileKey(*key)
-        if (tile := self._in_strips.pop(name, None)) is None:
-            tile = self.agent.holding(run).obtain(name[1], HERE).result()
+        if (tile := self._strip_cache.pop(name, None)) is None:
+            tile = (await self._obtain(run, name[1], HERE)).result()
         end = first_row + max(1, tile.shape[0] * STRIP_BYTES // max(tile_bytes(tile), 1))
-        if end < tile.shape[0]:
-            self._in_strips[name] = tile
+        if end < tile.shape[0] and run in self.agent.runs:
+            self._strip_cache[name] = tile
         return {
             "rows": to_serialize(rows_of(tile, slice(first_row, end))),
             "more": end < tile.shape[0],
         }
 
+    async def _obtain(self, run: str, key: TileKey, route: Route) -> Future[AnyTile]:
+        tiles = self.agent.tiles_of(run)
+        return await self._disk.call(partial(tiles.obtain, key, route), tiles.store.is_on_disk(key))
+
     async def _release(self, run: str, keep: int | None) -> None:
-        self._end_runs([run], keep)
+        await self._end_runs([run], keep)
         # The driver is about to remove its drafts, which nothing may then write to.
         await asyncio.gather(*(work for work, name in self._writes.items() if name == run))

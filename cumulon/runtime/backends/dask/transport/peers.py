@@ -1,4 +1,4 @@
-"""How one Dask worker gets tiles from another, and gives them."""
+"""Fetches tiles from other Dask workers, and pushes tiles to them."""
 
 import asyncio
 import pickle
@@ -23,7 +23,7 @@ class DaskPeers:
     def __init__(self, rpc: Callable[[str], Any], is_primary: bool) -> None:
         self._rpc, self._is_primary, self._loop = rpc, is_primary, asyncio.get_running_loop()
         self._gone: defaultdict[str, set[str | None]] = defaultdict(set)
-        """For each peer, the runs that do without it. None stands for all."""
+        """For each peer, the runs that it has left. None stands for all."""
         self._calls: defaultdict[str, dict[asyncio.Future[Any], str]] = defaultdict(dict)
 
     def fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
@@ -45,7 +45,8 @@ class DaskPeers:
         )
         return asyncio.run_coroutine_threadsafe(asking, self._loop)
 
-    def hear(self, peer: str, alive: bool, runs: Sequence[str] | None = None) -> None:
+    def on_news(self, peer: str, alive: bool, runs: Sequence[str] | None = None) -> None:
+        """A peer has joined or left these runs, or all. Calls to one that left are cancelled."""
         if alive:
             self._gone[peer] -= self._gone[peer] if runs is None else set(runs)
             return

@@ -1,12 +1,15 @@
-"""Where a work directory is kept: in a local folder under a lock, or at a URL under a lease."""
+"""Where a work directory is kept: in a local folder under a lock, or at a URL under a lease.
+
+Either way a run works in the local `folder`, and messages name the work directory as `shown`.
+"""
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol
 
+from cumulon.runtime.durable.folder_store import TILES_FOLDER
 from cumulon.tiles.io.disk import OWNER_ONLY, locked, remove_tree, tree
 from cumulon.tiles.io.files import check_folder, make_folder, replacing, writing
 from cumulon.tiles.io.lease import Lease
@@ -14,51 +17,26 @@ from cumulon.tiles.io.remote_folder import RemoteFolder
 
 OWN_FOLDER = "cumulon-run"
 """Everything is inside it, so a work directory may hold the user's files too."""
-MANIFEST, TILES_FOLDER = "run.json", "tiles"
+MANIFEST = "run.json"
 _LOCK, _LEASES = "run.lock", "leases"
 
 
-class Place(Protocol):
-    shown: str
-    is_remote: bool
-    folder: Path
-    """`OWN_FOLDER` on this computer, or what stands in for it."""
-
-    def claimed(self) -> AbstractContextManager[None]:
-        """Raises TimeoutError if another run is using it."""
-
-    def names(self) -> list[str]:
-        """Of its files, but for those of the claim."""
-
-    def read_manifest(self) -> bytes | None: ...
-
-    def write_manifest(self, text: bytes) -> None: ...
-
-    def fetch(self) -> None:
-        """Bring the stored files into `folder`."""
-
-    def publish(self) -> None:
-        """Store the files of `folder`."""
-
-    def clear(self) -> None:
-        """The manifest goes last, so that what an interruption leaves is still a run's."""
-
-
-class LocalPlace:
+class LocalStorage:
     is_remote = False
 
-    def __init__(self, workdir: Path, is_shared: bool) -> None:
+    def __init__(self, workdir: Path, holds_outputs: bool) -> None:
         self.shown, self.folder = str(workdir.absolute()), workdir.absolute() / OWN_FOLDER
-        self._workdir, self._is_shared = workdir, is_shared
+        self._workdir, self._holds_outputs = workdir, holds_outputs
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
+        """Raises TimeoutError if another run is using it."""
         check_folder(self._workdir / OWN_FOLDER)
         with ExitStack() as stack:
             with writing(self.folder):
                 if not self._workdir.exists():
                     make_folder(self._workdir.parent)
-                    self._workdir.mkdir(0o777 if self._is_shared else OWNER_ONLY, exist_ok=True)
+                    self._workdir.mkdir(0o777 if self._holds_outputs else OWNER_ONLY, exist_ok=True)
                     stack.callback(_remove_if_empty, self._workdir)
                 self.folder.mkdir(OWNER_ONLY, exist_ok=True)
                 stack.callback(_remove_if_empty, self.folder)
@@ -66,7 +44,7 @@ class LocalPlace:
             stack.enter_context(locked(self.folder / _LOCK, waits=False))
             yield
 
-    def names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         return [name for name in _files_in(self.folder) if name != _LOCK]
 
     def read_manifest(self) -> bytes | None:
@@ -77,20 +55,23 @@ class LocalPlace:
         with replacing(self.folder / MANIFEST) as draft:
             draft.write_bytes(text)
 
-    def fetch(self) -> None:
-        """They are there."""
+    def download(self) -> None:
+        """The files are already in `folder`."""
 
-    def publish(self) -> None:
-        """They are stored as they are written."""
+    def upload(self) -> None:
+        """The files are stored as they are written."""
 
     def clear(self) -> None:
+        """The manifest goes last, so that what an interruption leaves is still a run's."""
         for folder in (self.folder / TILES_FOLDER, *self.folder.glob(".draft-*")):
             remove_tree(folder)
         for file in (*self.folder.glob("verdicts*.txt"), self.folder / MANIFEST):
             file.unlink(missing_ok=True)
 
 
-class RemotePlace:
+class RemoteStorage:
+    """`folder` is a temporary copy of the files at the URL."""
+
     is_remote = True
 
     def __init__(self, url: str) -> None:
@@ -105,7 +86,7 @@ class RemotePlace:
             self.folder = Path(folder)
             yield
 
-    def names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         return list(self._sizes())
 
     def read_manifest(self) -> bytes | None:
@@ -115,15 +96,15 @@ class RemotePlace:
         self._lease.require_held()
         self._remote.write(MANIFEST, text)
 
-    def fetch(self) -> None:
+    def download(self) -> None:
         self._remote.download(self._sizes(), self.folder)
 
-    def publish(self) -> None:
+    def upload(self) -> None:
         """A tile never changes, so a file of the same size is not sent again."""
         self._lease.require_held()
         there, here = self._sizes(), _files_in(self.folder)
         new = {name: path for name, path in here.items() if there.get(name) != path.stat().st_size}
-        # The verdicts say what the tiles mean, so they go first.
+        # The journal says what the tiles mean, so it goes first.
         for is_tile in (False, True):
             self._remote.upload({n: path for n, path in new.items() if ("/" in n) == is_tile})
         self._lease.require_held()

@@ -1,0 +1,61 @@
+"""Computes one block of a job on a node: reads its operands, and stores its results."""
+
+import math
+from functools import partial
+from itertools import chain
+
+from cumulon.plans.physical.bounded_evaluation import compute_within
+from cumulon.plans.physical.evaluation import Promise, Request
+from cumulon.runtime.protocol import JobBlock, ReplicationTargets
+from cumulon.runtime.routes import TileRead, find_read
+from cumulon.runtime.worker.prefetch import Parts, Prefetcher
+from cumulon.runtime.worker.run_tiles import RunTiles
+from cumulon.tiles.grid import Index, Tiling
+from cumulon.tiles.kernels.merge import merge_in_order
+from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
+from cumulon.tiles.store.tile_store import TileKey
+
+
+class ComputeTask:
+    def __init__(
+        self, tiles: RunTiles, tiling: Tiling, piece: JobBlock, targets: ReplicationTargets
+    ) -> None:
+        self._tiles, self._tiling, self._piece, self._targets = tiles, tiling, piece, targets
+        self._sent_bytes = 0
+
+    def run(self, address: str) -> int:
+        """Returns the bytes of results that it has sent to a primary node."""
+        piece = self._piece
+        maps = chain.from_iterable(piece.reads.values())
+        with self._tiles.caching_ahead(r for each in maps for r in each.to_be_cached_by(address)):
+            work = piece.job, self._tiling, piece.parts, piece.block
+            compute_within(piece.memory_bytes, *work, self._new_reader, self._write)
+        return self._sent_bytes
+
+    def _new_reader(self) -> Request:
+        limit_bytes = self._piece.memory_bytes
+        prefetcher = Prefetcher(limit_bytes / 4) if math.isfinite(limit_bytes) else None
+        return partial(self._read, prefetcher)
+
+    def _read(self, prefetcher: Prefetcher | None, matrix: int, row: int, column: int) -> Promise:
+        return start_read(
+            self._tiles, find_read(self._piece.reads[matrix], row, column), prefetcher
+        )
+
+    def _write(self, index: Index, tile: AnyTile) -> None:
+        key = TileKey(self._piece.output, self._piece.layer, *index)
+        if self._targets.redirect_to:
+            self._tiles.send(key, tile, self._targets.redirect_to).result()
+            self._sent_bytes += tile_bytes(tile)
+        else:
+            self._tiles.put(key, tile, self._targets)
+
+
+def start_read(tiles: RunTiles, read: TileRead, prefetcher: Prefetcher | None = None) -> Promise:
+    """Begin to fetch a tile's parts. The result waits for them, and merges them."""
+
+    def start() -> Parts:
+        return [tiles.obtain(key, route) for key, route in read.parts]
+
+    take = prefetcher.add(start) if prefetcher else start().copy
+    return lambda: merge_in_order((in_standard_layout(p.result()) for p in take()), read.merge)
