@@ -32,7 +32,7 @@ def summarise(evidence: Evidence) -> dict[str, Any]:
 
 
 def _of_history(history: History) -> dict[str, Any]:
-    recording = Recording(history)
+    past = Recording(history)
     facts: dict[str, Any] = {
         "hours": history.end_hours,
         "records": history.records or len(history.hours),
@@ -40,19 +40,19 @@ def _of_history(history: History) -> dict[str, Any]:
     if history.start and history.end:
         facts |= {"start": history.start.isoformat(), "end": history.end.isoformat()}
     if history.prices:
-        mean = np.average(recording.prices, weights=recording.lengths_hours)
+        mean = np.average(past.prices, weights=past.lengths_hours)
         facts |= {"price_min": min(history.prices), "price_max": max(history.prices)}
         facts |= {"price_mean": float(mean), "price_last": history.prices[-1]}
-    if not recording.has_capacity:
-        return facts | {"kind": "price", "spikes": recording.losses}
+    if not past.has_capacity:
+        return facts | {"kind": "price", "spikes": past.losses}
     held_hours, lost = (
-        recording.shares @ recording.lengths_hours,
-        np.maximum(-np.diff(recording.shares), 0).sum(),
+        past.shares @ past.lengths_hours,
+        np.maximum(-np.diff(past.shares), 0).sum(),
     )
     return facts | {
         "availability": float(held_hours / history.end_hours),
-        "most_nodes": recording.most_nodes,
-        "losses": recording.losses,
+        "most_nodes": past.most_nodes,
+        "losses": past.losses,
         "interruptions_per_hour": float(lost / held_hours) if held_hours else None,
     }
 
@@ -64,16 +64,15 @@ def survival_curves(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
         return {"A node": (ages, np.exp(-advised_survival(evidence).rate_per_hour * ages))}
     if isinstance(evidence, Lifetimes):
         return {"A node": kaplan_meier(evidence)}
-    recording = Recording(evidence)
-    if not recording.has_capacity:
-        bids = map(recording.price_quantile, SHOWN_QUANTILES)
-        held = {f"At a bid of {format_dollars(bid)}": recording.prices <= bid for bid in bids}
+    past = Recording(evidence)
+    if not past.has_capacity:
+        bids = map(past.price_quantile, SHOWN_QUANTILES)
+        held = {f"At a bid of {format_dollars(bid)}": past.prices <= bid for bid in bids}
     else:
-        most = math.ceil(recording.most_nodes)
+        most = math.ceil(past.most_nodes)
         counts = sorted({1, max(most // 2, 1), max(most, 1)})
         held = {
-            f"At least {format_count(n, 'node')}": recording.shares * most >= n - 1e-9
-            for n in counts
+            f"At least {format_count(n, 'node')}": past.shares * most >= n - 1e-9 for n in counts
         }
-    periods = {name: periods_as_lifetimes(recording, is_up) for name, is_up in held.items()}
+    periods = {name: periods_as_lifetimes(past, is_up) for name, is_up in held.items()}
     return {name: kaplan_meier(lifetimes) for name, lifetimes in periods.items() if lifetimes}

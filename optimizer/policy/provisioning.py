@@ -50,28 +50,28 @@ class Policy:
 
     def __init__(
         self,
-        mode_costs: ModeCosts,
+        costs: ModeCosts,
         availability: AvailabilityHazards,
         deadline_hours: float | None = None,
         table_shape: tuple[int, int] = TABLE_SHAPE,
     ) -> None:
-        self._mode_costs, self._deadline_hours = mode_costs, deadline_hours or math.inf
+        self._costs, self._deadline_hours = costs, deadline_hours or math.inf
         self._table = self._lifetime = None
-        alone_hours = float(mode_costs.hours_alone(np.array(mode_costs.work_hours)))
+        alone_hours = float(costs.hours_alone(np.array(costs.work_hours)))
         if alone_hours > self._deadline_hours:
             hours = self._deadline_hours
             self._table = DeadlineTable(
-                mode_costs, availability, hours, table_shape, self._needs_reserve
+                costs, availability, hours, table_shape, self._needs_reserve
             )
         else:
             self._lifetime = RemainingLifetime(
-                availability, 4 * (alone_hours + mode_costs.changeover_hours)
+                availability, 4 * (alone_hours + costs.changeover_hours)
             )
 
     def decide(self, now: ClusterState) -> DesiredNodes:
         if self._table:
             modes = np.where(now.has_spot, Mode.SPOT, now.has_reserve * Mode.RESERVE)
-            speeds = np.array(self._mode_costs.speeds)
+            speeds = np.array(self._costs.speeds)
             left = now.left_hours + now.wait_hours * (speeds[modes] - speeds[Mode.ALONE])
             modes = self._table.choose(now.hours, left, modes, now.is_up, now.age_hours)
             wants_spot, reserve = modes == Mode.SPOT, modes == Mode.RESERVE
@@ -87,29 +87,27 @@ class Policy:
     def _needs_reserve(
         self, hours: Floats | float, work_hours: Floats, margin_hours: Floats | float
     ) -> Mask:
-        needed = self._mode_costs.hours_needed(work_hours, self._mode_costs.changeover_hours)
+        needed = self._costs.hours_needed(work_hours, self._costs.changeover_hours)
         needs_reserve: Mask = hours + margin_hours + needed > self._deadline_hours + ROUNDING_HOURS
         return needs_reserve
 
     def _with_deadline_guard(self, desired: DesiredNodes, now: ClusterState) -> DesiredNodes:
         """Never lets a step begin after which the reserve could be too late."""
-        mode_costs, at_risk = self._mode_costs, now.left_hours + now.exposed_hours
+        costs, at_risk = self._costs, now.left_hours + now.exposed_hours
         time_left = self._deadline_hours + ROUNDING_HOURS - now.hours
         # Spot nodes that hold results are kept beside the reserve, which takes more margin.
-        holds_results = now.has_spot & (mode_costs.loss_hours > 0)
+        holds_results = now.has_spot & (costs.loss_hours > 0)
         extra = np.where(
-            now.has_reserve, 2 * now.step_hours + mode_costs.changeover_hours, now.step_hours
+            now.has_reserve, 2 * now.step_hours + costs.changeover_hours, now.step_hours
         )
         margin = now.step_hours + np.where(holds_results, extra, 0)
         needs_reserve = self._needs_reserve(now.hours, at_risk, margin)
         manages_alone = ~(now.has_spot | now.has_reserve) & (
-            mode_costs.hours_alone(at_risk) <= time_left
+            costs.hours_alone(at_risk) <= time_left
         )
         reserve = desired.reserve | (needs_reserve & ~manages_alone)
-        wait_hours = np.where(now.has_reserve, now.wait_hours, mode_costs.changeover_hours)
-        can_spare_a_step = (
-            now.step_hours + mode_costs.hours_needed(at_risk, wait_hours) <= time_left
-        )
+        wait_hours = np.where(now.has_reserve, now.wait_hours, costs.changeover_hours)
+        can_spare_a_step = now.step_hours + costs.hours_needed(at_risk, wait_hours) <= time_left
         keep_spot = np.where(reserve, holds_results & can_spare_a_step, desired.keep_spot)
         return DesiredNodes(keep_spot, desired.take_spot & ~needs_reserve & ~reserve, reserve)
 
@@ -118,15 +116,15 @@ class Policy:
         primary nodes' time that they save."""
         pays, at = np.zeros_like(now.can_grow), np.flatnonzero(now.can_grow)
         if len(at) and self._lifetime:
-            mode_costs, changeover = self._mode_costs, self._mode_costs.changeover_hours
-            alone, speed, _ = mode_costs.speeds
+            costs, changeover = self._costs, self._costs.changeover_hours
+            alone, speed, _ = costs.speeds
             working = np.maximum(now.left_hours[at] - alone * changeover, 0) / speed
             (_, starting), (lasts, held) = self._lifetime.outlook(
                 now.age_hours[at], changeover, changeover + working
             )
             gained = (held - starting) * (speed - alone)
             before_a_hit = np.maximum(gained - lasts * working * (speed - alone), 0)
-            undone = np.minimum((1 - lasts) * mode_costs.loss_hours, before_a_hit)
-            saved = (gained - undone) * mode_costs.rates[Mode.ALONE] / alone
+            undone = np.minimum((1 - lasts) * costs.loss_hours, before_a_hit)
+            saved = (gained - undone) * costs.rates[Mode.ALONE] / alone
             pays[at] = saved > held * now.spot_rate[at]
         return pays

@@ -54,10 +54,8 @@ class Clusters:
         """The earliest deadline that holds whatever the market does."""
         if not (self.reserve and workload.size.transient):
             return latest_finish_hours(workload, syncs)
-        mode_costs = self.work_profile(workload, syncs).mode_costs
-        needed = mode_costs.hours_needed(
-            np.array(mode_costs.work_hours), mode_costs.changeover_hours
-        )
+        costs = self.work_profile(workload, syncs).mode_costs
+        needed = costs.hours_needed(np.array(costs.work_hours), costs.changeover_hours)
         return workload.delay_hours + float(needed)
 
     def _build(self, transient: int) -> Workload | None:

@@ -82,21 +82,19 @@ class ReplaySimulator:
     ) -> Outcomes:
         """The policy goes by what is `known` of the market; by default, by these traces."""
         problem, offers = self._problem, self._offers(bid)
-        work_profile = self._clusters.work_profile(workload, syncs)
+        profile = self._clusters.work_profile(workload, syncs)
         policy, wanted = None, workload.size.transient
         if not problem.one_bid:
             known = known or self.provisioning(bid)
             deadline = problem.allowed_hours and problem.allowed_hours - workload.delay_hours
-            policy = Policy(work_profile.priced(known.spot_price), known.spells, deadline)
+            policy = Policy(profile.priced(known.spot_price), known.spells, deadline)
 
         def offered(interval: int) -> Floats:
             nodes: Floats = np.floor(wanted * offers.shares[interval] + self._rounding)
             return nodes
 
         slowdowns = workload.slowdowns(self._deviations)
-        runs = RunSimulator(
-            work_profile, policy, problem.prices, self._surcharge, slowdowns, offered(0)
-        )
+        runs = RunSimulator(profile, policy, problem.prices, self._surcharge, slowdowns, offered(0))
         edges = self.paths.edges_hours.tolist()
         for at, (start, stop) in enumerate(pairwise(edges)):
             step = Step(start, stop - start, offered(at), offers.prices[at], offers.ages_hours[at])

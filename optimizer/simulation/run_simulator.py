@@ -33,19 +33,19 @@ class RunSimulator:
 
     def __init__(
         self,
-        work_profile: WorkProfile,
+        profile: WorkProfile,
         policy: Policy | None,
         prices: PriceList,
         surcharge: Surcharge | None,
         slowdowns: Floats,
         at_launch: Floats,
     ) -> None:
-        self._work_profile, self._policy, self._slowdowns = work_profile, policy, slowdowns
+        self._profile, self._policy, self._slowdowns = profile, policy, slowdowns
         self._prices, self._surcharge = prices, surcharge
-        self._pools = work_profile.workload.pools(reserve=work_profile.reserve)
+        self._pools = profile.workload.pools(reserve=profile.reserve)
         self._speed_alone = 1 / slowdowns
-        self._wanted, count = work_profile.workload.size.transient, len(slowdowns)
-        self._left = np.full(count, work_profile.mode_costs.work_hours)
+        self._wanted, count = profile.workload.size.transient, len(slowdowns)
+        self._left = np.full(count, profile.mode_costs.work_hours)
         self._working, self._hit_hours = at_launch.copy(), np.full(count, np.nan)
         # No more can be undone than the transient store has made. A first loss needs no bound.
         self._unsaved = np.where(at_launch > 0, np.inf, 0)
@@ -75,7 +75,7 @@ class RunSimulator:
         every = np.arange(len(self._left))
         self._shrink(every, np.zeros(len(every)), reclaimed=False)
         self._release_reserve(np.flatnonzero(self._has_reserve))
-        workload = self._work_profile.workload
+        workload = self._profile.workload
         hours = workload.delay_hours + self._hours + self._is_running * self._left * self._slowdowns
         was_hit = self._hits > 0
         primary, spot, _ = self._pools
@@ -94,18 +94,16 @@ class RunSimulator:
         )
 
     def _bill(self, *node_times: NodeTime[Floats]) -> Bill[Floats]:
-        return make_bill(Usage(node_times, self._work_profile.workload.disk_gb), self._prices)
+        return make_bill(Usage(node_times, self._profile.workload.disk_gb), self._prices)
 
     def _follow(self, policy: Policy, step: Step, offered: Floats) -> None:
-        work_profile, held = self._work_profile, self._working + self._starting
+        profile, held = self._profile, self._working + self._starting
         desired = policy.decide(
             ClusterState(
                 hours=step.hours,
                 step_hours=step.length_hours,
                 left_hours=self._left,
-                exposed_hours=self._exposed(slice(None))
-                if work_profile.reserve
-                else self._left * 0,
+                exposed_hours=self._exposed(slice(None)) if profile.reserve else self._left * 0,
                 has_spot=held > 0,
                 has_reserve=self._has_reserve,
                 wait_hours=np.where(
@@ -121,33 +119,31 @@ class RunSimulator:
         )
         if len(leaving := np.flatnonzero(~desired.keep_spot & (held > 0) & self._is_running)):
             self._shrink(leaving, np.zeros(len(leaving)), reclaimed=False)
-        if work_profile.reserve:
+        if profile.reserve:
             self._release_reserve(
                 np.flatnonzero(self._has_reserve & ~desired.reserve & self._is_running)
             )
             self._has_reserve |= desired.reserve & self._is_running
         if len(growing := np.flatnonzero(desired.take_spot)):
             self._starting[growing] = offered[growing] - self._working[growing]
-            self._wait_hours[growing] = work_profile.mode_costs.changeover_hours
+            self._wait_hours[growing] = profile.mode_costs.changeover_hours
 
     @property
     def _reserve_wait_hours(self) -> Floats:
-        return np.maximum(self._work_profile.mode_costs.changeover_hours - self._reserve_hours, 0)
+        return np.maximum(self._profile.mode_costs.changeover_hours - self._reserve_hours, 0)
 
     def _work(self, step: Step) -> None:
-        work_profile, length = self._work_profile, step.length_hours
+        profile, length = self._profile, step.length_hours
         ready = (1 - self._wait_hours / length).clip(0)
         held = self._working + self._starting
-        before, after = (
-            work_profile.speedup_shares[n.astype(np.intp)] for n in (self._working, held)
-        )
+        before, after = (profile.speedup_shares[n.astype(np.intp)] for n in (self._working, held))
         spot_share = before + ready * (after - before)
         reserve_share = (
             (1 - self._reserve_wait_hours / length).clip(0) * self._has_reserve
-            if work_profile.reserve
+            if profile.reserve
             else 0.0
         )
-        speed = work_profile.speed(spot_share, reserve_share) / self._slowdowns
+        speed = profile.speed(spot_share, reserve_share) / self._slowdowns
         needed = self._left / speed
         hours = np.minimum(needed, length) * self._is_running
         self._is_running &= needed > length
@@ -168,7 +164,7 @@ class RunSimulator:
         self._starting -= joining
 
     def _exposed(self, at: Indices | slice) -> Floats:
-        return np.minimum(self._work_profile.exposure(self._left[at]), self._unsaved[at])
+        return np.minimum(self._profile.exposure(self._left[at]), self._unsaved[at])
 
     def _shrink(self, at: Indices, kept: Floats, reclaimed: bool) -> None:
         """Nodes that are still starting go first."""
@@ -195,8 +191,8 @@ class RunSimulator:
             self._has_reserve[at], self._reserve_hours[at] = False, 0
 
     def _working_reserve(self, at: Indices) -> Floats:
-        is_ready = self._reserve_hours[at] > self._work_profile.mode_costs.changeover_hours
-        return np.where(is_ready, float(self._work_profile.reserve), 0)
+        is_ready = self._reserve_hours[at] > self._profile.mode_costs.changeover_hours
+        return np.where(is_ready, float(self._profile.reserve), 0)
 
     def _lose_work(self, at: Indices, lost: Floats, nodes: Floats) -> None:
         """A share of the transient store undoes at most that share of what all of it would."""
