@@ -39,13 +39,37 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., "Matrix
     return method
 
 
-def _reduction(name: str) -> Callable[..., "Matrix"]:
+_REDUCTION_DOCSTRING = """{summary}
+
+Parameters
+----------
+axis : int or tuple of int, optional
+    The axes to reduce; by default all.
+out : None
+    Only there for NumPy's functions, which pass it.
+keepdims : bool
+    Whether the reduced axes stay, with length 1.
+
+Returns
+-------
+Matrix
+
+Examples
+--------
+>>> cm.asarray([[0, 5], [3, 4]]).{name}(axis=0).compute()
+{result!r}
+"""
+
+
+def _reduction(name: str, summary: str) -> Callable[..., "Matrix"]:
     def method(
         self: "Matrix", axis: Axes = None, out: None = None, keepdims: bool = False
     ) -> "Matrix":
         return self._reduce(name, axis, out, keepdims)
 
     method.__name__ = method.__qualname__ = name
+    result = getattr(np, name)([[0, 5], [3, 4]], axis=0)
+    method.__doc__ = _REDUCTION_DOCSTRING.format(summary=summary, name=name, result=result)
     return method
 
 
@@ -72,17 +96,39 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., "Matrix"]:
 
 
 class Matrix:
-    """A lazy array of 0, 1 or 2 dimensions."""
+    """A lazy array of 0, 1 or 2 dimensions, with NumPy's operators, broadcasting and dtypes.
+
+    Start from `load`, `asarray` or another source. Only a new operator needs the constructor.
+
+    Parameters
+    ----------
+    expression : Expression
+        What computes it. A vector is held as one row, and a scalar as one element.
+    shape : tuple of int
+        The shape that users see, kept as the attribute `shape`.
+    labels : sequence, optional
+        The ids along each axis.
+
+    Examples
+    --------
+    >>> A = cm.ones((2, 3))
+    >>> A @ A.T
+    cumulon.Matrix(shape=(2, 2), dtype=float64)
+    >>> print((A @ A.T).sum().compute())
+    12.0
+    """
 
     __slots__ = ("_is_scalar", "_view", "labels", "shape")
     # So that `table + matrix` stays lazy. pandas ignores it for `@`.
     __pandas_priority__ = 5000
 
     def __init__(
-        self, node: Expression | View, shape: tuple[int, ...], labels: Sequence[AxisLabels] = ()
+        self,
+        expression: Expression | View,
+        shape: tuple[int, ...],
+        labels: Sequence[AxisLabels] = (),
     ) -> None:
-        """Not for users, who start from `load`, `asarray` and the other sources."""
-        self._view = node if isinstance(node, View) else View(node)
+        self._view = expression if isinstance(expression, View) else View(expression)
         self.shape = shape
         self.labels = tuple(labels) or (None,) * len(shape)
         # Where NumPy gives a scalar and not a 0-d array, `+=` makes a new one.
@@ -100,28 +146,64 @@ class Matrix:
 
     @property
     def node(self) -> Expression:
+        """The expression that computes the matrix's current value."""
         return self._view.expr
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of the elements.
+
+        Examples
+        --------
+        >>> cm.arange(3).dtype
+        dtype('int64')
+        """
         return self.node.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions: 0, 1 or 2.
+
+        Examples
+        --------
+        >>> cm.ones(3).ndim
+        1
+        """
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements, zeros included.
+
+        Examples
+        --------
+        >>> cm.ones((2, 3)).size
+        6
+        """
         return self.node.shape[0] * self.node.shape[1]
 
     @property
     def row_labels(self) -> Any:
-        """The ids of the rows, or of a vector's elements; None if there are none."""
+        """The ids of the rows, or of a vector's elements; None if there are none.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> cm.asarray(pd.Series({"a": 1, "b": 2})).row_labels.tolist()
+        ['a', 'b']
+        """
         return self._ids(0)
 
     @property
     def column_labels(self) -> Any:
-        """The ids or header names of the columns; None if there are none."""
+        """The ids or header names of the columns; None if there are none.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> cm.asarray(pd.DataFrame({"age": [30, 40]})).column_labels.tolist()
+        ['age']
+        """
         return self._ids(1)
 
     def _ids(self, axis: int) -> Any:
@@ -135,6 +217,12 @@ class Matrix:
         -------
         Matrix
             The same values, with `row_labels` and `column_labels` of None.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> print(cm.asarray(pd.Series({"a": 1})).drop_labels().row_labels)
+        None
         """
         return Matrix(self.node, self.shape)
 
@@ -145,6 +233,14 @@ class Matrix:
         -------
         Matrix
             The same values and ids.
+
+        Examples
+        --------
+        >>> x = cm.zeros(2)
+        >>> before = x.copy()
+        >>> x += 1
+        >>> before.compute()
+        array([0., 0.])
         """
         return Matrix(self.node, self.shape, self.labels)
 
@@ -155,6 +251,13 @@ class Matrix:
 
     @property
     def T(self) -> "Matrix":
+        """The transpose, as a view. A vector or a scalar is its own.
+
+        Examples
+        --------
+        >>> cm.ones((2, 3)).T.shape
+        (3, 2)
+        """
         if self.ndim < 2:
             return self
         return Matrix(self._view.transposed(), self.shape[::-1], self.labels[::-1])
@@ -164,22 +267,67 @@ class Matrix:
         self.T._require_written(value)
 
     def astype(self, dtype: DTypeLike) -> "Matrix":
+        """Convert the elements. A value that does not fit an integer type fails the run.
+
+        Parameters
+        ----------
+        dtype : dtype
+            A boolean, integer or real type.
+
+        Returns
+        -------
+        Matrix
+            A copy.
+
+        Examples
+        --------
+        >>> cm.arange(3).astype(float).compute()
+        array([0., 1., 2.])
+        """
         return Matrix(cast(self.node, as_dtype(dtype), user_line()), self.shape, self.labels)
 
     def reshape(self, *shape: Any) -> "Matrix":
-        """Between a vector, a row and a column."""
+        """Change between a vector, a row and a column.
+
+        Parameters
+        ----------
+        *shape : int or tuple of int
+            The new lengths, of which one may be -1.
+
+        Returns
+        -------
+        Matrix
+            A view.
+
+        Examples
+        --------
+        >>> cm.arange(3).reshape(-1, 1).shape
+        (3, 1)
+        """
         wanted = tuple(shape[0]) if len(shape) == 1 and np.ndim(shape[0]) else shape
-        node, lengths = reshape(self.node, self.shape, wanted, user_line())
+        expr, lengths = reshape(self.node, self.shape, wanted, user_line())
         labels: list[AxisLabels] = [None] * len(lengths)
         if lengths == self.shape:
             labels = list(self.labels)
         elif self.size in lengths and self.size in self.shape:
             labels[lengths.index(self.size)] = self.labels[self.shape.index(self.size)]
         rows, columns = map(range, self.node.shape)
-        view = node if self._is_scalar else self._view.part(node, rows, columns)
+        view = expr if self._is_scalar else self._view.part(expr, rows, columns)
         return Matrix(view, lengths, labels)
 
     def ravel(self) -> "Matrix":
+        """Turn a row, a column or a scalar into a vector.
+
+        Returns
+        -------
+        Matrix
+            A view where NumPy's is one, and otherwise a copy.
+
+        Examples
+        --------
+        >>> cm.ones((3, 1)).ravel().shape
+        (3,)
+        """
         vector = self.reshape(self.size)
         return vector if self._view.is_contiguous else vector.copy()
 
@@ -190,6 +338,28 @@ class Matrix:
         out: None = None,
         keepdims: bool = False,
     ) -> "Matrix":
+        """The sum. An integer total that does not fit its type fails the run.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, optional
+            The axes to reduce; by default all.
+        dtype : dtype, optional
+            The result's type; by default that of NumPy's sum.
+        out : None
+            Only there for NumPy's functions, which pass it.
+        keepdims : bool
+            Whether the reduced axes stay, with length 1.
+
+        Returns
+        -------
+        Matrix
+
+        Examples
+        --------
+        >>> cm.asarray([[0, 5], [4, 5]]).sum(axis=0).compute()
+        array([ 4, 10])
+        """
         return self._reduce(
             "sum", axis, out, keepdims, dtype=None if dtype is None else as_dtype(dtype)
         )
@@ -201,6 +371,28 @@ class Matrix:
         out: None = None,
         keepdims: bool = False,
     ) -> "Matrix":
+        """The arithmetic mean.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, optional
+            The axes to reduce; by default all.
+        dtype : dtype, optional
+            The result's type; by default the matrix's own if it is real, and otherwise float64.
+        out : None
+            Only there for NumPy's functions, which pass it.
+        keepdims : bool
+            Whether the reduced axes stay, with length 1.
+
+        Returns
+        -------
+        Matrix
+
+        Examples
+        --------
+        >>> cm.asarray([[0, 5], [4, 5]]).mean(axis=0).compute()
+        array([2., 5.])
+        """
         result = as_dtype(
             self.dtype if dtype is None and self.dtype.kind == "f" else dtype or float
         )
@@ -215,6 +407,30 @@ class Matrix:
         ddof: float = 0,
         keepdims: bool = False,
     ) -> "Matrix":
+        """The variance.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, optional
+            The axes to reduce; by default all.
+        dtype : dtype, optional
+            The result's type; by default the matrix's own if it is real, and otherwise float64.
+        out : None
+            Only there for NumPy's functions, which pass it.
+        ddof : float
+            The divisor is the number of elements minus this.
+        keepdims : bool
+            Whether the reduced axes stay, with length 1.
+
+        Returns
+        -------
+        Matrix
+
+        Examples
+        --------
+        >>> cm.asarray([[0, 5], [4, 5]]).var(axis=0).compute()
+        array([4., 0.])
+        """
         deviations = self - self.mean(axis, dtype, keepdims=True)
         total = apply("square", [deviations]).sum(axis, dtype, out, keepdims)
         freedom = self._count(axis) - real_number(f"{user_line()}: ddof", ddof)
@@ -228,11 +444,38 @@ class Matrix:
         ddof: float = 0,
         keepdims: bool = False,
     ) -> "Matrix":
+        """The standard deviation.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, optional
+            The axes to reduce; by default all.
+        dtype : dtype, optional
+            The result's type; by default the matrix's own if it is real, and otherwise float64.
+        out : None
+            Only there for NumPy's functions, which pass it.
+        ddof : float
+            The divisor is the number of elements minus this.
+        keepdims : bool
+            Whether the reduced axes stay, with length 1.
+
+        Returns
+        -------
+        Matrix
+
+        Examples
+        --------
+        >>> cm.asarray([[0, 5], [4, 5]]).std(axis=0).compute()
+        array([2., 0.])
+        """
         return apply("sqrt", [self.var(axis, dtype, out, ddof, keepdims)])
 
-    min, max = _reduction("min"), _reduction("max")
-    argmin, argmax = _reduction("argmin"), _reduction("argmax")
-    any, all = _reduction("any"), _reduction("all")
+    min = _reduction("min", "The smallest element, or NaN if there is a NaN.")
+    max = _reduction("max", "The largest element, or NaN if there is a NaN.")
+    argmin = _reduction("argmin", "The position of the first smallest element, on one axis or all.")
+    argmax = _reduction("argmax", "The position of the first largest element, on one axis or all.")
+    any = _reduction("any", "Whether any element is not zero.")
+    all = _reduction("all", "Whether no element is zero.")
 
     def _reduce(self, name: str, axis: Axes, out: None, keepdims: bool, **options: Any) -> "Matrix":
         if out is not None:
@@ -243,10 +486,10 @@ class Matrix:
         return math.prod(self.shape[at] for at in reduced_axes(axis, self.ndim, user_line()))
 
     def __getitem__(self, key: Any) -> "Matrix":
-        node, shape, labels, slices = select((self.node, self.shape), self.labels, key, user_line())
+        expr, shape, labels, slices = select((self.node, self.shape), self.labels, key, user_line())
         if slices and shape and not self._is_scalar:
-            return Matrix(self._view.part(node, *slices), shape, labels)
-        return Matrix(node, shape, labels)
+            return Matrix(self._view.part(expr, *slices), shape, labels)
+        return Matrix(expr, shape, labels)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self[key]._require_written(value)
@@ -401,9 +644,25 @@ class Matrix:
 
 
 def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
-    """A lazy matrix over a copy of a NumPy array, SciPy sparse array, pandas table or list.
+    """A lazy matrix over a copy of some data.
 
-    It keeps a pandas index and columns as its ids. A lazy matrix of that dtype is returned itself.
+    Parameters
+    ----------
+    data : array_like
+        A NumPy array, SciPy sparse array, pandas table or list. A pandas index and columns
+        become the matrix's ids.
+    dtype : dtype, optional
+        By default that of the data.
+
+    Returns
+    -------
+    Matrix
+        `data` itself, if it is already a lazy matrix of that dtype.
+
+    Examples
+    --------
+    >>> cm.asarray([[1, 2], [3, 4]], float)
+    cumulon.Matrix(shape=(2, 2), dtype=float64)
     """
     if isinstance(data, Matrix):
         matrix = data
@@ -482,15 +741,15 @@ def apply(name: str, arguments: Sequence[Any]) -> Matrix:
         for axis in range(-operands[at].ndim, 0):
             if operands[at].shape[axis] == shape[axis]:
                 operands[at], labels[axis] = aligned(operands[at], axis, labels[axis])
-    nodes = [operand.node for operand in operands]
-    if name in ("add", "subtract") and any(node.is_sparse for node in nodes):
+    exprs = [operand.node for operand in operands]
+    if name in ("add", "subtract") and any(expr.is_sparse for expr in exprs):
         # A Laplacian, or a graph with loops, has few entries although `eye` is dense.
-        nodes = list(map(sparse_if_diagonal, nodes))
+        exprs = list(map(sparse_if_diagonal, exprs))
     try:
-        node = Ufunc(name, constants).of(nodes, origin)
+        expr = Ufunc(name, constants).of(exprs, origin)
     except (ValueError, TypeError, OverflowError) as error:
         raise from_numpy(error, origin) from None
-    return Matrix(node, shape, labels)
+    return Matrix(expr, shape, labels)
 
 
 def multiply(left: Matrix, right: Matrix, split: tuple[int, int, int] | None = None) -> Matrix:

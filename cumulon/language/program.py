@@ -15,7 +15,27 @@ from cumulon.tiles.errors import BadTypeError, BadValueError
 
 
 class Program:
-    """The matrices to compute, by name. `rewrite=False` keeps everything as written."""
+    """The matrices to compute, by name.
+
+    Parameters
+    ----------
+    rewrite : bool
+        False keeps the arithmetic as it is written.
+    **outputs : array_like
+        The matrices. Each name must be an identifier, since it may become a file's name.
+
+    Attributes
+    ----------
+    outputs : dict of str to Matrix
+        The matrices, as they were when the program was made.
+
+    Examples
+    --------
+    >>> A = cm.ones((2, 2))
+    >>> program = cm.Program(Y=A @ A, total=A.sum())
+    >>> print(cm.run(program)["total"])
+    4.0
+    """
 
     _thresholds = DEFAULT_THRESHOLDS
 
@@ -38,8 +58,8 @@ class Program:
         return self.compile()
 
     def compile(self, densities: Sequence[float | None] = ()) -> Template:
-        nodes = {name: matrix.node for name, matrix in self.outputs.items()}
-        return compile_graph(nodes, self.rewrite, densities, self._thresholds)
+        exprs = {name: matrix.node for name, matrix in self.outputs.items()}
+        return compile_graph(exprs, self.rewrite, densities, self._thresholds)
 
     @property
     def loaded_paths(self) -> list[str]:
