@@ -17,6 +17,7 @@ from cumulon.runtime.protocol import Load, Sync
 from cumulon.runtime.scheduler.config import Timing
 from tests.support import chaos
 from tests.support.helpers import hand_plan, same_bits, wait_for_exit
+from tests.support.marks import seeds, slow
 from tests.support.recovery_oracle import Witness
 from tests.support.simulated import SimulatedCluster, jobs_in
 from tests.support.simulator import Fault, Simulator
@@ -50,25 +51,28 @@ def kill(cluster, address, ending=signal.SIGKILL):
             os.kill(node.pid, ending)
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", seeds(50, quick=12))
 def test_a_simulated_fault_schedule_ends_with_the_same_bits(seed):
     assert "FAILED" not in str(chaos.simulated(seed))
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [slow(0), 1])
 def test_a_real_fault_schedule_ends_with_the_same_bits_and_leaves_nothing(seed):
     found = chaos.real(seed)
     assert found
     assert "FAILED" not in str(found)
 
 
-def test_a_thousand_iterations_with_no_planned_sync_take_constant_space_and_survive_a_late_hit():
-    program, _, expected = row_by_row(1000, tasks=2)
+@pytest.mark.parametrize("iterations", [300, slow(1000)])
+def test_a_loop_with_no_planned_sync_takes_constant_space_and_survives_a_late_hit(iterations):
+    program, _, expected = row_by_row(iterations, tasks=2)
     cluster, held = SimulatedCluster(1, 1), []
     meddler = Meddler(cluster, lambda _: held.append(len(cluster.held())))
     result = cm.run(program, meddler, tile=6, hit_at=0.99)
     assert same_bits(result["X"], expected)
-    assert result.stats["forced_syncs"] == pytest.approx(990 / MAX_UNSYNCED_JOBS, abs=2)
+    assert result.stats["forced_syncs"] == pytest.approx(
+        0.99 * iterations / MAX_UNSYNCED_JOBS, abs=2
+    )
     assert max(held) <= 8 * (MAX_UNSYNCED_JOBS + 5)
     assert result.stats["tiles_recomputed"] <= 4 * (MAX_UNSYNCED_JOBS + 2)
 

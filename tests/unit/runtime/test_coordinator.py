@@ -13,6 +13,7 @@ from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.stages import MAX_JOBS_IN_A_BATCH
 from cumulon.tiles.kernels.products import Multiplier
 from tests.support.helpers import assert_close, hand_plan, random_program, same_bits
+from tests.support.marks import seeds
 from tests.support.recovery_oracle import Witness
 from tests.support.simulated import SimulatedCluster
 
@@ -31,7 +32,7 @@ def chain(jobs, rows=12, width=4):
     return cm.Program(X=X, rewrite=False)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", seeds(100, quick=20))
 def test_a_hit_anywhere_redoes_exactly_the_deficient_tiles_and_changes_no_bit(seed):
     rng = np.random.default_rng(seed)
     program, expected = random_program(rng, 10)
@@ -58,7 +59,7 @@ def test_a_hit_anywhere_redoes_exactly_the_deficient_tiles_and_changes_no_bit(se
         )
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(60, quick=12))
 def test_nodes_of_either_role_may_go_one_by_one_even_during_recovery(seed):
     rng = np.random.default_rng(seed)
     program, _ = random_program(rng, 10)

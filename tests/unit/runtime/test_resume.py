@@ -13,6 +13,7 @@ from cumulon.runtime.durable.folder_store import FolderStore
 from cumulon.tiles.formats import versions
 from cumulon.tiles.store.tile_store import TileKey
 from tests.support.helpers import FIXTURES, same_bits
+from tests.support.marks import slow_except
 from tests.support.simulated import SimulatedCluster
 
 A = np.arange(64.0).reshape(8, 8) % 7 + 1
@@ -48,7 +49,10 @@ def calm():
     return cm.run(program(), cluster, tile=3), cluster.events
 
 
-@pytest.mark.parametrize("share", np.linspace(0, 0.999, 10))
+SHARES = np.linspace(0, 0.999, 10)
+
+
+@pytest.mark.parametrize("share", slow_except(SHARES, *SHARES[[0, 5, 7]]))
 def test_a_run_goes_on_from_any_moment_on_a_cluster_of_any_size(share, calm, tmp_path):
     expected, events = calm
     interrupted(tmp_path, int(share * events))
@@ -198,7 +202,7 @@ def test_the_users_own_files_and_outputs_in_the_work_directory_are_left_alone(ca
     assert [path.read_text() for path in tmp_path.glob("*.*")] == ["mine"] * 3
 
 
-@pytest.mark.parametrize("bit", range(0, 96, 17))
+@pytest.mark.parametrize("bit", slow_except(range(0, 96, 17), 0))
 def test_a_damaged_verdict_is_worked_out_again(bit, calm, tmp_path):
     interrupted(tmp_path, calm[1] // 2)
     marks = bytearray((journal := next(tmp_path.glob("*/verdicts*"))).read_bytes())
