@@ -143,7 +143,7 @@ def test_a_product_is_refused_by_its_entries_and_not_by_its_flops():
 
 
 def test_only_a_few_tiles_are_fetched_ahead_of_their_use():
-    started, ahead = [], Prefetcher(most_bytes=2500)
+    started, ahead = [], Prefetcher(limit_bytes=2500)
 
     def start():
         started.append(Future())
