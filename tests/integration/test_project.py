@@ -4,6 +4,10 @@ import configparser
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+
+import grimp
+import pytest
 
 from tests.support.helpers import ROOT
 
@@ -17,6 +21,20 @@ def test_setup_cfg_lists_every_package():
             name = ".".join(init.parent.relative_to(ROOT).parts)
             found.add(name if top == "cumulon" else f"cumulon.{name}")
     assert set(config["options"]["packages"].split()) == found
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Unlike import-linter's contracts, this also sees a circle through a package's __init__."""
+    graph = grimp.build_graph("cumulon", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) > 300
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "design.md"])
+def test_the_files_that_the_guides_name_exist(page):
+    paths = re.findall(r"`([\w/]+/\w+\.pyi?)`", (ROOT / "docs" / page).read_text("utf-8"))
+    missing = [p for p in paths if not ((ROOT / p).exists() or (ROOT / "cumulon" / p).exists())]
+    assert paths and not missing
 
 
 def test_make_experiments_runs_every_one_and_the_manual_names_each():

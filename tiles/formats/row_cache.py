@@ -14,7 +14,7 @@ from typing import IO, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from cumulon.tiles.formats.binary.raw_rows import fetch_from, read_region
+from cumulon.tiles.formats.raw_rows import fetch_from, read_region
 from cumulon.tiles.grid import Region, Tile, axis_overlaps, overlapping, region_shape
 
 MAX_BANDS = 4

@@ -9,17 +9,17 @@ from cumulon.plans.plan import Plan
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.autoscale.pool_scaler import PoolScaler
-from cumulon.runtime.autoscale.provisioner import Headcount, Provisioner, work_profile_of
+from cumulon.runtime.autoscale.provisioner import NodeCounts, Provisioner, work_profile_of
 from cumulon.runtime.cluster import Rented
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.errors import warn
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_hours
 
-LOOK_SECONDS = 1.0
+CHECK_SECONDS = 1.0
 STEP_HOURS = 10 / SECONDS_PER_HOUR
-"""The most that the policy must allow for between two looks."""
+"""The longest time between two decisions that the policy allows for."""
 IDLE_SECONDS = 30.0
-"""Transient nodes are returned once outputs have been leaving the primary ones for so long."""
+"""Transient nodes are released after this long in which the run only saves its outputs."""
 
 
 class Autoscaler:
@@ -38,20 +38,20 @@ class Autoscaler:
             self._provisioner = Provisioner(
                 self._work_profile, plan.provisioning, plan.deadline_hours, self._hours
             )
-        self._next_look = self._reserve_since = self._needed_at = 0.0
+        self._next_check = self._reserve_since = self._needed_at = 0.0
         self._was_hit = False
 
     def observe(self, coordinator: Coordinator) -> None:
         now = time.monotonic()
         self._needed_at = self._needed_at if coordinator.needs_only_primaries else now
-        if now < self._next_look or coordinator.done:
+        if now < self._next_check or coordinator.done:
             return
-        self._next_look, spot, reserve = now + LOOK_SECONDS, self._spot, self._reserve
+        self._next_check, spot, reserve = now + CHECK_SECONDS, self._spot, self._reserve
         self._was_hit |= spot.drop_lost() > 0
         reserve.drop_lost()
         if coordinator.needs_only_primaries:
-            is_kept = now - self._needed_at < IDLE_SECONDS
-            wanted = len(spot.nodes) * is_kept, len(reserve.nodes) * is_kept
+            is_idle = now - self._needed_at >= IDLE_SECONDS
+            wanted = (0, 0) if is_idle else (len(spot.nodes), len(reserve.nodes))
         else:
             wanted = self._wanted(coordinator)
         spot.hold(wanted[0])
@@ -81,11 +81,11 @@ class Autoscaler:
             return living if plan and self._was_hit else max(offer.nodes, living), 0
         self._reserve_since = self._reserve_since if reserve.wanted else hours
         counts = living, min(spot.starting, max(offer.nodes - living, 0))
-        headcount = Headcount(
+        nodes = NodeCounts(
             *counts, len(reserve.nodes), reserve.starting, hours - self._reserve_since
         )
         backlog = backlog_of(coordinator)
-        return self._provisioner.wanted(hours, STEP_HOURS, backlog, headcount, offer)
+        return self._provisioner.wanted(hours, STEP_HOURS, backlog, nodes, offer)
 
     def _work_profile(self, slowdown: float) -> WorkProfile:
         plan = self._plan

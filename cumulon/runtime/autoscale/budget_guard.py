@@ -12,7 +12,7 @@ from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
-LOOK_SECONDS = 1.0
+CHECK_SECONDS = 1.0
 LEAST_SAVING_SECONDS = 15.0
 MOST_SAVING_SHARE = 0.25
 """Of all the time that the limit allows."""
@@ -23,12 +23,12 @@ class BudgetGuard:
         """`workdir` is entered only if the run must stop."""
         assert isinstance(cluster, Reachable)
         self._cluster, self._run, self._workdir = cluster, run, workdir
-        self._next_look = 0.0
+        self._next_check = 0.0
 
     def observe(self, coordinator: Coordinator) -> None:
-        if coordinator.done or (now := time.monotonic()) < self._next_look:
+        if coordinator.done or (now := time.monotonic()) < self._next_check:
             return
-        self._next_look, limit = now + LOOK_SECONDS, self._cluster.limit()
+        self._next_check, limit = now + CHECK_SECONDS, self._cluster.limit()
         most_seconds = MOST_SAVING_SHARE * (
             limit.seconds_left + SECONDS_PER_HOUR * self._cluster.hours
         )

@@ -18,43 +18,48 @@ from cumulon.runtime.autoscale.backlog import Backlog
 from cumulon.runtime.cluster import Offer
 
 PRIOR_SHARE = 0.1
-"""Of the work: the predicted speed weighs as much as so much observed work."""
+"""The predicted speed weighs as much as observing this share of the work."""
 RETIMING_RATIO = 1.15
+"""The time model is fitted again once the observed speed is off by this factor."""
 SAFETY_RATIO = 1.25
 """The rest of a run may be so much slower than it has been, and still meet its deadline."""
 
 
-class Headcount(NamedTuple):
+class NodeCounts(NamedTuple):
     spot: int
     spot_starting: int
     reserve: int
     reserve_starting: int
     reserve_hours: float
-    """Since it was asked for."""
+    """Since the reserve was requested."""
 
 
 def work_profile_of(
-    splitter: Splitter, layout: Layout, size: ClusterSize, plan: Plan | None, known: Provisioning
+    splitter: Splitter,
+    layout: Layout,
+    size: ClusterSize,
+    plan: Plan | None,
+    provisioning: Provisioning,
 ) -> WorkProfile:
     workload = time_layout(splitter, splitter.measure(layout, size), size)
     syncs = tuple(Sync(*pair) for pair in plan.sync_periods.items()) if plan else ()
-    return WorkProfile.of(splitter, workload, syncs, known.reserve, known.boot_hours)
+    return WorkProfile.of(splitter, workload, syncs, provisioning.reserve, provisioning.boot_hours)
 
 
 class Provisioner:
-    """Pure: it is told the time, and says how many nodes to hold."""
+    """Says how many nodes to hold. It is given the time, and has no clock or I/O."""
 
     def __init__(
         self,
         work_profile_at: Callable[[float], WorkProfile],
-        known: Provisioning,
+        provisioning: Provisioning,
         deadline_hours: float | None,
         start_hours: float = 0.0,
     ) -> None:
         """`work_profile_at(ratio)` is for nodes that take so many times as long as predicted."""
-        self._work_profile_at, self._known, self._deadline_hours = (
+        self._work_profile_at, self._provisioning, self._deadline_hours = (
             work_profile_at,
-            known,
+            provisioning,
             deadline_hours,
         )
         self._retime(1.0)
@@ -65,39 +70,39 @@ class Provisioner:
         self._was_up, self._turned_hours = True, 0.0
 
     def wanted(
-        self, hours: float, step_hours: float, backlog: Backlog, headcount: Headcount, offer: Offer
+        self, hours: float, step_hours: float, backlog: Backlog, nodes: NodeCounts, offer: Offer
     ) -> tuple[int, int]:
-        """Spot nodes and reserve nodes, with those that are starting."""
-        self._learn(hours, float(backlog.left @ self._job_weights), headcount)
+        """The counts of spot and of reserve nodes, including those that are starting."""
+        self._learn(hours, float(backlog.left @ self._job_weights), nodes)
         if (offer.nodes > 0) != self._was_up:
             self._was_up, self._turned_hours = offer.nodes > 0, hours
-        work_profile, held = self._work_profile, headcount.spot + headcount.spot_starting
+        work_profile, held = self._work_profile, nodes.spot + nodes.spot_starting
         left, at_worst = (runs @ self._job_hours for runs in backlog)
-        has_reserve = headcount.reserve + headcount.reserve_starting > 0
+        has_reserve = nodes.reserve + nodes.reserve_starting > 0
         figures = {
             "left_hours": left,
             "exposed_hours": SAFETY_RATIO * at_worst - left,
             "has_spot": held > 0,
             "has_reserve": has_reserve,
             "wait_hours": has_reserve
-            * max(work_profile.mode_costs.changeover_hours - headcount.reserve_hours, 0),
+            * max(work_profile.mode_costs.changeover_hours - nodes.reserve_hours, 0),
             "is_up": self._was_up,
-            "can_grow": offer.nodes > held and not headcount.spot_starting,
+            "can_grow": offer.nodes > held and not nodes.spot_starting,
             "age_hours": hours - self._turned_hours,
             "spot_rate": work_profile.workload.size.transient * offer.price,
         }
         arrays = {name: np.array([value]) for name, value in figures.items()}
-        wishes = self._policy.decide(ClusterState(hours, step_hours, **arrays))
+        desired = self._policy.decide(ClusterState(hours, step_hours, **arrays))
         # The model may give up spot nodes to be sure of its bound. Real ones can only help.
-        is_kept = wishes.keep_spot[0] or wishes.reserve[0]
-        spot = offer.nodes if wishes.take_spot[0] else held * int(is_kept)
-        return spot, work_profile.reserve * int(wishes.reserve[0])
+        is_kept = desired.keep_spot[0] or desired.reserve[0]
+        spot = offer.nodes if desired.take_spot[0] else (held if is_kept else 0)
+        return spot, work_profile.reserve * int(desired.reserve[0])
 
-    def _learn(self, hours: float, left: float, headcount: Headcount) -> None:
+    def _learn(self, hours: float, left: float, nodes: NodeCounts) -> None:
         work_profile = self._work_profile
         shares = (
-            work_profile.speedup_shares[headcount.spot],
-            headcount.reserve / max(work_profile.reserve, 1),
+            work_profile.speedup_shares[nodes.spot],
+            nodes.reserve / max(work_profile.reserve, 1),
         )
         speed = float(work_profile.speed(np.array(shares[0]), shares[1]))
         self._unseen += (hours - self._hours) * speed
@@ -113,8 +118,8 @@ class Provisioner:
 
     def _retime(self, ratio: float) -> None:
         self._ratio, self._work_profile = ratio, self._work_profile_at(ratio)
-        workload, known = self._work_profile.workload, self._known
+        workload, provisioning = self._work_profile.workload, self._provisioning
         runs = [job.runs for job in workload.layout.template.jobs]
         self._job_hours = workload.by_job(workload.alone_hours) / runs
-        mode_costs = self._work_profile.priced(known.spot_price)
-        self._policy = Policy(mode_costs, known.spells, self._deadline_hours)
+        mode_costs = self._work_profile.priced(provisioning.spot_price)
+        self._policy = Policy(mode_costs, provisioning.spells, self._deadline_hours)

@@ -1,5 +1,7 @@
-"""Plays the provider for a local cluster: takes its spot nodes when a history says so, and starts
-and ends worker processes as the run's policy asks."""
+"""Acts as the cloud for a local cluster.
+
+It kills transient nodes when a history says so, and starts and stops others as the policy asks.
+"""
 
 import math
 from dataclasses import replace
@@ -20,7 +22,7 @@ from cumulon.plans.resources import ClusterPools
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.autoscale.pool_scaler import PoolScaler
-from cumulon.runtime.autoscale.provisioner import Headcount, Provisioner, work_profile_of
+from cumulon.runtime.autoscale.provisioner import NodeCounts, Provisioner, work_profile_of
 from cumulon.runtime.autoscale.replay import Replay
 from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 from cumulon.runtime.backends.dask.session import TICK_SECONDS
@@ -29,7 +31,7 @@ from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.errors import warn
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_hours
 
-LOOK_SECONDS = 0.05
+CHECK_SECONDS = 0.05
 
 
 class Replayer:
@@ -51,8 +53,10 @@ class Replayer:
         self._is_priced = bool(plan and plan.pools)
         machine = plan.pools.primary.machine if plan and plan.pools else cluster.machine
         self._pools, self._price = ClusterPools.of([machine], self._size), machine.on_demand_price
-        self._known = known = self._provisioning()
-        delay_seconds = max(known.boot_hours / self._hours_a_second - cluster.boot_seconds, 0)
+        self._provisioning = provisioning = self._choose_provisioning()
+        delay_seconds = max(
+            provisioning.boot_hours / self._hours_a_second - cluster.boot_seconds, 0
+        )
         living = [node for node in cluster.nodes if node.role == "transient"]
         self._spot = PoolScaler(cluster, living, False, delay_seconds)
         self._reserve = PoolScaler(cluster, [], True, delay_seconds)
@@ -61,7 +65,7 @@ class Replayer:
         if layout.template.jobs and not bids_once:
             deadline = self._deadline_hours
             allowed_hours = deadline and max(deadline - self._start_up_hours, NO_TIME_HOURS)
-            self._provisioner = Provisioner(self._work_profile, known, allowed_hours)
+            self._provisioner = Provisioner(self._work_profile, provisioning, allowed_hours)
         self._started: float | None = None
         self._hours = self._reserve_since = self._cost = 0.0
         self._losses = self._partial_losses = 0
@@ -71,7 +75,7 @@ class Replayer:
         now = monotonic()
         self._started = now if self._started is None else self._started
         before, hours = self._hours, (now - self._started) * self._hours_a_second
-        if hours - before < LOOK_SECONDS * self._hours_a_second and not coordinator.done:
+        if hours - before < CHECK_SECONDS * self._hours_a_second and not coordinator.done:
             return
         self._hours, spot, reserve = hours, self._spot, self._reserve
         for pool in (spot, reserve):
@@ -92,7 +96,7 @@ class Replayer:
                 hours,
                 2 * TICK_SECONDS * self._hours_a_second,
                 backlog_of(coordinator),
-                Headcount(*counts, hours - self._reserve_since),
+                NodeCounts(*counts, hours - self._reserve_since),
                 self._offer(hours, hours),
             )
             spot.hold(wanted[0])
@@ -136,22 +140,25 @@ class Replayer:
         (share,), (paid,) = self._replay.between(start_hours + np.array([0, length]), self._bid)
         # Without a plan the nodes' own price is unknown, so the history's says nothing of a saving.
         has_price = self._replay.recording.has_prices and self._is_priced
-        price = float(paid) / length if has_price else self._known.spot_price
+        price = float(paid) / length if has_price else self._provisioning.spot_price
         return Offer(math.floor(self._size.transient * share + 0.5), price)
 
-    def _provisioning(self) -> Provisioning:
+    def _choose_provisioning(self) -> Provisioning:
         plan, size = self._plan, self._size
-        known = (plan and plan.provisioning) or Provisioning(
+        provisioning = (plan and plan.provisioning) or Provisioning(
             self._replay.spells(self._bid), SPOT_PRICE_RATIO * self._price, 0
         )
-        if not (known.reserve and plan and size == (plan.primary, plan.transient)):
+        if not (provisioning.reserve and plan and size == (plan.primary, plan.transient)):
             reserve = max(size.transient, size.primary + 1) * bool(self._deadline_hours)
-            known = replace(known, reserve=reserve)
-        boot_seconds = self._cluster.boot_seconds * max(known.reserve / size.nodes, 1)
-        return replace(known, boot_hours=max(known.boot_hours, boot_seconds * self._hours_a_second))
+            provisioning = replace(provisioning, reserve=reserve)
+        boot_seconds = self._cluster.boot_seconds * max(provisioning.reserve / size.nodes, 1)
+        return replace(
+            provisioning,
+            boot_hours=max(provisioning.boot_hours, boot_seconds * self._hours_a_second),
+        )
 
     def _work_profile(self, slowdown: float) -> WorkProfile:
         machine = self._cluster.machine.slowed(slowdown * self._hours_a_second * SECONDS_PER_HOUR)
         machine = replace(machine, on_demand_price=self._price)
         splitter = Splitter(self._layout.template, machine, policy=self._policy)
-        return work_profile_of(splitter, self._layout, self._size, self._plan, self._known)
+        return work_profile_of(splitter, self._layout, self._size, self._plan, self._provisioning)

@@ -106,7 +106,7 @@ def test_the_policy_replaces_a_noticed_node_and_a_failure_leaves_nothing(
     monkeypatch.setattr(
         autoscaler.Provisioner, "wanted", lambda *given: (wanted(*given) and given[-1].nodes, 0)
     )
-    monkeypatch.setattr(autoscaler, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 0)
     spells = AvailabilityHazards((0.0, 1.0), (0.1, 0.1), (1.0, 1.0))
     plan = replace(job.plan, provisioning=Provisioning(spells, 0.1, 0.05))
     observe = autoscaler.Autoscaler.observe
@@ -143,7 +143,7 @@ def test_the_policy_replaces_a_noticed_node_and_a_failure_leaves_nothing(
 
 def test_max_cost_stops_a_run_that_then_goes_on(aws, job, cli, at_step, monkeypatch):
     Path("ec2.toml").write_text(f'region = "{REGION}"\nmax_cost = 0.5\n')
-    monkeypatch.setattr(budget_guard, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(budget_guard, "CHECK_SECONDS", 0)
     fleets, init = [], fleet.Fleet.__init__
     monkeypatch.setattr(fleet.Fleet, "__init__", lambda *a: fleets.append(a[0]) or init(*a))
 

@@ -53,7 +53,7 @@ def test_a_lost_node_is_replaced_only_without_a_plan_and_with_work_left(
     bids_once, is_delivering, rented, listings, monkeypatch
 ):
     monkeypatch.setattr(pool_scaler, "ThreadPoolExecutor", AtOnce)
-    monkeypatch.setattr(autoscaler, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 0)
     program = cm.Program(Y=cm.random.normal(size=(4, 4), seed=0))
     plan = hand_plan(program, 2, lambda _: (1, 1, 1)) if bids_once else None
     cluster = Rental(listings)

@@ -12,7 +12,8 @@ import scipy.sparse
 import zarr
 
 import cumulon as cm
-from cumulon.tiles.formats.binary import npz, parquet, raw_rows
+from cumulon.tiles.formats import raw_rows
+from cumulon.tiles.formats.binary import npz, parquet
 from tests.unit.tiles.loading import assert_holds, load_quietly, read_tiles, saved, source_of
 
 A = np.arange(35.0).reshape(5, 7)

@@ -8,9 +8,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from cumulon.tiles.formats.binary.raw_rows import fetch_from, read_region
 from cumulon.tiles.formats.opened import FileSource, OpenedMatrix, stack_files
 from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.raw_rows import fetch_from, read_region
 from cumulon.tiles.grid import Region, Tile
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import as_matrix, check_supported
