@@ -1,7 +1,7 @@
 """The time and memory of one task, for every split of a job at once."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,7 @@ class TaskModel:
             wanted or (fixed and min(fixed, count))
             for wanted, fixed, count in zip((rows, columns, inner), form.fixed, counts, strict=True)
         ]
-        self.splits = _candidates(counts, given)
+        self.splits = _candidates(tuple(counts), tuple(given))
         self.tasks = self.splits.prod(axis=1)
         # The share of each axis that the largest task has.
         edges = [tiling.edge(length) / length if length > 1 else 1 for length in lengths]
@@ -142,7 +142,8 @@ def _above_average(shares: Floats) -> Floats:
     return excess
 
 
-def _candidates(counts: list[int], given: list[int | None]) -> NDArray[np.int64]:
+@lru_cache(64)
+def _candidates(counts: tuple[int, ...], given: tuple[int | None, ...]) -> NDArray[np.int64]:
     """Every useful split, fewest partial sums and fewest tasks first, so that they win ties."""
     axes = [[n] if n else _group_counts(tiles) for tiles, n in zip(counts, given, strict=True)]
     splits: NDArray[np.int64] = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3)
