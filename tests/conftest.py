@@ -1,5 +1,6 @@
 import gc
 import signal
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,13 +10,38 @@ import cumulon as cm
 from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.cli.main import main
 from cumulon.language.semantics import tsqr
+from cumulon.plans.time_model import splitter
 from tests.support.helpers import ROOT
+
+
+def pytest_collection():
+    gc.disable()
 
 
 def pytest_collection_finish():
     """Each full collection would otherwise walk every library that any test imports."""
     gc.freeze()
     gc.set_threshold(20_000)
+    gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_task_models():
+    """A model depends only on its arguments, and tests plan the same few jobs again and again."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(splitter, "TaskModel", lru_cache(4096)(splitter.TaskModel))
+        yield
+
+
+@pytest.fixture
+def blank_charts(monkeypatch):
+    """Charts are built but saved empty. Rendering is slow, and the reports' tests check it."""
+    from matplotlib.figure import Figure
+
+    savefig = Figure.savefig
+    monkeypatch.setattr(
+        Figure, "savefig", lambda _, *to, **how: savefig(Figure((1, 1)), *to, **how)
+    )
 
 
 @pytest.fixture

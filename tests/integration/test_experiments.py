@@ -33,6 +33,7 @@ def quick_as_a_script(experiment):
     return json.loads(subprocess.check_output(command, cwd=ROOT))
 
 
+@pytest.mark.slow
 def test_the_speed_benchmark_computes_the_right_results():
     for workload in WORKLOADS.values():
         arrays = workload.inputs(32)

@@ -79,6 +79,7 @@ def test_a_real_history_gives_a_recommendation(size, cli, shared):
     )
 
 
+@pytest.mark.usefixtures("blank_charts")
 def test_run_follows_a_saved_plans_syncs(cli, tmp_path):
     A = np.random.default_rng(0).normal(size=(600, 550))
     np.save("A.npy", A)

@@ -51,7 +51,7 @@ SMALL_SEARCH = {"simulations": 100, "max_transient": 2}
 
 
 @pytest.fixture
-def reader(request, cli, monkeypatch):
+def reader(request, cli, monkeypatch, blank_charts):
     """Of the page that the test is named after."""
     Path("FILE").write_text(PROGRAM)
     write_history(Path("history.json"), RECORDS)

@@ -17,7 +17,7 @@ from cumulon.runtime.protocol import Load, Sync
 from cumulon.runtime.scheduler.config import Timing
 from tests.support import chaos
 from tests.support.helpers import hand_plan, same_bits, wait_for_exit
-from tests.support.marks import seeds, slow
+from tests.support.marks import seeds, slow, slow_except
 from tests.support.recovery_oracle import Witness
 from tests.support.simulated import SimulatedCluster, jobs_in
 from tests.support.simulator import Fault, Simulator
@@ -109,7 +109,7 @@ def test_a_stragglers_task_is_run_again_elsewhere():
     assert cluster.now() < 5
 
 
-@pytest.mark.parametrize("event", range(10, 40, 3))
+@pytest.mark.parametrize("event", slow_except(range(10, 40, 3), 13, 28))
 def test_with_two_primary_nodes_losing_one_loses_no_tile(event):
     program, plan, expected = row_by_row(20)
     result = cm.run(program, SimulatedCluster(2, 0, losses={event: ["p0"]}), plan=plan)
@@ -117,7 +117,7 @@ def test_with_two_primary_nodes_losing_one_loses_no_tile(event):
     assert (result.stats["hits"], result.stats["tiles_lost"]) == (1, 0)
 
 
-@pytest.mark.parametrize("event", range(10, 40, 3))
+@pytest.mark.parametrize("event", slow_except(range(10, 40, 3), 13, 28))
 @pytest.mark.parametrize("primary", [1, 3])
 def test_second_copies_are_made_again_after_a_primary_node_goes_or_comes(primary, event):
     program, plan, expected = row_by_row(30)
@@ -155,7 +155,7 @@ def test_a_persisted_matrix_outlives_one_of_two_primary_nodes():
 
 
 @pytest.mark.parametrize("first", ["t0", "p0", "p1"])
-@pytest.mark.parametrize("event", range(2, 20, 3))
+@pytest.mark.parametrize("event", slow_except(range(2, 20, 3), 5, 14))
 def test_a_persisted_matrix_outlives_one_loss_after_another(event, first):
     cluster = SimulatedCluster(4, 1, losses={event: [first]})
     kept = cm.tanh(cm.asarray(X) @ W).persist(cluster, tile=6)

@@ -18,6 +18,7 @@ from cumulon.runtime.worker.blas import one_blas_thread
 from cumulon.tiles.formats import writing
 from cumulon.tiles.store.tile_store import TileKey, TileMemory, TileStore
 from tests.support.helpers import assert_close, same_bits
+from tests.support.marks import slow_except
 from tests.support.simulated import SimulatedCluster, jobs_in
 
 A = np.random.default_rng(0).normal(size=(90, 14))
@@ -30,7 +31,7 @@ def cluster():
         yield cluster
 
 
-@pytest.mark.parametrize("format", writing.OUTPUT_FORMATS)
+@pytest.mark.parametrize("format", slow_except(writing.OUTPUT_FORMATS, "npy", "parquet"))
 def test_real_nodes_write_every_format_and_read_it_again(format, cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(writing, "REGION_BYTES", 2000)
     X = cm.asarray(A)

@@ -295,7 +295,7 @@ wait_here()
         slow("starting", signal.SIGINT),
         ("running", signal.SIGINT),
         ("starting", signal.SIGKILL),
-        ("spilling", signal.SIGKILL),
+        slow("spilling", signal.SIGKILL),
         ("stuck", signal.SIGKILL),
         ("stopped", signal.SIGKILL),
         ("after the fork server", signal.SIGKILL),

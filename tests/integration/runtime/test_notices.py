@@ -14,7 +14,7 @@ from cumulon.runtime.protocol import NodeNoticed, Sync
 from tests.integration.runtime.test_faults import Meddler, row_by_row
 from tests.support import notices
 from tests.support.helpers import same_bits, until, wait_for_exit
-from tests.support.marks import slow
+from tests.support.marks import slow, slow_except
 from tests.support.metadata_mock import MetadataMock
 from tests.support.simulated import SimulatedCluster, jobs_in
 from tests.support.simulator import Fault
@@ -113,7 +113,7 @@ def test_a_short_notice_is_better_spent_than_at_random(program, job, share):
 
 
 @pytest.mark.parametrize("doomed", [["t0"], ["p0"], ["t0", "t1", "p0"]])
-@pytest.mark.parametrize("event", range(3, 40, 6))
+@pytest.mark.parametrize("event", slow_except(range(3, 40, 6), 9, 27))
 def test_a_noticed_node_gets_no_task_and_with_time_nothing_is_redone(doomed, event, monkeypatch):
     monkeypatch.setattr("tests.support.simulator.NOTICE_TASKS", 1e6)
     program, plan, expected = row_by_row(10)

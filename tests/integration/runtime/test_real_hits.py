@@ -79,7 +79,7 @@ TASKS = sum(split.tasks for split in PLAN.splits) + 2
 JOB_ENDS = [3 / TASKS, 6 / TASKS]
 
 
-@pytest.mark.parametrize("hit_at", [0, *JOB_ENDS, slow(0.35), 0.55, slow(0.8)])
+@pytest.mark.parametrize("hit_at", [0, *JOB_ENDS, slow(0.35), slow(0.55), slow(0.8)])
 def test_a_hit_redoes_exactly_the_deficient_tiles_and_changes_no_bit(hit_at, calm, refilled):
     cluster = refilled(2)
     stats, _ = run_and_check(Witness(cluster, stores_of(cluster)), calm, hit_at=hit_at)

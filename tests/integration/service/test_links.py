@@ -13,6 +13,7 @@ import cumulon as cm
 from cumulon.tiles.io.confinement import Confinement, Forbidden
 from tests.integration.service.conftest import X
 from tests.support.helpers import FIXTURES, until
+from tests.support.marks import slow
 
 SECRET = 7.0
 _hooks = []
@@ -79,7 +80,8 @@ def test_a_swap_between_the_check_and_the_opening_reads_nothing_outside(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("swapped", "victim"), [("file", "allowed/theirs"), ("folder", "outside"), ("draft", "outside")]
+    ("swapped", "victim"),
+    [("file", "allowed/theirs"), slow("folder", "outside"), ("draft", "outside")],
 )
 def test_a_swap_while_outputs_are_saved_changes_nothing_else(
     swapped, victim, tmp_path, monkeypatch

@@ -41,7 +41,7 @@ def test_a_large_sparse_matrix_is_never_made_dense(name):
     assert max(matrix.nbytes for matrix in template.matrices) < 2**25
 
 
-@pytest.mark.parametrize("name", CALLS | VARIANTS)
+@pytest.mark.parametrize("name", slow_except(CALLS | VARIANTS, *CALLS))
 def test_a_plan_made_without_data_matches(name):
     call = (CALLS | VARIANTS)[name]
     planned = call(cm.placeholder(X.shape, dtype=X.dtype), cm.placeholder(y.shape, dtype=bool))

@@ -7,6 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 import cumulon as cm
 from cumulon.algorithms import kmeans
 from tests.support.helpers import relative_error
+from tests.support.marks import slow
 from tests.unit.algorithms.support import (
     DENSE,
     SPARSE,
@@ -36,7 +37,7 @@ def assert_like_scikit_learn(X, rows, clusters, **options):
     [
         ((400, 15), DENSE, 0),
         ((400, 15), SPARSE, 0.1),
-        ((40, 200), DENSE, 0.1),
+        slow((40, 200), DENSE, 0.1),
         ((40, 200), SPARSE, 0),
     ],
 )

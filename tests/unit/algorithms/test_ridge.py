@@ -7,6 +7,7 @@ from sympy.polys.matrices import DomainMatrix
 import cumulon as cm
 from cumulon.algorithms import ridge
 from tests.support.helpers import relative_error
+from tests.support.marks import slow_except
 from tests.unit.algorithms.support import (
     DENSE,
     SPARSE,
@@ -73,7 +74,7 @@ def test_without_a_penalty_units_do_not_matter(solver):
     assert relative_error(coef * units, expected) < 1e-10
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", slow_except(SOLVERS, SOLVERS[0]))
 def test_unscaled_wine(wine, solver):
     assert_like_scikit_learn(*wine, 1e-9, solver, alpha=0.01)
 

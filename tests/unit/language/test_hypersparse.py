@@ -12,6 +12,7 @@ import cumulon as cm
 from cumulon.tiles.sparse import compact
 from cumulon.tiles.store.tile_file import read_tile, write_tile
 from tests.support.helpers import assert_close
+from tests.support.marks import slow
 from tests.support.simulated import SimulatedCluster
 
 ROWS = 100_000_000
@@ -69,7 +70,7 @@ def test_simple_programs_on_one_entry_take_little_memory():
     assert_close(sums, [0, 0, 2.0])
 
 
-@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize("format", ["csr", slow("csc")])
 def test_the_empty_lines_of_a_compressed_file_are_not_kept(format, tmp_path):
     matrix = scattered((2**24, 2**24), 40, 0).asformat(format)
     sp.save_npz(tmp_path / "S.npz", matrix, compressed=False)

@@ -9,6 +9,7 @@ import scipy.sparse
 
 import cumulon as cm
 from tests.support.helpers import assert_close
+from tests.support.marks import seeds
 from tests.support.simulated import SimulatedCluster
 
 A = np.arange(1.0, 21).reshape(5, 4)
@@ -51,7 +52,7 @@ def random_view(rng, shape):
     return views[rng.integers(len(views))]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(40, quick=12))
 def test_random_writes_through_random_views(seed):
     rng = np.random.default_rng(seed)
     pairs = [(cm.asarray(A if seed % 4 else scipy.sparse.csr_array(A)), A.copy())]

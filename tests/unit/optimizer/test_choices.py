@@ -110,6 +110,7 @@ def test_disks_that_are_too_small_rule_out_a_cluster():
     assert nodes * small.store_bytes >= 5 * 3.2e9 > (nodes - 2) * small.store_bytes
 
 
+@pytest.mark.usefixtures("blank_charts")
 def test_spot_nodes_that_could_not_hold_their_tiles_or_tasks_are_ruled_out(tmp_path):
     diskless = replace(C1_MEDIUM, name="diskless", disk_bytes=1e9)
     counts = {cell.transient for cell in plan_small(CALM, transient_machine=diskless).grid}
@@ -211,8 +212,11 @@ def test_a_deadline_holds_for_a_hit_at_any_instant():
     assert advice.outcomes.hours.max() <= latest_finish_hours(advice.workload, syncs) <= 12.2
 
 
-@pytest.mark.parametrize("storage_primaries", [False, True])
-@pytest.mark.parametrize("io_policy", IO_POLICIES)
+@pytest.mark.parametrize(
+    ("io_policy", "storage_primaries"),
+    [(policy, number % 2 == 0) for number, policy in enumerate(IO_POLICIES)]
+    + [slow(policy, number % 2 == 1) for number, policy in enumerate(IO_POLICIES)],
+)
 def test_every_store_policy_can_be_planned(io_policy, storage_primaries):
     terms = {"io_policy": io_policy, "storage_primaries": storage_primaries, "simulations": 100}
     advice = cm.optimize(rsvd_chain(), **PAPER_TERMS, **terms, max_transient=1)

@@ -13,6 +13,7 @@ from cumulon.plans.physical.run_history import RunHistory
 from cumulon.tiles.grid import region_shape
 from tests.support.eager import EagerProgram
 from tests.support.helpers import hand_plan
+from tests.support.marks import seeds
 from tests.support.recovery_oracle import tiles_read_by
 from tests.unit.language.programs import Programs
 
@@ -50,7 +51,7 @@ def test_an_iteration_of_gnmf_takes_no_more_than_the_papers_six_jobs():
     assert count_jobs(H=H, W=W * (V @ H.T) / (W @ H @ H.T)) <= 6
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(60, quick=20))
 def test_lineage_is_what_the_kernels_really_read(seed, small_qr_bands):
     rng, layout = random_layout(seed, EagerProgram)
     for job in layout.template.jobs:

@@ -16,6 +16,7 @@ from cumulon.tiles.grid import region_shape
 from cumulon.tiles.kernels.products import Multiplier
 from tests.support.eager import EAGER, EagerProgram
 from tests.support.helpers import assert_close, hand_plan, relative_error
+from tests.support.marks import slow
 from tests.unit.plans.symbolic import evaluate
 
 
@@ -114,7 +115,7 @@ def test_no_rewrite_cancels_a_large_mean_away(expression, kind):
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("sign", [1, slow(-1)])
 def test_a_sparse_matrix_with_a_column_of_timestamps_keeps_its_covariance(axis, sign):
     rng = np.random.default_rng(0)
     a = scipy.sparse.random_array((2000, 60), density=0.02, rng=rng).toarray()

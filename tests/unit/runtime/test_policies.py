@@ -8,6 +8,7 @@ import pytest
 import cumulon as cm
 from cumulon.plans.physical.store_policy import IO_POLICIES
 from tests.support.helpers import hand_plan, same_bits
+from tests.support.marks import slow
 from tests.support.simulated import SimulatedCluster
 from tests.unit.optimizer.support import COMPUTE_ONLY
 
@@ -31,7 +32,7 @@ def test_each_policy_moves_the_matrices_that_it_should():
 
 @pytest.mark.parametrize("io_policy", IO_POLICIES)
 @pytest.mark.parametrize("only_store", [False, True])
-@pytest.mark.parametrize("hit_at", [0.3, 0.6, 0.9])
+@pytest.mark.parametrize("hit_at", [slow(0.3), 0.6, slow(0.9)])
 def test_every_policy_gives_the_same_bits_through_a_hit(io_policy, only_store, hit_at):
     plan = replace(PLAN, io_policy=io_policy, storage_primaries=only_store)
     result = cm.run(PROGRAM, SimulatedCluster(2, 4), plan=plan, hit_at=hit_at)
