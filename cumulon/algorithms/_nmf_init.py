@@ -36,7 +36,7 @@ def initial_factors(
         # An SVD would take what the mask hides for zeros.
         init = "custom" if n_given else "random" if is_masked or rank > min(X.shape) else "nndsvda"
     choice("init", init, "nndsvda", "random", "custom")
-    if n_given != 2 * (init == "custom"):
+    if n_given != (2 if init == "custom" else 0):
         raise BadValueError(f"{user_line()}: init='custom' needs both W and H; no other takes them")
     if init == "custom":
         W, H = (with_shape(*each).astype(float) for each in zip("WH", given, shapes, strict=True))

@@ -239,11 +239,9 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
         return SVDResult(uh.T * signs, values, (v * signs).T)
     tree = Tsqr([matrix.node], _real_dtype(matrix), user_line()) if rows > n else None
     core = _matrix(tree.r) if tree else matrix
-    packed = _on_primary(
-        factorizations.Svd(bool(compute_uv)), (2 * n * bool(compute_uv) + 1, n), core
-    )
     if not compute_uv:
-        return packed[0]
+        return _on_primary(factorizations.Svd(False), (1, n), core)[0]
+    packed = _on_primary(factorizations.Svd(True), (2 * n + 1, n), core)
     u = _matrix(tree.q(packed[:n].node)) if tree else packed[:n]
     vh = with_labels(packed[n : 2 * n], None, matrix.labels[1])
     return SVDResult(with_labels(u, matrix.labels[0], None), packed[2 * n], vh)
@@ -336,7 +334,7 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
     if ord in (2, -2, "nuc"):
         sizes = svd(matrix, compute_uv=False)
     else:
-        sizes = abs(matrix).sum(axes[ord not in (1, -1)])
+        sizes = abs(matrix).sum(axes[0 if ord in (1, -1) else 1])
     total = _vector_norm(sizes, 1 if ord == "nuc" else ord * np.inf, (0,), False)
     return total.reshape(1, 1) if keepdims else total
 

@@ -106,7 +106,7 @@ def iterate(
 
 def _variable(loops: Scope, slot: int, initial: Matrix) -> Matrix:
     leaf = Variable(loops, slot, initial.node.density)
-    expr = Matrix.from_leaf(leaf, initial.shape, initial.dtype).node
+    expr = Expression(leaf, (), initial.node.shape, initial.dtype, user_line())
     return Matrix(expr, initial.shape, [labels or Pending() for labels in initial.labels])
 
 

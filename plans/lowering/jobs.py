@@ -156,7 +156,8 @@ class Visit(NamedTuple):
     def repeats(self) -> float:
         """A factor on the step's flops. A nested symmetric product computes both triangles."""
         op = self.step.op
-        return self.share * (1 + (bool(self.within) and isinstance(getattr(op, "op", op), Gram)))
+        is_nested_gram = self.within and isinstance(op, Gathered) and isinstance(op.op, Gram)
+        return 2 * self.share if is_nested_gram else self.share
 
 
 @dataclass(frozen=True)

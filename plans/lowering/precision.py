@@ -96,7 +96,7 @@ def _follows_from(totals: set[Expression], expr: Expression) -> bool:
     # The mean of float16 is built as that of float32, and then cast.
     if isinstance(expr.op, Transpose) or expr.op == Cast("float16"):
         return True
-    values = expr.inputs[_name(expr) == "where" :]
+    values = expr.inputs[1:] if _name(expr) == "where" else expr.inputs
     return _name(expr) in _ARITHMETIC and any(v in totals and v.shape == expr.shape for v in values)
 
 

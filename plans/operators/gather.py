@@ -127,7 +127,7 @@ class Gather(Operator, ABC):
         """The length of the inner axis, or 1."""
         for operand, rows, columns, _ in self.accesses(operands):
             if Axis.INNER in (rows, columns):
-                return operands[operand].shape[rows is not Axis.INNER]
+                return operands[operand].shape[0 if rows is Axis.INNER else 1]
         return 1
 
     def lineage(self, frame: Frame, operands: Sequence[Sized], wanted: Mask) -> list[Mask]:

@@ -87,7 +87,9 @@ def _cheapest(factors: Sequence[Factor], shares: dict[Span, float]) -> Bracketin
     while spans:
         if merge := last.get(spans.pop()):
             merges.append(merge)
-            spans += [(merge.start, merge.middle), (merge.middle, merge.stop)][: 2 - merge.mirrored]
+            spans.append((merge.start, merge.middle))
+            if not merge.mirrored:
+                spans.append((merge.middle, merge.stop))
     return Bracketing(cost[0, count], merges[::-1])
 
 

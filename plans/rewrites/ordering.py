@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cumulon.plans.ir.expression import Expression, all_expressions, count_uses
-from cumulon.plans.operators.products import Power, is_free_product, matmul
+from cumulon.plans.operators.products import Power, is_free_product, matmul, power_by_squaring
 from cumulon.plans.operators.tilewise import Transpose, transpose, untransposed
 from cumulon.plans.rewrites.chains import MAX_EXACT_FACTORS, Bracketing, Span, bracket, is_cheaper
 from cumulon.plans.rewrites.common import (
@@ -151,11 +151,14 @@ class _Ordering:
         repeated = _Chain([base], 0, 0)
         if base in self._chains and self._graph.uses[base] == 1:
             repeated = self._chains[base]
-        result, flops = self._rewritten[base], 0.0
-        for bit in bin(exponent)[3:]:
-            for factor in (result, self._rewritten[base])[: 1 + int(bit)]:
-                result = matmul(result, factor, expr.origin)
-                flops += expression_flops(result)
+        products: list[Expression] = []
+
+        def times(left: Expression, right: Expression) -> Expression:
+            products.append(matmul(left, right, expr.origin))
+            return products[-1]
+
+        result = power_by_squaring(self._rewritten[base], exponent, times)
+        flops = sum(map(expression_flops, products), 0.0)
         fits = len(repeated.factors) * exponent <= MAX_OPENED_FACTORS
         factors = repeated.factors * exponent if fits else []
         self._chains[expr] = _Chain(factors, flops + repeated.flops, flops + repeated.written_flops)

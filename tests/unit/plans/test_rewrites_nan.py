@@ -110,5 +110,5 @@ def test_a_large_masked_quotient_has_numpys_nan(tile, sign):
 def test_bounds_clear_positive_factors_without_their_product():
     w, h = np.random.default_rng(0).random((2, 50, 3))
     w[:, 0] = w[9] = 0
-    assert MaskedDivisor(())._doubtful_rows(w, h.T).tolist() == [9]
-    assert not len(MaskedDivisor(((cm.ones(1) + 1e-9).node.op,))._doubtful_rows(w, h.T))
+    assert MaskedDivisor(())._rows_to_check(w, h.T).tolist() == [9]
+    assert not len(MaskedDivisor(((cm.ones(1) + 1e-9).node.op,))._rows_to_check(w, h.T))
