@@ -121,9 +121,8 @@ def require_returnable(template: Template, wanted: Mapping[str, Output]) -> None
     total_bytes, most_bytes = 0.0, RETURNABLE_SHARE * host.memory_bytes()
     for name, output in wanted.items():
         stored = _stored(template, name)
-        total_bytes += _entries(stored, output) * (
-            stored.dtype.itemsize + output.sparse * INDEX_BYTES
-        )
+        entry_bytes = stored.dtype.itemsize + (INDEX_BYTES if output.sparse else 0)
+        total_bytes += _entries(stored, output) * entry_bytes
         if total_bytes > most_bytes:
             raise TooLargeError(
                 f"{stored.origin}: returning this {format_shape(output.shape)} result needs "

@@ -51,7 +51,7 @@ class Reading(NamedTuple):
     is_of_silence: bool
 
 
-class Recopy(NamedTuple):
+class Rereplicate(NamedTuple):
     """Tiles of a persisted matrix that have one copy left, and the node that gets a second."""
 
     tiles: frozenset[Index]
@@ -64,7 +64,7 @@ class Load:
     grid: Grid
     source: Source | None
     """None if the tiles come along with the command."""
-    recopy: Recopy | None = None
+    rereplicate: Rereplicate | None = None
 
 
 class JobBlock(NamedTuple):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cumulon.plans.physical.layout import Unrolled
 from cumulon.runtime.protocol import Role
-from cumulon.runtime.recovery.inventory import Patch
+from cumulon.runtime.recovery.inventory import TileSet
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store.tile_store import WHOLE
 
@@ -44,8 +44,8 @@ class RunCounters:
         self._states: dict[int, NDArray[np.int8]] = {}
         self._dropped: set[int] = set()
 
-    def written(self, patch: Patch, is_new: bool = True) -> None:
-        instance, at = patch
+    def written(self, tile_set: TileSet, is_new: bool = True) -> None:
+        instance, at = tile_set
         if instance not in self._states:
             if self._run.producer(instance) is None:
                 return

@@ -17,7 +17,7 @@ from cumulon.tiles.store.tile_store import WHOLE, TileKey
 _PRIMARY, _TRANSIENT = 0, 1
 
 
-class Patch(NamedTuple):
+class TileSet(NamedTuple):
     """Some tiles of an instance."""
 
     instance: int
@@ -52,15 +52,15 @@ class Inventory:
         self._places[node.address] = store, len(self._addresses)
         self._addresses.append(node.address)
 
-    def add(self, node: str, patch: Patch) -> None:
+    def add(self, node: str, tile_set: TileSet) -> None:
         store, number = self._places[node]
-        if patch.instance not in self._holders:
-            self._holders[patch.instance] = self._of(patch.instance)
-            job = self._run.producer(patch.instance)
-            self._merges[patch.instance] = (job and job.merge) or "add"
-        self._holders[patch.instance][store][patch.at] = number
-        if not isinstance(patch.at[0], int) or patch.at[0] == WHOLE:
-            self._merged.add(patch.instance)
+        if tile_set.instance not in self._holders:
+            self._holders[tile_set.instance] = self._of(tile_set.instance)
+            job = self._run.producer(tile_set.instance)
+            self._merges[tile_set.instance] = (job and job.merge) or "add"
+        self._holders[tile_set.instance][store][tile_set.at] = number
+        if not isinstance(tile_set.at[0], int) or tile_set.at[0] == WHOLE:
+            self._merged.add(tile_set.instance)
 
     def has_node(self, address: str) -> bool:
         return address in self._places

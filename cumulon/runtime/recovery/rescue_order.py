@@ -36,12 +36,12 @@ def tile_bytes_of(run: Unrolled, instance: int) -> float:
     return max(run.stored(instance).nbytes / (rows * columns), 1)
 
 
-def at_risk(run: Unrolled, safe: Existing, doomed: Existing) -> dict[int, Tiles]:
-    """The computed tiles that a recovery would make again, and that a doomed node still holds."""
+def at_risk(run: Unrolled, safe: Existing, preempted: Existing) -> dict[int, Tiles]:
+    """The computed tiles that a recovery would make again, and that a preempted node holds."""
     found = {}
     for instance, missing in deficient_tiles(run, safe).items():
         if run.producer(instance):
-            held = doomed(instance)
+            held = preempted(instance)
             risky = np.zeros_like(held)
             risky[run.written_layers(instance)] = missing & ~held[WHOLE]
             risky[WHOLE] = missing.any(axis=0)
@@ -51,7 +51,7 @@ def at_risk(run: Unrolled, safe: Existing, doomed: Existing) -> dict[int, Tiles]
 
 
 def best_to_save(
-    run: Unrolled, safe: Existing, doomed: Existing, budget_bytes: float
+    run: Unrolled, safe: Existing, preempted: Existing, budget_bytes: float
 ) -> list[TileKey]:
     """The tiles, in order, of the matrix whose first `budget_bytes` avoid the most work.
 
@@ -70,7 +70,7 @@ def best_to_save(
         return spared / (len(tiles) * tile_bytes_of(run, instance))
 
     choices = []
-    for instance, tiles in at_risk(run, safe, doomed).items():
+    for instance, tiles in at_risk(run, safe, preempted).items():
         fitting = max(int(min(budget_bytes / tile_bytes_of(run, instance), len(tiles))), 1)
         for axis in (_ROWS, _COLUMNS):
             lined_up = tiles[np.lexsort((tiles[:, _ROWS + _COLUMNS - axis], tiles[:, axis]))]

@@ -36,7 +36,7 @@ from cumulon.runtime.protocol import (
     dismissal,
 )
 from cumulon.runtime.recovery.counters import Counts, RunCounters
-from cumulon.runtime.recovery.inventory import Inventory, Patch
+from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.recovery.loss_cost import seconds_to_make
 from cumulon.runtime.recovery.recovery_jobs import RecoveryJobs
 from cumulon.runtime.recovery.retention import Retention
@@ -46,7 +46,7 @@ from cumulon.runtime.scheduler.evacuation import Evacuation
 from cumulon.runtime.scheduler.job_times import Stopwatch
 from cumulon.runtime.scheduler.progress import Progress
 from cumulon.runtime.scheduler.stage_tasks import deliveries, tasks_of
-from cumulon.runtime.scheduler.stages import Kind, Stage, StageSequence
+from cumulon.runtime.scheduler.stages import Stage, StageKind, StageSequence
 from cumulon.runtime.scheduler.tasks import Task, TaskMaker
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Index
@@ -112,7 +112,7 @@ class Coordinator:
     @property
     def needs_only_primaries(self) -> bool:
         """Whether the outputs are all durable, and only their delivery is left."""
-        is_delivering = self._stage is not None and self._stage.kind is Kind.DELIVER
+        is_delivering = self._stage is not None and self._stage.kind is StageKind.DELIVER
         return is_delivering and self._config.as_priced and self._mode is _Mode.RUNNING
 
     @property
@@ -227,9 +227,9 @@ class Coordinator:
             self._group = []
         elif task.writes:
             counts.bytes_to_primary += event.sent_bytes
-            for patch in task.writes:
-                self.inventory.add(attempt.home, patch)
-                self._counters.written(patch)
+            for tile_set in task.writes:
+                self.inventory.add(attempt.home, tile_set)
+                self._counters.written(tile_set)
             self._progress.count_task()
             # Once all computing is handed out, outputs can start for the driver as they are ready.
             is_ending = self._mode is _Mode.RUNNING and self.history.is_at_end
@@ -292,18 +292,18 @@ class Coordinator:
 
     def _plan_recovery(self) -> None:
         self._reset_inventory(self._regrouped())
-        patches = [
-            (address, Patch(instance, tuple(tiles.T)))
+        tile_sets = [
+            (address, TileSet(instance, tuple(tiles.T)))
             for address, held in self._surveys.items()
             for instance, tiles in held.items()
             if instance < len(self.history.instances)
         ]
-        for address, patch in patches:
-            self.inventory.add(address, patch)
+        for address, tile_set in tile_sets:
+            self.inventory.add(address, tile_set)
         self._counters.surveyed(self.inventory.existing)
         # A task that was cut short may have finished some of its tiles.
-        for _, patch in patches:
-            self._counters.written(patch, is_new=not self._is_resuming)
+        for _, tile_set in tile_sets:
+            self._counters.written(tile_set, is_new=not self._is_resuming)
         self._coming = deque(stage for stage in self._group if not stage.makes_tiles)
         if self._stage and not self._stage.makes_tiles:
             self._stage = None
@@ -360,7 +360,7 @@ class Coordinator:
         jobs = (
             self._tasks.run.producer(m)
             for m in self._stage.instances
-            if self._stage.kind is Kind.JOB
+            if self._stage.kind is StageKind.JOB
         )
         self.stopwatch.switch(now, [job.number for job in jobs if job], self._stage.is_sync)
         self._final_tiles = {}
@@ -374,15 +374,15 @@ class Coordinator:
         if is_within or self.history.is_at_end:
             return []
         self.counts.forced_syncs += 1
-        return [Stage(Kind.UNPLANNED_SYNC, self._retention.needed_at_risk())]
+        return [Stage(StageKind.UNPLANNED_SYNC, self._retention.needed_at_risk())]
 
     def _end_stage(self, stage: Stage) -> None:
         touched = dict.fromkeys(stage.instances)
-        if stage.kind is Kind.JOB:
+        if stage.kind is StageKind.JOB:
             self._interruptions = 0
             for instance in stage.instances:
                 touched |= dict.fromkeys(self.history.instances[instance].operands.values())
-        synced = stage.kind is Kind.SYNC and self._tasks.has_transient_nodes
+        synced = stage.kind is StageKind.SYNC and self._tasks.has_transient_nodes
         if synced and stage.job not in self.counts.syncs:
             self.counts.syncs.append(stage.job)
         self._free(self._retention.drop_unneeded(touched))

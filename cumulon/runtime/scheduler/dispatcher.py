@@ -43,7 +43,8 @@ class Dispatcher:
         """`targets_for(node, is_input)` says where a node's copies go."""
         self.nodes: dict[str, ClusterNode] = {}
         self.running: dict[int, Attempt] = {}
-        self._targets_for, self._config, self._transients = targets_for, config, 0
+        self._targets_for, self._config = targets_for, config
+        self._transients: set[str] = set()
         self._busy: dict[str, int] = {}
         self._free: dict[str, ClusterNode] = {}
         self._superseded: dict[int, str] = {}
@@ -65,15 +66,17 @@ class Dispatcher:
         return bool(self._shared)
 
     def add_node(self, node: ClusterNode) -> None:
-        was_transient = node.address in self.nodes and self.nodes[node.address].role == "transient"
-        self._transients += (node.role == "transient") - was_transient
+        """Add a node, or change the role of a known one."""
+        self._transients.discard(node.address)
+        if node.role == "transient":
+            self._transients.add(node.address)
         self.nodes[node.address] = node
         self._busy.setdefault(node.address, 0)
         self._to_drop.setdefault(node.address, [])
         self._occupy(node.address, 0)
 
     def remove_node(self, address: str) -> None:
-        self._transients -= self.nodes[address].role == "transient"
+        self._transients.discard(address)
         del self.nodes[address], self._busy[address], self._to_drop[address]
         self._free.pop(address, None)
         self._superseded = {
@@ -179,6 +182,7 @@ class Dispatcher:
         return self._shared.popitem()[1]
 
     def _occupy(self, address: str, slots: int) -> None:
+        """Take slots of a node, or give them back if the number is negative."""
         self._busy[address] += slots
         if self._busy[address] < self.nodes[address].slots:
             self._free[address] = self.nodes[address]

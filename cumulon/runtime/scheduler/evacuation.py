@@ -8,7 +8,7 @@ from collections import Counter, deque
 from cumulon.plans.physical.layout import Unrolled
 from cumulon.runtime.protocol import Command, Sync, dismissal
 from cumulon.runtime.recovery import rescue_order
-from cumulon.runtime.recovery.inventory import Inventory, Patch
+from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.recovery.loss_cost import held_by
 from cumulon.runtime.routes import Route, TileRead
 from cumulon.runtime.scheduler.dispatcher import Dispatcher
@@ -84,9 +84,9 @@ class Evacuation:
     def _rank(self, run: Unrolled, inventory: Inventory, receivers: int, now: float) -> None:
         seconds = max(max(self._deadlines.values()) - now, 0)
         safe = held_by(inventory, self._dispatcher.nodes.keys() - self._deadlines.keys())
-        doomed = held_by(inventory, self._deadlines.keys() - self._removed)
+        preempted = held_by(inventory, self._deadlines.keys() - self._removed)
         budget_bytes = seconds * receivers * self._bytes_per_second
-        self._ranked = deque(rescue_order.best_to_save(run, safe, doomed, budget_bytes))
+        self._ranked = deque(rescue_order.best_to_save(run, safe, preempted, budget_bytes))
         self._is_stale, self._next_ranking = False, now + seconds / RANKINGS_PER_NOTICE
 
     def _copy(self, run: Unrolled, inventory: Inventory, receiver: str, now: float) -> Command:
@@ -98,7 +98,7 @@ class Evacuation:
             holders = [node for node in inventory.holders(key) if node in self._dispatcher.nodes]
             # Of two holders, the first may still be waiting for the tile, and then asks the second.
             reads[key] = TileRead([(key, Route(*[None, *holders][-2:]))], "add")
-            inventory.add(receiver, Patch(key.matrix, key[1:]))
+            inventory.add(receiver, TileSet(key.matrix, key[1:]))
         self._is_stale |= not self._ranked
         task = Task(receiver, lambda _: Sync(reads, is_urgent=True))
         command = self._dispatcher.start(receiver, task, now)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.plan import SyncPeriods
 from cumulon.runtime.protocol import ClusterNode
-from cumulon.runtime.scheduler.stages import Kind, Stage
+from cumulon.runtime.scheduler.stages import Stage, StageKind
 from cumulon.runtime.scheduler.tasks import batch_count
 
 
@@ -31,11 +31,11 @@ class Progress:
             return
         self._begun = [*self._begun[-1:], stage]
         self._done, template = self._stage_end, self._layout.template
-        if stage.kind is Kind.JOB:
+        if stage.kind is StageKind.JOB:
             self._stage_end += self._layout.splits[stage.job - 1].tasks * len(stage.instances)
-        elif stage.kind is Kind.SYNC:
+        elif stage.kind is StageKind.SYNC:
             self._stage_end += self._copies(template.jobs[stage.job - 1].output)
-        elif stage.kind is Kind.CLOSING_SYNC:
+        elif stage.kind is StageKind.CLOSING_SYNC:
             self._stage_end += self._copies(*set(template.outputs.values()))
 
     def count_task(self) -> None:

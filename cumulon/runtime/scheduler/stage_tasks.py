@@ -3,24 +3,24 @@
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.runtime.protocol import ListTiles
 from cumulon.runtime.scheduler.config import CoordinatorConfig
-from cumulon.runtime.scheduler.stages import Kind, Stage
+from cumulon.runtime.scheduler.stages import Stage, StageKind
 from cumulon.runtime.scheduler.tasks import Task, TaskMaker
 
 
 def tasks_of(stage: Stage, maker: TaskMaker, config: CoordinatorConfig) -> list[Task]:
     instances = stage.instances
-    if stage.kind is Kind.JOB and len(instances) > 1:
+    if stage.kind is StageKind.JOB and len(instances) > 1:
         return [maker.batch_of_jobs(instances)]
     if stage.makes_tiles:
         return [task for m in instances for task in maker.make(m, maker.run.all_tiles(m))]
-    if stage.kind is Kind.DELIVER and config.sinks is None:
+    if stage.kind is StageKind.DELIVER and config.sinks is None:
         return [Task(address, lambda _: ListTiles()) for address in maker.primaries]
-    if stage.kind is Kind.DELIVER:
+    if stage.kind is StageKind.DELIVER:
         return deliveries(maker, config)
-    if stage.kind is Kind.READ_CONDITION:
+    if stage.kind is StageKind.READ_CONDITION:
         return maker.read_condition(instances[0])
-    if stage.kind is Kind.CLOSING_SYNC or maker.has_transient_nodes:
-        is_closing = stage.kind is Kind.CLOSING_SYNC
+    if stage.kind is StageKind.CLOSING_SYNC or maker.has_transient_nodes:
+        is_closing = stage.kind is StageKind.CLOSING_SYNC
         direct = _direct_outputs(maker.run.history, config) if is_closing else ()
         return [task for m in instances for task in maker.sync(m, only_parts=m in direct)]
     return []

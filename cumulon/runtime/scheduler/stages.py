@@ -12,7 +12,7 @@ from cumulon.plans.plan import SyncPeriods
 MAX_JOBS_IN_A_BATCH = 64
 
 
-class Kind(Enum):
+class StageKind(Enum):
     LOAD = auto()
     JOB = auto()
     SYNC = auto()
@@ -23,18 +23,18 @@ class Kind(Enum):
 
 
 class Stage(NamedTuple):
-    kind: Kind
+    kind: StageKind
     instances: tuple[int, ...]
     job: int = 0
 
     @property
     def makes_tiles(self) -> bool:
         """After a hit, the recovery finishes such a stage. Any other is simply run again."""
-        return self.kind in (Kind.LOAD, Kind.JOB)
+        return self.kind in (StageKind.LOAD, StageKind.JOB)
 
     @property
     def is_sync(self) -> bool:
-        return self.kind in (Kind.SYNC, Kind.UNPLANNED_SYNC, Kind.CLOSING_SYNC)
+        return self.kind in (StageKind.SYNC, StageKind.UNPLANNED_SYNC, StageKind.CLOSING_SYNC)
 
 
 class StageSequence:
@@ -54,7 +54,7 @@ class StageSequence:
 
     def __iter__(self) -> Iterator[list[Stage]]:
         history, template, checks = self._history, self._history.template, 0
-        yield [Stage(Kind.LOAD, tuple(range(len(template.inputs))))]
+        yield [Stage(StageKind.LOAD, tuple(range(len(template.inputs))))]
         while (step := history.advance()) is not None:
             if isinstance(step, Job):
                 yield self._from_job(step)
@@ -62,12 +62,12 @@ class StageSequence:
             converged = False
             if step.verdict is not None:
                 if checks == len(self._verdicts):
-                    yield [Stage(Kind.READ_CONDITION, (history.bound[step.verdict],))]
+                    yield [Stage(StageKind.READ_CONDITION, (history.bound[step.verdict],))]
                 converged, checks = self._verdicts[checks], checks + 1
             if loaded := history.decide(converged):
-                yield [Stage(Kind.LOAD, tuple(loaded))]
+                yield [Stage(StageKind.LOAD, tuple(loaded))]
         outputs = tuple(dict.fromkeys(history.bound[m] for m in template.outputs.values()))
-        yield [Stage(Kind.CLOSING_SYNC, outputs), Stage(Kind.DELIVER, outputs)]
+        yield [Stage(StageKind.CLOSING_SYNC, outputs), Stage(StageKind.DELIVER, outputs)]
 
     def _from_job(self, job: Job) -> list[Stage]:
         history = self._history
@@ -82,10 +82,10 @@ class StageSequence:
                 history.decide(False)
             job = following
             instances.append(len(history.instances) - 1)
-        stages = [Stage(Kind.JOB, tuple(instances), job.number)]
+        stages = [Stage(StageKind.JOB, tuple(instances), job.number)]
         self._runs[job.number] += 1
         if job.number in self._syncs and self._runs[job.number] % self._syncs[job.number] == 0:
-            stages.append(Stage(Kind.SYNC, (instances[-1],), job.number))
+            stages.append(Stage(StageKind.SYNC, (instances[-1],), job.number))
         elif history.template.is_always_synced(job):
-            stages.append(Stage(Kind.UNPLANNED_SYNC, (instances[-1],)))
+            stages.append(Stage(StageKind.UNPLANNED_SYNC, (instances[-1],)))
         return stages

@@ -24,12 +24,12 @@ from cumulon.runtime.protocol import (
     JobBlock,
     Load,
     ReadCondition,
-    Recopy,
+    Rereplicate,
     Sync,
     Work,
     Write,
 )
-from cumulon.runtime.recovery.inventory import Inventory, Patch
+from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.routes import HERE, RouteMap, TileRead
 from cumulon.runtime.scheduler.balancer import Balancer
 from cumulon.tiles.formats.writing import Sink
@@ -38,14 +38,14 @@ from cumulon.tiles.sources import ArraySource
 from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey
 
 BATCH_BYTES = 32 * 2**20
-"""About the most that one task loads, syncs or collects."""
+"""Roughly the most that one task loads, syncs or collects."""
 
 
 class Task(NamedTuple):
     node: str | None
     """None if any node may run it."""
     work_for: Callable[[str], Work]
-    writes: Sequence[Patch] = ()
+    writes: Sequence[TileSet] = ()
     near: str | None = None
     """The node that holds most of what it reads."""
     flops: float = 0
@@ -108,7 +108,7 @@ class TaskMaker:
                 Task(
                     node,
                     partial(self._compute, job, matrix, block, boxes),
-                    [Patch(matrix, (layers[block.part], *block.at))],
+                    [TileSet(matrix, (layers[block.part], *block.at))],
                     None if node else self._nearest(job, matrix, boxes),
                     flops_per_tile * block.size,
                 )
@@ -118,17 +118,17 @@ class TaskMaker:
     def batch_of_jobs(self, matrices: Sequence[int]) -> Task:
         """One task for several jobs of one task each."""
         layout, node = self.run.layout, self.primaries[0]
-        pieces, patches = [], []
+        pieces, tile_sets = [], []
         for matrix in matrices:
             job = self.run.producer(matrix)
             assert job
             rows, columns = self.run.grid(matrix).counts
             block = Block(0, range(rows), range(columns))
             pieces.append(self._piece(job, matrix, block, boxes_read(job, layout, block), node))
-            patches.append(Patch(matrix, (WHOLE,)))
-            self._inventory.add(node, patches[-1])
+            tile_sets.append(TileSet(matrix, (WHOLE,)))
+            self._inventory.add(node, tile_sets[-1])
         flops = sum(piece.job.flops for piece in pieces)
-        return Task(node, _fixed(Compute(layout.tiling, pieces)), patches, flops=flops)
+        return Task(node, _fixed(Compute(layout.tiling, pieces)), tile_sets, flops=flops)
 
     def sync(self, matrix: int, only_parts: bool = False) -> list[Task]:
         """Make a matrix durable. With `only_parts`, only the tiles that are still partial sums."""
@@ -136,7 +136,7 @@ class TaskMaker:
         wanted = ~inventory.whole(matrix) if only_parts else inventory.not_durable(matrix)
         keys = _keys(matrix, wanted)
         return [
-            Task(node, partial(self._sync, batch), [_patch(batch)])
+            Task(node, partial(self._sync, batch), [_tile_set(batch)])
             for node, batch in self._batches((self.next_primary(), key) for key in keys)
         ]
 
@@ -194,7 +194,7 @@ class TaskMaker:
             nodes = [self.next_primary() for _ in keys]
         batches = self._batches(zip(nodes, keys, strict=True))
         return [
-            Task(node, _fixed(Load(batch, grid, source)), [_patch(batch)])
+            Task(node, _fixed(Load(batch, grid, source)), [_tile_set(batch)])
             for node, batch in batches
         ]
 
@@ -203,13 +203,17 @@ class TaskMaker:
         near = (source.holder_near(grid.region(key.row, key.column)) for key in keys)
         nodes = [node if node in self.primaries else self.next_primary() for node in near]
         for node, batch in self._batches(zip(nodes, keys, strict=True), in_place=True):
-            recopy = None
+            rereplicate = None
             if mirror := self.mirrors.get(node):
                 read = (at for key in batch for at in source.tiles_in(grid.region(*key[2:])))
-                recopy = Recopy(frozenset(at for at in read if len(source.holders[at]) < 2), mirror)
-                for at in recopy.tiles:
+                rereplicate = Rereplicate(
+                    frozenset(at for at in read if len(source.holders[at]) < 2), mirror
+                )
+                for at in rereplicate.tiles:
                     known.holders[at] = tuple(dict.fromkeys([*source.holders[at], node, mirror]))
-            tasks.append(Task(node, _fixed(Load(batch, grid, source, recopy)), [_patch(batch)]))
+            tasks.append(
+                Task(node, _fixed(Load(batch, grid, source, rereplicate)), [_tile_set(batch)])
+            )
         return tasks
 
     def _nearest(self, job: Job, output: int, boxes: list[tuple[int, Box]]) -> str | None:
@@ -241,8 +245,9 @@ class TaskMaker:
             routes = self._inventory.plan_reads(node, operands[matrix], box, cache)
             reads.setdefault(matrix, []).append(routes)
         parts = layout.split(job).inner
+        layer = block.part + 1 if parts > 1 else WHOLE
         memory_bytes = self._task_bytes if sparse_steps(job) else math.inf
-        return JobBlock(job, parts, block, output, block.part + (parts > 1), reads, memory_bytes)
+        return JobBlock(job, parts, block, output, layer, reads, memory_bytes)
 
     def _sync(self, keys: list[TileKey], node: str) -> Sync:
         return Sync({k: self._inventory.plan_read(node, k.matrix, k.row, k.column) for k in keys})
@@ -284,8 +289,8 @@ def _keys(matrix: int, tiles: Mask) -> list[TileKey]:
     return [TileKey(matrix, WHOLE, row, column) for row, column in np.argwhere(tiles).tolist()]
 
 
-def _patch(keys: list[TileKey]) -> Patch:
-    return Patch(keys[0].matrix, (WHOLE, [key.row for key in keys], [key.column for key in keys]))
+def _tile_set(keys: list[TileKey]) -> TileSet:
+    return TileSet(keys[0].matrix, (WHOLE, [key.row for key in keys], [key.column for key in keys]))
 
 
 def _fixed(work: Work) -> Callable[[str], Work]:

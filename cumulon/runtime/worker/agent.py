@@ -24,15 +24,15 @@ from cumulon.runtime.protocol import (
     Load,
     Outcome,
     ReadCondition,
-    Recopy,
     ReplicationTargets,
+    Rereplicate,
     Sync,
     Write,
 )
 from cumulon.runtime.routes import HERE, Route, TileRead
 from cumulon.runtime.worker.compute_task import ComputeTask, start_read
 from cumulon.runtime.worker.disk_threads import DiskThreads
-from cumulon.runtime.worker.run_tiles import NO_REPLICATION, Peers, RunTiles, TileUnavailable
+from cumulon.runtime.worker.run_tiles import Peers, RunTiles, TileUnavailable
 from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.errors import CumulonError, RunError
 from cumulon.tiles.formats.watched import WatchedSource
@@ -107,7 +107,7 @@ class NodeAgent:
                 self.runs.pop(run, None)
         if tiles:
             tiles.has_ended = keep is None
-            store = tiles.node_store(NO_REPLICATION)
+            store = tiles.unreplicated
             store.delete({key.matrix for key in store.tile_keys() if key.matrix != keep})
 
     def _work(self, tiles: RunTiles, command: Command, uploads: Sequence[AnyTile]) -> Finished:
@@ -156,7 +156,7 @@ class NodeAgent:
             if source is None:
                 tiles.put(key, uploads[position], targets)
             elif isinstance(source, Persisted):
-                tiles.put(key, self._read_persisted(source, region, load.recopy), targets)
+                tiles.put(key, self._read_persisted(source, region, load.rereplicate), targets)
             elif (
                 isinstance(source, WatchedSource) and source.rereads_cheaply and not targets.mirror
             ):
@@ -167,14 +167,16 @@ class NodeAgent:
             else:
                 tiles.put(key, source.read(region), targets)
 
-    def _read_persisted(self, source: Persisted, region: Region, recopy: Recopy | None) -> AnyTile:
+    def _read_persisted(
+        self, source: Persisted, region: Region, rereplicate: Rereplicate | None
+    ) -> AnyTile:
         overlaps, tiles = source.grid.overlaps(region), self.tiles_of(source.run)
         found = []
         for at, _, _ in overlaps:
             key = TileKey(source.matrix, WHOLE, *at)
             found.append(_from_any(tiles, key, source.holders[at]))
-            if recopy and at in recopy.tiles:
-                tiles.put(key, found[-1], ReplicationTargets(recopy.mirror))
+            if rereplicate and at in rereplicate.tiles:
+                tiles.put(key, found[-1], ReplicationTargets(rereplicate.mirror))
         tiles.confirm_copies()
         if len(overlaps) == 1 and source.grid.region(*overlaps[0].tile) == region:
             return found[0]

@@ -1,4 +1,4 @@
-"""Keeps BLAS to one thread while any run in this process needs it. More would change the bits."""
+"""Keeps BLAS to one thread while any run in this process needs it. More would change results."""
 
 import threading
 from collections.abc import Iterator
@@ -24,7 +24,8 @@ class _Limit:
     def _count(self, change: int) -> None:
         with self._lock:
             self._users += change
-            if self._users == max(change, 0):
+            # The first user sets the limit, and the last one restores the old one.
+            if self._users == (1 if change > 0 else 0):
                 _free_control()
                 if self._users:
                     self._limits = threadpoolctl.threadpool_limits(1, "blas")

@@ -16,7 +16,6 @@ from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
 from cumulon.tiles.store.tile_store import TileKey, TileMemory, TileStore
 
 MAX_UNCONFIRMED_COPIES = 2
-NO_REPLICATION = ReplicationTargets()
 
 
 class TileUnavailable(Exception):
@@ -41,7 +40,8 @@ class RunTiles:
     ) -> None:
         """`disk` is needed if fetches complete on an event loop."""
         self.store = TileStore(memory)
-        self.targets = NO_REPLICATION
+        self.unreplicated = NodeStore(tiles=self.store)
+        self.targets = ReplicationTargets()
         """Those of the last command. They apply to the tiles that come from peers."""
         self.has_ended = False
         self._address, self._run, self._peers = address, run, peers
@@ -64,9 +64,9 @@ class RunTiles:
         # Several readers may share it, so none of them may cancel it.
         result.set_running_or_notify_cancel()
         # It may come from disk, so the first look is outside the lock.
-        tile = self.store.get(key)
+        tile = self.unreplicated.get(key)
         with self._lock:
-            if tile is not None or (tile := self.store.get(key)) is not None:
+            if tile is not None or (tile := self.unreplicated.get(key)) is not None:
                 result.set_result(tile)
             elif route.home is not None and route.home != self._address:
                 return self._peers.fetch(route.home, self._run, key, route.other)
@@ -91,7 +91,8 @@ class RunTiles:
 
     def receive(self, key: TileKey, tile: AnyTile, is_first: bool) -> None:
         """Store a tile from a peer. Only a first copy is replicated."""
-        self.node_store(self.targets if is_first else NO_REPLICATION).put(key, tile)
+        store = self.node_store(self.targets) if is_first else self.unreplicated
+        store.put(key, tile)
 
     def receiving_uses_disk(self, key: TileKey, tile: AnyTile, is_first: bool) -> bool:
         writes_through = is_first and self.targets.shared_store is not None
