@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import s3fs
 from botocore.loaders import create_loader
+from moto.backends import list_of_moto_modules
 
 import cumulon as cm
 from cumulon.cli.program_file import load_program
@@ -27,6 +28,8 @@ def program(path: str = "X.npy", steps: int = 12):
 """
 # With a loader of its own, each boto session parses megabytes of service models again.
 _shared_loader = cache(create_loader)
+# moto would list its own folder for each request.
+_MOTO_MODULES = list(list_of_moto_modules())
 
 
 @pytest.fixture
@@ -36,6 +39,7 @@ def aws(tmp_path_factory, monkeypatch):
     mock = MockAws(tmp_path_factory.mktemp("aws"))
     monkeypatch.setenv("AWS_ENDPOINT_URL", mock.url)
     monkeypatch.setattr("botocore.session.create_loader", _shared_loader)
+    monkeypatch.setattr("moto.backends.list_of_moto_modules", lambda: _MOTO_MODULES)
     monkeypatch.setattr(launch, "RETRY_PAUSES_SECONDS", (0, 0, 0))
     monkeypatch.setattr(key_delivery, "CONSOLE_SECONDS", 0.1)
     monkeypatch.setattr(tagged, "POLL_SECONDS", 0.01)

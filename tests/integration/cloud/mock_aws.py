@@ -15,6 +15,7 @@ import sys
 import sysconfig
 import threading
 from contextlib import suppress
+from functools import cache
 from itertools import count
 from types import SimpleNamespace
 
@@ -28,6 +29,8 @@ from werkzeug.wrappers import Request, Response
 
 REGION = "us-east-1"
 _ADDRESS = re.compile(r"(?<=>)\d+\.\d+\.\d+\.\d+(?=</(?:privateIpAddress|ipAddress|publicIp)>)")
+# The apps hold only routes. What moto remembers is in its backends.
+_shared_backend_app = cache(create_backend_app)
 _DOUBLES = {
     "shutdown": "",
     "python3": "",
@@ -51,7 +54,7 @@ class MockAws:
         self.fault = lambda action, form, answer: None
         """May return a response in place of moto's, which `answer()` gives."""
         self.most_living = 0
-        self._app = DomainDispatcherApplication(create_backend_app)
+        self._app = DomainDispatcherApplication(_shared_backend_app)
         self._lock, self._numbers, self._loopback = threading.RLock(), count(1), {}
         (folder / "bin").mkdir()
         for name, body in _DOUBLES.items():

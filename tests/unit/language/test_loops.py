@@ -8,6 +8,7 @@ import scipy.sparse
 
 import cumulon as cm
 from tests.support.helpers import assert_close, hand_plan, same_bits
+from tests.support.marks import slow
 from tests.support.simulated import SimulatedCluster
 
 A = np.random.default_rng(0).random((12, 12))
@@ -107,12 +108,13 @@ def test_a_matrix_that_escapes_from_a_step_is_refused():
         cm.iterate(lambda x: x + escaped[0], loop.state, 5).state.compute()
 
 
-def test_more_unrolled_iterations_than_the_stack_is_deep_compile_and_run():
+@pytest.mark.parametrize("count", [1100, slow(2000)])
+def test_more_unrolled_iterations_than_the_stack_is_deep_compile_and_run(count):
     swap, x = cm.asarray([[0, 1], [1, 0]]), cm.asarray([0, 0])
-    for _ in range(2000):
+    for _ in range(count):
         x = swap @ x + cm.arange(2)
-    assert sys.getrecursionlimit() < 2000
-    assert x.compute().tolist() == [1000, 1000]
+    assert sys.getrecursionlimit() < count
+    assert x.compute().tolist() == [count // 2] * 2
 
 
 def test_the_work_of_compiling_and_coordinating_grows_linearly():

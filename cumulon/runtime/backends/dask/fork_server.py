@@ -96,13 +96,14 @@ class ForkedProcess:
         self._server = None
 
     def _receive(self, expected: Report) -> int | str:
-        value: int | str
+        message: tuple[Report, int | str]
         try:
             with self._receiving:
-                report, value = self._connection.recv()
+                message = self._connection.recv()
         except (EOFError, OSError):
             cause = self._server.cause_of_exit() if self._server else "it was removed"
         else:
+            report, value = message
             if report == expected:
                 return value
             with self._log.open("rb") as log:
