@@ -56,6 +56,7 @@ def main(quick: bool) -> dict[str, Any]:
     """
     (machine,) = plan_by_rows(chain()).profiles
     figures: dict[str, Any] = {"kind": "paced"}
+    cases = [("chain", chain(), 5), ("fork", fork(), 6)]
     shares, seeds = ((0.5,), [0]) if quick else ((0.5, 0.125), [0, 1, 2])
     with (
         MetadataMock() as mock,
@@ -63,7 +64,7 @@ def main(quick: bool) -> dict[str, Any]:
             *NODES, pace=machine, notices="aws", notice_address=mock.address
         ) as cluster,
     ):
-        for name, program, job in [("chain", chain(), 5), ("fork", fork(), 6)][: 2 - quick]:
+        for name, program, job in cases[:1] if quick else cases:
             none = _flops_redone(program, job, 0, cluster, mock)
             row = {"whole": _flops_redone(program, job, 1, cluster, mock) / none}
             for share in shares:

@@ -296,7 +296,7 @@ wait_here()
         ("running", signal.SIGINT),
         ("starting", signal.SIGKILL),
         slow("spilling", signal.SIGKILL),
-        ("stuck", signal.SIGKILL),
+        slow("stuck", signal.SIGKILL),
         ("stopped", signal.SIGKILL),
         ("after the fork server", signal.SIGKILL),
         ("done", None),

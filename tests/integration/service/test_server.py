@@ -264,7 +264,9 @@ def test_a_browser_shows_markup_in_a_name_as_text_and_costs_that_add_up(queue, t
     until(lambda: queue.other.status(job["id"])["cost"])
     flags = "quic background-networking component-update sync gpu".split()  # noqa: SIM905
     command = [browser, "--headless", "--no-first-run", *(f"--disable-{flag}" for flag in flags)]
-    command += ["--no-sandbox"] * (os.geteuid() == 0) + [
+    if os.geteuid() == 0:
+        command.append("--no-sandbox")
+    command += [
         f"--user-data-dir={tmp_path}",
         "--dump-dom",
     ]
