@@ -96,10 +96,9 @@ class ForkedProcess:
         self._server = None
 
     def _receive(self, expected: Report) -> int | str:
-        message: tuple[Report, int | str]
         try:
             with self._receiving:
-                message = self._connection.recv()
+                message: tuple[Report, int | str] = self._connection.recv()
         except (EOFError, OSError):
             cause = self._server.cause_of_exit() if self._server else "it was removed"
         else:
