@@ -84,8 +84,8 @@ from .language.ufuncs import tan as tan
 from .language.ufuncs import tanh as tanh
 from .language.ufuncs import trunc as trunc
 from .optimizer.billing import Billing as Billing
-from .optimizer.markets.paths import Market as Market
-from .optimizer.markets.paths import PricePaths as PricePaths
+from .optimizer.markets.market import Market as Market
+from .optimizer.markets.market import PricePaths as PricePaths
 from .plans.plan import Plan as Plan
 from .plans.resources import Machine as Machine
 from .runtime.autoscale.replay import Replay as Replay

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.optimizer.markets.market import PricePaths
 from cumulon.optimizer.model.recovery import make_timetable
 from cumulon.reports.charts.figures import BLUE, INK, ORANGE
 from cumulon.tiles.grid import Floats

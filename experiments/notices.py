@@ -34,7 +34,11 @@ def _flops_redone(
         timers.append(threading.Timer(seconds, cluster.kill_transient_nodes))
         timers[0].start()
         # Here a job is shorter than a poll. Real ones are far longer, so the run must not move on.
-        while seconds and len(cluster.link.roster.noticed) < NODES[1] and timers[0].is_alive():
+        while (
+            seconds
+            and len(cluster.connection.membership.noticed) < NODES[1]
+            and timers[0].is_alive()
+        ):
             time.sleep(0.005)
 
     with after_job(job, hit):

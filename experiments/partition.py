@@ -92,7 +92,7 @@ def _drive(prefix: str, address: str, disk: str, size: int, tls: dict[str, Any])
             "kind": "measured",
             "tls": cluster.address.startswith("tls://"),
             "through_the_scheduler": not any(
-                cluster.link.line.goes_straight_to(n.address) for n in cluster.nodes
+                cluster.connection.workers.goes_straight_to(n.address) for n in cluster.nodes
             ),
             "nodes_see_the_drivers_folder": cluster.primaries_see(folder),
             "hits": hit.stats["hits"],

@@ -38,7 +38,9 @@ def _share_redone(matrices: Any, victim: int) -> float:
         log = Path(folder, "flops")
         for number, node in enumerate(cluster.nodes):
             fatal_flops = KILLED_AT * needed_flops if number == victim else None
-            cluster.link.client.run(_count_products, str(log), fatal_flops, workers=[node.address])
+            cluster.connection.client.run(
+                _count_products, str(log), fatal_flops, workers=[node.address]
+            )
         X, *others = map(cm.asarray, matrices)
         for other in others:
             X = X @ other

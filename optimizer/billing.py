@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from cumulon.optimizer.durations import parse_hours
-from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.optimizer.markets.market import PricePaths
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import SECONDS_PER_HOUR

@@ -8,7 +8,7 @@ from cumulon.plans.disks import Storage
 from cumulon.plans.html import MAX_DRAWN_JOBS, DrawnJob, facts_table, job_graph
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.layout import Layout, Split
-from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
+from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.provisioning import Provisioning
 from cumulon.plans.resources import ClusterPools, ClusterSize, Machine
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
@@ -70,7 +70,7 @@ class Plan:
     delay_hours: float = 0.0
     """From launch to the bid."""
     deadline_hours: float | None = None
-    io_policy: str = USUAL_POLICY.io
+    io_policy: str = DEFAULT_POLICY.io
     storage_primaries: bool = False
     profiles: tuple[Machine, ...] = ()
     """What it was priced with: the primary nodes' profile, then the transient nodes' if other."""

@@ -11,6 +11,7 @@ from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.cli.main import main
 from cumulon.language.semantics import tsqr
 from cumulon.plans.time_model import splitter
+from cumulon.runtime.backends.dask import fork_server
 from tests.support.helpers import ROOT
 
 
@@ -30,6 +31,14 @@ def shared_task_models():
     """A model depends only on its arguments, and tests plan the same few jobs again and again."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(splitter, "TaskModel", lru_cache(4096)(splitter.TaskModel))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kept_fork_servers():
+    """A fork server ends with its last cluster. Kept, it spares each test an import of Dask."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fork_server, "_servers", {})
         yield
 
 

@@ -13,7 +13,7 @@ from cumulon.optimizer.markets import MarketSource
 from cumulon.optimizer.markets.cyclic import CYCLE_DAYS
 from cumulon.optimizer.markets.fitted import NO_RECLAIMS
 from cumulon.optimizer.markets.histories.evidence import History
-from cumulon.optimizer.markets.paths import market_cautions
+from cumulon.optimizer.markets.market import market_cautions
 from cumulon.optimizer.search.backtest import replay_advice
 from cumulon.optimizer.search.recommend import recommend
 from cumulon.optimizer.simulation.outcomes import Outcomes

@@ -116,7 +116,9 @@ def calibrate(
         probes = list(_probes(cluster))
         times = _time_in_rounds(probes, cluster, lambda done: on_progress(0.8 * done))
         machine = _fit(cluster.machine, probes, [statistics.median(each) for each in times])
-        (node,) = cluster.link.client.run(measure_node, workers=[cluster.nodes[0].address]).values()
+        (node,) = cluster.connection.client.run(
+            measure_node, workers=[cluster.nodes[0].address]
+        ).values()
         egress, ingress = _link_rates(cluster, machine, add_second_node)
     network = (
         "The network is that between two processes of one computer, which a real one may not match."
@@ -163,7 +165,7 @@ def _one_node(
         if not everything.size.transient:
             raise BadValueError("the cluster needs a transient worker too, to measure the network")
     with connect(scheduler, primary=1, transient=0, **attaching) as attached:
-        yield attached, lambda: attached.link.roster.allow(ClusterSize(1, 1))
+        yield attached, lambda: attached.connection.membership.allow(ClusterSize(1, 1))
 
 
 def _probes(cluster: _Cluster) -> Iterator[_Probe]:

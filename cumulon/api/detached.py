@@ -71,7 +71,7 @@ def unpack(packed: bytes) -> Program:
 def detach(cluster: FleetCluster, packed: bytes, options: dict[str, Any]) -> None:
     """Returns once the other driver holds the cluster. `options` are `run`'s."""
     task = pickle.dumps((pickle.dumps(cluster.fleet), packed, options))
-    if (answer := cluster.link.client.run_on_scheduler(_start_driver, task)) != _ATTACHED:
+    if (answer := cluster.connection.client.run_on_scheduler(_start_driver, task)) != _ATTACHED:
         raise RunError(
             f"the driver on the head node did not start ({answer or 'it ended'}). Its "
             "instance_profile must allow EC2 and the output's bucket"

@@ -9,12 +9,12 @@ from cumulon.language.program import Program
 from cumulon.optimizer.billing import Billing
 from cumulon.optimizer.catalog.shortlist import Machines
 from cumulon.optimizer.durations import Duration
-from cumulon.optimizer.markets.paths import Market
+from cumulon.optimizer.markets.market import Market
 from cumulon.optimizer.search.recommend import recommend
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.sensitivity import WhatIf, what_ifs
 from cumulon.optimizer.simulation.problem import Problem
-from cumulon.plans.physical.store_policy import USUAL_POLICY
+from cumulon.plans.physical.store_policy import DEFAULT_POLICY
 from cumulon.plans.resources import Machine
 from cumulon.reports.grid_csv import write_grid
 from cumulon.reports.text.plan_summaries import advice_summary
@@ -133,7 +133,7 @@ def optimize(
     transient_machine: Machine | PathLike | None = None,
     max_delay: Duration | None = None,
     max_transient: int = Problem.max_transient,
-    io_policy: str = USUAL_POLICY.io,
+    io_policy: str = DEFAULT_POLICY.io,
     storage_primaries: bool = False,
     task_spread: float | None = None,
     tile: int | None = None,

@@ -11,11 +11,11 @@ from cumulon.optimizer.catalog.presets import STATED_PRICE
 from cumulon.optimizer.catalog.shortlist import Machines, make_shortlist
 from cumulon.optimizer.durations import Duration, optional_hours
 from cumulon.optimizer.markets import MarketSource, market_terms
-from cumulon.optimizer.markets.paths import Market, Traits
+from cumulon.optimizer.markets.market import Market, Traits
 from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.sizing import OnDemand
-from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
+from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.io.files import PathLike
@@ -54,7 +54,7 @@ def prepare_problem(
     transient_machine: Machine | PathLike | None = None,
     max_delay: Duration | None = None,
     max_transient: int = Problem.max_transient,
-    io_policy: str = USUAL_POLICY.io,
+    io_policy: str = DEFAULT_POLICY.io,
     storage_primaries: bool = False,
     task_spread: float | None = None,
     tile: int | None = None,

@@ -118,7 +118,7 @@ def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> 
     return Result(values, stats | execution.stats(coordinator))
 
 
-def check_places(program: Program, save: SaveOptions) -> Manifest | None:
+def check_data_and_folders(program: Program, save: SaveOptions) -> Manifest | None:
     """Check a run's data and folders before any node starts. Returns the run to resume, if any."""
     require_data(program.template)
     Delivery(program, save)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from cumulon.optimizer.markets.paths import Traits
+from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.sensitivity import WhatIf
 from cumulon.plans.disks import USUAL_DISK_GB
-from cumulon.plans.physical.store_policy import USUAL_POLICY
+from cumulon.plans.physical.store_policy import DEFAULT_POLICY
 from cumulon.plans.resources import Machine
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
@@ -210,7 +210,7 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         else "They are taken as certain."
     )
     stores = ""
-    if problem.policy.io != USUAL_POLICY.io:
+    if problem.policy.io != DEFAULT_POLICY.io:
         stores = f" The I/O policy is {problem.policy.io}."
     if problem.policy.storage_primaries:
         stores += " Beside spot nodes, the on-demand nodes only store."

@@ -67,7 +67,7 @@ class Reachable(Protocol):
 
 
 @runtime_checkable
-class Provider(Protocol):
+class Resizable(Protocol):
     """A cluster that starts and ends its own nodes."""
 
     @property
@@ -87,7 +87,7 @@ class Provider(Protocol):
 
 
 @runtime_checkable
-class SingleUse(Protocol):
+class SingleUseCluster(Protocol):
     """A cluster that may end its nodes as soon as a run has no more need of them."""
 
     def end_run(self) -> None: ...
@@ -104,7 +104,7 @@ class Limit(NamedTuple):
 
 
 @runtime_checkable
-class Rented(Provider, Protocol):
+class Rented(Resizable, Protocol):
     """A provider whose nodes cost money."""
 
     @property

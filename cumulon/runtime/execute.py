@@ -16,7 +16,7 @@ from cumulon.plans.time_model.storage import require_room
 from cumulon.runtime.autoscale.autoscaler import Autoscaler
 from cumulon.runtime.autoscale.budget_guard import BudgetGuard
 from cumulon.runtime.backends.in_process import InProcessCluster
-from cumulon.runtime.cluster import Cluster, Reachable, Rented, SingleUse
+from cumulon.runtime.cluster import Cluster, Reachable, Rented, SingleUseCluster
 from cumulon.runtime.durable.manifest import RunIdentity
 from cumulon.runtime.durable.node_store import NodeStore
 from cumulon.runtime.durable.store import StoreSpec
@@ -91,7 +91,7 @@ class Execution:
                 autoscaler = Autoscaler(cluster, self.layout, self._options.plan, self._policy)
                 stack.callback(autoscaler.close)
                 observers.append(autoscaler)
-            if isinstance(cluster, SingleUse):
+            if isinstance(cluster, SingleUseCluster):
                 stack.callback(cluster.end_run)
             coordinator = None
             while coordinator is None:

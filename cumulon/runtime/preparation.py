@@ -1,7 +1,7 @@
 """Chooses a run's layout, and refuses what cannot run, before any work."""
 
 from cumulon.plans.lowering.template import Template
-from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
+from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import candidate_tilings, for_any_job
 from cumulon.plans.plan import Plan
 from cumulon.plans.resources import ClusterSize, Machine
@@ -30,7 +30,7 @@ def store_policy(
     io_policy: str | None, storage_primaries: bool | None, plan: Plan | None
 ) -> StorePolicy:
     """What is given; otherwise the plan's."""
-    usual = plan.policy if plan else USUAL_POLICY
+    usual = plan.policy if plan else DEFAULT_POLICY
     only_store = usual.storage_primaries if storage_primaries is None else bool(storage_primaries)
     return StorePolicy(usual.io if io_policy is None else io_policy, only_store)
 
@@ -63,7 +63,7 @@ def choose_layout(
     size: ClusterSize,
     plan: Plan | None,
     tile: int | None,
-    policy: StorePolicy = USUAL_POLICY,
+    policy: StorePolicy = DEFAULT_POLICY,
 ) -> TimedLayout:
     """The plan's layout, regrouped if the cluster is another; without one, the fastest."""
     splitter = Splitter(template, machine, plan is None and tile is None, policy=policy)

@@ -31,7 +31,7 @@ class ClusterNode(NamedTuple):
     pid: int
 
 
-class NodeFacts(NamedTuple):
+class NodeInfo(NamedTuple):
     node: ClusterNode
     name: str
     host: str
@@ -40,7 +40,7 @@ class NodeFacts(NamedTuple):
     disk_bytes: float
 
 
-class Reading(NamedTuple):
+class LoadReading(NamedTuple):
     """A measurement of a node that is overloaded or silent, or has just ceased to be."""
 
     node: str
@@ -167,7 +167,7 @@ class Command(NamedTuple):
     targets: ReplicationTargets = ReplicationTargets()
 
 
-def dismissal(node: str) -> Command:
+def remove_node_command(node: str) -> Command:
     return Command(node, -1, RemoveNode())
 
 

@@ -6,7 +6,7 @@ every job, and keep the spot nodes to the end of the last hour in the hope of a 
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Market
+from cumulon.optimizer.markets.market import Market
 from cumulon.optimizer.model.workload import Workload
 from cumulon.tiles.grid import Floats
 

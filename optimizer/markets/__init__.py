@@ -9,7 +9,7 @@ from cumulon.optimizer.markets.fitted import FittedMarket
 from cumulon.optimizer.markets.histories import read_market_file
 from cumulon.optimizer.markets.histories.evidence import Advisory, History, Lifetimes
 from cumulon.optimizer.markets.histories.saved import MarketTerms, SavedModel
-from cumulon.optimizer.markets.paths import Market
+from cumulon.optimizer.markets.market import Market
 from cumulon.optimizer.markets.random_walk import EC2_2014
 from cumulon.optimizer.markets.reclaims import (
     CLOUDS,

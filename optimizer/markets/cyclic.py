@@ -4,7 +4,7 @@ import numpy as np
 
 from cumulon.optimizer.markets.fitted import HALF_LIVES, FittedMarket
 from cumulon.optimizer.markets.histories.evidence import History
-from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.optimizer.markets.market import PricePaths
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import HOURS_PER_DAY, format_hours

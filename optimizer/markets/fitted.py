@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from cumulon.optimizer.markets.histories.evidence import History
-from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.optimizer.markets.market import PricePaths
 from cumulon.optimizer.markets.recorded import HistoryMarket, withdraw
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import format_count, format_dollars, format_hours

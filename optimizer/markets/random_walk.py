@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.optimizer.markets.market import PricePaths
 from cumulon.tiles.grid import Floats
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulon.optimizer.markets.fitted import NO_RECLAIMS
 from cumulon.optimizer.markets.histories.evidence import Advisory
-from cumulon.optimizer.markets.paths import Market, Overlay, PricePaths, Traits
+from cumulon.optimizer.markets.market import Market, Overlay, PricePaths, Traits
 from cumulon.optimizer.markets.survival import Survival
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import HOURS_PER_MONTH, format_hours

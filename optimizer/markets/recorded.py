@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from cumulon.optimizer.markets.histories.evidence import History
-from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.optimizer.markets.market import PricePaths
 from cumulon.optimizer.markets.recording import Recording
 from cumulon.tiles.grid import Floats
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cumulon.optimizer.markets.histories.evidence import History
-from cumulon.optimizer.markets.paths import Indices
+from cumulon.optimizer.markets.market import Indices
 from cumulon.tiles.grid import Floats, Mask
 
 SPIKE_RATIO = 2.0

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.optimizer.markets.histories.evidence import Advisory, Evidence, History, Lifetimes
+from cumulon.optimizer.markets.histories.evidence import Advisory, History, Lifetimes, MarketData
 from cumulon.optimizer.markets.reclaims import advised_survival
 from cumulon.optimizer.markets.recording import Recording
 from cumulon.optimizer.markets.survival import kaplan_meier, periods_as_lifetimes
@@ -16,7 +16,7 @@ SHOWN_QUANTILES = 0.5, 0.9, 0.99
 """Of the price, by time: the bids whose survival is shown."""
 
 
-def summarise(evidence: Evidence) -> dict[str, Any]:
+def summarise(evidence: MarketData) -> dict[str, Any]:
     """What `cumulon market show --json` prints."""
     facts: dict[str, Any] = {"kind": "availability", "series": evidence.series}
     if isinstance(evidence, History):
@@ -57,7 +57,7 @@ def _of_history(history: History) -> dict[str, Any]:
     }
 
 
-def survival_curves(evidence: Evidence) -> dict[str, tuple[Floats, Floats]]:
+def survival_curves(evidence: MarketData) -> dict[str, tuple[Floats, Floats]]:
     """By name: ages in hours, and the share of nodes that outlast each."""
     if isinstance(evidence, Advisory):
         ages = np.linspace(0, HOURS_PER_MONTH, 200)

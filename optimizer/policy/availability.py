@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Indices
+from cumulon.optimizer.markets.market import Indices
 from cumulon.plans.provisioning import AvailabilityHazards
 from cumulon.tiles.grid import Floats, Mask
 

@@ -1,6 +1,6 @@
 """What a recommendation may not be trusted for."""
 
-from cumulon.optimizer.markets.paths import Market, Overlay, Traits, market_cautions
+from cumulon.optimizer.markets.market import Market, Overlay, Traits, market_cautions
 from cumulon.optimizer.markets.recorded import HistoryMarket
 from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.simulation.outcomes import Outcomes

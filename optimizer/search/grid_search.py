@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import NO_BID, PricePaths, Traits
+from cumulon.optimizer.markets.market import NO_BID, PricePaths, Traits
 from cumulon.optimizer.model.syncs import SyncPlaces
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.bids import bid_ladder

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Traits
+from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.search.caveats import cautions
 from cumulon.optimizer.search.curve_search import CurveSearch

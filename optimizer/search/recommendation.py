@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from cumulon.optimizer.markets.paths import Traits
+from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.search.validation import FrontierPoint, SpotPlan

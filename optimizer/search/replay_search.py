@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import NO_BID, Traits
+from cumulon.optimizer.markets.market import NO_BID, Traits
 from cumulon.optimizer.model.syncs import Syncs, spread_out
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.bids import bid_ladder

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import NO_BID, Market, Overlay, PricePaths, Traits
+from cumulon.optimizer.markets.market import NO_BID, Market, Overlay, PricePaths, Traits
 from cumulon.optimizer.model.timing import time_layout
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.recommend import recommend

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import NO_BID, Indices
+from cumulon.optimizer.markets.market import NO_BID, Indices
 from cumulon.optimizer.model.syncs import SyncPlaces, Syncs
 from cumulon.optimizer.simulation.curves import CurveEvaluator
 from cumulon.tiles.grid import Floats

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Traits
+from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.model.recovery import latest_finish_hours
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.timing import build_workload, retimed

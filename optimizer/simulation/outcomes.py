@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Indices
+from cumulon.optimizer.markets.market import Indices
 from cumulon.optimizer.model.recovery import hours_left, make_timetable
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.workload import Workload

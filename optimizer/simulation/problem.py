@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from cumulon.optimizer.billing import Billing
-from cumulon.optimizer.markets.paths import Market, Traits
+from cumulon.optimizer.markets.market import Market, Traits
 from cumulon.optimizer.model.timeline import make_timeline
 from cumulon.optimizer.simulation.traces import draw_paths
 from cumulon.optimizer.usage import PriceList
 from cumulon.plans.lowering.template import Template
-from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
+from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError, TooLargeError, real_number, whole_number
 
@@ -38,7 +38,7 @@ class Problem:
     transient_machine: Machine | None = None
     """By default, the primary nodes' own."""
     max_delay_hours: float | None = None
-    policy: StorePolicy = USUAL_POLICY
+    policy: StorePolicy = DEFAULT_POLICY
     max_transient: int = 150
     delta: float = 0.05
     sigma: float = 0.9

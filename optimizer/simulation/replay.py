@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import PricePaths, Traits
+from cumulon.optimizer.markets.market import PricePaths, Traits
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.policy.availability import fit_hazards, period_ages

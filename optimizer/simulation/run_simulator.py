@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import Indices
+from cumulon.optimizer.markets.market import Indices
 from cumulon.optimizer.policy.provisioning import ClusterState, Policy
 from cumulon.optimizer.simulation.outcomes import Outcomes, mean_price
 from cumulon.optimizer.simulation.work_profile import WorkProfile

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.optimizer.billing import Billing
-from cumulon.optimizer.markets.paths import Indices, Market, PricePaths
+from cumulon.optimizer.markets.market import Indices, Market, PricePaths
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.usage import PriceList
 from cumulon.tiles.errors import BadValueError

@@ -79,7 +79,7 @@ def deficient_tiles(run: Unrolled, existing: Callable[[int], Mask]) -> dict[int,
     return dict(reversed(found.items()))
 
 
-def standing_tiles(run: Unrolled, existing: Callable[[int], Mask]) -> dict[int, Mask]:
+def needed_existing_tiles(run: Unrolled, existing: Callable[[int], Mask]) -> dict[int, Mask]:
     """The (layer, row, column) tiles that exist and that the run will still read, newest first."""
     found = {}
     for number, needed, held, _ in _walk(run, existing):

@@ -30,4 +30,4 @@ class StorePolicy:
         return self.io.endswith("+cache")
 
 
-USUAL_POLICY = StorePolicy()
+DEFAULT_POLICY = StorePolicy()

@@ -13,7 +13,7 @@ from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.physical.bounded_evaluation import sparse_steps
 from cumulon.plans.physical.layout import Layout, Split, read_factors
-from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
+from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import with_room_for_sparse_tiles
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.job_form import JobForm, job_forms
@@ -62,7 +62,7 @@ class Splitter:
         machine: Machine,
         for_speed: bool = False,
         transient_machine: Machine | None = None,
-        policy: StorePolicy = USUAL_POLICY,
+        policy: StorePolicy = DEFAULT_POLICY,
     ) -> None:
         """`for_speed` assumes data locality, so an input that is read often is soon where it is
         needed. That holds only for runs without a plan, so a price must not assume it."""

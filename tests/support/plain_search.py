@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cumulon.optimizer.markets.paths import PricePaths
+from cumulon.optimizer.markets.market import PricePaths
 from cumulon.optimizer.model.workload import Workload
 from cumulon.tiles.grid import Floats
 

@@ -79,7 +79,7 @@ def run(
     commanded_at = time.time()
 
     from cumulon.api.optimize import optimize
-    from cumulon.api.run import check_places
+    from cumulon.api.run import check_data_and_folders
     from cumulon.cli import venues
     from cumulon.reports.text.plan_summaries import advice_summary
     from cumulon.reports.text.terminal import show
@@ -90,7 +90,7 @@ def run(
         take_scheduler_flags(flags, scheduler),
         take(flags, "notices", "notice_address"),
     )
-    _check_venue(
+    _check_cluster_flags(
         scheduler, cloud, detach, {"memory-limit": memory_limit, "replay": replay}, notices
     )
     places = "out", "format", "workdir", "resume", "overwrite"
@@ -101,7 +101,9 @@ def run(
     policy = {name: flags.pop(name) for name in ("io_policy", "storage_primaries")}
     bid = flags.pop("bid") if cloud else None
     program, plan = load_program(file, settings), preparation.find_plan(plan_file)
-    earlier = check_places(program, SaveOptions(**{name: options[name] for name in places}))
+    earlier = check_data_and_folders(
+        program, SaveOptions(**{name: options[name] for name in places})
+    )
     replayed = _replay(replay, flags)
     if planning := given(flags):
         if plan or "market" not in planning or not {"machine", "catalog"} & planning.keys():
@@ -126,7 +128,7 @@ def run(
         _report(venues.run_here(request, memory_limit, notices), as_json)
 
 
-def _check_venue(
+def _check_cluster_flags(
     scheduler: str | None,
     cloud: Path | None,
     detach: bool,

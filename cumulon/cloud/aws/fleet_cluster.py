@@ -22,10 +22,10 @@ from cumulon.runtime.backends.dask import software
 from cumulon.runtime.backends.dask.attached import AttachedCluster
 from cumulon.runtime.backends.dask.client import open_client, upload_cumulon
 from cumulon.runtime.backends.dask.membership import Membership
-from cumulon.runtime.backends.dask.plugins.messages import TenantTerms
+from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.cluster import Limit, Offer
 from cumulon.runtime.notices import NoticeSource
-from cumulon.runtime.protocol import ClusterNode, NodeFacts
+from cumulon.runtime.protocol import ClusterNode, NodeInfo
 from cumulon.tiles.errors import CumulonError, RunError, warn
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_count
 
@@ -129,7 +129,7 @@ class FleetCluster(AttachedCluster):
         """End their instances."""
         gone = set(nodes)
         for node in (node for node in self._joined().values() if node in gone):
-            self.link.roster.end(node.address)
+            self.connection.membership.end(node.address)
 
     def end_run(self) -> None:
         if self._for_one_run:
@@ -198,13 +198,15 @@ class FleetCluster(AttachedCluster):
         if not is_direct:
             upload_cumulon(client)
         notices = NoticeSource("aws")
-        terms = TenantTerms(
+        terms = TenantConfig(
             software.describe(), notices=notices, watches_load=True, owns_cluster=True
         )
         self._attach(client, terms, is_direct)
-        link = self.link
-        link.on_loss = partial(_end_instance, self._monitor, self.fleet.head, link.roster)
-        self._monitor.on_limit = lambda name: link.close(f"the nodes were ended at {name}")
+        connection = self.connection
+        connection.on_loss = partial(
+            _end_instance, self._monitor, self.fleet.head, connection.membership
+        )
+        self._monitor.on_limit = lambda name: connection.close(f"the nodes were ended at {name}")
 
     def _await_nodes(
         self,
@@ -214,10 +216,10 @@ class FleetCluster(AttachedCluster):
         straggler_seconds: float = STRAGGLER_SECONDS,
     ) -> list[ClusterNode]:
         """Returns the nodes that joined in time. The other instances are ended."""
-        fleet, roster, refreshed = self.fleet, self.link.roster, monotonic()
+        fleet, membership, refreshed = self.fleet, self.connection.membership, monotonic()
         try:
             while monotonic() < deadline and not cancelled.is_set():
-                self.link.check_scheduler()
+                self.connection.check_scheduler()
                 settled = self._joined().keys() | self._faults().keys()
                 if not (awaited := set(fleet.meter.living) & set(names) - settled):
                     break
@@ -227,8 +229,8 @@ class FleetCluster(AttachedCluster):
                     refreshed = monotonic()
                     self._poll()
                 self._send_key_to_new_nodes()
-                with roster.changed:
-                    roster.changed.wait(POLL_SECONDS)
+                with membership.changed:
+                    membership.changed.wait(POLL_SECONDS)
         finally:
             joined = self._joined()
             for name in (late := set(names) - joined.keys()):
@@ -243,11 +245,11 @@ class FleetCluster(AttachedCluster):
         new = {fleet.addresses[name]: each for name, each in shown if name not in joined}
 
         async def offer() -> None:
-            await self.link.client.run_on_scheduler(offer_key_to_all, fleet.startup.keys, new)
+            await self.connection.client.run_on_scheduler(offer_key_to_all, fleet.startup.keys, new)
 
         # An offer that fails is made again, until its node joins or is given up.
         if new and (self._offer is None or self._offer.done()):
-            self._offer = self.link.start(offer())
+            self._offer = self.connection.start(offer())
 
     def _poll(self) -> dict[str, Record]:
         """The living instances, or none if the call fails."""
@@ -257,11 +259,15 @@ class FleetCluster(AttachedCluster):
 
     def _joined(self) -> dict[str, ClusterNode]:
         return {
-            _instance_of(facts.name): facts.node for facts in list(self.link.roster.nodes.values())
+            _instance_of(facts.name): facts.node
+            for facts in list(self.connection.membership.nodes.values())
         }
 
     def _faults(self) -> dict[str, str | None]:
-        return {_instance_of(each.name): each.fault for each in list(self.link.roster.refusals)}
+        return {
+            _instance_of(each.name): each.fault
+            for each in list(self.connection.membership.refusals)
+        }
 
     def _startup_error(self, what: str, instance: str) -> RunError:
         fleet = self.fleet
@@ -281,8 +287,10 @@ def _instance_of(worker_name: str) -> str:
     return worker_name.partition("-")[2]
 
 
-def _end_instance(monitor: FleetMonitor, head: str, roster: Membership, facts: NodeFacts) -> None:
+def _end_instance(
+    monitor: FleetMonitor, head: str, membership: Membership, facts: NodeInfo
+) -> None:
     """Ends a lost node's instance, unless it is the head, which also runs the scheduler."""
     if (name := _instance_of(facts.name)) != head:
-        notice_seconds = roster.noticed.get(facts.node.address)
+        notice_seconds = membership.noticed.get(facts.node.address)
         monitor.end_after(name, 0 if notice_seconds is None else notice_seconds + RECLAIM_SECONDS)

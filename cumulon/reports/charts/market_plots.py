@@ -5,7 +5,7 @@ from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cumulon.optimizer.markets.histories.evidence import Evidence, History
+from cumulon.optimizer.markets.histories.evidence import History, MarketData
 from cumulon.optimizer.markets.recording import Recording
 from cumulon.optimizer.markets.summary import survival_curves
 from cumulon.reports.charts.figures import BLUE, INK, ORANGE, escape_dollars, money_ticks
@@ -13,7 +13,7 @@ from cumulon.reports.charts.figures import BLUE, INK, ORANGE, escape_dollars, mo
 LOG_SCALE_RATIO = 5
 
 
-def market_figure(evidence: Evidence, name: str) -> Figure:
+def market_figure(evidence: MarketData, name: str) -> Figure:
     is_history = isinstance(evidence, History)
     figure = Figure(figsize=(8, 6.4 if is_history else 3.8), layout="constrained")
     panels = figure.subplots(1 + is_history, squeeze=False)[:, 0]
@@ -51,7 +51,7 @@ def _history(axes: Axes, history: History) -> None:
     axes.set_ylabel("Price, per node and hour")
 
 
-def _survival(axes: Axes, evidence: Evidence) -> None:
+def _survival(axes: Axes, evidence: MarketData) -> None:
     curves = survival_curves(evidence)
     for (name, (ages, shares)), colour in zip(curves.items(), (BLUE, ORANGE, INK), strict=False):
         axes.step(ages, shares, where="post", color=colour, label=escape_dollars(name))

@@ -3,14 +3,14 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Event
 
-from cumulon.runtime.cluster import Provider
+from cumulon.runtime.cluster import Resizable
 from cumulon.runtime.protocol import ClusterNode
 
 
 class PoolScaler:
     def __init__(
         self,
-        provider: Provider,
+        provider: Resizable,
         nodes: list[ClusterNode],
         on_demand: bool,
         delay_seconds: float = 0,

@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulon.optimizer.durations import Duration, optional_hours
 from cumulon.optimizer.markets.histories import read_history
-from cumulon.optimizer.markets.paths import NO_BID
+from cumulon.optimizer.markets.market import NO_BID
 from cumulon.optimizer.markets.recording import Recording
 from cumulon.optimizer.policy.availability import fit_hazards
 from cumulon.plans.plan import Plan

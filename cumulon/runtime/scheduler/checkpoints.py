@@ -12,7 +12,7 @@ from itertools import cycle
 
 import numpy as np
 
-from cumulon.plans.physical.lineage import standing_tiles
+from cumulon.plans.physical.lineage import needed_existing_tiles
 from cumulon.runtime.cluster import Reachable
 from cumulon.runtime.durable.store import DurableStore, StoreSpec
 from cumulon.runtime.durable.workdir import Workdir
@@ -105,7 +105,7 @@ def _needed(coordinator: Coordinator, exists: dict[TileKey, bool]) -> list[TileK
     run = coordinator.unrolled
     return [
         TileKey(instance, *at)
-        for instance, tiles in standing_tiles(run, existing).items()
+        for instance, tiles in needed_existing_tiles(run, existing).items()
         if run.producer(instance)
         for at in np.argwhere(tiles).tolist()
     ]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from cumulon.plans.physical.store_policy import USUAL_POLICY, StorePolicy
+from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.plan import SyncPeriods
 from cumulon.runtime.durable.store import DurableStore, StoreSpec
 from cumulon.tiles.formats.writing import Sink
@@ -29,7 +29,7 @@ class CoordinatorConfig:
     """Outputs go into these, or else to the driver. With None they stay on the primary nodes."""
     as_priced: bool = True
     """Whether tasks are placed as a plan's price assumes, or only for speed."""
-    policy: StorePolicy = USUAL_POLICY
+    policy: StorePolicy = DEFAULT_POLICY
     store_spec: StoreSpec = field(default_factory=StoreSpec)
     """Of the durable store that syncs and evacuations write to."""
     shared_store: DurableStore | None = None

@@ -33,7 +33,7 @@ from cumulon.runtime.protocol import (
     Outcome,
     ReplicationTargets,
     Tick,
-    dismissal,
+    remove_node_command,
 )
 from cumulon.runtime.recovery.counters import Counts, RunCounters
 from cumulon.runtime.recovery.inventory import Inventory, TileSet
@@ -150,7 +150,7 @@ class Coordinator:
                 self._drain()
             case NodeStalled(address, break_even_seconds) if address in self._dispatcher.nodes:
                 is_cheap_to_lose = self._loss_seconds(address) < break_even_seconds
-                return [dismissal(address)] if is_cheap_to_lose else []
+                return [remove_node_command(address)] if is_cheap_to_lose else []
             case Tick() if self._mode is _Mode.RUNNING:
                 reruns = self._dispatcher.rerun_stragglers(now)
                 self.counts.tasks_rerun += len(reruns)

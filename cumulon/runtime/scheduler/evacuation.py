@@ -6,7 +6,7 @@ It need not record what it has saved, since the survey after the loss finds that
 from collections import Counter, deque
 
 from cumulon.plans.physical.layout import Unrolled
-from cumulon.runtime.protocol import Command, Sync, dismissal
+from cumulon.runtime.protocol import Command, Sync, remove_node_command
 from cumulon.runtime.recovery import rescue_order
 from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.recovery.loss_cost import held_by
@@ -73,7 +73,7 @@ class Evacuation:
                 break
             commands.append(self._copy(run, inventory, receiver, now))
         if not dispatcher.running:
-            commands += map(dismissal, self._deadlines.keys() - self._removed)
+            commands += map(remove_node_command, self._deadlines.keys() - self._removed)
             self._removed |= self._deadlines.keys()
         return commands
 

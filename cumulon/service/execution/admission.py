@@ -77,7 +77,7 @@ class Admission:
             try:
                 program = self.program(submission.graph, submission.out)
                 output_files = self.output_files(program.outputs, submission.out, submission.format)
-                run.check_places(program, SaveOptions(submission.out, submission.format))
+                run.check_data_and_folders(program, SaveOptions(submission.out, submission.format))
                 alone = choose_layout(program.template, machine, ClusterSize(1, 0), None, None)
                 require_room(alone.layout, self._provider.store_bytes)
                 found = {n: estimate(program.template, machine, n) for n in self._node_counts}

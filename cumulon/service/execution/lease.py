@@ -16,7 +16,7 @@ from cumulon.runtime.protocol import (
     NodeLost,
     NodeNoticed,
     NodeStalled,
-    dismissal,
+    remove_node_command,
 )
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import TileKey
@@ -61,7 +61,7 @@ class Lease:
                     continue
                 case NodeNoticed(node) | NodeStalled(node) if node not in self._addresses:
                     # Another job's node is removed only once every run on the cluster agrees.
-                    self._session.send(dismissal(node))
+                    self._session.send(remove_node_command(node))
                     continue
                 case NodeLost(node):
                     self._addresses.discard(node)

@@ -67,10 +67,12 @@ class ManagedCluster:
         """Raises if the cluster itself is gone."""
         if self.dask_cluster is None:
             return []
-        self.dask_cluster.link.check_scheduler()
-        roster = self.dask_cluster.link.roster
+        self.dask_cluster.connection.check_scheduler()
+        membership = self.dask_cluster.connection.membership
         return [
-            node.address for node in self.dask_cluster.nodes if node.address not in roster.noticed
+            node.address
+            for node in self.dask_cluster.nodes
+            if node.address not in membership.noticed
         ]
 
     def record_cost(self, now: float, requested_nodes: int) -> None:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from cumulon.optimizer.markets.histories.evidence import Advisory, Evidence, History
+from cumulon.optimizer.markets.histories.evidence import Advisory, History, MarketData
 from cumulon.optimizer.markets.histories.series import Label, evidence_of, matching
 from cumulon.optimizer.markets.histories.values import number, read_amounts, read_prices
 from cumulon.optimizer.tables import Table, UnusableFile, normalized
@@ -22,7 +22,7 @@ _EC2_FIELDS = {
 }
 
 
-def from_document(content: Any, series: str | None) -> Evidence:
+def from_document(content: Any, series: str | None) -> MarketData:
     fields = _normalized_keys(content)
     if isinstance(fields.get("spotadvisor"), dict):
         return _advisory(fields, series)

@@ -84,4 +84,4 @@ class Advisory:
         real_number("the share lost in a month", self.monthly_loss, 0, 0.999)
 
 
-Evidence = History | Lifetimes | Advisory
+MarketData = History | Lifetimes | Advisory

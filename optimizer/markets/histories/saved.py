@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from cumulon.optimizer.markets.histories.evidence import Advisory, Evidence, History, Lifetimes
+from cumulon.optimizer.markets.histories.evidence import Advisory, History, Lifetimes, MarketData
 from cumulon.tiles.errors import BadValueError, real_number
 from cumulon.tiles.io.files import PathLike, read_document, write_document
 
@@ -51,11 +51,11 @@ class SavedModel:
             raise BadValueError("it needs exactly one of history, lifetimes and advisory")
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "SavedModel":
+    def of(cls, evidence: MarketData) -> "SavedModel":
         return cls(**{type(evidence).__name__.lower(): evidence})  # type: ignore[arg-type]
 
     @property
-    def evidence(self) -> Evidence:
+    def evidence(self) -> MarketData:
         found = self.history or self.lifetimes or self.advisory
         assert found
         return found

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.markets.histories.evidence import Evidence, History, Lifetimes
+from cumulon.optimizer.markets.histories.evidence import History, Lifetimes, MarketData
 from cumulon.optimizer.markets.histories.times import UNIT_SECONDS, read_times
 from cumulon.optimizer.markets.histories.values import (
     CHANGES,
@@ -60,7 +60,7 @@ def _parts(label: Label) -> set[str]:
     return {*str(label).lower().split(","), *re.split("[,/]", label.product.lower())}
 
 
-def evidence_of(table: Table, series: str | None) -> Evidence:
+def evidence_of(table: Table, series: str | None) -> MarketData:
     return (_lifetimes if "reclaimed" in table.positions else _history)(table, series)
 
 

@@ -119,7 +119,7 @@ def test_the_policy_replaces_a_noticed_node_and_a_failure_leaves_nothing(
 
     def give_notice():
         metadata.give_notice(120)
-        until(lambda: cluster.link.roster.noticed)
+        until(lambda: cluster.connection.membership.noticed)
         metadata.deadline = None
 
     monkeypatch.setattr(autoscaler.Autoscaler, "observe", observe_until_replaced)
@@ -128,8 +128,10 @@ def test_the_policy_replaces_a_noticed_node_and_a_failure_leaves_nothing(
         aws.node_environment["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = metadata.address
         with cm.EC2Cluster(plan, region=REGION) as cluster:
             result = cm.run(job.program, cluster, plan=plan, out="out")
-            where = cluster.link.client.run(lambda: sys.modules["cumulon"].__file__)
-            http = cluster.link.client.run(lambda dask_worker: dask_worker.http_server.address)
+            where = cluster.connection.client.run(lambda: sys.modules["cumulon"].__file__)
+            http = cluster.connection.client.run(
+                lambda dask_worker: dask_worker.http_server.address
+            )
             assert set(http.values()) == {"127.0.0.1"}
             # EC2 ends the noticed one itself, and may then not charge for it.
             assert len(aws.living) == 3

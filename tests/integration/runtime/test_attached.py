@@ -21,7 +21,7 @@ from cumulon.runtime.backends.dask import software
 from cumulon.runtime.backends.dask.client import open_client
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.plugins import preemption
-from cumulon.runtime.backends.dask.plugins.messages import TenantTerms
+from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
 from cumulon.runtime.options import RunOptions, SaveOptions
 from cumulon.runtime.scheduler.config import Timing
@@ -93,11 +93,13 @@ def test_a_run_over_tls_goes_through_a_hit_and_the_worker_comes_back(cluster, is
     expected = cm.run(program, plan=plan)["X"]
     assert all(node.address.startswith("tls://127.0.0.1:") for node in cluster.nodes)
     assert [node.role for node in cluster.nodes] == ["primary", "transient"]
-    cluster.link.line.is_direct = None if is_direct else False
+    cluster.connection.workers.is_direct = None if is_direct else False
     result = cm.run(program, cluster, plan=plan, hit_at=0.6, io_policy="write-home")
     assert same_bits(result["X"], expected)
     assert result.stats["hits"] == 1
-    until(lambda: cluster.link.line.goes_straight_to(cluster.nodes[0].address) == is_direct)
+    until(
+        lambda: cluster.connection.workers.goes_straight_to(cluster.nodes[0].address) == is_direct
+    )
     assert result.stats["tiles_recomputed"] > 0
     until(lambda: len(cluster.nodes) == 2)
     assert cm.run(program, cluster, plan=plan).stats["flops_on_transient"] > 0
@@ -160,7 +162,7 @@ def test_a_driver_that_dies_leaves_no_tile_and_does_not_disturb_another(dask, cl
 @pytest.mark.parametrize("format", ["npy", "zarr", "parquet"])
 def test_nodes_need_not_see_the_drivers_files(cluster, blind, tmp_path, format):
     np.save(tmp_path / "X.npy", X)
-    cluster.link.line.is_direct = False
+    cluster.connection.workers.is_direct = False
     program = cm.Program(Y=cm.load(tmp_path / "X.npy") @ W)
     result = cm.run(program, cluster, tile=7, out=tmp_path / "out", format=format)
     assert_close(result["Y"].compute(), X @ W)
@@ -258,7 +260,7 @@ def test_a_late_worker_without_cumulon_is_named_and_left_alone(dask, cluster, cl
     worker = dask.worker(
         "--no-nanny", "--name", "transient-bare", prefix=["env", f"PYTHONPATH={tmp_path}"]
     )
-    until(lambda: any(refusal.fault for refusal in cluster.link.roster.refusals))
+    until(lambda: any(refusal.fault for refusal in cluster.connection.membership.refusals))
     with pytest.warns(RuntimeWarning, match="transient-bare is not used: it cannot import cumulon"):
         assert (cm.ones(3) + 1).compute(cluster).sum() == 6
     assert client.submit(abs, -1, workers=["transient-bare"]).result() == 1
@@ -299,7 +301,7 @@ def test_a_sigterm_to_the_nanny_is_a_notice(dask, cluster):
     def end_nanny(command):
         if jobs_in(command) and command.work.pieces[0].output > 8 and not told:
             told.append(dask.nanny.terminate())
-            until(lambda: cluster.link.roster.noticed)
+            until(lambda: cluster.connection.membership.noticed)
 
     result = cm.run(program, Meddler(cluster, end_nanny), plan=plan)
     wait_for_exit(worker)
@@ -318,7 +320,7 @@ def test_a_sigterm_to_the_nanny_is_a_notice(dask, cluster):
     ],
 )
 def test_a_role_comes_from_a_resource_or_else_the_name_and_is_never_guessed(name, resources, role):
-    assert TenantTerms(software.describe()).role_of(name, resources) == role
+    assert TenantConfig(software.describe()).role_of(name, resources) == role
 
 
 def test_a_scheduler_that_is_not_there_is_one_clear_error():

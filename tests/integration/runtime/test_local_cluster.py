@@ -36,7 +36,7 @@ def cluster_processes():
 
 
 def runs_on(cluster):
-    counts = cluster.link.client.run(
+    counts = cluster.connection.client.run(
         lambda dask_worker: len(dask_worker.plugins["cumulon"].agent.runs)
     )
     return sum(counts.values())
@@ -47,7 +47,7 @@ def test_each_node_is_a_process_that_listens_only_in_a_private_folder(cluster):
     children = psutil.Process().children(recursive=True)
     assert {node.pid for node in cluster.nodes} < {child.pid for child in children}
     assert [each for child in children for each in child.net_connections("inet")] == []
-    access = cluster.link.client.security
+    access = cluster.connection.client.security
     assert len(list(access.folder.glob("*.sock"))) == 4
     assert access.folder.stat().st_mode & 0o077 == 0
     for child in children:
@@ -56,7 +56,7 @@ def test_each_node_is_a_process_that_listens_only_in_a_private_folder(cluster):
 
 @pytest.mark.parametrize("knows_the_folder", [False, True])
 def test_a_dask_client_without_the_secret_cannot_connect(cluster, knows_the_folder):
-    ours = cluster.link.client
+    ours = cluster.connection.client
     guess = Access(ours.security.folder, "0" * 64) if knows_the_folder else None
     for address in (ours.scheduler.address, cluster.nodes[0].address):
         with pytest.raises(OSError):
@@ -72,7 +72,7 @@ def test_a_cluster_starts_in_a_temporary_folder_with_a_long_path(tmp_path, monke
 
 
 def test_blas_has_one_thread_on_every_node(cluster):
-    libraries = cluster.link.client.run(threadpool_info).values()
+    libraries = cluster.connection.client.run(threadpool_info).values()
     assert {library["num_threads"] for found in libraries for library in found} == {1}
 
 
@@ -87,17 +87,26 @@ def test_a_later_cluster_reuses_the_fork_server_with_the_current_settings(tmp_pa
         monkeypatch.setenv("LATER", "yes")
         monkeypatch.chdir(tmp_path)
         with cm.LocalCluster() as second:
-            (found,) = second.link.client.run(settings).values()
-            folder = str(second.link.client.security.folder)
+            (found,) = second.connection.client.run(settings).values()
+            folder = str(second.connection.client.security.folder)
         server = psutil.Process(first.nodes[0].pid).ppid()
         assert found == (server, str(tmp_path), [None, "yes", folder], folder)
         assert cm.ones(3).sum().compute(first) == 3
 
 
+def test_a_closed_cluster_leaves_no_process_behind():
+    script = "import cumulon, psutil; cumulon.LocalCluster(1, 1).close(); "
+    script += "print(psutil.Process().children(recursive=True))"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[]\n", "")
+
+
 def test_settings_that_a_fork_would_inherit_get_a_new_fork_server(monkeypatch):
     def settings():
         with cm.LocalCluster() as cluster:
-            found = cluster.link.client.run(lambda: (os.umask(0), dask.config.get("colour", None)))
+            found = cluster.connection.client.run(
+                lambda: (os.umask(0), dask.config.get("colour", None))
+            )
         return found.popitem()[1]
 
     umask, _ = settings()
@@ -278,11 +287,11 @@ if sys.argv[1] == "running":
 cluster = cm.LocalCluster(primary=1, transient=1)
 cm.run(cm.Program(Y=cm.ones((500, 500)) @ cm.ones((500, 500))), cluster, out="out")
 if sys.argv[1] == "spilling":
-    cluster.link.client.run(start_spilling)
+    cluster.connection.client.run(start_spilling)
 if sys.argv[1] == "stopped":
     os.kill(cluster.nodes[1].pid, signal.SIGSTOP)
 if sys.argv[1] == "stuck":
-    threading.Thread(target=cluster.link.client.run, args=[block_the_loop]).start()
+    threading.Thread(target=cluster.connection.client.run, args=[block_the_loop]).start()
     while not any(pathlib.Path().glob("stuck-*")):
         time.sleep(0.02)
 wait_here()

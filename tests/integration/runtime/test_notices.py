@@ -85,11 +85,11 @@ def test_a_notice_from_the_mock_spares_recomputation_and_the_order_matters(mock)
 
         def warn():
             mock.give_notice(120)
-            until(lambda: cluster.link.roster.noticed)
+            until(lambda: cluster.connection.membership.noticed)
             mock.deadline = None
 
         def redone(share, order=None):
-            until(lambda: not cluster.link.roster.noticed)
+            until(lambda: not cluster.connection.membership.noticed)
             cluster.add(transient=1)
             return flops_redone(program, 5, cluster, warn, share, order)
 
@@ -104,7 +104,7 @@ def test_a_short_notice_is_better_spent_than_at_random(program, job, share):
         cluster = SimulatedCluster(1, 3)
 
         def warn():
-            # The link stands in for the clock.
+            # The connection stands in for the clock.
             cluster._answers += [NodeNoticed(f"t{n}", 1e6) for n in range(3)]
 
         return flops_redone(program(), job, cluster, warn, share, order)
@@ -141,7 +141,7 @@ def test_sigterm_is_a_notice_and_the_worker_then_ends():
 
         def terminate(_):
             busy.send_signal(signal.SIGTERM)
-            until(lambda: cluster.link.roster.noticed)
+            until(lambda: cluster.connection.membership.noticed)
 
         with notices.after_job(0, terminate):
             result = cm.run(program, cluster, plan=plan)

@@ -44,7 +44,7 @@ def stores_of(cluster):
 
     def look(run):
         alive = [node.address for node in cluster.nodes]
-        answers = cluster.link.client.run(held, run, workers=alive)
+        answers = cluster.connection.client.run(held, run, workers=alive)
         return {tuple(key) for keys in answers.values() for key in keys}
 
     return look

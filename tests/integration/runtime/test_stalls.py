@@ -13,9 +13,9 @@ import pytest
 import cumulon as cm
 from cumulon.runtime.backends.dask.membership import Membership
 from cumulon.runtime.backends.dask.plugins.messages import Joined
-from cumulon.runtime.protocol import ClusterNode, NodeFacts, NodeStalled, Reading
+from cumulon.runtime.protocol import ClusterNode, LoadReading, NodeInfo, NodeStalled
 from cumulon.runtime.recovery.bursts import BurstHistory
-from cumulon.runtime.recovery.stalls import StallWatch
+from cumulon.runtime.recovery.stalls import StallDetector
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.worker import load_meter
 from tests.support import notices
@@ -85,30 +85,30 @@ def test_a_stalled_node_is_left_only_if_its_tiles_cost_less_than_the_wait(break_
 def test_load_is_a_stall_only_on_a_transient_node_among_calm_ones(slow, is_stall):
     roles = {"p": "primary", "t": "transient"}
     nodes = {
-        name: NodeFacts(ClusterNode(name, roles[name[0]], 1, 0), name, name[:2], 0, 0)
+        name: NodeInfo(ClusterNode(name, roles[name[0]], 1, 0), name, name[:2], 0, 0)
         for name in ("p0", "t1", "t1-twin", "t2")
     }
-    watch = StallWatch(10)
+    watch = StallDetector(10)
     for at in (0, 9, 10):
-        found = [watch.note(Reading(name, at, 0.9, "backup", False), nodes) for name in slow]
+        found = [watch.note(LoadReading(name, at, 0.9, "backup", False), nodes) for name in slow]
         assert bool(found[0]) == (is_stall and at == 10)
 
 
 @pytest.mark.parametrize(("primary_host", "is_taken_back"), [("here", True), ("elsewhere", False)])
 def test_load_keeps_a_woken_node_out_only_if_other_machines_are_calm(primary_host, is_taken_back):
-    roster, events = Membership(10, None, lambda *_: None), SimpleQueue()
+    membership, events = Membership(10, None, lambda *_: None), SimpleQueue()
     for name, role, host in (("p", "primary", primary_host), ("t", "transient", "here")):
-        roster.hear(Joined(NodeFacts(ClusterNode(name, role, 1, 0), name, host, 1, 1)))
-    roster.listen(events)
-    roster.hear(Reading("t", 0, 0.9, "backup", False))
-    roster.hear(Reading("t", 0, 1, None, True))
-    roster.dismiss(events, "t")
-    roster.hear(Reading("t", 5, 0.9, "backup", False))
-    assert list(roster.nodes) == ["p"]
-    roster.hear(Reading("t", 6, 0, None, True))
-    assert ("t" in roster.nodes) == is_taken_back
-    roster.hear(Reading("t", 7, 0, None, False))
-    assert "t" in roster.nodes
+        membership.hear(Joined(NodeInfo(ClusterNode(name, role, 1, 0), name, host, 1, 1)))
+    membership.listen(events)
+    membership.hear(LoadReading("t", 0, 0.9, "backup", False))
+    membership.hear(LoadReading("t", 0, 1, None, True))
+    membership.dismiss(events, "t")
+    membership.hear(LoadReading("t", 5, 0.9, "backup", False))
+    assert list(membership.nodes) == ["p"]
+    membership.hear(LoadReading("t", 6, 0, None, True))
+    assert ("t" in membership.nodes) == is_taken_back
+    membership.hear(LoadReading("t", 7, 0, None, False))
+    assert "t" in membership.nodes
 
 
 def test_the_load_is_the_share_of_its_slots_that_others_take(monkeypatch):
@@ -131,10 +131,10 @@ def test_the_load_is_the_share_of_its_slots_that_others_take(monkeypatch):
 
 
 def test_a_silent_node_is_waited_for_far_longer_if_no_other_is_left():
-    nodes = {name: NodeFacts(ClusterNode(name, "primary", 1, 0), name, name, 0, 0) for name in "ab"}
-    watch = StallWatch(10)
+    nodes = {name: NodeInfo(ClusterNode(name, "primary", 1, 0), name, name, 0, 0) for name in "ab"}
+    watch = StallDetector(10)
     rounds = [
-        [watch.note(Reading(name, at, 1, None, True), nodes) for name in "ab"]
+        [watch.note(LoadReading(name, at, 1, None, True), nodes) for name in "ab"]
         for at in (0, 119, 120)
     ]
     assert list(map(any, rounds)) == [False, False, True]

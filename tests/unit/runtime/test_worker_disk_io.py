@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cumulon.runtime.backends.dask.plugins.messages import TenantTerms
+from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.backends.dask.plugins.worker_plugin import CumulonWorkerPlugin
 from cumulon.runtime.durable import folder_store
 from cumulon.runtime.protocol import ReplicationTargets
@@ -59,7 +59,7 @@ def use_every_handler(memory, shared_store=None):
             status=None,
             rpc=lambda _: SimpleNamespace(cumulon_tile=upstream_tile),
         )
-        plugin = CumulonWorkerPlugin(TenantTerms(), "primary", memory)
+        plugin = CumulonWorkerPlugin(TenantConfig(), "primary", memory)
         plugin.setup(worker)
         try:
             plugin.agent.tiles_of("run").targets = ReplicationTargets(shared_store=shared_store)

@@ -1,6 +1,6 @@
 """Clusters of Dask workers.
 
-Dask's private API is used only in `line`, `scheduler_plugin` and `node_plugin`: `handlers`,
-`stream_handlers`, `ConnectionPool`, `worker_send`, `last_seen`, `idle_since` and `plugin_add`.
-`private_sockets` builds on Dask's TCP transport, and `local_process` overrides `start_http_server`.
+Dask's private API is used only in `transport/` and `plugins/`: `handlers`, `stream_handlers`,
+`ConnectionPool`, `worker_send`, `last_seen`, `idle_since`, `plugin_add` and the classes of its TCP
+transport. Besides, `local_process` overrides `start_http_server`.
 """

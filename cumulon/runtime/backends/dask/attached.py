@@ -16,9 +16,9 @@ from cumulon.runtime.backends.dask import software
 from cumulon.runtime.backends.dask.base import DaskCluster
 from cumulon.runtime.backends.dask.client import open_client
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
-from cumulon.runtime.backends.dask.plugins.messages import USUAL_NAMES, TenantTerms
+from cumulon.runtime.backends.dask.plugins.messages import DEFAULT_NAMES, TenantConfig
 from cumulon.runtime.notices import NoticeSource
-from cumulon.runtime.protocol import NodeFacts, Role
+from cumulon.runtime.protocol import NodeInfo, Role
 from cumulon.tiles.errors import (
     BadTypeError,
     BadValueError,
@@ -42,7 +42,7 @@ class AttachedCluster(DaskCluster):
 
     @property
     def size(self) -> ClusterSize:
-        return self.link.roster.largest
+        return self.connection.membership.largest
 
     @property
     def machine(self) -> Machine:
@@ -60,7 +60,7 @@ class AttachedCluster(DaskCluster):
         return sum(disks.values()) + sum(stores)
 
     def __repr__(self) -> str:
-        primary, transient = map(self.link.roster.count, USUAL_NAMES)
+        primary, transient = map(self.connection.membership.count, DEFAULT_NAMES)
         return f"<cumulon cluster at {self.address}: {primary} primary, {transient} transient>"
 
     def release(self, run: str, keep: int | None = None) -> None:
@@ -68,78 +68,82 @@ class AttachedCluster(DaskCluster):
         self._warn_of_refusals()
 
     def kill_transient_nodes(self) -> None:
-        for facts in list(self.link.roster.nodes.values()):
+        for facts in list(self.connection.membership.nodes.values()):
             if (node := facts.node).role == "transient":
                 if (facts.host, node.pid) == (socket.gethostname(), os.getpid()):
                     raise BadValueError("hit_at cannot kill workers that are threads of the driver")
                 # A container's first process cannot send itself SIGKILL.
                 exit_at_once = partial(os._exit, 137)
-                self.link.call(node.address, self.link.line.passes(node.address, exit_at_once))
+                self.connection.call(
+                    node.address, self.connection.workers.passes(node.address, exit_at_once)
+                )
 
     def _attach(
         self,
         client: Client,
-        terms: TenantTerms,
+        config: TenantConfig,
         is_direct: bool | None,
         most: ClusterSize | None = None,
     ) -> None:
-        assert client.scheduler and terms.software
+        assert client.scheduler and config.software
         self.address = str(client.scheduler.address)
         found: software.Software | BaseException
         try:
             found = client.run_on_scheduler(software.describe)
         except Exception as error:
             found = error
-        if fault := software.differences(terms.software, found):
+        if fault := software.differences(config.software, found):
             raise BadValueError(f"the scheduler {fault}. {_ADVICE}")
-        self.link = SchedulerConnection(client, terms, self._frozen_seconds, is_direct, most)
-        self._cleanup.callback(self.link.close)
-        self._names = terms.names
+        self.connection = SchedulerConnection(client, config, self._frozen_seconds, is_direct, most)
+        self._cleanup.callback(self.connection.close)
+        self._names = config.names
 
-    def _node_facts(self) -> list[NodeFacts]:
+    def _node_facts(self) -> list[NodeInfo]:
         self._require_open()
-        if nodes := list(self.link.roster.nodes.values()):
+        if nodes := list(self.connection.membership.nodes.values()):
             return nodes
-        self.link.check_scheduler()
+        self.connection.check_scheduler()
         raise RunError(f"the cluster at {self.address} has no node left")
 
     def _require_nodes(self, least: ClusterSize, seconds: float) -> None:
-        roster, deadline = self.link.roster, time.monotonic() + seconds
+        membership, deadline = self.connection.membership, time.monotonic() + seconds
 
         def missing() -> list[Role]:
-            return [role for role in USUAL_NAMES if roster.count(role) < getattr(least, role)]
+            return [role for role in DEFAULT_NAMES if membership.count(role) < getattr(least, role)]
 
         def faults() -> dict[str, list[str]]:
             found: dict[str, list[str]] = {}
-            for refusal in roster.refusals:
+            for refusal in membership.refusals:
                 if refusal.fault:
                     found.setdefault(refusal.fault, []).append(refusal.name)
             return found
 
-        with roster.changed:
-            roster.changed.wait_for(lambda: faults() or not missing(), deadline - time.monotonic())
+        with membership.changed:
+            membership.changed.wait_for(
+                lambda: faults() or not missing(), deadline - time.monotonic()
+            )
             if found := faults():
                 listed = "; ".join(f"{_workers(names)}: {fault}" for fault, names in found.items())
                 raise BadValueError(f"{listed}. {_ADVICE}")
             for role in missing():
                 message = (
                     f"the cluster at {self.address} has "
-                    f"{format_count(roster.count(role), f'{role} worker')}, and needs "
+                    f"{format_count(membership.count(role), f'{role} worker')}, and needs "
                     f"{getattr(least, role)}. {self._how_to_set_role(role)}."
                 )
-                if roleless := [refusal.name for refusal in roster.refusals]:
+                if roleless := [refusal.name for refusal in membership.refusals]:
                     message += f" Without a role: {_workers(roleless)}"
                 raise BadValueError(message)
         self._warn_of_refusals()
 
     def _warn_of_refusals(self) -> None:
-        new = self.link.roster.refusals[self._refusals_reported :]
+        new = self.connection.membership.refusals[self._refusals_reported :]
         self._refusals_reported += len(new)
         messages = [
             f"worker {each.name} is not used: it {each.fault}" for each in new if each.fault
         ]
         if roleless := [each.name for each in new if not each.fault]:
-            advice = ". ".join(map(self._how_to_set_role, USUAL_NAMES))
+            advice = ". ".join(map(self._how_to_set_role, DEFAULT_NAMES))
             messages.append(f"not used, for want of one role: {_workers(roleless)}. {advice}")
         warn(*messages)
 
@@ -160,8 +164,8 @@ def connect(
     *,
     primary: int | None = None,
     transient: int | None = None,
-    primary_name: str = USUAL_NAMES["primary"],
-    transient_name: str = USUAL_NAMES["transient"],
+    primary_name: str = DEFAULT_NAMES["primary"],
+    transient_name: str = DEFAULT_NAMES["transient"],
     tls_ca_file: PathLike | None = None,
     tls_cert: PathLike | None = None,
     tls_key: PathLike | None = None,
@@ -212,13 +216,13 @@ def connect(
     if any(a.lower() in b.lower() for a, b in (names.values(), reversed(list(names.values())))):
         raise BadValueError("neither of primary_name and transient_name may contain the other")
     source = NoticeSource.of(notices, notice_address)
-    terms = TenantTerms(software.describe(), names, notices=source, watches_load=True)
+    config = TenantConfig(software.describe(), names, notices=source, watches_load=True)
     files = {"TLS CA file": tls_ca_file, "TLS certificate": tls_cert, "TLS key": tls_key}
     try:
         client = _client_for(address_or_client, files, timeout, cluster._cleanup)
-        cluster._attach(client, terms, None, most)
-        roster = cluster.link.roster
-        is_starting = not (roster.nodes or roster.refusals)
+        cluster._attach(client, config, None, most)
+        membership = cluster.connection.membership
+        is_starting = not (membership.nodes or membership.refusals)
         cluster._require_nodes(least, timeout if primary or transient or is_starting else 0)
     except BaseException:
         cluster.close()

@@ -16,7 +16,7 @@ from cumulon.tiles.store.tile_store import TileKey
 
 
 class DaskCluster:
-    link: SchedulerConnection
+    connection: SchedulerConnection
     _shares_files = False
 
     def __init__(self, frozen_after: float) -> None:
@@ -28,12 +28,15 @@ class DaskCluster:
     @property
     def nodes(self) -> list[ClusterNode]:
         """The living nodes, each with its `role` and `pid`."""
-        nodes = [facts.node for facts in list(self.link.roster.nodes.values())]
+        nodes = [facts.node for facts in list(self.connection.membership.nodes.values())]
         return sorted(nodes, key=lambda node: node.role) if self._finalizer.alive else []
 
     @property
     def has_notice(self) -> bool:
-        return any(node in self.link.roster.nodes for node in list(self.link.roster.noticed))
+        return any(
+            node in self.connection.membership.nodes
+            for node in list(self.connection.membership.noticed)
+        )
 
     def close(self) -> None:
         self._finalizer()
@@ -46,26 +49,29 @@ class DaskCluster:
 
     def open_session(self, run: str) -> DaskSession:
         self._require_open()
-        return DaskSession(self.link, run, self._shares_files)
+        return DaskSession(self.connection, run, self._shares_files)
 
     def release(self, run: str, keep: int | None = None) -> None:
-        self.link.release(run, keep)
+        self.connection.release(run, keep)
 
     def primaries_see(self, folder: Path) -> bool:
-        sight = FileAccessProbe(self.link.line)
+        file_access = FileAccessProbe(self.connection.workers)
         primaries = (node.address for node in self.nodes if node.role == "primary")
         try:
             return self._shares_files or all(
-                self.link.answer(node, sight.sees_folder(node, folder)) for node in primaries
+                self.connection.answer(node, file_access.sees_folder(node, folder))
+                for node in primaries
             )
         except TileUnavailable:
             return False
 
     def pull(self, node: str, run: str, key: TileKey) -> AnyTile:
-        return in_standard_layout(self.link.answer(node, self.link.line.pull(node, run, key)))
+        return in_standard_layout(
+            self.connection.answer(node, self.connection.workers.pull(node, run, key))
+        )
 
     def push(self, node: str, run: str, key: TileKey, tile: AnyTile) -> None:
-        self.link.answer(node, self.link.line.push(node, run, key, tile))
+        self.connection.answer(node, self.connection.workers.push(node, run, key, tile))
 
     def _require_open(self) -> None:
         if not self._finalizer.alive:

@@ -14,9 +14,9 @@ from distributed import Client
 from cumulon.plans.resources import ClusterSize
 from cumulon.runtime.backends.dask.membership import Membership
 from cumulon.runtime.backends.dask.plugins import scheduler_plugin
-from cumulon.runtime.backends.dask.plugins.messages import TenantTerms
+from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
-from cumulon.runtime.protocol import NodeFacts
+from cumulon.runtime.protocol import NodeInfo
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.errors import RunError
 
@@ -31,25 +31,25 @@ class SchedulerConnection:
     def __init__(
         self,
         client: Client,
-        terms: TenantTerms,
+        config: TenantConfig,
         frozen_seconds: float,
         is_direct: bool | None,
         most: ClusterSize | None = None,
     ) -> None:
         """Returns once the present workers are known."""
-        self.client, self._tenant = client, terms.tenant
+        self.client, self._tenant = client, config.tenant
         self._loop = client.sync(_running_loop)
-        self.line = WorkerClient(client, is_direct)
-        self.roster = Membership(frozen_seconds, most, self._on_change)
-        self.on_loss: Callable[[NodeFacts], None] = lambda _: None
+        self.workers = WorkerClient(client, is_direct)
+        self.membership = Membership(frozen_seconds, most, self._on_change)
+        self.on_loss: Callable[[NodeInfo], None] = lambda _: None
         self._calls: dict[Future[Any], str] = {}
         self._lock = threading.RLock()
         self._is_disconnected, self._cause = False, "the scheduler is gone"
         self._polling: Future[None] = Future()
         try:
-            client.sync(self.line.open)
-            client.run_on_scheduler(scheduler_plugin.attach, terms, client.id)
-            self._hear(client.sync(self._scheduler("news"), waits=False))
+            client.sync(self.workers.open)
+            client.run_on_scheduler(scheduler_plugin.attach, config, client.id)
+            self._receive(client.sync(self._scheduler("news"), waits=False))
         except BaseException:
             self.close()
             raise
@@ -72,7 +72,7 @@ class SchedulerConnection:
         with self._lock:
             self._calls[call] = address
             call.add_done_callback(self._forget)
-        if address not in self.roster.nodes:
+        if address not in self.membership.nodes:
             call.cancel()
         return call
 
@@ -80,7 +80,7 @@ class SchedulerConnection:
         """Make a call outside any run, and wait for it unless its node stalls."""
         call = self.call(address, coroutine)
         while not self.settles([call], _CHECK_SECONDS):
-            if self._is_disconnected or self.roster.stalls.is_frozen(address):
+            if self._is_disconnected or self.membership.stalls.is_frozen(address):
                 call.cancel()
         try:
             return call.result()
@@ -96,13 +96,17 @@ class SchedulerConnection:
     def release(self, run: str, keep: int | None) -> None:
         if self._is_disconnected or self.client.status != "running":
             return
-        calls = {n: self.call(n, self.line.release(n, run, keep)) for n in list(self.roster.nodes)}
+        calls = {
+            n: self.call(n, self.workers.release(n, run, keep)) for n in list(self.membership.nodes)
+        }
         if keep is None:
             calls["scheduler"] = self.start(self._scheduler("own")(run=run, is_owned=False))
         deadline = time.monotonic() + ANSWER_SECONDS
         for node, call in calls.items():
             # A silent node is told by the scheduler when it wakes.
-            while not (self.roster.stalls.is_silent(node) or self.settles([call], _CHECK_SECONDS)):
+            while not (
+                self.membership.stalls.is_silent(node) or self.settles([call], _CHECK_SECONDS)
+            ):
                 if time.monotonic() > deadline:
                     return
 
@@ -112,7 +116,7 @@ class SchedulerConnection:
             if not self._is_disconnected:
                 self.settles([self.start(self._scheduler("leave")())], ANSWER_SECONDS)
             self._polling.cancel()
-            self.settles([self.start(self.line.close())], ANSWER_SECONDS)
+            self.settles([self.start(self.workers.close())], ANSWER_SECONDS)
         self._is_disconnected = True
 
     @staticmethod
@@ -125,7 +129,7 @@ class SchedulerConnection:
 
     def _scheduler(self, verb: str) -> Callable[..., Coroutine[Any, Any, Any]]:
         async def ask(**arguments: Any) -> Any:
-            handler = getattr(self.line.scheduler, f"cumulon_{verb}")
+            handler = getattr(self.workers.scheduler, f"cumulon_{verb}")
             return await handler(tenant=self._tenant, **arguments)
 
         return ask
@@ -133,16 +137,16 @@ class SchedulerConnection:
     async def _poll_events(self) -> None:
         try:
             with suppress(OSError):
-                while news := await self._scheduler("news")(waits=True):
-                    self._hear(news)
+                while events := await self._scheduler("news")(waits=True):
+                    self._receive(events)
         finally:
             self._is_disconnected = True
 
-    def _hear(self, pickled: bytes) -> None:
-        for news in pickle.loads(pickled):
-            self.roster.hear(news)
+    def _receive(self, pickled: bytes) -> None:
+        for events in pickle.loads(pickled):
+            self.membership.hear(events)
 
-    def _on_change(self, facts: NodeFacts, is_lost: bool) -> None:
+    def _on_change(self, facts: NodeInfo, is_lost: bool) -> None:
         address = facts.node.address
         if is_lost:
             self.on_loss(facts)

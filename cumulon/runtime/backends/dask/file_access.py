@@ -14,14 +14,14 @@ from cumulon.tiles.formats.watched import WatchedSource
 class FileAccessProbe:
     """Each node is asked once. It runs on the client's event loop."""
 
-    def __init__(self, line: WorkerClient) -> None:
-        self._line = line
+    def __init__(self, workers: WorkerClient) -> None:
+        self._workers = workers
         self._answers: dict[Hashable, asyncio.Future[bool]] = {}
 
     async def reads(self, node: str, source: WatchedSource) -> bool:
         """A file of the same path counts only if its size, time and a sample are the same too."""
         return await self._once(
-            (node, id(source)), lambda: self._line.passes(node, source.require_found)
+            (node, id(source)), lambda: self._workers.passes(node, source.require_found)
         )
 
     async def sees_folder(self, node: str, folder: Path) -> bool:
@@ -31,7 +31,7 @@ class FileAccessProbe:
         """The node must be able to remove a new file there."""
         (token := folder / f".seen-{uuid.uuid4().hex}").touch()
         try:
-            return await self._line.passes(node, partial(Path.unlink, token))
+            return await self._workers.passes(node, partial(Path.unlink, token))
         finally:
             token.unlink(missing_ok=True)
 

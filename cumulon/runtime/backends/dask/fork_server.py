@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
@@ -25,8 +25,6 @@ import psutil
 
 from cumulon.runtime.backends.dask.environment import read_at_start_up
 from cumulon.tiles.errors import RunError
-
-KEPT_SERVERS = 4
 
 Report = Literal["pid", "address", "exit status"]
 """What the driver hears of a process, in this order. The server sends the exit status."""
@@ -111,7 +109,7 @@ class ForkedProcess:
 
 
 class _ForkServer:
-    """It ends with the driver, or once neither `_servers` nor a running process refers to it."""
+    """It ends with the driver, or once no running process refers to it."""
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -137,20 +135,17 @@ class _ForkServer:
             return "its connection was closed"
 
 
-_servers: dict[Hashable, _ForkServer] = {}
-"""By what their processes inherit. The one that was used last comes last."""
+_servers: MutableMapping[Hashable, _ForkServer] = weakref.WeakValueDictionary()
+"""By what their processes inherit. Clusters that are open at the same time share one."""
 _servers_lock = Lock()
 
 
 def _server_for(spec: ProcessSpec) -> _ForkServer:
     key = _inherited_settings(spec)
     with _servers_lock:
-        server = _servers.pop(key, None)
+        server = _servers.get(key)
         if server is None or server.process.poll() is not None:
-            server = _ForkServer(spec.environment)
-        _servers[key] = server
-        if len(_servers) > KEPT_SERVERS:
-            del _servers[next(iter(_servers))]
+            server = _servers[key] = _ForkServer(spec.environment)
     return server
 
 

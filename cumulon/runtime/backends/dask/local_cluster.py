@@ -19,11 +19,11 @@ from cumulon.runtime.backends.dask.client import open_client
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.environment import process_environment
 from cumulon.runtime.backends.dask.fork_server import ForkedProcess, ProcessSpec
-from cumulon.runtime.backends.dask.plugins.messages import TenantTerms
+from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.backends.dask.session import DaskSession
 from cumulon.runtime.backends.dask.transport.private_sockets import SCHEDULER_NUMBER, Access
 from cumulon.runtime.notices import NoticeSource
-from cumulon.runtime.protocol import ClusterNode, NodeFacts, Role
+from cumulon.runtime.protocol import ClusterNode, NodeInfo, Role
 from cumulon.tiles.errors import RunError, TooLargeError, whole_number
 from cumulon.tiles.io.files import PathLike
 from cumulon.tiles.units import format_bytes
@@ -163,7 +163,7 @@ class LocalCluster(DaskCluster):
     def open_session(self, run: str) -> DaskSession:
         self._require_open()
         for node in set(super().nodes) - set(self.nodes):
-            self.link.roster.end(node.address)
+            self.connection.membership.end(node.address)
         return super().open_session(run)
 
     def kill_transient_nodes(self) -> None:
@@ -179,16 +179,18 @@ class LocalCluster(DaskCluster):
         started = time.monotonic()
         address = scheduler.wait_for_address()
         client = open_client(address, self._access, CONNECT_SECONDS, self._cleanup)
-        self.link = SchedulerConnection(client, self._terms(), self._frozen_seconds, is_direct=True)
-        self._cleanup.callback(self.link.close)
+        self.connection = SchedulerConnection(
+            client, self._terms(), self._frozen_seconds, is_direct=True
+        )
+        self._cleanup.callback(self.connection.close)
         # A frozen node that woke up could still write files.
-        self.link.on_loss = partial(_kill, self._workers)
+        self.connection.on_loss = partial(_kill, self._workers)
         self._join(self._spawn_workers(self.size))
         self.boot_seconds = time.monotonic() - started
 
-    def _terms(self) -> TenantTerms:
+    def _terms(self) -> TenantConfig:
         store_bytes = self._share.store_memory_bytes
-        return TenantTerms(store_bytes=store_bytes, pace=self._pace, notices=self._notices)
+        return TenantConfig(store_bytes=store_bytes, pace=self._pace, notices=self._notices)
 
     def _spawn(self, worker_name: str | None) -> ForkedProcess:
         with self._spawning:
@@ -217,16 +219,18 @@ class LocalCluster(DaskCluster):
             address = worker.wait_for_address()
             nodes.append(node := ClusterNode(address, role, self.machine.slots, worker.pid))
             self._workers[node] = worker
-            with (roster := self.link.roster).changed:
-                while address not in roster.nodes and worker.is_alive:
-                    self.link.check_scheduler()
-                    if roster.refusals:
-                        raise RunError(f"a worker of the local cluster {roster.refusals[0].fault}")
-                    roster.changed.wait(JOIN_POLL_SECONDS)
+            with (membership := self.connection.membership).changed:
+                while address not in membership.nodes and worker.is_alive:
+                    self.connection.check_scheduler()
+                    if membership.refusals:
+                        raise RunError(
+                            f"a worker of the local cluster {membership.refusals[0].fault}"
+                        )
+                    membership.changed.wait(JOIN_POLL_SECONDS)
         return nodes
 
 
-def _kill(workers: dict[ClusterNode, ForkedProcess], facts: NodeFacts) -> None:
+def _kill(workers: dict[ClusterNode, ForkedProcess], facts: NodeInfo) -> None:
     if process := workers.get(facts.node):
         process.kill()
 

@@ -30,7 +30,7 @@ from cumulon.runtime.backends.dask.fork_server import ProcessSpec
 from cumulon.runtime.backends.dask.transport.private_sockets import SCHEDULER_NUMBER, SCHEME, Access
 
 OFTEN_NEEDED_MODULES = "scipy.sparse", "scipy.special"
-"""Imported from a driver's second cluster on. The first would only start later for them."""
+"""Imported from a server's second cluster on. The first would only start later for them."""
 
 
 class _Scheduler(Scheduler):

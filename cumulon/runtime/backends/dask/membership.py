@@ -5,19 +5,19 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 from cumulon.plans.resources import ClusterSize
-from cumulon.runtime.backends.dask.plugins.messages import Joined, Left, News, Refused
+from cumulon.runtime.backends.dask.plugins.messages import Joined, Left, Refused, SchedulerEvent
 from cumulon.runtime.protocol import (
     ClusterNode,
     Delivered,
     Event,
-    NodeFacts,
+    LoadReading,
+    NodeInfo,
     NodeJoined,
     NodeLost,
     NodeNoticed,
-    Reading,
     Role,
 )
-from cumulon.runtime.recovery.stalls import StallWatch
+from cumulon.runtime.recovery.stalls import StallDetector
 
 Inbox = SimpleQueue[Event | Delivered]
 
@@ -29,20 +29,20 @@ class Membership:
         self,
         frozen_seconds: float,
         most: ClusterSize | None,
-        on_change: Callable[[NodeFacts, bool], None],
+        on_change: Callable[[NodeInfo, bool], None],
     ) -> None:
         """`on_change(facts, is_lost)` is called for each node that is lost or taken back."""
-        self.nodes: dict[str, NodeFacts] = {}
+        self.nodes: dict[str, NodeInfo] = {}
         self.noticed: dict[str, float] = {}
         """The nodes that have a preemption notice, with its length in seconds."""
         self.refusals: list[Refused] = []
         self.largest = ClusterSize(0, 0)
-        self.stalls = StallWatch(frozen_seconds)
+        self.stalls = StallDetector(frozen_seconds)
         self.changed = threading.Condition()
         self._max_size, self._on_change = most, on_change
-        self._spare: dict[str, NodeFacts] = {}
+        self._spare: dict[str, NodeInfo] = {}
         """Workers that wait for a place, because `most` nodes are in use."""
-        self._given_up: dict[str, NodeFacts] = {}
+        self._given_up: dict[str, NodeInfo] = {}
         """Stalled workers, which are used again if they recover."""
         self._dismissed: dict[Inbox, set[str]] = {}
         """For each active run, the nodes that it no longer wants. A node goes once all agree."""
@@ -78,7 +78,7 @@ class Membership:
             self._max_size = most
             self._admit_spares()
 
-    def hear(self, news: News) -> None:
+    def hear(self, news: SchedulerEvent) -> None:
         with self.changed:
             match news:
                 case Joined(facts):
@@ -98,12 +98,12 @@ class Membership:
                         self._on_change(spare, True)
                     self._broadcast(news)
                     self._remove_unwanted()
-                case Reading():
+                case LoadReading():
                     self._on_load_reading(news)
             self._admit_spares()
             self.changed.notify_all()
 
-    def _on_load_reading(self, reading: Reading) -> None:
+    def _on_load_reading(self, reading: LoadReading) -> None:
         address = reading.node
         facts = self.nodes.get(address) or self._given_up.get(address)
         if stalled := self.stalls.note(reading, self.nodes):

@@ -39,26 +39,26 @@ FILE_THREADS = 4
 
 
 class DaskSession:
-    def __init__(self, link: SchedulerConnection, run: str, shares_files: bool) -> None:
+    def __init__(self, connection: SchedulerConnection, run: str, shares_files: bool) -> None:
         """With `shares_files`, nodes are known to see what the driver sees."""
-        link.check_scheduler()
-        link.own(run)
-        self._link, self._run = link, run
-        self._sight = None if shares_files else FileAccessProbe(link.line)
+        connection.check_scheduler()
+        connection.own(run)
+        self._connection, self._run = connection, run
+        self._file_access = None if shares_files else FileAccessProbe(connection.workers)
         self._files = ThreadPoolExecutor(FILE_THREADS, "cumulon-files")
         self._events: Inbox = SimpleQueue()
         self._calls: set[Future[Any]] = set()
-        self.nodes = link.roster.listen(self._events)
+        self.nodes = connection.membership.listen(self._events)
 
     def send(self, command: Command) -> None:
-        self._link.check_scheduler()
+        self._connection.check_scheduler()
         work, uploads = command.work, []
         if isinstance(work, RemoveNode):
-            self._link.roster.dismiss(self._events, command.node)
+            self._connection.membership.dismiss(self._events, command.node)
             return
         if isinstance(work, Load) and work.source and work.source.on_driver:
             uploads, command = _tiles_of(work), command._replace(work=replace(work, source=None))
-        call = self._link.call(command.node, self._carry_out(command, uploads))
+        call = self._connection.call(command.node, self._carry_out(command, uploads))
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
 
@@ -66,47 +66,47 @@ class DaskSession:
         try:
             return self._events.get(timeout=TICK_SECONDS)
         except Empty:
-            self._link.check_scheduler()
+            self._connection.check_scheduler()
             return Tick()
 
     def now(self) -> float:
         return time.monotonic()
 
     def close(self) -> None:
-        self._link.roster.stop_listening(self._events)
+        self._connection.membership.stop_listening(self._events)
         for call in self._calls.copy():
             call.cancel()
         # The drafts are about to be removed.
         self._files.shutdown(cancel_futures=True)
 
     async def _carry_out(self, command: Command, uploads: list[AnyTile]) -> None:
-        line = self._link.line
+        workers = self._connection.workers
         try:
             if isinstance(command.work, Collect):
                 for key in command.work.keys:
-                    async for strip in line.strips(command.node, self._run, key):
+                    async for strip in workers.strips(command.node, self._run, key):
                         self._events.put(strip)
                 self._events.put(Finished(command.attempt))
-            elif self._sight:
-                self._events.put(await self._perform_afar(command, uploads, self._sight))
+            elif self._file_access:
+                self._events.put(await self._perform_afar(command, uploads, self._file_access))
             else:
-                self._events.put(await line.perform(self._run, command, uploads))
+                self._events.put(await workers.perform(self._run, command, uploads))
         except Exception as error:
             if isinstance(error, OSError):
                 await asyncio.sleep(LOSS_NEWS_SECONDS)
             self._events.put(Interrupted(command.attempt, f"{command.node}: {error!r}"))
 
     async def _perform_afar(
-        self, command: Command, uploads: list[AnyTile], sight: FileAccessProbe
+        self, command: Command, uploads: list[AnyTile], file_access: FileAccessProbe
     ) -> Outcome:
         node, work, loop = command.node, command.work, asyncio.get_running_loop()
         store = command.targets.shared_store
-        if isinstance(store, FolderStore) and not await sight.sees_folder(node, store.folder):
+        if isinstance(store, FolderStore) and not await file_access.sees_folder(node, store.folder):
             command = command._replace(targets=command.targets._replace(shared_store=None))
         source = work.source if isinstance(work, Load) else None
         sink = work.sink if isinstance(work, Write) else None
-        reads_here = isinstance(source, WatchedSource) and not await sight.reads(node, source)
-        writes_here = sink and not await sight.sees_folder(node, sink.draft)
+        reads_here = isinstance(source, WatchedSource) and not await file_access.reads(node, source)
+        writes_here = sink and not await file_access.sees_folder(node, sink.draft)
         try:
             if isinstance(work, Load) and reads_here:
                 _warn_if_remote(work)
@@ -114,7 +114,7 @@ class DaskSession:
                 command = command._replace(work=replace(work, source=None))
             if isinstance(work, Write) and writes_here:
                 command = command._replace(work=replace(work, sink=None))
-            outcome = await self._link.line.perform(self._run, command, uploads)
+            outcome = await self._connection.workers.perform(self._run, command, uploads)
             if isinstance(outcome, Finished) and outcome.block is not None:
                 assert sink and isinstance(work, Write)
                 await loop.run_in_executor(self._files, sink.write, work.number, outcome.block)

@@ -7,22 +7,22 @@ from dataclasses import dataclass, field
 from cumulon.plans.resources import Machine
 from cumulon.runtime.backends.dask.software import Software
 from cumulon.runtime.notices import NoticeSource
-from cumulon.runtime.protocol import NodeFacts, NodeNoticed, Reading, Role
+from cumulon.runtime.protocol import LoadReading, NodeInfo, NodeNoticed, Role
 
 NAME = "cumulon"
-PEER_NEWS = "cumulon-peer-news"
-TENANT_NEWS = "cumulon-tenant-news"
+PEER_EVENT = "cumulon-peer-news"
+TENANT_EVENT = "cumulon-tenant-news"
 LOAD_METRIC = "cumulon_load"
-USUAL_NAMES: Mapping[Role, str] = {"primary": "primary", "transient": "transient"}
+DEFAULT_NAMES: Mapping[Role, str] = {"primary": "primary", "transient": "transient"}
 
 
 @dataclass(frozen=True)
-class TenantTerms:
+class TenantConfig:
     """The settings of one tenant: a cluster object in some driver. Several may share Dask."""
 
     software: Software | None = None
     """What workers must have. None if they cannot differ."""
-    names: Mapping[Role, str] = field(default_factory=lambda: USUAL_NAMES)
+    names: Mapping[Role, str] = field(default_factory=lambda: DEFAULT_NAMES)
     """For each role, the resource or the part of a worker's name that gives it."""
     store_bytes: float | None = None
     """A worker's memory for tiles. By default it follows from its memory limit."""
@@ -42,7 +42,7 @@ class TenantTerms:
 
 @dataclass(frozen=True)
 class Joined:
-    facts: NodeFacts
+    facts: NodeInfo
 
 
 @dataclass(frozen=True)
@@ -57,4 +57,4 @@ class Left:
     node: str
 
 
-News = Joined | Refused | Left | NodeNoticed | Reading
+SchedulerEvent = Joined | Refused | Left | NodeNoticed | LoadReading

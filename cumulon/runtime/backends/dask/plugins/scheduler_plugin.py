@@ -22,16 +22,16 @@ from cumulon.runtime.backends.dask.plugins import worker_plugin
 from cumulon.runtime.backends.dask.plugins.messages import (
     LOAD_METRIC,
     NAME,
-    PEER_NEWS,
-    TENANT_NEWS,
+    PEER_EVENT,
+    TENANT_EVENT,
     Joined,
     Left,
-    News,
     Refused,
-    TenantTerms,
+    SchedulerEvent,
+    TenantConfig,
 )
 from cumulon.runtime.backends.dask.transport.worker_client import MAX_CONNECTIONS
-from cumulon.runtime.protocol import NodeNoticed, Reading
+from cumulon.runtime.protocol import LoadReading, NodeNoticed
 from cumulon.runtime.recovery.bursts import BURST_LEVEL
 
 WATCH_SECONDS = 0.5
@@ -45,21 +45,21 @@ ADMISSION_SECONDS, ADMISSION_SILENCE_SECONDS = 30.0, 8.0
 
 @dataclass
 class _Tenant:
-    terms: TenantTerms
+    terms: TenantConfig
     client: str
-    news: list[News] = field(default_factory=list)
+    news: list[SchedulerEvent] = field(default_factory=list)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
     runs: set[str] = field(default_factory=set)
     nodes: set[str] = field(default_factory=set)
     let_go: set[str] = field(default_factory=set)
     silent_seconds: float = 0
 
-    def report(self, news: News) -> None:
+    def report(self, news: SchedulerEvent) -> None:
         self.news.append(news)
         self.has_news.set()
 
 
-async def attach(terms: TenantTerms, client: str, dask_scheduler: Scheduler) -> None:
+async def attach(terms: TenantConfig, client: str, dask_scheduler: Scheduler) -> None:
     """Add a tenant. Returns once the present workers have been checked for it."""
     if NAME not in dask_scheduler.plugins:
         dask_scheduler.add_plugin(TenantsPlugin(dask_scheduler), name=NAME)
@@ -95,7 +95,7 @@ class TenantsPlugin(SchedulerPlugin):
         self._started = asyncio.gather(*(pool.start() for pool in self._pools.values()))
         self._watching = asyncio.ensure_future(self._watch())
 
-    async def welcome(self, terms: TenantTerms, client: str) -> None:
+    async def welcome(self, terms: TenantConfig, client: str) -> None:
         self._tenants[terms.tenant] = tenant = _Tenant(terms, client)
         workers, deadline = self._scheduler.workers, time() + ADMISSION_SECONDS
         calls = {self._start_task(at, self._admit(tenant, at)): workers[at] for at in list(workers)}
@@ -113,7 +113,7 @@ class TenantsPlugin(SchedulerPlugin):
         if worker in self._departed:
             # It has the port of a dead one.
             self._departed.remove(worker)
-            self._broadcast({"op": PEER_NEWS, "peer": worker, "alive": True})
+            self._broadcast({"op": PEER_EVENT, "peer": worker, "alive": True})
         for tenant in self._tenants.values():
             self._start_task(worker, self._admit(tenant, worker))
 
@@ -127,7 +127,7 @@ class TenantsPlugin(SchedulerPlugin):
             tenant.nodes.discard(worker)
             tenant.let_go.discard(worker)
             tenant.report(Left(worker))
-        self._broadcast({"op": PEER_NEWS, "peer": worker, "alive": False})
+        self._broadcast({"op": PEER_EVENT, "peer": worker, "alive": False})
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         for name in [name for name, tenant in self._tenants.items() if tenant.client == client]:
@@ -191,7 +191,7 @@ class TenantsPlugin(SchedulerPlugin):
             return
         self._tenants[tenant].runs.discard(run)
         # For the nodes that the driver did not wait for.
-        self._broadcast({"op": TENANT_NEWS, "ended_runs": [run]})
+        self._broadcast({"op": TENANT_EVENT, "ended_runs": [run]})
 
     def _let_go(self, tenant: str, node: str, is_let_go: bool) -> None:
         """Stop, or resume, using a node for this tenant's runs. The worker keeps running."""
@@ -199,7 +199,7 @@ class TenantsPlugin(SchedulerPlugin):
         if node in found.nodes:
             (found.let_go.add if is_let_go else found.let_go.discard)(node)
             runs = list(found.runs)
-            self._broadcast({"op": PEER_NEWS, "peer": node, "alive": not is_let_go, "runs": runs})
+            self._broadcast({"op": PEER_EVENT, "peer": node, "alive": not is_let_go, "runs": runs})
             self._release_noticed_nodes()
 
     def _leave(self, tenant: str) -> None:
@@ -274,10 +274,10 @@ class TenantsPlugin(SchedulerPlugin):
                 heard[address] = worker.last_seen, since if seen == worker.last_seen else clock
                 is_silent = clock - heard[address][1] >= least_seconds
                 if is_silent and (address, True) not in bursting:
-                    readings.append(Reading(address, since, 1, None, True))
-                readings.append(Reading(address, clock, is_silent, None, True))
+                    readings.append(LoadReading(address, since, 1, None, True))
+                readings.append(LoadReading(address, clock, is_silent, None, True))
                 level, cause = worker.metrics.get(LOAD_METRIC) or (0, None)
-                readings.append(Reading(address, clock, level, cause, False))
+                readings.append(LoadReading(address, clock, level, cause, False))
             were_bursting = bursting
             bursting = {(r.node, r.is_of_silence) for r in readings if r.level >= BURST_LEVEL}
             to_report = bursting | were_bursting
@@ -304,4 +304,4 @@ class TenantsPlugin(SchedulerPlugin):
 
 
 def _leave_message(tenant: _Tenant) -> dict[str, Any]:
-    return {"op": TENANT_NEWS, "ended_runs": list(tenant.runs), "gone": tenant.terms.tenant}
+    return {"op": TENANT_EVENT, "ended_runs": list(tenant.runs), "gone": tenant.terms.tenant}

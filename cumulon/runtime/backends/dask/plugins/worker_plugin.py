@@ -21,9 +21,9 @@ from cumulon.runtime import host
 from cumulon.runtime.backends.dask.plugins.messages import (
     LOAD_METRIC,
     NAME,
-    PEER_NEWS,
-    TENANT_NEWS,
-    TenantTerms,
+    PEER_EVENT,
+    TENANT_EVENT,
+    TenantConfig,
 )
 from cumulon.runtime.backends.dask.plugins.preemption import CLOSING_SECONDS, PreemptionHandler
 from cumulon.runtime.backends.dask.transport.peers import DaskPeers, parcel
@@ -31,7 +31,7 @@ from cumulon.runtime.protocol import (
     ClusterNode,
     Command,
     ListTiles,
-    NodeFacts,
+    NodeInfo,
     Outcome,
     Role,
     Sync,
@@ -54,7 +54,7 @@ STRIP_BYTES = 8 * 2**20
 LOAD_SECONDS = 1.0
 
 
-async def install(terms: TenantTerms, role: Role, dask_worker: Worker) -> NodeFacts:
+async def install(terms: TenantConfig, role: Role, dask_worker: Worker) -> NodeInfo:
     """A registered plugin would also reach workers without cumulon, and stop them starting."""
     worker, slots = dask_worker, dask_worker.state.nthreads
     limit_bytes = worker.memory_manager.memory_limit or host.share_of_memory_bytes(slots)
@@ -71,15 +71,15 @@ async def install(terms: TenantTerms, role: Role, dask_worker: Worker) -> NodeFa
     plugin.welcome(terms)
     node = ClusterNode(worker.address, role, slots, os.getpid())
     disk_bytes = shutil.disk_usage(worker.local_directory).free
-    return NodeFacts(node, str(worker.name), socket.gethostname(), machine.memory_bytes, disk_bytes)
+    return NodeInfo(node, str(worker.name), socket.gethostname(), machine.memory_bytes, disk_bytes)
 
 
 class CumulonWorkerPlugin(WorkerPlugin):
     """All tenants share it. The first one's terms set its memory for tiles."""
 
-    def __init__(self, terms: TenantTerms, role: Role, memory: TileMemory) -> None:
+    def __init__(self, terms: TenantConfig, role: Role, memory: TileMemory) -> None:
         self._pace, self._is_primary, self._memory = terms.pace, role == "primary", memory
-        self._tenants: dict[str, TenantTerms] = {}
+        self._tenants: dict[str, TenantConfig] = {}
         self._strip_cache: dict[tuple[str, TileKey], AnyTile] = {}
         self._writes: dict[asyncio.Future[Outcome], str] = {}
         self._metering: asyncio.Task[None] | None = None
@@ -102,7 +102,9 @@ class CumulonWorkerPlugin(WorkerPlugin):
         parts = worker.address, peers, self._memory, self._disk
         self.agent = PacedAgent(*parts, self._pace) if self._pace else NodeAgent(*parts)
         worker.handlers.update(self._handlers)
-        worker.stream_handlers.update({PEER_NEWS: peers.on_news, TENANT_NEWS: self._on_tenant_news})
+        worker.stream_handlers.update(
+            {PEER_EVENT: peers.on_news, TENANT_EVENT: self._on_tenant_news}
+        )
 
     async def teardown(self, worker: Worker) -> None:
         # This is all that a worker hears of a SIGTERM to its nanny.
@@ -117,12 +119,12 @@ class CumulonWorkerPlugin(WorkerPlugin):
             for name in self._handlers:
                 del worker.handlers[name]
         # News may still be on its way, and a message with no handler would end the worker.
-        worker.stream_handlers.update({PEER_NEWS: dict, TENANT_NEWS: dict})
+        worker.stream_handlers.update({PEER_EVENT: dict, TENANT_EVENT: dict})
         # Last, since a new plugin may set up its handlers while this one waits.
         await self._end_runs(list(self.agent.runs))
         await self._disk.call(self._memory.close, self._memory.has_spilled)
 
-    def welcome(self, terms: TenantTerms) -> None:
+    def welcome(self, terms: TenantConfig) -> None:
         self._tenants[terms.tenant] = terms
         self._poll_for_notices()
         if terms.watches_load and not self._metering:
