@@ -18,7 +18,6 @@ from scipy import sparse
 from werkzeug.wrappers import Response
 
 import cumulon as cm
-from cumulon.api import calibrate
 from cumulon.cli import venues
 from cumulon.cli.main import cumulon
 from cumulon.cli.program_file import load_program
@@ -62,7 +61,7 @@ def reader(request, cli, monkeypatch, blank_charts):
     def made_up_profile(name, on_demand_price, **_):
         return replace(presets.C1_MEDIUM, name=name, on_demand_price=on_demand_price)
 
-    monkeypatch.setattr(calibrate, "calibrate", made_up_profile)
+    monkeypatch.setattr(cm, "calibrate", made_up_profile)
     name = request.node.name.removeprefix("test_")
     reader = Reader(name if name in PAGES else name.upper(), cli, monkeypatch)
     vars(reader.page).update(cm=cm, program=load_program(Path("FILE"), []))

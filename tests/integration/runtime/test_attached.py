@@ -271,7 +271,7 @@ def test_ctrl_c_while_connecting_leaves_nothing(client, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(SchedulerConnection, "_hear", interrupt)
+    monkeypatch.setattr(SchedulerConnection, "_receive", interrupt)
     with pytest.raises(KeyboardInterrupt):
         cm.connect(client)
     until(lambda: not traces_on(client))
