@@ -6,12 +6,13 @@ The *primary store* is the tiles on all primary nodes, and the *transient store*
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.layout import Block
+from cumulon.plans.resources import Role
 from cumulon.runtime.durable.store import DurableStore
 from cumulon.runtime.routes import RouteMap, TileRead
 from cumulon.tiles.errors import CumulonError
@@ -20,8 +21,6 @@ from cumulon.tiles.grid import Grid, Index, Overlap, Region, Tile, Tiling
 from cumulon.tiles.sources import Source
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import Held, TileKey
-
-Role = Literal["primary", "transient"]
 
 
 class ClusterNode(NamedTuple):

@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from cumulon.optimizer.catalog.presets import local_machine
-from cumulon.plans.resources import ClusterSize
+from cumulon.plans.resources import ClusterSize, Role
 from cumulon.runtime.protocol import (
     ClusterNode,
     Command,
@@ -32,7 +32,6 @@ from cumulon.runtime.protocol import (
     NodeNoticed,
     Outcome,
     RemoveNode,
-    Role,
     Sync,
     Tick,
 )

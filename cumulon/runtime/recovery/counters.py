@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.plans.physical.layout import Unrolled
-from cumulon.runtime.protocol import Role
+from cumulon.plans.resources import Role
 from cumulon.runtime.recovery.inventory import TileSet
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store.tile_store import WHOLE

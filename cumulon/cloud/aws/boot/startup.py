@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cumulon.plans.resources import Machine
+from cumulon.plans.resources import Machine, Role
 from cumulon.runtime.backends.dask.environment import process_environment
 from cumulon.runtime.backends.dask.software import pinned_requirements
 from cumulon.runtime.backends.dask.transport.tls_keys import TlsKeys
-from cumulon.runtime.protocol import Role
 
 _PACKAGE = "cumulon.cloud.aws.boot"
 SCHEDULER_PORT = 8786

@@ -11,14 +11,14 @@ from typing import Any
 from distributed import Client, Security
 
 from cumulon.optimizer.catalog.presets import local_machine
-from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.plans.resources import ClusterSize, Machine, Role
 from cumulon.runtime.backends.dask import software
 from cumulon.runtime.backends.dask.base import DaskCluster
 from cumulon.runtime.backends.dask.client import open_client
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.plugins.messages import DEFAULT_NAMES, TenantConfig
 from cumulon.runtime.notices import NoticeSource
-from cumulon.runtime.protocol import NodeInfo, Role
+from cumulon.runtime.protocol import NodeInfo
 from cumulon.tiles.errors import (
     BadTypeError,
     BadValueError,

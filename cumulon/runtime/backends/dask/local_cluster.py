@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Event, Lock
 
 from cumulon.optimizer.catalog.presets import find_machine
-from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.plans.resources import ClusterSize, Machine, Role
 from cumulon.runtime import host
 from cumulon.runtime.backends.dask.base import DaskCluster
 from cumulon.runtime.backends.dask.client import open_client
@@ -23,7 +23,7 @@ from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.backends.dask.session import DaskSession
 from cumulon.runtime.backends.dask.transport.private_sockets import SCHEDULER_NUMBER, Access
 from cumulon.runtime.notices import NoticeSource
-from cumulon.runtime.protocol import ClusterNode, NodeInfo, Role
+from cumulon.runtime.protocol import ClusterNode, NodeInfo
 from cumulon.tiles.errors import RunError, TooLargeError, whole_number
 from cumulon.tiles.io.files import PathLike
 from cumulon.tiles.units import format_bytes

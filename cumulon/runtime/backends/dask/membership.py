@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from cumulon.plans.resources import ClusterSize
+from cumulon.plans.resources import ClusterSize, Role
 from cumulon.runtime.backends.dask.plugins.messages import Joined, Left, Refused, SchedulerEvent
 from cumulon.runtime.protocol import (
     ClusterNode,
@@ -15,7 +15,6 @@ from cumulon.runtime.protocol import (
     NodeJoined,
     NodeLost,
     NodeNoticed,
-    Role,
 )
 from cumulon.runtime.recovery.stalls import StallDetector
 

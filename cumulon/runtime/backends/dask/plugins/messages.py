@@ -4,10 +4,10 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from cumulon.plans.resources import Machine
+from cumulon.plans.resources import Machine, Role
 from cumulon.runtime.backends.dask.software import Software
 from cumulon.runtime.notices import NoticeSource
-from cumulon.runtime.protocol import LoadReading, NodeInfo, NodeNoticed, Role
+from cumulon.runtime.protocol import LoadReading, NodeInfo, NodeNoticed
 
 NAME = "cumulon"
 PEER_EVENT = "cumulon-peer-news"

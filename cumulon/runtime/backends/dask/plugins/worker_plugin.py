@@ -17,6 +17,7 @@ from typing import Any
 from distributed import Status, Worker, WorkerPlugin
 from distributed.protocol.serialize import to_serialize
 
+from cumulon.plans.resources import Role
 from cumulon.runtime import host
 from cumulon.runtime.backends.dask.plugins.messages import (
     LOAD_METRIC,
@@ -27,16 +28,7 @@ from cumulon.runtime.backends.dask.plugins.messages import (
 )
 from cumulon.runtime.backends.dask.plugins.preemption import CLOSING_SECONDS, PreemptionHandler
 from cumulon.runtime.backends.dask.transport.peers import DaskPeers, parcel
-from cumulon.runtime.protocol import (
-    ClusterNode,
-    Command,
-    ListTiles,
-    NodeInfo,
-    Outcome,
-    Role,
-    Sync,
-    Write,
-)
+from cumulon.runtime.protocol import ClusterNode, Command, ListTiles, NodeInfo, Outcome, Sync, Write
 from cumulon.runtime.recovery.bursts import BURST_LEVEL
 from cumulon.runtime.routes import HERE, Route
 from cumulon.runtime.worker.agent import NodeAgent
