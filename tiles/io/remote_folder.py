@@ -51,9 +51,9 @@ class RemoteFolder:
         with self._reporting_errors("read"):
             return [*below, name] if self._filesystem.isfile(self._path(name)) else below
 
-    def read(self, name: str) -> bytes | None:
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes | None:
         with self._reporting_errors("read"), suppress(FileNotFoundError):
-            return bytes(self._filesystem.cat_file(self._path(name)))
+            return bytes(self._filesystem.cat_file(self._path(name), start=start, end=stop))
         return None
 
     def write(self, name: str, content: bytes) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
 from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.formats.writing import Sink
 
 
 class FileAccessProbe:
@@ -23,6 +24,9 @@ class FileAccessProbe:
         return await self._once(
             (node, id(source)), lambda: self._workers.passes(node, source.require_found)
         )
+
+    async def writes(self, node: str, sink: Sink) -> bool:
+        return await self.sees_folder(node, sink.draft)
 
     async def sees_folder(self, node: str, folder: Path) -> bool:
         return await self._once((node, folder), lambda: self._shares(node, folder))

@@ -106,7 +106,7 @@ class DaskSession:
         source = work.source if isinstance(work, Load) else None
         sink = work.sink if isinstance(work, Write) else None
         reads_here = isinstance(source, WatchedSource) and not await file_access.reads(node, source)
-        writes_here = sink and not await file_access.sees_folder(node, sink.draft)
+        writes_here = sink and not await file_access.writes(node, sink)
         try:
             if isinstance(work, Load) and reads_here:
                 _warn_if_remote(work)
