@@ -51,6 +51,14 @@ class Bill(NamedTuple, Generic[Amount]):
         return self.on_demand + self.spot + self.disks_and_addresses
 
 
+def hourly_bill(
+    pools: Iterable[NodePool], prices: PriceList, disk_gb: int = 0, spot_price: Any = 0.0
+) -> Bill[Any]:
+    """What holding the pools costs an hour, before any rounding of their time."""
+    usage = Usage([NodeTime(pool, 1.0, spot_price) for pool in pools], disk_gb)
+    return make_bill(usage, prices._replace(rule=RULES["fractional"]))
+
+
 def make_bill(usage: Usage[Amount], prices: PriceList) -> Bill[Amount]:
     """An item that was not used, or has no price, is a plain 0 even among arrays."""
     extras_per_node_hour = (

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulon.api.optimize import Advice
-from cumulon.api.problem import prepare_problem
+from cumulon.api.problem import PlanOptions, prepare_problem
 from cumulon.language.program import Program
 from cumulon.optimizer.markets import MarketSource
 from cumulon.optimizer.markets.cyclic import CYCLE_DAYS
@@ -181,7 +181,7 @@ def backtest(
     folds = whole_number("folds", folds, 1, MAX_FOLDS)
     runs = whole_number("runs", runs, 1, MAX_RUNS)
     real_number("fit_share", fit_share, 0.05, 0.95)
-    problem, baseline, source, _ = prepare_problem(program, **terms)
+    problem, baseline, source, _ = prepare_problem(program, PlanOptions(**terms))
     if not isinstance(history := source.evidence, History):
         raise BadValueError("a backtest needs a history of prices or of availability as its market")
     first = fit_share * history.end_hours

@@ -4,18 +4,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from cumulon.api.problem import prepare_problem
+from cumulon.api.problem import PlanOptions, prepare_problem
 from cumulon.language.program import Program
-from cumulon.optimizer.billing import Billing
-from cumulon.optimizer.catalog.shortlist import Machines
-from cumulon.optimizer.durations import Duration
-from cumulon.optimizer.markets.market import Market
 from cumulon.optimizer.search.recommend import recommend
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.sensitivity import WhatIf, what_ifs
-from cumulon.optimizer.simulation.problem import Problem
-from cumulon.plans.physical.store_policy import DEFAULT_POLICY
-from cumulon.plans.resources import Machine
 from cumulon.reports.grid_csv import write_grid
 from cumulon.reports.text.plan_summaries import advice_summary
 from cumulon.reports.text.progress import progress_bar
@@ -107,42 +100,12 @@ class Advice(Recommendation):
         return advice_html(self)
 
 
-def optimize(
-    program: Program,
-    *,
-    market: Market | PathLike,
-    machine: Machines | None = None,
-    primary: int | None = None,
-    deadline: Duration | None = None,
-    delta: float = Problem.delta,
-    sigma: float = Problem.sigma,
-    billing: Billing | str | None = None,
-    simulations: int = Problem.simulations,
-    seed: int = Problem.seed,
-    on_demand_price: float | None = None,
-    series: str | None = None,
-    cycle: str | None = None,
-    spot_price: float | None = None,
-    interruptions_per_hour: float | None = None,
-    boot_time: Duration | None = None,
-    capacity_wait: Duration | None = None,
-    max_lifetime: Duration | None = None,
-    one_bid: bool = False,
-    catalog: PathLike | None = None,
-    region: str | None = None,
-    transient_machine: Machine | PathLike | None = None,
-    max_delay: Duration | None = None,
-    max_transient: int = Problem.max_transient,
-    io_policy: str = DEFAULT_POLICY.io,
-    storage_primaries: bool = False,
-    task_spread: float | None = None,
-    tile: int | None = None,
-    thorough: bool = False,
-) -> Advice:
+def optimize(program: Program, **options: Any) -> Advice:
     """Find the cheapest plan that keeps a budget with a given probability.
 
     The baseline is the cheapest cluster of on-demand nodes alone that has `primary` nodes, meets
-    the `deadline`, or both. The budget is (1 + `delta`) times its cost.
+    the `deadline`, or both. The budget is (1 + `delta`) times its cost. All but `program`
+    are keywords, and `market` is required. docs/planning.md has their defaults.
 
     Parameters
     ----------
@@ -181,7 +144,7 @@ def optimize(
     >>> advice.expected_cost < advice.baseline.cost
     True
     """
-    problem, baseline, _, seconds = prepare_problem(**locals())
+    problem, baseline, _, seconds = prepare_problem(program, PlanOptions(**options))
     with progress_bar("Planning") as on_progress:
         found = recommend(problem, on_progress, baseline=baseline)
     return Advice(**vars(replace(found, search_seconds=seconds + found.search_seconds)))

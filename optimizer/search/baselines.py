@@ -6,7 +6,8 @@ from itertools import islice
 
 from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
 from cumulon.optimizer.simulation.sizing import OnDemand, Sizer
-from cumulon.plans.resources import Machine
+from cumulon.optimizer.usage import hourly_bill
+from cumulon.plans.resources import Machine, NodePool
 from cumulon.tiles.errors import BadValueError, TooLargeError
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_count, format_hours
 
@@ -97,7 +98,8 @@ def _node_hours(problem: Problem, machine: Machine) -> float:
 
 
 def _least_cost(problem: Problem, machine: Machine) -> float:
-    return _node_hours(problem, machine) * machine.on_demand_price
+    node = NodePool("primary", machine, 1)
+    return _node_hours(problem, machine) * float(hourly_bill([node], problem.prices).total)
 
 
 def _require_in_time(problem: Problem, best: OnDemand) -> OnDemand:

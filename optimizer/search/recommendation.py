@@ -187,8 +187,7 @@ class Recommendation:
     @property
     def disk_gb(self) -> int:
         """Of each node, as a run in the cloud rents it by default."""
-        memory_bytes = min(machine.store_memory_bytes for machine in self.pools.machines)
-        return storage_of(self.workload.layout).disk_gb(*self.workload.size, memory_bytes)
+        return self.workload.disk_gb
 
     @property
     def p_reserve(self) -> float:

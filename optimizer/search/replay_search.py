@@ -14,6 +14,7 @@ from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.simulation.replay import ReplaySimulator, replay_edges
 from cumulon.optimizer.simulation.traces import draw_paths
 from cumulon.optimizer.simulation.work_profile import exposures
+from cumulon.optimizer.usage import hourly_bill
 from cumulon.tiles.grid import Floats
 
 TRACES, BIDS, COUNTS = 1000, 8, 10
@@ -104,14 +105,18 @@ class ReplaySearch(GridSearch):
         no_hit_hours, exposed = exposures(workload, sets, RANKING_STEPS)
         times = no_hit_hours[:, None] * np.linspace(0, 1, RANKING_STEPS + 1)
         exposed = (exposed[:, 1:] + exposed[:, :-1]) / 2
-        rate, found = workload.size.primary * self.clusters.alone.machine.on_demand_price, []
+        pools, prices, found = workload.pools(), self.problem.prices, []
+        alone_rate = hourly_bill([pools.primary], prices, workload.disk_gb).total
         for bid in bids:
-            no_hit_cost = no_hit_hours * (rate + transient * simulator.provisioning(bid).spot_price)
+            spot_price = simulator.provisioning(bid).spot_price
+            no_hit_cost = (
+                no_hit_hours * hourly_bill(pools, prices, workload.disk_gb, spot_price).total
+            )
             losses = np.diff(np.interp(times, self._edges, simulator.loss_rates(bid)), axis=1)
             undone_hours = (losses * exposed).sum(axis=1)
             # Work is redone on new spot nodes at best, and on the primary nodes at worst.
-            prices = no_hit_cost.min() / workload.alone_hours.sum(), CAUTION * rate
-            found.append([no_hit_cost + price * undone_hours for price in prices])
+            rates = no_hit_cost.min() / workload.alone_hours.sum(), CAUTION * alone_rate
+            found.append([no_hit_cost + rate * undone_hours for rate in rates])
         return np.array(found)
 
     def _cell(self, transient: int, bid: float, syncs: Syncs) -> Cell:

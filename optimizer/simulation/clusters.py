@@ -75,6 +75,7 @@ class Clusters:
             syncs,
             self.reserve,
             boot_hours,
+            self._problem.prices,
             self._problem.has_capacity,
             lambda count: self._retimed(workload, count),
         )

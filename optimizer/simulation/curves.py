@@ -12,6 +12,7 @@ from cumulon.optimizer.model.recovery import hours_left, make_timetable
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.simulation.traces import Traces
+from cumulon.optimizer.usage import NodeTime, Usage, make_bill
 from cumulon.tiles.grid import Floats
 
 MAX_BATCH = 512
@@ -132,25 +133,24 @@ class CurveEvaluator:
             workload, timetable, sets, edges[hit_edges]
         )
         hours += workload.delay_hours
-        # The one bill that `make_bill` does not make: the search is only fast enough with totals
-        # over all traces, which a `Usage` cannot hold. It has no disks or addresses. A test checks
-        # that it agrees with the bills of the single traces.
-        price = workload.machines[0].on_demand_price
-        primary_cost = workload.size.primary * traces.prices.rule.on_demand_cost(price, hours)
+        # The search is only fast enough with the market's charges totalled over all traces, so this
+        # bill has everything but those.
+        primary, spot, _ = workload.pools()
+        spot_hours = np.minimum(np.append(edges, np.inf), timetable.finish[:, None])
+        usage = Usage([NodeTime(primary, hours), NodeTime(spot, spot_hours)], workload.disk_gb)
+        known_cost = make_bill(usage, traces.prices).total
 
         hit_totals, nodes = traces.hit_totals, workload.size.transient
-        totals = (primary_cost[:, :-1] - primary_cost[:, -1:]) @ hit_totals.hit_at[
-            :, : len(edges)
-        ].T
+        totals = (known_cost[:, :-1] - known_cost[:, -1:]) @ hit_totals.hit_at[:, : len(edges)].T
         earlier, now = (
             hit_totals.spent_by_them_an_edge_earlier[:, end],
             hit_totals.spent_by_survivors[:, end],
         )
         spent = hit_totals.spent_by_those_hit_before[:, end] + earlier + (now - earlier) * end_share
-        costs = primary_cost[:, -1:] + (totals + nodes * spent.T) / traces.count
+        costs = known_cost[:, -1:] + (totals + nodes * spent.T) / traces.count
         # A hit late in an interval leaves no more work than one at its start, but comes later.
         latest = np.maximum((hours[:, :-1] + is_hit * self._widths).max(axis=1), hours[:, -1])
-        allowance = (self._budget - primary_cost) / nodes
+        allowance = (self._budget - known_cost) / nodes
         return _Table(
             end=end,
             end_share=end_share,

@@ -94,7 +94,7 @@ class ReplaySimulator:
             return nodes
 
         slowdowns = workload.slowdowns(self._deviations)
-        runs = RunSimulator(profile, policy, problem.prices, self._surcharge, slowdowns, offered(0))
+        runs = RunSimulator(profile, policy, self._surcharge, slowdowns, offered(0))
         edges = self.paths.edges_hours.tolist()
         for at, (start, stop) in enumerate(pairwise(edges)):
             step = Step(start, stop - start, offered(at), offers.prices[at], offers.ages_hours[at])

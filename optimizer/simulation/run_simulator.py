@@ -10,7 +10,7 @@ from cumulon.optimizer.markets.market import Indices
 from cumulon.optimizer.policy.provisioning import ClusterState, Policy
 from cumulon.optimizer.simulation.outcomes import Outcomes, mean_price
 from cumulon.optimizer.simulation.work_profile import WorkProfile
-from cumulon.optimizer.usage import Bill, NodeTime, PriceList, Usage, make_bill
+from cumulon.optimizer.usage import Bill, NodeTime, Usage, make_bill
 from cumulon.tiles.grid import Floats
 
 Surcharge = Callable[[Floats, bool], Floats]
@@ -35,16 +35,14 @@ class RunSimulator:
         self,
         profile: WorkProfile,
         policy: Policy | None,
-        prices: PriceList,
         surcharge: Surcharge | None,
         slowdowns: Floats,
         at_launch: Floats,
     ) -> None:
         self._profile, self._policy, self._slowdowns = profile, policy, slowdowns
-        self._prices, self._surcharge = prices, surcharge
-        self._pools = profile.workload.pools(reserve=profile.reserve)
+        self._surcharge, self._pools = surcharge, profile.pools
         self._speed_alone = 1 / slowdowns
-        self._wanted, count = profile.workload.size.transient, len(slowdowns)
+        count = len(slowdowns)
         self._left = np.full(count, profile.mode_costs.work_hours)
         self._working, self._hit_hours = at_launch.copy(), np.full(count, np.nan)
         # No more can be undone than the transient store has made. A first loss needs no bound.
@@ -94,7 +92,7 @@ class RunSimulator:
         )
 
     def _bill(self, *node_times: NodeTime[Floats]) -> Bill[Floats]:
-        return make_bill(Usage(node_times, self._profile.workload.disk_gb), self._prices)
+        return make_bill(Usage(node_times, self._profile.workload.disk_gb), self._profile.prices)
 
     def _follow(self, policy: Policy, step: Step, offered: Floats) -> None:
         profile, held = self._profile, self._working + self._starting
@@ -114,7 +112,7 @@ class RunSimulator:
                 is_up=offered > 0,
                 can_grow=(offered > held) & (self._starting == 0),
                 age_hours=step.age_hours,
-                spot_rate=self._wanted * step.price,
+                spot_rate=profile.spot_rate(step.price),
             )
         )
         if len(leaving := np.flatnonzero(~desired.keep_spot & (held > 0) & self._is_running)):

@@ -10,6 +10,8 @@ from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.timing import retimed
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.policy.mode_costs import ModeCosts
+from cumulon.optimizer.usage import Amount, PriceList, hourly_bill
+from cumulon.plans.resources import ClusterPools
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import SECONDS_PER_HOUR
@@ -31,7 +33,8 @@ def exposures(workload: Workload, sync_sets: Sequence[Syncs], steps: int) -> tup
 @dataclass(frozen=True, eq=False)
 class WorkProfile:
     workload: Workload
-    reserve: int
+    pools: ClusterPools
+    prices: PriceList
     mode_costs: ModeCosts
     """Without the spot nodes' price, which `priced` adds."""
     joint_speed: float
@@ -48,13 +51,14 @@ class WorkProfile:
         syncs: Syncs,
         reserve: int,
         boot_hours: float,
+        prices: PriceList,
         loses_parts: bool = True,
         timed: Callable[[int], Workload] | None = None,
     ) -> "WorkProfile":
         """The reserve is of the transient nodes' type, and joins their store. `timed` gives the
         workload's layout on another number of them."""
         (no_hit_hours,), (exposure,) = exposures(workload, [syncs], EXPOSURE_STEPS)
-        work, (primary, transient) = float(workload.alone_hours.sum()), workload.size
+        work, transient = float(workload.alone_hours.sum()), workload.size.transient
         timed = timed or (lambda count: retimed(splitter, workload, count))
         reserve_speed, joint_speed, lag_hours, slowest = 1.0, work / no_hit_hours, 0.0, workload
         if reserve:
@@ -69,8 +73,11 @@ class WorkProfile:
             lag_hours = max(float((table.finish[0] - ends - works_left / reserve_speed).max()), 0)
             joint = timed(reserve + transient)
             joint_speed = work / make_timetable(joint, joint.synced([syncs])).finish[0]
-        rate = primary * splitter.machine.on_demand_price
-        reserve_rate = reserve * splitter.transient_machine.on_demand_price
+        pools = workload.pools(reserve=reserve)
+        rate, reserve_rate = (
+            hourly_bill([pool], prices, workload.disk_gb).total
+            for pool in (pools.primary, pools.reserve)
+        )
         mode_costs = ModeCosts(
             work_hours=work,
             speeds=(1.0, work / float(no_hit_hours), float(reserve_speed)),
@@ -84,12 +91,23 @@ class WorkProfile:
         speedup_shares = (
             _speedup_shares(workload, timed) if loses_parts else np.linspace(0, 1, transient + 1)
         )
-        return cls(workload, reserve, mode_costs, float(joint_speed), exposure, speedup_shares)
+        return cls(
+            workload, pools, prices, mode_costs, float(joint_speed), exposure, speedup_shares
+        )
+
+    @property
+    def reserve(self) -> int:
+        return self.pools.reserve.count
 
     def priced(self, spot_price: float) -> ModeCosts:
         alone, _, reserve = self.mode_costs.rates
-        spot = alone + self.workload.size.transient * spot_price
-        return replace(self.mode_costs, rates=(alone, spot, reserve))
+        return replace(self.mode_costs, rates=(alone, alone + self.spot_rate(spot_price), reserve))
+
+    def spot_rate(self, spot_price: Amount) -> Amount:
+        """What all the plan's spot nodes cost an hour."""
+        bill = hourly_bill([self.pools.spot], self.prices, self.workload.disk_gb, spot_price)
+        rate: Amount = bill.total
+        return rate
 
     def speed(self, spot_share: Floats, reserve_share: Floats | float) -> Floats:
         """The spot nodes' share is of their `speedup_shares`."""

@@ -7,6 +7,7 @@ import re
 import click
 
 import cumulon as cm
+from cumulon.api.problem import PlanOptions
 from cumulon.cli.main import cumulon
 from cumulon.service.web.routes import make_app
 from tests.support.helpers import FIXTURES, ROOT
@@ -55,6 +56,7 @@ def members():
 def interface():
     yield from names()
     yield from members()
+    yield "keywords of optimize and backtest" + arguments_of(PlanOptions)
     yield " ".join(["Plan:", *(field.name for field in dataclasses.fields(cm.Plan))])
     for name, command in commands():
         flags = (flag for option in command.params for flag in option.opts + option.secondary_opts)

@@ -9,6 +9,7 @@ from cumulon.optimizer.model.syncs import Sync
 from cumulon.optimizer.model.timing import time_layout
 from cumulon.optimizer.policy.provisioning import ClusterState, Policy
 from cumulon.optimizer.simulation.work_profile import WorkProfile
+from cumulon.optimizer.usage import PriceList
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.plan import Plan
 from cumulon.plans.provisioning import Provisioning
@@ -43,7 +44,9 @@ def work_profile_of(
 ) -> WorkProfile:
     workload = time_layout(splitter, splitter.measure(layout, size), size)
     syncs = tuple(Sync(*pair) for pair in plan.sync_periods.items()) if plan else ()
-    return WorkProfile.of(splitter, workload, syncs, provisioning.reserve, provisioning.boot_hours)
+    return WorkProfile.of(
+        splitter, workload, syncs, provisioning.reserve, provisioning.boot_hours, PriceList()
+    )
 
 
 class Provisioner:
@@ -89,7 +92,7 @@ class Provisioner:
             "is_up": self._was_up,
             "can_grow": offer.nodes > held and not nodes.spot_starting,
             "age_hours": hours - self._turned_hours,
-            "spot_rate": work_profile.workload.size.transient * offer.price,
+            "spot_rate": work_profile.spot_rate(offer.price),
         }
         arrays = {name: np.array([value]) for name, value in figures.items()}
         desired = self._policy.decide(ClusterState(hours, step_hours, **arrays))

@@ -9,6 +9,7 @@ import pytest
 import cumulon as cm
 from cumulon.optimizer.billing import RULES, find_billing
 from cumulon.optimizer.model.syncs import Sync
+from cumulon.optimizer.simulation.curves import CurveEvaluator
 from cumulon.optimizer.simulation.outcomes import OneBidSimulator
 from cumulon.optimizer.simulation.replay import ReplaySimulator
 from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
@@ -153,6 +154,8 @@ def test_only_its_price_list_keeps_disks_and_addresses_out_of_a_forecast(monkeyp
     ):
         played = simulator.play(workload, advice.bid, ())
         assert played.expected_cost == pytest.approx(advice.expected_cost + extras)
+    curves = CurveEvaluator(workload, Traces(paths, prices, [advice.bid]), advice.budget)
+    assert curves.expected_costs(0, 0) == pytest.approx(advice.expected_cost + extras)
 
 
 def test_a_saved_plan_has_the_pools_of_its_advice(tmp_path):

@@ -1,11 +1,9 @@
-import inspect
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import cumulon as cm
-from cumulon.api.problem import prepare_problem
 from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.optimizer.model.syncs import SyncPlaces
@@ -230,12 +228,6 @@ def test_the_reported_figures_come_from_traces_that_the_search_did_not_see():
     advice = plan_small(Treacherous(0.02))
     assert advice.transient == 0
     assert "fresh traces" in advice.reason
-
-
-def test_backtest_has_the_keywords_and_defaults_of_optimize():
-    assert (
-        inspect.signature(prepare_problem).parameters == inspect.signature(cm.optimize).parameters
-    )
 
 
 def test_the_seed_decides_the_recommendation():
