@@ -19,7 +19,7 @@ class Delivery:
     def __init__(self, program: Program, save: SaveOptions) -> None:
         """Refuses outputs that could not be returned or saved."""
         out, format, overwrite = save.out, save.format, save.overwrite
-        self._matrices = program.outputs
+        self._matrices, self._observer = program.outputs, save.observer
         self.wanted = {name: Output.of(m.node, m.shape) for name, m in program.outputs.items()}
         self._files: dict[str, str] = {}
         self.folder: OutputFolder | None = None
@@ -52,8 +52,12 @@ class Delivery:
         if (folder := self.folder) is None:
             return {name: arrays[name] for name in self._matrices}
         finished = {file: outputs.sinks[name].output for name, file in self._files.items()}
+        if self._observer:
+            self._observer.before_commit(finished)
         # Load them during the commit: afterwards another run may replace the files.
         with folder.committed(finished):
+            if self._observer:
+                self._observer.after_commit()
             return {
                 name: _reloaded(folder.loadable(file), self._matrices[name])
                 for name, file in self._files.items()

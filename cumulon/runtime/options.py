@@ -1,11 +1,22 @@
 """The options of a run. `cm.run` documents each."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
 
 from cumulon.plans.plan import Plan
 from cumulon.runtime.autoscale.replay import Replay
 from cumulon.runtime.scheduler.config import Timing
 from cumulon.tiles.io.files import PathLike
+
+
+class CommitObserver(Protocol):
+    def before_commit(self, drafts: Mapping[str, Path]) -> None:
+        """Gets the finished outputs by file name. If it raises, none is saved."""
+
+    def after_commit(self) -> None:
+        """Called while no other run can replace the outputs."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +28,7 @@ class SaveOptions:
     overwrite: bool = False
     workdir: PathLike | None = None
     resume: bool = False
+    observer: CommitObserver | None = None
 
 
 @dataclass(frozen=True)

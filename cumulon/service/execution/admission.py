@@ -49,14 +49,14 @@ class Admission:
     def __init__(
         self, allowed_paths: AllowedPaths, provider: ClusterProvider, max_nodes: int
     ) -> None:
-        self._allowed_paths, self._provider = allowed_paths, provider
+        self.allowed_paths, self._provider = allowed_paths, provider
         self._node_counts = node_counts_up_to(max_nodes)
         self._check_slots = threading.Semaphore(MAX_CONCURRENT_CHECKS)
 
     def program(self, graph: dict[str, Any], out: str) -> Program:
         """Paths are checked again at each start, since links and the allowed folders can change."""
-        self._allowed_paths.require(out)
-        return from_graph(graph, self._allowed_paths.load)
+        self.allowed_paths.require(out)
+        return from_graph(graph, self.allowed_paths.load)
 
     def output_files(self, names: Iterable[str], out: str, format: str | None) -> list[OutputFile]:
         """The files that a job would replace. Links are followed, and must stay allowed too."""
@@ -64,12 +64,12 @@ class Admission:
         formats = ("npy", "npz") if format in ("npy", "npz") else (format,)
         files = [f"{out.rstrip('/')}/{name}.{each}" for name in names for each in formats]
         for file in files:
-            self._allowed_paths.require(file)
+            self.allowed_paths.require(file)
         return inspect_outputs(files)
 
     def confined(self, output_files: list[OutputFile]) -> AbstractContextManager[None]:
         """Confines a program to reading the allowed folders and replacing `output_files`."""
-        return self._allowed_paths.confinement(output.file for output in output_files).applied()
+        return self.allowed_paths.confinement(output.file for output in output_files).applied()
 
     def check(self, submission: Submission) -> AdmittedJob:
         priority, machine = parse_priority(submission.priority), self._provider.machine

@@ -40,5 +40,6 @@ class Budget:
         )
 
     def _pays_for(self, nodes: int, seconds: float) -> bool:
-        hours = (seconds + ENDING_SECONDS) / SECONDS_PER_HOUR
+        # The server may crash at any moment, and its nodes then take a while to end themselves.
+        hours = (seconds + self._provider.orphan_seconds + ENDING_SECONDS) / SECONDS_PER_HOUR
         return not self.is_spent and nodes * self._provider.node_price * hours <= self.dollars_left

@@ -1,22 +1,20 @@
 """Runs one job on its lease."""
 
 import math
-import os
 import shutil
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cumulon.api import run
+from cumulon.runtime.options import RunOptions, SaveOptions
 from cumulon.service.execution.admission import Admission
+from cumulon.service.execution.job_outputs import JobOutputs
 from cumulon.service.execution.lease import Lease, LeaseRevoked
 from cumulon.service.storage.records import INTERRUPTED, Records
 from cumulon.service.storage.tables import Job
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.io.files import writing
-from cumulon.tiles.io.locations import is_url
-from cumulon.tiles.outputs.commit import JOURNAL
-from cumulon.tiles.outputs.local_outputs import finish_killed_commit
 
 FLOPS_TOLERANCE = 0.1
 
@@ -41,16 +39,18 @@ class Runner:
         workdir = self._folder / str(job.id)
         resumes = workdir.exists()
         is_long = seconds > self._seconds_without_workdir
+        outputs = JobOutputs(self._admission, self._records, job, graph["outputs"])
+        save = SaveOptions(
+            job.out,
+            job.format,
+            workdir=workdir if resumes or is_long else None,
+            resume=resumes,
+            observer=outputs,
+        )
         try:
-            with self._confined(job, graph):
-                stats = run.run(
-                    program := self._admission.program(graph, job.out),
-                    lease,
-                    out=job.out,
-                    format=job.format,
-                    workdir=workdir if resumes or is_long else None,
-                    resume=resumes,
-                ).stats
+            with self._admission.confined(outputs.claim()):
+                program = self._admission.program(graph, job.out)
+                stats = run.run_with(program, lease, RunOptions(save=save)).stats
         except LeaseRevoked:
             return Outcome(INTERRUPTED, {})
         except Exception as error:
@@ -64,19 +64,10 @@ class Runner:
         return Outcome("done", {key: stats[key] for key in ("outputs", "warnings")}, is_typical)
 
     def finish_killed_commit(self, job: Job) -> None:
-        """Completes a commit of outputs that a crash interrupted. The job's run reports errors."""
-        if not is_url(job.out) and os.path.lexists(Path(job.out, JOURNAL)):
-            with (
-                suppress(CumulonError, OSError),
-                self._confined(job, self._records.graph_of(job.id)),
-            ):
-                finish_killed_commit(Path(job.out))
-
-    def _confined(self, job: Job, graph: dict[str, Any]) -> AbstractContextManager[None]:
-        """Links may have changed since the submission, so the outputs are claimed again."""
-        output_files = self._admission.output_files(graph["outputs"], job.out, job.format)
-        self._records.claim_outputs(job, output_files)
-        return self._admission.confined(output_files)
+        """The job's run reports any error."""
+        names = self._records.graph_of(job.id)["outputs"]
+        with suppress(CumulonError, OSError):
+            JobOutputs(self._admission, self._records, job, names).finish_killed_commit()
 
     def forget(self, job: int) -> None:
         shutil.rmtree(self._folder / str(job), ignore_errors=True)

@@ -15,10 +15,11 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from cumulon.service.storage.tables import UNFINISHED, Attempt, Job, OutputClaim
+from cumulon.service.storage.output_versions import current_version
+from cumulon.service.storage.tables import UNFINISHED, Attempt, Job, OutputClaim, OutputVersion
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.writing import OUTPUT_FORMATS
-from cumulon.tiles.io.locations import is_url, locate
+from cumulon.tiles.io.locations import is_url
 
 
 class OutputTakenError(CumulonError, FileExistsError):
@@ -28,22 +29,23 @@ class OutputTakenError(CumulonError, FileExistsError):
 class OutputFile(NamedTuple):
     file: str
     """Its path or URL, with no link in it."""
-    exists: bool
+    version: str | None
+    """None if it does not exist."""
     names: dict[str, bool]
     """Its path without the extension, and the same for enclosing folders such as Y.zarr. For
     each, whether it exists in any format."""
 
 
 def inspect_outputs(files: Iterable[str]) -> list[OutputFile]:
-    exists, output_files = cache(_exists), []
+    version, output_files = cache(current_version), []
     for file in sorted({path for each in files for path in real_paths(each)}):
         folders = accumulate(file.split("/")[:-1], "{}/{}".format)
         names = {
-            name: any(exists(f"{name}.{format}") for format in OUTPUT_FORMATS)
+            name: any(version(f"{name}.{format}") for format in OUTPUT_FORMATS)
             for path in (file, *folders)
             if (name := _without_format(path)) != path
         }
-        output_files.append(OutputFile(file, exists(file), names))
+        output_files.append(OutputFile(file, version(file), names))
     return output_files
 
 
@@ -62,14 +64,14 @@ def keys_of(file: str) -> set[str]:
 def claim(session: Session, output_files: list[OutputFile], job: Job) -> None:
     """A claim holds while its job is under way, and after that while the output exists."""
     for output in output_files:
-        for path, exists in (output.names | {output.file: output.exists}).items():
+        for path, exists in (output.names | {output.file: bool(output.version)}).items():
             earlier = session.get(OutputClaim, _key(path))
             if earlier and earlier.job_id != job.id:
                 _check_released(session, path, exists, session.get_one(Job, earlier.job_id), job)
-        if output.exists and not session.get(OutputClaim, _key(output.file)):
+        if output.version and not session.get(OutputVersion, (output.version, job.user_id)):
             raise OutputTakenError(
-                f"{output.file} exists, and no job of yours wrote it. Choose another --out, or "
-                "remove it"
+                f"{output.file} exists, and no job of yours wrote it, or it has changed since. "
+                "Choose another --out, or remove it"
             )
     for key in {key for output in output_files for key in keys_of(output.file)}:
         session.merge(OutputClaim(place=key, job_id=job.id))
@@ -95,8 +97,3 @@ def _key(path: str) -> str:
     plain = posixpath.normpath(path.rpartition("://")[2]).casefold()
     # A path may be too long for a database's key, and hold bytes that are not text.
     return hashlib.sha256(os.fsencode(plain)).hexdigest()
-
-
-def _exists(file: str) -> bool:
-    (location := locate(file, None)).filesystem.invalidate_cache()
-    return location.exists()

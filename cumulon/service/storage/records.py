@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import func, select, update
@@ -11,7 +12,7 @@ from cumulon.service.scheduling.duration_model import MAX_RUNS
 from cumulon.service.scheduling.estimates import Estimate
 from cumulon.service.storage.database import Sessions
 from cumulon.service.storage.output_claims import OutputFile, claim
-from cumulon.service.storage.tables import UNFINISHED, Attempt, Cluster, Job
+from cumulon.service.storage.tables import UNFINISHED, Attempt, Cluster, Job, OutputVersion
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
 INTERRUPTED = "interrupted"
@@ -49,6 +50,15 @@ class Records:
     def claim_outputs(self, job: Job, output_files: list[OutputFile]) -> None:
         with self._claiming, self.sessions.begin() as session:
             claim(session, output_files, job)
+
+    def add_versions(self, user: int, versions: Iterable[str | None]) -> None:
+        with self._claiming, self.sessions.begin() as session:
+            for version in set(filter(None, versions)):
+                session.merge(OutputVersion(version=version, user_id=user))
+
+    def has_written(self, user: int, version: str | None) -> bool:
+        with self.sessions() as session:
+            return bool(version and session.get(OutputVersion, (version, user)))
 
     def hold(self, job: int, cause: str) -> None:
         """Records why a job cannot start. It stays queued for the next server."""

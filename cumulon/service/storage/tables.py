@@ -67,6 +67,14 @@ class OutputClaim(Row):
     """The last job that was to write there."""
 
 
+class OutputVersion(Row):
+    """A file as one of the user's jobs wrote it. Their later jobs may replace just that."""
+
+    __tablename__ = "output_versions"
+    version: Mapped[str] = mapped_column(primary_key=True)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"), primary_key=True)
+
+
 class Attempt(Row):
     __tablename__ = "attempts"
     id: Mapped[int] = mapped_column(primary_key=True)

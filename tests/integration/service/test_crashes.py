@@ -98,6 +98,10 @@ def test_on_ec2_a_job_runs_and_the_last_servers_cluster_is_ended(aws, tmp_path):
                 client.submit(program, "no", elsewhere)
         job = client.wait(client.submit(program, "top", "s3://team/ours/a", priority="high")["id"])
         assert np.array_equal(cm.load(job["outputs"]["Y"]).compute(), np.full((2, 2), 2))
+        client.cancel(client.submit(program, "again", "s3://team/ours/a", priority="low")["id"])
+        aws.client("s3").put_object(Bucket="team", Key="ours/a/Y.npy", Body=b"by hand")
+        with pytest.raises(ValueError, match="changed since"):
+            client.submit(program, "again", "s3://team/ours/a")
         until(lambda: not (aws.living or aws.groups))
     with server.records.sessions() as session:
         leftover, own = session.scalars(select(Cluster))
@@ -115,7 +119,9 @@ def test_a_cluster_that_is_still_starting_is_ended_at_the_limit(aws, tmp_path): 
         client = Client(server.url, (tmp_path / "data" / "token").read_text())
         job = client.submit(cm.Program(Y=cm.ones(2)), "n", str(tmp_path), priority="high")["id"]
         until(lambda: aws.living)
-        server.records.add_cluster("low", {}, 0, cost=4.992, has_ended=True)
+        # What is left would just pay for the node if the server crashed now.
+        spent = 5 - provider.node_price * (provider.orphan_seconds + 80) / 3600
+        server.records.add_cluster("low", {}, 0, cost=spent, has_ended=True)
         until(lambda: not (aws.living or aws.groups))
         assert until(lambda: client.status(job)["error"]).startswith("held: ")
-    assert 4.992 + 0.357 / 60 < server.records.total_cost() <= 5
+    assert spent + 0.357 / 60 < server.records.total_cost() <= 5

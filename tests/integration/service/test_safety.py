@@ -5,7 +5,7 @@ import os
 import shutil
 import sqlite3
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -15,11 +15,14 @@ import pytest
 import cumulon as cm
 from cumulon.service import server as server_module
 from cumulon.service.client import Client
+from cumulon.service.execution.job_outputs import JobOutputs
+from cumulon.service.execution.lease import LeaseRevoked
 from cumulon.service.execution.limits import ServerLimits
 from cumulon.service.execution.providers import LocalProvider
 from cumulon.service.server import serving
 from cumulon.service.storage import users
 from cumulon.service.storage.database import open_database
+from cumulon.service.storage.output_versions import current_version
 from cumulon.service.storage.records import Records
 from cumulon.service.storage.tables import Cluster
 from tests.integration.service.conftest import make_certificate
@@ -63,6 +66,29 @@ def test_a_user_replaces_their_own_output_and_nobody_elses(queue):
         queue.client.submit(ONES, "n", str(by_hand), format="csv")
 
 
+@pytest.mark.parametrize(("format", "file"), [("npy", "Y.npy"), ("zarr", "Y.zarr/c/0")])
+def test_an_output_that_was_replaced_by_hand_is_no_longer_the_jobs(queue, format, file):
+    out = queue.files / f"edited-{format}"
+    finish(queue.client, ONES, out, format=format)
+    finish(queue.client, TWOS, out, format=format)
+    (out / file).write_bytes(edited := (out / file).read_bytes()[:-1] + b"?")
+    with pytest.raises(ValueError, match="changed since"):
+        queue.client.submit(ONES, "n", str(out), format=format)
+    assert (out / file).read_bytes() == edited
+
+
+@pytest.mark.parametrize("name", ["Y.npy", "Y.npz"])
+def test_a_file_that_appears_during_a_job_is_kept_by_it_and_by_the_next(queue, held, name):
+    job = queue.client.submit(ONES, "n", str(out := queue.files / f"during-{name}"))["id"]
+    until(lambda: held)
+    (out / name).write_text("by hand")
+    held.clear()
+    assert "no job of yours wrote it" in queue.client.wait(job)["error"]
+    with pytest.raises(ValueError, match="no job of yours wrote it"):
+        queue.client.submit(ONES, "n", str(out))
+    assert [path.read_text() for path in out.iterdir()] == ["by hand"]
+
+
 def test_an_unfinished_job_holds_its_outputs_until_it_is_cancelled(queue):
     out = str(queue.files / "contested")
     waiting = queue.client.submit(ONES, "n", out, priority="low")["id"]
@@ -88,16 +114,47 @@ def test_a_commit_that_a_crash_cut_short_is_finished_before_any_job_starts(tmp_p
         client = Client(server.url, (tmp_path / "data" / "token").read_text())
         client.submit(cm.Program(U=cm.ones(2), V=cm.ones(2)), "n", str(out), priority="low")
     shutil.copytree(FIXTURES / "commit-v1", out)
+    server.records.add_versions(1, [current_version(str(out / "U.npy"))])
     with serving(tmp_path / "data", [str(tmp_path)], provider, provider.config):
         assert np.array_equal(np.load(out / "U.npy"), np.load(out / "V.npy"))
 
 
-def test_outputs_of_a_database_of_version_1_keep_their_owner_and_its_folder_is_closed(tmp_path):
+@pytest.mark.parametrize(
+    ("store", "format", "is_edited"),
+    [("", "npy", False), ("memory:/", "parquet", False), ("memory:/", "npy", True)],
+)
+def test_outputs_that_were_saved_just_before_a_crash_are_the_jobs_own(
+    store, format, is_edited, tmp_path, monkeypatch
+):
+    def crash(_):
+        server.engine.stopping.set()
+        raise LeaseRevoked
+
+    provider, out = LocalProvider(), f"{store}{tmp_path}/out"
+    arguments = tmp_path / "data", [f"{store}{tmp_path}"], provider, provider.config
+    with monkeypatch.context() as patch, serving(*arguments) as server:
+        patch.setattr(JobOutputs, "after_commit", crash)
+        client = Client(server.url, token := (tmp_path / "data" / "token").read_text())
+        job = client.submit(ONES, "n", out, format=format, priority="high")["id"]
+        server.engine.stopping.wait()
+    if is_edited:
+        cm.run(TWOS, out=out)
+    with serving(*arguments) as server:
+        assert Client(server.url, token).wait(job)["state"] == ("failed" if is_edited else "done")
+    assert cm.load(f"{out}/Y.{format}").sum().compute() == (6 if is_edited else 3)
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_outputs_of_a_database_of_version_1_keep_their_owner_and_its_folder_is_closed(
+    is_edited, tmp_path
+):
     (data := tmp_path / "data").mkdir()
     (out := tmp_path / "a").mkdir()
     np.save(out / "Y.npy", np.zeros(3))
     script = (FIXTURES / "queue-v1.sql").read_text().replace("/srv/team", str(tmp_path))
-    sqlite3.connect(data / "queue.db").executescript(script)
+    (database := sqlite3.connect(data / "queue.db")).executescript(script)
+    [(finished,)] = database.execute("SELECT finished FROM jobs WHERE id = 1")
+    os.utime(out / "Y.npy", (finished, finished + 60 * is_edited))
     (data / "work").mkdir()
     for path in (data, data / "work", data / "queue.db"):
         path.chmod(0o775)
@@ -106,7 +163,8 @@ def test_outputs_of_a_database_of_version_1_keep_their_owner_and_its_folder_is_c
         other = Client(server.url, users.give_token(server.records.sessions, "other"))
         with pytest.raises(ValueError, match="an output of admin's job 1"):
             other.submit(ONES, "n", str(out))
-        admin.cancel(admin.submit(ONES, "n", str(out), priority="low")["id"])
+        with pytest.raises(ValueError, match="changed since") if is_edited else nullcontext():
+            admin.cancel(admin.submit(ONES, "n", str(out), priority="low")["id"])
         with server.records.sessions.begin() as session:
             session.get_one(Cluster, 1).cost = 1
             session.flush()
