@@ -1,5 +1,6 @@
 import gc
 import signal
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from cumulon.language.semantics import tsqr
 from cumulon.plans.time_model import splitter
 from cumulon.runtime.backends.dask import fork_server
 from tests.support.helpers import ROOT
+from tests.support.s3_proxy import S3Proxy
 
 
 def pytest_collection():
@@ -86,6 +88,13 @@ def refilled():
             return cluster
 
         yield refill
+
+
+@pytest.fixture
+def s3_proxy():
+    """S3 for this process, and for the local clusters that it starts from now on."""
+    with closing(S3Proxy()) as proxy, proxy.as_aws():
+        yield proxy
 
 
 @pytest.fixture
