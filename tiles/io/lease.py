@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 
 from cumulon.tiles.errors import FileError, RunError
 from cumulon.tiles.io.remote_folder import RemoteFolder
@@ -28,7 +29,9 @@ class Lease:
         """Unless it `waits`, a lease whose holder is alive raises TimeoutError."""
         self._acquire(waits)
         is_done = threading.Event()
-        renewing = threading.Thread(target=self._renew, args=[is_done], daemon=True)
+        renewing = threading.Thread(
+            target=copy_context().run, args=[self._renew, is_done], daemon=True
+        )
         renewing.start()
         try:
             yield

@@ -1,16 +1,26 @@
-"""A folder at a URL. Its files are made on the local disk, and copied there whole."""
+"""A folder at a URL, whose files appear only once they are whole. Nodes may have copies of it."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
+from typing import TypeVar
 
 from cumulon.tiles.errors import FileError
 from cumulon.tiles.io.locations import Location, locate
 
 CONCURRENT_REQUESTS = 16
 CREATE_TRIES = 10
+MAX_PUT_BYTES = 5 * 2**30
+MAX_DELETES = 1000
+"""The keys that S3 deletes in one request."""
+SCRATCH_PREFIX = ".scratch-"
+"""A writer that is killed may leave such a file, except in an object store."""
+
+Content = bytes | bytearray | memoryview
+Item = TypeVar("Item")
 
 
 class RemoteFolder:
@@ -24,6 +34,10 @@ class RemoteFolder:
     def is_object_store(self) -> bool:
         """Such a store has no folders, and shows a file only once it is whole."""
         return bool(self._filesystem.async_impl)
+
+    @property
+    def is_s3(self) -> bool:
+        return "s3" in self._filesystem.protocol
 
     def subfolder(self, name: str) -> "RemoteFolder":
         return RemoteFolder(self._location.child(name), self._root)
@@ -52,14 +66,31 @@ class RemoteFolder:
             return [*below, name] if self._filesystem.isfile(self._path(name)) else below
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes | None:
+        # Otherwise s3fs first asks for the size, which costs a request and may be out of date.
+        options = {"max_concurrency": 1} if self.is_s3 and start is stop is None else {}
         with self._reporting_errors("read"), suppress(FileNotFoundError):
-            return bytes(self._filesystem.cat_file(self._path(name), start=start, end=stop))
+            return bytes(
+                self._filesystem.cat_file(self._path(name), start=start, end=stop, **options)
+            )
         return None
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: Content) -> None:
+        """One request to S3, for up to `MAX_PUT_BYTES`."""
         with self._reporting_errors("write"):
+            if self.is_object_store:
+                options = {"chunksize": MAX_PUT_BYTES} if self.is_s3 else {}
+                self._filesystem.pipe_file(self._path(name), bytes(content), **options)
+                return
             self._make_folders([name])
-            self._filesystem.pipe_file(self._path(name), content)
+            folder = self._path(name).rpartition("/")[0]
+            scratch = f"{folder}/{SCRATCH_PREFIX}{uuid.uuid4().hex}"
+            try:
+                self._filesystem.pipe_file(scratch, bytes(content))
+                self._filesystem.mv(scratch, self._path(name))
+            except BaseException:
+                with suppress(OSError):
+                    self._filesystem.rm_file(scratch)
+                raise
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file unless it exists. Of several that try at once, only one succeeds."""
@@ -109,16 +140,35 @@ class RemoteFolder:
             with suppress(FileNotFoundError):
                 self._filesystem.rm_file(self._path(name))
 
+        def remove_batch(start: int) -> None:
+            # s3fs's own `rm` takes names for globs, and is silent about keys that were refused.
+            paths = [self._path(name) for name in names[start : start + MAX_DELETES]]
+            keys = [{"Key": self._filesystem.split_path(path)[1]} for path in paths]
+            bucket = self._filesystem.split_path(paths[0])[0]
+            reply = self._filesystem.call_s3(
+                "delete_objects", Bucket=bucket, Delete={"Objects": keys, "Quiet": True}
+            )
+            self._filesystem.invalidate_cache()
+            for refusal in reply.get("Errors", ()):
+                if refusal.get("Code") != "NoSuchKey":
+                    # Alone, it is tried again if the store was busy, and else shows its error.
+                    self._filesystem.rm_file(f"{bucket}/{refusal['Key']}")
+
         with self._reporting_errors("remove"):
-            self._each(remove_one, names)
+            if self.is_s3 and len(names) > 1:
+                self._each(remove_batch, range(0, len(names), MAX_DELETES))
+            else:
+                self._each(remove_one, names)
 
     def _path(self, name: str) -> str:
         return self._location.child(name).path
 
-    def _each(self, action: Callable[[str], object], names: Iterable[str]) -> None:
+    def _each(self, action: Callable[[Item], object], items: Iterable[Item]) -> None:
         threads = ThreadPoolExecutor(CONCURRENT_REQUESTS if self.is_object_store else 1)
         try:
-            list(threads.map(action, names))
+            # The context holds the caller's traffic meter.
+            for done in [threads.submit(copy_context().run, action, item) for item in items]:
+                done.result()
         finally:
             threads.shutdown(cancel_futures=True)
 
