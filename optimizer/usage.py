@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from cumulon.optimizer.billing import RULES, Billing
+from cumulon.plans.disks import GB
 from cumulon.plans.resources import NodePool
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import HOURS_PER_MONTH
@@ -25,10 +26,19 @@ class NodeTime(NamedTuple, Generic[Amount]):
     """For a spot pool: the mean price that was billed for those hours."""
 
 
+class BucketUse(NamedTuple):
+    """Each is an `Amount`. Deletes are free, and so are bytes that stay within a region."""
+
+    gets: Any = 0.0
+    puts: Any = 0.0
+    byte_hours: Any = 0.0
+
+
 class Usage(NamedTuple, Generic[Amount]):
     node_times: Iterable[NodeTime[Amount]]
     disk_gb_per_node: int = 0
     addresses_per_node: int = 1
+    bucket: BucketUse = BucketUse()
 
 
 class PriceList(NamedTuple):
@@ -39,16 +49,36 @@ class PriceList(NamedTuple):
     on whether they were reclaimed, so the simulators apply it to find their `spot_price`."""
     disk_per_gb_month: float = 0.0
     address_per_hour: float = 0.0
+    per_get: float = 0.0
+    per_put: float = 0.0
+    bucket_per_gb_month: float = 0.0
+
+
+AWS_PRICES = PriceList(
+    disk_per_gb_month=0.08,
+    address_per_hour=0.005,
+    per_get=0.0004 / 1000,
+    per_put=0.005 / 1000,
+    bucket_per_gb_month=0.023,
+)
+"""The list prices in us-east-1, in December 2026, of gp3, public IPv4 and S3 Standard."""
+
+
+def forecast_prices(rule: Billing = RULES["fractional"]) -> PriceList:
+    """The nodes and the bucket. Disks and addresses are left out."""
+    return AWS_PRICES._replace(rule=rule, disk_per_gb_month=0, address_per_hour=0)
 
 
 class Bill(NamedTuple, Generic[Amount]):
     on_demand: Amount
     spot: Amount
     disks_and_addresses: Amount
+    requests: Amount
+    storage: Amount
 
     @property
     def total(self) -> Amount:
-        return self.on_demand + self.spot + self.disks_and_addresses
+        return self.on_demand + self.spot + self.disks_and_addresses + self.requests + self.storage
 
 
 def hourly_bill(
@@ -78,4 +108,7 @@ def make_bill(usage: Usage[Amount], prices: PriceList) -> Bill[Amount]:
             )
         if extras_per_node_hour:
             extras += pool.count * hours * extras_per_node_hour
-    return Bill(on_demand, spot, extras)
+    gets, puts, byte_hours = usage.bucket
+    requests = gets * prices.per_get + puts * prices.per_put
+    storage = byte_hours * (prices.bucket_per_gb_month / GB / HOURS_PER_MONTH)
+    return Bill(on_demand, spot, extras, requests, storage)

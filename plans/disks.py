@@ -11,34 +11,38 @@ SYSTEM_GB = 5
 """Of each disk, for the system and the packages."""
 USUAL_DISK_GB, MAX_DISK_GB = 50, 16_384
 MAX_TILE_DISK_BYTES = (MAX_DISK_GB - SYSTEM_GB) * GB
+USUAL_TILE_DISK_BYTES = (USUAL_DISK_GB - SYSTEM_GB) * GB
+SURVIVING_SHARE = 1 / 4
+"""Without primary nodes, disks are sized so that this share of the nodes can hold all tiles."""
 HEADROOM_RATIO = 1.5
 """For uneven shares, estimates that are too low, and what a run keeps to shorten a recovery."""
 
 
 @dataclass(frozen=True)
 class Storage:
-    """The most bytes of tiles that a program needs at once, inputs included."""
+    """The most bytes of tiles that a program needs at once. Streamed inputs take no room."""
 
     peak_bytes: float
     mirrored_peak_bytes: float
-    """With a second copy of each result, as several primary nodes keep."""
+    """With a second copy of each result, as several primary nodes keep if they are the store."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             real_number(f"the storage's {name}", value, 0)
 
-    def least_disk_gb(self, primary: int, store_memory_bytes: float) -> int:
-        """After a hit, the primary nodes hold everything."""
-        return _disk_gb(self._primary_bytes(primary) - store_memory_bytes)
+    def least_disk_gb(self, nodes: int, store_memory_bytes: float) -> int:
+        """If so many nodes hold everything: the primary nodes or, without any, the others."""
+        return _disk_gb(self._share_bytes(nodes) - store_memory_bytes)
 
     def disk_gb(self, primary: int, transient: int, store_memory_bytes: float) -> int:
         """What to rent for each node. The transient nodes may cache all that they read."""
-        node_bytes = max(self._primary_bytes(primary), transient and self.peak_bytes / transient)
+        left = primary or math.ceil(SURVIVING_SHARE * transient)
+        node_bytes = max(self._share_bytes(left), transient and self.peak_bytes / transient)
         wanted_gb = _disk_gb(HEADROOM_RATIO * node_bytes - store_memory_bytes)
         return min(max(wanted_gb, USUAL_DISK_GB), MAX_DISK_GB)
 
-    def _primary_bytes(self, primary: int) -> float:
-        return (self.peak_bytes if primary == 1 else self.mirrored_peak_bytes) / primary
+    def _share_bytes(self, nodes: int) -> float:
+        return (self.peak_bytes if nodes == 1 else self.mirrored_peak_bytes) / nodes
 
 
 def _disk_gb(tile_bytes: float) -> int:

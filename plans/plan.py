@@ -30,6 +30,10 @@ class Forecast:
     cost_p95: float
     hours: float
     hours_p95: float
+    store_requests: int = 0
+    bytes_to_store: int = 0
+    bytes_from_store: int = 0
+    """All three are of a run without a hit, with its inputs and outputs in the bucket."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -81,16 +85,17 @@ class Plan:
     """The part of the deadline that it allows for the first nodes to start."""
     storage: Storage | None = None
     """None in a plan of version 1."""
+    store: str = DEFAULT_POLICY.store
+    """Where synced tiles are safe: on the primary "nodes", or in a "bucket"."""
 
     def __post_init__(self) -> None:
-        whole_number("primary", self.primary, 1)
-        whole_number("transient", self.transient, 0)
+        whole_number("primary", self.primary, int(not self.policy.uses_bucket))
+        whole_number("transient", self.transient, int(not self.primary))
         if self.bid is not None:
             real_number("bid", self.bid, 0)
         real_number("delay_hours", self.delay_hours, 0)
         real_number("deadline_hours", self.deadline_hours or 0, 0)
         real_number("start_up_hours", self.start_up_hours, 0)
-        StorePolicy(self.io_policy)
         for job in self.syncs:
             whole_number("a job number in syncs", job, 1, len(self.splits))
         for every in self.sync_every.values():
@@ -112,6 +117,7 @@ class Plan:
         size: tuple[int, int],
         bid: float | None,
         syncs: SyncPeriods,
+        store: str = DEFAULT_POLICY.store,
     ) -> "Plan":
         template = layout.template
         return cls(
@@ -126,6 +132,7 @@ class Plan:
             {job: every for job, every in syncs.items() if every > 1},
             template.densities,
             template.structure,
+            store=store,
         )
 
     @classmethod
@@ -154,7 +161,7 @@ class Plan:
 
     @property
     def policy(self) -> StorePolicy:
-        return StorePolicy(self.io_policy, self.storage_primaries)
+        return StorePolicy(self.io_policy, self.storage_primaries, self.store)
 
     @property
     def sync_periods(self) -> SyncPeriods:
@@ -168,8 +175,9 @@ class Plan:
             spot += f", at {format_dollars(self.bid)}"
         facts = [
             ("Program", self.program),
-            ("Primary nodes", f"{self.primary} of {self.machine}"),
+            ("Primary nodes", f"{self.primary} of {self.machine}" if self.primary else "None"),
             ("Transient nodes", spot),
+            ("Durable store", "A bucket" if self.policy.uses_bucket else "The primary nodes"),
         ]
         if forecast := self.forecast:
             expected = f"{format_dollars(forecast.cost)} and {format_hours(forecast.hours)}"

@@ -32,8 +32,11 @@ class Provisioning:
     boot_hours: float
     reserve: int = 0
     """The on-demand nodes to add when the deadline is at risk."""
+    time_limit_hours: float | None = None
+    """Without primary nodes or a deadline: the time by which the run aims to end."""
 
     def __post_init__(self) -> None:
         real_number("spot_price", self.spot_price, 0)
         real_number("boot_hours", self.boot_hours, 0)
         whole_number("reserve", self.reserve, 0)
+        real_number("time_limit_hours", self.time_limit_hours or 0, 0)

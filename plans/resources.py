@@ -1,14 +1,15 @@
-"""What a run rents: machine types, and pools of nodes of one type."""
+"""What a run rents: machine types, their speed to a bucket, and pools of nodes of one type."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from cumulon.plans.disks import MAX_TILE_DISK_BYTES
+from cumulon.plans.disks import MAX_TILE_DISK_BYTES, USUAL_TILE_DISK_BYTES
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.io.files import PathLike, read_document, write_document
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_TASK_SPREAD = 0.3
 _KERNEL_RATES = ("flops_per_second", "elements_per_second", "sparse_flops_per_second")
 
@@ -24,6 +25,26 @@ class ClusterSize(NamedTuple):
     @property
     def nodes(self) -> int:
         return self.primary + self.transient
+
+
+@dataclass(frozen=True)
+class BucketSpeed:
+    """How fast one node reads and writes a bucket. The defaults are for S3 in the same region."""
+
+    node_bytes_per_second: float
+    """With as many requests at once as help."""
+    connection_bytes_per_second: float = 85e6
+    latency_seconds: float = 0.03
+    """From a request to its first byte."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            real_number(f"the bucket's {name}", value, 1e-30)
+
+    def request_seconds(self, nbytes: float) -> float:
+        """For one request on its own."""
+        rate = min(self.connection_bytes_per_second, self.node_bytes_per_second)
+        return self.latency_seconds + nbytes / rate
 
 
 @dataclass(frozen=True)
@@ -75,12 +96,14 @@ class Machine:
     price_is_assumed: bool = False
     spot_price: float | None = None
     """For markets that give none."""
+    bucket: BucketSpeed | None = None
+    """By default S3's, at the speed of the node's network."""
 
     def __post_init__(self) -> None:
         whole_number("slots", self.slots, 1)
         real_number("task_spread", self.task_spread, 0, MAX_TASK_SPREAD)
         for field in fields(self):
-            is_given = field.default is None and getattr(self, field.name) is not None
+            is_given = field.type == float | None and getattr(self, field.name) is not None
             if is_given or (field.type is float and field.default is MISSING):
                 value = real_number(field.name, getattr(self, field.name))
                 if value <= 0:
@@ -90,6 +113,11 @@ class Machine:
     def sparse_rate(self) -> float:
         """`sparse_flops_per_second`, or its default."""
         return self.sparse_flops_per_second or 2 * self.elements_per_second
+
+    @property
+    def bucket_speed(self) -> BucketSpeed:
+        """`bucket`, or its default."""
+        return self.bucket or BucketSpeed(self.network_bytes_per_second)
 
     @property
     def task_memory_bytes(self) -> float:
@@ -106,6 +134,14 @@ class Machine:
         return self.store_memory_bytes + (self.disk_bytes or MAX_TILE_DISK_BYTES)
 
     @property
+    def input_room_bytes(self) -> float:
+        """For tiles of an input that could be read again from the bucket. A disk that is slower
+        than the bucket is no place for them."""
+        if (self.disk_bytes_per_second or math.inf) < self.bucket_speed.node_bytes_per_second:
+            return self.store_memory_bytes
+        return self.store_memory_bytes + (self.disk_bytes or USUAL_TILE_DISK_BYTES)
+
+    @property
     def provenance(self) -> str:
         return "measured" if self.is_measured else "estimated"
 
@@ -117,12 +153,8 @@ class Machine:
 
     def slowed(self, ratio: float) -> "Machine":
         """Everything takes `ratio` times as long."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        rates = {
-            n: value / ratio for n, value in values.items() if n.endswith("per_second") and value
-        }
-        times = {n: value * ratio for n, value in values.items() if n.endswith("_seconds")}
-        return replace(self, **rates, **times)
+        bucket = replace(self.bucket_speed, **_slowed(self.bucket_speed, ratio))
+        return replace(self, **_slowed(self, ratio), bucket=bucket)
 
     @classmethod
     def load(cls, path: PathLike) -> "Machine":
@@ -132,6 +164,29 @@ class Machine:
     def save(self, path: PathLike) -> None:
         """Write the profile to `path`, as JSON."""
         write_document(path, "machine profile", FORMAT_VERSION, self)
+
+
+def _slowed(figures: Machine | BucketSpeed, ratio: float) -> dict[str, Any]:
+    values = {field.name: getattr(figures, field.name) for field in fields(figures)}
+    rates = {n: value / ratio for n, value in values.items() if n.endswith("per_second") and value}
+    return rates | {n: value * ratio for n, value in values.items() if n.endswith("_seconds")}
+
+
+HEAD_MACHINE = Machine(
+    name="t3.small",
+    description="It runs no task, so only its price matters: that of AWS's us-east-1 in mid-2026.",
+    on_demand_price=0.0208,
+    slots=2,
+    memory_bytes=2 * 2**30,
+    flops_per_second=6e9,
+    elements_per_second=2e8,
+    store_bytes_per_second=2e9,
+    network_bytes_per_second=16e6,
+    egress_bytes_per_second=16e6,
+    ingress_bytes_per_second=16e6,
+    task_seconds=0.02,
+    tile_seconds=0.0005,
+)
 
 
 @dataclass(frozen=True)
@@ -154,7 +209,7 @@ class ClusterPools(NamedTuple):
     primary: NodePool
     spot: NodePool
     reserve: NodePool
-    """On-demand transient nodes, which a run adds only if its deadline is at risk."""
+    """On-demand transient nodes, which a run adds only if it would otherwise be late."""
 
     @classmethod
     def of(
@@ -174,6 +229,19 @@ class ClusterPools(NamedTuple):
     @property
     def size(self) -> ClusterSize:
         return ClusterSize(self.primary.count, self.spot.count)
+
+    @property
+    def head(self) -> NodePool:
+        """The on-demand machine that holds the scheduler, and no tiles. Its count is 0 where a
+        primary node holds the scheduler."""
+        return NodePool(
+            "primary", HEAD_MACHINE, int(not self.primary.count), zone=self.primary.zone
+        )
+
+    @property
+    def steady(self) -> NodePool:
+        """What is held from start to end: the primary nodes, or else the head."""
+        return self.primary if self.primary.count else self.head
 
     @property
     def machines(self) -> tuple[Machine, ...]:

@@ -5,17 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from cumulon.optimizer.usage import Bill, NodeTime, PriceList, Usage, make_bill
+from cumulon.optimizer.usage import AWS_PRICES, Bill, NodeTime, Usage, make_bill
 from cumulon.plans.resources import NodePool
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
 MINIMUM_SECONDS = 60
-EC2_PRICES = PriceList(disk_per_gb_month=0.08, address_per_hour=0.005)
-"""The list prices in us-east-1 of a gp3 disk and of a public IPv4 address."""
 
 
 def hourly_bill(pools: Iterable[NodePool], disk_gb: int, spot_price: float = 0) -> Bill[float]:
-    return make_bill(Usage([NodeTime(p, 1.0, spot_price) for p in pools], disk_gb), EC2_PRICES)
+    return make_bill(Usage([NodeTime(p, 1.0, spot_price) for p in pools], disk_gb), AWS_PRICES)
 
 
 @dataclass
@@ -69,4 +67,4 @@ class Meter:
         return Usage(node_times, self._disk_gb)
 
     def bill(self, now: float) -> Bill[float]:
-        return make_bill(self.usage(now), EC2_PRICES)
+        return make_bill(self.usage(now), AWS_PRICES)

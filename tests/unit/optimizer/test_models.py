@@ -1,6 +1,7 @@
 """The time and recovery models, against closed forms and against the runtime itself."""
 
 import heapq
+import json
 import tracemalloc
 from dataclasses import replace
 from itertools import combinations
@@ -18,7 +19,7 @@ from cumulon.plans.physical.layout import group_into_blocks
 from cumulon.plans.physical.lineage import lineage
 from cumulon.plans.physical.store_policy import IO_POLICIES, StorePolicy
 from cumulon.plans.physical.tilings import candidate_tilings
-from cumulon.plans.resources import ClusterSize
+from cumulon.plans.resources import BucketSpeed, ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.plans.time_model.waves import makespan
 from cumulon.tiles.grid import region_shape
@@ -204,4 +205,12 @@ def test_a_version_1_machine_profile_opens_and_is_saved_as_it_was(tmp_path):
     machine = find_machine(FIXTURES / "machine-v1.json")
     assert (machine.name, machine.slots, machine.on_demand_price) == ("example", 4, 0.4)
     machine.save(tmp_path / "machine.json")
-    assert (tmp_path / "machine.json").read_text() == (FIXTURES / "machine-v1.json").read_text()
+    saved = json.loads((tmp_path / "machine.json").read_text())
+    assert saved == json.loads((FIXTURES / "machine-v1.json").read_text()) | {"version": 2}
+
+
+def test_a_profile_with_a_bucket_is_saved_as_it_was_read(tmp_path):
+    machine = find_machine(newest := FIXTURES / "machine-v2.json")
+    assert machine.slowed(2).bucket == BucketSpeed(2e8, 4e7, 0.04)
+    machine.save(tmp_path / "machine.json")
+    assert (tmp_path / "machine.json").read_text() == newest.read_text()

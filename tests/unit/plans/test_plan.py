@@ -41,6 +41,7 @@ def test_a_version_1_plan_keeps_every_key(tmp_path):
     cm.Plan.load(FIXTURE).save(tmp_path / "plan.json")
     saved = json.loads((tmp_path / "plan.json").read_text())
     assert saved.items() >= (json.loads(FIXTURE.read_text()) | {"version": 2}).items()
+    assert cm.Plan.load(FIXTURE).store == "nodes"
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,8 @@ def test_a_plan_refuses_other_shapes_dtypes_or_operations(program):
         ({"version": 3}, "format version 3"),
         ({"primary": "3"}, r"damaged.*primary"),
         ({"primary": 0}, "damaged: primary must be at least 1"),
+        ({"primary": 0, "transient": 0, "store": "bucket"}, "transient must be at least 1"),
+        ({"store": "tape"}, "damaged: unknown store"),
         ({"syncs": [12]}, "damaged.*syncs must be at most 11"),
         ({"splits": [[1, 1, 1]] * 10}, "damaged"),
         ({"splits": [[1, 1, 0]] * 11}, "damaged"),
