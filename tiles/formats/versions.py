@@ -96,7 +96,9 @@ def _sample(files: Sequence[_File], sampling: Sampling) -> str:
         block = slice(start, min(start + block_bytes, cuts[-1]))
         for number, inside, _ in axis_overlaps(cuts, block):
             with (at := files[number].location).reading():
-                checksum.update(at.filesystem.cat_file(at.path, inside.start, inside.stop))
+                checksum.update(
+                    at.filesystem.cat_file(at.path, start=inside.start, end=inside.stop)
+                )
     return checksum.hexdigest()
 
 

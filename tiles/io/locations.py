@@ -23,6 +23,7 @@ from cumulon.tiles.extras import require_extra
 from cumulon.tiles.io.confinement import current_confinement
 from cumulon.tiles.io.files import PathLike, as_path
 from cumulon.tiles.io.globs import expand, is_hidden
+from cumulon.tiles.io.remote.metered import metered
 
 _USER = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!\d+/)\S*)@")
 # Elsewhere than in HTTP, a "?" with no "=" after it is a wildcard.
@@ -204,6 +205,7 @@ def locate(path: object, storage_options: Mapping[str, Any] | None) -> Location:
         if re.search(r"(^|::)s3a?://", path):
             require_extra("aws", "s3fs")
         filesystem, inner_path = fsspec.url_to_fs(path, **(storage_options or {}))
+        filesystem = metered(filesystem)
     except Exception as error:
         raise FileError(f"cannot open {unopened}: {unopened.redact(error)}") from None
     return replace(unopened, filesystem=filesystem, path=inner_path)

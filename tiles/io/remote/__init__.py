@@ -1,0 +1,1 @@
+"""Remote filesystems, with safe settings and counted requests."""
