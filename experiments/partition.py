@@ -94,7 +94,7 @@ def _drive(prefix: str, address: str, disk: str, size: int, tls: dict[str, Any])
             "through_the_scheduler": not any(
                 cluster.connection.workers.goes_straight_to(n.address) for n in cluster.nodes
             ),
-            "nodes_see_the_drivers_folder": cluster.primaries_see(folder),
+            "bytes_through_driver": hit.stats["bytes_through_driver"],
             "hits": hit.stats["hits"],
             "tiles_recomputed": hit.stats["tiles_recomputed"],
             "seconds_until_left": noticed[0] - cut_at[0],

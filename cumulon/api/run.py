@@ -1,7 +1,8 @@
 """`run`: a program on a cluster, with its work directory and its outputs."""
 
 import time
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,19 +10,23 @@ from cumulon.api.delivery import Delivery
 from cumulon.api.result import Result
 from cumulon.language.program import Program, compile_for, template_of
 from cumulon.plans.plan import Plan
+from cumulon.plans.resources import ClusterSize
 from cumulon.reports.text.progress import progress_bar
 from cumulon.runtime.autoscale.replay import Replay
 from cumulon.runtime.cluster import Cluster
 from cumulon.runtime.durable.manifest import Manifest, RunIdentity
-from cumulon.runtime.durable.workdir import Workdir, claim_workdir
+from cumulon.runtime.durable.workdir import Workdir, claim_workdir, workdir_beside
 from cumulon.runtime.durable.workdir_storage import OWN_FOLDER
 from cumulon.runtime.execute import Execution
 from cumulon.runtime.options import RunOptions, SaveOptions
 from cumulon.runtime.outputs import open_outputs
-from cumulon.runtime.preparation import find_plan, require_data
+from cumulon.runtime.preparation import find_plan, require_data, store_policy
 from cumulon.tiles.errors import BadValueError, FileError
 from cumulon.tiles.io.files import PathLike
+from cumulon.tiles.io.traffic import TrafficMeter
 from cumulon.tiles.outputs.replaceable import changes_input
+
+_NO_WORKDIR = "resuming needs the work directory: give workdir= or --workdir"
 
 
 def run(
@@ -39,6 +44,7 @@ def run(
     storage_primaries: bool | None = None,
     replay: Replay | PathLike | None = None,
     overwrite: bool = False,
+    store: str | None = None,
 ) -> Result:
     """Run a program.
 
@@ -59,7 +65,8 @@ def run(
     format : str, optional
         Another format for the saved outputs, such as "parquet".
     workdir : path or URL, optional
-        Keep the primary nodes' tiles in this folder too, so that the run can be resumed.
+        Keep the tiles that the run still needs in this folder too, so that it can be resumed.
+        With the store "bucket", the default is a folder beside `out`, or else a temporary one.
     resume : bool
         Continue the unfinished run in `workdir`, if there is one.
     io_policy : str, optional
@@ -70,6 +77,9 @@ def run(
         Kill and start the transient nodes as a recorded market would have.
     overwrite : bool
         Let an output replace an input, a read-only file or a folder that cumulon did not write.
+    store : {"nodes", "bucket"}, optional
+        Where tiles are safe from a hit: on the primary nodes, or in the work directory. By default
+        as the plan says, or else on the primary nodes if the cluster has any.
 
     Returns
     -------
@@ -87,21 +97,23 @@ def run(
         replay = Replay(replay)
     save = SaveOptions(out, format, overwrite, workdir, resume)
     options = RunOptions(find_plan(plan), tile, io_policy, storage_primaries, hit_at, replay, save)
-    return run_with(program, cluster, options)
+    return run_with(program, cluster, replace(options, store=store))
 
 
 def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> Result:
-    started = time.perf_counter()
+    started, meter = time.perf_counter(), TrafficMeter()
     require_data(template_of(program))
+    size = cluster.size if isinstance(cluster, Cluster) else ClusterSize(1, 0)
+    uses_bucket = store_policy(options, size).uses_bucket
     delivery = Delivery(program, options.save)
     # The work directory is cleared last, once the outputs are safe.
-    with _claim_workdir(program, options.save) as workdir:
+    with meter.counting(), _claim_workdir(program, options.save, uses_bucket) as workdir:
         if earlier := workdir.earlier if workdir else None:
             options = replace(options, plan=earlier.continued_by(options.plan), tile=None)
         template, plan = compile_for(program, options.plan, stacklevel=4)
-        if earlier and plan is None:
+        if workdir and earlier and plan is None:
             raise BadValueError(
-                f"the work directory {options.save.workdir} was made for other jobs; remove it"
+                f"the work directory {workdir.shown} was made for other jobs; remove it"
             )
         options = replace(options, plan=plan)
         execution = Execution(template, cluster, options, identity_of(program), workdir)
@@ -115,14 +127,18 @@ def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> 
         "outputs": delivery.shown_paths,
         "resumed": bool(earlier),
     }
-    return Result(values, stats | execution.stats(coordinator))
+    return Result(
+        values, stats | execution.stats(coordinator) | execution.totals.stats(meter.take())
+    )
 
 
-def check_data_and_folders(program: Program, save: SaveOptions) -> Manifest | None:
+def check_data_and_folders(
+    program: Program, save: SaveOptions, uses_bucket: bool = False
+) -> Manifest | None:
     """Check a run's data and folders before any node starts. Returns the run to resume, if any."""
     require_data(program.template)
     Delivery(program, save)
-    with _claim_workdir(program, save) as workdir:
+    with _claim_workdir(program, save, uses_bucket) as workdir:
         return workdir.earlier if workdir else None
 
 
@@ -130,15 +146,32 @@ def identity_of(program: Program) -> RunIdentity:
     return RunIdentity(program.template, [matrix.node for matrix in program.outputs.values()])
 
 
-def _claim_workdir(program: Program, save: SaveOptions) -> AbstractContextManager[Workdir | None]:
-    if save.workdir is None:
+@contextmanager
+def _claim_workdir(
+    program: Program, save: SaveOptions, uses_bucket: bool
+) -> Iterator[Workdir | None]:
+    place = save.workdir
+    if place is None and save.out is not None and (uses_bucket or save.resume):
+        place = workdir_beside(save.out)
+    if place is None:
         if save.resume:
-            raise BadValueError("resuming needs the work directory: give workdir= or --workdir")
-        return nullcontext()
-    folder = str(save.workdir)
+            raise BadValueError(_NO_WORKDIR)
+        yield None
+        return
     for loaded in program.loaded_paths:
-        if changes_input(f"{folder.rstrip('/')}/{OWN_FOLDER}", loaded):
+        if changes_input(f"{str(place).rstrip('/')}/{OWN_FOLDER}", loaded):
             raise FileError(f"the work directory is inside the input {loaded}; choose another")
     out = None if save.out is None else Path(str(save.out)).resolve()
-    holds_outputs = out is not None and out.is_relative_to(Path(folder).resolve())
-    return claim_workdir(save.workdir, identity_of(program), save.resume, holds_outputs)
+    holds_outputs = out is not None and out.is_relative_to(Path(str(place)).resolve())
+    with claim_workdir(place, identity_of(program), save.resume, holds_outputs) as workdir:
+        if save.workdir is None and not (uses_bucket or workdir.earlier):
+            raise BadValueError(_NO_WORKDIR)
+        try:
+            yield workdir
+        except BaseException:
+            # A folder that the user did not ask for stays only if it is worth resuming.
+            if save.workdir is None and workdir.has_begun:
+                with suppress(FileError):
+                    if not workdir.has_tiles:
+                        workdir.clear()
+            raise

@@ -16,11 +16,12 @@ from cumulon.cli.options import given
 from cumulon.cloud.aws.settings import EC2, provider_of
 from cumulon.language.program import Program, compile_for
 from cumulon.plans.physical.layout import Layout
+from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.plan import Plan
 from cumulon.plans.resources import ClusterSize, Machine
-from cumulon.plans.time_model.storage import require_room
 from cumulon.runtime import host, preparation
 from cumulon.runtime.durable.manifest import Manifest
+from cumulon.runtime.options import RunOptions
 from cumulon.tiles.errors import BadValueError, warn
 
 PROVIDERS = {EC2: "cumulon.cli.ec2_provider:run_on_ec2"}
@@ -43,8 +44,10 @@ class Request(NamedTuple):
         plan: Plan | None = self.options["plan"]
         return plan
 
-    def require_fit(self, size: ClusterSize, machine: Machine, store_bytes: float) -> None:
-        require_room(self.layout(size, machine), store_bytes, size.primary)
+    def policy(self, size: ClusterSize) -> StorePolicy:
+        given = {name: self.options[name] for name in ("io_policy", "storage_primaries", "store")}
+        plan = self.earlier.continued_by(self.plan) if self.earlier else self.plan
+        return preparation.store_policy(RunOptions(plan, **given), size)
 
     def layout(self, size: ClusterSize, machine: Machine) -> Layout:
         """Refuses options and tasks that such nodes could not run."""
@@ -52,15 +55,15 @@ class Request(NamedTuple):
         preparation.check_drill(options["hit_at"], size.transient, options["replay"])
         template, plan = compile_for(self.program, earlier.plan if earlier else self.plan)
         tile = None if earlier else options["tile"]
-        timed = preparation.choose_layout(template, machine, size, plan, tile)
-        preparation.store_policy(options["io_policy"], options["storage_primaries"], plan)
+        timed = preparation.choose_layout(template, machine, size, plan, tile, self.policy(size))
         return timed.layout
 
 
 def run_here(request: Request, memory_limit: str | None, notices: dict[str, Any]) -> Result:
     size = preparation.cluster_size(request.primary, request.transient, request.plan)
-    machine = host.node_machine(size, memory_limit=memory_limit)
-    request.require_fit(size, machine, host.primary_store_bytes(size, machine))
+    machine, policy = host.node_machine(size, memory_limit=memory_limit), request.policy(size)
+    store_bytes = host.store_bytes(size.nodes if policy.uses_bucket else size.primary, machine)
+    preparation.checked_room(request.layout(size, machine), policy, request.plan, size, store_bytes)
 
     from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 
@@ -72,7 +75,9 @@ def run_attached(request: Request, address: str, flags: dict[str, Any]) -> Resul
     from cumulon.runtime.backends.dask.attached import connect
 
     counts = given({"primary": request.primary, "transient": request.transient})
-    with connect(address, **counts, **flags) as cluster:
+    if request.plan and not request.plan.primary:
+        flags = {"primary": 0} | flags
+    with connect(address, **flags | counts) as cluster:
         plan, size = request.plan, cluster.size
         if plan and not counts and size != (plan.primary, plan.transient):
             warn(

@@ -2,13 +2,18 @@
 
 import threading
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.runtime.protocol import ClusterNode, Command, Delivered, Event
-from cumulon.tiles.sparse import AnyTile
-from cumulon.tiles.store.tile_store import TileKey
+from cumulon.tiles.errors import BadValueError, whole_number
+
+
+def checked_size(primary: int, transient: int) -> ClusterSize:
+    size = ClusterSize(whole_number("primary", primary, 0), whole_number("transient", transient, 0))
+    if not size.nodes:
+        raise BadValueError("a cluster with no primary node needs at least one transient node")
+    return size
 
 
 class Session(Protocol):
@@ -38,7 +43,12 @@ class Cluster(Protocol):
     def machine(self) -> Machine: ...
 
     @property
-    def primary_store_bytes(self) -> float: ...
+    def primary_store_bytes(self) -> float:
+        """The memory and free disk that its primary nodes have for tiles."""
+
+    @property
+    def store_bytes(self) -> float:
+        """The same for all its nodes."""
 
     def open_session(self, run: str) -> Session: ...
 
@@ -46,24 +56,6 @@ class Cluster(Protocol):
         """End a run on every node and free its tiles, except the instance `keep`."""
 
     def kill_transient_nodes(self) -> None: ...
-
-
-@runtime_checkable
-class Reachable(Protocol):
-    """A cluster whose tiles the driver can move itself. Both moves raise `TileUnavailable`."""
-
-    @property
-    def nodes(self) -> list[ClusterNode]: ...
-
-    @property
-    def has_notice(self) -> bool:
-        """Whether some node is about to be reclaimed."""
-
-    def primaries_see(self, folder: Path) -> bool: ...
-
-    def pull(self, node: str, run: str, key: TileKey) -> AnyTile: ...
-
-    def push(self, node: str, run: str, key: TileKey, tile: AnyTile) -> None: ...
 
 
 @runtime_checkable

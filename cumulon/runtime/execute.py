@@ -1,8 +1,9 @@
 """One run of a compiled program on a cluster: checked, laid out and driven to its end."""
 
+import math
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,29 +13,35 @@ from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.tilings import finer_tiling
 from cumulon.plans.plan import Plan
 from cumulon.plans.time_model.splitter import Splitter
-from cumulon.plans.time_model.storage import require_room
 from cumulon.runtime.autoscale.autoscaler import Autoscaler
 from cumulon.runtime.autoscale.budget_guard import BudgetGuard
 from cumulon.runtime.backends.in_process import InProcessCluster
-from cumulon.runtime.cluster import Cluster, Reachable, Rented, SingleUseCluster
+from cumulon.runtime.cluster import Cluster, Rented, Resizable, SingleUseCluster
 from cumulon.runtime.durable.manifest import RunIdentity
-from cumulon.runtime.durable.node_store import NodeStore
-from cumulon.runtime.durable.store import StoreSpec
-from cumulon.runtime.durable.workdir import Workdir, emergency_workdir
+from cumulon.runtime.durable.object_store import ObjectStore
+from cumulon.runtime.durable.workdir import Workdir, emergency_workdir, temporary_store
 from cumulon.runtime.options import RunOptions
 from cumulon.runtime.outputs import Outputs
 from cumulon.runtime.persisted import CLUSTER_OF, Persisted
-from cumulon.runtime.preparation import check_drill, choose_layout, store_policy
-from cumulon.runtime.scheduler.checkpoints import PeriodicCheckpoints, restore
+from cumulon.runtime.preparation import (
+    check_drill,
+    checked_room,
+    choose_layout,
+    store_policy,
+    streams_inputs,
+)
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.coordinator import Coordinator
-from cumulon.runtime.scheduler.event_loop import FaultInjector, event_loop
+from cumulon.runtime.scheduler.event_loop import FaultInjector, Totals, event_loop
 from cumulon.runtime.scheduler.job_times import predicted_and_actual
 from cumulon.tiles.errors import BadTypeError, BadValueError, warn
 from cumulon.tiles.formats.watched import WatchedSource
 
 if TYPE_CHECKING:
     from cumulon.runtime.autoscale.replayer import Replayer
+
+ATTACHED_WAIT_SECONDS = 3600.0
+"""How long a run with a bucket waits for whoever starts its cluster's nodes."""
 
 
 class Observer(Protocol):
@@ -58,10 +65,10 @@ class Execution:
         """
         plan, tile = options.plan, options.tile
         self._options, self._identity, self._workdir = options, identity, workdir
-        self._policy = policy = store_policy(options.io_policy, options.storage_primaries, plan)
         self.name = uuid.uuid4().hex
         self.cluster = cluster = _cluster_for(template, cluster)
         machine, size = cluster.machine, cluster.size
+        self._policy = policy = store_policy(options, size)
         check_drill(options.hit_at, size.transient, options.replay)
         self.layout = choose_layout(template, machine, size, plan, tile, policy).layout
         self._for_speed = plan is None and tile is None and not options.is_drill
@@ -69,7 +76,9 @@ class Execution:
         if options.is_drill and plan is None:
             # The same arithmetic, but a drill shows nothing if all work stays on a primary node.
             self.layout = self._splitter.regroup(self.layout, size).layout
-        self._free_bytes = require_room(self.layout, cluster.primary_store_bytes, size.primary)
+        store_bytes = cluster.store_bytes if policy.uses_bucket else cluster.primary_store_bytes
+        self._room = checked_room(self.layout, policy, plan, size, store_bytes)
+        self.totals = Totals()
         self._require_unchanged_files()
         profiles = plan.profiles if plan and plan.profiles else [machine]
         self._profiles = [each.with_slots(min(each.slots, machine.slots)) for each in profiles]
@@ -126,26 +135,22 @@ class Execution:
         on_progress: Callable[[float], None],
     ) -> Coordinator:
         """Run the present layout, to its end or to a tile that does not fit in memory."""
-        cluster, workdir, kept = self.cluster, self._workdir, None
-        observers = [*observers, *self._budget_guard()]
-        spec = StoreSpec(self._profiles[0].ingress_bytes_per_second)
-        store = NodeStore(workdir.store if workdir else None, spec=spec)
+        cluster, kept = self.cluster, None
         with ExitStack() as stack:
+            # These are left last, once no node writes to them.
+            store = self._object_store(stack)
+            observers = [*observers, *self._budget_guard(stack.enter_context(ExitStack()))]
             session = cluster.open_session(self.name)
             stack.callback(session.close)
             stack.callback(lambda: cluster.release(self.name, kept))
             config = self._config(outputs, store)
-            if workdir and isinstance(cluster, Reachable) and not _nodes_reach(workdir, cluster):
-                restore(cluster, self.name, workdir.store)
-                observers.append(PeriodicCheckpoints(cluster, self.name, workdir, config.timing))
-                config = replace(config, shared_store=None)
             coordinator = Coordinator(self.layout, session.nodes, self._splitter, config)
             injector = None
             if self._hit_at is not None:
                 injector = FaultInjector(cluster, session, self._hit_at)
                 check_drill(self._hit_at, len(injector.victims))
             try:
-                for _ in event_loop(coordinator, session, store, outputs, injector):
+                for _ in event_loop(coordinator, session, outputs, injector, self.totals):
                     on_progress(coordinator.progress)
                     for observer in observers:
                         observer.observe(coordinator)
@@ -174,36 +179,72 @@ class Execution:
             self._workdir.start_again(self._as_plan())
 
     def _as_plan(self) -> Plan:
-        plan = Plan.of(self.layout, self.cluster.machine.name, self.cluster.size, None, self._syncs)
-        return replace(
-            plan, io_policy=self._policy.io, storage_primaries=self._policy.storage_primaries
-        )
+        cluster, policy = self.cluster, self._policy
+        facts = cluster.machine.name, cluster.size, None, self._syncs
+        plan = Plan.of(self.layout, *facts, store=policy.store)
+        return replace(plan, io_policy=policy.io, storage_primaries=policy.storage_primaries)
 
-    def _config(self, outputs: Outputs | None, store: NodeStore) -> CoordinatorConfig:
-        earlier_tiles = store.shared.tile_keys() if store.shared else ()
+    def _object_store(self, stack: ExitStack) -> ObjectStore | None:
+        if self._workdir:
+            return self._workdir.store
+        if not self._policy.uses_bucket:
+            return None
+        if self._identity and isinstance(self.cluster, Rented):
+            # Paid work must outlive a stop at the limit.
+            self._workdir = stack.enter_context(self._emergency_workdir(self._identity))
+            stack.callback(setattr, self, "_workdir", None)
+            return self._workdir.store
+        return stack.enter_context(temporary_store())
+
+    def _emergency_workdir(self, identity: RunIdentity) -> AbstractContextManager[Workdir]:
+        return emergency_workdir(self.name, identity, self._as_plan())
+
+    def _config(self, outputs: Outputs | None, store: ObjectStore | None) -> CoordinatorConfig:
+        cluster, plan, policy = self.cluster, self._options.plan, self._policy
+        profile, size = self._profiles[0], cluster.size
+        # A plan that was priced for a bucket has chosen what to write there.
+        has_priced_syncs = bool(plan and plan.pools and plan.policy.uses_bucket)
+        store_speed = profile.bucket_speed.node_bytes_per_second
+        spare_bytes = self._room.spare_bytes(size.nodes if policy.uses_bucket else size.primary)
         return CoordinatorConfig(
             syncs=self._syncs,
             sinks=outputs.on_nodes if outputs else None,
-            as_priced=self._options.plan is not None,
-            policy=self._policy,
-            store_spec=store.spec,
-            shared_store=store.shared,
-            # Caches and second copies take the other half.
-            recovery_bytes=self._free_bytes / 2,
-            task_bytes=self.cluster.machine.task_memory_bytes,
-            verdicts=store.read_journal(),
-            resume_after=max((key.matrix for key in earlier_tiles), default=None),
-            timing=self._options.timing,
+            as_priced=plan is not None and not policy.uses_bucket,
+            policy=policy,
+            store_bytes_per_second=(
+                store_speed if policy.uses_bucket else profile.ingress_bytes_per_second
+            ),
+            object_store=store,
+            takes_checkpoints=store is not None and not (policy.uses_bucket and has_priced_syncs),
+            streams_inputs=streams_inputs(policy, plan),
+            room=self._room,
+            full_slots=size.nodes * cluster.machine.slots,
+            # Caches, loaded inputs and second copies take the other half.
+            recovery_bytes=spare_bytes / 2,
+            task_bytes=cluster.machine.task_memory_bytes,
+            earlier=store.leftovers()
+            if store and self._workdir and self._workdir.earlier
+            else None,
+            timing=replace(self._options.timing, join_seconds=self._join_seconds()),
         )
 
-    def _budget_guard(self) -> list[Observer]:
+    def _join_seconds(self) -> float:
+        """With a bucket, losing every node is ordinary."""
+        cluster, options = self.cluster, self._options
+        if not self._policy.uses_bucket:
+            return options.timing.join_seconds
+        if options.replay or isinstance(cluster, Rented):
+            return math.inf
+        is_local = isinstance(cluster, Resizable)
+        return options.timing.join_seconds if is_local else ATTACHED_WAIT_SECONDS
+
+    def _budget_guard(self, stack: ExitStack) -> list[Observer]:
         cluster, identity = self.cluster, self._identity
-        if not (identity and isinstance(cluster, Rented) and isinstance(cluster, Reachable)):
+        if not (identity and isinstance(cluster, Rented)):
             return []
         if self._workdir:
-            return [BudgetGuard(cluster, self.name, nullcontext(self._workdir))]
-        workdir = emergency_workdir(self.name, identity, self._as_plan())
-        return [BudgetGuard(cluster, self.name, workdir)]
+            return [BudgetGuard(cluster, nullcontext(self._workdir), stack)]
+        return [BudgetGuard(cluster, self._emergency_workdir(identity), stack)]
 
     def _replayer(self) -> "Replayer | None":
         if (replay := self._options.replay) is None:
@@ -219,10 +260,6 @@ class Execution:
         for leaf in self.layout.template.inputs:
             if isinstance(leaf.source, WatchedSource):
                 leaf.source.require_unchanged()
-
-
-def _nodes_reach(workdir: Workdir, cluster: Reachable) -> bool:
-    return not workdir.storage.is_remote and cluster.primaries_see(workdir.storage.folder)
 
 
 def _warnings_of(coordinator: Coordinator) -> list[str]:

@@ -20,9 +20,9 @@ def memory_bytes() -> int:
     return psutil.virtual_memory().total
 
 
-def primary_store_bytes(size: ClusterSize, machine: Machine) -> float:
-    """In memory, and on the disk that nodes spill to."""
-    in_memory = min(memory_bytes(), size.primary * machine.store_memory_bytes)
+def store_bytes(nodes: int, machine: Machine) -> float:
+    """For the tiles of so many nodes: in memory, and on the disk that they spill to."""
+    in_memory = min(memory_bytes(), nodes * machine.store_memory_bytes)
     return in_memory + shutil.disk_usage(tempfile.gettempdir()).free
 
 

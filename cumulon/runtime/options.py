@@ -41,6 +41,7 @@ class RunOptions:
     replay: Replay | None = None
     save: SaveOptions = field(default_factory=SaveOptions)
     timing: Timing = field(default_factory=Timing)
+    store: str | None = None
 
     @property
     def is_drill(self) -> bool:

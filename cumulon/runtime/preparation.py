@@ -1,14 +1,22 @@
 """Chooses a run's layout, and refuses what cannot run, before any work."""
 
+from dataclasses import replace
+
 from cumulon.plans.lowering.template import Template
+from cumulon.plans.physical.input_access import streamable_inputs
+from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import candidate_tilings, for_any_job
 from cumulon.plans.plan import Plan
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.splitter import Splitter, TimedLayout
+from cumulon.plans.time_model.storage import live_bytes, require_room
 from cumulon.runtime.autoscale.replay import Replay
+from cumulon.runtime.cluster import checked_size
+from cumulon.runtime.options import RunOptions
 from cumulon.runtime.persisted import Persisted
-from cumulon.tiles.errors import BadValueError, real_number, whole_number
+from cumulon.runtime.scheduler.input_placement import Room
+from cumulon.tiles.errors import BadValueError, real_number
 from cumulon.tiles.grid import Cuts, Tiling
 from cumulon.tiles.io.files import PathLike
 
@@ -18,21 +26,43 @@ def find_plan(plan: Plan | PathLike | None) -> Plan | None:
 
 
 def cluster_size(primary: int | None, transient: int | None, plan: Plan | None) -> ClusterSize:
-    """The counts given; otherwise the plan's, or one primary node."""
+    """The counts given; otherwise the plan's, or one node."""
     if primary is None:
         primary = plan.primary if plan else 1
     if transient is None:
-        transient = plan.transient if plan else 0
-    return ClusterSize(whole_number("primary", primary, 1), whole_number("transient", transient, 0))
+        transient = plan.transient if plan else int(primary == 0)
+    return checked_size(primary, transient)
 
 
-def store_policy(
-    io_policy: str | None, storage_primaries: bool | None, plan: Plan | None
-) -> StorePolicy:
-    """What is given; otherwise the plan's."""
-    usual = plan.policy if plan else DEFAULT_POLICY
-    only_store = usual.storage_primaries if storage_primaries is None else bool(storage_primaries)
-    return StorePolicy(usual.io if io_policy is None else io_policy, only_store)
+def store_policy(options: RunOptions, size: ClusterSize) -> StorePolicy:
+    """What is given; otherwise the plan's. With no primary node, the store is the bucket."""
+    policy = options.plan.policy if options.plan else DEFAULT_POLICY
+    store = options.store or (policy.store if size.primary else "bucket")
+    policy = policy if store == policy.store else StorePolicy(store=store)
+    if not (size.primary or policy.uses_bucket):
+        raise BadValueError("--store nodes keeps tiles on primary nodes, so it needs at least one")
+    if options.io_policy is not None:
+        policy = replace(policy, io=options.io_policy)
+    if options.storage_primaries is not None:
+        policy = replace(policy, storage_primaries=bool(options.storage_primaries))
+    return policy
+
+
+def streams_inputs(policy: StorePolicy, plan: Plan | None) -> bool:
+    """A plan for the primary store is priced with every input on the primary nodes."""
+    return policy.uses_bucket or plan is None or plan.policy.uses_bucket or not plan.pools
+
+
+def checked_room(
+    layout: Layout, policy: StorePolicy, plan: Plan | None, size: ClusterSize, store_bytes: float
+) -> Room:
+    """Refuses a run whose tiles do not fit. `store_bytes` is what the primary nodes can hold, or
+    with a bucket all nodes."""
+    streamed = streamable_inputs(layout.template) if streams_inputs(policy, plan) else set()
+    nodes, copies = (size.nodes, 1) if policy.uses_bucket else (size.primary, min(size.primary, 2))
+    needed_bytes = live_bytes(layout, copies, False, streamed)
+    require_room(layout, store_bytes, copies, streamed=streamed)
+    return Room(store_bytes / nodes, needed_bytes)
 
 
 def check_drill(hit_at: float | None, transient_nodes: int, replay: Replay | None = None) -> None:

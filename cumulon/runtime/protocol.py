@@ -1,10 +1,12 @@
 """What passes between the coordinator and the nodes: commands one way, events the other.
 
 An *instance* is one value of a program's matrix, by number: a loop makes a new one each iteration.
-The *primary store* is the tiles on all primary nodes, and the *transient store* is the rest.
+The *primary store* is the tiles on all primary nodes, and the *transient store* is the rest. The
+*object store* is the packs in the work directory.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,11 +15,13 @@ import numpy as np
 from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.layout import Block
 from cumulon.plans.resources import Role
-from cumulon.runtime.durable.store import DurableStore
+from cumulon.runtime.durable.object_store import ObjectStore
+from cumulon.runtime.durable.pack import Pack
 from cumulon.runtime.routes import RouteMap, TileRead
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Grid, Index, Overlap, Region, Tile, Tiling
+from cumulon.tiles.io.traffic import Traffic
 from cumulon.tiles.sources import Source
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import Held, TileKey
@@ -64,6 +68,23 @@ class Load:
     source: Source | None
     """None if the tiles come along with the command."""
     rereplicate: Rereplicate | None = None
+    read_ahead_bytes: float = 0
+
+
+@dataclass(frozen=True)
+class Restore:
+    """Bring some tiles of a pack back from the object store."""
+
+    pack: Pack
+    store: ObjectStore
+
+
+class StreamedInput(NamedTuple):
+    """An input that a task reads from its file."""
+
+    source: Source
+    grid: Grid
+    read_ahead_bytes: float
 
 
 class JobBlock(NamedTuple):
@@ -76,9 +97,10 @@ class JobBlock(NamedTuple):
     """The instance that it writes."""
     layer: int
     reads: dict[int, list[RouteMap]]
-    """For each matrix that the job reads."""
+    """For each matrix that the job reads from nodes."""
     memory_bytes: float = math.inf
     """The most that the task may hold. Dense jobs are known to fit, and have no limit."""
+    streams: Mapping[int, StreamedInput] = {}
 
 
 @dataclass(frozen=True)
@@ -90,11 +112,21 @@ class Compute:
 
 @dataclass(frozen=True)
 class Sync:
-    """Make each tile durable: store it on this primary node, and on its replication targets."""
+    """Make tiles of one instance durable, for a sync, a checkpoint or a rescue."""
 
     reads: dict[TileKey, TileRead]
     is_urgent: bool = False
-    """It saves tiles from a node that is about to go, so it takes no slot."""
+    """It takes no slot."""
+    store: ObjectStore | None = None
+    """Without one, they go to this primary node and its mirror."""
+
+
+@dataclass(frozen=True)
+class DeletePacks:
+    """The driver does this itself, in the background. It has no answer."""
+
+    store: ObjectStore
+    names: list[str]
 
 
 @dataclass(frozen=True)
@@ -129,8 +161,6 @@ class ListTiles:
 
     verify: bool = False
     """First read those on disk: where one was damaged, others may be."""
-    adopt: tuple[int, int] | None = None
-    """First take over the i-th of n shares of the tiles in the shared store."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +173,19 @@ class RemoveNode:
     """This run no longer wants the node, which is removed once no run does. It has no answer."""
 
 
-Work = Load | Compute | Sync | ReadCondition | Write | Collect | ListTiles | FreeTiles | RemoveNode
+Work = (
+    Load
+    | Restore
+    | Compute
+    | Sync
+    | ReadCondition
+    | Write
+    | Collect
+    | ListTiles
+    | FreeTiles
+    | RemoveNode
+    | DeletePacks
+)
 
 
 class ReplicationTargets(NamedTuple):
@@ -151,8 +193,6 @@ class ReplicationTargets(NamedTuple):
 
     mirror: str | None = None
     """Another primary node, which gets a second copy."""
-    shared_store: DurableStore | None = None
-    """Gets a copy too, which outlives the cluster."""
     redirect_to: str | None = None
     """The primary node that gets a transient node's results, if the policy says so."""
 
@@ -181,6 +221,12 @@ class Finished:
     """The results that a transient node has sent to the primary store."""
     block: Tile | None = None
     """The region, after a `Write` without a sink."""
+    pack: Pack | None = None
+    """What a `Sync` has put in the object store."""
+    traffic: Traffic = field(default_factory=Traffic)
+    """The node's traffic with files and buckets since its last outcome."""
+    relayed_bytes: int = 0
+    """The tiles that the driver has passed to the node, or from it to a file."""
 
 
 @dataclass(frozen=True)
@@ -199,6 +245,11 @@ class Interrupted:
     attempt: int
     cause: str
     crossed_bytes: int = 0
+    traffic: Traffic = field(default_factory=Traffic)
+    lost_pack: Pack | None = None
+    """It is gone from the object store, or damaged."""
+    unreadable_input: int | None = None
+    """The node cannot read the file of this streamed input."""
 
 
 @dataclass(frozen=True)

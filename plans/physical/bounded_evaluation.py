@@ -33,13 +33,13 @@ def compute_within(
     tiling: Tiling,
     parts: int,
     block: Block,
-    new_request: Callable[[], Request],
+    new_request: Callable[[Block], Request],
     keep: Callable[[Index, AnyTile], None],
 ) -> None:
     """Give each tile of the block to `keep`. If the block would pass `memory_bytes`, what is left
     of it is done in two halves. A tile's bits do not depend on its block."""
     if math.isinf(memory_bytes):
-        for index, tile in compute_block(job, tiling, parts, block, new_request()):
+        for index, tile in compute_block(job, tiling, parts, block, new_request(block)):
             keep(index, tile)
         return
     blocks = [block]
@@ -47,7 +47,7 @@ def compute_within(
         block, done = blocks.pop(), set[Index]()
         try:
             with memory_limit(memory_bytes):
-                for index, tile in compute_block(job, tiling, parts, block, new_request()):
+                for index, tile in compute_block(job, tiling, parts, block, new_request(block)):
                     keep(index, release_tile(tile))
                     done.add(index)
                     del tile

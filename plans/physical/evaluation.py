@@ -40,6 +40,27 @@ def compute_block(
         yield index, promise()
 
 
+def reads_in_order(job: Job, tiling: Tiling, parts: int, block: Block) -> list[tuple[int, Index]]:
+    """The matrix and tile of each request that `compute_block` makes, found by a dry run."""
+    reads: list[tuple[int, Index]] = []
+
+    def note(matrix: int, row: int, column: int) -> Promise:
+        reads.append((matrix, (row, column)))
+        return lambda: None
+
+    task, finish, swept = _Task(tiling, note, job.iterations), job.finish, {}
+    for position, step in finish.sources:
+        if isinstance(step.op, Gathered):
+            wanted = [finish.locate(step, *at) for at in block.tiles]
+            for terms in one_ahead(
+                task.rounds(step, step.frame(tiling, parts), block.part, wanted)
+            ):
+                terms.clear()
+            swept[position] = dict[Index, AnyTile]()
+    deque(one_ahead(task.start(finish, index, swept) for index in block.tiles), maxlen=0)
+    return reads
+
+
 def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """Take each item one step early, so that its fetches overlap the work on the one before."""
     waiting: list[Item] = []
@@ -78,7 +99,7 @@ class _Task:
         """Go along the inner axis once, so that the task reads each tile once."""
         frame = step.frame(self._tiling, parts)
         return _combine(
-            step, frame, wanted, one_ahead(self._rounds(step, frame, block.part, wanted))
+            step, frame, wanted, one_ahead(self.rounds(step, frame, block.part, wanted))
         )
 
     def start(
@@ -107,10 +128,10 @@ class _Task:
         if id(step) not in self._frames:
             self._frames[id(step)] = step.frame(self._tiling)
         frame = self._frames[id(step)]
-        rounds = list(self._rounds(step, frame, 0, [at]))
+        rounds = list(self.rounds(step, frame, 0, [at]))
         return lambda: _combine(step, frame, [at], rounds)[at]
 
-    def _rounds(
+    def rounds(
         self, step: Step, frame: Frame, part: int, wanted: Sequence[Index]
     ) -> Iterator[_Round]:
         assert isinstance(step.op, Gathered)

@@ -1,6 +1,6 @@
 """Which tiles a job needs, and which must be made again. Computed from the plan, never recorded."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -79,22 +79,28 @@ def deficient_tiles(run: Unrolled, existing: Callable[[int], Mask]) -> dict[int,
     return dict(reversed(found.items()))
 
 
-def needed_existing_tiles(run: Unrolled, existing: Callable[[int], Mask]) -> dict[int, Mask]:
-    """The (layer, row, column) tiles that exist and that the run will still read, newest first."""
+def needed_existing_tiles(
+    run: Unrolled, existing: Callable[[int], Mask], also: Iterable[int] = ()
+) -> dict[int, Mask]:
+    """The (layer, row, column) tiles that exist and that the run will still read, newest first.
+
+    The instances `also` count as still to be read.
+    """
     found = {}
-    for number, needed, held, _ in _walk(run, existing):
+    for number, needed, held, _ in _walk(run, existing, also):
         found[number] = held & needed
         found[number][WHOLE + 1 :] &= ~held[WHOLE]
     return found
 
 
-def _walk(run: Unrolled, existing: Callable[[int], Mask]) -> Iterator[tuple[int, Mask, Mask, Mask]]:
+def _walk(
+    run: Unrolled, existing: Callable[[int], Mask], also: Iterable[int] = ()
+) -> Iterator[tuple[int, Mask, Mask, Mask]]:
     """Backwards through the instances in question: what is needed of each, held, and missing."""
     history = run.history
-    needed = {number: np.ones(run.grid(number).counts, bool) for number in history.bound.values()}
-    for number in reversed(range(len(history.instances))):
-        if number not in needed:
-            continue
+    needed = {m: np.ones(run.grid(m).counts, bool) for m in (*history.bound.values(), *also)}
+    while needed:
+        number = max(needed)
         wanted, held = needed.pop(number), existing(number)
         missing = wanted & ~held[WHOLE] & ~held[run.written_layers(number)]
         yield number, wanted, held, missing

@@ -1,5 +1,6 @@
 """How much the stores must hold."""
 
+from collections.abc import Container
 from itertools import accumulate
 
 from cumulon.plans.disks import Storage
@@ -8,16 +9,20 @@ from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_bytes, format_shape
 
 
-def live_bytes(layout: Layout, result_copies: int = 1, rereadable: bool = True) -> float:
+def live_bytes(
+    layout: Layout, result_copies: int = 1, rereadable: bool = True, streamed: Container[int] = ()
+) -> float:
     """The most that is needed at once. Without `rereadable`, files that serve as their own spill
-    are left out."""
+    are left out. `streamed` inputs take no room."""
     template = layout.template
     change = [0.0] * (len(template.script) + 3)
     for number, (made, last) in enumerate(template.lifetimes):
         nbytes = template.matrices[number].nbytes * layout.parts(number)
         if number >= len(template.inputs):
             nbytes *= result_copies
-        elif not rereadable and getattr(template.inputs[number].source, "rereads_cheaply", False):
+        elif number in streamed or (
+            not rereadable and getattr(template.inputs[number].source, "rereads_cheaply", False)
+        ):
             continue
         change[made] += nbytes
         change[last + 1] -= nbytes
@@ -29,19 +34,23 @@ def storage_of(layout: Layout) -> Storage:
 
 
 def require_room(
-    layout: Layout, primary_store_bytes: float, primary: int = 1, rereadable: bool = False
+    layout: Layout,
+    primary_store_bytes: float,
+    primary: int = 1,
+    rereadable: bool = False,
+    streamed: Container[int] = (),
 ) -> float:
     """After a hit the primary store holds all that is still needed; twice, on several nodes.
 
     Returns the bytes left over.
     """
-    peak_bytes = live_bytes(layout, min(primary, 2), rereadable)
+    peak_bytes = live_bytes(layout, min(primary, 2), rereadable, streamed)
     if peak_bytes > primary_store_bytes:
         largest = max(layout.template.matrices, key=lambda matrix: matrix.nbytes)
         kind = "dense" if largest.density is None else "sparse"
         raise TooLargeError(
-            f"the program needs {format_bytes(peak_bytes)} of tiles at once, and the primary "
-            f"nodes have {format_bytes(primary_store_bytes)} of memory and free disk for them. "
+            f"the program needs {format_bytes(peak_bytes)} of tiles at once, and the nodes that "
+            f"keep them have {format_bytes(primary_store_bytes)} of memory and free disk. "
             f"The largest is the {kind} {format_shape(largest.shape)} matrix of {largest.origin}"
         )
     return primary_store_bytes - peak_bytes

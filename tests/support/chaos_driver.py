@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,6 @@ import cumulon as cm
 from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.resources import ClusterSize
 from cumulon.runtime.backends.dask.session import DaskSession
-from cumulon.runtime.durable.folder_store import FolderStore
-from cumulon.runtime.durable.workdir_storage import OWN_FOLDER
 from cumulon.runtime.protocol import Delivered, Event, Tick
 from cumulon.tiles.grid import Tiling
 
@@ -112,8 +111,9 @@ class _FaultyCluster(cm.LocalCluster):
 
 
 def damage_tile_files(folder: Path, rng: random.Random) -> None:
-    tiles = FolderStore(folder / OWN_FOLDER, None)
-    for path in map(tiles.file_of, sorted(tiles.tile_keys())):
+    """The packs of a work directory, or the tiles that nodes have spilled."""
+    # Path.glob fails if a folder goes meanwhile.
+    for path in map(Path, sorted(glob(f"{folder}/**/*.arrow", recursive=True))):  # noqa: PTH207
         with suppress(FileNotFoundError):
             content = bytearray(path.read_bytes())
             if content and rng.random() < 0.3:
@@ -127,7 +127,9 @@ def main(folder: Path, seed: int, attempt: int) -> None:
     rng, job = random.Random(f"{seed} {attempt}"), program()
     with _FaultyCluster(rng, attempt < 2, folder) as cluster:
         plan, work = plan_for(job), folder / "work"
+        uses_bucket = not cluster.size.primary
         cm.run(job, cluster, plan=plan, out=folder / "out", workdir=work, resume=True)
+        print("with a bucket" if uses_bucket else "with primary nodes", flush=True)
         for thread in cluster.joining:
             thread.join()
 

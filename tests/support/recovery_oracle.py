@@ -54,7 +54,10 @@ class Witness:
     def __init__(self, cluster, look_at_stores):
         self._cluster, self._look = cluster, look_at_stores
         self.size, self.machine = cluster.size, cluster.machine
-        self.primary_store_bytes = cluster.primary_store_bytes
+        self.primary_store_bytes, self.store_bytes = (
+            cluster.primary_store_bytes,
+            cluster.store_bytes,
+        )
         self.reached = 0
         self.surveyed = False
         self.held = None

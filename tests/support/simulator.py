@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -83,7 +84,7 @@ class Phantom:
 class Simulator:
     """Both the cluster and its session."""
 
-    primary_store_bytes = math.inf
+    primary_store_bytes = store_bytes = math.inf
 
     def __init__(
         self,
@@ -100,6 +101,8 @@ class Simulator:
         self.agents: dict[str, NodeAgent | Phantom] = {}
         self.events = 0
         self.run = ""
+        self.workdir: Path | None = None
+        """Damage strikes one of its packs too."""
         self._store_bytes, self._arithmetic = store_bytes, arithmetic
         self._random, self._faults = random.Random(seed), dict(faults or {})
         self._nodes: dict[str, ClusterNode] = {}
@@ -179,6 +182,8 @@ class Simulator:
             store = agent.tiles_of(self.run).store
             if keys := store.tile_keys():
                 store.put(self._random.choice(keys), None, lambda: None)
+            if packs := sorted(self.workdir.rglob("*.arrow")) if self.workdir else []:
+                self._random.choice(packs).unlink(missing_ok=True)
 
     def fetch(self, peer: str, run: str, key: TileKey, upstream: str | None) -> Future[AnyTile]:
         result: Future[AnyTile] = Future()

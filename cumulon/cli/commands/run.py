@@ -26,7 +26,9 @@ from cumulon.tiles.units import format_shape
 
 if TYPE_CHECKING:
     from cumulon.api.result import Result
+    from cumulon.plans.plan import Plan
     from cumulon.runtime.autoscale.replay import Replay
+    from cumulon.runtime.durable.manifest import Manifest
 
 
 @click.command()
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
 @scheduler_options
 @click.option("--cloud", type=ANY_PATH, help="A TOML file: rent the plan's nodes from EC2.")
 @yes_option
-@click.option("--detach", is_flag=True, help="With --cloud: drive the run from a primary node.")
+@click.option("--detach", is_flag=True, help="With --cloud: drive the run from the cloud.")
 @listing_option("--notices", "{}: watch that cloud's metadata service.", "runtime.notices:SERVICES")
 @click.option("--notice-address", metavar="URL", help="Of that service.  [default: the usual]")
 @click.option("--hit-at", type=float, help="Drill: kill the transient nodes at this share, 0 to 1.")
@@ -47,7 +49,11 @@ if TYPE_CHECKING:
     is_flag=True,
     help="Let an output replace an input or a protected file.",
 )
-@click.option("--workdir", metavar="DIR", help="Folder or URL that keeps tiles, for --resume.")
+@click.option(
+    "--workdir",
+    metavar="DIR",
+    help="Folder or URL that keeps tiles, for --resume or as the bucket.",
+)
 @click.option("--resume", is_flag=True, help="Go on from what an unfinished run left in --workdir.")
 @click.option("--replay", type=ANY_PATH, help="A history: kill and add transient nodes as it says.")
 @click.option("--speed", type=float, help="Of the replay.  [default: 1 with a plan, else 3600]")
@@ -101,9 +107,15 @@ def run(
     policy = {name: flags.pop(name) for name in ("io_policy", "storage_primaries")}
     bid = flags.pop("bid") if cloud else None
     program, plan = load_program(file, settings), preparation.find_plan(plan_file)
-    earlier = check_data_and_folders(
-        program, SaveOptions(**{name: options[name] for name in places})
-    )
+    policy["store"] = flags.pop("store", None)
+    save = SaveOptions(**{name: options[name] for name in places})
+
+    def check(plan: "Plan | None") -> "Manifest | None":
+        primaries = preparation.cluster_size(primary, transient or 1, plan).primary
+        store = policy["store"] or (plan.store if plan else None)
+        return check_data_and_folders(program, save, store == "bucket" or not primaries)
+
+    earlier = check(plan)
     replayed = _replay(replay, flags)
     if planning := given(flags):
         if plan or "market" not in planning or not {"machine", "catalog"} & planning.keys():
@@ -115,6 +127,7 @@ def run(
         count = 1 if primary is None and "deadline" not in planning else primary
         advice = optimize(program, primary=count, tile=tile, **planning, **given(policy))
         plan = advice.plan
+        earlier = check(plan) if plan.policy.uses_bucket else earlier
         if not as_json:
             show(advice_summary(advice))
 

@@ -25,7 +25,7 @@ def backlog_of(coordinator: Coordinator) -> Backlog:
         for job in history.template.jobs
     ]
     left, at_worst = np.array([to_come, to_come], float)
-    for runs, existing in ((left, inventory.existing), (at_worst, inventory.durable)):
+    for runs, existing in ((left, inventory.available), (at_worst, inventory.durable)):
         for instance, missing in deficient_tiles(run, existing).items():
             if job := run.producer(instance):
                 runs[job.number - 1] += missing.mean()

@@ -2,13 +2,13 @@
 
 import shlex
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 
-from cumulon.runtime.cluster import Reachable, Rented
-from cumulon.runtime.durable.folder_store import FolderStore
+from cumulon.runtime.cluster import Rented
 from cumulon.runtime.durable.workdir import Workdir
-from cumulon.runtime.scheduler import checkpoints
+from cumulon.runtime.recovery.rescue_order import tile_bytes_of
 from cumulon.runtime.scheduler.coordinator import Coordinator
+from cumulon.runtime.scheduler.uploads import unsaved_needed_tiles
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
@@ -16,40 +16,47 @@ CHECK_SECONDS = 1.0
 LEAST_SAVING_SECONDS = 15.0
 MOST_SAVING_SHARE = 0.25
 """Of all the time that the limit allows."""
+SAVING_BYTES_PER_SECOND = 10e6
+"""The slowest case, in which every tile passes through a driver outside the cloud."""
 
 
 class BudgetGuard:
-    def __init__(self, cluster: Rented, run: str, workdir: AbstractContextManager[Workdir]) -> None:
-        """`workdir` is entered only if the run must stop."""
-        assert isinstance(cluster, Reachable)
-        self._cluster, self._run, self._workdir = cluster, run, workdir
-        self._next_check = 0.0
+    def __init__(
+        self, cluster: Rented, workdir: AbstractContextManager[Workdir], stack: ExitStack
+    ) -> None:
+        """`workdir` is entered, on `stack`, only if the run must stop."""
+        self._cluster, self._workdir, self._stack = cluster, workdir, stack
+        self._next_check = self._deadline = 0.0
+        self._stop: RunError | None = None
 
     def observe(self, coordinator: Coordinator) -> None:
-        if coordinator.done or (now := time.monotonic()) < self._next_check:
+        if coordinator.done:
             return
-        self._next_check, limit = now + CHECK_SECONDS, self._cluster.limit()
-        most_seconds = MOST_SAVING_SHARE * (
-            limit.seconds_left + SECONDS_PER_HOUR * self._cluster.hours
+        now = time.monotonic()
+        if self._stop:
+            if now >= self._deadline or not coordinator.is_checkpointing:
+                raise self._stop
+        elif now >= self._next_check:
+            self._next_check = now + CHECK_SECONDS
+            self._save_if_near_limit(coordinator, now)
+
+    def _save_if_near_limit(self, coordinator: Coordinator, now: float) -> None:
+        limit = self._cluster.limit()
+        allowed_seconds = limit.seconds_left + SECONDS_PER_HOUR * self._cluster.hours
+        if limit.seconds_left > MOST_SAVING_SHARE * allowed_seconds:
+            return
+        run = coordinator.unrolled
+        unsaved = unsaved_needed_tiles(run, coordinator.inventory).items()
+        nbytes = sum(tile_bytes_of(run, instance) * tiles.sum() for instance, tiles in unsaved)
+        if limit.seconds_left > nbytes / SAVING_BYTES_PER_SECOND + LEAST_SAVING_SECONDS:
+            return
+        # The rest is for the packs that are under way.
+        self._deadline = now + 0.75 * limit.seconds_left
+        workdir = self._stack.enter_context(self._workdir)
+        coordinator.checkpoint_soon(workdir.store)
+        self._stop = RunError(
+            f"stopped at {coordinator.progress:.0%} of the run, to stay within {limit.name}. "
+            "Its work is saved, as far as time allowed: go on with --workdir "
+            f"{shlex.quote(workdir.shown)} --resume, or workdir= and resume=True. The limit then "
+            "counts anew"
         )
-        if limit.seconds_left > most_seconds:
-            return
-        saving_seconds = checkpoints.seconds_to_save(coordinator, FolderStore.spec)
-        if limit.seconds_left > saving_seconds + LEAST_SAVING_SECONDS:
-            return
-        # The rest is for a tile that is under way, and for a remote work directory.
-        deadline = now + 0.75 * limit.seconds_left
-        with self._workdir as workdir:
-            checkpoints.save(
-                self._cluster,
-                self._run,
-                workdir.store,
-                coordinator,
-                has_time=lambda: time.monotonic() < deadline,
-            )
-            raise RunError(
-                f"stopped at {coordinator.progress:.0%} of the run, to stay within {limit.name}. "
-                "Its work is saved, as far as time allowed: go on with --workdir "
-                f"{shlex.quote(workdir.storage.shown)} --resume, or workdir= and resume=True. The "
-                "limit then counts anew"
-            )

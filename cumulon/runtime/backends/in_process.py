@@ -23,7 +23,7 @@ class InProcessCluster:
     def __init__(self) -> None:
         self.size = ClusterSize(1, 0)
         self.machine = host.node_machine(self.size)
-        self.primary_store_bytes = host.primary_store_bytes(self.size, self.machine)
+        self.primary_store_bytes = self.store_bytes = host.store_bytes(1, self.machine)
         self._agent = NodeAgent(_ADDRESS, _NoPeers(), TileMemory(self.machine.store_memory_bytes))
 
     def open_session(self, run: str) -> "_Session":

@@ -1,78 +1,105 @@
-"""A work directory: what a run keeps on disk so that another can finish it."""
+"""A work directory: what a run keeps outside its nodes, so that it or another can finish it."""
 
 import re
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from cumulon.plans.plan import Plan
-from cumulon.runtime.durable.folder_store import TILES_FOLDER, FolderStore, write_errors
 from cumulon.runtime.durable.manifest import DOCUMENT_KIND, Manifest, RunIdentity, matching_manifest
+from cumulon.runtime.durable.migration import pack_version_1
+from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.durable.workdir_storage import (
-    MANIFEST,
+    LEASES,
+    LOCK,
     OWN_FOLDER,
+    TILES_FOLDER,
     LocalStorage,
     RemoteStorage,
 )
 from cumulon.tiles.errors import BadValueError, FileError
-from cumulon.tiles.io.disk import remove_tree
 from cumulon.tiles.io.files import PathLike, as_path
-from cumulon.tiles.io.locations import as_local, is_url
+from cumulon.tiles.io.locations import as_local, is_url, locate
+from cumulon.tiles.io.remote_folder import RemoteFolder
 
-_OWN_FILE = re.compile(r"tiles/\d+/(\d+-\d+-\d+\.arrow|\.\w+)|verdicts(-\w+)?\.txt|\.draft-.*")
+MANIFEST = "run.json"
+BESIDE_SUFFIX = ".cumulon-work"
+_OWN_FILE = re.compile(r"tiles/(\d+/)?([\d-]+\w+\.arrow|\..+)|verdicts\.txt|\.draft-.*|\.run\..*")
 
 
 class Workdir:
     """A work directory that this process has claimed."""
 
-    store: FolderStore
+    store: ObjectStore
     """Set by `begin`."""
 
     def __init__(
         self, storage: LocalStorage | RemoteStorage, identity: RunIdentity, resume: bool
     ) -> None:
-        self.storage, self._identity = storage, identity
+        self.shown, self._storage, self._identity = storage.shown, storage, identity
         self.earlier = self._unfinished_run(resume)
         """The manifest of the run to resume, if there is one."""
         self.has_begun = False
 
+    @property
+    def has_tiles(self) -> bool:
+        return any(name.endswith(".arrow") for name in self._file_names())
+
     def begin(self, plan: Plan) -> None:
         """Resume the earlier run, or else record a new one with this plan."""
-        if manifest := self.earlier:
-            self.storage.download()
-        else:
+        if not (manifest := self.earlier):
             identity = self._identity
             manifest = Manifest(identity.program_hash(), identity.inputs(), plan, uuid.uuid4().hex)
-            self.storage.clear()
-            with write_errors(self.storage.folder):
-                self.storage.write_manifest(manifest.as_bytes())
-        self.store = FolderStore(self.storage.folder, manifest.run)
-        self.has_begun = True
+            self.clear()
+            self._write(manifest)
+        self.store, self.has_begun = self._store_of(manifest), True
 
     def start_again(self, plan: Plan) -> None:
         """Delete what is stored, and record a new run with another tiling."""
         self.earlier = None
-        remove_tree(self.storage.folder / TILES_FOLDER)
         self.begin(plan)
 
+    def clear(self) -> None:
+        """The manifest goes last, so that what an interruption leaves is still a run's."""
+        if self._storage.is_held:
+            self._storage.folder.remove(*self._file_names())
+            self._storage.remove_empty_folders()
+            self._storage.folder.remove(MANIFEST)
+
     def _unfinished_run(self, resume: bool) -> Manifest | None:
-        storage = self.storage
-        own = f"{storage.shown.rstrip('/')}/{OWN_FOLDER}"
-        if (text := storage.read_manifest()) is None:
-            # A node that was given up may have stored a tile after its run was done.
-            if not all(map(_OWN_FILE.fullmatch, storage.file_names())):
+        folder, own = self._storage.folder, f"{self.shown}/{OWN_FOLDER}"
+        if (text := folder.read(MANIFEST)) is None:
+            # A node that was given up may have stored a pack after its run was done.
+            if not all(map(_OWN_FILE.fullmatch, self._file_names())):
                 raise FileError(f"{own} holds other files than a run's; use another work directory")
             return None
         if not resume:
             raise BadValueError(
-                f"the work directory {storage.shown} holds an unfinished run. Go on with it by "
+                f"the work directory {self.shown} holds an unfinished run. Go on with it by "
                 f"--resume or resume=True, or remove {own}"
             )
-        manifest = matching_manifest(text, storage.shown, self._identity)
-        if manifest.as_bytes() != text:
-            with write_errors(storage.folder / MANIFEST):
-                storage.write_manifest(manifest.as_bytes())
+        manifest = matching_manifest(text, self.shown, self._identity)
+        if manifest.run is None:
+            manifest = replace(manifest, run=uuid.uuid4().hex)
+            replaced = pack_version_1(folder, self._store_of(manifest))
+            self._write(manifest)
+            folder.remove(*replaced)
         return manifest
+
+    def _store_of(self, manifest: Manifest) -> ObjectStore:
+        assert manifest.run
+        return ObjectStore(self._storage.folder.subfolder(TILES_FOLDER), manifest.run)
+
+    def _write(self, manifest: Manifest) -> None:
+        self._storage.require_held()
+        self._storage.folder.write(MANIFEST, manifest.as_bytes())
+
+    def _file_names(self) -> list[str]:
+        names = self._storage.folder.listing()
+        return [name for name in names if name.split("/")[0] not in (LEASES, LOCK, MANIFEST)]
 
 
 @contextmanager
@@ -95,17 +122,26 @@ def claim_workdir(
             raise FileError(
                 f"the work directory {storage.shown} is in use by another run"
             ) from None
-        claimed = Workdir(storage, identity, resume)
-        try:
-            yield claimed
-        except BaseException:
-            if claimed.has_begun and identity.inputs_may_have_changed():
-                storage.clear()
-            elif claimed.has_begun:
-                storage.upload()
-            raise
+        yield (claimed := Workdir(storage, identity, resume))
         if claimed.has_begun:
-            storage.clear()
+            claimed.clear()
+
+
+def workdir_beside(out: PathLike) -> PathLike:
+    """The work directory of a run that was given none. Nothing lies beside a whole bucket."""
+    if not is_url(out := as_local(out)):
+        folder = as_path(out, "output folder").resolve()
+        return folder.with_name(folder.name + BESIDE_SUFFIX) if folder.name else folder
+    first, link, rest = str(out).partition("::")
+    has_folder = "/" in first.partition("://")[2].strip("/")
+    return f"{first.rstrip('/')}{BESIDE_SUFFIX if has_folder else ''}{link}{rest}"
+
+
+@contextmanager
+def temporary_store() -> Iterator[ObjectStore]:
+    """For a run that has nowhere else to keep tiles. It cannot be resumed."""
+    with TemporaryDirectory(prefix="cumulon-work-", ignore_cleanup_errors=True) as folder:
+        yield ObjectStore(RemoteFolder(locate(Path(folder), None)), uuid.uuid4().hex)
 
 
 @contextmanager

@@ -58,7 +58,7 @@ class RunCounters:
         before = self._states[instance][at]
         if is_new:
             self.counts.tiles_written += int(np.count_nonzero(before != _EXISTS))
-        if again := int(np.count_nonzero(before == _LOST)):
+        if is_new and (again := int(np.count_nonzero(before == _LOST))):
             job = self._run.producer(instance)
             assert job
             self.counts.tiles_recomputed += again

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from cumulon.plans.physical.layout import Unrolled
 from cumulon.plans.physical.lineage import Box
 from cumulon.runtime.protocol import ClusterNode
-from cumulon.runtime.routes import NOBODY, RouteMap, TileRead, find_read
+from cumulon.runtime.recovery.stored_tiles import StoredTiles
+from cumulon.runtime.routes import NOBODY, Route, RouteMap, TileRead, find_read
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.kernels.merge import Merge
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
@@ -30,10 +31,20 @@ class Inventory:
 
     A node counts as holding a tile from the moment it is told to cache it, and others in its
     store then ask that node. So a tile crosses between the stores once, however many want it.
+    Where the bucket is the durable store, all nodes form one store.
     """
 
-    def __init__(self, run: Unrolled, nodes: Iterable[ClusterNode]) -> None:
-        self._run = run
+    def __init__(
+        self,
+        run: Unrolled,
+        nodes: Iterable[ClusterNode],
+        stored: StoredTiles,
+        streamed: set[int],
+        uses_bucket: bool,
+    ) -> None:
+        """`streamed` are the inputs that tasks read from their files. They are never missing."""
+        self._run, self._uses_bucket = run, uses_bucket
+        self.stored, self.streamed = stored, streamed
         self._addresses: list[str] = []
         self._places: dict[str, tuple[int, int]] = {}
         self._holders: dict[int, NDArray[np.int32]] = {}
@@ -48,7 +59,7 @@ class Inventory:
         return sorted(self._holders)
 
     def add_node(self, node: ClusterNode) -> None:
-        store = _PRIMARY if node.role == "primary" else _TRANSIENT
+        store = _PRIMARY if node.role == "primary" or self._uses_bucket else _TRANSIENT
         self._places[node.address] = store, len(self._addresses)
         self._addresses.append(node.address)
 
@@ -77,6 +88,23 @@ class Inventory:
         held: Mask = self._of(matrix).max(axis=0) != NOBODY
         return held
 
+    def available(self, matrix: int) -> Mask:
+        """By (layer, row, column): on some node, or to be had without computing."""
+        return self._or_outside_nodes(matrix, self.existing(matrix))
+
+    def available_with(self, matrix: int, nodes: Container[str]) -> Mask:
+        """The same if only these nodes were left."""
+        return self._or_outside_nodes(matrix, self.held_by(matrix, nodes))
+
+    def unsaved(self, matrix: int) -> Mask:
+        """By (layer, row, column): what nodes hold and the object store lacks. A tile whose parts
+        all exist counts as whole."""
+        held, stored = self.existing(matrix), self.stored.mask(matrix)
+        held[WHOLE] = _complete(held)
+        held[1:] &= ~held[WHOLE]
+        unsaved: Mask = held & ~stored & ~_complete(stored)
+        return unsaved
+
     def held_by(self, matrix: int, nodes: Container[str]) -> Mask:
         """By (layer, row, column)."""
         # The last entry is for NOBODY.
@@ -87,10 +115,13 @@ class Inventory:
     def durable(self, matrix: int) -> Mask:
         """By (layer, row, column): what a loss of the transient nodes would leave.
 
-        Only this method knows that durable tiles are those on the primary nodes.
+        Only this method knows which store is the durable one.
         """
+        if self._uses_bucket:
+            stored = self.stored.mask(matrix)
+            return stored if self._run.producer(matrix) else ~stored
         held: Mask = self._of(matrix)[_PRIMARY] != NOBODY
-        return held
+        return ~np.zeros_like(held) if matrix in self.streamed else held
 
     def not_durable(self, matrix: int) -> Mask:
         """By (row, column): the tiles that have no whole durable copy."""
@@ -104,8 +135,18 @@ class Inventory:
 
     def is_durable(self, matrix: int) -> bool:
         """Whether each tile is durable, whole or in all its parts."""
-        held = self.durable(matrix)
-        return bool((held[WHOLE] | held[1:].all(axis=0) if len(held) > 1 else held).all())
+        return bool(_complete(self.durable(matrix)).all())
+
+    def holder_count(self, matrix: int) -> int:
+        """How many nodes of the first store hold some of it."""
+        return len(set(np.unique(self._of(matrix)[_PRIMARY]).tolist()) - {NOBODY})
+
+    def best_copier(self, key: TileKey) -> str:
+        """A node that holds the tile, or else one of its parts. The parts take turns."""
+        if holders := self.holders(key):
+            return holders[0]
+        parts = self._holders[key.matrix].shape[1] - 1
+        return self.holder(key._replace(layer=1 + (key.row + key.column) % parts))
 
     def holder(self, key: TileKey) -> str:
         """A primary node if one holds it."""
@@ -148,9 +189,30 @@ class Inventory:
         box = Box(slice(row, row + 1), slice(column, column + 1))
         return find_read([self.plan_reads(node, matrix, box, cache=False)], row, column)
 
+    def plan_copy(self, node: str, key: TileKey, living: Container[str]) -> TileRead:
+        """Route `node` to one layer of a tile. A whole tile may be merged from its parts."""
+        if not (holders := [holder for holder in self.holders(key) if holder in living]):
+            return self.plan_read(node, key.matrix, key.row, key.column)
+        # Of two holders, the first may still be waiting for the tile, and then asks the second.
+        return TileRead([(key, Route(*[None, *holders][-2:]))], "add")
+
+    def _or_outside_nodes(self, matrix: int, held: Mask) -> Mask:
+        if matrix in self.streamed:
+            return np.ones_like(held)
+        if matrix not in self.stored:
+            return held
+        either: Mask = held | (self.stored.mask(matrix) & ~_complete(held))
+        return either
+
     def _of(self, matrix: int) -> NDArray[np.int32]:
         """Node numbers by (store, layer, row, column)."""
         if matrix in self._holders:
             return self._holders[matrix]
         layers = self._run.written_layers(matrix).stop
         return np.full((2, layers, *self._run.grid(matrix).counts), NOBODY, np.int32)
+
+
+def _complete(held: Mask) -> Mask:
+    """By (row, column): the tiles that are there whole or in all their parts."""
+    complete: Mask = held[WHOLE] | held[1:].all(axis=0) if len(held) > 1 else held[WHOLE]
+    return complete

@@ -18,6 +18,10 @@ def held_by(inventory: Inventory, nodes: Container[str]) -> Existing:
     return cache(lambda instance: inventory.held_by(instance, nodes))
 
 
+def available_with(inventory: Inventory, nodes: Container[str]) -> Existing:
+    return cache(lambda instance: inventory.available_with(instance, nodes))
+
+
 def flops_to_make(run: Unrolled, deficient: dict[int, Mask]) -> float:
     jobs = ((run.producer(instance), missing) for instance, missing in deficient.items())
     return sum(job.flops * float(missing.mean()) for job, missing in jobs if job)
@@ -34,7 +38,7 @@ def seconds_to_make(
     for leaf in run.layout.template.inputs:
         if isinstance(leaf.source, Persisted) and not leaf.source.is_whole_on(nodes):
             return math.inf
-    deficient = deficient_tiles(run, held_by(inventory, nodes))
+    deficient = deficient_tiles(run, available_with(inventory, nodes))
     loaded = (instance for instance in deficient if not run.producer(instance))
     nbytes = sum(run.stored(m).nbytes * float(deficient[m].mean()) for m in loaded)
     return flops_to_make(run, deficient) / flops_per_second + nbytes / bytes_per_second

@@ -1,25 +1,28 @@
 """The coordinator's settings for one run."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.plan import SyncPeriods
-from cumulon.runtime.durable.store import DurableStore, StoreSpec
+from cumulon.runtime.durable.object_store import Leftovers, ObjectStore
+from cumulon.runtime.scheduler.input_placement import Room
 from cumulon.tiles.formats.writing import Sink
 
 
 @dataclass(frozen=True)
 class Timing:
     join_seconds: float = 30.0
-    """How long a run with no node left waits for one."""
+    """How long a run with too few nodes left waits for more."""
     straggler_seconds: float = 2.0
     """A straggler takes at least so much longer than its job's median task."""
     checkpoint_seconds: float = 600.0
-    """The least time between two checkpoints."""
+    """The longest time between two checkpoints, unless they are slow."""
     checkpoint_share: float = 0.1
-    """The most of a run's time that checkpoints may take. No task starts during one."""
+    """The most of a run's time in which checkpoints are written, and that may be unsaved."""
+    store_outage_seconds: float = 300.0
+    """How long the object store may refuse every write before the run fails."""
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,19 @@ class CoordinatorConfig:
     as_priced: bool = True
     """Whether tasks are placed as a plan's price assumes, or only for speed."""
     policy: StorePolicy = DEFAULT_POLICY
-    store_spec: StoreSpec = field(default_factory=StoreSpec)
-    """Of the durable store that syncs and evacuations write to."""
-    shared_store: DurableStore | None = None
-    """One that the nodes reach themselves. The coordinator only passes it on in its commands."""
+    store_bytes_per_second: float = 1e8
+    """How fast one node gets tiles into the durable store."""
+    object_store: ObjectStore | None = None
+    """The coordinator only passes it on in its commands."""
+    takes_checkpoints: bool = False
+    streams_inputs: bool = False
+    room: Room = field(default_factory=Room)
+    full_slots: int = 1
+    """Of the cluster at its largest."""
     recovery_bytes: float = math.inf
     """How much the nodes may keep that only a recovery would need."""
     task_bytes: float = math.inf
     """How much one task may hold."""
-    verdicts: Sequence[bool] = ()
-    """The journal of the run that is resumed."""
-    resume_after: int | None = None
-    """The last instance of which that run has left tiles."""
+    earlier: Leftovers | None = None
+    """What the run that is resumed has left in the object store."""
     timing: Timing = field(default_factory=Timing)

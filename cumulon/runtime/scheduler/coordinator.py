@@ -2,25 +2,26 @@
 
 After any loss it lets the running tasks end (draining), asks the survivors which tiles they hold (a
 survey), and runs the partial jobs that lineage then calls for. Resuming a run is the same, with
-only the durable tiles left. A preemption notice starts the draining early, and tiles are evacuated
-meanwhile.
+only the object store's tiles left. A preemption notice starts the draining early, and tiles are
+evacuated meanwhile.
 """
 
 from collections import deque
 from collections.abc import Sequence
 from enum import Enum, auto
-from functools import partial
 
 from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
 from cumulon.plans.physical.layout import Layout, Unrolled
-from cumulon.plans.physical.lineage import deficient_tiles
+from cumulon.plans.physical.lineage import deficient_tiles, needed_existing_tiles
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
+from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.protocol import (
     ClusterNode,
     Command,
+    DeletePacks,
     Event,
     Failed,
     Finished,
@@ -40,14 +41,18 @@ from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.recovery.loss_cost import seconds_to_make
 from cumulon.runtime.recovery.recovery_jobs import RecoveryJobs
 from cumulon.runtime.recovery.retention import Retention
+from cumulon.runtime.recovery.stored_tiles import StoredTiles
+from cumulon.runtime.scheduler.checkpoints import CheckpointClock
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.dispatcher import Attempt, Dispatcher
 from cumulon.runtime.scheduler.evacuation import Evacuation
+from cumulon.runtime.scheduler.input_placement import InputPlacement
 from cumulon.runtime.scheduler.job_times import Stopwatch
 from cumulon.runtime.scheduler.progress import Progress
 from cumulon.runtime.scheduler.stage_tasks import deliveries, tasks_of
 from cumulon.runtime.scheduler.stages import Stage, StageKind, StageSequence
 from cumulon.runtime.scheduler.tasks import Task, TaskMaker
+from cumulon.runtime.scheduler.uploads import Uploads
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Index
 from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey
@@ -73,7 +78,7 @@ class Coordinator:
         """`splitter` shares out the same arithmetic again when the number of nodes changes."""
         self.done = False
         self.history = RunHistory(layout.template)
-        self.verdicts = list(config.verdicts)
+        self.verdicts = list(config.earlier.verdicts if config.earlier else ())
         self.stopwatch = Stopwatch()
         self._final_tiles: dict[str, Held] = {}
         """What the primary nodes hold at the end, if the output stays there."""
@@ -81,7 +86,14 @@ class Coordinator:
         self._dispatcher = Dispatcher(self._replication_targets, config)
         for node in nodes:
             self._dispatcher.add_node(node)
-        self._evacuation = Evacuation(self._dispatcher, config.store_spec.bytes_per_second)
+        self._uploads = Uploads(self._dispatcher, config, self.verdicts)
+        self._evacuation = Evacuation(self._dispatcher, self._uploads, config)
+        self._checkpoints = CheckpointClock(config.timing, config.takes_checkpoints)
+        packs = config.earlier.packs if config.earlier else ()
+        self._stored = StoredTiles(Unrolled(layout, self.history), packs)
+        self._newly_stored: set[int] = set()
+        self._unneeded_packs: list[str] = []
+        self._inputs = InputPlacement(layout, config.room, config.streams_inputs)
         self._counters = RunCounters(Unrolled(layout, self.history))
         self._progress = Progress(layout, config.syncs, nodes)
         self._reset_inventory(layout)
@@ -92,11 +104,13 @@ class Coordinator:
         self._coming: deque[Stage] = deque()
         self._stage: Stage | None = None
         self._recovery_jobs = RecoveryJobs(self.history, {})
+        self._restores: list[Task] = []
 
-        self._mode = _Mode.RUNNING if self._tasks.primaries else _Mode.DRAINING
+        can_start = self._tasks.primaries and self._has_enough_nodes
+        self._mode = _Mode.RUNNING if can_start else _Mode.DRAINING
         self._surveys: dict[str, Held] = {}
         self._last_surveys: dict[str, Held] = {}
-        self._is_resuming = config.resume_after is not None
+        self._is_resuming = self._stored.newest is not None
         self._hit_counted = self._has_grown = False
         self._interruptions = 0
         self._no_nodes_since: float | None = None
@@ -119,6 +133,15 @@ class Coordinator:
     def progress(self) -> float:
         return 1.0 if self.done else self._progress.share
 
+    @property
+    def is_checkpointing(self) -> bool:
+        return self._checkpoints.is_pending
+
+    def checkpoint_soon(self, store: ObjectStore) -> None:
+        """Save all that the rest of the run needs, from the next event on."""
+        self._uploads.store = self._uploads.store or store
+        self._checkpoints.demand()
+
     def final_holders(self, instance: int) -> dict[Index, tuple[str, ...]]:
         """The nodes that hold each tile of an output that stays on the cluster."""
         holders: dict[Index, tuple[str, ...]] = {}
@@ -131,12 +154,15 @@ class Coordinator:
         return holders
 
     def start(self, now: float = 0) -> list[Command]:
-        if self._config.resume_after is not None:
-            self._skip_to(self._config.resume_after)
+        if (newest := self._stored.newest) is not None:
+            self._skip_to(newest)
         return self._advance(now)
 
     def handle(self, event: Event, now: float = 0) -> list[Command]:
+        commands = []
         match event:
+            case Finished() | Interrupted() | Failed() if event.attempt in self._uploads:
+                self._end_upload(event, now)
             case Finished() | Interrupted() | Failed():
                 if attempt := self._dispatcher.end(event.attempt, now, isinstance(event, Finished)):
                     self._end_task(attempt, event, now)
@@ -152,10 +178,18 @@ class Coordinator:
                 is_cheap_to_lose = self._loss_seconds(address) < break_even_seconds
                 return [remove_node_command(address)] if is_cheap_to_lose else []
             case Tick() if self._mode is _Mode.RUNNING:
-                reruns = self._dispatcher.rerun_stragglers(now)
-                self.counts.tasks_rerun += len(reruns)
-                return reruns
-        return [] if self.done else self._advance(now)
+                commands = self._dispatcher.rerun_stragglers(now)
+                self.counts.tasks_rerun += len(commands)
+        if self._unneeded_packs and self._uploads.store:
+            commands.append(Command("", -1, DeletePacks(self._uploads.store, self._unneeded_packs)))
+            self._unneeded_packs = []
+        return [] if self.done else commands + self._advance(now)
+
+    @property
+    def _has_enough_nodes(self) -> bool:
+        """With a bucket, the nodes that are there must hold all results between them."""
+        least = self._config.room.least_nodes if self._config.policy.uses_bucket else 1
+        return len(self._dispatcher.nodes) >= least
 
     def _skip_to(self, instance: int) -> None:
         """Go through the stages of the earlier run, without running them."""
@@ -171,6 +205,7 @@ class Coordinator:
         is_spare = self.needs_only_primaries and address not in self._tasks.primaries
         self._dispatcher.remove_node(address)
         self._evacuation.lose(address)
+        self._uploads.lose(address)
         self._surveys.pop(address, None)
         # Nodes that go before one recovery is planned are one hit.
         if not self._hit_counted:
@@ -187,10 +222,7 @@ class Coordinator:
         """The time for the other nodes to end their tasks and redo what only this one holds."""
         nodes = self._dispatcher.nodes
         slots = max(sum(node.slots for node in nodes.values()) - nodes[address].slots, 1)
-        rates = (
-            slots * self.stopwatch.slot_flops_per_second,
-            self._config.store_spec.bytes_per_second,
-        )
+        rates = slots * self.stopwatch.slot_flops_per_second, self._config.store_bytes_per_second
         without, with_it = (
             seconds_to_make(self.unrolled, self.inventory, living, *rates)
             for living in (nodes.keys() - {address}, nodes)
@@ -203,12 +235,15 @@ class Coordinator:
         if self._mode is _Mode.RUNNING:
             self.inventory.add_node(node)
             self._tasks.add_node(node)
-            if node.role == "primary":
+            if node.role == "primary" and not self._config.policy.uses_bucket:
                 # A survey finds the tiles that can now have a second copy.
                 self._mode = _Mode.DRAINING
 
     def _end_task(self, attempt: Attempt, event: Outcome, now: float) -> None:
         if isinstance(event, Failed):
+            if event.attempt in self._evacuation:
+                # What cannot be saved is computed again.
+                return
             raise event.error
         node, task, counts = attempt.node, attempt.task, self.counts
         flops = task.flops if isinstance(event, Finished) else 0
@@ -217,7 +252,9 @@ class Coordinator:
             counts.tiles_saved += self._evacuation.finished(event.attempt)
         self._counters.count_task(node.role, flops, event.crossed_bytes)
         if isinstance(event, Interrupted):
-            self._interrupted(event.cause)
+            self._interrupted(event)
+        elif event.pack:
+            self._stored.add(event.pack)
         elif self._mode is _Mode.SURVEYING:
             self._surveys[node.address] = event.held
         elif event.held:
@@ -229,7 +266,9 @@ class Coordinator:
             counts.bytes_to_primary += event.sent_bytes
             for tile_set in task.writes:
                 self.inventory.add(attempt.home, tile_set)
-                self._counters.written(tile_set)
+                self._counters.written(tile_set, is_new=not task.is_restore)
+            if task.is_restore:
+                return
             self._progress.count_task()
             # Once all computing is handed out, outputs can start for the driver as they are ready.
             is_ending = self._mode is _Mode.RUNNING and self.history.is_at_end
@@ -237,23 +276,38 @@ class Coordinator:
                 last = task.writes[-1].instance
                 self._dispatcher.queue(deliveries(self._tasks, self._config, only=last))
 
-    def _interrupted(self, cause: str) -> None:
-        if self._mode is not _Mode.DRAINING:
+    def _end_upload(self, event: Outcome, now: float) -> None:
+        self._uploads.end(event, now)
+        if isinstance(event, Interrupted):
+            self._interrupted(event)
+        elif isinstance(event, Finished) and event.pack:
+            self._stored.add(event.pack)
+            if not self._uploads.has_open([event.pack.instance]):
+                self._newly_stored.add(event.pack.instance)
+                self._unneeded_packs += self._stored.take_unneeded()
+
+    def _interrupted(self, event: Interrupted) -> None:
+        if event.lost_pack:
+            self._stored.forget(event.lost_pack)
+        elif event.unreadable_input is not None:
+            self._inputs.stop_streaming(event.unreadable_input)
+        elif self._mode is not _Mode.DRAINING:
             self._interruptions += 1
         if self._interruptions > MAX_UNEXPLAINED_INTERRUPTIONS:
-            raise RunError(f"tasks keep failing to get their tiles: {cause}")
+            raise RunError(f"tasks keep failing to get their tiles: {event.cause}")
         self._drain()
 
     def _advance(self, now: float) -> list[Command]:
         dispatcher = self._dispatcher
         if self._mode is not _Mode.RUNNING:
             dispatcher.clear_queues()
+            self._uploads.clear_queues()
             if self._evacuation and self._mode is _Mode.DRAINING:
                 return self._evacuation.commands(self.unrolled, self.inventory, now)
-            if dispatcher.running:
+            if dispatcher.running or self._uploads.is_running:
                 return []
-            if not dispatcher.nodes:
-                return self._wait_for_a_node(now)
+            if not self._has_enough_nodes:
+                return self._wait_for_nodes(now)
             self._mode = _Mode.SURVEYING
             if surveys := self._survey(now):
                 return surveys
@@ -261,34 +315,54 @@ class Coordinator:
             if self._evacuation:
                 self._drain()
                 return self._advance(now)
-        while dispatcher.is_idle and not self.done:
+        while dispatcher.is_idle and not self.done and not self._waits_for_uploads(now):
             dispatcher.queue(self._next_tasks(now))
-        return dispatcher.dispatch(now)
+        if not (self._stage and self._stage.is_batch):
+            self._checkpoint_if_due(now)
+        return dispatcher.dispatch(now) + self._uploads.commands()
 
-    def _wait_for_a_node(self, now: float) -> list[Command]:
+    def _waits_for_uploads(self, now: float) -> bool:
+        if self._recovery_jobs or self._restores or self._stage is None:
+            return False
+        self._uploads.queue_syncs(self.unrolled, self.inventory, now)
+        if self._stage.kind is StageKind.DELIVER:
+            # Nothing may write to the work directory once it is cleared.
+            self._uploads.clear_queues()
+            return self._uploads.is_running
+        return self._stage.kind is StageKind.FORCED_SYNC and self._uploads.has_unfinished_syncs
+
+    def _checkpoint_if_due(self, now: float) -> None:
+        clock = self._checkpoints
+        if clock.saving and not self._uploads.has_open(clock.saving):
+            clock.end(now)
+        # The outputs are about to be saved anyway, unless the run is being stopped.
+        is_closing = self._group and self._group[-1].kind is StageKind.DELIVER
+        if clock.is_due(now) and not self.done and (clock.is_pending or not is_closing):
+            clock.begin(now, self._uploads.queue_checkpoint(self.unrolled, self.inventory))
+
+    def _wait_for_nodes(self, now: float) -> list[Command]:
         if self._no_nodes_since is None:
             self._no_nodes_since = now
         if now - self._no_nodes_since >= (join_seconds := self._config.timing.join_seconds):
+            if self._dispatcher.nodes:
+                raise RunError(
+                    f"the nodes that are left cannot hold the run's tiles, and no more joined "
+                    f"within {join_seconds:g} s"
+                )
             raise RunError(f"every node was lost, and none joined within {join_seconds:g} s")
         return []
 
     def _survey(self, now: float) -> list[Command]:
-        nodes = self._dispatcher.nodes
-        if not any(node.role == "primary" for node in nodes.values()):
+        nodes, uses_bucket = self._dispatcher.nodes, self._config.policy.uses_bucket
+        if not (uses_bucket or any(node.role == "primary" for node in nodes.values())):
             # Better a primary store that may vanish than no run at all.
             self._dispatcher.add_node(next(iter(nodes.values()))._replace(role="primary"))
-        primaries = [address for address, node in nodes.items() if node.role == "primary"]
-        shares = {address: (at, len(primaries)) for at, address in enumerate(primaries)}
+        survey = ListTiles(verify=self._interruptions > 0)
         return [
-            self._dispatcher.start(address, Task(address, partial(self._survey_of, shares)), now)
+            self._dispatcher.start(address, Task(address, lambda _: survey), now)
             for address in nodes
             if address not in self._surveys
         ]
-
-    def _survey_of(self, shares: dict[str, tuple[int, int]], address: str) -> ListTiles:
-        # What a lost primary node wrote to the shared store is as good as a second copy.
-        adopt = shares.get(address) if self._config.shared_store else None
-        return ListTiles(verify=self._interruptions > 0, adopt=adopt)
 
     def _plan_recovery(self) -> None:
         self._reset_inventory(self._regrouped())
@@ -300,30 +374,30 @@ class Coordinator:
         ]
         for address, tile_set in tile_sets:
             self.inventory.add(address, tile_set)
-        self._counters.surveyed(self.inventory.existing)
+        self._counters.surveyed(self.inventory.available)
         # A task that was cut short may have finished some of its tiles.
         for _, tile_set in tile_sets:
             self._counters.written(tile_set, is_new=not self._is_resuming)
         self._coming = deque(stage for stage in self._group if not stage.makes_tiles)
         if self._stage and not self._stage.makes_tiles:
             self._stage = None
-        self._recovery_jobs = RecoveryJobs(
-            self.history, deficient_tiles(self._tasks.run, self.inventory.existing)
-        )
+        run, inventory = self._tasks.run, self.inventory
+        self._recovery_jobs = RecoveryJobs(self.history, deficient_tiles(run, inventory.available))
+        self._restores = []
+        if store := self._uploads.store:
+            for instance, needed in needed_existing_tiles(run, inventory.available).items():
+                if instance in self._stored:
+                    wanted = needed & ~inventory.existing(instance)
+                    self._restores += self._tasks.restore(instance, wanted, store)
         self._mode, self._last_surveys, self._surveys = _Mode.RUNNING, self._surveys, {}
         self._hit_counted = self._is_resuming = False
 
     def _reset_inventory(self, layout: Layout) -> None:
         nodes, run = self._dispatcher.nodes.values(), Unrolled(layout, self.history)
-        self.inventory = Inventory(run, nodes)
-        self._tasks = TaskMaker(
-            run,
-            self.inventory,
-            nodes,
-            self._config.as_priced,
-            self._config.policy,
-            self._config.task_bytes,
-        )
+        uses_bucket = self._config.policy.uses_bucket
+        streamed = self._inputs.streamed(sum(uses_bucket or n.role == "primary" for n in nodes))
+        self.inventory = Inventory(run, nodes, self._stored, streamed, uses_bucket)
+        self._tasks = TaskMaker(run, self.inventory, nodes, self._config)
         self._retention = Retention(self.history, self.inventory)
 
     def _regrouped(self) -> Layout:
@@ -336,6 +410,9 @@ class Coordinator:
         if surveys := self._last_surveys:
             self._last_surveys = {}
             return self._tasks.second_copies(surveys)
+        if restores := self._restores:
+            self._restores = []
+            return restores
         if self._recovery_jobs:
             instance, wanted, unneeded = self._recovery_jobs.take()
             for each in (unneeded := list(filter(self.inventory.knows, unneeded))):
@@ -348,9 +425,8 @@ class Coordinator:
             if not self._dispatcher.is_idle:
                 return []
         if not self._coming:
-            if self._has_grown:
-                self._tasks.run = Unrolled(self._regrouped(), self.history)
-            self._group = self._forced_sync() or next(self._groups, [])
+            self._checkpoint_if_due(now)
+            self._group = self._after_growth() or self._forced_sync() or next(self._groups, [])
             self._coming = deque(self._group)
         if not self._coming:
             self.done = True
@@ -364,7 +440,20 @@ class Coordinator:
         )
         self.stopwatch.switch(now, [job.number for job in jobs if job], self._stage.is_sync)
         self._final_tiles = {}
+        if self._stage.is_sync_in_mid_run and self._config.policy.uses_bucket:
+            self._uploads.sync(self._stage.instances)
         return tasks_of(self._stage, self._tasks, self._config)
+
+    def _after_growth(self) -> list[Stage]:
+        if not self._has_grown:
+            return []
+        self._tasks.run = Unrolled(self._regrouped(), self.history)
+        if not self._config.policy.uses_bucket or self.history.is_at_end:
+            return []
+        nodes = len(self._dispatcher.nodes)
+        inputs = self._inputs.to_load_again(self.unrolled, self.inventory, nodes)
+        self.inventory.streamed.difference_update(inputs)
+        return [Stage(StageKind.LOAD, inputs)] if inputs else []
 
     def _forced_sync(self) -> list[Stage]:
         """A sync that bounds what is kept for a recovery, and so how long one can take."""
@@ -374,22 +463,23 @@ class Coordinator:
         if is_within or self.history.is_at_end:
             return []
         self.counts.forced_syncs += 1
-        return [Stage(StageKind.UNPLANNED_SYNC, self._retention.needed_at_risk())]
+        return [Stage(StageKind.FORCED_SYNC, self._retention.needed_at_risk())]
 
     def _end_stage(self, stage: Stage) -> None:
-        touched = dict.fromkeys(stage.instances)
+        touched = dict.fromkeys([*stage.instances, *self._newly_stored])
+        self._newly_stored.clear()
         if stage.kind is StageKind.JOB:
             self._interruptions = 0
             for instance in stage.instances:
                 touched |= dict.fromkeys(self.history.instances[instance].operands.values())
-        synced = stage.kind is StageKind.SYNC and self._tasks.has_transient_nodes
-        if synced and stage.job not in self.counts.syncs:
+        copies = self._tasks.has_transient_nodes or self._config.policy.uses_bucket
+        if stage.kind is StageKind.SYNC and copies and stage.job not in self.counts.syncs:
             self.counts.syncs.append(stage.job)
         self._free(self._retention.drop_unneeded(touched))
 
     def _free(self, dropped: list[int]) -> None:
         self._counters.dropped(dropped)
-        self._dispatcher.drop(dropped)
+        self._dispatcher.drop(self._uploads.may_free(dropped))
 
     def _is_tiny(self, job: Job) -> bool:
         return self._tasks.run.layout.is_tiny(job)
@@ -403,4 +493,4 @@ class Coordinator:
             )
         if is_input and self._config.sinks is not None:
             return ReplicationTargets()
-        return ReplicationTargets(self._tasks.mirrors.get(node.address), self._config.shared_store)
+        return ReplicationTargets(self._tasks.mirrors.get(node.address))

@@ -153,8 +153,11 @@ class Dispatcher:
                     self._duplicates |= {number: duplicate.attempt, duplicate.attempt: number}
         return commands
 
+    def new_attempt(self) -> int:
+        return next(self._numbers)
+
     def start(self, address: str, task: Task, now: float) -> Command:
-        node, number, work = self.nodes[address], next(self._numbers), task.work_for(address)
+        node, number, work = self.nodes[address], self.new_attempt(), task.work_for(address)
         targets = self._targets_for(node, isinstance(work, Load))
         self.running[number] = Attempt(node, task, now, targets.redirect_to or address)
         self._occupy(address, 1)

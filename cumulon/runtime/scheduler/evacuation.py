@@ -1,18 +1,21 @@
 """Copies tiles off the nodes that have had a preemption notice.
 
-It need not record what it has saved, since the survey after the loss finds that.
+They go to the primary nodes, or to the object store if that is the durable one or no node stays.
 """
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
+from functools import cache
 
 from cumulon.plans.physical.layout import Unrolled
 from cumulon.runtime.protocol import Command, Sync, remove_node_command
 from cumulon.runtime.recovery import rescue_order
 from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.recovery.loss_cost import held_by
-from cumulon.runtime.routes import Route, TileRead
+from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.dispatcher import Dispatcher
 from cumulon.runtime.scheduler.tasks import Task
+from cumulon.runtime.scheduler.uploads import Uploads, tiles_per_pack
+from cumulon.tiles.grid import Mask
 from cumulon.tiles.store.tile_store import TileKey
 
 BATCHES_IN_FLIGHT = 2
@@ -23,9 +26,12 @@ RANKINGS_PER_NOTICE = 10
 
 
 class Evacuation:
-    def __init__(self, dispatcher: Dispatcher, bytes_per_second: float) -> None:
-        """`bytes_per_second` is what one node can receive."""
-        self._dispatcher, self._bytes_per_second = dispatcher, bytes_per_second
+    def __init__(self, dispatcher: Dispatcher, uploads: Uploads, config: CoordinatorConfig) -> None:
+        self._dispatcher, self._uploads = dispatcher, uploads
+        self._bytes_per_second = config.store_bytes_per_second
+        self._uses_bucket = config.policy.uses_bucket
+        self._uploaded: defaultdict[int, list[TileKey]] = defaultdict(list)
+        """Each tile is tried once. The inventory learns of it only when it has arrived."""
         self._deadlines: dict[str, float] = {}
         self._removed: set[str] = set()
         self._batches: dict[int, tuple[str, int]] = {}
@@ -36,6 +42,9 @@ class Evacuation:
     def __bool__(self) -> bool:
         return bool(self._deadlines)
 
+    def __contains__(self, attempt: int) -> bool:
+        return attempt in self._batches
+
     def notice(self, node: str, deadline: float) -> None:
         self._deadlines[node] = deadline
         self._rank_again()
@@ -43,6 +52,7 @@ class Evacuation:
     def lose(self, node: str) -> None:
         self._deadlines.pop(node, None)
         self._removed.discard(node)
+        self._uploaded.clear()
         self._rank_again()
 
     def finished(self, attempt: int) -> int:
@@ -61,6 +71,9 @@ class Evacuation:
         ]
         staying = [node for node in staying if inventory.has_node(node.address)]
         receivers = [node for node in staying if node.role == "primary"] or staying
+        if to_store := bool(self._uses_bucket or (self._uploads.store and not staying)):
+            receivers = [n for n in dispatcher.nodes.values() if inventory.has_node(n.address)]
+            receivers = [node for node in receivers if node.address not in self._removed]
         self._batches = {n: batch for n, batch in self._batches.items() if n in dispatcher.running}
         busy = Counter(node for node, _ in self._batches.values())
         turns = (
@@ -71,8 +84,8 @@ class Evacuation:
                 self._rank(run, inventory, len(receivers), now)
             if not self._ranked:
                 break
-            commands.append(self._copy(run, inventory, receiver, now))
-        if not dispatcher.running:
+            commands.append(self._copy(run, inventory, receiver, to_store, now))
+        if not (dispatcher.running or self._uploads.is_running):
             commands += map(remove_node_command, self._deadlines.keys() - self._removed)
             self._removed |= self._deadlines.keys()
         return commands
@@ -83,24 +96,36 @@ class Evacuation:
 
     def _rank(self, run: Unrolled, inventory: Inventory, receivers: int, now: float) -> None:
         seconds = max(max(self._deadlines.values()) - now, 0)
-        safe = held_by(inventory, self._dispatcher.nodes.keys() - self._deadlines.keys())
+        staying = self._dispatcher.nodes.keys() - self._deadlines.keys()
+
+        @cache
+        def safe(instance: int) -> Mask:
+            tiles = inventory.available_with(instance, staying)
+            for key in self._uploaded.get(instance, ()):
+                tiles[key[1:]] = True
+            return tiles
+
         preempted = held_by(inventory, self._deadlines.keys() - self._removed)
         budget_bytes = seconds * receivers * self._bytes_per_second
         self._ranked = deque(rescue_order.best_to_save(run, safe, preempted, budget_bytes))
         self._is_stale, self._next_ranking = False, now + seconds / RANKINGS_PER_NOTICE
 
-    def _copy(self, run: Unrolled, inventory: Inventory, receiver: str, now: float) -> Command:
-        tile_bytes = rescue_order.tile_bytes_of(run, self._ranked[0].matrix)
-        count = max(int(BATCH_SECONDS * self._bytes_per_second / tile_bytes), 1)
-        reads: dict[TileKey, TileRead] = {}
-        while self._ranked and len(reads) < count:
-            key = self._ranked.popleft()
-            holders = [node for node in inventory.holders(key) if node in self._dispatcher.nodes]
-            # Of two holders, the first may still be waiting for the tile, and then asks the second.
-            reads[key] = TileRead([(key, Route(*[None, *holders][-2:]))], "add")
+    def _copy(
+        self, run: Unrolled, inventory: Inventory, receiver: str, to_store: bool, now: float
+    ) -> Command:
+        instance = self._ranked[0].matrix
+        batch_bytes = BATCH_SECONDS * self._bytes_per_second
+        count = max(int(batch_bytes / rescue_order.tile_bytes_of(run, instance)), 1)
+        count = min(tiles_per_pack(run, instance) if to_store else count, len(self._ranked))
+        keys = [self._ranked.popleft() for _ in range(count)]
+        living = self._dispatcher.nodes
+        work = Sync({key: inventory.plan_copy(receiver, key, living) for key in keys}, True)
+        if to_store:
+            work = self._uploads.into_store(work)
+            self._uploaded[instance] += keys
+        for key in () if to_store else keys:
             inventory.add(receiver, TileSet(key.matrix, key[1:]))
         self._is_stale |= not self._ranked
-        task = Task(receiver, lambda _: Sync(reads, is_urgent=True))
-        command = self._dispatcher.start(receiver, task, now)
-        self._batches[command.attempt] = receiver, len(reads)
+        command = self._dispatcher.start(receiver, Task(receiver, lambda _: work), now)
+        self._batches[command.attempt] = receiver, count
         return command

@@ -1,12 +1,36 @@
 """The loop that connects a coordinator to a cluster."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass, field
 
 from cumulon.runtime.cluster import Cluster, Session
-from cumulon.runtime.durable.store import DurableStore
 from cumulon.runtime.outputs import Outputs
-from cumulon.runtime.protocol import Delivered, NodeLost
+from cumulon.runtime.protocol import DeletePacks, Delivered, Finished, Interrupted, NodeLost
 from cumulon.runtime.scheduler.coordinator import Coordinator
+from cumulon.tiles.io.traffic import Traffic
+from cumulon.tiles.sparse import tile_bytes
+
+
+@dataclass
+class Totals:
+    """What a run has moved. A lost node takes the count of its unfinished commands with it."""
+
+    nodes: Traffic = field(default_factory=Traffic)
+    """With files and buckets."""
+    driver_bytes: int = 0
+    """The tiles that the driver has sent or received."""
+
+    def stats(self, driver: Traffic) -> dict[str, int]:
+        """`driver` is the driver's own traffic with files and buckets."""
+        both = self.nodes.plus(driver)
+        return {
+            "bytes_through_driver": self.driver_bytes + driver.bytes_read + driver.bytes_written,
+            "bytes_to_store": both.bytes_written,
+            "bytes_from_store": both.bytes_read,
+            "store_requests": both.requests,
+        }
 
 
 class FaultInjector:
@@ -26,28 +50,34 @@ class FaultInjector:
 def event_loop(
     coordinator: Coordinator,
     session: Session,
-    store: DurableStore,
     outputs: Outputs | None,
     injector: FaultInjector | None,
+    totals: Totals,
 ) -> Iterator[None]:
     """Run to the end. It yields after each event, once the resulting commands are sent."""
-    journaled = len(coordinator.verdicts)
     commands = coordinator.start(session.now())
-    while True:
-        for command in commands:
-            session.send(command)
-        yield
-        if injector:
-            injector.fire_if_due(coordinator.progress)
-        # A short run can end before the kills are reported, and should still count the hit.
-        if coordinator.done and not (injector and injector.victims):
-            return
-        while isinstance(event := session.next_event(), Delivered):
-            if outputs:
-                outputs.put(coordinator.history, event)
-        if isinstance(event, NodeLost) and injector:
-            injector.victims.discard(event.node)
-        commands = coordinator.handle(event, session.now())
-        if new := coordinator.verdicts[journaled:]:
-            store.append_journal(new)
-            journaled += len(new)
+    with ThreadPoolExecutor(1, "cumulon-delete") as deleter:
+        while True:
+            for command in commands:
+                if isinstance(work := command.work, DeletePacks):
+                    # What this fails to delete goes at the end of the run.
+                    deleter.submit(copy_context().run, work.store.folder.remove, *work.names)
+                else:
+                    session.send(command)
+            yield
+            if injector:
+                injector.fire_if_due(coordinator.progress)
+            # A short run can end before the kills are reported, and should still count the hit.
+            if coordinator.done and not (injector and injector.victims):
+                return
+            while isinstance(event := session.next_event(), Delivered):
+                totals.driver_bytes += tile_bytes(event.rows)
+                if outputs:
+                    outputs.put(coordinator.history, event)
+            if isinstance(event, Finished):
+                totals.driver_bytes += event.relayed_bytes
+            if isinstance(event, Finished | Interrupted):
+                totals.nodes = totals.nodes.plus(event.traffic)
+            if isinstance(event, NodeLost) and injector:
+                injector.victims.discard(event.node)
+            commands = coordinator.handle(event, session.now())

@@ -12,7 +12,7 @@ from cumulon.runtime.scheduler.tasks import batch_count
 class Progress:
     def __init__(self, layout: Layout, syncs: SyncPeriods, nodes: Sequence[ClusterNode]) -> None:
         self._layout, template = layout, layout.template
-        self._primary_slots = sum(node.slots for node in nodes if node.role == "primary")
+        self._primary_slots = sum(node.slots for node in nodes if node.role == "primary") or 1
         self._total = self._copies(*set(template.outputs.values()))
         for job, split in zip(template.jobs, layout.splits, strict=True):
             self._total += split.tasks * job.runs

@@ -9,7 +9,7 @@ from cumulon.runtime.scheduler.tasks import Task, TaskMaker
 
 def tasks_of(stage: Stage, maker: TaskMaker, config: CoordinatorConfig) -> list[Task]:
     instances = stage.instances
-    if stage.kind is StageKind.JOB and len(instances) > 1:
+    if stage.is_batch:
         return [maker.batch_of_jobs(instances)]
     if stage.makes_tiles:
         return [task for m in instances for task in maker.make(m, maker.run.all_tiles(m))]
@@ -19,6 +19,11 @@ def tasks_of(stage: Stage, maker: TaskMaker, config: CoordinatorConfig) -> list[
         return deliveries(maker, config)
     if stage.kind is StageKind.READ_CONDITION:
         return maker.read_condition(instances[0])
+    if config.policy.uses_bucket:
+        # Uploads do the other syncs. A node that writes a file merges partial results itself.
+        is_closing = stage.kind is StageKind.CLOSING_SYNC
+        merged = _outputs_without_sinks(maker.run.history, config) if is_closing else ()
+        return [task for m in merged for task in maker.sync(m, only_parts=True)]
     if stage.kind is StageKind.CLOSING_SYNC or maker.has_transient_nodes:
         is_closing = stage.kind is StageKind.CLOSING_SYNC
         direct = _direct_outputs(maker.run.history, config) if is_closing else ()
@@ -46,6 +51,13 @@ def _direct_outputs(history: RunHistory, config: CoordinatorConfig) -> set[int]:
     A plan prices a sync first instead, which frees the transient nodes sooner on a slow network.
     """
     sinks, outputs, bound = config.sinks, history.template.outputs, history.bound
+    if config.policy.uses_bucket:
+        return {bound[m] for m in outputs.values()}
     if sinks is None or config.as_priced:
         return set()
     return {bound[m] for m in outputs.values()} - {bound[outputs[name]] for name in sinks}
+
+
+def _outputs_without_sinks(history: RunHistory, config: CoordinatorConfig) -> list[int]:
+    outputs, sinks = history.template.outputs, config.sinks or {}
+    return sorted({history.bound[m] for name, m in outputs.items() if name not in sinks})

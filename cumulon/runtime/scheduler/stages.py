@@ -17,6 +17,7 @@ class StageKind(Enum):
     JOB = auto()
     SYNC = auto()
     UNPLANNED_SYNC = auto()
+    FORCED_SYNC = auto()
     READ_CONDITION = auto()
     CLOSING_SYNC = auto()
     DELIVER = auto()
@@ -34,7 +35,16 @@ class Stage(NamedTuple):
 
     @property
     def is_sync(self) -> bool:
-        return self.kind in (StageKind.SYNC, StageKind.UNPLANNED_SYNC, StageKind.CLOSING_SYNC)
+        return self.is_sync_in_mid_run or self.kind is StageKind.CLOSING_SYNC
+
+    @property
+    def is_sync_in_mid_run(self) -> bool:
+        return self.kind in (StageKind.SYNC, StageKind.UNPLANNED_SYNC, StageKind.FORCED_SYNC)
+
+    @property
+    def is_batch(self) -> bool:
+        """Several tiny jobs in one task, whose tiles are in the inventory before they exist."""
+        return self.kind is StageKind.JOB and len(self.instances) > 1
 
 
 class StageSequence:

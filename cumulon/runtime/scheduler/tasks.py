@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.bounded_evaluation import TileTooLargeError, sparse_steps
+from cumulon.plans.physical.input_access import load_groups
 from cumulon.plans.physical.layout import Block, Layout, Unrolled, group_into_blocks
 from cumulon.plans.physical.lineage import Box, boxes_read
-from cumulon.plans.physical.store_policy import StorePolicy
+from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.protocol import (
     ClusterNode,
@@ -25,6 +26,8 @@ from cumulon.runtime.protocol import (
     Load,
     ReadCondition,
     Rereplicate,
+    Restore,
+    StreamedInput,
     Sync,
     Work,
     Write,
@@ -32,6 +35,8 @@ from cumulon.runtime.protocol import (
 from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.routes import HERE, RouteMap, TileRead
 from cumulon.runtime.scheduler.balancer import Balancer
+from cumulon.runtime.scheduler.config import CoordinatorConfig
+from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Grid, Mask, Region, even_cuts
 from cumulon.tiles.sources import ArraySource
@@ -39,6 +44,7 @@ from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey
 
 BATCH_BYTES = 32 * 2**20
 """Roughly the most that one task loads, syncs or collects."""
+MAX_READ_AHEAD_BYTES = 256 * 2**20
 
 
 class Task(NamedTuple):
@@ -49,6 +55,7 @@ class Task(NamedTuple):
     near: str | None = None
     """The node that holds most of what it reads."""
     flops: float = 0
+    is_restore: bool = False
 
 
 class TaskMaker:
@@ -59,14 +66,15 @@ class TaskMaker:
         run: Unrolled,
         inventory: Inventory,
         nodes: Iterable[ClusterNode],
-        shuffle: bool,
-        policy: StorePolicy,
-        task_bytes: float = math.inf,
+        config: CoordinatorConfig,
     ) -> None:
-        self._task_bytes = task_bytes
-        self.run, self._inventory, self._shuffle = run, inventory, shuffle
-        self._policy, self._balancer = policy, Balancer()
+        self._task_bytes, self._full_slots = config.task_bytes, config.full_slots
+        # Half of a node's memory is for tasks and a quarter for tiles, which leaves this much.
+        self._read_ahead_bytes = min(config.task_bytes / 2, MAX_READ_AHEAD_BYTES)
+        self.run, self._inventory, self._shuffle = run, inventory, config.as_priced
+        self._policy, self._balancer = config.policy, Balancer()
         self.primaries: list[str] = []
+        """The nodes that inputs, small jobs and outputs go to. With a bucket, that is all nodes."""
         self.mirrors: dict[str, str] = {}
         self._slots: dict[str, int] = {}
         self._turns = count()
@@ -80,7 +88,11 @@ class TaskMaker:
 
     def add_node(self, node: ClusterNode) -> None:
         self._slots[node.address] = node.slots
-        if node.role == "primary":
+        if self._policy.uses_bucket:
+            self.primaries.insert(
+                0 if node.role == "primary" else len(self.primaries), node.address
+            )
+        elif node.role == "primary":
             self.primaries.append(node.address)
             if len(self.primaries) > 1:
                 self.mirrors = dict(pairwise([*self.primaries, self.primaries[0]]))
@@ -140,6 +152,16 @@ class TaskMaker:
             for node, batch in self._batches((self.next_primary(), key) for key in keys)
         ]
 
+    def restore(self, matrix: int, wanted: Mask, store: ObjectStore) -> list[Task]:
+        """Bring the wanted (layer, row, column) tiles back from the object store."""
+        packs = self._inventory.stored.packs_with(matrix, wanted)
+        return [
+            self._placed(
+                Restore(pack, store), TileSet(matrix, tuple(pack.tiles.T)), at / len(packs)
+            )
+            for at, pack in enumerate(packs)
+        ]
+
     def second_copies(self, surveys: Mapping[str, Held]) -> list[Task]:
         """Mirror the computed tiles that only one of several primary nodes holds."""
         copies: dict[int, NDArray[np.int32]] = {}
@@ -182,6 +204,11 @@ class TaskMaker:
 
     def _load(self, matrix: int, wanted: Mask) -> list[Task]:
         source, grid = self.run.history.instances[matrix].source, self.run.grid(matrix)
+        if matrix in self._inventory.streamed or not wanted.any():
+            return []
+        is_bucket = self._policy.uses_bucket
+        if isinstance(source, WatchedSource) and (is_bucket or not source.files[0].is_local):
+            return self._load_in_bands(matrix, source, wanted)
         keys = _keys(matrix, wanted)
         if isinstance(source, Persisted):
             return self._load_persisted(keys, grid, source)
@@ -192,11 +219,29 @@ class TaskMaker:
             nodes = [self.primaries[key.row % len(self.primaries)] for key in keys]
         else:
             nodes = [self.next_primary() for _ in keys]
-        batches = self._batches(zip(nodes, keys, strict=True))
+        batches, ahead_bytes = self._batches(zip(nodes, keys, strict=True)), self._read_ahead_bytes
         return [
-            Task(node, _fixed(Load(batch, grid, source)), [_tile_set(batch)])
+            Task(node, _fixed(Load(batch, grid, source, None, ahead_bytes)), [_tile_set(batch)])
             for node, batch in batches
         ]
+
+    def _load_in_bands(self, matrix: int, source: WatchedSource, wanted: Mask) -> list[Task]:
+        """Each task reads one stretch of the file, in large ranges."""
+        grid, tasks = self.run.grid(matrix), []
+        slots = sum(self._slots[node] for node in self.primaries)
+        count = max(slots, self._full_slots) if self._policy.uses_bucket else slots
+        for at, group in enumerate(groups := load_groups(source, grid, wanted, count)):
+            keys = [TileKey(matrix, WHOLE, *index) for index in group]
+            load = Load(keys, grid, source, None, self._read_ahead_bytes)
+            tasks.append(self._placed(load, _tile_set(keys), at / len(groups)))
+        return tasks
+
+    def _placed(self, work: Load | Restore, tiles: TileSet, position: float) -> Task:
+        """Neighbouring tiles go to one node, as tasks read them. `position` is from 0 to 1."""
+        node = self.primaries[int(position * len(self.primaries))]
+        # With a bucket, nodes that are still joining take their share.
+        pinned = None if self._policy.uses_bucket else node
+        return Task(pinned, _fixed(work), [tiles], node, is_restore=isinstance(work, Restore))
 
     def _load_persisted(self, keys: list[TileKey], grid: Grid, known: Persisted) -> list[Task]:
         source, tasks = known.on(self._slots), []
@@ -222,8 +267,9 @@ class TaskMaker:
         for matrix, (rows, columns, _) in boxes:
             tiles = (rows.stop - rows.start) * (columns.stop - columns.start)
             all_tiles, nbytes = self.run.layout.extent(matrix)
-            if tiles < all_tiles and nbytes * tiles / all_tiles > most_bytes:
-                instance = self.run.history.instances[output].operands[matrix]
+            instance = self.run.history.instances[output].operands[matrix]
+            is_held = instance not in self._inventory.streamed
+            if is_held and tiles < all_tiles and nbytes * tiles / all_tiles > most_bytes:
                 most_bytes = nbytes * tiles / all_tiles
                 holder = self._inventory.last_holder(instance, rows.start, columns.start)
         return holder
@@ -240,14 +286,23 @@ class TaskMaker:
         # Primary nodes cache all that they read: any of it may shorten a recovery.
         on_primary, cacheable = node in self.primaries, layout.cacheable[job.number - 1]
         reads: dict[int, list[RouteMap]] = {}
+        streamed = {m for m, _ in boxes if operands[m] in self._inventory.streamed}
         for matrix, box in boxes:
+            if matrix in streamed:
+                continue
             cache = self._policy.caches_reads and (on_primary or matrix in cacheable)
             routes = self._inventory.plan_reads(node, operands[matrix], box, cache)
             reads.setdefault(matrix, []).append(routes)
         parts = layout.split(job).inner
         layer = block.part + 1 if parts > 1 else WHOLE
         memory_bytes = self._task_bytes if sparse_steps(job) else math.inf
-        return JobBlock(job, parts, block, output, layer, reads, memory_bytes)
+        streams = {m: self._stream(m, self._read_ahead_bytes / len(streamed)) for m in streamed}
+        return JobBlock(job, parts, block, output, layer, reads, memory_bytes, streams)
+
+    def _stream(self, matrix: int, read_ahead_bytes: float) -> StreamedInput:
+        source = self.run.history.instances[matrix].source
+        assert source
+        return StreamedInput(source, self.run.grid(matrix), read_ahead_bytes)
 
     def _sync(self, keys: list[TileKey], node: str) -> Sync:
         return Sync({k: self._inventory.plan_read(node, k.matrix, k.row, k.column) for k in keys})

@@ -2,14 +2,16 @@
 
 import math
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from cumulon.plans.physical.evaluation import one_ahead
+from cumulon.runtime.durable import pack
+from cumulon.runtime.durable.store import DurableStore
 from cumulon.runtime.persisted import ALL_COPIES_LOST, Persisted
 from cumulon.runtime.protocol import (
     Collect,
@@ -26,15 +28,22 @@ from cumulon.runtime.protocol import (
     ReadCondition,
     ReplicationTargets,
     Rereplicate,
+    Restore,
     Sync,
     Write,
 )
 from cumulon.runtime.routes import HERE, Route, TileRead
 from cumulon.runtime.worker.compute_task import ComputeTask, start_read
 from cumulon.runtime.worker.disk_threads import DiskThreads
-from cumulon.runtime.worker.run_tiles import Peers, RunTiles, TileUnavailable
+from cumulon.runtime.worker.run_tiles import (
+    MAX_UNCONFIRMED_COPIES,
+    Peers,
+    RunTiles,
+    TileUnavailable,
+)
 from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.errors import CumulonError, RunError
+from cumulon.tiles.formats.streaming import TileStream
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.grid import Region, Tiling
 from cumulon.tiles.sparse import AnyTile, compact
@@ -67,25 +76,28 @@ class NodeAgent:
 
     def perform(self, run: str, command: Command, uploads: Sequence[AnyTile] = ()) -> Outcome:
         """Never raises: the coordinator decides what follows a failure."""
-        tiles = None
+        tiles, work = None, command.work
         try:
             tiles = self.tiles_of(run)
-            if not isinstance(command.work, Load):
+            if not isinstance(work, Load) and not (isinstance(work, Sync) and work.store):
                 tiles.targets = command.targets
             if command.drop:
-                tiles.node_store(tiles.targets).delete(command.drop)
-            with np.errstate(all="ignore"):
-                finished = self._work(tiles, command, uploads)
+                tiles.store.drop(command.drop)
+            with np.errstate(all="ignore"), tiles.meter.counting():
+                outcome = self._work(tiles, command, uploads)
             tiles.confirm_copies()
-            return replace(finished, crossed_bytes=tiles.take_crossed_bytes())
         except TileUnavailable as error:
-            crossed_bytes = tiles.take_crossed_bytes() if tiles else 0
-            return Interrupted(command.attempt, str(error), crossed_bytes)
+            outcome = Interrupted(command.attempt, str(error))
         except CumulonError as error:
             return Failed(command.attempt, error)
         except Exception as error:
             cause = f"a task failed on {self.address}: {type(error).__name__}: {error}"
             return Failed(command.attempt, RunError(cause))
+        if tiles is None:
+            return outcome
+        return replace(
+            outcome, crossed_bytes=tiles.take_crossed_bytes(), traffic=tiles.meter.take()
+        )
 
     def answer(self, run: str, command: Command) -> list[Outcome | Delivered]:
         """Carry out any command, `Collect` included, for a driver in the same process."""
@@ -107,10 +119,11 @@ class NodeAgent:
                 self.runs.pop(run, None)
         if tiles:
             tiles.has_ended = keep is None
-            store = tiles.unreplicated
-            store.delete({key.matrix for key in store.tile_keys() if key.matrix != keep})
+            tiles.store.drop({key.matrix for key in tiles.store.tile_keys()} - {keep})
 
-    def _work(self, tiles: RunTiles, command: Command, uploads: Sequence[AnyTile]) -> Finished:
+    def _work(
+        self, tiles: RunTiles, command: Command, uploads: Sequence[AnyTile]
+    ) -> Finished | Interrupted:
         finished, targets = partial(Finished, command.attempt), command.targets
         match command.work:
             case Load():
@@ -118,11 +131,15 @@ class NodeAgent:
             case Compute(tiling, pieces):
                 tasks = (self._compute_task(tiles, tiling, piece, targets) for piece in pieces)
                 return finished(sent_bytes=sum(task.run(self.address) for task in tasks))
-            case Sync(reads):
-                started = ((key, start_read(tiles, read)) for key, read in reads.items())
-                for key, promise in one_ahead(started):
-                    tiles.put(key, tile := promise(), targets)
-                    self._after_sync(tile, reads[key])
+            case Restore(wanted, store):
+                content = wanted.content if store.is_relayed else store.folder.read(wanted.name)
+                if (found := pack.decode(wanted.name, content or b"")) is None:
+                    return Interrupted(command.attempt, "a pack is lost", lost_pack=wanted)
+                for key in (TileKey(wanted.instance, *at) for at in wanted.tiles.tolist()):
+                    tiles.put(key, found[key], targets)
+            case Sync(store=object_store) as sync:
+                durable: DurableStore = object_store or tiles.node_store(targets)
+                return finished(pack=durable.put_all(self._tiles_to_sync(tiles, sync)))
             case ReadCondition(read):
                 return finished(verdict=bool(start_read(tiles, read)()[0, 0]))
             case Write(sink, number, region, dtype, overlaps):
@@ -131,11 +148,9 @@ class NodeAgent:
                 if sink is None:
                     return finished(block=block)
                 sink.write(number, block)
-            case ListTiles(verify, adopt):
+            case ListTiles(verify):
                 # An interrupted task may have left fetches under way.
                 tiles.await_arrivals()
-                if adopt:
-                    tiles.node_store(targets).adopt(*adopt)
                 return finished(held=tiles.store.held(verify))
         return finished()
 
@@ -144,28 +159,38 @@ class NodeAgent:
     ) -> ComputeTask:
         return ComputeTask(tiles, tiling, piece, targets)
 
+    def _tiles_to_sync(self, tiles: RunTiles, sync: Sync) -> Iterator[tuple[TileKey, AnyTile]]:
+        started = ((key, start_read(tiles, read)) for key, read in sync.reads.items())
+        for key, promise in one_ahead(started):
+            yield key, (tile := promise())
+            if sync.store is None:
+                tiles.confirm_copies(MAX_UNCONFIRMED_COPIES)
+                self._after_sync(tile, sync.reads[key])
+
     def _after_sync(self, tile: AnyTile, read: TileRead) -> None:
         """A hook for `PacedAgent`."""
 
     def _load(
         self, tiles: RunTiles, load: Load, uploads: Sequence[AnyTile], targets: ReplicationTargets
     ) -> None:
-        source = load.source
-        for position, key in enumerate(load.keys):
-            region = load.grid.region(key.row, key.column)
-            if source is None:
-                tiles.put(key, uploads[position], targets)
-            elif isinstance(source, Persisted):
+        source, regions = load.source, [load.grid.region(k.row, k.column) for k in load.keys]
+        if source is None:
+            for key, tile in zip(load.keys, uploads, strict=True):
+                tiles.put(key, tile, targets)
+        elif isinstance(source, Persisted):
+            for key, region in zip(load.keys, regions, strict=True):
                 tiles.put(key, self._read_persisted(source, region, load.rereplicate), targets)
-            elif (
-                isinstance(source, WatchedSource) and source.rereads_cheaply and not targets.mirror
-            ):
-                # Such a file serves as its own spill, and one too large to hold is read on demand.
-                fits = math.prod(source.shape) * source.dtype.itemsize < self._memory.memory_bytes
+        elif isinstance(source, WatchedSource) and source.rereads_cheaply and not targets.mirror:
+            # Such a file serves as its own spill, and one too large to hold is read on demand.
+            fits = math.prod(source.shape) * source.dtype.itemsize < self._memory.memory_bytes
+            for key, region in zip(load.keys, regions, strict=True):
                 read = partial(source.read, region)
                 tiles.store.put(key, read() if fits else None, read)
-            else:
-                tiles.put(key, source.read(region), targets)
+        else:
+            with closing(TileStream(source, regions, load.read_ahead_bytes)) as stream:
+                for number, key in enumerate(load.keys):
+                    tiles.require_running()
+                    tiles.put(key, stream.take(number), targets)
 
     def _read_persisted(
         self, source: Persisted, region: Region, rereplicate: Rereplicate | None

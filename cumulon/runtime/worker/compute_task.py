@@ -1,13 +1,16 @@
 """Computes one block of a job on a node: reads its operands, and stores its results."""
 
 import math
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 
 from cumulon.plans.physical.bounded_evaluation import compute_within
 from cumulon.plans.physical.evaluation import Promise, Request
+from cumulon.plans.physical.layout import Block
 from cumulon.runtime.protocol import JobBlock, ReplicationTargets
 from cumulon.runtime.routes import TileRead, find_read
+from cumulon.runtime.worker.input_streams import InputStreams
 from cumulon.runtime.worker.prefetch import Parts, Prefetcher
 from cumulon.runtime.worker.run_tiles import RunTiles
 from cumulon.tiles.grid import Index, Tiling
@@ -21,23 +24,31 @@ class ComputeTask:
         self, tiles: RunTiles, tiling: Tiling, piece: JobBlock, targets: ReplicationTargets
     ) -> None:
         self._tiles, self._tiling, self._piece, self._targets = tiles, tiling, piece, targets
-        self._sent_bytes = 0
+        self._sent_bytes, self._cleanup = 0, ExitStack()
 
     def run(self, address: str) -> int:
         """Returns the bytes of results that it has sent to a primary node."""
         piece = self._piece
         maps = chain.from_iterable(piece.reads.values())
-        with self._tiles.caching_ahead(r for each in maps for r in each.to_be_cached_by(address)):
+        to_cache = (route for each in maps for route in each.to_be_cached_by(address))
+        with self._tiles.caching_ahead(to_cache), self._cleanup:
             work = piece.job, self._tiling, piece.parts, piece.block
             compute_within(piece.memory_bytes, *work, self._new_reader, self._write)
         return self._sent_bytes
 
-    def _new_reader(self) -> Request:
+    def _new_reader(self, block: Block) -> Request:
+        self._cleanup.close()
+        self._streams = InputStreams(self._piece, self._tiling, block)
+        self._cleanup.callback(self._streams.close)
         limit_bytes = self._piece.memory_bytes
         prefetcher = Prefetcher(limit_bytes / 4) if math.isfinite(limit_bytes) else None
         return partial(self._read, prefetcher)
 
     def _read(self, prefetcher: Prefetcher | None, matrix: int, row: int, column: int) -> Promise:
+        if matrix in self._piece.streams:
+            self._tiles.require_running()
+            promise = self._streams.request(matrix, (row, column))
+            return lambda: in_standard_layout(promise())
         return start_read(
             self._tiles, find_read(self._piece.reads[matrix], row, column), prefetcher
         )

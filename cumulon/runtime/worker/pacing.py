@@ -89,7 +89,9 @@ class _PacedTask(ComputeTask):
         self._due, self._share_done = time.monotonic() + machine.task_seconds, 0.0
 
     def _read(self, prefetcher: Prefetcher | None, matrix: int, row: int, column: int) -> Promise:
-        machine, parts = self._machine, find_read(self._piece.reads[matrix], row, column).parts
+        # A streamed tile takes as long as its file makes it.
+        machine, maps = self._machine, self._piece.reads.get(matrix)
+        parts = find_read(maps, row, column).parts if maps else []
         remote_parts = sum(key not in self._tiles.store for key, _ in parts)
         per_byte = len(parts) / machine.store_bytes_per_second
         per_byte += remote_parts / machine.network_bytes_per_second

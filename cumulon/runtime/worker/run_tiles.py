@@ -12,6 +12,7 @@ from cumulon.runtime.durable.node_store import NodeStore
 from cumulon.runtime.protocol import ReplicationTargets
 from cumulon.runtime.routes import Route
 from cumulon.runtime.worker.disk_threads import DiskThreads
+from cumulon.tiles.io.traffic import TrafficMeter
 from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
 from cumulon.tiles.store.tile_store import TileKey, TileMemory, TileStore
 
@@ -40,7 +41,7 @@ class RunTiles:
     ) -> None:
         """`disk` is needed if fetches complete on an event loop."""
         self.store = TileStore(memory)
-        self.unreplicated = NodeStore(tiles=self.store)
+        self.meter = TrafficMeter()
         self.targets = ReplicationTargets()
         """Those of the last command. They apply to the tiles that come from peers."""
         self.has_ended = False
@@ -54,19 +55,22 @@ class RunTiles:
     def node_store(self, targets: ReplicationTargets) -> NodeStore:
         """These tiles as a store whose writes also reach the targets."""
         mirror = partial(self._copy_to, targets.mirror) if targets.mirror else None
-        return NodeStore(None if self.has_ended else targets.shared_store, self.store, mirror)
+        return NodeStore(self.store, mirror)
+
+    def require_running(self) -> None:
+        if self.has_ended:
+            raise TileUnavailable("the run has ended")
 
     def obtain(self, key: TileKey, route: Route) -> Future[AnyTile]:
         """Try this node, then its home store, then the other one."""
-        if self.has_ended:
-            raise TileUnavailable("the run has ended")
+        self.require_running()
         result: Future[AnyTile] = Future()
         # Several readers may share it, so none of them may cancel it.
         result.set_running_or_notify_cancel()
         # It may come from disk, so the first look is outside the lock.
-        tile = self.unreplicated.get(key)
+        tile = self.store.get(key)
         with self._lock:
-            if tile is not None or (tile := self.unreplicated.get(key)) is not None:
+            if tile is not None or (tile := self.store.get(key)) is not None:
                 result.set_result(tile)
             elif route.home is not None and route.home != self._address:
                 return self._peers.fetch(route.home, self._run, key, route.other)
@@ -91,12 +95,11 @@ class RunTiles:
 
     def receive(self, key: TileKey, tile: AnyTile, is_first: bool) -> None:
         """Store a tile from a peer. Only a first copy is replicated."""
-        store = self.node_store(self.targets) if is_first else self.unreplicated
+        store = self.node_store(self.targets) if is_first else self.store
         store.put(key, tile)
 
-    def receiving_uses_disk(self, key: TileKey, tile: AnyTile, is_first: bool) -> bool:
-        writes_through = is_first and self.targets.shared_store is not None
-        return writes_through or self.store.is_on_disk(key) or not self._memory.has_room(tile)
+    def receiving_uses_disk(self, key: TileKey, tile: AnyTile) -> bool:
+        return self.store.is_on_disk(key) or not self._memory.has_room(tile)
 
     def confirm_copies(self, allowed: int = 0) -> None:
         """A mirror that is gone is no error, since the coordinator will hear. A full one is."""
@@ -147,7 +150,7 @@ class RunTiles:
     ) -> None:
         finish = partial(self._finish_fetch, key, cache, result, fetching)
         stores = cache and not (fetching.cancelled() or fetching.exception())
-        if self._disk and stores and self.receiving_uses_disk(key, fetching.result(), True):
+        if self._disk and stores and self.receiving_uses_disk(key, fetching.result()):
             self._disk.submit(finish)
         else:
             finish()

@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Collection
-from pathlib import Path
 
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.runtime.backends.dask.base import DaskCluster
@@ -18,8 +17,6 @@ from cumulon.runtime.protocol import (
     NodeStalled,
     remove_node_command,
 )
-from cumulon.tiles.sparse import AnyTile
-from cumulon.tiles.store.tile_store import TileKey
 
 
 class LeaseRevoked(Exception):
@@ -33,14 +30,11 @@ class Lease:
         self, cluster: DaskCluster, addresses: Collection[str], machine: Machine, store_bytes: float
     ) -> None:
         self.size, self.machine = ClusterSize(1, len(addresses) - 1), machine
-        self.primary_store_bytes, self.revoked = store_bytes, threading.Event()
+        self.primary_store_bytes = self.store_bytes = store_bytes
+        self.revoked = threading.Event()
         self.nodes: list[ClusterNode] = []
         self.began = time.time()
         self._cluster, self._addresses = cluster, set(addresses)
-
-    @property
-    def has_notice(self) -> bool:
-        return self._cluster.has_notice
 
     def open_session(self, run: str) -> "Lease":
         self._session = self._cluster.open_session(run)
@@ -79,12 +73,3 @@ class Lease:
 
     def kill_transient_nodes(self) -> None:
         """The queue runs no failure drills."""
-
-    def primaries_see(self, folder: Path) -> bool:
-        return self._cluster.primaries_see(folder)
-
-    def pull(self, node: str, run: str, key: TileKey) -> AnyTile:
-        return self._cluster.pull(node, run, key)
-
-    def push(self, node: str, run: str, key: TileKey, tile: AnyTile) -> None:
-        self._cluster.push(node, run, key, tile)

@@ -76,7 +76,7 @@ class LocalProvider:
         )
         self.node_price = self.machine.on_demand_price
         self.config = Config.usual(LOCAL_BOOT_SECONDS, nodes, 1)
-        self.store_bytes = host.primary_store_bytes(ClusterSize(1, 0), machine)
+        self.store_bytes = host.store_bytes(1, machine)
         self.prices = (
             f"Jobs run on the server's computer, at an assumed ${ASSUMED_DOLLARS_PER_SLOT_HOUR} "
             "for a core and an hour."

@@ -85,7 +85,7 @@ def test_a_run_that_lost_its_lease_stores_nothing_over_its_successors_work(bucke
             interrupted(program(2), bucket)
         stored.extend(files_in(bucket))
 
-    with pytest.raises(RuntimeError, match="another run has taken over"):
+    with pytest.raises(KeyboardInterrupt):
         interrupted(program(1), bucket, take_over)
     assert files_in(bucket) == stored
     result = cm.run(program(2), workdir=bucket, resume=True)

@@ -176,6 +176,7 @@ def test_a_url_that_only_the_driver_can_read_passes_through_it(cluster):
         assert same_bits((cm.load("memory://attached/X.npy") + 0).compute(cluster), X)
 
 
+@pytest.mark.filterwarnings("ignore:the nodes cannot write memory")
 @pytest.mark.parametrize("is_url", [False, True])
 def test_a_work_directory_out_of_the_nodes_reach_gets_checkpoints(cluster, blind, tmp_path, is_url):
     always = Timing(checkpoint_seconds=0, checkpoint_share=1e9)
@@ -191,7 +192,7 @@ def test_a_work_directory_out_of_the_nodes_reach_gets_checkpoints(cluster, blind
             program, cluster, RunOptions(plan, save=SaveOptions(workdir=workdir), timing=always)
         )
     files = fsspec.url_to_fs(str(workdir))[0]
-    assert 0 < len(files.glob(f"{workdir}/cumulon-run/tiles/*/*")) <= 2 * 8
+    assert 0 < len(files.glob(f"{workdir}/cumulon-run/tiles/*.arrow")) <= 2 * 8
     result = cm.run(program, cluster, workdir=workdir, resume=True)
     assert same_bits(result["X"], expected)
     assert result.stats["tiles_written"] <= 4 * 8

@@ -1,16 +1,20 @@
-import errno
 import json
 import os
 import shutil
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import zarr
 
 import cumulon as cm
-from cumulon.runtime.durable.folder_store import FolderStore
+from cumulon.api.run import run_with
+from cumulon.runtime.durable.object_store import ObjectStore
+from cumulon.runtime.options import RunOptions, SaveOptions
+from cumulon.runtime.scheduler.config import Timing
+from cumulon.tiles.errors import FileError
 from cumulon.tiles.formats import versions
+from cumulon.tiles.io.remote_folder import RemoteFolder
 from cumulon.tiles.store.tile_store import TileKey
 from tests.support.helpers import FIXTURES, same_bits
 from tests.support.marks import slow_except
@@ -170,7 +174,8 @@ def test_a_tile_file_from_elsewhere_is_a_lost_tile(origin, calm, tmp_path):
 
 
 def test_a_late_tile_of_a_finished_run_does_not_block_the_next(calm, tmp_path):
-    FolderStore(tmp_path / "cumulon-run", "finished").put(TileKey(1, 0, 0, 0), A)
+    folder = RemoteFolder(f"file://{tmp_path}/cumulon-run/tiles")
+    ObjectStore(folder, "finished").put_all([(TileKey(1, 0, 0, 0), A)])
     assert same_bits(cm.run(program(), tile=3, workdir=tmp_path)["x"], calm[0]["x"])
     assert list(tmp_path.iterdir()) == []
 
@@ -202,23 +207,17 @@ def test_the_users_own_files_and_outputs_in_the_work_directory_are_left_alone(ca
     assert [path.read_text() for path in tmp_path.glob("*.*")] == ["mine"] * 3
 
 
-@pytest.mark.parametrize("bit", slow_except(range(0, 96, 17), 0))
-def test_a_damaged_verdict_is_worked_out_again(bit, calm, tmp_path):
-    interrupted(tmp_path, calm[1] // 2)
-    marks = bytearray((journal := next(tmp_path.glob("*/verdicts*"))).read_bytes())
-    marks[bit // 8] ^= 1 << bit % 8
-    journal.write_bytes(marks)
-    result = cm.run(program(), workdir=tmp_path, resume=True)
-    assert all(same_bits(result[name], calm[0][name]) for name in result)
+def test_a_work_directory_that_stays_unwritable_is_a_clear_error(tmp_path, monkeypatch):
+    def write(folder, name, content, write=RemoteFolder.write):
+        if name.endswith(".arrow"):
+            raise FileError("cannot write: No space left on device")
+        write(folder, name, content)
 
-
-def test_a_full_disk_at_a_verdict_is_a_clear_error(tmp_path, monkeypatch):
-    def fsync(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(os, "fsync", fsync)
-    with pytest.raises(cm.CumulonError, match="If the disk is full"):
-        cm.run(program(), workdir=tmp_path)
+    monkeypatch.setattr(RemoteFolder, "write", write)
+    options = RunOptions(tile=3, save=SaveOptions(workdir=tmp_path))
+    with pytest.raises(cm.CumulonError, match="No space left"):
+        timing = Timing(store_outage_seconds=1)
+        run_with(program(), SimulatedCluster(1, 2), replace(options, timing=timing))
 
 
 def test_a_refused_call_leaves_no_unfinished_run(tmp_path):
@@ -238,20 +237,3 @@ def test_a_folder_in_use_or_with_other_files_is_refused(tmp_path):
         cm.run(program(), workdir=tmp_path)
     with pytest.raises(ValueError, match="needs the work directory"):
         cm.run(program(), resume=True)
-
-
-def test_tile_files_are_listed_while_another_node_drops_a_matrix(tmp_path, monkeypatch):
-    kept, dropped = TileKey(1, 0, 0, 0), TileKey(2, 0, 0, 0)
-    tiles = FolderStore(tmp_path, "run")
-    for key in kept, dropped:
-        tiles.put(key, A)
-
-    def scan_too_late(folder, scan=os.scandir):
-        if Path(folder).name == "2":
-            tiles.file_of(dropped).unlink()
-            Path(folder).rmdir()
-        return scan(folder)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "scandir", scan_too_late)
-        assert list(tiles.tile_keys()) == [kept]

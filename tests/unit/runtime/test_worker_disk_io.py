@@ -10,11 +10,9 @@ import pytest
 
 from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.backends.dask.plugins.worker_plugin import CumulonWorkerPlugin
-from cumulon.runtime.durable import folder_store
-from cumulon.runtime.protocol import ReplicationTargets
 from cumulon.runtime.worker.disk_threads import DiskThreads
 from cumulon.tiles.store import tile_store
-from cumulon.tiles.store.tile_store import TileKey, TileMemory
+from cumulon.tiles.store.tile_store import TileMemory
 
 TILE = np.arange(4.0).reshape(2, 2)
 COPIED, FETCHED = [1, 0, 0, 0], [2, 0, 0, 0]
@@ -36,14 +34,13 @@ def disk_calls(monkeypatch, tmp_path):
 
         monkeypatch.setattr(owner, name, watched)
 
-    for module in (tile_store, folder_store):
-        watch(module, "read_tile")
-        watch(module, "write_tile")
+    watch(tile_store, "read_tile")
+    watch(tile_store, "write_tile")
     watch(Path, "unlink")
     return calls
 
 
-def use_every_handler(memory, shared_store=None):
+def use_every_handler(memory):
     """Take a copy, cache a fetched tile, serve both whole and in strips, and end the run."""
 
     async def upstream_tile(**_):
@@ -62,7 +59,6 @@ def use_every_handler(memory, shared_store=None):
         plugin = CumulonWorkerPlugin(TenantConfig(), "primary", memory)
         plugin.setup(worker)
         try:
-            plugin.agent.tiles_of("run").targets = ReplicationTargets(shared_store=shared_store)
             handlers = worker.handlers
             assert await handlers["cumulon_copy"]("run", COPIED, True, None, TILE) == {}
             for key, upstream in ((FETCHED, "peer"), (FETCHED, None), (COPIED, None)):
@@ -80,13 +76,6 @@ def use_every_handler(memory, shared_store=None):
 def test_spilled_tiles_are_written_read_and_deleted_off_the_loop(disk_calls, tmp_path):
     use_every_handler(TileMemory(0, str(tmp_path)))
     assert disk_calls == {("write_tile", False), ("read_tile", False), ("unlink", False)}
-
-
-def test_the_work_directory_is_written_off_the_loop(disk_calls, tmp_path):
-    store = folder_store.FolderStore(tmp_path, "run")
-    use_every_handler(TileMemory(), store)
-    assert not any(on_loop for _, on_loop in disk_calls)
-    assert sorted(store.tile_keys()) == [TileKey(*COPIED), TileKey(*FETCHED)]
 
 
 def test_tiles_in_memory_need_no_thread(disk_calls, monkeypatch):

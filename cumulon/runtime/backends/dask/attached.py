@@ -17,6 +17,7 @@ from cumulon.runtime.backends.dask.base import DaskCluster
 from cumulon.runtime.backends.dask.client import open_client
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.plugins.messages import DEFAULT_NAMES, TenantConfig
+from cumulon.runtime.cluster import checked_size
 from cumulon.runtime.notices import NoticeSource
 from cumulon.runtime.protocol import NodeInfo
 from cumulon.tiles.errors import (
@@ -25,7 +26,6 @@ from cumulon.tiles.errors import (
     RunError,
     real_number,
     warn,
-    whole_number,
 )
 from cumulon.tiles.io.files import PathLike, as_path, reading
 from cumulon.tiles.units import format_count
@@ -54,10 +54,12 @@ class AttachedCluster(DaskCluster):
     @property
     def primary_store_bytes(self) -> float:
         nodes = self._node_facts()
-        primaries = [facts for facts in nodes if facts.node.role == "primary"] or nodes[:1]
-        disks = {facts.host: facts.disk_bytes for facts in primaries}
-        stores = (local_machine(1, facts.memory_bytes).store_memory_bytes for facts in primaries)
-        return sum(disks.values()) + sum(stores)
+        return _store_bytes([facts for facts in nodes if facts.node.role == "primary"] or nodes[:1])
+
+    @property
+    def store_bytes(self) -> float:
+        nodes = self._node_facts()
+        return _store_bytes(nodes) * max(self.size.nodes / len(nodes), 1)
 
     def __repr__(self) -> str:
         primary, transient = map(self.connection.membership.count, DEFAULT_NAMES)
@@ -152,6 +154,12 @@ class AttachedCluster(DaskCluster):
         return f"A {role} worker has {word!r} in its name, or --resources {word}=1"
 
 
+def _store_bytes(nodes: list[NodeInfo]) -> float:
+    disks = {facts.host: facts.disk_bytes for facts in nodes}
+    stores = (local_machine(1, facts.memory_bytes).store_memory_bytes for facts in nodes)
+    return sum(disks.values()) + sum(stores)
+
+
 def _workers(names: list[str]) -> str:
     more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
     return (
@@ -182,7 +190,7 @@ def connect(
         The scheduler's address, or a client that is connected to it.
     primary, transient : int, optional
         Wait for so many workers of that role, and use no more. By default all are used, also those
-        that join later.
+        that join later. Give `primary=0` for a cluster of transient workers alone.
     primary_name, transient_name : str
         A worker has a role if it has a resource of this name, or else this word in its own name.
     tls_ca_file, tls_cert, tls_key : path, optional
@@ -207,9 +215,8 @@ def connect(
     ...     result = cm.run(cm.Program(Y=cm.ones(3) + 1), cluster)
     """
     cluster, timeout = AttachedCluster(frozen_after), real_number("timeout", timeout, 0.1)
-    least = ClusterSize(
-        1 if primary is None else whole_number("primary", primary, 1),
-        0 if transient is None else whole_number("transient", transient, 0),
+    least = checked_size(
+        1 if primary is None else primary, int(primary == 0) if transient is None else transient
     )
     most = ClusterSize(*(ANY_NUMBER if count is None else count for count in (primary, transient)))
     names: Mapping[Role, str] = {"primary": str(primary_name), "transient": str(transient_name)}
@@ -223,7 +230,9 @@ def connect(
         cluster._attach(client, config, None, most)
         membership = cluster.connection.membership
         is_starting = not (membership.nodes or membership.refusals)
-        cluster._require_nodes(least, timeout if primary or transient or is_starting else 0)
+        cluster._require_nodes(
+            least, timeout if primary is not None or transient or is_starting else 0
+        )
     except BaseException:
         cluster.close()
         raise

@@ -2,17 +2,12 @@
 
 import weakref
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Self
 
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
-from cumulon.runtime.backends.dask.file_access import FileAccessProbe
 from cumulon.runtime.backends.dask.session import DaskSession
 from cumulon.runtime.protocol import ClusterNode
-from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.errors import BadValueError, real_number
-from cumulon.tiles.sparse import AnyTile, in_standard_layout
-from cumulon.tiles.store.tile_store import TileKey
 
 
 class DaskCluster:
@@ -31,13 +26,6 @@ class DaskCluster:
         nodes = [facts.node for facts in list(self.connection.membership.nodes.values())]
         return sorted(nodes, key=lambda node: node.role) if self._finalizer.alive else []
 
-    @property
-    def has_notice(self) -> bool:
-        return any(
-            node in self.connection.membership.nodes
-            for node in list(self.connection.membership.noticed)
-        )
-
     def close(self) -> None:
         self._finalizer()
 
@@ -53,25 +41,6 @@ class DaskCluster:
 
     def release(self, run: str, keep: int | None = None) -> None:
         self.connection.release(run, keep)
-
-    def primaries_see(self, folder: Path) -> bool:
-        file_access = FileAccessProbe(self.connection.workers)
-        primaries = (node.address for node in self.nodes if node.role == "primary")
-        try:
-            return self._shares_files or all(
-                self.connection.answer(node, file_access.sees_folder(node, folder))
-                for node in primaries
-            )
-        except TileUnavailable:
-            return False
-
-    def pull(self, node: str, run: str, key: TileKey) -> AnyTile:
-        return in_standard_layout(
-            self.connection.answer(node, self.connection.workers.pull(node, run, key))
-        )
-
-    def push(self, node: str, run: str, key: TileKey, tile: AnyTile) -> None:
-        self.connection.answer(node, self.connection.workers.push(node, run, key, tile))
 
     def _require_open(self) -> None:
         if not self._finalizer.alive:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
+from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.formats.writing import Sink
 
@@ -24,6 +25,13 @@ class FileAccessProbe:
         return await self._once(
             (node, id(source)), lambda: self._workers.passes(node, source.require_found)
         )
+
+    async def reaches(self, node: str, store: ObjectStore) -> bool:
+        async def ask() -> bool:
+            token = await asyncio.to_thread(store.leave_token)
+            return await self._workers.passes(node, partial(store.take_token, token))
+
+        return await self._once((node, store.run), ask)
 
     async def writes(self, node: str, sink: Sink) -> bool:
         return await self.sees_folder(node, sink.draft)

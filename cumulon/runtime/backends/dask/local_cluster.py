@@ -22,6 +22,7 @@ from cumulon.runtime.backends.dask.fork_server import ForkedProcess, ProcessSpec
 from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.backends.dask.session import DaskSession
 from cumulon.runtime.backends.dask.transport.private_sockets import SCHEDULER_NUMBER, Access
+from cumulon.runtime.cluster import checked_size
 from cumulon.runtime.notices import NoticeSource
 from cumulon.runtime.protocol import ClusterNode, NodeInfo
 from cumulon.tiles.errors import RunError, TooLargeError, whole_number
@@ -41,7 +42,8 @@ class LocalCluster(DaskCluster):
     Parameters
     ----------
     primary, transient : int
-        How many nodes of each role to start. At least one must be primary.
+        How many nodes of each role to start. With no primary node, a run keeps its durable tiles
+        in its work directory.
     memory_limit : float or str, optional
         Each node's memory, in bytes or as text like "2GiB". By default nodes share the computer's.
     threads : int, optional
@@ -77,9 +79,7 @@ class LocalCluster(DaskCluster):
     ) -> None:
         super().__init__(frozen_after)
         self._notices = NoticeSource.of(notices, notice_address)
-        self.size = ClusterSize(
-            whole_number("primary", primary, 1), whole_number("transient", transient, 0)
-        )
+        self.size = checked_size(primary, transient)
         if self.size.nodes * host.PROCESS_BYTES > host.memory_bytes():
             raise TooLargeError(
                 f"{primary:,} + {transient:,} worker processes do not fit this computer's "
@@ -104,7 +104,11 @@ class LocalCluster(DaskCluster):
 
     @property
     def primary_store_bytes(self) -> float:
-        return host.primary_store_bytes(self.size, self._share)
+        return host.store_bytes(self.size.primary, self._share)
+
+    @property
+    def store_bytes(self) -> float:
+        return host.store_bytes(self.size.nodes, self._share)
 
     def add(self, primary: int = 0, transient: int = 0) -> list[ClusterNode]:
         """Start more nodes, and wait until they have joined. Runs under way put them to work.
@@ -167,7 +171,10 @@ class LocalCluster(DaskCluster):
         return super().open_session(run)
 
     def kill_transient_nodes(self) -> None:
-        self.remove(node for node in list(self._workers) if node.role == "transient")
+        """With no primary node, as many new ones take their place."""
+        self.remove(victims := [node for node in self.nodes if node.role == "transient"])
+        if not self.size.primary:
+            self.add(transient=len(victims))
 
     def _start(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="cumulon-"))

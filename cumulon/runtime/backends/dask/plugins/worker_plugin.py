@@ -9,7 +9,7 @@ import pickle
 import shutil
 import socket
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -44,6 +44,7 @@ from cumulon.tiles.store.tile_store import TileKey, TileMemory
 STRIP_BYTES = 8 * 2**20
 """Outputs travel in strips, whose buffers the driver reuses; whole tiles need fresh pages."""
 LOAD_SECONDS = 1.0
+URGENT_THREADS = 16
 
 
 async def install(terms: TenantConfig, role: Role, dask_worker: Worker) -> NodeInfo:
@@ -91,6 +92,7 @@ class CumulonWorkerPlugin(WorkerPlugin):
         self._preemption = PreemptionHandler(worker)
         peers = DaskPeers(worker.rpc, self._is_primary)
         self._disk = DiskThreads()
+        self._urgent = ThreadPoolExecutor(URGENT_THREADS, "cumulon-urgent")
         parts = worker.address, peers, self._memory, self._disk
         self.agent = PacedAgent(*parts, self._pace) if self._pace else NodeAgent(*parts)
         worker.handlers.update(self._handlers)
@@ -104,6 +106,7 @@ class CumulonWorkerPlugin(WorkerPlugin):
             await self._preemption.say(CLOSING_SECONDS)
         self._preemption.close()
         self._blas.close()
+        self._urgent.shutdown(wait=False)
         if self._metering:
             self._metering.cancel()
         worker.metrics.pop(LOAD_METRIC, None)
@@ -139,7 +142,6 @@ class CumulonWorkerPlugin(WorkerPlugin):
         }
         for run in runs:
             await self._disk.call(partial(self.agent.release, run, keep), self._memory.has_spilled)
-        # The driver is about to clear the work directory, which nothing may then write to.
         await self._disk.drain()
 
     async def _meter_load(self) -> None:
@@ -155,9 +157,9 @@ class CumulonWorkerPlugin(WorkerPlugin):
         work = command.work
         # These must not wait behind a long task.
         is_urgent = isinstance(work, ListTiles) or (isinstance(work, Sync) and work.is_urgent)
-        slots = None if is_urgent else self._worker.executor
+        slots = self._urgent if is_urgent else self._worker.executor
         doing = self._loop.run_in_executor(slots, self.agent.perform, run, command, uploads)
-        if isinstance(work, Write):
+        if isinstance(work, Write) or (isinstance(work, Sync) and work.store):
             self._writes[doing] = run
             doing.add_done_callback(self._writes.pop)
         return pickle.dumps(await asyncio.shield(doing))
@@ -188,8 +190,9 @@ class CumulonWorkerPlugin(WorkerPlugin):
         self, run: str, key: list[int], is_first: bool, spacer: Any, tile: AnyTile
     ) -> dict[str, Any]:
         try:
-            tiles, copy = self.agent.tiles_of(run), (TileKey(*key), tile, is_first)
-            await self._disk.call(partial(tiles.receive, *copy), tiles.receiving_uses_disk(*copy))
+            tiles, copy = self.agent.tiles_of(run), (TileKey(*key), tile)
+            receive = partial(tiles.receive, *copy, is_first)
+            await self._disk.call(receive, tiles.receiving_uses_disk(*copy))
         except TileUnavailable as error:
             return {"missing": str(error)}
         except CumulonError as error:
@@ -217,5 +220,5 @@ class CumulonWorkerPlugin(WorkerPlugin):
 
     async def _release(self, run: str, keep: int | None) -> None:
         await self._end_runs([run], keep)
-        # The driver is about to remove its drafts, which nothing may then write to.
+        # The driver is about to remove its drafts and packs, which nothing may then write to.
         await asyncio.gather(*(work for work, name in self._writes.items() if name == run))

@@ -10,7 +10,6 @@ from distributed import Client
 from distributed.core import ConnectionPool
 from distributed.protocol.serialize import to_serialize
 
-from cumulon.runtime.backends.dask.transport.peers import parcel, tile_in
 from cumulon.runtime.protocol import Command, Delivered, Outcome
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import TileKey
@@ -63,14 +62,6 @@ class WorkerClient:
             )
             yield Delivered(key, first_row, answer["rows"])
             first_row, more = first_row + answer["rows"].shape[0], answer["more"]
-
-    async def pull(self, node: str, run: str, key: TileKey) -> AnyTile:
-        where: dict[str, Any] = {"key": list(key), "upstream": None, "for_primary": True}
-        return tile_in(await self._ask(node, "cumulon_tile", run=run, **where))
-
-    async def push(self, node: str, run: str, key: TileKey, tile: AnyTile) -> None:
-        what = {"key": list(key), "is_first": False} | parcel(tile)
-        tile_in(await self._ask(node, "cumulon_copy", run=run, **what))
 
     async def passes(self, node: str, check: Callable[[], object]) -> bool:
         """Whether `check()` runs on the node without an error."""

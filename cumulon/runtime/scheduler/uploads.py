@@ -1,0 +1,164 @@
+"""Writes tiles to the object store in the background, for syncs and checkpoints.
+
+An upload takes no slot, and no stage waits for it. A sync is tried until its matrix is durable. A
+checkpoint is what the rest of the run needs at one moment. Any set of tiles is a valid one, since a
+recovery makes what is missing from lineage.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from cumulon.plans.physical.layout import Unrolled
+from cumulon.plans.physical.lineage import needed_existing_tiles
+from cumulon.runtime.durable.pack import PACK_BYTES
+from cumulon.runtime.protocol import Command, Failed, Finished, Outcome, Sync
+from cumulon.runtime.recovery.inventory import Inventory
+from cumulon.runtime.recovery.rescue_order import tile_bytes_of
+from cumulon.runtime.scheduler.config import CoordinatorConfig
+from cumulon.runtime.scheduler.dispatcher import Dispatcher
+from cumulon.tiles.grid import Mask
+from cumulon.tiles.store.tile_store import WHOLE, TileKey
+
+MAX_UPLOADS_PER_NODE = 8
+RETRY_SECONDS = 1.0
+
+
+class Uploads:
+    def __init__(
+        self, dispatcher: Dispatcher, config: CoordinatorConfig, verdicts: list[bool]
+    ) -> None:
+        """`verdicts` is the run's own list, which grows."""
+        self.store, self._timing = config.object_store, config.timing
+        self._dispatcher, self._verdicts = dispatcher, verdicts
+        self._queued: defaultdict[str, deque[tuple[int, Sync]]] = defaultdict(deque)
+        self._running: dict[int, tuple[str, int]] = {}
+        """The node and the instance of each attempt."""
+        self._busy = Counter[str]()
+        self._open = Counter[int]()
+        """For each instance, its uploads that are queued or running."""
+        self._syncing: set[int] = set()
+        self._held_back: set[int] = set()
+        self._failing_since: float | None = None
+        self._retry_at = 0.0
+
+    def __contains__(self, attempt: int) -> bool:
+        return attempt in self._running
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._running)
+
+    def has_open(self, instances: Iterable[int]) -> bool:
+        return any(instance in self._open for instance in instances)
+
+    @property
+    def has_unfinished_syncs(self) -> bool:
+        return bool(self._syncing)
+
+    def sync(self, instances: Iterable[int]) -> None:
+        self._syncing.update(instances)
+
+    def queue_syncs(self, run: Unrolled, inventory: Inventory, now: float) -> None:
+        """Call when no recovery is under way, so that each matrix that is still needed is whole."""
+        for instance in sorted(self._syncing - self._open.keys()):
+            is_wanted = run.producer(instance) and inventory.knows(instance)
+            unsaved = inventory.unsaved(instance) if is_wanted else None
+            if unsaved is None or not unsaved.any():
+                self._syncing.remove(instance)
+            elif now >= self._retry_at:
+                self._queue(run, inventory, instance, unsaved)
+
+    def queue_checkpoint(self, run: Unrolled, inventory: Inventory) -> set[int]:
+        """Returns its instances."""
+        unsaved = unsaved_needed_tiles(run, inventory)
+        for instance in sorted(unsaved.keys() - self._open.keys(), reverse=True):
+            self._queue(run, inventory, instance, unsaved[instance])
+        return set(unsaved)
+
+    def commands(self) -> list[Command]:
+        commands = []
+        for address, queue in list(self._queued.items()):
+            most = min(self._dispatcher.nodes[address].slots + 1, MAX_UPLOADS_PER_NODE)
+            while queue and self._busy[address] < most:
+                (instance, sync), attempt = queue.popleft(), self._dispatcher.new_attempt()
+                commands.append(Command(address, attempt, self.into_store(sync)))
+                self._running[attempt] = address, instance
+                self._busy[address] += 1
+            if not queue:
+                del self._queued[address]
+        return commands
+
+    def into_store(self, sync: Sync) -> Sync:
+        assert self.store
+        return replace(sync, store=self.store.after(self._verdicts))
+
+    def end(self, outcome: Outcome, now: float) -> None:
+        """A store that refuses writes fails the run only if it goes on refusing."""
+        address, instance = self._running.pop(outcome.attempt)
+        self._busy[address] -= 1
+        self._close(instance)
+        if isinstance(outcome, Finished):
+            self._failing_since = None
+        elif isinstance(outcome, Failed):
+            if self._failing_since is None:
+                self._failing_since = now
+            if now - self._failing_since >= self._timing.store_outage_seconds:
+                raise outcome.error
+            self._retry_at = now + RETRY_SECONDS
+
+    def lose(self, address: str) -> None:
+        self._busy.pop(address, None)
+        for attempt, (node, instance) in list(self._running.items()):
+            if node == address:
+                del self._running[attempt]
+                self._close(instance)
+
+    def clear_queues(self) -> None:
+        """Before a survey, which also finds the tiles that were held back."""
+        for queue in self._queued.values():
+            for instance, _ in queue:
+                self._close(instance)
+        self._queued.clear()
+        self._held_back.clear()
+
+    def may_free(self, dropped: Iterable[int]) -> list[int]:
+        """Those of these and of earlier ones that no upload still reads."""
+        self._held_back.update(dropped)
+        free = sorted(self._held_back - self._open.keys())
+        self._held_back.difference_update(free)
+        return free
+
+    def _queue(self, run: Unrolled, inventory: Inventory, instance: int, tiles: Mask) -> None:
+        by_node: defaultdict[str, list[TileKey]] = defaultdict(list)
+        for at in np.argwhere(tiles).tolist():
+            by_node[inventory.best_copier(key := TileKey(instance, *at))].append(key)
+        count, nodes = tiles_per_pack(run, instance), self._dispatcher.nodes
+        for address, keys in by_node.items():
+            for start in range(0, len(keys), count):
+                batch = keys[start : start + count]
+                reads = {k: inventory.plan_copy(address, k, nodes) for k in batch}
+                self._queued[address].append((instance, Sync(reads, is_urgent=True)))
+                self._open[instance] += 1
+
+    def _close(self, instance: int) -> None:
+        self._open[instance] -= 1
+        if not self._open[instance]:
+            del self._open[instance]
+
+
+def tiles_per_pack(run: Unrolled, instance: int) -> int:
+    return max(int(PACK_BYTES / tile_bytes_of(run, instance)), 1)
+
+
+def unsaved_needed_tiles(run: Unrolled, inventory: Inventory) -> dict[int, Mask]:
+    """The computed tiles that the rest of the run needs and the store lacks, newest first."""
+    found = {}
+    for instance, needed in needed_existing_tiles(run, inventory.available).items():
+        if run.producer(instance) and inventory.knows(instance):
+            needed[WHOLE] = needed.any(axis=0)
+            if (tiles := needed & inventory.unsaved(instance)).any():
+                found[instance] = tiles
+    return found
