@@ -54,14 +54,17 @@ class Frame(NamedTuple):
         cuts = even_cuts(self.inner_tiles, self.parts)
         return range(cuts[part], cuts[part + 1])
 
-    def finished(self, total: Total, flipped: bool = False) -> AnyTile:
-        """A sum as a tile, or its transpose. A partial result stays as wide as it was summed."""
+    def finished(
+        self, total: Total, flipped: bool = False, working: np.dtype[Any] | None = None
+    ) -> AnyTile:
+        """A sum as a tile, or its transpose. A partial result has the dtype `working`, or else
+        stays as wide as it was summed."""
         if isinstance(total, ExactSum):
             if self.parts > 1:
                 return hold(total.partial(flipped))
             total = total.total()
-        elif self.parts == 1:
-            total = total.astype(self.result.dtype, copy=False)
+        elif (dtype := self.result.dtype if self.parts == 1 else working) is not None:
+            total = total.astype(dtype, copy=False)
         return hold(total.T.copy() if flipped else total)
 
     def builders(self, wanted: Sequence[Index]) -> dict[Index, BlockBuilder]:

@@ -80,14 +80,16 @@ class MatMul(Product):
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
         sparse = frame.operands[0].sparse, frame.operands[1].sparse
-        multiplier = self._multiplier(self.working_dtype(frame.result.dtype), sparse)
+        dtype, inner = self.working_dtype(frame.result.dtype), frame.operands[1].grid.shape[0]
+        multiplier = self._multiplier(dtype, sparse, inner=(inner, frame.inner_tiles))
         totals: dict[Index, Total] = {}
         for (_, index), tiles in fed:
             totals[index] = multiplier.add_product(totals.get(index), *tiles)
-        return {index: frame.finished(totals.pop(index)) for index in list(totals)}
+        return {index: frame.finished(totals.pop(index), working=dtype) for index in list(totals)}
 
-    def _multiplier(self, dtype: np.dtype[Any], sparse: tuple[bool, bool]) -> Multiplier:
-        return Multiplier(dtype, sparse)
+    @property
+    def _multiplier(self) -> type[Multiplier]:
+        return Multiplier
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"({operands[0]} @ {operands[1]})"
@@ -106,8 +108,9 @@ class MovedMatMul(MatMul):
     def working_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return double_if_real(dtype) if self.is_sum else dtype
 
-    def _multiplier(self, dtype: np.dtype[Any], sparse: tuple[bool, bool]) -> Multiplier:
-        return (NanKeepingMultiplier if self.keeps_nan else Multiplier)(dtype, sparse)
+    @property
+    def _multiplier(self) -> type[Multiplier]:
+        return NanKeepingMultiplier if self.keeps_nan else Multiplier
 
 
 def matmul_with_flags(*ops: Operator, is_sum: bool = False, keeps_nan: bool = False) -> MatMul:
@@ -144,12 +147,14 @@ class Gram(Product):
             yield [Term(((0, (k, i)), (0, (k, j))), (i, j)) for i, j in upper]
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
-        sparse = frame.operands[0].sparse
-        multiplier = Multiplier(self.working_dtype(frame.result.dtype), (sparse, sparse), True)
+        (grid, _, sparse), dtype = frame.operands[0], self.working_dtype(frame.result.dtype)
+        multiplier = Multiplier(dtype, (sparse, sparse), True, (grid.shape[0], frame.inner_tiles))
         totals: dict[Index, Total] = {}
         for (_, index), (left, right) in fed:
             totals[index] = multiplier.add_product(totals.get(index), left.T, right)
-        return {(i, j): frame.finished(totals[min(i, j), max(i, j)], i > j) for i, j in wanted}
+        return {
+            (i, j): frame.finished(totals[min(i, j), max(i, j)], i > j, dtype) for i, j in wanted
+        }
 
     def describe(self, operands: Sequence[str]) -> str:
         (name,) = operands
@@ -181,7 +186,9 @@ class MaskedProduct(Product):
         totals: dict[Index, Total] = {}
         for (_, index), tiles in fed:
             totals[index] = add_masked_product(totals.get(index), tiles, frame.result.dtype)
-        return {index: frame.finished(total) for index, total in totals.items()}
+        return {
+            at: frame.finished(total, working=frame.result.dtype) for at, total in totals.items()
+        }
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"({operands[1]} @ {operands[2]} at {operands[0]})"

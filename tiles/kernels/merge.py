@@ -8,6 +8,7 @@ import numpy as np
 
 from cumulon.tiles.errors import from_numpy
 from cumulon.tiles.kernels.exact_sums import ExactSum
+from cumulon.tiles.kernels.products import total_dtype
 from cumulon.tiles.kernels.sparse_products import sparse_sum
 from cumulon.tiles.sparse import AnyTile, as_dense, compact, is_sparse
 
@@ -30,7 +31,10 @@ def merge_in_order(parts: Iterable[AnyTile], merge: Merge = "add") -> AnyTile:
     first, *rest = parts
     if not rest:
         return first
-    if isinstance(merge, str):
+    if merge == "add":
+        wide = first.astype(total_dtype(first.dtype, len(rest)), copy=False)
+        total = _fold(wide, rest, np.add).astype(first.dtype, copy=False)
+    elif isinstance(merge, str):
         total = _fold(first, rest, getattr(np, merge))
     elif merge.dtype.kind == "f":
         total = _fold(first, rest, np.add).astype(merge.dtype, copy=False)

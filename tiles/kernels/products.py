@@ -1,12 +1,13 @@
 """Products of tiles. The same tiles give the same bits on any node of one CPU type."""
 
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.kernels.exact_sums import ExactSum
-from cumulon.tiles.kernels.sparse_products import sparse_product, sparse_sum
+from cumulon.tiles.kernels.sparse_products import most_terms, sparse_product, sparse_sum
 from cumulon.tiles.memory_limit import hold, require_bytes
 from cumulon.tiles.sparse import (
     AnyTile,
@@ -21,15 +22,28 @@ from cumulon.tiles.sparse import (
 MASKED_CHUNK_ELEMENTS = 2**16
 """Of each operand, gathered at once: few enough to stay in cache."""
 
+MAX_NARROW_INNER = 4096
+"""The most terms that one kernel call adds up in float32. No square tile is longer."""
+MAX_NARROW_ADDITIONS = 256
+"""The most results of such calls that are added up in float32. More are added in float64."""
+
 Total: TypeAlias = AnyTile | ExactSum
 """A tile that is being summed. It is an `ExactSum` for integers."""
+
+
+def total_dtype(dtype: np.dtype[Any], count: int) -> np.dtype[Any]:
+    """What so many products of tiles, or partial results, are added up in."""
+    if dtype == np.float16:
+        dtype = np.dtype(np.float32)
+    return np.dtype(float) if dtype == np.float32 and count > MAX_NARROW_ADDITIONS else dtype
 
 
 class Multiplier:
     """Accumulates products of tiles, through one scratch buffer.
 
     `sparse` says for each side whether its matrix is sparse, so that its zeros cancel NaN and
-    infinity. `symmetric` says that a tile may meet its own transpose, at half the flops.
+    infinity. `symmetric` says that a tile may meet its own transpose, at half the flops. `inner`
+    is the length of the whole inner axis and its number of tiles.
     """
 
     def __init__(
@@ -37,14 +51,17 @@ class Multiplier:
         dtype: np.dtype[Any],
         sparse: tuple[bool, bool] = (False, False),
         symmetric: bool = False,
+        inner: tuple[int, int] = (1, 1),
     ) -> None:
         self._dtype, self._sparse, self._symmetric = dtype, sparse, symmetric
         self._scratch = np.empty(0, dtype)
+        self._total_dtype = total_dtype(dtype, max(inner[0] // MAX_NARROW_INNER, inner[1]))
 
     def add_product(self, total: Total | None, left: AnyTile, right: AnyTile) -> Total:
-        """Return `total + left @ right`, in place once there is a dense total."""
+        """Return `total + left @ right`, in place once there is a dense total. The total may be
+        wider than the dtype."""
         left, right = _usable(left, self._sparse[0], right), _usable(right, self._sparse[1], left)
-        dense_bytes = left.shape[0] * right.shape[1] * self._dtype.itemsize
+        dense_bytes = left.shape[0] * right.shape[1] * self._total_dtype.itemsize
         if not (is_sparse(left) and is_sparse(right)):
             require_bytes(dense_bytes)
         elif total is not None and not (left.nnz and right.nnz):
@@ -54,13 +71,22 @@ class Multiplier:
             count = min(tile.nnz if is_sparse(tile) else left.shape[1] for tile in (left, right))
             total.add_terms(integer_product, [left, right], min(int(count), int(left.shape[1])))
             return total
-        if is_sparse(left) or is_sparse(right):
-            product = _sparse_product(left, right, self._dtype)
-        else:
-            product = self._dense_product(left, right, keep=total is None or is_sparse(total))
         assert not isinstance(total, ExactSum)
+        is_long = self._dtype in (np.float16, np.float32) and left.shape[1] > MAX_NARROW_INNER
+        if is_sparse(left) or is_sparse(right):
+            is_long = is_long and most_terms(left, right) > MAX_NARROW_INNER
+            product = _sparse_product(left, right, np.dtype(float) if is_long else self._dtype)
+            return self._add(total, product, dense_bytes)
+        starts = range(MAX_NARROW_INNER, left.shape[1], MAX_NARROW_INNER) if is_long else ()
+        for start, stop in pairwise([0, *starts, None]):
+            keep = total is None or is_sparse(total)
+            product = self._dense_product(left[:, start:stop], right[start:stop], keep)
+            total = self._add(total, product, dense_bytes)
+        return total
+
+    def _add(self, total: AnyTile | None, product: AnyTile, dense_bytes: int) -> AnyTile:
         if total is None:
-            total = product
+            total = product.astype(self._total_dtype, copy=False)
         elif not is_sparse(total):
             return np.add(total, as_dense(product), out=total)
         else:
@@ -134,7 +160,7 @@ def add_masked_product(total: Total | None, tiles: list[AnyTile], dtype: np.dtyp
         if dtype.kind in "iu":
             product = integer_product(left, right, dtype)
         else:
-            product = Multiplier(dtype).add_product(None, left, right)
+            product = as_dense(Multiplier(dtype).add_product(None, left, right))
         product[mask == 0] = 0
         return product
 

@@ -5,7 +5,15 @@ from itertools import pairwise
 import numpy as np
 
 from cumulon.tiles.memory_limit import require_bytes, spare_bytes
-from cumulon.tiles.sparse import INDEX_BYTES, AnyTile, from_entries, is_hypersparse, with_values
+from cumulon.tiles.sparse import (
+    INDEX_BYTES,
+    AnyTile,
+    count_positions,
+    from_entries,
+    is_hypersparse,
+    is_sparse,
+    with_values,
+)
 
 COUNTED_STRIP_ENTRIES = 2**20
 SAMPLED_ROWS, SAMPLED_PAIRS = 256, 2**22
@@ -44,6 +52,21 @@ def sparse_sum(left: AnyTile, right: AnyTile) -> AnyTile:
     total = from_entries(values, rows, columns, left.shape)
     total.sum_duplicates()
     return total
+
+
+def most_terms(left: AnyTile, right: AnyTile) -> int:
+    """A bound on the terms in one entry of a product with a sparse side."""
+    bounds = []
+    for axis, tile in enumerate((left, right)):
+        if is_sparse(tile):
+            lines = tile.coords[axis] if tile.format == "coo" else None
+            counts = (
+                _line_counts(tile, axis)
+                if lines is None
+                else count_positions(lines, tile.shape[axis])[1]
+            )
+            bounds.append(int(counts.max(initial=0)))
+    return min(bounds)
 
 
 def sampled_product_entries(left: AnyTile, right: AnyTile) -> float:

@@ -83,3 +83,22 @@ def test_other_steps_see_the_rounded_value_and_a_file_gets_the_dtype(tmp_path):
     assert same_bits(saved, mean.compute())
     assert same_bits(result["Z"].compute(), X.compute() * saved)
     assert np.load(tmp_path / "x.npy").dtype == np.float32
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("tile", [None, 1_500_000])
+def test_the_error_of_a_float32_product_does_not_grow_with_its_length(storage, tile):
+    rows, value = 1_500_000, float(np.float32(100.1))
+    X = cm.asarray(storage(np.full((rows, 2), value, "f4")))
+    gram, sums = cm.compute(X.T @ X, np.ones(rows, "f4") @ X, tile=tile)
+    assert gram.dtype == sums.dtype == np.float32
+    np.testing.assert_allclose(gram.diagonal(), rows * value**2, rtol=1e-4)
+    np.testing.assert_allclose(sums, rows * value, rtol=1e-4)
+
+
+@pytest.mark.parametrize("parts", [1, 300])
+def test_many_small_float32_tiles_and_parts_are_added_in_float64(parts):
+    # In float32, 2**24 + 1 is 2**24.
+    x = np.r_[2**24, np.ones(300)].astype("f4")[None]
+    total = cm.matmul(x, np.ones((301, 1), "f4"), split=(1, 1, parts)).compute(tile=1)
+    assert_rounded_once(total, 2**24 + 300, "f4")
