@@ -20,7 +20,7 @@ def where(condition: Any, x: Any, y: Any) -> Matrix:
     Parameters
     ----------
     condition, x, y : array_like
-        They broadcast together. Both `x` and `y` are computed.
+        They broadcast together. An integer fault in an element that is not taken is ignored.
 
     Returns
     -------

@@ -21,16 +21,40 @@ __all__ = ["cholesky", "eigh", "inv", "lstsq", "matrix_power", "norm", "qr", "so
 
 
 class EighResult(NamedTuple):
+    """The result of `eigh`: ascending eigenvalues, and an eigenvector in each column.
+
+    Examples
+    --------
+    >>> cm.linalg.eigh([[2, 1], [1, 2]]).eigenvalues.compute()
+    array([1., 3.])
+    """
+
     eigenvalues: Matrix
     eigenvectors: Matrix
 
 
 class QRResult(NamedTuple):
+    """The result of `qr`: orthonormal columns, and an upper triangular matrix.
+
+    Examples
+    --------
+    >>> cm.linalg.qr([[3], [4]]).R.compute()
+    array([[5.]])
+    """
+
     Q: Matrix
     R: Matrix
 
 
 class SVDResult(NamedTuple):
+    """The result of `svd` or `rsvd`: left vectors, descending singular values and right vectors.
+
+    Examples
+    --------
+    >>> cm.linalg.svd([[3], [4]], full_matrices=False).S.compute()
+    array([5.])
+    """
+
     U: Matrix
     S: Matrix
     Vh: Matrix

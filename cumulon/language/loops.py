@@ -21,7 +21,13 @@ DENSITY_ROUNDS = 3
 
 
 class Iterated(NamedTuple):
-    """The result of `iterate`: the last state, the number of steps, and whether `until` held."""
+    """The result of `iterate`: the last state, the number of steps, and whether `until` held.
+
+    Examples
+    --------
+    >>> print(cm.iterate(lambda x: 2 * x, 1, 3).state.compute())
+    8
+    """
 
     state: Any
     n_iter: Matrix

@@ -21,6 +21,7 @@ from cumulon.plans.ir.leaves import Generated, Input
 from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS, Thresholds
 from cumulon.plans.lowering.estimates import Estimates
 from cumulon.plans.lowering.fusion import stored_expressions
+from cumulon.plans.lowering.infinities import infinity_policies
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step
 from cumulon.plans.lowering.precision import Precision
 from cumulon.plans.lowering.template import (
@@ -38,6 +39,15 @@ from cumulon.plans.operators.tilewise import Cast, TileWise, Transpose, ZeroSets
 from cumulon.plans.rewrites import rewrite as rewrite_graph
 from cumulon.plans.rewrites.ordering import expand_powers
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.kernels.elementwise import OnInfinity
+
+
+class _Analyses(NamedTuple):
+    """What is known of the whole graph, and shapes the steps of each job."""
+
+    estimates: Estimates
+    precision: Precision
+    on_infinity: Mapping[Expression, OnInfinity]
 
 
 class _View(NamedTuple):
@@ -69,7 +79,8 @@ def compile_graph(
     inputs = {expr: expr.op for expr in exprs if isinstance(expr.op, Input)}
     states = [expr for expr in exprs if isinstance(expr.op, Variable | LoopResult)]
     precision = Precision(roots)
-    script = _ScriptBuilder(exprs, stored - {*inputs, *states}, estimates, precision)
+    analyses = _Analyses(estimates, precision, infinity_policies(roots))
+    script = _ScriptBuilder(exprs, stored - {*inputs, *states}, analyses)
     computed = list(script.computed(()))
     numbers = {expr: number for number, expr in enumerate([*inputs, *computed, *states])}
 
@@ -145,13 +156,9 @@ class _ScriptBuilder:
     """Puts each job inside exactly the loops whose state it depends on."""
 
     def __init__(
-        self,
-        exprs: list[Expression],
-        computed: set[Expression],
-        estimates: Estimates,
-        precision: Precision,
+        self, exprs: list[Expression], computed: set[Expression], analyses: _Analyses
     ) -> None:
-        self._estimates, self._precision = estimates, precision
+        self._analyses = analyses
         self._members: defaultdict[Scope, list[Expression]] = defaultdict(list)
         self._results: defaultdict[Expression, dict[int, Expression]] = defaultdict(dict)
         self._script: list[Instruction] = []
@@ -193,7 +200,7 @@ class _ScriptBuilder:
                 self._script.append(LoopEnd(block, start))
             else:
                 self._jobs += 1
-                finish = _JobBuilder(expr, numbers, self._estimates, self._precision).finish()
+                finish = _JobBuilder(expr, numbers, self._analyses).finish()
                 self._script.append(Job(self._jobs, numbers[expr], finish, expr.runs))
 
 
@@ -201,14 +208,10 @@ class _JobBuilder:
     """Builds one job: the steps between a stored expression and the stored ones that it reads."""
 
     def __init__(
-        self,
-        root: Expression,
-        numbers: Mapping[Expression, int],
-        estimates: Estimates,
-        precision: Precision,
+        self, root: Expression, numbers: Mapping[Expression, int], analyses: _Analyses
     ) -> None:
         self._root, self._numbers = root, numbers
-        self._estimates, self._precision = estimates, precision
+        self._estimates, self._precision, self._on_infinity = analyses
 
     def finish(self) -> Pipeline:
         return self._pipeline(self._view(self._root, False, self._precision.kept_in(self._root)))
@@ -227,7 +230,12 @@ class _JobBuilder:
             if isinstance(op, TileWise) and expr.is_sparse:
                 zero_sets = op.zero_sets([expr] if is_cast else expr.inputs)
             density = self._estimates.density(expr)
-            steps.append(Step(op, operands, shape, dtype, density, flips, expr.origin, zero_sets))
+            policy = self._on_infinity.get(expr) if isinstance(op, TileWise | Gathered) else None
+            steps.append(
+                Step(
+                    op, operands, shape, dtype, density, flips, str(expr.origin), zero_sets, policy
+                )
+            )
         return Pipeline(tuple(steps))
 
     def _is_read(self, expr: Expression) -> bool:

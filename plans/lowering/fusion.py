@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from cumulon.plans.ir.expression import Expression, all_expressions, count_uses, fill
 from cumulon.plans.ir.leaves import Generated, Leaf, Random
 from cumulon.plans.ir.thresholds import Thresholds
@@ -17,7 +19,8 @@ from cumulon.plans.operators.loops import Loop, LoopResult
 from cumulon.plans.operators.products import Gram, MatMul, Product, is_free_product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.selections import Take
-from cumulon.plans.operators.tilewise import TileWise, Transpose, transpose
+from cumulon.plans.operators.tilewise import AtEntries, TileWise, Transpose, transpose
+from cumulon.tiles.kernels.integers import DIVISIONS
 
 MAX_REPEATED_STEPS = 4
 """Every task that reads an operand repeats the steps fused into that read."""
@@ -26,6 +29,8 @@ MAX_NESTED_INNER = 8192
 """A gather inside another holds its whole inner axis at once: at most this many entries a row."""
 MAX_GENERATED_USES = 16
 MAX_OVERSIZED_STEPS = 16
+MAX_GUARDED_STEPS = 16
+"""Bounds the work that is repeated, so that an unrolled loop does not grow quadratically."""
 
 
 class _Use(NamedTuple):
@@ -45,7 +50,7 @@ def stored_expressions(outputs: Sequence[Expression], thresholds: Thresholds) ->
     exprs = all_expressions(outputs)
     step_counts = _fused_step_counts(exprs, count_uses(outputs), thresholds)
     oversized = _oversized(exprs, thresholds)
-    stored = set(outputs)
+    stored, guarded = set(outputs), _guarded_steps(exprs, outputs)
     uses: dict[Expression, set[_Use]] = {expr: set() for expr in exprs}
     for expr in reversed(exprs):
         own_uses = uses.pop(expr)
@@ -55,14 +60,40 @@ def stored_expressions(outputs: Sequence[Expression], thresholds: Thresholds) ->
             if _is_worth_storing(expr, own_uses, thresholds):
                 stored.add(expr)
         else:
-            if expr in stored or _must_store(
-                expr, own_uses, step_counts[expr], expr in oversized, thresholds
+            if expr in stored or (
+                expr not in guarded
+                and _must_store(expr, own_uses, step_counts[expr], expr in oversized, thresholds)
             ):
                 stored.add(expr)
                 own_uses = {_Use((expr,))}
             for side, operand in enumerate(expr.inputs):
                 uses[operand].update(_use_of_operand(expr, side, use) for use in own_uses)
     return stored
+
+
+def _guarded_steps(exprs: list[Expression], outputs: Sequence[Expression]) -> set[Expression]:
+    """The steps from a partial integer function, such as a // b, to the branches of `where` that
+    are its only uses. They must run in the job of each `where`, which discards their faults."""
+    needed = set(outputs)
+    for expr in reversed(exprs):
+        if expr in needed or not isinstance(expr.op, TileWise | Transpose):
+            needed.add(expr)
+            branches = expr.op.branches if isinstance(expr.op, TileWise) else ()
+            needed.update(o for side, o in enumerate(expr.inputs) if side not in branches)
+    lengths: dict[Expression, int] = {}
+    for expr in exprs:
+        before = [lengths[operand] for operand in expr.inputs if operand in lengths]
+        if expr not in needed and (before or _is_partial(expr)):
+            lengths[expr] = 1 + max(before, default=0)
+    return {expr for expr, length in lengths.items() if length <= MAX_GUARDED_STEPS}
+
+
+def _is_partial(step: Expression) -> bool:
+    """Whether ordinary small operands can leave an integer step without a value."""
+    op = step.op.inner if isinstance(step.op, AtEntries) else step.op
+    name, kind = op.signature(), step.dtype.kind
+    is_narrowing = name == "cast" and not np.can_cast(step.inputs[-1].dtype, step.dtype)
+    return kind in "iu" and (name in DIVISIONS or is_narrowing or (name, kind) == ("subtract", "u"))
 
 
 def _is_worth_storing(leaf: Expression, uses: set[_Use], thresholds: Thresholds) -> bool:

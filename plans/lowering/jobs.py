@@ -17,6 +17,7 @@ from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
 from cumulon.tiles.grid import Index, Shape, Tiling
+from cumulon.tiles.kernels.elementwise import OnInfinity
 from cumulon.tiles.kernels.merge import Merge, WideSum
 
 ROWS, COLUMNS, INNER = range(3)
@@ -71,6 +72,7 @@ class Step:
     transposed: bool
     origin: str
     zero_sets: ZeroSets = ()
+    on_infinity: OnInfinity | None = None
 
     @property
     def stored_shape(self) -> Shape:
@@ -123,6 +125,15 @@ class Pipeline:
     @cached_property
     def last_uses(self) -> dict[int, int]:
         return {used: at for at, step in enumerate(self.steps) for used in step.operands}
+
+    @cached_property
+    def discardable(self) -> set[int]:
+        """The steps whose values reach the result only through branches of `where`."""
+        needed = {len(self.steps) - 1}
+        for at, step in reversed(list(enumerate(self.steps))):
+            if at in needed and isinstance(op := step.op, TileWise):
+                needed.update(o for side, o in enumerate(step.operands) if side not in op.branches)
+        return set(range(len(self.steps))) - needed
 
     def spans(self, step: Step) -> tuple[bool, bool]:
         """For rows and columns: False where `step` is broadcast."""

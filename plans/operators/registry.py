@@ -12,7 +12,14 @@ from cumulon.plans.operators.factorizations import (
     Solve,
     Svd,
 )
-from cumulon.plans.operators.fitting import CoordinateSweep, Guard, PairDistances, Shift, Sort
+from cumulon.plans.operators.fitting import (
+    CoordinateSweep,
+    Guard,
+    PairDistances,
+    Shift,
+    Sort,
+    SortOrder,
+)
 from cumulon.plans.operators.gram_factors import (
     FinishAxes,
     FinishInverse,
@@ -24,17 +31,17 @@ from cumulon.plans.operators.loops import Loop, LoopResult, RandomInLoop, Tally,
 from cumulon.plans.operators.products import MatMul, Power
 from cumulon.plans.operators.reductions import Fold, Locate
 from cumulon.plans.operators.selections import Diagonal, Stack, Take
-from cumulon.plans.operators.tilewise import Cast, Transpose, Ufunc
+from cumulon.plans.operators.tilewise import Cast, DiagonalProduct, Transpose, Ufunc
 
 OPERATORS: dict[str, type[Operator]] = {
     kind.__name__: kind
     for kinds in (
         (Full, Eye, Arange, Random, RandomInLoop),
-        (Ufunc, Cast, Transpose),
+        (Ufunc, DiagonalProduct, Cast, Transpose),
         (MatMul, Power, Fold, Locate, Take, Stack, Diagonal),
         (Solve, Inverse, Cholesky, Eigh, Svd, BandR, BandQ, LeastSquares, Guard),
         (SplitForSolving, SplitForAxes, FinishInverse, FinishAxes, GradedSvd),
-        (Shift, Sort, PairDistances, CoordinateSweep),
+        (Shift, Sort, SortOrder, PairDistances, CoordinateSweep),
         (Variable, Loop, Tally, LoopResult),
     )
     for kind in kinds

@@ -22,7 +22,7 @@ from cumulon.plans.ir.leaves import Eye, Scalar
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.kernels.elementwise import apply_sparse
 from cumulon.tiles.kernels.integers import can_fail, require_fit, require_true_result
-from cumulon.tiles.sparse import AnyTile, as_dense, can_be_sparse
+from cumulon.tiles.sparse import AnyTile, as_dense, can_be_sparse, is_sparse
 
 Constant = Scalar | np.generic
 ZeroSets = tuple[tuple[int, ...], ...]
@@ -60,6 +60,15 @@ class TileWise(Operator, ABC):
 
     @abstractmethod
     def describe(self, operands: Sequence[str]) -> str: ...
+
+    @property
+    def branches(self) -> Sequence[int]:
+        """The operands of which it takes only some elements."""
+        return ()
+
+    def takes_branch(self, branch: int, arrays: Sequence[Tile]) -> Tile:
+        """Which elements of a branch it takes. It does not read the branches among `arrays`."""
+        raise NotImplementedError
 
     def of(self, operands: Sequence[Expression], origin: str) -> Expression:
         rows, columns = np.broadcast_shapes(*(expr.shape for expr in operands))
@@ -110,6 +119,16 @@ class Ufunc(TileWise):
 
     def signature(self) -> str:
         return self.name
+
+    @property
+    def branches(self) -> Sequence[int]:
+        is_choice = self.name == "where" and self.constants[0] is None
+        return range(1, self.constants.count(None)) if is_choice else ()
+
+    def takes_branch(self, branch: int, arrays: Sequence[Tile]) -> Tile:
+        is_first = branch == 1 and self.constants[1] is None
+        is_taken: Tile = (arrays[0] != 0) == is_first
+        return is_taken
 
     def apply(
         self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
@@ -175,6 +194,33 @@ class Ufunc(TileWise):
 
 
 @dataclass(frozen=True)
+class DiagonalProduct(Ufunc):
+    """A product with a diagonal matrix that was written dense and is held sparse. As in NumPy, its
+    zeros times NaN or infinity are NaN."""
+
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
+        return self.name == "multiply" and super().admits(inputs, result)
+
+    def recipe(self) -> str:
+        return Ufunc(self.name, self.constants).recipe()
+
+    def apply(
+        self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
+    ) -> Tile:
+        return super().apply(arrays, (), spare)
+
+    def exact_zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
+        return ()
+
+    def apply_sparse(
+        self, tiles: Sequence[AnyTile], sparse: Sequence[bool], zero_sets: ZeroSets
+    ) -> AnyTile:
+        factors = self.arguments([tile.data if is_sparse(tile) else tile for tile in tiles])
+        is_finite = all(np.isfinite(factor).all() for factor in factors)
+        return super().apply_sparse(tiles, sparse, zero_sets if is_finite else ())
+
+
+@dataclass(frozen=True)
 class Cast(TileWise):
     dtype_name: str
 
@@ -199,6 +245,14 @@ class AtEntries(TileWise):
     inner: TileWise
     sparse: tuple[bool, ...]
     """Which operands were sparse before the mask was applied."""
+
+    @property
+    def branches(self) -> Sequence[int]:
+        return [branch + 1 for branch in self.inner.branches]
+
+    def takes_branch(self, branch: int, arrays: Sequence[Tile]) -> Tile:
+        is_taken: Tile = (arrays[0] != 0) & self.inner.takes_branch(branch - 1, arrays[1:])
+        return is_taken
 
     def apply(
         self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
@@ -268,4 +322,10 @@ def sparse_if_diagonal(expr: Expression, depth: int = 0) -> Expression:
     if depth == 3 or expr.is_sparse or not isinstance(expr.op, TileWise | Transpose):
         return expr
     changed = expr.with_inputs(sparse_if_diagonal(operand, depth + 1) for operand in expr.inputs)
-    return changed if changed.is_sparse else expr
+    if not changed.is_sparse:
+        return expr
+    if isinstance(op := changed.op, Ufunc) and op.name == "multiply" and expr.dtype.kind == "f":
+        factors = (value for value in op.constants if value is not None)
+        if len(expr.inputs) > 1 or not all(np.isfinite(float(value)) for value in factors):
+            return dataclasses.replace(changed, op=DiagonalProduct(op.name, op.constants))
+    return changed

@@ -12,9 +12,11 @@ from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step
 from cumulon.plans.operators.gather import Fed, Frame, Term
 from cumulon.plans.operators.loops import RandomInLoop
 from cumulon.plans.operators.tilewise import TileWise
+from cumulon.plans.physical.deferred_steps import Deferred
 from cumulon.plans.physical.layout import Block
 from cumulon.tiles.errors import CumulonError, from_numpy
 from cumulon.tiles.grid import Index, Tiling
+from cumulon.tiles.kernels.elementwise import without_infinity
 from cumulon.tiles.memory_limit import hold, require_bytes
 from cumulon.tiles.sparse import AnyTile, as_dense, compact, is_sparse
 
@@ -170,12 +172,17 @@ def _run_steps(pipeline: Pipeline, sources: dict[int, Promise]) -> AnyTile:
     values: dict[int, AnyTile] = {}
     for position, step in enumerate(steps):
         if isinstance(step.op, TileWise):
-            tile = _with_error_origin(step, _apply, pipeline, position, values)
+            tile = _with_error_origin(step, _apply_or_defer, pipeline, position, values)
             for operand in set(step.operands):
                 if pipeline.last_uses[operand] == position:
                     del values[operand]
         else:
             tile = sources.pop(position)()
+        if isinstance(tile, Deferred):
+            values[position] = tile
+            continue
+        if step.on_infinity:
+            tile = _with_error_origin(step, without_infinity, tile, step.on_infinity)
         if step.density is None:
             tile = as_dense(tile)
         elif not isinstance(step.op, Read):
@@ -184,17 +191,33 @@ def _run_steps(pipeline: Pipeline, sources: dict[int, Promise]) -> AnyTile:
     return values[len(steps) - 1]
 
 
-def _apply(pipeline: Pipeline, position: int, values: dict[int, AnyTile]) -> AnyTile:
+def _apply_or_defer(pipeline: Pipeline, position: int, values: dict[int, AnyTile]) -> AnyTile:
+    """Gives a `Deferred` if the step has a fault that a `where` may still discard."""
+    step = pipeline.steps[position]
+    tiles = [values[at] for at in step.operands]
+    sparse = [pipeline.steps[at].density is not None for at in step.operands]
+    if not any(isinstance(tile, Deferred) for tile in tiles):
+        try:
+            return _apply(pipeline, position, tiles, sparse)
+        except OverflowError:
+            if position not in pipeline.discardable:
+                raise
+    if position not in pipeline.discardable:
+        return Deferred(step, tiles, sparse).compute()
+    # Later steps may write over the operands.
+    kept = [tile if isinstance(tile, Deferred) else hold(tile.copy()) for tile in tiles]
+    return Deferred(step, kept, sparse)
+
+
+def _apply(pipeline: Pipeline, position: int, tiles: list[AnyTile], sparse: list[bool]) -> AnyTile:
     steps, step = pipeline.steps, pipeline.steps[position]
     assert isinstance(step.op, TileWise)
-    tiles = [values[at] for at in step.operands]
-    sparse = [steps[at].density is not None for at in step.operands]
     if step.density is not None:
         return step.op.apply_sparse(tiles, sparse, step.zero_sets)
     # Write over a result of this pipeline that nothing needs any more, to avoid a temporary.
     spares = (
-        values[at]
-        for at in step.operands
+        tile
+        for at, tile in zip(step.operands, tiles, strict=True)
         if isinstance(steps[at].op, TileWise | Gathered)
         and pipeline.last_uses[at] == position
         and (steps[at].shape, steps[at].dtype, steps[at].density) == (step.shape, step.dtype, None)

@@ -1,5 +1,6 @@
 """What the rewrites share: the cost of a graph, and the form of their result."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,17 @@ class Rewritten(NamedTuple):
     roots: list[Expression]
     notes: Iterable[str] = ()
     """A sentence on each change, starting with the user's line."""
+
+
+class RegroupedOrigin(str):
+    """The origin of a product that multiplies by a sum where the program multiplied by its terms.
+    Rewrites hand an origin on to whatever takes an expression's place, and so this mark too."""
+
+
+def as_regrouped(product: Expression) -> Expression:
+    if isinstance(product.op, Transpose):
+        return transpose(as_regrouped(product.inputs[0]))
+    return dataclasses.replace(product, origin=RegroupedOrigin(product.origin))
 
 
 def is_mostly_zeros(expr: Expression) -> bool:

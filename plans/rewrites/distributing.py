@@ -18,6 +18,7 @@ from cumulon.plans.operators.products import MatMul, is_free_product, matmul, ma
 from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.tilewise import (
     Constant,
+    DiagonalProduct,
     Transpose,
     Ufunc,
     cast,
@@ -26,7 +27,7 @@ from cumulon.plans.operators.tilewise import (
     untransposed,
 )
 from cumulon.plans.rewrites.centring import with_full_lines_centred
-from cumulon.plans.rewrites.common import Rewritten, expression_flops, is_mostly_zeros
+from cumulon.plans.rewrites.common import Rewritten, as_regrouped, expression_flops, is_mostly_zeros
 from cumulon.tiles.units import format_flops, format_shape
 
 MIN_SAVED_SHARE = 0.03
@@ -164,7 +165,13 @@ class _Distributor:
         if isinstance(a, Expression) and isinstance(filled := untransposed(a).op, Full):
             a = filled.value
         if not isinstance(a, Expression) or a.shape[1] != v.shape[0]:
-            return self._apply("multiply", a, self._column_sums(v, search))
+            sums = self._column_sums(v, search)
+            product = self._apply("multiply", a, sums)
+            return (
+                product
+                if _is_plain_number(a) or isinstance(sums.expr.op, Full)
+                else _regrouped(product)
+            )
         if _is_identity(untransposed(a)):
             return self._through_identity(v, search)
         plain = self._plain(a, v, search)
@@ -235,7 +242,9 @@ class _Distributor:
             inner = self._plain(right, v, search)
             outer = self._plain(left, inner.expr, _SearchState(product=search.product))
             flops = inner.flops + outer.flops
-            option = _Candidate(outer.expr, flops, has_sparse_term=is_mostly_zeros(base))
+            option = _Candidate(
+                as_regrouped(outer.expr), flops, has_sparse_term=is_mostly_zeros(base)
+            )
         elif name := _linear_name(base):
             assert isinstance(base.op, Ufunc)
             operands = base.inputs if base is a else tuple(map(transpose, base.inputs))
@@ -243,6 +252,10 @@ class _Distributor:
             if base.op.name == "where":
                 option = self._through_diagonal(operands[1], v, deeper)
             else:
+                if isinstance(base.op, DiagonalProduct):
+                    deeper = deeper._replace(
+                        product=matmul_with_flags(deeper.product, keeps_nan=True)
+                    )
                 option = self._linear(name, base.op.arguments(operands), a, v, deeper)
         return option and option._replace(flops=option.flops - share * expression_flops(base))
 
@@ -280,6 +293,8 @@ class _Distributor:
     ) -> _Candidate:
         """Scales by a number or a column, applied to the result or, if cheaper, to a thinner v."""
         after = self._apply(name, self._times(matrix, v, search), scale)
+        if not _is_plain_number(scale):
+            after = _regrouped(after)
         is_number = not isinstance(scale, Expression) or scale.shape == (1, 1)
         if is_number and 2 * v.shape[0] < matrix.shape[0] and v.op != Full(1):
             return min(after, self._with_scaled(name, matrix, scale, v, search), key=_flops)
@@ -293,7 +308,7 @@ class _Distributor:
         v: Expression,
         search: _SearchState,
     ) -> _Candidate:
-        if isinstance(scale, Expression) or not np.isfinite(float(scale)) or not scale:
+        if not _is_plain_number(scale):
             # The scale may put NaN where the matrix has zeros.
             product = matmul_with_flags(
                 search.product, keeps_nan=name == "divide" and _has_zeros(matrix)
@@ -331,6 +346,15 @@ class _Distributor:
 
     def _ones(self, length: int) -> Expression:
         return Expression(Full(1), (), (length, 1), self._dtype, self._origin)
+
+
+def _is_plain_number(value: Expression | Constant) -> bool:
+    """Whether it is a constant that neither makes nor hides NaN and infinity."""
+    return not isinstance(value, Expression) and bool(np.isfinite(float(value)) and value)
+
+
+def _regrouped(option: _Candidate) -> _Candidate:
+    return option._replace(expr=as_regrouped(option.expr))
 
 
 def _flops(option: _Candidate) -> float:

@@ -15,6 +15,7 @@ from cumulon.plans.operators.tilewise import Transpose, transpose, untransposed
 from cumulon.plans.rewrites.chains import MAX_EXACT_FACTORS, Bracketing, Span, bracket, is_cheaper
 from cumulon.plans.rewrites.common import (
     Rewritten,
+    as_regrouped,
     can_regroup,
     describe_factors,
     expression_flops,
@@ -207,7 +208,8 @@ class _Ordering:
                 f"{root.origin}: reordered a {format_shape(root.shape)} product of {len(operands)} "
                 f"factors, from {format_flops(chain.written_flops)} to {format_flops(chain.flops)}"
             )
-        self._rewritten[root], self._chains[root] = ordered, chain
+            self._rewritten[root] = as_regrouped(ordered)
+        self._chains[root] = chain
 
     def _openable(
         self, root: Expression, factors: list[Expression]

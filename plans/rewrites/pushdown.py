@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from cumulon.plans.ir.expression import Expression, all_expressions, fill, post_order, transform
 from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.operators.products import MaskedProduct, is_free_product, matmul
@@ -18,6 +20,7 @@ from cumulon.plans.operators.reductions import reduce
 from cumulon.plans.operators.selections import Diagonal, Take, diagonal
 from cumulon.plans.operators.tilewise import (
     AtEntries,
+    Cast,
     TileWise,
     Transpose,
     Ufunc,
@@ -77,13 +80,23 @@ def compute_at_masks(roots: Sequence[Expression], thresholds: Thresholds) -> Rew
         groups = expr.op.exact_zero_sets(expr.inputs) if isinstance(expr.op, Ufunc) else ()
         if _divides_by_low_rank(expr, thresholds.min_masked_quotient_elements):
             groups = ((0,),)
-        masks = [expr.inputs[group[0]] for group in groups if len(group) == 1]
+        places = (group[0] for group in groups if len(group) == 1)
+        masks = [expr.inputs[at] for at in places if not _may_discard_fault(expr, at)]
         masks = [m for m in masks if m.shape == expr.shape and is_mostly_zeros(m)]
         part = _Part(min(masks, key=fill)) if masks else None
         return [part if _is_dense_like(operand, expr) else None for operand in expr.inputs]
 
     masked = _Pushdown(transform(roots, _pattern_as_mask), wanted, needs_product=False).result()
     return Rewritten(transform(masked.roots, _with_undefined_entries), masked.notes)
+
+
+def _may_discard_fault(expr: Expression, position: int) -> bool:
+    """As where(S >= T, S - T, 0) does. Such a branch cannot be a mask, which is needed whole."""
+    operand = expr.inputs[position]
+    is_branch = isinstance(expr.op, TileWise) and position in expr.op.branches
+    is_integer_step = isinstance(operand.op, TileWise) and operand.dtype.kind in "iu"
+    has_room = operand.dtype == np.int64 and not isinstance(operand.op, Cast)
+    return is_branch and is_integer_step and not has_room
 
 
 def _divides_by_low_rank(expr: Expression, min_elements: int) -> bool:

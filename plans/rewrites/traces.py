@@ -8,7 +8,13 @@ from cumulon.plans.operators.reductions import is_sum, reduce
 from cumulon.plans.operators.selections import Diagonal, diagonal
 from cumulon.plans.operators.tilewise import Transpose, transpose, untransposed
 from cumulon.plans.rewrites.chains import bracket, is_cheaper
-from cumulon.plans.rewrites.common import Rewritten, can_regroup, describe_factors, multiply_out
+from cumulon.plans.rewrites.common import (
+    Rewritten,
+    as_regrouped,
+    can_regroup,
+    describe_factors,
+    multiply_out,
+)
 
 MAX_FACTORS = 8
 
@@ -42,9 +48,12 @@ def cut_diagonal_chains(roots: Sequence[Expression]) -> Rewritten:
         if isinstance(row.op, Diagonal) and (is_trace or row is old):
             factors = factors_of(row.inputs[0])
             if len(factors) > 2:
-                expr = diagonal(_best_cut(factors, is_trace, row.inputs[0]), row.origin)
+                product = _best_cut(factors, is_trace, row.inputs[0])
+                is_as_written = product == new[row.inputs[0]]
+                product = new[row.inputs[0]] if is_as_written else as_regrouped(product)
+                expr = diagonal(product, row.origin)
                 if is_trace:
-                    if expr != new[row]:
+                    if not is_as_written:
                         notes.append(f"{row.origin}: rotated a product under its trace")
                     expr = reduce("sum", transpose(expr), old.dtype, old.origin)
         new[old] = expr

@@ -1,6 +1,7 @@
 """Element-wise kernels whose result is sparse: they work at the entries that can be non-zero."""
 
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 
 import numpy as np
 
@@ -21,6 +22,27 @@ STRIP_ELEMENTS = 2**20
 """The most that is made dense at once: a sparse tile may be far larger than a dense one."""
 
 Function = Callable[[list[Tile]], Tile]
+
+
+class OnInfinity(Enum):
+    """What a step does with an infinity that may stand for NaN."""
+
+    NAN = auto()
+    FAIL = auto()
+
+
+def without_infinity(tile: AnyTile, policy: OnInfinity) -> AnyTile:
+    """Changes the tile, which must be a new one."""
+    values = tile.data if is_sparse(tile) else tile
+    if (is_infinite := np.isinf(values)).any():
+        if policy is OnInfinity.FAIL:
+            raise ValueError(
+                "a product that the compiler has regrouped is infinite, where it may be NaN as "
+                "written, and a later step tells the two apart. Replace infinities and zero "
+                "divisors with cm.where first, or make the Program with rewrite=False"
+            )
+        values[is_infinite] = np.nan
+    return tile
 
 
 def apply_sparse(

@@ -230,3 +230,49 @@ def test_a_tables_whole_numbers_are_kept_or_refused(table):
     with pytest.raises(ValueError, match=f"column 'id', {2**53 + 1} would change"):
         cm.asarray(table(2**53 + 1))
     assert cm.asarray(table(2**53 + 1).astype(float)).compute()[1, 0] == 2**53
+
+
+GUARDED = {
+    "quotient": lambda xp, a, b: xp.where(b != 0, a // b, 0),
+    "second branch": lambda xp, a, b: xp.where(b == 0, 7, a % b * 2 + a),
+    "unsigned": lambda xp, a, b: xp.where(a > b, a - b, b - a),
+    "unsigned or zero": lambda xp, a, b: xp.where(a >= b, a - b, 0),
+    "nested": lambda xp, a, b: xp.where(b != 0, xp.where(a // b > 1, a - b, a // b), a),
+    "broadcast": lambda xp, a, b: xp.where(b[0] != 0, a.T // b[0], b.T),
+    "used twice": lambda xp, a, b: xp.where(b, a // b, 0).sum(axis=0) + xp.where(b > 1, a // b, 1),
+    "cast": lambda xp, a, b: xp.where(b != 0, (a / b).astype(int), -1),
+    "overflow": lambda xp, a, b: xp.where(a < 3, a * 100, 0),
+    "masked": lambda xp, a, b: a * xp.where(b != 0, (a + 9) // b, 0),
+    "operand used later": lambda xp, a, b: xp.where(b, (a + 1) // b + (a + 1) * 2, 0),
+}
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("name", GUARDED)
+def test_a_fault_that_where_discards_does_not_stop_the_run(name, storage):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(1, 6, (2, 12, 12)) * (rng.random((2, 12, 12)) < 0.2)).astype("u1")
+    with np.errstate(all="ignore"):
+        expected = GUARDED[name](np, a, b)
+    lazy = GUARDED[name](cm, cm.asarray(storage(a)), cm.asarray(storage(b)))
+    np.testing.assert_array_equal(dense(lazy.compute(tile=8)), expected, strict=True)
+
+
+def test_a_loop_may_guard_a_quotient_that_does_not_change():
+    a, b = cm.asarray([6, 6, 6]), cm.asarray([0, 2, 3])
+    end = cm.iterate(lambda x: cm.where((b != 0) & (x < 3), x + a // b, x), [0, 0, 0], 2)
+    assert end.state.compute().tolist() == [0, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda a, b: cm.where(a > 0, a // b, 0),
+        lambda a, b: cm.where(a // b > 0, a, 0),
+        lambda a, b: cm.where(b != 0, a // b, 0) + a // b,
+        lambda a, b: cm.where(a > 0, cm.where(b < 2, a // b, 0), 0),
+    ],
+)
+def test_a_fault_that_where_takes_stops_the_run(mistake):
+    with pytest.raises(OverflowError, match=MESSAGE):
+        mistake(cm.asarray([6, 6]), cm.asarray([0, 2])).compute()

@@ -1,5 +1,7 @@
 """No rewrite turns NaN into a finite number, but where a sparse matrix's zero is a factor."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -112,3 +114,83 @@ def test_bounds_clear_positive_factors_without_their_product():
     w[:, 0] = w[9] = 0
     assert MaskedDivisor(())._rows_to_check(w, h.T).tolist() == [9]
     assert not len(MaskedDivisor(((cm.ones(1) + 1e-9).node.op,))._rows_to_check(w, h.T))
+
+
+def with_infinity():
+    """Large enough for the default compiler to regroup. Row 3 of A, and u[3], are infinite."""
+    rng = np.random.default_rng(0)
+    arrays = {name: rng.normal(size=(80, 80)) for name in "ABC"}
+    arrays |= {name: rng.normal(size=80) for name in "uv"}
+    arrays["A"][3, 5] = arrays["u"][3] = np.inf
+    lazy = {name: cm.asarray(array) for name, array in arrays.items()}
+    return SimpleNamespace(**arrays, xp=np), SimpleNamespace(**lazy, xp=cm)
+
+
+REGROUPED = {
+    "chain": lambda m: m.A @ m.B @ m.v,
+    "chain from the left": lambda m: m.v @ (m.B @ m.A.T),
+    "sum of a product": lambda m: (m.A @ m.B).sum(axis=1),
+    "scaled rows": lambda m: (m.B * m.u[:, None]) @ m.v,
+    "scaled sum": lambda m: (m.B * m.u).sum(axis=0),
+    "zero divisor": lambda m: (m.B / (1 / m.u)[:, None]) @ m.v,
+    "rotated trace": lambda m: m.xp.trace(m.A[:, 4:6] @ m.B[:2] @ m.C),
+}
+BOUNDING = [
+    lambda xp, y: xp.tanh(2 * y + 1),
+    lambda xp, y: 1 / y,
+    lambda xp, y: xp.exp(-(y**2)),
+    lambda xp, y: xp.minimum(abs(y), 1),
+    lambda xp, y: abs(y).min(),
+    lambda xp, y: y**-2,
+]
+
+
+@pytest.mark.parametrize(("at", "name"), list(enumerate(REGROUPED)))
+def test_a_later_step_does_not_make_a_regrouped_nan_finite(at, name):
+    bound = BOUNDING[at % len(BOUNDING)]
+    with np.errstate(all="ignore"):
+        expected, lazy = (bound(m.xp, REGROUPED[name](m)) for m in with_infinity())
+    assert np.isnan(expected).any()
+    assert cm.Program(Y=lazy).template.flops < cm.Program(Y=lazy, rewrite=False).template.flops
+    assert_close(lazy.compute(tile=50), expected)
+
+
+@pytest.mark.parametrize("test", [lambda y: y > 0, cm.isnan, cm.nansum, lambda y: y.argmax()])
+def test_a_regrouped_infinity_is_not_told_from_nan(test):
+    _, m = with_infinity()
+    with pytest.raises(ValueError, match=r"test_rewrites_nan.py:\d+: .*rewrite=False"):
+        test(cm.tanh(m.A @ m.B @ m.v)).compute()
+
+
+def test_a_regrouped_nan_is_followed_through_a_loop_and_past_an_equal_product():
+    _, m = with_infinity()
+    looped = cm.iterate(lambda s: (m.A @ m.B @ m.v + 0 * s[1][0], cm.tanh(s[0])), (m.v, m.v), 2)
+    assert np.isnan(looped.state[1].compute()[3])
+    _, second = cm.compute(m.A @ (m.B @ m.v), cm.tanh(m.A @ m.B @ m.v))
+    assert np.isnan(second[3])
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda m: m.xp.tanh(m.A @ (m.B @ m.v)),
+        lambda m: m.xp.exp(-(abs(m.B) * m.u).sum(axis=1)),
+        lambda m: m.xp.tanh(m.C @ m.B @ m.v + m.u) > 0,
+        lambda m: m.xp.isfinite(m.A @ m.B @ m.v) > 0,
+        lambda m: abs(m.A) @ abs(m.B) @ abs(m.v) / 2,
+    ],
+)
+def test_an_infinity_that_needs_no_doubt_is_kept(expression):
+    with np.errstate(all="ignore"):
+        expected, lazy = map(expression, with_infinity())
+    assert_close(lazy.compute(), expected)
+
+
+@pytest.mark.parametrize("factor", [np.nan, -np.inf, np.array([np.nan]), np.r_[np.inf, 1:80]])
+def test_the_zeros_of_an_identity_beside_a_sparse_matrix_do_not_cancel_nan(factor):
+    a, v = sp.random_array((80, 80), density=0.05, rng=0), np.ones((80, 40))
+    lazy = cm.asarray(a) + 2 * (cm.eye(80) * factor)
+    with np.errstate(all="ignore"):
+        expected = a.toarray() + 2 * (np.eye(80) * factor)
+        assert_close(lazy.compute(tile=50).toarray(), expected)
+        assert_close(((lazy - 1) @ v).compute(), (expected - 1) @ v)
