@@ -77,8 +77,12 @@ class Bill(NamedTuple, Generic[Amount]):
     storage: Amount
 
     @property
+    def bucket(self) -> Amount:
+        return self.requests + self.storage
+
+    @property
     def total(self) -> Amount:
-        return self.on_demand + self.spot + self.disks_and_addresses + self.requests + self.storage
+        return self.on_demand + self.spot + self.disks_and_addresses + self.bucket
 
 
 def hourly_bill(

@@ -41,8 +41,8 @@ class BucketSpeed:
         for name, value in vars(self).items():
             real_number(f"the bucket's {name}", value, 1e-30)
 
-    def request_seconds(self, nbytes: float) -> float:
-        """For one request on its own."""
+    def request_seconds(self, nbytes: Any) -> Any:
+        """For one request on its own, or for each in an array."""
         rate = min(self.connection_bytes_per_second, self.node_bytes_per_second)
         return self.latency_seconds + nbytes / rate
 

@@ -52,7 +52,8 @@ class Fold(NamedTuple):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        plan = {key: getattr(self.advice, key) for key in ("primary", "transient", "bid", "syncs")}
+        keys = "primary", "transient", "store", "bid", "syncs"
+        plan = {key: getattr(self.advice, key) for key in keys}
         when = {"from_hours": float(self.starts_hours[0]), "runs": len(self.starts_hours)}
         figures = {"promised": self.promised._asdict(), "observed": self.observed._asdict()}
         return when | plan | figures
@@ -140,7 +141,7 @@ class Backtest:
         }
 
     def __repr__(self) -> str:
-        return as_text(backtest_summary(self.to_dict()))
+        return as_text(backtest_summary(self.to_dict(), self.folds[0].advice))
 
     def _mean(self, figures: list[CostAndRisk]) -> CostAndRisk:
         weights = [len(fold.starts_hours) for fold in self.folds]
@@ -185,7 +186,8 @@ def backtest(
     if not isinstance(history := source.evidence, History):
         raise BadValueError("a backtest needs a history of prices or of availability as its market")
     first = fit_share * history.end_hours
-    run_hours = max(baseline.hours, problem.deadline_hours or 0)
+    limit_hours = problem.deadline_hours or problem.with_baseline(baseline.hours).time_limit_hours
+    run_hours = max(baseline.hours, limit_hours or 0)
     if first < 1 or (last := history.end_hours - run_hours) < first:
         raise BadValueError(
             f"the history covers {format_hours(history.end_hours)}, too little to fit on "

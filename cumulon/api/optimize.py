@@ -24,7 +24,7 @@ class Advice(Recommendation):
     Attributes
     ----------
     baseline : Baseline
-        The `machine`, `primary` nodes, `hours` and `cost` of a run on on-demand nodes alone.
+        The `machine`, `primary` nodes, `store`, `hours` and `cost` without spot nodes.
     budget : float
         The baseline's cost times (1 + `delta`), in US dollars.
     frontier : list
@@ -104,8 +104,11 @@ def optimize(program: Program, **options: Any) -> Advice:
     """Find the cheapest plan that keeps a budget with a given probability.
 
     The baseline is the cheapest cluster of on-demand nodes alone that has `primary` nodes, meets
-    the `deadline`, or both. The budget is (1 + `delta`) times its cost. All but `program`
-    are keywords, and `market` is required. docs/planning.md has their defaults.
+    the `deadline`, or both. With `primary=0` and no deadline, it is the fastest whose bill is
+    within 10% of the cheapest, and a plan may take twice its time.
+
+    The budget is (1 + `delta`) times the baseline's cost. All parameters but `program` are
+    keywords, and `market` is required. docs/planning.md has their defaults.
 
     Parameters
     ----------
@@ -116,7 +119,9 @@ def optimize(program: Program, **options: Any) -> Advice:
     machine, transient_machine : str, Path or Machine
         Presets, profiles or catalogue names. `machine` may be a list to choose from.
     primary : int
-        The number of on-demand nodes.
+        The number of on-demand nodes. With 0, all workers are spot nodes and the store is a bucket.
+    store : {"nodes", "bucket"}
+        Where synced tiles are safe from a hit. By default, the cheaper; on "ec2-2014", the nodes.
     deadline : str or timedelta
         Such as "90m".
     delta, sigma : float

@@ -29,6 +29,7 @@ class PlanOptions:
     machine: Machines | None = None
     primary: int | None = None
     deadline: Duration | None = None
+    store: str | None = None
     delta: float = Problem.delta
     sigma: float = Problem.sigma
     billing: Billing | str | None = None
@@ -88,6 +89,7 @@ def prepare_problem(program: Program, options: PlanOptions) -> PreparedProblem:
         transient_machine=spot_machine,
         max_delay_hours=optional_hours("max_delay", options.max_delay),
         policy=StorePolicy(options.io_policy, bool(options.storage_primaries)),
+        store=options.store,
         max_transient=options.max_transient,
         delta=options.delta,
         sigma=options.sigma,

@@ -46,7 +46,10 @@ ANY_PATH = click.Path(path_type=Path, readable=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 primary_option = click.option(
-    "--primary", type=int, help="On-demand nodes. With --deadline alone they are chosen."
+    "--primary", type=int, help="On-demand nodes, from 0. With --deadline alone they are chosen."
+)
+store_option = click.option(
+    "--store", help="nodes or bucket: where tiles are safe from a hit.  [default: the cheaper]"
 )
 format_option = listing_option(
     "--format", "{}.  [default: npy, or npz if sparse]", "tiles.formats.writing:OUTPUT_FORMATS"

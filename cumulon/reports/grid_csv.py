@@ -14,7 +14,7 @@ def write_grid(advice: Recommendation, path: PathLike) -> None:
         writer.writerow(COLUMNS)
         writer.writerows(
             (
-                primary,
+                primary if primary or cell.transient else advice.baseline.primary,
                 cell.transient,
                 cell.stated_bid,
                 " ".join(f"{job}/{every}" if every > 1 else str(job) for job, every in cell.syncs),

@@ -86,7 +86,7 @@ def advice_html(advice: Recommendation) -> str:
             advice.warnings,
             {name: data_url(figure) for name, figure in figures.items()},
             _job_graph(advice.workload.layout.template, advice.syncs),
-            f"{wording.provenance(advice)} {wording.LEFT_OUT}",
+            f"{wording.provenance(advice)} {wording.left_out(advice)}",
         )
     )
 

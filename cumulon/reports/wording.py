@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.sensitivity import WhatIf
 from cumulon.plans.disks import USUAL_DISK_GB
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY
 from cumulon.plans.resources import Machine
-from cumulon.tiles.units import format_count, format_dollars, format_hours
+from cumulon.tiles.units import format_bytes, format_count, format_dollars, format_hours
 
 MAX_LISTED_SYNCS = 16
-LEFT_OUT = (
-    "Costs are US dollars of machine time for one run. They leave out the first start-up, loading "
-    "inputs and saving outputs, storage, data transfer and tax."
-)
 
 
 def format_chance(probability: float) -> str:
@@ -47,32 +45,52 @@ def headline(advice: Recommendation) -> str:
 
 
 def request(advice: Recommendation) -> str:
-    on_demand = (
-        f"Request {format_count(advice.primary, f'on-demand {advice.machine} node')} at "
-        f"{format_dollars(advice.profile.on_demand_price)} an hour each"
-    )
-    if advice.profile not in advice.problem.machines:
-        on_demand += f", using only {format_count(advice.slots, 'core')} of each"
-    disks = ""
-    if advice.disk_gb > USUAL_DISK_GB:
-        disks = f" Each node needs a disk of {advice.disk_gb:,} GB."
-    if not advice.spot:
-        return f"{on_demand}.{disks}"
-    kind = f"{advice.transient_machine} " if advice.transient_machine != advice.machine else ""
-    delay = f", {format_hours(advice.delay_hours)} after the start," if advice.delay_hours else ""
-    price = format_dollars(advice.problem.market.start_price)
-    terms = f"at {price}"
-    if advice.bid is not None:
-        terms = f"with a bid of {format_dollars(advice.bid)} (the price is now {price})"
-    again = "" if advice.one_bid else " Replace lost spot nodes while that pays."
+    sentences = [_nodes(advice)]
+    if advice.store == "bucket":
+        sentences.append("A bucket is the durable store.")
+    if advice.spot:
+        sentences.append(_syncs(advice.syncs, advice.sync_every))
+    if advice.spot and not advice.one_bid:
+        sentences.append(f"Replace lost spot nodes{' while that pays' if advice.primary else ''}.")
     if advice.reserve:
-        again += (
-            f" If the deadline is at risk, add {format_count(advice.reserve, 'on-demand node')}."
-        )
-    return (
-        f"{on_demand}, and{delay} {format_count(advice.transient, f'{kind}spot node')} {terms}. "
-        f"{_syncs(advice.syncs, advice.sync_every)}{again}{disks}"
-    )
+        limit = "the deadline" if advice.problem.deadline_hours else "the time limit"
+        reserve = format_count(advice.reserve, "on-demand node")
+        sentences.append(f"If {limit} is at risk, add {reserve}.")
+    if advice.disk_gb > USUAL_DISK_GB:
+        sentences.append(f"Each node needs a disk of {advice.disk_gb:,} GB.")
+    return " ".join(sentences)
+
+
+def _nodes(advice: Recommendation) -> str:
+    steady = advice.pools.steady
+    price = format_dollars(steady.machine.on_demand_price)
+    on_demand = format_count(steady.count, f"on-demand {steady.machine.name} node")
+    on_demand += f" at {price} an hour {'each' if advice.primary else 'for the scheduler'}"
+    cores = ""
+    if advice.profile not in advice.problem.machines:
+        cores = f", using only {format_count(advice.slots, 'core')} of each"
+    if not advice.spot:
+        return f"Request {on_demand}{cores}."
+    is_same = advice.transient_machine == steady.machine.name
+    kind = "spot node" if is_same else f"{advice.transient_machine} spot node"
+    spot = format_count(advice.transient, kind)
+    price = format_dollars(advice.problem.market.start_price)
+    if advice.bid is None:
+        spot += f" at {price}"
+    else:
+        spot += f" with a bid of {format_dollars(advice.bid)} (the price is now {price})"
+    if not advice.primary:
+        return f"Request {spot}{cores}, and {on_demand}."
+    delay = f", {format_hours(advice.delay_hours)} after the start," if advice.delay_hours else ""
+    return f"Request {on_demand}{cores}, and{delay} {spot}."
+
+
+def left_out(advice: Recommendation) -> str:
+    items = [] if advice.workload.start_up_hours else ["the first start-up"]
+    if not advice.workload.transfers.outputs.requests:
+        items.append("loading inputs and saving outputs")
+    items += ["disks", "addresses", "data transfer"]
+    return f"Costs are US dollars for one run. They leave out {', '.join(items)} and tax."
 
 
 def axes_name(advice: Recommendation) -> str:
@@ -88,6 +106,10 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
         if error := round(100 * advice.p_within_budget_error, 1):
             chance += f" \N{PLUS-MINUS SIGN} {error}%"
     p_hit = _simulated_chance(advice, advice.p_hit) if advice.spot else "-"
+    bucket_cost, bucket_rows = float(np.mean(alone.bucket_cost)), []
+    if bucket_cost or advice.bucket_cost:
+        costs = dollars(bucket_cost), dollars(advice.bucket_cost)
+        bucket_rows.append(("  of requests and storage", *costs))
     rows = [
         (
             "On-demand + spot nodes",
@@ -95,8 +117,13 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
             f"{advice.primary} + {advice.transient}",
         ),
         ("Expected total cost", dollars(baseline.cost), cost),
-        ("  of on-demand nodes", dollars(baseline.cost), dollars(advice.on_demand_cost)),
+        (
+            "  of on-demand nodes",
+            dollars(baseline.cost - bucket_cost),
+            dollars(advice.on_demand_cost),
+        ),
         ("  of spot nodes", "-", dollars(advice.spot_cost) if advice.spot else "-"),
+        *bucket_rows,
         ("Total cost, 95th percentile", dollars(alone.cost_p95), dollars(advice.cost_p95)),
         (
             "Total cost, mean of the worst 5%",
@@ -112,6 +139,10 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
         ),
         ("Chance of losing spot nodes", "-", p_hit),
     ]
+    if "bucket" in advice.problem.stores:
+        rows.insert(1, ("Durable store", baseline.store, advice.store))
+    if limit_hours := advice.problem.time_limit_hours:
+        rows.insert(-2, ("Time limit, for 95% of runs", "-", format_hours(limit_hours)))
     if deadline := advice.problem.deadline_hours:
         limit = format_hours(deadline)
         rows.insert(-2, ("Deadline, met through any hit", limit, limit))
@@ -209,11 +240,6 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         if spread
         else "They are taken as certain."
     )
-    stores = ""
-    if problem.policy.io != DEFAULT_POLICY.io:
-        stores = f" The I/O policy is {problem.policy.io}."
-    if problem.policy.storage_primaries:
-        stores += " Beside spot nodes, the on-demand nodes only store."
     return [
         (
             "Figures",
@@ -230,13 +256,37 @@ def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         ("Market", problem.market.description),
         ("Billing", problem.billing.description),
         ("A hit", _after_a_hit(advice)),
-        (
-            "Times",
-            f"Job times come from a model. {variation} Inputs start on the on-demand nodes, and "
-            f"outputs are copied there before the spot nodes are released.{stores}",
-        ),
-        ("Left out", LEFT_OUT),
+        ("Times", f"Job times come from a model. {variation}"),
+        ("Store", _store(advice)),
+        ("Left out", left_out(advice)),
     ]
+
+
+def _store(advice: Recommendation) -> str:
+    policy, workload = advice.problem.policy, advice.workload
+    sentences = []
+    if not workload.uses_bucket:
+        sentences.append(
+            "The on-demand nodes hold the inputs and the synced tiles. Outputs are copied there "
+            "before the spot nodes are released."
+        )
+    if policy.io != DEFAULT_POLICY.io:
+        sentences.append(f"The I/O policy is {policy.io}.")
+    if policy.storage_primaries:
+        sentences.append("Beside spot nodes, the on-demand nodes only store.")
+    if advice.store_requests:
+        held = (
+            "inputs, synced tiles and outputs" if workload.uses_bucket else "input and output files"
+        )
+        speed = advice.transient_profile.bucket_speed.node_bytes_per_second
+        sentences.append(
+            f"A bucket in the same region holds the {held}, at S3's prices and "
+            f"{speed / 1e6:.0f} MB/s for each node. A run without a hit makes about "
+            f"{format_count(advice.store_requests, 'request')}, reads "
+            f"{format_bytes(advice.bytes_from_store)} and writes "
+            f"{format_bytes(advice.bytes_to_store)}."
+        )
+    return " ".join(sentences)
 
 
 def _after_a_hit(advice: Recommendation) -> str:
@@ -246,6 +296,12 @@ def _after_a_hit(advice: Recommendation) -> str:
     if advice.one_bid:
         return f"{text} and finish alone; there is no second bid."
     boot = format_hours(Traits.of(advice.problem.market).boot_hours)
+    if not advice.primary:
+        return (
+            f"{text}. If none is left, the run waits for spot nodes, or takes on-demand nodes when "
+            f"time runs short, and goes on from the bucket. New nodes are billed while they boot "
+            f"({boot})."
+        )
     return (
         f"{text}. Spot nodes are taken again when they are available and are expected to pay. New "
         f"nodes are billed while they boot ({boot}) and reload the inputs."

@@ -29,6 +29,8 @@ C1_MEDIUM = Machine(
 VCPU_FLOPS_PER_SECOND = 15e9
 """Half a core with AVX2, in a large product."""
 VCPU_NETWORK_BYTES_PER_SECOND = 30e6
+DISK_BYTES_PER_SECOND = 125.0 * 2**20
+"""A gp3 disk as a run rents it, with no extra throughput."""
 ASSUMED_TASK_SPREAD = 0.05
 ASSUMED_DOLLARS_PER_SLOT_HOUR = 0.05
 STATED_PRICE = "The user has stated another on-demand price."
@@ -59,7 +61,7 @@ def estimated_machine(
         ingress_bytes_per_second=network / 2,  # Each tile gets a second copy.
         task_seconds=0.02,
         tile_seconds=0.0005,
-        disk_bytes_per_second=250e6,
+        disk_bytes_per_second=DISK_BYTES_PER_SECOND,
         task_spread=ASSUMED_TASK_SPREAD,
         spot_price=prices[1],
     )

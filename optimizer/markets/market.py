@@ -81,6 +81,8 @@ class Traits(NamedTuple):
     instance_type: str = ""
     zone: str = ""
     billing: str = "fractional"
+    follows_paper: bool = False
+    """Inputs start on the primary nodes and outputs end there, so no bucket competes."""
 
     @classmethod
     def of(cls, market: Market) -> "Traits":

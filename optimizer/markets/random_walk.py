@@ -22,6 +22,7 @@ class RandomWalkMarket:
     start_price: float
     price_cap: float
     volatility_per_root_hour: float
+    follows_paper: bool = False
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
         mean, peak = np.empty((2, len(edges_hours) - 1, count))
@@ -58,4 +59,5 @@ EC2_2014 = RandomWalkMarket(
     start_price=0.02,
     price_cap=10 * 0.145,
     volatility_per_root_hour=volatility_for(0.20 / 0.02, hours=2, probability=0.68),
+    follows_paper=True,
 )

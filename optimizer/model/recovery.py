@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.optimizer.model.syncs import Syncs
-from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.model.workload import INSTANT_HOURS, Workload
 from cumulon.tiles.grid import Floats, Mask
 
 WORST_HIT_STEPS = 2000
@@ -73,7 +73,9 @@ def hours_left(
     to_come = 1 - _progress(into_job, full_hours + sync_hours * is_synced)
     total = later_hours[hit_jobs] + (alone_hours - workload.redo_hours[hit_jobs]) * to_come
     firsts = hit_jobs.searchsorted(np.arange(jobs + 1)).tolist()
-    _add_recovery(total, workload, ~timetable.synced, _Hits(sets, firsts, done, copied, closed))
+    _add_recovery(total, workload, timetable, _Hits(hit_hours, sets, firsts, done, copied, closed))
+    if workload.reload_hours is not None:
+        total += workload.reload_hours[hit_jobs]
     left = np.empty(len(total))
     left[order] = total
     return left
@@ -91,6 +93,7 @@ def latest_finish_hours(workload: Workload, syncs: Syncs) -> float:
 
 
 class _Hits(NamedTuple):
+    hours: Floats
     sets: NDArray[np.intp]
     firsts: list[int]
     """For each job, the first hit in it or after it."""
@@ -102,10 +105,10 @@ class _Hits(NamedTuple):
     """The share of the closing sync."""
 
 
-def _add_recovery(total: Floats, workload: Workload, unsynced: Mask, hits: _Hits) -> None:
+def _add_recovery(total: Floats, workload: Workload, timetable: Timetable, hits: _Hits) -> None:
     """Work backwards. A job's arrays run over the hits from its own start to its horizon."""
     firsts, horizons = hits.firsts, workload.horizons.tolist()
-    shares = workload.primary_shares.tolist()
+    shares, unsynced = workload.primary_shares.tolist(), ~timetable.synced
     is_output, ever_synced = workload.is_output.tolist(), (~unsynced).sum(axis=1).tolist()
     unread: dict[int, Floats] = {}
     unneeded: dict[int, Floats] = {}
@@ -116,7 +119,13 @@ def _add_recovery(total: Floats, workload: Workload, unsynced: Mask, hits: _Hits
         # readers are among those. The paper takes the share of all tiles instead, and so promises
         # too short a recovery where read factors are low.
         wanted = unread.pop(job) if job in unread else np.ones(end - first)
-        if ever_synced[job]:
+        if ever_synced[job] and workload.upload_hours is not None:
+            sets = hits.sets[first:end]
+            sent = timetable.starts[job] + workload.full_hours[job] + workload.sync_hours[job]
+            lag_hours = np.maximum(workload.upload_hours[job], INSTANT_HOURS)
+            uploaded = _progress(hits.hours[first:end] - sent[sets], lag_hours)
+            wanted *= 1 - uploaded * timetable.synced[job][sets]
+        elif ever_synced[job]:
             wanted[:during] *= 1 - hits.copied[first:after]
             wanted[during:] *= unsynced[job][hits.sets[after:end]]
         spared = unneeded.pop(job, 1.0)

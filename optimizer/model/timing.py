@@ -1,18 +1,29 @@
-"""Works out a workload: task times, plus the primary store as the bottleneck it is."""
+"""Works out a workload: task times, plus what the durable store and the files add."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from cumulon.optimizer.model.timeline import Timeline, make_timeline
-from cumulon.optimizer.model.workload import Operand, Workload
+from cumulon.optimizer.model.bucket import load_seconds, transfer_seconds, with_bucket, with_files
+from cumulon.optimizer.model.job_figures import (
+    alone_size,
+    parts_of,
+    result_bytes_of,
+    tasks_of,
+)
+from cumulon.optimizer.model.primary_store import with_primary_store
+from cumulon.optimizer.model.timeline import make_timeline
+from cumulon.optimizer.model.workload import Workload
 from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
-from cumulon.plans.physical.layout import Layout
-from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter, TimedLayout
 from cumulon.plans.time_model.storage import live_bytes
+from cumulon.plans.time_model.traffic import (
+    REQUEST_WEIGHT,
+    input_traffic,
+)
 from cumulon.tiles.grid import Floats, Tiling
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
@@ -28,183 +39,115 @@ def build_workload(
     # Savings are counted from the baseline, so it gets the best effort.
     tilings = candidate_tilings(splitter.template, splitter.slots(size), tile, not size.transient)
     tilings += [also] if also and also not in tilings else []
-    weight, alone = 1 + SPOT_PRICE_RATIO * size.transient / size.primary, size._replace(transient=0)
-    timed = min(
-        splitter.options(tilings, size),
-        key=lambda timed: (
-            weight * seconds_with_spills(splitter, timed, size)
-            + seconds_with_spills(splitter, splitter.regroup(timed.layout, alone), alone)
-        ),
-    )
-    return time_layout(splitter, timed, size)
+
+    def merit(timed: TimedLayout) -> float:
+        seconds = rough_seconds(splitter, timed, size)
+        if not size.primary:
+            return seconds
+        alone = size._replace(transient=0)
+        regrouped = splitter.regroup(timed.layout, alone, timed.streamed)
+        weight = 1 + SPOT_PRICE_RATIO * size.transient / size.primary
+        return weight * seconds + rough_seconds(splitter, regrouped, alone)
+
+    return time_layout(splitter, min(splitter.options(tilings, size), key=merit), size)
 
 
 def retimed(splitter: Splitter, workload: Workload, transient: int) -> Workload:
     """The same arithmetic, shared out among another number of transient nodes."""
     size = workload.size._replace(transient=transient)
-    timed = time_layout(splitter, splitter.regroup(workload.layout, size), size)
-    return timed.after(workload.delay_hours)
+    timed = splitter.regroup(workload.layout, size, workload.streamed)
+    return time_layout(splitter, timed, size).after(workload.delay_hours)
 
 
-def seconds_with_spills(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> float:
-    job_seconds = timed.job_seconds + _spill_seconds(splitter, timed.layout, size)
-    return timed._replace(job_seconds=job_seconds).seconds
+def rough_seconds(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> float:
+    """Enough to rank layouts: the jobs, their spills and, with a bucket, the inputs."""
+    seconds = timed._replace(job_seconds=_with_spills(splitter, timed, size)).seconds
+    if splitter.policy.uses_bucket:
+        read_bytes = input_traffic(timed.layout, timed.streamed).bytes_read
+        seconds += REQUEST_WEIGHT * float(transfer_seconds(splitter, size, read_bytes))
+        seconds += load_seconds(splitter, timed, size)
+    return seconds
 
 
 def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Workload:
-    template, machine, policy = splitter.template, splitter.machine, splitter.policy
-    layout, primaries = timed.layout, size._replace(transient=0)
-    alone = splitter.regroup(layout, primaries) if size.transient else timed
-    timeline = make_timeline(template)
+    workload = _jobs_only(splitter, timed, size)
+    runs = workload.sync_repeats
+    if splitter.policy.uses_bucket:
+        workload = with_bucket(workload, splitter, timed)
+    else:
+        workload = with_primary_store(workload, splitter)
+    if splitter.policy.uses_bucket or splitter.moves_files:
+        workload = with_files(workload, splitter, timed)
+    spread = _run_spread(splitter, size, tasks_of(timed.layout), workload.full_hours, runs)
+    return replace(workload, time_spread=spread)
+
+
+def _jobs_only(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Workload:
+    """Before anything is added for the durable store."""
+    template, layout, timeline = splitter.template, timed.layout, make_timeline(splitter.template)
     jobs, turns, repeats, iterations, most_repeats, *_, is_judged = zip(
         *timeline.occurrences, strict=True
     )
     at, runs = np.array([job.number - 1 for job in jobs]), np.array(repeats)
+    their_size = alone_size(size)
+    alone = timed if their_size == size else splitter.regroup(layout, their_size, timed.streamed)
 
-    parts = np.array([layout.parts(job.output) for job in jobs])
-    written_bytes = parts * np.array([template.matrices[job.output].nbytes for job in jobs], float)
-    copy_seconds = written_bytes * splitter.copy_seconds_per_byte(size)
-    is_output = np.isin(np.arange(len(jobs)), timeline.outputs)
-    extra_seconds = is_output * (parts > 1) * written_bytes * splitter.adding_seconds_per_byte(size)
-    extra_seconds += runs * machine.task_seconds * is_judged
-    full_seconds = runs * (timed.job_seconds + _spill_seconds(splitter, layout, size))[at]
-    alone_seconds = (
-        runs * (alone.job_seconds + _spill_seconds(splitter, alone.layout, primaries))[at]
+    is_output, parts = np.isin(np.arange(len(jobs)), timeline.outputs), parts_of(layout)
+    adding_seconds = parts * result_bytes_of(template) * splitter.adding_seconds_per_byte(size)
+    extra_seconds = is_output * (parts > 1) * adding_seconds
+    extra_seconds += runs * splitter.machine.task_seconds * is_judged
+    full_hours, alone_hours = (
+        (runs * _with_spills(splitter, *pair)[at] + extra_seconds) / SECONDS_PER_HOUR
+        for pair in ((timed, size), (alone, their_size))
     )
-
-    tasks = np.array([layout.split(job).tasks for job in jobs], float)
-    shares = splitter.primary_shares(size, tasks)
-    stays = (tasks == 1) | ((shares == 1) & bool(size.transient))
-    is_kept = stays | (not policy.writes_home)
-    is_small = np.array([template.is_always_synced(job) for job in jobs])
-    operands, egress_bytes = _reads(layout, timeline, shares, policy)
-    link_seconds = egress_bytes / (size.primary * machine.egress_bytes_per_second)
-    reading_rounds, writing_rounds = _rounds(layout, splitter.slots(size))[at].T
-    feeding_seconds = _waiting(link_seconds, full_seconds, reading_rounds)
-    if not policy.writes_home:
-        link_seconds = ~stays * runs * (1 - shares) * copy_seconds
-        full_seconds += _waiting(link_seconds, full_seconds + feeding_seconds, writing_rounds)
-    # A forced sync comes only if the run has not reached the primary store in other ways. Its
-    # time is always counted, and the horizons count its protection.
-    if size.transient and runs.sum() > MAX_UNSYNCED_JOBS:
-        sync_seconds = machine.task_seconds + (1 - shares) * copy_seconds
-        full_seconds += ~is_kept * runs / MAX_UNSYNCED_JOBS * sync_seconds
-
-    full_hours = (full_seconds + feeding_seconds + extra_seconds) / SECONDS_PER_HOUR
-    alone_hours = (alone_seconds + extra_seconds) / SECONDS_PER_HOUR
+    shares, nothing = splitter.primary_shares(size, tasks_of(layout)), np.zeros(len(jobs))
+    is_long = runs.sum() > MAX_UNSYNCED_JOBS
     return Workload(
         size=size,
-        machines=(machine, splitter.transient_machine),
+        machines=(splitter.machine, splitter.transient_machine),
         layout=layout,
         task_bytes=timed.task_bytes,
         primary_shares=shares,
         full_hours=full_hours,
         alone_hours=alone_hours,
         redo_hours=alone_hours / iterations,
-        copy_hours=copy_seconds / SECONDS_PER_HOUR,
-        sync_start_hours=machine.task_seconds / SECONDS_PER_HOUR if size.transient else 0.0,
+        copy_hours=nothing,
+        sync_start_hours=0.0,
         is_output=is_output,
-        operands=operands,
+        operands=[],
         horizons=timeline.horizons,
         job_numbers=at + 1,
         turns=np.array(turns),
-        always_synced=is_kept | is_small,
-        sync_repeats=~is_kept * runs,
-        feeding_hours=feeding_seconds / SECONDS_PER_HOUR,
+        always_synced=np.array([template.is_always_synced(job) for job in jobs]),
+        sync_repeats=runs,
+        feeding_hours=nothing,
         overtime_hours=float(alone_hours @ (most_repeats / runs - 1)),
-        time_spread=_run_spread(splitter, size, tasks, full_hours, runs),
+        forced_share=1 / MAX_UNSYNCED_JOBS if size.transient and is_long else 0.0,
+        streamed=timed.streamed,
     )
 
 
-def _reads(
-    layout: Layout, timeline: Timeline, primary_shares: Floats, policy: StorePolicy
-) -> tuple[list[list[Operand]], Floats]:
-    """For each job: the jobs that it reads, and the bytes that it draws from the primary store."""
-    matrices, occurrences = layout.template.matrices, timeline.occurrences
-    operands: list[list[Operand]] = [[] for _ in occurrences]
-    egress_bytes = np.zeros(len(occurrences))
-    uncached: dict[tuple[str, int], float] = {}
-    for at, occurrence in enumerate(occurrences):
-        job, repeats, primary_share = occurrence.job, occurrence.repeats, float(primary_shares[at])
-        caching_share = primary_share * policy.caches_reads
-        for matrix, factor in layout.read_factors[job.number - 1].items():
-            if (made := occurrence.operands.get(matrix)) is not None:
-                maker = occurrences[made]
-                # The instances that a stretch reads: one for each of its own loop's iterations.
-                is_fresh = maker.loop and maker.loop is occurrence.loop
-                instances = (
-                    occurrence.iterations * maker.repeats / maker.iterations if is_fresh else 1
-                )
-                passes = max(1, repeats / instances)
-                reads = factor * passes
-                unread = _unread(layout.split(job).tasks, caching_share, factor)
-                operands[at].append(Operand(made, reads, 1 - caching_share, unread**passes))
-                if policy.writes_home:
-                    continue
-                source, copies = ("job", made), layout.parts(maker.job.output) * instances
-            elif matrix in occurrence.inputs:
-                source, copies = ("input", occurrence.inputs[matrix]), 1
-                reads = factor * (repeats if matrix == source[1] else 1)
-            else:
-                continue
-            if layout.split(job).tasks == 1:
-                continue
-            leaving = reads * (1 - primary_share)
-            if policy.caches_reads:
-                # A tile leaves once, at its first transient read.
-                leaving = uncached.setdefault(source, 1) * (1 - primary_share**reads)
-                uncached[source] -= leaving
-            egress_bytes[at] += leaving * copies * matrices[matrix].nbytes
-    return operands, egress_bytes
-
-
-def _unread(tasks: int, share: float, readers: float) -> float:
-    """The chance that none of a tile's readers is among a share of the tasks. The readers are
-    different tasks, which matters when there are few."""
-    others = (1 - share) * tasks
-    if readers <= 1 or not share:
-        return float((1 - share) ** readers)
-    if readers >= others + 1:
-        return 0.0
-    ways = (math.lgamma(n + 1) - math.lgamma(n - readers + 1) for n in (others, tasks))
-    return math.exp(next(ways) - next(ways))
-
-
-def _waiting(link_seconds: Floats, work_seconds: Floats, rounds: Floats) -> Floats:
-    """Tiles move while others are worked on, so only one round of the faster side shows."""
-    faster_seconds = np.minimum(link_seconds, work_seconds)
-    seconds: Floats = link_seconds - faster_seconds + faster_seconds / rounds
-    return seconds
-
-
-def _rounds(layout: Layout, slots: int) -> Floats:
-    """For each job, in how many steps one slot takes in its reads, and puts out its writes."""
-    rounds = []
-    for job, split in zip(layout.template.jobs, layout.splits, strict=True):
-        rows, columns, inner = job.tile_counts(layout.tiling)
-        waves = math.ceil(split.tasks / slots)
-        tiles = rows * columns / split.tasks
-        rounds.append(waves * np.array((inner / split.inner, 1) if inner > 1 else (tiles, tiles)))
-    return np.array(rounds)
-
-
-def _spill_seconds(splitter: Splitter, layout: Layout, size: ClusterSize) -> Floats:
-    """For each job: the share of its tiles that do not fit in memory goes through the disks."""
-    template, memory_bytes, disk_rate = layout.template, 0.0, 0.0
+def _with_spills(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Floats:
+    """Each job's seconds. The share of its tiles that do not fit in memory goes through disks."""
+    layout, template, memory_bytes, disk_rate = timed.layout, splitter.template, 0.0, 0.0
     for machine, nodes in zip((splitter.machine, splitter.transient_machine), size, strict=True):
         memory_bytes += nodes * machine.store_memory_bytes
         disk_rate += nodes * (machine.disk_bytes_per_second or math.inf) if nodes else 0
-    if math.isinf(disk_rate) or memory_bytes >= (needed_bytes := live_bytes(layout)):
-        return np.zeros(len(template.jobs))
+    if math.isinf(disk_rate):
+        return timed.job_seconds
+    if memory_bytes >= (needed_bytes := live_bytes(layout, streamed=timed.streamed)):
+        return timed.job_seconds
     moved_bytes = [
         sum(
             times * template.matrices[matrix].nbytes * layout.parts(matrix)
             for matrix, times in [*factors.items(), (job.output, 1)]
+            if matrix not in timed.streamed
         )
         for job, factors in zip(template.jobs, layout.read_factors, strict=True)
     ]
     seconds_per_byte = (1 - memory_bytes / needed_bytes) / disk_rate
-    return np.array([nbytes * seconds_per_byte for nbytes in moved_bytes])
+    seconds: Floats = timed.job_seconds + np.array(moved_bytes, float) * seconds_per_byte
+    return seconds
 
 
 def _run_spread(

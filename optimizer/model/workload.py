@@ -9,10 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.optimizer.model.syncs import Syncs
+from cumulon.optimizer.usage import BucketUse
+from cumulon.plans.disks import Storage
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.resources import ClusterPools, ClusterSize, Machine
-from cumulon.plans.time_model.storage import storage_of
+from cumulon.plans.time_model.storage import NONE_STREAMED, live_bytes, storage_of
 from cumulon.tiles.grid import Floats, Mask
+from cumulon.tiles.io.traffic import Traffic
 
 INSTANT_HOURS = 1e-18
 """Stands for zero in a duration that is used as a divisor."""
@@ -39,6 +42,22 @@ class Operand(NamedTuple):
         return np.maximum(share, 0)
 
 
+class Transfers(NamedTuple):
+    """What a run reads from and writes to a bucket."""
+
+    inputs: Traffic = Traffic()
+    outputs: Traffic = Traffic()
+    sync_puts: Floats | float = 0.0
+    sync_bytes: Floats | float = 0.0
+    """Both for one sync, by job of the timeline."""
+    reload_gets: float = 0.0
+    """After a loss of all spot nodes."""
+    most_stored_bytes: float = 0.0
+
+
+NO_TRANSFERS = Transfers()
+
+
 @dataclass(frozen=True, eq=False)
 class Workload:
     """Arrays run over the jobs as the timeline has them, counted from 0."""
@@ -53,11 +72,11 @@ class Workload:
     full_hours: Floats
     """On all nodes."""
     alone_hours: Floats
-    """On the primary nodes, with the same tiles and partial sums."""
+    """On the primary nodes, with the same tiles and partial sums. Without any, on all nodes."""
     redo_hours: Floats
     """The part of that which one hit can undo: in a long loop, one iteration's."""
     copy_hours: Floats
-    """To bring all that the job writes to the primary store."""
+    """To bring all that the job writes to the primary store; or the wait for a sync to a bucket."""
     sync_start_hours: float
     is_output: Mask
     operands: list[list[Operand]]
@@ -77,6 +96,21 @@ class Workload:
     """The standard deviation of a run's time, over its mean."""
     delay_hours: float = 0
     """The primary nodes have worked alone for so long before the bid."""
+    forced_share: float = 0
+    """Of its jobs, those that a long run syncs on its own."""
+    start_up_hours: float = 0
+    """The first nodes are billed for so long before they work."""
+    store: str = "nodes"
+    streamed: frozenset[int] = NONE_STREAMED
+    upload_hours: Floats | None = None
+    """With a bucket: from the end of a sync until its tiles are safe."""
+    reload_hours: Floats | None = None
+    """With a bucket: to read back what a hit in the job takes, on the nodes of `alone_hours`."""
+    transfers: Transfers = NO_TRANSFERS
+
+    @property
+    def uses_bucket(self) -> bool:
+        return self.store == "bucket"
 
     def pools(self, bid: float | None = None, reserve: int = 0) -> ClusterPools:
         return ClusterPools.of(self.machines, self.size, bid, reserve)
@@ -85,7 +119,41 @@ class Workload:
     def disk_gb(self) -> int:
         """Of each node, as a run in the cloud rents it by default."""
         memory_bytes = min(machine.store_memory_bytes for machine in self.machines)
-        return storage_of(self.layout).disk_gb(*self.size, memory_bytes)
+        return self.storage.disk_gb(*self.size, memory_bytes)
+
+    @cached_property
+    def storage(self) -> Storage:
+        if self.uses_bucket:
+            peak_bytes = live_bytes(self.layout, streamed=self.streamed)
+            return Storage(peak_bytes, peak_bytes)
+        return storage_of(self.layout)
+
+    def sync_traffic(self, synced: Mask) -> tuple[Floats, Floats]:
+        """For each set of syncs: the objects and the bytes that go to the bucket."""
+        transfers, is_planned = self.transfers, (synced & ~self.always_synced[:, None]).any(axis=0)
+        shares = np.where(synced, 1, ~is_planned * self.forced_share)
+        return (
+            (self.sync_repeats * transfers.sync_puts) @ shares,
+            (self.sync_repeats * transfers.sync_bytes) @ shares,
+        )
+
+    def calm_traffic(self, syncs: Syncs) -> Traffic:
+        """All of a run without a hit."""
+        (puts,), (nbytes,) = self.sync_traffic(self.synced([syncs]))
+        synced = Traffic(round(puts), bytes_written=round(nbytes))
+        return self.transfers.inputs.plus(self.transfers.outputs).plus(synced)
+
+    def bucket_use(
+        self, synced: Mask, hours: Floats, redone: Floats | float = 0, losses: Floats | float = 0
+    ) -> BucketUse:
+        """The last axis is the set of syncs, or else the trace of a single set. `redone` is a share
+        of the work, and `losses` counts in shares of the spot nodes."""
+        transfers, (puts, nbytes) = self.transfers, self.sync_traffic(synced)
+        return BucketUse(
+            gets=(1 + redone) * transfers.inputs.requests + losses * transfers.reload_gets,
+            puts=transfers.outputs.requests + puts,
+            byte_hours=np.minimum(nbytes, transfers.most_stored_bytes) * hours,
+        )
 
     def by_job(self, hours: Floats) -> Floats:
         """Adds up the runs of each job of the template."""
@@ -104,12 +172,15 @@ class Workload:
     @cached_property
     def sync_hours(self) -> Floats:
         """To sync right after the job, when the primary store has only what it wrote."""
-        hours = self.sync_start_hours + (1 - self.primary_shares) * self.copy_hours
+        copied = 1 if self.uses_bucket else 1 - self.primary_shares
+        hours = self.sync_start_hours + copied * self.copy_hours
         return np.maximum(self.sync_repeats * hours, INSTANT_HOURS)
 
     @cached_property
     def output_copy_hours(self) -> Floats:
-        """Each job's part in the closing sync, if it had none of its own."""
+        """Each job's part in the closing sync, if it had none of its own. A bucket needs none."""
+        if self.uses_bucket:
+            return np.zeros(len(self.copy_hours))
         absent = 1 - self.primary_shares
         for operands in self.operands:
             for operand in operands:

@@ -2,6 +2,7 @@
 
 from cumulon.optimizer.markets.market import Market, Overlay, Traits, market_cautions
 from cumulon.optimizer.markets.recorded import HistoryMarket
+from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.plans.lowering.jobs import Gathered
@@ -12,7 +13,9 @@ from cumulon.tiles.units import format_count, format_dollars, format_hours
 SHORT_RUN_HOURS = 1 / 6
 
 
-def cautions(search: GridSearch, outcomes: Outcomes, budget: float, transient: int) -> list[str]:
+def cautions(
+    search: GridSearch, outcomes: Outcomes, budget: float, workload: Workload
+) -> list[str]:
     expected_hours = float(outcomes.hours.mean())
     problem, machine = search.problem, search.clusters.transient_machine
     found = list(problem.notes)
@@ -30,8 +33,8 @@ def cautions(search: GridSearch, outcomes: Outcomes, budget: float, transient: i
             "Give the real one with --on-demand-price."
         )
     found += market_cautions(problem.market, expected_hours)
-    found += _about_capacity(problem.market, transient)
-    if expected_hours < SHORT_RUN_HOURS:
+    found += _about_capacity(problem.market, workload.size.transient)
+    if expected_hours < SHORT_RUN_HOURS and not workload.start_up_hours:
         found.append(
             f"The run takes only {format_hours(expected_hours)}. The first start-up is not "
             "priced, and may outweigh any saving."

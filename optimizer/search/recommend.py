@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -47,18 +47,20 @@ def recommend(
     baseline: OnDemand | None = None,
     clusters: Clusters | None = None,
 ) -> Recommendation:
-    """With `clusters`, no other primary nodes are tried."""
+    """With `clusters`, no other store or primary nodes are tried."""
     started = time.perf_counter()
     baseline = baseline or choose_baseline(problem)
-    budget = problem.budget(baseline.cost)
-    clusters, rivals = (clusters, {}) if clusters else _choose_primaries(problem, baseline, budget)
+    problem, budget = problem.with_baseline(baseline.hours), problem.budget(baseline.cost)
+    clusters, rivals = (clusters, {}) if clusters else _choose_clusters(problem, baseline, budget)
     delay_hours = _choose_delay(problem, clusters, budget)
     search = make_search(problem, clusters, budget, delay_hours, rough).run(on_progress)
 
     validator = Validator(search, baseline.cost, budget)
     winner, alone = validator.winner(), validator.simulator.alone(baseline.workload)
     cheapest = min(search.cells, key=lambda cell: cell.expected_cost, default=None)
-    outcomes = winner.outcomes if winner else alone
+    outcomes, workload = (
+        (winner.outcomes, winner.workload) if winner else (alone, baseline.workload)
+    )
     if winner:
         or_bid = "" if winner.cell.stated_bid is None else " or a higher bid"
         reason = (
@@ -72,10 +74,12 @@ def recommend(
         problem=problem,
         profile=baseline.machine,
         transient_profile=clusters.transient_machine,
-        baseline=Baseline(baseline.machine.name, baseline.nodes, baseline.hours, baseline.cost),
+        baseline=Baseline(
+            baseline.machine.name, baseline.nodes, baseline.hours, baseline.cost, baseline.store
+        ),
         baseline_outcomes=alone,
         budget=budget,
-        workload=winner.workload if winner else baseline.workload,
+        workload=workload,
         spot=winner,
         examined=winner or (validator.examine(cheapest) if cheapest else None),
         reason=reason,
@@ -83,45 +87,69 @@ def recommend(
         clusters=clusters,
         rival_grids=rivals,
         frontier=validator.frontier(alone, winner),
-        warnings=cautions(search, outcomes, budget, winner.cell.transient if winner else 0),
+        warnings=cautions(search, outcomes, budget, workload),
         search_seconds=time.perf_counter() - started,
     )
 
 
-def _choose_primaries(
+def _choose_clusters(
     problem: Problem, baseline: OnDemand, budget: float
 ) -> tuple[Clusters, dict[int, list[Cell]]]:
-    """A deadline allows other counts than the baseline's: more leave time for a recovery, and fewer
-    leave more of the work to spot nodes. Where there is no bid, others are at least shown. Also
-    returns the grids of the counts that lost."""
-    own, count = Clusters(problem, baseline), baseline.nodes
-    if problem.chooses_primary:
-        ratios: tuple[float, ...] = ONE_BID_RATIOS if problem.one_bid else RESERVE_RATIOS
+    """The store and the primary nodes. Also returns the grids of other counts for that store: those
+    that lost or, where there is no bid, a few to show."""
+
+    def grid(clusters: Clusters) -> list[Cell]:
+        return _grid(make_search(problem, clusters, budget, rough=True).run(), budget)
+
+    # The primary nodes win a tie, since a run on them needs no bucket.
+    options = [
+        clusters
+        for store in problem.stores
+        for clusters in _clusters(problem, baseline, store, _counts(problem, baseline, store))
+    ]
+    grids = {clusters: grid(clusters) for clusters in options} if len(options) > 1 else {}
+    best = options[_first_among_equals(list(grids.values()), problem)] if grids else options[0]
+    if problem.primary and not Traits.of(problem.market).has_bidding:
+        shown = {max(math.ceil(best.primary * ratio), 1) for ratio in SHOWN_RATIOS} - {best.primary}
+        grids |= {
+            each: grid(each) for each in _clusters(problem, baseline, best.store, sorted(shown))
+        }
+    rivals = (each for each in grids if each is not best and each.store == best.store)
+    return best, {each.primary: grids[each] for each in rivals}
+
+
+def _counts(problem: Problem, baseline: OnDemand, store: str) -> list[int]:
+    """A deadline allows other counts of primary nodes than the baseline's: more leave time for a
+    recovery, and fewer leave more of the work to spot nodes."""
+    if problem.primary is not None:
+        return [problem.primary]
+    count = baseline.nodes
+    if problem.one_bid:
+        others = {math.ceil(count * ratio) for ratio in ONE_BID_RATIOS} | {count - 1, count + 1}
+        others -= {0}
+    elif store == "bucket":
+        others = {0}
     else:
-        ratios = () if Traits.of(problem.market).has_bidding else SHOWN_RATIOS
-    others = {max(math.ceil(count * ratio), 1) for ratio in ratios}
-    if ratios is ONE_BID_RATIOS:
-        others |= {count - 1, count + 1}
-    options = {count: own}
-    for nodes in sorted(n for n in others - {count} if 1 <= n <= MAX_NODES):
-        with suppress(TooLargeError):
-            alone = Sizer(problem, baseline.machine).exactly(nodes)
-            if not problem.one_bid or alone.worst_hours <= (problem.allowed_hours or math.inf):
-                options[nodes] = Clusters(problem, alone, count)
-    if not problem.chooses_primary or len(options) == 1:
-        del options[count]
-    grids = {
-        nodes: _grid(make_search(problem, clusters, budget, rough=True).run(), budget)
-        for nodes, clusters in options.items()
-    }
-    if count not in options:
-        return own, grids
-    del grids[best := list(grids)[_first_among_equals(list(grids.values()), problem)]]
-    return options[best], grids
+        others = {max(math.ceil(count * ratio), 1) for ratio in RESERVE_RATIOS}
+    return [count, *sorted(others - {count})]
+
+
+def _clusters(
+    problem: Problem, baseline: OnDemand, store: str, counts: list[int]
+) -> Iterator[Clusters]:
+    """For those counts of primary nodes that can run the program."""
+    for nodes in counts:
+        if not nodes or (nodes, store) == (baseline.nodes, baseline.store):
+            yield Clusters(problem, baseline, has_primaries=nodes > 0)
+        elif nodes <= MAX_NODES:
+            with suppress(TooLargeError):
+                alone = Sizer(problem, baseline.machine, store).exactly(nodes)
+                if not problem.one_bid or alone.worst_hours <= (problem.allowed_hours or math.inf):
+                    yield Clusters(problem, alone, baseline.nodes)
 
 
 def _choose_delay(problem: Problem, clusters: Clusters, budget: float) -> float:
-    if not problem.max_delay_hours:
+    if not (problem.max_delay_hours and clusters.primary):
         return 0
     latest = min(problem.max_delay_hours, LATEST_DELAY_SHARE * clusters.alone.hours)
     delays = np.linspace(0, latest, DELAYS + 1).tolist()
@@ -142,7 +170,7 @@ def _first_among_equals(grids: list[list[Cell]], problem: Problem) -> int:
 
 
 def _grid(search: GridSearch, budget: float) -> list[Cell]:
-    """The search's cells, and a column for no spot nodes."""
+    """The search's cells, and a column for no spot nodes: without primary nodes, the baseline."""
     alone, bids = (
         search.clusters.alone,
         sorted({c.bid for c in search.cells}) or search.usual_bids,
@@ -169,6 +197,11 @@ def _why_not_spot(search: GridSearch, baseline: OnDemand) -> str:
             else "moving tiles and redoing lost work cost more than the spot nodes save"
         )
         return f"No plan with spot nodes is expected to be cheaper than the baseline: {cause}."
+    if problem.time_limit_hours and not any(cell.meets_deadline for cell in cheaper):
+        return (
+            "Some plans with spot nodes are cheaper on average, but over 5% of their runs take "
+            "more than twice the baseline's time. A deadline that is later than that may allow one."
+        )
     if not any(cell.meets_deadline for cell in cheaper):
         return (
             "Some plans with spot nodes are cheaper on average, but a hit at a bad time would make "

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.sync_search import Cell
@@ -14,10 +16,11 @@ from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.plans.plan import Forecast, Plan
 from cumulon.plans.resources import ClusterPools, Machine
-from cumulon.plans.time_model.storage import storage_of
+from cumulon.tiles.io.traffic import Traffic
 
 _KEYS = (
     "machine",
+    "store",
     "primary",
     "slots",
     "disk_gb",
@@ -31,6 +34,10 @@ _KEYS = (
     "expected_cost_error",
     "on_demand_cost",
     "spot_cost",
+    "bucket_cost",
+    "store_requests",
+    "bytes_to_store",
+    "bytes_from_store",
     "saving",
     "cost_p95",
     "cost_worst_5",
@@ -55,6 +62,7 @@ class Baseline:
     primary: int
     hours: float
     cost: float
+    store: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,6 +95,11 @@ class Recommendation:
     @property
     def primary(self) -> int:
         return self.workload.size.primary
+
+    @property
+    def store(self) -> str:
+        """Where synced tiles are safe: on the primary "nodes", or in a "bucket"."""
+        return self.workload.store
 
     @property
     def slots(self) -> int:
@@ -130,11 +143,33 @@ class Recommendation:
 
     @property
     def on_demand_cost(self) -> float:
-        return self.expected_cost - self.spot_cost
+        return self.expected_cost - self.spot_cost - self.bucket_cost
 
     @property
     def spot_cost(self) -> float:
         return float(self.outcomes.spot_cost.mean())
+
+    @property
+    def bucket_cost(self) -> float:
+        """For requests and storage."""
+        return float(np.mean(self.outcomes.bucket_cost))
+
+    @property
+    def store_requests(self) -> int:
+        """Like the bytes below, of a run without a hit. Inputs and outputs count."""
+        return self._traffic.requests
+
+    @property
+    def bytes_to_store(self) -> int:
+        return self._traffic.bytes_written
+
+    @property
+    def bytes_from_store(self) -> int:
+        return self._traffic.bytes_read
+
+    @property
+    def _traffic(self) -> Traffic:
+        return self.workload.calm_traffic(self.spot.cell.syncs if self.spot else ())
 
     @property
     def saving(self) -> float:
@@ -181,7 +216,7 @@ class Recommendation:
 
     @property
     def reserve(self) -> int:
-        """The on-demand nodes that the run adds if its deadline is at risk."""
+        """The on-demand nodes that the run adds if it would otherwise be late."""
         return self.clusters.reserve if self.spot else 0
 
     @property
@@ -199,7 +234,7 @@ class Recommendation:
 
     @property
     def grid_primary(self) -> int:
-        return self.clusters.alone.nodes
+        return self.clusters.primary
 
     def candidates(self) -> Iterator[tuple[int, Cell, bool]]:
         """Every cell tried, with its primary nodes and whether it meets the user's conditions."""
@@ -218,17 +253,25 @@ class Recommendation:
         """The recommendation, ready to be saved or passed to `cm.run`."""
         pools, syncs = self.pools, dict.fromkeys(self.syncs, 1) | self.sync_every
         return replace(
-            Plan.of(self.workload.layout, self.machine, pools.size, pools.spot.bid, syncs),
+            Plan.of(
+                self.workload.layout, self.machine, pools.size, pools.spot.bid, syncs, self.store
+            ),
             transient_machine=self.transient_machine,
             delay_hours=self.delay_hours,
             deadline_hours=self.problem.deadline_hours,
             start_up_hours=self.problem.start_up_hours,
-            storage=storage_of(self.workload.layout),
+            storage=self.workload.storage,
             io_policy=self.problem.policy.io,
             storage_primaries=self.problem.policy.storage_primaries,
             provisioning=self.spot.provisioning if self.spot else None,
             forecast=Forecast(
-                self.expected_cost, self.cost_p95, self.expected_hours, self.hours_p95
+                self.expected_cost,
+                self.cost_p95,
+                self.expected_hours,
+                self.hours_p95,
+                self.store_requests,
+                self.bytes_to_store,
+                self.bytes_from_store,
             ),
             profiles=pools.machines,
         )

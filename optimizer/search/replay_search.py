@@ -2,6 +2,7 @@
 own, so fewer are tried."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.simulation.replay import ReplaySimulator, replay_edges
 from cumulon.optimizer.simulation.traces import draw_paths
 from cumulon.optimizer.simulation.work_profile import exposures
-from cumulon.optimizer.usage import hourly_bill
+from cumulon.optimizer.usage import Usage, hourly_bill, make_bill
 from cumulon.tiles.grid import Floats
 
 TRACES, BIDS, COUNTS = 1000, 8, 10
@@ -106,25 +107,26 @@ class ReplaySearch(GridSearch):
         times = no_hit_hours[:, None] * np.linspace(0, 1, RANKING_STEPS + 1)
         exposed = (exposed[:, 1:] + exposed[:, :-1]) / 2
         pools, prices, found = workload.pools(), self.problem.prices, []
-        alone_rate = hourly_bill([pools.primary], prices, workload.disk_gb).total
+        bucket = workload.bucket_use(workload.synced(sets), no_hit_hours)
+        bucket_cost = make_bill(Usage([], bucket=bucket), prices).total
+        on_demand = pools.primary if pools.primary.count else replace(pools.spot, is_spot=False)
+        on_demand_rate = hourly_bill([on_demand], prices, workload.disk_gb).total
+        held = pools.steady, pools.spot
         for bid in bids:
             spot_price = simulator.provisioning(bid).spot_price
             no_hit_cost = (
-                no_hit_hours * hourly_bill(pools, prices, workload.disk_gb, spot_price).total
+                no_hit_hours * hourly_bill(held, prices, workload.disk_gb, spot_price).total
             )
             losses = np.diff(np.interp(times, self._edges, simulator.loss_rates(bid)), axis=1)
             undone_hours = (losses * exposed).sum(axis=1)
-            # Work is redone on new spot nodes at best, and on the primary nodes at worst.
-            rates = no_hit_cost.min() / workload.alone_hours.sum(), CAUTION * alone_rate
-            found.append([no_hit_cost + rate * undone_hours for rate in rates])
+            # Work is redone on new spot nodes at best, and on on-demand nodes at worst.
+            rates = no_hit_cost.min() / workload.alone_hours.sum(), CAUTION * on_demand_rate
+            found.append([no_hit_cost + bucket_cost + rate * undone_hours for rate in rates])
         return np.array(found)
 
     def _cell(self, transient: int, bid: float, syncs: Syncs) -> Cell:
         workload, simulator = self.workload(transient), self._simulator
         outcomes = simulator.play(workload, bid, syncs)
-        is_in_time = True
-        if deadline := self.problem.allowed_hours:
-            latest_hours = self.clusters.latest_finish_hours(workload, syncs)
-            is_in_time = latest_hours <= deadline and not outcomes.misses(deadline)
+        is_in_time = self.clusters.is_in_time(workload, syncs, outcomes)
         chance = outcomes.chance_within(self.budget)
         return Cell(transient, bid, syncs, outcomes.expected_cost, chance, is_in_time)

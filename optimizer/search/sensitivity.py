@@ -76,15 +76,18 @@ def what_ifs(advice: Recommendation) -> list[WhatIf]:
 
 def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
     (machine,), size = problem.machines, advice.workload.size
-    sizer = Sizer(problem, machine)
-    baseline, alone = sizer.exactly(advice.baseline.primary), sizer.exactly(size.primary)
-    budget, deadline = problem.budget(baseline.cost), problem.allowed_hours or np.inf
-    clusters = Clusters(problem, alone, baseline.nodes)
+    baseline = Sizer(problem, machine, advice.baseline.store).exactly(advice.baseline.primary)
+    alone = baseline
+    if size.primary and (size.primary, advice.store) != (baseline.nodes, baseline.store):
+        alone = Sizer(problem, machine, advice.store).exactly(size.primary)
+    problem, budget = problem.with_baseline(baseline.hours), problem.budget(baseline.cost)
+    deadline, has_primaries = problem.allowed_hours or np.inf, size.primary and problem.primary != 0
+    clusters = Clusters(problem, alone, baseline.nodes, bool(has_primaries))
     workload, spot = baseline.workload, advice.spot
     if spot:
         splitter = clusters.splitter
         workload = time_layout(splitter, splitter.measure(advice.workload.layout, size), size)
-        workload = workload.no_faster_alone_than(alone.hours).after(advice.delay_hours)
+        workload = clusters.as_launched(workload).after(advice.delay_hours)
     simulator = _simulator(problem, clusters, workload, spot.cell.bid if spot else NO_BID)
     if not spot:
         kept = simulator.alone(workload)

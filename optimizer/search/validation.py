@@ -119,4 +119,6 @@ class Validator:
         saves = cost + 2 * outcomes.cost_error < self._baseline_cost * (1 - 1e-9)
         problem = self._search.problem
         is_safe = chance >= problem.least_chance and not outcomes.misses(problem.allowed_hours)
+        if problem.time_limit_hours:
+            is_safe &= outcomes.hours_p95 <= problem.time_limit_hours
         return saves and cost <= most_cost and is_safe

@@ -1,7 +1,8 @@
-"""Workloads for one set of primary nodes, with any number of spot nodes."""
+"""Workloads for one store and one set of primary nodes, with any number of spot nodes."""
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,12 +12,11 @@ from cumulon.optimizer.model.recovery import latest_finish_hours
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.timing import build_workload, retimed
 from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
-from cumulon.optimizer.simulation.sizing import OnDemand
+from cumulon.optimizer.simulation.sizing import OnDemand, require_storage
 from cumulon.optimizer.simulation.work_profile import WorkProfile
 from cumulon.plans.resources import ClusterSize
-from cumulon.plans.time_model.splitter import Splitter
-from cumulon.plans.time_model.storage import live_bytes, require_room
 from cumulon.tiles.errors import TooLargeError
 
 RESERVE_RATIO = 2
@@ -25,15 +25,19 @@ about the same on it, and it leaves half the time as slack."""
 
 
 class Clusters:
-    def __init__(self, problem: Problem, alone: OnDemand, baseline_nodes: int = 0) -> None:
+    def __init__(
+        self, problem: Problem, alone: OnDemand, baseline_nodes: int = 0, has_primaries: bool = True
+    ) -> None:
+        """`alone` is the primary nodes or, without any, the baseline."""
         self.alone, self._problem = alone, problem
+        self.primary = alone.nodes if has_primaries else 0
         self.transient_machine = problem.transient_machine_for(alone.machine)
-        self.splitter = Splitter(
-            problem.template, alone.machine, False, self.transient_machine, problem.policy
-        )
+        self.store = alone.store if has_primaries else "bucket"
+        policy = problem.policy_for(self.store)
+        self.splitter = problem.splitter(alone.machine, policy, self.transient_machine)
         self.reserve = 0
-        if problem.deadline_hours and not problem.one_bid:
-            lacking = max(RESERVE_RATIO * (baseline_nodes or alone.nodes) + 1 - alone.nodes, 1)
+        if (problem.deadline_hours or not has_primaries) and not problem.one_bid:
+            lacking = max(RESERVE_RATIO * (baseline_nodes or alone.nodes) + 1 - self.primary, 1)
             ratio = alone.machine.flops_per_second / self.transient_machine.flops_per_second
             self.reserve = min(math.ceil(lacking * ratio), MAX_NODES)
         self._known: dict[int, Workload | None] = {}
@@ -58,14 +62,28 @@ class Clusters:
         needed = costs.hours_needed(np.array(costs.work_hours), costs.changeover_hours)
         return workload.delay_hours + float(needed)
 
+    def is_in_time(self, workload: Workload, syncs: Syncs, outcomes: Outcomes) -> bool:
+        """For the deadline or the time limit, if there is one."""
+        if deadline := self._problem.allowed_hours:
+            is_sure = self.latest_finish_hours(workload, syncs) <= deadline
+            return is_sure and not outcomes.misses(deadline)
+        limit = self._problem.time_limit_hours
+        return limit is None or outcomes.hours_p95 <= limit
+
+    def as_launched(self, workload: Workload) -> Workload:
+        if self.primary:
+            return workload.no_faster_alone_than(self.alone.hours)
+        return replace(workload, start_up_hours=self._problem.start_up_hours)
+
     def _build(self, transient: int) -> Workload | None:
-        primary, their_tiling = self.alone.nodes, self.alone.workload.layout.tiling
-        size = ClusterSize(primary, transient)
+        size, their_tiling = ClusterSize(self.primary, transient), self.alone.workload.layout.tiling
         workload = build_workload(self.splitter, size, self._problem.tile, their_tiling)
-        require_room(workload.layout, primary * self.alone.machine.store_bytes, primary, True)
-        held_bytes = (1 - self.splitter.primary_share(size)) * live_bytes(workload.layout)
-        fits = held_bytes <= transient * self.transient_machine.store_bytes
-        return workload.no_faster_alone_than(self.alone.hours) if fits else None
+        if self.primary:
+            require_storage(workload, self.primary, self.alone.machine)
+        held_bytes = (1 - self.splitter.primary_share(size)) * workload.storage.peak_bytes
+        holders = transient if self.primary else min(transient, self.reserve)
+        fits = held_bytes <= holders * self.transient_machine.store_bytes
+        return self.as_launched(workload) if fits else None
 
     def _work_profile(self, workload: Workload, syncs: Syncs) -> WorkProfile:
         boot_hours = Traits.of(self._problem.market).boot_hours

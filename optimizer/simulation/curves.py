@@ -137,8 +137,11 @@ class CurveEvaluator:
         # bill has everything but those.
         primary, spot, _ = workload.pools()
         spot_hours = np.minimum(np.append(edges, np.inf), timetable.finish[:, None])
-        usage = Usage([NodeTime(primary, hours), NodeTime(spot, spot_hours)], workload.disk_gb)
-        known_cost = make_bill(usage, traces.prices).total
+        times = NodeTime(primary, hours.T), NodeTime(spot, spot_hours.T)
+        usage = Usage(
+            times, workload.disk_gb, bucket=workload.bucket_use(timetable.synced, hours.T)
+        )
+        known_cost = make_bill(usage, traces.prices).total.T
 
         hit_totals, nodes = traces.hit_totals, workload.size.transient
         totals = (known_cost[:, :-1] - known_cost[:, -1:]) @ hit_totals.hit_at[:, : len(edges)].T

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.optimizer.markets.market import Indices
-from cumulon.optimizer.model.recovery import hours_left, make_timetable
+from cumulon.optimizer.model.recovery import Timetable, hours_left, make_timetable
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.simulation.traces import Traces
@@ -30,6 +30,8 @@ class Outcomes(NamedTuple):
     """When spot nodes were first lost, or else released."""
     hits: Floats
     used_reserve: Mask
+    bucket_cost: Floats
+    """The part of `cost` for requests and storage."""
 
     @property
     def expected_cost(self) -> float:
@@ -63,9 +65,11 @@ class Outcomes(NamedTuple):
 def on_demand_outcomes(workload: Workload, prices: PriceList, deviations: Floats) -> Outcomes:
     """Runs without spot nodes, one for each standard normal draw of their speed."""
     hours = workload.unsynced_hours * workload.slowdowns(deviations)
-    bill = make_bill(Usage([NodeTime(workload.pools().primary, hours)], workload.disk_gb), prices)
+    held = NodeTime(workload.pools().primary, workload.start_up_hours + hours)
+    bucket = workload.bucket_use(workload.synced([()]), hours)
+    bill = make_bill(Usage([held], workload.disk_gb, bucket=bucket), prices)
     nothing, never = np.zeros(len(hours)), np.zeros(len(hours), bool)
-    return Outcomes(bill.total, nothing, hours, never, hours, nothing, never)
+    return Outcomes(bill.total, nothing, hours, never, hours, nothing, never, bill.bucket)
 
 
 def mean_price(cost: Floats, hours: Floats) -> Floats:
@@ -104,10 +108,10 @@ class OneBidSimulator:
         )
         hours[was_hit] = hit_hours[was_hit] + slowdowns[was_hit] * left
         hours += workload.delay_hours
-        bill = self._bill(workload, bid, hours, hit_hours, spent)
+        bill = self._bill(workload, timetable, hours, hit_hours, spent)
         hit_hours += workload.delay_hours
         hits, never = was_hit.astype(float), np.zeros_like(was_hit)
-        return Outcomes(bill.total, bill.spot, hours, was_hit, hit_hours, hits, never)
+        return Outcomes(bill.total, bill.spot, hours, was_hit, hit_hours, hits, never, bill.bucket)
 
     def cost_by_hit_time(
         self, workload: Workload, bid: float, syncs: Syncs
@@ -121,16 +125,22 @@ class OneBidSimulator:
         spent = np.einsum("et,et->e", traces.reclaimed[: len(times)], lasting) * traces.scales[at]
         hours = times + hours_left(workload, timetable, np.zeros(len(times), np.intp), times)
         spent /= np.where(counts, counts, np.nan)
-        bill = self._bill(workload, bid, workload.delay_hours + hours, times, spent)
+        bill = self._bill(workload, timetable, workload.delay_hours + hours, times, spent)
         return workload.delay_hours + times, bill.total
 
     def _bill(
-        self, workload: Workload, bid: float, hours: Floats, spot_hours: Floats, spent: Floats
+        self,
+        workload: Workload,
+        timetable: Timetable,
+        hours: Floats,
+        spot_hours: Floats,
+        spent: Floats,
     ) -> Bill[Floats]:
         """`spent` is what the market charged for one spot node."""
-        primary, spot, _ = workload.pools(bid)
+        primary, spot, _ = workload.pools()
         times = NodeTime(primary, hours), NodeTime(spot, spot_hours, mean_price(spent, spot_hours))
-        return make_bill(Usage(times, workload.disk_gb), self.traces.prices)
+        bucket = workload.bucket_use(timetable.synced, hours)
+        return make_bill(Usage(times, workload.disk_gb, bucket=bucket), self.traces.prices)
 
     def _hits(self, bid: int) -> tuple[Floats, Floats]:
         """Times and costs. Within its interval, a hit comes at a random instant, and until then

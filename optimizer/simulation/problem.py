@@ -1,7 +1,7 @@
 """The question that the optimizer answers, checked."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +10,11 @@ from cumulon.optimizer.billing import Billing
 from cumulon.optimizer.markets.market import Market, Traits
 from cumulon.optimizer.model.timeline import make_timeline
 from cumulon.optimizer.simulation.traces import draw_paths
-from cumulon.optimizer.usage import PriceList
+from cumulon.optimizer.usage import PriceList, forecast_prices
 from cumulon.plans.lowering.template import Template
-from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
+from cumulon.plans.physical.store_policy import DEFAULT_POLICY, STORES, StorePolicy
 from cumulon.plans.resources import Machine
+from cumulon.plans.time_model.splitter import Splitter
 from cumulon.tiles.errors import BadValueError, TooLargeError, real_number, whole_number
 
 MAX_NODES = 1000
@@ -21,6 +22,8 @@ MAX_SIMULATIONS = 200_000
 MAX_JOBS = 3000
 NO_TIME_HOURS = 1e-9
 """Stands for zero in a duration that is used as a divisor."""
+TIME_LIMIT_RATIO = 2
+"""Of the baseline's time."""
 RISK_TOLERANCE = 0.005
 ONE_IN_A_THOUSAND = 3.1
 """The standard errors that a normal estimate exceeds once in a thousand times."""
@@ -39,6 +42,11 @@ class Problem:
     """By default, the primary nodes' own."""
     max_delay_hours: float | None = None
     policy: StorePolicy = DEFAULT_POLICY
+    """For primary nodes as the store."""
+    store: str | None = None
+    """By default, it is chosen."""
+    time_limit_hours: float | None = None
+    """For the 95th percentile of a run's time. `with_baseline` sets it."""
     max_transient: int = 150
     delta: float = 0.05
     sigma: float = 0.9
@@ -54,11 +62,15 @@ class Problem:
         if self.primary is None and self.deadline_hours is None:
             raise BadValueError(
                 "give the number of primary nodes, a deadline, or both: --primary and --deadline, "
-                "or primary= and deadline="
+                "or primary= and deadline=. With --primary 0, all workers are spot nodes"
             )
         if self.primary is not None:
             # NumPy's integers pass the check, but would not go into JSON.
-            object.__setattr__(self, "primary", whole_number("primary", self.primary, 1, MAX_NODES))
+            object.__setattr__(self, "primary", whole_number("primary", self.primary, 0, MAX_NODES))
+        if self.primary == 0:
+            self._check_without_primaries()
+        for store in self.stores:
+            self.policy_for(store)
         whole_number("max_transient", self.max_transient, 1, MAX_NODES)
         real_number("delta", self.delta, 0)
         real_number("sigma (a probability)", self.sigma, 0, 1)
@@ -75,6 +87,15 @@ class Problem:
                 "Write a long loop with cm.iterate"
             )
 
+    def _check_without_primaries(self) -> None:
+        for is_given, what in (
+            (self.store == "nodes", "--store nodes keeps the durable tiles on them"),
+            (self.one_bid, "with --one-bid they finish the run after a hit"),
+            (self.max_delay_hours, "with --max-delay they work until the bid"),
+        ):
+            if is_given:
+                raise BadValueError(f"this needs at least one primary node: {what}")
+
     @property
     def start_up_hours(self) -> float:
         """From the command until the first nodes can work."""
@@ -89,8 +110,38 @@ class Problem:
 
     @property
     def prices(self) -> PriceList:
-        """A forecast prices only the nodes. EC2's meter also prices disks and addresses."""
-        return PriceList(self.billing)
+        return forecast_prices(self.billing)
+
+    @property
+    def stores(self) -> tuple[str, ...]:
+        """Those that compete in plans with spot nodes."""
+        return ("bucket",) if self.primary == 0 else self.baseline_stores
+
+    @property
+    def baseline_stores(self) -> tuple[str, ...]:
+        if self.store is not None:
+            return (self.store,)
+        is_for_nodes = self.policy != DEFAULT_POLICY or Traits.of(self.market).follows_paper
+        return ("nodes",) if is_for_nodes and self.primary != 0 else STORES
+
+    def policy_for(self, store: str) -> StorePolicy:
+        return replace(self.policy, store=store)
+
+    def splitter(
+        self, machine: Machine, policy: StorePolicy, transient_machine: Machine | None = None
+    ) -> Splitter:
+        moves_files = not Traits.of(self.market).follows_paper
+        return Splitter(self.template, machine, False, transient_machine, policy, moves_files)
+
+    @property
+    def has_time_limit(self) -> bool:
+        """With neither primary nodes nor a deadline, the baseline sets how long a run may take."""
+        return self.primary == 0 and self.deadline_hours is None
+
+    def with_baseline(self, baseline_hours: float) -> "Problem":
+        if not self.has_time_limit:
+            return self
+        return replace(self, time_limit_hours=TIME_LIMIT_RATIO * baseline_hours)
 
     def budget(self, baseline_cost: float) -> float:
         return (1 + self.delta) * baseline_cost

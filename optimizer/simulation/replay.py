@@ -2,7 +2,7 @@
 and loses all its nodes together, this agrees with the curves."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,12 +13,12 @@ from cumulon.optimizer.markets.market import PricePaths, Traits
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.policy.availability import fit_hazards, period_ages
-from cumulon.optimizer.policy.provisioning import Policy
 from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.outcomes import Outcomes, on_demand_outcomes
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.run_simulator import RunSimulator, Step, Surcharge
 from cumulon.optimizer.simulation.traces import SPARE_RATIO, with_jumps
+from cumulon.optimizer.simulation.work_profile import PATIENCE_RATIO
 from cumulon.plans.provisioning import Provisioning
 from cumulon.tiles.grid import Floats
 
@@ -31,14 +31,20 @@ FITTED_TRACES = 1000
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
-def replay_edges(problem: Problem, workloads: Iterable[Workload], fineness: float = 1) -> Floats:
+def replay_edges(problem: Problem, workloads: Sequence[Workload], fineness: float = 1) -> Floats:
     """Steps grow with time, but stay well below the time between losses and the deadline."""
     lengths = np.array(
         [(w.unsynced_hours, w.longest_hours, w.alone_hours.sum()) for w in workloads]
     )
     end = min(SPARE_RATIO * lengths[:, 1:].max(), problem.allowed_hours or math.inf)
+    limit = problem.allowed_hours or problem.time_limit_hours or math.inf
+    if problem.time_limit_hours:
+        # Without primary nodes, a run may wait for most of its time. A short one may also be late.
+        end = SPARE_RATIO * (limit + PATIENCE_RATIO * problem.start_up_hours)
+    elif not all(workload.size.primary for workload in workloads):
+        end = limit
     widest = max(Traits.of(problem.market).spell_hours / STEPS_BETWEEN_LOSSES, end / MAX_EVEN_STEPS)
-    widest = min(widest, (problem.allowed_hours or math.inf) / STEPS_TO_DEADLINE)
+    widest = min(widest, max(limit, end) / STEPS_TO_DEADLINE)
     edges = [0.0]
     while edges[-1] < end:
         step = min(STEP_SHARE * max(edges[-1], lengths[:, 0].min()), widest)
@@ -87,7 +93,7 @@ class ReplaySimulator:
         if not problem.one_bid:
             known = known or self.provisioning(bid)
             deadline = problem.allowed_hours and problem.allowed_hours - workload.delay_hours
-            policy = Policy(profile.priced(known.spot_price), known.spells, deadline)
+            policy = profile.policy(known, deadline)
 
         def offered(interval: int) -> Floats:
             nodes: Floats = np.floor(wanted * offers.shares[interval] + self._rounding)
@@ -115,9 +121,8 @@ class ReplaySimulator:
         held_hours = shares * np.diff(edges)[:, None]
         price = (held_hours * prices).sum() / held_hours.sum() if held_hours.any() else prices.min()
         boot_hours = Traits.of(self._problem.market).boot_hours
-        return Provisioning(
-            fit_hazards(shares > 0, edges), float(price), boot_hours, self._clusters.reserve
-        )
+        hazards, limit_hours = fit_hazards(shares > 0, edges), self._problem.time_limit_hours
+        return Provisioning(hazards, float(price), boot_hours, self._clusters.reserve, limit_hours)
 
     def _loss_rates_at(self, bid: float) -> Floats:
         """For each edge: the losses so far for each node held, were it replaced at once."""

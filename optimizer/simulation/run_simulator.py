@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.optimizer.markets.market import Indices
+from cumulon.optimizer.policy.mode_costs import Mode
 from cumulon.optimizer.policy.provisioning import ClusterState, Policy
 from cumulon.optimizer.simulation.outcomes import Outcomes, mean_price
 from cumulon.optimizer.simulation.work_profile import WorkProfile
-from cumulon.optimizer.usage import Bill, NodeTime, Usage, make_bill
+from cumulon.optimizer.usage import NodeTime, Usage, make_bill
 from cumulon.tiles.grid import Floats
 
 Surcharge = Callable[[Floats, bool], Floats]
@@ -41,7 +42,7 @@ class RunSimulator:
     ) -> None:
         self._profile, self._policy, self._slowdowns = profile, policy, slowdowns
         self._surcharge, self._pools = surcharge, profile.pools
-        self._speed_alone = 1 / slowdowns
+        self._speed_alone = profile.mode_costs.speeds[Mode.ALONE] / slowdowns
         count = len(slowdowns)
         self._left = np.full(count, profile.mode_costs.work_hours)
         self._working, self._hit_hours = at_launch.copy(), np.full(count, np.nan)
@@ -53,11 +54,13 @@ class RunSimulator:
         self._reserve_hours, self._reserve_cost = np.zeros((2, count))
         # The spot nodes' hours, and the same weighted by price: their ratio is the mean price.
         self._spot_hours, self._spot_price_hours = np.zeros((2, count))
-        self._hours, self._hits = np.zeros((2, count))
+        self._hours, self._hits, self._undone_hours, self._losses = np.zeros((4, count))
         self._has_reserve, self._is_running = np.zeros(count, bool), np.ones(count, bool)
 
     def advance(self, step: Step) -> bool:
         """Returns whether any run goes on."""
+        if not step.hours:
+            self._pay_for_start_up(step.price)
         offered = step.offered * self._is_running
         if (is_hit := (offered < self._working + self._starting) & self._is_running).any():
             self._hits += is_hit
@@ -69,18 +72,24 @@ class RunSimulator:
         return bool(self._is_running.any())
 
     def outcomes(self) -> Outcomes:
-        """A run that the traces did not see to its end is finished by its primary nodes."""
-        every = np.arange(len(self._left))
+        """A run that the traces did not see to its end is finished by its primary nodes, or else
+        by the reserve."""
+        profile, workload, every = self._profile, self._profile.workload, np.arange(len(self._left))
         self._shrink(every, np.zeros(len(every)), reclaimed=False)
+        if not workload.size.primary:
+            self._finish_on_reserve()
         self._release_reserve(np.flatnonzero(self._has_reserve))
-        workload = self._profile.workload
         hours = workload.delay_hours + self._hours + self._is_running * self._left * self._slowdowns
         was_hit = self._hits > 0
-        primary, spot, _ = self._pools
         spot_price = mean_price(self._spot_price_hours, self._spot_hours)
-        bill = self._bill(
-            NodeTime(primary, hours), NodeTime(replace(spot, count=1), self._spot_hours, spot_price)
+        node_times = (
+            NodeTime(self._pools.steady, workload.start_up_hours + hours),
+            NodeTime(replace(self._pools.spot, count=1), self._spot_hours, spot_price),
         )
+        # The primary store still has the inputs after a loss; beside a bucket they are read again.
+        redone = workload.uses_bucket * self._undone_hours / profile.mode_costs.work_hours
+        bucket = workload.bucket_use(workload.synced([profile.syncs]), hours, redone, self._losses)
+        bill = make_bill(Usage(node_times, workload.disk_gb, bucket=bucket), profile.prices)
         return Outcomes(
             cost=bill.total + self._reserve_cost,
             spot_cost=bill.spot,
@@ -89,10 +98,23 @@ class RunSimulator:
             hit_hours=np.where(was_hit, workload.delay_hours + self._hit_hours, hours),
             hits=self._hits,
             used_reserve=self._reserve_cost > 0,
+            bucket_cost=bill.bucket,
         )
 
-    def _bill(self, *node_times: NodeTime[Floats]) -> Bill[Floats]:
-        return make_bill(Usage(node_times, self._profile.workload.disk_gb), self._profile.prices)
+    def _finish_on_reserve(self) -> None:
+        working = self._left * self._slowdowns / self._profile.mode_costs.speeds[Mode.RESERVE]
+        hours = self._is_running * (self._reserve_wait_hours + working)
+        self._hours += hours
+        self._reserve_hours += hours
+        self._has_reserve |= self._is_running
+        self._is_running[:] = False
+
+    def _pay_for_start_up(self, price: Floats) -> None:
+        hours = self._profile.workload.start_up_hours * (self._working > 0)
+        self._spot_hours += self._working * hours
+        self._spot_price_hours += self._working * hours * price
+        self._lease_hours += hours
+        self._lease_price_hours += hours * price
 
     def _follow(self, policy: Policy, step: Step, offered: Floats) -> None:
         profile, held = self._profile, self._working + self._starting
@@ -142,7 +164,7 @@ class RunSimulator:
             else 0.0
         )
         speed = profile.speed(spot_share, reserve_share) / self._slowdowns
-        needed = self._left / speed
+        needed = self._left / np.maximum(speed, 1e-30)
         hours = np.minimum(needed, length) * self._is_running
         self._is_running &= needed > length
         self._left -= hours * speed
@@ -185,7 +207,8 @@ class RunSimulator:
             self._lose_work(at, reserve, reserve + self._working[at])
             # Each lease is billed on its own, because the rule rounds each.
             lease = NodeTime(self._pools.reserve, self._reserve_hours[at])
-            self._reserve_cost[at] += self._bill(lease).total
+            usage = Usage([lease], self._profile.workload.disk_gb)
+            self._reserve_cost[at] += make_bill(usage, self._profile.prices).total
             self._has_reserve[at], self._reserve_hours[at] = False, 0
 
     def _working_reserve(self, at: Indices) -> Floats:
@@ -193,9 +216,11 @@ class RunSimulator:
         return np.where(is_ready, float(self._profile.reserve), 0)
 
     def _lose_work(self, at: Indices, lost: Floats, nodes: Floats) -> None:
-        """A share of the transient store undoes at most that share of what all of it would."""
         is_loss = (lost > 0) & self._is_running[at]
         at, share = at[is_loss], lost[is_loss] / nodes[is_loss]
         exposed = self._exposed(at)
-        self._left[at] = np.maximum(self._left[at] + share * exposed, 0)
-        self._unsaved[at] = np.maximum(exposed, 0) * (1 - share)
+        undone = self._profile.undone_hours(share, exposed)
+        self._left[at] = np.maximum(self._left[at] + undone, 0)
+        self._unsaved[at] = np.maximum(exposed - undone, 0)
+        self._undone_hours[at] += np.maximum(undone, 0)
+        self._losses[at] += share

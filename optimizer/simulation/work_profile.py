@@ -1,22 +1,30 @@
-"""A plan as a flow of work, in the primary nodes' hours, for runs whose nodes come and go."""
+"""A plan as a flow of work, for runs whose nodes come and go.
+
+Work is in hours of the primary nodes or, without any, of all the plan's spot nodes.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from cumulon.optimizer.model.recovery import hours_left, make_timetable
+from cumulon.optimizer.model.recovery import hours_left, make_timetable, uncovered
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.timing import retimed
 from cumulon.optimizer.model.workload import Workload
-from cumulon.optimizer.policy.mode_costs import ModeCosts
+from cumulon.optimizer.policy.mode_costs import Mode, ModeCosts
+from cumulon.optimizer.policy.provisioning import Policy
 from cumulon.optimizer.usage import Amount, PriceList, hourly_bill
+from cumulon.plans.provisioning import Provisioning
 from cumulon.plans.resources import ClusterPools
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
 EXPOSURE_STEPS = 256
+PATIENCE_RATIO = 2
+"""A time limit that the user did not set leaves at least so many times what the reserve needs."""
 
 
 def exposures(workload: Workload, sync_sets: Sequence[Syncs], steps: int) -> tuple[Floats, Floats]:
@@ -33,6 +41,7 @@ def exposures(workload: Workload, sync_sets: Sequence[Syncs], steps: int) -> tup
 @dataclass(frozen=True, eq=False)
 class WorkProfile:
     workload: Workload
+    syncs: Syncs
     pools: ClusterPools
     prices: PriceList
     mode_costs: ModeCosts
@@ -56,7 +65,9 @@ class WorkProfile:
         timed: Callable[[int], Workload] | None = None,
     ) -> "WorkProfile":
         """The reserve is of the transient nodes' type, and joins their store. `timed` gives the
-        workload's layout on another number of them."""
+        workload's layout on another number of them. Without primary nodes there is always one."""
+        if not workload.size.primary:
+            reserve = reserve or workload.size.transient
         (no_hit_hours,), (exposure,) = exposures(workload, [syncs], EXPOSURE_STEPS)
         work, transient = float(workload.alone_hours.sum()), workload.size.transient
         timed = timed or (lambda count: retimed(splitter, workload, count))
@@ -76,11 +87,15 @@ class WorkProfile:
         pools = workload.pools(reserve=reserve)
         rate, reserve_rate = (
             hourly_bill([pool], prices, workload.disk_gb).total
-            for pool in (pools.primary, pools.reserve)
+            for pool in (pools.steady, pools.reserve)
         )
         mode_costs = ModeCosts(
             work_hours=work,
-            speeds=(1.0, work / float(no_hit_hours), float(reserve_speed)),
+            speeds=(
+                float(workload.size.primary > 0),
+                work / float(no_hit_hours),
+                float(reserve_speed),
+            ),
             rates=(rate, rate, rate + reserve_rate),
             changeover_hours=boot_hours + _reload_hours(splitter, workload),
             loss_hours=max(float(exposure.mean()), 1e-9 * work),
@@ -92,7 +107,7 @@ class WorkProfile:
             _speedup_shares(workload, timed) if loses_parts else np.linspace(0, 1, transient + 1)
         )
         return cls(
-            workload, pools, prices, mode_costs, float(joint_speed), exposure, speedup_shares
+            workload, syncs, pools, prices, mode_costs, float(joint_speed), exposure, speedup_shares
         )
 
     @property
@@ -102,6 +117,35 @@ class WorkProfile:
     def priced(self, spot_price: float) -> ModeCosts:
         alone, _, reserve = self.mode_costs.rates
         return replace(self.mode_costs, rates=(alone, alone + self.spot_rate(spot_price), reserve))
+
+    def policy(
+        self, known: Provisioning, deadline_hours: float | None, start_hours: float = 0
+    ) -> Policy:
+        """A run without primary nodes could wait for ever, so it always has a time to end by."""
+        costs = self.priced(known.spot_price)
+        if deadline_hours is None and not self.workload.size.primary:
+            calm_hours = costs.changeover_hours + costs.work_hours / costs.speeds[Mode.SPOT]
+            sure_hours = costs.hours_needed(np.array(costs.work_hours), costs.changeover_hours)
+            limit_hours = known.time_limit_hours or PATIENCE_RATIO * calm_hours
+            deadline_hours = start_hours + max(limit_hours, PATIENCE_RATIO * float(sure_hours))
+        return Policy(costs, known.spells, deadline_hours)
+
+    def undone_hours(self, lost_share: Floats, exposed_hours: Floats) -> Floats:
+        """By a loss of some nodes. Beside a bucket no primary node has cached the operands of the
+        lost tiles, and making those again takes more than the same share."""
+        if (reload_hours := self.workload.reload_hours) is None:
+            return lost_share * exposed_hours
+        reloading = np.minimum(exposed_hours, reload_hours.mean())
+        covered = 1 - uncovered(lost_share, self._read_factor)
+        undone: Floats = lost_share * reloading + covered * (exposed_hours - reloading)
+        return undone
+
+    @cached_property
+    def _read_factor(self) -> float:
+        """Of the results, on average over the run's time."""
+        workload = self.workload
+        factors = [max([1, *(read.read_factor for read in reads)]) for reads in workload.operands]
+        return float(np.average(factors, weights=workload.full_hours))
 
     def spot_rate(self, spot_price: Amount) -> Amount:
         """What all the plan's spot nodes cost an hour."""
@@ -130,7 +174,10 @@ class WorkProfile:
 
 def _speedup_shares(workload: Workload, timed: Callable[[int], Workload]) -> Floats:
     """The tiles suit the plan's own count. With one node less, a job may take another wave."""
-    transient, alone = workload.size.transient, 1 / workload.alone_hours.sum()
+    transient, alone = (
+        workload.size.transient,
+        bool(workload.size.primary) / workload.alone_hours.sum(),
+    )
     counts = sorted({transient // 2, 3 * transient // 4, transient - 1} - {0})
     gains = [1 / each.unsynced_hours - alone for each in (*map(timed, counts), workload)]
     shares = np.clip([0, *gains[:-1]] / np.maximum(gains[-1], 1e-300), 0, 1)
@@ -138,7 +185,10 @@ def _speedup_shares(workload: Workload, timed: Callable[[int], Workload]) -> Flo
 
 
 def _reload_hours(splitter: Splitter, workload: Workload) -> float:
-    """New nodes are counted idle until every input has left the primary store."""
+    """New nodes are counted idle until every input has left the primary store. With a bucket,
+    reading back is part of the work that a loss adds."""
+    if workload.uses_bucket:
+        return 0.0
     template = splitter.template
     nbytes = sum(matrix.nbytes for matrix in template.matrices[: len(template.inputs)])
     rate = workload.size.primary * splitter.machine.egress_bytes_per_second

@@ -17,7 +17,9 @@ from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import with_room_for_sparse_tiles
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.job_form import JobForm, job_forms
-from cumulon.plans.time_model.task_model import TaskModel, read_seconds_per_byte
+from cumulon.plans.time_model.storage import NONE_STREAMED, streamed_for
+from cumulon.plans.time_model.task_model import Reads, TaskModel, read_seconds_per_byte
+from cumulon.plans.time_model.traffic import REQUEST_WEIGHT
 from cumulon.plans.time_model.waves import makespan
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.grid import Floats, Tiling
@@ -32,19 +34,12 @@ class TimedLayout(NamedTuple):
     layout: Layout
     job_seconds: Floats
     task_bytes: list[float]
+    streamed: frozenset[int] = NONE_STREAMED
 
     @property
     def seconds(self) -> float:
         jobs = self.layout.template.jobs
         return float(self.job_seconds @ [job.runs for job in jobs])
-
-
-class _Reads(NamedTuple):
-    """Of each matrix that a job reads."""
-
-    parts: tuple[int, ...]
-    is_local: tuple[bool, ...]
-    is_made: tuple[bool, ...]
 
 
 class _Choice(NamedTuple):
@@ -63,9 +58,12 @@ class Splitter:
         for_speed: bool = False,
         transient_machine: Machine | None = None,
         policy: StorePolicy = DEFAULT_POLICY,
+        moves_files: bool = False,
     ) -> None:
         """`for_speed` assumes data locality, so an input that is read often is soon where it is
-        needed. That holds only for runs without a plan, so a price must not assume it."""
+        needed. That holds only for runs without a plan, so a price must not assume it.
+        `moves_files` counts loading and saving even if the primary nodes are the store."""
+        self.moves_files = moves_files
         self.template, self.machine, self._for_speed = template, machine, for_speed
         self.transient_machine, self.policy = transient_machine or machine, policy
         self.task_spread = max(machine.task_spread, self.transient_machine.task_spread)
@@ -101,16 +99,27 @@ class Splitter:
     def primary_shares(self, size: ClusterSize, tasks: Floats) -> Floats:
         """For jobs of so many tasks. In a single wave, the primary slots are filled first."""
         share = self.primary_share(size)
+        if self.policy.uses_bucket:
+            return np.full(len(tasks), share)
         first = np.minimum(size.primary * self.machine.slots / tasks, 1) * (share > 0)
         return np.where(tasks == 1, 1, np.where(tasks <= self.slots(size), first, share))
 
     def copy_seconds_per_byte(self, size: ClusterSize) -> float:
-        """In a sync, which the primary store's ingress limits."""
+        """In a sync to the primary store, which its ingress limits."""
         return 1 / (size.primary * self.machine.ingress_bytes_per_second)
 
     def adding_seconds_per_byte(self, size: ClusterSize) -> float:
-        """To add up an output's partial sums on the primary nodes."""
+        """To add up partial sums: on the primary nodes or, with a bucket, on all."""
+        if self.policy.uses_bucket:
+            return read_seconds_per_byte(self.transient_machine, size.nodes) / size.nodes
         return 1 / (size.primary * self.machine.store_bytes_per_second)
+
+    def streamed(self, layout: Layout, size: ClusterSize) -> frozenset[int]:
+        """The inputs that tasks read from their files."""
+        if not self.policy.uses_bucket:
+            return NONE_STREAMED
+        machine = self.transient_machine if size.transient else self.machine
+        return streamed_for(layout, machine, size.nodes)
 
     def options(
         self, tilings: Iterable[Tiling], size: ClusterSize, to_run: bool = False
@@ -119,11 +128,12 @@ class Splitter:
         none is expected to, `to_run` gives the smallest, as `require_fit` allows."""
         options = []
         for tiling in with_room_for_sparse_tiles(self.template, list(tilings), self._task_bytes):
-            whole, parts = self._fewest_parts(tiling), self._choose_parts(tiling, size)
-            options.append(self._group(tiling, tuple(whole), size))
+            streamed = self._likely_streamed(tiling, size)
+            whole, parts = self._fewest_parts(tiling), self._choose_parts(tiling, size, streamed)
+            options.append(self._group(tiling, tuple(whole), size, streamed))
             could_fit = self.fits(options[-1])
             while parts != whole:
-                options.append(self._group(tiling, tuple(parts), size))
+                options.append(self._group(tiling, tuple(parts), size, streamed))
                 if self.fits(options[-1]) or not could_fit:
                     break
                 # A reader holds all parts of a tile at once.
@@ -133,6 +143,9 @@ class Splitter:
                 }
                 for matrix in too_many_parts or range(len(parts)):
                     parts[matrix] = max(whole[matrix], 3 * parts[matrix] // 4)
+        for at, timed in enumerate(options):
+            if (streamed := self.streamed(timed.layout, size)) != timed.streamed:
+                options[at] = self.measure(timed.layout, size, streamed)
         smallest = min(options, key=lambda timed: self._memory_shares(timed).max(initial=0))
         self.require_fit(smallest, to_run)
         return [timed for timed in options if self.fits(timed)] or [smallest]
@@ -141,21 +154,27 @@ class Splitter:
         """The layout for a run that has no plan."""
         return min(self.options(tilings, size, to_run=True), key=lambda timed: timed.seconds)
 
-    def regroup(self, layout: Layout, size: ClusterSize) -> TimedLayout:
-        """Share out the same arithmetic among other nodes: tiles and partial sums stay."""
+    def regroup(
+        self, layout: Layout, size: ClusterSize, streamed: frozenset[int] | None = None
+    ) -> TimedLayout:
+        """Share out the same arithmetic among other nodes: tiles and partial sums stay. So do the
+        `streamed` inputs, if they are given."""
         parts = tuple(map(layout.parts, range(len(self.template.matrices))))
-        return self._group(layout.tiling, parts, size)
+        streamed = self.streamed(layout, size) if streamed is None else streamed
+        return self._group(layout.tiling, parts, size, streamed)
 
-    def measure(self, layout: Layout, size: ClusterSize) -> TimedLayout:
+    def measure(
+        self, layout: Layout, size: ClusterSize, streamed: frozenset[int] | None = None
+    ) -> TimedLayout:
         """The time and memory of a layout as it is."""
+        streamed = self.streamed(layout, size) if streamed is None else streamed
         seconds, task_bytes = [], []
-        jobs = zip(self._reads, self._forms, layout.splits, self._is_local, strict=True)
-        for reads, form, split, is_local in jobs:
-            read_parts = tuple(map(layout.parts, reads))
-            model, times = self._timed(form, layout.tiling, size, split, read_parts, is_local)
+        for at, (form, split) in enumerate(zip(self._forms, layout.splits, strict=True)):
+            reads = self._reads_of(at, map(layout.parts, self._reads[at]), streamed)
+            model, times = self._timed(form, layout.tiling, size, split, reads)
             seconds.append(times[0])
-            task_bytes.append(float(model.memory_bytes(read_parts)[0]))
-        return TimedLayout(layout, np.array(seconds), task_bytes)
+            task_bytes.append(float(model.memory_bytes(reads.parts)[0]))
+        return TimedLayout(layout, np.array(seconds), task_bytes, streamed)
 
     def fits(self, timed: TimedLayout) -> bool:
         return bool((self._memory_shares(timed) <= 1).all())
@@ -193,12 +212,24 @@ class Splitter:
             parts[job.output] = min(form.fixed[INNER] or 1, tiling.count(form.inner))
         return parts
 
-    def _choose_parts(self, tiling: Tiling, size: ClusterSize) -> list[int]:
+    def _likely_streamed(self, tiling: Tiling, size: ClusterSize) -> frozenset[int]:
+        """Before the splits are known: as if each job read each tile once."""
+        unsplit = (Split(1, 1, 1),) * len(self._forms)
+        return self.streamed(Layout(self.template, tiling, unsplit), size)
+
+    def _reads_of(self, at: int, parts: Iterable[int], streamed: frozenset[int]) -> Reads:
+        is_streamed = tuple(matrix in streamed for matrix in self._reads[at])
+        return Reads(tuple(parts), self._is_local[at], self._is_made[at], is_streamed)
+
+    def _choose_parts(
+        self, tiling: Tiling, size: ClusterSize, streamed: frozenset[int]
+    ) -> list[int]:
         """Settle the partial sums from the last job back: their readers pay for them."""
         template, machine = self.template, self.machine
         per_read_byte = read_seconds_per_byte(machine, size.nodes) / size.nodes
-        per_output_byte = (1 - self.primary_share(size)) * self.copy_seconds_per_byte(size)
-        per_output_byte += self.adding_seconds_per_byte(size)
+        per_output_byte = self.adding_seconds_per_byte(size)
+        if not self.policy.uses_bucket:
+            per_output_byte += (1 - self.primary_share(size)) * self.copy_seconds_per_byte(size)
         seconds_per_byte = [0.0] * len(template.matrices)
         for matrix in template.aliases.values():
             seconds_per_byte[matrix] = per_read_byte
@@ -207,8 +238,7 @@ class Splitter:
         parts = [1] * len(template.matrices)
         for job, form in zip(reversed(template.jobs), reversed(self._forms), strict=True):
             part_seconds = template.matrices[job.output].nbytes * seconds_per_byte[job.output]
-            whole = (1,) * len(job.reads)
-            reads = _Reads(whole, self._is_local[job.number - 1], self._is_made[job.number - 1])
+            reads = self._reads_of(job.number - 1, [1] * len(job.reads), streamed)
             split = self._best(form, tiling, size, reads, None, part_seconds).split
             parts[job.output] = split.inner
             for matrix, factor in read_factors(job, split).items():
@@ -218,17 +248,17 @@ class Splitter:
         return parts
 
     def _group_uncached(
-        self, tiling: Tiling, parts: tuple[int, ...], size: ClusterSize
+        self, tiling: Tiling, parts: tuple[int, ...], size: ClusterSize, streamed: frozenset[int]
     ) -> TimedLayout:
         choices = []
         for at, job in enumerate(self.template.jobs):
-            read_parts = tuple(parts[matrix] for matrix in self._reads[at])
-            reads = _Reads(read_parts, self._is_local[at], self._is_made[at])
+            reads = self._reads_of(at, (parts[matrix] for matrix in self._reads[at]), streamed)
             choices.append(self._best(self._forms[at], tiling, size, reads, parts[job.output], 0.0))
         return TimedLayout(
             Layout(self.template, tiling, tuple(choice.split for choice in choices)),
             np.array([choice.seconds for choice in choices]),
             [choice.task_bytes for choice in choices],
+            streamed,
         )
 
     def _best_split(
@@ -236,13 +266,13 @@ class Splitter:
         form: JobForm,
         tiling: Tiling,
         size: ClusterSize,
-        reads: _Reads,
+        reads: Reads,
         parts: int | None,
         part_seconds: float,
     ) -> _Choice:
         """The fastest split that fits in memory or, if none does, the smallest."""
         groups = None, None, parts
-        model, seconds = self._timed(form, tiling, size, groups, reads.parts, reads.is_local)
+        model, seconds = self._timed(form, tiling, size, groups, reads)
         if self._for_speed:
             # Jobs of one task are sent in batches.
             seconds -= (model.tasks == 1) * 0.9 * self.machine.task_seconds
@@ -251,6 +281,10 @@ class Splitter:
         memory = model.memory_bytes(reads.parts)
         fits = memory <= self._task_bytes
         score = np.where(fits, seconds + (model.splits[:, 2] - 1) * part_seconds, np.inf)
+        if any(reads.is_streamed):
+            score += (
+                REQUEST_WEIGHT * model.streaming_seconds(reads) * model.tasks / self.slots(size)
+            )
         best = int((score if fits.any() else memory).argmin())
         return _Choice(Split(*model.splits[best].tolist()), float(seconds[best]), memory[best])
 
@@ -260,8 +294,7 @@ class Splitter:
         tiling: Tiling,
         size: ClusterSize,
         groups: tuple[int | None, ...],
-        read_parts: tuple[int, ...],
-        is_local: tuple[bool, ...],
+        reads: Reads,
     ) -> tuple[TaskModel, Floats]:
         """The primary machine's model, and the job's seconds for each of its splits."""
         model, slot_groups = self._model(form, tiling, self.machine, *groups), []
@@ -269,16 +302,14 @@ class Splitter:
             theirs = (
                 model if machine is self.machine else self._model(form, tiling, machine, *groups)
             )
-            slot_groups.append(
-                (nodes * machine.slots, theirs.task_seconds(size.nodes, read_parts, is_local))
-            )
+            slot_groups.append((nodes * machine.slots, theirs.task_seconds(size.nodes, reads)))
         seconds = makespan(model.tasks, slot_groups, self.task_spread) + model.straggling_seconds
-        if self.transient_machine is not self.machine and model.tasks[0] == 1:
-            seconds[0] = model.task_seconds(size.nodes, read_parts, is_local)[0]
+        if self.transient_machine is not self.machine and size.primary and model.tasks[0] == 1:
+            seconds[0] = model.task_seconds(size.nodes, reads)[0]
         return model, seconds
 
     def _nodes_by_machine(self, size: ClusterSize) -> list[tuple[Machine, int]]:
-        if size.transient and self.policy.storage_primaries:
+        if size.transient and (self.policy.storage_primaries or not size.primary):
             return [(self.transient_machine, size.transient)]
         if size.transient and self.transient_machine is not self.machine:
             return [(self.machine, size.primary), (self.transient_machine, size.transient)]

@@ -4,9 +4,19 @@ from collections.abc import Container
 from itertools import accumulate
 
 from cumulon.plans.disks import Storage
+from cumulon.plans.physical.input_access import streamed_inputs
 from cumulon.plans.physical.layout import Layout
+from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_bytes, format_shape
+
+NONE_STREAMED = frozenset[int]()
+
+
+def streamed_for(layout: Layout, machine: Machine, nodes: int) -> frozenset[int]:
+    """The inputs that a plan with a bucket streams. The results get their room first."""
+    result_bytes = live_bytes(layout, streamed=range(len(layout.template.inputs)))
+    return streamed_inputs(layout, nodes * machine.input_room_bytes - result_bytes)
 
 
 def live_bytes(

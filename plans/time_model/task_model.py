@@ -2,6 +2,7 @@
 
 import math
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,17 @@ from numpy.typing import NDArray
 from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.job_form import JobForm, StepForm
+from cumulon.plans.time_model.traffic import RANGE_BYTES, RANGES_AT_ONCE
 from cumulon.tiles.grid import Floats, Tiling
+
+
+class Reads(NamedTuple):
+    """Of each matrix that a job reads."""
+
+    parts: tuple[int, ...]
+    is_local: tuple[bool, ...]
+    is_made: tuple[bool, ...]
+    is_streamed: tuple[bool, ...]
 
 
 class TaskModel:
@@ -79,18 +90,39 @@ class TaskModel:
         result: Floats = self._own_bytes + np.dot(read_parts, self._buffer_bytes)
         return result
 
-    def task_seconds(
-        self, nodes: int, read_parts: tuple[int, ...], is_local: tuple[bool, ...] = ()
-    ) -> Floats:
-        """With reads spread evenly over the nodes, unless they are local."""
+    def task_seconds(self, nodes: int, reads: Reads) -> Floats:
+        """With reads spread evenly over the nodes, unless they are local or streamed."""
         machine = self._machine
-        spread = [1 if local else nodes for local in is_local] or [nodes] * len(read_parts)
-        per_byte = [machine.slots * read_seconds_per_byte(machine, n) for n in spread]
-        reading = np.multiply(read_parts, per_byte) @ self._read_bytes
-        result: Floats = (
-            self.own_seconds + reading + np.dot(read_parts, self._read_tiles) * machine.tile_seconds
-        )
-        return result
+        holders = [
+            1 if is_local or is_streamed else nodes
+            for is_local, is_streamed in zip(reads.is_local, reads.is_streamed, strict=True)
+        ]
+        per_byte = [machine.slots * read_seconds_per_byte(machine, n) for n in holders]
+        reading = np.multiply(reads.parts, per_byte) @ self._read_bytes
+        seconds: Floats = self.own_seconds + reading
+        seconds += np.dot(reads.parts, self._read_tiles) * machine.tile_seconds
+        if not any(reads.is_streamed):
+            return seconds
+        # A stream runs ahead of the work, once its first range is there. It shares the network.
+        from_peers = np.multiply(reads.parts, 1 - 1 / np.array(holders)) @ self._read_bytes
+        link_seconds = machine.slots * from_peers / machine.network_bytes_per_second
+        first_bytes = np.minimum(self._streamed_bytes(reads), RANGE_BYTES)
+        seconds += machine.bucket_speed.request_seconds(first_bytes)
+        slower: Floats = np.maximum(seconds, link_seconds + self.streaming_seconds(reads))
+        return slower
+
+    def streaming_seconds(self, reads: Reads) -> Floats:
+        """Limited by the task's share of the node's bandwidth, or else by its connections."""
+        bucket, nbytes = self._machine.bucket_speed, self._streamed_bytes(reads)
+        requests = np.maximum(np.ceil(nbytes / RANGE_BYTES), 1)
+        in_turn = np.ceil(requests / RANGES_AT_ONCE) * bucket.request_seconds(nbytes / requests)
+        shared = self._machine.slots * nbytes / bucket.node_bytes_per_second
+        seconds: Floats = np.maximum(shared, in_turn)
+        return seconds
+
+    def _streamed_bytes(self, reads: Reads) -> Floats:
+        nbytes: Floats = np.dot(reads.is_streamed, self._read_bytes)
+        return nbytes
 
     def _add(self, step: StepForm, repeats: int, rounds_held: int) -> None:
         shares, tiling = self._shares, self._tiling

@@ -6,13 +6,21 @@ from typing import Any
 import click
 
 import cumulon
-from cumulon.cli.options import given, planning_options, primary_option, print_json, program_options
+from cumulon.cli.options import (
+    given,
+    planning_options,
+    primary_option,
+    print_json,
+    program_options,
+    store_option,
+)
 from cumulon.cli.program_file import load_program
 
 
 @click.command()
 @program_options
 @primary_option
+@store_option
 @planning_options(required=True)
 @click.option("--runs", type=int, help="Start times to replay from.  [default: 400]")
 @click.option("--folds", type=int, help="Plans, each made on all before its runs.  [default: 4]")
@@ -29,8 +37,8 @@ def backtest(file: Path, settings: tuple[str, ...], as_json: bool, **flags: Any)
     from cumulon.reports.text.market_summaries import backtest_summary
     from cumulon.reports.text.terminal import show
 
-    figures = cumulon.backtest(load_program(file, settings), **given(flags)).to_dict()
+    test = cumulon.backtest(load_program(file, settings), **given(flags))
     if as_json:
-        print_json(figures)
+        print_json(test.to_dict())
     else:
-        show(backtest_summary(figures))
+        show(backtest_summary(test.to_dict(), test.folds[0].advice))

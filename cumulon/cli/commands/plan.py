@@ -13,6 +13,7 @@ from cumulon.cli.options import (
     primary_option,
     print_json,
     program_options,
+    store_option,
 )
 from cumulon.cli.program_file import load_program
 from cumulon.tiles.io.files import check_folder
@@ -21,6 +22,7 @@ from cumulon.tiles.io.files import check_folder
 @click.command()
 @program_options
 @primary_option
+@store_option
 @planning_options(required=True)
 @click.option("--out", type=ANY_PATH, help="Folder for the plan, report, heatmap and grid.")
 def plan(

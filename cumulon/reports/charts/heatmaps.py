@@ -118,7 +118,8 @@ def _heatmap(
         terms = f"at a bid of {money(advice.bid)}" if advice.bid else f"beside {advice.primary:,}"
         name = f"{advice.transient:,} {terms}, {money(advice.expected_cost)}"
     column = nodes.searchsorted(advice.transient) if has_few_columns else advice.transient
-    place = column, levels.searchsorted((advice.bid or 0) if has_bids else advice.primary)
+    level = (advice.bid or 0) if has_bids else advice.primary
+    place = column, min(int(levels.searchsorted(level)), len(levels) - 1)
     star = axes.plot(*place, **STAR, label=f"Recommended: {name}")
     label = f"Ruled out: under {format_chance(advice.problem.sigma)} within budget"
     if advice.problem.deadline_hours:

@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
+from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.reports import wording
 from cumulon.reports.text.terminal import prose, table, warning
 from cumulon.tiles.units import format_dollars, format_hours
@@ -44,12 +45,14 @@ def market_summary(facts: dict[str, Any]) -> RenderableType:
     return table((facts["kind"].capitalize(), ""), rows, right=(1,))
 
 
-def backtest_summary(facts: dict[str, Any]) -> RenderableType:
+def backtest_summary(facts: dict[str, Any], advice: Recommendation) -> RenderableType:
+    """`advice` is that of any fold."""
     rows = [
         [
             format_hours(fold["from_hours"]),
             f"{fold['primary']} on-demand; "
-            + wording.plan_name(fold["transient"], fold["bid"], fold["syncs"]),
+            + wording.plan_name(fold["transient"], fold["bid"], fold["syncs"])
+            + (" to a bucket" if fold["store"] == "bucket" and fold["transient"] else ""),
             *_promised_and_observed(fold),
         ]
         for fold in facts["folds"]
@@ -67,7 +70,7 @@ def backtest_summary(facts: dict[str, Any]) -> RenderableType:
         *map(warning, facts["warnings"]),
         prose(
             "The market is the history's own, and the runs on it are simulated; "
-            f"{facts['disjoint_runs']:,} of them do not overlap. {wording.LEFT_OUT}",
+            f"{facts['disjoint_runs']:,} of them do not overlap. {wording.left_out(advice)}",
             "dim",
         ),
     )

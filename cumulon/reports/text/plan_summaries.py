@@ -26,7 +26,7 @@ def advice_summary(advice: Recommendation, what_ifs: Sequence[WhatIf] = ()) -> R
         prose(advice.reason),
         *([changes] if what_ifs else []),
         *map(warning, advice.warnings),
-        prose(f"{wording.provenance(advice)} {wording.LEFT_OUT}", "dim"),
+        prose(f"{wording.provenance(advice)} {wording.left_out(advice)}", "dim"),
     )
 
 

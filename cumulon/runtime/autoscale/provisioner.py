@@ -1,15 +1,16 @@
 """Follows the provisioning policy in a real run, whose speed it learns as it goes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from cumulon.optimizer.model.syncs import Sync
 from cumulon.optimizer.model.timing import time_layout
-from cumulon.optimizer.policy.provisioning import ClusterState, Policy
+from cumulon.optimizer.policy.provisioning import ClusterState
 from cumulon.optimizer.simulation.work_profile import WorkProfile
-from cumulon.optimizer.usage import PriceList
+from cumulon.optimizer.usage import forecast_prices
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.plan import Plan
 from cumulon.plans.provisioning import Provisioning
@@ -45,7 +46,7 @@ def work_profile_of(
     workload = time_layout(splitter, splitter.measure(layout, size), size)
     syncs = tuple(Sync(*pair) for pair in plan.sync_periods.items()) if plan else ()
     return WorkProfile.of(
-        splitter, workload, syncs, provisioning.reserve, provisioning.boot_hours, PriceList()
+        splitter, workload, syncs, provisioning.reserve, provisioning.boot_hours, forecast_prices()
     )
 
 
@@ -65,6 +66,7 @@ class Provisioner:
             provisioning,
             deadline_hours,
         )
+        self._start_hours = start_hours
         self._retime(1.0)
         self._job_weights, self._total = self._job_hours, self._work_profile.mode_costs.work_hours
         self._expected = self._done = PRIOR_SHARE * self._total
@@ -124,5 +126,9 @@ class Provisioner:
         workload, provisioning = self._work_profile.workload, self._provisioning
         runs = [job.runs for job in workload.layout.template.jobs]
         self._job_hours = workload.by_job(workload.alone_hours) / runs
-        mode_costs = self._work_profile.priced(provisioning.spot_price)
-        self._policy = Policy(mode_costs, provisioning.spells, self._deadline_hours)
+        # Nobody asked for the time limit, so slow nodes are no reason to pay the on-demand price.
+        limit_hours = (
+            provisioning.time_limit_hours and max(ratio, 1) * provisioning.time_limit_hours
+        )
+        known = replace(provisioning, time_limit_hours=limit_hours)
+        self._policy = self._work_profile.policy(known, self._deadline_hours, self._start_hours)

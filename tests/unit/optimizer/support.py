@@ -46,6 +46,7 @@ class FlatMarket:
     start_price: float
     hits_per_hour: float = 1e-12
     description: str = "Flat."
+    follows_paper: bool = True
 
     def sample(self, edges_hours, count, rng):
         spiked = rng.exponential(1 / self.hits_per_hour, count) < edges_hours[1:, None]

@@ -1,0 +1,111 @@
+"""The time and the requests that a bucket adds: as the durable store, and for a run's files."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cumulon.optimizer.model.job_figures import alone_size, operand_reads, parts_of, result_bytes_of
+from cumulon.optimizer.model.timeline import make_timeline
+from cumulon.optimizer.model.workload import Transfers, Workload
+from cumulon.plans.physical.layout import Layout
+from cumulon.plans.physical.store_policy import StorePolicy
+from cumulon.plans.resources import ClusterSize
+from cumulon.plans.time_model.splitter import Splitter, TimedLayout
+from cumulon.plans.time_model.storage import live_bytes
+from cumulon.plans.time_model.traffic import (
+    PACK_BYTES,
+    RANGE_BYTES,
+    input_traffic,
+    output_traffic,
+    pack_count,
+)
+from cumulon.tiles.grid import Floats
+from cumulon.tiles.units import SECONDS_PER_HOUR
+
+_NO_CACHE = StorePolicy("write-home")
+"""Beside a bucket, primary nodes keep only what they write."""
+
+
+def with_bucket(workload: Workload, splitter: Splitter, timed: TimedLayout) -> Workload:
+    """Uploads go on beside the next job. A sync holds the run up only to add up partial sums, and
+    for the part of its upload that outlasts that job."""
+    template, layout, size = splitter.template, workload.layout, workload.size
+    timeline, runs = make_timeline(template), workload.sync_repeats
+    result_bytes, parts = result_bytes_of(template), parts_of(layout)
+    upload_hours = transfer_seconds(splitter, size, result_bytes) / SECONDS_PER_HOUR
+    merge_seconds = parts * result_bytes * splitter.adding_seconds_per_byte(size)
+    merge_hours = (parts > 1) * (splitter.machine.task_seconds + merge_seconds) / SECONDS_PER_HOUR
+    next_job_hours = np.append((workload.full_hours / runs)[1:], np.inf)
+    backlog_hours = np.maximum(upload_hours - next_job_hours, 0)
+    copy_hours = merge_hours + backlog_hours
+
+    jobs = [occurrence.job for occurrence in timeline.occurrences]
+    packs = [pack_count(layout, j.output, min(size.nodes, layout.split(j).tasks)) for j in jobs]
+    operand_bytes = [
+        sum(template.matrices[matrix].nbytes for matrix in occurrence.operands)
+        for occurrence in timeline.occurrences
+    ]
+    lost_bytes = (1 - workload.primary_shares) * (loaded_bytes(timed) + np.array(operand_bytes))
+    return replace(
+        workload,
+        store="bucket",
+        full_hours=workload.full_hours + runs * workload.forced_share * copy_hours,
+        copy_hours=copy_hours,
+        operands=operand_reads(layout, timeline, workload.primary_shares, _NO_CACHE)[0],
+        upload_hours=upload_hours - backlog_hours,
+        reload_hours=transfer_seconds(splitter, alone_size(size), lost_bytes) / SECONDS_PER_HOUR,
+        transfers=Transfers(
+            sync_puts=np.array(packs, float),
+            sync_bytes=result_bytes,
+            reload_gets=float(lost_bytes.mean()) / PACK_BYTES,
+            most_stored_bytes=live_bytes(layout, streamed=range(len(template.inputs))),
+        ),
+    )
+
+
+def with_files(workload: Workload, splitter: Splitter, timed: TimedLayout) -> Workload:
+    """Loading counts as part of the first job, and saving as part of the last."""
+
+    def file_hours(size: ClusterSize) -> Floats:
+        movers = size if splitter.policy.uses_bucket else alone_size(size)
+        seconds = np.zeros(len(workload.full_hours))
+        seconds[0] += load_seconds(splitter, timed, movers)
+        seconds[-1] += save_seconds(splitter, timed.layout, movers)
+        return seconds / SECONDS_PER_HOUR
+
+    inputs, outputs = input_traffic(timed.layout, timed.streamed), output_traffic(timed.layout)
+    return replace(
+        workload,
+        full_hours=workload.full_hours + file_hours(workload.size),
+        alone_hours=workload.alone_hours + file_hours(alone_size(workload.size)),
+        transfers=workload.transfers._replace(inputs=inputs, outputs=outputs),
+    )
+
+
+def loaded_bytes(timed: TimedLayout) -> int:
+    template = timed.layout.template
+    loaded = set(range(len(template.inputs))) - timed.streamed
+    return sum(template.matrices[matrix].nbytes for matrix in loaded)
+
+
+def transfer_seconds(splitter: Splitter, size: ClusterSize, nbytes: Floats | float) -> Floats:
+    """For the nodes together to read or write so much, evenly shared."""
+    machines = splitter.machine, splitter.transient_machine
+    rate = np.dot(size, [machine.bucket_speed.node_bytes_per_second for machine in machines])
+    first_request = machines[not size.primary].bucket_speed.request_seconds
+    node_bytes = np.asarray(nbytes) / size.nodes
+    least_seconds = (node_bytes > 0) * first_request(np.minimum(node_bytes, RANGE_BYTES))
+    seconds: Floats = np.maximum(nbytes / rate, least_seconds)
+    return seconds
+
+
+def load_seconds(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> float:
+    """What does not fit in memory comes in no faster than the disks take it."""
+    machine, nbytes = splitter.machine, loaded_bytes(timed)
+    spilled_bytes = nbytes / size.nodes - machine.store_memory_bytes
+    disk_seconds = spilled_bytes / (machine.disk_bytes_per_second or np.inf)
+    return max(float(transfer_seconds(splitter, size, nbytes)), disk_seconds)
+
+
+def save_seconds(splitter: Splitter, layout: Layout, size: ClusterSize) -> float:
+    return float(transfer_seconds(splitter, size, output_traffic(layout).bytes_written))
