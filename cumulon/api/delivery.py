@@ -51,11 +51,9 @@ class Delivery:
         arrays = outputs.finish()
         if (folder := self.folder) is None:
             return {name: arrays[name] for name in self._matrices}
-        finished = {file: outputs.sinks[name].output for name, file in self._files.items()}
-        if self._observer:
-            self._observer.before_commit(finished)
+        approve = self._observer.before_commit if self._observer else lambda _: None
         # Load them during the commit: afterwards another run may replace the files.
-        with folder.committed(finished):
+        with folder.committed(approve):
             if self._observer:
                 self._observer.after_commit()
             return {

@@ -11,6 +11,7 @@ import click
 from cumulon.cli.commands.backtest import backtest
 from cumulon.cli.commands.calibrate import calibrate
 from cumulon.cli.commands.cloud import cloud
+from cumulon.cli.commands.commit import commit
 from cumulon.cli.commands.demo import demo
 from cumulon.cli.commands.explain import explain
 from cumulon.cli.commands.market import market
@@ -23,7 +24,7 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 @click.group(
-    commands=[backtest, calibrate, cloud, demo, explain, market, plan, queue, run],
+    commands=[backtest, calibrate, cloud, commit, demo, explain, market, plan, queue, run],
     context_settings={"max_content_width": 100},
 )
 @click.version_option(package_name="cumulon")

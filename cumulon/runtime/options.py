@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
 from cumulon.plans.plan import Plan
 from cumulon.runtime.autoscale.replay import Replay
 from cumulon.runtime.scheduler.config import Timing
+from cumulon.tiles.formats.writing.draft import Draft
 from cumulon.tiles.io.files import PathLike
 
 
 class CommitObserver(Protocol):
-    def before_commit(self, drafts: Mapping[str, Path]) -> None:
+    def before_commit(self, drafts: Mapping[str, Draft]) -> None:
         """Gets the finished outputs by file name. If it raises, none is saved."""
 
     def after_commit(self) -> None:

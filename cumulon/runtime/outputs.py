@@ -4,7 +4,6 @@ import mmap
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,6 @@ from cumulon.tiles.block_builder import BlockBuilder
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.formats.writing import Sink, make_sink
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.io.files import writing
 from cumulon.tiles.outputs.output_folder import OutputFolder
 from cumulon.tiles.sparse import INDEX_BYTES, AnyTile, as_dense
 from cumulon.tiles.units import format_bytes, format_shape
@@ -87,7 +85,7 @@ class Outputs:
             strips.clear()
 
     def finish(self) -> dict[str, Any]:
-        """Complete the draft files, and return the other outputs. A 0-d one is a scalar."""
+        """Write the driver's files, and return the unsaved outputs. A 0-d one is a scalar."""
         arrays: dict[str, Any] = dict(self._dense)
         for name, strips in self._strips.items():
             stored = _stored(self._layout.template, name)
@@ -100,7 +98,6 @@ class Outputs:
         for name, sink in self.sinks.items():
             if sink.on_driver:
                 sink.write_whole(arrays.pop(name))
-            sink.finish()
         return {name: array if array.ndim else array[()] for name, array in arrays.items()}
 
 
@@ -144,10 +141,5 @@ def open_outputs(
         stored, file = _stored(layout.template, name), str(output.file)
         facts = output.shape, stored.dtype, output.sparse, _entries(stored, output)
         sinks[name] = make_sink(folder.shown(file), folder.draft_of(file), *facts)
-    with folder.drafting():
-        for name, sink in sinks.items():
-            # The draft exists now, and may have got a safer path.
-            sinks[name] = replace(sink, draft=folder.draft_of(sink.draft.name))
-            with writing(sink.path):
-                sinks[name].start()
-        yield Outputs(layout, wanted, sinks)
+    with folder.drafting(list(sinks.values())) as started:
+        yield Outputs(layout, wanted, dict(zip(sinks, started, strict=True)))

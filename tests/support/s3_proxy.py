@@ -203,8 +203,15 @@ class S3Proxy:
 
 @cache
 def _moto():
+    from moto.s3.exceptions import NoSuchUpload
+    from moto.s3.models import MultipartDict
     from moto.server import create_backend_app
 
+    def refuse(_, upload):
+        raise NoSuchUpload(upload)
+
+    # moto would answer 500, which clients try again, where S3 answers 404.
+    MultipartDict.__missing__ = refuse
     return create_backend_app("s3")
 
 

@@ -22,7 +22,8 @@ CLOCK_SKEW_SECONDS = 60.0
 class Lease:
     def __init__(self, folder: RemoteFolder) -> None:
         self._folder, self._holder, self._number = folder, uuid.uuid4().hex, 0
-        self._expired: bytes | None = None
+        self._seen: dict[bytes, float] = {}
+        """When each heartbeat of another holder was first read."""
 
     @contextmanager
     def held(self, waits: bool) -> Iterator[None]:
@@ -54,6 +55,15 @@ class Lease:
                 f"write there for {EXPIRY_SECONDS:g} s"
             )
 
+    def watch(self) -> None:
+        """Count another holder's silence from now, so that a later `held` waits less."""
+        self._seen = dict.fromkeys(self._heartbeats(), time.monotonic())
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether it was taken, renewed or given back since `watch`."""
+        return self._heartbeats() != self._seen.keys()
+
     def _acquire(self, waits: bool) -> None:
         while True:
             latest = max(self._numbers(), default=0)
@@ -76,14 +86,14 @@ class Lease:
 
     def _is_renewed(self, number: int) -> bool:
         """Watch a file until it changes, goes or expires."""
-        if (first := self._folder.read(str(number))) is None or first == self._expired:
+        if (first := self._folder.read(str(number))) is None:
             return False
-        deadline = time.monotonic() + min(_seconds_left(first), EXPIRY_SECONDS)
+        expiry = self._seen.setdefault(first, time.monotonic()) + EXPIRY_SECONDS
+        deadline = min(time.monotonic() + _seconds_left(first), expiry)
         while time.monotonic() < deadline:
             time.sleep(RENEW_SECONDS / 10)
             if (now := self._folder.read(str(number))) != first:
                 return now is not None
-        self._expired = first
         return False
 
     def _renew(self, is_done: threading.Event) -> None:
@@ -95,6 +105,9 @@ class Lease:
 
     def _numbers(self) -> list[int]:
         return [int(name) for name in self._folder.listing() if name.isdecimal()]
+
+    def _heartbeats(self) -> set[bytes]:
+        return {self._folder.read(str(number)) or b"" for number in self._numbers()}
 
     def _heartbeat(self) -> bytes:
         return f"{self._holder} {time.time():.6f}\n".encode()

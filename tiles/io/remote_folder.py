@@ -6,18 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, Any, TypeVar
 
-from cumulon.tiles.errors import FileError
+from cumulon.tiles.errors import CumulonError, FileError, MissingFileError
 from cumulon.tiles.io.locations import Location, locate
 
-CONCURRENT_REQUESTS = 16
+CONCURRENT_REQUESTS = 64
 CREATE_TRIES = 10
-MAX_PUT_BYTES = 5 * 2**30
 MAX_DELETES = 1000
 """The keys that S3 deletes in one request."""
 SCRATCH_PREFIX = ".scratch-"
 """A writer that is killed may leave such a file, except in an object store."""
+TAG_KEY = "cumulon-tag"
+"""In the metadata of a file on S3."""
 
 Content = bytes | bytearray | memoryview
 Item = TypeVar("Item")
@@ -55,7 +56,12 @@ class RemoteFolder:
         inside = f"{self._location.path.rstrip('/')}/"
         with self._reporting_errors("read"):
             self._filesystem.invalidate_cache()
-            found = self._filesystem.find(self._location.path, detail=True)
+            if self.is_s3:
+                # Otherwise s3fs asks twice more about an empty folder.
+                bucket, _, prefix = inside.partition("/")
+                found = self._filesystem.find(bucket, prefix=prefix, detail=True)
+            else:
+                found = self._filesystem.find(self._location.path, detail=True)
         names = {p.removeprefix(inside): found[p]["size"] for p in found if p.startswith(inside)}
         return {name: size for name, size in names.items() if is_inside(name)}
 
@@ -66,31 +72,31 @@ class RemoteFolder:
             return [*below, name] if self._filesystem.isfile(self._path(name)) else below
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes | None:
-        # Otherwise s3fs first asks for the size, which costs a request and may be out of date.
-        options = {"max_concurrency": 1} if self.is_s3 and start is stop is None else {}
         with self._reporting_errors("read"), suppress(FileNotFoundError):
-            return bytes(
-                self._filesystem.cat_file(self._path(name), start=start, end=stop, **options)
-            )
+            return bytes(self._filesystem.cat_file(self._path(name), start=start, end=stop))
         return None
 
     def write(self, name: str, content: Content) -> None:
-        """One request to S3, for up to `MAX_PUT_BYTES`."""
-        with self._reporting_errors("write"):
-            if self.is_object_store:
-                options = {"chunksize": MAX_PUT_BYTES} if self.is_s3 else {}
-                self._filesystem.pipe_file(self._path(name), bytes(content), **options)
-                return
-            self._make_folders([name])
-            folder = self._path(name).rpartition("/")[0]
-            scratch = f"{folder}/{SCRATCH_PREFIX}{uuid.uuid4().hex}"
+        """On S3 it is one request, for up to 5 GiB."""
+        with self._replacing(name) as path:
+            self._filesystem.pipe_file(path, bytes(content))
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[IO[bytes]]:
+        """Write a file as a stream. After an error, there is none."""
+        with self._replacing(name) as path:
+            file = self._filesystem.open(path, "wb")
             try:
-                self._filesystem.pipe_file(scratch, bytes(content))
-                self._filesystem.mv(scratch, self._path(name))
+                yield file
             except BaseException:
-                with suppress(OSError):
-                    self._filesystem.rm_file(scratch)
+                if self.is_object_store:
+                    # Closing it would store what it has so far.
+                    file.closed = True
+                    with suppress(OSError):
+                        file.discard()
                 raise
+            finally:
+                file.close()
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file unless it exists. Of several that try at once, only one succeeds."""
@@ -110,7 +116,7 @@ class RemoteFolder:
     def upload(self, files: Mapping[str, Path]) -> None:
         with self._reporting_errors("write"):
             self._make_folders(files)
-            self._each(lambda n: self._filesystem.put_file(str(files[n]), self._path(n)), files)
+            self.for_each(lambda n: self._filesystem.put_file(str(files[n]), self._path(n)), files)
 
     def download(self, names: Iterable[str], local: Path) -> None:
         def get(name: str) -> None:
@@ -118,22 +124,35 @@ class RemoteFolder:
             self._filesystem.get_file(self._path(name), str(local / name))
 
         with self._reporting_errors("read"):
-            self._each(get, names)
+            self.for_each(get, names)
 
-    def move(self, targets: Mapping[str, str]) -> None:
-        """Give each file its new name. An object store copies it without sending it again."""
+    def move(self, targets: Mapping[str, str], tag: str) -> None:
+        """Give each file its new name, and on S3 a tag. An object store copies it within itself."""
 
         def move_one(name: str) -> None:
             source, target = self._path(name), self._path(targets[name])
-            if self.is_object_store:
+            if self.is_s3:
+                # One request for up to 5 GiB, which a kill cannot leave half done.
+                tagged = {"Metadata": {TAG_KEY: tag}, "MetadataDirective": "REPLACE"}
+                self.call_s3(
+                    "copy_object", targets[name], CopySource=self.s3_address(name), **tagged
+                )
+            elif self.is_object_store:
                 self._filesystem.cp_file(source, target)
-                self._filesystem.rm_file(source)
             else:
                 self._filesystem.mv(source, target)
 
         with self._reporting_errors("write"):
             self._make_folders(targets.values())
-            self._each(move_one, targets)
+            self.for_each(move_one, targets)
+        if self.is_object_store:
+            self.remove(*targets)
+
+    def tag_of(self, name: str) -> str | None:
+        """What a file on S3 was given when it was moved or uploaded in parts."""
+        with suppress(MissingFileError):
+            return self.call_s3("head_object", name)["Metadata"].get(TAG_KEY)  # type: ignore[no-any-return]
+        return None
 
     def remove(self, *names: str) -> None:
         def remove_one(name: str) -> None:
@@ -142,28 +161,39 @@ class RemoteFolder:
 
         def remove_batch(start: int) -> None:
             # s3fs's own `rm` takes names for globs, and is silent about keys that were refused.
-            paths = [self._path(name) for name in names[start : start + MAX_DELETES]]
-            keys = [{"Key": self._filesystem.split_path(path)[1]} for path in paths]
-            bucket = self._filesystem.split_path(paths[0])[0]
-            reply = self._filesystem.call_s3(
-                "delete_objects", Bucket=bucket, Delete={"Objects": keys, "Quiet": True}
-            )
-            self._filesystem.invalidate_cache()
-            for refusal in reply.get("Errors", ()):
-                if refusal.get("Code") != "NoSuchKey":
-                    # Alone, it is tried again if the store was busy, and else shows its error.
-                    self._filesystem.rm_file(f"{bucket}/{refusal['Key']}")
+            keys = {self.s3_address(n)["Key"]: n for n in names[start : start + MAX_DELETES]}
+            batch = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
+            for refusal in self.call_s3("delete_objects", None, Delete=batch).get("Errors", ()):
+                # Alone, it is tried again if the store was busy, and else shows its error.
+                remove_one(keys[refusal["Key"]])
 
         with self._reporting_errors("remove"):
             if self.is_s3 and len(names) > 1:
-                self._each(remove_batch, range(0, len(names), MAX_DELETES))
+                self.for_each(remove_batch, range(0, len(names), MAX_DELETES))
             else:
-                self._each(remove_one, names)
+                self.for_each(remove_one, names)
 
-    def _path(self, name: str) -> str:
-        return self._location.child(name).path
+    def clear(self) -> None:
+        """Remove this folder with all that it holds."""
+        self.remove(*self.listing())
+        if not self.is_object_store:
+            with self._reporting_errors("remove"), suppress(FileNotFoundError):
+                self._filesystem.rm(self._location.path, recursive=True)
 
-    def _each(self, action: Callable[[Item], object], items: Iterable[Item]) -> None:
+    def s3_address(self, name: str) -> dict[str, str]:
+        bucket, _, key = self._path(name).partition("/")
+        return {"Bucket": bucket, "Key": key}
+
+    def call_s3(self, method: str, name: str | None, **arguments: Any) -> Any:
+        """A request for which s3fs has no method, about the file `name` or else the bucket."""
+        address = self.s3_address(name) if name else {"Bucket": self.s3_address("")["Bucket"]}
+        with self._reporting_errors("write"):
+            reply = self._filesystem.call_s3(method, **address, **arguments)
+        self._filesystem.invalidate_cache()
+        return reply
+
+    def for_each(self, action: Callable[[Item], object], items: Iterable[Item]) -> None:
+        """Several at once, where the store allows it."""
         threads = ThreadPoolExecutor(CONCURRENT_REQUESTS if self.is_object_store else 1)
         try:
             # The context holds the caller's traffic meter.
@@ -171,6 +201,27 @@ class RemoteFolder:
                 done.result()
         finally:
             threads.shutdown(cancel_futures=True)
+
+    def _path(self, name: str) -> str:
+        return self._location.child(name).path
+
+    @contextmanager
+    def _replacing(self, name: str) -> Iterator[str]:
+        """Yield the path to write to, so that the file `name` appears only once it is whole."""
+        path = self._path(name)
+        with self._reporting_errors("write"):
+            if self.is_object_store:
+                yield path
+                return
+            self._make_folders([name])
+            scratch = f"{path.rpartition('/')[0]}/{SCRATCH_PREFIX}{uuid.uuid4().hex}"
+            try:
+                yield scratch
+                self._filesystem.mv(scratch, path)
+            except BaseException:
+                with suppress(OSError):
+                    self._filesystem.rm_file(scratch)
+                raise
 
     def _make_folders(self, names: Iterable[str]) -> None:
         """An object store has none, and would make a bucket of a misspelt name."""
@@ -182,8 +233,11 @@ class RemoteFolder:
     def _reporting_errors(self, verb: str) -> Iterator[None]:
         try:
             yield
+        except (CumulonError, MemoryError):
+            raise
         except Exception as error:  # Each filesystem has error types of its own.
-            raise FileError(f"cannot {verb} in {self._root}: {self._root.redact(error)}") from None
+            kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+            raise kind(f"cannot {verb} in {self._root}: {self._root.redact(error)}") from None
 
 
 def is_inside(name: str) -> bool:

@@ -2,11 +2,14 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from cumulon.tiles.errors import FileError
+from cumulon.tiles.formats.writing import Sink
+from cumulon.tiles.formats.writing.draft import Draft, Parts
 from cumulon.tiles.io.confinement import locked_in_place, make_folders, pinned, private_folder
 from cumulon.tiles.io.disk import copy_access, flush, is_read_only, tree
 from cumulon.tiles.io.files import check_folder, writing
@@ -20,6 +23,7 @@ from cumulon.tiles.outputs.commit import (
     remove_draft,
     version_of,
 )
+from cumulon.tiles.outputs.local_draft import LocalDraft
 from cumulon.tiles.outputs.replaceable import refusal, require_our_folder, twin_of
 
 
@@ -30,6 +34,7 @@ class LocalOutputs:
         self._draft = f".draft-{uuid.uuid4().hex[:12]}"
         self._drafts: dict[str, Path] = {}
         """By output, while drafting."""
+        self._parts: dict[str, Parts] = {}
 
     def shown(self, name: str) -> str:
         return str(self._given / name)
@@ -37,10 +42,10 @@ class LocalOutputs:
     def loadable(self, name: str) -> str:
         return self.shown(name)
 
-    def draft_of(self, name: str) -> Path:
+    def draft_of(self, name: str) -> LocalDraft:
         draft = self._drafts.get(name) or place_of(self._folder, name).parent / self._draft
         # A pinned path may later lead to another run's draft, which has no folder of this name.
-        return draft / self._draft / name
+        return LocalDraft(self.shown(name), draft / self._draft / name)
 
     def places(self) -> list[str]:
         return [self.shown(name) for name in (*self._names, *self._journal().removed)]
@@ -58,7 +63,8 @@ class LocalOutputs:
                 self._check_places()
 
     @contextmanager
-    def drafting(self) -> Iterator[None]:
+    def drafting(self, sinks: Sequence[Sink]) -> Iterator[list[Sink]]:
+        self._parts = {sink.draft.name: sink.parts for sink in sinks}
         with ExitStack() as cleanup:
             parents = {name: place_of(self._folder, name).parent for name in self._names}
             folders, drafts = set(map(make_folders, {self._folder, *parents.values()})), {}
@@ -70,14 +76,24 @@ class LocalOutputs:
                 self._drafts = {name: drafts[parent] for name, parent in parents.items()}
                 for name, draft in self._drafts.items():
                     (draft / name).mkdir()
-                    self.draft_of(name).mkdir(parents=True)
-            yield
+                    self.draft_of(name).start(self._parts[name])
+            # The drafts exist now, and may have got safer paths.
+            started = [replace(sink, draft=self.draft_of(sink.draft.name)) for sink in sinks]
+            for sink in started:
+                with writing(sink.path):
+                    sink.start()
+            yield started
 
     @contextmanager
-    def committed(self, finished: Mapping[str, Path]) -> Iterator[None]:
+    def committed(self, approve: Callable[[Mapping[str, Draft]], None]) -> Iterator[None]:
+        drafts = {name: self.draft_of(name) for name in self._names}
+        for name, draft in drafts.items():
+            with writing(draft.shown):
+                draft.finish(self._parts[name])
+        approve(drafts)
         with ExitStack() as lock:
             with writing(self._given):
-                new = {n: path.rename(self._drafts[n] / n / "new") for n, path in finished.items()}
+                new = {n: d.output.rename(self._drafts[n] / n / "new") for n, d in drafts.items()}
                 for path in new.values():
                     for each in (*tree(path), path.parent, path.parent.parent):
                         flush(each)

@@ -2,16 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.writing import Sink
+from cumulon.tiles.formats.writing.draft import Draft
 from cumulon.tiles.io.files import PathLike, as_path
 from cumulon.tiles.io.locations import Location, as_local, is_url
 from cumulon.tiles.io.remote_folder import RemoteFolder
-from cumulon.tiles.outputs import local_outputs, remote_outputs
+from cumulon.tiles.outputs import local_outputs, remote_commit, remote_outputs
 
 
 class OutputFolder(Protocol):
@@ -23,8 +25,8 @@ class OutputFolder(Protocol):
     def loadable(self, name: str) -> str:
         """Its path or URL with any credentials, for `cm.load`."""
 
-    def draft_of(self, name: str) -> Path:
-        """The local folder in which it is built, which exists while `drafting`."""
+    def draft_of(self, name: str) -> Draft:
+        """Where it will be built."""
 
     def places(self) -> list[str]:
         """The paths or URLs that would be written or removed."""
@@ -32,10 +34,16 @@ class OutputFolder(Protocol):
     def check(self) -> None:
         """Refuse outputs that could not or should not be written, before any work is done."""
 
-    def drafting(self) -> AbstractContextManager[None]: ...
+    def drafting(self, sinks: Sequence[Sink]) -> AbstractContextManager[list[Sink]]:
+        """Make the drafts, and yield the sinks ready for writes. The drafts go at the end."""
 
-    def committed(self, finished: Mapping[str, Path]) -> AbstractContextManager[None]:
-        """Put them all in place. Inside the context, no other run can replace them."""
+    def committed(
+        self, approve: Callable[[Mapping[str, Draft]], None]
+    ) -> AbstractContextManager[None]:
+        """Put them all in place, unless one is not whole or `approve` raises.
+
+        Inside the context, no other run can replace them.
+        """
 
 
 def output_folder(out: PathLike, names: Sequence[str], overwrite: bool) -> OutputFolder:
@@ -53,6 +61,6 @@ def finish_killed_commits(loaded: Location) -> None:
             local_outputs.finish_killed_commit(path.parent)
             local_outputs.finish_killed_commit(path)
     elif not loaded.is_http:
-        remote_outputs.finish_killed_commit(RemoteFolder(loaded.parent))
+        remote_commit.finish_killed_commit(RemoteFolder(loaded.parent))
         if not loaded.extension:
-            remote_outputs.finish_killed_commit(RemoteFolder(loaded))
+            remote_commit.finish_killed_commit(RemoteFolder(loaded))

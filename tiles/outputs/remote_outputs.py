@@ -1,46 +1,35 @@
-"""A folder at a URL that gets a run's outputs, in the same steps as a local commit.
+"""A folder at a URL that gets a run's outputs."""
 
-Under a lease they are uploaded to a hidden folder, and a journal is written. Then the older files
-are deleted, and only then the new ones are moved in. Whoever finds the journal finishes that.
-"""
-
+import shlex
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
-from tempfile import gettempdir
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
-from cumulon.tiles.errors import BadValueError, FileError, RunError
-from cumulon.tiles.io.disk import OWNER_ONLY, remove_tree, tree
-from cumulon.tiles.io.files import format_document, parse_document, writing
-from cumulon.tiles.io.lease import Lease
-from cumulon.tiles.io.remote_folder import RemoteFolder, is_inside
+from cumulon.tiles.errors import BadValueError, CumulonError, FileError, RunError, warn
+from cumulon.tiles.formats.writing import Sink
+from cumulon.tiles.formats.writing.draft import Draft
+from cumulon.tiles.io.locations import is_url, without_credentials
+from cumulon.tiles.io.remote_folder import RemoteFolder
+from cumulon.tiles.outputs.draft_folder import DRAFTS, DraftFolder, removing_dead_drafts
+from cumulon.tiles.outputs.remote_commit import (
+    Journal,
+    commit,
+    finish_killed_commit,
+    lock_and_recover,
+)
+from cumulon.tiles.outputs.remote_draft import RemoteDraft
 from cumulon.tiles.outputs.replaceable import require_our_folder, twin_of
-
-JOURNAL = ".cumulon-commit/journal.json"
-JOURNAL_VERSION = 1
-_DRAFTS, _LEASES = ".cumulon-commit/drafts", ".cumulon-commit/leases"
-_WHAT = "remote commit journal"
-
-
-@dataclass(frozen=True)
-class Journal:
-    draft: str
-    old: tuple[str, ...]
-    new: tuple[str, ...]
-
-    def __post_init__(self) -> None:
-        if not all(map(is_inside, (self.draft, *self.old, *self.new))):
-            raise BadValueError("it names files outside its folder")
 
 
 class RemoteOutputs:
-    def __init__(self, url: str, names: Sequence[str], overwrite: bool) -> None:
-        self._url, self._folder = url, RemoteFolder(url)
-        self._names, self._overwrite = tuple(names), overwrite
-        self._draft = uuid.uuid4().hex[:12]
-        self._local = Path(gettempdir(), f"cumulon-out-{self._draft}")
+    def __init__(
+        self, url: str, names: Sequence[str], overwrite: bool, draft_id: str | None = None
+    ) -> None:
+        self._url, self._folder, self._overwrite = url, RemoteFolder(url), overwrite
+        self._run = DraftFolder(self._folder, draft_id or uuid.uuid4().hex[:12])
+        self._lease = self._run.lease()
+        self._drafts = {name: RemoteDraft(self._run, name) for name in names}
         self._is_kept = False
 
     def shown(self, name: str) -> str:
@@ -50,12 +39,12 @@ class RemoteOutputs:
         first, link, rest = self._url.partition("::")
         return f"{first.rstrip('/')}/{name}{link}{rest}"
 
-    def draft_of(self, name: str) -> Path:
-        return self._local / ".drafts" / name
+    def draft_of(self, name: str) -> RemoteDraft:
+        return self._drafts[name]
 
     def places(self) -> list[str]:
-        twins = filter(self._folder.files_at, filter(None, map(twin_of, self._names)))
-        return [self.shown(name) for name in (*self._names, *twins)]
+        twins = filter(self._folder.files_at, filter(None, map(twin_of, self._drafts)))
+        return [self.shown(name) for name in (*self._drafts, *twins)]
 
     def check(self) -> None:
         self._folder.require_writable()
@@ -64,62 +53,81 @@ class RemoteOutputs:
             self._older_files()
         except FileError:
             # In the middle of another run's commit, its output looks like a foreign folder.
-            with _lock_and_recover(self._folder):
+            with lock_and_recover(self._folder):
                 self._older_files()
 
     @contextmanager
-    def drafting(self) -> Iterator[None]:
-        with writing(self._local):
-            self._local.mkdir(OWNER_ONLY)
-        try:
-            for name in self._names:
-                self.draft_of(name).mkdir(parents=True)
-            yield
-        finally:
-            remove_tree(self._local / ".drafts" if self._is_kept else self._local)
+    def drafting(self, sinks: Sequence[Sink]) -> Iterator[list[Sink]]:
+        with removing_dead_drafts(self._folder, tuple(self._drafts)), self._lease.held(waits=True):
+            try:
+                yield self._start(sinks)
+            finally:
+                self._discard()
 
     @contextmanager
-    def committed(self, finished: Mapping[str, Path]) -> Iterator[None]:
-        paths = [path.rename(self._local / name) for name, path in finished.items()]
-        files = [file for path in paths for file in tree(path) if file.is_file()]
-        is_saved = False
-        try:
-            with _lock_and_recover(self._folder) as lease:
-                self._commit({f.relative_to(self._local).as_posix(): f for f in files}, lease)
-                is_saved = True
-                yield
-        except (FileError, RunError) as error:
-            if is_saved:
-                raise
-            self._is_kept = True
-            raise type(error)(f"{error}. The outputs are kept in {self._local}") from None
+    def committed(self, approve: Callable[[Mapping[str, Draft]], None]) -> Iterator[None]:
+        with self._keeping_the_draft(FileError):
+            self._lease.require_held()
+            new = tuple(file for draft in self._drafts.values() for file in draft.finish())
+        approve(self._drafts)
+        uploads = {n: draft.state.upload for n, draft in self._drafts.items() if draft.state.upload}
+        with ExitStack() as lock:
+            with self._keeping_the_draft(FileError, RunError):
+                lease = lock.enter_context(lock_and_recover(self._folder))
+                journal = Journal(self._run.id, tuple(self._older_files()), new, uploads)
+                self._lease.require_held()
+                commit(self._folder, journal, lease)
+            yield
 
-    def _commit(self, files: dict[str, Path], lease: Lease) -> None:
-        folder, old = self._folder, self._older_files()
-        if folder.is_object_store and len({*files, *old}) == 1:
-            folder.upload(files)
-            return
-        journal = Journal(self._draft, tuple(old), tuple(files))
-        draft = folder.subfolder(f"{_DRAFTS}/{self._draft}")
+    def commit_kept_draft(self) -> list[str]:
+        """Save the outputs of a run that has ended, and return their URLs."""
+        with self._lease.held(waits=False):
+            if not (record := self._run.read_record()):
+                raise FileError(f"there is no draft at {self._run.url}")
+            self._drafts = {name: RemoteDraft(self._run, name, record[name]) for name in record}
+            if self._run.is_being_committed:
+                finish_killed_commit(self._folder)
+            else:
+                with self.committed(lambda _: None):
+                    self._discard()
+        return list(map(self.shown, record))
+
+    def _start(self, sinks: Sequence[Sink]) -> list[Sink]:
+        with ExitStack() as unrecorded:
+            for sink in sinks:
+                name = sink.draft.name
+                self._drafts[name] = draft = self._drafts[name].started(sink.parts)
+                for upload in self._run.uploads(name, draft.state):
+                    unrecorded.callback(upload.abort)
+            self._run.write_record({name: draft.state for name, draft in self._drafts.items()})
+            unrecorded.pop_all()
+        started = [replace(sink, draft=self._drafts[sink.draft.name]) for sink in sinks]
+        for sink in started:
+            sink.start()
+        return started
+
+    @contextmanager
+    def _keeping_the_draft(self, *errors: type[CumulonError]) -> Iterator[None]:
         try:
-            draft.upload(files)
-            lease.require_held()
-        except BaseException:
-            with suppress(FileError):
-                draft.remove(*draft.listing())
-            raise
-        folder.write(JOURNAL, format_document(_WHAT, JOURNAL_VERSION, journal).encode())
+            yield
+        except errors as error:
+            self._is_kept = True
+            raise type(error)(
+                f"{error}. The outputs are kept, and billed, until another run into that folder "
+                f"finishes. To save them: cumulon commit {shlex.quote(self._run.url)}"
+            ) from None
+
+    def _discard(self) -> None:
         try:
-            _finish(folder, journal, lease)
-        except KeyboardInterrupt:
-            # The older outputs may be gone, so the commit must be finished.
-            _finish(folder, journal, lease)
-            raise
+            if not self._is_kept:
+                self._run.remove()
+        except FileError as error:
+            warn(f"the outputs' drafts stay, and are billed, until the next run there: {error}")
 
     def _older_files(self) -> list[str]:
         """Refuses a folder that is not an older output."""
         found = []
-        for name in (*self._names, *filter(None, map(twin_of, self._names))):
+        for name in (*self._drafts, *filter(None, map(twin_of, self._drafts))):
             found += (files := self._folder.files_at(name))
             if not self._overwrite:
                 below = (file.partition("/")[2] for file in files if file != name)
@@ -127,48 +135,15 @@ class RemoteOutputs:
         return found
 
 
-def finish_killed_commit(folder: RemoteFolder) -> None:
-    """It also waits for a commit that is under way."""
-    # A reader who may not list the bucket is refused the names that do not exist.
-    journal = None
-    with suppress(FileError):
-        journal = folder.read(JOURNAL)
-    if journal is not None:
-        try:
-            with _lock_and_recover(folder):
-                pass
-        except FileError as error:
-            raise FileError(
-                f"a run has not finished saving its outputs in {folder.url_of('')}: {error}"
-            ) from None
-
-
-@contextmanager
-def _lock_and_recover(folder: RemoteFolder) -> Iterator[Lease]:
-    lease = Lease(folder.subfolder(_LEASES))
-    with lease.held(waits=True):
-        if (content := folder.read(JOURNAL)) is not None:
-            where = folder.url_of(JOURNAL)
-            _finish(folder, parse_document(content, where, _WHAT, JOURNAL_VERSION, Journal), lease)
-        drafts = folder.subfolder(_DRAFTS)
-        drafts.remove(*drafts.listing())
-        yield lease
-
-
-def _finish(folder: RemoteFolder, journal: Journal, lease: Lease) -> None:
-    """Safe to repeat from any point: a file that has left the draft is in its place."""
-    draft = f"{_DRAFTS}/{journal.draft}"
-    waiting = folder.subfolder(draft).listing().keys() & set(journal.new)
-    old = set(journal.old) - (set(journal.new) - waiting)
-    # Without its metadata, a Zarr array that lacks chunks cannot be read as zeros.
-    for is_metadata in (True, False):
-        lease.require_held()
-        folder.remove(*(name for name in old if _is_zarr_metadata(name) == is_metadata))
-    for is_metadata in (False, True):
-        lease.require_held()
-        folder.move({f"{draft}/{n}": n for n in waiting if _is_zarr_metadata(n) == is_metadata})
-    folder.remove(JOURNAL)
-
-
-def _is_zarr_metadata(name: str) -> bool:
-    return name.endswith(("/zarr.json", "/.zarray"))
+def commit_kept_draft(url: str, overwrite: bool) -> list[str]:
+    """Save the outputs that a failed commit has kept at `url`, and return their URLs."""
+    first, link, rest = url.partition("::")
+    out, _, draft_id = first.rstrip("/").rpartition(f"/{DRAFTS}/")
+    if not is_url(out) or "/" in draft_id:
+        raise BadValueError(
+            f"{without_credentials(url)} is not a draft, whose URL ends in /{DRAFTS}/ID"
+        )
+    try:
+        return RemoteOutputs(f"{out}{link}{rest}", [], overwrite, draft_id).commit_kept_draft()
+    except TimeoutError:
+        raise FileError(f"the run of {without_credentials(url)} is still going") from None

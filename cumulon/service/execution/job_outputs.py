@@ -13,9 +13,10 @@ from cumulon.service.storage.output_versions import (
 )
 from cumulon.service.storage.records import Records
 from cumulon.service.storage.tables import Job
+from cumulon.tiles.formats.writing.draft import Draft
 from cumulon.tiles.io.locations import is_url
 from cumulon.tiles.io.remote_folder import RemoteFolder
-from cumulon.tiles.outputs import local_outputs, remote_outputs
+from cumulon.tiles.outputs import local_outputs, remote_commit
 from cumulon.tiles.outputs.commit import JOURNAL
 
 
@@ -31,7 +32,7 @@ class JobOutputs:
         self._records.claim_outputs(self._job, files := self._files())
         return files
 
-    def before_commit(self, drafts: Mapping[str, Path]) -> None:
+    def before_commit(self, drafts: Mapping[str, Draft]) -> None:
         self._saved = [f"{self._job.out.rstrip('/')}/{name}" for name in drafts]
         versions = list(map(drafted_version, self._saved, drafts.values()))
         self.claim()
@@ -45,7 +46,7 @@ class JobOutputs:
         out, user = self._job.out, self._job.user_id
         if is_url(out):
             self._admission.allowed_paths.require(out)
-            remote_outputs.finish_killed_commit(RemoteFolder(out))
+            remote_commit.finish_killed_commit(RemoteFolder(out))
             for file, version, _ in self._files():
                 is_unknown = version and not self._records.has_written(user, version)
                 if is_unknown and self._records.has_written(user, uploaded_version(file)):

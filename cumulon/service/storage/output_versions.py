@@ -3,13 +3,16 @@
 import hashlib
 import os
 from dataclasses import replace
-from pathlib import Path
 
 import fsspec
 import xxhash
 
 from cumulon.tiles.formats.versions import stamp_of
+from cumulon.tiles.formats.writing.draft import Draft
 from cumulon.tiles.io.locations import Location, is_url, locate
+from cumulon.tiles.io.remote_folder import RemoteFolder
+from cumulon.tiles.outputs.local_draft import LocalDraft
+from cumulon.tiles.outputs.remote_draft import RemoteDraft
 
 _BLOCK_BYTES = 2**22
 
@@ -20,19 +23,31 @@ def current_version(file: str) -> str | None:
     return location and _version(file, stamp_of(location))
 
 
-def drafted_version(file: str, draft: Path) -> str:
+def drafted_version(file: str, draft: Draft) -> str:
     """What identifies `draft` once it has become `file`, even if the server dies just then.
 
-    A rename keeps a file's time. An upload keeps only its contents: see `uploaded_version`.
+    A rename keeps a file's time. On S3 each file gets its draft's id as a tag. A copy in another
+    store keeps only the contents.
     """
-    location = Location(str(draft), fsspec.filesystem("file"), str(draft), is_folder=draft.is_dir())
-    return _version(file, _checksum(location) if is_url(file) else stamp_of(location))
+    if isinstance(draft, LocalDraft):
+        path, is_folder = str(draft.output), draft.output.is_dir()
+        location = Location(path, fsspec.filesystem("file"), path, is_folder=is_folder)
+        return _version(file, stamp_of(location))
+    assert isinstance(draft, RemoteDraft)
+    if draft.run.out.is_s3:
+        return _version(file, draft.run.id)
+    drafted = _existing(file.removesuffix(draft.name) + draft.run.new(draft.name))
+    return _version(file, _checksum(drafted) if drafted else "")
 
 
 def uploaded_version(url: str) -> str | None:
-    """The `drafted_version` of what is at the URL. It downloads all of it."""
-    location = _existing(url)
-    return location and _version(url, _checksum(location))
+    """The `drafted_version` of what is at the URL. Except from S3, it downloads all of it."""
+    if (location := _existing(url)) is None:
+        return None
+    if not (folder := RemoteFolder(location.parent)).is_s3:
+        return _version(url, _checksum(location))
+    tags = {folder.tag_of(name) or "" for name in folder.files_at(location.name)}
+    return _version(url, " ".join(sorted(tags)))
 
 
 def last_modified(file: str) -> float | None:

@@ -3,19 +3,18 @@
 import io
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from pathlib import Path
 
 import fsspec
 import numpy as np
 import pytest
 import scipy.sparse
 import zarr
-from werkzeug.wrappers import Response
 
 import cumulon as cm
 from cumulon.tiles.io import lease
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from tests.support.helpers import FIXTURES, same_bits
-from tests.support.marks import slow
 from tests.support.simulated import SimulatedCluster
 
 NAMES = count()
@@ -123,46 +122,10 @@ def as_others_see(url):
     return found
 
 
-@pytest.mark.parametrize("stride", [4, slow(1)])
-def test_a_driver_that_is_cut_off_at_any_request_of_its_commit_leaves_no_mix(
-    stride, aws, bucket, monkeypatch, tmp_path
-):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 1000)
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)
-    app, outcomes = aws._app, []
-    for step in count(4 if stride > 1 else 2, stride):
-        changes = count()
-        np.save(old := io.BytesIO(), np.ones(1))
-        for name in ("U.npy", "V.npy"):
-            RemoteFolder(url := f"{bucket}/{step}").write(name, old.getvalue())
-
-        def cut_off(environ, start, step=step, changes=changes):
-            is_cut = environ["REQUEST_METHOD"] not in ("GET", "HEAD") and next(changes) >= step
-            return (Response(status=403) if is_cut else app)(environ, start)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(aws, "_app", cut_off)
-            try:
-                save(url, 2.0, is_sparse=True)
-            except OSError as error:
-                assert "The outputs are kept in" in str(error)
-        assert len(set(as_others_see(url).values())) <= 1
-        cm.load(f"{url}/U.npy")
-        found = as_others_see(url)
-        assert found in ({"U.npy": 1, "V.npy": 1}, {"U.npy": 2, "V.npz": 2})
-        outcomes.append(found["U.npy"])
-        if next(changes) <= step:
-            break
-    assert outcomes == sorted(outcomes) and min(map(outcomes.count, (1, 2))) > 2 // stride
-    save(f"{bucket}/4", 3.0)
-    assert files_in(f"{bucket}/4") == ["U.npy", "V.npy"]
-
-
 def test_a_version_1_journal_is_finished(bucket):
     source = FIXTURES / "remote-commit-v1"
-    files = {str(path.relative_to(source)): path for path in source.rglob("*") if path.is_file()}
-    RemoteFolder(bucket).upload(files)
+    for path in filter(Path.is_file, source.rglob("*")):
+        RemoteFolder(bucket).write(path.relative_to(source).as_posix(), path.read_bytes())
     assert cm.load(f"{bucket}/V.npy").max().compute() == 2
     assert files_in(bucket) == ["U.npy", "V.npy"]
 

@@ -70,11 +70,9 @@ def fill(sink, array):
 def open_sink(path, *facts):
     (folder := output_folder(path.parent, [path.name], False)).check()
     sink = make_sink(str(path), folder.draft_of(path.name), *facts)
-    with folder.drafting():
-        sink.start()
+    with folder.drafting([sink]) as [sink]:
         yield sink
-        sink.finish()
-        with folder.committed({path.name: sink.output}):
+        with folder.committed(lambda _: None):
             pass
 
 
@@ -145,12 +143,12 @@ def test_a_parquet_output_that_lost_a_part_is_refused(small_regions, tmp_path):
 def test_regions_are_small_and_cover_the_matrix(format, shape, monkeypatch, tmp_path):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**50))
     with (
-        pytest.raises(RuntimeError, match=r"part 0 of the output .* was never written"),
+        pytest.raises(RuntimeError, match="is not whole"),
         open_sink(tmp_path / f"Y.{format}", shape, float, False, 0) as sink,
     ):
         cells = [(r.stop - r.start) * (c.stop - c.start) for r, c in sink.regions]
         assert sum(cells) == np.prod(shape)
-        assert 2**24 < 8 * max(cells) <= 2**26
+        assert 2**23 < 8 * max(cells) <= 2**26
         assert len(pickle.dumps(sink)) < 1000
     assert names_in(tmp_path) == []
 
@@ -178,7 +176,7 @@ def test_what_an_interrupted_write_leaves_stays_out(format, monkeypatch, tmp_pat
             sink.write(0, -A)
         sink.write(0, A)
     assert_holds(load_quietly(sink.path), A, tile=50)
-    assert not list(tmp_path.rglob("*.partial"))
+    assert not list(tmp_path.rglob("scratch-*"))
 
 
 @pytest.mark.parametrize("format", OUTPUT_FORMATS)

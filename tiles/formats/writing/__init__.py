@@ -1,20 +1,16 @@
 """Output files. A new format is a `Sink` and a row of `SINKS`."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cumulon.tiles.errors import FileError
 from cumulon.tiles.formats.writing.csv_sink import CsvSink
+from cumulon.tiles.formats.writing.draft import Draft
 from cumulon.tiles.formats.writing.npy_sink import NpySink
 from cumulon.tiles.formats.writing.parquet_sink import ParquetSink
 from cumulon.tiles.formats.writing.sink import Sink
 from cumulon.tiles.formats.writing.whole_sinks import MatrixMarketSink, NpzSink
 from cumulon.tiles.formats.writing.zarr_sink import ZarrSink
 from cumulon.tiles.sources import check_supported
-from cumulon.tiles.units import format_bytes
 
 __all__ = ["OUTPUT_FORMATS", "Sink", "make_sink"]
 
@@ -31,7 +27,7 @@ REGION_BYTES = 64 * 2**20
 
 
 def make_sink(
-    path: str, draft: Path, shape: tuple[int, ...], dtype: DTypeLike, sparse: bool, entries: float
+    path: str, draft: Draft, shape: tuple[int, ...], dtype: DTypeLike, sparse: bool, entries: float
 ) -> Sink:
     """A sink in the format of `draft`'s extension, unless its limit or the disk is too small.
 
@@ -40,13 +36,8 @@ def make_sink(
     native = np.dtype(dtype).newbyteorder("=")
     check_supported(f"the output {path}", shape, native)
     lengths, region_cells = tuple(map(int, shape)), REGION_BYTES // native.itemsize
-    sink = SINKS[draft.suffix[1:]](path, draft, lengths, native, sparse, region_cells)
+    sink = SINKS[draft.name.rpartition(".")[2]](path, draft, lengths, native, sparse, region_cells)
     stored = min(entries, sink.size) if sparse else sink.size
     sink.check_limits(stored)
-    free_bytes = shutil.disk_usage(next(filter(Path.exists, draft.parents))).free
-    if (needed_bytes := sink.disk_bytes(stored)) > free_bytes:
-        raise FileError(
-            f"cannot write {path}: it needs about {format_bytes(needed_bytes)}, "
-            f"and the disk has {format_bytes(free_bytes)} free"
-        )
+    draft.require_room(sink.disk_bytes(stored))
     return sink

@@ -1,33 +1,57 @@
-"""A CSV output with no header. Nodes write parts, and the driver joins them."""
+"""A CSV output with no header: one file, of which each region is a piece."""
 
-import shutil
-from pathlib import Path
+from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
 from cumulon.tiles.errors import OutOfRangeError
 from cumulon.tiles.formats.conventions import EMPTY_CSV, as_table, could_be_names
 from cumulon.tiles.formats.exact import first_rounded
-from cumulon.tiles.formats.writing.sink import Sink
-from cumulon.tiles.grid import Tile
+from cumulon.tiles.formats.writing.draft import Parts
+from cumulon.tiles.formats.writing.sink import Sink, consecutive_regions
+from cumulon.tiles.grid import Shape, Tile
+from cumulon.tiles.sources import as_matrix
 
 _CELLS_AT_A_TIME = 2**18
+_MIN_CELL_BYTES, _MAX_CELL_BYTES = 2, 25
+"""Of a number's text with its comma."""
 
 
 class CsvSink(Sink):
     def disk_bytes(self, entries: float) -> float:
         return 2 * self.size + entries * (18 if self.dtype.kind == "f" else 2)
 
+    @property
+    def parts(self) -> Parts:
+        return Parts(max(self._region_count, 1), are_pieces=True)
+
+    def start(self) -> None:
+        if not self.size:
+            self.draft.write_piece(0, [EMPTY_CSV.format(*as_table(self.shape)).encode()])
+
+    @property
+    def _region_shape(self) -> Shape:
+        # A region's text must fit in memory too.
+        cells = self.region_cells * self.dtype.itemsize // _MAX_CELL_BYTES or 1
+        min_cells = self.draft.min_piece_bytes // _MIN_CELL_BYTES
+        return consecutive_regions(as_matrix(self.shape)[1], cells, min_cells)
+
     def _write_region(self, number: int, block: Tile) -> None:
-        table = self._as_table(block)
-        step = max(_CELLS_AT_A_TIME // table.shape[1], 1)
-        with self._whole_part(self._part(number)) as scratch, scratch.open("wb") as file:
-            for start in range(0, len(table), step):
-                lines = _as_lines(self._exact(table[start : start + step]))
-                if number == start == 0 and self._starts_like_a_header(lines):
-                    first, comma, rest = lines[0].partition(",")
-                    lines[0] = f"{first}.0{comma}{rest}"
-                file.write("\n".join([*lines, ""]).encode())
+        self.draft.write_piece(number, self._text(number, self._as_table(block)))
+
+    def _text(self, number: int, table: Tile) -> Iterator[bytes]:
+        (height, width), columns = table.shape, self._region(number)[1]
+        ends_rows = len(self.shape) < 2 or columns.stop == self.shape[1]
+        step = max(_CELLS_AT_A_TIME // width, 1)
+        for top, left in product(range(0, height, step), range(0, width, _CELLS_AT_A_TIME)):
+            right = left + _CELLS_AT_A_TIME
+            lines = _as_lines(self._exact(table[top : top + step, left:right]))
+            if number == top == left == 0 and self._starts_like_a_header(lines):
+                first, comma, rest = lines[0].partition(",")
+                lines[0] = f"{first}.0{comma}{rest}"
+            end = "\n" if ends_rows and right >= width else ","
+            yield end.join([*lines, ""]).encode()
 
     def _starts_like_a_header(self, lines: list[str]) -> bool:
         # Rows that are in a later piece count as fractions, which is the stricter case.
@@ -47,18 +71,6 @@ class CsvSink(Sink):
                 f"{rows.flat[place]}. Write npy, parquet or zarr"
             )
         return rows
-
-    def _complete(self) -> None:
-        with self.output.open("wb") as joined:
-            if not self.size:
-                joined.write(EMPTY_CSV.format(*(*self.shape, 1)[:2]).encode())
-            for part in map(self._part, range(self._region_count)):
-                with part.open("rb") as file:
-                    shutil.copyfileobj(file, joined, 2**20)
-                part.unlink()
-
-    def _part(self, number: int) -> Path:
-        return self.draft / f"part-{number}"
 
 
 def _as_lines(rows: Tile) -> list[str]:

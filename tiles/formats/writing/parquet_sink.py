@@ -1,7 +1,7 @@
 """A Parquet output: a folder with a part file for each band of rows."""
 
+import io
 import json
-import uuid
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cumulon.tiles.formats.conventions import (
     PART_STAMP_KEY,
     part_stamp,
 )
+from cumulon.tiles.formats.writing.draft import Parts
 from cumulon.tiles.formats.writing.sink import Sink
 from cumulon.tiles.grid import Tile
 
@@ -19,20 +20,28 @@ MAX_PLAIN_COLUMNS = 10_000
 
 
 class ParquetSink(Sink):
+    @property
+    def parts(self) -> Parts:
+        return Parts(max(self._region_count, 1) + 1)
+
     def start(self) -> None:
-        self.output.mkdir()
         manifest = {
             "version": PARQUET_MANIFEST_VERSION,
             "shape": self.shape,
             "dtype": self.dtype.name,
-            "id": uuid.uuid4().hex,
+            "id": self.id,
             "parts": max(self._region_count, 1),
         }
-        (self.output / PARQUET_MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
+        self.draft.write_files({PARQUET_MANIFEST: json.dumps(manifest).encode()})
         if not self.size:
             self._write_region(0, np.empty(self.shape, self.dtype))
 
     def _write_region(self, number: int, block: Tile) -> None:
+        # Other tools sort the parts by name, so all numbers have the same length.
+        digits = max(len(str(self._region_count)), 5)
+        self.draft.write_files({f"part-{number:0{digits}}.parquet": self._encoded(number, block)})
+
+    def _encoded(self, number: int, block: Tile) -> bytes:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
@@ -41,14 +50,9 @@ class ParquetSink(Sink):
             columns = {"values": pa.FixedSizeListArray.from_arrays(pa.array(rows.ravel()), width)}
         else:
             columns = {str(index): pa.array(rows[:, index]) for index in range(width)}
-        manifest = json.loads((self.output / PARQUET_MANIFEST).read_bytes())
-        table = pa.table(columns, metadata={PART_STAMP_KEY: part_stamp(manifest["id"], number)})
-        # Other tools sort the parts by name, so all numbers have the same length.
-        digits = max(len(str(self._region_count)), 5)
-        with (
-            self._whole_part(self.output / f"part-{number:0{digits}}.parquet") as scratch,
-            scratch.open("wb") as file,
-        ):
+        table = pa.table(columns, metadata={PART_STAMP_KEY: part_stamp(self.id, number)})
+        with io.BytesIO() as file:
             pq.write_table(
                 table, file, use_dictionary=False, compression="zstd", write_page_checksum=True
             )
+            return file.getvalue()

@@ -2,15 +2,13 @@
 
 import math
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
 from cumulon.tiles.errors import RunError
+from cumulon.tiles.formats.writing.draft import Draft, Parts
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 from cumulon.tiles.io.files import writing
 from cumulon.tiles.sources import as_matrix
@@ -18,15 +16,17 @@ from cumulon.tiles.sources import as_matrix
 
 @dataclass(frozen=True)
 class Sink:
-    """Writes one output. All its state is in the folder `draft`, so each node may have a copy."""
+    """Writes one output. All its state is in its `draft`, so each node may have a copy."""
 
     path: str
     """For messages."""
-    draft: Path
+    draft: Draft
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     sparse: bool
     region_cells: int
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Tells this output's parts from those of any other."""
     on_driver: ClassVar[bool] = False
     """True if the driver calls `write_whole`; otherwise nodes call `write` for each region."""
 
@@ -35,9 +35,9 @@ class Sink:
         return math.prod(self.shape)
 
     @property
-    def output(self) -> Path:
-        """The file or folder that is committed."""
-        return self.draft / f"output{self.draft.suffix}"
+    def parts(self) -> Parts:
+        """What `start` and all the writes together put in the draft."""
+        raise NotImplementedError
 
     @property
     def regions(self) -> list[Region]:
@@ -45,14 +45,13 @@ class Sink:
         return [self._region(number) for number in range(self._region_count)]
 
     def write(self, number: int, block: Tile) -> None:
-        """Write `regions[number]`. It is safe to repeat, and to call from several processes."""
+        """Write `regions[number]`. It is safe to repeat, and to call late or from any process."""
         if not 0 <= number < self._region_count:
             raise RunError(f"the output {self.path} has no region {number}")
         if block.shape != (needed := region_shape(self._region(number))):
             raise RunError(f"region {number} of {self.path} is {needed}, not {block.shape}")
         with writing(self.path):
             self._write_region(number, np.ascontiguousarray(block, self.dtype))
-            self._done_marker(number).touch()
 
     def write_whole(self, array: Any) -> None:
         """Write an ndarray or a CSR array, of this sink's shape or its `as_matrix` shape."""
@@ -60,15 +59,6 @@ class Sink:
             raise RunError(f"the output {self.path} is {self.shape}, not {array.shape}")
         with writing(self.path):
             self._write_array(array.astype(self.dtype, copy=False))
-            self._done_marker(0).touch()
-
-    def finish(self) -> None:
-        """Do all the work that remains before the commit."""
-        with writing(self.path):
-            for number in range(1 if self.on_driver else self._region_count):
-                if not self._done_marker(number).exists():
-                    raise RunError(f"part {number} of the output {self.path} was never written")
-            self._complete()
 
     def disk_bytes(self, entries: float) -> float:
         """About what the draft takes at its largest. This default is for a compressed format, in
@@ -79,16 +69,13 @@ class Sink:
         """Refuse a matrix that the format cannot take."""
 
     def start(self) -> None:
-        """Prepare the draft for writes."""
+        """Write what belongs to no region."""
 
     def _write_region(self, number: int, block: Tile) -> None:
         raise NotImplementedError
 
     def _write_array(self, array: Any) -> None:
         raise RunError(f"the output {self.path} is written by regions")
-
-    def _complete(self) -> None:
-        """The last step, once all regions are written."""
 
     @property
     def _region_shape(self) -> Shape:
@@ -116,12 +103,11 @@ class Sink:
         """In a table, a vector is a column."""
         return block if len(self.shape) == 2 else block.reshape(-1, 1)
 
-    def _done_marker(self, number: int) -> Path:
-        return self.draft / f"written-{number}"
 
-    @contextmanager
-    def _whole_part(self, part: Path) -> Iterator[Path]:
-        """Yield a scratch file that becomes `part`. So a killed writer leaves no half part."""
-        scratch = self.draft / f"scratch-{uuid.uuid4().hex}"
-        yield scratch
-        scratch.replace(part)
+def consecutive_regions(width: int, cells: int, min_cells: int) -> Shape:
+    """The shape of regions that follow each other in a file of rows: bands, or pieces of a row.
+
+    All but the last have at least half of `cells`, which is raised to make that `min_cells`.
+    """
+    cells = max(cells, 2 * min_cells)
+    return (cells // width, width) if width <= cells else (1, -(-width // -(-width // cells)))

@@ -1,5 +1,6 @@
 """The outputs that the driver writes in one piece. Their limits are those of their readers."""
 
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.formats.conventions import as_table
 from cumulon.tiles.formats.limits import MAX_ENTRIES, MAX_NPZ_BYTES, MAX_TEXT_BYTES
+from cumulon.tiles.formats.writing.draft import Parts
 from cumulon.tiles.formats.writing.sink import Sink
 from cumulon.tiles.sparse import INDEX_BYTES, is_hypersparse, tile_bytes
 from cumulon.tiles.units import format_bytes, format_shape
@@ -17,6 +19,10 @@ MAX_EMPTY_CSR_ROWS = 2**20
 class WholeSink(Sink):
     on_driver = True
     max_bytes: ClassVar[int]
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(1)
 
     def check_limits(self, entries: float) -> None:
         self._check_bytes(self.disk_bytes(entries))
@@ -56,7 +62,7 @@ class NpzSink(WholeSink):
     def _write_array(self, array: Any) -> None:
         from scipy.sparse import save_npz
 
-        with self.output.open("wb") as file:
+        with self.draft.writing_whole() as file:
             if isinstance(array, np.ndarray | np.generic):
                 self._check_bytes(array.nbytes)
                 np.savez(file, array.reshape(self.shape))
@@ -90,7 +96,9 @@ class MatrixMarketSink(WholeSink):
         table = array.astype(widest.get(self.dtype.kind, np.int64), copy=False)
         table = table.reshape(as_table(self.shape))
         self._check_counts(table.size)
-        with self.output.open("wb") as file:
+        with self.draft.writing_whole() as file:
+            # SciPy would seek, which a file in a bucket cannot.
+            stream = SimpleNamespace(write=file.write)
             # SciPy cannot read an array with no rows, but can a list of no entries.
-            mmwrite(file, table if self.size else coo_array(table), symmetry="general")
-        self._check_bytes(self.output.stat().st_size)
+            mmwrite(stream, table if self.size else coo_array(table), symmetry="general")
+            self._check_bytes(file.tell())

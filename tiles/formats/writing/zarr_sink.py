@@ -4,23 +4,37 @@ import math
 from typing import Any
 
 from cumulon.tiles.formats.conventions import ALL_CHUNKS_WRITTEN
+from cumulon.tiles.formats.writing.draft import Parts
 from cumulon.tiles.formats.writing.sink import Sink
 from cumulon.tiles.grid import Shape, Tile
 from cumulon.tiles.sources import as_matrix
 
 _CHUNKS_PER_REGION = 16
+_METADATA = "zarr.json"
 
 
 class ZarrSink(Sink):
+    @property
+    def parts(self) -> Parts:
+        (rows, columns), (height, width) = as_matrix(self.shape), self._chunk_shape
+        return Parts(-(-rows // height) * -(-columns // width) + 1)
+
     def start(self) -> None:
+        files: dict[str, Any] = {}
+        self._array_in(files)
+        self.draft.write_files({_METADATA: files[_METADATA].to_bytes()})
+
+    def _array_in(self, files: dict[str, Any]) -> Any:
+        """The whole array, in a store that holds only what is written to it here."""
         import zarr
 
-        zarr.create_array(
-            self.output,
+        return zarr.create_array(
+            files,
             shape=self.shape,
             dtype=self.dtype,
             chunks=self._chunk_shape[2 - len(self.shape) :],
             attributes={ALL_CHUNKS_WRITTEN: True},
+            config={"write_empty_chunks": True},
         )
 
     @property
@@ -34,18 +48,11 @@ class ZarrSink(Sink):
         return down * height, across * width
 
     def _write_region(self, number: int, block: Tile) -> None:
-        import zarr
-
-        dropped_axes = 2 - len(self.shape)
-        stored: Any = zarr.open_array(self.output, mode="r+")
-        config: Any = {"write_empty_chunks": True}
-        array = zarr.Array(zarr.AsyncArray(stored.metadata, stored.store_path, config))
+        files: dict[str, Any] = {}
+        array, dropped_axes = self._array_in(files), 2 - len(self.shape)
         array[self._region(number)[dropped_axes:]] = block.reshape(block.shape[dropped_axes:])
-
-    def _complete(self) -> None:
-        # Zarr writes a chunk under this name first, and a killed writer leaves it behind.
-        for leftover in list(self.output.rglob("*.partial")):
-            leftover.unlink()
+        chunks = files.keys() - {_METADATA}
+        self.draft.write_files({name: files.pop(name).to_bytes() for name in chunks})
 
 
 def _squarest(cells: int, within: Shape) -> Shape:

@@ -34,7 +34,11 @@ class FileAccessProbe:
         return await self._once((node, store.run), ask)
 
     async def writes(self, node: str, sink: Sink) -> bool:
-        return await self.sees_folder(node, sink.draft)
+        async def ask() -> bool:
+            with sink.draft.access_check() as check:
+                return await self._workers.passes(node, check)
+
+        return await self._once((node, sink.id), ask)
 
     async def sees_folder(self, node: str, folder: Path) -> bool:
         return await self._once((node, folder), lambda: self._shares(node, folder))
