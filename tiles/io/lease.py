@@ -22,6 +22,8 @@ CLOCK_SKEW_SECONDS = 60.0
 class Lease:
     def __init__(self, folder: RemoteFolder) -> None:
         self._folder, self._holder, self._number = folder, uuid.uuid4().hex, 0
+        self.was_lost = False
+        """Set when a renewal finds it taken. Unlike `is_held`, it costs no request."""
         self._seen: dict[bytes, float] = {}
         """When each heartbeat of another holder was first read."""
 
@@ -100,6 +102,7 @@ class Lease:
         while not is_done.wait(RENEW_SECONDS):
             with suppress(FileError):
                 if not self.is_held:
+                    self.was_lost = True
                     return
                 self._folder.write(str(self._number), self._heartbeat())
 

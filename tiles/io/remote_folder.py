@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from cumulon.tiles.errors import CumulonError, FileError, MissingFileError
@@ -112,19 +111,6 @@ class RemoteFolder:
                     return False
                 failure = error
         raise failure
-
-    def upload(self, files: Mapping[str, Path]) -> None:
-        with self._reporting_errors("write"):
-            self._make_folders(files)
-            self.for_each(lambda n: self._filesystem.put_file(str(files[n]), self._path(n)), files)
-
-    def download(self, names: Iterable[str], local: Path) -> None:
-        def get(name: str) -> None:
-            (local / name).parent.mkdir(parents=True, exist_ok=True)
-            self._filesystem.get_file(self._path(name), str(local / name))
-
-        with self._reporting_errors("read"):
-            self.for_each(get, names)
 
     def move(self, targets: Mapping[str, str], tag: str) -> None:
         """Give each file its new name, and on S3 a tag. An object store copies it within itself."""

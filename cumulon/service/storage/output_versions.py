@@ -20,7 +20,7 @@ _BLOCK_BYTES = 2**22
 def current_version(file: str) -> str | None:
     """Changes with the file's size, time or store's tag. None if there is no such file."""
     location = _existing(file)
-    return location and _version(file, stamp_of(location))
+    return _version(file, stamp_of(location)) if location else None
 
 
 def drafted_version(file: str, draft: Draft) -> str:

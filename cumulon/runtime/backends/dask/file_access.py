@@ -1,10 +1,8 @@
 """Finds out which of the driver's files a node can use itself."""
 
 import asyncio
-import uuid
 from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
@@ -39,17 +37,6 @@ class FileAccessProbe:
                 return await self._workers.passes(node, check)
 
         return await self._once((node, sink.id), ask)
-
-    async def sees_folder(self, node: str, folder: Path) -> bool:
-        return await self._once((node, folder), lambda: self._shares(node, folder))
-
-    async def _shares(self, node: str, folder: Path) -> bool:
-        """The node must be able to remove a new file there."""
-        (token := folder / f".seen-{uuid.uuid4().hex}").touch()
-        try:
-            return await self._workers.passes(node, partial(Path.unlink, token))
-        finally:
-            token.unlink(missing_ok=True)
 
     async def _once(self, question: Hashable, ask: Callable[[], Coroutine[Any, Any, bool]]) -> bool:
         known = self._answers.get(question)

@@ -73,6 +73,8 @@ class Relay:
                         nbytes = len(made.content)
                         outcome = replace(outcome, pack=made._replace(content=None))
                 case Write(sink) if sink and not await access.writes(node, sink):
+                    if is_url(sink.path):
+                        _warn_of_detour(f"write {sink.path}")
                     outcome = await perform(replace(work, sink=None))
                     if isinstance(outcome, Finished) and (block := outcome.block) is not None:
                         await self._here(partial(sink.write, work.number, block))

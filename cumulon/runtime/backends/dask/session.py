@@ -20,7 +20,10 @@ from cumulon.runtime.protocol import (
     Load,
     RemoveNode,
     Tick,
+    Work,
+    Write,
 )
+from cumulon.tiles.io.locations import is_url
 from cumulon.tiles.sparse import AnyTile, tile_bytes
 
 TICK_SECONDS = 0.25
@@ -34,7 +37,7 @@ class DaskSession:
         connection.check_scheduler()
         connection.own(run)
         self._connection, self._run = connection, run
-        self._relay = None if shares_files else Relay(connection.workers)
+        self._relay, self._shares_files = Relay(connection.workers), shares_files
         self._events: Inbox = SimpleQueue()
         self._calls: set[Future[Any]] = set()
         self.nodes = connection.membership.listen(self._events)
@@ -65,8 +68,7 @@ class DaskSession:
         self._connection.membership.stop_listening(self._events)
         for call in self._calls.copy():
             call.cancel()
-        if self._relay:
-            self._relay.close()
+        self._relay.close()
 
     async def _carry_out(self, command: Command, uploads: list[AnyTile]) -> None:
         workers = self._connection.workers
@@ -77,7 +79,11 @@ class DaskSession:
                         self._events.put(strip)
                 self._events.put(Finished(command.attempt))
                 return
-            outcome = await (self._relay or workers).perform(self._run, command, uploads)
+            # Nodes on this computer may still lack the driver's credentials, or its memory://.
+            is_sure = self._shares_files and not _writes_to_url(command.work)
+            outcome = await (workers if is_sure else self._relay).perform(
+                self._run, command, uploads
+            )
             if uploads and isinstance(outcome, Finished):
                 outcome = replace(outcome, relayed_bytes=sum(map(tile_bytes, uploads)))
             self._events.put(outcome)
@@ -85,3 +91,7 @@ class DaskSession:
             if isinstance(error, OSError):
                 await asyncio.sleep(LOSS_NEWS_SECONDS)
             self._events.put(Interrupted(command.attempt, f"{command.node}: {error!r}"))
+
+
+def _writes_to_url(work: Work) -> bool:
+    return isinstance(work, Write) and work.sink is not None and is_url(work.sink.path)
