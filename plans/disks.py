@@ -36,13 +36,18 @@ class Storage:
 
     def disk_gb(self, primary: int, transient: int, store_memory_bytes: float) -> int:
         """What to rent for each node. The transient nodes may cache all that they read."""
-        left = primary or math.ceil(SURVIVING_SHARE * transient)
+        left = nodes_left(primary, transient)
         node_bytes = max(self._share_bytes(left), transient and self.peak_bytes / transient)
         wanted_gb = _disk_gb(HEADROOM_RATIO * node_bytes - store_memory_bytes)
         return min(max(wanted_gb, USUAL_DISK_GB), MAX_DISK_GB)
 
     def _share_bytes(self, nodes: int) -> float:
         return (self.peak_bytes if nodes == 1 else self.mirrored_peak_bytes) / nodes
+
+
+def nodes_left(primary: int, transient: int) -> int:
+    """Those that must have room for all tiles after a hit."""
+    return primary or math.ceil(SURVIVING_SHARE * transient)
 
 
 def _disk_gb(tile_bytes: float) -> int:

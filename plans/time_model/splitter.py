@@ -17,7 +17,7 @@ from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import with_room_for_sparse_tiles
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.job_form import JobForm, job_forms
-from cumulon.plans.time_model.storage import NONE_STREAMED, streamed_for
+from cumulon.plans.time_model.storage import NONE_STREAMED, room_for_partial_sums, streamed_for
 from cumulon.plans.time_model.task_model import Reads, TaskModel, read_seconds_per_byte
 from cumulon.plans.time_model.traffic import REQUEST_WEIGHT
 from cumulon.plans.time_model.waves import makespan
@@ -227,8 +227,10 @@ class Splitter:
         """Settle the partial sums from the last job back: their readers pay for them."""
         template, machine = self.template, self.machine
         per_read_byte = read_seconds_per_byte(machine, size.nodes) / size.nodes
-        per_output_byte = self.adding_seconds_per_byte(size)
-        if not self.policy.uses_bucket:
+        per_output_byte, room_bytes = self.adding_seconds_per_byte(size), math.inf
+        if self.policy.uses_bucket:
+            room_bytes = room_for_partial_sums(machine, size)
+        else:
             per_output_byte += (1 - self.primary_share(size)) * self.copy_seconds_per_byte(size)
         seconds_per_byte = [0.0] * len(template.matrices)
         for matrix in template.aliases.values():
@@ -239,7 +241,8 @@ class Splitter:
         for job, form in zip(reversed(template.jobs), reversed(self._forms), strict=True):
             part_seconds = template.matrices[job.output].nbytes * seconds_per_byte[job.output]
             reads = self._reads_of(job.number - 1, [1] * len(job.reads), streamed)
-            split = self._best(form, tiling, size, reads, None, part_seconds).split
+            most_parts = max(room_bytes / max(template.matrices[job.output].nbytes, 1), 1)
+            split = self._best(form, tiling, size, reads, None, part_seconds, most_parts).split
             parts[job.output] = split.inner
             for matrix, factor in read_factors(job, split).items():
                 seconds_per_byte[matrix] += (
@@ -269,6 +272,7 @@ class Splitter:
         reads: Reads,
         parts: int | None,
         part_seconds: float,
+        most_parts: float = math.inf,
     ) -> _Choice:
         """The fastest split that fits in memory or, if none does, the smallest."""
         groups = None, None, parts
@@ -281,11 +285,12 @@ class Splitter:
         memory = model.memory_bytes(reads.parts)
         fits = memory <= self._task_bytes
         score = np.where(fits, seconds + (model.splits[:, 2] - 1) * part_seconds, np.inf)
+        score[model.splits[:, 2] > max(most_parts, model.splits[0, 2])] = np.inf
         if any(reads.is_streamed):
             score += (
                 REQUEST_WEIGHT * model.streaming_seconds(reads) * model.tasks / self.slots(size)
             )
-        best = int((score if fits.any() else memory).argmin())
+        best = int((score if np.isfinite(score).any() else memory).argmin())
         return _Choice(Split(*model.splits[best].tolist()), float(seconds[best]), memory[best])
 
     def _timed(

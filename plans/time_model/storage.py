@@ -3,10 +3,10 @@
 from collections.abc import Container
 from itertools import accumulate
 
-from cumulon.plans.disks import Storage
+from cumulon.plans.disks import HEADROOM_RATIO, USUAL_TILE_DISK_BYTES, Storage, nodes_left
 from cumulon.plans.physical.input_access import streamed_inputs
 from cumulon.plans.physical.layout import Layout
-from cumulon.plans.resources import Machine
+from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_bytes, format_shape
 
@@ -17,6 +17,14 @@ def streamed_for(layout: Layout, machine: Machine, nodes: int) -> frozenset[int]
     """The inputs that a plan with a bucket streams. The results get their room first."""
     result_bytes = live_bytes(layout, streamed=range(len(layout.template.inputs)))
     return streamed_inputs(layout, nodes * machine.input_room_bytes - result_bytes)
+
+
+def room_for_partial_sums(machine: Machine, size: ClusterSize) -> float:
+    """With a bucket, for one result: the nodes' memory, but no more than the usual disks of those
+    that are left after a hit. So a pass over a large input takes constant space."""
+    node_bytes = machine.store_memory_bytes + (machine.disk_bytes or USUAL_TILE_DISK_BYTES)
+    left_bytes = nodes_left(*size) * node_bytes / HEADROOM_RATIO
+    return min(size.nodes * machine.store_memory_bytes, left_bytes)
 
 
 def live_bytes(
