@@ -4,19 +4,41 @@ A *streamed* input is read from its file by each task that needs it, and takes n
 is *loaded* first: the nodes read it once, and hold its tiles like those of a result.
 """
 
+import math
 from collections import defaultdict
-from itertools import pairwise
+from itertools import pairwise, product
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from cumulon.plans.lowering.jobs import INNER, Job, Read, Visit
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.layout import Layout
+from cumulon.tiles.formats.reading.file_layout import (
+    MAX_STREAM_BYTES,
+    FileLayout,
+    ReadCost,
+    Sizes,
+)
 from cumulon.tiles.formats.watched import WatchedSource
-from cumulon.tiles.grid import Grid, Index, Mask, even_cuts
+from cumulon.tiles.grid import Grid, Index, Mask, Tiling, even_cuts
+
+RETILING_RATIO = 1.25
+"""An input is loaded if streaming it would cost this many times one pass in the file's order."""
+LOADING_WASTE = 1.1
+"""The most bytes that the load tasks read, over those of the file."""
+LOCAL_LOADING_WASTE = 2
+FREE_REQUESTS = 8
+
+_FILE_LAYOUTS: WeakKeyDictionary[Template, dict[tuple[int, float], FileLayout]] = (
+    WeakKeyDictionary()
+)
 
 
 def streamed_inputs(layout: Layout, room_bytes: float) -> frozenset[int]:
-    """Those that are read only once, and those that do not fit in `room_bytes` beside the others.
+    """Those that are read once in ranges that suit the file, and those that do not fit in
+    `room_bytes` beside the others.
 
     `room_bytes` is what all nodes together have left for inputs, in memory and on disk.
     """
@@ -29,10 +51,17 @@ def streamed_inputs(layout: Layout, room_bytes: float) -> frozenset[int]:
         template.matrices[m].nbytes for m in range(len(template.inputs)) if m not in streamed
     )
     for matrix in sorted(streamed, key=lambda matrix: -reads[matrix]):
-        if reads[matrix] > 1 and (nbytes := template.matrices[matrix].nbytes) <= room_bytes:
+        nbytes = template.matrices[matrix].nbytes
+        if nbytes <= room_bytes and (reads[matrix] > 1 or _is_worth_retiling(layout, matrix)):
             streamed.remove(matrix)
             room_bytes -= nbytes
     return frozenset(streamed)
+
+
+def _is_worth_retiling(layout: Layout, matrix: int) -> bool:
+    one_pass = file_layout(layout.template, matrix).cost(layout.grid(matrix))
+    allowed = ReadCost(one_pass.requests + FREE_REQUESTS, one_pass.bytes_read)
+    return bool(streaming_cost(layout, matrix).weight > RETILING_RATIO * allowed.weight)
 
 
 def streamable_inputs(template: Template) -> set[int]:
@@ -47,14 +76,103 @@ def streamable_inputs(template: Template) -> set[int]:
     }
 
 
+def file_layout(
+    template: Template, matrix: int, stream_bytes: float = MAX_STREAM_BYTES
+) -> FileLayout:
+    """A placeholder stands for a .npy in C order, in a bucket. `stream_bytes` is the memory of a
+    `TileStream`, which sets the size of its ranges."""
+    known = _FILE_LAYOUTS.setdefault(template, {})
+    if (key := (matrix, stream_bytes)) not in known:
+        source, stored = template.inputs[matrix].source, template.matrices[matrix]
+        sizes, itemsize = (
+            Sizes.within(stream_bytes),
+            stored.nbytes / max(math.prod(stored.shape), 1),
+        )
+        if isinstance(source, WatchedSource):
+            known[key] = source.file_layout(sizes)
+        else:
+            known[key] = FileLayout.of_cells(stored.shape, itemsize, "C", False, sizes)
+    return known[key]
+
+
+def job_read_cost(job: Job, matrix: int, file: FileLayout, tiling: Tiling, splits: Any) -> ReadCost:
+    """For all tasks of one run of a job to stream an input. `splits` is a `Split`, or an array
+    with one in each row."""
+    splits, total = np.asarray(splits), ReadCost()
+    for visit in _visits(job, matrix):
+        groups = (1 if axis is None else splits[..., axis] for axis in visit.axes)
+        repeats = splits[..., np.logical_not(visit.spans)].prod(axis=-1)
+        total = total.plus(file.cost(tiling.grid(file.shape), *groups), visit.share * repeats)
+    return total
+
+
+def streaming_cost(layout: Layout, matrix: int, stream_bytes: float = MAX_STREAM_BYTES) -> ReadCost:
+    """Of a streamed input, over the whole run."""
+    file, total = file_layout(layout.template, matrix, stream_bytes), ReadCost()
+    for job, split in zip(layout.template.jobs, layout.splits, strict=True):
+        if matrix in job.reads:
+            total = total.plus(job_read_cost(job, matrix, file, layout.tiling, split), job.runs)
+    return total
+
+
+def loading_cost(
+    layout: Layout, matrix: int, tasks: int, stream_bytes: float = MAX_STREAM_BYTES
+) -> ReadCost:
+    """Of an input that is loaded by at most so many tasks."""
+    file, grid = file_layout(layout.template, matrix, stream_bytes), layout.grid(matrix)
+    # The groups do not depend on a node's memory.
+    return file.cost(grid, *_load_split(file_layout(layout.template, matrix), grid, tasks))
+
+
+def spool_bytes(layout: Layout, matrix: int, stream_bytes: float = MAX_STREAM_BYTES) -> float:
+    """About the most temporary disk that one task takes to stream or load an input."""
+    file, (rows, columns) = (
+        file_layout(layout.template, matrix, stream_bytes),
+        layout.grid(matrix).shape,
+    )
+    height, width = map(layout.tiling.edge, (rows, columns))
+    for job, split in zip(layout.template.jobs, layout.splits, strict=True):
+        for down, across in (visit.axes for visit in _visits(job, matrix)):
+            # Each step along the inner axis takes a tile from each of the task's rows.
+            if across == INNER:
+                height = max(height, rows // (1 if down is None else split[down]))
+    return file.spool_bytes(height, width, Sizes.within(stream_bytes))
+
+
+def _visits(job: Job, matrix: int) -> list[Visit]:
+    return [v for v in job.visits if isinstance(v.step.op, Read) and v.step.op.matrix == matrix]
+
+
 def load_groups(source: WatchedSource, grid: Grid, wanted: Mask, count: int) -> list[list[Index]]:
     """The wanted (row, column) tiles in at most `count` groups, in the order of the file.
 
     One task loads each group, so no two groups should need the same bytes.
     """
-    rows = np.flatnonzero(wanted.any(axis=1))
-    cuts = even_cuts(len(rows), min(count, len(rows)))
-    return [
-        [(int(row), int(column)) for row in rows[start:stop] for column in wanted[row].nonzero()[0]]
-        for start, stop in pairwise(cuts)
+    file = source.file_layout(Sizes.within(MAX_STREAM_BYTES))
+    lines = np.flatnonzero(wanted.any(axis=1)), np.flatnonzero(wanted.any(axis=0))
+    row_groups, column_groups = (
+        [axis[start:stop].tolist() for start, stop in pairwise(even_cuts(len(axis), groups))]
+        for axis, groups in zip(lines, _load_split(file, grid, count), strict=True)
+    )
+    groups = [
+        [at for at in product(rows, columns) if wanted[at]]
+        for rows, columns in product(row_groups, column_groups)
     ]
+    if file.order == "F":
+        groups = [sorted(group, key=lambda at: at[::-1]) for group in groups]
+    return [group for group in groups if group]
+
+
+def _load_split(file: FileLayout, grid: Grid, count: int) -> tuple[int, int]:
+    """As many groups of rows and of columns as can be had with little waste."""
+    (rows, columns), is_fortran = grid.counts, file.order == "F"
+    along, across = (columns, rows) if is_fortran else (rows, columns)
+    first = np.arange(min(along, count), 0, -1)
+    first, second = np.tile(first, 2), np.append(first**0, np.minimum(count // first, across))
+    row_groups, column_groups = (second, first) if is_fortran else (first, second)
+    cost, least = file.cost(grid, row_groups, column_groups), file.cost(grid)
+    waste = LOCAL_LOADING_WASTE if file.is_local else LOADING_WASTE
+    is_cheap = cost.bytes_read <= waste * least.bytes_read
+    is_cheap &= cost.requests <= RETILING_RATIO * least.requests + FREE_REQUESTS
+    best = np.argmax(is_cheap * first * second)
+    return int(row_groups[best]), int(column_groups[best])

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cumulon.tiles.errors import BadValueError, FileError
-from cumulon.tiles.formats.opened import OpenedMatrix
+from cumulon.tiles.formats.opened import FileSource, OpenedMatrix
 from cumulon.tiles.formats.options import Options, listed
-from cumulon.tiles.formats.versions import version_of
+from cumulon.tiles.formats.versions import with_versions
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.io.locations import Location
 
@@ -68,9 +68,9 @@ def open_matrix(location: Location, format: str | None, options: Options) -> Ope
         if file.is_gzipped and not FORMATS[name].is_text:
             raise BadValueError(f"the matrix file {file} is gzipped; unzip it, so that it can seek")
     module = importlib.import_module(f"{__name__}.{FORMATS[name].module}")
-    version = version_of(files)
+    files, version = with_versions(files)
     opened: OpenedMatrix = getattr(module, FORMATS[name].function)(location, files, options)
-    if not opened.source.on_driver:
+    if isinstance(opened.source, FileSource):
         is_cheap = name == "npy" and location.is_local
         watched = WatchedSource(opened.source, tuple(files), given, version, is_cheap)
         opened = replace(opened, source=watched)

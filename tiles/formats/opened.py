@@ -1,8 +1,10 @@
 """What opening a file gives, and how several files become one matrix."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +12,16 @@ from numpy.typing import NDArray
 from cumulon.tiles.errors import BadValueError, TooLargeError
 from cumulon.tiles.formats.exact import first_rounded, may_round, rounding_error
 from cumulon.tiles.formats.limits import MAX_ENTRIES
-from cumulon.tiles.grid import Region, Tile, axis_overlaps, region_shape
+from cumulon.tiles.formats.reading.file_layout import FileLayout, Sizes
+from cumulon.tiles.formats.reading.read_ahead import map_ahead
+from cumulon.tiles.formats.reading.reads import Block, RangeSource, Read, hull
+from cumulon.tiles.formats.streaming import TileStream
+from cumulon.tiles.grid import Region, Tile, axis_overlaps, overlapping
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource, Source, as_matrix
 from cumulon.tiles.sparse import as_csr, is_sparse, whole_sparse
 
+_ONE_READ_BYTES = 2**26
 _STACKING_ADVICE = "It is stacked with files of another dtype; load it on its own"
 
 
@@ -26,59 +33,113 @@ class OpenedMatrix:
     warnings: tuple[str, ...] = ()
 
 
-class FileSource:
+class FileSource(RangeSource):
     """The base of the dense sources that nodes read themselves."""
 
     on_driver: ClassVar[bool] = False
     density: ClassVar[None] = None
+
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> tuple[int, ...]: ...
+
+        @property
+        def dtype(self) -> np.dtype[Any]: ...
+
+    def reads(self: Any, regions: Sequence[Region], sizes: Sizes) -> Iterable[Read]:
+        """For text, which is parsed in blocks of whole rows."""
+
+        def decode(blocks: range, *_: object) -> Iterator[Block]:
+            for row, values in zip(
+                self.row_cuts[blocks].tolist(), self.decode(blocks), strict=True
+            ):
+                yield Block(row, 0, values.reshape(-1, self.shape[1]))
+
+        return [Read([], partial(decode, overlapping(self.row_cuts, hull(regions)[0])))]
+
+    def file_layout(self: Any, sizes: Sizes) -> FileLayout:
+        file, across = self.text.file, np.array([0, self.shape[1]])
+        return FileLayout(
+            self.shape, 8, file.size_bytes, file.is_local, sizes.range_bytes, self.row_cuts, across
+        )
+
+    def read(self, region: Region) -> Tile:
+        """One region alone. For many, a `TileStream` reads much less."""
+        with closing(TileStream(self, [region], _ONE_READ_BYTES)) as stream:
+            tile: Tile = stream.take(0)
+        return tile
 
 
 @dataclass(frozen=True)
 class StackedSource(FileSource):
     """Several files, one below the other."""
 
-    parts: tuple[Source, ...]
+    parts: tuple[FileSource, ...]
     row_cuts: tuple[int, ...]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    is_local: bool
 
-    def read(self, region: Region) -> Tile:
-        rows, columns = region
-        tile = np.empty(region_shape(region), self.dtype)
-        for number, inside, target in axis_overlaps(self.row_cuts, rows):
-            tile[target] = self.parts[number].read((inside, columns))
-        return tile
+    def reads(self, regions: Sequence[Region], sizes: Sizes) -> Iterator[Read]:
+        by_part: dict[int, list[Region]] = {}
+        for rows, columns in regions:
+            for number, inside, _ in axis_overlaps(self.row_cuts, rows):
+                by_part.setdefault(number, []).append((inside, columns))
+        # A part may need a request, as for a footer, to know its ranges.
+        planned = map_ahead(
+            lambda n: self.parts[n].reads(by_part[n], sizes), by_part, self.is_local
+        )
+        for number, reads in zip(by_part, planned, strict=True):
+            yield from (read.then(partial(_lowered, self.row_cuts[number])) for read in reads)
+
+    def file_layout(self, sizes: Sizes) -> FileLayout:
+        return FileLayout.stacked([part.file_layout(sizes) for part in self.parts])
+
+
+def _lowered(rows: int, block: Block) -> Block:
+    return block._replace(row=block.row + rows)
 
 
 @dataclass(frozen=True, eq=False)
 class WidenedSource(FileSource):
     """A file of 64-bit integers that is stacked with floats, so each value must be checked."""
 
-    integers: Source
+    integers: FileSource
     file: Location
     names: NDArray[Any] | None
     shape: tuple[int, ...]
-    dtype: ClassVar[np.dtype[Any]] = np.dtype(np.float64)
+    dtype: np.dtype[Any]
 
-    def read(self, region: Region) -> Tile:
-        tile: Tile = self.integers.read(region)
-        if (place := first_rounded(tile)) is not None:
-            column = region[1].start + place % tile.shape[1]
+    def reads(self, regions: Sequence[Region], sizes: Sizes) -> Iterable[Read]:
+        return (read.then(self._checked) for read in self.integers.reads(regions, sizes))
+
+    def file_layout(self, sizes: Sizes) -> FileLayout:
+        return self.integers.file_layout(sizes)
+
+    def _checked(self, block: Block) -> Block:
+        if (place := first_rounded(values := block.values)) is not None:
+            column = block.column + place % values.shape[1]
             name = column if self.names is None else self.names[column]
-            raise rounding_error(self.file, name, tile.flat[place], _STACKING_ADVICE)
-        return tile.astype(self.dtype)
+            raise rounding_error(self.file, name, values.flat[place], _STACKING_ADVICE)
+        return block
 
 
 @dataclass(frozen=True)
 class ColumnAsVector(FileSource):
     """A vector or a scalar that is stored as one column."""
 
-    column: Source
+    column: FileSource
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
-    def read(self, region: Region) -> Tile:
-        return np.reshape(self.column.read(region[::-1]), region_shape(region))
+    def reads(self, regions: Sequence[Region], sizes: Sizes) -> Iterable[Read]:
+        reads = self.column.reads([region[::-1] for region in regions], sizes)
+        return (read.then(Block.transposed) for read in reads)
+
+    def file_layout(self, sizes: Sizes) -> FileLayout:
+        layout = self.column.file_layout(sizes)
+        return layout._replace(shape=layout.shape[::-1], row_cuts=None, column_cuts=layout.row_cuts)
 
 
 def check_sparse_shape(file: object, shape: tuple[int, ...], advice: str = "") -> None:
@@ -91,13 +152,18 @@ def check_sparse_shape(file: object, shape: tuple[int, ...], advice: str = "") -
 
 
 def stack_files(
-    files: Sequence[Location], open_one: Callable[[Location], OpenedMatrix]
+    files: Sequence[Location], open_one: Callable[[Location], OpenedMatrix], is_brief: bool = False
 ) -> OpenedMatrix:
-    """Open each file, and stack them by rows. A vector is one row."""
-    opened = []
-    for file in files:
+    """Open each file, and stack them by rows. A vector is one row.
+
+    If opening one `is_brief`, and reads only a header, several remote files are opened at once.
+    """
+
+    def open_named(file: Location) -> tuple[Location, OpenedMatrix]:
         with file.reading():
-            opened.append((file, open_one(file)))
+            return file, open_one(file)
+
+    opened = list(map_ahead(open_named, files, files[0].is_local or not is_brief))
     # Parts with no rows may not even know their width.
     filled = [pair for pair in opened if as_matrix(pair[1].source.shape)[0]] or opened[:1]
     if len(filled) == 1:
@@ -107,7 +173,7 @@ def stack_files(
     row_labels = [part.row_labels for part in parts if part.row_labels is not None]
     dtype = np.result_type(*{part.source.dtype for part in parts})
     return OpenedMatrix(
-        _stacked([_checked_as(dtype, file, part) for file, part in filled], dtype),
+        _stacked([_checked_as(dtype, file, part) for file, part in filled], dtype, files[0]),
         np.concatenate(row_labels) if len(row_labels) == len(parts) else None,
         parts[0].column_labels,
         tuple(warning for part in parts for warning in part.warnings),
@@ -137,8 +203,9 @@ def _checked_as(dtype: np.dtype[Any], file: Location, part: OpenedMatrix) -> Sou
     source = part.source
     if not may_round(source.dtype, dtype):
         return source
-    if not isinstance(source, ArraySource):
-        return WidenedSource(source, file, part.column_labels, source.shape)
+    if isinstance(source, FileSource):
+        return WidenedSource(source, file, part.column_labels, source.shape, dtype)
+    assert isinstance(source, ArraySource)
     entries = source.array.tocoo() if is_sparse(source.array) else None
     values = source.array if entries is None else entries.data
     if (place := first_rounded(values)) is not None:
@@ -147,12 +214,13 @@ def _checked_as(dtype: np.dtype[Any], file: Location, part: OpenedMatrix) -> Sou
     return source
 
 
-def _stacked(sources: Sequence[Source], dtype: np.dtype[Any]) -> Source:
+def _stacked(sources: Sequence[Source], dtype: np.dtype[Any], first: Location) -> Source:
     shapes = [as_matrix(source.shape) for source in sources]
     arrays = [source.array for source in sources if isinstance(source, ArraySource)]
     if not arrays:
         cuts = (0, *np.cumsum([rows for rows, _ in shapes]).tolist())
-        return StackedSource(tuple(sources), cuts, (cuts[-1], shapes[0][1]), dtype)
+        parts = tuple(source for source in sources if isinstance(source, FileSource))
+        return StackedSource(parts, cuts, (cuts[-1], shapes[0][1]), dtype, first.is_local)
     if all(isinstance(array, np.ndarray) for array in arrays):
         return ArraySource(np.vstack(arrays))
     from scipy.sparse import vstack

@@ -1,16 +1,17 @@
 """Tells one version of an input's files from another, wherever they are."""
 
+import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
+from cumulon.tiles.formats.reading.read_ahead import map_ahead
 from cumulon.tiles.grid import axis_overlaps
 from cumulon.tiles.io.locations import Location
-
-_CONTENT_TAGS = ("md5Hash", "crc32c", "ETag", "etag", "generation")
-_TIMES = ("mtime", "LastModified", "last_modified", "Last-Modified")
+from cumulon.tiles.io.stamps import CONTENT_TAGS, TIMES, Listing, content_tag, stamp
 
 
 class Sampling(NamedTuple):
@@ -39,14 +40,12 @@ class _File(NamedTuple):
 
     @property
     def tag(self) -> str | None:
-        """A web server's own tag is often made of the size and time alone."""
-        tags = () if self.location.is_http else filter(None, map(self.info.get, _CONTENT_TAGS))
-        return next(map(str, tags), None)
+        return content_tag(self.info, self.location.is_http)
 
     @property
     def stamp(self) -> list[str]:
-        keys = ("size", *_TIMES) if self.tag is None else ("size",)
-        return [self.name, *(str(self.info.get(key)) for key in (*keys, *_CONTENT_TAGS))]
+        keys = ("size", *TIMES) if self.tag is None else ("size",)
+        return [self.name, *(str(self.info.get(key)) for key in (*keys, *CONTENT_TAGS))]
 
 
 def stamp_of(location: Location) -> str:
@@ -54,10 +53,22 @@ def stamp_of(location: Location) -> str:
     return _hash([file.stamp for file in _files_of(location)])
 
 
-def version_of(locations: Sequence[Location]) -> Version:
-    each = [_files_of(location) for location in locations]
+def with_versions(locations: Sequence[Location]) -> tuple[list[Location], Version]:
+    """Locations from which only the present version can be read, and that version."""
+    each = _files_of_each(locations)
     stamps = tuple(_hash([file.stamp for file in files]) for files in each)
-    return Version(stamps, _sample([file for files in each for file in files], QUICK))
+    version = Version(stamps, _sample([file for files in each for file in files], QUICK))
+    return list(map(_as_loaded, locations, each)), version
+
+
+def _as_loaded(location: Location, files: Sequence[_File]) -> Location:
+    if not location.is_folder:
+        info = files[0].info
+        size_bytes = location.size_bytes if info["size"] is None else info["size"]
+        return replace(location, size_bytes=size_bytes, stamp=stamp(info, location.is_http))
+    if location.is_http:
+        return replace(location, loaded_at=time.time())
+    return replace(location, listing=Listing.of({file.name: file.info for file in files}))
 
 
 def identity_of(locations: Sequence[Location]) -> str:
@@ -66,7 +77,7 @@ def identity_of(locations: Sequence[Location]) -> str:
     A file is identified by its store's tag, such as an ETag. Files without one are hashed, in full
     if they are small enough. Otherwise they are sampled, and their times count too.
     """
-    files = [file for location in locations for file in _files_of(location)]
+    files = [file for files in _files_of_each(locations) for file in files]
     facts: list[object] = [[file.name, file.info["size"], file.tag] for file in files]
     untagged = [file for file in files if file.tag is None]
     if sum(file.info["size"] or 0 for file in untagged) > THOROUGH.blocks * THOROUGH.block_bytes:
@@ -74,13 +85,22 @@ def identity_of(locations: Sequence[Location]) -> str:
     return _hash([facts, _sample(files, THOROUGH)])
 
 
+def _files_of_each(locations: Sequence[Location]) -> list[list[_File]]:
+    return list(map_ahead(_files_of, locations, locations[0].is_local))
+
+
 def _files_of(location: Location) -> list[_File]:
     files = []
-    for name, info in sorted(location.details().items()):
+    for name, listed in sorted(location.details().items()):
         at = location.child(name) if name else location
         # A listing gives the size and time of a link, not those of its file.
-        files.append(_File(name, at, at.details()[""] if name and info.get("islink") else info))
-    return [file for file in files if file.info["type"] != "directory"]
+        info = at.details()[""] if name and listed.get("islink") else listed
+        if info["type"] != "directory":
+            files.append(_File(name, at, info))
+        elif name and listed.get("islink"):
+            below = _files_of(replace(at, is_folder=True))
+            files += (file._replace(name=f"{name}/{file.name}") for file in below)
+    return files
 
 
 def _sample(files: Sequence[_File], sampling: Sampling) -> str:

@@ -1,5 +1,6 @@
 """Notices when the files behind a source change."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,22 +8,26 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from cumulon.tiles.errors import BadValueError, FileError
 from cumulon.tiles.formats.opened import FileSource
-from cumulon.tiles.formats.versions import Version, identity_of, stamp_of, version_of
-from cumulon.tiles.grid import Region, Tile
+from cumulon.tiles.formats.reading.file_layout import FileLayout, Sizes
+from cumulon.tiles.formats.reading.ranges import read_range
+from cumulon.tiles.formats.reading.reads import Read
+from cumulon.tiles.formats.versions import Version, identity_of, with_versions
+from cumulon.tiles.grid import Region
 from cumulon.tiles.io.locations import Location
-from cumulon.tiles.sources import Source, as_matrix
+from cumulon.tiles.sources import as_matrix
 
-MAX_FILES_CHECKED_EACH_READ = 16
 SAMPLED_BLOCKS, SAMPLED_EDGE = 16, 512
 
 
 @dataclass(frozen=True)
 class WatchedSource(FileSource):
-    """Tiles are read at any time, and again after a loss. They must all be of one version."""
+    """Tiles are read at any time, and again after a loss. They must all be of one version.
 
-    source: Source
+    Each read checks the file that it reads. This checks them all, and identifies them.
+    """
+
+    source: FileSource
     files: tuple[Location, ...]
     options: dict[str, Any]
     """Those that `cm.load` was given."""
@@ -37,16 +42,11 @@ class WatchedSource(FileSource):
     def dtype(self) -> np.dtype[Any]:
         return self.source.dtype
 
-    def read(self, region: Region) -> Tile:
-        is_read = False
-        try:
-            tile: Tile = self.source.read(region)
-            is_read = True
-        finally:
-            # After an error, a change is the likely cause.
-            if self._is_checked_each_read or not is_read:
-                self._require_stamps(tuple(map(stamp_of, self.files)))
-        return tile
+    def reads(self, regions: Sequence[Region], sizes: Sizes) -> Iterable[Read]:
+        return self.source.reads(regions, sizes)
+
+    def file_layout(self, sizes: Sizes) -> FileLayout:
+        return self.source.file_layout(sizes)
 
     def identity(self) -> str:
         contents = self._sample_values() if self._is_unlisted else identity_of(self.files)
@@ -54,38 +54,23 @@ class WatchedSource(FileSource):
 
     def require_found(self) -> None:
         """Check that this process can read the files that `cm.load` found."""
-        if self.files[0].is_local or not self.files[0].is_folder:
+        # Every node would take long to ask about every remote file, which the driver does anyway.
+        if (first := self.files[0]).is_local:
             self.require_unchanged()
-        if not self.files[0].is_local:
-            # Every node would take long to list a large store, which the driver does anyway.
-            self.source.read((slice(0, 1), slice(0, 1)))
+        elif first.is_folder:
+            rows, columns = (slice(0, min(length, 1)) for length in as_matrix(self.shape))
+            self.read((rows, columns))
+        else:
+            read_range(first, 0, 1)
 
     def require_unchanged(self) -> None:
-        version = version_of(self.files)
-        self._require_stamps(version.stamps)
+        version = with_versions(self.files)[1]
+        for file, then, now in zip(self.files, self.version.stamps, version.stamps, strict=True):
+            if then != now:
+                raise file.changed()
         is_same = not self._is_unlisted or self._first_values == self._sample_values()
         if version != self.version or not is_same:
             raise self.files[0].changed()
-
-    def may_have_given_other_data(self) -> bool:
-        """Whether it has changed, and a read could have missed that."""
-        try:
-            if not self._is_checked_each_read:
-                self.require_unchanged()
-        except (BadValueError, FileError) as error:
-            # No wrong data was read from files that are gone.
-            return isinstance(error, BadValueError)
-        return False
-
-    @property
-    def _is_checked_each_read(self) -> bool:
-        """Many files, or a folder, would take too long; they are checked when the run ends."""
-        return len(self.files) <= MAX_FILES_CHECKED_EACH_READ and not self.files[0].is_folder
-
-    def _require_stamps(self, stamps: tuple[str, ...]) -> None:
-        for file, then, now in zip(self.files, self.version.stamps, stamps, strict=True):
-            if then != now:
-                raise file.changed()
 
     @property
     def _is_unlisted(self) -> bool:

@@ -24,6 +24,7 @@ from cumulon.tiles.io.confinement import current_confinement
 from cumulon.tiles.io.files import PathLike, as_path
 from cumulon.tiles.io.globs import expand, is_hidden
 from cumulon.tiles.io.remote.metered import metered
+from cumulon.tiles.io.stamps import Listing
 
 _USER = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:@]*:(?!\d+/)\S*)@")
 # Elsewhere than in HTTP, a "?" with no "=" after it is a wildcard.
@@ -48,6 +49,12 @@ class Location:
     secrets: tuple[str, ...] = field(repr=False, default=())
     size_bytes: int = 0
     is_folder: bool = False
+    stamp: int | None = field(repr=False, default=None)
+    """Of the version that was loaded. Each read of an input checks it."""
+    listing: Listing | None = field(repr=False, compare=False, default=None)
+    """The same for the files of a folder."""
+    loaded_at: float | None = field(repr=False, compare=False, default=None)
+    """In their place, for a folder that cannot be listed: seconds of the epoch."""
 
     def __str__(self) -> str:
         return self.shown
@@ -89,6 +96,14 @@ class Location:
         first, link, rest = self.shown.partition("::")
         shown = f"{first.rstrip('/')}/{name}{link}{rest}"
         return Location(shown, self.filesystem, f"{self.path.rstrip('/')}/{name}", self.secrets)
+
+    def child_as_loaded(self, name: str) -> "Location | None":
+        """None if the folder had no such file."""
+        if self.listing is None:
+            return replace(self.child(name), size_bytes=-1, loaded_at=self.loaded_at)
+        if (found := self.listing.find(name)) is None:
+            return None
+        return replace(self.child(name), size_bytes=found[0], stamp=found[1])
 
     def exists(self) -> bool:
         with self.reading():

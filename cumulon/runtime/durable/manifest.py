@@ -45,9 +45,8 @@ class RunIdentity(NamedTuple):
         return tuple(source.identity() for source in self.sources())
 
     def inputs_may_have_changed(self) -> bool:
-        """Whether tiles may have been computed from an input that changed during the run."""
-        watched = (source for source in self.sources() if isinstance(source, WatchedSource))
-        return any(source.may_have_given_other_data() for source in watched)
+        """Each read checks its file, so no tile comes from another version."""
+        return False
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 import pickle
 import warnings
+from contextlib import closing
 
 import numpy as np
 
 import cumulon as cm
-from cumulon.tiles.grid import Tiling
+from cumulon.tiles.formats.streaming import TileStream
+from cumulon.tiles.grid import Tiling, region_shape
 from cumulon.tiles.sources import as_matrix
 
 
@@ -18,20 +20,29 @@ def source_of(matrix):
     return matrix.node.op.source
 
 
-def read_tiles(matrix, tile=3):
-    """The values as a node reads them: tile by tile, each from a fresh copy of the source."""
-    source = source_of(matrix)
-    shape = as_matrix(source.shape)
+def tile_regions(matrix, tile):
+    shape = as_matrix(matrix.shape)
     grid = Tiling.fixed(shape, tile).grid(shape)
-    result = np.empty(shape, source.dtype)
-    for row, column in np.ndindex(grid.counts):
-        region = grid.region(row, column)
-        copy = source if source.on_driver else pickle.loads(pickle.dumps(source))
-        block = dense(copy.read(region))
-        assert (block.shape, block.dtype) == (result[region].shape, source.dtype)
-        assert source.on_driver or block.flags.c_contiguous
+    return [grid.region(*at) for at in np.ndindex(grid.counts)]
+
+
+def streamed(matrix, regions, memory_bytes=2**26):
+    """The tiles as a node reads them, from its own copy of the source."""
+    source = source_of(matrix)
+    copy = source if source.on_driver else pickle.loads(pickle.dumps(source))
+    with closing(TileStream(copy, regions, memory_bytes)) as stream:
+        for number, region in enumerate(regions):
+            block = dense(stream.take(number))
+            assert (block.shape, block.dtype) == (region_shape(region), source.dtype)
+            assert source.on_driver or block.flags.c_contiguous
+            yield region, block
+
+
+def read_tiles(matrix, tile=3, memory_bytes=2**26):
+    result = np.empty(as_matrix(matrix.shape), source_of(matrix).dtype)
+    for region, block in streamed(matrix, tile_regions(matrix, tile), memory_bytes):
         result[region] = block
-    return result.reshape(source.shape)
+    return result.reshape(matrix.shape)
 
 
 def load_quietly(path, *arguments, **options):
@@ -40,10 +51,10 @@ def load_quietly(path, *arguments, **options):
         return cm.load(path, *arguments, **options)
 
 
-def assert_holds(matrix, expected, tile=3):
+def assert_holds(matrix, expected, tile=3, memory_bytes=2**26):
     expected = dense(expected)
     assert matrix.shape == expected.shape
-    np.testing.assert_array_equal(read_tiles(matrix, tile), expected)
+    np.testing.assert_array_equal(read_tiles(matrix, tile, memory_bytes), expected)
 
 
 def saved(folder, text, name="a.csv"):

@@ -12,8 +12,7 @@ import scipy.sparse
 import zarr
 
 import cumulon as cm
-from cumulon.tiles.formats import raw_rows
-from cumulon.tiles.formats.binary import npz, parquet
+from cumulon.tiles.formats.binary import npy, npz
 from tests.unit.tiles.loading import assert_holds, load_quietly, read_tiles, saved, source_of
 
 A = np.arange(35.0).reshape(5, 7)
@@ -23,8 +22,8 @@ NAN = np.nan
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("gap_bytes", [0, 1000])
 def test_npy_is_read_in_batches_or_row_by_row(order, gap_bytes, monkeypatch, tmp_path):
-    monkeypatch.setattr(raw_rows, "_SMALL_GAP_BYTES", gap_bytes)
-    monkeypatch.setattr(raw_rows, "_BATCH_BYTES", 120)
+    monkeypatch.setattr(npy, "gap_bytes", lambda _: gap_bytes)
+    monkeypatch.setattr(npy, "_LOCAL_BATCH_BYTES", 100)
     np.save(tmp_path / "a.npy", A.astype(">f8", order))
     assert_holds(cm.load(tmp_path / "a.npy"), A, tile=4)
 
@@ -76,16 +75,15 @@ def test_a_bad_npz_is_refused_and_never_unpickled(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("index", [None, list("vwxyz"), pd.Index([9, 3, 5, 1, 2], name="id")])
-@pytest.mark.parametrize("large_tile_cells", [0, 1000])
-def test_parquet_from_pandas_leaves_out_the_index(index, large_tile_cells, monkeypatch, tmp_path):
-    monkeypatch.setattr(parquet, "_LARGE_TILE_CELLS", large_tile_cells)
-    monkeypatch.setattr(parquet, "_BATCH_CELLS", 3)
+@pytest.mark.parametrize("memory_bytes", [32, 2**20])
+def test_parquet_from_pandas_leaves_out_the_index(index, memory_bytes, tmp_path):
     names = ["a", "a.b", *"cdefg"]
     pd.DataFrame(A, index, names).to_parquet(tmp_path / "a.parquet", row_group_size=2)
     matrix = load_quietly(tmp_path / "a.parquet")
-    assert_holds(matrix, A)
+    assert_holds(matrix, A, 3, memory_bytes)
     assert matrix.column_labels.tolist() == names
-    assert_holds(cm.load(tmp_path / "a.parquet", columns=["g", 0, 0]), A[:, [6, 0, 0]])
+    chosen = cm.load(tmp_path / "a.parquet", columns=["g", 0, 0])
+    assert_holds(chosen, A[:, [6, 0, 0]], 3, memory_bytes)
 
 
 def parquet_of(folder, **columns):
@@ -110,7 +108,8 @@ def parquet_of(folder, **columns):
 def test_parquet_types(column, expected, tmp_path):
     matrix = load_quietly(parquet_of(tmp_path, x=column))
     assert matrix.dtype == expected.dtype
-    assert_holds(matrix, expected)
+    for memory_bytes in (8, 2**20):
+        assert_holds(matrix, expected, 3, memory_bytes)
 
 
 def test_parquet_nulls_are_nan(tmp_path):
@@ -142,8 +141,9 @@ def test_planning_parquet_reads_only_the_footer(tmp_path):
     blanked = content[:4] + bytes(data_bytes) + content[4 + data_bytes :]
     matrix = cm.load(saved(tmp_path, blanked, "a.parquet"))
     assert matrix.shape == (7, 6)
-    with pytest.raises(cm.CumulonError, match=r"a\.parquet.*row group 0"):
-        read_tiles(matrix)
+    for memory_bytes in (8, 2**20):
+        with pytest.raises(cm.CumulonError, match=r"a\.parquet.*row group 0"):
+            read_tiles(matrix, 3, memory_bytes)
 
 
 def test_a_spark_folder(tmp_path):
@@ -221,5 +221,4 @@ def test_zarr_never_unpickles(change, monkeypatch, tmp_path):
     metadata.write_text(json.dumps(json.loads(metadata.read_text()) | change))
     with pytest.raises(cm.CumulonError):
         cm.load(tmp_path / "a.zarr")
-    with pytest.raises(cm.CumulonError):
-        read_tiles(loaded_before)
+    assert_holds(loaded_before, A)

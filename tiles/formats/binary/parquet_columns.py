@@ -26,13 +26,18 @@ _ROUNDING_ADVICE = (
 
 
 class Column(NamedTuple):
-    position: int
+    leaf: int
+    """Its place among the column chunks of a row group."""
     name: str
     dtype: np.dtype[Any]
     list_length: int | None
     has_nulls: bool
     extremes: list[Any]
     """The least and greatest value of each row group, if float64 may not hold them."""
+
+    @property
+    def width(self) -> int:
+        return 1 if self.list_length is None else self.list_length
 
     @property
     def labels(self) -> list[str]:
@@ -57,14 +62,12 @@ def describe_columns(file: Location, table: Any, options: Options) -> list[Colum
     groups = [table.metadata.row_group(n) for n in range(table.metadata.num_row_groups)]
     groups = [group for group in groups if group.num_rows]
     return [
-        _describe(
-            file, table, place, schema.field(place), [g.column(leaves[place]) for g in groups]
-        )
-        for place in positions
+        _describe(file, table, leaves[at], schema.field(at), [g.column(leaves[at]) for g in groups])
+        for at in positions
     ]
 
 
-def _describe(file: Location, table: Any, position: int, field: Any, chunks: list[Any]) -> Column:
+def _describe(file: Location, table: Any, leaf: int, field: Any, chunks: list[Any]) -> Column:
     kind = _stored(field.type)
     is_list = _is_list(kind)
     if (dtype := _dtype_of(_stored(kind.value_type) if is_list else kind)) is None:
@@ -91,7 +94,7 @@ def _describe(file: Location, table: Any, position: int, field: Any, chunks: lis
         if uneven:
             # Reading the rows then finds the one that differs, and names it.
             length = _first_list_length(table, field.name)
-    return Column(position, field.name, dtype, length, has_nulls, extremes)
+    return Column(leaf, field.name, dtype, length, has_nulls, extremes)
 
 
 def common_dtype(file: Location, columns: Sequence[Column]) -> np.dtype[Any]:

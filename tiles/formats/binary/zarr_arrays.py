@@ -1,24 +1,26 @@
 """Zarr arrays of version 2 or 3: metadata is read when opened, the chunks by the nodes."""
 
-import uuid
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 import zarr
-from numpy.typing import NDArray
-from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
+from zarr.storage import StorePath
 
-from cumulon.tiles.errors import BadTypeError, BadValueError
+from cumulon.tiles.errors import BadTypeError, BadValueError, CumulonError
 from cumulon.tiles.formats.binary.zarr_packing import Packing, packing_of
+from cumulon.tiles.formats.binary.zarr_store import ChunkFiles, FolderStore
 from cumulon.tiles.formats.conventions import ALL_CHUNKS_WRITTEN, as_table
 from cumulon.tiles.formats.opened import ColumnAsVector, FileSource, OpenedMatrix, stack_files
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.row_cache import read_cached
-from cumulon.tiles.grid import Region, Tile, region_shape
-from cumulon.tiles.io.confined_files import ConfinedFileSystem
+from cumulon.tiles.formats.reading.file_layout import FileLayout, Sizes
+from cumulon.tiles.formats.reading.read_ahead import map_ahead
+from cumulon.tiles.formats.reading.reads import Block, Read, cells_in_order, cuts_within, hull
+from cumulon.tiles.grid import Region, Shape, region_shape
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import check_supported
 
@@ -30,87 +32,135 @@ _SAFE_CODECS = {
     *("bytes", "sharding_indexed", "transpose"),
 }
 
+_MAX_CHUNKS_AT_ONCE = 256
 
-_MAX_BAND_BYTES = 2**28
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ZarrSource(FileSource):
     """A matrix; or a vector or scalar, as one column."""
 
     folder: Location
-    stored_shape: tuple[int, ...]
+    path: str
+    """Of the array, inside the folder."""
+    metadata: dict[str, Any] = field(repr=False)
+    shape: tuple[int, ...]
     packing: Packing
-    chunk_rows: int
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return as_table(self.stored_shape)
+    chunk_shape: Shape
+    file_shape: Shape
+    """That of a shard, or else of a chunk."""
+    has_all_chunks: bool
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.packing.dtype
 
-    @property
-    def row_cuts(self) -> NDArray[np.int64]:
-        return np.append(np.arange(0, self.shape[0], self.chunk_rows), self.shape[0])
+    def reads(self, regions: Sequence[Region], sizes: Sizes) -> Iterator[Read]:
+        (height, width), (rows, columns) = self._unit(sizes), hull(regions)
+        count = max(
+            int(min(sizes.range_bytes // self._bytes_of((height, width)), _MAX_CHUNKS_AT_ONCE)), 1
+        )
+        across = min(count, len(cuts_within(columns, 1, width)) - 1)
+        cuts = cuts_within(rows, count // across, height), cuts_within(columns, across, width)
+        files = ChunkFiles(self.folder, self._array(FolderStore(self.folder)), sizes)
+        in_parts = (height, width) != self.file_shape
+        plan = partial(self._read_cell, files, in_parts)
+        # The ranges of a part of a shard are known only from the shard's index.
+        cells = cells_in_order(*cuts, regions)
+        return map_ahead(plan, cells, self.folder.is_local or not in_parts, at_once=8)
 
-    def read(self, region: Region) -> Tile:
-        # Tiles much shorter than a chunk would each decode all of it.
-        band_bytes = self.chunk_rows * self.shape[1] * self.dtype.itemsize
-        if 3 * region_shape(region)[0] < self.chunk_rows and band_bytes <= _MAX_BAND_BYTES:
-            return read_cached(self, region)
-        return self._read_chunks(region)
+    def file_layout(self, sizes: Sizes) -> FileLayout:
+        unit, listing = self._unit(sizes), self.folder.listing
+        shape = self.shape[0], self.shape[1]
+        rows, columns = (
+            np.array(cuts_within(slice(0, n), 1, edge)) for n, edge in zip(shape, unit, strict=True)
+        )
+        stored_bytes = self._bytes_of(shape)
+        if listing is not None and not self.path:
+            stored_bytes = int(listing.sizes.sum())
+        requests = math.prod(-(-n // edge) for n, edge in zip(shape, self.file_shape, strict=True))
+        if unit != self.file_shape:
+            requests += math.ceil(
+                self._bytes_of(shape) / max(sizes.range_bytes, self._bytes_of(unit))
+            )
+        request_bytes = stored_bytes / max(requests, 1)
+        return FileLayout(
+            shape,
+            self.dtype.itemsize,
+            stored_bytes,
+            self.folder.is_local,
+            request_bytes,
+            rows,
+            columns,
+        )
 
-    def decode(self, blocks: range) -> Iterator[Tile]:
-        cuts = self.row_cuts[blocks.start : blocks.stop + 1].tolist()
-        for start, stop in pairwise(cuts):
-            yield self._read_chunks((slice(start, stop), slice(0, self.shape[1])))
+    def _unit(self, sizes: Sizes) -> Shape:
+        """The least that is read: a small shard is read whole, as a chunk is."""
+        is_small = self._bytes_of(self.file_shape) <= sizes.range_bytes
+        return self.file_shape if is_small else self.chunk_shape
 
-    def _read_chunks(self, region: Region) -> Tile:
+    def _bytes_of(self, shape: Shape) -> int:
+        return math.prod(shape) * self.packing.stored_dtype.itemsize
+
+    def _array(self, store: FolderStore) -> Any:
         with self.folder.reading():
-            array = _checked(self.folder, _open_node(self.folder))
-            if (array.shape, packing_of(array)) != (self.stored_shape, self.packing):
-                raise self.folder.changed()
-            if 0 in region_shape(region):
-                return np.empty(region_shape(region), self.dtype)
-            if array.attrs.get(ALL_CHUNKS_WRITTEN):
-                array = _requiring_chunks(array)
+            return zarr.Array(zarr.AsyncArray(dict(self.metadata), StorePath(store, self.path)))  # type: ignore[call-overload]
+
+    def _read_cell(self, files: ChunkFiles, in_parts: bool, cell: Region) -> Read:
+        ranges = []
+        spans = (
+            range(at.start // n, -(-at.stop // n))
+            for at, n in zip(cell, self.file_shape, strict=True)
+        )
+        for place in product(*spans):
+            if not in_parts:
+                ranges += files.whole(place, self._bytes_of(self.file_shape))
+                continue
+            inside = (
+                slice(
+                    max(at.start - number * edge, 0) // step, -(-(at.stop - number * edge) // step)
+                )
+                for at, number, edge, step in zip(
+                    cell, place, self.file_shape, self.chunk_shape, strict=True
+                )
+            )
+            ranges += files.part(place, tuple(inside))
+
+        def decode(contents: Iterator[Any], _: object) -> list[Block]:
+            store = FolderStore(self.folder, self.has_all_chunks)
+            for (key, start, _fetch), content in zip(ranges, contents, strict=True):
+                store.add(key, start, content)
+            return [self._decode(self._array(store), cell)]
+
+        return Read([each.fetch for each in ranges], decode)
+
+    def _decode(self, array: Any, cell: Region) -> Block:
+        with self.folder.reading():
             try:
-                block = array[region[: array.ndim]]
+                block = array[cell[: array.ndim]]
+            except CumulonError:
+                raise
             except (ValueError, RuntimeError, EOFError) as error:
-                rows, columns = (f"{axis.start:,} to {axis.stop - 1:,}" for axis in region)
+                down, across = map(cuts_within, cell, (1, 1), self.chunk_shape)
+                # Alone, the damaged chunk raises an error that says where it is.
+                for chunk in cells_in_order(down, across, [cell]):
+                    if chunk != cell:
+                        self._decode(array, chunk)
+                rows, columns = (f"{axis.start:,} to {axis.stop - 1:,}" for axis in cell)
                 raise ValueError(f"a chunk in rows {rows}, columns {columns}: {error}") from None
-            stored = np.ascontiguousarray(block, self.packing.stored_dtype)
-            return self.packing.unpack(
-                stored.reshape(region_shape(region)), self.folder, region[1].start
+            stored = np.ascontiguousarray(block, self.packing.stored_dtype).reshape(
+                region_shape(cell)
             )
-
-
-class _CompleteStore(WrapperStore[Any]):
-    """Zarr would read a missing chunk as the fill value."""
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        if (content := await self._store.get(key, prototype, byte_range)) is None:
-            raise ValueError(
-                f"its file {key} is missing. If that is on purpose, delete the array's "
-                f"attribute {ALL_CHUNKS_WRITTEN!r}"
-            )
-        return content
-
-
-def _requiring_chunks(array: Any) -> Any:
-    path = StorePath(_CompleteStore(array.store), array.path)
-    return zarr.Array(zarr.AsyncArray(array.metadata, path))
+            values = self.packing.unpack(stored, self.folder, cell[1].start)
+        return Block(cell[0].start, cell[1].start, values)
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
-    return stack_files(files, lambda folder: _open_zarr(folder, options))
+    return stack_files(files, lambda folder: _open_zarr(folder, options), is_brief=True)
 
 
 def _open_zarr(folder: Location, options: Options) -> OpenedMatrix:
-    node = _open_node(folder)
+    store, shown = FolderStore(folder), folder
+    node = zarr.open(store, mode="r")
     if isinstance(node, zarr.Group):
         if options.array is not None and options.array in node:
             name = options.array
@@ -118,22 +168,23 @@ def _open_zarr(folder: Location, options: Options) -> OpenedMatrix:
             members = node.members(max_depth=None)
             names = sorted(name for name, member in members if isinstance(member, zarr.Array))
             name = options.chosen_array(names, folder)
-        folder = folder.child(name)
-        node = _open_node(folder)
+        shown, node = folder.child(name), zarr.open(store, mode="r", path=name)
     elif options.array is not None:
         raise BadValueError(f"array= does not apply to {folder}: it is one array, not a group")
-    array = _checked(folder, node)
-    source = ZarrSource(folder, array.shape, packing_of(array), (*array.chunks, 1)[0])
+    array = _checked(shown, node)
+    source = ZarrSource(
+        folder,
+        array.path,
+        array.metadata.to_dict() | {"attributes": {}},
+        as_table(array.shape),
+        packing_of(array),
+        as_table(array.chunks),
+        as_table(array.shards or array.chunks),
+        bool(array.attrs.get(ALL_CHUNKS_WRITTEN)),
+    )
     return OpenedMatrix(
         source if array.ndim == 2 else ColumnAsVector(source, array.shape, source.dtype)
     )
-
-
-def _open_node(folder: Location) -> Any:
-    if folder.is_local and not isinstance(folder.filesystem, ConfinedFileSystem):
-        return zarr.open(LocalStore(folder.path, read_only=True), mode="r")
-    mapper = folder.filesystem.get_mapper(folder.path)
-    return zarr.open(FsspecStore.from_mapper(mapper, read_only=True), mode="r")
 
 
 def _checked(folder: Location, node: Any) -> Any:

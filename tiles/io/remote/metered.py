@@ -8,6 +8,7 @@ from typing import Any
 from cumulon.tiles.io.remote.retries import ATTEMPTS, pause_seconds
 from cumulon.tiles.io.traffic import Traffic, record
 
+HTTP_SILENCE_SECONDS = 60
 _OTHER_REQUESTS = {"cp_file", "exists", "find", "info", "isdir", "isfile", "mv", "rm", "rm_file"}
 
 
@@ -20,7 +21,11 @@ def metered(filesystem: Any) -> Any:
         return MeteredS3(*filesystem.storage_args, **filesystem.storage_options)
     if "http" not in filesystem.protocol:
         return MeteredFileSystem(filesystem)
-    return MeteredHttp(filesystem)
+    from aiohttp import ClientTimeout
+
+    timeout = ClientTimeout(sock_connect=HTTP_SILENCE_SECONDS, sock_read=HTTP_SILENCE_SECONDS)
+    client = {"client_kwargs": {"timeout": timeout} | filesystem.client_kwargs}
+    return MeteredHttp(type(filesystem)(**filesystem.storage_options | client))
 
 
 class MeteredFileSystem:

@@ -6,16 +6,16 @@ from typing import Any
 from weakref import WeakSet
 
 import numpy as np
-from botocore.exceptions import IncompleteReadError
+from fsspec.asyn import sync_wrapper
 from numpy.typing import NDArray
-from s3fs.core import S3_RETRYABLE_ERRORS, S3FileSystem, version_id_kw
+from s3fs.core import S3FileSystem, version_id_kw  # type: ignore[import-untyped]
 
 from cumulon.tiles.io.remote.retries import ATTEMPTS, pause_seconds
 from cumulon.tiles.io.traffic import Traffic, record
 
 MAX_CONNECTIONS = 128
 MAX_PUT_BYTES = 5 * 2**30
-_PIECE_BYTES = 2**20
+_PIECE_BYTES = 2**18
 _WATCHED_CLIENTS: WeakSet[Any] = WeakSet()
 
 
@@ -39,7 +39,7 @@ class MeteredS3(S3FileSystem):  # type: ignore[misc]
             client.meta.events.register("after-call.s3.GetObject", _count_answer)
         return client
 
-    async def get_with_tag(
+    async def _get_with_tag(
         self, path: str, start: int | None, stop: int | None, version_id: str | None = None
     ) -> tuple[NDArray[np.uint8], str | None]:
         """One GET: the bytes, and the ETag of the version that they are from."""
@@ -52,11 +52,13 @@ class MeteredS3(S3FileSystem):  # type: ignore[misc]
             answer = await self._call_s3("get_object", **request)
             try:
                 return await _read_body(answer), answer.get("ETag")
-            except (*S3_RETRYABLE_ERRORS, IncompleteReadError):
-                # botocore repeats nothing once the body has begun.
+            except Exception:
+                # The body was cut or went silent. botocore repeats nothing once that has begun.
                 if (attempt := next(attempts)) == ATTEMPTS:
                     raise
             await asyncio.sleep(pause_seconds(attempt))
+
+    get_with_tag = sync_wrapper(_get_with_tag)
 
     async def _cat_file(
         self,
@@ -67,7 +69,7 @@ class MeteredS3(S3FileSystem):  # type: ignore[misc]
         **_: Any,
     ) -> bytes:
         """s3fs would first ask for the size."""
-        return (await self.get_with_tag(path, start, end, version_id))[0].tobytes()
+        return (await self._get_with_tag(path, start, end, version_id))[0].tobytes()
 
     async def _pipe_file(self, path: str, data: bytes, **options: Any) -> Any:
         """One PUT. The parts of a multipart upload would stay, and be billed, if the node died."""

@@ -1,0 +1,173 @@
+"""How a matrix lies in its files, and what reading blocks of it therefore costs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulon.tiles.grid import Cuts, Grid, Shape, even_cuts
+
+MAX_STREAM_BYTES = 2**28
+USUAL_RANGE_BYTES, MAX_RANGE_BYTES = 2**23, 2**24
+LEAST_RANGE_BYTES = 2**19
+"""Where many ranges are needed side by side. Smaller ones would cost more than spooling does."""
+MAX_SPOOL_BYTES = 2**31
+"""Ranges shrink, as far as they may, to keep a band below this."""
+REQUEST_WEIGHT_BYTES = 2**22
+"""A request to S3 costs about as much time and money as reading this much more with it."""
+_PAGED_ROWS = 2**18
+"""About the rows that wait, as bytes or as values, while a large band is read page by page."""
+
+
+class Sizes(NamedTuple):
+    """How a stream shares out its memory. The rest is for decoding."""
+
+    range_bytes: int
+    ahead_bytes: float
+    held_bytes: float
+
+    @classmethod
+    def within(cls, memory_bytes: float) -> "Sizes":
+        memory_bytes = min(memory_bytes, MAX_STREAM_BYTES)
+        usual = min(max(memory_bytes / 8, USUAL_RANGE_BYTES), MAX_RANGE_BYTES)
+        return cls(
+            max(int(min(usual, memory_bytes / 4)), 8), memory_bytes / 2, memory_bytes * 3 / 8
+        )
+
+    def side_by_side(self, count: int, room_bytes: float) -> int:
+        """The size of each of so many ranges."""
+        return int(min(max(room_bytes / max(count, 1), LEAST_RANGE_BYTES), self.range_bytes))
+
+
+def gap_bytes(is_local: bool) -> int:
+    """Reading across a gap of this size is quicker than asking for what lies on either side."""
+    return 2**14 if is_local else 2**20
+
+
+class ReadCost(NamedTuple):
+    """Numbers, or arrays of them."""
+
+    requests: Any = 0.0
+    bytes_read: Any = 0.0
+
+    @property
+    def weight(self) -> Any:
+        """Both in one number of bytes, by which ways of reading can be compared."""
+        return self.bytes_read + self.requests * REQUEST_WEIGHT_BYTES
+
+    def plus(self, other: "ReadCost", times: Any = 1) -> "ReadCost":
+        return ReadCost(*(own + times * more for own, more in zip(self, other, strict=True)))
+
+
+class FileLayout(NamedTuple):
+    shape: Shape
+    cell_bytes: float
+    """In memory."""
+    stored_bytes: float
+    is_local: bool
+    request_bytes: float
+    """In one request, on average, when all of it is read."""
+    row_cuts: NDArray[np.int64] | None = None
+    """Where reading can begin without waste. None if it can anywhere."""
+    column_cuts: NDArray[np.int64] | None = None
+    stops_anywhere: bool = False
+    """Otherwise reading goes on to the next row cut."""
+    order: str | None = None
+    """Either "C" or "F" for plain cells, of which each row or each column is contiguous."""
+    opening_requests: float = 0
+    """By each task."""
+
+    @classmethod
+    def of_cells(
+        cls, shape: Shape, itemsize: float, order: str, is_local: bool, sizes: Sizes
+    ) -> "FileLayout":
+        line_bytes = max(shape[order == "C"] * itemsize, 1)
+        if line_bytes <= sizes.range_bytes:
+            request_bytes = sizes.range_bytes // line_bytes * line_bytes
+        else:
+            request_bytes = line_bytes / math.ceil(line_bytes / sizes.range_bytes)
+        return cls(
+            shape, itemsize, math.prod(shape) * itemsize, is_local, request_bytes, order=order
+        )
+
+    @classmethod
+    def stacked(cls, parts: Sequence["FileLayout"]) -> "FileLayout":
+        """Of files, one below the other, that are laid out much like the first."""
+        first, stored_bytes = parts[0], sum(part.stored_bytes for part in parts)
+        tops = np.cumsum([0, *(part.shape[0] for part in parts)])
+        requests = sum(
+            _requests(p.stored_bytes, p.request_bytes) + p.opening_requests for p in parts
+        )
+        cuts = [
+            top + p.row_cuts for top, p in zip(tops, parts, strict=False) if p.row_cuts is not None
+        ]
+        return first._replace(
+            shape=(int(tops[-1]), first.shape[1]),
+            stored_bytes=stored_bytes,
+            request_bytes=stored_bytes / max(requests, 1),
+            row_cuts=np.unique(np.concatenate(cuts)) if len(cuts) == len(parts) else None,
+            opening_requests=0,
+        )
+
+    def cost(self, grid: Grid, row_groups: Any = 1, column_groups: Any = 1) -> ReadCost:
+        """Of one pass by tasks that each read a block of tiles. The counts may be arrays."""
+        tasks = np.multiply(row_groups, column_groups)
+        nbytes = self.stored_bytes * _times_read(grid.columns, column_groups, self.column_cuts)
+        nbytes = nbytes * _times_read(grid.rows, row_groups, self.row_cuts, self.stops_anywhere)
+        if self.is_local or not self.stored_bytes:
+            return ReadCost(0.0 * tasks, nbytes)
+        least_requests: Any = 0
+        if self.order:
+            lines = self.shape[self.order == "F"]
+            pieces = np.asarray(row_groups if self.order == "F" else column_groups)
+            line_bytes = self.stored_bytes / lines
+            # One range takes in several lines, and the gaps between them, if those are small.
+            is_gap_small = line_bytes * (1 - 1 / pieces) <= gap_bytes(is_local=False)
+            together = np.where(is_gap_small, max(self.request_bytes / line_bytes, 1), 1)
+            nbytes = nbytes * (1 + (pieces - 1) * (1 - 1 / together))
+            each = _requests(line_bytes / pieces, self.request_bytes)
+            least_requests = lines / together * pieces * each
+        requests = _requests(nbytes / tasks, self.request_bytes) * tasks
+        return ReadCost(
+            np.maximum(requests, least_requests) + tasks * self.opening_requests, nbytes
+        )
+
+    def spool_bytes(self, height: int, width: int, sizes: Sizes) -> float:
+        """About the most on disk, for tiles of that width that are taken `height` rows at once."""
+        (rows, columns), cell_bytes = self.shape, self.cell_bytes
+        if self.order:
+            lines, length, edge = (
+                (columns, rows, height) if self.order == "F" else (height, columns, width)
+            )
+            each = sizes.side_by_side(lines, MAX_SPOOL_BYTES)
+            if (line_bytes := length * cell_bytes) <= 2 * sizes.range_bytes:
+                each = int(line_bytes)
+            waiting = 0 if self.is_local or edge >= length else lines * each
+        else:
+            band = 0 if self.row_cuts is None else int(np.diff(self.row_cuts).max(initial=0))
+            band = min(band, _PAGED_ROWS) if self.stops_anywhere else band
+            waiting = int((band + height * (width < columns)) * columns * cell_bytes)
+        return max(min(waiting, rows * columns * cell_bytes) - sizes.held_bytes, 0)
+
+
+def _requests(nbytes: Any, request_bytes: float) -> Any:
+    # Less a hair, so that rounding adds no request.
+    return np.ceil(nbytes / max(request_bytes, 1) - 1e-9)
+
+
+def _times_read(
+    tile_cuts: Cuts, groups: Any, file_cuts: NDArray[np.int64] | None, stops_anywhere: bool = False
+) -> Any:
+    """How often an axis is read, if each group of tiles is widened to the file's cuts."""
+    if file_cuts is None or not tile_cuts[-1]:
+        return np.ones(np.shape(groups))
+    counts, places = np.unique(groups, return_inverse=True)
+    times = []
+    for count in counts.tolist():
+        ends = np.array([tile_cuts[at] for at in even_cuts(len(tile_cuts) - 1, count)])
+        starts = file_cuts[file_cuts.searchsorted(ends[:-1], "right") - 1]
+        stops = ends[1:] if stops_anywhere else file_cuts[file_cuts.searchsorted(ends[1:])]
+        times.append((stops - starts).sum() / tile_cuts[-1])
+    return np.array(times)[places].reshape(np.shape(groups))
