@@ -87,7 +87,12 @@ def test_a_csv_as_users_save_it(text, tmp_path):
         ("n,2019,2020\nx,1,2\n", {"columns": [1, -1], "header": True}, [[1, 2]]),
         ("n,2019,2020\nx,1,2\n", {"columns": ["2020"]}, [[2]]),
         ("a,b\n,\n1,2\n", {"keep_empty_rows": False}, [[1, 2]]),
-        ("a\n1\n2\n\n\n", {}, [[1], [2]]),
+        ("a\n1\n2\n\n\n", {"keep_empty_rows": False}, [[1], [2]]),
+        ("a,b\n1,2\n\n \n", {}, [[1, 2]]),
+        ("1st,2nd\n1,2\n", {}, [[1, 2]]),
+        ("x,y,x,y\n1,2,3,4\n", {}, [[1, 2, 3, 4]]),
+        ("id,2019,2020\n7,1,2\n", {}, [[7, 1, 2]]),
+        ("a\n1 0.5\n2 0.25\n", {"columns": 1}, [[0.5], [0.25]]),
         ("0\n5.5\n6.5\n", {"header": True}, [[5.5], [6.5]]),
         ("a,n\n1,x\n# 2,y\n3,z\n", {"columns": "a"}, [[1], [3]]),
         ("a,b\n1,2\n# 3,4\n5,6\n", {"columns": "b"}, [[2], [6]]),
@@ -100,7 +105,7 @@ def test_layouts_and_options(text, options, expected, tmp_path):
     assert_holds(matrix, expected)
 
 
-@pytest.mark.parametrize("index", [None, ["x", "y", "z"], [30, 10, 20]])
+@pytest.mark.parametrize("index", [None, ["x", "y", "z"], [30, 10, 20], [0, 1, 0]])
 @pytest.mark.parametrize("names", [None, ["a", "b", "c"], [2019, 2020, 2021]])
 def test_the_index_of_a_dataframe_gives_the_row_labels(index, names, tmp_path):
     frame = pd.DataFrame(VALUES, index, names)
@@ -109,6 +114,34 @@ def test_the_index_of_a_dataframe_gives_the_row_labels(index, names, tmp_path):
     assert_holds(matrix, VALUES)
     assert matrix.row_labels.tolist() == list(frame.index)
     assert matrix.column_labels.tolist() == list(map(str, frame))
+
+
+@pytest.mark.parametrize("row", range(3))
+@pytest.mark.parametrize("header", [True, False])
+def test_a_row_of_nan_that_pandas_wrote_is_never_lost(row, header, tmp_path):
+    values = np.array(VALUES)
+    values[row] = NAN
+    pd.DataFrame(values, columns=list("abc")).to_csv(tmp_path / "a.csv", header=header, index=False)
+    with pytest.raises(ValueError, match=f"line {row + header + 1} .*keep_empty_rows="):
+        cm.load(tmp_path / "a.csv")
+    with pytest.warns(RuntimeWarning, match="3 empty cells"):
+        assert_holds(cm.load(tmp_path / "a.csv", keep_empty_rows=True), values)
+    matrix = load_quietly(tmp_path / "a.csv", keep_empty_rows=False)
+    assert_holds(matrix, np.delete(values, row, axis=0))
+
+
+def test_what_has_the_very_bytes_of_a_plain_array_is_data(tmp_path):
+    frame, path = pd.DataFrame(VALUES, columns=[0.25, 0.5, 0.75]), tmp_path / "a.csv"
+    for saving, array, options in [
+        ({"index": False}, np.vstack([frame.columns, VALUES]), {"header": True}),
+        ({"header": False}, np.column_stack([frame.index, VALUES]), {"columns": slice(1, None)}),
+    ]:
+        np.savetxt(path, array, "%g", ",")
+        assert path.read_text() == frame.to_csv(float_format="%g", **saving)
+        assert_holds(load_quietly(path), array)
+        assert_holds(load_quietly(path, **options), VALUES)
+    frame.to_csv(path)
+    assert_holds(load_quietly(path), VALUES)
 
 
 def test_rs_header_has_no_cell_for_the_row_names(tmp_path):
@@ -124,7 +157,6 @@ def test_rs_header_has_no_cell_for_the_row_names(tmp_path):
         ("1\t\t3\n4\t5\t6\n", {}, "1 empty cell", [[1, NAN, 3], [4, 5, 6]]),
         (",2\n3,4\n", {"header": False}, "1 empty cell", [[NAN, 2], [3, 4]]),
         ('a\n1\n""\n', {}, "1 empty cell", [[1], [NAN]]),
-        ("a,b\n1,2\n,\n\n,", {}, "ends in empty rows from line 3", [[1, 2]]),
         ("a,b\n,\n1,2\n", {"keep_empty_rows": True}, "2 empty cells", [[NAN, NAN], [1, 2]]),
         ("a\n1\n\n2\n", {"keep_empty_rows": True}, "1 empty cell", [[1], [NAN], [2]]),
         ("n,a,b\nx,,\ny,1,2\n", {"columns": [1, 2]}, "2 empty", [[NAN, NAN], [1, 2]]),
@@ -172,7 +204,15 @@ def test_what_is_read_with_a_warning(text, options, warning, expected, tmp_path)
         ("a\tb\n\t\n3\t4\n", {}, "line 2 .*keep_empty_rows="),
         ("a\n1\n\n2\n", {}, "line 3 .*keep_empty_rows="),
         ("Results, final\n" + BARE, {}, "column 0 .*index or data.*columns="),
-        (",a\n1,5\n1,6\n", {}, "column 0 .*index or data"),
+        ("a,b\n1,2\n\n,", {}, "line 4 .*keep_empty_rows="),
+        ("a\n1\n2\n\n", {}, "line 4 .*keep_empty_rows="),
+        (",\n1,2\n", {}, "line 1 .*keep_empty_rows="),
+        ("n.a.,n.a.\n1,2\n", {}, "line 1 .*header="),
+        ("N.A.\n1\n2\n", {}, "line 1 .*header="),
+        ("n.a.,\n1,2\n", {}, "line 1 .*header="),
+        ("unknown,unknown\n1,2\n", {}, "line 1 .*header="),
+        (",0.25,0.5\n7,1,2\n3,4,5\n", {}, "line 1 .*header="),
+        ('"x"\n"1" 0.5\n"2" 0.25\n', {}, "line 2 .*columns=1"),
         (",Unnamed: 0,a\n0,0,5\n1,1,6\n", {}, r"column 1 .*columns=slice\(2, None\)"),
         ("1,5\n2,05\n", {}, "decimal=',' or delimiter=','"),
         (CLEAN + "####,1,2\n", {}, "line 5, column 'a': '####'"),
@@ -216,15 +256,12 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(row_cache, "BAND_MEMORY_BYTES", 1000)
 
 
-def test_empty_rows_are_in_doubt_if_a_later_block_or_file_has_rows(small_blocks, tmp_path):
-    text = CLEAN + ",,\n" * 400
-    with pytest.raises(ValueError, match=r"line 5 .*keep_empty_rows="):
-        cm.load(saved(tmp_path, text + BARE))
-    saved(tmp_path, text)
-    saved(tmp_path, CLEAN, "b.csv")
-    with pytest.raises(ValueError, match=r"line 5 .*a\.csv.*keep_empty_rows="):
+def test_empty_rows_in_a_later_block_or_file(small_blocks, tmp_path):
+    saved(tmp_path, CLEAN)
+    saved(tmp_path, CLEAN + BARE * 99 + ",,\n" * 400, "b.csv")
+    with pytest.raises(ValueError, match=r"line 302 .*b\.csv.*keep_empty_rows="):
         cm.load(tmp_path)
-    assert_holds(load_quietly(tmp_path, keep_empty_rows=False), VALUES * 2)
+    assert_holds(load_quietly(tmp_path, keep_empty_rows=False), VALUES * 101, tile=200)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])

@@ -47,6 +47,7 @@ def test_an_edge_list_by_raw_id_or_relabelled(tmp_path):
         ("user1 user2\nuser2 user3\nuser3 user3\n", {"relabel": True}, CHAIN),
         ("boss aide\nx y\ny z\nz z\n", {"relabel": True, "columns": ["boss", "aide"]}, CHAIN),
         ("#u v\n5 6\n6 7\n7 7\n", {"relabel": True}, CHAIN),
+        ("My graph\n0 1 2.5\n1 2 1\n2 2 -1\n2 2 -2\n", {"duplicates": "sum"}, WEIGHTED),
         ("0 1\n0 1\n", {"duplicates": "sum"}, [[0, 2], [0, 0]]),
         ("# no edges\n", {}, np.empty((0, 0))),
     ],
@@ -191,6 +192,11 @@ def test_svmlight_as_users_save_it(text, options, expected, tmp_path):
         ("edges", "from to\nto be\n", {"relabel": True}, "line 1 .*header="),
         ("edges", "a b\n1 2\n2 3\n3 a\n", {"relabel": True}, "line 1 .*header="),
         ("edges", "1 2 0,5\n2 3 1,5\n", {"relabel": True}, "line 2 .*delimiter=' '"),
+        ("edges", "My graph\nu v\n5 6\n6 7\n", {"relabel": True}, "line 1 .*header="),
+        ("edges", '"V1" "V2"\n"1" 5 6\n"2" 6 7\n', {}, "column 0 .*index or an id.*columns="),
+        ("edges", "0 1\n0x1 2\n2 2\n", {}, "line 2: the id '0x1'"),
+        ("edges", "0 1\nnan 2\n", {}, "line 2: the id 'nan'"),
+        ("edges", "0 1\n1 1e30\n", {}, "line 2: the id '1e30'"),
         ("edges", "0,1\n5,6\n", {}, "line 1 .*header="),
         ("triplets", "0,1,2\n5,6,0.5\n", {}, "line 1 .*header="),
         ("edges", "a b\nb c\n#tag a\n", {"relabel": True}, "line 3 .*comment or an entry"),
@@ -207,9 +213,9 @@ def test_svmlight_as_users_save_it(text, options, expected, tmp_path):
         ("triplets", "r c v\n0 1 2\n0 1 2\n", {}, "line 3.*duplicates='sum'"),
         ("triplets", "0 1\n", {}, "a row, a column and a value"),
         ("triplets", "0 1 2\n0 2 3\n1 1 x\n", {}, "line 3, column 2: 'x'"),
-        ("svmlight", "1 1:2\n\n1 2:x\n", {}, "line 3: '2:x' is not index:value"),
-        ("svmlight", "1 1:2\n1 2:", {}, "line 2: '2:'"),
-        ("svmlight", "1,2 1:2\n", {}, "line 1: the label '1,2'"),
+        ("svmlight", "1 1:2\n\n1 2:x\n", {}, "line 3: .*index:value.*'2:x'"),
+        ("svmlight", "1 1:2\n1 2:", {}, "line 2: .*'2:'"),
+        ("svmlight", "1,2 1:2\n", {}, "line 1: .*one label.*'1,2 "),
         ("svmlight", "1 1:2\n1 2:1 1:1 2:3\n", {}, "line 2: the index 2 is repeated"),
         ("svmlight", "1 0:2\n", {"zero_based": False}, "line 1.*index 0"),
         ("svmlight", "1 1:2\n1 0:2\n", {}, "line 2.*index 0.*zero_based=True"),
@@ -246,16 +252,13 @@ def test_too_much_text_is_refused_unread(format, monkeypatch, tmp_path):
             cm.load(saved(tmp_path, content, "a.gz"), format)
 
 
-@pytest.mark.parametrize("options", [{}, {"header": True, "columns": (1, 2)}])
 @pytest.mark.parametrize(
-    "text",
+    ("text", "options"),
     [
-        '"V1" "V2"\n"1" 5 6\n"2" 6 7\n"3" 7 7\n',
-        "from\tto\tweight\n4\ta\tb\t1\n2\tb\tc\t1\n9\tc\tc\t1\n",
+        ('"V1" "V2"\n"1" 5 6\n"2" 6 7\n"3" 7 7\n', {"columns": ["V1", "V2"]}),
+        ('"V1" "V2"\n"1" 5 6\n"2" 6 7\n"3" 7 7\n', {"columns": (1, 2)}),
+        ("from\tto\tweight\n4\ta\tb\t1\n2\tb\tc\t1\n9\tc\tc\t1\n", {}),
     ],
 )
 def test_the_row_names_that_r_writes_are_not_taken_for_ids(text, options, tmp_path):
-    path = saved(tmp_path, text, "a.edges")
-    with pytest.raises(ValueError, match=r"line 1 .*skip_rows=1.*columns=slice\(1, None\)"):
-        cm.load(path, relabel=True, **options)
-    assert_holds(load_quietly(path, relabel=True, skip_rows=1, columns=slice(1, None)), CHAIN)
+    assert_holds(load_quietly(saved(tmp_path, text, "a.edges"), relabel=True, **options), CHAIN)

@@ -1,6 +1,7 @@
 """Splits a block of lines into cells with Arrow, for CSV files, edge lists and triplets."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.text.number_style import BadCell, NumberStyle, trimmed
+from cumulon.tiles.formats.text.number_style import NumberStyle, trimmed
 from cumulon.tiles.formats.text.rows import open_quote_error, single_spaced, split_rows, width_error
 from cumulon.tiles.grid import Floats
 
@@ -56,12 +57,9 @@ class Cells:
         row_starts = np.arange(0, len(self._cells), self.layout.width)
         return self._cells.take(np.add.outer(row_starts, positions).ravel())
 
-    def numbers(self, positions: Sequence[int], advice: str) -> tuple[Floats, int]:
-        """As `NumberStyle.parse_exact`, with errors that name the line and the column."""
-        try:
-            return self.layout.style.parse_exact(self.take(positions), advice)
-        except BadCell as bad:
-            raise self.error(positions, bad.index, bad.problem) from None
+    def numbers(self, positions: Sequence[int]) -> tuple[Floats, int]:
+        """As `NumberStyle.parse`, with errors that name the line and the column."""
+        return self.layout.style.parse(self.take(positions), partial(self.error, positions))
 
     def ids(self, position: int) -> Any:
         """A column without the spaces and the pairs of quotes around its cells, as in `a, "b"`."""
@@ -88,7 +86,10 @@ class Cells:
         """About the cell `index` of `take(positions)`."""
         row, column = index // len(positions), positions[index % len(positions)]
         name = self.layout.names and self.layout.names[column]
-        return BadValueError(f"{self.place(row)}, column {name or column!r}: {problem}")
+        return BadValueError(
+            f"{self.place(row)}, column {name or column!r}: {problem}. Choose the columns to read "
+            "with columns=, or skip lines above the table with skip_rows="
+        )
 
     def _line_of(self, row: int) -> int:
         rows = split_rows(self._text, self.layout.delimiter, self._first_line)

@@ -1,21 +1,20 @@
-"""Finds the table in a CSV file from its first lines: its header, index and columns."""
+"""Finds the header, the index and the columns of a CSV file from its first lines."""
 
 import re
 from collections.abc import Sequence
 
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.conventions import could_be_names
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.cells import Layout
-from cumulon.tiles.formats.text.csv_header import FirstRows
-from cumulon.tiles.formats.text.number_style import find_number_style
+from cumulon.tiles.formats.text.head import Head, are_names, is_name
 from cumulon.tiles.formats.text.rows import (
     INDEX_NAME,
-    Row,
     blank_out,
     find_delimiter,
     is_text,
+    looks_numeric,
     split_rows,
-    usual_width,
 )
 
 COMMENT = r"#+ [^\n]*|#"
@@ -39,81 +38,88 @@ def find_csv_layout(
     rows = [row for row in split_rows(body, delimiter, top) if any(row.cells)]
     if not rows:
         raise BadValueError(f"the matrix file {file} is empty")
-    width = usual_width(rows)
-    commented_names = _commented_names(sample, delimiter, width, options)
-    first, is_header = FirstRows(file, rows, width).first_row(options, bool(commented_names))
-    first_line = first.last_line + 1 if is_header else top if first is rows[0] else first.line
-    data = [row for row in rows if row.line >= first_line and len(row.cells) == width]
-    _refuse_if_one_column(file, rows, data, delimiter, options)
-    names = first.cells if is_header else commented_names
-    names = names and _aligned(names, width, data)
-    filled = [n for n in range(width) if (names and names[n]) or any(r.cells[n] for r in data)]
+    head = Head(file, rows, delimiter, options, has_ids=False)
+    seems_header, commented_names = _seems_header(head), _commented_names(head, sample)
+    has_text_above = options.skip_rows is None and (commented_names or head.titles)
+    if options.header and has_text_above and seems_header is False:
+        raise BadValueError(
+            f"line {head.first.line} of the matrix file {file} is numbers below text. If it is the "
+            f"header, also pass skip_rows={head.first.line - 1}; if not, leave out header=True"
+        )
+    head.read_header(seems_header)
+    _refuse_if_one_column(head)
+    names, width = head.names or commented_names, head.width
+    filled = [n for n in range(width) if (names and names[n]) or any(r.cells[n] for r in head.data)]
     inner = range(filled[0], filled[-1] + 1) if filled else range(width)
     has_index = bool(names and len(inner) > 1 and INDEX_NAME.fullmatch(names[inner[0]]))
-    if options.columns is None:
-        positions: Sequence[int] = inner[has_index:]
-        if names and has_index:
-            _check_index(file, names, data, inner[0], len(first.cells) < width)
-    else:
+    positions: Sequence[int] = inner[has_index:]
+    if options.columns is not None:
         positions = options.chosen_columns(names, width, file)
-    cells = ((row.line, row.cells[n]) for row in data for n in positions)
-    style = find_number_style(file, cells, delimiter, options)
-    has_names = any(is_text(row.cells[0]) for row in data)
-    layout = Layout(file, delimiter, style, width, positions, first_line, names, has_names)
+    elif names and has_index:
+        _check_index(head, names, inner[0])
+    layout = head.layout(positions)._replace(names=names)
+    if not (head.names or head.titles):
+        layout = layout._replace(first_line=top)  # Empty rows at the top may be data.
     empty_columns = [n for n in range(width) if n not in inner and options.columns is None]
     return layout, inner[0] if has_index else None, empty_columns
 
 
-def _refuse_if_one_column(
-    file: object, rows: list[Row], data: list[Row], delimiter: str, options: Options
-) -> None:
-    """ "x", "1,5", "2,5" is two columns under a title, or one column with decimal commas."""
-    if delimiter != "," or options.delimiter or options.decimal or not data:
+def _seems_header(head: Head) -> bool | None:
+    """None if the first row may be a header or data."""
+    corner, *others = head.first.cells
+    values, column = head.values(head.first), [row.cells[0] for row in head.below]
+    if not corner and others and all(others) and all(column) and column:
+        # pandas leaves the corner above its index empty, whatever the columns are named.
+        is_index = 0 in head.text_columns or column == list(map(str, range(len(column))))
+        return is_index or could_be_names(others) or not any(map(looks_numeric, others)) or None
+    if is_name(corner) and corner in values and len(others) > 1 and could_be_names(others):
+        return True
+    if any(map(is_text, values)) or not any(values):
+        is_alone = head.width == 1 and not column
+        return (are_names(values) and not any(map(looks_numeric, values)) and not is_alone) or None
+    numbers = [list(filter(None, head.values(row))) for row in (head.first, *head.below[:2])]
+    return None if column and could_be_names(numbers[0], numbers[1:]) else False
+
+
+def _refuse_if_one_column(head: Head) -> None:
+    """Below one name, "1,5" may have a decimal comma, and "1 0.5" may start with R's row name."""
+    options, lines = head.options, [head.delimiter.join(row.cells) for row in head.data]
+    if head.width != 2 or not lines:
         return
-    are_pairs = all(re.fullmatch(r"[+-]?\d+,\d+", ",".join(row.cells)) for row in data)
-    above = [row for row in rows if row.line < data[0].line]
-    is_titled = bool(above) and len(above[-1].cells) == 1
-    has_padding = not above and any(re.match(r"0\d", row.cells[-1]) for row in data)
-    if are_pairs and (is_titled or has_padding or str(file).endswith(".tsv")):
-        raise BadValueError(
-            f"line {data[0].line} of the matrix file {file} is {','.join(data[0].cells)!r}, "
-            "which may be one number or two. Pass decimal=',' or delimiter=','"
-        )
+    above = head.first if head.names else head.titles[-1] if head.titles else None
+    has_hint = len(above.cells) == 1 if above else any(re.search(r",0\d", line) for line in lines)
+    are_numbers = all(re.fullmatch(r"[+-]?\d+,\d+", line) for line in lines)
+    are_numbered = all(line.startswith(f"{n} ") for n, line in enumerate(lines, 1))
+    problem = f"line {head.data[0].line} of the matrix file {head.file} may have one value or two"
+    is_settled = options.delimiter or options.decimal
+    if are_numbers and not is_settled and (has_hint or str(head.file).endswith(".tsv")):
+        raise BadValueError(f"{problem}: {lines[0]!r}. Pass decimal=',' or delimiter=','")
+    if are_numbered and has_hint and options.columns is None:
+        raise BadValueError(f"{problem}: {lines[0]!r}. Pass columns=1 or columns=(0, 1)")
 
 
-def _commented_names(sample: str, delimiter: str, width: int, options: Options) -> list[str] | None:
+def _commented_names(head: Head, sample: str) -> list[str] | None:
     """numpy.savetxt writes its header as a comment."""
     comments = re.match(r"(?:#[^\n]*\n)*#([^\n]*)\n", sample)
-    row = next(split_rows(comments[1], delimiter), None) if comments else None
-    if row is None or options.header is False or len(row.cells) != width:
+    row = next(split_rows(comments[1], head.delimiter), None) if comments else None
+    if row is None or head.options.header is False or len(row.cells) != head.width:
         return None
     return row.cells if all(row.cells) else None
 
 
-def _aligned(names: list[str], width: int, data: list[Row]) -> list[str]:
-    """A header one cell short lacks a last delimiter or, as R writes it, the index's name."""
-    if len(names) >= width:
-        return names[:width]
-    return ["", *names] if any(row.cells[-1] for row in data) else [*names, ""]
-
-
-def _check_index(
-    file: object, names: list[str], data: list[Row], position: int, is_short: bool
-) -> None:
+def _check_index(head: Head, names: list[str], position: int) -> None:
     """A first column with no name is left out only if it is like an index, and the only one."""
-    cells = [row.cells[position] for row in data]
+    cells = [row.cells[position] for row in head.data]
+    is_index = all(re.fullmatch(r"[+-]?\d+", cell) for cell in cells)
+    if len(head.first.cells) < head.width:
+        # The header may also be a title, or lack another name. R counts its rows from 1.
+        is_index = cells == [str(number + 1) for number in range(len(cells))]
     if INDEX_NAME.fullmatch(names[position + 1]):
         position += 1
-    elif any(map(is_text, cells)):
-        return
-    elif is_short:
-        # The header may also be a title, or lack another name. R counts its rows from 1.
-        if cells == [str(number + 1) for number in range(len(cells))]:
-            return
-    elif all(re.fullmatch(r"[+-]?\d+", c) for c in cells) and len(set(cells)) == len(cells):
+    elif is_index or any(map(is_text, cells)):
         return
     raise BadValueError(
-        f"column {position} of the matrix file {file} has no name, and may be an index or data. "
-        f"Pass columns=slice({position + 1}, None) to leave it out, or "
+        f"column {position} of the matrix file {head.file} has no name, and may be an index or "
+        f"data. Pass columns=slice({position + 1}, None) to leave it out, or "
         f"columns=slice({position}, None) to keep it"
     )

@@ -20,6 +20,7 @@ from cumulon.tiles.sparse import whole_sparse
 _HEADER = re.compile(rb"(?:[ \t]*(?:%[^\n]*)?\n)*+[^\n]*")
 _VALUES = {"integer": [rb"[+-]?\d++"], "unsigned-integer": [rb"\d++"], "pattern": []}
 _DTYPES = {"integer": np.int64, "unsigned-integer": np.uint64}
+_EXACT_ADVICE = "The field 'integer' keeps whole numbers exact"
 # Possessive, unlike `number_style.REAL`, since Python would backtrack through long digits.
 _REAL = [rb"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?|(?i:nan|inf(?:inity)?))"]
 
@@ -31,16 +32,16 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
 
 def _read_matrix(file: Location, limit: TextLimit) -> ArraySource:
     with open_text(file, None, errors="replace") as stream:
-        blocks = (block.encode() for block in limit.blocks(stream))
-        start = b""
-        for block in blocks:
-            start += block
-            if (header := _HEADER.match(start)) and header.end() < len(start):
-                break
-        rows, columns, entries, layout, field, symmetry = mminfo(io.BytesIO(start + b"\n"))
-        _check_size_and_field(file, rows, columns, entries, field)
         # SciPy crashes on a last line that ends in a space and has no newline.
-        content = b"".join([start, *blocks, b"\n"])
+        content = b"".join([*map(str.encode, limit.blocks(stream)), b"\n"])
+    rows, columns, entries, layout, field, symmetry = mminfo(io.BytesIO(content))
+    if max(rows, columns, entries) > MAX_ENTRIES:
+        raise TooLargeError(
+            f"the matrix file {file} is {rows:,} x {columns:,} with {entries:,} entries; the limit "
+            f"for Matrix Market is {MAX_ENTRIES:,} of each. Save it as .npz, or if dense as .npy"
+        )
+    if field == "complex":
+        check_supported(f"the matrix file {file}", (rows, columns), np.dtype(complex))
     if symmetry != "general":
         if (field, symmetry) == ("unsigned-integer", "skew-symmetric"):
             raise ValueError("it is skew-symmetric, but its field has no negative numbers")
@@ -69,27 +70,13 @@ def _check_exact(file: Location, content: bytes) -> None:
     # SciPy's reader needs no Arrow, which is slow to load.
     import pyarrow as pa
 
-    from cumulon.tiles.formats.text.number_style import BadCell, NumberStyle
+    from cumulon.tiles.formats.text.number_style import NumberStyle
 
-    cells = pa.array(
-        re.findall(rb"(?m)^[ \t]*+(?:[^%\s]++[ \t]++)*([^%\s]++)[ \t]*+$", content), pa.string()
+    values = re.findall(rb"(?m)^[ \t]*+(?:[^%\s]++[ \t]++)*([^%\s]++)[ \t]*+$", content)
+    NumberStyle().parse(
+        pa.array(values, pa.string()),
+        lambda _, problem: BadValueError(f"the matrix file {file}: {problem}. {_EXACT_ADVICE}"),
     )
-    try:
-        NumberStyle().parse_exact(cells, "The field 'integer' keeps whole numbers exact")
-    except BadCell as bad:
-        raise BadValueError(f"the matrix file {file}: {bad.problem}") from None
-
-
-def _check_size_and_field(
-    file: Location, rows: int, columns: int, entries: int, field: str
-) -> None:
-    if max(rows, columns, entries) > MAX_ENTRIES:
-        raise TooLargeError(
-            f"the matrix file {file} is {rows:,} x {columns:,} with {entries:,} entries; the limit "
-            f"for Matrix Market is {MAX_ENTRIES:,} of each. Save it as .npz, or if dense as .npy"
-        )
-    if field == "complex":
-        check_supported(f"the matrix file {file}", (rows, columns), np.dtype(complex))
 
 
 def _checked_entries(content: bytes, layout: str, field: str, entries: int) -> bytes:

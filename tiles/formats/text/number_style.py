@@ -1,7 +1,7 @@
 """Turns text into numbers, with either decimal mark and any thousands mark."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -16,25 +16,36 @@ from cumulon.tiles.formats.text.rows import MISSING, looks_numeric
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import format_count
 
-REAL = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf(?:inity)?))"
+REAL = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf(?:inity)?))"
 
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
-
-class BadCell(Exception):
-    """The caller adds the place in the file."""
-
-    def __init__(self, index: int, problem: str) -> None:
-        self.index, self.problem = index, problem.removesuffix(". ")
+CellError = Callable[[int, str], Exception]
+"""Makes the error for a cell from its index and its problem, and adds its place in the file."""
 
 
 class NumberStyle(NamedTuple):
     decimal: str = "."
     thousands: str | None = None
 
-    def parse(self, cells: Any, advice: str = "") -> tuple[Floats, int]:
-        """The numbers in an Arrow array of strings, and how many are missing and became NaN."""
+    def parse(self, cells: Any, error: CellError) -> tuple[Floats, int]:
+        """The numbers in an Arrow array of strings, and how many are missing and became NaN.
+        Only a fraction, or a number with an exponent, may be rounded."""
+        values, missing = self._nearest(cells, error)
+        large = np.flatnonzero(abs(values) >= EXACT_BELOW)
+        texts = self._plain(trimmed(cells.take(large)))
+        overflows = np.isinf(values[large]) & np.asarray(pc.match_substring_regex(texts, r"\d"))
+        has_no_exponent = np.asarray(pc.match_substring_regex(texts, r"^[+-]?[\d.]+$"))
+        for place in np.flatnonzero(overflows | has_no_exponent):
+            text = texts[place].as_py()
+            if overflows[place]:
+                raise error(large[place], f"{text[:60]} is too large for float64")
+            if is_rounded(Decimal(text)):
+                raise error(large[place], rounding_problem(text[:60]))
+        return values, missing
+
+    def _nearest(self, cells: Any, error: CellError) -> tuple[Floats, int]:
         if self == NumberStyle():
             try:
                 return cells.cast(pa.float64()).to_numpy(), 0
@@ -53,28 +64,10 @@ class NumberStyle(NamedTuple):
             return plain.cast(pa.float64()).to_numpy(), missing.true_count
         except pa.ArrowInvalid:
             index = pc.index(pc.match_substring_regex(plain, f"^{REAL}$"), False).as_py()
-            if looks_numeric(cell := written[index].as_py()):
-                advice = (
-                    f"It was read with decimal={self.decimal!r} and thousands={self.thousands!r}; "
-                    "pass the marks that the file uses"
-                )
-            raise BadCell(index, f"{cell[:60]!r} is not a number. {advice}") from None
-
-    def parse_exact(self, cells: Any, advice: str = "") -> tuple[Floats, int]:
-        """As `parse`, but it refuses a number that is too large for float64, or whose digits
-        float64 cannot hold. A number with an exponent is a measurement, and may be rounded."""
-        values, missing = self.parse(cells, advice)
-        large = np.flatnonzero(abs(values) >= EXACT_BELOW)
-        texts = self._plain(trimmed(cells.take(large)))
-        overflows = np.isinf(values[large]) & np.asarray(pc.match_substring_regex(texts, r"\d"))
-        has_no_exponent = np.asarray(pc.match_substring_regex(texts, r"^[+-]?[\d.]+$"))
-        for place in np.flatnonzero(overflows | has_no_exponent):
-            text = texts[place].as_py()
-            if overflows[place]:
-                raise BadCell(large[place], f"{text[:60]} is too large for float64. {advice}")
-            if is_rounded(Decimal(text)):
-                raise BadCell(large[place], f"{rounding_problem(text[:60])}. {advice}")
-        return values, missing
+            problem = f"{(cell := written[index].as_py())[:60]!r} is not a number"
+            if looks_numeric(cell):
+                problem += f" with decimal={self.decimal!r} and thousands={self.thousands!r}"
+            raise error(index, problem) from None
 
     def _plain(self, cells: Any) -> Any:
         """With a decimal point and no thousands mark, as Arrow reads numbers."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.exact import EXACT_BELOW
 from cumulon.tiles.formats.opened import OpenedMatrix, check_sparse_shape
 from cumulon.tiles.formats.options import Options, listed
-from cumulon.tiles.formats.text.number_style import REAL
 from cumulon.tiles.formats.text.pairs import Pairs
 from cumulon.tiles.formats.text.rows import MISSING, SPREADSHEET_ERROR
 from cumulon.tiles.grid import Shape, Tile
@@ -58,37 +59,38 @@ def _index_ids(pairs: Pairs, axes: Sequence[int]) -> tuple[Tile, int, Tile | Non
     """The position of each id of these axes, one after another; the length; and the labels."""
     ids = pa.chunked_array([chunk for n in axes for chunk in pairs.ids[n].chunks], pa.string())
     if pairs.options.relabel:
-        numbers = _as_integer_labels(pairs, axes, ids)
-        keys = ids if numbers is None else numbers
+        keys = _as_labels(pairs, axes, ids)
         labels = pc.unique(keys).sort()
-        if numbers is None:
+        if keys is ids:
             _check_text_ids(pairs, ids, labels)
-        positions = pc.index_in(keys, labels).to_numpy()
-        return positions, len(labels), np.array(labels)
-    numbers = _as_integers(ids)
-    if numbers is None or (len(ids) and pc.min(numbers).as_py() < 0):
+        return pc.index_in(keys, labels).to_numpy(), len(labels), np.array(labels)
+    try:
+        # numpy.savetxt writes 7 as 7.000e+00. Arrow refuses a cast that would change a value.
+        positions = ids.cast(pa.float64()).cast(pa.uint64()).to_numpy()
+    except pa.ArrowInvalid:
         is_position = pc.match_substring_regex(ids, r"^\+?(\d{1,18}(\.0*)?|\d\.\d+[eE]\+\d+)$")
         entry = max(pc.index(is_position, False).as_py(), 0)
         raise BadValueError(
             f"{pairs.place(entry)}: the id {ids[entry].as_py()[:60]!r} is not "
             "a position, which is a whole number from 0. To number such ids, pass relabel=True"
-        )
-    positions = numbers.to_numpy()
-    length = int(positions.max(initial=-1)) + 1
+        ) from None
+    length = int(positions.max()) + 1 if len(ids) else 0
     check_sparse_shape(pairs.location, (length,), ". To close the gaps, pass relabel=True")
-    return positions, length, None
+    return positions.astype(np.int32), length, None
 
 
-def _as_integer_labels(pairs: Pairs, axes: Sequence[int], ids: Any) -> Any:
-    """None unless each column has whole numbers that differ wherever their text does."""
-    if _all_match(ids, _PLAIN_INTEGER):
-        return _as_int64(ids)
-    for texts in (pc.unique(pairs.ids[n]) for n in axes):
-        if not _all_match(texts, _WRITTEN_NUMBER):
-            return None
-        if len(pc.unique(texts.cast(pa.float64()))) < len(texts):
-            return None
-    return _as_integers(ids)
+def _as_labels(pairs: Pairs, axes: Sequence[int], ids: Any) -> Any:
+    """Integers if each column has whole numbers that differ wherever their text does."""
+    with suppress(pa.ArrowInvalid):
+        if _all_match(ids, _PLAIN_INTEGER):
+            return ids.cast(pa.int64())
+        columns = [pc.unique(pairs.ids[n]) for n in axes]
+        if all(_all_match(texts, _WRITTEN_NUMBER) for texts in columns):
+            reals = [pc.unique(texts.cast(pa.float64())).to_numpy() for texts in columns]
+            are_exact = all((abs(numbers) < EXACT_BELOW).all() for numbers in reals)
+            if are_exact and list(map(len, reals)) == list(map(len, columns)):
+                return ids.cast(pa.float64()).cast(pa.int64())
+    return ids
 
 
 def _all_match(ids: Any, pattern: str) -> bool:
@@ -104,46 +106,19 @@ def _check_text_ids(pairs: Pairs, ids: Any, labels: Any) -> None:
             f"{pairs.place(entry)}: an id is missing: it is "
             f"{ids[entry].as_py()!r}, and the others are numbers"
         )
-    if alike := _lookalikes(labels):
+    folded = pc.utf8_lower(pc.utf8_normalize(labels, "NFKD"))
+    folded = pc.replace_substring_regex(folded, r"\.0?$", "").dictionary_encode().indices
+    if len(alike := labels.filter(pc.is_in(folded, pc.mode(folded).field("mode")))) > 1:
         pairs.warnings.append(
             f"the matrix file {pairs.location} has ids that look alike, such as "
-            f"{listed(alike)}; they are kept apart"
+            f"{listed(alike.to_pylist())}; they are kept apart"
         )
-
-
-def _lookalikes(labels: Any) -> list[str]:
-    """Ids that differ only in case, a last "." or ".0", or how Unicode spells them."""
-    folded = pc.utf8_lower(pc.utf8_normalize(labels, "NFKD"))
-    folded = pc.replace_substring_regex(folded, r"\.0?$", "")
-    counts = pc.value_counts(folded)
-    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-    alike: list[str] = labels.filter(pc.is_in(folded, repeated[:1])).to_pylist()
-    return alike
-
-
-def _as_integers(ids: Any) -> Any:
-    """None unless all are whole numbers. numpy.savetxt writes 7 as 7.000e+00."""
-    if _all_match(ids, r"^-?\d+$"):
-        return _as_int64(ids)
-    if not _all_match(ids, f"^{REAL}$"):
-        return None
-    reals = ids.cast(pa.float64()).to_numpy()
-    is_whole = (abs(reals) < 2**53) & (reals == np.floor(reals))
-    return pa.chunked_array([reals.astype(np.int64)]) if is_whole.all() else None
-
-
-def _as_int64(ids: Any) -> Any:
-    try:
-        return ids.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return None
 
 
 def _as_matrix(
     pairs: Pairs, rows: Tile, columns: Tile, shape: Shape, duplicates: str | None
 ) -> Any:
     values = pairs.values
-    rows, columns = rows.astype(np.int32), columns.astype(np.int32)
     matrix = whole_sparse(from_entries(values, rows, columns, shape))
     if matrix.nnz == len(values) or duplicates == "sum":
         return matrix

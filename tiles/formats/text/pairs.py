@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -28,8 +28,9 @@ _COMMENT = rf"[ \t]*+(?!{SPREADSHEET_ERROR})[#%][^\n]*"
 _COMMENT_AFTER_NUMBERS = re.compile(r"^([\d \t.,;eE+-]*\d)[ \t]+#(?: .*)?$", re.MULTILINE)
 _TAG = re.compile(r"^[ \t]*+([#%]\w[^\n]*)", re.MULTILINE)
 _NETWORKX_DATA = re.compile(r"""(?<=[ \t,;|])\{(?:['"][^\n]*)?\}(?=[ \t]*$)""", re.MULTILINE)
-_NETWORKX_WEIGHT = re.compile(rf"""['"]weight['"]: (?:np\.\w+\()?({REAL})\)?[,}}]""")
-_ADVICE = "Choose the ids and the value with columns="
+_NETWORKX_WEIGHT = re.compile(
+    rf"""\{{(?:[^{{}}]|\{{[^{{}}]*\}})*?['"]weight['"]: (?:np\.\w+\()?({REAL})\)?[,}}]"""
+)
 
 
 class Pairs:
@@ -53,7 +54,7 @@ class Pairs:
             if len(positions) == 2:
                 values.append(np.ones(cells.row_count))
                 continue
-            numbers, missing = cells.numbers(positions[2:], _ADVICE)
+            numbers, missing = cells.numbers(positions[2:])
             values.append(numbers)
             missing_cells += missing
         if len(weighted) == 2:
@@ -87,37 +88,28 @@ class Pairs:
                 yield from self._blocks_of(file, limit.blocks(text))
 
     def _blocks_of(self, file: Location, blocks: Iterator[str]) -> Iterator[Cells]:
-        options, line = self.options, (self.options.skip_rows or 0) + 1
-        written = head = ""
-        while not head.strip():
-            if not (block := next(blocks, "")):
-                return
-            written += block
-            head += blank_out(block, _COMMENT)
-        # MovieLens has "::" between cells.
-        has_colons = options.delimiter == "::" or (
-            not options.delimiter and re.match(r"\s*\w+::\w+::", head) is not None
-        )
-        head = _plain(head, has_colons)
-        sample = head[: head.find("\n", len(head) - len(head.lstrip()) + SAMPLE_CHARS)]
-        layout = find_pair_layout(file, sample, line, options, self._needs_values, has_colons)
-        above = layout.first_line - line
-        for number, block in enumerate(chain([written], blocks)):
-            if options.relabel and layout.starts_with_text:
-                _refuse_tags(layout, line, block)
-            if number:
-                text = _plain(blank_out(block, _COMMENT), has_colons)
-            else:
-                text = "\n" * above + head.split("\n", above)[-1]
-            text = blank_out(text, empty_row_pattern(layout.delimiter))
-            yield Cells(layout, text, line)
-            line += text.count("\n")
+        options, layout, line = self.options, None, (self.options.skip_rows or 0) + 1
+        for block in blocks:
+            text = blank_out(block, _COMMENT)
+            if not (layout or options.delimiter) and re.match(r"\s*\w+::\w+::", text):
+                options = replace(options, delimiter="::")  # as in MovieLens
+            text = _plain(text, options.delimiter)
+            if not layout and text.strip():
+                sample = text[: text.find("\n", len(text) - len(text.lstrip()) + SAMPLE_CHARS)]
+                layout = find_pair_layout(file, sample, line, options, self._needs_values)
+                above = layout.first_line - line
+                text = "\n" * above + text.split("\n", above)[-1]
+            if layout:
+                if options.relabel and layout.starts_with_text:
+                    _refuse_tags(layout, line, block)
+                yield Cells(layout, blank_out(text, empty_row_pattern(layout.delimiter)), line)
+            line += block.count("\n")
 
 
 def _refuse_tags(layout: Layout, first_line: int, text: str) -> None:
     """Among ids that are text, "#python ann" may be a comment or an entry."""
     for tag in _TAG.finditer(text) if "#" in text or "%" in text else ():
-        if len(next(split_rows(_plain(tag[1], False), layout.delimiter)).cells) == layout.width:
+        if len(next(split_rows(_plain(tag[1], None), layout.delimiter)).cells) == layout.width:
             line = first_line + text.count("\n", 0, tag.start())
             raise BadValueError(
                 f"line {line} of the matrix file {layout.file} may be a comment or an entry: "
@@ -126,23 +118,17 @@ def _refuse_tags(layout: Layout, first_line: int, text: str) -> None:
             )
 
 
-def _plain(text: str, has_colons: bool) -> str:
+def _plain(text: str, delimiter: str | None) -> str:
     """Without NetworkX's dicts, comments at the ends of lines, and "::" as the delimiter."""
     if "{" in text:
         text = _NETWORKX_DATA.sub(_weight, text)
     if "#" in text:
         text = _COMMENT_AFTER_NUMBERS.sub(r"\1", text)
-    return text.replace("::", "\t") if has_colons else text
+    return text.replace("::", "\t") if delimiter == "::" else text
 
 
 def _weight(attributes: re.Match[str]) -> str:
     """NetworkX writes each edge's attributes as a dict, such as {} or {'weight': 2.5, 'k': 1}."""
-    text = attributes[0]
-    if not (keys := len(re.findall(r"""['"]weight['"]: """, text))):
-        return "1"
-    weight = _NETWORKX_WEIGHT.search(text)
-    before = text[: weight.start()] if weight else ""
-    if weight and keys == 1 and before.count("{") - before.count("}") == 1:
+    if weight := _NETWORKX_WEIGHT.match(attributes[0]):
         return weight[1]
-    # One cell that is no number, so that the error names its line.
-    return re.sub(r'[\s,;|"]', "_", text)
+    return "weight" if re.search(r"""['"]weight['"]: """, attributes[0]) else "1"

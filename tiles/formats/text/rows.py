@@ -10,8 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.options import Options, listed
+from cumulon.tiles.formats.options import Options
 from cumulon.tiles.units import format_count
 
 WHITESPACE = " "
@@ -115,12 +114,4 @@ def width_error(row: Row, width: int) -> ValueError:
         f"line {row.line:,} has {format_count(len(row.cells), 'cell')} where other rows have "
         f"{width:,}: {row.cells[0][:40]!r}{more}. If the table was misjudged, pass delimiter= or "
         "skip_rows="
-    )
-
-
-def header_or_data_error(file: object, row: Row) -> BadValueError:
-    return BadValueError(
-        f"line {row.line:,} of the matrix file {file} may be a header or data: "
-        f"{listed([cell[:40] for cell in row.cells])}. Pass header=True or header=False; if it is "
-        f"a title, skip_rows={row.last_line}"
     )

@@ -63,7 +63,7 @@ class TextLimit:
     def __init__(self, location: Location, files: Sequence[Location]) -> None:
         self._location = location
         self._read_bytes = 0
-        self._check(sum(map(_least_text_bytes, files)))
+        self._check(sum(file.size_bytes for file in files))
 
     def blocks(self, stream: IO[str]) -> Iterator[str]:
         while block := read_block(stream, BLOCK_CHARS):
@@ -77,18 +77,3 @@ class TextLimit:
                 f"the matrix file {self._location} is larger than the limit for its format of "
                 f"{format_bytes(MAX_TEXT_BYTES)} of text. Save it as .npz, or if dense as .npy"
             )
-
-
-def _least_text_bytes(file: Location) -> int:
-    """A gzipped file ends with its text's length, modulo 4 GiB."""
-    if not (file.is_gzipped and file.is_local and file.size_bytes > MAX_TEXT_BYTES / 1100):
-        return file.size_bytes
-    with file.reading(), file.open() as stream:
-        stream.seek(-4, 2)
-        claimed_bytes = int.from_bytes(stream.read(4), "little")
-        if claimed_bytes <= MAX_TEXT_BYTES or file.size_bytes > MAX_TEXT_BYTES:
-            return max(claimed_bytes, file.size_bytes)
-        # A file that was cut ends in arbitrary bytes. Unzipping alone is quick, and tells.
-        stream.seek(0)
-        with gzip.GzipFile(fileobj=stream) as unzipped:
-            return unzipped.seek(MAX_TEXT_BYTES + 1)

@@ -11,15 +11,14 @@ from scipy.sparse import csr_array, hstack
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.opened import OpenedMatrix, check_sparse_shape
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.text.number_style import REAL, BadCell, NumberStyle
+from cumulon.tiles.formats.text.number_style import REAL, NumberStyle
 from cumulon.tiles.formats.text.streams import TextLimit, open_text
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource
 
 _QUERY_ID = r"qid:-?\d+"
-_FEATURE = rf"[0-9]{{1,18}}:{REAL}"
-_LINE = rf"^{REAL}([ \t]+{_QUERY_ID})?([ \t]+{_FEATURE})*$"
+_ROW = rf"{REAL}([ \t]+{_QUERY_ID})?([ \t]+[0-9]{{1,18}}:{REAL})*"
 _ZERO_BASED_COMMENT = "# Column indices are zero-based\n"
 """scikit-learn writes this line if it is given a comment."""
 
@@ -61,18 +60,18 @@ def _parse(text: str, first_line: int, file: Location, zero_based: bool) -> tupl
     def error(row: Any, problem: str) -> BadValueError:
         return BadValueError(f"the matrix file {file}, line {line_numbers[row]}: {problem}")
 
-    if (row := pc.index(pc.match_substring_regex(lines, _LINE), False).as_py()) >= 0:
-        raise error(row, _what_is_wrong(lines[row].as_py()))
+    if (row := pc.index(pc.match_substring_regex(lines, f"^{_ROW}$"), False).as_py()) >= 0:
+        rest = re.sub(rf"^{_ROW}\s+", "", lines[row].as_py())
+        raise error(row, f"expected one label and then index:value pairs, at {rest[:40]!r}")
     if "qid" in text:
         lines = pc.replace_substring_regex(lines, _QUERY_ID, "")
     words = pc.ascii_split_whitespace(
         pc.ascii_rtrim_whitespace(pc.replace_substring(lines, ":", " "))
     )
     cells, starts = words.flatten(), words.offsets.to_numpy()
-    try:
-        numbers, _ = NumberStyle().parse_exact(cells)
-    except BadCell as bad:
-        raise error(np.searchsorted(starts, bad.index, "right") - 1, bad.problem) from None
+    numbers, _ = NumberStyle().parse(
+        cells, lambda cell, problem: error(np.searchsorted(starts, cell, "right") - 1, problem)
+    )
     lengths = np.diff(starts) // 2
     indices, values = np.delete(numbers, starts[:-1]).reshape(-1, 2).T
     rows = np.repeat(np.arange(len(lengths)), lengths)
@@ -87,13 +86,3 @@ def _parse(text: str, first_line: int, file: Location, zero_based: bool) -> tupl
         if (repeats := order[1:][(np.diff(indices[order]) == 0) & (np.diff(rows) == 0)]).size:
             raise error(rows[repeats[0]], f"the index {indices[repeats[0]]:.0f} is repeated")
     return numbers[starts[:-1]], lengths, indices.astype(np.int64) - (not zero_based), values.copy()
-
-
-def _what_is_wrong(line: str) -> str:
-    label, *features = line.split()
-    if not re.fullmatch(REAL, label):
-        return f"the label {label[:60]!r} is not one number"
-    if features and re.fullmatch(_QUERY_ID, features[0]):
-        del features[0]
-    wrong = next((word for word in features if not re.fullmatch(_FEATURE, word)), line)
-    return f"{wrong[:60]!r} is not index:value"

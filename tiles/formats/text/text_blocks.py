@@ -2,15 +2,14 @@
 
 import threading
 import zlib
+from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import IO, NamedTuple
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
 from cumulon.tiles.formats.text.streams import open_text
 from cumulon.tiles.io.locations import Location
-
-_MAX_CURSORS = 4
 
 
 class TextBlock(NamedTuple):
@@ -24,17 +23,16 @@ class TextBlock(NamedTuple):
         return cls(position, len(text), zlib.crc32(text.encode()))
 
 
-@dataclass(eq=False)
-class _Cursor:
+class _Cursor(NamedTuple):
     """An open file. Gzip cannot seek, so a process keeps a few open to go on from."""
 
     token: str
-    stream: IO[str]
-    closer: ExitStack = field(repr=False)
-    next_block: int = 0
+    next_block: int
+    texts: Iterator[str]
+    """A generator, which closes the file when it is dropped."""
 
 
-_cursors: list[_Cursor] = []
+_cursors: deque[_Cursor] = deque(maxlen=4)
 _cursors_lock = threading.Lock()
 
 
@@ -45,32 +43,21 @@ class TextBlocks:
     blocks: tuple[TextBlock, ...]
 
     def read(self, token: str, numbers: range) -> Iterator[str]:
-        cursor = self._nearest_cursor(token, numbers.start)
-        with cursor.closer:
-            if self.file.is_gzipped and cursor.next_block:
-                for block in self.blocks[cursor.next_block : numbers.start]:
-                    cursor.stream.read(block.chars)
-            else:
-                cursor.stream.seek(self.blocks[numbers.start].position)
-            for block in self.blocks[numbers.start : numbers.stop]:
-                text = cursor.stream.read(block.chars)
+        cursor = _Cursor(token, numbers.start, self._read_from(numbers.start))
+        with _cursors_lock:
+            if behind := [c for c in _cursors if c.token == token and c.next_block <= numbers[0]]:
+                _cursors.remove(cursor := max(behind, key=lambda c: c.next_block))
+        skipped = numbers.start - cursor.next_block
+        yield from islice(cursor.texts, skipped, skipped + len(numbers))
+        if self.file.is_gzipped and numbers.stop < len(self.blocks):
+            with _cursors_lock:
+                _cursors.append(cursor._replace(next_block=numbers.stop))
+
+    def _read_from(self, first: int) -> Iterator[str]:
+        with open_text(self.file, self.encoding) as stream:
+            stream.seek(self.blocks[first].position)
+            for block in self.blocks[first:]:
+                text = stream.read(block.chars)
                 if TextBlock.of(block.position, text) != block:
                     raise self.file.changed()
                 yield text
-            if self.file.is_gzipped and numbers.stop < len(self.blocks):
-                _keep(_Cursor(token, cursor.stream, cursor.closer.pop_all(), numbers.stop))
-
-    def _nearest_cursor(self, token: str, block: int) -> _Cursor:
-        with _cursors_lock:
-            if behind := [c for c in _cursors if c.token == token and c.next_block <= block]:
-                _cursors.remove(nearest := max(behind, key=lambda cursor: cursor.next_block))
-                return nearest
-        closer = ExitStack()
-        return _Cursor(token, closer.enter_context(open_text(self.file, self.encoding)), closer)
-
-
-def _keep(cursor: _Cursor) -> None:
-    with _cursors_lock:
-        _cursors.append(cursor)
-        if len(_cursors) > _MAX_CURSORS:
-            _cursors.pop(0).closer.close()

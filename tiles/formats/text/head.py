@@ -1,0 +1,121 @@
+"""Finds where the table starts in the first lines of a CSV file, an edge list or triplets.
+
+A row that may be a header or data is an error, since a wrong guess gains or loses a row unnoticed.
+"""
+
+import re
+from collections.abc import Sequence
+
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.options import Options, listed
+from cumulon.tiles.formats.text.cells import Layout
+from cumulon.tiles.formats.text.number_style import find_number_style
+from cumulon.tiles.formats.text.rows import Row, is_text, looks_numeric, usual_width, width_error
+
+_NO_VALUE = re.compile(r"[\W_]*|#[A-Z/0]+[!?]|Err:\d+|(?i:n[./][ad]\.?|missing)")
+"""What people and spreadsheets put in the place of a number: "?", "#DIV/0!", "n.a."."""
+
+
+class Head:
+    """`rows` has no comments and no empty rows. With `has_ids`, a row needs two cells."""
+
+    def __init__(
+        self, file: object, rows: list[Row], delimiter: str, options: Options, has_ids: bool
+    ) -> None:
+        self.file, self.delimiter, self.options, self._has_ids = file, delimiter, options, has_ids
+        self.width = usual_width(rows)
+        full = [row for row in rows if len(row.cells) == self.width]
+        later = [row.cells for row in full if has_ids or any(map(looks_numeric, row.cells))][-50:]
+        # Columns of names or dates cannot tell a header from data.
+        self.text_columns = {
+            position
+            for position, column in enumerate(zip(*later[len(later) // 2 :], strict=True))
+            if sum(map(is_text, column)) > sum(map(looks_numeric, column))
+        }
+        # R writes no cell above the names of the rows, which are distinct. Others write a last
+        # delimiter in each row, but not in the header.
+        are_distinct = len({row.cells[0] for row in full}) == len(full)
+        self._least_names = self.width - (are_distinct or not any(r.cells[-1] for r in full))
+        self.first = rows[0] if options.skip_rows is not None else self._below_titles(rows)
+        self.titles = rows[: rows.index(self.first)]
+        self.below = [row for row in full if row.line > self.first.line]
+        self.data = self.below
+        self.names: list[str] | None = None
+
+    def values(self, row: Row) -> list[str]:
+        """Its cells in the columns of numbers."""
+        return [cell for n, cell in enumerate(row.cells) if n not in self.text_columns]
+
+    def read_header(self, seems_header: bool | None) -> None:
+        """Sets `names` and `data`. Options overrule `seems_header`, which is None in doubt."""
+        row, is_header = self.first, self.options.header
+        if is_header is None:
+            is_header = self.options.picks_by_name_from(row.cells) or seems_header
+        if is_header is None:
+            raise BadValueError(
+                f"line {row.line:,} of the matrix file {self.file} may be a header or data: "
+                f"{listed([cell[:40] for cell in row.cells])}. Pass header=True or header=False; "
+                f"if it is a title, skip_rows={row.last_line}"
+            )
+        least = self._least_names if is_header and any(map(is_text, row.cells)) else self.width
+        if len(row.cells) < least or any(row.cells[self.width :]):
+            raise width_error(row, self.width)
+        if not is_header:
+            self.data = [row, *self.below]
+        elif len(row.cells) < self.width and any(other.cells[-1] for other in self.below):
+            self.names = ["", *row.cells]
+        else:
+            self.names = [*row.cells, ""][: self.width]
+
+    def layout(self, positions: Sequence[int]) -> Layout:
+        """How to read these columns, below the header."""
+        numbers = positions[2:] if self._has_ids else positions
+        cells = ((row.line, row.cells[n]) for row in self.data for n in numbers)
+        style = find_number_style(self.file, cells, self.delimiter, self.options)
+        line = self.first.last_line + 1 if self.names else self.first.line
+        has_names = any(is_text(c) for row in self.data for c in row.cells[: 1 + self._has_ids])
+        return Layout(
+            self.file, self.delimiter, style, self.width, positions, line, self.names, has_names
+        )
+
+    def _below_titles(self, rows: list[Row]) -> Row:
+        """The fullest row of text above the numbers, or else the first row that is no title."""
+        start = next((n for n, row in enumerate(rows) if self._is_data(row)), len(rows))
+        header, most_filled, next_line = None, self.width // 2 + 1, 0
+        for row in reversed(rows[:start]):
+            if header and row.last_line + 1 < next_line:
+                break  # An empty line ends the titles.
+            next_line = row.line
+            # The corner above an index is empty, and counts as if it were not.
+            filled = len(row.cells) if all(row.cells[1:]) else sum(map(bool, row.cells))
+            fits = len(row.cells) >= self._least_names and not any(row.cells[self.width :])
+            if fits and filled >= most_filled and not any(map(looks_numeric, self.values(row))):
+                header, most_filled = row, filled
+        data = rows[min(start, len(rows) - 1) :]
+        return header or next((r for r in rows[:start] if not self._is_title(r, data)), data[0])
+
+    def _is_data(self, row: Row) -> bool:
+        if len(self.text_columns) == self.width:
+            return any(row.cells[1:])
+        return any(values := self.values(row)) and not any(map(is_text, values))
+
+    def _is_title(self, row: Row, data: list[Row]) -> bool:
+        """Words that cannot be a row of the table."""
+        first, *others = filter(None, row.cells)
+        if not is_name(first) or any(first in other.cells[:2] for other in data):
+            return False
+        if len(row.cells) == self.width:
+            return not others and (self._has_ids or any(self.values(row)))
+        is_sentence = self.delimiter == " " and 0 not in self.text_columns
+        return not others or is_sentence or row.last_line + 1 < data[0].line
+
+
+def is_name(cell: str) -> bool:
+    return is_text(cell) and not _NO_VALUE.fullmatch(cell)
+
+
+def are_names(cells: list[str]) -> bool:
+    """Whether cells above numbers name them. One amount such as "12 kg" may be a bad cell, and
+    one word in every column may stand for missing values."""
+    names = list(filter(is_name, cells))
+    return len(set(names)) > 1 or (len(names) == 1 and not re.match(r"\W*\d", names[0]))
