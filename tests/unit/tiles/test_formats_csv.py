@@ -199,6 +199,7 @@ def test_what_is_read_with_a_warning(text, options, warning, expected, tmp_path)
         ("?,-\n1,2\n", {}, r"line 1 .*'\?'"),
         (",a\nann,oops\nbob,1\n", {}, "line 2, column 'a': 'oops'"),
         ("ann,,\nbob,1,2\n", {"columns": [1, 2]}, "line 1 .*header=.*skip_rows=1"),
+        ("ann,1,2\nbob,NA,NA\n3,4,5\n4,5,6\n", {"columns": [1, 2]}, "line 1 .*header="),
         ("# a,b,c\n" + BARE, {"header": True}, "line 2 .*skip_rows=1"),
         ("a,b\n1,2\n,\n3,4\n", {}, "line 3 .*keep_empty_rows=True.*keep_empty_rows=False"),
         ("a\tb\n\t\n3\t4\n", {}, "line 2 .*keep_empty_rows="),

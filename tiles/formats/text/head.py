@@ -89,10 +89,14 @@ class Head:
             # The corner above an index is empty, and counts as if it were not.
             filled = len(row.cells) if all(row.cells[1:]) else sum(map(bool, row.cells))
             fits = len(row.cells) >= self._least_names and not any(row.cells[self.width :])
-            if fits and filled >= most_filled and not any(map(looks_numeric, self.values(row))):
+            if fits and filled >= most_filled:
                 header, most_filled = row, filled
+        if header and not self._has_ids:
+            return header
+        # Ids may be words, so a row above the fullest one may be an entry.
         data = rows[min(start, len(rows) - 1) :]
-        return header or next((r for r in rows[:start] if not self._is_title(r, data)), data[0])
+        table = (row for row in rows[:start] if row is header or not self._is_title(row, data))
+        return next(table, data[0])
 
     def _is_data(self, row: Row) -> bool:
         if len(self.text_columns) == self.width:
