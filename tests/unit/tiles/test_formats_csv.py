@@ -89,6 +89,7 @@ def test_a_csv_as_users_save_it(text, tmp_path):
         ("a,b\n,\n1,2\n", {"keep_empty_rows": False}, [[1, 2]]),
         ("a\n1\n2\n\n\n", {"keep_empty_rows": False}, [[1], [2]]),
         ("a,b\n1,2\n\n \n", {}, [[1, 2]]),
+        (",25%\n9,1\n3,2\n", {}, [[1], [2]]),
         ("1st,2nd\n1,2\n", {}, [[1, 2]]),
         ("x,y,x,y\n1,2,3,4\n", {}, [[1, 2, 3, 4]]),
         ("id,2019,2020\n7,1,2\n", {}, [[7, 1, 2]]),

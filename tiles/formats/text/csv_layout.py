@@ -4,16 +4,14 @@ import re
 from collections.abc import Sequence
 
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.conventions import could_be_names
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.cells import Layout
-from cumulon.tiles.formats.text.head import Head, are_names, is_name
+from cumulon.tiles.formats.text.head import Head
 from cumulon.tiles.formats.text.rows import (
     INDEX_NAME,
     blank_out,
     find_delimiter,
     is_text,
-    looks_numeric,
     split_rows,
 )
 
@@ -39,46 +37,28 @@ def find_csv_layout(
     if not rows:
         raise BadValueError(f"the matrix file {file} is empty")
     head = Head(file, rows, delimiter, options, has_ids=False)
-    seems_header, commented_names = _seems_header(head), _commented_names(head, sample)
+    commented_names = _commented_names(head, sample)
     has_text_above = options.skip_rows is None and (commented_names or head.titles)
-    if options.header and has_text_above and seems_header is False:
+    if options.header and has_text_above and head.seems_header(None) is False:
         raise BadValueError(
             f"line {head.first.line} of the matrix file {file} is numbers below text. If it is the "
             f"header, also pass skip_rows={head.first.line - 1}; if not, leave out header=True"
         )
-    head.read_header(seems_header)
+    head.read_header(head.has_names(head.first) or None)
     _refuse_if_one_column(head)
-    names, width = head.names or commented_names, head.width
-    filled = [n for n in range(width) if (names and names[n]) or any(r.cells[n] for r in head.data)]
-    inner = range(filled[0], filled[-1] + 1) if filled else range(width)
+    has_header, head.names = bool(head.names), head.names or commented_names
+    names, width, inner = head.names, head.width, head.inner_columns()
     has_index = bool(names and len(inner) > 1 and INDEX_NAME.fullmatch(names[inner[0]]))
     positions: Sequence[int] = inner[has_index:]
     if options.columns is not None:
         positions = options.chosen_columns(names, width, file)
     elif names and has_index:
         _check_index(head, names, inner[0])
-    layout = head.layout(positions)._replace(names=names)
-    if not (head.names or head.titles):
+    layout = head.layout(positions)
+    if not (has_header or head.titles):
         layout = layout._replace(first_line=top)  # Empty rows at the top may be data.
     empty_columns = [n for n in range(width) if n not in inner and options.columns is None]
     return layout, inner[0] if has_index else None, empty_columns
-
-
-def _seems_header(head: Head) -> bool | None:
-    """None if the first row may be a header or data."""
-    corner, *others = head.first.cells
-    values, column = head.values(head.first), [row.cells[0] for row in head.below]
-    if not corner and others and all(others) and all(column) and column:
-        # pandas leaves the corner above its index empty, whatever the columns are named.
-        is_index = 0 in head.text_columns or column == list(map(str, range(len(column))))
-        return is_index or could_be_names(others) or not any(map(looks_numeric, others)) or None
-    if is_name(corner) and corner in values and len(others) > 1 and could_be_names(others):
-        return True
-    if any(map(is_text, values)) or not any(values):
-        is_alone = head.width == 1 and not column
-        return (are_names(values) and not any(map(looks_numeric, values)) and not is_alone) or None
-    numbers = [list(filter(None, head.values(row))) for row in (head.first, *head.below[:2])]
-    return None if column and could_be_names(numbers[0], numbers[1:]) else False
 
 
 def _refuse_if_one_column(head: Head) -> None:

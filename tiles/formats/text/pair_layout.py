@@ -5,13 +5,11 @@ import re
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.text.cells import Layout
-from cumulon.tiles.formats.text.head import Head, are_names
+from cumulon.tiles.formats.text.head import Head
 from cumulon.tiles.formats.text.rows import (
     INDEX_NAME,
     WHITESPACE,
     find_delimiter,
-    is_text,
-    looks_numeric,
     split_rows,
     usual_width,
 )
@@ -45,7 +43,7 @@ def find_pair_layout(
             "its cells were misjudged, pass the separator, such as delimiter=' ' or delimiter=','"
         )
     head = Head(file, rows, delimiter, options, has_ids=True)
-    head.read_header(_seems_header(head))
+    head.read_header(_are_words_a_header(head))
     if options.columns is None:
         return head.layout(_usual_positions(head, needs_values))
     positions = options.chosen_columns(head.names, head.width, file)
@@ -57,20 +55,14 @@ def find_pair_layout(
     return head.layout(positions)
 
 
-def _seems_header(head: Head) -> bool | None:
+def _are_words_a_header(head: Head) -> bool | None:
     """None if the first row shows signs of both a header and data, or of neither."""
-    cells, values = head.first.cells, head.values(head.first)
+    cells = head.first.cells
     names = [cell.lower() for cell in cells if cell]
-    if head.below and names == list(map(str, range(len(names)))):
-        # pandas names an array's columns 0, 1, 2, puts commas between them, and none at the corner.
-        return not cells[0] or (None if head.delimiter == "," else False)
-    if any(map(looks_numeric, cells)):
-        text = {n for n, cell in enumerate(cells) if is_text(cell)} - head.text_columns
-        return None if text - ({0, 1} if head.options.relabel else set()) else False
     has_usual_names = all(_ROW_NAME.fullmatch(n) or _COLUMN_NAME.fullmatch(n) for n in names[:2])
     # Of two rows of names, the first may be a title.
-    is_only_one = not any(is_text(cell) for row in head.below[:1] for cell in head.values(row))
-    has_names = has_usual_names or (are_names(values) and is_only_one)
+    is_only_one = head.has_names(head.first) and not any(map(head.has_names, head.below[:1]))
+    has_names = has_usual_names or is_only_one
     ids = {cell for row in head.below for cell in row.cells[:2] if cell}
     has_ids = not ids.isdisjoint(cells[:2]) and set(names[2:]).isdisjoint(_VALUE_NAMES)
     return None if has_names == has_ids else has_names
@@ -79,7 +71,7 @@ def _seems_header(head: Head) -> bool | None:
 def _usual_positions(head: Head, needs_values: bool) -> list[int]:
     """As the header names them; otherwise in order, after the index that pandas may write."""
     names = [name.lower() for name in head.names or [""] * head.width]
-    used = [n for n, name in enumerate(names) if name or any(row.cells[n] for row in head.data)]
+    used = head.inner_columns()
     values = [n for n in used if names[n] in _VALUE_NAMES][: head.width > 2]
     rows = [n for n in used if _ROW_NAME.fullmatch(names[n])]
     columns = [n for n in used if _COLUMN_NAME.fullmatch(names[n])]
