@@ -18,7 +18,7 @@ from tests.support.paper import rsvd_chain
 
 SIGMA = 0.9
 PROGRAMS = {"short": 4, "long": 33}
-"""Multiplies of RSVD-1: 4.3 and 35 hours on the three primary nodes."""
+"""Multiplies of RSVD-1: 13 and 105 hours of one node."""
 MOST_SPOT_NODES = 32
 
 
@@ -66,20 +66,21 @@ def hindsight_cost(test: cm.Backtest, starts: Floats) -> float:
 
 def naive_cost(test: cm.Backtest, starts: Floats) -> float:
     """As many spot nodes as the baseline has, bid at the on-demand price, and started afresh after
-    any loss. A run that the history ends before is finished by the baseline."""
+    any loss. It waits for as long as it must, and its scheduler is on a spot node. A run that the
+    history ends before is finished by the baseline."""
     advice = test.folds[0].advice
     history, baseline = test.source.evidence, advice.baseline
     recording = Recording(history, test.source.terms.spot_price)  # type: ignore[arg-type]
     has_all = np.floor(baseline.primary * recording.shares + 0.5) == baseline.primary
     is_up = has_all & (recording.prices <= advice.profile.on_demand_price)
     spells, costs = recording.periods_hours(is_up), []
+    needs, requests = test.source.boot_hours + baseline.hours, advice.baseline_outcomes.bucket_cost
     for start in starts:
         begins, ends = np.maximum(spells[spells[:, 1] > start], start).T
-        needs = baseline.hours + test.source.boot_hours * (begins > start)
         fits = ends - begins >= needs
         tries = int(fits.argmax()) + 1 if fits.any() else len(fits)
         paid = recording.between(begins[:tries], np.minimum(ends, begins + needs)[:tries])[0].sum()
-        costs.append(baseline.primary * paid + baseline.cost * (not fits.any()))
+        costs.append(baseline.primary * paid + (np.mean(requests) if fits.any() else baseline.cost))
     return float(np.mean(costs))
 
 
@@ -88,15 +89,14 @@ def one_case(source: Source, program: str, quick: bool = False) -> dict[str, Any
         "machine": replace(C1_MEDIUM, on_demand_price=source.on_demand_price),
         "market": SHARED_DATA / source.file,
         "spot_price": source.spot_price,
-        "primary": 3,
         "sigma": SIGMA,
-        "max_transient": 2 if quick else MOST_SPOT_NODES,
+        "max_transient": MOST_SPOT_NODES,
         "simulations": 200 if quick else 2000,
         "folds": 1 if quick else 4,
     }
-    test, once = (
-        cm.backtest(rsvd_chain(PROGRAMS[program]), **terms, one_bid=b) for b in (False, True)
-    )
+    chain = rsvd_chain(PROGRAMS[program])
+    test = cm.backtest(chain, **terms, primary=0)
+    once = cm.backtest(chain, **terms, primary=3, store="nodes", one_bid=True)
     starts = np.concat([fold.starts_hours for fold in test.folds])
     on_spot = [fold for fold in test.folds if fold.advice.transient]
     costs = {

@@ -26,9 +26,10 @@ class DeadlineTable:
         deadline_hours: float,
         shape: tuple[int, int],
         needs_reserve: Callable[[Floats, Floats, float], Mask],
+        exposed_hours: float,
     ) -> None:
         """`shape` is the steps of time and of work. `needs_reserve(hours, work, step)` says
-        where the reserve is required."""
+        where the reserve is required, for the work left and the `exposed_hours` of a loss."""
         steps, works = shape
         self._mode_costs, self._step_hours = mode_costs, deadline_hours / steps
         self._work_step = mode_costs.work_hours / works
@@ -43,7 +44,7 @@ class DeadlineTable:
         paid = rates * np.minimum(self._step_hours, works_left / np.maximum(speeds, 1e-12))
         progress = [self._shift(-speed * self._step_hours) for speed in mode_costs.speeds]
         switching = [[self._shift(work) for work in row] for row in switching_works]
-        at_risk = works_left + mode_costs.loss_hours * np.array([0, 1, 1])[:, None, None]
+        at_risk = works_left + exposed_hours * np.array([0, 1, 1])[:, None, None]
         times = self._step_hours * np.arange(steps, dtype=float)[:, None]
         ruled_out = np.where(needs_reserve(times, at_risk, self._step_hours), np.inf, 0)
 

@@ -54,14 +54,18 @@ class Policy:
         availability: AvailabilityHazards,
         deadline_hours: float | None = None,
         table_shape: tuple[int, int] = TABLE_SHAPE,
+        is_hard: bool = True,
     ) -> None:
+        """A deadline that `is_hard` holds through any hit. Otherwise a late hit may break it, and
+        the reserve is added only for the work that is left."""
+        self._is_hard = is_hard
         self._costs, self._deadline_hours = costs, deadline_hours or math.inf
         self._table = self._lifetime = None
         alone_hours = float(costs.hours_alone(np.array(costs.work_hours)))
         if alone_hours > self._deadline_hours:
-            hours = self._deadline_hours
+            hours, loss_hours = self._deadline_hours, is_hard * costs.loss_hours
             self._table = DeadlineTable(
-                costs, availability, hours, table_shape, self._needs_reserve
+                costs, availability, hours, table_shape, self._needs_reserve, loss_hours
             )
         else:
             self._lifetime = RemainingLifetime(
@@ -93,14 +97,14 @@ class Policy:
 
     def _with_deadline_guard(self, desired: DesiredNodes, now: ClusterState) -> DesiredNodes:
         """Never lets a step begin after which the reserve could be too late."""
-        costs, at_risk = self._costs, now.left_hours + now.exposed_hours
+        costs, at_risk = self._costs, now.left_hours + self._is_hard * now.exposed_hours
         time_left = self._deadline_hours + ROUNDING_HOURS - now.hours
         # Spot nodes that hold results are kept beside the reserve, which takes more margin.
         holds_results = now.has_spot & (costs.loss_hours > 0)
         extra = np.where(
             now.has_reserve, 2 * now.step_hours + costs.changeover_hours, now.step_hours
         )
-        margin = now.step_hours + np.where(holds_results, extra, 0)
+        margin = now.step_hours + np.where(holds_results & self._is_hard, extra, 0)
         needs_reserve = self._needs_reserve(now.hours, at_risk, margin)
         manages_alone = ~(now.has_spot | now.has_reserve) & (
             costs.hours_alone(at_risk) <= time_left
@@ -108,7 +112,9 @@ class Policy:
         reserve = desired.reserve | (needs_reserve & ~manages_alone)
         wait_hours = np.where(now.has_reserve, now.wait_hours, costs.changeover_hours)
         can_spare_a_step = now.step_hours + costs.hours_needed(at_risk, wait_hours) <= time_left
-        keep_spot = np.where(reserve, holds_results & can_spare_a_step, desired.keep_spot)
+        keep_spot = np.where(
+            reserve, holds_results & (can_spare_a_step | (not self._is_hard)), desired.keep_spot
+        )
         return DesiredNodes(keep_spot, desired.take_spot & ~needs_reserve & ~reserve, reserve)
 
     def _spot_pays_off(self, now: ClusterState) -> Mask:

@@ -217,7 +217,7 @@ class Recommendation:
     @property
     def reserve(self) -> int:
         """The on-demand nodes that the run adds if it would otherwise be late."""
-        return self.clusters.reserve if self.spot else 0
+        return self.spot.provisioning.reserve if self.spot and self.spot.provisioning else 0
 
     @property
     def disk_gb(self) -> int:

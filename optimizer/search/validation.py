@@ -1,6 +1,7 @@
 """Picks a search's winner. The best of many noisy estimates is too optimistic, so it must also hold
 on traces that the search did not see."""
 
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
@@ -92,7 +93,8 @@ class Validator:
         if not isinstance(self.simulator, ReplaySimulator):
             curve = self.simulator.cost_by_hit_time(*plan)
         elif not self._search.problem.one_bid:
-            known = self.simulator.provisioning(cell.bid)
+            reserve = self._search.clusters.work_profile(plan[0], cell.syncs).reserve
+            known = replace(self.simulator.provisioning(cell.bid), reserve=reserve)
         return SpotPlan(cell, plan[0], self._play(cell), curve, known)
 
     def frontier(self, baseline: Outcomes, winner: SpotPlan | None) -> list[FrontierPoint]:

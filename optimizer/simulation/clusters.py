@@ -35,11 +35,11 @@ class Clusters:
         self.store = alone.store if has_primaries else "bucket"
         policy = problem.policy_for(self.store)
         self.splitter = problem.splitter(alone.machine, policy, self.transient_machine)
-        self.reserve = 0
-        if (problem.deadline_hours or not has_primaries) and not problem.one_bid:
+        self._reserve = 0
+        if problem.deadline_hours and not problem.one_bid:
             lacking = max(RESERVE_RATIO * (baseline_nodes or alone.nodes) + 1 - self.primary, 1)
             ratio = alone.machine.flops_per_second / self.transient_machine.flops_per_second
-            self.reserve = min(math.ceil(lacking * ratio), MAX_NODES)
+            self._reserve = min(math.ceil(lacking * ratio), MAX_NODES)
         self._known: dict[int, Workload | None] = {}
         self.work_profile = lru_cache(256)(self._work_profile)
         self._retimed = lru_cache(64)(
@@ -56,7 +56,7 @@ class Clusters:
 
     def latest_finish_hours(self, workload: Workload, syncs: Syncs) -> float:
         """The earliest deadline that holds whatever the market does."""
-        if not (self.reserve and workload.size.transient):
+        if not (self._reserve and workload.size.transient):
             return latest_finish_hours(workload, syncs)
         costs = self.work_profile(workload, syncs).mode_costs
         needed = costs.hours_needed(np.array(costs.work_hours), costs.changeover_hours)
@@ -81,7 +81,7 @@ class Clusters:
         if self.primary:
             require_storage(workload, self.primary, self.alone.machine)
         held_bytes = (1 - self.splitter.primary_share(size)) * workload.storage.peak_bytes
-        holders = transient if self.primary else min(transient, self.reserve)
+        holders = transient if self.primary else min(transient, self._reserve or transient)
         fits = held_bytes <= holders * self.transient_machine.store_bytes
         return self.as_launched(workload) if fits else None
 
@@ -91,7 +91,7 @@ class Clusters:
             self.splitter,
             workload,
             syncs,
-            self.reserve,
+            self._reserve,
             boot_hours,
             self._problem.prices,
             self._problem.has_capacity,

@@ -18,7 +18,6 @@ from cumulon.optimizer.simulation.outcomes import Outcomes, on_demand_outcomes
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.run_simulator import RunSimulator, Step, Surcharge
 from cumulon.optimizer.simulation.traces import SPARE_RATIO, with_jumps
-from cumulon.optimizer.simulation.work_profile import PATIENCE_RATIO
 from cumulon.plans.provisioning import Provisioning
 from cumulon.tiles.grid import Floats
 
@@ -40,7 +39,7 @@ def replay_edges(problem: Problem, workloads: Sequence[Workload], fineness: floa
     limit = problem.allowed_hours or problem.time_limit_hours or math.inf
     if problem.time_limit_hours:
         # Without primary nodes, a run may wait for most of its time. A short one may also be late.
-        end = SPARE_RATIO * (limit + PATIENCE_RATIO * problem.start_up_hours)
+        end = SPARE_RATIO * (limit + 2 * problem.start_up_hours)
     elif not all(workload.size.primary for workload in workloads):
         end = limit
     widest = max(Traits.of(problem.market).spell_hours / STEPS_BETWEEN_LOSSES, end / MAX_EVEN_STEPS)
@@ -122,7 +121,7 @@ class ReplaySimulator:
         price = (held_hours * prices).sum() / held_hours.sum() if held_hours.any() else prices.min()
         boot_hours = Traits.of(self._problem.market).boot_hours
         hazards, limit_hours = fit_hazards(shares > 0, edges), self._problem.time_limit_hours
-        return Provisioning(hazards, float(price), boot_hours, self._clusters.reserve, limit_hours)
+        return Provisioning(hazards, float(price), boot_hours, time_limit_hours=limit_hours)
 
     def _loss_rates_at(self, bid: float) -> Floats:
         """For each edge: the losses so far for each node held, were it replaced at once."""

@@ -15,6 +15,7 @@ from cumulon.optimizer.model.timing import retimed
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.policy.mode_costs import Mode, ModeCosts
 from cumulon.optimizer.policy.provisioning import Policy
+from cumulon.optimizer.simulation.problem import TIME_LIMIT_RATIO
 from cumulon.optimizer.usage import Amount, PriceList, hourly_bill
 from cumulon.plans.provisioning import Provisioning
 from cumulon.plans.resources import ClusterPools
@@ -23,8 +24,7 @@ from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
 EXPOSURE_STEPS = 256
-PATIENCE_RATIO = 2
-"""A time limit that the user did not set leaves at least so many times what the reserve needs."""
+CALM_MARGIN_RATIO = 1.1
 
 
 def exposures(workload: Workload, sync_sets: Sequence[Syncs], steps: int) -> tuple[Floats, Floats]:
@@ -65,7 +65,8 @@ class WorkProfile:
         timed: Callable[[int], Workload] | None = None,
     ) -> "WorkProfile":
         """The reserve is of the transient nodes' type, and joins their store. `timed` gives the
-        workload's layout on another number of them. Without primary nodes there is always one."""
+        workload's layout on another number of them. Without primary nodes there is always a
+        reserve: by default, as many nodes as the spot nodes."""
         if not workload.size.primary:
             reserve = reserve or workload.size.transient
         (no_hit_hours,), (exposure,) = exposures(workload, [syncs], EXPOSURE_STEPS)
@@ -123,12 +124,13 @@ class WorkProfile:
     ) -> Policy:
         """A run without primary nodes could wait for ever, so it always has a time to end by."""
         costs = self.priced(known.spot_price)
-        if deadline_hours is None and not self.workload.size.primary:
-            calm_hours = costs.changeover_hours + costs.work_hours / costs.speeds[Mode.SPOT]
-            sure_hours = costs.hours_needed(np.array(costs.work_hours), costs.changeover_hours)
-            limit_hours = known.time_limit_hours or PATIENCE_RATIO * calm_hours
-            deadline_hours = start_hours + max(limit_hours, PATIENCE_RATIO * float(sure_hours))
-        return Policy(costs, known.spells, deadline_hours)
+        if deadline_hours or self.workload.size.primary:
+            return Policy(costs, known.spells, deadline_hours)
+        calm_hours = float(costs.at_worst(np.array(costs.work_hours))) / costs.speeds[Mode.SPOT]
+        limit_hours = known.time_limit_hours or TIME_LIMIT_RATIO * calm_hours
+        # A run without a hit must never call for the reserve, however short it is.
+        limit_hours = max(limit_hours, CALM_MARGIN_RATIO * calm_hours + 2 * costs.changeover_hours)
+        return Policy(costs, known.spells, start_hours + limit_hours, is_hard=False)
 
     def undone_hours(self, lost_share: Floats, exposed_hours: Floats) -> Floats:
         """By a loss of some nodes. Beside a bucket no primary node has cached the operands of the
