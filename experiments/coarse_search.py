@@ -1,4 +1,4 @@
-"""What the coarser search for long programs gives up."""
+"""How much dearer the plans are that the coarser search finds for long programs."""
 
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context

@@ -1,4 +1,4 @@
-"""The real coordinator's own time, on a thousand simulated nodes."""
+"""The time that the real coordinator takes, with a thousand simulated nodes."""
 
 import time
 from typing import Any

@@ -1,4 +1,4 @@
-"""The deadline policy against its rivals, on real availability traces."""
+"""The deadline policy against other policies, on real availability traces."""
 
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,8 @@ def window_starts(game: Game, steps: int) -> range:
     return range(steps // 2, steps - game.deadline + 1, STEPS_BETWEEN_STARTS)
 
 
-def contest(game: Game, is_up: Mask) -> dict[str, dict[str, Any]]:
-    """Players learn from the first half. Costs are shares of on-demand's."""
+def compare_policies(game: Game, is_up: Mask) -> dict[str, dict[str, Any]]:
+    """Policies learn from the trace's first half. Costs are shares of the on-demand cost."""
     steps = np.add.outer(np.arange(game.deadline), window_starts(game, len(is_up)))
     ages = period_ages(is_up[:, None], np.arange(len(is_up) + 1.0))[:, 0]
     results = {
@@ -55,7 +55,7 @@ def over_real_traces(game: Game) -> dict[str, Any]:
     gaps = []
     for trace in traces:
         if starts := window_starts(game, len(is_up := steps_up(trace))):
-            result = contest(game, is_up)
+            result = compare_policies(game, is_up)
             disjoint = (starts[-1] - starts[0]) // game.deadline + 1
             figures[trace.stem] = {"windows": len(starts), "disjoint_windows": disjoint} | {
                 name: (round(each["cost"], 3), each["misses"]) for name, each in result.items()
@@ -82,7 +82,7 @@ def main(trace: Path | None, quick: bool, as_json: bool) -> None:
     if is_up is None:
         report({"hardware": hardware()} | over_real_traces(game), as_json)
     else:
-        report(contest(game, is_up), as_json)
+        report(compare_policies(game, is_up), as_json)
 
 
 if __name__ == "__main__":

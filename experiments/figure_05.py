@@ -19,7 +19,7 @@ PUBLISHED = {0.1: 0.8, 0.3: 1.0}
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Lose random tiles of a product of 15 x 15 tiles, and ask the runtime's lineage for A's."""
+    """Lose random tiles of a product of 15 x 15 tiles, and count those of A that recovery needs."""
     A, B = cm.placeholder((TILES, TILES), name="A"), cm.placeholder((TILES, TILES), name="B")
     (job,) = cm.Program(C=A @ B).template.jobs
     tiling, rng = Tiling({TILES: even_cuts(TILES, TILES)}), np.random.default_rng(0)

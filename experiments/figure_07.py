@@ -21,7 +21,7 @@ from tests.support.paper import OneCluster, cell_summary, multiply_chain
 
 BID, TRANSIENT = 0.20, 10
 PEAK_SHARES = (0.32, 0.80)
-"""Of a run without a hit. The paper gives no times; its syncs follow jobs 15 and 39 of 50."""
+"""In a run without a hit. The paper gives no times; its syncs follow jobs 15 and 39 of 50."""
 
 
 @dataclass(frozen=True)

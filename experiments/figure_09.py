@@ -49,7 +49,7 @@ def _time_policies(case: Case, runs: int) -> dict[str, dict[str, float]]:
 
 
 def _predicted_at_full_size(program: cm.Program) -> dict[str, float]:
-    """On the paper's 3 + 20 nodes: the jobs' time, over write-primary's."""
+    """On the paper's 3 + 20 nodes: the jobs' time, as a ratio to that of write-primary."""
     hours = {}
     for policy in IO_POLICIES:
         splitter = Splitter(program.template, C1_MEDIUM, policy=StorePolicy(policy))

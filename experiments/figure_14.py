@@ -13,7 +13,7 @@ from tests.support.paper import OneCluster, advise, rsvd_chain, summary
 
 TRANSIENT = 60
 START_MINUTES = {0: ORANGE, 10: "#b2182b", 30: "#762a83"}
-"""From a bid to nodes that can take work. The paper does not say."""
+"""The time from a bid until its nodes can work. The paper gives none."""
 
 
 @experiment

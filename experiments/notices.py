@@ -1,4 +1,4 @@
-"""What a notice saves of the recomputation after a hit."""
+"""How much recomputation a preemption notice saves."""
 
 import statistics
 import threading
@@ -56,7 +56,8 @@ def _flops_redone(
 @experiment
 def main(quick: bool) -> dict[str, Any]:
     """1 + 3 worker processes with paced links. A loopback mock gives notice, and the transient
-    nodes are killed when its time is up. Figures are the flops redone, over those with no notice.
+    nodes are killed when its time is up. Figures are the flops redone, as a share of those redone
+    without a notice.
     """
     (machine,) = plan_by_rows(chain()).profiles
     figures: dict[str, Any] = {"kind": "paced"}

@@ -73,7 +73,7 @@ def main(quick: bool) -> dict[str, Any]:
         "mm_5": multiply_chain(jobs, read_factor=5),
     }
     figures = {f"syncs_{name}": against_exhaustive(p, quick) for name, p in programs.items()}
-    # At the usual terms RSVD-1's best plan is safe anyway. With no slack, the limit binds.
+    # By default RSVD-1's best plan is safe anyway. With no slack, the limit on risk matters.
     for name, terms in (("usual", {}), ("delta_0", {"delta": 0.0})):
         figures[f"risk_{name}"] = risk_over_seeds(rsvd_chain(), quick, **terms)
     return {"kind": "simulated"} | figures

@@ -12,7 +12,7 @@ PACED = {
     "rsvd_1": Case(lambda: small_rsvd_1(1600, 32), (), 100, 64, 1800),
     "gnmf": Case(lambda: small_gnmf(16_000, 1600, 0.02, 16, 2), (), 800, 32, 60),
 }
-"""The paced MM is `figure_10`."""
+"""The paced chain of multiplies is in `figure_10`."""
 UNPACED = {
     "rsvd_1": Case(lambda: small_rsvd_1(6144, 384)),
     "mm": Case(lambda: multiplies(3072, 5), (3,)),

@@ -37,37 +37,44 @@ def _estimate(job: day.DayJob, nodes: int) -> Estimate:
 
 
 class Replay:
-    """Plays the server and the cloud. A hit on a job's only node makes it start again; one on some
-    of its nodes makes the others redo their share."""
+    """Simulates the server and the cloud. A hit on a job's only node makes it start again.
+    A hit on one of several makes the others redo their share."""
 
-    def __init__(self, jobs: list[day.DayJob], config: Config, seed: int) -> None:
+    def __init__(
+        self,
+        jobs: list[day.DayJob],
+        config: Config,
+        seed: int,
+        hits_per_hour: float = day.INTERRUPTIONS_PER_HOUR,
+    ) -> None:
+        self._hits_per_hour = hits_per_hour
         self.promises: dict[int, float] = {}
         self.ends: dict[int, float] = {}
         self.cost, self.hits, self.clusters = 0.0, 0, 0
         self._jobs, self._random, self._now = jobs, random.Random(seed), 0.0
         self._scheduler, self._model = Scheduler(config), DurationModel()
-        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
         self._rented: dict[int, dict[str, tuple[float, float]]] = {}
-        """For each cluster and node: since when, and at what price."""
+        """For each cluster and node: the time at which it was rented, and its price."""
         self._runs: dict[int, tuple[list[str], float, float, bool]] = {}
         """For each job: its nodes, its start and end, and whether it is undisturbed."""
         for number, job in enumerate(jobs):
-            self._at(job.submitted, partial(self._submit, number))
-        self._at(0, self._beat)
+            self._schedule(job.submitted, partial(self._submit, number))
+        self._schedule(0, self._heartbeat)
         while len(self.ends) < len(jobs) or self._rented:
-            self._now, _, happen = heapq.heappop(self._agenda)
-            happen()
+            self._now, _, callback = heapq.heappop(self._events)
+            callback()
             for action in self._scheduler.advance(self._now):
-                self._do(action)
+                self._carry_out(action)
 
-    def _at(self, when: float, happen: Callable[[], None]) -> None:
-        heapq.heappush(self._agenda, (when, next(self._order), happen))
+    def _schedule(self, when: float, callback: Callable[[], None]) -> None:
+        heapq.heappush(self._events, (when, next(self._order), callback))
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         for cluster, nodes in self._rented.items():
             self._scheduler.heartbeat(cluster, nodes, self._now)
-        self._at(self._now + self._scheduler.config.heartbeat_seconds, self._beat)
+        self._schedule(self._now + self._scheduler.config.heartbeat_seconds, self._heartbeat)
 
     def _submit(self, number: int) -> None:
         job, node_counts = self._jobs[number], node_counts_up_to(self._scheduler.config.max_nodes)
@@ -78,7 +85,7 @@ class Replay:
         queued = QueuedJob(number, job.priority, seconds, self._model.margin)
         self.promises[number] = self._scheduler.submit(queued, self._now)
 
-    def _do(self, action: Action) -> None:
+    def _carry_out(self, action: Action) -> None:
         now, cluster = self._now, action.cluster_id
         match action:
             case AddNodes(_, request, wanted):
@@ -88,44 +95,46 @@ class Replay:
                     price = day.SPOT_PRICE if rented else day.ON_DEMAND_PRICE
                     names.append(name := f"n{next(self._order)}")
                     if rented:
-                        lasts = self._random.expovariate(day.INTERRUPTIONS_PER_HOUR / 3600)
-                        self._at(now + lasts, partial(self._hit, cluster, name))
+                        lifetime_seconds = self._random.expovariate(self._hits_per_hour / 3600)
+                        self._schedule(now + lifetime_seconds, partial(self._hit, cluster, name))
                     rented[name] = now, price
                 booted = now + self._random.uniform(*day.BOOT_SECONDS)
-                self._at(booted, partial(self._arrive, cluster, request, names))
+                self._schedule(booted, partial(self._arrive, cluster, request, names))
             case StartJob(_, job, nodes):
                 assert not any(set(nodes) & set(run[0]) for run in self._runs.values())
                 self._run(job, nodes, now, now + self._jobs[job].seconds(len(nodes)), True)
             case RemoveNodes(_, nodes):
                 for node in nodes:
-                    self._return(cluster, node)
+                    self._release(cluster, node)
             case EndCluster():
                 for node in list(self._rented[cluster]):
-                    self._return(cluster, node)
+                    self._release(cluster, node)
                 del self._rented[cluster]
 
     def _arrive(self, cluster: int, request: int, names: list[str]) -> None:
         living = [name for name in names if name in self._rented.get(cluster, ())]
         self._scheduler.nodes_arrived(cluster, request, living, self._now)
 
-    def _run(self, job: int, nodes: list[str], start: float, end: float, is_calm: bool) -> None:
-        self._runs[job] = run = nodes, start, end, is_calm
+    def _run(
+        self, job: int, nodes: list[str], start: float, end: float, is_undisturbed: bool
+    ) -> None:
+        self._runs[job] = run = nodes, start, end, is_undisturbed
 
         def finish() -> None:
             if self._runs.get(job) is run:
                 del self._runs[job]
                 self.ends[job] = end
                 self._scheduler.remove(job)
-                if is_calm:
+                if is_undisturbed:
                     self._model.learn((_estimate(self._jobs[job], len(nodes)), end - start))
 
-        self._at(end, finish)
+        self._schedule(end, finish)
 
     def _hit(self, cluster: int, node: str) -> None:
         if node not in self._rented.get(cluster, ()):
             return
         self.hits, now = self.hits + 1, self._now
-        self._return(cluster, node)
+        self._release(cluster, node)
         self._scheduler.heartbeat(cluster, self._rented[cluster], now)
         for job, (nodes, start, end, _) in list(self._runs.items()):
             if nodes == [node]:
@@ -136,7 +145,7 @@ class Replay:
                 work = (now - start) + len(nodes) * (end - now)
                 self._run(job, left, start, now + work / len(left), False)
 
-    def _return(self, cluster: int, node: str) -> None:
+    def _release(self, cluster: int, node: str) -> None:
         since, price = self._rented[cluster].pop(node)
         self.cost += price * max(self._now - since, day.MINIMUM_BILLED_SECONDS) / 3600
 

@@ -15,7 +15,7 @@ STEPS += [f"Records.{step}" for step in ("add_cluster", "begin_attempt", "end_at
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """On SQLite: before and after each step that the server writes down, and at random times."""
+    """On SQLite: before and after each step that the server records, and at random times."""
     rng = random.Random(0)
     moments = [f"{when} {step}" for step in STEPS for when in ("before", "after")]
     moments += [f"{rng.uniform(0, 5):.2f}" for _ in range(26)]

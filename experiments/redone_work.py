@@ -17,8 +17,8 @@ MULTIPLIES, KILLED_AT = 12, 0.7
 
 
 def _count_products(log: str, fatal_flops: float | None) -> None:
-    """On a node: log each product's flops as it starts, where they outlive the node. The victim
-    kills itself, in mid-task, once the nodes together have done `fatal_flops`."""
+    """On a node: log each product's flops as it starts, in a file that outlives the node. The
+    victim kills itself, in mid-task, once the nodes together have done `fatal_flops`."""
     add_product = Multiplier.add_product
 
     def counted(self: Multiplier, total: Any, left: Any, right: Any) -> Any:

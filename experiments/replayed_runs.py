@@ -1,4 +1,4 @@
-"""PageRank and GNMF on real worker processes that a real history kills and starts."""
+"""PageRank and GNMF on real worker processes, killed and started as a real history says."""
 
 import warnings
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from tests.support.paper import small_gnmf
 HISTORY = SHARED_DATA / "availability" / "aws_p3_32node_events.csv"
 NODES = 1, 6
 SHARE_OF_ALONE = 0.6
-"""The deadline, over the time that the primary node would need."""
+"""The deadline, as a share of the time that the primary node alone would need."""
 DEADLINE_HOURS = 10
 
 

@@ -1,4 +1,4 @@
-"""The search's speed: beside the plain oracle, and on long programs."""
+"""The search's speed: against a simple reference search, and on long programs."""
 
 import time
 from typing import Any
@@ -17,7 +17,7 @@ from tests.support.processes import peak_resident_mib
 
 
 def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:
-    """The oracle does only the paper's greedy search, and is given the job times and traces."""
+    """The reference does only the paper's greedy search, and is given the job times and traces."""
     problem = advice.problem
     grid_search = CurveSearch(
         problem, Clusters(problem, choose_baseline(problem)), advice.budget
@@ -52,7 +52,7 @@ def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Time whole searches. The oracle is timed on a sample of RSVD-1's cells, and scaled up."""
+    """Time whole searches. The reference is timed on a sample of RSVD-1's cells, and scaled up."""
     terms: dict[str, Any] = PAPER_TERMS.copy()
     terms |= {"simulations": 200, "max_transient": 4} if quick else {}
     rsvd = cm.optimize(paper_rsvd_1(), **terms)

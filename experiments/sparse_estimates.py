@@ -33,7 +33,7 @@ def _ratios(S: cm.Matrix) -> dict[str, float]:
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Beside each ratio is the one that taking the entries as evenly spread would give."""
+    """For comparison, each ratio is also given for an estimate that assumes uniform sparsity."""
     n = 1000 if quick else 20_000
     made_up = {
         "zipf": zipf_matrix(n, 5 * n),

@@ -37,7 +37,9 @@ def against_numpy(workload: Workload, arrays: list[Any], repeats: int) -> dict[s
         inputs = [cm.asarray(array).persist(cluster) for array in arrays]
 
         def run() -> cm.Result:
-            outputs: dict[str, Any] = {f"Y{n}": y for n, y in enumerate(workload.text(cm, *inputs))}
+            outputs: dict[str, Any] = {
+                f"Y{n}": y for n, y in enumerate(workload.program(cm, *inputs))
+            }
             return cm.run(cm.Program(**outputs), cluster)
 
         for _ in range(repeats):
@@ -84,7 +86,7 @@ def in_dask(workload: Workload, arrays: list[Any], repeats: int, edge: int) -> d
             while len(seconds) < repeats and sum(seconds) < DASK_PATIENCE_SECONDS:
                 started = time.perf_counter()
                 try:
-                    results = client.compute(workload.text(xp, *inputs))
+                    results = client.compute(workload.program(xp, *inputs))
                     wait(results, timeout=2 * DASK_PATIENCE_SECONDS)
                     client.gather(results)
                 except TimeoutError:

@@ -23,7 +23,7 @@ TRACE_STEP_SECONDS = 300.0
 BURSTS = 1000
 RULES = "policy", "wait", "leave", "best"
 LEAVING_SECONDS = (5, 20, 60, 300)
-"""What it costs to make again what the node holds."""
+"""The time to recompute the node's tiles."""
 KINDS = {"cron": (0.95, 1.0), "build": (0.95, 8.0), "backup": (0.65, 20.0), None: (0.75, 2.0)}
 """For each cause, its level and its shortest burst, in seconds. Lengths are Pareto."""
 TAIL_INDEX = 1.2
@@ -49,17 +49,17 @@ def heavy_tailed(seed: int, bursts: int) -> list[Reading]:
 
 
 def _bursts(readings: Sequence[Reading], burst_level: float) -> Iterator[list[Reading]]:
-    """Each with the reading that ends it."""
-    spells = [list(spell) for _, spell in groupby(readings, lambda r: r.level >= burst_level)]
-    for spell, after in zip(spells, spells[1:], strict=False):  # noqa: RUF007
-        if spell[0].level >= burst_level:
-            yield [*spell, after[0]]
+    """The readings of each burst, and the one that ends it."""
+    periods = [list(period) for _, period in groupby(readings, lambda r: r.level >= burst_level)]
+    for period, after in zip(periods, periods[1:], strict=False):  # noqa: RUF007
+        if period[0].level >= burst_level:
+            yield [*period, after[0]]
 
 
-def play(
+def evaluate(
     bursts: list[list[Reading]], learned: int, burst_level: float, costs: Sequence[float]
 ) -> dict[str, Any]:
-    """Learns from the first bursts, and is judged on the rest without learning more. Waiting
+    """Trains on the first bursts, and tests on the rest without further training. Waiting
     delays a run by the share of the node that is taken; leaving, by its cost."""
     history, tested = BurstHistory(burst_level), bursts[learned:]
     for burst in bursts[:learned]:
@@ -69,7 +69,7 @@ def play(
     delays: dict[str, Any] = {name: np.zeros(len(costs)) for name in RULES}
     errors = []
     for burst in tested:
-        trial, step = _with_same_past(history), burst[1].at_seconds - burst[0].at_seconds
+        trial, step = _copy_sharing_history(history), burst[1].at_seconds - burst[0].at_seconds
         waited = step * np.cumsum([0, *(reading.level for reading in burst[:-1])])
         policy, undecided = np.full(len(costs), waited[-1]), np.ones(len(costs), bool)
         for at, reading in enumerate(burst[:-1]):
@@ -95,7 +95,7 @@ def play(
     return figures | {name: delay.round().astype(int).tolist() for name, delay in delays.items()}
 
 
-def _with_same_past(history: BurstHistory) -> BurstHistory:
+def _copy_sharing_history(history: BurstHistory) -> BurstHistory:
     return deepcopy(history, {id(history._past): history._past})
 
 
@@ -112,16 +112,16 @@ def _real_trace(levels: list[float], burst_level: float) -> dict[str, Any]:
     readings = [Reading(at * TRACE_STEP_SECONDS, level) for at, level in enumerate(levels)]
     bursts, half = list(_bursts(readings, burst_level)), readings[len(readings) // 2].at_seconds
     learned = sum(burst[-1].at_seconds <= half for burst in bursts)
-    return play(bursts, learned, burst_level, (60, 300, 1200))
+    return evaluate(bursts, learned, burst_level, (60, 300, 1200))
 
 
-def _pooled(plays: list[dict[str, Any]], combine: Callable[..., Any]) -> dict[str, Any]:
+def _pooled(results: list[dict[str, Any]], combine: Callable[..., Any]) -> dict[str, Any]:
     """Errors are averaged over the bursts that were predicted."""
     figures = {
-        name: combine([each[name] for each in plays], axis=0).round().astype(int).tolist()
+        name: combine([each[name] for each in results], axis=0).round().astype(int).tolist()
         for name in ("bursts", *RULES)
     }
-    predicted = [each for each in plays if "mean_error_seconds" in each]
+    predicted = [each for each in results if "mean_error_seconds" in each]
     counts = [each["bursts"][1] for each in predicted]
     return figures | {
         name: round(statistics.fmean([each[name] for each in predicted], counts), 1)
@@ -150,20 +150,20 @@ def paused(seconds: float | None, frozen_after: float) -> dict[str, Any]:
 @experiment
 def main(quick: bool) -> dict[str, Any]:
     """Total delay in seconds for each cost of leaving, and the error of a burst's predicted length.
-    Real traces are also played with bursts from 30% load, since they have few from 50%.
+    Real traces are also evaluated with bursts from 30% load, since they have few from 50%.
     """
     figures: dict[str, Any] = {"kind": "simulated; the paused workers are paced"}
     traces = dict(_real_traces())
     for level in (BURST_LEVEL, 0.3) if traces else ():
         real = {f"{name} from {level:.0%}": _real_trace(traces[name], level) for name in traces}
         figures |= real | {f"all real ones from {level:.0%}": _pooled([*real.values()], np.sum)}
-    costs, plays = LEAVING_SECONDS[: 3 if quick else None], []
+    costs, results = LEAVING_SECONDS[: 3 if quick else None], []
     seeds, count = (1, BURSTS // 2) if quick else (10, BURSTS)
     for seed in range(seeds):
         bursts = list(_bursts(heavy_tailed(seed, count), BURST_LEVEL))
-        plays.append(play(bursts, count // 2, BURST_LEVEL, costs))
-        figures[f"heavy-tailed {seed}"] = plays[-1]
-    figures["heavy-tailed, on average"] = _pooled(plays, np.mean)
+        results.append(evaluate(bursts, count // 2, BURST_LEVEL, costs))
+        figures[f"heavy-tailed {seed}"] = results[-1]
+    figures["heavy-tailed, on average"] = _pooled(results, np.mean)
     if not quick:
         figures["paused for 2 s"], figures["paused for good"] = paused(2, 1), paused(None, 1)
     return figures

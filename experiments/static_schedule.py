@@ -19,7 +19,7 @@ Job = list[Floats]
 
 
 def jobs_of(count: int, seed: int = 0, tasks: int = TASKS) -> list[Job]:
-    """As cumulon's are: 2 to 10 stages, each after all of the one before. A stage's tasks take 10
+    """Like cumulon's: 2 to 10 stages, with a barrier after each. A stage's tasks take 10
     to 100 s, give or take a tenth."""
     rng, jobs = np.random.default_rng(seed), []
     for stages in rng.integers(2, 11, count):
@@ -65,7 +65,7 @@ class Greedy:
 
 
 def utilisation(jobs: list[Job], placed: list[list[Placement]], speeds: Floats) -> float:
-    """Work done over what the nodes could do until the last task ends. Raises if it is invalid."""
+    """The share of the nodes' capacity used until the last task ends. Raises if it is invalid."""
     rows = []
     for job, placements in zip(jobs, placed, strict=True):
         ready = 0.0

@@ -46,6 +46,6 @@ def hardware() -> str:
 
 
 def _processor() -> str:
-    facts = Path("/proc/cpuinfo")
-    named = re.search("model name.*: (.*)", facts.read_text("utf-8") if facts.exists() else "")
-    return named[1] if named else platform.machine()
+    cpuinfo = Path("/proc/cpuinfo")
+    match = re.search("model name.*: (.*)", cpuinfo.read_text("utf-8") if cpuinfo.exists() else "")
+    return match[1] if match else platform.machine()

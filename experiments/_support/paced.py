@@ -18,7 +18,7 @@ class Case(NamedTuple):
     tile: int | None = None
     length_ratio: float = 1
     time_ratio: float = 1
-    """Both against the paper's matrices on c1.medium."""
+    """Both ratios compare with the paper's matrices on c1.medium."""
 
 
 def dense(rows: int, columns: int, seed: int = 0) -> cm.Matrix:

@@ -22,7 +22,7 @@ def panels(rows: int, columns: int, **shared: bool) -> tuple[Figure, list[Axes]]
 
 
 def save_plot(figure: Figure, name: str, quick: bool) -> None:
-    """A quick run draws it, but leaves the manual's alone."""
+    """A quick run draws the figure, but does not replace the one in the docs."""
     figure.savefig(io.BytesIO() if quick else FOLDER / f"{name}.png", dpi=DPI)
 
 
@@ -31,8 +31,10 @@ def draw_cost_by_hit_time(axes: Axes, plan: SpotPlan, label: str, colour: str) -
     assert plan.cost_by_hit_time
     (hours, costs), outcomes = plan.cost_by_hit_time, plan.outcomes
     axes.plot(hours, costs, color=colour, label=f"{label}: {money(outcomes.expected_cost)}")
-    if (lucky := ~outcomes.was_hit).any():
-        axes.plot(outcomes.hours[lucky].mean(), outcomes.cost[lucky].mean(), "o", color=colour)
+    if (without_hit := ~outcomes.was_hit).any():
+        axes.plot(
+            outcomes.hours[without_hit].mean(), outcomes.cost[without_hit].mean(), "o", color=colour
+        )
 
 
 def finish_costs(axes: Axes, baseline_cost: float) -> None:

@@ -1,4 +1,4 @@
-"""A team's day of jobs, and the cloud that it meets. Nothing here depends on a scheduler."""
+"""A team's day of jobs, and the cloud that it runs on. Nothing here depends on a scheduler."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 JOBS = 500
-DAY_SECONDS = 86_400
 HOURLY_WEIGHTS = [1] * 7 + [3] + [6] * 10 + [3] * 2 + [1] * 4
 SIZES = {(60, 300): 0.70, (600, 3600): 0.25, (3600, 21_600): 0.05}
 """Node-seconds, log-uniform in each range, and its share of the jobs."""
@@ -21,7 +20,7 @@ BOOT_SECONDS = 150, 210
 ON_DEMAND_PRICE, SPOT_PRICE = 0.357, 0.125
 MINIMUM_BILLED_SECONDS = 60
 INTERRUPTIONS_PER_HOUR = 0.05
-"""Of each spot node."""
+"""For each spot node."""
 
 
 class DayJob(NamedTuple):

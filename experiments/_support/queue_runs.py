@@ -18,7 +18,7 @@ from cumulon.service.execution.providers import LocalProvider
 from cumulon.service.server import serving
 from cumulon.service.storage.tables import Attempt, Job
 
-SEEN, UNSEEN = 30, 30
+TRAINING_JOBS, TEST_JOBS = 30, 30
 
 
 def _dense(folder: Path, rows: int, columns: int) -> cm.Matrix:
@@ -76,7 +76,7 @@ def prediction_errors() -> dict[str, Any]:
         config = replace(provider.config, idle_seconds=600)
         with serving(Path(name, "data"), [str(files)], provider, config) as server:
             client = Client(server.url, Path(name, "data", "token").read_text())
-            for number in range(SEEN + UNSEEN):
+            for number in range(TRAINING_JOBS + TEST_JOBS):
                 kind, model = KINDS[number % len(KINDS)], server.engine.model
                 program = cm.Program(Y=kind(files, rng.uniform(0.8, 1.8)))
                 before = copy(model)
@@ -90,7 +90,7 @@ def prediction_errors() -> dict[str, Any]:
                     done["finished"] <= done["promised_finish"],
                 )
                 rows.append((seconds, before.seconds(estimate), sum(estimate.values()), is_kept))
-    actual, learned, raw, kept = np.array(rows[SEEN:]).T
+    actual, learned, raw, kept = np.array(rows[TRAINING_JOBS:]).T
     return {
         "real_job_seconds": [
             round(float(pick(actual)), 2) for pick in (min, statistics.median, max)

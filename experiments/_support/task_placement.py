@@ -33,7 +33,7 @@ class TaskPlacer(Schedule):
     _least_work = np.inf
 
     def place(self, stages: Sequence[Floats], ready: float = 0) -> list[Placement]:
-        """A job, as the work of each stage's tasks. A stage waits for all of the one before."""
+        """Places a job, given the work of each stage's tasks. Stages run one after another."""
         placements = []
         for works in stages:
             placed = Placement(np.empty(len(works), np.intp), np.empty(len(works)))
@@ -61,7 +61,7 @@ class FischPlacer(TaskPlacer, Fisch):
             finishes[finishes > end] = np.inf
             again = finishes + seconds
             wave = np.flatnonzero(finishes <= again[again <= end].min(initial=np.finfo(float).max))
-            # Of equals, the interval that is left with the least gap.
+            # Ties go to the interval that is left with the smallest gap.
             wave = wave[np.lexsort((-free[wave], finishes[wave]))[: len(works) - done]]
             begun, taken = begins[wave], works[done : done + len(wave)] / speed[wave]
             nodes.append(self._take(first + wave, begun, begun + taken))
@@ -74,7 +74,7 @@ class BlindPlacer(TaskPlacer, Blind):
     def _place_group(self, works: Floats, ready: float) -> Placement:
         speeds, lengths, longest = self._speeds, works.tolist(), float(works[0])
         nodes, starts = list[int](), list[float]()
-        # Of equals, the block that is left with the least gap.
+        # Ties go to the block that is left with the smallest gap.
         queue = [
             (finish, -block.start, block)
             for block in (*self._tails.values(), *self._gaps)
@@ -110,7 +110,7 @@ PLACERS: dict[str, type[TaskPlacer]] = {"fisch": FischPlacer, "blind": BlindPlac
 
 
 def _similar_groups(works: Floats) -> Iterator[Nodes]:
-    """A stage is one group, refined only if its tasks are too unlike."""
+    """A stage is one group, and is divided only if its tasks differ too much in length."""
     order = np.argsort(-works)
     negated, first = -works[order], 0
     while first < len(order):

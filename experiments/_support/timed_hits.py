@@ -18,7 +18,7 @@ from cumulon.runtime.protocol import Command, Compute
 
 HITS = 11
 LEAST_TASK_SECONDS = 0.04
-"""What it really takes to start a wave of tasks on eight processes and two cores."""
+"""The measured time to start a wave of tasks on eight processes and two cores."""
 
 
 class TimedKill(cm.LocalCluster):
@@ -90,11 +90,11 @@ def over_hit_times(
     timetable = make_timetable(workload, workload.synced([tuple(map(Sync, syncs))]))
     hit_hours = timetable.finish * (np.arange(hits) + 0.5) / hits
     predicted = 3600 * (hit_hours + hours_left(workload, timetable, np.zeros(hits, int), hit_hours))
-    calm, actual = list[float](), []
+    without_hit, actual = list[float](), []
     for seconds in 3600 * hit_hours:
         # New workers are slow until they have their code and memory. A long run would not notice.
-        if not calm or cluster.machine is not machine:
-            calm.append(total_seconds(cm.run(program, cluster, plan=plan).stats))
+        if not without_hit or cluster.machine is not machine:
+            without_hit.append(total_seconds(cm.run(program, cluster, plan=plan).stats))
         else:
             _warm_up(cluster)
         cluster.kill_after = seconds
@@ -107,7 +107,7 @@ def over_hit_times(
         "largest_error": round(float(abs(errors).max()), 4),
         "calm_seconds": {
             "predicted": round(3600 * timetable.finish.item(), 2),
-            "actual": np.round(calm, 2).tolist(),
+            "actual": np.round(without_hit, 2).tolist(),
         },
         "hit_seconds": (3600 * hit_hours).round(2).tolist(),
         "predicted_seconds": predicted.round(2).tolist(),

@@ -19,11 +19,11 @@ PRICES_PER_HOUR = round(1 / PRICE_HOURS)
 def tricky_costs(
     workload: Workload, on_demand_price: float, prices: Floats, warm_up_hours: float
 ) -> Floats:
-    """For each trace of `prices`. New spot nodes do no work for `warm_up_hours`."""
+    """The total cost in each trace of `prices`. New spot nodes do no work for `warm_up_hours`."""
     count = prices.shape[1]
     progress, spot = _Progress(workload, count), _SpotNodes(count)
     for step, price in enumerate(prices):
-        spot.meet(price, (price < on_demand_price) & np.isinf(progress.finish_hours))
+        spot.apply_price(price, (price < on_demand_price) & np.isinf(progress.finish_hours))
         progress.lose(spot.were_hit)
         for tick in np.arange(TICKS_PER_PRICE) / TICKS_PER_PRICE:
             are_working = spot.are_held & ((spot.age + tick) * PRICE_HOURS >= warm_up_hours)
@@ -37,21 +37,21 @@ def tricky_costs(
 
 
 def draw_prices(market: Market, hours: float, count: int, rng: np.random.Generator) -> Floats:
-    """By step and trace."""
+    """Returns a row for each time step, and a column for each trace."""
     later = market.sample(np.arange(0, hours, PRICE_HOURS), count, rng).mean
     return np.vstack([np.full(count, market.start_price), later])
 
 
 class _SpotNodes:
-    """One of them, by trace."""
+    """The state and bill of one spot node, in each trace."""
 
     def __init__(self, count: int) -> None:
         self.are_held, self.were_hit = np.zeros((2, count), bool)
         self.bill, self._bid, self._hour_price = np.zeros((3, count))
         self.age = np.zeros(count, int)
-        """In prices."""
+        """In price steps."""
 
-    def meet(self, price: Floats, are_wanted: np.ndarray) -> None:
+    def apply_price(self, price: Floats, are_wanted: np.ndarray) -> None:
         self.age += 1
         hour_is_over = self.are_held & (self.age % PRICES_PER_HOUR == 0)
         self.bill += hour_is_over * self._hour_price
@@ -64,15 +64,15 @@ class _SpotNodes:
 
 
 class _Progress:
-    """By trace: the job under way, and the shares of it that are done and on the primary store."""
+    """For each trace: the running job, and the shares of it that are done and synced."""
 
     def __init__(self, workload: Workload, count: int) -> None:
         self._workload, self._job = workload, np.zeros(count, int)
-        self._done, self._safe = np.zeros((2, count))
+        self._done, self._synced = np.zeros((2, count))
         self.finish_hours = np.full(count, np.inf)
 
     def lose(self, were_hit: np.ndarray) -> None:
-        self._done = np.where(were_hit, self._safe, self._done)
+        self._done = np.where(were_hit, self._synced, self._done)
 
     def advance(self, now_hours: float, have_spot_nodes: np.ndarray) -> None:
         workload, hours = self._workload, PRICE_HOURS / TICKS_PER_PRICE
@@ -80,10 +80,10 @@ class _Progress:
         job_hours = np.where(have_spot_nodes, workload.full_hours[job], workload.alone_hours[job])
         step = np.minimum(hours / job_hours, 1 - self._done)
         self._done += step
-        self._safe += step * np.where(have_spot_nodes, workload.primary_shares.mean(), 1)
-        self._safe += (step == 0) * hours / workload.copy_hours[job]
-        is_over = self._safe >= 1 - 1e-9
+        self._synced += step * np.where(have_spot_nodes, workload.primary_shares.mean(), 1)
+        self._synced += (step == 0) * hours / workload.copy_hours[job]
+        is_over = self._synced >= 1 - 1e-9
         self._job += is_over
-        self._done[is_over] = self._safe[is_over] = 0
+        self._done[is_over] = self._synced[is_over] = 0
         ends_now = is_over & (self._job == len(workload.full_hours))
         self.finish_hours[ends_now] = now_hours + hours

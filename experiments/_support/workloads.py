@@ -1,4 +1,4 @@
-"""The five programs of the speed benchmark. One text serves cumulon and dask.array."""
+"""The five programs of the speed benchmark. cumulon and dask.array run the same code."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,9 +9,9 @@ import scipy.sparse
 
 class Workload(NamedTuple):
     inputs: Callable[[int], list[Any]]
-    """At a size divided by this much."""
-    text: Callable[..., list[Any]]
-    """Of a module such as `cumulon`, then of the inputs."""
+    """Makes the inputs, with their sizes divided by its argument."""
+    program: Callable[..., list[Any]]
+    """Takes an array module, such as `cumulon`, and then the inputs."""
     by_hand: Callable[..., list[Any]]
     """In NumPy and SciPy, in the best order."""
     chunk_edge: int

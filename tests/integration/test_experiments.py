@@ -37,7 +37,7 @@ def quick_as_a_script(experiment):
 def test_the_speed_benchmark_computes_the_right_results():
     for workload in WORKLOADS.values():
         arrays = workload.inputs(32)
-        found = cm.compute(*workload.text(cm, *map(cm.asarray, arrays)))
+        found = cm.compute(*workload.program(cm, *map(cm.asarray, arrays)))
         assert relative_error(found[0], workload.by_hand(*arrays)[0]) < 1e-12
     multiply = WORKLOADS["multiply"]
     assert speed.against_numpy(multiply, multiply.inputs(32), 1)["relative_error"] < 1e-12

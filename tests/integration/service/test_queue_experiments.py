@@ -26,9 +26,8 @@ def test_a_static_schedule_is_valid_and_about_as_dense_as_a_greedy_one(kind, nod
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("autoscaler", ["predicted-work", "utilisation"])
 def test_with_no_hit_and_no_overrun_every_promise_is_kept(schedule, autoscaler, monkeypatch):
-    monkeypatch.setattr(queue_day, "INTERRUPTIONS_PER_HOUR", 1e-12)
     monkeypatch.setattr(DurationModel, "learn", lambda *_: None)
     jobs = [job._replace(submitted=job.submitted / 10) for job in next(queue_day.days())[:80]]
     config = replace(queue.CONFIG, schedule=schedule, autoscaler=autoscaler, max_nodes=8)
-    replay = queue.Replay(jobs, config, 0)
+    replay = queue.Replay(jobs, config, 0, hits_per_hour=1e-12)
     assert all(replay.ends[job] <= promise < math.inf for job, promise in replay.promises.items())
