@@ -13,6 +13,7 @@ from cumulon.cli.main import main
 from cumulon.language.semantics import tsqr
 from cumulon.plans.time_model import splitter
 from cumulon.runtime.backends.dask import fork_server
+from cumulon.runtime.backends.dask.environment import read_at_start_up
 from tests.support.helpers import ROOT
 from tests.support.s3_proxy import S3Proxy
 
@@ -36,11 +37,20 @@ def shared_task_models():
         yield
 
 
+def _but_for_ample_spare_memory(environment):
+    """Each size of node would get a server of its own. Tests of memory use small nodes."""
+    settings = read_at_start_up(environment)
+    if int(settings["MALLOC_TRIM_THRESHOLD_"]) >= 2**28:
+        del settings["MALLOC_TRIM_THRESHOLD_"]
+    return settings
+
+
 @pytest.fixture(scope="session", autouse=True)
 def kept_fork_servers():
     """A fork server ends with its last cluster. Kept, it spares each test an import of Dask."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fork_server, "_servers", {})
+        patch.setattr(fork_server, "read_at_start_up", _but_for_ample_spare_memory)
         yield
 
 

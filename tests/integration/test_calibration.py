@@ -1,12 +1,20 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import cumulon as cm
 from cumulon.api import calibrate
 from cumulon.optimizer.catalog.presets import local_machine
-from tests.support.helpers import ROOT, assert_pinned_keys
+from tests.support.helpers import assert_pinned_keys
+
+PROGRAM = """
+import cumulon as cm
+
+A = cm.placeholder((20_000, 20_000))
+program = cm.Program(Y=A @ A)
+"""
 
 
 def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(cli, monkeypatch):
@@ -31,8 +39,8 @@ def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(cli, m
     machine = cm.Machine.load("mine.json")
     assert (machine.name, machine.slots, machine.is_measured) == ("mine", 1, True)
     flags = ("--market", "ec2-2014", "--primary", 3, "--max-transient", 2, "--simulations", 200)
-    program = ROOT / "examples" / "rsvd_paper.py"
-    answer = json.loads(cli("plan", program, "--machine", "mine.json", *flags, "--json").out)
+    Path("p.py").write_text(PROGRAM)
+    answer = json.loads(cli("plan", "p.py", "--machine", "mine.json", *flags, "--json").out)
     assert answer["profile"] == "measured"
     assert any("price of $0.05 an hour is assumed" in text for text in answer["warnings"])
 

@@ -4,7 +4,6 @@ import os
 import random
 import signal
 import subprocess
-import sys
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 
 import cumulon as cm
 from cumulon.plans.physical.store_policy import IO_POLICIES
+from tests.support import preloaded
 from tests.support.chaos_driver import EVENTS, damage_tile_files, plan_for, program
 from tests.support.processes import processes_left
 from tests.support.simulator import Fault, Simulator
@@ -67,7 +67,7 @@ def real(seed: int) -> Counter[str]:
         (scratch := folder / "tmp").mkdir()
         while status == -signal.SIGKILL:
             command = [
-                sys.executable,
+                *preloaded.python(),
                 "-m",
                 "tests.support.chaos_driver",
                 name,

@@ -17,8 +17,15 @@ LOOPBACK = "127.0.0.1"
 
 
 class PlainDask:
-    def __init__(self, folder: Path, host: str = LOOPBACK, prefix: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        host: str = LOOPBACK,
+        prefix: Sequence[str] = (),
+        python: Sequence[str] = (sys.executable,),
+    ) -> None:
         """`prefix` is a command that runs the scheduler somewhere else."""
+        self._python = python
         self.folder, keys = folder, TlsKeys.make()
         self.processes: list[subprocess.Popen[bytes]] = []
         (certificate := folder / "node.crt").write_text(keys.certificate)
@@ -56,11 +63,11 @@ class PlainDask:
             process.wait()
 
     def _start(self, prefix: Sequence[str], *arguments: str) -> subprocess.Popen[bytes]:
-        dask = str(Path(sys.executable).with_name("dask"))
+        dask = *self._python, "-P", "-m", "dask"
         quiet = "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"
         with (self.folder / "log").open("ab") as log:
             process = subprocess.Popen(
-                [*prefix, dask, *arguments, "--protocol", "tls", *self.tls_flags, *quiet],
+                [*prefix, *dask, *arguments, "--protocol", "tls", *self.tls_flags, *quiet],
                 cwd=self.folder,
                 env=os.environ | {"TMPDIR": str(self.folder)},
                 stdout=log,

@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections import Counter
@@ -24,6 +23,7 @@ from cumulon.service.execution.managed_cluster import ManagedCluster
 from cumulon.service.storage.database import open_database
 from cumulon.service.storage.records import Records
 from cumulon.service.storage.tables import Attempt, Cluster, Job
+from tests.support import preloaded
 from tests.support.processes import processes_left
 
 RETRY_SECONDS = 200.0
@@ -78,7 +78,7 @@ def survive(folder: Path, database: str | None, moments: Sequence[str], jobs: in
     with ThreadPoolExecutor(jobs) as threads:
         users = [threads.submit(use, number) for number in range(jobs)]
         for moment in [*moments, ""]:
-            command = [sys.executable, "-c", code, moment, *flags]
+            command = [*preloaded.python(), "-c", code, moment, *flags]
             environment = os.environ | {"TMPDIR": str(scratch), "CUMULON_DATABASE": database or ""}
             with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as server:
                 assert server.stdout

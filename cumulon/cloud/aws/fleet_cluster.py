@@ -171,7 +171,7 @@ class FleetCluster(AttachedCluster):
             )
         else:
             names, refusal = fleet.launch(pool)
-        if refusal:
+        if refusal and count:
             warn(f"going on with {len(names)} of the {count} {kind} nodes asked for ({refusal})")
         return names
 

@@ -8,14 +8,14 @@ from time import monotonic
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.tiles.errors import CumulonError
 
-POLL_SECONDS = 0.5
 REFRESH_SECONDS = 30.0
 
 
 class FleetMonitor:
     """Ends the instances of lost nodes, and all of them at a limit."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, poll_seconds: float = 0.5) -> None:
+        self._poll_seconds = poll_seconds
         self.on_limit: Callable[[str], None] = lambda _: None
         self._fleet, self._closed = fleet, threading.Event()
         self._end_at: dict[str, float] = {}
@@ -30,14 +30,14 @@ class FleetMonitor:
         self._closed.set()
 
     def _watch_limits(self) -> None:
-        while not self._closed.wait(POLL_SECONDS) and not self._fleet.has_ended:
+        while not self._closed.wait(self._poll_seconds) and not self._fleet.has_ended:
             if (limit := self._fleet.limit()).seconds_left <= 0:
                 self.on_limit(limit.name)
                 self._fleet.close()
 
     def _maintain(self) -> None:
         fleet, refreshed = self._fleet, monotonic()
-        while not self._closed.wait(POLL_SECONDS) and not fleet.is_closed:
+        while not self._closed.wait(self._poll_seconds) and not fleet.is_closed:
             # Whatever fails is tried again.
             with suppress(CumulonError):
                 due = {name for name, at in list(self._end_at.items()) if at <= monotonic()}

@@ -8,6 +8,7 @@ import io
 import logging
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -27,6 +28,8 @@ from werkzeug.serving import make_server
 from werkzeug.test import run_wsgi_app
 from werkzeug.wrappers import Request, Response
 
+from tests.support import preloaded
+
 REGION = "us-east-1"
 _ADDRESS = re.compile(r"(?<=>)\d+\.\d+\.\d+\.\d+(?=</(?:privateIpAddress|ipAddress|publicIp)>)")
 # The apps hold only routes. What moto remembers is in its backends.
@@ -41,8 +44,6 @@ _DOUBLES = {
     "mktemp": 'echo "$NODE_FOLDER"',
     "cloud-init": 'echo "$NODE_ID"',
     "hostname": 'echo "$NODE_ADDRESS "',
-    # Without site, Python finds the installed packages but not the checkout of cumulon.
-    "dask": f'PYTHONPATH="{sysconfig.get_path("purelib")}" exec "{sys.executable}" -S -m dask "$@"',
 }
 
 
@@ -58,9 +59,8 @@ class MockAws:
         self._lock, self._numbers, self._loopback = threading.RLock(), count(1), {}
         (folder / "bin").mkdir()
         for name, body in _DOUBLES.items():
-            note = f'echo {name} "$@" >> "$NODE_FOLDER/commands"'
-            (folder / "bin" / name).write_text(f"#!/bin/sh\n{note}\n{body}\n")
-            (folder / "bin" / name).chmod(0o755)
+            self._install(name, body)
+        self.start_dask_with(preloaded.python())
         for cpu in ("x86_64", "arm64"):
             name, image = f"al2023-ami-2023.9.1-kernel-6.1-{cpu}", f"ami-0000{len(cpu)}"
             self.backend.amis[image] = Ami(
@@ -87,6 +87,11 @@ class MockAws:
             found = self.backend.describe_security_groups()
         return [group for group in found if group.name.startswith("cumulon")]
 
+    def start_dask_with(self, python):
+        # Without site, Python finds the installed packages but not the checkout of cumulon.
+        packages = sysconfig.get_path("purelib")
+        self._install("dask", f'PYTHONPATH="{packages}" exec {shlex.join(python)} -S -m dask "$@"')
+
     def forms(self, action):
         return [form for name, form in self.calls if name == action]
 
@@ -109,6 +114,11 @@ class MockAws:
         for group in self.groups:
             self.backend.delete_security_group(group_id=group.id)
         self.backend.reservations.clear()
+
+    def _install(self, name, body):
+        note = f'echo {name} "$@" >> "$NODE_FOLDER/commands"'
+        (self.folder / "bin" / name).write_text(f"#!/bin/sh\n{note}\n{body}\n")
+        (self.folder / "bin" / name).chmod(0o755)
 
     def _serve(self, request):
         body = request.get_data()

@@ -24,7 +24,7 @@ REQUEST = {"ImageId": "ami-1", "InstanceType": "c7i.2xlarge"}
 @pytest.fixture(autouse=True)
 def nothing_boots(aws, monkeypatch):
     aws.boots = lambda node: False
-    monkeypatch.setattr(ec2_api, "ATTEMPTS", 1)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
 
 
 @pytest.fixture
@@ -169,12 +169,11 @@ def test_a_zone_without_primary_nodes_gives_way_to_the_next_and_all_share_it(aws
 
 @pytest.mark.filterwarnings("ignore:EC2 could not end")
 def test_an_idle_cluster_is_ended_at_its_limit_although_ec2_fails_at_first(aws, job, monkeypatch):
-    monkeypatch.setattr(fleet_monitor, "POLL_SECONDS", 0.01)
     nodes = fleet_of(job, max_cost=1)
     nodes.launch_primaries()
     refusals = [refusal("RequestLimitExceeded", 503), type(refusal(""))("<html", 502)]
     aws.fault = lambda action, *_: action == "TerminateInstances" and refusals and refusals.pop()
-    fleet_monitor.FleetMonitor(nodes)
+    fleet_monitor.FleetMonitor(nodes, poll_seconds=0.01)
     now = fleet.time() + 60
     monkeypatch.setattr(fleet, "time", lambda: now)
     now += nodes.limit().seconds_left + 1

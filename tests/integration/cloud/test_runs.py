@@ -19,6 +19,7 @@ from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.runtime.autoscale import autoscaler, budget_guard
 from cumulon.runtime.backends.dask.session import DaskSession
 from tests.integration.cloud.mock_aws import REGION
+from tests.support import preloaded
 from tests.support.helpers import WAIT_HERE, assert_pinned_keys, same_bits, until
 from tests.support.marks import slow
 from tests.support.metadata_mock import MetadataMock
@@ -58,6 +59,7 @@ def assert_no_key_can_be_read(aws):
 
 
 def test_a_run_from_s3_to_s3_through_a_hit(aws, job, cli):
+    aws.start_dask_with([sys.executable])
     aws.client("s3").create_bucket(Bucket="work")
     aws.client("s3").upload_file("X.npy", "work", "X.npy")
     Path("ec2.toml").write_text(f'zone = "{REGION}b"\ndisk_gb = 70\n[tags]\nteam = "a; b $(c)"\n')
@@ -212,7 +214,7 @@ main()
 def driver_at(moment, job, straggler_seconds=120):
     driver = subprocess.Popen(
         [
-            sys.executable,
+            *preloaded.python(),
             "-c",
             DRIVER,
             moment,
@@ -225,7 +227,6 @@ def driver_at(moment, job, straggler_seconds=120):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert driver.stdout.readline() == "here\n", driver.stderr.read()
     return driver

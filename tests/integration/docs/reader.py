@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
+from tests.support import preloaded
 from tests.support.helpers import ROOT, until
 
 LOOPBACK = "127.0.0.1"
@@ -102,7 +103,7 @@ class Reader:
 
     def _serve(self, words, is_ready):
         with Path("servers.log").open("ab") as log:
-            command = [sys.executable, "-m", *words]
+            command = [*preloaded.python(), "-m", *words]
             environment = os.environ | {"TMPDIR": str(Path.cwd())}
             server = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
         self.servers.append(server)

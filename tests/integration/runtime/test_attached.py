@@ -26,6 +26,7 @@ from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
 from cumulon.runtime.options import RunOptions, SaveOptions
 from cumulon.runtime.scheduler.config import Timing
 from tests.integration.runtime.test_faults import Meddler, W, X, row_by_row
+from tests.support import preloaded
 from tests.support.helpers import assert_close, hand_plan, same_bits, until, wait_for_exit
 from tests.support.metadata_mock import MetadataMock
 from tests.support.plain_dask import PlainDask
@@ -36,7 +37,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:not used, for want of one role")
 
 @pytest.fixture(scope="module")
 def dask(tmp_path_factory):
-    with PlainDask(tmp_path_factory.mktemp("dask")) as dask:
+    with PlainDask(tmp_path_factory.mktemp("dask"), python=preloaded.python()) as dask:
         dask.worker("--no-nanny", "--name", "shop-Primary-worker-7f")
         # The nanny starts it again whenever it is killed.
         dask.nanny = dask.worker("--resources", "transient=1", "--name", "7")
@@ -151,7 +152,7 @@ def test_a_driver_that_dies_leaves_no_tile_and_does_not_disturb_another(dask, cl
 
     kept = cm.asarray(X).persist(cluster, tile=6)
     arguments = dask.address, dask.tls["tls_cert"], dask.tls["tls_key"]
-    command = [sys.executable, "-W", "ignore", "-c", DRIVER, *arguments]
+    command = [*preloaded.python(), "-c", DRIVER, *arguments]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
         run = driver.stdout.readline().decode().strip()
         assert run in runs()

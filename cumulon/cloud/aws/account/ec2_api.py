@@ -1,5 +1,6 @@
 """The EC2 client, and the translation of its errors into cumulon's."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,7 +9,7 @@ from cumulon.tiles.errors import BadValueError, RunError
 from cumulon.tiles.extras import require_extra
 
 ATTEMPTS = 5
-"""How often botocore tries a call that is throttled or loses its connection."""
+"""How often botocore tries a call that is throttled or loses its connection, by default."""
 CONNECT_SECONDS, READ_SECONDS = 10, 30
 
 Client = Any
@@ -24,7 +25,9 @@ def aws_client(service: str, region: str | None) -> Client:
     import boto3
     from botocore.config import Config
 
-    retries = {"mode": "standard", "total_max_attempts": ATTEMPTS}
+    retries: Record = {"mode": "standard"}
+    if "AWS_MAX_ATTEMPTS" not in os.environ:
+        retries["total_max_attempts"] = ATTEMPTS
     settings = Config(retries=retries, connect_timeout=CONNECT_SECONDS, read_timeout=READ_SECONDS)
     with translating_errors("be reached"):
         return boto3.session.Session().client(service, region, config=settings)
