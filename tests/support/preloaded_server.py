@@ -22,8 +22,10 @@ _LIBRARIES = (
     *("boto3", "s3fs", "msgspec", "sqlalchemy.orm", "alembic.command", "fastapi", "uvicorn"),
 )
 
-# By default an idle Dask process wakes a hundred times a second, to watch itself.
-_QUIET = {
+_DASK_SETTINGS = {
+    # A nanny would start each worker as a new Python.
+    "distributed.worker.multiprocessing-method": "forkserver",
+    # An idle process would wake a hundred times a second, to watch itself.
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.worker.profile.enabled": False,
@@ -91,7 +93,7 @@ def _run(arguments: list[str]) -> None:
     sys.argv = [kind, *rest]
     sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
     sys.modules["numpy.random"].seed()
-    dask.config.set(_QUIET)
+    dask.config.set(_DASK_SETTINGS)
     dask.config.update(dask.config.config, dask.config.collect_env())
     sys.modules["__main__"] = main = ModuleType("__main__")
     if kind == "-m":

@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,7 +17,6 @@ import zarr
 import cumulon as cm
 from cumulon.tiles.formats.writing import OUTPUT_FORMATS
 from tests.integration.runtime.killed_commits import NEW, OLD, save
-from tests.support import preloaded
 from tests.support.helpers import FIXTURES, ROOT
 from tests.support.marks import slow
 from tests.support.simulated import SimulatedCluster
@@ -70,7 +70,7 @@ def during_the_run(action):
 )
 def test_a_run_that_dies_at_any_step_of_its_commit_leaves_no_mix(ending, layout, tmp_path):
     script = [
-        *preloaded.python(),
+        sys.executable,
         "-m",
         "tests.integration.runtime.killed_commits",
         tmp_path,
