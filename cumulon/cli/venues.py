@@ -21,7 +21,7 @@ from cumulon.plans.plan import Plan
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.runtime import host, preparation
 from cumulon.runtime.durable.manifest import Manifest
-from cumulon.runtime.options import RunOptions
+from cumulon.runtime.options import RunOptions, SaveOptions
 from cumulon.tiles.errors import BadValueError, warn
 
 PROVIDERS = {EC2: "cumulon.cli.ec2_provider:run_on_ec2"}
@@ -44,10 +44,15 @@ class Request(NamedTuple):
         plan: Plan | None = self.options["plan"]
         return plan
 
-    def policy(self, size: ClusterSize) -> StorePolicy:
+    @property
+    def run_options(self) -> RunOptions:
+        """Those that decide where tiles are kept."""
         given = {name: self.options[name] for name in ("io_policy", "storage_primaries", "store")}
         plan = self.earlier.continued_by(self.plan) if self.earlier else self.plan
-        return preparation.store_policy(RunOptions(plan, **given), size)
+        return RunOptions(plan, save=SaveOptions(self.options["out"]), **given)
+
+    def policy(self, size: ClusterSize) -> StorePolicy:
+        return preparation.store_policy(self.run_options, size)
 
     def layout(self, size: ClusterSize, machine: Machine) -> Layout:
         """Refuses options and tasks that such nodes could not run."""
@@ -63,7 +68,8 @@ def run_here(request: Request, memory_limit: str | None, notices: dict[str, Any]
     size = preparation.cluster_size(request.primary, request.transient, request.plan)
     machine, policy = host.node_machine(size, memory_limit=memory_limit), request.policy(size)
     store_bytes = host.store_bytes(size.nodes if policy.uses_bucket else size.primary, machine)
-    preparation.checked_room(request.layout(size, machine), policy, request.plan, size, store_bytes)
+    layout = request.layout(size, machine)
+    preparation.checked_room(layout, request.run_options, size, machine, store_bytes)
 
     from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 

@@ -13,6 +13,7 @@ from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.tilings import finer_tiling
 from cumulon.plans.plan import Plan
 from cumulon.plans.time_model.splitter import Splitter
+from cumulon.plans.time_model.storage import streamed_for
 from cumulon.runtime.autoscale.autoscaler import Autoscaler
 from cumulon.runtime.autoscale.budget_guard import BudgetGuard
 from cumulon.runtime.backends.in_process import InProcessCluster
@@ -27,12 +28,14 @@ from cumulon.runtime.preparation import (
     check_drill,
     checked_room,
     choose_layout,
+    output_to_stream,
     store_policy,
     streams_inputs,
 )
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.event_loop import FaultInjector, Totals, event_loop
+from cumulon.runtime.scheduler.input_placement import InputPlacement
 from cumulon.runtime.scheduler.job_times import predicted_and_actual
 from cumulon.tiles.errors import BadTypeError, BadValueError, warn
 from cumulon.tiles.formats.watched import WatchedSource
@@ -77,7 +80,7 @@ class Execution:
             # The same arithmetic, but a drill shows nothing if all work stays on a primary node.
             self.layout = self._splitter.regroup(self.layout, size).layout
         store_bytes = cluster.store_bytes if policy.uses_bucket else cluster.primary_store_bytes
-        self._room = checked_room(self.layout, policy, plan, size, store_bytes)
+        self._room = checked_room(self.layout, options, size, machine, store_bytes)
         self.totals = Totals()
         self._require_unchanged_files()
         profiles = plan.profiles if plan and plan.profiles else [machine]
@@ -152,6 +155,8 @@ class Execution:
             try:
                 for _ in event_loop(coordinator, session, outputs, injector, self.totals):
                     on_progress(coordinator.progress)
+                    if self._workdir:
+                        self._workdir.require_not_taken_over()
                     for observer in observers:
                         observer.observe(coordinator)
             except TileTooLargeError:
@@ -205,7 +210,13 @@ class Execution:
         # A plan that was priced for a bucket has chosen what to write there.
         has_priced_syncs = bool(plan and plan.pools and plan.policy.uses_bucket)
         store_speed = profile.bucket_speed.node_bytes_per_second
-        spare_bytes = self._room.spare_bytes(size.nodes if policy.uses_bucket else size.primary)
+        keepers, inputs = (
+            size.nodes if policy.uses_bucket else size.primary,
+            self._input_placement(),
+        )
+        spare_bytes = self._room.spare_bytes(keepers) - (
+            inputs.loaded_bytes(keepers) if inputs else 0
+        )
         return CoordinatorConfig(
             syncs=self._syncs,
             sinks=outputs.on_nodes if outputs else None,
@@ -216,10 +227,11 @@ class Execution:
             ),
             object_store=store,
             takes_checkpoints=store is not None and not (policy.uses_bucket and has_priced_syncs),
-            streams_inputs=streams_inputs(policy, plan),
+            inputs=inputs,
+            streamed_output=output_to_stream(self.layout, policy, size, cluster.machine),
             room=self._room,
             full_slots=size.nodes * cluster.machine.slots,
-            # Caches, loaded inputs and second copies take the other half.
+            # Caches and second copies take the other half.
             recovery_bytes=spare_bytes / 2,
             task_bytes=cluster.machine.task_memory_bytes,
             earlier=store.leftovers()
@@ -227,6 +239,15 @@ class Execution:
             else None,
             timing=replace(self._options.timing, join_seconds=self._join_seconds()),
         )
+
+    def _input_placement(self) -> InputPlacement | None:
+        plan, layout = self._options.plan, self.layout
+        if not streams_inputs(self._policy, plan):
+            return None
+        if not (plan and plan.profiles and plan.policy.uses_bucket):
+            return InputPlacement(layout, self._room)
+        planned = streamed_for(layout, plan.profiles[-1], plan.size.nodes)
+        return InputPlacement(layout, self._room, planned)
 
     def _join_seconds(self) -> float:
         """With a bucket, losing every node is ordinary."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.input_access import streamable_inputs
 from cumulon.plans.physical.layout import Layout
+from cumulon.plans.physical.output_access import streamed_output
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import candidate_tilings, for_any_job
 from cumulon.plans.plan import Plan
@@ -53,16 +54,27 @@ def streams_inputs(policy: StorePolicy, plan: Plan | None) -> bool:
     return policy.uses_bucket or plan is None or plan.policy.uses_bucket or not plan.pools
 
 
+def output_to_stream(
+    layout: Layout, policy: StorePolicy, size: ClusterSize, machine: Machine
+) -> int | None:
+    """The matrix that is written while it is computed, if it is saved to a file at all."""
+    memory_bytes = size.nodes * machine.store_memory_bytes
+    return streamed_output(layout, memory_bytes) if policy.uses_bucket else None
+
+
 def checked_room(
-    layout: Layout, policy: StorePolicy, plan: Plan | None, size: ClusterSize, store_bytes: float
+    layout: Layout, options: RunOptions, size: ClusterSize, machine: Machine, store_bytes: float
 ) -> Room:
     """Refuses a run whose tiles do not fit. `store_bytes` is what the primary nodes can hold, or
     with a bucket all nodes."""
-    streamed = streamable_inputs(layout.template) if streams_inputs(policy, plan) else set()
+    policy = store_policy(options, size)
+    streamed = streamable_inputs(layout.template) if streams_inputs(policy, options.plan) else set()
+    output = output_to_stream(layout, policy, size, machine)
+    if output is not None and options.save.out is not None:
+        streamed.add(output)
     nodes, copies = (size.nodes, 1) if policy.uses_bucket else (size.primary, min(size.primary, 2))
-    needed_bytes = live_bytes(layout, copies, False, streamed)
     require_room(layout, store_bytes, copies, streamed=streamed)
-    return Room(store_bytes / nodes, needed_bytes)
+    return Room(store_bytes / nodes, live_bytes(layout, copies, False, streamed))
 
 
 def check_drill(hit_at: float | None, transient_nodes: int, replay: Replay | None = None) -> None:

@@ -6,7 +6,7 @@ The *primary store* is the tiles on all primary nodes, and the *transient store*
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -165,7 +165,9 @@ class ListTiles:
 
 @dataclass(frozen=True)
 class FreeTiles:
-    """Does nothing. It carries `Command.drop` to a node that has long had no other command."""
+    """With no keys, it only carries `Command.drop` to a node that has long had no command."""
+
+    keys: Sequence[TileKey] = ()
 
 
 @dataclass(frozen=True)

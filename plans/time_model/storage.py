@@ -31,16 +31,16 @@ def live_bytes(
     layout: Layout, result_copies: int = 1, rereadable: bool = True, streamed: Container[int] = ()
 ) -> float:
     """The most that is needed at once. Without `rereadable`, files that serve as their own spill
-    are left out. `streamed` inputs take no room."""
+    are left out. `streamed` matrices take no room."""
     template = layout.template
     change = [0.0] * (len(template.script) + 3)
     for number, (made, last) in enumerate(template.lifetimes):
         nbytes = template.matrices[number].nbytes * layout.parts(number)
+        if number in streamed:
+            continue
         if number >= len(template.inputs):
             nbytes *= result_copies
-        elif number in streamed or (
-            not rereadable and getattr(template.inputs[number].source, "rereads_cheaply", False)
-        ):
+        elif not rereadable and getattr(template.inputs[number].source, "rereads_cheaply", False):
             continue
         change[made] += nbytes
         change[last + 1] -= nbytes

@@ -34,7 +34,10 @@ def calm_run() -> tuple[cm.Program, cm.Plan, dict[str, bytes]]:
 def simulated(seed: int) -> Counter[str]:
     """Up to eight faults, often in bursts, so that they land in a recovery."""
     rng, (job, plan, expected) = random.Random(seed), calm_run()
+    uses_bucket = rng.random() < 0.4
     primary, transient = rng.randint(1, 3), rng.randint(0, 4)
+    if uses_bucket:
+        primary, transient = rng.choice([0, 0, 1]), rng.randint(1, 4)
     faults: dict[int, list[Fault]] = {}
     moment = 0
     for _ in range(rng.randint(1, 8)):
@@ -47,14 +50,18 @@ def simulated(seed: int) -> Counter[str]:
     faults[10**9] = [Fault("join", "t99")]
     cluster = Simulator(primary, transient, rng.randint(1, 2), seed, faults)
     policy = rng.choice([*IO_POLICIES, *[None] * 8])
+    options = {"io_policy": policy, "storage_primaries": rng.random() < 0.1}
     try:
-        result = cm.run(
-            job, cluster, plan=plan, io_policy=policy, storage_primaries=rng.random() < 0.1
-        )
+        with TemporaryDirectory(prefix="chaos-") as name:
+            cluster.workdir = Path(name) if uses_bucket or rng.random() < 0.2 else None
+            options = {"store": "bucket"} if uses_bucket else options
+            result = cm.run(job, cluster, plan=plan, workdir=cluster.workdir, **options)
+            files_left = len(list(Path(name).iterdir()))
     except Exception as error:
         return Counter({f"FAILED {seed}: {error!r}": 1})
     found = Counter({key: result.stats[key] for key in _COUNTED})
     found[f"FAILED {seed}: other bits"] += expected != {n: a.tobytes() for n, a in result.items()}
+    found["with a bucket"], found[f"FAILED {seed}: files left"] = uses_bucket, files_left
     found[f"FAILED {seed}: tiles left"] += any(getattr(a, "runs") for a in cluster.agents.values())  # noqa: B009
     return +found
 

@@ -65,7 +65,9 @@ class _MachineWithoutTileMemory(cm.Machine):
 
 class _FaultyCluster(cm.LocalCluster):
     def __init__(self, rng: random.Random, may_kill_driver: bool, folder: Path) -> None:
-        super().__init__(rng.choice([1, 1, 2]), rng.choice([1, 1, 2]), threads=1, frozen_after=1.5)
+        super().__init__(
+            rng.choice([0, 0, 1, 1, 2]), rng.choice([1, 1, 2]), threads=1, frozen_after=1.5
+        )
         self._rng, self._work = rng, folder
         harms = HARMS[: None if may_kill_driver else -1]
         self._harms = {rng.randrange(EVENTS): rng.choice(harms) for _ in range(rng.randint(1, 3))}

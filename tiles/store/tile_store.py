@@ -155,6 +155,12 @@ class TileStore:
         for entry in (entry for tiles in dropped for entry in tiles.values()):
             self._memory.forget(entry)
 
+    def remove(self, keys: Iterable[TileKey]) -> None:
+        with self._lock:
+            removed = [self._matrices.get(key.matrix, {}).pop(key, None) for key in keys]
+        for entry in filter(None, removed):
+            self._memory.forget(entry)
+
     def __del__(self) -> None:
         # A task of an ended run may still write, so the tiles can be freed only now.
         self.drop(list(self._matrices))

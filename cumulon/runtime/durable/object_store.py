@@ -1,6 +1,5 @@
 """A durable store of packs at a URL or in a folder, which the nodes read and write themselves."""
 
-import uuid
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -45,17 +44,16 @@ class ObjectStore:
     def after(self, verdicts: Iterable[bool]) -> "ObjectStore":
         return replace(self, verdicts=tuple(verdicts))
 
-    def leave_token(self) -> str:
-        """Write a file that a node can take, to prove that it has the same folder."""
-        self.folder.write(name := f".seen-{uuid.uuid4().hex}", name.encode())
-        return name
+    def leave_token(self) -> bool:
+        """Write a file by which a node can tell that it has the same folder."""
+        self.folder.write(f".seen-{self.run}", b"")
+        return True
 
-    def take_token(self, name: str) -> None:
+    def require_access(self) -> None:
         """Raises an error unless this process can read and write here."""
-        if self.folder.read(name) is None:
-            raise FileNotFoundError(name)
-        self.folder.write(name, b"")
-        self.folder.remove(name)
+        if self.folder.read(f".seen-{self.run}") is None:
+            raise FileNotFoundError
+        self.leave_token()
 
     def leftovers(self) -> Leftovers:
         names = [name for name in self.folder.listing() if name.endswith(".arrow")]

@@ -13,6 +13,7 @@ from cumulon.runtime.durable.manifest import DOCUMENT_KIND, Manifest, RunIdentit
 from cumulon.runtime.durable.migration import pack_version_1
 from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.durable.workdir_storage import (
+    BESIDE_SUFFIX,
     LEASES,
     LOCK,
     OWN_FOLDER,
@@ -26,8 +27,7 @@ from cumulon.tiles.io.locations import as_local, is_url, locate
 from cumulon.tiles.io.remote_folder import RemoteFolder
 
 MANIFEST = "run.json"
-BESIDE_SUFFIX = ".cumulon-work"
-_OWN_FILE = re.compile(r"tiles/(\d+/)?([\d-]+\w+\.arrow|\..+)|verdicts\.txt|\.draft-.*|\.run\..*")
+_OWN_FILE = re.compile(r"tiles/(\d+/)?([\d-]+\w+\.arrow|\..+)|verdicts\.txt|\.(draft|scratch)-.*")
 
 
 class Workdir:
@@ -56,6 +56,10 @@ class Workdir:
             self.clear()
             self._write(manifest)
         self.store, self.has_begun = self._store_of(manifest), True
+
+    def require_not_taken_over(self) -> None:
+        if self._storage.was_lost:
+            self._storage.require_held()
 
     def start_again(self, plan: Plan) -> None:
         """Delete what is stored, and record a new run with another tiling."""

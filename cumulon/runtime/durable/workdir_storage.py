@@ -12,12 +12,14 @@ from cumulon.tiles.io.remote_folder import RemoteFolder
 
 OWN_FOLDER = "cumulon-run"
 """Everything is inside it, so a work directory may hold the user's files too."""
+BESIDE_SUFFIX = ".cumulon-work"
+"""Of a work directory that cumulon has named after the output folder."""
 TILES_FOLDER = "tiles"
 LOCK, LEASES = "run.lock", "leases"
 
 
 class LocalStorage:
-    is_held = True
+    is_held, was_lost = True, False
 
     def __init__(self, workdir: Path, holds_outputs: bool) -> None:
         self.shown, self._path = str(workdir.absolute()), workdir.absolute() / OWN_FOLDER
@@ -33,6 +35,8 @@ class LocalStorage:
                 if not self._workdir.exists():
                     make_folder(self._workdir.parent)
                     self._workdir.mkdir(0o777 if self._holds_outputs else OWNER_ONLY, exist_ok=True)
+                    stack.callback(_remove_if_empty, self._workdir)
+                elif self._workdir.name.endswith(BESIDE_SUFFIX):
                     stack.callback(_remove_if_empty, self._workdir)
                 self._path.mkdir(OWNER_ONLY, exist_ok=True)
                 stack.callback(_remove_if_empty, self._path)
@@ -52,6 +56,11 @@ class RemoteStorage:
         workdir = RemoteFolder(url)
         self.shown, self.folder = workdir.url_of("").rstrip("/"), workdir.subfolder(OWN_FOLDER)
         self._lease = Lease(self.folder.subfolder(LEASES))
+
+    @property
+    def was_lost(self) -> bool:
+        """As far as is known without a request."""
+        return self._lease.was_lost
 
     @property
     def is_held(self) -> bool:

@@ -1,6 +1,6 @@
 """The coordinator's map of which node holds which tile, and where each read should go."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,9 +40,12 @@ class Inventory:
         nodes: Iterable[ClusterNode],
         stored: StoredTiles,
         streamed: set[int],
+        delivered: Callable[[int], Mask | None],
         uses_bucket: bool,
     ) -> None:
-        """`streamed` are the inputs that tasks read from their files. They are never missing."""
+        """`streamed` are the inputs that tasks read from their files. They are never missing, and
+        nor are the tiles that `delivered` gives for a matrix of the template."""
+        self._delivered_of = delivered
         self._run, self._uses_bucket = run, uses_bucket
         self.stored, self.streamed = stored, streamed
         self._addresses: list[str] = []
@@ -73,6 +76,12 @@ class Inventory:
         if not isinstance(tile_set.at[0], int) or tile_set.at[0] == WHOLE:
             self._merged.add(tile_set.instance)
 
+    def remove(self, key: TileKey) -> list[str]:
+        """Returns the nodes that held it."""
+        holders = self.holders(key)
+        self._holders[key.matrix][:, *key[1:]] = NOBODY
+        return holders
+
     def has_node(self, address: str) -> bool:
         return address in self._places
 
@@ -100,6 +109,9 @@ class Inventory:
         """By (layer, row, column): what nodes hold and the object store lacks. A tile whose parts
         all exist counts as whole."""
         held, stored = self.existing(matrix), self.stored.mask(matrix)
+        if self._delivered(matrix) is not None:
+            # Its tiles are about to be written to their own file.
+            return np.zeros_like(held)
         held[WHOLE] = _complete(held)
         held[1:] &= ~held[WHOLE]
         unsaved: Mask = held & ~stored & ~_complete(stored)
@@ -118,8 +130,8 @@ class Inventory:
         Only this method knows which store is the durable one.
         """
         if self._uses_bucket:
-            stored = self.stored.mask(matrix)
-            return stored if self._run.producer(matrix) else ~stored
+            is_input = self._run.producer(matrix) is None
+            return self._or_outside_nodes(matrix, np.full(self._of(matrix).shape[1:], is_input))
         held: Mask = self._of(matrix)[_PRIMARY] != NOBODY
         return ~np.zeros_like(held) if matrix in self.streamed else held
 
@@ -196,9 +208,14 @@ class Inventory:
         # Of two holders, the first may still be waiting for the tile, and then asks the second.
         return TileRead([(key, Route(*[None, *holders][-2:]))], "add")
 
+    def _delivered(self, instance: int) -> Mask | None:
+        return self._delivered_of(self._run.history.instances[instance].matrix)
+
     def _or_outside_nodes(self, matrix: int, held: Mask) -> Mask:
         if matrix in self.streamed:
             return np.ones_like(held)
+        if (delivered := self._delivered(matrix)) is not None:
+            held = held | delivered
         if matrix not in self.stored:
             return held
         either: Mask = held | (self.stored.mask(matrix) & ~_complete(held))

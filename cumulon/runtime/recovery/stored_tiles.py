@@ -51,8 +51,8 @@ class StoredTiles:
                 wanted[*tiles.T] = False
         return found
 
-    def take_unneeded(self) -> list[str]:
-        """Forget and name the packs that neither a recovery nor a resumed run could need."""
+    def take_unneeded(self) -> list[Pack]:
+        """Forget and return the packs that neither a recovery nor a resumed run could need."""
         if (newest := self.newest) is None:
             return []
         # A resumed run repeats the jobs after the newest stored instance, so their operands count.
@@ -60,4 +60,4 @@ class StoredTiles:
         read_again = {m for instance in later for m in instance.operands.values() if m <= newest}
         needed = needed_existing_tiles(self._run, self.mask, read_again)
         unneeded = [m for m in self._packs if m != newest and not np.any(needed.get(m, False))]
-        return [name for instance in unneeded for name in self._packs.pop(instance)]
+        return [pack for instance in unneeded for pack in self._packs.pop(instance).values()]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.plan import SyncPeriods
 from cumulon.runtime.durable.object_store import Leftovers, ObjectStore
-from cumulon.runtime.scheduler.input_placement import Room
+from cumulon.runtime.scheduler.input_placement import InputPlacement, Room
 from cumulon.tiles.formats.writing import Sink
 
 
@@ -38,7 +38,10 @@ class CoordinatorConfig:
     object_store: ObjectStore | None = None
     """The coordinator only passes it on in its commands."""
     takes_checkpoints: bool = False
-    streams_inputs: bool = False
+    inputs: InputPlacement | None = None
+    """Without it, every input is loaded."""
+    streamed_output: int | None = None
+    """The matrix that is written while it is computed."""
     room: Room = field(default_factory=Room)
     full_slots: int = 1
     """Of the cluster at its largest."""

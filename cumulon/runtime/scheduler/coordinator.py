@@ -46,10 +46,10 @@ from cumulon.runtime.scheduler.checkpoints import CheckpointClock
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.dispatcher import Attempt, Dispatcher
 from cumulon.runtime.scheduler.evacuation import Evacuation
-from cumulon.runtime.scheduler.input_placement import InputPlacement
 from cumulon.runtime.scheduler.job_times import Stopwatch
+from cumulon.runtime.scheduler.output_writes import OutputWrites
 from cumulon.runtime.scheduler.progress import Progress
-from cumulon.runtime.scheduler.stage_tasks import deliveries, tasks_of
+from cumulon.runtime.scheduler.stage_tasks import collections, tasks_of
 from cumulon.runtime.scheduler.stages import Stage, StageKind, StageSequence
 from cumulon.runtime.scheduler.tasks import Task, TaskMaker
 from cumulon.runtime.scheduler.uploads import Uploads
@@ -93,7 +93,7 @@ class Coordinator:
         self._stored = StoredTiles(Unrolled(layout, self.history), packs)
         self._newly_stored: set[int] = set()
         self._unneeded_packs: list[str] = []
-        self._inputs = InputPlacement(layout, config.room, config.streams_inputs)
+        self._writes = OutputWrites(layout, config.sinks or {}, config.streamed_output)
         self._counters = RunCounters(Unrolled(layout, self.history))
         self._progress = Progress(layout, config.syncs, nodes)
         self._reset_inventory(layout)
@@ -262,11 +262,17 @@ class Coordinator:
         elif event.verdict is not None:
             self.verdicts.append(event.verdict)
             self._group = []
+        elif task.region:
+            written = self._writes.after_write(self._tasks, *task.region)
+            self._dispatcher.queue(self._tasks.free(written))
         elif task.writes:
             counts.bytes_to_primary += event.sent_bytes
             for tile_set in task.writes:
                 self.inventory.add(attempt.home, tile_set)
                 self._counters.written(tile_set, is_new=not task.is_restore)
+                self._dispatcher.queue(
+                    self._writes.after_tiles(self._tasks, self.inventory, tile_set)
+                )
             if task.is_restore:
                 return
             self._progress.count_task()
@@ -274,7 +280,7 @@ class Coordinator:
             is_ending = self._mode is _Mode.RUNNING and self.history.is_at_end
             if is_ending and not self._dispatcher.has_unplaced_tasks:
                 last = task.writes[-1].instance
-                self._dispatcher.queue(deliveries(self._tasks, self._config, only=last))
+                self._dispatcher.queue(collections(self._tasks, self._config, only=last))
 
     def _end_upload(self, event: Outcome, now: float) -> None:
         self._uploads.end(event, now)
@@ -284,13 +290,15 @@ class Coordinator:
             self._stored.add(event.pack)
             if not self._uploads.has_open([event.pack.instance]):
                 self._newly_stored.add(event.pack.instance)
-                self._unneeded_packs += self._stored.take_unneeded()
+                unneeded = self._stored.take_unneeded()
+                self._unneeded_packs += (pack.name for pack in unneeded)
+                self._uploads.cancel_syncs(pack.instance for pack in unneeded)
 
     def _interrupted(self, event: Interrupted) -> None:
         if event.lost_pack:
             self._stored.forget(event.lost_pack)
-        elif event.unreadable_input is not None:
-            self._inputs.stop_streaming(event.unreadable_input)
+        elif event.unreadable_input is not None and self._config.inputs:
+            self._config.inputs.stop_streaming(event.unreadable_input)
         elif self._mode is not _Mode.DRAINING:
             self._interruptions += 1
         if self._interruptions > MAX_UNEXPLAINED_INTERRUPTIONS:
@@ -384,6 +392,7 @@ class Coordinator:
         run, inventory = self._tasks.run, self.inventory
         self._recovery_jobs = RecoveryJobs(self.history, deficient_tiles(run, inventory.available))
         self._restores = []
+        self._writes.forget_queued()
         if store := self._uploads.store:
             for instance, needed in needed_existing_tiles(run, inventory.available).items():
                 if instance in self._stored:
@@ -395,8 +404,11 @@ class Coordinator:
     def _reset_inventory(self, layout: Layout) -> None:
         nodes, run = self._dispatcher.nodes.values(), Unrolled(layout, self.history)
         uses_bucket = self._config.policy.uses_bucket
-        streamed = self._inputs.streamed(sum(uses_bucket or n.role == "primary" for n in nodes))
-        self.inventory = Inventory(run, nodes, self._stored, streamed, uses_bucket)
+        keepers = sum(uses_bucket or node.role == "primary" for node in nodes)
+        streamed = self._config.inputs.streamed(keepers) if self._config.inputs else set()
+        self.inventory = Inventory(
+            run, nodes, self._stored, streamed, self._writes.delivered, uses_bucket
+        )
         self._tasks = TaskMaker(run, self.inventory, nodes, self._config)
         self._retention = Retention(self.history, self.inventory)
 
@@ -442,16 +454,16 @@ class Coordinator:
         self._final_tiles = {}
         if self._stage.is_sync_in_mid_run and self._config.policy.uses_bucket:
             self._uploads.sync(self._stage.instances)
-        return tasks_of(self._stage, self._tasks, self._config)
+        return tasks_of(self._stage, self._tasks, self._writes, self._config)
 
     def _after_growth(self) -> list[Stage]:
         if not self._has_grown:
             return []
         self._tasks.run = Unrolled(self._regrouped(), self.history)
-        if not self._config.policy.uses_bucket or self.history.is_at_end:
+        placement, nodes = self._config.inputs, len(self._dispatcher.nodes)
+        if not (placement and self._config.policy.uses_bucket) or self.history.is_at_end:
             return []
-        nodes = len(self._dispatcher.nodes)
-        inputs = self._inputs.to_load_again(self.unrolled, self.inventory, nodes)
+        inputs = placement.to_load_again(self.unrolled, self.inventory, nodes)
         self.inventory.streamed.difference_update(inputs)
         return [Stage(StageKind.LOAD, inputs)] if inputs else []
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from cumulon.plans.disks import HEADROOM_RATIO
 from cumulon.plans.physical.input_access import streamable_inputs, streamed_inputs
 from cumulon.plans.physical.layout import Layout, Unrolled
 from cumulon.runtime.recovery.inventory import Inventory
@@ -25,14 +26,20 @@ class Room(NamedTuple):
 
 
 class InputPlacement:
-    def __init__(self, layout: Layout, room: Room, streams: bool) -> None:
-        self._layout, self._room = layout, room
-        self._streamable = streamable_inputs(layout.template) if streams else set()
+    def __init__(self, layout: Layout, room: Room, planned: frozenset[int] = frozenset()) -> None:
+        """`planned` are the inputs that a plan streams although they might fit."""
+        self._layout, self._room, self._planned = layout, room, planned
+        self._streamable = streamable_inputs(layout.template)
 
     def streamed(self, nodes: int) -> set[int]:
         if not self._streamable:
             return set()
-        return self._streamable & streamed_inputs(self._layout, self._room.spare_bytes(nodes) / 2)
+        room_bytes = self._room.spare_bytes(nodes) / HEADROOM_RATIO
+        return self._streamable & (self._planned | streamed_inputs(self._layout, room_bytes))
+
+    def loaded_bytes(self, nodes: int) -> int:
+        matrices = self._layout.template.matrices
+        return sum(matrices[m].nbytes for m in self._streamable - self.streamed(nodes))
 
     def stop_streaming(self, instance: int) -> None:
         """Some node cannot read it, so it is loaded, through the driver if need be."""

@@ -3,11 +3,14 @@
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.runtime.protocol import ListTiles
 from cumulon.runtime.scheduler.config import CoordinatorConfig
+from cumulon.runtime.scheduler.output_writes import OutputWrites
 from cumulon.runtime.scheduler.stages import Stage, StageKind
 from cumulon.runtime.scheduler.tasks import Task, TaskMaker
 
 
-def tasks_of(stage: Stage, maker: TaskMaker, config: CoordinatorConfig) -> list[Task]:
+def tasks_of(
+    stage: Stage, maker: TaskMaker, writes: OutputWrites, config: CoordinatorConfig
+) -> list[Task]:
     instances = stage.instances
     if stage.is_batch:
         return [maker.batch_of_jobs(instances)]
@@ -16,7 +19,7 @@ def tasks_of(stage: Stage, maker: TaskMaker, config: CoordinatorConfig) -> list[
     if stage.kind is StageKind.DELIVER and config.sinks is None:
         return [Task(address, lambda _: ListTiles()) for address in maker.primaries]
     if stage.kind is StageKind.DELIVER:
-        return deliveries(maker, config)
+        return collections(maker, config) + writes.remaining(maker)
     if stage.kind is StageKind.READ_CONDITION:
         return maker.read_condition(instances[0])
     if config.policy.uses_bucket:
@@ -31,17 +34,13 @@ def tasks_of(stage: Stage, maker: TaskMaker, config: CoordinatorConfig) -> list[
     return []
 
 
-def deliveries(maker: TaskMaker, config: CoordinatorConfig, only: int | None = None) -> list[Task]:
-    """The tasks that deliver the outputs. With `only`, those that bring it to the driver."""
+def collections(maker: TaskMaker, config: CoordinatorConfig, only: int | None = None) -> list[Task]:
+    """The tasks that bring outputs to the driver: all of them, or the instance `only`."""
     tasks, sinks, history = [], config.sinks, maker.run.history
     for name, matrix in history.template.outputs.items():
         instance = history.bound[matrix]
-        if sinks is None or only not in (None, instance):
-            continue
-        if name not in sinks:
+        if sinks is not None and name not in sinks and only in (None, instance):
             tasks += maker.collect(instance, instance in _direct_outputs(history, config))
-        elif only is None:
-            tasks += maker.write(instance, sinks[name])
     return tasks
 
 

@@ -16,12 +16,14 @@ from cumulon.plans.physical.bounded_evaluation import TileTooLargeError, sparse_
 from cumulon.plans.physical.input_access import load_groups
 from cumulon.plans.physical.layout import Block, Layout, Unrolled, group_into_blocks
 from cumulon.plans.physical.lineage import Box, boxes_read
+from cumulon.plans.physical.output_access import in_bands
 from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.protocol import (
     ClusterNode,
     Collect,
     Compute,
+    FreeTiles,
     JobBlock,
     Load,
     ReadCondition,
@@ -38,12 +40,14 @@ from cumulon.runtime.scheduler.balancer import Balancer
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.formats.writing import Sink
-from cumulon.tiles.grid import Grid, Mask, Region, even_cuts
+from cumulon.tiles.grid import Grid, Mask, Region, even_cuts, overlapping
 from cumulon.tiles.sources import ArraySource
 from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey
 
 BATCH_BYTES = 32 * 2**20
 """Roughly the most that one task loads, syncs or collects."""
+BANDS_IN_TASK_MEMORY = 4
+"""So that the bands of a streamed output that wait to be written stay in memory."""
 MAX_READ_AHEAD_BYTES = 256 * 2**20
 
 
@@ -56,6 +60,8 @@ class Task(NamedTuple):
     """The node that holds most of what it reads."""
     flops: float = 0
     is_restore: bool = False
+    region: tuple[str, int] | None = None
+    """The output and the number of the region that it writes."""
 
 
 class TaskMaker:
@@ -73,6 +79,7 @@ class TaskMaker:
         self._read_ahead_bytes = min(config.task_bytes / 2, MAX_READ_AHEAD_BYTES)
         self.run, self._inventory, self._shuffle = run, inventory, config.as_priced
         self._policy, self._balancer = config.policy, Balancer()
+        self._streamed_output = config.streamed_output if config.sinks else None
         self.primaries: list[str] = []
         """The nodes that inputs, small jobs and outputs go to. With a bucket, that is all nodes."""
         self.mirrors: dict[str, str] = {}
@@ -110,8 +117,10 @@ class TaskMaker:
             # reach the primary store, and cost more after a hit than the optimizer has priced.
             random.Random(matrix - len(layout.template.inputs) + 1).shuffle(blocks)
         blocks = self._balancer.balanced(self.run, job, matrix, blocks, slots)
+        if job.output == self._streamed_output:
+            blocks = in_bands(job, layout, blocks, self._task_bytes / BANDS_IN_TASK_MEMORY)
         # A job of one task stays where no hit can reach it.
-        node = self.primaries[0] if split.tasks == 1 else None
+        node = self.primaries[0] if split.tasks == len(blocks) == 1 else None
         layers, flops_per_tile = self.run.written_layers(matrix), job.flops / wanted.size
         tasks = []
         for block in blocks:
@@ -196,11 +205,20 @@ class TaskMaker:
         batches = self._batches((inventory.holder(key), key) for key in keys)
         return [Task(node, _fixed(Collect(batch))) for node, batch in batches]
 
-    def write(self, matrix: int, sink: Sink) -> list[Task]:
-        return [
-            Task(self.next_primary(), partial(self._write, matrix, sink, number, region))
-            for number, region in enumerate(sink.regions)
-        ]
+    def write(self, matrix: int, sink: Sink, number: int, region: Region) -> Task:
+        node = self.next_primary()
+        if self._policy.uses_bucket:
+            rows, columns = map(overlapping, self.run.grid(matrix), region)
+            middle = TileKey(matrix, WHOLE, rows[len(rows) // 2], columns[number % len(columns)])
+            node = self._inventory.best_copier(middle)
+        return Task(node, partial(self._write, matrix, sink, number, region))
+
+    def free(self, keys: list[TileKey]) -> list[Task]:
+        by_node: defaultdict[str, list[TileKey]] = defaultdict(list)
+        for key in keys:
+            for node in self._inventory.remove(key):
+                by_node[node].append(key)
+        return [Task(node, _fixed(FreeTiles(batch))) for node, batch in by_node.items()]
 
     def _load(self, matrix: int, wanted: Mask) -> list[Task]:
         source, grid = self.run.history.instances[matrix].source, self.run.grid(matrix)

@@ -61,6 +61,10 @@ class Uploads:
     def sync(self, instances: Iterable[int]) -> None:
         self._syncing.update(instances)
 
+    def cancel_syncs(self, instances: Iterable[int]) -> None:
+        """A later matrix has become durable first."""
+        self._syncing.difference_update(instances)
+
     def queue_syncs(self, run: Unrolled, inventory: Inventory, now: float) -> None:
         """Call when no recovery is under way, so that each matrix that is still needed is whole."""
         for instance in sorted(self._syncing - self._open.keys()):

@@ -20,6 +20,7 @@ from cumulon.runtime.protocol import (
     Delivered,
     Failed,
     Finished,
+    FreeTiles,
     Interrupted,
     JobBlock,
     ListTiles,
@@ -134,7 +135,9 @@ class NodeAgent:
             case Restore(wanted, store):
                 content = wanted.content if store.is_relayed else store.folder.read(wanted.name)
                 if (found := pack.decode(wanted.name, content or b"")) is None:
-                    return Interrupted(command.attempt, "a pack is lost", lost_pack=wanted)
+                    return Interrupted(
+                        command.attempt, "a pack is lost", lost_pack=wanted._replace(content=None)
+                    )
                 for key in (TileKey(wanted.instance, *at) for at in wanted.tiles.tolist()):
                     tiles.put(key, found[key], targets)
             case Sync(store=object_store) as sync:
@@ -148,6 +151,8 @@ class NodeAgent:
                 if sink is None:
                     return finished(block=block)
                 sink.write(number, block)
+            case FreeTiles(keys):
+                tiles.store.remove(keys)
             case ListTiles(verify):
                 # An interrupted task may have left fetches under way.
                 tiles.await_arrivals()

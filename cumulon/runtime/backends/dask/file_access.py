@@ -14,8 +14,10 @@ from cumulon.tiles.formats.writing import Sink
 class FileAccessProbe:
     """Each node is asked once. It runs on the client's event loop."""
 
-    def __init__(self, workers: WorkerClient) -> None:
-        self._workers = workers
+    def __init__(
+        self, workers: WorkerClient, in_thread: Callable[..., Coroutine[Any, Any, bool]]
+    ) -> None:
+        self._workers, self._in_thread = workers, in_thread
         self._answers: dict[Hashable, asyncio.Future[bool]] = {}
 
     async def reads(self, node: str, source: WatchedSource) -> bool:
@@ -26,8 +28,8 @@ class FileAccessProbe:
 
     async def reaches(self, node: str, store: ObjectStore) -> bool:
         async def ask() -> bool:
-            token = await asyncio.to_thread(store.leave_token)
-            return await self._workers.passes(node, partial(store.take_token, token))
+            await self._once(store.run, partial(self._in_thread, store.leave_token))
+            return await self._workers.passes(node, store.require_access)
 
         return await self._once((node, store.run), ask)
 

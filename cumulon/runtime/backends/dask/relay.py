@@ -1,8 +1,11 @@
 """Where a node cannot reach a file or the work directory, the driver reads or writes for it."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -23,12 +26,15 @@ from cumulon.runtime.protocol import (
     Write,
 )
 from cumulon.tiles.errors import CumulonError, warn
+from cumulon.tiles.formats.streaming import TileStream
 from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.grid import region_shape
 from cumulon.tiles.io.locations import is_url
 from cumulon.tiles.io.traffic import TrafficMeter
 from cumulon.tiles.sparse import AnyTile, tile_bytes
 
 FILE_THREADS = 4
+BATCH_BYTES = READ_AHEAD_BYTES = 32 * 2**20
 T = TypeVar("T")
 
 
@@ -36,51 +42,14 @@ class Relay:
     """It runs on the client's event loop."""
 
     def __init__(self, workers: WorkerClient) -> None:
-        self._workers, self._access = workers, FileAccessProbe(workers)
+        self._workers, self._access = workers, FileAccessProbe(workers, self._here)
         self._threads = ThreadPoolExecutor(FILE_THREADS, "cumulon-files")
         self._meter = TrafficMeter()
 
     async def perform(self, run: str, command: Command, uploads: list[AnyTile]) -> Outcome:
-        async def perform(work: Work, tiles: list[AnyTile] = uploads) -> Outcome:
-            return await self._workers.perform(run, command._replace(work=work), tiles)
-
-        node, access, nbytes = command.node, self._access, 0
         try:
-            match work := command.work:
-                case Compute(_, pieces):
-                    for matrix, (file, *_) in (s for p in pieces for s in p.streams.items()):
-                        if isinstance(file, WatchedSource) and not await access.reads(node, file):
-                            cause = f"{node} cannot read {file.files[0]}"
-                            return Interrupted(command.attempt, cause, unreadable_input=matrix)
-                    return await perform(work)
-                case Load(source=WatchedSource() as file) if not await access.reads(node, file):
-                    if not file.files[0].is_local:
-                        _warn_of_detour(f"read {file.files[0]}")
-                    tiles = await self._here(partial(tiles_of, work))
-                    outcome = await perform(replace(work, source=None), tiles)
-                    nbytes = sum(map(tile_bytes, tiles))
-                case Restore(pack, store) if not await access.reaches(node, store):
-                    content = await self._here(partial(store.folder.read, pack.name))
-                    relayed = replace(store, is_relayed=True)
-                    outcome = await perform(Restore(pack._replace(content=content), relayed))
-                    nbytes = len(content or b"")
-                case Sync(store=store) if store and not await access.reaches(node, store):
-                    if is_url(url := store.folder.url_of("")):
-                        _warn_of_detour(f"write {url}")
-                    outcome = await perform(replace(work, store=replace(store, is_relayed=True)))
-                    if isinstance(outcome, Finished) and (made := outcome.pack) and made.content:
-                        await self._here(partial(store.folder.write, made.name, made.content))
-                        nbytes = len(made.content)
-                        outcome = replace(outcome, pack=made._replace(content=None))
-                case Write(sink) if sink and not await access.writes(node, sink):
-                    if is_url(sink.path):
-                        _warn_of_detour(f"write {sink.path}")
-                    outcome = await perform(replace(work, sink=None))
-                    if isinstance(outcome, Finished) and (block := outcome.block) is not None:
-                        await self._here(partial(sink.write, work.number, block))
-                        outcome, nbytes = replace(outcome, block=None), block.nbytes
-                case _:
-                    return await perform(work)
+            with self._meter.counting():
+                outcome, nbytes = await self._perform(run, command, uploads)
         except CumulonError as error:
             return Failed(command.attempt, error)
         if not isinstance(outcome, Finished):
@@ -92,21 +61,84 @@ class Relay:
         """It waits, since the drafts and packs are about to be removed."""
         self._threads.shutdown(cancel_futures=True)
 
+    async def _perform(
+        self, run: str, command: Command, uploads: list[AnyTile]
+    ) -> tuple[Outcome, int]:
+        """Also returns the bytes that passed through here."""
+
+        async def perform(work: Work) -> Outcome:
+            return await self._workers.perform(run, command._replace(work=work), uploads)
+
+        node, access = command.node, self._access
+        match work := command.work:
+            case Compute(_, pieces):
+                for matrix, (file, *_) in (s for piece in pieces for s in piece.streams.items()):
+                    if isinstance(file, WatchedSource) and not await access.reads(node, file):
+                        cause = f"{node} cannot read {file.files[0]}"
+                        return Interrupted(command.attempt, cause, unreadable_input=matrix), 0
+            case Load(source=WatchedSource() as file) if not await access.reads(node, file):
+                _warn_if_remote("read", str(file.files[0]))
+                return await self._load(run, command, work, file)
+            case Restore(pack, store) if not await access.reaches(node, store):
+                content = await self._here(partial(store.folder.read, pack.name))
+                relayed = Restore(pack._replace(content=content), replace(store, is_relayed=True))
+                return await perform(relayed), len(content or b"")
+            case Sync(store=store) if store and not await access.reaches(node, store):
+                _warn_if_remote("write", store.folder.url_of(""))
+                outcome = await perform(replace(work, store=replace(store, is_relayed=True)))
+                if not (isinstance(outcome, Finished) and (made := outcome.pack) and made.content):
+                    return outcome, 0
+                await self._here(partial(store.folder.write, made.name, made.content))
+                return replace(outcome, pack=made._replace(content=None)), len(made.content)
+            case Write(sink) if sink and not await access.writes(node, sink):
+                _warn_if_remote("write", sink.path)
+                outcome = await perform(replace(work, sink=None))
+                if not isinstance(outcome, Finished) or (block := outcome.block) is None:
+                    return outcome, 0
+                await self._here(partial(sink.write, work.number, block))
+                return replace(outcome, block=None), block.nbytes
+        return await perform(work), 0
+
+    async def _load(
+        self, run: str, command: Command, load: Load, file: WatchedSource
+    ) -> tuple[Outcome, int]:
+        """In batches, since one task may load more than the driver can hold."""
+        regions = [load.grid.region(key.row, key.column) for key in load.keys]
+        stream = await self._here(partial(TileStream, file, regions, READ_AHEAD_BYTES))
+        tile_cells = max(math.prod(region_shape(regions[0])), 1)
+        count = max(BATCH_BYTES // (tile_cells * file.dtype.itemsize), 1)
+        outcome: Outcome = Finished(command.attempt)
+        nbytes = 0
+        with closing(stream):
+            for start in range(0, len(regions), count):
+                numbers = range(len(regions))[start : start + count]
+                tiles: list[AnyTile] = await self._here(partial(list, map(stream.take, numbers)))
+                batch = Load(load.keys[start : start + count], load.grid, None)
+                outcome = await self._workers.perform(run, command._replace(work=batch), tiles)
+                nbytes += sum(map(tile_bytes, tiles))
+                if not isinstance(outcome, Finished):
+                    break
+                command = command._replace(drop=())
+        return outcome, nbytes
+
     async def _here(self, action: Callable[[], T]) -> T:
-        def counted() -> T:
-            with self._meter.counting():
-                return action()
-
-        return await asyncio.get_running_loop().run_in_executor(self._threads, counted)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, partial(copy_context().run, action))
 
 
-def tiles_of(load: Load) -> list[AnyTile]:
-    assert load.source
-    return [load.source.read(load.grid.region(key.row, key.column)) for key in load.keys]
+def saves_to_url(work: Work) -> bool:
+    """Whether it uses outputs or a work directory that are not on a disk."""
+    match work:
+        case Write(sink) if sink:
+            return is_url(sink.path)
+        case Restore(store=store) | Sync(store=store) if store:
+            return is_url(store.folder.url_of(""))
+    return False
 
 
-def _warn_of_detour(cannot: str) -> None:
-    warn(
-        f"the nodes cannot {cannot}, so it passes through this computer. That is slower, and a "
-        "cloud bills for what leaves it. Give the nodes access to it"
-    )
+def _warn_if_remote(verb: str, place: str) -> None:
+    if is_url(place):
+        warn(
+            f"the nodes cannot {verb} {place}, so it passes through this computer. That is slower, "
+            "and a cloud bills for what leaves it. Give the nodes access to it"
+        )

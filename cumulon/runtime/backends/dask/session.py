@@ -9,7 +9,7 @@ from typing import Any
 
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.membership import Inbox
-from cumulon.runtime.backends.dask.relay import Relay, tiles_of
+from cumulon.runtime.backends.dask.relay import Relay, saves_to_url
 from cumulon.runtime.protocol import (
     Collect,
     Command,
@@ -20,10 +20,7 @@ from cumulon.runtime.protocol import (
     Load,
     RemoveNode,
     Tick,
-    Work,
-    Write,
 )
-from cumulon.tiles.io.locations import is_url
 from cumulon.tiles.sparse import AnyTile, tile_bytes
 
 TICK_SECONDS = 0.25
@@ -49,7 +46,8 @@ class DaskSession:
             self._connection.membership.dismiss(self._events, command.node)
             return
         if isinstance(work, Load) and work.source and work.source.on_driver:
-            uploads, command = tiles_of(work), command._replace(work=replace(work, source=None))
+            uploads = [work.source.read(work.grid.region(*key[2:])) for key in work.keys]
+            command = command._replace(work=replace(work, source=None))
         call = self._connection.call(command.node, self._carry_out(command, uploads))
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
@@ -80,7 +78,7 @@ class DaskSession:
                 self._events.put(Finished(command.attempt))
                 return
             # Nodes on this computer may still lack the driver's credentials, or its memory://.
-            is_sure = self._shares_files and not _writes_to_url(command.work)
+            is_sure = self._shares_files and not saves_to_url(command.work)
             outcome = await (workers if is_sure else self._relay).perform(
                 self._run, command, uploads
             )
@@ -91,7 +89,3 @@ class DaskSession:
             if isinstance(error, OSError):
                 await asyncio.sleep(LOSS_NEWS_SECONDS)
             self._events.put(Interrupted(command.attempt, f"{command.node}: {error!r}"))
-
-
-def _writes_to_url(work: Work) -> bool:
-    return isinstance(work, Write) and work.sink is not None and is_url(work.sink.path)

@@ -10,7 +10,7 @@ import shutil
 import socket
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -38,6 +38,7 @@ from cumulon.runtime.worker.load_meter import LoadMeter
 from cumulon.runtime.worker.pacing import PacedAgent
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.errors import CumulonError
+from cumulon.tiles.io.traffic import TrafficMeter
 from cumulon.tiles.sparse import AnyTile, rows_of, tile_bytes
 from cumulon.tiles.store.tile_store import TileKey, TileMemory
 
@@ -164,13 +165,13 @@ class CumulonWorkerPlugin(WorkerPlugin):
             doing.add_done_callback(self._writes.pop)
         return pickle.dumps(await asyncio.shield(doing))
 
-    async def _check(self, pickled: bytes) -> bool:
+    async def _check(self, pickled: bytes) -> tuple[bool, list[int]]:
         """Whether a check of the driver's passes here. It may need a package that is missing."""
-        try:
+        meter, has_passed = TrafficMeter(), False
+        with meter.counting(), suppress(Exception):
             await asyncio.to_thread(lambda: pickle.loads(pickled)())
-        except Exception:
-            return False
-        return True
+            has_passed = True
+        return has_passed, list(meter.take())
 
     async def _serve(
         self, run: str, key: list[int], upstream: str | None, for_primary: bool

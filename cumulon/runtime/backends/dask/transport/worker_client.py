@@ -11,6 +11,7 @@ from distributed.core import ConnectionPool
 from distributed.protocol.serialize import to_serialize
 
 from cumulon.runtime.protocol import Command, Delivered, Outcome
+from cumulon.tiles.io.traffic import Traffic, record
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import TileKey
 
@@ -64,8 +65,10 @@ class WorkerClient:
             first_row, more = first_row + answer["rows"].shape[0], answer["more"]
 
     async def passes(self, node: str, check: Callable[[], object]) -> bool:
-        """Whether `check()` runs on the node without an error."""
-        return bool(await self._ask(node, "cumulon_check", pickled=pickle.dumps(check)))
+        """Whether `check()` runs on the node without an error. Its traffic counts as ours."""
+        has_passed, traffic = await self._ask(node, "cumulon_check", pickled=pickle.dumps(check))
+        record(Traffic(*traffic))
+        return bool(has_passed)
 
     async def release(self, node: str, run: str, keep: int | None) -> None:
         await self._ask(node, "cumulon_release", run=run, keep=keep)

@@ -1,0 +1,35 @@
+"""With a bucket, a large result of the last job is written while it is computed, and takes no room.
+
+The time model and the runtime both ask here.
+"""
+
+import math
+
+from cumulon.plans.lowering.jobs import ROWS, Job, Read
+from cumulon.plans.physical.layout import Block, Layout
+
+
+def streamed_output(layout: Layout, memory_bytes: float) -> int | None:
+    """The matrix, if there is one. `memory_bytes` is all nodes' memory for tiles."""
+    template = layout.template
+    if not (template.script and isinstance(job := template.script[-1], Job)):
+        return None
+    stored, names = template.matrices[job.output], list(template.outputs.values())
+    is_plain = stored.density is None and layout.parts(job.output) == 1 and not job.is_symmetric
+    is_large = stored.nbytes > memory_bytes / 2
+    return job.output if is_plain and is_large and names.count(job.output) == 1 else None
+
+
+def in_bands(job: Job, layout: Layout, blocks: list[Block], most_bytes: float) -> list[Block]:
+    """Cut the blocks into bands of rows, unless each band would read a large operand again."""
+    again = (v.step.op for v in job.visits if not v.spans[ROWS])
+    if any(isinstance(op, Read) and layout.extent(op.matrix)[1] > most_bytes for op in again):
+        return blocks
+    tiles, nbytes = layout.extent(job.output)
+    bands = []
+    for block in blocks:
+        height = max(math.floor(most_bytes * tiles / nbytes / len(block.columns)), 1)
+        for top in range(0, len(block.rows), height):
+            mask = None if block.mask is None else block.mask[top : top + height]
+            bands.append(block._replace(rows=block.rows[top : top + height], mask=mask))
+    return [band for band in bands if band.size]
