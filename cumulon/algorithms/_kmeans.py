@@ -17,11 +17,12 @@ from cumulon.algorithms._common.arguments import (
     expected_iterations,
     generator,
     integer,
+    iteration_limit,
     non_negative,
     with_shape,
 )
 from cumulon.algorithms._common.centring import Centred, centre_on
-from cumulon.algorithms._common.guards import require_finite, warn_if_positive
+from cumulon.algorithms._common.guards import require_converged, require_finite, warn_if_positive
 from cumulon.algorithms._kmeans_refinement import Clustering, refine_clusters, shift_limit
 from cumulon.algorithms._kmeans_seeding import (
     kmeans_plus_plus,
@@ -36,7 +37,7 @@ from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.sources import arange, full
 from cumulon.language.ufuncs import maximum, minimum
 
-EXPECTED_ITER = 30
+MAX_ITER, EXPECTED_ITER = 10_000, 30
 RESOLVED_SHARE = 1e-9
 """Below this share of the rows' squared lengths, the inertia is lost in a product's rounding."""
 FEW_ROWS_WARNING = "X has only {count} distinct rows, so some clusters are empty"
@@ -75,7 +76,7 @@ def kmeans(
     *,
     init: Any = "k-means++",
     n_init: int | str = "auto",
-    max_iter: int = 300,
+    max_iter: int | None = None,
     tol: float = 1e-4,
     random_state: Any = None,
     expected_iter: int | None = None,
@@ -92,8 +93,8 @@ def kmeans(
         How to choose the first centres, or the centres themselves.
     n_init : int or "auto"
         The number of starts, of which the best wins. "auto" is 10 for "random", otherwise 1.
-    max_iter : int
-        The run warns if this many iterations do not converge.
+    max_iter : int, optional
+        The run warns if this many iterations do not converge. By default it fails after 10,000.
     tol : float
         The limit on the centres' squared moves, relative to the columns' mean variance.
     random_state : int or numpy.random.Generator, optional
@@ -113,11 +114,8 @@ def kmeans(
     """
     X, dtype = data_matrix("X", table := asarray(X))
     clusters = integer("n_clusters", n_clusters, 1, len(X))
-    max_iter, tol, rng = (
-        integer("max_iter", max_iter),
-        non_negative("tol", tol),
-        generator(random_state),
-    )
+    tol, rng = non_negative("tol", tol), generator(random_state)
+    max_iter, must_converge = iteration_limit(max_iter, MAX_ITER, tol)
     expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
     tries = None if isinstance(n_init, str) and n_init == "auto" else integer("n_init", n_init)
     data = centre_on(X, _typical_row(X)).check_underflow(X)
@@ -139,6 +137,8 @@ def kmeans(
     best = _best_of(fit, starts, len(X)) if starts[1:] else fit(starts[0])
     centres, labels, inertia, n_iter, converged, filled = best
     distinct = where(converged & (filled < clusters), filled, 0)
+    if must_converge:
+        (distinct,) = require_converged([distinct], converged, "kmeans")
     centres, labels, inertia = warn_if_positive(
         [centres + data.centre, labels, inertia], distinct, clusters, FEW_ROWS_WARNING
     )

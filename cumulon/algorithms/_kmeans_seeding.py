@@ -12,7 +12,7 @@ from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.random import uniform
 from cumulon.language.sources import arange, full, zeros
-from cumulon.language.ufuncs import log1p, maximum, minimum
+from cumulon.language.ufuncs import floor, log1p, maximum, minimum
 
 
 class _Seeding(NamedTuple):
@@ -22,11 +22,16 @@ class _Seeding(NamedTuple):
     chosen: Matrix
 
 
-def random_rows(centred: Matrix, clusters: int, rng: np.random.Generator) -> Matrix:
+def random_rows(centred: Matrix, clusters: int, rng: np.random.Generator | None) -> Matrix:
+    if rng is None:
+        # A row that is drawn twice makes a repeated cluster, which the iterations move.
+        return _rows_at(centred, floor(uniform(0, len(centred), clusters)))
     return _rows_at(centred, asarray(rng.choice(len(centred), clusters, replace=False)))
 
 
-def kmeans_plus_plus(X: Matrix, data: Centred, clusters: int, rng: np.random.Generator) -> Matrix:
+def kmeans_plus_plus(
+    X: Matrix, data: Centred, clusters: int, rng: np.random.Generator | None
+) -> Matrix:
     """Greedy k-means++: draws a few rows by their squared distance, and keeps the best."""
     centred = data.matrix
     # Rounded down, so that a row far out is not drawn again for its distance to itself.

@@ -10,14 +10,14 @@ from cumulon.algorithms._common.arguments import (
     choice,
     data_matrix,
     expected_iterations,
-    integer,
+    iteration_limit,
     non_negative,
     vector,
 )
 from cumulon.algorithms._common.centring import EPSILON, centre_on_mean, squared_rounding, uncentred
 from cumulon.algorithms._common.conjugate_gradients import conjugate_gradients
 from cumulon.algorithms._common.gram import gram_matrix, gram_times, inverse_root
-from cumulon.algorithms._common.guards import require, require_finite
+from cumulon.algorithms._common.guards import require, require_converged, require_finite
 from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, diag, where
 from cumulon.language.loops import iterate
@@ -28,7 +28,8 @@ from cumulon.language.ufuncs import exp, log, log1p, logaddexp, maximum, minimum
 from cumulon.tiles.errors import BadValueError
 
 MAX_DIRECT_FEATURES = 500
-EXPECTED_ITER = 10
+MAX_ITER, EXPECTED_ITER = 1000, 10
+MAX_ITER_WITHOUT_TOL = 100
 INNER_TOL, INNER_MAX_ITER, INNER_EXPECTED_ITER = 0.03, 1000, 15
 STEP_LENGTHS, LONGEST_STEP = 10, 4
 """The longest step and its halvings are all tried in one pass."""
@@ -76,7 +77,7 @@ def logistic_regression(
     C: float = 1.0,
     fit_intercept: bool = True,
     tol: float = 1e-4,
-    max_iter: int = 100,
+    max_iter: int | None = None,
     solver: str = "auto",
     expected_iter: int | None = None,
 ) -> LogisticResult:
@@ -94,8 +95,8 @@ def logistic_regression(
         Whether to fit an offset, which is not penalised.
     tol : float
         The limit on a step's change to any log-odds, relative to one plus their size.
-    max_iter : int
-        The run warns if this many Newton steps do not converge.
+    max_iter : int, optional
+        The run warns if this many Newton steps do not converge. By default it fails after 1,000.
     solver : {"auto", "newton-cholesky", "newton-cg"}
         "auto" forms the Hessian up to 500 features, and uses conjugate gradients beyond.
     expected_iter : int, optional
@@ -116,7 +117,10 @@ def logistic_regression(
     classes, signs = _two_classes(vector("y", align_by_ids(y, table, 0), samples))
     if not non_negative("C", C):
         raise BadValueError(f"{user_line()}: C must be above 0")
-    penalty, tol, max_iter = 1 / float(C), non_negative("tol", tol), integer("max_iter", max_iter)
+    penalty, tol = 1 / float(C), non_negative("tol", tol)
+    max_iter, must_converge = iteration_limit(
+        max_iter, MAX_ITER if tol else MAX_ITER_WITHOUT_TOL, tol
+    )
     fit_intercept = boolean("fit_intercept", fit_intercept)
     if choice("solver", solver, "auto", "newton-cholesky", "newton-cg") == "auto":
         solver = "newton-cholesky" if features <= MAX_DIRECT_FEATURES else "newton-cg"
@@ -178,8 +182,11 @@ def logistic_regression(
         lambda _, new: new.was_optimal,
         expected_iterations(expected_iter, EXPECTED_ITER, max_iter),
     )
-    coef = with_labels(fit.weights[None, :], None, table.labels[1])
-    intercept = (fit.intercept - data.shift @ fit.weights).reshape(1)
+    weights = fit.weights
+    if must_converge:
+        (weights,) = require_converged([weights], converged, "logistic_regression")
+    coef = with_labels(weights[None, :], None, table.labels[1])
+    intercept = (fit.intercept - data.shift @ weights).reshape(1)
     return LogisticResult(coef.astype(dtype), intercept.astype(dtype), classes, n_iter, converged)
 
 

@@ -8,10 +8,11 @@ from cumulon.algorithms._common.arguments import (
     data_matrix,
     expected_iterations,
     integer,
+    iteration_limit,
     non_negative,
     with_shape,
 )
-from cumulon.algorithms._common.guards import require_no_underflow
+from cumulon.algorithms._common.guards import require_converged, require_no_underflow
 from cumulon.algorithms._nmf_init import Factors, initial_factors, non_negative_total
 from cumulon.algorithms._nmf_iteration import run_updates
 from cumulon.language.building import apply_operator, with_labels
@@ -92,7 +93,8 @@ def nmf(
     tol : float
         It stops when 10 iterations lower the error by less than this share.
     max_iter : int, optional
-        By default 10,000, or 200 if `tol` is 0.
+        The run warns if this many iterations do not converge. By default it fails after 10,000,
+        or runs 200 if `tol` is 0.
     random_state : int or numpy.random.Generator, optional
         The seed; by default a new one.
     alpha_W, alpha_H : float
@@ -117,9 +119,7 @@ def nmf(
     W = None if W is None else align_by_ids(W, table, 0)
     H = None if H is None else align_by_ids(H, table, None, 1)
     rank, tol = integer("n_components", n_components), non_negative("tol", tol)
-    max_iter = (
-        (MAX_ITER if tol else EXPECTED_ITER) if max_iter is None else integer("max_iter", max_iter)
-    )
+    max_iter, must_converge = iteration_limit(max_iter, MAX_ITER if tol else EXPECTED_ITER, tol)
     expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
     if choice("solver", solver, "auto", "cd", "mu") == "auto":
         solver = "cd" if mask is None and W is None else "mu"
@@ -169,6 +169,8 @@ def nmf(
     (W, H_T), n_iter, converged = run_updates(
         update, penalised_error, (W, H.T), tol, min_error, (max_iter, expected)
     )
+    if must_converge:
+        W, H_T = require_converged([W, H_T], converged, "nmf")
     H = H_T.T
     final = _error_by_entries(X, W, H) if observed is None else sqrt(squared_error(W, H))
     W, H = with_labels(W, table.labels[0], None), with_labels(H, None, table.labels[1])

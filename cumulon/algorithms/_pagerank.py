@@ -9,11 +9,11 @@ import numpy as np
 from cumulon.algorithms._common.arguments import (
     data_matrix,
     expected_iterations,
-    integer,
+    iteration_limit,
     non_negative,
     vector,
 )
-from cumulon.algorithms._common.guards import require
+from cumulon.algorithms._common.guards import require, require_converged
 from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, where
 from cumulon.language.loops import iterate
@@ -108,7 +108,7 @@ def pagerank(
     labels = _vertex_labels(known(shared) or known(G.labels[0]), nodelist, n_vertices)
     alpha, tol = non_negative("alpha", alpha, 1), non_negative("tol", tol)
     enough = _enough_iterations(alpha, tol)
-    max_iter = max(enough, MIN_MAX_ITER) if max_iter is None else integer("max_iter", max_iter)
+    max_iter, must_converge = iteration_limit(max_iter, max(enough, MIN_MAX_ITER), tol)
     restart = _distribution("personalization", personalization, n_vertices, labels)
     escape = (
         restart if dangling is None else _distribution("dangling", dangling, n_vertices, labels)
@@ -132,6 +132,9 @@ def pagerank(
         # With tol=0, the loop runs to its limit.
         expected_iterations(expected_iter, enough if tol else max_iter, max_iter),
     )
+    # Otherwise the default is enough for any graph, and the check would only cost jobs.
+    if must_converge and (alpha == 1 or enough == MAX_ITERATIONS):
+        (scores,) = require_converged([scores], converged, "pagerank")
     return PageRankResult(with_labels(scores, labels), _ids(labels, n_vertices), n_iter, converged)
 
 

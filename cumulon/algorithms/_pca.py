@@ -3,16 +3,21 @@
 from typing import Any, NamedTuple
 
 from cumulon.algorithms._common.arguments import choice, data_matrix, integer
-from cumulon.algorithms._common.centring import centre_on_mean
+from cumulon.algorithms._common.centring import EPSILON, centre_on_mean
 from cumulon.algorithms._common.gram import gram_matrix, principal_axes
-from cumulon.algorithms._common.subspace import Triplets, graded_svd, refine_triplets
-from cumulon.algorithms._rsvd import block_width, power_rounds, projected_svd, sketched_svd
+from cumulon.algorithms._common.subspace import (
+    Triplets,
+    complete_triplets,
+    graded_svd,
+    refine_triplets,
+)
+from cumulon.algorithms._rsvd import block_width, power_rounds, sketched_svd
 from cumulon.language.building import with_labels
 from cumulon.language.functions import where
 from cumulon.language.linalg import eigh, leading_signs
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.sources import zeros
+from cumulon.language.sources import eye, zeros
 from cumulon.language.ufuncs import maximum, sqrt
 from cumulon.tiles.errors import BadValueError
 
@@ -104,7 +109,7 @@ def pca(
     elif solver == "full" and is_tall:
         _, values, components = graded_svd(centred)
     elif solver == "full":
-        vectors, values, _ = graded_svd(centred.T)
+        vectors, values, _ = complete_triplets(centred.T, eye(samples), min(rank, samples - 1))
         components = vectors.T
     elif is_tall:
         values, components = principal_axes(centred, rank)
@@ -131,8 +136,11 @@ def _by_gram_of_rows(centred: Matrix, rank: int, width: int) -> tuple[Matrix, Ma
     gram = gram_matrix(centred @ centred.T)
     squares, vectors = eigh(gram)
     if width >= MOST_COMPONENTS * len(gram):
-        return projected_svd(centred, vectors, rank)[1:]
-    basis, values = vectors[:, ::-1][:, :width], sqrt(maximum(squares[::-1][:width], 0))
-    start = Triplets(zeros((centred.shape[1], width)), values, basis, zeros(basis.shape))
+        # Centring leaves the last singular value 0.
+        right, values, _ = complete_triplets(centred.T, vectors[:, ::-1], min(rank, len(gram) - 1))
+        return values, right.T
+    basis, columns = vectors[:, ::-1][:, :width], centred.shape[1]
+    values = sqrt(maximum(squares[::-1][:width], EPSILON * squares[-1]))
+    start = Triplets(zeros((columns, width)), values, basis, basis * values)
     found = refine_triplets(centred.T, start, rank, expected=(1, 1))
     return found.S, found.U.T

@@ -12,7 +12,7 @@ from cumulon.algorithms._common.arguments import (
     choice,
     data_matrix,
     expected_iterations,
-    integer,
+    iteration_limit,
     non_negative,
 )
 from cumulon.algorithms._common.centring import (
@@ -24,7 +24,12 @@ from cumulon.algorithms._common.centring import (
 )
 from cumulon.algorithms._common.conjugate_gradients import conjugate_gradients
 from cumulon.algorithms._common.gram import gram_matrix, gram_times, inverse_root
-from cumulon.algorithms._common.guards import require_finite, require_no_underflow
+from cumulon.algorithms._common.guards import (
+    require_converged,
+    require_finite,
+    require_no_underflow,
+)
+from cumulon.algorithms._common.rotation import Rotated, Rotation, rotate_longest
 from cumulon.language.building import apply_operator, with_labels
 from cumulon.language.functions import diag, where
 from cumulon.language.loops import Iterated, iterate
@@ -92,7 +97,8 @@ def ridge(
     fit_intercept : bool
         Whether to fit an offset, which is not penalised.
     max_iter : int, optional
-        The limit for "sparse_cg"; by default 10,000.
+        The run warns if "sparse_cg" does not converge in so many iterations. By default it fails
+        after 10,000.
     tol : float
         "sparse_cg" stops when the residual has shrunk by this factor.
     solver : {"auto", "cholesky", "sparse_cg"}
@@ -122,7 +128,7 @@ def ridge(
         non_negative("alpha", alpha),
         max(non_negative("tol", tol), float(np.finfo(dtype).eps)),
     )
-    max_iter = CG_MAX_ITER if max_iter is None else integer("max_iter", max_iter)
+    max_iter, must_converge = iteration_limit(max_iter, CG_MAX_ITER, tol)
     expected = expected_iterations(expected_iter, CG_EXPECTED_ITER, max_iter)
     if choice("solver", solver, "auto", "cholesky", "sparse_cg") == "auto":
         solver = "cholesky" if min(X.shape) <= MAX_DIRECT_SIDE else "sparse_cg"
@@ -141,16 +147,23 @@ def ridge(
     solve_by_cg = partial(_solve_by_cg, alpha=alpha, tol=tol, limits=(max_iter, expected))
     if is_primal:
         solved = _solve_primal(data, targets.matrix, alpha, dtype)
-    elif solver == "cholesky":
-        solved = _solve_wide(data, targets.matrix, alpha, dtype, partial(_solve_dual, alpha=alpha))
-    elif columns < rows:
-        squares = _squares(data, dtype)
-        scales = where(squares > 0, 1 / (squares + alpha), 0)
-        solved = solve_by_cg(data.matrix, targets.matrix, scales)
+        weights = solved.state
     else:
-        solved = _solve_wide(data, targets.matrix, alpha, dtype, solve_by_cg)
+        squares = require_finite((data.matrix**2).sum(axis=0), "X")
+        rotation = rotate_longest(
+            data, squares, squared_rounding(squares, data.centre, rows, dtype)
+        )
+        if solver == "cholesky":
+            solved = _solve_wide(rotation, targets.matrix, alpha, partial(_solve_dual, alpha=alpha))
+        elif columns < rows:
+            scales = where(rotation.squares > 0, 1 / (rotation.squares + alpha), 0)
+            solved = solve_by_cg(rotation.matrix, targets.matrix, scales)
+        else:
+            solved = _solve_wide(rotation, targets.matrix, alpha, solve_by_cg)
+        weights = rotation.undone(solved.state)
+        if must_converge:
+            (weights,) = require_converged([weights], solved.converged, "ridge")
 
-    weights = solved.state
     intercept = zeros(())
     if fit_intercept:
         intercept = (targets.centre - data.centre @ weights).reshape(given.shape[1:])
@@ -159,13 +172,6 @@ def ridge(
     coef = with_labels(weights.T, y.labels[-1] if Y.shape[1] > 1 else None, table.labels[1])
     coef = coef[0] if Y.shape[1] == 1 else coef
     return RidgeResult(coef.astype(dtype), intercept.astype(dtype), *solved[1:])
-
-
-def _squares(data: Centred, dtype: type) -> Matrix:
-    """Each column's squared length, or 0 if it is constant but for rounding."""
-    squares = require_finite((data.matrix**2).sum(axis=0), "X")
-    rounding = squared_rounding(squares, data.centre, len(data.shifted), dtype)
-    return where(squares > rounding, squares, 0)
 
 
 def _solve_primal(data: Centred, targets: Matrix, alpha: float, dtype: type) -> Iterated:
@@ -186,21 +192,28 @@ def _solve_primal(data: Centred, targets: Matrix, alpha: float, dtype: type) -> 
     return Iterated(weights, full((), 0), full((), True))
 
 
-def _solve_dual(X: Matrix, targets: Matrix, scales: Matrix, *, alpha: float) -> Iterated:
+def _solve_dual(X: Rotated, targets: Matrix, scales: Matrix, *, alpha: float) -> Iterated:
     """Solves the normal equations of the dual, which has an unknown for each row."""
-    root = inverse_root(gram_matrix(X @ X.T), lambda V: gram_times(X.T, V), alpha, zeros(len(X)))
-    weights = X.T @ +gram_times(root.T, require_finite(targets, "y"))
+    gram = gram_matrix(X.gram_of_rows())
+    root = inverse_root(gram, lambda V: X.times(X.transposed_times(V)), alpha, zeros(len(gram)))
+    weights = X.transposed_times(gram_times(root.T, require_finite(targets, "y")))
     return Iterated(weights, full((), 0), full((), True))
 
 
 def _solve_by_cg(
-    X: Matrix, targets: Matrix, scales: Matrix, *, alpha: float, tol: float, limits: tuple[int, int]
+    X: Rotated,
+    targets: Matrix,
+    scales: Matrix,
+    *,
+    alpha: float,
+    tol: float,
+    limits: tuple[int, int],
 ) -> Iterated:
     # Below this, the residual is the rounding of X.T @ targets.
-    floor = EPSILON**2 * X.shape[1] * require_finite((targets**2).sum(axis=0), "y")
+    floor = EPSILON**2 * len(X.scales) * require_finite((targets**2).sum(axis=0), "y")
     solved = conjugate_gradients(
-        lambda V: gram_times(X, V) + alpha * V,
-        X.T @ targets,
+        lambda V: X.transposed_times(X.times(V)) + alpha * V,
+        X.transposed_times(targets),
         scales[:, None],
         lambda first: maximum(tol**2 * first, floor),
         *limits,
@@ -209,29 +222,28 @@ def _solve_by_cg(
 
 
 def _solve_wide(
-    data: Centred,
+    rotation: Rotation,
     targets: Matrix,
     alpha: float,
-    dtype: type,
-    solve: Callable[[Matrix, Matrix, Matrix], Iterated],
+    solve: Callable[[Rotated, Matrix, Matrix], Iterated],
 ) -> Iterated:
     """Many coefficients fit wide data, and their units decide between them, so the columns cannot
     all be brought to one length. Only those that would drown the rest are shrunk. That raises their
     penalty, which further rounds undo by measuring it from the last round's coefficients."""
-    rows, columns = data.shifted.shape
-    squares = _squares(data, dtype)
+    squares = rotation.squares
+    rows, columns = len(targets), len(squares)
     ascending = apply_operator(Sort(), squares.shape, squares)
     # Centred rows span one dimension less than their number, and light columns must span one.
     light = ascending[: columns - rows + 2].sum() + alpha
     max_square = HEAVY_RATIO * maximum(light, where(ascending > 0, ascending, ascending[-1]).min())
     kept = where(squares > max_square, max_square / squares, 1)
     shrinking = where(squares > 0, sqrt(kept), 0)
-    X = data.times(shrinking)
+    X = rotation.matrix.scaled(shrinking)
     scales = where(squares > 0, 1 / (minimum(ascending[-1], max_square) + alpha), 0)
 
     def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
         prior = (1 - kept)[:, None] * old[0]
-        moves, n_iter, converged = solve(X, targets - X @ prior, scales)
+        moves, n_iter, converged = solve(X, targets - X.times(prior), scales)
         return prior + moves, old[1] + n_iter, converged
 
     def is_settled(old: tuple[Matrix, ...], new: tuple[Matrix, ...]) -> Matrix:

@@ -3,7 +3,12 @@
 from typing import Any
 
 from cumulon.algorithms._common.arguments import boolean, data_matrix, generator, integer, new_seed
-from cumulon.algorithms._common.subspace import graded_svd, rayleigh_ritz, refine_triplets
+from cumulon.algorithms._common.subspace import (
+    complete_triplets,
+    graded_svd,
+    rayleigh_ritz,
+    refine_triplets,
+)
 from cumulon.language.building import with_labels
 from cumulon.language.functions import where
 from cumulon.language.linalg import SVDResult, qr
@@ -83,14 +88,18 @@ def sketched_svd(
         return turned
 
     if rounds is not None:
-        return projected_svd(M, qr(M @ iterate(power_step, start, rounds).state).Q, rank)
-    found = rayleigh_ritz(M, power_step(start))
-    if width < min(M.shape):
-        found = refine_triplets(M, found, rank, (EXPECTED_ROUNDS, EXPECTED_STEPS))
-    return SVDResult(found.U[:, :rank], found.S[:rank], found.V[:, :rank].T)
+        return _projected_svd(M, qr(M @ iterate(power_step, start, rounds).state).Q, rank)
+    if width == M.shape[1]:
+        U, S, V = complete_triplets(M, power_step(start), rank)
+    elif width == len(M):
+        V, S, U = complete_triplets(M.T, qr(M @ start).Q, rank)
+    else:
+        found = rayleigh_ritz(M, power_step(start))
+        U, S, V, *_ = refine_triplets(M, found, rank, (EXPECTED_ROUNDS, EXPECTED_STEPS))
+    return SVDResult(U[:, :rank], S[:rank], V[:, :rank].T)
 
 
-def projected_svd(M: Matrix, basis: Matrix, rank: int) -> SVDResult:
+def _projected_svd(M: Matrix, basis: Matrix, rank: int) -> SVDResult:
     """The SVD of M's projection on the span of the orthonormal columns of `basis`."""
     V, S, rotation = graded_svd(M.T @ basis)
     return SVDResult(basis @ rotation[:rank].T, S[:rank], V[:, :rank].T)

@@ -7,6 +7,7 @@ import numpy as np
 
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.views import OPEN_LOOPS
 from cumulon.tiles.errors import BadTypeError, BadValueError, real_number, whole_number
 
 
@@ -49,6 +50,12 @@ def integer(name: str, value: Any, least: int = 1, most: int | None = None) -> i
     return whole_number(f"{user_line()}: {name}", value, least, most)
 
 
+def iteration_limit(max_iter: Any, default: int, tol: float) -> tuple[int, bool]:
+    """The limit, and whether reaching it fails the run. With a limit of their own, or with tol=0,
+    the user has asked for whatever the iterations reach."""
+    return (default, tol > 0) if max_iter is None else (integer("max_iter", max_iter), False)
+
+
 def expected_iterations(given: Any, usual: int, max_iter: int) -> int:
     """The iterations that costs assume."""
     return min(usual, max_iter) if given is None else integer("expected_iter", given, 1, max_iter)
@@ -71,7 +78,10 @@ def choice(name: str, value: Any, *options: str) -> str:
     return value
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def generator(random_state: Any) -> np.random.Generator | None:
+    """None stands for new draws in each iteration of the user's loop."""
+    if random_state is None and OPEN_LOOPS.get():
+        return None
     if random_state is None or isinstance(
         random_state, np.random.Generator | np.random.RandomState
     ):
@@ -79,5 +89,5 @@ def generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(integer("random_state", random_state, 0))
 
 
-def new_seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**63))
+def new_seed(rng: np.random.Generator | None) -> int | None:
+    return None if rng is None else int(rng.integers(2**63))

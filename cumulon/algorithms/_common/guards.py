@@ -1,6 +1,7 @@
 """Checks of an algorithm's input, which fail the run or warn on the user's line."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from cumulon.language.building import apply_operator
 from cumulon.language.functions import where
@@ -13,6 +14,7 @@ from cumulon.plans.operators.loops import Loop, Tally
 
 MIN_MAGNITUDE = 1e-140
 """Below this, the square of a value's rounding error underflows, and soon its own square does."""
+MORE_ITERATIONS = "Raise tol, or set max_iter to take the answer that so many iterations reach"
 
 
 def require(value: Matrix, condition: Matrix, message: str) -> Matrix:
@@ -32,6 +34,14 @@ def require_no_underflow(value: Matrix, magnitudes: Matrix, name: str) -> Matrix
     return require(value, ~is_tiny, message)
 
 
+def require_converged(
+    values: Sequence[Matrix], converged: Matrix, what: str, advice: str = MORE_ITERATIONS
+) -> list[Matrix]:
+    """`values`, but a run that needs any of them fails unless `converged`."""
+    message = f"{what} did not converge within the default number of iterations. {advice}"
+    return _after(require(converged, converged, message), values)
+
+
 def warn_if_positive(values: list[Matrix], count: Matrix, most: int, warning: str) -> list[Matrix]:
     """`values`, but a run that needs any of them warns if `count` is above 0.
 
@@ -42,4 +52,9 @@ def warn_if_positive(values: list[Matrix], count: Matrix, most: int, warning: st
     assert isinstance(loop.op, Loop)
     tally = dataclasses.replace(loop, op=Tally(**vars(loop.op), warning=warning))
     is_counted = Matrix(counted.node.with_inputs([tally]), ()) > 0
-    return [where(is_counted, value, value) for value in values]
+    return _after(is_counted, values)
+
+
+def _after(check: Matrix, values: Sequence[Matrix]) -> list[Matrix]:
+    """A check runs only if a result depends on it."""
+    return [where(check, value, value) for value in values]

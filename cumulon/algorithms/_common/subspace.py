@@ -2,20 +2,22 @@
 
 A filter converges about as fast as a Krylov method, holds only a few thin matrices, and needs no QR
 between its products, which on sparse data would cost more than they do.
+
+A row or column in huge units magnifies the rounding in one entry of a small singular vector, until
+it drowns the rest. So entries that may be only rounding are set to zero before each product.
 """
 
 import math
 from typing import NamedTuple
 
 from cumulon.algorithms._common.centring import EPSILON
-from cumulon.algorithms._common.gram import gram_times
-from cumulon.algorithms._common.guards import require_no_underflow
+from cumulon.algorithms._common.guards import require_converged, require_no_underflow
 from cumulon.language.building import apply_operator
-from cumulon.language.functions import clip, where
-from cumulon.language.linalg import SVDResult, norm, qr
+from cumulon.language.functions import where
+from cumulon.language.linalg import SVDResult, inv, norm, qr
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix
-from cumulon.language.sources import full
+from cumulon.language.sources import arange, eye, full, zeros
 from cumulon.language.ufuncs import arccosh, ceil, log, maximum, minimum, sqrt
 from cumulon.plans.operators.gram_factors import GradedSvd
 
@@ -30,20 +32,25 @@ FIRST_DEGREE, MAX_DEGREE = 4, 64
 MAX_GROWTH = 1e6
 """A direction that a filter would magnify this much more than a vector is kept out of it."""
 MAX_ROUNDS = 100
+HEAVY_RATIO = 1e12
+"""A filter skips a row or column that is this much longer than the singular value that it seeks."""
+RESOLVED_RATIO, MAX_PASSES = 1e8, 40
+"""Each pass of `complete_triplets` resolves singular values that are this much smaller."""
 
 
 class Triplets(NamedTuple):
     U: Matrix
     S: Matrix
     V: Matrix
-    residuals: Matrix
-    """M.T @ U - V * S. The other residual, M @ V - U * S, is zero."""
+    images: Matrix
+    """M.T @ U, which would be V * S for exact triplets. M @ V is always U * S."""
 
 
 class _Round(NamedTuple):
     U: Matrix
     S: Matrix
     V: Matrix
+    images: Matrix
     residuals: Matrix
     sizes: Matrix
     """The lengths of the wanted triplets' residuals."""
@@ -62,10 +69,40 @@ def graded_svd(tall: Matrix) -> SVDResult:
 
 def rayleigh_ritz(M: Matrix, basis: Matrix) -> Triplets:
     """The best triplets whose right vectors lie in the span of the orthonormal `basis`."""
-    U, S, rotation = graded_svd(M @ basis)
-    V, image = basis @ rotation.T, M.T @ U
-    # Unlike V * S, this also takes out the rounding that the largest triplets leave in the rest.
-    return Triplets(U, S, V, image - V @ (V.T @ image))
+    basis = _flushed(basis)
+    U, S, rotation = graded_svd(_flushed_product(M, basis))
+    U = _flushed(U)
+    return Triplets(U, S, _flushed(basis @ rotation.T), _flushed_product(M.T, U))
+
+
+def complete_triplets(M: Matrix, basis: Matrix, rank: int) -> tuple[Matrix, Matrix, Matrix]:
+    """U, S and V from a square `basis`. One pass is enough unless units are far apart."""
+
+    def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
+        return *rayleigh_ritz(M, old[2])[:3], old[3] / RESOLVED_RATIO
+
+    def is_done(_: tuple[Matrix, ...], new: tuple[Matrix, ...]) -> Matrix:
+        S, resolved_share = new[1][:rank], new[3]
+        return ((resolved_share * S[0] <= S) | (S == 0)).all()
+
+    start = zeros((len(M), len(basis))), zeros(len(basis)), basis, full((), 1.0)
+    U, S, V, _ = iterate(step, start, MAX_PASSES, is_done, 1).state
+    return U, S, V
+
+
+def _term_sizes(product: Matrix, basis: Matrix) -> Matrix:
+    """Estimates abs(M) @ abs(basis) from M @ basis. Each entry is rounded in proportion to it."""
+    return abs(product) @ +(abs(basis).T @ abs(basis))
+
+
+def _flushed(block: Matrix, sizes: Matrix | int = 1) -> Matrix:
+    """With zero for each entry that may be only rounding."""
+    return where(abs(block) <= NOISE * sizes, 0, block)
+
+
+def _flushed_product(M: Matrix, basis: Matrix) -> Matrix:
+    product = M @ basis
+    return _flushed(product, _term_sizes(product, basis))
 
 
 def refine_triplets(M: Matrix, start: Triplets, rank: int, expected: tuple[int, int]) -> Triplets:
@@ -85,7 +122,9 @@ def refine_triplets(M: Matrix, start: Triplets, rank: int, expected: tuple[int, 
 
     degree = require_no_underflow(full((), float(FIRST_DEGREE)), start.S[0], "the matrix")
     first = _round(start, rank, degree)
-    return Triplets(*iterate(step, first, MAX_ROUNDS, is_done, rounds).state[:4])
+    end, _, converged = iterate(step, first, MAX_ROUNDS, is_done, rounds)
+    advice = "Raise n_oversamples, or set a number of iterations to take a rougher answer"
+    return Triplets(*require_converged(end[:4], converged, "the singular vectors", advice))
 
 
 def _round(found: Triplets, rank: int, max_degree: Matrix) -> _Round:
@@ -93,8 +132,10 @@ def _round(found: Triplets, rank: int, max_degree: Matrix) -> _Round:
     # comes from a column in large units leaves the rest alone.
     overlaps = (found.S**2 @ ((side**2).T @ side**2) for side in (found.U, found.V))
     reach = sqrt(max(len(found.U), len(found.V)) * minimum(*overlaps))
-    noise = NOISE * clip(reach, NOISE * found.S[0], found.S[0])
-    return _Round(*found, norm(found.residuals, axis=0)[:rank], noise, max_degree)
+    noise = NOISE * minimum(reach, found.S[0])
+    # Unlike V * S, this also takes out the rounding that the largest triplets leave in the rest.
+    residuals = found.images - found.V @ (found.V.T @ found.images)
+    return _Round(*found, residuals, norm(residuals, axis=0)[:rank], noise, max_degree)
 
 
 def _filtered(M: Matrix, known: _Round, expected_steps: int) -> Matrix:
@@ -103,7 +144,8 @@ def _filtered(M: Matrix, known: _Round, expected_steps: int) -> Matrix:
     Each column has the matrix in units of its own eigenvalue, and the polynomial scaled to 1 there.
     """
     V, sizes, max_degree, rank = known.V, known.sizes, known.max_degree, len(known.sizes)
-    values = where(known.S[0] > 0, maximum(known.S, known.noise), 1)
+    values = maximum(known.S, known.noise)
+    values = where(values > 0, values, where(values > 0, values, maximum(known.S[0], 1)).min())
     # If the last vector ties with a wanted one, damping all below it would not tell them apart.
     bound = minimum(values[-1] ** 2, (1 - 2 / max_degree**2) * values[rank - 1] ** 2)
     middle = bound / 2 / values**2
@@ -112,18 +154,35 @@ def _filtered(M: Matrix, known: _Round, expected_steps: int) -> Matrix:
     degree = minimum(ceil(wanted.max()), max_degree)
     outgrows = maximum(degree, 2) * (rates[:, None] - rates) > math.log(MAX_GROWTH)
 
+    graded, dual = _graded_vectors(known, values, outgrows.any(axis=1))
+    is_heavy_row = _term_sizes(known.U * known.S, V) > HEAVY_RATIO * values
+    is_heavy_column = _term_sizes(known.images, known.U) > HEAVY_RATIO * values
+
     def deflated(block: Matrix) -> Matrix:
-        return block - V @ where(outgrows, V.T @ block, 0)
+        """This also gives the entries of heavy columns their tiny true values."""
+        light = where(is_heavy_column, 0, block)
+        return light - dual @ where(outgrows, graded.T @ light, 0)
 
     def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
         before, current, ratio, done = old
-        image = deflated(gram_times(M, current) / values**2)
+        image = M.T @ where(is_heavy_row, 0, M @ current) / values**2
+        image = image - graded @ where(outgrows, V.T @ image, 0)
         following = 1 / (2 * (1 - middle) - middle**2 * ratio)
         after = following * (2 * (image - middle * current) - middle**2 * ratio * before)
         # Once more, or the next product would magnify the first deflation's rounding.
         return current, deflated(after), following, done + 1
 
-    first = V, V + known.residuals / (values * (1 - middle)), 1 / (1 - middle), full((), 1)
+    moved = V + known.residuals / (values * (1 - middle))
+    first = V, deflated(moved), 1 / (1 - middle), full((), 1)
     end = iterate(step, first, MAX_DEGREE, lambda _, new: ~(new[3] < degree), expected_steps)
     filtered: Matrix = end.state[1]
     return filtered
+
+
+def _graded_vectors(known: _Round, values: Matrix, is_used: Matrix) -> tuple[Matrix, Matrix]:
+    """Two matrices near V. Even the smallest entries of the first are accurate, and each column of
+    the second is orthogonal to the first's earlier columns, where those are used."""
+    V, is_earlier = known.V, arange(len(values))[:, None] < arange(len(values))
+    graded = (known.images - V @ where(is_earlier, V.T @ known.images, 0)) / values
+    overlaps = where(is_earlier & is_used[:, None], graded.T @ V, 0)
+    return graded, V @ inv(eye(len(values)) + overlaps)

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 from scipy import linalg
+from scipy.linalg import lapack
 from sklearn.decomposition import PCA
 
 from cumulon.algorithms import pca
 from tests.support.helpers import relative_error
+from tests.support.marks import slow
 from tests.unit.algorithms.support import DENSE, SPARSE, centred, computed, counts, dense, noise
 
 
@@ -83,10 +85,28 @@ def test_two_columns_in_large_units_hide_no_others(shape, solver):
     assert_like_a_full_svd(X, 5, 1e-6, svd_solver=solver)
 
 
-def test_components_that_float64_cannot_resolve_are_not_passed_off_as_converged(monkeypatch):
-    monkeypatch.setattr("cumulon.algorithms._common.subspace.MAX_ROUNDS", 3)
-    with pytest.warns(RuntimeWarning, match="did not converge"):
-        pca(noise(40, 90) * np.r_[1, 1e18, np.ones(88)], 3).components.compute()
+@pytest.mark.parametrize(
+    ("shape", "solver", "units"),
+    [
+        ((24, 50), "auto", [1e40, 1e20]),
+        ((50, 24), "randomized", [1e18, 1e9]),
+        ((12, 30), "auto", [1e40, 1e20]),
+        slow((12, 30), "full", [1e40, 1e20]),
+        slow((12, 30), "randomized", [1e40, 1e20]),
+        slow((60, 150), "auto", [1e20, 1e16, 1e12, 1e8, 1e4]),
+        slow((150, 60), "randomized", [1e20, 1e16, 1e12, 1e8, 1e4]),
+    ],
+)
+def test_units_further_apart_than_float64_has_digits(shape, solver, units):
+    X = noise(*shape)
+    X[:, : len(units)] *= units
+    # Jacobi's SVD is accurate at any scaling.
+    tall = centred(X) if shape[0] > shape[1] else centred(X).T
+    values, left, right, work, *_ = lapack.dgejsv(tall, joba=2, jobp=0)
+    rank, axes = len(units) + 2, right if shape[0] > shape[1] else left
+    found = computed(pca(X, rank, svd_solver=solver, random_state=0))
+    np.testing.assert_allclose(found.singular_values, values[:rank] * work[0] / work[1], 1e-9)
+    np.testing.assert_allclose(abs(found.components @ axes[:, :rank]), np.eye(rank), atol=1e-5)
 
 
 def test_the_small_difference_of_two_large_columns():

@@ -7,7 +7,7 @@ from sympy.polys.matrices import DomainMatrix
 import cumulon as cm
 from cumulon.algorithms import ridge
 from tests.support.helpers import relative_error
-from tests.support.marks import slow_except
+from tests.support.marks import slow, slow_except
 from tests.unit.algorithms.support import (
     DENSE,
     SPARSE,
@@ -172,3 +172,24 @@ def test_the_default_tolerance_is_enough_for_correlated_columns():
     X = noise(100, 30) * np.logspace(0, -3, 30) @ np.linalg.qr(noise(30, 30, seed=1)).Q
     coef = ridge(X, X.sum(axis=1), 0, solver="sparse_cg").coef.compute()
     np.testing.assert_allclose(coef, 1, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "solver", "storage"),
+    [
+        ((12, 510), "auto", SPARSE),
+        ((40, 15), "sparse_cg", DENSE),
+        slow((20, 60), "sparse_cg", DENSE),
+    ],
+)
+def test_two_huge_columns_that_are_almost_equal(shape, solver, storage):
+    X, y = noise(*shape), noise(shape[0], seed=1)
+    common, difference = 2**30 * X[:, 0], X[:, 1].copy()
+    # The same problem, turned by 45 degrees so that nothing cancels.
+    turned = centred(np.c_[2**0.5 * common, 2**0.5 * difference, X[:, 2:]])
+    X[:, 0], X[:, 1] = common + difference, common - difference
+    q, r = np.linalg.qr(np.r_[turned, np.eye(shape[1])])
+    expected = np.linalg.solve(r, q[: len(y)].T @ y - q[: len(y)].sum(axis=0) * y.mean())
+    expected[:2] = np.array([[1, 1], [1, -1]]) @ expected[:2] / 2**0.5
+    found = ridge(storage(X), y, solver=solver).coef.compute()
+    np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
