@@ -18,6 +18,7 @@ from cumulon.algorithms._common.centring import EPSILON, centre_on_mean, squared
 from cumulon.algorithms._common.conjugate_gradients import conjugate_gradients
 from cumulon.algorithms._common.gram import gram_matrix, gram_times, inverse_root
 from cumulon.algorithms._common.guards import require, require_converged, require_finite
+from cumulon.algorithms._common.rotation import rotate_longest
 from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, diag, where
 from cumulon.language.loops import iterate
@@ -126,8 +127,8 @@ def logistic_regression(
         solver = "newton-cholesky" if features <= MAX_DIRECT_FEATURES else "newton-cg"
     data = centre_on_mean(X, "X") if fit_intercept else uncentred(X)
     data = data.check_underflow(X, penalty)
-    spread = require_finite((data.matrix**2).mean(axis=0), "X")
-    varies = spread > squared_rounding(spread, data.centre, 1, dtype)
+    squares = require_finite((data.matrix**2).sum(axis=0), "X")
+    rotation = rotate_longest(data, squares, squared_rounding(squares, data.centre, samples, dtype))
     # Gradients below this, relative to the loss, are rounding error.
     noise = features * max(EPSILON, float(np.finfo(dtype).eps) / samples**0.5) ** 2
 
@@ -149,10 +150,10 @@ def logistic_regression(
             move, is_exact = gram_times(root.T, descent), full((), True)
         else:
             enough = max(tol**5, noise) * objective
-            move, error = conjugate_gradients(
-                lambda v: A.T @ (curvatures * (A @ v)) + penalty * v,
-                descent,
-                where(varies, 1 / (total * spread + penalty), 0),
+            turned, error = conjugate_gradients(
+                lambda v: rotation.apply(A.T @ (curvatures * (A @ rotation.undo(v)))) + penalty * v,
+                rotation.apply(descent),
+                where(rotation.squares > 0, 1 / (total * rotation.squares / samples + penalty), 0),
                 # Rough solutions do while the optimum is far.
                 lambda first: maximum(
                     first * minimum(INNER_TOL**2, (first / objective) ** 0.5), noise * objective
@@ -161,7 +162,7 @@ def logistic_regression(
                 INNER_EXPECTED_ITER,
                 may_stop_early=True,
             ).state
-            is_exact = error <= enough
+            move, is_exact = rotation.undo(turned), error <= enough
         shift = residuals.sum() / total if fit_intercept else zeros(())
         change = signs * (A @ move + shift)
         length = _step_length(old, losses, move, change, penalty)

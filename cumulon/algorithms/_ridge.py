@@ -160,7 +160,7 @@ def ridge(
             solved = solve_by_cg(rotation.matrix, targets.matrix, scales)
         else:
             solved = _solve_wide(rotation, targets.matrix, alpha, solve_by_cg)
-        weights = rotation.undone(solved.state)
+        weights = rotation.undo(solved.state.T).T
         if must_converge:
             (weights,) = require_converged([weights], solved.converged, "ridge")
 
@@ -212,7 +212,7 @@ def _solve_by_cg(
     # Below this, the residual is the rounding of X.T @ targets.
     floor = EPSILON**2 * len(X.scales) * require_finite((targets**2).sum(axis=0), "y")
     solved = conjugate_gradients(
-        lambda V: X.transposed_times(X.times(V)) + alpha * V,
+        lambda V: X.gram_times(V) + alpha * V,
         X.transposed_times(targets),
         scales[:, None],
         lambda first: maximum(tol**2 * first, floor),

@@ -7,9 +7,10 @@ orthogonal columns, which changes neither the predictions nor the length of the 
 from typing import NamedTuple
 
 from cumulon.algorithms._common.centring import Centred
+from cumulon.algorithms._common.gram import gram_times
 from cumulon.algorithms._common.subspace import graded_svd
 from cumulon.language.building import apply_operator
-from cumulon.language.functions import where
+from cumulon.language.functions import concat, where
 from cumulon.language.linalg import qr
 from cumulon.language.matrix import Matrix
 from cumulon.language.sources import arange
@@ -17,7 +18,7 @@ from cumulon.plans.operators.fitting import SortOrder
 from cumulon.plans.operators.gram_factors import ROUNDING
 
 MAX_ROTATED = 8
-"""Only so many of the longest columns are rotated, as each adds a dense column to every product."""
+"""Only so many of the longest columns are rotated, as each costs a pass over the data."""
 CANCELLED_SHARE = 1e-3
 """They are left alone unless a mixture of them keeps less than this share of its squared length."""
 MAX_SQUARE_RATIO = 1e8
@@ -46,6 +47,14 @@ class Rotated(NamedTuple):
         others = self.scales[:, None] * (self.data.matrix.T @ +R)
         return others + self.picks @ +(self.block.T @ +R)
 
+    def gram_times(self, V: Matrix) -> Matrix:
+        """`transposed_times(times(V))`. All but one pass over the data can leave a loop."""
+        crossed = self.scales[:, None] * (self.data.matrix.T @ self.block)
+        half = crossed + self.picks @ +(self.block.T @ self.block) / 2
+        left, right = concat([half, self.picks], axis=1), concat([self.picks, half], axis=1)
+        others = gram_times(self.data.matrix, self.scales[:, None] * V)
+        return self.scales[:, None] * others + left @ +(right.T @ V)
+
     def gram_of_rows(self) -> Matrix:
         others = self.data.times(self.scales)
         return others @ others.T + self.block @ self.block.T
@@ -57,10 +66,16 @@ class Rotation(NamedTuple):
     """Each of its columns' squared length, or 0 if the column is only rounding."""
     axes: Matrix
 
-    def undone(self, weights: Matrix) -> Matrix:
-        """The coefficients of the columns as they were."""
+    def undo(self, rows: Matrix) -> Matrix:
+        """From a vector or rows of coefficients, those of the columns as they were."""
+        return self._turn(rows, self.axes.T)
+
+    def apply(self, rows: Matrix) -> Matrix:
+        return self._turn(rows, self.axes)
+
+    def _turn(self, rows: Matrix, axes: Matrix) -> Matrix:
         _, others, _, picks = self.matrix
-        return others[:, None] * weights + picks @ +(self.axes @ +(picks.T @ weights))
+        return rows * others + +(rows @ picks) @ +(axes @ picks.T)
 
 
 def rotate_longest(data: Centred, squares: Matrix, rounding: Matrix) -> Rotation:
@@ -83,7 +98,7 @@ def rotate_longest(data: Centred, squares: Matrix, rounding: Matrix) -> Rotation
     axes, kept, _ = _mixtures(factor @ moves, *(size @ moves for size in sizes))
     picks = picks @ moves
     others = 1 - picks.sum(axis=1)
-    rotated = Rotated(data, others, block @ where(kept > 0, moves @ axes, 0), picks)
+    rotated = Rotated(data, others, where(kept > 0, block @ (moves @ axes), 0), picks)
     return Rotation(rotated, others * squares + picks @ kept, axes)
 
 

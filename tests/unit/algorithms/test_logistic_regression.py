@@ -115,3 +115,15 @@ def test_a_rare_feature_converges_among_many_rows():
     X, y = np.arange(50_000)[:, None] < 10, np.arange(50_000) % 1000 < 9
     coef = logistic_regression(X, y, C=100).coef.compute()
     np.testing.assert_allclose(coef, scikit_learns(X, y, 100).coef_, rtol=1e-6)
+
+
+def test_conjugate_gradients_fit_the_difference_of_two_huge_columns():
+    X = noise(120, 4)
+    y = X[:, 1] + X[:, 2] + noise(120, seed=1) > 0
+    # The same problem, turned by 45 degrees. From 1e4 on, the first column is all but unpenalised.
+    turned = X * [1e4, 2**0.5, 1, 1]
+    oracle = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(turned, y)
+    X[:, :2] = 2**40 * X[:, :1] + X[:, 1:2] * [1, -1]
+    found = computed(logistic_regression(X, y, solver="newton-cg"))
+    scores = X @ found.coef[0] + found.intercept
+    np.testing.assert_allclose(scores, oracle.decision_function(turned), atol=0.01)
