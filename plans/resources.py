@@ -39,7 +39,7 @@ class BucketSpeed:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            real_number(f"the bucket's {name}", value, 1e-30)
+            real_number(f"the bucket's {name}", value, int(name.endswith("per_second")))
 
     def request_seconds(self, nbytes: Any) -> Any:
         """For one request on its own, or for each in an array."""

@@ -28,14 +28,16 @@ from cumulon.runtime import host
 from cumulon.runtime.backends.dask.attached import AttachedCluster, connect
 from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 from cumulon.runtime.preparation import choose_layout
-from cumulon.runtime.worker.probes import measure_node
+from cumulon.runtime.worker.probes import measure_bucket, measure_node
 from cumulon.tiles.errors import BadTypeError, BadValueError, real_number, whole_number
 from cumulon.tiles.grid import Floats
+from cumulon.tiles.io.locations import is_url
 
 ROUNDS = 5
 BUDGET_SECONDS = 30.0
 """On a slow machine, the rounds of kernels are cut short to fit this."""
 MOVED_EDGE, MOVED_TILE = 4096, 1024
+OBJECT_BYTES = 16 * 2**20
 _Cluster = LocalCluster | AttachedCluster
 _ALONE = ClusterSize(1, 0)
 _FITTED = (
@@ -81,6 +83,7 @@ def calibrate(
     slots: int | None = None,
     name: str | None = None,
     on_demand_price: float | None = None,
+    store: str | None = None,
     scheduler: Any = None,
     **attaching: Any,
 ) -> Machine:
@@ -94,6 +97,9 @@ def calibrate(
         The profile's name. For EC2, it must be the instance type.
     on_demand_price : float
         In US dollars an hour. By default it is assumed, and plans say so.
+    store : str
+        The URL of a folder in a bucket, such as "s3://bucket/scratch". The node writes 256 MiB
+        there, reads it back and removes it, to measure the bucket's speed.
     scheduler : str or distributed.Client
         Measure a primary worker of this cluster instead, and its network to a transient one.
     **attaching
@@ -111,14 +117,17 @@ def calibrate(
         whole_number("slots", slots, 1, host.MAX_THREADS)
     if on_demand_price is not None:
         real_number("on_demand_price", on_demand_price, 1e-9)
+    if store is not None and not is_url(store):
+        raise BadValueError(
+            f"the store to measure must be a URL such as s3://bucket/x, not {store!r}"
+        )
     with progress_bar("Calibrating") as on_progress, _one_node(slots, scheduler, attaching) as pair:
         cluster, add_second_node = pair
+        bucket = None if store is None else _on_node(cluster, measure_bucket, store, OBJECT_BYTES)
         probes = list(_probes(cluster))
         times = _time_in_rounds(probes, cluster, lambda done: on_progress(0.8 * done))
         machine = _fit(cluster.machine, probes, [statistics.median(each) for each in times])
-        (node,) = cluster.connection.client.run(
-            measure_node, workers=[cluster.nodes[0].address]
-        ).values()
+        node = _on_node(cluster, measure_node)
         egress, ingress = _link_rates(cluster, machine, add_second_node)
     network = (
         "The network is that between two processes of one computer, which a real one may not match."
@@ -145,7 +154,13 @@ def calibrate(
         disk_bytes_per_second=node.disk_bytes_per_second,
         task_spread=min(node.task_spread, MAX_TASK_SPREAD),
         is_measured=True,
+        bucket=bucket,
     )
+
+
+def _on_node(cluster: _Cluster, measure: Callable[..., Any], *arguments: Any) -> Any:
+    address = cluster.nodes[0].address
+    return cluster.connection.client.run(measure, *arguments, workers=[address])[address]
 
 
 @contextmanager

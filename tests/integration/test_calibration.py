@@ -7,6 +7,7 @@ import pytest
 import cumulon as cm
 from cumulon.api import calibrate
 from cumulon.optimizer.catalog.presets import local_machine
+from cumulon.tiles.io.remote_folder import RemoteFolder
 from tests.support.helpers import assert_pinned_keys
 
 PROGRAM = """
@@ -17,7 +18,10 @@ program = cm.Program(Y=A @ A)
 """
 
 
-def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(cli, monkeypatch):
+def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(
+    cli, monkeypatch, s3_proxy
+):
+    monkeypatch.setattr(calibrate, "OBJECT_BYTES", 2**16)
     monkeypatch.setattr(calibrate, "BUDGET_SECONDS", 0)
     monkeypatch.setattr(calibrate, "ROUNDS", 1)
     monkeypatch.setattr(calibrate, "MOVED_EDGE", 2 * calibrate.MOVED_TILE)
@@ -29,7 +33,9 @@ def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(cli, m
         return true_fit(estimate, probes, seconds)
 
     monkeypatch.setattr(calibrate, "_fit", fit_a_known_machine_too)
-    done = cli("calibrate", "--slots", 1, "--name", "mine", "--out", "mine.json", "--json")
+    url, s3_proxy.latency_seconds = s3_proxy.new_bucket(), 0.02
+    flags = ("--slots", 1, "--name", "mine", "--store", url)
+    done = cli("calibrate", *flags, "--out", "mine.json", "--json")
     assert (done.status, done.err) == (0, "")
     assert_pinned_keys("calibrate", json.loads(done.out))
     ((known, found),) = fits
@@ -38,6 +44,11 @@ def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(cli, m
 
     machine = cm.Machine.load("mine.json")
     assert (machine.name, machine.slots, machine.is_measured) == ("mine", 1, True)
+    # A busy computer can only make the bucket seem slower than the proxy does.
+    assert machine.bucket.latency_seconds >= 0.02
+    assert machine.bucket.node_bytes_per_second <= 16 * 2**16 / 0.02
+    assert s3_proxy.total("PUT").bytes_written == 16 * 2**16
+    assert not RemoteFolder(url).listing()
     flags = ("--market", "ec2-2014", "--primary", 3, "--max-transient", 2, "--simulations", 200)
     Path("p.py").write_text(PROGRAM)
     answer = json.loads(cli("plan", "p.py", "--machine", "mine.json", *flags, "--json").out)
@@ -50,6 +61,7 @@ def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(cli, m
     [
         (("--out", "."), "it is a folder"),
         (("--out", "a.json", "--slots", 0), "slots"),
+        (("--out", "a.json", "--store", "bucket"), "must be a URL"),
         (("--out", "a.json", "--on-demand-price", -1), "on_demand_price"),
     ],
 )

@@ -22,6 +22,7 @@ from cumulon.tiles.io.files import check_file
 @click.option("--slots", type=int, help="Cores of one node.  [default: all]")
 @click.option("--name", help="The machine type, such as c7i.large.")
 @click.option("--on-demand-price", type=float, help="Dollars an hour.  [default: assumed]")
+@click.option("--store", metavar="URL", help="Also measure this bucket: s3://bucket/scratch.")
 @scheduler_options
 @json_option
 def calibrate(out: Path, as_json: bool, **flags: Any) -> None:

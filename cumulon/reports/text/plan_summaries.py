@@ -74,6 +74,10 @@ def profile_summary(machine: Machine) -> RenderableType:
         ("Spread of task times", f"{machine.task_spread:.0%}"),
         ("Price an hour", price),
     ]
+    if bucket := machine.bucket:
+        speeds = rate(bucket.node_bytes_per_second), rate(bucket.connection_bytes_per_second)
+        rows.insert(6, ("Bucket, for the node and a connection", ", ".join(speeds)))
+        rows.insert(7, ("Bucket's latency", f"{bucket.latency_seconds * 1e3:.3g} ms"))
     return Group(table(("", "One node"), rows, right=(1,)), prose(machine.description, "dim"))
 
 
