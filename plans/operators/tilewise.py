@@ -315,6 +315,11 @@ def ufunc(name: str, arguments: Sequence[Expression | Constant], origin: str) ->
     return Ufunc(name, constants).of([a for a in arguments if isinstance(a, Expression)], origin)
 
 
+def as_diagonal_product(product: Expression) -> Expression:
+    assert isinstance(product.op, Ufunc)
+    return dataclasses.replace(product, op=DiagonalProduct(product.op.name, product.op.constants))
+
+
 def sparse_if_diagonal(expr: Expression, depth: int = 0) -> Expression:
     """A multiple of `eye`, or a `diag(v)`, as a sparse matrix; anything else as it is."""
     if isinstance(expr.op, Eye) and can_be_sparse(expr.dtype):
@@ -327,5 +332,5 @@ def sparse_if_diagonal(expr: Expression, depth: int = 0) -> Expression:
     if isinstance(op := changed.op, Ufunc) and op.name == "multiply" and expr.dtype.kind == "f":
         factors = (value for value in op.constants if value is not None)
         if len(expr.inputs) > 1 or not all(np.isfinite(float(value)) for value in factors):
-            return dataclasses.replace(changed, op=DiagonalProduct(op.name, op.constants))
+            return as_diagonal_product(changed)
     return changed

@@ -21,6 +21,7 @@ from cumulon.plans.operators.tilewise import (
     DiagonalProduct,
     Transpose,
     Ufunc,
+    as_diagonal_product,
     cast,
     transpose,
     ufunc,
@@ -294,6 +295,9 @@ class _Distributor:
         """Scales by a number or a column, applied to the result or, if cheaper, to a thinner v."""
         after = self._apply(name, self._times(matrix, v, search), scale)
         if not _is_plain_number(scale):
+            if name == "multiply" and after.expr.is_sparse and not matrix.is_sparse:
+                # As in (c * eye) @ S, where the zeros that met the scale were dense ones.
+                after = after._replace(expr=as_diagonal_product(after.expr))
             after = _regrouped(after)
         is_number = not isinstance(scale, Expression) or scale.shape == (1, 1)
         if is_number and 2 * v.shape[0] < matrix.shape[0] and v.op != Full(1):

@@ -194,3 +194,11 @@ def test_the_zeros_of_an_identity_beside_a_sparse_matrix_do_not_cancel_nan(facto
         expected = a.toarray() + 2 * (np.eye(80) * factor)
         assert_close(lazy.compute(tile=50).toarray(), expected)
         assert_close(((lazy - 1) @ v).compute(), (expected - 1) @ v)
+
+
+def test_a_scaled_identity_takes_its_nan_to_the_absent_entries_of_a_product():
+    a, scale = sp.random_array((200, 200), density=0.1, rng=0), np.ones((200, 1))
+    scale[3] = np.nan
+    lazy = (cm.eye(200) * scale) @ cm.asarray(a)
+    assert cm.Program(Y=lazy).template.rewrites
+    assert_close(dense(lazy.compute()), (np.eye(200) * scale) @ a.toarray())
