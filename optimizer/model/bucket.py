@@ -14,11 +14,11 @@ from cumulon.plans.time_model.splitter import Splitter, TimedLayout
 from cumulon.plans.time_model.storage import live_bytes
 from cumulon.plans.time_model.traffic import (
     PACK_BYTES,
-    RANGE_BYTES,
     input_traffic,
     output_traffic,
     pack_count,
 )
+from cumulon.tiles.formats.reading.file_layout import MAX_RANGE_BYTES
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
@@ -73,7 +73,9 @@ def with_files(workload: Workload, splitter: Splitter, timed: TimedLayout) -> Wo
         seconds[-1] += save_seconds(splitter, timed.layout, movers)
         return seconds / SECONDS_PER_HOUR
 
-    inputs, outputs = input_traffic(timed.layout, timed.streamed), output_traffic(timed.layout)
+    machine, slots = splitter.transient_machine, splitter.slots(workload.size)
+    inputs = input_traffic(timed.layout, timed.streamed, machine, slots)
+    outputs = output_traffic(timed.layout)
     return replace(
         workload,
         full_hours=workload.full_hours + file_hours(workload.size),
@@ -94,7 +96,7 @@ def transfer_seconds(splitter: Splitter, size: ClusterSize, nbytes: Floats | flo
     rate = np.dot(size, [machine.bucket_speed.node_bytes_per_second for machine in machines])
     first_request = machines[not size.primary].bucket_speed.request_seconds
     node_bytes = np.asarray(nbytes) / size.nodes
-    least_seconds = (node_bytes > 0) * first_request(np.minimum(node_bytes, RANGE_BYTES))
+    least_seconds = (node_bytes > 0) * first_request(np.minimum(node_bytes, MAX_RANGE_BYTES))
     seconds: Floats = np.maximum(nbytes / rate, least_seconds)
     return seconds
 

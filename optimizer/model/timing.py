@@ -24,6 +24,7 @@ from cumulon.plans.time_model.traffic import (
     REQUEST_WEIGHT,
     input_traffic,
 )
+from cumulon.tiles.formats.reading.file_layout import ReadCost
 from cumulon.tiles.grid import Floats, Tiling
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
@@ -63,7 +64,9 @@ def rough_seconds(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> 
     """Enough to rank layouts: the jobs, their spills and, with a bucket, the inputs."""
     seconds = timed._replace(job_seconds=_with_spills(splitter, timed, size)).seconds
     if splitter.policy.uses_bucket:
-        read_bytes = input_traffic(timed.layout, timed.streamed).bytes_read
+        machine, slots = splitter.transient_machine, splitter.slots(size)
+        traffic = input_traffic(timed.layout, timed.streamed, machine, slots)
+        read_bytes = ReadCost(traffic.requests, traffic.bytes_read).weight
         seconds += REQUEST_WEIGHT * float(transfer_seconds(splitter, size, read_bytes))
         seconds += load_seconds(splitter, timed, size)
     return seconds

@@ -6,15 +6,16 @@ is *loaded* first: the nodes read it once, and hold its tiles like those of a re
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import pairwise, product
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cumulon.plans.lowering.jobs import INNER, Job, Read, Visit
+from cumulon.plans.lowering.jobs import INNER, Read, Visit
 from cumulon.plans.lowering.template import Template
-from cumulon.plans.physical.layout import Layout
+from cumulon.plans.physical.layout import Layout, Split
+from cumulon.plans.resources import Machine
 from cumulon.tiles.formats.reading.file_layout import (
     MAX_STREAM_BYTES,
     FileLayout,
@@ -22,7 +23,7 @@ from cumulon.tiles.formats.reading.file_layout import (
     Sizes,
 )
 from cumulon.tiles.formats.watched import WatchedSource
-from cumulon.tiles.grid import Grid, Index, Mask, Tiling, even_cuts
+from cumulon.tiles.grid import Grid, Index, Mask, even_cuts
 
 RETILING_RATIO = 1.25
 """An input is loaded if streaming it would cost this many times one pass in the file's order."""
@@ -76,16 +77,21 @@ def streamable_inputs(template: Template) -> set[int]:
     }
 
 
+def stream_bytes(machine: Machine) -> float:
+    """The memory that a task may give to reading its inputs."""
+    return min(machine.task_memory_bytes / 2, MAX_STREAM_BYTES)
+
+
 def file_layout(
-    template: Template, matrix: int, stream_bytes: float = MAX_STREAM_BYTES
+    template: Template, matrix: int, memory_bytes: float = MAX_STREAM_BYTES
 ) -> FileLayout:
-    """A placeholder stands for a .npy in C order, in a bucket. `stream_bytes` is the memory of a
+    """A placeholder stands for a .npy in C order, in a bucket. `memory_bytes` is the memory of a
     `TileStream`, which sets the size of its ranges."""
     known = _FILE_LAYOUTS.setdefault(template, {})
-    if (key := (matrix, stream_bytes)) not in known:
+    if (key := (matrix, memory_bytes)) not in known:
         source, stored = template.inputs[matrix].source, template.matrices[matrix]
         sizes, itemsize = (
-            Sizes.within(stream_bytes),
+            Sizes.within(memory_bytes),
             stored.nbytes / max(math.prod(stored.shape), 1),
         )
         if isinstance(source, WatchedSource):
@@ -95,52 +101,45 @@ def file_layout(
     return known[key]
 
 
-def job_read_cost(job: Job, matrix: int, file: FileLayout, tiling: Tiling, splits: Any) -> ReadCost:
-    """For all tasks of one run of a job to stream an input. `splits` is a `Split`, or an array
-    with one in each row."""
-    splits, total = np.asarray(splits), ReadCost()
-    for visit in _visits(job, matrix):
-        groups = (1 if axis is None else splits[..., axis] for axis in visit.axes)
-        repeats = splits[..., np.logical_not(visit.spans)].prod(axis=-1)
-        total = total.plus(file.cost(tiling.grid(file.shape), *groups), visit.share * repeats)
-    return total
-
-
-def streaming_cost(layout: Layout, matrix: int, stream_bytes: float = MAX_STREAM_BYTES) -> ReadCost:
+def streaming_cost(layout: Layout, matrix: int, memory_bytes: float = MAX_STREAM_BYTES) -> ReadCost:
     """Of a streamed input, over the whole run."""
-    file, total = file_layout(layout.template, matrix, stream_bytes), ReadCost()
-    for job, split in zip(layout.template.jobs, layout.splits, strict=True):
-        if matrix in job.reads:
-            total = total.plus(job_read_cost(job, matrix, file, layout.tiling, split), job.runs)
+    file, total = file_layout(layout.template, matrix, memory_bytes), ReadCost()
+    for visit, split, runs in _visits(layout, matrix):
+        groups = (1 if axis is None else split[axis] for axis in visit.axes)
+        repeats = math.prod(n for n, spanned in zip(split, visit.spans, strict=True) if not spanned)
+        total = total.plus(file.cost(layout.grid(matrix), *groups), runs * repeats * visit.share)
     return total
 
 
 def loading_cost(
-    layout: Layout, matrix: int, tasks: int, stream_bytes: float = MAX_STREAM_BYTES
+    layout: Layout, matrix: int, tasks: int, memory_bytes: float = MAX_STREAM_BYTES
 ) -> ReadCost:
     """Of an input that is loaded by at most so many tasks."""
-    file, grid = file_layout(layout.template, matrix, stream_bytes), layout.grid(matrix)
+    file, grid = file_layout(layout.template, matrix, memory_bytes), layout.grid(matrix)
     # The groups do not depend on a node's memory.
     return file.cost(grid, *_load_split(file_layout(layout.template, matrix), grid, tasks))
 
 
-def spool_bytes(layout: Layout, matrix: int, stream_bytes: float = MAX_STREAM_BYTES) -> float:
+def spool_bytes(layout: Layout, matrix: int, memory_bytes: float = MAX_STREAM_BYTES) -> float:
     """About the most temporary disk that one task takes to stream or load an input."""
     file, (rows, columns) = (
-        file_layout(layout.template, matrix, stream_bytes),
+        file_layout(layout.template, matrix, memory_bytes),
         layout.grid(matrix).shape,
     )
     height, width = map(layout.tiling.edge, (rows, columns))
+    for visit, split, _ in _visits(layout, matrix):
+        # Each step along the inner axis takes a tile from each of the task's rows.
+        if visit.axes[1] == INNER:
+            height = max(height, rows // (1 if visit.axes[0] is None else split[visit.axes[0]]))
+    return file.spool_bytes(height, width, Sizes.within(memory_bytes))
+
+
+def _visits(layout: Layout, matrix: int) -> Iterator[tuple[Visit, Split, int]]:
+    """Each read of a matrix, with its job's split and number of runs."""
     for job, split in zip(layout.template.jobs, layout.splits, strict=True):
-        for down, across in (visit.axes for visit in _visits(job, matrix)):
-            # Each step along the inner axis takes a tile from each of the task's rows.
-            if across == INNER:
-                height = max(height, rows // (1 if down is None else split[down]))
-    return file.spool_bytes(height, width, Sizes.within(stream_bytes))
-
-
-def _visits(job: Job, matrix: int) -> list[Visit]:
-    return [v for v in job.visits if isinstance(v.step.op, Read) and v.step.op.matrix == matrix]
+        for visit in job.visits if matrix in job.reads else ():
+            if isinstance(visit.step.op, Read) and visit.step.op.matrix == matrix:
+                yield visit, split, job.runs
 
 
 def load_groups(source: WatchedSource, grid: Grid, wanted: Mask, count: int) -> list[list[Index]]:

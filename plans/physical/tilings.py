@@ -1,6 +1,7 @@
 """The tilings among which the time model chooses."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from cumulon.plans.lowering.jobs import Gathered
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.physical.bounded_evaluation import sparse_steps
+from cumulon.plans.physical.input_access import file_layout
 from cumulon.tiles.errors import TooLargeError, whole_number
+from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.grid import Cuts, Tiling, even_cuts
 from cumulon.tiles.sparse import INDEX_BYTES, stored_bytes
 from cumulon.tiles.units import format_bytes
@@ -27,6 +30,8 @@ FEW_TILES = 64
 TILES_IN_A_TASK = 5
 """The least that a task holds at once: operands, a total, and their temporaries."""
 VALUE_BYTES = 8
+MAX_UNALIGNED_READS = 1.02
+"""Of a file's bytes. Beyond it, tiles that follow the file's own cuts are candidates too."""
 
 
 def candidate_tilings(
@@ -45,6 +50,7 @@ def candidate_tilings(
             tilings += [balanced, _even_for_slots(balanced, edge, slots, TILE_EDGES[0])]
     if _most_tiles(template, TILE_EDGES[0])[0] <= MAX_TILES:
         tilings += _usual_tilings(template, slots, thorough)
+    tilings += [aligned for t in tilings if (aligned := _for_files(template, t, slots)) != t]
     return list(
         dict.fromkeys(_for_fixed_splits(template, _for_bands(template, t, slots)) for t in tilings)
     )
@@ -70,6 +76,27 @@ def _even_for_slots(tiling: Tiling, edge: int, slots: int, least_edge: int) -> T
     return Tiling(
         tiling.cuts | {n: even_cuts(n, slots * math.ceil(n / edge / slots)) for n in long}
     )
+
+
+def _for_files(template: Template, tiling: Tiling, slots: int) -> Tiling:
+    """Cut so that each slot's share of an input starts where a large row group or chunk does."""
+    cuts = dict(tiling.cuts)
+    for matrix, leaf in enumerate(template.inputs):
+        if not isinstance(leaf.source, WatchedSource):
+            continue
+        file = file_layout(template, matrix)
+        rows, groups = file.shape[0], min(slots, tiling.count(file.shape[0]))
+        if file.row_cuts is None or rows not in cuts or file.shape[1] not in cuts:
+            continue
+        read_bytes = file.cost(tiling.grid(file.shape), groups).bytes_read
+        if read_bytes > MAX_UNALIGNED_READS * file.stored_bytes:
+            wanted = np.array(even_cuts(rows, groups))
+            nearest = np.interp(wanted, file.row_cuts, np.arange(len(file.row_cuts))).round()
+            ends = np.unique(file.row_cuts[nearest.astype(int)]).tolist()
+            each = math.ceil(max(np.diff(ends)) / tiling.edge(rows))
+            shares = (np.add(a, even_cuts(b - a, each)).tolist() for a, b in pairwise(ends))
+            cuts[rows] = tuple(sorted({cut for share in shares for cut in share}))
+    return Tiling(cuts)
 
 
 def _for_fixed_splits(template: Template, tiling: Tiling) -> Tiling:

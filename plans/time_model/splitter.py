@@ -12,6 +12,7 @@ from cumulon.plans.lowering.jobs import INNER, Job
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.physical.bounded_evaluation import sparse_steps
+from cumulon.plans.physical.input_access import file_layout, stream_bytes
 from cumulon.plans.physical.layout import Layout, Split, read_factors
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import with_room_for_sparse_tiles
@@ -68,6 +69,7 @@ class Splitter:
         self.transient_machine, self.policy = transient_machine or machine, policy
         self.task_spread = max(machine.task_spread, self.transient_machine.task_spread)
         self._task_bytes = min(machine.task_memory_bytes, self.transient_machine.task_memory_bytes)
+        self._stream_bytes = stream_bytes(self.transient_machine)
         self._forms = job_forms(template)
         # A job on a primary node has that node to itself.
         on_primary = [job.on_primary for job in template.jobs]
@@ -218,8 +220,11 @@ class Splitter:
         return self.streamed(Layout(self.template, tiling, unsplit), size)
 
     def _reads_of(self, at: int, parts: Iterable[int], streamed: frozenset[int]) -> Reads:
-        is_streamed = tuple(matrix in streamed for matrix in self._reads[at])
-        return Reads(tuple(parts), self._is_local[at], self._is_made[at], is_streamed)
+        files = tuple(
+            file_layout(self.template, matrix, self._stream_bytes) if matrix in streamed else None
+            for matrix in self._reads[at]
+        )
+        return Reads(tuple(parts), self._is_local[at], self._is_made[at], files)
 
     def _choose_parts(
         self, tiling: Tiling, size: ClusterSize, streamed: frozenset[int]
@@ -286,7 +291,7 @@ class Splitter:
         fits = memory <= self._task_bytes
         score = np.where(fits, seconds + (model.splits[:, 2] - 1) * part_seconds, np.inf)
         score[model.splits[:, 2] > max(most_parts, model.splits[0, 2])] = np.inf
-        if any(reads.is_streamed):
+        if any(reads.streamed):
             score += (
                 REQUEST_WEIGHT * model.streaming_seconds(reads) * model.tasks / self.slots(size)
             )

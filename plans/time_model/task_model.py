@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS
+from cumulon.plans.physical.input_access import stream_bytes
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.job_form import JobForm, StepForm
-from cumulon.plans.time_model.traffic import RANGE_BYTES, RANGES_AT_ONCE
+from cumulon.tiles.formats.reading.file_layout import FileLayout, ReadCost, Sizes
+from cumulon.tiles.formats.reading.read_ahead import MAX_THREADS
 from cumulon.tiles.grid import Floats, Tiling
 
 
@@ -20,7 +22,8 @@ class Reads(NamedTuple):
     parts: tuple[int, ...]
     is_local: tuple[bool, ...]
     is_made: tuple[bool, ...]
-    is_streamed: tuple[bool, ...]
+    streamed: tuple[FileLayout | None, ...]
+    """The layout of its file, if tasks read it from there."""
 
 
 class TaskModel:
@@ -63,6 +66,7 @@ class TaskModel:
 
         reads = np.zeros((4, form.reads, len(shares)))
         self._read_bytes, self._read_tiles, self._buffer_bytes, self.read_factors = reads
+        self._read_shares: list[tuple[int, StepForm, Floats]] = []
         for step, repeats in form.steps:
             self._add(step, repeats, 1 if form.on_primary else 2)
         made = [(step.shape, step.element_bytes) for step, _ in form.steps if step.read is None]
@@ -94,35 +98,51 @@ class TaskModel:
         """With reads spread evenly over the nodes, unless they are local or streamed."""
         machine = self._machine
         holders = [
-            1 if is_local or is_streamed else nodes
-            for is_local, is_streamed in zip(reads.is_local, reads.is_streamed, strict=True)
+            1 if is_local or file else nodes
+            for is_local, file in zip(reads.is_local, reads.streamed, strict=True)
         ]
         per_byte = [machine.slots * read_seconds_per_byte(machine, n) for n in holders]
         reading = np.multiply(reads.parts, per_byte) @ self._read_bytes
         seconds: Floats = self.own_seconds + reading
         seconds += np.dot(reads.parts, self._read_tiles) * machine.tile_seconds
-        if not any(reads.is_streamed):
+        if not any(reads.streamed):
             return seconds
         # A stream runs ahead of the work, once its first range is there. It shares the network.
         from_peers = np.multiply(reads.parts, 1 - 1 / np.array(holders)) @ self._read_bytes
         link_seconds = machine.slots * from_peers / machine.network_bytes_per_second
-        first_bytes = np.minimum(self._streamed_bytes(reads), RANGE_BYTES)
-        seconds += machine.bucket_speed.request_seconds(first_bytes)
-        slower: Floats = np.maximum(seconds, link_seconds + self.streaming_seconds(reads))
+        cost = self._streaming_cost(reads)
+        seconds += machine.bucket_speed.request_seconds(cost.bytes_read / cost.requests)
+        slower: Floats = np.maximum(seconds, link_seconds + self._fetching_seconds(cost))
         return slower
 
     def streaming_seconds(self, reads: Reads) -> Floats:
+        """What the task's reads of files would keep its link busy for, with each request counted
+        as the bytes that it costs as much as."""
+        machine, weight = self._machine, self._streaming_cost(reads).weight
+        seconds: Floats = machine.slots * weight / machine.bucket_speed.node_bytes_per_second
+        return seconds
+
+    def _fetching_seconds(self, cost: ReadCost) -> Floats:
         """Limited by the task's share of the node's bandwidth, or else by its connections."""
-        bucket, nbytes = self._machine.bucket_speed, self._streamed_bytes(reads)
-        requests = np.maximum(np.ceil(nbytes / RANGE_BYTES), 1)
-        in_turn = np.ceil(requests / RANGES_AT_ONCE) * bucket.request_seconds(nbytes / requests)
-        shared = self._machine.slots * nbytes / bucket.node_bytes_per_second
+        bucket, each_bytes = self._machine.bucket_speed, cost.bytes_read / cost.requests
+        ahead_bytes = Sizes.within(stream_bytes(self._machine)).ahead_bytes
+        at_once = np.clip(ahead_bytes // np.maximum(each_bytes, 1), 1, MAX_THREADS)
+        in_turn = np.ceil(cost.requests / at_once) * bucket.request_seconds(each_bytes)
+        shared = self._machine.slots * cost.bytes_read / bucket.node_bytes_per_second
         seconds: Floats = np.maximum(shared, in_turn)
         return seconds
 
-    def _streamed_bytes(self, reads: Reads) -> Floats:
-        nbytes: Floats = np.dot(reads.is_streamed, self._read_bytes)
-        return nbytes
+    def _streaming_cost(self, reads: Reads) -> ReadCost:
+        """A local file is timed as if it were read in ranges too."""
+        total = ReadCost()
+        for place, step, share in self._read_shares:
+            if file := reads.streamed[place]:
+                groups = (1 if axis is None else self.splits[:, axis] for axis in step.axes)
+                cost = file.cost(self._tiling.grid(step.shape), *groups)
+                if file.is_local:
+                    cost = cost._replace(requests=cost.bytes_read / max(file.request_bytes, 1))
+                total = total.plus(cost, share)
+        return total._replace(requests=np.maximum(total.requests, 1))
 
     def _add(self, step: StepForm, repeats: int, rounds_held: int) -> None:
         shares, tiling = self._shares, self._tiling
@@ -141,6 +161,7 @@ class TaskModel:
             self._read_tiles[step.read] += (
                 repeats * math.prod(tiling.grid(step.shape).counts) * share
             )
+            self._read_shares.append((step.read, step, repeats * share))
             self.read_factors[step.read] += repeats * share * self.tasks
             self._read_bytes[step.read] += elements * step.element_bytes
             # One round of tiles is in use while the next is fetched.

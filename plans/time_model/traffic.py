@@ -2,14 +2,13 @@
 
 import math
 
+from cumulon.plans.physical.input_access import loading_cost, stream_bytes, streaming_cost
 from cumulon.plans.physical.layout import Layout
+from cumulon.plans.resources import Machine
+from cumulon.tiles.formats.reading.file_layout import ReadCost
 from cumulon.tiles.formats.writing import REGION_BYTES
 from cumulon.tiles.io.traffic import Traffic
 
-RANGE_BYTES = 16 * 2**20
-"""The most that one request reads of an input."""
-RANGES_AT_ONCE = 4
-"""For one task."""
 PACK_BYTES = 16 * 2**20
 """Synced tiles are packed into objects of about this size."""
 REQUEST_WEIGHT = 0.1
@@ -17,19 +16,17 @@ REQUEST_WEIGHT = 0.1
 behind its work. It only weighs layouts; no bill depends on it."""
 
 
-def input_traffic(layout: Layout, streamed: frozenset[int]) -> Traffic:
-    """To read the inputs that are files, or placeholders for files."""
-    template, requests, nbytes = layout.template, 0.0, 0.0
-    for job, split, factors in zip(template.jobs, layout.splits, layout.read_factors, strict=True):
-        for matrix in streamed.intersection(factors):
-            job_bytes = factors[matrix] * template.matrices[matrix].nbytes
-            requests += job.runs * split.tasks * math.ceil(job_bytes / split.tasks / RANGE_BYTES)
-            nbytes += job.runs * job_bytes
-    for matrix, leaf in enumerate(template.inputs):
-        if matrix not in streamed and not (leaf.source and leaf.source.on_driver):
-            requests += math.ceil(template.matrices[matrix].nbytes / RANGE_BYTES)
-            nbytes += template.matrices[matrix].nbytes
-    return Traffic(round(requests), bytes_read=round(nbytes))
+def input_traffic(
+    layout: Layout, streamed: frozenset[int], machine: Machine, slots: int
+) -> Traffic:
+    """To read the inputs that are files, or placeholders for files, with so many slots in all."""
+    total, memory_bytes = ReadCost(), stream_bytes(machine)
+    for matrix, leaf in enumerate(layout.template.inputs):
+        if matrix in streamed:
+            total = total.plus(streaming_cost(layout, matrix, memory_bytes))
+        elif not (leaf.source and leaf.source.on_driver):
+            total = total.plus(loading_cost(layout, matrix, slots, memory_bytes))
+    return Traffic(round(float(total.requests)), bytes_read=round(float(total.bytes_read)))
 
 
 def output_traffic(layout: Layout) -> Traffic:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -139,7 +139,7 @@ class ColumnAsVector(FileSource):
 
     def file_layout(self, sizes: Sizes) -> FileLayout:
         layout = self.column.file_layout(sizes)
-        return layout._replace(shape=layout.shape[::-1], row_cuts=None, column_cuts=layout.row_cuts)
+        return replace(layout, shape=layout.shape[::-1], row_cuts=None, column_cuts=layout.row_cuts)
 
 
 def check_sparse_shape(file: object, shape: tuple[int, ...], advice: str = "") -> None:

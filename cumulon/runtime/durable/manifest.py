@@ -44,10 +44,6 @@ class RunIdentity(NamedTuple):
     def inputs(self) -> tuple[str, ...]:
         return tuple(source.identity() for source in self.sources())
 
-    def inputs_may_have_changed(self) -> bool:
-        """Each read checks its file, so no tile comes from another version."""
-        return False
-
 
 @dataclass(frozen=True)
 class Manifest:

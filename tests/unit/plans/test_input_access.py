@@ -1,13 +1,20 @@
 """What reading an input is predicted to cost, against the requests that a bucket counts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
 
 import cumulon as cm
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.plans.physical import input_access
 from cumulon.plans.physical.layout import Layout, Split
+from cumulon.plans.physical.store_policy import StorePolicy
+from cumulon.plans.physical.tilings import candidate_tilings
+from cumulon.plans.resources import BucketSpeed, ClusterSize
+from cumulon.plans.time_model.splitter import Splitter
 from cumulon.tiles.grid import Tiling
 from tests.unit.tiles.loading import source_of, streamed
 
@@ -59,6 +66,19 @@ def test_an_input_is_loaded_if_it_is_read_again_or_in_small_pieces(
     A = cm.placeholder(shape)
     layout = layout_of(A.T @ A if shape[0] > shape[1] else A @ A.T, 4000, split)
     assert bool(input_access.streamed_inputs(layout, room_bytes)) == is_streamed
+
+
+def test_each_task_starts_at_a_row_group_if_that_spares_reading_one_twice(s3_proxy, tmp_path):
+    pd.DataFrame(np.tile(X, (4, 1))[:64_000]).to_parquet(tmp_path / "a.pq", row_group_size=2**14)
+    matrix = cm.load(f"{s3_proxy.new_bucket(tmp_path)}/a.pq")
+    template = cm.Program(Y=matrix.T @ matrix).template
+    slow_link = replace(C1_MEDIUM.with_slots(1), bucket=BucketSpeed(1e6))
+    splitter = Splitter(template, slow_link, policy=StorePolicy(store="bucket"))
+    timed = splitter.fastest(candidate_tilings(template, 2), ClusterSize(0, 2))
+    assert timed.streamed and timed.layout.splits == ((1, 1, 2),)
+    assert (
+        input_access.streaming_cost(timed.layout, 0).bytes_read < (tmp_path / "a.pq").stat().st_size
+    )
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cumulon.tiles.grid import Cuts, Grid, Shape, even_cuts
+from cumulon.tiles.grid import Cuts, Grid, Shape
 
 MAX_STREAM_BYTES = 2**28
 USUAL_RANGE_BYTES, MAX_RANGE_BYTES = 2**23, 2**24
@@ -61,7 +62,8 @@ class ReadCost(NamedTuple):
         return ReadCost(*(own + times * more for own, more in zip(self, other, strict=True)))
 
 
-class FileLayout(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class FileLayout:
     shape: Shape
     cell_bytes: float
     """In memory."""
@@ -103,7 +105,8 @@ class FileLayout(NamedTuple):
         cuts = [
             top + p.row_cuts for top, p in zip(tops, parts, strict=False) if p.row_cuts is not None
         ]
-        return first._replace(
+        return replace(
+            first,
             shape=(int(tops[-1]), first.shape[1]),
             stored_bytes=stored_bytes,
             request_bytes=stored_bytes / max(requests, 1),
@@ -164,9 +167,9 @@ def _times_read(
     if file_cuts is None or not tile_cuts[-1]:
         return np.ones(np.shape(groups))
     counts, places = np.unique(groups, return_inverse=True)
-    times = []
+    cuts, times = np.array(tile_cuts), []
     for count in counts.tolist():
-        ends = np.array([tile_cuts[at] for at in even_cuts(len(tile_cuts) - 1, count)])
+        ends = cuts[(len(cuts) - 1) * np.arange(count + 1) // count]
         starts = file_cuts[file_cuts.searchsorted(ends[:-1], "right") - 1]
         stops = ends[1:] if stops_anywhere else file_cuts[file_cuts.searchsorted(ends[1:])]
         times.append((stops - starts).sum() / tile_cuts[-1])
