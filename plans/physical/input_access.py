@@ -8,11 +8,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise, product
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cumulon.plans.lowering.jobs import INNER, Read, Visit
+from cumulon.plans.lowering.jobs import INNER, JobAxes, Read, Visit
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.resources import Machine
@@ -23,7 +24,7 @@ from cumulon.tiles.formats.reading.file_layout import (
     Sizes,
 )
 from cumulon.tiles.formats.watched import WatchedSource
-from cumulon.tiles.grid import Grid, Index, Mask, even_cuts
+from cumulon.tiles.grid import Grid, Index, Mask, Tiling, even_cuts
 
 RETILING_RATIO = 1.25
 """An input is loaded if streaming it would cost this many times one pass in the file's order."""
@@ -104,10 +105,9 @@ def file_layout(
 def streaming_cost(layout: Layout, matrix: int, memory_bytes: float = MAX_STREAM_BYTES) -> ReadCost:
     """Of a streamed input, over the whole run."""
     file, total = file_layout(layout.template, matrix, memory_bytes), ReadCost()
-    for visit, split, runs in _visits(layout, matrix):
+    for visit, split, passes in _visits(layout, matrix):
         groups = (1 if axis is None else split[axis] for axis in visit.axes)
-        repeats = math.prod(n for n, spanned in zip(split, visit.spans, strict=True) if not spanned)
-        total = total.plus(file.cost(layout.grid(matrix), *groups), runs * repeats * visit.share)
+        total = total.plus(file.cost(layout.grid(matrix), *groups), passes)
     return total
 
 
@@ -120,26 +120,61 @@ def loading_cost(
     return file.cost(grid, *_load_split(file_layout(layout.template, matrix), grid, tasks))
 
 
-def spool_bytes(layout: Layout, matrix: int, memory_bytes: float = MAX_STREAM_BYTES) -> float:
-    """About the most temporary disk that one task takes to stream or load an input."""
-    file, (rows, columns) = (
-        file_layout(layout.template, matrix, memory_bytes),
-        layout.grid(matrix).shape,
+def spool_bytes(layout: Layout, matrix: int, machine: Machine) -> float:
+    """About the most temporary disk that one task takes to stream an input."""
+    held_bytes = Sizes.within(stream_bytes(machine)).held_bytes
+    return max([0, *(waiting - held_bytes for waiting, _ in _waiting(layout, matrix, machine))])
+
+
+def waiting_bytes(
+    file: FileLayout, tiling: Tiling, axes: JobAxes, splits: Any, machine: Machine
+) -> Any:
+    """In the stream of a task that reads a matrix along these axes of its job. `splits` has the
+    groups along each axis, as numbers or arrays."""
+    rows, columns = (
+        length / (1 if axis is None else splits[axis])
+        for length, axis in zip(file.shape, axes, strict=True)
     )
-    height, width = map(layout.tiling.edge, (rows, columns))
-    for visit, split, _ in _visits(layout, matrix):
-        # Each step along the inner axis takes a tile from each of the task's rows.
-        if visit.axes[1] == INNER:
-            height = max(height, rows // (1 if visit.axes[0] is None else split[visit.axes[0]]))
-    return file.spool_bytes(height, width, Sizes.within(memory_bytes))
+    tile = tiling.edge(file.shape[0]), tiling.edge(file.shape[1])
+    return file.waiting_bytes(
+        tile, (rows, columns), axes[1] == INNER, Sizes.within(stream_bytes(machine))
+    )
 
 
-def _visits(layout: Layout, matrix: int) -> Iterator[tuple[Visit, Split, int]]:
-    """Each read of a matrix, with its job's split and number of runs."""
+def spooling_seconds_per_byte(waiting: Any, machine: Machine) -> Any:
+    """For a node's disk. A small spool is gone again before the system has written it out."""
+    cached_bytes = machine.store_memory_bytes / machine.slots
+    spooled_share = 1 - cached_bytes / np.maximum(waiting, cached_bytes)
+    return 2 * spooled_share / (machine.disk_bytes_per_second or math.inf)
+
+
+def is_faster_from_disk(layout: Layout, matrix: int, machine: Machine) -> bool:
+    """Whether to re-tile an input that is read often, although the disk is slower than the bucket.
+    That pays if streaming reads much more than it needs, or goes through the disk itself."""
+    nbytes, passes = layout.template.matrices[matrix].nbytes, 0.0
+    cost = streaming_cost(layout, matrix, stream_bytes(machine))
+    seconds = cost.bytes_read / machine.bucket_speed.node_bytes_per_second
+    for waiting, times in _waiting(layout, matrix, machine):
+        seconds += times * nbytes * spooling_seconds_per_byte(waiting, machine)
+        passes += times
+    loaded_seconds = (1 + passes) * nbytes / (machine.disk_bytes_per_second or math.inf)
+    return bool(passes > 1 and 0 < loaded_seconds < seconds)
+
+
+def _waiting(layout: Layout, matrix: int, machine: Machine) -> Iterator[tuple[float, float]]:
+    """For each read of an input: what waits in a task's stream, and the passes that it makes."""
+    file = file_layout(layout.template, matrix, stream_bytes(machine))
+    for visit, split, passes in _visits(layout, matrix):
+        yield float(waiting_bytes(file, layout.tiling, visit.axes, split, machine)), passes
+
+
+def _visits(layout: Layout, matrix: int) -> Iterator[tuple[Visit, Split, float]]:
+    """Each read of a matrix, with its job's split, and its passes in the whole run."""
     for job, split in zip(layout.template.jobs, layout.splits, strict=True):
         for visit in job.visits if matrix in job.reads else ():
             if isinstance(visit.step.op, Read) and visit.step.op.matrix == matrix:
-                yield visit, split, job.runs
+                repeats = (n for n, spanned in zip(split, visit.spans, strict=True) if not spanned)
+                yield visit, split, job.runs * visit.share * math.prod(repeats)
 
 
 def load_groups(source: WatchedSource, grid: Grid, wanted: Mask, count: int) -> list[list[Index]]:

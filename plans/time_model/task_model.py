@@ -8,7 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS
-from cumulon.plans.physical.input_access import stream_bytes
+from cumulon.plans.physical.input_access import (
+    spooling_seconds_per_byte,
+    stream_bytes,
+    waiting_bytes,
+)
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.job_form import JobForm, StepForm
 from cumulon.tiles.formats.reading.file_layout import FileLayout, ReadCost, Sizes
@@ -112,6 +116,7 @@ class TaskModel:
         link_seconds = machine.slots * from_peers / machine.network_bytes_per_second
         cost = self._streaming_cost(reads)
         seconds += machine.bucket_speed.request_seconds(cost.bytes_read / cost.requests)
+        seconds += self._spooling_seconds(reads)
         slower: Floats = np.maximum(seconds, link_seconds + self._fetching_seconds(cost))
         return slower
 
@@ -130,6 +135,15 @@ class TaskModel:
         in_turn = np.ceil(cost.requests / at_once) * bucket.request_seconds(each_bytes)
         shared = self._machine.slots * cost.bytes_read / bucket.node_bytes_per_second
         seconds: Floats = np.maximum(shared, in_turn)
+        return seconds
+
+    def _spooling_seconds(self, reads: Reads) -> Floats | float:
+        machine, seconds = self._machine, 0.0
+        for place, step, share in self._read_shares:
+            if file := reads.streamed[place]:
+                waiting = waiting_bytes(file, self._tiling, step.axes, self.splits.T, machine)
+                nbytes = share * math.prod(step.shape) * step.element_bytes
+                seconds += machine.slots * nbytes * spooling_seconds_per_byte(waiting, machine)
         return seconds
 
     def _streaming_cost(self, reads: Reads) -> ReadCost:

@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 import cumulon as cm
-from cumulon.optimizer.catalog.presets import C1_MEDIUM
+from cumulon.optimizer.catalog.presets import C1_MEDIUM, PRESETS
 from cumulon.plans.physical import input_access
 from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.physical.store_policy import StorePolicy
@@ -96,3 +96,14 @@ def test_a_wide_file_is_loaded_in_a_few_large_requests(order, s3_proxy, tmp_path
                 assert np.array_equal(tile, values[region])
         assert 3 <= len(groups) <= s3_proxy.total().requests <= 10
         assert s3_proxy.total().bytes_read <= values.nbytes
+
+
+@pytest.mark.parametrize(("columns", "is_streamed"), [(2000, True), (100_000, False)])
+def test_a_slow_disk_takes_only_an_input_whose_stream_would_pass_through_it(columns, is_streamed):
+    A = cm.placeholder((10**10 // columns, columns))
+    step = cm.iterate(lambda W: (A @ W).max(axis=0) * W, cm.ones((columns, 64)), 9)
+    template, machine = cm.Program(W=step.state).template, PRESETS["c7i.2xlarge"]
+    splitter = Splitter(template, machine, policy=StorePolicy(store="bucket"))
+    layout = splitter.fastest([Tiling.balanced(template.lengths, 4096)], ClusterSize(0, 1)).layout
+    assert bool(splitter.streamed(layout, ClusterSize(0, 1))) == is_streamed
+    assert (input_access.spool_bytes(layout, 0, machine) == 0) == is_streamed

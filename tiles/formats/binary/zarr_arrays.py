@@ -91,6 +91,7 @@ class ZarrSource(FileSource):
             request_bytes,
             rows,
             columns,
+            is_chunked=True,
         )
 
     def _unit(self, sizes: Sizes) -> Shape:

@@ -76,6 +76,8 @@ class FileLayout:
     column_cuts: NDArray[np.int64] | None = None
     stops_anywhere: bool = False
     """Otherwise reading goes on to the next row cut."""
+    is_chunked: bool = False
+    """Otherwise all the wanted columns between two row cuts are read together."""
     order: str | None = None
     """Either "C" or "F" for plain cells, of which each row or each column is contiguous."""
     opening_requests: float = 0
@@ -137,22 +139,38 @@ class FileLayout:
             np.maximum(requests, least_requests) + tasks * self.opening_requests, nbytes
         )
 
-    def spool_bytes(self, height: int, width: int, sizes: Sizes) -> float:
-        """About the most on disk, for tiles of that width that are taken `height` rows at once."""
-        (rows, columns), cell_bytes = self.shape, self.cell_bytes
+    def waiting_bytes(
+        self, tile: Shape, block: tuple[Any, Any], goes_across: bool, sizes: Sizes
+    ) -> Any:
+        """About the most that a stream has read but not yet given, in memory and on disk.
+
+        A task reads a `block` of so many rows and columns, which may be arrays. It takes a row of
+        tiles at a time or, if it `goes_across`, a column of them.
+        """
+        at_once = (block[0], tile[1]) if goes_across else (tile[0], block[1])
         if self.order:
-            lines, length, edge = (
-                (columns, rows, height) if self.order == "F" else (height, columns, width)
+            along = int(self.order == "C")
+            lines, line_bytes = at_once[1 - along], block[along] * self.cell_bytes
+            each = np.where(
+                line_bytes <= 2 * sizes.range_bytes,
+                line_bytes,
+                np.clip(
+                    MAX_SPOOL_BYTES / np.maximum(lines, 1), LEAST_RANGE_BYTES, sizes.range_bytes
+                ),
             )
-            each = sizes.side_by_side(lines, MAX_SPOOL_BYTES)
-            if (line_bytes := length * cell_bytes) <= 2 * sizes.range_bytes:
-                each = int(line_bytes)
-            waiting = 0 if self.is_local or edge >= length else lines * each
-        else:
-            band = 0 if self.row_cuts is None else int(np.diff(self.row_cuts).max(initial=0))
-            band = min(band, _PAGED_ROWS) if self.stops_anywhere else band
-            waiting = int((band + height * (width < columns)) * columns * cell_bytes)
-        return max(min(waiting, rows * columns * cell_bytes) - sizes.held_bytes, 0)
+            return lines * each * (tile[along] < block[along]) * (not self.is_local)
+        height, width = map(_longest, (self.row_cuts, self.column_cuts))
+        if self.is_chunked:
+            # Only the chunks that reach into the next row or column of tiles wait for long.
+            edge, step = (width, tile[1]) if goes_across else (height, tile[0])
+            return (step % edge > 0) * edge * block[not goes_across] * self.cell_bytes
+        rows = min(height, _PAGED_ROWS) if self.stops_anywhere else height
+        rows = np.minimum(rows + at_once[0] * (tile[1] < block[1]), block[0])
+        return rows * block[1] * self.cell_bytes
+
+
+def _longest(cuts: NDArray[np.int64] | None) -> int:
+    return 1 if cuts is None else int(np.diff(cuts).max(initial=1))
 
 
 def _requests(nbytes: Any, request_bytes: float) -> Any:
