@@ -4,7 +4,7 @@ from collections.abc import Container
 from itertools import accumulate
 
 from cumulon.plans.disks import HEADROOM_RATIO, USUAL_TILE_DISK_BYTES, Storage, nodes_left
-from cumulon.plans.physical.input_access import streamed_inputs
+from cumulon.plans.physical.input_access import is_faster_from_disk, streamed_inputs
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.tiles.errors import TooLargeError
@@ -16,7 +16,10 @@ NONE_STREAMED = frozenset[int]()
 def streamed_for(layout: Layout, machine: Machine, nodes: int) -> frozenset[int]:
     """The inputs that a plan with a bucket streams. The results get their room first."""
     result_bytes = live_bytes(layout, streamed=range(len(layout.template.inputs)))
-    return streamed_inputs(layout, nodes * machine.input_room_bytes - result_bytes)
+    streamed = streamed_inputs(layout, nodes * machine.input_room_bytes - result_bytes)
+    to_retile = {matrix for matrix in streamed if is_faster_from_disk(layout, matrix, machine)}
+    fits = live_bytes(layout, streamed=streamed - to_retile) * HEADROOM_RATIO <= machine.store_bytes
+    return streamed - to_retile if fits else streamed
 
 
 def room_for_partial_sums(machine: Machine, size: ClusterSize) -> float:
