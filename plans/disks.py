@@ -25,6 +25,8 @@ class Storage:
     peak_bytes: float
     mirrored_peak_bytes: float
     """With a second copy of each result, as several primary nodes keep if they are the store."""
+    spool_bytes: float = 0
+    """The temporary files of one node's streams."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -32,23 +34,22 @@ class Storage:
 
     def least_disk_gb(self, nodes: int, store_memory_bytes: float) -> int:
         """If so many nodes hold everything: the primary nodes or, without any, the others."""
-        return _disk_gb(self._share_bytes(nodes) - store_memory_bytes)
+        return self._disk_gb(self._share_bytes(nodes) - store_memory_bytes)
 
     def disk_gb(self, primary: int, transient: int, store_memory_bytes: float) -> int:
         """What to rent for each node. The transient nodes may cache all that they read."""
         left = nodes_left(primary, transient)
         node_bytes = max(self._share_bytes(left), transient and self.peak_bytes / transient)
-        wanted_gb = _disk_gb(HEADROOM_RATIO * node_bytes - store_memory_bytes)
+        wanted_gb = self._disk_gb(HEADROOM_RATIO * node_bytes - store_memory_bytes)
         return min(max(wanted_gb, USUAL_DISK_GB), MAX_DISK_GB)
 
     def _share_bytes(self, nodes: int) -> float:
         return (self.peak_bytes if nodes == 1 else self.mirrored_peak_bytes) / nodes
 
+    def _disk_gb(self, tile_bytes: float) -> int:
+        return SYSTEM_GB + math.ceil((max(tile_bytes, 0) + self.spool_bytes) / GB)
+
 
 def nodes_left(primary: int, transient: int) -> int:
     """Those that must have room for all tiles after a hit."""
     return primary or math.ceil(SURVIVING_SHARE * transient)
-
-
-def _disk_gb(tile_bytes: float) -> int:
-    return SYSTEM_GB + math.ceil(max(tile_bytes, 0) / GB)

@@ -19,7 +19,7 @@ from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
 from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter, TimedLayout
-from cumulon.plans.time_model.storage import live_bytes
+from cumulon.plans.time_model.storage import live_bytes, never_held
 from cumulon.plans.time_model.traffic import (
     REQUEST_WEIGHT,
     input_traffic,
@@ -138,13 +138,16 @@ def _with_spills(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> F
         disk_rate += nodes * (machine.disk_bytes_per_second or math.inf) if nodes else 0
     if math.isinf(disk_rate):
         return timed.job_seconds
-    if memory_bytes >= (needed_bytes := live_bytes(layout, streamed=timed.streamed)):
+    streamed = timed.streamed
+    if splitter.policy.uses_bucket:
+        streamed = never_held(layout, streamed, splitter.transient_machine, size.nodes)
+    if memory_bytes >= (needed_bytes := live_bytes(layout, streamed=streamed)):
         return timed.job_seconds
     moved_bytes = [
         sum(
             times * template.matrices[matrix].nbytes * layout.parts(matrix)
             for matrix, times in [*factors.items(), (job.output, 1)]
-            if matrix not in timed.streamed
+            if matrix not in streamed
         )
         for job, factors in zip(template.jobs, layout.read_factors, strict=True)
     ]

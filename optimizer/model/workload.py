@@ -13,7 +13,7 @@ from cumulon.optimizer.usage import BucketUse
 from cumulon.plans.disks import Storage
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.resources import ClusterPools, ClusterSize, Machine
-from cumulon.plans.time_model.storage import NONE_STREAMED, live_bytes, storage_of
+from cumulon.plans.time_model.storage import NONE_STREAMED, storage_beside_bucket, storage_of
 from cumulon.tiles.grid import Floats, Mask
 from cumulon.tiles.io.traffic import Traffic
 
@@ -124,8 +124,9 @@ class Workload:
     @cached_property
     def storage(self) -> Storage:
         if self.uses_bucket:
-            peak_bytes = live_bytes(self.layout, streamed=self.streamed)
-            return Storage(peak_bytes, peak_bytes)
+            return storage_beside_bucket(
+                self.layout, self.streamed, self.machines[-1], self.size.nodes
+            )
         return storage_of(self.layout)
 
     def sync_traffic(self, synced: Mask) -> tuple[Floats, Floats]:

@@ -36,6 +36,7 @@ class ClusterState(NamedTuple):
     """Since spot nodes last became available, or ceased to be."""
     spot_rate: Floats
     """What all the plan's spot nodes cost an hour now."""
+    has_all_spot: Mask | bool = False
 
 
 class DesiredNodes(NamedTuple):
@@ -110,12 +111,17 @@ class Policy:
             costs.hours_alone(at_risk) <= time_left
         )
         reserve = desired.reserve | (needs_reserve & ~manages_alone)
+        # A run that is merely slower than expected is no reason to pay the on-demand price.
+        goes_on = np.logical_and(now.has_all_spot, not self._is_hard) & ~now.has_reserve
+        reserve &= ~goes_on
         wait_hours = np.where(now.has_reserve, now.wait_hours, costs.changeover_hours)
         can_spare_a_step = now.step_hours + costs.hours_needed(at_risk, wait_hours) <= time_left
         keep_spot = np.where(
             reserve, holds_results & (can_spare_a_step | (not self._is_hard)), desired.keep_spot
         )
-        return DesiredNodes(keep_spot, desired.take_spot & ~needs_reserve & ~reserve, reserve)
+        return DesiredNodes(
+            keep_spot | goes_on, desired.take_spot & ~needs_reserve & ~reserve, reserve
+        )
 
     def _spot_pays_off(self, now: ClusterState) -> Mask:
         """Whether spot nodes, until they are lost or the work is done, should cost less than the

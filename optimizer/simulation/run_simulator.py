@@ -135,6 +135,7 @@ class RunSimulator:
                 can_grow=(offered > held) & (self._starting == 0),
                 age_hours=step.age_hours,
                 spot_rate=profile.spot_rate(step.price),
+                has_all_spot=held >= self._pools.spot.count,
             )
         )
         if len(leaving := np.flatnonzero(~desired.keep_spot & (held > 0) & self._is_running)):

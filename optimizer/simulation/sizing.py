@@ -14,7 +14,7 @@ from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
 from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import ClusterSize, Machine
-from cumulon.plans.time_model.storage import require_room
+from cumulon.plans.time_model.storage import never_held, require_room
 
 SPARE_COUNTS = 4
 """Node counts tried past the least: even waves or whole billing units may make one cheaper."""
@@ -48,8 +48,10 @@ class OnDemand(NamedTuple):
 
 def require_storage(workload: Workload, nodes: int, machine: Machine) -> None:
     """So many nodes must be able to hold all tiles."""
-    copies = 1 if workload.uses_bucket else nodes
-    require_room(workload.layout, nodes * machine.store_bytes, copies, True, workload.streamed)
+    layout, copies, streamed = workload.layout, nodes, workload.streamed
+    if workload.uses_bucket:
+        copies, streamed = 1, never_held(layout, streamed, machine, workload.size.nodes)
+    require_room(layout, nodes * machine.store_bytes, copies, True, streamed)
 
 
 class Sizer:

@@ -4,8 +4,9 @@ from collections.abc import Container
 from itertools import accumulate
 
 from cumulon.plans.disks import HEADROOM_RATIO, USUAL_TILE_DISK_BYTES, Storage, nodes_left
-from cumulon.plans.physical.input_access import is_faster_from_disk, streamed_inputs
+from cumulon.plans.physical.input_access import is_faster_from_disk, spool_bytes, streamed_inputs
 from cumulon.plans.physical.layout import Layout
+from cumulon.plans.physical.output_access import streamed_output
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_bytes, format_shape
@@ -15,7 +16,8 @@ NONE_STREAMED = frozenset[int]()
 
 def streamed_for(layout: Layout, machine: Machine, nodes: int) -> frozenset[int]:
     """The inputs that a plan with a bucket streams. The results get their room first."""
-    result_bytes = live_bytes(layout, streamed=range(len(layout.template.inputs)))
+    inputs = frozenset(range(len(layout.template.inputs)))
+    result_bytes = live_bytes(layout, streamed=never_held(layout, inputs, machine, nodes))
     streamed = streamed_inputs(layout, nodes * machine.input_room_bytes - result_bytes)
     to_retile = {matrix for matrix in streamed if is_faster_from_disk(layout, matrix, machine)}
     fits = live_bytes(layout, streamed=streamed - to_retile) * HEADROOM_RATIO <= machine.store_bytes
@@ -52,6 +54,22 @@ def live_bytes(
 
 def storage_of(layout: Layout) -> Storage:
     return Storage(live_bytes(layout), live_bytes(layout, result_copies=2))
+
+
+def storage_beside_bucket(
+    layout: Layout, streamed: frozenset[int], machine: Machine, nodes: int
+) -> Storage:
+    peak_bytes = live_bytes(layout, streamed=never_held(layout, streamed, machine, nodes))
+    spool = max((spool_bytes(layout, matrix, machine) for matrix in streamed), default=0)
+    return Storage(peak_bytes, peak_bytes, machine.slots * float(spool))
+
+
+def never_held(
+    layout: Layout, streamed: frozenset[int], machine: Machine, nodes: int
+) -> frozenset[int]:
+    """With a bucket: the streamed inputs, and an output that is written while it is computed."""
+    output = streamed_output(layout, nodes * machine.store_memory_bytes)
+    return streamed if output is None else streamed | {output}
 
 
 def require_room(

@@ -20,6 +20,8 @@ STEP_HOURS = 10 / SECONDS_PER_HOUR
 """The longest time between two decisions that the policy allows for."""
 IDLE_SECONDS = 30.0
 """Transient nodes are released after this long in which the run only saves its outputs."""
+PATIENCE_HOURS = 0.5
+"""With no primary node and no policy, on-demand nodes come after so long without a spot node."""
 
 
 class Autoscaler:
@@ -39,7 +41,7 @@ class Autoscaler:
                 self._work_profile, plan.provisioning, plan.deadline_hours, self._hours
             )
         self._next_check = self._reserve_since = self._needed_at = 0.0
-        self._was_hit = False
+        self._was_hit, self._spot_seen_hours = False, self._hours
 
     def observe(self, coordinator: Coordinator) -> None:
         now = time.monotonic()
@@ -76,6 +78,10 @@ class Autoscaler:
         # A delay counts from launch, which may be later than the command.
         if plan and min(hours, self._cluster.hours) < plan.delay_hours:
             offer = offer._replace(nodes=living)
+        if self._provisioner is None and not self._cluster.size.primary:
+            self._spot_seen_hours = hours if living else self._spot_seen_hours
+            has_waited = hours - self._spot_seen_hours >= PATIENCE_HOURS
+            return max(offer.nodes, living), self._cluster.size.transient * has_waited
         if self._provisioner is None:
             # A plan that bids once was priced without new nodes after a hit.
             return living if plan and self._was_hit else max(offer.nodes, living), 0

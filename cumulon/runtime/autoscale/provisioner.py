@@ -95,6 +95,7 @@ class Provisioner:
             "can_grow": offer.nodes > held and not nodes.spot_starting,
             "age_hours": hours - self._turned_hours,
             "spot_rate": work_profile.spot_rate(offer.price),
+            "has_all_spot": held >= work_profile.pools.spot.count,
         }
         arrays = {name: np.array([value]) for name, value in figures.items()}
         desired = self._policy.decide(ClusterState(hours, step_hours, **arrays))

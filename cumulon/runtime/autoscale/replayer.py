@@ -62,7 +62,7 @@ class Replayer:
         self._reserve = PoolScaler(cluster, [], True, delay_seconds)
         bids_once = plan and plan.transient and not plan.provisioning and not replay.deadline
         self._provisioner = None
-        if layout.template.jobs and not bids_once:
+        if layout.template.jobs and not (bids_once and self._size.primary):
             deadline = self._deadline_hours
             allowed_hours = deadline and max(deadline - self._start_up_hours, NO_TIME_HOURS)
             self._provisioner = Provisioner(self._work_profile, provisioning, allowed_hours)
@@ -101,6 +101,9 @@ class Replayer:
             )
             spot.hold(wanted[0])
             reserve.hold(wanted[1])
+        elif not self._size.primary:
+            # The run only copies its inputs, but somebody must.
+            reserve.hold(int(not spot.wanted))
 
     def close(self) -> None:
         self._spot.close(keep=True)
@@ -129,10 +132,12 @@ class Replayer:
         }
 
     def _charge(self, hours: float, spot_price: float) -> None:
-        primary, spot, reserve = self._pools
+        _, spot, reserve = self._pools
         spot = replace(spot, count=self._spot.wanted)
         reserve = replace(reserve, count=self._reserve.wanted)
-        usage = Usage([NodeTime(pool, hours, spot_price) for pool in (primary, spot, reserve)])
+        usage = Usage(
+            [NodeTime(pool, hours, spot_price) for pool in (self._pools.steady, spot, reserve)]
+        )
         self._cost += make_bill(usage, PriceList()).total
 
     def _offer(self, start_hours: float, stop_hours: float) -> Offer:

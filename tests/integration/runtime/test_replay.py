@@ -68,6 +68,16 @@ def test_on_demand_nodes_come_for_a_deadline_and_go_with_the_run(history):
     assert result.stats["replay"]["reserve_node_hours"] > 0
 
 
+def test_with_no_primary_node_a_run_ends_though_the_spot_nodes_never_return(history):
+    program = small_gnmf(400, 400, 0.05, 8, 2)
+    plan = hand_plan(program, 200, lambda _: (1, 1, 1), transient=1)
+    with cm.LocalCluster(0, 1, threads=1) as cluster:
+        result = cm.run(program, cluster, plan=plan, replay=history({0: 1, 5: 0, 60: 0}))
+    assert np.array_equal(result["W"], cm.run(program, plan=plan)["W"])
+    assert result.stats["replay"]["losses"] == 1
+    assert result.stats["replay"]["reserve_node_hours"] > 0
+
+
 def test_the_backlog_falls_to_nothing_and_is_never_less_at_worst(monkeypatch):
     seen, handle = [], Coordinator.handle
 

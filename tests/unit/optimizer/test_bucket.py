@@ -41,7 +41,7 @@ def rsvd():
 
 
 def test_rsvd_1_saves_half_without_a_primary_node(rsvd):
-    assert (rsvd.primary, rsvd.store, rsvd.disk_gb) == (0, "bucket", USUAL_DISK_GB)
+    assert (rsvd.primary, rsvd.store) == (0, "bucket")
     assert 0.5 <= rsvd.saving < 1 - 0.14 / 0.357
     assert rsvd.p_within_budget >= 0.9
     assert rsvd.hours_p95 <= 2 * rsvd.baseline.hours
@@ -93,6 +93,7 @@ def test_two_terabytes_are_planned_on_the_usual_disks():
     advice = cm.optimize(program, primary=1, **terms)
     assert (advice.store, advice.disk_gb) == ("bucket", USUAL_DISK_GB)
     assert cm.optimize(program, primary=1, store="nodes", **terms).disk_gb > 2000
+    assert cm.optimize(cm.Program(Y=cm.tanh(X)), primary=1, **terms).disk_gb == USUAL_DISK_GB
 
 
 @pytest.mark.parametrize(("node_rate", "cheaper"), [(1e9, "bucket"), (2e7, "nodes")])
@@ -172,6 +173,9 @@ def test_a_real_run_waits_for_spot_nodes_but_not_for_ever(rsvd, has_plan):
     assert wanted(0.1, size.transient) == (size.transient, 0)
     for hours in (calm_hours, 100 * calm_hours):
         assert wanted(hours, 0) == (0, size.transient)
+    # It is late, but it has all its spot nodes.
+    late = 101 * calm_hours, 0.01, backlog, NodeCounts(size.transient, 0, 0, 0, 0)
+    assert provisioner.wanted(*late, Offer(size.transient, 0.14)) == (size.transient, 0)
 
 
 def test_with_a_deadline_alone_no_primary_node_may_be_best():

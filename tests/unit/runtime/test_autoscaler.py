@@ -65,3 +65,16 @@ def test_a_lost_node_is_replaced_only_without_a_plan_and_with_work_left(
     keeper.close()
     assert cluster.rented == rented
     assert [node.address for node in cluster.living] == ["lasting", *["new 0"] * rented]
+
+
+def test_with_no_primary_node_and_no_plan_a_run_does_not_wait_for_ever(monkeypatch):
+    monkeypatch.setattr(pool_scaler, "ThreadPoolExecutor", AtOnce)
+    monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 0)
+    cluster = Rental(-1)
+    cluster.size, cluster.living, cluster.spot_offer = ClusterSize(0, 2), [], lambda: Offer(0, 0.1)
+    keeper, rented = autoscaler.Autoscaler(cluster, None, None, None), []
+    for cluster.hours in (0.1, 0.4, 0.6, 5):
+        keeper.observe(SimpleNamespace(needs_only_primaries=False, done=False))
+        rented.append(cluster.rented)
+    keeper.close()
+    assert (rented, cluster.living) == ([0, 0, 2, 2], [])
