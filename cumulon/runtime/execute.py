@@ -1,6 +1,5 @@
 """One run of a compiled program on a cluster: checked, laid out and driven to its end."""
 
-import math
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -13,11 +12,11 @@ from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.tilings import finer_tiling
 from cumulon.plans.plan import Plan
 from cumulon.plans.time_model.splitter import Splitter
-from cumulon.plans.time_model.storage import streamed_for
 from cumulon.runtime.autoscale.autoscaler import Autoscaler
 from cumulon.runtime.autoscale.budget_guard import BudgetGuard
 from cumulon.runtime.backends.in_process import InProcessCluster
-from cumulon.runtime.cluster import Cluster, Rented, Resizable, SingleUseCluster
+from cumulon.runtime.cluster import Cluster, Rented, SingleUseCluster
+from cumulon.runtime.configuration import coordinator_config
 from cumulon.runtime.durable.manifest import RunIdentity
 from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.durable.workdir import Workdir, emergency_workdir, temporary_store
@@ -28,23 +27,16 @@ from cumulon.runtime.preparation import (
     check_drill,
     checked_room,
     choose_layout,
-    output_to_stream,
     store_policy,
-    streams_inputs,
 )
-from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.event_loop import FaultInjector, Totals, event_loop
-from cumulon.runtime.scheduler.input_placement import InputPlacement
 from cumulon.runtime.scheduler.job_times import predicted_and_actual
 from cumulon.tiles.errors import BadTypeError, BadValueError, warn
 from cumulon.tiles.formats.watched import WatchedSource
 
 if TYPE_CHECKING:
     from cumulon.runtime.autoscale.replayer import Replayer
-
-ATTACHED_WAIT_SECONDS = 3600.0
-"""How long a run with a bucket waits for whoever starts its cluster's nodes."""
 
 
 class Observer(Protocol):
@@ -146,7 +138,15 @@ class Execution:
             session = cluster.open_session(self.name)
             stack.callback(session.close)
             stack.callback(lambda: cluster.release(self.name, kept))
-            config = self._config(outputs, store)
+            is_resumed = self._workdir and self._workdir.earlier
+            config = replace(
+                coordinator_config(
+                    self.layout, cluster, self._options, self._room, self._profiles[0]
+                ),
+                sinks=outputs.on_nodes if outputs else None,
+                object_store=store,
+                earlier=store.leftovers() if store and is_resumed else None,
+            )
             coordinator = Coordinator(self.layout, session.nodes, self._splitter, config)
             injector = None
             if self._hit_at is not None:
@@ -203,61 +203,6 @@ class Execution:
 
     def _emergency_workdir(self, identity: RunIdentity) -> AbstractContextManager[Workdir]:
         return emergency_workdir(self.name, identity, self._as_plan())
-
-    def _config(self, outputs: Outputs | None, store: ObjectStore | None) -> CoordinatorConfig:
-        cluster, plan, policy = self.cluster, self._options.plan, self._policy
-        profile, size = self._profiles[0], cluster.size
-        # A plan that was priced for a bucket has chosen what to write there.
-        has_priced_syncs = bool(plan and plan.pools and plan.policy.uses_bucket)
-        store_speed = profile.bucket_speed.node_bytes_per_second
-        keepers, inputs = (
-            size.nodes if policy.uses_bucket else size.primary,
-            self._input_placement(),
-        )
-        spare_bytes = self._room.spare_bytes(keepers) - (
-            inputs.loaded_bytes(keepers) if inputs else 0
-        )
-        return CoordinatorConfig(
-            syncs=self._syncs,
-            sinks=outputs.on_nodes if outputs else None,
-            as_priced=plan is not None and not policy.uses_bucket,
-            policy=policy,
-            store_bytes_per_second=(
-                store_speed if policy.uses_bucket else profile.ingress_bytes_per_second
-            ),
-            object_store=store,
-            takes_checkpoints=store is not None and not (policy.uses_bucket and has_priced_syncs),
-            inputs=inputs,
-            streamed_output=output_to_stream(self.layout, policy, size, cluster.machine),
-            room=self._room,
-            full_slots=size.nodes * cluster.machine.slots,
-            # Caches and second copies take the other half.
-            recovery_bytes=spare_bytes / 2,
-            task_bytes=cluster.machine.task_memory_bytes,
-            earlier=store.leftovers()
-            if store and self._workdir and self._workdir.earlier
-            else None,
-            timing=replace(self._options.timing, join_seconds=self._join_seconds()),
-        )
-
-    def _input_placement(self) -> InputPlacement | None:
-        plan, layout = self._options.plan, self.layout
-        if not streams_inputs(self._policy, plan):
-            return None
-        if not (plan and plan.profiles and plan.policy.uses_bucket):
-            return InputPlacement(layout, self._room)
-        planned = streamed_for(layout, plan.profiles[-1], plan.size.nodes)
-        return InputPlacement(layout, self._room, planned)
-
-    def _join_seconds(self) -> float:
-        """With a bucket, losing every node is ordinary."""
-        cluster, options = self.cluster, self._options
-        if not self._policy.uses_bucket:
-            return options.timing.join_seconds
-        if options.replay or isinstance(cluster, Rented):
-            return math.inf
-        is_local = isinstance(cluster, Resizable)
-        return options.timing.join_seconds if is_local else ATTACHED_WAIT_SECONDS
 
     def _budget_guard(self, stack: ExitStack) -> list[Observer]:
         cluster, identity = self.cluster, self._identity

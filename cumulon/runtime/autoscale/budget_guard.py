@@ -8,7 +8,7 @@ from cumulon.runtime.cluster import Rented
 from cumulon.runtime.durable.workdir import Workdir
 from cumulon.runtime.recovery.rescue_order import tile_bytes_of
 from cumulon.runtime.scheduler.coordinator import Coordinator
-from cumulon.runtime.scheduler.uploads import unsaved_needed_tiles
+from cumulon.runtime.scheduler.saving.uploads import unsaved_needed_tiles
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.units import SECONDS_PER_HOUR
 

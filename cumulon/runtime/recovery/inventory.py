@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.plans.physical.layout import Unrolled
-from cumulon.plans.physical.lineage import Box
+from cumulon.plans.physical.lineage import Box, needed_existing_tiles
 from cumulon.runtime.protocol import ClusterNode
 from cumulon.runtime.recovery.stored_tiles import StoredTiles
 from cumulon.runtime.routes import NOBODY, Route, RouteMap, TileRead, find_read
@@ -104,6 +104,13 @@ class Inventory:
     def available_with(self, matrix: int, nodes: Container[str]) -> Mask:
         """The same if only these nodes were left."""
         return self._or_outside_nodes(matrix, self.held_by(matrix, nodes))
+
+    def to_restore(self) -> dict[int, Mask]:
+        """By (layer, row, column): what the run needs of the tiles that only the store has."""
+        if self.stored.newest is None:
+            return {}
+        needed = needed_existing_tiles(self._run, self.available).items()
+        return {m: tiles & ~self.existing(m) for m, tiles in needed if m in self.stored}
 
     def unsaved(self, matrix: int) -> Mask:
         """By (layer, row, column): what nodes hold and the object store lacks. A tile whose parts

@@ -27,6 +27,10 @@ class RecoveryJobs:
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
+    def __contains__(self, instance: object) -> bool:
+        """Whether its turn is still to come."""
+        return any(instance == waiting for waiting, _ in self._waiting)
+
     def take(self) -> tuple[int, Mask, list[int]]:
         """The next instance, its missing tiles, and the instances that can now be freed."""
         last_read = [] if self._current is None else self._read_last_by.pop(self._current, [])

@@ -10,6 +10,8 @@ from cumulon.runtime.durable.object_store import Leftovers, ObjectStore
 from cumulon.runtime.scheduler.input_placement import InputPlacement, Room
 from cumulon.tiles.formats.writing import Sink
 
+MAX_READ_AHEAD_BYTES = 256 * 2**20
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -38,6 +40,7 @@ class CoordinatorConfig:
     object_store: ObjectStore | None = None
     """The coordinator only passes it on in its commands."""
     takes_checkpoints: bool = False
+    """If it has an object store."""
     inputs: InputPlacement | None = None
     """Without it, every input is loaded."""
     streamed_output: int | None = None
@@ -52,3 +55,8 @@ class CoordinatorConfig:
     earlier: Leftovers | None = None
     """What the run that is resumed has left in the object store."""
     timing: Timing = field(default_factory=Timing)
+
+    @property
+    def read_ahead_bytes(self) -> float:
+        """For one task. It is the quarter of a node's memory that tasks and tiles leave."""
+        return min(self.task_bytes / 2, MAX_READ_AHEAD_BYTES)

@@ -13,7 +13,7 @@ from enum import Enum, auto
 from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
 from cumulon.plans.physical.layout import Layout, Unrolled
-from cumulon.plans.physical.lineage import deficient_tiles, needed_existing_tiles
+from cumulon.plans.physical.lineage import deficient_tiles
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
@@ -21,7 +21,6 @@ from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.protocol import (
     ClusterNode,
     Command,
-    DeletePacks,
     Event,
     Failed,
     Finished,
@@ -41,18 +40,17 @@ from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.recovery.loss_cost import seconds_to_make
 from cumulon.runtime.recovery.recovery_jobs import RecoveryJobs
 from cumulon.runtime.recovery.retention import Retention
-from cumulon.runtime.recovery.stored_tiles import StoredTiles
-from cumulon.runtime.scheduler.checkpoints import CheckpointClock
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.dispatcher import Attempt, Dispatcher
-from cumulon.runtime.scheduler.evacuation import Evacuation
 from cumulon.runtime.scheduler.job_times import Stopwatch
-from cumulon.runtime.scheduler.output_writes import OutputWrites
 from cumulon.runtime.scheduler.progress import Progress
+from cumulon.runtime.scheduler.saving.evacuation import Evacuation
+from cumulon.runtime.scheduler.saving.output_writes import OutputWrites
+from cumulon.runtime.scheduler.saving.uploads import Uploads
 from cumulon.runtime.scheduler.stage_tasks import collections, tasks_of
 from cumulon.runtime.scheduler.stages import Stage, StageKind, StageSequence
-from cumulon.runtime.scheduler.tasks import Task, TaskMaker
-from cumulon.runtime.scheduler.uploads import Uploads
+from cumulon.runtime.scheduler.tasks.maker import TaskMaker
+from cumulon.runtime.scheduler.tasks.task import Task
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Index
 from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey
@@ -86,15 +84,11 @@ class Coordinator:
         self._dispatcher = Dispatcher(self._replication_targets, config)
         for node in nodes:
             self._dispatcher.add_node(node)
-        self._uploads = Uploads(self._dispatcher, config, self.verdicts)
+        run = Unrolled(layout, self.history)
+        self._uploads = Uploads(run, self._dispatcher, config, self.verdicts)
         self._evacuation = Evacuation(self._dispatcher, self._uploads, config)
-        self._checkpoints = CheckpointClock(config.timing, config.takes_checkpoints)
-        packs = config.earlier.packs if config.earlier else ()
-        self._stored = StoredTiles(Unrolled(layout, self.history), packs)
-        self._newly_stored: set[int] = set()
-        self._unneeded_packs: list[str] = []
         self._writes = OutputWrites(layout, config.sinks or {}, config.streamed_output)
-        self._counters = RunCounters(Unrolled(layout, self.history))
+        self._counters = RunCounters(run)
         self._progress = Progress(layout, config.syncs, nodes)
         self._reset_inventory(layout)
 
@@ -106,11 +100,11 @@ class Coordinator:
         self._recovery_jobs = RecoveryJobs(self.history, {})
         self._restores: list[Task] = []
 
-        can_start = self._tasks.primaries and self._has_enough_nodes
+        can_start = self._tasks.nodes.primaries and self._has_enough_nodes
         self._mode = _Mode.RUNNING if can_start else _Mode.DRAINING
         self._surveys: dict[str, Held] = {}
         self._last_surveys: dict[str, Held] = {}
-        self._is_resuming = self._stored.newest is not None
+        self._is_resuming = self._uploads.stored.newest is not None
         self._hit_counted = self._has_grown = False
         self._interruptions = 0
         self._no_nodes_since: float | None = None
@@ -135,12 +129,12 @@ class Coordinator:
 
     @property
     def is_checkpointing(self) -> bool:
-        return self._checkpoints.is_pending
+        return self._uploads.checkpoints.is_pending
 
     def checkpoint_soon(self, store: ObjectStore) -> None:
         """Save all that the rest of the run needs, from the next event on."""
         self._uploads.store = self._uploads.store or store
-        self._checkpoints.demand()
+        self._uploads.checkpoints.demand()
 
     def final_holders(self, instance: int) -> dict[Index, tuple[str, ...]]:
         """The nodes that hold each tile of an output that stays on the cluster."""
@@ -154,7 +148,7 @@ class Coordinator:
         return holders
 
     def start(self, now: float = 0) -> list[Command]:
-        if (newest := self._stored.newest) is not None:
+        if (newest := self._uploads.stored.newest) is not None:
             self._skip_to(newest)
         return self._advance(now)
 
@@ -162,7 +156,9 @@ class Coordinator:
         commands = []
         match event:
             case Finished() | Interrupted() | Failed() if event.attempt in self._uploads:
-                self._end_upload(event, now)
+                self._uploads.end(event, now)
+                if isinstance(event, Interrupted):
+                    self._interrupted(event)
             case Finished() | Interrupted() | Failed():
                 if attempt := self._dispatcher.end(event.attempt, now, isinstance(event, Finished)):
                     self._end_task(attempt, event, now)
@@ -180,9 +176,6 @@ class Coordinator:
             case Tick() if self._mode is _Mode.RUNNING:
                 commands = self._dispatcher.rerun_stragglers(now)
                 self.counts.tasks_rerun += len(commands)
-        if self._unneeded_packs and self._uploads.store:
-            commands.append(Command("", -1, DeletePacks(self._uploads.store, self._unneeded_packs)))
-            self._unneeded_packs = []
         return [] if self.done else commands + self._advance(now)
 
     @property
@@ -202,7 +195,7 @@ class Coordinator:
         self._mode = _Mode.DRAINING
 
     def _on_node_lost(self, address: str) -> None:
-        is_spare = self.needs_only_primaries and address not in self._tasks.primaries
+        is_spare = self.needs_only_primaries and address not in self._tasks.nodes.primaries
         self._dispatcher.remove_node(address)
         self._evacuation.lose(address)
         self._uploads.lose(address)
@@ -234,7 +227,7 @@ class Coordinator:
         self._no_nodes_since, self._has_grown = None, True
         if self._mode is _Mode.RUNNING:
             self.inventory.add_node(node)
-            self._tasks.add_node(node)
+            self._tasks.nodes.add_node(node)
             if node.role == "primary" and not self._config.policy.uses_bucket:
                 # A survey finds the tiles that can now have a second copy.
                 self._mode = _Mode.DRAINING
@@ -254,7 +247,7 @@ class Coordinator:
         if isinstance(event, Interrupted):
             self._interrupted(event)
         elif event.pack:
-            self._stored.add(event.pack)
+            self._uploads.stored.add(event.pack)
         elif self._mode is _Mode.SURVEYING:
             self._surveys[node.address] = event.held
         elif event.held:
@@ -282,21 +275,9 @@ class Coordinator:
                 last = task.writes[-1].instance
                 self._dispatcher.queue(collections(self._tasks, self._config, only=last))
 
-    def _end_upload(self, event: Outcome, now: float) -> None:
-        self._uploads.end(event, now)
-        if isinstance(event, Interrupted):
-            self._interrupted(event)
-        elif isinstance(event, Finished) and event.pack:
-            self._stored.add(event.pack)
-            if not self._uploads.has_open([event.pack.instance]):
-                self._newly_stored.add(event.pack.instance)
-                unneeded = self._stored.take_unneeded()
-                self._unneeded_packs += (pack.name for pack in unneeded)
-                self._uploads.cancel_syncs(pack.instance for pack in unneeded)
-
     def _interrupted(self, event: Interrupted) -> None:
         if event.lost_pack:
-            self._stored.forget(event.lost_pack)
+            self._uploads.stored.forget(event.lost_pack)
         elif event.unreadable_input is not None and self._config.inputs:
             self._config.inputs.stop_streaming(event.unreadable_input)
         elif self._mode is not _Mode.DRAINING:
@@ -330,23 +311,21 @@ class Coordinator:
         return dispatcher.dispatch(now) + self._uploads.commands()
 
     def _waits_for_uploads(self, now: float) -> bool:
-        if self._recovery_jobs or self._restores or self._stage is None:
+        if self._restores:
             return False
-        self._uploads.queue_syncs(self.unrolled, self.inventory, now)
-        if self._stage.kind is StageKind.DELIVER:
+        self._uploads.queue_syncs(self.unrolled, self.inventory, self._recovery_jobs, now)
+        kind = self._stage and self._stage.kind
+        if kind is StageKind.DELIVER:
             # Nothing may write to the work directory once it is cleared.
             self._uploads.clear_queues()
             return self._uploads.is_running
-        return self._stage.kind is StageKind.FORCED_SYNC and self._uploads.has_unfinished_syncs
+        return kind is StageKind.FORCED_SYNC and self._uploads.has_unfinished_syncs
 
     def _checkpoint_if_due(self, now: float) -> None:
-        clock = self._checkpoints
-        if clock.saving and not self._uploads.has_open(clock.saving):
-            clock.end(now)
         # The outputs are about to be saved anyway, unless the run is being stopped.
         is_closing = self._group and self._group[-1].kind is StageKind.DELIVER
-        if clock.is_due(now) and not self.done and (clock.is_pending or not is_closing):
-            clock.begin(now, self._uploads.queue_checkpoint(self.unrolled, self.inventory))
+        if not self.done and (self.is_checkpointing or not is_closing):
+            self._uploads.checkpoint_if_due(self.unrolled, self.inventory, now)
 
     def _wait_for_nodes(self, now: float) -> list[Command]:
         if self._no_nodes_since is None:
@@ -389,15 +368,12 @@ class Coordinator:
         self._coming = deque(stage for stage in self._group if not stage.makes_tiles)
         if self._stage and not self._stage.makes_tiles:
             self._stage = None
-        run, inventory = self._tasks.run, self.inventory
-        self._recovery_jobs = RecoveryJobs(self.history, deficient_tiles(run, inventory.available))
-        self._restores = []
+        deficient = deficient_tiles(self.unrolled, self.inventory.available)
+        self._recovery_jobs, self._restores = RecoveryJobs(self.history, deficient), []
+        for instance, wanted in self.inventory.to_restore().items():
+            assert self._uploads.store
+            self._restores += self._tasks.loads.restore(instance, wanted, self._uploads.store)
         self._writes.forget_queued()
-        if store := self._uploads.store:
-            for instance, needed in needed_existing_tiles(run, inventory.available).items():
-                if instance in self._stored:
-                    wanted = needed & ~inventory.existing(instance)
-                    self._restores += self._tasks.restore(instance, wanted, store)
         self._mode, self._last_surveys, self._surveys = _Mode.RUNNING, self._surveys, {}
         self._hit_counted = self._is_resuming = False
 
@@ -407,7 +383,7 @@ class Coordinator:
         keepers = sum(uses_bucket or node.role == "primary" for node in nodes)
         streamed = self._config.inputs.streamed(keepers) if self._config.inputs else set()
         self.inventory = Inventory(
-            run, nodes, self._stored, streamed, self._writes.delivered, uses_bucket
+            run, nodes, self._uploads.stored, streamed, self._writes.delivered, uses_bucket
         )
         self._tasks = TaskMaker(run, self.inventory, nodes, self._config)
         self._retention = Retention(self.history, self.inventory)
@@ -478,13 +454,12 @@ class Coordinator:
         return [Stage(StageKind.FORCED_SYNC, self._retention.needed_at_risk())]
 
     def _end_stage(self, stage: Stage) -> None:
-        touched = dict.fromkeys([*stage.instances, *self._newly_stored])
-        self._newly_stored.clear()
+        touched = dict.fromkeys([*stage.instances, *self._uploads.take_newly_stored()])
         if stage.kind is StageKind.JOB:
             self._interruptions = 0
             for instance in stage.instances:
                 touched |= dict.fromkeys(self.history.instances[instance].operands.values())
-        copies = self._tasks.has_transient_nodes or self._config.policy.uses_bucket
+        copies = self._tasks.nodes.has_transient_nodes or self._config.policy.uses_bucket
         if stage.kind is StageKind.SYNC and copies and stage.job not in self.counts.syncs:
             self.counts.syncs.append(stage.job)
         self._free(self._retention.drop_unneeded(touched))
@@ -501,8 +476,8 @@ class Coordinator:
         if node.role != "primary":
             is_redirected = self._mode is _Mode.RUNNING and not self._config.policy.writes_home
             return ReplicationTargets(
-                redirect_to=self._tasks.next_primary() if is_redirected else None
+                redirect_to=self._tasks.nodes.next_primary() if is_redirected else None
             )
         if is_input and self._config.sinks is not None:
             return ReplicationTargets()
-        return ReplicationTargets(self._tasks.mirrors.get(node.address))
+        return ReplicationTargets(self._tasks.nodes.mirrors.get(node.address))

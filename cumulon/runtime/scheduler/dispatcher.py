@@ -15,7 +15,7 @@ from cumulon.runtime.protocol import (
     ReplicationTargets,
 )
 from cumulon.runtime.scheduler.config import CoordinatorConfig
-from cumulon.runtime.scheduler.tasks import Task
+from cumulon.runtime.scheduler.tasks.task import Task
 
 MOVES_PER_SLOT = 3
 """Tasks that only move tiles are short, so the next is sent before the last is done."""

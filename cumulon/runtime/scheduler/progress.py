@@ -6,7 +6,7 @@ from cumulon.plans.physical.layout import Layout
 from cumulon.plans.plan import SyncPeriods
 from cumulon.runtime.protocol import ClusterNode
 from cumulon.runtime.scheduler.stages import Stage, StageKind
-from cumulon.runtime.scheduler.tasks import batch_count
+from cumulon.runtime.scheduler.tasks.placement import batch_count
 
 
 class Progress:

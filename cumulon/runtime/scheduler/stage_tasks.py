@@ -3,9 +3,10 @@
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.runtime.protocol import ListTiles
 from cumulon.runtime.scheduler.config import CoordinatorConfig
-from cumulon.runtime.scheduler.output_writes import OutputWrites
+from cumulon.runtime.scheduler.saving.output_writes import OutputWrites
 from cumulon.runtime.scheduler.stages import Stage, StageKind
-from cumulon.runtime.scheduler.tasks import Task, TaskMaker
+from cumulon.runtime.scheduler.tasks.maker import TaskMaker
+from cumulon.runtime.scheduler.tasks.task import Task
 
 
 def tasks_of(
@@ -17,7 +18,7 @@ def tasks_of(
     if stage.makes_tiles:
         return [task for m in instances for task in maker.make(m, maker.run.all_tiles(m))]
     if stage.kind is StageKind.DELIVER and config.sinks is None:
-        return [Task(address, lambda _: ListTiles()) for address in maker.primaries]
+        return [Task(address, lambda _: ListTiles()) for address in maker.nodes.primaries]
     if stage.kind is StageKind.DELIVER:
         return collections(maker, config) + writes.remaining(maker)
     if stage.kind is StageKind.READ_CONDITION:
@@ -27,7 +28,7 @@ def tasks_of(
         is_closing = stage.kind is StageKind.CLOSING_SYNC
         merged = _outputs_without_sinks(maker.run.history, config) if is_closing else ()
         return [task for m in merged for task in maker.sync(m, only_parts=True)]
-    if stage.kind is StageKind.CLOSING_SYNC or maker.has_transient_nodes:
+    if stage.kind is StageKind.CLOSING_SYNC or maker.nodes.has_transient_nodes:
         is_closing = stage.kind is StageKind.CLOSING_SYNC
         direct = _direct_outputs(maker.run.history, config) if is_closing else ()
         return [task for m in instances for task in maker.sync(m, only_parts=m in direct)]

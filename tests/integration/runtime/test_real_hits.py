@@ -10,8 +10,8 @@ import cumulon as cm
 from cumulon.api.run import run_with
 from cumulon.runtime.options import RunOptions
 from cumulon.runtime.protocol import Finished, Sync
-from cumulon.runtime.scheduler import tasks
 from cumulon.runtime.scheduler.config import Timing
+from cumulon.runtime.scheduler.tasks import placement
 from tests.support.helpers import hand_plan, relative_error, same_bits
 from tests.support.marks import slow
 from tests.support.recovery_oracle import Witness
@@ -114,7 +114,7 @@ class HitInsideSync(Witness):
 def test_a_hit_inside_a_sync_spares_the_lost_tiles_behind_what_was_copied(
     calm, refilled, monkeypatch
 ):
-    monkeypatch.setattr(tasks, "BATCH_BYTES", X.nbytes / 3 + 1)
+    monkeypatch.setattr(placement, "BATCH_BYTES", X.nbytes / 3 + 1)
     witness = HitInsideSync(cluster := refilled(2), stores_of(cluster))
     stats, repairs = run_and_check(witness, calm)
     lost = witness.finished_before - witness.held

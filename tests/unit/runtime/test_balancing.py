@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import cumulon as cm
-from cumulon.runtime.scheduler import balancer
+from cumulon.runtime.scheduler.tasks import balancer
 from tests.support.simulated import SimulatedCluster
 
 

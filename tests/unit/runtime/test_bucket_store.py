@@ -9,7 +9,7 @@ from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.resources import ClusterSize
 from cumulon.runtime.durable.workdir import workdir_beside
 from cumulon.runtime.protocol import Compute, Load, Restore, Sync, Write
-from cumulon.runtime.scheduler import uploads
+from cumulon.runtime.scheduler.saving import uploads
 from cumulon.tiles.formats import writing
 from cumulon.tiles.grid import Tiling
 from tests.support.helpers import same_bits

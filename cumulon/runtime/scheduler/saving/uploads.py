@@ -6,7 +6,7 @@ recovery makes what is missing from lineage.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -14,11 +14,13 @@ import numpy as np
 from cumulon.plans.physical.layout import Unrolled
 from cumulon.plans.physical.lineage import needed_existing_tiles
 from cumulon.runtime.durable.pack import PACK_BYTES
-from cumulon.runtime.protocol import Command, Failed, Finished, Outcome, Sync
+from cumulon.runtime.protocol import Command, DeletePacks, Failed, Finished, Outcome, Sync
 from cumulon.runtime.recovery.inventory import Inventory
 from cumulon.runtime.recovery.rescue_order import tile_bytes_of
+from cumulon.runtime.recovery.stored_tiles import StoredTiles
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.dispatcher import Dispatcher
+from cumulon.runtime.scheduler.saving.checkpoints import CheckpointClock
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
 
@@ -28,10 +30,14 @@ RETRY_SECONDS = 1.0
 
 class Uploads:
     def __init__(
-        self, dispatcher: Dispatcher, config: CoordinatorConfig, verdicts: list[bool]
+        self, run: Unrolled, dispatcher: Dispatcher, config: CoordinatorConfig, verdicts: list[bool]
     ) -> None:
         """`verdicts` is the run's own list, which grows."""
         self.store, self._timing = config.object_store, config.timing
+        self.stored = StoredTiles(run, config.earlier.packs if config.earlier else ())
+        self.checkpoints = CheckpointClock(
+            config.timing, bool(self.store and config.takes_checkpoints)
+        )
         self._dispatcher, self._verdicts = dispatcher, verdicts
         self._queued: defaultdict[str, deque[tuple[int, Sync]]] = defaultdict(deque)
         self._running: dict[int, tuple[str, int]] = {}
@@ -41,6 +47,8 @@ class Uploads:
         """For each instance, its uploads that are queued or running."""
         self._syncing: set[int] = set()
         self._held_back: set[int] = set()
+        self._newly_stored: set[int] = set()
+        self._unneeded_packs: list[str] = []
         self._failing_since: float | None = None
         self._retry_at = 0.0
 
@@ -51,9 +59,6 @@ class Uploads:
     def is_running(self) -> bool:
         return bool(self._running)
 
-    def has_open(self, instances: Iterable[int]) -> bool:
-        return any(instance in self._open for instance in instances)
-
     @property
     def has_unfinished_syncs(self) -> bool:
         return bool(self._syncing)
@@ -61,13 +66,11 @@ class Uploads:
     def sync(self, instances: Iterable[int]) -> None:
         self._syncing.update(instances)
 
-    def cancel_syncs(self, instances: Iterable[int]) -> None:
-        """A later matrix has become durable first."""
-        self._syncing.difference_update(instances)
-
-    def queue_syncs(self, run: Unrolled, inventory: Inventory, now: float) -> None:
-        """Call when no recovery is under way, so that each matrix that is still needed is whole."""
-        for instance in sorted(self._syncing - self._open.keys()):
+    def queue_syncs(
+        self, run: Unrolled, inventory: Inventory, unfinished: Container[int], now: float
+    ) -> None:
+        """`unfinished` are the instances that a recovery has yet to make."""
+        for instance in sorted(m for m in self._syncing - self._open.keys() if m not in unfinished):
             is_wanted = run.producer(instance) and inventory.knows(instance)
             unsaved = inventory.unsaved(instance) if is_wanted else None
             if unsaved is None or not unsaved.any():
@@ -75,15 +78,21 @@ class Uploads:
             elif now >= self._retry_at:
                 self._queue(run, inventory, instance, unsaved)
 
-    def queue_checkpoint(self, run: Unrolled, inventory: Inventory) -> set[int]:
-        """Returns its instances."""
-        unsaved = unsaved_needed_tiles(run, inventory)
-        for instance in sorted(unsaved.keys() - self._open.keys(), reverse=True):
-            self._queue(run, inventory, instance, unsaved[instance])
-        return set(unsaved)
+    def checkpoint_if_due(self, run: Unrolled, inventory: Inventory, now: float) -> None:
+        clock = self.checkpoints
+        if clock.saving and not any(instance in self._open for instance in clock.saving):
+            clock.end(now)
+        if clock.is_due(now):
+            unsaved = unsaved_needed_tiles(run, inventory)
+            for instance in sorted(unsaved.keys() - self._open.keys(), reverse=True):
+                self._queue(run, inventory, instance, unsaved[instance])
+            clock.begin(now, set(unsaved))
 
     def commands(self) -> list[Command]:
         commands = []
+        if self._unneeded_packs and self.store:
+            commands.append(Command("", -1, DeletePacks(self.store, self._unneeded_packs)))
+            self._unneeded_packs = []
         for address, queue in list(self._queued.items()):
             most = min(self._dispatcher.nodes[address].slots + 1, MAX_UPLOADS_PER_NODE)
             while queue and self._busy[address] < most:
@@ -104,8 +113,12 @@ class Uploads:
         address, instance = self._running.pop(outcome.attempt)
         self._busy[address] -= 1
         self._close(instance)
-        if isinstance(outcome, Finished):
+        if isinstance(outcome, Finished) and outcome.pack:
             self._failing_since = None
+            self.stored.add(outcome.pack)
+            if instance not in self._open:
+                self._newly_stored.add(instance)
+                self._delete_unneeded()
         elif isinstance(outcome, Failed):
             if self._failing_since is None:
                 self._failing_since = now
@@ -128,12 +141,22 @@ class Uploads:
         self._queued.clear()
         self._held_back.clear()
 
+    def take_newly_stored(self) -> set[int]:
+        instances, self._newly_stored = self._newly_stored, set()
+        return instances
+
     def may_free(self, dropped: Iterable[int]) -> list[int]:
         """Those of these and of earlier ones that no upload still reads."""
         self._held_back.update(dropped)
         free = sorted(self._held_back - self._open.keys())
         self._held_back.difference_update(free)
         return free
+
+    def _delete_unneeded(self) -> None:
+        for pack in self.stored.take_unneeded():
+            self._unneeded_packs.append(pack.name)
+            # A later matrix may have become durable first.
+            self._syncing.discard(pack.instance)
 
     def _queue(self, run: Unrolled, inventory: Inventory, instance: int, tiles: Mask) -> None:
         by_node: defaultdict[str, list[TileKey]] = defaultdict(list)

@@ -6,7 +6,8 @@ import numpy as np
 
 from cumulon.plans.physical.layout import Layout
 from cumulon.runtime.recovery.inventory import Inventory, TileSet
-from cumulon.runtime.scheduler.tasks import Task, TaskMaker
+from cumulon.runtime.scheduler.tasks.maker import TaskMaker
+from cumulon.runtime.scheduler.tasks.task import Task
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Mask, overlapping
 from cumulon.tiles.store.tile_store import WHOLE, TileKey

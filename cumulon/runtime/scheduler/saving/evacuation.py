@@ -13,8 +13,8 @@ from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.recovery.loss_cost import held_by
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.dispatcher import Dispatcher
-from cumulon.runtime.scheduler.tasks import Task
-from cumulon.runtime.scheduler.uploads import Uploads, tiles_per_pack
+from cumulon.runtime.scheduler.saving.uploads import Uploads, tiles_per_pack
+from cumulon.runtime.scheduler.tasks.task import Task
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store.tile_store import TileKey
 

@@ -1,0 +1,1 @@
+"""Turns the tiles of a stage into tasks. Start with `maker.TaskMaker`."""

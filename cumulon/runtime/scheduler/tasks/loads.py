@@ -1,0 +1,105 @@
+"""The tasks that bring inputs and stored tiles onto the nodes."""
+
+from cumulon.plans.physical.bounded_evaluation import TileTooLargeError
+from cumulon.plans.physical.input_access import load_groups
+from cumulon.plans.physical.layout import Unrolled
+from cumulon.runtime.durable.object_store import ObjectStore
+from cumulon.runtime.persisted import Persisted
+from cumulon.runtime.protocol import (
+    Load,
+    Rereplicate,
+    Restore,
+)
+from cumulon.runtime.recovery.inventory import Inventory, TileSet
+from cumulon.runtime.scheduler.config import CoordinatorConfig
+from cumulon.runtime.scheduler.tasks.placement import Placement
+from cumulon.runtime.scheduler.tasks.task import Task, fixed, keys_of, tile_set_of
+from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.grid import Grid, Mask
+from cumulon.tiles.sources import ArraySource
+from cumulon.tiles.store.tile_store import WHOLE, TileKey
+
+
+class LoadTasks:
+    """Here a `matrix` is the number of an instance."""
+
+    def __init__(
+        self, run: Unrolled, inventory: Inventory, nodes: Placement, config: CoordinatorConfig
+    ) -> None:
+        self._run, self._inventory, self._nodes, self._config = run, inventory, nodes, config
+
+    def load(self, matrix: int, wanted: Mask) -> list[Task]:
+        source, grid = self._run.history.instances[matrix].source, self._run.grid(matrix)
+        if matrix in self._inventory.streamed or not wanted.any():
+            return []
+        is_bucket = self._config.policy.uses_bucket
+        if isinstance(source, WatchedSource) and (is_bucket or not source.files[0].is_local):
+            return self._load_in_bands(matrix, source, wanted)
+        keys = keys_of(matrix, wanted)
+        if isinstance(source, Persisted):
+            return self._load_persisted(keys, grid, source)
+        if isinstance(source, ArraySource) and source.has_tile_over(
+            grid, self._config.task_bytes / 2
+        ):
+            raise TileTooLargeError(self._run.history.instances[matrix].matrix)
+        if grid.counts[0] >= 4 * len(self._nodes.primaries):
+            # Files are read by rows, so one node takes a whole row of tiles.
+            nodes = [self._nodes.primaries[key.row % len(self._nodes.primaries)] for key in keys]
+        else:
+            nodes = [self._nodes.next_primary() for _ in keys]
+        batches, ahead_bytes = (
+            self._nodes.batches(zip(nodes, keys, strict=True)),
+            self._config.read_ahead_bytes,
+        )
+        return [
+            Task(node, fixed(Load(batch, grid, source, None, ahead_bytes)), [tile_set_of(batch)])
+            for node, batch in batches
+        ]
+
+    def restore(self, matrix: int, wanted: Mask, store: ObjectStore) -> list[Task]:
+        """Bring the wanted (layer, row, column) tiles back from the object store."""
+        packs = self._inventory.stored.packs_with(matrix, wanted)
+        return [
+            self._placed(
+                Restore(pack, store), TileSet(matrix, tuple(pack.tiles.T)), at / len(packs)
+            )
+            for at, pack in enumerate(packs)
+        ]
+
+    def _load_in_bands(self, matrix: int, source: WatchedSource, wanted: Mask) -> list[Task]:
+        """Each task reads one stretch of the file, in large ranges."""
+        grid, tasks = self._run.grid(matrix), []
+        slots = sum(self._nodes.slots[node] for node in self._nodes.primaries)
+        count = max(slots, self._config.full_slots) if self._config.policy.uses_bucket else slots
+        for at, group in enumerate(groups := load_groups(source, grid, wanted, count)):
+            keys = [TileKey(matrix, WHOLE, *index) for index in group]
+            load = Load(keys, grid, source, None, self._config.read_ahead_bytes)
+            tasks.append(self._placed(load, tile_set_of(keys), at / len(groups)))
+        return tasks
+
+    def _placed(self, work: Load | Restore, tiles: TileSet, position: float) -> Task:
+        """Neighbouring tiles go to one node, as tasks read them. `position` is from 0 to 1."""
+        node = self._nodes.primaries[int(position * len(self._nodes.primaries))]
+        # With a bucket, nodes that are still joining take their share.
+        pinned = None if self._config.policy.uses_bucket else node
+        return Task(pinned, fixed(work), [tiles], node, is_restore=isinstance(work, Restore))
+
+    def _load_persisted(self, keys: list[TileKey], grid: Grid, known: Persisted) -> list[Task]:
+        source, tasks = known.on(self._nodes.slots), []
+        near = (source.holder_near(grid.region(key.row, key.column)) for key in keys)
+        nodes = [
+            node if node in self._nodes.primaries else self._nodes.next_primary() for node in near
+        ]
+        for node, batch in self._nodes.batches(zip(nodes, keys, strict=True), in_place=True):
+            rereplicate = None
+            if mirror := self._nodes.mirrors.get(node):
+                read = (at for key in batch for at in source.tiles_in(grid.region(*key[2:])))
+                rereplicate = Rereplicate(
+                    frozenset(at for at in read if len(source.holders[at]) < 2), mirror
+                )
+                for at in rereplicate.tiles:
+                    known.holders[at] = tuple(dict.fromkeys([*source.holders[at], node, mirror]))
+            tasks.append(
+                Task(node, fixed(Load(batch, grid, source, rereplicate)), [tile_set_of(batch)])
+            )
+        return tasks

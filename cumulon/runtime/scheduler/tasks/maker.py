@@ -1,0 +1,218 @@
+"""Cuts a stage's tiles into tasks."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulon.plans.lowering.jobs import Job
+from cumulon.plans.physical.bounded_evaluation import sparse_steps
+from cumulon.plans.physical.layout import Block, Unrolled, group_into_blocks
+from cumulon.plans.physical.lineage import Box, boxes_read
+from cumulon.plans.physical.output_access import in_bands
+from cumulon.runtime.protocol import (
+    ClusterNode,
+    Collect,
+    Compute,
+    FreeTiles,
+    JobBlock,
+    ReadCondition,
+    StreamedInput,
+    Sync,
+    Write,
+)
+from cumulon.runtime.recovery.inventory import Inventory, TileSet
+from cumulon.runtime.routes import HERE, RouteMap, TileRead
+from cumulon.runtime.scheduler.config import CoordinatorConfig
+from cumulon.runtime.scheduler.tasks.balancer import Balancer
+from cumulon.runtime.scheduler.tasks.loads import LoadTasks
+from cumulon.runtime.scheduler.tasks.placement import Placement
+from cumulon.runtime.scheduler.tasks.task import Task, fixed, keys_of, tile_set_of
+from cumulon.tiles.formats.writing import Sink
+from cumulon.tiles.grid import Mask, Region, overlapping
+from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey
+
+BANDS_IN_TASK_MEMORY = 4
+"""So that the bands of a streamed output that wait to be written stay in memory."""
+
+
+class TaskMaker:
+    """Here a `matrix` is the number of an instance."""
+
+    def __init__(
+        self,
+        run: Unrolled,
+        inventory: Inventory,
+        nodes: Iterable[ClusterNode],
+        config: CoordinatorConfig,
+    ) -> None:
+        self.run, self._inventory, self._shuffle = run, inventory, config.as_priced
+        self._task_bytes, self._read_ahead_bytes = config.task_bytes, config.read_ahead_bytes
+        self._policy, self._balancer = config.policy, Balancer()
+        self._streamed_output = config.streamed_output if config.sinks else None
+        self._collected: dict[int, Mask] = {}
+        self.nodes = Placement(run, nodes, config.policy.uses_bucket)
+        self.loads = LoadTasks(run, inventory, self.nodes, config)
+
+    def make(self, matrix: int, wanted: Mask) -> list[Task]:
+        """The tasks that load or compute the wanted (part, row, column) tiles."""
+        job, layout = self.run.producer(matrix), self.run.layout
+        if job is None:
+            return self.loads.load(matrix, wanted[0])
+        split = layout.split(job)
+        slots = sum(self.nodes.slots.values())
+        blocks = group_into_blocks(wanted, split, slots, job.is_symmetric)
+        if self._shuffle and self.nodes.has_transient_nodes and len(blocks) > 1:
+            # In one fixed order the same rows would stay on transient nodes from job to job, never
+            # reach the primary store, and cost more after a hit than the optimizer has priced.
+            random.Random(matrix - len(layout.template.inputs) + 1).shuffle(blocks)
+        blocks = self._balancer.balanced(self.run, job, matrix, blocks, slots)
+        if job.output == self._streamed_output:
+            blocks = in_bands(job, layout, blocks, self._task_bytes / BANDS_IN_TASK_MEMORY)
+        # A job of one task stays where no hit can reach it.
+        node = self.nodes.primaries[0] if split.tasks == len(blocks) == 1 else None
+        layers, flops_per_tile = self.run.written_layers(matrix), job.flops / wanted.size
+        tasks = []
+        for block in blocks:
+            boxes = boxes_read(job, layout, block)
+            tasks.append(
+                Task(
+                    node,
+                    partial(self._compute, job, matrix, block, boxes),
+                    [TileSet(matrix, (layers[block.part], *block.at))],
+                    None if node else self._nearest(job, matrix, boxes),
+                    flops_per_tile * block.size,
+                )
+            )
+        return tasks
+
+    def batch_of_jobs(self, matrices: Sequence[int]) -> Task:
+        """One task for several jobs of one task each."""
+        layout, node = self.run.layout, self.nodes.primaries[0]
+        pieces, tile_sets = [], []
+        for matrix in matrices:
+            job = self.run.producer(matrix)
+            assert job
+            rows, columns = self.run.grid(matrix).counts
+            block = Block(0, range(rows), range(columns))
+            pieces.append(self._piece(job, matrix, block, boxes_read(job, layout, block), node))
+            tile_sets.append(TileSet(matrix, (WHOLE,)))
+            self._inventory.add(node, tile_sets[-1])
+        flops = sum(piece.job.flops for piece in pieces)
+        return Task(node, fixed(Compute(layout.tiling, pieces)), tile_sets, flops=flops)
+
+    def sync(self, matrix: int, only_parts: bool = False) -> list[Task]:
+        """Make a matrix durable. With `only_parts`, only the tiles that are still partial sums."""
+        inventory = self._inventory
+        wanted = ~inventory.whole(matrix) if only_parts else inventory.not_durable(matrix)
+        keys = keys_of(matrix, wanted)
+        return [
+            Task(node, partial(self._sync, batch), [tile_set_of(batch)])
+            for node, batch in self.nodes.batches((self.nodes.next_primary(), key) for key in keys)
+        ]
+
+    def second_copies(self, surveys: Mapping[str, Held]) -> list[Task]:
+        """Mirror the computed tiles that only one of several primary nodes holds."""
+        copies: dict[int, NDArray[np.int32]] = {}
+        held = [
+            (node, matrix, tiles)
+            for node in self.nodes.mirrors
+            for matrix, tiles in surveys.get(node, {}).items()
+            if self._inventory.knows(matrix) and self.run.producer(matrix)
+        ]
+        for _, matrix, tiles in held:
+            if matrix not in copies:
+                copies[matrix] = np.zeros_like(self._inventory.existing(matrix), np.int32)
+            copies[matrix][*tiles.T] += 1
+        tasks = []
+        for node, matrix, tiles in held:
+            lone = (TileKey(matrix, *at) for at in tiles[copies[matrix][*tiles.T] == 1].tolist())
+            for _, batch in self.nodes.batches((node, key) for key in lone):
+                reads = {key: TileRead([(key, HERE)], "add") for key in batch}
+                tasks.append(Task(node, fixed(Sync(reads))))
+        return tasks
+
+    def read_condition(self, matrix: int) -> list[Task]:
+        node = self.nodes.primaries[0]
+        return [Task(node, fixed(ReadCondition(self._inventory.plan_read(node, matrix, 0, 0))))]
+
+    def collect(self, matrix: int, from_any_node: bool) -> list[Task]:
+        """Bring to the driver the whole tiles that were not asked for before."""
+        inventory = self._inventory
+        ready = inventory.whole(matrix) if from_any_node else ~inventory.not_durable(matrix)
+        keys = keys_of(matrix, ready & ~self._collected.get(matrix, np.False_))
+        self._collected[matrix] = ready
+        batches = self.nodes.batches((inventory.holder(key), key) for key in keys)
+        return [Task(node, fixed(Collect(batch))) for node, batch in batches]
+
+    def write(self, matrix: int, sink: Sink, number: int, region: Region) -> Task:
+        node = self.nodes.next_primary()
+        if self._policy.uses_bucket:
+            rows, columns = map(overlapping, self.run.grid(matrix), region)
+            middle = TileKey(matrix, WHOLE, rows[len(rows) // 2], columns[number % len(columns)])
+            node = self._inventory.best_copier(middle)
+        return Task(node, partial(self._write, matrix, sink, number, region))
+
+    def free(self, keys: list[TileKey]) -> list[Task]:
+        by_node: defaultdict[str, list[TileKey]] = defaultdict(list)
+        for key in keys:
+            for node in self._inventory.remove(key):
+                by_node[node].append(key)
+        return [Task(node, fixed(FreeTiles(batch))) for node, batch in by_node.items()]
+
+    def _nearest(self, job: Job, output: int, boxes: list[tuple[int, Box]]) -> str | None:
+        """The holder of the largest read that not every task makes."""
+        most_bytes, holder = 0.0, None
+        for matrix, (rows, columns, _) in boxes:
+            tiles = (rows.stop - rows.start) * (columns.stop - columns.start)
+            all_tiles, nbytes = self.run.layout.extent(matrix)
+            instance = self.run.history.instances[output].operands[matrix]
+            is_held = instance not in self._inventory.streamed
+            if is_held and tiles < all_tiles and nbytes * tiles / all_tiles > most_bytes:
+                most_bytes = nbytes * tiles / all_tiles
+                holder = self._inventory.last_holder(instance, rows.start, columns.start)
+        return holder
+
+    def _compute(
+        self, job: Job, output: int, block: Block, boxes: list[tuple[int, Box]], node: str
+    ) -> Compute:
+        return Compute(self.run.layout.tiling, [self._piece(job, output, block, boxes, node)])
+
+    def _piece(
+        self, job: Job, output: int, block: Block, boxes: list[tuple[int, Box]], node: str
+    ) -> JobBlock:
+        layout, operands = self.run.layout, self.run.history.instances[output].operands
+        # Primary nodes cache all that they read: any of it may shorten a recovery.
+        on_primary, cacheable = node in self.nodes.primaries, layout.cacheable[job.number - 1]
+        reads: dict[int, list[RouteMap]] = {}
+        streamed = {m for m, _ in boxes if operands[m] in self._inventory.streamed}
+        for matrix, box in boxes:
+            if matrix in streamed:
+                continue
+            cache = self._policy.caches_reads and (on_primary or matrix in cacheable)
+            routes = self._inventory.plan_reads(node, operands[matrix], box, cache)
+            reads.setdefault(matrix, []).append(routes)
+        parts = layout.split(job).inner
+        layer = block.part + 1 if parts > 1 else WHOLE
+        memory_bytes = self._task_bytes if sparse_steps(job) else math.inf
+        streams = {m: self._stream(m, self._read_ahead_bytes / len(streamed)) for m in streamed}
+        return JobBlock(job, parts, block, output, layer, reads, memory_bytes, streams)
+
+    def _stream(self, matrix: int, read_ahead_bytes: float) -> StreamedInput:
+        source = self.run.history.instances[matrix].source
+        assert source
+        return StreamedInput(source, self.run.grid(matrix), read_ahead_bytes)
+
+    def _sync(self, keys: list[TileKey], node: str) -> Sync:
+        return Sync({k: self._inventory.plan_read(node, k.matrix, k.row, k.column) for k in keys})
+
+    def _write(self, matrix: int, sink: Sink, number: int, region: Region, node: str) -> Write:
+        pieces = [
+            (overlap, self._inventory.plan_read(node, matrix, *overlap.tile))
+            for overlap in self.run.grid(matrix).overlaps(region)
+        ]
+        return Write(sink, number, region, self.run.stored(matrix).dtype, pieces)

@@ -1,0 +1,39 @@
+"""A task: work that waits for a node. It gets its routes only when it gets one."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.runtime.protocol import (
+    Work,
+)
+from cumulon.runtime.recovery.inventory import TileSet
+from cumulon.tiles.grid import Mask
+from cumulon.tiles.store.tile_store import WHOLE, TileKey
+
+
+class Task(NamedTuple):
+    node: str | None
+    """None if any node may run it."""
+    work_for: Callable[[str], Work]
+    writes: Sequence[TileSet] = ()
+    near: str | None = None
+    """The node that holds most of what it reads."""
+    flops: float = 0
+    is_restore: bool = False
+    region: tuple[str, int] | None = None
+    """The output and the number of the region that it writes."""
+
+
+def keys_of(matrix: int, tiles: Mask) -> list[TileKey]:
+    return [TileKey(matrix, WHOLE, row, column) for row, column in np.argwhere(tiles).tolist()]
+
+
+def tile_set_of(keys: list[TileKey]) -> TileSet:
+    return TileSet(keys[0].matrix, (WHOLE, [key.row for key in keys], [key.column for key in keys]))
+
+
+def fixed(work: Work) -> Callable[[str], Work]:
+    """For work that does not depend on the node that gets it."""
+    return lambda _: work
