@@ -5,7 +5,9 @@ import random
 import signal
 import subprocess
 from collections import Counter
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +19,7 @@ from cumulon.plans.physical.store_policy import IO_POLICIES
 from tests.support import preloaded
 from tests.support.chaos_driver import EVENTS, damage_tile_files, plan_for, program
 from tests.support.processes import processes_left
+from tests.support.s3_proxy import S3Proxy
 from tests.support.simulator import Fault, Simulator
 
 HANG_SECONDS = 150
@@ -67,9 +70,12 @@ def simulated(seed: int) -> Counter[str]:
 
 
 def real(seed: int) -> Counter[str]:
-    """A driver that is killed is followed by another, which resumes on a cluster of its own."""
+    """A driver that is killed is followed by another, which resumes on a cluster of its own.
+
+    For every fourth seed the work directory is on a mock S3 that refuses or breaks some requests.
+    """
     found: Counter[str] = Counter()
-    with TemporaryDirectory(prefix="chaos-") as name:
+    with TemporaryDirectory(prefix="chaos-") as name, _faulty_bucket(seed) as (environment, keys):
         folder, status, attempt = Path(name), -signal.SIGKILL.value, 0
         (scratch := folder / "tmp").mkdir()
         while status == -signal.SIGKILL:
@@ -84,7 +90,7 @@ def real(seed: int) -> Counter[str]:
             try:
                 driver = subprocess.run(
                     command,
-                    env=os.environ | {"TMPDIR": str(scratch)},
+                    env=os.environ | environment | {"TMPDIR": str(scratch)},
                     capture_output=True,
                     text=True,
                     timeout=HANG_SECONDS,
@@ -101,5 +107,21 @@ def real(seed: int) -> Counter[str]:
         saved = {path.stem: np.load(path).tobytes() for path in (folder / "out").glob("*.npy")}
         found[f"FAILED {seed}: other bits"] += saved != calm_run()[2]
         left = [path for path in folder.glob("*/*") if path.stem not in saved]
+        left += keys()
         found[f"FAILED {seed}: files left {left}"] += bool(left)
+        found["on S3"] += bool(environment)
     return +found
+
+
+@contextmanager
+def _faulty_bucket(seed: int) -> Iterator[tuple[dict[str, str], Callable[[], list[Any]]]]:
+    """The driver's environment, and a function that lists the bucket."""
+    if seed % 4 != 2:
+        yield {}, list
+        return
+    rng = random.Random(seed)
+    with closing(S3Proxy()) as proxy:
+        url = proxy.new_bucket()
+        for action in rng.choices(["slow down", "error", "cut request", "cut response"], k=6):
+            proxy.inject(action, rng.choice(["PUT", "GET"]), "arrow", skip=rng.randrange(8))
+        yield proxy.environment | {"CHAOS_WORKDIR": url}, partial(proxy.keys_in, url)

@@ -22,6 +22,7 @@ from cumulon.plans.resources import ClusterSize
 from cumulon.runtime.backends.dask.session import DaskSession
 from cumulon.runtime.protocol import Delivered, Event, Tick
 from cumulon.tiles.grid import Tiling
+from cumulon.tiles.io import lease
 
 HARMS = ("kill", "kill", "stop", "notice", "join", "damage", "kill driver")
 EVENTS = 55
@@ -128,7 +129,7 @@ def damage_tile_files(folder: Path, rng: random.Random) -> None:
 def main(folder: Path, seed: int, attempt: int) -> None:
     rng, job = random.Random(f"{seed} {attempt}"), program()
     with _FaultyCluster(rng, attempt < 2, folder) as cluster:
-        plan, work = plan_for(job), folder / "work"
+        plan, work = plan_for(job), os.environ.get("CHAOS_WORKDIR", folder / "work")
         uses_bucket = not cluster.size.primary
         cm.run(job, cluster, plan=plan, out=folder / "out", workdir=work, resume=True)
         print("with a bucket" if uses_bucket else "with primary nodes", flush=True)
@@ -137,4 +138,6 @@ def main(folder: Path, seed: int, attempt: int) -> None:
 
 
 if __name__ == "__main__":
+    # A killed driver's lease would otherwise last half a minute.
+    lease.RENEW_SECONDS, lease.EXPIRY_SECONDS = 0.5, 2
     main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

@@ -91,13 +91,9 @@ class S3Proxy:
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
-    @contextmanager
-    def as_aws(self):
-        """Point this process, and those that it starts, at the proxy."""
-        import s3fs
-
-        environment = {name: value for name, value in os.environ.items() if name[:4] != "AWS_"}
-        environment |= {
+    @property
+    def environment(self):
+        return {
             "AWS_ENDPOINT_URL": self.url,
             "AWS_ACCESS_KEY_ID": "dummy",
             "AWS_SECRET_ACCESS_KEY": "dummy",
@@ -105,7 +101,14 @@ class S3Proxy:
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         }
-        with mock.patch.dict(os.environ, environment, clear=True):
+
+    @contextmanager
+    def as_aws(self):
+        """Point this process, and those that it starts, at the proxy."""
+        import s3fs
+
+        others = {name: value for name, value in os.environ.items() if name[:4] != "AWS_"}
+        with mock.patch.dict(os.environ, others | self.environment, clear=True):
             s3fs.S3FileSystem.clear_instance_cache()
             try:
                 yield self
@@ -120,6 +123,10 @@ class S3Proxy:
         else:
             self._folders[name] = folder
         return f"s3://{name}"
+
+    def keys_in(self, url):
+        listing = self._ask_app("GET", f"/{url.removeprefix('s3://')}?list-type=2", {}, b"")[2]
+        return re.findall(r"<Key>(.*?)</Key>", listing.decode())
 
     def inject(self, action, kind=None, key="", times=1, skip=0):
         """Apply one of `FAULTS` to the next requests of this kind whose key matches this regex."""

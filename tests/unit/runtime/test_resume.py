@@ -48,9 +48,9 @@ def interrupted(folder, events, job=None, resume=False):
 
 
 @pytest.fixture(scope="module")
-def calm():
-    cluster = SimulatedCluster(1, 2)
-    return cm.run(program(), cluster, tile=3), cluster.events
+def calm(tmp_path_factory):
+    cluster, workdir = SimulatedCluster(1, 2), tmp_path_factory.mktemp("calm")
+    return cm.run(program(), cluster, tile=3, workdir=workdir), cluster.events
 
 
 SHARES = np.linspace(0, 0.999, 10)

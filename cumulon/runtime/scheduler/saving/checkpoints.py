@@ -5,6 +5,9 @@ from collections.abc import Collection
 
 from cumulon.runtime.scheduler.config import Timing
 
+QUICK_SECONDS = 5.0
+"""So much of a checkpoint's time does not put off the next. The first also loads libraries."""
+
 
 class CheckpointClock:
     def __init__(self, timing: Timing, is_periodic: bool) -> None:
@@ -37,4 +40,5 @@ class CheckpointClock:
         share, self.saving = self._timing.checkpoint_share, ()
         at_risk_seconds = min(share * (now - self._first), self._timing.checkpoint_seconds)
         if self._is_periodic:
-            self._due = max(now + at_risk_seconds, self._began + (now - self._began) / share)
+            slow_seconds = max(now - self._began - QUICK_SECONDS, 0)
+            self._due = now + max(at_risk_seconds, slow_seconds / share)
