@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from cumulon.plans.physical.input_access import stream_bytes
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.plan import Plan
 from cumulon.plans.resources import Machine
@@ -38,6 +39,7 @@ def coordinator_config(
         # Caches and second copies take the other half.
         recovery_bytes=spare_bytes / 2,
         task_bytes=machine.task_memory_bytes,
+        read_ahead_bytes=stream_bytes(machine),
         timing=options.timing,
     )
     if not policy.uses_bucket:

@@ -8,9 +8,8 @@ from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.plan import SyncPeriods
 from cumulon.runtime.durable.object_store import Leftovers, ObjectStore
 from cumulon.runtime.scheduler.input_placement import InputPlacement, Room
+from cumulon.tiles.formats.reading.file_layout import MAX_STREAM_BYTES
 from cumulon.tiles.formats.writing import Sink
-
-MAX_READ_AHEAD_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -52,11 +51,8 @@ class CoordinatorConfig:
     """How much the nodes may keep that only a recovery would need."""
     task_bytes: float = math.inf
     """How much one task may hold."""
+    read_ahead_bytes: float = MAX_STREAM_BYTES
+    """How much more it may take to read its inputs."""
     earlier: Leftovers | None = None
     """What the run that is resumed has left in the object store."""
     timing: Timing = field(default_factory=Timing)
-
-    @property
-    def read_ahead_bytes(self) -> float:
-        """For one task. It is the quarter of a node's memory that tasks and tiles leave."""
-        return min(self.task_bytes / 2, MAX_READ_AHEAD_BYTES)

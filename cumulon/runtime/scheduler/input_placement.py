@@ -26,20 +26,22 @@ class Room(NamedTuple):
 
 
 class InputPlacement:
-    def __init__(self, layout: Layout, room: Room, planned: frozenset[int] = frozenset()) -> None:
-        """`planned` are the inputs that a plan streams although they might fit."""
+    def __init__(self, layout: Layout, room: Room, planned: frozenset[int] | None = None) -> None:
+        """`planned` are the inputs that a plan streams. It loads the others, if they fit."""
         self._layout, self._room, self._planned = layout, room, planned
         self._streamable = streamable_inputs(layout.template)
 
     def streamed(self, nodes: int) -> set[int]:
         if not self._streamable:
             return set()
-        room_bytes = self._room.spare_bytes(nodes) / HEADROOM_RATIO
-        return self._streamable & (self._planned | streamed_inputs(self._layout, room_bytes))
+        planned, spare_bytes = self._planned, self._room.spare_bytes(nodes)
+        if planned is not None and self._bytes_of(self._streamable - planned) <= spare_bytes:
+            return self._streamable & planned
+        unplanned = streamed_inputs(self._layout, spare_bytes / HEADROOM_RATIO)
+        return self._streamable & unplanned.union(planned or ())
 
     def loaded_bytes(self, nodes: int) -> int:
-        matrices = self._layout.template.matrices
-        return sum(matrices[m].nbytes for m in self._streamable - self.streamed(nodes))
+        return self._bytes_of(self._streamable - self.streamed(nodes))
 
     def stop_streaming(self, instance: int) -> None:
         """Some node cannot read it, so it is loaded, through the driver if need be."""
@@ -53,3 +55,6 @@ class InputPlacement:
 
         loaded = self._streamable - self.streamed(nodes)
         return tuple(m for m in sorted(loaded) if run.history.is_needed(m) and is_crowded(m))
+
+    def _bytes_of(self, inputs: set[int]) -> int:
+        return sum(self._layout.template.matrices[matrix].nbytes for matrix in inputs)
