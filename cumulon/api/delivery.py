@@ -1,5 +1,6 @@
 """Hands a program's outputs to the user, as arrays or as files."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cumulon.language.loading import load
@@ -9,8 +10,10 @@ from cumulon.language.sources import zeros
 from cumulon.runtime.options import SaveOptions
 from cumulon.runtime.outputs import Output, Outputs, require_returnable
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.versions import stamp_of
 from cumulon.tiles.formats.writing import OUTPUT_FORMATS
 from cumulon.tiles.io.files import PathLike
+from cumulon.tiles.io.locations import Location, is_url, locate
 from cumulon.tiles.outputs.output_folder import OutputFolder, output_folder
 from cumulon.tiles.outputs.replaceable import changes_input, refusal, require_our_twin, twin_of
 
@@ -46,20 +49,51 @@ class Delivery:
     def shown_paths(self) -> dict[str, str]:
         return {name: self.folder.shown(file) for name, file in self._files.items() if self.folder}
 
-    def finish(self, outputs: Outputs) -> dict[str, Any]:
+    def finish(self, outputs: Outputs) -> Mapping[str, Any]:
         """Return the arrays, or commit the files and return lazy matrices over them."""
         arrays = outputs.finish()
         if (folder := self.folder) is None:
             return {name: arrays[name] for name in self._matrices}
         approve = self._observer.before_commit if self._observer else lambda _: None
-        # Load them during the commit: afterwards another run may replace the files.
+        # Look at them during the commit: afterwards another run may replace the files.
         with folder.committed(approve):
             if self._observer:
                 self._observer.after_commit()
-            return {
-                name: _reloaded(folder.loadable(file), self._matrices[name])
-                for name, file in self._files.items()
-            }
+            paths = {name: folder.loadable(file) for name, file in self._files.items()}
+            if any(map(is_url, paths.values())):
+                return _RemoteMatrices(paths, self._matrices)
+            return {name: _reloaded(path, self._matrices[name]) for name, path in paths.items()}
+
+
+class _RemoteMatrices(Mapping[str, Matrix]):
+    """Each is loaded when it is first asked for, since loading may download much of a file."""
+
+    def __init__(self, urls: dict[str, str], like: Mapping[str, Matrix]) -> None:
+        self._urls, self._like = urls, like
+        self._stamps = {name: stamp_of(_located(url)) for name, url in urls.items()}
+        self._loaded: dict[str, Matrix] = {}
+
+    def __getitem__(self, name: str) -> Matrix:
+        if name not in self._loaded:
+            url = self._urls[name]
+            try:
+                matrix = _reloaded(url, self._like[name])
+            finally:
+                # Another run's output may even have another shape.
+                if stamp_of(location := _located(url)) != self._stamps[name]:
+                    raise BadValueError(f"{location} has changed since this run saved it")
+            self._loaded[name] = matrix
+        return self._loaded[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._urls)
+
+    def __len__(self) -> int:
+        return len(self._urls)
+
+
+def _located(url: str) -> Location:
+    return locate(url, None).matches()[0]
 
 
 def _file_names(wanted: dict[str, Output], format: str | None) -> dict[str, str]:

@@ -19,7 +19,7 @@ class Result(Mapping[str, Any]):
     (array([2., 2., 2.]), 0)
     """
 
-    def __init__(self, outputs: dict[str, Any], stats: dict[str, Any]) -> None:
+    def __init__(self, outputs: Mapping[str, Any], stats: dict[str, Any]) -> None:
         self._outputs = outputs
         self.stats = stats
 
@@ -38,4 +38,4 @@ class Result(Mapping[str, Any]):
     def _repr_html_(self) -> str:
         from cumulon.reports.notebook import result_html
 
-        return result_html(self._outputs, self.stats)
+        return result_html(dict(self), self.stats)

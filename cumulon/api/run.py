@@ -117,7 +117,9 @@ def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> 
             )
         options = replace(options, plan=plan)
         execution = Execution(template, cluster, options, identity_of(program), workdir)
-        with open_outputs(execution.layout, delivery.wanted, delivery.folder) as outputs:
+        task_bytes = execution.cluster.machine.task_memory_bytes
+        layout, folder = execution.layout, delivery.folder
+        with open_outputs(layout, delivery.wanted, folder, task_bytes) as outputs:
             with progress_bar("Running") as on_progress:
                 coordinator = execution.run(outputs, on_progress)
             values = delivery.finish(outputs)

@@ -130,7 +130,7 @@ def require_returnable(template: Template, wanted: Mapping[str, Output]) -> None
 
 @contextmanager
 def open_outputs(
-    layout: Layout, wanted: Mapping[str, Output], folder: OutputFolder | None
+    layout: Layout, wanted: Mapping[str, Output], folder: OutputFolder | None, task_bytes: float
 ) -> Iterator[Outputs]:
     """The drafts are removed at the end, so commit them inside the block."""
     if folder is None:
@@ -140,6 +140,6 @@ def open_outputs(
     for name, output in wanted.items():
         stored, file = _stored(layout.template, name), str(output.file)
         facts = output.shape, stored.dtype, output.sparse, _entries(stored, output)
-        sinks[name] = make_sink(folder.shown(file), folder.draft_of(file), *facts)
+        sinks[name] = make_sink(folder.shown(file), folder.draft_of(file), *facts, task_bytes)
     with folder.drafting(list(sinks.values())) as started:
         yield Outputs(layout, wanted, dict(zip(sinks, started, strict=True)))

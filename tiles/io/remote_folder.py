@@ -21,6 +21,7 @@ TAG_KEY = "cumulon-tag"
 
 Content = bytes | bytearray | memoryview
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class RemoteFolder:
@@ -52,20 +53,12 @@ class RemoteFolder:
 
     def listing(self) -> dict[str, int]:
         """The size of each file below this folder, by its path in there."""
-        inside = f"{self._location.path.rstrip('/')}/"
-        with self._reporting_errors("read"):
-            self._filesystem.invalidate_cache()
-            if self.is_s3:
-                # Otherwise s3fs asks twice more about an empty folder.
-                bucket, _, prefix = inside.partition("/")
-                found = self._filesystem.find(bucket, prefix=prefix, detail=True)
-            else:
-                found = self._filesystem.find(self._location.path, detail=True)
-        names = {p.removeprefix(inside): found[p]["size"] for p in found if p.startswith(inside)}
-        return {name: size for name, size in names.items() if is_inside(name)}
+        return self._find("")
 
     def files_at(self, name: str) -> list[str]:
         """The file `name`, or those below a folder of that name."""
+        if self.is_s3:
+            return [found for found in self._find(name) if f"{found}/".startswith(f"{name}/")]
         below = [f"{name}/{key}" for key in self.subfolder(name).listing()]
         with self._reporting_errors("read"):
             return [*below, name] if self._filesystem.isfile(self._path(name)) else below
@@ -178,15 +171,28 @@ class RemoteFolder:
         self._filesystem.invalidate_cache()
         return reply
 
-    def for_each(self, action: Callable[[Item], object], items: Iterable[Item]) -> None:
+    def for_each(self, action: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Several at once, where the store allows it."""
         threads = ThreadPoolExecutor(CONCURRENT_REQUESTS if self.is_object_store else 1)
         try:
             # The context holds the caller's traffic meter.
-            for done in [threads.submit(copy_context().run, action, item) for item in items]:
-                done.result()
+            started = [threads.submit(copy_context().run, action, item) for item in items]
+            return [each.result() for each in started]
         finally:
             threads.shutdown(cancel_futures=True)
+
+    def _find(self, s3_prefix: str) -> dict[str, int]:
+        inside = f"{self._location.path.rstrip('/')}/"
+        with self._reporting_errors("read"):
+            self._filesystem.invalidate_cache()
+            if self.is_s3:
+                # One request for 1,000 keys. Given a folder that is empty, s3fs would make three.
+                bucket, _, prefix = inside.partition("/")
+                found = self._filesystem.find(bucket, prefix=prefix + s3_prefix, detail=True)
+            else:
+                found = self._filesystem.find(self._location.path, detail=True)
+        names = {p.removeprefix(inside): found[p]["size"] for p in found if p.startswith(inside)}
+        return {name: size for name, size in names.items() if is_inside(name)}
 
     def _path(self, name: str) -> str:
         return self._location.child(name).path

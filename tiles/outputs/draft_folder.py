@@ -87,12 +87,16 @@ class DraftFolder:
         """Unless a journal names it: then it may hold the only copy of an output."""
         if self.is_being_committed:
             return
-        folder = self.out.subfolder(self.path(""))
         uploads = [u for each in self.read_record().items() for u in self.uploads(*each)]
-        self.out.for_each(MultipartUpload.abort, [*uploads, *open_uploads(folder)])
+        uploads += open_uploads(self.out.subfolder(self.path("")))
+        self.out.for_each(MultipartUpload.abort, uploads)
+        self.remove_files()
+
+    def remove_files(self) -> None:
+        """All that is left after its commit."""
         # From here on, a late writer removes its own files.
-        folder.remove(RECORD)
-        folder.clear()
+        self.out.remove(self.path(RECORD))
+        self.out.subfolder(self.path("")).clear()
 
 
 def draft_folders(out: RemoteFolder) -> list[DraftFolder]:
@@ -118,6 +122,10 @@ def removing_dead_drafts(out: RemoteFolder, names: tuple[str, ...]) -> Iterator[
     # A run that is killed as it starts, or a request that is sent twice, leaves an empty upload
     # that no record names. A run makes its draft before its uploads, hence the order here.
     with suppress(CumulonError):
-        strays = [upload for upload in open_uploads(out) if upload.name in names]
+        strays = [upload for upload in open_uploads(out) if _is_ours(upload.name, names)]
         if strays and not draft_folders(out):
             out.for_each(MultipartUpload.abort, [each for each in strays if not each.parts()])
+
+
+def _is_ours(name: str, outputs: tuple[str, ...]) -> bool:
+    return name in outputs or name.startswith(f"{DRAFTS}/")

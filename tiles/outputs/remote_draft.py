@@ -4,12 +4,12 @@ The pieces of a file on S3 are the parts of a multipart upload at the file's own
 commit completes. Everything else is kept in the run's draft folder, and the commit moves it.
 """
 
-import io
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from tempfile import TemporaryFile
 from typing import IO
 
 from cumulon.tiles.errors import FileError
@@ -53,9 +53,7 @@ class RemoteDraft:
     def write_piece(
         self, number: int, chunks: Iterable[bytes | memoryview], offset: int | None = None
     ) -> None:
-        with io.BytesIO() as buffer:
-            buffer.writelines(chunks)
-            content = buffer.getvalue()
+        content = _gathered(chunks) if offset is None else b"".join(chunks)
         if uploads := self._sections or self._uploads:
             section, part = divmod(number, multipart.MAX_PARTS)
             uploads[section].write(part, content)
@@ -150,6 +148,14 @@ class RemoteDraft:
     @property
     def _sections(self) -> list[MultipartUpload]:
         return self.run.uploads(self.name, self.state)[1:]
+
+
+def _gathered(chunks: Iterable[bytes | memoryview]) -> bytes:
+    """Chunks of an unknown total. A buffer that grew with them would take twice the memory."""
+    with TemporaryFile() as file:
+        file.writelines(chunks)
+        file.seek(0)
+        return file.read()
 
 
 def _whole(names: Iterable[str]) -> list[str]:

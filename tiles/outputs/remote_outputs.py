@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import chain
 
 from cumulon.tiles.errors import BadValueError, CumulonError, FileError, RunError, warn
 from cumulon.tiles.formats.writing import Sink
@@ -30,7 +31,7 @@ class RemoteOutputs:
         self._run = DraftFolder(self._folder, draft_id or uuid.uuid4().hex[:12])
         self._lease = self._run.lease()
         self._drafts = {name: RemoteDraft(self._run, name) for name in names}
-        self._is_kept = False
+        self._is_kept = self._is_committed = False
 
     def shown(self, name: str) -> str:
         return self._folder.url_of(name)
@@ -67,8 +68,13 @@ class RemoteOutputs:
     @contextmanager
     def committed(self, approve: Callable[[Mapping[str, Draft]], None]) -> Iterator[None]:
         with self._keeping_the_draft(FileError):
-            self._lease.require_held()
-            new = tuple(file for draft in self._drafts.values() for file in draft.finish())
+            try:
+                files = self._folder.for_each(RemoteDraft.finish, self._drafts.values())
+            except RunError:
+                # Parts are also missing if another run took this one for dead.
+                self._lease.require_held()
+                raise
+        new = tuple(chain.from_iterable(files))
         approve(self._drafts)
         uploads = {n: draft.state.upload for n, draft in self._drafts.items() if draft.state.upload}
         with ExitStack() as lock:
@@ -77,6 +83,7 @@ class RemoteOutputs:
                 journal = Journal(self._run.id, tuple(self._older_files()), new, uploads)
                 self._lease.require_held()
                 commit(self._folder, journal, lease)
+            self._is_committed = True
             yield
 
     def commit_kept_draft(self) -> list[str]:
@@ -119,20 +126,21 @@ class RemoteOutputs:
 
     def _discard(self) -> None:
         try:
-            if not self._is_kept:
+            if self._is_committed:
+                self._run.remove_files()
+            elif not self._is_kept:
                 self._run.remove()
         except FileError as error:
             warn(f"the outputs' drafts stay, and are billed, until the next run there: {error}")
 
     def _older_files(self) -> list[str]:
         """Refuses a folder that is not an older output."""
-        found = []
-        for name in (*self._drafts, *filter(None, map(twin_of, self._drafts))):
-            found += (files := self._folder.files_at(name))
-            if not self._overwrite:
-                below = (file.partition("/")[2] for file in files if file != name)
-                require_our_folder(self.shown(name), below, self._folder.subfolder(name).read)
-        return found
+        names = [*self._drafts, *filter(None, map(twin_of, self._drafts))]
+        found = self._folder.for_each(self._folder.files_at, names)
+        for name, files in () if self._overwrite else zip(names, found, strict=True):
+            below = (file.partition("/")[2] for file in files if file != name)
+            require_our_folder(self.shown(name), below, self._folder.subfolder(name).read)
+        return list(chain.from_iterable(found))
 
 
 def commit_kept_draft(url: str, overwrite: bool) -> list[str]:

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 
 import fsspec
@@ -26,6 +26,7 @@ from cumulon.tiles.io.remote_folder import RemoteFolder
 from cumulon.tiles.outputs.output_folder import output_folder
 from tests.support import s3_proxy as proxy_module
 from tests.support.marks import slow, slow_except
+from tests.support.processes import peak_resident_mib
 
 A = np.random.default_rng(0).normal(size=(13, 11))
 BY_REGIONS = ["npy", "csv", "parquet", "zarr"]
@@ -161,7 +162,7 @@ def test_more_parts_than_one_upload_takes_are_joined_within_the_bucket(
     assert left_in(out) == ["Y.npy"]
 
 
-@pytest.mark.parametrize("format", slow_except(BY_REGIONS, "npy", "zarr"))
+@pytest.mark.parametrize("format", slow_except(BY_REGIONS, "npy"))
 def test_a_missing_part_is_an_error_and_the_older_output_stays(format, out, small_parts):
     save(out, [name := f"Y.{format}"], OLD)
     with (
@@ -299,6 +300,7 @@ def test_a_killed_driver(kind, key, skip, outcome, out, s3_proxy):
     assert assert_no_mix_and_a_clean_next_run(out) == outcome
 
 
+@pytest.mark.slow
 def test_a_living_runs_draft_outlasts_another_runs_commit(out, monkeypatch):
     monkeypatch.setattr(lease, "RENEW_SECONDS", 0.2)
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 1000)
@@ -373,11 +375,18 @@ def test_the_queue_knows_a_committed_file_by_its_draft(store, out, tmp_path):
         assert uploaded_version(f"{url}/{name}") != drafted[name]
 
 
+def test_a_result_is_never_another_runs_output(out):
+    first, second = (cm.run(cm.Program(Y=array), out=out) for array in (OLD, NEW))
+    assert np.array_equal(second["Y"].compute(), NEW)
+    with pytest.raises(ValueError, match="has changed since this run"):
+        first["Y"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("reach", ["straight", "relayed"])
 def test_real_nodes_write_to_the_bucket(reach, out, s3_proxy, monkeypatch):
     monkeypatch.setattr(writing, "REGION_BYTES", 2**22)
-    lazy = cm.random.normal(size=(3000, 1000), seed=1)
+    lazy = cm.random.normal(size=(1500, 1000), seed=1)
     expected = cm.run(cm.Program(Y=lazy), tile=500)["Y"]
     through_driver = []
 
@@ -389,7 +398,7 @@ def test_real_nodes_write_to_the_bucket(reach, out, s3_proxy, monkeypatch):
         with monkeypatch.context() as patch:
             if reach == "relayed":
                 # These nodes see another store, without the bucket.
-                other = stack.enter_context(contextmanager(_refusing_store)())
+                other = stack.enter_context(closing(proxy_module.S3Proxy(Response(status=403))))
                 patch.setitem(os.environ, "AWS_ENDPOINT_URL", other.url)
                 stack.enter_context(pytest.warns(RuntimeWarning, match="through this computer"))
             cluster = stack.enter_context(cm.LocalCluster(primary=2, transient=0))
@@ -402,7 +411,16 @@ def test_real_nodes_write_to_the_bucket(reach, out, s3_proxy, monkeypatch):
     assert left_in(out) == sorted(f"Y.{format}" for format in BY_REGIONS)
 
 
-def _refusing_store():
-    store = proxy_module.S3Proxy(Response(status=403))
-    yield store
-    store.close()
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("format", "shape", "dtype"),
+    [*((each, (24_000, 1000), "f8") for each in BY_REGIONS), ("parquet", (2400, 20_000), "f4")],
+)
+def test_a_node_of_512_mib_writes_an_output_that_fills_its_store(format, shape, dtype, out):
+    program = cm.Program(Y=cm.random.normal(size=shape, seed=0).astype(dtype))
+    with cm.LocalCluster(memory_limit="512MiB") as cluster:
+        result = cm.run(program, cluster, out=out, format=format)
+        assert peak_resident_mib(cluster.nodes[0].pid) <= 512
+    assert result.stats["hits"] == 0
+    assert result.stats["bytes_through_driver"] < 10_000 < result.stats["bytes_to_store"]

@@ -18,7 +18,7 @@ A = np.arange(12.0).reshape(6, 2)
 @pytest.fixture
 def written(monkeypatch, tmp_path):
     """Writes an array as an output of several small pieces."""
-    monkeypatch.setattr(writing, "REGION_BYTES", 32)
+    monkeypatch.setattr(writing, "REGION_BYTES", 64)
 
     def write(name, array):
         path = tmp_path / name

@@ -1,5 +1,7 @@
 """Output files. A new format is a `Sink` and a row of `SINKS`."""
 
+import math
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -26,8 +28,19 @@ OUTPUT_FORMATS = tuple(SINKS)
 REGION_BYTES = 64 * 2**20
 
 
+def region_bytes(task_bytes: float) -> int:
+    """For a task with so much memory, which holds a region up to four times while it writes it."""
+    return math.ceil(min(REGION_BYTES, task_bytes / 4))
+
+
 def make_sink(
-    path: str, draft: Draft, shape: tuple[int, ...], dtype: DTypeLike, sparse: bool, entries: float
+    path: str,
+    draft: Draft,
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+    sparse: bool,
+    entries: float,
+    task_bytes: float = math.inf,
 ) -> Sink:
     """A sink in the format of `draft`'s extension, unless its limit or the disk is too small.
 
@@ -35,7 +48,7 @@ def make_sink(
     """
     native = np.dtype(dtype).newbyteorder("=")
     check_supported(f"the output {path}", shape, native)
-    lengths, region_cells = tuple(map(int, shape)), REGION_BYTES // native.itemsize
+    lengths, region_cells = tuple(map(int, shape)), -(-region_bytes(task_bytes) // native.itemsize)
     sink = SINKS[draft.name.rpartition(".")[2]](path, draft, lengths, native, sparse, region_cells)
     stored = min(entries, sink.size) if sparse else sink.size
     sink.check_limits(stored)

@@ -13,7 +13,7 @@ from cumulon.tiles.formats.writing.sink import Sink, consecutive_regions
 from cumulon.tiles.grid import Shape, Tile
 from cumulon.tiles.sources import as_matrix
 
-_CELLS_AT_A_TIME = 2**18
+_CELLS_AT_A_TIME = 2**16
 _MIN_CELL_BYTES, _MAX_CELL_BYTES = 2, 25
 """Of a number's text with its comma."""
 

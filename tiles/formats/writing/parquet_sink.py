@@ -13,10 +13,12 @@ from cumulon.tiles.formats.conventions import (
 )
 from cumulon.tiles.formats.writing.draft import Parts
 from cumulon.tiles.formats.writing.sink import Sink
-from cumulon.tiles.grid import Tile
+from cumulon.tiles.grid import Shape, Tile
 
 MAX_PLAIN_COLUMNS = 10_000
 """Wider matrices become one list column: each plain column adds to the footer of each part."""
+MAX_PART_CELLS = 2**23
+"""The encoder needs several bytes for each cell, however small the dtype."""
 
 
 class ParquetSink(Sink):
@@ -36,6 +38,11 @@ class ParquetSink(Sink):
         if not self.size:
             self._write_region(0, np.empty(self.shape, self.dtype))
 
+    @property
+    def _region_shape(self) -> Shape:
+        # Half the usual size, since a part is in memory as rows, as columns and encoded.
+        return self._bands(min(-(-self.region_cells // 2), MAX_PART_CELLS))
+
     def _write_region(self, number: int, block: Tile) -> None:
         # Other tools sort the parts by name, so all numbers have the same length.
         digits = max(len(str(self._region_count)), 5)
@@ -49,7 +56,10 @@ class ParquetSink(Sink):
         if (width := rows.shape[1]) > MAX_PLAIN_COLUMNS:
             columns = {"values": pa.FixedSizeListArray.from_arrays(pa.array(rows.ravel()), width)}
         else:
-            columns = {str(index): pa.array(rows[:, index]) for index in range(width)}
+            # Arrow would make this copy in its own pool, which keeps the memory afterwards.
+            columns = {
+                str(i): pa.array(each) for i, each in enumerate(np.ascontiguousarray(rows.T))
+            }
         table = pa.table(columns, metadata={PART_STAMP_KEY: part_stamp(self.id, number)})
         with io.BytesIO() as file:
             pq.write_table(

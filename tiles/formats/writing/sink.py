@@ -79,10 +79,13 @@ class Sink:
 
     @property
     def _region_shape(self) -> Shape:
+        return self._bands(self.region_cells)
+
+    def _bands(self, cells: int) -> Shape:
         """Bands of whole rows, or pieces of a vector."""
         if len(self.shape) < 2:
-            return 1, self.region_cells
-        return max(self.region_cells // self.shape[1], 1), self.shape[1]
+            return 1, cells
+        return max(cells // self.shape[1], 1), self.shape[1]
 
     @property
     def _region_count(self) -> int:
@@ -107,7 +110,9 @@ class Sink:
 def consecutive_regions(width: int, cells: int, min_cells: int) -> Shape:
     """The shape of regions that follow each other in a file of rows: bands, or pieces of a row.
 
-    All but the last have at least half of `cells`, which is raised to make that `min_cells`.
+    They have about `cells`, but all except the last have at least `min_cells`.
     """
-    cells = max(cells, 2 * min_cells)
-    return (cells // width, width) if width <= cells else (1, -(-width // -(-width // cells)))
+    if width <= (longest := max(cells, 2 * min_cells)):
+        return max(cells // width, -(-min_cells // width), 1), width
+    pieces = -(-width // longest)
+    return 1, -(-width // pieces)

@@ -1,6 +1,7 @@
 """A Zarr output. A region is a few whole chunks, so no two writers share a file."""
 
 import math
+from itertools import product
 from typing import Any
 
 from cumulon.tiles.formats.conventions import ALL_CHUNKS_WRITTEN
@@ -10,6 +11,7 @@ from cumulon.tiles.grid import Shape, Tile
 from cumulon.tiles.sources import as_matrix
 
 _CHUNKS_PER_REGION = 16
+_CHUNKS_AT_A_TIME = 4
 _METADATA = "zarr.json"
 
 
@@ -43,16 +45,26 @@ class ZarrSink(Sink):
 
     @property
     def _region_shape(self) -> Shape:
+        return self._chunks(_CHUNKS_PER_REGION)
+
+    def _chunks(self, count: int) -> Shape:
+        """The shape of a block of up to so many chunks."""
         (rows, columns), (height, width) = as_matrix(self.shape), self._chunk_shape
-        down, across = _squarest(_CHUNKS_PER_REGION, (-(-rows // height), -(-columns // width)))
+        down, across = _squarest(count, (-(-rows // height), -(-columns // width)))
         return down * height, across * width
 
     def _write_region(self, number: int, block: Tile) -> None:
         files: dict[str, Any] = {}
         array, dropped_axes = self._array_in(files), 2 - len(self.shape)
-        array[self._region(number)[dropped_axes:]] = block.reshape(block.shape[dropped_axes:])
-        chunks = files.keys() - {_METADATA}
-        self.draft.write_files({name: files.pop(name).to_bytes() for name in chunks})
+        del files[_METADATA]
+        # A few chunks at a time, since each is in memory several times until it is written.
+        (rows, columns), (height, width) = self._region(number), self._chunks(_CHUNKS_AT_A_TIME)
+        for top, left in product(range(0, len(block), height), range(0, block.shape[1], width)):
+            cells = block[top : top + height, left : left + width]
+            row, column = rows.start + top, columns.start + left
+            place = slice(row, row + len(cells)), slice(column, column + cells.shape[1])
+            array[place[dropped_axes:]] = cells.reshape(cells.shape[dropped_axes:])
+            self.draft.write_files({name: files.pop(name).to_bytes() for name in list(files)})
 
 
 def _squarest(cells: int, within: Shape) -> Shape:

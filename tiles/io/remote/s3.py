@@ -1,6 +1,7 @@
 """S3 with the settings that a long run needs, and with every request counted."""
 
 import asyncio
+import io
 from itertools import count
 from typing import Any
 from weakref import WeakSet
@@ -37,6 +38,8 @@ class MeteredS3(S3FileSystem):  # type: ignore[misc]
             _WATCHED_CLIENTS.add(client)
             client.meta.events.register("before-send.s3", _count_request)
             client.meta.events.register("after-call.s3.GetObject", _count_answer)
+            for operation in ("PutObject", "UploadPart"):
+                client.meta.events.register_first(f"before-parameter-build.s3.{operation}", _share)
         return client
 
     async def _get_with_tag(
@@ -95,6 +98,17 @@ async def _read_body(answer: dict[str, Any]) -> NDArray[np.uint8]:
         return content
     finally:
         body.close()
+
+
+class _SharedBytes(io.BytesIO):
+    def getbuffer(self) -> memoryview:
+        """aiohttp asks for it to learn the size. A writable one would be a copy of the body."""
+        return memoryview(self.getvalue())
+
+
+def _share(params: dict[str, Any], **_: Any) -> None:
+    if isinstance(params.get("Body"), bytes):
+        params["Body"] = _SharedBytes(params["Body"])
 
 
 def _count_request(request: Any, event_name: str, **_: Any) -> None:
