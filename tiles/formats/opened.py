@@ -14,9 +14,9 @@ from cumulon.tiles.formats.exact import first_rounded, may_round, rounding_error
 from cumulon.tiles.formats.limits import MAX_ENTRIES
 from cumulon.tiles.formats.reading.file_layout import FileLayout, Sizes
 from cumulon.tiles.formats.reading.read_ahead import map_ahead
-from cumulon.tiles.formats.reading.reads import Block, RangeSource, Read, hull
+from cumulon.tiles.formats.reading.reads import Block, RangeSource, Read
 from cumulon.tiles.formats.streaming import TileStream
-from cumulon.tiles.grid import Region, Tile, axis_overlaps, overlapping
+from cumulon.tiles.grid import Region, Tile, axis_overlaps
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource, Source, as_matrix
 from cumulon.tiles.sparse import as_csr, is_sparse, whole_sparse
@@ -46,23 +46,6 @@ class FileSource(RangeSource):
 
         @property
         def dtype(self) -> np.dtype[Any]: ...
-
-    def reads(self: Any, regions: Sequence[Region], sizes: Sizes) -> Iterable[Read]:
-        """For text, which is parsed in blocks of whole rows."""
-
-        def decode(blocks: range, *_: object) -> Iterator[Block]:
-            for row, values in zip(
-                self.row_cuts[blocks].tolist(), self.decode(blocks), strict=True
-            ):
-                yield Block(row, 0, values.reshape(-1, self.shape[1]))
-
-        return [Read([], partial(decode, overlapping(self.row_cuts, hull(regions)[0])))]
-
-    def file_layout(self: Any, sizes: Sizes) -> FileLayout:
-        file, across = self.text.file, np.array([0, self.shape[1]])
-        return FileLayout(
-            self.shape, 8, file.size_bytes, file.is_local, sizes.range_bytes, self.row_cuts, across
-        )
 
     def read(self, region: Region) -> Tile:
         """One region alone. For many, a `TileStream` reads much less."""

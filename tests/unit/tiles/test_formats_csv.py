@@ -1,15 +1,13 @@
 import gzip
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import cumulon as cm
-from cumulon.tiles.formats import row_cache
-from cumulon.tiles.formats.text import delimited, text_blocks
-from tests.unit.tiles.loading import assert_holds, load_quietly, saved, source_of
+from cumulon.tiles.formats.text import delimited
+from tests.unit.tiles.loading import assert_holds, load_quietly, saved, source_of, streamed
 
 CLEAN = "a,b,c\n1.5,-2,300\n4,0.25,6\n7,8,9.75\n"
 BARE = CLEAN.partition("\n")[2]
@@ -255,7 +253,7 @@ def test_a_csv_that_changes_before_the_run(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARS", 500)
-    monkeypatch.setattr(row_cache, "BAND_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(delimited, "_MARKS_PER_FILE", 20)
 
 
 def test_empty_rows_in_a_later_block_or_file(small_blocks, tmp_path):
@@ -279,8 +277,8 @@ def test_any_tile_of_a_file_of_many_blocks_in_any_order(name, encoding, small_bl
         (slice(*sorted(rng.integers(301, size=2))), slice(*sorted(rng.integers(7, size=2))))
         for _ in range(40)
     ]
-    with ThreadPoolExecutor(4) as pool:
-        for region, tile in zip(regions, pool.map(source_of(matrix).read, regions), strict=True):
+    for some in (regions, *([region] for region in regions[:4])):
+        for region, tile in streamed(matrix, some, 4000):
             assert np.array_equal(tile, values[region])
 
 
@@ -290,9 +288,11 @@ def test_a_pass_over_the_tiles_unzips_and_parses_once(tile, small_blocks, monkey
     np.savetxt(tmp_path / "a.csv.gz", values, delimiter=",")
     matrix = load_quietly(tmp_path / "a.csv.gz")
     calls = []
-    for module, name in ((text_blocks, "open_text"), (delimited, "Cells")):
+    for module, name in ((delimited, "open_text"), (delimited, "Cells")):
         real = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
+        monkeypatch.setattr(
+            module, name, lambda *a, n=name, f=real, **k: calls.append(n) or f(*a, **k)
+        )
     assert_holds(matrix, values, tile)
     assert (calls.count("open_text"), calls.count("Cells")) == (1, 60)
     assert len(pickle.dumps(source_of(matrix))) < 4000

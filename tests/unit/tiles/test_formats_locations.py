@@ -1,10 +1,14 @@
 import base64
+import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
 import traceback
+from email.utils import parsedate_to_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 
 import fsspec
 import numpy as np
@@ -40,6 +44,8 @@ def folder(tmp_path_factory):
 def host(folder):
     """A loopback server of `folder` that serves ranges, to those who know the secret."""
 
+    busy_answers = count()
+
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             name, _, query = self.path[1:].partition("?")
@@ -47,6 +53,14 @@ def host(folder):
                 return self.send_error(403)
             if not (folder / name).is_file():
                 return self.send_error(404)
+            if name.startswith("busy") and next(busy_answers) % 2 == 0:
+                return self.send_error(503)
+            since = self.headers["If-Unmodified-Since"]
+            if (
+                since
+                and int((folder / name).stat().st_mtime) > parsedate_to_datetime(since).timestamp()
+            ):
+                return self.send_error(412)
             content = (folder / name).read_bytes()
             if wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
                 content = content[int(wanted[1]) : int(wanted[2]) + 1]
@@ -91,6 +105,20 @@ def test_http_with_credentials_that_never_show(name, host):
         shown = f"{matrix!r} {matrix.node!r} {source_of(matrix)!r}"
         assert SECRET not in shown
         assert BASIC not in shown
+
+
+def test_a_busy_web_server_is_asked_again(folder, host, monkeypatch):
+    monkeypatch.setattr("cumulon.tiles.io.remote.metered.pause_seconds", lambda _: 0)
+    np.save(folder / "busy.npy", A)
+    assert_holds(cm.load(f"http://ann:{SECRET}@{host}/busy.npy"), A)
+
+
+def test_a_zarr_chunk_on_a_web_server_must_be_older_than_its_loading(folder, host):
+    shutil.copytree(folder / "a.zarr", folder / "b.zarr")
+    matrix = cm.load(f"http://ann:{SECRET}@{host}/b.zarr")
+    os.utime(folder / "b.zarr/c/1/1", (4e9, 4e9))
+    with pytest.raises(ValueError, match="has changed"):
+        read_tiles(matrix)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """A stream gives the right tiles in any order, and reads only the version that was loaded."""
 
+import errno
 import os
 import shutil
-import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -62,6 +64,8 @@ WRITERS = {
     ),
     "lists.parquet": write_lists,
     "parquet-parts": write_parts(write_table, ".parquet"),
+    "a.csv": partial(np.savetxt, delimiter=","),
+    "a.csv.gz": partial(np.savetxt, delimiter=","),
     "chunks.zarr": write_zarr(chunks=(70, 5)),
     "shards.zarr": write_zarr(chunks=(50, 6), shards=(400, 12)),
     "index-first.zarr": write_zarr(
@@ -161,10 +165,35 @@ def test_memory_is_bounded_and_only_a_wide_band_goes_to_disk(
     assert proxy.total()[:2] == (16, values.nbytes)
 
 
-def test_ranges_are_fetched_together_and_before_they_are_needed(bucket, proxy):
+def test_later_ranges_are_fetched_while_an_earlier_one_is_awaited(bucket, proxy):
     matrix = cm.load(f"{bucket}/c.npy")
     proxy.reset()
-    second = proxy.inject("hold", "GET", skip=1)
-    tiles = streamed(matrix, tile_regions(matrix, 12), 40_000)
-    threading.Thread(target=lambda: second.reached.wait(30) and second.release()).start()
-    assert np.array_equal(next(tiles)[1], X[:12]) and second.reached.wait(30)
+    held = [proxy.inject("hold", "GET") for _ in range(2)]
+    with ThreadPoolExecutor(1) as thread:
+        values = thread.submit(read_tiles, matrix, 12, 40_000)
+        are_both_asked = all(fault.reached.wait(30) for fault in held)
+        proxy.reset()
+    assert are_both_asked and np.array_equal(values.result(), X)
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_damaged_pages_give_an_error_or_the_right_values(is_remote, folder, bucket):
+    content, rng = (folder / "pages.parquet").read_bytes(), np.random.default_rng(0)
+    start = pq.read_metadata(folder / "pages.parquet").row_group(0).column(1).data_page_offset
+    for at in rng.integers(start, start + 100, 4 if is_remote else 20):
+        damaged = folder / f"damaged-{is_remote}.parquet"
+        damaged.write_bytes(content[:at] + bytes([content[at] ^ 0x5A]) + content[at + 1 :])
+        matrix = cm.load(f"{bucket if is_remote else folder}/{damaged.name}")
+        try:
+            assert np.array_equal(read_tiles(matrix, 100, 20_000), X)
+        except cm.CumulonError as error:
+            assert "is damaged: in row group 0" in str(error)
+
+
+def test_a_full_temporary_folder_is_named(bucket, monkeypatch):
+    def refuse():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    with pytest.raises(cm.CumulonError, match=r"No space left.*TMPDIR"):
+        read_tiles(cm.load(f"{bucket}/f.npy"), 12, 4000)

@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 from cumulon.tiles.formats.opened import FileSource, OpenedMatrix, stack_files
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.formats.reading.file_layout import MAX_SPOOL_BYTES, FileLayout, Sizes, gap_bytes
-from cumulon.tiles.formats.reading.ranges import FetchedFile, open_local, read_range
+from cumulon.tiles.formats.reading.ranges import FetchedFile, checked_on_disk, read_range
 from cumulon.tiles.formats.reading.read_ahead import Fetch
 from cumulon.tiles.formats.reading.reads import Block, Read, cells_in_order, cuts_within, hull
 from cumulon.tiles.grid import Region, Tile, even_cuts, region_shape
@@ -117,7 +117,7 @@ class NpySource(FileSource):
         rows, columns = region
         values = np.empty(region_shape(region), self.header.dtype)
         gap = self._row_bytes - values[0].nbytes
-        with self.file.reading(), open_local(self.file) as stream:
+        with self.file.reading(), self.file.open() as stream, checked_on_disk(self.file, stream):
             if 0 < gap <= gap_bytes(True):
                 for first in range(
                     0, len(values), step := _LOCAL_BATCH_BYTES // self._row_bytes + 1

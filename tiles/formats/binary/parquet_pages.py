@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from cumulon.tiles.formats.reading.ranges import FetchedFile
+from cumulon.tiles.formats.reading.ranges import Bytes, FetchedFile
 from cumulon.tiles.formats.reading.spool import Kept, Spool
 
 # Field numbers and constants of parquet.thrift.
@@ -24,10 +24,12 @@ _HEADER_BUFFER_BYTES = 256
 class PageRuns:
     """Of a column that is no list, so that each value is a row."""
 
-    def __init__(self, chunk: FetchedFile, start: int, spool: Spool) -> None:
+    def __init__(self, chunk: FetchedFile, start: int, spool: Spool | None) -> None:
+        """Without a spool, the dictionary is read again for each run that needs it."""
         self._stream, self._spool = io.BufferedReader(chunk, _HEADER_BUFFER_BYTES), spool
         self._stream.seek(start)
-        self._dictionary: Kept | None = None
+        self._chunk = chunk
+        self._dictionary: Bytes | Kept | None = None
         self._dictionary_span = 0, 0
 
     def skip(self, most_rows: int) -> int:
@@ -70,7 +72,9 @@ class PageRuns:
                 return start, stop, rows, encoding in _DICTIONARY_ENCODINGS
             if _DICTIONARY_PAGE in header:
                 self._dictionary_span = start, stop
-                self._dictionary = self._spool.keep(np.frombuffer(self._read(start, stop), "B"))
+                self._dictionary = self._chunk.held((start, stop))
+                if self._spool and self._dictionary is None:
+                    self._dictionary = self._spool.keep(np.frombuffer(self._read(start, stop), "B"))
             self._stream.seek(stop)
 
     def _read(self, start: int, stop: int) -> bytes:

@@ -28,6 +28,8 @@ from cumulon.tiles.io.locations import Location
 
 _FOOTER_END_BYTES = 8
 _BUFFER_BYTES = 2**18
+_COLUMN_READER_BYTES = 3 * 2**20
+"""About what PyArrow holds for each column: a dictionary, and a page before and after unzipping."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +117,26 @@ def _is_paged(column_bytes: float, width: int, widest: int, count: int, sizes: S
 class _Chunk(NamedTuple):
     start: int
     stop: int
+    data_start: int
+    """After the dictionary, if the footer says where that is."""
     group: int
     leaf: int
     column: int
     """The first in the matrix."""
     width: int
+
+    def spans(self, most_bytes: int) -> list[Span]:
+        """A large dictionary is held for long, so it is a range of its own."""
+        if self.start + most_bytes / 2 < self.data_start < self.stop:
+            return [
+                (self.start, self.data_start),
+                *split_span(self.data_start, self.stop, most_bytes),
+            ]
+        return split_span(self.start, self.stop, most_bytes)
+
+    def share_before(self, position: int) -> float:
+        """About the share of its rows that lie before this byte."""
+        return max(position - self.data_start, 0) / max(self.stop - self.data_start, 1)
 
 
 def _reads(
@@ -216,7 +233,15 @@ class _Decoder:
     def chunk(self, group: int, leaf: int, column: int, width: int) -> _Chunk:
         facts = self._metadata.row_group(group).column(leaf)
         start = min(facts.dictionary_page_offset or facts.data_page_offset, facts.data_page_offset)
-        return _Chunk(start, start + facts.total_compressed_size, group, leaf, column, width)
+        return _Chunk(
+            start,
+            start + facts.total_compressed_size,
+            facts.data_page_offset,
+            group,
+            leaf,
+            column,
+            width,
+        )
 
     def whole_read(self, chunks: Sequence[_Chunk], span: Span) -> Read:
         """Chunks that lie side by side in the file, in one range."""
@@ -231,11 +256,13 @@ class _Decoder:
     def paged_read(self, chunks: Sequence[_Chunk], wanted: slice) -> Read:
         """The chunks of one row group, in ranges that go down all of them at the same pace."""
         file, slice_bytes = self._source.file, _slice_bytes(len(chunks), self._sizes)
-        spans = [split_span(chunk.start, chunk.stop, slice_bytes) for chunk in chunks]
+        if file.is_local:
+            return Read([], lambda *_: self._decode_from_disk(chunks, wanted, slice_bytes))
+        spans = [chunk.spans(slice_bytes) for chunk in chunks]
         order = sorted(
-            (place / len(own), owner, span)
+            (chunks[owner].share_before(span[0]), owner, span)
             for owner, own in enumerate(spans)
-            for place, span in enumerate(own)
+            for span in own
         )
 
         def decode(contents: Iterator[Bytes], spool: Spool) -> Iterator[Block]:
@@ -246,19 +273,53 @@ class _Decoder:
                     queues[next(arriving)[1]].append(spool.keep(next(contents)))
                 return queues[owner].popleft()
 
-            rows, columns = self.rows_of(chunks[0].group), []
-            rows = range(max(rows.start, wanted.start), min(rows.stop, wanted.stop))
-            step = max(slice_bytes // 2 // self._source.dtype.itemsize, 1)
-            for owner, chunk in enumerate(chunks):
-                own = FetchedFile(file, spans[owner], partial(next_content, owner))
-                if chunk.leaf in self._source.list_lengths:
-                    columns.append(self._decode_chunks(own, [chunk]))
-                else:
-                    pages = PageRuns(own, chunk.start, spool)
-                    columns.append(self._decode_pages(pages, chunk, rows, step))
-            return _abreast(columns, rows.stop)
+            files = [
+                FetchedFile(file, own, partial(next_content, n)) for n, own in enumerate(spans)
+            ]
+            return self._decode_abreast(chunks, files, wanted, slice_bytes // 2, spool)
 
         return Read([range_fetch(file, span) for _, _, span in order], decode)
+
+    def _decode_from_disk(
+        self, chunks: Sequence[_Chunk], wanted: slice, run_bytes: int
+    ) -> Iterator[Block]:
+        """Each page is read when it is needed."""
+        with (file := self._source.file).reading(), file.open() as opened:
+            fits = (
+                len(chunks) * _COLUMN_READER_BYTES
+                <= self._sizes.ahead_bytes + self._sizes.held_bytes
+            )
+            if fits and wanted.start <= self.rows_of(chunks[0].group).start:
+                # PyArrow alone is quicker, but it cannot skip pages.
+                ordered = sorted(chunks, key=lambda chunk: chunk.column)
+                yield from self._decode_chunks(FetchedFile(file, opened=opened), ordered)
+                return
+            files = [FetchedFile(file, opened=opened) for _ in chunks]
+            yield from self._decode_abreast(chunks, files, wanted, run_bytes, None)
+
+    def _decode_abreast(
+        self,
+        chunks: Sequence[_Chunk],
+        files: Sequence[FetchedFile],
+        wanted: slice,
+        run_bytes: int,
+        spool: Spool | None,
+    ) -> Iterator[Block]:
+        """Always from the column that is furthest behind, about `run_bytes` of it at a time."""
+        rows = self.rows_of(chunks[0].group)
+        rows = range(max(rows.start, wanted.start), min(rows.stop, wanted.stop))
+        step = max(run_bytes // self._source.dtype.itemsize, 1)
+        columns = [
+            self._decode_chunks(file, [chunk])
+            if chunk.leaf in self._source.list_lengths
+            else self._decode_pages(PageRuns(file, chunk.start, spool), chunk, rows, step)
+            for chunk, file in zip(chunks, files, strict=True)
+        ]
+        reached = [(0, number) for number in range(len(columns))]
+        while reached[0][0] < rows.stop:
+            block = next(columns[number := reached[0][1]])
+            heapq.heapreplace(reached, (block.row + len(block.values), number))
+            yield block
 
     def _decode_chunks(self, file: FetchedFile, chunks: Sequence[_Chunk]) -> Iterator[Block]:
         """Of one row group, in the order of the matrix."""
@@ -331,12 +392,3 @@ def _next_batch(batches: Iterator[Any], row: int) -> Any:
     if (batch := next(batches, None)) is None:
         raise ValueError(f"it ends early, at row {row:,}")
     return batch
-
-
-def _abreast(columns: Sequence[Iterator[Block]], stop_row: int) -> Iterator[Block]:
-    """Always from the column that is furthest behind."""
-    reached = [(0, number) for number in range(len(columns))]
-    while reached[0][0] < stop_row:
-        block = next(columns[number := reached[0][1]])
-        heapq.heapreplace(reached, (block.row + len(block.values), number))
-        yield block

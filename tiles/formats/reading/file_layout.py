@@ -18,8 +18,8 @@ MAX_SPOOL_BYTES = 2**31
 """Ranges shrink, as far as they may, to keep a band below this."""
 REQUEST_WEIGHT_BYTES = 2**22
 """A request to S3 costs about as much time and money as reading this much more with it."""
-_PAGED_ROWS = 2**18
-"""About the rows that wait, as bytes or as values, while a large band is read page by page."""
+_PAGE_ROWS, _PAGED_ROWS = 2**16, 2**18
+"""About the rows that wait while a large band is read by pages: as values, and also as bytes."""
 
 
 class Sizes(NamedTuple):
@@ -164,7 +164,9 @@ class FileLayout:
             # Only the chunks that reach into the next row or column of tiles wait for long.
             edge, step = (width, tile[1]) if goes_across else (height, tile[0])
             return (step % edge > 0) * edge * block[not goes_across] * self.cell_bytes
-        rows = min(height, _PAGED_ROWS) if self.stops_anywhere else height
+        rows = height
+        if self.stops_anywhere:
+            rows = min(height, _PAGE_ROWS if self.is_local else _PAGED_ROWS)
         rows = np.minimum(rows + at_once[0] * (tile[1] < block[1]), block[0])
         return rows * block[1] * self.cell_bytes
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 MAX_THREADS = 32
 MAX_WAITING = 256
 _QUICK_LOCAL_BYTES = 2**18
+_LOCAL_AHEAD_BYTES = 2**21
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -29,21 +30,30 @@ def read_ahead(fetches: Iterable[Fetch], limit_bytes: float) -> Generator[Any, N
         upcoming = next(fetches, None)
         while upcoming or started:
             while upcoming and len(started) < MAX_WAITING:
-                if started and held_bytes + upcoming.nbytes > limit_bytes:
+                if started and not _has_room(upcoming, held_bytes, limit_bytes):
                     break
-                call, nbytes, is_local = upcoming
-                # A small read of a disk takes less time than handing it to a thread.
-                if not is_local or nbytes > _QUICK_LOCAL_BYTES:
-                    # The context holds the caller's traffic meter.
-                    call = threads.submit(copy_context().run, call).result
-                started.append((call, nbytes))
-                held_bytes += nbytes
-                del call
+                started.append((_start(upcoming, threads), upcoming.nbytes))
+                held_bytes += upcoming.nbytes
                 upcoming = next(fetches, None)
             held_bytes -= started[0][1]
             yield started.popleft()[0]()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _has_room(fetch: Fetch, held_bytes: int, limit_bytes: float) -> bool:
+    if fetch.is_local and fetch.nbytes:
+        # A disk answers soon, and memory that is used again is quicker than fresh memory.
+        limit_bytes = min(limit_bytes, max(2 * fetch.nbytes, _LOCAL_AHEAD_BYTES))
+    return held_bytes + fetch.nbytes <= limit_bytes
+
+
+def _start(fetch: Fetch, threads: ThreadPoolExecutor) -> Callable[[], Any]:
+    if fetch.is_local and fetch.nbytes <= _QUICK_LOCAL_BYTES:
+        # It takes less time than handing it to a thread would.
+        return fetch.call
+    # The context holds the caller's traffic meter.
+    return threads.submit(copy_context().run, fetch.call).result
 
 
 def map_ahead(

@@ -1,9 +1,11 @@
 """CSV and TSV files. Opening streams through one to check and index it; nodes parse blocks."""
 
+import io
 import re
-import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,39 +17,95 @@ from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.conventions import EMPTY_CSV_PATTERN
 from cumulon.tiles.formats.opened import FileSource, OpenedMatrix, stack_files
 from cumulon.tiles.formats.options import Options, listed
-from cumulon.tiles.formats.row_cache import read_cached
+from cumulon.tiles.formats.reading.file_layout import FileLayout, Sizes
+from cumulon.tiles.formats.reading.ranges import Bytes, FetchedFile, Span
+from cumulon.tiles.formats.reading.reads import Block, Read, hull, range_fetch, split_span
 from cumulon.tiles.formats.text.cells import Cells, Layout
 from cumulon.tiles.formats.text.csv_layout import COMMENT, find_csv_layout
 from cumulon.tiles.formats.text.number_style import NumberStyle, missing_cells_warning, trimmed
 from cumulon.tiles.formats.text.rows import SAMPLE_CHARS, blank_out, empty_row_pattern
 from cumulon.tiles.formats.text.streams import BLOCK_CHARS, open_text, read_block
-from cumulon.tiles.formats.text.text_blocks import TextBlock, TextBlocks
-from cumulon.tiles.grid import Region, Tile
+from cumulon.tiles.grid import Region, overlapping
 from cumulon.tiles.io.locations import Location
 
 MAX_ROW_LABELS = 1_000_000
-_BLOCKS_PER_FILE = 2048
-"""Larger files get larger blocks, since the index of blocks is sent with each task that loads."""
+_MARKS_PER_FILE = 2048
+"""In a larger file they are several blocks apart, since they are sent with each task that reads."""
+_BUFFER_BYTES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
 class CsvSource(FileSource):
-    text: TextBlocks = field(repr=False)
     layout: Layout
+    marks: tuple[int, ...] = field(repr=False)
+    """Where parsing can start, as the text stream's `tell` gave it, and then the end."""
     row_cuts: NDArray[np.int64]
+    """The row at each mark."""
     shape: tuple[int, ...]
+    encoding: str | None = None
     keep_empty_rows: bool | None = None
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
     dtype: ClassVar[np.dtype[Any]] = np.dtype(np.float64)
 
-    def read(self, region: Region) -> Tile:
-        return read_cached(self, region)
+    def reads(self, regions: Sequence[Region], sizes: Sizes) -> Iterator[Read]:
+        file, wanted = self.layout.file, hull(regions)[0]
+        if file.is_gzipped:
+            # It cannot seek, so it is unzipped from its start, once.
+            runs = [overlapping(self.row_cuts, wanted)]
+        else:
+            needed = dict.fromkeys(
+                at for rows, _ in regions for at in overlapping(self.row_cuts, rows)
+            )
+            # In a run of consecutive numbers, each is the same distance from its place.
+            groups = (list(run) for _, run in groupby(enumerate(needed), lambda at: at[1] - at[0]))
+            runs = [range(run[0][1], run[-1][1] + 1) for run in groups]
+        for run in runs:
+            spans = split_span(*self._span(run), sizes.range_bytes)
+            yield Read(
+                [range_fetch(file, span) for span in spans],
+                partial(self._parse, run, wanted, spans),
+            )
 
-    def decode(self, blocks: range) -> Iterator[Tile]:
-        with self.text.file.reading():
-            for text in self.text.read(self.token, blocks):
-                cells = _split(text, self.layout, self.keep_empty_rows, 1)
-                yield cells.numbers(self.layout.positions)[0]
+    def file_layout(self, sizes: Sizes) -> FileLayout:
+        (rows, columns), file = self.shape, self.layout.file
+        return FileLayout(
+            (rows, columns),
+            self.dtype.itemsize,
+            file.size_bytes,
+            file.is_local,
+            sizes.range_bytes,
+            np.array([0, rows]) if file.is_gzipped else self.row_cuts,
+            np.array([0, columns]),
+            stops_anywhere=file.is_gzipped or len(self.marks) > _MARKS_PER_FILE / 2,
+        )
+
+    def _span(self, run: range) -> Span:
+        """Only a forecast: CPython keeps a mark's byte in its low 64 bits, but need not."""
+        file = self.layout.file
+        if file.is_gzipped:
+            return 0, file.size_bytes
+        start, stop = (self.marks[at] % 2**64 for at in (run.start, run.stop))
+        return min(start, file.size_bytes), min(stop + _BUFFER_BYTES, file.size_bytes)
+
+    def _parse(
+        self, run: range, wanted: slice, spans: list[Span], contents: Iterator[Bytes], _: object
+    ) -> Iterator[Block]:
+        layout, (row, stop) = self.layout, self.row_cuts[[run.start, run.stop]].tolist()
+        fetched = FetchedFile(layout.file, spans, partial(next, contents))
+        content = io.BufferedReader(fetched, _BUFFER_BYTES)
+        with (
+            layout.file.reading(),
+            open_text(layout.file, self.encoding, content=content) as stream,
+        ):
+            stream.seek(self.marks[run.start])
+            while row < min(stop, wanted.stop):
+                text = read_block(stream, BLOCK_CHARS)
+                cells = _split(text, layout, self.keep_empty_rows, 1)
+                if not text or row + cells.row_count > stop:
+                    raise layout.file.changed()
+                if cells.row_count and row + cells.row_count > wanted.start:
+                    values = cells.numbers(layout.positions)[0]
+                    yield Block(row, 0, values.reshape(cells.row_count, -1))
+                row += cells.row_count
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
@@ -63,36 +121,42 @@ def _open_csv(file: Location, options: Options) -> OpenedMatrix:
         rows, columns = map(int, empty.groups())
         layout = Layout(file, ",", NumberStyle(), columns, range(columns))
         cuts = np.array([0, rows])
-        return OpenedMatrix(CsvSource(TextBlocks(file, None, ()), layout, cuts, (rows, columns)))
+        return OpenedMatrix(CsvSource(layout, (0, 0), cuts, (rows, columns)))
     return _scan(file, sample, options)
 
 
 def _scan(file: Location, sample: str, options: Options) -> OpenedMatrix:
     """One pass over a file, so that a bad cell is found before a run pays for machines."""
     layout, index_column, empty_columns = find_csv_layout(file, sample, options)
-    line, blocks, row_cuts, index, missing_cells = layout.first_line, [], [0], [], 0
-    block_chars = max(BLOCK_CHARS, file.size_bytes // _BLOCKS_PER_FILE)
+    line, rows, index, missing_cells = layout.first_line, 0, [], 0
     with open_text(file, options.encoding, line - 1) as stream:
-        position = stream.tell()
-        while text := read_block(stream, block_chars):
+        marks, row_cuts, unmarked_chars = [stream.tell()], [0], 0
+        while text := read_block(stream, BLOCK_CHARS):
             cells = _split(text, layout, options.keep_empty_rows, line)
             missing_cells += cells.numbers(layout.positions)[1]
-            row_cuts.append(row_cuts[-1] + cells.row_count)
+            rows += cells.row_count
             if empty_columns:
                 filled = pc.not_equal(trimmed(cells.take(empty_columns)), "")
                 if (cell := pc.index(filled, True).as_py()) >= 0:
                     raise cells.error(empty_columns, cell, "a value in a column that starts empty")
             if index_column is not None:
                 cells.refuse_repeated_header(range(index_column, layout.width))
-                if row_cuts[-1] <= MAX_ROW_LABELS:
+                if rows <= MAX_ROW_LABELS:
                     index.append(cells.ids(index_column))
-            blocks.append(TextBlock.of(position, text))
-            line, position = line + text.count("\n"), stream.tell()
+            line, unmarked_chars = line + text.count("\n"), unmarked_chars + len(text)
+            if unmarked_chars * _MARKS_PER_FILE >= file.size_bytes:
+                marks.append(stream.tell())
+                row_cuts.append(rows)
+                unmarked_chars = 0
+        if unmarked_chars or len(marks) == 1:
+            marks.append(stream.tell())
+            row_cuts.append(rows)
     source = CsvSource(
-        TextBlocks(file, options.encoding, tuple(blocks)),
         layout._replace(names=None),  # Nodes do not need them, and they may be many.
+        tuple(marks),
         np.array(row_cuts),
-        (row_cuts[-1], len(layout.positions)),
+        (rows, len(layout.positions)),
+        options.encoding,
         options.keep_empty_rows,
     )
     warnings = [missing_cells_warning(file, missing_cells)] if missing_cells else []
@@ -101,7 +165,7 @@ def _scan(file: Location, sample: str, options: Options) -> OpenedMatrix:
             f"the matrix file {file} has no values in the columns {listed(empty_columns)}, left "
             "out; columns=slice(None) reads them as NaN"
         )
-    row_labels = _as_labels(index) if index and row_cuts[-1] <= MAX_ROW_LABELS else None
+    row_labels = _as_labels(index) if index and rows <= MAX_ROW_LABELS else None
     names = np.array(layout.names, object)[list(layout.positions)] if layout.names else None
     return OpenedMatrix(source, row_labels, names, tuple(warnings))
 

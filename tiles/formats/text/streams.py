@@ -18,11 +18,18 @@ MAX_LINE_CHARS = 2**28
 
 @contextmanager
 def open_text(
-    file: Location, encoding: str | None, skip_lines: int = 0, errors: str = "strict"
+    file: Location,
+    encoding: str | None,
+    skip_lines: int = 0,
+    errors: str = "strict",
+    content: IO[bytes] | None = None,
 ) -> Iterator[IO[str]]:
-    """Unzipped if the name says so, and with every kind of line end as "\\n"."""
+    """Unzipped if the name says so, and with every kind of line end as "\\n".
+
+    `content` gives the file's bytes, if it is open already.
+    """
     with ExitStack() as stack:
-        raw: Any = stack.enter_context(file.open())
+        raw: Any = stack.enter_context(content or file.open())
         if file.is_gzipped:
             raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
         is_utf_8 = codecs.lookup(encoding or "utf-8").name == "utf-8"
