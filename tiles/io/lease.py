@@ -14,8 +14,8 @@ from contextvars import copy_context
 from cumulon.tiles.errors import FileError, RunError
 from cumulon.tiles.io.remote_folder import RemoteFolder
 
-RENEW_SECONDS = 3.0
-EXPIRY_SECONDS = 30.0
+RENEW_SECONDS = 10.0
+EXPIRY_SECONDS = 40.0
 CLOCK_SKEW_SECONDS = 60.0
 
 
@@ -93,7 +93,7 @@ class Lease:
         expiry = self._seen.setdefault(first, time.monotonic()) + EXPIRY_SECONDS
         deadline = min(time.monotonic() + _seconds_left(first), expiry)
         while time.monotonic() < deadline:
-            time.sleep(RENEW_SECONDS / 10)
+            time.sleep(RENEW_SECONDS / 20)
             if (now := self._folder.read(str(number))) != first:
                 return now is not None
         return False

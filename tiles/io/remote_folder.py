@@ -48,7 +48,8 @@ class RemoteFolder:
         return str(self._location.child(name))
 
     def require_writable(self) -> None:
-        self.write(probe := f".cumulon-{uuid.uuid4().hex[:12]}", b"")
+        # Always the same name, so that the next run removes what a killed one has left.
+        self.write(probe := ".cumulon-probe", b"")
         self.remove(probe)
 
     def listing(self) -> dict[str, int]:

@@ -156,6 +156,14 @@ def test_more_parts_than_one_upload_takes_are_joined_within_the_bucket(
 ):
     monkeypatch.setattr(multipart, "MAX_PARTS", 3)
     monkeypatch.setattr(multipart, "MAX_PART_BYTES", 700)
+    call = multipart.MultipartUpload._call
+
+    def in_short_pages(upload, method, **arguments):
+        return call(
+            upload, method, **arguments | ({"MaxParts": 2} if method == "list_parts" else {})
+        )
+
+    monkeypatch.setattr(multipart.MultipartUpload, "_call", in_short_pages)
     save(out, ["Y.npy"], A)
     assert s3_proxy.total("GET", key=r"Y\.npy").bytes_read == 0
     assert np.array_equal(read(f"{out}/Y.npy"), A)
@@ -251,6 +259,7 @@ def assert_no_mix_and_a_clean_next_run(url):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.filterwarnings("ignore:the outputs' drafts stay")
 def test_a_driver_that_dies_at_any_change_leaves_no_mix_and_the_next_run_no_litter(out, s3_proxy):
     outcomes = []
