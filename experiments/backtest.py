@@ -12,6 +12,7 @@ from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.optimizer.markets.recording import Recording
 from cumulon.optimizer.search.backtest import as_recorded, recorded_simulator, replay_advice
 from cumulon.optimizer.search.recommend import make_search
+from cumulon.optimizer.simulation.sizing import Sizer
 from cumulon.tiles.grid import Floats
 from experiments._support.common import SHARED_DATA, experiment
 from tests.support.paper import rsvd_chain
@@ -19,7 +20,7 @@ from tests.support.paper import rsvd_chain
 SIGMA = 0.9
 PROGRAMS = {"short": 4, "long": 33}
 """Multiplies of RSVD-1: 13 and 105 hours of one node."""
-MOST_SPOT_NODES = 32
+MOST_SPOT_NODES, NAIVE_NODES = 32, 3
 
 
 class Source(NamedTuple):
@@ -64,23 +65,24 @@ def hindsight_cost(test: cm.Backtest, starts: Floats) -> float:
     return min(costs)
 
 
-def naive_cost(test: cm.Backtest, starts: Floats) -> float:
-    """As many spot nodes as the baseline has, bid at the on-demand price, and started afresh after
-    any loss. It waits for as long as it must, and its scheduler is on a spot node. A run that the
-    history ends before is finished by the baseline."""
+def naive_cost(test: cm.Backtest, starts: Floats, nodes: int = NAIVE_NODES) -> float:
+    """Spot nodes that are bid at the on-demand price, and started afresh after any loss. They wait
+    for as long as they must, and hold the scheduler themselves. A run that the history ends before
+    is finished by the baseline."""
     advice = test.folds[0].advice
-    history, baseline = test.source.evidence, advice.baseline
-    recording = Recording(history, test.source.terms.spot_price)  # type: ignore[arg-type]
-    has_all = np.floor(baseline.primary * recording.shares + 0.5) == baseline.primary
+    alone = Sizer(advice.problem, advice.profile, advice.baseline.store).exactly(nodes)
+    recording = Recording(test.source.evidence, test.source.terms.spot_price)  # type: ignore[arg-type]
+    has_all = np.floor(nodes * recording.shares + 0.5) == nodes
     is_up = has_all & (recording.prices <= advice.profile.on_demand_price)
+    needs = test.source.boot_hours + alone.hours
+    bucket_cost = alone.cost - nodes * needs * advice.profile.on_demand_price
     spells, costs = recording.periods_hours(is_up), []
-    needs, requests = test.source.boot_hours + baseline.hours, advice.baseline_outcomes.bucket_cost
     for start in starts:
         begins, ends = np.maximum(spells[spells[:, 1] > start], start).T
         fits = ends - begins >= needs
         tries = int(fits.argmax()) + 1 if fits.any() else len(fits)
         paid = recording.between(begins[:tries], np.minimum(ends, begins + needs)[:tries])[0].sum()
-        costs.append(baseline.primary * paid + (np.mean(requests) if fits.any() else baseline.cost))
+        costs.append(nodes * paid + (bucket_cost if fits.any() else advice.baseline.cost))
     return float(np.mean(costs))
 
 
@@ -105,6 +107,7 @@ def one_case(source: Source, program: str, quick: bool = False) -> dict[str, Any
         "hindsight": hindsight_cost(test, starts),
         "one_bid": once.observed.mean_cost,
         "naive": naive_cost(test, starts),
+        "naive_wide": naive_cost(test, starts, test.folds[0].advice.baseline.primary),
     }
     savings = {name: round(1 - cost / test.baseline_cost, 3) for name, cost in costs.items()}
     # Folds that took no spot nodes always keep the budget, and would flatter the rest.
@@ -118,7 +121,10 @@ def one_case(source: Source, program: str, quick: bool = False) -> dict[str, Any
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Savings are shares of the on-demand baseline's cost."""
+    """Savings are shares of the on-demand baseline's cost.
+
+    The plans have no primary node. `one_bid` is the paper's design on three primary nodes. `naive`
+    has three spot nodes, and `naive_wide` as many as the baseline has nodes."""
     if not SHARED_DATA.is_dir():
         raise click.UsageError(f"this needs the histories in {SHARED_DATA}")
     if quick:
@@ -127,7 +133,7 @@ def main(quick: bool) -> dict[str, Any]:
     with ProcessPoolExecutor(2) as pool:
         rows = list(pool.map(one_case, *zip(*cases, strict=True)))
     on_spot = [row["within_budget"] for row in rows if row["folds_on_spot"]]
-    names = ("promised", "observed", "hindsight", "one_bid", "naive")
+    names = ("promised", "observed", "hindsight", "one_bid", "naive", "naive_wide")
     means = {name: round(float(np.mean([row[name] for row in rows])), 3) for name in names}
     return {
         "kind": "simulated on real histories",

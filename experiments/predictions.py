@@ -3,6 +3,7 @@
 from typing import Any
 
 import cumulon as cm
+from experiments._support.bucket_runs import BUCKET_CASES, forecast_and_run
 from experiments._support.common import experiment
 from experiments._support.paced import Case, multiplies, paced_hits, small_rsvd_1
 from experiments._support.timed_hits import HITS, TimedKill, over_hit_times
@@ -27,11 +28,15 @@ def unpaced_hits(case: Case, machine: cm.Machine, hits: int) -> dict[str, Any]:
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Each program loses its transient nodes at each of 11 times, and is timed to its end."""
+    """Each program loses its transient nodes at each of 11 times, and is timed to its end.
+
+    Three more run from a bucket to a bucket with no primary node. Their figures are pairs of the
+    predicted and the actual."""
     figures: dict[str, Any] = {"kind": "paced, and measured"}
     if quick:
         return figures | {"paced_gnmf": paced_hits(PACED["gnmf"]._replace(time_ratio=240), 1)}
     figures |= {f"paced_{name}": paced_hits(case, HITS) for name, case in PACED.items()}
+    figures |= {f"bucket_{name}": forecast_and_run(case) for name, case in BUCKET_CASES.items()}
     for name, case in UNPACED.items():
         # A shared computer's speed drifts, so each program gets a fresh profile.
         figures[f"unpaced_{name}"] = unpaced_hits(case, cm.calibrate(slots=1), HITS)

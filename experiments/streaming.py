@@ -3,11 +3,10 @@
 import os
 import statistics
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -22,6 +21,7 @@ import zarr
 import cumulon as cm
 from cumulon.tiles.grid import Tile
 from experiments._support.common import experiment
+from experiments._support.disk_use import sampling_disks
 from tests.support.helpers import relative_error
 from tests.support.processes import peak_resident_mib
 from tests.support.s3_proxy import S3Proxy
@@ -60,39 +60,12 @@ CASES = {
 }
 
 
-def _disk_bytes(folder: Path, pid: int) -> int:
-    """The files in the folder, and those with no name that the process holds open."""
-    total = 0
-    for path in (*folder.rglob("*"), *Path(f"/proc/{pid}/fd").iterdir()):
-        with suppress(OSError):
-            status = path.stat()
-            total += status.st_size * (folder in path.parents or not status.st_nlink)
-    return total
-
-
-@contextmanager
-def _sampling_disks(folder: Path, pids: list[int]) -> Iterator[list[int]]:
-    samples, done = [0], threading.Event()
-
-    def sample() -> None:
-        while not done.wait(0.05):
-            with suppress(OSError):
-                samples.extend(_disk_bytes(folder, pid) for pid in pids)
-
-    (thread := threading.Thread(target=sample)).start()
-    try:
-        yield samples
-    finally:
-        done.set()
-        thread.join()
-
-
 def _run(url: str, workdir: str, is_transposed: bool) -> tuple[Tile, dict[str, float]]:
     with TemporaryDirectory() as name:
         os.environ["TMPDIR"] = tempfile.tempdir = name
         with cm.LocalCluster(primary=0, transient=2, memory_limit="512MiB") as cluster:
             pids = [node.pid for node in cluster.nodes]
-            with _sampling_disks(Path(name), pids) as disk_bytes:
+            with sampling_disks(Path(name), pids) as disk_bytes:
                 start, X = time.monotonic(), cm.load(url)
                 program = cm.Program(G=X @ X.T if is_transposed else X.T @ X)
                 gram = cm.run(program, cluster, workdir=workdir)["G"]

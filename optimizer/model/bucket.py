@@ -1,5 +1,6 @@
 """The time and the requests that a bucket adds: as the durable store, and for a run's files."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,18 +8,23 @@ import numpy as np
 from cumulon.optimizer.model.job_figures import alone_size, operand_reads, parts_of, result_bytes_of
 from cumulon.optimizer.model.timeline import make_timeline
 from cumulon.optimizer.model.workload import Transfers, Workload
+from cumulon.plans.physical.input_access import stream_bytes
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter, TimedLayout
 from cumulon.plans.time_model.storage import live_bytes
 from cumulon.plans.time_model.traffic import (
+    MAX_UPLOADS_PER_NODE,
+    NODE_REQUESTS,
     PACK_BYTES,
+    driver_requests,
     input_traffic,
     output_traffic,
     pack_count,
 )
-from cumulon.tiles.formats.reading.file_layout import MAX_RANGE_BYTES
+from cumulon.tiles.formats.reading.file_layout import MAX_RANGE_BYTES, Sizes
+from cumulon.tiles.formats.reading.read_ahead import MAX_THREADS
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
@@ -32,7 +38,9 @@ def with_bucket(workload: Workload, splitter: Splitter, timed: TimedLayout) -> W
     template, layout, size = splitter.template, workload.layout, workload.size
     timeline, runs = make_timeline(template), workload.sync_repeats
     result_bytes, parts = result_bytes_of(template), parts_of(layout)
-    upload_hours = transfer_seconds(splitter, size, result_bytes) / SECONDS_PER_HOUR
+    connections = min(splitter.transient_machine.slots + 1, MAX_UPLOADS_PER_NODE)
+    upload_seconds = transfer_seconds(splitter, size, result_bytes, PACK_BYTES, connections)
+    upload_hours = upload_seconds / SECONDS_PER_HOUR
     merge_seconds = parts * result_bytes * splitter.adding_seconds_per_byte(size)
     merge_hours = (parts > 1) * (splitter.machine.task_seconds + merge_seconds) / SECONDS_PER_HOUR
     next_job_hours = np.append((workload.full_hours / runs)[1:], np.inf)
@@ -75,12 +83,17 @@ def with_files(workload: Workload, splitter: Splitter, timed: TimedLayout) -> Wo
 
     machine, slots = splitter.transient_machine, splitter.slots(workload.size)
     inputs = input_traffic(timed.layout, timed.streamed, machine, slots)
-    outputs = output_traffic(timed.layout)
+    transfers = workload.transfers._replace(
+        inputs=inputs,
+        outputs=output_traffic(timed.layout, machine),
+        other_requests=driver_requests(timed.layout) + NODE_REQUESTS * workload.size.nodes,
+        leases=1 + splitter.policy.uses_bucket,
+    )
     return replace(
         workload,
         full_hours=workload.full_hours + file_hours(workload.size),
         alone_hours=workload.alone_hours + file_hours(alone_size(workload.size)),
-        transfers=workload.transfers._replace(inputs=inputs, outputs=outputs),
+        transfers=transfers,
     )
 
 
@@ -90,24 +103,39 @@ def loaded_bytes(timed: TimedLayout) -> int:
     return sum(template.matrices[matrix].nbytes for matrix in loaded)
 
 
-def transfer_seconds(splitter: Splitter, size: ClusterSize, nbytes: Floats | float) -> Floats:
-    """For the nodes together to read or write so much, evenly shared."""
+def transfer_seconds(
+    splitter: Splitter,
+    size: ClusterSize,
+    nbytes: Floats | float,
+    request_bytes: float = MAX_RANGE_BYTES,
+    connections: float = math.inf,
+) -> Floats:
+    """For the nodes together to read or write so much, each with at most so many `connections`."""
     machines = splitter.machine, splitter.transient_machine
     rate = np.dot(size, [machine.bucket_speed.node_bytes_per_second for machine in machines])
-    first_request = machines[not size.primary].bucket_speed.request_seconds
     node_bytes = np.asarray(nbytes) / size.nodes
-    least_seconds = (node_bytes > 0) * first_request(np.minimum(node_bytes, MAX_RANGE_BYTES))
-    seconds: Floats = np.maximum(nbytes / rate, least_seconds)
+    rounds = np.maximum(np.ceil(node_bytes / request_bytes / connections), node_bytes > 0)
+    speed = machines[not size.primary].bucket_speed
+    in_turn = rounds * speed.request_seconds(np.minimum(node_bytes, request_bytes))
+    seconds: Floats = np.maximum(nbytes / rate, in_turn)
     return seconds
 
 
 def load_seconds(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> float:
     """What does not fit in memory comes in no faster than the disks take it."""
     machine, nbytes = splitter.machine, loaded_bytes(timed)
+    sizes = Sizes.within(stream_bytes(machine))
+    connections = machine.slots * min(sizes.ahead_bytes // sizes.range_bytes, MAX_THREADS)
+    seconds = transfer_seconds(splitter, size, nbytes, sizes.range_bytes, connections)
     spilled_bytes = nbytes / size.nodes - machine.store_memory_bytes
-    disk_seconds = spilled_bytes / (machine.disk_bytes_per_second or np.inf)
-    return max(float(transfer_seconds(splitter, size, nbytes)), disk_seconds)
+    return max(float(seconds), spilled_bytes / (machine.disk_bytes_per_second or math.inf))
 
 
 def save_seconds(splitter: Splitter, layout: Layout, size: ClusterSize) -> float:
-    return float(transfer_seconds(splitter, size, output_traffic(layout).bytes_written))
+    """Each slot writes one region at a time."""
+    machine = splitter.machine
+    regions, _, nbytes = output_traffic(layout, machine)
+    speed, waves = machine.bucket_speed, math.ceil(regions / (size.nodes * machine.slots))
+    in_turn = waves * speed.request_seconds(nbytes / max(regions, 1))
+    writing = max(in_turn, nbytes / (size.nodes * speed.node_bytes_per_second))
+    return float(writing + driver_requests(layout) * speed.latency_seconds)

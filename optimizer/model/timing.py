@@ -79,7 +79,7 @@ def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Wo
         workload = with_bucket(workload, splitter, timed)
     else:
         workload = with_primary_store(workload, splitter)
-    if splitter.policy.uses_bucket or splitter.moves_files:
+    if splitter.moves_files:
         workload = with_files(workload, splitter, timed)
     spread = _run_spread(splitter, size, tasks_of(timed.layout), workload.full_hours, runs)
     return replace(workload, time_spread=spread)

@@ -15,7 +15,9 @@ from cumulon.plans.physical.layout import Layout
 from cumulon.plans.resources import ClusterPools, ClusterSize, Machine
 from cumulon.plans.time_model.storage import NONE_STREAMED, storage_beside_bucket, storage_of
 from cumulon.tiles.grid import Floats, Mask
+from cumulon.tiles.io.lease import RENEW_SECONDS
 from cumulon.tiles.io.traffic import Traffic
+from cumulon.tiles.units import SECONDS_PER_HOUR
 
 INSTANT_HOURS = 1e-18
 """Stands for zero in a duration that is used as a divisor."""
@@ -53,6 +55,10 @@ class Transfers(NamedTuple):
     reload_gets: float = 0.0
     """After a loss of all spot nodes."""
     most_stored_bytes: float = 0.0
+    other_requests: int = 0
+    """Those that move no data. About half are billed as PUTs."""
+    leases: int = 0
+    """On the outputs' draft and the work directory. A renewal is two GETs and a PUT."""
 
 
 NO_TRANSFERS = Transfers()
@@ -140,9 +146,12 @@ class Workload:
 
     def calm_traffic(self, syncs: Syncs) -> Traffic:
         """All of a run without a hit."""
-        (puts,), (nbytes,) = self.sync_traffic(self.synced([syncs]))
-        synced = Traffic(round(puts), bytes_written=round(nbytes))
-        return self.transfers.inputs.plus(self.transfers.outputs).plus(synced)
+        synced, transfers = self.synced([syncs]), self.transfers
+        gets, puts, _ = self.bucket_use(synced, self.full_hours.sum() + self.sync_hours @ synced)
+        written_bytes = transfers.outputs.bytes_written + self.sync_traffic(synced)[1].item()
+        return Traffic(
+            round((gets + puts).item()), transfers.inputs.bytes_read, round(written_bytes)
+        )
 
     def bucket_use(
         self, synced: Mask, hours: Floats, redone: Floats | float = 0, losses: Floats | float = 0
@@ -150,9 +159,11 @@ class Workload:
         """The last axis is the set of syncs, or else the trace of a single set. `redone` is a share
         of the work, and `losses` counts in shares of the spot nodes."""
         transfers, (puts, nbytes) = self.transfers, self.sync_traffic(synced)
+        renewals = transfers.leases * hours * SECONDS_PER_HOUR / RENEW_SECONDS
+        reads = (1 + redone) * transfers.inputs.requests + losses * transfers.reload_gets
         return BucketUse(
-            gets=(1 + redone) * transfers.inputs.requests + losses * transfers.reload_gets,
-            puts=transfers.outputs.requests + puts,
+            gets=reads + transfers.other_requests / 2 + 2 * renewals,
+            puts=transfers.outputs.requests + puts + transfers.other_requests / 2 + renewals,
             byte_hours=np.minimum(nbytes, transfers.most_stored_bytes) * hours,
         )
 

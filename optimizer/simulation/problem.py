@@ -130,7 +130,7 @@ class Problem:
     def splitter(
         self, machine: Machine, policy: StorePolicy, transient_machine: Machine | None = None
     ) -> Splitter:
-        moves_files = not Traits.of(self.market).follows_paper
+        moves_files = policy.uses_bucket or not Traits.of(self.market).follows_paper
         return Splitter(self.template, machine, False, transient_machine, policy, moves_files)
 
     @property

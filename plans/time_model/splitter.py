@@ -63,7 +63,7 @@ class Splitter:
     ) -> None:
         """`for_speed` assumes data locality, so an input that is read often is soon where it is
         needed. That holds only for runs without a plan, so a price must not assume it.
-        `moves_files` counts loading and saving even if the primary nodes are the store."""
+        With `moves_files`, a workload also counts loading the inputs and saving the outputs."""
         self.moves_files = moves_files
         self.template, self.machine, self._for_speed = template, machine, for_speed
         self.transient_machine, self.policy = transient_machine or machine, policy

@@ -6,11 +6,14 @@ from cumulon.plans.physical.input_access import loading_cost, stream_bytes, stre
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.resources import Machine
 from cumulon.tiles.formats.reading.file_layout import ReadCost
-from cumulon.tiles.formats.writing import REGION_BYTES
+from cumulon.tiles.formats.writing import region_bytes
 from cumulon.tiles.io.traffic import Traffic
 
 PACK_BYTES = 16 * 2**20
-"""Synced tiles are packed into objects of about this size."""
+"""Synced tiles are packed up to this size, at which a request's price and latency hardly count."""
+MAX_UPLOADS_PER_NODE = 8
+RUN_REQUESTS, OUTPUT_REQUESTS, NODE_REQUESTS = 40, 16, 5
+"""For each run, output and node: the requests that move no data, as counted with .npy outputs."""
 REQUEST_WEIGHT = 0.1
 """Requests cost about this share of what a node does while they arrive, even if that time is hidden
 behind its work. It only weighs layouts; no bill depends on it."""
@@ -29,9 +32,16 @@ def input_traffic(
     return Traffic(round(float(total.requests)), bytes_read=round(float(total.bytes_read)))
 
 
-def output_traffic(layout: Layout) -> Traffic:
+def output_traffic(layout: Layout, machine: Machine) -> Traffic:
+    """One request for each region."""
     sizes = [layout.template.matrices[m].nbytes for m in layout.template.outputs.values()]
-    return Traffic(sum(math.ceil(size / REGION_BYTES) for size in sizes), bytes_written=sum(sizes))
+    regions = (math.ceil(size / region_bytes(machine.task_memory_bytes)) for size in sizes)
+    return Traffic(sum(regions), bytes_written=sum(sizes))
+
+
+def driver_requests(layout: Layout) -> int:
+    """To claim and clear the run's folders and to commit its outputs, one after another."""
+    return RUN_REQUESTS + OUTPUT_REQUESTS * len(layout.template.outputs)
 
 
 def pack_count(layout: Layout, matrix: int, holders: int) -> int:

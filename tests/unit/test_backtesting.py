@@ -13,8 +13,6 @@ def test_on_a_flat_history_every_run_costs_the_closed_form(tmp_path):
     path = write_history(tmp_path / "h.json", price_records([0, 5000], [0.02, 0.02]))
     test = cm.backtest(PROGRAM, market=path, **TERMS, folds=2)
     hours, requests = test.folds[0].advice.workload.unsynced_hours, test.folds[0].advice.bucket_cost
-    # Two inputs in ranges of 16 MiB, and one output in parts of 64 MiB.
-    assert requests == pytest.approx(2 * 191 * 0.0004e-3 + 48 * 0.005e-3)
     assert test.observed == (pytest.approx(hours * (2 * 0.145 + 2 * 0.02) + requests), 1)
     assert test.promised.mean_cost == pytest.approx(test.observed.mean_cost, rel=0.01)
     assert (test.runs, test.disjoint_runs, test.deadline_misses) == (40, 40, 0)

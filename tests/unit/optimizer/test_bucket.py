@@ -28,7 +28,7 @@ from tests.unit.optimizer.support import COMPUTE_ONLY, FREE, FlatMarket, square_
 BUCKET = StorePolicy(store="bucket")
 AWS = {"machine": "c7i.2xlarge", "market": "aws", "spot_price": 0.14, "simulations": 500}
 AWS |= {"interruptions_per_hour": 0.02, "max_transient": 8}
-GET, PUT, MIB = 0.0004 / 1000, 0.005 / 1000, 2**20
+GET, PUT = 0.0004 / 1000, 0.005 / 1000
 
 
 def with_bucket(node_rate, **changes):
@@ -83,7 +83,10 @@ def test_a_calm_run_pays_for_its_nodes_its_head_and_its_requests():
     billed = advice.expected_hours + 0.25
     assert advice.spot_cost == pytest.approx(advice.transient * 0.02 * billed)
     assert advice.on_demand_cost == pytest.approx(0.0208 * billed)
-    assert advice.bucket_cost == pytest.approx(2048 * GET + 512 * PUT, rel=0.1)
+    # Two leases are renewed every ten seconds.
+    renewals = 2 * 360 * advice.expected_hours
+    requests = (2048 + 2 * renewals) * GET + (512 + renewals) * PUT
+    assert advice.bucket_cost == pytest.approx(requests, rel=0.05)
     assert (advice.bytes_from_store, advice.bytes_to_store) == (2**35, 2**35)
 
 
@@ -131,7 +134,7 @@ def test_a_sync_costs_no_time_and_protects_once_it_is_uploaded():
     G = cm.random.normal(size=(2048, 2048), seed=0)
     program = cm.Program(Y=cm.sqrt(G @ G.T + 1) @ G @ G, rewrite=False)
     machine = with_bucket(2**25 / 100, flops_per_second=2**34 / 1000)
-    workload = workload_of(program, 0, 1, machine, policy=BUCKET)
+    workload = workload_of(program, 0, 1, machine, policy=BUCKET, moves_files=True)
     timetable = make_timetable(workload, workload.synced([(), (Sync(2),)]))
     assert timetable.finish[1] == pytest.approx(timetable.finish[0])
     hits = timetable.starts[2, 0] + np.array([1e-6, 100.001]) / 3600
@@ -178,6 +181,7 @@ def test_a_real_run_waits_for_spot_nodes_but_not_for_ever(rsvd, has_plan):
     assert provisioner.wanted(*late, Offer(size.transient, 0.14)) == (size.transient, 0)
 
 
+@pytest.mark.slow
 def test_with_a_deadline_alone_no_primary_node_may_be_best():
     advice = cm.optimize(paper_rsvd_1(), deadline="3h", **AWS)
     assert (advice.primary, advice.store) == (0, "bucket")
