@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from cumulon.plans.resources import ClusterSize, Machine
@@ -83,6 +84,13 @@ class SingleUseCluster(Protocol):
     """A cluster that may end its nodes as soon as a run has no more need of them."""
 
     def end_run(self) -> None: ...
+
+
+@runtime_checkable
+class SelfCleaning(Protocol):
+    """A cluster whose nodes share a folder with the driver, which goes however the driver ends."""
+
+    scratch_folder: Path
 
 
 class Offer(NamedTuple):

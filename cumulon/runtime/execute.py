@@ -15,7 +15,7 @@ from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.autoscale.autoscaler import Autoscaler
 from cumulon.runtime.autoscale.budget_guard import BudgetGuard
 from cumulon.runtime.backends.in_process import InProcessCluster
-from cumulon.runtime.cluster import Cluster, Rented, SingleUseCluster
+from cumulon.runtime.cluster import Cluster, Rented, SelfCleaning, SingleUseCluster
 from cumulon.runtime.configuration import coordinator_config
 from cumulon.runtime.durable.manifest import RunIdentity
 from cumulon.runtime.durable.object_store import ObjectStore
@@ -199,7 +199,8 @@ class Execution:
             self._workdir = stack.enter_context(self._emergency_workdir(self._identity))
             stack.callback(setattr, self, "_workdir", None)
             return self._workdir.store
-        return stack.enter_context(temporary_store())
+        parent = self.cluster.scratch_folder if isinstance(self.cluster, SelfCleaning) else None
+        return stack.enter_context(temporary_store(parent))
 
     def _emergency_workdir(self, identity: RunIdentity) -> AbstractContextManager[Workdir]:
         return emergency_workdir(self.name, identity, self._as_plan())

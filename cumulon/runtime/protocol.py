@@ -256,10 +256,12 @@ class Interrupted:
 
 @dataclass(frozen=True)
 class Failed:
-    """The task itself raised an error, and a retry would too."""
+    """The task itself raised an error."""
 
     attempt: int
     error: CumulonError
+    is_outage: bool = False
+    """A store is down, so a later try may work."""
 
 
 @dataclass(frozen=True)

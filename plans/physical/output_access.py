@@ -21,10 +21,12 @@ def streamed_output(layout: Layout, memory_bytes: float) -> int | None:
 
 
 def in_bands(job: Job, layout: Layout, blocks: list[Block], most_bytes: float) -> list[Block]:
-    """Cut the blocks into bands of rows, unless each band would read a large operand again."""
+    """Cut the blocks into bands of rows, from the top down, since a file takes whole rows.
+
+    A band is no smaller than an operand that each band reads again.
+    """
     again = (v.step.op for v in job.visits if not v.spans[ROWS])
-    if any(isinstance(op, Read) and layout.extent(op.matrix)[1] > most_bytes for op in again):
-        return blocks
+    most_bytes = max([most_bytes, *(layout.extent(op.matrix)[1] for op in again if isinstance(op, Read))])
     tiles, nbytes = layout.extent(job.output)
     bands = []
     for block in blocks:
@@ -32,4 +34,4 @@ def in_bands(job: Job, layout: Layout, blocks: list[Block], most_bytes: float) -
         for top in range(0, len(block.rows), height):
             mask = None if block.mask is None else block.mask[top : top + height]
             bands.append(block._replace(rows=block.rows[top : top + height], mask=mask))
-    return [band for band in bands if band.size]
+    return sorted((band for band in bands if band.size), key=lambda band: band.rows[0])

@@ -25,7 +25,9 @@ from cumulon.runtime.protocol import (
     Compute,
     Delivered,
     Event,
+    Failed,
     Finished,
+    FreeTiles,
     ListTiles,
     Load,
     NodeJoined,
@@ -33,13 +35,15 @@ from cumulon.runtime.protocol import (
     NodeNoticed,
     Outcome,
     RemoveNode,
+    Restore,
     Sync,
     Tick,
+    Write,
 )
 from cumulon.runtime.routes import Route
 from cumulon.runtime.worker.agent import NodeAgent
 from cumulon.runtime.worker.run_tiles import TileUnavailable
-from cumulon.tiles.errors import RunError
+from cumulon.tiles.errors import FileError, RunError
 from cumulon.tiles.sparse import AnyTile, is_sparse
 from cumulon.tiles.store.tile_store import TileKey, TileMemory
 
@@ -50,11 +54,17 @@ NOTICE_TASKS = 5
 """A notice comes about so many tasks' time before its loss."""
 SLOWDOWN = 1000
 HANG_SECONDS = 3600.0
+OUTAGE_SECONDS = 20.0
+"""The longest time for which the store refuses to read and write."""
+
+
+class DriverKilled(BaseException):
+    pass
 
 
 class Fault(NamedTuple):
-    kind: Literal["kill", "freeze", "slow", "damage", "join", "notice"]
-    node: str
+    kind: Literal["kill", "freeze", "slow", "damage", "join", "notice", "outage", "kill driver"]
+    node: str = ""
     """Nodes are p0, p1, ... and t0, t1, ...; the letter gives a new one its role."""
 
 
@@ -110,7 +120,7 @@ class Simulator:
         self._agenda: list[tuple[float, int, Callable[[], list[Event | Delivered]]]] = []
         self._answers: list[Event | Delivered] = []
         self._order = count()
-        self._now = self._last_event = 0.0
+        self._now = self._last_event = self.down_until = 0.0
         for address in [f"p{n}" for n in range(primary)] + [f"t{n}" for n in range(transient)]:
             self._add(address)
 
@@ -166,6 +176,10 @@ class Simulator:
         if kind == "join" and address not in self._nodes:
             joined: list[Event | Delivered] = [NodeJoined(self._add(address))]
             self._after(0, lambda: joined)
+        elif kind == "kill driver":
+            raise DriverKilled
+        elif kind == "outage":
+            self.down_until = self._now + OUTAGE_SECONDS * self._random.random() ** 3
         elif (agent := self.agents.get(address)) is None:
             return
         elif kind in ("kill", "freeze"):
@@ -218,7 +232,11 @@ class Simulator:
         return self._nodes[address]
 
     def _answer(self, command: Command) -> list[Event | Delivered]:
-        agent = self.agents.get(command.node)
+        agent, work = self.agents.get(command.node), command.work
+        uses_store = isinstance(work, Restore | Write) or (isinstance(work, Sync) and work.store)
+        if agent and uses_store and self._now < self.down_until:
+            agent.answer(self.run, command._replace(work=FreeTiles()))
+            return [Failed(command.attempt, FileError("the store is down"), is_outage=True)]
         return [*agent.answer(self.run, command)] if agent else []
 
     def _delay(self) -> float:

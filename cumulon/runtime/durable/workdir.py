@@ -21,7 +21,7 @@ from cumulon.runtime.durable.workdir_storage import (
     LocalStorage,
     RemoteStorage,
 )
-from cumulon.tiles.errors import BadValueError, FileError
+from cumulon.tiles.errors import BadValueError, FileError, warn
 from cumulon.tiles.io.files import PathLike, as_path
 from cumulon.tiles.io.locations import as_local, is_url, locate
 from cumulon.tiles.io.remote_folder import RemoteFolder
@@ -127,8 +127,11 @@ def claim_workdir(
                 f"the work directory {storage.shown} is in use by another run"
             ) from None
         yield (claimed := Workdir(storage, identity, resume))
-        if claimed.has_begun:
-            claimed.clear()
+        try:
+            if claimed.has_begun:
+                claimed.clear()
+        except FileError as error:
+            warn(f"{error}. The run is done, but you must remove {storage.shown}/{OWN_FOLDER}")
 
 
 def workdir_beside(out: PathLike) -> PathLike:
@@ -142,9 +145,11 @@ def workdir_beside(out: PathLike) -> PathLike:
 
 
 @contextmanager
-def temporary_store() -> Iterator[ObjectStore]:
+def temporary_store(parent: Path | None) -> Iterator[ObjectStore]:
     """For a run that has nowhere else to keep tiles. It cannot be resumed."""
-    with TemporaryDirectory(prefix="cumulon-work-", ignore_cleanup_errors=True) as folder:
+    with TemporaryDirectory(
+        prefix="cumulon-work-", dir=parent, ignore_cleanup_errors=True
+    ) as folder:
         yield ObjectStore(RemoteFolder(locate(Path(folder), None)), uuid.uuid4().hex)
 
 

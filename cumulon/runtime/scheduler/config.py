@@ -23,7 +23,7 @@ class Timing:
     checkpoint_share: float = 0.1
     """The most of a run's time in which checkpoints are written, and that may be unsaved."""
     store_outage_seconds: float = 300.0
-    """How long the object store may refuse every write before the run fails."""
+    """How long a store may be down, or refuse every pack, before the run fails."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from cumulon.plans.physical.run_history import RunHistory
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.durable.object_store import ObjectStore
+from cumulon.runtime.durable.outage import Outage
 from cumulon.runtime.protocol import (
     ClusterNode,
     Command,
@@ -106,7 +107,7 @@ class Coordinator:
         self._last_surveys: dict[str, Held] = {}
         self._is_resuming = self._uploads.stored.newest is not None
         self._hit_counted = self._has_grown = False
-        self._interruptions = 0
+        self._interruptions, self._outage = 0, Outage(config.timing.store_outage_seconds)
         self._no_nodes_since: float | None = None
 
     @property
@@ -148,8 +149,8 @@ class Coordinator:
         return holders
 
     def start(self, now: float = 0) -> list[Command]:
-        if (newest := self._uploads.stored.newest) is not None:
-            self._skip_to(newest)
+        if (newest := self._uploads.stored.newest) is not None or self._mode is _Mode.DRAINING:
+            self._skip_to(newest or 0)
         return self._advance(now)
 
     def handle(self, event: Event, now: float = 0) -> list[Command]:
@@ -185,7 +186,7 @@ class Coordinator:
         return len(self._dispatcher.nodes) >= least
 
     def _skip_to(self, instance: int) -> None:
-        """Go through the stages of the earlier run, without running them."""
+        """Go through stages without running them. The recovery makes what is still needed."""
         for group in self._groups:
             self._group = group
             for stage in self._group:
@@ -234,10 +235,8 @@ class Coordinator:
 
     def _end_task(self, attempt: Attempt, event: Outcome, now: float) -> None:
         if isinstance(event, Failed):
-            if event.attempt in self._evacuation:
-                # What cannot be saved is computed again.
-                return
-            raise event.error
+            self._failed(event, now)
+            return
         node, task, counts = attempt.node, attempt.task, self.counts
         flops = task.flops if isinstance(event, Finished) else 0
         self.stopwatch.count_task(flops, now - attempt.started)
@@ -256,9 +255,11 @@ class Coordinator:
             self.verdicts.append(event.verdict)
             self._group = []
         elif task.region:
+            self._outage.end()
             written = self._writes.after_write(self._tasks, *task.region)
             self._dispatcher.queue(self._tasks.free(written))
         elif task.writes:
+            self._outage.end()
             counts.bytes_to_primary += event.sent_bytes
             for tile_set in task.writes:
                 self.inventory.add(attempt.home, tile_set)
@@ -268,12 +269,21 @@ class Coordinator:
                 )
             if task.is_restore:
                 return
-            self._progress.count_task()
+            self._progress.count_task(task.share)
             # Once all computing is handed out, outputs can start for the driver as they are ready.
             is_ending = self._mode is _Mode.RUNNING and self.history.is_at_end
             if is_ending and not self._dispatcher.has_unplaced_tasks:
                 last = task.writes[-1].instance
                 self._dispatcher.queue(collections(self._tasks, self._config, only=last))
+
+    def _failed(self, event: Failed, now: float) -> None:
+        if event.attempt in self._evacuation:
+            # What cannot be saved is computed again.
+            return
+        if not event.is_outage:
+            raise event.error
+        self._outage.failed(event.error, now)
+        self._drain()
 
     def _interrupted(self, event: Interrupted) -> None:
         if event.lost_pack:
@@ -293,7 +303,7 @@ class Coordinator:
             self._uploads.clear_queues()
             if self._evacuation and self._mode is _Mode.DRAINING:
                 return self._evacuation.commands(self.unrolled, self.inventory, now)
-            if dispatcher.running or self._uploads.is_running:
+            if dispatcher.running or self._uploads.is_running or now < self._outage.retry_at:
                 return []
             if not self._has_enough_nodes:
                 return self._wait_for_nodes(now)
@@ -361,6 +371,10 @@ class Coordinator:
         ]
         for address, tile_set in tile_sets:
             self.inventory.add(address, tile_set)
+        # An input that no longer fits the nodes is streamed, and must give up its room.
+        for instance in (unloaded := list(filter(self.inventory.knows, self.inventory.streamed))):
+            self.inventory.drop(instance)
+        self._dispatcher.drop(unloaded)
         self._counters.surveyed(self.inventory.available)
         # A task that was cut short may have finished some of its tiles.
         for _, tile_set in tile_sets:
@@ -448,7 +462,7 @@ class Coordinator:
         kept, run = self._retention.kept_for_recovery(), self._tasks.run
         kept_bytes = sum(run.stored(m).nbytes * len(run.written_layers(m)) for m in kept)
         is_within = len(kept) < MAX_UNSYNCED_JOBS and kept_bytes <= self._config.recovery_bytes
-        if is_within or self.history.is_at_end:
+        if is_within or not kept or self.history.is_at_end:
             return []
         self.counts.forced_syncs += 1
         return [Stage(StageKind.FORCED_SYNC, self._retention.needed_at_risk())]

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from cumulon.runtime.cluster import Cluster, Session
 from cumulon.runtime.outputs import Outputs
-from cumulon.runtime.protocol import DeletePacks, Delivered, Finished, Interrupted, NodeLost
+from cumulon.runtime.protocol import DeletePacks, Delivered, Failed, Finished, Interrupted, NodeLost
 from cumulon.runtime.scheduler.coordinator import Coordinator
+from cumulon.tiles.errors import FileError, warn
 from cumulon.tiles.io.traffic import Traffic
 from cumulon.tiles.sparse import tile_bytes
 
@@ -55,7 +56,7 @@ def event_loop(
     totals: Totals,
 ) -> Iterator[None]:
     """Run to the end. It yields after each event, once the resulting commands are sent."""
-    commands = coordinator.start(session.now())
+    commands, has_warned = coordinator.start(session.now()), False
     with ThreadPoolExecutor(1, "cumulon-delete") as deleter:
         while True:
             for command in commands:
@@ -81,3 +82,6 @@ def event_loop(
             if isinstance(event, NodeLost) and injector:
                 injector.victims.discard(event.node)
             commands = coordinator.handle(event, session.now())
+            if isinstance(event, Failed) and isinstance(event.error, FileError) and not has_warned:
+                has_warned = True
+                warn(f"{event.error}. The run tries again, and fails if that goes on for minutes")

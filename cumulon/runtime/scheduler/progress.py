@@ -19,7 +19,7 @@ class Progress:
             if job.number in syncs:
                 self._total += self._copies(job.output) * (job.runs // syncs[job.number])
         self._begun: list[Stage] = []
-        self._done = self._stage_end = 0
+        self._done = self._stage_end = 0.0
 
     @property
     def share(self) -> float:
@@ -38,8 +38,8 @@ class Progress:
         elif stage.kind is StageKind.CLOSING_SYNC:
             self._stage_end += self._copies(*set(template.outputs.values()))
 
-    def count_task(self) -> None:
-        self._done = min(self._done + 1, self._stage_end)
+    def count_task(self, share: float) -> None:
+        self._done = min(self._done + share, self._stage_end)
 
     def _copies(self, *matrices: int) -> int:
         layout, slots = self._layout, self._primary_slots

@@ -11,6 +11,7 @@ import numpy as np
 
 from cumulon.plans.physical.evaluation import one_ahead
 from cumulon.runtime.durable import pack
+from cumulon.runtime.durable.outage import is_outage
 from cumulon.runtime.durable.store import DurableStore
 from cumulon.runtime.persisted import ALL_COPIES_LOST, Persisted
 from cumulon.runtime.protocol import (
@@ -90,7 +91,7 @@ class NodeAgent:
         except TileUnavailable as error:
             outcome = Interrupted(command.attempt, str(error))
         except CumulonError as error:
-            return Failed(command.attempt, error)
+            return Failed(command.attempt, error, is_outage(error))
         except Exception as error:
             cause = f"a task failed on {self.address}: {type(error).__name__}: {error}"
             return Failed(command.attempt, RunError(cause))

@@ -16,6 +16,7 @@ from cumulon.runtime.options import RunOptions
 from cumulon.runtime.protocol import Load, Sync
 from cumulon.runtime.scheduler.config import Timing
 from tests.support import chaos
+from tests.support.chaos_files import simulated_with_files
 from tests.support.helpers import hand_plan, same_bits, wait_for_exit
 from tests.support.marks import seeds, slow, slow_except
 from tests.support.recovery_oracle import Witness
@@ -54,6 +55,11 @@ def kill(cluster, address, ending=signal.SIGKILL):
 @pytest.mark.parametrize("seed", seeds(50, quick=12))
 def test_a_simulated_fault_schedule_ends_with_the_same_bits(seed):
     assert "FAILED" not in str(chaos.simulated(seed))
+
+
+@pytest.mark.parametrize("seed", seeds(50, quick=4))
+def test_a_simulated_schedule_between_files_ends_with_the_right_values(seed):
+    assert "FAILED" not in str(simulated_with_files(seed))
 
 
 @pytest.mark.parametrize("seed", [slow(0), 1])

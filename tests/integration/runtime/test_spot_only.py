@@ -60,6 +60,15 @@ def test_a_write_that_arrives_after_its_node_was_lost_does_no_harm(s3_proxy):
     assert other["Y"].tolist() == [2, 2, 2] and RemoteFolder(url).listing() == {}
 
 
+def test_a_run_with_no_work_directory_keeps_its_packs_in_the_clusters_own_folder():
+    seen, job = set(), program()
+    with cm.LocalCluster(primary=0, transient=1) as cluster:
+        folder = cluster.scratch_folder
+        with progress_to(lambda _: seen.update(folder.glob("cumulon-work-*/*.arrow"))):
+            cm.run(job, cluster, plan=plan_for(job))
+        assert seen and not list(folder.glob("cumulon-work-*"))
+
+
 def test_the_command_needs_no_primary_node(cli, tmp_path):
     np.save("A.npy", A := np.arange(400.0).reshape(20, 20) / 4000)
     source = (

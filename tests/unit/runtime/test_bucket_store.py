@@ -5,8 +5,10 @@ import pytest
 
 import cumulon as cm
 from cumulon.optimizer.catalog.presets import local_machine
-from cumulon.plans.physical.layout import Layout, Split
+from cumulon.plans.physical.layout import Block, Layout, Split
+from cumulon.plans.physical.output_access import in_bands
 from cumulon.plans.resources import ClusterSize
+from cumulon.reports.text.progress import progress_to
 from cumulon.runtime.durable.workdir import workdir_beside
 from cumulon.runtime.protocol import Compute, Load, Restore, Sync, Write
 from cumulon.runtime.scheduler.saving import uploads
@@ -200,6 +202,69 @@ def test_a_large_output_is_written_as_it_is_computed(format, hit_at, tmp_path, m
     assert max(held) <= 30 and result.stats["tiles_written"] <= 100 + 30 * bool(hit_at)
     regions = [work.number for work in cluster.sent if isinstance(work, Write)]
     assert len(regions) <= len(set(regions)) + 6 * bool(hit_at)
+
+
+def streaming_run(tmp_path, monkeypatch, split, look):
+    """Scales the columns of a file, on nodes whose memory holds a small part of it."""
+    np.save(tmp_path / "X.npy", tall := RNG.normal(size=(600, 8)))
+    monkeypatch.setattr(writing, "REGION_BYTES", tall.nbytes // 35)
+    program = cm.Program(Y=cm.load(tmp_path / "X.npy") * tall[0])
+    layout = Layout(program.template, Tiling.fixed(program.template.lengths, 4), (split,))
+    plan = cm.Plan.of(layout, "test", ClusterSize(0, 2), None, {}, store="bucket")
+    cluster = Watched(0, 2, look=look)
+    cluster.machine = local_machine(1, 32 * tall[:4, :4].nbytes)
+    result = cm.run(program, cluster, plan=plan, out=tmp_path / "out")
+    np.testing.assert_array_equal(result["Y"].compute(), tall * tall[0])
+
+
+def test_a_streamed_output_takes_little_room_if_its_columns_are_split(tmp_path, monkeypatch):
+    held = []
+    streaming_run(tmp_path, monkeypatch, Split(1, 2, 1), lambda c, _: held.append(len(c.held())))
+    assert max(held) <= 300 / 4
+
+
+def test_a_product_with_a_large_operand_is_cut_into_bands_of_that_size():
+    program = cm.Program(Y=cm.asarray(np.ones((600, 20))) @ np.ones((20, 20)))
+    layout = Layout(program.template, Tiling.fixed(program.template.lengths, 10), (Split(1, 1, 1),))
+    bands = in_bands(program.template.jobs[0], layout, [Block(0, range(60), range(2))], 1)
+    assert [len(band.rows) for band in bands] == [2] * 30
+
+
+def test_progress_follows_the_bands_of_a_streamed_output(tmp_path, monkeypatch):
+    shares, at_each_band = [0], []
+
+    def look(_, work):
+        if isinstance(work, Compute):
+            at_each_band.append(shares[-1])
+
+    with progress_to(shares.append):
+        streaming_run(tmp_path, monkeypatch, Split(8, 1, 1), look)
+    assert 0.35 < at_each_band[len(at_each_band) // 2] < 0.5
+
+
+def test_a_run_that_starts_before_its_nodes_loads_its_inputs_once():
+    program, plan = chain(X, 2)
+    cluster = Watched(0, 2, faults={10**9: [Fault("join", "t2")]})
+    cluster.agents.clear()
+    np.testing.assert_allclose(cm.run(program, cluster, plan=plan)["Y"], expected_chain(2))
+    loaded = [key for work in cluster.sent if isinstance(work, Load) for key in work.keys]
+    assert len(loaded) == len(set(loaded))
+
+
+def test_an_input_that_no_longer_fits_the_survivors_gives_up_its_room(tmp_path):
+    np.save(tmp_path / "X.npy", X)
+    x, held = cm.load(tmp_path / "X.npy"), []
+    power = cm.iterate(lambda v: x.T @ cm.tanh(x @ v) / 50, cm.ones(6), 9, lambda _, v: v.max() > 9)
+
+    def look(cluster, _):
+        held.append(sum(key.matrix == 0 for key in cluster.held()))
+
+    cluster = Watched(0, 4, losses={12: ["t1", "t2", "t3"]}, look=look)
+    cluster.store_bytes = 3 * X.nbytes
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        result = cm.run(cm.Program(v=power.state), cluster, tile=6)
+    np.testing.assert_allclose(result["v"], after_passes(9))
+    assert (max(held), held[-1]) == (8, 0)
 
 
 def test_too_few_nodes_for_the_results_wait_for_more():

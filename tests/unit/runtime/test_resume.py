@@ -215,7 +215,8 @@ def test_a_work_directory_that_stays_unwritable_is_a_clear_error(tmp_path, monke
 
     monkeypatch.setattr(RemoteFolder, "write", write)
     options = RunOptions(tile=3, save=SaveOptions(workdir=tmp_path))
-    with pytest.raises(cm.CumulonError, match="No space left"):
+    warns = pytest.warns(RuntimeWarning, match="No space left on device. The run tries again")
+    with warns, pytest.raises(cm.CumulonError, match="No space left"):
         timing = Timing(store_outage_seconds=1)
         run_with(program(), SimulatedCluster(1, 2), replace(options, timing=timing))
 

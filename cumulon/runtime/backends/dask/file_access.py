@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -22,23 +23,30 @@ class FileAccessProbe:
 
     async def reads(self, node: str, source: WatchedSource) -> bool:
         """A file of the same path counts only if its size, time and a sample are the same too."""
-        return await self._once(
-            (node, id(source)), lambda: self._workers.passes(node, source.require_found)
-        )
+        ask = partial(self._try, node, lambda: nullcontext(source.require_found))
+        return await self._once((node, id(source)), ask)
 
     async def reaches(self, node: str, store: ObjectStore) -> bool:
         async def ask() -> bool:
             await self._once(store.run, partial(self._in_thread, store.leave_token))
-            return await self._workers.passes(node, store.require_access)
+            return await self._try(node, lambda: nullcontext(store.require_access))
 
         return await self._once((node, store.run), ask)
 
     async def writes(self, node: str, sink: Sink) -> bool:
-        async def ask() -> bool:
-            with sink.draft.access_check() as check:
-                return await self._workers.passes(node, check)
+        return await self._once((node, sink.id), partial(self._try, node, sink.draft.access_check))
 
-        return await self._once((node, sink.id), ask)
+    async def _try(
+        self, node: str, new_check: Callable[[], AbstractContextManager[Callable[[], object]]]
+    ) -> bool:
+        """Raises the driver's own error if it fails too, since the store is then at fault."""
+        with new_check() as check:
+            if await self._workers.passes(node, check):
+                return True
+            await self._in_thread(check)
+        # The store may have come back in between.
+        with new_check() as check:
+            return await self._workers.passes(node, check)
 
     async def _once(self, question: Hashable, ask: Callable[[], Coroutine[Any, Any, bool]]) -> bool:
         known = self._answers.get(question)

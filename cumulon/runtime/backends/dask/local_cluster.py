@@ -177,10 +177,10 @@ class LocalCluster(DaskCluster):
             self.add(transient=len(victims))
 
     def _start(self) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="cumulon-"))
-        self._cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+        self.scratch_folder = Path(tempfile.mkdtemp(prefix="cumulon-"))
+        self._cleanup.callback(shutil.rmtree, self.scratch_folder, ignore_errors=True)
         self._cleanup.callback(_end_all, self._processes, self._spawning)
-        self._access = Access(self._folder, secrets.token_hex())
+        self._access = Access(self.scratch_folder, secrets.token_hex())
         scheduler = self._spawn(worker_name=None)
         # From here, because nodes that are added later do not wait for the fork server either.
         started = time.monotonic()
@@ -203,7 +203,7 @@ class LocalCluster(DaskCluster):
         with self._spawning:
             self._require_open()
             spec = ProcessSpec(
-                folder=self._folder,
+                folder=self.scratch_folder,
                 secret=self._access.secret,
                 socket_number=next(self._numbers),
                 worker_name=worker_name,

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from cumulon.runtime.backends.dask.file_access import FileAccessProbe
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
+from cumulon.runtime.durable.outage import is_outage
 from cumulon.runtime.protocol import (
     Command,
     Compute,
@@ -51,7 +52,7 @@ class Relay:
             with self._meter.counting():
                 outcome, nbytes = await self._perform(run, command, uploads)
         except CumulonError as error:
-            return Failed(command.attempt, error)
+            return Failed(command.attempt, error, is_outage(error))
         if not isinstance(outcome, Finished):
             return outcome
         traffic = outcome.traffic.plus(self._meter.take())

@@ -15,23 +15,28 @@ class CheckpointClock:
         self._due = -math.inf if is_periodic else math.inf
         self._first: float | None = None
         self._began = 0.0
+        self._retry_at: float | None = None
         self.saving: Collection[int] = ()
         """The instances of the checkpoint that is under way."""
 
     @property
     def is_pending(self) -> bool:
-        """Whether one was demanded and has not begun, or one is under way."""
-        return self._due == -math.inf or bool(self.saving)
+        """Whether one was demanded and has not begun, or one is not yet stored."""
+        return self._due == -math.inf or bool(self.saving) or self._retry_at is not None
 
     def demand(self) -> None:
         self._due, self.saving = -math.inf, ()
+
+    def repeat_at(self, when: float) -> None:
+        """Some of the one under way was not stored."""
+        self._retry_at = when
 
     def is_due(self, now: float) -> bool:
         return now >= self._due
 
     def begin(self, now: float, instances: Collection[int]) -> None:
         self._first = now if self._first is None else self._first
-        self._due, self._began, self.saving = math.inf, now, instances
+        self._due, self._began, self.saving, self._retry_at = math.inf, now, instances, None
         if not instances:
             self.end(now)
 
@@ -39,6 +44,8 @@ class CheckpointClock:
         assert self._first is not None
         share, self.saving = self._timing.checkpoint_share, ()
         at_risk_seconds = min(share * (now - self._first), self._timing.checkpoint_seconds)
-        if self._is_periodic:
+        if self._retry_at is not None:
+            self._due = self._retry_at
+        elif self._is_periodic:
             slow_seconds = max(now - self._began - QUICK_SECONDS, 0)
             self._due = now + max(at_risk_seconds, slow_seconds / share)

@@ -13,6 +13,7 @@ import numpy as np
 
 from cumulon.plans.physical.layout import Unrolled
 from cumulon.plans.physical.lineage import needed_existing_tiles
+from cumulon.runtime.durable.outage import Outage
 from cumulon.runtime.durable.pack import PACK_BYTES
 from cumulon.runtime.protocol import Command, DeletePacks, Failed, Finished, Outcome, Sync
 from cumulon.runtime.recovery.inventory import Inventory
@@ -25,7 +26,6 @@ from cumulon.tiles.grid import Mask
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
 
 MAX_UPLOADS_PER_NODE = 8
-RETRY_SECONDS = 1.0
 
 
 class Uploads:
@@ -33,7 +33,7 @@ class Uploads:
         self, run: Unrolled, dispatcher: Dispatcher, config: CoordinatorConfig, verdicts: list[bool]
     ) -> None:
         """`verdicts` is the run's own list, which grows."""
-        self.store, self._timing = config.object_store, config.timing
+        self.store, self._outage = config.object_store, Outage(config.timing.store_outage_seconds)
         self.stored = StoredTiles(run, config.earlier.packs if config.earlier else ())
         self.checkpoints = CheckpointClock(
             config.timing, bool(self.store and config.takes_checkpoints)
@@ -49,8 +49,6 @@ class Uploads:
         self._held_back: set[int] = set()
         self._newly_stored: set[int] = set()
         self._unneeded_packs: list[str] = []
-        self._failing_since: float | None = None
-        self._retry_at = 0.0
 
     def __contains__(self, attempt: int) -> bool:
         return attempt in self._running
@@ -75,7 +73,7 @@ class Uploads:
             unsaved = inventory.unsaved(instance) if is_wanted else None
             if unsaved is None or not unsaved.any():
                 self._syncing.remove(instance)
-            elif now >= self._retry_at:
+            elif now >= self._outage.retry_at:
                 self._queue(run, inventory, instance, unsaved)
 
     def checkpoint_if_due(self, run: Unrolled, inventory: Inventory, now: float) -> None:
@@ -114,20 +112,20 @@ class Uploads:
         self._busy[address] -= 1
         self._close(instance)
         if isinstance(outcome, Finished) and outcome.pack:
-            self._failing_since = None
+            self._outage.end()
             self.stored.add(outcome.pack)
             if instance not in self._open:
                 self._newly_stored.add(instance)
                 self._delete_unneeded()
         elif isinstance(outcome, Failed):
-            if self._failing_since is None:
-                self._failing_since = now
-            if now - self._failing_since >= self._timing.store_outage_seconds:
-                raise outcome.error
-            self._retry_at = now + RETRY_SECONDS
+            self._outage.failed(outcome.error, now)
+            if instance in self.checkpoints.saving:
+                self.checkpoints.repeat_at(self._outage.retry_at)
 
     def lose(self, address: str) -> None:
         self._busy.pop(address, None)
+        for instance, _ in self._queued.pop(address, ()):
+            self._close(instance)
         for attempt, (node, instance) in list(self._running.items()):
             if node == address:
                 del self._running[attempt]

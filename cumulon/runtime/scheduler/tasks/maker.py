@@ -71,21 +71,26 @@ class TaskMaker:
             # reach the primary store, and cost more after a hit than the optimizer has priced.
             random.Random(matrix - len(layout.template.inputs) + 1).shuffle(blocks)
         blocks = self._balancer.balanced(self.run, job, matrix, blocks, slots)
-        if job.output == self._streamed_output:
+        if is_banded := job.output == self._streamed_output:
             blocks = in_bands(job, layout, blocks, self._task_bytes / BANDS_IN_TASK_MEMORY)
         # A job of one task stays where no hit can reach it.
         node = self.nodes.primaries[0] if split.tasks == len(blocks) == 1 else None
         layers, flops_per_tile = self.run.written_layers(matrix), job.flops / wanted.size
-        tasks = []
+        tasks, near_by_row = [], dict[int, str | None]()
         for block in blocks:
             boxes = boxes_read(job, layout, block)
+            near = None if node else self._nearest(job, matrix, boxes)
+            if is_banded:
+                # Otherwise one node's columns would run ahead, and wait to be written.
+                near = near_by_row.setdefault(block.rows[0], near)
             tasks.append(
                 Task(
                     node,
                     partial(self._compute, job, matrix, block, boxes),
                     [TileSet(matrix, (layers[block.part], *block.at))],
-                    None if node else self._nearest(job, matrix, boxes),
+                    near,
                     flops_per_tile * block.size,
+                    split.tasks * block.size / wanted.size if is_banded else 1,
                 )
             )
         return tasks

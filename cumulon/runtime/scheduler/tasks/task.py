@@ -21,6 +21,8 @@ class Task(NamedTuple):
     near: str | None = None
     """The node that holds most of what it reads."""
     flops: float = 0
+    share: float = 1
+    """Of a task of the plan. A band of a streamed output is less than one."""
     is_restore: bool = False
     region: tuple[str, int] | None = None
     """The output and the number of the region that it writes."""
