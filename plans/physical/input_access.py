@@ -27,7 +27,7 @@ from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.grid import Grid, Index, Mask, Tiling, even_cuts
 
 RETILING_RATIO = 1.25
-"""An input is loaded if streaming it would cost this many times one pass in the file's order."""
+"""An input is loaded if streaming it would take this many times the requests or bytes of one pass."""
 LOADING_WASTE = 1.1
 """The most bytes that the load tasks read, over those of the file."""
 LOCAL_LOADING_WASTE = 2
@@ -62,8 +62,12 @@ def streamed_inputs(layout: Layout, room_bytes: float) -> frozenset[int]:
 
 def _is_worth_retiling(layout: Layout, matrix: int) -> bool:
     one_pass = file_layout(layout.template, matrix).cost(layout.grid(matrix))
-    allowed = ReadCost(one_pass.requests + FREE_REQUESTS, one_pass.bytes_read)
-    return bool(streaming_cost(layout, matrix).weight > RETILING_RATIO * allowed.weight)
+    return not _is_close(streaming_cost(layout, matrix), one_pass, RETILING_RATIO)
+
+
+def _is_close(cost: ReadCost, least: ReadCost, bytes_ratio: float) -> Any:
+    has_few_requests = cost.requests <= RETILING_RATIO * least.requests + FREE_REQUESTS
+    return has_few_requests & (cost.bytes_read <= bytes_ratio * least.bytes_read)
 
 
 def streamable_inputs(template: Template) -> set[int]:
@@ -206,7 +210,5 @@ def _load_split(file: FileLayout, grid: Grid, count: int) -> tuple[int, int]:
     row_groups, column_groups = (second, first) if is_fortran else (first, second)
     cost, least = file.cost(grid, row_groups, column_groups), file.cost(grid)
     waste = LOCAL_LOADING_WASTE if file.is_local else LOADING_WASTE
-    is_cheap = cost.bytes_read <= waste * least.bytes_read
-    is_cheap &= cost.requests <= RETILING_RATIO * least.requests + FREE_REQUESTS
-    best = np.argmax(is_cheap * first * second)
+    best = np.argmax(_is_close(cost, least, waste) * first * second)
     return int(row_groups[best]), int(column_groups[best])

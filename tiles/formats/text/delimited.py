@@ -36,6 +36,7 @@ _BUFFER_BYTES = 2**16
 
 @dataclass(frozen=True, eq=False)
 class CsvSource(FileSource):
+    file: Location
     layout: Layout
     marks: tuple[int, ...] = field(repr=False)
     """Where parsing can start, as the text stream's `tell` gave it, and then the end."""
@@ -47,7 +48,7 @@ class CsvSource(FileSource):
     dtype: ClassVar[np.dtype[Any]] = np.dtype(np.float64)
 
     def reads(self, regions: Sequence[Region], sizes: Sizes) -> Iterator[Read]:
-        file, wanted = self.layout.file, hull(regions)[0]
+        file, wanted = self.file, hull(regions)[0]
         if file.is_gzipped:
             # It cannot seek, so it is unzipped from its start, once.
             runs = [overlapping(self.row_cuts, wanted)]
@@ -66,7 +67,7 @@ class CsvSource(FileSource):
             )
 
     def file_layout(self, sizes: Sizes) -> FileLayout:
-        (rows, columns), file = self.shape, self.layout.file
+        (rows, columns), file = self.shape, self.file
         return FileLayout(
             (rows, columns),
             self.dtype.itemsize,
@@ -80,7 +81,7 @@ class CsvSource(FileSource):
 
     def _span(self, run: range) -> Span:
         """Only a forecast: CPython keeps a mark's byte in its low 64 bits, but need not."""
-        file = self.layout.file
+        file = self.file
         if file.is_gzipped:
             return 0, file.size_bytes
         start, stop = (self.marks[at] % 2**64 for at in (run.start, run.stop))
@@ -90,18 +91,18 @@ class CsvSource(FileSource):
         self, run: range, wanted: slice, spans: list[Span], contents: Iterator[Bytes], _: object
     ) -> Iterator[Block]:
         layout, (row, stop) = self.layout, self.row_cuts[[run.start, run.stop]].tolist()
-        fetched = FetchedFile(layout.file, spans, partial(next, contents))
+        fetched = FetchedFile(self.file, spans, partial(next, contents))
         content = io.BufferedReader(fetched, _BUFFER_BYTES)
         with (
-            layout.file.reading(),
-            open_text(layout.file, self.encoding, content=content) as stream,
+            self.file.reading(),
+            open_text(self.file, self.encoding, content=content) as stream,
         ):
             stream.seek(self.marks[run.start])
             while row < min(stop, wanted.stop):
                 text = read_block(stream, BLOCK_CHARS)
                 cells = _split(text, layout, self.keep_empty_rows, 1)
                 if not text or row + cells.row_count > stop:
-                    raise layout.file.changed()
+                    raise self.file.changed()
                 if cells.row_count and row + cells.row_count > wanted.start:
                     values = cells.numbers(layout.positions)[0]
                     yield Block(row, 0, values.reshape(cells.row_count, -1))
@@ -121,7 +122,7 @@ def _open_csv(file: Location, options: Options) -> OpenedMatrix:
         rows, columns = map(int, empty.groups())
         layout = Layout(file, ",", NumberStyle(), columns, range(columns))
         cuts = np.array([0, rows])
-        return OpenedMatrix(CsvSource(layout, (0, 0), cuts, (rows, columns)))
+        return OpenedMatrix(CsvSource(file, layout, (0, 0), cuts, (rows, columns)))
     return _scan(file, sample, options)
 
 
@@ -152,6 +153,7 @@ def _scan(file: Location, sample: str, options: Options) -> OpenedMatrix:
             marks.append(stream.tell())
             row_cuts.append(rows)
     source = CsvSource(
+        file,
         layout._replace(names=None),  # Nodes do not need them, and they may be many.
         tuple(marks),
         np.array(row_cuts),
