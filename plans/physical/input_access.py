@@ -27,7 +27,7 @@ from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.grid import Grid, Index, Mask, Tiling, even_cuts
 
 RETILING_RATIO = 1.25
-"""An input is loaded if streaming it would take this many times the requests or bytes of one pass."""
+"""An input is loaded if streaming it would cost this many times one pass in the file's order."""
 LOADING_WASTE = 1.1
 """The most bytes that the load tasks read, over those of the file."""
 LOCAL_LOADING_WASTE = 2
@@ -66,8 +66,9 @@ def _is_worth_retiling(layout: Layout, matrix: int) -> bool:
 
 
 def _is_close(cost: ReadCost, least: ReadCost, bytes_ratio: float) -> Any:
-    has_few_requests = cost.requests <= RETILING_RATIO * least.requests + FREE_REQUESTS
-    return has_few_requests & (cost.bytes_read <= bytes_ratio * least.bytes_read)
+    # The few requests that a small file takes never count against it.
+    most_weight = max(bytes_ratio, RETILING_RATIO) * least.weight + ReadCost(FREE_REQUESTS).weight
+    return (cost.weight <= most_weight) & (cost.bytes_read <= bytes_ratio * least.bytes_read)
 
 
 def streamable_inputs(template: Template) -> set[int]:

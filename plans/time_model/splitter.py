@@ -154,7 +154,15 @@ class Splitter:
 
     def fastest(self, tilings: Iterable[Tiling], size: ClusterSize) -> TimedLayout:
         """The layout for a run that has no plan."""
-        return min(self.options(tilings, size, to_run=True), key=lambda timed: timed.seconds)
+        inputs = self.template.matrices[: len(self.template.inputs)]
+        bucket_rate = size.nodes * self.transient_machine.bucket_speed.node_bytes_per_second
+
+        def seconds(timed: TimedLayout) -> float:
+            """A layout must not look faster because it moves its reading to the load stage."""
+            loaded = (each.nbytes for at, each in enumerate(inputs) if at not in timed.streamed)
+            return timed.seconds + (sum(loaded) / bucket_rate if self.policy.uses_bucket else 0)
+
+        return min(self.options(tilings, size, to_run=True), key=seconds)
 
     def regroup(
         self, layout: Layout, size: ClusterSize, streamed: frozenset[int] | None = None
