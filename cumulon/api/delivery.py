@@ -33,7 +33,7 @@ class Delivery:
                 )
             require_returnable(program.template, self.wanted)
             return
-        self._files = _file_names(self.wanted, format)
+        self._files = file_names(self.wanted, format)
         self.wanted = {n: each._replace(file=self._files[n]) for n, each in self.wanted.items()}
         self.folder = output_folder(out, list(self._files.values()), overwrite)
         for place in () if overwrite else self.folder.places():
@@ -96,7 +96,7 @@ def _located(url: str) -> Location:
     return locate(url, None).matches()[0]
 
 
-def _file_names(wanted: dict[str, Output], format: str | None) -> dict[str, str]:
+def file_names(wanted: dict[str, Output], format: str | None) -> dict[str, str]:
     if len({name.casefold() for name in wanted}) < len(wanted):
         raise BadValueError("output names that differ only in case cannot be saved side by side")
     if format is not None and (format := str(format).lower().lstrip(".")) not in OUTPUT_FORMATS:

@@ -17,6 +17,7 @@ from typing import Any
 
 import cumulon
 from cumulon.api import run
+from cumulon.api.delivery import file_names
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.fleet_cluster import FleetCluster
 from cumulon.cloud.run_log import RunLog
@@ -25,13 +26,18 @@ from cumulon.plans.ir.expression import all_expressions
 from cumulon.reports.text.progress import progress_to
 from cumulon.reports.text.run_summaries import bill_summary, run_summary
 from cumulon.reports.text.terminal import as_text
+from cumulon.runtime.outputs import Output
 from cumulon.tiles.errors import CumulonError, RunError, TooLargeError
 from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.formats.writing import SINKS
 from cumulon.tiles.io.locations import locate
 from cumulon.tiles.sources import ArraySource, as_matrix
 from cumulon.tiles.units import format_bytes, format_dollars
 
 MAX_PACKED_BYTES = 2**30
+PACKED_COPIES, OUTPUT_COPIES = 6, 3
+"""How often the head holds what was packed as it passes the scheduler, and an output that the
+driver assembles as it is written."""
 PROGRESS_SECONDS = 30.0
 _ATTACHED = "attached"
 
@@ -66,6 +72,18 @@ def pack(program: Program, max_bytes: int = MAX_PACKED_BYTES) -> bytes:
 def unpack(packed: bytes) -> Program:
     _, rewrite, outputs = pickle.loads(packed)
     return Program(rewrite=rewrite, **outputs)
+
+
+def driver_bytes(program: Program, packed: bytes, format: str | None) -> float:
+    """The memory that the head needs for the program's data."""
+    template = program.template
+    wanted = {name: Output.of(m.node, m.shape) for name, m in program.outputs.items()}
+    assembled = [
+        template.matrices[template.outputs[name]].nbytes
+        for name, file in file_names(wanted, format).items()
+        if SINKS[file.rpartition(".")[2]].on_driver
+    ]
+    return PACKED_COPIES * len(packed) + OUTPUT_COPIES * sum(assembled)
 
 
 def detach(cluster: FleetCluster, packed: bytes, options: dict[str, Any]) -> None:

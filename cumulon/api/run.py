@@ -13,7 +13,7 @@ from cumulon.plans.plan import Plan
 from cumulon.plans.resources import ClusterSize
 from cumulon.reports.text.progress import progress_bar
 from cumulon.runtime.autoscale.replay import Replay
-from cumulon.runtime.cluster import Cluster
+from cumulon.runtime.cluster import Cluster, Rented
 from cumulon.runtime.durable.manifest import Manifest, RunIdentity
 from cumulon.runtime.durable.workdir import Workdir, claim_workdir, workdir_beside
 from cumulon.runtime.durable.workdir_storage import OWN_FOLDER
@@ -101,7 +101,8 @@ def run(
 
 
 def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> Result:
-    started, meter = time.perf_counter(), TrafficMeter()
+    started = time.perf_counter()
+    meter = TrafficMeter(cluster.meter_traffic if isinstance(cluster, Rented) else None)
     require_data(template_of(program))
     size = cluster.size if isinstance(cluster, Cluster) else ClusterSize(1, 0)
     uses_bucket = store_policy(options, size).uses_bucket

@@ -11,18 +11,29 @@ from cumulon.api.result import Result
 from cumulon.cli.options import ask
 from cumulon.cli.venues import Request
 from cumulon.cloud.aws.account.tagged import MAX_TAG_LENGTH
+from cumulon.cloud.aws.bucket_access import is_in_s3, require_in_s3
 from cumulon.cloud.aws.ec2_cluster import PACKAGES
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.fleet_cluster import FleetCluster
-from cumulon.cloud.aws.launch_spec import make_launch_spec
+from cumulon.cloud.aws.launch_spec import LaunchSpec, make_launch_spec
 from cumulon.cloud.aws.quote import quote
 from cumulon.cloud.aws.settings import read_settings
-from cumulon.plans.time_model.storage import storage_of
+from cumulon.language.program import Program
+from cumulon.plans.disks import Storage
+from cumulon.plans.physical.input_access import streamable_inputs
+from cumulon.plans.time_model.storage import storage_beside_bucket, storage_of, streamed_for
 from cumulon.reports.text.run_summaries import bill_summary
 from cumulon.reports.text.terminal import as_text
+from cumulon.runtime.durable.workdir import workdir_beside
+from cumulon.runtime.preparation import cluster_size
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.extras import require_extra
+from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.io.locations import is_url
+from cumulon.tiles.units import format_bytes
+
+FEW_BYTES = 16 * 2**20
+"""Sending so much takes seconds."""
 
 
 def run_on_ec2(
@@ -30,15 +41,20 @@ def run_on_ec2(
 ) -> Result | dict[str, Any]:
     require_extra("aws", *PACKAGES)
     settings, options, packed = read_settings(file), request.options, None
+    size, driver_bytes = cluster_size(request.primary, request.transient, request.plan), 0.0
     if detaches:
-        options = _for_detaching(options, settings.instance_profile)
+        _check_detaching(options, settings.instance_profile)
         packed = detached.pack(request.program)
+        driver_bytes = detached.driver_bytes(request.program, packed, options["format"])
+    if (policy := request.policy(size)).uses_bucket:
+        require_in_s3(options["workdir"] or workdir_beside(options["out"]))
     # The disks are for today's data, which a plan may have known only by a placeholder.
     plan = request.plan and replace(request.plan, storage=None)
-    spec = make_launch_spec(settings, plan, request.primary, request.transient, bid=bid)
-    storage = storage_of(request.layout(spec.size, spec.machine))
-    spec = replace(spec, commanded_at=request.commanded_at, storage=storage)
-    click.echo(as_text(quote(spec)), err=True)
+    spec = make_launch_spec(settings, plan, *size, None, bid, policy.store, driver_bytes)
+    spec = replace(spec, commanded_at=request.commanded_at, storage=_storage(request, spec))
+    is_relayed = policy.uses_bucket and not detaches
+    cautions = _relayed_files(request.program, options["out"]) if is_relayed else []
+    click.echo(as_text(quote(spec, cautions)), err=True)
     if not yes:
         ask("Start them?")
     fleet = Fleet(spec, options["out"] if detaches else None)
@@ -60,7 +76,40 @@ def run_on_ec2(
     return result
 
 
-def _for_detaching(options: dict[str, Any], instance_profile: str | None) -> dict[str, Any]:
+def _storage(request: Request, spec: LaunchSpec) -> Storage:
+    layout, nodes = request.layout(spec.size, spec.machine), spec.size.nodes
+    if not spec.uses_bucket:
+        return storage_of(layout)
+    template, machine = layout.template, spec.pools.spot.machine
+    # What the nodes cannot read themselves is sent to them, and they must keep it.
+    readable = {m for m in streamable_inputs(template) if not _is_local(template.inputs[m].source)}
+    streamed = streamed_for(layout, machine, nodes) & readable
+    return storage_beside_bucket(layout, streamed, machine, nodes)
+
+
+def _is_local(source: object) -> bool:
+    return not isinstance(source, WatchedSource) or source.files[0].is_local
+
+
+def _relayed_files(program: Program, out: str) -> list[str]:
+    """Cautions for a run that counts on having its inputs and outputs in the bucket."""
+    template, cautions = program.template, []
+    inputs = zip(template.inputs, template.matrices, strict=False)
+    if (nbytes := sum(m.nbytes for leaf, m in inputs if _is_local(leaf.source))) > FEW_BYTES:
+        cautions.append(
+            f"{format_bytes(nbytes)} of inputs are sent from this computer, and again after each "
+            "loss of nodes. No plan allows for that time: put them in S3 as .npy, Parquet or Zarr"
+        )
+    if not is_in_s3(out):
+        nbytes = sum(template.matrices[m].nbytes for m in template.outputs.values())
+        cautions.append(
+            f"{format_bytes(nbytes)} of outputs pass through this computer, as --out is not in "
+            "S3. No plan allows for that time, or for the transfer's price"
+        )
+    return cautions
+
+
+def _check_detaching(options: dict[str, Any], instance_profile: str | None) -> None:
     out, workdir = options["out"], options["workdir"]
     if not is_url(out) or (workdir is not None and not is_url(workdir)):
         raise BadValueError(
@@ -71,4 +120,3 @@ def _for_detaching(options: dict[str, Any], instance_profile: str | None) -> dic
         raise BadValueError("the URL of --out is too long for the tag that leads to the log")
     if not instance_profile:
         raise BadValueError("--detach needs an instance_profile that allows EC2 and the bucket")
-    return options

@@ -47,7 +47,10 @@ class RunLog:
             if text.endswith(DONE) or not waits:
                 return
             if not was_running:
-                raise RunError("the run's nodes are gone, and its driver never finished its log")
+                raise RunError(
+                    "the run's nodes are gone, and its driver never finished its log. To keep its "
+                    "saved work, go on with the same command and --resume"
+                )
             time.sleep(POLL_SECONDS)
 
     def _append(self, text: str) -> None:

@@ -7,7 +7,12 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.runtime.protocol import ClusterNode, Command, Delivered, Event
-from cumulon.tiles.errors import BadValueError, whole_number
+from cumulon.tiles.errors import BadValueError, RunError, whole_number
+from cumulon.tiles.io.traffic import Traffic
+
+
+class SchedulerLost(RunError):
+    """The cluster is gone. Another can resume the run."""
 
 
 def checked_size(primary: int, transient: int) -> ClusterSize:
@@ -119,5 +124,15 @@ class Rented(Resizable, Protocol):
 
     def limit(self) -> Limit:
         """The limit, of cost or of time, that the present nodes will reach first."""
+
+    def check_store(self, workdir: str | None, is_priced: bool) -> None:
+        """Refuse a work directory as the durable store, or warn of it, if the nodes cannot reach
+        it. `is_priced` says that the run's plan counts on their reaching it."""
+
+    def meter_traffic(self, traffic: Traffic) -> None:
+        """Add a run's requests to the bill. Any thread may call it."""
+
+    def meter_storage(self, nbytes: float) -> None:
+        """Bill so many bytes in the bucket from now on."""
 
     def bill(self) -> dict[str, Any]: ...

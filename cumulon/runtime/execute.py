@@ -13,9 +13,10 @@ from cumulon.plans.physical.tilings import finer_tiling
 from cumulon.plans.plan import Plan
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.autoscale.autoscaler import Autoscaler
-from cumulon.runtime.autoscale.budget_guard import BudgetGuard
+from cumulon.runtime.autoscale.bucket_meter import BucketMeter
+from cumulon.runtime.autoscale.budget_guard import BudgetGuard, how_to_resume
 from cumulon.runtime.backends.in_process import InProcessCluster
-from cumulon.runtime.cluster import Cluster, Rented, SelfCleaning, SingleUseCluster
+from cumulon.runtime.cluster import Cluster, Rented, SchedulerLost, SelfCleaning, SingleUseCluster
 from cumulon.runtime.configuration import coordinator_config
 from cumulon.runtime.durable.manifest import RunIdentity
 from cumulon.runtime.durable.object_store import ObjectStore
@@ -32,7 +33,7 @@ from cumulon.runtime.preparation import (
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.event_loop import FaultInjector, Totals, event_loop
 from cumulon.runtime.scheduler.job_times import predicted_and_actual
-from cumulon.tiles.errors import BadTypeError, BadValueError, warn
+from cumulon.tiles.errors import BadTypeError, BadValueError, RunError, warn
 from cumulon.tiles.formats.watched import WatchedSource
 
 if TYPE_CHECKING:
@@ -75,6 +76,9 @@ class Execution:
         self._room = checked_room(self.layout, options, size, machine, store_bytes)
         self.totals = Totals()
         self._require_unchanged_files()
+        if policy.uses_bucket and isinstance(cluster, Rented):
+            is_priced = bool(plan and plan.pools and plan.policy.uses_bucket)
+            cluster.check_store(workdir.shown if workdir else None, is_priced)
         profiles = plan.profiles if plan and plan.profiles else [machine]
         self._profiles = [each.with_slots(min(each.slots, machine.slots)) for each in profiles]
         self._syncs = plan.sync_periods if plan else {}
@@ -135,6 +139,9 @@ class Execution:
             # These are left last, once no node writes to them.
             store = self._object_store(stack)
             observers = [*observers, *self._budget_guard(stack.enter_context(ExitStack()))]
+            if isinstance(cluster, Rented):
+                observers.append(meter := BucketMeter(cluster, self.totals, store))
+                stack.callback(meter.close)
             session = cluster.open_session(self.name)
             stack.callback(session.close)
             stack.callback(lambda: cluster.release(self.name, kept))
@@ -164,6 +171,12 @@ class Execution:
                     self._hit_at = None
                 self._earlier_hits += max(coordinator.counts.hits, has_fired)
                 raise
+            except SchedulerLost as error:
+                if self._workdir is None:
+                    raise
+                raise RunError(
+                    f"{error}. To keep its saved work, {how_to_resume(self._workdir)}"
+                ) from None
             self._require_unchanged_files()
             if not outputs:
                 (matrix,) = self.layout.template.outputs.values()

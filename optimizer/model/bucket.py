@@ -134,7 +134,7 @@ def load_seconds(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> f
 def save_seconds(splitter: Splitter, layout: Layout, size: ClusterSize) -> float:
     """Each slot writes one region at a time."""
     machine = splitter.machine
-    regions, _, nbytes = output_traffic(layout, machine)
+    regions, _, nbytes, *_ = output_traffic(layout, machine)
     speed, waves = machine.bucket_speed, math.ceil(regions / (size.nodes * machine.slots))
     in_turn = waves * speed.request_seconds(nbytes / max(regions, 1))
     writing = max(in_turn, nbytes / (size.nodes * speed.node_bytes_per_second))

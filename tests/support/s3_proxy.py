@@ -56,6 +56,8 @@ class Total(NamedTuple):
     requests: int
     bytes_read: int
     bytes_written: int
+    s3_gets: int
+    s3_puts: int
 
 
 @dataclass
@@ -141,7 +143,9 @@ class S3Proxy:
             found = [each for each in self.requests if not kinds or each.kind in kinds]
         found = [each for each in found if re.search(key, each.key)]
         read = sum(each.bytes_read for each in found)
-        return Total(len(found), read, sum(each.bytes_written for each in found))
+        gets = sum(each.kind in ("GET", "HEAD") for each in found)
+        puts = sum(each.kind in ("PUT", "LIST", "COPY", "MULTIPART") for each in found)
+        return Total(len(found), read, sum(each.bytes_written for each in found), gets, puts)
 
     def reset(self):
         """Forget the counts, the faults and the delays."""

@@ -1,7 +1,7 @@
 """Counts the requests and bytes that pass between this process and files or buckets."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -11,6 +11,9 @@ class Traffic(NamedTuple):
     requests: int = 0
     bytes_read: int = 0
     bytes_written: int = 0
+    s3_gets: int = 0
+    s3_puts: int = 0
+    """The requests that S3 bills. A listing or a copy costs as much as a PUT."""
 
     def plus(self, other: "Traffic") -> "Traffic":
         return Traffic(*map(sum, zip(self, other, strict=True)))
@@ -19,8 +22,8 @@ class Traffic(NamedTuple):
 class TrafficMeter:
     """Safe to use from several threads."""
 
-    def __init__(self) -> None:
-        self._total, self._lock = Traffic(), threading.Lock()
+    def __init__(self, on_traffic: Callable[[Traffic], None] | None = None) -> None:
+        self._total, self._lock, self._on_traffic = Traffic(), threading.Lock(), on_traffic
 
     @contextmanager
     def counting(self) -> Iterator[None]:
@@ -34,6 +37,8 @@ class TrafficMeter:
     def add(self, traffic: Traffic) -> None:
         with self._lock:
             self._total = self._total.plus(traffic)
+        if self._on_traffic:
+            self._on_traffic(traffic)
 
     def take(self) -> Traffic:
         """What was counted since the last call."""

@@ -1,5 +1,6 @@
 """`cumulon cloud`"""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -184,6 +185,11 @@ def _describe(run: Run) -> dict[str, Any]:
     }
 
 
+def _count_types(run: Run) -> str:
+    counts = Counter(instance["InstanceType"] for instance in run.living)
+    return ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
+
+
 def _table(runs: list[Run]) -> str:
     from cumulon.reports.text.terminal import as_text, table
 
@@ -192,13 +198,11 @@ def _table(runs: list[Run]) -> str:
             facts["run"],
             facts["owner"] or "unknown",
             facts["region"],
-            f"{len(facts['instances'])} {', '.join(facts['types'])}"
-            if facts["instances"]
-            else "none; only its security group, which is free",
+            _count_types(run) or "none; only its security group, which is free",
             facts["started"] or "",
             facts["ends_by"] or "",
         )
-        for facts in map(_describe, runs)
+        for run, facts in zip(runs, map(_describe, runs), strict=True)
     ]
     columns = "Run", "Owner", "Region", "Instances", "Started", "Ends by"
     return as_text(table(columns, rows, right=())) if rows else "Nothing of cumulon's was found."

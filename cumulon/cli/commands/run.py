@@ -54,6 +54,10 @@ if TYPE_CHECKING:
     metavar="DIR",
     help="Folder or URL that keeps tiles, for --resume or as the bucket.",
 )
+@click.option(
+    "--store",
+    help="nodes or bucket: where tiles are safe from a hit.  [default: the plan's]",
+)
 @click.option("--resume", is_flag=True, help="Go on from what an unfinished run left in --workdir.")
 @click.option("--replay", type=ANY_PATH, help="A history: kill and add transient nodes as it says.")
 @click.option("--speed", type=float, help="Of the replay.  [default: 1 with a plan, else 3600]")
@@ -90,6 +94,7 @@ def run(
     from cumulon.reports.text.plan_summaries import advice_summary
     from cumulon.reports.text.terminal import show
     from cumulon.runtime import preparation
+    from cumulon.runtime.durable.workdir import workdir_beside
     from cumulon.runtime.options import SaveOptions
 
     attaching, notices = (
@@ -101,13 +106,13 @@ def run(
     )
     places = "out", "format", "workdir", "resume", "overwrite"
     options = {name: flags.pop(name) for name in ("hit_at", *places)}
-    if detach and options["workdir"] is None:
-        # So that a run that stops at its limit can go on.
-        options["workdir"] = options["out"]
+    if detach and options["workdir"] is None and options["out"] is not None:
+        # So that a run that stops at its limit can go on, whatever its store.
+        options["workdir"] = workdir_beside(options["out"])
     policy = {name: flags.pop(name) for name in ("io_policy", "storage_primaries")}
     bid = flags.pop("bid") if cloud else None
     program, plan = load_program(file, settings), preparation.find_plan(plan_file)
-    policy["store"] = flags.pop("store", None)
+    policy["store"] = flags.pop("store")
     save = SaveOptions(**{name: options[name] for name in places})
 
     def check(plan: "Plan | None") -> "Manifest | None":

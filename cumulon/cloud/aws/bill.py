@@ -1,12 +1,14 @@
-"""What the instances have cost, by our own clock. EC2's invoice comes hours later."""
+"""What the instances and the bucket have cost, by our own count. AWS's invoice comes later."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from cumulon.optimizer.usage import AWS_PRICES, Bill, NodeTime, Usage, make_bill
+from cumulon.cloud.aws.head import Head
+from cumulon.optimizer.usage import AWS_PRICES, Bill, BucketUse, NodeTime, Usage, make_bill
 from cumulon.plans.resources import NodePool
+from cumulon.tiles.io.traffic import Traffic
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
 MINIMUM_SECONDS = 60
@@ -23,15 +25,23 @@ class MeteredInstance:
     began: float
     ended: float | None = None
 
+    def billed_until(self, now: float) -> float:
+        return max(now if self.ended is None else self.ended, self.began + MINIMUM_SECONDS)
+
 
 class Meter:
     """Records how long each instance runs. It has no clock: times are given, in seconds."""
 
-    def __init__(self, spot_price: float, disk_gb: int) -> None:
+    def __init__(self, spot_price: float, disk_gb: int, head: Head | None = None) -> None:
         self.instances: dict[str, MeteredInstance] = {}
         self.spot_prices = {0.0: spot_price}
         """Each holds from its time on."""
-        self._disk_gb = disk_gb
+        self.traffic = Traffic()
+        self.head_cpu_reading = 0.0, -math.inf
+        """The head machine's busy vCPU-seconds, and when they were read."""
+        self._disk_gb, self._head = disk_gb, head
+        self._stored = 0.0, 0.0, 0.0
+        """The bytes in the bucket, since when they are there, and the byte-seconds until then."""
 
     @property
     def spot_price(self) -> float:
@@ -48,23 +58,47 @@ class Meter:
         if (instance := self.instances.get(name)) and instance.ended is None:
             instance.ended = now
 
+    def store(self, nbytes: float, now: float) -> None:
+        self._stored = nbytes, now, self._byte_seconds(now)
+
     def hourly_cost(self, *added: NodePool) -> float:
         """Of the living instances, and of any that are about to be added."""
         pools = [self.instances[name].pool for name in self.living]
-        return hourly_bill([*pools, *added], self._disk_gb, self.spot_price).total
+        nodes = [pool for pool in pools if not self._is_head(pool)]
+        cost = hourly_bill([*nodes, *added], self._disk_gb, self.spot_price).total
+        return cost + (self._head.highest_hourly_cost if self._head and nodes != pools else 0)
 
     def usage(self, now: float) -> Usage[float]:
-        """Each instance's time, of at least a minute, is cut where the spot price changes."""
+        """All but the head machine. Each node's time is cut where the spot price changes."""
         prices, node_times = self.spot_prices, []
         periods = list(pairwise([*sorted(prices), math.inf]))
         for each in list(self.instances.values()):
-            ended = max(now if each.ended is None else each.ended, each.began + MINIMUM_SECONDS)
-            for start, stop in periods:
-                if (seconds := min(stop, ended) - max(start, each.began)) > 0:
+            for start, stop in () if self._is_head(each.pool) else periods:
+                if (seconds := min(stop, each.billed_until(now)) - max(start, each.began)) > 0:
                     node_times.append(
                         NodeTime(each.pool, seconds / SECONDS_PER_HOUR, prices[start])
                     )
-        return Usage(node_times, self._disk_gb)
+        byte_hours = self._byte_seconds(now) / SECONDS_PER_HOUR
+        bucket = BucketUse(self.traffic.s3_gets, self.traffic.s3_puts, byte_hours)
+        return Usage(node_times, self._disk_gb, bucket=bucket)
 
     def bill(self, now: float) -> Bill[float]:
-        return make_bill(self.usage(now), AWS_PRICES)
+        heads = (each for each in list(self.instances.values()) if self._is_head(each.pool))
+        bills = make_bill(self.usage(now), AWS_PRICES), *(self._head_bill(h, now) for h in heads)
+        return Bill(*map(sum, zip(*bills, strict=True)))
+
+    def _is_head(self, pool: NodePool) -> bool:
+        return self._head is not None and pool.role == "primary"
+
+    def _head_bill(self, instance: MeteredInstance, now: float) -> Bill[float]:
+        """Since the last reading, every vCPU counts as busy."""
+        assert self._head
+        (busy_seconds, read_at), began = self.head_cpu_reading, instance.began
+        unread_seconds = (now if instance.ended is None else instance.ended) - max(read_at, began)
+        busy_seconds += self._head.machine.slots * max(unread_seconds, 0)
+        seconds = instance.billed_until(now) - began
+        return self._head.bill(seconds / SECONDS_PER_HOUR, busy_seconds / SECONDS_PER_HOUR)
+
+    def _byte_seconds(self, now: float) -> float:
+        nbytes, since, earlier = self._stored
+        return earlier + nbytes * max(now - since, 0)

@@ -21,6 +21,9 @@ class EC2Cluster(FleetCluster):
     It starts the instances, and so costs money, at once and without asking. Closing it, or leaving
     its ``with`` block, ends every instance. It needs ``cumulon[aws]``.
 
+    With no primary node, a small on-demand machine holds the scheduler, and the durable store is a
+    bucket.
+
     Parameters
     ----------
     plan : Plan or path, optional
@@ -31,10 +34,13 @@ class EC2Cluster(FleetCluster):
         A profile that is named after its instance type, in place of the plan's.
     bid : float, optional
         The highest spot price in dollars an hour, in place of the plan's.
+    store : {"nodes", "bucket"}, optional
+        The durable store that its runs will be given, in place of the plan's.
     region, zone, subnet : str, optional
         By default, the default subnet of the cheapest zone in your AWS profile's region.
     instance_profile : str, optional
-        An IAM instance profile's name or ARN. Nodes need one to read from S3.
+        An IAM instance profile's name or ARN. Nodes need one to use S3, so it is required if the
+        durable store is a bucket.
     image : str, optional
         An AMI's id. By default it is the newest Amazon Linux 2023.
     disk_gb : int, optional
@@ -63,6 +69,7 @@ class EC2Cluster(FleetCluster):
         transient: int | None = None,
         machine: Machine | PathLike | None = None,
         bid: float | None = None,
+        store: str | None = None,
         region: str | None = None,
         zone: str | None = None,
         subnet: str | None = None,
@@ -80,5 +87,5 @@ class EC2Cluster(FleetCluster):
         nodes = {"instance_profile": instance_profile, "image": image, "disk_gb": disk_gb}
         limits = {"max_cost": max_cost, "max_hours": max_hours, "start_timeout": start_timeout}
         settings = Settings.of({**place, **nodes, **limits, "tags": dict(tags or {})})
-        spec = make_launch_spec(settings, find_plan(plan), primary, transient, machine, bid)
+        spec = make_launch_spec(settings, find_plan(plan), primary, transient, machine, bid, store)
         super().__init__(Fleet(spec))

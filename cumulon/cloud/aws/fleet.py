@@ -15,13 +15,14 @@ from cumulon.cloud.aws.account.ec2_api import Record, ec2_client, error_code
 from cumulon.cloud.aws.account.launch import LaunchRefused, launch
 from cumulon.cloud.aws.account.owners import current_owner
 from cumulon.cloud.aws.account.price_history import spot_records
-from cumulon.cloud.aws.bill import Meter, hourly_bill
+from cumulon.cloud.aws.bill import Meter
 from cumulon.cloud.aws.boot.startup import END_MARK, StartupScript
 from cumulon.cloud.aws.launch_spec import LaunchSpec, Placement
 from cumulon.plans.resources import ClusterPools, NodePool
 from cumulon.runtime.cluster import Limit
 from cumulon.tiles.errors import CumulonError, RunError, warn
 from cumulon.tiles.io.remote_folder import RemoteFolder
+from cumulon.tiles.io.traffic import Traffic
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
 ENDING_MARGIN_SECONDS = 10.0
@@ -39,7 +40,7 @@ class Fleet:
         self.owner = owner or current_owner(spec.region)
         self.spec, self.run, self.launched = spec, uuid.uuid4().hex[:10], time()
         self.placement, self.head = spec.placements[0], ""
-        self.meter = Meter(self._spot_price_in(self.placement), spec.disk_gb)
+        self.meter = Meter(self._spot_price_in(self.placement), spec.disk_gb, spec.head)
         self.is_closed = self.has_ended = False
         """Once closed it launches no more. Once ended, this driver has nothing left to end."""
         self.boot_seconds = 0.0
@@ -49,15 +50,15 @@ class Fleet:
         self.addresses: dict[str, str] = {}
         """The private one of each instance."""
         self.head_address: str | None = None
-        # If all else fails, the nodes' own timers keep at least the primary ones within max_cost.
-        affordable_hours = spec.max_cost / hourly_bill([spec.pools.primary], spec.disk_gb).total
+        # If all else fails, the nodes' own timers keep at least the steady ones within max_cost.
+        affordable_hours = spec.max_cost / spec.steady_hourly_cost
         ends_by = self.launched + SECONDS_PER_HOUR * min(spec.max_hours, affordable_hours)
         self.startup = StartupScript.of(spec.region, ends_by, spec.settings.start_timeout)
         self._group, self._launch_is_unconfirmed, self._closed_at = "", False, math.inf
         self._connect()
 
     def __getstate__(self) -> dict[str, Any]:
-        own = "ec2", "_lock", "_closing"
+        own = "ec2", "_lock", "_closing", "_metering"
         return {name: value for name, value in vars(self).items() if name not in own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -70,16 +71,16 @@ class Fleet:
 
     @property
     def pools(self) -> ClusterPools:
-        """In the zone that the primary nodes were started in."""
+        """In the zone that the head was started in."""
         return self.spec.pools.in_zone(self.placement.zone)
 
     def launch_primaries(self) -> list[str]:
-        """All of them or none, in the first zone that has them."""
+        """All of them or none, in the first zone that has them; without any, the head machine."""
         self._group = firewall.make_group(self.ec2, self.run, self.placement.vpc, self._tags())
         for self.placement in self.spec.placements:  # noqa: B020
             self.meter.spot_prices = {0.0: self._spot_price_in(self.placement)}
             self.head_address = None
-            pool = self.pools.primary
+            pool = replace(self.spec.steady, zone=self.placement.zone)
             names, refusal = self.launch(replace(pool, count=1))
             if not refusal:
                 others, refusal = self.launch(replace(pool, count=pool.count - 1))
@@ -89,6 +90,11 @@ class Fleet:
             self.terminate(names)
             if not refusal.zone_lacks_capacity:
                 break
+        if self.spec.head:
+            raise RunError(
+                f"EC2 gave no {pool.machine.name} for the scheduler in {self.placement.zone} "
+                f"({refusal}). Take another zone or a primary node, or try later"
+            )
         raise RunError(
             f"EC2 gave {len(names)} of {self.spec.size.primary} primary nodes in "
             f"{self.placement.zone} ({refusal}). Take fewer, or another type or zone, or try later"
@@ -153,6 +159,16 @@ class Fleet:
             if record["AvailabilityZone"] == zone and (price := float(record["SpotPrice"]))
         }
 
+    def meter_traffic(self, traffic: Traffic) -> None:
+        with self._metering:
+            self.meter.traffic = self.meter.traffic.plus(traffic)
+
+    def meter_storage(self, nbytes: float) -> None:
+        self.meter.store(nbytes, time())
+
+    def meter_head_cpu(self, busy_seconds: float) -> None:
+        self.meter.head_cpu_reading = busy_seconds, time()
+
     def limit(self, *added: NodePool) -> Limit:
         """The limit that comes first, if the `added` nodes were running too."""
         hours, max_cost = self.spec.max_hours, self.spec.max_cost
@@ -172,6 +188,8 @@ class Fleet:
             "on_demand_cost": bill.on_demand,
             "spot_cost": bill.spot,
             "disk_and_address_cost": bill.disks_and_addresses,
+            "request_cost": bill.requests,
+            "storage_cost": bill.storage,
             "hours": self.hours,
             "predicted_cost": forecast and forecast.cost,
             "predicted_hours": forecast and forecast.hours,
@@ -235,7 +253,7 @@ class Fleet:
 
     def _connect(self) -> None:
         self.ec2, self._lock = ec2_client(self.spec.region), threading.RLock()
-        self._closing = threading.Lock()
+        self._closing, self._metering = threading.Lock(), threading.Lock()
 
     def _spot_price_in(self, placement: Placement) -> float:
         return placement.spot_price or self.spec.highest_spot_price
@@ -248,13 +266,15 @@ class Fleet:
 
     def _request(self, pool: NodePool) -> Record:
         settings, instance_type = self.spec.settings, self.spec.instance_types[pool.machine]
-        disk = {"VolumeSize": self.spec.disk_gb, "VolumeType": "gp3", "Encrypted": True}
+        head = self.spec.head if pool.role == "primary" else None
+        disk = {"VolumeSize": (head or self.spec).disk_gb, "VolumeType": "gp3", "Encrypted": True}
+        script = self.startup.script(None if head else pool.role, pool.machine, self.head_address)
         request: Record = {
             "ImageId": instance_type.image,
             "InstanceType": instance_type.name,
             "SubnetId": self.placement.subnet,
             "SecurityGroupIds": [self._group],
-            "UserData": self.startup.script(pool.role, pool.machine, self.head_address),
+            "UserData": script,
             "InstanceInitiatedShutdownBehavior": "terminate",
             "MetadataOptions": {"HttpTokens": "required"},
             "BlockDeviceMappings": [
@@ -268,6 +288,9 @@ class Fleet:
             request["IamInstanceProfile"] = {
                 "Arn" if profile.startswith("arn:") else "Name": profile
             }
+        if head:
+            # An account's default may be to throttle it.
+            request["CreditSpecification"] = {"CpuCredits": "unlimited"}
         if pool.is_spot:
             # A persistent request would start new instances after the run.
             spot = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}

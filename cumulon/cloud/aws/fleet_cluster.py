@@ -10,23 +10,27 @@ from functools import partial
 from time import monotonic, sleep
 from typing import Any
 
+from cumulon.cloud.aws import bucket_access
 from cumulon.cloud.aws.account.ec2_api import Record
 from cumulon.cloud.aws.account.launch import LaunchRefused
 from cumulon.cloud.aws.bill import MINIMUM_SECONDS
-from cumulon.cloud.aws.boot.startup import SCHEDULER_PORT
+from cumulon.cloud.aws.boot.startup import END_MARK, SCHEDULER_PORT
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.fleet_monitor import FleetMonitor
+from cumulon.cloud.aws.head import busy_cpu_seconds
 from cumulon.cloud.aws.key_delivery import Fingerprints, offer_key, offer_key_to_all
-from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.plans.resources import ClusterSize, Machine, NodePool
 from cumulon.runtime.backends.dask import software
 from cumulon.runtime.backends.dask.attached import AttachedCluster
 from cumulon.runtime.backends.dask.client import open_client, upload_cumulon
+from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.membership import Membership
 from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.cluster import Limit, Offer
 from cumulon.runtime.notices import NoticeSource
 from cumulon.runtime.protocol import ClusterNode, NodeInfo
-from cumulon.tiles.errors import CumulonError, RunError, warn
+from cumulon.tiles.errors import BadValueError, CumulonError, RunError, warn
+from cumulon.tiles.io.traffic import Traffic
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_count
 
 FROZEN_SECONDS = 10.0
@@ -73,18 +77,27 @@ class FleetCluster(AttachedCluster):
         return self.fleet.spec.machine
 
     @property
+    def store_bytes(self) -> float:
+        return self.size.nodes * self.fleet.spec.node_store_bytes
+
+    @property
+    def primary_store_bytes(self) -> float:
+        return super().primary_store_bytes if self.size.primary else 0
+
+    @property
     def hours(self) -> float:
         return self.fleet.hours
 
     def bill(self) -> dict[str, Any]:
-        """Return what the instances have cost since their launch, by the driver's own meter.
+        """Return what the instances and their use of S3 have cost, by the driver's own meter.
 
         Returns
         -------
         dict
-            In US dollars, ``cost`` and its parts ``on_demand_cost``, ``spot_cost`` and
-            ``disk_and_address_cost``. Also ``hours``, ``run``, ``zone``, and the plan's
-            ``predicted_cost`` and ``predicted_hours``, which are None without a forecast.
+            In US dollars, ``cost`` and its parts ``on_demand_cost``, ``spot_cost``,
+            ``disk_and_address_cost``, ``request_cost`` and ``storage_cost``. Also ``hours``,
+            ``run``, ``zone``, and the plan's ``predicted_cost`` and ``predicted_hours``, which
+            are None without a forecast.
 
         Examples
         --------
@@ -94,7 +107,33 @@ class FleetCluster(AttachedCluster):
         return self.fleet.bill()
 
     def limit(self) -> Limit:
-        return self.fleet.limit()
+        fleet = self.fleet
+        # The head machine alone could wait for days on what is too little for the nodes.
+        is_alone = fleet.spec.head and fleet.meter.living == [fleet.head]
+        if is_alone and (limit := self._limit_too_near_for(fleet.pools.spot)):
+            return limit._replace(seconds_left=0)
+        return fleet.limit()
+
+    def check_store(self, workdir: str | None, is_priced: bool) -> None:
+        if is_priced:
+            bucket_access.require_in_s3(workdir)
+        if not bucket_access.is_in_s3(workdir):
+            warn(
+                "the nodes cannot reach this run's durable store, so what they save passes through "
+                f"this computer, slowly and at a charge. {bucket_access.S3_REMEDY}"
+            )
+            return
+        self._require_open()
+        self.connection.check_scheduler()
+        client = self.connection.client
+        if refusal := client.run_on_scheduler(bucket_access.refusal_to_write, workdir):
+            raise BadValueError(f"the nodes {refusal}. {bucket_access.PROFILE_REMEDY}")
+
+    def meter_traffic(self, traffic: Traffic) -> None:
+        self.fleet.meter_traffic(traffic)
+
+    def meter_storage(self, nbytes: float) -> None:
+        self.fleet.meter_storage(nbytes)
 
     def begin_run(self) -> float:
         had_run, self._has_run = self._has_run, True
@@ -145,8 +184,8 @@ class FleetCluster(AttachedCluster):
     def _launch(self) -> None:
         fleet, started = self.fleet, monotonic()
         spec, deadline = fleet.spec, started + fleet.spec.settings.start_timeout
-        primaries, spot = fleet.launch_primaries(), []
-        if not (spec.plan and spec.plan.delay_hours):
+        primaries, spot = fleet.launch_primaries()[: spec.size.primary], []
+        if not spec.delay_hours:
             spot = self._launch_transient(spec.size.transient, on_demand=False)
         self._connect(self._await_scheduler(deadline), is_direct=False)
         never = threading.Event()
@@ -156,16 +195,32 @@ class FleetCluster(AttachedCluster):
                 raise RunError(f"the primary node {late} {fault}")
             raise self._startup_error(f"only {len(joined)} of {len(primaries)} primary nodes", late)
         fleet.boot_seconds = monotonic() - started
-        joined = self._await_nodes(spot, min(deadline, monotonic() + STRAGGLER_SECONDS), never)
-        if len(joined) < spec.size.transient and not (spec.plan and spec.plan.delay_hours):
+        deadline = min(deadline, monotonic() + STRAGGLER_SECONDS) if primaries else deadline
+        joined = self._await_nodes(spot, deadline, never)
+        if spot and not (primaries or joined):
+            self._require_reclaimed(spot[0], deadline)
+        if len(joined) < spec.size.transient and not spec.delay_hours:
             self._retry_at[False] = monotonic() + RETRY_SECONDS
+
+    def _require_reclaimed(self, name: str, deadline: float) -> None:
+        """If it did not join for another reason, then neither would the nodes that replace it."""
+        if fault := self._faults().get(name):
+            raise RunError(f"the node {name} {fault}")
+        if monotonic() >= deadline or END_MARK in self.fleet.console_of(name):
+            raise self._startup_error("no node", name, is_late=monotonic() >= deadline)
+
+    def _limit_too_near_for(self, pool: NodePool) -> Limit | None:
+        """The limit that would come before these nodes could do any work, if there is one."""
+        limit, boot_seconds = self.fleet.limit(pool), self.fleet.boot_seconds
+        return (
+            limit if boot_seconds and limit.seconds_left < boot_seconds + MINIMUM_SECONDS else None
+        )
 
     def _launch_transient(self, count: int, on_demand: bool) -> list[str]:
         fleet, kind = self.fleet, "on-demand" if on_demand else "spot"
         pool = replace(fleet.pools.reserve if on_demand else fleet.pools.spot, count=count)
-        limit = fleet.limit(pool)
         names: list[str] = []
-        if fleet.boot_seconds and limit.seconds_left < fleet.boot_seconds + MINIMUM_SECONDS:
+        if limit := self._limit_too_near_for(pool):
             refusal: LaunchRefused | None = LaunchRefused(
                 f"they could do no work within {limit.name}"
             )
@@ -206,7 +261,10 @@ class FleetCluster(AttachedCluster):
         connection.on_loss = partial(
             _end_instance, self._monitor, self.fleet.head, connection.membership
         )
-        self._monitor.on_limit = lambda name: connection.close(f"the nodes were ended at {name}")
+        self._monitor.on_end = connection.close
+        if self.fleet.spec.head:
+            fleet = self.fleet
+            self._monitor.on_refresh = lambda: connection.start(_read_head_cpu(fleet, connection))
 
     def _await_nodes(
         self,
@@ -269,18 +327,23 @@ class FleetCluster(AttachedCluster):
             for each in list(self.connection.membership.refusals)
         }
 
-    def _startup_error(self, what: str, instance: str) -> RunError:
+    def _startup_error(self, what: str, instance: str, is_late: bool = False) -> RunError:
         fleet = self.fleet
         if (limit := fleet.limit()).seconds_left <= 0:
             return RunError(f"the nodes were still starting at {limit.name}, and were ended")
         why = f"timed out after {fleet.spec.settings.start_timeout:g} s"
+        if not (is_late or instance in fleet.meter.living):
+            why = f"{instance} ended while starting"
         console = fleet.failure_log_of(instance)
         return RunError(
-            f"{why if instance in fleet.meter.living else f'{instance} ended while starting'}: "
-            f"{what} came up, so all instances are ended. Nodes must reach PyPI and GitHub, and "
-            f"this computer the head node's port {SCHEDULER_PORT}."
+            f"{why}: {what} came up, so all instances are ended. Nodes must reach PyPI and "
+            f"GitHub, and this computer the head node's port {SCHEDULER_PORT}."
             + (f" From {instance}:\n{console}" if console else "")
         )
+
+
+async def _read_head_cpu(fleet: Fleet, connection: SchedulerConnection) -> None:
+    fleet.meter_head_cpu(await connection.client.run_on_scheduler(busy_cpu_seconds))
 
 
 def _instance_of(worker_name: str) -> str:

@@ -12,11 +12,13 @@ REFRESH_SECONDS = 30.0
 
 
 class FleetMonitor:
-    """Ends the instances of lost nodes, and all of them at a limit."""
+    """Ends the instances of lost nodes, and all of them at a limit or once the head is gone."""
 
     def __init__(self, fleet: Fleet, poll_seconds: float = 0.5) -> None:
         self._poll_seconds = poll_seconds
-        self.on_limit: Callable[[str], None] = lambda _: None
+        self.on_end: Callable[[str], None] = lambda _: None
+        """Gets the cause, before the instances are ended."""
+        self.on_refresh: Callable[[], object] = lambda: None
         self._fleet, self._closed = fleet, threading.Event()
         self._end_at: dict[str, float] = {}
         # A slow call to EC2 must not hold up the watch on the limits.
@@ -32,7 +34,7 @@ class FleetMonitor:
     def _watch_limits(self) -> None:
         while not self._closed.wait(self._poll_seconds) and not self._fleet.has_ended:
             if (limit := self._fleet.limit()).seconds_left <= 0:
-                self.on_limit(limit.name)
+                self.on_end(f"the nodes were ended at {limit.name}")
                 self._fleet.close()
 
     def _maintain(self) -> None:
@@ -45,4 +47,13 @@ class FleetMonitor:
                 if monotonic() - refreshed > REFRESH_SECONDS:
                     refreshed = monotonic()
                     fleet.refresh()
+                    self._end_if_headless()
+                    self.on_refresh()
                     fleet.refresh_prices()
+
+    def _end_if_headless(self) -> None:
+        """A machine that fails may close no connection, so its peers would be slow to notice."""
+        fleet = self._fleet
+        if fleet.boot_seconds and fleet.head not in fleet.meter.living and not fleet.is_closed:
+            self.on_end(f"the scheduler's machine {fleet.head} is gone")
+            fleet.close()

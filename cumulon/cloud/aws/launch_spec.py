@@ -14,12 +14,15 @@ from cumulon.cloud.aws.account.ec2_api import (
 )
 from cumulon.cloud.aws.account.price_history import spot_records
 from cumulon.cloud.aws.bill import MINIMUM_SECONDS, hourly_bill
+from cumulon.cloud.aws.bucket_access import require_instance_profile
+from cumulon.cloud.aws.head import Head, choose_head
 from cumulon.cloud.aws.settings import Settings
 from cumulon.optimizer.catalog.presets import PRESETS, STATED_PRICE, find_machine
 from cumulon.plans.disks import GB, MAX_DISK_GB, SYSTEM_GB, USUAL_DISK_GB, Storage
 from cumulon.plans.plan import Forecast, Plan
-from cumulon.plans.resources import ClusterPools, ClusterSize, Machine
-from cumulon.runtime.preparation import cluster_size
+from cumulon.plans.resources import ClusterPools, ClusterSize, Machine, NodePool
+from cumulon.runtime.options import RunOptions
+from cumulon.runtime.preparation import cluster_size, store_policy
 from cumulon.tiles.errors import BadValueError, TooLargeError, real_number
 from cumulon.tiles.io.files import PathLike
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
@@ -39,7 +42,9 @@ _IMAGE_NAME = "al2023-ami-2023.*-kernel-*-{}"
 
 class InstanceType(NamedTuple):
     name: str
+    architecture: str
     image: str
+    image_gb: int
     root_device: str
     has_live_console: bool
     """EC2 shows the console of an older, Xen type only as it was shortly after the boot."""
@@ -61,27 +66,45 @@ class LaunchSpec:
     """The pools are in the zone of the first placement."""
     instance_types: dict[Machine, InstanceType]
     placements: list[Placement]
-    """The cheapest first. The others are tried if it has no capacity for the primary nodes."""
+    """The cheapest first. The others are tried if it has no capacity for the on-demand machines."""
     plan: Plan | None
     commanded_at: float
     """When the user asked for the run, in seconds since 1970. A deadline counts from then."""
     storage: Storage | None
     """What the program needs to hold, if that is known."""
+    uses_bucket: bool
+    head: Head | None
+    """None if a primary node holds the scheduler."""
 
     def __post_init__(self) -> None:
         if self.storage is None:
             return
+        kind = "node" if self.uses_bucket else "primary node"
+        keepers = self.size.nodes if self.uses_bucket else self.size.primary
         memory_bytes = self.pools.primary.machine.store_memory_bytes
-        if (least_gb := self.storage.least_disk_gb(self.size.primary, memory_bytes)) > self.disk_gb:
+        if (least_gb := self.storage.least_disk_gb(keepers, memory_bytes)) > self.disk_gb:
             remedy = "Raise disk_gb, leave it out, or take" if least_gb <= MAX_DISK_GB else "Take"
             raise TooLargeError(
-                f"each primary node needs a disk of at least {least_gb:,} GB for the program's "
-                f"tiles, and would have {self.disk_gb:,} GB. {remedy} more primary nodes"
+                f"each {kind} needs a disk of at least {least_gb:,} GB for the program's "
+                f"tiles, and would have {self.disk_gb:,} GB. {remedy} more {kind}s"
             )
 
     @property
     def size(self) -> ClusterSize:
         return self.pools.size
+
+    @property
+    def steady(self) -> NodePool:
+        """What is held from start to end: the primary nodes, or else the head machine."""
+        return (
+            replace(self.head.pool, zone=self.pools.spot.zone) if self.head else self.pools.primary
+        )
+
+    @property
+    def delay_hours(self) -> float:
+        """Until the spot nodes start. A delay counts on the plan's primary nodes working."""
+        plan = self.plan
+        return plan.delay_hours if plan and (self.size.primary or not plan.primary) else 0
 
     @property
     def disk_gb(self) -> int:
@@ -93,9 +116,9 @@ class LaunchSpec:
 
     @property
     def forecast(self) -> Forecast | None:
-        """Only for the plan's own nodes."""
-        plan = self.plan
-        is_as_planned = plan and (self.size, self.pools.spot.bid) == (plan.size, plan.bid)
+        """Only for the plan's own nodes and store."""
+        plan, chosen = self.plan, (self.size, self.pools.spot.bid, self.uses_bucket)
+        is_as_planned = plan and chosen == (plan.size, plan.bid, plan.policy.uses_bucket)
         return plan.forecast if plan and is_as_planned else None
 
     @property
@@ -103,7 +126,9 @@ class LaunchSpec:
         if self.settings.max_hours is not None:
             return self.settings.max_hours
         usual = SLOW_RUN_RATIO * self.forecast.hours_p95 + 1 if self.forecast else USUAL_MAX_HOURS
-        return max(usual, 2 * ((self.plan and self.plan.deadline_hours) or 0))
+        known = self.plan.provisioning if self.plan else None
+        aim_hours = (self.plan and self.plan.deadline_hours) or (known and known.time_limit_hours)
+        return max(usual, 2 * (aim_hours or 0))
 
     @property
     def max_cost(self) -> float:
@@ -118,6 +143,12 @@ class LaunchSpec:
         reserve_hours = (self.plan.deadline_hours or 0) if self.pools.reserve.count else 0
         for_deadline = self.highest_hourly_cost * reserve_hours
         for_work = max(SLOW_RUN_RATIO * forecast.cost_p95, for_deadline)
+        if self.head:
+            # If no spot node is to be had, the reserve does all the work.
+            reserve_cost = (
+                forecast.hours_p95 * hourly_bill([self.pools.reserve], self.disk_gb).total
+            )
+            for_work = max(for_work, forecast.cost_p95 + reserve_cost)
         return for_work + START_HOURS * self.opening_hourly_cost
 
     @property
@@ -129,12 +160,22 @@ class LaunchSpec:
 
     @property
     def primary_store_bytes(self) -> float:
-        disk_bytes = (self.disk_gb - SYSTEM_GB) * GB
-        return self.size.primary * (self.machine.store_memory_bytes + disk_bytes)
+        return self.size.primary * self.node_store_bytes
+
+    @property
+    def node_store_bytes(self) -> float:
+        return self.machine.store_memory_bytes + (self.disk_gb - SYSTEM_GB) * GB
+
+    @property
+    def steady_hourly_cost(self) -> float:
+        if self.head:
+            return self.head.least_hourly_cost
+        return hourly_bill([self.pools.primary], self.disk_gb).total
 
     def hourly_cost(self, spot_price: float) -> float:
         """Without the reserve."""
-        return hourly_bill([self.pools.primary, self.pools.spot], self.disk_gb, spot_price).total
+        spot_cost = hourly_bill([self.pools.spot], self.disk_gb, spot_price).total
+        return self.steady_hourly_cost + spot_cost
 
     @property
     def highest_spot_price(self) -> float:
@@ -147,7 +188,8 @@ class LaunchSpec:
 
     @property
     def highest_hourly_cost(self) -> float:
-        return hourly_bill(self.pools, self.disk_gb, self.highest_spot_price).total
+        head_cost = self.head.highest_hourly_cost if self.head else 0
+        return head_cost + hourly_bill(self.pools, self.disk_gb, self.highest_spot_price).total
 
     @property
     def most_cost(self) -> float:
@@ -161,10 +203,19 @@ def make_launch_spec(
     transient: int | None = None,
     machine: Machine | PathLike | None = None,
     bid: float | None = None,
+    store: str | None = None,
+    driver_bytes: float = 0,
 ) -> LaunchSpec:
-    """The other arguments override the plan. This only reads from EC2, and starts nothing."""
+    """This only reads from EC2, and starts nothing.
+
+    `driver_bytes` is the data that a detached driver holds. The other arguments override the plan.
+    """
     commanded_at, storage = time(), plan.storage if plan else None
     size, profiles = cluster_size(primary, transient, plan), _profiles(plan, machine)
+    profiles = profiles if size.primary else profiles[-1:]
+    if uses_bucket := store_policy(RunOptions(plan, store=store), size).uses_bucket:
+        require_instance_profile(settings.instance_profile)
+        storage = storage and replace(storage, mirrored_peak_bytes=storage.peak_bytes)
     if plan and machine is not None:
         plan = replace(plan, forecast=None)
     if (bid := plan.bid if bid is None and plan else bid) is not None:
@@ -172,10 +223,22 @@ def make_launch_spec(
     ec2 = ec2_client(settings.named_region)
     _require_regions_price(profiles[0], ec2.meta.region_name)
     found = dict(_look_up_type(ec2, profile, settings) for profile in profiles)
+    reserve, head = plan.reserve if plan else 0, None
+    # Without primary nodes, on-demand nodes can always take the spot nodes' place.
+    pools = ClusterPools.of(
+        list(found), size, bid, reserve or (0 if size.primary else size.transient)
+    )
+    if not size.primary:
+        nodes_type = found[pools.spot.machine]
+        head = choose_head(nodes_type.architecture, driver_bytes)
+        head = replace(head, disk_gb=max(head.disk_gb, nodes_type.image_gb))
+        head_type = nodes_type._replace(name=head.machine.name, has_live_console=True)
+        found = {head.machine: head_type} | found
     placements = _placements(ec2, settings, [each.name for each in found.values()])
-    pools = ClusterPools.of(list(found), size, bid, plan.reserve if plan else 0)
     pools, region = pools.in_zone(placements[0].zone), ec2.meta.region_name
-    spec = LaunchSpec(settings, region, pools, found, placements, plan, commanded_at, storage)
+    spec = LaunchSpec(
+        settings, region, pools, found, placements, plan, commanded_at, storage, uses_bucket, head
+    )
     least_cost = spec.opening_hourly_cost * LEAST_SECONDS / SECONDS_PER_HOUR
     if spec.max_cost < least_cost:
         raise BadValueError(
@@ -238,7 +301,11 @@ def _look_up_type(
     profile = profile.with_slots(min(profile.slots, facts["VCpuInfo"]["DefaultVCpus"]))
     memory_bytes = min(profile.memory_bytes, facts["MemoryInfo"]["SizeInMiB"] * 2**20)
     has_live_console = facts.get("Hypervisor") != "xen"
-    found = InstanceType(name, image["ImageId"], image["RootDeviceName"], has_live_console)
+    disks = (each.get("Ebs", {}) for each in image.get("BlockDeviceMappings", ()))
+    image_gb = max((disk.get("VolumeSize", 0) for disk in disks), default=0)
+    found = InstanceType(
+        name, cpu, image["ImageId"], image_gb, image["RootDeviceName"], has_live_console
+    )
     return replace(profile, memory_bytes=memory_bytes), found
 
 

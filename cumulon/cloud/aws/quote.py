@@ -1,5 +1,6 @@
 """What a launch will start and may cost, for the user to agree to."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from rich.console import Group, RenderableType
@@ -7,23 +8,23 @@ from rich.console import Group, RenderableType
 from cumulon.cloud.aws.bill import hourly_bill
 from cumulon.cloud.aws.launch_spec import LaunchSpec
 from cumulon.reports.text.terminal import prose, table, warning
-from cumulon.tiles.units import format_dollars, format_hours
+from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 _COLUMNS = "Nodes", "Type", "Rented", "Each, an hour"
 
 
-def quote(spec: LaunchSpec) -> RenderableType:
+def quote(spec: LaunchSpec, cautions: Sequence[str] = ()) -> RenderableType:
     placement, settings, forecast = spec.placements[0], spec.settings, spec.forecast
     primary, spot, reserve = spec.pools
-    highest, plan = format_dollars(spec.highest_spot_price), spec.plan
+    highest, head = format_dollars(spec.highest_spot_price), spec.head
     now = f"{format_dollars(placement.spot_price)} now, " if placement.spot_price else ""
-    delay = f", after {format_hours(plan.delay_hours)}" if plan and plan.delay_hours else ""
+    delay = f", after {format_hours(spec.delay_hours)}" if spec.delay_hours else ""
     rows = [
         (primary, "on demand", format_dollars(primary.machine.on_demand_price)),
         (spot, f"spot{delay}", f"{now}at most {highest}"),
         (
             reserve,
-            "on demand, if the deadline needs them",
+            f"on demand, if {'spot nodes stay away' if head else 'the deadline needs them'}",
             format_dollars(reserve.machine.on_demand_price),
         ),
     ]
@@ -32,21 +33,30 @@ def quote(spec: LaunchSpec) -> RenderableType:
         for pool, *rest in rows
         if pool.count
     ]
+    if head:
+        idle, busy = (format_dollars(head.bill(1, n).on_demand) for n in (0, head.machine.slots))
+        cells.insert(0, ("1 head", head.machine.name, "on demand", f"{idle}, at most {busy}"))
     extras = hourly_bill([replace(primary, count=1)], spec.disk_gb).disks_and_addresses
     expected = "There is no prediction for these nodes: that takes a plan made for them."
     if forecast:
+        rest = "Starting the nodes and moving inputs and outputs come on top."
+        if spec.uses_bucket:
+            requests = format_count(forecast.store_requests, "request")
+            rest = f"That includes {requests} to S3. Starting the nodes comes on top."
         expected = (
             f"The plan expects {format_dollars(forecast.cost)} and {format_hours(forecast.hours)}, "
-            f"and at most {format_dollars(forecast.cost_p95)} in 95% of runs. Starting the nodes "
-            "and moving inputs and outputs come on top."
+            f"and at most {format_dollars(forecast.cost_p95)} in 95% of runs. {rest}"
         )
     origin = "the default max_cost for this plan" if settings.max_cost is None else "max_cost"
-    cautions = []
+    cautions = list(cautions)
     if spot.count and (placement.spot_price or 0) > spec.highest_spot_price:
-        cautions.append("the spot price is above the bid, so the primary nodes will start alone")
+        outcome = "the run will start by waiting" if head else "the primary nodes will start alone"
+        cautions.append(f"the spot price is above the bid, so {outcome}")
     if forecast and (spec.most_cost < forecast.cost or spec.max_hours < forecast.hours):
         cautions.append("the limit is below what the plan expects, so the run will likely stop")
-    others = ", or another zone if that has no primary nodes" if len(spec.placements) > 1 else ""
+    others = ", or another zone if that has no on-demand machines" if spec.placements[1:] else ""
+    # Only max_cost bounds the requests.
+    besides = ", and its use of S3" if spec.most_cost < spec.max_cost else ""
     return Group(
         prose(f"To start on EC2, in {primary.zone}{others}:", "bold"),
         table(_COLUMNS, cells, right=()),
@@ -58,13 +68,13 @@ def quote(spec: LaunchSpec) -> RenderableType:
         prose(
             f"The run stops before {format_hours(spec.max_hours)} or "
             f"{format_dollars(spec.max_cost)} ({origin}), so it costs at most "
-            f"{format_dollars(spec.most_cost)}.",
+            f"{format_dollars(spec.most_cost)}{besides}.",
             "bold",
         ),
         *map(warning, cautions),
         prose(
-            "On-demand prices are the profile's. Data transfer, S3 and tax are left out. Unless "
-            "it is detached, a run's outputs pass through this computer, which is billed transfer.",
+            "On-demand prices are the profile's. Data transfer and tax are left out. AWS bills the "
+            "transfer of outputs that pass through this computer.",
             "dim",
         ),
     )

@@ -35,9 +35,9 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
 
 
 def bill_summary(bill: dict[str, Any]) -> RenderableType:
-    cost, on_demand, spot, extras = (
+    cost, on_demand, spot, extras, requests, storage = (
         format_dollars(bill[f"{part}cost"])
-        for part in ("", "on_demand_", "spot_", "disk_and_address_")
+        for part in ("", "on_demand_", "spot_", "disk_and_address_", "request_", "storage_")
     )
     predicted = "There was no prediction for these nodes."
     if bill["predicted_cost"] is not None:
@@ -50,8 +50,9 @@ def bill_summary(bill: dict[str, Any]) -> RenderableType:
             f"The bill is {cost} in total, for {format_hours(bill['hours'])}. {predicted}", "bold"
         ),
         prose(
-            f"On demand {on_demand}, spot {spot}, disks and addresses {extras}. It is metered "
-            "here, not EC2's invoice, and leaves out data transfer, S3 and tax.",
+            f"On demand {on_demand}, spot {spot}, disks and addresses {extras}, S3's requests "
+            f"{requests} and its storage {storage}. It is metered here, not AWS's invoice, and "
+            "leaves out data transfer and tax.",
             "dim",
         ),
     )

@@ -91,7 +91,11 @@ class Autoscaler:
             *counts, len(reserve.nodes), reserve.starting, hours - self._reserve_since
         )
         backlog = backlog_of(coordinator)
-        return self._provisioner.wanted(hours, STEP_HOURS, backlog, nodes, offer)
+        spot_count, reserve_count = self._provisioner.wanted(
+            hours, STEP_HOURS, backlog, nodes, offer
+        )
+        # A cloud may still refuse the spot nodes, so the reserve stays until they have joined.
+        return spot_count, max(reserve_count, reserve.wanted if spot_count and not living else 0)
 
     def _work_profile(self, slowdown: float) -> WorkProfile:
         plan = self._plan

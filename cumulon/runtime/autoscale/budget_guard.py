@@ -20,6 +20,12 @@ SAVING_BYTES_PER_SECOND = 10e6
 """The slowest case, in which every tile passes through a driver outside the cloud."""
 
 
+def how_to_resume(workdir: Workdir) -> str:
+    return (
+        f"go on with --workdir {shlex.quote(workdir.shown)} --resume, or workdir= and resume=True"
+    )
+
+
 class BudgetGuard:
     def __init__(
         self, cluster: Rented, workdir: AbstractContextManager[Workdir], stack: ExitStack
@@ -56,7 +62,6 @@ class BudgetGuard:
         coordinator.checkpoint_soon(workdir.store)
         self._stop = RunError(
             f"stopped at {coordinator.progress:.0%} of the run, to stay within {limit.name}. "
-            "Its work is saved, as far as time allowed: go on with --workdir "
-            f"{shlex.quote(workdir.shown)} --resume, or workdir= and resume=True. The limit then "
+            f"Its work is saved, as far as time allowed: {how_to_resume(workdir)}. The limit then "
             "counts anew"
         )

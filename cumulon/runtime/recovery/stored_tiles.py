@@ -26,6 +26,11 @@ class StoredTiles:
         """The instance after which a resumed run would go on."""
         return max(self._packs, default=None)
 
+    @property
+    def tile_counts(self) -> dict[int, int]:
+        """By instance."""
+        return {m: sum(len(p.tiles) for p in packs.values()) for m, packs in self._packs.items()}
+
     def add(self, pack: Pack) -> None:
         self._packs[pack.instance][pack.name] = pack
 

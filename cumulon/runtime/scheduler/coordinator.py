@@ -129,6 +129,11 @@ class Coordinator:
         return 1.0 if self.done else self._progress.share
 
     @property
+    def stored_tile_counts(self) -> dict[int, int]:
+        """In the object store, by instance."""
+        return self._uploads.stored.tile_counts
+
+    @property
     def is_checkpointing(self) -> bool:
         return self._uploads.checkpoints.is_pending
 

@@ -16,8 +16,10 @@ from cumulon.cloud.aws import key_delivery
 from cumulon.cloud.aws.account import launch, tagged
 from cumulon.optimizer.catalog.presets import PRESETS
 from cumulon.plans.plan import Forecast
+from cumulon.runtime.backends.dask.session import DaskSession
 from tests.integration.cloud.mock_aws import REGION, MockAws
 from tests.support.helpers import hand_plan
+from tests.support.simulated import jobs_in
 
 PROGRAM = """
 import cumulon as cm
@@ -67,3 +69,20 @@ def job(tmp_path, monkeypatch):
     command = ["run", "p.py", "--plan", "plan.json", "--cloud", "ec2.toml"]
     expected = cm.run(program, plan=plan)["Y"]
     return SimpleNamespace(program=program, plan=plan, expected=expected, command=command)
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """Calls `action()` once, as that step of the program is about to be sent out."""
+
+    def arrange(step, action):
+        send, done = DaskSession.send, []
+
+        def send_after(session, command):
+            if jobs_in(command) and command.work.pieces[0].output > step and not done:
+                done.append(action())
+            send(session, command)
+
+        monkeypatch.setattr(DaskSession, "send", send_after)
+
+    return arrange

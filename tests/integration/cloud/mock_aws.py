@@ -55,6 +55,8 @@ class MockAws:
         self.fault = lambda action, form, answer: None
         """May return a response in place of moto's, which `answer()` gives."""
         self.most_living = 0
+        self.s3_requests, self.denied_keys = [], set()
+        """The access key, method and path of each request, and the keys that S3 refuses."""
         self._app = DomainDispatcherApplication(_shared_backend_app)
         self._lock, self._numbers, self._loopback = threading.RLock(), count(1), {}
         (folder / "bin").mkdir()
@@ -122,7 +124,13 @@ class MockAws:
 
     def _serve(self, request):
         body = request.get_data()
-        form = request.form.to_dict() if "/ec2/" in request.headers.get("Authorization", "") else {}
+        signature = request.headers.get("Authorization", "")
+        form = request.form.to_dict() if "/ec2/" in signature else {}
+        if "/s3/" in signature:
+            key = re.search(r"Credential=(\w+)", signature)[1]
+            self.s3_requests.append((key, request.method, request.full_path))
+            if key in self.denied_keys:
+                return Response("<Error><Code>AccessDenied</Code></Error>", 403)
 
         def answer():
             if form.get("Action") == "GetConsoleOutput":

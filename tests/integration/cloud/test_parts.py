@@ -22,7 +22,7 @@ def test_two_hours_of_one_node_on_demand_and_eight_spot():
     meter = Meter(0.10, disk_gb=0)
     for name in range(9):
         meter.begin(name, SPOT if name else ON_DEMAND, 1000)
-    assert meter.bill(1000 + 7200) == pytest.approx((0.80, 1.60, 9 * 2 * 0.005))
+    assert meter.bill(1000 + 7200) == pytest.approx((0.80, 1.60, 9 * 2 * 0.005, 0, 0))
     assert meter.hourly_cost(SPOT) == pytest.approx(0.40 + 16 * 0.10 + 17 * 0.005)
 
 

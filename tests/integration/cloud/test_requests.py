@@ -28,7 +28,7 @@ def test_the_meter_agrees_with_the_bucket_also_on_a_node(s3_proxy, no_pauses):
         assert file.filesystem.cat_file(file.path, start=5, end=9) == CONTENT[5:9]
         assert [found.name for found in file.parent.files()] == ["a"]
     assert [request.kind for request in s3_proxy.requests] == [*["PUT"] * 3, "GET", "GET", "LIST"]
-    assert meter.take() == s3_proxy.total() == (6, 100_004, 300_000)
+    assert meter.take() == s3_proxy.total() == (6, 100_004, 300_000, 2, 4)
 
 
 def test_other_filesystems_are_counted_too():
@@ -37,7 +37,7 @@ def test_other_filesystems_are_counted_too():
         file.filesystem.pipe_file(file.path, CONTENT)
         assert file.filesystem.cat_file(file.path, start=5, end=9) == CONTENT[5:9]
         file.filesystem.rm_file(file.path)
-    assert meter.take() == (3, 4, 100_000)
+    assert meter.take() == (3, 4, 100_000, 0, 0)
 
 
 @pytest.mark.parametrize("action", sorted(FAULTS.keys() - {"hold"}))

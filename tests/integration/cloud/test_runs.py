@@ -17,30 +17,11 @@ from cumulon.cloud import run_log
 from cumulon.cloud.aws import fleet
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.runtime.autoscale import autoscaler, budget_guard
-from cumulon.runtime.backends.dask.session import DaskSession
 from tests.integration.cloud.mock_aws import REGION
 from tests.support import preloaded
 from tests.support.helpers import WAIT_HERE, assert_pinned_keys, same_bits, until
 from tests.support.marks import slow
 from tests.support.metadata_mock import MetadataMock
-from tests.support.simulated import jobs_in
-
-
-@pytest.fixture
-def at_step(monkeypatch):
-    """Calls `action()` once, as that step of the program is about to be sent out."""
-
-    def arrange(step, action):
-        send, done = DaskSession.send, []
-
-        def send_after(session, command):
-            if jobs_in(command) and command.work.pieces[0].output > step and not done:
-                done.append(action())
-            send(session, command)
-
-        monkeypatch.setattr(DaskSession, "send", send_after)
-
-    return arrange
 
 
 def assert_nothing_left(aws):

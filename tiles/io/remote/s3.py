@@ -117,7 +117,10 @@ def _count_request(request: Any, event_name: str, **_: Any) -> None:
     if event_name.endswith((".PutObject", ".UploadPart")):
         headers = request.headers
         written = headers.get("X-Amz-Decoded-Content-Length") or headers.get("Content-Length", 0)
-    record(Traffic(requests=1, bytes_written=int(written)))
+    operation = event_name.rpartition(".")[2]
+    is_get = operation.startswith(("Get", "Head"))
+    is_put = not (is_get or operation.startswith(("Delete", "Abort")))
+    record(Traffic(1, bytes_written=int(written), s3_gets=int(is_get), s3_puts=int(is_put)))
 
 
 def _count_answer(parsed: dict[str, Any], **_: Any) -> None:

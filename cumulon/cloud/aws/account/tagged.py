@@ -17,7 +17,7 @@ RUN_TAG, ROLE_TAG, REQUEST_TAG = "cumulon:run", "cumulon:role", "cumulon:request
 ENDS_TAG, LOG_TAG, OWNER_TAG = "cumulon:ends-by", "cumulon:log", "cumulon:owner"
 MAX_TAG_LENGTH = 256
 HEAD = "head"
-"""The role of the primary node that also runs the scheduler."""
+"""The role of the instance that runs the scheduler."""
 ENDED_STATES = ("shutting-down", "terminated")
 POLL_SECONDS = 2.0
 ENDING_SECONDS = 300.0

@@ -37,8 +37,9 @@ class StartupScript(NamedTuple):
     def of(cls, region: str, ends_by: float, timeout_seconds: float) -> "StartupScript":
         return cls(TlsKeys.make(), region, ends_by, timeout_seconds, pinned_requirements())
 
-    def script(self, role: Role, profile: Machine, head_address: str | None) -> str:
-        """Without `head_address` it is the script of the head node, and starts the scheduler."""
+    def script(self, role: Role | None, profile: Machine, head_address: str | None) -> str:
+        """Without `head_address` it is the script of the head node, and starts the scheduler.
+        Without `role` it starts no worker."""
         templates = Environment(
             loader=PackageLoader(_PACKAGE, ""),
             undefined=StrictUndefined,

@@ -16,9 +16,9 @@ from cumulon.runtime.backends.dask.membership import Membership
 from cumulon.runtime.backends.dask.plugins import scheduler_plugin
 from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
+from cumulon.runtime.cluster import SchedulerLost
 from cumulon.runtime.protocol import NodeInfo
 from cumulon.runtime.worker.run_tiles import TileUnavailable
-from cumulon.tiles.errors import RunError
 
 ANSWER_SECONDS = 10.0
 """The time-out of calls that only clean up."""
@@ -57,7 +57,7 @@ class SchedulerConnection:
 
     def check_scheduler(self) -> None:
         if self._is_disconnected or self.client.status != "running":
-            raise RunError(f"{self._cause}, so the run cannot go on")
+            raise SchedulerLost(f"{self._cause}, so the run cannot go on")
 
     def start(self, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
         if self._loop.is_closed():

@@ -1,0 +1,36 @@
+"""Tells a rented cluster what its nodes ask of the bucket, for its bill and its limit."""
+
+import time
+
+from cumulon.runtime.cluster import Rented
+from cumulon.runtime.durable.object_store import ObjectStore
+from cumulon.runtime.recovery.rescue_order import tile_bytes_of
+from cumulon.runtime.scheduler.coordinator import Coordinator
+from cumulon.runtime.scheduler.event_loop import Totals
+from cumulon.tiles.io.traffic import Traffic
+
+CHECK_SECONDS = 1.0
+
+
+class BucketMeter:
+    def __init__(self, cluster: Rented, totals: Totals, store: ObjectStore | None) -> None:
+        self._cluster, self._totals, self._reported = cluster, totals, totals.nodes
+        self._bills_storage, self._next_check = bool(store and store.folder.is_s3), 0.0
+
+    def observe(self, coordinator: Coordinator) -> None:
+        if self._bills_storage and (now := time.monotonic()) >= self._next_check:
+            self._next_check, run = now + CHECK_SECONDS, coordinator.unrolled
+            counts = coordinator.stored_tile_counts.items()
+            known = ((m, count) for m, count in counts if m < len(run.history.instances))
+            self._cluster.meter_storage(sum(count * tile_bytes_of(run, m) for m, count in known))
+        self._report_traffic()
+
+    def close(self) -> None:
+        self._report_traffic()
+        self._cluster.meter_storage(0)
+
+    def _report_traffic(self) -> None:
+        if (total := self._totals.nodes) != self._reported:
+            new = (now - then for now, then in zip(total, self._reported, strict=True))
+            self._cluster.meter_traffic(Traffic(*new))
+            self._reported = total
