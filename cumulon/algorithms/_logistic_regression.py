@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cumulon.algorithms._common import conjugate_gradients as cg
 from cumulon.algorithms._common.arguments import (
     align_by_ids,
     boolean,
@@ -15,10 +16,13 @@ from cumulon.algorithms._common.arguments import (
     vector,
 )
 from cumulon.algorithms._common.centring import EPSILON, centre_on_mean, squared_rounding, uncentred
-from cumulon.algorithms._common.conjugate_gradients import conjugate_gradients
 from cumulon.algorithms._common.gram import gram_matrix, gram_times, inverse_root
-from cumulon.algorithms._common.guards import require, require_converged, require_finite
-from cumulon.algorithms._common.rotation import rotate_longest
+from cumulon.algorithms._common.guards import (
+    MORE_ITERATIONS,
+    require,
+    require_converged,
+    require_finite,
+)
 from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, diag, where
 from cumulon.language.loops import iterate
@@ -31,7 +35,7 @@ from cumulon.tiles.errors import BadValueError
 MAX_DIRECT_FEATURES = 500
 MAX_ITER, EXPECTED_ITER = 1000, 10
 MAX_ITER_WITHOUT_TOL = 100
-INNER_TOL, INNER_MAX_ITER, INNER_EXPECTED_ITER = 0.03, 1000, 15
+INNER_TOL, INNER_EXPECTED_ITER = 0.03, 15
 STEP_LENGTHS, LONGEST_STEP = 10, 4
 """The longest step and its halvings are all tried in one pass."""
 SAFE_CHANGE = 0.1
@@ -69,6 +73,8 @@ class _Fit(NamedTuple):
     margins: Matrix
     """Each sample's score times its sign, updated so that no large offset in X enters it."""
     was_optimal: Matrix
+    was_solved: Matrix
+    """Whether the last Newton system was. If not, later ones would not be either."""
 
 
 def logistic_regression(
@@ -128,7 +134,7 @@ def logistic_regression(
     data = centre_on_mean(X, "X") if fit_intercept else uncentred(X)
     data = data.check_underflow(X, penalty)
     squares = require_finite((data.matrix**2).sum(axis=0), "X")
-    rotation = rotate_longest(data, squares, squared_rounding(squares, data.centre, samples, dtype))
+    stored_rounding = squared_rounding(squares, data.centre, samples, dtype)
     # Gradients below this, relative to the loss, are rounding error.
     noise = features * max(EPSILON, float(np.finfo(dtype).eps) / samples**0.5) ** 2
 
@@ -147,22 +153,22 @@ def logistic_regression(
             root = inverse_root(
                 gram, lambda V: A.T @ (curvatures[:, None] * (A @ V)), penalty, rounding
             )
-            move, is_exact = gram_times(root.T, descent), full((), True)
+            move, is_exact, is_solved = gram_times(root.T, descent), full((), True), full((), True)
         else:
-            enough = max(tol**5, noise) * objective
-            turned, error = conjugate_gradients(
-                lambda v: rotation.apply(A.T @ (curvatures * (A @ rotation.undo(v)))) + penalty * v,
-                rotation.apply(descent),
-                where(rotation.squares > 0, 1 / (total * rotation.squares / samples + penalty), 0),
-                # Rough solutions do while the optimum is far.
-                lambda first: maximum(
-                    first * minimum(INNER_TOL**2, (first / objective) ** 0.5), noise * objective
-                ),
-                INNER_MAX_ITER,
-                INNER_EXPECTED_ITER,
-                may_stop_early=True,
-            ).state
-            move, is_exact = rotation.undo(turned), error <= enough
+            system = cg.System(
+                lambda v: A.T @ (curvatures * (A @ v)),
+                penalty,
+                where(squares > stored_rounding, 1 / (total / samples * squares + penalty), 0),
+                total / samples * stored_rounding,
+            )
+            # Rough solutions do while the optimum is far.
+            size = cg.residual_size(descent, system.scales) / objective
+            share = maximum(size * minimum(INNER_TOL**2, size**0.5), noise)
+            is_exact = share <= max(tol**5, noise)
+            tolerances = share * objective, where(is_exact, tol**2, np.inf)
+            move, _, is_solved = cg.conjugate_gradients(
+                system, descent, objective, tolerances, (cg.MAX_ITER, INNER_EXPECTED_ITER)
+            )
         shift = residuals.sum() / total if fit_intercept else zeros(())
         change = signs * (A @ move + shift)
         length = _step_length(old, losses, move, change, penalty)
@@ -172,20 +178,22 @@ def logistic_regression(
             old.intercept + length * (shift - centre @ move) if fit_intercept else old.intercept,
             old.margins + length * change,
             is_small & is_exact & (penalty * (move @ move) <= tol**2 * objective),
+            is_solved,
         )
 
     positives = (signs > 0).sum()
     odds = log(positives / (samples - positives)) if fit_intercept else zeros(())
     fit, n_iter, converged = iterate(
         step,
-        _Fit(zeros(features), odds, signs * odds, full((), False)),
+        _Fit(zeros(features), odds, signs * odds, full((), False), full((), True)),
         max_iter,
-        lambda _, new: new.was_optimal,
+        lambda _, new: new.was_optimal | ~new.was_solved,
         expected_iterations(expected_iter, EXPECTED_ITER, max_iter),
     )
-    weights = fit.weights
+    weights, converged = fit.weights, converged & fit.was_solved
     if must_converge:
-        (weights,) = require_converged([weights], converged, "logistic_regression")
+        advice = cg.ADVICE if solver == "newton-cg" else MORE_ITERATIONS
+        (weights,) = require_converged([weights], converged, "logistic_regression", advice)
     coef = with_labels(weights[None, :], None, table.labels[1])
     intercept = (fit.intercept - data.shift @ weights).reshape(1)
     return LogisticResult(coef.astype(dtype), intercept.astype(dtype), classes, n_iter, converged)

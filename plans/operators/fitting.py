@@ -45,16 +45,6 @@ class Sort(Banded):
 
 
 @dataclass(frozen=True)
-class SortOrder(Banded):
-    """The positions that sort each row, as real numbers. Equal entries keep their order."""
-
-    name = "sort_order"
-
-    def apply(self, *arrays: Tile) -> Tile:
-        return np.argsort(arrays[0], stable=True).astype(float)
-
-
-@dataclass(frozen=True)
 class PairDistances(Banded):
     """The squared distances between rows, from their differences."""
 

@@ -18,7 +18,6 @@ from cumulon.plans.operators.fitting import (
     PairDistances,
     Shift,
     Sort,
-    SortOrder,
 )
 from cumulon.plans.operators.gram_factors import (
     FinishAxes,
@@ -41,7 +40,7 @@ OPERATORS: dict[str, type[Operator]] = {
         (MatMul, Power, Fold, Locate, Take, Stack, Diagonal),
         (Solve, Inverse, Cholesky, Eigh, Svd, BandR, BandQ, LeastSquares, Guard),
         (SplitForSolving, SplitForAxes, FinishInverse, FinishAxes, GradedSvd),
-        (Shift, Sort, SortOrder, PairDistances, CoordinateSweep),
+        (Shift, Sort, PairDistances, CoordinateSweep),
         (Variable, Loop, Tally, LoopResult),
     )
     for kind in kinds
