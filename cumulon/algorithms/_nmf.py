@@ -26,8 +26,6 @@ from cumulon.plans.operators.fitting import CoordinateSweep
 from cumulon.tiles.errors import BadValueError
 
 EXPECTED_ITER, MAX_ITER = 200, 10_000
-MIN_ERROR_SHARE = 0.01
-"""An exact fit is never reached, so an error below this share of X's norm counts as this share."""
 
 
 class NMFResult(NamedTuple):
@@ -165,9 +163,8 @@ def nmf(
         )
         return sqrt(sum(penalties, squared_error(W, H_T.T)))
 
-    min_error = MIN_ERROR_SHARE * sqrt(squares)
     (W, H_T), n_iter, converged = run_updates(
-        update, penalised_error, (W, H.T), tol, min_error, (max_iter, expected)
+        update, penalised_error, (W, H.T), tol, sqrt(squares), (max_iter, expected)
     )
     if must_converge:
         W, H_T = require_converged([W, H_T], converged, "nmf")

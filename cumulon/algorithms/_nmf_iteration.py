@@ -8,12 +8,14 @@ from cumulon.language.functions import where
 from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix
 from cumulon.language.sources import full
-from cumulon.language.ufuncs import maximum
+from cumulon.language.ufuncs import maximum, minimum
 
 CHECK_EVERY = 10
 """Iterations between two checks of the error, as in scikit-learn."""
 MIN_KEPT_SHARE = 0.9
 """Momentum leaves this share of an entry, as multiplicative updates are slow to raise it again."""
+MIN_ERROR_SHARE = 0.01
+"""An exact fit is never reached, so a smaller share of X's norm counts as this one in the end."""
 
 
 class _Round(NamedTuple):
@@ -24,6 +26,7 @@ class _Round(NamedTuple):
     error: Matrix
     streak: Matrix
     """How many rounds in a row have lowered the error."""
+    done: Matrix
     is_converged: Matrix
 
 
@@ -32,10 +35,13 @@ def run_updates(
     error: Callable[[Matrix, Matrix], Matrix],
     start: Factors,
     tol: float,
-    min_error: Matrix,
+    norm: Matrix,
     limits: tuple[int, int],
 ) -> Iterated:
-    """Until a round lowers the error by less than `tol` of itself, or of `min_error`.
+    """Until a round lowers the error by less than `tol` of itself, or of a floor.
+
+    The floor grows from nothing over the first half of the limit: beside a large offset or one
+    column in large units, all else in X is a tiny share of its `norm`, and must still be fitted.
 
     Plain updates can creep along one direction for thousands of iterations. So each round starts
     further along the last one's direction (Nesterov's momentum), and is undone if the error rose.
@@ -54,6 +60,7 @@ def run_updates(
         W, H = iterate(update, extrapolated, CHECK_EVERY).state
         reached = error(W, H)
         helped = (reached <= old.error) | (momentum == 0)
+        min_error = MIN_ERROR_SHARE * norm * minimum(2 * (old.done + 1) / rounds, 1) ** 3
         return _Round(
             where(helped, W, old.W),
             where(helped, H, old.H),
@@ -61,10 +68,11 @@ def run_updates(
             old.H,
             where(helped, reached, old.error),
             where(helped, old.streak + 1, 0),
+            old.done + 1,
             helped & (old.error - reached <= tol * maximum(reached, min_error)),
         )
 
-    first = _Round(*start, *start, error(*start), full((), 0), full((), False))
+    first = _Round(*start, *start, error(*start), full((), 0), full((), 0), full((), False))
     expected_rounds = min(-(-expected_iter // CHECK_EVERY), rounds)
     (W, H, *_), done, converged = iterate(
         one_round, first, rounds, lambda _, new: new.is_converged, expected_rounds

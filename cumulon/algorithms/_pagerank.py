@@ -13,6 +13,7 @@ from cumulon.algorithms._common.arguments import (
     non_negative,
     vector,
 )
+from cumulon.algorithms._common.centring import EPSILON
 from cumulon.algorithms._common.guards import require, require_converged
 from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, where
@@ -29,6 +30,9 @@ MAX_LISTED_POSITIONS = 10**7
 MIN_MAX_ITER = 100
 UNDAMPED_MAX_ITER = 10_000
 """With alpha=1, no number of iterations is sure to be enough."""
+USUAL_ALPHA = 0.85
+TINY_TOTAL, TINY_UNIT = 1e-300, 2.0**60
+"""If a vertex's weights add up to less, all count in this unit, so that no inverse overflows."""
 
 
 class PageRankResult(NamedTuple):
@@ -82,7 +86,8 @@ def pagerank(
     max_iter : int, optional
         For `alpha` below 1, the default is enough for any graph.
     tol : float
-        It stops once the changes of all scores add up to less than this.
+        It stops once the changes of all scores add up to less than this, or to less still for
+        an `alpha` above 0.85, so that the scores are as accurate.
     weight : str or None
         None gives every edge the weight 1.
     nodelist : array_like, optional
@@ -107,6 +112,7 @@ def pagerank(
     n_vertices = len(edges)
     labels = _vertex_labels(known(shared) or known(G.labels[0]), nodelist, n_vertices)
     alpha, tol = non_negative("alpha", alpha, 1), non_negative("tol", tol)
+    tol = _max_change(alpha, tol)
     enough = _enough_iterations(alpha, tol)
     max_iter, must_converge = iteration_limit(max_iter, max(enough, MIN_MAX_ITER), tol)
     restart = _distribution("personalization", personalization, n_vertices, labels)
@@ -118,11 +124,13 @@ def pagerank(
     is_valid = isfinite(outgoing.sum()) & (edges.min() >= 0)
     damping = require(full((), alpha), is_valid, "G holds negative values, NaN or infinity")
     is_dangling = outgoing == 0
-    share = where(is_dangling, 0, damping / where(is_dangling, 1, outgoing))
+    unit = where((~is_dangling & (outgoing < TINY_TOTAL)).any(), TINY_UNIT, 1)
+    share = where(is_dangling, 0, damping / where(is_dangling, 1, unit * outgoing))
 
     def step(scores: Matrix) -> Matrix:
         dangling_score = where(is_dangling, scores, 0).sum()
-        return (scores * share) @ edges + alpha * dangling_score * escape + (1 - alpha) * restart
+        followed = unit * ((scores * share) @ edges)
+        return followed + alpha * dangling_score * escape + (1 - alpha) * restart
 
     scores, n_iter, converged = iterate(
         step,
@@ -136,6 +144,14 @@ def pagerank(
     if must_converge and (alpha == 1 or enough == MAX_ITERATIONS):
         (scores,) = require_converged([scores], converged, "pagerank")
     return PageRankResult(with_labels(scores, labels), _ids(labels, n_vertices), n_iter, converged)
+
+
+def _max_change(alpha: float, tol: float) -> float:
+    """The scores' errors add up to at most alpha / (1 - alpha) times their last changes."""
+    if not USUAL_ALPHA < alpha < 1:
+        return tol
+    rounding = EPSILON / (1 - alpha)
+    return min(tol, max(tol * (1 - alpha) / (1 - USUAL_ALPHA), rounding))
 
 
 def _enough_iterations(alpha: float, tol: float) -> int:

@@ -166,7 +166,8 @@ def _cg_solver(X: Columns, squares: Matrix, alpha: float, stopping: Stopping) ->
     system = System(lambda V: X.transposed_times(X.times(V)), alpha, scales, X.rounding[:, None])
 
     def solve(targets: Matrix, is_mostly_zero: bool) -> Iterated:
-        right, objective = X.transposed_times(targets), require_finite((targets**2).sum(0), "y")
+        right = X.transposed_times(targets)
+        objective = require_finite((targets**2).sum(axis=0), "y")
         # Below this, the residual is the rounding of X.T @ targets.
         floor = EPSILON**2 * len(scales) * objective
         tolerances = maximum(tol**2 * residual_size(right, scales), floor), tol

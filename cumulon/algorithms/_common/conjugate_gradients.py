@@ -25,6 +25,8 @@ NOISE = 2 * EPSILON
 """The rounding of a unit column's product with unit targets."""
 MIN_DATA_SHARE = 1e-5
 """Long columns are dependent if a mixture's squared length is below this share of its penalty."""
+HANDOVER = 10
+"""The checked iterations, of which one always runs, start this far above the residual's limit."""
 
 
 class System(NamedTuple):
@@ -43,8 +45,11 @@ class _Search(NamedTuple):
     residual: Matrix
     direction: Matrix
     size: Matrix
+
+
+class _Check(NamedTuple):
     best: Matrix
-    """Of the solutions whose residual met its limit, the one with the smallest."""
+    """The latest solution or, once a residual has met its limit, the one with the smallest."""
     best_size: Matrix
     gain: Matrix
     """How far the objective has fallen since `best`."""
@@ -66,48 +71,77 @@ def conjugate_gradients(
     """Solve for a vector, or for each column. `objective` is the squared length of the targets.
 
     `tolerances` limit the `residual_size`, and the squared error of the fit as a share of
-    `objective`. `limits` are the most iterations and the expected ones.
+    `objective`. `limits` are the most iterations and the expected ones. The checked iterations at
+    the end have a limit of their own.
     """
-    gram_times, penalty, scales, rounding = system
-    max_size, max_error = tolerances[0], tolerances[1] * objective
-    is_negligible = penalty * scales < EPSILON
+    (max_size, _), (max_iter, expected_iter) = tolerances, limits
+    scales, near = system.scales, HANDOVER * max_size
+    search = _Search(zeros(right.shape), right, right * scales, residual_size(right, scales))
+    n_iter, is_near = full((), 0), full((), True)
+    # Plain iterations take fewer jobs.
+    if expected_iter > 1:
+        search, n_iter, is_near = iterate(
+            # A solved column stops moving, since further steps might only fit rounding error.
+            lambda old: _step(system, old, old.size <= near)[0],
+            search,
+            max_iter,
+            lambda _, new: (new.size <= near).all(),
+            expected_iter - 1,
+        )
+    solution, more, converged = _finish(system, search, objective, tolerances, ~is_near, max_iter)
+    return Iterated(solution, n_iter + where(is_near, more, 0), is_near & converged)
+
+
+def _step(system: System, old: _Search, is_done: Matrix) -> tuple[_Search, Matrix]:
+    """The next state, and how far the objective falls."""
+    image = system.gram_times(old.direction) + system.penalty * old.direction
+    length = where(is_done, 0, old.size / (old.direction * image).sum(axis=0))
+    residual = old.residual - length * image
+    size = residual_size(residual, system.scales)
+    direction = where(
+        length == 0, old.direction, residual * system.scales + size / old.size * old.direction
+    )
+    solution = old.solution + length * old.direction
+    return _Search(solution, residual, direction, size), length * old.size
+
+
+def _finish(
+    system: System,
+    search: _Search,
+    objective: Matrix,
+    tolerances: tuple[Matrix, Matrix | float],
+    has_failed: Matrix,
+    max_iter: int,
+) -> Iterated:
+    """Iterations that check the bound on the error, and turn back from fitting rounding."""
+    (_, penalty, scales, rounding), (max_size, max_error) = system, tolerances
     flat = (
         rounding
         + where(scales > 0, ROUNDING**2 / scales, 0)
-        + where(is_negligible, (1 + MIN_DATA_SHARE) * penalty, 0)
+        + where(penalty * scales < EPSILON, (1 + MIN_DATA_SHARE) * penalty, 0)
     )
 
-    def is_solved(residual: Matrix, size: Matrix) -> Matrix:
-        is_real = residual**2 * scales > NOISE**2 * objective
-        error = where(is_real, residual**2 / penalty, 0).sum(axis=0)
-        return (size <= max_size) & (error <= max_error)
+    def is_solved(now: _Search) -> Matrix:
+        is_real = now.residual**2 * scales > NOISE**2 * objective
+        error = where(is_real, now.residual**2 / penalty, 0).sum(axis=0)
+        return (now.size <= max_size) & (error <= max_error * objective)
 
-    def step(old: _Search) -> _Search:
-        image = gram_times(old.direction) + penalty * old.direction
-        length = where(old.is_done, 0, old.size / (old.direction * image).sum(axis=0))
-        solution, residual = old.solution + length * old.direction, old.residual - length * image
-        size, gain = residual_size(residual, scales), old.gain + length * old.size
+    def step(state: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
+        old = _Check(*state[4:])
+        new, gain = _step(system, _Search(*state[:4]), old.is_done)
+        gain, is_early, solved = gain + old.gain, old.best_size > max_size, is_solved(new)
         # Dependent columns leave a residual of rounding, which only a huge move could remove.
-        is_real = gain > (flat * (solution - old.best) ** 2).sum(axis=0)
-        is_astray = ~is_real & (old.best_size <= max_size)
-        is_best = ~is_astray & (is_solved(residual, size) | (size < old.best_size))
-        is_best = is_best | (old.best_size > max_size)
-        is_done = old.is_done | is_astray | is_solved(residual, size)
-        return _Search(
-            solution,
-            residual,
-            where(is_done, 0, residual * scales + size / old.size * old.direction),
-            size,
-            where(is_best & ~old.is_done, solution, old.best),
-            where(is_best, size, old.best_size),
+        is_real = gain > (flat * (new.solution - old.best) ** 2).sum(axis=0)
+        goes_on = ~old.is_done & (is_early | is_real)
+        is_best = goes_on & (is_early | solved | (new.size < old.best_size))
+        return *new, *_Check(
+            where(is_best, new.solution, old.best),
+            where(is_best, new.size, old.best_size),
             where(is_best, 0, gain),
-            is_done,
+            solved | ~goes_on,
         )
 
-    size, origin = residual_size(right, scales), zeros(right.shape)
-    no_gain = full(size.shape, 0.0)
-    start = _Search(
-        origin, right, right * scales, size, origin, size, no_gain, is_solved(right, size)
-    )
-    end = iterate(step, start, limits[0], lambda _, new: new.is_done.all(), limits[1])
-    return end._replace(state=end.state.best)
+    no_gain = zeros(search.size.shape)
+    first = _Check(search.solution, search.size, no_gain, has_failed | is_solved(search))
+    end = iterate(step, (*search, *first), max_iter, lambda _, new: new[-1].all(), 1)
+    return end._replace(state=_Check(*end.state[4:]).best)

@@ -1,5 +1,5 @@
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 import cumulon as cm
 from cumulon.plans.lowering.jobs import Job
@@ -55,6 +55,18 @@ def jobs_in_loops(result):
 def noise(*shape, seed=0):
     """Normal, and in steps of 2**-10, so that sums and powers of two times them are exact."""
     return np.round(1024 * np.random.default_rng(seed).normal(size=shape)) / 1024
+
+
+def almost_equal_columns(shape, groups, size, scale):
+    """X, whose groups of huge columns differ by about 1; and a rotation that undoes the cancelling.
+
+    The second result is exactly X @ rotation.T, the same problem for an L2 penalty.
+    """
+    parts = np.round(8 * noise(*shape)) / 8
+    parts[:, : groups * size : size] *= scale
+    mixing = linalg.block_diag(*[linalg.hadamard(size)] * groups, np.eye(shape[1] - groups * size))
+    lengths = np.linalg.norm(mixing, axis=1)
+    return parts @ mixing, parts * lengths, mixing / lengths[:, None]
 
 
 def centred(X):

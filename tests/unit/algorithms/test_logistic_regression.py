@@ -6,8 +6,16 @@ from sklearn.linear_model import LogisticRegression
 import cumulon as cm
 from cumulon.algorithms import logistic_regression
 from tests.support.helpers import relative_error
-from tests.support.marks import slow_except
-from tests.unit.algorithms.support import DENSE, SPARSE, computed, counts, linear_targets, noise
+from tests.support.marks import slow, slow_except
+from tests.unit.algorithms.support import (
+    DENSE,
+    SPARSE,
+    almost_equal_columns,
+    computed,
+    counts,
+    linear_targets,
+    noise,
+)
 
 SOLVERS = ["newton-cholesky", "newton-cg"]
 
@@ -76,7 +84,7 @@ LABELS = Z.sum(axis=1) + noise(80, seed=1) > 0
 
 
 def scikit_learns(X, y, C):
-    return LogisticRegression(C=C, solver="newton-cholesky", tol=1e-13).fit(X, y)
+    return LogisticRegression(C=C, solver="newton-cholesky", tol=1e-11).fit(X, y)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -117,13 +125,12 @@ def test_a_rare_feature_converges_among_many_rows():
     np.testing.assert_allclose(coef, scikit_learns(X, y, 100).coef_, rtol=1e-6)
 
 
-def test_conjugate_gradients_fit_the_difference_of_two_huge_columns():
-    X = noise(120, 4)
-    y = X[:, 1] + X[:, 2] + noise(120, seed=1) > 0
-    # The same problem, turned by 45 degrees. From 1e4 on, the first column is all but unpenalised.
-    turned = X * [1e4, 2**0.5, 1, 1]
-    oracle = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(turned, y)
-    X[:, :2] = 2**40 * X[:, :1] + X[:, 1:2] * [1, -1]
-    found = computed(logistic_regression(X, y, solver="newton-cg"))
-    scores = X @ found.coef[0] + found.intercept
-    np.testing.assert_allclose(scores, oracle.decision_function(turned), atol=0.01)
+@pytest.mark.parametrize(("groups", "size"), [(5, 2), slow(1, 16)])
+def test_conjugate_gradients_fit_the_differences_of_huge_columns(groups, size):
+    X, turned, rotation = almost_equal_columns((120, groups * size + 1), groups, size, 2**36)
+    y = turned[:, 1] + turned[:, -2] + 2 * noise(120, seed=1) > 0
+    # At a size of 1e3, a column is already all but unpenalised.
+    units = np.where(turned.std(axis=0) > 1e4, 1e3 / 2**36, 1)
+    expected = (scikit_learns(turned * units, y, 1).coef_ * units) @ rotation
+    found = logistic_regression(X, y, solver="newton-cg").coef.compute()
+    assert relative_error(found, expected) < 1e-4

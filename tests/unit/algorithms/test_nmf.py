@@ -50,6 +50,12 @@ def test_an_exact_product_is_found(rank, most):
     assert result.converged
 
 
+def test_a_large_offset_does_not_end_the_fit():
+    X = 1e7 + np.matmul(*factors((30, 20), 2).values())
+    result = computed(nmf(X, 3, random_state=0))
+    assert result.reconstruction_err < np.linalg.norm(X - X.mean())
+
+
 @pytest.mark.parametrize("solver", ["mu", "cd"])
 @pytest.mark.parametrize(
     "options",

@@ -5,6 +5,7 @@ from scipy import sparse
 
 import cumulon as cm
 from cumulon.algorithms import pagerank
+from tests.support.marks import slow
 from tests.unit.algorithms.support import STORAGES, computed, counts, program_of
 
 EDGES = counts(40, 40) * (np.arange(40) % 5 > 0)[:, None]
@@ -77,7 +78,7 @@ def test_two_million_nodes_do_not_loosen_the_tolerance():
     assert result.converged
 
 
-@pytest.mark.parametrize(("alpha", "tol"), [(0.9, 1e-8), (0, 1e-6)])
+@pytest.mark.parametrize(("alpha", "tol"), [(0.9, 1e-4), slow(0.9, 1e-8), (0, 1e-6)])
 def test_the_default_limit_is_enough_for_the_slowest_graph(alpha, tol):
     result = computed(pagerank([[0, 1], [1, 0]], alpha, tol=tol, nstart=[1, 0]))
     assert result.converged
@@ -87,3 +88,15 @@ def test_the_default_limit_is_enough_for_the_slowest_graph(alpha, tol):
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_the_weights_scale_does_not_matter(scale):
     assert by_id(pagerank(EDGES * scale)) == pytest.approx(networkx_scores(nx.DiGraph(EDGES)))
+
+
+def test_a_node_whose_weights_have_no_inverse_in_float64():
+    units = np.where(np.arange(40) == 1, 2.0**-1070, 1)[:, None]
+    assert by_id(pagerank(EDGES * units)) == pytest.approx(networkx_scores(nx.DiGraph(EDGES)))
+
+
+@pytest.mark.parametrize("alpha", [0.95, slow(0.999)])
+def test_a_high_damping_costs_no_accuracy(alpha):
+    G = np.array([[0.999, 0.001], [0, 1]])
+    exact = np.linalg.solve(np.eye(2) - alpha * G.T, np.full(2, (1 - alpha) / 2))
+    assert abs(pagerank(G, alpha).scores.compute() - exact).sum() < 7e-6

@@ -12,6 +12,7 @@ from tests.unit.algorithms.support import (
     DENSE,
     SPARSE,
     STORAGES,
+    almost_equal_columns,
     centred,
     computed,
     counts,
@@ -175,21 +176,36 @@ def test_the_default_tolerance_is_enough_for_correlated_columns():
 
 
 @pytest.mark.parametrize(
-    ("shape", "solver", "storage"),
+    ("shape", "solver", "store", "columns"),
     [
-        ((12, 510), "auto", SPARSE),
-        ((40, 15), "sparse_cg", DENSE),
-        slow((20, 60), "sparse_cg", DENSE),
+        ((30, 12), "sparse_cg", DENSE, (5, 2, 2**36)),
+        ((12, 510), "auto", SPARSE, (5, 2, 2**34)),
+        ((8, 510), "auto", DENSE, (1, 16, 2**30)),
+        ((6, 9), "sparse_cg", DENSE, (2, 2, 2**30)),
+        slow((200, 40), "sparse_cg", SPARSE, (1, 16, 2**30)),
+        slow((200, 40), "sparse_cg", DENSE, (5, 4, 2**26)),
+        slow((30, 80), "sparse_cg", DENSE, (6, 2, 2**30)),
+        slow((10, 30), "sparse_cg", DENSE, (1, 16, 2**30)),
     ],
 )
-def test_two_huge_columns_that_are_almost_equal(shape, solver, storage):
-    X, y = noise(*shape), noise(shape[0], seed=1)
-    common, difference = 2**30 * X[:, 0], X[:, 1].copy()
-    # The same problem, turned by 45 degrees so that nothing cancels.
-    turned = centred(np.c_[2**0.5 * common, 2**0.5 * difference, X[:, 2:]])
-    X[:, 0], X[:, 1] = common + difference, common - difference
-    q, r = np.linalg.qr(np.r_[turned, np.eye(shape[1])])
-    expected = np.linalg.solve(r, q[: len(y)].T @ y - q[: len(y)].sum(axis=0) * y.mean())
-    expected[:2] = np.array([[1, 1], [1, -1]]) @ expected[:2] / 2**0.5
-    found = ridge(storage(X), y, solver=solver).coef.compute()
-    np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
+def test_groups_of_huge_columns_that_are_almost_equal(shape, solver, store, columns):
+    (X, turned, rotation), y = almost_equal_columns(shape, *columns), noise(shape[0], seed=1)
+    q, r = np.linalg.qr(np.r_[centred(turned), np.eye(shape[1])])
+    expected = np.linalg.solve(r, q[: len(y)].T @ centred(y)) @ rotation
+    found = ridge(store(X), y, solver=solver).coef.compute()
+    assert relative_error(found, expected) < 1e-4
+
+
+@pytest.mark.parametrize(("scale", "alpha"), [(1, 0), slow(2**40, 1)])
+def test_conjugate_gradients_do_not_chase_the_rounding_of_a_long_sum(scale, alpha):
+    groups = np.arange(30_000) // 10_000
+    X, y = scale * np.eye(3)[groups], groups + 0.1 * (np.arange(30_000) % 2)
+    result = computed(ridge(SPARSE(X), y, alpha, solver="sparse_cg"))
+    np.testing.assert_allclose(result.coef * scale, [-1, 0, 1], atol=1e-8)
+
+
+def test_an_error_that_cannot_be_bounded_in_time_names_the_remedy(monkeypatch):
+    monkeypatch.setattr("cumulon.algorithms._ridge.MAX_ITER", 8)
+    X, *_ = almost_equal_columns((30, 10), 5, 2, 2**40)
+    with pytest.raises(ValueError, match=r"did not converge.*their differences"):
+        ridge(X, noise(30, seed=1), solver="sparse_cg").coef.compute()
