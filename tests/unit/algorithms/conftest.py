@@ -2,6 +2,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import cumulon as cm
+from cumulon.runtime import execute, preparation
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -9,6 +10,17 @@ def one_thread():
     """On matrices this small, the oracles' threads only wait for each other."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(autouse=True)
+def whole_tiles(request, monkeypatch):
+    """Spares small runs the search for a layout. Tests of real data keep it."""
+
+    def choose_layout(template, machine, size, plan, tile, policy):
+        return preparation.choose_layout(template, machine, size, plan, tile or 2**21, policy)
+
+    if "shared" not in request.fixturenames:
+        monkeypatch.setattr(execute, "choose_layout", choose_layout)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 
 import cumulon as cm
 from cumulon.algorithms import kmeans, logistic_regression, nmf, pagerank, pca, ridge, rsvd
+from tests.support.marks import slow
 from tests.unit.algorithms.support import noise
 
 X = pd.DataFrame(abs(noise(12, 3)), list("abcdefghijkl"), ["x", "y", "z"])
@@ -62,7 +63,7 @@ def test_a_personalization_as_a_series(G):
     assert scores.compute() == pytest.approx([0.459, 0.195, 0.345], abs=1e-3)
 
 
-@pytest.mark.parametrize("wrap", [pd.Series, lambda given: cm.asarray(pd.Series(given))])
+@pytest.mark.parametrize("wrap", [pd.Series, slow(lambda given: cm.asarray(pd.Series(given)))])
 def test_nodes_that_a_series_leaves_out_get_nothing(G, wrap):
     given = {"c": 3, "b": 1}
     expected = nx.pagerank(nx.DiGraph(EDGES), personalization=given, tol=1e-8, max_iter=200)

@@ -24,13 +24,12 @@ def test_dtype_and_storage_do_not_change_the_result(name):
     if name == "kmeans":
         # Without ties, which rounding would break.
         ones = np.repeat(ones[:3], 8, axis=0)
-    expected = computed(CALLS[name](ones.astype(float), y))
-    for given in (sparse.csr_array(ones.astype(np.uint8)), ones.astype(np.float32)):
-        result = computed(CALLS[name](given, y))
-        assert all(isinstance(field, np.ndarray | np.generic) for field in result)
-        assert relative_error(result[0], expected[0]) < 1e-6
-        is_single = given.dtype == np.float32 and name != "pagerank"
-        assert result[0].dtype == (np.float32 if is_single else np.float64)
+    double = computed(CALLS[name](sparse.csr_array(ones.astype(np.uint8)), y))
+    single = CALLS[name](ones.astype(np.float32), y)[0].compute()
+    assert all(isinstance(field, np.ndarray | np.generic) for field in double)
+    assert relative_error(single, double[0]) < 1e-6
+    assert double[0].dtype == np.float64
+    assert single.dtype == (np.float64 if name == "pagerank" else np.float32)
 
 
 @pytest.mark.parametrize("name", CALLS | VARIANTS)
@@ -116,7 +115,9 @@ SQUARING = {
 }
 
 
-@pytest.mark.parametrize("name", SQUARING)
+@pytest.mark.parametrize(
+    "name", slow_except(SQUARING, *SQUARING.keys() - VARIANTS, "randomized pca")
+)
 def test_data_whose_squares_underflow_fails_the_run(name):
     with pytest.raises(cm.CumulonError, match=r"\.py:\d+: .* too small to square"):
         SQUARING[name](1e-170 * X, y)[0].compute()

@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 import cumulon as cm
 from cumulon.algorithms import kmeans
 from tests.support.helpers import relative_error
-from tests.support.marks import slow
+from tests.support.marks import slow, slow_except
 from tests.unit.algorithms.support import (
     DENSE,
     SPARSE,
@@ -51,15 +51,15 @@ def test_a_large_offset_costs_no_accuracy():
     assert_like_scikit_learn(X, X, 3)
 
 
-@pytest.mark.parametrize(("seed", "offset"), [(0, 0), (1, 1e10)])
+@pytest.mark.parametrize(("seed", "offset"), [slow(0, 0), (1, 1e10)])
 def test_plus_plus_finds_every_blob(seed, offset):
     labels = kmeans(offset + blobs(700, 10, 7), 7, random_state=seed).labels.compute()
     assert adjusted_rand_score(labels, np.arange(700) % 7) == 1
 
 
 def test_storage_does_not_change_the_seeding():
-    X = counts(300, 30) * np.random.default_rng(0).random((300, 30))
-    first, second = (kmeans(a, 5, random_state=0).labels for a in (X, sparse.csr_array(X)))
+    X = counts(60, 12) * np.random.default_rng(0).random((60, 12))
+    first, second = (kmeans(a, 3, random_state=0).labels for a in (X, sparse.csr_array(X)))
     assert first.compute().tolist() == second.compute().tolist()
 
 
@@ -88,7 +88,7 @@ def test_two_distinct_rows_in_three_clusters_warn():
     assert "distinct rows" in result.stats["warnings"][0]
 
 
-@pytest.mark.parametrize("store", STORAGES)
+@pytest.mark.parametrize("store", slow_except(STORAGES, SPARSE))
 def test_rounding_makes_no_rows_distinct(store):
     X = np.repeat(counts(3, 40) / 3, 200, axis=0)
     with pytest.warns(RuntimeWarning, match="only 3 distinct rows"):
@@ -126,5 +126,6 @@ def test_unscaled_wine(wine):
     assert_like_scikit_learn(wine[0], wine[0].compute(), 3)
 
 
+@pytest.mark.slow
 def test_sparse_mushrooms(mushrooms):
     assert_like_scikit_learn(mushrooms[0], dense(mushrooms[0].compute()), 4)

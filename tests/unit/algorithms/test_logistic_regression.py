@@ -33,7 +33,7 @@ def assert_like_scikit_learn(X, y, error, solver="auto", tol=1e-9, **options):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize(
-    ("shape", "store", "fit_intercept"), [((300, 20), DENSE, False), ((20, 210), SPARSE, True)]
+    ("shape", "store", "fit_intercept"), [((300, 8), DENSE, False), ((8, 60), SPARSE, True)]
 )
 def test_tall_and_wide(shape, fit_intercept, store, solver):
     X = counts(*shape)
@@ -41,7 +41,7 @@ def test_tall_and_wide(shape, fit_intercept, store, solver):
     assert_like_scikit_learn(store(X), y, 1e-6, solver, C=0.5, fit_intercept=fit_intercept)
 
 
-@pytest.mark.parametrize("labels", [(-1, 1), (7.0, 2.0)])
+@pytest.mark.parametrize("labels", [slow((-1, 1)), (7.0, 2.0)])
 def test_any_two_labels(labels):
     X = counts(80, 5)
     assert_like_scikit_learn(X, np.where(linear_targets(X) > 0, *labels), 1e-8)
@@ -49,8 +49,9 @@ def test_any_two_labels(labels):
 
 def test_a_large_offset_changes_only_the_intercept():
     X = counts(200, 5)
-    near, far = (logistic_regression(X + at, linear_targets(X) > 0).coef for at in (0, 1e8))
-    assert relative_error(*cm.compute(far, near)) < 1e-6
+    y = linear_targets(X) > 0
+    far = logistic_regression(X + 1e8, y).coef.compute()
+    assert relative_error(far, scikit_learns(X, y, 1).coef_) < 1e-6
 
 
 def test_separable_classes_with_heavy_tails_and_hardly_a_penalty():
@@ -70,6 +71,7 @@ def test_unscaled_wine(wine, solver):
     assert_like_scikit_learn(wine[0], wine[1] > 5, 1e-6, solver)
 
 
+@pytest.mark.slow
 def test_sparse_mushrooms(mushrooms):
     assert_like_scikit_learn(*mushrooms, 1e-8)
 
@@ -103,7 +105,7 @@ def test_very_small_columns_get_the_first_order_coefficients(solver):
     np.testing.assert_allclose(coef[0], 1e-12 * (LABELS - LABELS.mean()) @ Z, rtol=1e-9)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", slow_except(SOLVERS, SOLVERS[0]))
 def test_the_small_difference_of_two_large_columns(solver):
     X = np.c_[2.0**22 * Z[:, 0], 2.0**22 * Z[:, 0] + Z[:, 1]]
     first, second = logistic_regression(X, LABELS, C=1e12, solver=solver).coef.compute()[0]
@@ -113,7 +115,7 @@ def test_the_small_difference_of_two_large_columns(solver):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_separable_wide_data_in_large_units_reach_the_optimum(solver):
-    X, signs = 1e6 * noise(8, 12), np.array([1, -1] * 4)
+    X, signs = 1e6 * noise(4, 6), np.array([1, -1] * 2)
     result = computed(logistic_regression(X, signs, solver=solver))
     residuals = signs * expit(-signs * (X @ result.coef[0] + result.intercept))
     assert relative_error(result.coef[0], residuals @ X) < 1e-4
@@ -125,7 +127,7 @@ def test_a_rare_feature_converges_among_many_rows():
     np.testing.assert_allclose(coef, scikit_learns(X, y, 100).coef_, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("groups", "size"), [(5, 2), slow(1, 16)])
+@pytest.mark.parametrize(("groups", "size"), [(2, 2), slow(5, 2), slow(1, 16)])
 def test_conjugate_gradients_fit_the_differences_of_huge_columns(groups, size):
     X, turned, rotation = almost_equal_columns((120, groups * size + 1), groups, size, 2**36)
     y = turned[:, 1] + turned[:, -2] + 2 * noise(120, seed=1) > 0

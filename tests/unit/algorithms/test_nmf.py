@@ -6,6 +6,7 @@ from sklearn.decomposition import NMF
 import cumulon as cm
 from cumulon.algorithms import nmf
 from tests.support.helpers import relative_error
+from tests.support.marks import slow
 from tests.unit.algorithms.support import STORAGES, computed, counts, jobs_in_loops
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -42,7 +43,7 @@ def test_the_defaults_reach_scikit_learns_optimum_at_any_scale(shape, store, sca
     assert result.converged
 
 
-@pytest.mark.parametrize(("rank", "most"), [(1, 1e-13), (2, 1e-4)])
+@pytest.mark.parametrize(("rank", "most"), [(1, 1e-13), slow(2, 1e-4)])
 def test_an_exact_product_is_found(rank, most):
     X = np.matmul(*factors((30, 20), rank).values())
     result = computed(nmf(X, rank, random_state=0))
@@ -125,5 +126,6 @@ def test_an_iteration_is_at_most_the_papers_six_jobs(shape, density, is_masked):
     assert 2 <= iteration <= 6
 
 
+@pytest.mark.slow
 def test_word_counts(reuters):
     assert_like_scikit_learn(reuters, 5, 1e-9, tol=0, max_iter=20)

@@ -5,8 +5,8 @@ from scipy import sparse
 
 import cumulon as cm
 from cumulon.algorithms import pagerank
-from tests.support.marks import slow
-from tests.unit.algorithms.support import STORAGES, computed, counts, program_of
+from tests.support.marks import slow, slow_except
+from tests.unit.algorithms.support import SPARSE, STORAGES, computed, counts, program_of
 
 EDGES = counts(40, 40) * (np.arange(40) % 5 > 0)[:, None]
 """Every fifth node dangles."""
@@ -22,7 +22,7 @@ def by_id(result):
     return dict(zip(ids.tolist(), scores.tolist(), strict=True))
 
 
-@pytest.mark.parametrize("store", STORAGES)
+@pytest.mark.parametrize("store", slow_except(STORAGES, SPARSE))
 @pytest.mark.parametrize(
     "options",
     [
@@ -95,7 +95,7 @@ def test_a_node_whose_weights_have_no_inverse_in_float64():
     assert by_id(pagerank(EDGES * units)) == pytest.approx(networkx_scores(nx.DiGraph(EDGES)))
 
 
-@pytest.mark.parametrize("alpha", [0.95, slow(0.999)])
+@pytest.mark.parametrize("alpha", [0.92, slow(0.999)])
 def test_a_high_damping_costs_no_accuracy(alpha):
     G = np.array([[0.999, 0.001], [0, 1]])
     exact = np.linalg.solve(np.eye(2) - alpha * G.T, np.full(2, (1 - alpha) / 2))

@@ -46,6 +46,7 @@ def test_unscaled_wine(wine):
     assert_like_scikit_learn(wine[0], 8, 1e-7)
 
 
+@pytest.mark.slow
 def test_sparse_mushrooms(mushrooms):
     result, expected = computed(pca(mushrooms[0], 8)), PCA(8).fit(dense(mushrooms[0].compute()))
     assert relative_error(result.explained_variance, expected.explained_variance_) < 1e-12
@@ -53,6 +54,7 @@ def test_sparse_mushrooms(mushrooms):
     assert relative_error(abs(result.components @ expected.components_.T), np.eye(8)) < 1e-10
 
 
+@pytest.mark.slow
 def test_wide_word_counts(reuters):
     assert_like_scikit_learn(reuters, 8, 1e-10)
 
@@ -69,7 +71,10 @@ def assert_like_a_full_svd(X, rank, error, store=np.asarray, **options):
 
 def test_a_flat_spectrum():
     X = np.random.default_rng(0).normal(size=(1100, 1010))
-    assert_like_scikit_learn(X, 2, 1e-5, random_state=0)
+    variances, axes = linalg.eigh(np.cov(X.T), subset_by_index=(1008, 1009))
+    result = computed(pca(X, 2, random_state=0))
+    np.testing.assert_allclose(result.explained_variance, variances[::-1], rtol=1e-9)
+    np.testing.assert_allclose(abs(result.components @ axes[:, ::-1]), np.eye(2), atol=1e-5)
 
 
 @pytest.mark.parametrize("solver", ["covariance_eigh", "full", "randomized"])
@@ -78,8 +83,15 @@ def test_units_from_1e_minus_12_to_1e12(solver):
     assert_like_a_full_svd(noise(80, 30) * units, 30, 1e-8, svd_solver=solver)
 
 
-@pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
-@pytest.mark.parametrize("shape", [(90, 50), (50, 90)])
+@pytest.mark.parametrize(
+    ("shape", "solver"),
+    [
+        ((90, 50), "covariance_eigh"),
+        ((50, 90), "randomized"),
+        slow((50, 90), "covariance_eigh"),
+        slow((90, 50), "randomized"),
+    ],
+)
 def test_two_columns_in_large_units_hide_no_others(shape, solver):
     X = noise(*shape) * np.r_[1, 1e11, 1e6, np.ones(shape[1] - 3)]
     assert_like_a_full_svd(X, 5, 1e-6, svd_solver=solver)
@@ -90,7 +102,7 @@ def test_two_columns_in_large_units_hide_no_others(shape, solver):
     [
         ((24, 50), "auto", [1e40, 1e20]),
         ((50, 24), "randomized", [1e18, 1e9]),
-        ((12, 30), "auto", [1e40, 1e20]),
+        slow((12, 30), "auto", [1e40, 1e20]),
         slow((12, 30), "full", [1e40, 1e20]),
         slow((12, 30), "randomized", [1e40, 1e20]),
         slow((60, 150), "auto", [1e20, 1e16, 1e12, 1e8, 1e4]),

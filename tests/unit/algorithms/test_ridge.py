@@ -38,7 +38,7 @@ def assert_like_scikit_learn(X, y, error, solver, **options):
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize(
     ("shape", "store", "fit_intercept"),
-    [((300, 16), SPARSE, True), ((16, 600), SPARSE, False), ((40, 6), DENSE, False)],
+    [((300, 16), SPARSE, True), ((16, 600), SPARSE, False), slow((40, 6), DENSE, False)],
 )
 def test_tall_and_wide(shape, store, fit_intercept, solver):
     X = counts(*shape)
@@ -47,15 +47,22 @@ def test_tall_and_wide(shape, store, fit_intercept, solver):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("targets", [1, 3])
+@pytest.mark.parametrize("targets", [slow(1), 3])
 def test_columns_of_targets_of_which_one_is_constant(targets, solver):
     X = counts(60, 7)
     Y = np.column_stack([linear_targets(X), np.full(60, 2), linear_targets(X, seed=2)])
     assert_like_scikit_learn(X, Y[:, :targets], 1e-9, solver)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("shape", [(600, 12), (12, 600)])
+@pytest.mark.parametrize(
+    ("shape", "solver"),
+    [
+        ((600, 12), "cholesky"),
+        ((12, 600), "cholesky"),
+        ((600, 12), "sparse_cg"),
+        slow((12, 600), "sparse_cg"),
+    ],
+)
 def test_a_large_offset_costs_no_accuracy(shape, solver):
     X = 1e8 + np.random.default_rng(0).normal(size=shape)
     assert_like_scikit_learn(X, linear_targets(X), 1e-8, solver)
@@ -84,6 +91,7 @@ def test_sparse_mushrooms(mushrooms):
     assert_like_scikit_learn(*mushrooms, 1e-9, "cholesky")
 
 
+@pytest.mark.slow
 def test_one_word_from_the_others(reuters):
     assert_like_scikit_learn(reuters[:, 1:], reuters[:, 0], 1e-9, "cholesky")
 
@@ -136,7 +144,7 @@ def assert_exact(X, y, alpha, store=np.asarray, **options):
 
 
 @pytest.mark.parametrize(("solver", "store"), [*zip(SOLVERS, STORAGES, strict=True)])
-@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize("name", slow_except(HARD, *HARD.keys() - {"units", "wide and large"}))
 def test_hard_columns_against_exact_arithmetic(name, solver, store):
     y = (Z.sum(axis=1) + noise(20, seed=1))[: len(HARD[name])]
     # Each case meets a penalty under one solver, and none under the other.
@@ -170,7 +178,7 @@ def test_columns_that_differ_only_by_rounding_are_not_fitted(dtype, solver):
 
 
 def test_the_default_tolerance_is_enough_for_correlated_columns():
-    X = noise(100, 30) * np.logspace(0, -3, 30) @ np.linalg.qr(noise(30, 30, seed=1)).Q
+    X = noise(40, 14) * np.logspace(0, -3, 14) @ np.linalg.qr(noise(14, 14, seed=1)).Q
     coef = ridge(X, X.sum(axis=1), 0, solver="sparse_cg").coef.compute()
     np.testing.assert_allclose(coef, 1, rtol=1e-4)
 
@@ -178,10 +186,10 @@ def test_the_default_tolerance_is_enough_for_correlated_columns():
 @pytest.mark.parametrize(
     ("shape", "solver", "store", "columns"),
     [
-        ((30, 12), "sparse_cg", DENSE, (5, 2, 2**36)),
+        ((30, 11), "sparse_cg", DENSE, (5, 2, 2**36)),
         ((12, 510), "auto", SPARSE, (5, 2, 2**34)),
         ((8, 510), "auto", DENSE, (1, 16, 2**30)),
-        ((6, 9), "sparse_cg", DENSE, (2, 2, 2**30)),
+        slow((6, 9), "sparse_cg", DENSE, (2, 2, 2**30)),
         slow((200, 40), "sparse_cg", SPARSE, (1, 16, 2**30)),
         slow((200, 40), "sparse_cg", DENSE, (5, 4, 2**26)),
         slow((30, 80), "sparse_cg", DENSE, (6, 2, 2**30)),

@@ -6,11 +6,14 @@ from sklearn.utils.extmath import randomized_svd
 import cumulon as cm
 from cumulon.algorithms import rsvd
 from tests.support.helpers import relative_error
-from tests.unit.algorithms.support import STORAGES, computed, counts, noise
+from tests.support.marks import slow
+from tests.unit.algorithms.support import DENSE, SPARSE, computed, counts, noise
 
 
-@pytest.mark.parametrize("store", STORAGES)
-@pytest.mark.parametrize("shape", [(150, 40), (40, 150)])
+@pytest.mark.parametrize(
+    ("shape", "store"),
+    [((150, 40), DENSE), ((40, 150), SPARSE), slow((150, 40), SPARSE), slow((40, 150), DENSE)],
+)
 def test_triplets_and_signs_are_scikit_learns(shape, store):
     M = counts(shape[0], 8) @ counts(8, shape[1], seed=1)
     expected = randomized_svd(M.astype(float), 5, random_state=0)
@@ -39,12 +42,13 @@ def test_a_stiffness_matrix_against_arpack(shared):
     assert relative_error(M.compute() @ Vh.T, U * S) < 1e-6
 
 
+@pytest.mark.slow
 def test_the_defaults_converge_on_word_counts(reuters):
     exact = svds(reuters.compute().astype(float), 10, rng=0)[1][::-1]
     assert relative_error(rsvd(reuters, 10, random_state=0).S.compute(), exact) < 1e-12
 
 
-@pytest.mark.parametrize(("scale", "n_oversamples"), [(1e-12, 10), (1e12, 2)])
+@pytest.mark.parametrize(("scale", "n_oversamples"), [(1e-12, 10), slow(1e12, 2)])
 def test_a_flat_spectrum_converges_at_any_scale(scale, n_oversamples):
     M = noise(120, 90)
     U, S, Vh = computed(rsvd(M * scale, 3, n_oversamples=n_oversamples, random_state=0))
