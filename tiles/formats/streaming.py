@@ -115,7 +115,9 @@ def _blocks(
             yield Fetch(partial(Read._make, read))
             yield from read.fetches
 
-    with closing(read_ahead(fetches(), sizes.ahead_bytes)) as results:
+    # Many files leave the spool empty, and more ranges on their way hide more latency.
+    ahead = read_ahead(fetches(), lambda: sizes.ahead_bytes + spool.spare_bytes / 2)
+    with closing(ahead) as results:
         for read in results:
             contents = islice(results, len(read.fetches))
             yield from read.decode(contents, spool)

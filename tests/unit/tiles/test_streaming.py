@@ -18,6 +18,7 @@ import zarr
 import cumulon as cm
 from cumulon.tiles.formats.reading import spool
 from cumulon.tiles.io.traffic import TrafficMeter
+from tests.support.marks import slow
 from tests.support.s3_proxy import S3Proxy
 from tests.unit.tiles.loading import read_tiles, streamed, tile_regions
 
@@ -94,7 +95,7 @@ def bucket(folder, proxy):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-@pytest.mark.parametrize("is_remote", [False, True])
+@pytest.mark.parametrize("is_remote", [False, slow(True)])
 def test_any_regions_in_any_order(name, is_remote, folder, bucket):
     matrix, rng = cm.load(f"{bucket if is_remote else folder}/{name}"), np.random.default_rng(0)
     for memory_bytes in (20_000, 2**26):
@@ -176,7 +177,7 @@ def test_later_ranges_are_fetched_while_an_earlier_one_is_awaited(bucket, proxy)
     assert are_both_asked and np.array_equal(values.result(), X)
 
 
-@pytest.mark.parametrize("is_remote", [False, True])
+@pytest.mark.parametrize("is_remote", [False, slow(True)])
 def test_damaged_pages_give_an_error_or_the_right_values(is_remote, folder, bucket):
     content, rng = (folder / "pages.parquet").read_bytes(), np.random.default_rng(0)
     start = pq.read_metadata(folder / "pages.parquet").row_group(0).column(1).data_page_offset

@@ -22,7 +22,9 @@ class Fetch(NamedTuple):
     is_local: bool = True
 
 
-def read_ahead(fetches: Iterable[Fetch], limit_bytes: float) -> Generator[Any, None, None]:
+def read_ahead(
+    fetches: Iterable[Fetch], limit_bytes: Callable[[], float]
+) -> Generator[Any, None, None]:
     """Their results, in order. Those that have started, with the last one given, fit the limit."""
     fetches, started, held_bytes = iter(fetches), deque[tuple[Callable[[], Any], int]](), 0
     threads = ThreadPoolExecutor(MAX_THREADS, "cumulon-read")
@@ -30,7 +32,7 @@ def read_ahead(fetches: Iterable[Fetch], limit_bytes: float) -> Generator[Any, N
         upcoming = next(fetches, None)
         while upcoming or started:
             while upcoming and len(started) < MAX_WAITING:
-                if started and not _has_room(upcoming, held_bytes, limit_bytes):
+                if started and not _has_room(upcoming, held_bytes, limit_bytes()):
                     break
                 started.append((_start(upcoming, threads), upcoming.nbytes))
                 held_bytes += upcoming.nbytes
@@ -62,4 +64,4 @@ def map_ahead(
     """`map`, for a function that waits for a small request or two unless its file is local."""
     if is_local:
         return map(function, items)
-    return read_ahead((Fetch(partial(function, item), 1, False) for item in items), at_once)
+    return read_ahead((Fetch(partial(function, item), 1, False) for item in items), lambda: at_once)
