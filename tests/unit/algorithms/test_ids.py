@@ -84,7 +84,7 @@ def test_a_series_with_unknown_or_repeated_ids_is_refused(G, ids):
 
 def test_a_table_whose_columns_are_in_another_order(G):
     table = nx.to_pandas_adjacency(nx.DiGraph(EDGES))[["c", "a", "b"]]
-    np.testing.assert_allclose(*cm.compute(pagerank(table).scores, pagerank(G).scores))
+    np.testing.assert_allclose(*cm.compute(*(pagerank(g, 0.3).scores for g in (table, G))))
 
 
 def test_a_nodelist_names_nodes_but_never_swaps_their_ids(G):

@@ -115,9 +115,7 @@ SQUARING = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", slow_except(SQUARING, *SQUARING.keys() - VARIANTS, "randomized pca")
-)
+@pytest.mark.parametrize("name", slow_except(SQUARING, *SQUARING.keys() - VARIANTS))
 def test_data_whose_squares_underflow_fails_the_run(name):
     with pytest.raises(cm.CumulonError, match=r"\.py:\d+: .* too small to square"):
         SQUARING[name](1e-170 * X, y)[0].compute()

@@ -31,9 +31,14 @@ def assert_like_scikit_learn(X, y, error, solver="auto", tol=1e-9, **options):
     assert result.converged
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize(
-    ("shape", "store", "fit_intercept"), [((300, 8), DENSE, False), ((8, 60), SPARSE, True)]
+    ("shape", "store", "fit_intercept", "solver"),
+    [
+        ((300, 8), DENSE, False, "newton-cg"),
+        ((8, 60), SPARSE, True, "newton-cholesky"),
+        slow((300, 20), DENSE, False, "newton-cholesky"),
+        slow((20, 210), SPARSE, True, "newton-cg"),
+    ],
 )
 def test_tall_and_wide(shape, fit_intercept, store, solver):
     X = counts(*shape)

@@ -85,7 +85,7 @@ def test_the_default_limit_is_enough_for_the_slowest_graph(alpha, tol):
     assert result.scores == pytest.approx([0.5, 0.5], abs=tol)
 
 
-@pytest.mark.parametrize("scale", [1e-12, 1e12])
+@pytest.mark.parametrize("scale", [slow(1e-12), 1e12])
 def test_the_weights_scale_does_not_matter(scale):
     assert by_id(pagerank(EDGES * scale)) == pytest.approx(networkx_scores(nx.DiGraph(EDGES)))
 
