@@ -34,6 +34,8 @@ from cumulon.tiles.units import format_bytes
 
 FEW_BYTES = 16 * 2**20
 """Sending so much takes seconds."""
+RELAYED_NODE_BYTES, MAX_RELAYED_BYTES = 2**29, 15 * 2**30
+"""What one node may have under way through the scheduler, and what the largest head allows."""
 
 
 def run_on_ec2(
@@ -41,19 +43,23 @@ def run_on_ec2(
 ) -> Result | dict[str, Any]:
     require_extra("aws", *PACKAGES)
     settings, options, packed = read_settings(file), request.options, None
-    size, driver_bytes = cluster_size(request.primary, request.transient, request.plan), 0.0
+    size = cluster_size(request.primary, request.transient, request.plan)
     if detaches:
         _check_detaching(options, settings.instance_profile)
         packed = detached.pack(request.program)
-        driver_bytes = detached.driver_bytes(request.program, packed, options["format"])
+        relayed = 0.0, 0.0
+        head_bytes = detached.driver_bytes(request.program, packed, options["format"])
+    else:
+        relayed = _relayed_bytes(request.program, options["out"])
+        # The scheduler holds what it passes on twice, as it comes and as it goes.
+        head_bytes = 2 * min(max(relayed), size.nodes * RELAYED_NODE_BYTES, MAX_RELAYED_BYTES)
     if (policy := request.policy(size)).uses_bucket:
         require_in_s3(options["workdir"] or workdir_beside(options["out"]))
     # The disks are for today's data, which a plan may have known only by a placeholder.
     plan = request.plan and replace(request.plan, storage=None)
-    spec = make_launch_spec(settings, plan, *size, None, bid, policy.store, driver_bytes)
+    spec = make_launch_spec(settings, plan, *size, None, bid, policy.store, head_bytes)
     spec = replace(spec, commanded_at=request.commanded_at, storage=_storage(request, spec))
-    is_relayed = policy.uses_bucket and not detaches
-    cautions = _relayed_files(request.program, options["out"]) if is_relayed else []
+    cautions = _relay_cautions(*relayed) if policy.uses_bucket else []
     click.echo(as_text(quote(spec, cautions)), err=True)
     if not yes:
         ask("Start them?")
@@ -91,20 +97,30 @@ def _is_local(source: object) -> bool:
     return not isinstance(source, WatchedSource) or source.files[0].is_local
 
 
-def _relayed_files(program: Program, out: str) -> list[str]:
-    """Cautions for a run that counts on having its inputs and outputs in the bucket."""
-    template, cautions = program.template, []
+def _relayed_bytes(program: Program, out: str) -> tuple[float, float]:
+    """Of the inputs and of the outputs that pass through this computer, and so the scheduler."""
+    template = program.template
     inputs = zip(template.inputs, template.matrices, strict=False)
-    if (nbytes := sum(m.nbytes for leaf, m in inputs if _is_local(leaf.source))) > FEW_BYTES:
+    outputs = () if is_in_s3(out) else template.outputs.values()
+    return (
+        sum(matrix.nbytes for leaf, matrix in inputs if _is_local(leaf.source)),
+        sum(template.matrices[m].nbytes for m in outputs),
+    )
+
+
+def _relay_cautions(input_bytes: float, output_bytes: float) -> list[str]:
+    """For a run that counts on having its inputs and outputs in the bucket."""
+    cautions = []
+    if input_bytes > FEW_BYTES:
         cautions.append(
-            f"{format_bytes(nbytes)} of inputs are sent from this computer, and again after each "
-            "loss of nodes. No plan allows for that time: put them in S3 as .npy, Parquet or Zarr"
+            f"{format_bytes(input_bytes)} of inputs are sent from this computer, and again after "
+            "each loss of nodes. No plan allows for that time: put them in S3 as .npy, Parquet or "
+            "Zarr"
         )
-    if not is_in_s3(out):
-        nbytes = sum(template.matrices[m].nbytes for m in template.outputs.values())
+    if output_bytes > FEW_BYTES:
         cautions.append(
-            f"{format_bytes(nbytes)} of outputs pass through this computer, as --out is not in "
-            "S3. No plan allows for that time, or for the transfer's price"
+            f"{format_bytes(output_bytes)} of outputs pass through this computer, as --out is not "
+            "in S3. No plan allows for that time, or for the transfer's price"
         )
     return cautions
 

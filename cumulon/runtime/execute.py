@@ -223,7 +223,10 @@ class Execution:
         if not (identity and isinstance(cluster, Rented)):
             return []
         if self._workdir:
-            return [BudgetGuard(cluster, nullcontext(self._workdir), stack)]
+            # Only then has the cluster checked that its nodes reach it.
+            is_direct = self._policy.uses_bucket and self._workdir.store.folder.is_s3
+            speed = self._profiles[-1].bucket_speed.node_bytes_per_second if is_direct else 0
+            return [BudgetGuard(cluster, nullcontext(self._workdir), stack, speed)]
         return [BudgetGuard(cluster, self._emergency_workdir(identity), stack)]
 
     def _replayer(self) -> "Replayer | None":

@@ -55,13 +55,13 @@ class Head:
         return bill._replace(on_demand=bill.on_demand + surplus * self.vcpu_hour_price)
 
 
-def choose_head(architecture: str, driver_bytes: float) -> Head:
-    """It has the nodes' architecture, so their image serves. `driver_bytes` is the data that a
-    detached driver holds."""
+def choose_head(architecture: str, head_bytes: float) -> Head:
+    """It has the nodes' architecture, so their image serves. `head_bytes` is the data that a
+    detached driver holds, or that the scheduler passes on."""
     family, price, vcpu_hour_price = _FAMILIES[architecture]
     for doublings, (size, vcpus, baseline_share) in enumerate(_SIZES):
         memory_bytes = HEAD_MACHINE.memory_bytes * 2**doublings
-        if memory_bytes >= RESERVED_BYTES + driver_bytes:
+        if memory_bytes >= RESERVED_BYTES + head_bytes:
             machine = replace(
                 HEAD_MACHINE,
                 name=f"{family}.{size}",
@@ -71,7 +71,7 @@ def choose_head(architecture: str, driver_bytes: float) -> Head:
             )
             return Head(machine, baseline_share, vcpu_hour_price)
     raise TooLargeError(
-        f"a detached driver would need {format_bytes(driver_bytes)} for the outputs that it "
+        f"a detached driver would need {format_bytes(head_bytes)} for the outputs that it "
         "assembles, which no head machine has. Choose a --format that the nodes write, such as "
         "parquet, or take a primary node"
     )

@@ -103,8 +103,7 @@ class LaunchSpec:
     @property
     def delay_hours(self) -> float:
         """Until the spot nodes start. A delay counts on the plan's primary nodes working."""
-        plan = self.plan
-        return plan.delay_hours if plan and (self.size.primary or not plan.primary) else 0
+        return self.plan.delay_hours if self.plan and self.size.primary else 0
 
     @property
     def disk_gb(self) -> int:
@@ -204,11 +203,11 @@ def make_launch_spec(
     machine: Machine | PathLike | None = None,
     bid: float | None = None,
     store: str | None = None,
-    driver_bytes: float = 0,
+    head_bytes: float = 0,
 ) -> LaunchSpec:
     """This only reads from EC2, and starts nothing.
 
-    `driver_bytes` is the data that a detached driver holds. The other arguments override the plan.
+    `head_bytes` is the data that a head machine must hold. The other arguments override the plan.
     """
     commanded_at, storage = time(), plan.storage if plan else None
     size, profiles = cluster_size(primary, transient, plan), _profiles(plan, machine)
@@ -230,7 +229,7 @@ def make_launch_spec(
     )
     if not size.primary:
         nodes_type = found[pools.spot.machine]
-        head = choose_head(nodes_type.architecture, driver_bytes)
+        head = choose_head(nodes_type.architecture, head_bytes)
         head = replace(head, disk_gb=max(head.disk_gb, nodes_type.image_gb))
         head_type = nodes_type._replace(name=head.machine.name, has_live_console=True)
         found = {head.machine: head_type} | found

@@ -18,6 +18,8 @@ MOST_SAVING_SHARE = 0.25
 """Of all the time that the limit allows."""
 SAVING_BYTES_PER_SECOND = 10e6
 """The slowest case, in which every tile passes through a driver outside the cloud."""
+BUCKET_SPEED_SHARE = 0.25
+"""Of their profile's speed, for nodes that write to the bucket themselves while they compute."""
 
 
 def how_to_resume(workdir: Workdir) -> str:
@@ -28,9 +30,15 @@ def how_to_resume(workdir: Workdir) -> str:
 
 class BudgetGuard:
     def __init__(
-        self, cluster: Rented, workdir: AbstractContextManager[Workdir], stack: ExitStack
+        self,
+        cluster: Rented,
+        workdir: AbstractContextManager[Workdir],
+        stack: ExitStack,
+        node_bytes_per_second: float = 0,
     ) -> None:
-        """`workdir` is entered, on `stack`, only if the run must stop."""
+        """`workdir` is entered, on `stack`, only if the run must stop. The speed is given if the
+        nodes are known to reach it."""
+        self._node_bytes_per_second = BUCKET_SPEED_SHARE * node_bytes_per_second
         self._cluster, self._workdir, self._stack = cluster, workdir, stack
         self._next_check = self._deadline = 0.0
         self._stop: RunError | None = None
@@ -54,7 +62,8 @@ class BudgetGuard:
         run = coordinator.unrolled
         unsaved = unsaved_needed_tiles(run, coordinator.inventory).items()
         nbytes = sum(tile_bytes_of(run, instance) * tiles.sum() for instance, tiles in unsaved)
-        if limit.seconds_left > nbytes / SAVING_BYTES_PER_SECOND + LEAST_SAVING_SECONDS:
+        speed = max(len(self._cluster.nodes) * self._node_bytes_per_second, SAVING_BYTES_PER_SECOND)
+        if limit.seconds_left > nbytes / speed + LEAST_SAVING_SECONDS:
             return
         # The rest is for the packs that are under way.
         self._deadline = now + 0.75 * limit.seconds_left

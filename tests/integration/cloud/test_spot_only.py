@@ -380,7 +380,7 @@ def test_the_head_suits_the_nodes_image_and_the_drivers_data(
     aws.boots = lambda node: False
     plan = replace(job.plan, profiles=(replace(job.plan.profiles[0], name=machine),))
     settings = Settings(**job.settings, disk_gb=900)
-    nodes = fleet.Fleet(make_launch_spec(settings, plan, driver_bytes=driver_gib * 2**30))
+    nodes = fleet.Fleet(make_launch_spec(settings, plan, head_bytes=driver_gib * 2**30))
     nodes.launch_primaries()
     nodes.launch(nodes.pools.spot)
     first, spot = aws.forms("RunInstances")[:2]

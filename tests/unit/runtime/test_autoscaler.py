@@ -78,3 +78,21 @@ def test_with_no_primary_node_and_no_plan_a_run_does_not_wait_for_ever(monkeypat
         rented.append(cluster.rented)
     keeper.close()
     assert (rented, cluster.living) == ([0, 0, 2, 2], [])
+
+
+def test_the_reserve_stays_until_the_spot_nodes_that_replace_it_have_joined(monkeypatch):
+    monkeypatch.setattr(pool_scaler, "ThreadPoolExecutor", AtOnce)
+    monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 0)
+    monkeypatch.setattr(autoscaler, "backlog_of", lambda _: None)
+    cluster, acquire = Rental(-1), Rental.acquire
+    cluster.size, cluster.living = ClusterSize(0, 2), []
+    keeper, held = autoscaler.Autoscaler(cluster, None, None, None), []
+    for wanted, has_spot in [((0, 2), False), ((2, 0), False), ((2, 0), True)]:
+        keeper._provisioner = SimpleNamespace(wanted=lambda *_, wanted=wanted: wanted)
+        cluster.acquire = lambda count, on_demand, _, has_spot=has_spot: acquire(
+            cluster, count * (on_demand or has_spot), on_demand, None
+        )
+        for _ in range(4):
+            keeper.observe(SimpleNamespace(needs_only_primaries=False, done=False))
+        held.append([node.address for node in cluster.living])
+    assert held == [["new 0", "new 1"], ["new 0", "new 1"], ["new 2", "new 3"]]
