@@ -7,11 +7,12 @@ import pytest
 
 import cumulon as cm
 from experiments import streaming
+from tests.support.marks import slow
 
 MIB = 2**20
 
 
-@pytest.mark.parametrize("shape", [(300, 4096), (4096, 300)])
+@pytest.mark.parametrize("shape", [(300, 4096), slow((4096, 300))])
 def test_a_npy_takes_few_requests_whatever_its_tiles(shape, s3_proxy, tmp_path):
     np.save(tmp_path / "X.npy", values := np.random.default_rng(0).random(shape))
     X = cm.load(f"{s3_proxy.new_bucket(tmp_path)}/X.npy")

@@ -16,6 +16,7 @@ from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import BucketSpeed, ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.tiles.grid import Tiling
+from tests.support.marks import slow
 from tests.unit.tiles.loading import source_of, streamed
 
 STREAM_BYTES = 2**21
@@ -31,11 +32,18 @@ def layout_of(result, edge, split):
     ("name", "write"),
     [
         ("c.npy", np.save),
-        ("f.npy", lambda path, x: np.save(path, np.asfortranarray(x))),
-        ("small.parquet", lambda path, x: pd.DataFrame(x).to_parquet(path, row_group_size=1000)),
-        ("large.parquet", lambda path, x: pd.DataFrame(x).to_parquet(path, row_group_size=2**13)),
+        slow("f.npy", lambda path, x: np.save(path, np.asfortranarray(x))),
+        slow(
+            "small.parquet", lambda path, x: pd.DataFrame(x).to_parquet(path, row_group_size=1000)
+        ),
+        slow(
+            "large.parquet", lambda path, x: pd.DataFrame(x).to_parquet(path, row_group_size=2**13)
+        ),
         ("a.zarr", lambda path, x: zarr.create_array(path, data=x, chunks=(3000, 16))),
-        ("s.zarr", lambda p, x: zarr.create_array(p, data=x, chunks=(512, 32), shards=(2**13, 32))),
+        slow(
+            "s.zarr",
+            lambda p, x: zarr.create_array(p, data=x, chunks=(512, 32), shards=(2**13, 32)),
+        ),
     ],
 )
 def test_requests_and_bytes_are_predicted(name, write, s3_proxy, tmp_path):
@@ -68,6 +76,7 @@ def test_an_input_is_loaded_if_it_is_read_again_or_in_small_pieces(
     assert bool(input_access.streamed_inputs(layout, room_bytes)) == is_streamed
 
 
+@pytest.mark.slow
 def test_each_task_starts_at_a_row_group_if_that_spares_reading_one_twice(s3_proxy, tmp_path):
     pd.DataFrame(np.tile(X, (4, 1))[:64_000]).to_parquet(tmp_path / "a.pq", row_group_size=2**14)
     matrix = cm.load(f"{s3_proxy.new_bucket(tmp_path)}/a.pq")
@@ -81,7 +90,7 @@ def test_each_task_starts_at_a_row_group_if_that_spares_reading_one_twice(s3_pro
     )
 
 
-@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("order", ["C", slow("F")])
 def test_a_wide_file_is_loaded_in_a_few_large_requests(order, s3_proxy, tmp_path):
     values = np.random.default_rng(0).random((300, 4096)).copy(order)
     np.save(tmp_path / "a.npy", values)

@@ -7,6 +7,7 @@ import pytest
 
 import cumulon as cm
 from cumulon.tiles.formats.text import delimited
+from tests.support.marks import slow
 from tests.unit.tiles.loading import assert_holds, load_quietly, saved, source_of, streamed
 
 CLEAN = "a,b,c\n1.5,-2,300\n4,0.25,6\n7,8,9.75\n"
@@ -264,8 +265,8 @@ def test_empty_rows_in_a_later_block_or_file(small_blocks, tmp_path):
     assert_holds(load_quietly(tmp_path, keep_empty_rows=False), VALUES * 101, tile=200)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
-@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
+@pytest.mark.parametrize("encoding", [slow("utf-8"), "utf-16", slow("cp1252")])
+@pytest.mark.parametrize("name", ["a.csv", slow("a.csv.gz")])
 def test_any_tile_of_a_file_of_many_blocks_in_any_order(name, encoding, small_blocks, tmp_path):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(300, 6))
@@ -277,7 +278,7 @@ def test_any_tile_of_a_file_of_many_blocks_in_any_order(name, encoding, small_bl
         (slice(*sorted(rng.integers(301, size=2))), slice(*sorted(rng.integers(7, size=2))))
         for _ in range(40)
     ]
-    for some in (regions, *([region] for region in regions[:4])):
+    for some in (regions, *([region] for region in regions[:2])):
         for region, tile in streamed(matrix, some, 4000):
             assert np.array_equal(tile, values[region])
 

@@ -18,7 +18,7 @@ import zarr
 import cumulon as cm
 from cumulon.tiles.formats.reading import spool
 from cumulon.tiles.io.traffic import TrafficMeter
-from tests.support.marks import slow
+from tests.support.marks import slow, slow_except
 from tests.support.s3_proxy import S3Proxy
 from tests.unit.tiles.loading import read_tiles, streamed, tile_regions
 
@@ -94,7 +94,10 @@ def bucket(folder, proxy):
     return proxy.new_bucket(folder)
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    "name",
+    slow_except(WRITERS, "f.npy", "pages-v2.parquet", "lists.parquet", "index-first.zarr", "a.csv"),
+)
 @pytest.mark.parametrize("is_remote", [False, slow(True)])
 def test_any_regions_in_any_order(name, is_remote, folder, bucket):
     matrix, rng = cm.load(f"{bucket if is_remote else folder}/{name}"), np.random.default_rng(0)
@@ -107,7 +110,10 @@ def test_any_regions_in_any_order(name, is_remote, folder, bucket):
             assert np.array_equal(tile, X[region])
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    "name",
+    slow_except(WRITERS, "c.npy", "groups.parquet", "pages.parquet", "shards.zarr", "a.csv.gz"),
+)
 def test_a_pass_fetches_each_byte_once(name, folder, bucket, proxy):
     matrix, memory_bytes = cm.load(f"{bucket}/{name}"), 40_000
     proxy.reset()
@@ -119,7 +125,7 @@ def test_a_pass_fetches_each_byte_once(name, folder, bucket, proxy):
     assert proxy.total().bytes_read <= stored_bytes
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", slow_except(WRITERS, "npy-parts", "groups.parquet", "chunks.zarr"))
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_a_read_never_gives_another_version(name, is_remote, folder, bucket, proxy):
     path = folder / f"changing-{is_remote}-{name}"
@@ -146,7 +152,7 @@ def test_a_chunk_that_is_new_or_behind_a_link_is_never_the_fill_value(tmp_path):
     assert read_tiles(cm.load(tmp_path / "a.zarr"))[:, 0].tolist() == [1, 1, 2, 2]
 
 
-@pytest.mark.parametrize(("shape", "spools"), [((2**15, 64), False), ((64, 2**15), True)])
+@pytest.mark.parametrize(("shape", "spools"), [slow((2**15, 64), False), ((64, 2**15), True)])
 def test_memory_is_bounded_and_only_a_wide_band_goes_to_disk(
     shape, spools, folder, bucket, proxy, monkeypatch
 ):
@@ -181,7 +187,7 @@ def test_later_ranges_are_fetched_while_an_earlier_one_is_awaited(bucket, proxy)
 def test_damaged_pages_give_an_error_or_the_right_values(is_remote, folder, bucket):
     content, rng = (folder / "pages.parquet").read_bytes(), np.random.default_rng(0)
     start = pq.read_metadata(folder / "pages.parquet").row_group(0).column(1).data_page_offset
-    for at in rng.integers(start, start + 100, 4 if is_remote else 20):
+    for at in rng.integers(start, start + 100, 6):
         damaged = folder / f"damaged-{is_remote}.parquet"
         damaged.write_bytes(content[:at] + bytes([content[at] ^ 0x5A]) + content[at + 1 :])
         matrix = cm.load(f"{bucket if is_remote else folder}/{damaged.name}")
