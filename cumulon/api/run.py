@@ -27,6 +27,7 @@ from cumulon.tiles.io.traffic import TrafficMeter
 from cumulon.tiles.outputs.replaceable import changes_input
 
 _NO_WORKDIR = "resuming needs the work directory: give workdir= or --workdir"
+_WORK_IS_KEPT = "The work so far is kept in {}. Go on by --resume or resume=True, or remove it."
 
 
 def run(
@@ -171,10 +172,12 @@ def _claim_workdir(
             raise BadValueError(_NO_WORKDIR)
         try:
             yield workdir
-        except BaseException:
+        except BaseException as error:
             # A folder that the user did not ask for stays only if it is worth resuming.
             if save.workdir is None and workdir.has_begun:
                 with suppress(FileError):
                     if not workdir.has_tiles:
                         workdir.clear()
+                    elif workdir.shown not in str(error):
+                        error.add_note(_WORK_IS_KEPT.format(workdir.shown))
             raise

@@ -48,13 +48,17 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except click.ClickException as error:
         error.show()
         status = error.exit_code
-    except click.Abort:
-        click.echo("Interrupted.", err=True)
+    except click.Abort as abort:
+        _say("Interrupted.", abort.__cause__)
         status = INTERRUPTED
     except CumulonError as error:
-        click.echo(f"Error: {error}", err=True)
+        _say(f"Error: {error}", error)
         status = FAILED if isinstance(error, RunError) else BAD_INPUT
     except MemoryError as error:
         click.echo(f"Error: out of memory. {error}", err=True)
         status = FAILED
     sys.exit(status or 0)
+
+
+def _say(message: str, error: BaseException | None) -> None:
+    click.echo("\n".join([message, *getattr(error, "__notes__", ())]), err=True)

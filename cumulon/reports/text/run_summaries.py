@@ -21,9 +21,7 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
         ),
         prose(
             f"Tiles: {stats['tiles_written']:,} written, {stats['tiles_lost']:,} lost, "
-            f"{stats['tiles_recomputed']:,} recomputed. Moved "
-            f"{format_bytes(stats['bytes_to_transient'])} to the transient store and "
-            f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
+            f"{stats['tiles_recomputed']:,} recomputed.{_traffic_summary(stats)}"
         ),
         *([prose("It went on from the work directory.")] if stats["resumed"] else []),
         *([prose(RESTARTED)] if stats["restarts"] else []),
@@ -56,6 +54,22 @@ def bill_summary(bill: dict[str, Any]) -> RenderableType:
             "dim",
         ),
     )
+
+
+def _traffic_summary(stats: dict[str, Any]) -> str:
+    text = ""
+    if stats["bytes_to_transient"] or stats["bytes_to_primary"]:
+        text += (
+            f" Moved {format_bytes(stats['bytes_to_transient'])} to the transient store and "
+            f"{format_bytes(stats['bytes_to_primary'])} to the primary store."
+        )
+    if stats["store_requests"]:
+        text += (
+            f" Read {format_bytes(stats['bytes_from_store'])} and wrote "
+            f"{format_bytes(stats['bytes_to_store'])}, with "
+            f"{format_count(stats['store_requests'], 'request')} to URLs."
+        )
+    return text
 
 
 def _notice_summary(stats: dict[str, Any]) -> str:

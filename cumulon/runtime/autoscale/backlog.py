@@ -18,10 +18,11 @@ class Backlog(NamedTuple):
 
 def backlog_of(coordinator: Coordinator) -> Backlog:
     """Loops count at their expected iterations."""
-    history, inventory, begun = coordinator.history, coordinator.inventory, coordinator.stopwatch
+    history, inventory = coordinator.history, coordinator.inventory
+    begun = coordinator.stopwatch.job_runs + coordinator.stopwatch.skipped_runs
     run, settled = coordinator.unrolled, history.settled_jobs
     to_come = [
-        max(job.runs - begun.job_runs[job.number], 0) * (job.number > settled)
+        max(job.runs - begun[job.number], 0) * (job.number > settled)
         for job in history.template.jobs
     ]
     left, at_worst = np.array([to_come, to_come], float)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cumulon.tiles.errors import CumulonError, FileError
+from cumulon.tiles.errors import CumulonError, FileError, RunError
 
 LEAST_PAUSE_SECONDS, MOST_PAUSE_SECONDS = 1.0, 15.0
 _TOO_MANY_REQUESTS, _SERVER_ERRORS = 429, 500
@@ -20,10 +20,10 @@ class Outage:
         self.retry_at = 0.0
 
     def failed(self, error: CumulonError, now: float) -> None:
-        """Raises the error once nothing has worked for too long."""
+        """Fails the run once nothing has worked for too long."""
         self._since = now if self._since is None else self._since
         if (seconds := now - self._since) >= self._most_seconds:
-            raise error
+            raise RunError(f"{error}. The run gave up after {seconds:.0f} s of such errors")
         self.retry_at = now + min(max(seconds / 2, LEAST_PAUSE_SECONDS), MOST_PAUSE_SECONDS)
 
     def end(self) -> None:

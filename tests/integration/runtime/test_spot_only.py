@@ -1,6 +1,7 @@
 """Real worker processes with no primary node, and a bucket as the durable store."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,3 +85,22 @@ def test_the_command_needs_no_primary_node(cli, tmp_path):
         1,
     )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["A.npy", "out", "p.py"]
+
+
+@pytest.mark.slow
+def test_the_command_says_where_interrupted_work_is_and_what_it_cost_the_bucket(cli, s3_proxy):
+    source = "import cumulon as cm\nY = cm.iterate(cm.tanh, cm.ones((9, 9)), 300).state\n"
+    Path("p.py").write_text(source + "program = cm.Program(Y=Y)")
+    url = s3_proxy.new_bucket()
+    command = "run", "p.py", "--primary", 0, "--out", f"{url}/out", "--resume"
+
+    def interrupt_once_saved(_):
+        if any(key.endswith(".arrow") for key in s3_proxy.keys_in(url)):
+            raise KeyboardInterrupt
+
+    with progress_to(interrupt_once_saved):
+        stopped = cli(*command)
+    assert stopped.status == 130 and f"kept in {url}/out.cumulon-work. Go on" in stopped.err
+    summary = " ".join(cli(*command).out.split())
+    assert "requests to URLs" in summary and "primary store" not in summary
+    assert s3_proxy.keys_in(url) == ["out/Y.npy"]

@@ -9,8 +9,10 @@ from cumulon.plans.physical.layout import Block, Layout, Split
 from cumulon.plans.physical.output_access import in_bands
 from cumulon.plans.resources import ClusterSize
 from cumulon.reports.text.progress import progress_to
+from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.durable.workdir import workdir_beside
 from cumulon.runtime.protocol import Compute, Load, Restore, Sync, Write
+from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.saving import uploads
 from cumulon.tiles.formats import writing
 from cumulon.tiles.grid import Tiling
@@ -139,7 +141,7 @@ def test_a_run_resumes_from_the_folder_beside_its_outputs(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         cm.run(program, interrupt_after(0), plan=plan, out=tmp_path / "out")
     assert not (tmp_path / "out.cumulon-work").exists()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match=r"kept in .*out\.cumulon-work\. Go on by"):
         cm.run(program, interrupt_after(60), plan=plan, out=tmp_path / "out")
     with pytest.raises(ValueError, match=r"out\.cumulon-work holds an unfinished run"):
         cm.run(program, Watched(0, 2), plan=plan, out=tmp_path / "out")
@@ -147,6 +149,21 @@ def test_a_run_resumes_from_the_folder_beside_its_outputs(tmp_path):
     np.testing.assert_allclose(result["Y"].compute(), expected_chain())
     assert result.stats["resumed"] and result.stats["tiles_written"] <= 6 * 8
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_a_resumed_loop_has_only_its_last_iterations_left_to_rent_nodes_for(tmp_path, monkeypatch):
+    (program, plan), left, start = chain(X), [], Coordinator.start
+    with pytest.raises(KeyboardInterrupt):
+        cm.run(program, interrupt_after(60), plan=plan, workdir=tmp_path)
+
+    def start_and_look(coordinator, now):
+        commands = start(coordinator, now)
+        left.append(backlog_of(coordinator).left.sum())
+        return commands
+
+    monkeypatch.setattr(Coordinator, "start", start_and_look)
+    result = cm.run(program, Watched(0, 2), workdir=tmp_path, resume=True)
+    assert left == [result.stats["tiles_written"] / 8]
 
 
 @pytest.mark.parametrize(

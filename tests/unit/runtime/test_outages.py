@@ -41,7 +41,7 @@ def test_a_run_waits_for_a_store_that_is_down(kind, tmp_path):
 
 def test_a_store_that_stays_down_fails_the_run_which_can_be_resumed(tmp_path):
     (program, plan), cluster = chain(X), down_at_first(Restore, math.inf)
-    with pytest.warns(RuntimeWarning), pytest.raises(OSError, match="the store is down"):
+    with pytest.warns(RuntimeWarning), pytest.raises(RuntimeError, match="The run gave up"):
         cm.run(program, cluster, plan=plan, workdir=tmp_path)
     assert 300 < cluster.now() < 330
     result = cm.run(program, Watched(0, 2), workdir=tmp_path, resume=True)
