@@ -50,21 +50,22 @@ class PageRuns:
             start, stop, rows, is_indices = self._next_page()
             pages.append(self._read(start, stop))
             taken, needs_dictionary = taken + rows, needs_dictionary or is_indices
-        if not needs_dictionary:
+        if needs_dictionary:
+            held = self._dictionary
+            pages.insert(
+                0, self._read(*self._dictionary_span) if held is None else held[:].tobytes()
+            )
+            self._stream.seek(stop)
+        if not is_indices:
             # A writer gives its dictionary up for good, once that has grown too large.
             self._dictionary = None
-        elif self._dictionary is None:
-            pages.insert(0, self._read(*self._dictionary_span))
-            self._stream.seek(stop)
-        else:
-            pages.insert(0, self._dictionary[:].tobytes())
         return b"".join(pages), taken
 
     def _next_page(self) -> tuple[int, int, int, bool]:
         """The start and stop of a data page, its rows, and whether it needs the dictionary."""
         while True:
             start, header = self._stream.tell(), _read_struct(self._stream)
-            if not isinstance(size := header.get(_PAGE_BYTES), int) or size < 0:
+            if not isinstance(size := header.get(_PAGE_BYTES), int) or not 0 <= size < 2**31:
                 raise ValueError("a page has no size")
             stop = self._stream.tell() + size
             for kind in _ENCODING.keys() & header.keys():

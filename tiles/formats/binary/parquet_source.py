@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby, pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,10 +134,6 @@ class _Chunk(NamedTuple):
             ]
         return split_span(self.start, self.stop, most_bytes)
 
-    def share_before(self, position: int) -> float:
-        """About the share of its rows that lie before this byte."""
-        return max(position - self.data_start, 0) / max(self.stop - self.data_start, 1)
-
 
 def _reads(
     source: ParquetSource, footer: Bytes, regions: Sequence[Region], sizes: Sizes
@@ -259,11 +255,13 @@ class _Decoder:
         if file.is_local:
             return Read([], lambda *_: self._decode_from_disk(chunks, wanted, slice_bytes))
         spans = [chunk.spans(slice_bytes) for chunk in chunks]
-        order = sorted(
-            (chunks[owner].share_before(span[0]), owner, span)
-            for owner, own in enumerate(spans)
-            for span in own
-        )
+        order: list[tuple[float, int, Span]] = []
+        for owner, (chunk, own) in enumerate(zip(chunks, spans, strict=True)):
+            # A dictionary comes just before its first pages. Ties go in the order of decoding.
+            first = int(len(own) > 1 and own[1][0] == chunk.data_start)
+            shares = (max(place - first, 0) / (len(own) - first) for place in range(len(own)))
+            order += zip(shares, repeat(owner), own)
+        order.sort()
 
         def decode(contents: Iterator[Bytes], spool: Spool) -> Iterator[Block]:
             arriving, queues = iter(order), [deque[Kept]() for _ in chunks]

@@ -20,17 +20,18 @@ class Spool:
 
     def __init__(self, memory_bytes: float) -> None:
         self.spare_bytes, self.disk_bytes = memory_bytes, 0
-        self._segment: weakref.ref[_Segment] | None = None
+        # By `ndim`. Raw bytes and parts of tiles are freed at other times, so they share no file.
+        self._segments = weakref.WeakValueDictionary[int, _Segment]()
 
     def keep(self, values: NDArray[Any]) -> "Kept":
         if values.nbytes <= self.spare_bytes:
             return _InMemory(self, values)
-        segment = self._segment() if self._segment else None
+        segment = self._segments.get(values.ndim)
         # Each file is freed as a whole, and stays open until then. So they are many, but not very.
         most_bytes = max(_LEAST_SEGMENT_BYTES, self.disk_bytes / _SEGMENTS)
         try:
             if segment is None or segment.size_bytes >= most_bytes:
-                self._segment = weakref.ref(segment := _Segment())
+                segment = self._segments[values.ndim] = _Segment()
             return _OnDisk(self, segment, values)
         except OSError as error:
             raise FileError(
