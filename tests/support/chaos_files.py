@@ -23,7 +23,7 @@ from cumulon.tiles.formats import writing
 from cumulon.tiles.grid import Tiling
 from tests.support.simulator import DriverKilled, Fault, Simulator
 
-ROWS, COLUMNS, TILE = 400, 22, 12
+ROWS, COLUMNS, TILE = 160, 7, 6
 MAX_DRIVERS = 3
 _KINDS: list[Any] = ["kill", "kill", "join", "notice"] * 2 + ["freeze", "slow", "damage", "outage"]
 _RNG = np.random.default_rng(0)
@@ -110,8 +110,8 @@ def _layout(rng: random.Random, program: cm.Program) -> Layout:
 def _cluster(rng: random.Random, layout: Layout, may_kill_driver: bool) -> Simulator:
     primary, transient, slots = rng.choice([0, 0, 1]), rng.randint(1, 3), rng.randint(1, 2)
     faults: dict[int, list[Fault]] = {}
-    moment, events = 0, 8 * sum(job.runs + 1 for job in layout.template.jobs)
-    for _ in range(rng.randint(0, 6)):
+    moment, events = 0, 6 * sum(job.runs + 1 for job in layout.template.jobs)
+    for _ in range(rng.randint(1, 10)):
         moment = moment + rng.randrange(6) if rng.random() < 0.5 else rng.randrange(events)
         kind = rng.choice(_KINDS)
         number = transient + rng.randrange(3) if kind == "join" else rng.randrange(transient + 1)
@@ -122,7 +122,7 @@ def _cluster(rng: random.Random, layout: Layout, may_kill_driver: bool) -> Simul
     faults |= {10**9 + number: [Fault("join", f"t{90 + number}")] for number in range(9)}
     cluster = Simulator(primary, transient, slots, rng.randrange(2**32), faults)
     if rng.random() < 0.5:
-        cluster.machine = local_machine(slots, slots * 2 * _X.nbytes / 3)
+        cluster.machine = local_machine(slots, slots * _X.nbytes * 0.9)
     if rng.random() < 0.5:
         least_bytes = live_bytes(layout, streamed={0}) + 8 * _W.nbytes
         cluster.store_bytes = least_bytes + _X.nbytes * rng.choice([0.5, 1, 3])

@@ -76,7 +76,11 @@ class Autoscaler:
         plan, hours, spot, reserve = self._plan, self._hours, self._spot, self._reserve
         living, offer = len(spot.nodes), self._cluster.spot_offer()
         # A delay counts from launch, which may be later than the command.
-        if plan and self._cluster.size.primary and min(hours, self._cluster.hours) < plan.delay_hours:
+        if (
+            plan
+            and self._cluster.size.primary
+            and min(hours, self._cluster.hours) < plan.delay_hours
+        ):
             offer = offer._replace(nodes=living)
         if self._provisioner is None and not self._cluster.size.primary:
             self._spot_seen_hours = hours if living else self._spot_seen_hours

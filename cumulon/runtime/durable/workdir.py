@@ -14,8 +14,6 @@ from cumulon.runtime.durable.migration import pack_version_1
 from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.durable.workdir_storage import (
     BESIDE_SUFFIX,
-    LEASES,
-    LOCK,
     OWN_FOLDER,
     TILES_FOLDER,
     LocalStorage,
@@ -27,7 +25,9 @@ from cumulon.tiles.io.locations import as_local, is_url, locate
 from cumulon.tiles.io.remote_folder import RemoteFolder
 
 MANIFEST = "run.json"
-_OWN_FILE = re.compile(r"tiles/(\d+/)?([\d-]+\w+\.arrow|\..+)|verdicts\.txt|\.(draft|scratch)-.*")
+_OWN_FILE = re.compile(
+    r"tiles/(\d+/)?([\d-]+\w+\.arrow|\..+)|verdicts\.txt|run\.lock|\.(draft|scratch)-.*"
+)
 
 
 class Workdir:
@@ -102,8 +102,8 @@ class Workdir:
         self._storage.folder.write(MANIFEST, manifest.as_bytes())
 
     def _file_names(self) -> list[str]:
-        names = self._storage.folder.listing()
-        return [name for name in names if name.split("/")[0] not in (LEASES, LOCK, MANIFEST)]
+        names, others = self._storage.folder.listing(), (*self._storage.claim_names, MANIFEST)
+        return [name for name in names if name.split("/")[0] not in others]
 
 
 @contextmanager

@@ -20,6 +20,7 @@ LOCK, LEASES = "run.lock", "leases"
 
 class LocalStorage:
     is_held, was_lost = True, False
+    claim_names: tuple[str, ...] = (LEASES, LOCK)
 
     def __init__(self, workdir: Path, holds_outputs: bool) -> None:
         self.shown, self._path = str(workdir.absolute()), workdir.absolute() / OWN_FOLDER
@@ -52,6 +53,9 @@ class LocalStorage:
 
 
 class RemoteStorage:
+    claim_names: tuple[str, ...] = (LEASES,)
+    """Version 1 also uploaded its lock, which is cleared like any other file."""
+
     def __init__(self, url: str) -> None:
         workdir = RemoteFolder(url)
         self.shown, self.folder = workdir.url_of("").rstrip("/"), workdir.subfolder(OWN_FOLDER)

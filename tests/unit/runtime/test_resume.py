@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,6 +77,16 @@ def test_a_stored_work_directory_is_finished(version, calm, tmp_path):
     assert result["n_iter"] == calm[0]["n_iter"]
     assert result.stats["resumed"] and not calm[0].stats["resumed"]
     assert result.stats["tiles_written"] < calm[0].stats["tiles_written"] / 2
+
+
+def test_a_version_1_work_directory_at_a_url_is_finished_and_leaves_nothing(calm):
+    folder = RemoteFolder(url := "memory://version-1")
+    for path in filter(Path.is_file, (stored := FIXTURES / "workdir-v1").rglob("*")):
+        folder.write(path.relative_to(stored).as_posix(), path.read_bytes())
+    folder.write("cumulon-run/run.lock", b"")
+    result = cm.run(program(), workdir=url, resume=True)
+    np.testing.assert_allclose(result["x"], calm[0]["x"], rtol=1e-12)
+    assert result.stats["resumed"] and folder.listing() == {}
 
 
 @pytest.mark.parametrize(
