@@ -14,13 +14,14 @@ def one_thread():
 
 @pytest.fixture(autouse=True)
 def whole_tiles(request, monkeypatch):
-    """Spares small runs the search for a layout. Tests of real data keep it."""
+    """Small runs skip choosing a layout and predicting its times. Real data keeps both."""
 
     def choose_layout(template, machine, size, plan, tile, policy):
         return preparation.choose_layout(template, machine, size, plan, tile or 2**21, policy)
 
     if "shared" not in request.fixturenames:
         monkeypatch.setattr(execute, "choose_layout", choose_layout)
+        monkeypatch.setattr(execute, "predicted_and_actual", lambda *_: {})
 
 
 @pytest.fixture
