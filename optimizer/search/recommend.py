@@ -128,7 +128,8 @@ def _counts(problem: Problem, baseline: OnDemand, store: str) -> list[int]:
         others = {math.ceil(count * ratio) for ratio in ONE_BID_RATIOS} | {count - 1, count + 1}
         others -= {0}
     elif store == "bucket":
-        others = {0}
+        # The reserve does the primary nodes' work when it must, and costs nothing otherwise.
+        return [0]
     else:
         others = {max(math.ceil(count * ratio), 1) for ratio in RESERVE_RATIOS}
     return [count, *sorted(others - {count})]

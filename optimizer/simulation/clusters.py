@@ -38,8 +38,7 @@ class Clusters:
         self._reserve = 0
         if problem.deadline_hours and not problem.one_bid:
             lacking = max(RESERVE_RATIO * (baseline_nodes or alone.nodes) + 1 - self.primary, 1)
-            ratio = alone.machine.flops_per_second / self.transient_machine.flops_per_second
-            self._reserve = min(math.ceil(lacking * ratio), MAX_NODES)
+            self._reserve = self._as_fast_as(lacking)
         self._known: dict[int, Workload | None] = {}
         self.work_profile = lru_cache(256)(self._work_profile)
         self._retimed = lru_cache(64)(
@@ -75,13 +74,23 @@ class Clusters:
             return workload.no_faster_alone_than(self.alone.hours)
         return replace(workload, start_up_hours=self._problem.start_up_hours)
 
+    def _reserve_for(self, transient: int) -> int:
+        """For a time limit, no more than the baseline has: more would cost more than the budget."""
+        if self.primary or self._problem.deadline_hours:
+            return self._reserve
+        return min(transient, self._as_fast_as(self.alone.nodes))
+
+    def _as_fast_as(self, primary_nodes: int) -> int:
+        ratio = self.alone.machine.flops_per_second / self.transient_machine.flops_per_second
+        return min(math.ceil(primary_nodes * ratio), MAX_NODES)
+
     def _build(self, transient: int) -> Workload | None:
         size, their_tiling = ClusterSize(self.primary, transient), self.alone.workload.layout.tiling
         workload = build_workload(self.splitter, size, self._problem.tile, their_tiling)
         if self.primary:
             require_storage(workload, self.primary, self.alone.machine)
         held_bytes = (1 - self.splitter.primary_share(size)) * workload.storage.peak_bytes
-        holders = transient if self.primary else min(transient, self._reserve or transient)
+        holders = transient if self.primary else min(transient, self._reserve_for(transient))
         fits = held_bytes <= holders * self.transient_machine.store_bytes
         return self.as_launched(workload) if fits else None
 
@@ -91,7 +100,7 @@ class Clusters:
             self.splitter,
             workload,
             syncs,
-            self._reserve,
+            self._reserve_for(workload.size.transient),
             boot_hours,
             self._problem.prices,
             self._problem.has_capacity,

@@ -26,7 +26,9 @@ def in_bands(job: Job, layout: Layout, blocks: list[Block], most_bytes: float) -
     A band is no smaller than an operand that each band reads again.
     """
     again = (v.step.op for v in job.visits if not v.spans[ROWS])
-    most_bytes = max([most_bytes, *(layout.extent(op.matrix)[1] for op in again if isinstance(op, Read))])
+    most_bytes = max(
+        [most_bytes, *(layout.extent(op.matrix)[1] for op in again if isinstance(op, Read))]
+    )
     tiles, nbytes = layout.extent(job.output)
     bands = []
     for block in blocks:

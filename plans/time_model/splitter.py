@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -29,6 +30,9 @@ from cumulon.tiles.units import format_bytes, format_shape
 USES_UNTIL_LOCAL = 3
 EXPOSURE_PENALTY = 0.1
 """Of a job's time, if no other node reads the results that it reads: they would be lost with it."""
+
+_MODELS: WeakKeyDictionary[Template, Callable[..., TaskModel]] = WeakKeyDictionary()
+"""A search has a splitter for each store and count of primary nodes, and they share these."""
 
 
 class TimedLayout(NamedTuple):
@@ -83,7 +87,7 @@ class Splitter:
             tuple(uses[m] >= USES_UNTIL_LOCAL for m in reads) for reads in self._reads
         ]
         self._is_made = [tuple(m >= len(template.inputs) for m in j.reads) for j in template.jobs]
-        self._model = lru_cache(1024)(TaskModel)
+        self._model = _MODELS.setdefault(template, lru_cache(1024)(TaskModel))
         self._best = cache(self._best_split)
         self._group = lru_cache(64)(self._group_uncached)
 
@@ -129,8 +133,9 @@ class Splitter:
         """The best layouts of each tiling, without and with partial sums, that fit in memory. If
         none is expected to, `to_run` gives the smallest, as `require_fit` allows."""
         options = []
-        for tiling in with_room_for_sparse_tiles(self.template, list(tilings), self._task_bytes):
-            streamed = self._likely_streamed(tiling, size)
+        tilings = with_room_for_sparse_tiles(self.template, list(tilings), self._task_bytes)
+        streamed = self._likely_streamed(tilings[0], size)
+        for tiling in tilings:
             whole, parts = self._fewest_parts(tiling), self._choose_parts(tiling, size, streamed)
             options.append(self._group(tiling, tuple(whole), size, streamed))
             could_fit = self.fits(options[-1])
@@ -146,8 +151,8 @@ class Splitter:
                 for matrix in too_many_parts or range(len(parts)):
                     parts[matrix] = max(whole[matrix], 3 * parts[matrix] // 4)
         for at, timed in enumerate(options):
-            if (streamed := self.streamed(timed.layout, size)) != timed.streamed:
-                options[at] = self.measure(timed.layout, size, streamed)
+            if (truly := self.streamed(timed.layout, size)) != streamed:
+                options[at] = self.measure(timed.layout, size, truly)
         smallest = min(options, key=lambda timed: self._memory_shares(timed).max(initial=0))
         self.require_fit(smallest, to_run)
         return [timed for timed in options if self.fits(timed)] or [smallest]
