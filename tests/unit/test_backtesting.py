@@ -30,6 +30,7 @@ def test_a_plan_never_sees_what_comes_after_its_first_run(tmp_path):
     assert wild.observed.mean_cost > 0.95 * wild.baseline_cost > calm.observed.mean_cost
 
 
+@pytest.mark.slow
 def test_the_promise_holds_on_a_steady_market_and_so_does_the_deadline(tmp_path):
     rng = np.random.default_rng(0)
     hours = np.column_stack([rng.exponential(3, 800), rng.exponential(1, 800)]).cumsum()

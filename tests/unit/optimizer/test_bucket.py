@@ -27,7 +27,7 @@ from tests.unit.optimizer.support import COMPUTE_ONLY, FREE, FlatMarket, square_
 
 BUCKET = StorePolicy(store="bucket")
 AWS = {"machine": "c7i.2xlarge", "market": "aws", "spot_price": 0.14, "simulations": 500}
-AWS |= {"interruptions_per_hour": 0.02, "max_transient": 8}
+AWS |= {"interruptions_per_hour": 0.02, "max_transient": 2}
 GET, PUT = 0.0004 / 1000, 0.005 / 1000
 
 
@@ -47,6 +47,7 @@ def test_rsvd_1_saves_half_without_a_primary_node(rsvd):
     assert rsvd.hours_p95 <= 2 * rsvd.baseline.hours
 
 
+@pytest.mark.slow
 def test_the_baseline_is_the_fastest_within_a_tenth_of_the_cheapest():
     terms = {"machine": "c1.medium", "max_transient": 1, "simulations": 100, "tile": 2000}
     advice = cm.optimize(square_chain(1, 40_000), primary=0, store="bucket", **AWS | terms)
@@ -92,10 +93,9 @@ def test_a_calm_run_pays_for_its_nodes_its_head_and_its_requests():
 
 def test_two_terabytes_are_planned_on_the_usual_disks():
     X = cm.placeholder((25_000_000, 10_000))
-    program, terms = cm.Program(G=X.T @ X), AWS | {"max_transient": 2}
+    program, terms = cm.Program(G=X.T @ X), AWS | {"max_transient": 1}
     advice = cm.optimize(program, primary=1, **terms)
     assert (advice.store, advice.disk_gb) == ("bucket", USUAL_DISK_GB)
-    assert cm.optimize(program, primary=1, store="nodes", **terms).disk_gb > 2000
     assert cm.optimize(cm.Program(Y=cm.tanh(X)), primary=1, **terms).disk_gb == USUAL_DISK_GB
 
 

@@ -223,6 +223,7 @@ def test_every_store_policy_can_be_planned(io_policy, storage_primaries):
     assert advice.expected_cost <= advice.baseline.cost
 
 
+@pytest.mark.slow
 def test_the_baseline_avoids_spilling_where_that_is_cheaper(shared):
     catalog = {"catalog": shared / "catalog" / "azure_vms.csv", "region": "eastus"}
     terms = catalog | {"machine": "Standard_D64pls_v6", "market": CALM, "max_transient": 1}
@@ -258,6 +259,7 @@ def test_a_baseline_whose_time_varies_is_priced_at_its_mean_bill_and_may_miss_si
     assert any("even the baseline keeps the budget" in text for text in advice.warnings)
 
 
+@pytest.mark.slow
 def test_a_catalogues_messages_are_about_the_types_and_the_region_in_use(shared):
     terms = {
         "catalog": shared / "catalog" / "aws_on_demand_2014.csv",

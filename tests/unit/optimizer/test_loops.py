@@ -70,6 +70,7 @@ def test_a_loop_is_priced_from_expected_iter_and_says_so():
 
 
 @pytest.mark.usefixtures("blank_charts")
+@pytest.mark.slow
 def test_a_sync_in_a_long_loop_comes_every_few_iterations_and_is_saved(tmp_path):
     advice = cm.optimize(looped(60), **OPTIONS | {"simulations": 300}, max_transient=8)
     assert advice.syncs == [1]

@@ -94,6 +94,7 @@ def test_bidding_again_saves_more_than_one_bid():
     assert (once.plan.provisioning, again.plan.provisioning.reserve) == (None, 0)
 
 
+@pytest.mark.slow
 def test_syncs_follow_the_hazard():
     counts = [
         len(
@@ -133,6 +134,7 @@ def test_the_deadline_holds_in_any_market_however_wrong_the_plan_was_about_it(wi
     assert not outcomes.used_reserve[shares.min(axis=0) == 1].any()
 
 
+@pytest.mark.slow
 def test_without_bidding_the_reports_set_primary_against_transient_nodes(with_deadline, tmp_path):
     axes = heatmaps.cost_heatmap(with_deadline).axes[0]
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("Spot nodes", "On-demand nodes")

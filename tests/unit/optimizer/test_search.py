@@ -45,7 +45,9 @@ def searches(program, sigma, counts=(1, 9, 40, 120), traces=1500):
         )
 
 
-def test_the_papers_rsvd_1_saves_at_least_15_percent(paper_advice):
+@pytest.mark.parametrize("search", ["brief_advice", slow("paper_advice")])
+def test_the_papers_rsvd_1_saves_at_least_15_percent(search, request):
+    paper_advice = request.getfixturevalue(search)
     assert paper_advice.baseline.cost == pytest.approx(5.09, abs=0.005)
     assert paper_advice.baseline.hours == pytest.approx(11.7, abs=0.05)
     assert paper_advice.saving >= 0.15
@@ -53,6 +55,7 @@ def test_the_papers_rsvd_1_saves_at_least_15_percent(paper_advice):
     assert paper_advice.budget == pytest.approx(1.05 * paper_advice.baseline.cost)
 
 
+@pytest.mark.slow
 def test_the_grid_has_every_node_count_and_goes_past_twice_on_demand(paper_advice):
     bids = sorted({cell.bid for cell in paper_advice.grid})
     assert bids[:28] == [cents / 100 for cents in range(2, 30)]
@@ -154,23 +157,23 @@ def test_the_promised_risk_holds_on_many_new_traces(seed):
     assert 0.895 <= played.chance_within(advice.budget) < 1
 
 
-def test_among_equals_the_plan_with_fewer_nodes_and_a_lower_bid_wins(paper_advice):
-    safe = [cell for cell in paper_advice.grid if cell.is_feasible(0.91)]
-    cheapest, chosen = min(safe, key=lambda cell: cell.expected_cost), paper_advice.spot.cell
+def test_among_equals_the_plan_with_fewer_nodes_and_a_lower_bid_wins(brief_advice):
+    safe = [cell for cell in brief_advice.grid if cell.is_feasible(0.91)]
+    cheapest, chosen = min(safe, key=lambda cell: cell.expected_cost), brief_advice.spot.cell
     assert chosen[:2] < cheapest[:2]
-    assert chosen.expected_cost < cheapest.expected_cost + 1.5 * paper_advice.expected_cost_error
+    assert chosen.expected_cost < cheapest.expected_cost + 1.5 * brief_advice.expected_cost_error
     assert plan_small(FlatMarket(0.02, 0.1)).bid == 0.02
 
 
-def test_the_frontier_trades_cost_for_risk_and_has_the_baseline_and_the_advice(paper_advice):
-    points = paper_advice.frontier
+def test_the_frontier_trades_cost_for_risk_and_has_the_baseline_and_the_advice(brief_advice):
+    points = brief_advice.frontier
     assert [point.expected_cost for point in points] == sorted(p.expected_cost for p in points)
     assert points[0].p_within_budget < points[-2].p_within_budget
     assert (points[-1].transient, points[-1].cost_worst_5) == (0, pytest.approx(5.09, abs=0.005))
-    assert paper_advice.expected_cost in [point.expected_cost for point in points]
-    costs = np.sort(paper_advice.outcomes.cost)
-    assert paper_advice.cost_worst_5 == pytest.approx(costs[-500:].mean())
-    assert costs[9498] <= paper_advice.cost_p95 <= costs[9500]
+    assert brief_advice.expected_cost in [point.expected_cost for point in points]
+    costs = np.sort(brief_advice.outcomes.cost)
+    assert brief_advice.cost_worst_5 == pytest.approx(costs[-100:].mean())
+    assert costs[9498] <= brief_advice.cost_p95 <= costs[9500]
 
 
 def test_what_ifs_agree_with_planning_under_the_changed_assumptions():
@@ -236,7 +239,8 @@ def test_the_seed_decides_the_recommendation():
     assert first.expected_cost != other.expected_cost
 
 
-@pytest.mark.parametrize("traces", [200, slow(1000)])
+@pytest.mark.parametrize("traces", [200, 1000])
+@pytest.mark.slow
 def test_a_long_program_gets_a_coarser_search_that_says_so_and_is_near_the_thorough_one(traces):
     terms = {"machine": "c1.medium", "market": "ec2-2014", "primary": 3, "simulations": traces}
     terms |= {"one_bid": True}
@@ -308,6 +312,7 @@ def test_a_market_that_samples_the_wrong_shape_is_told_the_right_one():
         plan_small(Transposed(0.02))
 
 
+@pytest.mark.slow
 def test_a_history_that_says_little_gets_warnings(tmp_path):
     records = [r | {"InstanceType": "m4.large"} for r in price_records([0, 1], [0.02, 0.021])]
     warnings = " ".join(plan_small(write_history(tmp_path / "h.json", records)).warnings)

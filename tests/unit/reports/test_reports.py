@@ -51,7 +51,9 @@ def test_the_heatmap_marks_the_optimum_and_exactly_the_infeasible_cells(brief_ad
     assert hatched == {(c.transient, c.bid) for c in brief_advice.grid if c.p_within_budget < 0.9}
 
 
-@pytest.mark.parametrize("market", [FlatMarket(0.02), slow(FlatMarket(0.02, 1)), FlatMarket(5)])
+@pytest.mark.parametrize(
+    "market", [slow(FlatMarket(0.02)), slow(FlatMarket(0.02, 1)), FlatMarket(5)]
+)
 def test_every_file_is_written_whatever_the_advice(market, tmp_path):
     advice = plan_small(market, max_transient=4, simulations=500)
     advice.save(tmp_path)
