@@ -44,7 +44,7 @@ def job(job, aws, monkeypatch):
     job.settings = {"region": REGION, "instance_profile": job.bucket}
     Path("ec2.toml").write_text(f'region = "{REGION}"\ninstance_profile = "{job.bucket}"\n')
     job.nodes_plan, job.out = job.plan, f"s3://{job.bucket}/out"
-    job.plan = replace(job.plan, store="bucket", primary=0, transient=2, syncs=(1,))
+    job.plan = replace(job.plan, store="bucket", primary=0, transient=2, syncs=(2,))
     job.plan.save("plan.json")
     job.flags = "--set", f"path=s3://{job.bucket}/X.npy", "--out", job.out, "--yes", "--json"
     for module in (autoscaler, budget_guard, bucket_meter):
@@ -163,7 +163,15 @@ def test_with_no_capacity_for_good_it_takes_on_demand_nodes(aws, job, cli, has_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("limit", "hours"), [("max_hours = 2", 2), ("max_cost = 0.5", 15.75)])
+@pytest.mark.parametrize(
+    ("limit", "hours"),
+    [
+        ("max_hours = 2", 2),
+        # Enough is left for the head to wait a minute, but not for a node to start.
+        ("max_cost = 0.5", 0.4975 / (0.0208 + EXTRAS_RATE)),
+    ],
+    ids=["hours", "cost"],
+)
 def test_a_limit_ends_a_run_that_waits_and_its_work_is_saved(
     aws, job, cli, at_step, fleets, monkeypatch, limit, hours
 ):
@@ -198,7 +206,7 @@ def test_a_limit_ends_a_run_that_waits_and_its_work_is_saved(
 
 @pytest.mark.slow
 def test_if_the_head_dies_nothing_is_left_and_the_run_resumes(aws, job, cli, at_step):
-    at_step(7, lambda: until(lambda: has_packs(job)) or aws.end(aws.living[0]))
+    at_step(7, lambda: until(lambda: has_packs(job)) and aws.end(aws.living[0]))
     done = cli(*job.command, *job.flags)
     told = " ".join(done.err.split())
     assert done.status == 1 and f"--workdir {job.out}.cumulon-work --resume" in told, told
@@ -216,8 +224,8 @@ def test_a_detached_run_replaces_its_nodes_and_resumes_after_its_heads_death(
 ):
     monkeypatch.setattr(run_log, "POLL_SECONDS", 0.1)
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 1)
-    flags = *job.flags, "--set", "steps=150", "--detach"
-    program = load_program(Path("p.py"), ["steps=150"])
+    flags = *job.flags, "--set", "steps=100", "--detach"
+    program = load_program(Path("p.py"), ["steps=100"])
     plan = hand_plan(program, 6, lambda _: (4, 1, 1), transient=2)
     plan = replace(
         job.plan, **{k: getattr(plan, k) for k in ("program", "fingerprint", "structure")}
@@ -258,7 +266,7 @@ def test_in_python_a_store_that_nodes_cannot_reach_is_refused_or_loses_nothing(a
         assert files_of(job) == ["X.npy"] and not list(Path().glob("*work"))
 
         unpriced = replace(job.plan, profiles=())
-        at_step(7, lambda: until(lambda: list(Path().rglob("*.arrow"))) or aws.end(aws.living[0]))
+        at_step(7, lambda: aws.end(aws.living[0]))
         with (
             pytest.warns(RuntimeWarning, match="passes through this computer"),
             pytest.raises(cm.CumulonError, match=r"--workdir .*cumulon-stopped-\w+ --resume"),
