@@ -36,8 +36,9 @@ EXTRAS_RATE = 50 * 0.08 / 730 + 0.005
 def job(job, aws, monkeypatch):
     """Its plan is for a bucket and two spot nodes, and its input is in that bucket."""
     job.bucket = f"spot-{uuid.uuid4().hex[:8]}"
-    aws.client("s3").create_bucket(Bucket=job.bucket)
-    aws.client("s3").upload_file("X.npy", job.bucket, "X.npy")
+    job.s3 = aws.client("s3")
+    job.s3.create_bucket(Bucket=job.bucket)
+    job.s3.upload_file("X.npy", job.bucket, "X.npy")
     aws.client("iam").create_instance_profile(InstanceProfileName=job.bucket)
     aws.node_environment |= {"AWS_ACCESS_KEY_ID": "nodes", "AWS_SECRET_ACCESS_KEY": "of-nodes"}
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-users-secret")
@@ -63,7 +64,7 @@ def fleets(monkeypatch):
 
 
 def files_of(job):
-    return [name.partition("/")[2] for name in fsspec.filesystem("s3").find(job.bucket)]
+    return [each["Key"] for each in job.s3.list_objects_v2(Bucket=job.bucket)["Contents"]]
 
 
 def has_packs(job):
@@ -76,7 +77,7 @@ def assert_finished(aws, job, logs=0):
     left = files_of(job)
     assert [name for name in left if not name.endswith(".log")] == ["X.npy", "out/Y.npy"]
     assert len(left) == 2 + logs
-    assert not aws.client("s3").list_multipart_uploads(Bucket=job.bucket).get("Uploads")
+    assert not job.s3.list_multipart_uploads(Bucket=job.bucket).get("Uploads")
     assert (aws.living, aws.groups) == ([], [])
 
 
@@ -368,7 +369,7 @@ def test_a_streamed_input_needs_no_disk(aws, job, cli, monkeypatch, is_remote):
     monkeypatch.setattr(cm.Machine, "store_memory_bytes", 1000)
     monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
     np.save("X.npy", np.ones((96_000, 2)))
-    aws.client("s3").upload_file("X.npy", job.bucket, "X.npy")
+    job.s3.upload_file("X.npy", job.bucket, "X.npy")
     Path("p.py").write_text(GRAM)
     path = f"path={f's3://{job.bucket}/' * is_remote}X.npy"
     plan = hand_plan(load_program(Path("p.py"), [path]), 48_000, lambda _: (1, 1, 1), transient=2)
