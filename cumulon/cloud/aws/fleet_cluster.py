@@ -293,7 +293,9 @@ class FleetCluster(AttachedCluster):
             joined = self._joined()
             for name in (late := set(names) - joined.keys()):
                 self._monitor.end_after(name, 0)
-        if late and straggler_seconds < math.inf and not cancelled.is_set():
+        # A launch that brought no node at all may be about to fail.
+        goes_on = straggler_seconds < math.inf and (joined or self._has_run)
+        if late and goes_on and not cancelled.is_set():
             warn(f"going on without {format_count(len(late), 'instance')} that did not join")
         return [joined[name] for name in names if name in joined]
 
