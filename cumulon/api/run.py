@@ -125,6 +125,7 @@ def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> 
             with progress_bar("Running") as on_progress:
                 coordinator = execution.run(outputs, on_progress)
             values = delivery.finish(outputs)
+    execution.totals.count_saved(delivery.shown_paths.values())
     stats = {
         "seconds": time.perf_counter() - started,
         "jobs": len(template.jobs),

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from cumulon.runtime.durable import pack
 from cumulon.runtime.durable.pack import Pack, PackIndex
-from cumulon.tiles.io.remote_folder import CONCURRENT_REQUESTS, RemoteFolder
+from cumulon.tiles.io.locations import as_local, is_url
+from cumulon.tiles.io.remote_folder import CONCURRENT_REQUESTS, Content, RemoteFolder
+from cumulon.tiles.io.traffic import Traffic, record
 from cumulon.tiles.sparse import AnyTile, in_standard_layout
 from cumulon.tiles.store.tile_store import TileKey
 
@@ -38,8 +40,17 @@ class ObjectStore:
         made, content = pack.encode(self.run, self.verdicts, standard)
         if self.is_relayed:
             return made._replace(content=content.to_pybytes())
-        self.folder.write(made.name, content)
+        self.write_pack(made.name, content)
         return made
+
+    def write_pack(self, name: str, content: Content) -> None:
+        self.folder.write(name, content)
+        self._count_on_disk(Traffic(bytes_written=len(content)))
+
+    def read_pack(self, name: str) -> bytes | None:
+        content = self.folder.read(name)
+        self._count_on_disk(Traffic(bytes_read=len(content or b"")))
+        return content
 
     def after(self, verdicts: Iterable[bool]) -> "ObjectStore":
         return replace(self, verdicts=tuple(verdicts))
@@ -64,6 +75,11 @@ class ObjectStore:
         # On another CPU type a loop may end otherwise, which numbers the later instances anew.
         packs = [index.pack for index in ours if index.verdicts == verdicts[: len(index.verdicts)]]
         return Leftovers(packs, verdicts)
+
+    def _count_on_disk(self, traffic: Traffic) -> None:
+        """A remote filesystem counts its own."""
+        if not is_url(as_local(self.folder.url_of(""))):
+            record(traffic)
 
     def _index_of(self, name: str) -> PackIndex | None:
         head = self.folder.read(name, 0, _HEAD_BYTES) or b""

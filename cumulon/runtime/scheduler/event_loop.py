@@ -1,15 +1,19 @@
 """The loop that connects a coordinator to a cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cumulon.runtime.cluster import Cluster, Session
 from cumulon.runtime.outputs import Outputs
 from cumulon.runtime.protocol import DeletePacks, Delivered, Failed, Finished, Interrupted, NodeLost
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.errors import FileError, warn
+from cumulon.tiles.io.disk import tree
+from cumulon.tiles.io.locations import is_url
 from cumulon.tiles.io.traffic import Traffic
 from cumulon.tiles.sparse import tile_bytes
 
@@ -22,6 +26,14 @@ class Totals:
     """With files and buckets."""
     driver_bytes: int = 0
     """The tiles that the driver has sent or received."""
+
+    def count_saved(self, paths: Iterable[str]) -> None:
+        """The outputs on a disk. A remote filesystem has counted its own."""
+        files = (file for path in paths if not is_url(path) for file in tree(Path(path)))
+        # Another run may be replacing them by now.
+        with suppress(OSError):
+            nbytes = sum(file.stat().st_size for file in files if file.is_file())
+            self.nodes = self.nodes.plus(Traffic(bytes_written=nbytes))
 
     def stats(self, driver: Traffic) -> dict[str, int]:
         """`driver` is the driver's own traffic with files and buckets."""

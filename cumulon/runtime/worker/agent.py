@@ -134,7 +134,7 @@ class NodeAgent:
                 tasks = (self._compute_task(tiles, tiling, piece, targets) for piece in pieces)
                 return finished(sent_bytes=sum(task.run(self.address) for task in tasks))
             case Restore(wanted, store):
-                content = wanted.content if store.is_relayed else store.folder.read(wanted.name)
+                content = wanted.content if store.is_relayed else store.read_pack(wanted.name)
                 if (found := pack.decode(wanted.name, content or b"")) is None:
                     return Interrupted(
                         command.attempt, "a pack is lost", lost_pack=wanted._replace(content=None)

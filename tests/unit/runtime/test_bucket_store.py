@@ -10,6 +10,7 @@ from cumulon.plans.physical.output_access import in_bands
 from cumulon.plans.resources import ClusterSize
 from cumulon.reports.text.progress import progress_to
 from cumulon.runtime.autoscale.backlog import backlog_of
+from cumulon.runtime.durable import pack
 from cumulon.runtime.durable.workdir import workdir_beside
 from cumulon.runtime.protocol import Compute, Load, Restore, Sync, Write
 from cumulon.runtime.scheduler.coordinator import Coordinator
@@ -94,6 +95,28 @@ def test_a_sync_packs_small_tiles_and_holds_up_no_job():
     # A matrix's uploads are sent with the next job's first tasks, and not before them.
     first_sync = kinds.index(Sync)
     assert kinds[:first_sync].count(Compute) % 4 != 0
+
+
+@pytest.mark.parametrize("place", ["{}", "memory://{}"])
+def test_a_folders_bytes_are_counted_like_a_buckets(place, tmp_path, monkeypatch):
+    (program, plan), sizes, encode = chain(X), [], pack.encode
+
+    def encode_and_measure(*arguments):
+        sizes.append(len((encoded := encode(*arguments))[1]))
+        return encoded
+
+    monkeypatch.setattr(pack, "encode", encode_and_measure)
+    cluster = Watched(0, 2)
+    stats = cm.run(program, cluster, plan=plan, workdir=place.format(tmp_path)).stats
+    assert stats["bytes_to_store"] == pytest.approx(sum(sizes), rel=0.05)
+
+
+def test_packs_that_are_read_and_outputs_on_a_disk_are_counted(tmp_path):
+    program, plan = chain(X)
+    hit = cm.run(program, Watched(0, 2, faults={40: turnover(0)}), plan=plan).stats
+    assert hit["bytes_from_store"] > X.nbytes / 2
+    saved = cm.run(cm.Program(Y=cm.asarray(X) * 2), out=tmp_path).stats
+    assert saved["bytes_to_store"] == (tmp_path / "Y.npy").stat().st_size
 
 
 def test_a_pack_holds_no_more_than_its_share(monkeypatch):

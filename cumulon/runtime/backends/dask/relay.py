@@ -81,7 +81,7 @@ class Relay:
                 _warn_if_remote("read", str(file.files[0]))
                 return await self._load(run, command, work, file)
             case Restore(pack, store) if not await access.reaches(node, store):
-                content = await self._here(partial(store.folder.read, pack.name))
+                content = await self._here(partial(store.read_pack, pack.name))
                 relayed = Restore(pack._replace(content=content), replace(store, is_relayed=True))
                 return await perform(relayed), len(content or b"")
             case Sync(store=store) if store and not await access.reaches(node, store):
@@ -89,7 +89,7 @@ class Relay:
                 outcome = await perform(replace(work, store=replace(store, is_relayed=True)))
                 if not (isinstance(outcome, Finished) and (made := outcome.pack) and made.content):
                     return outcome, 0
-                await self._here(partial(store.folder.write, made.name, made.content))
+                await self._here(partial(store.write_pack, made.name, made.content))
                 return replace(outcome, pack=made._replace(content=None)), len(made.content)
             case Write(sink) if sink and not await access.writes(node, sink):
                 _warn_if_remote("write", sink.path)
