@@ -151,6 +151,21 @@ def test_a_notice_to_every_node_saves_their_tiles_to_the_store():
     assert result.stats["tiles_saved"] > 0 and result.stats["tiles_recomputed"] == 0
 
 
+def test_a_spot_node_may_go_during_delivery_with_its_checkpoint_unwritten(tmp_path, monkeypatch):
+    def look(cluster, work):
+        if isinstance(work, Write):
+            cluster.kill(["t0"])
+
+    monkeypatch.setattr(uploads, "PACK_BYTES", 1)
+    monkeypatch.setattr(writing, "REGION_BYTES", 2 * X.nbytes)
+    program, plan = chain(tall := np.tile(X, (8, 1)), 1)
+    plan = cm.Plan.of(plan.layout(program.template), "test", ClusterSize(1, 1), None, {})
+    for seed in range(4):
+        cluster = Watched(1, 1, seed=seed, look=look)
+        cm.run(program, cluster, plan=plan, workdir=tmp_path, out=tmp_path)
+        np.testing.assert_allclose(np.load(tmp_path / "Y.npy"), np.tanh(tall @ W))
+
+
 def interrupt_after(events):
     def look(cluster, work):
         if cluster.events >= events:
