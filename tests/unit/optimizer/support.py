@@ -11,7 +11,7 @@ from cumulon.optimizer.model.workload import Operand, Workload
 from cumulon.optimizer.simulation.curves import CurveEvaluator
 from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
 from cumulon.optimizer.usage import PriceList
-from cumulon.plans.resources import ClusterSize
+from cumulon.plans.resources import BucketSpeed, ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 
 FREE = 1e30
@@ -25,6 +25,7 @@ COMPUTE_ONLY = replace(
     ingress_bytes_per_second=FREE,
     task_seconds=1 / FREE,
     tile_seconds=1 / FREE,
+    bucket=BucketSpeed(FREE, FREE, 0),
 )
 
 

@@ -194,7 +194,7 @@ def test_the_bid_waits_until_the_daily_peak_is_over(tmp_path):
     assert later.p_hit < 0.02
     assert later.expected_cost < 0.95 * now.expected_cost
     spot_hours = later.expected_hours - 3
-    assert later.expected_cost == pytest.approx(
+    assert later.expected_cost - later.bucket_cost == pytest.approx(
         0.145 * 3 + (0.145 + 4 * 0.02) * spot_hours, rel=0.01
     )
     assert spot_hours == pytest.approx((later.baseline.hours - 3) / 5, rel=0.15)

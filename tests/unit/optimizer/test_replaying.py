@@ -83,7 +83,9 @@ def test_nodes_that_come_too_late_to_pay_are_not_taken():
 
 def test_a_user_with_only_a_price_and_a_rate_of_zero_pays_the_closed_form():
     advice = one_job("gcp", spot_price=0.25, interruptions_per_hour=0)
-    assert advice.expected_cost == pytest.approx((1 + 3 * 0.25) * ALONE_HOURS / 4, rel=0.002)
+    assert advice.expected_cost - advice.bucket_cost == pytest.approx(
+        (1 + 3 * 0.25) * ALONE_HOURS / 4, rel=0.002
+    )
     assert (advice.p_hit, advice.to_dict()["recommendation"]["bid"]) == (0, None)
 
 

@@ -173,7 +173,7 @@ def test_the_frontier_trades_cost_for_risk_and_has_the_baseline_and_the_advice(b
     assert brief_advice.expected_cost in [point.expected_cost for point in points]
     costs = np.sort(brief_advice.outcomes.cost)
     assert brief_advice.cost_worst_5 == pytest.approx(costs[-100:].mean())
-    assert costs[9498] <= brief_advice.cost_p95 <= costs[9500]
+    assert costs[1898] <= brief_advice.cost_p95 <= costs[1900]
 
 
 def test_what_ifs_agree_with_planning_under_the_changed_assumptions():
