@@ -20,6 +20,7 @@ from cumulon.cloud.aws.bill import Meter
 from cumulon.cloud.aws.head import choose_head
 from cumulon.cloud.aws.launch_spec import make_launch_spec
 from cumulon.cloud.aws.settings import Settings
+from cumulon.plans.plan import Forecast
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.runtime.autoscale import autoscaler, bucket_meter, budget_guard
 from cumulon.tiles.io import lease
@@ -415,3 +416,10 @@ def test_the_bill_of_ten_hours_of_a_head_and_a_bucket():
         meter.head_cpu_reading = busy_hours * 3600, read_at_hours * 3600
         expected = 0.208 + 0.05 * surplus_hours, 0, 10 * EXTRAS_RATE, 0.4 + 0.5, 2 * 0.023
         assert meter.bill(10 * 3600) == pytest.approx(expected)
+
+
+def test_the_default_max_cost_pays_for_on_demand_nodes_to_do_all_the_work(job):
+    plan = replace(job.plan, forecast=Forecast(0.5, 0.6, 8.0, 10.0))
+    spec = make_launch_spec(Settings(**job.settings), plan)
+    opening_rate = 0.0208 + 2 * spec.placements[0].spot_price + 3 * EXTRAS_RATE
+    assert spec.max_cost == pytest.approx(0.6 + 10 * 2 * (0.357 + EXTRAS_RATE) + opening_rate / 4)
