@@ -107,7 +107,8 @@ def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> 
     require_data(template_of(program))
     size = cluster.size if isinstance(cluster, Cluster) else ClusterSize(1, 0)
     uses_bucket = store_policy(options, size).uses_bucket
-    delivery = Delivery(program, options.save)
+    with meter.counting():
+        delivery = Delivery(program, options.save)
     # The work directory is cleared last, once the outputs are safe.
     with meter.counting(), _claim_workdir(program, options.save, uses_bucket) as workdir:
         if earlier := workdir.earlier if workdir else None:

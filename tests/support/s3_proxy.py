@@ -249,8 +249,8 @@ class _Handler(BaseHTTPRequestHandler):
         with proxy._serving(kind, key) as fault:
             action = fault.action if fault else None
             length = int(self.headers.get("Content-Length", 0))
-            body = self.rfile.read(length // 2 if action == "cut request" else length)
-            time.sleep(proxy.latency_seconds + len(body) / (proxy.bytes_per_second or float("inf")))
+            body = self._receive(length // 2 if action == "cut request" else length)
+            time.sleep(proxy.latency_seconds)
             written = len(body) if self.command == "PUT" else 0
             if fault:
                 fault.reached.set()
@@ -292,6 +292,17 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "GET" and "/" not in key.rstrip("/"):
             return "LIST", f"{key.rstrip('/')}/{query.get('prefix', [''])[0]}"
         return self.command, key
+
+    def _receive(self, length):
+        if not (speed := self.server.proxy.bytes_per_second):
+            return self.rfile.read(length)
+        # Otherwise the system would take most of the body at once, unlike a slow link.
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 * _PACED_BYTES)
+        pieces, start = [], time.monotonic()
+        for done in range(0, length, _PACED_BYTES):
+            pieces.append(self.rfile.read(min(_PACED_BYTES, length - done)))
+            time.sleep(max(start + (done + len(pieces[-1])) / speed - time.monotonic(), 0))
+        return b"".join(pieces)
 
     def _send(self, status, headers, content, length):
         self.send_response_only(status)

@@ -21,8 +21,6 @@ from cumulon.tiles.store.tile_file import (
 )
 from cumulon.tiles.store.tile_store import TileKey
 
-PACK_BYTES = 16 * 2**20
-"""Tiles are packed up to this size, at which a request's price and latency hardly count."""
 _MAGIC_BYTES, _PREFIX_BYTES = 8, 16
 """Before the schema come Arrow's magic, a marker and the schema's length."""
 

@@ -8,6 +8,7 @@ import pytest
 from cumulon.tiles.io.locations import locate
 from cumulon.tiles.io.remote import s3
 from cumulon.tiles.io.traffic import TrafficMeter
+from tests.support.marks import slow
 from tests.support.s3_proxy import FAULTS
 
 CONTENT = np.random.default_rng(0).bytes(100_000)
@@ -47,6 +48,14 @@ def test_a_request_is_repeated_after_a_fault(action, s3_proxy, no_pauses):
     file.filesystem.pipe_file(file.path, CONTENT)
     assert file.filesystem.cat_file(file.path) == CONTENT
     assert [fault.hits for fault in faults] == [2, 2]
+
+
+@slow
+def test_an_upload_may_take_longer_than_the_read_time_out(s3_proxy):
+    file = locate(f"{s3_proxy.new_bucket()}/a", {"config_kwargs": {"read_timeout": 3}})
+    s3_proxy.bytes_per_second = 8e6
+    file.filesystem.pipe_file(file.path, bytes(40_000_000))
+    assert [request.status for request in s3_proxy.requests] == [200]
 
 
 def test_a_large_write_is_one_request(s3_proxy):

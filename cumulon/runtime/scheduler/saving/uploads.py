@@ -13,8 +13,8 @@ import numpy as np
 
 from cumulon.plans.physical.layout import Unrolled
 from cumulon.plans.physical.lineage import needed_existing_tiles
+from cumulon.plans.time_model.traffic import MAX_UPLOADS_PER_NODE, PACK_BYTES
 from cumulon.runtime.durable.outage import Outage
-from cumulon.runtime.durable.pack import PACK_BYTES
 from cumulon.runtime.protocol import Command, DeletePacks, Failed, Finished, Outcome, Sync
 from cumulon.runtime.recovery.inventory import Inventory
 from cumulon.runtime.recovery.rescue_order import tile_bytes_of
@@ -24,8 +24,6 @@ from cumulon.runtime.scheduler.dispatcher import Dispatcher
 from cumulon.runtime.scheduler.saving.checkpoints import CheckpointClock
 from cumulon.tiles.grid import Mask
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
-
-MAX_UPLOADS_PER_NODE = 8
 
 
 class Uploads:
