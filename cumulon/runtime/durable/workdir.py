@@ -18,11 +18,11 @@ from cumulon.runtime.durable.workdir_storage import (
     TILES_FOLDER,
     LocalStorage,
     RemoteStorage,
+    own_folder,
 )
 from cumulon.tiles.errors import BadValueError, FileError, warn
 from cumulon.tiles.io.files import PathLike, as_path
-from cumulon.tiles.io.locations import as_local, is_url, locate
-from cumulon.tiles.io.remote_folder import RemoteFolder
+from cumulon.tiles.io.locations import as_local, is_url
 
 MANIFEST = "run.json"
 _OWN_FILE = re.compile(
@@ -150,7 +150,7 @@ def temporary_store(parent: Path | None) -> Iterator[ObjectStore]:
     with TemporaryDirectory(
         prefix="cumulon-work-", dir=parent, ignore_cleanup_errors=True
     ) as folder:
-        yield ObjectStore(RemoteFolder(locate(Path(folder), None)), uuid.uuid4().hex)
+        yield ObjectStore(own_folder(Path(folder)), uuid.uuid4().hex)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from cumulon.tiles.io.disk import OWNER_ONLY, locked, remove_tree
 from cumulon.tiles.io.files import check_folder, make_folder, writing
 from cumulon.tiles.io.lease import Lease
-from cumulon.tiles.io.locations import locate
+from cumulon.tiles.io.locations import Location
 from cumulon.tiles.io.remote_folder import RemoteFolder
 
 OWN_FOLDER = "cumulon-run"
@@ -24,7 +24,7 @@ class LocalStorage:
 
     def __init__(self, workdir: Path, holds_outputs: bool) -> None:
         self.shown, self._path = str(workdir.absolute()), workdir.absolute() / OWN_FOLDER
-        self.folder = RemoteFolder(locate(self._path, None))
+        self.folder = own_folder(self._path)
         self._workdir, self._holds_outputs = workdir, holds_outputs
 
     @contextmanager
@@ -80,6 +80,13 @@ class RemoteStorage:
 
     def remove_empty_folders(self) -> None:
         """A bucket has none."""
+
+
+def own_folder(path: Path) -> RemoteFolder:
+    """It is cumulon's own, so the limits on the paths of a queue's job do not apply."""
+    import fsspec
+
+    return RemoteFolder(Location(str(path), fsspec.filesystem("file"), path.as_posix()))
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -243,7 +243,8 @@ def test_a_cluster_that_is_closed_while_it_grows_says_so_and_leaves_no_process(s
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"primary": 0}, "primary must be at least 1"),
+        ({"primary": 0}, "needs at least one transient node"),
+        ({"primary": -1}, "primary must be at least 0"),
         ({"transient": 1.5}, "whole number"),
         ({"transient": 10**6}, "do not fit"),
         ({"memory_limit": "lots"}, "not a size"),
