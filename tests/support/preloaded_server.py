@@ -6,6 +6,7 @@ It imports nothing of cumulon, which a node of EC2 must get from its driver.
 import gc
 import importlib
 import marshal
+import multiprocessing.util
 import os
 import runpy
 import select
@@ -91,6 +92,8 @@ def _run(arguments: list[str]) -> None:
     if "-P" not in flags:
         sys.path.insert(0, os.getcwd())  # noqa: PTH109
     sys.argv = [kind, *rest]
+    # A child would inherit the server's -S, and so not find an editable install.
+    multiprocessing.util._args_from_interpreter_flags = lambda: flags  # type: ignore[attr-defined]
     sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
     sys.modules["numpy.random"].seed()
     dask.config.set(_DASK_SETTINGS)
