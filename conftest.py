@@ -1,7 +1,9 @@
 """What the tests share with the examples in the package's docstrings."""
 
 import os
+import shutil
 import socket
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ collect_ignore = ["cumulon/service/storage/migrations"]
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_real_cloud():
+def no_real_cloud(tmp_path_factory):
     """A test that starts no mock gets a loopback port of our own, where nothing listens."""
     with socket.socket() as unheard, pytest.MonkeyPatch.context() as patch:
         unheard.bind(("127.0.0.1", 0))
@@ -26,9 +28,17 @@ def no_real_cloud():
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "XDG_DATA_HOME": str(tmp_path_factory.mktemp("data")),
         }.items():
             patch.setenv(name, value)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_saved_facts(no_real_cloud):
+    """The prices, quotas and profiles that one test saves must not reach the next one's plans."""
+    yield
+    shutil.rmtree(Path(os.environ["XDG_DATA_HOME"], "cumulon"), ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 """Billing rules: how a provider rounds and charges a node's time."""
 
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from cumulon.optimizer.durations import parse_hours
 from cumulon.optimizer.markets.market import PricePaths
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.grid import Floats
-from cumulon.tiles.units import SECONDS_PER_HOUR
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_hours
 
 ROUNDING = 1e-12
 """A time that passes a whole unit by this share of it does so only by rounding."""
@@ -66,14 +66,20 @@ class PayBid(Fractional):
 @dataclass(frozen=True)
 class PerSecond:
     minimum_hours: float = 1 / 60
+    waived_hours: float = 0
+    """A spot node that the provider reclaims sooner than this costs nothing."""
 
     @property
     def description(self) -> str:
         seconds = self.minimum_hours * SECONDS_PER_HOUR
+        waiver = f" One that is reclaimed within {format_hours(self.waived_hours)} is free."
         return (
             f"Every node is billed by the second, for at least {seconds:g} s; "
-            "spot nodes at the market price."
+            f"spot nodes at the market price.{waiver if self.waived_hours else ''}"
         )
+
+    def waives(self, reclaimed_after_hours: Any) -> Any:
+        return reclaimed_after_hours < self.waived_hours
 
     def on_demand_cost(self, price: float, hours: Floats) -> Floats:
         return price * np.maximum(
@@ -85,6 +91,7 @@ class PerSecond:
         # The rest of the minimum is charged at the last price.
         unused_hours = np.maximum(self.minimum_hours - paths.edges_hours[1:], 0)
         costs[1:] += unused_hours[:, None] * paths.mean
+        costs[reclaimed & self.waives(paths.edges_hours)] = 0
         return costs
 
 
@@ -122,9 +129,12 @@ def _running_total(steps: Floats) -> Floats:
     return totals
 
 
+AWS_BILLING = PerSecond(waived_hours=1)
 RULES: dict[str, Billing] = {
     "fractional": Fractional(),
     "per-second": PerSecond(),
+    "aws": AWS_BILLING,
+    "gcp": PerSecond(waived_hours=1 / 60),
     "hourly": Hourly(),
     "pay-bid": PayBid(),
 }

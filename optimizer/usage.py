@@ -1,14 +1,15 @@
 """From what was rented to what it costs.
 
-The simulators and the EC2 meter both describe a run as a `Usage`, and `make_bill` prices it. Their
-figures differ by the `PriceList` that each passes: a forecast's leaves out disks and addresses.
+The simulators and the EC2 meter both describe a run as a `Usage`, and `make_bill` prices it.
 """
 
 from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from cumulon.optimizer.billing import RULES, Billing
-from cumulon.plans.disks import GB
+from cumulon.plans.disks import GB, MIB, USUAL_DISK_BYTES_PER_SECOND
 from cumulon.plans.resources import NodePool
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import HOURS_PER_MONTH
@@ -39,6 +40,8 @@ class Usage(NamedTuple, Generic[Amount]):
     disk_gb_per_node: int = 0
     addresses_per_node: int = 1
     bucket: BucketUse = BucketUse()
+    egress_bytes: float = 0.0
+    """What leaves the cloud, such as outputs for the user's computer."""
 
 
 class PriceList(NamedTuple):
@@ -52,6 +55,9 @@ class PriceList(NamedTuple):
     per_get: float = 0.0
     per_put: float = 0.0
     bucket_per_gb_month: float = 0.0
+    disk_per_mib_per_second_month: float = 0.0
+    """For throughput beyond the usual."""
+    egress_per_gb: float = 0.0
 
 
 AWS_PRICES = PriceList(
@@ -60,21 +66,32 @@ AWS_PRICES = PriceList(
     per_get=0.0004 / 1000,
     per_put=0.005 / 1000,
     bucket_per_gb_month=0.023,
+    disk_per_mib_per_second_month=0.04,
+    egress_per_gb=0.09,
 )
-"""The list prices in us-east-1, in December 2026, of gp3, public IPv4 and S3 Standard."""
+"""The list prices in us-east-1, in December 2026, of gp3, public IPv4, S3 Standard and transfer
+to the internet."""
 
 
 def forecast_prices(rule: Billing = RULES["fractional"]) -> PriceList:
     """The nodes and the bucket. Disks and addresses are left out."""
-    return AWS_PRICES._replace(rule=rule, disk_per_gb_month=0, address_per_hour=0)
+    return AWS_PRICES._replace(
+        rule=rule,
+        disk_per_gb_month=0,
+        address_per_hour=0,
+        disk_per_mib_per_second_month=0,
+        egress_per_gb=0,
+    )
 
 
 class Bill(NamedTuple, Generic[Amount]):
     on_demand: Amount
     spot: Amount
-    disks_and_addresses: Amount
+    disks: Amount
+    addresses: Amount
     requests: Amount
     storage: Amount
+    transfer: Amount
 
     @property
     def bucket(self) -> Amount:
@@ -82,7 +99,15 @@ class Bill(NamedTuple, Generic[Amount]):
 
     @property
     def total(self) -> Amount:
-        return self.on_demand + self.spot + self.disks_and_addresses + self.bucket
+        machines = self.on_demand + self.spot + self.disks + self.addresses
+        return machines + self.bucket + self.transfer
+
+    def plus(self, other: "Bill[Any]") -> "Bill[Any]":
+        return Bill(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def items(self) -> dict[str, float]:
+        """In dollars. Of simulated runs, the means."""
+        return {name: float(np.mean(amount)) for name, amount in self._asdict().items()}
 
 
 def hourly_bill(
@@ -95,13 +120,10 @@ def hourly_bill(
 
 def make_bill(usage: Usage[Amount], prices: PriceList) -> Bill[Amount]:
     """An item that was not used, or has no price, is a plain 0 even among arrays."""
-    extras_per_node_hour = (
-        usage.disk_gb_per_node * prices.disk_per_gb_month / HOURS_PER_MONTH
-        + usage.addresses_per_node * prices.address_per_hour
-    )
     on_demand: Any = 0.0
     spot: Any = 0.0
-    extras: Any = 0.0
+    disks: Any = 0.0
+    addresses: Any = 0.0
     hours: Any
     for pool, hours, spot_price in usage.node_times:
         if pool.is_spot:
@@ -110,9 +132,19 @@ def make_bill(usage: Usage[Amount], prices: PriceList) -> Bill[Amount]:
             on_demand += pool.count * prices.rule.on_demand_cost(
                 pool.machine.on_demand_price, hours
             )
-        if extras_per_node_hour:
-            extras += pool.count * hours * extras_per_node_hour
+        if monthly := _monthly_disk_cost(pool, usage.disk_gb_per_node, prices):
+            disks += hours * (pool.count * monthly / HOURS_PER_MONTH)
+        if prices.address_per_hour:
+            addresses += hours * (pool.count * usage.addresses_per_node * prices.address_per_hour)
     gets, puts, byte_hours = usage.bucket
     requests = gets * prices.per_get + puts * prices.per_put
     storage = byte_hours * (prices.bucket_per_gb_month / GB / HOURS_PER_MONTH)
-    return Bill(on_demand, spot, extras, requests, storage)
+    transfer: Any = usage.egress_bytes * prices.egress_per_gb / GB
+    return Bill(on_demand, spot, disks, addresses, requests, storage, transfer)
+
+
+def _monthly_disk_cost(pool: NodePool, disk_gb: int, prices: PriceList) -> float:
+    added_mib_per_second = pool.machine.disk_mib_per_second - USUAL_DISK_BYTES_PER_SECOND / MIB
+    return (
+        pool.disk_gb or disk_gb
+    ) * prices.disk_per_gb_month + added_mib_per_second * prices.disk_per_mib_per_second_month

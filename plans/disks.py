@@ -12,6 +12,9 @@ SYSTEM_GB = 5
 USUAL_DISK_GB, MAX_DISK_GB = 50, 16_384
 MAX_TILE_DISK_BYTES = (MAX_DISK_GB - SYSTEM_GB) * GB
 USUAL_TILE_DISK_BYTES = (USUAL_DISK_GB - SYSTEM_GB) * GB
+MIB = 2**20
+USUAL_DISK_BYTES_PER_SECOND, MAX_DISK_BYTES_PER_SECOND = 125.0 * MIB, 750.0 * MIB
+"""Of a gp3 disk: what its price includes, and the most that needs no further IOPS."""
 SURVIVING_SHARE = 1 / 4
 """Without primary nodes, disks are sized so that this share of the nodes can hold all tiles."""
 HEADROOM_RATIO = 1.5

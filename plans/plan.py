@@ -34,10 +34,13 @@ class Forecast:
     bytes_to_store: int = 0
     bytes_from_store: int = 0
     """All three are of a run without a hit, with its inputs and outputs in the bucket."""
+    bill: dict[str, float] = field(default_factory=dict)
+    """The items of `cost`. A plan of version 1 has none, and leaves out the start-up."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            real_number(f"the forecast's {name}", value, 0)
+        figures = vars(self) | self.bill
+        for name in figures.keys() - {"bill"}:
+            real_number(f"the forecast's {name}", figures[name], 0)
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,8 @@ class Plan:
     """None in a plan of version 1."""
     store: str = DEFAULT_POLICY.store
     """Where synced tiles are safe: on the primary "nodes", or in a "bucket"."""
+    deadline_at: float | None = None
+    """In seconds since 1970, if the deadline is a clock time. `deadline_hours` was then left."""
 
     def __post_init__(self) -> None:
         whole_number("primary", self.primary, int(not self.policy.uses_bucket))
@@ -95,6 +100,7 @@ class Plan:
             real_number("bid", self.bid, 0)
         real_number("delay_hours", self.delay_hours, 0)
         real_number("deadline_hours", self.deadline_hours or 0, 0)
+        real_number("deadline_at", self.deadline_at or 0, 0)
         real_number("start_up_hours", self.start_up_hours, 0)
         for job in self.syncs:
             whole_number("a job number in syncs", job, 1, len(self.splits))

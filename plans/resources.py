@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, Literal, NamedTuple
 
-from cumulon.plans.disks import MAX_TILE_DISK_BYTES, USUAL_TILE_DISK_BYTES
+from cumulon.plans.disks import (
+    MAX_TILE_DISK_BYTES,
+    MIB,
+    USUAL_DISK_BYTES_PER_SECOND,
+    USUAL_DISK_GB,
+    USUAL_TILE_DISK_BYTES,
+)
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.io.files import PathLike, read_document, write_document
 
@@ -98,6 +104,12 @@ class Machine:
     """For markets that give none."""
     bucket: BucketSpeed | None = None
     """By default S3's, at the speed of the node's network."""
+    max_disk_bytes_per_second: float | None = None
+    """The fastest disk that can be rented for it. None if the disk's speed is not a choice."""
+    price_region: str | None = None
+    """Where its prices hold, if they come from the built-in catalogue."""
+    vcpus: int | None = None
+    """What a quota counts, whatever the slots. By default, one for each slot."""
 
     def __post_init__(self) -> None:
         whole_number("slots", self.slots, 1)
@@ -142,6 +154,12 @@ class Machine:
         return self.store_memory_bytes + (self.disk_bytes or USUAL_TILE_DISK_BYTES)
 
     @property
+    def disk_mib_per_second(self) -> int:
+        """The throughput to rent its disk with."""
+        chosen = self.max_disk_bytes_per_second and self.disk_bytes_per_second
+        return round(max(chosen or 0, USUAL_DISK_BYTES_PER_SECOND) / MIB)
+
+    @property
     def provenance(self) -> str:
         return "measured" if self.is_measured else "estimated"
 
@@ -149,7 +167,9 @@ class Machine:
         """With some cores idle, so that each task has more memory."""
         rates = {name: getattr(self, name) for name in _KERNEL_RATES}
         share = slots / self.slots
-        return replace(self, slots=slots, **{n: rate * share for n, rate in rates.items() if rate})
+        scaled = {name: rate * share for name, rate in rates.items() if rate}
+        vcpus = self.vcpus if slots == self.slots else self.vcpus or self.slots
+        return replace(self, slots=slots, vcpus=vcpus, **scaled)
 
     def slowed(self, ratio: float) -> "Machine":
         """Everything takes `ratio` times as long."""
@@ -201,6 +221,8 @@ class NodePool:
     """The most to pay for a spot node, in dollars an hour. None sets no limit of our own."""
     zone: str | None = None
     """None until a cloud has been asked where the nodes can run."""
+    disk_gb: int | None = None
+    """By default, that of the run's other nodes."""
 
 
 class ClusterPools(NamedTuple):
@@ -234,9 +256,8 @@ class ClusterPools(NamedTuple):
     def head(self) -> NodePool:
         """The on-demand machine that holds the scheduler, and no tiles. Its count is 0 where a
         primary node holds the scheduler."""
-        return NodePool(
-            "primary", HEAD_MACHINE, int(not self.primary.count), zone=self.primary.zone
-        )
+        count, zone = int(not self.primary.count), self.primary.zone
+        return NodePool("primary", HEAD_MACHINE, count, zone=zone, disk_gb=USUAL_DISK_GB)
 
     @property
     def steady(self) -> NodePool:

@@ -1,7 +1,9 @@
 """The machine profiles that cumulon knows without measuring."""
 
 from pathlib import Path
+from typing import Any
 
+from cumulon.plans.disks import USUAL_DISK_BYTES_PER_SECOND
 from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.io.files import PathLike, as_path
@@ -29,8 +31,6 @@ C1_MEDIUM = Machine(
 VCPU_FLOPS_PER_SECOND = 15e9
 """Half a core with AVX2, in a large product."""
 VCPU_NETWORK_BYTES_PER_SECOND = 30e6
-DISK_BYTES_PER_SECOND = 125.0 * 2**20
-"""A gp3 disk as a run rents it, with no extra throughput."""
 ASSUMED_TASK_SPREAD = 0.05
 ASSUMED_DOLLARS_PER_SLOT_HOUR = 0.05
 STATED_PRICE = "The user has stated another on-demand price."
@@ -43,28 +43,31 @@ def estimated_machine(
     prices: tuple[float, float | None],
     size: tuple[float, float],
     network_bytes_per_second: float | None = None,
+    **known: Any,
 ) -> Machine:
-    """From its on-demand and spot prices, and its vCPUs and bytes of memory."""
+    """From its on-demand and spot prices, and its vCPUs and bytes of memory. `known` has the
+    fields that need no such guess."""
     vcpus, memory_bytes = size
     network = network_bytes_per_second or vcpus * VCPU_NETWORK_BYTES_PER_SECOND
-    return Machine(
-        name=name,
-        description=(f"{source} Speeds are assumed for each vCPU, and the disk is rented to fit."),
-        on_demand_price=prices[0],
-        slots=max(1, int(vcpus)),
-        memory_bytes=memory_bytes,
-        flops_per_second=vcpus * VCPU_FLOPS_PER_SECOND,
-        elements_per_second=vcpus * 5e8,
-        store_bytes_per_second=vcpus * 5e9,
-        network_bytes_per_second=network,
-        egress_bytes_per_second=network,
-        ingress_bytes_per_second=network / 2,  # Each tile gets a second copy.
-        task_seconds=0.02,
-        tile_seconds=0.0005,
-        disk_bytes_per_second=DISK_BYTES_PER_SECOND,
-        task_spread=ASSUMED_TASK_SPREAD,
-        spot_price=prices[1],
-    )
+    guessed: dict[str, Any] = {
+        "name": name,
+        "description": f"{source} Speeds are assumed for each vCPU, and the disk is rented to fit.",
+        "on_demand_price": prices[0],
+        "slots": max(1, int(vcpus)),
+        "memory_bytes": memory_bytes,
+        "flops_per_second": vcpus * VCPU_FLOPS_PER_SECOND,
+        "elements_per_second": vcpus * 5e8,
+        "store_bytes_per_second": vcpus * 5e9,
+        "network_bytes_per_second": network,
+        "egress_bytes_per_second": network,
+        "ingress_bytes_per_second": network / 2,  # Each tile gets a second copy.
+        "task_seconds": 0.02,
+        "tile_seconds": 0.0005,
+        "disk_bytes_per_second": USUAL_DISK_BYTES_PER_SECOND,
+        "task_spread": ASSUMED_TASK_SPREAD,
+        "spot_price": prices[1],
+    }
+    return Machine(**guessed | known)
 
 
 PRESETS = {C1_MEDIUM.name: C1_MEDIUM} | {

@@ -4,7 +4,9 @@ import re
 
 _AWS = re.compile(r"(?P<family>(?P<letters>[a-z]+)\d[a-z\d-]*)\.(?P<size>[a-z\d-]+)")
 _GCP = re.compile(r"[a-z]\d[a-z]?-(standard|high|mega|ultra|micro|small|medium)[a-z\d-]*")
-_BURSTABLE = re.compile(r"t\d[a-z]*\.|(standard_)?b\d|e2-(micro|small|medium)|[fg]1-", re.I)
+_BURSTABLE = re.compile(
+    r"t\d[a-z]*\.|\w+-flex\.|(standard_)?b\d|e2-(micro|small|medium)|[fg]1-", re.I
+)
 # Catalogues miss some: GCP's list the GPUs on rows of their own, and AWS's omit its own chips.
 _ACCELERATED = re.compile(
     r"(p|g|gr|cg|f|dl|inf|trn|vt)\d[a-z\d-]*\.|(a\d[a-z]?|g[2-9])-|standard_(n|pb)", re.I

@@ -187,7 +187,7 @@ class Fleet:
             "cost": bill.total,
             "on_demand_cost": bill.on_demand,
             "spot_cost": bill.spot,
-            "disk_and_address_cost": bill.disks_and_addresses,
+            "disk_and_address_cost": bill.disks + bill.addresses,
             "request_cost": bill.requests,
             "storage_cost": bill.storage,
             "hours": self.hours,

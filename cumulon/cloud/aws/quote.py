@@ -36,7 +36,8 @@ def quote(spec: LaunchSpec, cautions: Sequence[str] = ()) -> RenderableType:
     if head:
         idle, busy = (format_dollars(head.bill(1, n).on_demand) for n in (0, head.machine.slots))
         cells.insert(0, ("1 head", head.machine.name, "on demand", f"{idle}, at most {busy}"))
-    extras = hourly_bill([replace(primary, count=1)], spec.disk_gb).disks_and_addresses
+    one_node = hourly_bill([replace(primary, count=1)], spec.disk_gb)
+    extras = one_node.disks + one_node.addresses
     expected = "There is no prediction for these nodes: that takes a plan made for them."
     if forecast:
         rest = "Starting the nodes and moving inputs and outputs come on top."

@@ -14,7 +14,7 @@ from cumulon.optimizer.simulation.outcomes import OneBidSimulator
 from cumulon.optimizer.simulation.replay import ReplaySimulator
 from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
 from cumulon.optimizer.usage import AWS_PRICES, BucketUse, NodeTime, PriceList, Usage, make_bill
-from cumulon.plans.resources import ClusterPools, ClusterSize
+from cumulon.plans.resources import ClusterPools, ClusterSize, NodePool
 from tests.unit.optimizer.support import (
     COMPUTE_ONLY,
     FlatMarket,
@@ -135,12 +135,20 @@ def test_a_bill_has_an_item_for_each_kind_of_usage():
     primary, spot, reserve = ClusterPools.of(machines, ClusterSize(2, 8), reserve=5)
     times = [NodeTime(primary, 2.5), NodeTime(spot, 0.5, 0.1), NodeTime(reserve, 0.2)]
     usage = Usage(times, disk_gb_per_node=730)
-    assert make_bill(usage, PriceList()) == pytest.approx((5 + 3, 0.4, 0, 0, 0))
+    assert make_bill(usage, PriceList()) == pytest.approx((5 + 3, 0.4, 0, 0, 0, 0, 0))
     bill = make_bill(usage, PriceList(RULES["hourly"], 0.08, 0.005))
-    assert bill == pytest.approx((6 + 15, 0.4, 10 * 0.085, 0, 0))
+    assert bill == pytest.approx((6 + 15, 0.4, 10 * 0.08, 10 * 0.005, 0, 0, 0))
     assert bill.total == pytest.approx(22.25)
     bucket = BucketUse(gets=1e6, puts=1e5, byte_hours=1000 * 2**30 * 730)
-    assert make_bill(Usage([], bucket=bucket), AWS_PRICES) == pytest.approx((0, 0, 0, 0.9, 23))
+    bill = make_bill(Usage([], bucket=bucket, egress_bytes=100 * 2**30), AWS_PRICES)
+    assert bill == pytest.approx((0, 0, 0, 0, 0.9, 23, 9))
+
+
+def test_a_faster_disk_costs_four_cents_a_month_for_each_further_mib_per_second():
+    rates = {"disk_bytes_per_second": 625 * 2**20, "max_disk_bytes_per_second": 1e9}
+    pool = NodePool("primary", replace(COMPUTE_ONLY, **rates), 2)
+    bill = make_bill(Usage([NodeTime(pool, 730.0)], disk_gb_per_node=100), AWS_PRICES)
+    assert bill.disks == pytest.approx(2 * (100 * 0.08 + 500 * 0.04))
 
 
 def test_only_its_price_list_keeps_disks_and_addresses_out_of_a_forecast(monkeypatch):

@@ -1,0 +1,172 @@
+"""The built-in catalogue of AWS types, and their profiles at one region's prices."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from cumulon.optimizer.catalog import region_name
+from cumulon.optimizer.catalog.presets import estimated_machine
+from cumulon.optimizer.catalog.saved import load_prices, load_profiles
+from cumulon.plans.disks import MAX_DISK_BYTES_PER_SECOND, USUAL_DISK_BYTES_PER_SECOND
+from cumulon.plans.resources import Machine
+from cumulon.tiles.errors import BadValueError
+
+CATALOG_FILE = Path(__file__).with_name("aws.json")
+CATALOG_REGION = "us-east-1"
+PROCESS_BYTES_PER_SECOND = 1.25e9
+"""A node is one process, whose event loop moves all its bytes. Assumed."""
+SUSTAINED_EBS_MBIT_PER_VCPU = 300
+"""A small type reaches its listed EBS bandwidth only for half an hour a day."""
+CORE_ELEMENTS_PER_CYCLE, CORE_STORE_BYTES_PER_CYCLE = 0.3, 3
+_BYTES_PER_MBIT = 1e6 / 8
+_REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d")
+_NOT_SEARCHED = re.compile(r"(a1|hpc|u[-\d])|.*\.metal")
+"""These do not boot the nodes' image, take many minutes to, or are not for rent everywhere."""
+
+
+class AwsType(NamedTuple):
+    name: str
+    vcpus: int
+    memory_gib: float
+    cpu_maker: str
+    generation: int
+    clock_mhz: int
+    network_mbit: int | None
+    ebs_mbit: int | None
+    on_demand_price: float
+    spot_saving: float | None
+    monthly_loss: float | None
+    """The share of spot nodes that is reclaimed in a month."""
+
+    @property
+    def is_searched(self) -> bool:
+        """AWS gives no bandwidth for its oldest types."""
+        return self.network_mbit is not None and not _NOT_SEARCHED.match(self.name)
+
+    @property
+    def cores(self) -> float:
+        has_two_threads = self.cpu_maker == "intel" or (
+            self.cpu_maker == "amd" and self.generation < 7
+        )
+        return self.vcpus / (1 + has_two_threads)
+
+    @property
+    def core_flops_per_cycle(self) -> float:
+        """In a large float64 product: what the vector units allow, times the share of that which
+        BLAS reaches. Outside c, m and r the generation does not tell the CPU; the clock does."""
+        if self.cpu_maker == "intel":
+            has_avx512 = self.generation >= 5 or self.clock_mhz >= 3000
+            # AVX-512 lowers the clock.
+            return 32 * 0.6 if has_avx512 else (16 if self.network_mbit else 8) * 0.75
+        if self.cpu_maker == "amd":
+            return (32 if self.generation >= 8 else 16 if self.clock_mhz > 2500 else 8) * 0.75
+        return (16 if self.clock_mhz > 2500 else 8 if self.clock_mhz == 2500 else 4) * 0.75
+
+    def profile(self, source: str, region: str, prices: tuple[float, float | None]) -> Machine:
+        network = self.network_mbit and self.network_mbit * _BYTES_PER_MBIT
+        size, cycles = (self.vcpus, self.memory_gib * 2**30), self.cores * self.clock_mhz * 1e6
+        ebs_mbit = min(self.ebs_mbit or 0, SUSTAINED_EBS_MBIT_PER_VCPU * self.vcpus)
+        ebs_rate = max(ebs_mbit, SUSTAINED_EBS_MBIT_PER_VCPU) * _BYTES_PER_MBIT
+        return estimated_machine(
+            self.name,
+            source,
+            prices,
+            size,
+            network and min(network, PROCESS_BYTES_PER_SECOND),
+            description=f"{source} Speeds are estimated from its CPU, network and disk.",
+            flops_per_second=cycles * self.core_flops_per_cycle,
+            elements_per_second=cycles * CORE_ELEMENTS_PER_CYCLE,
+            store_bytes_per_second=cycles * CORE_STORE_BYTES_PER_CYCLE,
+            disk_bytes_per_second=min(ebs_rate, USUAL_DISK_BYTES_PER_SECOND),
+            max_disk_bytes_per_second=min(ebs_rate, MAX_DISK_BYTES_PER_SECOND),
+            price_region=region,
+        )
+
+
+@dataclass(frozen=True)
+class AwsCatalog:
+    credits: list[str]
+    prices_on: date
+    advisor_on: date
+    types: list[AwsType]
+
+    def as_text(self) -> str:
+        """A line for each type, so that a change is easy to review."""
+        fields = msgspec.to_builtins(self) | {"columns": " ".join(AwsType._fields)}
+        rows = ",\n".join(map(json.dumps, fields.pop("types")))
+        return json.dumps(fields, indent=1).removesuffix("\n}") + f',\n "types": [\n{rows}\n]}}\n'
+
+
+class AwsOffer(NamedTuple):
+    region: str
+    machines: dict[str, Machine]
+    prices_on: date
+    spot_prices_on: date
+    is_fetched: bool
+
+
+@cache
+def aws_catalog() -> AwsCatalog:
+    return msgspec.json.decode(CATALOG_FILE.read_bytes(), type=AwsCatalog)
+
+
+@cache
+def aws_types() -> dict[str, AwsType]:
+    return {each.name: each for each in aws_catalog().types}
+
+
+def aws_offer(region: str | None) -> AwsOffer:
+    """At the prices and speeds that the user has saved, or else the catalogue's. By default, the
+    region is the one whose prices were fetched last."""
+    if region is not None and not _REGION.fullmatch(region := region_name(str(region))):
+        raise BadValueError(f"the region {region!r} is not like AWS's, such as {CATALOG_REGION}")
+    catalog, machines = aws_catalog(), dict(_built_in_machines())
+    offer = AwsOffer(
+        region or CATALOG_REGION, machines, catalog.prices_on, catalog.advisor_on, False
+    )
+    if saved := load_prices(region):
+        source = f"The prices are those of {saved.region} on {saved.fetched_on}."
+        machines = {
+            name: each.profile(source, saved.region, (saved.on_demand[name], saved.spot.get(name)))
+            for name, each in aws_types().items()
+            if name in saved.on_demand
+        }
+        offer = AwsOffer(saved.region, machines, saved.fetched_on, saved.fetched_on, True)
+    for name, measured in load_profiles().items():
+        if listed := machines.get(name):
+            machines[name] = _with_speeds_of(measured, listed)
+    return offer
+
+
+@cache
+def _built_in_machines() -> dict[str, Machine]:
+    catalog, machines = aws_catalog(), {}
+    source = f"The price is that of {CATALOG_REGION} on {catalog.prices_on}."
+    for each in catalog.types:
+        spot_price = each.spot_saving and round((1 - each.spot_saving) * each.on_demand_price, 6)
+        machines[each.name] = each.profile(
+            source, CATALOG_REGION, (each.on_demand_price, spot_price)
+        )
+    return machines
+
+
+def _with_speeds_of(measured: Machine, listed: Machine) -> Machine:
+    """The run that measured it may have left cores idle, or rented another disk."""
+    return replace(
+        measured.with_slots(listed.slots),
+        name=listed.name,
+        on_demand_price=listed.on_demand_price,
+        price_is_assumed=False,
+        price_region=listed.price_region,
+        spot_price=listed.spot_price,
+        vcpus=listed.vcpus,
+        disk_bytes=None,
+        disk_bytes_per_second=listed.disk_bytes_per_second,
+        max_disk_bytes_per_second=listed.max_disk_bytes_per_second,
+    )
