@@ -1,7 +1,6 @@
 import gc
 import signal
 from contextlib import closing
-from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +10,6 @@ import cumulon as cm
 from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.cli.main import main
 from cumulon.language.semantics import tsqr
-from cumulon.plans.time_model import splitter
 from cumulon.runtime.backends.dask import fork_server
 from cumulon.runtime.backends.dask.environment import read_at_start_up
 from tests.support.helpers import ROOT
@@ -27,14 +25,6 @@ def pytest_collection_finish():
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def shared_task_models():
-    """A model depends only on its arguments, and tests plan the same few jobs again and again."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(splitter, "TaskModel", lru_cache(4096)(splitter.TaskModel))
-        yield
 
 
 def _but_for_ample_spare_memory(environment):

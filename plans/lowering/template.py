@@ -27,7 +27,7 @@ class StoredMatrix:
     origin: str
     runs: int = 1
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return stored_bytes(self.shape, self.dtype, self.density)
 

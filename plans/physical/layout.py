@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise, product
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -113,7 +114,10 @@ class Layout:
     @cached_property
     def read_factors(self) -> list[dict[int, float]]:
         """For each job, how many times its tasks read each tile of each matrix."""
-        return [read_factors(job, self.split(job)) for job in self.template.jobs]
+        return [
+            read_factors(self.template, job, split)
+            for job, split in zip(self.template.jobs, self.splits, strict=True)
+        ]
 
     @cached_property
     def cacheable(self) -> list[set[int]]:
@@ -153,7 +157,20 @@ class Unrolled:
         return self.history.instances[instance].matrix
 
 
-def read_factors(job: Job, split: Split) -> dict[int, float]:
+_READ_FACTORS: WeakKeyDictionary[Template, dict[tuple[int, Split], dict[int, float]]] = (
+    WeakKeyDictionary()
+)
+
+
+def read_factors(template: Template, job: Job, split: Split) -> dict[int, float]:
+    """The result is shared, since the layouts of a search give most jobs the same few splits."""
+    known = _READ_FACTORS.setdefault(template, {})
+    if (key := (job.number, split)) not in known:
+        known[key] = _read_factors(job, split)
+    return known[key]
+
+
+def _read_factors(job: Job, split: Split) -> dict[int, float]:
     factors: defaultdict[int, float] = defaultdict(int)
     for visit in job.visits:
         if isinstance(visit.step.op, Read):

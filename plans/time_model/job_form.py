@@ -4,17 +4,32 @@ the model's work."""
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from cumulon.plans.ir.expression import Sized, fill
 from cumulon.plans.ir.leaves import Generated
-from cumulon.plans.lowering.jobs import COLUMNS, ROWS, Gathered, Job, JobAxes, Read, Size, Visit
+from cumulon.plans.lowering.jobs import (
+    COLUMNS,
+    INNER,
+    ROWS,
+    Gathered,
+    Job,
+    JobAxes,
+    Read,
+    Size,
+    Visit,
+)
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.products import Product
-from cumulon.tiles.grid import Shape
+from cumulon.tiles.grid import Floats, Shape
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, bytes_per_element
+
+ONE_TILE = -1
 
 
 class StepForm(NamedTuple):
@@ -37,6 +52,71 @@ class StepForm(NamedTuple):
     passes: float = 0
     band_overlap: float = 0
     workspace_bytes: float = 0
+
+
+class StepColumns(NamedTuple):
+    """A step as plain numbers, or many as arrays. A set of job axes has a bit for each."""
+
+    rows: Any
+    columns: Any
+    row_axis: Any
+    column_axis: Any
+    axes: Any
+    spanned_axes: Any
+    repeats: Any
+    share: Any
+    element_bytes: Any
+    passes_per_element: Any
+    blas_flops: Any
+    sparse_flops: Any
+    passes: Any
+    band_overlap: Any
+    workspace_bytes: Any
+    held_rounds: Any
+    panel_row_share: Any
+    panel_column_share: Any
+    """Of each side, the most that a round holds. Or else `ONE_TILE`."""
+
+    @classmethod
+    def of(cls, step: StepForm, repeats: int, on_primary: bool) -> "StepColumns":
+        row_axis, column_axis = (0 if axis is None else 2**axis for axis in step.axes)
+        row_share, column_share = (_panel_share(step, axis) for axis in step.axes)
+        # One round of tiles is in use while the next is fetched.
+        rounds_of_a_read = 1 if on_primary else 2
+        return cls(
+            *step.shape,
+            row_axis=row_axis,
+            column_axis=column_axis,
+            axes=row_axis | column_axis,
+            spanned_axes=sum(2**axis for axis, spans in enumerate(step.spans) if spans),
+            repeats=repeats,
+            share=step.share,
+            element_bytes=step.element_bytes,
+            passes_per_element=step.passes_per_element,
+            blas_flops=step.blas_flops,
+            sparse_flops=step.sparse_flops,
+            passes=step.passes,
+            band_overlap=step.band_overlap,
+            workspace_bytes=step.workspace_bytes,
+            held_rounds=step.stays_for_round if step.read is None else rounds_of_a_read,
+            panel_row_share=row_share,
+            panel_column_share=column_share,
+        )
+
+
+class JobColumns(NamedTuple):
+    """A job as plain numbers, or many as arrays."""
+
+    rows: Any
+    columns: Any
+    inner: Any
+    element_bytes: Any
+    fill: Any
+    is_symmetric: Any
+    held_blocks: Any
+    packed_per_row: Any
+    packed_per_column: Any
+    """The stored elements in a row of its products' left sides, and a column of their right."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +158,29 @@ class JobForm:
             reads=len(places),
             steps=tuple(Counter(_step_form(v, places, flipped) for v in job.visits).items()),
         )
+
+    @cached_property
+    def packing_products(self) -> tuple[tuple[int, float, float], ...]:
+        """A product with a vector streams its matrix once, which the read has paid for."""
+        return self.products if min(self.shape) > 1 else ()
+
+    @cached_property
+    def job_columns(self) -> JobColumns:
+        return JobColumns(
+            *self.shape,
+            inner=self.inner,
+            element_bytes=self.element_bytes,
+            fill=self.fill,
+            is_symmetric=self.is_symmetric,
+            held_blocks=self.held_blocks,
+            packed_per_row=sum(length * left for length, left, _ in self.packing_products),
+            packed_per_column=sum(length * right for length, _, right in self.packing_products),
+        )
+
+    @cached_property
+    def step_columns(self) -> Floats:
+        """By field of `StepColumns`, and by step."""
+        return np.array([StepColumns.of(*each, self.on_primary) for each in self.steps], float).T
 
 
 _KNOWN: WeakKeyDictionary[Template, list[JobForm]] = WeakKeyDictionary()
@@ -124,6 +227,12 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
         return form._replace(blas_flops=visit.repeats * op.op.flops(dense, result))
     flops = visit.repeats * step.flops()
     return form._replace(sparse_flops=flops) if has_sparse_tiles else form._replace(passes=flops)
+
+
+def _panel_share(step: StepForm, axis: int | None) -> float:
+    if axis == INNER or not step.is_gathered:
+        return ONE_TILE
+    return step.round_share if axis == step.round_axis else 1
 
 
 def _lapack_slowdown(gathered: Gathered) -> float:

@@ -1,11 +1,9 @@
 """Chooses each job's split, for the shortest time within the memory bound."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,21 +16,21 @@ from cumulon.plans.physical.layout import Layout, Split, read_factors
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import with_room_for_sparse_tiles
 from cumulon.plans.resources import ClusterSize, Machine
-from cumulon.plans.time_model.job_form import JobForm, job_forms
+from cumulon.plans.time_model.job_cases import Files, JobCases
+from cumulon.plans.time_model.job_form import job_forms
 from cumulon.plans.time_model.storage import NONE_STREAMED, room_for_partial_sums, streamed_for
-from cumulon.plans.time_model.task_model import Reads, TaskModel, read_seconds_per_byte
+from cumulon.plans.time_model.task_model import TaskModel, read_seconds_per_byte
+from cumulon.plans.time_model.task_sizes import Counts, TaskSizes
 from cumulon.plans.time_model.traffic import REQUEST_WEIGHT
 from cumulon.plans.time_model.waves import makespan
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.grid import Floats, Tiling
 from cumulon.tiles.units import format_bytes, format_shape
 
-USES_UNTIL_LOCAL = 3
+TIE_SHARE = 1e-12
+"""Scores so close differ only by rounding."""
 EXPOSURE_PENALTY = 0.1
 """Of a job's time, if no other node reads the results that it reads: they would be lost with it."""
-
-_MODELS: WeakKeyDictionary[Template, Callable[..., TaskModel]] = WeakKeyDictionary()
-"""A search has a splitter for each store and count of primary nodes, and they share these."""
 
 
 class TimedLayout(NamedTuple):
@@ -45,12 +43,6 @@ class TimedLayout(NamedTuple):
     def seconds(self) -> float:
         jobs = self.layout.template.jobs
         return float(self.job_seconds @ [job.runs for job in jobs])
-
-
-class _Choice(NamedTuple):
-    split: Split
-    seconds: float
-    task_bytes: float
 
 
 class Splitter:
@@ -79,16 +71,8 @@ class Splitter:
         on_primary = [job.on_primary for job in template.jobs]
         whole_node_bytes = machine.slots * machine.task_memory_bytes
         self._allowed_bytes = np.where(on_primary, whole_node_bytes, self._task_bytes)
-        self._reads = [[template.aliases.get(m, m) for m in job.reads] for job in template.jobs]
-        uses = Counter[int]()
-        for job in template.jobs if for_speed else ():
-            uses.update({matrix: job.runs for matrix in job.reads if matrix < len(template.inputs)})
-        self._is_local = [
-            tuple(uses[m] >= USES_UNTIL_LOCAL for m in reads) for reads in self._reads
-        ]
-        self._is_made = [tuple(m >= len(template.inputs) for m in j.reads) for j in template.jobs]
-        self._model = _MODELS.setdefault(template, lru_cache(1024)(TaskModel))
-        self._best = cache(self._best_split)
+        self._cases = JobCases.of(template, assumes_locality=for_speed)
+        self._model = lru_cache(64)(TaskModel)
         self._group = lru_cache(64)(self._group_uncached)
 
     def slots(self, size: ClusterSize) -> int:
@@ -146,7 +130,7 @@ class Splitter:
                 # A reader holds all parts of a tile at once.
                 crowded = np.flatnonzero(self._memory_shares(options[-1]) > 1)
                 too_many_parts = {
-                    m for job in crowded for m in self._reads[job] if parts[m] > whole[m]
+                    m for job in crowded for m in self._cases.reads[job] if parts[m] > whole[m]
                 }
                 for matrix in too_many_parts or range(len(parts)):
                     parts[matrix] = max(whole[matrix], 3 * parts[matrix] // 4)
@@ -183,13 +167,9 @@ class Splitter:
     ) -> TimedLayout:
         """The time and memory of a layout as it is."""
         streamed = self.streamed(layout, size) if streamed is None else streamed
-        seconds, task_bytes = [], []
-        for at, (form, split) in enumerate(zip(self._forms, layout.splits, strict=True)):
-            reads = self._reads_of(at, map(layout.parts, self._reads[at]), streamed)
-            model, times = self._timed(form, layout.tiling, size, split, reads)
-            seconds.append(times[0])
-            task_bytes.append(float(model.memory_bytes(reads.parts)[0]))
-        return TimedLayout(layout, np.array(seconds), task_bytes, streamed)
+        sizes, cases = self._cases.with_splits(layout.tiling, self._files(streamed), layout.splits)
+        seconds, task_bytes = self._job_seconds(sizes, size)[cases], sizes.memory_bytes[cases]
+        return TimedLayout(layout, seconds, task_bytes.tolist(), streamed)
 
     def fits(self, timed: TimedLayout) -> bool:
         return bool((self._memory_shares(timed) <= 1).all())
@@ -232,12 +212,8 @@ class Splitter:
         unsplit = (Split(1, 1, 1),) * len(self._forms)
         return self.streamed(Layout(self.template, tiling, unsplit), size)
 
-    def _reads_of(self, at: int, parts: Iterable[int], streamed: frozenset[int]) -> Reads:
-        files = tuple(
-            file_layout(self.template, matrix, self._stream_bytes) if matrix in streamed else None
-            for matrix in self._reads[at]
-        )
-        return Reads(tuple(parts), self._is_local[at], self._is_made[at], files)
+    def _files(self, streamed: frozenset[int]) -> Files:
+        return tuple((m, file_layout(self.template, m, self._stream_bytes)) for m in streamed)
 
     def _choose_parts(
         self, tiling: Tiling, size: ClusterSize, streamed: frozenset[int]
@@ -255,14 +231,28 @@ class Splitter:
             seconds_per_byte[matrix] = per_read_byte
         for matrix in template.outputs.values():
             seconds_per_byte[matrix] = per_output_byte
+        sizes, cases = self._cases.any_parts(tiling, self._files(streamed))
+        scores = self._scores(sizes, size)[1]
+        fastest = _splits_at(sizes, _best_of_each_case(sizes, scores))
+
+        @cache
+        def best_split(case: int, part_seconds: float, most_parts: float) -> Split:
+            span = sizes.span(case)
+            inner = sizes.splits[INNER, span]
+            score = scores[span] + (inner - 1) * part_seconds
+            score[inner > max(most_parts, inner[0])] = np.inf
+            best = score.argmin() if score.min() < np.inf else sizes.memory_bytes[span].argmin()
+            return Split(*sizes.splits[:, span.start + best].tolist())
+
         parts = [1] * len(template.matrices)
-        for job, form in zip(reversed(template.jobs), reversed(self._forms), strict=True):
-            part_seconds = template.matrices[job.output].nbytes * seconds_per_byte[job.output]
-            reads = self._reads_of(job.number - 1, [1] * len(job.reads), streamed)
-            most_parts = max(room_bytes / max(template.matrices[job.output].nbytes, 1), 1)
-            split = self._best(form, tiling, size, reads, None, part_seconds, most_parts).split
+        for job, case in zip(reversed(template.jobs), reversed(cases), strict=True):
+            # A price on partial sums cannot unseat a split that has none.
+            if (split := fastest[case]).inner > 1:
+                nbytes = template.matrices[job.output].nbytes
+                most_parts = max(room_bytes / max(nbytes, 1), 1)
+                split = best_split(case, nbytes * seconds_per_byte[job.output], most_parts)
             parts[job.output] = split.inner
-            for matrix, factor in read_factors(job, split).items():
+            for matrix, factor in read_factors(template, job, split).items():
                 seconds_per_byte[matrix] += (
                     factor * per_read_byte * job.runs / template.matrices[matrix].runs
                 )
@@ -271,65 +261,38 @@ class Splitter:
     def _group_uncached(
         self, tiling: Tiling, parts: tuple[int, ...], size: ClusterSize, streamed: frozenset[int]
     ) -> TimedLayout:
-        choices = []
-        for at, job in enumerate(self.template.jobs):
-            reads = self._reads_of(at, (parts[matrix] for matrix in self._reads[at]), streamed)
-            choices.append(self._best(self._forms[at], tiling, size, reads, parts[job.output], 0.0))
-        return TimedLayout(
-            Layout(self.template, tiling, tuple(choice.split for choice in choices)),
-            np.array([choice.seconds for choice in choices]),
-            [choice.task_bytes for choice in choices],
-            streamed,
-        )
+        sizes, cases = self._cases.with_parts(tiling, self._files(streamed), parts)
+        seconds, scores = self._scores(sizes, size)
+        best = _best_of_each_case(sizes, scores)
+        splits, best = _splits_at(sizes, best), best[cases]
+        layout = Layout(self.template, tiling, tuple([splits[case] for case in cases]))
+        return TimedLayout(layout, seconds[best], sizes.memory_bytes[best].tolist(), streamed)
 
-    def _best_split(
-        self,
-        form: JobForm,
-        tiling: Tiling,
-        size: ClusterSize,
-        reads: Reads,
-        parts: int | None,
-        part_seconds: float,
-        most_parts: float = math.inf,
-    ) -> _Choice:
-        """The fastest split that fits in memory or, if none does, the smallest."""
-        groups = None, None, parts
-        model, seconds = self._timed(form, tiling, size, groups, reads)
+    def _scores(self, sizes: TaskSizes, size: ClusterSize) -> tuple[Floats, Floats]:
+        """For each candidate split: the job's seconds, and a score that is lowest for the best."""
+        seconds = self._job_seconds(sizes, size)
         if self._for_speed:
             # Jobs of one task are sent in batches.
-            seconds -= (model.tasks == 1) * 0.9 * self.machine.task_seconds
-            unread = (1 - 1 / size.nodes) ** model.read_factors[list(reads.is_made)]
-            seconds *= 1 + EXPOSURE_PENALTY * (model.tasks > 1) * unread.max(axis=0, initial=0)
-        memory = model.memory_bytes(reads.parts)
-        fits = memory <= self._task_bytes
-        score = np.where(fits, seconds + (model.splits[:, 2] - 1) * part_seconds, np.inf)
-        score[model.splits[:, 2] > max(most_parts, model.splits[0, 2])] = np.inf
-        if any(reads.streamed):
-            score += (
-                REQUEST_WEIGHT * model.streaming_seconds(reads) * model.tasks / self.slots(size)
-            )
-        best = int((score if np.isfinite(score).any() else memory).argmin())
-        return _Choice(Split(*model.splits[best].tolist()), float(seconds[best]), memory[best])
+            seconds -= (sizes.tasks == 1) * 0.9 * self.machine.task_seconds
+            unread = (1 - 1 / size.nodes) ** sizes.fewest_reads_of_a_result
+            seconds *= 1 + EXPOSURE_PENALTY * (sizes.tasks > 1) * unread
+        scores = np.where(sizes.memory_bytes <= self._task_bytes, seconds, np.inf)
+        if sizes.streams:
+            at, cost = sizes.streams
+            streaming_seconds = self._model(sizes, self.machine).streaming_seconds(cost)
+            scores[at] += REQUEST_WEIGHT * streaming_seconds * sizes.tasks[at] / self.slots(size)
+        return seconds, scores
 
-    def _timed(
-        self,
-        form: JobForm,
-        tiling: Tiling,
-        size: ClusterSize,
-        groups: tuple[int | None, ...],
-        reads: Reads,
-    ) -> tuple[TaskModel, Floats]:
-        """The primary machine's model, and the job's seconds for each of its splits."""
-        model, slot_groups = self._model(form, tiling, self.machine, *groups), []
-        for machine, nodes in self._nodes_by_machine(size):
-            theirs = (
-                model if machine is self.machine else self._model(form, tiling, machine, *groups)
-            )
-            slot_groups.append((nodes * machine.slots, theirs.task_seconds(size.nodes, reads)))
-        seconds = makespan(model.tasks, slot_groups, self.task_spread) + model.straggling_seconds
-        if self.transient_machine is not self.machine and size.primary and model.tasks[0] == 1:
-            seconds[0] = model.task_seconds(size.nodes, reads)[0]
-        return model, seconds
+    def _job_seconds(self, sizes: TaskSizes, size: ClusterSize) -> Floats:
+        slot_groups = [
+            (nodes * machine.slots, self._model(sizes, machine).task_seconds(size.nodes))
+            for machine, nodes in self._nodes_by_machine(size)
+        ]
+        model = self._model(sizes, self.machine)
+        seconds = makespan(sizes.tasks, slot_groups, self.task_spread) + model.straggling_seconds
+        if self.transient_machine is not self.machine and size.primary:
+            return np.where(sizes.tasks == 1, model.task_seconds(size.nodes), seconds)
+        return seconds
 
     def _nodes_by_machine(self, size: ClusterSize) -> list[tuple[Machine, int]]:
         if size.transient and (self.policy.storage_primaries or not size.primary):
@@ -337,6 +300,21 @@ class Splitter:
         if size.transient and self.transient_machine is not self.machine:
             return [(self.machine, size.primary), (self.transient_machine, size.transient)]
         return [(self.machine, size.nodes)]
+
+
+def _best_of_each_case(sizes: TaskSizes, scores: Floats) -> Counts:
+    """The first candidate with the lowest score or, if none fits in memory, the smallest."""
+    lowest = np.minimum.reduceat(scores, sizes.starts)
+    if lowest.max() == np.inf:
+        scores = np.where(sizes.by_candidate(lowest == np.inf), sizes.memory_bytes, scores)
+        lowest = np.minimum.reduceat(scores, sizes.starts)
+    winners = (scores <= sizes.by_candidate(lowest + TIE_SHARE * abs(lowest))).nonzero()[0]
+    firsts: Counts = winners[winners.searchsorted(sizes.starts)]
+    return firsts
+
+
+def _splits_at(sizes: TaskSizes, candidates: Counts) -> list[Split]:
+    return list(map(Split._make, sizes.splits[:, candidates].T.tolist()))
 
 
 def _dense_tile_bytes(job: Job, tiling: Tiling) -> float:

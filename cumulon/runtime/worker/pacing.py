@@ -13,6 +13,7 @@ from cumulon.plans.physical.evaluation import Promise
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.job_form import JobForm
 from cumulon.plans.time_model.task_model import TaskModel
+from cumulon.plans.time_model.task_sizes import Case, Read, TaskSizes
 from cumulon.runtime.protocol import JobBlock, ReplicationTargets
 from cumulon.runtime.routes import TileRead, find_read
 from cumulon.runtime.worker.agent import NodeAgent
@@ -26,7 +27,10 @@ from cumulon.tiles.store.tile_store import TileMemory
 
 SHORTEST_SLEEP_SECONDS = 0.004
 
-_task_model = lru_cache(256)(TaskModel)
+
+@lru_cache(256)
+def _task_model(form: JobForm, tiling: Tiling, machine: Machine, *groups: int) -> TaskModel:
+    return TaskModel(TaskSizes([Case(form, groups, (Read(),) * form.reads)], tiling), machine)
 
 
 class PacedLink:
@@ -80,10 +84,10 @@ class _PacedTask(ComputeTask):
         # The model's task has the longest tiles, and a block without holes.
         grid = tiling.grid(piece.job.shape)
         elements = sum(math.prod(s.stop - s.start for s in grid.region(*at)) for at in block.tiles)
-        share = elements / float(model.block_elements[0])
+        share = elements / float(model.sizes.block_elements[0])
         self._machine = machine
         self._seconds = share * (float(model.own_seconds[0]) - machine.task_seconds)
-        self._reads, self._writes = max(share * model.tiles_read(), 1), block.size
+        self._reads, self._writes = max(share * float(model.sizes.read_tiles[0]), 1), block.size
         self._reads_done = self._writes_done = 0
         # The first fetches are under way during the task's overhead.
         self._due, self._share_done = time.monotonic() + machine.task_seconds, 0.0

@@ -1,0 +1,274 @@
+"""What the largest task of a split computes, reads and holds, on any machine.
+
+A search tries many machines and node counts on the same tiles, so all of them share these figures.
+They are worked out for all jobs and all of their candidate splits at once.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS
+from cumulon.plans.physical.input_access import stream_bytes, waiting_bytes
+from cumulon.plans.resources import Machine
+from cumulon.plans.time_model.job_form import ONE_TILE, JobColumns, JobForm, StepColumns, StepForm
+from cumulon.tiles.formats.reading.file_layout import FileLayout, ReadCost
+from cumulon.tiles.grid import Floats, Tiling
+
+Counts = NDArray[np.int64]
+Groups = tuple[int | None, ...]
+"""Along each axis of a job. None leaves the choice open."""
+
+
+class Read(NamedTuple):
+    """How a job gets at one of the matrices that it reads."""
+
+    parts: int = 1
+    is_local: bool = False
+    is_made: bool = False
+    file: FileLayout | None = None
+    """If tasks stream it from there."""
+
+
+class Case(NamedTuple):
+    """A job in its setting. Jobs that are the same case get the same split."""
+
+    form: JobForm
+    groups: Groups
+    reads: tuple[Read, ...]
+
+
+class Streams(NamedTuple):
+    """The candidates whose tasks read from files, and what that costs one task."""
+
+    candidates: Counts
+    cost: ReadCost
+
+
+class Spools(NamedTuple):
+    """For each read from a file, by each candidate that makes it."""
+
+    candidates: Counts
+    read_bytes: Floats
+    waiting_bytes: Floats
+
+
+class TaskSizes:
+    """Arrays run over the candidate splits of the first case, then of the second, and so on."""
+
+    def __init__(self, cases: Sequence[Case], tiling: Tiling) -> None:
+        self.cases, self._tiling = cases, tiling
+        candidates = [
+            _candidates(tuple(map(tiling.count, (*form.shape, form.inner))), form.fixed, groups)
+            for form, groups, _ in cases
+        ]
+        self.counts = np.array([each.shape[1] for each in candidates])
+        self.starts = self.counts.cumsum() - self.counts
+        """Both of each case's candidates."""
+        self.splits = np.concat(candidates, axis=1)
+        """By axis and candidate."""
+        self.tasks: Counts = self.splits[ROWS] * self.splits[COLUMNS] * self.splits[INNER]
+        self._spools: dict[float, Spools] = {}
+
+        table = np.array([case.form.job_columns for case in cases], float).T
+        job = JobColumns(*table.repeat(self.counts, axis=1))
+        lengths = table[:3]
+        tiles, edges = self._tiles_and_edges(lengths)
+        tile_shares = np.where(lengths > 1, edges / np.maximum(lengths, 1), 1)
+        tiles = self.by_candidate(tiles)
+        # The share of each axis that the largest task has.
+        shares = np.minimum(np.ceil(tiles / self.splits) * self.by_candidate(tile_shares), 1)
+        row_tiles, column_tiles, _ = tiles * shares
+        self.written_tiles: Floats = row_tiles * column_tiles
+        self.block_elements: Floats = job.rows * job.columns * shares[ROWS] * shares[COLUMNS]
+        self.block_bytes: Floats = self.block_elements * job.element_bytes
+        self.excess_share: Floats = job.is_symmetric * _above_average(shares)
+        """Of its flops, what a symmetric job's slowest task has on top."""
+
+        self._add_up_steps(shares, edges[ROWS] * edges[COLUMNS] * JobColumns(*table).element_bytes)
+        self.memory_bytes += job.held_blocks * self.block_bytes
+        # Each product of two tiles packs both, and adds into a third.
+        packed = job.packed_per_row * job.rows * shares[ROWS] * column_tiles
+        packed += job.packed_per_column * job.columns * shares[COLUMNS] * row_tiles
+        depths = [sum(tiling.count(n) for n, *_ in case.form.packing_products) for case in cases]
+        added = self.block_elements * job.fill * self.by_candidate(depths)
+        self.passes += (added + packed) * shares[INNER]
+
+    def by_candidate(self, by_case: Any) -> Any:
+        """Repeats each case's value, along the last axis."""
+        return np.asarray(by_case).repeat(self.counts, axis=-1)
+
+    def span(self, case: int) -> slice:
+        start = int(self.starts[case])
+        return slice(start, start + int(self.counts[case]))
+
+    @cached_property
+    def fewest_reads_of_a_result(self) -> Floats:
+        """The least read factor among the results of other jobs, or infinity without any."""
+        fewest = np.full(len(self.tasks), np.inf)
+        for case, (form, _, reads) in enumerate(self.cases):
+            span, factors = self.span(case), dict[int, Any]()
+            for step, repeats in form.steps:
+                if step.read is not None and reads[step.read].is_made:
+                    factor = repeats * self._read_share(step, span) * self.tasks[span]
+                    factors[step.read] = factors.get(step.read, 0) + factor
+            if factors:
+                fewest[span] = np.min([*factors.values()], axis=0)
+        return fewest
+
+    @cached_property
+    def streams(self) -> Streams | None:
+        """A local file is timed as if it were read in ranges too."""
+        if not self._file_reads:
+            return None
+        (requests, nbytes), streams = np.zeros((2, len(self.tasks))), np.zeros_like(self.tasks)
+        for span, step, file, share in self._file_reads:
+            groups = (1 if axis is None else self.splits[axis, span] for axis in step.axes)
+            cost = file.cost(self._tiling.grid(step.shape), *groups)
+            if file.is_local:
+                cost = cost._replace(requests=cost.bytes_read / max(file.request_bytes, 1))
+            requests[span] += share * cost.requests
+            nbytes[span] += share * cost.bytes_read
+            streams[span] = 1
+        at = streams.nonzero()[0]
+        return Streams(at, ReadCost(np.maximum(requests[at], 1), nbytes[at]))
+
+    def spools(self, machine: Machine) -> Spools:
+        """They depend only on the memory that the machine gives a stream."""
+        if (memory_bytes := stream_bytes(machine)) not in self._spools:
+            columns = zip(*self._each_spool(machine), strict=True)
+            self._spools[memory_bytes] = Spools(*map(np.concat, columns))
+        return self._spools[memory_bytes]
+
+    def _each_spool(self, machine: Machine) -> Iterator[Spools]:
+        for span, step, file, share in self._file_reads:
+            waiting = waiting_bytes(file, self._tiling, step.axes, self.splits[:, span], machine)
+            nbytes = share * math.prod(step.shape) * step.element_bytes
+            yield Spools(np.arange(span.start, span.stop), nbytes, waiting + np.zeros(len(share)))
+
+    @cached_property
+    def _file_reads(self) -> list[tuple[slice, StepForm, FileLayout, Floats]]:
+        """Each with its case's candidates, and the share of the file that a task reads."""
+        return [
+            (span := self.span(case), step, file, repeats * self._read_share(step, span))
+            for case, (form, _, reads) in enumerate(self.cases)
+            if any(read.file for read in reads)
+            for step, repeats in form.steps
+            if step.read is not None and (file := reads[step.read].file)
+        ]
+
+    def _read_share(self, step: StepForm, span: slice) -> Floats:
+        axes = sorted({axis for axis in step.axes if axis is not None})
+        share: Floats = step.share * self._shares[axes, span].prod(axis=0)
+        return share
+
+    def _add_up_steps(self, shares: Floats, result_tile_bytes: Floats) -> None:
+        """Works on pairs of a step and a candidate of its case."""
+        cases, count, self._shares = self.cases, len(self.tasks), shares
+        step = StepColumns(*np.concat([case.form.step_columns for case in cases], axis=1))
+        step_counts = np.array([len(case.form.steps) for case in cases])
+        pair_counts = self.counts.repeat(step_counts)
+        shifts = self.starts.repeat(step_counts) - (pair_counts.cumsum() - pair_counts)
+        candidate = np.arange(pair_counts.sum()) + shifts.repeat(pair_counts)
+        share_products = np.ones((8, count))
+        for axis in (ROWS, COLUMNS, INNER):
+            share_products[2**axis : 2 ** (axis + 1)] = share_products[: 2**axis] * shares[axis]
+
+        def paired(by_step: Any) -> Any:
+            return by_step.repeat(pair_counts)
+
+        def share_along(axes: Floats) -> Any:
+            return share_products.take(paired(axes.astype(np.intp) * count) + candidate)
+
+        def total(by_step: Floats, by_pair: Floats) -> Floats:
+            if not by_step.any():
+                return np.zeros(count)
+            return np.asarray(np.bincount(candidate, paired(by_step) * by_pair, count), float)
+
+        # A band that two tasks overlap is factorised by both.
+        work_share = np.minimum(share_along(step.spanned_axes) + paired(step.band_overlap), 1)
+        share = share_along(step.axes)
+        elements = step.repeats * step.share * step.rows * step.columns
+        self.flops = total(step.repeats * step.blas_flops, work_share)
+        self.sparse_flops = total(step.repeats * step.sparse_flops, work_share)
+        self.passes = total(step.repeats * step.passes, work_share)
+        self.passes += total(elements * step.passes_per_element, share)
+
+        lengths = np.array([step.rows, step.columns])
+        tiles, edges = self._tiles_and_edges(lengths)
+        parts, remote_parts = np.array([p for case in cases for p in _parts_by_step(case)]).T
+        self.read_tiles = total(parts * step.repeats * step.share * tiles[0] * tiles[1], share)
+        self.read_bytes = total(parts * elements * step.element_bytes, share)
+        self.remote_bytes = total(remote_parts * elements * step.element_bytes, share)
+        """Those of the bytes read that lie evenly over the nodes."""
+
+        # A gather holds a panel of each operand, one tile deep; other steps hold one tile.
+        panel_shares = np.array([step.panel_row_share, step.panel_column_share])
+        longest_panels = np.minimum(panel_shares * lengths + 2 * edges, lengths)
+        most = np.where(panel_shares == ONE_TILE, edges, longest_panels)
+        height, width = (
+            np.minimum(np.maximum(paired(n) * share_along(axis), paired(edge)), paired(limit))
+            for n, axis, edge, limit in zip(
+                lengths, (step.row_axis, step.column_axis), edges, most, strict=True
+            )
+        )
+        held_bytes = step.repeats * step.held_rounds * np.maximum(parts, 1) * step.element_bytes
+        firsts = step_counts.cumsum() - step_counts
+        made_tile_bytes = (parts == 0) * edges[0] * edges[1] * step.element_bytes
+        tile_bytes = np.maximum(np.maximum.reduceat(made_tile_bytes, firsts), result_tile_bytes)
+        self.memory_bytes = total(held_bytes, height * width)
+        self.memory_bytes += self.by_candidate(
+            3 * tile_bytes + np.add.reduceat(step.workspace_bytes, firsts)
+        )
+
+    def _tiles_and_edges(self, lengths: Floats) -> tuple[Floats, Floats]:
+        tiling, known = self._tiling, sorted({0, 1, *self._tiling.cuts})
+        table = [(tiling.count(n), tiling.edge(n) if n > 1 else n) for n in known]
+        tiles, edges = np.array(table, float).T[:, np.searchsorted(known, lengths)]
+        return tiles, edges
+
+
+def _parts_by_step(case: Case) -> Iterator[tuple[int, int]]:
+    """The partial sums that each step reads, and those of them that may be on another node."""
+    for step, _ in case.form.steps:
+        if step.read is None:
+            yield 0, 0
+        else:
+            parts, is_local, _, file = case.reads[step.read]
+            yield parts, 0 if is_local or file else parts
+
+
+def _above_average(shares: Floats) -> Floats:
+    """How much more than the average a symmetric job's top right block has of the triangle."""
+    rows, columns = shares[ROWS], shares[COLUMNS]
+    excess: Floats = 1 - np.maximum(rows + columns - 1, 0) ** 2 / (rows * columns)
+    return excess
+
+
+@lru_cache(4096)
+def _candidates(tiles: tuple[int, ...], fixed: Groups, wanted: Groups) -> Counts:
+    """Every useful split, fewest partial sums and fewest tasks first, so that they win ties."""
+    given = (w or (f and min(f, n)) for w, f, n in zip(wanted, fixed, tiles, strict=True))
+    rows, columns, inner = (
+        np.array([groups]) if groups else _group_counts(n)
+        for groups, n in zip(given, tiles, strict=True)
+    )
+    order = np.outer(columns, rows).argsort(axis=None, kind="stable")
+    splits = np.empty((3, len(inner), len(order)), np.int64)
+    splits[ROWS], splits[COLUMNS] = rows[order % len(rows)], columns[order // len(rows)]
+    splits[INNER] = inner[:, None]
+    return splits.reshape(3, -1)
+
+
+@cache
+def _group_counts(tiles: int) -> Counts:
+    """Numbers of groups that each shrink the largest group; a sample where there are many."""
+    groups = {*range(1, min(tiles, 8) + 1), *(round(tiles ** (step / 15)) for step in range(16))}
+    divisors = [n for n in range(1, math.isqrt(tiles) + 1) if tiles % n == 0]
+    sizes = {*range(1, min(tiles, 8) + 1), *divisors}
+    sizes |= {-(-tiles // count) for count in (*groups, *divisors)}
+    return np.array(sorted({-(-tiles // size) for size in sizes}))
