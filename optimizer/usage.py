@@ -73,15 +73,17 @@ AWS_PRICES = PriceList(
 to the internet."""
 
 
-def forecast_prices(rule: Billing = RULES["fractional"]) -> PriceList:
-    """The nodes and the bucket. Disks and addresses are left out."""
-    return AWS_PRICES._replace(
-        rule=rule,
-        disk_per_gb_month=0,
-        address_per_hour=0,
-        disk_per_mib_per_second_month=0,
-        egress_per_gb=0,
+def forecast_prices(rule: Billing = RULES["fractional"], has_extras: bool = True) -> PriceList:
+    """Without the extras, only the nodes and the bucket have a price."""
+    prices = AWS_PRICES._replace(rule=rule)
+    extras = (
+        "disk_per_gb_month",
+        "disk_per_mib_per_second_month",
+        "address_per_hour",
+        "egress_per_gb",
     )
+    free: dict[str, Any] = dict.fromkeys(extras, 0.0)
+    return prices if has_extras else prices._replace(**free)
 
 
 class Bill(NamedTuple, Generic[Amount]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import pairwise
 
 from cumulon.plans.disks import Storage
@@ -14,7 +15,7 @@ from cumulon.plans.resources import ClusterPools, ClusterSize, Machine
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.grid import Cuts, Tiling
 from cumulon.tiles.io.files import PathLike, read_document, write_document
-from cumulon.tiles.units import format_count, format_dollars, format_hours
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_count, format_dollars, format_hours
 
 FORMAT_VERSION = 2
 
@@ -92,6 +93,8 @@ class Plan:
     """Where synced tiles are safe: on the primary "nodes", or in a "bucket"."""
     deadline_at: float | None = None
     """In seconds since 1970, if the deadline is a clock time. `deadline_hours` was then left."""
+    least_hours: float = 0.0
+    """With `deadline_at`: the time that a run needs to be sure of it."""
 
     def __post_init__(self) -> None:
         whole_number("primary", self.primary, int(not self.policy.uses_bucket))
@@ -101,6 +104,7 @@ class Plan:
         real_number("delay_hours", self.delay_hours, 0)
         real_number("deadline_hours", self.deadline_hours or 0, 0)
         real_number("deadline_at", self.deadline_at or 0, 0)
+        real_number("least_hours", self.least_hours, 0)
         real_number("start_up_hours", self.start_up_hours, 0)
         for job in self.syncs:
             whole_number("a job number in syncs", job, 1, len(self.splits))
@@ -168,6 +172,24 @@ class Plan:
     @property
     def policy(self) -> StorePolicy:
         return StorePolicy(self.io_policy, self.storage_primaries, self.store)
+
+    def hours_to_deadline(self, started_at: float) -> float | None:
+        """For a run that is commanded at that time, in seconds since 1970."""
+        if self.deadline_at is None:
+            return self.deadline_hours
+        return max((self.deadline_at - started_at) / SECONDS_PER_HOUR, 1e-9)
+
+    def require_time_left(self, now: float) -> None:
+        """Refuse a run that starts too late to be sure of a deadline that is a clock time."""
+        if self.deadline_at and (hours := self.hours_to_deadline(now) or 0) < self.least_hours:
+            when = f"{datetime.fromtimestamp(self.deadline_at).astimezone():%Y-%m-%d %H:%M %Z}"
+            fault = "has passed"
+            if self.deadline_at > now:
+                needed = format_hours(self.least_hours)
+                fault = f"is {format_hours(hours)} away, and the run may need {needed}"
+            raise BadValueError(
+                f"the plan's deadline, {when}, {fault}. Nothing was started. Plan again"
+            )
 
     @property
     def sync_periods(self) -> SyncPeriods:

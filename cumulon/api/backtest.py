@@ -182,7 +182,7 @@ def backtest(
     folds = whole_number("folds", folds, 1, MAX_FOLDS)
     runs = whole_number("runs", runs, 1, MAX_RUNS)
     real_number("fit_share", fit_share, 0.05, 0.95)
-    problem, baseline, source, _ = prepare_problem(program, PlanOptions(**terms))
+    (problem, baseline, options), source, _ = prepare_problem(program, PlanOptions(**terms))
     if not isinstance(history := source.evidence, History):
         raise BadValueError("a backtest needs a history of prices or of availability as its market")
     first = fit_share * history.end_hours
@@ -203,7 +203,8 @@ def backtest(
         for group in groups:
             past = source.with_history(history.until(float(group[0])))
             market = past.fit(problem.transient_machine_for(baseline.machine), any_time=True)
-            advice = Advice(**vars(recommend(replace(problem, market=market), baseline=baseline)))
+            asked = replace(problem, market=market)
+            advice = Advice.of(recommend(asked, baseline=baseline, on_demand_options=options))
             done.append(Fold(group, advice, replay_advice(advice, source, group)))
             on_progress(len(done) / len(groups))
     return Backtest(done, source)

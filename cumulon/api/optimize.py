@@ -1,14 +1,17 @@
 """Planning from Python: `optimize`, and the advice that it returns."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
 
+from cumulon.api.next_step import run_command
 from cumulon.api.problem import PlanOptions, prepare_problem
 from cumulon.language.program import Program
+from cumulon.optimizer.search.alternatives import Alternative, alternatives
 from cumulon.optimizer.search.recommend import recommend
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.sensitivity import WhatIf, what_ifs
+from cumulon.reports.assumptions import chief_assumptions
 from cumulon.reports.grid_csv import write_grid
 from cumulon.reports.text.plan_summaries import advice_summary
 from cumulon.reports.text.progress import progress_bar
@@ -24,7 +27,7 @@ class Advice(Recommendation):
     Attributes
     ----------
     baseline : Baseline
-        The `machine`, `primary` nodes, `store`, `hours` and `cost` without spot nodes.
+        The `machine`, `primary` nodes, `store`, `hours`, `cost` and `bill` without spot nodes.
     budget : float
         The baseline's cost times (1 + `delta`), in US dollars.
     frontier : list
@@ -43,14 +46,38 @@ class Advice(Recommendation):
     (3, True)
     """
 
+    @classmethod
+    def of(cls, found: Recommendation) -> "Advice":
+        return cls(**{field.name: getattr(found, field.name) for field in fields(found)})
+
     @cached_property
     def sensitivity(self) -> list[WhatIf]:
         """What a harsher market or slower machines would change. It takes two short searches."""
         return what_ifs(self)
 
+    @cached_property
+    def alternatives(self) -> list[Alternative]:
+        """All on demand, one big machine, and all spot with restarts, each where it can run."""
+        return alternatives(self)
+
+    @property
+    def assumptions(self) -> list[str]:
+        """Sentences on the prices' date, the rate of interruptions and the machines' speeds."""
+        return chief_assumptions(self)
+
+    @cached_property
+    def command(self) -> str:
+        """What runs the plan, if the program is in program.py and the plan in plan.json."""
+        return run_command(self)
+
     def to_dict(self) -> dict[str, Any]:
         """What `cumulon plan --json` prints."""
-        return super().to_dict() | {"sensitivity": [row._asdict() for row in self.sensitivity]}
+        return super().to_dict() | {
+            "alternatives": [row._asdict() for row in self.alternatives],
+            "sensitivity": [row._asdict() for row in self.sensitivity],
+            "assumptions": self.assumptions,
+            "command": self.command,
+        }
 
     def report(self, path: PathLike) -> None:
         """Write one self-contained HTML page.
@@ -62,7 +89,7 @@ class Advice(Recommendation):
         """
         from cumulon.reports.page import write_report
 
-        write_report(self, self.sensitivity, path)
+        write_report(self, self.alternatives, self.sensitivity, self.command, path)
 
     def heatmap(self, path: PathLike) -> None:
         """Plot expected cost over bid and node count.
@@ -92,7 +119,7 @@ class Advice(Recommendation):
         self.report(folder / "report.html")
 
     def __repr__(self) -> str:
-        return as_text(advice_summary(self))
+        return as_text(advice_summary(self, self.alternatives))
 
     def _repr_html_(self) -> str:
         from cumulon.reports.notebook import advice_html
@@ -104,38 +131,41 @@ def optimize(program: Program, **options: Any) -> Advice:
     """Find the cheapest plan that keeps a budget with a given probability.
 
     The baseline is the cheapest cluster of on-demand nodes alone that has `primary` nodes, meets
-    the `deadline`, or both. With `primary=0` and no deadline, it is the fastest whose bill is
+    the `deadline`, or both. With neither, it is the fastest whose bill is
     within 10% of the cheapest, and a plan may take twice its time.
 
     The budget is (1 + `delta`) times the baseline's cost. All parameters but `program` are
-    keywords, and `market` is required. docs/planning.md has their defaults.
+    optional keywords. docs/planning.md has their defaults.
 
     Parameters
     ----------
     program : Program
         Its inputs may be placeholders, since only shapes and densities matter.
     market : str, Path or Market
-        A preset such as "aws", a history or model file, or your own model.
+        A preset, by default "aws", a history or model file, or your own model.
     machine, transient_machine : str, Path or Machine
-        Presets, profiles or catalogue names. `machine` may be a list to choose from.
+        Presets, profiles or catalogue names. `machine` may be a list to choose from, and by
+        default is every type of the built-in catalogue.
     primary : int
         The number of on-demand nodes. With 0, all workers are spot nodes and the store is a bucket.
     store : {"nodes", "bucket"}
         Where synced tiles are safe from a hit. By default, the cheaper; on "ec2-2014", the nodes.
-    deadline : str or timedelta
-        Such as "90m".
+    deadline : str, timedelta or datetime
+        Such as "90m" or "tomorrow 9:00".
     delta, sigma : float
         The budget's margin over the baseline, and the least probability of keeping it.
     billing : str or Billing
         How time is rounded and charged. By default, the market's own rule.
     simulations, seed : int
         The number of simulated price traces, and their seed.
-    catalog, region, on_demand_price, task_spread
+    catalog, region, on_demand_price, task_spread, model_error
         Where machine types and their figures come from; see docs/machines.md.
     series, cycle, spot_price, interruptions_per_hour, boot_time, capacity_wait, max_lifetime
         Choose from the market or add to it; see docs/markets.md.
     one_bid, max_delay, max_transient, io_policy, storage_primaries, tile, thorough
         Which plans are tried; see docs/planning.md.
+    spot_quota, on_demand_quota : int
+        The most vCPUs to rent. By default, what `cumulon cloud check` last found.
 
     Returns
     -------
@@ -149,7 +179,7 @@ def optimize(program: Program, **options: Any) -> Advice:
     >>> advice.expected_cost < advice.baseline.cost
     True
     """
-    problem, baseline, _, seconds = prepare_problem(program, PlanOptions(**options))
+    (problem, baseline, tried), _, seconds = prepare_problem(program, PlanOptions(**options))
     with progress_bar("Planning") as on_progress:
-        found = recommend(problem, on_progress, baseline=baseline)
-    return Advice(**vars(replace(found, search_seconds=seconds + found.search_seconds)))
+        found = recommend(problem, on_progress, baseline=baseline, on_demand_options=tried)
+    return Advice.of(replace(found, search_seconds=seconds + found.search_seconds))

@@ -2,19 +2,22 @@
 
 import time
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import NamedTuple
 
 from cumulon.language.program import Program, template_of
 from cumulon.optimizer.billing import Billing, find_billing
 from cumulon.optimizer.catalog import region_name
-from cumulon.optimizer.catalog.presets import STATED_PRICE
+from cumulon.optimizer.catalog.aws import aws_types
+from cumulon.optimizer.catalog.presets import PRESETS, STATED_PRICE
+from cumulon.optimizer.catalog.saved import Quotas, load_quotas
 from cumulon.optimizer.catalog.shortlist import Machines, Shortlist, make_shortlist
-from cumulon.optimizer.durations import Duration, optional_hours
+from cumulon.optimizer.catalog.type_names import is_standard
+from cumulon.optimizer.durations import Duration, optional_hours, parse_deadline
 from cumulon.optimizer.markets import MarketSource, market_terms
 from cumulon.optimizer.markets.market import Market, Traits
-from cumulon.optimizer.search.baselines import choose_baseline
+from cumulon.optimizer.search.survey import Survey, survey
 from cumulon.optimizer.simulation.problem import Problem
-from cumulon.optimizer.simulation.sizing import OnDemand
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError
@@ -25,10 +28,10 @@ from cumulon.tiles.io.files import PathLike
 class PlanOptions:
     """The keywords of `optimize` and `backtest`, which are also the flags of their commands."""
 
-    market: Market | PathLike
+    market: Market | PathLike = "aws"
     machine: Machines | None = None
     primary: int | None = None
-    deadline: Duration | None = None
+    deadline: Duration | datetime | None = None
     store: str | None = None
     delta: float = Problem.delta
     sigma: float = Problem.sigma
@@ -52,19 +55,20 @@ class PlanOptions:
     io_policy: str = DEFAULT_POLICY.io
     storage_primaries: bool = False
     task_spread: float | None = None
+    model_error: float | None = None
+    spot_quota: int | None = None
+    on_demand_quota: int | None = None
     tile: int | None = None
     thorough: bool = False
 
 
 class PreparedProblem(NamedTuple):
-    problem: Problem
-    baseline: OnDemand
+    survey: Survey
     source: MarketSource
-    baseline_search_seconds: float
+    survey_seconds: float
 
 
 def prepare_problem(program: Program, options: PlanOptions) -> PreparedProblem:
-    shortlist = make_shortlist(options.machine, options.catalog, options.region)
     terms = market_terms(
         options.cycle,
         options.spot_price,
@@ -74,18 +78,27 @@ def prepare_problem(program: Program, options: PlanOptions) -> PreparedProblem:
         options.max_lifetime,
     )
     source = MarketSource(options.market, options.series, terms)
+    shortlist = make_shortlist(_wanted_machines(options, source), options.catalog, options.region)
     machines, spot_machine = _machines(options, shortlist, source)
-    market = source.fit(spot_machine or machines[0])
+    priced = [machine for machine in machines if machine.spot_price] or machines
+    market = source.fit(spot_machine or priced[0])
     notes, traits, region = shortlist.notes, Traits.of(market), options.region
     if region and traits.zone and region_name(region) != region_name(traits.zone):
         notes += (f"The on-demand prices are for {region}, but the spot prices for {traits.zone}.",)
+    now, offer = datetime.now(), shortlist.offer
+    deadline = None if options.deadline is None else parse_deadline(options.deadline, now)
+    is_listed = offer and any(machine.price_region for machine in machines)
+    assumptions = [offer.dating(now.date(), not source.has_price)] if offer and is_listed else []
+    quotas = load_quotas(offer.region) if offer and source.known == "aws" else None
+    spot_quota, on_demand_quota = _quotas(options, quotas, assumptions)
     problem = Problem(
         template=template_of(program),
         machines=machines,
         market=market,
         billing=find_billing(traits.billing if options.billing is None else options.billing),
         primary=options.primary,
-        deadline_hours=optional_hours("the deadline", options.deadline),
+        deadline_hours=deadline.hours if deadline else None,
+        deadline_at=deadline.at if deadline else None,
         transient_machine=spot_machine,
         max_delay_hours=optional_hours("max_delay", options.max_delay),
         policy=StorePolicy(options.io_policy, bool(options.storage_primaries)),
@@ -98,12 +111,36 @@ def prepare_problem(program: Program, options: PlanOptions) -> PreparedProblem:
         tile=options.tile,
         thorough=options.thorough,
         one_bid=bool(options.one_bid),
+        model_error=options.model_error,
+        spot_quota=spot_quota,
+        on_demand_quota=on_demand_quota,
+        assumptions=tuple(assumptions),
         notes=notes,
     )
-    started, baseline = time.perf_counter(), choose_baseline(problem)
-    if not source.has_price:
-        problem = replace(problem, market=source.fit(spot_machine or baseline.machine))
-    return PreparedProblem(problem, baseline, source, time.perf_counter() - started)
+    if not (source.has_price or spot_machine or problem.chooses_spot_type):
+        problem = replace(problem, machines=tuple(priced))
+    if (spot_quota, on_demand_quota) != (None, None) and options.machine is None:
+        # The other families have quotas of their own, which are 0 on a fresh account.
+        standard = tuple(machine for machine in problem.machines if is_standard(machine.name))
+        problem = replace(problem, machines=standard or problem.machines)
+    started = time.perf_counter()
+    found = survey(problem, None if source.has_price else source.fit)
+    return PreparedProblem(found, source, time.perf_counter() - started)
+
+
+def _wanted_machines(options: PlanOptions, source: MarketSource) -> Machines | None:
+    """None stands for a whole catalogue."""
+    if options.machine is not None or options.catalog is not None:
+        return options.machine
+    if (name := source.instance_type.lower()) in PRESETS or name in aws_types():
+        return name
+    if isinstance(source.known, str) and source.known != "aws":
+        cause = f"the built-in catalogue is AWS's, and the market is {source.known}"
+    elif source.has_price or options.on_demand_price is not None:
+        cause = "the price is for one type" + (f", {name}, that is not built in" if name else "")
+    else:
+        return None
+    raise BadValueError(f"{cause}: name a machine with --machine, or give a --catalog")
 
 
 def _machines(
@@ -114,7 +151,9 @@ def _machines(
     if (price := options.on_demand_price) is not None:
         if len(machines) > 1:
             raise BadValueError("on_demand_price is for one machine type, and there are several")
-        priced = replace(machines[0], on_demand_price=price, price_is_assumed=False)
+        priced = replace(
+            machines[0], on_demand_price=price, price_is_assumed=False, price_region=None
+        )
         machines = (replace(priced, description=f"{priced.description} {STATED_PRICE}"),)
     if options.transient_machine is not None:
         spot_machine = shortlist.find(options.transient_machine)
@@ -124,6 +163,22 @@ def _machines(
     if (spread := options.task_spread) is not None:
         machines = tuple(replace(each, task_spread=spread) for each in machines)
         spot_machine = spot_machine and replace(spot_machine, task_spread=spread)
-    if not (source.has_price or spot_machine):
-        machines = tuple(each for each in machines if each.spot_price) or machines
     return machines, spot_machine
+
+
+def _quotas(
+    options: PlanOptions, saved: Quotas | None, assumptions: list[str]
+) -> tuple[int | None, int | None]:
+    """Of spot and of on-demand vCPUs. It adds a sentence to `assumptions` for each saved one."""
+    found = []
+    for kind, given, known in (
+        ("spot", options.spot_quota, saved and saved.spot_vcpus),
+        ("on-demand", options.on_demand_quota, saved and saved.on_demand_vcpus),
+    ):
+        found.append(known if given is None else given)
+        if saved and given is None and known is not None:
+            assumptions.append(
+                f"The plan keeps to the quota of {known:,} {kind} vCPUs that {saved.region} had on "
+                f"{saved.read_on}; --{kind}-quota sets another."
+            )
+    return found[0], found[1]

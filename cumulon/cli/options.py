@@ -46,7 +46,9 @@ ANY_PATH = click.Path(path_type=Path, readable=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 primary_option = click.option(
-    "--primary", type=int, help="On-demand nodes, from 0. With --deadline alone they are chosen."
+    "--primary",
+    type=int,
+    help="On-demand nodes, from 0.  [default: none, or what --deadline needs]",
 )
 store_option = click.option(
     "--store", help="nodes or bucket: where tiles are safe from a hit.  [default: the cheaper]"
@@ -62,7 +64,7 @@ market_options = _combine(
     click.option("--interruptions-per-hour", type=float, help="Of one node, whatever the bid."),
     click.option("--max-lifetime", help="Spot nodes never last longer: 24h."),
     click.option("--capacity-wait", help="Mean wait after an interruption.  [default: 30m]"),
-    click.option("--boot-time", help="Of a node added in mid-run.  [default: 3m]"),
+    click.option("--boot-time", help="From a node's launch until it works.  [default: 3m]"),
 )
 settings_option = click.option(
     "--set",
@@ -119,25 +121,25 @@ def ask(question: str) -> None:
         raise click.ClickException("not agreed, so nothing was done")
 
 
-def planning_options(required: bool) -> Decorator:
+def planning_options(needs_market: bool) -> Decorator:
     """The keywords of `optimize`. Those left out arrive as None."""
     return _combine(
         listing_option(
             "--machine",
-            "{}, a profile file, or names in --catalog: a,b,c5.*",
+            "AWS types (a,b,c7*), {}, or a profile file.  [default: all]",
             "optimizer.catalog.presets:PRESETS",
         ),
         listing_option(
             "--market",
-            "{}, or a history or model file.",
+            "{}, or a history or model file." + ("" if needs_market else "  [default: aws]"),
             "optimizer.markets:CLOUDS",
             "optimizer.markets:PRESETS",
-            required=required,
+            required=needs_market,
         ),
         market_options,
-        click.option("--deadline", help="Hard, from the command that starts the run: 12h, 90m."),
+        click.option("--deadline", help="Hard: 12h from the run's command, or 'tomorrow 9:00'."),
         click.option("--catalog", type=ANY_PATH, help="CSV of machine types and prices."),
-        click.option("--region", help="One region of the catalogue."),
+        click.option("--region", help="Of the prices.  [default: the last fetched, or us-east-1]"),
         click.option("--transient-machine", help="The spot nodes' type, if not the others'."),
         click.option("--max-delay", help="Also try bidding up to so long after the start: 12h."),
         click.option("--one-bid", is_flag=True, default=None, help="Never add nodes in mid-run."),
@@ -148,9 +150,14 @@ def planning_options(required: bool) -> Decorator:
             "--on-demand-price", type=float, help="Dollars an hour, if not the machine's."
         ),
         click.option("--max-transient", type=int, help="Most spot nodes to try.  [default: 150]"),
+        click.option("--spot-quota", type=int, help="Most spot vCPUs.  [default: as last checked]"),
+        click.option("--on-demand-quota", type=int, help="The same, of on-demand vCPUs."),
         click.option("--simulations", type=int, help="Market traces.  [default: 10000]"),
         click.option("--seed", type=int, help="For the traces.  [default: 0]"),
         click.option("--task-spread", type=float, help="Task times' deviation over their mean."),
+        click.option(
+            "--model-error", type=float, help="Of run times, as a share.  [default: the profile's]"
+        ),
         click.option(
             "--thorough", is_flag=True, default=None, help="Try every bid and node count."
         ),

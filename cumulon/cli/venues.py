@@ -100,8 +100,6 @@ def run_in_cloud(
     if (provider := provider_of(file)) not in PROVIDERS:
         known = ", ".join(PROVIDERS)
         raise BadValueError(f"unknown provider {provider!r} in {file}: choose from {known}")
-    if request.plan is None:
-        raise click.UsageError("--cloud needs --plan, or --machine and --market to plan first")
     if request.options["out"] is None:
         raise click.UsageError("--cloud needs --out, or the results would end with the nodes")
     runner: Callable[..., Result | dict[str, Any]] = pkgutil.resolve_name(PROVIDERS[provider])

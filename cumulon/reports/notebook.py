@@ -11,6 +11,7 @@ from cumulon.plans.lowering.estimates import estimated_density
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.resources import ClusterSize
 from cumulon.reports import wording
+from cumulon.reports.assumptions import chief_assumptions
 from cumulon.reports.html import html_template
 from cumulon.reports.job_list import job_formula
 from cumulon.runtime import host
@@ -81,12 +82,17 @@ def advice_html(advice: Recommendation) -> str:
         figures["The distribution of the cost"] = plots.cost_distribution(advice, advice.spot)
     return str(
         _macros().advice(
-            [wording.headline(advice), wording.request(advice), advice.reason],
+            [
+                wording.headline(advice),
+                wording.request(advice),
+                wording.limit(advice),
+                advice.reason,
+            ],
             wording.comparison(advice),
             advice.warnings,
             {name: data_url(figure) for name, figure in figures.items()},
             _job_graph(advice.workload.layout.template, advice.syncs),
-            f"{wording.provenance(advice)} {wording.left_out(advice)}",
+            " ".join(chief_assumptions(advice)),
         )
     )
 

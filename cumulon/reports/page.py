@@ -1,8 +1,10 @@
 """report.html: one file, with its pictures inside it and no script."""
 
+from cumulon.optimizer.search.alternatives import Alternative
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.sensitivity import WhatIf
 from cumulon.reports import wording
+from cumulon.reports.assumptions import all_assumptions
 from cumulon.reports.charts import heatmaps, plots
 from cumulon.reports.charts.figures import data_url
 from cumulon.reports.html import html_template
@@ -17,7 +19,13 @@ from cumulon.tiles.io.files import PathLike, replacing
 from cumulon.tiles.units import format_hours
 
 
-def write_report(advice: Recommendation, what_ifs: list[WhatIf], path: PathLike) -> None:
+def write_report(
+    advice: Recommendation,
+    alternatives: list[Alternative],
+    what_ifs: list[WhatIf],
+    command: str,
+    path: PathLike,
+) -> None:
     workload, examined = advice.workload, advice.examined
     facts = describe_layout(workload.layout, workload.task_bytes, advice.syncs)
     syncing = (
@@ -37,7 +45,7 @@ def write_report(advice: Recommendation, what_ifs: list[WhatIf], path: PathLike)
         axes_name=wording.axes_name(advice),
         request=wording.request(advice),
         comparison=wording.comparison(advice),
-        assumptions=wording.assumptions(advice),
+        assumptions=all_assumptions(advice),
         cost_heatmap=data_url(heatmaps.cost_heatmap(advice)),
         risk_heatmap=data_url(heatmaps.risk_heatmap(advice)),
         cost_distribution=examined and data_url(plots.cost_distribution(advice, examined)),
@@ -45,7 +53,9 @@ def write_report(advice: Recommendation, what_ifs: list[WhatIf], path: PathLike)
         frontier_plot=data_url(plots.frontier(advice)),
         frontier=[wording.FRONTIER_COLUMNS, *wording.frontier(advice)],
         what_ifs=[wording.WHAT_IF_COLUMNS, *wording.what_ifs(advice, what_ifs)],
-        provenance=wording.provenance(advice),
+        limit=wording.limit(advice),
+        alternatives=[wording.ALTERNATIVE_COLUMNS, *wording.alternatives(advice, alternatives)],
+        command=command,
         job_columns=[*JOB_COLUMNS, "Time"],
         jobs=jobs,
         split_legend=SPLIT_LEGEND,

@@ -1,16 +1,14 @@
 """A recommendation in plain words, the same in the terminal and on the page."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from datetime import datetime
 
-import numpy as np
-
-from cumulon.optimizer.markets.market import Traits
+from cumulon.optimizer.search.alternatives import Alternative
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.sensitivity import WhatIf
-from cumulon.plans.disks import USUAL_DISK_GB
-from cumulon.plans.physical.store_policy import DEFAULT_POLICY
-from cumulon.plans.resources import Machine
-from cumulon.tiles.units import format_bytes, format_count, format_dollars, format_hours
+from cumulon.optimizer.simulation.outcomes import likely_range
+from cumulon.plans.disks import MIB, USUAL_DISK_BYTES_PER_SECOND, USUAL_DISK_GB
+from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 MAX_LISTED_SYNCS = 16
 
@@ -31,16 +29,16 @@ def _simulated_chance(advice: Recommendation, probability: float) -> str:
 
 
 def headline(advice: Recommendation) -> str:
-    budget = format_dollars(advice.budget)
-    chance = _simulated_chance(advice, advice.p_within_budget)
+    cost, likely = format_dollars(advice.expected_cost), _span(advice.cost_range, format_dollars)
+    ranged = "" if likely == cost else f" Nine runs in ten cost {likely}."
     if not advice.spot:
-        return (
-            f"Take no spot nodes: the baseline of {format_dollars(advice.baseline.cost)} is best."
-        )
+        if advice.expected_cost < advice.baseline.cost:
+            return f"Take no spot nodes, and expect to pay {cost}.{ranged}"
+        return f"Take no spot nodes: the baseline of {cost} is best.{ranged}"
     return (
-        f"Expect to pay {format_dollars(advice.expected_cost)} instead of "
-        f"{format_dollars(advice.baseline.cost)}, a saving of {advice.saving:.0%}. The chance of "
-        f"staying within the budget of {budget} is {chance}."
+        f"Expect to pay {cost} instead of {format_dollars(advice.baseline.cost)}, a saving of "
+        f"{advice.saving:.0%}.{ranged} The chance of staying within the budget of "
+        f"{format_dollars(advice.budget)} is {_simulated_chance(advice, advice.p_within_budget)}."
     )
 
 
@@ -53,11 +51,12 @@ def request(advice: Recommendation) -> str:
     if advice.spot and not advice.one_bid:
         sentences.append(f"Replace lost spot nodes{' while that pays' if advice.primary else ''}.")
     if advice.reserve:
-        limit = "the deadline" if advice.problem.deadline_hours else "the time limit"
-        reserve = format_count(advice.reserve, "on-demand node")
-        sentences.append(f"If {limit} is at risk, add {reserve}.")
-    if advice.disk_gb > USUAL_DISK_GB:
-        sentences.append(f"Each node needs a disk of {advice.disk_gb:,} GB.")
+        risk = "the deadline is at risk" if advice.problem.deadline_hours else "they stay away"
+        sentences.append(f"If {risk}, add {format_count(advice.reserve, 'on-demand node')}.")
+    is_fast = advice.disk_mib_per_second * MIB > USUAL_DISK_BYTES_PER_SECOND
+    if is_fast or advice.disk_gb > USUAL_DISK_GB:
+        speed = f", at {advice.disk_mib_per_second} MiB/s" if is_fast else ""
+        sentences.append(f"Each node needs a disk of {advice.disk_gb:,} GB{speed}.")
     return " ".join(sentences)
 
 
@@ -67,7 +66,7 @@ def _nodes(advice: Recommendation) -> str:
     on_demand = format_count(steady.count, f"on-demand {steady.machine.name} node")
     on_demand += f" at {price} an hour {'each' if advice.primary else 'for the scheduler'}"
     cores = ""
-    if advice.profile not in advice.problem.machines:
+    if advice.slots < (advice.profile.vcpus or 0):
         cores = f", using only {format_count(advice.slots, 'core')} of each"
     if not advice.spot:
         return f"Request {on_demand}{cores}."
@@ -85,69 +84,76 @@ def _nodes(advice: Recommendation) -> str:
     return f"Request {on_demand}{cores}, and{delay} {spot}."
 
 
-def left_out(advice: Recommendation) -> str:
-    items = [] if advice.workload.start_up_hours else ["the first start-up"]
-    if not advice.workload.transfers.outputs.requests:
-        items.append("loading inputs and saving outputs")
-    items += ["disks", "addresses", "data transfer"]
-    return f"Costs are US dollars for one run. They leave out {', '.join(items)} and tax."
-
-
 def axes_name(advice: Recommendation) -> str:
     return "bid and number of spot nodes" if advice.has_bidding else "on-demand and spot nodes"
+
+
+_BILL_ITEMS = {
+    "on_demand": "on-demand nodes",
+    "spot": "spot nodes",
+    "disks": "disks",
+    "addresses": "addresses",
+    "requests": "bucket requests",
+    "storage": "bucket storage",
+    "transfer": "data transfer",
+}
+
+
+def _span(ends: tuple[float, float], format: Callable[[float], str]) -> str:
+    return " to ".join(dict.fromkeys(map(format, ends)))
 
 
 def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
     """Rows of a figure's name, its value for the baseline, and for the recommendation."""
     baseline, alone, dollars = advice.baseline, advice.baseline_outcomes, format_dollars
-    cost, chance = dollars(advice.expected_cost), _simulated_chance(advice, advice.p_within_budget)
-    if advice.spot:
-        cost += f" \N{PLUS-MINUS SIGN} {dollars(float(f'{advice.expected_cost_error:.1g}'))}"
-        if error := round(100 * advice.p_within_budget_error, 1):
-            chance += f" \N{PLUS-MINUS SIGN} {error}%"
+    start_up = advice.problem.start_up_hours
     p_hit = _simulated_chance(advice, advice.p_hit) if advice.spot else "-"
-    bucket_cost, bucket_rows = float(np.mean(alone.bucket_cost)), []
-    if bucket_cost or advice.bucket_cost:
-        costs = dollars(bucket_cost), dollars(advice.bucket_cost)
-        bucket_rows.append(("  of requests and storage", *costs))
+    items = {name: (baseline.bill[key], advice.bill[key]) for key, name in _BILL_ITEMS.items()}
     rows = [
         (
             "On-demand + spot nodes",
             f"{baseline.primary} + 0",
             f"{advice.primary} + {advice.transient}",
         ),
-        ("Expected total cost", dollars(baseline.cost), cost),
-        (
-            "  of on-demand nodes",
-            dollars(baseline.cost - bucket_cost),
-            dollars(advice.on_demand_cost),
+        ("Expected total cost", dollars(baseline.cost), dollars(advice.expected_cost)),
+        *(
+            (f"  of {name}", dollars(theirs) if theirs else "-", dollars(ours) if ours else "-")
+            for name, (theirs, ours) in items.items()
+            if theirs or ours
         ),
-        ("  of spot nodes", "-", dollars(advice.spot_cost) if advice.spot else "-"),
-        *bucket_rows,
-        ("Total cost, 95th percentile", dollars(alone.cost_p95), dollars(advice.cost_p95)),
+        (
+            "Total cost, in 90% of runs",
+            _span(likely_range(alone.cost), dollars),
+            _span(advice.cost_range, dollars),
+        ),
         (
             "Total cost, mean of the worst 5%",
             dollars(alone.cost_worst_5),
             dollars(advice.cost_worst_5),
         ),
         ("Expected time", format_hours(baseline.hours), format_hours(advice.expected_hours)),
-        ("Time, 95th percentile", format_hours(alone.hours_p95), format_hours(advice.hours_p95)),
+        (
+            "Time, in 90% of runs",
+            _span(likely_range(start_up + alone.hours), format_hours),
+            _span(advice.hours_range, format_hours),
+        ),
         (
             "Chance of staying within budget",
             format_chance(alone.chance_within(advice.budget)),
-            chance,
+            _simulated_chance(advice, advice.p_within_budget),
         ),
         ("Chance of losing spot nodes", "-", p_hit),
     ]
     if "bucket" in advice.problem.stores:
         rows.insert(1, ("Durable store", baseline.store, advice.store))
+    if baseline.machine != advice.machine:
+        rows.insert(0, ("Machine type", baseline.machine, advice.machine))
     if limit_hours := advice.problem.time_limit_hours:
-        rows.insert(-2, ("Time limit, for 95% of runs", "-", format_hours(limit_hours)))
+        rows.insert(-2, ("Time limit, for 95% of runs", "-", format_hours(start_up + limit_hours)))
     if deadline := advice.problem.deadline_hours:
-        limit = format_hours(deadline)
+        at = advice.problem.deadline_at
+        limit = f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}" if at else format_hours(deadline)
         rows.insert(-2, ("Deadline, met through any hit", limit, limit))
-        if start_up := advice.problem.start_up_hours:
-            rows.insert(-2, ("  of which start-up", format_hours(start_up), format_hours(start_up)))
     if advice.spot and not advice.one_bid:
         rows.append(("Losses in a run, on average", "-", f"{advice.expected_hits:.2f}"))
     if advice.reserve:
@@ -157,11 +163,42 @@ def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
     return rows
 
 
-def provenance(advice: Recommendation) -> str:
-    profiles = advice.profile, advice.transient_profile
-    kinds = "; ".join(dict.fromkeys(f"the profile of {p.name} is {p.provenance}" for p in profiles))
-    error = " \N{PLUS-MINUS SIGN} is the simulation's standard error." if advice.spot else ""
-    return f"Costs are simulated; {kinds}.{error}"
+_RESOURCES = {
+    "cpu": "CPU speed",
+    "memory": "memory",
+    "disk": "disk speed",
+    "network": "network speed between nodes",
+    "store": "speed to the bucket",
+}
+
+
+def limit(advice: Recommendation) -> str:
+    resource, share = _RESOURCES[advice.bottleneck], advice.limit.saved_share
+    text = f"The work is limited by {resource}: twice as much would shorten it by {share:.0%}."
+    if advice.problem.start_up_hours > advice.expected_hours / 2:
+        text += " Most of the time and the bill go to starting the nodes."
+    return text
+
+
+ALTERNATIVE_COLUMNS = "Alternative", "Nodes", "Expected cost", "Time", "Within budget"
+_ALTERNATIVES = {
+    "on-demand": "All on demand",
+    "one-machine": "One big machine",
+    "all-spot-restart": "All spot, restarting",
+}
+
+
+def alternatives(advice: Recommendation, rows: Iterable[Alternative]) -> list[list[str]]:
+    return [
+        [
+            _ALTERNATIVES[row.name],
+            f"{row.nodes:,} {row.machine}",
+            format_dollars(row.expected_cost),
+            format_hours(row.expected_hours) + ("" if row.is_in_time else ", may be late"),
+            _simulated_chance(advice, row.p_within_budget),
+        ]
+        for row in rows
+    ]
 
 
 FRONTIER_COLUMNS = (
@@ -220,92 +257,6 @@ def plan_name(transient: int, bid: float | None, syncs: list[int]) -> str:
         return "No spot nodes"
     terms = "spot" if bid is None else f"at {format_dollars(bid)}"
     return f"{transient:,} {terms}, {format_count(len(syncs), 'sync')}"
-
-
-def _machine(machine: Machine) -> str:
-    return (
-        f"{machine.name}, {machine.provenance}: {format_count(machine.slots, 'slot')}, "
-        f"{machine.flops_per_second / 1e9:.3g} GFLOP/s, "
-        f"{machine.network_bytes_per_second / 1e6:.0f} MB/s of network. {machine.description}"
-    )
-
-
-def assumptions(advice: Recommendation) -> list[tuple[str, str]]:
-    problem, spread = advice.problem, advice.workload.time_spread
-    sigma = problem.sigma
-    error = problem.chance_error
-    profiles = dict.fromkeys([advice.profile, advice.transient_profile])
-    variation = (
-        f"Tasks vary, so a run's time has a standard deviation of {spread:.1%}."
-        if spread
-        else "They are taken as certain."
-    )
-    return [
-        (
-            "Figures",
-            f"Simulated, on {problem.simulations:,} traces of the market (seed {problem.seed}) "
-            "that the search had not seen. A chance "
-            f"near {format_chance(sigma)} has a standard error of {100 * error:.1f} points.",
-        ),
-        (
-            "Budget",
-            f"{format_dollars(advice.budget)}, which is {100 * problem.delta:g}% over the "
-            f"baseline, to be kept with probability {sigma:g}.",
-        ),
-        *(("Machine", _machine(profile)) for profile in profiles),
-        ("Market", problem.market.description),
-        ("Billing", problem.billing.description),
-        ("A hit", _after_a_hit(advice)),
-        ("Times", f"Job times come from a model. {variation}"),
-        ("Store", _store(advice)),
-        ("Left out", left_out(advice)),
-    ]
-
-
-def _store(advice: Recommendation) -> str:
-    policy, workload = advice.problem.policy, advice.workload
-    sentences = []
-    if not workload.uses_bucket:
-        sentences.append(
-            "The on-demand nodes hold the inputs and the synced tiles. Outputs are copied there "
-            "before the spot nodes are released."
-        )
-    if policy.io != DEFAULT_POLICY.io:
-        sentences.append(f"The I/O policy is {policy.io}.")
-    if policy.storage_primaries:
-        sentences.append("Beside spot nodes, the on-demand nodes only store.")
-    if advice.store_requests:
-        held = (
-            "inputs, synced tiles and outputs" if workload.uses_bucket else "input and output files"
-        )
-        speed = advice.transient_profile.bucket_speed.node_bytes_per_second
-        sentences.append(
-            f"A bucket in the same region holds the {held}, at S3's prices and "
-            f"{speed / 1e6:.0f} MB/s for each node. A run without a hit makes about "
-            f"{format_count(advice.store_requests, 'request')}, reads "
-            f"{format_bytes(advice.bytes_from_store)} and writes "
-            f"{format_bytes(advice.bytes_to_store)}."
-        )
-    return " ".join(sentences)
-
-
-def _after_a_hit(advice: Recommendation) -> str:
-    text = "After any loss, the nodes that are left recompute what is still needed"
-    if advice.has_bidding:
-        text = f"When the price passes the bid, all spot nodes are lost. {text}"
-    if advice.one_bid:
-        return f"{text} and finish alone; there is no second bid."
-    boot = format_hours(Traits.of(advice.problem.market).boot_hours)
-    if not advice.primary:
-        return (
-            f"{text}. If none is left, the run waits for spot nodes, or takes on-demand nodes when "
-            f"time runs short, and goes on from the bucket. New nodes are billed while they boot "
-            f"({boot})."
-        )
-    return (
-        f"{text}. Spot nodes are taken again when they are available and are expected to pay. New "
-        f"nodes are billed while they boot ({boot}) and reload the inputs."
-    )
 
 
 def _syncs(numbers: list[int], every: dict[int, int]) -> str:

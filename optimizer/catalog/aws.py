@@ -11,11 +11,12 @@ from typing import NamedTuple
 import msgspec
 
 from cumulon.optimizer.catalog import region_name
-from cumulon.optimizer.catalog.presets import estimated_machine
+from cumulon.optimizer.catalog.estimates import estimated_machine
 from cumulon.optimizer.catalog.saved import load_prices, load_profiles
 from cumulon.plans.disks import MAX_DISK_BYTES_PER_SECOND, USUAL_DISK_BYTES_PER_SECOND
 from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.units import format_count
 
 CATALOG_FILE = Path(__file__).with_name("aws.json")
 CATALOG_REGION = "us-east-1"
@@ -60,13 +61,13 @@ class AwsType(NamedTuple):
     def core_flops_per_cycle(self) -> float:
         """In a large float64 product: what the vector units allow, times the share of that which
         BLAS reaches. Outside c, m and r the generation does not tell the CPU; the clock does."""
+        peak = 16 if self.clock_mhz > 2500 else 8
         if self.cpu_maker == "intel":
-            has_avx512 = self.generation >= 5 or self.clock_mhz >= 3000
-            # AVX-512 lowers the clock.
-            return 32 * 0.6 if has_avx512 else (16 if self.network_mbit else 8) * 0.75
-        if self.cpu_maker == "amd":
-            return (32 if self.generation >= 8 else 16 if self.clock_mhz > 2500 else 8) * 0.75
-        return (16 if self.clock_mhz > 2500 else 8 if self.clock_mhz == 2500 else 4) * 0.75
+            peak = 32 if self.generation >= 5 or self.clock_mhz >= 3000 else 16
+        elif self.cpu_maker == "amd" and self.generation >= 8:
+            peak = 32
+        # Full-width AVX-512 does not hold the listed clock.
+        return peak * (0.6 if peak == 32 else 0.8)
 
     def profile(self, source: str, region: str, prices: tuple[float, float | None]) -> Machine:
         network = self.network_mbit and self.network_mbit * _BYTES_PER_MBIT
@@ -110,6 +111,22 @@ class AwsOffer(NamedTuple):
     spot_prices_on: date
     is_fetched: bool
 
+    def dating(self, today: date, with_spot: bool) -> str:
+        """A sentence on how old the prices are."""
+
+        def dated(day: date) -> str:
+            return f"{day} ({format_count(max((today - day).days, 0), 'day')} old)"
+
+        if self.is_fetched:
+            return f"The prices are those of {self.region}, as fetched on {dated(self.prices_on)}."
+        spot = (
+            f", and spot prices follow the Spot Advisor's savings of {dated(self.spot_prices_on)}"
+        )
+        return (
+            f"On-demand prices are those of {CATALOG_REGION} on {dated(self.prices_on)}"
+            f"{spot if with_spot else ''}. To get today's, run: cumulon market fetch"
+        )
+
 
 @cache
 def aws_catalog() -> AwsCatalog:
@@ -126,7 +143,7 @@ def aws_offer(region: str | None) -> AwsOffer:
     region is the one whose prices were fetched last."""
     if region is not None and not _REGION.fullmatch(region := region_name(str(region))):
         raise BadValueError(f"the region {region!r} is not like AWS's, such as {CATALOG_REGION}")
-    catalog, machines = aws_catalog(), dict(_built_in_machines())
+    catalog, machines = aws_catalog(), {name: built_in_machine(name) for name in aws_types()}
     offer = AwsOffer(
         region or CATALOG_REGION, machines, catalog.prices_on, catalog.advisor_on, False
     )
@@ -145,15 +162,11 @@ def aws_offer(region: str | None) -> AwsOffer:
 
 
 @cache
-def _built_in_machines() -> dict[str, Machine]:
-    catalog, machines = aws_catalog(), {}
-    source = f"The price is that of {CATALOG_REGION} on {catalog.prices_on}."
-    for each in catalog.types:
-        spot_price = each.spot_saving and round((1 - each.spot_saving) * each.on_demand_price, 6)
-        machines[each.name] = each.profile(
-            source, CATALOG_REGION, (each.on_demand_price, spot_price)
-        )
-    return machines
+def built_in_machine(name: str) -> Machine:
+    listed = aws_types()[name]
+    source = f"The price is that of {CATALOG_REGION} on {aws_catalog().prices_on}."
+    spot_price = listed.spot_saving and round((1 - listed.spot_saving) * listed.on_demand_price, 6)
+    return listed.profile(source, CATALOG_REGION, (listed.on_demand_price, spot_price))
 
 
 def _with_speeds_of(measured: Machine, listed: Machine) -> Machine:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+import xxhash
 from platformdirs import user_data_path
 
+from cumulon.plans.plan import Plan
 from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError, real_number
 from cumulon.tiles.io.files import make_folder, read_document, write_document
@@ -77,6 +79,12 @@ def save_profile(machine: Machine) -> Path:
 def load_profiles() -> dict[str, Machine]:
     paths = sorted((data_folder() / "profiles").glob("[!.]*.json"))
     return {path.stem: Machine.load(path) for path in paths}
+
+
+def keep_plan(plan: Plan) -> Path:
+    """For a plan that the user gave no place. Equal plans share a file."""
+    plan.save(path := _new("plans", xxhash.xxh32_hexdigest(repr(plan))))
+    return path
 
 
 def _path(kind: str, name: str) -> Path:

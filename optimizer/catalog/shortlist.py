@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cumulon.optimizer.catalog import Listing, assumptions, read_catalog
-from cumulon.optimizer.catalog.presets import C1_MEDIUM, PRESETS, estimated_machine, find_machine
+from cumulon.optimizer.catalog.aws import CATALOG_REGION, AwsOffer, aws_offer, aws_types
+from cumulon.optimizer.catalog.estimates import estimated_machine
+from cumulon.optimizer.catalog.presets import C1_MEDIUM, PRESETS, find_machine
 from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.io.files import PathLike
@@ -23,6 +25,8 @@ class Shortlist(NamedTuple):
     notes: tuple[str, ...]
     catalog: PathLike | None
     listed: frozenset[str]
+    offer: AwsOffer | None
+    """The built-in catalogue, unless the user gave another."""
 
     def find(self, machine: Machine | PathLike) -> Machine:
         if known := self.known.get(name := str(machine).lower()):
@@ -34,33 +38,35 @@ class Shortlist(NamedTuple):
                 else "has no price for"
             )
             raise BadValueError(f"the catalogue {self.catalog} {cause} {machine!r}")
+        if self.offer and name in aws_types() and not Path(name).exists():
+            raise BadValueError(
+                f"{self.offer.region} did not offer {name} on {self.offer.prices_on}"
+            )
         return find_machine(machine)
 
 
 def make_shortlist(
     machines: Machines | None, catalog: PathLike | None, region: str | None
 ) -> Shortlist:
-    """Names may be joined by commas. In a catalogue they take wildcards, and none means all."""
-    if catalog is None and region is not None:
-        raise BadValueError("a region can only be chosen from a catalogue")
-    if catalog is None and machines is None:
-        raise BadValueError(f"name a machine, such as {next(iter(PRESETS))}, or give a catalogue")
+    """Names may be joined by commas and take wildcards, and none means all."""
     listings, notes = read_catalog(catalog, region) if catalog is not None else ([], [])
-    offered = {listing.name.lower(): m for listing in listings if (m := _profile(listing))}
-    steady = [
-        each.name.lower() for each in listings if not (each.is_burstable or each.has_accelerator)
-    ]
+    if offer := aws_offer(region) if catalog is None else None:
+        offered, source = offer.machines, "built-in catalogue"
+        steady = [name for name, each in aws_types().items() if each.is_searched]
+        presets = {name: each for name, each in PRESETS.items() if name not in aws_types()}
+    else:
+        offered = {listing.name.lower(): m for listing in listings if (m := _profile(listing))}
+        steady = [n.name.lower() for n in listings if not (n.is_burstable or n.has_accelerator)]
+        source, presets = f"catalogue {catalog} of known size", PRESETS
     listed = frozenset(listing.name.lower() for listing in listings)
-    shortlist = Shortlist((), PRESETS | offered, (), catalog, listed)
+    shortlist = Shortlist((), presets | offered, (), catalog, listed, offer)
     chosen: list[Machine] = []
     for wanted in _separate("*" if machines is None else machines):
-        if listings and isinstance(wanted, str) and set(wanted) & set("*?["):
+        if isinstance(wanted, str) and set(wanted) & set("*?[") and not Path(wanted).exists():
             # A wildcard passes over types whose cores are shared, or are not what one pays for.
             names = [n for n in steady if n in offered and fnmatchcase(n, wanted.lower())]
             if not names:
-                raise BadValueError(
-                    f"no type in the catalogue {catalog} of known size matches {wanted!r}"
-                )
+                raise BadValueError(f"no type in the {source} matches {wanted!r}")
             chosen += [offered[name] for name in names]
         else:
             chosen.append(shortlist.find(wanted))
@@ -71,8 +77,13 @@ def make_shortlist(
         *notes,
         *assumptions([listing for listing in listings if listing.name.lower() in taken]),
     ]
-    estimated = {machine for machine in chosen if not machine.is_measured} - {*PRESETS.values()}
-    if listings and len(estimated) > 1:
+    if offer and any(each.price_region not in (None, offer.region) for each in chosen):
+        notes.append(
+            f"There are no prices for {offer.region} yet, so those of {CATALOG_REGION} stand in. "
+            f"Get them with: cumulon market fetch --region {offer.region}"
+        )
+    estimated = {m for m in chosen if listings and not m.is_measured} - {*PRESETS.values()}
+    if len(estimated) > 1:
         notes = [
             *notes,
             f"The speeds of {format_count(len(estimated), 'machine type')} are estimated from "

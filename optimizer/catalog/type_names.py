@@ -12,6 +12,8 @@ _ACCELERATED = re.compile(
     r"(p|g|gr|cg|f|dl|inf|trn|vt)\d[a-z\d-]*\.|(a\d[a-z]?|g[2-9])-|standard_(n|pb)", re.I
 )
 
+_STANDARD = re.compile(r"(im|is|[acdhimrtz])\d")
+
 _GIB_PER_VCPU = {
     **{"a": 2, "c": 2, "m": 4, "r": 8, "z": 8},
     **dict.fromkeys(("c3", "c4", "g2"), 1.875),
@@ -47,6 +49,11 @@ def provider_spelling(name: str) -> str:
 
 def is_burstable(name: str) -> bool:
     return bool(_BURSTABLE.match(name))
+
+
+def is_standard(name: str) -> bool:
+    """Whether an AWS type counts against the quotas of the standard families."""
+    return bool(_STANDARD.match(name.lower()))
 
 
 def has_accelerator(name: str) -> bool:

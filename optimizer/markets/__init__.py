@@ -1,8 +1,10 @@
 """Models of future spot prices and capacity."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
+from cumulon.optimizer.catalog.aws import aws_types
 from cumulon.optimizer.durations import Duration, optional_hours
 from cumulon.optimizer.markets.cyclic import CyclicMarket
 from cumulon.optimizer.markets.fitted import FittedMarket
@@ -15,6 +17,7 @@ from cumulon.optimizer.markets.reclaims import (
     CLOUDS,
     USUAL_BOOT_HOURS,
     USUAL_WAIT_HOURS,
+    CautiousMarket,
     FlatPrice,
     Reclaiming,
     advised_survival,
@@ -102,6 +105,7 @@ class MarketSource:
         known, evidence, terms = self.known, self.evidence, self.terms
         price, rate = self.price_for(machine), terms.interruptions_per_hour
         survivals = [] if rate is None else [Survival.at_rate(rate)]
+        wait_hours = USUAL_WAIT_HOURS if terms.wait_hours is None else terms.wait_hours
         if isinstance(known, Market):
             market = known
         elif isinstance(evidence, History):
@@ -109,13 +113,18 @@ class MarketSource:
         else:
             assert price
             market = self._flat(price)
-            survivals += [self._survival()] if evidence or not survivals else []
+            if isinstance(evidence, Lifetimes):
+                survivals.append(Survival.of(evidence))
+            elif rate is None:
+                usual = self._advised(machine).capped(terms.max_lifetime_hours or math.inf)
+                return CautiousMarket(market, usual, wait_hours)
+            elif evidence:
+                survivals.append(self._advised(machine))
         if terms.max_lifetime_hours:
             first, *others = survivals or [Survival.at_rate(0)]
             survivals = [first.capped(terms.max_lifetime_hours), *others]
         if terms.wait_hours is not None and not survivals:
             raise BadValueError("capacity_wait needs interruptions_per_hour or max_lifetime")
-        wait_hours = USUAL_WAIT_HOURS if terms.wait_hours is None else terms.wait_hours
         for survival in survivals:
             market = Reclaiming(market, survival, wait_hours)
         return market
@@ -142,15 +151,11 @@ class MarketSource:
         where = evidence.instance_type, evidence.zone
         return FlatPrice(f"{source} {stays}", price, self.boot_hours, "per-second", *where)
 
-    def _survival(self) -> Survival:
-        if isinstance(self.evidence, Lifetimes):
-            return Survival.of(self.evidence)
+    def _advised(self, machine: Machine | None) -> Survival:
         if isinstance(self.evidence, Advisory):
-            return advised_survival(self.evidence)
-        raise BadValueError(
-            f"the market {self.known} needs --interruptions-per-hour, of one node: 0.05 means a "
-            "mean life of 20 hours"
-        )
+            return advised_survival(self.evidence.monthly_loss)
+        listed = self.known == "aws" and machine and aws_types().get(machine.name.lower())
+        return advised_survival((listed and listed.monthly_loss) or 0)
 
 
 def _look_up(

@@ -82,7 +82,12 @@ class Traits(NamedTuple):
     zone: str = ""
     billing: str = "fractional"
     follows_paper: bool = False
-    """Inputs start on the primary nodes and outputs end there, so no bucket competes."""
+    """Inputs start on the primary nodes and outputs end there, so no bucket competes. The time
+    model is taken as exact."""
+    has_extras: bool = False
+    """Disks, addresses and transfer are billed too."""
+    calmer: "Market | None" = None
+    """Where the rate of losses is only assumed: the same market at the lowest likely rate."""
 
     @classmethod
     def of(cls, market: Market) -> "Traits":

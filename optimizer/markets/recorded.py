@@ -15,6 +15,8 @@ Seek = Callable[[float, float], tuple[Floats, Floats | float]]
 
 
 class HistoryMarket:
+    has_extras = True
+
     def __init__(self, history: History, spot_price: float | None, boot_hours: float) -> None:
         self.history, self.recording = history, Recording(history, spot_price)
         self.instance_type, self.zone = history.instance_type, history.zone

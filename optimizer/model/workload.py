@@ -1,6 +1,7 @@
 """A program's job times on one cluster: all that a price depends on, but for the market."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.optimizer.model.error import error_factors
 from cumulon.optimizer.model.syncs import Syncs
-from cumulon.optimizer.usage import BucketUse
+from cumulon.optimizer.usage import BucketUse, NodeTime, Usage
 from cumulon.plans.disks import Storage
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.resources import ClusterPools, ClusterSize, Machine
@@ -106,6 +108,9 @@ class Workload:
     """Of its jobs, those that a long run syncs on its own."""
     start_up_hours: float = 0
     """The first nodes are billed for so long before they work."""
+    model_error: float = 0
+    """How far the model itself may be off, as `error_factors` takes it."""
+    egress_bytes: float = 0
     store: str = "nodes"
     streamed: frozenset[int] = NONE_STREAMED
     upload_hours: Floats | None = None
@@ -167,6 +172,13 @@ class Workload:
             byte_hours=np.minimum(nbytes, transfers.most_stored_bytes) * hours,
         )
 
+    def usage(
+        self, hours: Floats, transient_times: Iterable[NodeTime[Floats]], bucket: BucketUse
+    ) -> Usage[Floats]:
+        """Of runs that end so many `hours` after their first nodes could work."""
+        steady = NodeTime(self.pools().steady, self.start_up_hours + hours)
+        return Usage([steady, *transient_times], self.disk_gb, 1, bucket, self.egress_bytes)
+
     def by_job(self, hours: Floats) -> Floats:
         """Adds up the runs of each job of the template."""
         return np.asarray(np.bincount(self.job_numbers - 1, hours), float)
@@ -210,9 +222,9 @@ class Workload:
         """From the bid, with no hit and every sync, at the slowest speed."""
         return (self.unsynced_hours + float(self.sync_hours.sum())) * self.most_slowdown
 
-    @property
+    @cached_property
     def most_slowdown(self) -> float:
-        return 1 + MAX_DEVIATIONS * self.time_spread
+        return float(self.slowdowns(np.array(MAX_DEVIATIONS)))
 
     def at_worst(self, hours: Floats) -> Floats:
         """What a deadline must allow for a run that is expected to take so long from launch."""
@@ -220,6 +232,8 @@ class Workload:
 
     def slowdowns(self, deviations: Floats) -> Floats:
         """How many times as long as predicted a run takes, for each standard normal draw."""
+        if self.model_error:
+            return error_factors(math.hypot(self.model_error, self.time_spread), deviations)
         return 1 + self.time_spread * np.clip(deviations, -MAX_DEVIATIONS, MAX_DEVIATIONS)
 
     def no_faster_alone_than(self, baseline_hours: float) -> "Workload":

@@ -7,46 +7,67 @@ import math
 from contextlib import suppress
 from itertools import islice, product
 
-from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
-from cumulon.optimizer.simulation.sizing import NEAR_CHEAPEST_RATIO, OnDemand, Sizer
+from cumulon.optimizer.simulation.problem import Problem
+from cumulon.optimizer.simulation.sizing import NEAR_CHEAPEST_RATIO, OnDemand, Sizer, faster_disks
 from cumulon.optimizer.usage import hourly_bill
 from cumulon.plans.resources import Machine, NodePool
 from cumulon.tiles.errors import BadValueError, TooLargeError
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_count, format_hours
 
 MAX_BASELINE_HOURS = 24 * 365
-TYPES_TIMED, TYPES_SIZED, TYPES_TILED = 48, 6, 2
-"""A long list is narrowed in three rounds, each more thorough."""
+TYPES_TILED = 2
 EQUAL_COST = 0.005
 """Within this share, the cluster with fewer nodes is taken, and then one that needs no bucket."""
 
 
 def choose_baseline(problem: Problem) -> OnDemand:
-    sized, refusals = [], []
+    return best_of(problem, sized_options(problem))[0]
+
+
+def sized_options(problem: Problem) -> list[OnDemand]:
+    """The clusters tried in a search over node counts, for every type and store."""
+    options, refusals = [], []
     stores = problem.baseline_stores
-    for machine, store in product(_most_promising(problem), stores):
+    allowed = (m for m in problem.machines if problem.most_nodes(m) >= (problem.primary or 1))
+    for machine, store in product(allowed, stores):
         try:
-            sized.append(_with_best_slots(problem, machine, store))
+            options += _with_best_slots(problem, machine, store)
         except TooLargeError as refusal:
             refusals.append(refusal)
-    if not sized:
+    if not options:
         raise refusals[len(stores) - 1]
-    sized.sort(key=lambda options: min(_rank(problem, option) for option in options))
+    return options
+
+
+def best_of(problem: Problem, options: list[OnDemand]) -> tuple[OnDemand, list[OnDemand]]:
+    """The baseline, after better tiles, disks and stores for the best. Also returns all tried."""
+    eligible = [option for option in options if problem.primary in (None, 0, option.nodes)]
+    others = [option for option in options if option not in eligible]
+    best = min(eligible, key=lambda option: _rank(problem, option))
+    eligible += faster_disks(problem, best)
+    for store in {*problem.baseline_stores} - {o.store for o in eligible}:
+        with suppress(TooLargeError):
+            sizer = Sizer(problem, best.machine, store)
+            eligible.append(sizer.with_room(sizer.roughly(best.nodes)))
     choose = _fastest_of_the_cheap if problem.has_time_limit else _cheapest
-    return _require_in_time(problem, choose(problem, sized))
+    return _require_in_time(problem, choose(problem, eligible)), eligible + others
 
 
-def _cheapest(problem: Problem, sized: list[list[OnDemand]]) -> OnDemand:
+def _cheapest(problem: Problem, options: list[OnDemand]) -> OnDemand:
+    """It adds those that it tries to `options`."""
+    kinds: dict[tuple[Machine, str], list[OnDemand]] = {}
+    for option in sorted(options, key=lambda option: _rank(problem, option)):
+        kinds.setdefault((option.machine, option.store), []).append(option)
     finalists: list[OnDemand] = []
-    for options in sized[:TYPES_TILED]:
-        best = min(options, key=lambda option: _rank(problem, option))
-        fewest = min(options, key=lambda option: _rank(problem, option)[0])
-        sizer = Sizer(problem, best.machine, best.store)
-        finalists.append(best)
+    for (machine, store), alike in islice(kinds.items(), TYPES_TILED):
+        fewest = min(alike, key=lambda option: (_rank(problem, option)[0], option.nodes))
+        sizer = Sizer(problem, machine, store)
+        finalists.append(alike[0])
         # Better tiles may save a node, too.
-        for nodes in {best.nodes, fewest.nodes, problem.primary or max(fewest.nodes - 1, 1)}:
+        for nodes in {alike[0].nodes, fewest.nodes, problem.primary or max(fewest.nodes - 1, 1)}:
             with suppress(TooLargeError):
                 finalists.append(sizer.exactly(nodes))
+    options += finalists
     lateness, cost, _ = min(_rank(problem, option) for option in finalists)
     equals = (o for o in finalists if _rank(problem, o)[:2] <= (lateness, cost * (1 + EQUAL_COST)))
     return min(
@@ -55,45 +76,27 @@ def _cheapest(problem: Problem, sized: list[list[OnDemand]]) -> OnDemand:
     )
 
 
-def _fastest_of_the_cheap(problem: Problem, sized: list[list[OnDemand]]) -> OnDemand:
+def _fastest_of_the_cheap(problem: Problem, options: list[OnDemand]) -> OnDemand:
+    """It adds those that it tries to `options`."""
+
     def fastest() -> OnDemand:
         most_cost = NEAR_CHEAPEST_RATIO * min(option.cost for option in options)
         return min((o for o in options if o.cost <= most_cost), key=lambda o: (o.hours, o.cost))
 
-    options = [option for each in sized for option in each]
     # Better tiles may lower the cheapest bill, or bring one more node within reach.
     cheapest, fast = min(options, key=lambda option: option.cost), fastest()
     for option, more in dict.fromkeys([(cheapest, 0), (fast, 0), (fast, 1)]):
         with suppress(TooLargeError):
             sizer = Sizer(problem, option.machine, option.store)
-            options.append(sizer.exactly(min(option.nodes + more, MAX_NODES)))
+            options.append(
+                sizer.exactly(min(option.nodes + more, problem.most_nodes(sizer.machine)))
+            )
     return fastest()
 
 
 def _rank(problem: Problem, option: OnDemand) -> tuple[float, float, float]:
     lateness = max(option.worst_hours - (problem.allowed_hours or math.inf), 0)
     return lateness, option.cost, option.hours
-
-
-def _most_promising(problem: Problem) -> list[Machine]:
-    """With the fastest last, for a deadline that the cheap ones miss."""
-    if len(problem.machines) <= TYPES_SIZED:
-        return list(problem.machines)
-    by_price = sorted(problem.machines, key=lambda machine: _least_cost(problem, machine))
-    deadline, ranks = problem.allowed_hours or math.inf, {}
-    # With a fixed count, only the types that are fast enough at their nominal speed can do.
-    able = (
-        m for m in by_price if _node_hours(problem, m) / (problem.primary or MAX_NODES) <= deadline
-    )
-    for machine in islice(able, TYPES_TIMED):
-        nodes = problem.primary or math.ceil(_node_hours(problem, machine) / deadline) or 1
-        with suppress(TooLargeError):
-            lateness, cost, _ = _rank(
-                problem, Sizer(problem, machine, problem.stores[-1]).roughly(nodes)
-            )
-            ranks[machine] = lateness if problem.primary else 0, cost
-    fastest = max(by_price, key=lambda machine: (machine.flops_per_second, machine.memory_bytes))
-    return list(dict.fromkeys([*sorted(ranks, key=ranks.__getitem__)[:TYPES_SIZED], fastest]))
 
 
 def _with_best_slots(problem: Problem, machine: Machine, store: str) -> list[OnDemand]:
@@ -121,14 +124,11 @@ def _with_best_slots(problem: Problem, machine: Machine, store: str) -> list[OnD
     return best
 
 
-def _node_hours(problem: Problem, machine: Machine) -> float:
-    """If every flop ran at the speed of a dense product, and nothing else took time."""
-    return problem.template.flops / machine.flops_per_second / SECONDS_PER_HOUR
-
-
 def _least_cost(problem: Problem, machine: Machine) -> float:
+    """If every flop ran at the speed of a dense product, and nothing else took time."""
+    node_hours = problem.template.flops / machine.flops_per_second / SECONDS_PER_HOUR
     node = NodePool("primary", machine, 1)
-    return _node_hours(problem, machine) * float(hourly_bill([node], problem.prices).total)
+    return node_hours * float(hourly_bill([node], problem.prices).total)
 
 
 def _require_in_time(problem: Problem, best: OnDemand) -> OnDemand:
@@ -144,6 +144,11 @@ def _require_in_time(problem: Problem, best: OnDemand) -> OnDemand:
         )
         if start_up > 0:
             message += f" That includes {format_hours(start_up)} for the nodes to start."
+        if best.workload.model_error:
+            message += (
+                f" It allows for a run {best.workload.most_slowdown:.2g} times as long as "
+                f"predicted from this {best.machine.provenance} profile; see --model-error."
+            )
         if problem.primary:
             message += " Leave out primary to have the count chosen."
         raise BadValueError(message)

@@ -2,6 +2,7 @@
 
 from cumulon.optimizer.markets.market import Market, Overlay, Traits, market_cautions
 from cumulon.optimizer.markets.recorded import HistoryMarket
+from cumulon.optimizer.model.error import MODEL_ERRORS
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.simulation.outcomes import Outcomes
@@ -20,9 +21,11 @@ def cautions(
     problem, machine = search.problem, search.clusters.transient_machine
     found = list(problem.notes)
     if (chance := outcomes.chance_within(budget)) < problem.sigma:
+        can_measure = workload.model_error > MODEL_ERRORS["measured"]
         found.append(
-            f"Run times vary, so even the baseline keeps the budget with probability {chance:.2f} "
-            "only. Allow a larger delta."
+            f"Run times are uncertain, so no plan keeps the budget with probability "
+            f"{problem.sigma:g}. This one does with {chance:.2f}. Allow a larger delta"
+            + (", or measure the machine with cumulon calibrate." if can_measure else ".")
         )
     traded = Traits.of(problem.market).instance_type
     if traded and traded.lower() != machine.name.lower():

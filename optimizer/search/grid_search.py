@@ -20,6 +20,7 @@ from cumulon.optimizer.simulation.traces import draw_paths
 from cumulon.tiles.grid import Floats
 
 REFINEMENTS = 2
+NEARBY_RATIOS = (0.5, 0.75, 1, 1.35, 2, 3)
 
 
 class GridSearch(ABC):
@@ -68,10 +69,9 @@ class GridSearch(ABC):
         self, on_progress: Callable[[float], None] = lambda _: None, counts: Sequence[int] = ()
     ) -> Self:
         """Over `counts` of spot nodes, or by default those that the problem allows."""
-        most, coarse = self.problem.max_transient, self.coarse_counts
-        skips_counts = coarse is not None and most > coarse
-        spaced = np.geomspace(1, most, coarse or 1).round().astype(int).tolist()
-        counts = counts or (sorted(set(spaced)) if skips_counts else range(1, most + 1))
+        most, coarse = self.clusters.most_transient, self.coarse_counts
+        skips_counts = coarse is not None and (most > coarse or bool(self.problem.likely_transient))
+        counts = counts or (self._first_counts() if skips_counts else range(1, most + 1))
         fitting = []
         for done, count in enumerate(counts, 1):
             if self.clusters[count]:
@@ -87,6 +87,14 @@ class GridSearch(ABC):
             self._fill(self._counts_between(), lambda _: None)
         self.cells = self._finished()
         return self
+
+    def _first_counts(self) -> list[int]:
+        most = self.clusters.most_transient
+        if likely := self.problem.likely_transient:
+            spaced = likely * np.array(NEARBY_RATIOS[1:-1] if self.is_rough else NEARBY_RATIOS)
+        else:
+            spaced = np.geomspace(1, most, self.coarse_counts or 1)
+        return sorted({min(max(round(count), 1), most) for count in spaced} - {0})
 
     def paths(self, rng: np.random.Generator) -> PricePaths:
         problem = self.problem

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -12,12 +12,12 @@ from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.search.caveats import cautions
 from cumulon.optimizer.search.curve_search import CurveSearch
 from cumulon.optimizer.search.grid_search import GridSearch
-from cumulon.optimizer.search.recommendation import Baseline, Recommendation
+from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.replay_search import ReplaySearch
 from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.search.validation import Validator
 from cumulon.optimizer.simulation.clusters import Clusters
-from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
+from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.sizing import OnDemand, Sizer
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_dollars
@@ -46,6 +46,7 @@ def recommend(
     rough: bool = False,
     baseline: OnDemand | None = None,
     clusters: Clusters | None = None,
+    on_demand_options: Sequence[OnDemand] = (),
 ) -> Recommendation:
     """With `clusters`, no other store or primary nodes are tried."""
     started = time.perf_counter()
@@ -55,29 +56,38 @@ def recommend(
     delay_hours = _choose_delay(problem, clusters, budget)
     search = make_search(problem, clusters, budget, delay_hours, rough).run(on_progress)
 
-    validator = Validator(search, baseline.cost, budget)
-    winner, alone = validator.winner(), validator.simulator.alone(baseline.workload)
-    cheapest = min(search.cells, key=lambda cell: cell.expected_cost, default=None)
-    outcomes, workload = (
-        (winner.outcomes, winner.workload) if winner else (alone, baseline.workload)
+    # Under a time limit the baseline is a fast cluster, and a slower one may be cheaper.
+    in_time = (o for o in on_demand_options if problem.has_time_limit and o.is_in_time(problem))
+    lean = min([baseline, *in_time], key=lambda option: option.cost)
+    validator, lean_chance = (
+        Validator(search, lean.cost, budget),
+        lean.outcomes.chance_within(budget),
     )
+    winner, kept = (
+        validator.winner(problem.least_chance),
+        f"with probability {problem.sigma:g} or more",
+    )
+    if not winner and lean_chance < problem.sigma:
+        winner, kept = validator.winner(lean_chance), "as surely as on-demand nodes do"
+    cheapest = min(search.cells, key=lambda cell: cell.expected_cost, default=None)
+    outcomes, workload = (winner or lean).outcomes, (winner or lean).workload
     if winner:
         or_bid = "" if winner.cell.stated_bid is None else " or a higher bid"
         reason = (
             f"Of {len(search.cells):,} plans with spot nodes, this is the cheapest that keeps the "
-            f"budget with probability {problem.sigma:g} or more, also on fresh traces. Plans "
+            f"budget {kept}, also on fresh traces. Plans "
             f"that cost the same within the noise have more nodes{or_bid}."
         )
     else:
-        reason = _why_not_spot(search, baseline)
+        reason = _why_not_spot(search, lean, min(problem.sigma, lean_chance))
     return Recommendation(
         problem=problem,
-        profile=baseline.machine,
+        profile=workload.machines[0],
         transient_profile=clusters.transient_machine,
-        baseline=Baseline(
-            baseline.machine.name, baseline.nodes, baseline.hours, baseline.cost, baseline.store
-        ),
-        baseline_outcomes=alone,
+        baseline_option=baseline,
+        on_demand_options=on_demand_options,
+        outcomes=outcomes,
+        simulator=validator.simulator,
         budget=budget,
         workload=workload,
         spot=winner,
@@ -86,7 +96,7 @@ def recommend(
         grid=_grid(search, budget),
         clusters=clusters,
         rival_grids=rivals,
-        frontier=validator.frontier(alone, winner),
+        frontier=validator.frontier(lean.outcomes, winner),
         warnings=cautions(search, outcomes, budget, workload),
         search_seconds=time.perf_counter() - started,
     )
@@ -142,7 +152,7 @@ def _clusters(
     for nodes in counts:
         if not nodes or (nodes, store) == (baseline.nodes, baseline.store):
             yield Clusters(problem, baseline, has_primaries=nodes > 0)
-        elif nodes <= MAX_NODES:
+        elif nodes <= problem.most_nodes(baseline.machine):
             with suppress(TooLargeError):
                 alone = Sizer(problem, baseline.machine, store).exactly(nodes)
                 if not problem.one_bid or alone.worst_hours <= (problem.allowed_hours or math.inf):
@@ -181,8 +191,10 @@ def _grid(search: GridSearch, budget: float) -> list[Cell]:
     return [Cell(0, bid, (), *figures) for bid in bids] + search.cells
 
 
-def _why_not_spot(search: GridSearch, baseline: OnDemand) -> str:
+def _why_not_spot(search: GridSearch, baseline: OnDemand, least_chance: float) -> str:
     problem = search.problem
+    if not search.clusters.most_transient:
+        return "The quotas leave no room for a spot node, with an on-demand one to fall back on."
     if not search.cells:
         return "No plan with spot nodes could run: their memory or their disks are too small."
     cheaper = [cell for cell in search.cells if cell.expected_cost < baseline.cost * (1 - 1e-9)]
@@ -191,13 +203,16 @@ def _why_not_spot(search: GridSearch, baseline: OnDemand) -> str:
         search.clusters.transient_machine.on_demand_price,
     )
     if not cheaper:
+        overheads = "moving tiles and redoing lost work"
+        if not search.clusters.primary:
+            overheads = f"a machine for the scheduler, {overheads}"
         cause = (
             f"the spot price is {format_dollars(spot)} an hour, and on-demand only "
             f"{format_dollars(on_demand)}"
             if spot >= on_demand
-            else "moving tiles and redoing lost work cost more than the spot nodes save"
+            else f"{overheads} cost more than the spot nodes save"
         )
-        return f"No plan with spot nodes is expected to be cheaper than the baseline: {cause}."
+        return f"No plan with spot nodes is expected to be cheaper than on-demand nodes: {cause}."
     if problem.time_limit_hours and not any(cell.meets_deadline for cell in cheaper):
         return (
             "Some plans with spot nodes are cheaper on average, but over 5% of their runs take "
@@ -209,7 +224,7 @@ def _why_not_spot(search: GridSearch, baseline: OnDemand) -> str:
             "each of them miss the deadline. A later deadline would allow one."
         )
     safest = max(cell.p_within_budget for cell in cheaper if cell.meets_deadline)
-    if safest < problem.sigma:
+    if safest < least_chance:
         return (
             f"Some plans with spot nodes are cheaper on average, but the safest of them stays "
             f"within the budget with probability {safest:.4g}, and {problem.sigma:g} is required. "

@@ -1,19 +1,22 @@
 """The optimizer's answer. Costs are US dollars for one run."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from cumulon.optimizer.markets.market import Traits
+from cumulon.optimizer.model.bottleneck import Bottleneck, find_bottleneck
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.search.validation import FrontierPoint, SpotPlan
 from cumulon.optimizer.simulation.clusters import Clusters
-from cumulon.optimizer.simulation.outcomes import Outcomes
+from cumulon.optimizer.simulation.outcomes import OneBidSimulator, Outcomes, likely_range
 from cumulon.optimizer.simulation.problem import Problem
+from cumulon.optimizer.simulation.replay import ReplaySimulator
+from cumulon.optimizer.simulation.sizing import OnDemand
+from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.plan import Forecast, Plan
 from cumulon.plans.resources import ClusterPools, Machine
 from cumulon.tiles.io.traffic import Traffic
@@ -24,6 +27,7 @@ _KEYS = (
     "primary",
     "slots",
     "disk_gb",
+    "disk_mib_per_second",
     "transient",
     "transient_machine",
     "delay_hours",
@@ -34,14 +38,16 @@ _KEYS = (
     "expected_cost_error",
     "on_demand_cost",
     "spot_cost",
-    "bucket_cost",
+    "bill",
     "store_requests",
     "bytes_to_store",
     "bytes_from_store",
     "saving",
+    "cost_range",
     "cost_p95",
     "cost_worst_5",
     "expected_hours",
+    "hours_range",
     "hours_p95",
     "p_within_budget",
     "p_within_budget_error",
@@ -50,6 +56,7 @@ _KEYS = (
     "one_bid",
     "reserve",
     "p_reserve",
+    "bottleneck",
     "reason",
 )
 
@@ -63,6 +70,12 @@ class Baseline:
     hours: float
     cost: float
     store: str
+    bill: dict[str, float]
+
+    @classmethod
+    def of(cls, option: OnDemand) -> "Baseline":
+        hours, bill = option.whole_hours, option.outcomes.bill.items()
+        return cls(option.machine.name, option.nodes, hours, option.cost, option.store, bill)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,12 +83,15 @@ class Recommendation:
     problem: Problem
     profile: Machine
     transient_profile: Machine
-    baseline: Baseline
-    baseline_outcomes: Outcomes
+    baseline_option: OnDemand
+    on_demand_options: Sequence[OnDemand]
+    outcomes: Outcomes
+    simulator: OneBidSimulator | ReplaySimulator
+    """With the traces that `outcomes` of a spot plan come from."""
     budget: float
     workload: Workload
     spot: SpotPlan | None
-    """None if the baseline is recommended."""
+    """None if on-demand nodes alone are recommended."""
     examined: SpotPlan | None
     """`spot`, or else the cheapest spot plan, which reports show to explain its refusal."""
     reason: str
@@ -88,9 +104,31 @@ class Recommendation:
     warnings: list[str]
     search_seconds: float
 
+    @cached_property
+    def baseline(self) -> Baseline:
+        return Baseline.of(self.baseline_option)
+
+    @property
+    def baseline_outcomes(self) -> Outcomes:
+        return self.baseline_option.outcomes
+
     @property
     def machine(self) -> str:
-        return self.baseline.machine
+        """The type of the primary nodes or, without any, of the spot nodes."""
+        return self.profile.name
+
+    @cached_property
+    def limit(self) -> Bottleneck:
+        policy = self.problem.policy_for(self.store) if self.spot else StorePolicy(store=self.store)
+        return find_bottleneck(self.workload, self.problem.splitter(self.profile, policy))
+
+    @property
+    def bottleneck(self) -> str:
+        return self.limit.resource
+
+    @property
+    def disk_mib_per_second(self) -> int:
+        return self.workload.machines[-1].disk_mib_per_second
 
     @property
     def primary(self) -> int:
@@ -134,7 +172,7 @@ class Recommendation:
 
     @property
     def expected_cost(self) -> float:
-        return self.outcomes.expected_cost if self.spot else self.baseline.cost
+        return self.outcomes.expected_cost
 
     @property
     def expected_cost_error(self) -> float:
@@ -142,17 +180,17 @@ class Recommendation:
         return self.outcomes.cost_error if self.spot else 0.0
 
     @property
+    def bill(self) -> dict[str, float]:
+        """The items of `expected_cost`."""
+        return self.outcomes.bill.items()
+
+    @property
     def on_demand_cost(self) -> float:
-        return self.expected_cost - self.spot_cost - self.bucket_cost
+        return self.bill["on_demand"]
 
     @property
     def spot_cost(self) -> float:
-        return float(self.outcomes.spot_cost.mean())
-
-    @property
-    def bucket_cost(self) -> float:
-        """For requests and storage."""
-        return float(np.mean(self.outcomes.bucket_cost))
+        return self.bill["spot"]
 
     @property
     def store_requests(self) -> int:
@@ -177,6 +215,10 @@ class Recommendation:
         return 1 - self.expected_cost / self.baseline.cost
 
     @property
+    def cost_range(self) -> tuple[float, float]:
+        return likely_range(self.outcomes.cost)
+
+    @property
     def cost_p95(self) -> float:
         return self.outcomes.cost_p95
 
@@ -187,11 +229,16 @@ class Recommendation:
 
     @property
     def expected_hours(self) -> float:
-        return float(self.outcomes.hours.mean())
+        """Like every time here, from the command that starts the run."""
+        return self.problem.start_up_hours + float(self.outcomes.hours.mean())
+
+    @property
+    def hours_range(self) -> tuple[float, float]:
+        return likely_range(self.problem.start_up_hours + self.outcomes.hours)
 
     @property
     def hours_p95(self) -> float:
-        return self.outcomes.hours_p95
+        return self.hours_range[1]
 
     @property
     def p_within_budget(self) -> float:
@@ -245,7 +292,7 @@ class Recommendation:
 
     @property
     def pools(self) -> ClusterPools:
-        machines = self.profile, self.transient_profile
+        machines = self.workload.machines
         return ClusterPools.of(machines, self.workload.size, self.bid, self.reserve)
 
     @property
@@ -259,6 +306,8 @@ class Recommendation:
             transient_machine=self.transient_machine,
             delay_hours=self.delay_hours,
             deadline_hours=self.problem.deadline_hours,
+            deadline_at=self.problem.deadline_at,
+            least_hours=self._least_hours if self.problem.deadline_at else 0,
             start_up_hours=self.problem.start_up_hours,
             storage=self.workload.storage,
             io_policy=self.problem.policy.io,
@@ -272,9 +321,15 @@ class Recommendation:
                 self.store_requests,
                 self.bytes_to_store,
                 self.bytes_from_store,
+                self.bill,
             ),
             profiles=pools.machines,
         )
+
+    @property
+    def _least_hours(self) -> float:
+        syncs = self.spot.cell.syncs if self.spot else ()
+        return self.problem.start_up_hours + self.clusters.latest_finish_hours(self.workload, syncs)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -286,7 +341,3 @@ class Recommendation:
             "profile": self.profile.provenance,
             "frontier": [point._asdict() for point in self.frontier],
         }
-
-    @property
-    def outcomes(self) -> Outcomes:
-        return self.spot.outcomes if self.spot else self.baseline_outcomes

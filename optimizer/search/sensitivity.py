@@ -30,6 +30,7 @@ class SpedUpMarket(Overlay):
     def __init__(self, market: Market, ratio: float) -> None:
         super().__init__(market)
         self._ratio, self.spell_hours = ratio, Traits.of(market).spell_hours / ratio
+        self.calmer = None
 
     def sample(self, edges_hours: Floats, count: int, rng: np.random.Generator) -> PricePaths:
         return PricePaths(
@@ -58,23 +59,24 @@ class WhatIf(NamedTuple):
 def what_ifs(advice: Recommendation) -> list[WhatIf]:
     problem = replace(
         advice.problem,
-        machines=(advice.profile,),
+        machines=(advice.baseline_option.machine,),
+        likely_transient=advice.transient if advice.spot and not advice.primary else None,
         transient_machine=advice.transient_profile,
         max_delay_hours=None,
     )
     harsher = replace(problem, market=SpedUpMarket(problem.market, HIT_RATE_RATIO))
     slow = replace(
         problem,
-        machines=(advice.profile.slowed(SLOWDOWN),),
+        machines=(advice.baseline_option.machine.slowed(SLOWDOWN),),
         transient_machine=advice.transient_profile.slowed(SLOWDOWN),
     )
     return [
         _what_if("Hits come twice as often", advice, harsher),
-        _what_if("Machines are 20% slower", advice, slow),
+        _what_if("Machines are 20% slower", advice, slow, SLOWDOWN),
     ]
 
 
-def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
+def _what_if(change: str, advice: Recommendation, problem: Problem, slowdown: float = 1) -> WhatIf:
     (machine,), size = problem.machines, advice.workload.size
     baseline = Sizer(problem, machine, advice.baseline.store).exactly(advice.baseline.primary)
     alone = baseline
@@ -83,7 +85,10 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
     problem, budget = problem.with_baseline(baseline.hours), problem.budget(baseline.cost)
     deadline, has_primaries = problem.allowed_hours or np.inf, size.primary and problem.primary != 0
     clusters = Clusters(problem, alone, baseline.nodes, bool(has_primaries))
-    workload, spot = baseline.workload, advice.spot
+    workload, spot, lean = baseline.workload, advice.spot, []
+    if not spot and advice.workload is not advice.baseline_option.workload:
+        lean = [Sizer(problem, advice.profile.slowed(slowdown), advice.store).exactly(size.primary)]
+        workload = lean[0].workload
     if spot:
         splitter = clusters.splitter
         workload = time_layout(splitter, splitter.measure(advice.workload.layout, size), size)
@@ -101,7 +106,9 @@ def _what_if(change: str, advice: Recommendation, problem: Problem) -> WhatIf:
     if problem.one_bid and problem.deadline_hours:
         least_hours = math.nextafter(problem.start_up_hours + alone.worst_hours, math.inf)
         problem = replace(problem, deadline_hours=max(problem.deadline_hours, least_hours))
-    best = recommend(problem, rough=True, baseline=baseline, clusters=clusters)
+    best = recommend(
+        problem, rough=True, baseline=baseline, clusters=clusters, on_demand_options=lean
+    )
     cost, chance = kept.expected_cost, kept.chance_within(budget)
     in_time, best_in_time = (
         clusters.latest_finish_hours(each, plan.spot.cell.syncs if plan.spot else ()) <= deadline

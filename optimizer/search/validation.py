@@ -2,22 +2,25 @@
 on traces that the search did not see."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.optimizer.simulation.replay import ReplaySimulator
+from cumulon.optimizer.simulation.traces import draw_paths
 from cumulon.plans.provisioning import Provisioning
 from cumulon.tiles.grid import Floats
 
 MAX_CHECKS = 400
 FRONTIER_POINTS = 12
+CALM_TRACES = 1000
 
 
 class SpotPlan(NamedTuple):
@@ -60,7 +63,7 @@ class Validator:
         self.simulator = search.fresh_simulator()
         self._search, self._baseline_cost, self._budget = search, baseline_cost, budget
         self._workload = search.workload
-        self._play = lru_cache(16)(self._play_anew)
+        self._played = lru_cache(16)(self._play_anew)
         self._cheaper = [
             cell
             for cell in sorted(
@@ -69,13 +72,17 @@ class Validator:
             if cell.expected_cost < baseline_cost and cell.meets_deadline
         ]
 
-    def winner(self) -> SpotPlan | None:
+    def winner(self, least_chance: float) -> SpotPlan | None:
         """Of the plans that the noise cannot tell from the cheapest, the one with the fewest nodes
         and then the lowest bid."""
-        safe = [c for c in self._cheaper if c.is_feasible(self._search.problem.least_chance)]
+
+        def holds(cell: Cell, most_cost: float) -> bool:
+            return self._holds(cell, most_cost, least_chance)
+
+        safe = [cell for cell in self._cheaper if cell.is_feasible(least_chance)]
         # Where many fail, neighbours fail alike, so the steps grow.
         ranks = np.unique(np.geomspace(1, len(safe), MAX_CHECKS).astype(int)) - 1 if safe else []
-        cheapest = next((safe[at] for at in ranks if self._holds(safe[at], np.inf)), None)
+        cheapest = next((safe[at] for at in ranks if holds(safe[at], np.inf)), None)
         if cheapest is None:
             return None
         outcomes = self._play(cheapest)
@@ -83,19 +90,25 @@ class Validator:
         equals = (cell for cell in safe if cell.expected_cost <= cheapest.expected_cost + noise)
         leanest = islice(sorted(equals), MAX_CHECKS)
         most = outcomes.expected_cost + noise
-        chosen = next((cell for cell in leanest if self._holds(cell, most)), cheapest)
+        chosen = next((cell for cell in leanest if holds(cell, most)), cheapest)
         improved = self._search.with_better_syncs(chosen)
-        return self.examine(improved if self._holds(improved, most) else chosen)
+        chosen = improved if holds(improved, most) else chosen
+        plans = [(chosen, False)]
+        if self._search.problem.time_limit_hours and not self._search.clusters.primary:
+            # Where losses are rare, a run can wait them out and still be in time often enough.
+            cells = dict.fromkeys([chosen, chosen._replace(syncs=())])
+            plans += [(c, True) for c in cells if self._holds(c, most, least_chance, True)]
+        return self.examine(*min(plans, key=lambda plan: self._play(*plan).expected_cost))
 
-    def examine(self, cell: Cell) -> SpotPlan:
+    def examine(self, cell: Cell, is_patient: bool = False) -> SpotPlan:
         plan = self._workload(cell.transient), cell.bid, cell.syncs
         curve = known = None
         if not isinstance(self.simulator, ReplaySimulator):
             curve = self.simulator.cost_by_hit_time(*plan)
         elif not self._search.problem.one_bid:
             reserve = self._search.clusters.work_profile(plan[0], cell.syncs).reserve
-            known = replace(self.simulator.provisioning(cell.bid), reserve=reserve)
-        return SpotPlan(cell, plan[0], self._play(cell), curve, known)
+            known = replace(self._known(cell, is_patient), reserve=reserve)
+        return SpotPlan(cell, plan[0], self._play(cell, is_patient), curve, known)
 
     def frontier(self, baseline: Outcomes, winner: SpotPlan | None) -> list[FrontierPoint]:
         """Cheapest first."""
@@ -108,19 +121,53 @@ class Validator:
             wanted = np.linspace(chances[0], chances[-1], FRONTIER_POINTS)
             cells = [cells[at] for at in np.unique(np.searchsorted(chances, wanted))]
         points = [FrontierPoint.of(None, baseline, self._budget)]
-        for cell in dict.fromkeys([*cells, *([winner.cell] if winner else [])]):
-            points.append(FrontierPoint.of(cell, self._play(cell), self._budget))
+        played = {
+            c[:3]: (c, self._play(c)) for c in cells if not winner or c[:3] != winner.cell[:3]
+        }
+        played |= {winner.cell[:3]: (winner.cell, winner.outcomes)} if winner else {}
+        points += [FrontierPoint.of(*each, self._budget) for each in played.values()]
         return sorted(points, key=lambda point: point.expected_cost)
 
-    def _play_anew(self, cell: Cell) -> Outcomes:
-        return self.simulator.play(self._workload(cell.transient), cell.bid, cell.syncs)
+    def _play(self, cell: Cell, is_patient: bool = False) -> Outcomes:
+        return self._played(cell, is_patient)
 
-    def _holds(self, cell: Cell, most_cost: float) -> bool:
-        outcomes = self._play(cell)
-        cost, chance = outcomes.expected_cost, outcomes.chance_within(self._budget)
+    def _play_anew(self, cell: Cell, is_patient: bool) -> Outcomes:
+        plan = self._workload(cell.transient), cell.bid, cell.syncs
+        if is_patient and isinstance(self.simulator, ReplaySimulator):
+            return self.simulator.play(*plan, self._known(cell, is_patient))
+        return self.simulator.play(*plan)
+
+    def _known(self, cell: Cell, is_patient: bool) -> Provisioning:
+        assert isinstance(self.simulator, ReplaySimulator)
+        return (self.simulator.patient if is_patient else self.simulator.provisioning)(cell.bid)
+
+    def _holds(
+        self, cell: Cell, most_cost: float, least_chance: float, is_patient: bool = False
+    ) -> bool:
+        outcomes = self._play(cell, is_patient)
+        cost = outcomes.expected_cost
         saves = cost + 2 * outcomes.cost_error < self._baseline_cost * (1 - 1e-9)
+        if not (saves and cost <= most_cost and self._is_safe(outcomes, least_chance)):
+            return False
+        if not self._calm_simulator:
+            return True
+        plan = self._workload(cell.transient), cell.bid, cell.syncs, self._known(cell, is_patient)
+        return self._is_safe(self._calm_simulator.play(*plan), least_chance)
+
+    def _is_safe(self, outcomes: Outcomes, least_chance: float) -> bool:
         problem = self._search.problem
-        is_safe = chance >= problem.least_chance and not outcomes.misses(problem.allowed_hours)
-        if problem.time_limit_hours:
-            is_safe &= outcomes.hours_p95 <= problem.time_limit_hours
-        return saves and cost <= most_cost and is_safe
+        is_in_time = outcomes.hours_p95 <= (problem.time_limit_hours or np.inf)
+        is_in_time &= not outcomes.misses(problem.allowed_hours)
+        return is_in_time and outcomes.chance_within(self._budget) >= least_chance
+
+    @cached_property
+    def _calm_simulator(self) -> ReplaySimulator | None:
+        """Fewer losses can cost more, since a provider waives the bill of a node that it reclaims
+        early."""
+        problem = self._search.problem
+        calmer = Traits.of(problem.market).calmer
+        if not (calmer and isinstance(self.simulator, ReplaySimulator)):
+            return None
+        rng, edges = np.random.default_rng(problem.seed), self.simulator.paths.edges_hours
+        paths = draw_paths(calmer, edges, CALM_TRACES, rng, self._search.delay_hours)
+        return ReplaySimulator(problem, self._search.clusters, paths, rng)

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -13,10 +12,10 @@ from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.timing import build_workload, retimed
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.simulation.outcomes import Outcomes
-from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
+from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.sizing import OnDemand, require_storage
 from cumulon.optimizer.simulation.work_profile import WorkProfile
-from cumulon.plans.resources import ClusterSize
+from cumulon.plans.resources import ClusterPools, ClusterSize
 from cumulon.tiles.errors import TooLargeError
 
 RESERVE_RATIO = 2
@@ -34,7 +33,12 @@ class Clusters:
         self.transient_machine = problem.transient_machine_for(alone.machine)
         self.store = alone.store if has_primaries else "bucket"
         policy = problem.policy_for(self.store)
-        self.splitter = problem.splitter(alone.machine, policy, self.transient_machine)
+        self.machine = alone.machine if has_primaries else self.transient_machine
+        self.splitter = problem.splitter(self.machine, policy, self.transient_machine)
+        steady = ClusterPools.of([self.machine], ClusterSize(self.primary, 1)).steady
+        self._most_reserve = problem.most_reserve(self.transient_machine, steady)
+        can_finish = self.primary or self._most_reserve
+        self.most_transient = problem.most_nodes(self.transient_machine, True) if can_finish else 0
         self._reserve = 0
         if problem.deadline_hours and not problem.one_bid:
             lacking = max(RESERVE_RATIO * (baseline_nodes or alone.nodes) + 1 - self.primary, 1)
@@ -71,8 +75,8 @@ class Clusters:
 
     def as_launched(self, workload: Workload) -> Workload:
         if self.primary:
-            return workload.no_faster_alone_than(self.alone.hours)
-        return replace(workload, start_up_hours=self._problem.start_up_hours)
+            workload = workload.no_faster_alone_than(self.alone.hours)
+        return self._problem.as_run(workload)
 
     def _reserve_for(self, transient: int) -> int:
         """For a time limit, no more than the baseline has: more would cost more than the budget."""
@@ -82,7 +86,7 @@ class Clusters:
 
     def _as_fast_as(self, primary_nodes: int) -> int:
         ratio = self.alone.machine.flops_per_second / self.transient_machine.flops_per_second
-        return min(math.ceil(primary_nodes * ratio), MAX_NODES)
+        return min(math.ceil(primary_nodes * ratio), self._most_reserve)
 
     def _build(self, transient: int) -> Workload | None:
         size, their_tiling = ClusterSize(self.primary, transient), self.alone.workload.layout.tiling

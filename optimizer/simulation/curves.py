@@ -11,8 +11,8 @@ from cumulon.optimizer.markets.market import Indices
 from cumulon.optimizer.model.recovery import hours_left, make_timetable
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.simulation.outcomes import one_bid_bill
 from cumulon.optimizer.simulation.traces import Traces
-from cumulon.optimizer.usage import NodeTime, Usage, make_bill
 from cumulon.tiles.grid import Floats
 
 MAX_BATCH = 512
@@ -135,13 +135,8 @@ class CurveEvaluator:
         hours += workload.delay_hours
         # The search is only fast enough with the market's charges totalled over all traces, so this
         # bill has everything but those.
-        primary, spot, _ = workload.pools()
         spot_hours = np.minimum(np.append(edges, np.inf), timetable.finish[:, None])
-        times = NodeTime(primary, hours.T), NodeTime(spot, spot_hours.T)
-        usage = Usage(
-            times, workload.disk_gb, bucket=workload.bucket_use(timetable.synced, hours.T)
-        )
-        known_cost = make_bill(usage, traces.prices).total.T
+        known_cost = one_bid_bill(workload, traces, timetable.synced, hours.T, spot_hours.T).total.T
 
         hit_totals, nodes = traces.hit_totals, workload.size.transient
         totals = (known_cost[:, :-1] - known_cost[:, -1:]) @ hit_totals.hit_at[:, : len(edges)].T

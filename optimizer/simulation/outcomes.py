@@ -4,13 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from cumulon.optimizer.markets.market import Indices
 from cumulon.optimizer.model.recovery import Timetable, hours_left, make_timetable
 from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.simulation.traces import Traces
-from cumulon.optimizer.usage import Bill, NodeTime, PriceList, Usage, make_bill
+from cumulon.optimizer.usage import Bill, NodeTime, PriceList, make_bill
 from cumulon.tiles.grid import Floats, Mask
 
 TAIL_SHARE = 0.05
@@ -19,19 +20,17 @@ BUDGET_SLACK = 1 + 1e-9
 
 
 class Outcomes(NamedTuple):
-    """By trace. Hours count from launch."""
+    """By trace. Hours count from when the first nodes can work."""
 
     cost: Floats
-    spot_cost: Floats
-    """The spot nodes' part of `cost`."""
+    bill: Bill[Floats]
+    """The items of `cost`."""
     hours: Floats
     was_hit: Mask
     hit_hours: Floats
     """When spot nodes were first lost, or else released."""
     hits: Floats
     used_reserve: Mask
-    bucket_cost: Floats
-    """The part of `cost` for requests and storage."""
 
     @property
     def expected_cost(self) -> float:
@@ -65,16 +64,45 @@ class Outcomes(NamedTuple):
 def on_demand_outcomes(workload: Workload, prices: PriceList, deviations: Floats) -> Outcomes:
     """Runs without spot nodes, one for each standard normal draw of their speed."""
     hours = workload.unsynced_hours * workload.slowdowns(deviations)
-    held = NodeTime(workload.pools().primary, workload.start_up_hours + hours)
     bucket = workload.bucket_use(workload.synced([()]), hours)
-    bill = make_bill(Usage([held], workload.disk_gb, bucket=bucket), prices)
+    bill = make_bill(workload.usage(hours, [], bucket), prices)
     nothing, never = np.zeros(len(hours)), np.zeros(len(hours), bool)
-    return Outcomes(bill.total, nothing, hours, never, hours, nothing, never, bill.bucket)
+    return Outcomes(bill.total, bill, hours, never, hours, nothing, never)
+
+
+def likely_range(values: Floats) -> tuple[float, float]:
+    """The 5th and the 95th percentile."""
+    low, high = np.quantile(values, [TAIL_SHARE, 1 - TAIL_SHARE]).tolist()
+    return low, high
 
 
 def mean_price(cost: Floats, hours: Floats) -> Floats:
     """0 where no time was used."""
     return cost / np.maximum(hours, 1e-300)
+
+
+def one_bid_bill(
+    workload: Workload,
+    traces: Traces,
+    synced: Mask,
+    hours: Floats,
+    spot_hours: Floats,
+    spot_price: Floats | float = 0.0,
+) -> Bill[Floats]:
+    """The spot nodes' start-up comes before their `spot_hours`, at the opening price."""
+    spot = workload.pools().spot
+    times = [NodeTime(spot, spot_hours, spot_price)]
+    if workload.start_up_hours:
+        times.append(NodeTime(spot, np.array(workload.start_up_hours), traces.opening_price))
+    return make_bill(
+        workload.usage(hours, times, workload.bucket_use(synced, hours)), traces.prices
+    )
+
+
+def even_deviations(count: int) -> Floats:
+    """Standard normal values at evenly spaced quantiles, whose mean has no noise."""
+    deviations: Floats = ndtri((np.arange(count) + 0.5) / count)
+    return deviations
 
 
 class OneBidSimulator:
@@ -111,7 +139,7 @@ class OneBidSimulator:
         bill = self._bill(workload, timetable, hours, hit_hours, spent)
         hit_hours += workload.delay_hours
         hits, never = was_hit.astype(float), np.zeros_like(was_hit)
-        return Outcomes(bill.total, bill.spot, hours, was_hit, hit_hours, hits, never, bill.bucket)
+        return Outcomes(bill.total, bill, hours, was_hit, hit_hours, hits, never)
 
     def cost_by_hit_time(
         self, workload: Workload, bid: float, syncs: Syncs
@@ -137,10 +165,8 @@ class OneBidSimulator:
         spent: Floats,
     ) -> Bill[Floats]:
         """`spent` is what the market charged for one spot node."""
-        primary, spot, _ = workload.pools()
-        times = NodeTime(primary, hours), NodeTime(spot, spot_hours, mean_price(spent, spot_hours))
-        bucket = workload.bucket_use(timetable.synced, hours)
-        return make_bill(Usage(times, workload.disk_gb, bucket=bucket), self.traces.prices)
+        price = mean_price(spent, spot_hours)
+        return one_bid_bill(workload, self.traces, timetable.synced, hours, spot_hours, price)
 
     def _hits(self, bid: int) -> tuple[Floats, Floats]:
         """Times and costs. Within its interval, a hit comes at a random instant, and until then

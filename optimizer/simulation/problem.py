@@ -1,21 +1,28 @@
 """The question that the optimizer answers, checked."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from cumulon.optimizer.billing import Billing
+from cumulon.optimizer.catalog.type_names import is_standard
 from cumulon.optimizer.markets.market import Market, Traits
+from cumulon.optimizer.model.error import MAX_MODEL_ERROR, MODEL_ERRORS
 from cumulon.optimizer.model.timeline import make_timeline
+from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.simulation.traces import draw_paths
 from cumulon.optimizer.usage import PriceList, forecast_prices
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, STORES, StorePolicy
-from cumulon.plans.resources import Machine
+from cumulon.plans.resources import ClusterPools, ClusterSize, Machine, NodePool
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.tiles.errors import BadValueError, TooLargeError, real_number, whole_number
+from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.io.locations import Location
+from cumulon.tiles.units import format_count
 
 MAX_NODES = 1000
 MAX_SIMULATIONS = 200_000
@@ -24,6 +31,7 @@ NO_TIME_HOURS = 1e-9
 """Stands for zero in a duration that is used as a divisor."""
 TIME_LIMIT_RATIO = 2
 """Of the baseline's time."""
+PATIENCE_RATIO, PATIENCE_HOURS = 2, 1.0
 RISK_TOLERANCE = 0.005
 ONE_IN_A_THOUSAND = 3.1
 """The standard errors that a normal estimate exceeds once in a thousand times."""
@@ -38,6 +46,8 @@ class Problem:
     primary: int | None = None
     deadline_hours: float | None = None
     """From the command that starts the run."""
+    deadline_at: float | None = None
+    """In seconds since 1970, if the deadline is a clock time."""
     transient_machine: Machine | None = None
     """By default, the primary nodes' own."""
     max_delay_hours: float | None = None
@@ -55,15 +65,21 @@ class Problem:
     tile: int | None = None
     thorough: bool = False
     one_bid: bool = False
+    model_error: float | None = None
+    """By default, what is usual for the profiles."""
+    spot_quota: int | None = None
+    on_demand_quota: int | None = None
+    """Both in vCPUs."""
+    likely_transient: int | None = None
+    """A count of spot nodes near which to search."""
+    assumptions: tuple[str, ...] = ()
+    """Sentences on where the inputs come from."""
     notes: tuple[str, ...] = ()
     """Warnings that came with the inputs."""
 
     def __post_init__(self) -> None:
-        if self.primary is None and self.deadline_hours is None:
-            raise BadValueError(
-                "give the number of primary nodes, a deadline, or both: --primary and --deadline, "
-                "or primary= and deadline=. With --primary 0, all workers are spot nodes"
-            )
+        if self.primary is None and self.deadline_hours is None and not self._needs_primaries:
+            object.__setattr__(self, "primary", 0)
         if self.primary is not None:
             # NumPy's integers pass the check, but would not go into JSON.
             object.__setattr__(self, "primary", whole_number("primary", self.primary, 0, MAX_NODES))
@@ -75,6 +91,9 @@ class Problem:
         real_number("delta", self.delta, 0)
         real_number("sigma (a probability)", self.sigma, 0, 1)
         whole_number("simulations", self.simulations, 100, MAX_SIMULATIONS)
+        real_number("model_error", self.model_error or 0, 0, MAX_MODEL_ERROR)
+        whole_number("spot_quota, in vCPUs,", self.spot_quota or 0, 0)
+        whole_number("on_demand_quota, in vCPUs,", self.on_demand_quota or 0, 0)
         whole_number("seed", self.seed, 0)
         if real_number("the market's start_price", self.market.start_price) <= 0:
             raise BadValueError(f"the spot price must be above 0, not {self.market.start_price:g}")
@@ -85,6 +104,43 @@ class Problem:
             raise TooLargeError(
                 f"the program has {jobs:,} jobs; the optimizer takes at most {MAX_JOBS:,}. "
                 "Write a long loop with cm.iterate"
+            )
+
+    @property
+    def _needs_primaries(self) -> bool:
+        return "bucket" not in self.stores or self.one_bid or bool(self.max_delay_hours)
+
+    @property
+    def chooses_spot_type(self) -> bool:
+        """Beside primary nodes, the spot nodes have their type unless the user names another."""
+        return not (self.transient_machine or self.primary or self._needs_primaries)
+
+    @property
+    def head(self) -> NodePool:
+        return ClusterPools.of(self.machines, ClusterSize(0, 1)).head
+
+    def most_nodes(self, machine: Machine, is_spot: bool = False, other_vcpus: int = 0) -> int:
+        """Of one type, within any quota."""
+        most = self.max_transient if is_spot else MAX_NODES
+        quota = self.spot_quota if is_spot else self.on_demand_quota
+        if quota is None or ("." in machine.name and not is_standard(machine.name)):
+            return most
+        return min(most, max(quota - other_vcpus, 0) // (machine.vcpus or machine.slots))
+
+    def most_reserve(self, machine: Machine, steady: NodePool | None = None) -> int:
+        """Beside the `steady` nodes, which by default are the head."""
+        steady = steady or self.head
+        held_vcpus = steady.count * (steady.machine.vcpus or steady.machine.slots)
+        return self.most_nodes(machine, other_vcpus=held_vcpus)
+
+    def require_quota(self) -> None:
+        nodes = self.primary or 1
+        if all(self.most_nodes(machine) < nodes for machine in self.machines):
+            kind = self.machines[0].name if len(self.machines) == 1 else "any type"
+            raise BadValueError(
+                f"the quota of {self.on_demand_quota:,} on-demand vCPUs has no room for "
+                f"{format_count(nodes, 'node')} of {kind}. Have it raised and run cumulon cloud "
+                "check again, or plan for a larger one with --on-demand-quota"
             )
 
     def _check_without_primaries(self) -> None:
@@ -110,7 +166,32 @@ class Problem:
 
     @property
     def prices(self) -> PriceList:
-        return forecast_prices(self.billing)
+        return forecast_prices(self.billing, Traits.of(self.market).has_extras)
+
+    def as_run(self, workload: Workload) -> Workload:
+        """With what a run adds to its jobs: start-up, the model's error, and the download."""
+        outputs = (self.template.matrices[matrix] for matrix in self.template.outputs.values())
+        return replace(
+            workload,
+            start_up_hours=self.start_up_hours,
+            model_error=self.error_of(workload.machines),
+            egress_bytes=sum(each.nbytes for each in outputs) if self.downloads_outputs else 0,
+        )
+
+    def error_of(self, machines: Iterable[Machine]) -> float:
+        if self.model_error is not None or Traits.of(self.market).follows_paper:
+            return self.model_error or 0
+        return max(MODEL_ERRORS[machine.provenance] for machine in machines)
+
+    @cached_property
+    def input_files(self) -> list[Location]:
+        sources = (leaf.source for leaf in self.template.inputs)
+        return [source.files[0] for source in sources if isinstance(source, WatchedSource)]
+
+    @property
+    def downloads_outputs(self) -> bool:
+        """The outputs are taken to go where the inputs are."""
+        return bool(self.input_files) and all(file.is_local for file in self.input_files)
 
     @property
     def stores(self) -> tuple[str, ...]:
@@ -136,12 +217,19 @@ class Problem:
     @property
     def has_time_limit(self) -> bool:
         """With neither primary nodes nor a deadline, the baseline sets how long a run may take."""
-        return self.primary == 0 and self.deadline_hours is None
+        return not self.primary and self.deadline_hours is None
 
     def with_baseline(self, baseline_hours: float) -> "Problem":
         if not self.has_time_limit:
             return self
-        return replace(self, time_limit_hours=TIME_LIMIT_RATIO * baseline_hours)
+        # The limit is on the whole time, and the model's starts when the nodes can work.
+        whole_hours = TIME_LIMIT_RATIO * (self.start_up_hours + baseline_hours)
+        return replace(self, time_limit_hours=whole_hours - self.start_up_hours)
+
+    @property
+    def patient_hours(self) -> float | None:
+        """A later time to aim at, where waiting for spot nodes still keeps the time limit."""
+        return self.time_limit_hours and PATIENCE_RATIO * self.time_limit_hours + PATIENCE_HOURS
 
     def budget(self, baseline_cost: float) -> float:
         return (1 + self.delta) * baseline_cost

@@ -3,6 +3,7 @@ and loses all its nodes together, this agrees with the curves."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,10 +15,11 @@ from cumulon.optimizer.model.syncs import Syncs
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.policy.availability import fit_hazards, period_ages
 from cumulon.optimizer.simulation.clusters import Clusters
-from cumulon.optimizer.simulation.outcomes import Outcomes, on_demand_outcomes
+from cumulon.optimizer.simulation.outcomes import Outcomes, even_deviations, on_demand_outcomes
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.run_simulator import RunSimulator, Step, Surcharge
 from cumulon.optimizer.simulation.traces import SPARE_RATIO, with_jumps
+from cumulon.optimizer.simulation.work_profile import WorkProfile
 from cumulon.plans.provisioning import Provisioning
 from cumulon.tiles.grid import Floats
 
@@ -48,6 +50,9 @@ def replay_edges(problem: Problem, workloads: Sequence[Workload], fineness: floa
     while edges[-1] < end:
         step = min(STEP_SHARE * max(edges[-1], lengths[:, 0].min()), widest)
         edges.append(edges[-1] + step / fineness)
+    # Few runs are still waiting by then, so these steps may be longer.
+    while edges[-1] < SPARE_RATIO * (problem.patient_hours or 0):
+        edges.append(edges[-1] * (1 + STEP_SHARE / fineness))
     return np.array(edges)
 
 
@@ -72,7 +77,7 @@ class ReplaySimulator:
         """Without `rng`, every run has the predicted speed."""
         self._problem, self._clusters, self.paths = problem, clusters, paths
         count = paths.peak.shape[1]
-        self._deviations = np.asarray(rng.standard_normal(count) if rng else np.zeros(count))
+        self._deviations = rng.permutation(even_deviations(count)) if rng else np.zeros(count)
         # A share of a few nodes is rounded up in some traces and down in others.
         self._rounding = (0.5 + GOLDEN_RATIO * np.arange(count)) % 1
         self._offers = lru_cache(1)(self._offers_at)
@@ -86,8 +91,23 @@ class ReplaySimulator:
         self, workload: Workload, bid: float, syncs: Syncs, known: Provisioning | None = None
     ) -> Outcomes:
         """The policy goes by what is `known` of the market; by default, by these traces."""
-        problem, offers = self._problem, self._offers(bid)
-        profile = self._clusters.work_profile(workload, syncs)
+        return self._play(self._clusters.work_profile(workload, syncs), bid, known)
+
+    def patient(self, bid: float) -> Provisioning:
+        """For a run that waits long for spot nodes before it takes on-demand ones."""
+        return replace(self.provisioning(bid), time_limit_hours=self._problem.patient_hours)
+
+    def restarting(self, workload: Workload, bid: float) -> Outcomes:
+        """A patient run that needs all its nodes at once, and starts afresh after any loss."""
+        profile = self._clusters.work_profile(workload, ())
+        done_hours = np.linspace(0, profile.mode_costs.work_hours, len(profile.exposure_hours))
+        profile = replace(profile, exposure_hours=np.maximum(done_hours, profile.exposure_hours))
+        return self._play(profile, bid, self.patient(bid), needs_all=True)
+
+    def _play(
+        self, profile: WorkProfile, bid: float, known: Provisioning | None, needs_all: bool = False
+    ) -> Outcomes:
+        problem, offers, workload = self._problem, self._offers(bid), profile.workload
         policy, wanted = None, workload.size.transient
         if not problem.one_bid:
             known = known or self.provisioning(bid)
@@ -96,7 +116,7 @@ class ReplaySimulator:
 
         def offered(interval: int) -> Floats:
             nodes: Floats = np.floor(wanted * offers.shares[interval] + self._rounding)
-            return nodes
+            return nodes * (nodes == wanted) if needs_all else nodes
 
         slowdowns = workload.slowdowns(self._deviations)
         runs = RunSimulator(profile, policy, self._surcharge, slowdowns, offered(0))
@@ -135,6 +155,8 @@ class ReplaySimulator:
         billing, edges = self._problem.billing, self.paths.edges_hours
         edges = np.union1d(edges, np.geomspace(edges[1] / 100, edges[-1], 200))
         edges = with_jumps(edges, billing, edges[1], edges[-1])
+        if waived_hours := getattr(billing, "waived_hours", 0):
+            edges = np.union1d(edges, [waived_hours * (1 - 1e-9), waived_hours])
         flat = np.ones((len(edges) - 1, 1))
         extra = [
             billing.spot_costs(PricePaths(edges, flat, flat), reclaimed)[:, 0] - edges

@@ -11,7 +11,7 @@ from cumulon.optimizer.policy.mode_costs import Mode
 from cumulon.optimizer.policy.provisioning import ClusterState, Policy
 from cumulon.optimizer.simulation.outcomes import Outcomes, mean_price
 from cumulon.optimizer.simulation.work_profile import WorkProfile
-from cumulon.optimizer.usage import NodeTime, Usage, make_bill
+from cumulon.optimizer.usage import Bill, NodeTime, Usage, make_bill
 from cumulon.tiles.grid import Floats
 
 Surcharge = Callable[[Floats, bool], Floats]
@@ -51,7 +51,10 @@ class RunSimulator:
         self._starting, self._wait_hours, self._lease_hours, self._lease_price_hours = np.zeros(
             (4, count)
         )
-        self._reserve_hours, self._reserve_cost = np.zeros((2, count))
+        self._reserve_hours, self._reserve_bill = (
+            np.zeros(count),
+            np.zeros((len(Bill._fields), count)),
+        )
         # The spot nodes' hours, and the same weighted by price: their ratio is the mean price.
         self._spot_hours, self._spot_price_hours = np.zeros((2, count))
         self._hours, self._hits, self._undone_hours, self._losses = np.zeros((4, count))
@@ -82,23 +85,21 @@ class RunSimulator:
         hours = workload.delay_hours + self._hours + self._is_running * self._left * self._slowdowns
         was_hit = self._hits > 0
         spot_price = mean_price(self._spot_price_hours, self._spot_hours)
-        node_times = (
-            NodeTime(self._pools.steady, workload.start_up_hours + hours),
-            NodeTime(replace(self._pools.spot, count=1), self._spot_hours, spot_price),
-        )
+        spot_time = NodeTime(replace(self._pools.spot, count=1), self._spot_hours, spot_price)
         # The primary store still has the inputs after a loss; beside a bucket they are read again.
         redone = workload.uses_bucket * self._undone_hours / profile.mode_costs.work_hours
         bucket = workload.bucket_use(workload.synced([profile.syncs]), hours, redone, self._losses)
-        bill = make_bill(Usage(node_times, workload.disk_gb, bucket=bucket), profile.prices)
+        reserve_bill = Bill(*self._reserve_bill)
+        bill = make_bill(workload.usage(hours, [spot_time], bucket), profile.prices)
+        bill = bill.plus(reserve_bill)
         return Outcomes(
-            cost=bill.total + self._reserve_cost,
-            spot_cost=bill.spot,
+            cost=bill.total,
+            bill=bill,
             hours=hours,
             was_hit=was_hit,
             hit_hours=np.where(was_hit, workload.delay_hours + self._hit_hours, hours),
             hits=self._hits,
-            used_reserve=self._reserve_cost > 0,
-            bucket_cost=bill.bucket,
+            used_reserve=reserve_bill.on_demand > 0,
         )
 
     def _finish_on_reserve(self) -> None:
@@ -209,7 +210,9 @@ class RunSimulator:
             # Each lease is billed on its own, because the rule rounds each.
             lease = NodeTime(self._pools.reserve, self._reserve_hours[at])
             usage = Usage([lease], self._profile.workload.disk_gb)
-            self._reserve_cost[at] += make_bill(usage, self._profile.prices).total
+            self._reserve_bill[:, at] += np.broadcast_arrays(
+                *make_bill(usage, self._profile.prices)
+            )
             self._has_reserve[at], self._reserve_hours[at] = False, 0
 
     def _working_reserve(self, at: Indices) -> Floats:

@@ -85,6 +85,7 @@ class Traces:
     def __init__(self, paths: PricePaths, prices: PriceList, bids: Sequence[float]) -> None:
         self.prices, self.bids, self.edges_hours = prices, list(bids), paths.edges_hours
         intervals, self.count = paths.mean.shape
+        self.opening_price = float(paths.mean[0].mean())
         self.levels = np.zeros((intervals + 1, self.count), np.min_scalar_type(len(bids)))
         """By edge and trace: how many of the bids have been passed."""
         highest = np.full(self.count, -np.inf)

@@ -101,7 +101,7 @@ class WorkProfile:
             changeover_hours=boot_hours + _reload_hours(splitter, workload),
             loss_hours=max(float(exposure.mean()), 1e-9 * work),
             overtime_hours=workload.overtime_hours,
-            most_slowdown=slowest.most_slowdown,
+            most_slowdown=replace(slowest, model_error=workload.model_error).most_slowdown,
             lag_hours=lag_hours,
         )
         speedup_shares = (
@@ -126,6 +126,8 @@ class WorkProfile:
         costs = self.priced(known.spot_price)
         if deadline_hours or self.workload.size.primary:
             return Policy(costs, known.spells, deadline_hours)
+        # A time limit is for 95% of runs, so it keeps no margin for the model's error.
+        costs = replace(costs, most_slowdown=replace(self.workload, model_error=0).most_slowdown)
         calm_hours = float(costs.at_worst(np.array(costs.work_hours))) / costs.speeds[Mode.SPOT]
         limit_hours = known.time_limit_hours or TIME_LIMIT_RATIO * calm_hours
         # A run without a hit must never call for the reserve, however short it is.

@@ -21,7 +21,7 @@ from cumulon.cli.program_file import load_program
 @program_options
 @primary_option
 @store_option
-@planning_options(required=True)
+@planning_options(needs_market=True)
 @click.option("--runs", type=int, help="Start times to replay from.  [default: 400]")
 @click.option("--folds", type=int, help="Plans, each made on all before its runs.  [default: 4]")
 @click.option(

@@ -1,7 +1,7 @@
 """`cumulon plan`"""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,22 +16,28 @@ from cumulon.cli.options import (
     store_option,
 )
 from cumulon.cli.program_file import load_program
+from cumulon.tiles.errors import FileError
 from cumulon.tiles.io.files import check_folder
+
+if TYPE_CHECKING:
+    from cumulon.language.program import Program
 
 
 @click.command()
 @program_options
 @primary_option
 @store_option
-@planning_options(required=True)
+@planning_options(needs_market=False)
 @click.option("--out", type=ANY_PATH, help="Folder for the plan, report, heatmap and grid.")
 def plan(
     file: Path, settings: tuple[str, ...], as_json: bool, out: Path | None, **flags: Any
 ) -> None:
-    """Recommend how many spot nodes, at what bid, and where to sync.
+    """Recommend what to rent and where to sync, with the whole bill.
 
-    Example: cumulon plan examples/rsvd_paper.py --machine c1.medium --market ec2-2014 --primary 3
+    Example: cumulon plan examples/rsvd_paper.py
     """
+    from cumulon.api.next_step import run_command
+    from cumulon.optimizer.catalog.saved import keep_plan
     from cumulon.reports.text.plan_summaries import advice_summary
     from cumulon.reports.text.terminal import show
 
@@ -39,14 +45,36 @@ def plan(
     if out:
         check_folder(out)
     advice = cumulon.optimize(program, **given(flags))
+    try:
+        plan_file = out / "plan.json" if out else keep_plan(advice.plan)
+        advice.command = run_command(advice, file, plan_file, settings)
+    except FileError as error:
+        advice.command = run_command(advice, file, "plan/plan.json", settings)
+        advice.warnings.append(f"The plan was not saved: {error}. Plan again with --out plan.")
     if out:
         advice.save(out)
     if as_json:
         print_json(advice.to_dict())
         return
-    show(advice_summary(advice, advice.sensitivity))
+    show(advice_summary(advice, advice.alternatives, advice.sensitivity))
     if out:
         report_saved_files(out)
+    click.echo(f"\n{_before_the_command(advice.command, program)}\n{advice.command}")
+
+
+def _before_the_command(command: str, program: "Program") -> str:
+    from cumulon.api.next_step import ANY_BUCKET
+
+    steps = []
+    if any(leaf.source is None for leaf in program.template.inputs):
+        steps.append("load real data in place of the placeholders")
+    if " --cloud cloud.toml" in command and not Path("cloud.toml").exists():
+        steps.append("write cloud.toml (cumulon cloud check --cloud cloud.toml says how)")
+    if ANY_BUCKET in command:
+        steps.append("name your bucket")
+    return (
+        f"To run the plan{''.join(f', {step}' for step in steps)}{', and type' if steps else ''}:"
+    )
 
 
 def report_saved_files(out: Path) -> None:

@@ -63,7 +63,7 @@ if TYPE_CHECKING:
 @click.option("--speed", type=float, help="Of the replay.  [default: 1 with a plan, else 3600]")
 @click.option("--replay-from", help="How far into the history the run starts: 48h.")
 @click.option("--bid", type=float, help="On EC2, or in a replay of prices.  [default: the plan's]")
-@planning_options(required=False)
+@planning_options(needs_market=False)
 def run(
     file: Path,
     settings: tuple[str, ...],
@@ -82,7 +82,8 @@ def run(
 ) -> None:
     """Run a program on this computer, a Dask cluster or EC2.
 
-    --scheduler chooses Dask, and --cloud EC2. With --machine and --market, plan it first.
+    --scheduler chooses Dask, and --cloud EC2. Without --plan, it plans first for --cloud, or
+    if --machine and --market are given.
 
     Example: cumulon run examples/rsvd.py --set path=A.npy --transient 2 --hit-at 0.6 --out results
     """
@@ -122,14 +123,18 @@ def run(
 
     earlier = check(plan)
     replayed = _replay(replay, flags)
-    if planning := given(flags):
-        if plan or "market" not in planning or not {"machine", "catalog"} & planning.keys():
+    if plan and not (earlier or replayed):
+        plan.require_time_left(commanded_at)
+    # A flag such as --deadline alone must not turn a local run into one on a plan's many nodes.
+    if (planning := given(flags)) or (cloud and not plan):
+        is_named = "market" in planning and bool({"machine", "catalog"} & planning.keys())
+        if plan or not (cloud or is_named):
             flag = min(planning, key=lambda name: name in ("machine", "market")).replace("_", "-")
             raise click.UsageError(
-                f"--{flag} is for planning; to plan first, give both --machine and --market, and "
-                "no --plan"
+                f"--{flag} is for planning; to plan first, give no --plan, and either --cloud or "
+                "both --machine and --market"
             )
-        count = 1 if primary is None and "deadline" not in planning else primary
+        count = 1 if is_named and primary is None and "deadline" not in planning else primary
         advice = optimize(program, primary=count, tile=tile, **planning, **given(policy))
         plan = advice.plan
         earlier = check(plan) if plan.policy.uses_bucket else earlier

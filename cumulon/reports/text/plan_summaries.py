@@ -5,10 +5,12 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
+from cumulon.optimizer.search.alternatives import Alternative
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.sensitivity import WhatIf
 from cumulon.plans.resources import Machine
 from cumulon.reports import wording
+from cumulon.reports.assumptions import chief_assumptions
 from cumulon.reports.job_list import JOB_COLUMNS, SPLIT_LEGEND, describe_loop, job_cells
 from cumulon.reports.text.terminal import prose, table, warning
 from cumulon.tiles.units import format_bytes, format_count, format_dollars, format_flops
@@ -17,16 +19,22 @@ MAX_LISTED = 12
 MAX_JOB_ROWS = 200
 
 
-def advice_summary(advice: Recommendation, what_ifs: Sequence[WhatIf] = ()) -> RenderableType:
-    changes = table(wording.WHAT_IF_COLUMNS, wording.what_ifs(advice, what_ifs), right=(1, 2, 3, 5))
+def advice_summary(
+    advice: Recommendation,
+    alternatives: Sequence[Alternative] = (),
+    what_ifs: Sequence[WhatIf] = (),
+) -> RenderableType:
+    others = wording.alternatives(advice, alternatives)
+    changes = wording.what_ifs(advice, what_ifs)
     return Group(
         prose(wording.headline(advice), "bold"),
         table(("", "Baseline", "Recommended"), wording.comparison(advice), right=(1, 2)),
         prose(wording.request(advice), "bold"),
-        prose(advice.reason),
-        *([changes] if what_ifs else []),
+        prose(f"{wording.limit(advice)} {advice.reason}"),
+        *([table(wording.ALTERNATIVE_COLUMNS, others, right=(2, 3, 4))] if others else []),
+        *([table(wording.WHAT_IF_COLUMNS, changes, right=(1, 2, 3, 5))] if changes else []),
+        *(prose(f"- {sentence}", "dim") for sentence in chief_assumptions(advice)),
         *map(warning, advice.warnings),
-        prose(f"{wording.provenance(advice)} {wording.left_out(advice)}", "dim"),
     )
 
 

@@ -1,0 +1,124 @@
+"""What a recommendation's figures rest on, in plain words."""
+
+from cumulon.optimizer.markets.market import Traits
+from cumulon.optimizer.model.error import P95_DEVIATIONS, error_factors
+from cumulon.optimizer.search.recommendation import Recommendation
+from cumulon.plans.physical.store_policy import DEFAULT_POLICY
+from cumulon.plans.resources import Machine
+from cumulon.reports.wording import format_chance
+from cumulon.tiles.units import format_bytes, format_count, format_dollars, format_hours
+
+
+def chief_assumptions(advice: Recommendation) -> list[str]:
+    """Those that a reader should know before renting anything."""
+    problem = advice.problem
+    return [*problem.assumptions, problem.market.description, _speeds(advice), _covered(advice)]
+
+
+def all_assumptions(advice: Recommendation) -> list[tuple[str, str]]:
+    problem = advice.problem
+    profiles = dict.fromkeys([*advice.workload.machines, advice.baseline_option.machine])
+    return [
+        (
+            "Figures",
+            f"Simulated, on {problem.simulations:,} traces of the market (seed {problem.seed}) "
+            f"that the search had not seen. A chance near {format_chance(problem.sigma)} has a "
+            f"standard error of {100 * problem.chance_error:.1f} points.",
+        ),
+        (
+            "Budget",
+            f"{format_dollars(advice.budget)}, which is {100 * problem.delta:g}% over the "
+            f"baseline, to be kept with probability {problem.sigma:g}.",
+        ),
+        *([("Prices", " ".join(problem.assumptions))] if problem.assumptions else []),
+        *(("Machine", _machine(profile)) for profile in profiles),
+        ("Market", problem.market.description),
+        ("Billing", problem.billing.description),
+        ("A hit", _after_a_hit(advice)),
+        ("Times", _speeds(advice)),
+        ("Store", _store(advice)),
+        ("The bill", _covered(advice)),
+    ]
+
+
+def _speeds(advice: Recommendation) -> str:
+    workload = advice.workload
+    kinds = dict.fromkeys(f"{each.name} are {each.provenance}" for each in workload.machines)
+    text = f"Times come from a model, and the speeds of {', and of '.join(kinds)}."
+    if workload.model_error:
+        low, high = (error_factors(workload.model_error, n * P95_DEVIATIONS) for n in (-1, 1))
+        return f"{text} The ranges allow for work that takes {low:.2g} to {high:.2g} times as long."
+    if spread := workload.time_spread:
+        return f"{text} Tasks vary, so a run's time has a standard deviation of {spread:.1%}."
+    return f"{text} The times are taken as certain."
+
+
+def _covered(advice: Recommendation) -> str:
+    problem, start_up_hours = advice.problem, advice.problem.start_up_hours
+    left_out = [] if start_up_hours else ["the first start-up"]
+    if not advice.workload.transfers.outputs.requests:
+        left_out.append("loading inputs and saving outputs")
+    if not Traits.of(problem.market).has_extras:
+        left_out += ["disks", "addresses", "data transfer"]
+    text = "Costs are simulated, in US dollars for one run."
+    if left_out:
+        return f"{text} They leave out {', '.join(left_out)} and tax."
+    outputs = "come back to this computer" if problem.downloads_outputs else "stay there"
+    return (
+        f"{text} They include {format_hours(start_up_hours)} for the nodes to start, and no tax. "
+        f"Inputs are taken to be in a bucket in the nodes' region, and the outputs to {outputs}."
+    )
+
+
+def _machine(machine: Machine) -> str:
+    return (
+        f"{machine.name}, {machine.provenance}: {format_count(machine.slots, 'slot')}, "
+        f"{machine.flops_per_second / 1e9:.3g} GFLOP/s, "
+        f"{machine.network_bytes_per_second / 1e6:.0f} MB/s of network. {machine.description}"
+    )
+
+
+def _store(advice: Recommendation) -> str:
+    policy, workload = advice.problem.policy, advice.workload
+    sentences = []
+    if not workload.uses_bucket:
+        sentences.append(
+            "The on-demand nodes hold the inputs and the synced tiles. Outputs are copied there "
+            "before the spot nodes are released."
+        )
+    if policy.io != DEFAULT_POLICY.io:
+        sentences.append(f"The I/O policy is {policy.io}.")
+    if policy.storage_primaries:
+        sentences.append("Beside spot nodes, the on-demand nodes only store.")
+    if advice.store_requests:
+        held = (
+            "inputs, synced tiles and outputs" if workload.uses_bucket else "input and output files"
+        )
+        speed = advice.transient_profile.bucket_speed.node_bytes_per_second
+        sentences.append(
+            f"A bucket in the same region holds the {held}, at S3's prices and "
+            f"{speed / 1e6:.0f} MB/s for each node. A run without a hit makes about "
+            f"{format_count(advice.store_requests, 'request')}, reads "
+            f"{format_bytes(advice.bytes_from_store)} and writes "
+            f"{format_bytes(advice.bytes_to_store)}."
+        )
+    return " ".join(sentences)
+
+
+def _after_a_hit(advice: Recommendation) -> str:
+    text = "After any loss, the nodes that are left recompute what is still needed"
+    if advice.has_bidding:
+        text = f"When the price passes the bid, all spot nodes are lost. {text}"
+    if advice.one_bid:
+        return f"{text} and finish alone; there is no second bid."
+    boot = format_hours(Traits.of(advice.problem.market).boot_hours)
+    if not advice.primary:
+        return (
+            f"{text}. If none is left, the run waits for spot nodes, or takes on-demand nodes when "
+            f"time runs short, and goes on from the bucket. New nodes are billed while they boot "
+            f"({boot})."
+        )
+    return (
+        f"{text}. Spot nodes are taken again when they are available and are expected to pay. New "
+        f"nodes are billed while they boot ({boot}) and reload the inputs."
+    )

@@ -1,0 +1,25 @@
+"""The time model's own error, as a random factor on a whole run's time."""
+
+import math
+
+import numpy as np
+from scipy.special import ndtr
+
+from cumulon.tiles.grid import Floats
+
+MODEL_ERRORS = {"measured": 0.15, "estimated": 0.25}
+"""The standard deviation of that factor's logarithm, by where the profile comes from. The second is
+assumed: one run in ten is then off by a factor of 1.5 or more."""
+MAX_MODEL_ERROR = 0.5
+P95_DEVIATIONS = 1.645
+MAX_ERROR_DEVIATIONS = 2
+"""The factor is drawn within so many standard deviations, and a deadline allows for them all."""
+
+
+def error_factors(error: float, deviations: Floats | float) -> Floats:
+    """For standard normal draws. Their mean is 1, so the error widens a range but moves no mean."""
+    most = MAX_ERROR_DEVIATIONS
+    inside = math.exp(error**2 / 2) * (ndtr(most - error) - ndtr(-most - error))
+    mean = inside + ndtr(-most) * 2 * math.cosh(most * error)
+    factors: Floats = np.exp(error * np.clip(deviations, -most, most)) / mean
+    return factors

@@ -1,0 +1,176 @@
+"""Searches many machine types. It lays out only the clusters that look best."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from cumulon.optimizer.markets.market import Traits
+from cumulon.optimizer.model.error import P95_DEVIATIONS, error_factors
+from cumulon.optimizer.search.type_estimates import TypeEstimates, undominated
+from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
+from cumulon.optimizer.simulation.sizing import NEAR_CHEAPEST_RATIO, OnDemand, Sizer, faster_disks
+from cumulon.optimizer.usage import hourly_bill
+from cumulon.plans.resources import Machine
+from cumulon.tiles.errors import TooLargeError
+from cumulon.tiles.grid import Floats, Mask
+
+COUNTS = np.unique(np.geomspace(1, MAX_NODES, 100).round())
+STEPS = 12
+"""The most clusters that are laid out for one question."""
+OPTIMISM = 0.12
+WORTH_A_LOOK = 0.003
+"""The least gain, as a share, for which another cluster is laid out."""
+MAX_REFUSALS = 40
+SPOT_MARGIN_RATIO = 1.05
+"""For syncs and hits, over the time of the same nodes on demand."""
+RESERVE_SHARE_PER_SPELL = 0.1
+"""Roughly the share of the work that on-demand nodes do, for each usual time between losses."""
+_LATE = 1e12
+
+Score = Callable[[Floats, Floats], Floats]
+"""By machine and count, from the hours and the other costs. The lowest wins, and infinity never."""
+
+
+class TypeSearch:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._store = problem, problem.stores[-1]
+        self._start_up_hours, listed = problem.start_up_hours, problem.machines
+        prices = np.array([(m.on_demand_price, m.spot_price) for m in listed], float).T
+        is_kept = undominated(listed, prices[0]) | undominated(listed, prices[1])
+        self._machines = [listed[at] for at in np.flatnonzero(is_kept)]
+        self._counts = np.union1d(COUNTS, [problem.primary or 1, problem.max_transient])
+        self._estimates = TypeEstimates(problem.template, self._machines, self._counts)
+        self._on_demand_rates, self._spot_rates = (
+            self._counts * np.array([[self._rate(m, is_spot)] for m in self._machines])
+            for is_spot in (False, True)
+        )
+        self._may_rent, self._may_bid = (
+            self._counts <= np.array([[problem.most_nodes(m, is_spot)] for m in self._machines])
+            for is_spot in (False, True)
+        )
+        self._can_run = np.ones(self._may_rent.shape, bool)
+        self._tried: dict[tuple[int, int], OnDemand] = {}
+        self._refusals: list[TooLargeError] = []
+
+    def on_demand_options(self) -> list[OnDemand]:
+        """The clusters tried on the way to the baseline, and to the best single machine."""
+        problem, allowed = self._problem, self._may_rent
+        if problem.primary:
+            allowed = allowed & (self._counts == problem.primary)
+        limit_hours = self._limit_hours(problem)
+        if (cheapest := self._best(self._cost_within(limit_hours), allowed)) is None:
+            raise self._refusals[-1]
+        if problem.has_time_limit:
+            fastest = self._best(self._time_within(NEAR_CHEAPEST_RATIO * cheapest.cost), allowed)
+            limit_hours = self._limit_hours(problem.with_baseline((fastest or cheapest).hours))
+            self._best(self._cost_within(limit_hours), allowed, STEPS // 3)
+        self._best(self._cost_within(limit_hours), self._may_rent & (self._counts == 1), STEPS // 3)
+        return [option for cell, option in self._tried.items() if self._may_rent[cell]]
+
+    def best_for_spot(self, problem: Problem) -> OnDemand | None:
+        """The cluster that looks cheapest as spot nodes alone, within `problem`'s time."""
+        limit_hours = self._limit_hours(problem) / SPOT_MARGIN_RATIO
+        spell_hours = Traits.of(problem.market).spell_hours
+
+        def cost(rates: Floats, on_demand_rates: Floats, hours: Floats, other: Floats) -> Floats:
+            share = np.minimum(RESERVE_SHARE_PER_SPELL * np.minimum(hours, 1) / spell_hours, 1)
+            rates = rates + share * (on_demand_rates - rates) + head_rate
+            return _unless_late(rates * (self._start_up_hours + hours) + other, hours, limit_hours)
+
+        def exact_cost(option: OnDemand) -> float:
+            rates = (option.nodes * self._rate(option.machine, spot) for spot in (True, False))
+            spot_rate, rate = map(np.array, rates)
+            return float(cost(spot_rate, rate, np.array(option.hours), np.zeros(())))
+
+        head_rate = hourly_bill([problem.head], problem.prices).total
+        can_fall_back = np.array([[problem.most_reserve(m) > 0] for m in self._machines])
+        allowed = self._may_bid & can_fall_back & ~np.isnan(self._spot_rates)
+        best = self._best(
+            lambda *figures: cost(self._spot_rates, self._on_demand_rates, *figures),
+            allowed,
+            3 * STEPS // 2,
+        )
+        return best and min([best, *faster_disks(problem, best)], key=exact_cost)
+
+    def _cost_within(self, limit_hours: float) -> Score:
+        return lambda hours, other: _unless_late(self._cost(hours, other), hours, limit_hours)
+
+    def _time_within(self, most_cost: float) -> Score:
+        return lambda hours, other: _unless_late(
+            self._start_up_hours + hours, self._cost(hours, other), most_cost
+        )
+
+    def _cost(self, hours: Floats, other_cost: Floats) -> Floats:
+        costs: Floats = self._on_demand_rates * (self._start_up_hours + hours) + other_cost
+        return costs
+
+    def _best(self, score: Score, allowed: Mask, steps: int = STEPS) -> OnDemand | None:
+        """It starts with hope for clusters unlike those that it knows, and ends without."""
+        goal = len(self._tried) + steps
+        while True:
+            left = goal - len(self._tried)
+            hours, other_costs = (
+                a.copy() for a in self._estimates.guesses(OPTIMISM * left / steps)
+            )
+            for cell, option in self._tried.items():
+                hours[cell], other_costs[cell] = option.hours, self._other_cost(cell, option)
+            scores = np.where(allowed & self._can_run, score(hours, other_costs), np.inf)
+            known = min(self._tried, key=scores.__getitem__, default=None)
+            least = scores[known] if known else np.inf
+            machine, count = map(int, np.unravel_index(scores.argmin(), scores.shape))
+            is_spent = left <= 0 or len(self._refusals) > MAX_REFUSALS
+            if is_spent or not scores[machine, count] < (1 - WORTH_A_LOOK) * least:
+                return self._tried[known] if known and least < np.inf else None
+            self._try(machine, count)
+
+    def _try(self, at: int, count: int) -> None:
+        machine, nodes = self._machines[at], int(self._counts[count])
+        try:
+            option = self._laid_out(machine, nodes)
+        except TooLargeError as refusal:
+            self._refusals.append(refusal)
+            self._can_run[[m.memory_bytes <= machine.memory_bytes for m in self._machines]] = False
+            return
+        try:
+            Sizer(self._problem, option.machine, self._store).with_room(option)
+        except TooLargeError as refusal:
+            # The largest disk is the same for every type.
+            self._refusals.append(refusal)
+            self._can_run[:, self._counts <= 1.5 * nodes] = False
+            return
+        option = min([option, *faster_disks(self._problem, option, 1)], key=lambda each: each.cost)
+        self._tried[at, count] = option
+        self._estimates.learn(at, count, option.hours, self._other_cost((at, count), option))
+
+    def _laid_out(self, machine: Machine, nodes: int) -> OnDemand:
+        """With as many slots as leave each task enough memory."""
+        for halvings in range(machine.slots.bit_length() - 1):
+            with suppress(TooLargeError):
+                fewer = machine.with_slots(machine.slots >> halvings)
+                return Sizer(self._problem, fewer, self._store).roughly(nodes)
+        return Sizer(self._problem, machine.with_slots(1), self._store).roughly(nodes)
+
+    def _other_cost(self, cell: tuple[int, int], option: OnDemand) -> float:
+        return option.cost - float(self._on_demand_rates[cell]) * option.whole_hours
+
+    def _rate(self, machine: Machine, is_spot: bool) -> float:
+        node = replace(self._problem.head, machine=machine, is_spot=is_spot)
+        price = machine.spot_price or math.nan
+        return float(hourly_bill([node], self._problem.prices, spot_price=price).total)
+
+    def _limit_hours(self, problem: Problem) -> float:
+        """The longest predicted time that keeps the deadline or the time limit."""
+        if problem.allowed_hours:
+            return problem.allowed_hours / self._slowdown(deviations=math.inf)
+        return (problem.time_limit_hours or math.inf) / self._slowdown(P95_DEVIATIONS)
+
+    def _slowdown(self, deviations: float) -> float:
+        return float(error_factors(self._problem.error_of(self._machines), deviations))
+
+
+def _unless_late(values: Floats, figures: Floats, limit: float) -> Floats:
+    """Where the figure passes the limit, a score above all others that grows with the figure."""
+    return np.where(figures <= limit, values, _LATE * figures)
