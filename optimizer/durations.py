@@ -52,7 +52,8 @@ def parse_deadline(deadline: Duration | datetime, now: datetime) -> Deadline:
         if not (isinstance(instant, timedelta) or re.fullmatch(f"(?:{_PART})+", instant)):
             raise BadValueError(
                 "the deadline must be a time with its unit, such as 6h, 90m or 1d12h, or a day "
-                f"with a clock time, such as '2027-01-15 09:00' or 'tomorrow 9:00', not {deadline!r}"
+                f"with a clock time, such as '2027-01-15 09:00' or 'tomorrow 9:00', "
+                f"not {deadline!r}"
             )
         return Deadline(parse_hours("the deadline", instant))
     hours = (instant.timestamp() - now.timestamp()) / SECONDS_PER_HOUR

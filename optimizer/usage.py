@@ -3,6 +3,7 @@
 The simulators and the EC2 meter both describe a run as a `Usage`, and `make_bill` prices it.
 """
 
+import operator
 from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -104,10 +105,10 @@ class Bill(NamedTuple, Generic[Amount]):
         machines = self.on_demand + self.spot + self.disks + self.addresses
         return machines + self.bucket + self.transfer
 
-    def plus(self, other: "Bill[Any]") -> "Bill[Any]":
-        return Bill(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+    def plus(self: "Bill[Any]", other: "Bill[Any]") -> "Bill[Any]":
+        return Bill(*map(operator.add, self, other))
 
-    def items(self) -> dict[str, float]:
+    def items(self: "Bill[Any]") -> dict[str, float]:
         """In dollars. Of simulated runs, the means."""
         return {name: float(np.mean(amount)) for name, amount in self._asdict().items()}
 

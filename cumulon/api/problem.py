@@ -172,8 +172,8 @@ def _quotas(
     """Of spot and of on-demand vCPUs. It adds a sentence to `assumptions` for each saved one."""
     found = []
     for kind, given, known in (
-        ("spot", options.spot_quota, saved and saved.spot_vcpus),
-        ("on-demand", options.on_demand_quota, saved and saved.on_demand_vcpus),
+        ("spot", options.spot_quota, saved.spot_vcpus if saved else None),
+        ("on-demand", options.on_demand_quota, saved.on_demand_vcpus if saved else None),
     ):
         found.append(known if given is None else given)
         if saved and given is None and known is not None:

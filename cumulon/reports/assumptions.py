@@ -12,7 +12,7 @@ from cumulon.tiles.units import format_bytes, format_count, format_dollars, form
 def chief_assumptions(advice: Recommendation) -> list[str]:
     """Those that a reader should know before renting anything."""
     problem = advice.problem
-    return [*problem.assumptions, problem.market.description, _speeds(advice), _covered(advice)]
+    return [*problem.assumptions, problem.market.description, _speeds(advice), bill_scope(advice)]
 
 
 def all_assumptions(advice: Recommendation) -> list[tuple[str, str]]:
@@ -37,14 +37,14 @@ def all_assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         ("A hit", _after_a_hit(advice)),
         ("Times", _speeds(advice)),
         ("Store", _store(advice)),
-        ("The bill", _covered(advice)),
+        ("The bill", bill_scope(advice)),
     ]
 
 
 def _speeds(advice: Recommendation) -> str:
     workload = advice.workload
-    kinds = dict.fromkeys(f"{each.name} are {each.provenance}" for each in workload.machines)
-    text = f"Times come from a model, and the speeds of {', and of '.join(kinds)}."
+    kinds = dict.fromkeys(f"the profile of {m.name} is {m.provenance}" for m in workload.machines)
+    text = f"Times come from a model, and {' and '.join(kinds)}."
     if workload.model_error:
         low, high = (error_factors(workload.model_error, n * P95_DEVIATIONS) for n in (-1, 1))
         return f"{text} The ranges allow for work that takes {low:.2g} to {high:.2g} times as long."
@@ -53,7 +53,7 @@ def _speeds(advice: Recommendation) -> str:
     return f"{text} The times are taken as certain."
 
 
-def _covered(advice: Recommendation) -> str:
+def bill_scope(advice: Recommendation) -> str:
     problem, start_up_hours = advice.problem, advice.problem.start_up_hours
     left_out = [] if start_up_hours else ["the first start-up"]
     if not advice.workload.transfers.outputs.requests:

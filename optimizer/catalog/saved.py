@@ -58,7 +58,7 @@ def load_prices(region: str | None) -> RegionPrices | None:
     """Without a region, those that were saved last."""
     paths = [_path("prices", region)] if region else (data_folder() / "prices").glob("[!.]*.json")
     latest = max(filter(Path.exists, paths), key=lambda path: path.stat().st_mtime_ns, default=None)
-    return latest and read_document(latest, "price list", PRICES_VERSION, RegionPrices)
+    return read_document(latest, "price list", PRICES_VERSION, RegionPrices) if latest else None
 
 
 def save_quotas(quotas: Quotas) -> None:
@@ -83,7 +83,7 @@ def load_profiles() -> dict[str, Machine]:
 
 def keep_plan(plan: Plan) -> Path:
     """For a plan that the user gave no place. Equal plans share a file."""
-    plan.save(path := _new("plans", xxhash.xxh32_hexdigest(repr(plan))))
+    plan.save(path := _new("plans", xxhash.xxh32_hexdigest(repr(plan).encode())))
     return path
 
 

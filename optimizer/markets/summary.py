@@ -22,7 +22,7 @@ def summarise(evidence: MarketData) -> dict[str, Any]:
     if isinstance(evidence, History):
         return facts | _of_history(evidence)
     if isinstance(evidence, Advisory):
-        rate = advised_survival(evidence).rate_per_hour
+        rate = advised_survival(evidence.monthly_loss).rate_per_hour
         own = {"hours": 0.0, "records": 1, "saving": evidence.saving}
     else:
         rate = sum(evidence.reclaimed) / sum(evidence.hours)
@@ -61,7 +61,9 @@ def survival_curves(evidence: MarketData) -> dict[str, tuple[Floats, Floats]]:
     """By name: ages in hours, and the share of nodes that outlast each."""
     if isinstance(evidence, Advisory):
         ages = np.linspace(0, HOURS_PER_MONTH, 200)
-        return {"A node": (ages, np.exp(-advised_survival(evidence).rate_per_hour * ages))}
+        return {
+            "A node": (ages, np.exp(-advised_survival(evidence.monthly_loss).rate_per_hour * ages))
+        }
     if isinstance(evidence, Lifetimes):
         return {"A node": kaplan_meier(evidence)}
     past = Recording(evidence)

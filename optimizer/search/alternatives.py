@@ -67,7 +67,9 @@ def _restarting(advice: Recommendation) -> list[Alternative]:
     if not (has_same_terms and isinstance(simulator, ReplaySimulator)):
         problem = replace(
             problem,
-            **dict.fromkeys(("deadline_hours", "max_delay_hours", "store")),
+            deadline_hours=None,
+            max_delay_hours=None,
+            store=None,
             primary=0,
             one_bid=False,
             policy=DEFAULT_POLICY,

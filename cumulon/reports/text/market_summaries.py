@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.reports import wording
+from cumulon.reports.assumptions import bill_scope
 from cumulon.reports.text.terminal import prose, table, warning
 from cumulon.tiles.units import format_dollars, format_hours
 
@@ -70,7 +71,7 @@ def backtest_summary(facts: dict[str, Any], advice: Recommendation) -> Renderabl
         *map(warning, facts["warnings"]),
         prose(
             "The market is the history's own, and the runs on it are simulated; "
-            f"{facts['disjoint_runs']:,} of them do not overlap. {wording.left_out(advice)}",
+            f"{facts['disjoint_runs']:,} of them do not overlap. {bill_scope(advice)}",
             "dim",
         ),
     )
