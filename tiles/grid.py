@@ -83,7 +83,7 @@ class Tiling:
 
     @cached_property
     def _edges(self) -> dict[int, int]:
-        return {length: int(np.diff(cuts).max()) for length, cuts in self.cuts.items()}
+        return {length: _longest_piece(cuts) for length, cuts in self.cuts.items()}
 
     def grid(self, shape: Shape) -> Grid:
         return Grid(self.cuts[shape[0]], self.cuts[shape[1]])
@@ -91,7 +91,13 @@ class Tiling:
 
 @lru_cache(1024)
 def even_cuts(length: int, pieces: int) -> Cuts:
-    return tuple(length * piece // pieces for piece in range(pieces + 1))
+    return tuple((np.arange(pieces + 1) * length // pieces).tolist())
+
+
+def _longest_piece(cuts: Cuts) -> int:
+    length, pieces = cuts[-1], len(cuts) - 1
+    # Most cuts are even, and an axis can have a million of them.
+    return -(-length // pieces) if cuts == even_cuts(length, pieces) else int(np.diff(cuts).max())
 
 
 def overlapping(cuts: Any, wanted: slice) -> range:

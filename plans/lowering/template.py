@@ -10,7 +10,7 @@ from cumulon.plans.ir.expression import Sized
 from cumulon.plans.ir.leaves import Input
 from cumulon.plans.ir.sketches import Sketch
 from cumulon.plans.lowering.jobs import Job
-from cumulon.tiles.grid import Shape
+from cumulon.tiles.grid import Floats, Shape
 from cumulon.tiles.sparse import stored_bytes
 
 SMALL_RESULT_BYTES = 64 * 2**10
@@ -85,6 +85,10 @@ class Template:
     @cached_property
     def jobs(self) -> tuple[Job, ...]:
         return tuple(step for step in self.script if isinstance(step, Job))
+
+    @cached_property
+    def job_runs(self) -> Floats:
+        return np.array([job.runs for job in self.jobs], float)
 
     @cached_property
     def loops(self) -> list[LoopBlock]:

@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import pairwise, product
+from functools import cache, cached_property
+from itertools import count, pairwise, product
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -99,8 +100,13 @@ class Layout:
 
     def parts(self, matrix: int) -> int:
         """How many partial sums make up each tile of a matrix."""
-        job = self.template.producer(matrix)
-        return self.split(job).inner if job else 1
+        return self.all_parts[matrix]
+
+    @cached_property
+    def all_parts(self) -> tuple[int, ...]:
+        inputs = len(self.template.inputs)
+        of_loops = len(self.template.matrices) - inputs - len(self.splits)
+        return (1,) * inputs + tuple([split.inner for split in self.splits]) + (1,) * of_loops
 
     def written_layers(self, matrix: int) -> range:
         """The layers that tasks write, by part: the whole tile, or its partial sums."""
@@ -114,10 +120,7 @@ class Layout:
     @cached_property
     def read_factors(self) -> list[dict[int, float]]:
         """For each job, how many times its tasks read each tile of each matrix."""
-        return [
-            read_factors(self.template, job, split)
-            for job, split in zip(self.template.jobs, self.splits, strict=True)
-        ]
+        return list(map(read_factors_of(self.template), count(1), self.splits))
 
     @cached_property
     def cacheable(self) -> list[set[int]]:
@@ -157,17 +160,16 @@ class Unrolled:
         return self.history.instances[instance].matrix
 
 
-_READ_FACTORS: WeakKeyDictionary[Template, dict[tuple[int, Split], dict[int, float]]] = (
-    WeakKeyDictionary()
-)
+ReadFactors = Callable[[int, Split], dict[int, float]]
+_READ_FACTORS: WeakKeyDictionary[Template, ReadFactors] = WeakKeyDictionary()
 
 
-def read_factors(template: Template, job: Job, split: Split) -> dict[int, float]:
-    """The result is shared, since the layouts of a search give most jobs the same few splits."""
-    known = _READ_FACTORS.setdefault(template, {})
-    if (key := (job.number, split)) not in known:
-        known[key] = _read_factors(job, split)
-    return known[key]
+def read_factors_of(template: Template) -> ReadFactors:
+    """By a job's number and split. Layouts share the results, since most of their splits agree."""
+    if template not in _READ_FACTORS:
+        jobs = template.jobs
+        _READ_FACTORS[template] = cache(lambda n, split: _read_factors(jobs[n - 1], split))
+    return _READ_FACTORS[template]
 
 
 def _read_factors(job: Job, split: Split) -> dict[int, float]:

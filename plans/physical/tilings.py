@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from cumulon.plans.ir.sketches import Sketch
-from cumulon.plans.lowering.jobs import Gathered
+from cumulon.plans.lowering.jobs import Gathered, Job
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.physical.bounded_evaluation import sparse_steps
@@ -51,8 +51,10 @@ def candidate_tilings(
     if _most_tiles(template, TILE_EDGES[0])[0] <= MAX_TILES:
         tilings += _usual_tilings(template, slots, thorough)
     tilings += [aligned for t in tilings if (aligned := _for_files(template, t, slots)) != t]
+    banded = [job for job in template.jobs if isinstance(job.bare, Banded)]
+    fixed = [job for job in template.jobs if job.fixed_split]
     return list(
-        dict.fromkeys(_for_fixed_splits(template, _for_bands(template, t, slots)) for t in tilings)
+        dict.fromkeys(_for_fixed_splits(fixed, _for_bands(banded, t, slots)) for t in tilings)
     )
 
 
@@ -99,10 +101,10 @@ def _for_files(template: Template, tiling: Tiling, slots: int) -> Tiling:
     return Tiling(cuts)
 
 
-def _for_fixed_splits(template: Template, tiling: Tiling) -> Tiling:
+def _for_fixed_splits(jobs: list[Job], tiling: Tiling) -> Tiling:
     """Cut so that each split that the user has fixed comes out even."""
     multiples: dict[int, int] = {}
-    for job in template.jobs:
+    for job in jobs:
         if job.fixed_split:
             for length, groups in zip((*job.shape, job.inner), job.fixed_split, strict=True):
                 multiples[length] = math.lcm(multiples.get(length, 1), groups)
@@ -110,10 +112,10 @@ def _for_fixed_splits(template: Template, tiling: Tiling) -> Tiling:
     return Tiling(tiling.cuts | {n: even_cuts(n, min(count, n)) for n, count in counts.items()})
 
 
-def _for_bands(template: Template, tiling: Tiling, slots: int) -> Tiling:
+def _for_bands(jobs: list[Job], tiling: Tiling, slots: int) -> Tiling:
     """The stacked Rs of a TSQR are few rows, but their tiles decide how many tasks it has."""
     cuts = dict(tiling.cuts)
-    for job in template.jobs:
+    for job in jobs:
         rows = job.shape[0]
         if isinstance(job.bare, Banded) and len(cuts[rows]) - 1 < min(job.bare.bands, slots):
             edges = even_cuts(rows, job.bare.bands)

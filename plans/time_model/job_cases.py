@@ -1,12 +1,13 @@
 """Sorts a template's jobs into cases, and keeps the sizes of their tasks for later searches."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import repeat
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from cumulon.plans.lowering.jobs import INNER
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.layout import Split
 from cumulon.plans.time_model.job_form import job_forms
@@ -38,12 +39,18 @@ class JobCases:
         for job in template.jobs if assumes_locality else ():
             uses.update({matrix: job.runs for matrix in job.reads if matrix < inputs})
         self._plain_reads = [
-            tuple(
+            [
                 Read(1, uses[stored] >= USES_UNTIL_LOCAL, named >= inputs)
                 for stored, named in zip(reads, job.reads, strict=True)
-            )
+            ]
             for job, reads in zip(template.jobs, self.reads, strict=True)
         ]
+        self._readers = defaultdict[int, list[int]](list)
+        for at, reads in enumerate(self.reads):
+            for matrix in reads:
+                self._readers[matrix].append(at)
+        self._case, self._shared_case = cache(self._case_of), cache(Case)
+        self.fewest_parts = lru_cache(KEPT_TABLES)(self._fewest_parts)
         self.any_parts = lru_cache(KEPT_TABLES)(self._any_parts)
         self.with_parts = lru_cache(KEPT_TABLES)(self._with_parts)
         self.with_splits = lru_cache(KEPT_TABLES)(self._with_splits)
@@ -54,6 +61,13 @@ class JobCases:
         if assumes_locality not in known:
             known[assumes_locality] = cls(template, assumes_locality)
         return known[assumes_locality]
+
+    def _fewest_parts(self, tiling: Tiling) -> tuple[int, ...]:
+        parts = [1] * self._matrices
+        for matrix, form in zip(self._outputs, self._forms, strict=True):
+            if fixed := form.fixed[INNER]:
+                parts[matrix] = min(fixed, tiling.count(form.inner))
+        return tuple(parts)
 
     def _any_parts(self, tiling: Tiling, files: Files) -> JobSizes:
         """All splits of each job, as if the matrices that it reads were whole."""
@@ -73,18 +87,24 @@ class JobCases:
     def _sizes(
         self, tiling: Tiling, files: Files, parts: Sequence[int], groups: Sequence[Groups]
     ) -> JobSizes:
-        file_of, cases, case_of_job = dict(files), dict[Case, int](), []
-        unusual = file_of.keys() | {matrix for matrix, count in enumerate(parts) if count > 1}
-        for form, wanted, matrices, reads in zip(
-            self._forms, groups, self.reads, self._plain_reads, strict=True
-        ):
-            if not unusual.isdisjoint(matrices):
-                reads = tuple(
-                    Read(parts[matrix], read.is_local, read.is_made, file_of.get(matrix))
-                    for matrix, read in zip(matrices, reads, strict=True)
-                )
-            case_of_job.append(cases.setdefault(Case(form, wanted, reads), len(cases)))
-        return JobSizes(TaskSizes(list(cases), tiling), case_of_job)
+        summed: list[tuple[int, ...] | None] = [None] * len(self._forms)
+        for matrix in [matrix for matrix, count in enumerate(parts) if count > 1]:
+            for job in self._readers[matrix]:
+                summed[job] = tuple([parts[each] for each in self.reads[job]])
+        jobs = list(map(self._case, range(len(summed)), groups, summed, repeat(files)))
+        places = {case: place for place, case in enumerate(dict.fromkeys(jobs))}
+        return JobSizes(TaskSizes(list(places), tiling), [places[case] for case in jobs])
+
+    def _case_of(
+        self, job: int, groups: Groups, parts: tuple[int, ...] | None, files: Files
+    ) -> Case:
+        """Without `parts`, all that the job reads is whole."""
+        file_of, plain = dict(files), self._plain_reads[job]
+        reads = (
+            Read(parts[at] if parts else 1, read.is_local, read.is_made, file_of.get(matrix))
+            for at, (matrix, read) in enumerate(zip(self.reads[job], plain, strict=True))
+        )
+        return self._shared_case(self._forms[job], groups, tuple(reads))
 
 
 _KNOWN: WeakKeyDictionary[Template, dict[bool, JobCases]] = WeakKeyDictionary()

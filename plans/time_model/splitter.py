@@ -1,8 +1,9 @@
 """Chooses each job's split, for the shortest time within the memory bound."""
 
 import math
+import operator
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,11 @@ from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.physical.bounded_evaluation import sparse_steps
 from cumulon.plans.physical.input_access import file_layout, stream_bytes
-from cumulon.plans.physical.layout import Layout, Split, read_factors
+from cumulon.plans.physical.layout import Layout, Split, read_factors_of
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import with_room_for_sparse_tiles
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.job_cases import Files, JobCases
-from cumulon.plans.time_model.job_form import job_forms
 from cumulon.plans.time_model.storage import NONE_STREAMED, room_for_partial_sums, streamed_for
 from cumulon.plans.time_model.task_model import TaskModel, read_seconds_per_byte
 from cumulon.plans.time_model.task_sizes import Counts, TaskSizes
@@ -32,6 +32,9 @@ TIE_SHARE = 1e-12
 EXPOSURE_PENALTY = 0.1
 """Of a job's time, if no other node reads the results that it reads: they would be lost with it."""
 
+_split = lru_cache(2**14)(Split)
+"""Looking one up is faster than making it."""
+
 
 class TimedLayout(NamedTuple):
     layout: Layout
@@ -41,8 +44,7 @@ class TimedLayout(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        jobs = self.layout.template.jobs
-        return float(self.job_seconds @ [job.runs for job in jobs])
+        return float(self.job_seconds @ self.layout.template.job_runs)
 
 
 class Splitter:
@@ -66,14 +68,13 @@ class Splitter:
         self.task_spread = max(machine.task_spread, self.transient_machine.task_spread)
         self._task_bytes = min(machine.task_memory_bytes, self.transient_machine.task_memory_bytes)
         self._stream_bytes = stream_bytes(self.transient_machine)
-        self._forms = job_forms(template)
         # A job on a primary node has that node to itself.
         on_primary = [job.on_primary for job in template.jobs]
         whole_node_bytes = machine.slots * machine.task_memory_bytes
-        self._allowed_bytes = np.where(on_primary, whole_node_bytes, self._task_bytes)
+        self._allowed_bytes = np.where(on_primary, whole_node_bytes, self._task_bytes).tolist()
         self._cases = JobCases.of(template, assumes_locality=for_speed)
         self._model = lru_cache(64)(TaskModel)
-        self._group = lru_cache(64)(self._group_uncached)
+        self._group = lru_cache(256)(self._group_uncached)
 
     def slots(self, size: ClusterSize) -> int:
         """Those that share a job."""
@@ -116,30 +117,14 @@ class Splitter:
     ) -> list[TimedLayout]:
         """The best layouts of each tiling, without and with partial sums, that fit in memory. If
         none is expected to, `to_run` gives the smallest, as `require_fit` allows."""
-        options = []
         tilings = with_room_for_sparse_tiles(self.template, list(tilings), self._task_bytes)
         streamed = self._likely_streamed(tilings[0], size)
-        for tiling in tilings:
-            whole, parts = self._fewest_parts(tiling), self._choose_parts(tiling, size, streamed)
-            options.append(self._group(tiling, tuple(whole), size, streamed))
-            could_fit = self.fits(options[-1])
-            while parts != whole:
-                options.append(self._group(tiling, tuple(parts), size, streamed))
-                if self.fits(options[-1]) or not could_fit:
-                    break
-                # A reader holds all parts of a tile at once.
-                crowded = np.flatnonzero(self._memory_shares(options[-1]) > 1)
-                too_many_parts = {
-                    m for job in crowded for m in self._cases.reads[job] if parts[m] > whole[m]
-                }
-                for matrix in too_many_parts or range(len(parts)):
-                    parts[matrix] = max(whole[matrix], 3 * parts[matrix] // 4)
-        for at, timed in enumerate(options):
-            if (truly := self.streamed(timed.layout, size)) != streamed:
-                options[at] = self.measure(timed.layout, size, truly)
+        options = [timed for each in tilings for timed in self._options(each, size, streamed)]
+        if fitting := [timed for timed in options if self.fits(timed)]:
+            return [self._truly_streamed(timed, size) for timed in fitting]
         smallest = min(options, key=lambda timed: self._memory_shares(timed).max(initial=0))
         self.require_fit(smallest, to_run)
-        return [timed for timed in options if self.fits(timed)] or [smallest]
+        return [self._truly_streamed(smallest, size)]
 
     def fastest(self, tilings: Iterable[Tiling], size: ClusterSize) -> TimedLayout:
         """The layout for a run that has no plan."""
@@ -158,9 +143,8 @@ class Splitter:
     ) -> TimedLayout:
         """Share out the same arithmetic among other nodes: tiles and partial sums stay. So do the
         `streamed` inputs, if they are given."""
-        parts = tuple(map(layout.parts, range(len(self.template.matrices))))
         streamed = self.streamed(layout, size) if streamed is None else streamed
-        return self._group(layout.tiling, parts, size, streamed)
+        return self._group(layout.tiling, layout.all_parts, size, streamed)
 
     def measure(
         self, layout: Layout, size: ClusterSize, streamed: frozenset[int] | None = None
@@ -172,7 +156,7 @@ class Splitter:
         return TimedLayout(layout, seconds, task_bytes.tolist(), streamed)
 
     def fits(self, timed: TimedLayout) -> bool:
-        return bool((self._memory_shares(timed) <= 1).all())
+        return all(map(operator.le, timed.task_bytes, self._allowed_bytes))
 
     def require_fit(self, timed: TimedLayout, to_run: bool = False) -> None:
         """With `to_run`, a mere estimate refuses nothing: a run measures its sparse tiles, and
@@ -197,19 +181,38 @@ class Splitter:
             f"{origin}: a task of job {job.number} {sizes}. Use smaller tiles or more memory"
         )
 
+    def _options(
+        self, tiling: Tiling, size: ClusterSize, streamed: frozenset[int]
+    ) -> list[TimedLayout]:
+        """Without and with partial sums. They need not fit in memory."""
+        whole = list(self._cases.fewest_parts(tiling))
+        parts = self._choose_parts(tiling, size, streamed)
+        options = [self._group(tiling, tuple(whole), size, streamed)]
+        could_fit = self.fits(options[0])
+        while parts != whole:
+            options.append(self._group(tiling, tuple(parts), size, streamed))
+            if self.fits(options[-1]) or not could_fit:
+                break
+            # A reader holds all parts of a tile at once.
+            crowded = np.flatnonzero(self._memory_shares(options[-1]) > 1)
+            too_many_parts = {
+                m for job in crowded for m in self._cases.reads[job] if parts[m] > whole[m]
+            }
+            for matrix in too_many_parts or range(len(parts)):
+                parts[matrix] = max(whole[matrix], 3 * parts[matrix] // 4)
+        return options
+
+    def _truly_streamed(self, timed: TimedLayout, size: ClusterSize) -> TimedLayout:
+        streamed = self.streamed(timed.layout, size)
+        return timed if streamed == timed.streamed else self.measure(timed.layout, size, streamed)
+
     def _memory_shares(self, timed: TimedLayout) -> Floats:
         shares: Floats = np.array(timed.task_bytes) / self._allowed_bytes
         return shares
 
-    def _fewest_parts(self, tiling: Tiling) -> list[int]:
-        parts = [1] * len(self.template.matrices)
-        for job, form in zip(self.template.jobs, self._forms, strict=True):
-            parts[job.output] = min(form.fixed[INNER] or 1, tiling.count(form.inner))
-        return parts
-
     def _likely_streamed(self, tiling: Tiling, size: ClusterSize) -> frozenset[int]:
         """Before the splits are known: as if each job read each tile once."""
-        unsplit = (Split(1, 1, 1),) * len(self._forms)
+        unsplit = (Split(1, 1, 1),) * len(self.template.jobs)
         return self.streamed(Layout(self.template, tiling, unsplit), size)
 
     def _files(self, streamed: frozenset[int]) -> Files:
@@ -234,25 +237,18 @@ class Splitter:
         sizes, cases = self._cases.any_parts(tiling, self._files(streamed))
         scores = self._scores(sizes, size)[1]
         fastest = _splits_at(sizes, _best_of_each_case(sizes, scores))
-
-        @cache
-        def best_split(case: int, part_seconds: float, most_parts: float) -> Split:
-            span = sizes.span(case)
-            inner = sizes.splits[INNER, span]
-            score = scores[span] + (inner - 1) * part_seconds
-            score[inner > max(most_parts, inner[0])] = np.inf
-            best = score.argmin() if score.min() < np.inf else sizes.memory_bytes[span].argmin()
-            return Split(*sizes.splits[:, span.start + best].tolist())
-
-        parts = [1] * len(template.matrices)
+        factors_of = read_factors_of(template)
+        parts, known = [1] * len(template.matrices), dict[tuple[int, float, float], Split]()
         for job, case in zip(reversed(template.jobs), reversed(cases), strict=True):
             # A price on partial sums cannot unseat a split that has none.
             if (split := fastest[case]).inner > 1:
                 nbytes = template.matrices[job.output].nbytes
                 most_parts = max(room_bytes / max(nbytes, 1), 1)
-                split = best_split(case, nbytes * seconds_per_byte[job.output], most_parts)
+                if (key := (case, nbytes * seconds_per_byte[job.output], most_parts)) not in known:
+                    known[key] = _best_with_parts_priced(sizes, scores, *key)
+                split = known[key]
             parts[job.output] = split.inner
-            for matrix, factor in read_factors(template, job, split).items():
+            for matrix, factor in factors_of(job.number, split).items():
                 seconds_per_byte[matrix] += (
                     factor * per_read_byte * job.runs / template.matrices[matrix].runs
                 )
@@ -313,8 +309,21 @@ def _best_of_each_case(sizes: TaskSizes, scores: Floats) -> Counts:
     return firsts
 
 
+def _best_with_parts_priced(
+    sizes: TaskSizes, scores: Floats, case: int, part_seconds: float, most_parts: float
+) -> Split:
+    span = sizes.span(case)
+    inner = sizes.splits[INNER, span]
+    # The candidates are sorted by their partial sums.
+    allowed = inner.searchsorted(int(min(max(most_parts, inner[0]), inner[-1])), "right")
+    priced = scores[span][:allowed] + (inner[:allowed] - 1) * part_seconds
+    if priced[best := priced.argmin()] == np.inf:
+        best = sizes.memory_bytes[span].argmin()
+    return _split(*sizes.splits[:, span.start + best].tolist())
+
+
 def _splits_at(sizes: TaskSizes, candidates: Counts) -> list[Split]:
-    return list(map(Split._make, sizes.splits[:, candidates].T.tolist()))
+    return list(map(_split, *sizes.splits.take(candidates, axis=1).tolist()))
 
 
 def _dense_tile_bytes(job: Job, tiling: Tiling) -> float:

@@ -6,6 +6,7 @@ They are worked out for all jobs and all of their candidate splits at once.
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -34,12 +35,35 @@ class Read(NamedTuple):
     """If tasks stream it from there."""
 
 
-class Case(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Case:
     """A job in its setting. Jobs that are the same case get the same split."""
 
     form: JobForm
     groups: Groups
     reads: tuple[Read, ...]
+
+    @cached_property
+    def job_columns(self) -> Floats:
+        return np.array(self.form.job_columns, float)[:, None]
+
+    @cached_property
+    def file_reads(self) -> list[tuple[StepForm, int, FileLayout]]:
+        return [
+            (step, repeats, file)
+            for step, repeats in self.form.steps
+            if step.read is not None and (file := self.reads[step.read].file)
+        ]
+
+    @cached_property
+    def step_parts(self) -> Floats:
+        """By step: the partial sums that it reads, and those that may be on another node."""
+        parts = np.zeros((2, len(self.form.steps)))
+        for at, (step, _) in enumerate(self.form.steps):
+            if step.read is not None:
+                count, is_local, _, file = self.reads[step.read]
+                parts[:, at] = count, 0 if is_local or file else count
+        return parts
 
 
 class Streams(NamedTuple):
@@ -62,9 +86,12 @@ class TaskSizes:
 
     def __init__(self, cases: Sequence[Case], tiling: Tiling) -> None:
         self.cases, self._tiling = cases, tiling
+        table = np.concat([case.job_columns for case in cases], axis=1)
+        lengths = table[:3]
+        tiles, edges = self._tiles_and_edges(lengths)
         candidates = [
-            _candidates(tuple(map(tiling.count, (*form.shape, form.inner))), form.fixed, groups)
-            for form, groups, _ in cases
+            _candidates(counts, case.form.fixed, case.groups)
+            for case, counts in zip(cases, zip(*tiles.tolist(), strict=True), strict=True)
         ]
         self.counts = np.array([each.shape[1] for each in candidates])
         self.starts = self.counts.cumsum() - self.counts
@@ -74,10 +101,7 @@ class TaskSizes:
         self.tasks: Counts = self.splits[ROWS] * self.splits[COLUMNS] * self.splits[INNER]
         self._spools: dict[float, Spools] = {}
 
-        table = np.array([case.form.job_columns for case in cases], float).T
         job = JobColumns(*table.repeat(self.counts, axis=1))
-        lengths = table[:3]
-        tiles, edges = self._tiles_and_edges(lengths)
         tile_shares = np.where(lengths > 1, edges / np.maximum(lengths, 1), 1)
         tiles = self.by_candidate(tiles)
         # The share of each axis that the largest task has.
@@ -94,7 +118,10 @@ class TaskSizes:
         # Each product of two tiles packs both, and adds into a third.
         packed = job.packed_per_row * job.rows * shares[ROWS] * column_tiles
         packed += job.packed_per_column * job.columns * shares[COLUMNS] * row_tiles
-        depths = [sum(tiling.count(n) for n, *_ in case.form.packing_products) for case in cases]
+        depths = [0] * len(cases)
+        for at, case in enumerate(cases):
+            for length, _, _ in case.form.packing_products:
+                depths[at] += tiling.count(length)
         added = self.block_elements * job.fill * self.by_candidate(depths)
         self.passes += (added + packed) * shares[INNER]
 
@@ -110,10 +137,10 @@ class TaskSizes:
     def fewest_reads_of_a_result(self) -> Floats:
         """The least read factor among the results of other jobs, or infinity without any."""
         fewest = np.full(len(self.tasks), np.inf)
-        for case, (form, _, reads) in enumerate(self.cases):
-            span, factors = self.span(case), dict[int, Any]()
-            for step, repeats in form.steps:
-                if step.read is not None and reads[step.read].is_made:
+        for at, case in enumerate(self.cases):
+            span, factors = self.span(at), dict[int, Any]()
+            for step, repeats in case.form.steps:
+                if step.read is not None and case.reads[step.read].is_made:
                     factor = repeats * self._read_share(step, span) * self.tasks[span]
                     factors[step.read] = factors.get(step.read, 0) + factor
             if factors:
@@ -154,11 +181,9 @@ class TaskSizes:
     def _file_reads(self) -> list[tuple[slice, StepForm, FileLayout, Floats]]:
         """Each with its case's candidates, and the share of the file that a task reads."""
         return [
-            (span := self.span(case), step, file, repeats * self._read_share(step, span))
-            for case, (form, _, reads) in enumerate(self.cases)
-            if any(read.file for read in reads)
-            for step, repeats in form.steps
-            if step.read is not None and (file := reads[step.read].file)
+            (span := self.span(at), step, file, repeats * self._read_share(step, span))
+            for at, case in enumerate(self.cases)
+            for step, repeats, file in case.file_reads
         ]
 
     def _read_share(self, step: StepForm, span: slice) -> Floats:
@@ -200,7 +225,7 @@ class TaskSizes:
 
         lengths = np.array([step.rows, step.columns])
         tiles, edges = self._tiles_and_edges(lengths)
-        parts, remote_parts = np.array([p for case in cases for p in _parts_by_step(case)]).T
+        parts, remote_parts = np.concat([case.step_parts for case in cases], axis=1)
         self.read_tiles = total(parts * step.repeats * step.share * tiles[0] * tiles[1], share)
         self.read_bytes = total(parts * elements * step.element_bytes, share)
         self.remote_bytes = total(remote_parts * elements * step.element_bytes, share)
@@ -225,21 +250,18 @@ class TaskSizes:
             3 * tile_bytes + np.add.reduceat(step.workspace_bytes, firsts)
         )
 
-    def _tiles_and_edges(self, lengths: Floats) -> tuple[Floats, Floats]:
-        tiling, known = self._tiling, sorted({0, 1, *self._tiling.cuts})
-        table = [(tiling.count(n), tiling.edge(n) if n > 1 else n) for n in known]
-        tiles, edges = np.array(table, float).T[:, np.searchsorted(known, lengths)]
-        return tiles, edges
+    def _tiles_and_edges(self, lengths: Floats) -> tuple[Counts, Floats]:
+        known, tiles, edges = self._axes
+        at = known.searchsorted(lengths)
+        return tiles[at], edges[at]
 
-
-def _parts_by_step(case: Case) -> Iterator[tuple[int, int]]:
-    """The partial sums that each step reads, and those of them that may be on another node."""
-    for step, _ in case.form.steps:
-        if step.read is None:
-            yield 0, 0
-        else:
-            parts, is_local, _, file = case.reads[step.read]
-            yield parts, 0 if is_local or file else parts
+    @cached_property
+    def _axes(self) -> tuple[Floats, Counts, Floats]:
+        """Each length, with its tiles and their edge."""
+        tiling, lengths = self._tiling, sorted({0, 1, *self._tiling.cuts})
+        edges = [tiling.edge(n) if n > 1 else n for n in lengths]
+        tiles = np.array([tiling.count(n) for n in lengths])
+        return np.array(lengths, float), tiles, np.array(edges, float)
 
 
 def _above_average(shares: Floats) -> Floats:
