@@ -30,6 +30,8 @@ class Storage:
     """With a second copy of each result, as several primary nodes keep if they are the store."""
     spool_bytes: float = 0
     """The temporary files of one node's streams."""
+    working_bytes: float | None = None
+    """What tasks and transfers take of one node's memory. By default, the most that they may."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -110,9 +110,12 @@ class Machine:
     """Where its prices hold, if they come from the built-in catalogue."""
     vcpus: int | None = None
     """What a quota counts, whatever the slots. By default, one for each slot."""
+    system_bytes: float = 0.0
+    """Of `memory_bytes`, what tiles must leave to the system and to other processes."""
 
     def __post_init__(self) -> None:
         whole_number("slots", self.slots, 1)
+        real_number("system_bytes", self.system_bytes, 0)
         real_number("task_spread", self.task_spread, 0, MAX_TASK_SPREAD)
         for field in fields(self):
             is_given = field.type == float | None and getattr(self, field.name) is not None
@@ -133,25 +136,35 @@ class Machine:
 
     @property
     def task_memory_bytes(self) -> float:
-        # The rest is for the process, the store and transfers.
+        """The most that one task may hold."""
         return 0.5 * self.memory_bytes / self.slots
 
     @property
     def store_memory_bytes(self) -> float:
-        """Tiles beyond this go to disk."""
+        """What tiles get even if every task is as large as it may be."""
         return 0.25 * self.memory_bytes
+
+    def tile_memory_bytes(self, working_bytes: float | None) -> float:
+        """What tiles get while tasks and transfers take so much, if that is known. Tiles beyond it
+        go to disk."""
+        if working_bytes is None:
+            return self.store_memory_bytes
+        # For the libraries' buffers, tiles on their way to peers, and the books on each tile.
+        margin_bytes = min(self.memory_bytes / 16, 2**30) + self.memory_bytes / 100
+        left_bytes = self.memory_bytes - self.system_bytes - margin_bytes - working_bytes
+        return max(left_bytes, self.store_memory_bytes)
 
     @property
     def store_bytes(self) -> float:
         return self.store_memory_bytes + (self.disk_bytes or MAX_TILE_DISK_BYTES)
 
     @property
-    def input_room_bytes(self) -> float:
+    def input_disk_bytes(self) -> float:
         """For tiles of an input that could be read again from the bucket. A disk that is slower
         than the bucket is no place for them."""
         if (self.disk_bytes_per_second or math.inf) < self.bucket_speed.node_bytes_per_second:
-            return self.store_memory_bytes
-        return self.store_memory_bytes + (self.disk_bytes or USUAL_TILE_DISK_BYTES)
+            return 0
+        return self.disk_bytes or USUAL_TILE_DISK_BYTES
 
     @property
     def disk_mib_per_second(self) -> int:

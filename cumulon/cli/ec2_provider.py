@@ -85,7 +85,7 @@ def run_on_ec2(
 def _storage(request: Request, spec: LaunchSpec) -> Storage:
     layout, nodes = request.layout(spec.size, spec.machine), spec.size.nodes
     if not spec.uses_bucket:
-        return storage_of(layout)
+        return storage_of(layout, spec.machine)
     template, machine = layout.template, spec.pools.spot.machine
     # What the nodes cannot read themselves is sent to them, and they must keep it.
     readable = {m for m in streamable_inputs(template) if not _is_local(template.inputs[m].source)}

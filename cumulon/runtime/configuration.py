@@ -7,6 +7,7 @@ from cumulon.plans.physical.input_access import stream_bytes
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.plan import Plan
 from cumulon.plans.resources import Machine
+from cumulon.plans.time_model.memory import working_bytes
 from cumulon.plans.time_model.storage import streamed_for
 from cumulon.runtime.cluster import Cluster, Rented, Resizable
 from cumulon.runtime.options import RunOptions
@@ -27,6 +28,8 @@ def coordinator_config(
     inputs = _input_placement(layout, room, plan) if streams_inputs(policy, plan) else None
     keepers = size.nodes if policy.uses_bucket else size.primary
     spare_bytes = room.spare_bytes(keepers) - (inputs.loaded_bytes(keepers) if inputs else 0)
+    # The fewer nodes are left, the more is streamed.
+    may_stream = bool(inputs and inputs.streamed(1))
     config = CoordinatorConfig(
         syncs=plan.sync_periods if plan else {},
         as_priced=plan is not None,
@@ -40,6 +43,7 @@ def coordinator_config(
         recovery_bytes=spare_bytes / 2,
         task_bytes=machine.task_memory_bytes,
         read_ahead_bytes=stream_bytes(machine),
+        working_bytes=working_bytes(layout, machine, may_stream=may_stream),
         timing=options.timing,
     )
     if not policy.uses_bucket:

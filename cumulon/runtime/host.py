@@ -14,6 +14,10 @@ from cumulon.tiles.errors import BadValueError, real_number, whole_number
 MAX_THREADS = 1024
 PROCESS_BYTES = 200 * 2**20
 """About what a worker takes with its libraries and no tile."""
+SYSTEM_BYTES = 1.25 * 2**30
+"""What a worker leaves of a whole computer: for the system, a scheduler and a driver."""
+UNLIMITED_SHARE = 1 / 2
+"""Nodes without a limit share the computer with the user's programs, and with the outputs."""
 
 
 def memory_bytes() -> int:
@@ -32,17 +36,28 @@ def node_machine(
     """One of `size.nodes` nodes that share this computer evenly, unless told otherwise."""
     if threads is None:
         threads = max(1, _cores() // size.nodes)
-    share = memory_bytes() / size.nodes if memory_limit is None else _parse_bytes(memory_limit)
-    return machine_with(whole_number("threads", threads, 1, MAX_THREADS), share)
+    slots = whole_number("threads", threads, 1, MAX_THREADS)
+    if memory_limit is None:
+        return _machine_with(slots, memory_bytes() / size.nodes, UNLIMITED_SHARE)
+    limit_bytes = _parse_bytes(memory_limit)
+    return _machine_with(slots, limit_bytes, min(_left_bytes() / size.nodes / limit_bytes, 1))
 
 
-def machine_with(slots: int, limit_bytes: float) -> Machine:
-    return local_machine(slots, max(limit_bytes - PROCESS_BYTES, limit_bytes / 4))
+def worker_machine(slots: int, limit_bytes: float | None, usable_share: float = 1) -> Machine:
+    """A worker that is stopped once it passes `usable_share` of its limit. Without a limit, it has
+    as much of the memory as it has of the cores."""
+    if not limit_bytes:
+        return _machine_with(slots, memory_bytes() * min(slots / _cores(), 1), UNLIMITED_SHARE)
+    return _machine_with(slots, limit_bytes, min(_left_bytes() / limit_bytes, usable_share))
 
 
-def share_of_memory_bytes(slots: int) -> float:
-    """For a worker without a limit: as much of the memory as it has of the cores."""
-    return memory_bytes() * min(slots / _cores(), 1)
+def _left_bytes() -> float:
+    return max(memory_bytes() - SYSTEM_BYTES, 0.75 * memory_bytes())
+
+
+def _machine_with(slots: int, limit_bytes: float, usable_share: float) -> Machine:
+    own_bytes = max(limit_bytes - PROCESS_BYTES, limit_bytes / 4)
+    return local_machine(slots, own_bytes, (1 - usable_share) * limit_bytes)
 
 
 def _cores() -> int:

@@ -10,6 +10,7 @@ from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import candidate_tilings, for_any_job
 from cumulon.plans.plan import Plan
 from cumulon.plans.resources import ClusterSize, Machine
+from cumulon.plans.time_model.memory import working_bytes
 from cumulon.plans.time_model.splitter import Splitter, TimedLayout
 from cumulon.plans.time_model.storage import live_bytes, require_room
 from cumulon.runtime.autoscale.replay import Replay
@@ -66,13 +67,15 @@ def checked_room(
     layout: Layout, options: RunOptions, size: ClusterSize, machine: Machine, store_bytes: float
 ) -> Room:
     """Refuses a run whose tiles do not fit. `store_bytes` is what the primary nodes can hold, or
-    with a bucket all nodes."""
+    with a bucket all nodes, if tasks take all the memory that they may."""
     policy = store_policy(options, size)
     streamed = streamable_inputs(layout.template) if streams_inputs(policy, options.plan) else set()
     output = output_to_stream(layout, policy, size, machine)
     if output is not None and options.save.out is not None:
         streamed.add(output)
     nodes, copies = (size.nodes, 1) if policy.uses_bucket else (size.primary, min(size.primary, 2))
+    memory_bytes = machine.tile_memory_bytes(working_bytes(layout, machine))
+    store_bytes += nodes * (memory_bytes - machine.store_memory_bytes)
     require_room(layout, store_bytes, copies, streamed=streamed)
     return Room(store_bytes / nodes, live_bytes(layout, copies, False, streamed))
 

@@ -41,6 +41,8 @@ class NodeInfo(NamedTuple):
     memory_bytes: float
     """What its process leaves for tasks and tiles."""
     disk_bytes: float
+    system_bytes: float = 0
+    """Of that memory, what its tiles leave to others."""
 
 
 class LoadReading(NamedTuple):
@@ -101,6 +103,8 @@ class JobBlock(NamedTuple):
     memory_bytes: float = math.inf
     """The most that the task may hold. Dense jobs are known to fit, and have no limit."""
     streams: Mapping[int, StreamedInput] = {}
+    spent: frozenset[int] = frozenset()
+    """The inputs that this job is the last to read, and reads once."""
 
 
 @dataclass(frozen=True)
@@ -206,6 +210,8 @@ class Command(NamedTuple):
     drop: tuple[int, ...] = ()
     """Instances to free first."""
     targets: ReplicationTargets = ReplicationTargets()
+    working_bytes: float = 0
+    """What the node's tiles must leave to the run's tasks and transfers."""
 
 
 def remove_node_command(node: str) -> Command:

@@ -29,6 +29,8 @@ def estimated_machine(
         "on_demand_price": prices[0],
         "slots": max(1, int(vcpus)),
         "memory_bytes": memory_bytes,
+        # The kernel's tables grow with the memory. The rest is for the node's processes.
+        "system_bytes": memory_bytes / 40 + min(memory_bytes / 4, 1.5 * 2**30),
         "flops_per_second": vcpus * VCPU_FLOPS_PER_SECOND,
         "elements_per_second": vcpus * 5e8,
         "store_bytes_per_second": vcpus * 5e9,

@@ -53,7 +53,7 @@ PRESETS = {
 """These can be named beside a catalogue file too, which hides the other built-in types."""
 
 
-def local_machine(slots: int, memory_bytes: float) -> Machine:
+def local_machine(slots: int, memory_bytes: float, system_bytes: float = 0) -> Machine:
     """A recent CPU with its store in memory. Good enough to choose splits, not to price them."""
     return Machine(
         name="this computer",
@@ -69,6 +69,7 @@ def local_machine(slots: int, memory_bytes: float) -> Machine:
         ingress_bytes_per_second=1e9,
         task_seconds=0.01,
         tile_seconds=0.0002,
+        system_bytes=system_bytes,
     )
 
 

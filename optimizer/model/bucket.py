@@ -13,7 +13,7 @@ from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter, TimedLayout
-from cumulon.plans.time_model.storage import live_bytes
+from cumulon.plans.time_model.storage import live_bytes, tile_memory_for
 from cumulon.plans.time_model.traffic import (
     MAX_UPLOADS_PER_NODE,
     NODE_REQUESTS,
@@ -127,7 +127,9 @@ def load_seconds(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> f
     sizes = Sizes.within(stream_bytes(machine))
     connections = machine.slots * min(sizes.ahead_bytes // sizes.range_bytes, MAX_THREADS)
     seconds = transfer_seconds(splitter, size, nbytes, sizes.range_bytes, connections)
-    spilled_bytes = nbytes / size.nodes - machine.store_memory_bytes
+    node_bytes = nbytes / size.nodes
+    memory_bytes = tile_memory_for(node_bytes, timed.layout, machine, timed.task_bytes)
+    spilled_bytes = node_bytes - memory_bytes
     return max(float(seconds), spilled_bytes / (machine.disk_bytes_per_second or math.inf))
 
 

@@ -19,7 +19,7 @@ from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
 from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter, TimedLayout
-from cumulon.plans.time_model.storage import live_bytes, never_held
+from cumulon.plans.time_model.storage import never_held, resident_bytes, tile_memory_for
 from cumulon.plans.time_model.traffic import (
     REQUEST_WEIGHT,
     input_traffic,
@@ -132,16 +132,21 @@ def _jobs_only(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Wor
 
 def _with_spills(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Floats:
     """Each job's seconds. The share of its tiles that do not fit in memory goes through disks."""
-    layout, template, memory_bytes, disk_rate = timed.layout, splitter.template, 0.0, 0.0
-    for machine, nodes in zip((splitter.machine, splitter.transient_machine), size, strict=True):
-        memory_bytes += nodes * machine.store_memory_bytes
-        disk_rate += nodes * (machine.disk_bytes_per_second or math.inf) if nodes else 0
+    layout, template = timed.layout, splitter.template
+    machines = splitter.machine, splitter.transient_machine
+    pools = [(machine, nodes) for machine, nodes in zip(machines, size, strict=True) if nodes]
+    disk_rate = sum(nodes * (each.disk_bytes_per_second or math.inf) for each, nodes in pools)
     if math.isinf(disk_rate):
         return timed.job_seconds
     streamed = timed.streamed
     if splitter.policy.uses_bucket:
         streamed = never_held(layout, streamed, splitter.transient_machine, size.nodes)
-    if memory_bytes >= (needed_bytes := live_bytes(layout, streamed=streamed)):
+    needed_bytes = resident_bytes(layout, splitter.result_copies(size), streamed)
+    memory_bytes = sum(
+        nodes * tile_memory_for(needed_bytes / size.nodes, layout, machine, timed.task_bytes)
+        for machine, nodes in pools
+    )
+    if memory_bytes >= needed_bytes:
         return timed.job_seconds
     moved_bytes = [
         sum(

@@ -129,16 +129,20 @@ class Workload:
     @cached_property
     def disk_gb(self) -> int:
         """Of each node, as a run in the cloud rents it by default."""
-        memory_bytes = min(machine.store_memory_bytes for machine in self.machines)
-        return self.storage.disk_gb(*self.size, memory_bytes)
+        return self.storage.disk_gb(*self.size, self.tile_memory_bytes)
+
+    @property
+    def tile_memory_bytes(self) -> float:
+        """Of the smallest node."""
+        return min(each.tile_memory_bytes(self.storage.working_bytes) for each in self.machines)
 
     @cached_property
     def storage(self) -> Storage:
         if self.uses_bucket:
             return storage_beside_bucket(
-                self.layout, self.streamed, self.machines[-1], self.size.nodes
+                self.layout, self.streamed, self.machines[-1], self.size.nodes, self.task_bytes
             )
-        return storage_of(self.layout)
+        return storage_of(self.layout, self.machines[0], self.task_bytes)
 
     def sync_traffic(self, synced: Mask) -> tuple[Floats, Floats]:
         """For each set of syncs: the objects and the bytes that go to the bucket."""

@@ -156,8 +156,10 @@ class Sizer:
 
     def _without_spills(self, least: int) -> range:
         """More nodes can cost less, once their memory holds the tiles."""
-        needed_bytes = self.roughly(least).workload.storage.peak_bytes
-        nodes = math.ceil(needed_bytes / self.machine.store_memory_bytes)
+        workload = self.roughly(least).workload
+        storage = workload.storage
+        needed_bytes = storage.peak_bytes if workload.uses_bucket else storage.mirrored_peak_bytes
+        nodes = math.ceil(needed_bytes / workload.tile_memory_bytes)
         helps = self.machine.disk_bytes_per_second and nodes > least
         return range(nodes, nodes + 2) if helps else range(0)
 

@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cumulon.plans.lowering.jobs import INNER, JobAxes, Read, Visit
+from cumulon.plans.lowering.jobs import INNER, Job, JobAxes, Read, Visit
 from cumulon.plans.lowering.template import Template
-from cumulon.plans.physical.layout import Layout, Split
+from cumulon.plans.physical.layout import Layout, Split, read_factors_of
 from cumulon.plans.resources import Machine
 from cumulon.tiles.formats.reading.file_layout import (
     MAX_STREAM_BYTES,
@@ -81,6 +81,21 @@ def streamable_inputs(template: Template) -> set[int]:
         for matrix, leaf in enumerate(template.inputs)
         if isinstance(leaf.source, WatchedSource | None) and matrix not in named
     }
+
+
+def spent_inputs(layout: Layout) -> dict[int, Job]:
+    """The files whose last job reads each tile once, with that job. If memory is short, a tile
+    that it has read makes way for its results, so `X - mean` needs room for only one of the two."""
+    template, spent = layout.template, {}
+    for matrix in streamable_inputs(template):
+        last = template.lifetimes[matrix][1]
+        job = template.script[last - 1] if last else None
+        if (
+            isinstance(job, Job)
+            and read_factors_of(template)(job.number, layout.split(job))[matrix] <= 1
+        ):
+            spent[matrix] = job
+    return spent
 
 
 def stream_bytes(machine: Machine) -> float:

@@ -2,8 +2,8 @@
 
 import math
 import operator
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,12 @@ from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import with_room_for_sparse_tiles
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.job_cases import Files, JobCases
-from cumulon.plans.time_model.storage import NONE_STREAMED, room_for_partial_sums, streamed_for
+from cumulon.plans.time_model.storage import (
+    NONE_STREAMED,
+    room_for_partial_sums,
+    room_for_tasks,
+    streamed_for,
+)
 from cumulon.plans.time_model.task_model import TaskModel, read_seconds_per_byte
 from cumulon.plans.time_model.task_sizes import Counts, TaskSizes
 from cumulon.plans.time_model.traffic import REQUEST_WEIGHT
@@ -73,7 +78,7 @@ class Splitter:
         whole_node_bytes = machine.slots * machine.task_memory_bytes
         self._allowed_bytes = np.where(on_primary, whole_node_bytes, self._task_bytes).tolist()
         self._cases = JobCases.of(template, assumes_locality=for_speed)
-        self._model = lru_cache(64)(TaskModel)
+        self._model, self._spare = lru_cache(64)(TaskModel), cache(self._spare_bytes)
         self._group = lru_cache(256)(self._group_uncached)
 
     def slots(self, size: ClusterSize) -> int:
@@ -105,12 +110,18 @@ class Splitter:
             return read_seconds_per_byte(self.transient_machine, size.nodes) / size.nodes
         return 1 / (size.primary * self.machine.store_bytes_per_second)
 
-    def streamed(self, layout: Layout, size: ClusterSize) -> frozenset[int]:
+    def result_copies(self, size: ClusterSize) -> int:
+        """Several primary nodes that are the store, and work alone, keep each result twice."""
+        return 1 if self.policy.uses_bucket or size.transient else min(size.primary, 2)
+
+    def streamed(
+        self, layout: Layout, size: ClusterSize, task_bytes: Sequence[float] | None = None
+    ) -> frozenset[int]:
         """The inputs that tasks read from their files."""
         if not self.policy.uses_bucket:
             return NONE_STREAMED
         machine = self.transient_machine if size.transient else self.machine
-        return streamed_for(layout, machine, size.nodes)
+        return streamed_for(layout, machine, size.nodes, task_bytes)
 
     def options(
         self, tilings: Iterable[Tiling], size: ClusterSize, to_run: bool = False
@@ -134,7 +145,11 @@ class Splitter:
         def seconds(timed: TimedLayout) -> float:
             """A layout must not look faster because it moves its reading to the load stage."""
             loaded = (each.nbytes for at, each in enumerate(inputs) if at not in timed.streamed)
-            return timed.seconds + (sum(loaded) / bucket_rate if self.policy.uses_bucket else 0)
+            loading = sum(loaded) / bucket_rate if self.policy.uses_bucket else 0
+            tasks = np.minimum([split.tasks for split in timed.layout.splits], self.machine.slots)
+            spare_bytes = self._spare(size, timed.streamed)
+            crowding = self._crowding_seconds(tasks * timed.task_bytes, spare_bytes).sum()
+            return timed.seconds + loading + float(crowding)
 
         return min(self.options(tilings, size, to_run=True), key=seconds)
 
@@ -203,7 +218,7 @@ class Splitter:
         return options
 
     def _truly_streamed(self, timed: TimedLayout, size: ClusterSize) -> TimedLayout:
-        streamed = self.streamed(timed.layout, size)
+        streamed = self.streamed(timed.layout, size, timed.task_bytes)
         return timed if streamed == timed.streamed else self.measure(timed.layout, size, streamed)
 
     def _memory_shares(self, timed: TimedLayout) -> Floats:
@@ -211,9 +226,24 @@ class Splitter:
         return shares
 
     def _likely_streamed(self, tiling: Tiling, size: ClusterSize) -> frozenset[int]:
-        """Before the splits are known: as if each job read each tile once."""
+        """Before the splits are known: as if each job read each tile once, in small tasks."""
         unsplit = (Split(1, 1, 1),) * len(self.template.jobs)
-        return self.streamed(Layout(self.template, tiling, unsplit), size)
+        return self.streamed(Layout(self.template, tiling, unsplit), size, [0] * len(unsplit))
+
+    def _spare_bytes(self, size: ClusterSize, streamed: frozenset[int]) -> float:
+        """What a node's tasks and partial sums can take before its tiles spill."""
+        machine = self.transient_machine if size.transient else self.machine
+        if not (machine.disk_bytes_per_second or self._for_speed):
+            return math.inf
+        return room_for_tasks(
+            self.template, machine, size.nodes, self.result_copies(size), streamed
+        )
+
+    def _crowding_seconds(self, held_bytes: Floats, spare_bytes: float) -> Floats:
+        """To read back the tiles that a job pushes out of a node's memory by holding so much."""
+        rate = self.machine.disk_bytes_per_second or self.machine.network_bytes_per_second
+        seconds: Floats = np.maximum(held_bytes - spare_bytes, 0) / rate
+        return seconds
 
     def _files(self, streamed: frozenset[int]) -> Files:
         return tuple((m, file_layout(self.template, m, self._stream_bytes)) for m in streamed)
@@ -235,7 +265,7 @@ class Splitter:
         for matrix in template.outputs.values():
             seconds_per_byte[matrix] = per_output_byte
         sizes, cases = self._cases.any_parts(tiling, self._files(streamed))
-        scores = self._scores(sizes, size)[1]
+        scores = self._scores(sizes, size, streamed)[1]
         fastest = _splits_at(sizes, _best_of_each_case(sizes, scores))
         factors_of = read_factors_of(template)
         parts, known = [1] * len(template.matrices), dict[tuple[int, float, float], Split]()
@@ -258,13 +288,15 @@ class Splitter:
         self, tiling: Tiling, parts: tuple[int, ...], size: ClusterSize, streamed: frozenset[int]
     ) -> TimedLayout:
         sizes, cases = self._cases.with_parts(tiling, self._files(streamed), parts)
-        seconds, scores = self._scores(sizes, size)
+        seconds, scores = self._scores(sizes, size, streamed)
         best = _best_of_each_case(sizes, scores)
         splits, best = _splits_at(sizes, best), best[cases]
         layout = Layout(self.template, tiling, tuple([splits[case] for case in cases]))
         return TimedLayout(layout, seconds[best], sizes.memory_bytes[best].tolist(), streamed)
 
-    def _scores(self, sizes: TaskSizes, size: ClusterSize) -> tuple[Floats, Floats]:
+    def _scores(
+        self, sizes: TaskSizes, size: ClusterSize, streamed: frozenset[int]
+    ) -> tuple[Floats, Floats]:
         """For each candidate split: the job's seconds, and a score that is lowest for the best."""
         seconds = self._job_seconds(sizes, size)
         if self._for_speed:
@@ -273,6 +305,11 @@ class Splitter:
             unread = (1 - 1 / size.nodes) ** sizes.fewest_reads_of_a_result
             seconds *= 1 + EXPOSURE_PENALTY * (sizes.tasks > 1) * unread
         scores = np.where(sizes.memory_bytes <= self._task_bytes, seconds, np.inf)
+        if math.isfinite(spare_bytes := self._spare(size, streamed)):
+            # Partial sums are stored, and their reader holds them again, twice.
+            sum_bytes = 3 * (sizes.splits[INNER] > 1) * sizes.tasks * sizes.block_bytes
+            held_bytes = np.minimum(sizes.tasks, self.machine.slots) * sizes.memory_bytes
+            scores += self._crowding_seconds(held_bytes + sum_bytes / size.nodes, spare_bytes)
         if sizes.streams:
             at, cost = sizes.streams
             streaming_seconds = self._model(sizes, self.machine).streaming_seconds(cost)

@@ -59,8 +59,7 @@ _SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP, "notice": signal.SIG
 
 
 class _MachineWithoutTileMemory(cm.Machine):
-    @property
-    def store_memory_bytes(self) -> float:
+    def tile_memory_bytes(self, working_bytes: float | None) -> float:
         return 0
 
 

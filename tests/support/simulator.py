@@ -107,7 +107,11 @@ class Simulator:
         arithmetic: bool = True,
     ) -> None:
         """`faults` come after so many events, or sooner if no node or no work is left."""
-        self.size, self.machine = ClusterSize(primary, transient), local_machine(slots, 2**32)
+        # Tiles get only their least share of the memory, so `store_bytes` is all their room.
+        self.size, self.machine = (
+            ClusterSize(primary, transient),
+            local_machine(slots, 2**32, 2**32),
+        )
         self.agents: dict[str, NodeAgent | Phantom] = {}
         self.events = 0
         self.run = ""

@@ -37,6 +37,7 @@ class TileKey(NamedTuple):
 class _Entry:
     tile: AnyTile | None
     reread: Reread | None
+    read_source: Reread | None = None
     spill_file: Path | None = None
     is_dropped: bool = False
 
@@ -44,10 +45,16 @@ class _Entry:
 class TileMemory:
     """One node's memory for tiles, shared by its runs. Past its size, the oldest spill to disk."""
 
-    def __init__(self, memory_bytes: float = math.inf, parent: str | None = None) -> None:
-        """Tiles spill into a folder of their own in `parent`, by default the temporary folder."""
-        self._parent = parent
-        self.memory_bytes = self._free_bytes = memory_bytes
+    def __init__(
+        self,
+        size: float | Callable[[float], float] = math.inf,
+        parent: str | None = None,
+    ) -> None:
+        """`size` is in bytes, or gives them from what the runs have reserved for their tasks.
+        Tiles spill into a folder of their own in `parent`, by default the temporary folder."""
+        self._parent, self._size = parent, size if callable(size) else lambda _: size
+        self.memory_bytes, self._held_bytes = self._size(0), 0
+        self._reserved: dict[str, float] = {}
         self._resident: OrderedDict[_Entry, int] = OrderedDict()
         self._folder: TemporaryDirectory[str] | None = None
         self._names = count()
@@ -60,20 +67,39 @@ class TileMemory:
 
     def has_room(self, tile: AnyTile) -> bool:
         """Whether the tile fits without spilling another."""
-        return tile_bytes(tile) <= self._free_bytes
+        return self._held_bytes + tile_bytes(tile) <= self.memory_bytes
+
+    def reserve(self, run: str, working_bytes: float) -> None:
+        """Keep so much free for a run's tasks, until it is called again with 0."""
+        with self._lock:
+            if working_bytes:
+                self._reserved[run] = working_bytes
+            else:
+                self._reserved.pop(run, None)
+            self.memory_bytes = self._size(sum(self._reserved.values()))
+
+    def spill_excess(self) -> None:
+        while self._evict_oldest():
+            pass
 
     def admit(self, entry: _Entry) -> None:
         with self._lock:
             if entry.is_dropped:
                 return
             self._resident[entry] = nbytes = tile_bytes(entry.tile)
-            self._free_bytes -= nbytes
-        while self._evict_oldest():
-            pass
+            self._held_bytes += nbytes
+        self.spill_excess()
+
+    def evict_first(self, entry: _Entry) -> None:
+        """If its source can give it again, it is the next to go, and is not written to disk."""
+        with self._lock:
+            if entry in self._resident and (reread := entry.reread or entry.read_source):
+                entry.reread = reread
+                self._resident.move_to_end(entry, last=False)
 
     def forget(self, entry: _Entry) -> None:
         with self._lock:
-            self._free_bytes += self._resident.pop(entry, 0)
+            self._held_bytes -= self._resident.pop(entry, 0)
             entry.is_dropped = True
         if entry.spill_file:
             entry.spill_file.unlink(missing_ok=True)
@@ -84,10 +110,10 @@ class TileMemory:
 
     def _evict_oldest(self) -> bool:
         with self._lock:
-            if self._free_bytes >= 0 or not self._resident:
+            if self._held_bytes <= self.memory_bytes or not self._resident:
                 return False
             entry, nbytes = self._resident.popitem(last=False)
-            self._free_bytes += nbytes
+            self._held_bytes -= nbytes
             if entry.reread is None:
                 if not self._folder:
                     self._folder = TemporaryDirectory(prefix="cumulon-tiles-", dir=self._parent)
@@ -106,15 +132,24 @@ class TileStore:
 
     def __init__(self, memory: TileMemory | None = None) -> None:
         self._memory = memory or TileMemory()
+        self.spent: set[int] = set()
+        """The inputs whose tiles only a recovery needs after their next read."""
         self._matrices: dict[int, dict[TileKey, _Entry]] = {}
         self._lock = threading.Lock()
 
     def __contains__(self, key: TileKey) -> bool:
         return self._entry(key) is not None
 
-    def put(self, key: TileKey, tile: AnyTile | None, reread: Reread | None = None) -> None:
-        """With `reread` the tile is never spilled, and need not be given."""
-        entry = _Entry(None if tile is None else in_standard_layout(tile), reread)
+    def put(
+        self,
+        key: TileKey,
+        tile: AnyTile | None,
+        reread: Reread | None = None,
+        read_source: Reread | None = None,
+    ) -> None:
+        """With `reread` the tile is never spilled, and need not be given. `read_source` is slower
+        than a spill, and takes its place only once the tile is spent."""
+        entry = _Entry(None if tile is None else in_standard_layout(tile), reread, read_source)
         with self._lock:
             tiles = self._matrices.setdefault(key.matrix, {})
             earlier, tiles[key] = tiles.get(key), entry
@@ -132,6 +167,8 @@ class TileStore:
                 if self._matrices.get(key.matrix, {}).get(key) is not entry:
                     return None
                 del self._matrices[key.matrix][key]
+        if key.matrix in self.spent:
+            self._memory.evict_first(entry)
         return tile
 
     def is_on_disk(self, key: TileKey) -> bool:
@@ -144,7 +181,8 @@ class TileStore:
 
     def held(self, verify: bool = False) -> Held:
         for key in self.tile_keys() if verify else ():
-            self.get(key)
+            if (entry := self._entry(key)) and entry.spill_file:
+                self.get(key)
         with self._lock:
             keys = {matrix: list(tiles) for matrix, tiles in self._matrices.items() if tiles}
         return {matrix: np.array(tiles, np.int32)[:, 1:] for matrix, tiles in keys.items()}

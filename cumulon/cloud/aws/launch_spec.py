@@ -81,7 +81,7 @@ class LaunchSpec:
             return
         kind = "node" if self.uses_bucket else "primary node"
         keepers = self.size.nodes if self.uses_bucket else self.size.primary
-        memory_bytes = self.pools.primary.machine.store_memory_bytes
+        memory_bytes = self.pools.primary.machine.tile_memory_bytes(self.storage.working_bytes)
         if (least_gb := self.storage.least_disk_gb(keepers, memory_bytes)) > self.disk_gb:
             remedy = "Raise disk_gb, leave it out, or take" if least_gb <= MAX_DISK_GB else "Take"
             raise TooLargeError(
@@ -110,7 +110,8 @@ class LaunchSpec:
         """The size of each node's disk."""
         if self.settings.disk_gb or not self.storage:
             return self.settings.disk_gb or USUAL_DISK_GB
-        memory_bytes = min(machine.store_memory_bytes for machine in self.pools.machines)
+        working_bytes = self.storage.working_bytes
+        memory_bytes = min(each.tile_memory_bytes(working_bytes) for each in self.pools.machines)
         return self.storage.disk_gb(*self.size, memory_bytes)
 
     @property

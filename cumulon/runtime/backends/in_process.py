@@ -24,7 +24,7 @@ class InProcessCluster:
         self.size = ClusterSize(1, 0)
         self.machine = host.node_machine(self.size)
         self.primary_store_bytes = self.store_bytes = host.store_bytes(1, self.machine)
-        self._agent = NodeAgent(_ADDRESS, _NoPeers(), TileMemory(self.machine.store_memory_bytes))
+        self._agent = NodeAgent(_ADDRESS, _NoPeers(), TileMemory(self.machine.tile_memory_bytes))
 
     def open_session(self, run: str) -> "_Session":
         return _Session(self._agent, run, self.machine.slots)

@@ -53,6 +53,8 @@ class CoordinatorConfig:
     """How much one task may hold."""
     read_ahead_bytes: float = MAX_STREAM_BYTES
     """How much more it may take to read its inputs."""
+    working_bytes: float = 0
+    """How much all tasks and transfers of one node may take."""
     earlier: Leftovers | None = None
     """What the run that is resumed has left in the object store."""
     timing: Timing = field(default_factory=Timing)

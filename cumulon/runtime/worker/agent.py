@@ -68,10 +68,13 @@ class NodeAgent:
         self._ended: set[str] = set()
         self._lock = threading.Lock()
 
-    def tiles_of(self, run: str) -> RunTiles:
+    def tiles_of(self, run: str, working_bytes: float = 0) -> RunTiles:
+        """With `working_bytes`, tiles leave so much memory to the run's tasks until it ends."""
         with self._lock:
             if run in self._ended:
                 raise TileUnavailable("the run has ended")
+            if working_bytes:
+                self._memory.reserve(run, working_bytes)
             if run not in self.runs:
                 self.runs[run] = RunTiles(self.address, run, self._peers, self._memory, self._disk)
             return self.runs[run]
@@ -80,11 +83,12 @@ class NodeAgent:
         """Never raises: the coordinator decides what follows a failure."""
         tiles, work = None, command.work
         try:
-            tiles = self.tiles_of(run)
+            tiles = self.tiles_of(run, command.working_bytes)
             if not isinstance(work, Load) and not (isinstance(work, Sync) and work.store):
                 tiles.targets = command.targets
             if command.drop:
                 tiles.store.drop(command.drop)
+            self._memory.spill_excess()
             with np.errstate(all="ignore"), tiles.meter.counting():
                 outcome = self._work(tiles, command, uploads)
             tiles.confirm_copies()
@@ -116,6 +120,7 @@ class NodeAgent:
         """Free a run's tiles, except the instance `keep`. Its tasks stop at their next read."""
         with self._lock:
             tiles = self.runs.get(run)
+            self._memory.reserve(run, 0)
             if keep is None:
                 self._ended.add(run)
                 self.runs.pop(run, None)
@@ -196,7 +201,11 @@ class NodeAgent:
             with closing(TileStream(source, regions, load.read_ahead_bytes)) as stream:
                 for number, key in enumerate(load.keys):
                     tiles.require_running()
-                    tiles.put(key, stream.take(number), targets)
+                    if targets.mirror or not isinstance(source, WatchedSource):
+                        tiles.put(key, stream.take(number), targets)
+                    else:
+                        read = partial(source.read, regions[number])
+                        tiles.store.put(key, stream.take(number), read_source=read)
 
     def _read_persisted(
         self, source: Persisted, region: Region, rereplicate: Rereplicate | None

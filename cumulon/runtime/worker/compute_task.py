@@ -29,6 +29,7 @@ class ComputeTask:
     def run(self, address: str) -> int:
         """Returns the bytes of results that it has sent to a primary node."""
         piece = self._piece
+        self._tiles.store.spent |= piece.spent
         maps = chain.from_iterable(piece.reads.values())
         to_cache = (route for each in maps for route in each.to_be_cached_by(address))
         with self._tiles.caching_ahead(to_cache), self._cleanup:

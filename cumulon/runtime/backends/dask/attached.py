@@ -49,7 +49,9 @@ class AttachedCluster(DaskCluster):
         """The smallest node, so that any task fits on any node."""
         nodes = self._node_facts()
         slots = min(facts.node.slots for facts in nodes)
-        return local_machine(slots, slots * min(f.memory_bytes / f.node.slots for f in nodes))
+        least = min(nodes, key=lambda facts: facts.memory_bytes / facts.node.slots)
+        share = slots / least.node.slots
+        return local_machine(slots, share * least.memory_bytes, share * least.system_bytes)
 
     @property
     def primary_store_bytes(self) -> float:

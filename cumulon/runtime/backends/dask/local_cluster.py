@@ -196,8 +196,7 @@ class LocalCluster(DaskCluster):
         self.boot_seconds = time.monotonic() - started
 
     def _terms(self) -> TenantConfig:
-        store_bytes = self._share.store_memory_bytes
-        return TenantConfig(store_bytes=store_bytes, pace=self._pace, notices=self._notices)
+        return TenantConfig(machine=self._share, pace=self._pace, notices=self._notices)
 
     def _spawn(self, worker_name: str | None) -> ForkedProcess:
         with self._spawning:

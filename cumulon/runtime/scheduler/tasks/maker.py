@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.bounded_evaluation import sparse_steps
+from cumulon.plans.physical.input_access import spent_inputs
 from cumulon.plans.physical.layout import Block, Unrolled, group_into_blocks
 from cumulon.plans.physical.lineage import Box, boxes_read
 from cumulon.plans.physical.output_access import in_bands
@@ -54,6 +55,7 @@ class TaskMaker:
         self._task_bytes, self._read_ahead_bytes = config.task_bytes, config.read_ahead_bytes
         self._policy, self._balancer = config.policy, Balancer()
         self._streamed_output = config.streamed_output if config.sinks else None
+        self._spent = spent_inputs(run.layout)
         self._collected: dict[int, Mask] = {}
         self.nodes = Placement(run, nodes, config.policy.uses_bucket)
         self.loads = LoadTasks(run, inventory, self.nodes, config)
@@ -205,7 +207,8 @@ class TaskMaker:
         layer = block.part + 1 if parts > 1 else WHOLE
         memory_bytes = self._task_bytes if sparse_steps(job) else math.inf
         streams = {m: self._stream(m, self._read_ahead_bytes / len(streamed)) for m in streamed}
-        return JobBlock(job, parts, block, output, layer, reads, memory_bytes, streams)
+        spent = frozenset(operands[m] for m, last in self._spent.items() if last is job)
+        return JobBlock(job, parts, block, output, layer, reads, memory_bytes, streams, spent)
 
     def _stream(self, matrix: int, read_ahead_bytes: float) -> StreamedInput:
         source = self.run.history.instances[matrix].source

@@ -24,8 +24,8 @@ class TenantConfig:
     """What workers must have. None if they cannot differ."""
     names: Mapping[Role, str] = field(default_factory=lambda: DEFAULT_NAMES)
     """For each role, the resource or the part of a worker's name that gives it."""
-    store_bytes: float | None = None
-    """A worker's memory for tiles. By default it follows from its memory limit."""
+    machine: Machine | None = None
+    """Gives a worker's memory. By default that follows from its memory limit."""
     pace: Machine | None = None
     notices: NoticeSource | None = None
     watches_load: bool = False

@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+import dask
 from distributed import Status, Worker, WorkerPlugin
 from distributed.protocol.serialize import to_serialize
 
@@ -51,21 +52,24 @@ URGENT_THREADS = 16
 async def install(terms: TenantConfig, role: Role, dask_worker: Worker) -> NodeInfo:
     """A registered plugin would also reach workers without cumulon, and stop them starting."""
     worker, slots = dask_worker, dask_worker.state.nthreads
-    limit_bytes = worker.memory_manager.memory_limit or host.share_of_memory_bytes(slots)
-    machine = host.machine_with(slots, limit_bytes)
+    limit_bytes = worker.memory_manager.memory_limit
+    machine = terms.machine or host.worker_machine(slots, limit_bytes, _usable_share(worker))
     if NAME not in worker.plugins:
-        store_bytes = terms.store_bytes
-        memory = TileMemory(
-            machine.store_memory_bytes if store_bytes is None else store_bytes,
-            worker.local_directory,
-        )
+        memory = TileMemory(machine.tile_memory_bytes, worker.local_directory)
         await worker.plugin_add(CumulonWorkerPlugin(terms, role, memory), NAME, catch_errors=False)
     plugin = worker.plugins[NAME]
     assert isinstance(plugin, CumulonWorkerPlugin)
     plugin.welcome(terms)
     node = ClusterNode(worker.address, role, slots, os.getpid())
     disk_bytes = shutil.disk_usage(worker.local_directory).free
-    return NodeInfo(node, str(worker.name), socket.gethostname(), machine.memory_bytes, disk_bytes)
+    sizes = machine.memory_bytes, disk_bytes, machine.system_bytes
+    return NodeInfo(node, str(worker.name), socket.gethostname(), *sizes)
+
+
+def _usable_share(worker: Worker) -> float:
+    """Of its memory limit, before Dask pauses the worker or its nanny ends it."""
+    ended_at = worker.nanny and dask.config.get("distributed.worker.memory.terminate")
+    return float(min(worker.memory_manager.memory_pause_fraction or 1, ended_at or 1))
 
 
 class CumulonWorkerPlugin(WorkerPlugin):
