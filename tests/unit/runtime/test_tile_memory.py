@@ -1,11 +1,14 @@
 """Tiles get the memory that tasks do not need: in the model, in the disks and on the nodes."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import cumulon as cm
 from cumulon.optimizer.catalog.aws import aws_offer
-from cumulon.optimizer.catalog.presets import estimated_machine, local_machine
+from cumulon.optimizer.catalog.estimates import estimated_machine
+from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.optimizer.model.timing import build_workload
 from cumulon.plans.disks import USUAL_DISK_GB
 from cumulon.plans.physical.store_policy import StorePolicy
@@ -111,7 +114,8 @@ def test_a_spent_tile_makes_way_without_a_spill_and_can_be_read_again():
 
 def test_centring_a_file_needs_room_for_one_copy(tmp_path):
     array = np.random.default_rng(0).normal(size=(4000, 50))
-    cm.run(cm.Program(X=cm.asarray(array)), out=tmp_path, format="parquet")
+    columns = {str(at): column for at, column in enumerate(array.T)}
+    pq.write_table(pa.table(columns), tmp_path / "X.parquet", row_group_size=200)
     X = cm.load(tmp_path / "X.parquet")
     cluster, centred = InProcessCluster(), X - X.mean(axis=0)
     cluster._agent._memory = memory = TileMemory(1.4 * array.nbytes)
