@@ -3,17 +3,20 @@ import pytest
 
 import cumulon as cm
 from tests.support.helpers import price_records, write_history
-from tests.unit.optimizer.support import square_chain
+from tests.unit.optimizer.support import NODE_EXTRAS, bucket_cost, square_chain
 
 PROGRAM = square_chain(2, 20_000)
 TERMS = {"machine": "c1.medium", "primary": 2, "max_transient": 2, "simulations": 300, "runs": 40}
+TERMS |= {"model_error": 0}
 
 
 def test_on_a_flat_history_every_run_costs_the_closed_form(tmp_path):
     path = write_history(tmp_path / "h.json", price_records([0, 5000], [0.02, 0.02]))
     test = cm.backtest(PROGRAM, market=path, **TERMS, folds=2)
-    hours, requests = test.folds[0].advice.workload.unsynced_hours, test.folds[0].advice.bucket_cost
-    assert test.observed == (pytest.approx(hours * (2 * 0.145 + 2 * 0.02) + requests), 1)
+    advice = test.folds[0].advice
+    hours, requests = 0.05 + advice.workload.unsynced_hours, bucket_cost(advice)
+    rate = 2 * 0.145 + 2 * 0.02 + 4 * NODE_EXTRAS
+    assert test.observed == (pytest.approx(hours * rate + requests), 1)
     assert test.promised.mean_cost == pytest.approx(test.observed.mean_cost, rel=0.01)
     assert (test.runs, test.disjoint_runs, test.deadline_misses) == (40, 40, 0)
 

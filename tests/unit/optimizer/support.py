@@ -15,6 +15,8 @@ from cumulon.plans.resources import BucketSpeed, ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 
 FREE = 1e30
+NODE_EXTRAS = 50 * 0.08 / 730 + 0.005
+"""The dollars an hour for a node's usual disk and its address."""
 COMPUTE_ONLY = replace(
     C1_MEDIUM,
     flops_per_second=1e9,
@@ -31,6 +33,10 @@ COMPUTE_ONLY = replace(
 
 def find_market(market, series=None, **terms):
     return MarketSource(market, series, market_terms(**terms)).fit()
+
+
+def bucket_cost(advice):
+    return advice.bill["requests"] + advice.bill["storage"]
 
 
 def square_chain(jobs, size):

@@ -50,7 +50,7 @@ def spot_bill(billing, hours, spike_hours=math.inf):
     billing = find_billing(billing)
     edges = np.union1d(time_edges([workload], billing), [0.5, min(spike_hours, 9)])
     traces = Traces(Steps(spike_hours).sample(edges, 2, None), PriceList(billing), [0.4])
-    return OneBidSimulator(traces).play(workload, 0.4, ()).spot_cost[0]
+    return OneBidSimulator(traces).play(workload, 0.4, ()).bill.spot[0]
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_faster_disk_costs_four_cents_a_month_for_each_further_mib_per_second(
     assert bill.disks == pytest.approx(2 * (100 * 0.08 + 500 * 0.04))
 
 
-def test_only_its_price_list_keeps_disks_and_addresses_out_of_a_forecast(monkeypatch):
+def test_every_simulator_prices_disks_and_addresses_alike(monkeypatch):
     advice = plan_small(FlatMarket(0.02), simulations=100, max_transient=4)
     problem, workload, rng = advice.problem, advice.workload, np.random.default_rng(0)
     paths = draw_paths(problem.market, time_edges([workload]), 3, rng)

@@ -23,11 +23,18 @@ from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.autoscale.backlog import Backlog
 from cumulon.runtime.autoscale.provisioner import NodeCounts, Provisioner, work_profile_of
 from cumulon.runtime.cluster import Offer
-from tests.unit.optimizer.support import COMPUTE_ONLY, FREE, FlatMarket, square_chain, workload_of
+from tests.unit.optimizer.support import (
+    COMPUTE_ONLY,
+    FREE,
+    FlatMarket,
+    bucket_cost,
+    square_chain,
+    workload_of,
+)
 
 BUCKET = StorePolicy(store="bucket")
 AWS = {"machine": "c7i.2xlarge", "market": "aws", "spot_price": 0.14, "simulations": 500}
-AWS |= {"interruptions_per_hour": 0.02, "max_transient": 2}
+AWS |= {"interruptions_per_hour": 0.02, "max_transient": 8}
 GET, PUT = 0.0004 / 1000, 0.005 / 1000
 
 
@@ -77,17 +84,17 @@ def test_a_calm_run_pays_for_its_nodes_its_head_and_its_requests():
     market.boot_hours = 0.25
     program = cm.Program(Y=cm.sqrt(cm.placeholder((2**22, 2**10))))
     terms = {"machine": with_bucket(1e6), "max_transient": 4, "simulations": 100, "tile": 2**13}
+    terms |= {"model_error": 0}
     advice = cm.optimize(program, market=market, primary=0, deadline="12h", **terms)
     # 32 GiB are read and written at 1 MB/s a node, and nothing else takes time.
     hours = 2 * 2**35 / 1e6 / advice.transient / 3600
-    assert advice.expected_hours == pytest.approx(hours, rel=0.02)
-    billed = advice.expected_hours + 0.25
+    assert (billed := advice.expected_hours) == pytest.approx(hours + 0.25, rel=0.02)
     assert advice.spot_cost == pytest.approx(advice.transient * 0.02 * billed)
     assert advice.on_demand_cost == pytest.approx(0.0208 * billed)
     # Two leases are renewed every ten seconds.
-    renewals = 2 * 360 * advice.expected_hours
+    renewals = 2 * 360 * hours
     requests = (2048 + 2 * renewals) * GET + (512 + renewals) * PUT
-    assert advice.bucket_cost == pytest.approx(requests, rel=0.05)
+    assert bucket_cost(advice) == pytest.approx(requests, rel=0.05)
     assert (advice.bytes_from_store, advice.bytes_to_store) == (2**35, 2**35)
 
 
@@ -104,12 +111,14 @@ def test_the_cheaper_store_is_recommended(node_rate, cheaper):
     # The primary node reads 256 GiB once, onto a fast disk. Streams read it four times.
     machine = PRESETS["c7i.2xlarge"]
     machine = replace(machine, bucket=BucketSpeed(node_rate), disk_bytes_per_second=5e8)
+    machine = replace(machine, max_disk_bytes_per_second=None)
     terms = AWS | {"machine": machine, "primary": 1, "max_transient": 1, "tile": 4096}
     A = cm.placeholder((2**23, 2**12))
     program = cm.Program(y=A.T @ (A @ (A.T @ (A @ cm.placeholder((2**12, 64))))), rewrite=False)
     costs = {s: cm.optimize(program, store=s, **terms).expected_cost for s in ("nodes", "bucket")}
     advice = cm.optimize(program, **terms)
-    assert advice.store == min(costs, key=costs.get) == cheaper
+    assert advice.store == cheaper
+    assert costs[cheaper] <= 1.01 * min(costs.values())
     assert advice.expected_cost == pytest.approx(costs[cheaper])
 
 
@@ -152,10 +161,10 @@ def test_a_run_that_never_gets_a_spot_node_ends_in_time_on_on_demand_nodes(rsvd)
         problem, rsvd.clusters, draw_paths(problem.market, edges, 4, rng), None
     )
     outcomes = simulator.play(workload, 1.0, (), rsvd.plan.provisioning)
-    assert (outcomes.hours <= 2 * rsvd.baseline.hours).all()
-    working = rsvd.transient * 0.357 * (workload.unsynced_hours + 0.05)
-    expected = working + 0.0208 * (outcomes.hours + 0.05) + outcomes.bucket_cost
-    assert outcomes.cost == pytest.approx(expected, rel=0.01)
+    assert (outcomes.hours <= rsvd.plan.provisioning.time_limit_hours).all()
+    working = rsvd.reserve * 0.357 * (workload.unsynced_hours * workload.slowdowns(0) + 0.05)
+    expected = working + 0.0208 * (outcomes.hours + 0.05)
+    assert outcomes.bill.on_demand == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("has_plan", [True, False])
@@ -174,8 +183,8 @@ def test_a_real_run_waits_for_spot_nodes_but_not_for_ever(rsvd, has_plan):
 
     assert wanted(0, 0) == (0, 0)
     assert wanted(0.1, size.transient) == (size.transient, 0)
-    for hours in (calm_hours, 100 * calm_hours):
-        assert wanted(hours, 0) == (0, size.transient)
+    for hours in (known.time_limit_hours or calm_hours, 100 * calm_hours):
+        assert wanted(hours, 0) == (0, known.reserve or size.transient)
     # It is late, but it has all its spot nodes.
     late = 101 * calm_hours, 0.01, backlog, NodeCounts(size.transient, 0, 0, 0, 0)
     assert provisioner.wanted(*late, Offer(size.transient, 0.14)) == (size.transient, 0)

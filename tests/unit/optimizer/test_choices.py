@@ -189,12 +189,13 @@ def test_the_bid_waits_until_the_daily_peak_is_over(tmp_path):
     path = history_with_spikes(tmp_path, lambda hour: 2 * np.isin(hour % 24, [1, 2]))
     terms = {"machine": "c1.medium", "market": path, "cycle": "daily", "primary": 1}
     terms |= {"max_transient": 4, "simulations": 200, "one_bid": True}
+    terms |= {"model_error": 0, "boot_time": "0s"}
     now, later = (cm.optimize(square_chain(5, 24_000), **terms, max_delay=d) for d in (None, "6h"))
     assert (now.delay_hours, later.plan.delay_hours) == (0, 3)
     assert later.p_hit < 0.02
     assert later.expected_cost < 0.95 * now.expected_cost
     spot_hours = later.expected_hours - 3
-    assert later.expected_cost - later.bucket_cost == pytest.approx(
+    assert later.on_demand_cost + later.spot_cost == pytest.approx(
         0.145 * 3 + (0.145 + 4 * 0.02) * spot_hours, rel=0.01
     )
     assert spot_hours == pytest.approx((later.baseline.hours - 3) / 5, rel=0.15)
@@ -256,7 +257,7 @@ def test_a_baseline_whose_time_varies_is_priced_at_its_mean_bill_and_may_miss_si
     advice = cm.optimize(rsvd_chain(), **PAPER_TERMS | terms)
     assert advice.baseline.cost == pytest.approx(advice.baseline_outcomes.expected_cost, rel=0.002)
     assert advice.baseline.cost > 5.25
-    assert any("even the baseline keeps the budget" in text for text in advice.warnings)
+    assert any("no plan keeps the budget" in text for text in advice.warnings)
 
 
 @pytest.mark.slow

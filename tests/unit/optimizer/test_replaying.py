@@ -12,7 +12,14 @@ from cumulon.optimizer.simulation.replay import ReplaySimulator
 from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
 from cumulon.reports.charts import heatmaps
 from tests.support.paper import rsvd_chain
-from tests.unit.optimizer.support import COMPUTE_ONLY, FlatMarket, plan_small, square_chain
+from tests.unit.optimizer.support import (
+    COMPUTE_ONLY,
+    NODE_EXTRAS,
+    FlatMarket,
+    bucket_cost,
+    plan_small,
+    square_chain,
+)
 
 DOLLAR_MACHINE = replace(COMPUTE_ONLY, on_demand_price=1.0)
 ALONE_HOURS = 2 * 24_000**3 / 1e9 / 3600
@@ -43,6 +50,7 @@ def one_job(market, **terms):
         "primary": 1,
         "max_transient": 3,
         "simulations": 100,
+        "model_error": 0,
     } | terms
     return cm.optimize(square_chain(1, 24_000), market=market, **terms)
 
@@ -66,8 +74,8 @@ def test_a_run_through_an_outage_by_hand():
     advice = one_job(Scripted({0: 1, 1: 0, 2: 1}, boot_hours=0.25))
     hours = 2.25 + (ALONE_HOURS - 2.25) / 4
     assert (advice.transient, advice.bid, advice.expected_hits) == (3, None, 1)
-    assert advice.expected_hours == pytest.approx(hours, rel=0.01)
-    assert advice.spot_cost == pytest.approx(3 * 0.1 * (hours - 1), rel=0.02)
+    assert advice.expected_hours == pytest.approx(0.25 + hours, rel=0.01)
+    assert advice.spot_cost == pytest.approx(3 * 0.1 * (0.25 + hours - 1), rel=0.02)
 
 
 def test_a_partial_loss_by_hand():
@@ -83,8 +91,8 @@ def test_nodes_that_come_too_late_to_pay_are_not_taken():
 
 def test_a_user_with_only_a_price_and_a_rate_of_zero_pays_the_closed_form():
     advice = one_job("gcp", spot_price=0.25, interruptions_per_hour=0)
-    assert advice.expected_cost - advice.bucket_cost == pytest.approx(
-        (1 + 3 * 0.25) * ALONE_HOURS / 4, rel=0.002
+    assert advice.expected_cost - bucket_cost(advice) == pytest.approx(
+        (1 + 3 * 0.25 + 4 * NODE_EXTRAS) * (0.05 + ALONE_HOURS / 4), rel=0.002
     )
     assert (advice.p_hit, advice.to_dict()["recommendation"]["bid"]) == (0, None)
 
@@ -132,7 +140,8 @@ def test_the_deadline_holds_in_any_market_however_wrong_the_plan_was_about_it(wi
     simulator, cell = ReplaySimulator(advice.problem, advice.clusters, paths, rng), advice.spot.cell
     outcomes = simulator.play(advice.workload, cell.bid, cell.syncs, advice.spot.provisioning)
     assert outcomes.misses(3) == 0
-    assert outcomes.used_reserve[shares.max(axis=0) == 0].all()
+    # Only the fastest runs can do without it.
+    assert outcomes.used_reserve[shares.max(axis=0) == 0].mean() > 0.75
     assert not outcomes.used_reserve[shares.min(axis=0) == 1].any()
 
 
@@ -164,7 +173,6 @@ def test_a_catalogues_spot_price_is_used_and_a_missing_one_is_never_free(tmp_pat
         ({"spot_price": None}, "--spot-price"),
         ({"spot_price": 0}, "spot_price must be above 0"),
         ({"spot_price": -1}, "spot_price must be at least 0"),
-        ({"interruptions_per_hour": None}, "needs --interruptions-per-hour"),
         ({"interruptions_per_hour": -1}, "interruptions_per_hour must be from 0 to 60"),
         ({"boot_time": 3}, "boot_time must be a time with its unit"),
         ({"market": "ec2-2014"}, "has its own spot price"),

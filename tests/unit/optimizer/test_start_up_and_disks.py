@@ -27,7 +27,7 @@ def test_a_deadline_leaves_time_for_the_first_nodes_to_start(one_bid):
     advice = plan_small(SlowToStart(0.01, 2), **terms)
     with pytest.raises(cm.CumulonError, match="no cluster meets"):
         plan_small(SlowToStart(0.01, 2, boot_hours=2 * BOOT_HOURS), **terms)
-    assert BOOT_HOURS + max(advice.baseline.hours, advice.outcomes.hours.max()) <= deadline + 1e-6
+    assert max(advice.baseline.hours, BOOT_HOURS + advice.outcomes.hours.max()) <= deadline + 1e-6
     assert (advice.plan.deadline_hours, advice.plan.start_up_hours) == (
         pytest.approx(deadline),
         0.5,
@@ -41,7 +41,7 @@ def test_the_shortest_deadline_includes_the_start(deadline):
         plan_small(market, deadline=deadline)
     (shortest,) = re.findall(r"shortest possible is (\S+),", str(refusal.value))
     advice = plan_small(market, deadline=shortest, **QUICK)
-    assert 0 <= advice.plan.deadline_hours - BOOT_HOURS - advice.baseline.hours < 1 / 60
+    assert 0 <= advice.plan.deadline_hours - advice.baseline.hours < 1 / 60
 
 
 def plan_for(rows, primary, **terms):
