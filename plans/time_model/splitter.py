@@ -166,6 +166,8 @@ class Splitter:
     ) -> TimedLayout:
         """The time and memory of a layout as it is."""
         streamed = self.streamed(layout, size) if streamed is None else streamed
+        if not self.template.jobs:
+            return TimedLayout(layout, np.zeros(0), [], streamed)
         sizes, cases = self._cases.with_splits(layout.tiling, self._files(streamed), layout.splits)
         seconds, task_bytes = self._job_seconds(sizes, size)[cases], sizes.memory_bytes[cases]
         return TimedLayout(layout, seconds, task_bytes.tolist(), streamed)
@@ -201,7 +203,7 @@ class Splitter:
     ) -> list[TimedLayout]:
         """Without and with partial sums. They need not fit in memory."""
         whole = list(self._cases.fewest_parts(tiling))
-        parts = self._choose_parts(tiling, size, streamed)
+        parts = self._choose_parts(tiling, size, streamed) if self.template.jobs else whole
         options = [self._group(tiling, tuple(whole), size, streamed)]
         could_fit = self.fits(options[0])
         while parts != whole:
@@ -287,6 +289,8 @@ class Splitter:
     def _group_uncached(
         self, tiling: Tiling, parts: tuple[int, ...], size: ClusterSize, streamed: frozenset[int]
     ) -> TimedLayout:
+        if not self.template.jobs:
+            return self.measure(Layout(self.template, tiling, ()), size, streamed)
         sizes, cases = self._cases.with_parts(tiling, self._files(streamed), parts)
         seconds, scores = self._scores(sizes, size, streamed)
         best = _best_of_each_case(sizes, scores)
