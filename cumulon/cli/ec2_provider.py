@@ -1,5 +1,6 @@
 """`cumulon run --cloud` on EC2: shows the price, asks, rents nodes, runs, and reports the bill."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,10 @@ from cumulon.cli.options import ask
 from cumulon.cli.venues import Request
 from cumulon.cloud.aws.account.tagged import MAX_TAG_LENGTH
 from cumulon.cloud.aws.bucket_access import is_in_s3, require_in_s3
+from cumulon.cloud.aws.checks import check_launch, check_without_plan
+from cumulon.cloud.aws.checks.buckets import INPUT_REMEDY, RunFiles, s3_path
 from cumulon.cloud.aws.ec2_cluster import PACKAGES
+from cumulon.cloud.aws.findings import Findings
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.fleet_cluster import FleetCluster
 from cumulon.cloud.aws.launch_spec import LaunchSpec, make_launch_spec
@@ -25,11 +29,11 @@ from cumulon.plans.time_model.storage import storage_beside_bucket, storage_of, 
 from cumulon.reports.text.run_summaries import bill_summary
 from cumulon.reports.text.terminal import as_text
 from cumulon.runtime.durable.workdir import workdir_beside
-from cumulon.runtime.preparation import cluster_size
-from cumulon.tiles.errors import BadValueError
+from cumulon.runtime.preparation import cluster_size, find_plan
+from cumulon.tiles.errors import warn
 from cumulon.tiles.extras import require_extra
 from cumulon.tiles.formats.watched import WatchedSource
-from cumulon.tiles.io.locations import is_url
+from cumulon.tiles.io.locations import Location, as_local, is_url, locate
 from cumulon.tiles.units import format_bytes
 
 FEW_BYTES = 16 * 2**20
@@ -44,23 +48,31 @@ def run_on_ec2(
     require_extra("aws", *PACKAGES)
     settings, options, packed = read_settings(file), request.options, None
     size = cluster_size(request.primary, request.transient, request.plan)
+    findings, head_bytes, relayed = Findings(settings.ignore_checks), 0.0, (0.0, 0.0)
     if detaches:
-        _check_detaching(options, settings.instance_profile)
-        packed = detached.pack(request.program)
-        relayed = 0.0, 0.0
-        head_bytes = detached.driver_bytes(request.program, packed, options["format"])
+        _check_detaching(options, settings.instance_profile, findings)
+        with findings.collecting("settings"):
+            packed = detached.pack(request.program)
+            head_bytes = detached.driver_bytes(request.program, packed, options["format"])
     else:
         relayed = _relayed_bytes(request.program, options["out"])
         # The scheduler holds what it passes on twice, as it comes and as it goes.
         head_bytes = 2 * min(max(relayed), size.nodes * RELAYED_NODE_BYTES, MAX_RELAYED_BYTES)
-    if (policy := request.policy(size)).uses_bucket:
-        require_in_s3(options["workdir"] or workdir_beside(options["out"]))
     # The disks are for today's data, which a plan may have known only by a placeholder.
-    plan = request.plan and replace(request.plan, storage=None)
-    spec = make_launch_spec(settings, plan, *size, None, bid, policy.store, head_bytes)
-    spec = replace(spec, commanded_at=request.commanded_at, storage=_storage(request, spec))
+    plan, policy = request.plan and replace(request.plan, storage=None), request.policy(size)
+    changes = *size, None, bid, policy.store, head_bytes
+    spec = make_launch_spec(settings, plan, *changes, findings=findings)
+    with findings.collecting("program"):
+        spec = replace(spec, commanded_at=request.commanded_at, storage=_storage(request, spec))
+    written = _written(options["out"], options["workdir"], spec.uses_bucket, findings)
+    check_launch(spec, findings, RunFiles(_remote_inputs(request.program), written))
+    if request.file_error and not findings.has_problem("buckets"):
+        findings.problem("files", str(request.file_error))
+    findings.require_no_problem()
     cautions = _relay_cautions(*relayed) if policy.uses_bucket else []
     click.echo(as_text(quote(spec, cautions)), err=True)
+    # Outside the quote, whose lines are wrapped: their commands must stay whole.
+    warn(*findings.cautions)
     if not yes:
         ask("Start them?")
     fleet = Fleet(spec, options["out"] if detaches else None)
@@ -80,6 +92,42 @@ def run_on_ec2(
         raise
     result.stats["bill"] = fleet.bill()
     return result
+
+
+def check_cloud_file(
+    file: Path, plan_file: Path | None, inputs: Sequence[str], out: str | None, workdir: str | None
+) -> Findings:
+    require_extra("aws", *PACKAGES)
+    settings, plan, read = read_settings(file), find_plan(plan_file), []
+    findings = Findings(settings.ignore_checks)
+    for url in inputs:
+        with findings.collecting("buckets", INPUT_REMEDY):
+            read.append(locate(url, None).matches())
+    uses_bucket = bool(plan and plan.policy.uses_bucket and (out or workdir))
+    files = RunFiles(read, _written(out, workdir, uses_bucket, findings))
+    if plan:
+        check_launch(make_launch_spec(settings, plan, findings=findings), findings, files)
+    else:
+        check_without_plan(settings, findings, files)
+    return findings
+
+
+def _written(out: Any, workdir: Any, uses_bucket: bool, findings: Findings) -> list[Location]:
+    """The output folder and the work directory, where they are at URLs."""
+    places = []
+    if uses_bucket:
+        with findings.collecting("settings"):
+            require_in_s3(workdir := workdir or workdir_beside(out))
+    for place in (out, workdir):
+        with findings.collecting("buckets"):
+            if place and is_url(as_local(place)):
+                places.append(locate(place, None))
+    return places
+
+
+def _remote_inputs(program: Program) -> list[Sequence[Location]]:
+    sources = (leaf.source for leaf in program.template.inputs)
+    return [s.files for s in sources if isinstance(s, WatchedSource) and s3_path(s.files[0])]
 
 
 def _storage(request: Request, spec: LaunchSpec) -> Storage:
@@ -125,14 +173,17 @@ def _relay_cautions(input_bytes: float, output_bytes: float) -> list[str]:
     return cautions
 
 
-def _check_detaching(options: dict[str, Any], instance_profile: str | None) -> None:
+def _check_detaching(options: dict[str, Any], profile: str | None, findings: Findings) -> None:
     out, workdir = options["out"], options["workdir"]
     if not is_url(out) or (workdir is not None and not is_url(workdir)):
-        raise BadValueError(
+        findings.problem(
+            "settings",
             "a detached run's disks end with it, so --out and any --workdir must be URLs, such as "
-            "s3://bucket/results"
+            "s3://bucket/results",
         )
-    if len(out) > MAX_TAG_LENGTH - 30:
-        raise BadValueError("the URL of --out is too long for the tag that leads to the log")
-    if not instance_profile:
-        raise BadValueError("--detach needs an instance_profile that allows EC2 and the bucket")
+    elif len(out) > MAX_TAG_LENGTH - 30:
+        message = "the URL of --out is too long for the tag that leads to the log"
+        findings.problem("settings", message, "Choose a shorter one")
+    if not profile:
+        message = "--detach needs an instance_profile that allows EC2 and the bucket"
+        findings.problem("settings", message, "Set one in the cloud file")

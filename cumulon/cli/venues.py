@@ -22,7 +22,7 @@ from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.runtime import host, preparation
 from cumulon.runtime.durable.manifest import Manifest
 from cumulon.runtime.options import RunOptions, SaveOptions
-from cumulon.tiles.errors import BadValueError, warn
+from cumulon.tiles.errors import BadValueError, FileError, warn
 
 PROVIDERS = {EC2: "cumulon.cli.ec2_provider:run_on_ec2"}
 """To add a cloud, add its name here, as a cloud file's `provider` key gives it. The value names a
@@ -38,6 +38,8 @@ class Request(NamedTuple):
     """The keywords of `run.run`."""
     commanded_at: float
     """In seconds since 1970."""
+    file_error: FileError | None = None
+    """Why its folders cannot be used. A cloud reports that together with its own problems."""
 
     @property
     def plan(self) -> Plan | None:
@@ -102,5 +104,7 @@ def run_in_cloud(
         raise BadValueError(f"unknown provider {provider!r} in {file}: choose from {known}")
     if request.options["out"] is None:
         raise click.UsageError("--cloud needs --out, or the results would end with the nodes")
+    if request.file_error and provider != EC2:
+        raise request.file_error
     runner: Callable[..., Result | dict[str, Any]] = pkgutil.resolve_name(PROVIDERS[provider])
     return runner(request, file, bid, yes, detaches)

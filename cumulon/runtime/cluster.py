@@ -132,6 +132,9 @@ class Rented(Resizable, Protocol):
     def meter_traffic(self, traffic: Traffic) -> None:
         """Add a run's requests to the bill. Any thread may call it."""
 
+    def meter_download(self, nbytes: float) -> None:
+        """Add bytes that the driver got from the nodes or from S3."""
+
     def meter_storage(self, nbytes: float) -> None:
         """Bill so many bytes in the bucket from now on."""
 

@@ -15,7 +15,6 @@ from dateutil.parser import parse
 from cumulon.tiles.errors import BadValueError
 
 POLL_SECONDS = 0.5
-TIMEOUT_SECONDS = 2.0
 GCP_SECONDS = 30.0
 """Assumed, since GCP's service says only that the machine is preempted."""
 
@@ -53,12 +52,14 @@ def _seconds_until(time: str) -> float:
 class _Service(NamedTuple):
     address: str
     seconds_left: Callable[[HttpRequest], float | None]
+    timeout_seconds: float = 2.0
 
 
 SERVICES = {
     "aws": _Service("http://169.254.169.254", _aws),
     "gcp": _Service("http://metadata.google.internal", _gcp),
-    "azure": _Service("http://169.254.169.254", _azure),
+    # The first request turns Azure's service on, which may take two minutes.
+    "azure": _Service("http://169.254.169.254", _azure, timeout_seconds=150.0),
 }
 
 
@@ -88,7 +89,7 @@ class NoticeSource:
 
         def ask(path: str, headers: dict[str, str], method: str) -> str:
             request = Request(address.rstrip("/") + path, headers=headers, method=method)
-            with opener.open(request, timeout=TIMEOUT_SECONDS) as answer:
+            with opener.open(request, timeout=SERVICES[self.cloud].timeout_seconds) as answer:
                 return str(answer.read().decode())
 
         try:

@@ -235,6 +235,8 @@ class Finished:
     """The node's traffic with files and buckets since its last outcome."""
     relayed_bytes: int = 0
     """The tiles that the driver has passed to the node, or from it to a file."""
+    downloaded_bytes: int = 0
+    """The part of those that came to the driver from the node, or from S3."""
 
 
 @dataclass(frozen=True)

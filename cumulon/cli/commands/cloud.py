@@ -26,10 +26,42 @@ def _region_options(command: Command) -> Command:
 
 @click.group()
 def cloud() -> None:
-    """Find, follow and end the runs that cumulon has started on EC2.
+    """Check an AWS account, and find, follow and end the runs that cumulon has started there.
 
     Example: cumulon cloud list
     """
+
+
+@cloud.command()
+@click.option("--cloud", "file", type=ANY_PATH, required=True, help="The cloud file.")
+@click.option("--plan", "plan_file", type=ANY_PATH, help="[default: the smallest run]")
+@click.option("--input", "inputs", metavar="URL", multiple=True, help="A file that the run reads.")
+@click.option("--out", metavar="URL", help="The run's output folder.")
+@click.option("--workdir", metavar="URL", help="[default: beside --out]")
+@json_option
+def check(
+    file: Path,
+    plan_file: Path | None,
+    inputs: tuple[str, ...],
+    out: str | None,
+    workdir: str | None,
+    as_json: bool,
+) -> None:
+    """Say all that would stop a launch, and how to mend it. It starts nothing.
+
+    Example: cumulon cloud check --cloud ec2.toml --plan plan/plan.json --out s3://bucket/results
+    """
+    from cumulon.cli.ec2_provider import check_cloud_file
+
+    findings = check_cloud_file(file, plan_file, inputs, out, workdir)
+    if as_json:
+        print_json(findings.as_json())
+    findings.require_no_problem()
+    if not as_json:
+        warn(*findings.cautions)
+        for quota, vcpus in findings.vcpu_quotas.items():
+            click.echo(f"The {quota} is {vcpus:,} vCPUs.")
+        click.echo(f"No problem was found for {'this plan' if plan_file else 'the smallest run'}.")
 
 
 @cloud.command("list")

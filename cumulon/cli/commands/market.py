@@ -6,7 +6,14 @@ from typing import Any
 
 import click
 
-from cumulon.cli.options import ANY_PATH, json_option, market_options, print_json, series_option
+from cumulon.cli.options import (
+    ANY_PATH,
+    given,
+    json_option,
+    market_options,
+    print_json,
+    series_option,
+)
 from cumulon.tiles.io.files import check_file, is_json
 
 
@@ -82,31 +89,42 @@ def fit(file: Path, out: Path, series: str | None, as_json: bool, **terms: Any) 
 
 @market.command()
 @click.option(
-    "--instance-type", "--machine", "types", required=True, help="One, or several with commas."
+    "--instance-type", "--machine", "types", help="For a history: one, or several with commas."
 )
 @click.option("--region", help="[default: the zone's, or your AWS profile's]")
-@click.option("--zone", help="[default: all of the region's]")
-@click.option("--product", default="Linux/UNIX", show_default=True)
-@click.option("--days", type=float, default=90, show_default=True, help="How far back.")
-@click.option("--out", type=ANY_PATH, required=True, help="A .json or .json.gz file, for --market.")
+@click.option("--zone", help="For a history.  [default: all of the region's]")
+@click.option("--product", help="For a history.  [default: Linux/UNIX]")
+@click.option("--days", type=float, help="How far back a history goes.  [default: 90]")
+@click.option("--out", type=ANY_PATH, help="The history's .json or .json.gz file, for --market.")
 @json_option
 def fetch(
-    types: str,
+    types: str | None,
     region: str | None,
     zone: str | None,
-    product: str,
-    days: float,
-    out: Path,
+    product: str | None,
+    days: float | None,
+    out: Path | None,
     as_json: bool,
 ) -> None:
-    """Download spot prices from EC2, with your AWS credentials. Needs cumulon[aws].
+    """Download prices with your AWS credentials. Needs cumulon[aws].
 
-    Example: cumulon market fetch --instance-type c7i.large --zone us-east-1b --out history.json
+    It saves a region's current prices, which later plans use. With --instance-type and --out, it
+    saves those types' history of spot prices instead.
+
+    Example: cumulon market fetch --region eu-west-1
     """
-    from cumulon.cloud.aws.account.price_history import fetch_prices, save_prices
+    from cumulon.cloud.aws.account.price_history import LINUX, MAX_DAYS, fetch_prices, save_prices
     from cumulon.optimizer.catalog import region_name
 
+    if not given({"types": types, "zone": zone, "product": product, "days": days, "out": out}):
+        _refresh_prices(region and region_name(region), as_json)
+        return
+    if types is None or out is None:
+        raise click.UsageError(
+            "a history needs both --instance-type and --out. For current prices, give only --region"
+        )
     _check_json(out, compressed=True)
+    product, days = product or LINUX, MAX_DAYS if days is None else days
     names = [name.strip() for name in types.split(",")]
     records = fetch_prices(names, region or (zone and region_name(zone)), zone, product, days)
     save_prices(records, out)
@@ -115,6 +133,22 @@ def fetch(
         print_json({"records": len(records), "series": series, "path": str(out)})
     else:
         click.echo(f"Wrote {len(records):,} prices to {out}. Series: {'; '.join(series)}")
+
+
+def _refresh_prices(region: str | None, as_json: bool) -> None:
+    from cumulon.cloud.aws.account.current_prices import fetch_region_prices
+    from cumulon.optimizer.catalog.saved import save_prices
+
+    path = save_prices(prices := fetch_region_prices(region))
+    on_demand, spot = len(prices.on_demand), len(prices.spot)
+    if as_json:
+        counts = {"on_demand_types": on_demand, "spot_types": spot}
+        print_json({"region": prices.region, "path": str(path)} | counts)
+    else:
+        click.echo(
+            f"Saved {on_demand:,} on-demand and {spot:,} spot prices of {prices.region} in {path}. "
+            "Plans now use them."
+        )
 
 
 def _check_json(out: Path, compressed: bool) -> None:

@@ -22,6 +22,7 @@ from cumulon.cli.options import (
     yes_option,
 )
 from cumulon.cli.program_file import load_program
+from cumulon.tiles.errors import FileError
 from cumulon.tiles.units import format_shape
 
 if TYPE_CHECKING:
@@ -121,7 +122,13 @@ def run(
         store = policy["store"] or (plan.store if plan else None)
         return check_data_and_folders(program, save, store == "bucket" or not primaries)
 
-    earlier = check(plan)
+    earlier, file_error = None, None
+    try:
+        earlier = check(plan)
+    except FileError as error:
+        if not (cloud and plan):
+            raise
+        file_error = error
     replayed = _replay(replay, flags)
     if plan and not (earlier or replayed):
         plan.require_time_left(commanded_at)
@@ -142,7 +149,9 @@ def run(
             show(advice_summary(advice))
 
     options |= policy | {"plan": plan, "tile": tile, "replay": replayed}
-    request = venues.Request(program, primary, transient, earlier, options, commanded_at)
+    request = venues.Request(
+        program, primary, transient, earlier, options, commanded_at, file_error
+    )
     if cloud:
         _report(venues.run_in_cloud(request, cloud, bid, yes, detach), as_json)
     elif scheduler is not None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from cumulon.cloud.aws.head import Head
+from cumulon.optimizer.billing import AWS_BILLING
 from cumulon.optimizer.usage import AWS_PRICES, Bill, BucketUse, NodeTime, Usage, make_bill
 from cumulon.plans.resources import NodePool
 from cumulon.tiles.io.traffic import Traffic
@@ -24,6 +25,13 @@ class MeteredInstance:
     """With a count of 1."""
     began: float
     ended: float | None = None
+    was_reclaimed: bool = False
+    """Whether EC2 itself ended it."""
+
+    @property
+    def is_waived(self) -> bool:
+        hours = ((self.ended or math.inf) - self.began) / SECONDS_PER_HOUR
+        return self.was_reclaimed and bool(AWS_BILLING.waives(hours))
 
     def billed_until(self, now: float) -> float:
         return max(now if self.ended is None else self.ended, self.began + MINIMUM_SECONDS)
@@ -36,7 +44,7 @@ class Meter:
         self.instances: dict[str, MeteredInstance] = {}
         self.spot_prices = {0.0: spot_price}
         """Each holds from its time on."""
-        self.traffic = Traffic()
+        self.traffic, self.egress_bytes = Traffic(), 0.0
         self.head_cpu_reading = 0.0, -math.inf
         """The head machine's busy vCPU-seconds, and when they were read."""
         self._disk_gb, self._head = disk_gb, head
@@ -54,9 +62,11 @@ class Meter:
     def begin(self, name: str, pool: NodePool, now: float) -> None:
         self.instances[name] = MeteredInstance(replace(pool, count=1), now)
 
-    def end(self, name: str, now: float) -> None:
-        if (instance := self.instances.get(name)) and instance.ended is None:
-            instance.ended = now
+    def end(self, name: str, now: float, was_reclaimed: bool = False) -> None:
+        """The cause may be learnt after the end."""
+        if instance := self.instances.get(name):
+            instance.ended = now if instance.ended is None else instance.ended
+            instance.was_reclaimed |= was_reclaimed
 
     def store(self, nbytes: float, now: float) -> None:
         self._stored = nbytes, now, self._byte_seconds(now)
@@ -69,35 +79,36 @@ class Meter:
         return cost + (self._head.highest_hourly_cost if self._head and nodes != pools else 0)
 
     def usage(self, now: float) -> Usage[float]:
-        """All but the head machine. Each node's time is cut where the spot price changes."""
+        """Each instance's time is cut where the spot price changes."""
         prices, node_times = self.spot_prices, []
         periods = list(pairwise([*sorted(prices), math.inf]))
         for each in list(self.instances.values()):
-            for start, stop in () if self._is_head(each.pool) else periods:
+            for start, stop in periods:
                 if (seconds := min(stop, each.billed_until(now)) - max(start, each.began)) > 0:
-                    node_times.append(
-                        NodeTime(each.pool, seconds / SECONDS_PER_HOUR, prices[start])
-                    )
+                    # Its disk and its address are billed even so.
+                    price = 0.0 if each.is_waived else prices[start]
+                    node_times.append(NodeTime(each.pool, seconds / SECONDS_PER_HOUR, price))
         byte_hours = self._byte_seconds(now) / SECONDS_PER_HOUR
         bucket = BucketUse(self.traffic.s3_gets, self.traffic.s3_puts, byte_hours)
-        return Usage(node_times, self._disk_gb, bucket=bucket)
+        return Usage(node_times, self._disk_gb, bucket=bucket, egress_bytes=self.egress_bytes)
 
     def bill(self, now: float) -> Bill[float]:
+        bill = make_bill(self.usage(now), AWS_PRICES)
         heads = (each for each in list(self.instances.values()) if self._is_head(each.pool))
-        bills = make_bill(self.usage(now), AWS_PRICES), *(self._head_bill(h, now) for h in heads)
-        return Bill(*map(sum, zip(*bills, strict=True)))
+        cpu_cost = sum(self._head_cpu_cost(head, now) for head in heads)
+        return bill._replace(on_demand=bill.on_demand + cpu_cost)
 
     def _is_head(self, pool: NodePool) -> bool:
         return self._head is not None and pool.role == "primary"
 
-    def _head_bill(self, instance: MeteredInstance, now: float) -> Bill[float]:
+    def _head_cpu_cost(self, instance: MeteredInstance, now: float) -> float:
         """Since the last reading, every vCPU counts as busy."""
         assert self._head
         (busy_seconds, read_at), began = self.head_cpu_reading, instance.began
         unread_seconds = (now if instance.ended is None else instance.ended) - max(read_at, began)
         busy_seconds += self._head.machine.slots * max(unread_seconds, 0)
         seconds = instance.billed_until(now) - began
-        return self._head.bill(seconds / SECONDS_PER_HOUR, busy_seconds / SECONDS_PER_HOUR)
+        return self._head.cpu_cost(seconds / SECONDS_PER_HOUR, busy_seconds / SECONDS_PER_HOUR)
 
     def _byte_seconds(self, now: float) -> float:
         nbytes, since, earlier = self._stored

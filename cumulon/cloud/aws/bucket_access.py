@@ -29,14 +29,6 @@ def require_in_s3(workdir: object) -> None:
         )
 
 
-def require_instance_profile(instance_profile: str | None) -> None:
-    if not instance_profile:
-        raise BadValueError(
-            "this run's durable store is a bucket, and its nodes would have no credentials for "
-            f"it. {PROFILE_REMEDY}"
-        )
-
-
 async def refusal_to_write(workdir: str) -> str | None:
     """Runs in the scheduler, whose machine has the same credentials as every node."""
     try:

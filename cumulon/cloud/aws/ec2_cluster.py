@@ -1,7 +1,9 @@
 """`EC2Cluster`: nodes that are rented from EC2 for as long as it is open."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from cumulon.cloud.aws.checks import check_launch
+from cumulon.cloud.aws.findings import Findings
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.fleet_cluster import FleetCluster
 from cumulon.cloud.aws.launch_spec import make_launch_spec
@@ -9,6 +11,7 @@ from cumulon.cloud.aws.settings import Settings
 from cumulon.plans.plan import Plan
 from cumulon.plans.resources import Machine
 from cumulon.runtime.preparation import find_plan
+from cumulon.tiles.errors import warn
 from cumulon.tiles.extras import require_extra
 from cumulon.tiles.io.files import PathLike
 
@@ -18,8 +21,9 @@ PACKAGES = "boto3", "cryptography"
 class EC2Cluster(FleetCluster):
     """A cluster of EC2 instances in one zone: primary nodes on demand, transient nodes as spot.
 
-    It starts the instances, and so costs money, at once and without asking. Closing it, or leaving
-    its ``with`` block, ends every instance. It needs ``cumulon[aws]``.
+    It checks the account, and raises one error with every problem. If there is none, it starts the
+    instances, and so costs money, without asking. Closing it, or leaving its ``with`` block, ends
+    every instance. It needs ``cumulon[aws]``.
 
     With no primary node, a small on-demand machine holds the scheduler, and the durable store is a
     bucket.
@@ -54,6 +58,8 @@ class EC2Cluster(FleetCluster):
         The addresses that may reach the scheduler. By default, only this computer's.
     start_timeout : float, default 900
         The seconds that a node may take to join.
+    ignore_checks : sequence of str, optional
+        The checks of the account, such as "quotas", whose problems are only to be warned of.
 
     Examples
     --------
@@ -81,11 +87,20 @@ class EC2Cluster(FleetCluster):
         max_hours: float | None = None,
         driver_cidr: str | None = None,
         start_timeout: float = Settings.start_timeout,
+        ignore_checks: Sequence[str] = (),
     ) -> None:
         require_extra("aws", *PACKAGES)
         place = {"region": region, "zone": zone, "subnet": subnet, "driver_cidr": driver_cidr}
         nodes = {"instance_profile": instance_profile, "image": image, "disk_gb": disk_gb}
         limits = {"max_cost": max_cost, "max_hours": max_hours, "start_timeout": start_timeout}
-        settings = Settings.of({**place, **nodes, **limits, "tags": dict(tags or {})})
-        spec = make_launch_spec(settings, find_plan(plan), primary, transient, machine, bid, store)
+        others = {"tags": dict(tags or {}), "ignore_checks": ignore_checks}
+        settings = Settings.of({**place, **nodes, **limits, **others})
+        findings, changes = (
+            Findings(settings.ignore_checks),
+            (primary, transient, machine, bid, store),
+        )
+        spec = make_launch_spec(settings, find_plan(plan), *changes, findings=findings)
+        check_launch(spec, findings)
+        findings.require_no_problem()
+        warn(*findings.cautions)
         super().__init__(Fleet(spec))

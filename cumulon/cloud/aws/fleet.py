@@ -13,11 +13,13 @@ from typing import Any
 from cumulon.cloud.aws.account import firewall, tagged
 from cumulon.cloud.aws.account.ec2_api import Record, ec2_client, error_code
 from cumulon.cloud.aws.account.launch import LaunchRefused, launch
-from cumulon.cloud.aws.account.owners import current_owner
+from cumulon.cloud.aws.account.owners import owner_name
 from cumulon.cloud.aws.account.price_history import spot_records
 from cumulon.cloud.aws.bill import Meter
 from cumulon.cloud.aws.boot.startup import END_MARK, StartupScript
-from cumulon.cloud.aws.launch_spec import LaunchSpec, Placement
+from cumulon.cloud.aws.instance_request import instance_request, run_tags
+from cumulon.cloud.aws.launch_spec import LaunchSpec
+from cumulon.cloud.aws.placements import Placement
 from cumulon.plans.resources import ClusterPools, NodePool
 from cumulon.runtime.cluster import Limit
 from cumulon.tiles.errors import CumulonError, RunError, warn
@@ -29,6 +31,7 @@ ENDING_MARGIN_SECONDS = 10.0
 """From the decision to end the instances until EC2 stops billing them."""
 LAUNCH_WAIT_SECONDS = 60.0
 CONSOLE_LINES = 6
+RECLAIMED = "Server.SpotInstanceTermination"
 
 
 class Fleet:
@@ -37,7 +40,7 @@ class Fleet:
     def __init__(self, spec: LaunchSpec, out: str | None = None, owner: str | None = None) -> None:
         """`out` is the URL that gets a detached run's log. `owner` is by default the caller, and
         also owns the nodes that a detached driver adds."""
-        self.owner = owner or current_owner(spec.region)
+        self.owner = owner or owner_name(spec.caller_arn)
         self.spec, self.run, self.launched = spec, uuid.uuid4().hex[:10], time()
         self.placement, self.head = spec.placements[0], ""
         self.meter = Meter(self._spot_price_in(self.placement), spec.disk_gb, spec.head)
@@ -90,6 +93,8 @@ class Fleet:
             self.terminate(names)
             if not refusal.zone_lacks_capacity:
                 break
+        if refusal and refusal.is_for_account:
+            raise RunError(f"EC2 starts nothing for this account: {refusal}")
         if self.spec.head:
             raise RunError(
                 f"EC2 gave no {pool.machine.name} for the scheduler in {self.placement.zone} "
@@ -121,9 +126,7 @@ class Fleet:
                     if is_head:
                         self.head, self.head_address = name, self.addresses[name]
             except LaunchRefused as refusal:
-                self._launch_is_unconfirmed = was_unconfirmed or not (
-                    refusal.zone_lacks_capacity or refusal.is_over_quota
-                )
+                self._launch_is_unconfirmed = was_unconfirmed or not refusal.is_certain
                 return names, refusal
             self._launch_is_unconfirmed = was_unconfirmed
         return names, None
@@ -140,11 +143,7 @@ class Fleet:
     def refresh(self) -> dict[str, Record]:
         """Note the instances that have ended, and end any that should have. Returns the others."""
         with self._lock:
-            found = tagged.instances_of(self.ec2, self.run)
-            living = {each["InstanceId"]: each for each in found if tagged.is_living(each)}
-            for instance in found:
-                if instance["InstanceId"] not in living:
-                    self.meter.end(instance["InstanceId"], time())
+            living = self._note_endings()
             if not self.is_closed:
                 self.terminate(living.keys() - set(self.meter.living))
         return living
@@ -162,6 +161,10 @@ class Fleet:
     def meter_traffic(self, traffic: Traffic) -> None:
         with self._metering:
             self.meter.traffic = self.meter.traffic.plus(traffic)
+
+    def meter_egress(self, nbytes: float) -> None:
+        with self._metering:
+            self.meter.egress_bytes += nbytes
 
     def meter_storage(self, nbytes: float) -> None:
         self.meter.store(nbytes, time())
@@ -190,8 +193,10 @@ class Fleet:
             "disk_and_address_cost": bill.disks + bill.addresses,
             "request_cost": bill.requests,
             "storage_cost": bill.storage,
+            "items": bill.items(),
             "hours": self.hours,
             "predicted_cost": forecast and forecast.cost,
+            "predicted_items": (forecast and forecast.bill) or None,
             "predicted_hours": forecast and forecast.hours,
             "run": self.run,
             "zone": self.placement.zone,
@@ -248,8 +253,20 @@ class Fleet:
                 if not tagged.remove_groups(self.ec2, self.run):
                     raise RunError("the instances are slow to go, and hold up their security group")
                 self.has_ended = True
+                # The bill depends on why each instance ended.
+                with suppress(CumulonError):
+                    self._note_endings()
             except CumulonError as error:
                 warn(f"{error}. Nodes end themselves without a driver; to be sure, run: {command}")
+
+    def _note_endings(self) -> dict[str, Record]:
+        """Returns the living instances."""
+        found = {each["InstanceId"]: each for each in tagged.instances_of(self.ec2, self.run)}
+        for name, instance in found.items():
+            if not tagged.is_living(instance):
+                was_reclaimed = instance.get("StateReason", {}).get("Code") == RECLAIMED
+                self.meter.end(name, time(), was_reclaimed)
+        return {name: instance for name, instance in found.items() if tagged.is_living(instance)}
 
     def _connect(self) -> None:
         self.ec2, self._lock = ec2_client(self.spec.region), threading.RLock()
@@ -259,41 +276,13 @@ class Fleet:
         return placement.spot_price or self.spec.highest_spot_price
 
     def _tags(self) -> dict[str, str]:
-        ends_by = datetime.fromtimestamp(self.startup.ends_by, UTC).isoformat(timespec="seconds")
-        tags = {"Name": f"cumulon-{self.run}"} | self.spec.settings.tags
-        tags |= {tagged.RUN_TAG: self.run, tagged.ENDS_TAG: ends_by, tagged.OWNER_TAG: self.owner}
+        tags = run_tags(self.spec, self.run, self.owner, self.startup.ends_by)
         return tags | ({tagged.LOG_TAG: self.log_url} if self.log_url else {})
 
     def _request(self, pool: NodePool) -> Record:
-        settings, instance_type = self.spec.settings, self.spec.instance_types[pool.machine]
-        head = self.spec.head if pool.role == "primary" else None
-        disk = {"VolumeSize": (head or self.spec).disk_gb, "VolumeType": "gp3", "Encrypted": True}
-        script = self.startup.script(None if head else pool.role, pool.machine, self.head_address)
-        request: Record = {
-            "ImageId": instance_type.image,
-            "InstanceType": instance_type.name,
+        role = None if self.spec.head and pool.role == "primary" else pool.role
+        return instance_request(self.spec, pool) | {
             "SubnetId": self.placement.subnet,
             "SecurityGroupIds": [self._group],
-            "UserData": script,
-            "InstanceInitiatedShutdownBehavior": "terminate",
-            "MetadataOptions": {"HttpTokens": "required"},
-            "BlockDeviceMappings": [
-                {
-                    "DeviceName": instance_type.root_device,
-                    "Ebs": disk | {"DeleteOnTermination": True},
-                }
-            ],
+            "UserData": self.startup.script(role, pool.machine, self.head_address),
         }
-        if profile := settings.instance_profile:
-            request["IamInstanceProfile"] = {
-                "Arn" if profile.startswith("arn:") else "Name": profile
-            }
-        if head:
-            # An account's default may be to throttle it.
-            request["CreditSpecification"] = {"CpuCredits": "unlimited"}
-        if pool.is_spot:
-            # A persistent request would start new instances after the run.
-            spot = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
-            spot |= {} if pool.bid is None else {"MaxPrice": f"{pool.bid:.6f}"}
-            request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": spot}
-        return request

@@ -94,10 +94,11 @@ class FleetCluster(AttachedCluster):
         Returns
         -------
         dict
-            In US dollars, ``cost`` and its parts ``on_demand_cost``, ``spot_cost``,
-            ``disk_and_address_cost``, ``request_cost`` and ``storage_cost``. Also ``hours``,
-            ``run``, ``zone``, and the plan's ``predicted_cost`` and ``predicted_hours``, which
-            are None without a forecast.
+            In US dollars, ``cost``, and in ``items`` its parts, with the keys of a plan's bill.
+            Some of those are also ``on_demand_cost``, ``spot_cost``, ``disk_and_address_cost``,
+            ``request_cost`` and ``storage_cost``. Besides, ``hours``, ``run``, ``zone``, and the
+            plan's ``predicted_cost``, ``predicted_items`` and ``predicted_hours``, which are None
+            without a forecast.
 
         Examples
         --------
@@ -131,6 +132,11 @@ class FleetCluster(AttachedCluster):
 
     def meter_traffic(self, traffic: Traffic) -> None:
         self.fleet.meter_traffic(traffic)
+
+    def meter_download(self, nbytes: float) -> None:
+        # Nothing leaves AWS for a detached driver, or for one inside a private subnet's network.
+        if not self._own_instance and self.fleet.placement.gives_public_addresses:
+            self.fleet.meter_egress(nbytes)
 
     def meter_storage(self, nbytes: float) -> None:
         self.fleet.meter_storage(nbytes)

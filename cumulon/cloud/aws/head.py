@@ -6,7 +6,7 @@ unlimited mode, where it is never throttled and pays for CPU time above a baseli
 
 from dataclasses import dataclass, replace
 
-from cumulon.optimizer.usage import AWS_PRICES, Bill, NodeTime, Usage, make_bill
+from cumulon.optimizer.usage import AWS_PRICES, hourly_bill
 from cumulon.plans.disks import USUAL_DISK_GB
 from cumulon.plans.resources import HEAD_MACHINE, Machine, NodePool
 from cumulon.tiles.errors import TooLargeError
@@ -38,21 +38,21 @@ class Head:
 
     @property
     def pool(self) -> NodePool:
-        return NodePool("primary", self.machine, 1)
+        return NodePool("primary", self.machine, 1, disk_gb=self.disk_gb)
 
     @property
     def least_hourly_cost(self) -> float:
-        return self.bill(1, 0).total
+        return float(hourly_bill([self.pool], AWS_PRICES).total)
 
     @property
     def highest_hourly_cost(self) -> float:
-        return self.bill(1, self.machine.slots).total
+        return self.least_hourly_cost + self.cpu_cost(1, self.machine.slots)
 
-    def bill(self, hours: float, busy_vcpu_hours: float) -> Bill[float]:
-        bill = make_bill(Usage([NodeTime(self.pool, hours)], self.disk_gb), AWS_PRICES)
+    def cpu_cost(self, hours: float, busy_vcpu_hours: float) -> float:
+        """For CPU time above the baseline, on top of the machine's price."""
         vcpu_hours = self.machine.slots * hours
         surplus = max(min(busy_vcpu_hours, vcpu_hours) - self.baseline_share * vcpu_hours, 0)
-        return bill._replace(on_demand=bill.on_demand + surplus * self.vcpu_hour_price)
+        return surplus * self.vcpu_hour_price
 
 
 def choose_head(architecture: str, head_bytes: float) -> Head:

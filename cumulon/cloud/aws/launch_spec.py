@@ -1,67 +1,40 @@
-"""What is to be rented, looked up and checked against EC2 before anything starts."""
+"""What is to be rented, as it was looked up in EC2 before anything starts."""
 
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from time import time
-from typing import NamedTuple
 
-from cumulon.cloud.aws.account.ec2_api import (
-    Client,
-    ec2_client,
-    filters,
-    paginate,
-    translating_errors,
-)
-from cumulon.cloud.aws.account.price_history import spot_records
-from cumulon.cloud.aws.bill import MINIMUM_SECONDS, hourly_bill
-from cumulon.cloud.aws.bucket_access import require_instance_profile
+from cumulon.cloud.aws.account.ec2_api import Client, ec2_client
+from cumulon.cloud.aws.account.owners import caller_arn
+from cumulon.cloud.aws.bill import hourly_bill
+from cumulon.cloud.aws.findings import Findings
 from cumulon.cloud.aws.head import Head, choose_head
+from cumulon.cloud.aws.instance_types import InstanceType, look_up_type
+from cumulon.cloud.aws.placements import Placement, find_placements
 from cumulon.cloud.aws.settings import Settings
-from cumulon.optimizer.catalog.presets import PRESETS, STATED_PRICE, find_machine
-from cumulon.plans.disks import GB, MAX_DISK_GB, SYSTEM_GB, USUAL_DISK_GB, Storage
+from cumulon.optimizer.catalog.aws import aws_offer
+from cumulon.optimizer.catalog.presets import find_machine
+from cumulon.plans.disks import GB, SYSTEM_GB, USUAL_DISK_GB, Storage
 from cumulon.plans.plan import Forecast, Plan
 from cumulon.plans.resources import ClusterPools, ClusterSize, Machine, NodePool
 from cumulon.runtime.options import RunOptions
 from cumulon.runtime.preparation import cluster_size, store_policy
-from cumulon.tiles.errors import BadValueError, TooLargeError, real_number
+from cumulon.tiles.errors import BadValueError, real_number
 from cumulon.tiles.io.files import PathLike
-from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
+from cumulon.tiles.units import format_dollars
 
 USUAL_MAX_HOURS = 12.0
 SLOW_RUN_RATIO = 3
 """The default limits are so many times the plan's 95th percentiles, and a little more."""
 START_HOURS = 0.25
-"""The default `max_cost` pays all nodes this much longer: plans omit start-up and transfers."""
-PRESET_REGIONS = "us-east-1", "us-east-2", "us-west-2"
-"""The presets' prices are those of the first, and hold in the others too."""
-LEAST_SECONDS = 2 * MINIMUM_SECONDS
-"""No run could start, work and stop within a shorter limit."""
+"""The default `max_cost` pays all nodes this much longer, for a slow start."""
 LEAST_BID = 0.001
-_IMAGE_NAME = "al2023-ami-2023.*-kernel-*-{}"
-
-
-class InstanceType(NamedTuple):
-    name: str
-    architecture: str
-    image: str
-    image_gb: int
-    root_device: str
-    has_live_console: bool
-    """EC2 shows the console of an older, Xen type only as it was shortly after the boot."""
-
-
-class Placement(NamedTuple):
-    zone: str
-    subnet: str
-    vpc: str
-    spot_price: float | None
-    """The price of a transient node when it was looked up."""
 
 
 @dataclass(frozen=True)
 class LaunchSpec:
     settings: Settings
     region: str
+    caller_arn: str
     pools: ClusterPools
     """The pools are in the zone of the first placement."""
     instance_types: dict[Machine, InstanceType]
@@ -75,19 +48,8 @@ class LaunchSpec:
     uses_bucket: bool
     head: Head | None
     """None if a primary node holds the scheduler."""
-
-    def __post_init__(self) -> None:
-        if self.storage is None:
-            return
-        kind = "node" if self.uses_bucket else "primary node"
-        keepers = self.size.nodes if self.uses_bucket else self.size.primary
-        memory_bytes = self.pools.primary.machine.tile_memory_bytes(self.storage.working_bytes)
-        if (least_gb := self.storage.least_disk_gb(keepers, memory_bytes)) > self.disk_gb:
-            remedy = "Raise disk_gb, leave it out, or take" if least_gb <= MAX_DISK_GB else "Take"
-            raise TooLargeError(
-                f"each {kind} needs a disk of at least {least_gb:,} GB for the program's "
-                f"tiles, and would have {self.disk_gb:,} GB. {remedy} more {kind}s"
-            )
+    takes_fewer: bool = False
+    """Whether a quota may leave it with fewer spot nodes. A plan counts on all of them."""
 
     @property
     def size(self) -> ClusterSize:
@@ -205,144 +167,79 @@ def make_launch_spec(
     bid: float | None = None,
     store: str | None = None,
     head_bytes: float = 0,
+    *,
+    findings: Findings,
 ) -> LaunchSpec:
-    """This only reads from EC2, and starts nothing.
+    """This only reads from EC2. It adds what it cannot find to `findings` and goes on, so the spec
+    may be launched only if they have no problem.
 
     `head_bytes` is the data that a head machine must hold. The other arguments override the plan.
     """
     commanded_at, storage = time(), plan.storage if plan else None
-    size, profiles = cluster_size(primary, transient, plan), _profiles(plan, machine)
-    profiles = profiles if size.primary else profiles[-1:]
+    size = cluster_size(primary, transient, plan)
     if uses_bucket := store_policy(RunOptions(plan, store=store), size).uses_bucket:
-        require_instance_profile(settings.instance_profile)
         storage = storage and replace(storage, mirrored_peak_bytes=storage.peak_bytes)
+    if (bid := plan.bid if bid is None and plan else bid) is not None:
+        with findings.collecting("settings"):
+            given, bid = bid, None
+            bid = real_number("the bid", given, LEAST_BID)
+    ec2, caller = _sign_in(settings, findings)
+    region = ec2.meta.region_name if ec2 else settings.named_region or ""
+    profiles = _profiles(plan, machine, region if ec2 else None)
+    profiles = profiles if size.primary else profiles[-1:]
     if plan and machine is not None:
         plan = replace(plan, forecast=None)
-    if (bid := plan.bid if bid is None and plan else bid) is not None:
-        real_number("the bid", bid, LEAST_BID)
-    ec2 = ec2_client(settings.named_region)
-    _require_regions_price(profiles[0], ec2.meta.region_name)
-    found = dict(_look_up_type(ec2, profile, settings) for profile in profiles)
-    reserve, head = plan.reserve if plan else 0, None
+    found = dict(look_up_type(ec2, profile, settings.image, findings) for profile in profiles)
     # Without primary nodes, on-demand nodes can always take the spot nodes' place.
-    pools = ClusterPools.of(
-        list(found), size, bid, reserve or (0 if size.primary else size.transient)
-    )
+    reserve = (plan and plan.reserve) or (0 if size.primary else size.transient)
+    pools, head = ClusterPools.of(list(found), size, bid, reserve), None
     if not size.primary:
         nodes_type = found[pools.spot.machine]
-        head = choose_head(nodes_type.architecture, head_bytes)
+        head = choose_head(nodes_type.architecture, 0)
+        with findings.collecting("settings"):
+            head = choose_head(nodes_type.architecture, head_bytes)
         head = replace(head, disk_gb=max(head.disk_gb, nodes_type.image_gb))
-        head_type = nodes_type._replace(name=head.machine.name, has_live_console=True)
+        head_type = nodes_type._replace(
+            name=head.machine.name, vcpus=head.machine.slots, has_live_console=True
+        )
         found = {head.machine: head_type} | found
-    placements = _placements(ec2, settings, [each.name for each in found.values()])
-    pools, region = pools.in_zone(placements[0].zone), ec2.meta.region_name
-    spec = LaunchSpec(
-        settings, region, pools, found, placements, plan, commanded_at, storage, uses_bucket, head
+    names, count = [each.name for each in found.values() if each.is_known], size.nodes + bool(head)
+    placements = (ec2 and find_placements(ec2, settings, names, count, findings)) or [Placement()]
+    return LaunchSpec(
+        settings=settings,
+        region=region,
+        caller_arn=caller,
+        pools=pools.in_zone(placements[0].zone),
+        instance_types=found,
+        placements=placements,
+        plan=plan,
+        commanded_at=commanded_at,
+        storage=storage,
+        uses_bucket=uses_bucket,
+        head=head,
     )
-    least_cost = spec.opening_hourly_cost * LEAST_SECONDS / SECONDS_PER_HOUR
-    if spec.max_cost < least_cost:
-        raise BadValueError(
-            f"max_cost is less than the {format_dollars(least_cost)} that these nodes cost in "
-            f"{LEAST_SECONDS} s, before they have started. Raise it, or take fewer nodes"
-        )
-    if spec.max_hours * SECONDS_PER_HOUR < LEAST_SECONDS:
-        raise BadValueError(f"max_hours is under {LEAST_SECONDS} s, in which no node could start")
-    return spec
 
 
-def _profiles(plan: Plan | None, machine: Machine | PathLike | None) -> tuple[Machine, ...]:
-    if machine is None and plan is None:
-        raise BadValueError("give a plan or a machine: it names the instance type and its price")
-    if machine is None and plan and plan.pools:
-        profiles = plan.pools.machines
-    else:
-        profiles = (find_machine(plan.machine if machine is None and plan else machine or ""),)
-    for profile in profiles:
-        if profile.price_is_assumed:
+def _sign_in(settings: Settings, findings: Findings) -> tuple[Client | None, str]:
+    """EC2's client and the caller's ARN, unless AWS does not know the caller."""
+    with findings.collecting("credentials"):
+        ec2 = ec2_client(settings.named_region)
+        remedy = "Sign in with `aws configure` or `aws sso login`, and check the region's name"
+        with findings.collecting("credentials", remedy):
+            return ec2, caller_arn(ec2.meta.region_name)
+    return None, ""
+
+
+def _profiles(
+    plan: Plan | None, machine: Machine | PathLike | None, region: str | None
+) -> tuple[Machine, ...]:
+    if machine is None:
+        if plan is None:
             raise BadValueError(
-                f"the price of {profile.name} is only assumed, so no bill or limit would hold. "
-                "Plan or calibrate with --on-demand-price"
+                "give a plan or a machine: it names the instance type and its price"
             )
-    return profiles
-
-
-def _require_regions_price(profile: Machine, region: str) -> None:
-    preset = PRESETS.get(profile.name.lower())
-    is_presets_price = (
-        preset
-        and preset.on_demand_price == profile.on_demand_price
-        and PRESET_REGIONS[0] in profile.description
-        and STATED_PRICE not in profile.description
-    )
-    if is_presets_price and region not in PRESET_REGIONS:
-        raise BadValueError(
-            f"the price of {profile.name} is that of {PRESET_REGIONS[0]}, so no bill or limit "
-            f"would hold in {region}. Plan or calibrate with that region's --on-demand-price"
-        )
-
-
-def _look_up_type(
-    ec2: Client, profile: Machine, settings: Settings
-) -> tuple[Machine, InstanceType]:
-    """Also returns the profile, cut down to the cores and memory that the type really has."""
-    name = profile.name.lower()
-    with translating_errors(f"describe the instance type {name}, which the machine profile names"):
-        (facts,) = ec2.describe_instance_types(InstanceTypes=[name])["InstanceTypes"]
-    cpu = "arm64" if "arm64" in facts["ProcessorInfo"]["SupportedArchitectures"] else "x86_64"
-    with translating_errors(f"find the image {settings.image or 'of Amazon Linux 2023'}"):
-        if settings.image:
-            images = ec2.describe_images(ImageIds=[settings.image])["Images"]
-        else:
-            wanted = filters({"name": _IMAGE_NAME.format(cpu), "state": "available"})
-            images = ec2.describe_images(Owners=["amazon"], Filters=wanted)["Images"]
-    if not (images := [image for image in images if image["Architecture"] == cpu]):
-        raise BadValueError(f"there is no {cpu} image {settings.image or 'to be found'} for {name}")
-    image = max(images, key=lambda each: each["CreationDate"])
-    profile = profile.with_slots(min(profile.slots, facts["VCpuInfo"]["DefaultVCpus"]))
-    memory_bytes = min(profile.memory_bytes, facts["MemoryInfo"]["SizeInMiB"] * 2**20)
-    has_live_console = facts.get("Hypervisor") != "xen"
-    disks = (each.get("Ebs", {}) for each in image.get("BlockDeviceMappings", ()))
-    image_gb = max((disk.get("VolumeSize", 0) for disk in disks), default=0)
-    found = InstanceType(
-        name, cpu, image["ImageId"], image_gb, image["RootDeviceName"], has_live_console
-    )
-    return replace(profile, memory_bytes=memory_bytes), found
-
-
-def _placements(ec2: Client, settings: Settings, type_names: list[str]) -> list[Placement]:
-    """The zones that offer all the types. The last type is that of the spot nodes."""
-    names = sorted(set(type_names))
-    with translating_errors(f"find the subnet {settings.subnet or 'to use'}"):
-        if settings.subnet:
-            subnets = ec2.describe_subnets(SubnetIds=[settings.subnet])["Subnets"]
-        else:
-            usual = filters({"default-for-az": "true"})
-            subnets = paginate(ec2, "describe_subnets", "Subnets", Filters=usual)
-        offers = paginate(
-            ec2,
-            "describe_instance_type_offerings",
-            "InstanceTypeOfferings",
-            LocationType="availability-zone",
-            Filters=filters({"instance-type": names}),
-        )
-    where = settings.zone or ec2.meta.region_name
-    if not (subnets := [s for s in subnets if settings.zone in (None, s["AvailabilityZone"])]):
-        raise BadValueError(
-            f"the subnet {settings.subnet} is not in the zone {where}"
-            if settings.subnet
-            else f"{where} has no default subnet: check the name, or give a subnet"
-        )
-    offered = {(offer["Location"], offer["InstanceType"]) for offer in offers}
-    now = datetime.now(UTC)
-    records = spot_records(ec2, type_names[-1:], None, now, now)
-    prices = {record["AvailabilityZone"]: float(record["SpotPrice"]) for record in records}
-    placements = [
-        # A price of 0 is no price.
-        Placement(zone, subnet["SubnetId"], subnet["VpcId"], prices.get(zone) or None)
-        for subnet in subnets
-        for zone in [subnet["AvailabilityZone"]]
-        if all((zone, name) in offered for name in names)
-    ]
-    if not placements:
-        raise BadValueError(f"EC2 does not offer {' with '.join(names)} in {where}")
-    return sorted(placements, key=lambda placement: (placement.spot_price or 1e9, placement.zone))
+        if plan.pools:
+            return plan.pools.machines
+        machine = plan.machine
+    listed = isinstance(machine, str) and aws_offer(region).machines.get(machine.lower())
+    return (listed or find_machine(machine),)

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from cumulon.cloud.aws.bill import hourly_bill
 from cumulon.cloud.aws.launch_spec import LaunchSpec
 from cumulon.reports.text.terminal import prose, table, warning
-from cumulon.tiles.units import format_count, format_dollars, format_hours
+from cumulon.tiles.units import format_dollars, format_hours
 
 _COLUMNS = "Nodes", "Type", "Rented", "Each, an hour"
 
@@ -34,16 +34,19 @@ def quote(spec: LaunchSpec, cautions: Sequence[str] = ()) -> RenderableType:
         if pool.count
     ]
     if head:
-        idle, busy = (format_dollars(head.bill(1, n).on_demand) for n in (0, head.machine.slots))
+        price = head.machine.on_demand_price
+        idle, busy = map(format_dollars, (price, price + head.cpu_cost(1, head.machine.slots)))
         cells.insert(0, ("1 head", head.machine.name, "on demand", f"{idle}, at most {busy}"))
     one_node = hourly_bill([replace(primary, count=1)], spec.disk_gb)
     extras = one_node.disks + one_node.addresses
     expected = "There is no prediction for these nodes: that takes a plan made for them."
     if forecast:
-        rest = "Starting the nodes and moving inputs and outputs come on top."
-        if spec.uses_bucket:
-            requests = format_count(forecast.store_requests, "request")
-            rest = f"That includes {requests} to S3. Starting the nodes comes on top."
+        items = (
+            f"{k.replace('_', ' ')} {format_dollars(v)}" for k, v in forecast.bill.items() if v
+        )
+        rest = f"The items are {', '.join(items)}."
+        if not forecast.bill:
+            rest = "Starting the nodes, disks, addresses and moving the files come on top."
         expected = (
             f"The plan expects {format_dollars(forecast.cost)} and {format_hours(forecast.hours)}, "
             f"and at most {format_dollars(forecast.cost_p95)} in 95% of runs. {rest}"
@@ -56,8 +59,8 @@ def quote(spec: LaunchSpec, cautions: Sequence[str] = ()) -> RenderableType:
     if forecast and (spec.most_cost < forecast.cost or spec.max_hours < forecast.hours):
         cautions.append("the limit is below what the plan expects, so the run will likely stop")
     others = ", or another zone if that has no on-demand machines" if spec.placements[1:] else ""
-    # Only max_cost bounds the requests.
-    besides = ", and its use of S3" if spec.most_cost < spec.max_cost else ""
+    # Only max_cost bounds these.
+    besides = ", and its use of S3 and transfer" if spec.most_cost < spec.max_cost else ""
     return Group(
         prose(f"To start on EC2, in {primary.zone}{others}:", "bold"),
         table(_COLUMNS, cells, right=()),
@@ -74,8 +77,7 @@ def quote(spec: LaunchSpec, cautions: Sequence[str] = ()) -> RenderableType:
         ),
         *map(warning, cautions),
         prose(
-            "On-demand prices are the profile's. Data transfer and tax are left out. AWS bills the "
-            "transfer of outputs that pass through this computer.",
+            "On-demand prices are the profile's. Tax is left out.",
             "dim",
         ),
     )

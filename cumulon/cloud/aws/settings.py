@@ -9,14 +9,34 @@ import msgspec
 
 from cumulon.cloud.aws.account.ec2_api import region_of
 from cumulon.plans.disks import MAX_DISK_GB
-from cumulon.tiles.errors import BadValueError, CumulonError, real_number, whole_number
+from cumulon.tiles.errors import (
+    BadValueError,
+    CumulonError,
+    MissingFileError,
+    real_number,
+    whole_number,
+)
 from cumulon.tiles.io.files import PathLike, as_path, read_toml
 
 MAX_TAGS = 40
 """EC2 allows 50, and cumulon adds its own."""
 SHORTEST_PREFIX = 16
 EC2 = "ec2"
+IGNORABLE_CHECKS = (
+    "permissions",
+    "quotas",
+    "spot-role",
+    "instance-profile",
+    "subnet",
+    "free-plan",
+    "bucket-region",
+    "deadline",
+)
+"""A user who knows better may ignore these."""
 _WHAT = "cloud file"
+_EXAMPLE = """region = "us-east-1"
+instance_profile = "cumulon-nodes"  # lets the nodes use your bucket
+Then `cumulon cloud check --cloud FILE` says what the account still needs."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +52,7 @@ class Settings:
     max_hours: float | None = None
     driver_cidr: str | None = None
     start_timeout: float = 900.0
+    ignore_checks: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.disk_gb is not None:
@@ -50,6 +71,9 @@ class Settings:
                 raise BadValueError(f"the tag {key!r} begins with a reserved aws: or cumulon:")
             if not 0 < len(key) <= 127 or len(value) > 256:
                 raise BadValueError(f"the tag {key!r}: keys have 1 to 127 characters, values 256")
+        for check in set(self.ignore_checks) - set(IGNORABLE_CHECKS):
+            known = ", ".join(IGNORABLE_CHECKS)
+            raise BadValueError(f"ignore_checks has {check!r}, and may have only {known}")
         if self.driver_cidr is not None:
             _check_cidr(self.driver_cidr)
 
@@ -78,12 +102,12 @@ _KEYS = [each.name for each in fields(Settings)]
 
 
 def provider_of(path: PathLike) -> str:
-    written = read_toml(as_path(path, _WHAT), _WHAT)
+    written = _read(path)
     return next((str(v).lower() for key, v in written.items() if key.lower() == "provider"), EC2)
 
 
 def read_settings(path: PathLike) -> Settings:
-    written = read_toml(path := as_path(path, _WHAT), _WHAT)
+    written = _read(path)
     try:
         given = {key.lower().replace("-", "_"): value for key, value in written.items()}
         if len(given) < len(written):
@@ -101,6 +125,13 @@ def read_settings(path: PathLike) -> Settings:
         return Settings.of(given)
     except CumulonError as error:
         raise BadValueError(f"the {_WHAT} {path}: {error}") from None
+
+
+def _read(path: PathLike) -> dict[str, Any]:
+    try:
+        return read_toml(as_path(path, _WHAT), _WHAT)
+    except MissingFileError as error:
+        raise MissingFileError(f"{error}. A minimal one has these lines:\n{_EXAMPLE}") from None
 
 
 def _check_cidr(cidr: str) -> None:

@@ -33,24 +33,25 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
 
 
 def bill_summary(bill: dict[str, Any]) -> RenderableType:
-    cost, on_demand, spot, extras, requests, storage = (
-        format_dollars(bill[f"{part}cost"])
-        for part in ("", "on_demand_", "spot_", "disk_and_address_", "request_", "storage_")
-    )
-    predicted = "There was no prediction for these nodes."
+    predicted, forecast = "There was no prediction for these nodes.", bill["predicted_items"] or {}
     if bill["predicted_cost"] is not None:
         predicted = (
             f"The plan predicted {format_dollars(bill['predicted_cost'])} and "
-            f"{format_hours(bill['predicted_hours'])}, without start-up, disks and addresses."
+            f"{format_hours(bill['predicted_hours'])}"
+            + ("." if forecast else ", without start-up, disks and addresses.")
         )
+    items = (
+        f"{name.replace('_', ' ')} {format_dollars(dollars)}"
+        + (f" (predicted {format_dollars(forecast[name])})" if name in forecast else "")
+        for name, dollars in bill["items"].items()
+        if dollars or forecast.get(name)
+    )
+    cost, hours = format_dollars(bill["cost"]), format_hours(bill["hours"])
     return Group(
+        prose(f"The bill is {cost} in total, for {hours}. {predicted}", "bold"),
         prose(
-            f"The bill is {cost} in total, for {format_hours(bill['hours'])}. {predicted}", "bold"
-        ),
-        prose(
-            f"On demand {on_demand}, spot {spot}, disks and addresses {extras}, S3's requests "
-            f"{requests} and its storage {storage}. It is metered here, not AWS's invoice, and "
-            "leaves out data transfer and tax.",
+            f"The items are {', '.join(items)}. It is metered here, not AWS's invoice, and leaves "
+            "out tax.",
             "dim",
         ),
     )

@@ -1,4 +1,4 @@
-"""Tells a rented cluster what its nodes ask of the bucket, for its bill and its limit."""
+"""Tells a rented cluster what a run asks of the bucket and downloads, for its bill and limit."""
 
 import time
 
@@ -15,6 +15,7 @@ CHECK_SECONDS = 1.0
 class BucketMeter:
     def __init__(self, cluster: Rented, totals: Totals, store: ObjectStore | None) -> None:
         self._cluster, self._totals, self._reported = cluster, totals, totals.nodes
+        self._reported_download = totals.downloaded_bytes
         self._bills_storage, self._next_check = bool(store and store.folder.is_s3), 0.0
 
     def observe(self, coordinator: Coordinator) -> None:
@@ -34,3 +35,6 @@ class BucketMeter:
             new = (now - then for now, then in zip(total, self._reported, strict=True))
             self._cluster.meter_traffic(Traffic(*new))
             self._reported = total
+        if nbytes := self._totals.downloaded_bytes - self._reported_download:
+            self._cluster.meter_download(nbytes)
+            self._reported_download += nbytes

@@ -26,6 +26,8 @@ class Totals:
     """With files and buckets."""
     driver_bytes: int = 0
     """The tiles that the driver has sent or received."""
+    downloaded_bytes: int = 0
+    """Those that it has received, from nodes or from S3."""
 
     def count_saved(self, paths: Iterable[str]) -> None:
         """The outputs on a disk. A remote filesystem has counted its own."""
@@ -85,10 +87,12 @@ def event_loop(
                 return
             while isinstance(event := session.next_event(), Delivered):
                 totals.driver_bytes += tile_bytes(event.rows)
+                totals.downloaded_bytes += tile_bytes(event.rows)
                 if outputs:
                     outputs.put(coordinator.history, event)
             if isinstance(event, Finished):
                 totals.driver_bytes += event.relayed_bytes
+                totals.downloaded_bytes += event.downloaded_bytes
             if isinstance(event, Finished | Interrupted):
                 totals.nodes = totals.nodes.plus(event.traffic)
             if isinstance(event, NodeLost) and injector:

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, Protocol
 
 from cumulon.cloud.aws.account import tagged
 from cumulon.cloud.aws.account.ec2_api import ec2_client
-from cumulon.cloud.aws.account.owners import current_owner
+from cumulon.cloud.aws.account.owners import owner_name
+from cumulon.cloud.aws.checks import check_launch
 from cumulon.cloud.aws.ec2_cluster import PACKAGES
+from cumulon.cloud.aws.findings import Findings
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.fleet_cluster import FleetCluster
 from cumulon.cloud.aws.launch_spec import LaunchSpec, make_launch_spec
@@ -24,7 +26,7 @@ from cumulon.plans.resources import ClusterSize, Machine, NodePool
 from cumulon.runtime import host
 from cumulon.runtime.backends.dask.local_cluster import LocalCluster
 from cumulon.service.scheduling.config import Config
-from cumulon.tiles.errors import real_number
+from cumulon.tiles.errors import real_number, warn
 from cumulon.tiles.extras import require_extra
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
@@ -105,34 +107,39 @@ class Ec2Provider:
         require_extra("aws", *PACKAGES)
         self._settings, self._machine = settings, machine
         self.max_total_cost = real_number("--max-total-cost, in dollars,", max_total_cost, 0)
-        spec = self._launch_spec(1, self.max_total_cost)
+        spec, cautions = self._launch_spec(2, self.max_total_cost)
+        warn(*cautions)
         self.prices = (
-            "Costs are metered as a run's bill is, and leave out data transfer, S3 and tax. The "
+            "Costs are metered as a run's bill is, and leave out tax. The "
             f"limit on the total is {format_dollars(self.max_total_cost)}."
         )
-        self.node_price = spec.hourly_cost(spot_price=0)
+        self.node_price = spec.steady_hourly_cost
         # A node that was still starting waits for the run's key until its time is up.
         self.orphan_seconds = EC2_BOOT_SECONDS + settings.start_timeout
-        self._owner = f"queue of {current_owner(spec.region)}"[: tagged.MAX_TAG_LENGTH]
+        self._owner = f"queue of {owner_name(spec.caller_arn)}"[: tagged.MAX_TAG_LENGTH]
         self.machine, self.store_bytes = spec.machine, spec.primary_store_bytes
         self.lifetime_seconds = SECONDS_PER_HOUR * spec.max_hours
         usual = Config.usual(EC2_BOOT_SECONDS, EC2_NODES, EC2_CLUSTERS)
         self.config = replace(usual, max_job_seconds=self.lifetime_seconds / 3)
 
     def prepare(self, nodes: int, dollars_left: float) -> ClusterLaunch:
-        fleet = Fleet(self._launch_spec(nodes, dollars_left), owner=self._owner)
+        fleet = Fleet(self._launch_spec(nodes, dollars_left)[0], owner=self._owner)
         handle = {"run": fleet.run, "region": fleet.spec.region}
         start = partial(FleetCluster, fleet)
         return ClusterLaunch(
             handle, start, lambda _: float(fleet.bill()["cost"]), fleet.end_instances
         )
 
-    def _launch_spec(self, nodes: int, dollars_left: float) -> LaunchSpec:
+    def _launch_spec(self, nodes: int, dollars_left: float) -> tuple[LaunchSpec, list[str]]:
+        """Also returns what the checks warn of."""
         stated = self._settings.max_cost
         max_cost = max(dollars_left if stated is None else min(stated, dollars_left), 0)
-        return make_launch_spec(
-            replace(self._settings, max_cost=max_cost), None, 1, nodes - 1, self._machine
-        )
+        settings = replace(self._settings, max_cost=max_cost)
+        findings = Findings(settings.ignore_checks)
+        spec = make_launch_spec(settings, None, 1, nodes - 1, self._machine, findings=findings)
+        check_launch(spec := replace(spec, takes_fewer=True), findings)
+        findings.require_no_problem()
+        return spec, findings.cautions
 
 
 def end_leftovers(handle: dict[str, Any], on_living: Callable[[], None]) -> None:

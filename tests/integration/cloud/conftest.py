@@ -14,6 +14,8 @@ import cumulon as cm
 from cumulon.cli.program_file import load_program
 from cumulon.cloud.aws import key_delivery
 from cumulon.cloud.aws.account import launch, tagged
+from cumulon.cloud.aws.findings import Findings
+from cumulon.cloud.aws.launch_spec import make_launch_spec
 from cumulon.optimizer.catalog.presets import PRESETS
 from cumulon.plans.plan import Forecast
 from cumulon.runtime.backends.dask.session import DaskSession
@@ -32,6 +34,20 @@ def program(path: str = "X.npy", steps: int = 12):
 _shared_loader = cache(create_loader)
 # moto would list its own folder for each request.
 _MOTO_MODULES = list(list_of_moto_modules())
+
+
+def launch_spec(settings, *arguments, **keywords):
+    """Without the checks of the account."""
+    spec = make_launch_spec(settings, *arguments, **keywords, findings=(findings := Findings()))
+    findings.require_no_problem()
+    return spec
+
+
+def make_instance_profile(aws, name):
+    iam = aws.client("iam")
+    iam.create_instance_profile(InstanceProfileName=name)
+    iam.create_role(RoleName=name, AssumeRolePolicyDocument="{}")
+    iam.add_role_to_instance_profile(InstanceProfileName=name, RoleName=name)
 
 
 @pytest.fixture

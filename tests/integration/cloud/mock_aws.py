@@ -5,6 +5,7 @@ Every address that it reports is a loopback one, and the script finds only doubl
 
 import base64
 import io
+import json
 import logging
 import os
 import re
@@ -28,6 +29,7 @@ from werkzeug.serving import make_server
 from werkzeug.test import run_wsgi_app
 from werkzeug.wrappers import Request, Response
 
+from tests.integration.cloud.mock_account import MockAccount, refusal
 from tests.support import preloaded
 
 REGION = "us-east-1"
@@ -51,6 +53,7 @@ class MockAws:
     def __init__(self, folder):
         self.folder, self.backend = folder, ec2_backends[DEFAULT_ACCOUNT_ID][REGION]
         self.nodes, self.calls, self.node_environment = {}, [], {}
+        self.account, self.dry_runs = MockAccount(), []
         self.boots = lambda node: True
         self.fault = lambda action, form, answer: None
         """May return a response in place of moto's, which `answer()` gives."""
@@ -73,6 +76,7 @@ class MockAws:
                 owner_id="137112412989",
                 public=True,
             )
+        self._connect_default_vpc()
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self._server = make_server("127.0.0.1", 0, Request.application(self._serve), threaded=True)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -103,9 +107,11 @@ class MockAws:
     def console_of(self, node):
         return (node.folder / "console").read_text() if node.process else ""
 
-    def end(self, name):
+    def end(self, name, reclaimed=False):
         with self._lock:
             self.backend.terminate_instances([name])
+            if reclaimed:
+                self.backend.get_instance(name).state_reason.code = "Server.SpotInstanceTermination"
             self._power_off()
 
     def close(self):
@@ -117,6 +123,14 @@ class MockAws:
             self.backend.delete_security_group(group_id=group.id)
         self.backend.reservations.clear()
 
+    def _connect_default_vpc(self):
+        """As AWS does, and moto does not."""
+        if not self.backend.internet_gateways:
+            table = next(iter(self.backend.route_tables.values()))
+            gateway = self.backend.create_internet_gateway()
+            self.backend.attach_internet_gateway(gateway.id, table.vpc_id)
+            self.backend.create_route(table.id, "0.0.0.0/0", gateway_id=gateway.id)
+
     def _install(self, name, body):
         note = f'echo {name} "$@" >> "$NODE_FOLDER/commands"'
         (self.folder / "bin" / name).write_text(f"#!/bin/sh\n{note}\n{body}\n")
@@ -125,7 +139,13 @@ class MockAws:
     def _serve(self, request):
         body = request.get_data()
         signature = request.headers.get("Authorization", "")
-        form = request.form.to_dict() if "/ec2/" in signature else {}
+        service = signature.partition("/aws4_request")[0].rpartition("/")[2]
+        form = request.form.to_dict() if service == "ec2" else {}
+        if service in ("ec2", "iam") or "X-Amz-Target" in request.headers:
+            target = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
+            asked = json.loads(body) if target else request.form.to_dict()
+            if response := self.account.answer(service, target or asked["Action"], asked):
+                return response
         if "/s3/" in signature:
             key = re.search(r"Credential=(\w+)", signature)[1]
             self.s3_requests.append((key, request.method, request.full_path))
@@ -134,6 +154,8 @@ class MockAws:
 
         def answer():
             if form.get("Action") == "GetConsoleOutput":
+                if "DryRun" in form:
+                    return refusal("DryRunOperation", 412)
                 return self._console(self.nodes[form["InstanceId"]])
             environ = request.environ | {"wsgi.input": io.BytesIO(body)}
             environ.pop("werkzeug.request", None)
@@ -146,6 +168,9 @@ class MockAws:
             return Response(_ADDRESS.sub(lambda m: self._loopback[m[0]], content.decode()), status)
 
         with self._lock:
+            if "DryRun" in form:
+                self.dry_runs.append(form)
+                return answer()
             self.calls.append((form.get("Action"), form))
             return self.fault(form.get("Action"), form, answer) or answer()
 
@@ -200,8 +225,3 @@ class MockAws:
                 node.is_off = True
                 with suppress(ProcessLookupError):
                     os.killpg(node.process.pid, signal.SIGKILL)
-
-
-def refusal(code, status=400):
-    error = f"<Error><Code>{code}</Code><Message>Refused.</Message></Error>"
-    return Response(f"<Response><Errors>{error}</Errors></Response>", status)

@@ -13,9 +13,10 @@ from cumulon.cloud.aws import fleet, fleet_monitor
 from cumulon.cloud.aws.account import ec2_api, firewall, tagged
 from cumulon.cloud.aws.account.launch import LaunchRefused, launch
 from cumulon.cloud.aws.fleet import Fleet
-from cumulon.cloud.aws.launch_spec import make_launch_spec
 from cumulon.cloud.aws.settings import Settings
-from tests.integration.cloud.mock_aws import REGION, refusal
+from tests.integration.cloud.conftest import launch_spec
+from tests.integration.cloud.mock_account import refusal
+from tests.integration.cloud.mock_aws import REGION
 from tests.support.helpers import until
 
 REQUEST = {"ImageId": "ami-1", "InstanceType": "c7i.2xlarge"}
@@ -59,7 +60,13 @@ def launched(stub, count):
     return names, None
 
 
-@pytest.mark.parametrize("code", ["InsufficientInstanceCapacity", "SpotMaxPriceTooLow"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        *(f"Insufficient{what}Capacity" for what in ("Instance", "Volume", "Address")),
+        "SpotMaxPriceTooLow",
+    ],
+)
 def test_a_partial_launch_is_kept_and_the_rest_asked_for_once(stub, code):
     stub.expect(5, [1, 2, 3])
     stub.expect(2, code)
@@ -72,6 +79,24 @@ def test_a_quota_is_filled_by_halving(stub):
     for most, gives in [(8, quota), (4, quota), (2, [1, 2]), (2, quota), (1, [3]), (1, quota)]:
         stub.expect(most, gives)
     assert launched(stub, 8) == (["i-1", "i-2", "i-3"], f"{quota}: ")
+
+
+def test_too_many_at_once_are_all_started_in_smaller_requests(stub):
+    for most, gives in [(5, "ResourceCountExceeded"), (2, [1, 2]), (2, [3, 4]), (1, [5])]:
+        stub.expect(most, gives)
+    assert launched(stub, 5) == ([f"i-{n}" for n in range(1, 6)], None)
+
+
+@pytest.mark.parametrize(
+    ("code", "remedy"),
+    [
+        ("PendingVerification", "sends an email"),
+        ("AuthFailure.ServiceLinkedRoleCreationNotPermitted", "create-service-linked-role"),
+    ],
+)
+def test_a_refusal_of_the_account_is_not_repeated_and_has_its_remedy(stub, code, remedy):
+    stub.expect(4, code)
+    assert remedy in launched(stub, 4)[1]
 
 
 def test_throttling_is_retried_with_the_same_token(stub):
@@ -103,7 +128,7 @@ def test_an_instance_that_ec2_does_not_know_yet_does_not_spare_the_others(stub):
 
 
 def fleet_of(job, primary=1, **settings):
-    return Fleet(make_launch_spec(Settings(region=REGION, **settings), job.plan, primary))
+    return Fleet(launch_spec(Settings(region=REGION, **settings), job.plan, primary))
 
 
 def test_a_launch_whose_answer_is_lost_is_not_made_twice(aws, job):
@@ -152,6 +177,20 @@ def test_a_start_up_script_that_fails_ends_its_instance_and_the_wait(aws, job, m
     assert (aws.living, aws.groups) == ([], [])
 
 
+def test_an_instance_that_ec2_reclaims_early_is_free_but_for_its_disk(aws, job):
+    fast = replace(job.plan.profiles[0], max_disk_bytes_per_second=1e9, disk_bytes_per_second=2**29)
+    job.plan = replace(job.plan, profiles=(fast,))
+    (nodes := fleet_of(job)).launch_primaries()
+    (reclaimed, failed, _), _ = nodes.launch(replace(nodes.pools.spot, count=3))
+    assert {f["BlockDeviceMapping.1.Ebs.Throughput"] for f in aws.forms("RunInstances")} == {"512"}
+    aws.end(reclaimed, reclaimed=True)
+    aws.end(failed)
+    nodes.close()
+    items = nodes.bill()["items"]
+    assert items["spot"] == pytest.approx(2 * nodes.meter.spot_price / 60)
+    assert items["disks"] == pytest.approx(4 * (50 * 0.08 + (512 - 125) * 0.04) / 730 / 60)
+
+
 def test_a_zone_without_primary_nodes_gives_way_to_the_next_and_all_share_it(aws, job):
     nodes = fleet_of(job, primary=2)
     first, second = nodes.spec.placements[:2]
@@ -182,9 +221,7 @@ def test_an_idle_cluster_is_ended_at_its_limit_although_ec2_fails_at_first(aws, 
 
 
 def test_the_nodes_timers_never_come_before_the_limit(job):
-    nodes = Fleet(
-        make_launch_spec(Settings(region=REGION, max_cost=3, max_hours=99), job.plan, 1, 50)
-    )
+    nodes = Fleet(launch_spec(Settings(region=REGION, max_cost=3, max_hours=99), job.plan, 1, 50))
     nodes.launch_primaries()
     timer_seconds = nodes.startup.ends_by - nodes.launched
     assert timer_seconds / 3600 == pytest.approx(3 / (0.357 + 50 * 0.08 / 730 + 0.005))
@@ -212,7 +249,7 @@ def test_the_quote_comes_first_and_nothing_starts_without_a_yes(
     # Two hours of 0.357 on demand, a bid of 0.20, and 0.008 + 0.005 for each disk and address.
     for fact in ("c7i.2xlarge", "at most $0.20", "expects $1.50", "costs at most $1.17"):
         assert fact in " ".join(done.err.split())
-    assert all(action.startswith("Describe") for action, _ in aws.calls)
+    assert all(action.startswith("Describe") for action, _ in aws.calls if action)
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,21 @@ def test_two_hours_of_one_node_on_demand_and_eight_spot():
     meter = Meter(0.10, disk_gb=0)
     for name in range(9):
         meter.begin(name, SPOT if name else ON_DEMAND, 1000)
-    assert meter.bill(1000 + 7200) == pytest.approx((0.80, 1.60, 9 * 2 * 0.005, 0, 0))
+    assert meter.bill(1000 + 7200) == pytest.approx((0.80, 1.60, 0, 9 * 2 * 0.005, 0, 0, 0))
     assert meter.hourly_cost(SPOT) == pytest.approx(0.40 + 16 * 0.10 + 17 * 0.005)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "was_reclaimed", "billed_seconds"),
+    [(3599, True, 0), (3600, True, 3600), (5000, True, 5000), (3599, False, 3599)],
+)
+def test_only_a_node_reclaimed_in_its_first_hour_is_waived(seconds, was_reclaimed, billed_seconds):
+    meter = Meter(0.36, disk_gb=0)
+    meter.begin("a", SPOT, 100)
+    meter.end("a", 100 + seconds)
+    meter.end("a", 9000, was_reclaimed)
+    bill = meter.bill(10**6)
+    assert (bill.spot, bill.addresses) == pytest.approx((billed_seconds / 1e4, seconds / 720_000))
 
 
 @pytest.mark.parametrize("seed", range(10))

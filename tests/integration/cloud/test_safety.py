@@ -21,10 +21,11 @@ from cumulon.cloud.aws import key_delivery
 from cumulon.cloud.aws.account import owners
 from cumulon.cloud.aws.boot.key_receiver import receive_key
 from cumulon.cloud.aws.fleet import Fleet
-from cumulon.cloud.aws.launch_spec import _require_regions_price, make_launch_spec
 from cumulon.cloud.aws.settings import Settings
 from cumulon.runtime.backends.dask.transport.tls_keys import TlsKeys
-from tests.integration.cloud.mock_aws import REGION, refusal
+from tests.integration.cloud.conftest import launch_spec
+from tests.integration.cloud.mock_account import refusal
+from tests.integration.cloud.mock_aws import REGION
 from tests.integration.docs.reader import free_port, is_listening
 from tests.support.helpers import until
 
@@ -38,7 +39,7 @@ def nothing_boots(aws):
 
 
 def fleet_of(job, **given):
-    return Fleet(make_launch_spec(Settings(region=REGION), job.plan), **given)
+    return Fleet(launch_spec(Settings(region=REGION), job.plan), **given)
 
 
 def test_the_key_passes_only_between_its_holder_and_the_instance_that_ec2_names(
@@ -137,7 +138,7 @@ def test_down_ends_only_ones_own_runs_unless_all_or_a_name_is_given(aws, job, cl
 @pytest.mark.parametrize("transient", [None, 40])
 def test_max_cost_follows_from_the_plan_and_is_quoted(job, cli, transient, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("n\n"))
-    spec = make_launch_spec(Settings(region=REGION, max_hours=99), job.plan, None, transient)
+    spec = launch_spec(Settings(region=REGION, max_hours=99), job.plan, None, transient)
     nodes, spot_price = 1 + (transient or 1), spec.placements[0].spot_price
     expected = 3 * 2.0 + (0.357 + (nodes - 1) * spot_price + nodes * NODE_RATE) / 4
     assert spec.most_cost == pytest.approx(expected)
@@ -152,14 +153,3 @@ def test_without_a_plan_for_the_machine_max_cost_must_be_given(aws, job):
         with pytest.raises(ValueError, match="give max_cost"):
             cm.EC2Cluster(plan, machine="m7i.2xlarge", region=REGION)
     assert not aws.nodes
-
-
-def test_a_presets_price_is_not_taken_for_another_regions(job):
-    with pytest.raises(ValueError, match="no bill or limit would hold in eu-west-1"):
-        cm.EC2Cluster(job.plan, region="eu-west-1")
-    terms = {"market": "aws", "spot_price": 0.1, "max_transient": 1, "simulations": 100}
-    terms["interruptions_per_hour"] = 0.02
-    advice = cm.optimize(
-        job.program, machine="c7i.2xlarge", primary=1, on_demand_price=0.357, **terms
-    )
-    _require_regions_price(advice.plan.profiles[0], "ap-south-1")

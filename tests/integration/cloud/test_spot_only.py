@@ -18,14 +18,15 @@ from cumulon.cloud import run_log
 from cumulon.cloud.aws import fleet, fleet_cluster, fleet_monitor
 from cumulon.cloud.aws.bill import Meter
 from cumulon.cloud.aws.head import choose_head
-from cumulon.cloud.aws.launch_spec import make_launch_spec
 from cumulon.cloud.aws.settings import Settings
 from cumulon.plans.plan import Forecast
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.runtime.autoscale import autoscaler, bucket_meter, budget_guard
 from cumulon.tiles.io import lease
 from cumulon.tiles.io.traffic import Traffic
-from tests.integration.cloud.mock_aws import REGION, refusal
+from tests.integration.cloud.conftest import launch_spec, make_instance_profile
+from tests.integration.cloud.mock_account import refusal
+from tests.integration.cloud.mock_aws import REGION
 from tests.support.helpers import hand_plan, same_bits, until
 from tests.support.marks import slow
 
@@ -40,7 +41,7 @@ def job(job, aws, monkeypatch):
     job.s3 = aws.client("s3")
     job.s3.create_bucket(Bucket=job.bucket)
     job.s3.upload_file("X.npy", job.bucket, "X.npy")
-    aws.client("iam").create_instance_profile(InstanceProfileName=job.bucket)
+    make_instance_profile(aws, job.bucket)
     aws.node_environment |= {"AWS_ACCESS_KEY_ID": "nodes", "AWS_SECRET_ACCESS_KEY": "of-nodes"}
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-users-secret")
     job.settings = {"region": REGION, "instance_profile": job.bucket}
@@ -128,7 +129,7 @@ def test_a_run_from_s3_to_s3_loses_every_node(aws, job, cli, at_step, fleets, co
     gets = sum(method in ("GET", "HEAD") for _, method, _ in requests) - lists
     assert 0.7 < bill["request_cost"] / (puts * 0.005 / 1000 + gets * 0.0004 / 1000) <= 1
     assert 0 < bill["storage_cost"] < 4 * job.expected.nbytes / 2**30 * 0.023 / 730 * hours
-    parts = [cost for name, cost in bill.items() if name.endswith("_cost") and "pre" not in name]
+    parts = bill["items"].values()
     assert (bill["cost"], bill["predicted_cost"]) == (pytest.approx(sum(parts)), 1.5)
 
 
@@ -303,7 +304,7 @@ def test_nodes_that_cannot_start_fail_the_launch(aws, job, monkeypatch):
 def test_nodes_are_ended_once_ec2_shows_that_the_head_is_gone(aws, job, monkeypatch):
     aws.boots = lambda node: False
     monkeypatch.setattr(fleet_monitor, "REFRESH_SECONDS", 0)
-    nodes = fleet.Fleet(make_launch_spec(Settings(**job.settings), job.plan))
+    nodes = fleet.Fleet(launch_spec(Settings(**job.settings), job.plan))
     nodes.launch_primaries()
     nodes.launch(nodes.pools.spot)
     nodes.boot_seconds = 1
@@ -390,7 +391,7 @@ def test_the_head_suits_the_nodes_image_and_the_drivers_data(
     aws.boots = lambda node: False
     plan = replace(job.plan, profiles=(replace(job.plan.profiles[0], name=machine),))
     settings = Settings(**job.settings, disk_gb=900)
-    nodes = fleet.Fleet(make_launch_spec(settings, plan, head_bytes=driver_gib * 2**30))
+    nodes = fleet.Fleet(launch_spec(settings, plan, head_bytes=driver_gib * 2**30))
     nodes.launch_primaries()
     nodes.launch(nodes.pools.spot)
     first, spot = aws.forms("RunInstances")[:2]
@@ -414,12 +415,13 @@ def test_the_bill_of_ten_hours_of_a_head_and_a_bucket():
         (99, 10, 16),
     ]:
         meter.head_cpu_reading = busy_hours * 3600, read_at_hours * 3600
-        expected = 0.208 + 0.05 * surplus_hours, 0, 10 * EXTRAS_RATE, 0.4 + 0.5, 2 * 0.023
+        extras = 10 * 50 * 0.08 / 730, 10 * 0.005
+        expected = 0.208 + 0.05 * surplus_hours, 0, *extras, 0.4 + 0.5, 2 * 0.023, 0
         assert meter.bill(10 * 3600) == pytest.approx(expected)
 
 
 def test_the_default_max_cost_pays_for_on_demand_nodes_to_do_all_the_work(job):
     plan = replace(job.plan, forecast=Forecast(0.5, 0.6, 8.0, 10.0))
-    spec = make_launch_spec(Settings(**job.settings), plan)
+    spec = launch_spec(Settings(**job.settings), plan)
     opening_rate = 0.0208 + 2 * spec.placements[0].spot_price + 3 * EXTRAS_RATE
     assert spec.max_cost == pytest.approx(0.6 + 10 * 2 * (0.357 + EXTRAS_RATE) + opening_rate / 4)

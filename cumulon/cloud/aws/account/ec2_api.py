@@ -21,16 +21,32 @@ def ec2_client(region: str | None) -> Client:
 
 
 def aws_client(service: str, region: str | None) -> Client:
-    require_extra("aws", "boto3")
-    import boto3
-    from botocore.config import Config
+    return Account(region).client(service)
 
-    retries: Record = {"mode": "standard"}
-    if "AWS_MAX_ATTEMPTS" not in os.environ:
-        retries["total_max_attempts"] = ATTEMPTS
-    settings = Config(retries=retries, connect_timeout=CONNECT_SECONDS, read_timeout=READ_SECONDS)
-    with translating_errors("be reached"):
-        return boto3.session.Session().client(service, region, config=settings)
+
+class Account:
+    """Clients that share one sign-in. It is for one thread."""
+
+    def __init__(self, region: str | None, attempts: int = ATTEMPTS) -> None:
+        require_extra("aws", "boto3")
+        import boto3
+        from botocore.config import Config
+
+        retries: Record = {"mode": "standard"}
+        if "AWS_MAX_ATTEMPTS" not in os.environ:
+            retries["total_max_attempts"] = attempts
+        self._config = Config(
+            retries=retries, connect_timeout=CONNECT_SECONDS, read_timeout=READ_SECONDS
+        )
+        with translating_errors("be reached"):
+            self._session = boto3.session.Session(region_name=region)
+        self._clients: dict[tuple[str, str | None], Client] = {}
+
+    def client(self, service: str, region: str | None = None) -> Client:
+        if (key := (service, region)) not in self._clients:
+            with translating_errors("be reached"):
+                self._clients[key] = self._session.client(service, region, config=self._config)
+        return self._clients[key]
 
 
 def enabled_regions() -> list[str]:
@@ -43,7 +59,7 @@ def enabled_regions() -> list[str]:
 
 
 @contextmanager
-def translating_errors(what: str) -> Iterator[None]:
+def translating_errors(what: str, service: str = "EC2") -> Iterator[None]:
     """Raises boto's errors as cumulon's, with the message "EC2 could not `what`"."""
     from botocore import exceptions
     from botocore.parsers import ResponseParserError
@@ -60,14 +76,21 @@ def translating_errors(what: str) -> Iterator[None]:
         exceptions.InvalidRegionError,
         exceptions.ParamValidationError,
     ) as error:
-        raise BadValueError(f"EC2 could not {what}: {error}") from None
+        raise BadValueError(f"{service} could not {what}: {error}") from None
     except (exceptions.BotoCoreError, exceptions.ClientError, ResponseParserError) as error:
         kind = BadValueError if error_code(error).startswith("Invalid") else RunError
-        raise kind(f"EC2 could not {what}: {error}") from None
+        raise kind(f"{service} could not {what}: {error}") from None
 
 
 def error_code(error: BaseException) -> str:
     return str((getattr(error, "response", None) or {}).get("Error", {}).get("Code", ""))
+
+
+def denied_operation(error: BaseException) -> str | None:
+    """The call that the caller may not make, if that is why `translating_errors` raised this."""
+    cause: Any = error.__context__
+    is_denied = error_code(cause).startswith(("UnauthorizedOperation", "AccessDenied"))
+    return str(cause.operation_name) if is_denied else None
 
 
 def paginate(ec2: Client, operation: str, key: str, **query: Any) -> list[Record]:

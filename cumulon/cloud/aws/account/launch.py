@@ -16,6 +16,8 @@ _NO_CAPACITY = (
     "UnfulfillableCapacity",
     "Unsupported",
     "InsufficientFreeAddressesInSubnet",
+    "InsufficientVolumeCapacity",
+    "InsufficientAddressCapacity",
     "SpotMaxPriceTooLow",
 )
 _OVER_QUOTA = (
@@ -24,6 +26,21 @@ _OVER_QUOTA = (
     "InstanceLimitExceeded",
     "VolumeLimitExceeded",
 )
+_TOO_MANY_AT_ONCE = "ResourceCountExceeded"
+"""A limit on one request, and no quota: smaller requests get all that was wanted."""
+PASSING_REFUSALS = (*_NO_CAPACITY, *_OVER_QUOTA, _TOO_MANY_AT_ONCE)
+"""Another zone, a smaller request or a later one may succeed."""
+SPOT_ROLE = "AWSServiceRoleForEC2Spot"
+SPOT_ROLE_COMMAND = "aws iam create-service-linked-role --aws-service-name spot.amazonaws.com"
+NO_SPOT_ROLE = "ServiceLinkedRoleCreationNotPermitted"
+ACCOUNT_REMEDIES = {
+    "PendingVerification": (
+        "AWS is still verifying the account for this region. That takes from minutes to four "
+        "hours, and it sends an email when it is done"
+    ),
+    NO_SPOT_ROLE: f"Have an administrator create the role {SPOT_ROLE}: {SPOT_ROLE_COMMAND}",
+}
+"""Neither a smaller request nor another zone helps with these."""
 # A new security group may be unknown to other calls for a while.
 _TRANSIENT_ERRORS = (
     "RequestLimitExceeded",
@@ -38,7 +55,11 @@ class LaunchRefused(RunError):
 
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)
-        self.is_over_quota, self.zone_lacks_capacity = code in _OVER_QUOTA, code in _NO_CAPACITY
+        self.zone_lacks_capacity = code in _NO_CAPACITY
+        self.may_fit_in_parts = code in (*_OVER_QUOTA, _TOO_MANY_AT_ONCE)
+        self.is_for_account = code.removeprefix("AuthFailure.") in ACCOUNT_REMEDIES
+        self.is_certain = bool(code)
+        """Whether EC2 said so itself. Otherwise the call may yet bring an instance."""
 
 
 def launch(
@@ -54,8 +75,8 @@ def launch(
         try:
             instances = _launch_some(ec2, request, tags, min(batch, count), is_cancelled)
         except LaunchRefused as refusal:
-            # A request that would exceed a quota is refused as a whole, so try half of it.
-            if not (refusal.is_over_quota and (batch := min(batch, count) // 2)):
+            # A request that is too large is refused as a whole, so try half of it.
+            if not (refusal.may_fit_in_parts and (batch := min(batch, count) // 2)):
                 raise
         else:
             yield from instances
@@ -83,8 +104,10 @@ def _launch_some(
             except exceptions.ClientError as error:
                 code, status = error_code(error), error.response.get("ResponseMetadata", {})
                 cause = f"{code}: {error.response['Error'].get('Message', '')}"
-                if code in _NO_CAPACITY + _OVER_QUOTA:
+                if code in PASSING_REFUSALS:
                     raise LaunchRefused(cause, code) from None
+                if remedy := ACCOUNT_REMEDIES.get(code.removeprefix("AuthFailure.")):
+                    raise LaunchRefused(f"{code}. {remedy}", code) from None
                 if code not in _TRANSIENT_ERRORS and status.get("HTTPStatusCode", 0) < 500:
                     raise
             except (

@@ -29,7 +29,10 @@ def spot_records(
     end: datetime,
     product: str = LINUX,
 ) -> list[Record]:
-    """Oldest first. Each series opens with the last change before the start."""
+    """Oldest first. Each series opens with the last change before the start.
+
+    With no `instance_types`, it gives all.
+    """
     query: dict[str, Any] = {"InstanceTypes": instance_types, "ProductDescriptions": [product]}
     query |= {"StartTime": start, "EndTime": end} | ({"AvailabilityZone": zone} if zone else {})
     with translating_errors("give its spot prices"):

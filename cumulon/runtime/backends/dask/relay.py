@@ -55,8 +55,14 @@ class Relay:
             return Failed(command.attempt, error, is_outage(error))
         if not isinstance(outcome, Finished):
             return outcome
-        traffic = outcome.traffic.plus(self._meter.take())
-        return replace(outcome, traffic=traffic, relayed_bytes=nbytes)
+        own = self._meter.take()
+        from_node = nbytes if isinstance(command.work, Sync | Write) else 0
+        return replace(
+            outcome,
+            traffic=outcome.traffic.plus(own),
+            relayed_bytes=nbytes,
+            downloaded_bytes=from_node + (own.bytes_read if own.s3_gets else 0),
+        )
 
     def close(self) -> None:
         """It waits, since the drafts and packs are about to be removed."""

@@ -10,8 +10,8 @@ from distributed import Worker
 
 from cumulon.runtime.notices import POLL_SECONDS, NoticeSource
 
-SIGTERM_SECONDS = 30.0
-"""What Kubernetes and Google Cloud allow. The signal itself does not say."""
+SIGTERM_SECONDS = 15.0
+"""What GKE allows a pod on a spot node; others allow more. The signal itself does not say."""
 CLOSING_SECONDS = 8.0
 """What a nanny that got the signal allows its worker."""
 REPRIEVE_SECONDS = 60.0
