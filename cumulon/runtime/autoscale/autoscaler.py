@@ -35,10 +35,15 @@ class Autoscaler:
             PoolScaler(cluster, [], True),
         )
         self._origin_hours = cluster.begin_run()
+        self._deadline_hours = plan.deadline_hours if plan else None
+        if plan and plan.deadline_at:
+            # The time since the plan was made is gone.
+            hours_left = (plan.deadline_at - time.time()) / SECONDS_PER_HOUR
+            self._deadline_hours = self._hours + max(hours_left, 0)
         self._provisioner = None
         if plan and plan.provisioning and plan.profiles and cluster.size.transient:
             self._provisioner = Provisioner(
-                self._work_profile, plan.provisioning, plan.deadline_hours, self._hours
+                self._work_profile, plan.provisioning, self._deadline_hours, self._hours
             )
         self._next_check = self._reserve_since = self._needed_at = 0.0
         self._was_hit, self._spot_seen_hours = False, self._hours
@@ -62,7 +67,7 @@ class Autoscaler:
     def close(self) -> None:
         self._spot.close(keep=True)
         self._reserve.close(keep=False)
-        if (deadline := self._plan and self._plan.deadline_hours) and self._hours > deadline:
+        if (deadline := self._deadline_hours) and self._hours > deadline:
             warn(
                 f"the run took {format_hours(self._hours)}, and missed its deadline of "
                 f"{format_hours(deadline)}"

@@ -33,6 +33,7 @@ from tests.integration.cloud.mock_account import MockAccount, refusal
 from tests.support import preloaded
 
 REGION = "us-east-1"
+RECLAIMED = "Server.SpotInstanceTermination"
 _ADDRESS = re.compile(r"(?<=>)\d+\.\d+\.\d+\.\d+(?=</(?:privateIpAddress|ipAddress|publicIp)>)")
 # The apps hold only routes. What moto remembers is in its backends.
 _shared_backend_app = cache(create_backend_app)
@@ -110,8 +111,7 @@ class MockAws:
     def end(self, name, reclaimed=False):
         with self._lock:
             self.backend.terminate_instances([name])
-            if reclaimed:
-                self.backend.get_instance(name).state_reason.code = "Server.SpotInstanceTermination"
+            self.nodes[name].was_reclaimed |= reclaimed
             self._power_off()
 
     def close(self):
@@ -193,6 +193,7 @@ class MockAws:
                 is_spot="InstanceMarketOptions.MarketType" in form,
                 script=instance.user_data and instance.user_data.decode(),
                 process=None,
+                was_reclaimed=False,
             )
             if node.script and self.boots(node):
                 self._boot(node)
@@ -221,6 +222,9 @@ class MockAws:
 
     def _power_off(self):
         for node in self.nodes.values():
+            if node.was_reclaimed:
+                # moto would forget it at the next call to end the instance.
+                self.backend.get_instance(node.id).state_reason.code = RECLAIMED
             if node.process and node.id not in self.living and not hasattr(node, "is_off"):
                 node.is_off = True
                 with suppress(ProcessLookupError):
