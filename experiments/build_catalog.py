@@ -72,7 +72,7 @@ def _can_be_a_worker(row: dict[str, str]) -> bool:
 def main(types: Path, advisor: Path, prices_date: datetime, advisor_date: datetime) -> None:
     """Rewrite the built-in catalogue. The dates are those of the two files' figures."""
     catalog = build(types, advisor, prices_date.date(), advisor_date.date())
-    CATALOG_FILE.write_text(catalog.as_text(), encoding="utf-8")
+    Path(str(CATALOG_FILE)).write_text(catalog.as_text(), encoding="utf-8")
     click.echo(f"Wrote {len(catalog.types):,} types to {CATALOG_FILE}.")
 
 

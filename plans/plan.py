@@ -187,9 +187,7 @@ class Plan:
             if self.deadline_at > now:
                 needed = format_hours(self.least_hours)
                 fault = f"is {format_hours(hours)} away, and the run may need {needed}"
-            raise BadValueError(
-                f"the plan's deadline, {when}, {fault}. Nothing was started. Plan again"
-            )
+            raise BadValueError(f"the plan's deadline, {when}, {fault}. Plan again")
 
     @property
     def sync_periods(self) -> SyncPeriods:

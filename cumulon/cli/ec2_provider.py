@@ -60,6 +60,9 @@ def run_on_ec2(
         head_bytes = 2 * min(max(relayed), size.nodes * RELAYED_NODE_BYTES, MAX_RELAYED_BYTES)
     # The disks are for today's data, which a plan may have known only by a placeholder.
     plan, policy = request.plan and replace(request.plan, storage=None), request.policy(size)
+    if plan and request.earlier:
+        # What is left of a resumed run may well meet it.
+        plan = replace(plan, least_hours=0)
     changes = *size, None, bid, policy.store, head_bytes
     spec = make_launch_spec(settings, plan, *changes, findings=findings)
     with findings.collecting("program"):

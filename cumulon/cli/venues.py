@@ -104,7 +104,10 @@ def run_in_cloud(
         raise BadValueError(f"unknown provider {provider!r} in {file}: choose from {known}")
     if request.options["out"] is None:
         raise click.UsageError("--cloud needs --out, or the results would end with the nodes")
-    if request.file_error and provider != EC2:
-        raise request.file_error
+    if provider != EC2:
+        if request.file_error:
+            raise request.file_error
+        if not request.earlier:
+            request.plan.require_time_left(request.commanded_at)
     runner: Callable[..., Result | dict[str, Any]] = pkgutil.resolve_name(PROVIDERS[provider])
     return runner(request, file, bid, yes, detaches)

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
-from pathlib import Path
+from importlib import resources
 from typing import NamedTuple
 
 import msgspec
@@ -18,7 +18,8 @@ from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.units import format_count
 
-CATALOG_FILE = Path(__file__).with_name("aws.json")
+CATALOG_FILE = resources.files("cumulon.optimizer.catalog") / "aws.json"
+"""A rented node imports cumulon from a zip file."""
 CATALOG_REGION = "us-east-1"
 PROCESS_BYTES_PER_SECOND = 1.25e9
 """A node is one process, whose event loop moves all its bytes. Assumed."""

@@ -130,7 +130,8 @@ def run(
             raise
         file_error = error
     replayed = _replay(replay, flags)
-    if plan and not (earlier or replayed):
+    # A cloud reports it together with its other problems.
+    if plan and not (earlier or replayed or cloud):
         plan.require_time_left(commanded_at)
     # A flag such as --deadline alone must not turn a local run into one on a plan's many nodes.
     if (planning := given(flags)) or (cloud and not plan):

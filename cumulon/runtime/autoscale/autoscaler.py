@@ -35,11 +35,8 @@ class Autoscaler:
             PoolScaler(cluster, [], True),
         )
         self._origin_hours = cluster.begin_run()
-        self._deadline_hours = plan.deadline_hours if plan else None
-        if plan and plan.deadline_at:
-            # The time since the plan was made is gone.
-            hours_left = (plan.deadline_at - time.time()) / SECONDS_PER_HOUR
-            self._deadline_hours = self._hours + max(hours_left, 0)
+        commanded_at = time.time() - self._hours * SECONDS_PER_HOUR
+        self._deadline_hours = plan.hours_to_deadline(commanded_at) if plan else None
         self._provisioner = None
         if plan and plan.provisioning and plan.profiles and cluster.size.transient:
             self._provisioner = Provisioner(

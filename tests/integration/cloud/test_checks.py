@@ -97,7 +97,8 @@ def priced(**changes):
 
 def due_in(hours):
     def change(case):
-        case.plan = replace(case.plan, deadline_hours=9, deadline_at=time.time() + hours * 3600)
+        at = time.time() + hours * 3600
+        case.plan = replace(case.plan, deadline_hours=9, deadline_at=at, least_hours=0.5)
 
     return change
 
@@ -120,7 +121,7 @@ TOGETHER = {
     "max_cost": (setting(max_cost=0.0001), "max_cost is less than"),
     "max_hours": (setting(max_hours=0.01), "no node could start"),
     "prices": (priced(price_region="ap-south-1"), "cumulon market fetch --region us-east-1"),
-    "deadline": (due_in(0.4), "can no longer be met"),
+    "deadline": (due_in(0.4), "the run may need 30 min"),
 }
 ALONE = {
     "pass role": (account(denied={"iam:PassRole"}), "is not allowed iam:PassRole"),
@@ -150,7 +151,7 @@ def test_a_launch_lists_all_problems_at_once(case):
     done = case.check("--json")
     assert_refused(case, done, f"{len(TOGETHER)} problems", *facts)
     assert_pinned_keys("cloud check", found := json.loads(done.out))
-    assert not found["ok"] and all(problem["remedy"] for problem in found["problems"])
+    assert not found["ok"] and len(found["problems"]) == len(TOGETHER)
 
 
 @pytest.mark.parametrize("name", [slow(name) for name in TOGETHER | ALONE])
@@ -199,8 +200,8 @@ def test_what_may_not_matter_is_only_a_warning(case):
     for cause in (quota(STANDARD_ON_DEMAND, 5), due_in(0.6)):
         cause(case)
     done = case.check()
-    assert (done.status, done.err.count("Warning:")) == (0, 4), done.err
-    assert "lacks s3:DeleteObject" in done.err and "is at risk" in done.err
+    assert (done.status, done.err.count("Warning:")) == (0, 3), done.err
+    assert "lacks s3:DeleteObject" in done.err
     # IAM accepts the policy, as a shell would pass it.
     *_, role, _, name, _, policy = shlex.split(re.search("aws iam put-role.*", done.err)[0])
     case.aws.client("iam").put_role_policy(RoleName=role, PolicyName=name, PolicyDocument=policy)

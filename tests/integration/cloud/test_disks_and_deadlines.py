@@ -58,6 +58,7 @@ def test_the_command_sizes_the_disk_for_a_plan_that_does_not_know_it(
 @pytest.mark.slow
 def test_a_clock_deadline_does_not_move_with_the_launch(aws, job):
     plan = replace(job.plan, transient=0, deadline_hours=9, deadline_at=time.time() - 60)
+    plan = replace(plan, least_hours=0.5)
     with pytest.warns(RuntimeWarning, match="has passed"):
         cluster = cm.EC2Cluster(plan, region=REGION, ignore_checks=["deadline"])
     with cluster, pytest.warns(RuntimeWarning, match="missed its deadline"):

@@ -1,6 +1,5 @@
 """The checks that need no account: whether the run fits its disks, its limits and its deadline."""
 
-from datetime import datetime
 from time import time
 
 from cumulon.cloud.aws.bill import MINIMUM_SECONDS
@@ -8,7 +7,7 @@ from cumulon.cloud.aws.bucket_access import PROFILE_REMEDY
 from cumulon.cloud.aws.findings import Findings
 from cumulon.cloud.aws.launch_spec import LaunchSpec
 from cumulon.plans.disks import MAX_DISK_GB
-from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars, format_hours
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_dollars
 
 LEAST_SECONDS = 2 * MINIMUM_SECONDS
 """No run could start, work and stop within a shorter limit."""
@@ -25,7 +24,9 @@ def check_limits(spec: LaunchSpec, findings: Findings) -> None:
         )
     _check_prices(spec, findings)
     _check_disk(spec, findings)
-    _check_deadline(spec, findings)
+    if spec.plan:
+        with findings.collecting("deadline"):
+            spec.plan.require_time_left(time())
     with findings.collecting("limits"):
         least_cost = spec.opening_hourly_cost * LEAST_SECONDS / SECONDS_PER_HOUR
         if spec.max_cost < least_cost:
@@ -78,26 +79,3 @@ def _check_disk(spec: LaunchSpec, findings: Findings) -> None:
     elif (image_gb := max(each.image_gb for each in spec.instance_types.values())) > spec.disk_gb:
         message = f"the image needs a disk of {image_gb:,} GB, not {spec.disk_gb:,} GB"
         findings.problem("disk", message, f"Set disk_gb to at least {image_gb}")
-
-
-def _check_deadline(spec: LaunchSpec, findings: Findings) -> None:
-    if not (spec.plan and (deadline_at := spec.plan.deadline_at)):
-        return
-    hours_left, forecast = (deadline_at - time()) / SECONDS_PER_HOUR, spec.forecast
-    deadline = f"the deadline, {datetime.fromtimestamp(deadline_at):%Y-%m-%d %H:%M},"
-    remedy = "Plan again, for the time that is left or with a later --deadline"
-    if hours_left * SECONDS_PER_HOUR < LEAST_SECONDS:
-        state = "has passed" if hours_left <= 0 else "comes before any node could start"
-        findings.problem("deadline", f"{deadline} {state}", "Plan again with a later --deadline")
-    elif forecast and hours_left < forecast.hours:
-        message = (
-            f"{deadline} can no longer be met: {format_hours(hours_left)} are left, and the plan "
-            f"expects to take {format_hours(forecast.hours)}"
-        )
-        findings.problem("deadline", message, remedy)
-    elif forecast and hours_left < forecast.hours_p95:
-        message = (
-            f"{deadline} is at risk: {format_hours(hours_left)} are left, and one run in 20 takes "
-            f"over {format_hours(forecast.hours_p95)}"
-        )
-        findings.warning("deadline", message, remedy)
