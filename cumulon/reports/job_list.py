@@ -7,7 +7,6 @@ from cumulon.plans.ir.leaves import Generated
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read
 from cumulon.plans.lowering.template import LoopEnd, Template
 from cumulon.plans.physical.layout import Layout
-from cumulon.reports.formulas import Formulas
 from cumulon.tiles.units import format_bytes, format_count, format_flops, format_shape
 
 MAX_FORMULA_LENGTH = 100
@@ -21,6 +20,9 @@ SPLIT_LEGEND = (
 def describe_layout(
     layout: Layout, task_bytes: Sequence[float], syncs: Collection[int]
 ) -> dict[str, Any]:
+    # SymPy takes half a second to import, and most commands show no formula.
+    from cumulon.reports.formulas import Formulas
+
     template = layout.template
     names = [matrix.name for matrix in template.matrices]
     formulas = Formulas(template)

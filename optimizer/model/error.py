@@ -1,9 +1,9 @@
 """The time model's own error, as a random factor on a whole run's time."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtr
 
 from cumulon.tiles.grid import Floats
 
@@ -18,8 +18,8 @@ MAX_ERROR_DEVIATIONS = 2
 
 def error_factors(error: float, deviations: Floats | float) -> Floats:
     """For standard normal draws. Their mean is 1, so the error widens a range but moves no mean."""
-    most = MAX_ERROR_DEVIATIONS
-    inside = math.exp(error**2 / 2) * (ndtr(most - error) - ndtr(-most - error))
-    mean = inside + ndtr(-most) * 2 * math.cosh(most * error)
+    most, cdf = MAX_ERROR_DEVIATIONS, NormalDist().cdf
+    inside = math.exp(error**2 / 2) * (cdf(most - error) - cdf(-most - error))
+    mean = inside + cdf(-most) * 2 * math.cosh(most * error)
     factors: Floats = np.exp(error * np.clip(deviations, -most, most)) / mean
     return factors

@@ -21,9 +21,11 @@ def age_ladder(step_hours: float, oldest_hours: float) -> Floats:
 
 def period_ages(is_up: Mask, edges_hours: Floats) -> Floats:
     """By (interval, trace), at the interval's start. What went before the first is not known."""
-    has_turned = np.diff(is_up, axis=0, prepend=is_up[:1])
-    starts = edges_hours[:-1, None]
-    ages: Floats = starts - np.maximum.accumulate(np.where(has_turned, starts, 0), axis=0)
+    ages, began = np.zeros(is_up.shape), np.zeros(is_up.shape[1])
+    # Much faster than accumulating down the columns.
+    for at in range(1, len(is_up)):
+        began[is_up[at] != is_up[at - 1]] = edges_hours[at]
+        np.subtract(edges_hours[at], began, out=ages[at])
     return ages
 
 

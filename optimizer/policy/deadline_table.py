@@ -42,27 +42,25 @@ class DeadlineTable:
         states, moves = len(self._ladder), self._transitions(availability)
         speeds, rates = np.array(mode_costs.speeds)[:, None], np.array(mode_costs.rates)[:, None]
         paid = rates * np.minimum(self._step_hours, works_left / np.maximum(speeds, 1e-12))
-        progress = [self._shift(-speed * self._step_hours) for speed in mode_costs.speeds]
-        switching = [[self._shift(work) for work in row] for row in switching_works]
-        at_risk = works_left + exposed_hours * np.array([0, 1, 1])[:, None, None]
-        times = self._step_hours * np.arange(steps, dtype=float)[:, None]
+        progress = self._shift(-speeds[:, 0] * self._step_hours)
+        switching = self._shift(switching_works)
+        at_risk = works_left + exposed_hours * np.array([0, 1, 1])[:, None]
+        times = self._step_hours * np.arange(steps, dtype=float)[:, None, None]
         ruled_out = np.where(needs_reserve(times, at_risk, self._step_hours), np.inf, 0)
 
-        self._modes = np.empty((steps, len(Mode), 2 * states, len(works_left)), np.int8)
+        self._modes = np.empty((steps, len(Mode), len(works_left), 2 * states), np.int8)
         costs = np.empty(self._modes.shape[1:])
-        costs[:] = works_left * mode_costs.rates[Mode.RESERVE] / mode_costs.speeds[Mode.RESERVE]
+        costs[:] = (works_left * rates[Mode.RESERVE] / speeds[Mode.RESERVE])[:, None]
         for step in reversed(range(steps)):
-            later = moves @ costs
-            running = [paid[mode] + progress[mode](later[mode]) for mode in Mode]
-            for old in Mode:
-                alone, spot, reserve = (switching[old][new](running[new]) for new in Mode)
-                alone, spot = (each + ruled_out[old, step] for each in (alone, spot))
-                spot[:states] = np.inf
-                free = np.minimum(alone, spot)
-                is_cheaper = reserve < free * (1 - 1e-9)
-                self._modes[step, old] = np.where(is_cheaper, _RESERVE, spot <= alone)
-                np.minimum(free, reserve, out=costs[old])
-            costs[..., 0] = 0
+            running = paid[..., None] + progress(costs @ moves.T)
+            # Each is by the mode so far.
+            alone, spot, reserve = switching(running).swapaxes(0, 1)
+            alone, spot = (each + ruled_out[step, ..., None] for each in (alone, spot))
+            spot[..., :states] = np.inf
+            free = np.minimum(alone, spot)
+            self._modes[step] = np.where(reserve < free * (1 - 1e-9), _RESERVE, spot <= alone)
+            costs = np.minimum(free, reserve)
+            costs[:, 0] = 0
 
     def choose(
         self,
@@ -73,9 +71,10 @@ class DeadlineTable:
         ages_hours: Floats,
     ) -> NDArray[np.int8]:
         step = min(int(hours / self._step_hours + 1e-6), len(self._modes) - 1)
-        works = np.rint(left_hours / self._work_step).astype(np.intp).clip(1, len(self._works) - 1)
+        works = np.rint(left_hours / self._work_step).astype(np.intp)
+        works = np.minimum(np.maximum(works, 1), len(self._works) - 1)
         states = rung_of(self._ladder, ages_hours) + len(self._ladder) * is_up
-        return np.asarray(self._modes[step, modes, states, works])
+        return np.asarray(self._modes[step, modes, works, states])
 
     def _switching_work(self, old: Mode, new: Mode) -> float:
         mode_costs = self._mode_costs
@@ -84,16 +83,22 @@ class DeadlineTable:
         )
         return (old != new) * (idle + mode_costs.loss_hours * (old != Mode.ALONE))
 
-    def _shift(self, work_hours: float) -> Callable[[Floats], Floats]:
-        """Reads costs at so much more work: none below 0, and in a straight line past the most."""
-        if not work_hours:
-            return lambda costs: costs
-        places = np.maximum(self._works + work_hours, 0) / self._work_step
-        below = np.minimum((places + 1e-9).astype(np.intp), len(places) - 2)
-        shares = places - below
-        return lambda costs: (
-            (1 - shares) * costs.take(below, -1) + shares * costs.take(below + 1, -1)
-        )
+    def _shift(self, work_hours: Floats) -> Callable[[Floats], Floats]:
+        """Reads costs at so much more work: none below 0, and in a straight line past the most.
+        The last axis of `work_hours` is the mode whose costs are read."""
+        count, added = len(self._works), work_hours[..., None]
+        places = np.maximum(self._works + added, 0) / self._work_step
+        places = np.where(added, places, np.arange(count))
+        below = np.minimum((places + 1e-9).astype(np.intp), count - 2)
+        upper = (places - below)[..., None].repeat(2 * len(self._ladder), axis=-1)
+        lower, rows = 1 - upper, below + count * np.arange(len(Mode))[:, None]
+
+        def shifted(costs: Floats) -> Floats:
+            costs = costs.reshape(len(Mode) * count, -1)
+            found: Floats = lower * costs.take(rows, 0) + upper * costs.take(rows + 1, 0)
+            return found
+
+        return shifted
 
     def _transitions(self, availability: AvailabilityHazards) -> Floats:
         """Between the states of one step and the next: down periods by age, then up periods."""

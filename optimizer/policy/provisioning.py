@@ -73,6 +73,17 @@ class Policy:
                 availability, 4 * (alone_hours + costs.changeover_hours)
             )
 
+    @property
+    def guards_against_hits(self) -> bool:
+        """Whether its decisions depend on `exposed_hours`."""
+        return self._is_hard and math.isfinite(self._deadline_hours)
+
+    def may_act(self, has_all_spot: Mask, has_reserve: Mask, has_offer: Mask) -> Mask:
+        """Elsewhere `decide` would change nothing. `has_offer` is of further spot nodes."""
+        if math.isinf(self._deadline_hours):
+            return has_reserve | has_offer
+        return np.ones_like(has_reserve) if self._is_hard else has_reserve | ~has_all_spot
+
     def decide(self, now: ClusterState) -> DesiredNodes:
         if self._table:
             modes = np.where(now.has_spot, Mode.SPOT, now.has_reserve * Mode.RESERVE)

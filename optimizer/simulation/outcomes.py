@@ -1,10 +1,11 @@
 """Simulates one plan trace by trace. Unlike the search, this lets a run's speed vary."""
 
 import math
+from functools import lru_cache
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from cumulon.optimizer.markets.market import Indices
 from cumulon.optimizer.model.recovery import Timetable, hours_left, make_timetable
@@ -99,9 +100,12 @@ def one_bid_bill(
     )
 
 
+@lru_cache(8)
 def even_deviations(count: int) -> Floats:
     """Standard normal values at evenly spaced quantiles, whose mean has no noise."""
-    deviations: Floats = ndtri((np.arange(count) + 0.5) / count)
+    # SciPy's inverse takes longer to import than this takes to run.
+    deviations = np.array(list(map(NormalDist().inv_cdf, (np.arange(count) + 0.5) / count)))
+    deviations.flags.writeable = False
     return deviations
 
 

@@ -43,6 +43,7 @@ class RunSimulator:
         self._profile, self._policy, self._slowdowns = profile, policy, slowdowns
         self._surcharge, self._pools = surcharge, profile.pools
         self._speed_alone = profile.mode_costs.speeds[Mode.ALONE] / slowdowns
+        self._steady_speeds = profile.speed(profile.speedup_shares, 0.0)
         count = len(slowdowns)
         self._left = np.full(count, profile.mode_costs.work_hours)
         self._working, self._hit_hours = at_launch.copy(), np.full(count, np.nan)
@@ -64,13 +65,15 @@ class RunSimulator:
         """Returns whether any run goes on."""
         if not step.hours:
             self._pay_for_start_up(step.price)
-        offered = step.offered * self._is_running
-        if (is_hit := (offered < self._working + self._starting) & self._is_running).any():
-            self._hits += is_hit
-            self._hit_hours[is_hit & (self._hits == 1)] = step.hours
-            self._shrink(np.flatnonzero(is_hit), offered[is_hit], reclaimed=True)
+        offered = step.offered
+        held = self._working + self._starting
+        if len(hit := ((offered < held) & self._is_running).nonzero()[0]):
+            self._hit_hours[hit[self._hits[hit] == 0]] = step.hours
+            self._hits[hit] += 1
+            held[hit] = offered[hit]
+            self._shrink(hit, held[hit], reclaimed=True)
         if self._policy:
-            self._follow(self._policy, step, offered)
+            self._follow(self._policy, step, offered, held)
         self._work(step)
         return bool(self._is_running.any())
 
@@ -104,7 +107,7 @@ class RunSimulator:
 
     def _finish_on_reserve(self) -> None:
         working = self._left * self._slowdowns / self._profile.mode_costs.speeds[Mode.RESERVE]
-        hours = self._is_running * (self._reserve_wait_hours + working)
+        hours = self._is_running * (self._reserve_wait_hours(slice(None)) + working)
         self._hours += hours
         self._reserve_hours += hours
         self._has_reserve |= self._is_running
@@ -117,55 +120,49 @@ class RunSimulator:
         self._lease_hours += hours
         self._lease_price_hours += hours * price
 
-    def _follow(self, policy: Policy, step: Step, offered: Floats) -> None:
-        profile, held = self._profile, self._working + self._starting
+    def _follow(self, policy: Policy, step: Step, offered: Floats, held: Floats) -> None:
+        """Most runs have all that they want, so the policy is asked only about the others."""
+        profile, has_all_spot = self._profile, held >= self._pools.spot.count
+        may_act = policy.may_act(has_all_spot, self._has_reserve, offered > held)
+        if not len(at := (may_act & self._is_running).nonzero()[0]):
+            return
+        offered, held, has_reserve = offered[at], held[at], self._has_reserve[at]
+        spot_wait_hours = self._wait_hours[at] * (self._working[at] == 0)
         desired = policy.decide(
             ClusterState(
                 hours=step.hours,
                 step_hours=step.length_hours,
-                left_hours=self._left,
-                exposed_hours=self._exposed(slice(None)) if profile.reserve else self._left * 0,
+                left_hours=self._left[at],
+                exposed_hours=self._exposed(at) if policy.guards_against_hits else 0 * held,
                 has_spot=held > 0,
-                has_reserve=self._has_reserve,
-                wait_hours=np.where(
-                    self._has_reserve,
-                    self._reserve_wait_hours,
-                    self._wait_hours * (self._working == 0),
-                ),
+                has_reserve=has_reserve,
+                wait_hours=np.where(has_reserve, self._reserve_wait_hours(at), spot_wait_hours),
                 is_up=offered > 0,
-                can_grow=(offered > held) & (self._starting == 0),
-                age_hours=step.age_hours,
-                spot_rate=profile.spot_rate(step.price),
-                has_all_spot=held >= self._pools.spot.count,
+                can_grow=(offered > held) & (self._starting[at] == 0),
+                age_hours=step.age_hours[at],
+                spot_rate=profile.spot_rate(step.price[at]),
+                has_all_spot=has_all_spot[at],
             )
         )
-        if len(leaving := np.flatnonzero(~desired.keep_spot & (held > 0) & self._is_running)):
+        if len(leaving := at[~desired.keep_spot & (held > 0)]):
             self._shrink(leaving, np.zeros(len(leaving)), reclaimed=False)
         if profile.reserve:
-            self._release_reserve(
-                np.flatnonzero(self._has_reserve & ~desired.reserve & self._is_running)
-            )
-            self._has_reserve |= desired.reserve & self._is_running
-        if len(growing := np.flatnonzero(desired.take_spot)):
-            self._starting[growing] = offered[growing] - self._working[growing]
+            self._release_reserve(at[has_reserve & ~desired.reserve])
+            self._has_reserve[at] = desired.reserve
+        if len(growing := at[desired.take_spot]):
+            self._starting[growing] = offered[desired.take_spot] - self._working[growing]
             self._wait_hours[growing] = profile.mode_costs.changeover_hours
 
-    @property
-    def _reserve_wait_hours(self) -> Floats:
-        return np.maximum(self._profile.mode_costs.changeover_hours - self._reserve_hours, 0)
+    def _reserve_wait_hours(self, at: Indices | slice) -> Floats:
+        return np.maximum(self._profile.mode_costs.changeover_hours - self._reserve_hours[at], 0)
 
     def _work(self, step: Step) -> None:
-        profile, length = self._profile, step.length_hours
-        ready = (1 - self._wait_hours / length).clip(0)
-        held = self._working + self._starting
-        before, after = (profile.speedup_shares[n.astype(np.intp)] for n in (self._working, held))
-        spot_share = before + ready * (after - before)
-        reserve_share = (
-            (1 - self._reserve_wait_hours / length).clip(0) * self._has_reserve
-            if profile.reserve
-            else 0.0
-        )
-        speed = profile.speed(spot_share, reserve_share) / self._slowdowns
+        length, held = step.length_hours, self._working + self._starting
+        speed = self._steady_speeds.take(self._working.astype(np.intp))
+        unsteady = (((self._starting > 0) | self._has_reserve) & self._is_running).nonzero()[0]
+        if len(unsteady):
+            speed[unsteady] = self._unsteady_speeds(unsteady, length)
+        speed /= self._slowdowns
         needed = self._left / np.maximum(speed, 1e-30)
         hours = np.minimum(needed, length) * self._is_running
         self._is_running &= needed > length
@@ -179,13 +176,24 @@ class RunSimulator:
             leased_hours = hours * (held > 0)
             self._lease_hours += leased_hours
             self._lease_price_hours += leased_hours * step.price
-        self._reserve_hours += hours * self._has_reserve
-        self._wait_hours = np.maximum(self._wait_hours - length, 0)
-        joining = self._starting * (self._wait_hours == 0)
-        self._working += joining
-        self._starting -= joining
+        if len(unsteady):
+            self._reserve_hours[unsteady] += hours[unsteady] * self._has_reserve[unsteady]
+            self._wait_hours[unsteady] = wait = np.maximum(self._wait_hours[unsteady] - length, 0)
+            joining = unsteady[wait == 0]
+            self._working[joining], self._starting[joining] = held[joining], 0
 
-    def _exposed(self, at: Indices | slice) -> Floats:
+    def _unsteady_speeds(self, at: Indices, length_hours: float) -> Floats:
+        """Over a step, of runs that have the reserve or nodes that are still starting."""
+        profile, working = self._profile, self._working[at].astype(np.intp)
+        before = profile.speedup_shares[working]
+        after = profile.speedup_shares[working + self._starting[at].astype(np.intp)]
+        spot_ready = np.maximum(1 - self._wait_hours[at] / length_hours, 0)
+        reserve_ready = np.maximum(1 - self._reserve_wait_hours(at) / length_hours, 0)
+        return profile.speed(
+            before + spot_ready * (after - before), reserve_ready * self._has_reserve[at]
+        )
+
+    def _exposed(self, at: Indices) -> Floats:
         return np.minimum(self._profile.exposure(self._left[at]), self._unsaved[at])
 
     def _shrink(self, at: Indices, kept: Floats, reclaimed: bool) -> None:

@@ -153,9 +153,11 @@ class WorkProfile:
 
     def spot_rate(self, spot_price: Amount) -> Amount:
         """What all the plan's spot nodes cost an hour."""
-        bill = hourly_bill([self.pools.spot], self.prices, self.workload.disk_gb, spot_price)
-        rate: Amount = bill.total
-        return rate
+        return self.pools.spot.count * spot_price + self._spot_extras_rate
+
+    @cached_property
+    def _spot_extras_rate(self) -> float:
+        return float(hourly_bill([self.pools.spot], self.prices, self.workload.disk_gb).total)
 
     def speed(self, spot_share: Floats, reserve_share: Floats | float) -> Floats:
         """The spot nodes' share is of their `speedup_shares`."""
@@ -167,9 +169,8 @@ class WorkProfile:
         return without + (helped - without) * reserve_share
 
     def exposure(self, left_hours: Floats) -> Floats:
-        place = ((1 - left_hours / self.mode_costs.work_hours) * EXPOSURE_STEPS).clip(
-            0, EXPOSURE_STEPS - 1e-9
-        )
+        place = (1 - left_hours / self.mode_costs.work_hours) * EXPOSURE_STEPS
+        place = np.minimum(np.maximum(place, 0), EXPOSURE_STEPS - 1e-9)
         before = place.astype(np.intp)
         low = self.exposure_hours[before]
         hours: Floats = low + (self.exposure_hours[before + 1] - low) * (place - before)

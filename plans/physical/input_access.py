@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cumulon.plans.lowering.jobs import INNER, Job, JobAxes, Read, Visit
+from cumulon.plans.lowering.jobs import INNER, Job, JobAxes, Read
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.layout import Layout, Split, read_factors_of
 from cumulon.plans.resources import Machine
@@ -125,8 +125,8 @@ def file_layout(
 def streaming_cost(layout: Layout, matrix: int, memory_bytes: float = MAX_STREAM_BYTES) -> ReadCost:
     """Of a streamed input, over the whole run."""
     file, total = file_layout(layout.template, matrix, memory_bytes), ReadCost()
-    for visit, split, passes in _visits(layout, matrix):
-        groups = (1 if axis is None else split[axis] for axis in visit.axes)
+    for (axes, split), passes in _passes(layout, matrix).items():
+        groups = (1 if axis is None else split[axis] for axis in axes)
         total = total.plus(file.cost(layout.grid(matrix), *groups), passes)
     return total
 
@@ -184,17 +184,19 @@ def is_faster_from_disk(layout: Layout, matrix: int, machine: Machine) -> bool:
 def _waiting(layout: Layout, matrix: int, machine: Machine) -> Iterator[tuple[float, float]]:
     """For each read of an input: what waits in a task's stream, and the passes that it makes."""
     file = file_layout(layout.template, matrix, stream_bytes(machine))
-    for visit, split, passes in _visits(layout, matrix):
-        yield float(waiting_bytes(file, layout.tiling, visit.axes, split, machine)), passes
+    for (axes, split), passes in _passes(layout, matrix).items():
+        yield float(waiting_bytes(file, layout.tiling, axes, split, machine)), passes
 
 
-def _visits(layout: Layout, matrix: int) -> Iterator[tuple[Visit, Split, float]]:
-    """Each read of a matrix, with its job's split, and its passes in the whole run."""
+def _passes(layout: Layout, matrix: int) -> dict[tuple[JobAxes, Split], float]:
+    """Over a matrix in the whole run, by the job's axes along which it is read, and its split."""
+    passes = defaultdict[tuple[JobAxes, Split], float](float)
     for job, split in zip(layout.template.jobs, layout.splits, strict=True):
         for visit in job.visits if matrix in job.reads else ():
             if isinstance(visit.step.op, Read) and visit.step.op.matrix == matrix:
                 repeats = (n for n, spanned in zip(split, visit.spans, strict=True) if not spanned)
-                yield visit, split, job.runs * visit.share * math.prod(repeats)
+                passes[visit.axes, split] += job.runs * visit.share * math.prod(repeats)
+    return passes
 
 
 def load_groups(source: WatchedSource, grid: Grid, wanted: Mask, count: int) -> list[list[Index]]:

@@ -102,3 +102,20 @@ def test_spot_nodes_are_taken_again_only_where_that_pays(left, spot_rate, hazard
     no, yes, zero = np.array([False]), np.array([True]), np.zeros(1)
     now = ClusterState(1, 0.1, zero + left, zero, no, no, zero, yes, yes, zero, zero + spot_rate)
     assert policy.decide(now).take_spot.tolist() == [takes]
+
+
+@pytest.mark.parametrize(("deadline", "is_hard"), [(None, True), (3, True), (3, False)])
+def test_a_policy_changes_nothing_in_runs_that_it_need_not_be_asked_about(deadline, is_hard):
+    rng, count = np.random.default_rng(0), 2000
+    mode_costs = ModeCosts(4, (1, 4, 3), (1, 2, 4), changeover_hours=0.1, loss_hours=0.2)
+    hazards = AvailabilityHazards((0.0, 1.0), (0.5, 0.5), (1.0, 1.0))
+    policy = Policy(mode_costs, hazards, deadline, is_hard=is_hard)
+    held, offered = np.sort(rng.integers(0, 3, (2, count)), axis=0)
+    has_reserve, (left, exposed, wait, age, rate) = rng.random(count) < 0.3, rng.random((5, count))
+    nodes = held > 0, has_reserve, wait / 10, offered > 0, offered > held
+    desired = policy.decide(
+        ClusterState(1.5, 0.05, 4 * left, exposed, *nodes, age, rate, held == 2)
+    )
+    acts = desired.take_spot | (desired.reserve != has_reserve) | (~desired.keep_spot & (held > 0))
+    assert acts.any()
+    assert policy.may_act(held == 2, has_reserve, offered > held)[acts].all()
