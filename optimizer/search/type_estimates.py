@@ -17,9 +17,10 @@ from cumulon.plans.time_model.splitter import Splitter
 from cumulon.tiles.grid import Floats, Mask
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
-TILE_MEMORY_SHARE = 0.6
+TILE_MEMORY_SHARE = 0.8
 """Roughly what a node has for tiles."""
 FIXED_SECONDS = 2.0
+OPTIMISM = 0.15
 NOISE = 0.02
 """The variance of one timing about the trend, over that of the trend: tasks come in whole waves."""
 _ONE_NODE = ClusterSize(1, 0)
@@ -46,6 +47,7 @@ class TypeEstimates:
         slots, memory_bytes = np.array([(m.slots, m.memory_bytes) for m in machines]).T[:, :, None]
         input_bytes, reread_bytes, made_bytes, largest_bytes = _data(template)
         room_bytes = TILE_MEMORY_SHARE * memory_bytes * counts
+        held_bytes = 1 + input_bytes * (reread_bytes > 0) + 2 * largest_bytes
         dense_flops, other_elements = _work(template, max(machines, key=lambda m: m.memory_bytes))
         computing = dense_flops / flops + other_elements / elements
         from_peers = (1 - 1 / counts) / network
@@ -61,7 +63,7 @@ class TypeEstimates:
             np.log(slots) / 2.5,
             np.log(memory_bytes / slots) / 2,
             np.log(network / flops) / 2,
-            np.log(room_bytes / (1 + input_bytes + largest_bytes)).clip(-1, 1),
+            np.tanh(2 * np.log(room_bytes / held_bytes)),
             (counts == 1) / 2,
         )
         self._features = np.reshape(features, (len(features), -1)).T
@@ -76,16 +78,18 @@ class TypeEstimates:
         self._likeness.append(np.exp(-((self._features - self._features[cell]) ** 2).sum(1) / 2))
         self._errors.append((np.log(hours / self._formula_hours.flat[cell]), other_cost))
 
-    def guesses(self, optimism: float) -> tuple[Floats, Floats]:
-        """The hours and the other costs. Hours are shorter by up to the share `optimism`, the less
-        a cluster is like those that were timed."""
+    def guesses(self, hope: float) -> tuple[Floats, Floats]:
+        """The hours and the other costs. With a `hope` of 1, a cluster that is like none of those
+        timed is as fast as the formula says, or faster. With 0, it is as far off as they were."""
         if not self._cells:
-            return self._formula_hours, np.zeros_like(self._formula_hours)
+            return self._formula_hours.copy(), np.zeros_like(self._formula_hours)
         likeness, errors = np.array(self._likeness), np.array(self._errors)
-        gram, usual = likeness[:, self._cells] + NOISE * np.eye(len(errors)), np.median(errors, 0)
-        learnt = usual + likeness.T @ np.linalg.solve(gram, errors - usual)
-        log_error, other_cost = learnt.clip(errors.min(0), errors.max(0)).T
-        log_error -= optimism * np.sqrt(1 - likeness.max(axis=0) ** 2)
+        least = np.minimum(errors.min(axis=0), [0, np.inf])
+        prior = hope * least + (1 - hope) * np.median(errors, axis=0)
+        gram = likeness[:, self._cells] + NOISE * np.eye(len(errors))
+        learnt = prior + likeness.T @ np.linalg.solve(gram, errors - prior)
+        log_error, other_cost = learnt.clip(least, errors.max(axis=0)).T
+        log_error -= hope * OPTIMISM * np.sqrt(1 - likeness.max(axis=0) ** 2)
         shape = self._formula_hours.shape
         return self._formula_hours * np.exp(log_error).reshape(shape), other_cost.reshape(shape)
 

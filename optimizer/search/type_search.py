@@ -20,7 +20,6 @@ from cumulon.tiles.grid import Floats, Mask
 COUNTS = np.unique(np.geomspace(1, MAX_NODES, 100).round())
 STEPS = 12
 """The most clusters that are laid out for one question."""
-OPTIMISM = 0.12
 WORTH_A_LOOK = 0.003
 """The least gain, as a share, for which another cluster is laid out."""
 MAX_REFUSALS = 40
@@ -112,9 +111,7 @@ class TypeSearch:
         goal = len(self._tried) + steps
         while True:
             left = goal - len(self._tried)
-            hours, other_costs = (
-                a.copy() for a in self._estimates.guesses(OPTIMISM * left / steps)
-            )
+            hours, other_costs = self._estimates.guesses(min(2 * left / steps, 1))
             for cell, option in self._tried.items():
                 hours[cell], other_costs[cell] = option.hours, self._other_cost(cell, option)
             scores = np.where(allowed & self._can_run, score(hours, other_costs), np.inf)
