@@ -5,22 +5,30 @@ clusters. So a formula guesses them all, and its errors on the few that were lai
 over to similar clusters, by Gaussian process regression.
 """
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from cumulon.plans.lowering.template import Template
+from cumulon.plans.physical.bounded_evaluation import sparse_steps
 from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.splitter import Splitter
+from cumulon.plans.time_model.storage import resident_bytes
 from cumulon.tiles.grid import Floats, Mask
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
-TILE_MEMORY_SHARE = 0.8
-"""Roughly what a node has for tiles."""
+TILE_SHARE, SPARSE_TILE_SHARE = 0.85, 0.3
+"""Roughly what a node's memory leaves for tiles. Sparse tasks are given all that they may need."""
 FIXED_SECONDS = 2.0
-OPTIMISM = 0.15
+OPTIMISM = 0.5
+"""How much faster than the formula a new kind of cluster may be hoped to be, as a logarithm."""
+LEAST_SHARE = 0.9
+"""Of the formula's time. Hardly any layout is faster."""
 NOISE = 0.02
 """The variance of one timing about the trend, over that of the trend: tasks come in whole waves."""
 _ONE_NODE = ClusterSize(1, 0)
@@ -43,30 +51,34 @@ class TypeEstimates:
     """Arrays run over the machines, and then the counts."""
 
     def __init__(self, template: Template, machines: Sequence[Machine], counts: Floats) -> None:
+        needs = _Needs.of(template, max(machines, key=lambda machine: machine.memory_bytes))
         flops, elements, network = _rates(machines).T[:, :, None] * counts
-        slots, memory_bytes = np.array([(m.slots, m.memory_bytes) for m in machines]).T[:, :, None]
-        input_bytes, reread_bytes, made_bytes, largest_bytes = _data(template)
-        room_bytes = TILE_MEMORY_SHARE * memory_bytes * counts
-        held_bytes = 1 + input_bytes * (reread_bytes > 0) + 2 * largest_bytes
-        dense_flops, other_elements = _work(template, max(machines, key=lambda m: m.memory_bytes))
-        computing = dense_flops / flops + other_elements / elements
+        slots, memory_bytes, disk = np.array(list(map(_sizes, machines))).T[:, :, None]
+        computing = needs.dense_flops / flops + needs.other_elements / elements
         from_peers = (1 - 1 / counts) / network
-        kept = input_bytes / network + computing + reread_bytes * from_peers
-        streamed = np.maximum(computing, (input_bytes + reread_bytes) / network)
-        seconds = np.where((room_bytes > input_bytes) & (reread_bytes > 0), kept, streamed)
-        seconds += made_bytes * from_peers + FIXED_SECONDS
+        room_share = needs.tile_share * memory_bytes * counts / needs.resident_bytes
+        kept = needs.input_bytes / network + computing + needs.reread_bytes * from_peers
+        streamed = np.maximum(computing, (needs.input_bytes + needs.reread_bytes) / network)
+        seconds = np.where((room_share > 1) & (needs.reread_bytes > 0), kept, streamed)
+        seconds += needs.result_read_bytes * from_peers + FIXED_SECONDS
         seconds += machines[0].task_seconds * sum(job.runs for job in template.jobs)
         self._formula_hours = seconds / SECONDS_PER_HOUR
+        self.least_hours = LEAST_SHARE * self._formula_hours
+        # The formula hopes that nothing goes through a disk. Its error is counted in units that
+        # include the time which that would take.
+        read_bytes = needs.input_bytes + needs.reread_bytes + needs.result_read_bytes
+        spilling = (1 - room_share).clip(0) * read_bytes / (disk * counts)
+        self._unit_hours = (seconds + spilling) / SECONDS_PER_HOUR
         # Clusters are alike if these differ by well under 1.
         features = np.broadcast_arrays(
-            np.log(slots * counts) / 2,
+            np.tanh(2 * np.log(room_share)),
+            np.log(memory_bytes / slots),
+            np.log(slots * counts) / 2.5,
             np.log(slots) / 2.5,
-            np.log(memory_bytes / slots) / 2,
             np.log(network / flops) / 2,
-            np.tanh(2 * np.log(room_bytes / held_bytes)),
-            (counts == 1) / 2,
+            np.log(counts) / 1.5,
         )
-        self._features = np.reshape(features, (len(features), -1)).T
+        self._features = np.reshape(features, (len(features), -1))
         self._cells: list[int] = []
         self._likeness: list[Floats] = []
         self._errors: list[tuple[float, float]] = []
@@ -74,51 +86,69 @@ class TypeEstimates:
     def learn(self, machine: int, count: int, hours: float, other_cost: float) -> None:
         """`other_cost` is the part of the bill that is not for the nodes' time."""
         cell = int(np.ravel_multi_index((machine, count), self._formula_hours.shape))
+        distances = ((self._features - self._features[:, [cell]]) ** 2).sum(axis=0)
+        error = (hours - self._formula_hours.flat[cell]) / self._unit_hours.flat[cell]
         self._cells.append(cell)
-        self._likeness.append(np.exp(-((self._features - self._features[cell]) ** 2).sum(1) / 2))
-        self._errors.append((np.log(hours / self._formula_hours.flat[cell]), other_cost))
+        self._likeness.append(np.exp(-distances / 2))
+        self._errors.append((error, other_cost))
 
     def guesses(self, hope: float) -> tuple[Floats, Floats]:
         """The hours and the other costs. With a `hope` of 1, a cluster that is like none of those
         timed is as fast as the formula says, or faster. With 0, it is as far off as they were."""
+        formula = self._formula_hours
         if not self._cells:
-            return self._formula_hours.copy(), np.zeros_like(self._formula_hours)
+            return formula.copy(), np.zeros_like(formula)
         likeness, errors = np.array(self._likeness), np.array(self._errors)
-        least = np.minimum(errors.min(axis=0), [0, np.inf])
+        least = np.minimum(errors.min(axis=0), 0)
         prior = hope * least + (1 - hope) * np.median(errors, axis=0)
         gram = likeness[:, self._cells] + NOISE * np.eye(len(errors))
         learnt = prior + likeness.T @ np.linalg.solve(gram, errors - prior)
-        log_error, other_cost = learnt.clip(least, errors.max(axis=0)).T
-        log_error -= hope * OPTIMISM * np.sqrt(1 - likeness.max(axis=0) ** 2)
-        shape = self._formula_hours.shape
-        return self._formula_hours * np.exp(log_error).reshape(shape), other_cost.reshape(shape)
+        error, other_cost = learnt.clip(least, errors.max(axis=0)).T.reshape(2, *formula.shape)
+        novelty = np.sqrt(1 - likeness.max(axis=0).clip(0, 1) ** 2).reshape(formula.shape)
+        hours = np.maximum(formula + error * self._unit_hours, self.least_hours)
+        return hours * np.exp(-hope * OPTIMISM * novelty), other_cost
+
+
+class _Needs(NamedTuple):
+    dense_flops: float
+    other_elements: float
+    """All other work, as element-wise steps that take as long."""
+    input_bytes: float
+    reread_bytes: float
+    """Of the inputs, after their first reading."""
+    result_read_bytes: float
+    resident_bytes: float
+    tile_share: float
+    """Of a node's memory."""
+
+    @classmethod
+    def of(cls, template: Template, largest: Machine) -> "_Needs":
+        core = replace(largest.with_slots(1), task_seconds=1e-9, tile_seconds=1e-12, task_spread=0)
+        timed = Splitter(template, core).fastest(candidate_tilings(template, 1, None), _ONE_NODE)
+        free_flops = Splitter(template, replace(core, flops_per_second=1e30))
+        other_seconds = free_flops.measure(timed.layout, _ONE_NODE).seconds
+        inputs, sizes = len(template.inputs), [matrix.nbytes for matrix in template.matrices]
+        reads = Counter[int]()
+        for job in template.jobs:
+            reads.update(dict.fromkeys(job.reads, job.runs))
+        read_once = {matrix for matrix in range(inputs) if reads[matrix] <= 1}
+        return cls(
+            max(timed.seconds - other_seconds, 0) * core.flops_per_second,
+            other_seconds * core.elements_per_second,
+            sum(sizes[:inputs]),
+            sum((n - 1) * sizes[matrix] for matrix, n in reads.items() if matrix < inputs),
+            sum(n * sizes[matrix] for matrix, n in reads.items() if matrix >= inputs),
+            max(resident_bytes(timed.layout, streamed=read_once), 1),
+            SPARSE_TILE_SHARE if any(map(sparse_steps, template.jobs)) else TILE_SHARE,
+        )
+
+
+def _sizes(machine: Machine) -> tuple[float, float, float]:
+    disk_rate = machine.max_disk_bytes_per_second or machine.disk_bytes_per_second
+    return machine.slots, machine.memory_bytes, disk_rate or math.inf
 
 
 def _rates(machines: Sequence[Machine]) -> Floats:
     return np.array(
         [(m.flops_per_second, m.elements_per_second, m.network_bytes_per_second) for m in machines]
-    )
-
-
-def _work(template: Template, largest: Machine) -> tuple[float, float]:
-    """The flops of dense products, and all other work as element-wise steps of the same time."""
-    core = replace(largest.with_slots(1), task_seconds=1e-9, tile_seconds=1e-12, task_spread=0)
-    timed = Splitter(template, core).fastest(candidate_tilings(template, 1, None), _ONE_NODE)
-    free_flops = Splitter(template, replace(core, flops_per_second=1e30))
-    other_seconds = free_flops.measure(timed.layout, _ONE_NODE).seconds
-    dense_seconds = max(timed.seconds - other_seconds, 0)
-    return dense_seconds * core.flops_per_second, other_seconds * core.elements_per_second
-
-
-def _data(template: Template) -> tuple[float, float, float, float]:
-    """The bytes of the inputs, of their further reads, of the reads of results, and of the largest
-    result."""
-    inputs, matrices = len(template.inputs), template.matrices
-    reads = [(m, job.runs * matrices[m].nbytes) for job in template.jobs for m in job.reads]
-    input_bytes = sum(matrix.nbytes for matrix in matrices[:inputs])
-    return (
-        input_bytes,
-        max(sum(nbytes for matrix, nbytes in reads if matrix < inputs) - input_bytes, 0),
-        sum(nbytes for matrix, nbytes in reads if matrix >= inputs),
-        max(matrix.nbytes for matrix in matrices[inputs:]),
     )

@@ -18,9 +18,9 @@ from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.grid import Floats, Mask
 
 COUNTS = np.unique(np.geomspace(1, MAX_NODES, 100).round())
-STEPS = 12
+STEPS = 9
 """The most clusters that are laid out for one question."""
-WORTH_A_LOOK = 0.003
+WORTH_A_LOOK = 0.005
 """The least gain, as a share, for which another cluster is laid out."""
 MAX_REFUSALS = 40
 SPOT_MARGIN_RATIO = 1.05
@@ -60,13 +60,16 @@ class TypeSearch:
         if problem.primary:
             allowed = allowed & (self._counts == problem.primary)
         limit_hours = self._limit_hours(problem)
+        singles = self._may_rent & (self._counts == 1)
+        # One node sends nothing to others, so it is often the cheapest, and shows what memory does.
+        self._best(self._cost_within(limit_hours), singles)
         if (cheapest := self._best(self._cost_within(limit_hours), allowed)) is None:
             raise self._refusals[-1]
         if problem.has_time_limit:
             fastest = self._best(self._time_within(NEAR_CHEAPEST_RATIO * cheapest.cost), allowed)
             limit_hours = self._limit_hours(problem.with_baseline((fastest or cheapest).hours))
             self._best(self._cost_within(limit_hours), allowed, STEPS // 3)
-        self._best(self._cost_within(limit_hours), self._may_rent & (self._counts == 1), STEPS // 3)
+            self._best(self._cost_within(limit_hours), singles, STEPS // 3)
         return [option for cell, option in self._tried.items() if self._may_rent[cell]]
 
     def best_for_spot(self, problem: Problem) -> OnDemand | None:
@@ -107,21 +110,25 @@ class TypeSearch:
         return costs
 
     def _best(self, score: Score, allowed: Mask, steps: int = STEPS) -> OnDemand | None:
-        """It starts with hope for clusters unlike those that it knows, and ends without."""
-        goal = len(self._tried) + steps
+        """Branch and bound. Of the clusters that could still win, it tries the most promising:
+        first with hope for those unlike any that it knows, and at last without."""
+        goal, least_hours = len(self._tried) + steps, self._estimates.least_hours
+        bounds = np.where(allowed, score(least_hours, np.zeros(())), np.inf)
         while True:
             left = goal - len(self._tried)
             hours, other_costs = self._estimates.guesses(min(2 * left / steps, 1))
+            is_open = self._can_run.copy()
             for cell, option in self._tried.items():
                 hours[cell], other_costs[cell] = option.hours, self._other_cost(cell, option)
-            scores = np.where(allowed & self._can_run, score(hours, other_costs), np.inf)
+                is_open[cell] = False
+            scores = np.where(allowed, score(hours, other_costs), np.inf)
             known = min(self._tried, key=scores.__getitem__, default=None)
             least = scores[known] if known else np.inf
-            machine, count = map(int, np.unravel_index(scores.argmin(), scores.shape))
-            is_spent = left <= 0 or len(self._refusals) > MAX_REFUSALS
-            if is_spent or not scores[machine, count] < (1 - WORTH_A_LOOK) * least:
+            is_open &= bounds < (1 - WORTH_A_LOOK) * least
+            if left <= 0 or not is_open.any() or len(self._refusals) > MAX_REFUSALS:
                 return self._tried[known] if known and least < np.inf else None
-            self._try(machine, count)
+            best = np.where(is_open, scores, np.inf).argmin()
+            self._try(*map(int, np.unravel_index(best, scores.shape)))
 
     def _try(self, at: int, count: int) -> None:
         machine, nodes = self._machines[at], int(self._counts[count])
