@@ -1,7 +1,18 @@
 """Forecast against actual times, for ten programs that the time model was not tuned on."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
 import cumulon as cm
+from cumulon.optimizer.catalog.presets import local_machine
+from experiments._support.common import experiment
+from experiments._support.forecasts import forecast_and_run, summary
 from experiments._support.input_files import InputFiles
+from experiments._support.tuning_programs import TUNING
+
+CLUSTERS = {"one_node": (1, 2), "two_nodes": (2, 1)}
+"""The nodes, and the slots of each."""
 
 
 def ridge(files: InputFiles) -> cm.Program:
@@ -98,3 +109,26 @@ HELD_OUT = (
     *(ridge, logistic_regression, k_means, pca, pagerank, sparse_nmf, transcendental),
     *(column_statistics, covariance, pairwise_distances),
 )
+
+
+@experiment
+def main(quick: bool) -> dict[str, Any]:
+    """Calibrates, plans and runs each program, and times the run from its call to its saved files.
+
+    The programs that the model was tuned on follow, for comparison."""
+    figures: dict[str, Any] = {"kind": "measured"}
+    with TemporaryDirectory() as folder:
+        files, out = InputFiles(Path(folder), 50 if quick else 1), Path(folder, "out")
+        if quick:
+            runs = forecast_and_run(TUNING[:1], files, local_machine(1, 2**32), 1, 1, out)
+            return figures | {"tuning_one_node": summary(runs)}
+        for name, programs, rounds in (("held_out", HELD_OUT, 3), ("tuning", TUNING, 2)):
+            for cluster, (nodes, slots) in CLUSTERS.items():
+                machine = cm.calibrate(slots=slots)
+                runs = forecast_and_run(programs, files, machine, nodes, rounds, out)
+                figures[f"{name}_{cluster}"] = summary(runs)
+    return figures
+
+
+if __name__ == "__main__":
+    main()

@@ -54,6 +54,27 @@ class BucketSpeed:
 
 
 @dataclass(frozen=True)
+class KernelCosts:
+    """What kernels spend on one element, in passes through main memory. The defaults are those of
+    a Xeon with AVX-512."""
+
+    cached_passes: float = 0.6
+    """A pass over a tile that fits in the cache."""
+    packing_passes: float = 2.5
+    """BLAS's copy of an operand, which slows thin products."""
+    exp_passes: float = 1.5
+    """`exp`, which stands for all vectorised functions."""
+    scalar_passes: float = 2.1
+    """An operation in a loop that is not vectorised. A normal random number takes 22."""
+    scattered_passes: float = 2.0
+    """A fetch from anywhere in a tile that is larger than the cache, in a sparse product."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            real_number(f"the kernels' {name}", value, 0)
+
+
+@dataclass(frozen=True)
 class Machine:
     """One node's profile. Rates are for the whole node, with all slots busy.
 
@@ -112,6 +133,8 @@ class Machine:
     """What a quota counts, whatever the slots. By default, one for each slot."""
     system_bytes: float = 0.0
     """Of `memory_bytes`, what tiles must leave to the system and to other processes."""
+    kernel_costs: KernelCosts | None = None
+    """Without them, every step of a job counts as one pass, as on the paper's machine."""
 
     def __post_init__(self) -> None:
         whole_number("slots", self.slots, 1)

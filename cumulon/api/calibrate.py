@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
-from scipy.sparse import random_array
 
+from cumulon.api.calibration_fit import fit_rates
+from cumulon.api.calibration_programs import calibration_programs
 from cumulon.api.run import run
 from cumulon.language.loops import iterate
-from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
 from cumulon.language.random import uniform
 from cumulon.optimizer.catalog.presets import ASSUMED_DOLLARS_PER_SLOT_HOUR
@@ -33,24 +33,13 @@ from cumulon.tiles.errors import BadTypeError, BadValueError, real_number, whole
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.io.locations import is_url
 
-ROUNDS = 5
-BUDGET_SECONDS = 30.0
+ROUNDS, LINK_ROUNDS = 6, 5
+BUDGET_SECONDS = 25.0
 """On a slow machine, the rounds of kernels are cut short to fit this."""
-MOVED_EDGE, MOVED_TILE = 4096, 1024
+MOVED_EDGE, MOVED_TILE, EXCHANGES = 4096, 1024, 3
 OBJECT_BYTES = 16 * 2**20
 _Cluster = LocalCluster | AttachedCluster
 _ALONE = ClusterSize(1, 0)
-_FITTED = (
-    "flops_per_second",
-    "sparse_flops_per_second",
-    "elements_per_second",
-    "store_bytes_per_second",
-    "task_seconds",
-    "tile_seconds",
-)
-_FREE = {name: 1e30 if name.endswith("per_second") else 1e-30 for name in _FITTED}
-_BOUNDS = dict(zip(_FITTED, (1e14, 1e13, 1e13, 1e13, 1e-4, 1e-6), strict=True))
-"""For a cost that is too small to show."""
 
 
 class _Probe(NamedTuple):
@@ -58,6 +47,10 @@ class _Probe(NamedTuple):
 
     program: Program
     layout: Layout
+
+    @classmethod
+    def of(cls, program: Program, tile: int, machine: Machine) -> "_Probe":
+        return cls(program, choose_layout(program.template, machine, _ALONE, None, tile).layout)
 
     def seconds(self, cluster: _Cluster) -> float:
         plan = Plan.of(self.layout, "", cluster.size, None, {})
@@ -124,20 +117,22 @@ def calibrate(
     with progress_bar("Calibrating") as on_progress, _one_node(slots, scheduler, attaching) as pair:
         cluster, add_second_node = pair
         bucket = None if store is None else _on_node(cluster, measure_bucket, store, OBJECT_BYTES)
-        probes = list(_probes(cluster))
-        times = _time_in_rounds(probes, cluster, lambda done: on_progress(0.8 * done))
-        machine = _fit(cluster.machine, probes, [statistics.median(each) for each in times])
+        probes = [_Probe.of(*each, cluster.machine) for each in calibration_programs(cluster)]
+        seconds = _median_seconds(probes, cluster, lambda done: on_progress(0.8 * done))
         node = _on_node(cluster, measure_node)
-        egress, ingress = _link_rates(cluster, machine, add_second_node)
+
+        def predict(profile: Machine) -> Floats:
+            return np.array([probe.predicted(profile) for probe in probes])
+
+        estimate = replace(cluster.machine, task_spread=min(node.task_spread, MAX_TASK_SPREAD))
+        machine = fit_rates(estimate, predict, seconds)
+        links = _link_rates(cluster, machine, add_second_node)
     network = (
         "The network is that between two processes of one computer, which a real one may not match."
         if scheduler is None
         else "The network is that between a primary and a transient worker of a Dask cluster."
     )
-    error = statistics.mean(
-        abs(probe.predicted(machine) / statistics.median(each) - 1)
-        for probe, each in zip(probes, times, strict=True)
-    )
+    error = abs(predict(machine) / seconds - 1).mean()
     return replace(
         machine,
         name=name or "local",
@@ -147,12 +142,9 @@ def calibrate(
         ),
         on_demand_price=on_demand_price or ASSUMED_DOLLARS_PER_SLOT_HOUR * machine.slots,
         price_is_assumed=on_demand_price is None,
-        network_bytes_per_second=egress,
-        egress_bytes_per_second=egress,
-        ingress_bytes_per_second=ingress,
+        **links,
         disk_bytes=node.disk_bytes,
         disk_bytes_per_second=node.disk_bytes_per_second,
-        task_spread=min(node.task_spread, MAX_TASK_SPREAD),
         is_measured=True,
         bucket=bucket,
     )
@@ -183,44 +175,9 @@ def _one_node(
         yield attached, lambda: attached.connection.membership.allow(ClusterSize(1, 1))
 
 
-def _probes(cluster: _Cluster) -> Iterator[_Probe]:
-    slots, rng = cluster.machine.slots, np.random.default_rng(0)
-    # Each slot gets about the same work, however many there are, within the node's memory.
-    scale = min(slots, max(1, int(cluster.machine.store_memory_bytes // 2**29)))
-
-    def dense(rows: int, columns: int, tile: int) -> Matrix:
-        values = uniform(0, 2 / columns, (rows, columns), seed=rows + columns)
-        return values.persist(cluster, tile=tile)
-
-    def probe(step: Callable[[Matrix], Any], start: Matrix, count: int, tile: int) -> _Probe:
-        program = Program(total=iterate(step, start, count).state[:1, :1], rewrite=False)
-        return _Probe(
-            program, choose_layout(program.template, cluster.machine, _ALONE, None, tile).layout
-        )
-
-    for tile, count in ((2048, 2), (512, 2)):
-        square = dense(2048, 2048, tile)
-        yield probe(lambda X, W=square: X @ W, dense(2048 * scale, 2048, tile), count, tile)  # type: ignore[misc]
-    wide, tall = dense(4096, 4096, 2048), dense(4096 * scale, 2048, 2048)
-    yield probe(lambda X: X @ wide, dense(128 * scale, 4096, 2048), 3, 2048)
-    small = dense(64, 64, 2**14)
-    yield probe(lambda X: X @ small, dense(2**16 * scale, 64, 2**14), 8, 2**14)
-    yield probe(lambda X: X + 1, tall, 5, 2048)
-    yield probe(lambda X: ((X * tall / (tall + 1) + tall) * 0.5 - X) * 0.5 + tall, tall, 2, 2048)
-    yield probe(lambda x: tall.T @ (tall @ x), dense(2048, 1, 2048), 12, 2048)
-    rows = 2**15 * scale
-    entries: Any = random_array((rows, 2**14), density=0.002, rng=rng, format="csr")
-    entries.data /= 16
-    sparse = asarray(entries).persist(cluster, tile=2**14)
-    yield probe(lambda X: sparse.T @ (sparse @ X), dense(2**14, 64, 2**14), 2, 2**14)
-    yield probe(lambda X: X + 1, dense(512 * scale, 512, 16), 3, 16)
-    # A result of over a mebibyte keeps these jobs from being sent in batches.
-    yield probe(lambda X: X + 1, dense(384 * scale, 384, 384), 40, 384)
-
-
-def _time_in_rounds(
+def _median_seconds(
     probes: list[_Probe], cluster: _Cluster, on_progress: Callable[[float], None]
-) -> list[list[float]]:
+) -> list[float]:
     """The first round only warms up, unless there is time for no other."""
     started, rounds = time.monotonic(), list[list[float]]()
     for done in range(1, ROUNDS + 2):
@@ -228,39 +185,49 @@ def _time_in_rounds(
         on_progress(done / (ROUNDS + 1))
         if (time.monotonic() - started) / done * (done + 1) > BUDGET_SECONDS:
             break
-    return [list(each) for each in zip(*rounds[1:] or rounds, strict=True)]
-
-
-def _fit(estimate: Machine, probes: list[_Probe], seconds: list[float]) -> Machine:
-    """A prediction is linear in the unit costs, so least squares finds them all at once."""
-    one_cost_each: list[dict[str, Any]] = [_FREE | {name: 1.0} for name in _FITTED]
-    units = [replace(estimate, **values) for values in one_cost_each]
-    amounts = np.array([[probe.predicted(unit) for unit in units] for probe in probes])
-    relative = amounts / np.array(seconds)[:, None]
-    scales = relative.max(axis=0)
-    costs = nnls(relative / scales, np.ones(len(probes)))[0] / scales
-    values: dict[str, Any] = {}
-    for name, cost in zip(_FITTED, costs.tolist(), strict=True):
-        is_rate = name.endswith("per_second")
-        values[name] = 1 / max(cost, 1 / _BOUNDS[name]) if is_rate else max(cost, _BOUNDS[name])
-    return replace(estimate, **values)
+    return [statistics.median(each) for each in zip(*rounds[1:] or rounds, strict=True)]
 
 
 def _link_rates(
     cluster: _Cluster, machine: Machine, add_second_node: Callable[[], object]
-) -> tuple[float, float]:
-    """A transient node reads a matrix from the primary one, and its result is synced back."""
+) -> dict[str, Any]:
+    """From how much longer programs take with a transient node than without."""
     X = uniform(size=(MOVED_EDGE, MOVED_EDGE), seed=0).persist(cluster, tile=MOVED_TILE)
-    program = Program(total=iterate(lambda Y: Y + 1, X, 1).state[:1, :1], rewrite=False)
-    nbytes = X.size * 8
-    layout = choose_layout(program.template, machine, _ALONE, None, MOVED_TILE).layout
+    nbytes, tiles = X.size * 8, MOVED_EDGE // MOVED_TILE
+
+    def probe(final: Matrix, *splits: Split) -> _Probe:
+        program = Program(total=final[:1, :1], rewrite=False)
+        layout = _Probe.of(program, MOVED_TILE, machine).layout
+        splits += layout.splits[len(splits) :]
+        return _Probe(program, Layout(layout.template, layout.tiling, splits))
+
     # A job of one task would stay on the primary node.
-    splits = Split(MOVED_EDGE // MOVED_TILE, 1, 1), *layout.splits[1:]
-    probe = _Probe(program, Layout(layout.template, layout.tiling, splits))
-    local_seconds = min(probe.seconds(cluster) for _ in range(2))
+    one_way = probe(iterate(lambda Y: Y + 1, X, 1).state, Split(tiles, 1, 1))
+    # Rows are made from columns and columns from rows, so half of what a node reads is remote.
+    pair = iterate(lambda pair: (pair[1] + 1, pair[0] + 2), (X, X), EXCHANGES).state
+    groups = min(2 * machine.slots, tiles)
+    both_ways = probe(pair[0] + pair[1], Split(groups, 1, 1), Split(1, groups, 1))
+    alone = [min(each.seconds(cluster) for _ in range(2)) for each in (one_way, both_ways)]
     add_second_node()
-    plan = replace(Plan.of(probe.layout, "", cluster.size, None, {1: 1}), storage_primaries=True)
-    runs = [run(program, cluster, plan=plan).stats for _ in range(ROUNDS)]
-    remote_seconds = statistics.median(map(probe.seconds_in, runs))
+
+    # A transient node reads the matrix from the primary one, and its result is synced back.
+    plan = replace(Plan.of(one_way.layout, "", cluster.size, None, {1: 1}), storage_primaries=True)
+    runs = [run(one_way.program, cluster, plan=plan).stats for _ in range(LINK_ROUNDS)]
+    fed_seconds = statistics.median(map(one_way.seconds_in, runs))
     sync_seconds = statistics.median(stats["sync_times"]["seconds"] for stats in runs)
-    return nbytes / max(remote_seconds - local_seconds, remote_seconds / 4), nbytes / sync_seconds
+    network = egress = nbytes / _excess(fed_seconds, alone[0])
+    # With few slots, sending takes a core that is needed for work. That shows if both nodes work.
+    if groups == 2 * machine.slots:
+        seconds = statistics.median(both_ways.seconds(cluster) for _ in range(LINK_ROUNDS))
+        node_bytes = 2 * EXCHANGES * nbytes / 4
+        network = node_bytes / _excess(seconds, alone[1] / 2)
+    return {
+        "network_bytes_per_second": network,
+        "egress_bytes_per_second": egress,
+        "ingress_bytes_per_second": nbytes / sync_seconds,
+    }
+
+
+def _excess(seconds: float, local_seconds: float) -> float:
+    """Noise must not make a link seem free."""
+    return max(seconds - local_seconds, seconds / 4)

@@ -21,11 +21,13 @@ from cumulon.plans.lowering.jobs import (
     JobAxes,
     Read,
     Size,
+    Step,
     Visit,
 )
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.products import Product
+from cumulon.plans.time_model.kernel_work import work_table
 from cumulon.tiles.grid import Floats, Shape
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, bytes_per_element
 
@@ -134,6 +136,9 @@ class JobForm:
     """The inner length of each, and the fill of its two sides."""
     reads: int
     steps: tuple[tuple[StepForm, int], ...] = field(hash=False)
+    kernels: tuple[object, ...] = field(hash=False)
+    """What else tells its kernels from those of another job."""
+    example: Job = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, job: Job) -> "JobForm":
@@ -157,6 +162,8 @@ class JobForm:
             ),
             reads=len(places),
             steps=tuple(Counter(_step_form(v, places, flipped) for v in job.visits).items()),
+            kernels=tuple(_kernel(visit.step) for visit in job.visits),
+            example=job,
         )
 
     @cached_property
@@ -181,6 +188,11 @@ class JobForm:
     def step_columns(self) -> Floats:
         """By field of `StepColumns`, and by step."""
         return np.array([StepColumns.of(*each, self.on_primary) for each in self.steps], float).T
+
+    @cached_property
+    def work_table(self) -> Floats:
+        """Only a profile with `kernel_costs` needs it."""
+        return work_table(self.example)
 
 
 _KNOWN: WeakKeyDictionary[Template, list[JobForm]] = WeakKeyDictionary()
@@ -227,6 +239,12 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
         return form._replace(blas_flops=visit.repeats * op.op.flops(dense, result))
     flops = visit.repeats * step.flops()
     return form._replace(sparse_flops=flops) if has_sparse_tiles else form._replace(passes=flops)
+
+
+def _kernel(step: Step) -> tuple[object, ...]:
+    op = step.op.op if isinstance(step.op, Gathered) else step.op
+    name = getattr(op, "name", None) or getattr(op, "distribution", None)
+    return type(op), name, step.operands, step.transposed
 
 
 def _panel_share(step: StepForm, axis: int | None) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 
 from cumulon.plans.physical.input_access import spooling_seconds_per_byte, stream_bytes
 from cumulon.plans.resources import Machine
+from cumulon.plans.time_model.kernel_work import Kind, unit_seconds
 from cumulon.plans.time_model.task_sizes import TaskSizes
 from cumulon.tiles.formats.reading.file_layout import ReadCost, Sizes
 from cumulon.tiles.formats.reading.read_ahead import MAX_THREADS
@@ -17,14 +18,19 @@ class TaskModel:
 
     def __init__(self, sizes: TaskSizes, machine: Machine) -> None:
         self.sizes, self._machine = sizes, machine
-        blas_seconds = machine.slots * sizes.flops / machine.flops_per_second
-        node_seconds = sizes.passes / machine.elements_per_second
-        node_seconds += sizes.sparse_flops / machine.sparse_rate
-        node_seconds += sizes.block_bytes / machine.store_bytes_per_second
-        self.own_seconds = blas_seconds + machine.slots * node_seconds + machine.task_seconds
+        if machine.kernel_costs:
+            costs = unit_seconds(machine, machine.kernel_costs)
+            blas_seconds = costs[Kind.FLOPS] * sizes.kernel_work[Kind.FLOPS]
+            seconds = np.maximum(costs @ sizes.kernel_work, 0)
+        else:
+            blas_seconds = sizes.flops * (machine.slots / machine.flops_per_second)
+            seconds = blas_seconds + sizes.passes * (machine.slots / machine.elements_per_second)
+            seconds += sizes.sparse_flops * (machine.slots / machine.sparse_rate)
+        seconds += sizes.block_bytes * (machine.slots / machine.store_bytes_per_second)
+        seconds += sizes.written_tiles * machine.tile_seconds + machine.task_seconds
+        self.own_seconds: Floats = seconds
         """Without its reads."""
-        self.own_seconds += sizes.written_tiles * machine.tile_seconds
-        self.straggling_seconds = blas_seconds * sizes.excess_share
+        self.straggling_seconds: Floats = blas_seconds * sizes.excess_share
 
     def task_seconds(self, nodes: int) -> Floats:
         """With reads spread evenly over the nodes, unless they are local or streamed."""

@@ -17,6 +17,7 @@ from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS
 from cumulon.plans.physical.input_access import stream_bytes, waiting_bytes
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.job_form import ONE_TILE, JobColumns, JobForm, StepColumns, StepForm
+from cumulon.plans.time_model.kernel_work import WorkColumns
 from cumulon.tiles.formats.reading.file_layout import FileLayout, ReadCost
 from cumulon.tiles.grid import Floats, Tiling
 
@@ -134,6 +135,23 @@ class TaskSizes:
         return slice(start, start + int(self.counts[case]))
 
     @cached_property
+    def kernel_work(self) -> Floats:
+        """By `Kind` and candidate. With `KernelCosts`, it takes the place of flops and passes."""
+        tables = [case.form.work_table for case in self.cases]
+        work = WorkColumns.of(np.concat(tables, axis=1))
+        amounts = work.by_kind(
+            self._tiles_and_edges(work.for_each_tile)[0], self._tiles_and_edges(work.footprint)[1]
+        )
+        case_of_work = np.arange(len(tables)).repeat([table.shape[1] for table in tables])
+        by_axes = np.zeros((8, len(amounts), len(tables)))
+        spanned_axes = work.spanned_axes.astype(np.intp)
+        np.add.at(by_axes.swapaxes(1, 2), (spanned_axes, case_of_work), amounts.T)
+        total = np.zeros((len(amounts), len(self.tasks)))
+        for axes in set(spanned_axes.tolist()):
+            total += self.by_candidate(by_axes[axes]) * self._share_products[axes]
+        return total
+
+    @cached_property
     def fewest_reads_of_a_result(self) -> Floats:
         """The least read factor among the results of other jobs, or infinity without any."""
         fewest = np.full(len(self.tasks), np.inf)
@@ -199,7 +217,7 @@ class TaskSizes:
         pair_counts = self.counts.repeat(step_counts)
         shifts = self.starts.repeat(step_counts) - (pair_counts.cumsum() - pair_counts)
         candidate = np.arange(pair_counts.sum()) + shifts.repeat(pair_counts)
-        share_products = np.ones((8, count))
+        self._share_products = share_products = np.ones((8, count))
         for axis in (ROWS, COLUMNS, INNER):
             share_products[2**axis : 2 ** (axis + 1)] = share_products[: 2**axis] * shares[axis]
 

@@ -1,12 +1,13 @@
 import json
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import pytest
 
 import cumulon as cm
-from cumulon.api import calibrate
+from cumulon.api import calibrate, calibration_fit
 from cumulon.optimizer.catalog.presets import local_machine
+from cumulon.plans.resources import KernelCosts
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from tests.support.helpers import assert_pinned_keys
 
@@ -25,22 +26,27 @@ def test_a_calibrated_profile_is_saved_and_plans_say_that_it_was_measured(
     monkeypatch.setattr(calibrate, "BUDGET_SECONDS", 0)
     monkeypatch.setattr(calibrate, "ROUNDS", 1)
     monkeypatch.setattr(calibrate, "MOVED_EDGE", 2 * calibrate.MOVED_TILE)
-    true_fit, fits = calibrate._fit, []
+    monkeypatch.setattr(calibrate, "LINK_ROUNDS", 1)
+    costs = KernelCosts(0.3, 1.5, exp_passes=6, scalar_passes=3, scattered_passes=4)
+    known = replace(local_machine(1, 2**33), sparse_flops_per_second=7e8, kernel_costs=costs)
+    fits = []
 
-    def fit_a_known_machine_too(estimate, probes, seconds):
-        known = replace(local_machine(1, estimate.memory_bytes), sparse_flops_per_second=7e8)
-        fits.append((known, true_fit(known, probes, [p.predicted(known) for p in probes])))
-        return true_fit(estimate, probes, seconds)
+    def fit_a_known_machine_too(estimate, predict, seconds):
+        with monkeypatch.context() as patch:
+            patch.setattr(calibration_fit, "PRIOR_WEIGHT", 0)
+            fits.append(calibration_fit.fit_rates(known, predict, predict(known)))
+        return calibration_fit.fit_rates(estimate, predict, seconds)
 
-    monkeypatch.setattr(calibrate, "_fit", fit_a_known_machine_too)
+    monkeypatch.setattr(calibrate, "fit_rates", fit_a_known_machine_too)
     url, s3_proxy.latency_seconds = s3_proxy.new_bucket(), 0.02
     flags = ("--slots", 1, "--name", "mine", "--store", url)
     done = cli("calibrate", *flags, "--out", "mine.json", "--json")
     assert (done.status, done.err) == (0, "")
     assert_pinned_keys("calibrate", json.loads(done.out))
-    ((known, found),) = fits
-    for name in calibrate._FITTED:
+    (found,) = fits
+    for name in (*calibration_fit.USUAL_CORE_RATES, *calibration_fit.USUAL_OVERHEADS):
         assert getattr(found, name) == pytest.approx(getattr(known, name), rel=1e-3)
+    assert astuple(found.kernel_costs) == pytest.approx(astuple(costs), rel=1e-3)
 
     machine = cm.Machine.load("mine.json")
     assert (machine.name, machine.slots, machine.is_measured) == ("mine", 1, True)

@@ -69,6 +69,12 @@ def test_the_memory_benchmarks_run_and_agree_with_scipy(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_accuracy_benchmark_times_a_planned_run():
+    (times,) = quick("accuracy")["tuning_one_node"]["seconds"].values()
+    assert min(times["predicted"], *times["actual"]) > 0
+
+
+@pytest.mark.slow
 def test_the_search_benchmark_finds_no_disagreement():
     figures = quick("search_speed")
     assert figures["cells_with_other_greedy_syncs_or_risk"] == 0
