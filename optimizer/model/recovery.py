@@ -60,10 +60,10 @@ def hours_left(
     order = hit_jobs.astype(np.min_scalar_type(jobs)).argsort(kind="stable")
     hit_jobs, sets, hit_hours = hit_jobs[order], sets[order], hit_hours[order]
 
-    full_hours, alone_hours = workload.full_hours[hit_jobs], workload.alone_hours[hit_jobs]
-    into_job = hit_hours - timetable.starts[hit_jobs, sets]
+    places = hit_jobs * timetable.starts.shape[1] + sets
+    full_hours, into_job = workload.full_hours[hit_jobs], hit_hours - timetable.starts.take(places)
     done = _progress(into_job, full_hours)
-    sync_hours, is_synced = workload.sync_hours[hit_jobs], timetable.synced[hit_jobs, sets]
+    sync_hours, is_synced = workload.sync_hours[hit_jobs], timetable.synced.take(places)
     copied = _progress(into_job - full_hours, sync_hours) * is_synced
     closing_hours = np.maximum(timetable.closing_sync_hours, 1e-300)[sets]
     closed = _progress(hit_hours - timetable.closing_sync_start[sets], closing_hours)
@@ -71,7 +71,7 @@ def hours_left(
     later_hours = workload.alone_hours.sum() - workload.alone_hours.cumsum()
     # In a stretch of a loop, the iterations and their syncs take turns.
     to_come = 1 - _progress(into_job, full_hours + sync_hours * is_synced)
-    total = later_hours[hit_jobs] + (alone_hours - workload.redo_hours[hit_jobs]) * to_come
+    total = later_hours[hit_jobs] + (workload.alone_hours - workload.redo_hours)[hit_jobs] * to_come
     firsts = hit_jobs.searchsorted(np.arange(jobs + 1)).tolist()
     _add_recovery(total, workload, timetable, _Hits(hit_hours, sets, firsts, done, copied, closed))
     if workload.reload_hours is not None:
@@ -108,8 +108,8 @@ class _Hits(NamedTuple):
 def _add_recovery(total: Floats, workload: Workload, timetable: Timetable, hits: _Hits) -> None:
     """Work backwards. A job's arrays run over the hits from its own start to its horizon."""
     firsts, horizons = hits.firsts, workload.horizons.tolist()
-    shares, unsynced = workload.primary_shares.tolist(), ~timetable.synced
-    is_output, ever_synced = workload.is_output.tolist(), (~unsynced).sum(axis=1).tolist()
+    shares, unsynced = workload.primary_shares.tolist(), 1.0 - timetable.synced
+    is_output, ever_synced = workload.is_output.tolist(), timetable.synced.sum(axis=1).tolist()
     unread: dict[int, Floats] = {}
     unneeded: dict[int, Floats] = {}
     for job in reversed(range(len(horizons))):
@@ -127,10 +127,10 @@ def _add_recovery(total: Floats, workload: Workload, timetable: Timetable, hits:
             wanted *= 1 - uploaded * timetable.synced[job][sets]
         elif ever_synced[job]:
             wanted[:during] *= 1 - hits.copied[first:after]
-            wanted[during:] *= unsynced[job][hits.sets[after:end]]
+            wanted[during:] *= unsynced[job].take(hits.sets[after:end])
         spared = unneeded.pop(job, 1.0)
         wanted *= 1 - (hits.closed[first:end] if is_output[job] else spared)
-        redo_hours, share = workload.redo_hours[job], shares[job]
+        redo_hours, share = workload.redo_hours.item(job), shares[job]
         total[first:after] += redo_hours * (1 - share * done) * wanted[:during]
         total[after:end] += redo_hours * (1 - share) * wanted[during:]
 

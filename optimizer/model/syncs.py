@@ -86,7 +86,7 @@ class SyncPlaces:
                 changed.append(syncs[:at] + moved + syncs[at + 2 :])
         changed = spread_out(changed, MAX_NEIGHBOURS // 2)
         changed += [self._moved(syncs, step) for step in (-1, 1)]
-        sets = (tuple(Sync(*pair) for pair in sorted(dict(each).items())) for each in changed)
+        sets = (tuple(sorted({sync.job: sync for sync in each}.values())) for each in changed)
         return [
             each for each in dict.fromkeys([*sets, *self.with_one_more(syncs)]) if each != syncs
         ]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ class SyncSearch:
             if not groups:
                 break
             options = [[syncs, *neighbours(syncs)] for syncs in groups]
-            rows, climbing = self._evaluator.rows(s for each in options for s in each), []
+            rows, climbing = self._evaluator.rows(chain.from_iterable(options)), []
             for sets, bids in zip(options, groups.values(), strict=True):
                 scores, rows = score(rows[: len(sets), None], np.array(bids)), rows[len(sets) :]
                 good = scores >= scores.max(axis=0) - GAIN_FLOOR * abs(scores[0])
@@ -117,10 +118,5 @@ class SyncSearch:
 
     def _merit(self, rows: Indices, bids: Indices) -> Floats:
         """Any set that is safe enough beats any that is not."""
-        costs = self._evaluator.expected_costs(rows, bids)
-        rows, bids = np.broadcast_arrays(rows, bids)
-        # Risk is slow to count, and only a cheaper set can beat a safe one.
-        matters = (costs <= costs[0]) | (self._safety(rows[0], bids[0]) < self._sigma)
-        safety = np.full(costs.shape, -np.inf)
-        safety[matters] = self._safety(rows[matters], bids[matters])
+        costs, safety = self._evaluator.expected_costs(rows, bids), self._safety(rows, bids)
         return np.where(safety >= self._sigma, 2 + (costs[0] - costs) / (costs[0] + costs), safety)

@@ -72,11 +72,6 @@ class HitTotals(NamedTuple):
     spent_by_those_hit_before: Floats
     spent_by_survivors: Floats
     spent_by_them_an_edge_earlier: Floats
-    least_spent: Floats
-    most_spent: Floats
-    """The least and the most that a node has cost, of those that are hit at that edge."""
-    ranked: Floats
-    """A key for each bid and trace, sorted: see `Traces.key`."""
 
 
 class Traces:
@@ -88,11 +83,17 @@ class Traces:
         self.opening_price = float(paths.mean[0].mean())
         self.levels = np.zeros((intervals + 1, self.count), np.min_scalar_type(len(bids)))
         """By edge and trace: how many of the bids have been passed."""
-        highest = np.full(self.count, -np.inf)
+        highest, reached = (
+            np.full(self.count, -np.inf),
+            np.full((len(bids) + 1, self.count), intervals),
+        )
         for edge, peak in enumerate(paths.peak, 1):
             rising = np.flatnonzero(peak > highest)
             highest[rising], self.levels[edge] = peak[rising], self.levels[edge - 1]
-            self.levels[edge, rising] = np.searchsorted(bids, peak[rising])
+            self.levels[edge, rising] = levels = np.searchsorted(bids, peak[rising])
+            reached[levels, rising] = np.minimum(reached[levels, rising], edge - 1)
+        self._hit_edges = np.minimum.accumulate(reached[:0:-1])[::-1]
+        """By bid and trace."""
         self.scales = np.ones(len(bids))
         """For each bid, what the costs below are to be multiplied by."""
         if getattr(prices.rule, "pays_bid", False):
@@ -101,11 +102,10 @@ class Traces:
             np.broadcast_to(prices.rule.spot_costs(paths, reclaimed), self.levels.shape)
             for reclaimed in (False, True)
         )
-        self._key_scale = 2 * float(self.reclaimed.max() * self.scales.max()) or 1.0
 
     def hits(self, bid: int) -> tuple[Indices, Floats]:
         """For the bid of that index: each trace's edge, and what a node has cost if hit there."""
-        edge = (self.levels[1:] <= bid).sum(axis=0, dtype=np.uint16).astype(np.intp)
+        edge = self._hit_edges[bid]
         return edge, self.scales[bid] * self.reclaimed[edge, np.arange(self.count)]
 
     def bracket(self, hours: Floats) -> tuple[Indices, Floats]:
@@ -114,25 +114,15 @@ class Traces:
         start, end = self.edges_hours[after - 1], self.edges_hours[after]
         return after, (hours - start) / (end - start)
 
-    def key(self, bid: Indices | int, edge: Indices, spent: Floats) -> Floats:
-        """Sorts by bid, then edge, then cost."""
-        keys: Floats = bid * len(self.edges_hours) + edge + spent / self._key_scale
-        return keys
-
     @cached_property
     def hit_totals(self) -> HitTotals:
         bids, edges = len(self.bids), len(self.edges_hours)
         hit_at = np.zeros((bids, edges), np.intp)
-        spent_at, least, most = np.zeros((3, bids, edges))
-        ranked = []
+        spent_at = np.zeros((bids, edges))
         for bid in range(bids):
             hits, spent = self.hits(bid)
             hit_at[bid] = np.bincount(hits, None, edges)
             spent_at[bid] = np.bincount(hits, spent, edges)
-            least[bid] = np.inf
-            np.minimum.at(least[bid], hits, spent)
-            np.maximum.at(most[bid], hits, spent)
-            ranked.append(np.sort(self.key(bid, hits, spent)))
         survivors = np.zeros((2, bids + 1, edges))
         for edge in range(1, edges):
             levels = self.levels[edge].astype(np.intp)
@@ -140,12 +130,4 @@ class Traces:
                 survivors[back, :, edge] = np.bincount(levels, self.released[edge - back], bids + 1)
         now, earlier = survivors.cumsum(axis=1)[:, :bids] * self.scales[:, None]
         before = hit_at.cumsum(axis=1) - hit_at, spent_at.cumsum(axis=1) - spent_at
-        return HitTotals(hit_at, *before, now, earlier, least, most, np.concat(ranked))
-
-    @cached_property
-    def most_released(self) -> Floats:
-        """By bid and edge: the most that a node costs that lasts until then."""
-        most = np.zeros((len(self.edges_hours), len(self.bids) + 1))
-        for edge, (levels, costs) in enumerate(zip(self.levels, self.released, strict=True)):
-            np.maximum.at(most[edge], levels.astype(np.intp), costs)
-        return np.maximum.accumulate(most.T)[:-1] * self.scales[:, None]
+        return HitTotals(hit_at, *before, now, earlier)
