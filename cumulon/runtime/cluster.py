@@ -108,6 +108,15 @@ class Limit(NamedTuple):
     name: str
 
 
+class Allowance(NamedTuple):
+    """What a run may still spend, and the most nodes that it may hold."""
+
+    cost: float
+    hours: float
+    spot_nodes: int
+    reserve_nodes: int
+
+
 @runtime_checkable
 class Rented(Resizable, Protocol):
     """A provider whose nodes cost money."""
@@ -116,11 +125,17 @@ class Rented(Resizable, Protocol):
     def hours(self) -> float:
         """The time since launch."""
 
+    @property
+    def profiles(self) -> tuple[Machine, ...]:
+        """Of the types that it rents, each once, the primary nodes' first."""
+
     def begin_run(self) -> float:
         """The hour from which a new run's deadline counts: launch, for the first run."""
 
-    def spot_offer(self) -> Offer:
-        """How many spot nodes it could hold now, as far as it knows."""
+    def spot_offer(self, wanted: int) -> Offer:
+        """How many of so many spot nodes it could hold now, as far as it knows."""
+
+    def allowance(self) -> Allowance: ...
 
     def limit(self) -> Limit:
         """The limit, of cost or of time, that the present nodes will reach first."""

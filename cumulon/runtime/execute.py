@@ -84,7 +84,7 @@ class Execution:
         self._syncs = plan.sync_periods if plan else {}
         self._hit_at = options.hit_at
         self._earlier_hits = self._restarts = 0
-        self._replay_stats: dict[str, Any] = {}
+        self._scaling_stats: dict[str, Any] = {}
 
     def run(self, outputs: Outputs | None, on_progress: Callable[[float], None]) -> Coordinator:
         """Returns the finished coordinator. Without `outputs`, the output stays on the nodes."""
@@ -99,6 +99,7 @@ class Execution:
                 autoscaler = Autoscaler(cluster, self.layout, self._options.plan, self._policy)
                 stack.callback(autoscaler.close)
                 observers.append(autoscaler)
+                self._scaling_stats["replans"] = autoscaler.replanner.records
             if isinstance(cluster, SingleUseCluster):
                 stack.callback(cluster.end_run)
             coordinator = None
@@ -110,7 +111,7 @@ class Execution:
         coordinator.counts.hits += self._earlier_hits
         coordinator.counts.restarts = self._restarts
         if replayer:
-            self._replay_stats = {"replay": replayer.summary()}
+            self._scaling_stats["replay"] = replayer.summary()
         warn(*_warnings_of(coordinator))
         return coordinator
 
@@ -121,7 +122,7 @@ class Execution:
         times = predicted_and_actual(
             coordinator.stopwatch, splitter, self.layout, self.cluster.size, self._syncs
         )
-        stats = asdict(coordinator.counts) | times | self._replay_stats
+        stats = asdict(coordinator.counts) | times | self._scaling_stats
         stats["warnings"] = _warnings_of(coordinator)
         if isinstance(self.cluster, Rented):
             stats["bill"] = self.cluster.bill()

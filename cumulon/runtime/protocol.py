@@ -235,6 +235,9 @@ class Finished:
     """The node's traffic with files and buckets since its last outcome."""
     relayed_bytes: int = 0
     """The tiles that the driver has passed to the node, or from it to a file."""
+    busy_seconds: float = 0
+    waited_seconds: float = 0
+    """After a `Compute`: the node's time for the arithmetic, and its waits for tiles."""
     downloaded_bytes: int = 0
     """The part of those that came to the driver from the node, or from S3."""
 

@@ -85,7 +85,9 @@ class WorkProfile:
             lag_hours = max(float((table.finish[0] - ends - works_left / reserve_speed).max()), 0)
             joint = timed(reserve + transient)
             joint_speed = work / make_timetable(joint, joint.synced([syncs])).finish[0]
-        pools = workload.pools(reserve=reserve)
+        # A run that turns out to be slow may get a reserve even if it has no spot nodes.
+        pools = workload.pools()
+        pools = pools._replace(reserve=replace(pools.reserve, count=reserve))
         rate, reserve_rate = (
             hourly_bill([pool], prices, workload.disk_gb).total
             for pool in (pools.steady, pools.reserve)

@@ -1,6 +1,7 @@
 """The instances of one run: what they are started with, what they cost, and their end."""
 
 import math
+import sys
 import threading
 import uuid
 from collections.abc import Collection
@@ -20,8 +21,10 @@ from cumulon.cloud.aws.boot.startup import END_MARK, StartupScript
 from cumulon.cloud.aws.instance_request import instance_request, run_tags
 from cumulon.cloud.aws.launch_spec import LaunchSpec
 from cumulon.cloud.aws.placements import Placement
+from cumulon.optimizer.catalog.saved import load_quotas
+from cumulon.optimizer.catalog.type_names import is_standard
 from cumulon.plans.resources import ClusterPools, NodePool
-from cumulon.runtime.cluster import Limit
+from cumulon.runtime.cluster import Allowance, Limit
 from cumulon.tiles.errors import CumulonError, RunError, warn
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from cumulon.tiles.io.traffic import Traffic
@@ -53,6 +56,10 @@ class Fleet:
         self.addresses: dict[str, str] = {}
         """The private one of each instance."""
         self.head_address: str | None = None
+        self._quotas = None
+        # The account's check has just saved them. A detached driver could not read that file.
+        with suppress(CumulonError):
+            self._quotas = load_quotas(spec.region)
         # If all else fails, the nodes' own timers keep at least the steady ones within max_cost.
         affordable_hours = spec.max_cost / spec.steady_hourly_cost
         ends_by = self.launched + SECONDS_PER_HOUR * min(spec.max_hours, affordable_hours)
@@ -183,6 +190,16 @@ class Fleet:
             limits.append(Limit(seconds, f"max_cost of {format_dollars(max_cost)}"))
         seconds, name = min(limits)
         return Limit(seconds - ENDING_MARGIN_SECONDS, name)
+
+    def allowance(self) -> Allowance:
+        spec, quotas, counts = self.spec, self._quotas, [sys.maxsize] * 2
+        spot, steady = (spec.instance_types[p.machine] for p in (spec.pools.spot, spec.steady))
+        if quotas and is_standard(spot.name):
+            held = 0, spec.steady.count * steady.vcpus
+            for at, vcpus in enumerate((quotas.spot_vcpus, quotas.on_demand_vcpus)):
+                counts[at] = counts[at] if vcpus is None else (vcpus - held[at]) // spot.vcpus
+        cost = spec.max_cost - self.meter.bill(time()).total
+        return Allowance(cost, spec.max_hours - self.hours, *counts)
 
     def bill(self) -> dict[str, Any]:
         bill, forecast = self.meter.bill(time()), self.spec.forecast

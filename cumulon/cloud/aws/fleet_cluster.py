@@ -26,7 +26,7 @@ from cumulon.runtime.backends.dask.client import open_client, upload_cumulon
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.membership import Membership
 from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
-from cumulon.runtime.cluster import Limit, Offer
+from cumulon.runtime.cluster import Allowance, Limit, Offer
 from cumulon.runtime.notices import NoticeSource
 from cumulon.runtime.protocol import ClusterNode, NodeInfo
 from cumulon.tiles.errors import BadValueError, CumulonError, RunError, warn
@@ -146,14 +146,21 @@ class FleetCluster(AttachedCluster):
         waited_hours = (self.fleet.launched - self.fleet.spec.commanded_at) / SECONDS_PER_HOUR
         return self.hours if had_run else -waited_hours
 
-    def spot_offer(self) -> Offer:
+    @property
+    def profiles(self) -> tuple[Machine, ...]:
+        return self.fleet.spec.pools.machines
+
+    def allowance(self) -> Allowance:
+        return self.fleet.allowance()
+
+    def spot_offer(self, wanted: int) -> Offer:
         fleet = self.fleet
         price, is_refused = fleet.meter.spot_price, monotonic() < self._retry_at[False]
         if is_refused or price > fleet.spec.highest_spot_price:
             instances = fleet.meter.instances
             held = (instances[name].pool.is_spot for name in self._joined() if name in instances)
             return Offer(sum(held), price)
-        return Offer(self.size.transient, price)
+        return Offer(wanted, price)
 
     def acquire(self, count: int, on_demand: bool, cancelled: threading.Event) -> list[ClusterNode]:
         if cancelled.wait(max(self._retry_at[on_demand] - monotonic(), 0)):

@@ -1,15 +1,18 @@
 """Rents and returns a run's transient nodes, as its plan's policy asks."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from cumulon.optimizer.simulation.work_profile import WorkProfile
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.plan import Plan
-from cumulon.plans.time_model.splitter import Splitter
+from cumulon.plans.provisioning import Provisioning
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.autoscale.pool_scaler import PoolScaler
-from cumulon.runtime.autoscale.provisioner import NodeCounts, Provisioner, work_profile_of
+from cumulon.runtime.autoscale.provisioner import NodeCounts, Provisioner
+from cumulon.runtime.autoscale.replanner import Replanner
 from cumulon.runtime.cluster import Rented
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.errors import warn
@@ -24,11 +27,20 @@ PATIENCE_HOURS = 0.5
 """With no primary node and no policy, on-demand nodes come after so long without a spot node."""
 
 
+@contextmanager
+def _only_warning(consequence: str) -> Iterator[None]:
+    """For what a run can do without. Its paid work must not be lost to a fault there."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"{consequence}: {error}")
+
+
 class Autoscaler:
     def __init__(
         self, cluster: Rented, layout: Layout, plan: Plan | None, policy: StorePolicy
     ) -> None:
-        self._cluster, self._layout, self._plan, self._policy = cluster, layout, plan, policy
+        self._cluster, self._plan = cluster, plan
         living = [node for node in cluster.nodes if node.role == "transient"]
         self._spot, self._reserve = (
             PoolScaler(cluster, living, False),
@@ -37,11 +49,10 @@ class Autoscaler:
         self._origin_hours = cluster.begin_run()
         commanded_at = time.time() - self._hours * SECONDS_PER_HOUR
         self._deadline_hours = plan.hours_to_deadline(commanded_at) if plan else None
-        self._provisioner = None
+        self.replanner = Replanner(cluster, layout, plan, policy, self._deadline_hours)
+        self._provisioner: Provisioner | None = None
         if plan and plan.provisioning and plan.profiles and cluster.size.transient:
-            self._provisioner = Provisioner(
-                self._work_profile, plan.provisioning, self._deadline_hours, self._hours
-            )
+            self._provisioner = Provisioner(*self._course, self._hours)
         self._next_check = self._reserve_since = self._needed_at = 0.0
         self._was_hit, self._spot_seen_hours = False, self._hours
 
@@ -57,6 +68,8 @@ class Autoscaler:
             is_idle = now - self._needed_at >= IDLE_SECONDS
             wanted = (0, 0) if is_idle else (len(spot.nodes), len(reserve.nodes))
         else:
+            with _only_warning("the run goes on without comparing its speed with the plan's"):
+                self._review(coordinator)
             wanted = self._wanted(coordinator)
         spot.hold(wanted[0])
         reserve.hold(wanted[1])
@@ -64,6 +77,8 @@ class Autoscaler:
     def close(self) -> None:
         self._spot.close(keep=True)
         self._reserve.close(keep=False)
+        with _only_warning("the measured speeds were not saved"):
+            self.replanner.save_profiles()
         if (deadline := self._deadline_hours) and self._hours > deadline:
             warn(
                 f"the run took {format_hours(self._hours)}, and missed its deadline of "
@@ -76,21 +91,17 @@ class Autoscaler:
 
     def _wanted(self, coordinator: Coordinator) -> tuple[int, int]:
         plan, hours, spot, reserve = self._plan, self._hours, self._spot, self._reserve
-        living, offer = len(spot.nodes), self._cluster.spot_offer()
+        living, offer = len(spot.nodes), self._cluster.spot_offer(self.replanner.choice.spot)
         # A delay counts from launch, which may be later than the command.
-        if (
-            plan
-            and self._cluster.size.primary
-            and min(hours, self._cluster.hours) < plan.delay_hours
-        ):
+        delay_hours = plan.delay_hours if plan and self._cluster.size.primary else 0
+        if min(hours, self._cluster.hours) < delay_hours or not self._takes_spot:
             offer = offer._replace(nodes=living)
         if self._provisioner is None and not self._cluster.size.primary:
             self._spot_seen_hours = hours if living else self._spot_seen_hours
             has_waited = hours - self._spot_seen_hours >= PATIENCE_HOURS
             return max(offer.nodes, living), self._cluster.size.transient * has_waited
         if self._provisioner is None:
-            # A plan that bids once was priced without new nodes after a hit.
-            return living if plan and self._was_hit else max(offer.nodes, living), 0
+            return max(offer.nodes, living), 0
         self._reserve_since = self._reserve_since if reserve.wanted else hours
         counts = living, min(spot.starting, max(offer.nodes - living, 0))
         nodes = NodeCounts(
@@ -100,12 +111,25 @@ class Autoscaler:
         spot_count, reserve_count = self._provisioner.wanted(
             hours, STEP_HOURS, backlog, nodes, offer
         )
+        spot_count = min(spot_count, self.replanner.choice.spot)
         # A cloud may still refuse the spot nodes, so the reserve stays until they have joined.
         return spot_count, max(reserve_count, reserve.wanted if spot_count and not living else 0)
 
-    def _work_profile(self, slowdown: float) -> WorkProfile:
-        plan = self._plan
-        assert plan and plan.provisioning
-        primary, transient = (plan.profiles[at].slowed(slowdown) for at in (0, -1))
-        splitter = Splitter(self._layout.template, primary, False, transient, self._policy)
-        return work_profile_of(splitter, self._layout, self._cluster.size, plan, plan.provisioning)
+    @property
+    def _course(self) -> tuple[Callable[[float], WorkProfile], Provisioning, float | None]:
+        return self.replanner.work_profile, self.replanner.market, self.replanner.deadline_hours
+
+    @property
+    def _takes_spot(self) -> bool:
+        """A plan that bids once was priced without new nodes after a hit."""
+        bids_once = self._plan and not self._plan.provisioning and self._cluster.size.primary
+        return not (bids_once and self._was_hit)
+
+    def _review(self, coordinator: Coordinator) -> None:
+        hours, replanner = self._hours, self.replanner
+        if not replanner.review(coordinator, hours, len(self._spot.nodes), self._takes_spot):
+            return
+        if self._provisioner is None and replanner.choice.reserve:
+            self._provisioner = Provisioner(*self._course)
+        if self._provisioner:
+            self._provisioner.follow(*self._course, hours, backlog_of(coordinator))

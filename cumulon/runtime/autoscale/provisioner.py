@@ -61,18 +61,25 @@ class Provisioner:
         start_hours: float = 0.0,
     ) -> None:
         """`work_profile_at(ratio)` is for nodes that take so many times as long as predicted."""
-        self._work_profile_at, self._provisioning, self._deadline_hours = (
-            work_profile_at,
-            provisioning,
-            deadline_hours,
-        )
-        self._start_hours = start_hours
+        self._start_hours, self._was_up, self._turned_hours = start_hours, True, 0.0
+        self.follow(work_profile_at, provisioning, deadline_hours, start_hours)
+
+    def follow(
+        self,
+        work_profile_at: Callable[[float], WorkProfile],
+        provisioning: Provisioning,
+        deadline_hours: float | None,
+        hours: float,
+        backlog: Backlog | None = None,
+    ) -> None:
+        """Go by this prediction from now on, and forget how the run has fared against others."""
+        self._work_profile_at, self._provisioning = work_profile_at, provisioning
+        self._deadline_hours = deadline_hours
         self._retime(1.0)
-        self._job_weights, self._total = self._job_hours, self._work_profile.mode_costs.work_hours
-        self._expected = self._done = PRIOR_SHARE * self._total
-        self._unseen = 0.0
-        self._hours, self._left = start_hours, self._total
-        self._was_up, self._turned_hours = True, 0.0
+        self._job_weights, total = self._job_hours, self._work_profile.mode_costs.work_hours
+        self._expected = self._done = PRIOR_SHARE * total
+        self._hours, self._unseen = hours, 0.0
+        self._left = float(backlog.left @ self._job_weights) if backlog else total
 
     def wanted(
         self, hours: float, step_hours: float, backlog: Backlog, nodes: NodeCounts, offer: Offer
@@ -84,9 +91,11 @@ class Provisioner:
         work_profile, held = self._work_profile, nodes.spot + nodes.spot_starting
         left, at_worst = (runs @ self._job_hours for runs in backlog)
         has_reserve = nodes.reserve + nodes.reserve_starting > 0
+        # The policy itself allows for the model's error, where there is one.
+        safety_ratio = 1 if work_profile.workload.model_error else SAFETY_RATIO
         figures = {
             "left_hours": left,
-            "exposed_hours": SAFETY_RATIO * at_worst - left,
+            "exposed_hours": safety_ratio * at_worst - left,
             "has_spot": held > 0,
             "has_reserve": has_reserve,
             "wait_hours": has_reserve
@@ -107,7 +116,7 @@ class Provisioner:
     def _learn(self, hours: float, left: float, nodes: NodeCounts) -> None:
         work_profile = self._work_profile
         shares = (
-            work_profile.speedup_shares[nodes.spot],
+            work_profile.speedup_shares[min(nodes.spot, work_profile.pools.spot.count)],
             nodes.reserve / max(work_profile.reserve, 1),
         )
         speed = float(work_profile.speed(np.array(shares[0]), shares[1]))

@@ -15,6 +15,7 @@ from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
 from cumulon.plans.physical.layout import Layout, Unrolled
 from cumulon.plans.physical.lineage import deficient_tiles
 from cumulon.plans.physical.run_history import RunHistory
+from cumulon.plans.plan import SyncPeriods
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.durable.object_store import ObjectStore
@@ -50,6 +51,7 @@ from cumulon.runtime.scheduler.saving.output_writes import OutputWrites
 from cumulon.runtime.scheduler.saving.uploads import Uploads
 from cumulon.runtime.scheduler.stage_tasks import collections, tasks_of
 from cumulon.runtime.scheduler.stages import Stage, StageKind, StageSequence
+from cumulon.runtime.scheduler.task_times import Setting, TaskTimes
 from cumulon.runtime.scheduler.tasks.maker import TaskMaker
 from cumulon.runtime.scheduler.tasks.task import Task
 from cumulon.tiles.errors import RunError
@@ -78,7 +80,7 @@ class Coordinator:
         self.done = False
         self.history = RunHistory(layout.template)
         self.verdicts = list(config.earlier.verdicts if config.earlier else ())
-        self.stopwatch = Stopwatch()
+        self.stopwatch, self.task_times = Stopwatch(), TaskTimes()
         self._final_tiles: dict[str, Held] = {}
         """What the primary nodes hold at the end, if the output stays there."""
         self._layout, self._splitter, self._config = layout, splitter, config
@@ -93,8 +95,8 @@ class Coordinator:
         self._progress = Progress(layout, config.syncs, nodes)
         self._reset_inventory(layout)
 
-        stages = StageSequence(self.history, config.syncs, self.verdicts, self._is_tiny)
-        self._groups = iter(stages)
+        self._stages = StageSequence(self.history, config.syncs, self.verdicts, self._is_tiny)
+        self._groups = iter(self._stages)
         self._group: list[Stage] = []
         self._coming: deque[Stage] = deque()
         self._stage: Stage | None = None
@@ -141,6 +143,10 @@ class Coordinator:
         """Save all that the rest of the run needs, from the next event on."""
         self._uploads.store = self._uploads.store or store
         self._uploads.checkpoints.demand()
+
+    def set_syncs(self, syncs: SyncPeriods) -> None:
+        """For the jobs that have not yet begun."""
+        self._stages.syncs = syncs
 
     def final_holders(self, instance: int) -> dict[Index, tuple[str, ...]]:
         """The nodes that hold each tile of an output that stays on the cluster."""
@@ -277,11 +283,20 @@ class Coordinator:
             if task.is_restore:
                 return
             self._progress.count_task(task.share)
+            self._time_task(node, task, event)
             # Once all computing is handed out, outputs can start for the driver as they are ready.
             is_ending = self._mode is _Mode.RUNNING and self.history.is_at_end
             if is_ending and not self._dispatcher.has_unplaced_tasks:
                 last = task.writes[-1].instance
                 self._dispatcher.queue(collections(self._tasks, self._config, only=last))
+
+    def _time_task(self, node: ClusterNode, task: Task, event: Finished) -> None:
+        job = self.unrolled.producer(task.writes[0].instance)
+        if job and job.flops and event.busy_seconds and len(task.writes) == 1:
+            nodes, streamed = len(self._dispatcher.nodes), frozenset(self.inventory.streamed)
+            setting = Setting(self.unrolled.layout, nodes, streamed, node.role)
+            seconds = event.busy_seconds, event.waited_seconds
+            self.task_times.add(setting, job.number, task.flops / job.flops, *seconds)
 
     def _failed(self, event: Failed, now: float) -> None:
         if event.attempt in self._evacuation:

@@ -58,7 +58,7 @@ class StageSequence:
         is_tiny: Callable[[Job], bool],
     ) -> None:
         """A `READ_CONDITION` stage must add to `verdicts`. Known ones need no stage."""
-        self._history, self._syncs, self._verdicts = history, syncs, verdicts
+        self._history, self.syncs, self._verdicts = history, syncs, verdicts
         self._is_tiny = is_tiny
         self._runs: Counter[int] = Counter()
 
@@ -82,7 +82,7 @@ class StageSequence:
     def _from_job(self, job: Job) -> list[Stage]:
         history = self._history
         instances = [len(history.instances) - 1]
-        while self._is_tiny(job) and job.number not in self._syncs:
+        while self._is_tiny(job) and job.number not in self.syncs:
             following = history.certain_next_job()
             if not (
                 following and self._is_tiny(following) and len(instances) < MAX_JOBS_IN_A_BATCH
@@ -94,7 +94,7 @@ class StageSequence:
             instances.append(len(history.instances) - 1)
         stages = [Stage(StageKind.JOB, tuple(instances), job.number)]
         self._runs[job.number] += 1
-        if job.number in self._syncs and self._runs[job.number] % self._syncs[job.number] == 0:
+        if job.number in self.syncs and self._runs[job.number] % self.syncs[job.number] == 0:
             stages.append(Stage(StageKind.SYNC, (instances[-1],), job.number))
         elif history.template.is_always_synced(job):
             stages.append(Stage(StageKind.UNPLANNED_SYNC, (instances[-1],)))

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -136,8 +137,12 @@ class NodeAgent:
             case Load():
                 self._load(tiles, command.work, uploads, targets)
             case Compute(tiling, pieces):
-                tasks = (self._compute_task(tiles, tiling, piece, targets) for piece in pieces)
-                return finished(sent_bytes=sum(task.run(self.address) for task in tasks))
+                started, sent_bytes, waited = time.perf_counter(), 0, 0.0
+                for task in (self._compute_task(tiles, tiling, each, targets) for each in pieces):
+                    sent_bytes += task.run(self.address)
+                    waited += task.waited_seconds
+                busy = time.perf_counter() - started - waited
+                return finished(sent_bytes=sent_bytes, busy_seconds=busy, waited_seconds=waited)
             case Restore(wanted, store):
                 content = wanted.content if store.is_relayed else store.read_pack(wanted.name)
                 if (found := pack.decode(wanted.name, content or b"")) is None:

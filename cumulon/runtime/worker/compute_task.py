@@ -1,9 +1,12 @@
 """Computes one block of a job on a node: reads its operands, and stores its results."""
 
 import math
+import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
+from typing import TypeVar
 
 from cumulon.plans.physical.bounded_evaluation import compute_within
 from cumulon.plans.physical.evaluation import Promise, Request
@@ -18,6 +21,8 @@ from cumulon.tiles.kernels.merge import merge_in_order
 from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
 from cumulon.tiles.store.tile_store import TileKey
 
+Result = TypeVar("Result")
+
 
 class ComputeTask:
     def __init__(
@@ -25,6 +30,8 @@ class ComputeTask:
     ) -> None:
         self._tiles, self._tiling, self._piece, self._targets = tiles, tiling, piece, targets
         self._sent_bytes, self._cleanup = 0, ExitStack()
+        self.waited_seconds = 0.0
+        """To get its operands and to hand over its results."""
 
     def run(self, address: str) -> int:
         """Returns the bytes of results that it has sent to a primary node."""
@@ -49,18 +56,23 @@ class ComputeTask:
         if matrix in self._piece.streams:
             self._tiles.require_running()
             promise = self._streams.request(matrix, (row, column))
-            return lambda: in_standard_layout(promise())
-        return start_read(
-            self._tiles, find_read(self._piece.reads[matrix], row, column), prefetcher
-        )
+            return lambda: in_standard_layout(self._waiting(promise))
+        read = find_read(self._piece.reads[matrix], row, column)
+        started = self._waiting(partial(start_read, self._tiles, read, prefetcher))
+        return partial(self._waiting, started)
 
     def _write(self, index: Index, tile: AnyTile) -> None:
         key = TileKey(self._piece.output, self._piece.layer, *index)
         if self._targets.redirect_to:
-            self._tiles.send(key, tile, self._targets.redirect_to).result()
+            self._waiting(self._tiles.send(key, tile, self._targets.redirect_to).result)
             self._sent_bytes += tile_bytes(tile)
         else:
-            self._tiles.put(key, tile, self._targets)
+            self._waiting(partial(self._tiles.put, key, tile, self._targets))
+
+    def _waiting(self, step: Callable[[], Result]) -> Result:
+        started, result = time.perf_counter(), step()
+        self.waited_seconds += time.perf_counter() - started
+        return result
 
 
 def start_read(tiles: RunTiles, read: TileRead, prefetcher: Prefetcher | None = None) -> Promise:

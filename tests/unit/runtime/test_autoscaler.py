@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import cumulon as cm
+from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.plans.resources import ClusterSize
 from cumulon.runtime.autoscale import autoscaler, pool_scaler
 from cumulon.runtime.cluster import Offer
@@ -13,10 +14,15 @@ from cumulon.runtime.protocol import ClusterNode
 from tests.support.helpers import AtOnce, hand_plan
 
 
+@pytest.fixture(autouse=True)
+def without_comparisons(monkeypatch):
+    monkeypatch.setattr(autoscaler.Replanner, "review", lambda *_: False)
+
+
 class Rental:
     """Two spot nodes. The first is gone once the nodes have been listed so many times."""
 
-    size, hours = ClusterSize(1, 2), 0.0
+    size, hours, profiles = ClusterSize(1, 2), 0.0, (C1_MEDIUM,)
 
     def __init__(self, listings):
         self.living = [ClusterNode(name, "transient", 1, 0) for name in ("doomed", "lasting")]
@@ -31,7 +37,7 @@ class Rental:
     def begin_run(self):
         return 0.0
 
-    def spot_offer(self):
+    def spot_offer(self, wanted):
         return Offer(2, 0.1)
 
     def acquire(self, count, on_demand, unwanted):
@@ -71,7 +77,11 @@ def test_with_no_primary_node_and_no_plan_a_run_does_not_wait_for_ever(monkeypat
     monkeypatch.setattr(pool_scaler, "ThreadPoolExecutor", AtOnce)
     monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 0)
     cluster = Rental(-1)
-    cluster.size, cluster.living, cluster.spot_offer = ClusterSize(0, 2), [], lambda: Offer(0, 0.1)
+    cluster.size, cluster.living, cluster.spot_offer = (
+        ClusterSize(0, 2),
+        [],
+        lambda _: Offer(0, 0.1),
+    )
     keeper, rented = autoscaler.Autoscaler(cluster, None, None, None), []
     for cluster.hours in (0.1, 0.4, 0.6, 5):
         keeper.observe(SimpleNamespace(needs_only_primaries=False, done=False))
