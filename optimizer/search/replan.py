@@ -172,13 +172,10 @@ class _Rest:
         edges = np.append(edges, np.geomspace(calm_hours, end_hours, STEPS // 2 + 1)[1:])
         outcomes = self._simulate(profile, edges)
         is_stopped = (outcomes.cost > now.most_cost) | (outcomes.hours > now.most_hours)
-        return Replanned(
-            choice,
-            outcomes,
-            float(np.mean(outcomes.hours > (aim_hours or math.inf))),
-            float(is_stopped.mean()),
-            needed_hours <= (now.deadline_hours or math.inf),
-        )
+        # A run that is stopped keeps no deadline, so haste is then not worth paying for.
+        is_late = is_stopped | (outcomes.hours > (aim_hours or math.inf))
+        is_sure = needed_hours <= (now.deadline_hours or math.inf) and not is_stopped.all()
+        return Replanned(choice, outcomes, float(is_late.mean()), float(is_stopped.mean()), is_sure)
 
     def _simulate(self, profile: WorkProfile, edges_hours: Floats) -> Outcomes:
         now, spot, rng = self._now, profile.pools.spot.count, np.random.default_rng(0)

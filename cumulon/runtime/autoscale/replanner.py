@@ -150,7 +150,7 @@ class Replanner:
         plan, allowance, present = self._plan, self._cluster.allowance(), self.choice
         assert plan
         # Nobody asked for the time limit, so slow nodes are no reason to hurry.
-        limit_hours = plan.provisioning and plan.provisioning.time_limit_hours
+        limit_hours = plan.provisioning.time_limit_hours if plan.provisioning else None
         offer = self._cluster.spot_offer(present.spot)
         self.market = replace(
             self.market,

@@ -26,7 +26,7 @@ MIN_TASK_SECONDS = 0.2
 """Shorter tasks show mostly overheads."""
 MIN_SHARE = 0.25
 """Of the tasks' time. A smaller part is lost in the errors of the rest."""
-TIE_WEIGHT = 0.01
+TIE_WEIGHT = 0.003
 """How strongly kernels that always run together are given the same correction."""
 LINK_RATIOS: list[float] = np.geomspace(1 / 8, 32, 257).tolist()
 
