@@ -26,7 +26,7 @@ def run_command(
     is_on_ec2 = all(machine.name.lower() in aws_types() for machine in advice.workload.machines)
     if not is_on_ec2 or Traits.of(problem.market).follows_paper:
         return shlex.join([*words, "--out", "results"])
-    urls = (str(file) for file in problem.input_files)
+    urls = problem.input_urls
     buckets = ("/".join(url.split("/")[:3]) for url in urls if url.startswith("s3://"))
     bucket = next(buckets, ANY_BUCKET)
     words += ["--cloud", "cloud.toml"]

@@ -22,6 +22,7 @@ from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.io.files import PathLike
+from cumulon.tiles.io.locations import is_url
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +115,7 @@ def prepare_problem(program: Program, options: PlanOptions) -> PreparedProblem:
         model_error=options.model_error,
         spot_quota=spot_quota,
         on_demand_quota=on_demand_quota,
+        input_urls=tuple(str(path) for path in program.loaded_paths if is_url(path)),
         assumptions=tuple(assumptions),
         notes=notes,
     )

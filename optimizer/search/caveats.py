@@ -12,6 +12,7 @@ from cumulon.plans.operators.products import Product
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 SHORT_RUN_HOURS = 1 / 6
+MAX_LISTED_LOOPS = 2
 
 
 def cautions(
@@ -82,7 +83,14 @@ def _about_program(template: Template) -> list[str]:
             "The sizes of sparse results are estimates, and their work is priced as if it were "
             "spread evenly. A few very full rows or columns make a run longer."
         )
-    return [*found, *map(_loop_warning, template.loops)]
+    if len(template.loops) <= MAX_LISTED_LOOPS:
+        return [*found, *map(_loop_warning, template.loops)]
+    places = ", ".join(dict.fromkeys(loop.origin for loop in template.loops))
+    return [
+        *found,
+        f"The {len(template.loops)} loops at {places} are priced at their expected_iter, which "
+        "cumulon explain lists. More iterations would cost more.",
+    ]
 
 
 def _loop_warning(loop: LoopBlock) -> str:

@@ -80,6 +80,8 @@ def recommend(
         )
     else:
         reason = _why_not_spot(search, lean, min(problem.sigma, lean_chance))
+    if (types := len(problem.machines)) > 1:
+        reason = f"The search compared {types:,} machine types. {reason}"
     return Recommendation(
         problem=problem,
         profile=workload.machines[0],

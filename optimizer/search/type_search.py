@@ -18,13 +18,14 @@ from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.grid import Floats, Mask
 
 COUNTS = np.unique(np.geomspace(1, MAX_NODES, 100).round())
-STEPS = 9
-"""The most clusters that are laid out for one question."""
+MOST_STEPS, FEWEST_STEPS, JOB_STEPS = 9, 5, 300
+"""The clusters that are laid out for one question: fewer for a program of many jobs."""
 WORTH_A_LOOK = 0.005
 """The least gain, as a share, for which another cluster is laid out."""
 MAX_REFUSALS = 40
 SPOT_MARGIN_RATIO = 1.05
 """For syncs and hits, over the time of the same nodes on demand."""
+REDO_RATIO = 1.5
 RESERVE_SHARE_PER_SPELL = 0.1
 """Roughly the share of the work that on-demand nodes do, for each usual time between losses."""
 _LATE = 1e12
@@ -50,6 +51,7 @@ class TypeSearch:
             self._counts <= np.array([[problem.most_nodes(m, is_spot)] for m in self._machines])
             for is_spot in (False, True)
         )
+        self._steps = min(max(JOB_STEPS // len(problem.template.jobs), FEWEST_STEPS), MOST_STEPS)
         self._can_run = np.ones(self._may_rent.shape, bool)
         self._tried: dict[tuple[int, int], OnDemand] = {}
         self._refusals: list[TooLargeError] = []
@@ -68,13 +70,16 @@ class TypeSearch:
         if problem.has_time_limit:
             fastest = self._best(self._time_within(NEAR_CHEAPEST_RATIO * cheapest.cost), allowed)
             limit_hours = self._limit_hours(problem.with_baseline((fastest or cheapest).hours))
-            self._best(self._cost_within(limit_hours), allowed, STEPS // 3)
-            self._best(self._cost_within(limit_hours), singles, STEPS // 3)
+            self._best(self._cost_within(limit_hours), allowed, 1 / 3)
+            self._best(self._cost_within(limit_hours), singles, 1 / 3)
         return [option for cell, option in self._tried.items() if self._may_rent[cell]]
 
     def best_for_spot(self, problem: Problem) -> OnDemand | None:
         """The cluster that looks cheapest as spot nodes alone, within `problem`'s time."""
         limit_hours = self._limit_hours(problem) / SPOT_MARGIN_RATIO
+        if problem.allowed_hours:
+            # After a late hit, the reserve must still start and redo what was lost.
+            limit_hours *= (1 - self._start_up_hours / problem.allowed_hours) / REDO_RATIO
         spell_hours = Traits.of(problem.market).spell_hours
 
         def cost(rates: Floats, on_demand_rates: Floats, hours: Floats, other: Floats) -> Floats:
@@ -93,7 +98,7 @@ class TypeSearch:
         best = self._best(
             lambda *figures: cost(self._spot_rates, self._on_demand_rates, *figures),
             allowed,
-            3 * STEPS // 2,
+            3 / 2,
         )
         return best and min([best, *faster_disks(problem, best)], key=exact_cost)
 
@@ -109,9 +114,10 @@ class TypeSearch:
         costs: Floats = self._on_demand_rates * (self._start_up_hours + hours) + other_cost
         return costs
 
-    def _best(self, score: Score, allowed: Mask, steps: int = STEPS) -> OnDemand | None:
+    def _best(self, score: Score, allowed: Mask, effort: float = 1) -> OnDemand | None:
         """Branch and bound. Of the clusters that could still win, it tries the most promising:
         first with hope for those unlike any that it knows, and at last without."""
+        steps = math.ceil(effort * self._steps)
         goal, least_hours = len(self._tried) + steps, self._estimates.least_hours
         bounds = np.where(allowed, score(least_hours, np.zeros(())), np.inf)
         while True:

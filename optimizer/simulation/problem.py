@@ -20,8 +20,6 @@ from cumulon.plans.physical.store_policy import DEFAULT_POLICY, STORES, StorePol
 from cumulon.plans.resources import ClusterPools, ClusterSize, Machine, NodePool
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.tiles.errors import BadValueError, TooLargeError, real_number, whole_number
-from cumulon.tiles.formats.watched import WatchedSource
-from cumulon.tiles.io.locations import Location
 from cumulon.tiles.units import format_count
 
 MAX_NODES = 1000
@@ -70,6 +68,7 @@ class Problem:
     spot_quota: int | None = None
     on_demand_quota: int | None = None
     """Both in vCPUs."""
+    input_urls: tuple[str, ...] = ()
     likely_transient: int | None = None
     """A count of spot nodes near which to search."""
     assumptions: tuple[str, ...] = ()
@@ -183,15 +182,11 @@ class Problem:
             return self.model_error or 0
         return max(MODEL_ERRORS[machine.provenance] for machine in machines)
 
-    @cached_property
-    def input_files(self) -> list[Location]:
-        sources = (leaf.source for leaf in self.template.inputs)
-        return [source.files[0] for source in sources if isinstance(source, WatchedSource)]
-
     @property
     def downloads_outputs(self) -> bool:
-        """The outputs are taken to go where the inputs are."""
-        return bool(self.input_files) and all(file.is_local for file in self.input_files)
+        """The outputs are taken to go where the inputs are. A placeholder stands for a bucket's."""
+        has_data = [leaf.source is not None for leaf in self.template.inputs]
+        return bool(has_data) and all(has_data) and not self.input_urls
 
     @property
     def stores(self) -> tuple[str, ...]:
