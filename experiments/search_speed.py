@@ -1,6 +1,11 @@
-"""The search's speed: against a simple reference search, and on long programs."""
+"""The search's speed: against a multiply and a simple reference search, and on long programs."""
 
+import os
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +19,58 @@ from experiments._support.common import experiment
 from tests.support.paper import PAPER_TERMS, multiply_chain
 from tests.support.plain_search import PlainCell
 from tests.support.processes import peak_resident_mib
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+
+
+def multiply_seconds(size: int) -> float:
+    matrix = np.random.default_rng(0).random((size, size))
+    started = time.perf_counter()
+    matrix @ matrix
+    return time.perf_counter() - started
+
+
+def example_commands(folder: Path, quick: bool) -> dict[str, list[str]]:
+    """The arguments of `cumulon plan` for each example, with inputs made in `folder`."""
+    rng = np.random.default_rng(0)
+    pairs = np.unique(rng.integers(5000, size=(50_000, 2)), axis=0)
+    np.save(folder / "vectors.npy", rng.random((20_000, 64)))
+    np.savetxt(folder / "links.txt", pairs, "%d")
+    np.savetxt(folder / "ratings.csv", np.c_[pairs, rng.integers(1, 6, len(pairs))], "%d", ",")
+    inputs = {"embeddings": "vectors.npy", "rsvd": "vectors.npy"}
+    inputs |= {"pagerank": "links.txt", "recommender": "ratings.csv"}
+    commands = {
+        file.stem: [str(file), *([f"--set=path={name}"] if (name := inputs.get(file.stem)) else [])]
+        for file in sorted(EXAMPLES.glob("*.py"))
+    }
+    if quick:
+        return {"rsvd": commands["rsvd"]}
+    # Planning reads only the header, so the file is one hole and takes no room.
+    np.lib.format.open_memmap(folder / "large.npy", "w+", np.float32, (50_000_000, 768))
+    return commands | {"embeddings_large": [commands["embeddings"][0], "--set=path=large.npy"]}
+
+
+def plan_seconds(arguments: list[str], folder: Path) -> float:
+    """From the interpreter's start, and without the user's saved prices and profiles."""
+    command = [sys.executable, "-m", "cumulon", "plan", *arguments]
+    environment = os.environ | {"XDG_DATA_HOME": str(folder)}
+    started = time.perf_counter()
+    subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+def against_a_multiply(terms: dict[str, Any], quick: bool) -> tuple[cm.Advice, dict[str, float]]:
+    """The unit is the median of the multiplies, one of which follows each search."""
+    size, started = 512 if quick else 4096, time.perf_counter()
+    advice = cm.optimize(paper_rsvd_1(), **terms)
+    seconds, multiplies = {"paper_search": time.perf_counter() - started}, [multiply_seconds(size)]
+    with tempfile.TemporaryDirectory() as folder:
+        for name, arguments in example_commands(Path(folder), quick).items():
+            seconds[f"plan_{name}"] = plan_seconds(arguments, Path(folder))
+            multiplies.append(multiply_seconds(size))
+    unit = float(np.median(multiplies))
+    ratios = {f"{name}_multiplies": each / unit for name, each in seconds.items()}
+    return advice, {"multiply_seconds": unit} | ratios
 
 
 def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:
@@ -55,8 +112,8 @@ def main(quick: bool) -> dict[str, Any]:
     """Time whole searches. The reference is timed on a sample of RSVD-1's cells, and scaled up."""
     terms: dict[str, Any] = PAPER_TERMS.copy()
     terms |= {"simulations": 200, "max_transient": 4} if quick else {}
-    rsvd = cm.optimize(paper_rsvd_1(), **terms)
-    figures: dict[str, Any] = {"kind": "measured"}
+    rsvd, ratios = against_a_multiply(terms, quick)
+    figures: dict[str, Any] = {"kind": "measured"} | ratios
     for name, jobs in (("mm_50", 50), ("mm_1000", 1000))[: 1 if quick else 2]:
         # Read factor 1 makes the longest recoveries, and so the most work for the model.
         seconds = cm.optimize(multiply_chain(jobs, read_factor=1), **terms).search_seconds

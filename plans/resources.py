@@ -17,6 +17,7 @@ from cumulon.tiles.io.files import PathLike, read_document, write_document
 
 FORMAT_VERSION = 2
 MAX_TASK_SPREAD = 0.3
+_OPTIONAL_FLOAT = float | None
 _KERNEL_RATES = ("flops_per_second", "elements_per_second", "sparse_flops_per_second")
 
 Role = Literal["primary", "transient"]
@@ -141,7 +142,7 @@ class Machine:
         real_number("system_bytes", self.system_bytes, 0)
         real_number("task_spread", self.task_spread, 0, MAX_TASK_SPREAD)
         for field in fields(self):
-            is_given = field.type == float | None and getattr(self, field.name) is not None
+            is_given = field.type == _OPTIONAL_FLOAT and getattr(self, field.name) is not None
             if is_given or (field.type is float and field.default is MISSING):
                 value = real_number(field.name, getattr(self, field.name))
                 if value <= 0:

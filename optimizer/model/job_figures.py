@@ -44,9 +44,10 @@ def operand_reads(
     operands: list[list[Operand]] = [[] for _ in occurrences]
     egress_bytes = np.zeros(len(occurrences))
     uncached: dict[tuple[str, int], float] = {}
+    caches_reads, writes_home = policy.caches_reads, policy.writes_home
     for at, occurrence in enumerate(occurrences):
-        job, repeats, primary_share = occurrence.job, occurrence.repeats, float(primary_shares[at])
-        caching_share = primary_share * policy.caches_reads
+        job, repeats, primary_share = occurrence.job, occurrence.repeats, primary_shares.item(at)
+        caching_share, tasks = primary_share * caches_reads, layout.split(job).tasks
         for matrix, factor in layout.read_factors[job.number - 1].items():
             if (made := occurrence.operands.get(matrix)) is not None:
                 maker = occurrences[made]
@@ -57,9 +58,9 @@ def operand_reads(
                 )
                 passes = max(1, repeats / instances)
                 reads = factor * passes
-                unread = _unread(layout.split(job).tasks, caching_share, factor)
+                unread = _unread(tasks, caching_share, factor) if caching_share else 1.0
                 operands[at].append(Operand(made, reads, 1 - caching_share, unread**passes))
-                if policy.writes_home:
+                if writes_home:
                     continue
                 source, copies = ("job", made), layout.parts(maker.job.output) * instances
             elif matrix in occurrence.inputs:
@@ -67,10 +68,10 @@ def operand_reads(
                 reads = factor * (repeats if matrix == source[1] else 1)
             else:
                 continue
-            if layout.split(job).tasks == 1:
+            if tasks == 1:
                 continue
             leaving = reads * (1 - primary_share)
-            if policy.caches_reads:
+            if caches_reads:
                 # A tile leaves once, at its first transient read.
                 leaving = uncached.setdefault(source, 1) * (1 - primary_share**reads)
                 uncached[source] -= leaving
@@ -82,7 +83,7 @@ def _unread(tasks: int, share: float, readers: float) -> float:
     """The chance that none of a tile's readers is among a share of the tasks. The readers are
     different tasks, which matters when there are few."""
     others = (1 - share) * tasks
-    if readers <= 1 or not share:
+    if readers <= 1:
         return float((1 - share) ** readers)
     if readers >= others + 1:
         return 0.0

@@ -140,9 +140,11 @@ def _add_recovery(total: Floats, workload: Workload, timetable: Timetable, hits:
             if operand not in unread:
                 unread[operand], unneeded[operand] = np.ones((2, stop - start))
                 unneeded[operand][: first - start] = 0
-            if during:
-                unread[operand][first - start : after - start] *= read.unread_after(done)
-            unread[operand][after - start :] *= read.unread
+            # Beside a bucket, no read leaves a copy.
+            if read.missed < 1:
+                if during:
+                    unread[operand][first - start : after - start] *= read.unread_after(done)
+                unread[operand][after - start :] *= read.unread
             shared = min(end, stop) - first
             unneeded[operand][first - start :][:shared] *= uncovered(wanted[:shared], factor)
 

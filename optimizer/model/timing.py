@@ -148,14 +148,12 @@ def _with_spills(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> F
     )
     if memory_bytes >= needed_bytes:
         return timed.job_seconds
-    moved_bytes = [
-        sum(
-            times * template.matrices[matrix].nbytes * layout.parts(matrix)
-            for matrix, times in [*factors.items(), (job.output, 1)]
-            if matrix not in streamed
-        )
-        for job, factors in zip(template.jobs, layout.read_factors, strict=True)
-    ]
+    held_bytes = template.matrix_bytes * layout.all_parts
+    held_bytes[list(streamed)] = 0
+    held, moved_bytes = held_bytes.tolist(), []
+    for job, factors in zip(template.jobs, layout.read_factors, strict=True):
+        read_bytes = sum([times * held[matrix] for matrix, times in factors.items()])
+        moved_bytes.append(read_bytes + held[job.output])
     seconds_per_byte = (1 - memory_bytes / needed_bytes) / disk_rate
     seconds: Floats = timed.job_seconds + np.array(moved_bytes, float) * seconds_per_byte
     return seconds

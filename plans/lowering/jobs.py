@@ -217,7 +217,7 @@ class Job:
         """The length of the axis that partial results split, or 1."""
         return self.gathers[0].inner if self.merge else 1
 
-    @property
+    @cached_property
     def on_primary(self) -> bool:
         return bool(self.bare and self.bare.on_primary)
 
@@ -226,7 +226,7 @@ class Job:
         """Then a tile and its mirror image belong in one task."""
         return any(isinstance(gather.op, Gram) for gather in self.gathers)
 
-    @property
+    @cached_property
     def is_reduction(self) -> bool:
         """Its result stands for much more work than its size suggests."""
         if isinstance(self.bare, Product):

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulon.plans.ir.expression import Sized
 from cumulon.plans.ir.leaves import Input
@@ -140,6 +141,15 @@ class Template:
         for matrix in self.outputs.values():
             last[matrix] = len(self.script) + 1
         return list(zip(made, last, strict=True))
+
+    @cached_property
+    def lifetime_columns(self) -> NDArray[np.intp]:
+        """`lifetimes` as two arrays."""
+        return np.array(self.lifetimes, np.intp).T
+
+    @cached_property
+    def matrix_bytes(self) -> Floats:
+        return np.array([matrix.nbytes for matrix in self.matrices], float)
 
     @cached_property
     def aliases(self) -> dict[int, int]:

@@ -52,7 +52,7 @@ def candidate_tilings(
         tilings += _usual_tilings(template, slots, thorough)
     tilings += [aligned for t in tilings if (aligned := _for_files(template, t, slots)) != t]
     banded = [job for job in template.jobs if isinstance(job.bare, Banded)]
-    fixed = [job for job in template.jobs if job.fixed_split]
+    fixed = _fixed_multiples(template)
     return list(
         dict.fromkeys(_for_fixed_splits(fixed, _for_bands(banded, t, slots)) for t in tilings)
     )
@@ -101,13 +101,18 @@ def _for_files(template: Template, tiling: Tiling, slots: int) -> Tiling:
     return Tiling(cuts)
 
 
-def _for_fixed_splits(jobs: list[Job], tiling: Tiling) -> Tiling:
-    """Cut so that each split that the user has fixed comes out even."""
+def _fixed_multiples(template: Template) -> dict[int, int]:
+    """For each length, a number of tiles that each split that the user has fixed divides."""
     multiples: dict[int, int] = {}
-    for job in jobs:
+    for job in template.jobs:
         if job.fixed_split:
             for length, groups in zip((*job.shape, job.inner), job.fixed_split, strict=True):
                 multiples[length] = math.lcm(multiples.get(length, 1), groups)
+    return multiples
+
+
+def _for_fixed_splits(multiples: dict[int, int], tiling: Tiling) -> Tiling:
+    """Cut so that those splits come out even."""
     counts = {n: m * math.ceil(tiling.count(n) / m) for n, m in multiples.items() if m > 1}
     return Tiling(tiling.cuts | {n: even_cuts(n, min(count, n)) for n, count in counts.items()})
 

@@ -1,8 +1,9 @@
 """How much the stores must hold."""
 
 import math
-from collections.abc import Container, Sequence
-from itertools import accumulate
+from collections.abc import Collection, Sequence
+
+import numpy as np
 
 from cumulon.plans.disks import HEADROOM_RATIO, USUAL_TILE_DISK_BYTES, Storage, nodes_left
 from cumulon.plans.lowering.template import Template
@@ -52,7 +53,7 @@ def tile_memory_for(
 
 
 def room_for_tasks(
-    template: Template, machine: Machine, nodes: int, result_copies: int, streamed: Container[int]
+    template: Template, machine: Machine, nodes: int, result_copies: int, streamed: Collection[int]
 ) -> float:
     """What a node's tasks may hold together without making tiles spill. It is infinite if their
     size decides nothing: the tiles fit anyway, or they never do."""
@@ -76,27 +77,25 @@ def live_bytes(
     layout: Layout,
     result_copies: int = 1,
     rereadable: bool = True,
-    streamed: Container[int] = (),
-    spent: Container[int] = (),
+    streamed: Collection[int] = (),
+    spent: Collection[int] = (),
 ) -> float:
     """The most that is needed at once. Without `rereadable`, files that serve as their own spill
     are left out. `streamed` matrices take no room, and `spent` ones none in their last job."""
     template = layout.template
-    change = [0.0] * (len(template.script) + 3)
-    for number, (made, last) in enumerate(template.lifetimes):
-        nbytes = template.matrices[number].nbytes * layout.parts(number)
-        if number in streamed:
-            continue
-        if number >= len(template.inputs):
-            nbytes *= result_copies
-        elif not rereadable and getattr(template.inputs[number].source, "rereads_cheaply", False):
-            continue
-        change[made] += nbytes
-        change[last + (number not in spent)] -= nbytes
-    return max(accumulate(change))
+    nbytes, (made, last) = template.matrix_bytes * layout.all_parts, template.lifetime_columns
+    nbytes[len(template.inputs) :] *= result_copies
+    nbytes[list(streamed)] = 0
+    for number, leaf in enumerate(() if rereadable else template.inputs):
+        if getattr(leaf.source, "rereads_cheaply", False):
+            nbytes[number] = 0
+    freed, positions = last + 1, len(template.script) + 3
+    freed[list(spent)] -= 1
+    change = np.bincount(made, nbytes, positions) - np.bincount(freed, nbytes, positions)
+    return float(change.cumsum().max())
 
 
-def resident_bytes(layout: Layout, result_copies: int = 1, streamed: Container[int] = ()) -> float:
+def resident_bytes(layout: Layout, result_copies: int = 1, streamed: Collection[int] = ()) -> float:
     """The memory in which nothing spills. Disks are sized for `live_bytes`, since a node cannot
     drop a copy of an input that it did not read from the file itself."""
     return live_bytes(layout, result_copies, streamed=streamed, spent=spent_inputs(layout))
@@ -135,7 +134,7 @@ def require_room(
     primary_store_bytes: float,
     primary: int = 1,
     rereadable: bool = False,
-    streamed: Container[int] = (),
+    streamed: Collection[int] = (),
 ) -> float:
     """After a hit the primary store holds all that is still needed; twice, on several nodes.
 
