@@ -136,6 +136,9 @@ class Machine:
     """Of `memory_bytes`, what tiles must leave to the system and to other processes."""
     kernel_costs: KernelCosts | None = None
     """Without them, every step of a job counts as one pass, as on the paper's machine."""
+    mirror_bytes_per_second: float | None = None
+    """For the second copy that one of several primary nodes makes of its results. By default, the
+    store's rate covers that."""
 
     def __post_init__(self) -> None:
         whole_number("slots", self.slots, 1)

@@ -223,6 +223,7 @@ def _link_rates(
         network = node_bytes / _excess(seconds, alone[1] / 2)
     return {
         "network_bytes_per_second": network,
+        "mirror_bytes_per_second": network,
         "egress_bytes_per_second": egress,
         "ingress_bytes_per_second": nbytes / sync_seconds,
     }

@@ -321,14 +321,16 @@ class Splitter:
         return seconds, scores
 
     def _job_seconds(self, sizes: TaskSizes, size: ClusterSize) -> Floats:
+        has_mirrors = size.primary > 1 and not self.policy.uses_bucket
+        mirrored = self.primary_share(size) if has_mirrors else 0
         slot_groups = [
-            (nodes * machine.slots, self._model(sizes, machine).task_seconds(size.nodes))
+            (nodes * machine.slots, self._model(sizes, machine).task_seconds(size.nodes, mirrored))
             for machine, nodes in self._nodes_by_machine(size)
         ]
         model = self._model(sizes, self.machine)
         seconds = makespan(sizes.tasks, slot_groups, self.task_spread) + model.straggling_seconds
         if self.transient_machine is not self.machine and size.primary:
-            return np.where(sizes.tasks == 1, model.task_seconds(size.nodes), seconds)
+            return np.where(sizes.tasks == 1, model.task_seconds(size.nodes, mirrored), seconds)
         return seconds
 
     def _nodes_by_machine(self, size: ClusterSize) -> list[tuple[Machine, int]]:

@@ -12,6 +12,9 @@ from cumulon.tiles.formats.reading.file_layout import ReadCost, Sizes
 from cumulon.tiles.formats.reading.read_ahead import MAX_THREADS
 from cumulon.tiles.grid import Floats
 
+MESSAGE_RATIO = 0.3
+"""The time to send a small tile to another node, over that to start and finish a task."""
+
 
 class TaskModel:
     """The largest task of each candidate split. Arrays run over the candidates."""
@@ -32,12 +35,19 @@ class TaskModel:
         """Without its reads."""
         self.straggling_seconds: Floats = blas_seconds * sizes.excess_share
 
-    def task_seconds(self, nodes: int) -> Floats:
-        """With reads spread evenly over the nodes, unless they are local or streamed."""
+    def task_seconds(self, nodes: int, mirrored_share: float) -> Floats:
+        """With reads spread evenly over the nodes, unless they are local or streamed.
+        `mirrored_share` of the tasks copy their results to a second node."""
         machine, sizes = self._machine, self.sizes
         per_remote_byte = machine.slots * (1 - 1 / nodes) / machine.network_bytes_per_second
         link_seconds = sizes.remote_bytes * per_remote_byte
         seconds: Floats = self._one_node_seconds + link_seconds
+        if mirrored_share and machine.mirror_bytes_per_second:
+            # A task waits until its copies are confirmed. Later ones then find more tiles at hand.
+            copying = sizes.block_bytes / machine.mirror_bytes_per_second
+            saved = sizes.made_bytes / (nodes * machine.network_bytes_per_second)
+            messages = (1 + MESSAGE_RATIO * sizes.written_tiles) * machine.task_seconds
+            seconds += mirrored_share * (machine.slots * (copying - saved) + messages)
         if sizes.streams:
             # A stream runs ahead of the work, and shares the network.
             at = sizes.streams.candidates

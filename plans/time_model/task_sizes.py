@@ -58,12 +58,13 @@ class Case:
 
     @cached_property
     def step_parts(self) -> Floats:
-        """By step: the partial sums that it reads, and those that may be on another node."""
-        parts = np.zeros((2, len(self.form.steps)))
+        """By step: the partial sums that it reads, those that may be on another node, and those
+        that a job has made."""
+        parts = np.zeros((3, len(self.form.steps)))
         for at, (step, _) in enumerate(self.form.steps):
             if step.read is not None:
-                count, is_local, _, file = self.reads[step.read]
-                parts[:, at] = count, 0 if is_local or file else count
+                count, is_local, is_made, file = self.reads[step.read]
+                parts[:, at] = count, 0 if is_local or file else count, is_made * count
         return parts
 
 
@@ -243,11 +244,12 @@ class TaskSizes:
 
         lengths = np.array([step.rows, step.columns])
         tiles, edges = self._tiles_and_edges(lengths)
-        parts, remote_parts = np.concat([case.step_parts for case in cases], axis=1)
+        parts, remote_parts, made_parts = np.concat([case.step_parts for case in cases], axis=1)
         self.read_tiles = total(parts * step.repeats * step.share * tiles[0] * tiles[1], share)
         self.read_bytes = total(parts * elements * step.element_bytes, share)
         self.remote_bytes = total(remote_parts * elements * step.element_bytes, share)
         """Those of the bytes read that lie evenly over the nodes."""
+        self.made_bytes = total(made_parts * elements * step.element_bytes, share)
 
         # A gather holds a panel of each operand, one tile deep; other steps hold one tile.
         panel_shares = np.array([step.panel_row_share, step.panel_column_share])

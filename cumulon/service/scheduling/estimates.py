@@ -19,7 +19,12 @@ _RATES = {
     "sparse": ("sparse_flops_per_second",),
     "elements": ("elements_per_second",),
     "store": ("store_bytes_per_second",),
-    "network": ("network_bytes_per_second", "egress_bytes_per_second", "ingress_bytes_per_second"),
+    "network": (
+        "network_bytes_per_second",
+        "mirror_bytes_per_second",
+        "egress_bytes_per_second",
+        "ingress_bytes_per_second",
+    ),
     "overheads": ("task_seconds", "tile_seconds"),
 }
 

@@ -6,7 +6,8 @@ import pytest
 
 import cumulon as cm
 from cumulon.optimizer.catalog.presets import local_machine
-from cumulon.plans.physical.layout import Split
+from cumulon.plans.physical.layout import Layout, Split
+from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.resources import ClusterSize, KernelCosts
 from cumulon.plans.time_model.job_cases import JobCases
 from cumulon.plans.time_model.job_form import job_forms
@@ -78,6 +79,21 @@ def test_more_slots_hardly_speed_up_a_qr_that_holds_the_interpreter_lock():
         return seconds(r, MACHINE.with_slots(1)) / seconds(r, MACHINE)
 
     assert speed_up(100) < 2 < 3 < speed_up(600)
+
+
+def test_second_copies_cost_their_bytes_only_among_several_primary_nodes():
+    template = cm.Program(Y=X + 1).template
+    layout = Layout(template, Tiling.fixed(template.lengths, N // 4), (Split(4, 4, 1),))
+    plain = replace(MACHINE, task_seconds=1e-9)
+
+    def added_seconds(size, store="nodes"):
+        machines = replace(plain, mirror_bytes_per_second=1e8), plain
+        splitters = (Splitter(template, each, policy=StorePolicy(store=store)) for each in machines)
+        with_copies, without = (each.measure(layout, size).seconds for each in splitters)
+        return with_copies - without
+
+    assert added_seconds(ClusterSize(4, 0)) == pytest.approx(8 * N**2 / 4 / 1e8)
+    assert added_seconds(ClusterSize(1, 3)) == added_seconds(ClusterSize(4, 0), "bucket") == 0
 
 
 def test_a_slowed_profile_slows_every_kind_of_work():
