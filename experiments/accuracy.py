@@ -16,7 +16,7 @@ CLUSTERS = {"one_node": (1, 2), "two_nodes": (2, 1)}
 
 
 def ridge(files: InputFiles) -> cm.Program:
-    rows = files.rows(30_000)
+    rows = files.rows(44_000)
     X, y = files.dense(rows, 2000), files.dense(rows)
     return cm.Program(w=cm.linalg.solve(X.T @ X + 0.1 * cm.eye(2000), X.T @ y))
 
@@ -28,7 +28,7 @@ def logistic_regression(files: InputFiles) -> cm.Program:
     def descend(w: cm.Matrix) -> cm.Matrix:
         return w - 0.01 / rows * (X.T @ (1 / (1 + cm.exp(-(X @ w))) - y))
 
-    return cm.Program(w=cm.iterate(descend, cm.zeros(200), 40).state)
+    return cm.Program(w=cm.iterate(descend, cm.zeros(200), 50).state)
 
 
 def k_means(files: InputFiles) -> cm.Program:
@@ -39,14 +39,14 @@ def k_means(files: InputFiles) -> cm.Program:
         members = (distances.argmin(axis=1)[:, None] == cm.arange(32)).astype(float)
         return members.T @ X / cm.maximum(members.sum(axis=0), 1)[:, None]
 
-    return cm.Program(centres=cm.iterate(move, X[:32], 12).state)
+    return cm.Program(centres=cm.iterate(move, X[:32], 18).state)
 
 
 def pca(files: InputFiles) -> cm.Program:
     X = files.dense(files.rows(20_000), 2500)
     centred = X - X.mean(axis=0)
     axes = cm.random.normal(size=(2500, 60), seed=0)
-    for _ in range(5):
+    for _ in range(8):
         axes, _ = cm.linalg.qr(centred.T @ (centred @ axes))
     return cm.Program(axes=axes, scores=centred @ axes)
 
@@ -59,7 +59,7 @@ def pagerank(files: InputFiles) -> cm.Program:
     def surf(ranks: cm.Matrix) -> cm.Matrix:
         return 0.15 / pages + 0.85 * (links.T @ (ranks / weights))
 
-    return cm.Program(ranks=cm.iterate(surf, cm.full(pages, 1 / pages), 60).state)
+    return cm.Program(ranks=cm.iterate(surf, cm.full(pages, 1 / pages), 100).state)
 
 
 def sparse_nmf(files: InputFiles) -> cm.Program:
@@ -71,19 +71,19 @@ def sparse_nmf(files: InputFiles) -> cm.Program:
         W = W * (V @ H.T) / (W @ (H @ H.T) + 1e-9)
         return W, H * (W.T @ V) / (W.T @ W @ H + 1e-9)
 
-    W, H = cm.iterate(update, (files.dense(rows, 32), files.dense(32, 15_000)), 12).state
+    W, H = cm.iterate(update, (files.dense(rows, 32), files.dense(32, 15_000)), 18).state
     return cm.Program(W=W, H=H)
 
 
 def transcendental(files: InputFiles) -> cm.Program:
-    X = files.dense(files.rows(12_000), 4000)
+    X = files.dense(files.rows(14_000), 4000)
     noisy = X + 0.1 * cm.random.normal(size=X.shape, seed=0)
     signal = cm.tanh(noisy) * cm.exp(-X * X) + cm.log1p(X) * cm.sin(3 * X) + cm.sqrt(X)
     return cm.Program(means=signal.mean(axis=1))
 
 
 def column_statistics(files: InputFiles) -> cm.Program:
-    X = files.dense(files.rows(200_000), 500)
+    X = files.dense(files.rows(280_000), 500)
     z = (X - X.mean(axis=0)) / X.std(axis=0)
     return cm.Program(
         least=X.min(axis=0),
@@ -94,13 +94,13 @@ def column_statistics(files: InputFiles) -> cm.Program:
 
 
 def covariance(files: InputFiles) -> cm.Program:
-    X = files.dense(files.rows(80_000), 1200)
+    X = files.dense(files.rows(100_000), 1200)
     centred = X - X.mean(axis=0)
     return cm.Program(covariance=centred.T @ centred / (X.shape[0] - 1))
 
 
 def pairwise_distances(files: InputFiles) -> cm.Program:
-    X, Y = files.dense(files.rows(24_000), 128), files.dense(12_000, 128)
+    X, Y = files.dense(files.rows(38_000), 128), files.dense(12_000, 128)
     squares = (X * X).sum(axis=1)[:, None] + (Y * Y).sum(axis=1) - 2 * X @ Y.T
     return cm.Program(nearest=cm.sqrt(cm.maximum(squares, 0)).min(axis=1))
 
