@@ -14,6 +14,7 @@ PACED = {
     "gnmf": Case(lambda: small_gnmf(16_000, 1600, 0.02, 16, 2), (), 800, 32, 60),
 }
 """The paced chain of multiplies is in `figure_10`."""
+UNPACED_HITS = 7
 UNPACED = {
     "rsvd_1": Case(lambda: small_rsvd_1(6144, 384)),
     "mm": Case(lambda: multiplies(3072, 5), (3,)),
@@ -28,7 +29,7 @@ def unpaced_hits(case: Case, machine: cm.Machine, hits: int) -> dict[str, Any]:
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Each program loses its transient nodes at each of 11 times, and is timed to its end.
+    """Each program loses its transient nodes at each of several times, and is timed to its end.
 
     Three more run from a bucket to a bucket with no primary node. Their figures are pairs of the
     predicted and the actual."""
@@ -39,7 +40,7 @@ def main(quick: bool) -> dict[str, Any]:
     figures |= {f"bucket_{name}": forecast_and_run(case) for name, case in BUCKET_CASES.items()}
     for name, case in UNPACED.items():
         # A shared computer's speed drifts, so each program gets a fresh profile.
-        figures[f"unpaced_{name}"] = unpaced_hits(case, cm.calibrate(slots=1), HITS)
+        figures[f"unpaced_{name}"] = unpaced_hits(case, cm.calibrate(slots=1), UNPACED_HITS)
     return figures
 
 
