@@ -59,18 +59,17 @@ def plan_seconds(arguments: list[str], folder: Path) -> float:
     return time.perf_counter() - started
 
 
-def against_a_multiply(terms: dict[str, Any], quick: bool) -> tuple[cm.Advice, dict[str, float]]:
-    """The unit is the median of the multiplies, one of which follows each search."""
-    size, started = 512 if quick else 4096, time.perf_counter()
-    advice = cm.optimize(paper_rsvd_1(), **terms)
-    seconds, multiplies = {"paper_search": time.perf_counter() - started}, [multiply_seconds(size)]
+def against_a_multiply(search_seconds: float, quick: bool) -> dict[str, float]:
+    """The unit is the median of the multiplies, which take turns with the plans."""
+    size = 512 if quick else 4096
+    seconds, multiplies = {"paper_search": search_seconds}, [multiply_seconds(size)]
     with tempfile.TemporaryDirectory() as folder:
         for name, arguments in example_commands(Path(folder), quick).items():
             seconds[f"plan_{name}"] = plan_seconds(arguments, Path(folder))
             multiplies.append(multiply_seconds(size))
     unit = float(np.median(multiplies))
     ratios = {f"{name}_multiplies": each / unit for name, each in seconds.items()}
-    return advice, {"multiply_seconds": unit} | ratios
+    return {"multiply_seconds": unit} | ratios
 
 
 def against_the_oracle(advice: cm.Advice, cells: int) -> dict[str, Any]:
@@ -112,13 +111,16 @@ def main(quick: bool) -> dict[str, Any]:
     """Time whole searches. The reference is timed on a sample of RSVD-1's cells, and scaled up."""
     terms: dict[str, Any] = PAPER_TERMS.copy()
     terms |= {"simulations": 200, "max_transient": 4} if quick else {}
-    rsvd, ratios = against_a_multiply(terms, quick)
-    figures: dict[str, Any] = {"kind": "measured"} | ratios
+    started = time.perf_counter()
+    rsvd = cm.optimize(paper_rsvd_1(), **terms)
+    rsvd_seconds = time.perf_counter() - started
+    figures: dict[str, Any] = {"kind": "measured"}
     for name, jobs in (("mm_50", 50), ("mm_1000", 1000))[: 1 if quick else 2]:
         # Read factor 1 makes the longest recoveries, and so the most work for the model.
         seconds = cm.optimize(multiply_chain(jobs, read_factor=1), **terms).search_seconds
         figures |= {f"{name}_seconds": seconds, f"{name}_over_rsvd": seconds / rsvd.search_seconds}
     figures["peak_resident_mib"] = peak_resident_mib()
+    figures |= against_a_multiply(rsvd_seconds, quick)
     figures |= against_the_oracle(rsvd, 10 if quick else 200)
     return figures
 

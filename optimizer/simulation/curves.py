@@ -39,6 +39,7 @@ class CurveEvaluator:
         self.workload, self.traces = workload, traces
         self._budget, self._deadline_hours = budget, deadline_hours
         self._widths = np.diff(traces.edges_hours)
+        self._hits_by_edge = traces.hit_totals.hit_at.T.astype(float, order="C")
         self._hits, self._survivors = spending_of(traces)
         self._rows: dict[Syncs, int] = {(): 0}
         self._table = self._tabulate([()])
@@ -82,7 +83,7 @@ class CurveEvaluator:
         known_cost = one_bid_bill(workload, traces, timetable.synced, hours.T, spot_hours.T).total.T
 
         hit_totals, nodes = traces.hit_totals, workload.size.transient
-        totals = (known_cost[:, :-1] - known_cost[:, -1:]) @ hit_totals.hit_at[:, : len(edges)].T
+        totals = (known_cost[:, :-1] - known_cost[:, -1:]) @ self._hits_by_edge[: len(edges)]
         earlier, now = (
             hit_totals.spent_by_them_an_edge_earlier[:, end],
             hit_totals.spent_by_survivors[:, end],

@@ -7,6 +7,7 @@ is *loaded* first: the nodes read it once, and hold its tiles like those of a re
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise, product
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -137,7 +138,13 @@ def loading_cost(
     """Of an input that is loaded by at most so many tasks."""
     file, grid = file_layout(layout.template, matrix, memory_bytes), layout.grid(matrix)
     # The groups do not depend on a node's memory.
-    return file.cost(grid, *_load_split(file_layout(layout.template, matrix), grid, tasks))
+    return _loading_cost(file, file_layout(layout.template, matrix), grid, tasks)
+
+
+@lru_cache(1024)
+def _loading_cost(file: FileLayout, usual_file: FileLayout, grid: Grid, tasks: int) -> ReadCost:
+    """A search asks this for each layout of a tiling, and again for each machine."""
+    return file.cost(grid, *_load_split(usual_file, grid, tasks))
 
 
 def spool_bytes(layout: Layout, matrix: int, machine: Machine) -> float:
