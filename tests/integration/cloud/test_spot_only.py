@@ -368,7 +368,7 @@ def program(path: str):
 def test_a_streamed_input_needs_no_disk(aws, job, cli, monkeypatch, is_remote):
     # With a disk's unit so small, this input stands for one of 1,536 GB.
     monkeypatch.setattr("cumulon.plans.disks.GB", 1000)
-    monkeypatch.setattr(cm.Machine, "store_memory_bytes", 1000)
+    monkeypatch.setattr(cm.Machine, "tile_memory_bytes", lambda *_: 1000)
     monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
     np.save("X.npy", np.ones((96_000, 2)))
     job.s3.upload_file("X.npy", job.bucket, "X.npy")
