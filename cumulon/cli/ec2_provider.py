@@ -34,7 +34,7 @@ from cumulon.tiles.errors import warn
 from cumulon.tiles.extras import require_extra
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.io.locations import Location, as_local, is_url, locate
-from cumulon.tiles.units import format_bytes
+from cumulon.tiles.units import format_bytes, format_dollars
 
 FEW_BYTES = 16 * 2**20
 """Sending so much takes seconds."""
@@ -65,14 +65,15 @@ def run_on_ec2(
         plan = replace(plan, least_hours=0)
     changes = *size, None, bid, policy.store, head_bytes
     spec = make_launch_spec(settings, plan, *changes, findings=findings)
+    spec = replace(spec, commanded_at=request.commanded_at, download_bytes=relayed[1])
     with findings.collecting("program"):
-        spec = replace(spec, commanded_at=request.commanded_at, storage=_storage(request, spec))
+        spec = replace(spec, storage=_storage(request, spec))
     written = _written(options["out"], options["workdir"], spec.uses_bucket, findings)
     check_launch(spec, findings, RunFiles(_remote_inputs(request.program), written))
     if request.file_error and not findings.has_problem("buckets"):
         findings.problem("files", str(request.file_error))
     findings.require_no_problem()
-    cautions = _relay_cautions(*relayed) if policy.uses_bucket else []
+    cautions = _relay_cautions(relayed[0] if policy.uses_bucket else 0, spec)
     click.echo(as_text(quote(spec, cautions)), err=True)
     # Outside the quote, whose lines are wrapped: their commands must stay whole.
     warn(*findings.cautions)
@@ -159,8 +160,8 @@ def _relayed_bytes(program: Program, out: str) -> tuple[float, float]:
     )
 
 
-def _relay_cautions(input_bytes: float, output_bytes: float) -> list[str]:
-    """For a run that counts on having its inputs and outputs in the bucket."""
+def _relay_cautions(input_bytes: float, spec: LaunchSpec) -> list[str]:
+    """`input_bytes` are those that the plan counts on finding in the bucket."""
     cautions = []
     if input_bytes > FEW_BYTES:
         cautions.append(
@@ -168,10 +169,11 @@ def _relay_cautions(input_bytes: float, output_bytes: float) -> list[str]:
             "each loss of nodes. No plan allows for that time: put them in S3 as .npy, Parquet or "
             "Zarr"
         )
-    if output_bytes > FEW_BYTES:
+    if spec.download_bytes > FEW_BYTES:
         cautions.append(
-            f"{format_bytes(output_bytes)} of outputs pass through this computer, as --out is not "
-            "in S3. No plan allows for that time, or for the transfer's price"
+            f"{format_bytes(spec.download_bytes)} of outputs pass through this computer, as --out "
+            f"is not in S3. AWS bills {format_dollars(spec.download_cost)} for that, and no plan "
+            "knows the speed of your link"
         )
     return cautions
 

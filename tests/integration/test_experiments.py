@@ -43,6 +43,12 @@ def test_the_speed_benchmark_computes_the_right_results():
     assert speed.against_numpy(multiply, multiply.inputs(32), 1)["relative_error"] < 1e-12
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="each mock instance needs its own address")
+@pytest.mark.slow
+def test_outputs_that_pass_through_the_driver_are_billed_as_forecast():
+    assert quick_as_a_script("whole_bill")["one_primary"]["transfer"]["ratio"] == pytest.approx(1)
+
+
 @pytest.mark.slow
 def test_the_recovery_benchmarks_lose_and_redo_work():
     assert 0 < quick_as_a_script("redone_work")["worst"] < 0.5

@@ -39,6 +39,7 @@ POLL_SECONDS = 0.2
 REFRESH_SECONDS = 5.0
 STRAGGLER_SECONDS = 120.0
 """How long to wait for the rest of a batch of nodes, once most have joined."""
+READING_SECONDS = 1.0
 RETRY_SECONDS = 60.0
 """How long to wait before asking again for nodes that EC2 refused."""
 RECLAIM_SECONDS = 30.0
@@ -184,6 +185,11 @@ class FleetCluster(AttachedCluster):
             self.connection.membership.end(node.address)
 
     def end_run(self) -> None:
+        if self.fleet.spec.head:
+            # Otherwise the time since the last reading would be billed as busy.
+            with suppress(Exception):
+                reading = self.connection.start(_read_head_cpu(self.fleet, self.connection))
+                reading.result(READING_SECONDS)
         if self._for_one_run:
             # Closing tries again, and warns.
             with suppress(CumulonError):

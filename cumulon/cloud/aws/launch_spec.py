@@ -13,6 +13,7 @@ from cumulon.cloud.aws.placements import Placement, find_placements
 from cumulon.cloud.aws.settings import Settings
 from cumulon.optimizer.catalog.aws import aws_offer
 from cumulon.optimizer.catalog.presets import find_machine
+from cumulon.optimizer.usage import AWS_PRICES, Usage, make_bill
 from cumulon.plans.disks import GB, SYSTEM_GB, USUAL_DISK_GB, Storage
 from cumulon.plans.plan import Forecast, Plan
 from cumulon.plans.resources import ClusterPools, ClusterSize, Machine, NodePool
@@ -50,6 +51,8 @@ class LaunchSpec:
     """None if a primary node holds the scheduler."""
     takes_fewer: bool = False
     """Whether a quota may leave it with fewer spot nodes. A plan counts on all of them."""
+    download_bytes: float = 0
+    """The outputs that will come to this computer, if that is known."""
 
     @property
     def size(self) -> ClusterSize:
@@ -111,7 +114,11 @@ class LaunchSpec:
                 forecast.hours_p95 * hourly_bill([self.pools.reserve], self.disk_gb).total
             )
             for_work = max(for_work, forecast.cost_p95 + reserve_cost)
-        return for_work + START_HOURS * self.opening_hourly_cost
+        return for_work + START_HOURS * self.opening_hourly_cost + self.download_cost
+
+    @property
+    def download_cost(self) -> float:
+        return make_bill(Usage[float]([], egress_bytes=self.download_bytes), AWS_PRICES).transfer
 
     @property
     def machine(self) -> Machine:

@@ -43,13 +43,6 @@ def launch_spec(settings, *arguments, **keywords):
     return spec
 
 
-def make_instance_profile(aws, name):
-    iam = aws.client("iam")
-    iam.create_instance_profile(InstanceProfileName=name)
-    iam.create_role(RoleName=name, AssumeRolePolicyDocument="{}")
-    iam.add_role_to_instance_profile(InstanceProfileName=name, RoleName=name)
-
-
 @pytest.fixture
 def aws(tmp_path_factory, monkeypatch):
     if sys.platform != "linux":

@@ -5,6 +5,8 @@ from fnmatch import fnmatch
 
 from werkzeug.wrappers import Response
 
+from tests.support.helpers import price_page
+
 STANDARD_SPOT, STANDARD_ON_DEMAND = "L-34B43A08", "L-1216C47A"
 FREE_TYPES = "t3.micro", "t3.small", "t4g.micro", "t4g.small", "c7i-flex.large", "m7i-flex.large"
 
@@ -17,7 +19,8 @@ class MockAccount:
         self.plan, self.has_spot_role, self.is_verified = "PAID", True, True
         self.denied, self.denied_to_nodes = set(), set()
         """Patterns of actions, such as ec2:Describe*."""
-        self.products = []
+        self.products, self.spot_price = [], None
+        """With a spot price, it holds for every type in us-east-1a."""
 
     def answer(self, service, action, form):
         """None leaves the request to moto."""
@@ -53,6 +56,11 @@ class MockAccount:
             return None
         items = "".join(f"<item><instanceType>{name}</instanceType></item>" for name in FREE_TYPES)
         return Response(f"<Response><instanceTypeSet>{items}</instanceTypeSet></Response>")
+
+    def _DescribeSpotPriceHistory(self, _):
+        record = {"AvailabilityZone": "us-east-1a", "Timestamp": "2026-01-01T00:00:00Z"}
+        page = price_page([record | {"SpotPrice": self.spot_price}], "")[1]
+        return self.spot_price and Response(page)
 
     def _GetServiceQuota(self, form):
         return _json({"Quota": {"Value": float(self.quotas.get(form["QuotaCode"], 0))}})

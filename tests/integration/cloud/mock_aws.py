@@ -24,6 +24,7 @@ from types import SimpleNamespace
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.ec2.models import ec2_backends
 from moto.ec2.models.amis import Ami
+from moto.iam.models import iam_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.test import run_wsgi_app
@@ -98,6 +99,16 @@ class MockAws:
         # Without site, Python finds the installed packages but not the checkout of cumulon.
         packages = sysconfig.get_path("purelib")
         self._install("dask", f'PYTHONPATH="{packages}" exec {shlex.join(python)} -S -m dask "$@"')
+
+    def install_for(self, seconds):
+        """Each new instance takes so long to install its packages."""
+        self._install("pip", f"exec {shutil.which('sleep')} {seconds}")
+
+    def add_instance_profile(self, name):
+        iam = iam_backends[DEFAULT_ACCOUNT_ID]["aws"]
+        iam.create_instance_profile(name, "/", [])
+        iam.create_role(name, "{}", "/", None, "", [], 3600)
+        iam.add_role_to_instance_profile(name, name)
 
     def forms(self, action):
         return [form for name, form in self.calls if name == action]

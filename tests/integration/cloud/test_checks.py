@@ -17,7 +17,6 @@ from cumulon.cloud.aws.settings import Settings, read_settings
 from cumulon.optimizer.catalog.saved import load_quotas
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.service.execution.providers import Ec2Provider
-from tests.integration.cloud.conftest import make_instance_profile
 from tests.integration.cloud.mock_account import STANDARD_ON_DEMAND, STANDARD_SPOT
 from tests.integration.cloud.mock_aws import REGION
 from tests.support.helpers import assert_pinned_keys
@@ -32,7 +31,7 @@ def case(aws, job, cli):
     """A launch that would work: a head, two spot nodes and a reserve of two, of 8 vCPUs each."""
     aws.boots, name = lambda node: False, f"checked-{uuid.uuid4().hex[:8]}"
     aws.client("s3").create_bucket(Bucket=name)
-    make_instance_profile(aws, name)
+    aws.add_instance_profile(name)
     case = SimpleNamespace(aws=aws, account=aws.account, name=name, out=f"s3://{name}/out")
     case.plan = replace(job.plan, store="bucket", primary=0, transient=2, provisioning=WITH_RESERVE)
     case.settings, case.workdir = {"region": REGION, "instance_profile": name}, f"s3://{name}/work"

@@ -17,7 +17,6 @@ from cumulon.cloud import run_log
 from cumulon.cloud.aws import fleet
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.runtime.autoscale import autoscaler, budget_guard
-from tests.integration.cloud.conftest import make_instance_profile
 from tests.integration.cloud.mock_aws import REGION
 from tests.support import preloaded
 from tests.support.helpers import WAIT_HERE, assert_pinned_keys, same_bits, until
@@ -157,7 +156,7 @@ def test_max_cost_stops_a_run_that_then_goes_on(aws, job, cli, at_step, monkeypa
 def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, monkeypatch):
     monkeypatch.setattr(run_log, "POLL_SECONDS", 0.1)
     aws.client("s3").create_bucket(Bucket="detached")
-    make_instance_profile(aws, "driver")
+    aws.add_instance_profile("driver")
     Path("ec2.toml").write_text(f'region = "{REGION}"\ninstance_profile = "driver"\n')
     started = cli(*job.command, "--out", "s3://detached/out", "--detach", "--yes", "--json")
     assert started.status == 0, started.err

@@ -142,6 +142,7 @@ def test_max_cost_follows_from_the_plan_and_is_quoted(job, cli, transient, monke
     nodes, spot_price = 1 + (transient or 1), spec.placements[0].spot_price
     expected = 3 * 2.0 + (0.357 + (nodes - 1) * spot_price + nodes * NODE_RATE) / 4
     assert spec.most_cost == pytest.approx(expected)
+    assert replace(spec, download_bytes=100 * 2**30).max_cost == pytest.approx(expected + 9)
     (fleet := Fleet(spec)).launch_primaries()
     assert fleet.limit().name == f"max_cost of ${expected:.2f}"
     told = cli(*job.command, "--out", "out", "--transient", nodes - 1).err

@@ -24,7 +24,7 @@ from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.runtime.autoscale import autoscaler, bucket_meter, budget_guard
 from cumulon.tiles.io import lease
 from cumulon.tiles.io.traffic import Traffic
-from tests.integration.cloud.conftest import launch_spec, make_instance_profile
+from tests.integration.cloud.conftest import launch_spec
 from tests.integration.cloud.mock_account import refusal
 from tests.integration.cloud.mock_aws import REGION
 from tests.support.helpers import hand_plan, same_bits, until
@@ -41,7 +41,7 @@ def job(job, aws, monkeypatch):
     job.s3 = aws.client("s3")
     job.s3.create_bucket(Bucket=job.bucket)
     job.s3.upload_file("X.npy", job.bucket, "X.npy")
-    make_instance_profile(aws, job.bucket)
+    aws.add_instance_profile(job.bucket)
     aws.node_environment |= {"AWS_ACCESS_KEY_ID": "nodes", "AWS_SECRET_ACCESS_KEY": "of-nodes"}
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-users-secret")
     job.settings = {"region": REGION, "instance_profile": job.bucket}

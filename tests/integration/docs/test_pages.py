@@ -28,7 +28,7 @@ from cumulon.optimizer.catalog import presets
 from cumulon.plans.operators.registry import OPERATORS
 from cumulon.service.scheduling.config import Config
 from cumulon.tiles.errors import RunError
-from tests.integration.cloud.conftest import aws, make_instance_profile  # noqa: F401
+from tests.integration.cloud.conftest import aws  # noqa: F401
 from tests.integration.docs.reader import PAGES, CommandFailed, Reader, blocks_of
 from tests.support.helpers import (
     ROOT,
@@ -183,7 +183,7 @@ def test_ec2(reader, aws, cli, monkeypatch):  # noqa: F811
     monkeypatch.setattr(Fleet, "launch_primaries", stop)
     monkeypatch.setattr("sys.stdin", io.StringIO("y\ny\n"))
     aws.client("s3").create_bucket(Bucket="bucket")
-    make_instance_profile(aws, "cumulon-nodes")
+    aws.add_instance_profile("cumulon-nodes")
     Path("ec2.toml").write_text(reader.take("max_cost = 20")[1])
     blocks = {"cumulon plan": CommandFailed, "EC2Cluster": RunError, "--detach": CommandFailed}
     for marker, error in blocks.items():

@@ -61,7 +61,7 @@ class Relay:
             outcome,
             traffic=outcome.traffic.plus(own),
             relayed_bytes=nbytes,
-            downloaded_bytes=from_node + (own.bytes_read if own.s3_gets else 0),
+            downloaded_bytes=from_node + (own.bytes_read if nbytes and own.s3_gets else 0),
         )
 
     def close(self) -> None:
