@@ -10,6 +10,8 @@ GB = 2**30
 SYSTEM_GB = 5
 """Of each disk, for the system and the packages."""
 USUAL_DISK_GB, MAX_DISK_GB = 50, 16_384
+HEAD_DISK_GB = 16
+"""The machine that only holds the scheduler has no tiles."""
 MAX_TILE_DISK_BYTES = (MAX_DISK_GB - SYSTEM_GB) * GB
 USUAL_TILE_DISK_BYTES = (USUAL_DISK_GB - SYSTEM_GB) * GB
 MIB = 2**20

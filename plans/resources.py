@@ -1,15 +1,16 @@
 """What a run rents: machine types, their speed to a bucket, and pools of nodes of one type."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, Literal, NamedTuple
 
 from cumulon.plans.disks import (
+    HEAD_DISK_GB,
     MAX_TILE_DISK_BYTES,
     MIB,
     USUAL_DISK_BYTES_PER_SECOND,
-    USUAL_DISK_GB,
     USUAL_TILE_DISK_BYTES,
 )
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
@@ -247,6 +248,9 @@ HEAD_MACHINE = Machine(
     task_seconds=0.02,
     tile_seconds=0.0005,
 )
+ARM_HEAD_MACHINE = replace(HEAD_MACHINE, name="t4g.small", on_demand_price=0.0168)
+"""The head has the nodes' architecture, so that their image serves."""
+_GRAVITON = re.compile(r"(a1|[a-z]+\dg[a-z]*)\.", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -297,7 +301,8 @@ class ClusterPools(NamedTuple):
         """The on-demand machine that holds the scheduler, and no tiles. Its count is 0 where a
         primary node holds the scheduler."""
         count, zone = int(not self.primary.count), self.primary.zone
-        return NodePool("primary", HEAD_MACHINE, count, zone=zone, disk_gb=USUAL_DISK_GB)
+        machine = ARM_HEAD_MACHINE if _GRAVITON.match(self.spot.machine.name) else HEAD_MACHINE
+        return NodePool("primary", machine, count, zone=zone, disk_gb=HEAD_DISK_GB)
 
     @property
     def steady(self) -> NodePool:

@@ -9,7 +9,7 @@ from cumulon.language.program import Program, template_of
 from cumulon.optimizer.billing import Billing, find_billing
 from cumulon.optimizer.catalog import region_name
 from cumulon.optimizer.catalog.aws import aws_types
-from cumulon.optimizer.catalog.presets import PRESETS, STATED_PRICE
+from cumulon.optimizer.catalog.presets import PRESETS
 from cumulon.optimizer.catalog.saved import Quotas, load_quotas
 from cumulon.optimizer.catalog.shortlist import Machines, Shortlist, make_shortlist
 from cumulon.optimizer.catalog.type_names import is_standard
@@ -156,7 +156,9 @@ def _machines(
         priced = replace(
             machines[0], on_demand_price=price, price_is_assumed=False, price_region=None
         )
-        machines = (replace(priced, description=f"{priced.description} {STATED_PRICE}"),)
+        machines = (
+            replace(priced, description=f"{priced.description} The user has stated another price."),
+        )
     if options.transient_machine is not None:
         spot_machine = shortlist.find(options.transient_machine)
     elif len(machines) > 1:

@@ -56,7 +56,7 @@ def _speeds(advice: Recommendation) -> str:
 def bill_scope(advice: Recommendation) -> str:
     problem, start_up_hours = advice.problem, advice.problem.start_up_hours
     left_out = [] if start_up_hours else ["the first start-up"]
-    if not advice.workload.transfers.outputs.requests:
+    if Traits.of(problem.market).follows_paper and not advice.workload.uses_bucket:
         left_out.append("loading inputs and saving outputs")
     if not Traits.of(problem.market).has_extras:
         left_out += ["disks", "addresses", "data transfer"]

@@ -30,8 +30,6 @@ C1_MEDIUM = Machine(
     disk_bytes=350e9,
 )
 ASSUMED_DOLLARS_PER_SLOT_HOUR = 0.05
-STATED_PRICE = "The user has stated another on-demand price."
-"""Ends the description of a profile whose price was overridden."""
 
 
 _AWS = "c7i.2xlarge", "m7i.2xlarge", "m7g.2xlarge"

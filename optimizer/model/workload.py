@@ -173,8 +173,23 @@ class Workload:
         return BucketUse(
             gets=reads + transfers.other_requests / 2 + 2 * renewals,
             puts=transfers.outputs.requests + puts + transfers.other_requests / 2 + renewals,
-            byte_hours=np.minimum(nbytes, transfers.most_stored_bytes) * hours,
+            byte_hours=self._mean_stored_bytes(synced, nbytes) * hours,
         )
+
+    def _mean_stored_bytes(self, synced: Mask, written_bytes: Floats) -> Floats:
+        """A result stays in the bucket until later syncs have made it needless."""
+        most: Floats = np.minimum(written_bytes, self.transfers.most_stored_bytes)
+        # The bound serves a search through many sets, since storage is a millionth of a bill.
+        if synced.shape[1] > 1 or self.forced_share or not most.any():
+            return most
+        is_synced, ends = synced[:, 0], np.cumsum(self.full_hours)
+        kept_until = np.where(self.is_output, ends[-1], ends)
+        for job in reversed(range(len(ends))):
+            until = ends[job] if is_synced[job] else kept_until[job]
+            for operand in self.operands[job]:
+                kept_until[operand.job] = max(kept_until[operand.job], until)
+        byte_hours = (is_synced * self.transfers.sync_bytes) @ (kept_until - ends)
+        return np.array([byte_hours / ends[-1]])
 
     def usage(
         self, hours: Floats, transient_times: Iterable[NodeTime[Floats]], bucket: BucketUse

@@ -5,6 +5,7 @@ With neither primary nodes nor a deadline, it is the fastest that costs about as
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice, product
 
 from cumulon.optimizer.simulation.problem import Problem
@@ -31,7 +32,13 @@ def sized_options(problem: Problem) -> list[OnDemand]:
     allowed = (m for m in problem.machines if problem.most_nodes(m) >= (problem.primary or 1))
     for machine, store in product(allowed, stores):
         try:
-            options += _with_best_slots(problem, machine, store)
+            options += (sized := _with_best_slots(problem, machine, store))
+            # The smallest cluster has the most to gain from a faster disk.
+            for fast in faster_disks(problem, sized[0], 1) if sized else ():
+                if fast.hours < (1 - EQUAL_COST) * sized[0].hours:
+                    rate = fast.machine.disk_bytes_per_second
+                    faster = replace(machine, disk_bytes_per_second=rate)
+                    options += _with_best_slots(problem, faster, store)
         except TooLargeError as refusal:
             refusals.append(refusal)
     if not options:

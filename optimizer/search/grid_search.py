@@ -94,6 +94,10 @@ class GridSearch(ABC):
             spaced = likely * np.array(NEARBY_RATIOS[1:-1] if self.is_rough else NEARBY_RATIOS)
         else:
             spaced = np.geomspace(1, most, self.coarse_counts or 1)
+            if self.clusters.machine.disk_bytes_per_second:
+                # The cost drops where memory first holds all tiles, and even steps may miss that.
+                roomy = self.clusters.alone.nodes_without_spills + 1 - self.clusters.primary
+                spaced = np.append(spaced, max(roomy, 1))
         return sorted({min(max(round(count), 1), most) for count in spaced} - {0})
 
     def paths(self, rng: np.random.Generator) -> PricePaths:

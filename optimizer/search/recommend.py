@@ -175,10 +175,14 @@ def _choose_delay(problem: Problem, clusters: Clusters, budget: float) -> float:
 
 def _first_among_equals(grids: list[list[Cell]], problem: Problem) -> int:
     """The index of the first grid whose best plan is about as cheap as any."""
-    safe = (
-        [c for c in cells if c.transient and c.is_feasible(problem.least_chance)] for cells in grids
+    timely = [[c for c in cells if c.transient and c.meets_deadline] for cells in grids]
+    safe = [[c for c in cells if c.is_feasible(problem.least_chance)] for cells in timely]
+    costs = np.array(
+        [
+            min((c.expected_cost for c in cells), default=np.inf)
+            for cells in (safe if any(safe) else timely)
+        ]
     )
-    costs = np.array([min((c.expected_cost for c in cells), default=np.inf) for cells in safe])
     return int(np.argmax(costs <= (1 + WORTH_A_CHANGE) * costs.min()))
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +12,8 @@ from cumulon.optimizer.search.type_estimates import TypeEstimates, undominated
 from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
 from cumulon.optimizer.simulation.sizing import NEAR_CHEAPEST_RATIO, OnDemand, Sizer, faster_disks
 from cumulon.optimizer.usage import hourly_bill
-from cumulon.plans.resources import Machine
+from cumulon.plans.disks import USUAL_DISK_GB
+from cumulon.plans.resources import Machine, NodePool
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.grid import Floats, Mask
 
@@ -167,7 +167,7 @@ class TypeSearch:
         return option.cost - float(self._on_demand_rates[cell]) * option.whole_hours
 
     def _rate(self, machine: Machine, is_spot: bool) -> float:
-        node = replace(self._problem.head, machine=machine, is_spot=is_spot)
+        node = NodePool("transient", machine, 1, is_spot, disk_gb=USUAL_DISK_GB)
         price = machine.spot_price or math.nan
         return float(hourly_bill([node], self._problem.prices, spot_price=price).total)
 

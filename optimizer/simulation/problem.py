@@ -12,7 +12,7 @@ from cumulon.optimizer.catalog.type_names import is_standard
 from cumulon.optimizer.markets.market import Market, Traits
 from cumulon.optimizer.model.error import MAX_MODEL_ERROR, MODEL_ERRORS
 from cumulon.optimizer.model.timeline import make_timeline
-from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.model.workload import NO_TRANSFERS, Workload
 from cumulon.optimizer.simulation.traces import draw_paths
 from cumulon.optimizer.usage import PriceList, forecast_prices
 from cumulon.plans.lowering.template import Template
@@ -170,8 +170,10 @@ class Problem:
     def as_run(self, workload: Workload) -> Workload:
         """With what a run adds to its jobs: start-up, the model's error, and the download."""
         outputs = (self.template.matrices[matrix] for matrix in self.template.outputs.values())
+        is_without_s3 = self.downloads_outputs and not workload.uses_bucket
         return replace(
             workload,
+            transfers=NO_TRANSFERS if is_without_s3 else workload.transfers,
             start_up_hours=self.start_up_hours,
             model_error=self.error_of(workload.machines),
             egress_bytes=sum(each.nbytes for each in outputs) if self.downloads_outputs else 0,

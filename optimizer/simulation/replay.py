@@ -116,10 +116,10 @@ class ReplaySimulator:
 
         def offered(interval: int) -> Floats:
             nodes: Floats = np.floor(wanted * offers.shares[interval] + self._rounding)
-            return nodes * (nodes == wanted) if needs_all else nodes
+            return nodes
 
         slowdowns = workload.slowdowns(self._deviations)
-        runs = RunSimulator(profile, policy, self._surcharge, slowdowns, offered(0))
+        runs = RunSimulator(profile, policy, self._surcharge, slowdowns, offered(0), needs_all)
         edges = self.paths.edges_hours.tolist()
         for at, (start, stop) in enumerate(pairwise(edges)):
             step = Step(start, stop - start, offered(at), offers.prices[at], offers.ages_hours[at])

@@ -39,7 +39,11 @@ class RunSimulator:
         surcharge: Surcharge | None,
         slowdowns: Floats,
         at_launch: Floats,
+        needs_all: bool = False,
     ) -> None:
+        """With `needs_all`, a run holds all its spot nodes or none."""
+        self._least_nodes = needs_all * profile.pools.spot.count
+        at_launch = at_launch * (at_launch >= self._least_nodes)
         self._profile, self._policy, self._slowdowns = profile, policy, slowdowns
         self._surcharge, self._pools = surcharge, profile.pools
         self._speed_alone = profile.mode_costs.speeds[Mode.ALONE] / slowdowns
@@ -72,6 +76,11 @@ class RunSimulator:
             self._hits[hit] += 1
             held[hit] = offered[hit]
             self._shrink(hit, held[hit], reclaimed=True)
+            if self._least_nodes:
+                held[hit] = 0
+                self._shrink(hit, held[hit], reclaimed=False)
+        if self._least_nodes:
+            offered = offered * (offered >= self._least_nodes)
         if self._policy:
             self._follow(self._policy, step, offered, held)
         self._work(step)

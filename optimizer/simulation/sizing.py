@@ -53,6 +53,12 @@ class OnDemand:
     def worst_hours(self) -> float:
         return float(self.workload.at_worst(np.array(self.hours)))
 
+    @property
+    def nodes_without_spills(self) -> int:
+        workload, storage = self.workload, self.workload.storage
+        needed_bytes = storage.peak_bytes if workload.uses_bucket else storage.mirrored_peak_bytes
+        return math.ceil(needed_bytes / workload.tile_memory_bytes)
+
     def is_in_time(self, problem: Problem) -> bool:
         if problem.time_limit_hours:
             return self.outcomes.hours_p95 <= problem.time_limit_hours
@@ -156,10 +162,7 @@ class Sizer:
 
     def _without_spills(self, least: int) -> range:
         """More nodes can cost less, once their memory holds the tiles."""
-        workload = self.roughly(least).workload
-        storage = workload.storage
-        needed_bytes = storage.peak_bytes if workload.uses_bucket else storage.mirrored_peak_bytes
-        nodes = math.ceil(needed_bytes / workload.tile_memory_bytes)
+        nodes = self.roughly(least).nodes_without_spills
         helps = self.machine.disk_bytes_per_second and nodes > least
         return range(nodes, nodes + 2) if helps else range(0)
 

@@ -7,8 +7,8 @@ unlimited mode, where it is never throttled and pays for CPU time above a baseli
 from dataclasses import dataclass, replace
 
 from cumulon.optimizer.usage import AWS_PRICES, hourly_bill
-from cumulon.plans.disks import USUAL_DISK_GB
-from cumulon.plans.resources import HEAD_MACHINE, Machine, NodePool
+from cumulon.plans.disks import GB, HEAD_DISK_GB
+from cumulon.plans.resources import ARM_HEAD_MACHINE, HEAD_MACHINE, Machine, NodePool
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_bytes
 
@@ -16,7 +16,7 @@ RESERVED_BYTES = 1.25 * 2**30
 """For the system, the scheduler and a driver that holds no data."""
 _FAMILIES = {
     "x86_64": ("t3", HEAD_MACHINE.on_demand_price, 0.05),
-    "arm64": ("t4g", 0.0168, 0.04),
+    "arm64": ("t4g", ARM_HEAD_MACHINE.on_demand_price, 0.04),
 }
 """In us-east-1: the price of the small size, and that of a vCPU-hour above the baseline."""
 _SIZES = (
@@ -34,7 +34,7 @@ class Head:
     machine: Machine
     baseline_share: float
     vcpu_hour_price: float
-    disk_gb: int = USUAL_DISK_GB
+    disk_gb: int = HEAD_DISK_GB
 
     @property
     def pool(self) -> NodePool:
@@ -59,6 +59,8 @@ def choose_head(architecture: str, head_bytes: float) -> Head:
     """It has the nodes' architecture, so their image serves. `head_bytes` is the data that a
     detached driver holds, or that the scheduler passes on."""
     family, price, vcpu_hour_price = _FAMILIES[architecture]
+    # Outputs may wait there as text, which is larger.
+    disk_gb = HEAD_DISK_GB + int(4 * head_bytes // GB)
     for doublings, (size, vcpus, baseline_share) in enumerate(_SIZES):
         memory_bytes = HEAD_MACHINE.memory_bytes * 2**doublings
         if memory_bytes >= RESERVED_BYTES + head_bytes:
@@ -69,7 +71,7 @@ def choose_head(architecture: str, head_bytes: float) -> Head:
                 slots=vcpus,
                 memory_bytes=memory_bytes,
             )
-            return Head(machine, baseline_share, vcpu_hour_price)
+            return Head(machine, baseline_share, vcpu_hour_price, disk_gb)
     raise TooLargeError(
         f"a detached driver would need {format_bytes(head_bytes)} for the outputs that it "
         "assembles, which no head machine has. Choose a --format that the nodes write, such as "
