@@ -91,7 +91,8 @@ def test_the_pruned_search_agrees_with_the_exhaustive_one():
 
 
 def test_every_item_of_a_calm_run_by_hand():
-    advice = cm.optimize(square_chain(1, 24_000), machine=COMPUTE_ONLY, model_error=0, **CALM)
+    terms = CALM | {"model_error": 0, "primary": 0, "deadline": "100h"}
+    advice = cm.optimize(square_chain(1, 24_000), machine=COMPUTE_ONLY, **terms)
     hours = 0.05 + WORK_HOURS
     assert (advice.transient, advice.expected_hours) == (1, pytest.approx(hours, rel=1e-3))
     assert advice.bill == pytest.approx(
