@@ -120,7 +120,7 @@ def test_a_run_from_s3_to_s3_loses_every_node(aws, job, cli, at_step, fleets, co
     # Every instance is billed for at least a minute.
     bill, hours = stats["bill"], max(stats["bill"]["hours"], 1 / 60) + 1e-9
     spot_price = fleets[0].meter.spot_price
-    assert 0.0208 / 60 <= bill["on_demand_cost"] + 1e-9 <= (0.0208 + 0.08) * hours
+    assert 0.0208 / 60 - 1e-9 <= bill["on_demand_cost"] <= (0.0208 + 0.08) * hours
     assert 1 / 60 - 1e-9 <= bill["spot_cost"] / spot_price / len(nodes) <= hours
     assert 1 / 60 - 1e-9 <= bill["disk_and_address_cost"] / EXTRAS_RATE / len(aws.nodes) <= hours
     # The bill lacks the checks before the launch, and what the lost nodes had not reported.
