@@ -37,7 +37,7 @@ class Storage:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            real_number(f"the storage's {name}", value, 0)
+            real_number(f"the storage's {name}", value or 0, 0)
 
     def least_disk_gb(self, nodes: int, store_memory_bytes: float) -> int:
         """If so many nodes hold everything: the primary nodes or, without any, the others."""

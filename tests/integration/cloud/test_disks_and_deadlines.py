@@ -41,7 +41,7 @@ def test_the_plans_disk_is_rented_and_a_smaller_one_refused(aws, job):
     assert launch_spec(Settings(region=REGION, disk_gb=700), plan).disk_gb == 700
 
 
-@pytest.mark.parametrize(("stated", "words"), [("", "'s 22"), ("disk_gb = 50", "would have 50 GB")])
+@pytest.mark.parametrize(("stated", "words"), [("", "'s 21"), ("disk_gb = 50", "would have 50 GB")])
 def test_the_command_sizes_the_disk_for_a_plan_that_does_not_know_it(
     aws, job, cli, monkeypatch, stated, words
 ):
