@@ -32,6 +32,7 @@ from tests.support.marks import slow
 
 EXTRAS_RATE = 50 * 0.08 / 730 + 0.005
 """Of a disk and an address."""
+HEAD_RATE = 0.0208 + 16 * 0.08 / 730 + 0.005
 
 
 @pytest.fixture
@@ -122,7 +123,8 @@ def test_a_run_from_s3_to_s3_loses_every_node(aws, job, cli, at_step, fleets, co
     spot_price = fleets[0].meter.spot_price
     assert 0.0208 / 60 - 1e-9 <= bill["on_demand_cost"] <= (0.0208 + 0.08) * hours
     assert 1 / 60 - 1e-9 <= bill["spot_cost"] / spot_price / len(nodes) <= hours
-    assert 1 / 60 - 1e-9 <= bill["disk_and_address_cost"] / EXTRAS_RATE / len(aws.nodes) <= hours
+    extras_rate = HEAD_RATE - 0.0208 + len(nodes) * EXTRAS_RATE
+    assert 1 / 60 - 1e-9 <= bill["disk_and_address_cost"] / extras_rate <= hours
     # The bill lacks the checks before the launch, and what the lost nodes had not reported.
     lists = sum("list-type" in path for _, _, path in requests)
     puts = lists + sum(method == "PUT" for _, method, _ in requests)
@@ -171,7 +173,7 @@ def test_with_no_capacity_for_good_it_takes_on_demand_nodes(aws, job, cli, has_p
     [
         ("max_hours = 2", 2),
         # Enough is left for the head to wait a minute, but not for a node to start.
-        ("max_cost = 0.5", 0.4975 / (0.0208 + EXTRAS_RATE)),
+        ("max_cost = 0.5", 0.4975 / HEAD_RATE),
     ],
     ids=["hours", "cost"],
 )
@@ -343,7 +345,7 @@ def test_the_quote_has_the_head_the_reserve_and_what_passes_through_here(
     monkeypatch.setattr("cumulon.cli.ec2_provider.FEW_BYTES", 0)
     Path("ec2.toml").write_text(Path("ec2.toml").read_text() + "max_hours = 2")
     told = " ".join(cli(*job.command, "--out", "out", "--workdir", job.out).err.split())
-    most = 2 * (0.0208 + 2 * 0.8 * 0.05 + 2 * 0.2 + 2 * 0.357 + 5 * EXTRAS_RATE)
+    most = 2 * (HEAD_RATE + 2 * 0.8 * 0.05 + 2 * 0.2 + 2 * 0.357 + 4 * EXTRAS_RATE)
     for fact in (
         "1 head t3.small on demand",
         "2 transient c7i.2xlarge on demand, if spot",
@@ -396,8 +398,10 @@ def test_the_head_suits_the_nodes_image_and_the_drivers_data(
     nodes.launch(nodes.pools.spot)
     first, spot = aws.forms("RunInstances")[:2]
     assert (first["InstanceType"], first["ImageId"]) == (head, spot["ImageId"])
-    assert [form["BlockDeviceMapping.1.Ebs.VolumeSize"] for form in (first, spot)] == ["50", "900"]
-    assert nodes.spec.steady_hourly_cost == pytest.approx(price + EXTRAS_RATE)
+    head_gb = 16 + 4 * driver_gib
+    sizes = [int(form["BlockDeviceMapping.1.Ebs.VolumeSize"]) for form in (first, spot)]
+    assert sizes == [head_gb, 900]
+    assert nodes.spec.steady_hourly_cost == pytest.approx(price + head_gb * 0.08 / 730 + 0.005)
 
 
 def test_the_bill_of_ten_hours_of_a_head_and_a_bucket():
@@ -415,7 +419,7 @@ def test_the_bill_of_ten_hours_of_a_head_and_a_bucket():
         (99, 10, 16),
     ]:
         meter.head_cpu_reading = busy_hours * 3600, read_at_hours * 3600
-        extras = 10 * 50 * 0.08 / 730, 10 * 0.005
+        extras = 10 * 16 * 0.08 / 730, 10 * 0.005
         expected = 0.208 + 0.05 * surplus_hours, 0, *extras, 0.4 + 0.5, 2 * 0.023, 0
         assert meter.bill(10 * 3600) == pytest.approx(expected)
 
@@ -423,5 +427,5 @@ def test_the_bill_of_ten_hours_of_a_head_and_a_bucket():
 def test_the_default_max_cost_pays_for_on_demand_nodes_to_do_all_the_work(job):
     plan = replace(job.plan, forecast=Forecast(0.5, 0.6, 8.0, 10.0))
     spec = launch_spec(Settings(**job.settings), plan)
-    opening_rate = 0.0208 + 2 * spec.placements[0].spot_price + 3 * EXTRAS_RATE
+    opening_rate = HEAD_RATE + 2 * spec.placements[0].spot_price + 2 * EXTRAS_RATE
     assert spec.max_cost == pytest.approx(0.6 + 10 * 2 * (0.357 + EXTRAS_RATE) + opening_rate / 4)
