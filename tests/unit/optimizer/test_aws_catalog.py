@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from dataclasses import replace
 from datetime import date
 
@@ -14,6 +15,7 @@ from cumulon.optimizer.catalog.presets import find_machine
 from cumulon.optimizer.catalog.shortlist import make_shortlist
 from cumulon.plans.resources import ClusterPools, ClusterSize
 from experiments.build_catalog import build
+from tests.support.helpers import FIXTURES
 from tests.unit.optimizer.support import square_chain
 
 QUICK = {"simulations": 100, "max_transient": 2}
@@ -73,6 +75,17 @@ def test_fetched_prices_replace_the_built_in_ones_and_set_the_region():
     assert f"eu-west-1, as fetched on {TODAY} (0 days old)" in advice.assumptions[0]
     with pytest.raises(cm.CumulonError, match=r"eu-west-1 did not offer c7i\.2xlarge"):
         names("c7i.2xlarge")
+
+
+def test_saved_files_of_version_1_are_read_and_a_damaged_one_is_named():
+    for kind in ("prices", "quotas"):
+        (folder := saved.data_folder() / kind).mkdir(parents=True)
+        shutil.copy(FIXTURES / f"{kind}-v1.json", folder / "eu-west-1.json")
+    assert aws_offer(None).machines["c7g.large"].spot_price == 0.03
+    assert saved.load_quotas("eu-west-1") == saved.Quotas("eu-west-1", date(2026, 12, 1), 32, None)
+    (folder / "eu-west-1.json").write_text("{")
+    with pytest.raises(cm.CumulonError, match=r"quotas/eu-west-1\.json"):
+        cm.optimize(square_chain(1, 100))
 
 
 def test_a_region_without_prices_is_planned_with_a_warning():

@@ -1,0 +1,55 @@
+"""`cumulon plan` with no flag, and the command that it ends with."""
+
+import json
+import shlex
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cumulon as cm
+from cumulon.optimizer.catalog.saved import data_folder
+
+PROGRAM = """
+import cumulon as cm
+
+def program(path):
+    X = cm.load(path)
+    return cm.Program(G=X.T @ X)
+"""
+X = np.arange(12.0).reshape(4, 3)
+PLAN = "plan", "my program.py", "--set", "path=it's; $(X).npy", "--simulations", "100"
+
+
+@pytest.fixture(autouse=True)
+def files(cli):
+    Path("my program.py").write_text(PROGRAM)
+    np.save("it's; $(X).npy", X)
+
+
+def test_the_last_line_runs_the_plan(cli):
+    printed = cli(*PLAN).out
+    assert "limited by" in printed and "One big machine" in printed
+    command = printed.splitlines()[-1]
+    assert command == json.loads(cli(*PLAN, "--json").out)["command"]
+    words = shlex.split(command)
+    assert words[-4:] == ["--cloud", "cloud.toml", "--out", "results"]
+    assert cli(*words[1:-4], *words[-2:]).status == 0
+    assert (np.load("results/G.npy") == X.T @ X).all()
+
+
+def test_a_data_folder_that_cannot_be_written_does_not_stop_the_plan(cli, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(Path("my program.py").absolute()))
+    printed = json.loads(cli(*PLAN, "--machine", "c7g.large", "--json").out)
+    assert any("Plan again with --out" in text for text in printed["warnings"])
+
+
+def test_a_run_that_cannot_meet_its_clock_deadline_does_not_start(cli):
+    cli(*PLAN, "--machine", "c7g.large", "--deadline", "2035-01-01 9:00", "--json")
+    (path,) = data_folder().glob("plans/*")
+    replace(cm.Plan.load(path), deadline_at=time.time() + 60).save("late.json")
+    refused = cli("run", *PLAN[1:4], "--plan", "late.json", "--out", "results")
+    assert (refused.status, "the run may need" in refused.err) == (2, True)
+    assert not Path("results").exists()
