@@ -107,7 +107,7 @@ def run_in_cloud(
     if provider != EC2:
         if request.file_error:
             raise request.file_error
-        if not request.earlier:
+        if request.plan and not request.earlier:
             request.plan.require_time_left(request.commanded_at)
     runner: Callable[..., Result | dict[str, Any]] = pkgutil.resolve_name(PROVIDERS[provider])
     return runner(request, file, bid, yes, detaches)

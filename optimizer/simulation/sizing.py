@@ -16,6 +16,7 @@ from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.storage import never_held, require_room
 from cumulon.tiles.errors import TooLargeError
+from cumulon.tiles.grid import Tiling
 
 DISK_SPEEDS = 4
 SPARE_COUNTS = 4
@@ -75,7 +76,8 @@ def faster_disks(problem: Problem, option: OnDemand, speeds: int = DISK_SPEEDS) 
         for rate in {MIB * round(rate / MIB) for rate in rates} - {machine.disk_bytes_per_second}:
             with suppress(TooLargeError):
                 sizer = Sizer(problem, replace(machine, disk_bytes_per_second=rate), option.store)
-                found.append(sizer.with_room(sizer.roughly(option.nodes)))
+                faster = sizer.roughly(option.nodes, option.workload.layout.tiling)
+                found.append(sizer.with_room(faster))
     return found
 
 
@@ -96,11 +98,14 @@ class Sizer:
         self._known: dict[int, OnDemand] = {}
         self._most_nodes = problem.most_nodes(machine)
 
-    def roughly(self, nodes: int) -> OnDemand:
-        """From a few tilings, and whether or not the disks suffice."""
+    def roughly(self, nodes: int, tiling: Tiling | None = None) -> OnDemand:
+        """From that tiling or else a few, and whether or not the disks suffice."""
         problem, splitter, size = self._problem, self._splitter, ClusterSize(nodes, 0)
         if nodes not in self._known:
-            tilings = candidate_tilings(problem.template, splitter.slots(size), problem.tile)
+            slots = splitter.slots(size)
+            tilings = (
+                [tiling] if tiling else candidate_tilings(problem.template, slots, problem.tile)
+            )
             options = splitter.options(tilings, size)
             timed = min(options, key=lambda timed: rough_seconds(splitter, timed, size))
             self._known[nodes] = self._priced(time_layout(splitter, timed, size))

@@ -63,8 +63,8 @@ def test_backtest_prints_promised_beside_observed(cli, tmp_path):
     arguments = ["backtest", *PLANNING, "--market", "h.json", "--runs", 9, "--folds", 1]
     facts = json.loads(cli(*arguments).out)
     assert (facts["runs"], facts["deadline_misses"]) == (9, 0)
-    # The paper's baseline, and a little more to load the input and save the output.
-    assert 5.09 < facts["baseline_cost"] < 5.2
+    # The paper's baseline, with start-up, loading, saving, disks and addresses on top.
+    assert 1.07 * 5.09 < facts["baseline_cost"] < 1.1 * 5.09
     assert_pinned_keys("backtest", facts)
     arguments.remove("--json")
     assert f"and cost ${facts['observed']['mean_cost']:.2f}" in cli(*arguments).out

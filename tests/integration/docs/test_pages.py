@@ -92,7 +92,7 @@ def test_readme(reader):
     A, G = cm.compute(reader.page.A, reader.page.G)
     assert_close(reader.page.result["Y"], G @ np.linalg.matrix_power(A @ A.T, 5) @ A)
     assert reader.page.result.stats["hits"] == 1
-    assert "$5.09" in reader.done[0].out
+    assert "$5.09" in reader.done[1].out
 
 
 def test_tutorial(reader):
@@ -160,6 +160,7 @@ def test_machines(reader):
 
 def test_running(reader):
     hand_plan(reader.page.program, 8, lambda _: (1, 1, 1)).save("plan.json")
+    assert reader.take("planned again")[0] == "text"
     reader.run_all()
     assert_close(np.load("results/Y.npy"), cm.run(reader.page.program)["Y"])
 

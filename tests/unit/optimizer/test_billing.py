@@ -46,6 +46,7 @@ def spot_bill(billing, hours, spike_hours=math.inf):
         unit_chain(1, ClusterSize(1, 1), 1, layout),
         full_hours=np.array([hours]),
         copy_hours=np.zeros(1),
+        task_bytes=[0],
     )
     billing = find_billing(billing)
     edges = np.union1d(time_edges([workload], billing), [0.5, min(spike_hours, 9)])

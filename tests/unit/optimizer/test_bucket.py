@@ -106,19 +106,21 @@ def test_two_terabytes_are_planned_on_the_usual_disks():
     assert cm.optimize(cm.Program(Y=cm.tanh(X)), primary=1, **terms).disk_gb == USUAL_DISK_GB
 
 
-@pytest.mark.parametrize(("node_rate", "cheaper"), [(1e9, "bucket"), (2e7, "nodes")])
-def test_the_cheaper_store_is_recommended(node_rate, cheaper):
+@pytest.mark.parametrize(
+    ("node_rate", "spot_price", "cheaper"), [(1e9, 0.14, "bucket"), (2e7, 1, "nodes")]
+)
+def test_the_cheaper_store_is_recommended(node_rate, spot_price, cheaper):
     # The primary node reads 256 GiB once, onto a fast disk. Streams read it four times.
     machine = PRESETS["c7i.2xlarge"]
     machine = replace(machine, bucket=BucketSpeed(node_rate), disk_bytes_per_second=5e8)
     machine = replace(machine, max_disk_bytes_per_second=None)
     terms = AWS | {"machine": machine, "primary": 1, "max_transient": 1, "tile": 4096}
+    terms["spot_price"] = spot_price
     A = cm.placeholder((2**23, 2**12))
     program = cm.Program(y=A.T @ (A @ (A.T @ (A @ cm.placeholder((2**12, 64))))), rewrite=False)
     costs = {s: cm.optimize(program, store=s, **terms).expected_cost for s in ("nodes", "bucket")}
     advice = cm.optimize(program, **terms)
-    assert advice.store == cheaper
-    assert costs[cheaper] <= 1.01 * min(costs.values())
+    assert advice.store == min(costs, key=costs.get) == cheaper
     assert advice.expected_cost == pytest.approx(costs[cheaper])
 
 

@@ -195,10 +195,12 @@ def test_the_usual_policy_is_priced_fastest_and_writing_to_the_primary_store_unc
 
 def test_tiles_that_do_not_fit_in_memory_take_the_disks_time():
     X, nbytes = cm.placeholder((16_384, 16_384)), 2**31
-    machine = replace(COMPUTE_ONLY, memory_bytes=4 * nbytes, disk_bytes_per_second=1e8)
-    (hours,) = workload_of(cm.Program(Y=X + 1), 1, 0, machine).full_hours
-    # The store has memory for half of X and Y, and each is moved once.
-    assert hours * 3600 == pytest.approx(nbytes / 1e8)
+    machine = replace(COMPUTE_ONLY, memory_bytes=nbytes, disk_bytes_per_second=1e8)
+    workload = workload_of(cm.Program(Y=X + 1), 1, 0, machine)
+    # Y takes the place of X, and the share of each that does not fit is moved once.
+    spilled_share = 1 - workload.tile_memory_bytes / nbytes
+    assert 0.1 < spilled_share < 0.75
+    assert workload.full_hours * 3600 == pytest.approx([2 * spilled_share * nbytes / 1e8], rel=0.05)
 
 
 def test_a_version_1_machine_profile_opens_and_is_saved_as_it_was(tmp_path):
