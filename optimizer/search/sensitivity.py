@@ -16,12 +16,14 @@ from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.outcomes import OneBidSimulator
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.replay import ReplaySimulator, replay_edges
-from cumulon.optimizer.simulation.sizing import Sizer
+from cumulon.optimizer.simulation.sizing import OnDemand, Sizer
 from cumulon.optimizer.simulation.traces import Traces, draw_paths, time_edges
+from cumulon.plans.resources import Machine
 from cumulon.tiles.grid import Floats
 
 HIT_RATE_RATIO = 2
 SLOWDOWN = 1 / 0.8
+MAX_SIMULATIONS = 2500
 
 
 class SpedUpMarket(Overlay):
@@ -63,6 +65,7 @@ def what_ifs(advice: Recommendation) -> list[WhatIf]:
         likely_transient=advice.transient if advice.spot and not advice.primary else None,
         transient_machine=advice.transient_profile,
         max_delay_hours=None,
+        simulations=min(advice.problem.simulations, MAX_SIMULATIONS),
     )
     harsher = replace(problem, market=SpedUpMarket(problem.market, HIT_RATE_RATIO))
     slow = replace(
@@ -77,9 +80,12 @@ def what_ifs(advice: Recommendation) -> list[WhatIf]:
 
 
 def _what_if(change: str, advice: Recommendation, problem: Problem, slowdown: float = 1) -> WhatIf:
+    def retimed(machine: Machine, workload: Workload) -> OnDemand:
+        sizer = Sizer(problem, machine, workload.store)
+        return sizer.roughly(workload.size.primary, workload.layout.tiling)
+
     (machine,), size = problem.machines, advice.workload.size
-    baseline = Sizer(problem, machine, advice.baseline.store).exactly(advice.baseline.primary)
-    alone = baseline
+    alone = baseline = retimed(machine, advice.baseline_option.workload)
     if size.primary and (size.primary, advice.store) != (baseline.nodes, baseline.store):
         alone = Sizer(problem, machine, advice.store).exactly(size.primary)
     problem, budget = problem.with_baseline(baseline.hours), problem.budget(baseline.cost)
@@ -87,7 +93,7 @@ def _what_if(change: str, advice: Recommendation, problem: Problem, slowdown: fl
     clusters = Clusters(problem, alone, baseline.nodes, bool(has_primaries))
     workload, spot, lean = baseline.workload, advice.spot, []
     if not spot and advice.workload is not advice.baseline_option.workload:
-        lean = [Sizer(problem, advice.profile.slowed(slowdown), advice.store).exactly(size.primary)]
+        lean = [retimed(advice.profile.slowed(slowdown), advice.workload)]
         workload = lean[0].workload
     if spot:
         splitter = clusters.splitter
