@@ -75,14 +75,19 @@ def naive_cost(test: cm.Backtest, starts: Floats, nodes: int = NAIVE_NODES) -> f
     has_all = np.floor(nodes * recording.shares + 0.5) == nodes
     is_up = has_all & (recording.prices <= advice.profile.on_demand_price)
     needs = test.source.boot_hours + alone.hours
-    bucket_cost = alone.cost - nodes * needs * advice.profile.on_demand_price
+    bill = alone.outcomes.bill.items()
+    bucket_cost = bill["requests"] + bill["storage"]
+    extras_rate = (bill["disks"] + bill["addresses"]) / needs
     spells, costs = recording.periods_hours(is_up), []
     for start in starts:
         begins, ends = np.maximum(spells[spells[:, 1] > start], start).T
         fits = ends - begins >= needs
         tries = int(fits.argmax()) + 1 if fits.any() else len(fits)
-        paid = recording.between(begins[:tries], np.minimum(ends, begins + needs)[:tries])[0].sum()
-        costs.append(nodes * paid + (bucket_cost if fits.any() else advice.baseline.cost))
+        begins, ends = begins[:tries], np.minimum(ends, begins + needs)[:tries]
+        paid = (
+            nodes * recording.between(begins, ends)[0].sum() + extras_rate * (ends - begins).sum()
+        )
+        costs.append(paid + (bucket_cost if fits.any() else advice.baseline.cost))
     return float(np.mean(costs))
 
 
@@ -92,6 +97,8 @@ def one_case(source: Source, program: str, quick: bool = False) -> dict[str, Any
         "market": SHARED_DATA / source.file,
         "spot_price": source.spot_price,
         "sigma": SIGMA,
+        # The naive clusters run at exactly the model's speed, so these do too.
+        "model_error": 0,
         "max_transient": MOST_SPOT_NODES,
         "simulations": 200 if quick else 2000,
         "folds": 1 if quick else 4,

@@ -41,7 +41,9 @@ def test_make_experiments_runs_every_one_and_the_manual_names_each():
     made = subprocess.check_output(["make", "--dry-run", "experiments"], cwd=ROOT, text=True)
     manual = " ".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
     modules = (ROOT / "experiments").glob("*.py")
-    names = {path.stem for path in modules if re.search("^def main", path.read_text("utf-8"), re.M)}
+    names = {
+        path.stem for path in modules if re.search("^(def )?main", path.read_text("utf-8"), re.M)
+    }
     assert names - {"build_catalog"} <= set(re.findall(r"\w+", made))
     assert names == set(re.findall(r"experiments\.(\w+)", manual))
 
