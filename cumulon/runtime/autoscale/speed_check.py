@@ -164,7 +164,8 @@ def _task_seconds(
     template = layout.template
     files = tuple((m, file_layout(template, m, stream_bytes(machine))) for m in streamed)
     sizes, cases = JobCases.of(template, False).with_splits(layout.tiling, files, layout.splits)
-    seconds: Floats = TaskModel(sizes, machine).task_seconds(nodes)[cases] - machine.task_seconds
+    whole = TaskModel(sizes, machine).task_seconds(nodes, mirrored_share=0)
+    seconds: Floats = whole[cases] - machine.task_seconds
     return seconds
 
 
