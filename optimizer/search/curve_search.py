@@ -1,6 +1,7 @@
 """The search for plans that bid once and lose all spot nodes together. Its cells share their cost
 curves, so it can try every bid and node count."""
 
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -22,7 +23,7 @@ FULL_SEARCH_JOBS = 24
 FULL_SEARCH_PLACES = 16
 """Past this, cells start from regular patterns of syncs, and only the best are improved."""
 EXHAUSTIVE_PLACES = 12
-COARSE_COUNTS = 14
+COARSE_COUNTS = CLIMBING_COUNTS = 14
 POLISHED_COUNTS, POLISHED_BIDS = 3, 3
 POLISHING_JOB_STEPS = 2000
 NEGLIGIBLE_CHANGE = 1e-4
@@ -84,14 +85,34 @@ class CurveSearch(GridSearch):
         self._choices: dict[int, Choice] = {}
 
     def _fill(self, counts: Sequence[int], on_progress: Callable[[float], None]) -> None:
-        for done, count in enumerate(counts, 1):
-            search, bids = self.sync_search(count), range(len(self.bids))
-            if self.uses_patterns:
-                choice = search.best_of(self._patterns, dict.fromkeys(bids, ()))
+        """Like counts want like syncs. So of many, only some climb to their own, and the others
+        take the best of their two neighbours' sets."""
+        climbers = list(counts)
+        if len(counts) > CLIMBING_COUNTS and not (self.problem.thorough or self.uses_patterns):
+            places = np.geomspace(1, len(counts), CLIMBING_COUNTS).round().astype(int)
+            climbers = [counts[place - 1] for place in np.unique(places)]
+        borrowers = sorted({*counts} - {*climbers})
+        for done, count in enumerate([*climbers, *borrowers], 1):
+            if done <= len(climbers):
+                self._climb(count)
             else:
-                choice = search.improved(search.greedy(bids))
-            self._choices[count], self._found[count] = choice, search.cells(choice)
+                after = bisect(climbers, count)
+                below, above = (self._choices[each] for each in climbers[after - 1 : after + 1])
+                search, sets = self.sync_search(count), {*below.values(), *above.values()}
+                self._keep(count, search, search.best_of(sorted(sets), below))
             on_progress(done / len(counts))
+        for count in {*self._best_counts()[:POLISHED_COUNTS]} & {*borrowers}:
+            self._climb(count)
+
+    def _climb(self, count: int) -> None:
+        search, bids = self.sync_search(count), range(len(self.bids))
+        if self.uses_patterns:
+            self._keep(count, search, search.best_of(self._patterns, dict.fromkeys(bids, ())))
+        else:
+            self._keep(count, search, search.improved(search.greedy(bids)))
+
+    def _keep(self, count: int, search: SyncSearch, choice: Choice) -> None:
+        self._choices[count], self._found[count] = choice, search.cells(choice)
 
     def _finished(self) -> list[Cell]:
         if self.uses_patterns and not self.is_rough:

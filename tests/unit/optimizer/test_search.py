@@ -325,3 +325,12 @@ def test_a_spike_under_way_is_not_assumed_to_end_soon(tmp_path):
     advice = plan_small(write_history(tmp_path / "h.json", records))
     assert advice.transient == 0
     assert any("ends in a price spike" in warning for warning in advice.warnings)
+
+
+def test_node_counts_that_borrow_their_syncs_cost_about_the_same():
+    terms = {"max_transient": 24, "simulations": 300}
+    quick, full = (plan_small("ec2-2014", thorough=each, **terms) for each in (False, True))
+    assert quick.plan == full.plan
+    borrowed = {cell[:2]: cell.expected_cost for cell in quick.grid}
+    for cell in (cell for cell in full.grid if cell.is_feasible(0.95) and cell[:2] in borrowed):
+        assert borrowed[cell[:2]] == pytest.approx(cell.expected_cost, rel=0.01)
