@@ -15,99 +15,91 @@ CLUSTERS = {"one_node": (1, 2), "two_nodes": (2, 1)}
 """The nodes, and the slots of each."""
 
 
-def ridge(files: InputFiles) -> cm.Program:
-    rows = files.rows(44_000)
-    X, y = files.dense(rows, 2000), files.dense(rows)
-    return cm.Program(w=cm.linalg.solve(X.T @ X + 0.1 * cm.eye(2000), X.T @ y))
-
-
-def logistic_regression(files: InputFiles) -> cm.Program:
-    rows = files.rows(200_000)
-    X, y = files.dense(rows, 200), files.dense(rows) > 0.5
-
-    def descend(w: cm.Matrix) -> cm.Matrix:
-        return w - 0.01 / rows * (X.T @ (1 / (1 + cm.exp(-(X @ w))) - y))
-
-    return cm.Program(w=cm.iterate(descend, cm.zeros(200), 50).state)
-
-
-def k_means(files: InputFiles) -> cm.Program:
-    X = files.dense(files.rows(300_000), 64)
-
-    def move(centres: cm.Matrix) -> cm.Matrix:
-        distances = (centres * centres).sum(axis=1) - 2 * X @ centres.T
-        members = (distances.argmin(axis=1)[:, None] == cm.arange(32)).astype(float)
-        return members.T @ X / cm.maximum(members.sum(axis=0), 1)[:, None]
-
-    return cm.Program(centres=cm.iterate(move, X[:32], 18).state)
-
-
-def pca(files: InputFiles) -> cm.Program:
-    X = files.dense(files.rows(20_000), 2500)
-    centred = X - X.mean(axis=0)
-    axes = cm.random.normal(size=(2500, 60), seed=0)
-    for _ in range(8):
-        axes, _ = cm.linalg.qr(centred.T @ (centred @ axes))
-    return cm.Program(axes=axes, scores=centred @ axes)
-
-
-def pagerank(files: InputFiles) -> cm.Program:
-    pages = files.rows(500_000)
-    links = files.sparse(pages, pages, 12)
-    weights = cm.maximum(links.sum(axis=1), 1e-9)
-
-    def surf(ranks: cm.Matrix) -> cm.Matrix:
-        return 0.15 / pages + 0.85 * (links.T @ (ranks / weights))
-
-    return cm.Program(ranks=cm.iterate(surf, cm.full(pages, 1 / pages), 100).state)
-
-
-def sparse_nmf(files: InputFiles) -> cm.Program:
-    rows = files.rows(80_000)
-    V = files.sparse(rows, 15_000, 50)
-
-    def update(state: tuple[cm.Matrix, cm.Matrix]) -> tuple[cm.Matrix, cm.Matrix]:
-        W, H = state
-        W = W * (V @ H.T) / (W @ (H @ H.T) + 1e-9)
-        return W, H * (W.T @ V) / (W.T @ W @ H + 1e-9)
-
-    W, H = cm.iterate(update, (files.dense(rows, 32), files.dense(32, 15_000)), 18).state
-    return cm.Program(W=W, H=H)
-
-
-def transcendental(files: InputFiles) -> cm.Program:
-    X = files.dense(files.rows(14_000), 4000)
-    noisy = X + 0.1 * cm.random.normal(size=X.shape, seed=0)
-    signal = cm.tanh(noisy) * cm.exp(-X * X) + cm.log1p(X) * cm.sin(3 * X) + cm.sqrt(X)
-    return cm.Program(means=signal.mean(axis=1))
-
-
-def column_statistics(files: InputFiles) -> cm.Program:
-    X = files.dense(files.rows(280_000), 500)
+def correlations(files: InputFiles) -> cm.Program:
+    X = files.dense(files.rows(50_000), 1600)
     z = (X - X.mean(axis=0)) / X.std(axis=0)
-    return cm.Program(
-        least=X.min(axis=0),
-        most=X.max(axis=0),
-        skew=(z * z * z).mean(axis=0),
-        outliers=(abs(z) > 1.5).sum(axis=0),
-    )
+    return cm.Program(correlations=z.T @ z / X.shape[0])
 
 
-def covariance(files: InputFiles) -> cm.Program:
-    X = files.dense(files.rows(100_000), 1200)
-    centred = X - X.mean(axis=0)
-    return cm.Program(covariance=centred.T @ centred / (X.shape[0] - 1))
+def lasso(files: InputFiles) -> cm.Program:
+    rows = files.rows(60_000)
+    X, Y = files.dense(rows, 600), files.dense(rows, 24)
+
+    def shrink(W: cm.Matrix) -> cm.Matrix:
+        moved = W - 1e-3 / rows * (X.T @ (X @ W - Y))
+        return cm.sign(moved) * cm.maximum(abs(moved) - 1e-6, 0)
+
+    return cm.Program(W=cm.iterate(shrink, cm.zeros((600, 24)), 20).state)
 
 
-def pairwise_distances(files: InputFiles) -> cm.Program:
-    X, Y = files.dense(files.rows(38_000), 128), files.dense(12_000, 128)
-    squares = (X * X).sum(axis=1)[:, None] + (Y * Y).sum(axis=1) - 2 * X @ Y.T
-    return cm.Program(nearest=cm.sqrt(cm.maximum(squares, 0)).min(axis=1))
+def attention(files: InputFiles) -> cm.Program:
+    rows = files.rows(11_000)
+    Q, K, V = files.dense(rows, 256), files.dense(10_000, 256), files.dense(10_000, 200)
+    weights = cm.exp(Q @ K.T / 256)
+    return cm.Program(mixed=weights @ V / weights.sum(axis=1)[:, None])
+
+
+def newton_schulz(files: InputFiles) -> cm.Program:
+    size = files.rows(2100)
+    A = files.dense(size, size) / size
+    return cm.Program(X=cm.iterate(lambda X: 2 * X - X @ A @ X, A.T / size, 7).state)
+
+
+def gaussian_mixture(files: InputFiles) -> cm.Program:
+    X = files.dense(files.rows(150_000), 100)
+
+    def update(means: cm.Matrix) -> cm.Matrix:
+        odds = cm.exp(X @ means.T / 50 - (means * means).sum(axis=1) / 100)
+        shares = odds / odds.sum(axis=1)[:, None]
+        return shares.T @ X / shares.sum(axis=0)[:, None]
+
+    return cm.Program(means=cm.iterate(update, X[:48], 16).state)
+
+
+def hubs(files: InputFiles) -> cm.Program:
+    pages = files.rows(300_000)
+    links = files.sparse(pages, pages, 20)
+
+    def refine(scores: cm.Matrix) -> cm.Matrix:
+        found = links @ (links.T @ scores)
+        return found / found.sum()
+
+    return cm.Program(scores=cm.iterate(refine, cm.ones(pages), 40).state)
+
+
+def graph_convolution(files: InputFiles) -> cm.Program:
+    nodes = files.rows(120_000)
+    links, H = files.sparse(nodes, nodes, 15), files.dense(nodes, 96)
+    for layer in range(6):
+        H = cm.maximum(links @ H @ cm.random.normal(0, 0.02, (96, 96), seed=layer), 0)
+    return cm.Program(pooled=H.mean(axis=0))
+
+
+def portfolio_risk(files: InputFiles) -> cm.Program:
+    factors, weights = files.dense(400, 1500), files.dense(1500, 100)
+    shocks = cm.random.normal(size=(files.rows(60_000), 400), seed=0)
+    losses = (1 - cm.exp(0.001 * (shocks @ factors))) @ weights
+    return cm.Program(mean=losses.mean(axis=0), spread=losses.std(axis=0))
+
+
+def kernel_ridge(files: InputFiles) -> cm.Program:
+    rows = files.rows(40_000)
+    X, centres, y = files.dense(rows, 80), files.dense(1800, 80), files.dense(rows)
+    K = cm.tanh(X @ centres.T / 80) ** 2
+    return cm.Program(w=cm.linalg.solve(K.T @ K + cm.eye(1800), K.T @ y))
+
+
+def sparse_sketch(files: InputFiles) -> cm.Program:
+    A = files.sparse(files.rows(150_000), 30_000, 40)
+    basis = cm.random.normal(size=(30_000, 40), seed=0)
+    for _ in range(7):
+        basis, _ = cm.linalg.qr(A.T @ (A @ basis))
+    return cm.Program(basis=basis)
 
 
 HELD_OUT = (
-    *(ridge, logistic_regression, k_means, pca, pagerank, sparse_nmf, transcendental),
-    *(column_statistics, covariance, pairwise_distances),
+    *(correlations, lasso, attention, newton_schulz, gaussian_mixture, hubs, graph_convolution),
+    *(portfolio_risk, kernel_ridge, sparse_sketch),
 )
 
 
@@ -120,7 +112,7 @@ def main(quick: bool) -> dict[str, Any]:
     with TemporaryDirectory() as folder:
         files, out = InputFiles(Path(folder), 50 if quick else 1), Path(folder, "out")
         if quick:
-            runs = forecast_and_run(TUNING[:1], files, local_machine(1, 2**32), 1, 1, out)
+            runs = forecast_and_run(TUNING[-1:], files, local_machine(1, 2**32), 1, 1, out)
             return figures | {"tuning_one_node": summary(runs)}
         for name, programs, rounds in (("held_out", HELD_OUT, 3), ("tuning", TUNING, 2)):
             for cluster, (nodes, slots) in CLUSTERS.items():

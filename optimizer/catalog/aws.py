@@ -14,7 +14,7 @@ from cumulon.optimizer.catalog import region_name
 from cumulon.optimizer.catalog.estimates import estimated_machine
 from cumulon.optimizer.catalog.saved import load_prices, load_profiles
 from cumulon.plans.disks import MAX_DISK_BYTES_PER_SECOND, USUAL_DISK_BYTES_PER_SECOND
-from cumulon.plans.resources import Machine
+from cumulon.plans.resources import KernelCosts, Machine
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.units import format_count
 
@@ -87,6 +87,7 @@ class AwsType(NamedTuple):
             store_bytes_per_second=cycles * CORE_STORE_BYTES_PER_CYCLE,
             disk_bytes_per_second=min(ebs_rate, USUAL_DISK_BYTES_PER_SECOND),
             max_disk_bytes_per_second=min(ebs_rate, MAX_DISK_BYTES_PER_SECOND),
+            kernel_costs=KernelCosts(),
             price_region=region,
         )
 

@@ -23,6 +23,7 @@ MOST_STEPS, FEWEST_STEPS, JOB_STEPS = 9, 5, 300
 WORTH_A_LOOK = 0.005
 """The least gain, as a share, for which another cluster is laid out."""
 MAX_REFUSALS = 40
+RETRY_SHARES = 0.75, 0.5
 SPOT_MARGIN_RATIO = 1.05
 """For syncs and hits, over the time of the same nodes on demand."""
 REDO_RATIO = 1.5
@@ -67,6 +68,11 @@ class TypeSearch:
         self._best(self._cost_within(limit_hours), singles)
         if (cheapest := self._best(self._cost_within(limit_hours), allowed)) is None:
             raise self._refusals[-1]
+        for share in RETRY_SHARES:
+            # Guesses near a tight deadline are mostly too hopeful, so it aims well inside it.
+            if cheapest.hours > limit_hours:
+                self._best(self._cost_within(share * limit_hours), allowed)
+                cheapest = self._best(self._cost_within(limit_hours), allowed) or cheapest
         if problem.has_time_limit:
             fastest = self._best(self._time_within(NEAR_CHEAPEST_RATIO * cheapest.cost), allowed)
             limit_hours = self._limit_hours(problem.with_baseline((fastest or cheapest).hours))

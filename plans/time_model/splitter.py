@@ -323,14 +323,17 @@ class Splitter:
     def _job_seconds(self, sizes: TaskSizes, size: ClusterSize) -> Floats:
         has_mirrors = size.primary > 1 and not self.policy.uses_bucket
         mirrored = self.primary_share(size) if has_mirrors else 0
+        has_caches = all(size) and self.policy.caches_reads and not self.policy.uses_bucket
+        # The paper's model, whose profiles have no kernel costs, sends every read anywhere.
+        spread = size.nodes, mirrored, 2 if has_caches and self.machine.kernel_costs else 1
         slot_groups = [
-            (nodes * machine.slots, self._model(sizes, machine).task_seconds(size.nodes, mirrored))
+            (nodes * machine.slots, self._model(sizes, machine).task_seconds(*spread))
             for machine, nodes in self._nodes_by_machine(size)
         ]
         model = self._model(sizes, self.machine)
         seconds = makespan(sizes.tasks, slot_groups, self.task_spread) + model.straggling_seconds
         if self.transient_machine is not self.machine and size.primary:
-            return np.where(sizes.tasks == 1, model.task_seconds(size.nodes, mirrored), seconds)
+            return np.where(sizes.tasks == 1, model.task_seconds(*spread), seconds)
         return seconds
 
     def _nodes_by_machine(self, size: ClusterSize) -> list[tuple[Machine, int]]:

@@ -35,12 +35,16 @@ class TaskModel:
         """Without its reads."""
         self.straggling_seconds: Floats = blas_seconds * sizes.excess_share
 
-    def task_seconds(self, nodes: int, mirrored_share: float) -> Floats:
+    def task_seconds(self, nodes: int, mirrored_share: float = 0, stores: int = 1) -> Floats:
         """With reads spread evenly over the nodes, unless they are local or streamed.
-        `mirrored_share` of the tasks copy their results to a second node."""
+        `mirrored_share` of the tasks copy their results to a second node. The nodes form so many
+        `stores`, each with its own copy of the inputs."""
         machine, sizes = self._machine, self.sizes
         per_remote_byte = machine.slots * (1 - 1 / nodes) / machine.network_bytes_per_second
         link_seconds = sizes.remote_bytes * per_remote_byte
+        if stores > 1:
+            input_bytes = np.maximum(sizes.remote_bytes - sizes.made_bytes, 0)
+            link_seconds -= input_bytes * (per_remote_byte * (stores - 1) / (nodes - 1))
         seconds: Floats = self._one_node_seconds + link_seconds
         if mirrored_share and machine.mirror_bytes_per_second:
             # A task waits until its copies are confirmed. Later ones then find more tiles at hand.

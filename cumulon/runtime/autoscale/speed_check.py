@@ -164,7 +164,7 @@ def _task_seconds(
     template = layout.template
     files = tuple((m, file_layout(template, m, stream_bytes(machine))) for m in streamed)
     sizes, cases = JobCases.of(template, False).with_splits(layout.tiling, files, layout.splits)
-    whole = TaskModel(sizes, machine).task_seconds(nodes, mirrored_share=0)
+    whole = TaskModel(sizes, machine).task_seconds(nodes)
     seconds: Floats = whole[cases] - machine.task_seconds
     return seconds
 

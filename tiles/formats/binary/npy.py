@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import threading
 import tokenize
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +26,7 @@ from cumulon.tiles.sources import as_matrix, check_supported
 
 _HEADER_BLOCK_BYTES = 2**12
 _LOCAL_BATCH_BYTES = 2**20
+_MAX_SKIPPED_RATIO = 8
 _PARSING = threading.Lock()
 """Before Python 3.11.8, threads that parse Python at once can fail."""
 
@@ -127,6 +129,8 @@ class NpySource(FileSource):
                     start, stop = self._span(part)
                     stream.seek(start)
                     batch[:] = self._cells(stream.read(stop - start), part)
+            elif 0 < gap <= _MAX_SKIPPED_RATIO * values[0].nbytes:
+                _read_rows(stream.fileno(), self._span(region)[0], values, gap)
             else:
                 start = self._span(region)[0]
                 for number, line in enumerate(values if gap else [values]):
@@ -142,6 +146,20 @@ class NpySource(FileSource):
             raise EOFError(f"the bytes from {start:,} on are not all there")
         strides = self._row_bytes, self.dtype.itemsize
         return np.ndarray(region_shape(region), self.header.dtype, content, strides=strides)
+
+
+def _read_rows(descriptor: int, start: int, values: Tile, gap_bytes: int) -> None:
+    """Many rows to a call. With one for each row, threads mostly wait for the interpreter."""
+    skipped = bytearray(gap_bytes)
+    row_bytes = values[0].nbytes + gap_bytes
+    # A call takes at most 1,024 buffers, and reads under 2 GiB.
+    step = min(max(2**30 // row_bytes, 1), 512)
+    for first in range(0, len(values), step):
+        buffers = [each for row in values[first : first + step] for each in (row, skipped)]
+        wanted = len(buffers) // 2 * row_bytes - gap_bytes
+        if os.preadv(descriptor, buffers[:-1], start) < wanted:
+            raise EOFError("it ends early")
+        start += wanted + gap_bytes
 
 
 def read_header(stream: IO[bytes]) -> Header:
