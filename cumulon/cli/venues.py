@@ -13,7 +13,7 @@ import click
 from cumulon.api import run
 from cumulon.api.result import Result
 from cumulon.cli.options import given
-from cumulon.cloud.aws.settings import EC2, provider_of
+from cumulon.cloud.aws.settings import EC2, provider_of, read_settings
 from cumulon.language.program import Program, compile_for
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.store_policy import StorePolicy
@@ -93,6 +93,10 @@ def run_attached(request: Request, address: str, flags: dict[str, Any]) -> Resul
                 f"the cluster has {size.primary} and {size.transient}, so its cost will not hold"
             )
         return run.run(request.program, cluster, **request.options)
+
+
+def region_in(cloud_file: Path) -> str | None:
+    return read_settings(cloud_file).named_region if provider_of(cloud_file) == EC2 else None
 
 
 def run_in_cloud(

@@ -188,7 +188,8 @@ def test_what_runs_already_counts_against_its_own_quota(case):
     assert case.check().status == 0
     case.aws.end(case.aws.living[0])
     case.account.quotas = {STANDARD_SPOT: 16 + 3, STANDARD_ON_DEMAND: 18 + 15}
-    assert re.findall(r"(\d+) are in use", case.check().err) == ["16", "4"]
+    assert re.findall(r"(\d+) are in use", refusal := case.check().err) == ["16", "4"]
+    assert f"Plan again with --region {REGION} --spot-quota 15," in refusal
 
 
 @pytest.mark.slow

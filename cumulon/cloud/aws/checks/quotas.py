@@ -72,10 +72,19 @@ def check_quotas(account: Account, spec: LaunchSpec, findings: Findings) -> None
             "quotas",
             f"the {quota} in {spec.region} is {limit} vCPUs, of which {in_use} are in use, and "
             f"the run takes {wanted[quota]}{reserve}",
-            "Plan again for fewer nodes, or ask for more, which can take a day",
+            f"Plan again {_within(quota, limit - in_use, spec.region)}, or ask for more, which can "
+            "take a day",
             f"aws service-quotas request-service-quota-increase --service-code ec2 --quota-code "
             f"{quota.code} --desired-value {in_use + wanted[quota]} --region {spec.region}",
         )
+
+
+def _within(quota: Quota, free_vcpus: int, region: str) -> str:
+    """The flags that bound a plan. It knows neither the cloud file's region nor what is in use."""
+    if quota not in _STANDARD:
+        return f"with --region {region} and no --machine, for the standard types"
+    flag = "--spot-quota" if quota.is_spot else "--on-demand-quota"
+    return f"with --region {region} {flag} {max(free_vcpus, 0)}"
 
 
 def _read_limits(
