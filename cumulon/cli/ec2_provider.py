@@ -24,7 +24,7 @@ from cumulon.cloud.aws.quote import quote
 from cumulon.cloud.aws.settings import read_settings
 from cumulon.language.program import Program
 from cumulon.plans.disks import Storage
-from cumulon.plans.physical.input_access import streamable_inputs
+from cumulon.plans.physical.input_access import local_inputs, streamable_inputs
 from cumulon.plans.time_model.storage import storage_beside_bucket, storage_of, streamed_for
 from cumulon.reports.text.run_summaries import bill_summary
 from cumulon.reports.text.terminal import as_text
@@ -140,22 +140,17 @@ def _storage(request: Request, spec: LaunchSpec) -> Storage:
         return storage_of(layout, spec.machine)
     template, machine = layout.template, spec.pools.spot.machine
     # What the nodes cannot read themselves is sent to them, and they must keep it.
-    readable = {m for m in streamable_inputs(template) if not _is_local(template.inputs[m].source)}
+    readable = streamable_inputs(template) - local_inputs(template).keys()
     streamed = streamed_for(layout, machine, nodes) & readable
     return storage_beside_bucket(layout, streamed, machine, nodes)
-
-
-def _is_local(source: object) -> bool:
-    return not isinstance(source, WatchedSource) or source.files[0].is_local
 
 
 def _relayed_bytes(program: Program, out: str) -> tuple[float, float]:
     """Of the inputs and of the outputs that pass through this computer, and so the scheduler."""
     template = program.template
-    inputs = zip(template.inputs, template.matrices, strict=False)
     outputs = () if is_in_s3(out) else template.outputs.values()
     return (
-        sum(matrix.nbytes for leaf, matrix in inputs if _is_local(leaf.source)),
+        sum(local_inputs(template).values()),
         sum(template.matrices[m].nbytes for m in outputs),
     )
 

@@ -63,11 +63,16 @@ def bill_scope(advice: Recommendation) -> str:
     text = "Costs are simulated, in US dollars for one run."
     if left_out:
         return f"{text} They leave out {', '.join(left_out)} and tax."
-    outputs = "come back to this computer" if problem.downloads_outputs else "stay there"
-    return (
-        f"{text} They include {format_hours(start_up_hours)} for the nodes to start, and no tax. "
-        f"Inputs are taken to be in a bucket in the nodes' region, and the outputs to {outputs}."
+    files = (
+        "Inputs are taken to be in a bucket in the nodes' region, and the outputs to stay there."
     )
+    if problem.downloads_outputs:
+        files = (
+            "The outputs come back to this computer. Its files are taken to move as fast as a "
+            "bucket's."
+        )
+    start_up = format_hours(start_up_hours)
+    return f"{text} They include {start_up} for the nodes to start, and no tax. {files}"
 
 
 def _machine(machine: Machine) -> str:

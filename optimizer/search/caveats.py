@@ -9,10 +9,20 @@ from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.plans.lowering.jobs import Gathered
 from cumulon.plans.lowering.template import LoopBlock, Template
 from cumulon.plans.operators.products import Product
-from cumulon.tiles.units import format_count, format_dollars, format_hours
+from cumulon.plans.physical.input_access import local_inputs
+from cumulon.tiles.units import (
+    SECONDS_PER_HOUR,
+    format_bytes,
+    format_count,
+    format_dollars,
+    format_hours,
+)
 
 SHORT_RUN_HOURS = 1 / 6
 MAX_LISTED_LOOPS = 2
+LINK_MBIT_PER_SECOND = 100
+"""Of the user's computer, as an example."""
+LINK_SHARE_WORTH_TELLING, LINK_HOURS_WORTH_TELLING = 0.1, 1 / 60
 
 
 def cautions(
@@ -48,6 +58,8 @@ def cautions(
             f"The bill jumps every {format_hours(unit)}, and the cheapest plan often ends just "
             "before it does. A slightly slower run may then cost much more."
         )
+    if not Traits.of(problem.market).follows_paper:
+        found += _about_link(workload, outcomes)
     found += _about_program(problem.template)
     if search.shortcuts:
         found.append(
@@ -66,6 +78,21 @@ def _about_capacity(market: Market, transient: int) -> list[str]:
     return [
         f"The history never had more than {format_count(int(recording.most_nodes), 'node')}. The "
         f"plan assumes that {transient:,} are available in the same proportion."
+    ]
+
+
+def _about_link(workload: Workload, outcomes: Outcomes) -> list[str]:
+    nbytes = sum(local_inputs(workload.layout.template).values()) + workload.egress_bytes
+    hours = 8 * nbytes / (1e6 * LINK_MBIT_PER_SECOND) / SECONDS_PER_HOUR
+    run_hours, bill = workload.start_up_hours + float(outcomes.hours.mean()), outcomes.bill.items()
+    if hours <= max(LINK_SHARE_WORTH_TELLING * run_hours, LINK_HOURS_WORTH_TELLING):
+        return []
+    rent = sum(bill[item] for item in ("on_demand", "spot", "disks", "addresses"))
+    return [
+        f"The plan leaves out the time to move {format_bytes(nbytes)} between this computer and "
+        f"rented nodes. At {LINK_MBIT_PER_SECOND} Mbit/s that adds {format_hours(hours)} and "
+        f"{format_dollars(rent * hours / run_hours)}. To avoid it, keep dense inputs in a bucket, "
+        "as .npy, Parquet or Zarr."
     ]
 
 

@@ -72,6 +72,16 @@ def _is_close(cost: ReadCost, least: ReadCost, bytes_ratio: float) -> Any:
     return (cost.weight <= most_weight) & (cost.bytes_read <= bytes_ratio * least.bytes_read)
 
 
+def local_inputs(template: Template) -> dict[int, int]:
+    """The bytes of each input that must be sent from the driver to nodes on other computers."""
+    return {
+        matrix: template.matrices[matrix].nbytes
+        for matrix, leaf in enumerate(template.inputs)
+        if leaf.source is not None
+        and (not isinstance(leaf.source, WatchedSource) or leaf.source.files[0].is_local)
+    }
+
+
 def streamable_inputs(template: Template) -> set[int]:
     """The files, and placeholders for files, that only jobs read."""
     named = set(template.outputs.values())
