@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cumulon.language.program import Program, template_of
 from cumulon.optimizer.billing import Billing, find_billing
 from cumulon.optimizer.catalog import region_name
-from cumulon.optimizer.catalog.aws import aws_types
+from cumulon.optimizer.catalog.aws import aws_types, with_spot_prices
 from cumulon.optimizer.catalog.presets import PRESETS
 from cumulon.optimizer.catalog.saved import Quotas, load_quotas
 from cumulon.optimizer.catalog.shortlist import Machines, Shortlist, make_shortlist
@@ -23,6 +23,7 @@ from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.io.files import PathLike
 from cumulon.tiles.io.locations import is_url
+from cumulon.tiles.units import format_count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,9 +82,16 @@ def prepare_problem(program: Program, options: PlanOptions) -> PreparedProblem:
     source = MarketSource(options.market, options.series, terms)
     shortlist = make_shortlist(_wanted_machines(options, source), options.catalog, options.region)
     machines, spot_machine = _machines(options, shortlist, source)
+    notes, region = shortlist.notes, options.region
+    if source.known == "aws" and not source.has_price:
+        if spot_machine:
+            (spot_machine,), guessed = with_spot_prices((spot_machine,))
+        else:
+            machines, guessed = with_spot_prices(machines)
+        notes += guessed
     priced = [machine for machine in machines if machine.spot_price] or machines
     market = source.fit(spot_machine or priced[0])
-    notes, traits, region = shortlist.notes, Traits.of(market), options.region
+    traits = Traits.of(market)
     if region and traits.zone and region_name(region) != region_name(traits.zone):
         notes += (f"The on-demand prices are for {region}, but the spot prices for {traits.zone}.",)
     now, offer = datetime.now(), shortlist.offer
@@ -120,7 +128,12 @@ def prepare_problem(program: Program, options: PlanOptions) -> PreparedProblem:
         notes=notes,
     )
     if not (source.has_price or spot_machine or problem.chooses_spot_type):
-        problem = replace(problem, machines=tuple(priced))
+        if left_out := len(machines) - len(priced):
+            notes += (
+                "Spot nodes beside primary nodes have their type, so the search and the baseline "
+                f"leave out {format_count(left_out, 'type')} with no spot price.",
+            )
+        problem = replace(problem, machines=tuple(priced), notes=notes)
     if (spot_quota, on_demand_quota) != (None, None) and options.machine is None:
         # The other families have quotas of their own, which are 0 on a fresh account.
         standard = tuple(machine for machine in problem.machines if is_standard(machine.name))

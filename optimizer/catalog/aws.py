@@ -171,6 +171,27 @@ def built_in_machine(name: str) -> Machine:
     return listed.profile(source, CATALOG_REGION, (listed.on_demand_price, spot_price))
 
 
+def with_spot_prices(machines: tuple[Machine, ...]) -> tuple[tuple[Machine, ...], tuple[str, ...]]:
+    """If none has a spot price, AWS's types among them get one. Also returns a note on that."""
+    listed = {each: aws_types().get(each.name.lower()) for each in machines}
+    if any(each.spot_price for each in machines) or not any(listed.values()):
+        return machines, ()
+    savings = {m: kind.spot_saving for m, kind in listed.items() if kind and kind.spot_saving}
+    source = f"to follow the Spot Advisor's savings of {aws_catalog().advisor_on}"
+    if not savings:
+        savings = {machine: 0.0 for machine, kind in listed.items() if kind}
+        source = "to be the on-demand price, which it never exceeds"
+    priced = (
+        replace(each, spot_price=(1 - savings[each]) * each.on_demand_price)
+        if each in savings
+        else each
+        for each in machines
+    )
+    which = machines[0].name if len(machines) == 1 else "these types"
+    note = f"No spot price is known for {which}, so it is taken {source}. --spot-price gives one."
+    return tuple(priced), (note,)
+
+
 def _with_speeds_of(measured: Machine, listed: Machine) -> Machine:
     """The run that measured it may have left cores idle, or rented another disk."""
     return replace(
