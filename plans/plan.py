@@ -37,6 +37,8 @@ class Forecast:
     """All three are of a run without a hit, with its inputs and outputs in the bucket."""
     bill: dict[str, float] = field(default_factory=dict)
     """The items of `cost`. A plan of version 1 has none, and leaves out the start-up."""
+    model_error: float = 0.0
+    """What the figures allow for. A run keeps the same margin for its deadline."""
 
     def __post_init__(self) -> None:
         figures = vars(self) | self.bill

@@ -283,12 +283,19 @@ class Recommendation:
     def grid_primary(self) -> int:
         return self.clusters.primary
 
+    @property
+    def required_chance(self) -> float:
+        """Of keeping the budget: `sigma` or, where no plan has that, what on-demand nodes have."""
+        if self.p_within_budget >= self.problem.sigma:
+            return self.problem.sigma
+        return min(self.p_within_budget, self.baseline_outcomes.chance_within(self.budget))
+
     def candidates(self) -> Iterator[tuple[int, Cell, bool]]:
         """Every cell tried, with its primary nodes and whether it meets the user's conditions."""
-        problem = self.problem
+        problem, least_chance = self.problem, self.required_chance
         for primary, cells in ({self.grid_primary: self.grid} | self.rival_grids).items():
             is_allowed = problem.chooses_primary or primary == problem.primary
-            yield from ((primary, c, is_allowed and c.is_feasible(problem.sigma)) for c in cells)
+            yield from ((primary, c, is_allowed and c.is_feasible(least_chance)) for c in cells)
 
     @property
     def pools(self) -> ClusterPools:
@@ -322,6 +329,7 @@ class Recommendation:
                 self.bytes_to_store,
                 self.bytes_from_store,
                 self.bill,
+                self.workload.model_error,
             ),
             profiles=pools.machines,
         )

@@ -57,7 +57,7 @@ class Replanner:
         syncs = tuple(Sync(*pair) for pair in sorted(plan.sync_periods.items())) if plan else ()
         self.choice = Choice(cluster.size.transient, self.market.reserve, syncs)
         self.records: list[dict[str, Any]] = []
-        self._model_error = max(MODEL_ERRORS[each.provenance] for each in self._planned)
+        self._model_error = plan.forecast.model_error if plan and plan.forecast else 0.0
         self._is_loading = True
         self._times, self._judged_seconds = TaskTimes(), 0.0
 
@@ -96,7 +96,7 @@ class Replanner:
         real = [each.applied_to(m) for each, m in zip(corrections, self._planned, strict=True)]
         error = self._model_error
         if measured_share(corrections[-1], self._layout, backlog.left, self._planned[-1]) > 1 / 2:
-            self._model_error = MODEL_ERRORS["measured"]
+            self._model_error = min(error, MODEL_ERRORS["measured"])
         real_hours, planned_hours, assumed_hours = (
             self._hours_left(each, backlog) for each in (real, self._planned, self._profiles)
         )

@@ -10,6 +10,7 @@ import cumulon as cm
 from cumulon.optimizer.catalog.aws import aws_offer
 from cumulon.optimizer.catalog.saved import data_folder, load_profiles
 from cumulon.runtime.autoscale import speed_check
+from cumulon.runtime.autoscale.replanner import Replanner
 from cumulon.runtime.autoscale.saved_profile import save_measured
 from cumulon.runtime.autoscale.speed_check import Correction, measure
 from cumulon.runtime.scheduler.task_times import Setting, TaskTotals
@@ -176,3 +177,11 @@ def test_slow_products_are_told_from_fast_passes():
     assert flops == pytest.approx(2 * 64_000 * 8000**2 / 1e9, rel=0.05)
     found = ratios(3 * flops + packing / 2, passes / 2)
     assert found["products"] > 2.5 and found["passes"] < 0.7
+
+
+@pytest.mark.parametrize("error", [0, 0.4])
+def test_a_run_keeps_the_margin_that_its_plan_was_priced_with(error, monkeypatch):
+    plan = plan_with(primary=0, model_error=error)
+    layout = plan.layout(PROGRAM.template)
+    replanner = Replanner(RentedSimulator(monkeypatch, plan, 1), layout, plan, plan.policy, 2)
+    assert replanner.work_profile(1).workload.model_error == error
