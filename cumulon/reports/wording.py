@@ -11,6 +11,7 @@ from cumulon.plans.disks import MIB, USUAL_DISK_BYTES_PER_SECOND, USUAL_DISK_GB
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 MAX_LISTED_SYNCS = 16
+LEAST_LIMITING_SHARE = 0.1
 
 
 def format_chance(probability: float) -> str:
@@ -64,7 +65,9 @@ def _nodes(advice: Recommendation) -> str:
     steady = advice.pools.steady
     price = format_dollars(steady.machine.on_demand_price)
     on_demand = format_count(steady.count, f"on-demand {steady.machine.name} node")
-    on_demand += f" at {price} an hour {'each' if advice.primary else 'for the scheduler'}"
+    on_demand += f" at {price} an hour"
+    if advice.primary != 1:
+        on_demand += " each" if advice.primary else " for the scheduler"
     cores = ""
     if advice.slots < (advice.profile.vcpus or 0):
         cores = f", using only {format_count(advice.slots, 'core')} of each"
@@ -75,7 +78,7 @@ def _nodes(advice: Recommendation) -> str:
     spot = format_count(advice.transient, kind)
     price = format_dollars(advice.problem.market.start_price)
     if advice.bid is None:
-        spot += f" at {price}"
+        spot += f" at {price} an hour{' each' if advice.transient > 1 else ''}"
     else:
         spot += f" with a bid of {format_dollars(advice.bid)} (the price is now {price})"
     if not advice.primary:
@@ -175,6 +178,11 @@ _RESOURCES = {
 def limit(advice: Recommendation) -> str:
     resource, share = _RESOURCES[advice.bottleneck], advice.limit.saved_share
     text = f"The work is limited by {resource}: twice as much would shorten it by {share:.0%}."
+    if share < LEAST_LIMITING_SHARE:
+        text = (
+            f"No one resource limits the work. Twice the {resource} helps most, and would shorten "
+            f"it by {share:.0%}."
+        )
     if advice.problem.start_up_hours > advice.expected_hours / 2:
         text += " Most of the time and the bill go to starting the nodes."
     return text
@@ -183,7 +191,7 @@ def limit(advice: Recommendation) -> str:
 ALTERNATIVE_COLUMNS = "Alternative", "Nodes", "Expected cost", "Time", "Within budget"
 _ALTERNATIVES = {
     "on-demand": "All on demand",
-    "one-machine": "One big machine",
+    "one-machine": "One machine",
     "all-spot-restart": "All spot, restarting",
 }
 

@@ -104,9 +104,9 @@ class CautiousMarket(Reclaiming):
         harshest = Survival.at_rate(CAUTIOUS_LOSSES_PER_HOUR).capped(usual.cap_hours)
         super().__init__(market, harshest, wait_hours, groups=1)
         self.calmer = Reclaiming(market, usual, wait_hours)
-        rate = usual.rate_per_hour
+        rate = np.format_float_positional(usual.rate_per_hour, 1, fractional=False, trim="-")
         self.description += (
             " That rate is assumed, for want of a history. The figures are for it, and the plan "
             "keeps its promise down to "
-            + (f"the Spot Advisor's {rate:.1g} an hour." if rate else "no losses at all.")
+            + (f"the Spot Advisor's {rate} an hour." if float(rate) else "no losses at all.")
         )

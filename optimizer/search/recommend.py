@@ -19,6 +19,7 @@ from cumulon.optimizer.search.validation import Validator
 from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.sizing import OnDemand, Sizer
+from cumulon.plans.resources import Machine
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.units import format_dollars
 
@@ -81,6 +82,11 @@ def recommend(
     else:
         reason = _why_not_spot(search, lean, min(problem.sigma, lean_chance))
     if (types := len(problem.machines)) > 1:
+        if barred := sum(not _fits_quotas(problem, machine) for machine in problem.machines):
+            reason += (
+                f" The quotas allow no spot plan on {barred:,} of the types, so larger quotas may "
+                "lower the bill."
+            )
         reason = f"The search compared {types:,} machine types. {reason}"
     return Recommendation(
         problem=problem,
@@ -102,6 +108,10 @@ def recommend(
         warnings=cautions(search, outcomes, budget, workload),
         search_seconds=time.perf_counter() - started,
     )
+
+
+def _fits_quotas(problem: Problem, machine: Machine) -> bool:
+    return bool(problem.most_nodes(machine, is_spot=True) and problem.most_reserve(machine))
 
 
 def _choose_clusters(
@@ -193,7 +203,7 @@ def _grid(search: GridSearch, budget: float) -> list[Cell]:
         sorted({c.bid for c in search.cells}) or search.usual_bids,
     )
     is_in_time = alone.worst_hours <= (search.problem.allowed_hours or math.inf)
-    figures = alone.cost, float(alone.cost <= budget), is_in_time
+    figures = alone.cost, alone.outcomes.chance_within(budget), is_in_time
     return [Cell(0, bid, (), *figures) for bid in bids] + search.cells
 
 

@@ -72,9 +72,11 @@ def _before_the_command(command: str, program: "Program") -> str:
         steps.append("write cloud.toml (cumulon cloud check --cloud cloud.toml says how)")
     if ANY_BUCKET in command:
         steps.append("name your bucket")
-    return (
-        f"To run the plan{''.join(f', {step}' for step in steps)}{', and type' if steps else ''}:"
-    )
+    where = ""
+    if " --cloud cloud.toml" not in command:
+        where = " on this computer (or with --scheduler, on machines that you rent yourself)"
+    before = "".join(f", {step}" for step in steps)
+    return f"To run the plan{where}{before}{', and type' if steps else ''}:"
 
 
 def report_saved_files(out: Path) -> None:

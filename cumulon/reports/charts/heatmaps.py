@@ -60,11 +60,11 @@ def cost_heatmap(advice: Recommendation) -> Figure:
 
 def risk_heatmap(advice: Recommendation) -> Figure:
     risks = [1 - point.cell.p_within_budget for point in _points(advice)]
-    allowed = float(np.clip(1 - advice.problem.sigma, 0.001, 0.99))
+    allowed = float(np.clip(1 - advice.required_chance, 0.001, 0.99))
     norm = TwoSlopeNorm(allowed, 0, max(*risks, 1.01 * allowed))
     title = f"Chance of paying more than the budget of {money(advice.budget)}"
     figure, mesh = _heatmap(advice, title, risks, norm)
-    label = f"Chance of an overrun (white: the limit, {format_chance(1 - advice.problem.sigma)})"
+    label = f"Chance of an overrun (white: the limit, {format_chance(1 - advice.required_chance)})"
     _even_scale(figure.colorbar(mesh, label=label), ticker.PercentFormatter(1))
     return figure
 
@@ -108,23 +108,27 @@ def _heatmap(
         axes.set_xticks(columns, [str(nodes[at]) for at in columns])
     else:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    beside = f", beside {advice.grid_primary} on-demand" if has_bids else ""
+    if not advice.grid_primary:
+        beside = f" of {advice.transient_profile.name} (0 is the baseline)"
     axes.set(
-        xlabel="Spot nodes" + (f", beside {advice.grid_primary} on-demand" if has_bids else ""),
+        xlabel=f"Spot nodes{beside}",
         ylabel="Bid, per node and hour" if has_bids else "On-demand nodes",
     )
 
     name = "no spot nodes"
     if advice.spot:
         terms = f"at a bid of {money(advice.bid)}" if advice.bid else f"beside {advice.primary:,}"
+        terms = terms if advice.bid or advice.primary else advice.machine
         name = f"{advice.transient:,} {terms}, {money(advice.expected_cost)}"
     column = nodes.searchsorted(advice.transient) if has_few_columns else advice.transient
     level = (advice.bid or 0) if has_bids else advice.primary
     place = column, min(int(levels.searchsorted(level)), len(levels) - 1)
     star = axes.plot(*place, **STAR, label=f"Recommended: {name}")
-    label = f"Ruled out: under {format_chance(advice.problem.sigma)} within budget"
-    if advice.problem.deadline_hours:
+    label = f"Ruled out: under {format_chance(advice.required_chance)} within budget"
+    if advice.problem.deadline_hours or advice.problem.time_limit_hours:
         label += ", or late"
-    if not (has_bids or advice.problem.chooses_primary):
+    if advice.problem.primary and not has_bids:
         label += ", or other on-demand nodes"
     add_legend(figure, [*star, Patch(label=label, **hatching)])
     return figure, mesh

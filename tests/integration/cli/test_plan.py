@@ -4,13 +4,15 @@ import json
 import shlex
 import time
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cumulon as cm
-from cumulon.optimizer.catalog.saved import data_folder
+from cumulon.cli import venues
+from cumulon.optimizer.catalog.saved import RegionPrices, data_folder, save_prices
 
 PROGRAM = """
 import cumulon as cm
@@ -31,7 +33,7 @@ def files(cli):
 
 def test_the_last_line_runs_the_plan(cli):
     printed = cli(*PLAN).out
-    assert "limited by" in printed and "One big machine" in printed
+    assert "limited by" in printed and "One machine" in printed
     command = printed.splitlines()[-1]
     assert command == json.loads(cli(*PLAN, "--json").out)["command"]
     words = shlex.split(command)
@@ -53,3 +55,14 @@ def test_a_run_that_cannot_meet_its_clock_deadline_does_not_start(cli):
     refused = cli("run", *PLAN[1:4], "--plan", "late.json", "--out", "results")
     assert (refused.status, "the run may need" in refused.err) == (2, True)
     assert not Path("results").exists()
+
+
+def test_a_cloud_run_without_a_plan_is_planned_for_its_own_region(cli, monkeypatch):
+    requests = []
+    monkeypatch.setattr(venues, "run_in_cloud", lambda request, *_: requests.append(request) or {})
+    for region, price in (("eu-west-1", 0.08), ("ap-south-1", 0.05)):
+        save_prices(RegionPrices(region, date.today(), {"c7g.large": price}, {"c7g.large": 0.02}))
+    Path("cloud.toml").write_text('zone = "eu-west-1a"')
+    done = cli("run", *PLAN[1:], "--cloud", "cloud.toml", "--out", "results", "--json")
+    assert done.status == 0, done.err
+    assert requests[0].plan.profiles[0].on_demand_price == 0.08

@@ -140,6 +140,9 @@ def test_where_no_plan_is_safe_enough_a_cheaper_one_still_beats_the_baseline():
     assert advice.transient == 1
     assert advice.alternatives[0].p_within_budget < advice.p_within_budget < 0.9
     assert any("cumulon calibrate" in text for text in advice.warnings)
+    cells = {c.transient: (c, is_allowed) for n, c, is_allowed in advice.candidates() if n == 1}
+    assert cells[0][0].p_within_budget == advice.alternatives[0].p_within_budget
+    assert cells[1][1]
 
 
 @pytest.mark.parametrize(
@@ -167,3 +170,33 @@ def test_a_faster_disk_is_rented_only_where_it_pays():
     )
     assert fast.plan.profiles[0].disk_mib_per_second == fast.disk_mib_per_second > 125
     assert fast.expected_cost < 0.8 * usual.expected_cost
+
+
+QUICK = {"simulations": 100, "max_transient": 2}
+
+
+def test_a_type_without_a_spot_price_can_be_named():
+    advice = cm.optimize(square_chain(1, 24_000), machine="m8a.8xlarge", **QUICK)
+    assert (advice.primary, advice.transient) == (1, 0)
+    assert any("taken to be the on-demand price" in text for text in advice.warnings)
+
+
+def test_a_profile_of_an_aws_type_gets_the_advisors_saving():
+    listed = find_machine("c7g.large")
+    own = replace(listed, on_demand_price=2 * listed.on_demand_price, spot_price=None)
+    advice = cm.optimize(square_chain(1, 24_000), machine=own, **QUICK)
+    assert advice.problem.market.start_price == pytest.approx(2 * listed.spot_price, rel=1e-3)
+
+
+def test_types_that_primary_nodes_or_quotas_rule_out_are_counted():
+    terms = {"machine": "c7g.large,c7g.xlarge,m8a.large", "primary": 1, "spot_quota": 3}
+    advice = cm.optimize(square_chain(1, 24_000), **terms, **QUICK)
+    assert any("leave out 1 type with no spot price" in text for text in advice.warnings)
+    assert "no spot plan on 1 of the types" in advice.reason
+
+
+def test_large_local_files_get_a_warning(tmp_path):
+    np.lib.format.open_memmap(path := tmp_path / "X.npy", "w+", float, (1_250_000, 100))
+    program = cm.Program(total=cm.load(path).sum())
+    advice = cm.optimize(program, machine="c7g.large", store="nodes", **QUICK)
+    assert any("954 MiB" in text and "adds 80 s" in text for text in advice.warnings)
