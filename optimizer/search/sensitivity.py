@@ -10,7 +10,7 @@ import numpy as np
 from cumulon.optimizer.markets.market import NO_BID, Market, Overlay, PricePaths, Traits
 from cumulon.optimizer.model.timing import time_layout
 from cumulon.optimizer.model.workload import Workload
-from cumulon.optimizer.search.recommend import recommend
+from cumulon.optimizer.search.recommend import WORTH_A_CHANGE, recommend
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.outcomes import OneBidSimulator
@@ -122,7 +122,9 @@ def _what_if(change: str, advice: Recommendation, problem: Problem, slowdown: fl
     )
     # The short search may pass over the plan that the full one found.
     is_sound = in_time >= best_in_time and chance >= problem.least_chance
-    stays = is_sound and cost <= best.expected_cost
+    # Other traces would give one plan two costs.
+    ours, theirs = ((a.machine, a.workload.size, a.bid, a.syncs) for a in (advice, best))
+    stays = ours == theirs or (is_sound and cost <= (1 + WORTH_A_CHANGE) * best.expected_cost)
     winner = advice if stays else best
     return WhatIf(
         change=change,

@@ -95,7 +95,7 @@ def frontier(advice: Recommendation) -> Figure:
     panels = figure.subplots(1, 3, sharey=True)
     for axes, (name, values, chosen) in zip(panels, risks, strict=True):
         axes.plot(values, costs, "o", color=BLUE, markersize=4, label="A plan with spot nodes")
-        axes.plot(values[alone], costs[alone], "s", color=INK, label="The baseline")
+        axes.plot(values[alone], costs[alone], "s", color=INK, label="No spot nodes")
         axes.plot(chosen, advice.expected_cost, **STAR, label="Recommended")
         axes.set_xlabel(name)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(3))

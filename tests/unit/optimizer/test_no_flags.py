@@ -47,6 +47,11 @@ def test_rsvd_1_saves_half_of_the_whole_bill(rsvd):
     assert rsvd.cost_range[0] < rsvd.expected_cost < rsvd.cost_range[1] == rsvd.cost_p95
 
 
+def test_a_what_if_gives_one_plan_one_cost(rsvd):
+    same = [w for w in rsvd.sensitivity if (w.transient, w.syncs) == (rsvd.transient, rsvd.syncs)]
+    assert same and all(row.best_expected_cost == row.expected_cost for row in same)
+
+
 def test_it_says_what_it_assumed_and_what_else_one_could_do(rsvd):
     text = " ".join(rsvd.assumptions)
     for fact in ("on 2026-07-20", "days old", "0.05 times an hour", "is assumed", "is estimated"):
