@@ -26,6 +26,7 @@ from cumulon.tiles.units import HOURS_PER_DAY, format_hours
 
 MAX_FOLDS, MAX_RUNS = 50, 10_000
 FEW_DISJOINT_RUNS = 20
+CHANCE_TOLERANCE = 0.05
 COST_WARNING_RATIO = 1.1
 
 
@@ -118,9 +119,12 @@ class Backtest:
         found = [text for text in first.warnings if text not in about_past]
         if (ratio := self.observed.mean_cost / self.promised.mean_cost) > COST_WARNING_RATIO:
             found.append(f"Runs cost {ratio - 1:.0%} more than promised: the market got worse.")
-        if self.observed.p_within_budget < first.problem.sigma:
+        sigma, promised = first.problem.sigma, self.promised.p_within_budget
+        # A plan that could not promise sigma has its own warning, and the history is not to blame.
+        least_chance = sigma if promised >= sigma else promised - CHANCE_TOLERANCE
+        if self.observed.p_within_budget < least_chance:
             found.append(
-                f"The budget was kept in fewer runs than sigma, {first.problem.sigma:g}, asks for: "
+                f"The budget was kept in fewer runs than sigma, {sigma:g}, asks for: "
                 "on this history, the past was no safe guide."
             )
         if self.disjoint_runs < FEW_DISJOINT_RUNS:

@@ -53,3 +53,10 @@ def test_what_cannot_be_backtested_is_refused(market, message, tmp_path):
     short = write_history(tmp_path / "h.json", price_records([0, 1.5], [0.02, 0.02]))
     with pytest.raises(cm.CumulonError, match=message):
         cm.backtest(PROGRAM, market=market or short, **TERMS)
+
+
+def test_the_history_is_not_blamed_for_the_models_error(tmp_path):
+    path = write_history(tmp_path / "h.json", price_records([0, 5000], [0.5, 0.5]))
+    test = cm.backtest(PROGRAM, market=path, **TERMS | {"model_error": 0.25}, folds=1)
+    assert test.observed.p_within_budget < 0.9
+    assert not any("no safe guide" in text for text in test.warnings)
