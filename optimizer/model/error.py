@@ -10,7 +10,7 @@ from cumulon.tiles.grid import Floats
 MODEL_ERRORS = {"measured": 0.2, "estimated": 0.3}
 """The standard deviation of that factor's logarithm, by where the profile comes from. The first is
 the least that puts 90% of the tuning runs of `experiments.accuracy` inside their range. The second
-is assumed: one run in ten is then off by a factor of 1.5 or more."""
+is assumed: one run in ten is then off by a factor of 1.6 or more."""
 MAX_MODEL_ERROR = 0.5
 P95_DEVIATIONS = 1.645
 MAX_ERROR_DEVIATIONS = 2
