@@ -23,6 +23,7 @@ from cumulon.runtime.backends.dask.session import DaskSession
 from cumulon.runtime.protocol import Delivered, Event, Tick
 from cumulon.tiles.grid import Tiling
 from cumulon.tiles.io import lease
+from tests.support.machines import MachineWithoutTileMemory
 
 HARMS = ("kill", "kill", "stop", "notice", "join", "damage", "kill driver")
 EVENTS = 55
@@ -58,11 +59,6 @@ def plan_for(program: cm.Program) -> cm.Plan:
 _SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP, "notice": signal.SIGTERM}
 
 
-class _MachineWithoutTileMemory(cm.Machine):
-    def tile_memory_bytes(self, working_bytes: float | None) -> float:
-        return 0
-
-
 class _FaultyCluster(cm.LocalCluster):
     def __init__(self, rng: random.Random, may_kill_driver: bool, folder: Path) -> None:
         super().__init__(
@@ -76,7 +72,7 @@ class _FaultyCluster(cm.LocalCluster):
 
     def _start(self) -> None:
         # With no memory for tiles, every read is of a file, where damage shows.
-        self._share = _MachineWithoutTileMemory(**vars(self._share))
+        self._share = MachineWithoutTileMemory(**vars(self._share))
         super()._start()
 
     def open_session(self, run: str) -> DaskSession:

@@ -78,7 +78,7 @@ class Provisioner:
         self._retime(1.0)
         self._job_weights, total = self._job_hours, self._work_profile.mode_costs.work_hours
         self._expected = self._done = PRIOR_SHARE * total
-        self._hours, self._unseen = hours, 0.0
+        self._hours = hours
         self._left = float(backlog.left @ self._job_weights) if backlog else total
 
     def wanted(
@@ -120,14 +120,13 @@ class Provisioner:
             nodes.reserve / max(work_profile.reserve, 1),
         )
         speed = float(work_profile.speed(np.array(shares[0]), shares[1]))
-        self._unseen += (hours - self._hours) * speed
-        progress = max(self._left - left, 0)
-        # Work shows only when a task ends, so up to a job's worth may be done and not yet seen.
-        settled = max(self._unseen - self._job_weights.max(), min(self._unseen, progress))
-        self._expected, self._unseen = self._expected + settled, self._unseen - settled
-        self._done += progress
+        self._expected += (hours - self._hours) * speed
+        self._done += max(self._left - left, 0)
         self._hours, self._left = hours, left
-        ratio = self._expected / self._done
+        # Work shows only when a task ends, so up to a job's worth may be done and not yet seen.
+        # The belief moves only as far as it must to agree with that.
+        most_done = self._done + min(float(self._job_weights.max()), left)
+        ratio = min(max(self._ratio, self._expected / most_done), self._expected / self._done)
         if not 1 / RETIMING_RATIO < ratio / self._ratio < RETIMING_RATIO:
             self._retime(ratio)
 

@@ -49,7 +49,7 @@ def test_a_data_folder_that_cannot_be_written_does_not_stop_the_plan(cli, monkey
 
 
 def test_a_run_that_cannot_meet_its_clock_deadline_does_not_start(cli):
-    cli(*PLAN, "--machine", "c7g.large", "--deadline", "2035-01-01 9:00", "--json")
+    cli(*PLAN, "--machine", "c7g.large", "--primary", 1, "--deadline", "tomorrow 23:00", "--json")
     (path,) = data_folder().glob("plans/*")
     replace(cm.Plan.load(path), deadline_at=time.time() + 60).save("late.json")
     refused = cli("run", *PLAN[1:4], "--plan", "late.json", "--out", "results")

@@ -26,7 +26,7 @@ def test_the_nodes_that_are_launched_cost_what_was_forecast_in_its_time(aws, mon
     now = fleet.time()
     monkeypatch.setattr(fleet, "time", lambda: now)
     nodes = fleet.Fleet(spec := launch_spec(Settings(region=REGION), plan))
-    assert spec.disk_gb > 50 and plan.transient
+    assert plan.transient and spec.machine.disk_mib_per_second > 125
     nodes.launch_primaries()
     nodes.launch(nodes.pools.spot)
     now += 3600 * plan.forecast.hours

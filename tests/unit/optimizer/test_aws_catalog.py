@@ -104,7 +104,8 @@ def test_a_saved_profile_gives_its_speeds_but_not_its_price():
 
 def test_a_known_quota_bounds_the_plan():
     saved.save_quotas(saved.Quotas("us-east-1", TODAY, 5, 6))
-    program, terms = square_chain(1, 60_000), {"machine": "c7g.*", "simulations": 100}
+    program, terms = square_chain(20, 10_000), {"machine": "r7g.*", "simulations": 100}
+    terms["model_error"] = 0
     advice = cm.optimize(program, **terms)
     assert 0 < advice.transient * advice.profile.slots <= 5
     assert 0 < advice.reserve * advice.profile.slots <= 6 - 2
@@ -112,7 +113,7 @@ def test_a_known_quota_bounds_the_plan():
     assert any("quota of 5 spot vCPUs" in text for text in advice.assumptions)
     assert "no room for a spot node" in cm.optimize(program, spot_quota=0, **terms).reason
     with pytest.raises(cm.CumulonError, match="quota of 6 on-demand vCPUs has no room for 1 node"):
-        cm.optimize(program, machine="c7g.2xlarge")
+        cm.optimize(program, machine="r7g.2xlarge")
 
 
 @pytest.mark.parametrize(

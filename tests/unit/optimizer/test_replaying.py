@@ -142,7 +142,8 @@ def test_the_deadline_holds_in_any_market_however_wrong_the_plan_was_about_it(wi
     assert outcomes.misses(3) == 0
     # Only the fastest runs can do without it.
     assert outcomes.used_reserve[shares.max(axis=0) == 0].mean() > 0.75
-    assert not outcomes.used_reserve[shares.min(axis=0) == 1].any()
+    # With all spot nodes at hand, only the slowest need it.
+    assert outcomes.used_reserve[shares.min(axis=0) == 1].mean() < 0.25
 
 
 @pytest.mark.slow

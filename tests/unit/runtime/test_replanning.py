@@ -124,6 +124,7 @@ def test_a_tiny_run_and_a_local_one_save_nothing(monkeypatch):
 
 
 MACHINE = replace(aws_offer("us-east-1").machines["c7i.2xlarge"].with_slots(1), task_seconds=1e-9)
+MACHINE = replace(MACHINE, kernel_costs=None)
 A = cm.placeholder((64_000, 8000))
 
 
