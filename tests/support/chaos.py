@@ -23,6 +23,8 @@ from tests.support.s3_proxy import S3Proxy
 from tests.support.simulator import Fault, Simulator
 
 HANG_SECONDS = 150
+_ROOT = str(Path(__file__).parents[2])
+"""The workers import the driver's profile from here."""
 _COUNTED = "hits", "tiles_recomputed", "tasks_rerun", "tiles_saved"
 _KINDS: list[Any] = ["kill"] * 4 + ["freeze", "slow", "damage", "join", "join", "notice", "notice"]
 
@@ -90,7 +92,7 @@ def real(seed: int) -> Counter[str]:
             try:
                 driver = subprocess.run(
                     command,
-                    env=os.environ | environment | {"TMPDIR": str(scratch)},
+                    env=os.environ | environment | {"TMPDIR": str(scratch), "PYTHONPATH": _ROOT},
                     capture_output=True,
                     text=True,
                     timeout=HANG_SECONDS,

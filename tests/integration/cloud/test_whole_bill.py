@@ -22,6 +22,7 @@ def test_the_nodes_that_are_launched_cost_what_was_forecast_in_its_time(aws, mon
     machine = replace(listed, disk_bytes_per_second=listed.max_disk_bytes_per_second)
     A = cm.placeholder((100_000, 100_000))
     terms = CALM | {"store": "nodes" if primary else "bucket", "max_transient": 4}
+    terms |= {} if primary else {"deadline": "100h"}
     plan = cm.optimize(cm.Program(Y=A @ A), machine=machine, primary=primary, **terms).plan
     now = fleet.time()
     monkeypatch.setattr(fleet, "time", lambda: now)

@@ -52,7 +52,9 @@ def test_slow_nodes_are_joined_by_more_and_keep_the_deadline_and_the_bits(option
     assert_pinned_keys("run, replan", record)
     assert "3 times as long as planned" in line and "may miss" not in line
     assert cluster.hours < DEADLINE_HOURS and sum(cluster.most_nodes.values()) > plan.size.nodes
-    assert record["expected_cost"] == pytest.approx(cluster.bill()["cost"], rel=0.25)
+    assert record["expected_hours"] == pytest.approx(cluster.hours, rel=0.25)
+    # The job under way was cut for other nodes. Here that costs a wave, and so calls the reserve.
+    assert 0.8 < cluster.bill()["cost"] / record["expected_cost"] < 1.6
     assert same_bits(result["Y"], cm.run(PROGRAM, plan=plan, store="nodes")["Y"])
 
 
