@@ -6,8 +6,8 @@ import numpy as np
 
 import cumulon as cm
 from cumulon.optimizer.model.syncs import SyncPlaces
-from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.search.curve_search import CurveSearch
+from cumulon.optimizer.search.machines.baselines import choose_baseline
 from cumulon.optimizer.simulation.clusters import Clusters
 from experiments._support.common import experiment
 from tests.support.paper import OneCluster, advise, multiply_chain, rsvd_chain

@@ -12,8 +12,8 @@ import numpy as np
 
 import cumulon as cm
 from cumulon.cli.commands.demo import paper_rsvd_1
-from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.search.curve_search import CurveSearch
+from cumulon.optimizer.search.machines.baselines import choose_baseline
 from cumulon.optimizer.simulation.clusters import Clusters
 from experiments._support.common import experiment
 from tests.support.paper import PAPER_TERMS, multiply_chain

@@ -11,7 +11,7 @@ import cumulon as cm
 from cumulon.api.problem import PlanOptions, prepare_problem
 from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.optimizer.catalog.aws import aws_types
-from cumulon.optimizer.search.baselines import best_of, sized_options
+from cumulon.optimizer.search.machines.baselines import best_of, sized_options
 from cumulon.optimizer.search.recommend import recommend
 from cumulon.optimizer.simulation.sizing import faster_disks
 from cumulon.tiles.errors import TooLargeError

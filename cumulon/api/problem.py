@@ -16,7 +16,7 @@ from cumulon.optimizer.catalog.type_names import is_standard
 from cumulon.optimizer.durations import Duration, optional_hours, parse_deadline
 from cumulon.optimizer.markets import MarketSource, market_terms
 from cumulon.optimizer.markets.market import Market, Traits
-from cumulon.optimizer.search.survey import Survey, survey
+from cumulon.optimizer.search.machines.survey import Survey, survey
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.resources import Machine

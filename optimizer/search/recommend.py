@@ -8,10 +8,10 @@ from contextlib import suppress
 import numpy as np
 
 from cumulon.optimizer.markets.market import Traits
-from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.search.caveats import cautions
 from cumulon.optimizer.search.curve_search import CurveSearch
 from cumulon.optimizer.search.grid_search import GridSearch
+from cumulon.optimizer.search.machines.baselines import choose_baseline
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.replay_search import ReplaySearch
 from cumulon.optimizer.search.sync_search import Cell

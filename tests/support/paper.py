@@ -12,8 +12,8 @@ from cumulon.optimizer.billing import RULES
 from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.optimizer.markets.random_walk import EC2_2014
 from cumulon.optimizer.model.syncs import Syncs
-from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.search.curve_search import CurveSearch
+from cumulon.optimizer.search.machines.baselines import choose_baseline
 from cumulon.optimizer.search.sync_search import Cell
 from cumulon.optimizer.search.validation import SpotPlan
 from cumulon.optimizer.simulation.clusters import Clusters

@@ -7,9 +7,9 @@ import cumulon as cm
 from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.optimizer.model.syncs import SyncPlaces
-from cumulon.optimizer.search.baselines import choose_baseline
 from cumulon.optimizer.search.bids import bid_ladder
 from cumulon.optimizer.search.curve_search import CurveSearch
+from cumulon.optimizer.search.machines.baselines import choose_baseline
 from cumulon.optimizer.search.sync_search import SyncSearch
 from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.outcomes import OneBidSimulator

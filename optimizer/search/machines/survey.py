@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cumulon.optimizer.markets.market import Market
-from cumulon.optimizer.search.baselines import best_of, sized_options
-from cumulon.optimizer.search.type_search import TypeSearch
+from cumulon.optimizer.search.machines.baselines import best_of, sized_options
+from cumulon.optimizer.search.machines.type_search import TypeSearch
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.sizing import OnDemand
 from cumulon.plans.resources import Machine

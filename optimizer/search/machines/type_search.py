@@ -8,7 +8,7 @@ import numpy as np
 
 from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.model.error import P95_DEVIATIONS, error_factors
-from cumulon.optimizer.search.type_estimates import TypeEstimates, undominated
+from cumulon.optimizer.search.machines.type_estimates import TypeEstimates, undominated
 from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
 from cumulon.optimizer.simulation.sizing import NEAR_CHEAPEST_RATIO, OnDemand, Sizer, faster_disks
 from cumulon.optimizer.usage import hourly_bill

@@ -1,0 +1,1 @@
+"""Chooses machine types and on-demand clusters, before any market is simulated."""
