@@ -15,6 +15,7 @@ import numpy as np
 
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.bounded_evaluation import sparse_steps
+from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.splitter import Splitter
@@ -132,13 +133,15 @@ class _Needs(NamedTuple):
         for job in template.jobs:
             reads.update(dict.fromkeys(job.reads, job.runs))
         read_once = {matrix for matrix in range(inputs) if reads[matrix] <= 1}
+        # The largest machine's layout may spend memory on partial sums, which others do without.
+        lean = Layout(template, timed.layout.tiling, (Split(1, 1, 1),) * len(template.jobs))
         return cls(
             max(timed.seconds - other_seconds, 0) * core.flops_per_second,
             other_seconds * core.elements_per_second,
             sum(sizes[:inputs]),
             sum((n - 1) * sizes[matrix] for matrix, n in reads.items() if matrix < inputs),
             sum(n * sizes[matrix] for matrix, n in reads.items() if matrix >= inputs),
-            max(resident_bytes(timed.layout, streamed=read_once), 1),
+            max(resident_bytes(lean, streamed=read_once), 1),
             SPARSE_TILE_SHARE if any(map(sparse_steps, template.jobs)) else TILE_SHARE,
         )
 

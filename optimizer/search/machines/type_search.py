@@ -22,6 +22,7 @@ MOST_STEPS, FEWEST_STEPS, JOB_STEPS = 9, 5, 300
 """The clusters that are laid out for one question: fewer for a program of many jobs."""
 WORTH_A_LOOK = 0.005
 """The least gain, as a share, for which another cluster is laid out."""
+WORTH_A_STEP_MORE = 0.02
 MAX_REFUSALS = 40
 RETRY_SHARES = 0.75, 0.5
 SPOT_MARGIN_RATIO = 1.05
@@ -127,7 +128,7 @@ class TypeSearch:
         goal, least_hours = len(self._tried) + steps, self._estimates.least_hours
         bounds = np.where(allowed, score(least_hours, np.zeros(())), np.inf)
         while True:
-            left = goal - len(self._tried)
+            left = max(goal - len(self._tried), 0)
             hours, other_costs = self._estimates.guesses(min(2 * left / steps, 1))
             is_open = self._can_run.copy()
             for cell, option in self._tried.items():
@@ -137,7 +138,10 @@ class TypeSearch:
             known = min(self._tried, key=scores.__getitem__, default=None)
             least = scores[known] if known else np.inf
             is_open &= bounds < (1 - WORTH_A_LOOK) * least
-            if left <= 0 or not is_open.any() or len(self._refusals) > MAX_REFUSALS:
+            # A late find may be the first of a better kind, so its like get their turn.
+            is_promising = (scores[is_open] < (1 - WORTH_A_STEP_MORE) * least).any()
+            is_spent = not left and (len(self._tried) >= goal + steps or not is_promising)
+            if is_spent or not is_open.any() or len(self._refusals) > MAX_REFUSALS:
                 return self._tried[known] if known and least < np.inf else None
             best = np.where(is_open, scores, np.inf).argmin()
             self._try(*map(int, np.unravel_index(best, scores.shape)))

@@ -47,9 +47,9 @@ def rsvd():
     return cm.optimize(paper_rsvd_1(), primary=0, **AWS)
 
 
-def test_rsvd_1_saves_most_of_the_discount_without_a_primary_node(rsvd):
+def test_rsvd_1_saves_half_without_a_primary_node(rsvd):
     assert (rsvd.primary, rsvd.store) == (0, "bucket")
-    assert 0.75 * (1 - 0.14 / 0.357) <= rsvd.saving < 1 - 0.14 / 0.357
+    assert 0.5 <= rsvd.saving < 1 - 0.14 / 0.357
     assert rsvd.p_within_budget >= 0.9
     assert rsvd.hours_p95 <= 2 * rsvd.baseline.hours
 
