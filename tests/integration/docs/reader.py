@@ -90,7 +90,12 @@ class Reader:
             here = ["--host", LOOPBACK, "--dashboard-address", f"{LOOPBACK}:0"]
             here += ["--port", str(self.port)] if words[1] == "scheduler" else []
             own = [word for word in words[2:] if word not in ("2>>dask.log", "&")]
-            self._serve([*words[:2], *here, *own], lambda: is_listening(self.port))
+            # A run that states no counts takes the workers that have joined by then.
+            joined = 0 if words[1] == "scheduler" else _log().count("Registered to") + 1
+            self._serve(
+                [*words[:2], *here, *own],
+                lambda: is_listening(self.port) and _log().count("Registered to") >= joined,
+            )
         elif words[0] == "kill":
             self.end_servers()
         elif words[0] == "make":
