@@ -16,6 +16,7 @@ from experiments._support.tricky import PRICES_PER_HOUR, tricky_costs
 from experiments._support.workloads import WORKLOADS
 from tests.support.helpers import ROOT, relative_error
 from tests.support.paper import OneCluster, rsvd_chain
+from tests.unit.optimizer.support import NODE_EXTRAS
 
 PAPER_BASELINES = {"RSVD-1": 5.09, "RSVD-1, hourly": 5.22, "MM-50": 28.31}
 """In dollars, as published. The preset's speed is fitted to the first."""
@@ -185,8 +186,9 @@ def test_a_backtest_on_a_calm_real_history_saves_what_hindsight_would(shared):
     # Renting only spot nodes saves what their price does, since none is ever lost.
     source = backtest.SOURCES[0]
     records = json.loads((shared / source.file).read_text())["SpotPriceHistory"]
-    savings = [1 - float(record["SpotPrice"]) / source.on_demand_price for record in records]
-    assert figures["naive"] == pytest.approx(np.median(savings), abs=0.01)
+    spot_price = np.median([float(record["SpotPrice"]) for record in records])
+    saving = 1 - (spot_price + NODE_EXTRAS) / (source.on_demand_price + NODE_EXTRAS)
+    assert figures["naive"] == pytest.approx(saving, abs=0.01)
 
 
 @pytest.mark.slow
