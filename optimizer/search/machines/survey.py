@@ -35,7 +35,7 @@ def survey(problem: Problem, market_of: Callable[[Machine], Market] | None = Non
     if market_of is None:
         return Survey(problem, baseline, options)
     if search and problem.chooses_spot_type:
-        if found := search.best_for_spot(problem.with_baseline(baseline.hours)):
+        if found := search.best_for_spot(problem.with_baseline(baseline.hours), baseline):
             # Other types of node beside them could give other bits.
             primary = problem.primary if found.machine == baseline.machine else 0
             problem = replace(

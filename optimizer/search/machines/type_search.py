@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.model.error import P95_DEVIATIONS, error_factors
 from cumulon.optimizer.search.machines.type_estimates import TypeEstimates, undominated
+from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.problem import MAX_NODES, Problem
 from cumulon.optimizer.simulation.sizing import NEAR_CHEAPEST_RATIO, OnDemand, Sizer, faster_disks
 from cumulon.optimizer.usage import hourly_bill
@@ -23,6 +25,7 @@ MOST_STEPS, FEWEST_STEPS, JOB_STEPS = 9, 5, 300
 WORTH_A_LOOK = 0.005
 """The least gain, as a share, for which another cluster is laid out."""
 WORTH_A_STEP_MORE = 0.02
+FINALISTS, CLOSE_RATIO = 3, 1.15
 MAX_REFUSALS = 40
 RETRY_SHARES = 0.75, 0.5
 SPOT_MARGIN_RATIO = 1.05
@@ -81,7 +84,7 @@ class TypeSearch:
             self._best(self._cost_within(limit_hours), singles, 1 / 3)
         return [option for cell, option in self._tried.items() if self._may_rent[cell]]
 
-    def best_for_spot(self, problem: Problem) -> OnDemand | None:
+    def best_for_spot(self, problem: Problem, baseline: OnDemand) -> OnDemand | None:
         """The cluster that looks cheapest as spot nodes alone, within `problem`'s time."""
         limit_hours = self._limit_hours(problem) / SPOT_MARGIN_RATIO
         if problem.allowed_hours:
@@ -99,6 +102,19 @@ class TypeSearch:
             spot_rate, rate = map(np.array, rates)
             return float(cost(spot_rate, rate, np.array(option.hours), np.zeros(())))
 
+        def cost_as_spot(cell: tuple[int, int]) -> float:
+            """Spot nodes get other tiles than on-demand ones, which can change the order."""
+            option = self._tried[cell]
+            asked = replace(problem, transient_machine=option.machine)
+            if not (workload := Clusters(asked, baseline, has_primaries=False)[option.nodes]):
+                return math.inf
+            return cost_at(cell, workload.unsynced_hours)
+
+        def cost_at(cell: tuple[int, int], hours: float) -> float:
+            other = np.array(self._other_cost(cell, self._tried[cell]))
+            rates = self._spot_rates[cell], self._on_demand_rates[cell]
+            return float(cost(rates[0], rates[1], np.array(hours), other))
+
         head_rate = hourly_bill([problem.head], problem.prices).total
         can_fall_back = np.array([[problem.most_reserve(m) > 0] for m in self._machines])
         allowed = self._may_bid & can_fall_back & ~np.isnan(self._spot_rates)
@@ -107,6 +123,10 @@ class TypeSearch:
             allowed,
             3 / 2,
         )
+        costs = {c: cost_at(c, option.hours) for c, option in self._tried.items() if allowed[c]}
+        ranked = sorted(costs, key=costs.__getitem__)[:FINALISTS]
+        if len(close := [c for c in ranked if costs[c] <= CLOSE_RATIO * costs[ranked[0]]]) > 1:
+            best = self._tried[min(close, key=cost_as_spot)]
         return best and min([best, *faster_disks(problem, best)], key=exact_cost)
 
     def _cost_within(self, limit_hours: float) -> Score:
