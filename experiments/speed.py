@@ -1,134 +1,130 @@
-"""Five workloads in cumulon, beside NumPy and SciPy and beside dask.array, on the same cores."""
+"""cumulon beside the library that users would pick instead, and dask.array, on the same cores."""
 
-import logging
-import statistics
+import subprocess
 import sys
-import time
-import uuid
-from collections.abc import Callable
-from types import SimpleNamespace
+import tempfile
+import timeit
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
-import dask.array as da
+import click
 import numpy as np
-import scipy.sparse
-from dask.array.core import slices_from_chunks
-from distributed import Client, wait
+import scipy.io
 from threadpoolctl import threadpool_limits
 
 import cumulon as cm
-from experiments._support.common import experiment
-from experiments._support.workloads import WORKLOADS, Workload
+from experiments._support.common import hardware, report
+from experiments._support.in_dask import in_dask
+from experiments._support.in_turns import in_turns
+from experiments._support.workloads import WORKLOADS, Workload, random_graph
 
-DASK_PATIENCE_SECONDS = 15
-"""dask.array gets no further run once it has used this much. One run is cut off at twice it."""
+CORES = 2
+PEAK_EDGE = 3072
+DASK_START = """
+import distributed
+cluster = distributed.LocalCluster(
+    n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+)
+distributed.Client(cluster)
+print(flush=True)
+cluster.close()
+"""
+CUMULON_START = """
+import cumulon as cm
+with cm.LocalCluster(primary=1, transient=1):
+    print(flush=True)
+"""
 
 
-def _timed(action: Callable[[], Any]) -> tuple[float, Any]:
-    started = time.perf_counter()
-    result = action()
-    return round(time.perf_counter() - started, 6), result
-
-
-def against_numpy(workload: Workload, arrays: list[Any], repeats: int) -> dict[str, Any]:
-    seconds: dict[str, list[float]] = {"numpy": [], "cumulon": []}
-    with cm.LocalCluster(primary=1, transient=1) as cluster:
-        cores = sum(node.slots for node in cluster.nodes)
+def against_peer(workload: Workload, arrays: list[Any], repeats: int) -> dict[str, Any]:
+    with cm.LocalCluster(primary=1, transient=1) as cluster, threadpool_limits(CORES):
         inputs = [cm.asarray(array).persist(cluster) for array in arrays]
 
-        def run() -> cm.Result:
-            outputs: dict[str, Any] = {
-                f"Y{n}": y for n, y in enumerate(workload.program(cm, *inputs))
-            }
-            return cm.run(cm.Program(**outputs), cluster)
+        def run() -> list[Any]:
+            outputs = {f"Y{n}": y for n, y in enumerate(workload.program(cm, *inputs))}
+            result = cm.run(cm.Program(**outputs), cluster)
+            return [result[name] for name in outputs]
 
-        for _ in range(repeats):
-            with threadpool_limits(cores):
-                taken, expected = _timed(lambda: workload.by_hand(*arrays))
-            seconds["numpy"].append(taken)
-            taken, result = _timed(run)
-            seconds["cumulon"].append(taken)
-            error = np.linalg.norm(result["Y0"] - expected[0]) / np.linalg.norm(expected[0])
-            flops = [result.stats[f"flops_on_{role}"] for role in ("primary", "transient")]
-            del expected, result
-    medians = {name: statistics.median(times) for name, times in seconds.items()}
-    return {
-        "numpy_seconds": medians["numpy"],
-        "cumulon_seconds": medians["cumulon"],
-        "ratio": round(medians["cumulon"] / medians["numpy"], 3),
-        "least_share_of_flops": round(min(flops) / sum(flops), 3),
-        "relative_error": float(error),
-        "runs": seconds,
-    }
+        def error(found: Any, expected: Any) -> float:
+            return workload.error(found, expected, *arrays)
+
+        figures = in_turns(partial(workload.by_peer, *arrays), run, error, repeats)
+    return {"peer": workload.peer, "target": workload.target} | figures
 
 
-def _dask_power(A: Any, n: int) -> Any:
-    """dask.array has no matrix_power, so this squares as NumPy's does."""
-    half = A if n < 4 else _dask_power(A, n // 2)
-    return half @ half @ A if n % 2 else half @ half
+@cache
+def peak_flops_per_second(dtype: np.dtype[Any], edge: int) -> float:
+    """The best of five large products by BLAS alone, into memory that is already there."""
+    A, B, C = np.random.default_rng(0).random((3, edge, edge), dtype)
+    with threadpool_limits(CORES):
+        return 2 * edge**3 / min(timeit.repeat(lambda: np.matmul(A, B, out=C), number=1, repeat=5))
 
 
-def in_dask(workload: Workload, arrays: list[Any], repeats: int, edge: int) -> dict[str, float]:
-    # Its @ refuses sparse chunks, and its dot takes only csr_matrix.
-    linalg = SimpleNamespace(norm=da.linalg.norm, matrix_power=_dask_power)
-    xp = SimpleNamespace(matmul=da.dot, linalg=linalg)
-    arrays = [a if isinstance(a, np.ndarray) else scipy.sparse.csr_matrix(a) for a in arrays]
-    figures: dict[str, float] = {}
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "silence_logs": logging.ERROR,
-    }
-    for name, chunks in (("dask_automatic_seconds", "auto"), ("dask_chosen_seconds", edge)):
-        with Client(n_workers=2, threads_per_worker=1, **options) as client:
-            inputs = [_resident(client, array, chunks) for array in arrays]
-            seconds: list[float] = []
-            while len(seconds) < repeats and sum(seconds) < DASK_PATIENCE_SECONDS:
-                started = time.perf_counter()
-                try:
-                    results = client.compute(workload.program(xp, *inputs))
-                    wait(results, timeout=2 * DASK_PATIENCE_SECONDS)
-                    client.gather(results)
-                except TimeoutError:
-                    figures[f"{name}_cut_off"] = True
-                seconds.append(round(time.perf_counter() - started, 6))
-                del results
-            figures[name] = statistics.median(seconds)
+def load_mtx(divisor: int, repeats: int) -> dict[str, Any]:
+    (G,) = random_graph(divisor)
+    G.data = np.random.default_rng(1).random(G.nnz)
+    with tempfile.TemporaryDirectory() as folder, cm.LocalCluster(1, 1) as cluster:
+        scipy.io.mmwrite(path := Path(folder) / "graph.mtx", G)
+        return {"peer": "SciPy", "target": 1.5} | in_turns(
+            lambda: scipy.io.mmread(path).tocsr().sum(),
+            lambda: cm.run(cm.Program(total=cm.load(path).sum()), cluster)["total"],
+            lambda found, expected: float(abs(found / expected - 1)),
+            repeats,
+        )
+
+
+def start_cluster(_: int, repeats: int) -> dict[str, Any]:
+    """Until a new process says that its cluster is ready. Closing it is not timed."""
+
+    def start(program: str) -> "subprocess.Popen[bytes]":
+        process = subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE)
+        assert process.stdout and process.stdout.readline()
+        return process
+
+    starts = partial(start, DASK_START), partial(start, CUMULON_START)
+    figures = in_turns(*starts, None, repeats, after=lambda process: process.communicate())
+    return {"peer": "distributed", "target": 0.8} | figures
+
+
+OTHER_ROWS = {"load_mtx": load_mtx, "start_cluster": start_cluster}
+
+
+def _row(name: str, divisor: int, repeats: int, with_dask: bool) -> dict[str, Any]:
+    if name in OTHER_ROWS:
+        return OTHER_ROWS[name](divisor, repeats)
+    workload = WORKLOADS[name]
+    arrays = workload.inputs(divisor)
+    figures = against_peer(workload, arrays, repeats)
+    if workload.flops:
+        peak = peak_flops_per_second(arrays[0].dtype, PEAK_EDGE // divisor)
+        speed = workload.flops(*arrays) / figures["cumulon_seconds"]
+        figures |= {"peak_gflops": round(peak / 1e9), "share_of_peak": round(speed / peak, 2)}
+    if with_dask:
+        figures |= in_dask(workload, arrays, repeats, workload.chunk_edge // divisor)
     return figures
 
 
-def _resident(client: Client, array: Any, chunks: Any) -> Any:
-    """Sent chunk by chunk: inside a graph, large arrays would choke the scheduler."""
-    layout = da.empty(array.shape, chunks=chunks, dtype=array.dtype)
-    name = f"input-{uuid.uuid4().hex}"
-    blocks = np.empty(layout.numblocks, object)
-    for index, region in zip(
-        np.ndindex(blocks.shape), slices_from_chunks(layout.chunks), strict=True
-    ):
-        blocks[index] = client.scatter(array[region], hash=False)
-    graph = {(name, *index): blocks[index] for index in np.ndindex(blocks.shape)}
-    held = da.Array(graph, name, layout.chunks, meta=array[(slice(0),) * array.ndim])
-    held = held.persist()
-    wait(held)
-    return held
+@click.command()
+@click.argument("rows", nargs=-1, type=click.Choice([*WORKLOADS, *OTHER_ROWS]))
+@click.option("--dask/--no-dask", "with_dask", default=True, help="Time dask.array too.")
+@click.option("--repeats", default=5, help="How many runs each side gets.")
+@click.option("--quick", is_flag=True, help="A small size, to check that it runs.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+def main(rows: Sequence[str], with_dask: bool, repeats: int, quick: bool, as_json: bool) -> None:
+    """Medians of five runs of ROWS, by default all, with cumulon's in turns with the peer's.
 
-
-@experiment
-def main(quick: bool) -> dict[str, Any]:
-    """Medians of five runs, cumulon's in turns with NumPy's. Start-up is excluded.
-
-    The inputs are resident: for cumulon, on the primary node alone. Its time includes building and
-    compiling the program, moving tiles, and bringing the results back as arrays.
+    The inputs are resident, by `persist`. cumulon's time includes building and compiling the
+    program, moving tiles, and bringing the results back as arrays.
     """
-    divisor, repeats = (32, 1) if quick else (1, 5)
-    figures: dict[str, Any] = {"kind": "measured"}
-    for name, workload in WORKLOADS.items():
-        arrays = workload.inputs(divisor)
-        figures[name] = against_numpy(workload, arrays, repeats)
-        if not quick or name == "multiply":
-            figures[name] |= in_dask(workload, arrays, repeats, workload.chunk_edge // divisor)
-        print(name, figures[name], file=sys.stderr)
-    return figures
+    divisor, repeats = (25, 1) if quick else (1, repeats)
+    figures: dict[str, Any] = {"hardware": hardware(), "kind": "measured"}
+    for name in rows or (["multiply", "load_mtx"] if quick else [*WORKLOADS, *OTHER_ROWS]):
+        figures[name] = _row(name, divisor, repeats, with_dask)
+        if as_json:
+            click.echo(f"{name}: {figures[name]}", err=True)
+    report(figures, as_json)
 
 
 if __name__ == "__main__":

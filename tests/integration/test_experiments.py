@@ -14,7 +14,7 @@ from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from experiments import backtest, out_of_core, rsvd_saving, speed
 from experiments._support.tricky import PRICES_PER_HOUR, tricky_costs
 from experiments._support.workloads import WORKLOADS
-from tests.support.helpers import ROOT, relative_error
+from tests.support.helpers import ROOT
 from tests.support.paper import OneCluster, rsvd_chain
 from tests.unit.optimizer.support import NODE_EXTRAS
 
@@ -36,12 +36,13 @@ def quick_as_a_script(experiment):
 
 @pytest.mark.slow
 def test_the_speed_benchmark_computes_the_right_results():
-    for workload in WORKLOADS.values():
-        arrays = workload.inputs(32)
-        found = cm.compute(*workload.program(cm, *map(cm.asarray, arrays)))
-        assert relative_error(found[0], workload.by_hand(*arrays)[0]) < 1e-12
+    for name, workload in WORKLOADS.items():
+        arrays = workload.inputs(25)
+        found = [y.compute() for y in workload.program(cm, *map(cm.asarray, arrays))]
+        error = workload.error(found, workload.by_peer(*arrays), *arrays)
+        assert error < (1e-5 if "float32" in name else 1e-10), name
     multiply = WORKLOADS["multiply"]
-    assert speed.against_numpy(multiply, multiply.inputs(32), 1)["relative_error"] < 1e-12
+    assert speed.against_peer(multiply, multiply.inputs(32), 1)["error"] < 1e-12
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="each mock instance needs its own address")
