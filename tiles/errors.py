@@ -10,7 +10,18 @@ import numpy as np
 
 
 class CumulonError(Exception):
-    """Base of every error that cumulon raises on purpose."""
+    """Base of every error that cumulon raises on purpose.
+
+    Each is also the built-in error that suits it, such as a ValueError or an OSError.
+
+    Examples
+    --------
+    >>> try:
+    ...     cm.eye(2) @ cm.eye(3)
+    ... except cm.CumulonError as error:
+    ...     print(isinstance(error, ValueError))
+    True
+    """
 
 
 class BadValueError(CumulonError, ValueError):
