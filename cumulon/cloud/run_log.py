@@ -10,14 +10,15 @@ from cumulon.tiles.errors import FileError, MissingFileError, RunError
 from cumulon.tiles.io.locations import Location, locate
 from cumulon.tiles.io.remote_folder import RemoteFolder
 
-POLL_SECONDS = 3.0
 DONE, FAILED = "The run is done.\n", "The run has failed.\n"
 
 
 class RunLog:
-    def __init__(self, url: str, locations: Collection[Location] = ()) -> None:
+    def __init__(
+        self, url: str, locations: Collection[Location] = (), poll_seconds: float = 3.0
+    ) -> None:
         """Anyone who reads the bucket sees the log, so credentials of `locations` are removed."""
-        self._locations = [locate(url, None), *locations]
+        self._locations, self._poll_seconds = [locate(url, None), *locations], poll_seconds
         folder, _, self._name = url.rpartition("/")
         self._folder, self._text, self._lock = RemoteFolder(folder), "", threading.Lock()
 
@@ -51,7 +52,7 @@ class RunLog:
                     "the run's nodes are gone, and its driver never finished its log. To keep its "
                     "saved work, go on with the same command and --resume"
                 )
-            time.sleep(POLL_SECONDS)
+            time.sleep(self._poll_seconds)
 
     def _append(self, text: str) -> None:
         for location in self._locations:

@@ -89,6 +89,7 @@ class Execution:
     def run(self, outputs: Outputs | None, on_progress: Callable[[float], None]) -> Coordinator:
         """Returns the finished coordinator. Without `outputs`, the output stays on the nodes."""
         cluster, observers = self.cluster, list[Observer]()
+        plan, timing = self._options.plan, self._options.autoscale_timing
         if self._workdir:
             self._workdir.begin(self._as_plan())
         with ExitStack() as stack:
@@ -96,7 +97,7 @@ class Execution:
                 stack.callback(replayer.close)
                 observers.append(replayer)
             if isinstance(cluster, Rented):
-                autoscaler = Autoscaler(cluster, self.layout, self._options.plan, self._policy)
+                autoscaler = Autoscaler(cluster, self.layout, plan, self._policy, timing)
                 stack.callback(autoscaler.close)
                 observers.append(autoscaler)
                 self._scaling_stats["replans"] = autoscaler.replanner.records
@@ -143,7 +144,8 @@ class Execution:
             store = self._object_store(stack)
             observers = [*observers, *self._budget_guard(stack.enter_context(ExitStack()))]
             if isinstance(cluster, Rented):
-                observers.append(meter := BucketMeter(cluster, self.totals, store))
+                check_seconds = self._options.autoscale_timing.check_seconds
+                observers.append(meter := BucketMeter(cluster, self.totals, store, check_seconds))
                 stack.callback(meter.close)
             session = cluster.open_session(self.name)
             stack.callback(session.close)
@@ -225,12 +227,13 @@ class Execution:
         cluster, identity = self.cluster, self._identity
         if not (identity and isinstance(cluster, Rented)):
             return []
+        check_seconds = self._options.autoscale_timing.check_seconds
         if self._workdir:
             # Only then has the cluster checked that its nodes reach it.
             is_direct = self._policy.uses_bucket and self._workdir.store.folder.is_s3
             speed = self._profiles[-1].bucket_speed.node_bytes_per_second if is_direct else 0
-            return [BudgetGuard(cluster, nullcontext(self._workdir), stack, speed)]
-        return [BudgetGuard(cluster, self._emergency_workdir(identity), stack)]
+            return [BudgetGuard(cluster, nullcontext(self._workdir), stack, check_seconds, speed)]
+        return [BudgetGuard(cluster, self._emergency_workdir(identity), stack, check_seconds)]
 
     def _replayer(self) -> "Replayer | None":
         if (replay := self._options.replay) is None:
@@ -240,7 +243,11 @@ class Execution:
 
         if not isinstance(self.cluster, LocalCluster):
             raise BadTypeError("a replay needs a cm.LocalCluster")
-        return Replayer(replay, self.cluster, self.layout, self._options.plan, self._policy)
+        plan, check_seconds = (
+            self._options.plan,
+            self._options.autoscale_timing.replay_check_seconds,
+        )
+        return Replayer(replay, self.cluster, self.layout, plan, self._policy, check_seconds)
 
     def _require_unchanged_files(self) -> None:
         for leaf in self.layout.template.inputs:

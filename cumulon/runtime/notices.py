@@ -67,6 +67,8 @@ SERVICES = {
 class NoticeSource:
     cloud: str
     address: str | None = None
+    reprieve_seconds: float = 60.0
+    """A worker that outlives a withdrawn notice by this long is used again."""
 
     @classmethod
     def of(cls, notices: str | None, address: str | None) -> "NoticeSource | None":

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from cumulon.plans.plan import Plan
 from cumulon.runtime.autoscale.replay import Replay
+from cumulon.runtime.autoscale.timing import AutoscaleTiming
 from cumulon.runtime.scheduler.config import Timing
 from cumulon.tiles.formats.writing.draft import Draft
 from cumulon.tiles.io.files import PathLike
@@ -41,6 +42,7 @@ class RunOptions:
     replay: Replay | None = None
     save: SaveOptions = field(default_factory=SaveOptions)
     timing: Timing = field(default_factory=Timing)
+    autoscale_timing: AutoscaleTiming = field(default_factory=AutoscaleTiming)
     store: str | None = None
 
     @property

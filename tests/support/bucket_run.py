@@ -10,13 +10,14 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
 
 import cumulon as cm
 from cumulon.reports.text.progress import progress_to
-from cumulon.tiles.io import lease
+from cumulon.tiles.io.lease import Lease
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from tests.support import preloaded
 from tests.support.s3_proxy import S3Proxy
@@ -99,6 +100,6 @@ def calm_and_harmed(proxy, rows):
 
 if __name__ == "__main__":
     # The killed driver's lease would otherwise last half a minute.
-    lease.RENEW_SECONDS, lease.EXPIRY_SECONDS = 0.5, 2
+    Lease.__init__ = partialmethod(Lease.__init__, renew_seconds=0.5, expiry_seconds=2)
     with preloaded.local_clusters(lambda: sys.argv[1]):
         print(json.dumps(drive(sys.argv[2], sys.argv[3], sys.argv[4:])))

@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from functools import partialmethod
 from glob import glob
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from cumulon.plans.resources import ClusterSize
 from cumulon.runtime.backends.dask.session import DaskSession
 from cumulon.runtime.protocol import Delivered, Event, Tick
 from cumulon.tiles.grid import Tiling
-from cumulon.tiles.io import lease
+from cumulon.tiles.io.lease import Lease
 from tests.support.machines import MachineWithoutTileMemory
 
 HARMS = ("kill", "kill", "stop", "notice", "join", "damage", "kill driver")
@@ -134,5 +135,5 @@ def main(folder: Path, seed: int, attempt: int) -> None:
 
 if __name__ == "__main__":
     # A killed driver's lease would otherwise last half a minute.
-    lease.RENEW_SECONDS, lease.EXPIRY_SECONDS = 0.5, 2
+    Lease.__init__ = partialmethod(Lease.__init__, renew_seconds=0.5, expiry_seconds=2)
     main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

@@ -6,8 +6,11 @@ from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
+from cumulon.api.run import run_with
 from cumulon.runtime.autoscale import autoscaler, pool_scaler
+from cumulon.runtime.autoscale.timing import AutoscaleTiming
 from cumulon.runtime.cluster import Allowance, Limit, Offer
+from cumulon.runtime.options import RunOptions
 from cumulon.runtime.protocol import Compute, Finished, NodeJoined
 from tests.support import simulator
 from tests.support.helpers import AtOnce
@@ -26,7 +29,6 @@ class RentedSimulator(Simulator):
         monkeypatch.setattr(simulator, "HANG_SECONDS", 1e6)
         monkeypatch.setattr(simulator, "TASK_SECONDS", 0.01)
         monkeypatch.setattr(pool_scaler, "ThreadPoolExecutor", AtOnce)
-        monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 10)
         monkeypatch.setattr(autoscaler, "time", SimpleNamespace(monotonic=self.now, time=self.now))
         self.profiles, self._allowance = plan.profiles, allowance
         machine = plan.profiles[0]
@@ -44,6 +46,10 @@ class RentedSimulator(Simulator):
     @property
     def spot_nodes(self):
         return [node for node in self.nodes if not self._leases[node.address][0]]
+
+    def run_plan(self, program, plan):
+        timing = AutoscaleTiming(check_seconds=10)
+        return run_with(program, self, RunOptions(plan, autoscale_timing=timing))
 
     def send(self, command):
         if not isinstance(work := command.work, Compute):

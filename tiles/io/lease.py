@@ -20,7 +20,14 @@ CLOCK_SKEW_SECONDS = 60.0
 
 
 class Lease:
-    def __init__(self, folder: RemoteFolder) -> None:
+    def __init__(
+        self,
+        folder: RemoteFolder,
+        renew_seconds: float = RENEW_SECONDS,
+        expiry_seconds: float = EXPIRY_SECONDS,
+    ) -> None:
+        """All who share the folder must renew well within each other's `expiry_seconds`."""
+        self._renew_seconds, self._expiry_seconds = renew_seconds, expiry_seconds
         self._folder, self._holder, self._number = folder, uuid.uuid4().hex, 0
         self.was_lost = False
         """Set when a renewal finds it taken. Unlike `is_held`, it costs no request."""
@@ -54,7 +61,7 @@ class Lease:
         if not self.is_held:
             raise RunError(
                 f"another run has taken over {self._folder.url_of('')}, since this one could not "
-                f"write there for {EXPIRY_SECONDS:g} s"
+                f"write there for {self._expiry_seconds:g} s"
             )
 
     def watch(self) -> None:
@@ -90,16 +97,16 @@ class Lease:
         """Watch a file until it changes, goes or expires."""
         if (first := self._folder.read(str(number))) is None:
             return False
-        expiry = self._seen.setdefault(first, time.monotonic()) + EXPIRY_SECONDS
-        deadline = min(time.monotonic() + _seconds_left(first), expiry)
+        expiry = self._seen.setdefault(first, time.monotonic()) + self._expiry_seconds
+        deadline = min(time.monotonic() + _seconds_left(first, self._expiry_seconds), expiry)
         while time.monotonic() < deadline:
-            time.sleep(RENEW_SECONDS / 20)
+            time.sleep(self._renew_seconds / 20)
             if (now := self._folder.read(str(number))) != first:
                 return now is not None
         return False
 
     def _renew(self, is_done: threading.Event) -> None:
-        while not is_done.wait(RENEW_SECONDS):
+        while not is_done.wait(self._renew_seconds):
             with suppress(FileError):
                 if not self.is_held:
                     self.was_lost = True
@@ -119,9 +126,9 @@ class Lease:
         return (self._folder.read(str(number)) or b"").startswith(self._holder.encode())
 
 
-def _seconds_left(heartbeat: bytes) -> float:
+def _seconds_left(heartbeat: bytes, expiry_seconds: float) -> float:
     """By the holder's clock, so that nobody waits for a lease that expired long ago."""
     try:
-        return float(heartbeat.split()[1]) + EXPIRY_SECONDS + CLOCK_SKEW_SECONDS - time.time()
+        return float(heartbeat.split()[1]) + expiry_seconds + CLOCK_SKEW_SECONDS - time.time()
     except (IndexError, ValueError):
-        return EXPIRY_SECONDS
+        return expiry_seconds

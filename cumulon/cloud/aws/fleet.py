@@ -17,6 +17,7 @@ from cumulon.cloud.aws.account.instant_fleet import launch_spot, make_template
 from cumulon.cloud.aws.account.launch import LaunchRefused, launch
 from cumulon.cloud.aws.account.owners import owner_name
 from cumulon.cloud.aws.account.price_history import spot_records
+from cumulon.cloud.aws.account.timing import FleetTiming
 from cumulon.cloud.aws.bill import Meter
 from cumulon.cloud.aws.boot.startup import END_MARK, StartupScript
 from cumulon.cloud.aws.instance_request import instance_request, run_tags, spot_choices
@@ -42,10 +43,17 @@ RECLAIMED = "Server.SpotInstanceTermination"
 class Fleet:
     """Safe to use from several threads. It is pickled and sent to a detached driver."""
 
-    def __init__(self, spec: LaunchSpec, out: str | None = None, owner: str | None = None) -> None:
+    def __init__(
+        self,
+        spec: LaunchSpec,
+        out: str | None = None,
+        owner: str | None = None,
+        timing: FleetTiming | None = None,
+    ) -> None:
         """`out` is the URL that gets a detached run's log. `owner` is by default the caller, and
         also owns the nodes that a detached driver adds."""
         self.owner = owner or owner_name(spec.caller_arn)
+        self.timing = timing or FleetTiming()
         self.spec, self.run, self.launched = spec, uuid.uuid4().hex[:10], time()
         self.placement, self.head = spec.placements[0], ""
         self.zone = self.placement.zone
@@ -285,7 +293,7 @@ class Fleet:
         with self._closing:
             if self.has_ended:
                 return
-            known = self.meter.living
+            known, poll_seconds = self.meter.living, self.timing.ending_poll_seconds
             command = f"cumulon cloud down {self.run} --region {self.spec.region}"
             try:
                 self.end_instances()
@@ -293,9 +301,9 @@ class Fleet:
                     self._lock.release()
                 self.end_instances()
                 # A call that was cut short may still bring an instance.
-                sleep(tagged.POLL_SECONDS * self._launch_is_unconfirmed)
-                tagged.end_instances(self.ec2, self.run, known)
-                if not tagged.remove_setup(self.ec2, self.run):
+                sleep(poll_seconds * self._launch_is_unconfirmed)
+                tagged.end_instances(self.ec2, self.run, known, poll_seconds)
+                if not tagged.remove_setup(self.ec2, self.run, poll_seconds):
                     raise RunError("the instances are slow to go, and hold up their security group")
                 self.has_ended = True
                 # The bill depends on why each instance ended, and on the prices up to then.
@@ -333,9 +341,10 @@ class Fleet:
         """Each new instance, with the pool of its own type."""
         tags = self._tags() | {tagged.ROLE_TAG: tagged.HEAD if is_head else pool.role}
         place, count = self._placement_in(pool.zone), pool.count
+        pauses = self.timing.launch_pauses_seconds
         if not (pool.is_spot and count):
             request = self._request(pool) | {"SubnetId": place.subnet}
-            for instance in launch(self.ec2, request, tags, count, lambda: self.is_closed):
+            for instance in launch(self.ec2, request, tags, count, pauses, lambda: self.is_closed):
                 yield instance, pool
             return
         choices, pools = spot_choices(self.spec, place, self.run), {}
@@ -344,7 +353,7 @@ class Fleet:
             if choice.template not in self._templates:
                 make_template(self.ec2, choice.template, self._request(own_pool), self._tags())
                 self._templates.add(choice.template)
-        wanted = list(choices.values()), tags, count, all_or_none
+        wanted = list(choices.values()), tags, count, pauses, all_or_none
         for instance in launch_spot(self.ec2, *wanted, lambda: self.is_closed):
             yield instance, pools[instance["InstanceType"]]
 

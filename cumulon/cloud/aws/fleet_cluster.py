@@ -36,9 +36,6 @@ from cumulon.tiles.units import SECONDS_PER_HOUR, format_count
 FROZEN_SECONDS = 10.0
 CONNECT_SECONDS = 30.0
 POLL_SECONDS = 0.2
-REFRESH_SECONDS = 5.0
-STRAGGLER_SECONDS = 120.0
-"""How long to wait for the rest of a batch of nodes, once most have joined."""
 READING_SECONDS = 1.0
 RECLAIM_SECONDS = 30.0
 """EC2 gets this long after a notice expires to end the instance itself, which may make it free."""
@@ -223,13 +220,15 @@ class FleetCluster(AttachedCluster):
             spot = self._launch_transient(spec.size.transient, "spot")
         self._connect(self._await_scheduler(deadline), is_direct=False)
         never = threading.Event()
-        if len(joined := self._await_nodes(primaries, deadline, never, math.inf)) < len(primaries):
+        joined = self._await_nodes(primaries, deadline, never, needs_all=True)
+        if len(joined) < len(primaries):
             late = next(name for name in primaries if name not in self._joined())
             if fault := self._faults().get(late):
                 raise RunError(f"the primary node {late} {fault}")
             raise self._startup_error(f"only {len(joined)} of {len(primaries)} primary nodes", late)
         fleet.boot_seconds = monotonic() - started
-        deadline = min(deadline, monotonic() + STRAGGLER_SECONDS) if primaries else deadline
+        if primaries:
+            deadline = min(deadline, monotonic() + fleet.timing.straggler_seconds)
         joined = self._await_nodes(spot, deadline, never)
         if spot and not (primaries or joined):
             self._require_reclaimed(spot[0], deadline)
@@ -302,7 +301,8 @@ class FleetCluster(AttachedCluster):
         """Returns the head's address, as the driver reaches it."""
         fleet, address, refreshed = self.fleet, None, -math.inf
         while monotonic() < deadline and fleet.head in fleet.meter.living:
-            if monotonic() - refreshed > (REFRESH_SECONDS if address else POLL_SECONDS * 5):
+            pause_seconds = fleet.timing.starting_poll_seconds if address else POLL_SECONDS * 5
+            if monotonic() - refreshed > pause_seconds:
                 head, refreshed = self._poll().get(fleet.head), monotonic()
                 if not address and head and head["State"]["Name"] == "running":
                     address = str(head.get("PublicIpAddress") or head["PrivateIpAddress"])
@@ -339,7 +339,7 @@ class FleetCluster(AttachedCluster):
         names: list[str],
         deadline: float,
         cancelled: threading.Event,
-        straggler_seconds: float = STRAGGLER_SECONDS,
+        needs_all: bool = False,
     ) -> list[ClusterNode]:
         """Returns the nodes that joined in time. The other instances are ended."""
         fleet, membership, refreshed = self.fleet, self.connection.membership, monotonic()
@@ -349,10 +349,13 @@ class FleetCluster(AttachedCluster):
                 settled = self._joined().keys() | self._faults().keys()
                 if not (awaited := set(fleet.meter.living) & set(names) - settled):
                     break
-                if 2 * len(awaited) < len(names):
-                    deadline = min(deadline, monotonic() + straggler_seconds)
+                if 2 * len(awaited) < len(names) and not needs_all:
+                    deadline = min(deadline, monotonic() + fleet.timing.straggler_seconds)
                 lacks_address = any(name not in fleet.addresses for name in awaited)
-                if monotonic() - refreshed > (POLL_SECONDS if lacks_address else REFRESH_SECONDS):
+                pause_seconds = (
+                    POLL_SECONDS if lacks_address else fleet.timing.starting_poll_seconds
+                )
+                if monotonic() - refreshed > pause_seconds:
                     refreshed = monotonic()
                     self._poll()
                 self._send_key_to_new_nodes()
@@ -363,7 +366,7 @@ class FleetCluster(AttachedCluster):
             for name in (late := set(names) - joined.keys()):
                 self._monitor.end_after(name, 0)
         # A launch that brought no node at all may be about to fail.
-        goes_on = straggler_seconds < math.inf and (joined or self._has_run)
+        goes_on = not needs_all and (joined or self._has_run)
         if late and goes_on and not cancelled.is_set():
             warn(f"going on without {format_count(len(late), 'instance')} that did not join")
         return [joined[name] for name in names if name in joined]

@@ -8,8 +8,6 @@ from time import monotonic
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.tiles.errors import CumulonError
 
-REFRESH_SECONDS = 30.0
-
 
 class FleetMonitor:
     """Ends the instances of lost nodes, and all of them at a limit or once the head is gone."""
@@ -49,7 +47,7 @@ class FleetMonitor:
             with suppress(CumulonError):
                 due = {name for name, at in list(self._end_at.items()) if at <= monotonic()}
                 fleet.terminate(due & set(fleet.meter.living))
-                if monotonic() - refreshed > REFRESH_SECONDS:
+                if monotonic() - refreshed > fleet.timing.running_poll_seconds:
                     refreshed = monotonic()
                     fleet.refresh()
                     self._end_if_headless()

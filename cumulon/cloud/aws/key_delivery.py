@@ -17,8 +17,6 @@ from cumulon.cloud.aws.boot.startup import FINGERPRINT_MARK, SCHEDULER_PORT
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.runtime.backends.dask.transport.tls_keys import TlsKeys
 
-CONSOLE_SECONDS = 1.0
-"""The least time between two polls of the instances' consoles."""
 CONNECT_SECONDS = 2.0
 _FINGERPRINT = re.compile(rf"{FINGERPRINT_MARK} ([0-9A-F]{{64}})\b")
 
@@ -36,7 +34,7 @@ class Fingerprints:
             for name in set(living) - self._known.keys():
                 if shown := _FINGERPRINT.search(self._fleet.console_of(name)):
                     self._known[name] = shown[1]
-            self._next_poll = monotonic() + CONSOLE_SECONDS
+            self._next_poll = monotonic() + self._fleet.timing.console_poll_seconds
         return {name: self._known[name] for name in living if name in self._known}
 
 

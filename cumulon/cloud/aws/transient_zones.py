@@ -15,9 +15,6 @@ from cumulon.plans.provisioning import ZoneOutlook
 from cumulon.plans.resources import NodePool
 from cumulon.runtime.cluster import Offer
 
-RETRY_SECONDS = 60.0
-"""How long to wait before asking a zone again for nodes that it refused."""
-
 Request = Literal["spot", "on-demand", "move"]
 """A move asks for all of its spot nodes or none, so a zone that refuses one may still have some."""
 Launched = tuple[list[str], LaunchRefused | None]
@@ -41,7 +38,7 @@ class TransientZones:
     def pause(self, request: Request, zone: str | None = None) -> None:
         """Ask that zone, or else any, again only after the retry time."""
         for name in [zone] if zone else self._names:
-            self._retry_at[name, request] = monotonic() + RETRY_SECONDS
+            self._retry_at[name, request] = monotonic() + self._fleet.timing.zone_retry_seconds
 
     def offer(self, wanted: int) -> Offer:
         fleet, prices = self._fleet, self.chooser.prices

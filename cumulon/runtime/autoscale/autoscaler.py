@@ -12,19 +12,17 @@ from cumulon.plans.provisioning import Provisioning
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.autoscale.provisioner import Provisioner
 from cumulon.runtime.autoscale.replanner import Replanner
+from cumulon.runtime.autoscale.timing import AutoscaleTiming
 from cumulon.runtime.autoscale.transient_nodes import TransientNodes
 from cumulon.runtime.cluster import Rented
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.errors import warn
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_hours
 
-CHECK_SECONDS = 1.0
 STEP_HOURS = 10 / SECONDS_PER_HOUR
 """The longest time between two decisions that the policy allows for."""
 IDLE_SECONDS = 30.0
 """Transient nodes are released after this long in which the run only saves its outputs."""
-PATIENCE_HOURS = 0.5
-"""With no primary node and no policy, on-demand nodes come after so long without a spot node."""
 
 
 @contextmanager
@@ -38,9 +36,14 @@ def _only_warning(consequence: str) -> Iterator[None]:
 
 class Autoscaler:
     def __init__(
-        self, cluster: Rented, layout: Layout, plan: Plan | None, policy: StorePolicy
+        self,
+        cluster: Rented,
+        layout: Layout,
+        plan: Plan | None,
+        policy: StorePolicy,
+        timing: AutoscaleTiming,
     ) -> None:
-        self._cluster, self._plan = cluster, plan
+        self._cluster, self._plan, self._timing = cluster, plan, timing
         self._nodes = TransientNodes(cluster, cluster.profiles[-1])
         self._origin_hours = cluster.begin_run()
         commanded_at = time.time() - self._hours * SECONDS_PER_HOUR
@@ -57,7 +60,7 @@ class Autoscaler:
         self._needed_at = self._needed_at if coordinator.needs_only_primaries else now
         if now < self._next_check or coordinator.done:
             return
-        self._next_check, nodes = now + CHECK_SECONDS, self._nodes
+        self._next_check, nodes = now + self._timing.check_seconds, self._nodes
         self._was_hit |= nodes.drop_lost(self._cluster.hours) > 0
         if not coordinator.needs_only_primaries:
             with _only_warning("the run goes on without comparing its speed with the plan's"):
@@ -95,7 +98,8 @@ class Autoscaler:
             nodes.follow(self._provisioner, hours, STEP_HOURS, backlog, offer, full_count)
             return
         self._spot_seen_hours = hours if living else self._spot_seen_hours
-        has_waited = not size.primary and hours - self._spot_seen_hours >= PATIENCE_HOURS
+        waited_hours = hours - self._spot_seen_hours
+        has_waited = not size.primary and waited_hours >= self._timing.patience_hours
         spot_count = max(offer.nodes, living)
         may_leave = spot_count and (nodes.reserve.wanted or nodes.spot.is_moving)
         nodes.aim_at(spot_count, size.transient * (has_waited and not may_leave), full_count)

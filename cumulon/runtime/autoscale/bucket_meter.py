@@ -9,19 +9,20 @@ from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.event_loop import Totals
 from cumulon.tiles.io.traffic import Traffic
 
-CHECK_SECONDS = 1.0
-
 
 class BucketMeter:
-    def __init__(self, cluster: Rented, totals: Totals, store: ObjectStore | None) -> None:
+    def __init__(
+        self, cluster: Rented, totals: Totals, store: ObjectStore | None, check_seconds: float
+    ) -> None:
         self._cluster, self._totals, self._reported = cluster, totals, totals.nodes
         self._reported_download = totals.downloaded_bytes
         self._reported_crossing = self._crossed_bytes
+        self._check_seconds = check_seconds
         self._bills_storage, self._next_check = bool(store and store.folder.is_s3), 0.0
 
     def observe(self, coordinator: Coordinator) -> None:
         if self._bills_storage and (now := time.monotonic()) >= self._next_check:
-            self._next_check, run = now + CHECK_SECONDS, coordinator.unrolled
+            self._next_check, run = now + self._check_seconds, coordinator.unrolled
             counts = coordinator.stored_tile_counts.items()
             known = ((m, count) for m, count in counts if m < len(run.history.instances))
             self._cluster.meter_storage(sum(count * tile_bytes_of(run, m) for m, count in known))

@@ -12,7 +12,6 @@ from cumulon.runtime.scheduler.saving.uploads import unsaved_needed_tiles
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
-CHECK_SECONDS = 1.0
 LEAST_SAVING_SECONDS = 15.0
 MOST_SAVING_SHARE = 0.25
 """Of all the time that the limit allows."""
@@ -34,12 +33,14 @@ class BudgetGuard:
         cluster: Rented,
         workdir: AbstractContextManager[Workdir],
         stack: ExitStack,
+        check_seconds: float,
         node_bytes_per_second: float = 0,
     ) -> None:
         """`workdir` is entered, on `stack`, only if the run must stop. The speed is given if the
         nodes are known to reach it."""
         self._node_bytes_per_second = BUCKET_SPEED_SHARE * node_bytes_per_second
         self._cluster, self._workdir, self._stack = cluster, workdir, stack
+        self._check_seconds = check_seconds
         self._next_check = self._deadline = 0.0
         self._stop: RunError | None = None
 
@@ -51,7 +52,7 @@ class BudgetGuard:
             if now >= self._deadline or not coordinator.is_checkpointing:
                 raise self._stop
         elif now >= self._next_check:
-            self._next_check = now + CHECK_SECONDS
+            self._next_check = now + self._check_seconds
             self._save_if_near_limit(coordinator, now)
 
     def _save_if_near_limit(self, coordinator: Coordinator, now: float) -> None:

@@ -27,8 +27,6 @@ from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.errors import warn
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_hours
 
-CHECK_SECONDS = 0.05
-
 
 class Replayer:
     def __init__(
@@ -38,6 +36,7 @@ class Replayer:
         layout: Layout,
         plan: Plan | None,
         policy: StorePolicy,
+        check_seconds: float,
     ) -> None:
         self._cluster, self._layout, self._plan = cluster, layout, plan
         self._size, self._policy = cluster.size, policy
@@ -45,6 +44,7 @@ class Replayer:
         # The cluster is up already, so the start of its first nodes is as long as the plan expects.
         self._start_up_hours = plan.start_up_hours if plan else 0.0
         self._hours_a_second = replay.speed_for(plan) / SECONDS_PER_HOUR
+        self._check_hours = check_seconds * self._hours_a_second
         # Without a priced plan, the machine's price only weighs the policy's choices.
         self._is_priced = bool(plan and plan.node_pools)
         machines = (plan and plan.profiles) or [cluster.machine]
@@ -76,7 +76,7 @@ class Replayer:
 
     def observe(self, coordinator: Coordinator) -> None:
         hours, cloud, nodes = self._now_hours(), self._cloud, self._nodes
-        if hours - self._hours < CHECK_SECONDS * self._hours_a_second and not coordinator.done:
+        if hours - self._hours < self._check_hours and not coordinator.done:
             return
         self._hours = hours
         cloud.advance(hours, reclaims=not coordinator.done)

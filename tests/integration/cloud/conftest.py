@@ -10,15 +10,16 @@ from moto.backends import list_of_moto_modules
 
 import cumulon as cm
 from cumulon.cli.program_file import load_program
-from cumulon.cloud.aws import key_delivery
-from cumulon.cloud.aws.account import launch, tagged
+from cumulon.cloud.aws.account.timing import FleetTiming
 from cumulon.cloud.aws.findings import Findings
+from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.launch_spec import make_launch_spec
 from cumulon.optimizer.catalog.presets import PRESETS
 from cumulon.plans.plan import Forecast
 from cumulon.runtime.backends.dask.session import DaskSession
 from tests.integration.cloud.mock_aws import REGION, MockAws
 from tests.support.helpers import hand_plan
+from tests.support.settings import pass_to_every
 from tests.support.simulated import jobs_in
 
 PROGRAM = """
@@ -28,6 +29,9 @@ def program(path: str = "X.npy", steps: int = 12):
     w = cm.random.normal(0, 0.5, (6, 6), seed=0)
     return cm.Program(Y=cm.iterate(lambda x: cm.tanh(x @ w), cm.load(path), steps).state)
 """
+QUICK = FleetTiming(
+    launch_pauses_seconds=(0, 0, 0), console_poll_seconds=0.1, ending_poll_seconds=0.01
+)
 _EXPECTED = []
 """The job's output, which is the same in every test."""
 # moto would list its own folder for each request.
@@ -41,6 +45,10 @@ def launch_spec(settings, *arguments, **keywords):
     return spec
 
 
+def time_fleets(monkeypatch, **changes):
+    pass_to_every(monkeypatch, Fleet, timing=replace(QUICK, **changes))
+
+
 @pytest.fixture
 def aws(tmp_path_factory, monkeypatch):
     if sys.platform != "linux":
@@ -48,9 +56,7 @@ def aws(tmp_path_factory, monkeypatch):
     mock = MockAws(tmp_path_factory.mktemp("aws"))
     monkeypatch.setenv("AWS_ENDPOINT_URL", mock.url)
     monkeypatch.setattr("moto.backends.list_of_moto_modules", lambda: _MOTO_MODULES)
-    monkeypatch.setattr(launch, "RETRY_PAUSES_SECONDS", (0, 0, 0))
-    monkeypatch.setattr(key_delivery, "CONSOLE_SECONDS", 0.1)
-    monkeypatch.setattr(tagged, "POLL_SECONDS", 0.01)
+    time_fleets(monkeypatch)
     s3fs.S3FileSystem.clear_instance_cache()
     mock.client = lambda service: boto3.session.Session().client(service, REGION)
     yield mock

@@ -12,9 +12,10 @@ import scipy.sparse
 import zarr
 
 import cumulon as cm
-from cumulon.tiles.io import lease
+from cumulon.tiles.io.lease import Lease
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from tests.support.helpers import FIXTURES, same_bits
+from tests.support.settings import pass_to_every
 from tests.support.simulated import SimulatedCluster
 
 NAMES = count()
@@ -23,8 +24,7 @@ A = np.arange(6.0).reshape(3, 2)
 
 @pytest.fixture
 def bucket(aws, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.2)
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 1000)
+    pass_to_every(monkeypatch, Lease, renew_seconds=0.2, expiry_seconds=1000)
     aws.client("s3").create_bucket(Bucket=(name := f"shared-{next(NAMES)}"))
     return f"s3://{name}"
 
@@ -74,8 +74,7 @@ def test_a_second_run_is_refused_a_work_directory_that_is_in_use(bucket):
 
 
 def test_a_run_that_lost_its_lease_stores_nothing_over_its_successors_work(bucket, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 1000)
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)
+    pass_to_every(monkeypatch, Lease, renew_seconds=1000, expiry_seconds=0)
     stored = []
 
     def take_over():
@@ -96,7 +95,7 @@ def test_one_holder_at_a_time_gets_a_lease_and_a_dead_ones_is_taken(bucket):
     folder.write("7", b"killed 0.0\n")
 
     def hold(_):
-        with (held := lease.Lease(folder)).held(waits=True):
+        with (held := Lease(folder)).held(waits=True):
             inside.append(held)
             held.require_held()
             most.append(len(inside))

@@ -21,13 +21,15 @@ import cumulon as cm
 from cumulon.service.storage.output_versions import drafted_version, uploaded_version
 from cumulon.tiles.formats import writing
 from cumulon.tiles.formats.writing import OUTPUT_FORMATS, make_sink
-from cumulon.tiles.io import lease, multipart
+from cumulon.tiles.io import multipart
+from cumulon.tiles.io.lease import Lease
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from cumulon.tiles.outputs.output_folder import output_folder
 from tests.support import preloaded
 from tests.support import s3_proxy as proxy_module
 from tests.support.marks import slow, slow_except
 from tests.support.processes import peak_resident_mib
+from tests.support.settings import pass_to_every
 
 A = np.random.default_rng(0).normal(size=(13, 11))
 BY_REGIONS = ["npy", "csv", "parquet", "zarr"]
@@ -37,8 +39,7 @@ THREE = ["U.npy", "V.zarr", "W.parquet"]
 
 @pytest.fixture
 def out(s3_proxy, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 1000)
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)
+    pass_to_every(monkeypatch, Lease, renew_seconds=1000, expiry_seconds=0)
     return f"{s3_proxy.new_bucket()}/out"
 
 
@@ -312,8 +313,7 @@ def test_a_killed_driver(kind, key, skip, outcome, out, s3_proxy):
 
 @pytest.mark.slow
 def test_a_living_runs_draft_outlasts_another_runs_commit(out, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.2)
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 1000)
+    pass_to_every(monkeypatch, Lease, renew_seconds=0.2, expiry_seconds=1000)
     names = THREE[:2]
     with drafting(out, names, A) as (folder, sinks):
         fill(sinks[1], A)

@@ -14,7 +14,7 @@ from cumulon.cloud.aws.account import ec2_api, firewall, tagged
 from cumulon.cloud.aws.account.launch import LaunchRefused, launch
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.settings import Settings
-from tests.integration.cloud.conftest import launch_spec
+from tests.integration.cloud.conftest import launch_spec, time_fleets
 from tests.integration.cloud.mock_account import refusal
 from tests.integration.cloud.mock_aws import REGION
 from tests.support.helpers import until
@@ -55,7 +55,8 @@ def stub(aws):
 def launched(stub, count):
     names = []
     try:
-        names.extend(each["InstanceId"] for each in launch(stub.client, REQUEST, {}, count))
+        instances = launch(stub.client, REQUEST, {}, count, pauses_seconds=(0, 0, 0))
+        names.extend(each["InstanceId"] for each in instances)
     except LaunchRefused as refused:
         return names, str(refused)
     return names, None
@@ -124,7 +125,7 @@ def test_an_instance_that_ec2_does_not_know_yet_does_not_spare_the_others(stub):
     ending(["i-2"], False)
     stub.add_response("describe_instances", {"Reservations": []})
     ending(["i-2"])
-    tagged.end_instances(stub.client, "run", ["i-1", "i-2"])
+    tagged.end_instances(stub.client, "run", ["i-1", "i-2"], poll_seconds=0)
     stub.assert_no_pending_responses()
 
 
@@ -180,7 +181,7 @@ def test_machines_that_start_but_never_connect_time_out_and_none_remains(aws, jo
 
 
 def test_a_start_up_script_that_fails_ends_its_instance_and_the_wait(aws, job, monkeypatch):
-    monkeypatch.setattr("cumulon.cloud.aws.fleet_cluster.REFRESH_SECONDS", 0)
+    time_fleets(monkeypatch, starting_poll_seconds=0)
     aws.boots = lambda node: True
     (aws.folder / "bin" / "uv").write_text("#!/bin/sh\nexit 1")
     with pytest.raises(cm.CumulonError, match="ended while starting"):

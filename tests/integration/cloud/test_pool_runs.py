@@ -14,9 +14,10 @@ import numpy as np
 import pytest
 
 import cumulon as cm
-from cumulon.cloud import run_log
-from cumulon.cloud.aws import fleet, fleet_cluster, transient_zones
+from cumulon.cloud.aws import fleet, fleet_cluster
+from cumulon.cloud.run_log import RunLog
 from cumulon.runtime.autoscale import autoscaler, provisioner
+from tests.integration.cloud.conftest import time_fleets
 from tests.integration.cloud.mock_aws import REGION
 from tests.integration.cloud.pools import (
     OTHER,
@@ -32,6 +33,7 @@ from tests.integration.cloud.pools import (
 )
 from tests.support.helpers import same_bits, until
 from tests.support.marks import slow
+from tests.support.settings import check_at_every_event, pass_to_every
 
 NEVER = threading.Event()
 
@@ -47,7 +49,7 @@ def job(job, aws, monkeypatch):
     Path("ec2.toml").write_text(f'region = "{REGION}"\ninstance_profile = "{bucket}"\n')
     job.nodes_plan = with_pools(job.plan)
     job.plan = replace(job.nodes_plan, store="bucket", primary=0, transient=2, syncs=(2,))
-    monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 0)
+    check_at_every_event(monkeypatch)
     return job
 
 
@@ -190,8 +192,8 @@ def test_a_run_leaves_its_reserve_for_spot_nodes_in_another_zone(
 ):
     replace(job.plan, transient=1).save("plan.json")
     aws.market.usual_capacity = 0
-    monkeypatch.setattr(transient_zones, "RETRY_SECONDS", 1)
-    monkeypatch.setattr(autoscaler, "PATIENCE_HOURS", 1e-6)
+    time_fleets(monkeypatch, zone_retry_seconds=1)
+    check_at_every_event(monkeypatch, patience_hours=1e-6)
     observe, is_open = autoscaler.Autoscaler.observe, threading.Event()
 
     def observe_until_moved(self, coordinator):
@@ -211,7 +213,7 @@ def test_a_run_leaves_its_reserve_for_spot_nodes_in_another_zone(
 
 @pytest.mark.slow
 def test_a_detached_run_changes_zone_and_down_removes_what_it_leaves(aws, job, cli, monkeypatch):
-    monkeypatch.setattr(run_log, "POLL_SECONDS", 0.1)
+    pass_to_every(monkeypatch, RunLog, poll_seconds=0.1)
     replace(job.plan, transient=1).save("plan.json")
 
     def end_zone_at_the_hand_over(cluster):

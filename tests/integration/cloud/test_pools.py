@@ -84,7 +84,7 @@ def test_zones_are_asked_in_order_and_again_only_after_the_retry_time(aws, plan,
     assert (names, aws.market.asked, NO_CAPACITY in str(refused)) == ([], [A, B, C], True)
     assert (zones.offer(2).nodes, zones.may_ask("spot"), zones.may_ask("on-demand")) == (0, 0, 1)
 
-    retry_clock.now += transient_zones.RETRY_SECONDS
+    retry_clock.now += fleet.timing.zone_retry_seconds
     aws.market.capacity.update({B: 1, (B, OWN): 0, C: 9})
     aws.market.set_price(A, OWN, 0.16)
     fleet.refresh_prices()
@@ -96,7 +96,7 @@ def test_zones_are_asked_in_order_and_again_only_after_the_retry_time(aws, plan,
     assert zones.chooser.age_hours(B, 1) > zones.chooser.age_hours(C, 1)
 
     # It tops up only beside the node that it has, and is free at once when that is lost.
-    retry_clock.now += transient_zones.RETRY_SECONDS
+    retry_clock.now += fleet.timing.zone_retry_seconds
     assert zones.launch(1, "spot")[0] == [] and aws.market.asked[3:] == [B, B]
     fleet.terminate([held])
     assert zones.offer(2)[:2] == (2, 0.12)
@@ -189,7 +189,7 @@ def test_a_refused_move_changes_nothing_and_the_reserve_stays_in_one_zone(aws, p
     assert zones.offer(2).nodes == 2
     assert (zones.launch(2, "spot")[0], zones.offer(2).nodes) == ([], 0)
 
-    retry_clock.now += transient_zones.RETRY_SECONDS
+    retry_clock.now += fleet.timing.zone_retry_seconds
     aws.market.capacity[C] = 1
     moved = zones.move(2, ZONES, fleet.terminate)
     assert (aws.living[1:], fleet.zone) == (moved, C)

@@ -13,15 +13,16 @@ import numpy as np
 import pytest
 
 import cumulon as cm
-from cumulon.cloud import run_log
 from cumulon.cloud.aws import fleet
+from cumulon.cloud.run_log import RunLog
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
-from cumulon.runtime.autoscale import autoscaler, budget_guard
+from cumulon.runtime.autoscale import autoscaler
 from tests.integration.cloud.mock_aws import REGION
 from tests.support import preloaded
 from tests.support.helpers import WAIT_HERE, assert_pinned_keys, same_bits, until
 from tests.support.marks import slow
 from tests.support.metadata_mock import MetadataMock
+from tests.support.settings import check_at_every_event, pass_to_every
 
 
 def assert_nothing_left(aws):
@@ -90,7 +91,7 @@ def test_the_policy_replaces_a_noticed_node_and_a_failure_leaves_nothing(
     monkeypatch.setattr(
         autoscaler.Provisioner, "wanted", lambda *given: (wanted(*given) and given[-1].nodes, 0)
     )
-    monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 0)
+    check_at_every_event(monkeypatch)
     spells = AvailabilityHazards((0.0, 1.0), (0.1, 0.1), (1.0, 1.0))
     plan = replace(job.plan, provisioning=Provisioning(spells, 0.1, 0.05))
     observe = autoscaler.Autoscaler.observe
@@ -130,7 +131,7 @@ def test_the_policy_replaces_a_noticed_node_and_a_failure_leaves_nothing(
 @pytest.mark.broad
 def test_max_cost_stops_a_run_that_then_goes_on(aws, job, cli, at_step, monkeypatch):
     Path("ec2.toml").write_text(f'region = "{REGION}"\nmax_cost = 0.5\n')
-    monkeypatch.setattr(budget_guard, "CHECK_SECONDS", 0)
+    check_at_every_event(monkeypatch)
     fleets, init = [], fleet.Fleet.__init__
     monkeypatch.setattr(fleet.Fleet, "__init__", lambda *a: fleets.append(a[0]) or init(*a))
 
@@ -157,7 +158,7 @@ def test_max_cost_stops_a_run_that_then_goes_on(aws, job, cli, at_step, monkeypa
 
 @pytest.mark.broad
 def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, monkeypatch):
-    monkeypatch.setattr(run_log, "POLL_SECONDS", 0.1)
+    pass_to_every(monkeypatch, RunLog, poll_seconds=0.1)
     aws.client("s3").create_bucket(Bucket="detached")
     aws.add_instance_profile("driver")
     Path("ec2.toml").write_text(f'region = "{REGION}"\ninstance_profile = "driver"\n')
@@ -183,14 +184,18 @@ def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, m
 
 
 DRIVER = f"""{WAIT_HERE}
+from functools import partial
+from cumulon.cli import ec2_provider
 from cumulon.cli.main import main
 from cumulon.cloud.aws import fleet_cluster
+from cumulon.cloud.aws.account.timing import FleetTiming
 from cumulon.runtime.backends.dask import session
 
 session.DaskSession.next_event = wait_here
 if sys.argv.pop(1) == "starting":
     fleet_cluster.sleep = wait_here
-fleet_cluster.STRAGGLER_SECONDS = float(sys.argv.pop(1))
+timing = FleetTiming(straggler_seconds=float(sys.argv.pop(1)))
+ec2_provider.Fleet = partial(ec2_provider.Fleet, timing=timing)
 main()
 """
 

@@ -14,21 +14,21 @@ import pytest
 
 import cumulon as cm
 from cumulon.cli.program_file import load_program
-from cumulon.cloud import run_log
-from cumulon.cloud.aws import fleet, fleet_cluster, fleet_monitor, transient_zones
+from cumulon.cloud.aws import fleet, fleet_monitor
 from cumulon.cloud.aws.bill import Meter
 from cumulon.cloud.aws.head import choose_head
 from cumulon.cloud.aws.settings import Settings
+from cumulon.cloud.run_log import RunLog
 from cumulon.plans.plan import Forecast
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
-from cumulon.runtime.autoscale import autoscaler, bucket_meter, budget_guard
-from cumulon.tiles.io import lease
+from cumulon.tiles.io.lease import Lease
 from cumulon.tiles.io.traffic import Traffic
-from tests.integration.cloud.conftest import launch_spec
+from tests.integration.cloud.conftest import QUICK, launch_spec, time_fleets
 from tests.integration.cloud.mock_account import refusal
 from tests.integration.cloud.mock_aws import REGION
 from tests.support.helpers import hand_plan, same_bits, until
 from tests.support.marks import slow
+from tests.support.settings import check_at_every_event, pass_to_every
 
 EXTRAS_RATE = 50 * 0.08 / 730 + 0.005
 """Of a disk and an address."""
@@ -51,9 +51,8 @@ def job(job, aws, monkeypatch):
     job.plan = replace(job.plan, store="bucket", primary=0, transient=2, syncs=(2,))
     job.plan.save("plan.json")
     job.flags = "--set", f"path=s3://{job.bucket}/X.npy", "--out", job.out, "--yes", "--json"
-    for module in (autoscaler, budget_guard, bucket_meter):
-        monkeypatch.setattr(module, "CHECK_SECONDS", 0)
-    monkeypatch.setattr(transient_zones, "RETRY_SECONDS", 0.5)
+    check_at_every_event(monkeypatch)
+    time_fleets(monkeypatch, zone_retry_seconds=0.5)
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     aws.s3_requests.clear()
     return job
@@ -158,7 +157,7 @@ def test_with_no_capacity_for_good_it_takes_on_demand_nodes(aws, job, cli, has_p
         known = Provisioning(spells, 0.1, 0.001, time_limit_hours=0.002)
         replace(job.plan, provisioning=known).save("plan.json")
     else:
-        monkeypatch.setattr(autoscaler, "PATIENCE_HOURS", 1 / 3600)
+        check_at_every_event(monkeypatch, patience_hours=1 / 3600)
     refuse_spot(aws)
     done = cli(*job.command, *job.flags)
     assert done.status == 0, done.err
@@ -194,9 +193,9 @@ def test_a_limit_ends_a_run_that_waits_and_its_work_is_saved(
         fleets[0].meter_head_cpu = lambda _: None
         now = fleets[0].launched + hours * 3600 - 14
         fleets[0].meter.head_cpu_reading = 0, now
-        monkeypatch.setattr(autoscaler, "PATIENCE_HOURS", 99)
         monkeypatch.setattr(fleet, "time", lambda: now)
 
+    check_at_every_event(monkeypatch, patience_hours=99)
     at_step(7, lose_the_node_and_wait)
     done = cli(*job.command, *job.flags)
     told = " ".join(done.err.split())
@@ -229,8 +228,8 @@ def test_if_the_head_dies_nothing_is_left_and_the_run_resumes(aws, job, cli, at_
 def test_a_detached_run_replaces_its_nodes_and_resumes_after_its_heads_death(
     aws, job, cli, monkeypatch
 ):
-    monkeypatch.setattr(run_log, "POLL_SECONDS", 0.1)
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 1)
+    pass_to_every(monkeypatch, RunLog, poll_seconds=0.1)
+    pass_to_every(monkeypatch, Lease, expiry_seconds=1)
     flags = *job.flags, "--set", "steps=100", "--detach"
     program = load_program(Path("p.py"), ["steps=100"])
     plan = hand_plan(program, 6, lambda _: (4, 1, 1), transient=2)
@@ -297,7 +296,7 @@ def test_a_bucket_beside_a_primary_node_needs_no_head_machine(aws, job, cli):
 
 @pytest.mark.slow
 def test_nodes_that_cannot_start_fail_the_launch(aws, job, monkeypatch):
-    monkeypatch.setattr(fleet_cluster, "REFRESH_SECONDS", 0)
+    time_fleets(monkeypatch, starting_poll_seconds=0)
     aws.boots = lambda node: aws.node_environment.update(BROKEN="1" * node.is_spot) or True
     (aws.folder / "bin" / "uv").write_text('#!/bin/sh\ntest -z "$BROKEN"')
     with pytest.raises(cm.CumulonError, match="ended while starting: no node came up"):
@@ -305,10 +304,10 @@ def test_nodes_that_cannot_start_fail_the_launch(aws, job, monkeypatch):
     assert aws.remains == []
 
 
-def test_nodes_are_ended_once_ec2_shows_that_the_head_is_gone(aws, job, monkeypatch):
+def test_nodes_are_ended_once_ec2_shows_that_the_head_is_gone(aws, job):
     aws.boots = lambda node: False
-    monkeypatch.setattr(fleet_monitor, "REFRESH_SECONDS", 0)
-    nodes = fleet.Fleet(launch_spec(Settings(**job.settings), job.plan))
+    timing = replace(QUICK, running_poll_seconds=0)
+    nodes = fleet.Fleet(launch_spec(Settings(**job.settings), job.plan), timing=timing)
     nodes.launch_primaries()
     nodes.launch(nodes.pools.spot)
     nodes.boot_seconds = 1

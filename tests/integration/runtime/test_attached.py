@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import threading
 from contextlib import ExitStack
 
@@ -20,9 +19,9 @@ from cumulon.reports.text.progress import progress_to
 from cumulon.runtime.backends.dask import software
 from cumulon.runtime.backends.dask.client import open_client
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
-from cumulon.runtime.backends.dask.plugins import preemption
 from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
+from cumulon.runtime.notices import NoticeSource
 from cumulon.runtime.options import RunOptions, SaveOptions
 from cumulon.runtime.scheduler.config import Timing
 from tests.integration.runtime.test_faults import Meddler, W, X, row_by_row
@@ -30,6 +29,7 @@ from tests.support import preloaded
 from tests.support.helpers import assert_close, hand_plan, same_bits, until, wait_for_exit
 from tests.support.metadata_mock import MetadataMock
 from tests.support.plain_dask import PlainDask
+from tests.support.settings import pass_to_every
 from tests.support.simulated import jobs_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:not used, for want of one role")
@@ -281,13 +281,10 @@ def test_ctrl_c_while_connecting_leaves_nothing(client, monkeypatch):
     until(lambda: not traces_on(client))
 
 
-def test_a_worker_that_outlives_its_notice_is_used_again(client, cluster):
+def test_a_worker_that_outlives_its_notice_is_used_again(client, cluster, monkeypatch):
     program, plan, expected = row_by_row(3)
     victim = cluster.nodes[1]
-    client.run(
-        lambda: setattr(sys.modules[preemption.__name__], "REPRIEVE_SECONDS", 0),
-        workers=[victim.address],
-    )
+    pass_to_every(monkeypatch, NoticeSource, reprieve_seconds=0)
     with MetadataMock() as mock, cm.connect(client, notices="aws", notice_address=mock.address):
         mock.give_notice(0.1)
         until(lambda: victim not in cluster.nodes)

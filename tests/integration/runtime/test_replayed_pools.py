@@ -15,6 +15,7 @@ from cumulon.reports.text.run_summaries import run_summary
 from cumulon.reports.text.terminal import show
 from cumulon.runtime.autoscale import pool_scaler, replayer
 from tests.support.helpers import AtOnce, assert_pinned_keys, hand_plan, same_bits
+from tests.support.settings import check_at_every_event
 
 FAST = cm.Machine("fast", "Paced.", 1.0, 1, 2**30, 6e6, *[1e9] * 5, 0.005, 1e-5)
 SLOW = replace(FAST.slowed(2), name="slow")
@@ -53,7 +54,7 @@ def clock_of_progress(monkeypatch):
         observe(self, coordinator)
 
     monkeypatch.setattr(replayer, "monotonic", lambda: progress[0] + 2e-4 * next(readings))
-    monkeypatch.setattr(replayer, "CHECK_SECONDS", 0)
+    check_at_every_event(monkeypatch)
     monkeypatch.setattr(replayer.Replayer, "observe", observing)
     monkeypatch.setattr(pool_scaler, "ThreadPoolExecutor", AtOnce)
 

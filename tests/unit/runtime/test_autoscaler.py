@@ -9,9 +9,12 @@ import cumulon as cm
 from cumulon.optimizer.catalog.presets import C1_MEDIUM
 from cumulon.plans.resources import ClusterSize
 from cumulon.runtime.autoscale import autoscaler, pool_scaler
+from cumulon.runtime.autoscale.timing import AutoscaleTiming
 from cumulon.runtime.cluster import Offer
 from cumulon.runtime.protocol import ClusterNode
 from tests.support.helpers import AtOnce, hand_plan
+
+AT_EVERY_EVENT = AutoscaleTiming(check_seconds=0)
 
 
 @pytest.fixture(autouse=True)
@@ -59,11 +62,10 @@ def test_a_lost_node_is_replaced_only_without_a_plan_and_with_work_left(
     bids_once, is_delivering, rented, listings, monkeypatch
 ):
     monkeypatch.setattr(pool_scaler, "ThreadPoolExecutor", AtOnce)
-    monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 0)
     program = cm.Program(Y=cm.random.normal(size=(4, 4), seed=0))
     plan = hand_plan(program, 2, lambda _: (1, 1, 1)) if bids_once else None
     cluster = Rental(listings)
-    keeper = autoscaler.Autoscaler(cluster, None, plan, None)
+    keeper = autoscaler.Autoscaler(cluster, None, plan, None, AT_EVERY_EVENT)
     # The nodes were needed just now, so they are not yet returned as idle.
     keeper.observe(SimpleNamespace(needs_only_primaries=False, done=True))
     for _ in range(10):
@@ -75,14 +77,13 @@ def test_a_lost_node_is_replaced_only_without_a_plan_and_with_work_left(
 
 def test_with_no_primary_node_and_no_plan_a_run_does_not_wait_for_ever(monkeypatch):
     monkeypatch.setattr(pool_scaler, "ThreadPoolExecutor", AtOnce)
-    monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 0)
     cluster = Rental(-1)
     cluster.size, cluster.living, cluster.spot_offer = (
         ClusterSize(0, 2),
         [],
         lambda _: Offer(0, 0.1),
     )
-    keeper, rented = autoscaler.Autoscaler(cluster, None, None, None), []
+    keeper, rented = autoscaler.Autoscaler(cluster, None, None, None, AT_EVERY_EVENT), []
     for cluster.hours in (0.1, 0.4, 0.6, 5):
         keeper.observe(SimpleNamespace(needs_only_primaries=False, done=False))
         rented.append(cluster.rented)
@@ -92,11 +93,10 @@ def test_with_no_primary_node_and_no_plan_a_run_does_not_wait_for_ever(monkeypat
 
 def test_the_reserve_stays_until_the_spot_nodes_that_replace_it_have_joined(monkeypatch):
     monkeypatch.setattr(pool_scaler, "ThreadPoolExecutor", AtOnce)
-    monkeypatch.setattr(autoscaler, "CHECK_SECONDS", 0)
     monkeypatch.setattr(autoscaler, "backlog_of", lambda _: None)
     cluster, acquire = Rental(-1), Rental.acquire
     cluster.size, cluster.living = ClusterSize(0, 2), []
-    keeper, held = autoscaler.Autoscaler(cluster, None, None, None), []
+    keeper, held = autoscaler.Autoscaler(cluster, None, None, None, AT_EVERY_EVENT), []
     for wanted, has_spot in [((0, 2), False), ((2, 0), False), ((2, 0), True)]:
         keeper._provisioner = SimpleNamespace(wanted=lambda *_, wanted=wanted: wanted)
         cluster.acquire = lambda count, on_demand, _, has_spot=has_spot: acquire(

@@ -155,7 +155,7 @@ def test_each_type_is_credited_with_its_own_speed(monkeypatch):
         send(command)
 
     cluster.send = send_at_its_speed
-    assert cm.run(CHAIN, cluster, plan=plan).stats["replans"] == []
+    assert cluster.run_plan(CHAIN, plan).stats["replans"] == []
     saved = {name: each.flops_per_second for name, each in load_profiles().items()}
     assert np.allclose([saved[own.name], saved[other.name]], [50, 10], rtol=0.05)
 

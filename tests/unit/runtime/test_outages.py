@@ -6,6 +6,7 @@ import socket
 from contextlib import suppress
 from types import SimpleNamespace
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -80,7 +81,8 @@ def error_of_writing(url):
 
 @pytest.mark.slow
 def test_a_busy_or_silent_store_is_told_from_one_that_refuses(s3_proxy, tmp_path, monkeypatch):
-    monkeypatch.setattr(s3, "ATTEMPTS", 1)
+    once = {"retries": {"mode": "standard", "total_max_attempts": 1}}
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"config_kwargs": once})
     monkeypatch.setattr(s3.MeteredS3, "retries", 1)
     (tmp_path / "file").touch()
     with s3_proxy.as_aws():

@@ -37,7 +37,7 @@ def plan_with(**options):
 def run(cluster, plan):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        result = cm.run(PROGRAM, cluster, plan=plan)
+        result = cluster.run_plan(PROGRAM, plan)
     return result, [str(each.message) for each in caught]
 
 

@@ -80,12 +80,13 @@ def launch_spot(
     choices: Sequence[SpotChoice],
     tags: dict[str, str],
     count: int,
+    pauses_seconds: Sequence[float],
     all_or_none: bool = False,
     is_cancelled: Callable[[], bool] = bool,
 ) -> Iterator[Record]:
     """Yields the id and type of each instance, and raises `LaunchRefused` if there are fewer than
     `count`. Even with `all_or_none` there may be some, if an answer was lost."""
-    requests = _Requests(ec2, choices, tags, all_or_none, is_cancelled)
+    requests = _Requests(ec2, choices, tags, pauses_seconds, all_or_none, is_cancelled)
     if not all_or_none:
         yield from in_batches(requests.ask, count)
         return
@@ -102,11 +103,13 @@ class _Requests:
         ec2: Client,
         choices: Sequence[SpotChoice],
         tags: dict[str, str],
+        pauses_seconds: Sequence[float],
         all_or_none: bool,
         is_cancelled: Callable[[], bool],
     ) -> None:
         self._ec2, self._choices, self._tags = ec2, list(choices), tags
         self._all_or_none, self._is_cancelled = all_or_none, is_cancelled
+        self._pauses_seconds = pauses_seconds
         self._errors: list[Record] = []
         """Of the last answer."""
         self._lack: LaunchRefused | None = None
@@ -115,10 +118,10 @@ class _Requests:
 
     def ask(self, most: int) -> list[Record]:
         """At least one instance, or else it raises."""
-        pauses = iter(launch.RETRY_PAUSES_SECONDS)
+        pauses, create = iter(self._pauses_seconds), partial(self._create, most)
         while self._choices:
             with translating_errors("start spot instances"):
-                instances = launch_once(self._ec2, partial(self._create, most), self._is_cancelled)
+                instances = launch_once(self._ec2, create, self._pauses_seconds, self._is_cancelled)
             has_fewer_types = self._leave_out_empty_types()
             if instances:
                 self._has_launched = True

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -10,8 +10,6 @@ from cumulon.cloud.aws.account.ec2_api import Client, Record, error_code, transl
 from cumulon.cloud.aws.account.tagged import REQUEST_TAG, instances_with, tag_specifications
 from cumulon.tiles.errors import RunError
 
-RETRY_PAUSES_SECONDS = (2.0, 5.0, 15.0)
-"""The pauses after botocore has used up its own retries."""
 _NO_CAPACITY = (
     "InsufficientInstanceCapacity",
     "UnfulfillableCapacity",
@@ -83,6 +81,7 @@ def launch(
     request: Record,
     tags: dict[str, str],
     count: int,
+    pauses_seconds: Sequence[float],
     is_cancelled: Callable[[], bool] = bool,
 ) -> Iterator[Record]:
     """Yields each instance, on demand. Raises `LaunchRefused` if there are fewer than `count`."""
@@ -96,7 +95,7 @@ def launch(
 
     def ask(most: int) -> list[Record]:
         with translating_errors(f"start {request['InstanceType']}"):
-            return launch_once(ec2, partial(run_instances, most), is_cancelled)
+            return launch_once(ec2, partial(run_instances, most), pauses_seconds, is_cancelled)
 
     return in_batches(ask, count)
 
@@ -117,7 +116,10 @@ def in_batches(ask: Callable[[int], list[Record]], count: int) -> Iterator[Recor
 
 
 def launch_once(
-    ec2: Client, call: Callable[[str], list[Record]], is_cancelled: Callable[[], bool]
+    ec2: Client,
+    call: Callable[[str], list[Record]],
+    pauses_seconds: Sequence[float],
+    is_cancelled: Callable[[], bool],
 ) -> list[Record]:
     """Repeats `call(token)` until it is answered. The call gives EC2 the token as its idempotency
     token and as the instances' request tag, so that a repeat launches nothing new."""
@@ -125,7 +127,7 @@ def launch_once(
     from botocore.parsers import ResponseParserError
 
     token = uuid.uuid4().hex
-    for pause_seconds in (*RETRY_PAUSES_SECONDS, 0):
+    for pause_seconds in (*pauses_seconds, 0):
         if is_cancelled():
             raise LaunchRefused("the cluster is closed")
         try:

@@ -12,6 +12,7 @@ from cumulon.cloud.aws.account.ec2_api import (
     paginate,
     translating_errors,
 )
+from cumulon.cloud.aws.account.timing import FleetTiming
 
 RUN_TAG, ROLE_TAG, REQUEST_TAG = "cumulon:run", "cumulon:role", "cumulon:request"
 ENDS_TAG, LOG_TAG, OWNER_TAG = "cumulon:ends-by", "cumulon:log", "cumulon:owner"
@@ -19,7 +20,6 @@ MAX_TAG_LENGTH = 256
 HEAD = "head"
 """The role of the instance that runs the scheduler."""
 ENDED_STATES = ("shutting-down", "terminated")
-POLL_SECONDS = 2.0
 ENDING_SECONDS = 300.0
 """A security group can be deleted only once its instances are fully terminated."""
 MAX_POLLS_FOR_UNKNOWN = 10
@@ -103,23 +103,30 @@ def terminate(ec2: Client, names: Collection[str]) -> set[str]:
     return {name for name in sorted(names) if terminate(ec2, [name])}
 
 
-def end_instances(ec2: Client, run: str, known: Iterable[str] = ()) -> None:
+def end_instances(
+    ec2: Client,
+    run: str,
+    known: Iterable[str] = (),
+    poll_seconds: float = FleetTiming.ending_poll_seconds,
+) -> None:
     """Terminates a run's instances, and those in `known`, which EC2 may not list yet."""
     unknown = terminate(ec2, set(known))
     for poll in range(MAX_POLLS_FOR_UNKNOWN):
         if poll:
-            time.sleep(POLL_SECONDS)
+            time.sleep(poll_seconds)
         found = filter(is_living, instances_of(ec2, run))
         if not (unknown := terminate(ec2, unknown | {each["InstanceId"] for each in found})):
             return
 
 
-def remove_setup(ec2: Client, run: str) -> bool:
+def remove_setup(
+    ec2: Client, run: str, poll_seconds: float = FleetTiming.ending_poll_seconds
+) -> bool:
     """Deletes a run's launch templates and security groups. Returns whether all are gone."""
     try:
         _remove_templates(ec2, run)
     finally:
-        are_gone = _remove_groups(ec2, run)
+        are_gone = _remove_groups(ec2, run, poll_seconds)
     return are_gone
 
 
@@ -135,7 +142,7 @@ def _remove_templates(ec2: Client, run: str) -> None:
                     raise
 
 
-def _remove_groups(ec2: Client, run: str) -> bool:
+def _remove_groups(ec2: Client, run: str, poll_seconds: float) -> bool:
     """An instance that appears meanwhile is ended."""
     from botocore.exceptions import ClientError
 
@@ -153,8 +160,8 @@ def _remove_groups(ec2: Client, run: str) -> bool:
                         raise
             if time.monotonic() > deadline:
                 return False
-            time.sleep(POLL_SECONDS)
-            end_instances(ec2, run)
+            time.sleep(poll_seconds)
+            end_instances(ec2, run, (), poll_seconds)
     return True
 
 

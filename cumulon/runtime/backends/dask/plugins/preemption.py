@@ -14,8 +14,6 @@ SIGTERM_SECONDS = 15.0
 """What GKE allows a pod on a spot node; others allow more. The signal itself does not say."""
 CLOSING_SECONDS = 8.0
 """What a nanny that got the signal allows its worker."""
-REPRIEVE_SECONDS = 60.0
-"""A worker that outlives a withdrawn notice by this long is used again."""
 _CHECK_SECONDS = 0.1
 
 
@@ -60,7 +58,8 @@ class PreemptionHandler:
         while True:
             if (seconds := await asyncio.to_thread(source.seconds_left)) is not None:
                 has_notice = True
-                await asyncio.gather(self.say(seconds), asyncio.sleep(seconds + REPRIEVE_SECONDS))
+                outliving = asyncio.sleep(seconds + source.reprieve_seconds)
+                await asyncio.gather(self.say(seconds), outliving)
             elif has_notice:
                 has_notice, self._reporting = False, None
                 await self._worker.scheduler.cumulon_reprieve(node=self._worker.address)
