@@ -126,9 +126,11 @@ def choose_layout(
 
 
 def _as_persisted(template: Template, tilings: list[Tiling], tile: int | None) -> list[Tiling]:
-    """Unless a tile is forced, keep the cuts of persisted inputs, which are then not copied."""
+    """Unless a tile is forced, keep the cuts of persisted inputs, which are then not copied. Where
+    two differ, the larger matrix's hold."""
     kept: dict[int, Cuts] = {}
-    for leaf in template.inputs:
+    inputs = zip(template.inputs, template.matrices, strict=False)
+    for leaf, _ in sorted(inputs, key=lambda pair: pair[1].nbytes):
         if tile is None and isinstance(leaf.source, Persisted):
             kept |= {cuts[-1]: cuts for cuts in leaf.source.grid}
     return [Tiling(tiling.cuts | kept) for tiling in tilings]

@@ -72,8 +72,31 @@ class Load:
     grid: Grid
     source: Source | None
     """None if the tiles come along with the command."""
-    rereplicate: Rereplicate | None = None
     read_ahead_bytes: float = 0
+
+
+class PersistedInput(NamedTuple):
+    instance: int
+    grid: Grid
+    source: Source
+    tiles: Sequence[Index] = ()
+    """Those that the node must hold for the run. It may have spare copies of others."""
+    rereplicate: Rereplicate | None = None
+
+
+@dataclass(frozen=True)
+class LoadPersisted:
+    """Take up persisted inputs, and say which spare copies of their tiles the node has."""
+
+    inputs: list[PersistedInput]
+
+
+@dataclass(frozen=True)
+class KeepSpare:
+    """Turn a transient node's tiles of a matrix that is being persisted into spare copies."""
+
+    instance: int
+    grid: Grid
 
 
 @dataclass(frozen=True)
@@ -184,6 +207,8 @@ class RemoveNode:
 
 Work = (
     Load
+    | LoadPersisted
+    | KeepSpare
     | Restore
     | Compute
     | Sync
@@ -227,6 +252,8 @@ class Finished:
     crossed_bytes: int = 0
     """What the node has fetched from the other store since its last outcome."""
     held: Held = field(default_factory=dict)
+    spares: Held = field(default_factory=dict)
+    """After a `LoadPersisted`."""
     verdict: bool | None = None
     sent_bytes: int = 0
     """The results that a transient node has sent to the primary store."""

@@ -14,7 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.tiles.grid import Index
 from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
+from cumulon.tiles.store.spare_copies import SpareCopies, SpareCopy
 from cumulon.tiles.store.tile_file import read_tile, write_tile
 
 WHOLE = 0
@@ -32,6 +34,10 @@ class TileKey(NamedTuple):
     row: int
     column: int
 
+    @property
+    def at(self) -> Index:
+        return self.row, self.column
+
 
 @dataclass(eq=False, slots=True)
 class _Entry:
@@ -40,10 +46,13 @@ class _Entry:
     read_source: Reread | None = None
     spill_file: Path | None = None
     is_dropped: bool = False
+    stores: int = 1
+    """How many have it. A persisted tile is shared with the runs that read it."""
 
 
 class TileMemory:
-    """One node's memory for tiles, shared by its runs. Past its size, the oldest spill to disk."""
+    """One node's memory for tiles, shared by its runs. Past its size, spare copies are given up,
+    and then the oldest tiles spill to disk."""
 
     def __init__(
         self,
@@ -54,6 +63,7 @@ class TileMemory:
         Tiles spill into a folder of their own in `parent`, by default the temporary folder."""
         self._parent, self._size = parent, size if callable(size) else lambda _: size
         self.memory_bytes, self._held_bytes = self._size(0), 0
+        self.spares = SpareCopies()
         self._reserved: dict[str, float] = {}
         self._resident: OrderedDict[_Entry, int] = OrderedDict()
         self._folder: TemporaryDirectory[str] | None = None
@@ -79,6 +89,7 @@ class TileMemory:
             self.memory_bytes = self._size(sum(self._reserved.values()))
 
     def spill_excess(self) -> None:
+        self.spares.shrink_to(self.memory_bytes - self._held_bytes)
         while self._evict_oldest():
             pass
 
@@ -97,12 +108,27 @@ class TileMemory:
                 entry.reread = reread
                 self._resident.move_to_end(entry, last=False)
 
-    def forget(self, entry: _Entry) -> None:
+    def keep_spare(self, copy: SpareCopy, index: Index, tile: AnyTile) -> None:
+        self.spares.add(copy, index, tile)
+        self.spares.shrink_to(self.memory_bytes - self._held_bytes)
+
+    def share(self, entry: _Entry) -> bool:
+        """Count one more store that has it. False if it is gone."""
         with self._lock:
+            entry.stores += not entry.is_dropped
+            return not entry.is_dropped
+
+    def forget(self, entry: _Entry) -> bool:
+        """Count one store fewer. Returns whether that was the last."""
+        with self._lock:
+            entry.stores -= 1
+            if entry.stores:
+                return False
             self._held_bytes -= self._resident.pop(entry, 0)
             entry.is_dropped = True
         if entry.spill_file:
             entry.spill_file.unlink(missing_ok=True)
+        return True
 
     def close(self) -> None:
         if self._folder:
@@ -134,11 +160,17 @@ class TileStore:
         self._memory = memory or TileMemory()
         self.spent: set[int] = set()
         """The inputs whose tiles only a recovery needs after their next read."""
+        self.spares: dict[int, SpareCopy] = {}
+        """For each persisted input, the tiles that outlast the run. `get` finds them too."""
         self._matrices: dict[int, dict[TileKey, _Entry]] = {}
         self._lock = threading.Lock()
 
     def __contains__(self, key: TileKey) -> bool:
         return self._entry(key) is not None
+
+    def has(self, key: TileKey) -> bool:
+        """If only as a spare copy."""
+        return key in self or self.get(key) is not None
 
     def put(
         self,
@@ -150,19 +182,33 @@ class TileStore:
         """With `reread` the tile is never spilled, and need not be given. `read_source` is slower
         than a spill, and takes its place only once the tile is spent."""
         entry = _Entry(None if tile is None else in_standard_layout(tile), reread, read_source)
-        with self._lock:
-            tiles = self._matrices.setdefault(key.matrix, {})
-            earlier, tiles[key] = tiles.get(key), entry
-        if earlier:
-            self._memory.forget(earlier)
+        self._set(key, entry)
         if tile is not None:
             self._memory.admit(entry)
+
+    def share(self, key: TileKey, other: "TileStore", other_key: TileKey) -> bool:
+        """Hold the very tile that another store has, in memory or on disk. False if it has none."""
+        entry = other._entry(other_key)
+        if is_shared := entry is not None and self._memory.share(entry):
+            self._set(key, entry)
+        return is_shared
+
+    def keep_spare(self, key: TileKey, tile: AnyTile) -> None:
+        """Keep the tile for later runs, if it is of a persisted input and there is room."""
+        if key.layer == WHOLE and (copy := self.spares.get(key.matrix)):
+            self._memory.keep_spare(copy, key.at, in_standard_layout(tile))
+
+    def take_spare(self, key: TileKey) -> AnyTile | None:
+        return self._memory.spares.take(self.spares[key.matrix], key.at)
 
     def get(self, key: TileKey) -> AnyTile | None:
         """None if it is absent, or if its file is gone or damaged."""
         if (entry := self._entry(key)) is None:
-            return None
+            copy = self.spares.get(key.matrix)
+            return copy.tiles.get(key.at) if copy and key.layer == WHOLE else None
         if (tile := entry.tile) is None and entry.reread and (tile := entry.reread()) is None:
+            # No other store may take it up again.
+            entry.is_dropped = True
             with self._lock:
                 if self._matrices.get(key.matrix, {}).get(key) is not entry:
                     return None
@@ -190,8 +236,9 @@ class TileStore:
     def drop(self, matrices: Iterable[int]) -> None:
         with self._lock:
             dropped = [self._matrices.pop(matrix, {}) for matrix in matrices]
-        for entry in (entry for tiles in dropped for entry in tiles.values()):
-            self._memory.forget(entry)
+        for key, entry in (item for tiles in dropped for item in tiles.items()):
+            if self._memory.forget(entry) and (tile := entry.tile) is not None:
+                self.keep_spare(key, tile)
 
     def remove(self, keys: Iterable[TileKey]) -> None:
         with self._lock:
@@ -202,6 +249,13 @@ class TileStore:
     def __del__(self) -> None:
         # A task of an ended run may still write, so the tiles can be freed only now.
         self.drop(list(self._matrices))
+
+    def _set(self, key: TileKey, entry: _Entry) -> None:
+        with self._lock:
+            tiles = self._matrices.setdefault(key.matrix, {})
+            earlier, tiles[key] = tiles.get(key), entry
+        if earlier:
+            self._memory.forget(earlier)
 
     def _entry(self, key: TileKey) -> _Entry | None:
         with self._lock:

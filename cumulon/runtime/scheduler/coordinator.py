@@ -264,6 +264,10 @@ class Coordinator:
         self._counters.count_task(node.role, flops, event.crossed_bytes)
         if isinstance(event, Interrupted):
             self._interrupted(event)
+        elif event.spares and node.address not in self._tasks.nodes.primaries:
+            # A spare copy may go at any time. Its readers then find the tile on a primary node.
+            for instance, tiles in event.spares.items():
+                self.inventory.add(node.address, TileSet(instance, tuple(tiles.T)))
         elif event.pack:
             self._uploads.stored.add(event.pack)
         elif self._mode is _Mode.SURVEYING:

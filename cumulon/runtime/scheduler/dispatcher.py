@@ -13,6 +13,7 @@ from cumulon.runtime.protocol import (
     Command,
     FreeTiles,
     Load,
+    LoadPersisted,
     ReplicationTargets,
 )
 from cumulon.runtime.scheduler.config import CoordinatorConfig
@@ -174,7 +175,7 @@ class Dispatcher:
 
     def start(self, address: str, task: Task, now: float) -> Command:
         node, number, work = self.nodes[address], self.new_attempt(), task.work_for(address)
-        targets = self._targets_for(node, isinstance(work, Load))
+        targets = self._targets_for(node, isinstance(work, Load | LoadPersisted))
         self.running[number] = Attempt(node, task, now, targets.redirect_to or address)
         self._occupy(address, 1)
         drop: tuple[int, ...] = ()

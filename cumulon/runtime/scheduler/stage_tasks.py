@@ -1,12 +1,12 @@
 """The tasks that each kind of stage is made of."""
 
 from cumulon.plans.physical.run_history import RunHistory
-from cumulon.runtime.protocol import ListTiles
+from cumulon.runtime.protocol import KeepSpare, ListTiles
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.saving.output_writes import OutputWrites
 from cumulon.runtime.scheduler.stages import Stage, StageKind
 from cumulon.runtime.scheduler.tasks.maker import TaskMaker
-from cumulon.runtime.scheduler.tasks.task import Task
+from cumulon.runtime.scheduler.tasks.task import Task, fixed
 
 
 def tasks_of(
@@ -15,10 +15,16 @@ def tasks_of(
     instances = stage.instances
     if stage.is_batch:
         return [maker.batch_of_jobs(instances)]
+    if stage.kind is StageKind.LOAD:
+        return maker.loads.load_whole(instances)
     if stage.makes_tiles:
         return [task for m in instances for task in maker.make(m, maker.run.all_tiles(m))]
     if stage.kind is StageKind.DELIVER and config.sinks is None:
-        return [Task(address, lambda _: ListTiles()) for address in maker.nodes.primaries]
+        keep = KeepSpare(instances[0], maker.run.grid(instances[0]))
+        return [
+            Task(node, fixed(ListTiles() if node in maker.nodes.primaries else keep))
+            for node in maker.nodes.slots
+        ]
     if stage.kind is StageKind.DELIVER:
         return collections(maker, config) + writes.remaining(maker)
     if stage.kind is StageKind.READ_CONDITION:

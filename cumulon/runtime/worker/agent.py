@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from cumulon.plans.physical.evaluation import one_ahead
 from cumulon.runtime.durable import pack
 from cumulon.runtime.durable.outage import is_outage
 from cumulon.runtime.durable.store import DurableStore
-from cumulon.runtime.persisted import ALL_COPIES_LOST, Persisted
+from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.protocol import (
     Collect,
     Command,
@@ -25,19 +25,22 @@ from cumulon.runtime.protocol import (
     FreeTiles,
     Interrupted,
     JobBlock,
+    KeepSpare,
     ListTiles,
     Load,
+    LoadPersisted,
     Outcome,
+    PersistedInput,
     ReadCondition,
     ReplicationTargets,
-    Rereplicate,
     Restore,
     Sync,
     Write,
 )
-from cumulon.runtime.routes import HERE, Route, TileRead
+from cumulon.runtime.routes import HERE, TileRead
 from cumulon.runtime.worker.compute_task import ComputeTask, start_read
 from cumulon.runtime.worker.disk_threads import DiskThreads
+from cumulon.runtime.worker.persisted_inputs import load_persisted
 from cumulon.runtime.worker.run_tiles import (
     MAX_UNCONFIRMED_COPIES,
     Peers,
@@ -48,9 +51,10 @@ from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.errors import CumulonError, RunError
 from cumulon.tiles.formats.streaming import TileStream
 from cumulon.tiles.formats.watched import WatchedSource
-from cumulon.tiles.grid import Region, Tiling
-from cumulon.tiles.sparse import AnyTile, compact
-from cumulon.tiles.store.tile_store import WHOLE, TileKey, TileMemory
+from cumulon.tiles.grid import Grid, Tiling
+from cumulon.tiles.sparse import AnyTile
+from cumulon.tiles.store.spare_copies import SpareCopy
+from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey, TileMemory
 
 
 class NodeAgent:
@@ -85,7 +89,9 @@ class NodeAgent:
         tiles, work = None, command.work
         try:
             tiles = self.tiles_of(run, command.working_bytes)
-            if not isinstance(work, Load) and not (isinstance(work, Sync) and work.store):
+            if not isinstance(work, Load | LoadPersisted) and not (
+                isinstance(work, Sync) and work.store
+            ):
                 tiles.targets = command.targets
             if command.drop:
                 tiles.store.drop(command.drop)
@@ -125,6 +131,7 @@ class NodeAgent:
             if keep is None:
                 self._ended.add(run)
                 self.runs.pop(run, None)
+                self._memory.spares.free(run)
         if tiles:
             tiles.has_ended = keep is None
             tiles.store.drop({key.matrix for key in tiles.store.tile_keys()} - {keep})
@@ -136,6 +143,11 @@ class NodeAgent:
         match command.work:
             case Load():
                 self._load(tiles, command.work, uploads, targets)
+            case LoadPersisted(inputs):
+                return finished(spares=self._load_persisted(tiles, inputs, targets))
+            case KeepSpare(instance, grid):
+                tiles.store.spares[instance] = self._spare_copy(tiles.run, grid)
+                tiles.store.drop([instance])
             case Compute(tiling, pieces):
                 started, sent_bytes, waited = time.perf_counter(), 0, 0.0
                 for task in (self._compute_task(tiles, tiling, each, targets) for each in pieces):
@@ -193,9 +205,6 @@ class NodeAgent:
         if source is None:
             for key, tile in zip(load.keys, uploads, strict=True):
                 tiles.put(key, tile, targets)
-        elif isinstance(source, Persisted):
-            for key, region in zip(load.keys, regions, strict=True):
-                tiles.put(key, self._read_persisted(source, region, load.rereplicate), targets)
         elif isinstance(source, WatchedSource) and source.rereads_cheaply and not targets.mirror:
             # Such a file serves as its own spill, and one too large to hold is read on demand.
             fits = math.prod(source.shape) * source.dtype.itemsize < self._memory.memory_bytes
@@ -212,27 +221,23 @@ class NodeAgent:
                         read = partial(source.read, regions[number])
                         tiles.store.put(key, stream.take(number), read_source=read)
 
-    def _read_persisted(
-        self, source: Persisted, region: Region, rereplicate: Rereplicate | None
-    ) -> AnyTile:
-        overlaps, tiles = source.grid.overlaps(region), self.tiles_of(source.run)
-        found = []
-        for at, _, _ in overlaps:
-            key = TileKey(source.matrix, WHOLE, *at)
-            found.append(_from_any(tiles, key, source.holders[at]))
-            if rereplicate and at in rereplicate.tiles:
-                tiles.put(key, found[-1], ReplicationTargets(rereplicate.mirror))
-        tiles.confirm_copies()
-        if len(overlaps) == 1 and source.grid.region(*overlaps[0].tile) == region:
-            return found[0]
-        pieces = zip(overlaps, found, strict=True)
-        if source.density is None:
-            return assemble(region, source.dtype, pieces)
-        return compact(assemble(region, source.dtype, pieces, sparse=True))
+    def _load_persisted(
+        self, tiles: RunTiles, inputs: list[PersistedInput], targets: ReplicationTargets
+    ) -> Held:
+        spares = {}
+        for wanted in inputs:
+            source = wanted.source
+            assert isinstance(source, Persisted)
+            tiles.store.spares[wanted.instance] = copy = self._spare_copy(source.run, wanted.grid)
+            load_persisted(tiles, self.tiles_of(source.run), wanted, targets)
+            if indices := list(copy.tiles):
+                spares[wanted.instance] = np.insert(np.array(indices, np.int32), 0, WHOLE, axis=1)
+        return spares
 
-
-def _from_any(tiles: RunTiles, key: TileKey, holders: Sequence[str]) -> AnyTile:
-    for holder in holders:
-        with suppress(TileUnavailable):
-            return tiles.obtain(key, Route(holder, None)).result()
-    raise RunError(ALL_COPIES_LOST)
+    def _spare_copy(self, run: str, grid: Grid) -> SpareCopy:
+        with self._lock:
+            return (
+                SpareCopy(is_freed=True)
+                if run in self._ended
+                else self._memory.spares.open(run, grid)
+            )

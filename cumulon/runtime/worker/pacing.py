@@ -96,7 +96,7 @@ class _PacedTask(ComputeTask):
         # A streamed tile takes as long as its file makes it.
         machine, maps = self._machine, self._piece.reads.get(matrix)
         parts = find_read(maps, row, column).parts if maps else []
-        remote_parts = sum(key not in self._tiles.store for key, _ in parts)
+        remote_parts = sum(not self._tiles.store.has(key) for key, _ in parts)
         per_byte = len(parts) / machine.store_bytes_per_second
         per_byte += remote_parts / machine.network_bytes_per_second
         promise = super()._read(prefetcher, matrix, row, column)

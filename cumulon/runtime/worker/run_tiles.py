@@ -45,7 +45,7 @@ class RunTiles:
         self.targets = ReplicationTargets()
         """Those of the last command. They apply to the tiles that come from peers."""
         self.has_ended = False
-        self._address, self._run, self._peers = address, run, peers
+        self._address, self.run, self._peers = address, run, peers
         self._memory, self._disk = memory, disk
         self._arriving: dict[TileKey, Future[AnyTile]] = {}
         self._copies: deque[Future[None]] = deque()
@@ -73,7 +73,10 @@ class RunTiles:
             if tile is not None or (tile := self.store.get(key)) is not None:
                 result.set_result(tile)
             elif route.home is not None and route.home != self._address:
-                return self._peers.fetch(route.home, self._run, key, route.other)
+                fetching = self._peers.fetch(route.home, self.run, key, route.other)
+                if key.matrix in self.store.spares:
+                    fetching.add_done_callback(partial(self._keep_spare, key))
+                return fetching
             elif route.other is None:
                 raise TileUnavailable(f"{self._address} does not hold {key}")
             elif key in self._arriving:
@@ -81,7 +84,7 @@ class RunTiles:
             else:
                 if cache := route.home == self._address:
                     self._arriving[key] = result
-                fetching = self._peers.fetch(route.other, self._run, key, None)
+                fetching = self._peers.fetch(route.other, self.run, key, None)
                 fetching.add_done_callback(partial(self._on_fetched, key, cache, result))
             return result
 
@@ -91,7 +94,7 @@ class RunTiles:
         self.confirm_copies(MAX_UNCONFIRMED_COPIES)
 
     def send(self, key: TileKey, tile: AnyTile, peer: str) -> Future[None]:
-        return self._peers.push(peer, self._run, key, in_standard_layout(tile), True)
+        return self._peers.push(peer, self.run, key, in_standard_layout(tile), True)
 
     def receive(self, key: TileKey, tile: AnyTile, is_first: bool) -> None:
         """Store a tile from a peer. Only a first copy is replicated."""
@@ -143,7 +146,11 @@ class RunTiles:
                 queue.clear()
 
     def _copy_to(self, mirror: str, key: TileKey, tile: AnyTile) -> None:
-        self._copies.append(self._peers.push(mirror, self._run, key, tile, False))
+        self._copies.append(self._peers.push(mirror, self.run, key, tile, False))
+
+    def _keep_spare(self, key: TileKey, fetching: Future[AnyTile]) -> None:
+        if not (fetching.cancelled() or fetching.exception()):
+            self.store.keep_spare(key, fetching.result())
 
     def _on_fetched(
         self, key: TileKey, cache: bool, result: Future[AnyTile], fetching: Future[AnyTile]
@@ -162,6 +169,8 @@ class RunTiles:
             tile = in_standard_layout(fetching.result())
             if cache:
                 self.receive(key, tile, is_first=True)
+            else:
+                self.store.keep_spare(key, tile)
         except Exception as error:
             settle = partial(result.set_exception, error)
         else:

@@ -179,6 +179,8 @@ def test_a_damaged_tile_of_a_persisted_matrix_is_read_from_its_second_copy():
     first.put(*first.tile_keys(), None, lambda: None)
     assert same_bits((kept + 0).compute(), X)
     second.put(*second.tile_keys(), None, lambda: None)
+    for agent in cluster.agents.values():
+        agent._memory.spares.shrink_to(0)
     with pytest.raises(cm.CumulonError, match="every copy of a tile of a persisted matrix"):
         (kept + 0).compute()
 

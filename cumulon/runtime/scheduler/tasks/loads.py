@@ -1,5 +1,9 @@
 """The tasks that bring inputs and stored tiles onto the nodes."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
 from cumulon.plans.physical.bounded_evaluation import TileTooLargeError
 from cumulon.plans.physical.input_access import load_groups
 from cumulon.plans.physical.layout import Unrolled
@@ -7,6 +11,8 @@ from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.protocol import (
     Load,
+    LoadPersisted,
+    PersistedInput,
     Rereplicate,
     Restore,
 )
@@ -15,9 +21,12 @@ from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.tasks.placement import Placement
 from cumulon.runtime.scheduler.tasks.task import Task, fixed, keys_of, tile_set_of
 from cumulon.tiles.formats.watched import WatchedSource
-from cumulon.tiles.grid import Grid, Mask
+from cumulon.tiles.grid import Index, Mask
 from cumulon.tiles.sources import ArraySource
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
+
+_Parts = dict[tuple[str, int], PersistedInput]
+"""By node, and by which of its commands."""
 
 
 class LoadTasks:
@@ -37,7 +46,7 @@ class LoadTasks:
             return self._load_in_bands(matrix, source, wanted)
         keys = keys_of(matrix, wanted)
         if isinstance(source, Persisted):
-            return self._load_persisted(keys, grid, source)
+            return _as_tasks([self._parts_of_persisted(matrix, keys, source)])
         if isinstance(source, ArraySource) and source.has_tile_over(
             grid, self._config.task_bytes / 2
         ):
@@ -52,9 +61,26 @@ class LoadTasks:
             self._config.read_ahead_bytes,
         )
         return [
-            Task(node, fixed(Load(batch, grid, source, None, ahead_bytes)), [tile_set_of(batch)])
+            Task(node, fixed(Load(batch, grid, source, ahead_bytes)), [tile_set_of(batch)])
             for node, batch in batches
         ]
+
+    def load_whole(self, matrices: Sequence[int]) -> list[Task]:
+        """Persisted inputs share their commands: one for each node, unless tiles are cut anew."""
+        tasks, persisted = [], []
+        for matrix in matrices:
+            wanted = self._run.all_tiles(matrix)[0]
+            if not isinstance(source := self._run.history.instances[matrix].source, Persisted):
+                tasks += self.load(matrix, wanted)
+                continue
+            persisted.append(
+                parts := self._parts_of_persisted(matrix, keys_of(matrix, wanted), source)
+            )
+            if self._is_read_by_many(matrix):
+                # The other nodes say which spare copies they have, and keep those that they get.
+                bare = PersistedInput(matrix, self._run.grid(matrix), replace(source, holders={}))
+                parts |= {(node, 0): bare for node in self._nodes.slots if (node, 0) not in parts}
+        return _as_tasks(persisted) + tasks
 
     def restore(self, matrix: int, wanted: Mask, store: ObjectStore) -> list[Task]:
         """Bring the wanted (layer, row, column) tiles back from the object store."""
@@ -73,7 +99,7 @@ class LoadTasks:
         count = max(slots, self._config.full_slots) if self._config.policy.uses_bucket else slots
         for at, group in enumerate(groups := load_groups(source, grid, wanted, count)):
             keys = [TileKey(matrix, WHOLE, *index) for index in group]
-            load = Load(keys, grid, source, None, self._config.read_ahead_bytes)
+            load = Load(keys, grid, source, self._config.read_ahead_bytes)
             tasks.append(self._placed(load, tile_set_of(keys), at / len(groups)))
         return tasks
 
@@ -84,22 +110,44 @@ class LoadTasks:
         pinned = None if self._config.policy.uses_bucket else node
         return Task(pinned, fixed(work), [tiles], node, is_restore=isinstance(work, Restore))
 
-    def _load_persisted(self, keys: list[TileKey], grid: Grid, known: Persisted) -> list[Task]:
-        source, tasks = known.on(self._nodes.slots), []
-        near = (source.holder_near(grid.region(key.row, key.column)) for key in keys)
-        nodes = [
-            node if node in self._nodes.primaries else self._nodes.next_primary() for node in near
-        ]
-        for node, batch in self._nodes.batches(zip(nodes, keys, strict=True), in_place=True):
-            rereplicate = None
-            if mirror := self._nodes.mirrors.get(node):
-                read = (at for key in batch for at in source.tiles_in(grid.region(*key[2:])))
-                rereplicate = Rereplicate(
-                    frozenset(at for at in read if len(source.holders[at]) < 2), mirror
-                )
-                for at in rereplicate.tiles:
-                    known.holders[at] = tuple(dict.fromkeys([*source.holders[at], node, mirror]))
-            tasks.append(
-                Task(node, fixed(Load(batch, grid, source, rereplicate)), [tile_set_of(batch)])
+    def _parts_of_persisted(self, matrix: int, keys: list[TileKey], known: Persisted) -> _Parts:
+        source, grid = known.on(self._nodes.slots), self._run.grid(matrix)
+        by_node: defaultdict[str, list[Index]] = defaultdict(list)
+        for key in keys:
+            near = source.holder_near(grid.region(*key.at))
+            by_node[near if near in self._nodes.primaries else self._nodes.next_primary()].append(
+                key.at
             )
-        return tasks
+        parts: _Parts = {}
+        for node, indices in by_node.items():
+            commands = 1 if grid == source.grid else min(self._nodes.slots[node], len(indices))
+            for number in range(commands):
+                batch, rereplicate = indices[number::commands], None
+                if mirror := self._nodes.mirrors.get(node):
+                    read = (at for index in batch for at in source.tiles_in(grid.region(*index)))
+                    lone = frozenset(at for at in read if len(source.holders[at]) < 2)
+                    rereplicate = Rereplicate(lone, mirror)
+                    for at in lone:
+                        known.holders[at] = tuple(
+                            dict.fromkeys([*source.holders[at], node, mirror])
+                        )
+                parts[node, number] = PersistedInput(matrix, grid, source, batch, rereplicate)
+        return parts
+
+    def _is_read_by_many(self, instance: int) -> bool:
+        layout, matrix = self._run.layout, self._run.history.instances[instance].matrix
+        jobs = zip(layout.splits, layout.read_factors, strict=True)
+        return any(split.tasks > 1 and matrix in reads for split, reads in jobs)
+
+
+def _as_tasks(inputs: list[_Parts]) -> list[Task]:
+    tasks = []
+    for node, number in dict.fromkeys(place for parts in inputs for place in parts):
+        own = [parts[node, number] for parts in inputs if (node, number) in parts]
+        written = [
+            TileSet(part.instance, (WHOLE, *map(list, zip(*part.tiles, strict=True))))
+            for part in own
+            if part.tiles
+        ]
+        tasks.append(Task(node, fixed(LoadPersisted(own)), written))
+    return tasks

@@ -43,9 +43,7 @@ class Placement:
     def next_primary(self) -> str:
         return self.primaries[next(self._turns) % len(self.primaries)]
 
-    def batches(
-        self, placed: Iterable[tuple[str, TileKey]], in_place: bool = False
-    ) -> list[tuple[str, list[TileKey]]]:
+    def batches(self, placed: Iterable[tuple[str, TileKey]]) -> list[tuple[str, list[TileKey]]]:
         """Group one matrix's tiles by node: a batch for each slot, or more if they are large."""
         by_node: defaultdict[str, list[TileKey]] = defaultdict(list)
         for node, key in placed:
@@ -53,7 +51,7 @@ class Placement:
         batches = []
         for node, keys in by_node.items():
             matrix = self._run.history.instances[keys[0].matrix].matrix
-            share = 0 if in_place else len(keys) / self._run.layout.extent(matrix)[0]
+            share = len(keys) / self._run.layout.extent(matrix)[0]
             wanted = batch_count(self._run.layout, matrix, share, self.slots[node])
             cuts = even_cuts(len(keys), min(wanted, len(keys)))
             batches += [(node, keys[start:stop]) for start, stop in pairwise(cuts)]
