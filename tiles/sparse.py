@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from cumulon.tiles.blocks import in_row_order
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 
 AnyTile: TypeAlias = Any
@@ -109,7 +110,18 @@ def in_standard_layout(tile: AnyTile) -> AnyTile:
     straight off the network. So every tile passes through here before any kernel sees it."""
     if is_sparse(tile):
         return _in_sparse_format(tile)
-    return np.require(tile, requirements=["C_CONTIGUOUS", "ALIGNED"])
+    if not (flags := tile.flags).c_contiguous:
+        return in_row_order(tile)
+    return tile if flags.aligned else tile.copy()
+
+
+def transposed(tile: AnyTile) -> AnyTile:
+    """`tile.T`, without SciPy's passes over the positions of a COO array."""
+    if not is_sparse(tile) or tile.format != "coo":
+        return tile.T
+    flipped = type(tile)(tile.shape[::-1], dtype=tile.dtype)
+    flipped.data, flipped.coords, flipped.has_canonical_format = tile.data, tile.coords[::-1], False
+    return flipped
 
 
 def region_of(tile: AnyTile, region: Region) -> AnyTile:

@@ -16,7 +16,7 @@ from cumulon.plans.operators.loops import RandomInLoop
 from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
-from cumulon.tiles.grid import Index, Shape, Tiling
+from cumulon.tiles.grid import Shape, Tiling
 from cumulon.tiles.kernels.elementwise import OnInfinity
 from cumulon.tiles.kernels.merge import Merge, WideSum
 
@@ -139,11 +139,13 @@ class Pipeline:
         """For rows and columns: False where `step` is broadcast."""
         return step.shape[0] == self.shape[0], step.shape[1] == self.shape[1]
 
-    def locate(self, step: Step, row: int, column: int) -> Index:
-        """Which tile of a source's own grid goes into the pipeline's tile (row, column)."""
-        spans_rows, spans_columns = self.spans(step)
-        row, column = row * spans_rows, column * spans_columns
-        return (column, row) if step.transposed else (row, column)
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        """For what a node works out from the steps. It stays in its own process."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"steps": self.steps}
 
 
 class Visit(NamedTuple):

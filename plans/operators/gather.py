@@ -13,6 +13,7 @@ from cumulon.tiles.block_builder import BlockBuilder
 from cumulon.tiles.grid import Grid, Index, Mask, even_cuts, region_shape
 from cumulon.tiles.kernels.exact_sums import ExactSum
 from cumulon.tiles.kernels.products import Total
+from cumulon.tiles.kernels.reductions import ColumnFold
 from cumulon.tiles.memory_limit import hold
 from cumulon.tiles.sparse import AnyTile
 
@@ -81,8 +82,11 @@ class Term(NamedTuple):
     """Whatever `combine` needs to place it."""
 
 
+_DOUBLE = np.dtype(float)
+
+
 def double_if_real(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(float) if dtype.kind == "f" else dtype
+    return _DOUBLE if dtype.kind == "f" else dtype
 
 
 Fed = Iterable[tuple[Term, list[AnyTile]]]
@@ -111,6 +115,11 @@ class Gather(Operator, ABC):
     def round_share(self) -> float:
         """How much of an operand's rows one round needs at most, beyond a tile at either end."""
         return 1
+
+    def block_fold(self, operand: np.dtype[Any], result: np.dtype[Any]) -> ColumnFold | None:
+        """How its operand's tiles may be reduced to one row each, while their blocks are in the
+        cache. `combine` then gets either the tile or that row."""
+        return None
 
     @abstractmethod
     def accesses(self, operands: Sequence[Sized]) -> list[Access]: ...

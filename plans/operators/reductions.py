@@ -18,7 +18,7 @@ from cumulon.plans.operators.gather import (
 )
 from cumulon.tiles.grid import Index, Tile
 from cumulon.tiles.kernels.products import Total
-from cumulon.tiles.kernels.reductions import fold_columns, locate_extremes
+from cumulon.tiles.kernels.reductions import ColumnFold, fold_columns, locate_extremes
 
 REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -66,6 +66,13 @@ class Fold(Reduction):
 
     def working_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return double_if_real(dtype) if self.name == "sum" else dtype
+
+    def block_fold(self, operand: np.dtype[Any], result: np.dtype[Any]) -> ColumnFold | None:
+        # The sum of a tile of narrow integers fits int64. Other sums of integers need checks.
+        is_safe = result == np.int64 and operand.kind != "f" and operand.itemsize <= 4
+        if self.name == "sum" and result.kind in "iu" and not is_safe:
+            return None
+        return ColumnFold(REDUCTIONS[self.name], self.working_dtype(result))
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
         ufunc, dtype = REDUCTIONS[self.name], self.working_dtype(frame.result.dtype)

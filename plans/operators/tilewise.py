@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,13 @@ _SYMBOLS = {
 }
 
 
+class PlainCall(NamedTuple):
+    """A ufunc, with a number or, for an operand, None for each of its arguments."""
+
+    function: np.ufunc
+    constants: tuple[Constant | None, ...]
+
+
 @dataclass(frozen=True)
 class TileWise(Operator, ABC):
     """Operands broadcast as in NumPy."""
@@ -60,6 +67,12 @@ class TileWise(Operator, ABC):
 
     @abstractmethod
     def describe(self, operands: Sequence[str]) -> str: ...
+
+    def plain_call(
+        self, operands: Sequence[np.dtype[Any]], result: np.dtype[Any]
+    ) -> PlainCall | None:
+        """The ufunc that does all that `apply` does to dense matrices of those dtypes, if any."""
+        return None
 
     @property
     def branches(self) -> Sequence[int]:
@@ -119,6 +132,16 @@ class Ufunc(TileWise):
 
     def signature(self) -> str:
         return self.name
+
+    def plain_call(
+        self, operands: Sequence[np.dtype[Any]], result: np.dtype[Any]
+    ) -> PlainCall | None:
+        function = getattr(np, self.name)
+        if not isinstance(function, np.ufunc) or (result.kind in "iu" and can_fail(self.name)):
+            return None
+        if function is np.power and self.constants == (None, 2) and operands[0] == result:
+            return PlainCall(np.square, (None,))
+        return PlainCall(function, self.constants)
 
     @property
     def branches(self) -> Sequence[int]:

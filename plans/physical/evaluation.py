@@ -1,24 +1,24 @@
 """Runs a job's fused pipeline over one block of output tiles."""
 
-import math
+import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
-from weakref import WeakValueDictionary
+from itertools import pairwise
+from typing import Any, TypeVar
 
 from cumulon.plans.ir.leaves import Generated
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step
 from cumulon.plans.operators.gather import Fed, Frame, Term
 from cumulon.plans.operators.loops import RandomInLoop
-from cumulon.plans.operators.tilewise import TileWise
-from cumulon.plans.physical.deferred_steps import Deferred
+from cumulon.plans.physical.blocked_evaluation import BlockedSteps, runs_in_blocks
 from cumulon.plans.physical.layout import Block
+from cumulon.plans.physical.step_evaluation import NUMPY_ERRORS, Instruction, Instructions, execute
 from cumulon.tiles.errors import CumulonError, from_numpy
 from cumulon.tiles.grid import Index, Tiling
-from cumulon.tiles.kernels.elementwise import without_infinity
-from cumulon.tiles.memory_limit import hold, require_bytes
-from cumulon.tiles.sparse import AnyTile, as_dense, compact, is_sparse
+from cumulon.tiles.kernels.reductions import ColumnFold
+from cumulon.tiles.memory_limit import hold
+from cumulon.tiles.sparse import AnyTile, as_dense
 
 Promise = Callable[[], AnyTile]
 Request = Callable[[int, int, int], Promise]
@@ -31,15 +31,18 @@ def compute_block(
     job: Job, tiling: Tiling, parts: int, block: Block, request: Request
 ) -> Iterator[tuple[Index, AnyTile]]:
     """Yield the block's tiles. Their bits do not depend on which others are in the block."""
-    task, finish, tiles = _Task(tiling, request, job.iterations), job.finish, block.tiles
-    swept = {
-        position: task.sweep(step, [finish.locate(step, *at) for at in tiles], block, parts)
-        for position, step in finish.sources
-        if isinstance(step.op, Gathered)
-    }
-    started = ((index, task.start(finish, index, swept)) for index in tiles)
-    for index, promise in one_ahead(started):
-        yield index, promise()
+    task, finish, tiles = _Task(tiling, request, job.iterations), _prepared(job), block.tiles
+    swept = {}
+    for source in finish.gathers:
+        # Go along the inner axis once, so that the task reads each tile once.
+        frame, wanted = source.frame(tiling, parts), [source.locate(at) for at in tiles]
+        rounds = one_ahead(task.rounds(source, frame, block.part, wanted))
+        swept[source.position] = source.combine(frame, wanted, rounds)
+    promise = task.start(finish, tiles[0], swept)
+    for index, following in pairwise(tiles):
+        current, promise = promise, task.start(finish, following, swept)
+        yield index, current()
+    yield tiles[-1], promise()
 
 
 def reads_in_order(job: Job, tiling: Tiling, parts: int, block: Block) -> list[tuple[int, Index]]:
@@ -50,15 +53,12 @@ def reads_in_order(job: Job, tiling: Tiling, parts: int, block: Block) -> list[t
         reads.append((matrix, (row, column)))
         return lambda: None
 
-    task, finish, swept = _Task(tiling, note, job.iterations), job.finish, {}
-    for position, step in finish.sources:
-        if isinstance(step.op, Gathered):
-            wanted = [finish.locate(step, *at) for at in block.tiles]
-            for terms in one_ahead(
-                task.rounds(step, step.frame(tiling, parts), block.part, wanted)
-            ):
-                terms.clear()
-            swept[position] = dict[Index, AnyTile]()
+    task, finish, swept = _Task(tiling, note, job.iterations), _prepared(job), {}
+    for source in finish.gathers:
+        frame, wanted = source.frame(tiling, parts), [source.locate(at) for at in block.tiles]
+        for terms in one_ahead(task.rounds(source, frame, block.part, wanted)):
+            terms.clear()
+        swept[source.position] = dict[Index, AnyTile]()
     deque(one_ahead(task.start(finish, index, swept) for index in block.tiles), maxlen=0)
     return reads
 
@@ -73,91 +73,77 @@ def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
     yield from waiting
 
 
-class _CachedPromise:
-    """A promise that keeps its tile, and releases what the tile was made from."""
+class _Prepared:
+    """What a pipeline's tiles have in common, in any task. Threads may share it."""
 
-    def __init__(self, promise: Promise) -> None:
-        self._promise: Promise | None = promise
+    def __init__(
+        self, pipeline: Pipeline, fold: ColumnFold | None = None, is_stored: bool = False
+    ) -> None:
+        self.sources = [_Source(pipeline, *each) for each in pipeline.sources]
+        self.gathers = [source for source in self.sources if source.operands]
+        first, last = self.sources[0], len(pipeline.steps) - 1
+        is_read = not last and first.matrix is not None and pipeline.density is None
+        self.only_read = first if is_read else None
+        """If all that it does is to read a dense tile."""
+        self.run: Callable[[list[Any]], AnyTile]
+        """Takes a copy of `blank` with a promise at the position of each source."""
+        if runs_in_blocks(pipeline):
+            blocked = BlockedSteps(pipeline, fold, is_stored)
+            self.blank, self.run = blocked.blank, blocked.run
+        else:
+            whole = Instructions(pipeline, range(len(pipeline.steps)), has_destination=False)
+            self.blank, self.run = whole.blank, partial(_run_whole, whole.items, last)
 
-    def __call__(self) -> AnyTile:
-        if self._promise is not None:
-            self._tile, self._promise = hold(self._promise(), self), None
-        return self._tile
+
+def _run_whole(instructions: Sequence[Instruction], last: int, values: list[Any]) -> AnyTile:
+    execute(instructions, values)
+    return values.pop(last)
 
 
-class _Task:
-    """A tile is shared for as long as anything waits for it. So one that a round and the next both
-    need is fetched or computed once, and any other is freed right after its last use."""
+def _prepared(job: Job) -> _Prepared:
+    memo = job.finish.memo
+    if (prepared := memo.get(_Prepared)) is None:
+        prepared = memo[_Prepared] = _Prepared(job.finish, is_stored=True)
+    return prepared
 
-    def __init__(self, tiling: Tiling, request: Request, iterations: tuple[int, ...]) -> None:
-        self._tiling, self._request, self._iterations = tiling, request, iterations
-        self._pending: WeakValueDictionary[Hashable, _CachedPromise] = WeakValueDictionary()
-        self._broadcast: set[Promise] = set()
-        self._frames: dict[int, Frame] = {}
 
-    def sweep(
-        self, step: Step, wanted: list[Index], block: Block, parts: int
+class _Source:
+    """A step without operands: a read, a generated matrix or a gather."""
+
+    def __init__(self, pipeline: Pipeline, position: int, step: Step) -> None:
+        self.position, self.step, self._spans = position, step, pipeline.spans(step)
+        self.is_broadcast = step.shape != pipeline.shape
+        self.matrix = step.op.matrix if isinstance(step.op, Read) else None
+        self.operands: list[_Prepared] = []
+        if isinstance(step.op, Gathered):
+            self.gather, operands = step.op.op, step.op.operands
+            fold = self.gather.block_fold(operands[0].steps[-1].dtype, step.dtype)
+            self.operands = [_Prepared(operand, fold) for operand in operands]
+        self._latest: tuple[Tiling, Frame] | None = None
+
+    def locate(self, index: Index) -> Index:
+        """Which tile of its own grid goes into that tile of the pipeline."""
+        row, column = index[0] * self._spans[0], index[1] * self._spans[1]
+        return (column, row) if self.step.transposed else (row, column)
+
+    def frame(self, tiling: Tiling, parts: int = 1) -> Frame:
+        latest = self._latest
+        if not (latest and latest[0] is tiling and latest[1].parts == parts):
+            latest = self._latest = tiling, self.step.frame(tiling, parts)
+        return latest[1]
+
+    def combine(
+        self, frame: Frame, wanted: Sequence[Index], rounds: Iterable[_Round]
     ) -> dict[Index, AnyTile]:
-        """Go along the inner axis once, so that the task reads each tile once."""
-        frame = step.frame(self._tiling, parts)
-        return _combine(
-            step, frame, wanted, one_ahead(self.rounds(step, frame, block.part, wanted))
-        )
-
-    def start(
-        self, pipeline: Pipeline, index: Index, swept: Mapping[int, dict[Index, AnyTile]] = {}
-    ) -> Promise:
-        sources: dict[int, Promise] = {}
-        for position, step in pipeline.sources:
-            at = pipeline.locate(step, *index)
-            if position in swept:
-                sources[position] = partial(swept[position].pop, at)
-                continue
-            sources[position] = self._start_source(step, at)
-            if step.shape != pipeline.shape:
-                # It is thin, and wanted again and again.
-                self._broadcast.add(sources[position])
-        return partial(_run_steps, pipeline, sources)
-
-    def _start_source(self, step: Step, at: Index) -> Promise:
-        op = step.op.drawn(self._iterations) if isinstance(step.op, RandomInLoop) else step.op
-        if isinstance(op, Read):
-            return self._shared((op.matrix, at), lambda: self._request(op.matrix, *at))
-        if isinstance(op, Generated):
-            shape = step.stored_shape
-            generate = partial(op.generate, shape, step.dtype, self._tiling.grid(shape).region(*at))
-            return self._shared((repr(op), shape, step.dtype, at), lambda: generate)
-        if id(step) not in self._frames:
-            self._frames[id(step)] = step.frame(self._tiling)
-        frame = self._frames[id(step)]
-        rounds = list(self.rounds(step, frame, 0, [at]))
-        return lambda: _combine(step, frame, [at], rounds)[at]
-
-    def rounds(
-        self, step: Step, frame: Frame, part: int, wanted: Sequence[Index]
-    ) -> Iterator[_Round]:
-        assert isinstance(step.op, Gathered)
-        operands = step.op.operands
-
-        def start(operand: int, index: Index) -> Promise:
-            pipeline = operands[operand]
-            return self._shared(("of", id(pipeline), index), lambda: self.start(pipeline, index))
-
-        for terms in step.op.op.rounds(frame, part, wanted):
-            yield deque((term, [start(*need) for need in term.needs]) for term in terms)
-
-    def _shared(self, key: Hashable, start: Callable[[], Promise]) -> Promise:
-        if (promise := self._pending.get(key)) is None:
-            promise = self._pending[key] = _CachedPromise(start())
-        return promise
-
-
-def _combine(
-    step: Step, frame: Frame, wanted: Sequence[Index], rounds: Iterable[_Round]
-) -> dict[Index, AnyTile]:
-    assert isinstance(step.op, Gathered)
-    tiles = _with_error_origin(step, step.op.op.combine, frame, wanted, _feed(rounds))
-    return {index: hold(tile) for index, tile in tiles.items()}
+        try:
+            tiles = self.gather.combine(frame, wanted, _feed(rounds))
+        except CumulonError:
+            raise
+        except NUMPY_ERRORS as error:
+            raise from_numpy(error, self.step.origin) from None
+        for tile in tiles.values():
+            hold(tile)
+        return tiles
 
 
 def _feed(rounds: Iterable[_Round]) -> Fed:
@@ -167,70 +153,87 @@ def _feed(rounds: Iterable[_Round]) -> Fed:
             yield term, [promise() for promise in promises]
 
 
-def _run_steps(pipeline: Pipeline, sources: dict[int, Promise]) -> AnyTile:
-    steps = pipeline.steps
-    values: dict[int, AnyTile] = {}
-    for position, step in enumerate(steps):
-        if isinstance(step.op, TileWise):
-            tile = _with_error_origin(step, _apply_or_defer, pipeline, position, values)
-            for operand in set(step.operands):
-                if pipeline.last_uses[operand] == position:
-                    del values[operand]
-        else:
-            tile = sources.pop(position)()
-        if isinstance(tile, Deferred):
-            values[position] = tile
-            continue
-        if step.on_infinity:
-            tile = _with_error_origin(step, without_infinity, tile, step.on_infinity)
-        if step.density is None:
-            tile = as_dense(tile)
-        elif not isinstance(step.op, Read):
-            tile = compact(tile)
-        values[position] = tile.T if step.transposed else tile
-    return values[len(steps) - 1]
+class _SharedTile:
+    """Keeps the tile of a promise, and releases what the tile was made from."""
+
+    __slots__ = ("__weakref__", "_promise", "_tile")
+
+    def __init__(self, promise: Promise) -> None:
+        self._promise: Promise | None = promise
+
+    def get(self) -> AnyTile:
+        if self._promise is not None:
+            self._tile, self._promise = hold(self._promise(), self), None
+        return self._tile
+
+    def get_dense(self) -> AnyTile:
+        return as_dense(self.get())
+
+    def get_dense_transposed(self) -> AnyTile:
+        return as_dense(self.get()).T
 
 
-def _apply_or_defer(pipeline: Pipeline, position: int, values: dict[int, AnyTile]) -> AnyTile:
-    """Gives a `Deferred` if the step has a fault that a `where` may still discard."""
-    step = pipeline.steps[position]
-    tiles = [values[at] for at in step.operands]
-    sparse = [pipeline.steps[at].density is not None for at in step.operands]
-    if not any(isinstance(tile, Deferred) for tile in tiles):
-        try:
-            return _apply(pipeline, position, tiles, sparse)
-        except OverflowError:
-            if position not in pipeline.discardable:
-                raise
-    if position not in pipeline.discardable:
-        return Deferred(step, tiles, sparse).compute()
-    # Later steps may write over the operands.
-    kept = [tile if isinstance(tile, Deferred) else hold(tile.copy()) for tile in tiles]
-    return Deferred(step, kept, sparse)
+class _Task:
+    """A tile is shared for as long as anything waits for it. So one that a round and the next both
+    need is fetched or computed once, and any other is freed right after its last use."""
 
+    def __init__(self, tiling: Tiling, request: Request, iterations: tuple[int, ...]) -> None:
+        self._tiling, self._request, self._iterations = tiling, request, iterations
+        self._pending: dict[Hashable, weakref.ref[_SharedTile]] = {}
+        self._broadcast: set[Promise] = set()
 
-def _apply(pipeline: Pipeline, position: int, tiles: list[AnyTile], sparse: list[bool]) -> AnyTile:
-    steps, step = pipeline.steps, pipeline.steps[position]
-    assert isinstance(step.op, TileWise)
-    if step.density is not None:
-        return step.op.apply_sparse(tiles, sparse, step.zero_sets)
-    # Write over a result of this pipeline that nothing needs any more, to avoid a temporary.
-    spares = (
-        tile
-        for at, tile in zip(step.operands, tiles, strict=True)
-        if isinstance(steps[at].op, TileWise | Gathered)
-        and pipeline.last_uses[at] == position
-        and (steps[at].shape, steps[at].dtype, steps[at].density) == (step.shape, step.dtype, None)
-    )
-    dense_bytes = (math.prod(t.shape) * t.dtype.itemsize for t in tiles if is_sparse(t))
-    require_bytes(sum(dense_bytes))
-    return step.op.apply([as_dense(tile) for tile in tiles], sparse, next(spares, None))
+    def start(
+        self, pipeline: _Prepared, index: Index, swept: Mapping[int, dict[Index, AnyTile]] = {}
+    ) -> Promise:
+        values = pipeline.blank.copy()
+        for source in pipeline.sources:
+            at, position = source.locate(index), source.position
+            if position in swept:
+                values[position] = partial(swept[position].pop, at)
+                continue
+            values[position] = self._start_source(source, at)
+            if source.is_broadcast:
+                # It is thin, and wanted again and again.
+                self._broadcast.add(values[position])
+        return partial(pipeline.run, values)
 
+    def rounds(
+        self, source: _Source, frame: Frame, part: int, wanted: Sequence[Index]
+    ) -> Iterator[_Round]:
+        start, operands = self._start_operand, source.operands
+        for terms in source.gather.rounds(frame, part, wanted):
+            started: _Round = deque()
+            for term in terms:
+                started.append((term, [start(operands[side], at) for side, at in term.needs]))
+            yield started
 
-def _with_error_origin(step: Step, kernel: Callable[..., Item], *arguments: object) -> Item:
-    try:
-        return kernel(*arguments)
-    except CumulonError:
-        raise
-    except (ValueError, TypeError, OverflowError) as error:
-        raise from_numpy(error, step.origin) from None
+    def _start_operand(self, pipeline: _Prepared, index: Index) -> Promise:
+        if not (read := pipeline.only_read):
+            return self._shared((pipeline, index), self.start, pipeline, index).get
+        if read.step.transposed:
+            key = read.matrix, index[1], index[0]
+            return self._shared(key, self._request, *key).get_dense_transposed
+        key = read.matrix, *index
+        return self._shared(key, self._request, *key).get_dense
+
+    def _start_source(self, source: _Source, at: Index) -> Promise:
+        if source.matrix is not None:
+            key = source.matrix, *at
+            return self._shared(key, self._request, *key).get
+        if source.operands:
+            frame = source.frame(self._tiling)
+            rounds = list(self.rounds(source, frame, 0, [at]))
+            return lambda: source.combine(frame, [at], rounds)[at]
+        step = source.step
+        op = step.op.drawn(self._iterations) if isinstance(step.op, RandomInLoop) else step.op
+        assert isinstance(op, Generated)
+        shape = step.stored_shape
+        generate = partial(op.generate, shape, step.dtype, self._tiling.grid(shape).region(*at))
+        return self._shared((repr(op), shape, step.dtype, at), lambda: generate).get
+
+    def _shared(self, key: Hashable, start: Callable[..., Promise], *arguments: Any) -> _SharedTile:
+        known = self._pending.get(key)
+        if known is None or (shared := known()) is None:
+            shared = _SharedTile(start(*arguments))
+            self._pending[key] = weakref.ref(shared)
+        return shared

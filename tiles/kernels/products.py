@@ -27,15 +27,18 @@ MAX_NARROW_INNER = 4096
 MAX_NARROW_ADDITIONS = 256
 """The most results of such calls that are added up in float32. More are added in float64."""
 
+_HALF, _SINGLE, _DOUBLE = map(np.dtype, ("f2", "f4", "f8"))
+_NARROW = {_HALF, _SINGLE}
+
 Total: TypeAlias = AnyTile | ExactSum
 """A tile that is being summed. It is an `ExactSum` for integers."""
 
 
 def total_dtype(dtype: np.dtype[Any], count: int) -> np.dtype[Any]:
     """What so many products of tiles, or partial results, are added up in."""
-    if dtype == np.float16:
-        dtype = np.dtype(np.float32)
-    return np.dtype(float) if dtype == np.float32 and count > MAX_NARROW_ADDITIONS else dtype
+    if dtype not in _NARROW:
+        return dtype
+    return _DOUBLE if count > MAX_NARROW_ADDITIONS else _SINGLE
 
 
 class Multiplier:
@@ -55,13 +58,19 @@ class Multiplier:
     ) -> None:
         self._dtype, self._sparse, self._symmetric = dtype, sparse, symmetric
         self._scratch = np.empty(0, dtype)
+        self._is_plain = dtype == _DOUBLE and not any(sparse)
         self._total_dtype = total_dtype(dtype, max(inner[0] // MAX_NARROW_INNER, inner[1]))
 
     def add_product(self, total: Total | None, left: AnyTile, right: AnyTile) -> Total:
         """Return `total + left @ right`, in place once there is a dense total. The total may be
         wider than the dtype."""
-        left, right = _usable(left, self._sparse[0], right), _usable(right, self._sparse[1], left)
         dense_bytes = left.shape[0] * right.shape[1] * self._total_dtype.itemsize
+        if self._is_plain and not isinstance(total, ExactSum):
+            # The commonest case, without the checks that it does not need.
+            require_bytes(dense_bytes)
+            product = self._dense_product(as_dense(left), as_dense(right), total is None)
+            return hold(product) if total is None else np.add(total, product, out=total)
+        left, right = _usable(left, self._sparse[0], right), _usable(right, self._sparse[1], left)
         if not (is_sparse(left) and is_sparse(right)):
             require_bytes(dense_bytes)
         elif total is not None and not (left.nnz and right.nnz):
@@ -72,7 +81,7 @@ class Multiplier:
             total.add_terms(integer_product, [left, right], min(int(count), int(left.shape[1])))
             return total
         assert not isinstance(total, ExactSum)
-        is_long = self._dtype in (np.float16, np.float32) and left.shape[1] > MAX_NARROW_INNER
+        is_long = self._dtype in _NARROW and left.shape[1] > MAX_NARROW_INNER
         if is_sparse(left) or is_sparse(right):
             is_long = is_long and most_terms(left, right) > MAX_NARROW_INNER
             product = _sparse_product(left, right, np.dtype(float) if is_long else self._dtype)
@@ -109,7 +118,7 @@ class Multiplier:
             product = self._scratch[:size].reshape(shape)
         if self._dtype.kind != "f":
             product[...] = integer_product(left, right, np.dtype(np.int64))
-        elif self._dtype == np.float16:
+        elif self._dtype == _HALF:
             product[...] = np.matmul(left, right, dtype=np.float32)
         else:
             # SciPy's GEMM could add in place, but it holds the GIL and would stall tile serving.

@@ -1,14 +1,30 @@
 """Kernels that reduce each column of a tile to one value."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cumulon.tiles.blocks import BLOCK_ELEMENTS, in_row_order, is_column_major
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.kernels.exact_sums import ExactSum
 from cumulon.tiles.kernels.integers import require_fit
 from cumulon.tiles.kernels.products import Total
 from cumulon.tiles.sparse import AnyTile, entry_rows, is_sparse
+
+SHORT_LINE = 64
+"""Along rows in memory of up to this length, NumPy spends more on each row than on its elements."""
+JOINED_LINE = 1024
+"""The length to which such rows are joined."""
+PAIRWISE_LINE = 128
+"""Up to this length, NumPy's pairwise sum is a plain one."""
+SIMD_LOCATED_LINE = 32
+"""From this length, NumPy's `argmin` is vectorised."""
+
+
+class ColumnFold(NamedTuple):
+    ufunc: np.ufunc
+    dtype: np.dtype[Any]
 
 
 def fold_columns(
@@ -36,21 +52,56 @@ def _column_sums(tile: AnyTile, dtype: np.dtype[Any]) -> Tile:
 
 def reduce_columns(ufunc: np.ufunc, tile: AnyTile, dtype: np.dtype[Any]) -> Tile:
     if not is_sparse(tile):
-        reduced: Tile = ufunc.reduce(tile, axis=0, dtype=dtype)
-        return reduced
+        return _reduce_dense(ufunc, tile, dtype)
     if not tile.nnz:
         return np.zeros(tile.shape[1], dtype)
     lines = tile.T.tocsr()
     counts = np.diff(lines.indptr)
-    reduced = np.zeros(len(counts), dtype)
+    reduced: Tile = np.zeros(len(counts), dtype)
     reduced[counts > 0] = ufunc.reduceat(lines.data.astype(dtype), lines.indptr[:-1][counts > 0])
     ufunc(reduced, dtype.type(0), out=reduced, where=counts < tile.shape[0])
     return reduced
 
 
+def _reduce_dense(ufunc: np.ufunc, tile: Tile, dtype: np.dtype[Any]) -> Tile:
+    rows, columns = tile.shape
+    is_large = tile.size >= 4 * JOINED_LINE
+    if is_large and is_column_major(tile):
+        if ufunc is np.add and rows <= PAIRWISE_LINE and tile.dtype == dtype == np.float64:
+            return np.asarray(np.einsum("ij->j", tile))
+        if rows <= SHORT_LINE:
+            return np.concat([ufunc.reduce(part, 0, dtype) for part in _in_row_order(tile)])
+    elif is_large and 1 < columns <= SHORT_LINE and tile.flags.c_contiguous:
+        joined = JOINED_LINE // columns
+        even = rows - rows % joined
+        lines = ufunc.reduce(tile[:even].reshape(-1, joined * columns), 0, dtype)
+        tile = np.concat([lines.reshape(joined, columns), tile[even:].astype(dtype)])
+    reduced: Tile = ufunc.reduce(tile, 0, dtype)
+    return reduced
+
+
+def _in_row_order(tile: Tile) -> Iterator[Tile]:
+    """Copies of a few of its short columns at a time, which stay in the cache."""
+    step = max(BLOCK_ELEMENTS // len(tile), 1)
+    return (in_row_order(tile[:, start : start + step]) for start in range(0, tile.shape[1], step))
+
+
+def _locate_in_short_columns(ufunc: np.ufunc, tile: Tile) -> tuple[Tile, Tile]:
+    best = ufunc.reduce(tile, 0)
+    wins = tile == best
+    if np.isnan(best).any():
+        wins |= np.isnan(tile)
+    from_end = np.arange(len(tile), 0, -1, dtype=np.uint8)[:, None]
+    return best, len(tile) - np.maximum.reduce(wins * from_end, 0).astype(np.intp)
+
+
 def locate_extremes(ufunc: np.ufunc, tile: AnyTile) -> tuple[Tile, Tile]:
     """Each column's maximum or minimum and its first row. NaN wins, as in NumPy."""
     if not is_sparse(tile):
+        if len(tile) < SIMD_LOCATED_LINE and tile.size >= 4 * JOINED_LINE:
+            found = [_locate_in_short_columns(ufunc, part) for part in _in_row_order(tile)]
+            best, rows = map(np.concat, zip(*found, strict=True))
+            return best, rows
         rows = tile.argmax(axis=0) if ufunc is np.maximum else tile.argmin(axis=0)
         return tile[rows, np.arange(len(rows))], rows
     best = reduce_columns(ufunc, tile, tile.dtype)

@@ -213,8 +213,8 @@ def test_a_chain_of_element_wise_steps_allocates_one_tile():
     tasks_of(program.template.jobs[0], layout)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    # The tile that is read, and one more.
-    assert peak_bytes < 2.1 * 500 * 500 * 8
+    # The tile that is read, one more, and a block.
+    assert peak_bytes < 2.2 * 500 * 500 * 8
 
 
 def test_a_fixed_split_is_kept_and_its_product_is_not_taken_apart():

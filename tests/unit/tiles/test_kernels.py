@@ -4,6 +4,8 @@ import pytest
 from cumulon.tiles.grid import Tiling
 from cumulon.tiles.kernels.merge import merge_in_order
 from cumulon.tiles.kernels.products import Multiplier
+from cumulon.tiles.kernels.reductions import locate_extremes, reduce_columns
+from cumulon.tiles.sparse import in_standard_layout
 from tests.support.helpers import same_bits
 
 
@@ -34,3 +36,21 @@ def test_cuts_cover_each_axis():
 def test_a_product_of_booleans_is_numpys(inner):
     a, b = np.random.default_rng(inner).random((2, 5, inner)) < 0.02
     assert same_bits(Multiplier(a.dtype).add_product(None, a, b.T), a @ b.T)
+
+
+@pytest.mark.parametrize("short", [1, 2, 7, 31, 32, 64, 65, 128, 129])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2", "bool"])
+def test_reductions_along_and_across_short_rows_are_numpys(short, dtype):
+    rng = np.random.default_rng(short)
+    rows = rng.integers(-9, 10, (40_001 // short, short)).astype(dtype)
+    if rows.dtype.kind == "f":
+        rows.flat[rng.integers(rows.size, size=3)] = np.nan, np.inf, np.nan
+    for tile in (rows, rows.T):
+        assert same_bits(in_standard_layout(tile), tile.copy())
+        for ufunc, wide in ((np.add, "f8"), (np.minimum, dtype), (np.logical_or, "bool")):
+            found = reduce_columns(ufunc, tile, np.dtype(wide))
+            np.testing.assert_array_equal(found, ufunc.reduce(tile, 0, wide), strict=True)
+        for ufunc, locate in ((np.minimum, np.argmin), (np.maximum, np.argmax)):
+            best, places = locate_extremes(ufunc, tile)
+            np.testing.assert_array_equal(best, ufunc.reduce(tile, 0), strict=True)
+            np.testing.assert_array_equal(places, locate(tile, 0), strict=True)
