@@ -15,7 +15,7 @@ from cumulon.algorithms._common.arguments import (
     non_negative,
     vector,
 )
-from cumulon.algorithms._common.centring import EPSILON, centre_on_mean, squared_rounding, uncentred
+from cumulon.algorithms._common.centring import EPSILON, centre_on_mean, uncentred
 from cumulon.algorithms._common.gram import gram_matrix, gram_times, inverse_root
 from cumulon.algorithms._common.guards import (
     MORE_ITERATIONS,
@@ -30,6 +30,7 @@ from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.sources import arange, full, zeros
 from cumulon.language.ufuncs import exp, log, log1p, logaddexp, maximum, minimum
+from cumulon.plans.operators.gram_factors import squared_rounding
 from cumulon.tiles.errors import BadValueError
 
 MAX_DIRECT_FEATURES = 500
@@ -134,7 +135,7 @@ def logistic_regression(
     data = centre_on_mean(X, "X") if fit_intercept else uncentred(X)
     data = data.check_underflow(X, penalty)
     squares = require_finite((data.matrix**2).sum(axis=0), "X")
-    stored_rounding = squared_rounding(squares, data.centre, samples, dtype)
+    stored_rounding = squared_rounding(squares, data.centre, samples, float(np.finfo(dtype).eps))
     # Gradients below this, relative to the loss, are rounding error.
     noise = features * max(EPSILON, float(np.finfo(dtype).eps) / samples**0.5) ** 2
 
@@ -149,7 +150,7 @@ def logistic_regression(
         descent = residuals @ A - penalty * old.weights
         if solver == "newton-cholesky":
             gram = gram_matrix(A.T @ (curvatures[:, None] * A))
-            rounding = squared_rounding(diag(gram), data.centre, total, dtype)
+            rounding = squared_rounding(diag(gram), data.centre, total, float(np.finfo(dtype).eps))
             root = inverse_root(
                 gram, lambda V: A.T @ (curvatures[:, None] * (A @ V)), penalty, rounding
             )

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from cumulon.algorithms._common.arguments import choice, data_matrix, integer
 from cumulon.algorithms._common.centring import EPSILON, centre_on_mean
 from cumulon.algorithms._common.gram import gram_matrix, principal_axes
+from cumulon.algorithms._common.passes import MAX_NARROW_COLUMNS, fit_by_gram
 from cumulon.algorithms._common.subspace import (
     Triplets,
     complete_triplets,
@@ -19,6 +20,7 @@ from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.sources import eye, zeros
 from cumulon.language.ufuncs import maximum, sqrt
+from cumulon.plans.operators.estimators.gram_fits import AxesStep
 from cumulon.tiles.errors import BadValueError
 
 MAX_EXACT_SIDE = 1000
@@ -102,29 +104,35 @@ def pca(
         is_exact = side <= MAX_EXACT_SIDE or rank >= MOST_COMPONENTS * side
         solver = "covariance_eigh" if is_exact else "randomized"
 
-    data = centre_on_mean(X, "X").check_underflow(X)
-    centred, is_tall = data.matrix, samples >= X.shape[1]
-    if solver == "randomized":
-        _, values, components = sketched_svd(centred, rank, width, rounds, random_state)
-    elif solver == "full" and is_tall:
-        _, values, components = graded_svd(centred)
-    elif solver == "full":
-        vectors, values, _ = complete_triplets(centred.T, eye(samples), min(rank, samples - 1))
-        components = vectors.T
-    elif is_tall:
-        values, components = principal_axes(centred, rank)
+    is_tall = samples >= X.shape[1]
+    if solver == "covariance_eigh" and is_tall and side <= MAX_NARROW_COLUMNS:
+        field = fit_by_gram([table.drop_labels()], AxesStep(side, rank))
+        values, components = field("summary")[:rank], field("answer")[:rank]
+        mean, scatter = field("centre"), field("scatter")
     else:
-        values, components = _by_gram_of_rows(centred, rank, width)
-    values, components = values[:rank], components[:rank]
-    components = components * leading_signs(components.T)[:, None]
+        data = centre_on_mean(X, "X").check_underflow(X)
+        centred = data.matrix
+        if solver == "randomized":
+            _, values, components = sketched_svd(centred, rank, width, rounds, random_state)
+        elif solver == "full" and is_tall:
+            _, values, components = graded_svd(centred)
+        elif solver == "full":
+            vectors, values, _ = complete_triplets(centred.T, eye(samples), min(rank, samples - 1))
+            components = vectors.T
+        elif is_tall:
+            values, components = principal_axes(centred, rank)
+        else:
+            values, components = _by_gram_of_rows(centred, rank, width)
+        values, components = values[:rank], components[:rank]
+        components = components * leading_signs(components.T)[:, None]
+        mean, scatter = data.centre, (centred**2).sum(axis=0).sum()
 
-    variance = values**2 / (samples - 1)
-    total = (centred**2).sum(axis=0).sum() / (samples - 1)
+    variance, total = values**2 / (samples - 1), scatter / (samples - 1)
     ratio = variance / where(total > 0, total, 1)
     noise = maximum(total - variance.sum(), 0) / (side - rank) if rank < side else zeros(())
     components, mean = (
         with_labels(components, None, table.labels[1]),
-        with_labels(data.centre, table.labels[1]),
+        with_labels(mean, table.labels[1]),
     )
     fields = components, variance, ratio, values, mean, noise
     return PCAResult(*(field.astype(dtype) for field in fields))

@@ -16,6 +16,7 @@ from cumulon.algorithms._common.arguments import (
 from cumulon.algorithms._common.centring import centre_on_mean, uncentred
 from cumulon.algorithms._common.conjugate_gradients import MAX_ITER
 from cumulon.algorithms._common.guards import require_no_underflow
+from cumulon.algorithms._common.passes import MAX_NARROW_COLUMNS, fit_by_gram
 from cumulon.algorithms._ridge_solvers import (
     Columns,
     Stopping,
@@ -26,7 +27,8 @@ from cumulon.algorithms._ridge_solvers import (
 from cumulon.language.building import with_labels
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.sources import zeros
+from cumulon.language.sources import full, zeros
+from cumulon.plans.operators.estimators.gram_fits import RidgeStep
 from cumulon.tiles.errors import BadValueError
 
 MAX_DIRECT_SIDE = 2000
@@ -109,40 +111,54 @@ def ridge(
             f"{user_line()}: y must have a value or a row for each of the {rows} rows of X, "
             f"not shape {given.shape}"
         )
-    alpha, tol = (
-        non_negative("alpha", alpha),
-        max(non_negative("tol", tol), float(np.finfo(dtype).eps)),
-    )
+    epsilon = float(np.finfo(dtype).eps)
+    alpha, tol = non_negative("alpha", alpha), max(non_negative("tol", tol), epsilon)
     max_iter, must_converge = iteration_limit(max_iter, MAX_ITER, tol)
     expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
     if choice("solver", solver, "auto", "cholesky", "sparse_cg") == "auto":
         solver = "cholesky" if min(X.shape) <= MAX_DIRECT_SIDE else "sparse_cg"
+    stopping = None if solver == "cholesky" else Stopping(tol, max_iter, expected, must_converge)
+    fit_intercept = boolean("fit_intercept", fit_intercept)
 
-    Y = given.astype(float).reshape(rows, -1)
-    if boolean("fit_intercept", fit_intercept):
+    Y = given.reshape(rows, -1)
+    targets = Y.shape[1]
+    is_primal = stopping is None and columns <= max(rows, MAX_WIDE_BY_COLUMNS)
+    if is_primal and columns + targets <= MAX_NARROW_COLUMNS:
+        step = RidgeStep(columns, rows, alpha, fit_intercept, epsilon)
+        field = fit_by_gram([table.drop_labels(), Y], step, fit_intercept)
+        coef, offsets = field("answer")[:targets, :columns], field("summary")[:targets]
+        fit = RidgeResult(coef, offsets, full((), 0), full((), True))
+    else:
+        fit = _fit_by_products(X, Y.astype(float), alpha, fit_intercept, epsilon, stopping)
+
+    intercept = zeros(())
+    if fit_intercept:
+        intercept = with_labels(fit.intercept.reshape(given.shape[1:]), *y.labels[1:])
+    # As in scikit-learn, one column of targets gives a vector.
+    coef = with_labels(fit.coef, y.labels[-1] if targets > 1 else None, table.labels[1])
+    coef = coef[0] if targets == 1 else coef
+    return fit._replace(coef=coef.astype(dtype), intercept=intercept.astype(dtype))
+
+
+def _fit_by_products(
+    X: Matrix, Y: Matrix, alpha: float, centres: bool, epsilon: float, stopping: Stopping | None
+) -> RidgeResult:
+    """For any number of columns. Without `stopping`, the solver is direct."""
+    rows, columns = X.shape
+    if centres:
         data, targets = centre_on_mean(X, "X"), centre_on_mean(Y, "y")
     else:
         data, targets = uncentred(X), uncentred(Y)
     data = data.check_underflow(X, alpha)
-    is_primal = solver == "cholesky" and columns <= max(rows, MAX_WIDE_BY_COLUMNS)
+    is_primal = stopping is None and columns <= max(rows, MAX_WIDE_BY_COLUMNS)
     if not is_primal:
         # The other solvers' stop conditions square y.
         shift = require_no_underflow(data.shift, abs(targets.shifted).max(axis=0), "y")
         data = data._replace(shift=shift)
-    stopping = None if solver == "cholesky" else Stopping(tol, max_iter, expected, must_converge)
     if is_primal:
-        solved = solve_primal(data, targets.matrix, alpha, dtype)
+        solved = solve_primal(data, targets.matrix, alpha, epsilon)
     elif stopping and columns < rows:
-        solved = solve_tall(Columns.of(data, dtype), targets.matrix, alpha, stopping)
+        solved = solve_tall(Columns.of(data, epsilon), targets.matrix, alpha, stopping)
     else:
-        solved = solve_wide(Columns.of(data, dtype), targets.matrix, alpha, stopping)
-    weights = solved.state
-
-    intercept = zeros(())
-    if fit_intercept:
-        intercept = (targets.centre - data.centre @ weights).reshape(given.shape[1:])
-        intercept = with_labels(intercept, *y.labels[1:])
-    # As in scikit-learn, one column of targets gives a vector.
-    coef = with_labels(weights.T, y.labels[-1] if Y.shape[1] > 1 else None, table.labels[1])
-    coef = coef[0] if Y.shape[1] == 1 else coef
-    return RidgeResult(coef.astype(dtype), intercept.astype(dtype), *solved[1:])
+        solved = solve_wide(Columns.of(data, epsilon), targets.matrix, alpha, stopping)
+    return RidgeResult(solved.state.T, targets.centre - data.centre @ solved.state, *solved[1:])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cumulon.algorithms._common.centring import EPSILON, Centred, squared_rounding
+from cumulon.algorithms._common.centring import EPSILON, Centred
 from cumulon.algorithms._common.conjugate_gradients import (
     ADVICE,
     System,
@@ -19,9 +19,8 @@ from cumulon.language.matrix import Matrix
 from cumulon.language.sources import full, zeros
 from cumulon.language.ufuncs import maximum, minimum, sqrt
 from cumulon.plans.operators.fitting import Sort
+from cumulon.plans.operators.gram_factors import REFINEMENTS, SAFE_AMPLIFICATION, squared_rounding
 
-SAFE_AMPLIFICATION, REFINEMENTS = 1e6, 3
-"""A solution whose system magnifies rounding by more is corrected by its residual."""
 HEAVY_RATIO = 1e4
 """A column is heavy if its squared length is this many times that of the others together."""
 HEAVY_TOL, HEAVY_MAX_ITER = 1e-10, 1000
@@ -49,9 +48,9 @@ class Columns(NamedTuple):
     rounding: Matrix
 
     @classmethod
-    def of(cls, data: Centred, dtype: type) -> "Columns":
+    def of(cls, data: Centred, epsilon: float) -> "Columns":
         squares = require_finite((data.matrix**2).sum(axis=0), "X")
-        rounding = squared_rounding(squares, data.centre, len(data.matrix), dtype)
+        rounding = squared_rounding(squares, data.centre, len(data.matrix), epsilon)
         varies = (squares > rounding).astype(float)
         return cls(data, varies, varies * squares, varies * rounding)
 
@@ -68,11 +67,11 @@ class Columns(NamedTuple):
         return self.factors[:, None] * (self.data.matrix.T @ +R)
 
 
-def solve_primal(data: Centred, targets: Matrix, alpha: float, dtype: type) -> Iterated:
+def solve_primal(data: Centred, targets: Matrix, alpha: float, epsilon: float) -> Iterated:
     """Solves the normal equations."""
     X = data.matrix
     gram = gram_matrix(X.T @ X)
-    rounding = squared_rounding(diag(gram), data.centre, len(X), dtype)
+    rounding = squared_rounding(diag(gram), data.centre, len(X), epsilon)
     root = inverse_root(gram, lambda V: gram_times(X, V), alpha, rounding)
 
     def step(weights: Matrix) -> tuple[Matrix]:

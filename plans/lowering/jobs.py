@@ -15,6 +15,7 @@ from cumulon.plans.operators.gather import Axis, Contraction, Frame, Gather, Til
 from cumulon.plans.operators.loops import RandomInLoop
 from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
+from cumulon.plans.operators.row_passes import RowSum
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
 from cumulon.tiles.grid import Shape, Tiling
 from cumulon.tiles.kernels.elementwise import OnInfinity
@@ -233,7 +234,7 @@ class Job:
         """Its result stands for much more work than its size suggests."""
         if isinstance(self.bare, Product):
             return self.inner >= REDUCING_RATIO * max(self.shape)
-        return any(isinstance(gather.op, Reduction | Banded) for gather in self.gathers)
+        return any(isinstance(gather.op, Reduction | Banded | RowSum) for gather in self.gathers)
 
     @property
     def fixed_split(self) -> tuple[int, int, int] | None:

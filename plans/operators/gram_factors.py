@@ -10,7 +10,7 @@ with that. Where the Gram matrix is good enough alone, the first step has the wh
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,8 @@ small a residual would leave fewer than nine digits."""
 ROUNDING = 16 * float(np.finfo(float).eps)
 MAX_UNIT_RATIO = 1e4
 """Columns whose lengths differ by more get the slower SVD that keeps small singular values."""
+SAFE_AMPLIFICATION, REFINEMENTS = 1e6, 3
+"""A solution whose system magnifies rounding by more is corrected by its residual."""
 
 
 class Kind(IntEnum):
@@ -33,6 +35,17 @@ class Kind(IntEnum):
     STRONG = 1
     WEAK = 2
     ZERO = 3
+
+
+def squared_rounding(squares: Any, centre: Any, rows: Any, epsilon: float) -> Any:
+    """The squared error of each centred column, from having been stored with that precision. It
+    takes arrays or lazy matrices."""
+    return epsilon**2 * (squares + rows * centre**2)
+
+
+def weak_combinations(split: Tile) -> Tile:
+    """The combinations whose products a `Finish` needs, and zeros in place of the others."""
+    return np.where(split[-1] == Kind.WEAK, split[:-2], 0)
 
 
 @dataclass(frozen=True)

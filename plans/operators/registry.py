@@ -2,6 +2,7 @@
 
 from cumulon.plans.ir.expression import Expression, Form, Operator
 from cumulon.plans.ir.leaves import Arange, Eye, Full, Random
+from cumulon.plans.operators.estimators import gram_fits, moments
 from cumulon.plans.operators.factorizations import (
     BandQ,
     BandR,
@@ -41,6 +42,9 @@ OPERATORS: dict[str, type[Operator]] = {
         (Solve, Inverse, Cholesky, Eigh, Svd, BandR, BandQ, LeastSquares, Guard),
         (SplitForSolving, SplitForAxes, FinishInverse, FinishAxes, GradedSvd),
         (Shift, Sort, PairDistances, CoordinateSweep),
+        (moments.UsualShift, moments.ColumnMoments),
+        (gram_fits.StartGramFit, gram_fits.GramPass, gram_fits.GramPassWithTargets),
+        (gram_fits.AxesStep, gram_fits.RidgeStep),
         (Variable, Loop, Tally, LoopResult),
     )
     for kind in kinds

@@ -27,6 +27,7 @@ from cumulon.plans.lowering.jobs import (
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.products import Product
+from cumulon.plans.operators.row_passes import RowPass, RowSum
 from cumulon.plans.time_model.kernel_work import work_table
 from cumulon.tiles.grid import Floats, Shape
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, bytes_per_element
@@ -151,7 +152,7 @@ class JobForm:
             inner=job.inner,
             element_bytes=bytes_per_element(last.dtype, last.density),
             fill=_stored_fill(last),
-            fixed=job.fixed_split or (None, 1 if isinstance(job.bare, Banded) else None, None),
+            fixed=job.fixed_split or _useful_groups(job),
             on_primary=job.on_primary,
             is_symmetric=job.is_symmetric,
             held_blocks=blocks * (1 + job.is_symmetric),
@@ -206,6 +207,12 @@ def job_forms(template: Template) -> list[JobForm]:
     return _KNOWN[template]
 
 
+def _useful_groups(job: Job) -> tuple[int | None, ...]:
+    """Along an axis with 1, tasks would all do the same work."""
+    rows = 1 if isinstance(job.bare, RowSum) else None
+    return rows, 1 if isinstance(job.bare, Banded | RowPass) else None, None
+
+
 def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepForm:
     step, op, within = visit.step, visit.step.op, visit.within
     form = StepForm(
@@ -217,7 +224,8 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
         read=places[op.matrix] if isinstance(op, Read) else None,
         passes_per_element=op.passes if isinstance(op, Generated) else _stored_fill(step),
         is_gathered=bool(within),
-        stays_for_round=visit.ends_operand and isinstance(within[-1].op, Product | Banded),
+        stays_for_round=visit.ends_operand
+        and isinstance(within[-1].op, Product | Banded | RowPass),
         round_axis=COLUMNS if within and id(within[0]) in flipped else ROWS,
         round_share=within[0].op.round_share if within else 1,
     )
@@ -232,6 +240,14 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
             blas_flops=_lapack_slowdown(op) * step.flops(),
             band_overlap=1 / op.op.bands,
             workspace_bytes=8 * op.op.copies * _elements(op) / op.op.bands,
+        )
+    if isinstance(op.op, RowPass):
+        is_dense = _stored_fill(op.operands[0]) == 1
+        return form._replace(
+            blas_flops=is_dense * step.flops(),
+            sparse_flops=(not is_dense) * step.flops(),
+            passes=op.op.other_operations(op.operands),
+            workspace_bytes=op.op.workspace_bytes(op.operands, result),
         )
     has_sparse_tiles = isinstance(op.op, Product) and min(map(_stored_fill, op.operands)) < 1
     if isinstance(op.op, Product) and not has_sparse_tiles:

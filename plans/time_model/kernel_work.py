@@ -19,6 +19,7 @@ from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step, Vis
 from cumulon.plans.operators.factorizations import Banded, BandQ, BandR
 from cumulon.plans.operators.products import Gram, MaskedProduct, Product
 from cumulon.plans.operators.reductions import Locate, Reduction
+from cumulon.plans.operators.row_passes import RowPass
 from cumulon.plans.operators.tilewise import AtEntries, TileWise, Ufunc
 from cumulon.plans.resources import KernelCosts, Machine
 from cumulon.tiles.grid import Floats
@@ -162,6 +163,8 @@ def _step_work(visit: Visit, pipeline: Pipeline) -> Iterator[Work]:
         yield from _product(visit, op)
     elif isinstance(op.op, Reduction):
         yield from _reduction(op.op, op.operands[0])
+    elif isinstance(op.op, RowPass):
+        yield from _row_pass(step, op.op, op.operands)
     elif isinstance(op.op, Banded):
         yield from _factorization(step, op.op, op.operands[0])
     elif _is_sparse(step):
@@ -266,6 +269,15 @@ def _reduction(op: Reduction, operand: Pipeline) -> Iterator[Work]:
     elif last.dtype.itemsize < 8 and op.name == "sum":
         # It is cast to a wider type on the way.
         yield Work(Kind.SCALAR, 0.5 * count)
+
+
+def _row_pass(step: Step, op: RowPass, operands: tuple[Pipeline, ...]) -> Iterator[Work]:
+    yield Work(Kind.CALLS, 4, operands[0].shape)
+    yield Work(Kind.SPARSE_FLOPS if _is_sparse(operands[0]) else Kind.FLOPS, step.flops())
+    yield Work(Kind.SCALAR, op.other_operations(operands))
+    for operand in operands[: op.tall]:
+        if not _is_sparse(operand):
+            yield _passes(operand.steps[-1], 1)
 
 
 def _factorization(step: Step, op: Banded, operand: Pipeline) -> Iterator[Work]:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._common.guards import MIN_MAGNITUDE, require_finite, require_no_underflow
+from cumulon.algorithms._common.guards import require_finite, require_no_underflow
 from cumulon.language.building import apply_operator
 from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix
 from cumulon.language.sources import zeros
+from cumulon.plans.operators.estimators.moments import MIN_MAGNITUDE
 from cumulon.plans.operators.fitting import Shift
 
 EPSILON = float(np.finfo(float).eps)
@@ -67,8 +68,3 @@ def centre_on_mean(X: Matrix, name: str) -> Centred:
 
 def uncentred(X: Matrix) -> Centred:
     return Centred(X, zeros(X.shape[1]), None)
-
-
-def squared_rounding(squares: Matrix, centre: Matrix, rows: Matrix | int, dtype: type) -> Matrix:
-    """The squared rounding error of each centred column, from having been stored as `dtype`."""
-    return float(np.finfo(dtype).eps) ** 2 * (squares + rows * centre**2)

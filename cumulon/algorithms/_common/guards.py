@@ -9,11 +9,10 @@ from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix
 from cumulon.language.sources import full
 from cumulon.language.ufuncs import isfinite
+from cumulon.plans.operators.estimators.moments import MIN_MAGNITUDE, UNDERFLOW
 from cumulon.plans.operators.fitting import Guard
 from cumulon.plans.operators.loops import Loop, Tally
 
-MIN_MAGNITUDE = 1e-140
-"""Below this, the square of a value's rounding error underflows, and soon its own square does."""
 MORE_ITERATIONS = "Raise tol, or set max_iter to take the answer that so many iterations reach"
 
 
@@ -30,8 +29,7 @@ def require_finite(summary: Matrix, name: str) -> Matrix:
 def require_no_underflow(value: Matrix, magnitudes: Matrix, name: str) -> Matrix:
     """`value`, but the run fails if a magnitude of the input `name` is tiny and not zero."""
     is_tiny = (magnitudes > 0) & (magnitudes < MIN_MAGNITUDE)
-    message = f"{name} has values too small to square (below {MIN_MAGNITUDE:g}); scale it up"
-    return require(value, ~is_tiny, message)
+    return require(value, ~is_tiny, f"{name} {UNDERFLOW}")
 
 
 def require_converged(
