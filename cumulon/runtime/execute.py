@@ -157,6 +157,7 @@ class Execution:
                 ),
                 sinks=outputs.on_nodes if outputs else None,
                 object_store=store,
+                hit_at=self._hit_at,
                 earlier=store.leftovers() if store and is_resumed else None,
             )
             coordinator = Coordinator(self.layout, session.nodes, self._splitter, config)

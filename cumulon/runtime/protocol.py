@@ -11,17 +11,23 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulon.plans.lowering.jobs import Job
+from cumulon.plans.physical.batch_extent import BatchExtent
 from cumulon.plans.physical.layout import Block
+from cumulon.plans.physical.lineage import Box
+from cumulon.plans.physical.run_history import Cursor
+from cumulon.plans.pickled_once import PickledOnce
 from cumulon.plans.resources import Role
 from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.durable.pack import Pack
-from cumulon.runtime.routes import RouteMap, TileRead
+from cumulon.runtime.routes import Routes, TileRead
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Grid, Index, Overlap, Region, Tile, Tiling
 from cumulon.tiles.io.traffic import Traffic
+from cumulon.tiles.kernels.merge import Merge
 from cumulon.tiles.sources import Source
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import Held, TileKey
@@ -124,20 +130,81 @@ class JobBlock(NamedTuple):
     output: int
     """The instance that it writes."""
     layer: int
-    reads: dict[int, list[RouteMap]]
+    reads: Mapping[int, Routes]
     """For each matrix that the job reads from nodes."""
     memory_bytes: float = math.inf
     """The most that the task may hold. Dense jobs are known to fit, and have no limit."""
     streams: Mapping[int, StreamedInput] = {}
     spent: frozenset[int] = frozenset()
     """The inputs that this job is the last to read, and reads once."""
+    overhead_share: float = 1
+    """Of a profile's time for a task, what a paced node spends on this one."""
 
 
 @dataclass(frozen=True)
 class Compute:
     tiling: Tiling
-    pieces: list[JobBlock]
-    """One, or a batch of tiny jobs that would each take longer to send than to compute."""
+    piece: JobBlock
+
+
+class BatchOutput(NamedTuple):
+    """The result of one of a batch's jobs. Nodes are known by their place in `BatchPlan.nodes`."""
+
+    layers: range
+    merge: Merge
+    writers: NDArray[np.int32]
+    """By (part, row, column)."""
+    readers: NDArray[np.int32]
+    """A row (node, top, bottom, left, right) for each rectangle of tiles that some node reads."""
+
+
+@dataclass(frozen=True, eq=False)
+class BatchPlan(PickledOnce):
+    """What all the nodes of a batch know."""
+
+    number: int
+    """It grows from each of a run's batches to the next."""
+    nodes: Sequence[str]
+    primaries: int
+    """So many of the nodes, from the first, form the primary store."""
+    tiling: Tiling
+    cursor: Cursor
+    extent: BatchExtent
+    outputs: Mapping[int, BatchOutput]
+    """By the template's matrix."""
+
+
+class BatchRead(NamedTuple):
+    """What a task reads of one of the template's matrices, whichever instance that names."""
+
+    boxes: Sequence[Box]
+    earlier: Mapping[int, Routes]
+    """For each instance from before the batch."""
+
+
+class BatchTask(NamedTuple):
+    piece: JobBlock
+    """Its job, output and reads are filled in each time that it runs."""
+    reads: Mapping[int, BatchRead]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One node's part in a run of short jobs, loops included. It takes no slot."""
+
+    plan: BatchPlan
+    tasks: Mapping[int, Sequence[BatchTask]]
+    """By the number of their job."""
+    verdicts: Mapping[int, BatchRead]
+    """By the matrix that holds a loop's stop condition."""
+    slots: int
+
+
+@dataclass(frozen=True)
+class Halt:
+    """Give up this batch and all before it. It takes no slot, and its answer is ignored."""
+
+    batch: int
 
 
 @dataclass(frozen=True)
@@ -191,6 +258,9 @@ class ListTiles:
 
     verify: bool = False
     """First read those on disk: where one was damaged, others may be."""
+    last_batch: int = 0
+    instance_count: int | None = None
+    """First halt that batch, and free the instances from this on, which a halted one has left."""
 
 
 @dataclass(frozen=True)
@@ -211,6 +281,8 @@ Work = (
     | KeepSpare
     | Restore
     | Compute
+    | Batch
+    | Halt
     | Sync
     | ReadCondition
     | Write
@@ -246,6 +318,12 @@ def remove_node_command(node: str) -> Command:
     return Command(node, -1, RemoveNode())
 
 
+class BatchReport(NamedTuple):
+    verdicts: list[bool]
+    job_seconds: dict[int, float]
+    """By job: the time that the node spent on its tasks."""
+
+
 @dataclass(frozen=True)
 class Finished:
     attempt: int
@@ -270,6 +348,7 @@ class Finished:
     """After a `Compute`: the node's time for the arithmetic, and its waits for tiles."""
     downloaded_bytes: int = 0
     """The part of those that came to the driver from the node, or from S3."""
+    batch: BatchReport | None = None
 
 
 @dataclass(frozen=True)

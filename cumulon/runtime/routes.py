@@ -1,6 +1,6 @@
 """How a task is told where its tiles are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -69,5 +69,25 @@ class RouteMap(NamedTuple):
         return TileKey(self.instance, layer, row, column), Route(home, other)
 
 
-def find_read(maps: Sequence[RouteMap], row: int, column: int) -> TileRead:
+class HeldHere(NamedTuple):
+    """Stands for a `RouteMap` where every tile is on the reader's own node."""
+
+    instance: int
+    layers: range
+    merge: Merge
+    received: Collection[tuple[int, int, int]] = ()
+    """The (layer, row, column) of those that came from other nodes."""
+
+    def read(self, row: int, column: int) -> TileRead:
+        keys = (TileKey(self.instance, layer, row, column) for layer in self.layers)
+        return TileRead([(key, HERE) for key in keys], self.merge)
+
+    def to_be_cached_by(self, address: str) -> Iterator[tuple[TileKey, Route]]:
+        return iter(())
+
+
+Routes = Sequence[RouteMap | HeldHere]
+
+
+def find_read(maps: Routes, row: int, column: int) -> TileRead:
     return next(read for each in maps if (read := each.read(row, column)))

@@ -75,7 +75,7 @@ def _shortened(template: Template) -> Timeline:
             history.decide(history.iterations[-1] >= (1 if is_nested else len(stretches[id(step)])))
         else:
             made[len(history.instances) - 1] = len(runs)
-            runs.append((step, history.instances[-1].operands))
+            runs.append((template.jobs[step.matrix - len(template.inputs)], step.operands))
     turns = Counter[int]()
     verdicts, loops_of = {loop.verdict for loop in template.loops}, _enclosing_loops(template)
     occurrences = []

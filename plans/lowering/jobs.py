@@ -17,6 +17,7 @@ from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowSum
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
+from cumulon.plans.pickled_once import PickledOnce
 from cumulon.tiles.grid import Shape, Tiling
 from cumulon.tiles.kernels.elementwise import OnInfinity
 from cumulon.tiles.kernels.merge import Merge, WideSum
@@ -175,7 +176,7 @@ class Visit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(PickledOnce):
     number: int
     """From 1."""
     output: int
@@ -283,10 +284,6 @@ class Job:
             )
 
         return [visit for visit in visits if not is_already_fetched(visit)]
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Every task carries its job, so leave out what is cached."""
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
 
 def _visit(

@@ -6,13 +6,13 @@ instances. A loop's verdict is given once and never asked for again.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from cumulon.plans.lowering.jobs import Job
-from cumulon.plans.lowering.template import LoopBlock, LoopEnd, LoopStart, Template
+from cumulon.plans.lowering.template import Instruction, LoopBlock, LoopEnd, LoopStart, Template
 from cumulon.tiles.sources import ArraySource, Source
 
 
@@ -26,10 +26,14 @@ class Instance(NamedTuple):
     """If it is computed: its job, as of the iteration that it belongs to."""
 
 
-class RunHistory:
-    def __init__(self, template: Template) -> None:
-        self.template = template
-        self.instances = [Instance(n, {}, leaf.source) for n, leaf in enumerate(template.inputs)]
+class Cursor:
+    """A place in a program's script, and which instance each matrix names there."""
+
+    def __init__(
+        self, steps: Mapping[int, Instruction], lifetimes: Mapping[int, tuple[int, int]]
+    ) -> None:
+        """`steps` are some of a script, by how many come before each."""
+        self.position = self.instance_count = 0
         self.bound: dict[int, int] = {}
         """The instance of each matrix that is still to be read."""
         self.iterations: list[int] = []
@@ -38,28 +42,25 @@ class RunHistory:
         """The origins of the loops that stopped at their limit."""
         self.warnings: set[str] = set()
         """From the loops that warn if they repeat."""
+        self._steps, self._lifetimes = steps, lifetimes
         self._names: Counter[int] = Counter()
         self._released: list[int] = []
-        self._done = 0
         self._ending: defaultdict[int, list[int]] = defaultdict(list)
-        for matrix, (_, last) in enumerate(template.lifetimes):
+        for matrix, (_, last) in lifetimes.items():
             self._ending[last].append(matrix)
-        self._bind((number, number) for number in range(len(template.inputs)))
 
-    @property
-    def is_at_end(self) -> bool:
-        """Whether the last job has begun."""
-        return self._done == len(self.template.script)
-
-    @property
-    def settled_jobs(self) -> int:
-        """How many of the template's jobs, from the first, will not begin again."""
-        jobs = settled = depth = 0
-        for step in self.template.script[: self._done]:
-            jobs += isinstance(step, Job)
-            depth += isinstance(step, LoopStart) - isinstance(step, LoopEnd)
-            settled = settled if depth else jobs
-        return settled
+    def part(self, positions: range) -> "Cursor":
+        """A copy that knows only these steps and no past, so that it is small enough to send."""
+        steps = {at: self._steps[at] for at in positions}
+        matrices = [m for at in positions for m in self._ending.get(at + 1, ())]
+        matrices += [
+            m for end in steps.values() if isinstance(end, LoopEnd) for m in end.loop.variables
+        ]
+        copy = Cursor(steps, {m: self._lifetimes[m] for m in matrices})
+        copy.position, copy.instance_count = self.position, self.instance_count
+        copy.iterations = self.iterations.copy()
+        copy._bind(self.bound.items())
+        return copy
 
     def is_needed(self, instance: int) -> bool:
         return self._names[instance] > 0
@@ -69,68 +70,59 @@ class RunHistory:
         released, self._released = self._released, []
         return released
 
-    def certain_next_job(self) -> Job | None:
-        """The job that comes next, if no verdict and no loop's exit lies before it."""
-        script, at = self.template.script, self._done
-        if at < len(script) and isinstance(end := script[at], LoopEnd):
-            repeats = end.loop.verdict is None and self.iterations[-1] < end.loop.max_iter
-            at = end.start if repeats else at
-        while at < len(script) and isinstance(script[at], LoopStart):
-            at += 1
-        return step if at < len(script) and isinstance(step := script[at], Job) else None
-
-    def advance(self) -> Job | LoopBlock | None:
+    def advance(self) -> Instance | LoopBlock | None:
         """Begin the next job, whose result is then the last instance; or reach the end of an
-        iteration, which `decide` must follow; or, with None, the end of the program."""
-        script = self.template.script
-        while self._done < len(script):
-            step = script[self._done]
+        iteration, which `decide` must follow; or, with None, the end of the steps."""
+        while step := self._steps.get(self.position):
             if isinstance(step, LoopEnd):
                 return step.loop
-            self._done += 1
+            self.position += 1
             if isinstance(step, LoopStart):
                 self.iterations.append(1)
                 self._rename(step.loop.variables, step.loop.initial)
-            else:
-                operands = {read: self.bound[read] for read in step.reads}
-                self._add(Instance(step.output, operands, job=step.in_iteration(self.iterations)))
-            self._unbind(self._ending[self._done])
-            if isinstance(step, Job):
-                return step
+                self._unbind(self._ending[self.position])
+                continue
+            operands = {read: self.bound[read] for read in step.reads}
+            self._add(
+                made := Instance(step.output, operands, job=step.in_iteration(self.iterations))
+            )
+            self._unbind(self._ending[self.position])
+            return made
         return None
 
-    def decide(self, converged: bool) -> list[int]:
+    def decide(self, converged: bool) -> dict[int, Instance]:
         """Repeat or leave the loop. Returns the instances to load: its count and its verdict."""
-        end = self.template.script[self._done]
+        end = self._steps[self.position]
         assert isinstance(end, LoopEnd)
-        loop, ending = end.loop, self._ending[self._done + 1]
+        loop, ending = end.loop, self._ending[self.position + 1]
         if not converged and self.iterations[-1] < loop.max_iter:
             self.iterations[-1] += 1
             state = [self.bound[matrix] for matrix in loop.following]
-            self._unbind(m for m in ending if self.template.lifetimes[m][0] >= end.start)
+            self._unbind(m for m in ending if self._lifetimes[m][0] >= end.start)
             self._bind(zip(loop.variables, state, strict=True))
-            self._unbind(m for m in loop.variables if self.template.lifetimes[m][1] == end.start)
-            self._done = end.start
-            return []
+            self._unbind(m for m in loop.variables if self._lifetimes[m][1] == end.start)
+            self.position = end.start
+            return {}
         if not converged and loop.verdict is not None:
             self.unconverged.add(loop.origin)
         if loop.warning and (repeats := self.iterations[-1] - 1):
             self.warnings.add(f"{loop.origin}: {loop.warning.replace('{count}', str(repeats))}")
         facts = np.array(self.iterations.pop(), np.int64), np.array(converged)
-        loaded = []
+        loaded = {}
         for slot, matrix in loop.results.items():
             if slot < len(loop.following):
                 self._rename([matrix], [loop.following[slot]])
             else:
-                self._add(Instance(matrix, {}, ArraySource(facts[slot - len(loop.following)])))
-                loaded.append(self.bound[matrix])
-        self._done += 1
+                fact = Instance(matrix, {}, ArraySource(facts[slot - len(loop.following)]))
+                loaded[self.instance_count] = fact
+                self._add(fact)
+        self.position += 1
         self._unbind(ending)
         return loaded
 
     def _add(self, instance: Instance) -> None:
-        self._bind([(instance.matrix, len(self.instances))])
-        self.instances.append(instance)
+        self._bind([(instance.matrix, self.instance_count)])
+        self.instance_count += 1
 
     def _rename(self, names: Iterable[int], matrices: Iterable[int]) -> None:
         self._bind(zip(names, [self.bound[matrix] for matrix in matrices], strict=True))
@@ -145,3 +137,32 @@ class RunHistory:
             if (instance := self.bound.pop(matrix, None)) is not None:
                 self._names[instance] -= 1
                 self._released.append(instance)
+
+
+class RunHistory(Cursor):
+    """A cursor over a whole program, which remembers every instance."""
+
+    def __init__(self, template: Template) -> None:
+        super().__init__(dict(enumerate(template.script)), dict(enumerate(template.lifetimes)))
+        self.template, self.instances = template, list[Instance]()
+        for number, leaf in enumerate(template.inputs):
+            self._add(Instance(number, {}, leaf.source))
+
+    @property
+    def is_at_end(self) -> bool:
+        """Whether the last job has begun."""
+        return self.position == len(self.template.script)
+
+    @property
+    def settled_jobs(self) -> int:
+        """How many of the template's jobs, from the first, will not begin again."""
+        jobs = settled = depth = 0
+        for step in self.template.script[: self.position]:
+            jobs += isinstance(step, Job)
+            depth += isinstance(step, LoopStart) - isinstance(step, LoopEnd)
+            settled = settled if depth else jobs
+        return settled
+
+    def _add(self, instance: Instance) -> None:
+        super()._add(instance)
+        self.instances.append(instance)

@@ -39,6 +39,11 @@ class StorePolicy:
         return self.io.startswith("write-home")
 
     @property
+    def allows_batches(self) -> bool:
+        """In a batch every node computes, and keeps what it writes and reads."""
+        return self.io == IO_POLICIES[0] and not self.storage_primaries
+
+    @property
     def caches_reads(self) -> bool:
         """Whether a store keeps what it reads from the other."""
         return self.io.endswith("+cache")

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import with_room_for_sparse_tiles
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.job_cases import Files, JobCases
+from cumulon.plans.time_model.short_jobs import LOOP_JOB_SECONDS, are_short, spared_seconds
 from cumulon.plans.time_model.storage import (
     NONE_STREAMED,
     room_for_partial_sums,
@@ -29,7 +30,7 @@ from cumulon.plans.time_model.task_sizes import Counts, TaskSizes
 from cumulon.plans.time_model.traffic import REQUEST_WEIGHT
 from cumulon.plans.time_model.waves import makespan
 from cumulon.tiles.errors import TooLargeError
-from cumulon.tiles.grid import Floats, Tiling
+from cumulon.tiles.grid import Floats, Mask, Tiling
 from cumulon.tiles.units import format_bytes, format_shape
 
 TIE_SHARE = 1e-12
@@ -45,7 +46,9 @@ class TimedLayout(NamedTuple):
     layout: Layout
     job_seconds: Floats
     task_bytes: list[float]
-    streamed: frozenset[int] = NONE_STREAMED
+    streamed: frozenset[int]
+    are_short: Mask
+    """By job: whether it runs in a batch."""
 
     @property
     def seconds(self) -> float:
@@ -167,10 +170,9 @@ class Splitter:
         """The time and memory of a layout as it is."""
         streamed = self.streamed(layout, size) if streamed is None else streamed
         if not self.template.jobs:
-            return TimedLayout(layout, np.zeros(0), [], streamed)
+            return TimedLayout(layout, np.zeros(0), [], streamed, np.zeros(0, bool))
         sizes, cases = self._cases.with_splits(layout.tiling, self._files(streamed), layout.splits)
-        seconds, task_bytes = self._job_seconds(sizes, size)[cases], sizes.memory_bytes[cases]
-        return TimedLayout(layout, seconds, task_bytes.tolist(), streamed)
+        return self._timed(layout, sizes, self._job_seconds(sizes, size), cases, size, streamed)
 
     def fits(self, timed: TimedLayout) -> bool:
         return all(map(operator.le, timed.task_bytes, self._allowed_bytes))
@@ -296,19 +298,36 @@ class Splitter:
         best = _best_of_each_case(sizes, scores)
         splits, best = _splits_at(sizes, best), best[cases]
         layout = Layout(self.template, tiling, tuple([splits[case] for case in cases]))
-        return TimedLayout(layout, seconds[best], sizes.memory_bytes[best].tolist(), streamed)
+        return self._timed(layout, sizes, seconds, best, size, streamed)
+
+    def _timed(
+        self,
+        layout: Layout,
+        sizes: TaskSizes,
+        seconds: Floats,
+        chosen: Any,
+        size: ClusterSize,
+        streamed: frozenset[int],
+    ) -> TimedLayout:
+        """`chosen` picks each job's candidate."""
+        seconds, short = seconds[chosen], np.zeros(len(layout.splits), bool)
+        if self.policy.allows_batches and (self._for_speed or self.template.loops):
+            short = are_short(layout, seconds, streamed, not self._for_speed)
+            overhead = self.slots(size), self.machine.task_seconds
+            seconds = seconds - short * spared_seconds(sizes.tasks[chosen], *overhead)
+        return TimedLayout(layout, seconds, sizes.memory_bytes[chosen].tolist(), streamed, short)
 
     def _scores(
         self, sizes: TaskSizes, size: ClusterSize, streamed: frozenset[int]
     ) -> tuple[Floats, Floats]:
         """For each candidate split: the job's seconds, and a score that is lowest for the best."""
-        seconds = self._job_seconds(sizes, size)
+        scores = seconds = self._job_seconds(sizes, size)
         if self._for_speed:
-            # Jobs of one task are sent in batches.
-            seconds -= (sizes.tasks == 1) * 0.9 * self.machine.task_seconds
+            spared = spared_seconds(sizes.tasks, self.slots(size), self.machine.task_seconds)
+            scores = seconds - (seconds <= LOOP_JOB_SECONDS) * spared
             unread = (1 - 1 / size.nodes) ** sizes.fewest_reads_of_a_result
-            seconds *= 1 + EXPOSURE_PENALTY * (sizes.tasks > 1) * unread
-        scores = np.where(sizes.memory_bytes <= self._task_bytes, seconds, np.inf)
+            scores *= 1 + EXPOSURE_PENALTY * (sizes.tasks > 1) * unread
+        scores = np.where(sizes.memory_bytes <= self._task_bytes, scores, np.inf)
         if math.isfinite(spare_bytes := self._spare(size, streamed)):
             # Partial sums are stored, and their reader holds them again, twice.
             sum_bytes = 3 * (sizes.splits[INNER] > 1) * sizes.tasks * sizes.block_bytes

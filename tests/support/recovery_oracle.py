@@ -73,7 +73,7 @@ class Witness:
     def send(self, command):
         work, writes = command.work, []
         if isinstance(work, Compute):
-            writes = [(p.output, p.layer, *index) for p in work.pieces for index in p.block.tiles]
+            writes = [(work.piece.output, work.piece.layer, *at) for at in work.piece.block.tiles]
         elif isinstance(work, Load):
             writes = work.keys
         if isinstance(work, ListTiles):
@@ -83,7 +83,7 @@ class Witness:
                 self.held = self._look(self.run)
             self.ordered_after += writes
         elif isinstance(work, Compute):
-            self.reached = work.pieces[-1].job.number
+            self.reached = work.piece.job.number
             self._writes.setdefault(command.node, {})[command.attempt] = writes
         self._session.send(command)
 

@@ -55,8 +55,8 @@ class RentedSimulator(Simulator):
         if not isinstance(work := command.work, Compute):
             super().send(command)
             return
-        tiles = (p.parts * math.prod(work.tiling.grid(p.job.shape).counts) for p in work.pieces)
-        flops = sum(p.job.flops * p.block.size / n for p, n in zip(work.pieces, tiles, strict=True))
+        job, parts, block = work.piece[:3]
+        flops = job.flops * block.size / (parts * math.prod(work.tiling.grid(job.shape).counts))
         busy = flops / self._slot_flops_per_second
         self._after(busy, partial(self._timed, command, busy))
 

@@ -28,4 +28,6 @@ class SimulatedCluster(Simulator):
 
 
 def jobs_in(command):
-    return [piece.job for piece in getattr(command.work, "pieces", ()) if hasattr(piece, "job")]
+    if isinstance(work := command.work, Batch):
+        return [tasks[0].piece.job for tasks in work.tasks.values()]
+    return [work.piece.job] if isinstance(work, Compute) else []

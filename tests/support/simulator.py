@@ -7,9 +7,11 @@ would hold.
 import heapq
 import math
 import random
-from collections import defaultdict
+import threading
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextvars import copy_context
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -18,8 +20,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from cumulon.optimizer.catalog.presets import local_machine
+from cumulon.plans.lowering.template import LoopBlock
 from cumulon.plans.resources import ClusterSize, Role
 from cumulon.runtime.protocol import (
+    Batch,
+    BatchReport,
     ClusterNode,
     Command,
     Compute,
@@ -42,6 +47,7 @@ from cumulon.runtime.protocol import (
 )
 from cumulon.runtime.routes import Route
 from cumulon.runtime.worker.agent import NodeAgent
+from cumulon.runtime.worker.batches.inbox import Wait
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.errors import FileError, RunError
 from cumulon.tiles.sparse import AnyTile, is_sparse
@@ -79,16 +85,64 @@ class Phantom:
             case Load(keys=keys) | Sync(reads=keys):
                 tiles = np.array(list(keys))
                 self._held[int(tiles[0, 0])].append(tiles[:, 1:])
-            case Compute(_, pieces):
-                for piece in pieces:
-                    self._held[piece.output].append(np.insert(piece.block.tiles, 0, piece.layer, 1))
-            case ListTiles():
+            case Compute(_, piece):
+                self._hold(piece.output, piece)
+            case Batch(plan, tasks):
+                return [Finished(command.attempt, batch=self._go_through(plan, tasks))]
+            case ListTiles(instance_count=count):
+                for instance in [m for m in self._held if count is not None and m >= count]:
+                    del self._held[instance]
                 held = {instance: np.concat(tiles) for instance, tiles in self._held.items()}
                 return [Finished(command.attempt, held=held)]
         return [Finished(command.attempt)]
 
     def release(self, run: str, keep: int | None = None) -> None:
         self._held.clear()
+
+    def _hold(self, instance, piece):
+        self._held[instance].append(np.insert(piece.block.tiles, 0, piece.layer, 1))
+
+    def _go_through(self, plan, tasks):
+        """No loop ever converges."""
+        cursor, verdicts, made = plan.cursor.part(plan.extent.positions), [], {}
+        for step in plan.extent.walk(cursor):
+            if isinstance(step, LoopBlock):
+                verdicts += [False] * (step.verdict is not None)
+                for instance in cursor.decide(False):
+                    self._held[instance].append(np.zeros((1, 3), int))
+            else:
+                made[cursor.instance_count - 1] = tasks.get(step.job.number, ())
+        for instance in filter(cursor.is_needed, made):
+            for task in made[instance]:
+                self._hold(instance, task.piece)
+        ran = {task.piece.job.number for each in made.values() for task in each}
+        return BatchReport(verdicts, dict.fromkeys(ran, TASK_SECONDS))
+
+
+class SimulatedLink:
+    """Its tiles come in order, each after a delay. A peer that is gone never answers."""
+
+    def __init__(self, simulator, peer, run, batch, crosses):
+        self._simulator, self._peer, self._call = simulator, peer, (run, batch, crosses)
+        self._waiting, self.ended = deque(), Future()
+
+    def send(self, tiles):
+        self._waiting.append([(key, _as_off_the_network(tile)) for key, tile in tiles])
+        self._simulator.after_a_message(self._deliver)
+
+    def close(self):
+        self._waiting.append(None)
+        self._simulator.after_a_message(self._deliver)
+
+    def _deliver(self):
+        tiles, (run, batch, crosses) = self._waiting.popleft(), self._call
+        if (agent := self._simulator.agents.get(self._peer)) is None:
+            return []
+        if tiles:
+            agent.tiles_of(run).receive_in_batch(batch, tiles, crosses)
+        elif not self.ended.cancelled():
+            self.ended.set_result(None)
+        return self._simulator.go_on_with_batches()
 
 
 class Simulator:
@@ -124,6 +178,8 @@ class Simulator:
         self._agenda: list[tuple[float, int, Callable[[], list[Event | Delivered]]]] = []
         self._answers: list[Event | Delivered] = []
         self._order = count()
+        self._batches: dict[str, tuple[Callable[[], Wait | Outcome], Wait | None]] = {}
+        self._lock = threading.Lock()
         self._now = self._last_event = self.down_until = 0.0
         for address in [f"p{n}" for n in range(primary)] + [f"t{n}" for n in range(transient)]:
             self._add(address)
@@ -143,7 +199,7 @@ class Simulator:
         if isinstance(command.work, RemoveNode):
             self.inflict(Fault("kill", command.node))
             return
-        is_slow = command.node in self._slow and isinstance(command.work, Compute)
+        is_slow = command.node in self._slow and isinstance(command.work, Compute | Batch)
         self._after(self._delay() * (SLOWDOWN if is_slow else 1), partial(self._answer, command))
 
     def next_event(self) -> Event | Delivered:
@@ -165,6 +221,7 @@ class Simulator:
     def close(self) -> None:
         self._agenda.clear()
         self._answers.clear()
+        self._batches.clear()
 
     def release(self, run: str, keep: int | None = None) -> None:
         for agent in self.agents.values():
@@ -223,6 +280,31 @@ class Simulator:
         done.set_result(None)
         return done
 
+    def link(self, peer: str, run: str, batch: int, crosses: bool) -> SimulatedLink:
+        return SimulatedLink(self, peer, run, batch, crosses)
+
+    def after_a_message(self, action: Callable[[], list[Event | Delivered]]) -> None:
+        """A message counts as an event, so that faults also strike within a batch."""
+
+        def counted() -> list[Event | Delivered]:
+            self.events += not (answers := action())
+            return answers
+
+        # A node of several slots sends from several threads.
+        with self._lock:
+            self._after(self._delay() / 10, counted)
+
+    def go_on_with_batches(self) -> list[Event | Delivered]:
+        outcomes: list[Event | Delivered] = []
+        for address, (advance, step) in list(self._batches.items()):
+            while address in self.agents and (step is None or step.is_over()):
+                if not isinstance(step := advance(), Wait):
+                    outcomes.append(step)
+                    del self._batches[address]
+                    break
+                self._batches[address] = advance, step
+        return outcomes
+
     def _reclaim(self, address: str) -> list[Event | Delivered]:
         self.inflict(Fault("kill", address))
         return []
@@ -241,7 +323,11 @@ class Simulator:
         if agent and uses_store and self._now < self.down_until:
             agent.answer(self.run, command._replace(work=FreeTiles()))
             return [Failed(command.attempt, FileError("the store is down"), is_outage=True)]
-        return [*agent.answer(self.run, command)] if agent else []
+        if isinstance(work, Batch) and isinstance(agent, NodeAgent):
+            steps = agent.steps(self.run, command)
+            self._batches[command.node] = partial(copy_context().run, next, steps), None
+            return self.go_on_with_batches()
+        return [*agent.answer(self.run, command), *self.go_on_with_batches()] if agent else []
 
     def _delay(self) -> float:
         return TASK_SECONDS * self._random.expovariate(1)

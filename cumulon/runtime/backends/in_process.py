@@ -11,6 +11,7 @@ from cumulon.plans.resources import ClusterSize
 from cumulon.runtime import host
 from cumulon.runtime.protocol import ClusterNode, Command, Delivered, Outcome
 from cumulon.runtime.worker.agent import NodeAgent
+from cumulon.runtime.worker.batches.outbox import Link
 from cumulon.runtime.worker.blas import one_blas_thread
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.sparse import AnyTile
@@ -70,4 +71,7 @@ class _NoPeers:
     def push(
         self, peer: str, run: str, key: TileKey, tile: AnyTile, is_first: bool
     ) -> Future[None]:
+        raise TileUnavailable(f"{peer} is not part of this cluster")
+
+    def link(self, peer: str, run: str, batch: int, crosses: bool) -> Link:
         raise TileUnavailable(f"{peer} is not part of this cluster")

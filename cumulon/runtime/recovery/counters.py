@@ -31,6 +31,8 @@ class Counts:
     flops_on_transient: float = 0
     syncs: list[int] = field(default_factory=list)
     forced_syncs: int = 0
+    batches: int = 0
+    """Of short jobs, which the nodes went through without the driver."""
     tasks_rerun: int = 0
     flops_recomputed: float = 0
     notices: int = 0
@@ -72,6 +74,11 @@ class RunCounters:
         else:
             self.counts.bytes_to_transient += crossed_bytes
             self.counts.flops_on_transient += flops
+
+    def count_batch(self, freed: Iterable[int], freed_tiles: int) -> None:
+        self.counts.batches += 1
+        self.counts.tiles_written += freed_tiles
+        self.dropped(freed)
 
     def dropped(self, instances: Iterable[int]) -> None:
         for instance in instances:

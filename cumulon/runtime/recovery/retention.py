@@ -1,10 +1,19 @@
 """Decides when a matrix can be dropped, at a constant cost for each job."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.runtime.recovery.inventory import Inventory
+
+
+class Shortcut(NamedTuple):
+    """Stands for the lineage of a batch's results, since what lay between has been freed."""
+
+    first_instance: int
+    jobs: int
+    operands: tuple[int, ...]
 
 
 class Retention:
@@ -13,8 +22,11 @@ class Retention:
     An instance is at risk while some of it is not durable.
     """
 
-    def __init__(self, history: RunHistory, inventory: Inventory) -> None:
-        self._history, self._inventory = history, inventory
+    def __init__(
+        self, history: RunHistory, inventory: Inventory, shortcuts: Mapping[int, Shortcut]
+    ) -> None:
+        """`shortcuts` is the run's own mapping from instances, which grows."""
+        self._history, self._inventory, self._shortcuts = history, inventory, shortcuts
         self._at_risk: set[int] = set()
         self._readers_at_risk: Counter[int] = Counter()
         self._is_new = True
@@ -22,6 +34,12 @@ class Retention:
     def kept_for_recovery(self) -> list[int]:
         """The results that are kept only because a recovery might pass through them."""
         return [instance for instance in self._at_risk if not self._history.is_needed(instance)]
+
+    def jobs_at_risk(self) -> int:
+        """How many a recovery might have to repeat, on its way to those that are still read."""
+        batches = {self._shortcuts[m] for m in self._at_risk if m in self._shortcuts}
+        others = (m for m in self.kept_for_recovery() if m not in self._shortcuts)
+        return sum(batch.jobs for batch in batches) + sum(1 for _ in others)
 
     def needed_at_risk(self) -> tuple[int, ...]:
         return tuple(sorted(filter(self._history.is_needed, self._at_risk)))
@@ -49,7 +67,8 @@ class Retention:
         if is_at_risk == (instance in self._at_risk):
             return []
         self._at_risk ^= {instance}
-        operands = list(self._history.instances[instance].operands.values())
+        shortcut, made = self._shortcuts.get(instance), self._history.instances[instance]
+        operands = list(shortcut.operands if shortcut else made.operands.values())
         for operand in operands:
             self._readers_at_risk[operand] += 1 if is_at_risk else -1
         return operands

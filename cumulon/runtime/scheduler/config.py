@@ -20,6 +20,8 @@ class Timing:
     """How long a run with too few nodes left waits for more."""
     straggler_seconds: float = 2.0
     """A straggler takes at least so much longer than its job's median task."""
+    batch_seconds: float = 2.0
+    """How long nodes go on with short jobs before they report, and so what a hit can undo."""
     checkpoint_seconds: float = 600.0
     """The longest time between two checkpoints, unless they are slow."""
     checkpoint_share: float = 0.1
@@ -59,6 +61,8 @@ class CoordinatorConfig:
     """How much all tasks and transfers of one node may take."""
     earlier: Leftovers | None = None
     """What the run that is resumed has left in the object store."""
+    hit_at: float | None = None
+    """The share of the run at which a drill strikes. No batch goes past it."""
     machine_of: Callable[[ClusterNode], Machine | None] = field(default=lambda _: None)
     """The profile of a node's type, if that is known."""
     timing: Timing = field(default_factory=Timing)

@@ -6,17 +6,17 @@ only the object store's tiles left. A preemption notice starts the draining earl
 evacuated meanwhile.
 """
 
-from collections import deque
+import math
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from enum import Enum, auto
+from functools import partial
 
-from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
 from cumulon.plans.physical.layout import Layout, Unrolled
 from cumulon.plans.physical.lineage import deficient_tiles
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.plans.plan import SyncPeriods
-from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.durable.outage import Outage
@@ -41,7 +41,9 @@ from cumulon.runtime.recovery.counters import Counts, RunCounters
 from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.recovery.loss_cost import seconds_to_make
 from cumulon.runtime.recovery.recovery_jobs import RecoveryJobs
-from cumulon.runtime.recovery.retention import Retention
+from cumulon.runtime.recovery.retention import Retention, Shortcut
+from cumulon.runtime.scheduler.batches.batcher import Batcher, RunningBatch
+from cumulon.runtime.scheduler.batches.results import BatchResults
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.dispatcher import Attempt, Dispatcher
 from cumulon.runtime.scheduler.job_times import Stopwatch
@@ -98,10 +100,10 @@ class Coordinator:
         self._writes = OutputWrites(layout, config.sinks or {}, config.streamed_output)
         self._counters = RunCounters(run)
         self._progress = Progress(layout, config.syncs, nodes)
+        self._batcher, self._shortcuts = Batcher(splitter, config), dict[int, Shortcut]()
         self._reset_inventory(layout)
 
-        self._stages = StageSequence(self.history, config.syncs, self.verdicts, self._is_tiny)
-        self._groups = iter(self._stages)
+        self._stages = StageSequence(self.history, config.syncs, self.verdicts)
         self._group: list[Stage] = []
         self._coming: deque[Stage] = deque()
         self._stage: Stage | None = None
@@ -191,10 +193,12 @@ class Coordinator:
             case NodeStalled(address, break_even_seconds) if address in self._dispatcher.nodes:
                 is_cheap_to_lose = self._loss_seconds(address) < break_even_seconds
                 return [remove_node_command(address)] if is_cheap_to_lose else []
+            case Tick() if self._batcher.give_up_if_overdue(now):
+                self._drain()
             case Tick() if self._mode is _Mode.RUNNING:
                 commands = self._dispatcher.rerun_stragglers(now)
                 self.counts.tasks_rerun += len(commands)
-        return [] if self.done else commands + self._advance(now)
+        return [] if self.done else commands + self._batcher.halts(now) + self._advance(now)
 
     @property
     def _has_enough_nodes(self) -> bool:
@@ -204,7 +208,7 @@ class Coordinator:
 
     def _skip_to(self, instance: int) -> None:
         """Go through stages without running them. The recovery makes what is still needed."""
-        for group in self._groups:
+        while group := self._stages.next_group():
             self._group = group
             for stage in self._group:
                 self._progress.begin(stage)
@@ -217,6 +221,7 @@ class Coordinator:
     def _on_node_lost(self, address: str) -> None:
         is_spare = self.needs_only_primaries and address not in self._tasks.nodes.primaries
         self._dispatcher.remove_node(address)
+        self._batcher.lose(address)
         self._evacuation.lose(address)
         self._uploads.lose(address)
         self._surveys.pop(address, None)
@@ -253,6 +258,8 @@ class Coordinator:
                 self._mode = _Mode.DRAINING
 
     def _end_task(self, attempt: Attempt, event: Outcome, now: float) -> None:
+        if attempt.task.is_batch and (batch := self._batcher.end_part(attempt.node.address, event)):
+            self._follow_batch(batch, now)
         if isinstance(event, Failed):
             self._failed(event, now)
             return
@@ -303,11 +310,50 @@ class Coordinator:
     def _time_task(self, node: ClusterNode, task: Task, event: Finished) -> None:
         job = self.unrolled.producer(task.writes[0].instance)
         if job and job.flops and event.busy_seconds and len(task.writes) == 1:
-            nodes, streamed = len(self._dispatcher.nodes), frozenset(self.inventory.streamed)
-            machine = self.node_types[node.address].machine
-            setting = Setting(self.unrolled.layout, nodes, streamed, node.role, machine)
             seconds = event.busy_seconds, event.waited_seconds
-            self.task_times.add(setting, job.number, task.flops / job.flops, *seconds)
+            self.task_times.add(self._setting(node), job.number, task.flops / job.flops, *seconds)
+
+    def _setting(self, node: ClusterNode) -> Setting:
+        nodes, streamed = len(self._dispatcher.nodes), frozenset(self.inventory.streamed)
+        machine = self.node_types[node.address].machine
+        return Setting(self.unrolled.layout, nodes, streamed, node.role, machine)
+
+    def _follow_batch(self, batch: RunningBatch, now: float) -> None:
+        """Catch up with the nodes. From here on, the batch is like one job with several results."""
+        assert self._stage and self._stage.extent
+        verdicts = next(iter(batch.reports.values())).verdicts
+        syncs, run = self._stages.follow_batch(self._stage.extent, verdicts), self.unrolled
+        results, template = BatchResults(batch, run), self.history.template
+        for address, tile_set in results.tile_sets():
+            self.inventory.add(address, tile_set)
+            self._counters.written(tile_set)
+        self._shortcuts |= dict.fromkeys(results.kept, results.shortcut)
+        self._counters.count_batch(set(results.made) - {*results.kept}, results.freed_tile_count)
+        self._progress.count_batch(results.task_count)
+        self._time_batch(results, now)
+        self._batcher.learn(results.runs, now - batch.started)
+        small = tuple(
+            m
+            for m in results.kept
+            if (job := run.producer(m)) and template.is_always_synced(job)
+            if not (self.history.is_at_end or self.inventory.is_durable(m))
+        )
+        syncs = [stage for stage in syncs if stage.instances[0] in results.kept]
+        syncs += [Stage(StageKind.UNPLANNED_SYNC, small)] if small else []
+        self._stage = Stage(StageKind.JOB, results.kept)
+        self._group, self._coming = [self._stage, *syncs], deque(syncs)
+
+    def _time_batch(self, results: BatchResults, now: float) -> None:
+        longest = defaultdict[int, float](float)
+        for address, job, share, tasks, seconds in results.work():
+            node, flops = self._dispatcher.nodes[address], self.history.template.jobs[job - 1].flops
+            self._counters.count_task(node.role, share * flops, 0)
+            self.node_types.count_task(address, 0, share * flops, seconds)
+            self.stopwatch.count_task(share * flops / tasks, seconds / tasks)
+            if flops:
+                self.task_times.add(self._setting(node), job, share, seconds, 0, tasks)
+            longest[job] = max(longest[job], seconds)
+        self.stopwatch.count_batch(now, results.runs, longest)
 
     def _failed(self, event: Failed, now: float) -> None:
         if event.attempt in self._evacuation:
@@ -349,8 +395,7 @@ class Coordinator:
                 return self._advance(now)
         while dispatcher.is_idle and not self.done and not self._waits_for_uploads(now):
             dispatcher.queue(self._next_tasks(now))
-        if not (self._stage and self._stage.is_batch):
-            self._checkpoint_if_due(now)
+        self._checkpoint_if_due(now)
         return dispatcher.dispatch(now) + self._uploads.commands()
 
     def _waits_for_uploads(self, now: float) -> bool:
@@ -387,7 +432,9 @@ class Coordinator:
         if not (uses_bucket or any(node.role == "primary" for node in nodes.values())):
             # Better a primary store that may vanish than no run at all.
             self._dispatcher.add_node(next(iter(nodes.values()))._replace(role="primary"))
-        survey = ListTiles(verify=self._interruptions > 0)
+        survey = ListTiles(
+            self._interruptions > 0, self._batcher.count, len(self.history.instances)
+        )
         return [
             self._dispatcher.start(address, Task(address, lambda _: survey), now)
             for address in nodes
@@ -400,7 +447,6 @@ class Coordinator:
             (address, TileSet(instance, tuple(tiles.T)))
             for address, held in self._surveys.items()
             for instance, tiles in held.items()
-            if instance < len(self.history.instances)
         ]
         for address, tile_set in tile_sets:
             self.inventory.add(address, tile_set)
@@ -412,6 +458,8 @@ class Coordinator:
         # A task that was cut short may have finished some of its tiles.
         for _, tile_set in tile_sets:
             self._counters.written(tile_set, is_new=not self._is_resuming)
+        # A halted batch is planned again, for the nodes that are left.
+        self._group = [stage for stage in self._group if stage.kind is not StageKind.BATCH]
         self._coming = deque(stage for stage in self._group if not stage.makes_tiles)
         if self._stage and not self._stage.makes_tiles:
             self._stage = None
@@ -433,16 +481,14 @@ class Coordinator:
             run, nodes, self._uploads.stored, streamed, self._writes.delivered, uses_bucket
         )
         self._tasks = TaskMaker(run, self.inventory, nodes, self._config)
-        self._retention = Retention(self.history, self.inventory)
+        self._retention = Retention(self.history, self.inventory, self._shortcuts)
 
     def _regrouped(self) -> Layout:
         nodes, self._refill_layouts = self._dispatcher.nodes.values(), self._refill_layouts - 1
         if self._refill_layouts >= 0 and sum(n.slots for n in nodes) < self._config.full_slots:
             return self._layout
-        roles = [node.role for node in nodes]
         self._has_grown = False
-        size = ClusterSize(roles.count("primary"), roles.count("transient"))
-        return self._splitter.regroup(self._layout, size).layout
+        return self._splitter.regroup(self._layout, self._dispatcher.size).layout
 
     def _next_tasks(self, now: float) -> list[Task]:
         if surveys := self._last_surveys:
@@ -464,23 +510,30 @@ class Coordinator:
                 return []
         if not self._coming:
             self._checkpoint_if_due(now)
-            self._group = self._after_growth() or self._forced_sync() or next(self._groups, [])
+            self._group = self._after_growth() or self._forced_sync() or self._next_group(now)
             self._coming = deque(self._group)
         if not self._coming:
             self.done = True
             return []
         self._stage = self._coming.popleft()
         self._progress.begin(self._stage)
-        jobs = (
-            self._tasks.run.producer(m)
-            for m in self._stage.instances
-            if self._stage.kind is StageKind.JOB
-        )
-        self.stopwatch.switch(now, [job.number for job in jobs if job], self._stage.is_sync)
+        job = self._stage.job if self._stage.kind is StageKind.JOB else 0
+        self.stopwatch.switch(now, job, self._stage.is_sync)
         self._final_tiles = {}
+        if extent := self._stage.extent:
+            return self._batcher.start(extent, self._tasks, self.inventory, now)
         if self._stage.is_sync_in_mid_run and self._config.policy.uses_bucket:
             self._uploads.sync(self._stage.instances)
         return tasks_of(self._stage, self._tasks, self._writes, self._config)
+
+    def _next_group(self, now: float) -> list[Stage]:
+        most_jobs = math.inf
+        if (hit_at := self._config.hit_at) is not None and self.history.template.jobs:
+            # The last jobs before a drill's hit run one by one, so that it has results to take.
+            most_jobs = self._progress.jobs_until(hit_at) - MAX_UNSYNCED_JOBS
+        cluster = self._dispatcher.size, not self.node_types.are_uneven
+        find = partial(self._batcher.find, self._tasks, self.inventory, *cluster, most_jobs, now)
+        return self._stages.next_group(find)
 
     def _after_growth(self) -> list[Stage]:
         if not self._has_grown:
@@ -497,8 +550,9 @@ class Coordinator:
         """A sync that bounds what is kept for a recovery, and so how long one can take."""
         kept, run = self._retention.kept_for_recovery(), self._tasks.run
         kept_bytes = sum(run.stored(m).nbytes * len(run.written_layers(m)) for m in kept)
-        is_within = len(kept) < MAX_UNSYNCED_JOBS and kept_bytes <= self._config.recovery_bytes
-        if is_within or not kept or self.history.is_at_end:
+        jobs = self._retention.jobs_at_risk()
+        is_within = jobs < MAX_UNSYNCED_JOBS and kept_bytes <= self._config.recovery_bytes
+        if is_within or not jobs or self.history.is_at_end:
             return []
         self.counts.forced_syncs += 1
         return [Stage(StageKind.FORCED_SYNC, self._retention.needed_at_risk())]
@@ -517,9 +571,6 @@ class Coordinator:
     def _free(self, dropped: list[int]) -> None:
         self._counters.dropped(dropped)
         self._dispatcher.drop(self._uploads.may_free(dropped))
-
-    def _is_tiny(self, job: Job) -> bool:
-        return self._tasks.run.layout.is_tiny(job)
 
     def _replication_targets(self, node: ClusterNode, is_input: bool) -> ReplicationTargets:
         """An input needs no second copy, since it can be loaded again, unless it is persisted."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from typing import NamedTuple
 
+from cumulon.plans.resources import ClusterSize
 from cumulon.runtime.protocol import (
     ClusterNode,
     Collect,
@@ -68,6 +69,10 @@ class Dispatcher:
     @property
     def is_idle(self) -> bool:
         return not (self.running or self._shared or self._pinned)
+
+    @property
+    def size(self) -> ClusterSize:
+        return ClusterSize(len(self.nodes) - len(self._transients), len(self._transients))
 
     @property
     def has_unplaced_tasks(self) -> bool:
@@ -137,7 +142,8 @@ class Dispatcher:
     def dispatch(self, now: float) -> list[Command]:
         commands = []
         for address, queue in list(self._pinned.items()):
-            while queue and self._busy[address] < MOVES_PER_SLOT * self.nodes[address].slots:
+            most = MOVES_PER_SLOT * self.nodes[address].slots
+            while queue and (self._busy[address] < most or queue[0].is_batch):
                 commands.append(self.start(address, queue.popleft(), now))
             if not queue:
                 del self._pinned[address]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from cumulon.optimizer.model.recovery import make_timetable
@@ -24,7 +24,7 @@ class Stopwatch:
         self.skipped_runs = Counter[int]()
         """Those that had begun before the run was resumed."""
         self.sync_seconds = 0.0
-        self._jobs: Sequence[int] = ()
+        self._job = 0
         self._since, self._is_sync = 0.0, False
         self._flops = self._slot_seconds = 0.0
         self.last_task_seconds = 0.0
@@ -39,14 +39,20 @@ class Stopwatch:
             self._slot_seconds += seconds
             self.last_task_seconds = seconds
 
-    def switch(self, now: float, jobs: Sequence[int] = (), is_sync: bool = False) -> None:
-        """Jobs that are sent together share their time evenly."""
-        for job in self._jobs:
-            self.job_seconds[job] += (now - self._since) / len(self._jobs)
+    def switch(self, now: float, job: int = 0, is_sync: bool = False) -> None:
+        if self._job:
+            self.job_seconds[self._job] += now - self._since
         if self._is_sync:
             self.sync_seconds += now - self._since
-        self._since, self._jobs, self._is_sync = now, jobs, is_sync
-        self.job_runs.update(jobs)
+        self._since, self._job, self._is_sync = now, job, is_sync
+        self.job_runs.update([job] if job else [])
+
+    def count_batch(self, now: float, runs: Counter[int], busy: Mapping[int, float]) -> None:
+        """Its jobs share its time as they kept their busiest nodes busy."""
+        total = sum(busy.values())
+        for job, seconds in busy.items() if total else ():
+            self.job_seconds[job] += (now - self._since) * seconds / total
+        self.job_runs.update(runs)
 
 
 def predicted_and_actual(

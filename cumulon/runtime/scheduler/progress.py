@@ -1,5 +1,6 @@
 """Progress: the share that is done of the compute and sync tasks that a run without a hit has."""
 
+import math
 from collections.abc import Sequence
 
 from cumulon.plans.physical.layout import Layout
@@ -32,7 +33,7 @@ class Progress:
         self._begun = [*self._begun[-1:], stage]
         self._done, template = self._stage_end, self._layout.template
         if stage.kind is StageKind.JOB:
-            self._stage_end += self._layout.splits[stage.job - 1].tasks * len(stage.instances)
+            self._stage_end += self._layout.splits[stage.job - 1].tasks
         elif stage.kind is StageKind.SYNC:
             self._stage_end += self._copies(template.jobs[stage.job - 1].output)
         elif stage.kind is StageKind.CLOSING_SYNC:
@@ -40,6 +41,15 @@ class Progress:
 
     def count_task(self, share: float) -> None:
         self._done = min(self._done + share, self._stage_end)
+
+    def count_batch(self, tasks: int) -> None:
+        self._done = self._stage_end = self._stage_end + tasks
+
+    def jobs_until(self, share: float) -> float:
+        """At least so many can run before it is reached."""
+        if (tasks := share * self._total - self._stage_end) <= 0:
+            return math.inf
+        return tasks / max(split.tasks for split in self._layout.splits)
 
     def _copies(self, *matrices: int) -> int:
         layout, slots = self._layout, self._primary_slots

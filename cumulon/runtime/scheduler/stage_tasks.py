@@ -13,8 +13,6 @@ def tasks_of(
     stage: Stage, maker: TaskMaker, writes: OutputWrites, config: CoordinatorConfig
 ) -> list[Task]:
     instances = stage.instances
-    if stage.is_batch:
-        return [maker.batch_of_jobs(instances)]
     if stage.kind is StageKind.LOAD:
         return maker.loads.load_whole(instances)
     if stage.makes_tiles:

@@ -35,9 +35,11 @@ class TaskTimes:
         """By setting and job number."""
         self.seconds = 0.0
 
-    def add(self, setting: Setting, job: int, share: float, busy: float, waited: float) -> None:
+    def add(
+        self, setting: Setting, job: int, share: float, busy: float, waited: float, tasks: int = 1
+    ) -> None:
         totals = self.totals[setting, job]
-        totals.tasks += 1
+        totals.tasks += tasks
         totals.job_share += share
         totals.busy_seconds += busy
         totals.waited_seconds += waited

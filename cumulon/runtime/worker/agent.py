@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from cumulon.runtime.durable.outage import is_outage
 from cumulon.runtime.durable.store import DurableStore
 from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.protocol import (
+    Batch,
     Collect,
     Command,
     Compute,
@@ -23,6 +24,7 @@ from cumulon.runtime.protocol import (
     Failed,
     Finished,
     FreeTiles,
+    Halt,
     Interrupted,
     JobBlock,
     KeepSpare,
@@ -38,6 +40,8 @@ from cumulon.runtime.protocol import (
     Write,
 )
 from cumulon.runtime.routes import HERE, TileRead
+from cumulon.runtime.worker.batches.batch_run import BatchRun
+from cumulon.runtime.worker.batches.inbox import Wait
 from cumulon.runtime.worker.compute_task import ComputeTask, start_read
 from cumulon.runtime.worker.disk_threads import DiskThreads
 from cumulon.runtime.worker.persisted_inputs import load_persisted
@@ -86,10 +90,24 @@ class NodeAgent:
 
     def perform(self, run: str, command: Command, uploads: Sequence[AnyTile] = ()) -> Outcome:
         """Never raises: the coordinator decides what follows a failure."""
+        steps = self.steps(run, command, uploads)
+        while isinstance(step := next(steps), Wait):
+            step.block()
+        return step
+
+    def steps(
+        self, run: str, command: Command, uploads: Sequence[AnyTile] = ()
+    ) -> Iterator[Wait | Outcome]:
+        """`perform`, with each wait for peers left to the caller. The outcome comes last."""
+        yield (yield from self._outcome(run, command, uploads))
+
+    def _outcome(
+        self, run: str, command: Command, uploads: Sequence[AnyTile]
+    ) -> Generator[Wait, None, Outcome]:
         tiles, work = None, command.work
         try:
             tiles = self.tiles_of(run, command.working_bytes)
-            if not isinstance(work, Load | LoadPersisted) and not (
+            if not isinstance(work, Load | LoadPersisted | Halt) and not (
                 isinstance(work, Sync) and work.store
             ):
                 tiles.targets = command.targets
@@ -97,7 +115,10 @@ class NodeAgent:
                 tiles.store.drop(command.drop)
             self._memory.spill_excess()
             with np.errstate(all="ignore"), tiles.meter.counting():
-                outcome = self._work(tiles, command, uploads)
+                if isinstance(work, Batch):
+                    outcome = yield from self._run_batch(tiles, work, command)
+                else:
+                    outcome = self._work(tiles, command, uploads)
             tiles.confirm_copies()
         except TileUnavailable as error:
             outcome = Interrupted(command.attempt, str(error))
@@ -106,7 +127,7 @@ class NodeAgent:
         except Exception as error:
             cause = f"a task failed on {self.address}: {type(error).__name__}: {error}"
             return Failed(command.attempt, RunError(cause))
-        if tiles is None:
+        if tiles is None or isinstance(work, Halt):
             return outcome
         return replace(
             outcome, crossed_bytes=tiles.take_crossed_bytes(), traffic=tiles.meter.take()
@@ -134,6 +155,7 @@ class NodeAgent:
                 self._memory.spares.free(run)
         if tiles:
             tiles.has_ended = keep is None
+            tiles.inbox.close(math.inf)
             tiles.store.drop({key.matrix for key in tiles.store.tile_keys()} - {keep})
 
     def _work(
@@ -148,11 +170,14 @@ class NodeAgent:
             case KeepSpare(instance, grid):
                 tiles.store.spares[instance] = self._spare_copy(tiles.run, grid)
                 tiles.store.drop([instance])
-            case Compute(tiling, pieces):
-                started, sent_bytes, waited = time.perf_counter(), 0, 0.0
-                for task in (self._compute_task(tiles, tiling, each, targets) for each in pieces):
-                    sent_bytes += task.run(self.address)
-                    waited += task.waited_seconds
+            case Halt(batch):
+                tiles.inbox.close(batch)
+            case Compute(tiling, piece):
+                started, task = (
+                    time.perf_counter(),
+                    self._compute_task(tiles, tiling, piece, targets),
+                )
+                sent_bytes, waited = task.run(self.address), task.waited_seconds
                 busy = time.perf_counter() - started - waited
                 return finished(sent_bytes=sent_bytes, busy_seconds=busy, waited_seconds=waited)
             case Restore(wanted, store):
@@ -176,11 +201,25 @@ class NodeAgent:
                 sink.write(number, block)
             case FreeTiles(keys):
                 tiles.store.remove(keys)
-            case ListTiles(verify):
+            case ListTiles(verify, last_batch, instance_count):
+                tiles.inbox.close(last_batch)
+                if instance_count is not None:
+                    held = {key.matrix for key in tiles.store.tile_keys()}
+                    tiles.store.drop(each for each in held if each >= instance_count)
                 # An interrupted task may have left fetches under way.
                 tiles.await_arrivals()
                 return finished(held=tiles.store.held(verify))
         return finished()
+
+    def _run_batch(
+        self, tiles: RunTiles, batch: Batch, command: Command
+    ) -> Generator[Wait, None, Finished | Interrupted]:
+        def compute(piece: JobBlock) -> None:
+            task = self._compute_task(tiles, batch.plan.tiling, piece, ReplicationTargets())
+            task.run(self.address)
+
+        report = yield from BatchRun(self.address, tiles, batch, compute).steps(command.targets)
+        return Finished(command.attempt, batch=report)
 
     def _compute_task(
         self, tiles: RunTiles, tiling: Tiling, piece: JobBlock, targets: ReplicationTargets

@@ -12,7 +12,7 @@ from cumulon.plans.physical.bounded_evaluation import compute_within
 from cumulon.plans.physical.evaluation import Promise, Request
 from cumulon.plans.physical.layout import Block
 from cumulon.runtime.protocol import JobBlock, ReplicationTargets
-from cumulon.runtime.routes import TileRead, find_read
+from cumulon.runtime.routes import HERE, TileRead, find_read
 from cumulon.runtime.worker.input_streams import InputStreams
 from cumulon.runtime.worker.prefetch import Parts, Prefetcher
 from cumulon.runtime.worker.run_tiles import RunTiles
@@ -77,6 +77,9 @@ class ComputeTask:
 
 def start_read(tiles: RunTiles, read: TileRead, prefetcher: Prefetcher | None = None) -> Promise:
     """Begin to fetch a tile's parts. The result waits for them, and merges them."""
+
+    if all(route is HERE for _, route in read.parts):
+        return lambda: merge_in_order((tiles.held(key) for key, _ in read.parts), read.merge)
 
     def start() -> Parts:
         return [tiles.obtain(key, route) for key, route in read.parts]

@@ -15,7 +15,7 @@ from cumulon.plans.time_model.job_form import JobForm
 from cumulon.plans.time_model.task_model import TaskModel
 from cumulon.plans.time_model.task_sizes import Case, Read, TaskSizes
 from cumulon.runtime.protocol import JobBlock, ReplicationTargets
-from cumulon.runtime.routes import TileRead, find_read
+from cumulon.runtime.routes import HeldHere, TileRead, find_read
 from cumulon.runtime.worker.agent import NodeAgent
 from cumulon.runtime.worker.compute_task import ComputeTask
 from cumulon.runtime.worker.disk_threads import DiskThreads
@@ -89,14 +89,18 @@ class _PacedTask(ComputeTask):
         self._seconds = share * (float(model.own_seconds[0]) - machine.task_seconds)
         self._reads, self._writes = max(share * float(model.sizes.read_tiles[0]), 1), block.size
         self._reads_done = self._writes_done = 0
+        overhead_seconds = piece.overhead_share * machine.task_seconds
         # The first fetches are under way during the task's overhead.
-        self._due, self._share_done = time.monotonic() + machine.task_seconds, 0.0
+        self._due, self._share_done = time.monotonic() + overhead_seconds, 0.0
 
     def _read(self, prefetcher: Prefetcher | None, matrix: int, row: int, column: int) -> Promise:
         # A streamed tile takes as long as its file makes it.
         machine, maps = self._machine, self._piece.reads.get(matrix)
         parts = find_read(maps, row, column).parts if maps else []
-        remote_parts = sum(not self._tiles.store.has(key) for key, _ in parts)
+        received = maps[0].received if maps and isinstance(maps[0], HeldHere) else ()
+        remote_parts = sum(
+            not self._tiles.store.has(key) or key[1:] in received for key, _ in parts
+        )
         per_byte = len(parts) / machine.store_bytes_per_second
         per_byte += remote_parts / machine.network_bytes_per_second
         promise = super()._read(prefetcher, matrix, row, column)

@@ -11,6 +11,8 @@ from typing import Protocol
 from cumulon.runtime.durable.node_store import NodeStore
 from cumulon.runtime.protocol import ReplicationTargets
 from cumulon.runtime.routes import Route
+from cumulon.runtime.worker.batches.inbox import Inbox, Tiles
+from cumulon.runtime.worker.batches.outbox import Link
 from cumulon.runtime.worker.disk_threads import DiskThreads
 from cumulon.tiles.io.traffic import TrafficMeter
 from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
@@ -32,6 +34,9 @@ class Peers(Protocol):
     ) -> Future[None]:
         """The peer replicates a first copy as it would a result of its own."""
 
+    def link(self, peer: str, run: str, batch: int, crosses: bool) -> Link:
+        """With `crosses`, the peer is of the other store."""
+
 
 class RunTiles:
     """Safe to call from task threads and from the thread that serves peers."""
@@ -41,6 +46,7 @@ class RunTiles:
     ) -> None:
         """`disk` is needed if fetches complete on an event loop."""
         self.store = TileStore(memory)
+        self.inbox = Inbox(self.store)
         self.meter = TrafficMeter()
         self.targets = ReplicationTargets()
         """Those of the last command. They apply to the tiles that come from peers."""
@@ -60,6 +66,12 @@ class RunTiles:
     def require_running(self) -> None:
         if self.has_ended:
             raise TileUnavailable("the run has ended")
+
+    def held(self, key: TileKey) -> AnyTile:
+        self.require_running()
+        if (tile := self.store.get(key)) is None:
+            raise TileUnavailable(f"{self._address} does not hold {key}")
+        return in_standard_layout(tile)
 
     def obtain(self, key: TileKey, route: Route) -> Future[AnyTile]:
         """Try this node, then its home store, then the other one."""
@@ -100,6 +112,15 @@ class RunTiles:
         """Store a tile from a peer. Only a first copy is replicated."""
         store = self.node_store(self.targets) if is_first else self.store
         store.put(key, tile)
+
+    def link_to(self, peer: str, batch: int, crosses: bool) -> Link:
+        return self._peers.link(peer, self.run, batch, crosses)
+
+    def receive_in_batch(self, batch: int, tiles: Tiles, crosses: bool) -> None:
+        if crosses:
+            with self._lock:
+                self._crossed_bytes += sum(tile_bytes(tile) for _, tile in tiles)
+        self.inbox.receive(batch, tiles)
 
     def receiving_uses_disk(self, key: TileKey, tile: AnyTile) -> bool:
         return self.store.is_on_disk(key) or not self._memory.has_room(tile)

@@ -92,7 +92,7 @@ def at_step(monkeypatch):
         send, done = DaskSession.send, []
 
         def send_after(session, command):
-            if jobs_in(command) and command.work.pieces[0].output > step and not done:
+            if jobs_in(command) and command.work.piece.output > step and not done:
                 done.append(action())
             send(session, command)
 

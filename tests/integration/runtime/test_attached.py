@@ -208,7 +208,7 @@ def test_a_frozen_worker_is_left_but_not_ended_and_is_taken_back(dask, client):
         victim, frozen = cluster.nodes[1], []
 
         def freeze(command):
-            if jobs_in(command) and command.work.pieces[0].output > 2 and not frozen:
+            if jobs_in(command) and command.work.piece.output > 2 and not frozen:
                 frozen.append(os.kill(victim.pid, signal.SIGSTOP))
 
         result = cm.run(program, Meddler(cluster, freeze), plan=plan)
@@ -300,7 +300,7 @@ def test_a_sigterm_to_the_nanny_is_a_notice(dask, cluster):
     worker, told = psutil.Process(cluster.nodes[1].pid), []
 
     def end_nanny(command):
-        if jobs_in(command) and command.work.pieces[0].output > 8 and not told:
+        if jobs_in(command) and command.work.piece.output > 8 and not told:
             told.append(dask.nanny.terminate())
             until(lambda: cluster.connection.membership.noticed)
 

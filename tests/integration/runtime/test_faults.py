@@ -272,7 +272,7 @@ def test_a_frozen_node_is_given_up_and_ended():
 
         def freeze(command):
             # From the second job on, the node holds tiles that others need.
-            if jobs_in(command) and command.work.pieces[0].output > 2:
+            if jobs_in(command) and command.work.piece.output > 2:
                 kill(cluster, victim.address, signal.SIGSTOP)
 
         result = cm.run(program, Meddler(cluster, freeze), plan=plan)

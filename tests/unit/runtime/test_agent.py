@@ -29,7 +29,7 @@ def test_a_task_caches_ahead_while_it_waits_and_keeps_that_when_interrupted():
         1: [RouteMap(1, 0, 0, np.array([2, -1]).repeat(8).reshape(2, 1, 8, 1), addresses, "add")],
     }
     piece = JobBlock(template.jobs[0], 1, Block.of(0, [(0, 0)]), 2, 0, reads)
-    work = Compute(Tiling.fixed(template.lengths, 1), [piece])
+    work = Compute(Tiling.fixed(template.lengths, 1), piece)
     agent = NodeAgent("me", SimpleNamespace(fetch=fetch))
     with ThreadPoolExecutor(1) as slot:
         outcome = slot.submit(agent.perform, "run", Command("me", 0, work))

@@ -107,7 +107,7 @@ def test_only_tiles_with_reads_to_come_are_cached_on_the_transient_side():
     routes = {
         (command.node, matrix): holdings.read(holdings.top, holdings.left).parts[0][1]
         for command in commands
-        for matrix, (holdings,) in command.work.pieces[0].reads.items()
+        for matrix, (holdings,) in command.work.piece.reads.items()
     }
     assert routes["t0", X] == routes["t1", X] == (None, "p0")
     assert routes["t0", W] == routes["t1", W] == ("t0", "p0")
@@ -132,7 +132,7 @@ def test_recovery_regroups_many_small_tasks_into_one_for_the_surviving_slot():
     cluster.send = lambda command, send=cluster.send: (sent.append(command.work), send(command))
     cm.run(program, cluster, plan=plan, hit_at=0.5)
     after = sent[max(at for at, work in enumerate(sent) if isinstance(work, ListTiles)) :]
-    assert [work.pieces[0].block.size for work in after if isinstance(work, Compute)] == [15, 16]
+    assert [work.piece.block.size for work in after if isinstance(work, Compute)] == [15, 16]
 
 
 def test_a_long_chain_on_primary_nodes_takes_constant_space():

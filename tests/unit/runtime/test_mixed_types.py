@@ -43,7 +43,7 @@ class MixedSimulator(Simulator):
 
     def send(self, command):
         if isinstance(work := command.work, Compute):
-            (piece,), (speed, *_) = work.pieces, self._types[command.node]
+            piece, (speed, *_) = work.piece, self._types[command.node]
             tiles = piece.parts * math.prod(work.tiling.grid(piece.job.shape).counts)
             self.blocks.append(piece.block.size)
             seconds = piece.job.flops / JOB_FLOPS * piece.block.size / tiles / speed

@@ -78,8 +78,8 @@ class Relay:
 
         node, access = command.node, self._access
         match work := command.work:
-            case Compute(_, pieces):
-                for matrix, (file, *_) in (s for piece in pieces for s in piece.streams.items()):
+            case Compute(_, piece):
+                for matrix, (file, *_) in piece.streams.items():
                     if isinstance(file, WatchedSource) and not await access.reads(node, file):
                         cause = f"{node} cannot read {file.files[0]}"
                         return Interrupted(command.attempt, cause, unreadable_input=matrix), 0

@@ -1,12 +1,13 @@
 """Shares out a job that reads a sparse input by that input's entries, not by its rows."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS, Job, Read
-from cumulon.plans.physical.layout import Block, Unrolled
+from cumulon.plans.physical.layout import Block, Layout
 from cumulon.tiles.grid import even_cuts
 from cumulon.tiles.sources import ArraySource
 
@@ -20,17 +21,11 @@ class Balancer:
     def __init__(self) -> None:
         self._entries: dict[int, Weights] = {}
 
-    def balanced(
-        self, run: Unrolled, job: Job, output: int, blocks: list[Block], slots: int
-    ) -> list[Block]:
+    def balanced(self, layout: Layout, job: Job, blocks: list[Block], slots: int) -> list[Block]:
         """Heavy blocks are cut, and none grows, so the memory bound holds. Heaviest first."""
-        weights = None if job.is_symmetric or job.fixed_split else self._weights(run, job, output)
-        if weights is None or run.layout.split(job).tasks == 1:
+        if (weights := self._weights(layout, job)) is None:
             return blocks
-
-        def weight(block: Block) -> float:
-            return float(weights[block.part][block.at].sum())
-
+        weight = partial(_weight, weights)
         share = sum(map(weight, blocks)) / min(len(blocks), slots) if blocks else 0
         if all(weight(block) <= HEAVY_RATIO * share for block in blocks):
             return blocks
@@ -40,30 +35,39 @@ class Balancer:
         )
         return sorted(pieces, key=weight, reverse=True)
 
-    def _weights(self, run: Unrolled, job: Job, output: int) -> Weights | None:
+    def weights_of(self, layout: Layout, job: Job, blocks: list[Block]) -> list[float]:
+        """Their shares of the job's work, in any unit."""
+        weights = self._weights(layout, job)
+        return [1.0 if weights is None else _weight(weights, block) for block in blocks]
+
+    def _weights(self, layout: Layout, job: Job) -> Weights | None:
         """By (part, row, column): the entries read for each tile, and one for each of its own."""
-        shape, total = run.all_tiles(output).shape, None
+        if job.is_symmetric or job.fixed_split or layout.split(job).tasks == 1:
+            return None
+        shape, total, inputs = layout.all_tiles(job.output).shape, None, layout.template.inputs
         for visit in job.visits if job.aligned_reads is not None else ():
-            if not isinstance(visit.step.op, Read):
+            if not isinstance(op := visit.step.op, Read) or op.matrix >= len(inputs):
                 continue
-            instance = run.history.instances[output].operands[visit.step.op.matrix]
-            source = run.history.instances[instance].source
+            source = inputs[op.matrix].source
             if (
                 isinstance(source, ArraySource)
                 and source.density is not None
                 and len(source.shape) == 2
             ):
-                if instance not in self._entries:
-                    self._entries[instance] = source.entries_by_tile(run.grid(instance)).astype(
-                        float
-                    )
-                spread = _along_job_axes(self._entries[instance], visit.axes, shape[0])
+                if op.matrix not in self._entries:
+                    entries = source.entries_by_tile(layout.grid(op.matrix))
+                    self._entries[op.matrix] = entries.astype(float)
+                spread = _along_job_axes(self._entries[op.matrix], visit.axes, shape[0])
                 total = spread if total is None else total + spread
         if total is None:
             return None
-        rows, columns = map(np.diff, run.grid(output))
+        rows, columns = map(np.diff, layout.grid(job.output))
         writing = rows[:, None] / len(columns)
         return np.broadcast_to(total + writing, shape)
+
+
+def _weight(weights: Weights, block: Block) -> float:
+    return float(weights[block.part][block.at].sum())
 
 
 def _along_job_axes(entries: Weights, axes: tuple[int | None, int | None], parts: int) -> Weights:

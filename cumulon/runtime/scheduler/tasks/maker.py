@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -31,7 +31,7 @@ from cumulon.runtime.routes import HERE, RouteMap, TileRead
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.tasks.balancer import Balancer
 from cumulon.runtime.scheduler.tasks.loads import LoadTasks
-from cumulon.runtime.scheduler.tasks.placement import Placement
+from cumulon.runtime.scheduler.tasks.placement import Placement, largest_own_read
 from cumulon.runtime.scheduler.tasks.task import Task, fixed, keys_of, tile_set_of
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Mask, Region, overlapping
@@ -53,7 +53,7 @@ class TaskMaker:
     ) -> None:
         self.run, self._inventory, self._shuffle = run, inventory, config.as_priced
         self._task_bytes, self._read_ahead_bytes = config.task_bytes, config.read_ahead_bytes
-        self._policy, self._balancer = config.policy, Balancer()
+        self._policy, self.balancer = config.policy, Balancer()
         self._streamed_output = config.streamed_output if config.sinks else None
         self._spent = spent_inputs(run.layout)
         self._collected: dict[int, Mask] = {}
@@ -72,7 +72,7 @@ class TaskMaker:
             # In one fixed order the same rows would stay on transient nodes from job to job, never
             # reach the primary store, and cost more after a hit than the optimizer has priced.
             random.Random(matrix - len(layout.template.inputs) + 1).shuffle(blocks)
-        blocks = self._balancer.balanced(self.run, job, matrix, blocks, slots)
+        blocks = self.balancer.balanced(layout, job, blocks, slots)
         if is_banded := job.output == self._streamed_output:
             blocks = in_bands(job, layout, blocks, self._task_bytes / BANDS_IN_TASK_MEMORY)
         # A job of one task stays where no hit can reach it.
@@ -88,20 +88,13 @@ class TaskMaker:
                 tasks[at] = task._replace(near=near, share=share, pieces=1)
         return tasks
 
-    def batch_of_jobs(self, matrices: Sequence[int]) -> Task:
-        """One task for several jobs of one task each."""
-        layout, node = self.run.layout, self.nodes.primaries[0]
-        pieces, tile_sets = [], []
-        for matrix in matrices:
-            job = self.run.producer(matrix)
-            assert job
-            rows, columns = self.run.grid(matrix).counts
-            block = Block(0, range(rows), range(columns))
-            pieces.append(self._piece(job, matrix, block, boxes_read(job, layout, block), node))
-            tile_sets.append(TileSet(matrix, (WHOLE,)))
-            self._inventory.add(node, tile_sets[-1])
-        flops = sum(piece.job.flops for piece in pieces)
-        return Task(node, fixed(Compute(layout.tiling, pieces)), tile_sets, flops=flops)
+    def bare_piece(self, job: Job, block: Block) -> JobBlock:
+        """All that is the same in each run of the job."""
+        parts = self.run.layout.split(job).inner
+        layer = block.part + 1 if parts > 1 else WHOLE
+        memory_bytes = self._task_bytes if sparse_steps(job) else math.inf
+        spent = frozenset(m for m, last in self._spent.items() if last is job)
+        return JobBlock(job, parts, block, -1, layer, {}, memory_bytes, spent=spent)
 
     def sync(self, matrix: int, only_parts: bool = False) -> list[Task]:
         """Make a matrix durable. With `only_parts`, only the tiles that are still partial sums."""
@@ -193,22 +186,18 @@ class TaskMaker:
         )
 
     def _nearest(self, output: int, boxes: list[tuple[int, Box]]) -> str | None:
-        """The holder of the largest read that not every task makes."""
-        most_bytes, holder = 0.0, None
-        for matrix, (rows, columns, _) in boxes:
-            tiles = (rows.stop - rows.start) * (columns.stop - columns.start)
-            all_tiles, nbytes = self.run.layout.extent(matrix)
-            instance = self.run.history.instances[output].operands[matrix]
-            is_held = instance not in self._inventory.streamed
-            if is_held and tiles < all_tiles and nbytes * tiles / all_tiles > most_bytes:
-                most_bytes = nbytes * tiles / all_tiles
-                holder = self._inventory.last_holder(instance, rows.start, columns.start)
-        return holder
+        operands, inventory = self.run.history.instances[output].operands, self._inventory
+        held = [
+            (matrix, box) for matrix, box in boxes if operands[matrix] not in inventory.streamed
+        ]
+        if (read := largest_own_read(self.run.layout, held)) is None:
+            return None
+        return inventory.last_holder(operands[read[0]], *read[1])
 
     def _compute(
         self, job: Job, output: int, block: Block, boxes: list[tuple[int, Box]], node: str
     ) -> Compute:
-        return Compute(self.run.layout.tiling, [self._piece(job, output, block, boxes, node)])
+        return Compute(self.run.layout.tiling, self._piece(job, output, block, boxes, node))
 
     def _piece(
         self, job: Job, output: int, block: Block, boxes: list[tuple[int, Box]], node: str
@@ -224,12 +213,8 @@ class TaskMaker:
             cache = self._policy.caches_reads and (on_primary or matrix in cacheable)
             routes = self._inventory.plan_reads(node, operands[matrix], box, cache)
             reads.setdefault(matrix, []).append(routes)
-        parts = layout.split(job).inner
-        layer = block.part + 1 if parts > 1 else WHOLE
-        memory_bytes = self._task_bytes if sparse_steps(job) else math.inf
         streams = {m: self._stream(m, self._read_ahead_bytes / len(streamed)) for m in streamed}
-        spent = frozenset(operands[m] for m, last in self._spent.items() if last is job)
-        return JobBlock(job, parts, block, output, layer, reads, memory_bytes, streams, spent)
+        return self.bare_piece(job, block)._replace(output=output, reads=reads, streams=streams)
 
     def _stream(self, matrix: int, read_ahead_bytes: float) -> StreamedInput:
         source = self.run.history.instances[matrix].source

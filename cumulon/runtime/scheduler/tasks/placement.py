@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from itertools import count, pairwise
 
 from cumulon.plans.physical.layout import Layout, Unrolled
+from cumulon.plans.physical.lineage import Box
 from cumulon.runtime.protocol import (
     ClusterNode,
 )
-from cumulon.tiles.grid import even_cuts
+from cumulon.tiles.grid import Index, even_cuts
 from cumulon.tiles.store.tile_store import TileKey
 
 BATCH_BYTES = 32 * 2**20
@@ -56,6 +57,17 @@ class Placement:
             cuts = even_cuts(len(keys), min(wanted, len(keys)))
             batches += [(node, keys[start:stop]) for start, stop in pairwise(cuts)]
         return batches
+
+
+def largest_own_read(layout: Layout, boxes: Iterable[tuple[int, Box]]) -> tuple[int, Index] | None:
+    """The matrix and first tile of a task's largest read that not every task makes."""
+    most_bytes, read = 0.0, None
+    for matrix, (rows, columns, _) in boxes:
+        tiles = (rows.stop - rows.start) * (columns.stop - columns.start)
+        all_tiles, nbytes = layout.extent(matrix)
+        if tiles < all_tiles and nbytes * tiles / all_tiles > most_bytes:
+            most_bytes, read = nbytes * tiles / all_tiles, (matrix, (rows.start, columns.start))
+    return read
 
 
 def batch_count(layout: Layout, matrix: int, share: float, slots: int) -> int:

@@ -24,6 +24,8 @@ class Task(NamedTuple):
     share: float = 1
     """Of a task of the plan. A band of a streamed output is less than one."""
     is_restore: bool = False
+    is_batch: bool = False
+    """It is sent at once, since other nodes wait for it."""
     region: tuple[str, int] | None = None
     """The output and the number of the region that it writes."""
     job: int = 0

@@ -16,6 +16,7 @@ from typing import Any
 
 import dask
 from distributed import Status, Worker, WorkerPlugin
+from distributed.comm import Comm
 from distributed.protocol.serialize import to_serialize
 
 from cumulon.plans.resources import Role
@@ -28,8 +29,20 @@ from cumulon.runtime.backends.dask.plugins.messages import (
     TenantConfig,
 )
 from cumulon.runtime.backends.dask.plugins.preemption import CLOSING_SECONDS, PreemptionHandler
-from cumulon.runtime.backends.dask.transport.peers import DaskPeers, parcel
-from cumulon.runtime.protocol import ClusterNode, Command, ListTiles, NodeInfo, Outcome, Sync, Write
+from cumulon.runtime.backends.dask.transport.links import tiles_from
+from cumulon.runtime.backends.dask.transport.parcels import parcel
+from cumulon.runtime.backends.dask.transport.peers import DaskPeers
+from cumulon.runtime.protocol import (
+    Batch,
+    ClusterNode,
+    Command,
+    Halt,
+    ListTiles,
+    NodeInfo,
+    Outcome,
+    Sync,
+    Write,
+)
 from cumulon.runtime.recovery.bursts import BURST_LEVEL
 from cumulon.runtime.routes import HERE, Route
 from cumulon.runtime.worker.agent import NodeAgent
@@ -48,6 +61,8 @@ STRIP_BYTES = 8 * 2**20
 """Outputs travel in strips, whose buffers the driver reuses; whole tiles need fresh pages."""
 LOAD_SECONDS = 1.0
 URGENT_THREADS = 16
+MAX_BATCHES = 2**10
+"""Threads start only when needed, one for each run."""
 
 
 async def install(terms: TenantConfig, role: Role, dask_worker: Worker) -> NodeInfo:
@@ -87,19 +102,22 @@ class CumulonWorkerPlugin(WorkerPlugin):
             "cumulon_perform": self._perform,
             "cumulon_tile": self._serve,
             "cumulon_copy": self._take_copy,
+            "cumulon_link": self._take_link,
             "cumulon_strip": self._serve_strip,
             "cumulon_release": self._release,
             "cumulon_check": self._check,
         }
 
-    def setup(self, worker: Worker) -> None:
+    async def setup(self, worker: Worker) -> None:
         self._worker, self._loop = worker, asyncio.get_running_loop()
         self._blas = ExitStack()
         self._blas.enter_context(one_blas_thread())
         self._preemption = PreemptionHandler(worker)
-        peers = DaskPeers(worker.rpc, self._is_primary)
+        self._peers = peers = DaskPeers(worker, self._is_primary)
+        await peers.link_pool.start()
         self._disk = DiskThreads()
         self._urgent = ThreadPoolExecutor(URGENT_THREADS, "cumulon-urgent")
+        self._batches = ThreadPoolExecutor(MAX_BATCHES, "cumulon-batches")
         parts = worker.address, peers, self._memory, self._disk
         # Each worker of a local cluster has a pace of its own.
         pace = getattr(worker, "pace", self._pace)
@@ -116,6 +134,7 @@ class CumulonWorkerPlugin(WorkerPlugin):
         self._preemption.close()
         self._blas.close()
         self._urgent.shutdown(wait=False)
+        self._batches.shutdown(wait=False)
         if self._metering:
             self._metering.cancel()
         worker.metrics.pop(LOAD_METRIC, None)
@@ -126,6 +145,7 @@ class CumulonWorkerPlugin(WorkerPlugin):
         worker.stream_handlers.update({PEER_EVENT: dict, TENANT_EVENT: dict})
         # Last, since a new plugin may set up its handlers while this one waits.
         await self._end_runs(list(self.agent.runs))
+        await self._peers.link_pool.close()
         await self._disk.call(self._memory.close, self._memory.has_spilled)
 
     def welcome(self, terms: TenantConfig) -> None:
@@ -165,8 +185,13 @@ class CumulonWorkerPlugin(WorkerPlugin):
         command: Command = pickle.loads(pickled)
         work = command.work
         # These must not wait behind a long task.
-        is_urgent = isinstance(work, ListTiles) or (isinstance(work, Sync) and work.is_urgent)
+        is_urgent = isinstance(work, ListTiles | Halt) or (
+            isinstance(work, Sync) and work.is_urgent
+        )
         slots = self._urgent if is_urgent else self._worker.executor
+        if isinstance(work, Batch):
+            # In slots, the batches of two runs could each hold a node that the other waits for.
+            slots = self._batches
         doing = self._loop.run_in_executor(slots, self.agent.perform, run, command, uploads)
         if isinstance(work, Write) or (isinstance(work, Sync) and work.store):
             self._writes[doing] = run
@@ -208,6 +233,20 @@ class CumulonWorkerPlugin(WorkerPlugin):
             return {"failure": pickle.dumps(error)}
         if isinstance(self.agent, PacedAgent) and is_first:
             await asyncio.sleep(self.agent.ingress.reserve(tile))
+        return {}
+
+    async def _take_link(self, comm: Comm, run: str, batch: int, crosses: bool) -> dict[str, Any]:
+        try:
+            async for sent in tiles_from(comm):
+                tiles = self.agent.tiles_of(run)
+                receive = partial(tiles.receive_in_batch, batch, sent, crosses)
+                await self._disk.call(receive, tiles.receiving_uses_disk(*sent[0]))
+        except TileUnavailable:
+            # The rest of the stream must not be taken for calls.
+            comm.abort()
+        except CumulonError as error:
+            await comm.write({"failure": pickle.dumps(error)})
+            await comm.close()
         return {}
 
     async def _serve_strip(self, run: str, key: list[int], first_row: int) -> dict[str, Any]:

@@ -1,27 +1,29 @@
 """Fetches tiles from other Dask workers, and pushes tiles to them."""
 
 import asyncio
-import pickle
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
-import numpy as np
-from distributed.protocol.serialize import to_serialize
+from distributed import Worker
+from distributed.core import ConnectionPool
 
+from cumulon.runtime.backends.dask.transport.links import DaskLink
+from cumulon.runtime.backends.dask.transport.parcels import parcel, tile_in
+from cumulon.runtime.backends.dask.transport.worker_client import MAX_CONNECTIONS
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import TileKey
 
-_SPACER = np.zeros(1)
-
 
 class DaskPeers:
-    """Make it on the worker's event loop. `fetch` and `push` are for any thread."""
+    """Make it on the worker's event loop. `fetch`, `push` and `link` are for any thread."""
 
-    def __init__(self, rpc: Callable[[str], Any], is_primary: bool) -> None:
-        self._rpc, self._is_primary, self._loop = rpc, is_primary, asyncio.get_running_loop()
+    def __init__(self, worker: Worker, is_primary: bool) -> None:
+        self._rpc, self._is_primary, self._loop = worker.rpc, is_primary, asyncio.get_running_loop()
+        # A link holds its connection for a whole batch, and must never wait for one.
+        self.link_pool = ConnectionPool(MAX_CONNECTIONS, connection_args=worker.connection_args)
         self._gone: defaultdict[str, set[str | None]] = defaultdict(set)
         """For each peer, the runs that it has left. None stands for all."""
         self._calls: defaultdict[str, dict[asyncio.Future[Any], str]] = defaultdict(dict)
@@ -45,6 +47,9 @@ class DaskPeers:
         )
         return asyncio.run_coroutine_threadsafe(asking, self._loop)
 
+    def link(self, peer: str, run: str, batch: int, crosses: bool) -> DaskLink:
+        return DaskLink(self.link_pool, self._loop, peer, run=run, batch=batch, crosses=crosses)
+
     def on_news(self, peer: str, alive: bool, runs: Sequence[str] | None = None) -> None:
         """A peer has joined or left these runs, or all. Calls to one that left are cancelled."""
         if alive:
@@ -67,17 +72,3 @@ class DaskPeers:
         finally:
             del self._calls[peer][call]
         return tile_in(answer)
-
-
-def parcel(tile: AnyTile) -> dict[str, Any]:
-    """Dask reads a message's first array in behind its header, unaligned, so that it would have to
-    be copied. Later arrays get buffers of their own."""
-    return {"spacer": to_serialize(_SPACER), "tile": to_serialize(tile)}
-
-
-def tile_in(answer: dict[str, Any]) -> Any:
-    if "missing" in answer:
-        raise TileUnavailable(answer["missing"])
-    if "failure" in answer:
-        raise pickle.loads(answer["failure"])
-    return answer.get("tile")

@@ -1,0 +1,1 @@
+"""Batches: runs of short jobs, loops included, that the nodes get through without the driver."""

@@ -1,0 +1,132 @@
+"""Starts batches, follows the one under way, and halts it if a node drops out."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from cumulon.plans.lowering.jobs import Job
+from cumulon.plans.physical.batch_extent import BatchExtent
+from cumulon.plans.resources import ClusterSize
+from cumulon.plans.time_model.splitter import Splitter, TimedLayout
+from cumulon.runtime.protocol import Batch, BatchReport, Command, Finished, Halt, Outcome
+from cumulon.runtime.recovery.inventory import Inventory
+from cumulon.runtime.scheduler.batches.extents import find_extent
+from cumulon.runtime.scheduler.batches.planning import BatchPlanner
+from cumulon.runtime.scheduler.config import CoordinatorConfig
+from cumulon.runtime.scheduler.tasks.maker import TaskMaker
+from cumulon.runtime.scheduler.tasks.task import Task, fixed
+
+NODES_PER_LENGTH = 32
+"""Starting a batch costs the driver time for each node, so larger clusters get longer batches."""
+OVERDUE_RATIO = 10
+"""A batch that takes so many times its length has a straggler, whose tasks no other node takes."""
+HALT_SECONDS = 1.0
+"""A halt is sent again after so long, in case it was lost."""
+
+
+@dataclass
+class RunningBatch:
+    parts: dict[str, Batch]
+    started: float
+    waiting_for: set[str]
+    reports: dict[str, BatchReport] = field(default_factory=dict)
+    is_broken: bool = False
+    next_halt: float = -math.inf
+
+
+class Batcher:
+    def __init__(self, splitter: Splitter, config: CoordinatorConfig) -> None:
+        self.count = 0
+        self.running: RunningBatch | None = None
+        self._config, self._measure = config, lru_cache(1)(splitter.measure)
+        self._timed: TimedLayout | None = None
+        self._length_seconds = config.timing.batch_seconds
+        self._slowdown = 1.0
+        """The last batch's time over its prediction."""
+        self._shares_from = -math.inf
+        """Until then, only jobs of one task are batched."""
+
+    def find(
+        self,
+        maker: TaskMaker,
+        inventory: Inventory,
+        size: ClusterSize,
+        may_share: bool,
+        most_jobs: float,
+        now: float,
+        most_runs: Mapping[int, int],
+    ) -> BatchExtent | None:
+        layout, history = maker.run.layout, maker.run.history
+        if history.is_at_end or len(layout.template.script) < 2:
+            return None
+        timed = self._timed = self._measure(layout, size, frozenset(inventory.streamed))
+        may_share = may_share and now >= self._shares_from
+        streamed = {m for m, each in history.bound.items() if each in inventory.streamed}
+        # Through a loop's state, a job could read a streamed input under another name.
+        for loop in layout.template.loops if streamed else ():
+            if not streamed.isdisjoint([*loop.initial, *loop.following]):
+                streamed |= {*loop.variables, *loop.results.values()}
+
+        def is_allowed(job: Job) -> bool:
+            if job.output == self._config.streamed_output or not streamed.isdisjoint(job.reads):
+                return False
+            return layout.is_tiny(job) or (may_share and bool(timed.are_short[job.number - 1]))
+
+        scale = max(size.nodes / NODES_PER_LENGTH, 1)
+        self._length_seconds = self._config.timing.batch_seconds * scale
+        limits = self._length_seconds / self._slowdown, most_jobs, most_runs
+        return find_extent(
+            layout.template, history.position, is_allowed, timed.job_seconds, *limits
+        )
+
+    def start(
+        self, extent: BatchExtent, maker: TaskMaker, inventory: Inventory, now: float
+    ) -> list[Task]:
+        assert self._timed
+        self.count += 1
+        parts = BatchPlanner(maker, inventory, extent, self._timed.are_short).batches(self.count)
+        self.running = RunningBatch(parts, now, set(parts))
+        return [Task(node, fixed(part), is_batch=True) for node, part in parts.items()]
+
+    def end_part(self, node: str, outcome: Outcome) -> RunningBatch | None:
+        """Returns the batch once every node has finished its part."""
+        batch = self.running
+        assert batch
+        batch.waiting_for.remove(node)
+        if isinstance(outcome, Finished) and outcome.batch:
+            batch.reports[node] = outcome.batch
+        else:
+            batch.is_broken = True
+        if batch.waiting_for:
+            return None
+        self.running = None
+        return None if batch.is_broken else batch
+
+    def learn(self, runs: Counter[int], seconds: float) -> None:
+        """`runs` counts the jobs of a batch that took so long."""
+        assert self._timed
+        predicted = sum(count * self._timed.job_seconds[job - 1] for job, count in runs.items())
+        if predicted * self._slowdown > self._length_seconds / 4 or seconds > self._length_seconds:
+            self._slowdown = max(seconds / predicted, self._slowdown / 4)
+
+    def lose(self, node: str) -> None:
+        if (batch := self.running) and node in batch.parts:
+            batch.is_broken = True
+            batch.waiting_for.discard(node)
+            self.running = batch if batch.waiting_for else None
+
+    def give_up_if_overdue(self, now: float) -> bool:
+        if not (batch := self.running) or len(batch.parts) == 1 or batch.is_broken:
+            return False
+        if (seconds := now - batch.started) > OVERDUE_RATIO * self._length_seconds:
+            batch.is_broken, self._shares_from = True, now + OVERDUE_RATIO * seconds
+            self._slowdown *= OVERDUE_RATIO
+        return batch.is_broken
+
+    def halts(self, now: float) -> list[Command]:
+        if not ((batch := self.running) and batch.is_broken and now >= batch.next_halt):
+            return []
+        batch.next_halt = now + HALT_SECONDS
+        return [Command(node, -1, Halt(self.count)) for node in sorted(batch.waiting_for)]

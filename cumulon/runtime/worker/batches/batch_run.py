@@ -1,0 +1,170 @@
+"""Runs a node's tasks in a batch, each once its tiles are there.
+
+It frees each result as soon as no later job reads it. So a batch counts only as a whole: one that
+is halted is run again, from the tiles that it began with.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache
+
+from cumulon.plans.lowering.template import LoopBlock
+from cumulon.plans.physical.run_history import Instance
+from cumulon.runtime.protocol import (
+    Batch,
+    BatchRead,
+    BatchReport,
+    JobBlock,
+    ReplicationTargets,
+)
+from cumulon.runtime.routes import HeldHere, Routes, find_read
+from cumulon.runtime.worker.batches.exchange import Place, awaited_by, sent_by
+from cumulon.runtime.worker.batches.inbox import Wait
+from cumulon.runtime.worker.batches.outbox import Link, Outbox
+from cumulon.runtime.worker.compute_task import start_read
+from cumulon.runtime.worker.run_tiles import RunTiles, TileUnavailable
+from cumulon.tiles.grid import Index
+from cumulon.tiles.store.tile_store import WHOLE, TileKey
+
+_ONLY_TILE = slice(0, 1), slice(0, 1)
+
+
+class BatchRun:
+    def __init__(
+        self, address: str, tiles: RunTiles, batch: Batch, compute: Callable[[JobBlock], object]
+    ) -> None:
+        self._batch, self._plan, self._tiles, self._compute = batch, batch.plan, tiles, compute
+        self._address, self._node = address, batch.plan.nodes.index(address)
+        self._cursor = batch.plan.cursor.part(batch.plan.extent.positions)
+        self._outbox = Outbox(self._open_link, tiles.inbox.wake)
+        self._made: dict[int, int] = {}
+        """The template's matrix of each instance that the batch has made and still needs."""
+        self._awaited: dict[tuple[int, int], frozenset[Place]] = {}
+        self._sent = cache(self._sent_uncached)
+        self._verdicts: list[bool] = []
+        self._seconds: list[tuple[int, float]] = []
+
+    def steps(self, targets: ReplicationTargets) -> Generator[Wait, None, BatchReport]:
+        cursor, inbox, number = self._cursor, self._tiles.inbox, self._plan.number
+        try:
+            with ThreadPoolExecutor(self._batch.slots, "cumulon-batch") as slots:
+                for step in self._plan.extent.walk(cursor):
+                    self._require_running()
+                    if isinstance(step, LoopBlock):
+                        yield from self._decide(step)
+                    else:
+                        yield from self._run_job(step, slots)
+                    released = self._made.keys() & cursor.take_released()
+                    if unneeded := [each for each in released if not cursor.is_needed(each)]:
+                        inbox.free(number, unneeded)
+                        for each in unneeded:
+                            del self._made[each]
+            self._outbox.close()
+            self._leave_tiles(targets)
+            yield from self._until(lambda: self._outbox.has_ended)
+            self._outbox.confirm()
+        finally:
+            self._outbox.abandon()
+            inbox.close(number)
+        job_seconds = defaultdict[int, float](float)
+        for job, seconds in self._seconds:
+            job_seconds[job] += seconds
+        return BatchReport(self._verdicts, dict(job_seconds))
+
+    def _run_job(self, made: Instance, slots: ThreadPoolExecutor) -> Iterator[Wait]:
+        assert made.job
+        instance = self._cursor.instance_count - 1
+        self._made[instance] = made.matrix
+        tasks, running = self._batch.tasks.get(made.job.number, ()), list[Future[None]]()
+        for at, (piece, reads) in enumerate(tasks):
+            routes = {}
+            for matrix, read in reads.items():
+                routes[matrix] = yield from self._routes(read, made.operands[matrix])
+            piece = piece._replace(job=made.job, output=instance, reads=routes)
+            if min(len(tasks), self._batch.slots) == 1:
+                self._run_task(piece, at)
+            else:
+                running.append(slots.submit(copy_context().run, self._run_task, piece, at))
+        for task in running:
+            task.result()
+
+    def _run_task(self, piece: JobBlock, at: int) -> None:
+        started = time.perf_counter()
+        self._compute(piece)
+        self._seconds.append((piece.job.number, time.perf_counter() - started))
+        for nodes, indices in self._sent(piece.job.number, at).items():
+            keys = [TileKey(piece.output, piece.layer, *index) for index in indices]
+            tiles = [(key, self._tiles.held(key)) for key in keys]
+            for node in nodes:
+                self._outbox.send(node, tiles)
+
+    def _decide(self, loop: LoopBlock) -> Iterator[Wait]:
+        converged = False
+        if (matrix := loop.verdict) is not None:
+            read = self._batch.verdicts[matrix]
+            routes = yield from self._routes(read, self._cursor.bound[matrix])
+            converged = bool(start_read(self._tiles, find_read(routes, 0, 0))()[0, 0])
+            self._verdicts.append(converged)
+        for instance, fact in self._cursor.decide(converged).items():
+            assert fact.source
+            self._made[instance] = fact.matrix
+            self._tiles.store.put(TileKey(instance, WHOLE, 0, 0), fact.source.read(_ONLY_TILE))
+
+    def _routes(self, read: BatchRead, instance: int) -> Generator[Wait, None, Routes]:
+        """It waits for the tiles that peers are to send."""
+        if instance in read.earlier:
+            return read.earlier[instance]
+        if (output := self._plan.outputs.get(matrix := self._made[instance])) is None:
+            # Every node knows a loop's count and its verdict.
+            return [HeldHere(instance, range(1), "add")]
+        if (awaited := self._awaited.get((id(read), matrix))) is None:
+            awaited = self._awaited[id(read), matrix] = awaited_by(self._node, output, read.boxes)
+        missing, store = [TileKey(instance, *place) for place in awaited], self._tiles.store
+
+        def have_come() -> bool:
+            while missing and missing[-1] in store:
+                missing.pop()
+            return not missing
+
+        if not have_come():
+            yield from self._until(have_come)
+        return [HeldHere(instance, output.layers, output.merge, awaited)]
+
+    def _leave_tiles(self, targets: ReplicationTargets) -> None:
+        """As the coordinator expects them: results mirrored, and the tiles to be cached fetched."""
+        tiles = self._tiles
+        for piece, reads in (task for each in self._batch.tasks.values() for task in each):
+            for instance, routes in (
+                pair for read in reads.values() for pair in read.earlier.items()
+            ):
+                for each in routes if self._cursor.is_needed(instance) else ():
+                    for key, route in each.to_be_cached_by(self._address):
+                        if key not in tiles.store:
+                            tiles.obtain(key, route).result()
+            for instance, matrix in self._made.items() if targets.mirror else ():
+                for index in piece.block.tiles if matrix == piece.job.output else ():
+                    key = TileKey(instance, piece.layer, *index)
+                    tiles.put(key, tiles.held(key), targets)
+
+    def _until(self, is_over: Callable[[], bool]) -> Iterator[Wait]:
+        outbox = self._outbox
+        yield self._tiles.inbox.until(self._plan.number, lambda: bool(outbox.failure) or is_over())
+        self._require_running()
+
+    def _require_running(self) -> None:
+        if self._outbox.failure:
+            raise self._outbox.failure
+        if self._tiles.inbox.is_closed(self._plan.number):
+            raise TileUnavailable("the batch was halted")
+
+    def _sent_uncached(self, job: int, at: int) -> dict[tuple[int, ...], list[Index]]:
+        piece = self._batch.tasks[job][at].piece
+        return sent_by(self._node, self._plan.outputs[piece.job.output], piece.block)
+
+    def _open_link(self, node: int) -> Link:
+        plan = self._plan
+        crosses = (node < plan.primaries) != (self._node < plan.primaries)
+        return self._tiles.link_to(plan.nodes[node], plan.number, crosses)

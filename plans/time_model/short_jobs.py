@@ -1,0 +1,37 @@
+"""Which jobs are short enough to run in batches, and the overhead that this spares them."""
+
+from collections.abc import Container
+
+import numpy as np
+
+from cumulon.plans.physical.layout import Layout
+from cumulon.tiles.grid import Floats, Mask
+
+LOOP_JOB_SECONDS = 1.0
+"""A longer job gains more from sharing out its tasks as slots fall free."""
+OTHER_JOB_SECONDS = 0.1
+"""Outside a loop, the driver still has to plan each job, so less is gained."""
+STEP_RATIO = 0.1
+"""A task's overhead in a batch, over that of a task with a command of its own."""
+EXCHANGE_RATIO = 0.3
+"""The same, if its job has other tasks, with which it trades tiles."""
+
+
+def are_short(layout: Layout, seconds: Floats, streamed: Container[int], is_priced: bool) -> Mask:
+    """By job. A price counts on each result outside a loop being kept for a recovery."""
+    template = layout.template
+    other_seconds = 0 if is_priced else OTHER_JOB_SECONDS
+    short: Mask = seconds <= np.where(template.job_runs > 1, LOOP_JOB_SECONDS, other_seconds)
+    if streamed:
+        short &= [not any(m in streamed for m in job.reads) for job in template.jobs]
+    return short
+
+
+def overhead_share(tasks: Floats | int) -> Floats:
+    """For short jobs of so many tasks."""
+    return np.where(tasks > 1, EXCHANGE_RATIO, STEP_RATIO)
+
+
+def spared_seconds(tasks: Floats, slots: int, task_seconds: float) -> Floats:
+    seconds: Floats = np.ceil(tasks / slots) * (1 - overhead_share(tasks)) * task_seconds
+    return seconds
