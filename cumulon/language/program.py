@@ -1,5 +1,6 @@
 """A program: named outputs."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
@@ -57,9 +58,12 @@ class Program:
     def template(self) -> Template:
         return self.compile()
 
-    def compile(self, densities: Sequence[float | None] = ()) -> Template:
+    def compile(self, densities: Sequence[float | None] = (), rolls_up: bool = True) -> Template:
         exprs = {name: matrix.node for name, matrix in self.outputs.items()}
-        return compile_graph(exprs, self.rewrite, densities, self._thresholds)
+        thresholds = self._thresholds
+        if not rolls_up:
+            thresholds = thresholds._replace(min_rolled_steps=math.inf)
+        return compile_graph(exprs, self.rewrite, densities, thresholds)
 
     @property
     def loaded_paths(self) -> list[str]:
@@ -91,8 +95,10 @@ def compile_for(
     template = template_of(program)
     if plan is None or plan.has_jobs_of(template):
         return template, plan
-    if plan.has_jobs_of(as_planned := program.compile(plan.densities)):
-        return as_planned, plan
+    # Plans and work directories of version 1 have a job for each repeat of a step.
+    for rolls_up in (True, False):
+        if plan.has_jobs_of(as_planned := program.compile(plan.densities, rolls_up)):
+            return as_planned, plan
     warnings.warn(
         "the program compiles to other jobs than when it was planned, as when a sparse input has "
         "become dense or cumulon is newer. It runs without the plan's tiles and syncs, and may "

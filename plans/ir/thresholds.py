@@ -15,6 +15,8 @@ class Thresholds(NamedTuple):
     """For counting a sparse matrix's absent entries instead of visiting them."""
     min_parallel_bytes: int = 2**20
     """For giving a long sum its own job, so that several tasks can share it."""
+    min_rolled_steps: float = 32
+    """For rolling a step that is written out so many times into a loop."""
     oversized_ratio: int = 4
     """A matrix this much larger than its operands, such as a sparse matrix minus its mean, is
     recomputed for each use instead of being stored."""

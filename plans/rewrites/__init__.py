@@ -9,14 +9,16 @@ from cumulon.plans.rewrites.common import Rewritten
 from cumulon.plans.rewrites.distributing import distribute_products
 from cumulon.plans.rewrites.ordering import order_products
 from cumulon.plans.rewrites.pushdown import compute_at_masks, select_before_computing
+from cumulon.plans.rewrites.rolling import roll_up_repeats
 from cumulon.plans.rewrites.sharing import halve_symmetric_products, share_transposed_products
 from cumulon.plans.rewrites.sparse_sums import count_absent_entries
 from cumulon.plans.rewrites.traces import cut_diagonal_chains
 
 
 def rewrite(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
-    ordered, first_notes = order_products(share_transposed_products(written))
-    roots, notes = ordered, list(first_notes)
+    rolled, loop_notes = roll_up_repeats(written, thresholds)
+    ordered, first_notes = order_products(share_transposed_products(rolled))
+    roots, notes = ordered, [*loop_notes, *first_notes]
     for step in (
         cut_diagonal_chains,
         select_before_computing,

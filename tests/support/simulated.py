@@ -1,5 +1,6 @@
 """The simulator, with the conveniences that tests want."""
 
+from cumulon.runtime.protocol import Batch, Compute
 from tests.support.simulator import Fault, Simulator
 
 

@@ -10,7 +10,6 @@ from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.protocol import Compute, Finished, Interrupted, ListTiles, NodeLost
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.coordinator import Coordinator
-from cumulon.runtime.scheduler.stages import MAX_JOBS_IN_A_BATCH
 from cumulon.tiles.kernels.products import Multiplier
 from tests.support.helpers import assert_close, hand_plan, random_program, same_bits
 from tests.support.marks import seeds
@@ -143,7 +142,7 @@ def test_a_long_chain_on_primary_nodes_takes_constant_space():
         send(command),
     )
     cm.run(chain(400), cluster, tile=4)
-    assert max(held) <= 1 + 3 * (2 + MAX_JOBS_IN_A_BATCH)
+    assert max(held) <= 1 + 3 * 2
 
 
 def test_stale_events_are_ignored_and_endless_interruptions_end_the_run():

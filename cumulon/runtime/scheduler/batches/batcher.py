@@ -76,10 +76,8 @@ class Batcher:
 
         scale = max(size.nodes / NODES_PER_LENGTH, 1)
         self._length_seconds = self._config.timing.batch_seconds * scale
-        limits = self._length_seconds / self._slowdown, most_jobs, most_runs
-        return find_extent(
-            layout.template, history.position, is_allowed, timed.job_seconds, *limits
-        )
+        limits = timed.job_seconds, self._length_seconds / self._slowdown, most_jobs, most_runs
+        return find_extent(layout.template, history.position, is_allowed, *limits)
 
     def start(
         self, extent: BatchExtent, maker: TaskMaker, inventory: Inventory, now: float

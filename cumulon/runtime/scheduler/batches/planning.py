@@ -26,7 +26,7 @@ _VERDICT = Box(slice(0, 1), slice(0, 1))
 
 
 def renamings(steps: Sequence[Instruction]) -> dict[int, list[int]]:
-    """For the variables and results of loops: the matrices whose instances these steps give them."""
+    """For the variables and results of loops: the matrices whose instances they are given."""
     found = defaultdict[int, list[int]](list)
     for step in steps:
         pairs: list[tuple[int, int]] = []
