@@ -16,7 +16,7 @@ from cumulon.cli.main import main
 from cumulon.language.semantics import tsqr
 from cumulon.runtime.backends.dask import fork_server
 from cumulon.runtime.backends.dask.environment import read_at_start_up
-from tests.support import preloaded
+from tests.support import preloaded, settings
 from tests.support.helpers import ROOT
 from tests.support.s3_proxy import S3Proxy
 
@@ -83,6 +83,11 @@ def one_thread():
     """On small matrices and busy cores, the oracles' threads only wait for each other."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture
+def long_jobs(monkeypatch):
+    settings.job_by_job(monkeypatch)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import numpy as np
 
 from cumulon.api.calibration_fit import fit_rates
 from cumulon.api.calibration_programs import calibration_programs
-from cumulon.api.run import run
+from cumulon.api.run import run_with
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
@@ -27,7 +27,9 @@ from cumulon.reports.text.progress import progress_bar
 from cumulon.runtime import host
 from cumulon.runtime.backends.dask.attached import AttachedCluster, connect
 from cumulon.runtime.backends.dask.local_cluster import LocalCluster
+from cumulon.runtime.options import RunOptions
 from cumulon.runtime.preparation import choose_layout
+from cumulon.runtime.scheduler.config import Timing
 from cumulon.runtime.worker.probes import measure_bucket, measure_node
 from cumulon.tiles.errors import BadTypeError, BadValueError, real_number, whole_number
 from cumulon.tiles.grid import Floats
@@ -54,13 +56,14 @@ class _Probe(NamedTuple):
 
     def seconds(self, cluster: _Cluster) -> float:
         plan = Plan.of(self.layout, "", cluster.size, None, {})
-        return self.seconds_in(run(self.program, cluster, plan=plan).stats)
+        return self.seconds_in(_job_by_job(self.program, cluster, plan))
 
     def seconds_in(self, stats: dict[str, Any]) -> float:
         return float(np.dot([job["seconds"] for job in stats["job_times"]], self._runs > 0))
 
     def predicted(self, machine: Machine) -> float:
-        timed = Splitter(self.layout.template, machine).measure(self.layout, _ALONE)
+        splitter = Splitter(self.layout.template, machine, in_batches=False)
+        timed = splitter.measure(self.layout, _ALONE)
         return float(timed.job_seconds @ self._runs)
 
     @property
@@ -150,6 +153,12 @@ def calibrate(
     )
 
 
+def _job_by_job(program: Program, cluster: _Cluster, plan: Plan) -> dict[str, Any]:
+    """A run's statistics. A batch would hide the cost of a command, and each job's own time."""
+    options = RunOptions(plan=plan, timing=Timing(batch_seconds=0))
+    return run_with(program, cluster, options).stats
+
+
 def _on_node(cluster: _Cluster, measure: Callable[..., Any], *arguments: Any) -> Any:
     address = cluster.nodes[0].address
     return cluster.connection.client.run(measure, *arguments, workers=[address])[address]
@@ -212,7 +221,7 @@ def _link_rates(
 
     # A transient node reads the matrix from the primary one, and its result is synced back.
     plan = replace(Plan.of(one_way.layout, "", cluster.size, None, {1: 1}), storage_primaries=True)
-    runs = [run(one_way.program, cluster, plan=plan).stats for _ in range(LINK_ROUNDS)]
+    runs = [_job_by_job(one_way.program, cluster, plan) for _ in range(LINK_ROUNDS)]
     fed_seconds = statistics.median(map(one_way.seconds_in, runs))
     sync_seconds = statistics.median(stats["sync_times"]["seconds"] for stats in runs)
     network = egress = nbytes / _excess(fed_seconds, alone[0])

@@ -65,6 +65,6 @@ def calibration_programs(cluster: Cluster) -> Iterator[TiledProgram]:
     wide = sparse(2**16 * scale, 2**16, 12, 2**16)
     yield loop(lambda X: wide.T @ (wide @ X), dense(2**16, 48, 2**16), 1, 2**16)
 
-    # Many small tiles, and many short jobs. A result of over a mebibyte keeps those out of batches.
+    # Many small tiles, and many short jobs.
     yield loop(lambda X: X + 1, dense(400 * scale, 400, 16), 2, 16)
     yield loop(lambda X: X + 1, dense(384 * scale, 384, 384), 40, 384)

@@ -66,10 +66,13 @@ class Splitter:
         transient_machine: Machine | None = None,
         policy: StorePolicy = DEFAULT_POLICY,
         moves_files: bool = False,
+        in_batches: bool = True,
     ) -> None:
         """`for_speed` assumes data locality, so an input that is read often is soon where it is
         needed. That holds only for runs without a plan, so a price must not assume it.
-        With `moves_files`, a workload also counts loading the inputs and saving the outputs."""
+        With `moves_files`, a workload also counts loading the inputs and saving the outputs.
+        Without `in_batches`, every task is a command of its own."""
+        self._in_batches = in_batches and policy.allows_batches
         self.moves_files = moves_files
         self.template, self.machine, self._for_speed = template, machine, for_speed
         self.transient_machine, self.policy = transient_machine or machine, policy
@@ -311,7 +314,7 @@ class Splitter:
     ) -> TimedLayout:
         """`chosen` picks each job's candidate."""
         seconds, short = seconds[chosen], np.zeros(len(layout.splits), bool)
-        if self.policy.allows_batches and (self._for_speed or self.template.loops):
+        if self._in_batches and (self._for_speed or self.template.loops):
             short = are_short(layout, seconds, streamed, not self._for_speed)
             overhead = self.slots(size), self.machine.task_seconds
             seconds = seconds - short * spared_seconds(sizes.tasks[chosen], *overhead)

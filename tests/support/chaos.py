@@ -15,9 +15,12 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
+from cumulon.api.run import run_with
 from cumulon.plans.physical.store_policy import IO_POLICIES
+from cumulon.runtime.options import RunOptions, SaveOptions
+from cumulon.runtime.scheduler.config import Timing
 from tests.support import preloaded
-from tests.support.chaos_driver import EVENTS, damage_tile_files, plan_for, program
+from tests.support.chaos_driver import BATCH_SECONDS, EVENTS, damage_tile_files, plan_for, program
 from tests.support.processes import processes_left
 from tests.support.s3_proxy import S3Proxy
 from tests.support.simulator import Fault, Simulator
@@ -25,7 +28,7 @@ from tests.support.simulator import Fault, Simulator
 HANG_SECONDS = 150
 _ROOT = str(Path(__file__).parents[2])
 """The workers import the driver's profile from here."""
-_COUNTED = "hits", "tiles_recomputed", "tasks_rerun", "tiles_saved"
+_COUNTED = "hits", "tiles_recomputed", "tasks_rerun", "tiles_saved", "batches"
 _KINDS: list[Any] = ["kill"] * 4 + ["freeze", "slow", "damage", "join", "join", "notice", "notice"]
 
 
@@ -60,7 +63,9 @@ def simulated(seed: int) -> Counter[str]:
         with TemporaryDirectory(prefix="chaos-") as name:
             cluster.workdir = Path(name) if uses_bucket or rng.random() < 0.2 else None
             options = {"store": "bucket"} if uses_bucket else options
-            result = cm.run(job, cluster, plan=plan, workdir=cluster.workdir, **options)
+            timing = Timing(batch_seconds=rng.choice(BATCH_SECONDS))
+            save = SaveOptions(workdir=cluster.workdir)
+            result = run_with(job, cluster, RunOptions(plan, save=save, timing=timing, **options))
             files_left = len(list(Path(name).iterdir()))
     except Exception as error:
         return Counter({f"FAILED {seed}: {error!r}": 1})

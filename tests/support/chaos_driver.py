@@ -22,6 +22,7 @@ from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.resources import ClusterSize
 from cumulon.runtime.backends.dask.session import DaskSession
 from cumulon.runtime.protocol import Delivered, Event, Tick
+from cumulon.runtime.scheduler.config import Timing
 from cumulon.tiles.grid import Tiling
 from cumulon.tiles.io.lease import Lease
 from tests.support.machines import MachineWithoutTileMemory
@@ -29,6 +30,8 @@ from tests.support.machines import MachineWithoutTileMemory
 HARMS = ("kill", "kill", "stop", "notice", "join", "damage", "kill driver")
 EVENTS = 55
 """A calm run has a few more than this."""
+BATCH_SECONDS = (0, 0.03, 2, 2)
+"""Job by job, in batches of a few jobs, and in those that go from one sync to the next."""
 
 
 def program() -> cm.Program:
@@ -127,7 +130,8 @@ def main(folder: Path, seed: int, attempt: int) -> None:
     with _FaultyCluster(rng, attempt < 2, folder) as cluster:
         plan, work = plan_for(job), os.environ.get("CHAOS_WORKDIR", folder / "work")
         uses_bucket = not cluster.size.primary
-        cm.run(job, cluster, plan=plan, out=folder / "out", workdir=work, resume=True)
+        result = cm.run(job, cluster, plan=plan, out=folder / "out", workdir=work, resume=True)
+        print("batches\n" * result.stats["batches"], end="")
         print("with a bucket" if uses_bucket else "with primary nodes", flush=True)
         for thread in cluster.joining:
             thread.join()
@@ -136,4 +140,6 @@ def main(folder: Path, seed: int, attempt: int) -> None:
 if __name__ == "__main__":
     # A killed driver's lease would otherwise last half a minute.
     Lease.__init__ = partialmethod(Lease.__init__, renew_seconds=0.5, expiry_seconds=2)
+    batch_seconds = random.Random(sys.argv[2]).choice(BATCH_SECONDS)
+    Timing.__init__ = partialmethod(Timing.__init__, batch_seconds=batch_seconds)
     main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

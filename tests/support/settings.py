@@ -7,6 +7,7 @@ from functools import partialmethod
 
 from cumulon.runtime.autoscale.timing import AutoscaleTiming
 from cumulon.runtime.options import RunOptions
+from cumulon.runtime.scheduler.config import Timing
 
 
 def pass_to_every(monkeypatch, kind, **arguments):
@@ -17,3 +18,8 @@ def pass_to_every(monkeypatch, kind, **arguments):
 def check_at_every_event(monkeypatch, **others):
     timing = AutoscaleTiming(check_seconds=0, replay_check_seconds=0, **others)
     pass_to_every(monkeypatch, RunOptions, autoscale_timing=timing)
+
+
+def job_by_job(monkeypatch):
+    """No batches: small jobs stand for long ones, which the driver shares out."""
+    pass_to_every(monkeypatch, Timing, batch_seconds=0)

@@ -531,7 +531,7 @@ class Coordinator:
         if (hit_at := self._config.hit_at) is not None and self.history.template.jobs:
             # The last jobs before a drill's hit run one by one, so that it has results to take.
             most_jobs = self._progress.jobs_until(hit_at) - MAX_UNSYNCED_JOBS
-        cluster = self._dispatcher.size, not self.node_types.are_uneven
+        cluster = self._dispatcher.size, self.node_types.are_alike
         find = partial(self._batcher.find, self._tasks, self.inventory, *cluster, most_jobs, now)
         return self._stages.next_group(find)
 

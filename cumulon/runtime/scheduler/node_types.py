@@ -61,6 +61,12 @@ class NodeTypes:
         return len(self._living) > 1 and self.speed_ratio > UNEVEN_RATIO
 
     @property
+    def are_alike(self) -> bool:
+        """Whether all are of one type, or have been timed together and found even."""
+        is_known = len(self._living) == 1 or all(each.seconds for each in self._living)
+        return is_known and not self.are_uneven
+
+    @property
     def speed_ratio(self) -> float:
         speeds = [each.speed for each in self._living]
         return max(speeds) / min(speeds)

@@ -142,6 +142,7 @@ def test_the_store_keeps_only_the_last_steps_and_nothing_at_the_end(tmp_path):
     assert [path.name for path in tmp_path.rglob("*")] == ["out", "Y.npy"]
 
 
+@pytest.mark.usefixtures("long_jobs")
 def test_a_notice_to_every_node_saves_their_tiles_to_the_store():
     program, plan = chain(X)
     plan = cm.Plan.of(plan.layout(program.template), "test", plan.size, None, {}, store="bucket")
@@ -174,6 +175,7 @@ def interrupt_after(events):
     return Watched(0, 2, look=look)
 
 
+@pytest.mark.usefixtures("long_jobs")
 def test_a_run_resumes_from_the_folder_beside_its_outputs(tmp_path):
     program, plan = chain(X)
     with pytest.raises(KeyboardInterrupt):
@@ -189,6 +191,7 @@ def test_a_run_resumes_from_the_folder_beside_its_outputs(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
+@pytest.mark.usefixtures("long_jobs")
 def test_a_resumed_loop_has_only_its_last_iterations_left_to_rent_nodes_for(tmp_path, monkeypatch):
     (program, plan), left, start = chain(X), [], Coordinator.start
     with pytest.raises(KeyboardInterrupt):
@@ -306,6 +309,7 @@ def test_a_run_that_starts_before_its_nodes_loads_its_inputs_once():
     assert len(loaded) == len(set(loaded))
 
 
+@pytest.mark.usefixtures("long_jobs")
 def test_an_input_that_no_longer_fits_the_survivors_gives_up_its_room(tmp_path):
     np.save(tmp_path / "X.npy", X)
     x, held = cm.load(tmp_path / "X.npy"), []
@@ -337,6 +341,7 @@ def test_too_few_nodes_for_the_results_wait_for_more():
     assert set(sizes) == {2}
 
 
+@pytest.mark.usefixtures("long_jobs")
 def test_an_input_that_crowds_on_the_first_node_is_spread_when_more_join(tmp_path):
     np.save(tmp_path / "X.npy", X)
     x = cm.load(tmp_path / "X.npy")

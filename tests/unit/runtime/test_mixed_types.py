@@ -160,6 +160,7 @@ def test_each_type_is_credited_with_its_own_speed(monkeypatch):
     assert np.allclose([saved[own.name], saved[other.name]], [50, 10], rtol=0.05)
 
 
+@pytest.mark.usefixtures("long_jobs")
 def test_the_first_node_to_join_after_a_move_does_not_get_a_whole_job(monkeypatch):
     cluster = MixedSimulator(monkeypatch, *[(1, 1)] * 4)
     cluster._types |= {f"t{n}": (1, 1) for n in range(4, 8)}

@@ -19,6 +19,7 @@ from cumulon.tiles.io.remote_folder import RemoteFolder
 from cumulon.tiles.store.tile_store import TileKey
 from tests.support.helpers import FIXTURES, same_bits
 from tests.support.marks import slow_except
+from tests.support.settings import pass_to_every
 from tests.support.simulated import SimulatedCluster
 
 A = np.arange(64.0).reshape(8, 8) % 7 + 1
@@ -35,11 +36,19 @@ def program(a=A, tolerance=1e-9):
     return cm.Program(x=loop.state, n_iter=loop.n_iter)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def short_batches():
+    """Of a few iterations, so that this small program has checkpoints between them."""
+    with pytest.MonkeyPatch.context() as patch:
+        pass_to_every(patch, Timing, batch_seconds=0.03)
+        yield
+
+
 def interrupted(folder, events, job=None, resume=False):
     cluster = SimulatedCluster(1, 2)
 
     def next_event(next_event=cluster.next_event):
-        if cluster.events == events:
+        if cluster.events >= events:
             raise KeyboardInterrupt
         return next_event()
 

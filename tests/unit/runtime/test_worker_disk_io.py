@@ -54,6 +54,7 @@ def use_every_handler(memory):
             stream_handlers={},
             metrics={},
             status=None,
+            connection_args={},
             rpc=lambda _: SimpleNamespace(cumulon_tile=upstream_tile),
         )
         plugin = CumulonWorkerPlugin(TenantConfig(), "primary", memory)

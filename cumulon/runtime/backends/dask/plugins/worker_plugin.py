@@ -108,13 +108,12 @@ class CumulonWorkerPlugin(WorkerPlugin):
             "cumulon_check": self._check,
         }
 
-    async def setup(self, worker: Worker) -> None:
+    def setup(self, worker: Worker) -> None:
         self._worker, self._loop = worker, asyncio.get_running_loop()
         self._blas = ExitStack()
         self._blas.enter_context(one_blas_thread())
         self._preemption = PreemptionHandler(worker)
         self._peers = peers = DaskPeers(worker, self._is_primary)
-        await peers.link_pool.start()
         self._disk = DiskThreads()
         self._urgent = ThreadPoolExecutor(URGENT_THREADS, "cumulon-urgent")
         self._batches = ThreadPoolExecutor(MAX_BATCHES, "cumulon-batches")

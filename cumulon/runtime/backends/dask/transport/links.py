@@ -42,6 +42,7 @@ class DaskLink:
 
     async def _stream(self) -> None:
         try:
+            await self._pool
             comm = await self._pool.connect(self._peer)
             writing = asyncio.ensure_future(self._write(comm))
             try:
