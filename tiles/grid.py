@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.tiles.pickled_once import PickledOnce
+
 Shape = tuple[int, int]
 Index = tuple[int, int]
 """A tile's row and column in its grid."""
@@ -53,7 +55,7 @@ class Grid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tiling:
+class Tiling(PickledOnce):
     """The cuts for each axis length of a program.
 
     Axes of one length are cut alike, so operands always line up, transposed or not.

@@ -18,7 +18,6 @@ from cumulon.plans.physical.batch_extent import BatchExtent
 from cumulon.plans.physical.layout import Block
 from cumulon.plans.physical.lineage import Box
 from cumulon.plans.physical.run_history import Cursor
-from cumulon.plans.pickled_once import PickledOnce
 from cumulon.plans.resources import Role
 from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.durable.pack import Pack
@@ -28,6 +27,7 @@ from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Grid, Index, Overlap, Region, Tile, Tiling
 from cumulon.tiles.io.traffic import Traffic
 from cumulon.tiles.kernels.merge import Merge
+from cumulon.tiles.pickled_once import PickledOnce
 from cumulon.tiles.sources import Source
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import Held, TileKey

@@ -17,10 +17,10 @@ from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowSum
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
-from cumulon.plans.pickled_once import PickledOnce
 from cumulon.tiles.grid import Shape, Tiling
 from cumulon.tiles.kernels.elementwise import OnInfinity
 from cumulon.tiles.kernels.merge import Merge, WideSum
+from cumulon.tiles.pickled_once import PickledOnce
 
 ROWS, COLUMNS, INNER = range(3)
 """A job's axes, in the order of a split."""
