@@ -194,6 +194,7 @@ def backtest(
     past = source.with_history(history.until(first))
     problem, baseline, options = prepare_problem(program, given, past).survey
     source.choose_pools(past.choice)
+    history = source.choice.in_zones(history)
     limit_hours = problem.deadline_hours or problem.with_baseline(baseline.hours).time_limit_hours
     run_hours = max(baseline.hours, limit_hours or 0)
     if first < 1 or (last := history.end_hours - run_hours) < first:
