@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from cumulon.optimizer.markets.histories.times import UNIT_SECONDS
-from cumulon.optimizer.markets.histories.values import CHANGES, is_number, number
+from cumulon.optimizer.markets.histories.values import CHANGES, is_number, may_be_grouped, number
 from cumulon.optimizer.tables import Table, UnusableFile, head_of, read_table
 from cumulon.tiles.formats.text.rows import SPREADSHEET_ERROR, Row, split_rows, usual_width
 from cumulon.tiles.units import format_count
@@ -86,7 +86,21 @@ def _without_header(text: str) -> tuple[Table, int]:
     if currency := re.search(_OTHER_CURRENCY, " ".join(c for r in rows[:first] for c in r.cells)):
         raise UnusableFile(f"is in {currency[0]}, not in US dollars")
     units = {"time": "milliseconds"} if "change" in positions else {}
+    if "price" in positions:
+        _refuse_possible_counts(rows[first:], positions["price"])
     return Table(rows[first:], positions, units=units, delimiter=delimiter), width
+
+
+def _refuse_possible_counts(rows: Sequence[Row], column: int) -> None:
+    """1.200 may be a count with its thousands marked, unless another cell can only be a price."""
+    cells = (cell for row in rows for cell in row.cells[column : column + 1])
+    marked = [cell for cell in cells if is_number(cell) and not cell.isdigit()]
+    if marked and all(map(may_be_grouped, marked)):
+        raise UnusableFile(
+            f"has no header, and {marked[0]!r} may be a price or a count of nodes. Give it a "
+            "header such as 'timestamp,price' or 'timestamp,count', and write counts without "
+            "marking their thousands"
+        )
 
 
 def _guess_columns(rows: Sequence[Sequence[str]]) -> dict[str, int]:

@@ -48,16 +48,17 @@ def refuse_thousands(table: Table, key: str, what: str) -> None:
     has_commas = table.delimiter == ";" or "," in prices + "".join(filter(is_number, table["time"]))
     for mark in ",." if has_commas else ",":
         marked = [at for at, cell in enumerate(cells) if mark in cell]
-        if (
-            marked
-            and mark not in prices
-            and all(_MAYBE_GROUPED.fullmatch(cells[at]) for at in marked)
-        ):
+        if marked and mark not in prices and all(may_be_grouped(cells[at]) for at in marked):
             raise table.error(
                 marked[0],
                 f"in the {what} {cells[marked[0]]!r}, {mark!r} may mark decimals or thousands. "
                 "Save it without thousands, or with other than three decimals",
             )
+
+
+def may_be_grouped(cell: str) -> bool:
+    """Whether it could be a whole number with its thousands marked, as 1.200 could."""
+    return bool(_MAYBE_GROUPED.fullmatch(cell))
 
 
 def read_words(table: Table, key: str, meanings: dict[str, float]) -> list[float]:

@@ -168,6 +168,8 @@ def test_bad_json_is_refused_with_its_cause(records, cause, tmp_path):
         ("hours,zone,price\n0,a,0.2\n0,a,3\n5,a,0.2\n5,a,3\n", "mixes several series"),
         ("hours,tier,price\n0,a,0.2\n1,b,3\n5,a,0.2\n6,b,3\n", "2 series; choose one"),
         ("hours,price,currency\n0,0.2,eur\n5,0.2,eur\n", "is in EUR"),
+        ("2024-01-01,900\n2024-01-02,1.200\n", "no header, and '1.200' may be a price or a count"),
+        ("2024-01-01;1,200\n2024-01-02;0\n", "no header, and '1,200' may be a price or a count"),
         ('seconds,preempted\n"86,400",1\n50,0\n', "line 2: .*decimals or thousands"),
         ('seconds,count\n0,4\n"7,200",2\n9000,1\n', "line 3: in the time '7,200'"),
         ("hours;count\n0;4\n1,5;1.200\n", "line 3: in the count '1.200'"),
