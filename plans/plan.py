@@ -103,6 +103,8 @@ class Plan:
     """Of the other types in `pools`. A node of one stands in for one of the plan's own type."""
     zones_are_assumed: bool = False
     """If so, the zones of `pools` stand for any, and a run starts in the cheapest."""
+    only_zones: tuple[str, ...] = ()
+    """If the user named the zones: a run on EC2 starts no machine in any other."""
 
     def __post_init__(self) -> None:
         whole_number("primary", self.primary, int(not self.policy.uses_bucket))

@@ -64,6 +64,8 @@ class ZoneOutlook:
     spot_price: float
     traffic_price: float = 0.0
     """What a node's traffic with primary nodes in another zone adds. Both are dollars an hour."""
+    is_fallback: bool = False
+    """A run without nodes waits for the other zones. It asks this one to leave its reserve."""
 
     def __post_init__(self) -> None:
         real_number("spot_price", self.spot_price, 0)

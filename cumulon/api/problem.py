@@ -82,11 +82,7 @@ def prepare_problem(
     source = source or market_source(options)
     problem = _with_eligible_types(_problem(program, options, source), options, source)
     started = time.perf_counter()
-    found = survey(problem, None if source.has_one_price else source.fit)
-    if source.has_one_price and source.known == "aws":
-        # The stand-ins depend on the type, even where the price does not.
-        market = source.fit(found.problem.transient_machine_for(found.baseline.machine))
-        found = found._replace(problem=replace(found.problem, market=market))
+    found = survey(problem, source.fit, source.has_one_price)
     return PreparedProblem(found, source, time.perf_counter() - started)
 
 
@@ -151,6 +147,7 @@ def _problem(program: Program, options: PlanOptions, source: MarketSource) -> Pr
         on_demand_quota=on_demand_quota,
         input_urls=tuple(str(path) for path in program.loaded_paths if is_url(path)),
         zones_are_assumed=source.known == "aws" and not source.choice.zones,
+        only_zones=source.named_zones,
         assumptions=tuple(assumptions),
         notes=notes,
     )

@@ -163,7 +163,8 @@ def planning_options(needs_market: bool) -> Decorator:
         click.option("--region", help="Of the prices.  [default: the last fetched, or us-east-1]"),
         click.option("--transient-machine", help="The spot nodes' type, if not the others'."),
         click.option(
-            "--zones", help="To plan for, such as a,b.  [default: the history's, or three]"
+            "--zones",
+            help="To plan for and run in, such as a,b.  [default: the history's, or three]",
         ),
         listing_option(
             "--stand-ins",

@@ -94,6 +94,13 @@ class MarketSource:
             raise BadValueError("zones can only be chosen from a history, or on the market aws")
 
     @property
+    def named_zones(self) -> tuple[str, ...]:
+        """The full names of those that the user chose, if any."""
+        if self.choice.zones and isinstance(self.evidence, Histories):
+            return tuple(dict.fromkeys(each.zone for each in histories_of(self.evidence)))
+        return self.choice.in_region(self.choice.zones)
+
+    @property
     def types(self) -> dict[str, float | None]:
         """Of a history of several: each in lower case, with the lowest of its last prices."""
         found: dict[str, float | None] = {}

@@ -45,10 +45,14 @@ class PoolChoice:
         kept = dict.fromkeys(filter(None, (str(name).strip().lower() for name in names)))
         return cls(machines, region or CATALOG_REGION, tuple(kept), checked_rule(rule))
 
+    def in_region(self, zones: Iterable[str]) -> tuple[str, ...]:
+        """A letter stands for the region's zone that ends in it."""
+        return tuple(dict.fromkeys(self.region + z if len(z) == 1 else z for z in zones))
+
     def assumed(self, machine: Machine, price: float) -> PricedPools:
         """Where there is no history. A stand-in is never taken to be the cheaper, since nothing
         says that it has nodes at that price."""
-        zones = [self.region + z if len(z) == 1 else z for z in self.zones or ASSUMED_ZONES]
+        zones = self.in_region(self.zones or ASSUMED_ZONES)
         for zone in zones:
             if zone[:-1] != self.region or not zone[-1].isalpha():
                 raise BadValueError(

@@ -13,8 +13,6 @@ AGE_RATIO = 2.0
 CYCLE_PARTS, CYCLE_BLUR = 24, 1 / 12
 """An ending also counts in the parts around its own: the blur is a share of the cycle."""
 PRIOR_ENDINGS = 8
-HOPED_AGE_SHARE = 0.5
-"""Of the time since a run was last refused. If nodes have come back, it was at any time since."""
 LIFETIME_STEPS = 400
 
 

@@ -113,6 +113,7 @@ class ZoneChooser:
         self.stakes, self.prices = stakes, {zone.name: zone.spot_price for zone in zones}
         self._names, self._policy = list(self.prices), ZonePolicy(zones)
         self._empty_hours: dict[str, float] = {}
+        self._fallbacks = {zone.name for zone in zones if zone.is_fallback}
 
     def found_empty(self, zone: str, hours: float) -> None:
         """It refused nodes, or took all back."""
@@ -122,12 +123,17 @@ class ZoneChooser:
         return hours - self._empty_hours.get(zone, 0)
 
     def ranked(self, hours: float, recent_hours: float = RECENT_HOURS) -> list[str]:
-        """The order in which a cluster without spot nodes asks. Zones that were empty so recently
-        come last."""
+        """All zones, in the order in which to ask them. Those that were empty so recently come
+        last."""
         costs = self._policy.costs(self.stakes, *self._known(hours))[:, 0]
         names = [self._names[at] for at in costs.argsort(kind="stable")]
         just_empty = {name for name, at in self._empty_hours.items() if hours - at < recent_hours}
         return sorted(names, key=lambda name: name in just_empty)
+
+    def preferred(self, hours: float) -> list[str]:
+        """Those that a cluster with no transient node asks for spot nodes, in order."""
+        ranked = self.ranked(hours)
+        return [name for name in ranked if name not in self._fallbacks] or ranked
 
     def better_than(self, zone: str, held_share: float, hours: float) -> list[str]:
         """Those to ask for all the nodes, best first, while that share is held in `zone`."""

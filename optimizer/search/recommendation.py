@@ -359,6 +359,7 @@ class Recommendation:
             pools=self._spot_pools,
             pool_profiles=Traits.of(self.problem.market).stand_ins if self.spot else (),
             zones_are_assumed=self.problem.zones_are_assumed,
+            only_zones=self.problem.only_zones,
         )
 
     @property

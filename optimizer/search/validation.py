@@ -42,6 +42,7 @@ class Waiting(NamedTuple):
 
     is_patient: bool = False
     take_price: float | None = None
+    for_best_zone: bool = False
 
 
 USUAL, PATIENT = Waiting(), Waiting(is_patient=True)
@@ -114,6 +115,10 @@ class Validator:
         if isinstance(self._search, ReplaySearch) and (price := self._search.take_price(chosen)):
             waiting = Waiting(take_price=price)
             plans += [(chosen, waiting)] if self._holds(chosen, most, least_chance, waiting) else []
+        if self._may_wait_for_best_zone(chosen):
+            # Waiting is nearly free, where a move to a less steady zone brings further losses.
+            tries = [(cell, waiting._replace(for_best_zone=True)) for cell, waiting in plans]
+            plans += [(c, w) for c, w in tries if self._holds(c, most, least_chance, w)]
         return self.examine(*min(plans, key=lambda plan: self._play(*plan).expected_cost))
 
     def examine(self, cell: Cell, waiting: Waiting = USUAL) -> SpotPlan:
@@ -158,10 +163,21 @@ class Validator:
 
     def _known(self, cell: Cell, waiting: Waiting) -> Provisioning:
         assert isinstance(self.simulator, ReplaySimulator)
+        simulator, workload = self.simulator, self._workload(cell.transient)
         if waiting.is_patient:
-            return self.simulator.patient(cell.bid)
-        known = self.simulator.provisioning(cell.bid, self._workload(cell.transient), cell.syncs)
+            known = simulator.patient(cell.bid)
+        else:
+            known = simulator.provisioning(cell.bid, workload, cell.syncs)
+        if waiting.for_best_zone:
+            known = simulator.waiting_for_best_zone(cell.bid, known)
         return replace(known, take_price=waiting.take_price)
+
+    def _may_wait_for_best_zone(self, cell: Cell) -> bool:
+        """Not where the zones' losses are only assumed, since then they are all alike."""
+        search = self._search
+        if search.problem.zones_are_assumed or self._calm_simulator or search.clusters.primary:
+            return False
+        return len(self._known(cell, USUAL).zones) > 1
 
     def _holds(
         self, cell: Cell, most_cost: float, least_chance: float, waiting: Waiting = USUAL

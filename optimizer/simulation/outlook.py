@@ -17,7 +17,7 @@ from cumulon.optimizer.policy.availability import (
 )
 from cumulon.optimizer.simulation.offers import ZoneOffers
 from cumulon.optimizer.usage import PriceList, Usage, make_bill
-from cumulon.plans.provisioning import Provisioning, ZoneOutlook
+from cumulon.plans.provisioning import AvailabilityHazards, Provisioning, ZoneOutlook
 from cumulon.tiles.grid import Floats
 
 FITTED_TRACES = 1000
@@ -47,21 +47,26 @@ def followed(offers: ZoneOffers, edges_hours: Floats) -> tuple[Floats, Floats, F
     return shares, lasting * ~has_moved, prices
 
 
-def fit_provisioning(
-    offers: ZoneOffers, edges_hours: Floats, traits: Traits, prior: Prior = ONE_POOL
-) -> Provisioning:
-    prior = MANY_POOLS if len(offers.zones) > 1 else prior
+def fit_provisioning(offers: ZoneOffers, edges_hours: Floats, traits: Traits) -> Provisioning:
+    names = offers.zones if len(offers.zones) > 1 else []
+    prior = MANY_POOLS if names else ONE_POOL
+    zones = tuple(
+        ZoneOutlook(name, *_spells_and_price(offers.only([name]), edges_hours, prior))
+        for name in names
+    )
+    spells, price = _spells_and_price(offers, edges_hours, prior, traits.cycle_hours)
+    return Provisioning(spells, price, traits.boot_hours, zones=zones)
+
+
+def _spells_and_price(
+    offers: ZoneOffers, edges_hours: Floats, prior: Prior, cycle_hours: float | None = None
+) -> tuple[AvailabilityHazards, float]:
     shares, lasting, prices = followed(offers, edges_hours)
     held_hours = shares * np.diff(edges_hours)[:, None]
     price = (held_hours * prices).sum() / held_hours.sum() if held_hours.any() else prices.min()
     replaced = np.maximum(np.minimum(np.roll(shares, 1, axis=0), shares) - lasting, 0)
     moved = replaced if replaced[1:].any() else None
-    hazards = fit_hazards(shares > 0, edges_hours, moved, traits.cycle_hours, prior)
-    zones = []
-    for name in offers.zones if len(offers.zones) > 1 else ():
-        alone = fit_provisioning(offers.only([name]), edges_hours, Traits(), prior)
-        zones.append(ZoneOutlook(name, alone.spells, alone.spot_price))
-    return Provisioning(hazards, float(price), traits.boot_hours, zones=tuple(zones))
+    return fit_hazards(shares > 0, edges_hours, moved, cycle_hours, prior), float(price)
 
 
 def beside_primaries(

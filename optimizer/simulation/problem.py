@@ -75,6 +75,8 @@ class Problem:
     """A count of spot nodes near which to search."""
     zones_are_assumed: bool = False
     """Whether neither the user nor a history has named the market's zones."""
+    only_zones: tuple[str, ...] = ()
+    """Those that the user named, in full."""
     assumptions: tuple[str, ...] = ()
     """Sentences on where the inputs come from."""
     notes: tuple[str, ...] = ()

@@ -24,7 +24,8 @@ from cumulon.optimizer.simulation.outlook import (
     ranked_zones,
 )
 from cumulon.optimizer.simulation.problem import Problem
-from cumulon.optimizer.simulation.run_simulator import RunSimulator, Step, Surcharge
+from cumulon.optimizer.simulation.run_simulator import RunSimulator, Step
+from cumulon.optimizer.simulation.runs import Surcharge
 from cumulon.optimizer.simulation.traces import SPARE_RATIO, with_jumps
 from cumulon.optimizer.simulation.work_profile import WorkProfile
 from cumulon.optimizer.simulation.zone_tracker import ZoneTracker
@@ -114,6 +115,14 @@ class ReplaySimulator:
         """For a run that waits long for spot nodes before it takes on-demand ones."""
         return replace(self.provisioning(bid), time_limit_hours=self._problem.patient_hours)
 
+    def waiting_for_best_zone(self, bid: float, known: Provisioning) -> Provisioning:
+        """For a run that asks the other zones only to leave its reserve. Until then it can count on
+        no more than its best zone gives."""
+        best, *others = known.zones
+        zones = best, *(replace(zone, is_fallback=True) for zone in others)
+        alone = self._fitted(bid, (best.name,))
+        return replace(known, spells=alone.spells, spot_price=alone.spot_price, zones=zones)
+
     def restarting(self, workload: Workload, bid: float) -> Outcomes:
         """A patient run that needs all its nodes at once, and starts afresh after any loss."""
         profile = self._clusters.work_profile(workload, ())
@@ -136,7 +145,8 @@ class ReplaySimulator:
             if len(zones) > 1:
                 tracker = ZoneTracker(offers, edges, outlooks, wanted, self._rounding)
                 stakes = profile.stakes(profile.mode_costs.work_hours, 0.0, math.inf)
-                tracker.ask(np.arange(len(self._rounding)), lambda _: stakes)
+                every = np.arange(len(self._rounding))
+                tracker.ask(every, lambda _: stakes, np.zeros(len(every), bool))
         home, ages_hours = offers.zones.index(zones[0]), self._ages_hours(bid, zones)
 
         def market_in(interval: int) -> tuple[Floats, Floats | None, Floats]:

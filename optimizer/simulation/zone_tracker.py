@@ -28,6 +28,7 @@ class ZoneTracker:
         self._wanted, self._rounding = wanted, rounding
         self._rows = np.array([offers.zones.index(zone.name) for zone in zones])
         self._traffic_prices = np.array([zone.traffic_price for zone in zones])
+        self._is_fallback = np.array([[zone.is_fallback] for zone in zones])
         self._zone = np.zeros(len(rounding), np.intp)
         self._places = self._rows[self._zone] * len(rounding) + np.arange(len(rounding))
         self._empty_hours = np.zeros((len(zones), len(rounding)))
@@ -46,24 +47,36 @@ class ZoneTracker:
             lasting = self._nodes(offers.lasting_shares[self.interval].take(places), at)
         return offered, lasting, offers.prices[self.interval].take(places).astype(float)
 
-    def ask(self, at: Indices, stakes: Callable[[Indices], Stakes]) -> tuple[Indices, Floats]:
-        """These runs hold no spot nodes, and each goes to the first zone that has some. Returns
-        those that find one, and the time that their refusals took."""
-        is_empty = self._nodes(self._in_all_zones(self._offers.shares, at), at) == 0
-        hours, has_none = self._edges_hours[self.interval], is_empty.all(axis=0)
-        self._empty_hours[:, at[has_none]] = hours
-        at, is_empty = at[~has_none], is_empty[:, ~has_none]
+    def would_give(self, at: Indices, has_reserve: Mask, least_nodes: int) -> Mask:
+        """Whether `ask` would find a zone for each run."""
+        gives: Mask = self._answers(at, has_reserve, least_nodes)[1].any(axis=0)
+        return gives
+
+    def ask(
+        self,
+        at: Indices,
+        stakes: Callable[[Indices], Stakes],
+        has_reserve: Mask,
+        least_nodes: int = 1,
+    ) -> tuple[Indices, Floats]:
+        """These runs hold no spot nodes, and each goes to the first zone that gives it some.
+        Returns those that find one, and the time that their refusals took."""
+        is_asked, gives = self._answers(at, has_reserve, least_nodes)
+        hours, finds = self._edges_hours[self.interval], gives.any(axis=0)
+        if not finds.all():
+            self._note_empty(at[~finds], is_asked[:, ~finds], hours)
+            at, is_asked, gives = at[finds], is_asked[:, finds], gives[:, finds]
         if not len(at):
             return at, np.zeros(0)
         every = np.arange(len(at))
         own, costs = (self._zone[at], every), self._policy.costs(stakes(at), *self._known(at))
-        zone = np.where(is_empty, np.inf, costs).argmin(axis=0)
-        is_refused = is_empty & (costs <= costs[zone, every])
+        zone = np.where(gives, costs, np.inf).argmin(axis=0)
+        is_refused = is_asked & ~gives & (costs <= costs[zone, every])
         # A zone that has just taken the nodes back need not be asked.
         is_refused[own] = False
         asking_hours = ASK_HOURS * is_refused.sum(axis=0)
-        is_refused[own] = is_empty[own]
-        self._empty_hours[:, at] = np.where(is_refused, hours, self._empty_hours[:, at])
+        is_refused[own] = ~gives[own]
+        self._note_empty(at, is_refused, hours)
         self._go(at, zone)
         return at, asking_hours
 
@@ -85,6 +98,21 @@ class ZoneTracker:
         moves = is_better.any(axis=0)
         self._go(at[moves], zone[moves])
         return at[moves]
+
+    def _answers(self, at: Indices, has_reserve: Mask, least_nodes: int) -> tuple[Mask, Mask]:
+        """By (zone, run): whether the run may ask the zone, and whether it then gets nodes."""
+        nodes = self._nodes(self._in_all_zones(self._offers.shares, at), at)
+        is_asked = has_reserve | ~self._is_fallback
+        gives = is_asked & (nodes >= least_nodes)
+        if has_reserve.any():
+            # Such a run asks everywhere for all its nodes, and only then its own zone for a part.
+            has_all = nodes >= self._wanted
+            is_own = np.arange(len(nodes))[:, None] == self._zone[at]
+            gives &= ~has_reserve | has_all | (is_own & ~has_all.any(axis=0))
+        return is_asked, gives
+
+    def _note_empty(self, at: Indices, is_empty: Mask, hours: float) -> None:
+        self._empty_hours[:, at] = np.where(is_empty, hours, self._empty_hours[:, at])
 
     def _go(self, at: Indices, zone: Indices) -> None:
         self._zone[at], self._places[at] = zone, self._rows[zone] * len(self._zone) + at

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from cumulon.optimizer.markets.market import Traits
-from cumulon.optimizer.policy.availability import HOPED_AGE_SHARE, period_ages
+from cumulon.optimizer.policy.availability import period_ages
+from cumulon.optimizer.policy.refusals import Refusals
 from cumulon.optimizer.policy.zones import Stakes, ZonePolicy
 from cumulon.optimizer.simulation.offers import ZoneOffers
 from cumulon.optimizer.simulation.outlook import fit_provisioning
@@ -74,15 +75,13 @@ class Cumulon:
             np.zeros(count, int),
             np.arange(count),
         )
-        empty_at, all_empty_at = np.zeros((zones, count)), np.zeros(count)
-        all_empty_since = np.full(count, np.inf)
+        empty_at, refusals = np.zeros((zones, count)), Refusals(count)
+        all_up = np.ones(count, bool)
         for step, is_up in enumerate(self._windows.is_up):
             is_lost = (games.mode == SPOT) & ~is_up[zone, every]
             games.lose_spot(is_lost)
             empty_at[zone[is_lost], is_lost] = step
-            hopeful = games.view(
-                step, np.ones(count, bool), HOPED_AGE_SHARE * np.maximum(step - all_empty_at - 1, 0)
-            )
+            hopeful = games.view(step, all_up, refusals.ages_hours(every, all_up, step))
             chosen, has_any = self._choose(hopeful), is_up.any(axis=0)
             asks, costs = (
                 (chosen == SPOT) & (games.mode != SPOT),
@@ -91,9 +90,8 @@ class Cumulon:
             found = np.where(is_up, costs, np.inf)
             empty_at[asks & ~is_up & (costs <= found.min(axis=0))] = step
             zone, is_refused = np.where(asks, found.argmin(axis=0), zone), asks & ~has_any
-            all_empty_at[is_refused], all_empty_since[asks & has_any] = step, np.inf
-            all_empty_since[is_refused] = np.minimum(all_empty_since[is_refused], step)
-            refused = games.view(step, np.zeros(count, bool), np.maximum(step - all_empty_since, 0))
+            refusals.note(every[asks], is_refused[asks], step, 1)
+            refused = games.view(step, ~all_up, refusals.ages_hours(every, ~all_up, step))
             games.advance(np.where(is_refused, self._choose(refused), chosen), has_any)
         return games
 

@@ -247,7 +247,7 @@ def make_launch_spec(
         own = pools.spot.machine, own_type
         others = look_up_stand_ins(ec2, wanted, own, settings.image, findings)
     spot_names = [each.name for each in (own_type, *others.values()) if each.is_known]
-    needs = Needs(names, spot_names, count, _zones_of(plan))
+    needs = Needs(names, spot_names, count, _zones_of(plan), plan.only_zones if plan else ())
     placements = (ec2 and find_placements(ec2, settings, needs, findings)) or [Placement()]
     return LaunchSpec(
         settings=settings,

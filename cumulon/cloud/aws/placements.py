@@ -33,6 +33,8 @@ class Needs(NamedTuple):
     spot_types: Sequence[str]
     instances: int
     first_zones: Sequence[str] = ()
+    only_zones: Sequence[str] = ()
+    """By default, any will do."""
 
 
 def find_placements(
@@ -43,6 +45,8 @@ def find_placements(
     subnets, prices = list[Record](), dict[tuple[str, str], float]()
     with findings.collecting("zone", "Set subnet to one of this region, or leave it out"):
         subnets = _subnets(ec2, settings, findings)
+    if subnets and needs.only_zones:
+        subnets = _within(subnets, needs.only_zones, findings) or subnets
     offered = {(each["AvailabilityZone"], name) for each in subnets for name in needs.types}
     if needs.types:
         with findings.collecting("zone"):
@@ -112,6 +116,21 @@ def _subnets(ec2: Client, settings: Settings, findings: Findings) -> list[Record
         f"aws ec2 {making} --region {region}",
     )
     return []
+
+
+def _within(subnets: list[Record], zones: Sequence[str], findings: Findings) -> list[Record]:
+    """A history may name a zone by its ID, such as use1-az4."""
+    names = {zone.lower() for zone in zones}
+    kept = [s for s in subnets if names & {s["AvailabilityZone"], s.get("AvailabilityZoneId")}]
+    if not kept:
+        where = ", ".join(sorted({subnet["AvailabilityZone"] for subnet in subnets}))
+        findings.problem(
+            "zone",
+            f"the plan is for --zones {','.join(zones)}, and the run's subnets are in {where}",
+            "Plan again for one of those or without --zones, or change the cloud file's region, "
+            "zone or subnet",
+        )
+    return kept
 
 
 def _offered(ec2: Client, names: list[str]) -> set[tuple[str, str]]:

@@ -33,7 +33,8 @@ class TransientZones:
         self._retry_at: dict[tuple[str, Request], float] = {}
 
     def may_ask(self, request: Request) -> bool:
-        return bool(self._open([self._fleet.zone] if self._staying() else self._names, request))
+        zones = self.chooser.preferred(self._fleet.hours) if request == "spot" else self._names
+        return bool(self._open([self._fleet.zone] if self._staying() else zones, request))
 
     def pause(self, request: Request, zone: str | None = None) -> None:
         """Ask that zone, or else any, again only after the retry time."""
@@ -45,7 +46,8 @@ class TransientZones:
         self._update_prices()
         pools = self._held_pools()
         held = [fleet.meter.spot_price(pool) for pool in pools if pool.is_spot]
-        zones = [fleet.zone] if held else self.chooser.ranked(fleet.hours)
+        in_order = self.chooser.ranked if pools else self.chooser.preferred
+        zones = [fleet.zone] if held else in_order(fleet.hours)
         usable = [
             zone
             for zone in zones
@@ -107,8 +109,10 @@ class TransientZones:
     def _ranked(self, request: Request) -> list[str]:
         fleet = self._fleet
         self._update_prices()
+        if request == "spot":
+            return self.chooser.preferred(fleet.hours)
         zones = self.chooser.ranked(fleet.hours)
-        if request == "on-demand" and fleet.spec.size.primary:
+        if fleet.spec.size.primary:
             # Their price is the same everywhere, and traffic is free beside the primary nodes.
             zones.sort(key=lambda zone: zone != fleet.placement.zone)
         return zones
@@ -122,9 +126,11 @@ def _outlooks(fleet: Fleet) -> list[ZoneOutlook]:
     planned = {zone.name: zone for zone in spec.planned_zones}
     # The plan could not know in which zone the primary nodes would land.
     traffic_price = max((zone.traffic_price for zone in planned.values()), default=0.0)
+    # A plan that waits for its best zone would not rather take one that it knows nothing of.
+    waits = any(zone.is_fallback for zone in planned.values())
     return [
         replace(
-            planned.get(place.zone) or assumed_outlook(place.zone, 0),
+            planned.get(place.zone) or replace(assumed_outlook(place.zone, 0), is_fallback=waits),
             spot_price=fleet.spot_price_in(place.zone),
             traffic_price=traffic_price if spec.size.primary and place.zone != home else 0.0,
         )

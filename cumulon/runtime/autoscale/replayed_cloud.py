@@ -61,7 +61,7 @@ class ReplayedCloud:
         self._leases: list[_Lease] = []
         self._lock, self._retry_hours = RLock(), 0.0
         self._publish_prices()
-        self.zone = self.zones.ranked(0)[0]
+        self.zone = self.zones.preferred(0)[0]
 
     @property
     def nodes(self) -> list[ClusterNode]:
@@ -73,7 +73,7 @@ class ReplayedCloud:
     def launch(self) -> None:
         """Ask for the transient nodes that the cluster has, and end those that are not given."""
         spare = [node for node in self.nodes if node.role == "transient"]
-        for zone in self.zones.ranked(0) if spare else ():
+        for zone in self.zones.preferred(0) if spare else ():
             if self._lease(zone, len(spare), 1):
                 break
             self.hours += ASK_HOURS
@@ -115,7 +115,7 @@ class ReplayedCloud:
             if math.isinf(self._retry_hours):
                 self._retry_hours = self.hours + RETRY_HOURS
             held = self._spot_count
-            zone = self.zone if held else self.zones.ranked(self.hours)[0]
+            zone = self.zone if held else self.zones.preferred(self.hours)[0]
             price = self.zones.prices[zone] + self._market.outlooks[zone].traffic_price
             return Offer(held if self.hours < self._retry_hours else self.size.transient, price)
 
@@ -125,7 +125,7 @@ class ReplayedCloud:
                 self.advance(self._clock())
                 leases = self._enter(self.zone, [None] * count)
             return self._boot(leases, unwanted)
-        zones = [self.zone] if self._leases else self.zones.ranked(self.hours)
+        zones = [self.zone] if self._leases else self.zones.preferred(self.hours)
         leases = self._ask(zones, count, False, unwanted)
         nodes = self._boot(leases, unwanted)
         if len(leases) < count and len(nodes) == len(leases) and not unwanted.is_set():

@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from cumulon.optimizer.markets.histories.evidence import histories_of
+from cumulon.optimizer.markets.market import NO_BID, PricePaths, Traits
 from cumulon.optimizer.markets.recording import Recording
-from cumulon.optimizer.policy.availability import fit_hazards
+from cumulon.optimizer.simulation.offers import ZoneOffers
+from cumulon.optimizer.simulation.outlook import fit_provisioning
 from cumulon.plans.plan import Plan
-from cumulon.plans.provisioning import AvailabilityHazards, ZoneOutlook
+from cumulon.plans.provisioning import Provisioning, SpotPool, ZoneOutlook
 from cumulon.plans.resources import Machine
 from cumulon.runtime.autoscale.replay import Replay
 from cumulon.tiles.grid import Floats
@@ -75,21 +77,28 @@ class ReplayedMarket:
     def outlooks(self) -> dict[str, ZoneOutlook]:
         """The plan's own, or else fitted to the whole history."""
         found = {}
-        for zone in dict.fromkeys(pool.zone for pool in self.pools):
-            pools = self.pools_in(zone)
-            price = min(pool.usual_price for pool in pools)
-            found[zone] = self._known.get(zone) or ZoneOutlook(zone, self.spells(pools), price)
+        for at, zone in enumerate(dict.fromkeys(pool.zone for pool in self.pools)):
+            if known := self._known.get(zone):
+                found[zone] = known
+            else:
+                spells = (self.fitted.zones[at] if self.fitted.zones else self.fitted).spells
+                price = min(pool.usual_price for pool in self.pools_in(zone))
+                found[zone] = ZoneOutlook(zone, spells, price)
         return found
 
     def pools_in(self, zone: str) -> list[ReplayedPool]:
         return [pool for pool in self.pools if pool.zone == zone]
 
-    def spells(self, pools: list[ReplayedPool]) -> AvailabilityHazards:
-        """Of the times at which any of them has nodes."""
+    @cached_property
+    def fitted(self) -> Provisioning:
+        """What a plan would know of these pools, had the whole history been its only future."""
         end_hours = math.nextafter(self._replay.histories.end_hours, 0)
         edges = np.linspace(0, end_hours, SPELL_STEPS + 1)
-        shares = [pool.between(edges - self._replay.start_hours)[0] for pool in pools]
-        return fit_hazards(np.any(shares, axis=0)[:, None], edges)
+        by_pool = [pool.between(edges - self._replay.start_hours) for pool in self.pools]
+        shares, prices = np.stack(by_pool, axis=-1)[..., None]
+        traits = Traits(pools=tuple(SpotPool(pool.zone, "") for pool in self.pools))
+        offers = ZoneOffers.of(PricePaths(edges, prices, prices, shares), traits, NO_BID, False)
+        return fit_provisioning(offers, edges, traits)
 
     def _planned_pools(self) -> dict[int, str]:
         """The histories that the plan asks for, best first, each with its type. One of no stated

@@ -54,7 +54,7 @@ class Replayer:
         spot_price = known.spot_price if known else SPOT_PRICE_RATIO * self._price
         market = ReplayedMarket(replay, plan, self._size.primary > 0, spot_price)
         self._provisioning = provisioning = self._adapted(
-            known or Provisioning(market.spells(market.pools), spot_price, 0)
+            known or Provisioning(market.fitted.spells, spot_price, 0)
         )
         bids_once = plan and plan.transient and not known and not replay.deadline
         self._provisioner, stakes = None, Stakes(0, provisioning.boot_hours, self._price)

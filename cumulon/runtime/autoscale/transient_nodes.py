@@ -1,9 +1,10 @@
 """Holds the spot nodes and the reserve that the policy asks for, in the zone that it chooses."""
 
-import math
 from statistics import fmean
 
-from cumulon.optimizer.policy.availability import HOPED_AGE_SHARE
+import numpy as np
+
+from cumulon.optimizer.policy.refusals import Refusals
 from cumulon.plans.resources import Machine
 from cumulon.runtime.autoscale.backlog import Backlog
 from cumulon.runtime.autoscale.pool_scaler import PoolScaler
@@ -29,7 +30,7 @@ class TransientNodes:
         self._zone = self._zoned.zone if self._zoned else ""
         """Where the nodes were, apart from a move that is under way."""
         self._launch_hours = self._asked_hours = self._reserve_since = 0.0
-        self._empty_since, self._empty_until = math.inf, 0.0
+        self._refusals = Refusals(1)
         self._has_tried_all_zones = False
 
     def drop_lost(self, launch_hours: float) -> int:
@@ -100,13 +101,11 @@ class TransientNodes:
         return fmean(map(self._speeds.__getitem__, self.spot.nodes))
 
     def _age_hours(self, offer: Offer, hours: float) -> float:
-        # An offer is only a hope, so nothing but nodes ends a time in which all zones are empty.
-        if self.spot.nodes:
-            self._empty_since = math.inf
-        if offer.nodes:
-            return HOPED_AGE_SHARE * (hours - self._empty_until)
-        self._empty_since, self._empty_until = min(self._empty_since, hours), hours
-        return hours - self._empty_since
+        run, is_up = np.zeros(1, np.intp), np.array([offer.nodes > 0])
+        # An offer is only a hope, so it tells nothing unless it is empty.
+        if self.spot.nodes or not offer.nodes:
+            self._refusals.note(run, ~is_up, hours, 0)
+        return self._refusals.ages_hours(run, is_up, hours).item()
 
     def _move_if_better(self, cluster: Zoned, count: int, full_count: int) -> None:
         zones, now, living = cluster.zones, self._launch_hours, len(self.spot.nodes)

@@ -23,16 +23,19 @@ class Survey(NamedTuple):
     """The on-demand clusters that were tried."""
 
 
-def survey(problem: Problem, market_of: Callable[[Machine], Market] | None = None) -> Survey:
-    """`market_of` is given if each type has a spot price of its own."""
+def survey(
+    problem: Problem,
+    market_of: Callable[[Machine], Market] | None = None,
+    has_one_price: bool = True,
+) -> Survey:
+    """`market_of` fits the market to the spot nodes' type, on which its pools depend even if it
+    `has_one_price` for all types. Without it, the problem keeps its market."""
     problem.require_quota()
     has_many_types = len(problem.machines) > FEW_TYPES and not problem.thorough
     search = TypeSearch(problem) if has_many_types else None
     options = search.on_demand_options() if search else sized_options(problem)
     baseline, options = best_of(problem, options)
-    if market_of is None:
-        return Survey(problem, baseline, options)
-    if len(problem.machines) > 1 and problem.chooses_spot_type:
+    if not has_one_price and len(problem.machines) > 1 and problem.chooses_spot_type:
         search = search or TypeSearch(problem)
         if found := search.best_for_spot(problem.with_baseline(baseline.hours), baseline):
             # Other types of node beside them could give other bits.
@@ -46,5 +49,7 @@ def survey(problem: Problem, market_of: Callable[[Machine], Market] | None = Non
         elif not baseline.machine.spot_price:
             priced = next(machine for machine in problem.machines if machine.spot_price)
             problem = replace(problem, primary=0, transient_machine=priced)
-    market = market_of(problem.transient_machine_for(baseline.machine))
-    return Survey(replace(problem, market=market), baseline, options)
+    if market_of:
+        market = market_of(problem.transient_machine_for(baseline.machine))
+        problem = replace(problem, market=market)
+    return Survey(problem, baseline, options)

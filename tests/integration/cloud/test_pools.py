@@ -233,10 +233,34 @@ def test_primary_nodes_take_the_cheapest_zone_where_the_plan_only_assumed_one(
     advice = cm.optimize(square_chain(2, 60_000), machine=OWN, zones=zones, **terms)
     spec = launch_spec(Settings(region=REGION), advice.plan)
     assert advice.transient and spec.placements[0].zone == home
+    assert (len(spec.placements) == 1) == bool(zones)
     # The plan has priced no traffic, not even with the zone that it names.
     assert [spec.spot_placements(each) for each in spec.placements] == [
         [each] for each in spec.placements
     ]
+
+
+def test_a_plan_for_named_zones_starts_nothing_elsewhere(aws, plan):
+    plan = replace(with_pools(plan, (C, B)), only_zones=(B, C))
+    aws.market.capacity.update({B: 0, C: 0})
+    _, zones = opened(plan)
+    assert zones.launch(1, "spot")[0] == []
+    assert sorted(aws.market.asked) == [B, C]
+    with pytest.raises(cm.CumulonError, match=f"--zones {B},{C}, and the run's subnets are in {A}"):
+        launch_spec(Settings(region=REGION, zone=A), plan)
+
+
+def test_a_plan_that_waits_for_its_best_zone_asks_the_others_only_to_leave_its_reserve(
+    aws, plan, retry_clock
+):
+    known = with_policy(plan, (A, B)).provisioning
+    known = replace(known, zones=(known.zones[0], replace(known.zones[1], is_fallback=True)))
+    aws.market.capacity[A] = 0
+    fleet, zones = opened(replace(plan, provisioning=known))
+    assert (zones.launch(2, "spot")[0], aws.market.asked) == ([], [A])
+    assert not (zones.offer(2).nodes or zones.may_ask("spot"))
+    assert zones.launch(2, "on-demand")[0] and zones.offer(2).nodes == 2
+    assert len(zones.move(2, [B], fleet.terminate)) == 2
 
 
 def test_the_plans_zones_come_first_and_then_the_accounts_others(aws, plan):

@@ -20,8 +20,10 @@ from cumulon.optimizer.policy.zones import ASK_HOURS, Stakes, ZoneChooser, assum
 from cumulon.optimizer.simulation.offers import ZoneOffers
 from cumulon.optimizer.simulation.replay import ReplaySimulator
 from cumulon.optimizer.simulation.traces import draw_paths
+from cumulon.optimizer.simulation.zone_tracker import ZoneTracker
 from cumulon.plans.provisioning import AvailabilityHazards, SpotPool, ZoneOutlook
 from tests.support.deadline_game import Game, greedy, omniscient, uniform_progress
+from tests.support.marks import slow
 from tests.support.zone_game import Cumulon, Windows, failover
 from tests.unit.optimizer.support import COMPUTE_ONLY, square_chain
 from tests.unit.optimizer.test_policy import markov
@@ -66,12 +68,13 @@ def ten_hours():
     return advice
 
 
-def played(script):
+def played(script, fallbacks=""):
     """One node that syncs after every job, and takes the zones to be equally steady."""
     advice, market = ten_hours(), Scripted(script)
     problem, edges = replace(advice.problem, market=market), np.arange(0, 40, 0.125)
     paths = draw_paths(market, edges, 1, np.random.default_rng(0))
     zones = tuple(assumed_outlook(zone, price) for zone, (price, *_) in script.items())
+    zones = tuple(replace(zone, is_fallback=zone.name in fallbacks) for zone in zones)
     known = replace(advice.plan.provisioning, zones=zones)
     syncs = tuple(Sync(job, 1) for job in range(1, 18))
     simulator = ReplaySimulator(problem, advice.clusters, paths, None)
@@ -91,6 +94,57 @@ def test_a_run_moves_when_its_zone_dries_up_and_pays_for_the_boot_and_each_refus
 def test_zones_that_are_empty_together_are_no_help():
     together, apart = (played({"a": (0.2, 4, 7), "b": (0.2, at, at + 3)}) for at in (4, 20))
     assert together.hours - apart.hours == pytest.approx(3)
+
+
+def test_a_run_waits_for_its_best_zone_and_takes_a_fallback_only_to_leave_its_reserve():
+    moved, waited = (played({"a": (0.2, 4, 7), "b": (0.2, 0, 0)}, names) for names in ("", "b"))
+    assert waited.hours - moved.hours == pytest.approx(3)
+    assert (waited.used_reserve, waited.bill.spot) == (False, pytest.approx(moved.bill.spot))
+    rescued, alone = (played({"a": (0.2, 4, 99), "b": (0.2, 0, at)}, "b") for at in (0, 99))
+    assert rescued.used_reserve and rescued.hours <= 40
+    assert rescued.cost < alone.cost
+
+
+@pytest.mark.parametrize(
+    ("room", "has_reserve", "nodes"),
+    [((0, 2, 0), False, 2), ((0, 2, 0), True, None), ((1, 2, 0), True, 1), ((1, 2, 4), True, 4)],
+)
+def test_a_run_on_its_reserve_goes_to_another_zone_only_for_all_its_nodes(room, has_reserve, nodes):
+    shares = np.reshape(room, (1, 3, 1)) / 4
+    offers = ZoneOffers(list("abc"), shares, shares, np.ones(shares.shape))
+    zones = [assumed_outlook(zone, 1) for zone in "abc"]
+    tracker, run = ZoneTracker(offers, np.arange(2.0), zones, 4, np.zeros(1)), np.arange(1)
+    assert tracker.would_give(run, np.array([has_reserve]), 1) == bool(nodes)
+    found, _ = tracker.ask(run, lambda _: Stakes(np.ones(1), 0.1, 3), np.array([has_reserve]))
+    assert tracker.here(found)[0].tolist() == ([nodes] if nodes else [])
+
+
+def write_zones(folder, **traces):
+    for zone, is_up in traces.items():
+        ticks = {"metadata": {"gap_seconds": 360}, "data": list(map(int, is_up))}
+        (folder / f"us-east-1{zone}.json").write_text(json.dumps(ticks))
+    return {"market": folder, "machine": MACHINE, "spot_price": 0.2} | SMALL
+
+
+@pytest.mark.parametrize(("outage_steps", "waits"), [(3, True), slow(150, False)])
+def test_a_plan_waits_for_its_best_zone_only_if_the_outages_are_short(
+    tmp_path, outage_steps, waits
+):
+    steps = np.arange(6000)
+    best = steps % (20 + 3 * outage_steps) >= outage_steps
+    options = write_zones(tmp_path, a=best, b=steps % 14 >= 7) | {"simulations": 300}
+    plan = cm.optimize(square_chain(8, 10_000), **options).plan
+    assert [zone.is_fallback for zone in plan.provisioning.zones] == [False, waits]
+    plan.save(path := tmp_path / "plan")
+    assert cm.Plan.load(path) == plan
+
+
+def test_a_backtest_plans_for_only_the_zones_that_were_named(tmp_path):
+    steps = np.arange(1000)
+    options = write_zones(tmp_path, a=steps >= 0, b=steps % 50 > 5)
+    (fold,) = cm.backtest(square_chain(4, 10_000), zones="b", folds=1, runs=2, **options).folds
+    plan = fold.advice.plan
+    assert [pool.zone for pool in plan.pools] == list(plan.only_zones) == ["us-east-1b"]
 
 
 def test_a_run_leaves_a_dear_zone_only_while_enough_work_is_left():

@@ -147,6 +147,22 @@ def test_nodes_away_from_the_primary_nodes_pay_for_their_traffic(tmp_path):
     assert (cloud.used_zones, cloud.spot_cost) == (["c"], pytest.approx(8 * 0.35, rel=1e-2))
 
 
+def test_a_fallback_zone_is_asked_only_for_a_move(tmp_path):
+    zones = assumed_outlook("b", 0.2), replace(assumed_outlook("c", 0.3), is_fallback=True)
+    cloud, clock = launched(tmp_path, THREE_ZONES, plan_with("b own", "c own", zones=zones))
+    assert cloud.nodes == cloud.acquire(4, False, clock) == []
+    assert (len(cloud.move(4, cloud.zones.ranked(cloud.hours), clock)), cloud.zone) == (4, "c")
+
+
+def test_a_history_without_a_plan_shows_the_moves_that_its_zones_force(tmp_path):
+    by_turns = {
+        f"{zone} own": (0.1, {hour: 4 * (hour % 4 != empty) for hour in range(100)})
+        for zone, empty in (("a", 1), ("b", 3))
+    }
+    spells = ReplayedMarket(replay_of(tmp_path, by_turns), None, False, 0.1).fitted.spells
+    assert spells.move_hazards and max(spells.move_hazards) > 0
+
+
 LISTED = tuple(assumed_outlook(zone, 0.1) for zone in "bc")
 
 

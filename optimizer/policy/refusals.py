@@ -3,8 +3,10 @@
 import numpy as np
 
 from cumulon.optimizer.markets.market import Indices
-from cumulon.optimizer.policy.availability import HOPED_AGE_SHARE
 from cumulon.tiles.grid import Floats, Mask
+
+HOPED_AGE_SHARE = 0.5
+"""Of the time since a run was last refused. If nodes have come back, it was at any time since."""
 
 
 class Refusals:
@@ -20,5 +22,7 @@ class Refusals:
         self._hopeful_since[at[is_refused]] = hours + length_hours
 
     def ages_hours(self, at: Indices, is_up: Mask, hours: float) -> Floats:
+        """For the policy: of the period with nodes that each run hopes for, or else of the one
+        without. Only nodes that were given end the latter."""
         since = np.where(is_up, self._hopeful_since[at], self._refused_since[at])
         return np.maximum(hours - since, 0) * np.where(is_up, HOPED_AGE_SHARE, 1)
