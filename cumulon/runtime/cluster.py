@@ -114,6 +114,13 @@ class Mixed(Protocol):
 
 
 @runtime_checkable
+class OnOneComputer(Protocol):
+    """A cluster whose nodes can use each other's idle cores."""
+
+    shared_cores: int
+
+
+@runtime_checkable
 class SingleUseCluster(Protocol):
     """A cluster that may end its nodes as soon as a run has no more need of them."""
 

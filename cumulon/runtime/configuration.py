@@ -9,7 +9,7 @@ from cumulon.plans.plan import Plan
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.memory import working_bytes
 from cumulon.plans.time_model.storage import streamed_for
-from cumulon.runtime.cluster import Cluster, Mixed, Rented, Resizable
+from cumulon.runtime.cluster import Cluster, Mixed, OnOneComputer, Rented, Resizable
 from cumulon.runtime.options import RunOptions
 from cumulon.runtime.preparation import output_to_stream, store_policy, streams_inputs
 from cumulon.runtime.scheduler.config import CoordinatorConfig
@@ -39,6 +39,7 @@ def coordinator_config(
         inputs=inputs,
         room=room,
         full_slots=size.nodes * machine.slots,
+        shared_cores=cluster.shared_cores if isinstance(cluster, OnOneComputer) else 0,
         # Caches and second copies take the other half.
         recovery_bytes=spare_bytes / 2,
         task_bytes=machine.task_memory_bytes,

@@ -35,7 +35,7 @@ def node_machine(
 ) -> Machine:
     """One of `size.nodes` nodes that share this computer evenly, unless told otherwise."""
     if threads is None:
-        threads = max(1, _cores() // size.nodes)
+        threads = max(1, core_count() // size.nodes)
     slots = whole_number("threads", threads, 1, MAX_THREADS)
     if memory_limit is None:
         return _machine_with(slots, memory_bytes() / size.nodes, UNLIMITED_SHARE)
@@ -47,7 +47,7 @@ def worker_machine(slots: int, limit_bytes: float | None, usable_share: float = 
     """A worker that is stopped once it passes `usable_share` of its limit. Without a limit, it has
     as much of the memory as it has of the cores."""
     if not limit_bytes:
-        return _machine_with(slots, memory_bytes() * min(slots / _cores(), 1), UNLIMITED_SHARE)
+        return _machine_with(slots, memory_bytes() * min(slots / core_count(), 1), UNLIMITED_SHARE)
     return _machine_with(slots, limit_bytes, min(_left_bytes() / limit_bytes, usable_share))
 
 
@@ -60,7 +60,7 @@ def _machine_with(slots: int, limit_bytes: float, usable_share: float) -> Machin
     return local_machine(slots, own_bytes, (1 - usable_share) * limit_bytes)
 
 
-def _cores() -> int:
+def core_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return cores or 1
 

@@ -139,6 +139,8 @@ class JobBlock(NamedTuple):
     """The inputs that this job is the last to read, and reads once."""
     overhead_share: float = 1
     """Of a profile's time for a task, what a paced node spends on this one."""
+    cores: int = 1
+    """How many it may use. More than one only for a job that must run on one node."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from cumulon.plans.ir.expression import Expression, Form, Sized
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term, Tiled
 from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.grid import Index, Region, Tile, axis_overlaps, even_cuts
+from cumulon.tiles.kernels.blocked_factors import cholesky
 from cumulon.tiles.kernels.solvers import least_squares, solve
 
 SIGN_TOLERANCE = 1e-4
@@ -30,6 +31,8 @@ class Banded(Gather, ABC):
     name: ClassVar[str]
     copies: ClassVar[float] = 3
     """How many copies of its operands LAPACK and NumPy hold at once."""
+    is_blocked: ClassVar[bool] = False
+    """Whether it works through a large matrix in blocks, on several cores."""
 
     @abstractmethod
     def apply(self, *arrays: Tile) -> Tile: ...
@@ -65,7 +68,7 @@ class Banded(Gather, ABC):
             yield [Term(needs, (band, placed))]
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
-        builders = frame.builders(wanted)
+        builders = frame.builders(wanted, is_covered=True)
         for (_, (band, placed)), tiles in fed:
             remaining, arrays = iter(tiles), []
             for operand, dtype in zip(frame.operands, self._dtypes(frame), strict=True):
@@ -95,6 +98,7 @@ class Solve(Banded):
     name = "solve"
     operand_counts = (2,)
     copies = 2
+    is_blocked = True
 
     def apply(self, *arrays: Tile) -> Tile:
         return solve(*arrays)
@@ -113,6 +117,7 @@ class Solve(Banded):
 class Inverse(Banded):
     name = "inv"
     copies = 4
+    is_blocked = True
 
     def apply(self, *arrays: Tile) -> Tile:
         return solve(arrays[0])
@@ -124,9 +129,10 @@ class Inverse(Banded):
 @dataclass(frozen=True)
 class Cholesky(Banded):
     name = "cholesky"
+    is_blocked = True
 
     def apply(self, *arrays: Tile) -> Tile:
-        return np.linalg.cholesky(arrays[0])
+        return cholesky(arrays[0])
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return result.shape[0] ** 3 / 3

@@ -68,9 +68,14 @@ class Frame(NamedTuple):
             total = total.astype(dtype, copy=False)
         return hold(total.T.copy() if flipped else total)
 
-    def builders(self, wanted: Sequence[Index]) -> dict[Index, BlockBuilder]:
+    def builders(
+        self, wanted: Sequence[Index], is_covered: bool = False
+    ) -> dict[Index, BlockBuilder]:
         grid, dtype, sparse = self.result
-        return {at: BlockBuilder(region_shape(grid.region(*at)), dtype, sparse) for at in wanted}
+        return {
+            at: BlockBuilder(region_shape(grid.region(*at)), dtype, sparse, is_covered)
+            for at in wanted
+        }
 
 
 class Term(NamedTuple):

@@ -30,6 +30,7 @@ from cumulon.plans.operators.products import Product
 from cumulon.plans.operators.row_passes import RowPass, RowSum
 from cumulon.plans.time_model.kernel_work import work_table
 from cumulon.tiles.grid import Floats, Shape
+from cumulon.tiles.kernels.blocked_factors import useful_cores
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, bytes_per_element
 
 ONE_TILE = -1
@@ -189,6 +190,12 @@ class JobForm:
     def step_columns(self) -> Floats:
         """By field of `StepColumns`, and by step."""
         return np.array([StepColumns.of(*each, self.on_primary) for each in self.steps], float).T
+
+    @cached_property
+    def useful_cores(self) -> float:
+        """How many its one task can keep busy."""
+        op = self.example.bare
+        return useful_cores(self.shape[0]) if isinstance(op, Banded) and op.is_blocked else 1
 
     @cached_property
     def work_table(self) -> Floats:

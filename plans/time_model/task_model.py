@@ -29,6 +29,8 @@ class TaskModel:
             blas_seconds = sizes.flops * (machine.slots / machine.flops_per_second)
             seconds = blas_seconds + sizes.passes * (machine.slots / machine.elements_per_second)
             seconds += sizes.sparse_flops * (machine.slots / machine.sparse_rate)
+        if max(cores := [case.form.useful_cores for case in sizes.cases]) > 1:
+            seconds /= np.minimum(sizes.by_candidate(cores), machine.slots)
         seconds += sizes.block_bytes * (machine.slots / machine.store_bytes_per_second)
         seconds += sizes.written_tiles * machine.tile_seconds + machine.task_seconds
         self.own_seconds: Floats = seconds

@@ -1,11 +1,12 @@
-"""Linear systems on one node. What counts as singular does not depend on the data's units.
+"""Linear systems on one node. What counts as singular does not depend on the data's units."""
 
-Only NumPy's LAPACK is used: SciPy brings a second BLAS, whose threads a node does not limit.
-"""
+from functools import partial
 
 import numpy as np
 
+from cumulon.tiles.cores import in_parallel, row_bands
 from cumulon.tiles.grid import Tile
+from cumulon.tiles.kernels.blocked_factors import LU, MIN_BLOCKED_SIDE
 
 PROBES = 8
 """Random right sides, whose solutions estimate the inverse's norm (Kenney and Laub's method)."""
@@ -13,6 +14,7 @@ ROUNDINGS = 5
 """A matrix within this many roundings of a singular one is singular."""
 MAX_SCALING_PASSES = 30
 POWER_STEPS = 3
+CACHED_ELEMENTS = 2**16
 RESIDUE_CUTOFFS = 1000
 """A column shorter than so many cutoffs is what rounding leaves of numbers up to the thousands, as
 when a constant column is centred. Its size is no sign of small units."""
@@ -20,22 +22,26 @@ when a constant column is centred. Its size is no sign of small units."""
 
 def solve(a: Tile, b: Tile | None = None) -> Tile:
     """`numpy.linalg.solve`, or without `b` the inverse. It may overwrite `a`."""
-    if not a.size or not np.isfinite(a).all():
+    if not a.size or not np.isfinite((sizes := _largest_entries(a))[0]).all():
         return np.linalg.inv(a) if b is None else np.linalg.solve(a, b)
     dtype, a = a.dtype, a.astype(float, copy=False)
     probes = np.random.default_rng(0).normal(size=(len(a), PROBES))
     rows, columns = np.ones((2, len(a)))
-    for scale in (_scale_by_entries, _scale_by_inverse):
+    for scale in (partial(_scale_by_entries, sizes=sizes), _scale_by_inverse):
         rows, columns = np.multiply((rows, columns), scale(a))
         if b is None:
-            x = np.linalg.inv(a)
+            x = _inverse(a)
             solved_probes = x @ probes
             x *= rows
         else:
-            both = np.linalg.solve(a, np.hstack([b * rows[:, None], probes]))
+            both = _solution(a, np.hstack([b * rows[:, None], probes]))
             x, solved_probes = np.hsplit(both, [b.shape[1]])
-        condition = _largest_singular_value(a, probes) * np.linalg.norm(solved_probes) / PROBES**0.5
-        if condition * ROUNDINGS * np.finfo(dtype).eps < 1:
+        inverse_norm = np.linalg.norm(solved_probes) / PROBES**0.5
+        limit = 1 / (ROUNDINGS * float(np.finfo(dtype).eps))
+        # The Frobenius norm is no smaller, takes one pass, and clears most matrices.
+        if (condition := np.linalg.norm(a) * inverse_norm) >= limit or np.isnan(condition):
+            condition = _largest_singular_value(a, probes) * inverse_norm
+        if condition < limit:
             x *= columns[:, None]
             return x.astype(dtype if b is None else b.dtype, copy=False)
     raise np.linalg.LinAlgError(
@@ -62,16 +68,42 @@ def least_squares(a: Tile, b: Tile, cutoff: float, ignores_units: bool) -> tuple
     return x, int(rank)
 
 
-def _scale_by_entries(a: Tile) -> tuple[Tile, Tile]:
+def _solution(a: Tile, b: Tile) -> Tile:
+    return np.linalg.solve(a, b) if len(a) < MIN_BLOCKED_SIDE else LU.of(a).solve(b)
+
+
+def _inverse(a: Tile) -> Tile:
+    return np.linalg.inv(a) if len(a) < MIN_BLOCKED_SIDE else LU.of(a).solve(np.eye(len(a)).T)
+
+
+def _largest_entries(a: Tile, scales: tuple[Tile, Tile] | None = None) -> tuple[Tile, Tile]:
+    """Of each row and each column, in size. The same pass first applies `scales` to them."""
+    of_rows = np.empty(len(a))
+
+    def of_columns(band: slice) -> Tile:
+        largest = np.zeros(a.shape[1])
+        for strip in row_bands(a[band].shape, CACHED_ELEMENTS):
+            entries = a[band][strip]
+            if scales:
+                entries *= scales[0][band][strip, None]
+                entries *= scales[1]
+            entries = np.abs(entries)
+            of_rows[band][strip] = entries.max(axis=1)
+            np.maximum(largest, entries.max(axis=0), out=largest)
+        return largest
+
+    return of_rows, np.max(in_parallel(of_columns, row_bands(a.shape)), axis=0)
+
+
+def _scale_by_entries(a: Tile, sizes: tuple[Tile, Tile]) -> tuple[Tile, Tile]:
     """Scale in place until each row's and column's largest entry is near 1, by Ruiz's method.
     Returns the factors of rows and columns, which are powers of two and so round nothing."""
     rows, columns = np.ones((2, len(a)))
     for _ in range(MAX_SCALING_PASSES):
-        down, across = (_inverse_roots(np.maximum(a.max(at), -a.min(at))) for at in (1, 0))
+        down, across = map(_inverse_roots, sizes)
         if (down == 1).all() and (across == 1).all():
             break
-        a *= down[:, None]
-        a *= across
+        sizes = _largest_entries(a, (down, across))
         rows *= down
         columns *= across
     return rows, columns
@@ -80,7 +112,7 @@ def _scale_by_entries(a: Tile) -> tuple[Tile, Tile]:
 def _scale_by_inverse(a: Tile) -> tuple[Tile, Tile]:
     """Bauer's scaling, by the Perron vector of |inv(a)| @ |a|. It costs an inverse, but it also
     finds the units of a matrix with many zeros."""
-    sizes, inverse, vector = np.abs(a), np.linalg.inv(a), np.ones(len(a))
+    sizes, inverse, vector = np.abs(a), _inverse(a), np.ones(len(a))
     np.abs(inverse, out=inverse)
     for _ in range(POWER_STEPS):
         vector = inverse @ (sizes @ vector)

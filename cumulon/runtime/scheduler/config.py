@@ -51,6 +51,8 @@ class CoordinatorConfig:
     room: Room = field(default_factory=Room)
     full_slots: int = 1
     """Of the cluster at its largest."""
+    shared_cores: int = 0
+    """Of the computer, if all nodes are on one."""
     recovery_bytes: float = math.inf
     """How much the nodes may keep that only a recovery would need."""
     task_bytes: float = math.inf

@@ -11,7 +11,7 @@ import threadpoolctl
 import xxhash
 from numpy.lib.introspect import opt_func_info
 
-from cumulon.runtime.worker.blas import one_blas_thread
+from cumulon.tiles.kernels.blas_threads import one_blas_thread
 
 PROBE_SHAPE = 48, 1100
 """Longer than two of BLAS's blocks, and too large for its kernels for small products."""

@@ -16,6 +16,7 @@ from cumulon.runtime.routes import HERE, TileRead, find_read
 from cumulon.runtime.worker.input_streams import InputStreams
 from cumulon.runtime.worker.prefetch import Parts, Prefetcher
 from cumulon.runtime.worker.run_tiles import RunTiles
+from cumulon.tiles.cores import using_cores
 from cumulon.tiles.grid import Index, Tiling
 from cumulon.tiles.kernels.merge import merge_in_order
 from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
@@ -39,7 +40,7 @@ class ComputeTask:
         self._tiles.store.spent |= piece.spent
         maps = chain.from_iterable(piece.reads.values())
         to_cache = (route for each in maps for route in each.to_be_cached_by(address))
-        with self._tiles.caching_ahead(to_cache), self._cleanup:
+        with self._tiles.caching_ahead(to_cache), self._cleanup, using_cores(piece.cores):
             work = piece.job, self._tiling, piece.parts, piece.block
             compute_within(piece.memory_bytes, *work, self._new_reader, self._write)
         return self._sent_bytes

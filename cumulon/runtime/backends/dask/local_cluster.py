@@ -88,6 +88,7 @@ class LocalCluster(DaskCluster):
         self.pace = None if pace is None else find_machine(pace)
         self._share = host.node_machine(self.size, threads, memory_limit)
         self.machine = self.pace or self._share
+        self.shared_cores = 0 if self.pace else host.core_count()
         self._names, self._numbers, self._spawning = count(), count(SCHEDULER_NUMBER), Lock()
         self._processes: list[ForkedProcess] = []
         self._workers: dict[ClusterNode, ForkedProcess] = {}

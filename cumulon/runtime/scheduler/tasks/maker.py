@@ -57,7 +57,7 @@ class TaskMaker:
         self._streamed_output = config.streamed_output if config.sinks else None
         self._spent = spent_inputs(run.layout)
         self._collected: dict[int, Mask] = {}
-        self.nodes = Placement(run, nodes, config.policy.uses_bucket)
+        self.nodes = Placement(run, nodes, config.policy.uses_bucket, config.shared_cores)
         self.loads = LoadTasks(run, inventory, self.nodes, config)
 
     def make(self, matrix: int, wanted: Mask) -> list[Task]:
@@ -94,7 +94,8 @@ class TaskMaker:
         layer = block.part + 1 if parts > 1 else WHOLE
         memory_bytes = self._task_bytes if sparse_steps(job) else math.inf
         spent = frozenset(m for m, last in self._spent.items() if last is job)
-        return JobBlock(job, parts, block, -1, layer, {}, memory_bytes, spent=spent)
+        cores = self.nodes.cores_when_alone(self.nodes.primaries[0]) if job.on_primary else 1
+        return JobBlock(job, parts, block, -1, layer, {}, memory_bytes, spent=spent, cores=cores)
 
     def sync(self, matrix: int, only_parts: bool = False) -> list[Task]:
         """Make a matrix durable. With `only_parts`, only the tiles that are still partial sums."""

@@ -17,12 +17,15 @@ BATCH_BYTES = 32 * 2**20
 
 
 class Placement:
-    def __init__(self, run: Unrolled, nodes: Iterable[ClusterNode], uses_bucket: bool) -> None:
+    def __init__(
+        self, run: Unrolled, nodes: Iterable[ClusterNode], uses_bucket: bool, shared_cores: int
+    ) -> None:
         self.primaries: list[str] = []
         """The nodes that inputs, small jobs and outputs go to. With a bucket, that is all nodes."""
         self.mirrors: dict[str, str] = {}
         self.slots: dict[str, int] = {}
         self._run, self._uses_bucket, self._turns = run, uses_bucket, count()
+        self._shared_cores = shared_cores
         for node in nodes:
             self.add_node(node)
 
@@ -40,6 +43,10 @@ class Placement:
             self.primaries.append(node.address)
             if len(self.primaries) > 1:
                 self.mirrors = dict(pairwise([*self.primaries, self.primaries[0]]))
+
+    def cores_when_alone(self, node: str) -> int:
+        """Those of its own slots and, where all nodes share a computer, of the others'."""
+        return max(self.slots[node], min(sum(self.slots.values()), self._shared_cores))
 
     def next_primary(self) -> str:
         return self.primaries[next(self._turns) % len(self.primaries)]

@@ -47,13 +47,13 @@ from cumulon.runtime.recovery.bursts import BURST_LEVEL
 from cumulon.runtime.routes import HERE, Route
 from cumulon.runtime.worker.agent import NodeAgent
 from cumulon.runtime.worker.arithmetic import describe_arithmetic, processor_name
-from cumulon.runtime.worker.blas import one_blas_thread
 from cumulon.runtime.worker.disk_threads import DiskThreads
 from cumulon.runtime.worker.load_meter import LoadMeter
 from cumulon.runtime.worker.pacing import PacedAgent
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.io.traffic import TrafficMeter
+from cumulon.tiles.kernels.blas_threads import one_blas_thread
 from cumulon.tiles.sparse import AnyTile, rows_of, tile_bytes
 from cumulon.tiles.store.tile_store import TileKey, TileMemory
 

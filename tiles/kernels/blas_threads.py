@@ -13,7 +13,8 @@ import threadpoolctl
 class _Limit:
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
-        self._limits: Any = None
+        self._limits: dict[object, Any] = {}
+        """For each set of libraries that has been limited, in order."""
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
@@ -26,13 +27,14 @@ class _Limit:
     def _count(self, change: int) -> None:
         with self._lock:
             self._users += change
-            # The first user sets the limit, and the last one restores the old one.
-            if self._users == (1 if change > 0 else 0):
+            # A user limits the libraries that came since the last, and the last one restores all.
+            if change > 0 and (libraries := _libraries(len(sys.modules))) not in self._limits:
                 _free_control()
-                if self._users:
-                    self._limits = _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
-                else:
-                    self._limits.restore_original_limits()
+                self._limits[libraries] = libraries.limit(limits=1, user_api="blas")
+                _free_control()
+            while self._limits and not self._users:
+                _free_control()
+                self._limits.popitem()[1].restore_original_limits()
                 _free_control()
 
 
