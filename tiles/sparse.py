@@ -1,7 +1,7 @@
 """The formats of a tile. A format never changes a value: every kernel takes them all.
 
 Tiles of a dense matrix are NumPy arrays. Each tile of a sparse matrix is, by its own density, a
-NumPy array, a SciPy CSR array or, if it has far fewer entries than rows or columns, a COO array.
+NumPy array, a SciPy CSR array or, if it has few entries for its length, a COO array.
 In a sparse matrix a zero is an absent entry, and has no sign.
 """
 
@@ -20,6 +20,8 @@ MAX_SPARSE_DENSITY = 0.2
 INDEX_BYTES = 4
 HYPERSPARSE_RATIO = 16
 MIN_HYPERSPARSE_LENGTH = 2048
+MIN_LONG_ROWS, MIN_ENTRIES_IN_CSR_ROW = 2**15, 3
+"""A CPU cannot predict the ends of shorter rows, which makes CSR's loops slower than COO's."""
 
 
 def is_sparse(tile: AnyTile) -> bool:
@@ -47,6 +49,11 @@ def is_hypersparse(shape: tuple[int, ...], entries: int) -> bool:
     return max(shape) >= max(MIN_HYPERSPARSE_LENGTH, HYPERSPARSE_RATIO * entries)
 
 
+def suits_coo(shape: tuple[int, ...], entries: int) -> bool:
+    has_short_rows = min(shape) >= MIN_LONG_ROWS and entries < MIN_ENTRIES_IN_CSR_ROW * shape[0]
+    return has_short_rows or is_hypersparse(shape, entries)
+
+
 def count_positions(positions: Tile, length: int) -> tuple[Tile, Tile]:
     """The distinct positions along an axis, in order, and how often each occurs."""
     if length > len(positions):
@@ -61,6 +68,13 @@ def from_entries(values: Tile, rows: Tile, columns: Tile, shape: Shape) -> AnyTi
 
     places = rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False)
     return coo_array((values, places), shape=shape)
+
+
+def sorted_entries(values: Tile, rows: Tile, columns: Tile, shape: Shape) -> AnyTile:
+    """A COO array of entries that are sorted by row and then by column, with none repeated."""
+    tile = from_entries(values, rows, columns, shape)
+    tile.has_canonical_format = True
+    return tile
 
 
 def whole_sparse(matrix: AnyTile) -> AnyTile:
@@ -84,7 +98,9 @@ def compact(tile: AnyTile) -> AnyTile:
             return _in_sparse_format(as_csr(tile))
         # Adding zero takes the sign off -0.0.
         return tile + 0 if tile.dtype.kind == "f" else tile
-    if not (tile.format == "coo" and is_hypersparse(tile.shape, tile.nnz)):
+    is_sorted_coo = tile.format == "coo" and tile.has_canonical_format
+    stays_coo = suits_coo if is_sorted_coo else is_hypersparse
+    if not (tile.format == "coo" and stays_coo(tile.shape, tile.nnz)):
         if tile.nnz > max_entries >= 0 and np.count_nonzero(dense := as_dense(tile)) > max_entries:
             return dense
         tile = tile.tocsr()
@@ -97,11 +113,15 @@ def compact(tile: AnyTile) -> AnyTile:
 
 
 def _in_sparse_format(tile: AnyTile) -> AnyTile:
-    if not is_hypersparse(tile.shape, tile.nnz):
+    if not suits_coo(tile.shape, tile.nnz):
         return tile.tocsr()
-    if tile.format != "coo" or not tile.has_canonical_format:
-        tile = tile.tocoo(copy=True)
-        tile.sum_duplicates()
+    if tile.format == "coo" and tile.has_canonical_format:
+        return tile
+    # CSR sorts entries faster than COO does, unless most of its rows are empty.
+    if not is_hypersparse(tile.shape, tile.nnz) and (tile := tile.tocsr()).has_canonical_format:
+        return sorted_entries(tile.data, entry_rows(tile), tile.indices, tile.shape)
+    tile = tile.tocoo(copy=True)
+    tile.sum_duplicates()
     return tile
 
 

@@ -116,9 +116,8 @@ def pagerank(
     enough = _enough_iterations(alpha, tol)
     max_iter, must_converge = iteration_limit(max_iter, max(enough, MIN_MAX_ITER), tol)
     restart = _distribution("personalization", personalization, n_vertices, labels)
-    escape = (
-        restart if dangling is None else _distribution("dangling", dangling, n_vertices, labels)
-    )
+    escape = _distribution("dangling", dangling, n_vertices, labels)
+    start = _distribution("nstart", nstart, n_vertices, labels)
 
     outgoing = edges.sum(axis=1)
     is_valid = isfinite(outgoing.sum()) & (edges.min() >= 0)
@@ -128,16 +127,18 @@ def pagerank(
     share = where(is_dangling, 0, damping / where(is_dangling, 1, unit * outgoing))
 
     def step(scores: Matrix) -> Matrix:
-        dangling_score = where(is_dangling, scores, 0).sum()
+        stranded = alpha * (scores * is_dangling).sum()
         followed = unit * ((scores * share) @ edges)
-        return followed + alpha * dangling_score * escape + (1 - alpha) * restart
+        if dangling is None:
+            return followed + (stranded + (1 - alpha)) * restart
+        return followed + stranded * escape + (1 - alpha) * restart
 
     scores, n_iter, converged = iterate(
         step,
-        _distribution("nstart", nstart, n_vertices, labels),
+        full(n_vertices, 1 / n_vertices) if nstart is None else start,
         max_iter,
-        lambda old, new: abs(new - old).sum() < tol,
         # With tol=0, the loop runs to its limit.
+        (lambda old, new: abs(new - old).sum() < tol) if tol else None,
         expected_iterations(expected_iter, enough if tol else max_iter, max_iter),
     )
     # Otherwise the default is enough for any graph, and the check would only cost jobs.
@@ -199,9 +200,10 @@ def _by_vertex(name: str, given: Matrix, n_vertices: int, labels: Labels | None)
     return concat([given.drop_labels(), zeros(1, given.dtype)])[order]
 
 
-def _distribution(name: str, given: Any, n_vertices: int, labels: Labels | None) -> Matrix:
+def _distribution(name: str, given: Any, n_vertices: int, labels: Labels | None) -> Any:
+    """By default an even one, as a number: no step then has to read it."""
     if given is None:
-        return full(n_vertices, 1 / n_vertices)
+        return 1 / n_vertices
     if isinstance(given, Mapping):
         ids = range(n_vertices) if labels is None else labels.ids.tolist()
         given = [given.get(vertex, 0) for vertex in ids]

@@ -13,6 +13,7 @@ from cumulon.tiles.sparse import (
     as_dense,
     entry_rows,
     from_entries,
+    is_hypersparse,
     is_sparse,
     tile_bytes,
     with_values,
@@ -56,13 +57,36 @@ def apply_sparse(
         return _in_strips(function, tiles)
     first, *others = min(usable, key=lambda group: sum(tiles[at].nnz for at in group))
     require_bytes(2 * sum(tile_bytes(tiles[at]) for at in (first, *others)))
-    if all(tiles[at].format == "coo" for at in (first, *others)):
-        return _at_coordinates(function, tiles, [tiles[at] for at in (first, *others)])
-    pattern = tiles[first].tocsr()
+    patterns = [tiles[at] for at in (first, *others)]
+    if tiles[first].format == "coo" and _share_coordinates(tiles[first], tiles):
+        return _at_shared_coordinates(function, tiles, tiles[first])
+    if all(each.format == "coo" and is_hypersparse(shape, each.nnz) for each in patterns):
+        return _at_coordinates(function, tiles, patterns)
+    # CSR can look entries up.
+    tiles = [tile.tocsr() if is_sparse(tile) else tile for tile in tiles]
+    pattern = tiles[first]
     for other in others:
         if not _same_entries(pattern, tiles[other]):
             pattern = pattern.astype(bool) + tiles[other].astype(bool)
     return with_values(pattern, function([_values_at(pattern, tile) for tile in tiles]))
+
+
+def _share_coordinates(pattern: AnyTile, tiles: Sequence[AnyTile]) -> bool:
+    return all(
+        tile.format == "coo" and all(map(np.array_equal, tile.coords, pattern.coords))
+        for tile in tiles
+        if is_sparse(tile) and tile is not pattern
+    )
+
+
+def _at_shared_coordinates(function: Function, tiles: Sequence[AnyTile], first: AnyTile) -> AnyTile:
+    arrays = [
+        tile.data if is_sparse(tile) else np.broadcast_to(tile, first.shape)[first.coords]
+        for tile in tiles
+    ]
+    result = from_entries(function(arrays), first.row, first.col, first.shape)
+    result.has_canonical_format = first.has_canonical_format
+    return result
 
 
 def _at_coordinates(
@@ -90,11 +114,8 @@ def _flat_places(tile: AnyTile) -> Tile:
 
 
 def _same_entries(pattern: AnyTile, tile: AnyTile) -> bool:
-    return (
-        tile.format == "csr"
-        and np.array_equal(pattern.indptr, tile.indptr)
-        and np.array_equal(pattern.indices, tile.indices)
-    )
+    has_same_rows = np.array_equal(pattern.indptr, tile.indptr)
+    return has_same_rows and np.array_equal(pattern.indices, tile.indices)
 
 
 def _values_at(pattern: AnyTile, tile: AnyTile) -> Tile:
@@ -103,7 +124,7 @@ def _values_at(pattern: AnyTile, tile: AnyTile) -> Tile:
     if is_sparse(tile) and _same_entries(pattern, tile):
         values: Tile = tile.data
     else:
-        whole = tile.tocsr() if is_sparse(tile) else np.broadcast_to(tile, pattern.shape)
+        whole = tile if is_sparse(tile) else np.broadcast_to(tile, pattern.shape)
         values = whole[entry_rows(pattern), pattern.indices]
     return values
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.kernels.exact_sums import ExactSum
+from cumulon.tiles.kernels.mixed_products import can_add_into, mixed_product
 from cumulon.tiles.kernels.sparse_products import most_terms, sparse_product, sparse_sum
 from cumulon.tiles.memory_limit import hold, require_bytes
 from cumulon.tiles.sparse import (
@@ -81,6 +82,9 @@ class Multiplier:
             total.add_terms(integer_product, [left, right], min(int(count), int(left.shape[1])))
             return total
         assert not isinstance(total, ExactSum)
+        if self._adds_in_place(total, left, right):
+            left, right = left.astype(_DOUBLE, copy=False), right.astype(_DOUBLE, copy=False)
+            return mixed_product(left, right, total)
         is_long = self._dtype in _NARROW and left.shape[1] > MAX_NARROW_INNER
         if is_sparse(left) or is_sparse(right):
             is_long = is_long and most_terms(left, right) > MAX_NARROW_INNER
@@ -92,6 +96,11 @@ class Multiplier:
             product = self._dense_product(left[:, start:stop], right[start:stop], keep)
             total = self._add(total, product, dense_bytes)
         return total
+
+    def _adds_in_place(self, total: AnyTile | None, left: AnyTile, right: AnyTile) -> bool:
+        """Not in a narrower dtype, whose long runs of additions would lose digits."""
+        is_mixed = self._dtype == _DOUBLE and is_sparse(left) != is_sparse(right)
+        return is_mixed and isinstance(total, np.ndarray) and can_add_into(total, left)
 
     def _add(self, total: AnyTile | None, product: AnyTile, dense_bytes: int) -> AnyTile:
         if total is None:
@@ -145,7 +154,8 @@ class NanKeepingMultiplier(Multiplier):
 def _sparse_product(left: AnyTile, right: AnyTile, dtype: np.dtype[Any]) -> AnyTile:
     working = np.promote_types(dtype, "f4") if dtype.kind == "f" else dtype
     left, right = left.astype(working, copy=False), right.astype(working, copy=False)
-    product = sparse_product(left, right) if is_sparse(left) and is_sparse(right) else left @ right
+    multiply = sparse_product if is_sparse(left) and is_sparse(right) else mixed_product
+    product = multiply(left, right)
     return product if working == dtype else as_dense(product).astype(dtype)
 
 

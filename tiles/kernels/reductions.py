@@ -9,6 +9,7 @@ from cumulon.tiles.blocks import BLOCK_ELEMENTS, in_row_order, is_column_major
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.kernels.exact_sums import ExactSum
 from cumulon.tiles.kernels.integers import require_fit
+from cumulon.tiles.kernels.mixed_products import mixed_product
 from cumulon.tiles.kernels.products import Total
 from cumulon.tiles.sparse import AnyTile, entry_rows, is_sparse
 
@@ -20,6 +21,8 @@ PAIRWISE_LINE = 128
 """Up to this length, NumPy's pairwise sum is a plain one."""
 SIMD_LOCATED_LINE = 32
 """From this length, NumPy's `argmin` is vectorised."""
+MIN_MEAN_SPARSE_LINE = 16
+"""From so many entries in a line, `reduceat` is the fastest. It also adds them in pairs."""
 
 
 class ColumnFold(NamedTuple):
@@ -55,12 +58,56 @@ def reduce_columns(ufunc: np.ufunc, tile: AnyTile, dtype: np.dtype[Any]) -> Tile
         return _reduce_dense(ufunc, tile, dtype)
     if not tile.nnz:
         return np.zeros(tile.shape[1], dtype)
-    lines = tile.T.tocsr()
-    counts = np.diff(lines.indptr)
-    reduced: Tile = np.zeros(len(counts), dtype)
-    reduced[counts > 0] = ufunc.reduceat(lines.data.astype(dtype), lines.indptr[:-1][counts > 0])
-    ufunc(reduced, dtype.type(0), out=reduced, where=counts < tile.shape[0])
+    if tile.format == "csc" and tile.nnz >= MIN_MEAN_SPARSE_LINE * tile.shape[1]:
+        return _reduce_lines(ufunc, tile.T, dtype)
+    if ufunc is np.add and tile.format == "coo":
+        sums = np.zeros(tile.shape[1], dtype)
+        np.add.at(sums, tile.col, tile.data.astype(dtype, copy=False))
+        return sums
+    if ufunc is np.add:
+        return mixed_product(np.ones((1, tile.shape[0]), dtype), tile.astype(dtype, copy=False))[0]
+    return _fold_entries(ufunc, tile, dtype)
+
+
+def _reduce_lines(ufunc: np.ufunc, lines: AnyTile, dtype: np.dtype[Any]) -> Tile:
+    """Each row of a CSR tile."""
+    counts, values = np.diff(lines.indptr), lines.data.astype(dtype, copy=False)
+    reduced = np.zeros(len(counts), dtype)
+    reduced[counts > 0] = ufunc.reduceat(values, lines.indptr[:-1][counts > 0])
+    ufunc(reduced, dtype.type(0), out=reduced, where=counts < lines.shape[1])
     return reduced
+
+
+def _fold_entries(ufunc: np.ufunc, tile: AnyTile, dtype: np.dtype[Any]) -> Tile:
+    """Each column's extreme, without sorting the entries by column."""
+    values, (rows, columns) = tile.data.astype(dtype, copy=False), tile.shape
+    reduced = np.zeros(columns, dtype)
+    if tile.format == "csc":
+        places = entry_rows(tile.T)
+    else:
+        places = tile.col if tile.format == "coo" else tile.indices
+    # A column starts from its absent entries, or if it has none from any of its values.
+    if _may_have_full_column(tile):
+        reduced[places] = values
+        reduced[np.bincount(places, minlength=columns) < rows] = 0
+    elif ufunc.reduce(values, initial=0) == 0:
+        return reduced
+    if dtype.kind == "b":
+        # NumPy's `at` is fast only for numbers.
+        extreme = np.maximum if ufunc(False, True) else np.minimum
+        extreme.at(reduced.view(np.uint8), places, values.view(np.uint8))
+    else:
+        ufunc.at(reduced, places, values)
+    return reduced
+
+
+def _may_have_full_column(tile: AnyTile) -> bool:
+    """A quick test: in most large sparse tiles, some row is empty."""
+    if tile.nnz < tile.shape[0]:
+        return False
+    if tile.format == "coo":
+        return bool(np.diff(tile.row).max(initial=0) <= 1) or not tile.has_canonical_format
+    return tile.format == "csc" or bool(np.diff(tile.indptr).all())
 
 
 def _reduce_dense(ufunc: np.ufunc, tile: Tile, dtype: np.dtype[Any]) -> Tile:

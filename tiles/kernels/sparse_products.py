@@ -27,7 +27,7 @@ def sparse_product(left: AnyTile, right: AnyTile) -> AnyTile:
     if not (left.nnz and right.nnz):
         nowhere = np.empty(0, np.int32)
         return from_entries(np.empty(0, left.dtype), nowhere, nowhere, shape)
-    if left.format != "coo" or right.format != "coo":
+    if not all(t.format == "coo" and is_hypersparse(t.shape, t.nnz) for t in (left, right)):
         return _checked_product(left, right)
     # Multiply only the rows and columns that have entries.
     rows, left_rows = np.unique(left.row, return_inverse=True)
