@@ -1,10 +1,11 @@
 """Lloyd's k-means.
 
 Its iterations take distances from one product, which is fast but rounds with the square of the
-rows' distance from the origin. So precise iterations follow, usually only one, which measure each
-row from its own centre. They give the labels and the inertia, and refill empty clusters.
+rows' distance from the origin. So precise iterations follow, usually only one. They give the labels
+and the inertia, and refill empty clusters.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,21 +22,19 @@ from cumulon.algorithms._common.arguments import (
     non_negative,
     with_shape,
 )
-from cumulon.algorithms._common.centring import Centred, centre_on
 from cumulon.algorithms._common.guards import require_converged, require_finite, warn_if_positive
 from cumulon.algorithms._kmeans_refinement import Clustering, refine_clusters, shift_limit
+from cumulon.algorithms._kmeans_rows import Rows, one_hot, rows_of
 from cumulon.algorithms._kmeans_seeding import (
     kmeans_plus_plus,
-    one_hot,
     random_rows,
-    relative_distances,
 )
 from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, where
 from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.sources import arange, full
-from cumulon.language.ufuncs import maximum, minimum
+from cumulon.language.ufuncs import maximum
 
 MAX_ITER, EXPECTED_ITER = 10_000, 30
 RESOLVED_SHARE = 1e-9
@@ -118,21 +117,20 @@ def kmeans(
     max_iter, must_converge = iteration_limit(max_iter, MAX_ITER, tol)
     expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
     tries = None if isinstance(n_init, str) and n_init == "auto" else integer("n_init", n_init)
-    data = centre_on(X, _typical_row(X)).check_underflow(X)
+    rows = rows_of(table.drop_labels(), clusters)
     if not isinstance(init, str):
         given = with_shape("init", align_by_ids(init, table, None, 1), (clusters, X.shape[1]))
-        starts = [require_finite(given, "init") - data.centre]
+        starts = [require_finite(given, "init") - rows.origin]
     elif choice("init", init, "k-means++", "random") == "random":
-        starts = [random_rows(data.matrix, clusters, rng) for _ in range(tries or 10)]
+        starts = [random_rows(rows, clusters, rng) for _ in range(tries or 10)]
     else:
-        starts = [kmeans_plus_plus(X, data, clusters, rng) for _ in range(tries or 1)]
+        starts = [kmeans_plus_plus(rows, clusters, rng) for _ in range(tries or 1)]
 
-    squares = require_finite((data.matrix**2).sum(axis=0).sum(), "X")
-    scatter = maximum(squares - (data.matrix.sum(axis=0) ** 2).sum() / len(X), 0)
+    scatter = maximum(rows.squares - (rows.sums**2).sum() / len(X), 0)
 
     def fit(start: Matrix) -> Clustering:
-        rough = _lloyd(data, start, (squares, scatter), tol, max_iter, expected)
-        return refine_clusters(X, data, rough, scatter, tol, max_iter)
+        rough = _lloyd(rows, start, scatter, tol, max_iter, expected)
+        return refine_clusters(rows, rough, scatter, tol, max_iter)
 
     best = _best_of(fit, starts, len(X)) if starts[1:] else fit(starts[0])
     centres, labels, inertia, n_iter, converged, filled = best
@@ -140,7 +138,7 @@ def kmeans(
     if must_converge:
         (distinct,) = require_converged([distinct], converged, "kmeans")
     centres, labels, inertia = warn_if_positive(
-        [centres + data.centre, labels, inertia], distinct, clusters, FEW_ROWS_WARNING
+        [centres + rows.origin, labels, inertia], distinct, clusters, FEW_ROWS_WARNING
     )
     return KMeansResult(
         with_labels(centres.astype(dtype), None, table.labels[1]),
@@ -151,31 +149,19 @@ def kmeans(
     )
 
 
-def _typical_row(X: Matrix) -> Matrix:
-    """The median of three rows. Unlike the mean, it stays among the rest if one row is far out."""
-    a, b, c = (X[len(X) * sixths // 6] for sixths in (1, 3, 5))
-    return maximum(minimum(a, b), minimum(maximum(a, b), c))
-
-
 def _lloyd(
-    data: Centred,
-    start: Matrix,
-    totals: tuple[Matrix, Matrix],
-    tol: float,
-    max_iter: int,
-    expected_iter: int,
+    rows: Rows, start: Matrix, scatter: Matrix, tol: float, max_iter: int, expected_iter: int
 ) -> Iterated:
     """The state is the centres, and whether it stopped because rounding hid the clusters."""
-    rows, (squares, scatter) = data.matrix, totals
 
     def step(old: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
         centres = old[0]
-        members = one_hot(relative_distances(rows, centres).argmin(axis=1), len(centres))
-        sizes = members.sum(axis=0)[:, None]
-        means = where(sizes > 0, (members.T @ rows) / maximum(sizes, 1), centres)
-        inertia = squares - (sizes * means**2).sum()
-        is_imprecise = inertia <= RESOLVED_SHARE * squares
-        is_stable = ((means - centres) ** 2).sum() <= shift_limit(tol, scatter, inertia, rows.size)
+        sums, sizes = rows.cluster_sums(centres)
+        means = where(sizes > 0, sums / maximum(sizes, 1), centres)
+        inertia = rows.squares - (sizes * means**2).sum()
+        is_imprecise = inertia <= RESOLVED_SHARE * rows.squares
+        limit = shift_limit(tol, scatter, inertia, math.prod(rows.shape))
+        is_stable = ((means - centres) ** 2).sum() <= limit
         return where(is_imprecise, centres, means), is_imprecise, is_imprecise | is_stable
 
     first = start, full((), False), full((), False)
@@ -194,5 +180,5 @@ def _best_of(fit: Callable[[Matrix], Clustering], starts: list[Matrix], rows: in
         return place + clusters, *(where(is_better, a, b) for a, b in zip(new, best, strict=True))
 
     zero, false = full((), 0), full((), False)
-    worst = Clustering(starts[0], full(rows, 0), full((), np.inf), zero, false, zero)
+    worst = Clustering(starts[0], full(rows, 0.0), full((), np.inf), zero, false, zero)
     return Clustering(*iterate(step, (zero, *worst), len(starts)).state[1:])

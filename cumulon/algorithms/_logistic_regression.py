@@ -15,32 +15,24 @@ from cumulon.algorithms._common.arguments import (
     non_negative,
     vector,
 )
-from cumulon.algorithms._common.centring import EPSILON, centre_on_mean, uncentred
-from cumulon.algorithms._common.gram import gram_matrix, gram_times, inverse_root
 from cumulon.algorithms._common.guards import (
     MORE_ITERATIONS,
     require,
     require_converged,
-    require_finite,
+    warn_if_positive,
 )
+from cumulon.algorithms._common.passes import MAX_NARROW_COLUMNS
+from cumulon.algorithms._logistic_solvers import Problem, fit_by_products, fit_narrow, hessian_share
 from cumulon.language.building import with_labels
-from cumulon.language.functions import concat, diag, where
-from cumulon.language.loops import iterate
+from cumulon.language.functions import concat, where
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.sources import arange, full, zeros
-from cumulon.language.ufuncs import exp, log, log1p, logaddexp, maximum, minimum
-from cumulon.plans.operators.gram_factors import squared_rounding
 from cumulon.tiles.errors import BadValueError
 
 MAX_DIRECT_FEATURES = 500
 MAX_ITER, EXPECTED_ITER = 1000, 10
 MAX_ITER_WITHOUT_TOL = 100
-INNER_TOL, INNER_EXPECTED_ITER = 0.03, 15
-STEP_LENGTHS, LONGEST_STEP = 10, 4
-"""The longest step and its halvings are all tried in one pass."""
-SAFE_CHANGE = 0.1
-"""A whole step that moves no margin by more is sure to help, even where rounding hides that."""
+SOLVERS = "auto", "newton-cholesky", "newton-sampled", "newton-cg"
 
 
 class LogisticResult(NamedTuple):
@@ -66,16 +58,6 @@ class LogisticResult(NamedTuple):
     classes: Matrix
     n_iter: Matrix
     converged: Matrix
-
-
-class _Fit(NamedTuple):
-    weights: Matrix
-    intercept: Matrix
-    margins: Matrix
-    """Each sample's score times its sign, updated so that no large offset in X enters it."""
-    was_optimal: Matrix
-    was_solved: Matrix
-    """Whether the last Newton system was. If not, later ones would not be either."""
 
 
 def logistic_regression(
@@ -105,8 +87,9 @@ def logistic_regression(
         The limit on a step's change to any log-odds, relative to one plus their size.
     max_iter : int, optional
         The run warns if this many Newton steps do not converge. By default it fails after 1,000.
-    solver : {"auto", "newton-cholesky", "newton-cg"}
-        "auto" forms the Hessian up to 500 features, and uses conjugate gradients beyond.
+    solver : {"auto", "newton-cholesky", "newton-sampled", "newton-cg"}
+        "auto" is "newton-sampled" up to 500 features, which forms the Hessian from a sample if
+        there are many rows. Beyond, it uses conjugate gradients.
     expected_iter : int, optional
         The iterations that cost estimates assume; by default 10.
 
@@ -130,73 +113,28 @@ def logistic_regression(
         max_iter, MAX_ITER if tol else MAX_ITER_WITHOUT_TOL, tol
     )
     fit_intercept = boolean("fit_intercept", fit_intercept)
-    if choice("solver", solver, "auto", "newton-cholesky", "newton-cg") == "auto":
-        solver = "newton-cholesky" if features <= MAX_DIRECT_FEATURES else "newton-cg"
-    data = centre_on_mean(X, "X") if fit_intercept else uncentred(X)
-    data = data.check_underflow(X, penalty)
-    squares = require_finite((data.matrix**2).sum(axis=0), "X")
-    stored_rounding = squared_rounding(squares, data.centre, samples, float(np.finfo(dtype).eps))
-    # Gradients below this, relative to the loss, are rounding error.
-    noise = features * max(EPSILON, float(np.finfo(dtype).eps) / samples**0.5) ** 2
+    if choice("solver", solver, *SOLVERS) == "auto":
+        solver = "newton-sampled" if features <= MAX_DIRECT_FEATURES else "newton-cg"
+    expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
+    epsilon = float(np.finfo(dtype).eps)
+    problem = Problem(signs, penalty, fit_intercept, epsilon, tol, max_iter, expected)
 
-    def step(old: _Fit) -> _Fit:
-        losses = logaddexp(0, -old.margins)
-        miss = exp(-old.margins - losses)
-        residuals, curvatures = signs * miss, miss * exp(-losses)
-        total, objective = curvatures.sum(), losses.sum() + penalty * (old.weights**2).sum() / 2
-        # About this centre, the intercept drops out of the Newton system.
-        centre = (curvatures @ data.shifted) / total
-        A = data.shifted - centre if fit_intercept else X
-        descent = residuals @ A - penalty * old.weights
-        if solver == "newton-cholesky":
-            gram = gram_matrix(A.T @ (curvatures[:, None] * A))
-            rounding = squared_rounding(diag(gram), data.centre, total, float(np.finfo(dtype).eps))
-            root = inverse_root(
-                gram, lambda V: A.T @ (curvatures[:, None] * (A @ V)), penalty, rounding
-            )
-            move, is_exact, is_solved = gram_times(root.T, descent), full((), True), full((), True)
-        else:
-            system = cg.System(
-                lambda v: A.T @ (curvatures * (A @ v)),
-                penalty,
-                where(squares > stored_rounding, 1 / (total / samples * squares + penalty), 0),
-                total / samples * stored_rounding,
-            )
-            # Rough solutions do while the optimum is far.
-            size = cg.residual_size(descent, system.scales) / objective
-            share = maximum(size * minimum(INNER_TOL**2, size**0.5), noise)
-            is_exact = share <= max(tol**5, noise)
-            tolerances = share * objective, where(is_exact, tol**2, np.inf)
-            move, _, is_solved = cg.conjugate_gradients(
-                system, descent, objective, tolerances, (cg.MAX_ITER, INNER_EXPECTED_ITER)
-            )
-        shift = residuals.sum() / total if fit_intercept else zeros(())
-        change = signs * (A @ move + shift)
-        length = _step_length(old, losses, move, change, penalty)
-        is_small = (abs(change) <= tol * (1 + abs(old.margins))).all()
-        return _Fit(
-            old.weights + length * move,
-            old.intercept + length * (shift - centre @ move) if fit_intercept else old.intercept,
-            old.margins + length * change,
-            is_small & is_exact & (penalty * (move @ move) <= tol**2 * objective),
-            is_solved,
-        )
-
-    positives = (signs > 0).sum()
-    odds = log(positives / (samples - positives)) if fit_intercept else zeros(())
-    fit, n_iter, converged = iterate(
-        step,
-        _Fit(zeros(features), odds, signs * odds, full((), False), full((), True)),
-        max_iter,
-        lambda _, new: new.was_optimal | ~new.was_solved,
-        expected_iterations(expected_iter, EXPECTED_ITER, max_iter),
-    )
-    weights, converged = fit.weights, converged & fit.was_solved
+    share = hessian_share(samples, features) if solver == "newton-sampled" else 1.0
+    is_narrow = solver != "newton-cg" and (features <= MAX_NARROW_COLUMNS or share < 1)
+    if is_narrow:
+        found, n_iter, converged = fit_narrow(table.drop_labels(), problem, share)
+    else:
+        found, n_iter, converged = fit_by_products(X, problem, solver != "newton-cg")
     if must_converge:
         advice = cg.ADVICE if solver == "newton-cg" else MORE_ITERATIONS
-        (weights,) = require_converged([weights], converged, "logistic_regression", advice)
-    coef = with_labels(weights[None, :], None, table.labels[1])
-    intercept = (fit.intercept - data.shift @ weights).reshape(1)
+        found = require_converged(found, converged, "logistic_regression", advice)
+    elif is_narrow:
+        # Its loop counts passes, and so never reaches a limit that would warn.
+        warning = f"logistic_regression did not converge in {max_iter:,} iterations"
+        *found, n_iter, converged = warn_if_positive(
+            [*found, n_iter, converged], ~converged, 1, warning
+        )
+    coef, intercept = with_labels(found[0][None, :], None, table.labels[1]), found[1].reshape(1)
     return LogisticResult(coef.astype(dtype), intercept.astype(dtype), classes, n_iter, converged)
 
 
@@ -209,15 +147,3 @@ def _two_classes(y: Matrix) -> tuple[Matrix, Matrix]:
         "y must hold exactly two classes; for more, fit each against the rest with y == label",
     )
     return classes, where(y == classes[1], 1.0, -1.0)
-
-
-def _step_length(old: _Fit, losses: Matrix, move: Matrix, change: Matrix, penalty: float) -> Matrix:
-    """The step length that lowers the objective most."""
-    lengths = LONGEST_STEP * 0.5 ** arange(STEP_LENGTHS)
-    after = logaddexp(0, -old.margins[:, None] - change[:, None] * lengths)
-    growth = (after - losses[:, None]).sum(axis=0) + penalty * lengths * (
-        old.weights @ move + lengths / 2 * (move @ move)
-    )
-    best, largest = where(growth == growth.min(), lengths, 0).max(), abs(change).max()
-    # The curvature grows at most e-fold with each unit of margin, so the last length always helps.
-    return where(largest <= SAFE_CHANGE, 1, where(growth.min() < 0, best, log1p(largest) / largest))

@@ -2,7 +2,13 @@
 
 from cumulon.plans.ir.expression import Expression, Form, Operator
 from cumulon.plans.ir.leaves import Arange, Eye, Full, Random
-from cumulon.plans.operators.estimators import gram_fits, moments
+from cumulon.plans.operators.estimators import (
+    clusters,
+    gram_fits,
+    logistic_pass,
+    logistic_step,
+    moments,
+)
 from cumulon.plans.operators.factorizations import (
     BandQ,
     BandR,
@@ -45,6 +51,9 @@ OPERATORS: dict[str, type[Operator]] = {
         (moments.UsualShift, moments.ColumnMoments),
         (gram_fits.StartGramFit, gram_fits.GramPass, gram_fits.GramPassWithTargets),
         (gram_fits.AxesStep, gram_fits.RidgeStep),
+        (logistic_step.StartLogistic, logistic_pass.LogisticPass, logistic_step.LogisticStep),
+        (clusters.RowsAt, clusters.Distances, clusters.ClusterSums, clusters.NearestCentres),
+        (clusters.ResidualSums, clusters.ClusterExtents, clusters.Refills),
         (Variable, Loop, Tally, LoopResult),
     )
     for kind in kinds

@@ -82,8 +82,8 @@ class RowPass(Shaped, Contraction, ABC):
             needs = [(n, (i, j)) for n in range(self.tall) for j in range(grids[n].counts[1])]
             yield [Term(needs, i)]
 
-    def _calls(self, frame: Frame, fed: Fed) -> Iterator[tuple[int, list[Band | Tile]]]:
-        """For each band: its row of tiles, and the operands."""
+    def _calls(self, frame: Frame, fed: Fed) -> Iterator[tuple[int, Sequence[Band], list[Tile]]]:
+        """For each band: its row of tiles, the tall operands and the small ones."""
         grids, small = [operand.grid for operand in frame.operands], []
         for (_, i), tiles in fed:
             remaining = iter(tiles)
@@ -97,7 +97,7 @@ class RowPass(Shaped, Contraction, ABC):
                 for grid in grids[: self.tall]
             ]
             for bands in zip(*rows, strict=True):
-                yield i, [*bands, *small]
+                yield i, bands, small
 
     def _lineage(self, frame: Frame, tile_rows: Mask) -> list[Mask]:
         needed = [np.zeros(operand.grid.counts, bool) for operand in frame.operands]
@@ -113,7 +113,7 @@ class RowSum(RowPass, ABC):
     rows_follow = Axis.INNER
 
     @abstractmethod
-    def add(self, total: Tile, *operands: "Band | Tile") -> None: ...
+    def add(self, total: Tile, bands: Sequence[Band], small: Sequence[Tile]) -> None: ...
 
     @property
     def merge(self) -> str | None:
@@ -124,8 +124,8 @@ class RowSum(RowPass, ABC):
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
         total = np.zeros(frame.result.grid.shape)
-        for _, operands in self._calls(frame, fed):
-            self.add(total, *operands)
+        for _, bands, small in self._calls(frame, fed):
+            self.add(total, bands, small)
         return {at: total[frame.result.grid.region(*at)].copy() for at in wanted}
 
     def lineage(self, frame: Frame, operands: Sequence[Sized], wanted: Mask) -> list[Mask]:
@@ -140,7 +140,7 @@ class RowMap(RowPass, ABC):
     rows_follow = Axis.ROWS
 
     @abstractmethod
-    def apply(self, *operands: "Band | Tile") -> Tile: ...
+    def apply(self, bands: Sequence[Band], small: Sequence[Tile]) -> Tile: ...
 
     @property
     def round_share(self) -> float:
@@ -151,8 +151,8 @@ class RowMap(RowPass, ABC):
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
         results: dict[int, list[Tile]] = {i: [] for i, _ in wanted}
-        for i, operands in self._calls(frame, fed):
-            results[i].append(self.apply(*operands))
+        for i, bands, small in self._calls(frame, fed):
+            results[i].append(self.apply(bands, small))
         grid = frame.result.grid
         return {
             (i, j): np.concat([rows[:, grid.region(i, j)[1]] for rows in results[i]])

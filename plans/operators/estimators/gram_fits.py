@@ -91,8 +91,8 @@ class GramPass(RowSum):
         side = sum(columns for _, columns in tall)
         return [*tall, fit_state(side).shape, (side + 2, side + 1)]
 
-    def add(self, total: Tile, X: Band, *others: Any) -> None:
-        *targets, packed = others
+    def add(self, total: Tile, bands: Sequence[Band], small: Sequence[Tile]) -> None:
+        (X, *targets), (packed,) = bands, small
         state, columns = fit_state(len(total) - 2).unpack(packed), X.columns
         X = X.minus(state.shift[:columns])
         targets = [y.minus(state.shift[columns:]) for y in targets]
@@ -246,9 +246,11 @@ class RidgeStep(GramStep):
         squares = gram.diagonal()[None]
         rounding = squared_rounding(squares, state.centre[:columns], self.rows, self.epsilon)
         split = SplitForSolving(self.penalty).apply(gram, rounding)
-        if products is None and (products := weak_combinations(split)).any():
-            self._ask(state, Stage.WEAK_COLUMNS, products)
-            return
+        if products is None:
+            products = weak_combinations(split)
+            if products.any():
+                self._ask(state, Stage.WEAK_COLUMNS, products)
+                return
         root = FinishInverse(self.penalty).apply(split, products, squares, rounding)
         state.root[:columns, :columns] = root
         is_safe = (squares @ root**2).sum() <= SAFE_AMPLIFICATION

@@ -75,7 +75,7 @@ def with_centring(combinations: Tile, means: Tile) -> Tile:
 
 def centred_products(products: Tile, means: Tile) -> Tile:
     """From products with columns that end with one of ones: those with the centred columns."""
-    return products[:-1] - np.outer(means, products[-1])
+    return np.subtract(products[:-1], np.outer(means, products[-1]))
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ class ColumnMoments(RowSum):
     def shapes(self, *operands: Shape) -> Sequence[Shape]:
         return operands[0], (1, operands[0][1]), (3, operands[0][1])
 
-    def add(self, total: Tile, X: Band, shift: Tile) -> None:
-        X, squares = X.minus(shift[0]), np.zeros(X.columns)
+    def add(self, total: Tile, bands: Sequence[Band], small: Sequence[Tile]) -> None:
+        X, squares = bands[0].minus(small[0][0]), np.zeros(total.shape[1])
         for _, strip in X.strips(0):
             total[0] += np.ones(strip.shape[0]) @ strip
             squares += squared_lengths(strip, 0)

@@ -6,6 +6,7 @@ import pytest
 import cumulon as cm
 from cumulon.algorithms import kmeans, logistic_regression, nmf, pagerank, pca, ridge, rsvd
 from cumulon.algorithms._common.arguments import generator
+from cumulon.algorithms._kmeans_rows import rows_of
 from cumulon.algorithms._kmeans_seeding import random_rows
 from tests.unit.algorithms.support import noise
 
@@ -43,7 +44,7 @@ def test_unconverged_components_fail_the_run(monkeypatch):
     [
         lambda seed: rsvd(X, 2, n_iter=0, random_state=seed).S,
         lambda seed: nmf(abs(X), 2, init="random", max_iter=1, random_state=seed).H[:, 0],
-        lambda seed: random_rows(cm.arange(1e4)[:, None], 4, generator(seed))[:, 0],
+        lambda seed: random_rows(rows_of(cm.arange(1e4)[:, None], 4), 4, generator(seed))[:, 0],
     ],
 )
 @pytest.mark.parametrize("seed", [None, 0])

@@ -1,0 +1,159 @@
+"""Newton's method for logistic regression, on narrow data and on any other."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cumulon.algorithms._common import conjugate_gradients as cg
+from cumulon.algorithms._common.centring import EPSILON, centre_on_mean, uncentred
+from cumulon.algorithms._common.gram import gram_matrix, gram_times, inverse_root
+from cumulon.algorithms._common.guards import require_finite
+from cumulon.algorithms._common.passes import call, repeat_passes, sample_rows
+from cumulon.language.functions import diag, where
+from cumulon.language.loops import Iterated, iterate
+from cumulon.language.matrix import Matrix
+from cumulon.language.sources import arange, full, zeros
+from cumulon.language.ufuncs import exp, log, log1p, logaddexp, maximum, minimum
+from cumulon.plans.operators.estimators.logistic_pass import (
+    SAFE_CHANGE,
+    LogisticPass,
+    logistic_state,
+)
+from cumulon.plans.operators.estimators.logistic_step import (
+    MAX_PASSES_PER_STEP,
+    LogisticStep,
+    StartLogistic,
+)
+from cumulon.plans.operators.gram_factors import squared_rounding
+from cumulon.plans.operators.loops import MAX_ITERATIONS
+
+INNER_TOL, INNER_EXPECTED_ITER = 0.03, 15
+STEP_LENGTHS, LONGEST_STEP = 10, 4
+"""The longest step and its halvings are all tried in one pass."""
+CHEAP_HESSIAN_COLUMNS = 12
+"""A Hessian of this many columns costs about half of what the rest of a pass does."""
+MIN_ROWS_PER_FEATURE, MAX_ROWS_PER_FEATURE = 100, 2500
+"""With such samples, an iteration leaves about a tenth of the error, or a fiftieth."""
+
+
+class Problem(NamedTuple):
+    signs: Matrix
+    penalty: float
+    fit_intercept: bool
+    epsilon: float
+    """Of the dtype that X was stored in."""
+    tol: float
+    max_iter: int
+    expected_iter: int
+
+
+class _Fit(NamedTuple):
+    weights: Matrix
+    intercept: Matrix
+    margins: Matrix
+    """Each sample's score times its sign, updated so that no large offset in X enters it."""
+    was_optimal: Matrix
+    was_solved: Matrix
+    """Whether the last Newton system was. If not, later ones would not be either."""
+
+
+def hessian_share(rows: int, features: int) -> float:
+    """The share of the rows that a sampled Hessian takes; 1 if a sample would save little."""
+    cheap = CHEAP_HESSIAN_COLUMNS * rows / features**2
+    share = min(max(cheap, MIN_ROWS_PER_FEATURE), MAX_ROWS_PER_FEATURE) * features / rows
+    return share if share <= 0.5 else 1.0
+
+
+def fit_narrow(X: Matrix, problem: Problem, share: float) -> Iterated:
+    """With one pass for each iteration. The state is the weights and the intercept."""
+    signs, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
+    rows, features = X.shape
+    most = max(min(MAX_PASSES_PER_STEP * max_iter + 1, MAX_ITERATIONS), max_iter + 1)
+    field = repeat_passes(
+        lambda state: call(LogisticPass(tol, share), X, signs[:, None], state),
+        LogisticStep(penalty, fit_intercept, tol, max_iter, rows, share, epsilon),
+        call(StartLogistic(fit_intercept, share), sample_rows(X), (signs > 0).sum() / rows),
+        logistic_state(features),
+        (most, expected_iter + 1),
+    )
+    found = field("point")[:features], field("intercept")
+    return Iterated(found, field("n_iter").astype(np.int64), field("converged") > 0)
+
+
+def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
+    """For any number of features, with the whole Hessian or by conjugate gradients."""
+    signs, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
+    samples, features = X.shape
+    data = centre_on_mean(X, "X") if fit_intercept else uncentred(X)
+    data = data.check_underflow(X, penalty)
+    squares = require_finite((data.matrix**2).sum(axis=0), "X")
+    stored_rounding = squared_rounding(squares, data.centre, samples, epsilon)
+    # Gradients below this, relative to the loss, are rounding error.
+    noise = features * max(EPSILON, epsilon / samples**0.5) ** 2
+
+    def step(old: _Fit) -> _Fit:
+        losses = logaddexp(0, -old.margins)
+        miss = exp(-old.margins - losses)
+        residuals, curvatures = signs * miss, miss * exp(-losses)
+        total, objective = curvatures.sum(), losses.sum() + penalty * (old.weights**2).sum() / 2
+        # About this centre, the intercept drops out of the Newton system.
+        centre = (curvatures @ data.shifted) / total
+        A = data.shifted - centre if fit_intercept else X
+        descent = residuals @ A - penalty * old.weights
+        if is_direct:
+            gram = gram_matrix(A.T @ (curvatures[:, None] * A))
+            rounding = squared_rounding(diag(gram), data.centre, total, epsilon)
+            root = inverse_root(
+                gram, lambda V: A.T @ (curvatures[:, None] * (A @ V)), penalty, rounding
+            )
+            move, is_exact, is_solved = gram_times(root.T, descent), full((), True), full((), True)
+        else:
+            system = cg.System(
+                lambda v: A.T @ (curvatures * (A @ v)),
+                penalty,
+                where(squares > stored_rounding, 1 / (total / samples * squares + penalty), 0),
+                total / samples * stored_rounding,
+            )
+            # Rough solutions do while the optimum is far.
+            size = cg.residual_size(descent, system.scales) / objective
+            share = maximum(size * minimum(INNER_TOL**2, size**0.5), noise)
+            is_exact = share <= max(tol**5, noise)
+            tolerances = share * objective, where(is_exact, tol**2, np.inf)
+            move, _, is_solved = cg.conjugate_gradients(
+                system, descent, objective, tolerances, (cg.MAX_ITER, INNER_EXPECTED_ITER)
+            )
+        shift = residuals.sum() / total if fit_intercept else zeros(())
+        change = signs * (A @ move + shift)
+        length = _step_length(old, losses, move, change, penalty)
+        is_small = (abs(change) <= tol * (1 + abs(old.margins))).all()
+        return _Fit(
+            old.weights + length * move,
+            old.intercept + length * (shift - centre @ move) if fit_intercept else old.intercept,
+            old.margins + length * change,
+            is_small & is_exact & (penalty * (move @ move) <= tol**2 * objective),
+            is_solved,
+        )
+
+    positives = (signs > 0).sum()
+    odds = log(positives / (samples - positives)) if fit_intercept else zeros(())
+    fit, n_iter, converged = iterate(
+        step,
+        _Fit(zeros(features), odds, signs * odds, full((), False), full((), True)),
+        max_iter,
+        lambda _, new: new.was_optimal | ~new.was_solved,
+        expected_iter,
+    )
+    found = fit.weights, fit.intercept - data.shift @ fit.weights
+    return Iterated(found, n_iter, converged & fit.was_solved)
+
+
+def _step_length(old: _Fit, losses: Matrix, move: Matrix, change: Matrix, penalty: float) -> Matrix:
+    """The step length that lowers the objective most."""
+    lengths = LONGEST_STEP * 0.5 ** arange(STEP_LENGTHS)
+    after = logaddexp(0, -old.margins[:, None] - change[:, None] * lengths)
+    growth = (after - losses[:, None]).sum(axis=0) + penalty * lengths * (
+        old.weights @ move + lengths / 2 * (move @ move)
+    )
+    best, largest = where(growth == growth.min(), lengths, 0).max(), abs(change).max()
+    # The curvature grows at most e-fold with each unit of margin, so the last length always helps.
+    return where(largest <= SAFE_CHANGE, 1, where(growth.min() < 0, best, log1p(largest) / largest))

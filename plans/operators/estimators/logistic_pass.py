@@ -1,0 +1,170 @@
+"""All that an iteration of logistic regression needs from the data, in one pass.
+
+The pass goes to the end of the state's `move`. It gives the objective and the gradient there, what
+the move did to the margins, and the Hessian of all rows or of a sample.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from cumulon.plans.ir.expression import Sized, entries, fill
+from cumulon.plans.operators.estimators import moments
+from cumulon.plans.operators.estimators.packing import Packing
+from cumulon.plans.operators.row_passes import RowSum, RowWork
+from cumulon.tiles.grid import Shape, Tile
+from cumulon.tiles.kernels.bands import (
+    Band,
+    add_gram,
+    add_gram_times,
+    scaled_rows,
+    squared_lengths,
+    thin_product,
+)
+from cumulon.tiles.sparse import as_dense
+
+SAFE_CHANGE = 0.1
+"""A Newton step that moves no margin by more is sure to help, even where rounding hides that."""
+LONGER_STEPS = np.array([1.3, 1.7, 2.2, 3, 4])
+"""Far from the optimum, Newton's steps are too short. So the slope is measured further on too."""
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class Wanted(IntEnum):
+    """What a pass gives beside the gradient."""
+
+    HESSIAN = 0
+    WEAK_PRODUCTS = 1
+    NOTHING = 2
+
+
+def logistic_state(features: int) -> Packing:
+    """A point has the weights, and then the intercept of X less `shift`."""
+    point = (features + 1,)
+    return Packing(
+        is_done=(),
+        converged=(),
+        n_iter=(),
+        intercept=(),
+        point=point,
+        move=point,
+        shift=(features,),
+        # For the next pass.
+        passes=(),
+        wanted=(),
+        sure_curvature=(),
+        looks_further=(),
+        combinations=(features + 1, features),
+        # For the next step.
+        is_trial=(),
+        is_whole=(),
+        was_shifted=(),
+        objective=(),
+        slope=(),
+        decrement=(),
+        varying=(),
+        extension=point,
+        means=(features,),
+        gram=(features, features),
+    )
+
+
+def logistic_sums(features: int) -> Packing:
+    """Those about the move are its slopes, its `bend` or second derivative, the sum of the margins'
+    squared changes, and how many of these are `unsafe` or above the tolerance."""
+    return Packing(
+        loss=(),
+        curvature=(),
+        descent=(features + 1,),
+        slopes=LONGER_STEPS.shape,
+        bend=(),
+        changes=(),
+        unsafe=(),
+        unsettled=(),
+        squares=(features,),
+        magnitudes=(features,),
+        products=(features + 1, features + 1),
+    )
+
+
+@dataclass(frozen=True)
+class LogisticPass(RowSum):
+    """From X, a column of signs and a state: the `logistic_sums`."""
+
+    tol: float
+    hessian_share: float
+    """The share of the rows that costs assume a Hessian to have."""
+    name = "logistic_pass"
+    tall = 2
+    operand_counts = (3,)
+
+    def shapes(self, *operands: Shape) -> Sequence[Shape]:
+        rows, features = operands[0]
+        return operands[0], (rows, 1), logistic_state(features).shape, logistic_sums(features).shape
+
+    def add(self, total: Tile, bands: Sequence[Band], small: Sequence[Tile]) -> None:
+        (X, y), (packed,) = bands, small
+        state, sums = logistic_state(X.columns).unpack(packed), logistic_sums(X.columns)
+        X, signs = X.minus(state.shift), as_dense(y[:])[:, 0]
+        both = np.column_stack([state.point + state.move, state.move])
+        scores, residuals = np.empty((2, len(X))), np.empty(len(X))
+        descent, squares = np.zeros((2, X.columns))
+        for rows, strip in X.strips(0):
+            scores[:, rows] = thin_product(strip, both[:-1]).T
+            residuals[rows] = signs[rows] / (
+                1 + np.exp(signs[rows] * (scores[0, rows] + both[-1, 0]))
+            )
+            descent += residuals[rows] @ strip
+            if not state.passes:
+                squares += squared_lengths(strip, 0)
+        if not state.passes:
+            sums.add(total, squares=squares, magnitudes=moments.magnitudes(X, squares))
+
+        margins, change = signs * (scores + both[-1, :, None])
+        odds = np.exp(-abs(margins))
+        curvatures = odds / (1 + odds) ** 2
+        sums.add(
+            total,
+            loss=np.log1p(odds).sum() - np.minimum(margins, 0).sum(),
+            curvature=curvatures.sum(),
+            descent=np.append(descent, residuals.sum()),
+            bend=curvatures @ change**2,
+            changes=change @ change,
+            unsafe=np.count_nonzero(abs(change) > SAFE_CHANGE),
+            unsettled=np.count_nonzero(abs(change) > self.tol * (1 + abs(margins - change))),
+        )
+        if state.looks_further:
+            misses = (1 / (1 + np.exp(margins + (length - 1) * change)) for length in LONGER_STEPS)
+            sums.add(total, slopes=[-(miss @ change) for miss in misses])
+        if state.wanted != Wanted.NOTHING:
+            _add_products(total[sums.places["products"]], X, curvatures, state)
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        X = operands[0]
+        return entries(X) * (6 + self.hessian_share * (X.shape[1] * fill(X) + 3))
+
+    def row_work(self, operands: Sequence[Sized]) -> RowWork:
+        return RowWork(0.5 + 4 * self.hessian_share, 50)
+
+
+def _add_products(total: Tile, X: Band, curvatures: Tile, state: Any) -> None:
+    """A row is sampled in proportion to its curvature, and always if that is `sure_curvature`."""
+    chosen = None
+    if state.sure_curvature:
+        # These draws are spread evenly over rows of any period, and no tiling changes them.
+        draws = np.arange(X.start, X.start + len(X)) * _GOLDEN_RATIO + state.passes * 2**0.5
+        chosen = np.flatnonzero((draws - np.floor(draws)) * state.sure_curvature < curvatures)
+    is_whole = state.wanted == Wanted.HESSIAN
+    used = slice(None) if is_whole else np.flatnonzero(state.combinations.any(axis=0))
+    products = np.zeros_like(total[:, used], order="C")
+    for rows, strip in X.strips(X.columns, chosen, 2 * X.columns + 128):
+        roots = np.sqrt(np.maximum(curvatures[rows], state.sure_curvature))
+        scaled = scaled_rows(strip, roots), roots[:, None]
+        if is_whole:
+            add_gram(products, *scaled)
+        else:
+            add_gram_times(products, *scaled, state.combinations[:, used])
+    total[:, used] += products

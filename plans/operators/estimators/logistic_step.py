@@ -1,0 +1,205 @@
+"""Newton's method for logistic regression, between two passes over the data.
+
+A step judges the move that the pass has tried, and solves for the next. If it lacks something, it
+asks for another pass at the same point. A sampled Hessian changes only how fast the iterations
+converge, since the gradient is always exact. At the first sign that it is poor, all rows are used.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cumulon.plans.ir.expression import Sized
+from cumulon.plans.operators.estimators import moments
+from cumulon.plans.operators.estimators.logistic_pass import (
+    LONGER_STEPS,
+    Wanted,
+    logistic_state,
+    logistic_sums,
+)
+from cumulon.plans.operators.factorizations import Banded
+from cumulon.plans.operators.gram_factors import (
+    FinishInverse,
+    Kind,
+    SplitForSolving,
+    squared_rounding,
+    weak_combinations,
+)
+from cumulon.plans.operators.row_passes import Shaped
+from cumulon.tiles.grid import Shape, Tile
+
+MAX_PASSES_PER_STEP = 5
+"""One tries the move. Others may be for a Hessian, all its rows, a shift, and weak columns."""
+MAX_SAMPLE_ERROR = 0.5
+"""In the squared length of any column, relative to the true one."""
+MAX_FAR_RATIO, MAX_NEAR_RATIO = 0.6, 0.1
+"""Of a step's predicted gain to the last one's. A slower fall is blamed on the sample."""
+SUFFICIENT_DECREASE = 1e-4
+LONG_CHANGE = 0.2
+"""A move that changes a typical margin by less is about as long as it should be."""
+
+
+@dataclass(frozen=True)
+class StartLogistic(Shaped, Banded):
+    """The first state, from some rows of X and the share of the positive class."""
+
+    fit_intercept: bool
+    hessian_share: float
+    name = "start_logistic"
+    operand_counts = (2,)
+
+    def shapes(self, *operands: Shape) -> Sequence[Shape]:
+        return operands[0], (1, 1), logistic_state(operands[0][1]).shape
+
+    def apply(self, *arrays: Tile) -> Tile:
+        sample, share = arrays[0], arrays[1].item() if self.fit_intercept else 0.5
+        return logistic_state(sample.shape[1]).pack(
+            point=np.append(np.zeros(sample.shape[1]), np.log(share / (1 - share))),
+            shift=moments.usual_shift(sample) if self.fit_intercept else 0,
+            sure_curvature=share * (1 - share) / self.hessian_share
+            if self.hessian_share < 1
+            else 0,
+            decrement=np.inf,
+        )
+
+
+@dataclass(frozen=True)
+class LogisticStep(Shaped, Banded):
+    """The next state, from the last one and its pass."""
+
+    penalty: float
+    fit_intercept: bool
+    tol: float
+    max_iter: int
+    rows: int
+    hessian_share: float
+    """Of the rows, what a sample should have."""
+    epsilon: float
+    """Of the dtype that X was stored in."""
+    name = "logistic_step"
+    operand_counts = (2,)
+
+    def shapes(self, *operands: Shape) -> Sequence[Shape]:
+        features = operands[0][1] - 1
+        state = logistic_state(features).shape
+        return state, logistic_sums(features).shape, state
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return 2 * result.shape[1] ** 3 / 3
+
+    def apply(self, *arrays: Tile) -> Tile:
+        features = arrays[0].shape[1] - 1
+        packing = logistic_state(features)
+        state, sums = packing.unpack(arrays[0]), logistic_sums(features).unpack(arrays[1])
+        if not state.passes:
+            moments.require_finite_squares(sums.squares)
+            moments.require_no_underflow(sums.magnitudes, self.penalty)
+        weights = (state.point + state.move)[:-1]
+        sums.descent[:-1] -= self.penalty * weights
+        sums.descent[-1] *= self.fit_intercept
+        objective = sums.loss + self.penalty * (weights @ weights) / 2
+        is_accepted = not state.is_trial or self._judge(state, sums, objective)
+        state.is_done = state.converged or state.n_iter >= self.max_iter
+        if is_accepted and not state.is_done:
+            state.objective = objective
+            if (root := self._inverse_root(state, sums)) is not None:
+                self._propose(state, sums, root)
+        state.passes += 1
+        state.intercept = state.point[-1] - state.shift @ state.point[:-1]
+        return packing.pack(**vars(state))
+
+    def _judge(self, state: Any, sums: Any, objective: float) -> bool:
+        """Takes the move, or else shortens it."""
+        move, gain = state.move, state.objective - objective
+        slope, growth = -(sums.descent @ move), self.penalty * (move[:-1] @ move[:-1])
+        state.n_iter += 1
+        if sums.unsafe and not (slope <= 0 or gain >= -SUFFICIENT_DECREASE * state.slope):
+            # The tangents at both ends meet near the minimum, however far the move has overshot.
+            meeting, largest = (slope + gain) / (slope - state.slope), np.sqrt(sums.changes)
+            # The curvature grows at most e-fold with each unit of margin, so this length helps.
+            length = np.fmin(np.fmax(meeting, np.log1p(largest) / largest), 0.5)
+            state.move, state.slope = length * move, length * state.slope
+            state.is_whole = state.sure_curvature = state.looks_further = 0
+            return False
+        is_small = not sums.unsettled and growth <= self.tol**2 * objective
+        state.converged = state.is_whole and is_small
+        if state.looks_further and slope < 0:
+            slopes = sums.slopes + self.penalty * (state.point[:-1] @ move[:-1])
+            slopes = np.maximum.accumulate([slope, *(slopes + LONGER_STEPS * growth)])
+            best = np.interp(0, slopes, [1, *LONGER_STEPS])
+            # The next Newton step goes part of that way by itself.
+            state.extension = np.fmax(best - 1 + slope / (sums.bend + growth), 0) * move
+        state.point, state.move = state.point + move, np.zeros_like(move)
+        state.is_trial = state.was_shifted = state.looks_further = False
+        return True
+
+    def _inverse_root(self, state: Any, sums: Any) -> Tile | None:
+        """Of the Hessian about the weighted means, where the intercept drops out of it. None if the
+        state now asks for another pass."""
+        wanted, state.wanted, products = state.wanted, Wanted.HESSIAN, None
+        if wanted == Wanted.NOTHING:
+            return None
+        if wanted == Wanted.WEAK_PRODUCTS:
+            products = moments.centred_products(sums.products[:, :-1], state.means)
+        elif not self._take_hessian(state, sums):
+            return None
+        squares = state.gram.diagonal()[None]
+        rounding = squared_rounding(
+            squares, state.shift + state.means, sums.curvature, self.epsilon
+        )
+        split = SplitForSolving(self.penalty).apply(state.gram, rounding)
+        varying = np.count_nonzero(squares > rounding)
+        if state.sure_curvature and (Kind.WEAK in split[-1] or varying < state.varying):
+            state.sure_curvature = 0
+            return None
+        state.varying = varying
+        if products is None:
+            products = weak_combinations(split)
+            if products.any():
+                state.wanted = Wanted.WEAK_PRODUCTS
+                state.combinations = moments.with_centring(products, state.means)
+                return None
+        return FinishInverse(self.penalty).apply(split, products, squares, rounding)
+
+    def _take_hessian(self, state: Any, sums: Any) -> bool:
+        """Whether the pass's Hessian will do."""
+        found, expected = sums.products[-1, -1], sums.curvature
+        if not state.passes:
+            # All rows start with one curvature, so a sample that misses a rare feature shows.
+            found = sums.products.diagonal()
+            expected = np.append(sums.squares / self.rows, 1) * sums.curvature
+        if state.sure_curvature and np.any(abs(found - expected) > MAX_SAMPLE_ERROR * expected):
+            state.sure_curvature = 0
+            return False
+        if not self.fit_intercept:
+            state.gram = sums.products[:-1, :-1]
+            return True
+        state.gram, state.means, far = moments.centred_gram(sums.products)
+        if state.was_shifted or ((shift := state.shift + far) == state.shift).all():
+            return True
+        state.point[-1] += (shift - state.shift) @ state.point[:-1]
+        state.shift, state.was_shifted, state.extension = shift, True, 0
+        return False
+
+    def _propose(self, state: Any, sums: Any, root: Tile) -> None:
+        descent, total = (
+            sums.descent,
+            sums.products[-1, -1] if state.sure_curvature else sums.curvature,
+        )
+        weights = root @ (root.T @ (descent[:-1] - state.means * descent[-1]))
+        newton = np.append(weights, descent[-1] / (total or np.inf) - state.means @ weights)
+        decrement = descent @ newton
+        typical_change = np.sqrt(abs(decrement) / sums.curvature)
+        state.is_trial = state.is_whole = True
+        state.looks_further = typical_change > LONG_CHANGE
+        if state.sure_curvature:
+            state.sure_curvature = sums.curvature / (self.hessian_share * self.rows)
+            if decrement > (MAX_FAR_RATIO if sums.unsafe else MAX_NEAR_RATIO) * state.decrement:
+                state.is_whole = state.sure_curvature = 0
+        if state.is_whole and typical_change < self.tol / 3:
+            # The next pass will probably only confirm that this was the last move.
+            state.wanted = Wanted.NOTHING
+        state.move, state.extension = newton + state.extension, 0
+        state.slope, state.decrement = -(descent @ state.move), decrement
