@@ -158,6 +158,8 @@ class BatchOutput(NamedTuple):
     """By (part, row, column)."""
     readers: NDArray[np.int32]
     """A row (node, top, bottom, left, right) for each rectangle of tiles that some node reads."""
+    is_small: bool
+    """All of it fits in one small message."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -324,6 +326,9 @@ class BatchReport(NamedTuple):
     verdicts: list[bool]
     job_seconds: dict[int, float]
     """By job: the time that the node spent on its tasks."""
+    tiles: int = 0
+    flops: float = 0
+    """Those that it computed."""
 
 
 @dataclass(frozen=True)
@@ -374,6 +379,8 @@ class Interrupted:
     """It is gone from the object store, or damaged."""
     unreadable_input: int | None = None
     """The node cannot read the file of this streamed input."""
+    batch: BatchReport | None = None
+    """As far as it got."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from cumulon.plans.operators.loops import Loop, LoopResult, Variable
 from cumulon.plans.operators.selections import Take
 from cumulon.plans.rewrites.common import Rewritten
 
-TRIED_KINDS, TRIED_ENDS, TRIED_PERIODS = 2, 2, 4
+TRIED_KINDS, TRIED_ENDS, TRIED_PERIODS = 8, 8, 4
 """How many operations are tried as a step's last, from how many of their last uses, and as how
 many of its uses a step."""
 
@@ -53,11 +53,16 @@ class _Graph:
         if len(self._exprs) < self._least_steps:
             return None
         self._kinds = {e: (repr(e.op), e.form, e.density, len(e.inputs)) for e in self._exprs}
+        refused = set[Expression]()
         for last, before in self._ends_of_steps():
-            if (step := self._step_between(last, before)) and self._is_worth_rolling(step):
-                steps = list(self._repeats(step, before))
-                if len(unseen := self._longest_unseen(step, steps)) >= self._least_steps:
-                    return self._with_loop(step, steps, unseen), len(unseen), last.origin
+            if last in refused or not (step := self._step_between(last, before)):
+                continue
+            if len(steps := list(self._repeats(step, before))) <= self._least_steps:
+                continue
+            unseen = self._longest_unseen(step, steps) if self._is_worth_rolling(step) else []
+            if len(unseen) >= self._least_steps:
+                return self._with_loop(step, steps, unseen), len(unseen), last.origin
+            refused.update(binding[expr] for binding in steps for expr in step.body)
         return None
 
     def _ends_of_steps(self) -> Iterator[tuple[Expression, Expression]]:
@@ -70,8 +75,8 @@ class _Graph:
         common = [each for each in alike.values() if len(each) > self._least_steps]
         dearest = sorted(common, key=lambda each: -each[0].op.flops(each[0].inputs, each[0]))
         for each in (*dearest[:1], *common[:TRIED_KINDS]):
-            for end in range(TRIED_ENDS):
-                yield from ((each[end], before) for before in each[end + 1 :][:TRIED_PERIODS])
+            for end, last in enumerate(each[:TRIED_ENDS], 1):
+                yield from ((last, before) for before in each[end : end + TRIED_PERIODS])
 
     def _step_between(self, last: Expression, before: Expression) -> _Step | None:
         """Go back from both in step, until all that `last` reads is of the step before."""

@@ -126,8 +126,8 @@ class SimulatedLink:
         self._simulator, self._peer, self._call = simulator, peer, (run, batch, crosses)
         self._waiting, self.ended = deque(), Future()
 
-    def send(self, tiles):
-        self._waiting.append([(key, _as_off_the_network(tile)) for key, tile in tiles])
+    def send(self, letter):
+        self._waiting.append([(key, _as_off_the_network(tile)) for key, tile in letter.tiles])
         self._simulator.after_a_message(self._deliver)
 
     def close(self):

@@ -100,7 +100,8 @@ class Coordinator:
         self._writes = OutputWrites(layout, config.sinks or {}, config.streamed_output)
         self._counters = RunCounters(run)
         self._progress = Progress(layout, config.syncs, nodes)
-        self._batcher, self._shortcuts = Batcher(splitter, config), dict[int, Shortcut]()
+        self._batcher = Batcher(splitter, config, self.counts)
+        self._shortcuts: dict[int, Shortcut] = {}
         self._reset_inventory(layout)
 
         self._stages = StageSequence(self.history, config.syncs, self.verdicts)

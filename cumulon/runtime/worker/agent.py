@@ -218,8 +218,12 @@ class NodeAgent:
             task = self._compute_task(tiles, batch.plan.tiling, piece, ReplicationTargets())
             task.run(self.address)
 
-        report = yield from BatchRun(self.address, tiles, batch, compute).steps(command.targets)
-        return Finished(command.attempt, batch=report)
+        run = BatchRun(self.address, tiles, batch, compute)
+        try:
+            yield from run.steps(command.targets)
+        except TileUnavailable as error:
+            return Interrupted(command.attempt, str(error), batch=run.report())
+        return Finished(command.attempt, batch=run.report())
 
     def _compute_task(
         self, tiles: RunTiles, tiling: Tiling, piece: JobBlock, targets: ReplicationTargets

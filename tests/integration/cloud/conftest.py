@@ -19,7 +19,7 @@ from cumulon.plans.plan import Forecast
 from cumulon.runtime.backends.dask.session import DaskSession
 from tests.integration.cloud.mock_aws import REGION, MockAws
 from tests.support.helpers import hand_plan
-from tests.support.settings import pass_to_every
+from tests.support.settings import job_by_job, pass_to_every
 from tests.support.simulated import jobs_in
 
 PROGRAM = """
@@ -87,6 +87,7 @@ def job(tmp_path, monkeypatch):
 @pytest.fixture
 def at_step(monkeypatch):
     """Calls `action()` once, as that step of the program is about to be sent out."""
+    job_by_job(monkeypatch)
 
     def arrange(step, action):
         send, done = DaskSession.send, []

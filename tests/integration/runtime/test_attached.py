@@ -180,6 +180,7 @@ def test_a_url_that_only_the_driver_can_read_passes_through_it(cluster):
 
 @pytest.mark.filterwarnings("ignore:the nodes cannot write memory")
 @pytest.mark.parametrize("is_url", [False, True])
+@pytest.mark.usefixtures("long_jobs")
 def test_a_work_directory_out_of_the_nodes_reach_gets_checkpoints(cluster, blind, tmp_path, is_url):
     always = Timing(checkpoint_seconds=0, checkpoint_share=1e9)
     program, plan, expected = row_by_row(10)
@@ -294,6 +295,7 @@ def test_a_worker_that_outlives_its_notice_is_used_again(client, cluster, monkey
     assert same_bits(result["X"], expected) and result.stats["flops_on_transient"] > 0
 
 
+@pytest.mark.usefixtures("long_jobs")
 def test_a_sigterm_to_the_nanny_is_a_notice(dask, cluster):
     """It ends the fixture's transient worker, so it comes last."""
     program, plan, expected = row_by_row(12)

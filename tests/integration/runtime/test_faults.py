@@ -23,6 +23,8 @@ from tests.support.recovery_oracle import Witness
 from tests.support.simulated import SimulatedCluster, jobs_in
 from tests.support.simulator import Fault, Simulator
 
+pytestmark = pytest.mark.usefixtures("long_jobs")
+
 rng = np.random.default_rng(0)
 X, W = rng.normal(size=(48, 6)), rng.normal(size=(6, 6)) / 2
 

@@ -19,6 +19,8 @@ from tests.support.metadata_mock import MetadataMock
 from tests.support.simulated import SimulatedCluster, jobs_in
 from tests.support.simulator import Fault
 
+pytestmark = pytest.mark.usefixtures("long_jobs")
+
 
 @pytest.fixture
 def mock():

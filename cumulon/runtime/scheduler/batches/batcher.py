@@ -10,7 +10,8 @@ from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.batch_extent import BatchExtent
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter, TimedLayout
-from cumulon.runtime.protocol import Batch, BatchReport, Command, Finished, Halt, Outcome
+from cumulon.runtime.protocol import Batch, BatchReport, Command, Failed, Finished, Halt, Outcome
+from cumulon.runtime.recovery.counters import Counts
 from cumulon.runtime.recovery.inventory import Inventory
 from cumulon.runtime.scheduler.batches.extents import find_extent
 from cumulon.runtime.scheduler.batches.planning import BatchPlanner
@@ -37,7 +38,8 @@ class RunningBatch:
 
 
 class Batcher:
-    def __init__(self, splitter: Splitter, config: CoordinatorConfig) -> None:
+    def __init__(self, splitter: Splitter, config: CoordinatorConfig, counts: Counts) -> None:
+        self._counts = counts
         self.count = 0
         self.running: RunningBatch | None = None
         self._config, self._measure = config, lru_cache(1)(splitter.measure)
@@ -93,14 +95,11 @@ class Batcher:
         batch = self.running
         assert batch
         batch.waiting_for.remove(node)
-        if isinstance(outcome, Finished) and outcome.batch:
+        if not isinstance(outcome, Failed) and outcome.batch:
             batch.reports[node] = outcome.batch
-        else:
-            batch.is_broken = True
-        if batch.waiting_for:
-            return None
-        self.running = None
-        return None if batch.is_broken else batch
+        batch.is_broken |= not isinstance(outcome, Finished)
+        self._end_if_all_answered(batch)
+        return None if batch.waiting_for or batch.is_broken else batch
 
     def learn(self, runs: Counter[int], seconds: float) -> None:
         """`runs` counts the jobs of a batch that took so long."""
@@ -113,7 +112,7 @@ class Batcher:
         if (batch := self.running) and node in batch.parts:
             batch.is_broken = True
             batch.waiting_for.discard(node)
-            self.running = batch if batch.waiting_for else None
+            self._end_if_all_answered(batch)
 
     def give_up_if_overdue(self, now: float) -> bool:
         if not (batch := self.running) or len(batch.parts) == 1 or batch.is_broken:
@@ -128,3 +127,12 @@ class Batcher:
             return []
         batch.next_halt = now + HALT_SECONDS
         return [Command(node, -1, Halt(self.count)) for node in sorted(batch.waiting_for)]
+
+    def _end_if_all_answered(self, batch: RunningBatch) -> None:
+        if batch.waiting_for:
+            return
+        self.running = None
+        # A lost node takes the count of its own work with it.
+        for report in batch.reports.values() if batch.is_broken else ():
+            self._counts.tiles_recomputed += report.tiles
+            self._counts.flops_recomputed += report.flops

@@ -29,6 +29,9 @@ def find_extent(
     def may_hold(at: int) -> bool:
         return not isinstance(step := script[at], Job) or is_allowed(step)
 
+    if isinstance(first := script[position], LoopEnd) and first.loop.verdict is None:
+        # The driver knows by itself whether the loop goes on.
+        return None
     start = stop = position
     while stop < min(len(script), position + MAX_STEPS) and may_hold(stop):
         stop += 1

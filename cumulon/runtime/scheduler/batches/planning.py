@@ -22,6 +22,7 @@ from cumulon.tiles.grid import Index, Mask
 
 SLACK_RATIO = 1.1
 """A node takes up to so many times its share of a job, if it holds the tiles."""
+SMALL_BYTES = 2**18
 _VERDICT = Box(slice(0, 1), slice(0, 1))
 
 
@@ -79,6 +80,7 @@ class BatchPlanner:
                 job.merge or "add",
                 self._writers[matrix],
                 np.array(sorted(self._readers[matrix]), np.int32).reshape(-1, 5),
+                self._layout.extent(matrix)[1] * self._layout.parts(matrix) <= SMALL_BYTES,
             )
             for matrix, job in self._jobs.items()
         }

@@ -6,10 +6,9 @@ is halted is run again, from the tiles that it began with.
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from functools import cache
 
 from cumulon.plans.lowering.template import LoopBlock
 from cumulon.plans.physical.run_history import Instance
@@ -21,12 +20,11 @@ from cumulon.runtime.protocol import (
     ReplicationTargets,
 )
 from cumulon.runtime.routes import HeldHere, Routes, find_read
-from cumulon.runtime.worker.batches.exchange import Place, awaited_by, sent_by
+from cumulon.runtime.worker.batches.exchange import Place, Sending, awaited_by, relayed_by, sent_by
 from cumulon.runtime.worker.batches.inbox import Wait
 from cumulon.runtime.worker.batches.outbox import Link, Outbox
 from cumulon.runtime.worker.compute_task import start_read
 from cumulon.runtime.worker.run_tiles import RunTiles, TileUnavailable
-from cumulon.tiles.grid import Index
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
 
 _ONLY_TILE = slice(0, 1), slice(0, 1)
@@ -43,11 +41,13 @@ class BatchRun:
         self._made: dict[int, int] = {}
         """The template's matrix of each instance that the batch has made and still needs."""
         self._awaited: dict[tuple[int, int], frozenset[Place]] = {}
-        self._sent = cache(self._sent_uncached)
+        self._relayed = {m: relayed_by(self._node, each) for m, each in self._plan.outputs.items()}
+        self._sent: dict[tuple[int, int], list[Sending]] = {}
         self._verdicts: list[bool] = []
-        self._seconds: list[tuple[int, float]] = []
+        self._done: list[tuple[JobBlock, float]] = []
+        """Each task, and its seconds."""
 
-    def steps(self, targets: ReplicationTargets) -> Generator[Wait, None, BatchReport]:
+    def steps(self, targets: ReplicationTargets) -> Iterator[Wait]:
         cursor, inbox, number = self._cursor, self._tiles.inbox, self._plan.number
         try:
             with ThreadPoolExecutor(self._batch.slots, "cumulon-batch") as slots:
@@ -69,10 +69,14 @@ class BatchRun:
         finally:
             self._outbox.abandon()
             inbox.close(number)
-        job_seconds = defaultdict[int, float](float)
-        for job, seconds in self._seconds:
-            job_seconds[job] += seconds
-        return BatchReport(self._verdicts, dict(job_seconds))
+
+    def report(self) -> BatchReport:
+        job_seconds, tiles, flops = defaultdict[int, float](float), 0, 0.0
+        for (job, _, block, *_), seconds in self._done:
+            job_seconds[job.number] += seconds
+            tiles += block.size
+            flops += job.flops * block.size / self._plan.outputs[job.output].writers.size
+        return BatchReport(self._verdicts, dict(job_seconds), tiles, flops)
 
     def _run_job(self, made: Instance, slots: ThreadPoolExecutor) -> Iterator[Wait]:
         assert made.job
@@ -90,16 +94,23 @@ class BatchRun:
                 running.append(slots.submit(copy_context().run, self._run_task, piece, at))
         for task in running:
             task.result()
+        for sending in self._relayed[made.matrix] or ():
+            yield from self._await(instance, sending.tiles)
+            self._send(instance, sending)
 
     def _run_task(self, piece: JobBlock, at: int) -> None:
-        started = time.perf_counter()
+        started, matrix = time.perf_counter(), piece.job.output
         self._compute(piece)
-        self._seconds.append((piece.job.number, time.perf_counter() - started))
-        for nodes, indices in self._sent(piece.job.number, at).items():
-            keys = [TileKey(piece.output, piece.layer, *index) for index in indices]
-            tiles = [(key, self._tiles.held(key)) for key in keys]
-            for node in nodes:
-                self._outbox.send(node, tiles)
+        self._done.append((piece, time.perf_counter() - started))
+        if (matrix, at) not in self._sent:
+            output, is_direct = self._plan.outputs[matrix], self._relayed[matrix] is None
+            self._sent[matrix, at] = sent_by(self._node, output, piece.block) if is_direct else []
+        for sending in self._sent[matrix, at]:
+            self._send(piece.output, sending)
+
+    def _send(self, instance: int, sending: Sending) -> None:
+        keys = (TileKey(instance, *place) for place in sending.tiles)
+        self._outbox.send(sending.nodes, [(key, self._tiles.held(key)) for key in keys])
 
     def _decide(self, loop: LoopBlock) -> Iterator[Wait]:
         converged = False
@@ -122,7 +133,11 @@ class BatchRun:
             return [HeldHere(instance, range(1), "add")]
         if (awaited := self._awaited.get((id(read), matrix))) is None:
             awaited = self._awaited[id(read), matrix] = awaited_by(self._node, output, read.boxes)
-        missing, store = [TileKey(instance, *place) for place in awaited], self._tiles.store
+        yield from self._await(instance, awaited)
+        return [HeldHere(instance, output.layers, output.merge, awaited)]
+
+    def _await(self, instance: int, places: Iterable[Place]) -> Iterator[Wait]:
+        missing, store = [TileKey(instance, *place) for place in places], self._tiles.store
 
         def have_come() -> bool:
             while missing and missing[-1] in store:
@@ -131,7 +146,6 @@ class BatchRun:
 
         if not have_come():
             yield from self._until(have_come)
-        return [HeldHere(instance, output.layers, output.merge, awaited)]
 
     def _leave_tiles(self, targets: ReplicationTargets) -> None:
         """As the coordinator expects them: results mirrored, and the tiles to be cached fetched."""
@@ -159,10 +173,6 @@ class BatchRun:
             raise self._outbox.failure
         if self._tiles.inbox.is_closed(self._plan.number):
             raise TileUnavailable("the batch was halted")
-
-    def _sent_uncached(self, job: int, at: int) -> dict[tuple[int, ...], list[Index]]:
-        piece = self._batch.tasks[job][at].piece
-        return sent_by(self._node, self._plan.outputs[piece.job.output], piece.block)
 
     def _open_link(self, node: int) -> Link:
         plan = self._plan

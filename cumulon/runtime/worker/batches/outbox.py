@@ -1,11 +1,19 @@
 """Sends a node's results to the peers that read them in a batch."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from cumulon.runtime.worker.batches.inbox import Tiles
+
+
+@dataclass
+class Letter:
+    tiles: Tiles
+    encoded: Any = None
+    """A link may keep its form here, for the other links that send it."""
 
 
 class Link(Protocol):
@@ -16,7 +24,7 @@ class Link(Protocol):
         """Done once the peer has all that was sent before `close`. It fails as soon as the link
         breaks, and cancelling it breaks the link."""
 
-    def send(self, tiles: Tiles) -> None: ...
+    def send(self, letter: Letter) -> None: ...
 
     def close(self) -> None: ...
 
@@ -32,12 +40,14 @@ class Outbox:
     def has_ended(self) -> bool:
         return all(link.ended.done() for link in self._links.values())
 
-    def send(self, node: int, tiles: Tiles) -> None:
+    def send(self, nodes: Iterable[int], tiles: Tiles) -> None:
+        letter = Letter(tiles)
         with self._lock:
-            if node not in self._links:
-                self._links[node] = self._open_link(node)
-                self._links[node].ended.add_done_callback(self._on_end)
-        self._links[node].send(tiles)
+            for node in nodes:
+                if node not in self._links:
+                    self._links[node] = self._open_link(node)
+                    self._links[node].ended.add_done_callback(self._on_end)
+                self._links[node].send(letter)
 
     def close(self) -> None:
         for link in self._links.values():

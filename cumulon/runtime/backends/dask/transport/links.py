@@ -14,6 +14,7 @@ from distributed.core import ConnectionPool
 
 from cumulon.runtime.backends.dask.transport.parcels import parcel, tile_in
 from cumulon.runtime.worker.batches.inbox import Tiles
+from cumulon.runtime.worker.batches.outbox import Letter
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.sparse import tile_bytes
 from cumulon.tiles.store.tile_store import TileKey
@@ -33,8 +34,9 @@ class DaskLink:
         self._messages.put_nowait({"op": "cumulon_link", **call})
         self.ended: Future[None] = asyncio.run_coroutine_threadsafe(self._stream(), loop)
 
-    def send(self, tiles: Tiles) -> None:
-        for message in _messages(tiles):
+    def send(self, letter: Letter) -> None:
+        letter.encoded = letter.encoded or list(_messages(letter.tiles))
+        for message in letter.encoded:
             self._loop.call_soon_threadsafe(self._messages.put_nowait, message)
 
     def close(self) -> None:

@@ -1,0 +1,64 @@
+"""Measures the CPU time of a command, a task and a message, on two real nodes."""
+
+import statistics
+import time
+from typing import NamedTuple
+
+import psutil
+
+import cumulon as cm
+from cumulon.api.run import run_with
+from cumulon.runtime.backends.dask.transport.links import SMALL_TILE_BYTES
+from cumulon.runtime.options import RunOptions
+from cumulon.runtime.scheduler.config import Timing
+from tests.support.helpers import hand_plan
+
+
+class MessageCosts(NamedTuple):
+    """In seconds of CPU time."""
+
+    task: float
+    """In a batch, beyond its arithmetic."""
+    small_message: float
+    large_message: float
+    """At each end, for the smallest tile that gets a message of its own."""
+    command_on_driver: float
+    command_on_node: float
+
+
+def measure_costs(steps: int, repeats: int) -> MessageCosts:
+    """A loop of two tasks keeps its two tiles where they are, or swaps them at each step."""
+    with cm.LocalCluster(primary=1, transient=1, threads=1) as cluster:
+        nodes = [psutil.Process(node.pid) for node in cluster.nodes]
+
+        def cpu_seconds() -> tuple[float, float]:
+            return time.process_time(), sum(sum(node.cpu_times()[:2]) for node in nodes)
+
+        def per_task(length: int, swaps: bool, batch_seconds: float = 1e3) -> list[float]:
+            """On the driver and on a node."""
+            start = cm.random.uniform(size=(2 * length, 1), seed=0)
+            halves = slice(None, length), slice(length, None)
+
+            def step(x: cm.Matrix) -> cm.Matrix:
+                return cm.concat([x[half] for half in halves[:: -1 if swaps else 1]]) + 1
+
+            program = cm.Program(x=cm.iterate(step, start, steps).state, rewrite=False)
+            plan = hand_plan(program, length, lambda _: (2, 1, 1), transient=1)
+            options, found = RunOptions(plan, timing=Timing(batch_seconds=batch_seconds)), []
+            tasks = sum(
+                job.runs * split.tasks
+                for job, split in zip(
+                    program.template.jobs, plan.layout(program.template).splits, strict=True
+                )
+            )
+            for _ in range(repeats):
+                before = cpu_seconds()
+                run_with(program, cluster, options)
+                found.append([(b - a) / tasks for a, b in zip(before, cpu_seconds(), strict=True)])
+            return list(map(statistics.median, zip(*found, strict=True)))
+
+        task, large = per_task(2, False)[1], SMALL_TILE_BYTES // 8 + 1
+        small_message = max(per_task(2, True)[1] - task, 0) / 2
+        large_message = max(per_task(large, True)[1] - per_task(large, False)[1], 0) / 2
+        on_driver, on_node = per_task(2, False, batch_seconds=0)
+        return MessageCosts(task, small_message, large_message, on_driver, on_node - task)

@@ -1,0 +1,80 @@
+"""Loops that run on real worker processes without the driver, which are killed and stopped."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import cumulon as cm
+from cumulon.runtime.protocol import Batch
+from tests.support.helpers import hand_plan, same_bits
+from tests.support.marks import slow
+from tests.support.recovery_oracle import Witness
+
+RNG = np.random.default_rng(0)
+S = scipy.sparse.random_array((600, 600), density=0.02, rng=RNG, format="csr")
+X = RNG.normal(size=(600, 200))
+STEPS = 12
+
+
+def job():
+    """Its sums travel in small messages, and its tiles in large ones."""
+    s = cm.asarray(S)
+    loop = cm.iterate(lambda x: (y := s @ x + x) / abs(y).max(), X, STEPS)
+    program = cm.Program(X=loop.state)
+    return program, hand_plan(program, 200, lambda _: (3, 1, 3))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    program, plan = job()
+    found, x = cm.run(program, plan=plan)["X"], X
+    for _ in range(STEPS):
+        x = (y := S @ x + x) / abs(y).max()
+    np.testing.assert_allclose(found, x, atol=1e-12)
+    return found
+
+
+class Striker(Witness):
+    """Signals a transient node just before the first batch's last part goes out. The others have
+    begun by then, and none can finish."""
+
+    def __init__(self, cluster, number):
+        super().__init__(cluster, lambda _: set())
+        self._number, self._parts = number, 0
+
+    def send(self, command):
+        self._parts += isinstance(command.work, Batch)
+        if isinstance(command.work, Batch) and self._parts == len(self.nodes):
+            victim = next(node for node in self.nodes if node.role == "transient")
+            os.kill(victim.pid, self._number)
+        super().send(command)
+
+
+def test_two_runs_share_the_nodes_without_waiting_for_each_other(refilled, expected):
+    cluster = refilled(2)
+    with ThreadPoolExecutor(2) as pool:
+        runs = [
+            pool.submit(cm.run, program, cluster, plan=plan) for program, plan in (job(), job())
+        ]
+    for result in (run.result() for run in runs):
+        assert same_bits(result["X"], expected)
+        assert result.stats["batches"] == 1 and result.stats["flops_on_transient"] > 0
+
+
+def test_a_node_is_killed_in_a_loop(refilled, expected):
+    program, plan = job()
+    result = cm.run(program, Striker(refilled(2), signal.SIGKILL), plan=plan)
+    assert same_bits(result["X"], expected)
+    assert (result.stats["hits"], result.stats["batches"]) == (1, 1)
+
+
+@slow
+def test_a_node_freezes_in_a_loop(expected):
+    program, plan = job()
+    with cm.LocalCluster(primary=1, transient=2, frozen_after=2) as cluster:
+        result = cm.run(program, Striker(cluster, signal.SIGSTOP), plan=plan)
+    assert same_bits(result["X"], expected) and result.stats["hits"] == 1
