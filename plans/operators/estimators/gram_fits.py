@@ -44,6 +44,8 @@ class Stage(IntEnum):
 
 
 MAX_PASSES = Stage.REFINEMENT + REFINEMENTS - 1
+MIN_GRAM_ROWS = 2048
+"""BLAS makes its own blocks for a Gram matrix, and each call has a cost."""
 
 
 def fit_state(side: int) -> Packing:
@@ -102,7 +104,7 @@ class GramPass(RowSum):
 
         if state.stage <= Stage.SHIFTED_GRAM:
             gram = np.zeros_like(total[:-1])
-            for rows, strip in X.strips(len(gram) - columns, min_rows=2 * columns):
+            for rows, strip in X.strips(len(gram) - columns, min_rows=MIN_GRAM_ROWS):
                 add_gram(gram, strip, extra(rows, strip.shape[0]))
             total[:-1] += gram
             total[-1, :columns] += moments.magnitudes(X, gram.diagonal()[:columns])

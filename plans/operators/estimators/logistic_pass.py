@@ -68,7 +68,9 @@ def logistic_state(features: int) -> Packing:
         varying=(),
         extension=point,
         means=(features,),
+        total=(),
         gram=(features, features),
+        root=(features, features),
     )
 
 
@@ -160,7 +162,7 @@ def _add_products(total: Tile, X: Band, curvatures: Tile, state: Any) -> None:
     is_whole = state.wanted == Wanted.HESSIAN
     used = slice(None) if is_whole else np.flatnonzero(state.combinations.any(axis=0))
     products = np.zeros_like(total[:, used], order="C")
-    for rows, strip in X.strips(X.columns, chosen, 2 * X.columns + 128):
+    for rows, strip in X.strips(2 * X.columns, chosen, 2 * X.columns + 128):
         roots = np.sqrt(np.maximum(curvatures[rows], state.sure_curvature))
         scaled = scaled_rows(strip, roots), roots[:, None]
         if is_whole:

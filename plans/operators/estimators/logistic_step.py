@@ -39,6 +39,8 @@ MAX_FAR_RATIO, MAX_NEAR_RATIO = 0.6, 0.1
 SUFFICIENT_DECREASE = 1e-4
 LONG_CHANGE = 0.2
 """A move that changes a typical margin by less is about as long as it should be."""
+SHORT_CHANGE = 0.005
+"""After a move that changes a typical margin by less, a new sample would gain little."""
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,8 @@ class LogisticStep(Shaped, Banded):
         state.is_done = state.converged or state.n_iter >= self.max_iter
         if is_accepted and not state.is_done:
             state.objective = objective
-            if (root := self._inverse_root(state, sums)) is not None:
-                self._propose(state, sums, root)
+            if self._factorise(state, sums):
+                self._propose(state, sums)
         state.passes += 1
         state.intercept = state.point[-1] - state.shift @ state.point[:-1]
         return packing.pack(**vars(state))
@@ -135,16 +137,16 @@ class LogisticStep(Shaped, Banded):
         state.is_trial = state.was_shifted = state.looks_further = False
         return True
 
-    def _inverse_root(self, state: Any, sums: Any) -> Tile | None:
-        """Of the Hessian about the weighted means, where the intercept drops out of it. None if the
-        state now asks for another pass."""
+    def _factorise(self, state: Any, sums: Any) -> bool:
+        """Finds the inverse root of the Hessian about the weighted means, where the intercept drops
+        out of it. False if the state now asks for another pass."""
         wanted, state.wanted, products = state.wanted, Wanted.HESSIAN, None
         if wanted == Wanted.NOTHING:
-            return None
+            return not sums.unsafe
         if wanted == Wanted.WEAK_PRODUCTS:
             products = moments.centred_products(sums.products[:, :-1], state.means)
         elif not self._take_hessian(state, sums):
-            return None
+            return False
         squares = state.gram.diagonal()[None]
         rounding = squared_rounding(
             squares, state.shift + state.means, sums.curvature, self.epsilon
@@ -153,19 +155,21 @@ class LogisticStep(Shaped, Banded):
         varying = np.count_nonzero(squares > rounding)
         if state.sure_curvature and (Kind.WEAK in split[-1] or varying < state.varying):
             state.sure_curvature = 0
-            return None
+            return False
         state.varying = varying
         if products is None:
             products = weak_combinations(split)
             if products.any():
                 state.wanted = Wanted.WEAK_PRODUCTS
                 state.combinations = moments.with_centring(products, state.means)
-                return None
-        return FinishInverse(self.penalty).apply(split, products, squares, rounding)
+                return False
+        state.root = FinishInverse(self.penalty).apply(split, products, squares, rounding)
+        return True
 
     def _take_hessian(self, state: Any, sums: Any) -> bool:
         """Whether the pass's Hessian will do."""
-        found, expected = sums.products[-1, -1], sums.curvature
+        state.total = sums.products[-1, -1]
+        found, expected = state.total, sums.curvature
         if not state.passes:
             # All rows start with one curvature, so a sample that misses a rare feature shows.
             found = sums.products.diagonal()
@@ -183,23 +187,22 @@ class LogisticStep(Shaped, Banded):
         state.shift, state.was_shifted, state.extension = shift, True, 0
         return False
 
-    def _propose(self, state: Any, sums: Any, root: Tile) -> None:
-        descent, total = (
-            sums.descent,
-            sums.products[-1, -1] if state.sure_curvature else sums.curvature,
-        )
+    def _propose(self, state: Any, sums: Any) -> None:
+        descent, root = sums.descent, state.root
         weights = root @ (root.T @ (descent[:-1] - state.means * descent[-1]))
-        newton = np.append(weights, descent[-1] / (total or np.inf) - state.means @ weights)
+        newton = np.append(weights, descent[-1] / (state.total or np.inf) - state.means @ weights)
         decrement = descent @ newton
+        is_slow = decrement > (MAX_FAR_RATIO if sums.unsafe else MAX_NEAR_RATIO) * state.decrement
         typical_change = np.sqrt(abs(decrement) / sums.curvature)
         state.is_trial = state.is_whole = True
         state.looks_further = typical_change > LONG_CHANGE
-        if state.sure_curvature:
+        if state.sure_curvature and is_slow:
+            state.is_whole = state.sure_curvature = 0
+        elif state.sure_curvature:
             state.sure_curvature = sums.curvature / (self.hessian_share * self.rows)
-            if decrement > (MAX_FAR_RATIO if sums.unsafe else MAX_NEAR_RATIO) * state.decrement:
-                state.is_whole = state.sure_curvature = 0
-        if state.is_whole and typical_change < self.tol / 3:
-            # The next pass will probably only confirm that this was the last move.
+        # Without a sample, only the pass that will probably confirm the last move skips it.
+        short = SHORT_CHANGE if self.hessian_share < 1 else min(self.tol / 3, SHORT_CHANGE)
+        if typical_change < short and not is_slow:
             state.wanted = Wanted.NOTHING
         state.move, state.extension = newton + state.extension, 0
         state.slope, state.decrement = -(descent @ state.move), decrement
