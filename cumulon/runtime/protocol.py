@@ -184,6 +184,8 @@ class BatchRead(NamedTuple):
     boxes: Sequence[Box]
     earlier: Mapping[int, Routes]
     """For each instance from before the batch."""
+    is_invariant: bool
+    """Whether a loop reads the same instance again and again."""
 
 
 class BatchTask(NamedTuple):

@@ -1,6 +1,7 @@
 """How a task is told where its tiles are."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,19 @@ class HeldHere(NamedTuple):
         return iter(())
 
 
-Routes = Sequence[RouteMap | HeldHere]
+class ReadAgain:
+    """Stands for a `RouteMap` that a task reads in each iteration of a loop."""
+
+    def __init__(self, routes: "RouteMap | HeldHere | ReadAgain") -> None:
+        self.routes, self._is_new = routes, True
+        self.read: Callable[[int, int], TileRead | None] = cache(routes.read)
+
+    def to_be_cached_by(self, address: str) -> Iterator[tuple[TileKey, Route]]:
+        is_new, self._is_new = self._is_new, False
+        return self.routes.to_be_cached_by(address) if is_new else iter(())
+
+
+Routes = Sequence[RouteMap | HeldHere | ReadAgain]
 
 
 def find_read(maps: Routes, row: int, column: int) -> TileRead:

@@ -1,16 +1,23 @@
 """Measures the CPU time of a command, a task and a message, on two real nodes."""
 
+import pickle
 import statistics
 import time
-from typing import NamedTuple
+import timeit
+from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 
 import cumulon as cm
 from cumulon.api.run import run_with
-from cumulon.runtime.backends.dask.transport.links import SMALL_TILE_BYTES
+from cumulon.runtime.backends.dask.transport.links import MAX_COPIED_BYTES
 from cumulon.runtime.options import RunOptions
+from cumulon.runtime.routes import HeldHere
 from cumulon.runtime.scheduler.config import Timing
+from cumulon.runtime.worker.compute_task import start_read
+from cumulon.runtime.worker.run_tiles import RunTiles
+from cumulon.tiles.store.tile_store import TileKey, TileMemory
 from tests.support.helpers import hand_plan
 
 
@@ -21,9 +28,25 @@ class MessageCosts(NamedTuple):
     """In a batch, beyond its arithmetic."""
     small_message: float
     large_message: float
-    """At each end, for the smallest tile that gets a message of its own."""
+    """At each end, for the smallest tile that is not copied into its message."""
+    tile: float
+    """More, for each tile that arrives: to unpickle, store, read and add it."""
     command_on_driver: float
     command_on_node: float
+
+
+def _tile_seconds(parts: int = 256) -> float:
+    """As for the partial results of a sum."""
+    peers: Any = None
+    tiles = RunTiles("here", "run", peers, TileMemory(), None)
+    sent = [(TileKey(0, layer, 0, 0), np.ones((1, 1))) for layer in range(1, parts + 1)]
+    read = HeldHere(0, range(1, parts + 1), "add").read
+
+    def receive_and_add() -> None:
+        tiles.inbox.receive(1, pickle.loads(pickle.dumps(sent, pickle.HIGHEST_PROTOCOL)))
+        start_read(tiles, read(0, 0))()
+
+    return statistics.median(timeit.repeat(receive_and_add, number=1, repeat=21)) / parts
 
 
 def measure_costs(steps: int, repeats: int) -> MessageCosts:
@@ -45,20 +68,18 @@ def measure_costs(steps: int, repeats: int) -> MessageCosts:
             program = cm.Program(x=cm.iterate(step, start, steps).state, rewrite=False)
             plan = hand_plan(program, length, lambda _: (2, 1, 1), transient=1)
             options, found = RunOptions(plan, timing=Timing(batch_seconds=batch_seconds)), []
-            tasks = sum(
-                job.runs * split.tasks
-                for job, split in zip(
-                    program.template.jobs, plan.layout(program.template).splits, strict=True
-                )
-            )
             for _ in range(repeats):
                 before = cpu_seconds()
                 run_with(program, cluster, options)
-                found.append([(b - a) / tasks for a, b in zip(before, cpu_seconds(), strict=True)])
+                found.append(
+                    [(b - a) / (2 * steps) for a, b in zip(before, cpu_seconds(), strict=True)]
+                )
             return list(map(statistics.median, zip(*found, strict=True)))
 
-        task, large = per_task(2, False)[1], SMALL_TILE_BYTES // 8 + 1
+        task, large = per_task(2, False)[1], MAX_COPIED_BYTES // 8 + 1
         small_message = max(per_task(2, True)[1] - task, 0) / 2
         large_message = max(per_task(large, True)[1] - per_task(large, False)[1], 0) / 2
         on_driver, on_node = per_task(2, False, batch_seconds=0)
-        return MessageCosts(task, small_message, large_message, on_driver, on_node - task)
+        return MessageCosts(
+            task, small_message, large_message, _tile_seconds(), on_driver, on_node - task
+        )

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from cumulon.tiles.grid import Grid, Index
 from cumulon.tiles.sparse import AnyTile, tile_bytes
 
-CopyName = tuple[str, Grid]
-"""The run that holds the original matrix, and how the copy is cut."""
+CopyName = tuple[str, Grid | int]
+"""The run that holds the original matrix, and how the copy is cut or else its number there."""
 
 
 @dataclass(eq=False)
@@ -28,10 +28,10 @@ class SpareCopies:
         # Reentrant, since the garbage collector may end a store at any point.
         self._lock = threading.RLock()
 
-    def open(self, run: str, grid: Grid) -> SpareCopy:
+    def open(self, run: str, which: Grid | int) -> SpareCopy:
         with self._lock:
-            copy = self._copies.setdefault((run, grid), SpareCopy())
-            self._copies.move_to_end((run, grid))
+            copy = self._copies.setdefault((run, which), SpareCopy())
+            self._copies.move_to_end((run, which))
             return copy
 
     def add(self, copy: SpareCopy, index: Index, tile: AnyTile) -> None:
@@ -59,5 +59,8 @@ class SpareCopies:
         with self._lock:
             for copy in [self._copies.pop(name) for name in list(self._copies) if name[0] == run]:
                 copy.is_freed = True
-                for index in list(copy.tiles):
-                    self.take(copy, index)
+                self.empty(copy)
+
+    def empty(self, copy: SpareCopy) -> None:
+        for index in list(copy.tiles):
+            self.take(copy, index)

@@ -75,9 +75,9 @@ class TileMemory:
     def has_spilled(self) -> bool:
         return self._folder is not None
 
-    def has_room(self, tile: AnyTile) -> bool:
-        """Whether the tile fits without spilling another."""
-        return self._held_bytes + tile_bytes(tile) <= self.memory_bytes
+    def has_room(self, *tiles: AnyTile) -> bool:
+        """Whether the tiles fit without spilling another."""
+        return self._held_bytes + sum(map(tile_bytes, tiles)) <= self.memory_bytes
 
     def reserve(self, run: str, working_bytes: float) -> None:
         """Keep so much free for a run's tasks, until it is called again with 0."""
@@ -162,6 +162,7 @@ class TileStore:
         """The inputs whose tiles only a recovery needs after their next read."""
         self.spares: dict[int, SpareCopy] = {}
         """For each persisted input, the tiles that outlast the run. `get` finds them too."""
+        self._fetched: dict[int, SpareCopy] = {}
         self._matrices: dict[int, dict[TileKey, _Entry]] = {}
         self._lock = threading.Lock()
 
@@ -193,6 +194,11 @@ class TileStore:
             self._set(key, entry)
         return is_shared
 
+    def keep_fetched(self, run: str, matrix: int) -> None:
+        """Until it is dropped, keep as spares the tiles of this matrix that come from peers."""
+        if matrix not in self.spares:
+            self.spares[matrix] = self._fetched[matrix] = self._memory.spares.open(run, matrix)
+
     def keep_spare(self, key: TileKey, tile: AnyTile) -> None:
         """Keep the tile for later runs, if it is of a persisted input and there is room."""
         if key.layer == WHOLE and (copy := self.spares.get(key.matrix)):
@@ -217,6 +223,9 @@ class TileStore:
             self._memory.evict_first(entry)
         return tile
 
+    def in_memory(self, key: TileKey) -> AnyTile | None:
+        return None if self.is_on_disk(key) else self.get(key)
+
     def is_on_disk(self, key: TileKey) -> bool:
         """Whether `get` would have to read a file."""
         return (entry := self._entry(key)) is not None and entry.tile is None
@@ -234,6 +243,9 @@ class TileStore:
         return {matrix: np.array(tiles, np.int32)[:, 1:] for matrix, tiles in keys.items()}
 
     def drop(self, matrices: Iterable[int]) -> None:
+        for matrix in self._fetched.keys() & (matrices := list(matrices)):
+            self._memory.spares.empty(self._fetched.pop(matrix))
+            del self.spares[matrix]
         with self._lock:
             dropped = [self._matrices.pop(matrix, {}) for matrix in matrices]
         for key, entry in (item for tiles in dropped for item in tiles.items()):
@@ -248,7 +260,7 @@ class TileStore:
 
     def __del__(self) -> None:
         # A task of an ended run may still write, so the tiles can be freed only now.
-        self.drop(list(self._matrices))
+        self.drop([*self._matrices, *self._fetched])
 
     def _set(self, key: TileKey, entry: _Entry) -> None:
         with self._lock:

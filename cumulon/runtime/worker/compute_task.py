@@ -82,6 +82,10 @@ def start_read(tiles: RunTiles, read: TileRead, prefetcher: Prefetcher | None = 
     if all(route is HERE for _, route in read.parts):
         return lambda: merge_in_order((tiles.held(key) for key, _ in read.parts), read.merge)
 
+    if len(read.parts) == 1 and (tile := tiles.store.in_memory(read.parts[0][0])) is not None:
+        tiles.require_running()
+        return lambda: tile
+
     def start() -> Parts:
         return [tiles.obtain(key, route) for key, route in read.parts]
 

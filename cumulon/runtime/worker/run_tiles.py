@@ -122,6 +122,9 @@ class RunTiles:
                 self._crossed_bytes += sum(tile_bytes(tile) for _, tile in tiles)
         self.inbox.receive(batch, tiles)
 
+    def has_room_for(self, tiles: Tiles) -> bool:
+        return self._memory.has_room(*(tile for _, tile in tiles))
+
     def receiving_uses_disk(self, key: TileKey, tile: AnyTile) -> bool:
         return self.store.is_on_disk(key) or not self._memory.has_room(tile)
 

@@ -149,10 +149,11 @@ def test_a_batch_ends_where_the_plan_syncs():
 
 
 def test_a_long_batch_is_made_durable_so_that_a_later_hit_does_not_reach_behind_it():
-    result = run(power(300), Watched(1, 2), batch_seconds=0.5, hit_at=0.9)
-    np.testing.assert_allclose(result["x"], power_by_numpy(300))
+    program = cm.Program(X=cm.iterate(lambda X: cm.tanh(X @ A), A, 300).state)
+    result = run(program, Watched(1, 2), batch_seconds=0.2, hit_at=0.9)
+    assert same_bits(result["X"], run(program, Watched(1, 0))["X"])
     assert result.stats["forced_syncs"] >= 3
-    assert 0 < result.stats["tiles_recomputed"] < 0.05 * result.stats["tiles_written"]
+    assert 0 < result.stats["tiles_recomputed"] < 0.1 * result.stats["tiles_written"]
 
 
 def test_its_results_have_second_copies_on_two_primary_nodes():

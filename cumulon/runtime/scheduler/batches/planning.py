@@ -73,7 +73,7 @@ class BatchPlanner:
                 tasks[node].setdefault(job.number, []).append(task)
         ends = (step.loop.verdict for step in self._steps if isinstance(step, LoopEnd))
         matrices = [matrix for matrix in ends if matrix is not None]
-        verdicts = {n: {m: self._read(n, m, [_VERDICT], False) for m in matrices} for n in tasks}
+        verdicts = {n: {m: self._read(n, m, [_VERDICT]) for m in matrices} for n in tasks}
         outputs = {
             matrix: BatchOutput(
                 self._layout.written_layers(matrix),
@@ -107,7 +107,7 @@ class BatchPlanner:
                 by_matrix[matrix].append(box)
             is_primary = node < len(maker.nodes.primaries)
             reads = {
-                m: self._read(node, m, each, is_primary or m in cacheable)
+                m: self._read(node, m, each, is_primary or m in cacheable, job.runs > 1)
                 for m, each in by_matrix.items()
             }
             piece = maker.bare_piece(job, block)._replace(overhead_share=share)
@@ -135,18 +135,20 @@ class BatchPlanner:
                 return self._numbers[address]
         return None
 
-    def _read(self, node: int, matrix: int, boxes: list[Box], cache: bool) -> BatchRead:
+    def _read(
+        self, node: int, matrix: int, boxes: list[Box], cache: bool = False, repeats: bool = False
+    ) -> BatchRead:
         sources = self._sources_of(matrix)
         for source in filter(self._jobs.__contains__, sources):
             self._readers[source] |= {(node, r.start, r.stop, c.start, c.stop) for r, c, _ in boxes}
         # What the batch replaces is not worth keeping.
-        cache = cache and sources == [matrix] and matrix not in self._jobs
+        stays = sources == [matrix] and matrix not in self._jobs
         address, plan_reads = self._nodes[node], self._inventory.plan_reads
         earlier = {
-            instance: [plan_reads(address, instance, box, cache) for box in boxes]
+            instance: [plan_reads(address, instance, box, cache and stays) for box in boxes]
             for instance in self._earlier(matrix)
         }
-        return BatchRead(boxes, earlier)
+        return BatchRead(boxes, earlier, stays and repeats)
 
     def _sources_of(self, matrix: int) -> list[int]:
         """Itself, and those whose instances it may come to name."""

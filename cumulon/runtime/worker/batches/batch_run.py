@@ -19,7 +19,7 @@ from cumulon.runtime.protocol import (
     JobBlock,
     ReplicationTargets,
 )
-from cumulon.runtime.routes import HeldHere, Routes, find_read
+from cumulon.runtime.routes import HeldHere, ReadAgain, Routes, find_read
 from cumulon.runtime.worker.batches.exchange import Place, Sending, awaited_by, relayed_by, sent_by
 from cumulon.runtime.worker.batches.inbox import Wait
 from cumulon.runtime.worker.batches.outbox import Link, Outbox
@@ -41,6 +41,7 @@ class BatchRun:
         self._made: dict[int, int] = {}
         """The template's matrix of each instance that the batch has made and still needs."""
         self._awaited: dict[tuple[int, int], frozenset[Place]] = {}
+        self._earlier: dict[tuple[int, int], Routes] = {}
         self._relayed = {m: relayed_by(self._node, each) for m, each in self._plan.outputs.items()}
         self._sent: dict[tuple[int, int], list[Sending]] = {}
         self._verdicts: list[bool] = []
@@ -127,7 +128,12 @@ class BatchRun:
     def _routes(self, read: BatchRead, instance: int) -> Generator[Wait, None, Routes]:
         """It waits for the tiles that peers are to send."""
         if instance in read.earlier:
-            return read.earlier[instance]
+            if (key := (id(read), instance)) not in self._earlier:
+                # Unless the loop is about to replace it, the next iteration reads it again.
+                if read.is_invariant:
+                    self._tiles.store.keep_fetched(self._tiles.run, instance)
+                self._earlier[key] = list(map(ReadAgain, read.earlier[instance]))
+            return self._earlier[key]
         if (output := self._plan.outputs.get(matrix := self._made[instance])) is None:
             # Every node knows a loop's count and its verdict.
             return [HeldHere(instance, range(1), "add")]

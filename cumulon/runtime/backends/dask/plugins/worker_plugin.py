@@ -239,7 +239,7 @@ class CumulonWorkerPlugin(WorkerPlugin):
             async for sent in tiles_from(comm):
                 tiles = self.agent.tiles_of(run)
                 receive = partial(tiles.receive_in_batch, batch, sent, crosses)
-                await self._disk.call(receive, tiles.receiving_uses_disk(*sent[0]))
+                await self._disk.call(receive, not tiles.has_room_for(sent))
         except TileUnavailable:
             # The rest of the stream must not be taken for calls.
             comm.abort()
