@@ -46,7 +46,7 @@ def omniscient_cost(backtest: cm.Backtest) -> float:
         work_hours = advice.workload.unsynced_hours
         steps = round(work_hours / step_hours), round(limit_hours / step_hours) + 1
         game = Game(*steps, changeover=1, on_demand_price=ON_DEMAND_PRICE / SPOT_PRICE)
-        edges = step_hours * np.arange(game.deadline + 1)
+        edges = np.linspace(0, step_hours * game.deadline, game.deadline + 1)
         capacity = problem.market.sample(
             edges, len(starts_hours), np.random.default_rng(0)
         ).capacity

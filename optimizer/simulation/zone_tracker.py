@@ -49,8 +49,7 @@ class ZoneTracker:
 
     def would_give(self, at: Indices, has_reserve: Mask, least_nodes: int) -> Mask:
         """Whether `ask` would find a zone for each run."""
-        gives: Mask = self._answers(at, has_reserve, least_nodes)[1].any(axis=0)
-        return gives
+        return np.asarray(self._answers(at, has_reserve, least_nodes)[1].any(axis=0))
 
     def ask(
         self,
