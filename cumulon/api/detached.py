@@ -28,10 +28,12 @@ from cumulon.reports.text.run_summaries import bill_summary, run_summary
 from cumulon.reports.text.terminal import as_text
 from cumulon.runtime.outputs import Output
 from cumulon.tiles.errors import CumulonError, RunError, TooLargeError
+from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.formats.writing import SINKS
 from cumulon.tiles.io.locations import locate
 from cumulon.tiles.sources import ArraySource, as_matrix
+from cumulon.tiles.sparse import stored_bytes
 from cumulon.tiles.units import format_bytes, format_dollars
 
 MAX_PACKED_BYTES = 2**30
@@ -49,11 +51,13 @@ class _Packer(pickle.Pickler):
     max_bytes: int
 
     def reducer_override(self, value: Any) -> Any:
-        if not (isinstance(value, WatchedSource) and value.files[0].is_local):
+        if not (isinstance(value, WatchedSource | EntrySource) and value.files[0].is_local):
             return NotImplemented
-        rows, columns = as_matrix(value.shape)
-        self.file_bytes += rows * columns * value.dtype.itemsize
+        rows, columns = shape = as_matrix(value.shape)
+        self.file_bytes += stored_bytes(shape, value.dtype, value.density)
         _check_size(self.file_bytes, self.max_bytes)
+        if isinstance(value, EntrySource):
+            return ArraySource, (value.in_memory().array, value.identity())
         array = value.read((slice(0, rows), slice(0, columns))).reshape(value.shape)
         return ArraySource, (array, value.identity())
 
@@ -126,7 +130,7 @@ async def _start_driver(task: bytes) -> str:
 
 def open_log(program: Program, options: dict[str, Any], name: str) -> RunLog:
     sources = (leaf.source for leaf in program.template.inputs)
-    locations = [source.files[0] for source in sources if isinstance(source, WatchedSource)]
+    locations = [s.files[0] for s in sources if isinstance(s, WatchedSource | EntrySource)]
     if options["workdir"]:
         locations.append(locate(options["workdir"], None))
     return RunLog(f"{options['out'].rstrip('/')}/{name}", locations)

@@ -7,6 +7,7 @@ from typing import Any
 from cumulon.language.matrix import Matrix
 from cumulon.plans.ir.leaves import Input, Loading
 from cumulon.tiles.formats import open_matrix
+from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.options import Columns, Options
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.io.files import PathLike
@@ -104,7 +105,7 @@ def load(
     if (more := len(opened.warnings) - _MAX_WARNINGS) > 0:
         warnings.warn(f"{location}: {more:,} more warnings", RuntimeWarning, stacklevel=2)
     source = opened.source
-    assert isinstance(source, ArraySource | WatchedSource)
+    assert isinstance(source, ArraySource | WatchedSource | EntrySource)
     loading = Loading(
         location.shown if is_url(path) else location.path,
         None if format is None else str(format),

@@ -34,7 +34,9 @@ from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.event_loop import FaultInjector, Totals, event_loop
 from cumulon.runtime.scheduler.job_times import predicted_and_actual
 from cumulon.tiles.errors import BadTypeError, BadValueError, RunError, warn
-from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.formats.entries.repeats import RepeatedEntryError
+from cumulon.tiles.formats.entries.source import EntrySource
+from cumulon.tiles.formats.watched import WatchedFiles
 
 if TYPE_CHECKING:
     from cumulon.runtime.autoscale.replayer import Replayer
@@ -109,6 +111,10 @@ class Execution:
                     coordinator = self._attempt(outputs, observers, on_progress)
                 except TileTooLargeError as error:
                     self._use_smaller_tiles(error.matrix, outputs)
+                except RepeatedEntryError as error:
+                    source = self.layout.template.inputs[error.matrix].source
+                    assert isinstance(source, EntrySource)
+                    raise source.explained(error) from None
         coordinator.counts.hits += self._earlier_hits
         coordinator.counts.restarts = self._restarts
         if replayer:
@@ -252,13 +258,14 @@ class Execution:
 
     def _require_unchanged_files(self) -> None:
         for leaf in self.layout.template.inputs:
-            if isinstance(leaf.source, WatchedSource):
+            if isinstance(leaf.source, WatchedFiles):
                 leaf.source.require_unchanged()
 
 
 def _warnings_of(coordinator: Coordinator) -> list[str]:
     history, stopped = coordinator.history, "the loop did not converge; it stopped at max_iter"
     found = sorted(history.warnings | {f"{origin}: {stopped}" for origin in history.unconverged})
+    found += (warning for each in coordinator.shuffles.values() for warning in each.warnings)
     if len(arithmetics := coordinator.node_types.arithmetics) > 1:
         found.append(
             "the nodes do not all round alike, so another run may differ from this one in its "

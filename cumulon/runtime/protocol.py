@@ -23,8 +23,11 @@ from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.durable.pack import Pack
 from cumulon.runtime.routes import Routes, TileRead
 from cumulon.tiles.errors import CumulonError
+from cumulon.tiles.formats.entries.parts import Part
+from cumulon.tiles.formats.entries.repeats import RepeatRule
+from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.writing import Sink
-from cumulon.tiles.grid import Grid, Index, Overlap, Region, Tile, Tiling
+from cumulon.tiles.grid import Cuts, Grid, Index, Overlap, Region, Tile, Tiling
 from cumulon.tiles.io.traffic import Traffic
 from cumulon.tiles.kernels.merge import Merge
 from cumulon.tiles.pickled_once import PickledOnce
@@ -79,6 +82,50 @@ class Load:
     source: Source | None
     """None if the tiles come along with the command."""
     read_ahead_bytes: float = 0
+
+
+@dataclass(frozen=True)
+class Parse:
+    """Parse some parts of a sparse file, and keep their entries as a piece for each group of tiles
+    and each batch."""
+
+    parts: Sequence[Part]
+    source: EntrySource | None
+    """It is not sent. The driver needs it for a node that cannot read the file."""
+    grid: Grid
+    groups: Cuts
+    wanted_groups: frozenset[int]
+    batch_entries: int
+    first_key: TileKey
+    """A piece's key has its batch as the row, and its group as the column."""
+    labels: list[TileKey]
+    keeper: str
+    """The node that holds the labels."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"source": None}
+
+
+class ParseReport(NamedTuple):
+    pieces: list[TileKey]
+    """Of all groups, wanted or not."""
+    tiles: Tile
+    """The numbers of those that got entries."""
+    entries: Tile
+    listed: list[int]
+    """The entries that each part lists."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assemble(Load):
+    """Make tiles of one group from its pieces."""
+
+    pieces: list[tuple[TileKey, str]]
+    """Each with its holder, in the order of the file."""
+    dtype: np.dtype[Any]
+    rule: RepeatRule
+    most_entries: int
+    """That the task may hold."""
 
 
 class PersistedInput(NamedTuple):
@@ -283,6 +330,7 @@ class RemoveNode:
 
 Work = (
     Load
+    | Parse
     | LoadPersisted
     | KeepSpare
     | Restore
@@ -341,6 +389,9 @@ class Finished:
     held: Held = field(default_factory=dict)
     spares: Held = field(default_factory=dict)
     """After a `LoadPersisted`."""
+    parsed: ParseReport | None = None
+    repeats: Sequence[int] = ()
+    """After an `Assemble`: how many entries of each tile repeated another."""
     verdict: bool | None = None
     sent_bytes: int = 0
     """The results that a transient node has sent to the primary store."""

@@ -18,13 +18,14 @@ from cumulon.plans.lowering.jobs import INNER, Job, JobAxes, Read
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.layout import Layout, Split, read_factors_of
 from cumulon.plans.resources import Machine
+from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.reading.file_layout import (
     MAX_STREAM_BYTES,
     FileLayout,
     ReadCost,
     Sizes,
 )
-from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.formats.watched import WatchedFiles, WatchedSource
 from cumulon.tiles.grid import Grid, Index, Mask, Tiling, even_cuts
 
 RETILING_RATIO = 1.25
@@ -78,8 +79,13 @@ def local_inputs(template: Template) -> dict[int, int]:
         matrix: template.matrices[matrix].nbytes
         for matrix, leaf in enumerate(template.inputs)
         if leaf.source is not None
-        and (not isinstance(leaf.source, WatchedSource) or leaf.source.files[0].is_local)
+        and (not isinstance(leaf.source, WatchedFiles) or leaf.source.files[0].is_local)
     }
+
+
+def parsed_inputs(template: Template) -> list[EntrySource]:
+    """The sparse files that the nodes parse, and sort into tiles."""
+    return [leaf.source for leaf in template.inputs if isinstance(leaf.source, EntrySource)]
 
 
 def streamable_inputs(template: Template) -> set[int]:
@@ -126,7 +132,7 @@ def file_layout(
             Sizes.within(memory_bytes),
             stored.nbytes / max(math.prod(stored.shape), 1),
         )
-        if isinstance(source, WatchedSource):
+        if isinstance(source, WatchedSource | EntrySource):
             known[key] = source.file_layout(sizes)
         else:
             known[key] = FileLayout.of_cells(stored.shape, itemsize, "C", False, sizes)
@@ -147,6 +153,8 @@ def loading_cost(
 ) -> ReadCost:
     """Of an input that is loaded by at most so many tasks."""
     file, grid = file_layout(layout.template, matrix, memory_bytes), layout.grid(matrix)
+    if isinstance(layout.template.inputs[matrix].source, EntrySource):
+        return ReadCost(math.ceil(file.stored_bytes / file.request_bytes), file.stored_bytes)
     # The groups do not depend on a node's memory.
     return _loading_cost(file, file_layout(layout.template, matrix), grid, tasks)
 

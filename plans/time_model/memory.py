@@ -10,11 +10,12 @@ import numpy as np
 
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.bounded_evaluation import sparse_steps
-from cumulon.plans.physical.input_access import stream_bytes, streamable_inputs
+from cumulon.plans.physical.input_access import parsed_inputs, stream_bytes, streamable_inputs
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.job_cases import JobCases
 from cumulon.plans.time_model.traffic import MAX_UPLOADS_PER_NODE, PACK_BYTES
+from cumulon.tiles.formats.entries.sorting import SORTING_BYTES
 from cumulon.tiles.formats.writing import region_bytes
 from cumulon.tiles.grid import Floats, Mask
 
@@ -63,7 +64,9 @@ def _moving_bytes(template: Template, machine: Machine) -> float:
         m.nbytes for m, s in zip(template.matrices, sources, strict=False) if s and s.on_driver
     )
     written = max(template.matrices[matrix].nbytes for matrix in template.outputs.values())
+    parsed = sum(source.entries for source in parsed_inputs(template))
     return max(
+        min(TASK_MARGIN_RATIO * machine.task_memory_bytes, SORTING_BYTES * parsed),
         min(SENT_BYTES_PER_SLOT, sent),
         4 * min(region_bytes(machine.task_memory_bytes), written),
         stream_bytes(machine) * any(not (source and source.on_driver) for source in sources),

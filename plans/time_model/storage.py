@@ -9,6 +9,7 @@ from cumulon.plans.disks import HEADROOM_RATIO, USUAL_TILE_DISK_BYTES, Storage, 
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.input_access import (
     is_faster_from_disk,
+    parsed_inputs,
     spent_inputs,
     spool_bytes,
     streamed_inputs,
@@ -18,6 +19,7 @@ from cumulon.plans.physical.output_access import streamed_output
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.memory import spare_task_bytes, working_bytes
 from cumulon.tiles.errors import TooLargeError
+from cumulon.tiles.formats.entries.sorting import PIECE_BYTES
 from cumulon.tiles.grid import Tiling
 from cumulon.tiles.units import format_bytes, format_shape
 
@@ -92,7 +94,10 @@ def live_bytes(
     freed, positions = last + 1, len(template.script) + 3
     freed[list(spent)] -= 1
     change = np.bincount(made, nbytes, positions) - np.bincount(freed, nbytes, positions)
-    return float(change.cumsum().max())
+    held = change.cumsum()
+    # A sparse file's pieces are kept until all its tiles are made.
+    held[0] += PIECE_BYTES * sum(source.entries for source in parsed_inputs(template))
+    return float(held.max())
 
 
 def resident_bytes(layout: Layout, result_copies: int = 1, streamed: Collection[int] = ()) -> float:

@@ -77,6 +77,12 @@ def test_the_memory_benchmarks_run_and_agree_with_scipy(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_large_graph_has_the_scores_that_scipy_gives():
+    figures = quick_as_a_script("large_graph")
+    assert figures["3,000,000 lines"]["error"] + figures["a tenth of the lines"]["error"] < 1e-12
+
+
+@pytest.mark.slow
 def test_the_accuracy_benchmark_times_a_planned_run():
     (times,) = quick("accuracy")["tuning_one_node"]["seconds"].values()
     assert min(times["predicted"], *times["actual"]) > 0

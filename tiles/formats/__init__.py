@@ -3,9 +3,11 @@
 import importlib
 import re
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cumulon.tiles.errors import BadValueError, FileError
+from cumulon.tiles.formats.conventions import PARQUET_EXTENSIONS
+from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.opened import FileSource, OpenedMatrix
 from cumulon.tiles.formats.options import Options, listed
 from cumulon.tiles.formats.versions import with_versions
@@ -32,11 +34,11 @@ FORMATS = {
     "npz": Format("binary.npz", ("npz",), ("array",)),
     "mtx": Format("text.matrix_market", ("mtx", "mm"), (), True),
     "csv": Format("text.delimited", ("csv", "tsv"), _CSV, True),
-    "parquet": Format("binary.parquet", ("parquet", "parq", "pq"), ("columns",)),
+    "parquet": Format("binary.parquet", PARQUET_EXTENSIONS, ("columns",)),
     "zarr": Format("binary.zarr_arrays", ("zarr",), ("array",)),
     "svmlight": Format("text.svmlight", ("svmlight", "svm", "libsvm"), _SVMLIGHT, True),
-    "edges": Format("text.pair_matrix", ("edges", "edgelist"), _PAIRS, True, "open_edges"),
-    "triplets": Format("text.pair_matrix", ("triplets",), _PAIRS, True, "open_triplets"),
+    "edges": Format("pairs.matrix", ("edges", "edgelist"), _PAIRS, True, "open_edges"),
+    "triplets": Format("pairs.matrix", ("triplets",), _PAIRS, True, "open_triplets"),
 }
 _BY_EXTENSION = {ext: name for name, format in FORMATS.items() for ext in format.extensions}
 _CHOICES = f"pass format= with one of {', '.join(map(repr, [*FORMATS, 'tsv']))}"
@@ -70,10 +72,12 @@ def open_matrix(location: Location, format: str | None, options: Options) -> Ope
     module = importlib.import_module(f"{__name__}.{FORMATS[name].module}")
     files, version = with_versions(files)
     opened: OpenedMatrix = getattr(module, FORMATS[name].function)(location, files, options)
+    watched: dict[str, Any] = {"files": tuple(files), "options": given, "version": version}
     if isinstance(opened.source, FileSource):
         is_cheap = name == "npy" and location.is_local
-        watched = WatchedSource(opened.source, tuple(files), given, version, is_cheap)
-        opened = replace(opened, source=watched)
+        return replace(opened, source=WatchedSource(opened.source, is_cheap, **watched))
+    if isinstance(opened.source, EntrySource):
+        return replace(opened, source=replace(opened.source, **watched))
     return opened
 
 
@@ -96,15 +100,16 @@ def _find_files(location: Location, name: str | None) -> tuple[str, list[Locatio
         raise FileError(f"{location} is a folder with no files of a known format; {_CHOICES}")
     if name is None:
         raise BadValueError(f"cannot tell the format of {location}; {_CHOICES}")
-    if name in found:
-        others = [file.name for file in files if _BY_EXTENSION.get(file.extension) != name]
+    stored_as = "parquet" if name in ("edges", "triplets") and "parquet" in found else name
+    if stored_as in found:
+        others = [file.name for file in files if _BY_EXTENSION.get(file.extension) != stored_as]
         if others := [other for other in others if not _DOCUMENT.fullmatch(other)]:
             raise BadValueError(
                 f"{location} also has {listed(others)}, which may hold rows but are not named as "
-                f"files of the format {name!r}; {_USE_A_GLOB}"
+                f"files of the format {stored_as!r}; {_USE_A_GLOB}"
             )
-        files = [file for file in files if _BY_EXTENSION.get(file.extension) == name]
-    if FORMATS[name].is_text:
+        files = [file for file in files if _BY_EXTENSION.get(file.extension) == stored_as]
+    if FORMATS[stored_as].is_text:
         # Spark and Hadoop write an empty file for each partition with no rows.
         files = [file for file in files if file.size_bytes] or files
     return name, files

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+PARQUET_EXTENSIONS = ("parquet", "parq", "pq")
 PARQUET_MANIFEST = "_cumulon.json"
 """Describes an output. Parquet tools skip names that start with "_"."""
 PARQUET_MANIFEST_VERSION = 2

@@ -22,7 +22,7 @@ from cumulon.tiles.sources import ArraySource, Source, as_matrix
 from cumulon.tiles.sparse import as_csr, is_sparse, whole_sparse
 
 _ONE_READ_BYTES = 2**26
-_STACKING_ADVICE = "It is stacked with files of another dtype; load it on its own"
+STACKING_ADVICE = "It is stacked with files of another dtype; load it on its own"
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class WidenedSource(FileSource):
         if (place := first_rounded(values := block.values)) is not None:
             column = block.column + place % values.shape[1]
             name = column if self.names is None else self.names[column]
-            raise rounding_error(self.file, name, values.flat[place], _STACKING_ADVICE)
+            raise rounding_error(self.file, name, values.flat[place], STACKING_ADVICE)
         return block
 
 
@@ -163,14 +163,18 @@ def stack_files(
     )
 
 
+def check_width(file: Location, width: int, first_file: Location, first_width: int) -> None:
+    if width != first_width:
+        raise BadValueError(
+            f"cannot stack {file}, of {width:,} columns, under {first_file}, of {first_width:,}"
+        )
+
+
 def _check_alike(parts: Sequence[tuple[Location, OpenedMatrix]]) -> None:
     first_file, first = parts[0]
     width = as_matrix(first.source.shape)[1]
     for file, part in parts[1:]:
-        if (other := as_matrix(part.source.shape)[1]) != width:
-            raise BadValueError(
-                f"cannot stack {file}, of {other:,} columns, under {first_file}, of {width:,}"
-            )
+        check_width(file, as_matrix(part.source.shape)[1], first_file, width)
         if first.column_labels is None or part.column_labels is None:
             continue
         for expected, found in zip(first.column_labels, part.column_labels, strict=True):
@@ -193,7 +197,7 @@ def _checked_as(dtype: np.dtype[Any], file: Location, part: OpenedMatrix) -> Sou
     values = source.array if entries is None else entries.data
     if (place := first_rounded(values)) is not None:
         column = place % as_matrix(source.shape)[1] if entries is None else int(entries.col[place])
-        raise rounding_error(file, column, values.flat[place], _STACKING_ADVICE)
+        raise rounding_error(file, column, values.flat[place], STACKING_ADVICE)
     return source
 
 

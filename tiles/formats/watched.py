@@ -1,7 +1,7 @@
 """Notices when the files behind a source change."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -18,20 +18,53 @@ from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import as_matrix
 
 SAMPLED_BLOCKS, SAMPLED_EDGE = 16, 512
+_NO_VERSION = Version((), "")
 
 
-@dataclass(frozen=True)
-class WatchedSource(FileSource):
-    """Tiles are read at any time, and again after a loss. They must all be of one version.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WatchedFiles:
+    """Nodes read them at any time, and again after a loss. They must all be of one version.
 
     Each read checks the file that it reads. This checks them all, and identifies them.
     """
 
-    source: FileSource
-    files: tuple[Location, ...]
-    options: dict[str, Any]
+    files: tuple[Location, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
     """Those that `cm.load` was given."""
-    version: Version
+    version: Version = _NO_VERSION
+
+    def identity(self) -> str:
+        facts = sorted(self.options.items()), self._contents_hash()
+        return xxhash.xxh3_128_hexdigest(repr(facts).encode())
+
+    def require_found(self) -> None:
+        """Check that this process can read the files that `cm.load` found."""
+        # Every node would take long to ask about every remote file, which the driver does anyway.
+        if self.files[0].is_local:
+            self.require_unchanged()
+        else:
+            self._read_a_little()
+
+    def require_unchanged(self) -> None:
+        version = with_versions(self.files)[1]
+        for file, then, now in zip(self.files, self.version.stamps, version.stamps, strict=True):
+            if then != now:
+                raise file.changed()
+        if version != self.version:
+            raise self.files[0].changed()
+
+    def _contents_hash(self) -> str:
+        return identity_of(self.files)
+
+    def _read_a_little(self) -> None:
+        read_range(self.files[0], 0, 1)
+
+
+@dataclass(frozen=True)
+class WatchedSource(WatchedFiles, FileSource):
+    """A dense matrix, any region of which can be read from its files."""
+
+    source: FileSource
     rereads_cheaply: bool
 
     @property
@@ -48,29 +81,20 @@ class WatchedSource(FileSource):
     def file_layout(self, sizes: Sizes) -> FileLayout:
         return self.source.file_layout(sizes)
 
-    def identity(self) -> str:
-        contents = self._sample_values() if self._is_unlisted else identity_of(self.files)
-        return xxhash.xxh3_128_hexdigest(repr((sorted(self.options.items()), contents)).encode())
+    def require_unchanged(self) -> None:
+        super().require_unchanged()
+        if self._is_unlisted and self._first_values != self._sample_values():
+            raise self.files[0].changed()
 
-    def require_found(self) -> None:
-        """Check that this process can read the files that `cm.load` found."""
-        # Every node would take long to ask about every remote file, which the driver does anyway.
-        if (first := self.files[0]).is_local:
-            self.require_unchanged()
-        elif first.is_folder:
+    def _contents_hash(self) -> str:
+        return self._sample_values() if self._is_unlisted else super()._contents_hash()
+
+    def _read_a_little(self) -> None:
+        if self.files[0].is_folder:
             rows, columns = (slice(0, min(length, 1)) for length in as_matrix(self.shape))
             self.read((rows, columns))
         else:
-            read_range(first, 0, 1)
-
-    def require_unchanged(self) -> None:
-        version = with_versions(self.files)[1]
-        for file, then, now in zip(self.files, self.version.stamps, version.stamps, strict=True):
-            if then != now:
-                raise file.changed()
-        is_same = not self._is_unlisted or self._first_values == self._sample_values()
-        if version != self.version or not is_same:
-            raise self.files[0].changed()
+            super()._read_a_little()
 
     @property
     def _is_unlisted(self) -> bool:

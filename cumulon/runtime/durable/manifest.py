@@ -12,6 +12,7 @@ from cumulon.plans.ir.leaves import Input
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.plan import Plan
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.io.files import format_document, parse_document
 from cumulon.tiles.io.locations import Location
@@ -23,6 +24,7 @@ _V1_OPTIONS = (
     *("columns", "header", "delimiter", "decimal", "thousands", "skip_rows", "keep_empty_rows"),
     *("encoding", "relabel", "duplicates", "zero_based", "n_features", "array"),
 )
+_V1_MAX_SPARSE_FILE_BYTES = 2**30
 _V1_FILE_FACTS = ("size", "mtime", "ETag", "etag", "generation")
 
 
@@ -89,6 +91,9 @@ def matching_manifest(text: bytes, workdir: str, identity: RunIdentity) -> Manif
 
 def _v1_identity(source: InputSource) -> str:
     """Version 1 knew a file by the options of `cm.load`, and by its size and time or tag."""
+    if isinstance(source, EntrySource) and source.stored_bytes <= _V1_MAX_SPARSE_FILE_BYTES:
+        # It knew a sparse file by its matrix, which the driver held.
+        return source.in_memory().identity()
     if not isinstance(source, WatchedSource):
         return source.identity()
     options = ", ".join(f"{name}={source.options.get(name)!r}" for name in _V1_OPTIONS)

@@ -56,6 +56,7 @@ from cumulon.runtime.scheduler.stage_tasks import collections, tasks_of
 from cumulon.runtime.scheduler.stages import Stage, StageKind, StageSequence
 from cumulon.runtime.scheduler.task_times import Setting, TaskTimes
 from cumulon.runtime.scheduler.tasks.maker import TaskMaker
+from cumulon.runtime.scheduler.tasks.shuffle import Shuffles
 from cumulon.runtime.scheduler.tasks.task import Task
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Index
@@ -98,6 +99,7 @@ class Coordinator:
         self._uploads = Uploads(run, self._dispatcher, config, self.verdicts)
         self._evacuation = Evacuation(self._dispatcher, self._uploads, config)
         self._writes = OutputWrites(layout, config.sinks or {}, config.streamed_output)
+        self.shuffles = Shuffles(layout, config, self._dispatcher.drop)
         self._counters = RunCounters(run)
         self._progress = Progress(layout, config.syncs, nodes)
         self._batcher = Batcher(splitter, config, self.counts)
@@ -270,6 +272,8 @@ class Coordinator:
         if self._evacuation and isinstance(event, Finished):
             counts.tiles_saved += self._evacuation.finished(event.attempt)
         self._counters.count_task(node.role, flops, event.crossed_bytes)
+        if task.on_finished and isinstance(event, Finished):
+            task.on_finished(node.address, event)
         if isinstance(event, Interrupted):
             self._interrupted(event)
         elif event.spares and node.address not in self._tasks.nodes.primaries:
@@ -443,6 +447,7 @@ class Coordinator:
         ]
 
     def _plan_recovery(self) -> None:
+        self.shuffles.take_pieces(self._surveys)
         self._reset_inventory(self._regrouped())
         tile_sets = [
             (address, TileSet(instance, tuple(tiles.T)))
@@ -481,7 +486,7 @@ class Coordinator:
         self.inventory = Inventory(
             run, nodes, self._uploads.stored, streamed, self._writes.delivered, uses_bucket
         )
-        self._tasks = TaskMaker(run, self.inventory, nodes, self._config)
+        self._tasks = TaskMaker(run, self.inventory, nodes, self._config, self.shuffles)
         self._retention = Retention(self.history, self.inventory, self._shortcuts)
 
     def _regrouped(self) -> Layout:
@@ -495,6 +500,8 @@ class Coordinator:
         if surveys := self._last_surveys:
             self._last_surveys = {}
             return self._tasks.second_copies(surveys)
+        if loads := self.shuffles.next_tasks():
+            return loads
         if restores := self._restores:
             self._restores = []
             return restores

@@ -16,6 +16,7 @@ from cumulon.runtime.durable.outage import is_outage
 from cumulon.runtime.durable.store import DurableStore
 from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.protocol import (
+    Assemble,
     Batch,
     Collect,
     Command,
@@ -32,6 +33,7 @@ from cumulon.runtime.protocol import (
     Load,
     LoadPersisted,
     Outcome,
+    Parse,
     PersistedInput,
     ReadCondition,
     ReplicationTargets,
@@ -51,6 +53,7 @@ from cumulon.runtime.worker.run_tiles import (
     RunTiles,
     TileUnavailable,
 )
+from cumulon.runtime.worker.shuffle import assemble_tiles, parse_on_node
 from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.errors import CumulonError, RunError
 from cumulon.tiles.formats.streaming import TileStream
@@ -163,6 +166,10 @@ class NodeAgent:
     ) -> Finished | Interrupted:
         finished, targets = partial(Finished, command.attempt), command.targets
         match command.work:
+            case Parse():
+                return finished(parsed=parse_on_node(self.address, tiles, command.work))
+            case Assemble():
+                return finished(repeats=assemble_tiles(tiles, command.work, targets))
             case Load():
                 self._load(tiles, command.work, uploads, targets)
             case LoadPersisted(inputs):
@@ -244,11 +251,12 @@ class NodeAgent:
     def _load(
         self, tiles: RunTiles, load: Load, uploads: Sequence[AnyTile], targets: ReplicationTargets
     ) -> None:
-        source, regions = load.source, [load.grid.region(k.row, k.column) for k in load.keys]
-        if source is None:
+        if (source := load.source) is None:
             for key, tile in zip(load.keys, uploads, strict=True):
                 tiles.put(key, tile, targets)
-        elif isinstance(source, WatchedSource) and source.rereads_cheaply and not targets.mirror:
+            return
+        regions = [load.grid.region(key.row, key.column) for key in load.keys]
+        if isinstance(source, WatchedSource) and source.rereads_cheaply and not targets.mirror:
             # Such a file serves as its own spill, and one too large to hold is read on demand.
             fits = math.prod(source.shape) * source.dtype.itemsize < self._memory.memory_bytes
             for key, region in zip(load.keys, regions, strict=True):

@@ -97,7 +97,9 @@ def test_matrix_market_as_users_save_it(text, expected, tmp_path):
         (GENERAL.replace("general", "symmetric") + "2 3 1\n1 1 5\n", "not square"),
         ("1 2 3\n", "damaged"),
         (GENERAL.replace("real", "complex") + "1 1 1\n1 1 1 1\n", "complex"),
-        (GENERAL + "9 9 99999999999\n", "limit"),
+        (GENERAL + "9 9 99999999999\n", "should have 99,999,999,999 entries"),
+        (GENERAL + "99999999999 9 0\n", "limit"),
+        (GENERAL.replace("coordinate", "array") + "99999 99999\n", "limit"),
     ],
 )
 def test_a_damaged_matrix_market_file_gives_no_partial_matrix(text, cause, tmp_path):

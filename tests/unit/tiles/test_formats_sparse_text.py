@@ -6,7 +6,8 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 import cumulon as cm
-from cumulon.tiles.formats.text import streams
+from cumulon.tiles.formats import limits
+from cumulon.tiles.formats.text import blocks
 from tests.unit.tiles.loading import assert_holds, dense, load_quietly, saved, source_of
 
 CHAIN = [[0, 1, 0], [0, 0, 1], [0, 0, 1]]
@@ -236,7 +237,7 @@ def test_a_bad_line_is_reported_with_its_place(format, text, options, cause, tmp
     ("format", "line"), [("triplets", "{0} {0} 1\n"), ("edges", "{0} {0}\n"), ("svm", "1 1{0}:1\n")]
 )
 def test_lines_are_counted_across_blocks(format, line, monkeypatch, tmp_path):
-    monkeypatch.setattr(streams, "BLOCK_CHARS", 50)
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 50)
     text = "# c\n" * 30 + "".join(map(line.format, range(100)))
     assert load_quietly(saved(tmp_path, text), format).shape[0] == 100
     with pytest.raises(ValueError, match="line 131"):
@@ -244,15 +245,10 @@ def test_lines_are_counted_across_blocks(format, line, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["mtx", "edges", "triplets", "svmlight"])
-def test_too_much_text_is_refused_unread(format, monkeypatch, tmp_path):
-    with (tmp_path / "huge").open("wb") as file:
-        file.truncate(2**30 + 1)
-    with pytest.raises(MemoryError, match=r"limit.*1 GiB"):
-        cm.load(tmp_path / "huge", format)
-    monkeypatch.setattr(streams, "MAX_TEXT_BYTES", 1000)
-    for content in (gzip.compress(b"1 1 1\n" * 1000), gzip.compress(b"1 1 1\n" * 100) * 10):
-        with pytest.raises(MemoryError, match="limit"):
-            cm.load(saved(tmp_path, content, "a.gz"), format)
+def test_a_line_without_end_is_refused(format, monkeypatch, tmp_path):
+    monkeypatch.setattr(blocks, "MAX_LINE_CHARS", 1000)
+    with pytest.raises(ValueError, match=r"a\.gz.*a line of more than"):
+        cm.load(saved(tmp_path, gzip.compress(b"1 " * 1000), "a.gz"), format)
 
 
 @pytest.mark.parametrize(

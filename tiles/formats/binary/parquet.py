@@ -26,33 +26,36 @@ from cumulon.tiles.sources import ArraySource, Source
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
-    is_one_file = files[0].path == location.path
-    if not is_one_file and location.child("_delta_log").exists():
-        raise BadValueError(
-            f"{location} is a Delta table, whose files include deleted rows; export it as Parquet"
-        )
+    refuse_delta_table(location, files)
     parts: dict[str, Part] = {}
 
     def open_one(file: Location) -> OpenedMatrix:
-        with _parquet_file(file) as table:
+        with parquet_file(file) as table:
             parts[file.path] = _as_part(table)
             return _open_parquet(file, table, options)
 
     opened = stack_files(files, open_one, is_brief=True)
-    if is_one_file:
+    if files[0].path == location.path:
         return opened
     folders = [file.parent for file in files if re.fullmatch(r"part-\d+\.parquet", file.name)]
     for folder in {folder.path: folder for folder in folders}.values():
         if manifest := read_manifest(folder):
             check_parts(folder, manifest, lambda file: parts.get(file.path) or _read_part(file))
     if options.columns is None:
-        _refuse_partition_columns(location, files, opened.column_labels)
+        refuse_partition_columns(location, files, opened.column_labels)
         if manifest := read_manifest(location):
             return _as_written(location, manifest, opened.source)
     return opened
 
 
-def _refuse_partition_columns(location: Location, files: list[Location], labels: Any) -> None:
+def refuse_delta_table(location: Location, files: list[Location]) -> None:
+    if files[0].path != location.path and location.child("_delta_log").exists():
+        raise BadValueError(
+            f"{location} is a Delta table, whose files include deleted rows; export it as Parquet"
+        )
+
+
+def refuse_partition_columns(location: Location, files: list[Location], labels: Any) -> None:
     """A partitioned table keeps some columns only in the names of its folders, as year=2024/."""
     named = location.path.rstrip("/").split("/")
     keys = {
@@ -81,7 +84,7 @@ def _as_written(folder: Location, manifest: Manifest, table: Source) -> OpenedMa
 
 
 def _read_part(file: Location) -> Part:
-    with file.reading(), _parquet_file(file) as table:
+    with file.reading(), parquet_file(file) as table:
         return _as_part(table)
 
 
@@ -99,7 +102,7 @@ def _open_parquet(file: Location, table: Any, options: Options) -> OpenedMatrix:
     return OpenedMatrix(source, None, np.array(labels, object), (warning,) if with_nulls else ())
 
 
-def _parquet_file(file: Location) -> Any:
+def parquet_file(file: Location) -> Any:
     # With a buffer, PyArrow reads a page at a time and not a whole row group.
     return pq.ParquetFile(
         FetchedFile(file), buffer_size=2**20, pre_buffer=False, page_checksum_verification=True

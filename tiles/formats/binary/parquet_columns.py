@@ -46,6 +46,12 @@ class Column(NamedTuple):
         return [f"{self.name}[{index}]" for index in range(self.list_length)]
 
 
+def data_positions(schema: Any) -> list[int]:
+    """Of all columns but the index of a DataFrame."""
+    index = [*(schema.pandas_metadata or {}).get("index_columns", []), "__index_level_0__"]
+    return [position for position, name in enumerate(schema.names) if name not in index]
+
+
 def describe_columns(file: Location, table: Any, options: Options) -> list[Column]:
     """The chosen columns of a ParquetFile; by default, all but the index of a DataFrame."""
     schema = table.schema_arrow
@@ -53,9 +59,7 @@ def describe_columns(file: Location, table: Any, options: Options) -> list[Colum
     if len(set(names)) < len(names):
         raise BadValueError(f"the matrix file {file} has several columns of the same name")
     if options.columns is None:
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        index = [*index, "__index_level_0__"]
-        positions = [position for position, name in enumerate(names) if name not in index]
+        positions = data_positions(schema)
     else:
         positions = options.chosen_columns(names, len(names), file)
     leaves = np.cumsum([0, *map(_leaf_count, schema.types)]).tolist()

@@ -3,14 +3,12 @@
 import codecs
 import gzip
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
-from cumulon.tiles.errors import BadValueError, TooLargeError
-from cumulon.tiles.formats.limits import MAX_TEXT_BYTES
+from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.io.locations import Location
-from cumulon.tiles.units import format_bytes
 
 BLOCK_CHARS = 4 * 2**20
 MAX_LINE_CHARS = 2**28
@@ -18,11 +16,7 @@ MAX_LINE_CHARS = 2**28
 
 @contextmanager
 def open_text(
-    file: Location,
-    encoding: str | None,
-    skip_lines: int = 0,
-    errors: str = "strict",
-    content: IO[bytes] | None = None,
+    file: Location, encoding: str | None, skip_lines: int = 0, content: IO[bytes] | None = None
 ) -> Iterator[IO[str]]:
     """Unzipped if the name says so, and with every kind of line end as "\\n".
 
@@ -33,23 +27,31 @@ def open_text(
         if file.is_gzipped:
             raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
         is_utf_8 = codecs.lookup(encoding or "utf-8").name == "utf-8"
-        stream = io.TextIOWrapper(raw, "utf-8-sig" if is_utf_8 else encoding, errors)
+        stream = io.TextIOWrapper(raw, "utf-8-sig" if is_utf_8 else encoding)
         try:
             stack.enter_context(stream)
             while skip_lines and _read_line(stream):
                 skip_lines -= 1
             yield stream
         except UnicodeError:
-            raise BadValueError(
-                f"the matrix file {file} is not {encoding or 'UTF-8'} text. Pass encoding=, such "
-                "as 'cp1252' or 'utf-16'; if it is gzipped, its name must end in .gz"
-            ) from None
+            raise encoding_error(file, encoding) from None
+
+
+def encoding_error(file: Location, encoding: str | None) -> BadValueError:
+    return BadValueError(
+        f"the matrix file {file} is not {encoding or 'UTF-8'} text. Pass encoding=, such as "
+        "'cp1252' or 'utf-16'; if it is gzipped, its name must end in .gz"
+    )
+
+
+def long_line_error() -> ValueError:
+    return ValueError(f"it has a line of more than {MAX_LINE_CHARS:,} characters")
 
 
 def _read_line(stream: IO[str]) -> str:
     line = stream.readline(MAX_LINE_CHARS)
     if len(line) == MAX_LINE_CHARS:
-        raise ValueError(f"it has a line of more than {MAX_LINE_CHARS:,} characters")
+        raise long_line_error()
     return line
 
 
@@ -62,25 +64,3 @@ def read_block(stream: IO[str], chars: int) -> str:
         quotes += line.count('"')
         extra_chars += len(line)
     return "".join(pieces)
-
-
-class TextLimit:
-    """Limits the total text of a matrix that the driver holds in memory."""
-
-    def __init__(self, location: Location, files: Sequence[Location]) -> None:
-        self._location = location
-        self._read_bytes = 0
-        self._check(sum(file.size_bytes for file in files))
-
-    def blocks(self, stream: IO[str]) -> Iterator[str]:
-        while block := read_block(stream, BLOCK_CHARS):
-            self._read_bytes += len(block)
-            self._check(self._read_bytes)
-            yield block
-
-    def _check(self, text_bytes: int) -> None:
-        if text_bytes > MAX_TEXT_BYTES:
-            raise TooLargeError(
-                f"the matrix file {self._location} is larger than the limit for its format of "
-                f"{format_bytes(MAX_TEXT_BYTES)} of text. Save it as .npz, or if dense as .npy"
-            )

@@ -1,52 +1,89 @@
 """svmlight and LIBSVM files. The label is column 0, and the features follow."""
 
 import re
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.sparse import csr_array, hstack
 
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.formats.entries.parts import Entries, Labels, Part, map_in_threads
+from cumulon.tiles.formats.entries.repeats import RepeatRule
+from cumulon.tiles.formats.entries.source import EntrySource, SmallList, add_part
 from cumulon.tiles.formats.opened import OpenedMatrix, check_sparse_shape
 from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.text.blocks import TextBlock, scan
 from cumulon.tiles.formats.text.number_style import REAL, NumberStyle
-from cumulon.tiles.formats.text.streams import TextLimit, open_text
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.io.locations import Location
-from cumulon.tiles.sources import ArraySource
 
 _QUERY_ID = r"qid:-?\d+"
 _ROW = rf"{REAL}([ \t]+{_QUERY_ID})?([ \t]+[0-9]{{1,18}}:{REAL})*"
-_ZERO_BASED_COMMENT = "# Column indices are zero-based\n"
+_ZERO_BASED_COMMENT = b"# Column indices are zero-based\n"
 """scikit-learn writes this line if it is given a comment."""
+_HEAD_BYTES = 2**16
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
-    limit = TextLimit(location, files)
-    blocks = [_parse("", 1, location, True)]
-    for file in files:
-        with file.reading(), open_text(file, options.encoding) as stream:
-            line, zero_based = 1, options.zero_based
-            for text in limit.blocks(stream):
-                if zero_based is None:
-                    zero_based = _ZERO_BASED_COMMENT in text
-                blocks.append(_parse(text, line, file, zero_based))
-                line += text.count("\n")
-    labels, lengths, indices, values = map(np.concatenate, zip(*blocks, strict=True))
-    needed = int(indices.max(initial=-1)) + 1
+    """One pass checks every line, and finds the shape and the first row of each part."""
+
+    def parse(given: tuple[TextBlock, bool]) -> tuple[TextBlock, bool, Entries, int]:
+        with given[0].stretch.file.reading():
+            return *given, *_entries(*given)
+
+    parts, kept, height, needed = list[Part](), SmallList(), 0, 0
+    blocks = (block for file in files for block in _blocks(file, options))
+    for block, zero_based, entries, rows in map_in_threads(parse, blocks):
+        # Lines of zeros have no entries, but move the rows below them in a gzipped file.
+        add_part(parts, Part(block.stretch, _Parser(zero_based, height), len(entries.rows) or rows))
+        kept.add(entries._replace(rows=entries.rows + height), len(entries.rows))
+        height, needed = height + rows, max(needed, int(entries.columns.max(initial=0)))
     width = needed if options.n_features is None else options.n_features
     if width < needed:
         raise BadValueError(
             f"the matrix file {location} has {needed:,} features, and n_features is {width:,}"
         )
-    check_sparse_shape(location, (len(labels), width + 1))
-    starts = np.cumsum(np.append(0, lengths), dtype=np.int32)
-    features = csr_array((values, indices.astype(np.int32), starts), shape=(len(labels), width))
-    matrix: Any = hstack([csr_array(labels[:, None]), features], format="csr")
-    matrix.sort_indices()
-    return OpenedMatrix(ArraySource(matrix))
+    check_sparse_shape(location, shape := (height, width + 1))
+    source = EntrySource(shape, np.dtype(float), tuple(parts), RepeatRule(str(location)))
+    return OpenedMatrix(source.held(kept)[0] if kept.is_complete else source)
+
+
+def _blocks(file: Location, options: Options) -> Iterator[tuple[TextBlock, bool]]:
+    """Each with whether the file's indices start at 0."""
+    with file.reading():
+        blocks, head = scan(file, options.encoding), list[TextBlock]()
+        while sum(len(b.data) for b in head) < _HEAD_BYTES and (block := next(blocks, None)):
+            head.append(block)
+        if (zero_based := options.zero_based) is None:
+            zero_based = any(_ZERO_BASED_COMMENT in block.data for block in head)
+        yield from ((block, zero_based) for block in chain(head, blocks))
+
+
+class _Parser(NamedTuple):
+    zero_based: bool
+    first_row: int
+
+    def entries(self, blocks: Iterable[TextBlock], labels: Labels) -> Iterator[Entries]:
+        top = self.first_row
+        for block in blocks:
+            entries, rows = _entries(block, self.zero_based)
+            yield entries._replace(rows=entries.rows + top)
+            top += rows
+
+
+def _entries(block: TextBlock, zero_based: bool) -> tuple[Entries, int]:
+    """With rows that count from the block's first; and the number of rows."""
+    labels, lengths, indices, values = _parse(
+        block.text(), block.line, block.stretch.file, zero_based
+    )
+    labelled = np.flatnonzero(labels)
+    starts = (np.cumsum(lengths) - lengths)[labelled]
+    rows = np.repeat(np.arange(len(labels)), lengths + (labels != 0))
+    columns, values = np.insert(indices + 1, starts, 0), np.insert(values, starts, labels[labelled])
+    return Entries(rows, columns, values), len(labels)
 
 
 def _parse(text: str, first_line: int, file: Location, zero_based: bool) -> tuple[Tile, ...]:
@@ -85,4 +122,4 @@ def _parse(text: str, first_line: int, file: Location, zero_based: bool) -> tupl
         order = np.lexsort((indices, rows))
         if (repeats := order[1:][(np.diff(indices[order]) == 0) & (np.diff(rows) == 0)]).size:
             raise error(rows[repeats[0]], f"the index {indices[repeats[0]]:.0f} is repeated")
-    return numbers[starts[:-1]], lengths, indices.astype(np.int64) - (not zero_based), values.copy()
+    return numbers[starts[:-1]], lengths, indices.astype(np.int64) - (not zero_based), values

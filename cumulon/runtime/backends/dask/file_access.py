@@ -8,7 +8,7 @@ from typing import Any
 
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
 from cumulon.runtime.durable.object_store import ObjectStore
-from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.formats.watched import WatchedFiles
 from cumulon.tiles.formats.writing import Sink
 
 
@@ -21,7 +21,7 @@ class FileAccessProbe:
         self._workers, self._in_thread = workers, in_thread
         self._answers: dict[Hashable, asyncio.Future[bool]] = {}
 
-    async def reads(self, node: str, source: WatchedSource) -> bool:
+    async def reads(self, node: str, source: WatchedFiles) -> bool:
         """A file of the same path counts only if its size, time and a sample are the same too."""
         ask = partial(self._try, node, lambda: nullcontext(source.require_found))
         return await self._once((node, id(source)), ask)

@@ -18,15 +18,20 @@ from cumulon.runtime.protocol import (
     Compute,
     Failed,
     Finished,
+    FreeTiles,
     Interrupted,
     Load,
     Outcome,
+    Parse,
+    ReplicationTargets,
     Restore,
     Sync,
     Work,
     Write,
 )
+from cumulon.runtime.worker.shuffle import Parsing
 from cumulon.tiles.errors import CumulonError, warn
+from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.streaming import TileStream
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.grid import region_shape
@@ -34,7 +39,7 @@ from cumulon.tiles.io.locations import is_url
 from cumulon.tiles.io.traffic import TrafficMeter
 from cumulon.tiles.sparse import AnyTile, tile_bytes
 
-FILE_THREADS = 4
+FILE_THREADS, PARSED_AT_ONCE = 4, 2
 BATCH_BYTES = READ_AHEAD_BYTES = 32 * 2**20
 T = TypeVar("T")
 
@@ -45,7 +50,7 @@ class Relay:
     def __init__(self, workers: WorkerClient) -> None:
         self._workers, self._access = workers, FileAccessProbe(workers, self._here)
         self._threads = ThreadPoolExecutor(FILE_THREADS, "cumulon-files")
-        self._meter = TrafficMeter()
+        self._meter, self._parsing = TrafficMeter(), asyncio.Semaphore(PARSED_AT_ONCE)
 
     async def perform(self, run: str, command: Command, uploads: list[AnyTile]) -> Outcome:
         try:
@@ -86,6 +91,10 @@ class Relay:
             case Load(source=WatchedSource() as file) if not await access.reads(node, file):
                 _warn_if_remote("read", str(file.files[0]))
                 return await self._load(run, command, work, file)
+            case Parse(source=source) if source and not await access.reads(node, source.watched):
+                _warn_if_remote("read", str(source.files[0]))
+                async with self._parsing:
+                    return await self._parse(run, command, work, source)
             case Restore(pack, store) if not await access.reaches(node, store):
                 content = await self._here(partial(store.read_pack, pack.name))
                 relayed = Restore(pack._replace(content=content), replace(store, is_relayed=True))
@@ -128,14 +137,32 @@ class Relay:
                 command = command._replace(drop=())
         return outcome, nbytes
 
+    async def _parse(
+        self, run: str, command: Command, work: Parse, source: EntrySource
+    ) -> tuple[Outcome, int]:
+        """The node gets each piece as soon as it is made."""
+        command, nbytes = command._replace(targets=ReplicationTargets()), 0
+        pieces = iter(parsing := Parsing(work, source.labels))
+        while made := await self._here(partial(next, pieces, None)):
+            load = command._replace(work=Load([made[0]], work.grid, None))
+            outcome = await self._workers.perform(run, load, [made[1]])
+            if not isinstance(outcome, Finished):
+                return outcome, nbytes
+            command, nbytes = command._replace(drop=()), nbytes + made[1].nbytes
+        if command.drop:
+            await self._workers.perform(run, command._replace(work=FreeTiles()), [])
+        return Finished(command.attempt, parsed=parsing.report), nbytes
+
     async def _here(self, action: Callable[[], T]) -> T:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._threads, partial(copy_context().run, action))
 
 
-def saves_to_url(work: Work) -> bool:
-    """Whether it uses outputs or a work directory that are not on a disk."""
+def uses_url(work: Work) -> bool:
+    """Whether it uses a sparse file, outputs or a work directory that are not on a disk."""
     match work:
+        case Parse(parts):
+            return not parts[0].stretch.file.is_local
         case Write(sink) if sink:
             return is_url(sink.path)
         case Restore(store=store) | Sync(store=store) if store:

@@ -19,6 +19,7 @@ from cumulon.runtime.protocol import (
 from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.tasks.placement import Placement
+from cumulon.runtime.scheduler.tasks.shuffle import Shuffles
 from cumulon.runtime.scheduler.tasks.task import Task, fixed, keys_of, tile_set_of
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.grid import Index, Mask
@@ -33,13 +34,23 @@ class LoadTasks:
     """Here a `matrix` is the number of an instance."""
 
     def __init__(
-        self, run: Unrolled, inventory: Inventory, nodes: Placement, config: CoordinatorConfig
+        self,
+        run: Unrolled,
+        inventory: Inventory,
+        nodes: Placement,
+        config: CoordinatorConfig,
+        shuffles: Shuffles,
     ) -> None:
+        self._shuffles = shuffles
         self._run, self._inventory, self._nodes, self._config = run, inventory, nodes, config
 
     def load(self, matrix: int, wanted: Mask) -> list[Task]:
         source, grid = self._run.history.instances[matrix].source, self._run.grid(matrix)
         if matrix in self._inventory.streamed or not wanted.any():
+            return []
+        if matrix in self._shuffles:
+            # Its tasks come in steps, which the coordinator asks for.
+            self._shuffles.begin(matrix, wanted, self._nodes.primaries[0], self._placed)
             return []
         is_bucket = self._config.policy.uses_bucket
         if isinstance(source, WatchedSource) and (is_bucket or not source.files[0].is_local):

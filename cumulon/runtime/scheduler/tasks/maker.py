@@ -32,6 +32,7 @@ from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.tasks.balancer import Balancer
 from cumulon.runtime.scheduler.tasks.loads import LoadTasks
 from cumulon.runtime.scheduler.tasks.placement import Placement, largest_own_read
+from cumulon.runtime.scheduler.tasks.shuffle import Shuffles
 from cumulon.runtime.scheduler.tasks.task import Task, fixed, keys_of, tile_set_of
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Mask, Region, overlapping
@@ -50,6 +51,7 @@ class TaskMaker:
         inventory: Inventory,
         nodes: Iterable[ClusterNode],
         config: CoordinatorConfig,
+        shuffles: Shuffles,
     ) -> None:
         self.run, self._inventory, self._shuffle = run, inventory, config.as_priced
         self._task_bytes, self._read_ahead_bytes = config.task_bytes, config.read_ahead_bytes
@@ -58,7 +60,7 @@ class TaskMaker:
         self._spent = spent_inputs(run.layout)
         self._collected: dict[int, Mask] = {}
         self.nodes = Placement(run, nodes, config.policy.uses_bucket, config.shared_cores)
-        self.loads = LoadTasks(run, inventory, self.nodes, config)
+        self.loads = LoadTasks(run, inventory, self.nodes, config, shuffles)
 
     def make(self, matrix: int, wanted: Mask) -> list[Task]:
         """The tasks that load or compute the wanted (part, row, column) tiles."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.runtime.protocol import (
+    Finished,
     Work,
 )
 from cumulon.runtime.recovery.inventory import TileSet
@@ -33,6 +34,8 @@ class Task(NamedTuple):
     pieces: int = 1
     cut: Callable[[int], Sequence["Task"]] | None = None
     """Gives two tasks, the first with so many of the `pieces`."""
+    on_finished: Callable[[str, Finished], None] | None = None
+    """Gets the node and its answer."""
 
 
 def keys_of(matrix: int, tiles: Mask) -> list[TileKey]:

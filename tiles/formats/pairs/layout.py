@@ -1,6 +1,7 @@
 """Finds the header, the ids and the value of an edge list or triplets from the first lines."""
 
 import re
+from collections.abc import Sequence
 
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.options import Options
@@ -45,14 +46,22 @@ def find_pair_layout(
     head = Head(file, rows, delimiter, options, has_ids=True)
     head.read_header(_are_words_a_header(head))
     if options.columns is None:
-        return head.layout(_usual_positions(head, needs_values))
-    positions = options.chosen_columns(head.names, head.width, file)
+        has_row_names = len(head.first.cells) < head.width
+        columns = head.names, head.width, head.inner_columns()
+        return head.layout(usual_positions(file, *columns, needs_values, has_row_names))
+    return head.layout(chosen_positions(file, head.names, head.width, options, needs_values))
+
+
+def chosen_positions(
+    file: object, names: Sequence[str] | None, width: int, options: Options, needs_values: bool
+) -> list[int]:
+    positions = options.chosen_columns(names, width, file)
     if not 2 + needs_values <= len(positions) <= 3:
         raise BadValueError(
             f"columns must pick two ids and {'a' if needs_values else 'at most one'} value from "
             f"the matrix file {file}, not {len(positions)} columns"
         )
-    return head.layout(positions)
+    return positions
 
 
 def _are_words_a_header(head: Head) -> bool | None:
@@ -68,28 +77,34 @@ def _are_words_a_header(head: Head) -> bool | None:
     return None if has_names == has_ids else has_names
 
 
-def _usual_positions(head: Head, needs_values: bool) -> list[int]:
+def usual_positions(
+    file: object,
+    header: Sequence[str] | None,
+    width: int,
+    used: range,
+    needs_values: bool,
+    has_row_names: bool = False,
+) -> list[int]:
     """As the header names them; otherwise in order, after the index that pandas may write."""
-    names = [name.lower() for name in head.names or [""] * head.width]
-    used = head.inner_columns()
-    values = [n for n in used if names[n] in _VALUE_NAMES][: head.width > 2]
+    names = [name.lower() for name in header or [""] * width]
+    values = [n for n in used if names[n] in _VALUE_NAMES][: width > 2]
     rows = [n for n in used if _ROW_NAME.fullmatch(names[n])]
     columns = [n for n in used if _COLUMN_NAME.fullmatch(names[n])]
     ids = rows + columns if len(rows) == len(columns) == 1 else []
-    others = [n for n in range(head.width) if n not in values + ids]
+    others = [n for n in range(width) if n not in values + ids]
     has_spare_column = len(ids + others) > 2 + (needs_values and not values)
-    is_numbered = head.names and (INDEX_NAME.fullmatch(head.names[0]) or names[0] in _NUMBERINGS)
+    is_numbered = header and (INDEX_NAME.fullmatch(header[0]) or names[0] in _NUMBERINGS)
     if has_spare_column and is_numbered:
-        if not ids and (names[0] or not names[1] or len(head.first.cells) < head.width):
+        if not ids and (names[0] or not names[1] or has_row_names):
             raise BadValueError(
-                f"column 0 of the matrix file {head.file} may be an index or an id. Choose the "
+                f"column 0 of the matrix file {file} may be an index or an id. Choose the "
                 "ids, and any value, with columns="
             )
         others = others[1:]
     positions = [*(ids + others)[:2], *values, *(ids + others)[2:]][:3]
     if times := [names[n] for n in positions if _TIME_NAME.fullmatch(names[n])]:
         raise BadValueError(
-            f"the column {times[0]!r} of the matrix file {head.file} is in the place of an id or "
+            f"the column {times[0]!r} of the matrix file {file} is in the place of an id or "
             "the value, but seems to be a time. Choose the ids, and any value, with columns="
         )
     return positions if needs_values or positions[-1] in used else positions[:2]

@@ -1,0 +1,1 @@
+"""Sparse files, which list entries in any order. Start with `source.EntrySource`."""

@@ -1,0 +1,171 @@
+"""Sorts entries into tiles, in two steps that different nodes may take.
+
+A *group* is a range of tiles, which are numbered row by row. The first step cuts a batch of
+entries into a *piece* for each group: an array with their keys, tile after tile, above the bits of
+their values. The second makes the tiles of a group from its pieces.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from cumulon.tiles.formats.entries.parts import Entries
+from cumulon.tiles.formats.entries.repeats import RepeatRule, Run, combined, joined
+from cumulon.tiles.grid import Cuts, Grid, Shape, Tile, region_shape
+from cumulon.tiles.memory_limit import OverLimitError
+from cumulon.tiles.sparse import AnyTile, compact, from_entries, is_hypersparse
+
+PIECE_BYTES = 16
+"""Of an entry in a piece."""
+SORTING_BYTES = 64
+"""The most memory that an entry takes in either step."""
+
+
+class Keys:
+    """A position as one number, whose bits are its tile, and its row and column in that tile."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
+        row_bits, self._column_bits = (int(np.diff(cuts).max()).bit_length() for cuts in grid)
+        self.tile_shift = row_bits + self._column_bits
+        rows, columns = (np.arange(count) << self.tile_shift for count in grid.counts)
+        tops, lefts = (np.array(cuts[:-1]) for cuts in grid)
+        self._row_offsets = _Steps(grid.rows, rows * len(columns) - (tops << self._column_bits))
+        self._column_offsets = _Steps(grid.columns, columns - lefts)
+
+    def of(self, entries: Entries) -> Run:
+        rows, columns = entries.rows.astype(np.int64), entries.columns.astype(np.int64)
+        columns += self._column_offsets.at(columns)
+        columns += self._row_offsets.at(rows)
+        rows <<= self._column_bits
+        rows += columns
+        return Run(rows, entries.values)
+
+    def positions(self, keys: Tile) -> tuple[Tile, Tile]:
+        down, across = np.divmod(keys >> self.tile_shift, self.grid.counts[1])
+        rows, columns = self._in_tile(keys)
+        return rows + np.take(self.grid.rows, down), columns + np.take(self.grid.columns, across)
+
+    def as_sparse(self, run: Run, number: int, is_coo: bool | None = None) -> AnyTile:
+        """A tile from its sorted entries."""
+        from scipy.sparse import csr_array
+
+        shape = region_shape(self.grid.region(*divmod(number, self.grid.counts[1])))
+        values = run.values_or_ones()
+        if is_hypersparse(shape, len(values)) if is_coo is None else is_coo:
+            tile = from_entries(values, *self._in_tile(run.keys), shape)
+        else:
+            rows = run.keys >> self._column_bits
+            rows -= (number << (self.tile_shift - self._column_bits)) - 1
+            starts = np.bincount(rows, minlength=shape[0] + 1).cumsum(dtype=np.int32)
+            columns = run.keys.astype(np.int32)
+            columns &= (1 << self._column_bits) - 1
+            tile = csr_array((values, columns, starts), shape)
+        tile.has_canonical_format = True
+        return tile
+
+    def _in_tile(self, keys: Tile) -> tuple[Tile, Tile]:
+        inside = keys & ((1 << self.tile_shift) - 1)
+        return inside >> self._column_bits, inside & ((1 << self._column_bits) - 1)
+
+
+class _Steps:
+    """A value for each tile along an axis. A table finds it much faster than a binary search."""
+
+    def __init__(self, cuts: Cuts, values: Tile) -> None:
+        self._values, self._ends = values, np.array(cuts[1:])
+        # No bucket of positions has two cuts inside it.
+        self._shift = int(np.diff(cuts[:-1]).min(initial=max(cuts[-1], 1))).bit_length() - 1
+        self._firsts = self._ends.searchsorted(np.arange(0, cuts[-1], 1 << self._shift), "right")
+
+    def at(self, positions: Tile) -> Any:
+        if not positions.size:
+            return 0
+        first, last = self._ends.searchsorted([positions.min(), positions.max()], "right")
+        if first == last:
+            return self._values[first]
+        tiles = self._firsts.take(positions >> self._shift)
+        tiles += positions >= self._ends.take(tiles)
+        return self._values.take(tiles)
+
+
+def whole_matrix(
+    found: Iterable[Entries], shape: Shape, dtype: np.dtype[Any], rule: RepeatRule
+) -> tuple[AnyTile, int]:
+    """As `whole_sparse` gives it, with the number of repeats."""
+    keys = Keys(Grid((0, shape[0]), (0, shape[1])))
+    run = joined(list(map(keys.of, found)) or [Run(np.empty(0, np.int64), np.empty(0, dtype))])
+    count, run = len(run.keys), combined(run, rule, keys.positions)
+    return keys.as_sparse(run, 0, is_hypersparse(shape[:1], count)), count - len(run.keys)
+
+
+def in_batches(found: Iterable[Entries], keys: Keys, most_entries: int) -> Iterator[Run]:
+    """Each has at most so many entries, unless one block has more."""
+    runs: list[Run] = []
+    count = 0
+    for entries in found:
+        if count and count + len(entries.rows) > most_entries:
+            yield _taken(runs)
+            count = 0
+        runs.append(keys.of(entries))
+        count += len(entries.rows)
+    if count:
+        yield _taken(runs)
+
+
+def _taken(runs: list[Run]) -> Run:
+    run = joined(runs)
+    runs.clear()
+    return run
+
+
+def cut_into_pieces(batch: Run, keys: Keys, groups: Cuts) -> tuple[Tile, dict[int, Tile]]:
+    """The entries of each tile, and the piece of each group that has any."""
+    tiles = np.empty(len(batch.keys), np.min_scalar_type(groups[-1]))
+    np.right_shift(batch.keys, keys.tile_shift, out=tiles, casting="unsafe")
+    # NumPy sorts small integers by radix.
+    order = tiles.argsort(kind="stable")
+    starts = tiles[order].searchsorted(np.arange(groups[-1] + 1, dtype=tiles.dtype))
+    arrays = [array.view(np.int64) for array in batch if array is not None]
+    pieces = {}
+    for group, (start, stop) in enumerate(pairwise(starts[list(groups)].tolist())):
+        if start < stop:
+            pieces[group] = np.empty((len(arrays), stop - start), np.int64)
+            for array, row in zip(arrays, pieces[group], strict=True):
+                # In its default mode, `take` would copy the result once more.
+                array.take(order[start:stop], out=row, mode="clip")
+    return np.diff(starts), pieces
+
+
+def tiles_from_pieces(
+    pieces: Iterable[Tile],
+    keys: Keys,
+    numbers: Sequence[int],
+    dtype: np.dtype[Any],
+    rule: RepeatRule,
+    most_entries: int,
+) -> Iterator[tuple[AnyTile, int]]:
+    """Each of the tiles `numbers`, with its number of repeats. Pieces come in the files' order."""
+    runs: list[list[Run]] = [[] for _ in numbers]
+    counts, held = np.zeros(len(numbers), np.int64), 0
+    bounds = np.add.outer([0, 1], numbers) << keys.tile_shift
+    for piece in pieces:
+        starts, stops = piece[0].searchsorted(bounds)
+        counts += (lengths := stops - starts)
+        if held + lengths.sum() > most_entries:
+            # Only repeats can make room.
+            runs = [[combined(_taken(each), rule, keys.positions)] if each else [] for each in runs]
+            held = sum(len(each[0].keys) for each in runs if each)
+            if held > 0.75 * most_entries:
+                raise OverLimitError("a tile has more entries than a task can sort")
+        held += (taken := int(lengths.sum()))
+        for at in np.flatnonzero(lengths).tolist():
+            # A view would keep the rest of the piece in memory.
+            own = np.array(piece[:, starts[at] : stops[at]], copy=taken < piece.shape[1] or None)
+            runs[at].append(Run(own[0], own[1].view(dtype) if len(own) > 1 else None))
+    for number, each, count in zip(numbers, runs, counts.tolist(), strict=True):
+        run = _taken(each) if each else Run(np.empty(0, np.int64), np.empty(0, dtype))
+        run = combined(run, rule, keys.positions)
+        yield compact(keys.as_sparse(run, number)), count - len(run.keys)

@@ -1,0 +1,1 @@
+"""Edge lists and triplets, in text or Parquet. Start with `matrix`."""
