@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import cumulon as cm
-from cumulon.optimizer.catalog.presets import local_machine
+from cumulon.runtime.host import local_machine
 from experiments._support.common import experiment
 from experiments._support.forecasts import forecast_and_run, summary
 from experiments._support.input_files import InputFiles

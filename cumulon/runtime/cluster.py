@@ -1,15 +1,19 @@
 """What a run needs from a cluster."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
-from cumulon.optimizer.policy.zones import ZoneChooser
 from cumulon.plans.resources import ClusterSize, Machine
-from cumulon.runtime.protocol import ClusterNode, Command, Delivered, Event
 from cumulon.tiles.errors import BadValueError, RunError, whole_number
 from cumulon.tiles.io.traffic import Traffic
+
+if TYPE_CHECKING:
+    from cumulon.optimizer.policy.zones import ZoneChooser
+    from cumulon.runtime.protocol import ClusterNode, Command, Delivered, Event
 
 
 class SchedulerLost(RunError):

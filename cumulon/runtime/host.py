@@ -7,7 +7,6 @@ import tempfile
 
 import psutil
 
-from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
 
@@ -28,6 +27,26 @@ def store_bytes(nodes: int, machine: Machine) -> float:
     """For the tiles of so many nodes: in memory, and on the disk that they spill to."""
     in_memory = min(memory_bytes(), nodes * machine.store_memory_bytes)
     return in_memory + shutil.disk_usage(tempfile.gettempdir()).free
+
+
+def local_machine(slots: int, memory_bytes: float, system_bytes: float = 0) -> Machine:
+    """A recent CPU with its store in memory. Good enough to choose splits, not to price them."""
+    return Machine(
+        name="this computer",
+        description="Estimated.",
+        on_demand_price=1.0,
+        slots=slots,
+        memory_bytes=memory_bytes,
+        flops_per_second=slots * 50e9,
+        elements_per_second=slots * 1e9,
+        store_bytes_per_second=slots * 20e9,
+        network_bytes_per_second=1e9,
+        egress_bytes_per_second=1e9,
+        ingress_bytes_per_second=1e9,
+        task_seconds=0.01,
+        tile_seconds=0.0002,
+        system_bytes=system_bytes,
+    )
 
 
 def node_machine(

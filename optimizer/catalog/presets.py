@@ -51,26 +51,6 @@ PRESETS = {
 """These can be named beside a catalogue file too, which hides the other built-in types."""
 
 
-def local_machine(slots: int, memory_bytes: float, system_bytes: float = 0) -> Machine:
-    """A recent CPU with its store in memory. Good enough to choose splits, not to price them."""
-    return Machine(
-        name="this computer",
-        description="Estimated.",
-        on_demand_price=1.0,
-        slots=slots,
-        memory_bytes=memory_bytes,
-        flops_per_second=slots * 50e9,
-        elements_per_second=slots * 1e9,
-        store_bytes_per_second=slots * 20e9,
-        network_bytes_per_second=1e9,
-        egress_bytes_per_second=1e9,
-        ingress_bytes_per_second=1e9,
-        task_seconds=0.01,
-        tile_seconds=0.0002,
-        system_bytes=system_bytes,
-    )
-
-
 def find_machine(machine: Machine | PathLike) -> Machine:
     """Take a profile, the name of a preset or of an AWS type, or the path of a saved profile."""
     if isinstance(machine, Machine):

@@ -6,8 +6,8 @@ import pytest
 
 import cumulon as cm
 from cumulon.api import calibrate, calibration_fit
-from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.plans.resources import KernelCosts
+from cumulon.runtime.host import local_machine
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from tests.support.helpers import assert_pinned_keys
 

@@ -14,10 +14,10 @@ from unittest import mock
 import numpy as np
 
 import cumulon as cm
-from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.storage import live_bytes
+from cumulon.runtime.host import local_machine
 from cumulon.runtime.scheduler.saving import uploads
 from cumulon.tiles.formats import writing
 from cumulon.tiles.grid import Tiling

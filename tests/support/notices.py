@@ -10,8 +10,8 @@ from unittest.mock import patch
 import numpy as np
 
 import cumulon as cm
-from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.plans.physical.layout import Layout, Split, Unrolled
+from cumulon.runtime.host import local_machine
 from cumulon.runtime.recovery import rescue_order
 from cumulon.runtime.recovery.loss_cost import Existing, held_by
 from cumulon.runtime.scheduler.coordinator import Coordinator

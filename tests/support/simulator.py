@@ -19,9 +19,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.plans.lowering.template import LoopBlock
 from cumulon.plans.resources import ClusterSize, Role
+from cumulon.runtime.host import local_machine
 from cumulon.runtime.protocol import (
     Batch,
     BatchReport,

@@ -263,7 +263,7 @@ SCRIPT = f"""{WAIT_HERE}
 import contextlib, os, pathlib, signal, sys, threading, time
 import numpy as np
 import cumulon as cm
-from cumulon.runtime.backends.dask import local_cluster, session
+from cumulon.runtime.backends.dask import client, session
 from cumulon.tiles.store.tile_file import write_tile
 
 def spill():
@@ -284,7 +284,7 @@ def block_the_loop():
     threading.Event().wait()
 
 if sys.argv[1] == "starting":
-    local_cluster.open_client = lambda *arguments, **options: wait_here()
+    client.open_client = lambda *arguments, **options: wait_here()
 if sys.argv[1] == "running":
     session.DaskSession.next_event = wait_here
 cluster = cm.LocalCluster(primary=1, transient=1)
@@ -332,7 +332,7 @@ def test_no_process_or_file_is_left_however_the_driver_ends(moment, ending, tmp_
     ) as driver:
         assert driver.stdout.readline() == "here\n"
         children = psutil.Process(driver.pid).children(recursive=True)
-        assert len(children) == (2 if moment == "starting" else 4)
+        assert len(children) == 4
         if moment == "after the fork server":
             children[0].kill()
             wait_for_exit(children[0])

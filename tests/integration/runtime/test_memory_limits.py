@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse as sp
 
 import cumulon as cm
-from cumulon.optimizer.catalog.presets import local_machine
+from cumulon.runtime.host import local_machine
 from cumulon.runtime.worker.prefetch import MAX_UNSIZED_READS, Prefetcher
 from cumulon.tiles.kernels.sparse_products import sparse_product
 from cumulon.tiles.memory_limit import OverLimitError, memory_limit

@@ -11,7 +11,7 @@ import pytest
 
 import cumulon as cm
 from cumulon.cli.commands.demo import paper_rsvd_1
-from cumulon.optimizer.catalog.presets import C1_MEDIUM, find_machine, local_machine
+from cumulon.optimizer.catalog.presets import C1_MEDIUM, find_machine
 from cumulon.optimizer.model.recovery import hours_left, make_timetable, uncovered
 from cumulon.optimizer.model.timing import build_workload
 from cumulon.plans.physical.evaluation import compute_block
@@ -22,6 +22,7 @@ from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import BucketSpeed, ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.plans.time_model.waves import makespan
+from cumulon.runtime.host import local_machine
 from cumulon.tiles.grid import region_shape
 from tests.support.helpers import FIXTURES, hand_plan
 from tests.support.marks import slow

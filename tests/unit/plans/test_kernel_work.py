@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 import cumulon as cm
-from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.resources import ClusterSize, KernelCosts
@@ -13,6 +12,7 @@ from cumulon.plans.time_model.job_cases import JobCases
 from cumulon.plans.time_model.job_form import job_forms
 from cumulon.plans.time_model.kernel_work import Kind
 from cumulon.plans.time_model.splitter import Splitter
+from cumulon.runtime.host import local_machine
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.grid import Tiling
 

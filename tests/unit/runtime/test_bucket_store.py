@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import cumulon as cm
-from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.plans.physical.layout import Block, Layout, Split
 from cumulon.plans.physical.output_access import in_bands
 from cumulon.plans.resources import ClusterSize
@@ -12,6 +11,7 @@ from cumulon.reports.text.progress import progress_to
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.durable import pack
 from cumulon.runtime.durable.workdir import workdir_beside
+from cumulon.runtime.host import local_machine
 from cumulon.runtime.protocol import Compute, Load, Restore, Sync, Write
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.saving import uploads

@@ -8,7 +8,6 @@ import pytest
 import cumulon as cm
 from cumulon.optimizer.catalog.aws import aws_offer
 from cumulon.optimizer.catalog.estimates import estimated_machine
-from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.optimizer.model.timing import build_workload
 from cumulon.plans.disks import USUAL_DISK_GB
 from cumulon.plans.physical.store_policy import StorePolicy
@@ -17,6 +16,7 @@ from cumulon.plans.time_model.memory import working_bytes
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime import host
 from cumulon.runtime.backends.in_process import InProcessCluster
+from cumulon.runtime.host import local_machine
 from cumulon.runtime.protocol import Command, FreeTiles
 from cumulon.runtime.worker.agent import NodeAgent
 from cumulon.tiles.store.tile_store import TileKey, TileMemory, TileStore

@@ -8,8 +8,8 @@ import pytest
 import scipy.linalg
 
 import cumulon as cm
-from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.plans.resources import ClusterSize
+from cumulon.runtime.host import local_machine
 from cumulon.runtime.preparation import choose_layout
 from cumulon.runtime.worker.compute_task import ComputeTask
 from cumulon.tiles.cores import using_cores

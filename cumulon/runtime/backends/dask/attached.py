@@ -10,7 +10,6 @@ from typing import Any
 
 from distributed import Client, Security
 
-from cumulon.optimizer.catalog.presets import local_machine
 from cumulon.plans.resources import ClusterSize, Machine, Role
 from cumulon.runtime.backends.dask import software
 from cumulon.runtime.backends.dask.base import DaskCluster
@@ -18,6 +17,7 @@ from cumulon.runtime.backends.dask.client import open_client
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.plugins.messages import DEFAULT_NAMES, TenantConfig
 from cumulon.runtime.cluster import checked_size
+from cumulon.runtime.host import local_machine
 from cumulon.runtime.notices import NoticeSource
 from cumulon.runtime.protocol import NodeInfo
 from cumulon.tiles.errors import (

@@ -1,13 +1,18 @@
 """What all clusters of Dask workers have in common."""
 
+from __future__ import annotations
+
 import weakref
 from contextlib import ExitStack
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from cumulon.runtime.backends.dask.connection import SchedulerConnection
-from cumulon.runtime.backends.dask.session import DaskSession
-from cumulon.runtime.protocol import ClusterNode
 from cumulon.tiles.errors import BadValueError, real_number
+
+# A local cluster starts its fork server before the driver imports these.
+if TYPE_CHECKING:
+    from cumulon.runtime.backends.dask.connection import SchedulerConnection
+    from cumulon.runtime.backends.dask.session import DaskSession
+    from cumulon.runtime.protocol import ClusterNode
 
 
 class DaskCluster:
@@ -36,6 +41,8 @@ class DaskCluster:
         self.close()
 
     def open_session(self, run: str) -> DaskSession:
+        from cumulon.runtime.backends.dask.session import DaskSession
+
         self._require_open()
         return DaskSession(self.connection, run, self._shares_files)
 

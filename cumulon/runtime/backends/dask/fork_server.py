@@ -55,7 +55,8 @@ class ForkedProcess:
 
     def __init__(self, spec: ProcessSpec) -> None:
         self._log, self._receiving = spec.log, Lock()
-        self._server: _ForkServer | None = _server_for(spec)
+        spec.log.touch()
+        self._server: _ForkServer | None = server_for(spec.environment)
         self._connection, theirs = Pipe()
         try:
             # If the server has died, `_receive` says why.
@@ -119,7 +120,7 @@ class _ForkServer:
         with theirs:
             self.process = subprocess.Popen(
                 # -P keeps a user's random.py or numpy.py in the working folder from being imported.
-                [sys.executable, "-P", "-m", f"{__package__}.local_process"],
+                [sys.executable, "-P", "-m", f"{__package__}.server_start"],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=self._log,
@@ -142,23 +143,26 @@ _servers: MutableMapping[Hashable, _ForkServer] = weakref.WeakValueDictionary()
 _servers_lock = Lock()
 
 
-def _server_for(spec: ProcessSpec) -> _ForkServer:
-    key = _inherited_settings(spec)
+def server_for(environment: dict[str, str]) -> _ForkServer:
+    """If there is none yet, this starts one and does not wait for it."""
+    key = _inherited_settings(environment)
     with _servers_lock:
         server = _servers.get(key)
         if server is None or server.process.poll() is not None:
-            server = _servers[key] = _ForkServer(spec.environment)
+            server = _servers[key] = _ForkServer(environment)
     return server
 
 
-def _inherited_settings(spec: ProcessSpec) -> Hashable:
+def _inherited_settings(environment: dict[str, str]) -> Hashable:
     """What a forked process takes from its server, where a new one would from the driver."""
     # The file's mode shows the umask, which cannot be read without being changed for all threads.
-    spec.log.touch(0o777)
+    with tempfile.TemporaryDirectory(prefix="cumulon-") as folder:
+        (probe := Path(folder, "probe")).touch(0o777)
+        mode = probe.stat().st_mode
     limits = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_FSIZE)
     return (
-        frozenset(read_at_start_up(spec.environment).items()),
-        spec.log.stat().st_mode,
+        frozenset(read_at_start_up(environment).items()),
+        mode,
         tuple(map(resource.getrlimit, limits)),
         frozenset(os.sched_getaffinity(0)) if sys.platform == "linux" else None,
         os.nice(0),

@@ -1,4 +1,10 @@
-"""A real Dask scheduler and a worker process for each node, which only their driver can reach."""
+"""A real Dask scheduler and a worker process for each node, which only their driver can reach.
+
+The driver and the fork server each take half a second to import Dask and the runtime. So that they
+do so at the same time, this module imports neither until the server has been started.
+"""
+
+from __future__ import annotations
 
 import os
 import secrets
@@ -10,24 +16,22 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from threading import Event, Lock
+from typing import TYPE_CHECKING
 
-from cumulon.optimizer.catalog.presets import find_machine
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.runtime import host
 from cumulon.runtime.backends.dask.base import DaskCluster
-from cumulon.runtime.backends.dask.client import open_client
-from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.environment import process_environment
-from cumulon.runtime.backends.dask.fork_server import ForkedProcess, ProcessSpec
-from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
-from cumulon.runtime.backends.dask.session import DaskSession
-from cumulon.runtime.backends.dask.transport.private_sockets import SCHEDULER_NUMBER, Access
+from cumulon.runtime.backends.dask.fork_server import ForkedProcess, ProcessSpec, server_for
 from cumulon.runtime.cluster import checked_size
 from cumulon.runtime.notices import NoticeSource
-from cumulon.runtime.protocol import ClusterNode, NodeInfo
 from cumulon.tiles.errors import RunError, TooLargeError, whole_number
 from cumulon.tiles.io.files import PathLike
 from cumulon.tiles.units import format_bytes
+
+if TYPE_CHECKING:
+    from cumulon.runtime.backends.dask.session import DaskSession
+    from cumulon.runtime.protocol import ClusterNode, NodeInfo
 
 CONNECT_SECONDS = 30.0
 JOIN_POLL_SECONDS = 0.1
@@ -85,11 +89,11 @@ class LocalCluster(DaskCluster):
                 f"{primary:,} + {transient:,} worker processes do not fit this computer's "
                 f"{format_bytes(host.memory_bytes())}; ask for fewer primary or transient nodes"
             )
-        self.pace = None if pace is None else find_machine(pace)
+        self.pace = None if pace is None else _profile(pace)
         self._share = host.node_machine(self.size, threads, memory_limit)
         self.machine = self.pace or self._share
         self.shared_cores = 0 if self.pace else host.core_count()
-        self._names, self._numbers, self._spawning = count(), count(SCHEDULER_NUMBER), Lock()
+        self._names, self._spawning = count(), Lock()
         self._processes: list[ForkedProcess] = []
         self._workers: dict[ClusterNode, ForkedProcess] = {}
         self._paces: dict[str, Machine | None] = {}
@@ -137,7 +141,7 @@ class LocalCluster(DaskCluster):
         """
         self._require_open()
         counts = whole_number("primary", primary, 0), whole_number("transient", transient, 0)
-        profile = self.pace if pace is None else find_machine(pace)
+        profile = self.pace if pace is None else _profile(pace)
         try:
             added = self._join(self._spawn_workers(ClusterSize(*counts), profile))
         except (OSError, RunError):
@@ -188,22 +192,39 @@ class LocalCluster(DaskCluster):
             self.add(transient=len(victims))
 
     def _start(self) -> None:
+        server = server_for(self._environment())
+        from distributed.versions import get_versions
+
+        from cumulon.runtime.backends.dask.client import open_client
+        from cumulon.runtime.backends.dask.connection import SchedulerConnection
+        from cumulon.runtime.backends.dask.plugins.messages import TenantConfig
+        from cumulon.runtime.backends.dask.transport.private_sockets import SCHEDULER_NUMBER, Access
+
+        # The client reports them, and finds them cached. The server is still importing.
+        get_versions()
         self.scratch_folder = Path(tempfile.mkdtemp(prefix="cumulon-"))
         self._cleanup.callback(shutil.rmtree, self.scratch_folder, ignore_errors=True)
         self._cleanup.callback(_end_all, self._processes, self._spawning)
         self._access = Access(self.scratch_folder, secrets.token_hex())
+        self._numbers = count(SCHEDULER_NUMBER)
         scheduler = self._spawn(worker_name=None)
+        # Its processes keep it alive from now on.
+        del server
         # From here, because nodes that are added later do not wait for the fork server either.
         started = time.monotonic()
         address = scheduler.wait_for_address()
+        workers = self._spawn_workers(self.size, self.pace)
         client = open_client(address, self._access, CONNECT_SECONDS, self._cleanup)
         config = TenantConfig(machine=self._share, notices=self._notices)
         self.connection = SchedulerConnection(client, config, self._frozen_seconds, is_direct=True)
         self._cleanup.callback(self.connection.close)
         # A frozen node that woke up could still write files.
         self.connection.on_loss = partial(_kill, self._workers)
-        self._join(self._spawn_workers(self.size, self.pace))
+        self._join(workers)
         self.boot_seconds = time.monotonic() - started
+
+    def _environment(self) -> dict[str, str]:
+        return os.environ | process_environment(self._share.memory_bytes)
 
     def _spawn(self, worker_name: str | None, pace: Machine | None = None) -> ForkedProcess:
         with self._spawning:
@@ -214,7 +235,7 @@ class LocalCluster(DaskCluster):
                 socket_number=next(self._numbers),
                 worker_name=worker_name,
                 slots=(pace or self._share).slots,
-                environment=os.environ | process_environment(self._share.memory_bytes),
+                environment=self._environment(),
                 working_folder=Path.cwd(),
                 pace=pace,
             )
@@ -245,6 +266,12 @@ class LocalCluster(DaskCluster):
                     nodes.append(facts.node)
                     self._workers[facts.node] = worker
         return nodes
+
+
+def _profile(pace: Machine | PathLike) -> Machine:
+    from cumulon.optimizer.catalog.presets import find_machine
+
+    return find_machine(pace)
 
 
 def _kill(workers: dict[ClusterNode, ForkedProcess], facts: NodeInfo) -> None:

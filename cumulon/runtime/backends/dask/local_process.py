@@ -23,6 +23,7 @@ from typing import Any
 
 import dask
 from distributed import Scheduler, Worker
+from distributed.versions import get_versions
 
 # Imported once here, instead of by each process at its first task.
 import cumulon.runtime.backends.dask.plugins.scheduler_plugin  # noqa: F401
@@ -90,6 +91,7 @@ class _Server:
         self._folders = {folder for folder in self._folders if folder.exists()} | {spec.folder}
         # What is imported stays for good. A collection would only walk it, and copy its pages.
         gc.freeze()
+        gc.enable()
         forking = multiprocessing.get_context("fork")
         child = forking.Process(target=self._run_child, args=[spec, driver, os.getpid()])
         try:
@@ -152,5 +154,7 @@ async def _run_dask(spec: ProcessSpec, driver: Connection) -> None:
     await server.finished()
 
 
-if __name__ == "__main__":
+def serve() -> None:
+    # Each process reports these to its peers, and now finds them cached.
+    get_versions()
     _Server().serve()
