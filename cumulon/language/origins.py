@@ -1,6 +1,7 @@
 """Finds the user's line, so that an error or a job can point to it."""
 
 import inspect
+from functools import lru_cache
 from pathlib import Path
 
 _LIBRARY_MODULES = (
@@ -13,12 +14,17 @@ _LIBRARY_MODULES = (
 )
 
 
+@lru_cache(64)
+def _file_name(path: str) -> str:
+    return Path(path).name
+
+
 def user_line() -> str:
     """The "file:line" of the innermost call from outside the library, NumPy, SciPy and pandas."""
     frame = inspect.currentframe()
     while frame is not None:
         if not frame.f_globals.get("__name__", "").startswith(_LIBRARY_MODULES):
-            return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+            return f"{_file_name(frame.f_code.co_filename)}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"
 

@@ -45,7 +45,8 @@ def coordinator_config(
         task_bytes=machine.task_memory_bytes,
         read_ahead_bytes=stream_bytes(machine),
         working_bytes=working_bytes(layout, machine, may_stream=may_stream),
-        timing=options.timing,
+        # In a replay, a job of a second stands for one of minutes.
+        timing=replace(options.timing, batch_seconds=0) if options.replay else options.timing,
     )
     if isinstance(cluster, Mixed):
         config = replace(config, machine_of=cluster.machine_of)
@@ -58,7 +59,7 @@ def coordinator_config(
         # A plan that was priced for a bucket has chosen what to write there.
         takes_checkpoints=not (plan and plan.node_pools and plan.policy.uses_bucket),
         streamed_output=output_to_stream(layout, policy, size, machine),
-        timing=replace(options.timing, join_seconds=_wait_seconds(cluster, options)),
+        timing=replace(config.timing, join_seconds=_wait_seconds(cluster, options)),
     )
 
 

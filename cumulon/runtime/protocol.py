@@ -207,6 +207,8 @@ class BatchOutput(NamedTuple):
     """A row (node, top, bottom, left, right) for each rectangle of tiles that some node reads."""
     is_small: bool
     """All of it fits in one small message."""
+    is_replicated: bool
+    """Every node computes it for itself. Only the first one's counts."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -114,7 +114,7 @@ class TimedNodes:
 
     def _compute(self, piece: JobBlock) -> None:
         self._spend(self._task_seconds(piece) + self._costs.task)
-        # A tile from before the batch, on another node, takes a call, and is then kept if it is whole.
+        # An earlier tile on another node takes a call, and is then kept if it is whole.
         for routes in (each for maps in piece.reads.values() for each in maps):
             if isinstance(routes, ReadAgain) and isinstance(earlier := routes.routes, RouteMap):
                 store, holders = self._tiles[self._here].store, earlier.holders.max(axis=0)

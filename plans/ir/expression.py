@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -171,12 +172,13 @@ def count_uses(roots: Sequence[Expression]) -> Counter[Expression]:
 def outline(roots: Sequence[Expression]) -> dict[str, Any]:
     """The graph's operations, shapes and dtypes as JSON values, with no path, seed or constant."""
     numbers = {expr: number for number, expr in enumerate(all_expressions(roots))}
+    name_of = cache(lambda dtype: dtype.name)
     exprs = [
         {
             "op": expr.op.signature(),
             "inputs": [numbers[operand] for operand in expr.inputs],
             "shape": list(expr.shape),
-            "dtype": expr.dtype.name,
+            "dtype": name_of(expr.dtype),
         }
         for expr in numbers
     ]

@@ -47,12 +47,16 @@ class _Graph:
         self._roots, self._least_steps = roots, least_steps
         self._exprs = all_expressions(roots)
         self._places = {expr: place for place, expr in enumerate(self._exprs)}
-        self._kinds: dict[Expression, object] = {}
+        self._kinds: dict[Expression, int] = {}
+        """Equal for those that do the same to operands of their own."""
 
     def rolled(self) -> tuple[list[Expression], int, str] | None:
         if len(self._exprs) < self._least_steps:
             return None
-        self._kinds = {e: (repr(e.op), e.form, e.density, len(e.inputs)) for e in self._exprs}
+        known: dict[object, int] = {}
+        for expr in self._exprs:
+            kind = repr(expr.op), expr.form, expr.density, len(expr.inputs)
+            self._kinds[expr] = known.setdefault(kind, len(known))
         refused = set[Expression]()
         for last, before in self._ends_of_steps():
             if last in refused or not (step := self._step_between(last, before)):
@@ -68,7 +72,7 @@ class _Graph:
     def _ends_of_steps(self) -> Iterator[tuple[Expression, Expression]]:
         """A step that ends in its dearest product stores nothing that it would not anyway. But
         only the last operation has all of a state behind it that is merely added up."""
-        alike = defaultdict[object, list[Expression]](list)
+        alike = defaultdict[int, list[Expression]](list)
         for expr in reversed(self._exprs):
             if not expr.scope:
                 alike[self._kinds[expr]].append(expr)

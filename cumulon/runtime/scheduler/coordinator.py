@@ -326,8 +326,7 @@ class Coordinator:
     def _follow_batch(self, batch: RunningBatch, now: float) -> None:
         """Catch up with the nodes. From here on, the batch is like one job with several results."""
         assert self._stage and self._stage.extent
-        verdicts = next(iter(batch.reports.values())).verdicts
-        syncs, run = self._stages.follow_batch(self._stage.extent, verdicts), self.unrolled
+        syncs, run = self._stages.follow_batch(self._stage.extent, batch.verdicts), self.unrolled
         results, template = BatchResults(batch, run), self.history.template
         for address, tile_set in results.tile_sets():
             self.inventory.add(address, tile_set)
@@ -529,7 +528,8 @@ class Coordinator:
         self.stopwatch.switch(now, job, self._stage.is_sync)
         self._final_tiles = {}
         if extent := self._stage.extent:
-            return self._batcher.start(extent, self._tasks, self.inventory, now)
+            round_alike = len({node.arithmetic for node in self._dispatcher.nodes.values()}) == 1
+            return self._batcher.start(extent, self._tasks, self.inventory, round_alike, now)
         if self._stage.is_sync_in_mid_run and self._config.policy.uses_bucket:
             self._uploads.sync(self._stage.instances)
         return tasks_of(self._stage, self._tasks, self._writes, self._config)

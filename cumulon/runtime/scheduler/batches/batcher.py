@@ -18,6 +18,7 @@ from cumulon.runtime.scheduler.batches.planning import BatchPlanner
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.tasks.maker import TaskMaker
 from cumulon.runtime.scheduler.tasks.task import Task, fixed
+from cumulon.tiles.errors import RunError
 
 NODES_PER_LENGTH = 32
 """Starting a batch costs the driver time for each node, so larger clusters get longer batches."""
@@ -35,6 +36,10 @@ class RunningBatch:
     reports: dict[str, BatchReport] = field(default_factory=dict)
     is_broken: bool = False
     next_halt: float = -math.inf
+
+    @property
+    def verdicts(self) -> list[bool]:
+        return next(iter(self.reports.values())).verdicts
 
 
 class Batcher:
@@ -82,11 +87,17 @@ class Batcher:
         return find_extent(layout.template, history.position, is_allowed, *limits)
 
     def start(
-        self, extent: BatchExtent, maker: TaskMaker, inventory: Inventory, now: float
+        self,
+        extent: BatchExtent,
+        maker: TaskMaker,
+        inventory: Inventory,
+        round_alike: bool,
+        now: float,
     ) -> list[Task]:
         assert self._timed
         self.count += 1
-        parts = BatchPlanner(maker, inventory, extent, self._timed.are_short).batches(self.count)
+        planner = BatchPlanner(maker, inventory, extent, self._timed.are_short, round_alike)
+        parts = planner.batches(self.count)
         self.running = RunningBatch(parts, now, set(parts))
         return [Task(node, fixed(part), is_batch=True) for node, part in parts.items()]
 
@@ -98,6 +109,8 @@ class Batcher:
         if not isinstance(outcome, Failed) and outcome.batch:
             batch.reports[node] = outcome.batch
         batch.is_broken |= not isinstance(outcome, Finished)
+        if not batch.is_broken and batch.reports[node].verdicts != batch.verdicts:
+            raise RunError("the nodes disagree on when a loop ends, so they do not round alike")
         self._end_if_all_answered(batch)
         return None if batch.waiting_for or batch.is_broken else batch
 

@@ -23,6 +23,8 @@ from cumulon.tiles.grid import Index, Mask
 SLACK_RATIO = 1.1
 """A node takes up to so many times its share of a job, if it holds the tiles."""
 SMALL_BYTES = 2**18
+MAX_REPLICAS = 8
+"""More nodes would send each other too many messages for the operands."""
 _VERDICT = Box(slice(0, 1), slice(0, 1))
 
 
@@ -46,8 +48,14 @@ class BatchPlanner:
     """For one batch. Nodes are numbered as in `BatchPlan.nodes`."""
 
     def __init__(
-        self, maker: TaskMaker, inventory: Inventory, extent: BatchExtent, are_short: Mask
+        self,
+        maker: TaskMaker,
+        inventory: Inventory,
+        extent: BatchExtent,
+        are_short: Mask,
+        round_alike: bool,
     ) -> None:
+        """With `round_alike`, any node gives the same bits."""
         self._maker, self._inventory, self._extent = maker, inventory, extent
         self._layout, self._history, self._are_short = (
             maker.run.layout,
@@ -60,6 +68,7 @@ class BatchPlanner:
         self._slots = [slots[address] for address in self._nodes]
         self._steps = self._layout.template.script[extent.positions.start : extent.positions.stop]
         self._jobs = {step.output: step for step in self._steps if isinstance(step, Job)}
+        self._replicated = self._worth_replicating() if round_alike else set()
         self._renamings = renamings(self._steps)
         self._sources: dict[int, list[int]] = {}
         self._writers: dict[int, NDArray[np.int32]] = {}
@@ -81,6 +90,7 @@ class BatchPlanner:
                 self._writers[matrix],
                 np.array(sorted(self._readers[matrix]), np.int32).reshape(-1, 5),
                 self._layout.extent(matrix)[1] * self._layout.parts(matrix) <= SMALL_BYTES,
+                matrix in self._replicated,
             )
             for matrix, job in self._jobs.items()
         }
@@ -89,6 +99,19 @@ class BatchPlanner:
             number, self._nodes, len(primaries), self._layout.tiling, cursor, self._extent, outputs
         )
         return {self._nodes[n]: Batch(plan, tasks[n], verdicts[n], self._slots[n]) for n in tasks}
+
+    def _worth_replicating(self) -> set[int]:
+        """In a loop that all nodes share, a small job is sooner done by each than sent to each."""
+        layout, jobs = self._layout, [job for job in self._jobs.values() if job.runs > 1]
+        most_tasks = max((layout.split(job).tasks for job in jobs), default=0)
+        if not (1 < len(self._nodes) <= MAX_REPLICAS and most_tasks >= sum(self._slots)):
+            return set()
+
+        def is_small(job: Job) -> bool:
+            sizes = (layout.extent(m)[1] * layout.parts(m) for m in (*job.reads, job.output))
+            return sum(sizes) <= SMALL_BYTES
+
+        return {job.output for job in jobs if layout.split(job).tasks == 1 and is_small(job)}
 
     def _tasks_of(self, job: Job) -> list[tuple[int, BatchTask]]:
         layout, maker, slots = self._layout, self._maker, sum(self._slots)
@@ -99,9 +122,13 @@ class BatchPlanner:
         nodes = self._place(job, blocks, boxes)
         self._writers[job.output] = writers = np.zeros(wanted.shape, np.int32)
         share = float(overhead_share(len(blocks))) if self._are_short[job.number - 1] else 1
-        cacheable, tasks = layout.cacheable[job.number - 1], []
-        for node, block, own_boxes in zip(nodes, blocks, boxes, strict=True):
+        placed = list(zip(nodes, blocks, boxes, strict=True))
+        for node, block, _ in placed:
             writers[block.part][block.at] = node
+        if job.output in self._replicated:
+            placed = [(node, blocks[0], boxes[0]) for node in range(len(self._nodes))]
+        cacheable, tasks = layout.cacheable[job.number - 1], []
+        for node, block, own_boxes in placed:
             by_matrix = defaultdict[int, list[Box]](list)
             for matrix, box in own_boxes:
                 by_matrix[matrix].append(box)
@@ -139,7 +166,7 @@ class BatchPlanner:
         self, node: int, matrix: int, boxes: list[Box], cache: bool = False, repeats: bool = False
     ) -> BatchRead:
         sources = self._sources_of(matrix)
-        for source in filter(self._jobs.__contains__, sources):
+        for source in (self._jobs.keys() & sources) - self._replicated:
             self._readers[source] |= {(node, r.start, r.stop, c.start, c.stop) for r, c, _ in boxes}
         # What the batch replaces is not worth keeping.
         stays = sources == [matrix] and matrix not in self._jobs

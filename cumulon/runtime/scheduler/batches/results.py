@@ -59,6 +59,8 @@ class BatchResults:
         for node, report in self._batch.reports.items():
             for job, seconds in report.job_seconds.items():
                 pieces = [task.piece for task in self._batch.parts[node].tasks[job]]
-                tiles = self._plan.outputs[pieces[0].job.output].writers.size
-                share = sum(piece.block.size for piece in pieces) / tiles
+                output = self._plan.outputs[pieces[0].job.output]
+                if output.is_replicated and node != self._plan.nodes[0]:
+                    continue
+                share = sum(piece.block.size for piece in pieces) / output.writers.size
                 yield node, job, share * self.runs[job], len(pieces) * self.runs[job], seconds

@@ -164,7 +164,8 @@ class BatchRun:
                     for key, route in each.to_be_cached_by(self._address):
                         if key not in tiles.store:
                             tiles.obtain(key, route).result()
-            for instance, matrix in self._made.items() if targets.mirror else ():
+            is_spare = self._node and self._plan.outputs[piece.job.output].is_replicated
+            for instance, matrix in self._made.items() if targets.mirror and not is_spare else ():
                 for index in piece.block.tiles if matrix == piece.job.output else ():
                     key = TileKey(instance, piece.layer, *index)
                     tiles.put(key, tiles.held(key), targets)

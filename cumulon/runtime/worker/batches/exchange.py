@@ -25,6 +25,8 @@ class Sending(NamedTuple):
 
 def awaited_by(node: int, output: BatchOutput, boxes: Sequence[Box]) -> frozenset[Place]:
     """The tiles in the boxes that other nodes write."""
+    if output.is_replicated:
+        return frozenset()
     return frozenset(
         (output.layers[part], rows.start + i, columns.start + j)
         for rows, columns, _ in boxes
