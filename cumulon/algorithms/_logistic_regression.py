@@ -21,10 +21,10 @@ from cumulon.algorithms._common.guards import (
     require_converged,
     warn_if_positive,
 )
-from cumulon.algorithms._common.passes import MAX_NARROW_COLUMNS
+from cumulon.algorithms._common.passes import is_narrow
 from cumulon.algorithms._logistic_solvers import Problem, fit_by_products, fit_narrow, hessian_share
 from cumulon.language.building import with_labels
-from cumulon.language.functions import concat, where
+from cumulon.language.functions import concat
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.tiles.errors import BadValueError
@@ -105,7 +105,7 @@ def logistic_regression(
     """
     X, dtype = data_matrix("X", table := asarray(X))
     samples, features = X.shape
-    classes, signs = _two_classes(vector("y", align_by_ids(y, table, 0), samples))
+    classes, is_positive = _two_classes(vector("y", align_by_ids(y, table, 0), samples))
     if not non_negative("C", C):
         raise BadValueError(f"{user_line()}: C must be above 0")
     penalty, tol = 1 / float(C), non_negative("tol", tol)
@@ -117,18 +117,18 @@ def logistic_regression(
         solver = "newton-sampled" if features <= MAX_DIRECT_FEATURES else "newton-cg"
     expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
     epsilon = float(np.finfo(dtype).eps)
-    problem = Problem(signs, penalty, fit_intercept, epsilon, tol, max_iter, expected)
+    problem = Problem(is_positive, penalty, fit_intercept, epsilon, tol, max_iter, expected)
 
     share = hessian_share(samples, features) if solver == "newton-sampled" else 1.0
-    is_narrow = solver != "newton-cg" and (features <= MAX_NARROW_COLUMNS or share < 1)
-    if is_narrow:
+    by_passes = solver != "newton-cg" and (is_narrow(features) or share < 1)
+    if by_passes:
         found, n_iter, converged = fit_narrow(table.drop_labels(), problem, share)
     else:
         found, n_iter, converged = fit_by_products(X, problem, solver != "newton-cg")
     if must_converge:
         advice = cg.ADVICE if solver == "newton-cg" else MORE_ITERATIONS
         found = require_converged(found, converged, "logistic_regression", advice)
-    elif is_narrow:
+    elif by_passes:
         # Its loop counts passes, and so never reaches a limit that would warn.
         warning = f"logistic_regression did not converge in {max_iter:,} iterations"
         *found, n_iter, converged = warn_if_positive(
@@ -139,11 +139,11 @@ def logistic_regression(
 
 
 def _two_classes(y: Matrix) -> tuple[Matrix, Matrix]:
-    """The two labels in order, and -1 or 1 for each sample."""
+    """The two labels in order, and whether each sample has the last."""
     low, high = y.min(), y.max()
     classes = require(
         concat([low.reshape(1), high.reshape(1)]),
         ((y == low) != (y == high)).all(),
         "y must hold exactly two classes; for more, fit each against the rest with y == label",
     )
-    return classes, where(y == classes[1], 1.0, -1.0)
+    return classes, y == classes[1]

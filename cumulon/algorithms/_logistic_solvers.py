@@ -37,7 +37,7 @@ MIN_ROWS_PER_FEATURE, MAX_ROWS_PER_FEATURE = 100, 2500
 
 
 class Problem(NamedTuple):
-    signs: Matrix
+    is_positive: Matrix
     penalty: float
     fit_intercept: bool
     epsilon: float
@@ -66,13 +66,13 @@ def hessian_share(rows: int, features: int) -> float:
 
 def fit_narrow(X: Matrix, problem: Problem, share: float) -> Iterated:
     """With one pass for each iteration. The state is the weights and the intercept."""
-    signs, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
+    is_positive, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
     rows, features = X.shape
     most = max(min(MAX_PASSES_PER_STEP * max_iter + 1, MAX_ITERATIONS), max_iter + 1)
     field = repeat_passes(
-        lambda state: call(LogisticPass(tol, share), X, signs[:, None], state),
+        lambda state: call(LogisticPass(tol, share), X, is_positive[:, None], state),
         LogisticStep(penalty, fit_intercept, tol, max_iter, rows, share, epsilon),
-        call(StartLogistic(fit_intercept, share), sample_rows(X), (signs > 0).sum() / rows),
+        call(StartLogistic(fit_intercept, share), sample_rows(X), is_positive.sum() / rows),
         logistic_state(features),
         (most, expected_iter + 1),
     )
@@ -82,8 +82,8 @@ def fit_narrow(X: Matrix, problem: Problem, share: float) -> Iterated:
 
 def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
     """For any number of features, with the whole Hessian or by conjugate gradients."""
-    signs, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
-    samples, features = X.shape
+    is_positive, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
+    (samples, features), signs = X.shape, where(is_positive, 1.0, -1.0)
     data = centre_on_mean(X, "X") if fit_intercept else uncentred(X)
     data = data.check_underflow(X, penalty)
     squares = require_finite((data.matrix**2).sum(axis=0), "X")
@@ -134,7 +134,7 @@ def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
             is_solved,
         )
 
-    positives = (signs > 0).sum()
+    positives = is_positive.sum()
     odds = log(positives / (samples - positives)) if fit_intercept else zeros(())
     fit, n_iter, converged = iterate(
         step,

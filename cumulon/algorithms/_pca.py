@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from cumulon.algorithms._common.arguments import choice, data_matrix, integer
 from cumulon.algorithms._common.centring import EPSILON, centre_on_mean
 from cumulon.algorithms._common.gram import gram_matrix, principal_axes
-from cumulon.algorithms._common.passes import MAX_NARROW_COLUMNS, fit_by_gram
+from cumulon.algorithms._common.passes import fit_by_gram, is_narrow
 from cumulon.algorithms._common.subspace import (
     Triplets,
     complete_triplets,
@@ -105,7 +105,7 @@ def pca(
         solver = "covariance_eigh" if is_exact else "randomized"
 
     is_tall = samples >= X.shape[1]
-    if solver == "covariance_eigh" and is_tall and side <= MAX_NARROW_COLUMNS:
+    if solver == "covariance_eigh" and is_tall and is_narrow(side):
         field = fit_by_gram([table.drop_labels()], AxesStep(side, rank))
         values, components = field("summary")[:rank], field("answer")[:rank]
         mean, scatter = field("centre"), field("scatter")

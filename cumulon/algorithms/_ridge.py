@@ -16,7 +16,7 @@ from cumulon.algorithms._common.arguments import (
 from cumulon.algorithms._common.centring import centre_on_mean, uncentred
 from cumulon.algorithms._common.conjugate_gradients import MAX_ITER
 from cumulon.algorithms._common.guards import require_no_underflow
-from cumulon.algorithms._common.passes import MAX_NARROW_COLUMNS, fit_by_gram
+from cumulon.algorithms._common.passes import fit_by_gram, is_narrow
 from cumulon.algorithms._ridge_solvers import (
     Columns,
     Stopping,
@@ -123,7 +123,7 @@ def ridge(
     Y = given.reshape(rows, -1)
     targets = Y.shape[1]
     is_primal = stopping is None and columns <= max(rows, MAX_WIDE_BY_COLUMNS)
-    if is_primal and columns + targets <= MAX_NARROW_COLUMNS:
+    if is_primal and is_narrow(columns + targets):
         step = RidgeStep(columns, rows, alpha, fit_intercept, epsilon)
         field = fit_by_gram([table.drop_labels(), Y], step, fit_intercept)
         coef, offsets = field("answer")[:targets, :columns], field("summary")[:targets]

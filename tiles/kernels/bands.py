@@ -84,7 +84,8 @@ def bands_of(tiles: Sequence[AnyTile], start: int) -> Iterator[Band]:
 def thin_product(strip: AnyTile, thin: Tile) -> Tile:
     """`strip @ thin`, for a `thin` in C order."""
     rows, columns = strip.shape
-    if is_sparse(strip) or rows % BATCH_ROWS or BATCH_ROWS * thin.size > MAX_UNPACKED_TERMS:
+    gains = BATCH_ROWS * thin.size <= MAX_UNPACKED_TERMS < rows * thin.size
+    if is_sparse(strip) or rows % BATCH_ROWS or not gains:
         return np.asarray(strip @ thin)
     return np.asarray(strip.reshape(-1, BATCH_ROWS, columns) @ thin).reshape(rows, -1)
 
@@ -121,13 +122,24 @@ def add_gram_times(total: Tile, strip: AnyTile, extra: Tile, right: Tile) -> Non
     total[columns:] += extra.T @ images
 
 
-def add_by_label(total: Tile, strip: AnyTile, labels: Tile) -> None:
-    """Adds each row to the row of `total` that its label names. SciPy does not check the labels."""
-    from scipy.sparse import csc_array
+class SumsByLabel:
+    """Adds each row to the row of `total` that its label names. Nothing checks the labels."""
 
-    rows, columns = strip.shape
-    if is_sparse(strip):
-        places = labels.repeat(np.diff(strip.indptr)) * columns + strip.indices
-        total += np.bincount(places, strip.data, total.size).reshape(total.shape)
-    else:
-        total += csc_array((np.ones(rows), labels, np.arange(rows + 1)), (len(total), rows)) @ strip
+    def __init__(self, total: Tile) -> None:
+        self.total = total
+        self._members: AnyTile = None
+
+    def add(self, strip: AnyTile, labels: Tile) -> None:
+        from scipy.sparse import csc_array
+
+        total, (rows, columns) = self.total, strip.shape
+        if is_sparse(strip):
+            places = labels.repeat(np.diff(strip.indptr)) * columns + strip.indices
+            total += np.bincount(places, strip.data, total.size).reshape(total.shape)
+            return
+        # Making the array takes about as long as its product.
+        if self._members is None or self._members.shape[1] != rows:
+            ones = np.ones(rows), np.zeros(rows, np.intp), np.arange(rows + 1)
+            self._members = csc_array(ones, (len(total), rows))
+        self._members.indices[:] = labels
+        total += self._members @ strip

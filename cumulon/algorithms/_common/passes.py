@@ -19,6 +19,10 @@ MAX_NARROW_COLUMNS = 512
 and separate passes add little to its cost."""
 
 
+def is_narrow(columns: int) -> bool:
+    return columns <= MAX_NARROW_COLUMNS
+
+
 def call(op: Shaped, *operands: Matrix) -> Matrix:
     """A vector counts as a row."""
     return apply_operator(op, op.shapes(*(each.node.shape for each in operands))[-1], *operands)

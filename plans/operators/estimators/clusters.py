@@ -10,7 +10,7 @@ from cumulon.plans.ir.expression import Sized, entries
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.row_passes import RowMap, RowPass, RowSum, RowWork, Shaped
 from cumulon.tiles.grid import Shape, Tile
-from cumulon.tiles.kernels.bands import Band, add_by_label, squared_lengths, thin_product
+from cumulon.tiles.kernels.bands import Band, SumsByLabel, squared_lengths, thin_product
 from cumulon.tiles.sparse import AnyTile, as_dense, is_sparse
 
 SUM_ROUNDING = 1e-14
@@ -25,9 +25,13 @@ FAR_SHARE = 0.25
 def _scores(X: Band, centres: Tile) -> Iterator[tuple[slice | Tile, AnyTile, Tile]]:
     """Each strip, with its squared distances to the centres less each row's squared length."""
     across, lengths = np.ascontiguousarray(-2 * centres.T), squared_lengths(centres, 1)
+    repeated = np.empty((0, len(centres)))
     for rows, strip in X.strips(len(centres)):
         scores = thin_product(strip, across)
-        scores += lengths
+        # NumPy is slow to broadcast a short row.
+        if len(repeated) < len(scores):
+            repeated = np.tile(lengths, (len(scores), 1))
+        scores += repeated[: len(scores)]
         yield rows, strip, scores
 
 
@@ -63,10 +67,10 @@ class ClusterSums(_AgainstCentres, RowSum):
 
     def add(self, total: Tile, bands: Sequence[Band], small: Sequence[Tile]) -> None:
         (shift,), centres = small
-        sums, labels = np.zeros(centres.shape), np.empty(len(bands[0]), np.intp)
+        sums, labels = SumsByLabel(np.zeros(centres.shape)), np.empty(len(bands[0]), np.intp)
         for rows, strip, scores in _scores(bands[0].minus(shift), centres):
-            add_by_label(sums, strip, scores.argmin(axis=1, out=labels[rows]))
-        total += np.column_stack([sums, np.bincount(labels, minlength=len(centres))])
+            sums.add(strip, scores.argmin(axis=1, out=labels[rows]))
+        total += np.column_stack([sums.total, np.bincount(labels, minlength=len(centres))])
 
 
 @dataclass(frozen=True)
@@ -156,13 +160,14 @@ class ResidualSums(RowSum):
         (X, found), ((shift,), centres, is_needed) = bands, small
         if not is_needed.item():
             return
-        labels = _labels(found, len(centres))
+        labels, sums = _labels(found, len(centres)), SumsByLabel(np.zeros_like(total))
         for rows, strip in X.minus(shift).strips(X.columns):
             if is_sparse(strip):
-                add_by_label(sums := np.zeros_like(total), strip, labels[rows])
-                total += sums - np.bincount(labels[rows], minlength=len(total))[:, None] * centres
+                sums.add(strip, labels[rows])
+                sums.total -= np.bincount(labels[rows], minlength=len(total))[:, None] * centres
             else:
-                add_by_label(total, strip - centres[labels[rows]], labels[rows])
+                sums.add(strip - centres[labels[rows]], labels[rows])
+        total += sums.total
 
     def row_work(self, operands: Sequence[Sized]) -> RowWork:
         """It is seldom needed."""

@@ -34,11 +34,12 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Wanted(IntEnum):
-    """What a pass gives beside the gradient."""
+    """What a pass is for. All but the last also give the gradient."""
 
     HESSIAN = 0
     WEAK_PRODUCTS = 1
-    NOTHING = 2
+    GRADIENT = 2
+    CHANGES = 3
 
 
 def logistic_state(features: int) -> Packing:
@@ -94,7 +95,7 @@ def logistic_sums(features: int) -> Packing:
 
 @dataclass(frozen=True)
 class LogisticPass(RowSum):
-    """From X, a column of signs and a state: the `logistic_sums`."""
+    """From X, a column that marks the positive class, and a state: the `logistic_sums`."""
 
     tol: float
     hessian_share: float
@@ -110,22 +111,26 @@ class LogisticPass(RowSum):
     def add(self, total: Tile, bands: Sequence[Band], small: Sequence[Tile]) -> None:
         (X, y), (packed,) = bands, small
         state, sums = logistic_state(X.columns).unpack(packed), logistic_sums(X.columns)
-        X, signs = X.minus(state.shift), as_dense(y[:])[:, 0]
+        X, signs = X.minus(state.shift), 2 * as_dense(y[:])[:, 0] - 1
         both = np.column_stack([state.point + state.move, state.move])
-        scores, residuals = np.empty((2, len(X))), np.empty(len(X))
+        (margins, change), residuals = np.empty((2, len(X))), np.empty(len(X))
         descent, squares = np.zeros((2, X.columns))
         for rows, strip in X.strips(0):
-            scores[:, rows] = thin_product(strip, both[:-1]).T
-            residuals[rows] = signs[rows] / (
-                1 + np.exp(signs[rows] * (scores[0, rows] + both[-1, 0]))
-            )
-            descent += residuals[rows] @ strip
+            scores, change[rows] = thin_product(strip, both[:-1]).T
+            margin = np.multiply(scores + both[-1, 0], signs[rows], out=margins[rows])
+            if state.wanted != Wanted.CHANGES:
+                descent += np.divide(signs[rows], 1 + np.exp(margin), out=residuals[rows]) @ strip
             if not state.passes:
                 squares += squared_lengths(strip, 0)
         if not state.passes:
             sums.add(total, squares=squares, magnitudes=moments.magnitudes(X, squares))
+        change = signs * (change + both[-1, 1])
+        sizes, limits = abs(change), self.tol * (1 + abs(margins - change))
+        unsafe, unsettled = np.count_nonzero(sizes > SAFE_CHANGE), np.count_nonzero(sizes > limits)
+        sums.add(total, unsafe=unsafe, unsettled=unsettled)
+        if state.wanted == Wanted.CHANGES:
+            return
 
-        margins, change = signs * (scores + both[-1, :, None])
         odds = np.exp(-abs(margins))
         curvatures = odds / (1 + odds) ** 2
         sums.add(
@@ -135,13 +140,11 @@ class LogisticPass(RowSum):
             descent=np.append(descent, residuals.sum()),
             bend=curvatures @ change**2,
             changes=change @ change,
-            unsafe=np.count_nonzero(abs(change) > SAFE_CHANGE),
-            unsettled=np.count_nonzero(abs(change) > self.tol * (1 + abs(margins - change))),
         )
         if state.looks_further:
             misses = (1 / (1 + np.exp(margins + (length - 1) * change)) for length in LONGER_STEPS)
             sums.add(total, slopes=[-(miss @ change) for miss in misses])
-        if state.wanted != Wanted.NOTHING:
+        if state.wanted != Wanted.GRADIENT:
             _add_products(total[sums.places["products"]], X, curvatures, state)
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:

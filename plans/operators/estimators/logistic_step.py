@@ -41,6 +41,8 @@ LONG_CHANGE = 0.2
 """A move that changes a typical margin by less is about as long as it should be."""
 SHORT_CHANGE = 0.005
 """After a move that changes a typical margin by less, a new sample would gain little."""
+LAST_CHANGE = 0.2
+"""Of the tolerance. A move that changes a typical margin by less is probably the last."""
 
 
 @dataclass(frozen=True)
@@ -98,19 +100,32 @@ class LogisticStep(Shaped, Banded):
         if not state.passes:
             moments.require_finite_squares(sums.squares)
             moments.require_no_underflow(sums.magnitudes, self.penalty)
+        if state.wanted == Wanted.CHANGES:
+            state.converged, state.wanted = self._is_last(state, sums), Wanted.HESSIAN
+            if state.converged:
+                state.point, state.n_iter = state.point + state.move, state.n_iter + 1
+        else:
+            self._advance(state, sums)
+        state.is_done = state.converged or state.n_iter >= self.max_iter
+        state.passes += 1
+        state.intercept = state.point[-1] - state.shift @ state.point[:-1]
+        return packing.pack(**vars(state))
+
+    def _is_last(self, state: Any, sums: Any) -> bool:
+        growth = self.penalty * (state.move[:-1] @ state.move[:-1])
+        return bool(
+            state.is_whole and not sums.unsettled and growth <= self.tol**2 * state.objective
+        )
+
+    def _advance(self, state: Any, sums: Any) -> None:
         weights = (state.point + state.move)[:-1]
         sums.descent[:-1] -= self.penalty * weights
         sums.descent[-1] *= self.fit_intercept
         objective = sums.loss + self.penalty * (weights @ weights) / 2
-        is_accepted = not state.is_trial or self._judge(state, sums, objective)
-        state.is_done = state.converged or state.n_iter >= self.max_iter
-        if is_accepted and not state.is_done:
+        if not state.is_trial or self._judge(state, sums, objective):
             state.objective = objective
-            if self._factorise(state, sums):
+            if not state.converged and self._factorise(state, sums):
                 self._propose(state, sums)
-        state.passes += 1
-        state.intercept = state.point[-1] - state.shift @ state.point[:-1]
-        return packing.pack(**vars(state))
 
     def _judge(self, state: Any, sums: Any, objective: float) -> bool:
         """Takes the move, or else shortens it."""
@@ -124,9 +139,9 @@ class LogisticStep(Shaped, Banded):
             length = np.fmin(np.fmax(meeting, np.log1p(largest) / largest), 0.5)
             state.move, state.slope = length * move, length * state.slope
             state.is_whole = state.sure_curvature = state.looks_further = 0
+            state.wanted = Wanted.HESSIAN
             return False
-        is_small = not sums.unsettled and growth <= self.tol**2 * objective
-        state.converged = state.is_whole and is_small
+        state.converged = self._is_last(state, sums)
         if state.looks_further and slope < 0:
             slopes = sums.slopes + self.penalty * (state.point[:-1] @ move[:-1])
             slopes = np.maximum.accumulate([slope, *(slopes + LONGER_STEPS * growth)])
@@ -141,7 +156,7 @@ class LogisticStep(Shaped, Banded):
         """Finds the inverse root of the Hessian about the weighted means, where the intercept drops
         out of it. False if the state now asks for another pass."""
         wanted, state.wanted, products = state.wanted, Wanted.HESSIAN, None
-        if wanted == Wanted.NOTHING:
+        if wanted == Wanted.GRADIENT:
             return not sums.unsafe
         if wanted == Wanted.WEAK_PRODUCTS:
             products = moments.centred_products(sums.products[:, :-1], state.means)
@@ -200,9 +215,9 @@ class LogisticStep(Shaped, Banded):
             state.is_whole = state.sure_curvature = 0
         elif state.sure_curvature:
             state.sure_curvature = sums.curvature / (self.hessian_share * self.rows)
-        # Without a sample, only the pass that will probably confirm the last move skips it.
-        short = SHORT_CHANGE if self.hessian_share < 1 else min(self.tol / 3, SHORT_CHANGE)
-        if typical_change < short and not is_slow:
-            state.wanted = Wanted.NOTHING
+        if not is_slow and typical_change < min(LAST_CHANGE * self.tol, SHORT_CHANGE):
+            state.wanted = Wanted.CHANGES
+        elif not is_slow and typical_change < SHORT_CHANGE and self.hessian_share < 1:
+            state.wanted = Wanted.GRADIENT
         state.move, state.extension = newton + state.extension, 0
         state.slope, state.decrement = -(descent @ state.move), decrement

@@ -75,7 +75,8 @@ def with_centring(combinations: Tile, means: Tile) -> Tile:
 
 def centred_products(products: Tile, means: Tile) -> Tile:
     """From products with columns that end with one of ones: those with the centred columns."""
-    return np.subtract(products[:-1], np.outer(means, products[-1]))
+    centred: Tile = products[:-1] - np.outer(means, products[-1])
+    return centred
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@ import pytest
 
 import cumulon as cm
 from cumulon.runtime import execute, preparation
+from tests.support.marks import slow
+from tests.unit.algorithms.support import treat_as_wide
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +16,13 @@ def whole_tiles(request, monkeypatch):
     if "shared" not in request.fixturenames:
         monkeypatch.setattr(execute, "choose_layout", choose_layout)
         monkeypatch.setattr(execute, "predicted_and_actual", lambda *_: {})
+
+
+@pytest.fixture(params=["narrow", slow("wide")])
+def any_width(request, monkeypatch):
+    """Small data then also takes the way of data that is too wide for row passes."""
+    if request.param == "wide":
+        treat_as_wide(monkeypatch)
 
 
 @pytest.fixture

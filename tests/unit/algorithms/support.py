@@ -17,6 +17,11 @@ def program_of(result):
     return cm.Program(**result._asdict())
 
 
+def treat_as_wide(monkeypatch):
+    for module in ("_common.passes", "_kmeans_rows"):
+        monkeypatch.setattr(f"cumulon.algorithms.{module}.MAX_NARROW_COLUMNS", 0)
+
+
 def dense(array):
     return array.toarray() if sparse.issparse(array) else array
 

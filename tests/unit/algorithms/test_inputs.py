@@ -102,6 +102,7 @@ def test_bad_values_fail_the_run(call, message):
 
 
 @pytest.mark.parametrize("name", slow_except(CALLS | VARIANTS, *CALLS))
+@pytest.mark.usefixtures("any_width")
 def test_nan_fails_the_run(name):
     with pytest.raises(cm.CumulonError, match="NaN"):
         (CALLS | VARIANTS)[name](np.where(X == 5, np.nan, X), y)[0].compute()
@@ -116,11 +117,13 @@ SQUARING = {
 
 
 @pytest.mark.parametrize("name", slow_except(SQUARING, *SQUARING.keys() - VARIANTS))
+@pytest.mark.usefixtures("any_width")
 def test_data_whose_squares_underflow_fails_the_run(name):
     with pytest.raises(cm.CumulonError, match=r"\.py:\d+: .* too small to square"):
         SQUARING[name](1e-170 * X, y)[0].compute()
 
 
+@pytest.mark.usefixtures("any_width")
 def test_one_tiny_column_is_an_error_only_without_a_penalty():
     tall = X[:, :4] * [1, 1, 1, 1e-170]
     with pytest.raises(cm.CumulonError, match="X has values too small"):
@@ -129,6 +132,7 @@ def test_one_tiny_column_is_an_error_only_without_a_penalty():
     assert relative_error(ridge(tall, y).coef.compute(), np.append(without, 0)) < 1e-12
 
 
+@pytest.mark.usefixtures("any_width")
 def test_tiny_targets_are_fitted_or_refused():
     tall = X[:, :4]
     scaled_back = 1e170 * ridge(tall, 1e-170 * y).coef.compute()

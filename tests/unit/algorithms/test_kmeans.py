@@ -20,6 +20,8 @@ from tests.unit.algorithms.support import (
     program_of,
 )
 
+pytestmark = pytest.mark.usefixtures("any_width")
+
 
 def assert_like_scikit_learn(X, rows, clusters, **options):
     """From the same first centres, which no row is equally near to."""

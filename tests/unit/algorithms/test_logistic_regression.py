@@ -17,6 +17,7 @@ from tests.unit.algorithms.support import (
     noise,
 )
 
+pytestmark = pytest.mark.usefixtures("any_width")
 SOLVERS = ["newton-cholesky", "newton-cg"]
 
 

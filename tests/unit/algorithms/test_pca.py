@@ -9,6 +9,8 @@ from tests.support.helpers import relative_error
 from tests.support.marks import slow
 from tests.unit.algorithms.support import DENSE, SPARSE, centred, computed, counts, dense, noise
 
+pytestmark = pytest.mark.usefixtures("any_width")
+
 
 def assert_like_scikit_learn(X, rank, error, **options):
     expected = PCA(rank, svd_solver="full").fit(dense(X.compute() if hasattr(X, "node") else X))

@@ -21,6 +21,7 @@ from tests.unit.algorithms.support import (
     noise,
 )
 
+pytestmark = pytest.mark.usefixtures("any_width")
 SOLVERS = ["cholesky", "sparse_cg"]
 
 

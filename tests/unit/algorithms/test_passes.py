@@ -1,0 +1,152 @@
+"""The row passes of narrow data: how many there are, and what they do when a guess fails."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.cluster import KMeans
+from sklearn.linear_model import LogisticRegression, Ridge
+
+import cumulon as cm
+from cumulon.algorithms import kmeans, logistic_regression, pca, ridge
+from cumulon.plans.ir.expression import all_expressions
+from cumulon.plans.operators.estimators.gram_fits import GramPass
+from cumulon.plans.operators.estimators.logistic_pass import LogisticPass, Wanted, logistic_state
+from cumulon.plans.operators.registry import OPERATORS, is_well_formed
+from cumulon.plans.operators.row_passes import Shaped
+from tests.support.helpers import relative_error
+from tests.support.marks import slow_except
+from tests.unit.algorithms.calls import CALLS
+from tests.unit.algorithms.support import (
+    SPARSE,
+    STORAGES,
+    blobs,
+    centred,
+    computed,
+    counts,
+    linear_targets,
+    noise,
+    program_of,
+    treat_as_wide,
+)
+
+NAMES = ["ridge", "pca", "logistic", "kmeans"]
+X = np.c_[counts(70, 11) * noise(70, 11), 1e6 + noise(70)]
+y = linear_targets(X) > 0
+
+
+@pytest.fixture
+def states(monkeypatch):
+    """Gets the state of each pass of a regression or a PCA."""
+    seen = []
+    for kind in (GramPass, LogisticPass):
+
+        def add(self, total, bands, small, original=kind.add):
+            if not bands[0].start:
+                seen.append(small[0].copy())
+            original(self, total, bands, small)
+
+        monkeypatch.setattr(kind, "add", add)
+    return seen
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_row_passes_over_ragged_tiles_agree_with_ordinary_products(name, monkeypatch):
+    # Some tiles of the sparse matrix are dense, and each tile makes several bands.
+    monkeypatch.setattr("cumulon.tiles.kernels.bands.BAND_ROWS", 4)
+    found = [CALLS[name](store(X), y)[0].compute(tile=9) for store in STORAGES]
+    treat_as_wide(monkeypatch)
+    expected = CALLS[name](X, y)[0].compute()
+    # The two logistic solvers take other steps, and this call stops early.
+    for each in found:
+        np.testing.assert_allclose(each, expected, 1e-3 if name == "logistic" else 1e-8)
+
+
+@pytest.mark.parametrize("name", ["ridge", "pca"])
+@pytest.mark.parametrize("store", STORAGES)
+def test_ordinary_data_is_read_once_whatever_its_offsets(name, store, states):
+    CALLS[name](store(X), y)[0].compute()
+    assert len(states) == 1
+
+
+@pytest.mark.parametrize("store", slow_except(STORAGES, SPARSE))
+def test_a_sample_that_misleads_costs_a_pass_and_no_accuracy(store, states):
+    data = noise(20_000, 3)
+    data[:, 0] += 2.0**30
+    data[9_900:10_100, :2] = 0, 2.0**20
+    values = pca(store(data)).singular_values.compute()
+    assert len(states) >= 2
+    np.testing.assert_allclose(values, np.linalg.svd(centred(data), compute_uv=False), 1e-10)
+
+
+def test_many_strips_of_shifted_integers():
+    data = (100 * blobs(3000, 70, 20)).astype(np.int32) + 10**6
+    targets, start = linear_targets(data), data[:20]
+    assert (
+        relative_error(ridge(data, targets).coef.compute(), Ridge().fit(data, targets).coef_) < 1e-9
+    )
+    found, expected = computed(kmeans(data, 20, init=start)), KMeans(20, init=start).fit(data)
+    assert found.labels.tolist() == expected.labels_.tolist()
+    assert found.inertia == pytest.approx(expected.inertia_, rel=1e-10)
+
+
+Z = noise(12_000, 30)
+SCORES = Z @ noise(30, seed=1)
+LABELS = SCORES + 6 * noise(12_000, seed=2) > 0
+RARE = np.c_[Z[:, 1:], np.isin(np.arange(12_000), np.flatnonzero(LABELS)[:100])]
+CLASSES = {
+    "plain": (Z, LABELS, True),
+    "sorted by class": (Z[np.argsort(LABELS)], np.sort(LABELS), True),
+    "periodic and sparse": (sparse.csr_array(np.eye(30)[np.arange(12_000) % 30]), LABELS, True),
+    "separable": (Z, SCORES > 0, True),
+    "a feature in one row": (np.c_[Z[:, 1:], np.arange(12_000) == 1], LABELS, False),
+    "a rare feature of one class": (RARE, LABELS, False),
+    "heavy tails": (np.random.default_rng(0).standard_cauchy(Z.shape), LABELS, False),
+}
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_a_sampled_hessian_reaches_the_optimum_or_gives_way_to_all_rows(name, states):
+    data, labels, suits_a_sample = CLASSES[name]
+    C = 1 if suits_a_sample else 1e4
+    found = computed(logistic_regression(data, labels, C=C))
+    expected = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-12).fit(data, labels)
+    scores = data @ found.coef[0] + found.intercept
+    np.testing.assert_allclose(scores, expected.decision_function(data), rtol=3e-5, atol=3e-5)
+    passes = [logistic_state(30).unpack(state) for state in states]
+    is_exact = [each.wanted == Wanted.HESSIAN and not each.sure_curvature for each in passes]
+    assert not is_exact[0]
+    assert any(is_exact) != suits_a_sample
+    if suits_a_sample:
+        assert len(passes) == found.n_iter + 1 <= 12
+
+
+def test_the_exact_solver_takes_no_sample(states):
+    logistic_regression(Z, LABELS, solver="newton-cholesky").coef.compute()
+    assert not any(logistic_state(30).unpack(state).sure_curvature for state in states)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ridge(X, np.where(y, np.inf, 0)), "y holds NaN"),
+        (lambda: ridge(1e200 * X, y), "too large to square"),
+        (lambda: logistic_regression(1e200 * X, y), "too large to square"),
+    ],
+)
+def test_bad_values_are_named(call, message):
+    with pytest.raises(cm.CumulonError, match=message):
+        call()[0].compute()
+
+
+def test_the_queue_admits_each_operator_only_with_shapes_that_agree():
+    roots = [m.node for name in NAMES for m in program_of(CALLS[name](X, y)).outputs.values()]
+    exprs = [expr for expr in all_expressions(roots) if isinstance(expr.op, Shaped)]
+    assert {type(expr.op) for expr in exprs} == {
+        kind for kind in OPERATORS.values() if issubclass(kind, Shaped)
+    }
+    for expr in exprs:
+        (rows, columns), stranger = expr.shape, cm.zeros((5, 7)).node
+        assert is_well_formed(expr.op, expr.inputs, expr.form)
+        assert not is_well_formed(expr.op, expr.inputs, ((rows + 1, columns), expr.dtype))
+        assert not is_well_formed(expr.op, expr.inputs, (expr.shape, np.dtype(np.int8)))
+        assert not is_well_formed(expr.op, (*expr.inputs[:-1], stranger), expr.form)
