@@ -1,5 +1,7 @@
 # The public names. Type checkers read this file, and so does lazy_loader in __init__.py.
 from . import algorithms as algorithms
+from . import linalg as linalg
+from . import random as random
 from .api.backtest import Backtest as Backtest
 from .api.backtest import backtest as backtest
 from .api.calibrate import calibrate as calibrate
@@ -10,8 +12,6 @@ from .api.optimize import optimize as optimize
 from .api.result import Result as Result
 from .api.run import run as run
 from .cloud.aws.ec2_cluster import EC2Cluster as EC2Cluster
-from .language import linalg as linalg
-from .language import random as random
 from .language.functions import clip as clip
 from .language.functions import concat as concat
 from .language.functions import diag as diag
