@@ -1,6 +1,5 @@
 """A program: named outputs."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
@@ -58,11 +57,11 @@ class Program:
     def template(self) -> Template:
         return self.compile()
 
-    def compile(self, densities: Sequence[float | None] = (), rolls_up: bool = True) -> Template:
+    def compile(
+        self, densities: Sequence[float | None] = (), as_version_1: bool = False
+    ) -> Template:
         exprs = {name: matrix.node for name, matrix in self.outputs.items()}
-        thresholds = self._thresholds
-        if not rolls_up:
-            thresholds = thresholds._replace(min_rolled_steps=math.inf)
+        thresholds = self._thresholds.of_version_1() if as_version_1 else self._thresholds
         return compile_graph(exprs, self.rewrite, densities, thresholds)
 
     @property
@@ -95,9 +94,8 @@ def compile_for(
     template = template_of(program)
     if plan is None or plan.has_jobs_of(template):
         return template, plan
-    # Plans and work directories of version 1 have a job for each repeat of a step.
-    for rolls_up in (True, False):
-        if plan.has_jobs_of(as_planned := program.compile(plan.densities, rolls_up)):
+    for as_version_1 in (False, True):
+        if plan.has_jobs_of(as_planned := program.compile(plan.densities, as_version_1)):
             return as_planned, plan
     warnings.warn(
         "the program compiles to other jobs than when it was planned, as when a sparse input has "

@@ -1,5 +1,6 @@
 """The sizes from which the compiler's optimisations pay off."""
 
+import math
 from typing import NamedTuple
 
 
@@ -24,6 +25,19 @@ class Thresholds(NamedTuple):
     """The least size of such a matrix."""
     oversized_expensive_bytes: int = 2**30
     """The least size if recomputing it takes a product or random numbers."""
+    min_repeated_step_bytes: float = 2**25
+    """For repeating one cheap step on an input, such as X - mean, instead of storing its result."""
+    min_shared_out_bytes: float = 2**25
+    """Of the dense side of a sparse product, for giving the product a job that can be split along
+    both axes, so that no task reads all of that side."""
+
+    def of_version_1(self) -> "Thresholds":
+        """Without the optimisations that came after version 1 of plans and work directories."""
+        return self._replace(
+            min_rolled_steps=math.inf,
+            min_repeated_step_bytes=math.inf,
+            min_shared_out_bytes=math.inf,
+        )
 
 
 DEFAULT_THRESHOLDS = Thresholds()

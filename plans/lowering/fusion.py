@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.plans.ir.expression import Expression, all_expressions, count_uses, fill
-from cumulon.plans.ir.leaves import Generated, Leaf, Random
+from cumulon.plans.ir.leaves import Generated, Input, Leaf, Random
 from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Gather
@@ -25,6 +25,8 @@ from cumulon.tiles.kernels.integers import DIVISIONS
 
 MAX_REPEATED_STEPS = 4
 """Every task that reads an operand repeats the steps fused into that read."""
+CHEAP_STEPS = ("add", "subtract", "multiply")
+MAX_REPEATED_USES = 3
 MAX_NESTING = 3
 MAX_NESTED_INNER = 8192
 """A gather inside another holds its whole inner axis at once: at most this many entries a row."""
@@ -108,12 +110,43 @@ def _must_store(
 ) -> bool:
     if isinstance(expr.op, Transpose):
         return False
-    if not is_oversized and (len(uses) > 1 or any(_is_in_deeper_loop(expr, use) for use in uses)):
+    is_shared = len(uses) > 1 and not _is_cheap_to_repeat(expr, uses, thresholds)
+    if not is_oversized and (is_shared or any(_is_in_deeper_loop(expr, use) for use in uses)):
         return True
     if isinstance(expr.op, Gather):
         return not all(_can_fuse(expr, use, is_oversized, thresholds) for use in uses)
-    repeated = any(use.broadcast or (use.sides and not use.streams) for use in uses)
-    return repeated and step_count > MAX_REPEATED_STEPS and not is_oversized
+    repeated = [use for use in uses if use.broadcast or (use.sides and not use.streams)]
+    if not repeated or is_oversized:
+        return False
+    # Each task would otherwise fetch a share of every operand of the step.
+    ends = (use.pipeline[-1] for use in repeated if use.sides and not use.followed)
+    is_shared_out = not expr.is_sparse and any(_is_shared_out(end, thresholds) for end in ends)
+    return step_count > MAX_REPEATED_STEPS or is_shared_out
+
+
+def _is_cheap_to_repeat(step: Expression, uses: set[_Use], thresholds: Thresholds) -> bool:
+    """Whether each use does as well to read the step's one large operand, and to make the step
+    in the cache, as to read its result."""
+    if step.nbytes < thresholds.min_repeated_step_bytes or len(uses) > MAX_REPEATED_USES:
+        return False
+    if step.op.signature() not in CHEAP_STEPS or step.dtype.kind != "f" or step.is_sparse:
+        return False
+    whole = [operand for operand in step.inputs if operand.shape == step.shape]
+    is_of_input = len(whole) == 1 and isinstance(whole[0].op, Input) and not whole[0].is_sparse
+    return is_of_input and all(
+        not use.broadcast and (not use.sides or isinstance(use.pipeline[-1].op, Reduction))
+        for use in uses
+    )
+
+
+def _is_shared_out(expr: Expression, thresholds: Thresholds) -> bool:
+    """Whether it is a sparse product whose dense side is large, and about as large as the result.
+    If each task read all of that side, more nodes would only add traffic."""
+    dense = [operand for operand in expr.inputs if not operand.is_sparse]
+    if not isinstance(expr.op, MatMul) or len(dense) != 1:
+        return False
+    is_long = 2 * expr.op.inner(expr.inputs) >= max(expr.shape)
+    return is_long and dense[0].nbytes >= thresholds.min_shared_out_bytes
 
 
 def _is_in_deeper_loop(expr: Expression, use: _Use) -> bool:
@@ -180,7 +213,8 @@ def _has_long_inner_axis(expr: Expression, thresholds: Thresholds) -> bool:
     if not (isinstance(op, Gather) and op.merge):
         return False
     is_small = sum(operand.nbytes for operand in expr.inputs) < thresholds.min_parallel_bytes
-    return op.inner(expr.inputs) > max(expr.shape) and not is_small
+    is_long = op.inner(expr.inputs) > max(expr.shape) and not is_small
+    return is_long or _is_shared_out(expr, thresholds)
 
 
 def _can_nest(gather: Expression, thresholds: Thresholds) -> bool:

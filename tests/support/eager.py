@@ -11,6 +11,8 @@ EAGER = Thresholds(
     oversized_ratio=1,
     oversized_bytes=0,
     oversized_expensive_bytes=0,
+    min_repeated_step_bytes=0,
+    min_shared_out_bytes=200,
 )
 
 
