@@ -8,9 +8,9 @@ import numpy as np
 
 from cumulon.tiles.grid import Region, Shape, Tile
 
-BLOCK_ELEMENTS = 2**15
-"""A few blocks of float64 fit in the second-level cache, and a pass over one takes far longer than
-the call of NumPy, during which a node's other slots may have to wait."""
+BLOCK_ELEMENTS = 2**17
+"""Smaller blocks are no faster on one core, and between two calls of NumPy a node's slots wait for
+each other's interpreter lock."""
 CROSSWISE_ROWS = 128
 
 

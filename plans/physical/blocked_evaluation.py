@@ -92,7 +92,7 @@ class BlockedSteps:
                 continue
             elif tile.shape[1] == 1:
                 down.append((at, tile))
-            elif block[1] == shape[1] <= MAX_REPEATED_ROW:
+            elif block[1] == shape[1] <= MAX_REPEATED_ROW and shape[0] > 2 * block[0]:
                 repeated.append((at, tile.repeat(block[0], axis=0)))
             else:
                 across.append((at, tile))

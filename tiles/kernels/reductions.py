@@ -61,9 +61,7 @@ def reduce_columns(ufunc: np.ufunc, tile: AnyTile, dtype: np.dtype[Any]) -> Tile
     if tile.format == "csc" and tile.nnz >= MIN_MEAN_SPARSE_LINE * tile.shape[1]:
         return _reduce_lines(ufunc, tile.T, dtype)
     if ufunc is np.add and tile.format == "coo":
-        sums = np.zeros(tile.shape[1], dtype)
-        np.add.at(sums, tile.col, tile.data.astype(dtype, copy=False))
-        return sums
+        return _join_at(ufunc, np.zeros(tile.shape[1], dtype), tile.col, tile.data)
     if ufunc is np.add:
         return mixed_product(np.ones((1, tile.shape[0]), dtype), tile.astype(dtype, copy=False))[0]
     return _fold_entries(ufunc, tile, dtype)
@@ -92,13 +90,16 @@ def _fold_entries(ufunc: np.ufunc, tile: AnyTile, dtype: np.dtype[Any]) -> Tile:
         reduced[np.bincount(places, minlength=columns) < rows] = 0
     elif ufunc.reduce(values, initial=0) == 0:
         return reduced
-    if dtype.kind == "b":
-        # NumPy's `at` is fast only for numbers.
-        extreme = np.maximum if ufunc(False, True) else np.minimum
-        extreme.at(reduced.view(np.uint8), places, values.view(np.uint8))
-    else:
-        ufunc.at(reduced, places, values)
-    return reduced
+    return _join_at(ufunc, reduced, places, values)
+
+
+def _join_at(ufunc: np.ufunc, totals: Tile, places: Tile, values: Tile) -> Tile:
+    """`ufunc.at`. Its fast loop needs aligned numbers, of a dtype that was never unpickled."""
+    values, kind = np.require(values, totals.dtype, "A"), totals.dtype.type
+    if kind is np.bool_:
+        ufunc, kind = np.maximum if ufunc(False, True) else np.minimum, np.uint8
+    ufunc.at(totals.view(kind), places, values.view(kind))
+    return totals
 
 
 def _may_have_full_column(tile: AnyTile) -> bool:

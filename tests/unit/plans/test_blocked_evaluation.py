@@ -74,6 +74,6 @@ def test_a_reduced_pipeline_never_makes_a_whole_tile():
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert total.item() == pytest.approx(np.exp(-((x - 1) ** 2)).sum(), rel=1e-13)
-    assert peak_bytes < x.nbytes / 4
+    assert peak_bytes < x.nbytes / 3
     assert job.finish.memo
     assert not pickle.loads(pickle.dumps(job)).finish.memo

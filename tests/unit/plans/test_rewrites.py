@@ -204,17 +204,17 @@ def test_a_symmetric_product_multiplies_one_triangle_of_tiles(split, monkeypatch
 
 
 def test_a_chain_of_element_wise_steps_allocates_one_tile():
-    x = cm.placeholder((500, 500))
+    x = cm.placeholder((1000, 1000))
     for _ in range(5):
         x = cm.tanh(2 * x + 1)
     program = cm.Program(x=x)
-    layout = hand_plan(program, 500, lambda _: (1, 1, 1)).layout(program.template)
+    layout = hand_plan(program, 1000, lambda _: (1, 1, 1)).layout(program.template)
     tracemalloc.start()
     tasks_of(program.template.jobs[0], layout)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     # The tile that is read, one more, and a block.
-    assert peak_bytes < 2.2 * 500 * 500 * 8
+    assert peak_bytes < 2.2 * 1000 * 1000 * 8
 
 
 def test_a_fixed_split_is_kept_and_its_product_is_not_taken_apart():
