@@ -129,13 +129,14 @@ def pagerank(
     def step(scores: Matrix) -> Matrix:
         stranded = alpha * (scores * is_dangling).sum()
         followed = unit * ((scores * share) @ edges)
+        # With the sum first, its parts travel while the product runs.
         if dangling is None:
-            return followed + (stranded + (1 - alpha)) * restart
-        return followed + stranded * escape + (1 - alpha) * restart
+            return (stranded + (1 - alpha)) * restart + followed
+        return stranded * escape + (1 - alpha) * restart + followed
 
     scores, n_iter, converged = iterate(
         step,
-        full(n_vertices, 1 / n_vertices) if nstart is None else start,
+        full(n_vertices, start) if nstart is None else start,
         max_iter,
         # With tol=0, the loop runs to its limit.
         (lambda old, new: abs(new - old).sum() < tol) if tol else None,

@@ -18,12 +18,14 @@ from cumulon.plans.ir.leaves import Generated, Random
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step, Visit
 from cumulon.plans.operators.factorizations import Banded, BandQ, BandR
 from cumulon.plans.operators.products import Gram, MaskedProduct, Product
-from cumulon.plans.operators.reductions import Locate, Reduction
+from cumulon.plans.operators.reductions import Fold, Locate, Reduction
 from cumulon.plans.operators.row_passes import RowPass
 from cumulon.plans.operators.tilewise import AtEntries, TileWise, Ufunc
+from cumulon.plans.physical.blocked_evaluation import MAX_REPEATED_ROW, runs_in_blocks
 from cumulon.plans.resources import KernelCosts, Machine
 from cumulon.tiles.grid import Floats
-from cumulon.tiles.sparse import MAX_SPARSE_DENSITY
+from cumulon.tiles.kernels.mixed_products import pays_to_cut
+from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, MIN_ENTRIES_IN_CSR_ROW, MIN_LONG_ROWS
 
 CACHED_BYTES, UNCACHED_BYTES = 2**19, 2**25
 """An array of the first size stays in a core's cache, and one of the second in none."""
@@ -42,6 +44,10 @@ SCALAR_FUNCTIONS = {
 """For each element, in scalar operations, of which a fast core does one in a nanosecond."""
 SPARSE_ENTRY_OPERATIONS = 6
 """To find, gather or reorder an entry, outside a product."""
+SPARSE_REDUCED_OPERATIONS = 3
+"""To join an entry with the total of its row or column."""
+STRIP_SORTING_FETCHES = 8
+"""To sort an entry into its strip, as so many scattered fetches."""
 MAX_LOCKING_COLUMNS = 500
 """Up to this width, NumPy's QR holds Python's interpreter lock."""
 CALL_RATIO = 0.3
@@ -73,6 +79,8 @@ class Work(NamedTuple):
     """It is repeated for each tile along up to three axes of these lengths."""
     footprint: tuple[int, int, int] = (1, 1, 1)
     """The shape and item size of the matrix of which a tile should fit in the cache."""
+    limit: float = math.inf
+    """The most that it comes to, however often it is repeated."""
 
 
 class WorkColumns(NamedTuple):
@@ -84,18 +92,20 @@ class WorkColumns(NamedTuple):
     item_bytes: Floats
     footprint: Floats
     for_each_tile: Floats
+    limit: Floats
     amount: Floats
 
     @classmethod
     def of(cls, table: Floats) -> "WorkColumns":
-        return cls(table[0], table[1], table[2], table[3:5], table[5:8], table[8])
+        return cls(table[0], table[1], table[2], table[3:5], table[5:8], table[8], table[9])
 
     def by_kind(self, tile_counts: NDArray[np.int64], edges: Floats) -> Floats:
         """By kind and piece, given the tiles of `for_each_tile` and the edges of `footprint`."""
         tile_bytes = np.maximum(edges.prod(axis=0) * self.item_bytes, CACHED_BYTES)
         excess = np.log(tile_bytes / CACHED_BYTES) / math.log(UNCACHED_BYTES / CACHED_BYTES)
         missed = np.minimum(excess, 1) ** 2
-        amounts: Floats = (self.kind == _KINDS) * self.amount * tile_counts.prod(axis=0)
+        repeated = np.minimum(self.amount * tile_counts.prod(axis=0), self.limit)
+        amounts: Floats = (self.kind == _KINDS) * repeated
         amounts[Kind.CACHED_PASSES] = amounts[Kind.PASSES] * (1 - missed)
         amounts[[Kind.PASSES, Kind.SCATTERED]] *= missed
         return amounts
@@ -110,14 +120,14 @@ def work_table(job: Job) -> Floats:
     gathers = (visit.step.op for visit in job.visits if isinstance(visit.step.op, Gathered))
     pipelines = job.finish, *(operand for gather in gathers for operand in gather.operands)
     owners = {id(step): pipeline for pipeline in pipelines for step in pipeline.steps}
-    totals = defaultdict[tuple[int, ...], float](float)
+    totals, limits = (defaultdict[tuple[int, ...], float](float) for _ in range(2))
 
     def add(works: Iterable[Work], spans: Iterable[bool], share: float) -> None:
         axes = sum(2**axis for axis, is_spanned in enumerate(spans) if is_spanned)
-        for kind, amount, lengths, (rows, columns, item_bytes) in works:
-            totals[kind, axes, item_bytes, rows, columns, *(*lengths, 1, 1, 1)[:3]] += (
-                share * amount
-            )
+        for kind, amount, lengths, (rows, columns, item_bytes), limit in works:
+            key = kind, axes, item_bytes, rows, columns, *(*lengths, 1, 1, 1)[:3]
+            totals[key] += share * amount
+            limits[key] += share * limit
 
     for visit in job.visits:
         works = list(_step_work(visit, owners[id(visit.step)]))
@@ -127,7 +137,8 @@ def work_table(job: Job) -> Floats:
             # A band that two tasks overlap is factorised by both.
             add(works, (), 0.5 / op.op.bands)
     add(_storing(job.finish), (True, True, False), 1)
-    return np.array([(*key, amount) for key, amount in totals.items()], float).reshape(-1, 9).T
+    rows = [(*key, limits[key], amount) for key, amount in totals.items()]
+    return np.array(rows, float).reshape(-1, 10).T
 
 
 def unit_seconds(machine: Machine, costs: KernelCosts) -> Floats:
@@ -158,7 +169,8 @@ def _step_work(visit: Visit, pipeline: Pipeline) -> Iterator[Work]:
         if isinstance(op, Random):
             yield Work(Kind.SCALAR, SCALAR_FUNCTIONS[op.distribution] * entries(step))
     elif isinstance(op, TileWise):
-        yield from _tile_wise(step, op, pipeline)
+        is_folded = bool(visit.within) and isinstance(visit.within[-1].op, Fold)
+        yield from _tile_wise(step, op, pipeline, is_folded)
     elif isinstance(op.op, Product):
         yield from _product(visit, op)
     elif isinstance(op.op, Reduction):
@@ -172,10 +184,10 @@ def _step_work(visit: Visit, pipeline: Pipeline) -> Iterator[Work]:
     else:
         yield _passes(step, 2)
         if any(_is_column_major(operand, operand.steps[-1]) for operand in op.operands):
-            yield from _transposing(step)
+            yield from _transposing(step, in_cache=False)
 
 
-def _tile_wise(step: Step, op: TileWise, pipeline: Pipeline) -> Iterator[Work]:
+def _tile_wise(step: Step, op: TileWise, pipeline: Pipeline, is_folded: bool) -> Iterator[Work]:
     operands = {at: pipeline.steps[at] for at in step.operands}
     count = entries(step) if _is_sparse(step) else math.prod(step.shape)
     yield from _function(op.inner if isinstance(op, AtEntries) else op, step, count)
@@ -183,21 +195,32 @@ def _tile_wise(step: Step, op: TileWise, pipeline: Pipeline) -> Iterator[Work]:
         yield Work(Kind.SCALAR, SPARSE_ENTRY_OPERATIONS * count * (len(operands) - 0.5))
         return
     whole = {at: each for at, each in operands.items() if each.shape == step.shape}
-    for operand in whole.values():
-        yield _passes(operand, 2 if _is_sparse(operand) else 1)
+    in_blocks = runs_in_blocks(pipeline) and step.shape == pipeline.shape
+    for at, operand in whole.items():
+        # In blocks, only the first use of a source comes from memory.
+        is_first = not operand.operands and step is next(
+            each for each in pipeline.steps if at in each.operands
+        )
+        yield _passes(operand, 2 if _is_sparse(operand) else 1, in_blocks and not is_first)
     is_in_place = isinstance(op, Ufunc) and any(
         isinstance(operand.op, TileWise | Gathered)
         and operand.dtype == step.dtype
         and pipeline.steps[pipeline.last_uses[at]] is step
         for at, operand in whole.items()
     )
-    if not is_in_place:
+    if in_blocks and step is pipeline.steps[-1] and not is_folded:
         yield _passes(step, 1)
-    if any(1 < math.prod(each.shape) < count for each in operands.values()):
-        # Broadcasting goes through a buffer, a row at a time.
-        yield Work(Kind.SCALAR, 0.5 * count + 3 * _lines(pipeline, step))
+    elif not is_in_place:
+        yield _passes(step, 1, in_blocks)
+    if thin := [each for each in operands.values() if 1 < math.prod(each.shape) < count]:
+        axis = int(not _is_column_major(pipeline, step))
+        if in_blocks and all(1 < each.shape[axis] <= MAX_REPEATED_ROW for each in thin):
+            yield _passes(step, 1, in_cache=True)
+        else:
+            # Broadcasting goes through a buffer, a row at a time.
+            yield Work(Kind.SCALAR, 0.5 * count + 3 * _lines(pipeline, step))
     if len({_is_column_major(pipeline, operand) for operand in whole.values()}) > 1:
-        yield from _transposing(step)
+        yield from _transposing(step, in_cache=in_blocks)
 
 
 def _function(op: TileWise, step: Step, count: float) -> Iterator[Work]:
@@ -222,10 +245,13 @@ def _product(visit: Visit, gathered: Gathered) -> Iterator[Work]:
     if _is_sparse(left) and _is_sparse(right):
         yield Work(Kind.SCALAR, SPARSE_ENTRY_OPERATIONS * (step.flops() / 2 + 2 * entries(step)))
         return
-    # Each product of tiles is written, and all but the first are then added to the total.
-    yield _passes(step, 3)._replace(for_each_tile=(inner,))
-    yield _passes(step, -2)
-    if _is_sparse(left) or _is_sparse(right):
+    has_sparse_side = _is_sparse(left) or _is_sparse(right)
+    # Each product of tiles is written, and all but the first are then added to the total. With a
+    # sparse side, one of float64 is added as it is made.
+    additions = 0 if has_sparse_side and step.dtype == np.float64 else 2
+    yield _passes(step, 1 + additions)._replace(for_each_tile=(inner,))
+    yield _passes(step, -additions)
+    if has_sparse_side:
         yield from _sparse_product(step, left, right)
         return
     if isinstance(op, MaskedProduct):
@@ -250,8 +276,12 @@ def _sparse_product(step: Step, left: Pipeline, right: Pipeline) -> Iterator[Wor
     rows, columns = sparse.steps[-1].stored_shape
     yield Work(Kind.SPARSE_FLOPS, 2 * count * width * step.dtype.itemsize / 8)
     yield Work(Kind.SCALAR, count * (1 if width == 1 else 2), (width,))
-    yield Work(Kind.SCALAR, 7 * rows, (columns, width))
-    yield Work(Kind.SCATTERED, count * (width + 4), (), (columns, width, step.dtype.itemsize))
+    # Long tiles with shorter rows are COO, which spends nothing on a row.
+    most_rows = count / MIN_ENTRIES_IN_CSR_ROW if min(rows, columns) >= MIN_LONG_ROWS else math.inf
+    yield Work(Kind.SCALAR, 7 * rows, (columns, width), limit=7 * most_rows)
+    in_strips = pays_to_cut(rows, columns, count, width * step.dtype.itemsize)
+    fetches = STRIP_SORTING_FETCHES if in_strips else width + 4
+    yield Work(Kind.SCATTERED, count * fetches, (), (columns, width, step.dtype.itemsize))
     if min(dense.shape) > 1 and _is_column_major(dense, dense.steps[-1]) == is_left:
         yield from _transposing(dense.steps[-1], (sparse.shape[not is_left],))
 
@@ -260,12 +290,15 @@ def _reduction(op: Reduction, operand: Pipeline) -> Iterator[Work]:
     last, count = operand.steps[-1], math.prod(operand.shape)
     yield Work(Kind.CALLS, 1, operand.shape)
     if _is_sparse(operand):
-        yield Work(Kind.SCALAR, entries(operand) * (2 if last.transposed else 10))
+        yield Work(Kind.SCALAR, entries(operand) * SPARSE_REDUCED_OPERATIONS)
         return
-    yield _passes(last, 1)
-    yield Work(Kind.SCALAR, (15 if op.name == "sum" else 35) * _lines(operand, last))
-    if isinstance(op, Locate) and not _is_column_major(operand, last):
-        yield from _transposing(last)
+    yield _passes(last, 1, isinstance(op, Fold) and runs_in_blocks(operand))
+    is_along_lines = _is_column_major(operand, last)
+    by_line = (15 if op.name == "sum" else 35) * _lines(operand, last)
+    # Short lines are joined, or transposed.
+    yield Work(Kind.SCALAR, min(by_line, count * (1 if is_along_lines else 0.2)))
+    if isinstance(op, Locate) and not is_along_lines:
+        yield from _transposing(last, in_cache=False)
     elif last.dtype.itemsize < 8 and op.name == "sum":
         # It is cast to a wider type on the way.
         yield Work(Kind.SCALAR, 0.5 * count)
@@ -299,16 +332,21 @@ def _storing(pipeline: Pipeline) -> Iterator[Work]:
             yield from _transposing(last)
 
 
-def _passes(step: Step, times: float) -> Work:
+def _passes(step: Step, times: float, in_cache: bool = False) -> Work:
     item_bytes = step.dtype.itemsize
     amount = times * math.prod(step.shape) * item_bytes / 8
+    if in_cache:
+        return Work(Kind.PASSES, amount)
     return Work(Kind.PASSES, amount, (), (min(step.shape), max(step.shape), item_bytes))
 
 
-def _transposing(step: Step, for_each_tile: tuple[int, ...] = ()) -> Iterator[Work]:
+def _transposing(
+    step: Step, for_each_tile: tuple[int, ...] = (), in_cache: bool = True
+) -> Iterator[Work]:
     count = math.prod(step.shape)
     yield Work(Kind.SCALAR, count, for_each_tile)
-    yield Work(Kind.SCATTERED, 3 * count, for_each_tile, (*step.shape, step.dtype.itemsize))
+    if not in_cache:
+        yield Work(Kind.SCATTERED, 3 * count, for_each_tile, (*step.shape, step.dtype.itemsize))
 
 
 def _lines(pipeline: Pipeline, step: Step) -> int:

@@ -55,19 +55,24 @@ def mixed_product(left: AnyTile, right: AnyTile, total: Tile | None = None) -> T
     return total
 
 
+def pays_to_cut(lines: int, length: int, entries: float, dense_row_bytes: int) -> bool:
+    """Into strips: a tile of so many lines of that length."""
+    count = math.ceil(length * dense_row_bytes / STRIP_BYTES)
+    has_full_lines = entries >= MIN_ENTRIES_IN_STRIP_LINE * count * lines
+    return dense_row_bytes >= MIN_STRIP_ROW_BYTES and count >= MIN_STRIPS and has_full_lines
+
+
 def _strips(tile: AnyTile, dense_row_bytes: int) -> list[tuple[Tile, Tile, Tile]]:
     """The pointers, indices and values of CSR or CSC tiles that add up to this one, each with a
     range of its indices. The indices are sorted, so that changes the order of no sum."""
     lines, length = tile.shape if tile.format == "csr" else tile.shape[::-1]
-    count = math.ceil(length * dense_row_bytes / STRIP_BYTES)
     if (
-        dense_row_bytes < MIN_STRIP_ROW_BYTES
-        or not MIN_STRIPS <= count <= tile.nnz / (MIN_ENTRIES_IN_STRIP_LINE * lines)
+        not pays_to_cut(lines, length, tile.nnz, dense_row_bytes)
         or 2 * tile_bytes(tile) > spare_bytes()
         or not tile.has_sorted_indices
     ):
         return [(tile.indptr, tile.indices, tile.data)]
-    index = tile.indices.dtype
+    count, index = math.ceil(length * dense_row_bytes / STRIP_BYTES), tile.indices.dtype
     places = tile.indices // math.ceil(length / count)
     places *= lines
     places += np.arange(lines, dtype=index).repeat(np.diff(tile.indptr))

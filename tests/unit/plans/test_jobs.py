@@ -45,6 +45,31 @@ def test_common_subexpressions_are_computed_once():
     assert cm.Program(P=A @ A + 1, Q=A @ A - 1).template.flops == 2 * 50**3 + 2 * 50**2
 
 
+def test_a_cheap_step_on_a_large_input_is_repeated_instead_of_stored():
+    X, v = cm.placeholder((100_000, 100)), cm.placeholder((100,))
+
+    def stores_a_copy(step, use, **options):
+        program = cm.Program(a=abs(step).max(), b=use(step), rewrite=False)
+        template = program.compile(**options)
+        return any(job.shape in (X.shape, X.T.shape) for job in template.jobs)
+
+    assert not stores_a_copy(X - v, np.sum)
+    assert stores_a_copy(X - v, np.sum, as_version_1=True)
+    assert stores_a_copy(cm.exp(X), np.sum)
+    assert stores_a_copy(X - v, lambda step: step @ v)
+
+
+def test_a_sparse_product_with_a_large_dense_side_can_be_split_along_its_inner_axis():
+    def step(n):
+        G, x, share = cm.placeholder((n, n), density=10 / n), *map(cm.placeholder, [(n,)] * 2)
+        return cm.Program(Y=cm.tanh((x * share) @ G))
+
+    assert len(step(10**6).template.jobs) == len(step(10**7).compile(as_version_1=True).jobs) == 1
+    scaling, product, _ = step(10**7).template.jobs
+    assert (product.inner, len(product.reads)) == (10**7, 2)
+    assert scaling.output in product.reads
+
+
 def test_an_iteration_of_gnmf_takes_no_more_than_the_papers_six_jobs():
     V, W, H = cm.placeholder((900, 400)), cm.placeholder((900, 8)), cm.placeholder((8, 400))
     H = H * (W.T @ V) / (W.T @ W @ H)

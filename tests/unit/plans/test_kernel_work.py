@@ -37,12 +37,22 @@ def seconds(matrix, machine, tile=1024):
 
 @pytest.mark.parametrize(
     ("matrix", "passes"),
-    [(X + Y, 0), (X.sum(axis=0), 0), ((X + 1) * 2, 1), ((X + 1) * (Y + 1), 3), (X * Y + X, 2)],
+    [
+        *[(X + Y, 0), (X.sum(axis=0), 0), ((X + 1).sum(axis=0), 2)],
+        *[((X + 1) * 2, 2), ((X + 1) * (Y + 1), 4), (X * Y + X, 3)],
+    ],
 )
-def test_only_passes_beyond_the_first_read_and_the_last_write_count(matrix, passes):
-    assert work(matrix)[Kind.PASSES] == pytest.approx(passes * N**2, abs=N)
-    in_cache = work(matrix, tile=128)
-    assert in_cache[[Kind.PASSES, Kind.CACHED_PASSES]] == pytest.approx([0, passes * N**2], abs=N)
+def test_passes_between_the_first_read_and_the_last_write_stay_in_the_cache(matrix, passes):
+    for tile in (N, 128):
+        counted = work(matrix, tile)[[Kind.PASSES, Kind.CACHED_PASSES]]
+        assert counted == pytest.approx([0, passes * N**2], abs=N)
+
+
+def test_a_step_before_a_product_goes_through_memory_unless_its_tiles_are_small():
+    vector = cm.placeholder((N, 1))
+    plain, with_step = X @ vector, cm.exp(X) @ vector
+    added = [(work(with_step, tile) - work(plain, tile))[Kind.PASSES] for tile in (N, 128)]
+    assert added == pytest.approx([2 * N**2, 0], abs=N)
 
 
 def test_a_task_has_its_share_of_a_product_and_single_precision_counts_half():
@@ -63,6 +73,20 @@ def test_a_sparse_product_misses_the_cache_only_with_a_large_dense_tile():
     assert large[Kind.SPARSE_FLOPS] == small[Kind.SPARSE_FLOPS] == pytest.approx(2 * 1e7 * 16)
     assert small[Kind.SCATTERED] == 0
     assert large[Kind.SCATTERED] >= 1e7 * 16
+
+
+def test_a_wide_sparse_product_misses_the_cache_less_if_it_has_the_entries_for_strips():
+    def fetches_for_an_entry(density):
+        product = cm.placeholder((10**5, 10**5), density=density) @ cm.placeholder((10**5, 64))
+        return work(product, 10**5)[Kind.SCATTERED] / (density * 10**10)
+
+    assert fetches_for_an_entry(2e-3) < 10 < 64 < fetches_for_an_entry(2e-4)
+
+
+def test_the_rows_of_nearly_empty_long_tiles_cost_no_more_than_their_entries():
+    product = cm.placeholder((2**20, 2**20), density=1e-5) @ cm.placeholder((2**20, 1))
+    whole, short, shorter = (work(product, 2**power)[Kind.SCALAR] for power in (20, 17, 15))
+    assert whole < short == shorter
 
 
 def test_jobs_that_differ_only_in_a_function_are_timed_apart():
