@@ -136,7 +136,7 @@ def pagerank(
 
     scores, n_iter, converged = iterate(
         step,
-        full(n_vertices, start) if nstart is None else start,
+        full(n_vertices, start) if isinstance(start, float) else start,
         max_iter,
         # With tol=0, the loop runs to its limit.
         (lambda old, new: abs(new - old).sum() < tol) if tol else None,
@@ -201,7 +201,7 @@ def _by_vertex(name: str, given: Matrix, n_vertices: int, labels: Labels | None)
     return concat([given.drop_labels(), zeros(1, given.dtype)])[order]
 
 
-def _distribution(name: str, given: Any, n_vertices: int, labels: Labels | None) -> Any:
+def _distribution(name: str, given: Any, n_vertices: int, labels: Labels | None) -> Matrix | float:
     """By default an even one, as a number: no step then has to read it."""
     if given is None:
         return 1 / n_vertices
