@@ -25,7 +25,8 @@ from tests.support.simulator import Phantom, Simulator
 
 TASK_SECONDS, LATENCY_SECONDS = 0.2, 2e-4
 EDGES_A_NODE, DEGREE = 40_000_000, 200
-MACHINE = "c6in.8xlarge"
+MACHINE = "r8gn.medium"
+"""One core, and a fast network."""
 FREE = MessageCosts(*[0.0] * len(MessageCosts._fields))
 
 
@@ -90,7 +91,7 @@ def main(quick: bool) -> dict[str, Any]:
         cm.placeholder((n, n), density=DEGREE / n), max_iter=iterations, tol=0
     )
     template, policy = cm.Program(scores=ranks.scores).template, StorePolicy(store="bucket")
-    machine = aws_offer("us-east-1").machines[MACHINE].with_slots(1)
+    machine = aws_offer("us-east-1").machines[MACHINE]
     layout = choose_layout(template, machine, size, None, None, policy).layout
     splitter = Splitter(template, machine, for_speed=True, policy=policy)
     ideal, _, _ = _loop_seconds(splitter, layout, size, FREE)

@@ -11,7 +11,7 @@ import psutil
 
 import cumulon as cm
 from cumulon.api.run import run_with
-from cumulon.runtime.backends.dask.transport.links import MAX_COPIED_BYTES
+from cumulon.runtime.backends.dask.transport.frames import MAX_COPIED_BYTES
 from cumulon.runtime.options import RunOptions
 from cumulon.runtime.routes import HeldHere
 from cumulon.runtime.scheduler.config import Timing

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from cumulon.plans.physical.layout import Layout
-from cumulon.runtime.backends.dask.transport.links import MAX_COPIED_BYTES
+from cumulon.runtime.backends.dask.transport.frames import MAX_COPIED_BYTES
 from cumulon.runtime.protocol import Batch, Command, Finished, JobBlock, ReplicationTargets
 from cumulon.runtime.routes import ReadAgain, RouteMap
 from cumulon.runtime.worker.batches.batch_run import BatchRun

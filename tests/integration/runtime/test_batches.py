@@ -1,14 +1,18 @@
 """Loops that run on real worker processes without the driver, which are killed and stopped."""
 
+import asyncio
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.sparse
+from distributed import Client, Scheduler, Security, SpecCluster, Worker
 
 import cumulon as cm
+from cumulon.runtime.backends.dask.transport.frames import frames_of, read_tiles, write_frames
 from cumulon.runtime.protocol import Batch
 from tests.support.helpers import hand_plan, same_bits
 from tests.support.marks import slow
@@ -78,3 +82,30 @@ def test_a_node_freezes_in_a_loop(expected):
     with cm.LocalCluster(primary=1, transient=2, frozen_after=2) as cluster:
         result = cm.run(program, Striker(cluster, signal.SIGSTOP), plan=plan)
     assert same_bits(result["X"], expected) and result.stats["hits"] == 1
+
+
+def test_tiles_stream_over_tls(expected):
+    security = Security.temporary()
+    options = {"protocol": "tls", "host": "127.0.0.1", "security": security}
+    worker = {"cls": Worker, "options": {"nthreads": 1, **options}}
+    scheduler = {"cls": Scheduler, "options": {"dashboard_address": "127.0.0.1:0", **options}}
+    with (
+        SpecCluster({"primary": worker, "transient": worker}, scheduler, security=security) as dask,
+        Client(dask) as client,
+        cm.connect(client) as cluster,
+    ):
+        program, plan = job()
+        result = cm.run(program, cluster, plan=plan)
+    assert same_bits(result["X"], expected) and result.stats["bytes_to_transient"] > X.nbytes
+
+
+def test_tiles_stream_over_a_transport_with_no_socket():
+    tiles, queue = [(1, X), (2, X[:1]), (3, S)], asyncio.Queue()
+    comm = SimpleNamespace(write=queue.put, read=queue.get)
+
+    async def round_trip():
+        await write_frames(comm, frames_of(tiles))
+        return await read_tiles(comm)
+
+    (_, large), (_, small), (_, sparse) = asyncio.run(round_trip())
+    assert same_bits(large, X) and same_bits(small, X[:1]) and not (sparse != S).nnz

@@ -4,43 +4,54 @@ A call for each tile would cost several times as much, and its answer would tell
 """
 
 import asyncio
-import pickle
-import struct
-from collections.abc import AsyncIterator
+import socket
+import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
-from distributed.comm import Comm, CommClosedError
-from distributed.comm.tcp import TCP, read_bytes_rw
+from distributed.comm import Comm
+from distributed.comm.tcp import TCP
 from distributed.core import ConnectionPool
-from tornado.iostream import StreamClosedError
 
+from cumulon.runtime.backends.dask.transport.frames import (
+    Frames,
+    frames_of,
+    without_first,
+    write_frames,
+)
 from cumulon.runtime.backends.dask.transport.parcels import tile_in
-from cumulon.runtime.worker.batches.inbox import Tiles
 from cumulon.runtime.worker.batches.outbox import Letter
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 
-MAX_COPIED_BYTES = 2**14
-
-Frames = list[Any]
-
 
 class DaskLink:
-    """For any thread."""
+    """For any thread. A letter with no tiles ends the stream."""
 
     def __init__(
         self, pool: ConnectionPool, loop: asyncio.AbstractEventLoop, peer: str, **call: Any
     ) -> None:
         self._pool, self._loop, self._peer = pool, loop, peer
         self._call, self._waiting = {"op": "cumulon_link", **call}, asyncio.Queue[Frames]()
+        self._unwritten, self._is_closed, self._lock = 0, False, threading.Lock()
+        self._socket: socket.socket | None = None
+        """Without TLS, the sender writes what it can itself, which saves waking the event loop."""
         self.ended: Future[None] = asyncio.run_coroutine_threadsafe(self._stream(), loop)
 
     def send(self, letter: Letter) -> None:
-        letter.encoded = letter.encoded or _frames(letter.tiles)
-        self._loop.call_soon_threadsafe(self._waiting.put_nowait, letter.encoded)
+        frames = letter.encoded = letter.encoded or frames_of(letter.tiles)
+        with self._lock:
+            if self._socket and not self._unwritten:
+                # The event loop meets any error again, and reports it.
+                with suppress(OSError):
+                    frames = without_first(self._socket.sendmsg(frames), frames)
+            if frames:
+                self._unwritten += 1
+                self._loop.call_soon_threadsafe(self._waiting.put_nowait, frames)
 
     def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._waiting.put_nowait, [])
+        self._is_closed = True
+        self.send(Letter([]))
 
     async def _stream(self) -> None:
         try:
@@ -49,8 +60,7 @@ class DaskLink:
             writing = asyncio.ensure_future(self._write(comm))
             try:
                 # Reading from the start shows a break at once, and not only at the next write.
-                answer = await comm.read()
-                if answer != {} or not writing.done():
+                if (answer := await comm.read()) != {} or not self._is_closed:
                     tile_in(answer)
                     raise TileUnavailable(f"{self._peer} refused the tiles: {answer}")
             except BaseException:
@@ -58,6 +68,9 @@ class DaskLink:
                 raise
             finally:
                 writing.cancel()
+                with self._lock:
+                    if self._socket:
+                        self._socket.close()
                 self._pool.reuse(self._peer, comm)
         except OSError as error:
             raise TileUnavailable(f"{self._peer} did not answer: {error!r}") from None
@@ -65,50 +78,13 @@ class DaskLink:
     async def _write(self, comm: Comm) -> None:
         try:
             await comm.write(self._call)
-            while frames := await self._waiting.get():
-                await _write_frames(comm, frames)
-            await _write_frames(comm, [])
+            if type(comm) is TCP and comm.stream:
+                await comm.stream.write(b"")
+                # A descriptor of its own, which the event loop cannot close in mid-write.
+                self._socket = comm.stream.socket.dup()
+            while True:
+                await write_frames(comm, await self._waiting.get())
+                with self._lock:
+                    self._unwritten -= 1
         except Exception:
             comm.abort()
-
-
-async def tiles_from(comm: Comm) -> AsyncIterator[Tiles]:
-    """The receiving end."""
-    while frames := await _read_frames(comm):
-        yield pickle.loads(frames[0], buffers=frames[1:])
-
-
-def _frames(tiles: Tiles) -> Frames:
-    """Large arrays are not copied, and arrive in aligned buffers of their own."""
-    buffers: list[memoryview] = []
-
-    def is_in_band(buffer: pickle.PickleBuffer) -> bool:
-        if (raw := buffer.raw()).nbytes > MAX_COPIED_BYTES:
-            buffers.append(raw)
-        return raw.nbytes <= MAX_COPIED_BYTES
-
-    return [pickle.dumps(tiles, 5, buffer_callback=is_in_band), *buffers]
-
-
-async def _write_frames(comm: Comm, frames: Frames) -> None:
-    """Dask's own framing would take several times as long as a small tile's whole trip."""
-    if not isinstance(comm, TCP):
-        await comm.write(list(map(bytes, frames)))
-    elif stream := comm.stream:
-        sizes = struct.pack(f"!{len(frames) + 1}Q", len(frames), *map(len, frames))
-        for frame in (b"".join([sizes, *frames[:1]]), *frames[1:]):
-            stream.write(frame)
-
-
-async def _read_frames(comm: Comm) -> Frames:
-    if not isinstance(comm, TCP):
-        return list(await comm.read())
-    try:
-        if (stream := comm.stream) is None:
-            raise StreamClosedError
-        (count,) = struct.unpack("!Q", await stream.read_bytes(8))
-        sizes = struct.unpack(f"!{count}Q", await stream.read_bytes(8 * count)) if count else ()
-        return [await read_bytes_rw(stream, size) for size in sizes]
-    except OSError as error:
-        comm.abort()
-        raise CommClosedError(error) from None
