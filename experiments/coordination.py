@@ -7,6 +7,8 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 import cumulon as cm
 from cumulon.optimizer.catalog.aws import aws_offer
 from cumulon.plans.lowering.jobs import Job
@@ -14,8 +16,11 @@ from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
+from cumulon.runtime.durable.object_store import ObjectStore
+from cumulon.runtime.durable.pack import Pack
+from cumulon.runtime.durable.workdir import temporary_store
 from cumulon.runtime.preparation import choose_layout
-from cumulon.runtime.protocol import Batch, JobBlock
+from cumulon.runtime.protocol import Batch, Command, Finished, JobBlock, Sync
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from experiments._support.common import experiment
@@ -24,14 +29,14 @@ from experiments._support.timed_cluster import TimedNodes
 from tests.support.simulator import Phantom, Simulator
 
 TASK_SECONDS, LATENCY_SECONDS = 0.2, 2e-4
-EDGES_A_NODE, DEGREE = 40_000_000, 200
+EDGES_A_NODE, DEGREE, ITERATIONS = 40_000_000, 200, 100
 MACHINE = "r8gn.medium"
 """One core, and a fast network."""
 FREE = MessageCosts(*[0.0] * len(MessageCosts._fields))
 
 
 def _loop_seconds(
-    splitter: Splitter, layout: Layout, size: ClusterSize, costs: MessageCosts
+    splitter: Splitter, layout: Layout, size: ClusterSize, store: ObjectStore, costs: MessageCosts
 ) -> tuple[float, int, int]:
     """From the driver's planning of the loop to its knowing the result; batches; and messages."""
     product = max((job for job in layout.template.jobs if job.runs > 1), key=lambda job: job.flops)
@@ -43,9 +48,9 @@ def _loop_seconds(
 
     is_free = costs is FREE
     nodes = TimedNodes(layout, costs, 0 if is_free else LATENCY_SECONDS, task_seconds)
-    config = CoordinatorConfig(as_priced=False, policy=splitter.policy)
+    config = CoordinatorConfig(as_priced=False, policy=splitter.policy, object_store=store)
     coordinator = Coordinator(layout, Simulator(*size, arithmetic=False).nodes, splitter, config)
-    phantom, now, began, ended = Phantom(), 0.0, None, 0.0
+    now, began, ended = 0.0, None, 0.0
     events: list[tuple[float, int, Any]] = []
     order, step = count(), partial(coordinator.start, now)
     while not coordinator.done:
@@ -60,7 +65,7 @@ def _loop_seconds(
             began = before if began is None else began
             answers: list[tuple[float, Any]] = list(nodes.run(sent))
         else:
-            answers = [(at, *phantom.answer("run", command)) for at, command in sent]
+            answers = [(at, _answer(command)) for at, command in sent if command.attempt >= 0]
         for at, answer in answers:
             heapq.heappush(events, (at, next(order), answer))
         if not ended and began is not None and coordinator.history.settled_jobs >= product.number:
@@ -71,6 +76,15 @@ def _loop_seconds(
             step = partial(coordinator.handle, event, now)
     assert began is not None
     return ended - began, coordinator.counts.batches, nodes.messages
+
+
+def _answer(command: Command) -> Any:
+    """At once, and with nothing done."""
+    if isinstance(work := command.work, Sync) and work.store:
+        keys = np.array(list(work.reads), np.int32)
+        pack = Pack(str(command.attempt), int(keys[0, 0]), keys[:, 1:])
+        return Finished(command.attempt, pack=pack)
+    return Phantom().answer("run", command)[0]
 
 
 def _has(batch: Batch, job: Job) -> bool:
@@ -84,7 +98,7 @@ def main(quick: bool) -> dict[str, Any]:
     Each command, task and message costs the CPU time that it is first measured to take on two real
     nodes, and a message 0.2 ms of latency. The same run with all those free is the ideal.
     """
-    size, iterations = (ClusterSize(0, 16), 5) if quick else (ClusterSize(0, 256), 100)
+    size, iterations = (ClusterSize(0, 16), 5) if quick else (ClusterSize(0, 256), ITERATIONS)
     costs = measure_costs(*((50, 1) if quick else (1000, 3)))
     n = EDGES_A_NODE * size.nodes // DEGREE
     ranks = cm.algorithms.pagerank(
@@ -94,8 +108,9 @@ def main(quick: bool) -> dict[str, Any]:
     machine = aws_offer("us-east-1").machines[MACHINE]
     layout = choose_layout(template, machine, size, None, None, policy).layout
     splitter = Splitter(template, machine, for_speed=True, policy=policy)
-    ideal, _, _ = _loop_seconds(splitter, layout, size, FREE)
-    seconds, batches, messages = _loop_seconds(splitter, layout, size, costs)
+    with temporary_store(None) as store:
+        ideal, _, _ = _loop_seconds(splitter, layout, size, store, FREE)
+        seconds, batches, messages = _loop_seconds(splitter, layout, size, store, costs)
     return {
         "kind": "simulated, with measured costs",
         "microseconds": {name: round(1e6 * each) for name, each in costs._asdict().items()},

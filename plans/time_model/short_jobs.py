@@ -5,23 +5,32 @@ from collections.abc import Container
 import numpy as np
 
 from cumulon.plans.physical.layout import Layout
+from cumulon.plans.resources import ClusterSize
 from cumulon.tiles.grid import Floats, Mask
 
 LOOP_JOB_SECONDS = 1.0
 """A longer job gains more from sharing out its tasks as slots fall free."""
 OTHER_JOB_SECONDS = 0.1
 """Outside a loop, the driver still has to plan each job, so less is gained."""
+NODES_A_SCALE = 32
 STEP_RATIO = 0.1
 """A task's overhead in a batch, over that of a task with a command of its own."""
 EXCHANGE_RATIO = 0.3
 """The same, if its job has other tasks, with which it trades tiles."""
 
 
-def are_short(layout: Layout, seconds: Floats, streamed: Container[int], is_priced: bool) -> Mask:
+def scale_of(size: ClusterSize) -> float:
+    """The driver's time for a job grows with the nodes, and so does what counts as short."""
+    return max(size.nodes / NODES_A_SCALE, 1)
+
+
+def are_short(
+    layout: Layout, seconds: Floats, size: ClusterSize, streamed: Container[int], is_priced: bool
+) -> Mask:
     """By job. A price counts on each result outside a loop being kept for a recovery."""
     template = layout.template
-    other_seconds = 0 if is_priced else OTHER_JOB_SECONDS
-    short: Mask = seconds <= np.where(template.job_runs > 1, LOOP_JOB_SECONDS, other_seconds)
+    limits = np.where(template.job_runs > 1, LOOP_JOB_SECONDS, (not is_priced) * OTHER_JOB_SECONDS)
+    short: Mask = seconds <= limits * scale_of(size)
     if streamed:
         short &= [not any(m in streamed for m in job.reads) for job in template.jobs]
     return short

@@ -18,7 +18,12 @@ from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import with_room_for_sparse_tiles
 from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.plans.time_model.job_cases import Files, JobCases
-from cumulon.plans.time_model.short_jobs import LOOP_JOB_SECONDS, are_short, spared_seconds
+from cumulon.plans.time_model.short_jobs import (
+    LOOP_JOB_SECONDS,
+    are_short,
+    scale_of,
+    spared_seconds,
+)
 from cumulon.plans.time_model.storage import (
     NONE_STREAMED,
     room_for_partial_sums,
@@ -315,7 +320,7 @@ class Splitter:
         """`chosen` picks each job's candidate."""
         seconds, short = seconds[chosen], np.zeros(len(layout.splits), bool)
         if self._in_batches and (self._for_speed or self.template.loops):
-            short = are_short(layout, seconds, streamed, not self._for_speed)
+            short = are_short(layout, seconds, size, streamed, not self._for_speed)
             overhead = self.slots(size), self.machine.task_seconds
             seconds = seconds - short * spared_seconds(sizes.tasks[chosen], *overhead)
         return TimedLayout(layout, seconds, sizes.memory_bytes[chosen].tolist(), streamed, short)
@@ -327,7 +332,7 @@ class Splitter:
         scores = seconds = self._job_seconds(sizes, size)
         if self._for_speed:
             spared = spared_seconds(sizes.tasks, self.slots(size), self.machine.task_seconds)
-            scores = seconds - (seconds <= LOOP_JOB_SECONDS) * spared
+            scores = seconds - (seconds <= LOOP_JOB_SECONDS * scale_of(size)) * spared
             unread = (1 - 1 / size.nodes) ** sizes.fewest_reads_of_a_result
             scores *= 1 + EXPOSURE_PENALTY * (sizes.tasks > 1) * unread
         scores = np.where(sizes.memory_bytes <= self._task_bytes, scores, np.inf)

@@ -9,6 +9,7 @@ from functools import lru_cache
 from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.batch_extent import BatchExtent
 from cumulon.plans.resources import ClusterSize
+from cumulon.plans.time_model.short_jobs import scale_of
 from cumulon.plans.time_model.splitter import Splitter, TimedLayout
 from cumulon.runtime.protocol import Batch, BatchReport, Command, Failed, Finished, Halt, Outcome
 from cumulon.runtime.recovery.counters import Counts
@@ -20,8 +21,6 @@ from cumulon.runtime.scheduler.tasks.maker import TaskMaker
 from cumulon.runtime.scheduler.tasks.task import Task, fixed
 from cumulon.tiles.errors import RunError
 
-NODES_PER_LENGTH = 32
-"""Starting a batch costs the driver time for each node, so larger clusters get longer batches."""
 OVERDUE_RATIO = 10
 """A batch that takes so many times its length has a straggler, whose tasks no other node takes."""
 HALT_SECONDS = 1.0
@@ -81,8 +80,7 @@ class Batcher:
                 return False
             return layout.is_tiny(job) or (may_share and bool(timed.are_short[job.number - 1]))
 
-        scale = max(size.nodes / NODES_PER_LENGTH, 1)
-        self._length_seconds = self._config.timing.batch_seconds * scale
+        self._length_seconds = self._config.timing.batch_seconds * scale_of(size)
         limits = timed.job_seconds, self._length_seconds / self._slowdown, most_jobs, most_runs
         return find_extent(layout.template, history.position, is_allowed, *limits)
 
