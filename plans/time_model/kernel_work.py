@@ -17,7 +17,7 @@ from cumulon.plans.ir.expression import Sized, entries, fill
 from cumulon.plans.ir.leaves import Generated, Random
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step, Visit
 from cumulon.plans.operators.factorizations import Banded, BandQ, BandR
-from cumulon.plans.operators.products import Gram, MaskedProduct, Product
+from cumulon.plans.operators.products import Gram, MaskedProduct, MatMul, Product
 from cumulon.plans.operators.reductions import Fold, Locate, Reduction
 from cumulon.plans.operators.row_passes import RowPass
 from cumulon.plans.operators.tilewise import AtEntries, TileWise, Ufunc
@@ -25,6 +25,7 @@ from cumulon.plans.physical.blocked_evaluation import MAX_REPEATED_ROW, runs_in_
 from cumulon.plans.resources import KernelCosts, Machine
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.kernels.mixed_products import pays_to_cut
+from cumulon.tiles.kernels.products import MIN_BLAS_TOTAL, blas_adds_sums
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, MIN_ENTRIES_IN_CSR_ROW, MIN_LONG_ROWS
 
 CACHED_BYTES, UNCACHED_BYTES = 2**19, 2**25
@@ -70,6 +71,8 @@ class Kind(IntEnum):
     LOCKED = auto()
     """Scalar operations during which the node's other slots wait."""
     CALLS = auto()
+    ADDITIONS = auto()
+    """Passes that add up products of tiles. BLAS spares them where tiles are large."""
 
 
 class Work(NamedTuple):
@@ -106,6 +109,7 @@ class WorkColumns(NamedTuple):
         missed = np.minimum(excess, 1) ** 2
         repeated = np.minimum(self.amount * tile_counts.prod(axis=0), self.limit)
         amounts: Floats = (self.kind == _KINDS) * repeated
+        amounts[Kind.PASSES] += amounts[Kind.ADDITIONS] * (edges.prod(axis=0) < MIN_BLAS_TOTAL)
         amounts[Kind.CACHED_PASSES] = amounts[Kind.PASSES] * (1 - missed)
         amounts[[Kind.PASSES, Kind.SCATTERED]] *= missed
         return amounts
@@ -152,6 +156,7 @@ def unit_seconds(machine: Machine, costs: KernelCosts) -> Floats:
             *(each * pass_seconds for each in (*passes, costs.scattered_passes)),
             slots * costs.scalar_passes * pass_seconds,
             CALL_RATIO * machine.tile_seconds,
+            0,
         ]
     )
 
@@ -249,8 +254,11 @@ def _product(visit: Visit, gathered: Gathered) -> Iterator[Work]:
     # Each product of tiles is written, and all but the first are then added to the total. With a
     # sparse side, one of float64 is added as it is made.
     additions = 0 if has_sparse_side and step.dtype == np.float64 else 2
-    yield _passes(step, 1 + additions)._replace(for_each_tile=(inner,))
-    yield _passes(step, -additions)
+    is_gemm = isinstance(op, MatMul) and not has_sparse_side and blas_adds_sums(step.dtype, inner)
+    adding = Kind.ADDITIONS if is_gemm else Kind.PASSES
+    yield _passes(step, 1)._replace(for_each_tile=(inner,))
+    yield _passes(step, additions)._replace(kind=adding, for_each_tile=(inner,))
+    yield _passes(step, -additions)._replace(kind=adding)
     if has_sparse_side:
         yield from _sparse_product(step, left, right)
         return

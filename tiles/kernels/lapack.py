@@ -35,6 +35,17 @@ def one_thread_a_call() -> AbstractContextManager[None]:
     return one_blas_thread()
 
 
+def accepts(*arrays: Any) -> bool:
+    """Whether `add_product` can take them as they are."""
+    return all(
+        isinstance(a, np.ndarray)
+        and a.dtype == arrays[0].dtype
+        and a.flags.aligned
+        and (_is_by_columns(a) or _is_by_columns(a.T))
+        for a in arrays
+    )
+
+
 def add_product(total: Tile, left: Tile, right: Tile, factor: float = 1) -> None:
     """`total += factor * left @ right`."""
     if (*left.shape, right.shape[1]) != (len(total), len(right), total.shape[1]):

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cumulon.tiles.grid import Tile
+from cumulon.tiles.kernels import lapack
 from cumulon.tiles.kernels.exact_sums import ExactSum
 from cumulon.tiles.kernels.mixed_products import can_add_into, mixed_product
 from cumulon.tiles.kernels.sparse_products import most_terms, sparse_product, sparse_sum
@@ -30,6 +31,9 @@ MAX_NARROW_ADDITIONS = 256
 
 _HALF, _SINGLE, _DOUBLE = map(np.dtype, ("f2", "f4", "f8"))
 _NARROW = {_HALF, _SINGLE}
+MIN_BLAS_TOTAL = 2**19
+"""BLAS adds products straight to a total of so many elements, which spares two passes. Smaller
+tiles would never repay the import of SciPy's BLAS."""
 
 Total: TypeAlias = AnyTile | ExactSum
 """A tile that is being summed. It is an `ExactSum` for integers."""
@@ -40,6 +44,11 @@ def total_dtype(dtype: np.dtype[Any], count: int) -> np.dtype[Any]:
     if dtype not in _NARROW:
         return dtype
     return _DOUBLE if count > MAX_NARROW_ADDITIONS else _SINGLE
+
+
+def blas_adds_sums(dtype: np.dtype[Any], inner: int) -> bool:
+    """BLAS rounds its total every few hundred terms, which in float32 suits only a short sum."""
+    return dtype == _DOUBLE or (dtype == np.float32 and inner <= 4 * MAX_NARROW_INNER)
 
 
 class Multiplier:
@@ -60,12 +69,18 @@ class Multiplier:
         self._dtype, self._sparse, self._symmetric = dtype, sparse, symmetric
         self._scratch = np.empty(0, dtype)
         self._is_plain = dtype == _DOUBLE and not any(sparse)
+        self._may_add_in_blas = not (symmetric or any(sparse)) and blas_adds_sums(dtype, inner[0])
         self._total_dtype = total_dtype(dtype, max(inner[0] // MAX_NARROW_INNER, inner[1]))
 
     def add_product(self, total: Total | None, left: AnyTile, right: AnyTile) -> Total:
         """Return `total + left @ right`, in place once there is a dense total. The total may be
         wider than the dtype."""
         dense_bytes = left.shape[0] * right.shape[1] * self._total_dtype.itemsize
+        if self._adds_in_blas(total, left, right):
+            assert isinstance(total, np.ndarray)
+            with lapack.one_thread_a_call():
+                lapack.add_product(total, left, right)
+            return total
         if self._is_plain and not isinstance(total, ExactSum):
             # The commonest case, without the checks that it does not need.
             require_bytes(dense_bytes)
@@ -96,6 +111,14 @@ class Multiplier:
             product = self._dense_product(left[:, start:stop], right[start:stop], keep)
             total = self._add(total, product, dense_bytes)
         return total
+
+    def _adds_in_blas(self, total: Total | None, left: AnyTile, right: AnyTile) -> bool:
+        return (
+            isinstance(total, np.ndarray)
+            and total.size >= MIN_BLAS_TOTAL
+            and self._may_add_in_blas
+            and lapack.accepts(total, left, right)
+        )
 
     def _adds_in_place(self, total: AnyTile | None, left: AnyTile, right: AnyTile) -> bool:
         """Not in a narrower dtype, whose long runs of additions would lose digits."""
@@ -130,7 +153,6 @@ class Multiplier:
         elif self._dtype == _HALF:
             product[...] = np.matmul(left, right, dtype=np.float32)
         else:
-            # SciPy's GEMM could add in place, but it holds the GIL and would stall tile serving.
             np.matmul(left, right, out=product, dtype=self._dtype)
         return product
 

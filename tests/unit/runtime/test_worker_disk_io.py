@@ -63,8 +63,8 @@ def use_every_handler(memory):
             handlers = worker.handlers
             assert await handlers["cumulon_copy"]("run", COPIED, True, None, TILE) == {}
             for key, upstream in ((FETCHED, "peer"), (FETCHED, None), (COPIED, None)):
-                whole = await handlers["cumulon_tile"]("run", key, upstream, False)
-                strip = await handlers["cumulon_strip"]("run", key, 0)
+                whole = await handlers["cumulon_tile"]("run", key, upstream, False, False)
+                strip = await handlers["cumulon_strip"]("run", key, 0, False)
                 assert whole["tile"].data.tolist() == strip["rows"].data.tolist() == TILE.tolist()
             await handlers["cumulon_release"]("run", None)
             assert plugin.agent.runs == {}

@@ -13,7 +13,7 @@ from cumulon.runtime.host import local_machine
 from cumulon.runtime.preparation import choose_layout
 from cumulon.runtime.worker.compute_task import ComputeTask
 from cumulon.tiles.cores import using_cores
-from cumulon.tiles.kernels import blocked_factors, lapack, solvers
+from cumulon.tiles.kernels import blocked_factors, lapack, products, solvers
 from tests.support.helpers import same_bits
 from tests.support.simulated import SimulatedCluster
 
@@ -148,3 +148,22 @@ with blas_threads.one_blas_thread():
 assert threads() == before
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("transposes", [False, True])
+def test_products_of_large_tiles_are_added_in_blas(dtype, transposes, monkeypatch):
+    calls, add = [], lapack.add_product
+    monkeypatch.setattr(lapack, "add_product", lambda *arrays: calls.append(add(*arrays)))
+    monkeypatch.setattr(products, "MIN_BLAS_TOTAL", 1)
+    a, b = rng.normal(size=(2, 25, 25)).astype(dtype)
+    left = cm.asarray(a.T.copy()).T if transposes else cm.asarray(a)
+    found = (left @ b).compute(tile=12)
+    np.testing.assert_allclose(found, a @ b, atol=100 * np.finfo(dtype).eps)
+    assert calls
+    # A long sum in float32 keeps its pairwise order, and mixed dtypes their casts.
+    calls.clear()
+    long = cm.ones((2, 20_000), dtype=np.float32) * 0.1
+    (long @ (long.T + 1)).compute(tile=4000)
+    np.testing.assert_allclose((cm.asarray(a > 0) @ b).compute(tile=12), (a > 0) @ b, atol=1e-4)
+    assert not calls

@@ -30,8 +30,10 @@ from cumulon.runtime.backends.dask.plugins.messages import (
 )
 from cumulon.runtime.backends.dask.plugins.preemption import CLOSING_SECONDS, PreemptionHandler
 from cumulon.runtime.backends.dask.transport.frames import read_tiles
+from cumulon.runtime.backends.dask.transport.loans import Lender
 from cumulon.runtime.backends.dask.transport.parcels import parcel
 from cumulon.runtime.backends.dask.transport.peers import DaskPeers
+from cumulon.runtime.backends.dask.transport.worker_client import STRIP_BYTES
 from cumulon.runtime.protocol import (
     Batch,
     ClusterNode,
@@ -57,8 +59,6 @@ from cumulon.tiles.kernels.blas_threads import one_blas_thread
 from cumulon.tiles.sparse import AnyTile, rows_of, tile_bytes
 from cumulon.tiles.store.tile_store import TileKey, TileMemory
 
-STRIP_BYTES = 8 * 2**20
-"""Outputs travel in strips, whose buffers the driver reuses; whole tiles need fresh pages."""
 LOAD_SECONDS = 1.0
 URGENT_THREADS = 16
 MAX_BATCHES = 2**10
@@ -96,6 +96,7 @@ class CumulonWorkerPlugin(WorkerPlugin):
         self._pace, self._is_primary, self._memory = terms.pace, role == "primary", memory
         self._tenants: dict[str, TenantConfig] = {}
         self._strip_cache: dict[tuple[str, TileKey], AnyTile] = {}
+        self._lender = Lender()
         self._writes: dict[asyncio.Future[Outcome], str] = {}
         self._metering: asyncio.Task[None] | None = None
         self._handlers: dict[str, Callable[..., Any]] = {
@@ -104,6 +105,7 @@ class CumulonWorkerPlugin(WorkerPlugin):
             "cumulon_copy": self._take_copy,
             "cumulon_link": self._take_link,
             "cumulon_strip": self._serve_strip,
+            "cumulon_hand_back": self._lender.take_back,
             "cumulon_release": self._release,
             "cumulon_check": self._check,
         }
@@ -169,6 +171,7 @@ class CumulonWorkerPlugin(WorkerPlugin):
             name: t for name, t in self._strip_cache.items() if name[0] not in runs
         }
         for run in runs:
+            self._lender.end_run(run)
             await self._disk.call(partial(self.agent.release, run, keep), self._memory.has_spilled)
         await self._disk.drain()
 
@@ -206,14 +209,14 @@ class CumulonWorkerPlugin(WorkerPlugin):
         return has_passed, list(meter.take())
 
     async def _serve(
-        self, run: str, key: list[int], upstream: str | None, for_primary: bool
+        self, run: str, key: list[int], upstream: str | None, for_primary: bool, borrows: bool
     ) -> dict[str, Any]:
         try:
             getting = await self._obtain(run, TileKey(*key), Route(self.agent.address, upstream))
             tile = await asyncio.wrap_future(getting)
             if isinstance(self.agent, PacedAgent) and self._is_primary and not for_primary:
                 await asyncio.sleep(self.agent.egress.reserve(tile))
-            return parcel(tile)
+            return (borrows and self._lender.lend(run, tile)) or parcel(tile)
         except TileUnavailable as error:
             return {"missing": str(error)}
         except CumulonError as error:
@@ -248,11 +251,15 @@ class CumulonWorkerPlugin(WorkerPlugin):
             await comm.close()
         return {}
 
-    async def _serve_strip(self, run: str, key: list[int], first_row: int) -> dict[str, Any]:
+    async def _serve_strip(
+        self, run: str, key: list[int], first_row: int, borrows: bool
+    ) -> dict[str, Any]:
         # The tile is cached between its strips, so that it is read from disk only once.
         name = run, TileKey(*key)
         if (tile := self._strip_cache.pop(name, None)) is None:
             tile = (await self._obtain(run, name[1], HERE)).result()
+        if borrows and (loan := self._lender.lend(run, tile)):
+            return loan
         end = first_row + max(1, tile.shape[0] * STRIP_BYTES // max(tile_bytes(tile), 1))
         if end < tile.shape[0] and run in self.agent.runs:
             self._strip_cache[name] = tile

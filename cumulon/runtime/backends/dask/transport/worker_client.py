@@ -10,11 +10,15 @@ from distributed import Client
 from distributed.core import ConnectionPool
 from distributed.protocol.serialize import to_serialize
 
+from cumulon.runtime.backends.dask.transport.loans import Borrower, Loan, ReadRefused
+from cumulon.runtime.backends.dask.transport.parcels import tile_in
 from cumulon.runtime.protocol import Command, Delivered, Outcome
 from cumulon.tiles.io.traffic import Traffic, record
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import TileKey
 
+STRIP_BYTES = 8 * 2**20
+"""Outputs travel in strips, whose buffers the driver reuses; whole tiles need fresh pages."""
 MAX_CONNECTIONS = 2**14
 """Each command under way has one, so Dask's 512 would idle the slots of a large cluster."""
 
@@ -26,6 +30,7 @@ class WorkerClient:
         """With None, calls to a worker are relayed until it proves to be in reach."""
         self.is_direct = is_direct
         self._pool = ConnectionPool(MAX_CONNECTIONS, connection_args=client.connection_args)
+        self._borrower = Borrower()
         self._probes: dict[str, asyncio.Future[bool]] = {}
         assert client.scheduler
         self.scheduler = self._pool(client.scheduler.address)
@@ -56,11 +61,15 @@ class WorkerClient:
         return outcome
 
     async def strips(self, node: str, run: str, key: TileKey) -> AsyncIterator[Delivered]:
-        first_row, more = 0, True
+        first_row, more, borrows = 0, True, self._borrower.may_borrow_from(node)
         while more:
             answer = await self._ask(
-                node, "cumulon_strip", run=run, key=list(key), first_row=first_row
+                node, "cumulon_strip", run=run, key=list(key), first_row=first_row, borrows=borrows
             )
+            if "loan" in answer:
+                async for strip in self._lent_strips(node, run, key, Loan(*answer["loan"])):
+                    yield strip
+                return
             yield Delivered(key, first_row, answer["rows"])
             first_row, more = first_row + answer["rows"].shape[0], answer["more"]
 
@@ -72,6 +81,19 @@ class WorkerClient:
 
     async def release(self, node: str, run: str, keep: int | None) -> None:
         await self._ask(node, "cumulon_release", run=run, keep=keep)
+
+    async def _lent_strips(
+        self, node: str, run: str, key: TileKey, loan: Loan
+    ) -> AsyncIterator[Delivered]:
+        """If handing the tile back fails, it is collected again, over these strips."""
+        rows = max(STRIP_BYTES // loan.row_bytes, 1)
+        try:
+            for first_row in range(0, loan.rows, rows):
+                yield Delivered(key, first_row, await self._borrower.read(loan, first_row, rows))
+        except ReadRefused:
+            async for strip in self.strips(node, run, key):
+                yield strip
+        tile_in(await self._ask(node, "cumulon_hand_back", run=run, number=loan.number))
 
     async def _ask(self, node: str, handler: str, **arguments: Any) -> Any:
         if self.is_direct is None and node not in self._probes:
