@@ -3,8 +3,9 @@
 import heapq
 import pickle
 import time
+from collections.abc import Iterator
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,15 @@ from experiments._support.timed_cluster import TimedNodes
 from tests.support.simulator import Phantom, Simulator
 
 TASK_SECONDS, LATENCY_SECONDS = 0.2, 2e-4
-EDGES_A_NODE, DEGREE, ITERATIONS = 40_000_000, 200, 100
+EDGES_A_NODE, DEGREE, BATCHES = 40_000_000, 200, 3
 MACHINE = "r8gn.medium"
 """One core, and a fast network."""
-FREE = MessageCosts(*[0.0] * len(MessageCosts._fields))
 
 
-def _loop_seconds(
+def _batch_ends(
     splitter: Splitter, layout: Layout, size: ClusterSize, store: ObjectStore, costs: MessageCosts
-) -> tuple[float, int, int]:
-    """From the driver's planning of the loop to its knowing the result; batches; and messages."""
+) -> Iterator[tuple[float, int, int]]:
+    """The time, the iterations and the messages: as the loop begins, and after each batch."""
     product = max((job for job in layout.template.jobs if job.runs > 1), key=lambda job: job.flops)
 
     def task_seconds(piece: JobBlock) -> float:
@@ -46,36 +46,29 @@ def _loop_seconds(
         share = size.nodes / layout.split(product).tasks
         return TASK_SECONDS * share if piece.job.number == product.number else 0
 
-    is_free = costs is FREE
-    nodes = TimedNodes(layout, costs, 0 if is_free else LATENCY_SECONDS, task_seconds)
+    nodes = TimedNodes(layout, costs, LATENCY_SECONDS, task_seconds)
     config = CoordinatorConfig(as_priced=False, policy=splitter.policy, object_store=store)
     coordinator = Coordinator(layout, Simulator(*size, arithmetic=False).nodes, splitter, config)
-    now, began, ended = 0.0, None, 0.0
     events: list[tuple[float, int, Any]] = []
-    order, step = count(), partial(coordinator.start, now)
-    while not coordinator.done:
+    now, order, step = 0.0, count(), partial(coordinator.start, 0)
+    while True:
         before, started = now, time.process_time()
         commands = step()
-        # A command's own pickling is timed here, since a batch's is far larger than the usual.
-        sizes = [len(pickle.dumps(command)) for command in commands]
-        now += 0 if is_free else time.process_time() - started
+        # A batch's commands are far larger than those whose cost was measured.
+        for command in commands:
+            pickle.dumps(command)
+        now += time.process_time() - started
         sent = [(now + n * costs.command_on_driver, c) for n, c in enumerate(commands, 1)]
-        now += len(sizes) * costs.command_on_driver
-        if commands and isinstance(work := commands[0].work, Batch) and _has(work, product):
-            began = before if began is None else began
-            answers: list[tuple[float, Any]] = list(nodes.run(sent))
-        else:
-            answers = [(at, _answer(command)) for at, command in sent if command.attempt >= 0]
-        for at, answer in answers:
+        now += len(sent) * costs.command_on_driver
+        batch = [(at, c) for at, c in sent if isinstance(c.work, Batch) and _has(c.work, product)]
+        if batch:
+            yield before, coordinator.stopwatch.job_runs[product.number], nodes.messages
+        others = ((at, _answer(c)) for at, c in sent[len(batch) :] if c.attempt >= 0)
+        for at, answer in (*nodes.run(batch), *others):
             heapq.heappush(events, (at, next(order), answer))
-        if not ended and began is not None and coordinator.history.settled_jobs >= product.number:
-            ended = before
-        if events:
-            due, _, event = heapq.heappop(events)
-            now = max(now, due)
-            step = partial(coordinator.handle, event, now)
-    assert began is not None
-    return ended - began, coordinator.counts.batches, nodes.messages
+        due, _, event = heapq.heappop(events)
+        now = max(now, due)
+        step = partial(coordinator.handle, event, now)
 
 
 def _answer(command: Command) -> Any:
@@ -96,33 +89,34 @@ def main(quick: bool) -> dict[str, Any]:
     """The real layout, coordinator and batches, for a graph whose product takes each node 200 ms.
 
     Each command, task and message costs the CPU time that it is first measured to take on two real
-    nodes, and a message 0.2 ms of latency. The same run with all those free is the ideal.
+    nodes, and a message 0.2 ms of latency. Convergence is checked in each iteration. The first
+    batches are shorter, and bring each node its block of the graph.
     """
-    size, iterations = (ClusterSize(0, 16), 5) if quick else (ClusterSize(0, 256), ITERATIONS)
-    costs = measure_costs(*((50, 1) if quick else (1000, 3)))
+    size, batches = (ClusterSize(0, 16), 1) if quick else (ClusterSize(0, 256), BATCHES)
+    costs = measure_costs(*((5, 1) if quick else (100, 3)))
     n = EDGES_A_NODE * size.nodes // DEGREE
-    ranks = cm.algorithms.pagerank(
-        cm.placeholder((n, n), density=DEGREE / n), max_iter=iterations, tol=0
-    )
-    template, policy = cm.Program(scores=ranks.scores).template, StorePolicy(store="bucket")
-    machine = aws_offer("us-east-1").machines[MACHINE]
+    G = cm.placeholder((n, n), density=DEGREE / n)
+    template = cm.Program(scores=cm.algorithms.pagerank(G, max_iter=1000).scores).template
+    machine, policy = aws_offer("us-east-1").machines[MACHINE], StorePolicy(store="bucket")
     layout = choose_layout(template, machine, size, None, None, policy).layout
     splitter = Splitter(template, machine, for_speed=True, policy=policy)
     with temporary_store(None) as store:
-        ideal, _, _ = _loop_seconds(splitter, layout, size, store, FREE)
-        seconds, batches, messages = _loop_seconds(splitter, layout, size, store, costs)
-    return {
+        ends = np.array(
+            list(islice(_batch_ends(splitter, layout, size, store, costs), batches + 1))
+        )
+    figures: dict[str, Any] = {
         "kind": "simulated, with measured costs",
         "microseconds": {name: round(1e6 * each) for name, each in costs._asdict().items()},
-        "splits": [
-            split for job, split in zip(template.jobs, layout.splits, strict=True) if job.runs > 1
-        ],
-        "batches": batches,
-        "messages_an_iteration": round(messages / iterations),
-        "ideal_milliseconds_an_iteration": round(1e3 * ideal / iterations, 1),
-        "milliseconds_an_iteration": round(1e3 * seconds / iterations, 1),
-        "coordination_share": 1 - ideal / seconds,
     }
+    for name, span in (("last_batch", ends[-1] - ends[-2]), ("from_the_start", ends[-1] - ends[0])):
+        seconds, iterations, messages = span.tolist()
+        figures[name] = {
+            "iterations": round(iterations),
+            "messages_an_iteration": round(messages / iterations),
+            "milliseconds_an_iteration": round(1e3 * seconds / iterations, 1),
+            "coordination_share": round(1 - TASK_SECONDS * iterations / seconds, 3),
+        }
+    return figures
 
 
 if __name__ == "__main__":

@@ -20,6 +20,9 @@ from cumulon.runtime.worker.run_tiles import RunTiles
 from cumulon.tiles.store.tile_store import TileKey, TileMemory
 from tests.support.helpers import hand_plan
 
+TASKS = 32
+"""Each node sends 16 messages at a step, as one of 16 x 16 nodes does."""
+
 
 class MessageCosts(NamedTuple):
     """In seconds of CPU time."""
@@ -50,7 +53,7 @@ def _tile_seconds(parts: int = 256) -> float:
 
 
 def measure_costs(steps: int, repeats: int) -> MessageCosts:
-    """A loop of two tasks keeps its two tiles where they are, or swaps them at each step."""
+    """A loop of 32 tasks keeps its tiles where they are, or swaps them between the nodes."""
     with cm.LocalCluster(primary=1, transient=1, threads=1) as cluster:
         nodes = [psutil.Process(node.pid) for node in cluster.nodes]
 
@@ -59,20 +62,21 @@ def measure_costs(steps: int, repeats: int) -> MessageCosts:
 
         def per_task(length: int, swaps: bool, batch_seconds: float = 1e3) -> list[float]:
             """On the driver and on a node."""
-            start = cm.random.uniform(size=(2 * length, 1), seed=0)
-            halves = slice(None, length), slice(length, None)
+            half = TASKS // 2 * length
+            start = cm.random.uniform(size=(2 * half, 1), seed=0)
+            halves = slice(None, half), slice(half, None)
 
             def step(x: cm.Matrix) -> cm.Matrix:
-                return cm.concat([x[half] for half in halves[:: -1 if swaps else 1]]) + 1
+                return cm.concat([x[each] for each in halves[:: -1 if swaps else 1]]) + 1
 
             program = cm.Program(x=cm.iterate(step, start, steps).state, rewrite=False)
-            plan = hand_plan(program, length, lambda _: (2, 1, 1), transient=1)
+            plan = hand_plan(program, length, lambda _: (TASKS, 1, 1), transient=1)
             options, found = RunOptions(plan, timing=Timing(batch_seconds=batch_seconds)), []
             for _ in range(repeats):
                 before = cpu_seconds()
                 run_with(program, cluster, options)
                 found.append(
-                    [(b - a) / (2 * steps) for a, b in zip(before, cpu_seconds(), strict=True)]
+                    [(b - a) / (TASKS * steps) for a, b in zip(before, cpu_seconds(), strict=True)]
                 )
             return list(map(statistics.median, zip(*found, strict=True)))
 

@@ -1,7 +1,7 @@
 """Decides when a matrix can be dropped, at a constant cost for each job."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from cumulon.plans.physical.run_history import RunHistory
@@ -35,9 +35,11 @@ class Retention:
         """The results that are kept only because a recovery might pass through them."""
         return [instance for instance in self._at_risk if not self._history.is_needed(instance)]
 
-    def jobs_at_risk(self) -> int:
-        """How many a recovery might have to repeat, on its way to those that are still read."""
-        batches = {self._shortcuts[m] for m in self._at_risk if m in self._shortcuts}
+    def jobs_at_risk(self, on_their_way: Container[int]) -> int:
+        """How many a recovery might have to repeat, on its way to those that are still read. The
+        last batch does not count if its results are `on_their_way` to the durable store."""
+        at_risk = (m for m in self._at_risk if m not in on_their_way)
+        batches = {self._shortcuts[m] for m in at_risk if m in self._shortcuts}
         others = (m for m in self.kept_for_recovery() if m not in self._shortcuts)
         return sum(batch.jobs for batch in batches) + sum(1 for _ in others)
 

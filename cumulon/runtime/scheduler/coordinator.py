@@ -104,6 +104,7 @@ class Coordinator:
         self._progress = Progress(layout, config.syncs, nodes)
         self._batcher = Batcher(splitter, config, self.counts)
         self._shortcuts: dict[int, Shortcut] = {}
+        self._synced_after_batch: tuple[int, ...] = ()
         self._reset_inventory(layout)
 
         self._stages = StageSequence(self.history, config.syncs, self.verdicts)
@@ -336,14 +337,17 @@ class Coordinator:
         self._progress.count_batch(results.task_count)
         self._time_batch(results, now)
         self._batcher.learn(results.runs, now - batch.started)
-        small = tuple(
+        is_long = results.runs.total() >= MAX_UNSYNCED_JOBS
+        unsafe = tuple(
             m
             for m in results.kept
-            if (job := run.producer(m)) and template.is_always_synced(job)
+            if (job := run.producer(m)) and (is_long or template.is_always_synced(job))
             if not (self.history.is_at_end or self.inventory.is_durable(m))
         )
+        self._synced_after_batch = unsafe
+        self.counts.forced_syncs += is_long and bool(unsafe)
         syncs = [stage for stage in syncs if stage.instances[0] in results.kept]
-        syncs += [Stage(StageKind.UNPLANNED_SYNC, small)] if small else []
+        syncs += [Stage(StageKind.UNPLANNED_SYNC, unsafe)] if unsafe else []
         self._stage = Stage(StageKind.JOB, results.kept)
         self._group, self._coming = [self._stage, *syncs], deque(syncs)
 
@@ -558,7 +562,7 @@ class Coordinator:
         """A sync that bounds what is kept for a recovery, and so how long one can take."""
         kept, run = self._retention.kept_for_recovery(), self._tasks.run
         kept_bytes = sum(run.stored(m).nbytes * len(run.written_layers(m)) for m in kept)
-        jobs = self._retention.jobs_at_risk()
+        jobs = self._retention.jobs_at_risk(self._synced_after_batch)
         is_within = jobs < MAX_UNSYNCED_JOBS and kept_bytes <= self._config.recovery_bytes
         if is_within or not jobs or self.history.is_at_end:
             return []

@@ -13,7 +13,7 @@ from cumulon.runtime.options import RunOptions
 from cumulon.runtime.protocol import Batch, Compute, Halt, ListTiles
 from cumulon.runtime.scheduler.batches.planning import share_out
 from cumulon.runtime.scheduler.config import Timing
-from cumulon.runtime.worker.batches.exchange import MAX_DIRECT_NODES
+from cumulon.runtime.worker.batches.relays import MAX_DIRECT_NODES
 from tests.support.helpers import hand_plan, same_bits
 from tests.support.marks import slow, slow_except
 from tests.support.simulated import SimulatedCluster

@@ -10,6 +10,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 
+import numpy as np
+
 from cumulon.plans.lowering.template import LoopBlock
 from cumulon.plans.physical.run_history import Instance
 from cumulon.runtime.protocol import (
@@ -20,9 +22,10 @@ from cumulon.runtime.protocol import (
     ReplicationTargets,
 )
 from cumulon.runtime.routes import HeldHere, ReadAgain, Routes, find_read
-from cumulon.runtime.worker.batches.exchange import Place, Sending, awaited_by, relayed_by, sent_by
+from cumulon.runtime.worker.batches.exchange import Place, Sending, awaited_by, sent_by
 from cumulon.runtime.worker.batches.inbox import Wait
 from cumulon.runtime.worker.batches.outbox import Link, Outbox
+from cumulon.runtime.worker.batches.relays import Relays, hops_of
 from cumulon.runtime.worker.compute_task import start_read
 from cumulon.runtime.worker.run_tiles import RunTiles, TileUnavailable
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
@@ -42,7 +45,8 @@ class BatchRun:
         """The template's matrix of each instance that the batch has made and still needs."""
         self._awaited: dict[tuple[int, int], frozenset[Place]] = {}
         self._earlier: dict[tuple[int, int], Routes] = {}
-        self._relayed = {m: relayed_by(self._node, each) for m, each in self._plan.outputs.items()}
+        self._relays = Relays(tiles, self._send)
+        self._hops = {m: hops_of(self._node, each) for m, each in self._plan.outputs.items()}
         self._sent: dict[tuple[int, int], list[Sending]] = {}
         self._verdicts: list[bool] = []
         self._done: list[tuple[JobBlock, float]] = []
@@ -50,6 +54,7 @@ class BatchRun:
 
     def steps(self, targets: ReplicationTargets) -> Iterator[Wait]:
         cursor, inbox, number = self._cursor, self._tiles.inbox, self._plan.number
+        inbox.listen(number, self._relays.go_on)
         try:
             with ThreadPoolExecutor(self._batch.slots, "cumulon-batch") as slots:
                 for step in self._plan.extent.walk(cursor):
@@ -58,11 +63,8 @@ class BatchRun:
                         yield from self._decide(step)
                     else:
                         yield from self._run_job(step, slots)
-                    released = self._made.keys() & cursor.take_released()
-                    if unneeded := [each for each in released if not cursor.is_needed(each)]:
-                        inbox.free(number, unneeded)
-                        for each in unneeded:
-                            del self._made[each]
+                    yield from self._free_unneeded()
+            yield from self._until(lambda: not self._relays)
             self._outbox.close()
             self._leave_tiles(targets)
             yield from self._until(lambda: self._outbox.has_ended)
@@ -95,16 +97,15 @@ class BatchRun:
                 running.append(slots.submit(copy_context().run, self._run_task, piece, at))
         for task in running:
             task.result()
-        for sending in self._relayed[made.matrix] or ():
-            yield from self._await(instance, sending.tiles)
-            self._send(instance, sending)
+        if hops := self._hops[made.matrix]:
+            self._relays.begin(instance, self._plan.outputs[made.matrix], hops)
 
     def _run_task(self, piece: JobBlock, at: int) -> None:
         started, matrix = time.perf_counter(), piece.job.output
         self._compute(piece)
         self._done.append((piece, time.perf_counter() - started))
         if (matrix, at) not in self._sent:
-            output, is_direct = self._plan.outputs[matrix], self._relayed[matrix] is None
+            output, is_direct = self._plan.outputs[matrix], self._hops[matrix] is None
             self._sent[matrix, at] = sent_by(self._node, output, piece.block) if is_direct else []
         for sending in self._sent[matrix, at]:
             self._send(piece.output, sending)
@@ -112,6 +113,16 @@ class BatchRun:
     def _send(self, instance: int, sending: Sending) -> None:
         keys = (TileKey(instance, *place) for place in sending.tiles)
         self._outbox.send(sending.nodes, [(key, self._tiles.held(key)) for key in keys])
+
+    def _free_unneeded(self) -> Iterator[Wait]:
+        released = self._made.keys() & self._cursor.take_released()
+        if not (unneeded := [each for each in released if not self._cursor.is_needed(each)]):
+            return
+        if self._relays:
+            yield from self._until(lambda: not any(each in self._relays for each in unneeded))
+        self._tiles.inbox.free(self._plan.number, unneeded)
+        for each in unneeded:
+            del self._made[each]
 
     def _decide(self, loop: LoopBlock) -> Iterator[Wait]:
         converged = False
@@ -137,6 +148,10 @@ class BatchRun:
         if (output := self._plan.outputs.get(matrix := self._made[instance])) is None:
             # Every node knows a loop's count and its verdict.
             return [HeldHere(instance, range(1), "add")]
+        if self._hops[matrix] is not None:
+            whole = [(WHOLE, row, column) for row, column in np.ndindex(output.writers.shape[1:])]
+            yield from self._await(instance, whole)
+            return [HeldHere(instance, range(1), output.merge)]
         if (awaited := self._awaited.get((id(read), matrix))) is None:
             awaited = self._awaited[id(read), matrix] = awaited_by(self._node, output, read.boxes)
         yield from self._await(instance, awaited)
@@ -171,13 +186,16 @@ class BatchRun:
                     tiles.put(key, tiles.held(key), targets)
 
     def _until(self, is_over: Callable[[], bool]) -> Iterator[Wait]:
-        outbox = self._outbox
-        yield self._tiles.inbox.until(self._plan.number, lambda: bool(outbox.failure) or is_over())
+        yield self._tiles.inbox.until(self._plan.number, lambda: bool(self._failure) or is_over())
         self._require_running()
 
+    @property
+    def _failure(self) -> BaseException | None:
+        return self._outbox.failure or self._relays.failure
+
     def _require_running(self) -> None:
-        if self._outbox.failure:
-            raise self._outbox.failure
+        if failure := self._failure:
+            raise failure
         if self._tiles.inbox.is_closed(self._plan.number):
             raise TileUnavailable("the batch was halted")
 

@@ -26,6 +26,7 @@ class Inbox:
 
     def __init__(self, store: TileStore) -> None:
         self._store, self._changed = store, threading.Condition()
+        self._listeners: dict[int, Callable[[], None]] = {}
         self._last_closed = 0.0
         self._freed: set[int] = set()
 
@@ -37,7 +38,12 @@ class Inbox:
         with self._changed:
             if batch > self._last_closed:
                 self._last_closed, self._freed = batch, set()
+            self._listeners = {n: each for n, each in self._listeners.items() if n > batch}
             self._changed.notify_all()
+
+    def listen(self, batch: int, on_receive: Callable[[], None]) -> None:
+        with self._changed:
+            self._listeners[batch] = on_receive
 
     def receive(self, batch: int, tiles: Tiles) -> None:
         # The lock keeps a late tile from outliving its instance, whose number may be used again.
@@ -45,7 +51,10 @@ class Inbox:
             for key, tile in () if self.is_closed(batch) else tiles:
                 if key.matrix not in self._freed:
                     self._store.put(key, tile)
-            self._changed.notify_all()
+        # Outside the lock, since it sends, and a link's end takes the lock.
+        if listener := self._listeners.get(batch):
+            listener()
+        self.wake()
 
     def free(self, batch: int, instances: Iterable[int]) -> None:
         with self._changed:
