@@ -126,6 +126,7 @@ class Assemble(Load):
     rule: RepeatRule
     most_entries: int
     """That the task may hold."""
+    cores: int
 
 
 class PersistedInput(NamedTuple):

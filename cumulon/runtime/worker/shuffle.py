@@ -11,6 +11,7 @@ from cumulon.plans.physical.bounded_evaluation import TileTooLargeError
 from cumulon.runtime.protocol import Assemble, Parse, ParseReport, ReplicationTargets
 from cumulon.runtime.routes import Route
 from cumulon.runtime.worker.run_tiles import RunTiles
+from cumulon.tiles.cores import using_cores
 from cumulon.tiles.formats.entries.parts import Entries, Labels, labels_in, parse_parts
 from cumulon.tiles.formats.entries.repeats import RepeatedEntryError
 from cumulon.tiles.formats.entries.sorting import (
@@ -53,8 +54,6 @@ class Parsing:
 
     def _entries(self) -> Iterator[Entries]:
         for number, entries in parse_parts(self._work.parts, self._labels):
-            if not entries.fit_in(self._work.grid.shape):
-                raise self._work.parts[number].stretch.file.changed()
             self._listed[number] += entries.listed
             yield entries
 
@@ -80,16 +79,15 @@ def assemble_tiles(tiles: RunTiles, work: Assemble, targets: ReplicationTargets)
             yield coming.popleft().result()
 
     numbers = [key.row * work.grid.counts[1] + key.column for key in work.keys]
-    made = tiles_from_pieces(
-        pieces(), Keys(work.grid), numbers, work.dtype, work.rule, work.most_entries
-    )
-    repeats = []
+    sorting = Keys(work.grid), numbers, work.dtype, work.rule, work.most_entries
     try:
-        for key, (tile, count) in zip(work.keys, made, strict=True):
-            tiles.put(key, tile, targets)
-            repeats.append(count)
+        with using_cores(work.cores):
+            made = tiles_from_pieces(pieces(), *sorting)
     except OverLimitError:
         raise TileTooLargeError(work.keys[0].matrix) from None
     except RepeatedEntryError as error:
         raise RepeatedEntryError(error.row, error.column, work.keys[0].matrix) from None
+    repeats = [count for _, count in made]
+    for key in work.keys:
+        tiles.put(key, made.pop(0)[0], targets)
     return repeats

@@ -59,6 +59,9 @@ def untidy(path, rng, monkeypatch):
     content = b"\xef\xbb\xbf" * rng.integers(2) + content[: len(content) - rng.integers(2)]
     if rng.random() < 0.25:
         return saved(path.parent, gzip.compress(content), f"{path.name}.gz")
+    if rng.random() < 0.5:
+        fsspec.filesystem("memory").pipe(url := f"memory://{path}", content)
+        return url
     return saved(path.parent, content, path.name)
 
 
@@ -120,6 +123,15 @@ def test_svmlight_is_read_as_scikit_learn_reads_it(seed, tmp_path, monkeypatch):
     X, y = load_svmlight_file(path, n_features=12, zero_based=bool(seed % 2))
     found = computed(cm.load(untidy(tmp_path / "a.svm", rng, monkeypatch), n_features=12))
     assert np.array_equal(found, np.column_stack([y, X.toarray()]))
+
+
+@pytest.mark.parametrize("tile", [2**20, 999_983])
+def test_entries_find_their_tiles_along_a_long_axis(tile, tmp_path):
+    columns = np.add.outer(np.arange(1, 4) * tile, [-1, 0, 1]).ravel()
+    S = sp.coo_array((columns, (columns % 2, columns)), (2, 3 * tile + 2))
+    scipy.io.mmwrite(tmp_path / "a.mtx", S)
+    found = cm.load(tmp_path / "a.mtx").compute(SimulatedCluster(2, 0), tile=tile)
+    assert (found != S).nnz == 0
 
 
 def test_a_quoted_line_break_is_never_a_cut(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 
 from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.reading.read_ahead import Fetch, map_ahead, read_ahead
-from cumulon.tiles.grid import Shape, Tile
+from cumulon.tiles.grid import Tile
 from cumulon.tiles.io.locations import Location
 
 MAX_DRIVER_THREADS = 4
@@ -34,9 +34,6 @@ class Entries(NamedTuple):
     @property
     def listed(self) -> int:
         return len(self.rows) - self.mirrored
-
-    def fit_in(self, shape: Shape) -> bool:
-        return all(at.max(initial=0) < max(n, 1) for at, n in zip(self[:2], shape, strict=True))
 
     def values_or_ones(self) -> Tile:
         return np.ones(len(self.rows)) if self.values is None else self.values

@@ -11,16 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from cumulon.tiles.cores import in_parallel
 from cumulon.tiles.formats.entries.parts import Entries
 from cumulon.tiles.formats.entries.repeats import RepeatRule, Run, combined, joined
 from cumulon.tiles.grid import Cuts, Grid, Shape, Tile, region_shape
 from cumulon.tiles.memory_limit import OverLimitError
-from cumulon.tiles.sparse import AnyTile, compact, from_entries, is_hypersparse
+from cumulon.tiles.sparse import AnyTile, compact, is_hypersparse, sorted_entries, suits_coo
 
 PIECE_BYTES = 16
 """Of an entry in a piece."""
 SORTING_BYTES = 64
 """The most memory that an entry takes in either step."""
+_MAX_TABLE_LENGTH = 2**21
 
 
 class Keys:
@@ -36,12 +38,12 @@ class Keys:
         self._column_offsets = _Steps(grid.columns, columns - lefts)
 
     def of(self, entries: Entries) -> Run:
-        rows, columns = entries.rows.astype(np.int64), entries.columns.astype(np.int64)
-        columns += self._column_offsets.at(columns)
-        columns += self._row_offsets.at(rows)
-        rows <<= self._column_bits
-        rows += columns
-        return Run(rows, entries.values)
+        keys = entries.rows.astype(np.int64)
+        keys <<= self._column_bits
+        keys += self._row_offsets.at(entries.rows)
+        keys += self._column_offsets.at(entries.columns)
+        np.add(keys, entries.columns, out=keys, dtype=np.int64, casting="unsafe")
+        return Run(keys, entries.values)
 
     def positions(self, keys: Tile) -> tuple[Tile, Tile]:
         down, across = np.divmod(keys >> self.tile_shift, self.grid.counts[1])
@@ -54,21 +56,21 @@ class Keys:
 
         shape = region_shape(self.grid.region(*divmod(number, self.grid.counts[1])))
         values = run.values_or_ones()
-        if is_hypersparse(shape, len(values)) if is_coo is None else is_coo:
-            tile = from_entries(values, *self._in_tile(run.keys), shape)
-        else:
-            rows = run.keys >> self._column_bits
-            rows -= (number << (self.tile_shift - self._column_bits)) - 1
-            starts = np.bincount(rows, minlength=shape[0] + 1).cumsum(dtype=np.int32)
-            columns = run.keys.astype(np.int32)
-            columns &= (1 << self._column_bits) - 1
-            tile = csr_array((values, columns, starts), shape)
+        rows, columns = self._in_tile(run.keys)
+        if suits_coo(shape, len(values)) if is_coo is None else is_coo:
+            return sorted_entries(values, rows, columns, shape)
+        starts = np.zeros(shape[0] + 1, np.int32)
+        np.bincount(rows, minlength=shape[0]).cumsum(out=starts[1:])
+        tile = csr_array((values, columns, starts), shape)
         tile.has_canonical_format = True
         return tile
 
     def _in_tile(self, keys: Tile) -> tuple[Tile, Tile]:
-        inside = keys & ((1 << self.tile_shift) - 1)
-        return inside >> self._column_bits, inside & ((1 << self._column_bits) - 1)
+        rows, columns = np.empty(len(keys), np.int32), keys.astype(np.int32)
+        np.right_shift(keys, self._column_bits, out=rows, casting="unsafe")
+        rows &= (1 << (self.tile_shift - self._column_bits)) - 1
+        columns &= (1 << self._column_bits) - 1
+        return rows, columns
 
 
 class _Steps:
@@ -76,17 +78,21 @@ class _Steps:
 
     def __init__(self, cuts: Cuts, values: Tile) -> None:
         self._values, self._ends = values, np.array(cuts[1:])
-        # No bucket of positions has two cuts inside it.
-        self._shift = int(np.diff(cuts[:-1]).min(initial=max(cuts[-1], 1))).bit_length() - 1
-        self._firsts = self._ends.searchsorted(np.arange(0, cuts[-1], 1 << self._shift), "right")
+        # Along a long axis, positions share a place in the table, but with at most one cut.
+        least_edge = int(np.diff(cuts[:-1]).min(initial=max(cuts[-1], 1)))
+        self._shift = 0 if cuts[-1] <= _MAX_TABLE_LENGTH else least_edge.bit_length() - 1
+        places = np.diff(-(-np.array(cuts) >> self._shift))
+        self._tiles = np.arange(len(values), dtype=np.min_scalar_type(len(values))).repeat(places)
 
     def at(self, positions: Tile) -> Any:
         if not positions.size:
             return 0
         first, last = self._ends.searchsorted([positions.min(), positions.max()], "right")
         if first == last:
-            return self._values[first]
-        tiles = self._firsts.take(positions >> self._shift)
+            return self._values[last]
+        if not self._shift:
+            return self._values.take(self._tiles.take(positions))
+        tiles = self._tiles.take(positions >> self._shift).astype(np.intp)
         tiles += positions >= self._ends.take(tiles)
         return self._values.take(tiles)
 
@@ -127,7 +133,7 @@ def cut_into_pieces(batch: Run, keys: Keys, groups: Cuts) -> tuple[Tile, dict[in
     np.right_shift(batch.keys, keys.tile_shift, out=tiles, casting="unsafe")
     # NumPy sorts small integers by radix.
     order = tiles.argsort(kind="stable")
-    starts = tiles[order].searchsorted(np.arange(groups[-1] + 1, dtype=tiles.dtype))
+    starts = tiles.searchsorted(np.arange(groups[-1] + 1, dtype=tiles.dtype), sorter=order)
     arrays = [array.view(np.int64) for array in batch if array is not None]
     pieces = {}
     for group, (start, stop) in enumerate(pairwise(starts[list(groups)].tolist())):
@@ -146,7 +152,7 @@ def tiles_from_pieces(
     dtype: np.dtype[Any],
     rule: RepeatRule,
     most_entries: int,
-) -> Iterator[tuple[AnyTile, int]]:
+) -> list[tuple[AnyTile, int]]:
     """Each of the tiles `numbers`, with its number of repeats. Pieces come in the files' order."""
     runs: list[list[Run]] = [[] for _ in numbers]
     counts, held = np.zeros(len(numbers), np.int64), 0
@@ -164,8 +170,11 @@ def tiles_from_pieces(
         for at in np.flatnonzero(lengths).tolist():
             # A view would keep the rest of the piece in memory.
             own = np.array(piece[:, starts[at] : stops[at]], copy=taken < piece.shape[1] or None)
-            runs[at].append(Run(own[0], own[1].view(dtype) if len(own) > 1 else None))
-    for number, each, count in zip(numbers, runs, counts.tolist(), strict=True):
-        run = _taken(each) if each else Run(np.empty(0, np.int64), np.empty(0, dtype))
+            runs[at].append(Run(own[0], own[1].view(dtype.type) if len(own) > 1 else None))
+
+    def tile(at: int) -> tuple[AnyTile, int]:
+        run = _taken(runs[at]) if runs[at] else Run(np.empty(0, np.int64), np.empty(0, dtype))
         run = combined(run, rule, keys.positions)
-        yield compact(keys.as_sparse(run, number)), count - len(run.keys)
+        return compact(keys.as_sparse(run, numbers[at])), int(counts[at]) - len(run.keys)
+
+    return in_parallel(tile, range(len(numbers)))

@@ -22,6 +22,8 @@ from cumulon.tiles.io.locations import Location
 
 _MAX_QUOTED_BYTES = 8 * 2**20
 """A quote that is not closed within so much text is taken for a part of its cell."""
+_FIRST_BLOCK_BYTES = 2**17
+"""It may be read only for its header."""
 _USUAL_LINE_BYTES = 2**10
 _LINE_END = re.compile(rb"\r\n?|\n")
 
@@ -37,7 +39,9 @@ class TextStretch(NamedTuple):
     def read(self) -> Iterable["TextBlock"]:
         if self.span is None:
             return scan(self.file, self.encoding, as_loaded(self.file))
-        return [TextBlock(self, _with_plain_ends(_lines_in(self.file, *self.span)), self.line or 1)]
+        data = (_lines_in if self.line is None else _bytes_in)(self.file, *self.span)
+        data = data if self.span[0] else data.removeprefix(codecs.BOM_UTF8)
+        return [TextBlock(self, _with_plain_ends(data), self.line or 1)]
 
 
 class TextBlock(NamedTuple):
@@ -97,9 +101,9 @@ def uncounted_stretches(file: Location, start: int) -> list[TextStretch]:
 
 
 def _cut(read: Callable[[int], bytes]) -> Iterator[bytes]:
-    rest = b""
-    while more := read(max(limits.BLOCK_BYTES, min(len(rest), MAX_LINE_CHARS - len(rest)))):
-        data = rest + more
+    rest, size = b"", min(limits.BLOCK_BYTES, _FIRST_BLOCK_BYTES)
+    while more := read(max(size, min(len(rest), MAX_LINE_CHARS - len(rest)))):
+        data, size = rest + more, limits.BLOCK_BYTES
         # A "\r" at the very end may be half of "\r\n".
         end = _last_line_end(data, len(data) - data.endswith(b"\r"))
         if b'"' in data:
@@ -128,19 +132,36 @@ def _outside_quotes(data: bytes, end: int) -> int:
 
 
 def _lines_in(file: Location, start: int, stop: int) -> bytes:
-    first, spare = max(start - 1, 0), _USUAL_LINE_BYTES
-    while True:
-        data = read_range(file, first, min(stop + spare, file.size_bytes)).data
-        last = _LINE_END.search(data, stop - 1 - first)
-        if stop + spare >= file.size_bytes or (last and last.end() < len(data)):
-            break
-        if spare >= MAX_LINE_CHARS:
+    """Those that start within a span, which is not the first."""
+    if file.is_local:
+        # Two more reads are quicker than a copy.
+        return _bytes_in(file, _line_start(file, start), _line_start(file, stop))
+    first = start - 1
+    data = _bytes_in(file, first, stop + _USUAL_LINE_BYTES)
+    start = _line_start(file, start, data[:_USUAL_LINE_BYTES])
+    stop = _line_start(file, stop, data[stop - 1 - first :])
+    if stop > first + len(data):
+        data += _bytes_in(file, first + len(data), stop)
+    return data[start - first : stop - first]
+
+
+def _line_start(file: Location, at: int, known: bytes = b"") -> int:
+    """The first from `at` on, or the file's end. `known` are some bytes from the one before it."""
+    while at < file.size_bytes:
+        end, stop = _LINE_END.search(known), at - 1 + len(known)
+        # A "\r" at the very end may be half of "\r\n".
+        if (end and end.end() < len(known)) or stop >= file.size_bytes:
+            return at - 1 + end.end() if end else stop
+        if len(known) >= MAX_LINE_CHARS:
             raise long_line_error()
-        spare *= 8
-    end = last.end() if last else len(data)
-    if not start:
-        return bytes(data[:end]).removeprefix(codecs.BOM_UTF8)
-    return bytes(data[above.end() : end]) if (above := _LINE_END.search(data)) else b""
+        known += _bytes_in(file, stop, stop + max(4 * len(known), _USUAL_LINE_BYTES))
+    return at
+
+
+def _bytes_in(file: Location, start: int, stop: int) -> bytes:
+    content = read_range(file, start, min(stop, file.size_bytes))
+    whole: object = content.base
+    return whole if isinstance(whole, bytes) and len(whole) == len(content) else content.tobytes()
 
 
 def _with_plain_ends(data: bytes) -> bytes:

@@ -26,7 +26,7 @@ def plain_columns(
         return _read(data, delimiter, width, types)
     # Where every cell must be a number, a space too many cannot go unnoticed.
     if len(types) == width and pa.string() not in types.values():
-        found = _read(data, "\t" if b"\t" in data[:1000] else " ", width, types)
+        found = _read(data, "\t" if b"\t" in data[:1000] else " ", width, types, False)
         if found is not None:
             return found
     return _read(_single_spaced(data), " ", width, types)
@@ -37,14 +37,18 @@ def are_ordinary(values: Tile) -> bool:
     return bool(values.min(initial=0) > -EXACT_BELOW and values.max(initial=0) < EXACT_BELOW)
 
 
-def _read(data: bytes, delimiter: str, width: int, types: Mapping[int, Any]) -> list[Any] | None:
+def _read(
+    data: bytes, delimiter: str, width: int, types: Mapping[int, Any], skips_blanks: bool = True
+) -> list[Any] | None:
     named = {str(position): kind for position, kind in types.items()}
     names = list(map(str, range(width)))
     with suppress(pa.ArrowInvalid):
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**18),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, quote_char=False, ignore_empty_lines=skips_blanks
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=named, include_columns=list(named), null_values=[]
             ),

@@ -50,7 +50,7 @@ class LoadTasks:
             return []
         if matrix in self._shuffles:
             # Its tasks come in steps, which the coordinator asks for.
-            self._shuffles.begin(matrix, wanted, self._nodes.primaries[0], self._placed)
+            self._shuffles.begin(matrix, wanted, self._nodes, self._placed)
             return []
         is_bucket = self._config.policy.uses_bucket
         if isinstance(source, WatchedSource) and (is_bucket or not source.files[0].is_local):

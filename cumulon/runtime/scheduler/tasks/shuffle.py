@@ -16,6 +16,7 @@ from cumulon.plans.physical.layout import Layout
 from cumulon.runtime.protocol import Assemble, Finished, Load, Parse
 from cumulon.runtime.recovery.inventory import TileSet
 from cumulon.runtime.scheduler.config import CoordinatorConfig
+from cumulon.runtime.scheduler.tasks.placement import Placement
 from cumulon.runtime.scheduler.tasks.task import Task, fixed, tile_set_of
 from cumulon.tiles.formats.entries.parts import label_array
 from cumulon.tiles.formats.entries.sorting import SORTING_BYTES
@@ -25,7 +26,7 @@ from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource
 from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey
 
-PARSE_TASKS_PER_SLOT = 8
+LEAST_PARSE_WAVES = 8
 """So that slots end at about the same time."""
 MAX_SORTED_ENTRIES = 2**26
 MAX_BATCH_ENTRIES = 2**23
@@ -42,9 +43,9 @@ class Shuffle:
         self.instance, self._source, self._grid = instance, source, grid
         self._most_entries = int(min(config.task_bytes / SORTING_BYTES, MAX_SORTED_ENTRIES))
         self._batch_entries = min(self._most_entries, MAX_BATCH_ENTRIES)
-        share = source.entries / (PARSE_TASKS_PER_SLOT * config.full_slots)
+        waves = max(source.entries / self._batch_entries / config.full_slots, LEAST_PARSE_WAVES)
         sizes = [part.entries for part in source.parts]
-        self._spans = _packed(sizes, min(share, self._batch_entries))
+        self._spans = _shared_evenly(sizes, math.ceil(waves) * config.full_slots)
         # Half the room is for tiles that have more than their share.
         groups = max(math.ceil(2 * source.entries / self._most_entries), config.full_slots)
         tiles = math.prod(grid.counts)
@@ -66,10 +67,9 @@ class Shuffle:
         describe, repeats = self._source.repeats_warning, int(self._repeats.sum())
         return [describe(repeats)] if describe and repeats else []
 
-    def steps(self, wanted: Mask, keeper: str, place: Place) -> Iterator[list[Task]]:
-        """The tasks of each step must end before the next is asked for. The node `keeper` holds
-        the labels."""
-        numbers = np.flatnonzero(wanted)
+    def steps(self, wanted: Mask, nodes: Placement, place: Place) -> Iterator[list[Task]]:
+        """The tasks of each step must end before the next is asked for."""
+        numbers, keeper = np.flatnonzero(wanted), nodes.primaries[0]
         groups = frozenset(np.unique(self._group_of(numbers)).tolist())
         if spans := [at for at in range(len(self._spans)) if self._lacks(at, groups)]:
             arrays = [ArraySource(label_array(each)) for each in self._source.labels]
@@ -80,7 +80,9 @@ class Shuffle:
             ]
             yield [self._parse(at, groups, keys, keeper) for at in spans]
         self._source.check_counts(self._listed)
-        yield self._assemble(numbers, place)
+        # On one computer, the cores of the transient nodes would be idle.
+        cores = nodes.cores_when_alone(keeper) // sum(nodes.slots[n] for n in nodes.primaries)
+        yield self._assemble(numbers, place, max(cores, 1))
         self.holders.clear()
 
     def _group_of(self, numbers: Tile) -> Tile:
@@ -116,12 +118,14 @@ class Shuffle:
                 self._listed[part.stretch.file] += listed
         self.holders |= {key: node for key in report.pieces if key.column in groups}
 
-    def _assemble(self, numbers: Tile, place: Place) -> list[Task]:
+    def _assemble(self, numbers: Tile, place: Place, cores: int) -> list[Task]:
         pieces: defaultdict[int, list[tuple[TileKey, str]]] = defaultdict(list)
         for key, node in sorted(self.holders.items()):
             pieces[key.column].append((key, node))
         source, most, tasks = self._source, self._most_entries, []
-        work = partial(Assemble, dtype=source.dtype, rule=source.rule, most_entries=most)
+        work = partial(
+            Assemble, dtype=source.dtype, rule=source.rule, most_entries=most, cores=cores
+        )
         for group, (start, stop) in enumerate(pairwise(numbers.searchsorted(self._groups))):
             # A crowded group is made by several tasks, each of which reads all its pieces.
             for at in _packed(self._entries[numbers[start:stop]].tolist(), most):
@@ -150,8 +154,8 @@ class Shuffles(dict[int, Shuffle]):
         self._drop = drop
         self._running: dict[int, Iterator[list[Task]]] = {}
 
-    def begin(self, instance: int, wanted: Mask, keeper: str, place: Place) -> None:
-        self._running[instance] = filter(None, self[instance].steps(wanted, keeper, place))
+    def begin(self, instance: int, wanted: Mask, nodes: Placement, place: Place) -> None:
+        self._running[instance] = filter(None, self[instance].steps(wanted, nodes, place))
 
     def next_tasks(self) -> list[Task]:
         """Call it once the last have ended."""
@@ -174,6 +178,13 @@ class Shuffles(dict[int, Shuffle]):
                 for at in held.pop(~instance, np.empty((0, 3))).tolist()
                 if at[0] > 0
             }
+
+
+def _shared_evenly(sizes: Sequence[int], count: int) -> list[range]:
+    """At most so many ranges of about equal size."""
+    before = np.cumsum([0, *sizes])
+    cuts = before.searchsorted(np.linspace(0, before[-1], count, endpoint=False))
+    return [range(*ends) for ends in pairwise(sorted({*cuts.tolist(), len(sizes)}))]
 
 
 def _packed(sizes: Sequence[int], most: float) -> list[range]:
