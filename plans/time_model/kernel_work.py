@@ -25,7 +25,7 @@ from cumulon.plans.physical.blocked_evaluation import MAX_REPEATED_ROW, runs_in_
 from cumulon.plans.resources import KernelCosts, Machine
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.kernels.mixed_products import pays_to_cut
-from cumulon.tiles.kernels.products import MIN_BLAS_TOTAL, blas_adds_sums
+from cumulon.tiles.kernels.products import MIN_BLAS_TOTAL, blas_adds_sums, is_quicker_transposed
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, MIN_ENTRIES_IN_CSR_ROW, MIN_LONG_ROWS
 
 CACHED_BYTES, UNCACHED_BYTES = 2**19, 2**25
@@ -268,7 +268,9 @@ def _product(visit: Visit, gathered: Gathered) -> Iterator[Work]:
     flops = rows * inner * columns * (1 if is_gram and not visit.within else 2)
     yield Work(Kind.FLOPS, width * flops)
     # OpenBLAS spends twice as much on the left side.
-    for operand, length, copies in ((left, columns, 1), (right, rows, 0.5)):
+    is_flipped = is_quicker_transposed(step.dtype, rows, inner, columns)
+    on_left, on_right = (0.5, 1) if is_flipped else (1, 0.5)
+    for operand, length, copies in ((left, columns, on_left), (right, rows, on_right)):
         passes = _passes(operand.steps[-1], 0.5 if is_gram else 1)._replace(for_each_tile=(length,))
         yield passes
         if min(rows, columns) > 1:

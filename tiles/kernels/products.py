@@ -51,6 +51,12 @@ def blas_adds_sums(dtype: np.dtype[Any], inner: int) -> bool:
     return dtype == _DOUBLE or (dtype == np.float32 and inner <= 4 * MAX_NARROW_INNER)
 
 
+def is_quicker_transposed(dtype: np.dtype[Any], rows: int, inner: int, columns: int) -> bool:
+    """OpenBLAS packs a float64 tile up to three times as fast on the right as on the left. That
+    decides the time when the other side is thin."""
+    return 1 < columns <= 256 and min(rows, inner) >= 1024 and dtype == _DOUBLE
+
+
 class Multiplier:
     """Accumulates products of tiles, through one scratch buffer.
 
@@ -117,6 +123,7 @@ class Multiplier:
             isinstance(total, np.ndarray)
             and total.size >= MIN_BLAS_TOTAL
             and self._may_add_in_blas
+            and not is_quicker_transposed(self._dtype, *left.shape, total.shape[1])
             and lapack.accepts(total, left, right)
         )
 
@@ -152,6 +159,8 @@ class Multiplier:
             product[...] = integer_product(left, right, np.dtype(np.int64))
         elif self._dtype == _HALF:
             product[...] = np.matmul(left, right, dtype=np.float32)
+        elif is_quicker_transposed(self._dtype, *left.shape, shape[1]):
+            product[...] = np.matmul(right.T, left.T, dtype=self._dtype).T
         else:
             np.matmul(left, right, out=product, dtype=self._dtype)
         return product
