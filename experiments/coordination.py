@@ -1,5 +1,6 @@
 """The share of PageRank's time that goes to coordination, on 256 simulated nodes."""
 
+import gc
 import heapq
 import pickle
 import time
@@ -52,12 +53,15 @@ def _batch_ends(
     events: list[tuple[float, int, Any]] = []
     now, order, step = 0.0, count(), partial(coordinator.start, 0)
     while True:
+        # The collector would walk the simulated nodes, which are not the driver's.
+        gc.disable()
         before, started = now, time.process_time()
         commands = step()
         # A batch's commands are far larger than those whose cost was measured.
         for command in commands:
             pickle.dumps(command)
         now += time.process_time() - started
+        gc.enable()
         sent = [(now + n * costs.command_on_driver, c) for n, c in enumerate(commands, 1)]
         now += len(sent) * costs.command_on_driver
         batch = [(at, c) for at, c in sent if isinstance(c.work, Batch) and _has(c.work, product)]

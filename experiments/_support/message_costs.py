@@ -4,6 +4,7 @@ import pickle
 import statistics
 import time
 import timeit
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,9 @@ from cumulon.runtime.backends.dask.transport.frames import MAX_COPIED_BYTES
 from cumulon.runtime.options import RunOptions
 from cumulon.runtime.routes import HeldHere
 from cumulon.runtime.scheduler.config import Timing
+from cumulon.runtime.worker.batches.bundles import Bundle, joined
+from cumulon.runtime.worker.batches.inbox import Mail
+from cumulon.runtime.worker.batches.relays import Branch, Relays
 from cumulon.runtime.worker.compute_task import start_read
 from cumulon.runtime.worker.run_tiles import RunTiles
 from cumulon.tiles.store.tile_store import TileKey, TileMemory
@@ -33,23 +37,29 @@ class MessageCosts(NamedTuple):
     large_message: float
     """At each end, for the smallest tile that is not copied into its message."""
     tile: float
-    """More, for each tile that arrives: to unpickle, store, read and add it."""
+    bundled_tile: float
+    """More, for each small tile that arrives: to unpickle, keep and add it."""
     command_on_driver: float
     command_on_node: float
 
 
-def _tile_seconds(parts: int = 256) -> float:
-    """As for the partial results of a sum."""
+def _tile_seconds(parts: int = 256) -> tuple[float, float]:
+    """For each partial result of a sum, as they come one by one and in a bundle."""
     peers: Any = None
     tiles = RunTiles("here", "run", peers, TileMemory(), None)
     sent = [(TileKey(0, layer, 0, 0), np.ones((1, 1))) for layer in range(1, parts + 1)]
-    read = HeldHere(0, range(1, parts + 1), "add").read
+    read, root = HeldHere(0, range(1, parts + 1), "add").read, Branch([], 1, None, [], [], "add")
+    bundle, relays = joined([Bundle.of(*each) for each in sent]), Relays(tiles, 1, peers)
 
-    def receive_and_add() -> None:
-        tiles.inbox.receive(1, pickle.loads(pickle.dumps(sent, pickle.HIGHEST_PROTOCOL)))
-        start_read(tiles, read(0, 0))()
+    def seconds(mail: Mail, add: Callable[[], object]) -> float:
+        def receive_and_add() -> None:
+            tiles.inbox.receive(1, pickle.loads(pickle.dumps(mail, pickle.HIGHEST_PROTOCOL)))
+            add()
 
-    return statistics.median(timeit.repeat(receive_and_add, number=1, repeat=21)) / parts
+        return statistics.median(timeit.repeat(receive_and_add, number=1, repeat=21)) / parts
+
+    alone = seconds(sent, lambda: start_read(tiles, read(0, 0))())
+    return alone, seconds(bundle, lambda: relays.begin(0, root))
 
 
 def measure_costs(steps: int, repeats: int) -> MessageCosts:
@@ -85,5 +95,5 @@ def measure_costs(steps: int, repeats: int) -> MessageCosts:
         large_message = max(per_task(large, True)[1] - per_task(large, False)[1], 0) / 2
         on_driver, on_node = per_task(2, False, batch_seconds=0)
         return MessageCosts(
-            task, small_message, large_message, _tile_seconds(), on_driver, on_node - task
+            task, small_message, large_message, *_tile_seconds(), on_driver, on_node - task
         )

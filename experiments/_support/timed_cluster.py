@@ -19,6 +19,7 @@ from cumulon.runtime.backends.dask.transport.frames import MAX_COPIED_BYTES
 from cumulon.runtime.protocol import Batch, Command, Finished, JobBlock, ReplicationTargets
 from cumulon.runtime.routes import ReadAgain, RouteMap
 from cumulon.runtime.worker.batches.batch_run import BatchRun
+from cumulon.runtime.worker.batches.bundles import Bundle
 from cumulon.runtime.worker.batches.inbox import Wait
 from cumulon.runtime.worker.batches.outbox import Letter
 from cumulon.runtime.worker.run_tiles import RunTiles
@@ -40,12 +41,13 @@ class TimedNodes:
         self._task_seconds = task_seconds
         self.messages = 0
         self._clocks = defaultdict[str, float](float)
+        self._loop_clocks = defaultdict[str, float](float)
         self._tiles: dict[str, RunTiles] = {}
         self._runs: dict[str, tuple[int, BatchRun, Iterator[Wait], Wait | None]] = {}
         self._agenda: list[tuple[float, int, str, Callable[[], None]]] = []
         self._order, self._here = count(), ""
         self._tile_bytes: dict[int, float] = {}
-        self._fetched: set[tuple[str, int, int, int]] = set()
+        self._fetches_again: dict[tuple[str, int, int, int], int] = {}
         self._ended: list[tuple[float, Finished]] = []
 
     def run(self, commands: list[tuple[float, Command]]) -> list[tuple[float, Finished]]:
@@ -55,8 +57,7 @@ class TimedNodes:
             self._at(sent, command.node, partial(self._begin, command))
         while self._agenda:
             due, _, self._here, action = heapq.heappop(self._agenda)
-            self._clocks[self._here] = max(self._clocks[self._here], due)
-            action()
+            self._receive(due, action)
             self._go_on()
         assert not self._runs
         return sorted(self._ended, key=lambda pair: pair[0])
@@ -66,11 +67,13 @@ class TimedNodes:
         return _Link(self, self._here, peer, batch)
 
     def post(self, peer: str, letter: Letter, action: Callable[[RunTiles], None]) -> None:
-        sizes = [self._tile_bytes[key.matrix] for key, _ in letter.tiles[:1]]
-        is_large = sizes and sizes[0] > MAX_COPIED_BYTES
-        messages = len(letter.tiles) if is_large else 1
+        if isinstance(mail := letter.mail, Bundle):
+            is_large, tile_seconds = False, len(mail.places) * self._costs.bundled_tile
+        else:
+            is_large = any(self._tile_bytes[key.matrix] > MAX_COPIED_BYTES for key, _ in mail[:1])
+            tile_seconds = 0 if is_large else len(mail) * self._costs.tile
+        messages = len(mail) if is_large else 1
         seconds = messages * (self._costs.large_message if is_large else self._costs.small_message)
-        tile_seconds = len(letter.tiles) * self._costs.tile
         self.messages += messages
         self._spend(seconds)
 
@@ -79,6 +82,14 @@ class TimedNodes:
             action(self._tiles_of(peer))
 
         self._at(self._clocks[self._here], peer, arrive)
+
+    def _receive(self, due: float, action: Callable[[], None]) -> None:
+        """The event loop interrupts a task under way, which then ends so much later."""
+        node, busy_until = self._here, self._clocks[self._here]
+        self._clocks[node] = started = max(self._loop_clocks[node], due)
+        action()
+        self._loop_clocks[node] = self._clocks[node]
+        self._clocks[node] += max(busy_until - started, 0)
 
     def _at(self, sent: float, node: str, action: Callable[[], None]) -> None:
         heapq.heappush(
@@ -114,23 +125,26 @@ class TimedNodes:
 
     def _compute(self, piece: JobBlock) -> None:
         self._spend(self._task_seconds(piece) + self._costs.task)
-        # An earlier tile on another node takes a call, and is then kept if it is whole.
         for routes in (each for maps in piece.reads.values() for each in maps):
             if isinstance(routes, ReadAgain) and isinstance(earlier := routes.routes, RouteMap):
-                store, holders = self._tiles[self._here].store, earlier.holders.max(axis=0)
-                is_remote = (holders >= 0) & (holders != earlier.addresses.index(self._here))
-                name = self._here, earlier.instance, earlier.top, earlier.left
-                if name in self._fetched and earlier.instance in store.spares:
-                    is_remote[WHOLE] = False
-                self._fetched.add(name)
-                fetches = np.count_nonzero(is_remote)
-                self._spend(fetches * self._costs.command_on_node)
-                self.messages += 2 * int(fetches)
+                self._fetch(earlier)
         tiles, nbytes = self._layout.extent(piece.job.output)
         self._tile_bytes[piece.output] = nbytes / tiles
         for index in piece.block.tiles:
             key = TileKey(piece.output, piece.layer, *index)
             self._tiles[self._here].store.put(key, _NOT_CONVERGED)
+
+    def _fetch(self, routes: RouteMap) -> None:
+        """An earlier tile on another node takes a call. The node may keep it if it is whole."""
+        name = self._here, routes.instance, routes.top, routes.left
+        if (fetches := self._fetches_again.get(name)) is None:
+            holders = routes.holders.max(axis=0)
+            is_remote = (holders >= 0) & (holders != routes.addresses.index(self._here))
+            fetches = int(is_remote.sum())
+            is_remote[WHOLE] &= routes.instance not in self._tiles[self._here].store.spares
+            self._fetches_again[name] = int(is_remote.sum())
+        self._spend(fetches * self._costs.command_on_node)
+        self.messages += 2 * fetches
 
 
 class _Link:
@@ -139,7 +153,7 @@ class _Link:
         self.ended: Future[None] = Future()
 
     def send(self, letter: Letter) -> None:
-        self._nodes.post(self._peer, letter, lambda to: to.inbox.receive(self._batch, letter.tiles))
+        self._nodes.post(self._peer, letter, lambda to: to.inbox.receive(self._batch, letter.mail))
 
     def close(self) -> None:
         def answer(_: RunTiles) -> None:

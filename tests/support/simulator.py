@@ -47,6 +47,7 @@ from cumulon.runtime.protocol import (
 )
 from cumulon.runtime.routes import Route
 from cumulon.runtime.worker.agent import NodeAgent
+from cumulon.runtime.worker.batches.bundles import Bundle
 from cumulon.runtime.worker.batches.inbox import Wait
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.errors import FileError, RunError
@@ -127,7 +128,9 @@ class SimulatedLink:
         self._waiting, self.ended = deque(), Future()
 
     def send(self, letter):
-        self._waiting.append([(key, _as_off_the_network(tile)) for key, tile in letter.tiles])
+        if not isinstance(mail := letter.mail, Bundle):
+            mail = [(key, _as_off_the_network(tile)) for key, tile in mail]
+        self._waiting.append(mail)
         self._simulator.after_a_message(self._deliver)
 
     def close(self):

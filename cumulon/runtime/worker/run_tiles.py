@@ -11,7 +11,8 @@ from typing import Protocol
 from cumulon.runtime.durable.node_store import NodeStore
 from cumulon.runtime.protocol import ReplicationTargets
 from cumulon.runtime.routes import Route
-from cumulon.runtime.worker.batches.inbox import Inbox, Tiles
+from cumulon.runtime.worker.batches.bundles import Bundle
+from cumulon.runtime.worker.batches.inbox import Inbox, Mail
 from cumulon.runtime.worker.batches.outbox import Link
 from cumulon.runtime.worker.disk_threads import DiskThreads
 from cumulon.tiles.io.traffic import TrafficMeter
@@ -116,14 +117,14 @@ class RunTiles:
     def link_to(self, peer: str, batch: int, crosses: bool) -> Link:
         return self._peers.link(peer, self.run, batch, crosses)
 
-    def receive_in_batch(self, batch: int, tiles: Tiles, crosses: bool) -> None:
-        if crosses:
+    def receive_in_batch(self, batch: int, mail: Mail, crosses: bool) -> None:
+        if crosses and not isinstance(mail, Bundle):
             with self._lock:
-                self._crossed_bytes += sum(tile_bytes(tile) for _, tile in tiles)
-        self.inbox.receive(batch, tiles)
+                self._crossed_bytes += sum(tile_bytes(tile) for _, tile in mail)
+        self.inbox.receive(batch, mail)
 
-    def has_room_for(self, tiles: Tiles) -> bool:
-        return self._memory.has_room(*(tile for _, tile in tiles))
+    def has_room_for(self, mail: Mail) -> bool:
+        return isinstance(mail, Bundle) or self._memory.has_room(*(tile for _, tile in mail))
 
     def receiving_uses_disk(self, key: TileKey, tile: AnyTile) -> bool:
         return self.store.is_on_disk(key) or not self._memory.has_room(tile)

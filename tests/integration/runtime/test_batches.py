@@ -12,7 +12,7 @@ import scipy.sparse
 from distributed import Client, Scheduler, Security, SpecCluster, Worker
 
 import cumulon as cm
-from cumulon.runtime.backends.dask.transport.frames import frames_of, read_tiles, write_frames
+from cumulon.runtime.backends.dask.transport.frames import frames_of, read_mail, write_frames
 from cumulon.runtime.protocol import Batch
 from tests.support.helpers import hand_plan, same_bits
 from tests.support.marks import slow
@@ -105,7 +105,7 @@ def test_tiles_stream_over_a_transport_with_no_socket():
 
     async def round_trip():
         await write_frames(comm, frames_of(tiles))
-        return await read_tiles(comm)
+        return await read_mail(comm)
 
     (_, large), (_, small), (_, sparse) = asyncio.run(round_trip())
     assert same_bits(large, X) and same_bits(small, X[:1]) and not (sparse != S).nnz

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import cumulon as cm
 from cumulon.api.run import run_with
@@ -199,6 +200,22 @@ def test_sums_and_verdicts_of_many_nodes_go_through_relays(split):
     np.testing.assert_allclose(result["x"], power_by_numpy(3, a))
     assert cluster.count(Batch) == nodes
     assert max(map(cluster.links.count, set(cluster.links))) <= MAX_DIRECT_NODES
+
+
+def test_a_tree_also_carries_sparse_parts_and_integers_too_large_for_one_word():
+    counts = np.repeat([2**62, -(2**62)], 60) + np.arange(120)
+    S = scipy.sparse.random_array((120, 5), density=0.3, rng=np.random.default_rng(0))
+    x, s = cm.asarray(counts), cm.asarray(S)
+
+    def step(state):
+        total, _ = state
+        return (x + total % 2).sum(), (s * total).T @ s
+
+    total, G = cm.iterate(step, (cm.ones((), np.int64), (s.T @ s)), 2).state
+    cluster = SimulatedCluster(1, 29)
+    result = run(cm.Program(total=total, G=G), cluster, (1, 1, 30))
+    assert result["total"] == sum(range(120)) and result.stats["batches"]
+    np.testing.assert_allclose(result["G"].toarray(), sum(range(121)) * (S.T @ S).toarray())
 
 
 @pytest.mark.parametrize("seed", range(20))

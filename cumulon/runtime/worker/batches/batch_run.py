@@ -10,8 +10,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 
-import numpy as np
-
 from cumulon.plans.lowering.template import LoopBlock
 from cumulon.plans.physical.run_history import Instance
 from cumulon.runtime.protocol import (
@@ -25,7 +23,7 @@ from cumulon.runtime.routes import HeldHere, ReadAgain, Routes, find_read
 from cumulon.runtime.worker.batches.exchange import Place, Sending, awaited_by, sent_by
 from cumulon.runtime.worker.batches.inbox import Wait
 from cumulon.runtime.worker.batches.outbox import Link, Outbox
-from cumulon.runtime.worker.batches.relays import Relays, hops_of
+from cumulon.runtime.worker.batches.relays import Relays, branch_of, uses_tree
 from cumulon.runtime.worker.compute_task import start_read
 from cumulon.runtime.worker.run_tiles import RunTiles, TileUnavailable
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
@@ -45,8 +43,9 @@ class BatchRun:
         """The template's matrix of each instance that the batch has made and still needs."""
         self._awaited: dict[tuple[int, int], frozenset[Place]] = {}
         self._earlier: dict[tuple[int, int], Routes] = {}
-        self._relays = Relays(tiles, self._send)
-        self._hops = {m: hops_of(self._node, each) for m, each in self._plan.outputs.items()}
+        self._relays = Relays(tiles, batch.plan.number, self._outbox.send)
+        in_trees = {m: each for m, each in self._plan.outputs.items() if uses_tree(each)}
+        self._branches = {m: branch_of(self._node, each) for m, each in in_trees.items()}
         self._sent: dict[tuple[int, int], list[Sending]] = {}
         self._verdicts: list[bool] = []
         self._done: list[tuple[JobBlock, float]] = []
@@ -97,22 +96,19 @@ class BatchRun:
                 running.append(slots.submit(copy_context().run, self._run_task, piece, at))
         for task in running:
             task.result()
-        if hops := self._hops[made.matrix]:
-            self._relays.begin(instance, self._plan.outputs[made.matrix], hops)
+        if branch := self._branches.get(made.matrix):
+            self._relays.begin(instance, branch)
 
     def _run_task(self, piece: JobBlock, at: int) -> None:
         started, matrix = time.perf_counter(), piece.job.output
         self._compute(piece)
         self._done.append((piece, time.perf_counter() - started))
         if (matrix, at) not in self._sent:
-            output, is_direct = self._plan.outputs[matrix], self._hops[matrix] is None
+            output, is_direct = self._plan.outputs[matrix], matrix not in self._branches
             self._sent[matrix, at] = sent_by(self._node, output, piece.block) if is_direct else []
         for sending in self._sent[matrix, at]:
-            self._send(piece.output, sending)
-
-    def _send(self, instance: int, sending: Sending) -> None:
-        keys = (TileKey(instance, *place) for place in sending.tiles)
-        self._outbox.send(sending.nodes, [(key, self._tiles.held(key)) for key in keys])
+            keys = (TileKey(piece.output, *place) for place in sending.tiles)
+            self._outbox.send(sending.nodes, [(key, self._tiles.held(key)) for key in keys])
 
     def _free_unneeded(self) -> Iterator[Wait]:
         released = self._made.keys() & self._cursor.take_released()
@@ -148,9 +144,8 @@ class BatchRun:
         if (output := self._plan.outputs.get(matrix := self._made[instance])) is None:
             # Every node knows a loop's count and its verdict.
             return [HeldHere(instance, range(1), "add")]
-        if self._hops[matrix] is not None:
-            whole = [(WHOLE, row, column) for row, column in np.ndindex(output.writers.shape[1:])]
-            yield from self._await(instance, whole)
+        if branch := self._branches.get(matrix):
+            yield from self._await(instance, branch.whole)
             return [HeldHere(instance, range(1), output.merge)]
         if (awaited := self._awaited.get((id(read), matrix))) is None:
             awaited = self._awaited[id(read), matrix] = awaited_by(self._node, output, read.boxes)

@@ -4,10 +4,12 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from cumulon.runtime.worker.batches.bundles import Bundle
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import TileKey, TileStore
 
 Tiles = Sequence[tuple[TileKey, AnyTile]]
+Mail = Tiles | Bundle
 
 
 class Wait(NamedTuple):
@@ -27,6 +29,8 @@ class Inbox:
     def __init__(self, store: TileStore) -> None:
         self._store, self._changed = store, threading.Condition()
         self._listeners: dict[int, Callable[[], None]] = {}
+        self._bundles: dict[tuple[int, int], list[Bundle]] = {}
+        """By batch and instance."""
         self._last_closed = 0.0
         self._freed: set[int] = set()
 
@@ -38,6 +42,7 @@ class Inbox:
         with self._changed:
             if batch > self._last_closed:
                 self._last_closed, self._freed = batch, set()
+            self._bundles = {at: each for at, each in self._bundles.items() if at[0] > batch}
             self._listeners = {n: each for n, each in self._listeners.items() if n > batch}
             self._changed.notify_all()
 
@@ -45,16 +50,28 @@ class Inbox:
         with self._changed:
             self._listeners[batch] = on_receive
 
-    def receive(self, batch: int, tiles: Tiles) -> None:
+    def receive(self, batch: int, mail: Mail) -> None:
         # The lock keeps a late tile from outliving its instance, whose number may be used again.
         with self._changed:
-            for key, tile in () if self.is_closed(batch) else tiles:
-                if key.matrix not in self._freed:
-                    self._store.put(key, tile)
+            if self.is_closed(batch):
+                return
+            if isinstance(mail, Bundle):
+                self._bundles.setdefault((batch, mail.instance), []).append(mail)
+            else:
+                for key, tile in mail:
+                    if key.matrix not in self._freed:
+                        self._store.put(key, tile)
         # Outside the lock, since it sends, and a link's end takes the lock.
         if listener := self._listeners.get(batch):
             listener()
         self.wake()
+
+    def take_bundles(self, batch: int, instance: int, count: int) -> list[Bundle] | None:
+        """None until so many have come."""
+        with self._changed:
+            if len(self._bundles.get((batch, instance), ())) < count:
+                return None
+            return self._bundles.pop((batch, instance), [])
 
     def free(self, batch: int, instances: Iterable[int]) -> None:
         with self._changed:

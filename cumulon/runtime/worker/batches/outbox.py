@@ -6,12 +6,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from cumulon.runtime.worker.batches.inbox import Tiles
+from cumulon.runtime.worker.batches.inbox import Mail
 
 
 @dataclass
 class Letter:
-    tiles: Tiles
+    mail: Mail
     encoded: Any = None
     """A link may keep its form here, for the other links that send it."""
 
@@ -40,8 +40,8 @@ class Outbox:
     def has_ended(self) -> bool:
         return all(link.ended.done() for link in self._links.values())
 
-    def send(self, nodes: Iterable[int], tiles: Tiles) -> None:
-        letter = Letter(tiles)
+    def send(self, nodes: Iterable[int], mail: Mail) -> None:
+        letter = Letter(mail)
         with self._lock:
             for node in nodes:
                 if node not in self._links:

@@ -5,17 +5,21 @@ are passed on as they arrive, also while the node is computing.
 """
 
 import threading
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from cumulon.runtime.protocol import BatchOutput
-from cumulon.runtime.routes import HeldHere
-from cumulon.runtime.worker.batches.exchange import Place, Sending
-from cumulon.runtime.worker.compute_task import start_read
+from cumulon.runtime.worker.batches.bundles import Bundle, joined
+from cumulon.runtime.worker.batches.exchange import Place
+from cumulon.runtime.worker.batches.inbox import Mail
 from cumulon.runtime.worker.run_tiles import RunTiles
+from cumulon.tiles.kernels.merge import Merge, merge_in_order
+from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
 
 MAX_DIRECT_NODES = 24
@@ -23,46 +27,70 @@ MAX_DIRECT_NODES = 24
 CHILDREN = 6
 
 
-class Hop(NamedTuple):
-    awaited: Sequence[Place]
-    sending: Sending
-    merges: bool = False
-    """The root joins partial results, so that only their total goes down."""
+class Branch(NamedTuple):
+    """A node's place in the tree of one job's result."""
+
+    own: Sequence[Place]
+    """The tiles that it writes."""
+    writing_children: int
+    parent: int | None
+    """None for the root, which joins partial results, so that only whole tiles go down."""
+    reading_children: Sequence[int]
+    whole: Sequence[Place]
+    merge: Merge
 
 
-def hops_of(node: int, output: BatchOutput) -> list[Hop] | None:
-    """What a node passes on, in order. None if the tiles go straight to their readers."""
-    readers = set(output.readers[:, 0].tolist())
-    nodes = sorted(readers.union(output.writers.ravel().tolist()))
-    if not output.is_small or output.is_replicated or len(nodes) <= MAX_DIRECT_NODES:
+def uses_tree(output: BatchOutput) -> bool:
+    if not output.is_small or output.is_replicated or not len(output.readers):
+        return False
+    return len(_nodes_of(output)) > MAX_DIRECT_NODES
+
+
+def branch_of(node: int, output: BatchOutput) -> Branch | None:
+    """None if the node neither writes nor reads it."""
+    if node not in (nodes := _nodes_of(output)):
         return None
-    if not readers or node not in nodes:
-        return []
 
     def children(at: int) -> range:
         return range(CHILDREN * at + 1, min(CHILDREN * (at + 1) + 1, len(nodes)))
 
-    def subtree(at: int) -> list[int]:
-        return [nodes[at], *(each for child in children(at) for each in subtree(child))]
+    def subtree(at: int) -> set[int]:
+        return {nodes[at]}.union(*map(subtree, children(at)))
 
     at = nodes.index(node)
-    below = np.argwhere(np.isin(output.writers, subtree(at))).tolist()
-    written = [(output.layers[part], row, column) for part, row, column in below]
-    whole = [(WHOLE, row, column) for row, column in np.ndindex(output.writers.shape[1:])]
-    down = Sending(whole, [nodes[c] for c in children(at) if not readers.isdisjoint(subtree(c))])
-    if not at:
-        return [Hop(written, down, merges=len(output.layers) > 1)]
-    hops = Hop(written, Sending(written, [nodes[(at - 1) // CHILDREN]])), Hop(whole, down)
-    return [hop for hop in hops if hop.awaited and hop.sending.nodes]
+    below = {nodes[child]: subtree(child) for child in children(at)}
+    writers, readers = set(output.writers.ravel().tolist()), set(output.readers[:, 0].tolist())
+    own = np.argwhere(output.writers == node).tolist()
+    return Branch(
+        [(output.layers[part], row, column) for part, row, column in own],
+        sum(not writers.isdisjoint(each) for each in below.values()),
+        nodes[(at - 1) // CHILDREN] if at else None,
+        [child for child, each in below.items() if not readers.isdisjoint(each)],
+        [(WHOLE, row, column) for row, column in np.ndindex(output.writers.shape[1:])],
+        output.merge,
+    )
+
+
+def _nodes_of(output: BatchOutput) -> list[int]:
+    return sorted({*output.readers[:, 0].tolist(), *output.writers.ravel().tolist()})
+
+
+@dataclass
+class _Passing:
+    branch: Branch
+    has_gone_up: bool = False
 
 
 class Relays:
-    """A node's hops that are under way. Safe to use from several threads."""
+    """The results that a node has yet to pass on. Safe to use from several threads."""
 
-    def __init__(self, tiles: RunTiles, send: Callable[[int, Sending], None]) -> None:
+    def __init__(
+        self, tiles: RunTiles, batch: int, send: Callable[[Sequence[int], Mail], None]
+    ) -> None:
         self.failure: Exception | None = None
-        self._tiles, self._send, self._lock = tiles, send, threading.Lock()
-        self._waiting: dict[int, tuple[BatchOutput, deque[Hop], list[Place]]] = {}
+        self._tiles, self._batch, self._send = tiles, batch, send
+        self._waiting: dict[int, _Passing] = {}
+        self._lock = threading.Lock()
 
     def __contains__(self, instance: int) -> bool:
         return instance in self._waiting
@@ -70,31 +98,48 @@ class Relays:
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    def begin(self, instance: int, output: BatchOutput, hops: Sequence[Hop]) -> None:
+    def begin(self, instance: int, branch: Branch) -> None:
+        """Once the node's own tiles of it are made."""
         with self._lock:
-            self._waiting[instance] = output, deque(hops), list(hops[0].awaited)
+            self._waiting[instance] = _Passing(branch)
         self.go_on()
 
     def go_on(self) -> None:
         with self._lock:
             try:
-                for instance in list(self._waiting):
-                    self._pass_on(instance)
+                for instance, passing in list(self._waiting.items()):
+                    passing.has_gone_up = passing.has_gone_up or self._up(instance, passing.branch)
+                    if passing.has_gone_up and self._down(instance, passing.branch):
+                        del self._waiting[instance]
             except Exception as error:
                 self.failure = error
 
-    def _pass_on(self, instance: int) -> None:
-        (output, hops, missing), store = self._waiting[instance], self._tiles.store
-        while hops:
-            while missing and TileKey(instance, *missing[-1]) in store:
-                missing.pop()
-            if missing:
-                return
-            hop, parts = hops.popleft(), HeldHere(instance, output.layers, output.merge)
-            for place in hop.sending.tiles if hop.merges else ():
-                with np.errstate(all="ignore"):
-                    total = start_read(self._tiles, parts.read(*place[1:]))()
-                store.put(TileKey(instance, *place), total)
-            self._send(instance, hop.sending)
-            missing += hops[0].awaited if hops else ()
-        del self._waiting[instance]
+    def _up(self, instance: int, branch: Branch) -> bool:
+        tiles = self._tiles
+        bundles = tiles.inbox.take_bundles(self._batch, instance, branch.writing_children)
+        if bundles is None:
+            return False
+        keys = (TileKey(instance, *place) for place in branch.own)
+        bundles += (Bundle.of(key, tiles.held(key)) for key in keys)
+        if branch.parent is None:
+            self._keep_whole(joined(bundles), branch.merge)
+        elif bundles:
+            self._send([branch.parent], joined(bundles))
+        return True
+
+    def _keep_whole(self, bundle: Bundle, merge: Merge) -> None:
+        parts = defaultdict[tuple[int, int], list[AnyTile]](list)
+        for (_, row, column), at in sorted(zip(bundle.places.tolist(), count())):
+            parts[row, column].append(bundle.tiles[at])
+        for index, tiles in parts.items():
+            with np.errstate(all="ignore"):
+                total = merge_in_order(tiles, merge)
+            self._tiles.store.put(TileKey(bundle.instance, WHOLE, *index), total)
+
+    def _down(self, instance: int, branch: Branch) -> bool:
+        if branch.reading_children:
+            keys = [TileKey(instance, *place) for place in branch.whole]
+            if not all(key in self._tiles.store for key in keys):
+                return False
+            self._send(branch.reading_children, [(key, self._tiles.held(key)) for key in keys])
+        return True

@@ -29,7 +29,7 @@ from cumulon.runtime.backends.dask.plugins.messages import (
     TenantConfig,
 )
 from cumulon.runtime.backends.dask.plugins.preemption import CLOSING_SECONDS, PreemptionHandler
-from cumulon.runtime.backends.dask.transport.frames import read_tiles
+from cumulon.runtime.backends.dask.transport.frames import read_mail
 from cumulon.runtime.backends.dask.transport.loans import Lender
 from cumulon.runtime.backends.dask.transport.parcels import parcel
 from cumulon.runtime.backends.dask.transport.peers import DaskPeers
@@ -239,7 +239,7 @@ class CumulonWorkerPlugin(WorkerPlugin):
 
     async def _take_link(self, comm: Comm, run: str, batch: int, crosses: bool) -> dict[str, Any]:
         try:
-            while sent := await read_tiles(comm):
+            while sent := await read_mail(comm):
                 tiles = self.agent.tiles_of(run)
                 receive = partial(tiles.receive_in_batch, batch, sent, crosses)
                 await self._disk.call(receive, not tiles.has_room_for(sent))

@@ -9,7 +9,7 @@ from distributed.comm import Comm, CommClosedError
 from distributed.comm.tcp import TCP, read_bytes_rw
 from tornado.iostream import StreamClosedError
 
-from cumulon.runtime.worker.batches.inbox import Tiles
+from cumulon.runtime.worker.batches.inbox import Mail
 
 MAX_COPIED_BYTES = 2**15
 _HEAD = struct.Struct("!QQ")
@@ -18,7 +18,7 @@ _HEAD = struct.Struct("!QQ")
 Frames = list[Any]
 
 
-def frames_of(tiles: Tiles) -> Frames:
+def frames_of(mail: Mail) -> Frames:
     """Large arrays are not copied, and arrive in aligned buffers of their own."""
     buffers: list[memoryview] = []
 
@@ -27,7 +27,7 @@ def frames_of(tiles: Tiles) -> Frames:
             buffers.append(raw)
         return raw.nbytes <= MAX_COPIED_BYTES
 
-    pickled = pickle.dumps(tiles, 5, buffer_callback=is_in_band)
+    pickled = pickle.dumps(mail, 5, buffer_callback=is_in_band)
     sizes = struct.pack(f"!{len(buffers)}Q", *map(len, buffers))
     return [_HEAD.pack(len(pickled), len(buffers)) + pickled + sizes, *buffers]
 
@@ -48,14 +48,14 @@ async def write_frames(comm: Comm, frames: Frames) -> None:
         await [stream.write(frame) for frame in frames][-1]
 
 
-async def read_tiles(comm: Comm) -> Tiles:
+async def read_mail(comm: Comm) -> Mail:
     if isinstance(comm, TCP):
         pickled, *buffers = await _read_stream(comm)
     else:
         first, *buffers = await comm.read()
         pickled = first[_HEAD.size :]
-    tiles: Tiles = pickle.loads(pickled, buffers=buffers)
-    return tiles
+    mail: Mail = pickle.loads(pickled, buffers=buffers)
+    return mail
 
 
 async def _read_stream(comm: TCP) -> Frames:

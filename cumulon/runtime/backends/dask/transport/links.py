@@ -39,7 +39,7 @@ class DaskLink:
         self.ended: Future[None] = asyncio.run_coroutine_threadsafe(self._stream(), loop)
 
     def send(self, letter: Letter) -> None:
-        frames = letter.encoded = letter.encoded or frames_of(letter.tiles)
+        frames = letter.encoded = letter.encoded or frames_of(letter.mail)
         with self._lock:
             if self._socket and not self._unwritten:
                 # The event loop meets any error again, and reports it.
