@@ -5,6 +5,7 @@ NumPy array, a SciPy CSR array or, if it has few entries for its length, a COO a
 In a sparse matrix a zero is an absent entry, and has no sign.
 """
 
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -110,6 +111,13 @@ def compact(tile: AnyTile) -> AnyTile:
         tile.eliminate_zeros()
     stays_sparse = tile.nnz <= max_entries or is_hypersparse(tile.shape, tile.nnz)
     return _in_sparse_format(tile) if stays_sparse else as_dense(tile)
+
+
+@lru_cache(64)
+def empty_tile(shape: Shape, dtype: np.dtype[Any]) -> AnyTile:
+    """Shared by all its readers."""
+    nowhere = np.empty(0, np.int32)
+    return compact(sorted_entries(np.empty(0, dtype), nowhere, nowhere, shape))
 
 
 def _in_sparse_format(tile: AnyTile) -> AnyTile:

@@ -6,8 +6,6 @@ It loads the runtime, so `Matrix` imports it only at first use.
 import gc
 from typing import Any
 
-import numpy as np
-
 from cumulon.language.origins import user_line
 from cumulon.plans.ir.expression import Expression, all_expressions
 from cumulon.plans.ir.leaves import Input
@@ -68,7 +66,7 @@ def persist(expression: Expression, shape: Shape, cluster: Cluster, tile: int | 
         coordinator = execution.run(None, on_progress)
     matrix = template.outputs[_NAME]
     instance, grid = coordinator.history.bound[matrix], execution.layout.grid(matrix)
-    holders = dict.fromkeys(np.ndindex(grid.counts), ()) | coordinator.final_holders(instance)
+    holders = coordinator.final_holders(instance)
     estimates = Estimates([expression], always=True)
     density = estimates.density(expression)
     source = Persisted(execution.name, instance, grid, holders, shape, expression.dtype, density)

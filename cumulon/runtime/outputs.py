@@ -55,7 +55,10 @@ class Outputs:
             if output.sparse:
                 self._strips[name] = {}
             else:
-                self._dense[name] = np.empty(output.shape, _stored(layout.template, name).dtype)
+                # The empty tiles of a sparse matrix are not delivered.
+                stored = _stored(layout.template, name)
+                new = np.empty if stored.density is None else np.zeros
+                self._dense[name] = new(output.shape, stored.dtype)
         # Page faults are slow, so take them while the nodes compute and not at the end.
         self._prefault = threading.Thread(
             target=_touch_pages, args=self._dense.values(), daemon=True

@@ -1,5 +1,6 @@
 """A matrix that stays on a cluster's primary store between runs."""
 
+import math
 import threading
 from collections.abc import Container
 from contextlib import suppress
@@ -13,7 +14,7 @@ import numpy as np
 
 from cumulon.runtime.cluster import Cluster
 from cumulon.tiles.errors import BadValueError, RunError
-from cumulon.tiles.grid import Grid, Index, Region, Tile
+from cumulon.tiles.grid import Grid, Index, Mask, Overlap, Region, Tile, overlapping
 
 ALL_COPIES_LOST = "every copy of a tile of a persisted matrix was lost; persist it again"
 
@@ -26,7 +27,7 @@ class Persisted:
     matrix: int
     grid: Grid
     holders: dict[Index, tuple[str, ...]]
-    """The nodes that hold each tile. Runs add the copies that they make."""
+    """The nodes that hold each tile, unless it is empty. Runs add the copies that they make."""
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     density: float | None
@@ -38,11 +39,22 @@ class Persisted:
     def identity(self) -> str:
         return self.run
 
-    def holder_near(self, region: Region) -> str:
-        return self.holders[next(iter(self.tiles_in(region)), (0, 0))][0]
+    def holder_near(self, region: Region) -> str | None:
+        return next((self.holders[at][0] for at in self.tiles_in(region)), None)
 
     def tiles_in(self, region: Region) -> list[Index]:
-        return [overlap.tile for overlap in self.grid.overlaps(region)]
+        return [overlap.tile for overlap in self.overlaps(region)]
+
+    def overlaps(self, region: Region) -> list[Overlap]:
+        return [overlap for overlap in self.grid.overlaps(region) if overlap.tile in self.holders]
+
+    def empty_tiles(self, grid: Grid) -> Mask:
+        """Of any grid."""
+        has_any = len(self.holders) < math.prod(self.grid.counts)
+        empty = np.full(grid.counts, has_any)
+        for at in self.holders if has_any else ():
+            empty[np.ix_(*map(overlapping, grid, self.grid.region(*at)))] = False
+        return empty
 
     def is_whole_on(self, living: Container[str]) -> bool:
         return all(any(node in living for node in nodes) for nodes in self.holders.values())

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.tiles.grid import Grid, Mask, Shape, region_shape
 from cumulon.tiles.kernels.merge import Merge
 from cumulon.tiles.store.tile_store import TileKey
 
@@ -30,6 +31,15 @@ class TileRead(NamedTuple):
     """The tile itself, or its partial results in order."""
     merge: Merge
     """How partial results are combined."""
+    empty: tuple[Shape, np.dtype[Any]] | None = None
+    """For a tile with no entries, which has no parts. The reader makes it."""
+
+
+class EmptyTiles(NamedTuple):
+    mask: Mask
+    """Over the rectangle of a `RouteMap`."""
+    grid: Grid
+    dtype: np.dtype[Any]
 
 
 class RouteMap(NamedTuple):
@@ -45,11 +55,15 @@ class RouteMap(NamedTuple):
     """Node numbers by (home or other store, layer, row, column), for the layers to be read."""
     addresses: Sequence[str]
     merge: Merge
+    empty: EmptyTiles | None = None
 
     def read(self, row: int, column: int) -> TileRead | None:
         i, j = row - self.top, column - self.left
         if not (0 <= i < self.holders.shape[2] and 0 <= j < self.holders.shape[3]):
             return None
+        if (empty := self.empty) and empty.mask[i, j]:
+            shape = region_shape(empty.grid.region(row, column))
+            return TileRead([], self.merge, (shape, empty.dtype))
         layers = list(enumerate(self.holders[:, :, i, j].T.tolist()))
         whole, *partial = layers
         chosen = partial if partial and max(whole[1]) == NOBODY else [whole]

@@ -10,8 +10,8 @@ from cumulon.plans.physical.layout import Unrolled
 from cumulon.plans.physical.lineage import Box, needed_existing_tiles
 from cumulon.runtime.protocol import ClusterNode
 from cumulon.runtime.recovery.stored_tiles import StoredTiles
-from cumulon.runtime.routes import NOBODY, Route, RouteMap, TileRead, find_read
-from cumulon.tiles.grid import Mask
+from cumulon.runtime.routes import NOBODY, EmptyTiles, Route, RouteMap, TileRead, find_read
+from cumulon.tiles.grid import Index, Mask
 from cumulon.tiles.kernels.merge import Merge
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
 
@@ -42,10 +42,11 @@ class Inventory:
         streamed: set[int],
         delivered: Callable[[int], Mask | None],
         uses_bucket: bool,
+        empty: Callable[[int], Mask | None],
     ) -> None:
         """`streamed` are the inputs that tasks read from their files. They are never missing, and
-        nor are the tiles that `delivered` gives for a matrix of the template."""
-        self._delivered_of = delivered
+        nor are the tiles that `delivered` or `empty` gives for a matrix of the template."""
+        self._delivered_of, self._empty_of = delivered, empty
         self._run, self._uses_bucket = run, uses_bucket
         self.stored, self.streamed = stored, streamed
         self._addresses: list[str] = []
@@ -68,11 +69,7 @@ class Inventory:
 
     def add(self, node: str, tile_set: TileSet) -> None:
         store, number = self._places[node]
-        if tile_set.instance not in self._holders:
-            self._holders[tile_set.instance] = self._of(tile_set.instance)
-            job = self._run.producer(tile_set.instance)
-            self._merges[tile_set.instance] = (job and job.merge) or "add"
-        self._holders[tile_set.instance][store][tile_set.at] = number
+        self._known(tile_set.instance)[store][tile_set.at] = number
         if not isinstance(tile_set.at[0], int) or tile_set.at[0] == WHOLE:
             self._merged.add(tile_set.instance)
 
@@ -92,10 +89,19 @@ class Inventory:
         del self._holders[matrix], self._merges[matrix]
         self._merged.discard(matrix)
 
+    def empty(self, matrix: int) -> Mask:
+        """By (row, column): the tiles that are known to have no entries. No node needs them."""
+        empty = self._empty(matrix)
+        return np.zeros(self._run.grid(matrix).counts, bool) if empty is None else empty
+
+    def filled(self, matrix: int) -> list[Index]:
+        """All other tiles."""
+        return [(row, column) for row, column in np.argwhere(~self.empty(matrix)).tolist()]
+
     def existing(self, matrix: int) -> Mask:
         """By (layer, row, column), in either store."""
         held: Mask = self._of(matrix).max(axis=0) != NOBODY
-        return held
+        return self._or_empty(matrix, held)
 
     def available(self, matrix: int) -> Mask:
         """By (layer, row, column): on some node, or to be had without computing."""
@@ -121,7 +127,7 @@ class Inventory:
             return np.zeros_like(held)
         held[WHOLE] = _complete(held)
         held[1:] &= ~held[WHOLE]
-        unsaved: Mask = held & ~stored & ~_complete(stored)
+        unsaved: Mask = held & ~self._or_empty(matrix, stored) & ~_complete(stored)
         return unsaved
 
     def held_by(self, matrix: int, nodes: Container[str]) -> Mask:
@@ -140,7 +146,7 @@ class Inventory:
             is_input = self._run.producer(matrix) is None
             return self._or_outside_nodes(matrix, np.full(self._of(matrix).shape[1:], is_input))
         held: Mask = self._of(matrix)[_PRIMARY] != NOBODY
-        return ~np.zeros_like(held) if matrix in self.streamed else held
+        return ~np.zeros_like(held) if matrix in self.streamed else self._or_empty(matrix, held)
 
     def not_durable(self, matrix: int) -> Mask:
         """By (row, column): the tiles that have no whole durable copy."""
@@ -177,7 +183,7 @@ class Inventory:
 
     def last_holder(self, matrix: int, row: int, column: int) -> str | None:
         """A transient node if one holds the tile, since inputs are all on the primary store."""
-        primary, transient = self._holders[matrix][:, -1, row, column].tolist()
+        primary, transient = self._known(matrix)[:, -1, row, column].tolist()
         number = primary if transient == NOBODY else transient
         return None if number == NOBODY else self._addresses[number]
 
@@ -185,7 +191,11 @@ class Inventory:
         """Route `node` to tiles or their partial results, noting what it will cache."""
         home, number = self._places[node]
         rows, columns, needed = box
-        holders = self._holders[matrix][:: -1 if home else 1, :, rows, columns]
+        holders = self._known(matrix)[:: -1 if home else 1, :, rows, columns]
+        empty = None
+        if (mask := self._empty(matrix)) is not None and (mask := mask[rows, columns]).any():
+            needed = ~mask if needed is None else needed & ~mask
+            empty = EmptyTiles(mask, self._run.grid(matrix), self._run.stored(matrix).dtype)
         first = int(holders.shape[1] > 1 and matrix not in self._merged)
         if holders.shape[1] > 1 and not first:
             # Once synced, a tile is read whole. Transient nodes still take the parts, which spares
@@ -201,7 +211,7 @@ class Inventory:
             )
         routes = holders.copy() if needed is None else np.where(needed, holders, NOBODY)
         return RouteMap(
-            matrix, rows.start, columns.start, routes, self._addresses, self._merges[matrix]
+            matrix, rows.start, columns.start, routes, self._addresses, self._merges[matrix], empty
         )
 
     def plan_read(self, node: str, matrix: int, row: int, column: int) -> TileRead:
@@ -218,9 +228,23 @@ class Inventory:
     def _delivered(self, instance: int) -> Mask | None:
         return self._delivered_of(self._run.history.instances[instance].matrix)
 
+    def _empty(self, instance: int) -> Mask | None:
+        return self._empty_of(self._run.history.instances[instance].matrix)
+
+    def _or_empty(self, matrix: int, held: Mask) -> Mask:
+        return held if (empty := self._empty(matrix)) is None else held | empty
+
+    def _known(self, matrix: int) -> NDArray[np.int32]:
+        """A matrix may be read although no node holds any of it, if those tiles are empty."""
+        if matrix not in self._holders:
+            self._holders[matrix], job = self._of(matrix), self._run.producer(matrix)
+            self._merges[matrix] = (job and job.merge) or "add"
+        return self._holders[matrix]
+
     def _or_outside_nodes(self, matrix: int, held: Mask) -> Mask:
         if matrix in self.streamed:
             return np.ones_like(held)
+        held = self._or_empty(matrix, held)
         if (delivered := self._delivered(matrix)) is not None:
             held = held | delivered
         if matrix not in self.stored:

@@ -56,6 +56,7 @@ from cumulon.runtime.scheduler.stage_tasks import collections, tasks_of
 from cumulon.runtime.scheduler.stages import Stage, StageKind, StageSequence
 from cumulon.runtime.scheduler.task_times import Setting, TaskTimes
 from cumulon.runtime.scheduler.tasks.maker import TaskMaker
+from cumulon.runtime.scheduler.tasks.occupancy import Occupancy
 from cumulon.runtime.scheduler.tasks.shuffle import Shuffles
 from cumulon.runtime.scheduler.tasks.task import Task
 from cumulon.tiles.errors import RunError
@@ -100,6 +101,7 @@ class Coordinator:
         self._evacuation = Evacuation(self._dispatcher, self._uploads, config)
         self._writes = OutputWrites(layout, config.sinks or {}, config.streamed_output)
         self.shuffles = Shuffles(layout, config, self._dispatcher.drop)
+        self._occupancy = Occupancy(layout, self.shuffles, config.streamed_output)
         self._counters = RunCounters(run)
         self._progress = Progress(layout, config.syncs, nodes)
         self._batcher = Batcher(splitter, config, self.counts)
@@ -161,13 +163,13 @@ class Coordinator:
         self._stages.syncs = syncs
 
     def final_holders(self, instance: int) -> dict[Index, tuple[str, ...]]:
-        """The nodes that hold each tile of an output that stays on the cluster."""
-        holders: dict[Index, tuple[str, ...]] = {}
+        """The nodes that hold each filled tile of an output that stays on the cluster."""
+        holders: dict[Index, tuple[str, ...]] = dict.fromkeys(self.inventory.filled(instance), ())
         for node, held in self._final_tiles.items():
             for layer, row, column in held[instance].tolist() if instance in held else ():
-                if layer == WHOLE:
+                if layer == WHOLE and (row, column) in holders:
                     is_first = self.inventory.holder(TileKey(instance, WHOLE, row, column)) == node
-                    known = holders.get((row, column), ())
+                    known = holders[row, column]
                     holders[row, column] = (node, *known) if is_first else (*known, node)
         return holders
 
@@ -487,9 +489,15 @@ class Coordinator:
         keepers = sum(uses_bucket or node.role == "primary" for node in nodes)
         streamed = self._config.inputs.streamed(keepers) if self._config.inputs else set()
         self.inventory = Inventory(
-            run, nodes, self._uploads.stored, streamed, self._writes.delivered, uses_bucket
+            run,
+            nodes,
+            self._uploads.stored,
+            streamed,
+            self._writes.delivered,
+            uses_bucket,
+            self._occupancy.empty,
         )
-        self._tasks = TaskMaker(run, self.inventory, nodes, self._config, self.shuffles)
+        self._tasks = TaskMaker(run, self.inventory, nodes, self._config, self._occupancy)
         self._retention = Retention(self.history, self.inventory, self._shortcuts)
 
     def _regrouped(self) -> Layout:

@@ -19,7 +19,7 @@ from cumulon.runtime.worker.run_tiles import RunTiles
 from cumulon.tiles.cores import using_cores
 from cumulon.tiles.grid import Index, Tiling
 from cumulon.tiles.kernels.merge import merge_in_order
-from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
+from cumulon.tiles.sparse import AnyTile, empty_tile, in_standard_layout, tile_bytes
 from cumulon.tiles.store.tile_store import TileKey
 
 Result = TypeVar("Result")
@@ -78,7 +78,8 @@ class ComputeTask:
 
 def start_read(tiles: RunTiles, read: TileRead, prefetcher: Prefetcher | None = None) -> Promise:
     """Begin to fetch a tile's parts. The result waits for them, and merges them."""
-
+    if read.empty:
+        return partial(empty_tile, *read.empty)
     if all(route is HERE for _, route in read.parts):
         return lambda: merge_in_order((tiles.held(key) for key, _ in read.parts), read.merge)
 

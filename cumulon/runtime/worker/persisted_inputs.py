@@ -35,7 +35,7 @@ def load_persisted(
 def _read(
     durable: RunTiles, source: Persisted, region: Region, rereplicate: Rereplicate | None
 ) -> AnyTile:
-    overlaps, found = source.grid.overlaps(region), []
+    overlaps, found = source.overlaps(region), []
     for at, _, _ in overlaps:
         key = TileKey(source.matrix, WHOLE, *at)
         found.append(_from_any(durable, key, source.holders[at]))

@@ -1,6 +1,6 @@
 """Shares out a job that reads a sparse input by that input's entries, not by its rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS, Job, Read
 from cumulon.plans.physical.layout import Block, Layout
-from cumulon.tiles.grid import even_cuts
-from cumulon.tiles.sources import ArraySource
+from cumulon.tiles.grid import Tile, even_cuts
 
 Weights = NDArray[np.float64]
 
@@ -18,8 +17,9 @@ HEAVY_RATIO = 1.25
 
 
 class Balancer:
-    def __init__(self) -> None:
-        self._entries: dict[int, Weights] = {}
+    def __init__(self, entries_of: Callable[[int], Tile | None]) -> None:
+        """`entries_of` gives those of each tile of a matrix, if they are known."""
+        self._entries_of = entries_of
 
     def balanced(self, layout: Layout, job: Job, blocks: list[Block], slots: int) -> list[Block]:
         """Heavy blocks are cut, and none grows, so the memory bound holds. Heaviest first."""
@@ -44,20 +44,11 @@ class Balancer:
         """By (part, row, column): the entries read for each tile, and one for each of its own."""
         if job.is_symmetric or job.fixed_split or layout.split(job).tasks == 1:
             return None
-        shape, total, inputs = layout.all_tiles(job.output).shape, None, layout.template.inputs
+        shape, total = layout.all_tiles(job.output).shape, None
         for visit in job.visits if job.aligned_reads is not None else ():
-            if not isinstance(op := visit.step.op, Read) or op.matrix >= len(inputs):
-                continue
-            source = inputs[op.matrix].source
-            if (
-                isinstance(source, ArraySource)
-                and source.density is not None
-                and len(source.shape) == 2
-            ):
-                if op.matrix not in self._entries:
-                    entries = source.entries_by_tile(layout.grid(op.matrix))
-                    self._entries[op.matrix] = entries.astype(float)
-                spread = _along_job_axes(self._entries[op.matrix], visit.axes, shape[0])
+            op = visit.step.op
+            if isinstance(op, Read) and (entries := self._entries_of(op.matrix)) is not None:
+                spread = _along_job_axes(entries.astype(float), visit.axes, shape[0])
                 total = spread if total is None else total + spread
         if total is None:
             return None

@@ -46,6 +46,7 @@ class LoadTasks:
 
     def load(self, matrix: int, wanted: Mask) -> list[Task]:
         source, grid = self._run.history.instances[matrix].source, self._run.grid(matrix)
+        wanted = wanted & ~self._inventory.empty(matrix)
         if matrix in self._inventory.streamed or not wanted.any():
             return []
         if matrix in self._shuffles:
@@ -80,7 +81,7 @@ class LoadTasks:
         """Persisted inputs share their commands: one for each node, unless tiles are cut anew."""
         tasks, persisted = [], []
         for matrix in matrices:
-            wanted = self._run.all_tiles(matrix)[0]
+            wanted = ~self._inventory.empty(matrix)
             if not isinstance(source := self._run.history.instances[matrix].source, Persisted):
                 tasks += self.load(matrix, wanted)
                 continue
@@ -126,9 +127,8 @@ class LoadTasks:
         by_node: defaultdict[str, list[Index]] = defaultdict(list)
         for key in keys:
             near = source.holder_near(grid.region(*key.at))
-            by_node[near if near in self._nodes.primaries else self._nodes.next_primary()].append(
-                key.at
-            )
+            node = near if near and near in self._nodes.primaries else self._nodes.next_primary()
+            by_node[node].append(key.at)
         parts: _Parts = {}
         for node, indices in by_node.items():
             commands = 1 if grid == source.grid else min(self._nodes.slots[node], len(indices))

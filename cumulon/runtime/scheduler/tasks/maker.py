@@ -31,8 +31,8 @@ from cumulon.runtime.routes import HERE, RouteMap, TileRead
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.tasks.balancer import Balancer
 from cumulon.runtime.scheduler.tasks.loads import LoadTasks
+from cumulon.runtime.scheduler.tasks.occupancy import Occupancy
 from cumulon.runtime.scheduler.tasks.placement import Placement, largest_own_read
-from cumulon.runtime.scheduler.tasks.shuffle import Shuffles
 from cumulon.runtime.scheduler.tasks.task import Task, fixed, keys_of, tile_set_of
 from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import Mask, Region, overlapping
@@ -51,23 +51,23 @@ class TaskMaker:
         inventory: Inventory,
         nodes: Iterable[ClusterNode],
         config: CoordinatorConfig,
-        shuffles: Shuffles,
+        occupancy: Occupancy,
     ) -> None:
         self.run, self._inventory, self._shuffle = run, inventory, config.as_priced
         self._task_bytes, self._read_ahead_bytes = config.task_bytes, config.read_ahead_bytes
-        self._policy, self.balancer = config.policy, Balancer()
+        self._policy, self.balancer = config.policy, Balancer(occupancy.entries)
         self._streamed_output = config.streamed_output if config.sinks else None
         self._spent = spent_inputs(run.layout)
         self._collected: dict[int, Mask] = {}
         self.nodes = Placement(run, nodes, config.policy.uses_bucket, config.shared_cores)
-        self.loads = LoadTasks(run, inventory, self.nodes, config, shuffles)
+        self.loads = LoadTasks(run, inventory, self.nodes, config, occupancy.shuffles)
 
     def make(self, matrix: int, wanted: Mask) -> list[Task]:
         """The tasks that load or compute the wanted (part, row, column) tiles."""
         job, layout = self.run.producer(matrix), self.run.layout
         if job is None:
             return self.loads.load(matrix, wanted[0])
-        split = layout.split(job)
+        split, wanted = layout.split(job), wanted & ~self._inventory.empty(matrix)
         slots = sum(self.nodes.slots.values())
         blocks = group_into_blocks(wanted, split, slots, job.is_symmetric)
         if self._shuffle and self.nodes.has_transient_nodes and len(blocks) > 1:
@@ -138,6 +138,7 @@ class TaskMaker:
         """Bring to the driver the whole tiles that were not asked for before."""
         inventory = self._inventory
         ready = inventory.whole(matrix) if from_any_node else ~inventory.not_durable(matrix)
+        ready = ready & ~inventory.empty(matrix)
         keys = keys_of(matrix, ready & ~self._collected.get(matrix, np.False_))
         self._collected[matrix] = ready
         batches = self.nodes.batches((inventory.holder(key), key) for key in keys)
@@ -148,7 +149,8 @@ class TaskMaker:
         if self._policy.uses_bucket:
             rows, columns = map(overlapping, self.run.grid(matrix), region)
             middle = TileKey(matrix, WHOLE, rows[len(rows) // 2], columns[number % len(columns)])
-            node = self._inventory.best_copier(middle)
+            if not self._inventory.empty(matrix)[middle.at]:
+                node = self._inventory.best_copier(middle)
         return Task(node, partial(self._write, matrix, sink, number, region))
 
     def free(self, keys: list[TileKey]) -> list[Task]:
