@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.algorithms._common.arguments import new_seed
+from cumulon.algorithms._common.passes import call
 from cumulon.algorithms._kmeans_rows import Rows
 from cumulon.language.functions import where
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.random import uniform
 from cumulon.language.sources import arange, full, zeros
-from cumulon.language.ufuncs import floor, log1p, minimum
+from cumulon.language.ufuncs import floor, minimum
+from cumulon.plans.operators.estimators.clusters import DrawRows
 
 
 class _Seeding(NamedTuple):
@@ -32,13 +34,11 @@ def random_rows(rows: Rows, clusters: int, rng: np.random.Generator | None) -> M
 def kmeans_plus_plus(rows: Rows, clusters: int, rng: np.random.Generator | None) -> Matrix:
     """Greedy k-means++: draws a few rows by their squared distance, and keeps the best."""
     trials = 2 + int(math.log(clusters))
-    phase, stride = (uniform(size=(rows.shape[0], trials), seed=new_seed(rng)) for _ in range(2))
+    draws = uniform(size=(clusters, trials), seed=new_seed(rng))
 
     def step(old: _Seeding) -> _Seeding:
-        # A random matrix is the same in every iteration; these are pairwise independent.
-        draws = phase + old.chosen * stride
-        # The shortest exponential wait picks each row in proportion to its rate.
-        candidates = rows.at((old.nearest / -log1p(floor(draws) - draws)).argmax(axis=0))
+        targets = ((arange(clusters) == old.chosen) @ draws) * old.nearest.sum()
+        candidates = rows.at(call(DrawRows(), old.nearest, targets)[0])
         nearest = minimum(old.nearest, rows.distances(candidates))
         is_best = arange(trials) == nearest.sum(axis=0).argmin()
         return _Seeding(

@@ -22,17 +22,22 @@ from cumulon.algorithms._common.guards import (
     warn_if_positive,
 )
 from cumulon.algorithms._common.passes import is_narrow
-from cumulon.algorithms._logistic_solvers import Problem, fit_by_products, fit_narrow, hessian_share
+from cumulon.algorithms._logistic_solvers import (
+    Problem,
+    fit_by_products,
+    fit_narrow,
+    hessian_share,
+    quasi_newton_passes,
+)
 from cumulon.language.building import with_labels
 from cumulon.language.functions import concat
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.tiles.errors import BadValueError
 
-MAX_DIRECT_FEATURES = 500
 MAX_ITER, EXPECTED_ITER = 1000, 10
 MAX_ITER_WITHOUT_TOL = 100
-SOLVERS = "auto", "newton-cholesky", "newton-sampled", "newton-cg"
+SOLVERS = "auto", "newton-cholesky", "newton-cg"
 
 
 class LogisticResult(NamedTuple):
@@ -87,9 +92,9 @@ def logistic_regression(
         The limit on a step's change to any log-odds, relative to one plus their size.
     max_iter : int, optional
         The run warns if this many Newton steps do not converge. By default it fails after 1,000.
-    solver : {"auto", "newton-cholesky", "newton-sampled", "newton-cg"}
-        "auto" is "newton-sampled" up to 500 features, which forms the Hessian from a sample if
-        there are many rows. Beyond, it uses conjugate gradients.
+    solver : {"auto", "newton-cholesky", "newton-cg"}
+        Up to 1,024 features, "auto" saves on Hessians where that is cheaper: it samples rows for
+        them, or first tries L-BFGS. Beyond, it uses conjugate gradients.
     expected_iter : int, optional
         The iterations that cost estimates assume; by default 10.
 
@@ -113,16 +118,17 @@ def logistic_regression(
         max_iter, MAX_ITER if tol else MAX_ITER_WITHOUT_TOL, tol
     )
     fit_intercept = boolean("fit_intercept", fit_intercept)
-    if choice("solver", solver, *SOLVERS) == "auto":
-        solver = "newton-sampled" if features <= MAX_DIRECT_FEATURES else "newton-cg"
+    if choice("solver", solver, *SOLVERS) == "auto" and not is_narrow(features):
+        solver = "newton-cg"
     expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
     epsilon = float(np.finfo(dtype).eps)
     problem = Problem(is_positive, penalty, fit_intercept, epsilon, tol, max_iter, expected)
 
-    share = hessian_share(samples, features) if solver == "newton-sampled" else 1.0
-    by_passes = solver != "newton-cg" and (is_narrow(features) or share < 1)
+    by_passes = solver != "newton-cg" and is_narrow(features)
     if by_passes:
-        found, n_iter, converged = fit_narrow(table.drop_labels(), problem, share)
+        share = hessian_share(samples, features) if solver == "auto" else 1.0
+        trial_passes = quasi_newton_passes(samples, features, share) if solver == "auto" else 0
+        found, n_iter, converged = fit_narrow(table.drop_labels(), problem, share, trial_passes)
     else:
         found, n_iter, converged = fit_by_products(X, problem, solver != "newton-cg")
     if must_converge:

@@ -18,12 +18,14 @@ from cumulon.plans.operators.estimators.logistic_pass import (
     SAFE_CHANGE,
     LogisticPass,
     logistic_state,
+    packings,
 )
 from cumulon.plans.operators.estimators.logistic_step import (
     MAX_PASSES_PER_STEP,
     LogisticStep,
     StartLogistic,
 )
+from cumulon.plans.operators.estimators.quasi_newton import QuasiNewtonStep, SkipIfSolved
 from cumulon.plans.operators.gram_factors import squared_rounding
 from cumulon.plans.operators.loops import MAX_ITERATIONS
 
@@ -32,6 +34,8 @@ STEP_LENGTHS, LONGEST_STEP = 10, 4
 """The longest step and its halvings are all tried in one pass."""
 CHEAP_HESSIAN_COLUMNS = 12
 """A Hessian of this many columns costs about half of what the rest of a pass does."""
+MIN_HESSIAN_PASSES = 3
+"""With a Hessian that costs fewer passes, Newton's method is the faster on any data."""
 MIN_ROWS_PER_FEATURE, MAX_ROWS_PER_FEATURE = 100, 2500
 """With such samples, an iteration leaves about a tenth of the error, or a fiftieth."""
 
@@ -64,18 +68,37 @@ def hessian_share(rows: int, features: int) -> float:
     return share if share <= 0.5 else 1.0
 
 
-def fit_narrow(X: Matrix, problem: Problem, share: float) -> Iterated:
+def quasi_newton_passes(rows: int, features: int, share: float) -> int:
+    """How many are worth trying first: about half of what Newton's method would cost, or none."""
+    hessian_passes = share * features / (2 * CHEAP_HESSIAN_COLUMNS) + features**2 / (30 * rows)
+    return 0 if hessian_passes < MIN_HESSIAN_PASSES else round(15 + 2 * hessian_passes)
+
+
+def fit_narrow(X: Matrix, problem: Problem, share: float, trial_passes: int) -> Iterated:
     """With one pass for each iteration. The state is the weights and the intercept."""
     is_positive, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
-    rows, features = X.shape
+    (rows, features), labels = X.shape, is_positive[:, None]
+
+    def start(share: float) -> Matrix:
+        return call(StartLogistic(fit_intercept, share), sample_rows(X), is_positive.sum() / rows)
+
+    def repeat(step: LogisticStep, first: Matrix, most: int, expected: int) -> Matrix:
+        row_pass, (packing, _) = (
+            LogisticPass(tol, step.hessian_share),
+            packings(features, step.hessian_share),
+        )
+        return repeat_passes(
+            lambda state: call(row_pass, X, labels, state), step, first, packing, (most, expected)
+        )
+
+    first = start(share)
+    if tol and (tries := min(trial_passes, max_iter)):
+        trial = QuasiNewtonStep(penalty, fit_intercept, tol, tries, rows, 0, epsilon)
+        tried = repeat(trial, start(0), tries + 1, min(expected_iter, tries) + 1)
+        first = call(SkipIfSolved(), first, tried)
+    step = LogisticStep(penalty, fit_intercept, tol, max_iter, rows, share, epsilon)
     most = max(min(MAX_PASSES_PER_STEP * max_iter + 1, MAX_ITERATIONS), max_iter + 1)
-    field = repeat_passes(
-        lambda state: call(LogisticPass(tol, share), X, is_positive[:, None], state),
-        LogisticStep(penalty, fit_intercept, tol, max_iter, rows, share, epsilon),
-        call(StartLogistic(fit_intercept, share), sample_rows(X), is_positive.sum() / rows),
-        logistic_state(features),
-        (most, expected_iter + 1),
-    )
+    field = logistic_state(features).fields(repeat(step, first, most, expected_iter + 1))
     found = field("point")[:features], field("intercept")
     return Iterated(found, field("n_iter").astype(np.int64), field("converged") > 0)
 

@@ -8,6 +8,7 @@ from cumulon.plans.operators.estimators import (
     logistic_pass,
     logistic_step,
     moments,
+    quasi_newton,
 )
 from cumulon.plans.operators.factorizations import (
     BandQ,
@@ -53,7 +54,8 @@ OPERATORS: dict[str, type[Operator]] = {
         (gram_fits.AxesStep, gram_fits.RidgeStep),
         (logistic_step.StartLogistic, logistic_pass.LogisticPass, logistic_step.LogisticStep),
         (clusters.RowsAt, clusters.Distances, clusters.ClusterSums, clusters.NearestCentres),
-        (clusters.ResidualSums, clusters.ClusterExtents, clusters.Refills),
+        (clusters.ResidualSums, clusters.ClusterExtents, clusters.Refills, clusters.DrawRows),
+        (quasi_newton.QuasiNewtonStep, quasi_newton.SkipIfSolved),
         (Variable, Loop, Tally, LoopResult),
     )
     for kind in kinds

@@ -14,7 +14,7 @@ from cumulon.plans.operators.estimators.moments import SAMPLE_ROWS
 from cumulon.plans.operators.estimators.packing import Packing
 from cumulon.plans.operators.row_passes import Shaped
 
-MAX_NARROW_COLUMNS = 512
+MAX_NARROW_COLUMNS = 1024
 """Each task of a pass makes a whole Gram matrix. Beyond this width, tasks rather share its tiles,
 and separate passes add little to its cost."""
 
@@ -40,9 +40,8 @@ def repeat_passes(
     start: Matrix,
     packing: Packing,
     limits: tuple[int, int],
-) -> Callable[[str], Matrix]:
-    """Runs until the state's `is_done`, and gives a function that picks a field of the last state.
-    `limits` are the most passes and the expected ones."""
+) -> Matrix:
+    """The first state that `is_done`. `limits` are the most passes and the expected ones."""
     end: Matrix = iterate(
         lambda state: call(step, state, row_pass(state)),
         start,
@@ -50,17 +49,18 @@ def repeat_passes(
         lambda _, new: new[packing.places["is_done"]] > 0,
         limits[1],
     ).state
-    return lambda name: end[packing.places[name]]
+    return end
 
 
 def fit_by_gram(
     tall: Sequence[Matrix], step: gram_fits.GramStep, centres: bool = True
 ) -> Callable[[str], Matrix]:
-    """`tall` is X, and any targets."""
+    """`tall` is X, and any targets. The result picks a field of the last state."""
     packing = gram_fits.fit_state(sum(matrix.shape[1] for matrix in tall))
     op = gram_fits.GramPassWithTargets() if tall[1:] else gram_fits.GramPass()
     start = zeros(packing.shape)
     if centres:
         start = call(gram_fits.StartGramFit(), *map(sample_rows, tall))
     limits = int(gram_fits.MAX_PASSES), 1
-    return repeat_passes(lambda state: call(op, *tall, state), step, start, packing, limits)
+    end = repeat_passes(lambda state: call(op, *tall, state), step, start, packing, limits)
+    return packing.fields(end)

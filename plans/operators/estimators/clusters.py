@@ -195,6 +195,34 @@ class RowsAt(RowSum):
 
 
 @dataclass(frozen=True)
+class DrawRows(RowSum):
+    """From a column of weights and some numbers below their sum: the rows at which the running sum
+    passes those numbers, and in a second row the sum."""
+
+    name = "draw_rows"
+    operand_counts = (2,)
+
+    @property
+    def merge(self) -> None:
+        return None
+
+    def shapes(self, *operands: Shape) -> Sequence[Shape]:
+        return (operands[0][0], 1), (1, operands[1][1]), (2, operands[1][1])
+
+    def add(self, total: Tile, bands: Sequence[Band], small: Sequence[Tile]) -> None:
+        (weights,), (positions, earlier) = bands, total
+        sums, left = as_dense(weights[:])[:, 0].cumsum(), small[0][0] - earlier
+        if sums[-1] > 0:
+            # A number that rounding puts past the end takes the last row with a weight.
+            rows = np.minimum(sums.searchsorted(left, "right"), sums.searchsorted(sums[-1]))
+            positions[left >= 0] = weights.start + rows[left >= 0]
+        earlier += sums[-1]
+
+    def row_work(self, operands: Sequence[Sized]) -> RowWork:
+        return RowWork(0, 3)
+
+
+@dataclass(frozen=True)
 class ClusterExtents(RowSum):
     """From what `NearestCentres` has found: the clusters' sizes, their largest squared distances,
     and the first rows that have those."""

@@ -30,6 +30,7 @@ SAFE_CHANGE = 0.1
 """A Newton step that moves no margin by more is sure to help, even where rounding hides that."""
 LONGER_STEPS = np.array([1.3, 1.7, 2.2, 3, 4])
 """Far from the optimum, Newton's steps are too short. So the slope is measured further on too."""
+REMEMBERED_MOVES = 10
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -42,9 +43,23 @@ class Wanted(IntEnum):
     CHANGES = 3
 
 
-def logistic_state(features: int) -> Packing:
+def logistic_state(features: int, has_hessian: bool = True) -> Packing:
     """A point has the weights, and then the intercept of X less `shift`."""
-    point = (features + 1,)
+    point, square = (features + 1,), (features, features)
+    newton: dict[str, tuple[int, ...]] = {
+        "varying": (),
+        "total": (),
+        "gram": square,
+        "root": square,
+        "combinations": (features + 1, features),
+    }
+    quasi_newton: dict[str, tuple[int, ...]] = {
+        "first_error": (),
+        "variances": (features,),
+        "descent": point,
+        "moves": (REMEMBERED_MOVES, *point),
+        "falls": (REMEMBERED_MOVES, *point),
+    }
     return Packing(
         is_done=(),
         converged=(),
@@ -58,7 +73,6 @@ def logistic_state(features: int) -> Packing:
         wanted=(),
         sure_curvature=(),
         looks_further=(),
-        combinations=(features + 1, features),
         # For the next step.
         is_trial=(),
         is_whole=(),
@@ -66,16 +80,13 @@ def logistic_state(features: int) -> Packing:
         objective=(),
         slope=(),
         decrement=(),
-        varying=(),
         extension=point,
         means=(features,),
-        total=(),
-        gram=(features, features),
-        root=(features, features),
+        **(newton if has_hessian else quasi_newton),
     )
 
 
-def logistic_sums(features: int) -> Packing:
+def logistic_sums(features: int, has_hessian: bool = True) -> Packing:
     """Those about the move are its slopes, its `bend` or second derivative, the sum of the margins'
     squared changes, and how many of these are `unsafe` or above the tolerance."""
     return Packing(
@@ -87,10 +98,15 @@ def logistic_sums(features: int) -> Packing:
         changes=(),
         unsafe=(),
         unsettled=(),
+        sums=(features,),
         squares=(features,),
         magnitudes=(features,),
-        products=(features + 1, features + 1),
+        products=(has_hessian * (features + 1), features + 1),
     )
+
+
+def packings(features: int, hessian_share: float) -> tuple[Packing, Packing]:
+    return logistic_state(features, hessian_share > 0), logistic_sums(features, hessian_share > 0)
 
 
 @dataclass(frozen=True)
@@ -99,22 +115,25 @@ class LogisticPass(RowSum):
 
     tol: float
     hessian_share: float
-    """The share of the rows that costs assume a Hessian to have."""
+    """The share of the rows that costs assume a Hessian to have; 0 if there is never one."""
     name = "logistic_pass"
     tall = 2
     operand_counts = (3,)
 
     def shapes(self, *operands: Shape) -> Sequence[Shape]:
         rows, features = operands[0]
-        return operands[0], (rows, 1), logistic_state(features).shape, logistic_sums(features).shape
+        state, sums = packings(features, self.hessian_share)
+        return operands[0], (rows, 1), state.shape, sums.shape
 
     def add(self, total: Tile, bands: Sequence[Band], small: Sequence[Tile]) -> None:
         (X, y), (packed,) = bands, small
-        state, sums = logistic_state(X.columns).unpack(packed), logistic_sums(X.columns)
+        packing, sums = packings(X.columns, self.hessian_share)
+        if (state := packing.unpack(packed)).is_done:
+            return
         X, signs = X.minus(state.shift), 2 * as_dense(y[:])[:, 0] - 1
         both = np.column_stack([state.point + state.move, state.move])
         (margins, change), residuals = np.empty((2, len(X))), np.empty(len(X))
-        descent, squares = np.zeros((2, X.columns))
+        descent, totals, squares = np.zeros((3, X.columns))
         for rows, strip in X.strips(0):
             scores, change[rows] = thin_product(strip, both[:-1]).T
             margin = np.multiply(scores + both[-1, 0], signs[rows], out=margins[rows])
@@ -122,8 +141,10 @@ class LogisticPass(RowSum):
                 descent += np.divide(signs[rows], 1 + np.exp(margin), out=residuals[rows]) @ strip
             if not state.passes:
                 squares += squared_lengths(strip, 0)
+            if not (state.passes or self.hessian_share):
+                totals += np.ones(strip.shape[0]) @ strip
         if not state.passes:
-            sums.add(total, squares=squares, magnitudes=moments.magnitudes(X, squares))
+            sums.add(total, sums=totals, squares=squares, magnitudes=moments.magnitudes(X, squares))
         change = signs * (change + both[-1, 1])
         sizes, limits = abs(change), self.tol * (1 + abs(margins - change))
         unsafe, unsettled = np.count_nonzero(sizes > SAFE_CHANGE), np.count_nonzero(sizes > limits)
@@ -144,7 +165,7 @@ class LogisticPass(RowSum):
         if state.looks_further:
             misses = (1 / (1 + np.exp(margins + (length - 1) * change)) for length in LONGER_STEPS)
             sums.add(total, slopes=[-(miss @ change) for miss in misses])
-        if state.wanted != Wanted.GRADIENT:
+        if self.hessian_share and state.wanted != Wanted.GRADIENT:
             _add_products(total[sums.places["products"]], X, curvatures, state)
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:

@@ -16,8 +16,7 @@ from cumulon.plans.operators.estimators import moments
 from cumulon.plans.operators.estimators.logistic_pass import (
     LONGER_STEPS,
     Wanted,
-    logistic_state,
-    logistic_sums,
+    packings,
 )
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gram_factors import (
@@ -55,15 +54,15 @@ class StartLogistic(Shaped, Banded):
     operand_counts = (2,)
 
     def shapes(self, *operands: Shape) -> Sequence[Shape]:
-        return operands[0], (1, 1), logistic_state(operands[0][1]).shape
+        return operands[0], (1, 1), packings(operands[0][1], self.hessian_share)[0].shape
 
     def apply(self, *arrays: Tile) -> Tile:
         sample, share = arrays[0], arrays[1].item() if self.fit_intercept else 0.5
-        return logistic_state(sample.shape[1]).pack(
+        return packings(sample.shape[1], self.hessian_share)[0].pack(
             point=np.append(np.zeros(sample.shape[1]), np.log(share / (1 - share))),
             shift=moments.usual_shift(sample) if self.fit_intercept else 0,
             sure_curvature=share * (1 - share) / self.hessian_share
-            if self.hessian_share < 1
+            if 0 < self.hessian_share < 1
             else 0,
             decrement=np.inf,
         )
@@ -86,17 +85,17 @@ class LogisticStep(Shaped, Banded):
     operand_counts = (2,)
 
     def shapes(self, *operands: Shape) -> Sequence[Shape]:
-        features = operands[0][1] - 1
-        state = logistic_state(features).shape
-        return state, logistic_sums(features).shape, state
+        state, sums = packings(operands[0][1] - 1, self.hessian_share)
+        return state.shape, sums.shape, state.shape
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return 2 * result.shape[1] ** 3 / 3
 
     def apply(self, *arrays: Tile) -> Tile:
-        features = arrays[0].shape[1] - 1
-        packing = logistic_state(features)
-        state, sums = packing.unpack(arrays[0]), logistic_sums(features).unpack(arrays[1])
+        packing, summed = packings(arrays[0].shape[1] - 1, self.hessian_share)
+        state, sums = packing.unpack(arrays[0]), summed.unpack(arrays[1])
+        if state.is_done:
+            return arrays[0]
         if not state.passes:
             moments.require_finite_squares(sums.squares)
             moments.require_no_underflow(sums.magnitudes, self.penalty)
@@ -106,7 +105,7 @@ class LogisticStep(Shaped, Banded):
                 state.point, state.n_iter = state.point + state.move, state.n_iter + 1
         else:
             self._advance(state, sums)
-        state.is_done = state.converged or state.n_iter >= self.max_iter
+        state.is_done = state.is_done or state.converged or state.n_iter >= self.max_iter
         state.passes += 1
         state.intercept = state.point[-1] - state.shift @ state.point[:-1]
         return packing.pack(**vars(state))
@@ -124,8 +123,12 @@ class LogisticStep(Shaped, Banded):
         objective = sums.loss + self.penalty * (weights @ weights) / 2
         if not state.is_trial or self._judge(state, sums, objective):
             state.objective = objective
-            if not state.converged and self._factorise(state, sums):
-                self._propose(state, sums)
+            self._go_on(state, sums)
+
+    def _go_on(self, state: Any, sums: Any) -> None:
+        """From a point that has been accepted."""
+        if not state.converged and self._factorise(state, sums):
+            self._propose(state, sums)
 
     def _judge(self, state: Any, sums: Any, objective: float) -> bool:
         """Takes the move, or else shortens it."""

@@ -1,5 +1,6 @@
 """Several small arrays in one matrix, since a job has one output."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,6 +26,10 @@ class Packing:
     def unpack(self, packed: Tile) -> Any:
         """The fields as attributes. Vectors and matrices are views."""
         return SimpleNamespace(**{name: packed[at] for name, at in self.places.items()})
+
+    def fields(self, packed: Any) -> Callable[[str], Any]:
+        """Picks fields of a lazy matrix, without the cost of building those that are not used."""
+        return lambda name: packed[self.places[name]]
 
     def pack(self, **fields: Any) -> Tile:
         """A field that is not given is zero."""

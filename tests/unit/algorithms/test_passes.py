@@ -25,7 +25,6 @@ from tests.unit.algorithms.support import (
     counts,
     linear_targets,
     noise,
-    program_of,
     treat_as_wide,
 )
 
@@ -139,7 +138,8 @@ def test_bad_values_are_named(call, message):
 
 
 def test_the_queue_admits_each_operator_only_with_shapes_that_agree():
-    roots = [m.node for name in NAMES for m in program_of(CALLS[name](X, y)).outputs.values()]
+    fits = [*(CALLS[name](X, y) for name in NAMES), logistic_regression(noise(70, 90), y)]
+    roots = [field.node for fit in fits for field in fit]
     exprs = [expr for expr in all_expressions(roots) if isinstance(expr.op, Shaped)]
     assert {type(expr.op) for expr in exprs} == {
         kind for kind in OPERATORS.values() if issubclass(kind, Shaped)
