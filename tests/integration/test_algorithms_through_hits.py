@@ -33,7 +33,8 @@ def test_simulated_hits_change_no_bit(name):
         # Much of a loop is small and safe at once, so go on until a hit has cost something.
         if seed >= 3 and recomputed:
             break
-        losses = {int(share * cluster.events): ["t0", "t1"]}
+        # The last few events only deliver the results, so a loss then is no hit.
+        losses = {min(int(share * cluster.events), cluster.events - 4): ["t0", "t1"]}
         result = cm.run(program, SimulatedCluster(1, 2, seed=seed, losses=losses), plan=plan)
         assert result.stats["hits"] >= 1
         assert_same_bits(result, calm)

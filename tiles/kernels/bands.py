@@ -7,7 +7,7 @@ import numpy as np
 
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.memory_limit import require_bytes
-from cumulon.tiles.sparse import AnyTile, as_csr, as_dense, is_sparse, tile_bytes
+from cumulon.tiles.sparse import AnyTile, as_csr, as_dense, is_sparse, tile_bytes, with_values
 
 BAND_ROWS = 2**15
 """A vector with a number for each of so many rows stays in the cache."""
@@ -15,6 +15,8 @@ STRIP_ELEMENTS, SPARSE_STRIP_ELEMENTS = 2**17, 2**19
 """A call of SciPy costs more than one of NumPy, so sparse strips are larger."""
 BATCH_ROWS, MAX_UNPACKED_TERMS = 128, 10**6
 """OpenBLAS multiplies small matrices in place, without first copying them to its own layout."""
+MIN_LONG_ROW = 32
+"""On shorter rows, NumPy spends more on each row than on its elements."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Band:
     def __getitem__(self, rows: slice | Tile) -> AnyTile:
         """It may be a view of a tile, so do not write to it."""
         is_all = isinstance(rows, slice) and rows == slice(0, len(self))
-        first, *others = self.pieces if is_all else (piece[rows] for piece in self.pieces)
+        first, *others = self.pieces if is_all else (_rows_of(piece, rows) for piece in self.pieces)
         block = (np.hstack([first, *others]) if others else first).astype(float, copy=False)
         if self.shift is None:
             return block
@@ -77,8 +79,19 @@ def bands_of(tiles: Sequence[AnyTile], start: int) -> Iterator[Band]:
         tiles = [hstack([*map(as_csr, tiles)], "csr") if tiles[1:] else tiles[0].tocsr()]
     rows = tiles[0].shape[0]
     for at in range(0, rows, BAND_ROWS):
-        pieces = tiles if rows <= BAND_ROWS else [tile[at : at + BAND_ROWS] for tile in tiles]
+        span = slice(at, at + BAND_ROWS)
+        pieces = tiles if rows <= BAND_ROWS else [_rows_of(tile, span) for tile in tiles]
         yield Band(pieces, start + at)
+
+
+def _rows_of(piece: AnyTile, rows: slice | Tile) -> AnyTile:
+    if not (is_sparse(piece) and isinstance(rows, slice)):
+        return piece[rows]
+    # SciPy's own slicing tests the column of each entry.
+    start, stop, _ = rows.indices(piece.shape[0])
+    ends = piece.indptr[start : stop + 1]
+    arrays = piece.data[ends[0] : ends[-1]], piece.indices[ends[0] : ends[-1]], ends - ends[0]
+    return type(piece)(arrays, shape=(stop - start, piece.shape[1]))
 
 
 def thin_product(strip: AnyTile, thin: Tile) -> Tile:
@@ -93,16 +106,19 @@ def thin_product(strip: AnyTile, thin: Tile) -> Tile:
 def squared_lengths(strip: AnyTile, axis: int) -> Tile:
     """The sums of squares along an axis."""
     if is_sparse(strip):
-        return np.asarray(strip.power(2).sum(axis=axis))
-    return np.asarray(np.vecdot(strip, strip) if axis else np.einsum("ij,ij->j", strip, strip))
+        squares = with_values(strip, strip.data**2)
+    elif strip.shape[1] < MIN_LONG_ROW:
+        squares = strip * strip
+    else:
+        return np.asarray(np.vecdot(strip, strip) if axis else np.einsum("ij,ij->j", strip, strip))
+    ones = np.ones(strip.shape[axis])
+    return np.asarray(squares @ ones if axis else ones @ squares)
 
 
 def scaled_rows(strip: AnyTile, scales: Tile) -> AnyTile:
-    if not is_sparse(strip):
-        return strip * scales[:, None]
-    scaled = strip.copy()
-    scaled.data *= scales.repeat(np.diff(strip.indptr))
-    return scaled
+    if is_sparse(strip):
+        return with_values(strip, strip.data * scales.repeat(np.diff(strip.indptr)))
+    return strip * scales[:, None]
 
 
 def add_gram(total: Tile, strip: AnyTile, extra: Tile) -> None:

@@ -11,6 +11,7 @@ from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.row_passes import RowMap, RowPass, RowSum, RowWork, Shaped
 from cumulon.tiles.grid import Shape, Tile
 from cumulon.tiles.kernels.bands import Band, SumsByLabel, squared_lengths, thin_product
+from cumulon.tiles.kernels.reductions import locate_extremes, reduce_columns
 from cumulon.tiles.sparse import AnyTile, as_dense, is_sparse
 
 SUM_ROUNDING = 1e-14
@@ -69,7 +70,8 @@ class ClusterSums(_AgainstCentres, RowSum):
         (shift,), centres = small
         sums, labels = SumsByLabel(np.zeros(centres.shape)), np.empty(len(bands[0]), np.intp)
         for rows, strip, scores in _scores(bands[0].minus(shift), centres):
-            sums.add(strip, scores.argmin(axis=1, out=labels[rows]))
+            _, labels[rows] = locate_extremes(np.minimum, scores.T)
+            sums.add(strip, labels[rows])
         total += np.column_stack([sums.total, np.bincount(labels, minlength=len(centres))])
 
 
@@ -87,7 +89,7 @@ class Distances(_AgainstCentres, RowMap):
         found = np.empty((len(bands[0]), len(centres)))
         for rows, strip, scores in _scores(bands[0].minus(shift), centres):
             lengths = (1 - 8 * np.finfo(float).eps) * squared_lengths(strip, 1)
-            np.add(scores, lengths[:, None], out=found[rows])
+            found[rows] = scores + lengths.repeat(len(centres)).reshape(scores.shape)
         return np.maximum(found, 0, out=found)
 
 
@@ -108,10 +110,10 @@ class NearestCentres(_AgainstCentres, RowMap):
         centre_lengths, placed = squared_lengths(centres, 1), centres + shift
         for rows, strip, scores in _scores(X.minus(shift), centres):
             lengths, every = squared_lengths(strip, 1), np.arange(len(scores))
-            labels[rows] = first = scores.argmin(axis=1)
-            best, scores[every, first] = scores[every, first], np.inf
+            best, first = locate_extremes(np.minimum, scores.T)
+            labels[rows], scores[every, first] = first, np.inf
             distances[rows], sizes[rows] = lengths + best, lengths + centre_lengths[first]
-            gaps = scores[every, scores.argmin(axis=1)] - best
+            gaps = reduce_columns(np.minimum, scores.T, scores.dtype) - best
             is_tied[rows] = gaps <= SCORE_ROUNDING * sizes[rows]
         is_doubtful = is_tied | (distances < MIN_DISTANCE_SHARE * sizes)
         for rows, strip in X.strips(2 * X.columns + len(centres), np.flatnonzero(is_doubtful)):

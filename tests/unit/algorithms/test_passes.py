@@ -1,5 +1,7 @@
 """The row passes of narrow data: how many there are, and what they do when a guess fails."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,7 +10,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import cumulon as cm
 from cumulon.algorithms import kmeans, logistic_regression, pca, ridge
+from cumulon.algorithms._common.passes import call
 from cumulon.plans.ir.expression import all_expressions
+from cumulon.plans.operators.estimators.clusters import DrawRows
 from cumulon.plans.operators.estimators.gram_fits import GramPass
 from cumulon.plans.operators.estimators.logistic_pass import LogisticPass, Wanted, logistic_state
 from cumulon.plans.operators.registry import OPERATORS, is_well_formed
@@ -52,12 +56,14 @@ def states(monkeypatch):
 def test_row_passes_over_ragged_tiles_agree_with_ordinary_products(name, monkeypatch):
     # Some tiles of the sparse matrix are dense, and each tile makes several bands.
     monkeypatch.setattr("cumulon.tiles.kernels.bands.BAND_ROWS", 4)
-    found = [CALLS[name](store(X), y)[0].compute(tile=9) for store in STORAGES]
+    fit = (
+        partial(logistic_regression, solver="newton-cholesky")
+        if name == "logistic"
+        else CALLS[name]
+    )
+    found = [fit(store(X), y)[0].compute(tile=9) for store in STORAGES]
     treat_as_wide(monkeypatch)
-    expected = CALLS[name](X, y)[0].compute()
-    # The two logistic solvers take other steps, and this call stops early.
-    for each in found:
-        np.testing.assert_allclose(each, expected, 1e-3 if name == "logistic" else 1e-8)
+    np.testing.assert_allclose(found, [fit(X, y)[0].compute()] * 2, 1e-7)
 
 
 @pytest.mark.parametrize("name", ["ridge", "pca"])
@@ -119,22 +125,55 @@ def test_a_sampled_hessian_reaches_the_optimum_or_gives_way_to_all_rows(name, st
         assert len(passes) == found.n_iter + 1 <= 12
 
 
+WIDER = noise(1500, 80)
+WIDER_LABELS = WIDER[:, :3].sum(axis=1) + 2 * noise(1500, seed=1) > 0
+
+
+def test_l_bfgs_spares_well_conditioned_data_every_hessian(states):
+    data = 3 + WIDER * np.logspace(-1, 1, 80)
+    found = computed(logistic_regression(data, WIDER_LABELS))
+    expected = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(data, WIDER_LABELS)
+    scores = data @ found.coef[0] + found.intercept
+    np.testing.assert_allclose(scores, expected.decision_function(data), atol=1e-5)
+    assert logistic_state(80).unpack(states[-1]).is_done
+    assert found.converged
+    assert len(states) == found.n_iter + 2
+
+
+def test_l_bfgs_gives_way_if_a_flat_direction_could_hide(states):
+    data = WIDER.copy()
+    data[:, 1] += 2.0**24 * data[:, 3]
+    data[:, 3] *= 2.0**24
+    found = logistic_regression(data, WIDER_LABELS).coef.compute()
+    assert any(len(state) == logistic_state(80, False).shape[0] for state in states)
+    exact = logistic_regression(data, WIDER_LABELS, solver="newton-cholesky").coef.compute()
+    assert found.tolist() == exact.tolist()
+    assert found[0, 1] > 0.5
+
+
+def test_rows_are_drawn_by_their_weights_at_any_tiling():
+    weights, targets = cm.asarray([[0.0], [1], [0], [3], [2], [0], [0]]), [0, 0.9, 1, 3.9, 4, 6]
+    for tile in (2, 7):
+        drawn = call(DrawRows(), weights, cm.asarray(targets))[0].compute(tile=tile)
+        assert drawn.tolist() == [1, 1, 3, 3, 4, 4]
+
+
 def test_the_exact_solver_takes_no_sample(states):
     logistic_regression(Z, LABELS, solver="newton-cholesky").coef.compute()
     assert not any(logistic_state(30).unpack(state).sure_curvature for state in states)
 
 
 @pytest.mark.parametrize(
-    ("call", "message"),
+    ("fit", "message"),
     [
         (lambda: ridge(X, np.where(y, np.inf, 0)), "y holds NaN"),
         (lambda: ridge(1e200 * X, y), "too large to square"),
         (lambda: logistic_regression(1e200 * X, y), "too large to square"),
     ],
 )
-def test_bad_values_are_named(call, message):
+def test_bad_values_are_named(fit, message):
     with pytest.raises(cm.CumulonError, match=message):
-        call()[0].compute()
+        fit()[0].compute()
 
 
 def test_the_queue_admits_each_operator_only_with_shapes_that_agree():
