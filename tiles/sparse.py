@@ -5,6 +5,7 @@ NumPy array, a SciPy CSR array or, if it has few entries for its length, a COO a
 In a sparse matrix a zero is an absent entry, and has no sign.
 """
 
+import copy
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -144,11 +145,12 @@ def in_standard_layout(tile: AnyTile) -> AnyTile:
 
 
 def transposed(tile: AnyTile) -> AnyTile:
-    """`tile.T`, without SciPy's passes over the positions of a COO array."""
+    """`tile.T`, without SciPy's checks of a COO array, which take longer than a small product."""
     if not is_sparse(tile) or tile.format != "coo":
         return tile.T
-    flipped = type(tile)(tile.shape[::-1], dtype=tile.dtype)
-    flipped.data, flipped.coords, flipped.has_canonical_format = tile.data, tile.coords[::-1], False
+    flipped = copy.copy(tile)
+    flipped._shape, flipped.coords = tile.shape[::-1], tile.coords[::-1]
+    flipped.has_canonical_format = False
     return flipped
 
 

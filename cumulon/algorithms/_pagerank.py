@@ -127,7 +127,7 @@ def pagerank(
     share = where(is_dangling, 0, damping / where(is_dangling, 1, unit * outgoing))
 
     def step(scores: Matrix) -> Matrix:
-        stranded = alpha * (scores * is_dangling).sum()
+        stranded = alpha * (scores @ is_dangling.astype(float))
         followed = unit * ((scores * share) @ edges)
         # With the sum first, its parts travel while the product runs.
         if dangling is None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cumulon.plans.lowering.template import Template
+from cumulon.plans.lowering.template import StoredMatrix, Template
 from cumulon.plans.physical.input_access import streamable_inputs
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.output_access import streamed_output
@@ -127,10 +127,15 @@ def choose_layout(
 
 def _as_persisted(template: Template, tilings: list[Tiling], tile: int | None) -> list[Tiling]:
     """Unless a tile is forced, keep the cuts of persisted inputs, which are then not copied. Where
-    two differ, the larger matrix's hold."""
+    two differ, the cuts hold of the one that would take longer to cut again."""
     kept: dict[int, Cuts] = {}
     inputs = zip(template.inputs, template.matrices, strict=False)
-    for leaf, _ in sorted(inputs, key=lambda pair: pair[1].nbytes):
+    for leaf, _ in sorted(inputs, key=lambda pair: _cutting_cost(pair[1])):
         if tile is None and isinstance(leaf.source, Persisted):
             kept |= {cuts[-1]: cuts for cuts in leaf.source.grid}
     return [Tiling(tiling.cuts | kept) for tiling in tilings]
+
+
+def _cutting_cost(matrix: StoredMatrix) -> int:
+    """Sparse entries are sorted, where dense ones are only copied."""
+    return matrix.nbytes * (1 if matrix.density is None else 4)

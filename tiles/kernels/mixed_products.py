@@ -5,6 +5,7 @@ Each element's terms are added in the order of the tile's entries.
 """
 
 import math
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from cumulon.tiles.blocks import in_row_order
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.memory_limit import spare_bytes
-from cumulon.tiles.sparse import AnyTile, is_sparse, tile_bytes, transposed
+from cumulon.tiles.sparse import AnyTile, is_sparse, tile_bytes
 
 STRIP_BYTES = 2**20
 """Of the dense rows among which a strip's entries pick, so that they stay in a core's cache."""
@@ -31,26 +32,35 @@ def can_add_into(total: Tile, left: AnyTile) -> bool:
 
 def mixed_product(left: AnyTile, right: AnyTile, total: Tile | None = None) -> Tile:
     """`left @ right`, added to `total` in place if there is one. All have one dtype."""
-    if not is_sparse(left):
-        return mixed_product(transposed(right), left.T, None if total is None else total.T).T
-    loops, (rows, inner), width = _loops(), left.shape, right.shape[1]
+    if is_sparse(left):
+        return _sparse_times_dense(left, False, right, total)
+    return _sparse_times_dense(right, True, left.T, None if total is None else total.T).T
+
+
+def _sparse_times_dense(tile: AnyTile, flipped: bool, dense: Tile, total: Tile | None) -> Tile:
+    """With `flipped`, by the tile's transpose, which SciPy would be slow to make."""
+    loops, width, step = _loops(), dense.shape[1], -1 if flipped else 1
+    rows, inner = tile.shape[::step]
     if total is None:
-        total = np.zeros((rows, width), right.dtype)
+        total = np.zeros((rows, width), dense.dtype)
     # The loops check no bounds, and would write into a copy of a total in another order.
-    if (len(right), total.shape) != (inner, (rows, width)) or not total.flags.c_contiguous:
-        raise ValueError(f"cannot add the product of {left.shape} by {right.shape} to its total")
-    vectors = in_row_order(right).reshape(-1), total.reshape(-1)
-    if left.format == "coo":
+    if (len(dense), total.shape) != (inner, (rows, width)) or not total.flags.c_contiguous:
+        raise ValueError(f"cannot add the product of {(rows, inner)} by {dense.shape} to its total")
+    vectors = in_row_order(dense).reshape(-1), total.reshape(-1)
+    if tile.format == "coo":
+        entries = *tile.coords[::step], tile.data
         if width == 1:
-            loops.coo_matvec(left.nnz, *left.coords, left.data, *vectors)
+            loops.coo_matvec(len(tile.data), *entries, *vectors)
         else:
-            loops.coo_matmat_dense(left.nnz, width, *left.coords, left.data, *vectors)
-    elif width == 1:
-        loop = getattr(loops, f"{left.format}_matvec")
-        loop(rows, inner, left.indptr, left.indices, left.data, *vectors)
+            loops.coo_matmat_dense(len(tile.data), width, *entries, *vectors)
+        return total
+    is_by_rows = (tile.format == "csr") != flipped
+    if width == 1:
+        loop = loops.csr_matvec if is_by_rows else loops.csc_matvec
+        loop(rows, inner, tile.indptr, tile.indices, tile.data, *vectors)
     else:
-        loop = getattr(loops, f"{left.format}_matvecs")
-        for strip in _strips(left, width * right.itemsize):
+        loop = loops.csr_matvecs if is_by_rows else loops.csc_matvecs
+        for strip in _strips(tile, width * dense.itemsize):
             loop(rows, inner, width, *strip, *vectors)
     return total
 
@@ -84,5 +94,6 @@ def _strips(tile: AnyTile, dense_row_bytes: int) -> list[tuple[Tile, Tile, Tile]
     return [(starts[at * lines : (at + 1) * lines + 1], *entries) for at in range(count)]
 
 
+@cache
 def _loops() -> Any:
     return import_module("scipy.sparse._sparsetools")

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from cumulon.tiles.blocks import in_row_order
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.kernels import lapack
 from cumulon.tiles.kernels.exact_sums import ExactSum
@@ -74,6 +75,7 @@ class Multiplier:
     ) -> None:
         self._dtype, self._sparse, self._symmetric = dtype, sparse, symmetric
         self._scratch = np.empty(0, dtype)
+        self._copied: tuple[Tile, Tile] | None = None
         self._is_plain = dtype == _DOUBLE and not any(sparse)
         self._may_add_in_blas = not (symmetric or any(sparse)) and blas_adds_sums(dtype, inner[0])
         self._total_dtype = total_dtype(dtype, max(inner[0] // MAX_NARROW_INNER, inner[1]))
@@ -103,8 +105,12 @@ class Multiplier:
             total.add_terms(integer_product, [left, right], min(int(count), int(left.shape[1])))
             return total
         assert not isinstance(total, ExactSum)
+        if is_sparse(left) and not is_sparse(right):
+            right = self._in_row_order(right)
+        elif is_sparse(right) and not is_sparse(left):
+            left = self._in_row_order(left.T).T
         if self._adds_in_place(total, left, right):
-            left, right = left.astype(_DOUBLE, copy=False), right.astype(_DOUBLE, copy=False)
+            left, right = (t if t.dtype == _DOUBLE else t.astype(_DOUBLE) for t in (left, right))
             return mixed_product(left, right, total)
         is_long = self._dtype in _NARROW and left.shape[1] > MAX_NARROW_INNER
         if is_sparse(left) or is_sparse(right):
@@ -126,6 +132,15 @@ class Multiplier:
             and not is_quicker_transposed(self._dtype, *left.shape, total.shape[1])
             and lapack.accepts(total, left, right)
         )
+
+    def _in_row_order(self, tile: Tile) -> Tile:
+        """As SciPy needs the dense side. A round's sparse tiles all meet the same one."""
+        if tile.flags.c_contiguous:
+            return tile
+        # The view that is kept stops any other tile from getting its address.
+        if not self._copied or self._copied[0].__array_interface__ != tile.__array_interface__:
+            self._copied = tile, hold(in_row_order(tile))
+        return self._copied[1]
 
     def _adds_in_place(self, total: AnyTile | None, left: AnyTile, right: AnyTile) -> bool:
         """Not in a narrower dtype, whose long runs of additions would lose digits."""

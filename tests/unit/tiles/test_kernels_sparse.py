@@ -52,6 +52,14 @@ def test_strips_change_no_bit_of_scipys_product(length, monkeypatch):
         assert same_bits(mixed_product(left, right), left @ right)
 
 
+def test_a_reordered_dense_side_is_never_mistaken_for_the_next():
+    tile, multiplier = csr_array(np.eye(6)), Multiplier(np.dtype(float), (True, False))
+    total = None
+    for value in (1.0, 2.0, 4.0):
+        total = multiplier.add_product(total, tile, np.full((3, 6), value).T)
+    assert np.array_equal(total, np.full((6, 3), 7))
+
+
 def test_operands_that_do_not_fit_never_reach_scipys_loops():
     tile = csr_array(np.eye(3))
     for right, total in ((np.ones((2, 2)), None), (np.ones((3, 2)), np.zeros((2, 3)).T)):
