@@ -2,6 +2,7 @@
 
 import gc
 import heapq
+import math
 import pickle
 import time
 from collections.abc import Iterator
@@ -44,8 +45,8 @@ def _batch_ends(
 
     def task_seconds(piece: JobBlock) -> float:
         """The vectors' steps are free, which leaves less to hide the messages behind."""
-        share = size.nodes / layout.split(product).tasks
-        return TASK_SECONDS * share if piece.job.number == product.number else 0
+        waves = math.ceil(layout.split(product).tasks / size.nodes)
+        return TASK_SECONDS / waves if piece.job.number == product.number else 0
 
     nodes = TimedNodes(layout, costs, LATENCY_SECONDS, task_seconds)
     config = CoordinatorConfig(as_priced=False, policy=splitter.policy, object_store=store)
@@ -90,7 +91,7 @@ def _has(batch: Batch, job: Job) -> bool:
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """The real layout, coordinator and batches, for a graph whose product takes each node 200 ms.
+    """The real layout, coordinator and batches, for a graph whose product takes a node 200 ms.
 
     Each command, task and message costs the CPU time that it is first measured to take on two real
     nodes, and a message 0.2 ms of latency. Convergence is checked in each iteration. The first

@@ -47,7 +47,7 @@ class TimedNodes:
         self._agenda: list[tuple[float, int, str, Callable[[], None]]] = []
         self._order, self._here = count(), ""
         self._tile_bytes: dict[int, float] = {}
-        self._fetches_again: dict[tuple[str, int, int, int], int] = {}
+        self._fetches_again: dict[tuple[str, int, int, int, int], int] = {}
         self._ended: list[tuple[float, Finished]] = []
 
     def run(self, commands: list[tuple[float, Command]]) -> list[tuple[float, Finished]]:
@@ -127,16 +127,16 @@ class TimedNodes:
         self._spend(self._task_seconds(piece) + self._costs.task)
         for routes in (each for maps in piece.reads.values() for each in maps):
             if isinstance(routes, ReadAgain) and isinstance(earlier := routes.routes, RouteMap):
-                self._fetch(earlier)
+                self._fetch(piece.job.number, earlier)
         tiles, nbytes = self._layout.extent(piece.job.output)
         self._tile_bytes[piece.output] = nbytes / tiles
         for index in piece.block.tiles:
             key = TileKey(piece.output, piece.layer, *index)
             self._tiles[self._here].store.put(key, _NOT_CONVERGED)
 
-    def _fetch(self, routes: RouteMap) -> None:
+    def _fetch(self, job: int, routes: RouteMap) -> None:
         """An earlier tile on another node takes a call. The node may keep it if it is whole."""
-        name = self._here, routes.instance, routes.top, routes.left
+        name = self._here, job, routes.instance, routes.top, routes.left
         if (fetches := self._fetches_again.get(name)) is None:
             holders = routes.holders.max(axis=0)
             is_remote = (holders >= 0) & (holders != routes.addresses.index(self._here))
