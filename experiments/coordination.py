@@ -32,7 +32,7 @@ from experiments._support.timed_cluster import TimedNodes
 from tests.support.simulator import Phantom, Simulator
 
 TASK_SECONDS, LATENCY_SECONDS = 0.2, 2e-4
-EDGES_A_NODE, DEGREE, BATCHES = 40_000_000, 200, 3
+EDGES_A_NODE, DEGREE, BATCHES = 40_000_000, 200, 2
 MACHINE = "r8gn.medium"
 """One core, and a fast network."""
 

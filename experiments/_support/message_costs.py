@@ -16,10 +16,10 @@ from cumulon.runtime.backends.dask.transport.frames import MAX_COPIED_BYTES
 from cumulon.runtime.options import RunOptions
 from cumulon.runtime.routes import HeldHere
 from cumulon.runtime.scheduler.config import Timing
-from cumulon.runtime.worker.batches.bundles import Bundle, joined
-from cumulon.runtime.worker.batches.inbox import Mail
 from cumulon.runtime.worker.batches.relays import Branch, Relays
 from cumulon.runtime.worker.compute_task import start_read
+from cumulon.runtime.worker.mail.bundles import Bundle, joined
+from cumulon.runtime.worker.mail.inbox import Mail
 from cumulon.runtime.worker.run_tiles import RunTiles
 from cumulon.tiles.store.tile_store import TileKey, TileMemory
 from tests.support.helpers import hand_plan

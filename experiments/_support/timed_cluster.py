@@ -19,9 +19,9 @@ from cumulon.runtime.backends.dask.transport.frames import MAX_COPIED_BYTES
 from cumulon.runtime.protocol import Batch, Command, Finished, JobBlock, ReplicationTargets
 from cumulon.runtime.routes import ReadAgain, RouteMap
 from cumulon.runtime.worker.batches.batch_run import BatchRun
-from cumulon.runtime.worker.batches.bundles import Bundle
-from cumulon.runtime.worker.batches.inbox import Wait
-from cumulon.runtime.worker.batches.outbox import Letter
+from cumulon.runtime.worker.mail.bundles import Bundle
+from cumulon.runtime.worker.mail.inbox import Wait
+from cumulon.runtime.worker.mail.outbox import Letter
 from cumulon.runtime.worker.run_tiles import RunTiles
 from cumulon.tiles.store.tile_store import WHOLE, TileKey, TileMemory
 from experiments._support.message_costs import MessageCosts

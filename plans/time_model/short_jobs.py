@@ -12,7 +12,7 @@ LOOP_JOB_SECONDS = 1.0
 """A longer job gains more from sharing out its tasks as slots fall free."""
 OTHER_JOB_SECONDS = 0.1
 """Outside a loop, the driver still has to plan each job, so less is gained."""
-NODES_A_SCALE = 32
+NODES_A_SCALE, MAX_SCALE = 16, 16
 STEP_RATIO = 0.1
 """A task's overhead in a batch, over that of a task with a command of its own."""
 EXCHANGE_RATIO = 0.3
@@ -21,7 +21,7 @@ EXCHANGE_RATIO = 0.3
 
 def scale_of(size: ClusterSize) -> float:
     """The driver's time for a job grows with the nodes, and so does what counts as short."""
-    return max(size.nodes / NODES_A_SCALE, 1)
+    return min(max(size.nodes / NODES_A_SCALE, 1), MAX_SCALE)
 
 
 def are_short(

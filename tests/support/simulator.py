@@ -47,8 +47,8 @@ from cumulon.runtime.protocol import (
 )
 from cumulon.runtime.routes import Route
 from cumulon.runtime.worker.agent import NodeAgent
-from cumulon.runtime.worker.batches.bundles import Bundle
-from cumulon.runtime.worker.batches.inbox import Wait
+from cumulon.runtime.worker.mail.bundles import Bundle
+from cumulon.runtime.worker.mail.inbox import Wait
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.errors import FileError, RunError
 from cumulon.tiles.sparse import AnyTile, is_sparse

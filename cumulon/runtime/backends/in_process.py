@@ -11,7 +11,7 @@ from cumulon.plans.resources import ClusterSize
 from cumulon.runtime import host
 from cumulon.runtime.protocol import ClusterNode, Command, Delivered, Outcome
 from cumulon.runtime.worker.agent import NodeAgent
-from cumulon.runtime.worker.batches.outbox import Link
+from cumulon.runtime.worker.mail.outbox import Link
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 from cumulon.tiles.kernels.blas_threads import one_blas_thread
 from cumulon.tiles.sparse import AnyTile

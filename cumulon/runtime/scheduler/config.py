@@ -22,7 +22,7 @@ class Timing:
     """A straggler takes at least so much longer than its job's median task."""
     batch_seconds: float = 2.0
     """How long nodes go on with short jobs before they report, and so what a hit can undo.
-    It grows with a cluster of over 32 nodes."""
+    It grows with a cluster of over 16 nodes."""
     checkpoint_seconds: float = 600.0
     """The longest time between two checkpoints, unless they are slow."""
     checkpoint_share: float = 0.1

@@ -43,9 +43,9 @@ from cumulon.runtime.protocol import (
 )
 from cumulon.runtime.routes import HERE, TileRead
 from cumulon.runtime.worker.batches.batch_run import BatchRun
-from cumulon.runtime.worker.batches.inbox import Wait
 from cumulon.runtime.worker.compute_task import ComputeTask, start_read
 from cumulon.runtime.worker.disk_threads import DiskThreads
+from cumulon.runtime.worker.mail.inbox import Wait
 from cumulon.runtime.worker.persisted_inputs import load_persisted
 from cumulon.runtime.worker.run_tiles import (
     MAX_UNCONFIRMED_COPIES,

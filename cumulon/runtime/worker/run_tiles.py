@@ -11,10 +11,10 @@ from typing import Protocol
 from cumulon.runtime.durable.node_store import NodeStore
 from cumulon.runtime.protocol import ReplicationTargets
 from cumulon.runtime.routes import Route
-from cumulon.runtime.worker.batches.bundles import Bundle
-from cumulon.runtime.worker.batches.inbox import Inbox, Mail
-from cumulon.runtime.worker.batches.outbox import Link
 from cumulon.runtime.worker.disk_threads import DiskThreads
+from cumulon.runtime.worker.mail.bundles import Bundle
+from cumulon.runtime.worker.mail.inbox import Inbox, Mail
+from cumulon.runtime.worker.mail.outbox import Link
 from cumulon.tiles.io.traffic import TrafficMeter
 from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
 from cumulon.tiles.store.tile_store import TileKey, TileMemory, TileStore

@@ -23,6 +23,8 @@ from cumulon.tiles.errors import RunError
 
 OVERDUE_RATIO = 10
 """A batch that takes so many times its length has a straggler, whose tasks no other node takes."""
+MAX_GROWTH = 8
+"""Of a batch over the last, where jobs prove quicker than predicted."""
 HALT_SECONDS = 1.0
 """A halt is sent again after so long, in case it was lost."""
 
@@ -116,8 +118,9 @@ class Batcher:
         """`runs` counts the jobs of a batch that took so long."""
         assert self._timed
         predicted = sum(count * self._timed.job_seconds[job - 1] for job, count in runs.items())
-        if predicted * self._slowdown > self._length_seconds / 4 or seconds > self._length_seconds:
-            self._slowdown = max(seconds / predicted, self._slowdown / 4)
+        # A batch that was meant to be brief is mostly overhead.
+        if predicted and max(predicted * self._slowdown, seconds) > self._length_seconds / 4:
+            self._slowdown = max(seconds / predicted, self._slowdown / MAX_GROWTH)
 
     def lose(self, node: str) -> None:
         if (batch := self.running) and node in batch.parts:

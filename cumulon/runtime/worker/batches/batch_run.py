@@ -21,10 +21,10 @@ from cumulon.runtime.protocol import (
 )
 from cumulon.runtime.routes import HeldHere, ReadAgain, Routes, find_read
 from cumulon.runtime.worker.batches.exchange import Place, Sending, awaited_by, sent_by
-from cumulon.runtime.worker.batches.inbox import Wait
-from cumulon.runtime.worker.batches.outbox import Link, Outbox
 from cumulon.runtime.worker.batches.relays import Relays, branch_of, uses_tree
 from cumulon.runtime.worker.compute_task import start_read
+from cumulon.runtime.worker.mail.inbox import Wait
+from cumulon.runtime.worker.mail.outbox import Link, Outbox
 from cumulon.runtime.worker.run_tiles import RunTiles, TileUnavailable
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
 

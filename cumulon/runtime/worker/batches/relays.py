@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.runtime.protocol import BatchOutput
-from cumulon.runtime.worker.batches.bundles import Bundle, joined
 from cumulon.runtime.worker.batches.exchange import Place
-from cumulon.runtime.worker.batches.inbox import Mail
+from cumulon.runtime.worker.mail.bundles import Bundle, joined
+from cumulon.runtime.worker.mail.inbox import Mail
 from cumulon.runtime.worker.run_tiles import RunTiles
 from cumulon.tiles.kernels.merge import Merge, merge_in_order
 from cumulon.tiles.sparse import AnyTile

@@ -9,7 +9,7 @@ from distributed.comm import Comm, CommClosedError
 from distributed.comm.tcp import TCP, read_bytes_rw
 from tornado.iostream import StreamClosedError
 
-from cumulon.runtime.worker.batches.inbox import Mail
+from cumulon.runtime.worker.mail.inbox import Mail
 
 MAX_COPIED_BYTES = 2**15
 _HEAD = struct.Struct("!QQ")

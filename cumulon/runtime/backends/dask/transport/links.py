@@ -21,7 +21,7 @@ from cumulon.runtime.backends.dask.transport.frames import (
     write_frames,
 )
 from cumulon.runtime.backends.dask.transport.parcels import tile_in
-from cumulon.runtime.worker.batches.outbox import Letter
+from cumulon.runtime.worker.mail.outbox import Letter
 from cumulon.runtime.worker.run_tiles import TileUnavailable
 
 

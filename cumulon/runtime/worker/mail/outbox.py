@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from cumulon.runtime.worker.batches.inbox import Mail
+from cumulon.runtime.worker.mail.inbox import Mail
 
 
 @dataclass

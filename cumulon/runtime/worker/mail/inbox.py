@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from cumulon.runtime.worker.batches.bundles import Bundle
+from cumulon.runtime.worker.mail.bundles import Bundle
 from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import TileKey, TileStore
 

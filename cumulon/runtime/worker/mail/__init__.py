@@ -1,0 +1,1 @@
+"""The tiles that nodes send each other unasked, during a batch."""
