@@ -63,12 +63,13 @@ def peak_flops_per_second(dtype: np.dtype[Any], edge: int) -> float:
 
 
 def load_mtx(divisor: int, repeats: int) -> dict[str, Any]:
+    read: Any = scipy.io.mmread
     (G,) = random_graph(divisor)
     G.data = np.random.default_rng(1).random(G.nnz)
     with tempfile.TemporaryDirectory() as folder, cm.LocalCluster(1, 1) as cluster:
         scipy.io.mmwrite(path := Path(folder) / "graph.mtx", G)
         return {"peer": "SciPy", "target": 1.5} | in_turns(
-            lambda: scipy.io.mmread(path).tocsr().sum(),
+            lambda: read(path).tocsr().sum(),
             lambda: cm.run(cm.Program(total=cm.load(path).sum()), cluster)["total"],
             lambda found, expected: float(abs(found / expected - 1)),
             repeats,

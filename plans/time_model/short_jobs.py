@@ -3,6 +3,7 @@
 from collections.abc import Container
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.resources import ClusterSize
@@ -36,11 +37,11 @@ def are_short(
     return short
 
 
-def overhead_share(tasks: Floats | int) -> Floats:
+def overhead_share(tasks: NDArray[np.int64] | int) -> Floats:
     """For short jobs of so many tasks."""
     return np.where(tasks > 1, EXCHANGE_RATIO, STEP_RATIO)
 
 
-def spared_seconds(tasks: Floats, slots: int, task_seconds: float) -> Floats:
+def spared_seconds(tasks: NDArray[np.int64], slots: int, task_seconds: float) -> Floats:
     seconds: Floats = np.ceil(tasks / slots) * (1 - overhead_share(tasks)) * task_seconds
     return seconds

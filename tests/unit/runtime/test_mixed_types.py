@@ -100,6 +100,7 @@ def test_a_task_of_one_tile_is_kept_from_a_node_that_would_end_the_job_later(mon
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("long_jobs")
 def test_nodes_of_about_one_speed_run_the_plans_own_tasks(monkeypatch):
     run(even := MixedSimulator(monkeypatch, *[(1, 1)] * 4))
     run(close := MixedSimulator(monkeypatch, (1, 1), (1, 1), (0.9, 1), (0.9, 1)))

@@ -16,7 +16,7 @@ from typing import Any
 
 import dask
 from distributed import Status, Worker, WorkerPlugin
-from distributed.comm import Comm
+from distributed.comm.core import Comm
 from distributed.protocol.serialize import to_serialize
 
 from cumulon.plans.resources import Role

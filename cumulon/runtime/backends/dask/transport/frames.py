@@ -5,7 +5,7 @@ import pickle
 import struct
 from typing import Any
 
-from distributed.comm import Comm, CommClosedError
+from distributed.comm.core import Comm, CommClosedError
 from distributed.comm.tcp import TCP, read_bytes_rw
 from tornado.iostream import StreamClosedError
 

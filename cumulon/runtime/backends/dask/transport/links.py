@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from distributed.comm import Comm
+from distributed.comm.core import Comm
 from distributed.comm.tcp import TCP
 from distributed.core import ConnectionPool
 
