@@ -23,8 +23,10 @@ from cumulon.language.origins import user_line
 from cumulon.language.semantics.labels import Labels, known, labels_of, match
 from cumulon.language.sources import arange, full, zeros
 from cumulon.language.ufuncs import isfinite
+from cumulon.plans.ir.leaves import Input
 from cumulon.plans.operators.loops import MAX_ITERATIONS
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.sources import ArraySource
 
 MAX_LISTED_POSITIONS = 10**7
 MIN_MAX_ITER = 100
@@ -218,7 +220,9 @@ def _distribution(name: str, given: Any, n_vertices: int, labels: Labels | None)
 def _ids(labels: Labels | None, n_vertices: int) -> Matrix:
     if labels and labels.ids.dtype.kind in "iuf":
         return asarray(labels.ids)
+    if n_vertices > MAX_LISTED_POSITIONS:
+        return arange(n_vertices)
     # An input like the ids of a file, so that a plan made on a placeholder matches the file.
-    return (
-        asarray(np.arange(n_vertices)) if n_vertices <= MAX_LISTED_POSITIONS else arange(n_vertices)
-    )
+    # `asarray` would hold them twice while it copies them.
+    source = ArraySource(np.arange(n_vertices))
+    return Matrix.from_leaf(Input(None, source), source.shape, source.dtype)

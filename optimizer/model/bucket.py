@@ -8,7 +8,7 @@ import numpy as np
 from cumulon.optimizer.model.job_figures import alone_size, operand_reads, parts_of, result_bytes_of
 from cumulon.optimizer.model.timeline import make_timeline
 from cumulon.optimizer.model.workload import Transfers, Workload
-from cumulon.plans.physical.input_access import stream_bytes
+from cumulon.plans.physical.input_access import parsed_inputs, stream_bytes
 from cumulon.plans.physical.layout import Layout
 from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.resources import ClusterSize
@@ -30,6 +30,9 @@ from cumulon.tiles.units import SECONDS_PER_HOUR
 
 _NO_CACHE = StorePolicy("write-home")
 """Beside a bucket, primary nodes keep only what they write."""
+
+PARSE_SECONDS_PER_ENTRY = 2e-7
+"""For one core to parse a line of a sparse file and sort it into its tile."""
 
 
 def with_bucket(workload: Workload, splitter: Splitter, timed: TimedLayout) -> Workload:
@@ -130,7 +133,10 @@ def load_seconds(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> f
     node_bytes = nbytes / size.nodes
     memory_bytes = tile_memory_for(node_bytes, timed.layout, machine, timed.task_bytes)
     spilled_bytes = node_bytes - memory_bytes
-    return max(float(seconds), spilled_bytes / (machine.disk_bytes_per_second or math.inf))
+    parsed = sum(source.entries for source in parsed_inputs(timed.layout.template))
+    parse_seconds = parsed * PARSE_SECONDS_PER_ENTRY / (size.nodes * machine.slots)
+    disk_seconds = spilled_bytes / (machine.disk_bytes_per_second or math.inf)
+    return max(float(seconds), disk_seconds) + parse_seconds
 
 
 def save_seconds(splitter: Splitter, layout: Layout, size: ClusterSize) -> float:

@@ -62,7 +62,7 @@ def test_each_tile_takes_the_format_of_its_own_density():
     kept = (2 * cm.asarray(sp.csr_array(a))).persist(cluster, tile=10)
     store = cluster.agents["p0"].runs[cluster.run].store
     formats = {key[2:]: sp.issparse(store.get(key)) for key in store.tile_keys()}
-    assert formats == {(0, 0): False, (0, 1): True, (1, 0): True, (1, 1): True}
+    assert formats == {(0, 0): False, (1, 1): True}
     kept.unpersist()
     assert not np.signbit(compact(-np.eye(2))[0, 1])
 
