@@ -14,8 +14,10 @@ import cumulon as cm
 from cumulon.cli.commands.demo import paper_rsvd_1
 from cumulon.cli.main import main
 from cumulon.language.semantics import tsqr
+from cumulon.plans.lowering.template_cache import TEMPLATES
 from cumulon.runtime.backends.dask import fork_server
 from cumulon.runtime.backends.dask.environment import read_at_start_up
+from cumulon.runtime.preparation import LAYOUTS
 from tests.support import preloaded, settings
 from tests.support.helpers import ROOT
 from tests.support.s3_proxy import S3Proxy
@@ -83,6 +85,13 @@ def one_thread():
     """On small matrices and busy cores, the oracles' threads only wait for each other."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(autouse=True)
+def nothing_compiled():
+    """A test may change what the compiler or the time model does."""
+    TEMPLATES.clear()
+    LAYOUTS.clear()
 
 
 @pytest.fixture

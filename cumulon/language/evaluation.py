@@ -9,9 +9,9 @@ from typing import Any
 from cumulon.language.origins import user_line
 from cumulon.plans.ir.expression import Expression, all_expressions
 from cumulon.plans.ir.leaves import Input
-from cumulon.plans.lowering.compiler import compile_graph
 from cumulon.plans.lowering.estimates import SOURCE_SKETCHES, Estimates
 from cumulon.plans.lowering.template import Template
+from cumulon.plans.lowering.template_cache import compile_cached
 from cumulon.reports.text.progress import progress_bar
 from cumulon.runtime.cluster import Cluster
 from cumulon.runtime.durable.manifest import RunIdentity
@@ -82,7 +82,7 @@ def unpersist(expression: Expression) -> None:
 
 
 def _compile(expression: Expression) -> Template:
-    return compile_graph({_NAME: expression}, rewrite=True, densities=())
+    return compile_cached({_NAME: expression}, rewrite=True, densities=())
 
 
 def _run(

@@ -8,8 +8,8 @@ from typing import Any, Never
 from cumulon.language.matrix import Matrix, asarray, loaded_paths
 from cumulon.language.origins import user_line
 from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS
-from cumulon.plans.lowering.compiler import compile_graph
 from cumulon.plans.lowering.template import Template
+from cumulon.plans.lowering.template_cache import compile_cached
 from cumulon.plans.plan import Plan
 from cumulon.tiles.errors import BadTypeError, BadValueError
 
@@ -62,7 +62,7 @@ class Program:
     ) -> Template:
         exprs = {name: matrix.node for name, matrix in self.outputs.items()}
         thresholds = self._thresholds.of_version_1() if as_version_1 else self._thresholds
-        return compile_graph(exprs, self.rewrite, densities, thresholds)
+        return compile_cached(exprs, self.rewrite, densities, thresholds)
 
     @property
     def loaded_paths(self) -> list[str]:

@@ -1,10 +1,13 @@
 """Chooses a run's layout, and refuses what cannot run, before any work."""
 
+import threading
 from dataclasses import replace
+
+from cachetools import LRUCache
 
 from cumulon.plans.lowering.template import StoredMatrix, Template
 from cumulon.plans.physical.input_access import streamable_inputs
-from cumulon.plans.physical.layout import Layout
+from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.physical.output_access import streamed_output
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.physical.tilings import candidate_tilings, for_any_job
@@ -21,6 +24,11 @@ from cumulon.runtime.scheduler.input_placement import Room
 from cumulon.tiles.errors import BadValueError, real_number
 from cumulon.tiles.grid import Cuts, Tiling
 from cumulon.tiles.io.files import PathLike
+from cumulon.tiles.sources import ArraySource
+
+LAYOUTS: LRUCache[object, tuple[Tiling, tuple[Split, ...]]] = LRUCache(64)
+"""The fastest of recent programs, for when one is run again on other data of the same form."""
+_LOCK = threading.Lock()
 
 
 def find_plan(plan: Plan | PathLike | None) -> Plan | None:
@@ -114,14 +122,32 @@ def choose_layout(
     splitter = Splitter(template, machine, plan is None and tile is None, policy=policy)
     planned = plan.layout(template) if plan else None
     if plan is None or planned is None or tile is not None:
-        tilings = candidate_tilings(template, splitter.slots(size), tile)
-        if not template.jobs:
-            tilings = [for_any_job(template, tilings, size.nodes * machine.slots)]
-        return splitter.fastest(_as_persisted(template, tilings, tile), size)
+        return _fastest(splitter, size, tile)
     timed = splitter.measure(planned, size)
     if (size, policy) != ((plan.primary, plan.transient), plan.policy) or not splitter.fits(timed):
         timed = splitter.regroup(planned, size)
     splitter.require_fit(timed, to_run=True)
+    return timed
+
+
+def _fastest(splitter: Splitter, size: ClusterSize, tile: int | None) -> TimedLayout:
+    template, machine = splitter.template, splitter.machine
+    tilings = candidate_tilings(template, splitter.slots(size), tile)
+    if not template.jobs:
+        tilings = [for_any_job(template, tilings, size.nodes * machine.slots)]
+    tilings = _as_persisted(template, tilings, tile)
+    # How a file is stored also counts, and is not in the key.
+    is_in_memory = all(isinstance(leaf.source, ArraySource | Persisted) for leaf in template.inputs)
+    if not (template.cache_key and is_in_memory):
+        return splitter.fastest(tilings, size)
+    key = template.cache_key, machine, size, splitter.policy, tile, *tilings
+    with _LOCK:
+        kept = LAYOUTS.get(key)
+    if kept:
+        return splitter.measure(Layout(template, *kept), size)
+    timed = splitter.fastest(tilings, size)
+    with _LOCK:
+        LAYOUTS[key] = timed.layout.tiling, timed.layout.splits
     return timed
 
 

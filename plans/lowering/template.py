@@ -82,6 +82,8 @@ class Template:
     rewrites: tuple[str, ...]
     sketches: tuple[Sketch, ...]
     """For the sparse matrices whose entries may crowd into a few tiles."""
+    cache_key: bytes | None = None
+    """Templates with the same one differ only in their inputs' data."""
 
     @cached_property
     def jobs(self) -> tuple[Job, ...]:

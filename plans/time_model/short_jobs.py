@@ -11,7 +11,7 @@ from cumulon.tiles.grid import Floats, Mask
 
 LOOP_JOB_SECONDS = 1.0
 """A longer job gains more from sharing out its tasks as slots fall free."""
-OTHER_JOB_SECONDS = 0.1
+OTHER_JOB_SECONDS = 0.25
 """Outside a loop, the driver still has to plan each job, so less is gained."""
 NODES_A_SCALE, MAX_SCALE = 16, 16
 STEP_RATIO = 0.1

@@ -1,0 +1,70 @@
+"""Compiles a program once, however often it is written again for other data of the same form."""
+
+import hashlib
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from cachetools import LRUCache
+
+from cumulon.plans.ir.expression import Expression, all_expressions
+from cumulon.plans.ir.leaves import Input
+from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS, Thresholds
+from cumulon.plans.lowering.compiler import compile_graph
+from cumulon.plans.lowering.template import Template
+from cumulon.tiles.sources import ArraySource
+
+MAX_KEPT_EXPRESSIONS = 20_000
+
+TEMPLATES: LRUCache[bytes, tuple[Template, list[int], int]] = LRUCache(
+    MAX_KEPT_EXPRESSIONS, getsizeof=lambda kept: kept[2]
+)
+"""Each without its inputs, so that it holds no data; their places in the graph; and its size."""
+_LOCK = threading.Lock()
+
+
+def compile_cached(
+    outputs: Mapping[str, Expression],
+    rewrite: bool,
+    densities: Sequence[float | None],
+    thresholds: Thresholds = DEFAULT_THRESHOLDS,
+) -> Template:
+    """As `compile_graph`."""
+    exprs = all_expressions(list(outputs.values()))
+    leaves = [expr for expr in exprs if isinstance(expr.op, Input)]
+    if densities or len(exprs) > MAX_KEPT_EXPRESSIONS or any(map(_entries_matter, leaves)):
+        return compile_graph(outputs, rewrite, densities, thresholds)
+    inputs = [expr.op for expr in leaves if isinstance(expr.op, Input)]
+    key = _key(exprs, outputs, (rewrite, thresholds))
+    with _LOCK:
+        kept = TEMPLATES.get(key)
+    if kept:
+        return replace(kept[0], inputs=tuple(inputs[at] for at in kept[1]))
+    template = replace(compile_graph(outputs, rewrite, densities, thresholds), cache_key=key)
+    places = {leaf: at for at, leaf in enumerate(inputs)}
+    bare = replace(template, inputs=())
+    with _LOCK:
+        TEMPLATES[key] = bare, [places[leaf] for leaf in template.inputs], len(exprs)
+    return template
+
+
+def _entries_matter(leaf: Expression) -> bool:
+    """The compiler looks at where the entries of a sparse array lie."""
+    return leaf.is_sparse and isinstance(getattr(leaf.op, "source", None), ArraySource)
+
+
+def _key(exprs: list[Expression], outputs: Mapping[str, Expression], options: object) -> bytes:
+    """All that makes expressions equal, and their lines, but not which inputs or loops they are."""
+    numbers = {expr: number for number, expr in enumerate(exprs)}
+    parts: list[object] = [options, [(name, numbers[root]) for name, root in outputs.items()]]
+    tokens: dict[str, None] = {}
+    for expr in exprs:
+        op = expr.op
+        tokens |= {loop.token: None for loop in getattr(op, "loops", ())}
+        what = (op.name, op.assumed_density, type(op.source)) if isinstance(op, Input) else op
+        operands = [numbers[operand] for operand in expr.inputs]
+        parts.append((what, operands, expr.shape, expr.dtype.str, expr.density, expr.origin))
+    text = repr(parts)
+    for number, token in enumerate(tokens):
+        text = text.replace(f"LoopId(token={token!r},", f"LoopId({number},")
+    return hashlib.blake2b(text.encode()).digest()
