@@ -11,14 +11,16 @@ from cumulon.tiles.grid import Region, Shape, Tile
 BLOCK_ELEMENTS = 2**17
 """Smaller blocks are no faster on one core, and between two calls of NumPy a node's slots wait for
 each other's interpreter lock."""
-CROSSWISE_ROWS = 128
+CROSSWISE_ELEMENTS, CROSSWISE_ROWS = 2**15, 128
+"""A block that is read across its rows uses only some of the cache's sets."""
 
 
 def block_shape(shape: Shape, crosswise: bool = False) -> Shape:
     """For a tile in C order: whole rows, if they fit. `crosswise` suits both orders at once."""
     rows, columns = shape
-    width = min(columns, max(BLOCK_ELEMENTS // (min(rows, CROSSWISE_ROWS) if crosswise else 1), 1))
-    return min(rows, BLOCK_ELEMENTS // width), width
+    elements = CROSSWISE_ELEMENTS if crosswise else BLOCK_ELEMENTS
+    width = min(columns, elements // min(rows, CROSSWISE_ROWS if crosswise else 1))
+    return min(rows, elements // width), width
 
 
 def block_regions(shape: Shape, block: Shape) -> list[Region]:
@@ -36,7 +38,7 @@ def is_column_major(tile: Tile) -> bool:
 
 def in_row_order(tile: Tile) -> Tile:
     """The tile, or a copy in C order. NumPy's own copy misses the cache along a long row."""
-    if tile.size <= BLOCK_ELEMENTS or not is_column_major(tile):
+    if tile.size <= CROSSWISE_ELEMENTS or not is_column_major(tile):
         return np.ascontiguousarray(tile)
     copy = np.empty(tile.shape, tile.dtype)
     for region in block_regions(tile.shape, block_shape(tile.shape, crosswise=True)):

@@ -305,8 +305,9 @@ def _reduction(op: Reduction, operand: Pipeline) -> Iterator[Work]:
     yield _passes(last, 1, isinstance(op, Fold) and runs_in_blocks(operand))
     is_along_lines = _is_column_major(operand, last)
     by_line = (15 if op.name == "sum" else 35) * _lines(operand, last)
-    # Short lines are joined, or transposed.
-    yield Work(Kind.SCALAR, min(by_line, count * (1 if is_along_lines else 0.2)))
+    # A fold joins short lines, or transposes them.
+    most = count * (1 if is_along_lines else 0.2) if isinstance(op, Fold) else math.inf
+    yield Work(Kind.SCALAR, min(by_line, most))
     if isinstance(op, Locate) and not is_along_lines:
         yield from _transposing(last, in_cache=False)
     elif last.dtype.itemsize < 8 and op.name == "sum":

@@ -1,11 +1,10 @@
 """Kernels that reduce each column of a tile to one value."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.tiles.blocks import BLOCK_ELEMENTS, in_row_order, is_column_major
+from cumulon.tiles.blocks import CROSSWISE_ELEMENTS, is_column_major
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.kernels.exact_sums import ExactSum
 from cumulon.tiles.kernels.integers import require_fit
@@ -19,8 +18,6 @@ JOINED_LINE = 1024
 """The length to which such rows are joined."""
 PAIRWISE_LINE = 128
 """Up to this length, NumPy's pairwise sum is a plain one."""
-SIMD_LOCATED_LINE = 32
-"""From this length, NumPy's `argmin` is vectorised."""
 MIN_MEAN_SPARSE_LINE = 16
 """From so many entries in a line, `reduceat` is the fastest. It also adds them in pairs."""
 
@@ -118,7 +115,9 @@ def _reduce_dense(ufunc: np.ufunc, tile: Tile, dtype: np.dtype[Any]) -> Tile:
         if ufunc is np.add and rows <= PAIRWISE_LINE and tile.dtype == dtype == np.float64:
             return np.asarray(np.einsum("ij->j", tile))
         if rows <= SHORT_LINE:
-            return np.concat([ufunc.reduce(part, 0, dtype) for part in _in_row_order(tile)])
+            step = CROSSWISE_ELEMENTS // rows
+            parts = (tile[:, start : start + step].copy() for start in range(0, columns, step))
+            return np.concat([ufunc.reduce(part, 0, dtype) for part in parts])
     elif is_large and 1 < columns <= SHORT_LINE and tile.flags.c_contiguous:
         joined = JOINED_LINE // columns
         even = rows - rows % joined
@@ -128,28 +127,9 @@ def _reduce_dense(ufunc: np.ufunc, tile: Tile, dtype: np.dtype[Any]) -> Tile:
     return reduced
 
 
-def _in_row_order(tile: Tile) -> Iterator[Tile]:
-    """Copies of a few of its short columns at a time, which stay in the cache."""
-    step = max(BLOCK_ELEMENTS // len(tile), 1)
-    return (in_row_order(tile[:, start : start + step]) for start in range(0, tile.shape[1], step))
-
-
-def _locate_in_short_columns(ufunc: np.ufunc, tile: Tile) -> tuple[Tile, Tile]:
-    best = ufunc.reduce(tile, 0)
-    wins = tile == best
-    if np.isnan(best).any():
-        wins |= np.isnan(tile)
-    from_end = np.arange(len(tile), 0, -1, dtype=np.uint8)[:, None]
-    return best, len(tile) - np.maximum.reduce(wins * from_end, 0).astype(np.intp)
-
-
 def locate_extremes(ufunc: np.ufunc, tile: AnyTile) -> tuple[Tile, Tile]:
     """Each column's maximum or minimum and its first row. NaN wins, as in NumPy."""
     if not is_sparse(tile):
-        if len(tile) < SIMD_LOCATED_LINE and tile.size >= 4 * JOINED_LINE:
-            found = [_locate_in_short_columns(ufunc, part) for part in _in_row_order(tile)]
-            best, rows = map(np.concat, zip(*found, strict=True))
-            return best, rows
         rows = tile.argmax(axis=0) if ufunc is np.maximum else tile.argmin(axis=0)
         return tile[rows, np.arange(len(rows))], rows
     best = reduce_columns(ufunc, tile, tile.dtype)

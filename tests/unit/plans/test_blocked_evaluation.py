@@ -28,6 +28,7 @@ FORMULAS = [
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_ELEMENTS", 12)
+    monkeypatch.setattr(blocks, "CROSSWISE_ELEMENTS", 12)
     monkeypatch.setattr(blocks, "CROSSWISE_ROWS", 4)
 
 

@@ -42,7 +42,7 @@ def test_a_product_of_booleans_is_numpys(inner):
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i2", "bool"])
 def test_reductions_along_and_across_short_rows_are_numpys(short, dtype):
     rng = np.random.default_rng(short)
-    rows = rng.integers(-9, 10, (140_001 // short, short)).astype(dtype)
+    rows = rng.integers(-9, 10, (40_001 // short, short)).astype(dtype)
     if rows.dtype.kind == "f":
         rows.flat[rng.integers(rows.size, size=3)] = np.nan, np.inf, np.nan
     for tile in (rows, rows.T):
