@@ -42,9 +42,8 @@ class Band:
 
     def __getitem__(self, rows: slice | Tile) -> AnyTile:
         """It may be a view of a tile, so do not write to it."""
-        is_all = isinstance(rows, slice) and rows == slice(0, len(self))
-        first, *others = self.pieces if is_all else (_rows_of(piece, rows) for piece in self.pieces)
-        block = (np.hstack([first, *others]) if others else first).astype(float, copy=False)
+        parts = [_rows_of(piece, rows) for piece in self.pieces]
+        block = (np.hstack(parts) if len(parts) > 1 else parts[0]).astype(float, copy=False)
         if self.shift is None:
             return block
         if is_sparse(block):

@@ -10,8 +10,8 @@ from cumulon.plans.ir.expression import Sized, entries
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.row_passes import RowMap, RowPass, RowSum, RowWork, Shaped
 from cumulon.tiles.grid import Shape, Tile
-from cumulon.tiles.kernels.bands import Band, SumsByLabel, squared_lengths, thin_product
-from cumulon.tiles.kernels.reductions import locate_extremes, reduce_columns
+from cumulon.tiles.kernels.bands import BATCH_ROWS, Band, SumsByLabel, squared_lengths, thin_product
+from cumulon.tiles.kernels.reductions import SIMD_LOCATED_LINE, locate_extremes, reduce_columns
 from cumulon.tiles.sparse import AnyTile, as_dense, is_sparse
 
 SUM_ROUNDING = 1e-14
@@ -26,13 +26,13 @@ FAR_SHARE = 0.25
 def _scores(X: Band, centres: Tile) -> Iterator[tuple[slice | Tile, AnyTile, Tile]]:
     """Each strip, with its squared distances to the centres less each row's squared length."""
     across, lengths = np.ascontiguousarray(-2 * centres.T), squared_lengths(centres, 1)
-    repeated = np.empty((0, len(centres)))
+    # NumPy is slow to broadcast a short row.
+    joined = np.tile(lengths, BATCH_ROWS if len(centres) < BATCH_ROWS else 1)
     for rows, strip in X.strips(len(centres)):
-        scores = thin_product(strip, across)
-        # NumPy is slow to broadcast a short row.
-        if len(repeated) < len(scores):
-            repeated = np.tile(lengths, (len(scores), 1))
-        scores += repeated[: len(scores)]
+        scores = np.ascontiguousarray(thin_product(strip, across))
+        row = lengths if scores.size % len(joined) else joined
+        lines = scores.reshape(-1, len(row))
+        lines += row
         yield rows, strip, scores
 
 
@@ -70,7 +70,10 @@ class ClusterSums(_AgainstCentres, RowSum):
         (shift,), centres = small
         sums, labels = SumsByLabel(np.zeros(centres.shape)), np.empty(len(bands[0]), np.intp)
         for rows, strip, scores in _scores(bands[0].minus(shift), centres):
-            _, labels[rows] = locate_extremes(np.minimum, scores.T)
+            if len(centres) < SIMD_LOCATED_LINE:
+                _, labels[rows] = locate_extremes(np.minimum, scores.T)
+            else:
+                scores.argmin(axis=1, out=labels[rows])
             sums.add(strip, labels[rows])
         total += np.column_stack([sums.total, np.bincount(labels, minlength=len(centres))])
 

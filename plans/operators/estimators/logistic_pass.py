@@ -134,11 +134,13 @@ class LogisticPass(RowSum):
         both = np.column_stack([state.point + state.move, state.move])
         (margins, change), residuals = np.empty((2, len(X))), np.empty(len(X))
         descent, totals, squares = np.zeros((3, X.columns))
+        thin, intercept, has_gradient = both[:-1], both[-1, 0], state.wanted != Wanted.CHANGES
         for rows, strip in X.strips(0):
-            scores, change[rows] = thin_product(strip, both[:-1]).T
-            margin = np.multiply(scores + both[-1, 0], signs[rows], out=margins[rows])
-            if state.wanted != Wanted.CHANGES:
-                descent += np.divide(signs[rows], 1 + np.exp(margin), out=residuals[rows]) @ strip
+            scores, change[rows] = thin_product(strip, thin).T
+            sign = signs[rows]
+            margin = np.multiply(scores + intercept, sign, out=margins[rows])
+            if has_gradient:
+                descent += np.divide(sign, 1 + np.exp(margin), out=residuals[rows]) @ strip
             if not state.passes:
                 squares += squared_lengths(strip, 0)
             if not (state.passes or self.hessian_share):
@@ -149,7 +151,7 @@ class LogisticPass(RowSum):
         sizes, limits = abs(change), self.tol * (1 + abs(margins - change))
         unsafe, unsettled = np.count_nonzero(sizes > SAFE_CHANGE), np.count_nonzero(sizes > limits)
         sums.add(total, unsafe=unsafe, unsettled=unsettled)
-        if state.wanted == Wanted.CHANGES:
+        if not has_gradient:
             return
 
         odds = np.exp(-abs(margins))
@@ -186,7 +188,7 @@ def _add_products(total: Tile, X: Band, curvatures: Tile, state: Any) -> None:
     is_whole = state.wanted == Wanted.HESSIAN
     used = slice(None) if is_whole else np.flatnonzero(state.combinations.any(axis=0))
     products = np.zeros_like(total[:, used], order="C")
-    for rows, strip in X.strips(2 * X.columns, chosen, 2 * X.columns + 128):
+    for rows, strip in X.strips(X.columns, chosen, 2 * X.columns):
         roots = np.sqrt(np.maximum(curvatures[rows], state.sure_curvature))
         scaled = scaled_rows(strip, roots), roots[:, None]
         if is_whole:
