@@ -7,7 +7,7 @@ evacuated meanwhile.
 """
 
 import math
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import partial
@@ -46,7 +46,6 @@ from cumulon.runtime.scheduler.batches.batcher import Batcher, RunningBatch
 from cumulon.runtime.scheduler.batches.results import BatchResults
 from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.dispatcher import Attempt, Dispatcher
-from cumulon.runtime.scheduler.job_times import Stopwatch
 from cumulon.runtime.scheduler.node_types import NodeTypes
 from cumulon.runtime.scheduler.progress import Progress
 from cumulon.runtime.scheduler.saving.evacuation import Evacuation
@@ -54,11 +53,11 @@ from cumulon.runtime.scheduler.saving.output_writes import OutputWrites
 from cumulon.runtime.scheduler.saving.uploads import Uploads
 from cumulon.runtime.scheduler.stage_tasks import collections, tasks_of
 from cumulon.runtime.scheduler.stages import Stage, StageKind, StageSequence
-from cumulon.runtime.scheduler.task_times import Setting, TaskTimes
 from cumulon.runtime.scheduler.tasks.maker import TaskMaker
 from cumulon.runtime.scheduler.tasks.occupancy import Occupancy
 from cumulon.runtime.scheduler.tasks.shuffle import Shuffles
 from cumulon.runtime.scheduler.tasks.task import Task
+from cumulon.runtime.scheduler.timekeeper import Timekeeper
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Index
 from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey
@@ -88,7 +87,6 @@ class Coordinator:
         self.done = False
         self.history = RunHistory(layout.template)
         self.verdicts = list(config.earlier.verdicts if config.earlier else ())
-        self.stopwatch, self.task_times = Stopwatch(), TaskTimes()
         self._final_tiles: dict[str, Held] = {}
         """What the primary nodes hold at the end, if the output stays there."""
         self._layout, self._splitter, self._config = layout, splitter, config
@@ -103,6 +101,8 @@ class Coordinator:
         self.shuffles = Shuffles(layout, config, self._dispatcher.drop)
         self._occupancy = Occupancy(layout, self.shuffles, config.streamed_output)
         self._counters = RunCounters(run)
+        self._times = Timekeeper(self._dispatcher, self.node_types, self._counters)
+        self.stopwatch, self.task_times = self._times.stopwatch, self._times.task_times
         self._progress = Progress(layout, config.syncs, nodes)
         self._batcher = Batcher(splitter, config, self.counts)
         self._shortcuts: dict[int, Shortcut] = {}
@@ -197,7 +197,8 @@ class Coordinator:
                 self._evacuation.notice(address, now + seconds)
                 self._drain()
             case NodeStalled(address, break_even_seconds) if address in self._dispatcher.nodes:
-                is_cheap_to_lose = self._loss_seconds(address) < break_even_seconds
+                loss_seconds = self._loss_seconds(address) + self._batcher.seconds_at_stake(now)
+                is_cheap_to_lose = loss_seconds < break_even_seconds
                 return [remove_node_command(address)] if is_cheap_to_lose else []
             case Tick() if self._batcher.give_up_if_overdue(now):
                 self._drain()
@@ -308,62 +309,32 @@ class Coordinator:
             if task.is_restore:
                 return
             self._progress.count_task(task.share)
-            self._time_task(node, task, event)
+            self._times.count_task(self.unrolled, self.inventory, node, task, event)
             # Once all computing is handed out, outputs can start for the driver as they are ready.
             is_ending = self._mode is _Mode.RUNNING and self.history.is_at_end
             if is_ending and not self._dispatcher.has_unplaced_tasks:
                 last = task.writes[-1].instance
                 self._dispatcher.queue(collections(self._tasks, self._config, only=last))
 
-    def _time_task(self, node: ClusterNode, task: Task, event: Finished) -> None:
-        job = self.unrolled.producer(task.writes[0].instance)
-        if job and job.flops and event.busy_seconds and len(task.writes) == 1:
-            seconds = event.busy_seconds, event.waited_seconds
-            self.task_times.add(self._setting(node), job.number, task.flops / job.flops, *seconds)
-
-    def _setting(self, node: ClusterNode) -> Setting:
-        nodes, streamed = len(self._dispatcher.nodes), frozenset(self.inventory.streamed)
-        machine = self.node_types[node.address].machine
-        return Setting(self.unrolled.layout, nodes, streamed, node.role, machine)
-
     def _follow_batch(self, batch: RunningBatch, now: float) -> None:
         """Catch up with the nodes. From here on, the batch is like one job with several results."""
         assert self._stage and self._stage.extent
         syncs, run = self._stages.follow_batch(self._stage.extent, batch.verdicts), self.unrolled
-        results, template = BatchResults(batch, run), self.history.template
+        results = BatchResults(batch, run)
         for address, tile_set in results.tile_sets():
             self.inventory.add(address, tile_set)
             self._counters.written(tile_set)
         self._shortcuts |= dict.fromkeys(results.kept, results.shortcut)
         self._counters.count_batch(set(results.made) - {*results.kept}, results.freed_tile_count)
         self._progress.count_batch(results.task_count)
-        self._time_batch(results, now)
+        self._times.count_batch(run, self.inventory, results, now)
         self._batcher.learn(results.runs, now - batch.started)
-        is_long = results.runs.total() >= MAX_UNSYNCED_JOBS
-        unsafe = tuple(
-            m
-            for m in results.kept
-            if (job := run.producer(m)) and (is_long or template.is_always_synced(job))
-            if not (self.history.is_at_end or self.inventory.is_durable(m))
-        )
-        self._synced_after_batch = unsafe
-        self.counts.forced_syncs += is_long and bool(unsafe)
+        unsafe = self._synced_after_batch = results.to_sync(self.inventory)
+        self.counts.forced_syncs += results.is_long and bool(unsafe)
         syncs = [stage for stage in syncs if stage.instances[0] in results.kept]
         syncs += [Stage(StageKind.UNPLANNED_SYNC, unsafe)] if unsafe else []
         self._stage = Stage(StageKind.JOB, results.kept)
         self._group, self._coming = [self._stage, *syncs], deque(syncs)
-
-    def _time_batch(self, results: BatchResults, now: float) -> None:
-        longest = defaultdict[int, float](float)
-        for address, job, share, tasks, seconds in results.work():
-            node, flops = self._dispatcher.nodes[address], self.history.template.jobs[job - 1].flops
-            self._counters.count_task(node.role, share * flops, 0)
-            self.node_types.count_task(address, 0, share * flops, seconds)
-            self.stopwatch.count_task(share * flops / tasks, seconds / tasks)
-            if flops:
-                self.task_times.add(self._setting(node), job, share, seconds, 0, tasks)
-            longest[job] = max(longest[job], seconds)
-        self.stopwatch.count_batch(now, results.runs, longest)
 
     def _failed(self, event: Failed, now: float) -> None:
         if event.attempt in self._evacuation:

@@ -80,6 +80,9 @@ class Batcher:
         def is_allowed(job: Job) -> bool:
             if job.output == self._config.streamed_output or not streamed.isdisjoint(job.reads):
                 return False
+            if maker.occupancy.empty(job.output) is not None:
+                # A batch would compute and send its empty tiles too.
+                return False
             return layout.is_tiny(job) or (may_share and bool(timed.are_short[job.number - 1]))
 
         self._length_seconds = self._config.timing.batch_seconds * scale_of(size)
@@ -121,6 +124,10 @@ class Batcher:
         # A batch that was meant to be brief is mostly overhead.
         if predicted and max(predicted * self._slowdown, seconds) > self._length_seconds / 4:
             self._slowdown = max(seconds / predicted, self._slowdown / MAX_GROWTH)
+
+    def seconds_at_stake(self, now: float) -> float:
+        """What the loss of a node would undo."""
+        return now - self.running.started if self.running else 0
 
     def lose(self, node: str) -> None:
         if (batch := self.running) and node in batch.parts:

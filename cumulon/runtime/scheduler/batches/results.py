@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
 from cumulon.plans.physical.layout import Unrolled
-from cumulon.runtime.recovery.inventory import TileSet
+from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.recovery.retention import Shortcut
 from cumulon.runtime.scheduler.batches.batcher import RunningBatch
 from cumulon.tiles.store.tile_store import WHOLE
@@ -41,6 +42,21 @@ class BatchResults:
         instances, first = self._run.history.instances, self.made.start
         reads = {each for m in self.made for each in instances[m].operands.values() if each < first}
         return Shortcut(first, self.runs.total(), tuple(reads))
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a recovery must not have to go back through it."""
+        return self.runs.total() >= MAX_UNSYNCED_JOBS
+
+    def to_sync(self, inventory: Inventory) -> tuple[int, ...]:
+        """The results that are to be made durable now."""
+        history = self._run.history
+        return tuple(
+            instance
+            for instance in (() if history.is_at_end else self.kept)
+            if (job := self._run.producer(instance)) and not inventory.is_durable(instance)
+            if self.is_long or history.template.is_always_synced(job)
+        )
 
     def tile_sets(self) -> Iterator[tuple[str, TileSet]]:
         """Where the kept instances are."""

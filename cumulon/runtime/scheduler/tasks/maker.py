@@ -55,6 +55,7 @@ class TaskMaker:
     ) -> None:
         self.run, self._inventory, self._shuffle = run, inventory, config.as_priced
         self._task_bytes, self._read_ahead_bytes = config.task_bytes, config.read_ahead_bytes
+        self.occupancy = occupancy
         self._policy, self.balancer = config.policy, Balancer(occupancy.entries)
         self._streamed_output = config.streamed_output if config.sinks else None
         self._spent = spent_inputs(run.layout)
