@@ -11,7 +11,7 @@ from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.row_passes import RowMap, RowPass, RowSum, RowWork, Shaped
 from cumulon.tiles.grid import Shape, Tile
 from cumulon.tiles.kernels.bands import BATCH_ROWS, Band, SumsByLabel, squared_lengths, thin_product
-from cumulon.tiles.kernels.reductions import SIMD_LOCATED_LINE, locate_extremes, reduce_columns
+from cumulon.tiles.kernels.reductions import locate_extremes, reduce_columns
 from cumulon.tiles.sparse import AnyTile, as_dense, is_sparse
 
 SUM_ROUNDING = 1e-14
@@ -70,11 +70,7 @@ class ClusterSums(_AgainstCentres, RowSum):
         (shift,), centres = small
         sums, labels = SumsByLabel(np.zeros(centres.shape)), np.empty(len(bands[0]), np.intp)
         for rows, strip, scores in _scores(bands[0].minus(shift), centres):
-            if len(centres) < SIMD_LOCATED_LINE:
-                _, labels[rows] = locate_extremes(np.minimum, scores.T)
-            else:
-                scores.argmin(axis=1, out=labels[rows])
-            sums.add(strip, labels[rows])
+            sums.add(strip, scores.argmin(axis=1, out=labels[rows]))
         total += np.column_stack([sums.total, np.bincount(labels, minlength=len(centres))])
 
 
