@@ -129,7 +129,7 @@ class Multiplier:
             isinstance(total, np.ndarray)
             and total.size >= MIN_BLAS_TOTAL
             and self._may_add_in_blas
-            and not is_quicker_transposed(self._dtype, *left.shape, total.shape[1])
+            and not is_quicker_transposed(self._dtype, len(total), left.shape[1], total.shape[1])
             and lapack.accepts(total, left, right)
         )
 
@@ -174,7 +174,7 @@ class Multiplier:
             product[...] = integer_product(left, right, np.dtype(np.int64))
         elif self._dtype == _HALF:
             product[...] = np.matmul(left, right, dtype=np.float32)
-        elif is_quicker_transposed(self._dtype, *left.shape, shape[1]):
+        elif is_quicker_transposed(self._dtype, len(left), len(right), shape[1]):
             product[...] = np.matmul(right.T, left.T, dtype=self._dtype).T
         else:
             np.matmul(left, right, out=product, dtype=self._dtype)

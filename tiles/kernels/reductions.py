@@ -60,7 +60,8 @@ def reduce_columns(ufunc: np.ufunc, tile: AnyTile, dtype: np.dtype[Any]) -> Tile
     if ufunc is np.add and tile.format == "coo":
         return _join_at(ufunc, np.zeros(tile.shape[1], dtype), tile.col, tile.data)
     if ufunc is np.add:
-        return mixed_product(np.ones((1, tile.shape[0]), dtype), tile.astype(dtype, copy=False))[0]
+        ones = np.ones((1, tile.shape[0]), dtype)
+        return mixed_product(ones, tile.astype(dtype, copy=False)).reshape(-1)
     return _fold_entries(ufunc, tile, dtype)
 
 
