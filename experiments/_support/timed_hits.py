@@ -14,7 +14,7 @@ from cumulon.optimizer.model.timing import build_workload
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.backends.dask.session import DaskSession
-from cumulon.runtime.protocol import Command, Compute
+from cumulon.runtime.protocol import Batch, Command, Compute
 
 HITS = 11
 LEAST_TASK_SECONDS = 0.04
@@ -32,7 +32,7 @@ class TimedKill(cm.LocalCluster):
         send = session.send
 
         def send_and_arm(command: Command) -> None:
-            if self.kill_after is not None and isinstance(command.work, Compute):
+            if self.kill_after is not None and isinstance(command.work, Compute | Batch):
                 self.timer = threading.Timer(self.kill_after, self.kill_transient_nodes)
                 self.kill_after = None
                 self.timer.start()

@@ -15,7 +15,7 @@ import cumulon as cm
 from cumulon.tiles.io.lease import Lease
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from tests.support.helpers import FIXTURES, same_bits
-from tests.support.settings import pass_to_every
+from tests.support.settings import job_by_job, pass_to_every
 from tests.support.simulated import SimulatedCluster
 
 NAMES = count()
@@ -53,7 +53,9 @@ def interrupted(job, workdir, meanwhile=lambda: None):
         return next_event()
 
     cluster.next_event = next_event
-    cm.run(job, cluster, tile=2, workdir=workdir, resume=True)
+    with pytest.MonkeyPatch.context() as patch:
+        job_by_job(patch)
+        cm.run(job, cluster, tile=2, workdir=workdir, resume=True)
 
 
 def test_a_second_run_is_refused_a_work_directory_that_is_in_use(bucket):

@@ -203,6 +203,7 @@ def test_a_work_directory_out_of_the_nodes_reach_gets_checkpoints(cluster, blind
 
 
 @pytest.mark.broad
+@pytest.mark.usefixtures("long_jobs")
 def test_a_frozen_worker_is_left_but_not_ended_and_is_taken_back(dask, client):
     program, plan, expected = row_by_row(5)
     with cm.connect(client, primary=1, transient=1, frozen_after=5, timeout=120) as cluster:
