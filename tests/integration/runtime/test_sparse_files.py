@@ -149,7 +149,7 @@ def test_repeats_add_up_in_the_order_of_the_file(most_entries, tmp_path, monkeyp
     monkeypatch.setattr(shuffle, "MAX_SORTED_ENTRIES", most_entries)
     path, expected = triplets(tmp_path, 400, 7)
     assert np.array_equal(computed(cm.load(path, duplicates="sum"), tile=4), expected)
-    table = pd.read_csv(path, sep=" ", header=None, float_precision="round_trip")
+    table = pd.DataFrame(np.loadtxt(path))
     last = table.groupby([0, 1]).last().unstack().fillna(0)
     assert np.array_equal(computed(cm.load(path, duplicates="last"), tile=4), last)
     monkeypatch.setattr(limits, "MAX_HELD_ENTRIES", 1000)
