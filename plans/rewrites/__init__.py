@@ -16,9 +16,15 @@ from cumulon.plans.rewrites.traces import cut_diagonal_chains
 
 
 def rewrite(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
-    rolled, loop_notes = roll_up_repeats(written, thresholds)
-    ordered, first_notes = order_products(share_transposed_products(rolled))
-    roots, notes = ordered, [*loop_notes, *first_notes]
+    optimise = partial(_optimise, thresholds=thresholds)
+    rolled, loop_notes = roll_up_repeats(written, thresholds, optimise)
+    roots, notes = optimise(rolled)
+    return Rewritten(roots, dict.fromkeys([*loop_notes, *notes]))
+
+
+def _optimise(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
+    ordered, first_notes = order_products(share_transposed_products(written))
+    roots, notes = ordered, [*first_notes]
     for step in (
         cut_diagonal_chains,
         select_before_computing,
@@ -31,4 +37,4 @@ def rewrite(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
     ):
         roots, more = step(roots)
         notes += more
-    return Rewritten(roots, dict.fromkeys(notes))
+    return Rewritten(roots, notes)

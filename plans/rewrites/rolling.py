@@ -5,13 +5,13 @@ The step is then compiled, laid out and sent to the nodes once.
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.plans.ir.expression import Expression, LoopId, all_expressions, post_order
+from cumulon.plans.ir.expression import Expression, LoopId, Scope, all_expressions, post_order
 from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.operators.gather import Gather
 from cumulon.plans.operators.loops import Loop, LoopResult, Variable
@@ -21,7 +21,10 @@ from cumulon.plans.rewrites.common import Rewritten
 TRIED_KINDS, TRIED_ENDS, TRIED_PERIODS = 8, 8, 4
 """How many operations are tried as a step's last, from how many of their last uses, and as how
 many of its uses a step."""
+MAX_FLOPS_RATIO = 1.1
+"""Of a step in a loop, over one that is optimised together with its neighbours."""
 
+Optimise = Callable[[Sequence[Expression]], Rewritten]
 Binding = dict[Expression, Expression]
 """For each expression of the last step, and each that it reads: its like in an earlier one."""
 
@@ -33,18 +36,44 @@ class _Step(NamedTuple):
     """For each matrix of the state, what takes its place in the next step."""
     invariants: list[Expression]
 
+    def variables(self, loops: Scope) -> list[Expression]:
+        return [
+            Expression(Variable(loops, slot, None), (), *state.form, state.origin)
+            for slot, state in enumerate(self.following)
+        ]
 
-def roll_up_repeats(roots: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
+    def applied_to(self, states: Sequence[Expression]) -> list[Expression]:
+        made = dict(zip(self.following, states, strict=True))
+        for expr in self.body:
+            made[expr] = expr.with_inputs(made.get(each, each) for each in expr.inputs)
+        return [made[each] for each in self.following.values()]
+
+    def live_bytes(self) -> list[int]:
+        """What is still to be read, at the start and after each operation."""
+        last_readers = {operand: expr for expr in self.body for operand in expr.inputs}
+        kept = {*self.invariants, *self.following.values()}
+        live = [sum(state.nbytes for state in self.following)]
+        for expr in self.body:
+            spent = (each for each in set(expr.inputs) - kept if last_readers[each] == expr)
+            live.append(live[-1] + expr.nbytes - sum(each.nbytes for each in spent))
+        return live
+
+
+def roll_up_repeats(
+    roots: Sequence[Expression], thresholds: Thresholds, optimise: Optimise
+) -> Rewritten:
+    """`optimise` stands for the rewrites that follow."""
     roots, notes = list(roots), []
-    while found := _Graph(roots, thresholds.min_rolled_steps).rolled():
+    while found := _Graph(roots, thresholds, optimise).rolled():
         roots, count, origin = found
         notes.append(f"{origin}: {count} repeats of one step run as a loop")
     return Rewritten(roots, notes)
 
 
 class _Graph:
-    def __init__(self, roots: list[Expression], least_steps: float) -> None:
-        self._roots, self._least_steps = roots, least_steps
+    def __init__(self, roots: list[Expression], thresholds: Thresholds, optimise: Optimise) -> None:
+        self._roots, self._thresholds, self._optimise = roots, thresholds, optimise
+        self._least_steps = thresholds.min_rolled_steps
         self._exprs = all_expressions(roots)
         self._places = {expr: place for place, expr in enumerate(self._exprs)}
         self._kinds: dict[Expression, int] = {}
@@ -62,6 +91,10 @@ class _Graph:
             if last in refused or not (step := self._step_between(last, before)):
                 continue
             if len(steps := list(self._repeats(step, before))) <= self._least_steps:
+                continue
+            if self._ends_badly(step, len(steps)):
+                # The same step may do well if it ends at another operation.
+                refused.update(binding[last] for binding in steps)
                 continue
             unseen = self._longest_unseen(step, steps) if self._is_worth_rolling(step) else []
             if len(unseen) >= self._least_steps:
@@ -106,6 +139,23 @@ class _Graph:
                     return None
         step.body.reverse()
         return step if before in step.following else None
+
+    def _ends_badly(self, step: _Step, count: int) -> bool:
+        """A loop's state is computed as it is written, and stored. So it must hold no matrix that
+        would otherwise never exist, such as the W @ H of V / (W @ H) for a sparse V."""
+        live, limits = step.live_bytes(), self._thresholds
+        if live[0] > max(limits.oversized_bytes, limits.oversized_ratio * min(live)):
+            return True
+        if any(state.is_sparse for state in step.following):
+            return False
+        once = step.applied_to(step.variables((LoopId("trial", count),)))
+        one, two = map(self._flops_in_loop, (once, step.applied_to(once)))
+        return one > MAX_FLOPS_RATIO * (two - one) + limits.min_saved_flops
+
+    def _flops_in_loop(self, roots: list[Expression]) -> float:
+        exprs = all_expressions(self._optimise(roots)[0])
+        in_loop = (expr for expr in exprs if expr.scope and expr.scope[0].token == "trial")
+        return sum(expr.op.flops(expr.inputs, expr) for expr in in_loop)
 
     def _is_worth_rolling(self, step: _Step) -> bool:
         """No rewrite sees past a loop's edge. Element-wise steps would no longer be fused, a chain
@@ -153,15 +203,8 @@ class _Graph:
     def _with_loop(self, step: _Step, steps: list[Binding], rolled: list[int]) -> list[Expression]:
         end, states = step.body[-1], list(step.following)
         loops = (LoopId(end.digest.hex(), len(rolled)),)
-        inside = {
-            state: Expression(Variable(loops, slot, None), (), *state.form, state.origin)
-            for slot, state in enumerate(states)
-        }
-        variables = list(inside.values())
-        for expr in step.body:
-            inside[expr] = expr.with_inputs(inside.get(each, each) for each in expr.inputs)
-        initial = [steps[rolled[-1]][state] for state in states]
-        operands = (*variables, *initial, *(inside[each] for each in step.following.values()))
+        variables, initial = step.variables(loops), [steps[rolled[-1]][state] for state in states]
+        operands = (*variables, *initial, *step.applied_to(variables))
         op = Loop(loops, len(states), len(rolled))
         loop = Expression(op, operands, (1, 1), np.dtype(bool), end.origin)
         new = {

@@ -117,7 +117,29 @@ def test_a_repeated_step_is_compiled_once_where_that_loses_nothing(function, loo
 @pytest.mark.parametrize("function", [power_iteration, slow(momentum), slow(conjugate_gradients)])
 def test_the_loop_takes_no_more_flops(function):
     program = program_of(function)
-    assert program.template.flops <= 1.02 * program.compile(rolls_up=False).flops
+    assert program.template.flops <= 1.02 * program.compile(as_version_1=True).flops
+
+
+def sparse_quotients():
+    V, W, H = cm.placeholder((10**5, 10**5), density=1e-4), cm.ones((10**5, 8)), cm.ones((8, 10**5))
+    for _ in range(35):
+        H = H * (W.T @ (V / (W @ H)))
+        W = W * ((V / (W @ H)) @ H.T)
+    return cm.Program(W=W)
+
+
+def chain_of_products():
+    a, x = cm.placeholder((500, 500)), cm.ones((500, 1))
+    for _ in range(35):
+        x = x + (a * x) @ a @ x
+    return cm.Program(x=x)
+
+
+@pytest.mark.parametrize("make", [sparse_quotients, chain_of_products])
+def test_a_step_does_not_end_in_a_product_that_would_never_be_computed(make):
+    rolled, written = (make().compile(as_version_1=each) for each in (False, True))
+    assert len(rolled.loops) == 1 and rolled.flops <= 1.02 * written.flops
+    assert max(m.nbytes for m in rolled.matrices) <= max(m.nbytes for m in written.matrices)
 
 
 @pytest.mark.parametrize("seed", slow_except(range(200), *range(8)))
@@ -139,7 +161,7 @@ def test_random_recurrences_give_numpys_results(seed):
 
 
 def test_a_plan_with_a_job_for_each_repeat_is_still_followed():
-    template = program_of(power_iteration).compile(rolls_up=False)
+    template = program_of(power_iteration).compile(as_version_1=True)
     splits = (Split(1, 1, 1),) * len(template.jobs)
     layout = Layout(template, Tiling.fixed(template.lengths, 30), splits)
     plan = cm.Plan.of(layout, "test", ClusterSize(1, 0), None, {})
