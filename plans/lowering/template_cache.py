@@ -11,10 +11,14 @@ from cumulon.plans.ir.expression import Expression, all_expressions
 from cumulon.plans.ir.leaves import Input
 from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS, Thresholds
 from cumulon.plans.lowering.compiler import compile_graph
+from cumulon.plans.lowering.estimates import SOURCE_SKETCHES
 from cumulon.plans.lowering.template import Template
+from cumulon.plans.operators.selections import Take
 from cumulon.tiles.sources import ArraySource
 
 MAX_KEPT_EXPRESSIONS = 20_000
+POSITIONS_AN_EXPRESSION = 128
+"""A template keeps the positions that its program picks, and so many take an expression's room."""
 
 TEMPLATES: LRUCache[bytes, tuple[Template, list[int], int]] = LRUCache(
     MAX_KEPT_EXPRESSIONS, getsizeof=lambda kept: kept[2]
@@ -32,7 +36,8 @@ def compile_cached(
     """As `compile_graph`."""
     exprs = all_expressions(list(outputs.values()))
     leaves = [expr for expr in exprs if isinstance(expr.op, Input)]
-    if densities or len(exprs) > MAX_KEPT_EXPRESSIONS or any(map(_entries_matter, leaves)):
+    size = len(exprs) + sum(map(_positions, exprs)) // POSITIONS_AN_EXPRESSION
+    if densities or size > MAX_KEPT_EXPRESSIONS or any(map(_entries_matter, leaves)):
         return compile_graph(outputs, rewrite, densities, thresholds)
     inputs = [expr.op for expr in leaves if isinstance(expr.op, Input)]
     key = _key(exprs, outputs, (rewrite, thresholds))
@@ -44,13 +49,23 @@ def compile_cached(
     places = {leaf: at for at, leaf in enumerate(inputs)}
     bare = replace(template, inputs=())
     with _LOCK:
-        TEMPLATES[key] = bare, [places[leaf] for leaf in template.inputs], len(exprs)
+        TEMPLATES[key] = bare, [places[leaf] for leaf in template.inputs], size
     return template
+
+
+def _positions(expr: Expression) -> int:
+    return len(expr.op.rows) if isinstance(expr.op, Take) and not expr.op.is_slice else 0
 
 
 def _entries_matter(leaf: Expression) -> bool:
     """The compiler looks at where the entries of a sparse array lie."""
     return leaf.is_sparse and isinstance(getattr(leaf.op, "source", None), ArraySource)
+
+
+def _kind_of(leaf: Input, is_sparse: bool) -> object:
+    """The compiler knows how a persisted sparse matrix is filled, so it stands only for itself."""
+    has_sketch = is_sparse and leaf.source in SOURCE_SKETCHES
+    return leaf.name, leaf.assumed_density, type(leaf.source), has_sketch and leaf.token
 
 
 def _key(exprs: list[Expression], outputs: Mapping[str, Expression], options: object) -> bytes:
@@ -61,7 +76,7 @@ def _key(exprs: list[Expression], outputs: Mapping[str, Expression], options: ob
     for expr in exprs:
         op = expr.op
         tokens |= {loop.token: None for loop in getattr(op, "loops", ())}
-        what = (op.name, op.assumed_density, type(op.source)) if isinstance(op, Input) else op
+        what = _kind_of(op, expr.is_sparse) if isinstance(op, Input) else op
         operands = [numbers[operand] for operand in expr.inputs]
         parts.append((what, operands, expr.shape, expr.dtype.str, expr.density, expr.origin))
     text = repr(parts)

@@ -5,10 +5,12 @@ import weakref
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import cumulon as cm
 from cumulon.plans.lowering import template_cache
 from cumulon.plans.time_model.splitter import Splitter
+from tests.support.simulated import SimulatedCluster
 
 RNG = np.random.default_rng(0)
 
@@ -67,3 +69,19 @@ def test_it_keeps_no_data_alive():
     del matrix
     gc.collect()
     assert source() is None
+
+
+def test_long_index_lists_count_against_its_size(monkeypatch):
+    monkeypatch.setattr(template_cache, "POSITIONS_AN_EXPRESSION", 1)
+    template_cache.TEMPLATES.clear()
+    for _ in range(5):
+        assert cm.Program(y=cm.placeholder((8000, 2))[RNG.permutation(8000)]).template.jobs
+    assert len(template_cache.TEMPLATES) == 2
+
+
+def test_persisted_sparse_matrices_of_one_density_keep_their_own_estimates():
+    column, cluster = np.outer(np.ones(50), np.arange(50) == 0), SimulatedCluster(1, 0)
+    for dense in (np.eye(50), column):
+        S = cm.asarray(scipy.sparse.csr_array(dense)).persist(cluster)
+        product = cm.Program(G=S @ S.T).template.matrices[-1]
+        assert product.density == pytest.approx((dense @ dense.T).mean(), rel=0.1)
