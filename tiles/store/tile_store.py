@@ -75,9 +75,14 @@ class TileMemory:
     def has_spilled(self) -> bool:
         return self._folder is not None
 
+    @property
+    def free_bytes(self) -> float:
+        """Spare copies count as free."""
+        return self.memory_bytes - self._held_bytes
+
     def has_room(self, *tiles: AnyTile) -> bool:
         """Whether the tiles fit without spilling another."""
-        return self._held_bytes + sum(map(tile_bytes, tiles)) <= self.memory_bytes
+        return sum(map(tile_bytes, tiles)) <= self.free_bytes
 
     def reserve(self, run: str, working_bytes: float) -> None:
         """Keep so much free for a run's tasks, until it is called again with 0."""
@@ -89,7 +94,7 @@ class TileMemory:
             self.memory_bytes = self._size(sum(self._reserved.values()))
 
     def spill_excess(self) -> None:
-        self.spares.shrink_to(self.memory_bytes - self._held_bytes)
+        self.spares.shrink_to(self.free_bytes)
         while self._evict_oldest():
             pass
 
@@ -110,7 +115,7 @@ class TileMemory:
 
     def keep_spare(self, copy: SpareCopy, index: Index, tile: AnyTile) -> None:
         self.spares.add(copy, index, tile)
-        self.spares.shrink_to(self.memory_bytes - self._held_bytes)
+        self.spares.shrink_to(self.free_bytes)
 
     def share(self, entry: _Entry) -> bool:
         """Count one more store that has it. False if it is gone."""

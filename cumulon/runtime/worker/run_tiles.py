@@ -123,6 +123,10 @@ class RunTiles:
                 self._crossed_bytes += sum(tile_bytes(tile) for _, tile in mail)
         self.inbox.receive(batch, mail)
 
+    @property
+    def free_bytes(self) -> float:
+        return self._memory.free_bytes
+
     def has_room_for(self, mail: Mail) -> bool:
         return isinstance(mail, Bundle) or self._memory.has_room(*(tile for _, tile in mail))
 

@@ -1,6 +1,7 @@
 """Short jobs that the nodes go through without the driver, on simulated nodes with real tiles."""
 
 import random
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import cache
 
@@ -15,10 +16,11 @@ from cumulon.runtime.protocol import Batch, Compute, Halt, ListTiles
 from cumulon.runtime.scheduler.batches.planning import share_out
 from cumulon.runtime.scheduler.config import Timing
 from cumulon.runtime.worker.batches.relays import MAX_DIRECT_NODES
+from cumulon.runtime.worker.mail.inbox import Wait
 from tests.support.helpers import hand_plan, same_bits
 from tests.support.marks import slow, slow_except
 from tests.support.simulated import SimulatedCluster
-from tests.support.simulator import Fault
+from tests.support.simulator import Fault, SimulatedLink
 
 A = np.random.default_rng(0).random((12, 12))
 
@@ -176,6 +178,32 @@ def test_a_straggler_ends_the_batches_and_its_tasks_go_to_others():
     result = run(power(10), cluster, batch_seconds=0.2)
     np.testing.assert_allclose(result["x"], power_by_numpy(10))
     assert cluster.count(Halt) and result.stats["tasks_rerun"]
+
+
+@pytest.mark.parametrize("store_bytes", [0, 2**20])
+def test_only_a_node_without_room_waits_for_its_tiles_to_leave(monkeypatch, store_bytes):
+    unsent, waits, send = [], [], SimulatedLink.send
+
+    def keep(link, letter):
+        assert len(letter.mail) == 1
+        send(link, letter)
+        unsent.append(Future())
+        return unsent[-1]
+
+    def let_go(wait):
+        waits.append(len(unsent))
+        assert not wait.is_over()
+        unsent.pop().set_result(None)
+        assert wait.is_over()
+
+    for module in ("mail.outbox", "batches.batch_run"):
+        monkeypatch.setattr(f"cumulon.runtime.worker.{module}.FULL_LETTER_BYTES", 1)
+    monkeypatch.setattr(SimulatedLink, "send", keep)
+    monkeypatch.setattr(Wait, "block", let_go)
+    program = cm.Program(X=cm.iterate(lambda X: X - X.T / 2, A, 2).state)
+    result = run(program, Watched(1, 1, store_bytes=store_bytes), (2, 1, 1))
+    np.testing.assert_allclose(result["X"], 1.25 * A - A.T)
+    assert (set(waits), bool(unsent)) == ((set(), True) if store_bytes else ({1}, False))
 
 
 def test_an_error_on_one_node_ends_the_run_with_the_users_line():

@@ -24,7 +24,7 @@ from cumulon.runtime.worker.batches.exchange import Place, Sending, awaited_by, 
 from cumulon.runtime.worker.batches.relays import Relays, branch_of, uses_tree
 from cumulon.runtime.worker.compute_task import start_read
 from cumulon.runtime.worker.mail.inbox import Wait
-from cumulon.runtime.worker.mail.outbox import Link, Outbox
+from cumulon.runtime.worker.mail.outbox import FULL_LETTER_BYTES, Link, Outbox, in_letters
 from cumulon.runtime.worker.run_tiles import RunTiles, TileUnavailable
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
 
@@ -108,7 +108,16 @@ class BatchRun:
             self._sent[matrix, at] = sent_by(self._node, output, piece.block) if is_direct else []
         for sending in self._sent[matrix, at]:
             keys = (TileKey(piece.output, *place) for place in sending.tiles)
-            self._outbox.send(sending.nodes, [(key, self._tiles.held(key)) for key in keys])
+            for mail, nbytes in in_letters((key, self._tiles.held(key)) for key in keys):
+                self._outbox.send(sending.nodes, mail, nbytes)
+                if not self._may_send_more():
+                    for wait in self._until(self._may_send_more):
+                        wait.block()
+
+    def _may_send_more(self) -> bool:
+        """Unsent tiles stay in memory even once they are spilled or freed."""
+        unsent = self._outbox.unsent_bytes
+        return unsent < FULL_LETTER_BYTES or unsent <= self._tiles.free_bytes
 
     def _free_unneeded(self) -> Iterator[Wait]:
         released = self._made.keys() & self._cursor.take_released()

@@ -32,22 +32,26 @@ class DaskLink:
         self, pool: ConnectionPool, loop: asyncio.AbstractEventLoop, peer: str, **call: Any
     ) -> None:
         self._pool, self._loop, self._peer = pool, loop, peer
-        self._call, self._waiting = {"op": "cumulon_link", **call}, asyncio.Queue[Frames]()
+        self._call = {"op": "cumulon_link", **call}
+        self._waiting = asyncio.Queue[tuple[Frames, Future[None]]]()
         self._unwritten, self._is_closed, self._lock = 0, False, threading.Lock()
         self._socket: socket.socket | None = None
         """Without TLS, the sender writes what it can itself, which saves waking the event loop."""
         self.ended: Future[None] = asyncio.run_coroutine_threadsafe(self._stream(), loop)
 
-    def send(self, letter: Letter) -> None:
+    def send(self, letter: Letter) -> Future[None] | None:
         frames = letter.encoded = letter.encoded or frames_of(letter.mail)
         with self._lock:
             if self._socket and not self._unwritten:
                 # The event loop meets any error again, and reports it.
                 with suppress(OSError):
                     frames = without_first(self._socket.sendmsg(frames), frames)
-            if frames:
-                self._unwritten += 1
-                self._loop.call_soon_threadsafe(self._waiting.put_nowait, frames)
+            if not frames:
+                return None
+            self._unwritten += 1
+            written = Future[None]()
+            self._loop.call_soon_threadsafe(self._waiting.put_nowait, (frames, written))
+            return written
 
     def close(self) -> None:
         self._is_closed = True
@@ -83,8 +87,13 @@ class DaskLink:
                 # A descriptor of its own, which the event loop cannot close in mid-write.
                 self._socket = comm.stream.socket.dup()
             while True:
-                await write_frames(comm, await self._waiting.get())
-                with self._lock:
-                    self._unwritten -= 1
+                await self._write_next(comm)
         except Exception:
             comm.abort()
+
+    async def _write_next(self, comm: Comm) -> None:
+        frames, written = await self._waiting.get()
+        await write_frames(comm, frames)
+        with self._lock:
+            self._unwritten -= 1
+        written.set_result(None)
