@@ -10,8 +10,8 @@ import pytest
 
 import cumulon as cm
 
-# Alembic runs these files itself.
-collect_ignore = ["cumulon/service/storage/migrations"]
+# Alembic runs the first itself, and the others only stand for modules of the language.
+collect_ignore = ["cumulon/service/storage/migrations", "cumulon/linalg.py", "cumulon/random.py"]
 
 
 @pytest.fixture(scope="session", autouse=True)

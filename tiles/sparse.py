@@ -26,12 +26,6 @@ MIN_LONG_ROWS, MIN_ENTRIES_IN_CSR_ROW = 2**15, 3
 """A CPU cannot predict the ends of shorter rows, which makes CSR's loops slower than COO's."""
 
 
-def import_sparse() -> None:
-    """Call it before sparse tiles can arrive. Unpickling one imports a module inside SciPy's
-    package, which deadlocks with another thread that is importing the package."""
-    import scipy.sparse  # noqa: F401
-
-
 def is_sparse(tile: AnyTile) -> bool:
     return not isinstance(tile, np.ndarray)
 

@@ -38,6 +38,7 @@ def coordinator_config(
         takes_checkpoints=True,
         inputs=inputs,
         room=room,
+        is_sparse=layout.template.has_sparse,
         full_slots=size.nodes * machine.slots,
         shared_cores=cluster.shared_cores if isinstance(cluster, OnOneComputer) else 0,
         # Caches and second copies take the other half.

@@ -369,6 +369,8 @@ class Command(NamedTuple):
     targets: ReplicationTargets = ReplicationTargets()
     working_bytes: float = 0
     """What the node's tiles must leave to the run's tasks and transfers."""
+    is_sparse: bool = False
+    """Whether the run has sparse tiles."""
 
 
 def remove_node_command(node: str) -> Command:

@@ -113,6 +113,12 @@ class Template:
         return sizes
 
     @cached_property
+    def has_sparse(self) -> bool:
+        steps = (visit.step for job in self.jobs for visit in job.visits)
+        everything: list[Sized] = [*self.matrices, *steps]
+        return any(sized.density is not None for sized in everything)
+
+    @cached_property
     def lengths(self) -> list[int]:
         return sorted({length for shape in self.sizes for length in shape})
 

@@ -90,6 +90,11 @@ class TileWise(Operator, ABC):
             dtype = self.apply([np.empty((0, 0), expr.dtype) for expr in operands]).dtype
         return Expression(self, tuple(operands), (rows, columns), dtype, origin)
 
+    @property
+    def zeros_may_turn_nan(self) -> bool:
+        """Whether its zero sets fail for some values of the other operands: 0 / 0 is NaN."""
+        return False
+
     def zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
         if all(expr.is_sparse for expr in operands):
             with np.errstate(all="ignore"), suppress(ValueError, OverflowError):
@@ -189,9 +194,9 @@ class Ufunc(TileWise):
                 found.append(group)
         return tuple(found)
 
-    def exact_zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
-        """The zero sets that hold whatever the other operands are: 0 / 0 is NaN."""
-        return () if self._divides_by_matrix() else self.zero_sets(operands)
+    @property
+    def zeros_may_turn_nan(self) -> bool:
+        return self._divides_by_matrix()
 
     def apply_sparse(
         self, tiles: Sequence[AnyTile], sparse: Sequence[bool], zero_sets: ZeroSets
@@ -232,8 +237,9 @@ class DiagonalProduct(Ufunc):
     ) -> Tile:
         return super().apply(arrays, (), spare)
 
-    def exact_zero_sets(self, operands: Sequence[Expression]) -> ZeroSets:
-        return ()
+    @property
+    def zeros_may_turn_nan(self) -> bool:
+        return True
 
     def apply_sparse(
         self, tiles: Sequence[AnyTile], sparse: Sequence[bool], zero_sets: ZeroSets

@@ -7,6 +7,8 @@ import numpy as np
 
 from cumulon.plans.lowering.jobs import Gathered, Pipeline, Read, Step
 from cumulon.plans.operators.products import Gram, MaskedProduct, MatMul
+from cumulon.plans.operators.quotients import MaskedDivisor
+from cumulon.plans.operators.tilewise import TileWise
 from cumulon.tiles.grid import Mask, Tiling
 
 EmptyOf = Callable[[int], Mask | None]
@@ -26,12 +28,14 @@ def empty_results(pipeline: Pipeline, tiling: Tiling, empty_of: EmptyOf) -> Mask
 def _empty_in(step: Step, earlier: list[Mask], tiling: Tiling, empty_of: EmptyOf) -> Mask | None:
     if isinstance(step.op, Read):
         return empty_of(step.op.matrix)
+    if isinstance(step.op, TileWise) and step.op.zeros_may_turn_nan:
+        return None
     if not isinstance(step.op, Gathered):
         operands = [earlier[at] for at in step.operands]
         by_set = [reduce(np.logical_and, (operands[at] for at in each)) for each in step.zero_sets]
         return reduce(np.logical_or, by_set) if by_set else None
     op = step.op.op
-    if not isinstance(op, MaskedProduct | MatMul | Gram):
+    if not isinstance(op, MaskedProduct | MatMul | Gram) or isinstance(op, MaskedDivisor):
         return None
     operands = [empty_results(each, tiling, empty_of) for each in step.op.operands]
     if isinstance(op, MaskedProduct):

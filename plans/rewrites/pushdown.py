@@ -24,6 +24,7 @@ from cumulon.plans.operators.tilewise import (
     TileWise,
     Transpose,
     Ufunc,
+    ZeroSets,
     cast,
     transpose,
     ufunc,
@@ -77,7 +78,9 @@ def compute_at_masks(roots: Sequence[Expression], thresholds: Thresholds) -> Rew
     """M * f(W @ H) needs f(W @ H) only where the sparse M has entries."""
 
     def wanted(expr: Expression) -> list[_Part | None]:
-        groups = expr.op.exact_zero_sets(expr.inputs) if isinstance(expr.op, Ufunc) else ()
+        groups: ZeroSets = ()
+        if isinstance(expr.op, Ufunc) and not expr.op.zeros_may_turn_nan:
+            groups = expr.op.zero_sets(expr.inputs)
         if _divides_by_low_rank(expr, thresholds.min_masked_quotient_elements):
             groups = ((0,),)
         places = (group[0] for group in groups if len(group) == 1)

@@ -16,7 +16,10 @@ from typing import Any
 import numpy as np
 
 import cumulon as cm
+from cumulon.api.run import run_with
 from cumulon.reports.text.progress import progress_to
+from cumulon.runtime.options import RunOptions, SaveOptions
+from cumulon.runtime.scheduler.config import Timing
 from cumulon.tiles.io.lease import Lease
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from tests.support import preloaded
@@ -44,7 +47,9 @@ def drive(url, out, harms):
                 os.kill(os.getpid(), signal.SIGKILL)
 
         with progress_to(harm_if_due):
-            return cm.run(program, cluster, out=f"{url}/{out}", resume=True).stats
+            # Job by job, so that the harms find checkpoints at any size.
+            timing, save = Timing(batch_seconds=0), SaveOptions(f"{url}/{out}", resume=True)
+            return run_with(program, cluster, RunOptions(save=save, timing=timing)).stats
 
 
 def in_new_driver(url, out, *harms):

@@ -62,6 +62,7 @@ class CoordinatorConfig:
     """How much more it may take to read its inputs."""
     working_bytes: float = 0
     """How much all tasks and transfers of one node may take."""
+    is_sparse: bool = False
     earlier: Leftovers | None = None
     """What the run that is resumed has left in the object store."""
     hit_at: float | None = None

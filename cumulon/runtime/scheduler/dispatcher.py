@@ -188,7 +188,8 @@ class Dispatcher:
         # Collecting runs nothing on the node, so it cannot free tiles.
         if self._to_drop[address] and not isinstance(work, Collect):
             drop, self._to_drop[address] = tuple(self._to_drop[address]), []
-        return Command(address, number, work, drop, targets, self._config.working_bytes)
+        config = self._config
+        return Command(address, number, work, drop, targets, config.working_bytes, config.is_sparse)
 
     def _computes(self, node: ClusterNode) -> bool:
         primaries_only_store = self._config.policy.storage_primaries and self._transients

@@ -19,7 +19,7 @@ from cumulon.runtime.worker.run_tiles import RunTiles
 from cumulon.tiles.cores import using_cores
 from cumulon.tiles.grid import Index, Tiling
 from cumulon.tiles.kernels.merge import merge_in_order
-from cumulon.tiles.sparse import AnyTile, empty_tile, import_sparse, in_standard_layout, tile_bytes
+from cumulon.tiles.sparse import AnyTile, empty_tile, in_standard_layout, tile_bytes
 from cumulon.tiles.store.tile_store import TileKey
 
 Result = TypeVar("Result")
@@ -37,8 +37,6 @@ class ComputeTask:
     def run(self, address: str) -> int:
         """Returns the bytes of results that it has sent to a primary node."""
         piece = self._piece
-        if math.isfinite(piece.memory_bytes):
-            import_sparse()
         self._tiles.store.spent |= piece.spent
         maps = chain.from_iterable(piece.reads.values())
         to_cache = (route for each in maps for route in each.to_be_cached_by(address))

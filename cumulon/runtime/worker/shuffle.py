@@ -22,7 +22,6 @@ from cumulon.tiles.formats.entries.sorting import (
 )
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.memory_limit import OverLimitError
-from cumulon.tiles.sparse import import_sparse
 from cumulon.tiles.store.tile_store import TileKey
 
 FETCHED_AHEAD_PIECES = 4
@@ -60,7 +59,6 @@ class Parsing:
 
 
 def parse_on_node(address: str, tiles: RunTiles, work: Parse) -> ParseReport:
-    import_sparse()
     arrays = (tiles.obtain(key, Route(address, work.keeper)).result() for key in work.labels)
     for key, piece in (parsing := Parsing(work, list(map(labels_in, arrays)))):
         tiles.require_running()

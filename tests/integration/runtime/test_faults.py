@@ -93,13 +93,6 @@ def test_without_a_plan_a_task_goes_to_its_tiles():
     assert stats["bytes_to_primary"] == 0
 
 
-def test_tiny_jobs_travel_in_runs():
-    program, plan, expected = row_by_row(200, tasks=1)
-    cluster = Simulator(1, 3)
-    assert same_bits(cm.run(program, cluster, plan=plan)["X"], expected)
-    assert cluster.events < 20
-
-
 def test_a_node_that_joins_takes_waiting_tasks_at_once():
     program, plan, expected = row_by_row(1, tasks=8)
     plan = dataclasses.replace(plan, transient=0)

@@ -101,6 +101,13 @@ def test_a_loop_costs_the_driver_the_same_however_long_it_is():
     assert long.most_held == pytest.approx(short.most_held, abs=8)
 
 
+def test_a_loop_of_jobs_with_one_task_is_one_command_to_one_node():
+    cluster = Watched(1, 3)
+    result = run(power(200), cluster, (1, 1, 1))
+    np.testing.assert_allclose(result["x"], power_by_numpy(200))
+    assert cluster.events < 20 and cluster.count(Batch) == 1
+
+
 def test_the_counts_are_those_of_a_run_job_by_job():
     found, expected = run(nested(), Watched(1, 2)).stats, job_by_job((3, 1, 1)).stats
     assert found["batches"] and not expected["batches"]

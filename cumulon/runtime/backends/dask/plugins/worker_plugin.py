@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import dask
@@ -186,6 +187,9 @@ class CumulonWorkerPlugin(WorkerPlugin):
     async def _perform(self, run: str, pickled: bytes, uploads: Sequence[AnyTile]) -> bytes:
         command: Command = pickle.loads(pickled)
         work = command.work
+        if command.is_sparse:
+            # Tiles are unpickled on this thread, which can deadlock with an import by a task.
+            import_module("scipy.sparse")
         # These must not wait behind a long task.
         is_urgent = isinstance(work, ListTiles | Halt) or (
             isinstance(work, Sync) and work.is_urgent
