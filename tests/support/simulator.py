@@ -120,6 +120,18 @@ class Phantom:
         return BatchReport(verdicts, dict.fromkeys(ran, TASK_SECONDS))
 
 
+class SimulatedAgent(NodeAgent):
+    """A simulated fetch takes the peer's lock while it holds its own, and the slots of a batch are
+    real threads. So all nodes share one lock, or two that fetch from each other would deadlock."""
+
+    _tiles_lock = threading.RLock()
+
+    def tiles_of(self, run, working_bytes=0):
+        tiles = super().tiles_of(run, working_bytes)
+        tiles._lock = self._tiles_lock
+        return tiles
+
+
 class SimulatedLink:
     """Its tiles come in order, each after a delay. A peer that is gone never answers."""
 
@@ -317,7 +329,7 @@ class Simulator:
         self._nodes[address] = ClusterNode(address, role, self.machine.slots, 0)
         real = self._arithmetic
         space = TileMemory(self._store_bytes)
-        self.agents[address] = NodeAgent(address, self, space) if real else Phantom()
+        self.agents[address] = SimulatedAgent(address, self, space) if real else Phantom()
         return self._nodes[address]
 
     def _answer(self, command: Command) -> list[Event | Delivered]:
