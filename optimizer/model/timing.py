@@ -18,6 +18,7 @@ from cumulon.optimizer.model.workload import Workload
 from cumulon.plans.lowering.template import MAX_UNSYNCED_JOBS
 from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.resources import ClusterSize
+from cumulon.plans.time_model.short_jobs import BATCH_SECONDS, scale_of
 from cumulon.plans.time_model.splitter import Splitter, TimedLayout
 from cumulon.plans.time_model.storage import never_held, resident_bytes, tile_memory_for
 from cumulon.plans.time_model.traffic import (
@@ -82,7 +83,22 @@ def time_layout(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Wo
     if splitter.moves_files:
         workload = with_files(workload, splitter, timed)
     spread = _run_spread(splitter, size, tasks_of(timed.layout), workload.full_hours, runs)
-    return replace(workload, time_spread=spread)
+    repeats = _sync_repeats(workload, timed)
+    return replace(workload, time_spread=spread, sync_repeats=repeats)
+
+
+def _sync_repeats(workload: Workload, timed: TimedLayout) -> Floats:
+    """A batch makes only its last small sums durable, and not those of every iteration."""
+    is_short = timed.are_short[workload.job_numbers - 1]
+    if not (spared := is_short & workload.always_synced).any():
+        return workload.sync_repeats
+    batches = 1 + SECONDS_PER_HOUR * (workload.full_hours @ is_short) / (
+        BATCH_SECONDS * scale_of(workload.size)
+    )
+    job_runs = timed.layout.template.job_runs[workload.job_numbers - 1]
+    shares = np.where(spared, np.minimum(batches / job_runs, 1), 1)
+    repeats: Floats = workload.sync_repeats * shares
+    return repeats
 
 
 def _jobs_only(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Workload:
@@ -98,7 +114,7 @@ def _jobs_only(splitter: Splitter, timed: TimedLayout, size: ClusterSize) -> Wor
     is_output, parts = np.isin(np.arange(len(jobs)), timeline.outputs), parts_of(layout)
     adding_seconds = parts * result_bytes_of(template) * splitter.adding_seconds_per_byte(size)
     extra_seconds = is_output * (parts > 1) * adding_seconds
-    extra_seconds += runs * splitter.machine.task_seconds * is_judged
+    extra_seconds += runs * splitter.machine.task_seconds * is_judged * ~timed.are_short[at]
     full_hours, alone_hours = (
         (runs * _with_spills(splitter, *pair)[at] + extra_seconds) / SECONDS_PER_HOUR
         for pair in ((timed, size), (alone, their_size))

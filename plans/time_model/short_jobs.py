@@ -9,6 +9,7 @@ from cumulon.plans.physical.layout import Layout
 from cumulon.plans.resources import ClusterSize
 from cumulon.tiles.grid import Floats, Mask
 
+BATCH_SECONDS = 2.0
 LOOP_JOB_SECONDS = 1.0
 """A longer job gains more from sharing out its tasks as slots fall free."""
 OTHER_JOB_SECONDS = 0.25

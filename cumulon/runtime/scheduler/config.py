@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY, StorePolicy
 from cumulon.plans.plan import SyncPeriods
 from cumulon.plans.resources import Machine
+from cumulon.plans.time_model.short_jobs import BATCH_SECONDS
 from cumulon.runtime.durable.object_store import Leftovers, ObjectStore
 from cumulon.runtime.protocol import ClusterNode
 from cumulon.runtime.scheduler.input_placement import InputPlacement, Room
@@ -20,7 +21,7 @@ class Timing:
     """How long a run with too few nodes left waits for more."""
     straggler_seconds: float = 2.0
     """A straggler takes at least so much longer than its job's median task."""
-    batch_seconds: float = 2.0
+    batch_seconds: float = BATCH_SECONDS
     """How long nodes go on with short jobs before they report, and so what a hit can undo.
     It grows with a cluster of over 16 nodes."""
     checkpoint_seconds: float = 600.0
