@@ -170,9 +170,10 @@ class BatchPlanner:
             self._readers[source] |= {(node, r.start, r.stop, c.start, c.stop) for r, c, _ in boxes}
         # What the batch replaces is not worth keeping.
         stays = sources == [matrix] and matrix not in self._jobs
+        cache = cache and stays and self._maker.policy.caches_reads
         address, plan_reads = self._nodes[node], self._inventory.plan_reads
         earlier = {
-            instance: [plan_reads(address, instance, box, cache and stays) for box in boxes]
+            instance: [plan_reads(address, instance, box, cache) for box in boxes]
             for instance in self._earlier(matrix)
         }
         return BatchRead(boxes, earlier, stays and repeats)

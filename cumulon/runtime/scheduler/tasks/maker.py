@@ -56,7 +56,7 @@ class TaskMaker:
         self.run, self._inventory, self._shuffle = run, inventory, config.as_priced
         self._task_bytes, self._read_ahead_bytes = config.task_bytes, config.read_ahead_bytes
         self.occupancy = occupancy
-        self._policy, self.balancer = config.policy, Balancer(occupancy.entries)
+        self.policy, self.balancer = config.policy, Balancer(occupancy.entries)
         self._streamed_output = config.streamed_output if config.sinks else None
         self._spent = spent_inputs(run.layout)
         self._collected: dict[int, Mask] = {}
@@ -147,7 +147,7 @@ class TaskMaker:
 
     def write(self, matrix: int, sink: Sink, number: int, region: Region) -> Task:
         node = self.nodes.next_primary()
-        if self._policy.uses_bucket:
+        if self.policy.uses_bucket:
             rows, columns = map(overlapping, self.run.grid(matrix), region)
             middle = TileKey(matrix, WHOLE, rows[len(rows) // 2], columns[number % len(columns)])
             if not self._inventory.empty(matrix)[middle.at]:
@@ -216,7 +216,7 @@ class TaskMaker:
         for matrix, box in boxes:
             if matrix in streamed:
                 continue
-            cache = self._policy.caches_reads and (on_primary or matrix in cacheable)
+            cache = self.policy.caches_reads and (on_primary or matrix in cacheable)
             routes = self._inventory.plan_reads(node, operands[matrix], box, cache)
             reads.setdefault(matrix, []).append(routes)
         streams = {m: self._stream(m, self._read_ahead_bytes / len(streamed)) for m in streamed}
