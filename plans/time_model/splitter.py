@@ -321,6 +321,10 @@ class Splitter:
         seconds, short = seconds[chosen], np.zeros(len(layout.splits), bool)
         if self._in_batches and (self._for_speed or self.template.loops):
             short = are_short(layout, seconds, size, streamed, not self._for_speed)
+            runs = self.template.job_runs
+            if size.nodes > 1 and (repeats := short & (runs > 1)).any():
+                again = self._job_seconds(sizes, size, is_repeat_in_batch=True)[chosen]
+                seconds = np.where(repeats, again + (seconds - again) / runs, seconds)
             overhead = self.slots(size), self.machine.task_seconds
             seconds = seconds - short * spared_seconds(sizes.tasks[chosen], *overhead)
         return TimedLayout(layout, seconds, sizes.memory_bytes[chosen].tolist(), streamed, short)
@@ -347,12 +351,17 @@ class Splitter:
             scores[at] += REQUEST_WEIGHT * streaming_seconds * sizes.tasks[at] / self.slots(size)
         return seconds, scores
 
-    def _job_seconds(self, sizes: TaskSizes, size: ClusterSize) -> Floats:
+    def _job_seconds(
+        self, sizes: TaskSizes, size: ClusterSize, is_repeat_in_batch: bool = False
+    ) -> Floats:
         has_mirrors = size.primary > 1 and not self.policy.uses_bucket
         mirrored = self.primary_share(size) if has_mirrors else 0
         has_caches = all(size) and self.policy.caches_reads and not self.policy.uses_bucket
         # The paper's model, whose profiles have no kernel costs, sends every read anywhere.
         spread = size.nodes, mirrored, 2 if has_caches and self.machine.kernel_costs else 1
+        if is_repeat_in_batch:
+            # No result is mirrored, and each node has kept the inputs that it reads.
+            spread = size.nodes, 0, size.nodes
         slot_groups = [
             (nodes * machine.slots, self._model(sizes, machine).task_seconds(*spread))
             for machine, nodes in self._nodes_by_machine(size)
