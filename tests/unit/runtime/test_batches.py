@@ -12,7 +12,7 @@ import scipy.sparse
 import cumulon as cm
 from cumulon.api.run import run_with
 from cumulon.runtime.options import RunOptions
-from cumulon.runtime.protocol import Batch, Compute, Halt, ListTiles
+from cumulon.runtime.protocol import Batch, Compute, Halt, ListTiles, NodeStalled, Tick
 from cumulon.runtime.scheduler.batches.planning import share_out
 from cumulon.runtime.scheduler.config import Timing
 from cumulon.runtime.worker.batches.relays import MAX_DIRECT_NODES
@@ -140,6 +140,29 @@ def test_a_loss_halts_the_other_nodes_and_the_batch_is_run_again_without_its_lea
     assert kinds.index(Batch) < kinds.index(Halt) < kinds.index(ListTiles)
     assert (result.stats["hits"], result.stats["batches"], cluster.count(Batch)) == (1, 1, 3 + 2)
     assert result.stats["flops_recomputed"] > 0
+
+
+def test_a_node_that_freezes_in_a_batch_is_given_up_once_the_wait_has_cost_more_than_the_batch():
+    class Freezing(Watched):
+        """It never answers its batch, and waiting pays only while a loss would cost more."""
+
+        frozen_at = None
+
+        def send(self, command):
+            if isinstance(command.work, Batch) and command.node == "t0":
+                self.frozen_at = self.now()
+            else:
+                super().send(command)
+
+        def next_event(self):
+            event = super().next_event()
+            is_stalled = isinstance(event, Tick) and self.frozen_at and "t0" in self.agents
+            return NodeStalled("t0", (self.now() - self.frozen_at) / 2) if is_stalled else event
+
+    cluster = Freezing(1, 1)
+    result = run(power(20), cluster)
+    np.testing.assert_allclose(result["x"], power_by_numpy(20))
+    assert result.stats["hits"] == 1 and cluster.now() < 10
 
 
 def test_a_notice_lets_a_batch_end(monkeypatch):

@@ -126,8 +126,9 @@ class Batcher:
             self._slowdown = max(seconds / predicted, self._slowdown / MAX_GROWTH)
 
     def seconds_at_stake(self, now: float) -> float:
-        """What the loss of a node would undo."""
-        return now - self.running.started if self.running else 0
+        """What the loss of a node would undo. It is bounded, or a stall would add to it, and a
+        frozen node would seem ever more worth waiting for."""
+        return min(now - self.running.started, self._length_seconds) if self.running else 0
 
     def lose(self, node: str) -> None:
         if (batch := self.running) and node in batch.parts:
