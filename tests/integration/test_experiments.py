@@ -73,7 +73,8 @@ def test_the_memory_benchmarks_run_and_agree_with_scipy(tmp_path):
     assert figures["pca"]["relative_error"] < 1e-6
     out_of_core._write_input(tmp_path, 5000)
     assert out_of_core._run(tmp_path, 5000, "512MiB")["relative_error"] < 1e-14
-    assert quick("long_loops")["200 iterations"]["jobs"] >= 200
+    loops = quick("long_loops")
+    assert loops["200 iterations"]["jobs"] < 20 <= loops["20 iterations"]["jobs"]
 
 
 @pytest.mark.slow
