@@ -12,8 +12,9 @@ from cumulon.tiles.grid import Floats, Mask
 BATCH_SECONDS = 2.0
 LOOP_JOB_SECONDS = 1.0
 """A longer job gains more from sharing out its tasks as slots fall free."""
-OTHER_JOB_SECONDS = 0.25
-"""Outside a loop, the driver still has to plan each job, so less is gained."""
+OTHER_JOB_SECONDS = 0.02
+"""Outside a loop, the driver still has to plan each job, so less is gained. A longer job is worth
+keeping for a recovery, which would run a whole batch again."""
 NODES_A_SCALE, MAX_SCALE = 16, 16
 STEP_RATIO = 0.1
 """A task's overhead in a batch, over that of a task with a command of its own."""

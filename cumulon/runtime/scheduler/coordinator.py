@@ -328,7 +328,7 @@ class Coordinator:
         self._counters.count_batch(set(results.made) - {*results.kept}, results.freed_tile_count)
         self._progress.count_batch(results.task_count)
         self._times.count_batch(run, self.inventory, results, now)
-        self._batcher.learn(results.runs, now - batch.started)
+        self._batcher.learn(batch, results.runs, now)
         unsafe = self._synced_after_batch = results.to_sync(self.inventory)
         self.counts.forced_syncs += results.is_long and bool(unsafe)
         syncs = [stage for stage in syncs if stage.instances[0] in results.kept]
@@ -512,7 +512,8 @@ class Coordinator:
         self._final_tiles = {}
         if extent := self._stage.extent:
             round_alike = len({node.arithmetic for node in self._dispatcher.nodes.values()}) == 1
-            return self._batcher.start(extent, self._tasks, self.inventory, round_alike, now)
+            cluster = self._dispatcher.size, round_alike
+            return self._batcher.start(extent, self._tasks, self.inventory, *cluster, now)
         if self._stage.is_sync_in_mid_run and self._config.policy.uses_bucket:
             self._uploads.sync(self._stage.instances)
         return tasks_of(self._stage, self._tasks, self._writes, self._config)

@@ -10,12 +10,13 @@ from cumulon.optimizer.catalog.aws import aws_offer
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.runtime.autoscale import speed_check
 from tests.support.helpers import same_bits
-from tests.support.settings import check_at_every_event
+from tests.support.settings import check_at_every_event, job_by_job
 
 
 @pytest.mark.slow
 def test_a_cloud_run_plans_again_and_saves_its_speed(aws, job, cli, monkeypatch):
     check_at_every_event(monkeypatch)
+    job_by_job(monkeypatch)
     monkeypatch.setattr(speed_check, "MIN_SECONDS", 0)
     monkeypatch.setattr(speed_check, "MIN_TASK_SECONDS", 0)
     believed = replace(job.plan.profiles[0], flops_per_second=10.0, elements_per_second=10.0)

@@ -43,6 +43,7 @@ class ProcessSpec:
     slots: int
     environment: dict[str, str]
     working_folder: Path
+    umask: int
     pace: Machine | None = None
 
     @property
@@ -155,20 +156,24 @@ def server_for(environment: dict[str, str]) -> _ForkServer:
 
 def _inherited_settings(environment: dict[str, str]) -> Hashable:
     """What a forked process takes from its server, where a new one would from the driver."""
-    # The file's mode shows the umask, which cannot be read without being changed for all threads.
-    with tempfile.TemporaryDirectory(prefix="cumulon-") as folder:
-        (probe := Path(folder, "probe")).touch(0o777)
-        mode = probe.stat().st_mode
     limits = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_FSIZE)
     return (
         frozenset(read_at_start_up(environment).items()),
-        mode,
         tuple(map(resource.getrlimit, limits)),
         frozenset(os.sched_getaffinity(0)) if sys.platform == "linux" else None,
         os.nice(0),
         os.geteuid(),
         os.getpid(),
     )
+
+
+def umask_in(folder: Path) -> int:
+    """`os.umask` would change it for all threads. The probe goes in a cluster's folder, because
+    that is removed even if the driver is killed here."""
+    (probe := folder / "probe").touch(0o777)
+    mode = probe.stat().st_mode
+    probe.unlink()
+    return ~mode & 0o777
 
 
 def _cause_of_exit(status: int, log: IO[bytes]) -> str:

@@ -22,7 +22,12 @@ from cumulon.plans.resources import ClusterSize, Machine
 from cumulon.runtime import host
 from cumulon.runtime.backends.dask.base import DaskCluster
 from cumulon.runtime.backends.dask.environment import process_environment
-from cumulon.runtime.backends.dask.fork_server import ForkedProcess, ProcessSpec, server_for
+from cumulon.runtime.backends.dask.fork_server import (
+    ForkedProcess,
+    ProcessSpec,
+    server_for,
+    umask_in,
+)
 from cumulon.runtime.cluster import checked_size
 from cumulon.runtime.notices import NoticeSource
 from cumulon.tiles.errors import RunError, TooLargeError, whole_number
@@ -237,6 +242,7 @@ class LocalCluster(DaskCluster):
                 slots=(pace or self._share).slots,
                 environment=self._environment(),
                 working_folder=Path.cwd(),
+                umask=umask_in(self.scratch_folder),
                 pace=pace,
             )
             process = ForkedProcess(spec)

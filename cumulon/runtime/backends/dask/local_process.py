@@ -121,6 +121,7 @@ def _adopt_settings(spec: ProcessSpec) -> None:
     with spec.log.open("a") as log:
         os.dup2(log.fileno(), sys.stderr.fileno())
     os.chdir(spec.working_folder)
+    os.umask(spec.umask)
     folder = str(spec.folder)
     os.environ.clear()
     os.environ.update(spec.environment, TMPDIR=folder, DASK_TEMPORARY_DIRECTORY=folder)

@@ -10,7 +10,7 @@ from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.batch_extent import BatchExtent
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.short_jobs import scale_of
-from cumulon.plans.time_model.splitter import Splitter, TimedLayout
+from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.protocol import Batch, BatchReport, Command, Failed, Finished, Halt, Outcome
 from cumulon.runtime.recovery.counters import Counts
 from cumulon.runtime.recovery.inventory import Inventory
@@ -20,6 +20,7 @@ from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.tasks.maker import TaskMaker
 from cumulon.runtime.scheduler.tasks.task import Task, fixed
 from cumulon.tiles.errors import RunError
+from cumulon.tiles.grid import Floats
 
 OVERDUE_RATIO = 10
 """A batch that takes so many times its length has a straggler, whose tasks no other node takes."""
@@ -33,6 +34,10 @@ HALT_SECONDS = 1.0
 class RunningBatch:
     parts: dict[str, Batch]
     started: float
+    job_seconds: Floats
+    """As predicted, for one run of each job."""
+    length_seconds: float
+    """How long a batch is meant to take on this cluster."""
     waiting_for: set[str]
     reports: dict[str, BatchReport] = field(default_factory=dict)
     is_broken: bool = False
@@ -49,8 +54,6 @@ class Batcher:
         self.count = 0
         self.running: RunningBatch | None = None
         self._config, self._measure = config, lru_cache(1)(splitter.measure)
-        self._timed: TimedLayout | None = None
-        self._length_seconds = config.timing.batch_seconds
         self._slowdown = 1.0
         """The last batch's time over its prediction."""
         self._shares_from = -math.inf
@@ -69,7 +72,7 @@ class Batcher:
         layout, history = maker.run.layout, maker.run.history
         if history.is_at_end or len(layout.template.script) < 2:
             return None
-        timed = self._timed = self._measure(layout, size, frozenset(inventory.streamed))
+        timed = self._measure(layout, size, frozenset(inventory.streamed))
         may_share = may_share and now >= self._shares_from
         streamed = {m for m, each in history.bound.items() if each in inventory.streamed}
         # Through a loop's state, a job could read a streamed input under another name.
@@ -85,8 +88,12 @@ class Batcher:
                 return False
             return layout.is_tiny(job) or (may_share and bool(timed.are_short[job.number - 1]))
 
-        self._length_seconds = self._config.timing.batch_seconds * scale_of(size)
-        limits = timed.job_seconds, self._length_seconds / self._slowdown, most_jobs, most_runs
+        limits = (
+            timed.job_seconds,
+            self._length_seconds(size) / self._slowdown,
+            most_jobs,
+            most_runs,
+        )
         return find_extent(layout.template, history.position, is_allowed, *limits)
 
     def start(
@@ -94,14 +101,17 @@ class Batcher:
         extent: BatchExtent,
         maker: TaskMaker,
         inventory: Inventory,
+        size: ClusterSize,
         round_alike: bool,
         now: float,
     ) -> list[Task]:
-        assert self._timed
         self.count += 1
-        planner = BatchPlanner(maker, inventory, extent, self._timed.are_short, round_alike)
+        timed = self._measure(maker.run.layout, size, frozenset(inventory.streamed))
+        planner = BatchPlanner(maker, inventory, extent, timed.are_short, round_alike)
         parts = planner.batches(self.count)
-        self.running = RunningBatch(parts, now, set(parts))
+        self.running = RunningBatch(
+            parts, now, timed.job_seconds, self._length_seconds(size), set(parts)
+        )
         return [Task(node, fixed(part), is_batch=True) for node, part in parts.items()]
 
     def end_part(self, node: str, outcome: Outcome) -> RunningBatch | None:
@@ -117,18 +127,18 @@ class Batcher:
         self._end_if_all_answered(batch)
         return None if batch.waiting_for or batch.is_broken else batch
 
-    def learn(self, runs: Counter[int], seconds: float) -> None:
-        """`runs` counts the jobs of a batch that took so long."""
-        assert self._timed
-        predicted = sum(count * self._timed.job_seconds[job - 1] for job, count in runs.items())
+    def learn(self, batch: RunningBatch, runs: Counter[int], now: float) -> None:
+        """`runs` counts the jobs of the batch, which has just ended."""
+        seconds = now - batch.started
+        predicted = sum(count * batch.job_seconds[job - 1] for job, count in runs.items())
         # A batch that was meant to be brief is mostly overhead.
-        if predicted and max(predicted * self._slowdown, seconds) > self._length_seconds / 4:
+        if predicted and max(predicted * self._slowdown, seconds) > batch.length_seconds / 4:
             self._slowdown = max(seconds / predicted, self._slowdown / MAX_GROWTH)
 
     def seconds_at_stake(self, now: float) -> float:
         """What the loss of a node would undo. It is bounded, or a stall would add to it, and a
         frozen node would seem ever more worth waiting for."""
-        return min(now - self.running.started, self._length_seconds) if self.running else 0
+        return min(now - batch.started, batch.length_seconds) if (batch := self.running) else 0
 
     def lose(self, node: str) -> None:
         if (batch := self.running) and node in batch.parts:
@@ -139,7 +149,7 @@ class Batcher:
     def give_up_if_overdue(self, now: float) -> bool:
         if not (batch := self.running) or len(batch.parts) == 1 or batch.is_broken:
             return False
-        if (seconds := now - batch.started) > OVERDUE_RATIO * self._length_seconds:
+        if (seconds := now - batch.started) > OVERDUE_RATIO * batch.length_seconds:
             batch.is_broken, self._shares_from = True, now + OVERDUE_RATIO * seconds
             self._slowdown *= OVERDUE_RATIO
         return batch.is_broken
@@ -149,6 +159,9 @@ class Batcher:
             return []
         batch.next_halt = now + HALT_SECONDS
         return [Command(node, -1, Halt(self.count)) for node in sorted(batch.waiting_for)]
+
+    def _length_seconds(self, size: ClusterSize) -> float:
+        return self._config.timing.batch_seconds * scale_of(size)
 
     def _end_if_all_answered(self, batch: RunningBatch) -> None:
         if batch.waiting_for:

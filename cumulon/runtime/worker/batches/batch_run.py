@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from itertools import chain, product
 
 from cumulon.plans.lowering.template import LoopBlock
 from cumulon.plans.physical.run_history import Instance
@@ -16,6 +17,7 @@ from cumulon.runtime.protocol import (
     Batch,
     BatchRead,
     BatchReport,
+    BatchTask,
     JobBlock,
     ReplicationTargets,
 )
@@ -65,7 +67,9 @@ class BatchRun:
                     yield from self._free_unneeded()
             yield from self._until(lambda: not self._relays)
             self._outbox.close()
-            self._leave_tiles(targets)
+            self._fetch_promised_copies()
+            if targets.mirror:
+                self._mirror_results(targets)
             yield from self._until(lambda: self._outbox.has_ended)
             self._outbox.confirm()
         finally:
@@ -172,22 +176,28 @@ class BatchRun:
         if not have_come():
             yield from self._until(have_come)
 
-    def _leave_tiles(self, targets: ReplicationTargets) -> None:
-        """As the coordinator expects them: results mirrored, and the tiles to be cached fetched."""
-        tiles = self._tiles
-        for piece, reads in (task for each in self._batch.tasks.values() for task in each):
-            for instance, routes in (
-                pair for read in reads.values() for pair in read.earlier.items()
-            ):
-                for each in routes if self._cursor.is_needed(instance) else ():
-                    for key, route in each.to_be_cached_by(self._address):
-                        if key not in tiles.store:
-                            tiles.obtain(key, route).result()
-            is_spare = self._node and self._plan.outputs[piece.job.output].is_replicated
-            for instance, matrix in self._made.items() if targets.mirror and not is_spare else ():
-                for index in piece.block.tiles if matrix == piece.job.output else ():
-                    key = TileKey(instance, piece.layer, *index)
-                    tiles.put(key, tiles.held(key), targets)
+    @property
+    def _all_tasks(self) -> Iterator[BatchTask]:
+        return chain.from_iterable(self._batch.tasks.values())
+
+    def _fetch_promised_copies(self) -> None:
+        """The coordinator counts on them, even if their task never ran."""
+        reads = (read for task in self._all_tasks for read in task.reads.values())
+        for instance, routes in (pair for read in reads for pair in read.earlier.items()):
+            if not self._cursor.is_needed(instance):
+                continue
+            for key, route in chain.from_iterable(r.to_be_cached_by(self._address) for r in routes):
+                if key not in self._tiles.store:
+                    self._tiles.obtain(key, route).result()
+
+    def _mirror_results(self, targets: ReplicationTargets) -> None:
+        for piece, _ in self._all_tasks:
+            if self._node and self._plan.outputs[piece.job.output].is_replicated:
+                continue
+            instances = [each for each, matrix in self._made.items() if matrix == piece.job.output]
+            for instance, index in product(instances, piece.block.tiles):
+                key = TileKey(instance, piece.layer, *index)
+                self._tiles.put(key, self._tiles.held(key), targets)
 
     def _until(self, is_over: Callable[[], bool]) -> Iterator[Wait]:
         yield self._tiles.inbox.until(self._plan.number, lambda: bool(self._failure) or is_over())
