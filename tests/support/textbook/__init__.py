@@ -1,0 +1,1 @@
+"""Programs in plain NumPy, as tutorials write them. None of them knows of cumulon."""
