@@ -32,6 +32,10 @@ class BadTypeError(CumulonError, TypeError):
     """An argument or a dtype that the operation does not take."""
 
 
+class NoLazyFormError(BadValueError):
+    """A call that is valid in NumPy, and that cumulon cannot make lazily."""
+
+
 class OutOfRangeError(CumulonError, OverflowError):
     """A number that the matrix's dtype cannot hold."""
 

@@ -6,12 +6,13 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
+from cumulon.language.needed_values import planning
 from cumulon.language.program import Program
 from cumulon.tiles.errors import BadValueError, CumulonError
 from cumulon.tiles.io.files import reading
@@ -26,7 +27,12 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def load_program(path: Path, settings: Sequence[str]) -> Program:
+def load_program(path: Path, settings: Sequence[str], is_planning: bool = False) -> Program:
+    with planning() if is_planning else nullcontext():
+        return _load(path, settings)
+
+
+def _load(path: Path, settings: Sequence[str]) -> Program:
     with reading(path, "program file"):
         source = path.read_bytes()
     module = sys.modules[_MODULE] = types.ModuleType(_MODULE)

@@ -1,9 +1,10 @@
-"""Runs the expression of one matrix, for `Matrix.compute`, `persist` and `__array__`.
+"""Runs expressions outside a program: for `compute` and `persist`, and where Python needs values.
 
 It loads the runtime, so `Matrix` imports it only at first use.
 """
 
 import gc
+from collections.abc import Sequence
 from typing import Any
 
 from cumulon.language.origins import user_line
@@ -26,37 +27,63 @@ from cumulon.tiles.units import format_bytes, format_flops
 
 SMALL_RUN_FLOPS = 1e11
 SMALL_RUN_BYTES = 2**30
+FREE_FLOPS = 1e8
+"""Less takes no longer than finding out whether it is needed."""
 _NAME = "output"
 
 Shape = tuple[int, ...]
 
 
 def compute(expression: Expression, shape: Shape, cluster: Cluster | None, tile: int | None) -> Any:
-    return _run(_compile(expression), expression, shape, cluster, tile)
+    return _run(_compile([expression]), [expression], [shape], cluster, tile)[0]
 
 
-def compute_if_small(expression: Expression, shape: Shape) -> Any:
-    """For an implicit conversion to an array, which must not start a long run."""
+def lacks_data(expression: Expression) -> bool:
     inputs = (each.op for each in all_expressions([expression]) if isinstance(each.op, Input))
-    if expression.scope or any(leaf.source is None for leaf in inputs):
+    return bool(expression.scope) or any(leaf.source is None for leaf in inputs)
+
+
+def as_small_array(expression: Expression, shape: Shape, function: str | None) -> Any:
+    """For a library's `function`, or for a conversion that the program itself asks for."""
+    subject = f"{function} has no lazy form here, and" if function else "making a NumPy array"
+    advice = (
+        "If it works row by row, apply it with cm.map_blocks"
+        if function
+        else "Wrap the arrays that it meets in cm.asarray, or apply the code with cm.map_blocks"
+    )
+    if lacks_data(expression):
         raise BadTypeError(
-            f"{user_line()}: NumPy, SciPy or pandas asked for the values of a matrix that has none "
-            "yet. Use cumulon's own function, or wrap the other operand in cm.asarray"
+            f"{user_line()}: {subject} needs the values of a matrix that has none yet. {advice}"
         )
-    template = _compile(expression)
     dense_bytes = expression.shape[0] * expression.shape[1] * expression.dtype.itemsize
-    nbytes = max(sum(matrix.nbytes for matrix in template.matrices), dense_bytes)
-    if template.flops > SMALL_RUN_FLOPS or nbytes > SMALL_RUN_BYTES:
-        raise TooLargeError(
-            f"turning this matrix into an array takes {format_flops(template.flops)} over "
-            f"{format_bytes(nbytes)}, too much to start silently; call .compute()"
-        )
-    value = _run(template, expression, shape, None, None)
+    _require_small(template := _compile([expression]), subject, advice, dense_bytes)
+    (value,) = _run(template, [expression], [shape])
     return as_dense(value) if shape else value
 
 
+def compute_small(
+    needed: Sequence[Expression], subject: str, advice: str, companions: Sequence[Expression] = ()
+) -> list[Any]:
+    """Each with two dimensions. Companions that would add much work count as too large."""
+    expressions = [*needed, *companions]
+    _require_small(template := _compile(expressions), subject, advice)
+    if companions and template.flops > FREE_FLOPS and template.flops > 2 * _compile(needed).flops:
+        raise TooLargeError("the companions would more than double the work")
+    return _run(template, expressions, [each.shape for each in expressions])
+
+
+def _require_small(template: Template, subject: str, advice: str, least_bytes: int = 0) -> None:
+    """Nothing but an explicit call may start a long run."""
+    nbytes = max(sum(matrix.nbytes for matrix in template.matrices), least_bytes)
+    if template.flops > SMALL_RUN_FLOPS or nbytes > SMALL_RUN_BYTES:
+        raise TooLargeError(
+            f"{user_line()}: {subject} needs values that take {format_flops(template.flops)} over "
+            f"{format_bytes(nbytes)}, too much to start silently. {advice}. Or else call .compute()"
+        )
+
+
 def persist(expression: Expression, shape: Shape, cluster: Cluster, tile: int | None) -> Persisted:
-    template = _compile(expression)
+    template = _compile([expression])
     require_data(template)
     if CLUSTER_OF:
         # Garbage from an earlier run may hold the last reference to a dropped matrix.
@@ -81,23 +108,25 @@ def unpersist(expression: Expression) -> None:
         free(expression.op.source)
 
 
-def _compile(expression: Expression) -> Template:
-    return compile_cached({_NAME: expression}, rewrite=True, densities=())
+def _compile(expressions: Sequence[Expression]) -> Template:
+    names = [_NAME, *(f"{_NAME}{number}" for number in range(2, len(expressions) + 1))]
+    return compile_cached(dict(zip(names, expressions, strict=True)), rewrite=True, densities=())
 
 
 def _run(
     template: Template,
-    expression: Expression,
-    shape: Shape,
-    cluster: Cluster | None,
-    tile: int | None,
-) -> Any:
+    expressions: Sequence[Expression],
+    shapes: Sequence[Shape],
+    cluster: Cluster | None = None,
+    tile: int | None = None,
+) -> list[Any]:
     require_data(template)
-    wanted = {_NAME: Output.of(expression, shape)}
+    wanted = dict(zip(template.outputs, map(Output.of, expressions, shapes), strict=True))
     require_returnable(template, wanted)
-    identity = RunIdentity(template, [expression])
+    identity = RunIdentity(template, expressions)
     execution = Execution(template, cluster, RunOptions(tile=tile), identity)
     outputs = Outputs(execution.layout, wanted, {})
     with progress_bar("Running") as on_progress:
         execution.run(outputs, on_progress)
-    return outputs.finish()[_NAME]
+    arrays = outputs.finish()
+    return [arrays[name] for name in wanted]

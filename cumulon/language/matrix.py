@@ -1,13 +1,14 @@
 """The lazy matrix. Operators check shapes and dtypes at once, and compute nothing."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from cumulon.language.origins import is_in_pandas_product, user_line
+from cumulon.language.ndarray_methods import NdarrayMethods
+from cumulon.language.origins import user_line
 from cumulon.language.semantics.arrays import copy_of
 from cumulon.language.semantics.indexing import reshape, select
 from cumulon.language.semantics.labels import (
@@ -20,12 +21,18 @@ from cumulon.language.semantics.labels import (
 )
 from cumulon.language.semantics.reductions import Axes, reduce_axes, reduced_axes
 from cumulon.language.semantics.views import View
-from cumulon.plans.ir.expression import Expression, all_expressions
-from cumulon.plans.ir.leaves import Input, Leaf
+from cumulon.plans.ir.expression import Expression
+from cumulon.plans.ir.leaves import Input, Leaf, loaded_paths
 from cumulon.plans.lowering.estimates import estimated_density
 from cumulon.plans.operators.products import MatMul, matmul
 from cumulon.plans.operators.tilewise import Ufunc, cast, sparse_if_diagonal, transpose
-from cumulon.tiles.errors import BadTypeError, BadValueError, from_numpy, real_number
+from cumulon.tiles.errors import (
+    BadTypeError,
+    BadValueError,
+    NoLazyFormError,
+    from_numpy,
+    real_number,
+)
 from cumulon.tiles.sources import ArraySource, as_matrix, check_supported
 
 if TYPE_CHECKING:
@@ -95,7 +102,7 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., "Matrix"]:
     return method
 
 
-class Matrix:
+class Matrix(NdarrayMethods):
     """A lazy array of 0, 1 or 2 dimensions, with NumPy's operators, broadcasting and dtypes.
 
     Start from `load`, `asarray` or another source. Only a new operator needs the constructor.
@@ -492,6 +499,10 @@ class Matrix:
         return Matrix(expr, shape, labels)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if key is Ellipsis:
+            whole = apply("where", [np.ones((), bool), asarray(value, self.dtype), self])
+            self._view.write(whole.node, user_line())
+            return
         self[key]._require_written(value)
 
     def _require_written(self, value: Any) -> None:
@@ -501,6 +512,10 @@ class Matrix:
                 f"{user_line()}: a lazy matrix cannot change by assignment, only by an operator "
                 "such as += on all of it or on a slice. Use cm.where or cm.concat"
             )
+
+    def frozen(self) -> "Matrix":
+        """A copy whose expression stays as it is, whatever is computed and kept later."""
+        return Matrix(View(self.node, is_live=False), self.shape, self.labels)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -561,7 +576,7 @@ class Matrix:
             persist(self.node, self.shape, cluster, tile),
             row_labels=self.row_labels,
             column_labels=self.column_labels,
-            made_from=tuple(loaded_paths([self])),
+            made_from=tuple(loaded_paths([self.node])),
         )
         return Matrix.from_leaf(leaf, self.shape, self.dtype)
 
@@ -598,40 +613,6 @@ class Matrix:
     __ne__ = _operator(np.not_equal)  # type: ignore[assignment]
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
     __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        known = getattr(np, ufunc.__name__, None) is ufunc and ufunc.nout == 1
-        if not known or (ufunc.signature and ufunc is not np.matmul) or method != "__call__":
-            name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-            raise BadTypeError(f"{user_line()}: {name} does not take a lazy matrix")
-        if options:
-            raise BadTypeError(
-                f"{user_line()}: {ufunc.__name__} of a lazy matrix takes no {', '.join(options)}=, "
-                "and cannot update a NumPy array in place"
-            )
-        return apply(ufunc.__name__, operands)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        from cumulon.language.evaluation import compute_if_small
-
-        rows = known(self.labels[0]) if self.labels else None
-        if rows and not rows.are_row_numbers and is_in_pandas_product():
-            raise BadTypeError(
-                f"{user_line()}: pandas would multiply by position, and ignore the matrix's ids. "
-                "Wrap the left side in cm.asarray"
-            )
-        return np.asarray(compute_if_small(self.node, self.shape), dtype)
-
-    def __bool__(self) -> NoReturn:
-        raise BadTypeError(f"{user_line()}: a lazy matrix has no truth value; compute it first")
-
-    def __float__(self) -> NoReturn:
-        raise BadTypeError(f"{user_line()}: a lazy matrix is not yet a number; call .compute()")
-
-    __int__ = __float__
-
-    def __format__(self, specification: str) -> str:
-        return format(float(self), specification) if specification else repr(self)
 
     def __repr__(self) -> str:
         sparse = f", density={estimated_density(self.node):.3g}" if self.node.is_sparse else ""
@@ -674,14 +655,6 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
         if is_pandas(data):
             matrix.labels = pandas_labels(data)
     return matrix if dtype is None or as_dtype(dtype) == matrix.dtype else matrix.astype(dtype)
-
-
-def loaded_paths(matrices: Iterable[Matrix]) -> list[str]:
-    """The files behind these matrices, with absolute paths and without credentials."""
-    expressions = all_expressions([matrix.node for matrix in matrices])
-    inputs = (each.op for each in expressions if isinstance(each.op, Input))
-    by_input = ([leaf.loading.path] if leaf.loading else leaf.made_from for leaf in inputs)
-    return list(dict.fromkeys(path for paths in by_input for path in paths))
 
 
 def aligned(
@@ -749,6 +722,8 @@ def apply(name: str, arguments: Sequence[Any]) -> Matrix:
         expr = Ufunc(name, constants).of(exprs, origin)
     except (ValueError, TypeError, OverflowError) as error:
         raise from_numpy(error, origin) from None
+    if expr.dtype.kind == "c":
+        raise NoLazyFormError(f"{origin}: {name} gives complex numbers, which cumulon lacks")
     return Matrix(expr, shape, labels)
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 _LIBRARY_MODULES = (
@@ -27,6 +28,18 @@ def user_line() -> str:
             return f"{_file_name(frame.f_code.co_filename)}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"
+
+
+def library_call() -> str | None:
+    """The function of NumPy, SciPy or pandas that the user has called, if it is in Python."""
+    frame, name = inspect.currentframe(), None
+    while frame and (module := frame.f_globals.get("__name__", "")).startswith(_LIBRARY_MODULES):
+        if not module.startswith("cumulon"):
+            package = ".".join(takewhile(lambda part: part[0] != "_", module.split(".")))
+            name = f"{package}.{frame.f_code.co_name}"
+        frame = frame.f_back
+    # An operator, as in `array @ matrix`, has no name that the user would know.
+    return None if name is None or name.endswith("__") else name
 
 
 def is_in_pandas_product() -> bool:

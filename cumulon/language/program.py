@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Never
 
-from cumulon.language.matrix import Matrix, asarray, loaded_paths
+from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
+from cumulon.plans.ir.leaves import loaded_paths
 from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.lowering.template_cache import compile_cached
@@ -50,7 +51,7 @@ class Program:
             # Outputs become files of that name.
             if not name.isidentifier():
                 raise BadValueError(f"{user_line()}: output name {name!r} is not an identifier")
-        self.outputs: dict[str, Matrix] = {name: asarray(m).copy() for name, m in outputs.items()}
+        self.outputs: dict[str, Matrix] = {name: asarray(m).frozen() for name, m in outputs.items()}
         self.rewrite = rewrite
 
     @cached_property
@@ -66,7 +67,7 @@ class Program:
 
     @property
     def loaded_paths(self) -> list[str]:
-        return loaded_paths(self.outputs.values())
+        return loaded_paths([matrix.node for matrix in self.outputs.values()])
 
     def __repr__(self) -> str:
         outputs = ", ".join(f"{name}={matrix!r}" for name, matrix in self.outputs.items())

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cumulon.plans.ir.expression import Expression, Form, Operator
+from cumulon.plans.ir.expression import Expression, Form, Operator, all_expressions
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 from cumulon.tiles.kernels.random import STREAMS, random_tile
 from cumulon.tiles.sources import InputSource
@@ -48,7 +48,7 @@ class Input(Leaf):
     column_labels: Any = field(default=None, repr=False, compare=False)
     loading: Loading | None = field(default=None, repr=False, compare=False)
     made_from: tuple[str, ...] = field(default=(), repr=False, compare=False)
-    """The paths that were loaded to make a persisted matrix."""
+    """The paths that were loaded to make a persisted or kept matrix."""
     # No two inputs are equal: a graph's structure must not depend on paths or contents.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -59,6 +59,13 @@ class Input(Leaf):
         if self.assumed_density is None and self.source:
             return self.source.density
         return self.assumed_density
+
+
+def loaded_paths(roots: Sequence[Expression]) -> list[str]:
+    """The files behind these expressions, with absolute paths and without credentials."""
+    inputs = (each.op for each in all_expressions(roots) if isinstance(each.op, Input))
+    by_input = ([leaf.loading.path] if leaf.loading else leaf.made_from for leaf in inputs)
+    return list(dict.fromkeys(path for paths in by_input for path in paths))
 
 
 @dataclass(frozen=True)

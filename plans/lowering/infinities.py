@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from cumulon.plans.ir.expression import Expression, all_expressions, post_order
 from cumulon.plans.operators.loops import Loop, LoopResult
 from cumulon.plans.operators.reductions import Reduction
-from cumulon.plans.operators.tilewise import AtEntries, Ufunc
+from cumulon.plans.operators.tilewise import SPECIAL, AtEntries, Ufunc
 from cumulon.plans.rewrites.common import RegroupedOrigin
 from cumulon.tiles.kernels.elementwise import OnInfinity
 
@@ -84,7 +84,7 @@ def _bounded_operands(expr: Expression) -> Sequence[Expression]:
     if isinstance(op, Ufunc) and name in _POWERS:
         exponent = op.constants[-1]
         return expr.inputs if exponent is None or float(exponent) < 0 else ()
-    return expr.inputs if name in _BOUND_INFINITY else ()
+    return expr.inputs if name in _BOUND_INFINITY or name.startswith(SPECIAL) else ()
 
 
 def _tested_operands(expr: Expression) -> Sequence[Expression]:

@@ -28,6 +28,8 @@ Constant = Scalar | np.generic
 ZeroSets = tuple[tuple[int, ...], ...]
 """Groups of sparse operands. The result is zero wherever all of one group are."""
 
+SPECIAL = "special."
+"""It starts the name of a ufunc of `scipy.special`."""
 _SYMBOLS = {
     "add": "+",
     "subtract": "-",
@@ -121,8 +123,8 @@ class TileWise(Operator, ABC):
 
 @dataclass(frozen=True)
 class Ufunc(TileWise):
-    """A NumPy ufunc, `where` or `clip`. `constants` has a number, or None for an operand, for
-    each argument."""
+    """A ufunc of NumPy or SciPy, `where` or `clip`. `constants` has a number, or None for an
+    operand, for each argument."""
 
     name: str
     constants: tuple[Constant | None, ...]
@@ -141,7 +143,7 @@ class Ufunc(TileWise):
     def plain_call(
         self, operands: Sequence[np.dtype[Any]], result: np.dtype[Any]
     ) -> PlainCall | None:
-        function = getattr(np, self.name)
+        function = _function(self.name)
         if not isinstance(function, np.ufunc) or (result.kind in "iu" and can_fail(self.name)):
             return None
         if function is np.power and self.constants == (None, 2) and operands[0] == result:
@@ -161,7 +163,7 @@ class Ufunc(TileWise):
     def apply(
         self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
     ) -> Tile:
-        function = getattr(np, self.name)
+        function = _function(self.name)
         if can_fail(self.name) and any(array.dtype.kind != "f" for array in arrays):
             dtype = function(*self.arguments([np.empty(0, array.dtype) for array in arrays])).dtype
             if dtype.kind in "iu":
@@ -317,9 +319,26 @@ class Transpose(Operator):
         return transpose(inputs[0])
 
 
+def _function(name: str) -> Any:
+    """None if there is none of that name."""
+    if not name.startswith(SPECIAL):
+        return vars(np).get(name)
+    import scipy.special
+
+    return vars(scipy.special).get(name.removeprefix(SPECIAL))
+
+
+def name_of_ufunc(function: np.ufunc) -> str | None:
+    """What `Ufunc` calls it, if it is NumPy's or SciPy's, and element-wise or a product."""
+    if function is np.matmul:
+        return "matmul"
+    names = function.__name__, SPECIAL + function.__name__
+    return next((n for n in names if _function(n) is function and _argument_count(n)), None)
+
+
 def _argument_count(name: str) -> int | None:
-    """None for the rest of NumPy, which also has functions that read files."""
-    function = vars(np).get(name)
+    """None for the rest of NumPy and SciPy, which also have functions that read files."""
+    function = _function(name)
     if isinstance(function, np.ufunc) and function.nout == 1 and not function.signature:
         return function.nin
     return {"where": 3, "clip": 3}.get(name)

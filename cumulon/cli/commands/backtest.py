@@ -37,7 +37,7 @@ def backtest(file: Path, settings: tuple[str, ...], as_json: bool, **flags: Any)
     from cumulon.reports.text.market_summaries import backtest_summary
     from cumulon.reports.text.terminal import show
 
-    test = cumulon.backtest(load_program(file, settings), **given(flags))
+    test = cumulon.backtest(load_program(file, settings, is_planning=True), **given(flags))
     if as_json:
         print_json(test.to_dict())
     else:

@@ -35,7 +35,7 @@ def explain(
     from cumulon.reports.text.terminal import show
     from cumulon.runtime.preparation import cluster_size, find_plan
 
-    program, plan = load_program(file, settings), find_plan(plan_file)
+    program, plan = load_program(file, settings, is_planning=True), find_plan(plan_file)
     facts = explain_as_dict(program, machine, cluster_size(primary, transient, plan), tile, plan)
     if as_json:
         print_json(facts)

@@ -42,7 +42,7 @@ def plan(
     from cumulon.reports.text.plan_summaries import advice_summary
     from cumulon.reports.text.terminal import show
 
-    program = load_program(file, settings)
+    program = load_program(file, settings, is_planning=True)
     if out:
         check_folder(out)
     advice = cumulon.optimize(program, **given(flags))

@@ -145,7 +145,9 @@ def submit(
     client = _client()
     if deadline is not None:
         job_options["deadline_seconds"] = SECONDS_PER_HOUR * parse_hours("the deadline", deadline)
-    job = client.submit(load_program(file, settings), name or file.name, out, **given(job_options))
+    job = client.submit(
+        load_program(file, settings, is_planning=True), name or file.name, out, **given(job_options)
+    )
     if wait:
         if not as_json:
             _show_job(job, as_json)

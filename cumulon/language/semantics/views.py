@@ -1,13 +1,17 @@
 """Lets `x -= y` change a matrix and its views, although expressions are immutable."""
 
 import math
+import threading
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from cumulon.plans.ir.expression import Expression, Scope
+from cumulon.plans.ir.expression import Expression, Scope, transform
 from cumulon.plans.ir.leaves import Full
 from cumulon.plans.operators.selections import Take, stack
 from cumulon.plans.operators.tilewise import transpose, ufunc
@@ -15,6 +19,16 @@ from cumulon.tiles.errors import BadValueError
 
 OPEN_LOOPS: ContextVar[Scope] = ContextVar("open loops", default=())
 """The calls of `iterate` whose step is being traced."""
+
+
+class _Live(threading.local):
+    """The views that this thread has made and that still exist, oldest first."""
+
+    def __init__(self) -> None:
+        self.views, self.numbers = WeakValueDictionary[int, "View"](), count()
+
+
+_LIVE = _Live()
 
 
 class _Window(NamedTuple):
@@ -38,12 +52,16 @@ class _Base:
 class View:
     """The current value of a matrix, or of part of one."""
 
-    __slots__ = ("_base", "_expr", "_seen_writes", "_window")
+    __slots__ = ("__weakref__", "_base", "_expr", "_seen_writes", "_window")
 
-    def __init__(self, expr: Expression, within: tuple[_Base, _Window] | None = None) -> None:
+    def __init__(
+        self, expr: Expression, within: tuple[_Base, _Window] | None = None, is_live: bool = True
+    ) -> None:
         rows, columns = map(range, expr.shape)
         self._base, self._window = within or (_Base(expr, OPEN_LOOPS.get()), _Window(rows, columns))
         self._expr, self._seen_writes = expr, len(self._base.writes)
+        if is_live:
+            _LIVE.views[next(_LIVE.numbers)] = self
 
     @property
     def expr(self) -> Expression:
@@ -97,6 +115,20 @@ class View:
         base.expr = _with_rows(base.expr, window.rows, band, origin)
         base.writes.append(window)
         self._expr, self._seen_writes = expr, len(base.writes)
+
+
+def live_expressions() -> list[Expression]:
+    """Those of the matrices that the program still holds."""
+    return [expr for view in _LIVE.views.values() for expr in (view.expr, view._base.expr)]
+
+
+def replace_in_live_views(replacements: Mapping[Expression, Expression]) -> None:
+    """Each by another with the same values."""
+    views = list(_LIVE.views.values())
+    old = [expr for view in views for expr in (view.expr, view._base.expr)]
+    new = iter(transform(old, replacements.get))
+    for view in views:
+        view._expr, view._base.expr = next(new), next(new)
 
 
 def _within(outer: range, inner: range) -> range:

@@ -91,7 +91,7 @@ def test_a_sparse_state_stays_sparse_unless_the_step_fills_it():
         ((lambda s: s[0], (1, 2), 5), ValueError, "2 matrices, but the step returned 1"),
         ((lambda x: None, 1, 5), TypeError, "returned None"),
         ((abs, cm.ones(3), 5, lambda a, b: a == b), TypeError, r"one boolean.*\.all"),
-        ((lambda x: x if x > 0 else -x, 1, 5), TypeError, "no truth value"),
+        ((lambda x: x if x > 0 else -x, 1, 5), TypeError, "inside the step of cm.iterate"),
         ((lambda x: (x + 1).compute(), 1, 5), ValueError, "only inside the step"),
         ((abs, 1, -1), ValueError, "max_iter"),
         ((abs, 1, 5, None, 6), ValueError, "expected_iter must be at most 5"),

@@ -116,7 +116,7 @@ def test_asarray_takes_a_copy_of_lists_arrays_and_sparse_matrices():
 @pytest.mark.parametrize(
     ("mistake", "built_in", "message"),
     [
-        (lambda: bool(cm.ones(1)), TypeError, "no truth value"),
+        (lambda: bool(cm.placeholder(1)), TypeError, "cm.where"),
         (lambda: cm.asarray([1j]), TypeError, "complex"),
         (lambda: cm.ones(2) * 1j, TypeError, "complex"),
         (lambda: cm.asarray(["a"]), TypeError, "str"),
@@ -127,7 +127,7 @@ def test_asarray_takes_a_copy_of_lists_arrays_and_sparse_matrices():
         (lambda: cm.ones(2.5), TypeError, "whole number"),
         (lambda: cm.ones(2, "nonsense"), TypeError, "nonsense"),
         (lambda: cm.ones(2) @ 2, ValueError, "no scalar"),
-        (lambda: np.add.reduce(cm.ones(2)), TypeError, "add.reduce"),
+        (lambda: np.hypot.reduce(cm.placeholder(2)), TypeError, "hypot.reduce"),
         (lambda: cm.placeholder(3, density=2), ValueError, "density"),
         (lambda: cm.random.normal(0, -1, 3), ValueError, "scale"),
         (lambda: cm.linalg.matrix_power(cm.eye(2), 1.5), TypeError, "exponent"),
@@ -148,7 +148,7 @@ def test_asarray_takes_a_copy_of_lists_arrays_and_sparse_matrices():
         (lambda: cm.concat([cm.eye(2), cm.eye(3)]), ValueError, r"\(2, 2\) and \(3, 3\)"),
         (lambda: cm.concat([]), ValueError, "at least one"),
         (lambda: cm.arange(0, 1, 0), ValueError, "step"),
-        (lambda: f"{cm.ones(3).sum():.2f}", TypeError, r"\.compute"),
+        (lambda: f"{cm.ones(3):.2f}", TypeError, "one element"),
         (lambda: cm.asarray([cm.ones(()), cm.ones(())]), TypeError, "cm.concat"),
         (lambda: scipy.sparse.eye_array(2) @ cm.placeholder(2), TypeError, "matrix.py.*asarray"),
         (lambda: cm.exp(1, 2), TypeError, "takes 1"),

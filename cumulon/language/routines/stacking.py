@@ -1,0 +1,141 @@
+"""Functions that join matrices, and those that make one of the same shape as another."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from cumulon.language.functions import concat
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.origins import user_line
+from cumulon.language.routines.shapes import atleast_1d, atleast_2d, broadcast_to, expand_dims
+from cumulon.language.sources import ShapeLike, full
+from cumulon.tiles.errors import BadValueError
+
+
+def concatenate(
+    arrays: Iterable[Any], axis: int | None = 0, *, dtype: DTypeLike | None = None
+) -> Matrix:
+    """Join matrices or vectors along an axis, as `concat` does.
+
+    Examples
+    --------
+    >>> cm.concatenate([cm.zeros(2), [1]], dtype=int).compute()
+    array([0, 0, 1])
+    """
+    return concat([asarray(array, dtype) for array in arrays], axis)
+
+
+def append(arr: Any, values: Any, axis: int | None = None) -> Matrix:
+    """Join two matrices along an axis, or by default into one vector.
+
+    Examples
+    --------
+    >>> cm.append(cm.arange(2), 7).compute()
+    array([0, 1, 7])
+    """
+    return concat([arr, values], axis)
+
+
+def stack(arrays: Iterable[Any], axis: int = 0, *, dtype: DTypeLike | None = None) -> Matrix:
+    """Join vectors or scalars of one shape along a new axis.
+
+    Examples
+    --------
+    >>> cm.stack([cm.zeros(3), cm.ones(3)], axis=1).shape
+    (3, 2)
+    """
+    parts = [asarray(array) for array in arrays]
+    if len(shapes := {part.shape for part in parts}) > 1:
+        raise BadValueError(f"{user_line()}: stack needs one shape, not {sorted(shapes)}")
+    return concatenate([expand_dims(part, axis) for part in parts], axis, dtype=dtype)
+
+
+def vstack(tup: Iterable[Any], *, dtype: DTypeLike | None = None) -> Matrix:
+    """Put matrices below each other. A vector is a row.
+
+    Examples
+    --------
+    >>> cm.vstack([cm.zeros((2, 3)), cm.ones(3)]).shape
+    (3, 3)
+    """
+    return concatenate(map(atleast_2d, tup), dtype=dtype)
+
+
+def hstack(tup: Iterable[Any], *, dtype: DTypeLike | None = None) -> Matrix:
+    """Put matrices side by side, or vectors end to end.
+
+    Examples
+    --------
+    >>> cm.hstack([cm.zeros((2, 3)), cm.ones((2, 1))]).shape
+    (2, 4)
+    """
+    return concatenate(map(atleast_1d, tup), -1, dtype=dtype)
+
+
+def column_stack(tup: Iterable[Any]) -> Matrix:
+    """Put matrices side by side. A vector is a column.
+
+    Examples
+    --------
+    >>> cm.column_stack([cm.zeros((2, 3)), cm.ones(2)]).shape
+    (2, 4)
+    """
+    return concat([m if m.ndim == 2 else atleast_2d(m).T for m in map(asarray, tup)], 1)
+
+
+def full_like(
+    a: Any, fill_value: Any, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
+) -> Matrix:
+    """A dense matrix of one value, with the shape, dtype and ids of `a`, whose values are not read.
+
+    Examples
+    --------
+    >>> cm.full_like(cm.arange(3), 7).compute()
+    array([7, 7, 7])
+    """
+    like = asarray(a)
+    lengths, dtype = like.shape if shape is None else shape, like.dtype if dtype is None else dtype
+    if isinstance(fill_value, Matrix) or np.ndim(fill_value) or np.size(np.array(lengths)) > 2:
+        filled = broadcast_to(asarray(fill_value, dtype), lengths)
+    else:
+        filled = full(lengths, fill_value, dtype)
+    if shape is None:
+        filled.labels = like.labels
+    return filled
+
+
+def zeros_like(a: Any, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None) -> Matrix:
+    """`full_like` with zeros.
+
+    Examples
+    --------
+    >>> cm.zeros_like(cm.arange(3)).compute()
+    array([0, 0, 0])
+    """
+    return full_like(a, 0, dtype, shape=shape)
+
+
+def ones_like(a: Any, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None) -> Matrix:
+    """`full_like` with ones.
+
+    Examples
+    --------
+    >>> cm.ones_like(cm.arange(3)).compute()
+    array([1, 1, 1])
+    """
+    return full_like(a, 1, dtype, shape=shape)
+
+
+def empty_like(
+    prototype: Any, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
+) -> Matrix:
+    """The same as `zeros_like`, since a lost tile must come back as it was.
+
+    Examples
+    --------
+    >>> cm.empty_like(cm.arange(3)).shape
+    (3,)
+    """
+    return full_like(prototype, 0, dtype, shape=shape)

@@ -1,0 +1,156 @@
+"""Functions that test, round or find the elements."""
+
+from typing import Any
+
+import numpy as np
+
+from cumulon.language.functions import where
+from cumulon.language.matrix import Matrix, apply, asarray
+from cumulon.language.needed_values import Need, needed_values
+from cumulon.language.origins import user_line
+from cumulon.language.sources import full
+from cumulon.language.ufuncs import isfinite, isinf, isnan, rint
+from cumulon.tiles.errors import BadValueError, whole_number
+from cumulon.tiles.grid import Tile
+
+MAX_DECIMALS = 308
+
+
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Matrix:
+    """Replace NaN, and the infinities by default with the dtype's largest numbers.
+
+    Examples
+    --------
+    >>> cm.nan_to_num([np.nan, np.inf, 1], posinf=9).compute()
+    array([0., 9., 1.])
+    """
+    result = matrix = asarray(x)
+    if matrix.dtype.kind == "f":
+        largest = np.finfo(matrix.dtype).max
+        result = where(isnan(matrix), nan, result)
+        result = where(matrix == np.inf, largest if posinf is None else posinf, result)
+        result = where(matrix == -np.inf, -largest if neginf is None else neginf, result)
+    if copy:
+        return result.astype(matrix.dtype)
+    matrix[...] = result
+    return matrix
+
+
+def round(a: Any, decimals: int = 0) -> Matrix:
+    """Round to so many decimal places. A half goes to the even neighbour.
+
+    Examples
+    --------
+    >>> cm.round([0.25, 1.26], 1).compute()
+    array([0.2, 1.3])
+    """
+    matrix = asarray(a)
+    places = whole_number(f"{user_line()}: decimals", decimals, -MAX_DECIMALS, MAX_DECIMALS)
+    if matrix.dtype.kind in "iu" and places >= 0:
+        return matrix.copy()
+    if not places:
+        return apply("rint", [matrix])
+    if matrix.dtype.kind in "iu":
+        # Real numbers would change the last digits of a large integer.
+        unit, wide = 10**-places, matrix.astype(np.result_type(matrix.dtype.kind + "8"))
+        if unit > np.iinfo(wide.dtype).max:
+            return matrix * 0
+        tens, rest = wide // unit, wide % unit
+        is_up = (rest > unit // 2) | ((rest == unit // 2) & (tens % 2 == 1))
+        return asarray((tens + is_up) * unit, matrix.dtype)
+    if places < 0:
+        return (rint(matrix.astype(float) / 10.0**-places) * 10.0**-places).astype(matrix.dtype)
+    scaled = matrix * 10.0**places
+    # A number that overflows here has no such digits to round.
+    return where(isfinite(scaled), rint(scaled) / 10.0**places, matrix)
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Matrix:
+    """Whether `abs(a - b)` is at most `atol + rtol * abs(b)`, for each element.
+
+    Examples
+    --------
+    >>> cm.isclose([1, 2], [1 + 1e-9, 3]).compute()
+    array([ True, False])
+    """
+    first, second = asarray(a), asarray(b)
+    if second.dtype.kind != "f":
+        second = second.astype(float)
+    is_near = (abs(first - second) <= atol + rtol * abs(second)) & ~isinf(second)
+    is_close: Matrix = is_near | (first == second)
+    return is_close | (isnan(first) & isnan(second)) if equal_nan else is_close
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Matrix:
+    """Whether `isclose` holds for every element, as a lazy boolean.
+
+    Examples
+    --------
+    >>> bool(cm.allclose([1, 2], [1 + 1e-9, 2]))
+    True
+    """
+    return isclose(a, b, rtol, atol, equal_nan).all()
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Matrix:
+    """Whether the shapes and all elements are equal, as a lazy boolean.
+
+    Examples
+    --------
+    >>> bool(cm.array_equal(cm.arange(2), [0, 1]))
+    True
+    """
+    first, second = asarray(a1), asarray(a2)
+    if first.shape != second.shape:
+        return full((), False)
+    # Differences keep a sparse matrix sparse, where equality would not.
+    differs = first != second
+    if equal_nan:
+        differs = where(isnan(first) & isnan(second), False, differs)
+    return ~differs.any()
+
+
+def nonzero(a: Any) -> tuple[Tile, ...]:
+    """The positions of the elements that are not zero, as a NumPy array for each axis.
+
+    Their number depends on the data, so this computes a small matrix at once, and keeps it.
+
+    Examples
+    --------
+    >>> cm.nonzero(cm.arange(3))
+    (array([1, 2]),)
+    """
+    matrix = asarray(a)
+    if not matrix.ndim:
+        raise BadValueError(f"{user_line()}: nonzero needs a vector or a matrix")
+    rows, columns = needed_values(matrix.node, Need.SHAPE).nonzero()
+    if matrix.node.is_sparse:
+        order = np.lexsort((columns, rows))
+        rows, columns = rows[order].astype(np.intp), columns[order].astype(np.intp)
+    return (rows, columns)[-matrix.ndim :]
+
+
+def flatnonzero(a: Any) -> Tile:
+    """`nonzero`, with the positions counted row after row.
+
+    Examples
+    --------
+    >>> cm.flatnonzero(cm.eye(2))
+    array([0, 3])
+    """
+    matrix = asarray(a)
+    matrix = matrix if matrix.ndim else matrix[None]
+    return np.ravel_multi_index(nonzero(matrix), matrix.shape)
+
+
+def argwhere(a: Any) -> Tile:
+    """`nonzero`, with a row for each position.
+
+    Examples
+    --------
+    >>> cm.argwhere(cm.eye(2)).tolist()
+    [[0, 0], [1, 1]]
+    """
+    return np.column_stack(nonzero(a))
