@@ -113,6 +113,11 @@ def test_language(reader):
     assert_close(A @ x, (x @ A @ x) * x)
 
 
+def test_numpy(reader):
+    reader.run_all()
+    assert_close(reader.page.neighbours, reader.page.nearest(reader.page.X.compute(), 3))
+
+
 def test_files(reader, aws, monkeypatch):  # noqa: F811
     np.save("A.npy", np.eye(2))
     Path("sales.csv").write_text("shop,price,units\nnorth,2.5,4\n")
