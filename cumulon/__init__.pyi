@@ -23,6 +23,7 @@ from .language.functions import nansum as nansum
 from .language.functions import trace as trace
 from .language.functions import where as where
 from .language.loading import load as load
+from .language.loops import batch as batch
 from .language.loops import iterate as iterate
 from .language.matrix import Matrix as Matrix
 from .language.matrix import asarray as asarray

@@ -1,4 +1,4 @@
-"""`iterate`: a loop that is traced once, and decides at run time when to stop."""
+"""`iterate`, a loop that is traced once and decides at run time when to stop, and `batch`."""
 
 import dataclasses
 import uuid
@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cumulon.language.functions import concat
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.counters import batch_window
 from cumulon.language.semantics.labels import AxisLabels, Pending, known
 from cumulon.language.semantics.views import OPEN_LOOPS
-from cumulon.language.sources import full
+from cumulon.language.sources import arange, full
 from cumulon.plans.ir.expression import Expression, LoopId, Scope, transform
-from cumulon.plans.operators.loops import Loop, LoopResult, Variable
+from cumulon.plans.operators.iterations import LoopCounter
+from cumulon.plans.operators.loops import COUNT, Loop, LoopResult, Variable
 from cumulon.tiles.errors import BadTypeError, BadValueError, whole_number
 
 DENSITY_ROUNDS = 3
@@ -35,11 +38,12 @@ class Iterated(NamedTuple):
 
 
 def iterate(
-    step: Callable[[Any], Any],
+    step: Callable[..., Any],
     state: Any,
     max_iter: int,
     until: Callable[[Any, Any], Any] | None = None,
     expected_iter: int | None = None,
+    counter: bool = False,
 ) -> Iterated:
     """Repeat `state = step(state)` until `until(old, new)` holds, at most `max_iter` times.
 
@@ -57,6 +61,8 @@ def iterate(
         Gives one lazy boolean. Without it, the loop runs `max_iter` times.
     expected_iter : int, optional
         The iterations that cost estimates assume; by default `max_iter`.
+    counter : bool
+        Call `step(state, i)`, where `i` is the iteration's number: a lazy int64, from 0.
 
     Returns
     -------
@@ -68,6 +74,8 @@ def iterate(
     >>> x, n_iter, _ = cm.iterate(lambda x: 2 * x, 1, 50, until=lambda old, new: new > 100)
     >>> print(*cm.compute(x, n_iter))
     128 7
+    >>> print(cm.iterate(lambda total, i: total + i, 0, 5, counter=True).state.compute())
+    10
     """
     origin = user_line()
     max_iter = whole_number(f"{origin}: max_iter", max_iter, 0)
@@ -86,7 +94,8 @@ def iterate(
     old = [_variable(loops, slot, matrix) for slot, matrix in enumerate(initial)]
     opened = OPEN_LOOPS.set(loops)
     try:
-        returned = _checked_state(step(_copy_like(state, old)), initial, origin)
+        counts = [Matrix(Expression(LoopCounter(loops), (), *COUNT, origin), ())] if counter else []
+        returned = _checked_state(step(_copy_like(state, old), *counts), initial, origin)
         new = [_in_order_of(*pair) for pair in zip(old, returned, strict=True)]
         conditions = (
             [] if until is None else [until(_copy_like(state, old), _copy_like(state, new))]
@@ -108,6 +117,52 @@ def iterate(
         for slot, like in enumerate([*new, full((), 0, np.int64), full((), False)])
     )
     return Iterated(_copy_like(state, final), n_iter, converged)
+
+
+def batch(a: Any, i: Any, size: int) -> Matrix:
+    """Rows `i * size` to `(i + 1) * size`, going round at the end.
+
+    Parameters
+    ----------
+    a : array_like
+        A matrix or a vector.
+    i : int or Matrix
+        The batch's number. If it is a counter of `iterate`, or arithmetic on counters, only the
+        batch's tiles are read. Any other lazy integer costs a pass over `a`.
+    size : int
+        The rows of a batch; at most those of `a`.
+
+    Returns
+    -------
+    Matrix
+        A copy, without row ids.
+
+    Examples
+    --------
+    >>> cm.batch(cm.arange(5), 1, 3).compute()
+    array([3, 4, 0])
+    >>> step = lambda total, i: total + cm.batch(cm.arange(6), i, 2)
+    >>> cm.iterate(step, cm.zeros(2, int), 3, counter=True).state.compute()
+    array([6, 9])
+    """
+    origin, a = user_line(), asarray(a)
+    if not a.ndim:
+        raise BadValueError(f"{origin}: a scalar has no rows to make a batch of")
+    length, labels = len(a), (None, *a.labels[1:])
+    size = whole_number(f"{origin}: the size of a batch of {length:,} rows", size, 1, length)
+    if not isinstance(i, Matrix):
+        start = whole_number(f"{origin}: the batch's number", i, -(2**63)) * size % length
+        rows, past_end = a.drop_labels()[start : start + size], start + size - length
+        expr = (concat([rows, a.drop_labels()[:past_end]]) if past_end > 0 else rows).node
+    elif i.shape or i.dtype.kind not in "iu":
+        raise BadTypeError(
+            f"{origin}: the batch's number must be one integer, not {i.dtype} of shape {i.shape}"
+        )
+    elif window := batch_window(i.node, size):
+        expr = window.of(a.node, origin, axis=2 - a.ndim)
+    else:
+        expr = a.drop_labels()[(i.astype(np.int64) % length * size + arange(size)) % length].node
+    return Matrix(expr, (size, *a.shape[1:]), labels)
 
 
 def _variable(loops: Scope, slot: int, initial: Matrix) -> Matrix:

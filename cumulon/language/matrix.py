@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from cumulon.language.ndarray_methods import NdarrayMethods
 from cumulon.language.origins import user_line
 from cumulon.language.semantics.arrays import copy_of
+from cumulon.language.semantics.counters import through_windows
 from cumulon.language.semantics.indexing import reshape, select
 from cumulon.language.semantics.labels import (
     AxisLabels,
@@ -20,7 +21,7 @@ from cumulon.language.semantics.labels import (
     pandas_labels,
 )
 from cumulon.language.semantics.reductions import Axes, reduce_axes, reduced_axes
-from cumulon.language.semantics.views import View
+from cumulon.language.semantics.views import OPEN_LOOPS, View
 from cumulon.plans.ir.expression import Expression
 from cumulon.plans.ir.leaves import Input, Leaf, loaded_paths
 from cumulon.plans.lowering.estimates import estimated_density
@@ -493,6 +494,10 @@ class Matrix(NdarrayMethods):
         return math.prod(self.shape[at] for at in reduced_axes(axis, self.ndim, user_line()))
 
     def __getitem__(self, key: Any) -> "Matrix":
+        if OPEN_LOOPS.get() and (
+            cut := through_windows(self.node, self.shape, self.labels, key, user_line())
+        ):
+            return Matrix(*cut[:3])[cut[3]]
         expr, shape, labels, slices = select((self.node, self.shape), self.labels, key, user_line())
         if slices and shape and not self._is_scalar:
             return Matrix(self._view.part(expr, *slices), shape, labels)

@@ -6,7 +6,7 @@ The *primary store* is the tiles on all primary nodes, and the *transient store*
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -189,6 +189,8 @@ class JobBlock(NamedTuple):
     """Of a profile's time for a task, what a paced node spends on this one."""
     cores: int = 1
     """How many it may use. More than one only for a job that must run on one node."""
+    recent: MutableMapping[Index, AnyTile] | None = None
+    """The tiles that a window's task read last, which a node keeps during a batch."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,13 @@ import numpy as np
 
 from cumulon.plans.ir.expression import Expression, Form, Operator, all_expressions
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
-from cumulon.tiles.kernels.random import STREAMS, random_tile
+from cumulon.tiles.kernels.random import (
+    STREAMS,
+    can_draw,
+    integer_tile,
+    permutation_part,
+    random_tile,
+)
 from cumulon.tiles.sources import InputSource
 from cumulon.tiles.sparse import AnyTile
 
@@ -141,18 +147,33 @@ class Arange(Generated):
 
 @dataclass(frozen=True)
 class Random(Generated):
-    """`offset + scale * x` for a standard uniform or normal x."""
+    """`offset + scale * x` for a standard uniform or normal x; or `scale` equally likely integers
+    from `offset` on; or a permutation."""
 
     distribution: str
     seed: int
-    offset: float
-    scale: float
+    offset: int | float
+    scale: int | float
     passes: ClassVar[float] = 15
 
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
-        return self.distribution in STREAMS and self.seed >= 0 and result[1] == np.float64
+        (rows, _), dtype = result
+        if self.seed < 0 or self.distribution not in STREAMS:
+            return False
+        if self.distribution == "integers":
+            low, count = self.offset, self.scale
+            return isinstance(low, int) and isinstance(count, int) and can_draw(low, count, dtype)
+        if self.distribution == "permutation":
+            return rows == 1 and dtype == np.int64
+        return dtype == np.float64
 
     def generate(self, shape: Shape, dtype: np.dtype[Any], region: Region) -> Tile:
+        if self.distribution == "permutation":
+            return permutation_part(self.seed, shape[1], region[1])[None]
+        if self.distribution == "integers":
+            tile = integer_tile(self.seed, int(self.scale), shape, region)
+            # Both the sum and the cast wrap, to the true value.
+            return (tile + np.uint64(self.offset % 2**64)).astype(dtype)
         tile = random_tile(self.distribution, self.seed, shape, region)
         tile *= self.scale
         tile += self.offset

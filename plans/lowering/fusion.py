@@ -15,12 +15,13 @@ from cumulon.plans.ir.leaves import Generated, Input, Leaf, Random
 from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Gather
+from cumulon.plans.operators.iterations import Window
 from cumulon.plans.operators.loops import Loop, LoopResult
 from cumulon.plans.operators.products import Gram, MatMul, Product, is_free_product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowPass
 from cumulon.plans.operators.selections import Take
-from cumulon.plans.operators.tilewise import AtEntries, TileWise, Transpose, transpose
+from cumulon.plans.operators.tilewise import AtEntries, TileWise, Transpose, transpose, untransposed
 from cumulon.tiles.kernels.integers import DIVISIONS
 
 MAX_REPEATED_STEPS = 4
@@ -57,6 +58,9 @@ def stored_expressions(outputs: Sequence[Expression], thresholds: Thresholds) ->
     uses: dict[Expression, set[_Use]] = {expr: set() for expr in exprs}
     for expr in reversed(exprs):
         own_uses = uses.pop(expr)
+        if isinstance(expr.op, Window):
+            # A fused operand would be computed for whole tiles, of which few rows are used.
+            stored.update((expr, untransposed(expr.inputs[0])))
         if isinstance(expr.op, Loop):
             stored.update(expr.inputs)
         elif isinstance(expr.op, Leaf | LoopResult):

@@ -12,7 +12,7 @@ from cumulon.plans.ir.expression import Operator
 from cumulon.plans.ir.leaves import Generated
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Axis, Contraction, Frame, Gather, Tiled
-from cumulon.plans.operators.loops import RandomInLoop
+from cumulon.plans.operators.iterations import PerIteration, Window
 from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowSum
@@ -92,7 +92,7 @@ class Step:
     def flops(self) -> float:
         return work.op.flops(work.operands, work.result) if (work := self.work) else 0
 
-    def frame(self, tiling: Tiling, parts: int = 1) -> Frame:
+    def frame(self, tiling: Tiling, parts: int = 1, iterations: tuple[int, ...] = ()) -> Frame:
         assert isinstance(self.op, Gathered)
         ends = (operand.steps[-1] for operand in self.op.operands)
         return Frame(
@@ -102,6 +102,7 @@ class Step:
             ),
             tiling.count(self.op.inner),
             parts,
+            iterations,
         )
 
 
@@ -184,14 +185,24 @@ class Job(PickledOnce):
     runs: int = 1
     """How often it is expected to run, if it is in a loop."""
     iterations: tuple[int, ...] = ()
-    """The iteration of each loop around it, if it draws new random numbers in each."""
+    """The iteration of each loop around it, from 1, if its result depends on that."""
 
     def in_iteration(self, iterations: Sequence[int]) -> "Job":
-        return replace(self, iterations=tuple(iterations)) if self._has_random_in_loop else self
+        if not self._depends_on_iteration:
+            return self
+        job = replace(self, iterations=tuple(iterations))
+        # Working these out again would take longer than a small job does.
+        vars(job).update(visits=self.visits, flops=self.flops, window=self.window)
+        return job
 
     @cached_property
-    def _has_random_in_loop(self) -> bool:
-        return any(isinstance(visit.step.op, RandomInLoop) for visit in self.visits)
+    def _depends_on_iteration(self) -> bool:
+        return bool(self.window) or any(isinstance(v.step.op, PerIteration) for v in self.visits)
+
+    @cached_property
+    def window(self) -> Window | None:
+        """If the job cuts other rows out of one stored matrix in each iteration."""
+        return self.bare if isinstance(self.bare, Window) else None
 
     @property
     def shape(self) -> Shape:

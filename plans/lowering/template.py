@@ -94,6 +94,17 @@ class Template:
         return np.array([job.runs for job in self.jobs], float)
 
     @cached_property
+    def job_passes(self) -> Floats:
+        """How often each job goes over what it reads. A window takes many runs to do so once."""
+        shares = [job.visits[0].share if job.window else 1 for job in self.jobs]
+        return self.job_runs * shares
+
+    @cached_property
+    def windowed(self) -> set[int]:
+        """The matrices that windows read."""
+        return {job.reads[0] for job in self.jobs if job.window}
+
+    @cached_property
     def loops(self) -> list[LoopBlock]:
         return [step.loop for step in self.script if isinstance(step, LoopStart)]
 

@@ -50,6 +50,8 @@ class Frame(NamedTuple):
     operands: tuple[Tiled, ...]
     inner_tiles: int
     parts: int
+    iterations: tuple[int, ...] = ()
+    """As its job has them."""
 
     def inner(self, part: int) -> range:
         cuts = even_cuts(self.inner_tiles, self.parts)

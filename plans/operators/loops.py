@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.plans.ir.expression import ONE_OR_MORE, Expression, Form, Operator, Scope
-from cumulon.plans.ir.leaves import Leaf, Random
+from cumulon.plans.ir.leaves import Leaf
 
 MAX_ITERATIONS, MAX_LOOP_DEPTH = 1_000_000, 8
 """The limits for a graph that another process has sent."""
 
-_COUNT: Form = (1, 1), np.dtype(np.int64)
+COUNT: Form = (1, 1), np.dtype(np.int64)
 _VERDICT: Form = (1, 1), np.dtype(bool)
 
 
@@ -26,7 +26,7 @@ class Variable(Leaf):
 
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         is_density = 0 <= (self.assumed_density or 0) <= 1
-        return _is_within_limits(self.loops) and self.slot >= 0 and is_density
+        return is_within_limits(self.loops) and self.slot >= 0 and is_density
 
     def signature(self) -> str:
         return f"state {self.slot}"
@@ -39,25 +39,6 @@ class Variable(Leaf):
 
     def scope(self, expr: Expression) -> Scope:
         return self.loops
-
-
-@dataclass(frozen=True)
-class RandomInLoop(Random):
-    """New in each iteration of the loops that it was made in."""
-
-    loops: Scope
-
-    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
-        return super().admits(inputs, result) and _is_within_limits(self.loops)
-
-    def scope(self, expr: Expression) -> Scope:
-        return self.loops
-
-    def drawn(self, iterations: Sequence[int]) -> Random:
-        """The matrix of one iteration. The counts of any inner loops make no difference."""
-        sequence = np.random.SeedSequence(self.seed, spawn_key=iterations[: len(self.loops)])
-        seed = int(sequence.generate_state(1, np.uint64)[0])
-        return Random(self.distribution, seed, self.offset, self.scale)
 
 
 class LoopOperands(NamedTuple):
@@ -79,7 +60,7 @@ class Loop(Operator):
 
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         loops, slots = self.loops, self.slots
-        if not (_is_within_limits(loops) and 0 <= 3 * slots <= len(inputs)):
+        if not (is_within_limits(loops) and 0 <= 3 * slots <= len(inputs)):
             return False
         for slot, variable in enumerate(inputs[:slots]):
             op, forms = variable.op, {expr.form for expr in inputs[slot : 3 * slots : slots]}
@@ -121,7 +102,7 @@ class LoopResult(Operator):
         (loop,) = inputs
         if not isinstance(loop.op, Loop):
             return False
-        forms = [*(expr.form for expr in loop.inputs[: loop.op.slots]), _COUNT, _VERDICT]
+        forms = [*(expr.form for expr in loop.inputs[: loop.op.slots]), COUNT, _VERDICT]
         return 0 <= self.slot < len(forms) and result == forms[self.slot]
 
     def signature(self) -> str:
@@ -133,6 +114,6 @@ class LoopResult(Operator):
         return loop.inputs[self.slot].density if self.slot < loop.op.slots else None
 
 
-def _is_within_limits(loops: Scope) -> bool:
+def is_within_limits(loops: Scope) -> bool:
     iterations = (1 <= loop.expected_iter <= MAX_ITERATIONS for loop in loops)
     return 0 < len(loops) <= MAX_LOOP_DEPTH and all(iterations)

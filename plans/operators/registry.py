@@ -34,7 +34,8 @@ from cumulon.plans.operators.gram_factors import (
     SplitForAxes,
     SplitForSolving,
 )
-from cumulon.plans.operators.loops import Loop, LoopResult, RandomInLoop, Tally, Variable
+from cumulon.plans.operators.iterations import LoopCounter, RandomInLoop, Window
+from cumulon.plans.operators.loops import Loop, LoopResult, Tally, Variable
 from cumulon.plans.operators.products import MatMul, Power
 from cumulon.plans.operators.reductions import Fold, Locate
 from cumulon.plans.operators.selections import Diagonal, Stack, Take
@@ -56,7 +57,7 @@ OPERATORS: dict[str, type[Operator]] = {
         (clusters.RowsAt, clusters.Distances, clusters.ClusterSums, clusters.NearestCentres),
         (clusters.ResidualSums, clusters.ClusterExtents, clusters.Refills, clusters.DrawRows),
         (quasi_newton.QuasiNewtonStep, quasi_newton.SkipIfSolved),
-        (Variable, Loop, Tally, LoopResult),
+        (Variable, Loop, Tally, LoopResult, LoopCounter, Window),
     )
     for kind in kinds
 }

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from cumulon.plans.ir.leaves import Generated
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step
 from cumulon.plans.operators.gather import Fed, Frame, Term
-from cumulon.plans.operators.loops import RandomInLoop
+from cumulon.plans.operators.iterations import GeneratedInLoop
 from cumulon.plans.physical.blocked_evaluation import BlockedSteps, runs_in_blocks
 from cumulon.plans.physical.layout import Block
 from cumulon.plans.physical.step_evaluation import NUMPY_ERRORS, Instruction, Instructions, execute
@@ -35,7 +35,7 @@ def compute_block(
     swept = {}
     for source in finish.gathers:
         # Go along the inner axis once, so that the task reads each tile once.
-        frame, wanted = source.frame(tiling, parts), [source.locate(at) for at in tiles]
+        frame, wanted = source.frame(tiling, parts, job.iterations), [*map(source.locate, tiles)]
         rounds = one_ahead(task.rounds(source, frame, block.part, wanted))
         swept[source.position] = source.combine(frame, wanted, rounds)
     promise = task.start(finish, tiles[0], swept)
@@ -55,7 +55,8 @@ def reads_in_order(job: Job, tiling: Tiling, parts: int, block: Block) -> list[t
 
     task, finish, swept = _Task(tiling, note, job.iterations), _prepared(job), {}
     for source in finish.gathers:
-        frame, wanted = source.frame(tiling, parts), [source.locate(at) for at in block.tiles]
+        frame = source.frame(tiling, parts, job.iterations)
+        wanted = [source.locate(at) for at in block.tiles]
         for terms in one_ahead(task.rounds(source, frame, block.part, wanted)):
             terms.clear()
         swept[source.position] = dict[Index, AnyTile]()
@@ -126,11 +127,11 @@ class _Source:
         row, column = index[0] * self._spans[0], index[1] * self._spans[1]
         return (column, row) if self.step.transposed else (row, column)
 
-    def frame(self, tiling: Tiling, parts: int = 1) -> Frame:
+    def frame(self, tiling: Tiling, parts: int = 1, iterations: tuple[int, ...] = ()) -> Frame:
         latest = self._latest
         if not (latest and latest[0] is tiling and latest[1].parts == parts):
             latest = self._latest = tiling, self.step.frame(tiling, parts)
-        return latest[1]
+        return latest[1]._replace(iterations=iterations) if iterations else latest[1]
 
     def combine(
         self, frame: Frame, wanted: Sequence[Index], rounds: Iterable[_Round]
@@ -225,7 +226,8 @@ class _Task:
             rounds = list(self.rounds(source, frame, 0, [at]))
             return lambda: source.combine(frame, [at], rounds)[at]
         step = source.step
-        op = step.op.drawn(self._iterations) if isinstance(step.op, RandomInLoop) else step.op
+        if isinstance(op := step.op, GeneratedInLoop):
+            op = op.in_iteration(self._iterations)
         assert isinstance(op, Generated)
         shape = step.stored_shape
         generate = partial(op.generate, shape, step.dtype, self._tiling.grid(shape).region(*at))

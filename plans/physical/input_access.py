@@ -220,8 +220,14 @@ def _passes(layout: Layout, matrix: int) -> dict[tuple[JobAxes, Split], float]:
         for visit in job.visits if matrix in job.reads else ():
             if isinstance(visit.step.op, Read) and visit.step.op.matrix == matrix:
                 repeats = (n for n, spanned in zip(split, visit.spans, strict=True) if not spanned)
-                passes[visit.axes, split] += job.runs * visit.share * math.prod(repeats)
+                groups = split._replace(rows=window_groups(job, layout.tiling) or split.rows)
+                passes[visit.axes, groups] += job.runs * visit.share * math.prod(repeats)
     return passes
+
+
+def window_groups(job: Job, tiling: Tiling) -> int | None:
+    """A window reads each row of tiles by itself, as if so many tasks shared the rows."""
+    return tiling.count(job.gathers[0].operands[0].shape[0]) if job.window else None
 
 
 def load_groups(source: WatchedSource, grid: Grid, wanted: Mask, count: int) -> list[list[Index]]:

@@ -22,7 +22,7 @@ class Box(NamedTuple):
 def lineage(job: Job, tiling: Tiling, wanted: Mask) -> dict[int, Mask]:
     """The (row, column) tiles of each matrix that the wanted (part, row, column) tiles need."""
     needed: dict[int, Mask] = {}
-    _trace(job.finish, tiling, wanted, needed)
+    _trace(job.finish, tiling, wanted, needed, job.iterations)
     return needed
 
 
@@ -54,7 +54,13 @@ def _bounding_box(tiles: Mask) -> Box:
     return Box(rows, columns, tiles[rows, columns])
 
 
-def _trace(pipeline: Pipeline, tiling: Tiling, wanted: Mask, needed: dict[int, Mask]) -> None:
+def _trace(
+    pipeline: Pipeline,
+    tiling: Tiling,
+    wanted: Mask,
+    needed: dict[int, Mask],
+    iterations: tuple[int, ...],
+) -> None:
     for _, step in pipeline.sources:
         broadcast = tuple(axis for axis, spans in enumerate(pipeline.spans(step), 1) if not spans)
         tiles: Mask = np.logical_or.reduce(wanted, axis=broadcast, keepdims=True)
@@ -64,9 +70,9 @@ def _trace(pipeline: Pipeline, tiling: Tiling, wanted: Mask, needed: dict[int, M
             needed[step.op.matrix] = needed.get(step.op.matrix, False) | tiles[0]
         elif isinstance(step.op, Gathered):
             operands = step.op.operands
-            masks = step.op.op.lineage(step.frame(tiling, len(tiles)), operands, tiles)
+            masks = step.op.op.lineage(step.frame(tiling, len(tiles), iterations), operands, tiles)
             for operand, mask in zip(operands, masks, strict=True):
-                _trace(operand, tiling, mask[None], needed)
+                _trace(operand, tiling, mask[None], needed, iterations)
 
 
 def deficient_tiles(run: Unrolled, existing: Callable[[int], Mask]) -> dict[int, Mask]:

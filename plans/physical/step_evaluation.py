@@ -18,7 +18,7 @@ from cumulon.tiles.kernels.elementwise import without_infinity
 from cumulon.tiles.memory_limit import hold, require_bytes
 from cumulon.tiles.sparse import AnyTile, as_dense, compact, is_sparse, transposed
 
-NUMPY_ERRORS = ValueError, TypeError, OverflowError
+NUMPY_ERRORS = ValueError, TypeError, OverflowError, IndexError
 
 
 class Instruction(NamedTuple):

@@ -13,6 +13,7 @@ from cumulon.plans.rewrites.rolling import roll_up_repeats
 from cumulon.plans.rewrites.sharing import halve_symmetric_products, share_transposed_products
 from cumulon.plans.rewrites.sparse_sums import count_absent_entries
 from cumulon.plans.rewrites.traces import cut_diagonal_chains
+from cumulon.plans.rewrites.windows import compute_only_windows
 
 
 def rewrite(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
@@ -23,8 +24,9 @@ def rewrite(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
 
 
 def _optimise(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
-    ordered, first_notes = order_products(share_transposed_products(written))
-    roots, notes = ordered, [*first_notes]
+    narrowed, window_notes = compute_only_windows(written, thresholds)
+    ordered, first_notes = order_products(share_transposed_products(narrowed))
+    roots, notes = ordered, [*window_notes, *first_notes]
     for step in (
         cut_diagonal_chains,
         select_before_computing,

@@ -40,7 +40,7 @@ VECTOR_FUNCTIONS = {
 """For each float64, relative to `exp`."""
 SCALAR_FUNCTIONS = {
     **{"sin": 12, "cos": 12, "hypot": 13, "logaddexp": 20, "remainder": 10, "floor_divide": 17},
-    **{"where": 3, "uniform": 4, "normal": 22},
+    **{"where": 3, "uniform": 4, "normal": 22, "integers": 8, "permutation": 30},
 }
 """For each element, in scalar operations, of which a fast core does one in a nanosecond."""
 SPARSE_ENTRY_OPERATIONS = 6

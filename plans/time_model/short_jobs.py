@@ -35,7 +35,8 @@ def are_short(
     limits = np.where(template.job_runs > 1, LOOP_JOB_SECONDS, (not is_priced) * OTHER_JOB_SECONDS)
     short: Mask = seconds <= limits * scale_of(size)
     if streamed:
-        short &= [not any(m in streamed for m in job.reads) for job in template.jobs]
+        # A window's task keeps a tile of the file for several iterations.
+        short &= [bool(j.window) or not any(m in streamed for m in j.reads) for j in template.jobs]
     return short
 
 

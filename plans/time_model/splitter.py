@@ -321,7 +321,7 @@ class Splitter:
         seconds, short = seconds[chosen], np.zeros(len(layout.splits), bool)
         if self._in_batches and (self._for_speed or self.template.loops):
             short = are_short(layout, seconds, size, streamed, not self._for_speed)
-            runs = self.template.job_runs
+            runs = self.template.job_passes
             if size.nodes > 1 and (repeats := short & (runs > 1)).any():
                 again = self._job_seconds(sizes, size, is_repeat_in_batch=True)[chosen]
                 seconds = np.where(repeats, again + (seconds - again) / runs, seconds)

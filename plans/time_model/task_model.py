@@ -75,7 +75,8 @@ class TaskModel:
         if sizes.streams:
             # The work starts once a stream's first range is there.
             (at, cost), spools = sizes.streams, sizes.spools(machine)
-            seconds[at] += machine.bucket_speed.request_seconds(cost.bytes_read / cost.requests)
+            first_seconds = machine.bucket_speed.request_seconds(cost.bytes_read / cost.requests)
+            seconds[at] += np.minimum(cost.requests, 1) * first_seconds
             spooling = spools.read_bytes * spooling_seconds_per_byte(spools.waiting_bytes, machine)
             seconds += machine.slots * np.bincount(spools.candidates, spooling, len(seconds))
         return seconds
@@ -88,7 +89,8 @@ class TaskModel:
         each_bytes = cost.bytes_read / cost.requests
         ahead_bytes = Sizes.within(stream_bytes(self._machine)).ahead_bytes
         at_once = np.floor(ahead_bytes / np.maximum(each_bytes, 1)).clip(1, MAX_THREADS)
-        in_turn = np.ceil(cost.requests / at_once) * bucket.request_seconds(each_bytes)
+        turns = np.minimum(np.ceil(cost.requests / at_once), cost.requests)
+        in_turn = turns * bucket.request_seconds(each_bytes)
         shared = self._machine.slots * cost.bytes_read / bucket.node_bytes_per_second
         seconds: Floats = np.maximum(shared, in_turn)
         return seconds

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS
-from cumulon.plans.physical.input_access import stream_bytes, waiting_bytes
+from cumulon.plans.physical.input_access import stream_bytes, waiting_bytes, window_groups
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.job_form import ONE_TILE, JobColumns, JobForm, StepColumns, StepForm
 from cumulon.plans.time_model.kernel_work import WorkColumns
@@ -171,17 +171,20 @@ class TaskSizes:
         """A local file is timed as if it were read in ranges too."""
         if not self._file_reads:
             return None
-        (requests, nbytes), streams = np.zeros((2, len(self.tasks))), np.zeros_like(self.tasks)
-        for span, step, file, share in self._file_reads:
-            groups = (1 if axis is None else self.splits[axis, span] for axis in step.axes)
+        requests, nbytes, least_requests = np.zeros((3, len(self.tasks)))
+        for span, step, file, share, bands in self._file_reads:
+            splits = bands or self.splits[ROWS, span], *self.splits[1:, span]
+            groups = (1 if axis is None else splits[axis] for axis in step.axes)
             cost = file.cost(self._tiling.grid(step.shape), *groups)
             if file.is_local:
                 cost = cost._replace(requests=cost.bytes_read / max(file.request_bytes, 1))
             requests[span] += share * cost.requests
             nbytes[span] += share * cost.bytes_read
-            streams[span] = 1
-        at = streams.nonzero()[0]
-        return Streams(at, ReadCost(np.maximum(requests[at], 1), nbytes[at]))
+            # One request serves a window for several iterations.
+            least_requests[span] = share * bands if bands else 1
+        at = least_requests.nonzero()[0]
+        requests = np.maximum(requests, np.minimum(least_requests, 1))
+        return Streams(at, ReadCost(requests[at], nbytes[at]))
 
     def spools(self, machine: Machine) -> Spools:
         """They depend only on the memory that the machine gives a stream."""
@@ -191,17 +194,20 @@ class TaskSizes:
         return self._spools[memory_bytes]
 
     def _each_spool(self, machine: Machine) -> Iterator[Spools]:
-        for span, step, file, share in self._file_reads:
-            waiting = waiting_bytes(file, self._tiling, step.axes, self.splits[:, span], machine)
+        for span, step, file, share, bands in self._file_reads:
+            splits = bands or self.splits[ROWS, span], *self.splits[1:, span]
+            waiting = waiting_bytes(file, self._tiling, step.axes, splits, machine)
             nbytes = share * math.prod(step.shape) * step.element_bytes
             yield Spools(np.arange(span.start, span.stop), nbytes, waiting + np.zeros(len(share)))
 
     @cached_property
-    def _file_reads(self) -> list[tuple[slice, StepForm, FileLayout, Floats]]:
-        """Each with its case's candidates, and the share of the file that a task reads."""
+    def _file_reads(self) -> list[tuple[slice, StepForm, FileLayout, Floats, int | None]]:
+        """Each with its case's candidates, the share of the file that a task reads, and its
+        `window_groups`."""
         return [
-            (span := self.span(at), step, file, repeats * self._read_share(step, span))
+            (span := self.span(at), step, file, repeats * self._read_share(step, span), bands)
             for at, case in enumerate(self.cases)
+            for bands in [window_groups(case.form.example, self._tiling)]
             for step, repeats, file in case.file_reads
         ]
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
@@ -51,7 +51,8 @@ class ComputeTask:
         self._cleanup.callback(self._streams.close)
         limit_bytes = self._piece.memory_bytes
         prefetcher = Prefetcher(limit_bytes / 4) if math.isfinite(limit_bytes) else None
-        return partial(self._read, prefetcher)
+        read, recent = partial(self._read, prefetcher), self._piece.recent
+        return read if recent is None else partial(_read_recent, recent, read)
 
     def _read(self, prefetcher: Prefetcher | None, matrix: int, row: int, column: int) -> Promise:
         if matrix in self._piece.streams:
@@ -74,6 +75,16 @@ class ComputeTask:
         started, result = time.perf_counter(), step()
         self.waited_seconds += time.perf_counter() - started
         return result
+
+
+def _read_recent(
+    recent: MutableMapping[Index, AnyTile], read: Request, matrix: int, row: int, column: int
+) -> Promise:
+    """A window stays within a tile for several iterations, and it may be far away or on disk."""
+    if (tile := recent.get((row, column))) is not None:
+        return lambda: tile
+    promise = read(matrix, row, column)
+    return lambda: recent.setdefault((row, column), promise())
 
 
 def start_read(tiles: RunTiles, read: TileRead, prefetcher: Prefetcher | None = None) -> Promise:

@@ -17,8 +17,9 @@ class InputStreams:
         self._streams: dict[int, TileStream] = {}
         self._numbers: defaultdict[tuple[int, Index], deque[int]] = defaultdict(deque)
         reads = reads_in_order(piece.job, tiling, piece.parts, block) if piece.streams else []
+        at_hand = piece.recent or ()
         for matrix, (source, grid, read_ahead_bytes) in piece.streams.items():
-            indices = [index for read, index in reads if read == matrix]
+            indices = [index for read, index in reads if read == matrix and index not in at_hand]
             regions = [grid.region(*index) for index in indices]
             self._streams[matrix] = TileStream(source, regions, read_ahead_bytes)
             for number, index in enumerate(indices):

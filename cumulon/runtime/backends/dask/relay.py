@@ -14,12 +14,14 @@ from cumulon.runtime.backends.dask.file_access import FileAccessProbe
 from cumulon.runtime.backends.dask.transport.worker_client import WorkerClient
 from cumulon.runtime.durable.outage import is_outage
 from cumulon.runtime.protocol import (
+    Batch,
     Command,
     Compute,
     Failed,
     Finished,
     FreeTiles,
     Interrupted,
+    JobBlock,
     Load,
     Outcome,
     Parse,
@@ -83,8 +85,9 @@ class Relay:
 
         node, access = command.node, self._access
         match work := command.work:
-            case Compute(_, piece):
-                for matrix, (file, *_) in piece.streams.items():
+            case Compute() | Batch():
+                streams = (each for piece in _pieces(work) for each in piece.streams.items())
+                for matrix, (file, *_) in streams:
                     if isinstance(file, WatchedSource) and not await access.reads(node, file):
                         cause = f"{node} cannot read {file.files[0]}"
                         return Interrupted(command.attempt, cause, unreadable_input=matrix), 0
@@ -156,6 +159,12 @@ class Relay:
     async def _here(self, action: Callable[[], T]) -> T:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._threads, partial(copy_context().run, action))
+
+
+def _pieces(work: Compute | Batch) -> list[JobBlock]:
+    if isinstance(work, Compute):
+        return [work.piece]
+    return [task.piece for tasks in work.tasks.values() for task in tasks]
 
 
 def uses_url(work: Work) -> bool:

@@ -26,6 +26,8 @@ OVERDUE_RATIO = 10
 """A batch that takes so many times its length has a straggler, whose tasks no other node takes."""
 MAX_GROWTH = 8
 """Of a batch over the last, where jobs prove quicker than predicted."""
+MAX_WINDOWED_BYTES = 2**25
+"""Of a batch's result that a window reads, since its node is sent all of it at once."""
 HALT_SECONDS = 1.0
 """A halt is sent again after so long, in case it was lost."""
 
@@ -81,7 +83,12 @@ class Batcher:
                 streamed |= {*loop.variables, *loop.results.values()}
 
         def is_allowed(job: Job) -> bool:
-            if job.output == self._config.streamed_output or not streamed.isdisjoint(job.reads):
+            if job.output == self._config.streamed_output:
+                return False
+            if not (job.window or streamed.isdisjoint(job.reads)):
+                return False
+            is_large = layout.extent(job.output)[1] > MAX_WINDOWED_BYTES
+            if is_large and job.output in layout.template.windowed:
                 return False
             if maker.occupancy.empty(job.output) is not None:
                 # A batch would compute and send its empty tiles too.

@@ -128,16 +128,20 @@ class BatchPlanner:
         if job.output in self._replicated:
             placed = [(node, blocks[0], boxes[0]) for node in range(len(self._nodes))]
         cacheable, tasks = layout.cacheable[job.number - 1], []
+        streams = maker.streams(self._inventory.streamed.intersection(job.reads))
         for node, block, own_boxes in placed:
             by_matrix = defaultdict[int, list[Box]](list)
             for matrix, box in own_boxes:
                 by_matrix[matrix].append(box)
             is_primary = node < len(maker.nodes.primaries)
+            # A window's box has all that any iteration may read, so it is not fetched ahead.
+            cached = () if job.window else job.reads if is_primary else cacheable
             reads = {
-                m: self._read(node, m, each, is_primary or m in cacheable, job.runs > 1)
+                m: self._read(node, m, each, m in cached, job.runs > 1)
                 for m, each in by_matrix.items()
+                if m not in streams
             }
-            piece = maker.bare_piece(job, block)._replace(overhead_share=share)
+            piece = maker.bare_piece(job, block)._replace(overhead_share=share, streams=streams)
             tasks.append((node, BatchTask(piece, reads)))
         return tasks
 

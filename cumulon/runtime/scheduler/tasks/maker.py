@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -99,6 +99,14 @@ class TaskMaker:
         spent = frozenset(m for m, last in self._spent.items() if last is job)
         cores = self.nodes.cores_when_alone(self.nodes.primaries[0]) if job.on_primary else 1
         return JobBlock(job, parts, block, -1, layer, {}, memory_bytes, spent=spent, cores=cores)
+
+    def streams(self, inputs: Collection[int]) -> dict[int, StreamedInput]:
+        """For a task that reads these from their files."""
+        return {
+            m: StreamedInput(source, self.run.grid(m), self._read_ahead_bytes / len(inputs))
+            for m in inputs
+            if (source := self.run.history.instances[m].source) is not None
+        }
 
     def sync(self, matrix: int, only_parts: bool = False) -> list[Task]:
         """Make a matrix durable. With `only_parts`, only the tiles that are still partial sums."""
@@ -219,13 +227,8 @@ class TaskMaker:
             cache = self.policy.caches_reads and (on_primary or matrix in cacheable)
             routes = self._inventory.plan_reads(node, operands[matrix], box, cache)
             reads.setdefault(matrix, []).append(routes)
-        streams = {m: self._stream(m, self._read_ahead_bytes / len(streamed)) for m in streamed}
+        streams = self.streams(streamed)
         return self.bare_piece(job, block)._replace(output=output, reads=reads, streams=streams)
-
-    def _stream(self, matrix: int, read_ahead_bytes: float) -> StreamedInput:
-        source = self.run.history.instances[matrix].source
-        assert source
-        return StreamedInput(source, self.run.grid(matrix), read_ahead_bytes)
 
     def _sync(self, keys: list[TileKey], node: str) -> Sync:
         return Sync({k: self._inventory.plan_read(node, k.matrix, k.row, k.column) for k in keys})

@@ -11,7 +11,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import chain, product
 
+from cachetools import LRUCache
+
+from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.lowering.template import LoopBlock
+from cumulon.plans.physical.layout import Block
 from cumulon.plans.physical.run_history import Instance
 from cumulon.runtime.protocol import (
     Batch,
@@ -28,6 +32,8 @@ from cumulon.runtime.worker.compute_task import start_read
 from cumulon.runtime.worker.mail.inbox import Wait
 from cumulon.runtime.worker.mail.outbox import FULL_LETTER_BYTES, Link, Outbox, in_letters
 from cumulon.runtime.worker.run_tiles import RunTiles, TileUnavailable
+from cumulon.tiles.grid import Index
+from cumulon.tiles.sparse import AnyTile
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
 
 _ONLY_TILE = slice(0, 1), slice(0, 1)
@@ -49,8 +55,9 @@ class BatchRun:
         in_trees = {m: each for m, each in self._plan.outputs.items() if uses_tree(each)}
         self._branches = {m: branch_of(self._node, each) for m, each in in_trees.items()}
         self._sent: dict[tuple[int, int], list[Sending]] = {}
+        self._recent: dict[tuple[int, int], tuple[int, LRUCache[Index, AnyTile]]] = {}
         self._verdicts: list[bool] = []
-        self._done: list[tuple[JobBlock, float]] = []
+        self._done: list[tuple[Job, Block, float]] = []
         """Each task, and its seconds."""
 
     def steps(self, targets: ReplicationTargets) -> Iterator[Wait]:
@@ -78,7 +85,7 @@ class BatchRun:
 
     def report(self) -> BatchReport:
         job_seconds, tiles, flops = defaultdict[int, float](float), 0, 0.0
-        for (job, _, block, *_), seconds in self._done:
+        for job, block, seconds in self._done:
             job_seconds[job.number] += seconds
             tiles += block.size
             flops += job.flops * block.size / self._plan.outputs[job.output].writers.size
@@ -93,7 +100,8 @@ class BatchRun:
             routes = {}
             for matrix, read in reads.items():
                 routes[matrix] = yield from self._routes(read, made.operands[matrix])
-            piece = piece._replace(job=made.job, output=instance, reads=routes)
+            recent = self._recent_tiles(made, at, piece) if made.job.window else None
+            piece = piece._replace(job=made.job, output=instance, reads=routes, recent=recent)
             if min(len(tasks), self._batch.slots) == 1:
                 self._run_task(piece, at)
             else:
@@ -103,10 +111,17 @@ class BatchRun:
         if branch := self._branches.get(made.matrix):
             self._relays.begin(instance, branch)
 
+    def _recent_tiles(self, made: Instance, at: int, piece: JobBlock) -> LRUCache[Index, AnyTile]:
+        """Room for one row of tiles, of the instance that the window reads now."""
+        (operand,), known = made.operands.values(), self._recent.get((made.matrix, at))
+        if known is None or known[0] != operand:
+            known = self._recent[made.matrix, at] = operand, LRUCache(len(piece.block.columns))
+        return known[1]
+
     def _run_task(self, piece: JobBlock, at: int) -> None:
         started, matrix = time.perf_counter(), piece.job.output
         self._compute(piece)
-        self._done.append((piece, time.perf_counter() - started))
+        self._done.append((piece.job, piece.block, time.perf_counter() - started))
         if (matrix, at) not in self._sent:
             output, is_direct = self._plan.outputs[matrix], matrix not in self._branches
             self._sent[matrix, at] = sent_by(self._node, output, piece.block) if is_direct else []
