@@ -18,6 +18,7 @@ from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix, apply, as_dtype, asarray
 from cumulon.language.needed_values import Need, needed_values
 from cumulon.language.origins import user_line
+from cumulon.language.subscripts.items import apply_at
 from cumulon.plans.operators.tilewise import name_of_ufunc
 from cumulon.tiles.errors import BadTypeError, BadValueError, NoLazyFormError
 from cumulon.tiles.sources import ArraySource
@@ -78,6 +79,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: O
         elif name and method == "outer" and all(np.ndim(each) == 1 for each in operands):
             pair = asarray(operands[0])[:, None], operands[1]
             result = _call(_with_options, (name, pair, out), rest)
+        elif name and method == "at":
+            return apply_at(name, *operands)
         elif function := _UFUNC_METHODS.get((ufunc, method)):
             result = call_function(function, operands, {"axis": 0} | rest)
         elif method == "__call__" and ufunc.signature and (lazy := _lazy_form(ufunc)):

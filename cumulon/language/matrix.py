@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cumulon.language.ndarray_methods import NdarrayMethods
-from cumulon.language.origins import user_line
+from cumulon.language.origins import is_in_shuffle, user_line
 from cumulon.language.semantics.arrays import copy_of
 from cumulon.language.semantics.counters import through_windows
-from cumulon.language.semantics.indexing import reshape, select
+from cumulon.language.semantics.indexing import is_plain, reshape, select
 from cumulon.language.semantics.labels import (
     AxisLabels,
     is_pandas,
@@ -272,7 +272,9 @@ class Matrix(NdarrayMethods):
 
     @T.setter
     def T(self, value: Any) -> None:
-        self.T._require_written(value)
+        # Python ends `x.T += y` by assigning the view, which has already changed x.
+        if not (isinstance(value, Matrix) and value._view.is_same(self.T._view)):
+            raise BadTypeError(f"{user_line()}: T cannot be replaced. Write x.T[...] = value")
 
     def astype(self, dtype: DTypeLike) -> "Matrix":
         """Convert the elements. A value that does not fit an integer type fails the run.
@@ -295,7 +297,7 @@ class Matrix(NdarrayMethods):
         return Matrix(cast(self.node, as_dtype(dtype), user_line()), self.shape, self.labels)
 
     def reshape(self, *shape: Any) -> "Matrix":
-        """Change between a vector, a row and a column.
+        """Give the elements, row after row, another shape.
 
         Parameters
         ----------
@@ -305,12 +307,12 @@ class Matrix(NdarrayMethods):
         Returns
         -------
         Matrix
-            A view.
+            A view where NumPy's is one, and otherwise a copy.
 
         Examples
         --------
-        >>> cm.arange(3).reshape(-1, 1).shape
-        (3, 1)
+        >>> cm.arange(6).reshape(-1, 2).shape
+        (3, 2)
         """
         wanted = tuple(shape[0]) if len(shape) == 1 and np.ndim(shape[0]) else shape
         expr, lengths = reshape(self.node, self.shape, wanted, user_line())
@@ -319,12 +321,10 @@ class Matrix(NdarrayMethods):
             labels = list(self.labels)
         elif self.size in lengths and self.size in self.shape:
             labels[lengths.index(self.size)] = self.labels[self.shape.index(self.size)]
-        rows, columns = map(range, self.node.shape)
-        view = expr if self._is_scalar else self._view.part(expr, rows, columns)
-        return Matrix(view, lengths, labels)
+        return Matrix(expr if self._is_scalar else self._view.reshaped(expr), lengths, labels)
 
     def ravel(self) -> "Matrix":
-        """Turn a row, a column or a scalar into a vector.
+        """The elements, row after row, as a vector.
 
         Returns
         -------
@@ -337,7 +337,7 @@ class Matrix(NdarrayMethods):
         (3,)
         """
         vector = self.reshape(self.size)
-        return vector if self._view.is_contiguous else vector.copy()
+        return vector if self._view.stride == 1 else vector.copy()
 
     def sum(
         self,
@@ -498,25 +498,31 @@ class Matrix(NdarrayMethods):
             cut := through_windows(self.node, self.shape, self.labels, key, user_line())
         ):
             return Matrix(*cut[:3])[cut[3]]
+        if not is_plain(key):
+            from cumulon.language.subscripts.items import get_item
+
+            return get_item(self, key)
+        result = self._part(key)
+        return result if result.shape and not self._is_scalar else result.copy()
+
+    def _part(self, key: Any) -> "Matrix":
+        """What a plain key selects. Without an array it is a view, even of a single element."""
         expr, shape, labels, slices = select((self.node, self.shape), self.labels, key, user_line())
-        if slices and shape and not self._is_scalar:
-            return Matrix(self._view.part(expr, *slices), shape, labels)
-        return Matrix(expr, shape, labels)
+        return Matrix(self._view.part(expr, *slices) if slices else expr, shape, labels)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if key is Ellipsis:
-            whole = apply("where", [np.ones((), bool), asarray(value, self.dtype), self])
-            self._view.write(whole.node, user_line())
-            return
-        self[key]._require_written(value)
+        from cumulon.language.subscripts.items import set_item
 
-    def _require_written(self, value: Any) -> None:
-        """Python ends `x[1:] += y` by assigning the view, which has already changed x."""
-        if not (isinstance(value, Matrix) and value._view.is_same(self._view)):
+        if isinstance(value, Matrix) and isinstance(key, int) and is_in_shuffle():
             raise BadTypeError(
-                f"{user_line()}: a lazy matrix cannot change by assignment, only by an operator "
-                "such as += on all of it or on a slice. Use cm.where or cm.concat"
+                f"{user_line()}: shuffle cannot swap the rows of a lazy matrix. Write "
+                "X = X[rng.permutation(len(X))]"
             )
+        set_item(self, key, value)
+
+    def _applied_later(self, name: str, arguments: Sequence[Any]) -> "Matrix | None":
+        """The result of `apply`, if this operand has no length yet and the step needs none."""
+        return None
 
     def frozen(self) -> "Matrix":
         """A copy whose expression stays as it is, whatever is computed and kept later."""
@@ -700,6 +706,9 @@ def apply(name: str, arguments: Sequence[Any]) -> Matrix:
     """NumPy's function of that name, on matrices, numbers and whatever `asarray` takes."""
     if name == "matmul":
         return multiply(asarray(arguments[0]), asarray(arguments[1]))
+    for each in arguments:
+        if isinstance(each, Matrix) and (later := each._applied_later(name, arguments)) is not None:
+            return later
     constants = tuple(map(_constant, arguments))
     if all(constant is not None for constant in constants):
         constants = (None, *constants[1:])

@@ -36,6 +36,7 @@ class Need(Enum):
         "a shape that depends on data",
         "Keep the shape with cm.where(mask, values, 0), or store the entries with cm.sparse",
     )
+    BINS = "the length of bincount", "Give the number of bins as minlength"
     ARRAY = (
         "changing a NumPy array in place",
         "Wrap that array in cm.asarray, or write x = x + y for x += y",

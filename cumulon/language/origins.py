@@ -1,5 +1,6 @@
 """Finds the user's line, so that an error or a job can point to it."""
 
+import dis
 import inspect
 from functools import lru_cache
 from itertools import takewhile
@@ -13,6 +14,7 @@ _LIBRARY_MODULES = (
     "scipy.",
     "pandas.",
 )
+_ASSIGNING_MODULES = __name__, "cumulon.language.matrix"
 
 
 @lru_cache(64)
@@ -40,6 +42,18 @@ def library_call() -> str | None:
         frame = frame.f_back
     # An operator, as in `array @ matrix`, has no name that the user would know.
     return None if name is None or name.endswith("__") else name
+
+
+def is_in_shuffle() -> bool:
+    """Whether a shuffle is assigning an item. NumPy's is compiled, and so has no frame: the user's
+    line is then making a call, where it would otherwise be storing."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__") in _ASSIGNING_MODULES:
+        frame = frame.f_back
+    if frame is None or not {"setitem", "__setitem__"}.isdisjoint(frame.f_code.co_names):
+        return False
+    is_storing = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("STORE")
+    return not is_storing or frame.f_code.co_qualname == "Random.shuffle"
 
 
 def is_in_pandas_product() -> bool:

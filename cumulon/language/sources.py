@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from cumulon.language.matrix import Matrix, as_dtype
 from cumulon.language.origins import user_line
+from cumulon.language.semantics import indexing
 from cumulon.plans.ir.leaves import Arange, Eye, Full, Input
 from cumulon.tiles.errors import (
     BadTypeError,
@@ -23,7 +24,7 @@ from cumulon.tiles.sources import check_supported
 
 ShapeLike = int | Iterable[int]
 
-MAX_LENGTH = 2**31 - 1
+MAX_LENGTH = indexing.MAX_LENGTH
 
 
 def placeholder(

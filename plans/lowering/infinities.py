@@ -18,6 +18,7 @@ from cumulon.tiles.kernels.elementwise import OnInfinity
 # Each of these may give a finite number for infinity, and gives NaN for NaN.
 _BOUND_INFINITY = {"tanh", "arctan", "arctan2", "exp", "exp2", "expm1", "logaddexp", "logaddexp2"}
 _BOUND_INFINITY |= {"minimum", "maximum", "min", "max", "clip", "sign", "reciprocal", "heaviside"}
+_BOUND_INFINITY |= {"scatter_minimum", "scatter_maximum"}
 _DIVISIONS = {"divide", "floor_divide", "remainder", "fmod"}
 _POWERS = {"power", "float_power"}
 # These may give a finite number for both, but not the same one. So may any step from real numbers

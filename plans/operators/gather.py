@@ -168,11 +168,13 @@ class Contraction(Gather, ABC):
         needed = [np.zeros(operand.grid.counts, bool) for operand in frame.operands]
         tiles_per_part = np.diff(even_cuts(frame.inner_tiles, frame.parts))
         for operand, rows, columns, _ in self.accesses(operands):
-            first, second = (_MASK_AXES.index(axis) for axis in (rows, columns))
-            tiles = np.logical_or.reduce(wanted, axis=3 - first - second)
-            if 0 in (first, second):
+            axes = [_MASK_AXES.index(axis) for axis in (rows, columns) if axis is not Axis.WHOLE]
+            tiles = np.logical_or.reduce(wanted, axis=tuple({0, 1, 2}.difference(axes)))
+            if 0 in axes:
                 tiles = tiles.repeat(tiles_per_part, axis=0)
-            needed[operand] |= tiles if first < second else tiles.T
+            if columns is Axis.WHOLE:
+                tiles = tiles[..., None]
+            needed[operand] |= tiles if axes == sorted(axes) else tiles.T
         return needed
 
 

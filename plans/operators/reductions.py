@@ -22,6 +22,7 @@ from cumulon.tiles.kernels.reductions import ColumnFold, fold_columns, locate_ex
 
 REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add,
+    "prod": np.multiply,
     "min": np.minimum,
     "max": np.maximum,
     "nanmin": np.fmin,

@@ -34,6 +34,7 @@ from cumulon.plans.operators.gram_factors import (
     SplitForAxes,
     SplitForSolving,
 )
+from cumulon.plans.operators.indexed import checks, picks, reshapes, scans, scatters
 from cumulon.plans.operators.iterations import LoopCounter, RandomInLoop, Window
 from cumulon.plans.operators.loops import Loop, LoopResult, Tally, Variable
 from cumulon.plans.operators.products import MatMul, Power
@@ -49,6 +50,8 @@ OPERATORS: dict[str, type[Operator]] = {
         (MatMul, Power, Fold, Locate, Take, Stack, Diagonal),
         (Solve, Inverse, Cholesky, Eigh, Svd, BandR, BandQ, LeastSquares, Guard),
         (SplitForSolving, SplitForAxes, FinishInverse, FinishAxes, GradedSvd),
+        (picks.PickRows, picks.PickAlong, picks.PickElements, scatters.Scatter, reshapes.Reshape),
+        (scans.SegmentTotals, scans.Scan, checks.Position, checks.Bin, checks.Unwrapped),
         (Shift, Sort, PairDistances, CoordinateSweep),
         (moments.UsualShift, moments.ColumnMoments),
         (gram_fits.StartGramFit, gram_fits.GramPass, gram_fits.GramPassWithTargets),

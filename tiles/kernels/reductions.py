@@ -58,7 +58,7 @@ def reduce_columns(ufunc: np.ufunc, tile: AnyTile, dtype: np.dtype[Any]) -> Tile
     if tile.format == "csc" and tile.nnz >= MIN_MEAN_SPARSE_LINE * tile.shape[1]:
         return _reduce_lines(ufunc, tile.T, dtype)
     if ufunc is np.add and tile.format == "coo":
-        return _join_at(ufunc, np.zeros(tile.shape[1], dtype), tile.col, tile.data)
+        return join_at(ufunc, np.zeros(tile.shape[1], dtype), tile.col, tile.data)
     if ufunc is np.add:
         ones = np.ones((1, tile.shape[0]), dtype)
         return mixed_product(ones, tile.astype(dtype, copy=False)).reshape(-1)
@@ -88,10 +88,10 @@ def _fold_entries(ufunc: np.ufunc, tile: AnyTile, dtype: np.dtype[Any]) -> Tile:
         reduced[np.bincount(places, minlength=columns) < rows] = 0
     elif ufunc.reduce(values, initial=0) == 0:
         return reduced
-    return _join_at(ufunc, reduced, places, values)
+    return join_at(ufunc, reduced, places, values)
 
 
-def _join_at(ufunc: np.ufunc, totals: Tile, places: Tile, values: Tile) -> Tile:
+def join_at(ufunc: np.ufunc, totals: Tile, places: Tile, values: Tile) -> Tile:
     """`ufunc.at`. Its fast loop needs aligned numbers, of a dtype that was never unpickled."""
     values, kind = np.require(values, totals.dtype, "A"), totals.dtype.type
     if kind is np.bool_:

@@ -1,20 +1,29 @@
 """NumPy's indexing and reshaping, on an expression and the shape that its user sees."""
 
 import math
-import operator
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cumulon.language.semantics.labels import AxisLabels, is_pandas, match, pandas_labels, picked
 from cumulon.plans.ir.expression import Expression
+from cumulon.plans.operators.indexed.reshapes import reshaped
 from cumulon.plans.operators.selections import Take
 from cumulon.plans.operators.tilewise import transpose
-from cumulon.tiles.errors import BadIndexError, BadValueError, from_numpy, whole_number
+from cumulon.tiles.errors import (
+    BadIndexError,
+    BadValueError,
+    NoLazyFormError,
+    from_numpy,
+    whole_number,
+)
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.sources import as_matrix
 
 Shaped = tuple[Expression, tuple[int, ...]]
+MAX_LENGTH = 2**31 - 1
+_KEEPS_PLACE = slice | EllipsisType | None
 
 
 class Selected(NamedTuple):
@@ -25,15 +34,37 @@ class Selected(NamedTuple):
     """The operand's rows and columns that it takes, if NumPy would give a view."""
 
 
+def is_basic(item: Any) -> bool:
+    """Whether it is a slice, an integer, None or `...`."""
+    if isinstance(item, np.ndarray):
+        return not item.ndim and item.dtype.kind in "iu"
+    return isinstance(item, _KEEPS_PLACE | int | np.integer)
+
+
+def is_plain(key: Any) -> bool:
+    """Whether `select` takes it: it has at most one array, which is a vector and is not lazy."""
+    items = key if isinstance(key, tuple) else (key,)
+    arrays = [item for item in items if not is_basic(item)]
+    if len(arrays) != 1:
+        return not arrays
+    (array,) = arrays
+    if isinstance(array, list | tuple):
+        is_vector = not any(isinstance(item, list | tuple | np.ndarray) for item in array[:1])
+    else:
+        is_vector = not hasattr(type(array), "node") and getattr(array, "ndim", 1) == 1
+    # An integer counts as an array here: NumPy moves their axis to the front if they are apart.
+    advanced = [at for at, item in enumerate(items) if not isinstance(item, _KEEPS_PLACE)]
+    return is_vector and advanced[-1] - advanced[0] <= 1
+
+
 def select(matrix: Shaped, labels: tuple[AxisLabels, ...], key: Any, origin: str) -> Selected:
     expr, shape = matrix
-    items = _expand_key(key if isinstance(key, tuple) else (key,), len(shape), origin)
+    items = expand_key(key if isinstance(key, tuple) else (key,), len(shape), origin)
     result: list[int] = []
     kept_labels: list[AxisLabels] = []
     taken: list[range | Tile] = [range(1), range(1)]
-    fancy: list[int] = []
     axis = 0
-    for position, item in enumerate(items):
+    for item in items:
         if item is None:
             result.append(1)
             kept_labels.append(None)
@@ -43,20 +74,12 @@ def select(matrix: Shaped, labels: tuple[AxisLabels, ...], key: Any, origin: str
         if keeps_axis:
             result.append(len(rows))
             kept_labels.append(picked(labels[axis], rows, shape[axis]))
-        if not isinstance(item, slice):
-            fancy.append(position)
         taken.append(rows)
         take = Take.of_rows(rows)
         axis += 1
         is_last = axis == len(shape)
         expr = transpose(take.of(transpose(expr), origin)) if is_last else take.of(expr, origin)
-    arrays = sum(np.ndim(items[position]) for position in fancy)
-    if arrays > 1 or (arrays and fancy[-1] - fancy[0] > 1):
-        raise BadIndexError(
-            f"{origin}: a lazy matrix takes one index array at a time, as in A[rows][:, columns]"
-        )
-    if len(result) > 2:
-        raise BadIndexError(f"{origin}: the result has {len(result)} dimensions; the most is 2")
+    require_two_dimensions(len(result), origin)
     down, across = taken[-2:]
     slices = (down, across) if isinstance(down, range) and isinstance(across, range) else None
     return Selected(*reshape(expr, shape, tuple(result), origin), tuple(kept_labels), slices)
@@ -69,19 +92,33 @@ def reshape(
     size, known = math.prod(expr.shape), math.prod(n for n in lengths if n != -1)
     if lengths.count(-1) == 1 and known:
         lengths[lengths.index(-1)] = size // known
-    if -1 in lengths or math.prod(lengths) != size or len(lengths) > 2:
+    if -1 in lengths or math.prod(lengths) != size:
         raise BadValueError(f"{origin}: cannot reshape {shape} into {wanted}")
-    rows, columns = as_matrix(tuple(lengths))
-    if expr.shape == (rows, columns):
-        return expr, tuple(lengths)
-    if expr.shape == (columns, rows) and 1 in expr.shape:
-        return transpose(expr), tuple(lengths)
-    raise BadValueError(
-        f"{origin}: cannot reshape {shape} into {wanted}: only vectors, rows and columns reshape"
+    if len(lengths) > 2:
+        raise NoLazyFormError(too_many_dimensions(len(lengths), origin))
+    if max(lengths, default=0) > MAX_LENGTH:
+        raise BadValueError(
+            f"{origin}: cannot reshape {shape} into {wanted}: an axis has at most "
+            f"{MAX_LENGTH:,} elements"
+        )
+    return reshaped(expr, as_matrix(tuple(lengths)), origin), tuple(lengths)
+
+
+def too_many_dimensions(ndim: int, origin: str) -> str:
+    return (
+        f"{origin}: the result has {ndim} dimensions; the most is 2. Write a sum over pairs of "
+        "rows as a product: the squared distances ((X[:, None] - C[None]) ** 2).sum(axis=2) are "
+        "(X**2).sum(axis=1)[:, None] - 2 * X @ C.T + (C**2).sum(axis=1). Or apply the code to "
+        "bands of rows with cm.map_blocks"
     )
 
 
-def _expand_key(items: tuple[Any, ...], ndim: int, origin: str) -> list[Any]:
+def require_two_dimensions(ndim: int, origin: str) -> None:
+    if ndim > 2:
+        raise BadIndexError(too_many_dimensions(ndim, origin))
+
+
+def expand_key(items: tuple[Any, ...], ndim: int, origin: str) -> list[Any]:
     """The key, with a slice for each axis that is left out."""
     dots = [at for at, item in enumerate(items) if item is Ellipsis]
     given = sum(item is not None for item in items) - len(dots)
@@ -101,10 +138,6 @@ def _matched_mask(item: Any, labels: AxisLabels, length: int) -> Any:
 
 def _rows(item: Any, length: int, context: str) -> tuple[range | Tile, bool]:
     """What an index picks, and whether its axis remains."""
-    if hasattr(item, "node"):
-        raise BadIndexError(
-            f"{context}: a lazy matrix cannot be an index. Use cm.where, or compute it first"
-        )
     try:
         if isinstance(item, slice):
             return range(length)[item] or range(0), True
@@ -115,14 +148,18 @@ def _rows(item: Any, length: int, context: str) -> tuple[range | Tile, bool]:
         if len(array) != length:
             raise BadIndexError(f"{context}: the boolean index has length {len(array)}")
         return np.flatnonzero(array), True
-    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+    positions = checked_positions(array, length, context)
+    if array.ndim == 0:
+        return range(int(positions), int(positions) + 1), False
+    return positions, True
+
+
+def checked_positions(array: Tile, length: int, context: str) -> Tile:
+    """Counted from the start of their axis."""
+    if array.size and array.dtype.kind not in "iu":
         raise BadIndexError(
-            f"{context}: an index is a slice, an integer, None, or a 1-d array of integers or "
-            "booleans"
+            f"{context}: an index is a slice, an integer, None, or an array of integers or booleans"
         )
     if (outside := array[(array < -length) | (array >= length)]).size:
         raise BadIndexError(f"{context}: index {outside[0]} is out of bounds")
-    if array.ndim == 0:
-        start = operator.index(array) % length
-        return range(start, start + 1), False
-    return array.astype(np.int64) % max(length, 1), True
+    return array.astype(np.int64) % max(length, 1)

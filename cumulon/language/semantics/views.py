@@ -2,19 +2,17 @@
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-import numpy as np
-
+from cumulon.language.semantics.patches import window_of, with_window
 from cumulon.plans.ir.expression import Expression, Scope, transform
-from cumulon.plans.ir.leaves import Full
-from cumulon.plans.operators.selections import Take, stack
-from cumulon.plans.operators.tilewise import transpose, ufunc
+from cumulon.plans.operators.indexed.reshapes import reshaped
+from cumulon.plans.operators.tilewise import transpose
 from cumulon.tiles.errors import BadValueError
 
 OPEN_LOOPS: ContextVar[Scope] = ContextVar("open loops", default=())
@@ -41,12 +39,36 @@ class _Window(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
+class _Link:
+    """How a view that is no window, such as a reshaped matrix, follows from another."""
+
+    source: "View"
+    read: Callable[[Expression], Expression]
+    write: Callable[[Expression, Expression], Expression]
+    """The source's new value, from its old one and the view's new one."""
+    seen_writes: int
+
+
+@dataclass(eq=False, slots=True)
 class _Base:
     """What a matrix and its views share, as NumPy's share memory."""
 
     expr: Expression
     loops: Scope
     writes: list[_Window] = field(default_factory=list)
+    link: _Link | None = None
+
+    def read(self, window: _Window) -> Expression:
+        expr = window_of(self.expr, window.rows, window.columns, self.expr.origin)
+        return transpose(expr) if window.flipped else expr
+
+    def catch_up(self) -> None:
+        """With the writes to what it is linked to."""
+        if link := self.link:
+            source = link.source.expr
+            if link.seen_writes < link.source._seen_writes:
+                self.expr, link.seen_writes = link.read(source), link.source._seen_writes
+                self.writes.append(_Window(*map(range, self.expr.shape)))
 
 
 class View:
@@ -66,22 +88,22 @@ class View:
     @property
     def expr(self) -> Expression:
         base, window = self._base, self._window
+        base.catch_up()
         if self._seen_writes < len(base.writes):
             if any(map(window.overlaps, base.writes[self._seen_writes :])):
-                origin = base.expr.origin
-                rows = Take.of_rows(window.rows).of(base.expr, origin)
-                flipped = Take.of_rows(window.columns).of(transpose(rows), origin)
-                self._expr = flipped if window.flipped else transpose(flipped)
+                self._expr = base.read(window)
             self._seen_writes = len(base.writes)
         return self._expr
 
     @property
-    def is_contiguous(self) -> bool:
-        """Whether this row or column would be contiguous, if its matrix were in C order."""
-        rows, columns, _ = self._window
-        if len(rows) > 1:
-            return rows.step == 1 and self._base.expr.shape[1] == 1
-        return len(columns) <= 1 or columns.step == 1
+    def stride(self) -> int | None:
+        """How far apart its elements would lie, if evenly, in a matrix that is in C order."""
+        rows, columns, flipped = self._window
+        axes = [(len(rows), rows.step * self._base.expr.shape[1]), (len(columns), columns.step)]
+        axes = [axis for axis in (axes[::-1] if flipped else axes) if axis[0] > 1]
+        if len(axes) == 2 and axes[0][1] != math.prod(axes[1]):
+            return None
+        return axes[-1][1] if axes else 1
 
     def is_same(self, other: "View") -> bool:
         return self._base is other._base and self._window == other._window
@@ -97,7 +119,32 @@ class View:
         if window.flipped:
             rows, columns = columns, rows
         rows, columns = _within(window.rows, rows), _within(window.columns, columns)
-        return View(expr, (self._base, _Window(rows, columns, window.flipped != is_turned)))
+        base, window = self._base, _Window(rows, columns, window.flipped != is_turned)
+        # A row that was just written need not wait for the rest of its matrix.
+        return View(base.read(window) if base.writes else expr, (base, window))
+
+    def reshaped(self, expr: Expression) -> "View":
+        """`expr` holds its elements in another shape. This is a copy where NumPy's would be."""
+        old, new, origin = self.expr.shape, expr.shape, expr.origin
+        if old == new or (1 in old and 1 in new):
+            return self.part(expr, *map(range, old))
+        if self.stride is None:
+            return View(expr)
+        return self.derived(
+            expr,
+            lambda source: reshaped(source, new, origin),
+            lambda _, value: reshaped(value, old, origin),
+        )
+
+    def derived(
+        self,
+        expr: Expression,
+        read: Callable[[Expression], Expression],
+        write: Callable[[Expression, Expression], Expression],
+    ) -> "View":
+        """A view of all that `read` makes of this one, which is now `expr`."""
+        base = _Base(expr, self._base.loops, link=_Link(self, read, write, self._seen_writes))
+        return View(expr, (base, _Window(*map(range, expr.shape))))
 
     def write(self, expr: Expression, origin: str) -> None:
         base, window = self._base, self._window
@@ -106,20 +153,20 @@ class View:
                 f"{origin}: the step of cm.iterate is called only once, so it cannot change a "
                 "matrix from outside in place. Make that matrix part of the state"
             )
+        base.catch_up()
         part = transpose(expr) if window.flipped else expr
-        if part.is_sparse and not base.expr.is_sparse and part.shape != base.expr.shape:
-            # One sparse part would make the whole matrix sparse.
-            part = ufunc("add", [part, Expression(Full(0), (), (1, 1), part.dtype, origin)], origin)
-        band = Take.of_rows(window.rows).of(base.expr, origin)
-        band = transpose(_with_rows(transpose(band), window.columns, transpose(part), origin))
-        base.expr = _with_rows(base.expr, window.rows, band, origin)
+        base.expr = with_window(base.expr, window.rows, window.columns, part, origin)
+        if link := base.link:
+            link.source.write(link.write(link.source.expr, base.expr), origin)
+            link.seen_writes = link.source._seen_writes
         base.writes.append(window)
         self._expr, self._seen_writes = expr, len(base.writes)
 
 
 def live_expressions() -> list[Expression]:
     """Those of the matrices that the program still holds."""
-    return [expr for view in _LIVE.views.values() for expr in (view.expr, view._base.expr)]
+    # A view that catches up may make others.
+    return [expr for view in list(_LIVE.views.values()) for expr in (view.expr, view._base.expr)]
 
 
 def replace_in_live_views(replacements: Mapping[Expression, Expression]) -> None:
@@ -140,20 +187,3 @@ def _may_meet(first: range, second: range) -> bool:
         return False
     (low, high), (start, end) = (sorted((each[0], each[-1])) for each in (first, second))
     return low <= end and start <= high
-
-
-def _with_rows(whole: Expression, rows: range, part: Expression, origin: str) -> Expression:
-    length = whole.shape[0]
-    if rows == range(length):
-        return part
-    if not rows:
-        return whole
-    if rows == range(rows[0], rows[-1] + 1):
-        above, below = (
-            Take.of_rows(rest).of(whole, origin)
-            for rest in (range(rows[0]), range(rows[-1] + 1, length))
-        )
-        return stack([expr for expr in (above, part, below) if expr.shape[0]], origin)
-    order = np.arange(length)
-    order[np.arange(rows.start, rows.stop, rows.step)] = np.arange(length, length + len(rows))
-    return Take.of_rows(order).of(stack([whole, part], origin), origin)

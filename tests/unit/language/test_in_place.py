@@ -70,15 +70,16 @@ def test_random_writes_through_random_views(seed):
         assert_close(found.toarray() if scipy.sparse.issparse(found) else found, array)
 
 
-def test_an_update_of_a_slice_is_written_and_any_other_assignment_changes_nothing():
+def test_an_update_of_a_slice_is_written_once():
     X, expected = cm.asarray(A), A.copy()
     for x in (X, expected):
         x[1:] -= x[:-1]
         x[:, 0] *= 3
+        x[[0, 1]] += 1
+        x[0, 0] += 1
     X.T += 1
-    for key in ([0, 1], (0, 0)):
-        with pytest.raises(TypeError, match=r"test_in_place.py.*cannot change"):
-            X[key] += 1
+    with pytest.raises(TypeError, match=r"test_in_place.py.*cannot be replaced"):
+        X.T = 1
     assert_close(X.compute(), expected + 1)
 
 

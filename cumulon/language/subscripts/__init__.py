@@ -1,0 +1,1 @@
+"""Reads and writes a matrix by a key that holds arrays, lazy or not."""
