@@ -41,6 +41,9 @@ from .language.routines.products import inner as inner
 from .language.routines.products import outer as outer
 from .language.routines.products import vdot as vdot
 from .language.routines.products import vecdot as vecdot
+from .language.routines.quantiles import median as median
+from .language.routines.quantiles import percentile as percentile
+from .language.routines.quantiles import quantile as quantile
 from .language.routines.scans import cumprod as cumprod
 from .language.routines.scans import cumsum as cumsum
 from .language.routines.scans import prod as prod
@@ -58,6 +61,11 @@ from .language.routines.shapes import squeeze as squeeze
 from .language.routines.shapes import transpose as transpose
 from .language.routines.shapes import tril as tril
 from .language.routines.shapes import triu as triu
+from .language.routines.sorting import argpartition as argpartition
+from .language.routines.sorting import argsort as argsort
+from .language.routines.sorting import partition as partition
+from .language.routines.sorting import sort as sort
+from .language.routines.sorting import topk as topk
 from .language.routines.stacking import append as append
 from .language.routines.stacking import column_stack as column_stack
 from .language.routines.stacking import concatenate as concatenate
@@ -84,6 +92,7 @@ from .language.routines.values import isclose as isclose
 from .language.routines.values import nan_to_num as nan_to_num
 from .language.routines.values import nonzero as nonzero
 from .language.routines.values import round as round
+from .language.routines.values import sparse as sparse
 from .language.sources import arange as arange
 from .language.sources import eye as eye
 from .language.sources import full as full

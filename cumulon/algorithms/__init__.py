@@ -2,6 +2,7 @@
 
 from cumulon.algorithms._kmeans import KMeansResult, kmeans
 from cumulon.algorithms._logistic_regression import LogisticResult, logistic_regression
+from cumulon.algorithms._nearest_neighbors import NeighborsResult, nearest_neighbors
 from cumulon.algorithms._nmf import NMFResult, nmf
 from cumulon.algorithms._pagerank import PageRankResult, pagerank
 from cumulon.algorithms._pca import PCAResult, pca
@@ -12,11 +13,13 @@ __all__ = [
     "KMeansResult",
     "LogisticResult",
     "NMFResult",
+    "NeighborsResult",
     "PCAResult",
     "PageRankResult",
     "RidgeResult",
     "kmeans",
     "logistic_regression",
+    "nearest_neighbors",
     "nmf",
     "pagerank",
     "pca",

@@ -30,6 +30,8 @@ class Thresholds(NamedTuple):
     min_shared_out_bytes: float = 2**25
     """Of the dense side of a sparse product, for giving the product a job that can be split along
     both axes, so that no task reads all of that side."""
+    sorted_band_elements: int = 2**21
+    """A task sorts two bands of this size at once. Longer columns are merged in stages."""
 
     def of_version_1(self) -> "Thresholds":
         """Without the optimisations that came after version 1 of plans and work directories."""

@@ -38,6 +38,7 @@ from cumulon.plans.operators.products import is_free_product
 from cumulon.plans.operators.tilewise import Cast, TileWise, Transpose, ZeroSets
 from cumulon.plans.rewrites import rewrite as rewrite_graph
 from cumulon.plans.rewrites.ordering import expand_powers
+from cumulon.plans.rewrites.sorts import lower_sorts
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.kernels.elementwise import OnInfinity
 
@@ -70,8 +71,9 @@ def compile_graph(
     fingerprint = _hash([outline(written), rewrite])
     if densities:
         written = _with_densities(written, densities)
+    lowered, sort_notes = lower_sorts(written, thresholds)
     roots, rewrites = (
-        rewrite_graph(written, thresholds) if rewrite else (expand_powers(written), ())
+        rewrite_graph(lowered, thresholds) if rewrite else (expand_powers(lowered), ())
     )
     exprs, estimates = all_expressions(roots), Estimates(roots)
     stored = stored_expressions(roots, thresholds)
@@ -102,7 +104,7 @@ def compile_graph(
         fingerprint=fingerprint,
         densities=tuple(expr.density for expr in _inputs(written)),
         structure=_hash([outline(roots), [expr in stored for expr in exprs]]),
-        rewrites=tuple(rewrites),
+        rewrites=(*dict.fromkeys(sort_notes), *rewrites),
         sketches=tuple(estimates.sketches.values()),
     )
 

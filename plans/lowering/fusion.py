@@ -17,10 +17,13 @@ from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Gather
 from cumulon.plans.operators.iterations import Window
 from cumulon.plans.operators.loops import Loop, LoopResult
+from cumulon.plans.operators.ordering.sorts import SortBands
+from cumulon.plans.operators.ordering.summaries import Summary
 from cumulon.plans.operators.products import Gram, MatMul, Product, is_free_product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowPass
 from cumulon.plans.operators.selections import Take
+from cumulon.plans.operators.sparsify import Sparsify
 from cumulon.plans.operators.tilewise import AtEntries, TileWise, Transpose, transpose, untransposed
 from cumulon.tiles.kernels.integers import DIVISIONS
 
@@ -35,6 +38,7 @@ MAX_GENERATED_USES = 16
 MAX_OVERSIZED_STEPS = 16
 MAX_GUARDED_STEPS = 16
 """Bounds the work that is repeated, so that an unrolled loop does not grow quadratically."""
+_OWN_JOB = Banded, RowPass, Summary, SortBands, Sparsify
 
 
 class _Use(NamedTuple):
@@ -159,7 +163,7 @@ def _is_in_deeper_loop(expr: Expression, use: _Use) -> bool:
 
 def _can_fuse(gather: Expression, use: _Use, is_oversized: bool, thresholds: Thresholds) -> bool:
     op = gather.op
-    if use.broadcast or isinstance(op, Banded | RowPass) or (isinstance(op, MatMul) and op.split):
+    if use.broadcast or isinstance(op, _OWN_JOB) or (isinstance(op, MatMul) and op.split):
         return False
     if not use.sides:
         return not (use.followed and _has_long_inner_axis(gather, thresholds))
@@ -178,7 +182,7 @@ def _can_fuse(gather: Expression, use: _Use, is_oversized: bool, thresholds: Thr
 def _use_of_operand(expr: Expression, side: int, use: _Use) -> _Use:
     if isinstance(expr.op, Gather):
         is_tall = isinstance(expr.op, RowPass) and side < expr.op.tall
-        streams = is_tall or isinstance(expr.op, Reduction) or _is_one_pass(expr, side)
+        streams = is_tall or isinstance(expr.op, Reduction | Sparsify) or _is_one_pass(expr, side)
         return _Use((*use.pipeline, expr), (*use.sides, side), streams=streams)
     if isinstance(expr.op, Transpose):
         return use._replace(transposed=not use.transposed)
@@ -247,7 +251,7 @@ def _fused_step_counts(
         if isinstance(expr.op, TileWise | Transpose):
             below = sum(step_counts[o] for o in expr.inputs if not is_stored_anyway(o, expr))
             step_counts[expr] = min(too_many, below + isinstance(expr.op, TileWise))
-        elif isinstance(expr.op, Gather) and not isinstance(expr.op, Banded | RowPass):
+        elif isinstance(expr.op, Gather) and not isinstance(expr.op, _OWN_JOB):
             step_counts[expr] = 0 if _has_long_inner_axis(expr, thresholds) else too_many
         else:
             step_counts[expr] = 0

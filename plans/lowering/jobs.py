@@ -11,15 +11,17 @@ import numpy as np
 from cumulon.plans.ir.expression import Operator
 from cumulon.plans.ir.leaves import Generated
 from cumulon.plans.operators.factorizations import Banded
-from cumulon.plans.operators.gather import Axis, Contraction, Frame, Gather, Tiled
+from cumulon.plans.operators.gather import Access, Axis, Contraction, Frame, Gather, Tiled
 from cumulon.plans.operators.iterations import PerIteration, Window
 from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowSum
+from cumulon.plans.operators.sparsify import Sparsify
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
 from cumulon.tiles.grid import Shape, Tiling
 from cumulon.tiles.kernels.elementwise import OnInfinity
 from cumulon.tiles.kernels.merge import Merge, WideSum
+from cumulon.tiles.kernels.ordering.leaders import LeadersOfParts
 from cumulon.tiles.pickled_once import PickledOnce
 
 ROWS, COLUMNS, INNER = range(3)
@@ -142,6 +144,13 @@ class Pipeline:
         """For rows and columns: False where `step` is broadcast."""
         return step.shape[0] == self.shape[0], step.shape[1] == self.shape[1]
 
+    def axes_of(self, step: Step, axes: JobAxes) -> JobAxes:
+        """The job axes of a step's `stored_shape`, given the pipeline's."""
+        rows, columns = (
+            a if spans else None for a, spans in zip(axes, self.spans(step), strict=True)
+        )
+        return (columns, rows) if step.transposed else (rows, columns)
+
     @cached_property
     def memo(self) -> dict[object, Any]:
         """For what a node works out from the steps. It stays in its own process."""
@@ -167,6 +176,12 @@ class Visit(NamedTuple):
         """Tasks that differ only along the other axes repeat the step."""
         sweeps = isinstance(self.step.op, Gathered) and not self.within
         return ROWS in self.axes, COLUMNS in self.axes, INNER in self.axes or sweeps
+
+    @property
+    def is_in_pieces(self) -> bool:
+        """Whether it is a dense step of which a task holds only a piece of a large tile."""
+        is_dense_step = self.step.density is None and not isinstance(self.step.op, Read)
+        return is_dense_step and any(isinstance(each.op, Sparsify) for each in self.within)
 
     @property
     def repeats(self) -> float:
@@ -220,9 +235,11 @@ class Job(PickledOnce):
     @property
     def merge(self) -> Merge | None:
         """Only a bare gather can leave partial results: nothing has to be done with the total."""
-        if not self.bare or self.bare.merge != "add":
-            return self.bare.merge if self.bare else None
-        (step,) = self.finish.steps
+        step = self.finish.steps[0]
+        if not self.bare or (step.transposed and isinstance(self.bare.merge, LeadersOfParts)):
+            return None
+        if self.bare.merge != "add":
+            return self.bare.merge
         if step.dtype.kind in "iu" or self.bare.working_dtype(step.dtype) != step.dtype:
             return WideSum(step.dtype, step.origin, step.transposed)
         return "add"
@@ -297,26 +314,23 @@ class Job(PickledOnce):
         return [visit for visit in visits if not is_already_fetched(visit)]
 
 
+def operand_axes(access: Access, axes: JobAxes, inner: int | None) -> JobAxes:
+    """The job axes of an operand, given those of its gather's result and inner axis."""
+    follows = {Axis.ROWS: axes[0], Axis.COLUMNS: axes[1], Axis.INNER: inner, Axis.WHOLE: None}
+    return follows[access.rows], follows[access.columns]
+
+
 def _visit(
     pipeline: Pipeline, axes: JobAxes, share: float, within: tuple[Gathered, ...]
 ) -> Iterator[Visit]:
     for step in pipeline.steps:
-        spans = pipeline.spans(step)
-        rows, columns = (
-            axis if spanned else None for axis, spanned in zip(axes, spans, strict=True)
-        )
-        if step.transposed:
-            rows, columns = columns, rows
+        own = pipeline.axes_of(step, axes)
         if isinstance(gathered := step.op, Gathered):
-            inner = None if within else INNER
-            follows = {Axis.ROWS: rows, Axis.COLUMNS: columns, Axis.INNER: inner, Axis.WHOLE: None}
             for access in gathered.op.accesses(gathered.operands):
                 yield from _visit(
                     gathered.operands[access.operand],
-                    (follows[access.rows], follows[access.columns]),
+                    operand_axes(access, own, None if within else INNER),
                     share * access.share,
                     (*within, gathered),
                 )
-        yield Visit(
-            step, (rows, columns), share, within, bool(within) and step is pipeline.steps[-1]
-        )
+        yield Visit(step, own, share, within, bool(within) and step is pipeline.steps[-1])

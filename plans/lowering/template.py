@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from cumulon.plans.ir.expression import Sized
 from cumulon.plans.ir.leaves import Input
 from cumulon.plans.ir.sketches import Sketch
-from cumulon.plans.lowering.jobs import Job
+from cumulon.plans.lowering.jobs import Gathered, Job
+from cumulon.plans.operators.gather import Contraction
 from cumulon.tiles.grid import Floats, Shape
 from cumulon.tiles.sparse import stored_bytes
 
@@ -114,14 +115,24 @@ class Template:
 
     @cached_property
     def sizes(self) -> dict[Shape, float | None]:
-        """The shapes of all that is cut into tiles, stored or not, each at its densest."""
+        """The shapes of all that tasks hold whole tiles of, stored or not, each at its densest."""
         sizes: dict[Shape, float | None] = {}
-        steps = (visit.step for job in self.jobs for visit in job.visits)
+        steps = (v.step for job in self.jobs for v in job.visits if not v.is_in_pieces)
         everything: list[Sized] = [*self.matrices, *steps]
         for sized in everything:
             known, density = sizes.get(sized.shape, 0), sized.density
             sizes[sized.shape] = None if known is None or density is None else max(known, density)
         return sizes
+
+    @cached_property
+    def tracked_shapes(self) -> set[Shape]:
+        """Those of which the driver has a mask of all tiles: the stored matrices, and the two sides
+        of a gather that lists the tiles that it needs."""
+        shapes = {matrix.shape for matrix in self.matrices}
+        for step in (visit.step for job in self.jobs for visit in job.visits):
+            if isinstance(step.op, Gathered) and not isinstance(step.op.op, Contraction):
+                shapes |= {step.shape, *(operand.shape for operand in step.op.operands)}
+        return shapes
 
     @cached_property
     def has_sparse(self) -> bool:
@@ -131,7 +142,8 @@ class Template:
 
     @cached_property
     def lengths(self) -> list[int]:
-        return sorted({length for shape in self.sizes for length in shape})
+        shapes = (visit.step.shape for job in self.jobs for visit in job.visits)
+        return sorted({length for shape in (*self.sizes, *shapes) for length in shape})
 
     @cached_property
     def lifetimes(self) -> list[tuple[int, int]]:

@@ -10,8 +10,10 @@ import numpy as np
 
 from cumulon.plans.ir.expression import Operator, Sized
 from cumulon.tiles.block_builder import BlockBuilder
+from cumulon.tiles.blocks import in_row_order
 from cumulon.tiles.grid import Grid, Index, Mask, even_cuts, region_shape
 from cumulon.tiles.kernels.exact_sums import ExactSum
+from cumulon.tiles.kernels.merge import Merge
 from cumulon.tiles.kernels.products import Total
 from cumulon.tiles.kernels.reductions import ColumnFold
 from cumulon.tiles.memory_limit import hold
@@ -68,6 +70,8 @@ class Frame(NamedTuple):
             total = total.total()
         elif (dtype := self.result.dtype if self.parts == 1 else working) is not None:
             total = total.astype(dtype, copy=False)
+        if flipped and isinstance(total, np.ndarray) and min(total.shape) > 1:
+            return hold(in_row_order(total.T) if total.flags.c_contiguous else total.T.copy())
         return hold(total.T.copy() if flipped else total)
 
     def builders(
@@ -105,8 +109,8 @@ class Gather(Operator, ABC):
     which other tiles are computed with it."""
 
     @property
-    def merge(self) -> str | None:
-        """The ufunc that joins partial results. Without one, the inner axis cannot be split."""
+    def merge(self) -> Merge | None:
+        """What joins partial results. Without it, the inner axis cannot be split."""
         return None
 
     def working_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -122,6 +126,16 @@ class Gather(Operator, ABC):
     def round_share(self) -> float:
         """How much of an operand's rows one round needs at most, beyond a tile at either end."""
         return 1
+
+    @property
+    def column_bytes(self) -> float:
+        """What it holds for each column of one tile, beside its operands and its result."""
+        return 0
+
+    @property
+    def element_operations(self) -> float:
+        """Scalar operations for each entry of its first operand, beside moving it."""
+        return 0
 
     def block_fold(self, operand: np.dtype[Any], result: np.dtype[Any]) -> ColumnFold | None:
         """How its operand's tiles may be reduced to one row each, while their blocks are in the
@@ -162,20 +176,5 @@ class Gather(Operator, ABC):
 
 @dataclass(frozen=True)
 class Contraction(Gather, ABC):
-    """A gather whose operands' tiles line up with the result's and with the inner axis."""
-
-    def lineage(self, frame: Frame, operands: Sequence[Sized], wanted: Mask) -> list[Mask]:
-        needed = [np.zeros(operand.grid.counts, bool) for operand in frame.operands]
-        tiles_per_part = np.diff(even_cuts(frame.inner_tiles, frame.parts))
-        for operand, rows, columns, _ in self.accesses(operands):
-            axes = [_MASK_AXES.index(axis) for axis in (rows, columns) if axis is not Axis.WHOLE]
-            tiles = np.logical_or.reduce(wanted, axis=tuple({0, 1, 2}.difference(axes)))
-            if 0 in axes:
-                tiles = tiles.repeat(tiles_per_part, axis=0)
-            if columns is Axis.WHOLE:
-                tiles = tiles[..., None]
-            needed[operand] |= tiles if axes == sorted(axes) else tiles.T
-        return needed
-
-
-_MASK_AXES = Axis.INNER, Axis.ROWS, Axis.COLUMNS
+    """A gather whose operands' tiles line up with the result's and with the inner axis. So its
+    `accesses` say exactly which tiles it needs."""

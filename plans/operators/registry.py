@@ -37,9 +37,12 @@ from cumulon.plans.operators.gram_factors import (
 from cumulon.plans.operators.indexed import checks, picks, reshapes, scans, scatters
 from cumulon.plans.operators.iterations import LoopCounter, RandomInLoop, Window
 from cumulon.plans.operators.loops import Loop, LoopResult, Tally, Variable
+from cumulon.plans.operators.ordering.sorts import Sorted
+from cumulon.plans.operators.ordering.top import Nearest
 from cumulon.plans.operators.products import MatMul, Power
 from cumulon.plans.operators.reductions import Fold, Locate
 from cumulon.plans.operators.selections import Diagonal, Stack, Take
+from cumulon.plans.operators.sparsify import Sparsify
 from cumulon.plans.operators.tilewise import Cast, DiagonalProduct, Transpose, Ufunc
 
 OPERATORS: dict[str, type[Operator]] = {
@@ -52,6 +55,7 @@ OPERATORS: dict[str, type[Operator]] = {
         (SplitForSolving, SplitForAxes, FinishInverse, FinishAxes, GradedSvd),
         (picks.PickRows, picks.PickAlong, picks.PickElements, scatters.Scatter, reshapes.Reshape),
         (scans.SegmentTotals, scans.Scan, checks.Position, checks.Bin, checks.Unwrapped),
+        (Sorted, Nearest, Sparsify),
         (Shift, Sort, PairDistances, CoordinateSweep),
         (moments.UsualShift, moments.ColumnMoments),
         (gram_fits.StartGramFit, gram_fits.GramPass, gram_fits.GramPassWithTargets),

@@ -15,7 +15,7 @@ import numpy as np
 from cumulon.plans.ir.expression import Expression, Form, Operator, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Term
 from cumulon.tiles.block_builder import assemble
-from cumulon.tiles.grid import Grid, Index, Mask, Region, Shape, Tile, even_cuts
+from cumulon.tiles.grid import Grid, Index, Region, Shape, Tile
 from cumulon.tiles.kernels.bands import SPARSE_STRIP_ELEMENTS, Band, bands_of
 
 
@@ -99,12 +99,6 @@ class RowPass(Shaped, Contraction, ABC):
             for bands in zip(*rows, strict=True):
                 yield i, bands, small
 
-    def _lineage(self, frame: Frame, tile_rows: Mask) -> list[Mask]:
-        needed = [np.zeros(operand.grid.counts, bool) for operand in frame.operands]
-        for number, tiles in enumerate(needed):
-            tiles[tile_rows if number < self.tall else ...] = tile_rows.any()
-        return needed
-
 
 @dataclass(frozen=True)
 class RowSum(RowPass, ABC):
@@ -127,10 +121,6 @@ class RowSum(RowPass, ABC):
         for _, bands, small in self._calls(frame, fed):
             self.add(total, bands, small)
         return {at: total[frame.result.grid.region(*at)].copy() for at in wanted}
-
-    def lineage(self, frame: Frame, operands: Sequence[Sized], wanted: Mask) -> list[Mask]:
-        tiles_per_part = np.diff(even_cuts(frame.inner_tiles, frame.parts))
-        return self._lineage(frame, np.repeat(wanted.any(axis=(1, 2)), tiles_per_part))
 
 
 @dataclass(frozen=True)
@@ -158,9 +148,6 @@ class RowMap(RowPass, ABC):
             (i, j): np.concat([rows[:, grid.region(i, j)[1]] for rows in results[i]])
             for i, j in wanted
         }
-
-    def lineage(self, frame: Frame, operands: Sequence[Sized], wanted: Mask) -> list[Mask]:
-        return self._lineage(frame, np.asarray(wanted.any(axis=(0, 2))))
 
 
 def _whole(grid: Grid) -> Region:

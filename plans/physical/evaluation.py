@@ -9,13 +9,15 @@ from typing import Any, TypeVar
 
 from cumulon.plans.ir.leaves import Generated
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step
-from cumulon.plans.operators.gather import Fed, Frame, Term
+from cumulon.plans.operators.gather import Fed, Frame, Term, Tiled
 from cumulon.plans.operators.iterations import GeneratedInLoop
+from cumulon.plans.operators.sparsify import Sparsify
 from cumulon.plans.physical.blocked_evaluation import BlockedSteps, runs_in_blocks
 from cumulon.plans.physical.layout import Block
+from cumulon.plans.physical.pieces import from_pieces, piece_of, place_of_piece, tiling_of_pieces
 from cumulon.plans.physical.step_evaluation import NUMPY_ERRORS, Instruction, Instructions, execute
 from cumulon.tiles.errors import CumulonError, from_numpy
-from cumulon.tiles.grid import Index, Tiling
+from cumulon.tiles.grid import Index, Shape, Tiling
 from cumulon.tiles.kernels.reductions import ColumnFold
 from cumulon.tiles.memory_limit import hold
 from cumulon.tiles.sparse import AnyTile, as_dense
@@ -82,6 +84,13 @@ class _Prepared:
     ) -> None:
         self.sources = [_Source(pipeline, *each) for each in pipeline.sources]
         self.gathers = [source for source in self.sources if source.operands]
+        self.shapes: dict[int, Shape] = {}
+        """Of the stored matrices that it reads."""
+        for source in self.sources:
+            if source.matrix is not None:
+                self.shapes[source.matrix] = source.step.stored_shape
+            for operand in source.operands:
+                self.shapes |= operand.shapes
         first, last = self.sources[0], len(pipeline.steps) - 1
         is_read = not last and first.matrix is not None and pipeline.density is None
         self.only_read = first if is_read else None
@@ -202,6 +211,8 @@ class _Task:
         self, source: _Source, frame: Frame, part: int, wanted: Sequence[Index]
     ) -> Iterator[_Round]:
         start, operands = self._start_operand, source.operands
+        if isinstance(source.gather, Sparsify) and not frame.operands[0].sparse:
+            start = partial(self._start_in_pieces, frame.result)
         for terms in source.gather.rounds(frame, part, wanted):
             started: _Round = deque()
             for term in terms:
@@ -216,6 +227,23 @@ class _Task:
             return self._shared(key, self._request, *key).get_dense_transposed
         key = read.matrix, *index
         return self._shared(key, self._request, *key).get_dense
+
+    def _start_in_pieces(self, whole: Tiled, pipeline: _Prepared, index: Index) -> Promise:
+        finer = tiling_of_pieces(self._tiling, whole.grid.shape)
+        if finer == self._tiling:
+            return self._start_operand(pipeline, index)
+
+        def request(matrix: int, row: int, column: int) -> Promise:
+            shape = pipeline.shapes[matrix]
+            piece = finer.grid(shape).region(row, column)
+            at, region = place_of_piece(self._tiling.grid(shape), piece)
+            tile = self._shared((matrix, *at), self._request, matrix, *at)
+            return partial(piece_of, tile.get, region)
+
+        task = _Task(finer, request, self._iterations)
+        overlaps = finer.grid(whole.grid.shape).overlaps(whole.grid.region(*index))
+        pieces = deque((overlap, task.start(pipeline, overlap.tile)) for overlap in overlaps)
+        return partial(from_pieces, whole, index, pieces)
 
     def _start_source(self, source: _Source, at: Index) -> Promise:
         if source.matrix is not None:

@@ -5,9 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS, Gathered, Job, Pipeline, Read
+from cumulon.plans.lowering.jobs import (
+    COLUMNS,
+    INNER,
+    ROWS,
+    Gathered,
+    Job,
+    JobAxes,
+    Pipeline,
+    Read,
+    operand_axes,
+)
+from cumulon.plans.operators.gather import Contraction
 from cumulon.plans.physical.layout import Block, Layout, Unrolled
-from cumulon.tiles.grid import Mask, Tiling, even_cuts
+from cumulon.tiles.grid import Mask, Shape, Tiling, even_cuts
 from cumulon.tiles.store.tile_store import WHOLE
 
 
@@ -22,7 +33,8 @@ class Box(NamedTuple):
 def lineage(job: Job, tiling: Tiling, wanted: Mask) -> dict[int, Mask]:
     """The (row, column) tiles of each matrix that the wanted (part, row, column) tiles need."""
     needed: dict[int, Mask] = {}
-    _trace(job.finish, tiling, wanted, needed, job.iterations)
+    for matrix, tiles in _trace(job, job.finish, tiling, wanted, (ROWS, COLUMNS)):
+        needed[matrix] = needed.get(matrix, False) | tiles
     return needed
 
 
@@ -55,24 +67,40 @@ def _bounding_box(tiles: Mask) -> Box:
 
 
 def _trace(
-    pipeline: Pipeline,
-    tiling: Tiling,
-    wanted: Mask,
-    needed: dict[int, Mask],
-    iterations: tuple[int, ...],
-) -> None:
+    job: Job, pipeline: Pipeline, tiling: Tiling, wanted: Mask, axes: JobAxes
+) -> Iterator[tuple[int, Mask]]:
+    """The pipeline's rows and columns follow those `axes` of `wanted`. No mask is made for the
+    operands of a contraction, whose grids may be far larger than any that is stored."""
+    inner = INNER if pipeline is job.finish else None
     for _, step in pipeline.sources:
-        broadcast = tuple(axis for axis, spans in enumerate(pipeline.spans(step), 1) if not spans)
-        tiles: Mask = np.logical_or.reduce(wanted, axis=broadcast, keepdims=True)
-        if step.transposed:
-            tiles = tiles.swapaxes(1, 2)
+        own, counts = pipeline.axes_of(step, axes), tiling.grid(step.stored_shape).counts
         if isinstance(step.op, Read):
-            needed[step.op.matrix] = needed.get(step.op.matrix, False) | tiles[0]
+            yield step.op.matrix, _projected(wanted, own, counts)
+        elif isinstance(step.op, Gathered) and isinstance(step.op.op, Contraction):
+            for access in step.op.op.accesses(step.op.operands):
+                operand = step.op.operands[access.operand]
+                yield from _trace(job, operand, tiling, wanted, operand_axes(access, own, inner))
         elif isinstance(step.op, Gathered):
-            operands = step.op.operands
-            masks = step.op.op.lineage(step.frame(tiling, len(tiles), iterations), operands, tiles)
-            for operand, mask in zip(operands, masks, strict=True):
-                _trace(operand, tiling, mask[None], needed, iterations)
+            parts = [wanted] if inner is None else wanted[:, None]
+            tiles = np.stack([_projected(part, own, counts) for part in parts])
+            frame, operands = step.frame(tiling, len(tiles), job.iterations), step.op.operands
+            for operand, mask in zip(
+                operands, step.op.op.lineage(frame, operands, tiles), strict=True
+            ):
+                yield from _trace(job, operand, tiling, mask[None], (ROWS, COLUMNS))
+
+
+def _projected(wanted: Mask, axes: JobAxes, counts: Shape) -> Mask:
+    """The tiles that `wanted` reaches of a grid whose rows and columns follow those axes."""
+    places = [None if axis is None else (INNER, ROWS, COLUMNS).index(axis) for axis in axes]
+    kept = [place for place in places if place is not None]
+    tiles: Mask = np.asarray(wanted.any(axis=tuple({0, 1, 2} - set(kept))))
+    tiles = tiles if kept == sorted(kept) else tiles.T
+    tiles = tiles[tuple(None if place is None else slice(None) for place in places)]
+    if INNER in axes:
+        along = axes.index(INNER)
+        tiles = tiles.repeat(np.diff(even_cuts(counts[along], len(wanted))), along)
+    return np.broadcast_to(tiles, counts)
 
 
 def deficient_tiles(run: Unrolled, existing: Callable[[int], Mask]) -> dict[int, Mask]:

@@ -24,7 +24,7 @@ LONG_TILE_BYTES = 32 * 2**20
 EVEN_FOR_SLOTS_EDGES = (2048, 1024, 512)
 THOROUGH_EDGES = tuple(round(4096 / 2 ** (step / 8)) for step in range(33))
 MAX_TILES = 1_000_000
-"""In one matrix."""
+"""In one stored matrix."""
 FEW_TILES = 64
 """Along one axis."""
 TILES_IN_A_TASK = 5
@@ -42,6 +42,8 @@ def candidate_tilings(
         _require_few_tiles(template, whole_number("tile", tile, 1))
         return [Tiling.fixed(template.lengths, tile)]
     long_edges = [edge for edge in LONG_EDGES if _has_small_tiles(template, edge)]
+    if _most_tiles(template, max(long_edges, default=TILE_EDGES[0]))[0] > MAX_TILES:
+        long_edges = _edges_for_pieces(template) or long_edges
     _require_few_tiles(template, max(long_edges, default=TILE_EDGES[0]))
     tilings = []
     for edge in long_edges:
@@ -139,6 +141,14 @@ def _has_small_tiles(template: Template, edge: int) -> bool:
     )
 
 
+def _edges_for_pieces(template: Template) -> list[int]:
+    """A sparse result that is made in pieces may need longer tiles than its operands would have."""
+    if not any(visit.is_in_pieces for job in template.jobs for visit in job.visits):
+        return []
+    edges = (TILE_EDGES[0] << doublings for doublings in range(1, 11))
+    return [edge for edge in edges if _most_tiles(template, edge)[0] <= MAX_TILES][:2]
+
+
 def with_room_for_sparse_tiles(
     template: Template, tilings: list[Tiling], task_bytes: float
 ) -> list[Tiling]:
@@ -170,7 +180,7 @@ def finer_tiling(template: Template, tiling: Tiling, matrix: int, task_bytes: fl
         # Tiles that would fit even if they were dense are not the cause, unless all would.
         lengths = {n for n in lengths if tiling.edge(n) > dense_edge} or lengths
         finer = Tiling(tiling.cuts | {n: _finer_cuts(tiling, n, dense_edge) for n in lengths})
-        counts = (math.prod(finer.grid(shape).counts) for shape in template.sizes)
+        counts = (math.prod(finer.grid(shape).counts) for shape in template.tracked_shapes)
         if lengths and max(counts) <= MAX_TILES:
             return finer
     raise TooLargeError(
@@ -195,7 +205,8 @@ def for_any_job(template: Template, tilings: list[Tiling], slots: int) -> Tiling
 
 
 def _most_tiles(template: Template, edge: int) -> tuple[int, tuple[int, int]]:
-    return max((math.prod(max(-(-n // edge), 1) for n in shape), shape) for shape in template.sizes)
+    shapes = template.tracked_shapes
+    return max((math.prod(max(-(-n // edge), 1) for n in shape), shape) for shape in shapes)
 
 
 def _require_few_tiles(template: Template, edge: int) -> None:

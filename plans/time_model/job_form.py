@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cumulon.plans.ir.expression import Sized, fill
+from cumulon.plans.ir.expression import Sized, entries, fill
 from cumulon.plans.ir.leaves import Generated
 from cumulon.plans.lowering.jobs import (
     COLUMNS,
@@ -26,8 +26,11 @@ from cumulon.plans.lowering.jobs import (
 )
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
+from cumulon.plans.operators.ordering.sorts import SortBands
+from cumulon.plans.operators.ordering.summaries import Summary
 from cumulon.plans.operators.products import Product
 from cumulon.plans.operators.row_passes import RowPass, RowSum
+from cumulon.plans.operators.sparsify import PIECE_EDGE
 from cumulon.plans.time_model.kernel_work import work_table
 from cumulon.tiles.grid import Floats, Shape
 from cumulon.tiles.kernels.blocked_factors import useful_cores
@@ -56,6 +59,10 @@ class StepForm(NamedTuple):
     passes: float = 0
     band_overlap: float = 0
     workspace_bytes: float = 0
+    column_bytes: float = 0
+    """More workspace, for each column of a tile."""
+    held_edge: float = math.inf
+    """Of the most that it makes of a tile at once."""
 
 
 class StepColumns(NamedTuple):
@@ -76,6 +83,8 @@ class StepColumns(NamedTuple):
     passes: Any
     band_overlap: Any
     workspace_bytes: Any
+    column_bytes: Any
+    held_edge: Any
     held_rounds: Any
     panel_row_share: Any
     panel_column_share: Any
@@ -102,6 +111,8 @@ class StepColumns(NamedTuple):
             passes=step.passes,
             band_overlap=step.band_overlap,
             workspace_bytes=step.workspace_bytes,
+            column_bytes=step.column_bytes,
+            held_edge=step.held_edge,
             held_rounds=step.stays_for_round if step.read is None else rounds_of_a_read,
             panel_row_share=row_share,
             panel_column_share=column_share,
@@ -216,7 +227,9 @@ def job_forms(template: Template) -> list[JobForm]:
 
 def _useful_groups(job: Job) -> tuple[int | None, ...]:
     """Along an axis with 1, tasks would all do the same work."""
-    rows = 1 if isinstance(job.bare, RowSum) else None
+    op = job.bare
+    is_one_sort = isinstance(op, SortBands) and op.bands(job.gathers[0].operands[0]) <= 2
+    rows = 1 if isinstance(op, RowSum | Summary) or is_one_sort else None
     return rows, 1 if isinstance(job.bare, Banded | RowPass) else None, None
 
 
@@ -235,6 +248,7 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
         and isinstance(within[-1].op, Product | Banded | RowPass),
         round_axis=COLUMNS if within and id(within[0]) in flipped else ROWS,
         round_share=within[0].op.round_share if within else 1,
+        held_edge=PIECE_EDGE if visit.is_in_pieces else math.inf,
     )
     feeds_blas = visit.ends_operand and isinstance(within[-1].op, Product) and step.density is None
     if isinstance(op, Read) and feeds_blas and any(1 in o.shape for o in within[-1].operands):
@@ -255,6 +269,12 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
             sparse_flops=(not is_dense) * step.flops(),
             passes=op.op.other_operations(op.operands),
             workspace_bytes=op.op.workspace_bytes(op.operands, result),
+        )
+    if op.op.element_operations:
+        return form._replace(
+            passes=visit.repeats * (1 + op.op.element_operations) * entries(op.operands[0]),
+            band_overlap=1 / op.op.bands(op.operands[0]) if isinstance(op.op, SortBands) else 0,
+            column_bytes=op.op.column_bytes,
         )
     has_sparse_tiles = isinstance(op.op, Product) and min(map(_stored_fill, op.operands)) < 1
     if isinstance(op.op, Product) and not has_sparse_tiles:

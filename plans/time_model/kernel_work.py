@@ -17,6 +17,7 @@ from cumulon.plans.ir.expression import Sized, entries, fill
 from cumulon.plans.ir.leaves import Generated, Random
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step, Visit
 from cumulon.plans.operators.factorizations import Banded, BandQ, BandR
+from cumulon.plans.operators.ordering.sorts import SortBands
 from cumulon.plans.operators.products import Gram, MaskedProduct, MatMul, Product
 from cumulon.plans.operators.reductions import Fold, Locate, Reduction
 from cumulon.plans.operators.row_passes import RowPass
@@ -140,6 +141,9 @@ def work_table(job: Job) -> Floats:
         if isinstance(op, Gathered) and isinstance(op.op, Banded) and op.op.bands > 1:
             # A band that two tasks overlap is factorised by both.
             add(works, (), 0.5 / op.op.bands)
+        elif isinstance(op, Gathered) and isinstance(op.op, SortBands):
+            bands = op.op.bands(op.operands[0])
+            add(works if bands > 2 else (), (False, True, False), 1 / bands)
     add(_storing(job.finish), (True, True, False), 1)
     rows = [(*key, limits[key], amount) for key, amount in totals.items()]
     return np.array(rows, float).reshape(-1, 10).T
@@ -176,6 +180,10 @@ def _step_work(visit: Visit, pipeline: Pipeline) -> Iterator[Work]:
     elif isinstance(op, TileWise):
         is_folded = bool(visit.within) and isinstance(visit.within[-1].op, Fold)
         yield from _tile_wise(step, op, pipeline, is_folded)
+    elif op.op.element_operations:
+        yield Work(Kind.SCALAR, op.op.element_operations * entries(op.operands[0]))
+        if not _is_sparse(op.operands[0]):
+            yield _passes(op.operands[0].steps[-1], 1)
     elif isinstance(op.op, Product):
         yield from _product(visit, op)
     elif isinstance(op.op, Reduction):

@@ -269,11 +269,13 @@ class TaskSizes:
         )
         held_bytes = step.repeats * step.held_rounds * np.maximum(parts, 1) * step.element_bytes
         firsts = step_counts.cumsum() - step_counts
-        made_tile_bytes = (parts == 0) * edges[0] * edges[1] * step.element_bytes
+        made_edges = np.minimum(edges, step.held_edge)
+        made_tile_bytes = (parts == 0) * made_edges[0] * made_edges[1] * step.element_bytes
         tile_bytes = np.maximum(np.maximum.reduceat(made_tile_bytes, firsts), result_tile_bytes)
         self.memory_bytes = total(held_bytes, height * width)
         self.memory_bytes += self.by_candidate(
-            3 * tile_bytes + np.add.reduceat(step.workspace_bytes, firsts)
+            3 * tile_bytes
+            + np.add.reduceat(step.workspace_bytes + step.column_bytes * edges[1], firsts)
         )
 
     def _tiles_and_edges(self, lengths: Floats) -> tuple[Counts, Floats]:

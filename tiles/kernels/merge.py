@@ -8,6 +8,7 @@ import numpy as np
 
 from cumulon.tiles.errors import from_numpy
 from cumulon.tiles.kernels.exact_sums import ExactSum
+from cumulon.tiles.kernels.ordering.leaders import LeadersOfParts
 from cumulon.tiles.kernels.products import total_dtype
 from cumulon.tiles.kernels.sparse_products import sparse_sum
 from cumulon.tiles.sparse import AnyTile, as_dense, compact, is_sparse
@@ -22,7 +23,7 @@ class WideSum(NamedTuple):
     """Whether each was transposed after it was made."""
 
 
-Merge = str | WideSum
+Merge = str | WideSum | LeadersOfParts
 """A string names the ufunc that joins them."""
 
 
@@ -31,6 +32,8 @@ def merge_in_order(parts: Iterable[AnyTile], merge: Merge = "add") -> AnyTile:
     first, *rest = parts
     if not rest:
         return first
+    if isinstance(merge, LeadersOfParts):
+        return merge.merged([first, *rest])
     if merge == "add":
         wide = first.astype(total_dtype(first.dtype, len(rest)), copy=False)
         total = _fold(wide, rest, np.add).astype(first.dtype, copy=False)

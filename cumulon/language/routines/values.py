@@ -4,16 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from cumulon.language.building import apply_operator, with_labels
 from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix, apply, asarray
 from cumulon.language.needed_values import Need, needed_values
 from cumulon.language.origins import user_line
 from cumulon.language.sources import full
 from cumulon.language.ufuncs import isfinite, isinf, isnan, rint
-from cumulon.tiles.errors import BadValueError, whole_number
+from cumulon.plans.operators.sparsify import Sparsify
+from cumulon.tiles.errors import BadValueError, real_number, whole_number
 from cumulon.tiles.grid import Tile
+from cumulon.tiles.sparse import can_be_sparse
 
 MAX_DECIMALS = 308
+USUAL_ENTRIES = 10
+MAX_DENSE_MASK = 2**26
+"""`nonzero` stores a matrix with more elements sparse."""
 
 
 def nan_to_num(
@@ -112,6 +118,39 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Matrix:
     return ~differs.any()
 
 
+def sparse(a: Any, density: float | None = None) -> Matrix:
+    """The same values, stored sparse. A product below it is made piece by piece, and not stored.
+
+    Parameters
+    ----------
+    a : array_like
+        A matrix that is mostly zeros, such as a product with its small elements set to zero.
+    density : float, optional
+        The share of elements that plans assume not to be zero. It never changes the result. By
+        default there are ten of them for each row or column, whichever are more, and at most 0.1.
+
+    Returns
+    -------
+    Matrix
+
+    Examples
+    --------
+    >>> cm.sparse(cm.eye(3), density=1 / 3).compute().nnz
+    3
+    """
+    matrix = asarray(a)
+    if density is not None:
+        density = real_number(f"{user_line()}: density", density, 0, 1)
+    if not (matrix.size and can_be_sparse(matrix.dtype)) or (
+        matrix.node.is_sparse and density is None
+    ):
+        return matrix.copy()
+    if density is None:
+        density = min(USUAL_ENTRIES / min(matrix.node.shape), 0.1)
+    result = apply_operator(Sparsify(density), matrix.shape, matrix, dtype=matrix.dtype)
+    return with_labels(result, *matrix.labels)
+
+
 def nonzero(a: Any) -> tuple[Tile, ...]:
     """The positions of the elements that are not zero, as a NumPy array for each axis.
 
@@ -125,6 +164,10 @@ def nonzero(a: Any) -> tuple[Tile, ...]:
     matrix = asarray(a)
     if not matrix.ndim:
         raise BadValueError(f"{user_line()}: nonzero needs a vector or a matrix")
+    if matrix.size > MAX_DENSE_MASK and matrix.ndim == 2 and not matrix.node.is_sparse:
+        # The count comes first, so that the size guard knows what the entries will take.
+        count = needed_values((matrix != 0).sum().node, Need.SHAPE).item()
+        matrix = sparse(matrix != 0, count / matrix.size)
     rows, columns = needed_values(matrix.node, Need.SHAPE).nonzero()
     if matrix.node.is_sparse:
         order = np.lexsort((columns, rows))

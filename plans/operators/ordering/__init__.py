@@ -1,0 +1,1 @@
+"""Operators that put each column in order. Rows are ordered through a transpose."""
