@@ -209,7 +209,7 @@ def test_three_epochs_over_two_million_rows_cost_three_passes(density):
     assert template.flops == pytest.approx(
         3 * 4 * rows * columns * density, rel=0.02 / density**0.7
     )
-    advice = cm.optimize(program, machine="m7i.xlarge", primary=1, max_transient=1, simulations=20)
+    advice = cm.optimize(program, machine="m7i.xlarge", primary=1, max_transient=1, simulations=100)
     layout = advice.plan.layout(template)
     for matrix in template.windowed:
         passes = sum(
