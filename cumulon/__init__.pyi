@@ -149,6 +149,7 @@ from .language.ufuncs import subtract as subtract
 from .language.ufuncs import tan as tan
 from .language.ufuncs import tanh as tanh
 from .language.ufuncs import trunc as trunc
+from .language.user_code.map_blocks import map_blocks as map_blocks
 from .optimizer.billing import Billing as Billing
 from .optimizer.markets.market import Market as Market
 from .optimizer.markets.market import PricePaths as PricePaths

@@ -74,7 +74,7 @@ def warn(*messages: str) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def from_numpy(error: Exception, context: str) -> CumulonError:
+def from_numpy(error: BaseException, context: str) -> CumulonError:
     """Restate an error of NumPy's as ours, keeping its built-in type."""
     for built_in, ours in (
         (np.linalg.LinAlgError, LinAlgError),

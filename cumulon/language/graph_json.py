@@ -18,6 +18,7 @@ from cumulon.plans.operators.products import Power
 from cumulon.plans.operators.registry import OPERATORS, is_well_formed
 from cumulon.plans.operators.selections import Take
 from cumulon.plans.operators.tilewise import Ufunc
+from cumulon.plans.operators.user_function import MapBlocks
 from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
 from cumulon.tiles.sources import ArraySource, as_matrix
 
@@ -119,6 +120,11 @@ def _encode_operator(expr: Expression) -> tuple[str, dict[str, Any]]:
         if not isinstance(op.source, ArraySource):
             raise BadValueError(f"{expr.origin}: a placeholder or persisted matrix cannot be sent")
         return _ARRAY, {"array": encode(op.source.array)}
+    if isinstance(op, MapBlocks):
+        raise BadValueError(
+            f"{expr.origin}: the queue runs none of its users' code, so it takes no cm.map_blocks. "
+            "Write that step with cumulon's own functions, or use `cumulon run`"
+        )
     values = {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
     if not isinstance(op, Ufunc):
         values = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}

@@ -23,7 +23,17 @@ _DIVISIONS = {"divide", "floor_divide", "remainder", "fmod"}
 _POWERS = {"power", "float_power"}
 # These may give a finite number for both, but not the same one. So may any step from real numbers
 # to booleans or integers, unless it asks only whether they are zero.
-_DROP_NAN = {"fmin", "fmax", "nanmin", "nanmax", "hypot", "sort", "topk", "digit_counts"}
+_DROP_NAN = {
+    "fmin",
+    "fmax",
+    "nanmin",
+    "nanmax",
+    "hypot",
+    "mapblocks",
+    "sort",
+    "topk",
+    "digit_counts",
+}
 _TEST_FOR_ZERO = {"any", "all", "cast", "logical_and", "logical_or", "logical_xor", "logical_not"}
 
 

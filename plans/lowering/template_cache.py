@@ -14,6 +14,7 @@ from cumulon.plans.lowering.compiler import compile_graph
 from cumulon.plans.lowering.estimates import SOURCE_SKETCHES
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.selections import Take
+from cumulon.plans.operators.user_function import MapBlocks
 from cumulon.tiles.sources import ArraySource
 
 MAX_KEPT_EXPRESSIONS = 20_000
@@ -54,6 +55,8 @@ def compile_cached(
 
 
 def _positions(expr: Expression) -> int:
+    if isinstance(expr.op, MapBlocks):
+        return len(expr.op.pickled) // 8
     return len(expr.op.rows) if isinstance(expr.op, Take) and not expr.op.is_slice else 0
 
 

@@ -287,7 +287,7 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
 def _kernel(step: Step) -> tuple[object, ...]:
     op = step.op.op if isinstance(step.op, Gathered) else step.op
     name = getattr(op, "name", None) or getattr(op, "distribution", None)
-    return type(op), name, step.operands, step.transposed
+    return type(op), name, step.operands, step.transposed, getattr(op, "timing", None)
 
 
 def _panel_share(step: StepForm, axis: int | None) -> float:

@@ -22,6 +22,7 @@ from cumulon.plans.operators.products import Gram, MaskedProduct, MatMul, Produc
 from cumulon.plans.operators.reductions import Fold, Locate, Reduction
 from cumulon.plans.operators.row_passes import RowPass
 from cumulon.plans.operators.tilewise import AtEntries, TileWise, Ufunc
+from cumulon.plans.operators.user_function import MapBlocks
 from cumulon.plans.physical.blocked_evaluation import MAX_REPEATED_ROW, runs_in_blocks
 from cumulon.plans.resources import KernelCosts, Machine
 from cumulon.tiles.grid import Floats
@@ -74,6 +75,9 @@ class Kind(IntEnum):
     CALLS = auto()
     ADDITIONS = auto()
     """Passes that add up products of tiles. BLAS spares them where tiles are large."""
+    SECONDS = auto()
+    """Of a user's function, as timed on this computer."""
+    LOCKED_SECONDS = auto()
 
 
 class Work(NamedTuple):
@@ -161,6 +165,8 @@ def unit_seconds(machine: Machine, costs: KernelCosts) -> Floats:
             slots * costs.scalar_passes * pass_seconds,
             CALL_RATIO * machine.tile_seconds,
             0,
+            1,
+            slots,
         ]
     )
 
@@ -188,6 +194,11 @@ def _step_work(visit: Visit, pipeline: Pipeline) -> Iterator[Work]:
         yield from _product(visit, op)
     elif isinstance(op.op, Reduction):
         yield from _reduction(op.op, op.operands[0])
+    elif isinstance(op.op, MapBlocks):
+        seconds, holds_lock = op.op.timing
+        yield Work(
+            Kind.LOCKED_SECONDS if holds_lock else Kind.SECONDS, seconds * step.stored_shape[0]
+        )
     elif isinstance(op.op, RowPass):
         yield from _row_pass(step, op.op, op.operands)
     elif isinstance(op.op, Banded):

@@ -50,6 +50,14 @@ class Band:
             return block - as_csr(np.ones((block.shape[0], 1))) @ as_csr(self.shift[None])
         return block - self.shift
 
+    def part(self, rows: slice) -> "Band":
+        pieces = [_rows_of(piece, rows) for piece in self.pieces]
+        return replace(self, pieces=pieces, start=self.start + rows.start)
+
+    def values(self) -> AnyTile:
+        """In their own dtype, and without the shift. It may be a view of a tile."""
+        return np.hstack(self.pieces) if len(self.pieces) > 1 else self.pieces[0]
+
     def strips(
         self, width: int, chosen: Tile | None = None, min_rows: int = BATCH_ROWS
     ) -> Iterator[tuple[slice | Tile, AnyTile]]:

@@ -15,6 +15,7 @@ import pytest
 
 import cumulon as cm
 from cumulon.api.run import run_with
+from cumulon.cli.program_file import load_program
 from cumulon.reports.text.progress import progress_to
 from cumulon.runtime.backends.dask import software
 from cumulon.runtime.backends.dask.client import open_client
@@ -105,6 +106,18 @@ def test_a_run_over_tls_goes_through_a_hit_and_the_worker_comes_back(cluster, is
     assert result.stats["tiles_recomputed"] > 0
     until(lambda: len(cluster.nodes) == 2)
     assert cm.run(program, cluster, plan=plan).stats["flops_on_transient"] > 0
+
+
+def test_a_program_files_function_reaches_workers_that_lack_its_files(cluster, tmp_path):
+    (tmp_path / "neighbour.py").write_text("SCALE = 3\ndef scaled(rows): return SCALE * rows\n")
+    (tmp_path / "main.py").write_text(
+        "import os, cumulon as cm, neighbour\n"
+        "def marked(rows): return neighbour.scaled(rows) + 0.5 * (os.getpid() != DRIVER)\n"
+        "DRIVER = os.getpid()\n"
+        "program = cm.Program(Y=cm.map_blocks(lambda rows: marked(rows), cm.arange(9)))\n"
+    )
+    result = cm.run(load_program(tmp_path / "main.py", []), cluster, tile=2)
+    assert result["Y"].tolist() == [3 * row + 0.5 for row in range(9)]
 
 
 def test_two_drivers_share_the_cluster_and_the_last_leaves_nothing(cluster, client):

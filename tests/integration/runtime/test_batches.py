@@ -14,9 +14,10 @@ from distributed import Client, Scheduler, Security, SpecCluster, Worker
 import cumulon as cm
 from cumulon.runtime.backends.dask.transport.frames import frames_of, read_mail, write_frames
 from cumulon.runtime.protocol import Batch
-from tests.support.helpers import hand_plan, same_bits
+from tests.support.helpers import assert_close, hand_plan, same_bits
 from tests.support.marks import slow
 from tests.support.recovery_oracle import Witness
+from tests.unit.language.test_batches import descend, descended
 
 RNG = np.random.default_rng(0)
 S = scipy.sparse.random_array((600, 600), density=0.02, rng=RNG, format="csr")
@@ -74,6 +75,17 @@ def test_a_node_is_killed_in_a_loop(refilled, expected):
     result = cm.run(program, Striker(refilled(2), signal.SIGKILL), plan=plan)
     assert same_bits(result["X"], expected)
     assert (result.stats["hits"], result.stats["batches"]) == (1, 1)
+
+
+def test_mini_batches_match_numpy_through_a_kill(refilled, tmp_path):
+    np.save(tmp_path / "X.npy", X)
+    rows, y = cm.load(tmp_path / "X.npy") / 20, X[:, 0]
+    program = cm.Program(w=descend(rows, y, 40, 128))
+    plan = hand_plan(program, 50, lambda _: (3, 1, 1))
+    result = cm.run(program, Striker(refilled(2), signal.SIGKILL), plan=plan)
+    assert_close(result["w"], descended(X / 20, y, steps=40, size=128))
+    assert same_bits(result["w"], cm.run(program, plan=plan)["w"])
+    assert result.stats["hits"] == 1 and result.stats["batches"]
 
 
 @slow

@@ -146,6 +146,34 @@ def test_a_bad_batch_or_slice_fails_on_its_line(step, error, message):
         cm.iterate(lambda s, i: s + step(cm.asarray(X), i).sum(), 0.0, 4, counter=True)
 
 
+def test_any_lazy_integer_picks_a_batch():
+    def step(state):
+        total, i = state
+        return total + cm.batch(X, i, 7), i + 3
+
+    total, _ = cm.iterate(step, (cm.zeros((7, 5)), -2), 4).state
+    assert_close(total.compute(tile=4), sum(eager_batch(X, i, 7) for i in (-2, 1, 4, 7)))
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, csr_array])
+def test_each_epoch_may_shuffle_the_rows_anew(wrap):
+    def program():
+        rng, A = cm.random.default_rng(0), cm.asarray(wrap(X))
+
+        def epoch(state):
+            order = rng.permutation(23)
+            rows, targets = A[order], cm.asarray(y)[order]
+            return state[0] + descend(rows, targets, 3), state[2], order
+
+        start = cm.zeros(5), cm.arange(23), cm.arange(23)
+        return cm.Program(**dict(zip("wab", cm.iterate(epoch, start, 2).state, strict=True)))
+
+    result = cm.run(program(), SimulatedCluster(1, 2), tile=4, hit_at=0.7)
+    assert (result["a"] != result["b"]).any()
+    expected = (descended(X[result[key]], y[result[key]], steps=3) for key in "ab")
+    assert_close(result["w"], sum(expected))
+
+
 def test_a_slice_that_passes_the_end_after_more_iterations_than_expected_fails_the_run():
     def step(total, i):
         return total + cm.asarray(y)[i * 7 : (i + 1) * 7].sum()
