@@ -14,6 +14,8 @@ import numpy as np
 
 from cumulon.plans.ir.expression import Expression, all_expressions, fill, post_order, transform
 from cumulon.plans.ir.thresholds import Thresholds
+from cumulon.plans.operators.indexed.checks import Position
+from cumulon.plans.operators.indexed.picks import PickRows
 from cumulon.plans.operators.products import MaskedProduct, is_free_product, matmul
 from cumulon.plans.operators.quotients import AtEntriesOrNan, MaskedDivisor
 from cumulon.plans.operators.reductions import reduce
@@ -38,16 +40,26 @@ MAX_PARTS = 8
 """A matrix that is used in more ways than this is computed whole."""
 
 
+class _Picked(NamedTuple):
+    """The rows that a column of positions names."""
+
+    positions: Expression
+
+
 class _Part(NamedTuple):
-    of: Take | Diagonal | Expression
+    of: Take | _Picked | Diagonal | Expression
     """Some rows, the diagonal, or the entries of a sparse mask."""
     flipped: bool = False
-    """For a `Take`: it picks columns."""
+    """For some rows: it picks columns."""
 
     def share(self, expr: Expression) -> float:
         if isinstance(self.of, Expression):
             return fill(self.of)
         length = max(expr.shape[self.flipped], 1)
+        if isinstance(self.of, _Picked):
+            # In a loop, each iteration picks anew from what might be computed once.
+            positions = self.of.positions
+            return positions.shape[0] / length * max(positions.runs / expr.runs, 1)
         return len(self.of.rows) / length if isinstance(self.of, Take) else 1 / length
 
     def transposed(self) -> "_Part":
@@ -64,6 +76,9 @@ def select_before_computing(roots: Sequence[Expression]) -> Rewritten:
     def wanted(expr: Expression) -> list[_Part | None]:
         if isinstance(expr.op, Take | Diagonal):
             return [_Part(expr.op)]
+        # An unchecked position may name no row.
+        if isinstance(expr.op, PickRows) and isinstance(untransposed(expr.inputs[1]).op, Position):
+            return [_Part(_Picked(expr.inputs[1])), None]
         return [None] * len(expr.inputs)
 
     # Rows and columns are two selections, which get to the product one at a time.
@@ -216,7 +231,7 @@ class _Pushdown:
             return self._wanted[expr]
         if isinstance(expr.op, Transpose):
             return [part.transposed()]
-        if isinstance(part.of, Take):
+        if isinstance(part.of, Take | _Picked):
             if is_free_product(expr):
                 return [None, part] if part.flipped else [part, None]
             axis = int(part.flipped)
@@ -230,7 +245,8 @@ class _Pushdown:
     def _needs(self, item: _Item) -> list[_Item]:
         expr, part = item
         if part and expr not in self._pushable:
-            return [(expr, None)]
+            more = [part.of.positions] if isinstance(part.of, _Picked) else []
+            return [(each, None) for each in (expr, *more)]
         needs = list(zip(expr.inputs, self._operand_parts(expr, part), strict=True))
         return [(part.of, None), *needs] if part and isinstance(part.of, Expression) else needs
 
@@ -248,9 +264,12 @@ class _Pushdown:
             )
         if passes:
             return self._on_rows(expr, operands)
-        if part.flipped:
-            return transpose(part.of.of(transpose(operands[0]), expr.origin))
-        return part.of.of(operands[0], expr.origin)
+        whole = transpose(operands[0]) if part.flipped else operands[0]
+        if isinstance(part.of, _Picked):
+            rows = PickRows().of(whole, operands[1], expr.origin)
+        else:
+            rows = part.of.of(whole, expr.origin)
+        return transpose(rows) if part.flipped else rows
 
     def _whole(self, expr: Expression, operands: list[Expression]) -> Expression:
         for operand, part in zip(expr.inputs, self._wanted[expr], strict=True):

@@ -34,6 +34,10 @@ class _Window(NamedTuple):
     columns: range
     flipped: bool = False
 
+    @classmethod
+    def of_all(cls, expr: Expression) -> "_Window":
+        return cls(range(expr.shape[0]), range(expr.shape[1]))
+
     def overlaps(self, other: "_Window") -> bool:
         return _may_meet(self.rows, other.rows) and _may_meet(self.columns, other.columns)
 
@@ -68,7 +72,7 @@ class _Base:
             source = link.source.expr
             if link.seen_writes < link.source._seen_writes:
                 self.expr, link.seen_writes = link.read(source), link.source._seen_writes
-                self.writes.append(_Window(*map(range, self.expr.shape)))
+                self.writes.append(_Window.of_all(self.expr))
 
 
 class View:
@@ -79,8 +83,7 @@ class View:
     def __init__(
         self, expr: Expression, within: tuple[_Base, _Window] | None = None, is_live: bool = True
     ) -> None:
-        rows, columns = map(range, expr.shape)
-        self._base, self._window = within or (_Base(expr, OPEN_LOOPS.get()), _Window(rows, columns))
+        self._base, self._window = within or (_Base(expr, OPEN_LOOPS.get()), _Window.of_all(expr))
         self._expr, self._seen_writes = expr, len(self._base.writes)
         if is_live:
             _LIVE.views[next(_LIVE.numbers)] = self
@@ -144,7 +147,7 @@ class View:
     ) -> "View":
         """A view of all that `read` makes of this one, which is now `expr`."""
         base = _Base(expr, self._base.loops, link=_Link(self, read, write, self._seen_writes))
-        return View(expr, (base, _Window(*map(range, expr.shape))))
+        return View(expr, (base, _Window.of_all(expr)))
 
     def write(self, expr: Expression, origin: str) -> None:
         base, window = self._base, self._window

@@ -84,7 +84,8 @@ def along(matrix: Matrix, positions: Matrix, axis: int) -> Matrix:
 
 def at_flat(matrix: Matrix, positions: Matrix) -> Matrix:
     """The positions are counted row after row, and are in range."""
-    # Tasks can share the rows of a column.
-    source = transpose(matrix.node) if matrix.node.shape[0] == 1 else matrix.node
-    expr = PickElements().of(source, positions.node, user_line())
-    return Matrix(expr, positions.shape, positions.labels)
+    # Tasks divide the rows of both, so a vector goes as a column.
+    source, down = (transpose(e) if e.shape[0] == 1 else e for e in (matrix.node, positions.node))
+    expr = PickElements().of(source, down, user_line())
+    is_turned = expr.shape != positions.node.shape
+    return Matrix(transpose(expr) if is_turned else expr, positions.shape, positions.labels)

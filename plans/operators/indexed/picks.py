@@ -8,18 +8,20 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, product
 
 import numpy as np
 
 from cumulon.plans.ir.expression import Expression, Form, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Gather, Term
 from cumulon.plans.operators.indexed.checks import POSITION
-from cumulon.plans.operators.indexed.places import Places
-from cumulon.tiles.grid import Index, Mask, Tile, even_cuts, region_shape
-from cumulon.tiles.memory_limit import hold
+from cumulon.plans.operators.indexed.places import Blocks, Places
+from cumulon.tiles.block_builder import BlockBuilder
+from cumulon.tiles.grid import Index, Mask, Tile, even_cuts
 from cumulon.tiles.sparse import AnyTile, as_dense, is_sparse
 
 _SOURCE, _POSITIONS = range(2)
+_Tiles = Iterator[tuple[Index, AnyTile]]
 _ALL = slice(0, None)
 _NOTHING = np.array(-0.0)
 """Adding it changes no number, not even the sign of a zero."""
@@ -55,16 +57,31 @@ class Pick(Gather, ABC):
     def position_tiles(self, wanted: Sequence[Index]) -> Sequence[Index]:
         return wanted
 
-    def source_columns(self, frame: Frame, wanted: Sequence[Index]) -> Sequence[int]:
-        return sorted({j for _, j in wanted})
+    def source_rounds(self, frame: Frame, part: int, columns: set[int]) -> Iterator[list[Index]]:
+        return ([(k, j) for j in sorted(columns)] for k in frame.inner(part))
 
     def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
-        if wanted:
-            yield from ([Term(((_POSITIONS, at),), None)] for at in self.position_tiles(wanted))
-            yield from self.source_rounds(frame.inner(part), self.source_columns(frame, wanted))
+        yield from ([Term(((_POSITIONS, at),), None)] for at in self.position_tiles(wanted))
+        for tiles in self.source_rounds(frame, part, {j for _, j in wanted}):
+            yield [Term(((_SOURCE, at),), None) for at in tiles]
 
-    def source_rounds(self, bands: range, columns: Sequence[int]) -> Iterator[list[Term]]:
-        return ([Term(((_SOURCE, (k, j)),), None) for j in columns] for k in bands)
+    @abstractmethod
+    def picked(
+        self, frame: Frame, blocks: Blocks, positions: dict[Index, Tile], source: _Tiles
+    ) -> _Tiles:
+        """The blocks of the result, from those of the positions, which it may drop."""
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
+        blocks = Blocks(frame.result.grid, wanted)
+        tiles = ((term.needs[0][1], tile) for term, (tile,) in fed)
+        positions: dict[Index, Tile] = {}
+        for (i, j), tile in islice(tiles, len(self.position_tiles(wanted))):
+            number, rows = blocks.place(i)
+            if (number, j) not in positions:
+                positions[number, j] = np.full((blocks.shape((number, j))[0], tile.shape[1]), -1)
+            positions[number, j][rows] = as_dense(tile)
+        made = self.picked(frame, blocks, positions, tiles)
+        return dict(cut for at, block in made for cut in blocks.cut(at, block))
 
 
 @dataclass(frozen=True)
@@ -86,22 +103,23 @@ class PickRows(Pick, Contraction):
     def position_tiles(self, wanted: Sequence[Index]) -> Sequence[Index]:
         return sorted({(i, 0) for i, _ in wanted})
 
-    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
-        places, builders = Places(frame.operands[_SOURCE].grid), frame.builders(wanted)
-        if frame.parts > 1 and not frame.result.sparse:
-            for builder in builders.values():
-                builder.put(_ALL, _ALL, _NOTHING)
+    def picked(
+        self, frame: Frame, blocks: Blocks, positions: dict[Index, Tile], source: _Tiles
+    ) -> _Tiles:
+        places, (_, dtype, sparse) = Places(frame.operands[_SOURCE].grid), frame.result
         requests: defaultdict[int, list[tuple[int, Tile, Tile]]] = defaultdict(list)
-        for (((operand, (k, j)),), _), (tile,) in fed:
-            if operand == _POSITIONS:
-                for band, fill, take in places.of_rows(as_dense(tile)[:, 0]):
-                    requests[band].append((k, fill, take))
-            elif k in requests:
-                source = _for_looking_up(tile)
-                for i, fill, take in requests[k]:
-                    if (i, j) in builders:
-                        builders[i, j].put(fill, _ALL, source[take])
-        return {index: builder.finished() for index, builder in builders.items()}
+        for number, j in list(positions):
+            for k, fill, take in places.of_rows(positions.pop((number, j))[:, 0]):
+                requests[k].append((number, fill, take))
+        builders = {at: BlockBuilder(blocks.shape(at), dtype, sparse) for at in blocks.tiles}
+        for at in builders if frame.parts > 1 and not sparse else ():
+            builders[at].put(_ALL, _ALL, _NOTHING)
+        for (k, j), tile in source:
+            rows = _for_looking_up(tile) if k in requests else tile
+            for number, fill, take in requests.get(k, ()):
+                if (number, j) in builders:
+                    builders[number, j].put(fill, _ALL, rows[take])
+        return ((at, builders.pop(at).finished()) for at in blocks.tiles)
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"{operands[0]}[{operands[1]}]"
@@ -115,22 +133,23 @@ class _PickEach(Pick, ABC):
     def locate(
         self, places: Places, at: Index, positions: Tile
     ) -> Iterator[tuple[Index, Tile, Tile, Tile]]:
-        """As `Places.of_elements`, for that tile of the positions."""
+        """As `Places.of_elements`, for that block of the positions."""
 
-    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
-        places, (grid, dtype, _) = Places(frame.operands[_SOURCE].grid), frame.result
-        shapes = {at: region_shape(grid.region(*at)) for at in wanted}
-        made = {at: hold(np.full(shape, _NOTHING.astype(dtype))) for at, shape in shapes.items()}
+    def picked(
+        self, frame: Frame, blocks: Blocks, positions: dict[Index, Tile], source: _Tiles
+    ) -> _Tiles:
+        places = Places(frame.operands[_SOURCE].grid)
         requests: defaultdict[Index, list[tuple[Index, Tile, Tile, Tile]]] = defaultdict(list)
-        for (((operand, at),), _), (tile,) in fed:
-            if operand == _POSITIONS:
-                for index, fill, rows, columns in self.locate(places, at, as_dense(tile)):
-                    requests[index].append((at, fill, rows, columns))
-            elif at in requests:
-                source = _for_looking_up(tile)
-                for index, fill, rows, columns in requests.pop(at):
-                    made[index].reshape(-1)[fill] = as_dense(source[rows, columns])
-        return made
+        for at in blocks.tiles:
+            for index, fill, rows, columns in self.locate(places, at, positions.pop(at)):
+                requests[index].append((at, fill, rows, columns))
+        nothing = _NOTHING.astype(frame.result.dtype)
+        made = {at: np.full(blocks.shape(at), nothing) for at in blocks.tiles}
+        for index, tile in source:
+            elements = _for_looking_up(tile) if index in requests else tile
+            for at, fill, rows, columns in requests.pop(index, ()):
+                made[at].reshape(-1)[fill] = as_dense(elements[rows, columns])
+        return ((at, made.pop(at)) for at in blocks.tiles)
 
 
 @dataclass(frozen=True)
@@ -170,11 +189,9 @@ class PickElements(_PickEach):
             Access(_POSITIONS, Axis.ROWS, Axis.COLUMNS),
         ]
 
-    def source_columns(self, frame: Frame, wanted: Sequence[Index]) -> Sequence[int]:
-        return range(frame.operands[_SOURCE].grid.counts[1])
-
-    def source_rounds(self, bands: range, columns: Sequence[int]) -> Iterator[list[Term]]:
-        return ([term] for terms in super().source_rounds(bands, columns) for term in terms)
+    def source_rounds(self, frame: Frame, part: int, columns: set[int]) -> Iterator[list[Index]]:
+        across = range(frame.operands[_SOURCE].grid.counts[1])
+        return ([at] for at in product(frame.inner(part), across))
 
     def lineage(self, frame: Frame, operands: Sequence[Sized], wanted: Mask) -> list[Mask]:
         tiles_per_part = np.diff(even_cuts(frame.inner_tiles, frame.parts))

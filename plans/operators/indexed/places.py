@@ -1,21 +1,65 @@
-"""Sorts positions by the tiles that they lie in. Those outside the matrix are left out."""
+"""Finds the tiles and the blocks that positions lie in."""
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cumulon.tiles.grid import Grid, Index, Mask, Tile
+from cumulon.tiles.grid import Grid, Index, Shape, Tile, region_shape
+from cumulon.tiles.memory_limit import hold
+from cumulon.tiles.sparse import AnyTile, region_of
+
+MAX_BLOCKS = 8
+
+
+class Blocks:
+    """A task's tiles, joined into a few tall blocks. Work for each pair of a tile that it reads and
+    one that it makes would be quadratic. Cutting a block up again takes that block's memory."""
+
+    def __init__(self, grid: Grid, wanted: Sequence[Index]) -> None:
+        bands = [i for i, _ in wanted]
+        first, stop = min(bands), max(bands) + 1
+        step = -(-(stop - first) // MAX_BLOCKS)
+        self._starts = sorted({0, *range(first, stop, step), stop, grid.counts[0]})
+        self._tile_grid = grid
+        self.grid = Grid(tuple(grid.rows[i] for i in self._starts), grid.columns)
+        self.tiles: defaultdict[Index, list[int]] = defaultdict(list)
+        """For each block, its wanted rows of tiles."""
+        for i, j in wanted:
+            self.tiles[self.place(i)[0], j].append(i)
+
+    def shape(self, block: Index) -> Shape:
+        return region_shape(self.grid.region(*block))
+
+    def place(self, i: int) -> tuple[int, slice]:
+        """The row of blocks that has that row of tiles, and where."""
+        number, cuts = bisect_right(self._starts, i) - 1, self._tile_grid.rows
+        return number, slice(cuts[i] - self.grid.rows[number], cuts[i + 1] - self.grid.rows[number])
+
+    def cut(self, at: Index, block: AnyTile) -> Iterator[tuple[Index, AnyTile]]:
+        for i in self.tiles[at]:
+            rows = self.place(i)[1]
+            if rows == slice(0, block.shape[0]):
+                yield (i, at[1]), block
+            else:
+                yield (i, at[1]), hold(region_of(block, (rows, slice(0, block.shape[1]))).copy())
 
 
 class Places:
-    def __init__(self, grid: Grid, wanted: Mask | None = None) -> None:
+    """Sorts positions by their tiles. Those outside the matrix are left out."""
+
+    def __init__(self, grid: Grid, wanted: Sequence[Index] | None = None) -> None:
         """`wanted` leaves out the other tiles too."""
         self._rows, self._columns = np.array(grid.rows), np.array(grid.columns)
-        self._wanted = np.ones(grid.counts, bool) if wanted is None else wanted
+        self._wanted = np.full(grid.counts, wanted is None)
+        for at in wanted or ():
+            self._wanted[at] = True
+        self._bands = np.flatnonzero(self._wanted.any(axis=1))
 
     def of_rows(self, rows: Tile) -> Iterator[tuple[int, Tile, Tile]]:
         """For each row of tiles: which of the positions lie in it, in order, and where."""
-        bands = np.flatnonzero(self._wanted.any(axis=1))
+        bands = self._bands
         inside = _between(rows, self._rows[bands[0]], self._rows[bands[-1] + 1])
         if len(bands) == 1:
             groups = [(int(bands[0]), inside)]

@@ -71,7 +71,8 @@ def _recut(source: AnyTile, skipped: int, shape: Shape) -> AnyTile:
     found = source.tocoo()
     flat = found.row.astype(np.int64) * source.shape[1] + found.col - skipped
     inside = (flat >= 0) & (flat < size)
-    return from_entries(found.data[inside], *np.divmod(flat[inside], shape[1]), shape)
+    rows, columns = np.divmod(flat[inside], shape[1])
+    return from_entries(found.data[inside], rows, columns, shape)
 
 
 def reshaped(expr: Expression, shape: Shape, origin: str) -> Expression:

@@ -9,8 +9,8 @@ import numpy as np
 from cumulon.plans.ir.expression import Expression, Form, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Term
 from cumulon.plans.operators.indexed.checks import POSITION
-from cumulon.plans.operators.indexed.places import Places
-from cumulon.tiles.grid import Index, Shape, Tile, region_shape
+from cumulon.plans.operators.indexed.places import Blocks, Places
+from cumulon.tiles.grid import Index, Shape, Tile
 from cumulon.tiles.kernels.reductions import join_at
 from cumulon.tiles.memory_limit import hold, require_bytes
 from cumulon.tiles.sparse import AnyTile, as_dense, from_entries, is_sparse
@@ -65,10 +65,9 @@ class Scatter(Contraction):
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
         grid, dtype, sparse = frame.result
         kind = _SparseTotal if sparse else _DenseTotal
-        totals = {at: kind(self.name, region_shape(grid.region(*at)), dtype) for at in wanted}
-        is_wanted = np.zeros(grid.counts, bool)
-        is_wanted[tuple(zip(*wanted, strict=True))] = True
-        places = Places(grid, is_wanted)
+        blocks = Blocks(grid, wanted)
+        totals = {at: kind(self.name, blocks.shape(at), dtype) for at in blocks.tiles}
+        places = Places(blocks.grid, list(totals))
         for (_, j), (column, values) in fed:
             positions = as_dense(column)[:, 0]
             if self.is_flat:
@@ -84,7 +83,7 @@ class Scatter(Contraction):
             for i, which, rows in places.of_rows(positions):
                 if (i, j) in totals:
                     totals[i, j].join(*_elements(rows, values[which]))
-        return {at: totals.pop(at).finished() for at in wanted}
+        return dict(cut for at in blocks.tiles for cut in blocks.cut(at, totals.pop(at).finished()))
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"{self.signature()}({', '.join(operands)})"
