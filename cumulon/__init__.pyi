@@ -22,6 +22,8 @@ from .language.functions import nanmin as nanmin
 from .language.functions import nansum as nansum
 from .language.functions import trace as trace
 from .language.functions import where as where
+from .language.id_matrix import IdMatrix as IdMatrix
+from .language.id_matrix import ids_at as ids_at
 from .language.loading import load as load
 from .language.loops import batch as batch
 from .language.loops import iterate as iterate

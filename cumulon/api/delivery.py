@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cumulon.language.id_matrix import looked_up
 from cumulon.language.loading import load
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
@@ -24,6 +25,7 @@ class Delivery:
         out, format, overwrite = save.out, save.format, save.overwrite
         self._matrices, self._observer = program.outputs, save.observer
         self.wanted = {name: Output.of(m.node, m.shape) for name, m in program.outputs.items()}
+        self._value_ids = program.value_ids
         self._files: dict[str, str] = {}
         self.folder: OutputFolder | None = None
         if out is None:
@@ -33,6 +35,8 @@ class Delivery:
                 )
             require_returnable(program.template, self.wanted)
             return
+        if self._value_ids:
+            raise BadValueError("ids cannot be saved; save their .positions")
         self._files = file_names(self.wanted, format)
         self.wanted = {n: each._replace(file=self._files[n]) for n, each in self.wanted.items()}
         self.folder = output_folder(out, list(self._files.values()), overwrite)
@@ -53,7 +57,8 @@ class Delivery:
         """Return the arrays, or commit the files and return lazy matrices over them."""
         arrays = outputs.finish()
         if (folder := self.folder) is None:
-            return {name: arrays[name] for name in self._matrices}
+            ids = {name: looked_up(each, arrays[name]) for name, each in self._value_ids.items()}
+            return {name: ids.get(name, arrays[name]) for name in self._matrices}
         approve = self._observer.before_commit if self._observer else lambda _: None
         # Look at them during the commit: afterwards another run may replace the files.
         with folder.committed(approve):

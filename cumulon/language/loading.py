@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cumulon.language.matrix import Matrix
+from cumulon.language.semantics.labels import labels_of
 from cumulon.plans.ir.leaves import Input, Loading
 from cumulon.tiles.formats import open_matrix
 from cumulon.tiles.formats.entries.source import EntrySource
@@ -112,5 +113,8 @@ def load(
         {name: value for name, value in vars(options).items() if value is not None},
         bool(storage_options) or (is_url(path) and location.shown != path),
     )
-    leaf = Input(location.name, source, None, opened.row_labels, opened.column_labels, loading)
-    return Matrix.from_leaf(leaf, source.shape, source.dtype)
+    leaf = Input(location.name, source, loading=loading)
+    matrix = Matrix.from_leaf(leaf, source.shape, source.dtype)
+    both = opened.row_labels, opened.column_labels
+    matrix.labels = tuple(labels_of(ids, source.density is None) for ids in both[: matrix.ndim])
+    return matrix

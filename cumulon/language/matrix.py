@@ -16,7 +16,6 @@ from cumulon.language.semantics.labels import (
     AxisLabels,
     is_pandas,
     known,
-    labels_of,
     match,
     pandas_labels,
 )
@@ -146,10 +145,6 @@ class Matrix(NdarrayMethods):
     def from_leaf(cls, leaf: Leaf, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Matrix":
         matrix = cls(Expression(leaf, (), as_matrix(shape), dtype, user_line()), shape)
         matrix._is_scalar = False
-        if isinstance(leaf, Input):
-            both = leaf.row_labels, leaf.column_labels
-            is_table = not matrix.node.is_sparse
-            matrix.labels = tuple(labels_of(ids, is_table) for ids in both[: len(shape)])
         return matrix
 
     @property
@@ -585,11 +580,11 @@ class Matrix(NdarrayMethods):
         leaf = Input(
             None,
             persist(self.node, self.shape, cluster, tile),
-            row_labels=self.row_labels,
-            column_labels=self.column_labels,
             made_from=tuple(loaded_paths([self.node])),
         )
-        return Matrix.from_leaf(leaf, self.shape, self.dtype)
+        kept = Matrix.from_leaf(leaf, self.shape, self.dtype)
+        kept.labels = tuple(map(known, self.labels))
+        return kept
 
     def unpersist(self) -> None:
         """Free the tiles of a matrix that `persist` returned. Any other matrix is left as it is.

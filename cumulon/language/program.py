@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Never
 
-from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.id_matrix import IdMatrix, as_output
+from cumulon.language.matrix import Matrix
 from cumulon.language.origins import user_line
 from cumulon.plans.ir.leaves import loaded_paths
 from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS
@@ -28,7 +29,7 @@ class Program:
     Attributes
     ----------
     outputs : dict of str to Matrix
-        The matrices, as they were when the program was made.
+        The matrices, as they were when the program was made. For an `IdMatrix`, its positions.
 
     Examples
     --------
@@ -51,7 +52,10 @@ class Program:
             # Outputs become files of that name.
             if not name.isidentifier():
                 raise BadValueError(f"{user_line()}: output name {name!r} is not an identifier")
-        self.outputs: dict[str, Matrix] = {name: asarray(m).frozen() for name, m in outputs.items()}
+        given = {name: as_output(value) for name, value in outputs.items()}
+        self.outputs: dict[str, Matrix] = {name: m.frozen() for name, (m, _) in given.items()}
+        self.value_ids = {name: ids for name, (_, ids) in given.items() if ids is not None}
+        """For the outputs whose values are positions that stand for ids."""
         self.rewrite = rewrite
 
     @cached_property
@@ -66,11 +70,16 @@ class Program:
         return compile_cached(exprs, self.rewrite, densities, thresholds)
 
     @property
+    def given_outputs(self) -> dict[str, Any]:
+        """The outputs as another `Program` would take them."""
+        return self.outputs | {n: IdMatrix(self.outputs[n], c) for n, c in self.value_ids.items()}
+
+    @property
     def loaded_paths(self) -> list[str]:
         return loaded_paths([matrix.node for matrix in self.outputs.values()])
 
     def __repr__(self) -> str:
-        outputs = ", ".join(f"{name}={matrix!r}" for name, matrix in self.outputs.items())
+        outputs = ", ".join(f"{name}={matrix!r}" for name, matrix in self.given_outputs.items())
         return f"cumulon.Program({outputs})"
 
     def _repr_html_(self) -> str:

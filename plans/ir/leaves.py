@@ -50,8 +50,6 @@ class Input(Leaf):
     source: InputSource | None = field(repr=False, compare=False)
     assumed_density: float | None = None
     """A sparse placeholder's density, or the one that a plan assumed for the source."""
-    row_labels: Any = field(default=None, repr=False, compare=False)
-    column_labels: Any = field(default=None, repr=False, compare=False)
     loading: Loading | None = field(default=None, repr=False, compare=False)
     made_from: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The paths that were loaded to make a persisted or kept matrix."""

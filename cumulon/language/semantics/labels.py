@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cumulon.language.origins import user_line
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.grid import Tile
+from cumulon.tiles.ids import ArrayIds, IdColumn, JoinedIds, comparable, same_ids
 
 Ids = NDArray[Any]
 
@@ -17,20 +18,25 @@ Ids = NDArray[Any]
 class Labels:
     """The ids along one axis."""
 
-    ids: Ids
-    source: Ids
+    column: IdColumn
+    source: IdColumn
     """The ids of the input's axis that these were picked from."""
-    are_row_numbers: bool = False
-    """A table numbers its rows or columns from 0 when it has no ids."""
+    of_table: bool = False
+
+    @property
+    def ids(self) -> Ids:
+        """This reads them all, so it is not for an axis of any length."""
+        return self.column.array
+
+    @property
+    def are_row_numbers(self) -> bool:
+        """A table numbers its rows or columns from 0 when it has no ids."""
+        return self.of_table and self.source.counts_rows
 
     def __getitem__(self, picked: range | Tile) -> "Labels":
-        if isinstance(picked, range):
-            if picked == range(len(self.ids)):
-                return self
-            ids = self.ids[picked.start :: picked.step][: len(picked)]
-        else:
-            ids = self.ids[picked]
-        return Labels(ids, self.source, self.are_row_numbers)
+        if isinstance(picked, range) and picked == range(self.column.length):
+            return self
+        return Labels(self.column.picked(picked), self.source, self.of_table)
 
 
 @dataclass(eq=False)
@@ -57,10 +63,8 @@ def known(labels: AxisLabels) -> Labels | None:
 def labels_of(ids: Any, of_table: bool = True) -> Labels | None:
     if ids is None:
         return None
-    array = np.asarray(ids)
-    # The first two rule out most ids at once.
-    are_numbers = of_table and all(_same(a, np.arange(len(a))) for a in (array[:2], array))
-    return Labels(array, array, are_numbers)
+    column = ids if isinstance(ids, IdColumn) else ArrayIds(np.atleast_1d(ids))
+    return Labels(column, column, of_table)
 
 
 def is_pandas(data: Any) -> bool:
@@ -68,7 +72,11 @@ def is_pandas(data: Any) -> bool:
 
 
 def pandas_labels(data: Any) -> tuple[Labels | None, ...]:
-    return tuple(labels_of(index.to_numpy(copy=True)) for index in data.axes)
+    names = [index.name if isinstance(index.name, str) else None for index in data.axes]
+    return tuple(
+        labels_of(ArrayIds(index.to_numpy(copy=True), name))
+        for index, name in zip(data.axes, names, strict=True)
+    )
 
 
 def picked(labels: AxisLabels, rows: range | Tile, length: int) -> AxisLabels:
@@ -83,8 +91,7 @@ def joined(parts: list[AxisLabels]) -> Labels | None:
     found = [labels for labels in map(known, parts) if labels]
     if len(found) < len(parts) or any(labels.are_row_numbers for labels in found):
         return None
-    is_mixed = len({labels.ids.dtype for labels in found}) > 1
-    ids = np.concatenate([labels.ids for labels in found], dtype=object if is_mixed else None)
+    ids = JoinedIds([labels.column for labels in found])
     has_one_source = all(labels.source is found[0].source for labels in found)
     return Labels(ids, found[0].source if has_one_source else ids)
 
@@ -99,23 +106,24 @@ def match(leading: AxisLabels, following: AxisLabels, strict: bool = True) -> Ma
                 axis.labels = first or second
         return Match(None, first or second or leading or following)
     named = second if first.are_row_numbers else first
-    if _same(first.ids, second.ids):
+    if _same(first.column, second.column):
         return Match(None, named)
     # Parts of one axis, as in x[1:] - x[:-1], were paired by position on purpose.
     is_one_axis = first.source is second.source
-    if is_one_axis or len(first.ids) == 1 or (first.are_row_numbers and second.are_row_numbers):
+    is_one_axis = is_one_axis or first.column.length == 1
+    if is_one_axis or (first.are_row_numbers and second.are_row_numbers):
         return Match(None, None)
-    places = _places(first.ids, second.ids)
+    places = _places(first.column, second.column)
     if np.array_equal(np.sort(places), np.arange(len(places))):
         return Match(places, first)
     if not strict or _same(first.source, second.source):
         return Match(None, None)
     if (first.are_row_numbers or second.are_row_numbers) and (places < 0).all():
         return Match(None, named)
-    lacking = first.ids[places < 0][:1].tolist()
+    lacking = first.column.values_at(np.flatnonzero(places < 0)[:1]).tolist()
     problem = f"only one has {lacking[0]!r}" if lacking else "some repeat, in another order"
     raise BadValueError(
-        f"{user_line()}: cannot match the ids {_shown(first.ids)} with {_shown(second.ids)}: "
+        f"{user_line()}: cannot match the ids {_shown(first)} with {_shown(second)}: "
         f"{problem}. To go by position, call .drop_labels() on a matrix, or .to_numpy() on a "
         "pandas object"
     )
@@ -129,17 +137,31 @@ def _comparable(first: Ids, second: Ids) -> tuple[Ids, Ids]:
     return first, second
 
 
-def _same(first: Ids, second: Ids) -> bool:
-    first, second = _comparable(first, second)
+def _suit_arrow(*columns: IdColumn) -> bool:
+    """A file may have too many ids to make a Python object of each."""
+    if all(column.is_numpy for column in columns):
+        return False
+    return all(column.is_integer or column.type == "large_string" for column in columns)
+
+
+def _same(one: IdColumn, other: IdColumn) -> bool:
+    if one.key == other.key or _suit_arrow(one, other):
+        return same_ids(one, other)
+    first, second = _comparable(one.array, other.array)
     if first.dtype != object and second.dtype != object and first.dtype.kind == second.dtype.kind:
         return np.array_equal(first, second, equal_nan=first.dtype.kind in "fmM")
     # Lists compare by identity first, so that an object that stands for a missing id equals itself.
     return _items(first) == _items(second)
 
 
-def _places(wanted: Ids, ids: Ids) -> Tile:
-    """Where each wanted id is among `ids`, or -1."""
-    wanted, ids = _comparable(wanted, ids)
+def _places(sought: IdColumn, among: IdColumn) -> Tile:
+    """Where each id of the first is among the second, or -1."""
+    if _suit_arrow(sought, among):
+        import pyarrow.compute as pc
+
+        indices = pc.index_in(*comparable(sought.read(), among.read()))
+        return np.array(indices.fill_null(-1), np.int64)
+    wanted, ids = _comparable(sought.array, among.array)
     if wanted.dtype == ids.dtype != object:
         order = np.argsort(ids)
         found = order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)]
@@ -154,5 +176,6 @@ def _items(ids: Ids) -> list[Any]:
     return list(ids) if ids.dtype.kind in "mM" else list(ids.tolist())
 
 
-def _shown(ids: Ids) -> str:
+def _shown(labels: Labels) -> str:
+    ids = labels.column.values_at(np.arange(min(labels.column.length, 4)))
     return f"[{', '.join(map(str, ids[:3]))}{', ...' if len(ids) > 3 else ''}]"
