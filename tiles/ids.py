@@ -318,7 +318,12 @@ class FileIds(IdColumn):
     file: Any
     name: str | None
     length: int
+    kind: Any
     reads_files = True
+
+    @property
+    def type(self) -> Any:
+        return self.kind
 
 
 def checked_positions(positions: Tile, column: IdColumn) -> Tile:
@@ -372,6 +377,7 @@ def same_ids(first: IdColumn, second: IdColumn) -> bool:
                 return False
             chunk, rest = chunk[count:], rest[count:]
     first.equals.add(second)
+    second.equals.add(first)
     return True
 
 

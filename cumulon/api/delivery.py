@@ -1,19 +1,16 @@
 """Hands a program's outputs to the user, as arrays or as files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from cumulon.api.saved_labels import output_labels, reloaded
 from cumulon.language.id_matrix import looked_up
-from cumulon.language.loading import load
-from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
-from cumulon.language.sources import zeros
 from cumulon.runtime.options import SaveOptions
 from cumulon.runtime.outputs import Output, Outputs, require_returnable
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.versions import stamp_of
 from cumulon.tiles.formats.writing import OUTPUT_FORMATS
-from cumulon.tiles.io.files import PathLike
 from cumulon.tiles.io.locations import Location, is_url, locate
 from cumulon.tiles.outputs.output_folder import OutputFolder, output_folder
 from cumulon.tiles.outputs.replaceable import changes_input, refusal, require_our_twin, twin_of
@@ -35,10 +32,11 @@ class Delivery:
                 )
             require_returnable(program.template, self.wanted)
             return
-        if self._value_ids:
-            raise BadValueError("ids cannot be saved; save their .positions")
         self._files = file_names(self.wanted, format)
-        self.wanted = {n: each._replace(file=self._files[n]) for n, each in self.wanted.items()}
+        for name, file in self._files.items():
+            labels = output_labels(file, self._matrices[name], self._value_ids.get(name))
+            shape, is_sparse, *_ = self.wanted[name]
+            self.wanted[name] = Output(shape, is_sparse and not labels.values, file, labels)
         self.folder = output_folder(out, list(self._files.values()), overwrite)
         for place in () if overwrite else self.folder.places():
             for loaded in program.loaded_paths:
@@ -65,24 +63,29 @@ class Delivery:
             if self._observer:
                 self._observer.after_commit()
             paths = {name: folder.loadable(file) for name, file in self._files.items()}
+
+            def reload(name: str) -> Any:
+                return reloaded(paths[name], self._matrices[name], sinks[name])
+
+            sinks = outputs.sinks
             if any(map(is_url, paths.values())):
-                return _RemoteMatrices(paths, self._matrices)
-            return {name: _reloaded(path, self._matrices[name]) for name, path in paths.items()}
+                return _RemoteMatrices(paths, reload)
+            return {name: reload(name) for name in paths}
 
 
-class _RemoteMatrices(Mapping[str, Matrix]):
+class _RemoteMatrices(Mapping[str, Any]):
     """Each is loaded when it is first asked for, since loading may download much of a file."""
 
-    def __init__(self, urls: dict[str, str], like: Mapping[str, Matrix]) -> None:
-        self._urls, self._like = urls, like
+    def __init__(self, urls: dict[str, str], reload: Callable[[str], Any]) -> None:
+        self._urls, self._reload = urls, reload
         self._stamps = {name: stamp_of(_located(url)) for name, url in urls.items()}
-        self._loaded: dict[str, Matrix] = {}
+        self._loaded: dict[str, Any] = {}
 
-    def __getitem__(self, name: str) -> Matrix:
+    def __getitem__(self, name: str) -> Any:
         if name not in self._loaded:
             url = self._urls[name]
             try:
-                matrix = _reloaded(url, self._like[name])
+                matrix = self._reload(name)
             finally:
                 # Another run's output may even have another shape.
                 if stamp_of(location := _located(url)) != self._stamps[name]:
@@ -110,10 +113,3 @@ def file_names(wanted: dict[str, Output], format: str | None) -> dict[str, str]:
         name: f"{name}.{format or ('npz' if output.sparse else 'npy')}"
         for name, output in wanted.items()
     }
-
-
-def _reloaded(path: PathLike, like: Matrix) -> Matrix:
-    """Not every format holds a vector's shape, or every dtype, and none holds ids."""
-    if not like.size:
-        return zeros(like.shape, like.dtype)
-    return Matrix(load(path).reshape(like.shape).astype(like.dtype).node, like.shape, like.labels)

@@ -31,6 +31,7 @@ from cumulon.tiles.errors import CumulonError, RunError, TooLargeError
 from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.formats.writing import SINKS
+from cumulon.tiles.ids import ArrowIds, FileIds
 from cumulon.tiles.io.locations import locate
 from cumulon.tiles.sources import ArraySource, as_matrix
 from cumulon.tiles.sparse import stored_bytes
@@ -51,6 +52,8 @@ class _Packer(pickle.Pickler):
     max_bytes: int
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FileIds) and value.file.is_local:
+            return ArrowIds, (value.read(), value.name)
         if not (isinstance(value, WatchedSource | EntrySource) and value.files[0].is_local):
             return NotImplemented
         rows, columns = shape = as_matrix(value.shape)
@@ -68,7 +71,7 @@ def pack(program: Program, max_bytes: int = MAX_PACKED_BYTES) -> bytes:
     expressions = all_expressions([matrix.node for matrix in program.outputs.values()])
     packer = _Packer(packed, pickle.HIGHEST_PROTOCOL)
     packer.max_bytes = max_bytes
-    packer.dump((expressions, program.rewrite, program.outputs))
+    packer.dump((expressions, program.rewrite, program.given_outputs))
     _check_size(packed.tell(), max_bytes)
     return packed.getvalue()
 

@@ -8,9 +8,12 @@ import msgspec
 import numpy as np
 from scipy.sparse import csr_array
 
+from cumulon.language.graph_ids import decode_ids, encode_ids
 from cumulon.language.graph_values import DTYPES, decode, encode
+from cumulon.language.id_matrix import IdMatrix
 from cumulon.language.matrix import Matrix
 from cumulon.language.program import Program
+from cumulon.language.semantics.labels import ids_to_save, known, labels_of
 from cumulon.language.sources import MAX_LENGTH
 from cumulon.plans.ir.expression import Expression, Operator, all_expressions
 from cumulon.plans.ir.leaves import Input, Loading
@@ -20,6 +23,7 @@ from cumulon.plans.operators.selections import Take
 from cumulon.plans.operators.tilewise import Ufunc
 from cumulon.plans.operators.user_function import MapBlocks
 from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
+from cumulon.tiles.ids import IdColumn
 from cumulon.tiles.sources import ArraySource, as_matrix
 
 FORMAT, FORMAT_VERSION = "cumulon graph", 2
@@ -27,6 +31,7 @@ FORMAT, FORMAT_VERSION = "cumulon graph", 2
 MAX_OPERATIONS = 10_000
 MAX_ORIGIN_LENGTH = 200
 _FILE, _ARRAY = "File", "Array"
+_MALFORMED = ValueError, TypeError, LookupError, OverflowError, RecursionError
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
@@ -38,9 +43,11 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     origin: str = ""
 
 
-class _Output(msgspec.Struct, forbid_unknown_fields=True):
+class _Output(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     node: int
     shape: tuple[int, ...]
+    labels: list[dict[str, Any] | None] = []
+    ids: dict[str, Any] | None = None
 
 
 class _Graph(msgspec.Struct, forbid_unknown_fields=True):
@@ -63,7 +70,10 @@ def to_graph(program: Program) -> dict[str, Any]:
         )
         for n in numbers
     ]
-    outputs = {name: _Output(numbers[m.node], m.shape) for name, m in program.outputs.items()}
+    outputs = {
+        name: _encode_output(matrix, numbers[matrix.node], program.value_ids.get(name))
+        for name, matrix in program.outputs.items()
+    }
     graph = _Graph(FORMAT, FORMAT_VERSION, program.rewrite, entries, outputs)
     return dict(msgspec.to_builtins(graph, enc_hook=lambda number: number.item()))
 
@@ -82,12 +92,13 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
             "A loop by cm.iterate counts only once"
         )
     exprs: list[Expression] = []
+    files = _Files(load)
     for entry in graph.nodes:
         try:
-            exprs.append(_decode_expression(entry, exprs, load))
+            exprs.append(_decode_expression(entry, exprs, files))
         except CumulonError:
             raise
-        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        except _MALFORMED as error:
             place = f"node {len(exprs)}, {entry.op[:40]!r}"
             raise BadValueError(f"the graph is malformed at {place}: {error}") from None
     factors = sum(expr.op.exponent for expr in exprs if isinstance(expr.op, Power))
@@ -95,27 +106,76 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
         raise TooLargeError(
             f"the graph's matrix powers add up to over {MAX_OPERATIONS:,}, the limit"
         )
-    outputs = {}
+    outputs: dict[str, Any] = {}
     for name, output in graph.outputs.items():
         expr = exprs[output.node] if 0 <= output.node < len(exprs) else None
         if not expr or len(output.shape) > 2 or as_matrix(output.shape) != expr.shape:
             raise BadValueError(f"the graph is malformed: its output {name!r} fits no node")
-        outputs[name] = Matrix(expr, output.shape)
+        try:
+            outputs[name] = _decode_output(output, expr, files)
+        except CumulonError:
+            raise
+        except _MALFORMED as error:
+            raise BadValueError(f"the graph is malformed at the ids of {name!r}: {error}") from None
     if "rewrite" in outputs:
         raise BadValueError("the graph is malformed: no output can be called rewrite")
     return Program(rewrite=graph.rewrite, **outputs)
 
 
+class _Files:
+    """The files of a graph. One that a node has opened is not opened again for its ids."""
+
+    def __init__(self, load: Callable[[Loading], Matrix]) -> None:
+        self._load, self._opened = load, dict[str, Matrix]()
+
+    def matrix(self, values: dict[str, Any]) -> Matrix:
+        loading = msgspec.convert(values, Loading)
+        options = {name: decode(value) for name, value in loading.options.items()}
+        self._opened[repr(values)] = self._load(dataclasses.replace(loading, options=options))
+        return self._opened[repr(values)]
+
+    def ids(self, values: dict[str, Any], axis: int) -> IdColumn:
+        matrix = self._opened[key] if (key := repr(values)) in self._opened else self.matrix(values)
+        if (labels := known(matrix.labels[axis])) is None:
+            raise ValueError("its file has no ids")
+        return labels.column
+
+
+def _encode_loading(loading: Loading, origin: str) -> dict[str, Any]:
+    if loading.has_credentials:
+        raise BadValueError(
+            f"{origin}: credentials never enter a graph. Load {loading.path} with no "
+            "password, query or storage_options"
+        )
+    options = {name: encode(value) for name, value in loading.options.items()}
+    return {"path": loading.path, "format": loading.format, "options": options}
+
+
+def _encode_output(matrix: Matrix, node: int, value_ids: IdColumn | None) -> _Output:
+    def encoded(ids: IdColumn | None) -> dict[str, Any] | None:
+        return ids and encode_ids(ids, lambda own: _encode_loading(own.loading, matrix.node.origin))
+
+    labels = [encoded(ids_to_save(each)) for each in matrix.labels]
+    return _Output(node, matrix.shape, labels if any(labels) else [], encoded(value_ids))
+
+
+def _decode_output(output: _Output, expr: Expression, files: _Files) -> Matrix | IdMatrix:
+    axes = [None if each is None else decode_ids(each, files.ids) for each in output.labels]
+    for ids, length in zip(axes, output.shape, strict=bool(axes)):
+        if ids and ids.length != length:
+            raise ValueError(f"an axis of {length:,} has {ids.length:,} ids")
+    matrix = Matrix(expr, output.shape, [labels_of(ids, of_table=False) for ids in axes])
+    if output.ids is None:
+        return matrix
+    if expr.dtype.kind not in "iu":
+        raise ValueError("positions are integers")
+    return IdMatrix(matrix, decode_ids(output.ids, files.ids))
+
+
 def _encode_operator(expr: Expression) -> tuple[str, dict[str, Any]]:
     op = expr.op
     if isinstance(op, Input) and op.loading:
-        if op.loading.has_credentials:
-            raise BadValueError(
-                f"{expr.origin}: credentials never enter a graph. Load {op.loading.path} with no "
-                "password, query or storage_options"
-            )
-        options = {name: encode(value) for name, value in op.loading.options.items()}
-        return _FILE, {"path": op.loading.path, "format": op.loading.format, "options": options}
+        return _FILE, _encode_loading(op.loading, expr.origin)
     if isinstance(op, Input):
         if not isinstance(op.source, ArraySource):
             raise BadValueError(f"{expr.origin}: a placeholder or persisted matrix cannot be sent")
@@ -131,9 +191,7 @@ def _encode_operator(expr: Expression) -> tuple[str, dict[str, Any]]:
     return type(op).__name__, {name: encode(value) for name, value in values.items()}
 
 
-def _decode_expression(
-    entry: _Entry, earlier: list[Expression], load: Callable[[Loading], Matrix]
-) -> Expression:
+def _decode_expression(entry: _Entry, earlier: list[Expression], files: _Files) -> Expression:
     if not all(0 <= number < len(earlier) for number in entry.inputs):
         raise ValueError("an operand is not an earlier node")
     if entry.dtype not in DTYPES or not all(0 <= length <= MAX_LENGTH for length in entry.shape):
@@ -141,7 +199,7 @@ def _decode_expression(
     inputs, dtype = tuple(earlier[number] for number in entry.inputs), DTYPES[entry.dtype]
     origin = entry.origin[-MAX_ORIGIN_LENGTH:]
     if entry.op in (_FILE, _ARRAY):
-        expr = _decode_input(entry, load)
+        expr = _decode_input(entry, files)
         if expr.form != (entry.shape, dtype):
             raise BadValueError(f"{origin}: the input no longer has the shape and dtype it had")
         return dataclasses.replace(expr, origin=origin)
@@ -153,11 +211,9 @@ def _decode_expression(
     return Expression(op, inputs, entry.shape, dtype, origin)
 
 
-def _decode_input(entry: _Entry, load: Callable[[Loading], Matrix]) -> Expression:
+def _decode_input(entry: _Entry, files: _Files) -> Expression:
     if entry.op == _FILE:
-        loading = msgspec.convert(entry.values, Loading)
-        options = {name: decode(value) for name, value in loading.options.items()}
-        return load(dataclasses.replace(loading, options=options)).node
+        return files.matrix(entry.values).node
     (array,) = map(decode, entry.values.values())
     if not (isinstance(array, np.ndarray | csr_array) and array.ndim <= 2):
         raise ValueError("it holds no matrix")

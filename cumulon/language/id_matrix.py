@@ -49,6 +49,11 @@ class IdMatrix:
         return self.positions.ndim
 
     @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of the computed ids."""
+        return self.column.values_at(np.empty(0, np.int64)).dtype
+
+    @property
     def row_labels(self) -> Any:
         """The ids of its own rows, or None."""
         return self.positions.row_labels

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from cumulon.language.matrix import Matrix
-from cumulon.language.semantics.labels import labels_of
+from cumulon.language.semantics.labels import Labels, LoadedIds, labels_of
 from cumulon.plans.ir.leaves import Input, Loading
 from cumulon.tiles.formats import open_matrix
 from cumulon.tiles.formats.entries.source import EntrySource
+from cumulon.tiles.formats.opened import OpenedMatrix
 from cumulon.tiles.formats.options import Columns, Options
-from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.formats.watched import WatchedFiles, WatchedSource
+from cumulon.tiles.ids import ArrayIds, IdColumn
 from cumulon.tiles.io.files import PathLike
 from cumulon.tiles.io.locations import is_url, locate
 from cumulon.tiles.outputs.output_folder import finish_killed_commits
@@ -25,6 +27,7 @@ def load(
     *,
     storage_options: Mapping[str, Any] | None = None,
     columns: Columns | None = None,
+    index_col: str | int | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -54,6 +57,9 @@ def load(
         Passed to fsspec, for a URL.
     columns : sequence or slice, optional
         The columns to read, by name or position.
+    index_col : str, int or False, optional
+        The column of a Parquet or CSV file that holds the rows' ids, which become `row_labels`.
+        By default it is the index that pandas wrote, if any. False gives no ids.
     header : bool, optional
         Whether the first row of a text file holds names.
     delimiter, decimal, thousands, encoding : str, optional
@@ -85,6 +91,7 @@ def load(
     """
     options = Options(
         columns=columns,
+        index_col=index_col,
         header=header,
         delimiter=delimiter,
         decimal=decimal,
@@ -115,6 +122,17 @@ def load(
     )
     leaf = Input(location.name, source, loading=loading)
     matrix = Matrix.from_leaf(leaf, source.shape, source.dtype)
-    both = opened.row_labels, opened.column_labels
-    matrix.labels = tuple(labels_of(ids, source.density is None) for ids in both[: matrix.ndim])
+    matrix.labels = tuple(_labels(opened, loading, axis) for axis in range(matrix.ndim))
     return matrix
+
+
+def _labels(opened: OpenedMatrix, loading: Loading, axis: int) -> Labels | None:
+    source, files = opened.source, None
+    if (ids := opened.column_labels if axis else opened.row_labels) is None:
+        return None
+    if isinstance(source, WatchedSource):
+        files = WatchedFiles(files=source.files, version=source.version)
+    column = LoadedIds(ids if isinstance(ids, IdColumn) else ArrayIds(ids), loading, axis, files)
+    # A column that was asked for holds ids, even if they go 0, 1, 2.
+    is_asked_for = axis == 0 and "index_col" in loading.options
+    return labels_of(column, of_table=source.density is None and not is_asked_for)

@@ -8,6 +8,7 @@ from typing import Any, Never
 from cumulon.language.id_matrix import IdMatrix, as_output
 from cumulon.language.matrix import Matrix
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.labels import LoadedIds, known
 from cumulon.plans.ir.leaves import loaded_paths
 from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS
 from cumulon.plans.lowering.template import Template
@@ -76,7 +77,13 @@ class Program:
 
     @property
     def loaded_paths(self) -> list[str]:
-        return loaded_paths([matrix.node for matrix in self.outputs.values()])
+        """Of the inputs, and of the files that only give ids to an output."""
+        axes = (known(labels) for matrix in self.outputs.values() for labels in matrix.labels)
+        ids = [*self.value_ids.values(), *(labels.column for labels in axes if labels)]
+        parts = (part for column in ids for part in column.walk())
+        paths = loaded_paths([matrix.node for matrix in self.outputs.values()])
+        paths += (part.loading.path for part in parts if isinstance(part, LoadedIds))
+        return list(dict.fromkeys(paths))
 
     def __repr__(self) -> str:
         outputs = ", ".join(f"{name}={matrix!r}" for name, matrix in self.given_outputs.items())

@@ -17,6 +17,7 @@ from cumulon.runtime.protocol import Delivered
 from cumulon.tiles.block_builder import BlockBuilder
 from cumulon.tiles.errors import TooLargeError
 from cumulon.tiles.formats.writing import Sink, make_sink
+from cumulon.tiles.formats.writing.output_labels import OutputLabels
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.outputs.output_folder import OutputFolder
 from cumulon.tiles.sparse import INDEX_BYTES, AnyTile, as_dense
@@ -33,6 +34,7 @@ class Output(NamedTuple):
     sparse: bool
     file: str | None = None
     """Its name in the output folder, if it is saved."""
+    labels: OutputLabels | None = None
 
     @classmethod
     def of(cls, expression: Expression, shape: tuple[int, ...]) -> "Output":
@@ -143,6 +145,7 @@ def open_outputs(
     for name, output in wanted.items():
         stored, file = _stored(layout.template, name), str(output.file)
         facts = output.shape, stored.dtype, output.sparse, _entries(stored, output)
-        sinks[name] = make_sink(folder.shown(file), folder.draft_of(file), *facts, task_bytes)
+        place = folder.shown(file), folder.draft_of(file)
+        sinks[name] = make_sink(*place, *facts, task_bytes, output.labels)
     with folder.drafting(list(sinks.values())) as started:
         yield Outputs(layout, wanted, dict(zip(sinks, started, strict=True)))

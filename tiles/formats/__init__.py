@@ -25,7 +25,7 @@ class Format(NamedTuple):
 
 
 _TABLE = ("columns", "header", "delimiter", "decimal", "thousands", "skip_rows", "encoding")
-_CSV = (*_TABLE, "keep_empty_rows")
+_CSV = (*_TABLE, "keep_empty_rows", "index_col")
 _PAIRS = (*_TABLE, "relabel", "duplicates")
 _SVMLIGHT = ("zero_based", "n_features", "encoding")
 
@@ -34,7 +34,7 @@ FORMATS = {
     "npz": Format("binary.npz", ("npz",), ("array",)),
     "mtx": Format("text.matrix_market", ("mtx", "mm"), (), True),
     "csv": Format("text.delimited", ("csv", "tsv"), _CSV, True),
-    "parquet": Format("binary.parquet", PARQUET_EXTENSIONS, ("columns",)),
+    "parquet": Format("binary.parquet", PARQUET_EXTENSIONS, ("columns", "index_col")),
     "zarr": Format("binary.zarr_arrays", ("zarr",), ("array",)),
     "svmlight": Format("text.svmlight", ("svmlight", "svm", "libsvm"), _SVMLIGHT, True),
     "edges": Format("pairs.matrix", ("edges", "edgelist"), _PAIRS, True, "open_edges"),

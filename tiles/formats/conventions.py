@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 PARQUET_EXTENSIONS = ("parquet", "parq", "pq")
 PARQUET_MANIFEST = "_cumulon.json"
@@ -15,6 +16,23 @@ ALL_CHUNKS_WRITTEN = "cumulon_all_chunks_written"
 
 EMPTY_CSV = "# an empty matrix of {} x {}\n"
 EMPTY_CSV_PATTERN = re.compile(EMPTY_CSV.format(r"(\d{1,10})", r"(\d{1,10})"))
+_FORMULA = r"'*\s*(?:=|[-+@].*[(|!])"
+"""Text that a spreadsheet would run: a formula, or a sign and then a call or a link."""
+
+
+def with_formula_guard(texts: Any) -> Any:
+    """Of an Arrow array. A spreadsheet shows a cell that starts with an apostrophe as text."""
+    import pyarrow.compute as pc
+
+    return pc.replace_substring_regex(texts, f"(?s)^({_FORMULA})", r"'\1")
+
+
+def without_formula_guard(texts: Any) -> Any:
+    import pyarrow.compute as pc
+
+    if not pc.starts_with(texts, "'").true_count:
+        return texts
+    return pc.replace_substring_regex(texts, f"(?s)^'({_FORMULA})", r"\1")
 
 
 def part_stamp(output_id: str, number: int) -> str:

@@ -17,6 +17,7 @@ from cumulon.tiles.formats.reading.read_ahead import map_ahead
 from cumulon.tiles.formats.reading.reads import Block, RangeSource, Read
 from cumulon.tiles.formats.streaming import TileStream
 from cumulon.tiles.grid import Region, Tile, axis_overlaps
+from cumulon.tiles.ids import IdColumn, JoinedIds
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource, Source, as_matrix
 from cumulon.tiles.sparse import as_csr, is_sparse, whole_sparse
@@ -28,9 +29,15 @@ STACKING_ADVICE = "It is stacked with files of another dtype; load it on its own
 @dataclass(frozen=True)
 class OpenedMatrix:
     source: Source
-    row_labels: NDArray[Any] | None = None
-    column_labels: NDArray[Any] | None = None
+    row_labels: IdColumn | None = None
+    column_labels: NDArray[Any] | IdColumn | None = None
     warnings: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> NDArray[Any] | None:
+        """Of the columns."""
+        labels = self.column_labels
+        return labels.array if isinstance(labels, IdColumn) else labels
 
 
 class FileSource(RangeSource):
@@ -157,7 +164,7 @@ def stack_files(
     dtype = np.result_type(*{part.source.dtype for part in parts})
     return OpenedMatrix(
         _stacked([_checked_as(dtype, file, part) for file, part in filled], dtype, files[0]),
-        np.concatenate(row_labels) if len(row_labels) == len(parts) else None,
+        JoinedIds(row_labels) if len(row_labels) == len(parts) else None,
         parts[0].column_labels,
         tuple(warning for part in parts for warning in part.warnings),
     )
@@ -175,9 +182,9 @@ def _check_alike(parts: Sequence[tuple[Location, OpenedMatrix]]) -> None:
     width = as_matrix(first.source.shape)[1]
     for file, part in parts[1:]:
         check_width(file, as_matrix(part.source.shape)[1], first_file, width)
-        if first.column_labels is None or part.column_labels is None:
+        if first.names is None or part.names is None:
             continue
-        for expected, found in zip(first.column_labels, part.column_labels, strict=True):
+        for expected, found in zip(first.names, part.names, strict=True):
             if expected != found:
                 raise BadValueError(
                     f"cannot stack {file} under {first_file}: it has the column {found!r} in the "
@@ -191,7 +198,7 @@ def _checked_as(dtype: np.dtype[Any], file: Location, part: OpenedMatrix) -> Sou
     if not may_round(source.dtype, dtype):
         return source
     if isinstance(source, FileSource):
-        return WidenedSource(source, file, part.column_labels, source.shape, dtype)
+        return WidenedSource(source, file, part.names, source.shape, dtype)
     assert isinstance(source, ArraySource)
     entries = source.array.tocoo() if is_sparse(source.array) else None
     values = source.array if entries is None else entries.data

@@ -28,6 +28,8 @@ class Options:
     zero_based: bool | None = None
     n_features: int | None = None
     array: str | None = None
+    index_col: str | int | None = None
+    """Or False, for no ids."""
 
     def __post_init__(self) -> None:
         for name in ("header", "keep_empty_rows", "relabel", "zero_based"):
@@ -43,6 +45,10 @@ class Options:
         for name, choices in (("decimal", (".", ",")), ("duplicates", ("sum", "last"))):
             if (value := getattr(self, name)) not in (None, *choices):
                 raise BadValueError(f"{name} must be {choices[0]!r} or {choices[1]!r}: {value!r}")
+        if self.index_col is True or not isinstance(self.index_col, str | int | np.integer | None):
+            raise BadTypeError(f"index_col must be one name or position, not {self.index_col!r}")
+        if isinstance(self.index_col, np.generic):
+            object.__setattr__(self, "index_col", self.index_col.item())
         self._check_text_options()
         if not isinstance(self.columns, slice | None):
             object.__setattr__(self, "columns", _as_keys(self.columns))
@@ -62,9 +68,9 @@ class Options:
             raise BadValueError(f"unknown encoding {self.encoding!r}") from None
 
     def picks_by_name_from(self, cells: Sequence[str]) -> bool:
-        """Whether `columns` has names and all are among these cells, which makes them a header."""
+        """Whether columns are chosen by name and all are among these cells, as in a header."""
         keys = self.columns if isinstance(self.columns, tuple) else ()
-        names = {key for key in keys if isinstance(key, str)}
+        names = {key for key in (*keys, self.index_col) if isinstance(key, str)}
         return bool(names) and names.issubset(cells)
 
     def chosen_columns(self, names: Sequence[str] | None, count: int, file: object) -> list[int]:
@@ -75,13 +81,17 @@ class Options:
             except (TypeError, ValueError):
                 raise BadTypeError(f"columns cannot be {self.columns}; slice positions") from None
         else:
-            places: dict[str, int | None] = {}
-            for place, name in enumerate(names or ()):
-                places[name] = None if name in places else place
+            places = _places(names)
             chosen = [_position(key, places, count, file) for key in _as_keys(self.columns)]
         if not chosen:
             raise BadValueError(f"columns picks no column of the matrix file {file}")
         return chosen
+
+    def chosen_index(self, names: Sequence[str] | None, count: int, file: object) -> int | None:
+        """The position that `index_col` picks, if it picks one."""
+        if self.index_col is None or self.index_col is False:
+            return None
+        return _position(self.index_col, _places(names), count, file)
 
     def chosen_array(self, names: Sequence[str], file: object) -> str:
         """The one of an archive's arrays that `array` names, or its only one."""
@@ -101,6 +111,22 @@ def _as_keys(columns: Any) -> tuple[str | int, ...]:
         if isinstance(key, bool) or not isinstance(key, str | int | np.integer):
             raise BadTypeError(f"columns must hold names or positions, not {key!r}")
     return keys
+
+
+def without_ids(positions: Sequence[int], id_column: int | None, file: object) -> Sequence[int]:
+    if id_column not in positions:
+        return positions
+    if not (others := [position for position in positions if position != id_column]):
+        raise BadValueError(f"the matrix file {file} has no column to read but that of the ids")
+    return others
+
+
+def _places(names: Sequence[str] | None) -> dict[str, int | None]:
+    """None for a name that repeats."""
+    places: dict[str, int | None] = {}
+    for place, name in enumerate(names or ()):
+        places[name] = None if name in places else place
+    return places
 
 
 def _position(key: str | int, places: dict[str, int | None], count: int, file: object) -> int:

@@ -1,17 +1,54 @@
 """The ids along a matrix's axes, and how two axes that have ids are matched."""
 
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.language.origins import user_line
+from cumulon.plans.ir.leaves import Loading
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.ids import ArrayIds, IdColumn, JoinedIds, comparable, same_ids
 
 Ids = NDArray[Any]
+
+
+class LoadedIds(IdColumn):
+    """The ids along an axis of a loaded matrix, with what another process needs to find them."""
+
+    def __init__(self, ids: IdColumn, loading: Loading, axis: int, files: object) -> None:
+        self.parts, self.name, self.length = (ids,), ids.name, ids.length
+        self.loading, self.axis, self._files = loading, axis, files
+
+    @property
+    def type(self) -> Any:
+        return self.parts[0].type
+
+    @property
+    def key(self) -> Hashable:
+        return self.parts[0].key
+
+    @property
+    def cuts(self) -> Sequence[int]:
+        return self.parts[0].cuts
+
+    @property
+    def watched(self) -> list[Any]:
+        return [self._files] if self.reads_files else []
+
+    @cached_property
+    def array(self) -> Ids:
+        return self.parts[0].array
+
+    def chunks(self, start: int, stop: int) -> Iterator[Any]:
+        return self.parts[0].chunks(start, stop)
+
+    def portable(self, start: int, stop: int) -> IdColumn:
+        return self.parts[0].portable(start, stop)
 
 
 @dataclass(eq=False)
@@ -65,6 +102,12 @@ def labels_of(ids: Any, of_table: bool = True) -> Labels | None:
         return None
     column = ids if isinstance(ids, IdColumn) else ArrayIds(np.atleast_1d(ids))
     return Labels(column, column, of_table)
+
+
+def ids_to_save(labels: AxisLabels) -> IdColumn | None:
+    """Row numbers say nothing that the order of the rows does not."""
+    found = known(labels)
+    return found.column if found and not found.are_row_numbers else None
 
 
 def is_pandas(data: Any) -> bool:

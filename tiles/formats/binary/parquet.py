@@ -5,10 +5,14 @@ import re
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.binary.parquet_columns import common_dtype, describe_columns
+from cumulon.tiles.formats.binary.parquet_columns import (
+    common_dtype,
+    describe_columns,
+    parquet_file,
+)
+from cumulon.tiles.formats.binary.parquet_ids import find_ids
 from cumulon.tiles.formats.binary.parquet_outputs import (
     Manifest,
     Part,
@@ -20,9 +24,8 @@ from cumulon.tiles.formats.binary.parquet_source import ParquetSource
 from cumulon.tiles.formats.conventions import PART_STAMP_KEY, as_table
 from cumulon.tiles.formats.opened import ColumnAsVector, FileSource, OpenedMatrix, stack_files
 from cumulon.tiles.formats.options import Options, listed
-from cumulon.tiles.formats.reading.ranges import FetchedFile
 from cumulon.tiles.io.locations import Location
-from cumulon.tiles.sources import ArraySource, Source
+from cumulon.tiles.sources import ArraySource
 
 
 def open_files(location: Location, files: list[Location], options: Options) -> OpenedMatrix:
@@ -42,9 +45,9 @@ def open_files(location: Location, files: list[Location], options: Options) -> O
         if manifest := read_manifest(folder):
             check_parts(folder, manifest, lambda file: parts.get(file.path) or _read_part(file))
     if options.columns is None:
-        refuse_partition_columns(location, files, opened.column_labels)
-        if manifest := read_manifest(location):
-            return _as_written(location, manifest, opened.source)
+        refuse_partition_columns(location, files, opened.names)
+        if (manifest := read_manifest(location)) and not _lacks_a_column(opened, manifest, options):
+            return _as_written(location, manifest, opened)
     return opened
 
 
@@ -72,15 +75,21 @@ def refuse_partition_columns(location: Location, files: list[Location], labels: 
         )
 
 
-def _as_written(folder: Location, manifest: Manifest, table: Source) -> OpenedMatrix:
+def _lacks_a_column(opened: OpenedMatrix, manifest: Manifest, options: Options) -> bool:
+    """As when `index_col` takes one of an output's columns of values."""
+    return options.index_col is not None and opened.source.shape != as_table(manifest.shape)
+
+
+def _as_written(folder: Location, manifest: Manifest, opened: OpenedMatrix) -> OpenedMatrix:
     """One of cumulon's outputs, which may be a vector or have no columns."""
-    shape = manifest.shape
+    shape, table = manifest.shape, opened.source
     if not math.prod(shape) and not math.prod(table.shape):
         return OpenedMatrix(ArraySource(np.empty(shape, manifest.dtype)))
     if table.shape != as_table(shape):
         raise damaged(folder, manifest, f"its parts make {table.shape}")
     assert isinstance(table, FileSource)
-    return OpenedMatrix(table if len(shape) == 2 else ColumnAsVector(table, shape, table.dtype))
+    source = table if len(shape) == 2 else ColumnAsVector(table, shape, table.dtype)
+    return OpenedMatrix(source, opened.row_labels, manifest.column_labels)
 
 
 def _read_part(file: Location) -> Part:
@@ -94,16 +103,13 @@ def _as_part(table: Any) -> Part:
 
 
 def _open_parquet(file: Location, table: Any, options: Options) -> OpenedMatrix:
-    columns = describe_columns(file, table, options)
+    ids, id_column = find_ids(file, table, options)
+    # An index that `index_col` does not name may be chosen as data too.
+    columns = describe_columns(
+        file, table, options, None if options.index_col is None else id_column
+    )
     labels = [label for column in columns for label in column.labels]
     source = ParquetSource.of(file, table.metadata, columns, common_dtype(file, columns))
     with_nulls = [column.name for column in columns if column.has_nulls]
     warning = f"the matrix file {file} has nulls in {listed(with_nulls)}; they are read as NaN"
-    return OpenedMatrix(source, None, np.array(labels, object), (warning,) if with_nulls else ())
-
-
-def parquet_file(file: Location) -> Any:
-    # With a buffer, PyArrow reads a page at a time and not a whole row group.
-    return pq.ParquetFile(
-        FetchedFile(file), buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-    )
+    return OpenedMatrix(source, ids, np.array(labels, object), (warning,) if with_nulls else ())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.formats.exact import (
@@ -15,10 +16,12 @@ from cumulon.tiles.formats.exact import (
     may_round,
     rounding_error,
 )
-from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.options import Options, without_ids
+from cumulon.tiles.formats.reading.ranges import FetchedFile
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.io.locations import Location
 
+UNNAMED_INDEX = "__index_level_0__"
 _ROUNDING_ADVICE = (
     "A decimal column is read as float64, and so is one of integers that has nulls or is beside "
     "floats. Leave it out, or load it alone, with columns="
@@ -46,13 +49,28 @@ class Column(NamedTuple):
         return [f"{self.name}[{index}]" for index in range(self.list_length)]
 
 
+def parquet_file(file: Location) -> Any:
+    # With a buffer, PyArrow reads a page at a time and not a whole row group.
+    return pq.ParquetFile(
+        FetchedFile(file), buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+    )
+
+
+def first_leaves(schema: Any) -> list[int]:
+    """Of each column, its place among the chunks of a row group."""
+    leaves: list[int] = np.cumsum([0, *map(_leaf_count, schema.types)]).tolist()
+    return leaves
+
+
 def data_positions(schema: Any) -> list[int]:
     """Of all columns but the index of a DataFrame."""
-    index = [*(schema.pandas_metadata or {}).get("index_columns", []), "__index_level_0__"]
+    index = [*(schema.pandas_metadata or {}).get("index_columns", []), UNNAMED_INDEX]
     return [position for position, name in enumerate(schema.names) if name not in index]
 
 
-def describe_columns(file: Location, table: Any, options: Options) -> list[Column]:
+def describe_columns(
+    file: Location, table: Any, options: Options, id_column: int | None
+) -> list[Column]:
     """The chosen columns of a ParquetFile; by default, all but the index of a DataFrame."""
     schema = table.schema_arrow
     names = schema.names
@@ -62,12 +80,12 @@ def describe_columns(file: Location, table: Any, options: Options) -> list[Colum
         positions = data_positions(schema)
     else:
         positions = options.chosen_columns(names, len(names), file)
-    leaves = np.cumsum([0, *map(_leaf_count, schema.types)]).tolist()
+    leaves = first_leaves(schema)
     groups = [table.metadata.row_group(n) for n in range(table.metadata.num_row_groups)]
     groups = [group for group in groups if group.num_rows]
     return [
         _describe(file, table, leaves[at], schema.field(at), [g.column(leaves[at]) for g in groups])
-        for at in positions
+        for at in without_ids(positions, id_column, file)
     ]
 
 
@@ -77,7 +95,8 @@ def _describe(file: Location, table: Any, leaf: int, field: Any, chunks: list[An
     if (dtype := _dtype_of(_stored(kind.value_type) if is_list else kind)) is None:
         raise BadTypeError(
             f"column {field.name!r} of the matrix file {file} holds {field.type} values, not "
-            "numbers. Choose the columns of numbers with columns=, by name or position"
+            "numbers. Choose the columns of numbers with columns=, by name or position, and the "
+            "ids with index_col="
         )
     counts = [chunk.statistics.null_count if chunk.is_stats_set else None for chunk in chunks]
     extremes = []

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.conventions import (
@@ -28,6 +29,7 @@ class Manifest(NamedTuple):
     dtype: np.dtype[Any]
     stamps: list[str] | None
     """Of the parts, in order. Version 1 has none."""
+    column_labels: NDArray[Any] | None = None
 
 
 def read_manifest(folder: Location) -> Manifest | None:
@@ -42,7 +44,10 @@ def read_manifest(folder: Location) -> Manifest | None:
         check_supported(f"the matrix file {folder}", shape, dtype)
         if version == 1:
             return Manifest(shape, dtype, None)
-        return Manifest(shape, dtype, [part_stamp(fields["id"], n) for n in range(fields["parts"])])
+        stamps = [part_stamp(fields["id"], number) for number in range(fields["parts"])]
+        if (names := fields.get("column_labels")) is not None:
+            names = np.array(list(map(str, names)), object).reshape(as_table(shape)[1])
+        return Manifest(shape, dtype, stamps, names)
 
 
 def check_parts(folder: Location, manifest: Manifest, part_of: Callable[[Location], Part]) -> None:

@@ -19,7 +19,6 @@ from cumulon.tiles.formats.text.number_style import REAL
 from cumulon.tiles.formats.text.rows import MISSING, SPREADSHEET_ERROR
 from cumulon.tiles.grid import Tile
 
-_PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
 _WRITTEN_NUMBER = r"^(0|-?[1-9]\d*)(\.\d+)?([eE]\+\d+)?$"
 """As programs write a number: 7, 7.0 or 7e+00, but never 007 or +7."""
 _FLAGS_PER_ID = 64
@@ -28,17 +27,6 @@ _LEAST_MERGED_IDS = 2**20
 
 def is_text(ids: Any) -> bool:
     return not pa.types.is_integer(ids.type)
-
-
-def as_integers(texts: Any) -> Any:
-    """If each text is the one plain way to write an int64. Otherwise the texts."""
-    with suppress(pa.ArrowInvalid):
-        integers = texts.cast(pa.int64())
-        # Only a first character tells "07", "0x7" and "-0" from "7".
-        doubtful = texts.filter(pc.less(texts, "1"))
-        if _all_match(doubtful, _PLAIN_INTEGER):
-            return integers
-    return texts
 
 
 def as_positions(ids: Any) -> tuple[Tile, int | None]:

@@ -12,11 +12,10 @@ import pyarrow.compute as pc
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats import limits
 from cumulon.tiles.formats.binary.parquet import (
-    parquet_file,
     refuse_delta_table,
     refuse_partition_columns,
 )
-from cumulon.tiles.formats.binary.parquet_columns import data_positions
+from cumulon.tiles.formats.binary.parquet_columns import data_positions, parquet_file
 from cumulon.tiles.formats.exact import (
     EXACT_BELOW,
     first_rounded,

@@ -9,13 +9,12 @@ import pyarrow as pa
 
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats.options import Options
-from cumulon.tiles.formats.pairs.ids import as_integers
 from cumulon.tiles.formats.pairs.ids import is_text as has_text
 from cumulon.tiles.formats.pairs.layout import find_pair_layout
 from cumulon.tiles.formats.pairs.parser import PairParser, Pairs, RawPairs
 from cumulon.tiles.formats.text.blocks import TextBlock, scan
 from cumulon.tiles.formats.text.cells import Cells, Layout
-from cumulon.tiles.formats.text.number_style import REAL, NumberStyle
+from cumulon.tiles.formats.text.number_style import REAL, NumberStyle, as_integers
 from cumulon.tiles.formats.text.plain_table import are_ordinary, plain_columns
 from cumulon.tiles.formats.text.rows import (
     SAMPLE_CHARS,

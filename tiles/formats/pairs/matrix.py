@@ -23,6 +23,7 @@ from cumulon.tiles.formats.pairs.in_text import read_pairs
 from cumulon.tiles.formats.pairs.parser import PairParser, Pairs, RawPairs
 from cumulon.tiles.formats.text.number_style import missing_cells_warning
 from cumulon.tiles.grid import Mask, Shape
+from cumulon.tiles.ids import ArrowIds
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.units import format_count
 
@@ -99,7 +100,7 @@ class _Survey:
             repeat_error=partial(_repeat_error, self._parts, labels),
             repeats_warning=partial(_repeats_warning, self._location) if counts_once else None,
         )
-        arrays: list[Any] = [np.asarray(each) for each in labels] or [None]
+        arrays: list[Any] = list(map(ArrowIds, labels)) or [None]
         if not self._kept.is_complete:
             return OpenedMatrix(source, arrays[0], arrays[-1], tuple(self._warnings))
         held, repeats = source.held(pairs.as_entries(labels) for pairs in self._kept)

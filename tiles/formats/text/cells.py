@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     names: list[str] | None = None
     starts_with_text: bool = False
     """Whether rows start with a name, which may then look like a comment: "# of rooms"."""
+    id_column: int | None = None
 
 
 class Cells:

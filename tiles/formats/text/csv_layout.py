@@ -3,33 +3,39 @@
 import re
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.formats.options import Options
+from cumulon.tiles.formats.conventions import without_formula_guard
+from cumulon.tiles.formats.options import Options, without_ids
 from cumulon.tiles.formats.text.cells import Layout
 from cumulon.tiles.formats.text.head import Head
 from cumulon.tiles.formats.text.rows import (
+    DELIMITERS,
     INDEX_NAME,
     blank_out,
     find_delimiter,
+    guard_quoted,
     is_text,
     split_rows,
+    unguarded,
 )
 
 COMMENT = r"#+ [^\n]*|#"
 """Not every line that starts with "#": "#N/A" and "####" are cells, and "#1" may be a name."""
 
 
-def find_csv_layout(
-    file: object, sample: str, options: Options
-) -> tuple[Layout, int | None, list[int]]:
-    """Also returns the column of row labels, and the outer columns that are left out because they
-    have no name and no values. `sample` is the text after `skip_rows`."""
+def find_csv_layout(file: object, sample: str, options: Options) -> tuple[Layout, list[int]]:
+    """Also returns the outer columns that are left out because they have no name and no values.
+
+    `sample` is the text after `skip_rows`.
+    """
     top = (options.skip_rows or 0) + 1
     if declared := re.match(r"sep=(.)\n", sample):  # as Excel reads it
         sample, top = sample[declared.end() :], top + 1
     # A block of comments at the top may have lines with no space after the "#".
     body = re.sub(r"\A# .*\n(#.*\n)*", lambda block: "\n" * block[0].count("\n"), sample)
-    body = blank_out(body, COMMENT)
+    body = unguarded(blank_out(guard_quoted(body, "".join(DELIMITERS)), COMMENT))
     delimiter = options.delimiter or (declared[1] if declared else find_delimiter(body, options))
     if len(delimiter) > 1:
         raise BadValueError(f"the delimiter of a CSV file is one character, not {delimiter!r}")
@@ -47,18 +53,24 @@ def find_csv_layout(
     head.read_header(head.has_names(head.first) or None)
     _refuse_if_one_column(head)
     has_header, head.names = bool(head.names), head.names or commented_names
+    if head.names:
+        head.names = without_formula_guard(pa.array(head.names)).to_pylist()
     names, width, inner = head.names, head.width, head.inner_columns()
     has_index = bool(names and len(inner) > 1 and INDEX_NAME.fullmatch(names[inner[0]]))
     positions: Sequence[int] = inner[has_index:]
+    id_column = options.chosen_index(names, width, file)
     if options.columns is not None:
         positions = options.chosen_columns(names, width, file)
-    elif names and has_index:
+    elif names and has_index and id_column != inner[0]:
         _check_index(head, names, inner[0])
-    layout = head.layout(positions)
+    layout = head.layout(without_ids(positions, id_column, file))
+    layout = layout._replace(
+        id_column=inner[0] if has_index and options.index_col is None else id_column
+    )
     if not (has_header or head.titles):
         layout = layout._replace(first_line=top)  # Empty rows at the top may be data.
     empty_columns = [n for n in range(width) if n not in inner and options.columns is None]
-    return layout, inner[0] if has_index else None, empty_columns
+    return layout, empty_columns
 
 
 def _refuse_if_one_column(head: Head) -> None:

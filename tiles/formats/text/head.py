@@ -15,6 +15,7 @@ from cumulon.tiles.formats.text.rows import Row, is_text, looks_numeric, usual_w
 
 _NO_VALUE = re.compile(r"[\W_]*|#[A-Z/0]+[!?]|Err:\d+|(?i:n[./][ad]\.?|missing)")
 """What people and spreadsheets put in the place of a number: "?", "#DIV/0!", "n.a."."""
+_ID_NAME = re.compile(r"([a-z]+[_ ])?id|index|name", re.IGNORECASE)
 
 
 class Head:
@@ -79,6 +80,9 @@ class Head:
         values, column = self._values(self.first), [row.cells[0] for row in self.below]
         # Above an index, pandas leaves the corner empty, or puts the name of the index in it.
         is_above_index = bool(others and column) and all(others) and all(column)
+        has_ids_first = self.options.index_col == 0 and self.options.index_col is not False
+        if has_ids_first and is_above_index and (not corner or _ID_NAME.fullmatch(corner)):
+            return True
         is_named = _is_name(corner) and corner in values and len(others) > 1
         if is_above_index and (is_named or not corner) and could_be_names(others):
             return None if self._has_ids and corner else True

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from cumulon.tiles.units import format_count
 
 REAL = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf(?:inity)?))"
 
+_PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -89,6 +91,17 @@ class NumberStyle(NamedTuple):
 
 def trimmed(cells: Any) -> Any:
     return pc.utf8_trim(cells, ' \t"\N{NO-BREAK SPACE}')
+
+
+def as_integers(texts: Any) -> Any:
+    """If each text is the one plain way to write an int64. Otherwise the texts."""
+    with suppress(pa.ArrowInvalid):
+        integers = texts.cast(pa.int64())
+        # Only a first character tells "07", "0x7" and "-0" from "7".
+        doubtful = texts.filter(pc.less(texts, "1"))
+        if not pc.match_substring_regex(doubtful, _PLAIN_INTEGER).false_count:
+            return integers
+    return texts
 
 
 def missing_cells_warning(file: object, count: int) -> str:

@@ -23,6 +23,7 @@ SPREADSHEET_ERROR = r"#N/A|#[A-Z][A-Z/0]+[!?]"
 INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?")
 """pandas writes no name above an index, and makes one up when it reads that file."""
 
+_GUARDED_BREAK = "\n\0"
 _ANY_NUMBER = re.compile(
     r"[+\N{MINUS SIGN}-]?(?:(?:\d{1,3}(?:[.,' \xa0\u202f]\d{3})+|\d+)(?:[.,]\d+|\.)?|[.,]\d+)"
     r"(?:e[+-]?\d+)?|[+-]?(?:nan|inf|infinity)|true|false",
@@ -98,6 +99,31 @@ def blank_out(text: str, pattern: str, replacement: str = "") -> str:
     ended = text if text.endswith("\n") or not text else f"{text}\n"
     # A pattern that starts with a literal is searched for much faster than one with "^".
     return re.sub(rf"\n(?:{pattern})(?=\n)", lambda _: f"\n{replacement}", f"\n{ended}")[1:]
+
+
+def guard_quoted(text: str, delimiters: str, keeps_edges: bool = False) -> str:
+    """Keeps the lines inside a quoted cell from looking blank or like comments, until `unguarded`.
+
+    With `keeps_edges`, a cell that has spaces or quotes at its ends gets an inner pair of quotes.
+    """
+    if '"' not in text:
+        return text
+    edge = r'[ \t\xa0"]'
+    has_edges = keeps_edges and re.search(rf'"{edge}|"(?<={edge}")', text)
+    if not has_edges and not any(line.count('"') % 2 for line in text.split("\n")):
+        return text
+
+    def guarded(cell: re.Match[str]) -> str:
+        inside = cell[1].replace("\n", _GUARDED_BREAK)
+        return (
+            f'"""{inside}"""' if has_edges and inside != inside.strip(' \t\xa0"') else f'"{inside}"'
+        )
+
+    return re.sub(rf'"(?<![^\n{re.escape(delimiters)}]")((?:[^"]++|"")*+)"', guarded, text)
+
+
+def unguarded(text: str) -> str:
+    return text.replace(_GUARDED_BREAK, "\n") if "\0" in text else text
 
 
 def empty_row_pattern(delimiter: str) -> str:

@@ -2,13 +2,14 @@
 
 import math
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from cumulon.tiles.errors import RunError
+from cumulon.tiles.errors import BadValueError, RunError
 from cumulon.tiles.formats.writing.draft import Draft, Parts
+from cumulon.tiles.formats.writing.output_labels import OutputLabels
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 from cumulon.tiles.io.files import writing
 from cumulon.tiles.sources import as_matrix
@@ -27,6 +28,9 @@ class Sink:
     region_cells: int
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Tells this output's parts from those of any other."""
+    labels: OutputLabels = field(default_factory=OutputLabels)
+    is_table: ClassVar[bool] = False
+    """Whether the format holds text, and so ids and names beside the values."""
     on_driver: ClassVar[bool] = False
     """True if the driver calls `write_whole`; otherwise nodes call `write` for each region."""
 
@@ -51,14 +55,26 @@ class Sink:
         if block.shape != (needed := region_shape(self._region(number))):
             raise RunError(f"region {number} of {self.path} is {needed}, not {block.shape}")
         with writing(self.path):
-            self._write_region(number, np.ascontiguousarray(block, self.dtype))
+            self._write_region(number, np.ascontiguousarray(self._numbers(block), self.dtype))
 
     def write_whole(self, array: Any) -> None:
         """Write an ndarray or a CSR array, of this sink's shape or its `as_matrix` shape."""
         if array.shape not in (self.shape, as_matrix(self.shape)):
             raise RunError(f"the output {self.path} is {self.shape}, not {array.shape}")
         with writing(self.path):
-            self._write_array(array.astype(self.dtype, copy=False))
+            self._write_array(self._numbers(array).astype(self.dtype, copy=False))
+
+    def for_region(self, number: int) -> "Sink":
+        """A copy to send to a node, with only the ids that this region needs."""
+        if self.labels == OutputLabels():
+            return self
+        labels = self.labels.portable(self._table_rows(number), self._needs_names(number))
+        return replace(self, labels=labels)
+
+    @property
+    def load_options(self) -> dict[str, Any]:
+        """With these, `cm.load` reads the values back and has nothing to guess."""
+        return {}
 
     def disk_bytes(self, entries: float) -> float:
         """About what the draft takes at its largest. This default is for a compressed format, in
@@ -70,6 +86,17 @@ class Sink:
 
     def start(self) -> None:
         """Write what belongs to no region."""
+
+    def _needs_names(self, number: int) -> bool:
+        return False
+
+    def _numbers(self, block: Any) -> Any:
+        """Positions that stand for ids become those, unless the format writes ids by itself."""
+        if self.is_table or not self.labels.values:
+            return block
+        if (ids := self.labels.ids_of(block)).null_count:
+            raise BadValueError(f"cannot write {self.path}: an id is missing. Write parquet or csv")
+        return ids.to_numpy().reshape(block.shape)
 
     def _write_region(self, number: int, block: Tile) -> None:
         raise NotImplementedError
@@ -101,6 +128,9 @@ class Sink:
             slice(down * height, min((down + 1) * height, rows)),
             slice(across * width, min((across + 1) * width, columns)),
         )
+
+    def _table_rows(self, number: int) -> slice:
+        return self._region(number)[len(self.shape) < 2]
 
     def _as_table(self, block: Tile) -> Tile:
         """In a table, a vector is a column."""

@@ -36,6 +36,7 @@ from cumulon.tiles.errors import CumulonError, warn
 from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.streaming import TileStream
 from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.formats.writing import Sink
 from cumulon.tiles.grid import region_shape
 from cumulon.tiles.io.locations import is_url
 from cumulon.tiles.io.traffic import TrafficMeter
@@ -109,14 +110,26 @@ class Relay:
                     return outcome, 0
                 await self._here(partial(store.write_pack, made.name, made.content))
                 return replace(outcome, pack=made._replace(content=None)), len(made.content)
-            case Write(sink) if sink and not await access.writes(node, sink):
-                _warn_if_remote("write", sink.path)
+            case Write(sink) if sink:
+                if await self._can_write(node, sink):
+                    own = await self._here(partial(sink.for_region, work.number))
+                    return await perform(replace(work, sink=own)), 0
                 outcome = await perform(replace(work, sink=None))
                 if not isinstance(outcome, Finished) or (block := outcome.block) is None:
                     return outcome, 0
                 await self._here(partial(sink.write, work.number, block))
                 return replace(outcome, block=None), block.nbytes
         return await perform(work), 0
+
+    async def _can_write(self, node: str, sink: Sink) -> bool:
+        if not await self._access.writes(node, sink):
+            _warn_if_remote("write", sink.path)
+            return False
+        for files in sink.labels.watched:
+            if not await self._access.reads(node, files):
+                _warn_if_remote("read", str(files.files[0]))
+                return False
+        return not sink.labels.stay_on_driver
 
     async def _load(
         self, run: str, command: Command, load: Load, file: WatchedSource
