@@ -16,6 +16,7 @@ from cumulon.tiles.errors import BadIndexError
 from cumulon.tiles.grid import Tile, axis_overlaps
 
 CHUNK_IDS = 2**20
+NO_POSITION = -1
 
 
 class IdColumn(ABC):
@@ -326,11 +327,17 @@ class FileIds(IdColumn):
         return self.kind
 
 
-def checked_positions(positions: Tile, column: IdColumn) -> Tile:
-    """From 0. A negative one counts from the end, as in NumPy."""
-    if (outside := positions[(positions < -column.length) | (positions >= column.length)]).size:
+def located(positions: Tile, column: IdColumn) -> tuple[IdColumn, Tile]:
+    """Ids, and positions among them from 0. The position -1 stands for no id: it gives -1 among
+    signed integers, which keeps their type, and otherwise a null."""
+    if (outside := positions[(positions < NO_POSITION) | (positions >= column.length)]).size:
         raise BadIndexError(f"there is no id at position {outside[0]}, of {column.length:,} ids")
-    return np.asarray(positions.astype(np.int64) % max(column.length, 1))
+    if (places := positions.astype(np.int64)).min(initial=0) >= 0:
+        return column, places
+    import pyarrow as pa
+
+    none = pa.array([NO_POSITION if pa.types.is_signed_integer(column.type) else None], column.type)
+    return JoinedIds([column, ArrowIds(none)]), np.where(places < 0, column.length, places)
 
 
 def id_type(stored: Any) -> Any:

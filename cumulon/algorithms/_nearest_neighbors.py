@@ -8,6 +8,7 @@ from cumulon.algorithms._common.arguments import align_by_ids, choice, data_matr
 from cumulon.algorithms._common.guards import require_finite
 from cumulon.language.building import apply_operator, with_labels
 from cumulon.language.functions import where
+from cumulon.language.id_matrix import ids_at
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.ufuncs import isfinite, sqrt, square
@@ -16,7 +17,12 @@ from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.kernels.ordering.neighbors import rounding_share
 
 
-class NeighborsResult(NamedTuple):
+class _Fields(NamedTuple):
+    distances: Matrix
+    indices: Matrix
+
+
+class NeighborsResult(_Fields):
     """The lazy result of `nearest_neighbors`.
 
     Attributes
@@ -32,8 +38,20 @@ class NeighborsResult(NamedTuple):
     [[5.0], [5.0]]
     """
 
-    distances: Matrix
-    indices: Matrix
+    _searched: Matrix | None = None
+
+    @property
+    def ids(self) -> Any:
+        """The ids of the neighbours, as `ids_at(X, indices)` gives them.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> X = pd.DataFrame({"height": [150, 180, 181]}, ["ann", "bob", "cy"])
+        >>> cm.algorithms.nearest_neighbors(X, 1).ids[:, 0].compute().tolist()
+        ['bob', 'cy', 'bob']
+        """
+        return self.indices if self._searched is None else ids_at(self._searched, self.indices)
 
 
 def nearest_neighbors(
@@ -83,7 +101,9 @@ def nearest_neighbors(
     pairs = apply_operator(op, (2 * length, len(Q)), bounds, X, Q)
     squares, positions = pairs[::2].T, pairs[1::2].T
     fields = (squares / 2 if is_cosine else sqrt(squares)).astype(dtype), positions.astype(np.intp)
-    return NeighborsResult(*(with_labels(field, asked.labels[0], None) for field in fields))
+    result = NeighborsResult(*(with_labels(field, asked.labels[0], None) for field in fields))
+    result._searched = table.copy()
+    return result
 
 
 def _euclidean_bounds(X: Matrix, Q: Matrix, mean: Matrix) -> Matrix:

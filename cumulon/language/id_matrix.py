@@ -9,7 +9,7 @@ from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.semantics.labels import is_pandas, known, pandas_labels
 from cumulon.tiles.errors import BadTypeError, BadValueError
-from cumulon.tiles.ids import ArrayIds, IdColumn, checked_positions
+from cumulon.tiles.ids import ArrayIds, IdColumn, located
 from cumulon.tiles.sparse import as_dense
 
 if TYPE_CHECKING:
@@ -116,7 +116,8 @@ def ids_at(a: Any, positions: Any, axis: int = 0) -> Any:
     a : Matrix or pandas object
         What has the ids. Its values are not read.
     positions : Matrix or array_like
-        Integers, such as those of `argsort`. A negative one counts from the end.
+        Integers, such as those of `argsort`. -1 stands for no id, and gives None, or -1 among
+        signed integers.
     axis : int
         0 for the ids of the rows, and 1 for those of the columns.
 
@@ -147,7 +148,8 @@ def ids_at(a: Any, positions: Any, axis: int = 0) -> Any:
 
 def looked_up(column: IdColumn, positions: Any) -> Any:
     array = as_dense(positions) if np.ndim(positions) else np.asarray(positions)
-    return column.values_at(checked_positions(array, column))[()]
+    ids, places = located(array, column)
+    return ids.values_at(places)[()]
 
 
 def as_output(value: Any) -> tuple[Matrix, IdColumn | None]:

@@ -127,7 +127,11 @@ def test_files(reader, aws, monkeypatch):  # noqa: F811
     pd.DataFrame({"a": [1.0], "b": [2.0]}).to_parquet(table := io.BytesIO())
     (s3 := aws.client("s3")).create_bucket(Bucket="bucket")
     s3.put_object(Bucket="bucket", Key="embeddings/0.parquet", Body=table.getvalue())
+    angles = np.arange(12) ** 1.1 / 10
+    vectors = np.column_stack([np.cos(angles), np.sin(angles)]).tolist()
+    pd.DataFrame({"id": list("abcdefghijkl"), "vector": vectors}).to_parquet("items.parquet")
     reader.run_all()
+    assert "".join(pd.read_parquet("results/nearest.parquet").loc["l"]) == "kjihgfedcb"
     assert reader.page.R.compute().tolist() == [[1, 2]]
     assert reader.page.W.row_labels.tolist() == [3, 7, 9]
 

@@ -19,7 +19,7 @@ from tests.unit.tiles.test_formats_ids import LARGE, TEXTS, VALUES, embeddings
 
 TABLES = ["parquet", "csv"]
 NAMES = ['price, "net"', "two\nlines"]
-PLACES = np.array([[6, 0], [1, 1], [-1, 2], [3, 4], [5, 5], [0, 2], [4, 3]])
+PLACES = np.array([[6, 0], [1, 1], [6, 2], [3, 4], [5, 5], [0, 2], [4, 3]])
 
 
 @pytest.fixture(autouse=True)
@@ -161,6 +161,14 @@ def test_other_formats_take_only_integer_ids(format, tmp_path):
         assert near.compute().tolist() == np.array(LARGE)[PLACES].tolist()
     with pytest.raises(ValueError, match="Save it as parquet or csv"):
         save(tmp_path, format, near=cm.ids_at(table(), places))
+
+
+@pytest.mark.parametrize("format", TABLES)
+@pytest.mark.parametrize(("ids", "none"), [(TEXTS, None), (LARGE, -1)])
+def test_minus_one_stands_for_no_id(format, ids, none, tmp_path):
+    padded = cm.ids_at(table(ids), cm.asarray([2, -1, 0]))
+    for each in (padded, save(tmp_path, format, Y=padded)["Y"]):
+        assert each.compute().tolist() == [ids[2], none, ids[0]]
 
 
 def test_what_cannot_stand_for_ids(tmp_path):

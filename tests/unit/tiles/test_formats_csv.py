@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import cumulon as cm
-from cumulon.tiles.formats.text import delimited
+from cumulon.tiles.formats.text import csv_source, delimited
 from tests.support.marks import slow
 from tests.unit.tiles.loading import assert_holds, load_quietly, saved, source_of, streamed
 
@@ -255,8 +255,9 @@ def test_a_csv_that_changes_before_the_run(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARS", 500)
-    monkeypatch.setattr(delimited, "_MARKS_PER_FILE", 20)
+    for module in (delimited, csv_source):
+        monkeypatch.setattr(module, "BLOCK_CHARS", 500)
+        monkeypatch.setattr(module, "MARKS_PER_FILE", 20)
 
 
 def test_empty_rows_in_a_later_block_or_file(small_blocks, tmp_path):
@@ -291,7 +292,7 @@ def test_a_pass_over_the_tiles_unzips_and_parses_once(tile, small_blocks, monkey
     np.savetxt(tmp_path / "a.csv.gz", values, delimiter=",")
     matrix = load_quietly(tmp_path / "a.csv.gz")
     calls = []
-    for module, name in ((delimited, "open_text"), (delimited, "Cells")):
+    for module, name in ((csv_source, "open_text"), (csv_source, "Cells")):
         real = getattr(module, name)
         monkeypatch.setattr(
             module, name, lambda *a, n=name, f=real, **k: calls.append(n) or f(*a, **k)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.ids import IdColumn, checked_positions
+from cumulon.tiles.ids import IdColumn, located
 
 MAX_NAMED_COLUMNS = 1_000_000
 MAX_SENT_ID_BYTES = 2**26
@@ -21,6 +21,10 @@ class OutputLabels:
     """The ids that the matrix's values are positions of."""
     first_row: int = 0
     """The row that `rows` starts at."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.rows or self.names or self.values)
 
     @property
     def watched(self) -> list[Any]:
@@ -47,7 +51,8 @@ class OutputLabels:
     def ids_of(self, positions: Tile) -> Any:
         """An Arrow array, row after row."""
         assert self.values
-        return self.values.take(checked_positions(positions, self.values))
+        ids, places = located(positions, self.values)
+        return ids.take(places)
 
     def portable(self, rows: slice, with_names: bool) -> "OutputLabels":
         return replace(

@@ -55,7 +55,10 @@ class SavedIds(FileIds):
         )
         parsing = csv.ParseOptions(newlines_in_values=True)
         content = io.BufferedReader(FetchedFile(self.file))
-        return csv.open_csv(content, reading, parsing, csv.ConvertOptions(column_types=types))
+        converting = csv.ConvertOptions(
+            column_types=types, null_values=[""], strings_can_be_null=True
+        )
+        return csv.open_csv(content, reading, parsing, converting)
 
 
 def saved_ids(

@@ -66,7 +66,7 @@ class Sink:
 
     def for_region(self, number: int) -> "Sink":
         """A copy to send to a node, with only the ids that this region needs."""
-        if self.labels == OutputLabels():
+        if self.labels.is_empty:
             return self
         labels = self.labels.portable(self._table_rows(number), self._needs_names(number))
         return replace(self, labels=labels)

@@ -180,13 +180,13 @@ def _pieces(work: Compute | Batch) -> list[JobBlock]:
     return [task.piece for tasks in work.tasks.values() for task in tasks]
 
 
-def uses_url(work: Work) -> bool:
-    """Whether it uses a sparse file, outputs or a work directory that are not on a disk."""
+def needs_relay(work: Work) -> bool:
+    """Whether it uses a sparse file, outputs or a work directory that are not on a disk, or ids."""
     match work:
         case Parse(parts):
             return not parts[0].stretch.file.is_local
         case Write(sink) if sink:
-            return is_url(sink.path)
+            return is_url(sink.path) or not sink.labels.is_empty
         case Restore(store=store) | Sync(store=store) if store:
             return is_url(store.folder.url_of(""))
     return False

@@ -9,7 +9,7 @@ from typing import Any
 
 from cumulon.runtime.backends.dask.connection import SchedulerConnection
 from cumulon.runtime.backends.dask.membership import Inbox
-from cumulon.runtime.backends.dask.relay import Relay, uses_url
+from cumulon.runtime.backends.dask.relay import Relay, needs_relay
 from cumulon.runtime.protocol import (
     Collect,
     Command,
@@ -78,7 +78,7 @@ class DaskSession:
                 self._events.put(Finished(command.attempt))
                 return
             # Nodes on this computer may still lack the driver's credentials, or its memory://.
-            is_sure = self._shares_files and not uses_url(command.work)
+            is_sure = self._shares_files and not needs_relay(command.work)
             outcome = await (workers if is_sure else self._relay).perform(
                 self._run, command, uploads
             )
