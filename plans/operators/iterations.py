@@ -17,6 +17,7 @@ from cumulon.plans.operators.gather import Access, Axis, Fed, Frame
 from cumulon.plans.operators.loops import COUNT, is_within_limits
 from cumulon.plans.operators.selections import Selection
 from cumulon.plans.operators.tilewise import transpose
+from cumulon.tiles.block_builder import BlockBuilder
 from cumulon.tiles.grid import Index, Mask, Region, Shape, Tile, axis_overlaps
 from cumulon.tiles.sparse import AnyTile, rows_of
 
@@ -167,7 +168,7 @@ class Window(Selection, PerIteration):
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
         self.require_allowed(frame.iterations, frame.operands[0].grid.shape[0])
-        cuts, builders, tiles = frame.result.grid.rows, {}, {}
+        cuts, builders, tiles = frame.result.grid.rows, dict[Index, BlockBuilder](), {}
         for (_, (index, fill, take)), (tile,) in fed:
             # Most windows lie within one tile, which spares a sparse one the sorting.
             if _length(fill) == cuts[index[0] + 1] - cuts[index[0]]:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-import numpy as np
-
 from cumulon.language.semantics.labels import AxisLabels
 from cumulon.plans.ir.expression import Expression, all_expressions
 from cumulon.plans.ir.leaves import Full
@@ -18,6 +16,7 @@ from cumulon.plans.operators.iterations import (
     Window,
     is_formula,
 )
+from cumulon.plans.operators.loops import COUNT
 from cumulon.plans.operators.tilewise import Ufunc
 from cumulon.tiles.errors import BadIndexError, from_numpy
 
@@ -99,7 +98,7 @@ def _formula(root: Expression) -> Formula | None:
     formulas: dict[Expression, Formula] = {}
     for expr in all_expressions([root]):
         op, formula = expr.op, list[int | str]()
-        if expr.form != ((1, 1), np.int64):
+        if expr.form != COUNT:
             return None
         if isinstance(op, LoopCounter):
             formula.append(op.describe())
