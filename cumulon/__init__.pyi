@@ -44,6 +44,9 @@ from .language.routines.products import outer as outer
 from .language.routines.products import vdot as vdot
 from .language.routines.products import vecdot as vecdot
 from .language.routines.quantiles import median as median
+from .language.routines.quantiles import nanmedian as nanmedian
+from .language.routines.quantiles import nanpercentile as nanpercentile
+from .language.routines.quantiles import nanquantile as nanquantile
 from .language.routines.quantiles import percentile as percentile
 from .language.routines.quantiles import quantile as quantile
 from .language.routines.scans import cumprod as cumprod

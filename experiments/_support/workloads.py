@@ -10,8 +10,9 @@ import scipy.sparse
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import NearestNeighbors
 
-CENTRES, LLOYD_ITERATIONS, COMPONENTS = 32, 20, 10
+CENTRES, LLOYD_ITERATIONS, COMPONENTS, NEIGHBORS = 32, 20, 10, 10
 DAMPING, PAGERANK_ITERATIONS = 0.85, 30
 
 
@@ -91,6 +92,10 @@ def _positive_definite(divisor: int) -> list[Any]:
 
 def _samples(divisor: int) -> list[Any]:
     return [np.random.default_rng(0).normal(size=(400_000 // divisor, 100))]
+
+
+def _embeddings(divisor: int) -> list[Any]:
+    return [np.random.default_rng(0).standard_normal((50_000 // divisor, 256), np.float32)]
 
 
 def _samples_and_targets(divisor: int) -> list[Any]:
@@ -232,6 +237,14 @@ WORKLOADS = {
         target=0.9,
     ),
     "pca": _estimator(_samples, _pca, _pca_by_peer, target=0.9),
+    "nearest_neighbors": _estimator(
+        _embeddings,
+        lambda xp, X: list(xp.algorithms.nearest_neighbors(X, NEIGHBORS)),
+        lambda X: list(
+            NearestNeighbors(n_neighbors=NEIGHBORS, algorithm="brute").fit(X).kneighbors()
+        ),
+        target=1.1,
+    ),
     "z_scores": Workload(_samples, _z_scores, partial(_z_scores, np), "NumPy", 0.4, 50_000),
     "pagerank": Workload(
         random_graph,

@@ -10,6 +10,8 @@ import numpy as np
 from cumulon.plans.ir.expression import Expression, all_expressions, transform
 from cumulon.plans.ir.leaves import Full
 from cumulon.plans.ir.thresholds import Thresholds
+from cumulon.plans.operators.indexed.checks import Position
+from cumulon.plans.operators.indexed.picks import PickAlong, PickRows
 from cumulon.plans.operators.ordering.ranks import select_ranks
 from cumulon.plans.operators.ordering.sorts import Sorted, sort_in_bands
 from cumulon.plans.operators.ordering.top import MAX_SHARED_RANKS, TopK
@@ -35,7 +37,7 @@ class _Use(NamedTuple):
 def lower_sorts(roots: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
     if not any(isinstance(expr.op, Sorted) for expr in all_expressions(roots)):
         return Rewritten(list(roots))
-    roots = transform(roots, lambda _, expr: _simplified(expr))
+    roots = transform(roots, lambda _, expr: _simplified(expr, thresholds))
     uses: defaultdict[Expression, list[_Use]] = defaultdict(list)
     used_whole: set[Expression] = set()
     readers = [(expr.op, expr.inputs) for expr in all_expressions(roots)]
@@ -70,22 +72,48 @@ def _of_values(sort: Expression) -> Expression:
     return Sorted(False, sort.op.descending).of(sort.inputs[0], sort.origin)
 
 
-def _simplified(expr: Expression) -> Expression:
+def _simplified(expr: Expression, thresholds: Thresholds) -> Expression:
     """Brings each choice of ranks next to its sort."""
-    op, origin = expr.op, expr.origin
-    if isinstance(op, Sorted) and op.gives_positions:
-        # -X sorts as X does in the other direction, so its values are at hand too.
-        if (inner := _negated(expr.inputs[0])) is not None:
-            return dataclasses.replace(op, descending=not op.descending).of(inner, origin)
-    elif isinstance(op, Take):
-        return _picked(expr.inputs[0], op.rows, origin) or expr
+    if isinstance(expr.op, Take):
+        return _picked(expr.inputs[0], expr.op.rows, expr.origin) or expr
+    if isinstance(expr.op, PickAlong) or (isinstance(expr.op, PickRows) and expr.shape[1] == 1):
+        source, positions = expr.inputs
+        is_sorted = source.op == Sorted(gives_positions=False)
+        if is_sorted and _is_long(source, thresholds) and expr.shape[0] <= MAX_SELECTED_RANKS:
+            return select_ranks(source.inputs[0], positions, expr.origin)
+        return _sorted_values(source, positions) or expr
     return expr
+
+
+def _sorted_values(source: Expression, positions: Expression) -> Expression | None:
+    """take_along_axis(D, argsort(D)[ranks]) is sort(D)[ranks], which needs no second look at D."""
+    is_flipped, origin = False, positions.origin
+    while isinstance(positions.op, Transpose) or positions.op == Position(source.shape[0]):
+        is_flipped ^= isinstance(positions.op, Transpose)
+        (positions,) = positions.inputs
+    sort = positions.inputs[0] if isinstance(positions.op, Take) else positions
+    if is_flipped or not (isinstance(sort.op, Sorted) and sort.op.gives_positions):
+        return None
+    values = _of_values(sort) if positions is sort else positions.with_inputs([_of_values(sort)])
+    values = dataclasses.replace(values, dtype=sort.inputs[0].dtype)
+    if source == _negated(sort.inputs[0]):
+        return _NEGATIVE.of([values], origin)
+    return values if source == sort.inputs[0] else None
 
 
 def _negated(expr: Expression) -> Expression | None:
     if isinstance(expr.op, Transpose):
         return (inner := _negated(expr.inputs[0])) and transpose(inner)
-    return expr.inputs[0] if expr.op == _NEGATIVE and expr.dtype.kind in "fi" else None
+    return expr.inputs[0] if expr.op == _NEGATIVE else None
+
+
+def _band_rows(sort: Expression, thresholds: Thresholds) -> int:
+    return max(thresholds.sorted_band_elements // min(sort.shape[1], SMALLEST_TILE_EDGE), 1)
+
+
+def _is_long(sort: Expression, thresholds: Thresholds) -> bool:
+    """Whether it would take several stages."""
+    return sort.shape[0] > 2 * _band_rows(sort, thresholds)
 
 
 def _picked(expr: Expression, rows: Rows, origin: str) -> Expression | None:
@@ -130,18 +158,18 @@ def _ranks(
         low, high = _ends(some)
         return high + 1 if high < length - low else low - length
 
-    band_rows = max(thresholds.sorted_band_elements // min(columns, SMALLEST_TILE_EDGE), 1)
+    band_rows = _band_rows(sort, thresholds)
     tops, own = [top_length(use.ranks) for use in uses], top_length(ranks)
     longest, has_positions = max(map(abs, tops)), any(use.gives_positions for use in uses)
     has_top = longest <= min(max(ALWAYS_TOP, length // TOP_RATIO), length - 1, band_rows)
-    is_long, are_few = length > 2 * band_rows, sum(len(u.ranks) for u in uses) <= MAX_SELECTED_RANKS
-    can_select = is_long and are_few and not (has_positions or op.descending)
+    are_few = sum(len(use.ranks) for use in uses) <= MAX_SELECTED_RANKS
+    can_select = _is_long(sort, thresholds) and are_few and not (has_positions or op.descending)
     if has_top and not (can_select and longest > MAX_SHARED_RANKS):
         count = max(abs(top) for top in tops if top * own > 0)
         pairs = TopK("topk", count, op.descending, from_end=own < 0).of(operand, origin)
         end = "last" if own < 0 else "first"
         return unpacked(pairs, (own < 0) * (length - count)), f"kept the {end} {count:,} of a sort"
-    if can_select:
+    if can_select and len(ranks):
         wanted = sorted({int(rank) for use in uses for rank in use.ranks})
         rows = [Expression(Full(n), (), (1, columns), np.dtype(np.uint64), origin) for n in wanted]
         selected = select_ranks(operand, stack(rows, origin), origin)

@@ -7,6 +7,8 @@ import numpy as np
 from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.routines.indexed import take_along_axis
+from cumulon.language.routines.shapes import split
 from cumulon.language.routines.sorting import sort
 from cumulon.language.semantics.labels import AxisLabels
 from cumulon.language.semantics.reductions import Axes, reduced_axes
@@ -168,21 +170,22 @@ def _of_columns(
         last = np.maximum(last - isnan(columns).sum(axis=0, keepdims=True), 0)
     places = last * shares
 
-    def at(ranks: Any) -> Matrix:
-        ranks = ranks.astype(np.intp)
-        if isinstance(ranks, Matrix):
-            return asarray(np.take_along_axis(ordered, ranks, 0), dtype)
-        return ordered[ranks.ravel()].astype(dtype)
+    def at(*ranks: Any) -> list[Matrix]:
+        """In one selection, which a long axis makes in one search."""
+        rows = np.concat(ranks).astype(np.intp)
+        is_lazy = isinstance(rows, Matrix)
+        values = take_along_axis(ordered, rows, 0) if is_lazy else ordered[rows.ravel()]
+        return split(values.astype(dtype), len(ranks))
 
     if method in _PICKS or dtype.kind != "f":
-        result = at(_PICKS.get(method, np.floor)(places))
+        (result,) = at(_PICKS.get(method, np.floor)(places))
     elif method == "mean":
         is_odd, wide = np.floor(places) == places, np.promote_types(dtype, np.float32)
-        low, high = at(np.floor(places)), at(np.ceil(places))
+        low, high = at(np.floor(places), np.ceil(places))
         result = where(is_odd, low, ((low.astype(wide) + high) / 2).astype(dtype))
     else:
         below = np.floor(places)
-        low, high = at(below), at(np.minimum(below + 1, last))
+        low, high = at(below, np.minimum(below + 1, last))
         way = (places - below) if method == "linear" else (places > below) / 2
         span, rest = high - low, (1 - way).astype(dtype)
         result = where(way < 0.5, low + span * way.astype(dtype), high - span * rest)

@@ -112,6 +112,17 @@ def test_a_few_ranks_of_a_long_axis_are_found_without_sorting(dtype, wrap):
     np.testing.assert_array_equal(found, np.sort(X, axis=0)[ranks], strict=True)
 
 
+def test_quantiles_of_a_long_axis_with_gaps_take_one_search():
+    X = np.random.default_rng(0).normal(size=(60, 3)).astype("f4")
+    X[::7, 0] = X[:, 1] = np.nan
+    program = InShortBands(q=cm.nanquantile(X, [0.1, 0.5], axis=0), m=cm.median(X + 1, axis=0))
+    assert len(gathers_of(program, DigitCounts)) == 2 * 2 and not gathers_of(program, SortBands)
+    result = cm.run(program)
+    with pytest.warns(RuntimeWarning, match="All-NaN"):
+        np.testing.assert_allclose(result["q"], np.nanquantile(X, [0.1, 0.5], axis=0), 1e-6)
+    np.testing.assert_array_equal(result["m"], np.median(X + 1, axis=0), strict=True)
+
+
 def test_partial_results_give_the_same_top_through_a_hit(long_jobs):
     X = awkward("f8", 2, 40)
     values, indices = cm.topk(X, 7)
@@ -131,7 +142,10 @@ def test_partial_results_give_the_same_top_through_a_hit(long_jobs):
     [
         lambda D: [np.argsort(D, axis=1)[:, :10], np.sort(D, axis=1)[:, 1:11]],
         lambda D: [np.argsort(D)[:, -10:], np.sort(D)[:, ::-1][:, :10]],
-        lambda D: [np.argsort(-D, axis=0)[:10], *cm.topk(D, 5, axis=0)],
+        lambda D: [np.argsort(-D, axis=0)[:10], np.sort(-D, axis=0)[:5]],
+        lambda D: cm.topk(D, 5, axis=0),
+        lambda D: [best := np.argsort(-D)[:, :10], np.take_along_axis(D, best, 1)],
+        lambda D: [D[0][np.argsort(D[0])[::-1][:10]]],
         lambda D: [np.argpartition(np.exp(D), 10)[:, :10]],
         lambda D: [np.argsort(D)[1000:][:, :10]],
     ],

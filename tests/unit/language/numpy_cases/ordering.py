@@ -40,15 +40,26 @@ def partitioned_positions(d):
     return np.sort(np.argpartition(x, 2)[:2]), x.argpartition(-1)[-1]
 
 
+def taken(d):
+    X, Y = d.matrix(kind="gaps"), d.matrix()
+    order, x = np.argsort(-X, stable=True)[:, 1:3], X[0]
+    return *(np.take_along_axis(each, order, 1) for each in (X, -X, Y)), x[np.argsort(x)]
+
+
 CASES = {
     "sort": lambda d: (np.sort(operand(d), d.pick(0, -1)), np.sort(d.numbers(d.n))),
     "sort sliced": sliced(np.sort),
     "argsort": lambda d: np.argsort(operand(d), d.pick(0, -1), stable=True),
     "argsort sliced": sliced(np.argsort),
     "argsort negated": lambda d: np.argsort(-d.matrix(kind="gaps"), stable=True)[:, :3],
+    "argsort taken": taken,
     "partition": lambda d: np.partition(d.numbers(), 2, axis=0)[2],
     "argpartition": partitioned_positions,
     "median": median(np.median, ["gaps", "int", "single"]),
+    "median of all": lambda d: (np.median(d.numbers()), np.sort(d.numbers(), axis=None)),
+    "nanmedian": median(np.nanmedian, ["gaps"]),
+    "nanquantile": quantile(np.nanquantile, 1, ["gaps"]),
+    "nanpercentile": quantile(np.nanpercentile, 100, ["gaps", "int"]),
     "quantile": quantile(np.quantile, 1, ["gaps", "int", "single"]),
     "percentile": quantile(np.percentile, 100, ["real", "int"]),
 }
