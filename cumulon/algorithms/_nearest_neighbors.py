@@ -99,33 +99,33 @@ def nearest_neighbors(
     bounds = bound(X.astype(dtype), Q.astype(dtype), mean)
     op = Nearest("nearest", length, is_cosine=is_cosine, skips_self=queries is None)
     pairs = apply_operator(op, (2 * length, len(Q)), bounds, X, Q)
-    squares, positions = pairs[::2].T, pairs[1::2].T
-    fields = (squares / 2 if is_cosine else sqrt(squares)).astype(dtype), positions.astype(np.intp)
+    halves, positions = pairs[::2].T, pairs[1::2].T
+    fields = (halves if is_cosine else sqrt(2 * halves)).astype(dtype), positions.astype(np.intp)
     result = NeighborsResult(*(with_labels(field, asked.labels[0], None) for field in fields))
     result._searched = table.copy()
     return result
 
 
 def _euclidean_bounds(X: Matrix, Q: Matrix, mean: Matrix) -> Matrix:
-    """A lower bound on the squared distance of each row and query. Centring tightens it."""
+    """A lower bound on half the squared distance of each row and query. Centring tightens it."""
     if not (X.node.is_sparse or Q.node.is_sparse):
         X, Q = X - mean.astype(X.dtype), Q - mean.astype(X.dtype)
     kept, tiny = 1 - rounding_share(X.dtype, X.shape[1]), float(np.finfo(X.dtype).tiny)
 
-    def lowered_squares(rows: Matrix) -> Matrix:
-        squares = (kept * square(rows.astype(float)).sum(axis=1) - tiny).astype(X.dtype)
+    def lowered_halves(rows: Matrix) -> Matrix:
+        halves = (kept / 2 * square(rows.astype(float)).sum(axis=1) - tiny).astype(X.dtype)
         # A length that overflows gives no bound.
-        return where(isfinite(4 * squares) & isfinite(mean[0]), squares, np.nan)
+        return where(isfinite(8 * halves) & isfinite(mean[0]), halves, np.nan)
 
-    return X @ (-2 * Q).T + lowered_squares(X)[:, None] + lowered_squares(Q)
+    return lowered_halves(X)[:, None] - X @ Q.T + lowered_halves(Q)
 
 
 def _cosine_bounds(X: Matrix, Q: Matrix, mean: Matrix) -> Matrix:
     """The same, for rows that are scaled to length 1."""
 
-    def scaled(rows: Matrix, length: float) -> Matrix:
+    def scaled(rows: Matrix) -> Matrix:
         squares = square(rows.astype(float)).sum(axis=1, keepdims=True)
-        factors = length / sqrt(where((squares > 0) & isfinite(mean[0]), squares, 1))
+        factors = 1 / sqrt(where((squares > 0) & isfinite(mean[0]), squares, 1))
         return (rows * factors).astype(X.dtype)
 
-    return scaled(X, 1) @ scaled(Q, -2).T + 2 * (1 - rounding_share(X.dtype, X.shape[1]))
+    return 1 - rounding_share(X.dtype, X.shape[1]) - scaled(X) @ scaled(Q).T

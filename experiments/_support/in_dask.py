@@ -104,6 +104,14 @@ def _pca(X: Any, k: int) -> Any:
     return SimpleNamespace(explained_variance=variances[::-1][:k], components=vectors.T[::-1][:k])
 
 
+def _nearest_neighbors(X: Any, k: int) -> list[Any]:
+    """The nearest of all is the row itself."""
+    X = X.rechunk((4096, -1))
+    lengths = (X**2).sum(axis=1)
+    squares = lengths[:, None] + lengths - 2 * da.dot(X, X.T)
+    return [da.sqrt(da.topk(squares, -k - 1)[:, 1:]), da.argtopk(squares, -k - 1)[:, 1:]]
+
+
 def _pagerank(G: Any, max_iter: int, tol: float) -> list[Any]:
     n = G.shape[0]
     scores = da.full((n, 1), 1 / n, chunks=(G.chunks[0], 1))
@@ -130,6 +138,7 @@ _MODULE = SimpleNamespace(
         kmeans=_kmeans,
         ridge=_ridge,
         pca=_pca,
+        nearest_neighbors=_nearest_neighbors,
         pagerank=_pagerank,
     ),
 )

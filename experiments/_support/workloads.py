@@ -237,7 +237,7 @@ WORKLOADS = {
         target=0.9,
     ),
     "pca": _estimator(_samples, _pca, _pca_by_peer, target=0.9),
-    "nearest_neighbors": _estimator(
+    "nearest_neighbors_float32": _estimator(
         _embeddings,
         lambda xp, X: list(xp.algorithms.nearest_neighbors(X, NEIGHBORS)),
         lambda X: list(

@@ -17,7 +17,7 @@ from cumulon.plans.ir.expression import (
     post_order,
     transform,
 )
-from cumulon.plans.ir.leaves import Generated, Input
+from cumulon.plans.ir.leaves import Eye, Generated, Input
 from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS, Thresholds
 from cumulon.plans.lowering.estimates import Estimates
 from cumulon.plans.lowering.fusion import stored_expressions
@@ -276,5 +276,8 @@ class _JobBuilder:
             return Gathered(expr.op, tuple(operands)), transposed and not swaps
         if isinstance(expr.op, Cast):
             return Cast(self._own_dtype(expr).name), False
+        if isinstance(expr.op, Eye) and transposed:
+            # A transposed tile would make the steps that use it cross the cache's lines.
+            return dataclasses.replace(expr.op, diagonal=-expr.op.diagonal), False
         assert isinstance(expr.op, Generated | TileWise)
         return expr.op, transposed and isinstance(expr.op, Generated)

@@ -35,7 +35,7 @@ def _optimise(written: Sequence[Expression], thresholds: Thresholds) -> Rewritte
         lambda changed: Rewritten(ordered) if changed == ordered else order_products(changed),
         partial(count_absent_entries, thresholds=thresholds),
         partial(compute_at_masks, thresholds=thresholds),
-        halve_symmetric_products,
+        partial(halve_symmetric_products, thresholds=thresholds),
     ):
         roots, more = step(roots)
         notes += more

@@ -23,8 +23,8 @@ from cumulon.tiles.grid import Tile
 Rows = range | Tile
 
 SMALLEST_TILE_EDGE = 256
-ALWAYS_TOP, TOP_RATIO = 128, 16
-"""A top-k beats a sort for so many ranks, and for one in so many."""
+FEW_VALUES, FEW_POSITIONS, TOP_RATIO = 16, 128, 8
+"""A top-k is chosen for so many ranks, and for one in so many. Values alone are quick to sort."""
 MAX_SELECTED_RANKS = 32
 _NEGATIVE = Ufunc("negative", (None,))
 
@@ -161,7 +161,8 @@ def _ranks(
     band_rows = _band_rows(sort, thresholds)
     tops, own = [top_length(use.ranks) for use in uses], top_length(ranks)
     longest, has_positions = max(map(abs, tops)), any(use.gives_positions for use in uses)
-    has_top = longest <= min(max(ALWAYS_TOP, length // TOP_RATIO), length - 1, band_rows)
+    few = FEW_POSITIONS if has_positions else FEW_VALUES
+    has_top = longest <= min(max(few, length // TOP_RATIO), length - 1, band_rows)
     are_few = sum(len(use.ranks) for use in uses) <= MAX_SELECTED_RANKS
     can_select = _is_long(sort, thresholds) and are_few and not (has_positions or op.descending)
     if has_top and not (can_select and longest > MAX_SHARED_RANKS):

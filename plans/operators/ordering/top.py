@@ -72,8 +72,8 @@ class TopK(Summary[_State]):
 
 @dataclass(frozen=True)
 class Nearest(TopK):
-    """The least squared distances from each query to the rows of a matrix. The operands are a lower
-    bound on each distance, the matrix and the queries."""
+    """The least distances from each query to the rows of a matrix, as half their squares. The
+    operands are a lower bound on each, the matrix and the queries."""
 
     is_cosine: bool = False
     skips_self: bool = False

@@ -25,8 +25,8 @@ def rounding_share(dtype: np.dtype[Any], features: int) -> float:
 
 
 class Neighbors:
-    """The nearest rows so far of some queries, by squared distance. With `is_cosine`, rows count
-    as scaled to length 1, and a row of zeros as at right angles to all."""
+    """The nearest rows so far of some queries. A distance is half the square of the Euclidean one.
+    With `is_cosine`, rows are scaled to length 1, and a row of zeros is at right angles to all."""
 
     def __init__(
         self, leaders: Leaders, queries: AnyTile, is_cosine: bool, own_start: int | None
@@ -47,8 +47,8 @@ class Neighbors:
         if len(crowded := np.flatnonzero(np.bincount(lines) > max(few, len(passes.T) // 16))):
             passes[crowded] &= self._narrowed(crowded, limits[crowded], rows, start)
             lines, columns = true_places(passes)
-        squares = self._squares(lines, rows, columns, start)
-        leaders.offer_entries(self._height, lines, squares, columns + start)
+        distances = self._distances(lines, rows, columns, start)
+        leaders.offer_entries(self._height, lines, distances, columns + start)
         if len(lines):
             leaders.settle()
 
@@ -57,8 +57,8 @@ class Neighbors:
         length = self._leaders.ranks.length
         columns = np.argpartition(np.ascontiguousarray(bounds), length)[:, : length + 1]
         repeated = np.arange(self._height)[lines].repeat(length + 1)
-        squares = self._squares(repeated, rows, columns.ravel(), start)
-        return np.sort(squares.reshape(columns.shape))[:, [length - 1]]
+        distances = self._distances(repeated, rows, columns.ravel(), start)
+        return np.sort(distances.reshape(columns.shape))[:, [length - 1]]
 
     def _narrowed(self, lines: Tile, limits: Tile, rows: AnyTile, start: int) -> Tile:
         """By bounds in float64, for tight clusters far apart, and for many equal distances. A row
@@ -68,26 +68,26 @@ class Neighbors:
             queries, others = queries - queries[0], others - queries[0]
         share = rounding_share(np.dtype(float), rows.shape[1])
         lengths = 2 if self._is_cosine else _squared(queries)[:, None] + _squared(others)
-        bounds = (1 - share) * lengths - 2 * as_dense(queries @ others.T)
+        bounds = (1 - share) / 2 * lengths - as_dense(queries @ others.T)
         probed = self._probed_limits(bounds, rows, start, lines)
         return _within(bounds, np.fmin(limits * (1 - 8 * share), probed))
 
-    def _squares(self, lines: Tile, rows: AnyTile, columns: Tile, start: int) -> Tile:
+    def _distances(self, lines: Tile, rows: AnyTile, columns: Tile, start: int) -> Tile:
         """For those pairs. A query and itself get NaN, which comes last."""
         filled = sum(m.size / m.shape[0] for m in (rows, self._queries)) / 2
         step = int(PAIR_ELEMENTS * (8 if is_sparse(rows) else 1) / (filled + 1)) + 1
-        squares = np.empty(len(lines))
+        distances = np.empty(len(lines))
         for at in (slice(first, first + step) for first in range(0, len(lines), step)):
             left, right = (
                 self._prepared(self._queries[lines[at]]),
                 self._prepared(rows[columns[at]]),
             )
-            squares[at] = _squared(left - right)
+            distances[at] = _squared(left - right) / 2
             if self._is_cosine:
-                squares[at][_squared(left) * _squared(right) == 0] = 2
+                distances[at][_squared(left) * _squared(right) == 0] = 1
         if self._own_start is not None:
-            squares[lines + self._own_start == columns + start] = np.nan
-        return squares
+            distances[lines + self._own_start == columns + start] = np.nan
+        return distances
 
     def _prepared(self, rows: AnyTile) -> AnyTile:
         rows = rows.astype(float, copy=False)

@@ -44,4 +44,6 @@ def sorted_with_positions(keys: Tile, positions: Tile, has_runs: bool) -> tuple[
 
 
 def in_order(order: Tile, keys: Tile, positions: Tile) -> tuple[Tile, Tile]:
-    return np.take_along_axis(keys, order, 1), np.take_along_axis(positions, order, 1)
+    """Faster than `take_along_axis`."""
+    places = order + keys.shape[1] * np.arange(len(keys))[:, None]
+    return keys.take(places), positions.take(places)
