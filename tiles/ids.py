@@ -36,15 +36,14 @@ class IdColumn(ABC):
     def chunks(self, start: int, stop: int) -> Iterator[Any]:
         """The ids from `start` to `stop`, a few at a time."""
 
+    @abstractmethod
+    def take_sorted(self, wanted: Tile) -> Any:
+        """The ids at rising positions."""
+
     @property
     def key(self) -> Hashable:
         """Columns with equal keys have the same ids, which then need not be read and compared."""
         return id(self)
-
-    @property
-    def cuts(self) -> Sequence[int]:
-        """Where reading can start cheaply, and then the end."""
-        return 0, self.length
 
     @property
     def reads_files(self) -> bool:
@@ -78,16 +77,16 @@ class IdColumn(ABC):
         return self._joined(list(self.chunks(start, stop)) if start < stop else [])
 
     def take(self, positions: Tile) -> Any:
-        """In one pass, which keeps only the ids that are wanted."""
+        """Positions may repeat, and come in any order."""
         wanted, places = np.unique(positions, return_inverse=True)
-        return self._take_sorted(wanted).take(places.ravel())
+        return self.take_sorted(wanted).take(places.ravel())
 
     def values_at(self, positions: Tile) -> NDArray[Any]:
         """As `take`, for NumPy and in the shape of `positions`."""
         if self.is_numpy or "array" in vars(self):
             return self.array[positions.ravel()].reshape(positions.shape)
         wanted, places = np.unique(positions, return_inverse=True)
-        return as_numpy(self._take_sorted(wanted))[places.ravel()].reshape(positions.shape)
+        return as_numpy(self.take_sorted(wanted))[places.ravel()].reshape(positions.shape)
 
     @cached_property
     def array(self) -> NDArray[Any]:
@@ -116,17 +115,6 @@ class IdColumn(ABC):
         if self.reads_files:
             return self.picked(range(start, stop))
         return ArrowIds(self.read(start, stop), self.name)
-
-    def _take_sorted(self, wanted: Tile) -> Any:
-        found = []
-        for run in np.split(wanted, wanted.searchsorted(self.cuts[1:-1])):
-            if not run.size:
-                continue
-            for chunk in self.chunks(start := int(run[0]), int(run[-1]) + 1):
-                first, last = run.searchsorted([start, start + len(chunk)])
-                found.append(chunk.take(run[first:last] - start))
-                start += len(chunk)
-        return self._joined(found)
 
     def _joined(self, chunks: list[Any]) -> Any:
         """A copy, since a slice would keep all of its array, even in a pickle."""
@@ -173,8 +161,8 @@ class ArrayIds(IdColumn):
     def chunks(self, start: int, stop: int) -> Iterator[Any]:
         yield self._arrow[start:stop]
 
-    def take(self, positions: Tile) -> Any:
-        return self._arrow.take(positions.ravel())
+    def take_sorted(self, wanted: Tile) -> Any:
+        return self._arrow.take(wanted)
 
 
 class ArrowIds(IdColumn):
@@ -192,8 +180,8 @@ class ArrowIds(IdColumn):
     def chunks(self, start: int, stop: int) -> Iterator[Any]:
         yield self._ids[start:stop]
 
-    def take(self, positions: Tile) -> Any:
-        return self._ids.take(positions.ravel())
+    def take_sorted(self, wanted: Tile) -> Any:
+        return self._ids.take(wanted)
 
 
 class RangeIds(IdColumn):
@@ -215,6 +203,11 @@ class RangeIds(IdColumn):
 
         for first in range(start, stop, CHUNK_IDS):
             yield pa.array(_as_array(self._numbers[first : min(first + CHUNK_IDS, stop)]))
+
+    def take_sorted(self, wanted: Tile) -> Any:
+        import pyarrow as pa
+
+        return pa.array(_at(self._numbers, wanted))
 
     def portable(self, start: int, stop: int) -> IdColumn:
         return RangeIds(self._numbers[start:stop], self.name)
@@ -246,9 +239,10 @@ class PickedIds(IdColumn):
     def picked(self, picks: range | Tile) -> IdColumn:
         if isinstance(picks, range):
             return PickedIds(self.whole, self.picks[picks.start :: picks.step][: len(picks)])
-        if isinstance(self.picks, range):
-            return PickedIds(self.whole, self.picks.start + picks * self.picks.step)
-        return PickedIds(self.whole, self.picks[picks])
+        return PickedIds(self.whole, _at(self.picks, picks))
+
+    def take_sorted(self, wanted: Tile) -> Any:
+        return self.whole.take(_at(self.picks, wanted))
 
     def portable(self, start: int, stop: int) -> IdColumn:
         picks = self.picks[start:stop]
@@ -286,10 +280,6 @@ class JoinedIds(IdColumn):
     def key(self) -> Hashable:
         return tuple(part.key for part in self.parts)
 
-    @property
-    def cuts(self) -> Sequence[int]:
-        return self._cuts
-
     @cached_property
     def array(self) -> NDArray[Any]:
         if not self.is_numpy:
@@ -301,6 +291,16 @@ class JoinedIds(IdColumn):
     def chunks(self, start: int, stop: int) -> Iterator[Any]:
         for part, inside in self._overlaps(start, stop):
             yield from (chunk.cast(self.type) for chunk in part.chunks(inside.start, inside.stop))
+
+    def take_sorted(self, wanted: Tile) -> Any:
+        runs = zip(self.parts, self._cuts, _split(wanted, self._cuts), strict=False)
+        found = (part.take_sorted(run - start) for part, start, run in runs if run.size)
+        return self._joined([ids.cast(self.type) for ids in found])
+
+    @cached_property
+    def counts_rows(self) -> bool:
+        """The files of one table may each count their own rows."""
+        return all(part.counts_rows for part in self.parts) or super().counts_rows
 
     def portable(self, start: int, stop: int) -> IdColumn:
         parts = [part.portable(at.start, at.stop) for part, at in self._overlaps(start, stop)]
@@ -325,6 +325,21 @@ class FileIds(IdColumn):
     @property
     def type(self) -> Any:
         return self.kind
+
+    @property
+    def cuts(self) -> Sequence[int]:
+        """Where reading can start cheaply, and then the end."""
+        return 0, self.length
+
+    def take_sorted(self, wanted: Tile) -> Any:
+        """In one pass, which keeps only the ids that are wanted."""
+        found = []
+        for run in filter(len, _split(wanted, self.cuts)):
+            for chunk in self.chunks(start := int(run[0]), int(run[-1]) + 1):
+                first, last = run.searchsorted([start, start + len(chunk)])
+                found.append(chunk.take(run[first:last] - start))
+                start += len(chunk)
+        return self._joined(found)
 
 
 def located(positions: Tile, column: IdColumn) -> tuple[IdColumn, Tile]:
@@ -388,10 +403,18 @@ def same_ids(first: IdColumn, second: IdColumn) -> bool:
     return True
 
 
+def _split(wanted: Tile, cuts: Sequence[int]) -> list[Tile]:
+    return np.split(wanted, wanted.searchsorted(cuts[1:-1]))
+
+
+def _at(picks: range | Tile, places: Tile) -> Tile:
+    return np.asarray(
+        picks.start + places * picks.step if isinstance(picks, range) else picks[places]
+    )
+
+
 def _as_array(picks: range | Tile) -> Tile:
-    if isinstance(picks, range):
-        return picks.start + np.arange(len(picks)) * picks.step
-    return picks
+    return _at(picks, np.arange(len(picks))) if isinstance(picks, range) else picks
 
 
 def _counts_from_zero(ids: NDArray[Any]) -> bool:

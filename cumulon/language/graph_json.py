@@ -129,6 +129,8 @@ class _Files:
         self._load, self._opened = load, dict[str, Matrix]()
 
     def matrix(self, values: dict[str, Any]) -> Matrix:
+        if len(self._opened) >= MAX_OPERATIONS:
+            raise TooLargeError(f"the graph loads over {MAX_OPERATIONS:,} files, the limit")
         loading = msgspec.convert(values, Loading)
         options = {name: decode(value) for name, value in loading.options.items()}
         self._opened[repr(values)] = self._load(dataclasses.replace(loading, options=options))
@@ -153,7 +155,9 @@ def _encode_loading(loading: Loading, origin: str) -> dict[str, Any]:
 
 def _encode_output(matrix: Matrix, node: int, value_ids: IdColumn | None) -> _Output:
     def encoded(ids: IdColumn | None) -> dict[str, Any] | None:
-        return ids and encode_ids(ids, lambda own: _encode_loading(own.loading, matrix.node.origin))
+        if ids is None:
+            return None
+        return encode_ids(ids, lambda loaded: _encode_loading(loaded.loading, matrix.node.origin))
 
     labels = [encoded(ids_to_save(each)) for each in matrix.labels]
     return _Output(node, matrix.shape, labels if any(labels) else [], encoded(value_ids))

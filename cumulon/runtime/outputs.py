@@ -145,7 +145,7 @@ def open_outputs(
     for name, output in wanted.items():
         stored, file = _stored(layout.template, name), str(output.file)
         facts = output.shape, stored.dtype, output.sparse, _entries(stored, output)
-        place = folder.shown(file), folder.draft_of(file)
-        sinks[name] = make_sink(*place, *facts, task_bytes, output.labels)
+        path, draft = folder.shown(file), folder.draft_of(file)
+        sinks[name] = make_sink(path, draft, *facts, task_bytes, output.labels)
     with folder.drafting(list(sinks.values())) as started:
         yield Outputs(layout, wanted, dict(zip(sinks, started, strict=True)))

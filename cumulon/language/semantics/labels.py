@@ -1,6 +1,6 @@
 """The ids along a matrix's axes, and how two axes that have ids are matched."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -32,9 +32,9 @@ class LoadedIds(IdColumn):
     def key(self) -> Hashable:
         return self.parts[0].key
 
-    @property
-    def cuts(self) -> Sequence[int]:
-        return self.parts[0].cuts
+    @cached_property
+    def counts_rows(self) -> bool:
+        return self.parts[0].counts_rows
 
     @property
     def watched(self) -> list[Any]:
@@ -46,6 +46,9 @@ class LoadedIds(IdColumn):
 
     def chunks(self, start: int, stop: int) -> Iterator[Any]:
         return self.parts[0].chunks(start, stop)
+
+    def take_sorted(self, wanted: Tile) -> Any:
+        return self.parts[0].take_sorted(wanted)
 
     def portable(self, start: int, stop: int) -> IdColumn:
         return self.parts[0].portable(start, stop)

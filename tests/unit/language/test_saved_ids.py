@@ -82,6 +82,20 @@ def test_row_numbers_add_no_column_and_no_header(tmp_path):
     assert pq.read_table(tmp_path / "Y.parquet").column_names == ["0", "1"]
 
 
+def test_nor_do_those_that_start_again_in_each_file(tmp_path):
+    for number in range(2):
+        pd.DataFrame(VALUES).to_parquet(tmp_path / f"{number}.parquet", index=True)
+    X = cm.load(tmp_path / "?.parquet")
+    save(tmp_path / "out", "parquet", Y=X[:, 0] + pd.Series(np.ones(14)))
+    assert pq.read_table(tmp_path / "out/Y.parquet").column_names == ["0"]
+
+
+def test_numpys_argsort_gives_the_best_ids(tmp_path):
+    scores = cm.asarray(table())[:, 0]
+    save(tmp_path, "parquet", best=cm.ids_at(scores, np.argsort(-scores)[:3]))
+    assert pq.read_table(tmp_path / "best.parquet").to_pydict() == {"0": TEXTS[:3:-1]}
+
+
 def test_a_spreadsheet_runs_no_cell_and_cumulon_reads_them_as_they_were(tmp_path):
     ids = ["=1+1", "@SUM(A1)", "-2+cmd|x!A0", "\t=1", "'=1", "@ann", "-x7"]
     frame = table(ids, ["+f(1)", "=b"], "=key")

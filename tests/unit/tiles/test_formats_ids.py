@@ -178,6 +178,11 @@ def test_layouts_of_a_csv_file(text, options, ids, tmp_path):
     assert X.row_labels.tolist() == ids
 
 
+def test_a_header_alone_has_no_rows_and_no_ids(tmp_path):
+    X = cm.load(saved(tmp_path, "id,a,b\n"), index_col="id")
+    assert (X.shape, X.row_labels.tolist()) == ((0, 2), [])
+
+
 def test_many_ids_are_read_again_from_a_gzipped_file(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "MAX_HELD_ID_BYTES", 0)
     content = gzip.compress(write_csv(tmp_path / "x.csv", TEXTS).read_bytes())
@@ -192,6 +197,7 @@ def test_many_ids_are_read_again_from_a_gzipped_file(tmp_path, monkeypatch):
         ("id,a\n5,1\nNA,2\n6,3\n", "id", "line 3: the id is 'NA', and all others are numbers"),
         ("id,a\n5,1\n", "ID", "has no column 'ID'; it has 'id', 'a'"),
         ("5,1.5\n6,2.5\n", "id", "no header to find 'id' in"),
+        ("id,a\nx,1\n", None, "has the rows' ids, pass index_col="),
         ("id,a\n5,1\n", 2, "has no column 2"),
         ("id\n5\n6\n", "id", "no column to read but that of the ids"),
         ("id,a\n5,1\n", ["id", "a"], "index_col must be one name or position"),

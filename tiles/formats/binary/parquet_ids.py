@@ -15,6 +15,7 @@ from cumulon.tiles.ids import FileIds, IdColumn, RangeIds, id_type
 from cumulon.tiles.io.locations import Location
 
 _BATCH_ROWS = 2**16
+_UNNAMED_DASK_INDEX = "__null_dask_index__"
 
 
 @dataclass(eq=False)
@@ -83,7 +84,7 @@ def find_ids(file: Location, table: Any, options: Options) -> tuple[IdColumn | N
     groups = [table.metadata.row_group(n) for n in range(table.metadata.num_row_groups)]
     cuts = np.cumsum([0, *(group.num_rows for group in groups)]).tolist()
     name, leaf = field.name, first_leaves(schema)[position]
-    is_unnamed = name == UNNAMED_INDEX
+    is_unnamed = name in (UNNAMED_INDEX, _UNNAMED_DASK_INDEX)
     ids = ParquetIds(file, None if is_unnamed else name, rows, kind, leaf, cuts, wanted is not None)
     for number, chunk in enumerate(group.column(leaf) for group in groups):
         if ids.is_required and chunk.is_stats_set and chunk.statistics.null_count:

@@ -30,6 +30,8 @@ class Layout(NamedTuple):
     starts_with_text: bool = False
     """Whether rows start with a name, which may then look like a comment: "# of rooms"."""
     id_column: int | None = None
+    id_advice: str = ""
+    """For a bad cell, if its column may be one of ids."""
 
 
 class Cells:
@@ -89,7 +91,7 @@ class Cells:
         name = self.layout.names and self.layout.names[column]
         return BadValueError(
             f"{self.place(row)}, column {name or column!r}: {problem}. Choose the columns to read "
-            "with columns=, or skip lines above the table with skip_rows="
+            "with columns=, or skip lines above the table with skip_rows=" + self.layout.id_advice
         )
 
     def _line_of(self, row: int) -> int:

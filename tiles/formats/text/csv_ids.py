@@ -84,11 +84,9 @@ class IdScan:
                 problem = f"the id is {ids[row].as_py()!r}, and all others are numbers"
                 self._first_gap = BadValueError(f"{cells.place(row)}: {problem}")
 
-    def finish(self, source: CsvSource, name: str | None) -> IdColumn | None:
+    def finish(self, source: CsvSource, name: str | None) -> IdColumn:
         if self._first_gap and self._has_only_numbers and self._has_numbers:
             raise self._first_gap
-        if not self._rows:
-            return None
         if self._count_rows:
             return RangeIds(range(self._rows), name)
         kind = pa.int64() if self._are_integers else pa.large_string()

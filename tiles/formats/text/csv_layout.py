@@ -67,6 +67,8 @@ def find_csv_layout(file: object, sample: str, options: Options) -> tuple[Layout
     layout = layout._replace(
         id_column=inner[0] if has_index and options.index_col is None else id_column
     )
+    if layout.id_column is None:
+        layout = layout._replace(id_advice=". If the column has the rows' ids, pass index_col=")
     if not (has_header or head.titles):
         layout = layout._replace(first_line=top)  # Empty rows at the top may be data.
     empty_columns = [n for n in range(width) if n not in inner and options.columns is None]

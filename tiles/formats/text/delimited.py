@@ -76,9 +76,9 @@ def _scan(file: Location, sample: str, options: Options, held_id_bytes: float) -
             "out; columns=slice(None) reads them as NaN"
         )
     warnings += ids.warnings(file)
-    if not layout.names:
-        return OpenedMatrix(source, ids.finish(source, None), None, tuple(warnings))
-    names = np.array(layout.names, object)
-    name = "" if id_column is None else names[id_column]
+    names = np.array(layout.names, object)[list(layout.positions)] if layout.names else None
+    if id_column is None:
+        return OpenedMatrix(source, None, names, tuple(warnings))
+    name = layout.names[id_column] if layout.names else ""
     row_labels = ids.finish(source, None if INDEX_NAME.fullmatch(name) else name)
-    return OpenedMatrix(source, row_labels, names[list(layout.positions)], tuple(warnings))
+    return OpenedMatrix(source, row_labels, names, tuple(warnings))
