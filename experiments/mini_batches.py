@@ -6,10 +6,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import cumulon as cm
 from experiments._support.common import experiment
@@ -56,34 +58,46 @@ def _timed(action: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def _job_seconds(result: cm.Result) -> float:
-    return float(sum(job["seconds"] for job in result.stats["job_times"]))
+def planned(rows: int) -> dict[str, float]:
+    command = [sys.executable, "-m", "cumulon", "plan", __file__, "--set", f"rows={rows}", "--json"]
+    seconds, _ = _timed(lambda: subprocess.check_output(command))
+    hours = advise(program(rows), cm.calibrate(slots=1), 1).workload.full_hours.sum()
+    return {"plan_seconds": seconds, "forecast_ms": 3.6e6 * hours / _steps(rows)}
+
+
+def measured(rows: int, rounds: int, **options: Any) -> dict[str, float]:
+    """In turns with NumPy on one core. `options` are those of `cm.run`."""
+    X = np.random.default_rng(0).standard_normal((rows, COLUMNS))
+    y, numpy_seconds, seconds = X[:, :CLASSES].argmax(axis=1), [], []
+    with tempfile.TemporaryDirectory() as folder, cm.LocalCluster(1, 1, threads=1) as cluster:
+        np.save(file := Path(folder, "X.npy"), X)
+        for _ in range(rounds):
+            with threadpool_limits(1):
+                taken, expected = _timed(lambda: _in_numpy(X, y))
+            numpy_seconds.append(taken)
+            trained = training(cm.load(file), cm.asarray(y))
+            taken, result = _timed(partial(cm.run, trained, cluster, **options))
+            seconds.append(taken)
+    return {
+        "numpy_ms": 1000 * statistics.median(numpy_seconds) / _steps(rows),
+        "cumulon_ms": 1000 * statistics.median(seconds) / _steps(rows),
+        "batches": result.stats["batches"],
+        "hits": result.stats["hits"],
+        "error": float(abs(result["W"] - expected).max() / abs(expected).max()),
+    }
 
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Three epochs of batches of 1,024 over 2,000,000 x 100, with ten classes."""
-    rows, rounds = (20_000, 1) if quick else (ROWS, 3)
-    command = [sys.executable, "-m", "cumulon", "plan", __file__, "--set", f"rows={rows}"]
-    plan_seconds, _ = _timed(lambda: subprocess.check_output([*command, "--json"]))
-    X = np.random.default_rng(0).standard_normal((rows, COLUMNS))
-    y, machine = X[:, :CLASSES].argmax(axis=1), cm.calibrate(slots=1)
-    with tempfile.TemporaryDirectory() as folder, cm.LocalCluster(1, 1, threads=1) as cluster:
-        np.save(Path(folder, "X.npy"), X)
-        trained = training(cm.load(Path(folder, "X.npy")), cm.asarray(y))
-        turns = [(_timed(lambda: _in_numpy(X, y)), cm.run(trained, cluster)) for _ in range(rounds)]
-        hit = cm.run(trained, cluster, hit_at=0.5)
-    (_, expected), milliseconds = turns[0][0], 1000 / _steps(rows)
+    """Three epochs of batches of 1,024 over 2,000,000 x 100, with ten classes. Times in
+    milliseconds are for one iteration."""
+    rows = 20_000 if quick else ROWS
     return {
         "kind": "measured",
-        "plan_seconds": plan_seconds,
         "iterations": _steps(rows),
-        "numpy_ms": milliseconds * statistics.median(seconds for (seconds, _), _ in turns),
-        "cumulon_ms": milliseconds * statistics.median(_job_seconds(run) for _, run in turns),
-        "forecast_ms": milliseconds * 3600 * advise(trained, machine, 1).workload.full_hours.sum(),
-        "batches": turns[0][1].stats["batches"],
-        "hits": hit.stats["hits"],
-        "error_after_hit": float(abs(hit["W"] - expected).max() / abs(expected).max()),
+        **planned(rows),
+        "calm": measured(rows, 1 if quick else 3),
+        "through_a_hit": measured(rows, 1, hit_at=0.5),
     }
 
 

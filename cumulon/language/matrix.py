@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from cumulon.language.ndarray_methods import NdarrayMethods
 from cumulon.language.origins import is_in_shuffle, user_line
 from cumulon.language.semantics.arrays import copy_of
-from cumulon.language.semantics.counters import through_windows
+from cumulon.language.semantics.counters import has_moving_slice
 from cumulon.language.semantics.indexing import is_plain, reshape, select
 from cumulon.language.semantics.labels import (
     AxisLabels,
@@ -20,7 +20,7 @@ from cumulon.language.semantics.labels import (
     pandas_labels,
 )
 from cumulon.language.semantics.reductions import Axes, reduce_axes, reduced_axes
-from cumulon.language.semantics.views import OPEN_LOOPS, View
+from cumulon.language.semantics.views import View
 from cumulon.plans.ir.expression import Expression
 from cumulon.plans.ir.leaves import Input, Leaf, loaded_paths
 from cumulon.plans.lowering.estimates import estimated_density
@@ -489,11 +489,7 @@ class Matrix(NdarrayMethods):
         return math.prod(self.shape[at] for at in reduced_axes(axis, self.ndim, user_line()))
 
     def __getitem__(self, key: Any) -> "Matrix":
-        if OPEN_LOOPS.get() and (
-            cut := through_windows(self.node, self.shape, self.labels, key, user_line())
-        ):
-            return Matrix(*cut[:3])[cut[3]]
-        if not is_plain(key):
+        if not is_plain(key) or has_moving_slice(key):
             from cumulon.language.subscripts.items import get_item
 
             return get_item(self, key)

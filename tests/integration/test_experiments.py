@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import cumulon as cm
 from cumulon.optimizer.catalog.presets import C1_MEDIUM
-from experiments import backtest, out_of_core, rsvd_saving, speed
+from experiments import backtest, mini_batches, out_of_core, rsvd_saving, speed
 from experiments._support.tricky import PRICES_PER_HOUR, tricky_costs
 from experiments._support.workloads import WORKLOADS
 from tests.support.helpers import ROOT
@@ -55,6 +55,12 @@ def test_outputs_that_pass_through_the_driver_are_billed_as_forecast():
 def test_the_recovery_benchmarks_lose_and_redo_work():
     assert 0 < quick_as_a_script("redone_work")["worst"] < 0.5
     assert quick("coordinator_scale")["hit"]["tiles_recomputed"] > 0
+
+
+@pytest.mark.slow
+def test_the_mini_batch_benchmark_agrees_with_numpy_through_a_hit():
+    figures = mini_batches.measured(20_000, 1, hit_at=0.5)
+    assert figures["hits"] == 1 and figures["error"] < 1e-12
 
 
 @pytest.mark.slow

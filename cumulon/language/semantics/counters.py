@@ -1,11 +1,8 @@
 """Recognises an index that is arithmetic on the counters of loops, and makes a window of it."""
 
 from collections import Counter
-from collections.abc import Sequence
 from itertools import product
-from typing import Any
 
-from cumulon.language.semantics.labels import AxisLabels
 from cumulon.plans.ir.expression import Expression, all_expressions
 from cumulon.plans.ir.leaves import Full
 from cumulon.plans.operators.iterations import (
@@ -27,31 +24,25 @@ def batch_window(number: Expression, size: int) -> Window | None:
     return _window(number, (*start, size, "multiply"), size) if start else None
 
 
-def through_windows(
-    expr: Expression, shape: tuple[int, ...], labels: Sequence[AxisLabels], key: Any, origin: str
-) -> tuple[Expression, tuple[int, ...], list[AxisLabels], tuple[Any, ...]] | None:
-    """For `X[i]` and `X[i * 64 : (i + 1) * 64]`: the matrix cut down to what the counters pick, and
-    the key that is left to apply. None for a key without a counter."""
-    items, lengths, kept = [*(key if isinstance(key, tuple) else [key])], [*shape], [*labels]
-    places = [at for at, item in enumerate(items) if item is not None and item is not Ellipsis]
-    dots = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
-    cut = expr
-    for number, at in enumerate(places if len(places) <= len(shape) else ()):
-        axis = number if at < dots else len(shape) - len(places) + number
-        if window := _index_window(items[at], shape[axis], origin):
-            _require_inside(window, shape[axis], origin)
-            cut = window.of(cut, origin, axis + 2 - len(shape))
-            items[at] = slice(None) if isinstance(items[at], slice) else 0
-            lengths[axis], kept[axis] = window.size, None
-    return None if cut is expr else (cut, tuple(lengths), kept, tuple(items))
+def has_moving_slice(key: object) -> bool:
+    """Whether a slice of the key changes with a loop's iteration."""
+    slices = (
+        each for each in (key if isinstance(key, tuple) else [key]) if isinstance(each, slice)
+    )
+    parts = (_scalar(part) for each in slices for part in (each.start, each.stop, each.step))
+    return any(part and part.scope for part in parts)
 
 
-def _index_window(item: object, length: int, origin: str) -> Window | None:
-    if isinstance(item, slice):
-        return _slice_window(item, length, origin)
-    if (index := _scalar(item)) and (start := _formula(index)):
-        return _window(index, start, 1, (-length, length - 1))
-    return None
+def index_window(item: object, length: int, origin: str) -> Window | None:
+    """For one item of a key. None if it does not follow from counters alone."""
+    window = None
+    if isinstance(item, slice) and has_moving_slice(item):
+        window = _slice_window(item, length, origin)
+    elif (index := _scalar(item)) and (start := _formula(index)):
+        window = _window(index, start, 1, (-length, length - 1))
+    if window:
+        _require_inside(window, length, origin)
+    return window
 
 
 def _require_inside(window: Window, length: int, origin: str) -> None:
@@ -63,10 +54,8 @@ def _require_inside(window: Window, length: int, origin: str) -> None:
         raise from_numpy(error, origin) from None
 
 
-def _slice_window(item: slice, length: int, origin: str) -> Window | None:
+def _slice_window(item: slice, length: int, origin: str) -> Window:
     first, stop, step = map(_scalar, (item.start, item.stop, item.step))
-    if not any(expr and expr.scope for expr in (first, stop, step)):
-        return None
     start, end = (_formula(expr) if expr else None for expr in (first, stop))
     if first and start and end and not step and item.step in (None, 1):
         terms = _terms(end)

@@ -7,9 +7,11 @@ import numpy as np
 
 from cumulon.language.matrix import Matrix, aligned, apply, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.counters import has_moving_slice
 from cumulon.language.semantics.indexing import is_basic
 from cumulon.language.semantics.patches import densified
 from cumulon.language.sources import full
+from cumulon.language.subscripts.counted import through_windows
 from cumulon.language.subscripts.keys import Indices, Subscript, parse
 from cumulon.language.subscripts.masked import Masked, Postponed, fits_any_length, postponed
 from cumulon.language.subscripts.reading import taken
@@ -25,6 +27,8 @@ _JOINED_BY |= {"logical_xor": "add"}
 
 
 def get_item(matrix: Matrix, key: Any) -> Matrix:
+    if counted := through_windows(matrix, key):
+        return counted[0][counted[1]]
     subscript = parse(matrix, key)
     part, arrays = subscript.part, subscript.arrays
     if (mask := subscript.mask) is not None:
@@ -54,6 +58,8 @@ def _as_view(line: Matrix, matrix: Matrix, indices: dict[int, Indices]) -> Matri
 
 
 def set_item(matrix: Matrix, key: Any, value: Any) -> None:
+    if has_moving_slice(key) and (counted := through_windows(matrix, key)):
+        matrix, key = counted
     if all(map(is_basic, key if isinstance(key, tuple) else (key,))):
         _set_all(matrix._part(key), value)
         return

@@ -125,6 +125,22 @@ def test_an_index_of_counters_means_what_it_does_in_numpy(pick):
     assert_close(cm.run(program, tile=4)["Y"], total(X, eager_iterate))
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, csr_array])
+def test_an_index_of_counters_is_a_view_that_can_be_written(wrap):
+    def step(state, i):
+        A, v = state
+        row, rows = A[i - 1], A[4 * i : 4 * i + 4]
+        row += 1
+        A[4 * i : 4 * (i + 1), 1] = v[i : i + 4]
+        A[:, i : i + 2] *= 2
+        v[2 * i : 2 * i + 3] = rows[:3].sum(axis=1)
+        return A, v
+
+    found = cm.compute(*cm.iterate(step, (cm.asarray(wrap(X)), y), 4, counter=True).state, tile=4)
+    for lazy, expected in zip(found, eager_iterate(step, (X.copy(), y.copy()), 4)[0], strict=True):
+        assert_close(dense(lazy), expected)
+
+
 @pytest.mark.parametrize(
     ("step", "error", "message"),
     [
