@@ -32,6 +32,12 @@ class Thresholds(NamedTuple):
     both axes, so that no task reads all of that side."""
     sorted_band_elements: int = 2**21
     """A task sorts two bands of this size at once. Longer columns are merged in stages."""
+    min_triangle_side: float = 1024
+    """For solving by substitution where the program asks for a general solve."""
+    max_unpanelled_side: float = 4096
+    """A larger Cholesky factorisation or triangular solve is cut into panels."""
+    panel_width: int = 1536
+    """The most, unless that would make too many."""
 
     def of_version_1(self) -> "Thresholds":
         """Without the optimisations that came after version 1 of plans and work directories."""
@@ -39,6 +45,8 @@ class Thresholds(NamedTuple):
             min_rolled_steps=math.inf,
             min_repeated_step_bytes=math.inf,
             min_shared_out_bytes=math.inf,
+            min_triangle_side=math.inf,
+            max_unpanelled_side=math.inf,
         )
 
 

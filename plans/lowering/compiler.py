@@ -36,8 +36,8 @@ from cumulon.plans.operators.gather import Gather
 from cumulon.plans.operators.loops import Loop, LoopResult, Tally, Variable
 from cumulon.plans.operators.products import is_free_product
 from cumulon.plans.operators.tilewise import Cast, TileWise, Transpose, ZeroSets
+from cumulon.plans.rewrites import expand
 from cumulon.plans.rewrites import rewrite as rewrite_graph
-from cumulon.plans.rewrites.ordering import expand_powers
 from cumulon.plans.rewrites.sorts import lower_sorts
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.kernels.elementwise import OnInfinity
@@ -72,9 +72,7 @@ def compile_graph(
     if densities:
         written = _with_densities(written, densities)
     lowered, sort_notes = lower_sorts(written, thresholds)
-    roots, rewrites = (
-        rewrite_graph(lowered, thresholds) if rewrite else (expand_powers(lowered), ())
-    )
+    roots, rewrites = (rewrite_graph if rewrite else expand)(lowered, thresholds)
     exprs, estimates = all_expressions(roots), Estimates(roots)
     stored = stored_expressions(roots, thresholds)
 

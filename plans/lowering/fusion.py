@@ -19,10 +19,12 @@ from cumulon.plans.operators.iterations import Window
 from cumulon.plans.operators.loops import Loop, LoopResult
 from cumulon.plans.operators.ordering.sorts import SortBands
 from cumulon.plans.operators.ordering.summaries import Summary
+from cumulon.plans.operators.panels.elimination import Residual, Substitute
+from cumulon.plans.operators.panels.mosaics import Mosaic, Submatrix
 from cumulon.plans.operators.products import Gram, MatMul, Product, is_free_product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowPass
-from cumulon.plans.operators.selections import Take
+from cumulon.plans.operators.selections import Diagonal, Take
 from cumulon.plans.operators.sparsify import Sparsify
 from cumulon.plans.operators.tilewise import AtEntries, TileWise, Transpose, transpose, untransposed
 from cumulon.tiles.kernels.integers import DIVISIONS
@@ -35,10 +37,11 @@ MAX_NESTING = 3
 MAX_NESTED_INNER = 8192
 """A gather inside another holds its whole inner axis at once: at most this many entries a row."""
 MAX_GENERATED_USES = 16
+MAX_SUBMATRICES = 64
 MAX_OVERSIZED_STEPS = 16
 MAX_GUARDED_STEPS = 16
 """Bounds the work that is repeated, so that an unrolled loop does not grow quadratically."""
-_OWN_JOB = Banded, RowPass, Summary, SortBands, Sparsify
+_OWN_JOB = Banded, RowPass, Summary, SortBands, Sparsify, Residual, Substitute
 
 
 class _Use(NamedTuple):
@@ -116,7 +119,7 @@ def _is_worth_storing(leaf: Expression, uses: set[_Use], thresholds: Thresholds)
 def _must_store(
     expr: Expression, uses: set[_Use], step_count: int, is_oversized: bool, thresholds: Thresholds
 ) -> bool:
-    if isinstance(expr.op, Transpose):
+    if isinstance(expr.op, Transpose | Submatrix) or _is_read_in_parts(expr, uses, step_count):
         return False
     is_shared = len(uses) > 1 and not _is_cheap_to_repeat(expr, uses, thresholds)
     if not is_oversized and (is_shared or any(_is_in_deeper_loop(expr, use) for use in uses)):
@@ -130,6 +133,16 @@ def _must_store(
     ends = (use.pipeline[-1] for use in repeated if use.sides and not use.followed)
     is_shared_out = not expr.is_sparse and any(_is_shared_out(end, thresholds) for end in ends)
     return step_count > MAX_REPEATED_STEPS or is_shared_out
+
+
+def _is_read_in_parts(step: Expression, uses: set[_Use], step_count: int) -> bool:
+    """Whether it is a few steps of which each use, as a panel of a factor, takes another part."""
+    is_short = isinstance(step.op, TileWise) and step_count <= MAX_REPEATED_STEPS
+    return (is_short and len(uses) <= MAX_SUBMATRICES) and all(
+        isinstance(use.pipeline[-1].op, Submatrix)
+        and not (use.broadcast or _is_in_deeper_loop(step, use))
+        for use in uses
+    )
 
 
 def _is_cheap_to_repeat(step: Expression, uses: set[_Use], thresholds: Thresholds) -> bool:
@@ -169,6 +182,8 @@ def _can_fuse(gather: Expression, use: _Use, is_oversized: bool, thresholds: Thr
         return not (use.followed and _has_long_inner_axis(gather, thresholds))
     if len(use.sides) >= MAX_NESTING:
         return False
+    if isinstance(op, Mosaic):
+        return isinstance(use.pipeline[-1].op, Diagonal)
     if isinstance(op, Take):
         # A small part of a large matrix is cut out once, so that tasks need not hold the rest.
         max_bytes = max(thresholds.oversized_bytes, 2 * gather.nbytes)

@@ -1,5 +1,6 @@
 """A job: what every one of its tasks computes, whatever the tiling and the split."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from cumulon.plans.ir.leaves import Generated
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Frame, Gather, Tiled
 from cumulon.plans.operators.iterations import PerIteration, Window
+from cumulon.plans.operators.panels.mosaics import Submatrix
 from cumulon.plans.operators.products import Gram, MatMul, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowSum
@@ -170,6 +172,12 @@ class Visit(NamedTuple):
     """The share of the matrix that this visit stands for."""
     within: tuple[Gathered, ...]
     ends_operand: bool
+    crop: Shape | None = None
+    """Of its `stored_shape`, the rectangle that is used, if that is not all. `share` counts it."""
+
+    @property
+    def extent(self) -> Shape:
+        return self.crop or self.step.stored_shape
 
     @property
     def spans(self) -> tuple[bool, ...]:
@@ -321,10 +329,16 @@ def operand_axes(access: Access, axes: JobAxes, inner: int | None) -> JobAxes:
 
 
 def _visit(
-    pipeline: Pipeline, axes: JobAxes, share: float, within: tuple[Gathered, ...]
+    pipeline: Pipeline,
+    axes: JobAxes,
+    share: float,
+    within: tuple[Gathered, ...],
+    crop: Shape | None = None,
 ) -> Iterator[Visit]:
     for step in pipeline.steps:
         own = pipeline.axes_of(step, axes)
+        part = crop and (min(crop[0], step.shape[0]), min(crop[1], step.shape[1]))
+        part = part[::-1] if part and step.transposed else part
         if isinstance(gathered := step.op, Gathered):
             for access in gathered.op.accesses(gathered.operands):
                 yield from _visit(
@@ -332,5 +346,20 @@ def _visit(
                     operand_axes(access, own, None if within else INNER),
                     share * access.share,
                     (*within, gathered),
+                    _crop_of(access, step, part),
                 )
-        yield Visit(step, own, share, within, bool(within) and step is pipeline.steps[-1])
+        used = share * math.prod(part) / max(math.prod(step.shape), 1) if part else share
+        is_last = bool(within) and step is pipeline.steps[-1]
+        yield Visit(step, own, used, within, is_last, part)
+
+
+def _crop_of(access: Access, step: Step, crop: Shape | None) -> Shape | None:
+    """How much of an operand a gather needs for that much of its result."""
+    assert isinstance(step.op, Gathered)
+    if isinstance(step.op.op, Submatrix):
+        return step.stored_shape
+    if crop is None:
+        return None
+    lengths = {Axis.ROWS: crop[0], Axis.COLUMNS: crop[1]}
+    rows, columns = step.op.operands[access.operand].shape
+    return lengths.get(access.rows, rows), lengths.get(access.columns, columns)

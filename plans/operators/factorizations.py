@@ -16,7 +16,7 @@ from cumulon.plans.ir.expression import Expression, Form, Sized
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term, Tiled
 from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.grid import Index, Region, Tile, axis_overlaps, even_cuts
-from cumulon.tiles.kernels.blocked_factors import cholesky
+from cumulon.tiles.kernels.blocked_factors import cholesky, slogdet
 from cumulon.tiles.kernels.solvers import least_squares, solve
 
 SIGN_TOLERANCE = 1e-4
@@ -129,13 +129,59 @@ class Inverse(Banded):
 @dataclass(frozen=True)
 class Cholesky(Banded):
     name = "cholesky"
+    copies = 2
     is_blocked = True
+
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
+        shape, dtype = result
+        return self.bands == 1 and inputs[0].shape == shape == shape[::-1] and dtype.kind == "f"
 
     def apply(self, *arrays: Tile) -> Tile:
         return cholesky(arrays[0])
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return result.shape[0] ** 3 / 3
+
+
+@dataclass(frozen=True)
+class LogDet(Banded):
+    """A row of the determinant's sign and the logarithm of its size."""
+
+    name = "slogdet"
+    copies = 2
+    is_blocked = True
+
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
+        rows, columns = inputs[0].shape
+        return self.bands == 1 and rows == columns and result == ((1, 2), np.dtype(float))
+
+    def apply(self, *arrays: Tile) -> Tile:
+        return np.array([slogdet(arrays[0])])
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return 2 * operands[0].shape[0] ** 3 / 3
+
+
+@dataclass(frozen=True)
+class LogProduct(Banded):
+    """`LogDet` of a triangular matrix, from its diagonal."""
+
+    name = "log_product"
+
+    def apply(self, *arrays: Tile) -> Tile:
+        return np.array([[np.sign(arrays[0]).prod() + 0, np.log(np.abs(arrays[0])).sum()]])
+
+
+@dataclass(frozen=True)
+class Eigvalsh(Banded):
+    name = "eigvalsh"
+    copies = 2
+
+    def apply(self, *arrays: Tile) -> Tile:
+        return np.linalg.eigvalsh(arrays[0])[None]
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        return 4 * result.shape[1] ** 3 / 3
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Operators whose tile draws on many tiles of their operands."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -136,6 +136,10 @@ class Gather(Operator, ABC):
     def element_operations(self) -> float:
         """Scalar operations for each entry of its first operand, beside moving it."""
         return 0
+
+    def passing(self, operands: Sequence[Sized]) -> Container[int]:
+        """The operands that add nothing to its memory, as their rounds lie between larger ones."""
+        return ()
 
     def block_fold(self, operand: np.dtype[Any], result: np.dtype[Any]) -> ColumnFold | None:
         """How its operand's tiles may be reduced to one row each, while their blocks are in the

@@ -15,8 +15,10 @@ from cumulon.plans.operators.factorizations import (
     BandR,
     Cholesky,
     Eigh,
+    Eigvalsh,
     Inverse,
     LeastSquares,
+    LogDet,
     Solve,
     Svd,
 )
@@ -39,6 +41,7 @@ from cumulon.plans.operators.iterations import LoopCounter, RandomInLoop, Window
 from cumulon.plans.operators.loops import Loop, LoopResult, Tally, Variable
 from cumulon.plans.operators.ordering.sorts import Sorted
 from cumulon.plans.operators.ordering.top import Nearest
+from cumulon.plans.operators.panels.elimination import Substitute
 from cumulon.plans.operators.products import MatMul, Power
 from cumulon.plans.operators.reductions import Fold, Locate
 from cumulon.plans.operators.selections import Diagonal, Stack, Take
@@ -52,6 +55,7 @@ OPERATORS: dict[str, type[Operator]] = {
         (Ufunc, DiagonalProduct, Cast, Transpose),
         (MatMul, Power, Fold, Locate, Take, Stack, Diagonal),
         (Solve, Inverse, Cholesky, Eigh, Svd, BandR, BandQ, LeastSquares, Guard),
+        (Eigvalsh, LogDet, Substitute),
         (SplitForSolving, SplitForAxes, FinishInverse, FinishAxes, GradedSvd),
         (picks.PickRows, picks.PickAlong, picks.PickElements, scatters.Scatter, reshapes.Reshape),
         (scans.SegmentTotals, scans.Scan, checks.Position, checks.Bin, checks.Unwrapped),

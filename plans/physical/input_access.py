@@ -16,7 +16,7 @@ import numpy as np
 
 from cumulon.plans.lowering.jobs import INNER, Job, JobAxes, Read
 from cumulon.plans.lowering.template import Template
-from cumulon.plans.physical.layout import Layout, Split, read_factors_of
+from cumulon.plans.physical.layout import Layout, read_factors_of
 from cumulon.plans.resources import Machine
 from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.reading.file_layout import (
@@ -26,7 +26,7 @@ from cumulon.tiles.formats.reading.file_layout import (
     Sizes,
 )
 from cumulon.tiles.formats.watched import WatchedFiles, WatchedSource
-from cumulon.tiles.grid import Grid, Index, Mask, Tiling, even_cuts
+from cumulon.tiles.grid import Grid, Index, Mask, Shape, Tiling, even_cuts
 
 RETILING_RATIO = 1.25
 """An input is loaded if streaming it would cost this many times one pass in the file's order."""
@@ -142,8 +142,7 @@ def file_layout(
 def streaming_cost(layout: Layout, matrix: int, memory_bytes: float = MAX_STREAM_BYTES) -> ReadCost:
     """Of a streamed input, over the whole run."""
     file, total = file_layout(layout.template, matrix, memory_bytes), ReadCost()
-    for (axes, split), passes in _passes(layout, matrix).items():
-        groups = (1 if axis is None else split[axis] for axis in axes)
+    for (_, groups), passes in _passes(layout, matrix).items():
         total = total.plus(file.cost(layout.grid(matrix), *groups), passes)
     return total
 
@@ -171,15 +170,20 @@ def spool_bytes(layout: Layout, matrix: int, machine: Machine) -> float:
     return max([0, *(waiting - held_bytes for waiting, _ in _waiting(layout, matrix, machine))])
 
 
-def waiting_bytes(
-    file: FileLayout, tiling: Tiling, axes: JobAxes, splits: Any, machine: Machine
-) -> Any:
-    """In the stream of a task that reads a matrix along these axes of its job. `splits` has the
-    groups along each axis, as numbers or arrays."""
-    rows, columns = (
-        length / (1 if axis is None else splits[axis])
-        for length, axis in zip(file.shape, axes, strict=True)
+def file_groups(shape: Shape, extent: Shape, axes: JobAxes, splits: Any) -> tuple[Any, ...]:
+    """How many of a task's reads would make up each side of a matrix. Its job reads `extent` of it
+    along these axes. `splits` has the groups along each axis, as numbers or arrays."""
+    return tuple(
+        (1 if axis is None else splits[axis]) * (round(length / used) if used else 1)
+        for length, used, axis in zip(shape, extent, axes, strict=True)
     )
+
+
+def waiting_bytes(
+    file: FileLayout, tiling: Tiling, axes: JobAxes, groups: tuple[Any, ...], machine: Machine
+) -> Any:
+    """In the stream of a task that reads a matrix along these axes, in these `file_groups`."""
+    rows, columns = file.shape[0] / groups[0], file.shape[1] / groups[1]
     tile = tiling.edge(file.shape[0]), tiling.edge(file.shape[1])
     return file.waiting_bytes(
         tile, (rows, columns), axes[1] == INNER, Sizes.within(stream_bytes(machine))
@@ -209,18 +213,19 @@ def is_faster_from_disk(layout: Layout, matrix: int, machine: Machine) -> bool:
 def _waiting(layout: Layout, matrix: int, machine: Machine) -> Iterator[tuple[float, float]]:
     """For each read of an input: what waits in a task's stream, and the passes that it makes."""
     file = file_layout(layout.template, matrix, stream_bytes(machine))
-    for (axes, split), passes in _passes(layout, matrix).items():
-        yield float(waiting_bytes(file, layout.tiling, axes, split, machine)), passes
+    for (axes, groups), passes in _passes(layout, matrix).items():
+        yield float(waiting_bytes(file, layout.tiling, axes, groups, machine)), passes
 
 
-def _passes(layout: Layout, matrix: int) -> dict[tuple[JobAxes, Split], float]:
-    """Over a matrix in the whole run, by the job's axes along which it is read, and its split."""
-    passes = defaultdict[tuple[JobAxes, Split], float](float)
+def _passes(layout: Layout, matrix: int) -> dict[tuple[JobAxes, tuple[int, ...]], float]:
+    """Over a matrix in the whole run, by the job's axes that it is read along and its groups."""
+    passes = defaultdict[tuple[JobAxes, tuple[int, ...]], float](float)
     for job, split in zip(layout.template.jobs, layout.splits, strict=True):
         for visit in job.visits if matrix in job.reads else ():
             if isinstance(visit.step.op, Read) and visit.step.op.matrix == matrix:
                 repeats = (n for n, spanned in zip(split, visit.spans, strict=True) if not spanned)
-                groups = split._replace(rows=window_groups(job, layout.tiling) or split.rows)
+                bands = split._replace(rows=window_groups(job, layout.tiling) or split.rows)
+                groups = file_groups(visit.step.stored_shape, visit.extent, visit.axes, bands)
                 passes[visit.axes, groups] += job.runs * visit.share * math.prod(repeats)
     return passes
 

@@ -9,6 +9,7 @@ from cumulon.plans.ir.sketches import Sketch
 from cumulon.plans.lowering.jobs import Gathered, Job
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
+from cumulon.plans.operators.panels.mosaics import Submatrix
 from cumulon.plans.physical.bounded_evaluation import sparse_steps
 from cumulon.plans.physical.input_access import file_layout
 from cumulon.tiles.errors import TooLargeError, whole_number
@@ -53,6 +54,8 @@ def candidate_tilings(
     if _most_tiles(template, TILE_EDGES[0])[0] <= MAX_TILES:
         tilings += _usual_tilings(template, slots, thorough)
     tilings += [aligned for t in tilings if (aligned := _for_files(template, t, slots)) != t]
+    if widths := _panel_widths(template):
+        tilings = [_for_panels(widths, tiling) for tiling in tilings]
     banded = [job for job in template.jobs if isinstance(job.bare, Banded)]
     fixed = _fixed_multiples(template)
     return list(
@@ -117,6 +120,27 @@ def _for_fixed_splits(multiples: dict[int, int], tiling: Tiling) -> Tiling:
     """Cut so that those splits come out even."""
     counts = {n: m * math.ceil(tiling.count(n) / m) for n, m in multiples.items() if m > 1}
     return Tiling(tiling.cuts | {n: even_cuts(n, min(count, n)) for n, count in counts.items()})
+
+
+def _panel_widths(template: Template) -> dict[int, int]:
+    """For each length that a factorisation cuts into panels, or that is a part of one."""
+    widths: dict[int, int] = {}
+    for step in (visit.step for job in template.jobs for visit in job.visits):
+        if isinstance(step.op, Gathered) and isinstance(op := step.op.op, Submatrix):
+            for part, whole in zip(step.stored_shape, step.op.operands[0].shape, strict=True):
+                if part != whole:
+                    widths[part] = widths[whole] = op.panel_width
+    return widths
+
+
+def _for_panels(widths: dict[int, int], tiling: Tiling) -> Tiling:
+    """Cut each panel alike, so that the tiles of all its parts line up."""
+    cuts = dict(tiling.cuts)
+    for length, width in widths.items():
+        count = tiling.count(width) if width in tiling.cuts else 1
+        panels = pairwise([0, *reversed(range(length, 0, -width))])
+        cuts[length] = tuple(sorted({a + at for a, b in panels for at in even_cuts(b - a, count)}))
+    return Tiling(cuts)
 
 
 def _for_bands(jobs: list[Job], tiling: Tiling, slots: int) -> Tiling:

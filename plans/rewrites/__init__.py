@@ -7,20 +7,34 @@ from cumulon.plans.ir.expression import Expression
 from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.rewrites.common import Rewritten
 from cumulon.plans.rewrites.distributing import distribute_products
-from cumulon.plans.rewrites.ordering import order_products
+from cumulon.plans.rewrites.ordering import expand_powers, order_products
+from cumulon.plans.rewrites.panels import cut_into_panels
 from cumulon.plans.rewrites.pushdown import compute_at_masks, select_before_computing
 from cumulon.plans.rewrites.rolling import roll_up_repeats
 from cumulon.plans.rewrites.sharing import halve_symmetric_products, share_transposed_products
 from cumulon.plans.rewrites.sparse_sums import count_absent_entries
 from cumulon.plans.rewrites.traces import cut_diagonal_chains
+from cumulon.plans.rewrites.triangles import use_triangles
 from cumulon.plans.rewrites.windows import compute_only_windows
 
 
 def rewrite(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
     optimise = partial(_optimise, thresholds=thresholds)
-    rolled, loop_notes = roll_up_repeats(written, thresholds, optimise)
-    roots, notes = optimise(rolled)
-    return Rewritten(roots, dict.fromkeys([*loop_notes, *notes]))
+    roots, notes = list(written), list[str]()
+    for step in (
+        partial(use_triangles, thresholds=thresholds),
+        partial(roll_up_repeats, thresholds=thresholds, optimise=optimise),
+        optimise,
+        partial(cut_into_panels, thresholds=thresholds),
+    ):
+        roots, more = step(roots)
+        notes += more
+    return Rewritten(roots, dict.fromkeys(notes))
+
+
+def expand(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
+    """Only what it takes to run a program as it is written."""
+    return Rewritten(cut_into_panels(expand_powers(written), thresholds).roots)
 
 
 def _optimise(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:

@@ -28,10 +28,12 @@ from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.ordering.sorts import SortBands
 from cumulon.plans.operators.ordering.summaries import Summary
+from cumulon.plans.operators.panels.elimination import Elimination, Residual, Substitute
+from cumulon.plans.operators.panels.mosaics import Submatrix
 from cumulon.plans.operators.products import Product
 from cumulon.plans.operators.row_passes import RowPass, RowSum
 from cumulon.plans.operators.sparsify import PIECE_EDGE
-from cumulon.plans.time_model.kernel_work import work_table
+from cumulon.plans.time_model.kernel_work import blas_slowdown, work_table
 from cumulon.tiles.grid import Floats, Shape
 from cumulon.tiles.kernels.blocked_factors import useful_cores
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, bytes_per_element
@@ -63,6 +65,8 @@ class StepForm(NamedTuple):
     """More workspace, for each column of a tile."""
     held_edge: float = math.inf
     """Of the most that it makes of a tile at once."""
+    is_passing: bool = False
+    """It is read into memory that is counted for another step."""
 
 
 class StepColumns(NamedTuple):
@@ -95,7 +99,7 @@ class StepColumns(NamedTuple):
         row_axis, column_axis = (0 if axis is None else 2**axis for axis in step.axes)
         row_share, column_share = (_panel_share(step, axis) for axis in step.axes)
         # One round of tiles is in use while the next is fetched.
-        rounds_of_a_read = 1 if on_primary else 2
+        rounds_of_a_read = 0 if step.is_passing else 1 if on_primary else 2
         return cls(
             *step.shape,
             row_axis=row_axis,
@@ -157,7 +161,8 @@ class JobForm:
     def of(cls, job: Job) -> "JobForm":
         places = {matrix: place for place, matrix in enumerate(job.reads)}
         flipped = {id(step.op) for step in job.finish.steps if step.transposed}
-        last = job.finish.steps[-1]
+        last, passing = job.finish.steps[-1], _passing_steps(job)
+        steps = (_step_form(visit, places, flipped, passing) for visit in job.visits)
         blocks = len(job.gathers) + (bool(job.gathers) and not job.bare)
         return cls(
             shape=job.shape,
@@ -168,13 +173,9 @@ class JobForm:
             on_primary=job.on_primary,
             is_symmetric=job.is_symmetric,
             held_blocks=blocks * (1 + job.is_symmetric),
-            products=tuple(
-                (g.inner, _stored_fill(g.operands[0]), _stored_fill(g.operands[-1]))
-                for g in job.gathers
-                if isinstance(g.op, Product)
-            ),
+            products=tuple(product for gather in job.gathers for product in _products(gather)),
             reads=len(places),
-            steps=tuple(Counter(_step_form(v, places, flipped) for v in job.visits).items()),
+            steps=tuple(Counter(steps).items()),
             kernels=tuple(_kernel(visit.step) for visit in job.visits),
             example=job,
         )
@@ -230,17 +231,40 @@ def _useful_groups(job: Job) -> tuple[int | None, ...]:
     op = job.bare
     is_one_sort = isinstance(op, SortBands) and op.bands(job.gathers[0].operands[0]) <= 2
     rows = 1 if isinstance(op, RowSum | Summary) or is_one_sort else None
-    return rows, 1 if isinstance(job.bare, Banded | RowPass) else None, None
+    return rows, 1 if isinstance(op, Banded | RowPass | Substitute) else None, None
 
 
-def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepForm:
-    step, op, within = visit.step, visit.step.op, visit.within
+def _products(gather: Gathered) -> list[tuple[int, float, float]]:
+    if isinstance(gather.op, Residual):
+        return [(left.shape[1], 1, 1) for left in gather.operands[1::2]]
+    if isinstance(gather.op, Product):
+        return [(gather.inner, _stored_fill(gather.operands[0]), _stored_fill(gather.operands[-1]))]
+    return []
+
+
+def _passing_steps(job: Job) -> set[int]:
+    """By their ids: the steps of `Gather.passing` operands, and of their submatrices."""
+    steps: list[Step] = []
+    for visit in job.visits:
+        if isinstance(gather := visit.step.op, Gathered):
+            passing = gather.op.passing(gather.operands)
+            steps += (s for at, o in enumerate(gather.operands) if at in passing for s in o.steps)
+    parts = [s.op for s in steps if isinstance(s.op, Gathered) and isinstance(s.op.op, Submatrix)]
+    return {*map(id, steps), *(id(step) for each in parts for step in each.operands[0].steps)}
+
+
+def _step_form(
+    visit: Visit, places: dict[int, int], flipped: set[int], passing: set[int]
+) -> StepForm:
+    step, op, within, share = visit.step, visit.step.op, visit.within, visit.share
+    if visit.crop:
+        share *= math.prod(step.shape) / max(math.prod(visit.crop), 1)
     form = StepForm(
-        shape=step.stored_shape,
+        shape=visit.extent,
         element_bytes=bytes_per_element(step.dtype, step.density),
         axes=visit.axes,
         spans=visit.spans,
-        share=visit.share,
+        share=share,
         read=places[op.matrix] if isinstance(op, Read) else None,
         passes_per_element=op.passes if isinstance(op, Generated) else _stored_fill(step),
         is_gathered=bool(within),
@@ -249,6 +273,7 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
         round_axis=COLUMNS if within and id(within[0]) in flipped else ROWS,
         round_share=within[0].op.round_share if within else 1,
         held_edge=PIECE_EDGE if visit.is_in_pieces else math.inf,
+        is_passing=id(step) in passing,
     )
     feeds_blas = visit.ends_operand and isinstance(within[-1].op, Product) and step.density is None
     if isinstance(op, Read) and feeds_blas and any(1 in o.shape for o in within[-1].operands):
@@ -256,6 +281,10 @@ def _step_form(visit: Visit, places: dict[int, int], flipped: set[int]) -> StepF
     if not isinstance(op, Gathered):
         return form
     result = Size(step.stored_shape, step.density)
+    if isinstance(op.op, Submatrix):
+        return form._replace(passes_per_element=0, stays_for_round=False)
+    if isinstance(op.op, Elimination):
+        return form._replace(blas_flops=blas_slowdown(op.op) * step.flops())
     if isinstance(op.op, Banded):
         return form._replace(
             blas_flops=_lapack_slowdown(op) * step.flops(),

@@ -5,7 +5,7 @@ of NumPy's and SciPy's loops, and calibration scales each kind of them to the ma
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum, auto
 from typing import NamedTuple
@@ -18,6 +18,8 @@ from cumulon.plans.ir.leaves import Generated, Random
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step, Visit
 from cumulon.plans.operators.factorizations import Banded, BandQ, BandR
 from cumulon.plans.operators.ordering.sorts import SortBands
+from cumulon.plans.operators.panels.elimination import Elimination, Substitute
+from cumulon.plans.operators.panels.mosaics import Submatrix
 from cumulon.plans.operators.products import Gram, MaskedProduct, MatMul, Product
 from cumulon.plans.operators.reductions import Fold, Locate, Reduction
 from cumulon.plans.operators.row_passes import RowPass
@@ -53,6 +55,7 @@ STRIP_SORTING_FETCHES = 8
 """To sort an entry into its strip, as so many scattered fetches."""
 MAX_LOCKING_COLUMNS = 500
 """Up to this width, NumPy's QR holds Python's interpreter lock."""
+SUBSTITUTION_SLOWDOWN = 1.3
 CALL_RATIO = 0.3
 """What Python spends on one step of one tile, over what it spends to hand over a tile."""
 
@@ -203,6 +206,10 @@ def _step_work(visit: Visit, pipeline: Pipeline) -> Iterator[Work]:
         yield from _row_pass(step, op.op, op.operands)
     elif isinstance(op.op, Banded):
         yield from _factorization(step, op.op, op.operands[0])
+    elif isinstance(op.op, Elimination):
+        yield from _elimination(step, op.op, op.operands)
+    elif isinstance(op.op, Submatrix):
+        return
     elif _is_sparse(step):
         yield Work(Kind.SCALAR, SPARSE_ENTRY_OPERATIONS * entries(step))
     else:
@@ -353,6 +360,26 @@ def _factorization(step: Step, op: Banded, operand: Pipeline) -> Iterator[Work]:
         yield Work(Kind.SCALAR, (op.copies - 2) * panel_operations)
     else:
         yield Work(Kind.SCALAR, op.copies * panel_operations)
+
+
+def blas_slowdown(op: Elimination) -> float:
+    """Against a product of as many flops."""
+    return SUBSTITUTION_SLOWDOWN if isinstance(op, Substitute) else 1
+
+
+def _elimination(step: Step, op: Elimination, operands: tuple[Pipeline, ...]) -> Iterator[Work]:
+    """Each product of two tiles reads and packs both, and adds to a third in place."""
+    rows, columns = step.shape
+    yield Work(Kind.FLOPS, blas_slowdown(op) * step.flops())
+    yield _passes(step, 2)
+    widths = [columns] if isinstance(op, Substitute) else [x.shape[1] for x in operands[1::2]]
+    share = 0.5 if isinstance(op, Substitute) else 1
+    for inner, count in Counter(widths).items():
+        yield Work(Kind.CALLS, 2 * share * count, (rows, inner, columns))
+        for length, other in ((rows, columns), (columns, rows)):
+            elements = share * count * length * inner
+            yield Work(Kind.PASSES, elements, (other,), (length, inner, step.dtype.itemsize))
+            yield Work(Kind.PACKED, 0.75 * elements, (other,))
 
 
 def _storing(pipeline: Pipeline) -> Iterator[Work]:

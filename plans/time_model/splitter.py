@@ -43,6 +43,15 @@ TIE_SHARE = 1e-12
 EXPOSURE_PENALTY = 0.1
 """Of a job's time, if no other node reads the results that it reads: they would be lost with it."""
 
+_IF_POSITIVE_DEFINITE = {
+    name: f". If it is positive definite, {advice} runs on all nodes"
+    for name, advice in [
+        ("solve", 'cm.linalg.solve(a, b, assume_a="pos")'),
+        ("inv", 'cm.linalg.solve(a, cm.eye(len(a)), assume_a="pos")'),
+        ("slogdet", "2 * np.log(np.diag(np.linalg.cholesky(a))).sum()"),
+    ]
+}
+
 _split = lru_cache(2**14)(Split)
 """Looking one up is faster than making it."""
 
@@ -200,9 +209,10 @@ class Splitter:
         sizes = f"needs {format_bytes(need)} and may use {format_bytes(self._allowed_bytes[worst])}"
         if isinstance(job.bare, Banded) and job.on_primary:
             shape = format_shape(job.gathers[0].operands[0].shape)
+            hint = _IF_POSITIVE_DEFINITE.get(job.bare.name, "")
             raise TooLargeError(
                 f"{origin}: {job.bare.name} of a {shape} matrix runs on one primary node, where it "
-                f"{sizes}. Give the node more memory, or use an iterative method"
+                f"{sizes}. Give the node more memory, or use an iterative method{hint}"
             )
         raise TooLargeError(
             f"{origin}: a task of job {job.number} {sizes}. Use smaller tiles or more memory"

@@ -14,7 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS
-from cumulon.plans.physical.input_access import stream_bytes, waiting_bytes, window_groups
+from cumulon.plans.physical.input_access import (
+    file_groups,
+    stream_bytes,
+    waiting_bytes,
+    window_groups,
+)
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.job_form import ONE_TILE, JobColumns, JobForm, StepColumns, StepForm
 from cumulon.plans.time_model.kernel_work import WorkColumns
@@ -49,9 +54,10 @@ class Case:
         return np.array(self.form.job_columns, float)[:, None]
 
     @cached_property
-    def file_reads(self) -> list[tuple[StepForm, int, FileLayout]]:
+    def file_reads(self) -> list[tuple[StepForm, float, FileLayout]]:
+        """Each with its repeats, times the share of the file that the step covers."""
         return [
-            (step, repeats, file)
+            (step, repeats * math.prod(step.shape) / max(math.prod(file.shape), 1), file)
             for step, repeats in self.form.steps
             if step.read is not None and (file := self.reads[step.read].file)
         ]
@@ -174,8 +180,8 @@ class TaskSizes:
         requests, nbytes, least_requests = np.zeros((3, len(self.tasks)))
         for span, step, file, share, bands in self._file_reads:
             splits = bands or self.splits[ROWS, span], *self.splits[1:, span]
-            groups = (1 if axis is None else splits[axis] for axis in step.axes)
-            cost = file.cost(self._tiling.grid(step.shape), *groups)
+            groups = file_groups(file.shape, step.shape, step.axes, splits)
+            cost = file.cost(self._tiling.grid(file.shape), *groups)
             if file.is_local:
                 cost = cost._replace(requests=cost.bytes_read / max(file.request_bytes, 1))
             requests[span] += share * cost.requests
@@ -196,8 +202,9 @@ class TaskSizes:
     def _each_spool(self, machine: Machine) -> Iterator[Spools]:
         for span, step, file, share, bands in self._file_reads:
             splits = bands or self.splits[ROWS, span], *self.splits[1:, span]
-            waiting = waiting_bytes(file, self._tiling, step.axes, splits, machine)
-            nbytes = share * math.prod(step.shape) * step.element_bytes
+            groups = file_groups(file.shape, step.shape, step.axes, splits)
+            waiting = waiting_bytes(file, self._tiling, step.axes, groups, machine)
+            nbytes = share * math.prod(file.shape) * step.element_bytes
             yield Spools(np.arange(span.start, span.stop), nbytes, waiting + np.zeros(len(share)))
 
     @cached_property
@@ -205,10 +212,10 @@ class TaskSizes:
         """Each with its case's candidates, the share of the file that a task reads, and its
         `window_groups`."""
         return [
-            (span := self.span(at), step, file, repeats * self._read_share(step, span), bands)
+            (span := self.span(at), step, file, passes * self._read_share(step, span), bands)
             for at, case in enumerate(self.cases)
             for bands in [window_groups(case.form.example, self._tiling)]
-            for step, repeats, file in case.file_reads
+            for step, passes, file in case.file_reads
         ]
 
     def _read_share(self, step: StepForm, span: slice) -> Floats:

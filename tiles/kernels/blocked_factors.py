@@ -35,7 +35,7 @@ def cholesky(a: Tile) -> Tile:
     def factor(own: slice) -> None:
         if not lapack.factor_cholesky(corner := upper[own, own]):
             raise np.linalg.LinAlgError("Matrix is not positive definite")
-        _solve_triangular(corner, upper[own, own.stop :], "U.T")
+        solve_triangular(corner.T, upper[own, own.stop :], lower=True)
 
     def update(own: slice, panel: slice) -> None:
         above, rest = upper[panel, own], slice(own.stop, None)
@@ -48,6 +48,19 @@ def cholesky(a: Tile) -> Tile:
     _factor_in_blocks(len(a), factor, update)
     in_parallel(clear, spans(len(a), BLOCK_SIDE))
     return upper.T.astype(a.dtype, copy=False)
+
+
+def slogdet(a: Tile) -> tuple[float, float]:
+    """As `numpy.linalg.slogdet`."""
+    if len(a) < MIN_BLOCKED_SIDE:
+        return np.linalg.slogdet(a)
+    try:
+        lu = LU.of(a)
+    except np.linalg.LinAlgError:
+        return 0.0, -np.inf
+    swaps = sum(np.count_nonzero(p != np.arange(1, len(p) + 1)) for p in lu.pivots.values())
+    pivots = lu.factors.diagonal()
+    return (-1) ** int(swaps) * np.sign(pivots).prod(), np.log(np.abs(pivots)).sum()
 
 
 class LU(NamedTuple):
@@ -76,7 +89,7 @@ class LU(NamedTuple):
         def solve_columns(columns: slice) -> None:
             for panel in spans(len(x), BLOCK_SIDE):
                 self._eliminate(x[:, columns], panel)
-            _solve_triangular(self.factors, x[:, columns], "U")
+            solve_triangular(self.factors, x[:, columns], lower=False)
 
         with lapack.one_thread_a_call():
             in_parallel(solve_columns, spans(x.shape[1], BLOCK_SIDE))
@@ -84,7 +97,7 @@ class LU(NamedTuple):
 
     def _eliminate(self, columns: Tile, panel: slice) -> None:
         lapack.swap_rows(columns[panel.start :], self.pivots[panel.start])
-        _solve_triangular(self.factors[panel, panel], columns[panel], "L")
+        solve_triangular(self.factors[panel, panel], columns[panel], lower=True, unit_diagonal=True)
         below = slice(panel.stop, None)
         lapack.add_product(columns[below], self.factors[below, panel], columns[panel], -1)
 
@@ -110,15 +123,15 @@ def _factor_in_blocks(
         latest[-1].result()
 
 
-def _solve_triangular(a: Tile, b: Tile, triangle: lapack.Triangle) -> None:
+def solve_triangular(a: Tile, b: Tile, lower: bool, unit_diagonal: bool = False) -> None:
+    """Overwrite `b`, which is in Fortran order. Call it within `lapack.one_thread_a_call`."""
     if len(a) <= DIRECT_SIDE:
-        lapack.solve_triangular(a, b, triangle)
+        lapack.solve_triangular(a, b, lower, unit_diagonal)
         return
-    first, second = spans(len(a), -(-len(a) // 2))[:: -1 if triangle == "U" else 1]
-    _solve_triangular(a[first, first], b[first], triangle)
-    across = a[first, second].T if triangle == "U.T" else a[second, first]
-    lapack.add_product(b[second], across, b[first], -1)
-    _solve_triangular(a[second, second], b[second], triangle)
+    first, second = spans(len(a), -(-len(a) // 2))[:: 1 if lower else -1]
+    solve_triangular(a[first, first], b[first], lower, unit_diagonal)
+    lapack.add_product(b[second], a[second, first], b[first], -1)
+    solve_triangular(a[second, second], b[second], lower, unit_diagonal)
 
 
 def _by_columns(a: Tile) -> Tile:

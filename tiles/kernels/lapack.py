@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.kernels.blas_threads import one_blas_thread
 
-Triangle = Literal["L", "U", "U.T"]
 Pivots = NDArray[np.intc]
 """For each row in turn, the row that it is swapped with, counted from 1."""
 
@@ -59,13 +58,18 @@ def add_product(total: Tile, left: Tile, right: Tile, factor: float = 1) -> None
 
 def subtract_gram(total: Tile, a: Tile) -> None:
     """`total -= a.T @ a`, in the upper triangle. From here on, arrays are in Fortran order."""
+    if total.shape != (a.shape[1], a.shape[1]):
+        raise ValueError(f"cannot subtract the square of {a.shape} from {total.shape}")
     _call("syrk", "U", "T", *a.T.shape, -1.0, a, 1.0, total)
 
 
-def solve_triangular(a: Tile, b: Tile, triangle: Triangle) -> None:
-    """Overwrite `b` with the solution. The lower triangle "L" has ones on its diagonal."""
-    flags = {"L": "LLNU", "U": "LUNN", "U.T": "LUTN"}[triangle]
-    _call("trsm", *flags, *b.shape, 1.0, a, b)
+def solve_triangular(a: Tile, b: Tile, lower: bool, unit_diagonal: bool) -> None:
+    """Overwrite `b` with the solution. `a` may be in either order."""
+    if a.shape != (len(b), len(b)):
+        raise ValueError(f"cannot solve {a.shape} for a right side of {b.shape}")
+    order, stored = _stored(a)
+    triangle = "L" if lower == (order == "N") else "U"
+    _call("trsm", "L", triangle, order, "U" if unit_diagonal else "N", *b.shape, 1.0, stored, b)
 
 
 def factor_cholesky(a: Tile) -> bool:

@@ -103,6 +103,23 @@ def test_square_routines_agree_with_scipy(tile):
         assert_close(lazy.compute(tile=tile), expected)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        np.linalg.svd,
+        lambda a: np.linalg.qr(a, "complete"),
+        lambda a: np.linalg.qr(a, "raw"),
+        lambda a: [np.linalg.cond(a[:3], 1)],
+        lambda a: [np.linalg.solve(a[:3], normal(2, 3, 3))],
+        lambda a: [np.linalg.solve(normal(2, 3, 3), a[0])],
+        lambda a: [np.linalg.solve(a[:3], 1j * normal(3))],
+    ],
+)
+def test_a_call_with_no_lazy_form_gives_numpys_result_for_a_small_matrix(call):
+    for found, expected in zip(call(cm.asarray(normal(5, 3))), call(normal(5, 3)), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_a_tie_for_the_largest_entry_goes_to_the_first():
     vectors = cm.linalg.eigh([[2, 1], [1, 2]]).eigenvectors.compute()
     assert np.sign(vectors).tolist() == [[1, 1], [-1, 1]]
@@ -139,14 +156,12 @@ def test_a_tall_qr_is_shared_among_nodes_and_a_solve_stays_on_a_primary(monkeypa
     assert nodes["inv"] == {"p0"}
 
 
-@pytest.mark.parametrize("name", ["inv", "cholesky", "eigh", "solve"])
+@pytest.mark.parametrize("name", ["inv", "det", "eigh", "solve"])
 def test_what_does_not_fit_a_primary_node_is_refused_before_any_work(name):
     operands = [cm.eye(50_000), cm.ones(50_000)][: 1 + (name == "solve")]
     result = getattr(cm.linalg, name)(*operands)
     cluster = SimulatedCluster(1, 2)
-    message = (
-        rf"test_linalg.py:\d+: {name} of a 50,000 x 50,000 matrix runs on one primary node.*GiB"
-    )
+    message = rf"test_linalg.py:\d+: \w*{name} of a 50,000 x 50,000 matrix runs on one primary.*GiB"
     with pytest.raises(MemoryError, match=message):
         (result[0] if name == "eigh" else result).sum().compute(cluster)
     assert cluster.events == 0
@@ -165,8 +180,13 @@ def test_what_does_not_fit_a_primary_node_is_refused_before_any_work(name):
         (lambda: cm.linalg.inv(cm.ones((3, 2))), np.linalg.LinAlgError, "square"),
         (lambda: cm.linalg.qr(cm.ones(3)), np.linalg.LinAlgError, "needs a matrix"),
         (lambda: cm.linalg.solve(cm.eye(3), cm.ones(2)), ValueError, r"\(3, 3\).*\(2,\)"),
-        (lambda: cm.linalg.svd(cm.eye(3)), ValueError, "full_matrices=False"),
-        (lambda: cm.linalg.qr(cm.eye(3), "complete"), ValueError, "mode"),
+        (lambda: cm.linalg.svd(cm.ones((3, 2))), ValueError, "full_matrices=False"),
+        (lambda: cm.linalg.qr(cm.ones((3, 2)), "complete"), ValueError, "mode"),
+        (lambda: cm.linalg.solve(cm.eye(3), cm.ones(3), assume_a="x"), ValueError, "assume_a"),
+        (lambda: cm.linalg.solve_triangular(cm.eye(3), cm.ones(3), 3), ValueError, "trans"),
+        (lambda: cm.linalg.cho_solve(cm.eye(2), cm.ones(2)), ValueError, "a pair"),
+        (lambda: cm.linalg.multi_dot([cm.eye(2)]), ValueError, "at least two"),
+        (lambda: cm.linalg.pinv(cm.eye(2), 0.1, rtol=0.1), ValueError, "not both"),
         (lambda: cm.linalg.inv(cm.eye(3, dtype="f2")), TypeError, "float16"),
     ],
 )

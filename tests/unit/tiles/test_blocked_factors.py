@@ -56,6 +56,15 @@ def test_factors_match_numpy(side, dtype):
 
 
 @pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("side", [1, 16, 17, 40, 75])
+def test_a_determinant_is_numpys(side):
+    a = rng.normal(size=(side, side))
+    assert blocked_factors.slogdet(a.copy()) == pytest.approx(tuple(np.linalg.slogdet(a)))
+    a[:, -1] = 0
+    assert blocked_factors.slogdet(a) == (0, -np.inf)
+
+
+@pytest.mark.usefixtures("small_blocks")
 def test_the_pivots_are_lapacks():
     a = rng.normal(size=(75, 75))
     found = [start + pivots - 1 for start, pivots in blocked_factors.LU.of(a).pivots.items()]
@@ -108,6 +117,6 @@ def test_the_time_model_counts_the_slots_of_a_large_factorisation():
         )
         return one.seconds / four.seconds
 
-    assert 3.5 < speedup(cm.linalg.cholesky, 20_000) <= 4
+    assert 3.5 < speedup(cm.linalg.inv, 20_000) <= 4
     assert speedup(cm.linalg.cholesky, 500) == pytest.approx(1)
     assert speedup(lambda a: cm.linalg.eigh(a)[0], 20_000) == pytest.approx(1, abs=0.01)
