@@ -23,7 +23,7 @@ ROWS, COLUMNS, CLASSES, SIZE, EPOCHS = 2_000_000, 100, 10, 1024, 3
 def _step(W: Any, rows: Any, labels: Any) -> Any:
     odds = np.exp(rows @ W)
     errors = odds / odds.sum(axis=1, keepdims=True) - (labels[:, None] == np.arange(CLASSES))
-    return W - 0.1 / SIZE * rows.T @ errors
+    return W - 0.1 / SIZE * (rows.T @ errors)
 
 
 def _steps(rows: int) -> int:

@@ -98,7 +98,10 @@ class MapBlocks(RowMap):
         return f"{self.name} {self.code_hash}"
 
     def density(self, expr: Expression) -> float | None:
-        return self.result.density
+        if self.result.density is None:
+            return None
+        # A plan may assume other densities for the operands than they had in the trial.
+        return min(sum(map(entries, expr.inputs)) / max(math.prod(expr.shape), 1), 1)
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return sum(map(entries, operands))

@@ -113,6 +113,6 @@ def _form_of(
     form = RowForm(row_shape, as_dtype(result.dtype if dtype is None else dtype), None)
     if not (is_sparse(result) and form.row_shape):
         return form
-    # Jobs follow from densities, so this one must not depend on the values of the trial.
+    # As many entries as its operands, whatever the values of the trial gave.
     per_row = sum(each.entries for each in operands)
     return form._replace(density=min(per_row / max(form.columns, 1), 1))

@@ -6,8 +6,8 @@ import site
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -26,11 +26,14 @@ _LOCK = threading.Lock()
 
 def pickled(function: Any, origin: str) -> bytes:
     """With the values that its variables have now."""
-    # One of the user's modules may hold what cannot be pickled, and yet be on the nodes too.
-    with suppress(Exception), _own_modules_by_value():
-        return _dump(_Sender, function)
     try:
-        return _dump(_Sender, function)
+        try:
+            return _dump_with(function, _is_own)
+        except _LazyMatrixError:
+            raise
+        except Exception:
+            # One of the user's modules may hold what cannot be pickled, and be on the nodes too.
+            return _dump_with(function, _is_script)
     except Exception as error:
         raise BadTypeError(
             f"{origin}: the function of map_blocks cannot be sent to the nodes: {error}"
@@ -45,10 +48,14 @@ def code_hash(function: Any, sent: bytes) -> str:
     return hashlib.sha256(sent).hexdigest()[:32]
 
 
+class _LazyMatrixError(Exception):
+    pass
+
+
 class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Matrix):
-            raise TypeError("it uses a lazy matrix. Pass that as an operand, or compute it first")
+            raise _LazyMatrixError("it uses a lazy matrix. Make that an operand, or compute it")
         return super().reducer_override(value)
 
 
@@ -104,29 +111,32 @@ def _dump(kind: type[_Sender], value: Any) -> bytes:
     return file.getvalue()
 
 
+def _is_script(module: ModuleType) -> bool:
+    """Or a notebook, or a program file: no node can import it."""
+    return module.__name__ in ("__main__", "__cumulon_program__")
+
+
 def _is_own(module: ModuleType) -> bool:
-    """A script, a notebook, a program file, or a Python file that is not installed."""
-    name, file = module.__name__, vars(module).get("__file__")
-    if name in ("__main__", "__cumulon_program__"):
-        return True
+    """A script, or a Python file that is not installed."""
+    file = vars(module).get("__file__")
     is_source = isinstance(file, str) and file.endswith(".py") and not file.startswith(_INSTALLED)
-    return is_source and name.partition(".")[0] != "cumulon"
+    return _is_script(module) or (is_source and module.__name__.partition(".")[0] != "cumulon")
 
 
-@contextmanager
-def _own_modules_by_value() -> Iterator[None]:
+def _dump_with(function: Any, is_sent: Callable[[ModuleType], bool]) -> bytes:
+    """What it uses of those modules is pickled as code, and not by name."""
     with _LOCK:
         chosen = cloudpickle.list_registry_pickle_by_value()
         modules = [
             module
             for name, module in sys.modules.copy().items()
-            if type(module) is ModuleType and module.__name__ == name
-            if name not in chosen and _is_own(module)
+            if type(module) is ModuleType and vars(module).get("__name__") == name
+            if name not in chosen and is_sent(module)
         ]
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:
-            yield
+            return _dump(_Sender, function)
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)

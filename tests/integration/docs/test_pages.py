@@ -111,6 +111,7 @@ def test_language(reader):
     reader.run_all()
     A, x = cm.compute(reader.page.A, reader.page.x)
     assert_close(A @ x, (x @ A @ x) * x)
+    assert_close(reader.page.w.compute(), np.ones(20))
 
 
 def test_numpy(reader):

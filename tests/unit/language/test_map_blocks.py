@@ -26,6 +26,14 @@ X = RNG.normal(size=(23, 5)) * (RNG.random((23, 5)) < 0.3)
 y = RNG.integers(5, size=23)
 
 
+LOCK = threading.Lock()
+
+
+def locked_double(rows):
+    with LOCK:
+        return 2 * rows
+
+
 def scribble(rows):
     rows *= 2
     return rows
@@ -172,6 +180,10 @@ def test_the_trial_measures_the_time_of_a_row():
         return rows
 
     assert cm.map_blocks(slow, cm.placeholder((10**6, 3))).node.op.timing.row_seconds >= 0.001
+
+
+def test_a_function_of_a_module_that_holds_a_lock_goes_by_its_name():
+    assert_close(cm.map_blocks(locked_double, X).compute(), 2 * X)
 
 
 def test_the_queue_takes_no_function():
