@@ -15,6 +15,7 @@ from cumulon.plans.ir.leaves import Generated, Input, Leaf, Random
 from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Gather
+from cumulon.plans.operators.indexed.picks import PickAlong
 from cumulon.plans.operators.iterations import Window
 from cumulon.plans.operators.loops import Loop, LoopResult
 from cumulon.plans.operators.ordering.sorts import SortBands
@@ -36,6 +37,7 @@ MAX_REPEATED_USES = 3
 MAX_NESTING = 3
 MAX_NESTED_INNER = 8192
 """A gather inside another holds its whole inner axis at once: at most this many entries a row."""
+MAX_STREAMED_PICKS = 256
 MAX_GENERATED_USES = 16
 MAX_SUBMATRICES = 64
 MAX_OVERSIZED_STEPS = 16
@@ -198,6 +200,8 @@ def _use_of_operand(expr: Expression, side: int, use: _Use) -> _Use:
     if isinstance(expr.op, Gather):
         is_tall = isinstance(expr.op, RowPass) and side < expr.op.tall
         streams = is_tall or isinstance(expr.op, Reduction | Sparsify) or _is_one_pass(expr, side)
+        # A few elements of each column take one pass, as a reduction does.
+        streams |= isinstance(expr.op, PickAlong) and expr.shape[0] <= MAX_STREAMED_PICKS
         return _Use((*use.pipeline, expr), (*use.sides, side), streams=streams)
     if isinstance(expr.op, Transpose):
         return use._replace(transposed=not use.transposed)

@@ -26,6 +26,8 @@ from cumulon.plans.lowering.jobs import (
 )
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
+from cumulon.plans.operators.indexed.picks import Pick
+from cumulon.plans.operators.indexed.scatters import Scatter
 from cumulon.plans.operators.ordering.sorts import SortBands
 from cumulon.plans.operators.ordering.summaries import Summary
 from cumulon.plans.operators.panels.elimination import Elimination, Residual, Substitute
@@ -299,6 +301,8 @@ def _step_form(
             passes=op.op.other_operations(op.operands),
             workspace_bytes=op.op.workspace_bytes(op.operands, result),
         )
+    if isinstance(op.op, Pick | Scatter):
+        return form._replace(passes=visit.repeats * op.op.scalar_operations(op.operands, result))
     if op.op.element_operations:
         return form._replace(
             passes=visit.repeats * (1 + op.op.element_operations) * entries(op.operands[0]),

@@ -17,6 +17,8 @@ from cumulon.plans.ir.expression import Sized, entries, fill
 from cumulon.plans.ir.leaves import Generated, Random
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step, Visit
 from cumulon.plans.operators.factorizations import Banded, BandQ, BandR
+from cumulon.plans.operators.indexed.picks import Pick
+from cumulon.plans.operators.indexed.scatters import Scatter
 from cumulon.plans.operators.ordering.sorts import SortBands
 from cumulon.plans.operators.panels.elimination import Elimination, Substitute
 from cumulon.plans.operators.panels.mosaics import Submatrix
@@ -193,6 +195,10 @@ def _step_work(visit: Visit, pipeline: Pipeline) -> Iterator[Work]:
         yield Work(Kind.SCALAR, op.op.element_operations * entries(op.operands[0]))
         if not _is_sparse(op.operands[0]):
             yield _passes(op.operands[0].steps[-1], 1)
+    elif isinstance(op.op, Pick | Scatter):
+        yield Work(Kind.SCALAR, op.op.scalar_operations(op.operands, step))
+        if not _is_sparse(step):
+            yield _passes(step, 3)
     elif isinstance(op.op, Product):
         yield from _product(visit, op)
     elif isinstance(op.op, Reduction):

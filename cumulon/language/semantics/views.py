@@ -12,7 +12,8 @@ from weakref import WeakValueDictionary
 from cumulon.language.semantics.patches import window_of, with_window
 from cumulon.plans.ir.expression import Expression, Scope, transform
 from cumulon.plans.operators.indexed.reshapes import reshaped
-from cumulon.plans.operators.tilewise import transpose
+from cumulon.plans.operators.selections import Stack
+from cumulon.plans.operators.tilewise import transpose, untransposed
 from cumulon.tiles.errors import BadValueError
 
 OPEN_LOOPS: ContextVar[Scope] = ContextVar("open loops", default=())
@@ -124,7 +125,8 @@ class View:
         rows, columns = _within(window.rows, rows), _within(window.columns, columns)
         base, window = self._base, _Window(rows, columns, window.flipped != is_turned)
         # A row that was just written need not wait for the rest of its matrix.
-        return View(base.read(window) if base.writes else expr, (base, window))
+        is_patched = base.writes and isinstance(untransposed(base.expr).op, Stack)
+        return View(base.read(window) if is_patched else expr, (base, window))
 
     def reshaped(self, expr: Expression) -> "View":
         """`expr` holds its elements in another shape. This is a copy where NumPy's would be."""

@@ -16,6 +16,7 @@ from cumulon.tiles.errors import BadTypeError, TooLargeError
 
 MAX_STEPS = 8
 """A `where` discards the integer faults of only so many steps and casts."""
+_NEED_COUNTS = "power", "left_shift", "right_shift"
 
 
 class Postponed(NamedTuple):
@@ -93,6 +94,9 @@ class Masked(Matrix):
             if not (other or fits_any_length(np.shape(argument), own.whole, own.axis)):
                 return None
         if (steps := 1 + max(each.steps for each in found if each)) > MAX_STEPS:
+            return None
+        # No `where` discards the error of a negative exponent or shift.
+        if name in _NEED_COUNTS and found[-1] and found[-1].whole.dtype.kind == "i":
             return None
         # The operands may change in place before the selection is made.
         kept = [other or _as_it_is(each) for each, other in zip(arguments, found, strict=True)]

@@ -89,15 +89,18 @@ def with_values(
             return _with_one_in_each_line(matrix, indices[axis], value, axis)
     target = Target(matrix, indices, shape)
     values = target.values(value)
-    if target.is_flat or (matrix.node.is_sparse and not values.node.is_sparse):
+    adds_dense_lines = not values.node.is_sparse and value.node.op != Full(0)
+    if target.is_flat or (matrix.node.is_sparse and adds_dense_lines):
         is_hit = target.scattered("add", full(values.shape, True))
         if not isinstance(value.node.op, Full):
             value = target.scattered(LAST, values)
         return under_mask(matrix, is_hit, value)
     owners = _last_positions(target.positions, matrix.shape[target.axis])
-    if len(values) == 1:
+    if value.size == 1 or isinstance(value.node.op, Full):
+        value = spread(value, ())
+    elif len(values) == 1:
         value = target.oriented(values.node)
-    elif not fits_any_length(value.shape, matrix, target.axis if matrix.ndim == 2 else None):
+    elif matrix.ndim == 1 or not fits_any_length(value.shape, matrix, target.axis):
         value = target.oriented(PickRows().of(values.node, owners.node, user_line()))
     return under_mask(matrix, target.oriented((owners >= 0).node), value)
 

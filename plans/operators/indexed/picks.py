@@ -15,7 +15,7 @@ import numpy as np
 from cumulon.plans.ir.expression import Expression, Form, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Gather, Term
 from cumulon.plans.operators.indexed.checks import POSITION
-from cumulon.plans.operators.indexed.places import Blocks, Places
+from cumulon.plans.operators.indexed.places import POSITION_OPERATIONS, Blocks, Places
 from cumulon.tiles.block_builder import BlockBuilder
 from cumulon.tiles.grid import Index, Mask, Tile, even_cuts
 from cumulon.tiles.sparse import AnyTile, as_dense, is_sparse
@@ -53,6 +53,9 @@ class Pick(Gather, ABC):
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return entries(result)
+
+    def scalar_operations(self, operands: Sequence[Sized], result: Sized) -> float:
+        return POSITION_OPERATIONS * entries(operands[_POSITIONS]) + 0.5 * entries(result)
 
     def position_tiles(self, wanted: Sequence[Index]) -> Sequence[Index]:
         return wanted

@@ -11,6 +11,8 @@ from cumulon.tiles.memory_limit import hold
 from cumulon.tiles.sparse import AnyTile, region_of
 
 MAX_BLOCKS = 8
+POSITION_OPERATIONS = 50
+"""Scalar operations to sort one position into its tile, and to reach its element."""
 
 
 class Blocks:

@@ -36,6 +36,10 @@ class Segmented(Gather):
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return operands[0].shape[0] * operands[0].shape[1]
 
+    @property
+    def element_operations(self) -> float:
+        return 6
+
     def totals_form(self, operand: Expression) -> Form | None:
         """A row for each segment but the last. None if it cannot have that operand."""
         if self.name not in ("add", "multiply") or not 0 < self.segment_rows < 2**63:

@@ -9,13 +9,14 @@ import numpy as np
 from cumulon.plans.ir.expression import Expression, Form, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Term
 from cumulon.plans.operators.indexed.checks import POSITION
-from cumulon.plans.operators.indexed.places import Blocks, Places
+from cumulon.plans.operators.indexed.places import POSITION_OPERATIONS, Blocks, Places
 from cumulon.tiles.grid import Index, Shape, Tile
 from cumulon.tiles.kernels.reductions import join_at
 from cumulon.tiles.memory_limit import hold, require_bytes
 from cumulon.tiles.sparse import AnyTile, as_dense, from_entries, is_sparse
 
 LAST = "last"
+MAX_CACHED_PLACES = 2**16
 _START_AT_ZERO = ("add", LAST)
 _POSITIONS, _VALUES = range(2)
 
@@ -48,6 +49,11 @@ class Scatter(Contraction):
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return entries(operands[_VALUES])
+
+    def scalar_operations(self, operands: Sequence[Sized], result: Sized) -> float:
+        # Few places need no sorting, and stay in the cache.
+        each = POSITION_OPERATIONS if entries(result) > MAX_CACHED_PLACES else 5
+        return each * entries(operands[_POSITIONS]) + 6 * entries(operands[_VALUES])
 
     @property
     def merge(self) -> str | None:

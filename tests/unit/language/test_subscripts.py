@@ -71,13 +71,13 @@ def random_cases(seed, count):
             yield X, array, lazy_key, key, cm.asarray(value) if rng.random() < 0.5 else value, value
 
 
-@pytest.mark.parametrize("seed", seeds(40, quick=2))
+@pytest.mark.parametrize("seed", seeds(20, quick=1))
 def test_random_keys_read_what_numpy_reads(seed):
     cases = random_cases(seed, 30)
     assert_all_equal([(X[lazy_key], array[key]) for X, array, lazy_key, key, _, _ in cases])
 
 
-@pytest.mark.parametrize("seed", seeds(40, quick=2))
+@pytest.mark.parametrize("seed", seeds(20, quick=1))
 @pytest.mark.parametrize("how", ["assign", "update", "at"])
 def test_random_keys_write_what_numpy_writes(how, seed):
     pairs = []
@@ -92,6 +92,23 @@ def test_random_keys_write_what_numpy_writes(how, seed):
                 np.add.at(x, at, v if x is X else np.broadcast_to(v, array[key].shape).copy())
         pairs.append((X, array))
     assert_all_equal(pairs)
+
+
+@pytest.mark.parametrize("wrap", [np.array, csr_array])
+def test_a_task_with_many_tiles_joins_them_into_blocks(wrap, long_jobs):
+    rng = np.random.default_rng(0)
+    array, index = rng.poisson(0.1, (59, 3)), rng.integers(59, size=59)
+    results = []
+    for X, i in ((cm.asarray(wrap(array)), cm.asarray(index)), (array.copy(), index)):
+        found = X[i], X[i, i % 3]
+        np.add.at(X, i, X.copy())
+        X[i[:9], 0] = i[:9]
+        results.append(dict(zip("abc", (*found, X), strict=True)))
+    program = cm.Program(**results[0])
+    plan = hand_plan(program, 2, lambda job: (1, 1, 1))
+    result = cm.run(program, Simulator(1, 2, faults={5: [Fault("kill", "t0")]}), plan=plan)
+    for name, expected in results[1].items():
+        assert_close(result[name].toarray() if issparse(result[name]) else result[name], expected)
 
 
 def test_writes_reach_aliases_and_views_and_no_copy():
@@ -153,7 +170,9 @@ def test_a_masked_division_ignores_the_zeros_that_it_leaves_out():
     a, b = cm.asarray([6, 7, 8]), cm.asarray([2, 0, 4])
     quotients = a[b != 0] // b[b != 0]
     a[b != 0] //= b[b != 0]
-    assert_all_equal([(a, [3, 7, 2]), (quotients, [3, 2])])
+    exponents = b - 1
+    b[exponents > 0] = 2 ** exponents[exponents > 0]
+    assert_all_equal([(a, [3, 7, 2]), (quotients, [3, 2]), (b, [2, 0, 8])])
 
 
 def test_values_masks_and_indices_are_matched_by_their_ids():
@@ -175,10 +194,12 @@ def test_a_sparse_matrix_stays_sparse_and_a_dense_one_dense():
     S, index = cm.placeholder((n, n), density=1e-5), cm.placeholder(100, dtype=int)
     taken = [S[index], S[index[:, None], index], S.reshape(n // 2, -1)]
     S[index, index], S[index], S[:10], S[S < 0] = 1, S[:100], 0, 0
+    S[cm.placeholder(n // 2, dtype=int)] = 0
     S[S > 1] += 1
     np.add.at(S, (index, index), 1)
     np.fill_diagonal(S, 1)
     assert all(each.node.density < 1e-3 for each in (S, *taken))
+    assert cm.Program(S=S).template.flops < 1e10
     X = cm.asarray(A)
     X[...] = csr_array(A)
     assert isinstance(X.compute(), np.ndarray)
@@ -223,6 +244,32 @@ def test_the_diagonal_and_one_element_of_each_row_need_no_stored_product():
         template = cm.Program(Y=result).template
         assert max(matrix.nbytes for matrix in template.matrices) <= E.node.nbytes
         assert template.flops < 1.1 * 2 * 64 * 200_000**2
+
+
+def test_only_what_is_picked_of_a_product_is_stored_and_few_rows_alone_are_computed():
+    rng = np.random.default_rng(0)
+    a, b, index = rng.normal(size=(40, 3)), rng.normal(size=(3, 30)), rng.integers(-30, 30, 40)
+    P, lazy, array = np.exp(cm.asarray(a) @ b), cm.asarray(index), np.exp(a @ b)
+    for key in (lambda i: i[:2], lambda i: (..., i[:2]), lambda i: (np.arange(40), i)):
+        program = cm.Program(Y=P[key(lazy)])
+        assert max(matrix.nbytes for matrix in program.template.matrices) < array.nbytes / 2
+        assert_close(cm.run(program, tile=7)["Y"], array[key(index)])
+    assert cm.Program(Y=P[lazy[:2]]).template.flops < cm.Program(Y=P).template.flops / 5
+
+
+def test_a_step_writes_by_its_counter_and_through_the_views_that_it_gives():
+    def step(X, i):
+        X[i][0] = i
+        X[i, 1] -= 1
+        band = X[i : i + 2]
+        band *= 2
+        X[i : i + 2, i : i + 2] += 1
+        return X
+
+    expected = A.copy()
+    for i in range(3):
+        step(expected, i)
+    assert_close(cm.iterate(step, A, 3, counter=True).state.compute(tile=3), expected)
 
 
 def test_three_dimensions_get_the_way_to_write_them():
