@@ -43,7 +43,7 @@ class Position(TileWise):
         return ()
 
     def describe(self, operands: Sequence[str]) -> str:
-        return operands[0]
+        return f"{self.signature()}({operands[0]})"
 
 
 @dataclass(frozen=True)
