@@ -51,7 +51,7 @@ def test_the_ten_neighbours_of_two_million_rows_cost_one_product(search):
 
 def test_near_duplicates_among_ten_million_rows_are_planned(cli, tmp_path):
     (path := tmp_path / "duplicates.py").write_text(NEAR_DUPLICATES)
-    flags = "--machine m7i.4xlarge --primary 1 --max-transient 4 --simulations 100 --json"
+    flags = "--machine m7i.4xlarge --primary 64 --max-transient 1 --simulations 100 --json"
     result = cli("plan", path, *flags.split())
     assert result.status == 0, result.err
     assert json.loads(result.out)["recommendation"]["expected_cost"] > 0

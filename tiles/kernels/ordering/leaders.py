@@ -11,6 +11,8 @@ from cumulon.tiles.kernels.ordering.sorting import as_keys, as_pairs, from_pairs
 from cumulon.tiles.sparse import AnyTile, as_dense, entry_rows, is_sparse
 
 BLOCK_ELEMENTS = 2**20
+MIN_LINES = 1024
+"""Lines often run down a tile, and a narrower strip of it is slow to read."""
 FIRST_WIDTH, GROWTH = 256, 3
 """A block is a few times as wide as all before it, so that few of its elements pass the bar."""
 
@@ -144,7 +146,7 @@ def _extreme(dtype: np.dtype[Any], is_first: bool) -> Tile:
 
 def line_groups(lines: int, width: int) -> Iterator[slice]:
     """Lines that share one `Leaders`, for blocks of that width."""
-    step = max(FIRST_WIDTH, BLOCK_ELEMENTS // 4 // width)
+    step = max(MIN_LINES, BLOCK_ELEMENTS // 4 // width)
     return (slice(start, min(start + step, lines)) for start in range(0, lines, step))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.kernels.ordering.leaders import Leaders, true_places
+from cumulon.tiles.kernels.ordering.leaders import Leaders, Ranks, true_places
 from cumulon.tiles.kernels.products import MAX_NARROW_ADDITIONS, MAX_NARROW_INNER
 from cumulon.tiles.sparse import AnyTile, as_csr, as_dense, is_sparse
 
@@ -55,7 +55,9 @@ class Neighbors:
     def _probed_limits(self, bounds: Tile, rows: AnyTile, start: int, lines: Any) -> Tile:
         """From the true distances of the rows with the lowest bounds. One may be the query."""
         length = self._leaders.ranks.length
-        columns = np.argpartition(np.ascontiguousarray(bounds), length)[:, : length + 1]
+        lowest = Leaders(Ranks(length + 1))
+        lowest.add(bounds, 0)
+        _, columns = lowest.settle()
         repeated = np.arange(self._height)[lines].repeat(length + 1)
         distances = self._distances(repeated, rows, columns.ravel(), start)
         return np.sort(distances.reshape(columns.shape))[:, [length - 1]]
