@@ -13,7 +13,6 @@ import cumulon as cm
 from cumulon.tiles.formats import writing
 from cumulon.tiles.formats.binary.parquet_ids import ParquetIds
 from cumulon.tiles.formats.writing import output_labels
-from tests.support.marks import slow_except
 
 VECTORS = np.random.default_rng(0).normal(size=(120, 8)).astype(np.float32)
 IDS = np.array([f"{n:03}" if n % 2 else f'é, "{n}"' for n in range(len(VECTORS))], object)
@@ -59,7 +58,8 @@ def test_each_ids_nearest_ids_through_a_hit_and_the_driver_reads_none(
     assert_saved(out / "nearest.parquet")
 
 
-@pytest.mark.parametrize("format", slow_except(["csv", "parquet"], "parquet"))
+@pytest.mark.broad
+@pytest.mark.parametrize("format", ["csv", "parquet"])
 def test_from_a_bucket_to_a_bucket(format, s3_proxy, monkeypatch):
     bucket = s3_proxy.new_bucket()
     program = neighbours_of(load_items(f"{bucket}/items"))

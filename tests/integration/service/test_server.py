@@ -14,6 +14,7 @@ from http.client import HTTPConnection
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from limits import RateLimitItemPerDay
 from sqlalchemy import select
@@ -53,6 +54,16 @@ def command(queue, cli, monkeypatch):
     monkeypatch.setenv("CUMULON_TOKEN", queue.token + "\n")
     monkeypatch.chdir(queue.files)
     return lambda *arguments: cli("queue", *arguments)
+
+
+@pytest.mark.broad
+def test_a_job_saves_the_ids_of_its_input(queue):
+    people = pd.DataFrame({"id": ["007", "bob", "cy"], "height": [150, 180, 181]})
+    people.to_parquet(path := queue.files / "people.parquet")
+    found = cm.algorithms.nearest_neighbors(cm.load(path, index_col="id"), 1)
+    job = queue.client.submit(cm.Program(near=found.ids), "n", queue.files / "ids", format="csv")
+    assert queue.client.wait(job["id"])["state"] == "done"
+    assert (queue.files / "ids/near.csv").read_text() == "id,0\n007,bob\nbob,cy\ncy,bob\n"
 
 
 def test_submit_wait_status_and_cancel(queue, command):

@@ -14,6 +14,7 @@ from cumulon.language.graph_json import from_graph
 from cumulon.tiles.formats import writing
 from cumulon.tiles.formats.writing import csv_sink, parquet_sink
 from tests.support.helpers import FIXTURES
+from tests.support.marks import slow, slow_except
 from tests.unit.language.test_graph_json import graph_of, load
 from tests.unit.tiles.test_formats_ids import LARGE, TEXTS, VALUES, embeddings
 
@@ -50,7 +51,7 @@ def contents_of(matrix):
 
 
 @pytest.mark.parametrize("format", TABLES)
-@pytest.mark.parametrize("ids", [TEXTS, LARGE, list(range(7))])
+@pytest.mark.parametrize("ids", [TEXTS, slow(LARGE), slow(list(range(7)))])
 def test_a_table_reads_back_alike(format, ids, tmp_path):
     frame, path = table(ids), tmp_path / f"Y.{format}"
     result = save(tmp_path, format, Y=cm.asarray(frame) * 1, v=cm.asarray(frame)[::-1, 1])
@@ -114,8 +115,8 @@ def test_a_spreadsheet_runs_no_cell_and_cumulon_reads_them_as_they_were(tmp_path
 @pytest.mark.parametrize(
     "index",
     [
-        pd.date_range("2020-01-01", periods=7),
-        pd.MultiIndex.from_arrays([list("abcdefg"), range(7)]),
+        slow(pd.date_range("2020-01-01", periods=7)),
+        slow(pd.MultiIndex.from_arrays([list("abcdefg"), range(7)])),
         pd.Index(["a", None, 3, 4.5, "", "f", "g"]),
         pd.Index(["a", None, "c", "d", "", "f", "g"]),
     ],
@@ -167,7 +168,7 @@ def test_positions_are_saved_and_computed_as_their_ids(format, ids, tmp_path):
     assert "7 x 2" in result._repr_html_().replace("\N{MULTIPLICATION SIGN}", "x")
 
 
-@pytest.mark.parametrize("format", ["npy", "npz", "zarr", "mtx"])
+@pytest.mark.parametrize("format", slow_except(["npy", "npz", "zarr", "mtx"], "npy"))
 def test_other_formats_take_only_integer_ids(format, tmp_path):
     places = cm.asarray(PLACES.astype(np.int8))
     result = save(tmp_path, format, near=cm.ids_at(table(LARGE), places))
