@@ -1,12 +1,12 @@
 """Common algorithms as lazy programs, with the arguments of scikit-learn and NetworkX."""
 
+from cumulon.algorithms._factors.nmf import NMFResult, nmf
 from cumulon.algorithms._kmeans import KMeansResult, kmeans
-from cumulon.algorithms._logistic_regression import LogisticResult, logistic_regression
 from cumulon.algorithms._nearest_neighbors import NeighborsResult, nearest_neighbors
-from cumulon.algorithms._nmf import NMFResult, nmf
 from cumulon.algorithms._pagerank import PageRankResult, pagerank
 from cumulon.algorithms._pca import PCAResult, pca
-from cumulon.algorithms._ridge import RidgeResult, ridge
+from cumulon.algorithms._regression.logistic import LogisticResult, logistic_regression
+from cumulon.algorithms._regression.ridge import RidgeResult, ridge
 from cumulon.algorithms._rsvd import rsvd
 
 __all__ = [

@@ -77,7 +77,7 @@ def test_a_penalty_that_raises_the_error_does_not_end_the_fit():
 
 
 def test_a_factor_of_several_bands_is_swept_like_one(monkeypatch):
-    monkeypatch.setattr("cumulon.algorithms._nmf.BAND_ELEMENTS", 30)
+    monkeypatch.setattr("cumulon.algorithms._factors.nmf.BAND_ELEMENTS", 30)
     assert_like_scikit_learn(counts(40, 30), 3, 1e-10, "cd", max_iter=3)
 
 

@@ -214,7 +214,7 @@ def test_conjugate_gradients_do_not_chase_the_rounding_of_a_long_sum(scale, alph
 
 
 def test_an_error_that_cannot_be_bounded_in_time_names_the_remedy(monkeypatch):
-    monkeypatch.setattr("cumulon.algorithms._ridge.MAX_ITER", 8)
+    monkeypatch.setattr("cumulon.algorithms._regression.ridge.MAX_ITER", 8)
     X, *_ = almost_equal_columns((30, 10), 5, 2, 2**40)
     with pytest.raises(ValueError, match=r"did not converge.*their differences"):
         ridge(X, noise(30, seed=1), solver="sparse_cg").coef.compute()

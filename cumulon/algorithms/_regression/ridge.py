@@ -17,7 +17,7 @@ from cumulon.algorithms._common.centring import centre_on_mean, uncentred
 from cumulon.algorithms._common.conjugate_gradients import MAX_ITER
 from cumulon.algorithms._common.guards import require_no_underflow
 from cumulon.algorithms._common.passes import fit_by_gram, is_narrow
-from cumulon.algorithms._ridge_solvers import (
+from cumulon.algorithms._regression.ridge_solvers import (
     Columns,
     Stopping,
     solve_primal,

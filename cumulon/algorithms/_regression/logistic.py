@@ -22,7 +22,7 @@ from cumulon.algorithms._common.guards import (
     warn_if_positive,
 )
 from cumulon.algorithms._common.passes import is_narrow
-from cumulon.algorithms._logistic_solvers import (
+from cumulon.algorithms._regression.logistic_solvers import (
     Problem,
     fit_by_products,
     fit_narrow,

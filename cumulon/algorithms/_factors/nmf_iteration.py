@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cumulon.algorithms._nmf_init import Factors
+from cumulon.algorithms._factors.nmf_init import Factors
 from cumulon.language.functions import where
 from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix

@@ -13,8 +13,8 @@ from cumulon.algorithms._common.arguments import (
     with_shape,
 )
 from cumulon.algorithms._common.guards import require_converged, require_no_underflow
-from cumulon.algorithms._nmf_init import Factors, initial_factors, non_negative_total
-from cumulon.algorithms._nmf_iteration import run_updates
+from cumulon.algorithms._factors.nmf_init import Factors, initial_factors, non_negative_total
+from cumulon.algorithms._factors.nmf_iteration import run_updates
 from cumulon.language.building import apply_operator, with_labels
 from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix, asarray

@@ -1,0 +1,1 @@
+"""Low-rank factors that are fitted in turns: NMF and ALS."""
