@@ -1,5 +1,6 @@
 """Common algorithms as lazy programs, with the arguments of scikit-learn and NetworkX."""
 
+from cumulon.algorithms._factors.als import ALSResult, Recommendations, als
 from cumulon.algorithms._factors.nmf import NMFResult, nmf
 from cumulon.algorithms._kmeans import KMeansResult, kmeans
 from cumulon.algorithms._nearest_neighbors import NeighborsResult, nearest_neighbors
@@ -7,16 +8,20 @@ from cumulon.algorithms._pagerank import PageRankResult, pagerank
 from cumulon.algorithms._pca import PCAResult, pca
 from cumulon.algorithms._regression.logistic import LogisticResult, logistic_regression
 from cumulon.algorithms._regression.ridge import RidgeResult, ridge
-from cumulon.algorithms._rsvd import rsvd
+from cumulon.algorithms._rsvd import RSVDResult, rsvd
 
 __all__ = [
+    "ALSResult",
     "KMeansResult",
     "LogisticResult",
     "NMFResult",
     "NeighborsResult",
     "PCAResult",
     "PageRankResult",
+    "RSVDResult",
+    "Recommendations",
     "RidgeResult",
+    "als",
     "kmeans",
     "logistic_regression",
     "nearest_neighbors",

@@ -22,6 +22,7 @@ from cumulon.algorithms._common.arguments import (
     non_negative,
     with_shape,
 )
+from cumulon.algorithms._common.fitted import Fitted, new_rows
 from cumulon.algorithms._common.guards import require_converged, require_finite, warn_if_positive
 from cumulon.algorithms._kmeans_refinement import Clustering, refine_clusters, shift_limit
 from cumulon.algorithms._kmeans_rows import Rows, one_hot, rows_of
@@ -34,7 +35,7 @@ from cumulon.language.functions import concat, where
 from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.sources import arange, full
-from cumulon.language.ufuncs import maximum
+from cumulon.language.ufuncs import maximum, sqrt
 
 MAX_ITER, EXPECTED_ITER = 10_000, 30
 RESOLVED_SHARE = 1e-9
@@ -42,7 +43,15 @@ RESOLVED_SHARE = 1e-9
 FEW_ROWS_WARNING = "X has only {count} distinct rows, so some clusters are empty"
 
 
-class KMeansResult(NamedTuple):
+class _Fields(NamedTuple):
+    cluster_centers: Matrix
+    labels: Matrix
+    inertia: Matrix
+    n_iter: Matrix
+    converged: Matrix
+
+
+class KMeansResult(Fitted, _Fields):
     """The lazy result of `kmeans`.
 
     Attributes
@@ -62,11 +71,39 @@ class KMeansResult(NamedTuple):
     (2, 3)
     """
 
-    cluster_centers: Matrix
-    labels: Matrix
-    inertia: Matrix
-    n_iter: Matrix
-    converged: Matrix
+    def predict(self, X: Any) -> Matrix:
+        """The nearest centre of each row of X.
+
+        Examples
+        --------
+        >>> result = cm.algorithms.kmeans([[0], [2], [10], [12]], 2, init=[[0], [12]])
+        >>> result.predict([[9], [3]]).compute().tolist()
+        [1, 0]
+        """
+        table, rows, centres = self._measured(X)
+        found, _ = rows.nearest(centres, rows.guesses(centres))
+        return with_labels(found[:, 0].astype(np.int32), table.labels[0])
+
+    def transform(self, X: Any) -> Matrix:
+        """The distance from each row of X to each centre.
+
+        Examples
+        --------
+        >>> result = cm.algorithms.kmeans([[0], [2], [10], [12]], 2, init=[[0], [12]])
+        >>> result.transform([[9]]).compute()
+        array([[8., 2.]])
+        """
+        table, rows, centres = self._measured(X)
+        distances = sqrt(rows.distances(centres)).astype(data_matrix("X", table)[1])
+        return with_labels(distances, table.labels[0], None)
+
+    def _measured(self, X: Any) -> tuple[Matrix, Rows, Matrix]:
+        """X, its rows, and the centres as seen from their origin."""
+        centres = self._lazy("cluster_centers")
+        table = new_rows("X", X, centres)
+        rows = rows_of(table.drop_labels(), len(centres))
+        # The check for NaN runs only if the result depends on it.
+        return table, rows, centres.drop_labels() - rows.origin + 0 * rows.squares
 
 
 def kmeans(

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from cumulon.algorithms._common.arguments import choice, data_matrix, integer
 from cumulon.algorithms._common.centring import EPSILON, centre_on_mean
+from cumulon.algorithms._common.fitted import Fitted, new_rows
 from cumulon.algorithms._common.gram import gram_matrix, principal_axes
 from cumulon.algorithms._common.passes import fit_by_gram, is_narrow
 from cumulon.algorithms._common.subspace import (
@@ -28,7 +29,16 @@ MOST_COMPONENTS = 0.8
 """From this share on, all components cost little more than those wanted."""
 
 
-class PCAResult(NamedTuple):
+class _Fields(NamedTuple):
+    components: Matrix
+    explained_variance: Matrix
+    explained_variance_ratio: Matrix
+    singular_values: Matrix
+    mean: Matrix
+    noise_variance: Matrix
+
+
+class PCAResult(Fitted, _Fields):
     """The lazy result of `pca`.
 
     Attributes
@@ -48,12 +58,27 @@ class PCAResult(NamedTuple):
     array([1., 2.])
     """
 
-    components: Matrix
-    explained_variance: Matrix
-    explained_variance_ratio: Matrix
-    singular_values: Matrix
-    mean: Matrix
-    noise_variance: Matrix
+    def transform(self, X: Any) -> Matrix:
+        """The coordinates of the rows of X along the components.
+
+        Examples
+        --------
+        >>> cm.algorithms.pca([[0, 0], [3, 4], [6, 8]], 1).transform([[6, 8]]).compute()
+        array([[5.]])
+        """
+        components = self._lazy("components")
+        return (new_rows("X", X, components) - self._lazy("mean")) @ components.T
+
+    def inverse_transform(self, X: Any) -> Matrix:
+        """The rows that have these coordinates.
+
+        Examples
+        --------
+        >>> cm.algorithms.pca([[0, 0], [3, 4], [6, 8]], 1).inverse_transform([[5]]).compute()
+        array([[6., 8.]])
+        """
+        components = self._lazy("components")
+        return new_rows("X", X, components, 0) @ components + self._lazy("mean")
 
 
 def pca(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from cumulon.algorithms._common.arguments import boolean, data_matrix, generator, integer, new_seed
+from cumulon.algorithms._common.fitted import Fitted, new_rows
 from cumulon.algorithms._common.subspace import (
     complete_triplets,
     graded_svd,
@@ -21,6 +22,39 @@ SIGN_TIE = 1e-9
 """Entries this close in size count as tied, so that rounding cannot flip a vector."""
 
 
+class RSVDResult(Fitted, SVDResult):
+    """The lazy result of `rsvd`, with the fields of `linalg.svd` and the methods of `TruncatedSVD`.
+
+    Examples
+    --------
+    >>> U, S, Vh = cm.algorithms.rsvd(np.ones((5, 4)), 2)
+    >>> U.shape, Vh.shape
+    ((5, 2), (2, 4))
+    """
+
+    def transform(self, X: Any) -> Matrix:
+        """The coordinates of the rows of X along the right vectors.
+
+        Examples
+        --------
+        >>> cm.algorithms.rsvd([[3, 4]], 1, random_state=0).transform([[6, 8]]).compute()
+        array([[10.]])
+        """
+        Vh = self._lazy("Vh")
+        return new_rows("X", X, Vh) @ Vh.T
+
+    def inverse_transform(self, X: Any) -> Matrix:
+        """The rows that have these coordinates.
+
+        Examples
+        --------
+        >>> cm.algorithms.rsvd([[3, 4]], 1, random_state=0).inverse_transform([[10]]).compute()
+        array([[6., 8.]])
+        """
+        Vh = self._lazy("Vh")
+        return new_rows("X", X, Vh, 0) @ Vh
+
+
 def rsvd(
     M: Any,
     n_components: int,
@@ -29,7 +63,7 @@ def rsvd(
     n_iter: int | str = "auto",
     flip_sign: bool = True,
     random_state: Any = None,
-) -> SVDResult:
+) -> RSVDResult:
     """Find the leading singular values and vectors, as scikit-learn's `randomized_svd` does.
 
     Parameters
@@ -49,8 +83,8 @@ def rsvd(
 
     Returns
     -------
-    U, S, Vh : Matrix
-        A named tuple, with (U * S) @ Vh near M.
+    RSVDResult
+        U, S and Vh, with (U * S) @ Vh near M.
 
     Examples
     --------
@@ -65,7 +99,7 @@ def rsvd(
         signs = where(U.max(axis=0) + U.min(axis=0) < -SIGN_TIE, -1.0, 1.0)
         U, Vh = U * signs, Vh * signs[:, None]
     U, Vh = with_labels(U, table.labels[0], None), with_labels(Vh, None, table.labels[1])
-    return SVDResult(U.astype(dtype), S.astype(dtype), Vh.astype(dtype))
+    return RSVDResult(U.astype(dtype), S.astype(dtype), Vh.astype(dtype))
 
 
 def power_rounds(name: str, given: int | str) -> int | None:

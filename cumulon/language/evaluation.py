@@ -5,6 +5,7 @@ It loads the runtime, so `Matrix` imports it only at first use.
 
 import gc
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from cumulon.language.origins import user_line
@@ -21,7 +22,8 @@ from cumulon.runtime.options import RunOptions
 from cumulon.runtime.outputs import Output, Outputs, require_returnable
 from cumulon.runtime.persisted import CLUSTER_OF, Persisted, free, keep_while_used
 from cumulon.runtime.preparation import require_data
-from cumulon.tiles.errors import BadTypeError, TooLargeError
+from cumulon.tiles.errors import BadTypeError, CumulonError, TooLargeError
+from cumulon.tiles.sources import ArraySource
 from cumulon.tiles.sparse import as_dense
 from cumulon.tiles.units import format_bytes, format_flops
 
@@ -29,6 +31,7 @@ SMALL_RUN_FLOPS = 1e11
 SMALL_RUN_BYTES = 2**30
 FREE_FLOPS = 1e8
 """Less takes no longer than finding out whether it is needed."""
+CHEAP_FLOPS, CHEAP_BYTES = 1e9, 2**26
 _NAME = "output"
 
 Shape = tuple[int, ...]
@@ -70,6 +73,22 @@ def compute_small(
     if companions and template.flops > FREE_FLOPS and template.flops > 2 * _compile(needed).flops:
         raise TooLargeError("the companions would more than double the work")
     return _run(template, expressions, [each.shape for each in expressions])
+
+
+def compute_if_cheap(expression: Expression) -> Any:
+    """None if that takes a cluster or more than a moment, or fails: the real run then says why."""
+    inputs = [each for each in all_expressions([expression]) if isinstance(each.op, Input)]
+    sources = {each: getattr(each.op, "source", None) for each in inputs}
+    if lacks_data(expression) or any(isinstance(each, Persisted) for each in sources.values()):
+        return None
+    in_memory = sum(e.nbytes for e, source in sources.items() if isinstance(source, ArraySource))
+    if sum(each.nbytes for each in inputs) - in_memory + expression.nbytes > CHEAP_BYTES:
+        return None
+    with suppress(CumulonError):
+        template = _compile([expression])
+        if template.flops <= CHEAP_FLOPS and template.matrix_bytes.sum() - in_memory <= CHEAP_BYTES:
+            return _run(template, [expression], [expression.shape])[0]
+    return None
 
 
 def _require_small(template: Template, subject: str, advice: str, least_bytes: int = 0) -> None:

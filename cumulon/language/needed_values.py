@@ -76,6 +76,16 @@ def needed_values(expression: Expression, need: Need) -> Any:
     return _keep(expression, wanted, compute_small(wanted, subject, advice))
 
 
+def cheap_values(expression: Expression) -> Any:
+    """As `needed_values`, for a caller that can do without: None unless they are in memory or take
+    a moment. Nothing is kept, so the program is the same either way, and so is its price."""
+    if _is_in_memory(expression):
+        return _array_of(expression)
+    from cumulon.language.evaluation import compute_if_cheap
+
+    return compute_if_cheap(expression)
+
+
 def _is_in_memory(expr: Expression) -> bool:
     op = untransposed(expr).op
     return isinstance(op, Input) and isinstance(op.source, ArraySource)

@@ -38,9 +38,11 @@ class System(NamedTuple):
     """Near the inverse of the diagonal. An unknown with the scale 0 stays 0."""
     rounding: Matrix
     """Each column's squared rounding error."""
+    total: Callable[[Matrix], Matrix] = lambda terms: terms.sum(axis=0)
+    """Adds up over the unknowns of each problem: by default, a column."""
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     solution: Matrix
     residual: Matrix
     direction: Matrix
@@ -56,9 +58,9 @@ class _Check(NamedTuple):
     is_done: Matrix
 
 
-def residual_size(residual: Matrix, scales: Matrix) -> Matrix:
+def residual_size(residual: Matrix, system: System) -> Matrix:
     """The squared length of a residual, whatever the units of each unknown."""
-    return (residual**2 * scales).sum(axis=0)
+    return system.total(residual**2 * system.scales)
 
 
 def conjugate_gradients(
@@ -68,70 +70,78 @@ def conjugate_gradients(
     tolerances: tuple[Matrix, Matrix | float],
     limits: tuple[int, int],
 ) -> Iterated:
-    """Solve for a vector, or for each column. `objective` is the squared length of the targets.
+    """Solve for a vector, or for several at once. `objective` is the squared length of the targets.
 
     `tolerances` limit the `residual_size`, and the squared error of the fit as a share of
     `objective`. `limits` are the most iterations and the expected ones. The checked iterations at
     the end have a limit of their own.
     """
     (max_size, _), (max_iter, expected_iter) = tolerances, limits
-    scales, near = system.scales, HANDOVER * max_size
-    search = _Search(zeros(right.shape), right, right * scales, residual_size(right, scales))
-    n_iter, is_near = full((), 0), full((), True)
+    search, n_iter, is_near = start_search(system, right), full((), 0), full((), True)
     # Plain iterations take fewer jobs.
     if expected_iter > 1:
-        search, n_iter, is_near = iterate(
-            # A solved column stops moving, since further steps might only fit rounding error.
-            lambda old: _step(system, old, old.size <= near)[0],
-            search,
-            max_iter,
-            lambda _, new: (new.size <= near).all(),
-            expected_iter - 1,
-        )
+        near = HANDOVER * max_size
+        search, n_iter, is_near = descend(system, right, near, (max_iter, expected_iter - 1))
     solution, more, converged = _finish(system, search, objective, tolerances, ~is_near, max_iter)
     return Iterated(solution, n_iter + where(is_near, more, 0), is_near & converged)
 
 
-def _step(system: System, old: _Search, is_done: Matrix) -> tuple[_Search, Matrix]:
+def start_search(system: System, right: Matrix) -> Search:
+    return Search(zeros(right.shape), right, right * system.scales, residual_size(right, system))
+
+
+def descend(system: System, right: Matrix, max_size: Matrix, limits: tuple[int, int]) -> Iterated:
+    """Plain iterations, until each residual is within `max_size`. The state is a `Search`."""
+    return iterate(
+        # A solved problem stops moving, since further steps might only fit rounding error.
+        lambda old: advance(system, old, old.size <= max_size)[0],
+        start_search(system, right),
+        limits[0],
+        lambda _, new: (new.size <= max_size).all(),
+        limits[1],
+    )
+
+
+def advance(system: System, old: Search, is_done: Matrix) -> tuple[Search, Matrix]:
     """The next state, and how far the objective falls."""
     image = system.gram_times(old.direction) + system.penalty * old.direction
-    length = where(is_done, 0, old.size / (old.direction * image).sum(axis=0))
+    length = where(is_done, 0, old.size / system.total(old.direction * image))
     residual = old.residual - length * image
-    size = residual_size(residual, system.scales)
+    size = residual_size(residual, system)
     direction = where(
         length == 0, old.direction, residual * system.scales + size / old.size * old.direction
     )
     solution = old.solution + length * old.direction
-    return _Search(solution, residual, direction, size), length * old.size
+    return Search(solution, residual, direction, size), length * old.size
 
 
 def _finish(
     system: System,
-    search: _Search,
+    search: Search,
     objective: Matrix,
     tolerances: tuple[Matrix, Matrix | float],
     has_failed: Matrix,
     max_iter: int,
 ) -> Iterated:
     """Iterations that check the bound on the error, and turn back from fitting rounding."""
-    (_, penalty, scales, rounding), (max_size, max_error) = system, tolerances
+    (_, penalty, scales, rounding, total), (max_size, max_error) = system, tolerances
     flat = (
         rounding
         + where(scales > 0, ROUNDING**2 / scales, 0)
         + where(penalty * scales < EPSILON, (1 + MIN_DATA_SHARE) * penalty, 0)
     )
 
-    def is_solved(now: _Search) -> Matrix:
+    def is_solved(now: Search) -> Matrix:
         is_real = now.residual**2 * scales > NOISE**2 * objective
-        error = where(is_real, now.residual**2 / penalty, 0).sum(axis=0)
+        error = total(where(is_real, now.residual**2 / penalty, 0))
         return (now.size <= max_size) & (error <= max_error * objective)
 
     def step(state: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
         old = _Check(*state[4:])
-        new, gain = _step(system, _Search(*state[:4]), old.is_done)
+        new, gain = advance(system, Search(*state[:4]), old.is_done)
         gain, is_early, solved = gain + old.gain, old.best_size > max_size, is_solved(new)
         # Dependent columns leave a residual of rounding, which only a huge move could remove.
-        is_real = gain > (flat * (new.solution - old.best) ** 2).sum(axis=0)
+        is_real = gain > total(flat * (new.solution - old.best) ** 2)
         goes_on = ~old.is_done & (is_early | is_real)
         is_best = goes_on & (is_early | solved | (new.size < old.best_size))
         return *new, *_Check(

@@ -12,6 +12,7 @@ from cumulon.algorithms._common.arguments import (
     non_negative,
     with_shape,
 )
+from cumulon.algorithms._common.fitted import Fitted, masked_rows, new_rows
 from cumulon.algorithms._common.guards import require_converged, require_no_underflow
 from cumulon.algorithms._factors.nmf_init import Factors, initial_factors, non_negative_total
 from cumulon.algorithms._factors.nmf_iteration import run_updates
@@ -20,7 +21,7 @@ from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.semantics.tsqr import BAND_ELEMENTS
-from cumulon.language.sources import eye
+from cumulon.language.sources import eye, full
 from cumulon.language.ufuncs import maximum, sqrt, square
 from cumulon.plans.operators.fitting import CoordinateSweep
 from cumulon.tiles.errors import BadValueError
@@ -28,7 +29,15 @@ from cumulon.tiles.errors import BadValueError
 EXPECTED_ITER, MAX_ITER = 200, 10_000
 
 
-class NMFResult(NamedTuple):
+class _Fields(NamedTuple):
+    W: Matrix
+    H: Matrix
+    reconstruction_err: Matrix
+    n_iter: Matrix
+    converged: Matrix
+
+
+class NMFResult(Fitted, _Fields):
     """The lazy result of `nmf`.
 
     Attributes
@@ -47,11 +56,44 @@ class NMFResult(NamedTuple):
     ((5, 2), (2, 4))
     """
 
-    W: Matrix
-    H: Matrix
-    reconstruction_err: Matrix
-    n_iter: Matrix
-    converged: Matrix
+    _has_mask = False
+    _penalty = 0.0, 0.0
+    """Its strength on W, and the share that is L1."""
+
+    def transform(
+        self, X: Any, *, mask: Any = None, tol: float = 1e-6, max_iter: int | None = None
+    ) -> Matrix:
+        """The best W for the rows of X, with this H and the fit's penalty.
+
+        The other arguments are as in `nmf`. After a fit with a mask, X needs one too.
+
+        Examples
+        --------
+        >>> result = cm.algorithms.nmf([[1, 2], [2, 4]], 1)
+        >>> result.inverse_transform(result.transform([[3, 6]])).compute().round(3)
+        array([[3., 6.]])
+        """
+        if self._has_mask and mask is None:
+            raise BadValueError(
+                f"{user_line()}: the fit had a mask, so say with mask= which entries of X count"
+            )
+        H = self._lazy("H")
+        table, observed = masked_rows("X", X, mask, H)
+        (X, dtype), tol = data_matrix("X", table), non_negative("tol", tol)
+        limit = iteration_limit(max_iter, MAX_ITER if tol else EXPECTED_ITER, tol)
+        W = _best_rows(X, observed, H.drop_labels().astype(float), self._penalty, tol, *limit)
+        return with_labels(W.astype(dtype), table.labels[0], None)
+
+    def inverse_transform(self, X: Any) -> Matrix:
+        """The rows that these rows of W stand for.
+
+        Examples
+        --------
+        >>> cm.algorithms.nmf(np.ones((5, 4)), 2).inverse_transform([[1, 0]]).shape
+        (1, 4)
+        """
+        H = self._lazy("H")
+        return new_rows("X", X, H, 0) @ H
 
 
 def nmf(
@@ -140,7 +182,7 @@ def nmf(
     def fitted(W: Matrix, H: Matrix) -> Matrix:
         return W @ H if observed is None else observed * (W @ H)
 
-    def update(old: Factors) -> Factors:
+    def update(old: tuple[Matrix, ...]) -> Factors:
         # H is held transposed, as a sweep gives it, which spares a job.
         W, H = old[0], old[1].T
         if solver == "cd":
@@ -156,11 +198,8 @@ def nmf(
         return maximum(squares + (H * (W.T @ W @ H - 2 * (W.T @ X))).sum(), 0)
 
     def penalised_error(W: Matrix, H_T: Matrix) -> Matrix:
-        penalties = (
-            alpha * (2 * l1_ratio * factor + (1 - l1_ratio) * factor**2).sum()
-            for factor, alpha in ((W, on_W), (H_T, on_H))
-            if alpha
-        )
+        pairs = (W, on_W), (H_T, on_H)
+        penalties = (_penalty(factor, alpha, l1_ratio) for factor, alpha in pairs if alpha)
         return sqrt(sum(penalties, squared_error(W, H_T.T)))
 
     (W, H_T), n_iter, converged = run_updates(
@@ -171,7 +210,46 @@ def nmf(
     H = H_T.T
     final = _error_by_entries(X, W, H) if observed is None else sqrt(squared_error(W, H))
     W, H = with_labels(W, table.labels[0], None), with_labels(H, None, table.labels[1])
-    return NMFResult(W.astype(dtype), H.astype(dtype), final.astype(dtype), n_iter, converged)
+    result = NMFResult(W.astype(dtype), H.astype(dtype), final.astype(dtype), n_iter, converged)
+    result._has_mask, result._penalty = observed is not None, (on_W, l1_ratio)
+    return result
+
+
+def _best_rows(
+    X: Matrix,
+    observed: Matrix | None,
+    H: Matrix,
+    penalty: tuple[float, float],
+    tol: float,
+    max_iter: int,
+    must_converge: bool,
+) -> Matrix:
+    """W for a fixed H. Without a mask, the iterations never go back to X."""
+    X = X if observed is None else where(observed, X, 0)
+    target, gram, squares = X @ H.T, H @ H.T, (X**2).sum()
+
+    def fitted(W: Matrix) -> Matrix:
+        return W @ +gram if observed is None else (observed * (W @ H)) @ H.T
+
+    def update(old: tuple[Matrix, ...]) -> tuple[Matrix]:
+        if observed is None:
+            return (_coordinate_step(old[0], target, gram, *penalty),)
+        return (_multiplicative_step(old[0], target, fitted(old[0]), *penalty),)
+
+    def error(W: Matrix) -> Matrix:
+        left = squares + (W * (fitted(W) - 2 * target)).sum()
+        return sqrt(maximum(left, 0) + _penalty(W, *penalty))
+
+    # A multiplicative update forgets the size of its start, but cannot leave zero.
+    start = full(target.shape, float(observed is not None)) + 0 * non_negative_total("X", X)
+    limits = max_iter, min(EXPECTED_ITER, max_iter)
+    found, _, converged = run_updates(update, error, (start,), tol, sqrt(squares), limits)
+    W: Matrix = (require_converged(found, converged, "nmf") if must_converge else found)[0]
+    return W
+
+
+def _penalty(factor: Matrix, alpha: float, l1_ratio: float) -> Matrix:
+    return alpha * (2 * l1_ratio * factor + (1 - l1_ratio) * factor**2).sum()
 
 
 def _coordinate_step(

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cumulon.algorithms._factors.nmf_init import Factors
 from cumulon.language.functions import where
 from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix
@@ -18,11 +17,12 @@ MIN_ERROR_SHARE = 0.01
 """An exact fit is never reached, so a smaller share of X's norm counts as this one in the end."""
 
 
-class _Round(NamedTuple):
-    W: Matrix
-    H: Matrix
-    earlier_W: Matrix
-    earlier_H: Matrix
+Factors = tuple[Matrix, ...]
+
+
+class _Progress(NamedTuple):
+    """The end of a round's state, after the factors and the earlier factors."""
+
     error: Matrix
     streak: Matrix
     """How many rounds in a row have lowered the error."""
@@ -32,7 +32,7 @@ class _Round(NamedTuple):
 
 def run_updates(
     update: Callable[[Factors], Factors],
-    error: Callable[[Matrix, Matrix], Matrix],
+    error: Callable[..., Matrix],
     start: Factors,
     tol: float,
     norm: Matrix,
@@ -51,33 +51,38 @@ def run_updates(
     if not (tol and rounds):
         return Iterated(iterate(update, start, max_iter).state, full((), max_iter), full((), False))
 
-    def one_round(old: _Round) -> _Round:
+    count = len(start)
+
+    def one_round(state: Factors) -> Factors:
+        before, earlier = state[:count], state[count : 2 * count]
+        old = _Progress(*state[2 * count :])
         momentum = maximum(old.streak - 1, 0) / (old.streak + 2)
         extrapolated = tuple(
-            maximum(now + momentum * (now - earlier), MIN_KEPT_SHARE * now)
-            for now, earlier in ((old.W, old.earlier_W), (old.H, old.earlier_H))
+            maximum(now + momentum * (now - then), MIN_KEPT_SHARE * now)
+            for now, then in zip(before, earlier, strict=True)
         )
-        W, H = iterate(update, extrapolated, CHECK_EVERY).state
-        reached = error(W, H)
+        after = iterate(update, extrapolated, CHECK_EVERY).state
+        reached = error(*after)
         helped = (reached <= old.error) | (momentum == 0)
         min_error = MIN_ERROR_SHARE * norm * minimum(2 * (old.done + 1) / rounds, 1) ** 3
-        return _Round(
-            where(helped, W, old.W),
-            where(helped, H, old.H),
-            old.W,
-            old.H,
+        progress = _Progress(
             where(helped, reached, old.error),
             where(helped, old.streak + 1, 0),
             old.done + 1,
             helped & (old.error - reached <= tol * maximum(reached, min_error)),
         )
+        return *_either(helped, after, before), *before, *progress
 
-    first = _Round(*start, *start, error(*start), full((), 0), full((), 0), full((), False))
+    first = *start, *start, *_Progress(error(*start), full((), 0), full((), 0), full((), False))
     expected_rounds = min(-(-expected_iter // CHECK_EVERY), rounds)
-    (W, H, *_), done, converged = iterate(
-        one_round, first, rounds, lambda _, new: new.is_converged, expected_rounds
+    end, done, converged = iterate(
+        one_round, first, rounds, lambda _, new: new[-1], expected_rounds
     )
+    found = end[:count]
     if rest:
-        last_W, last_H = iterate(update, (W, H), rest).state
-        W, H = where(converged, W, last_W), where(converged, H, last_H)
-    return Iterated((W, H), where(converged, done * CHECK_EVERY, max_iter), converged)
+        found = _either(converged, found, iterate(update, found, rest).state)
+    return Iterated(found, where(converged, done * CHECK_EVERY, max_iter), converged)
+
+
+def _either(condition: Matrix, first: Factors, second: Factors) -> Factors:
+    return tuple(where(condition, *pair) for pair in zip(first, second, strict=True))

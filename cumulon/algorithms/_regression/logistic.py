@@ -1,4 +1,4 @@
-"""Logistic regression for two classes, by Newton's method with a line search."""
+"""Logistic regression for two classes or more, by Newton's method with a line search."""
 
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from cumulon.algorithms._common.arguments import (
     non_negative,
     vector,
 )
+from cumulon.algorithms._common.fitted import Fitted, new_rows
 from cumulon.algorithms._common.guards import (
     MORE_ITERATIONS,
     require,
@@ -29,10 +30,14 @@ from cumulon.algorithms._regression.logistic_solvers import (
     hessian_share,
     quasi_newton_passes,
 )
+from cumulon.algorithms._regression.logistic_targets import find_classes, sample_weights
+from cumulon.algorithms._regression.multinomial import fit_multinomial
 from cumulon.language.building import with_labels
-from cumulon.language.functions import concat
+from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.sources import arange
+from cumulon.language.ufuncs import exp, isfinite, log, logaddexp
 from cumulon.tiles.errors import BadValueError
 
 MAX_ITER, EXPECTED_ITER = 1000, 10
@@ -40,15 +45,23 @@ MAX_ITER_WITHOUT_TOL = 100
 SOLVERS = "auto", "newton-cholesky", "newton-cg"
 
 
-class LogisticResult(NamedTuple):
+class _Fields(NamedTuple):
+    coef: Matrix
+    intercept: Matrix
+    classes: Matrix
+    n_iter: Matrix
+    converged: Matrix
+
+
+class LogisticResult(Fitted, _Fields):
     """The lazy result of `logistic_regression`.
 
     Attributes
     ----------
     coef, intercept : Matrix
-        The weights, of shape (1, features), and the offset, of shape (1,).
+        A row of weights and an offset for each class; for two classes, only for the last.
     classes : Matrix
-        The two labels, the positive one last.
+        The labels, in ascending order.
     n_iter, converged : Matrix
         The number of iterations, and whether they met the tolerance.
 
@@ -58,17 +71,67 @@ class LogisticResult(NamedTuple):
     array([3, 7])
     """
 
-    coef: Matrix
-    intercept: Matrix
-    classes: Matrix
-    n_iter: Matrix
-    converged: Matrix
+    def decision_function(self, X: Any) -> Matrix:
+        """For each row of X, the log-odds of the last of two classes, or else each class's score.
+
+        Examples
+        --------
+        >>> cm.algorithms.logistic_regression(np.eye(3), [4, 5, 6]).decision_function([[1, 0, 0]])
+        cumulon.Matrix(shape=(1, 3), dtype=float64)
+        """
+        coef, intercept = self._lazy("coef"), self._lazy("intercept")
+        if len(coef) == 1:
+            coef = coef[0]
+        return new_rows("X", X, coef) @ coef.T + intercept
+
+    def predict(self, X: Any) -> Matrix:
+        """The likeliest class of each row of X.
+
+        Examples
+        --------
+        >>> result = cm.algorithms.logistic_regression(np.eye(3), [4, 5, 6])
+        >>> result.predict([[0, 0, 1], [1, 0, 0]]).compute()
+        array([6, 4])
+        """
+        scores, classes = self.decision_function(X), self._lazy("classes")
+        classes = require(classes, isfinite(scores).all(), "X holds NaN or infinity")
+        if scores.ndim == 1:
+            return where(scores > 0, classes[1], classes[0])
+        return classes[scores.argmax(axis=1)]
+
+    def predict_log_proba(self, X: Any) -> Matrix:
+        """The logarithms of `predict_proba`, which do not underflow.
+
+        Examples
+        --------
+        >>> result = cm.algorithms.logistic_regression([[-1], [1]], [0, 1])
+        >>> result.predict_log_proba([[0]]).compute().round(3)
+        array([[-0.693, -0.693]])
+        """
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            return -logaddexp(0, scores[:, None] * (1 - 2 * arange(2)).astype(scores.dtype))
+        scores = scores - scores.max(axis=1, keepdims=True)
+        return scores - log(exp(scores).sum(axis=1, keepdims=True))
+
+    def predict_proba(self, X: Any) -> Matrix:
+        """The probability of each class, in the order of `classes`, for each row of X.
+
+        Examples
+        --------
+        >>> result = cm.algorithms.logistic_regression([[-1], [1]], [0, 1])
+        >>> result.predict_proba([[0]]).compute().round(3)
+        array([[0.5, 0.5]])
+        """
+        return exp(self.predict_log_proba(X))
 
 
 def logistic_regression(
     X: Any,
     y: Any,
     *,
+    classes: Any = None,
+    sample_weight: Any = None,
     C: float = 1.0,
     fit_intercept: bool = True,
     tol: float = 1e-4,
@@ -83,7 +146,12 @@ def logistic_regression(
     X : array_like
         A sample in each row. It may be lazy or sparse.
     y : array_like
-        One of two numbers for each sample. The larger is the positive class.
+        A number for each sample, which is its class. With more than two, the model is multinomial.
+    classes : int or array_like, optional
+        The number of classes, or their labels. By default it counts them if y is in memory or
+        small, and otherwise takes them to be two. The run fails if y has others.
+    sample_weight : array_like, optional
+        What each sample's loss is multiplied by; by default 1.
     C : float
         The inverse of the penalty's strength.
     fit_intercept : bool
@@ -94,7 +162,8 @@ def logistic_regression(
         The run warns if this many Newton steps do not converge. By default it fails after 1,000.
     solver : {"auto", "newton-cholesky", "newton-cg"}
         Up to 1,024 features, "auto" saves on Hessians where that is cheaper: it samples rows for
-        them, or first tries L-BFGS. Beyond, it uses conjugate gradients.
+        them, or first tries L-BFGS. Beyond, it uses conjugate gradients. So do more than two
+        classes, for which "newton-cholesky" chooses a stronger preconditioner.
     expected_iter : int, optional
         The iterations that cost estimates assume; by default 10.
 
@@ -110,7 +179,11 @@ def logistic_regression(
     """
     X, dtype = data_matrix("X", table := asarray(X))
     samples, features = X.shape
-    classes, is_positive = _two_classes(vector("y", align_by_ids(y, table, 0), samples))
+    labels = vector("y", align_by_ids(y := asarray(y), table, 0), samples)
+    classes = find_classes(classes, labels, y)
+    targets = labels == classes[1] if len(classes) == 2 else labels[:, None] == classes
+    if sample_weight is not None:
+        sample_weight = sample_weights(sample_weight, table, labels, classes)
     if not non_negative("C", C):
         raise BadValueError(f"{user_line()}: C must be above 0")
     penalty, tol = 1 / float(C), non_negative("tol", tol)
@@ -122,10 +195,14 @@ def logistic_regression(
         solver = "newton-cg"
     expected = expected_iterations(expected_iter, EXPECTED_ITER, max_iter)
     epsilon = float(np.finfo(dtype).eps)
-    problem = Problem(is_positive, penalty, fit_intercept, epsilon, tol, max_iter, expected)
+    problem = Problem(
+        targets, sample_weight, penalty, fit_intercept, epsilon, tol, max_iter, expected
+    )
 
-    by_passes = solver != "newton-cg" and is_narrow(features)
-    if by_passes:
+    by_passes = solver != "newton-cg" and is_narrow(features) and len(classes) == 2
+    if len(classes) > 2:
+        found, n_iter, converged = fit_multinomial(X, problem, solver != "newton-cg")
+    elif by_passes:
         share = hessian_share(samples, features) if solver == "auto" else 1.0
         trial_passes = quasi_newton_passes(samples, features, share) if solver == "auto" else 0
         found, n_iter, converged = fit_narrow(table.drop_labels(), problem, share, trial_passes)
@@ -140,16 +217,6 @@ def logistic_regression(
         *found, n_iter, converged = warn_if_positive(
             [*found, n_iter, converged], ~converged, 1, warning
         )
-    coef, intercept = with_labels(found[0][None, :], None, table.labels[1]), found[1].reshape(1)
+    coef, intercept = found if len(classes) > 2 else (found[0][None, :], found[1].reshape(1))
+    coef = with_labels(coef, None, table.labels[1])
     return LogisticResult(coef.astype(dtype), intercept.astype(dtype), classes, n_iter, converged)
-
-
-def _two_classes(y: Matrix) -> tuple[Matrix, Matrix]:
-    """The two labels in order, and whether each sample has the last."""
-    low, high = y.min(), y.max()
-    classes = require(
-        concat([low.reshape(1), high.reshape(1)]),
-        ((y == low) != (y == high)).all(),
-        "y must hold exactly two classes; for more, fit each against the rest with y == label",
-    )
-    return classes, y == classes[1]

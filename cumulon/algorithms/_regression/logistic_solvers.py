@@ -1,15 +1,15 @@
-"""Newton's method for logistic regression, on narrow data and on any other."""
+"""Newton's method for logistic regression with two classes, on narrow data and on any other."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from cumulon.algorithms._common import conjugate_gradients as cg
-from cumulon.algorithms._common.centring import EPSILON, centre_on_mean, uncentred
+from cumulon.algorithms._common.centring import EPSILON, Centred, centre_on_mean, uncentred
 from cumulon.algorithms._common.gram import gram_matrix, gram_times, inverse_root
 from cumulon.algorithms._common.guards import require_finite
 from cumulon.algorithms._common.passes import call, repeat_passes, sample_rows
-from cumulon.language.functions import diag, where
+from cumulon.language.functions import concat, diag, where
 from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix
 from cumulon.language.sources import arange, full, zeros
@@ -29,7 +29,7 @@ from cumulon.plans.operators.estimators.quasi_newton import QuasiNewtonStep, Ski
 from cumulon.plans.operators.gram_factors import squared_rounding
 from cumulon.plans.operators.loops import MAX_ITERATIONS
 
-INNER_TOL, INNER_EXPECTED_ITER = 0.03, 15
+INNER_TOL, INNER_EXPECTED_ITER = 0.3, 15
 STEP_LENGTHS, LONGEST_STEP = 10, 4
 """The longest step and its halvings are all tried in one pass."""
 CHEAP_HESSIAN_COLUMNS = 12
@@ -41,7 +41,9 @@ MIN_ROWS_PER_FEATURE, MAX_ROWS_PER_FEATURE = 100, 2500
 
 
 class Problem(NamedTuple):
-    is_positive: Matrix
+    targets: Matrix
+    """Whether each sample is of the last of two classes; or else of each class, in columns."""
+    sample_weight: Matrix | None
     penalty: float
     fit_intercept: bool
     epsilon: float
@@ -49,6 +51,41 @@ class Problem(NamedTuple):
     tol: float
     max_iter: int
     expected_iter: int
+
+    def weighted(self, by_sample: Matrix) -> Matrix:
+        if (weights := self.sample_weight) is None:
+            return by_sample
+        return by_sample * (weights[:, None] if by_sample.ndim == 2 else weights)
+
+    def where_counted(self, by_sample: Matrix) -> Matrix:
+        """With zeros for the samples without weight, whose scores need not settle."""
+        if (weights := self.sample_weight) is None:
+            return by_sample
+        return self._replace(sample_weight=weights > 0).weighted(by_sample)
+
+    def total_weight(self) -> Matrix | int:
+        return len(self.targets) if self.sample_weight is None else self.sample_weight.sum()
+
+
+class Design(NamedTuple):
+    """X, ready for products."""
+
+    data: Centred
+    squares: Matrix
+    rounding: Matrix
+    """Each column's squared error, from having been stored."""
+    noise: float
+    """Gradients below this, relative to the loss, are rounding error."""
+
+    @classmethod
+    def of(cls, X: Matrix, problem: Problem) -> "Design":
+        samples, features = X.shape
+        data = centre_on_mean(X, "X") if problem.fit_intercept else uncentred(X)
+        data = data.check_underflow(X, problem.penalty)
+        squares = require_finite((data.matrix**2).sum(axis=0), "X")
+        rounding = squared_rounding(squares, data.centre, samples, problem.epsilon)
+        noise = features * max(EPSILON, problem.epsilon / samples**0.5) ** 2
+        return cls(data, squares, rounding, noise)
 
 
 class _Fit(NamedTuple):
@@ -76,11 +113,15 @@ def quasi_newton_passes(rows: int, features: int, share: float) -> int:
 
 def fit_narrow(X: Matrix, problem: Problem, share: float, trial_passes: int) -> Iterated:
     """With one pass for each iteration. The state is the weights and the intercept."""
-    is_positive, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
+    is_positive, weights, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
     (rows, features), labels = X.shape, is_positive[:, None]
+    means = problem.weighted(is_positive).sum() / problem.total_weight()
+    if weights is not None:
+        labels = concat([labels, weights[:, None]], axis=1)
+        means = concat([means.reshape(1), weights.mean().reshape(1)])
 
     def start(share: float) -> Matrix:
-        return call(StartLogistic(fit_intercept, share), sample_rows(X), is_positive.sum() / rows)
+        return call(StartLogistic(fit_intercept, share), sample_rows(X), means)
 
     def repeat(step: LogisticStep, first: Matrix, most: int, expected: int) -> Matrix:
         row_pass, (packing, _) = (
@@ -105,20 +146,16 @@ def fit_narrow(X: Matrix, problem: Problem, share: float, trial_passes: int) -> 
 
 def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
     """For any number of features, with the whole Hessian or by conjugate gradients."""
-    is_positive, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
+    is_positive, _, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
     (samples, features), signs = X.shape, where(is_positive, 1.0, -1.0)
-    data = centre_on_mean(X, "X") if fit_intercept else uncentred(X)
-    data = data.check_underflow(X, penalty)
-    squares = require_finite((data.matrix**2).sum(axis=0), "X")
-    stored_rounding = squared_rounding(squares, data.centre, samples, epsilon)
-    # Gradients below this, relative to the loss, are rounding error.
-    noise = features * max(EPSILON, epsilon / samples**0.5) ** 2
+    data, squares, stored_rounding, noise = Design.of(X, problem)
 
     def step(old: _Fit) -> _Fit:
         losses = logaddexp(0, -old.margins)
-        miss = exp(-old.margins - losses)
+        miss = problem.weighted(exp(-old.margins - losses))
         residuals, curvatures = signs * miss, miss * exp(-losses)
-        total, objective = curvatures.sum(), losses.sum() + penalty * (old.weights**2).sum() / 2
+        total = curvatures.sum()
+        objective = problem.weighted(losses).sum() + penalty * (old.weights**2).sum() / 2
         # About this centre, the intercept drops out of the Newton system.
         centre = (curvatures @ data.shifted) / total
         A = data.shifted - centre if fit_intercept else X
@@ -137,17 +174,10 @@ def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
                 where(squares > stored_rounding, 1 / (total / samples * squares + penalty), 0),
                 total / samples * stored_rounding,
             )
-            # Rough solutions do while the optimum is far.
-            size = cg.residual_size(descent, system.scales) / objective
-            share = maximum(size * minimum(INNER_TOL**2, size**0.5), noise)
-            is_exact = share <= max(tol**5, noise)
-            tolerances = share * objective, where(is_exact, tol**2, np.inf)
-            move, _, is_solved = cg.conjugate_gradients(
-                system, descent, objective, tolerances, (cg.MAX_ITER, INNER_EXPECTED_ITER)
-            )
+            move, is_exact, is_solved = rough_newton_move(system, descent, objective, tol, noise)
         shift = residuals.sum() / total if fit_intercept else zeros(())
-        change = signs * (A @ move + shift)
-        length = _step_length(old, losses, move, change, penalty)
+        change = problem.where_counted(signs * (A @ move + shift))
+        length = _step_length(old, losses, move, change, problem)
         is_small = (abs(change) <= tol * (1 + abs(old.margins))).all()
         return _Fit(
             old.weights + length * move,
@@ -157,8 +187,8 @@ def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
             is_solved,
         )
 
-    positives = is_positive.sum()
-    odds = log(positives / (samples - positives)) if fit_intercept else zeros(())
+    positives = problem.weighted(is_positive).sum()
+    odds = log(positives / (problem.total_weight() - positives)) if fit_intercept else zeros(())
     fit, n_iter, converged = iterate(
         step,
         _Fit(zeros(features), odds, signs * odds, full((), False), full((), True)),
@@ -170,11 +200,33 @@ def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
     return Iterated(found, n_iter, converged & fit.was_solved)
 
 
-def _step_length(old: _Fit, losses: Matrix, move: Matrix, change: Matrix, penalty: float) -> Matrix:
+def rough_newton_move(
+    system: cg.System,
+    descent: Matrix,
+    objective: Matrix,
+    tol: float,
+    noise: float,
+    bounds_error: bool = True,
+) -> tuple[Matrix, Matrix, Matrix]:
+    """By conjugate gradients, which need not be exact while the optimum is far. Also whether they
+    were to be exact, and whether they converged."""
+    size = cg.residual_size(descent, system) / objective
+    share = maximum(size * minimum(INNER_TOL**2, size**0.5), noise)
+    is_exact = share <= max(tol**5, noise)
+    tolerances = share * objective, where(is_exact, tol**2, np.inf) if bounds_error else np.inf
+    move, _, is_solved = cg.conjugate_gradients(
+        system, descent, objective, tolerances, (cg.MAX_ITER, INNER_EXPECTED_ITER)
+    )
+    return move, is_exact, is_solved
+
+
+def _step_length(
+    old: _Fit, losses: Matrix, move: Matrix, change: Matrix, problem: Problem
+) -> Matrix:
     """The step length that lowers the objective most."""
     lengths = LONGEST_STEP * 0.5 ** arange(STEP_LENGTHS)
     after = logaddexp(0, -old.margins[:, None] - change[:, None] * lengths)
-    growth = (after - losses[:, None]).sum(axis=0) + penalty * lengths * (
+    growth = problem.weighted(after - losses[:, None]).sum(axis=0) + problem.penalty * lengths * (
         old.weights @ move + lengths / 2 * (move @ move)
     )
     best, largest = where(growth == growth.min(), lengths, 0).max(), abs(change).max()

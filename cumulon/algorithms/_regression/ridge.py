@@ -15,6 +15,7 @@ from cumulon.algorithms._common.arguments import (
 )
 from cumulon.algorithms._common.centring import centre_on_mean, uncentred
 from cumulon.algorithms._common.conjugate_gradients import MAX_ITER
+from cumulon.algorithms._common.fitted import Fitted, new_rows
 from cumulon.algorithms._common.guards import require_no_underflow
 from cumulon.algorithms._common.passes import fit_by_gram, is_narrow
 from cumulon.algorithms._regression.ridge_solvers import (
@@ -37,7 +38,14 @@ MAX_WIDE_BY_COLUMNS = 500
 EXPECTED_ITER = 100
 
 
-class RidgeResult(NamedTuple):
+class _Fields(NamedTuple):
+    coef: Matrix
+    intercept: Matrix
+    n_iter: Matrix
+    converged: Matrix
+
+
+class RidgeResult(Fitted, _Fields):
     """The lazy result of `ridge`.
 
     Attributes
@@ -53,10 +61,16 @@ class RidgeResult(NamedTuple):
     (2, 3)
     """
 
-    coef: Matrix
-    intercept: Matrix
-    n_iter: Matrix
-    converged: Matrix
+    def predict(self, X: Any) -> Matrix:
+        """The targets that the model gives the rows of X.
+
+        Examples
+        --------
+        >>> cm.algorithms.ridge([[0], [1], [2]], [1, 3, 5], alpha=0).predict([[10]]).compute()
+        array([21.])
+        """
+        coef = self._lazy("coef")
+        return new_rows("X", X, coef) @ coef.T + self._lazy("intercept")
 
 
 def ridge(
@@ -127,7 +141,7 @@ def ridge(
         step = RidgeStep(columns, rows, alpha, fit_intercept, epsilon)
         field = fit_by_gram([table.drop_labels(), Y], step, fit_intercept)
         coef, offsets = field("answer")[:targets, :columns], field("summary")[:targets]
-        fit = RidgeResult(coef, offsets, full((), 0), full((), True))
+        fit = _Fields(coef, offsets, full((), 0), full((), True))
     else:
         fit = _fit_by_products(X, Y.astype(float), alpha, fit_intercept, epsilon, stopping)
 
@@ -137,12 +151,12 @@ def ridge(
     # As in scikit-learn, one column of targets gives a vector.
     coef = with_labels(fit.coef, y.labels[-1] if targets > 1 else None, table.labels[1])
     coef = coef[0] if targets == 1 else coef
-    return fit._replace(coef=coef.astype(dtype), intercept=intercept.astype(dtype))
+    return RidgeResult(coef.astype(dtype), intercept.astype(dtype), fit.n_iter, fit.converged)
 
 
 def _fit_by_products(
     X: Matrix, Y: Matrix, alpha: float, centres: bool, epsilon: float, stopping: Stopping | None
-) -> RidgeResult:
+) -> _Fields:
     """For any number of columns. Without `stopping`, the solver is direct."""
     rows, columns = X.shape
     if centres:
@@ -161,4 +175,4 @@ def _fit_by_products(
         solved = solve_tall(Columns.of(data, epsilon), targets.matrix, alpha, stopping)
     else:
         solved = solve_wide(Columns.of(data, epsilon), targets.matrix, alpha, stopping)
-    return RidgeResult(solved.state.T, targets.centre - data.centre @ solved.state, *solved[1:])
+    return _Fields(solved.state.T, targets.centre - data.centre @ solved.state, *solved[1:])

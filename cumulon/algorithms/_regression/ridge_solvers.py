@@ -169,7 +169,7 @@ def _cg_solver(X: Columns, squares: Matrix, alpha: float, stopping: Stopping) ->
         objective = require_finite((targets**2).sum(axis=0), "y")
         # Below this, the residual is the rounding of X.T @ targets.
         floor = EPSILON**2 * len(scales) * objective
-        tolerances = maximum(tol**2 * residual_size(right, scales), floor), tol
+        tolerances = maximum(tol**2 * residual_size(right, system), floor), tol
         limits = max_iter, 1 if is_mostly_zero else expected_iter
         solved = conjugate_gradients(system, right, objective, tolerances, limits)
         if must_converge:

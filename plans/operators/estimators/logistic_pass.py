@@ -111,7 +111,8 @@ def packings(features: int, hessian_share: float) -> tuple[Packing, Packing]:
 
 @dataclass(frozen=True)
 class LogisticPass(RowSum):
-    """From X, a column that marks the positive class, and a state: the `logistic_sums`."""
+    """From X, labels and a state: the `logistic_sums`. The labels are a column that marks the
+    positive class, and perhaps one of weights."""
 
     tol: float
     hessian_share: float
@@ -123,31 +124,34 @@ class LogisticPass(RowSum):
     def shapes(self, *operands: Shape) -> Sequence[Shape]:
         rows, features = operands[0]
         state, sums = packings(features, self.hessian_share)
-        return operands[0], (rows, 1), state.shape, sums.shape
+        return operands[0], (rows, min(operands[1][1], 2)), state.shape, sums.shape
 
     def add(self, total: Tile, bands: Sequence[Band], small: Sequence[Tile]) -> None:
         (X, y), (packed,) = bands, small
         packing, sums = packings(X.columns, self.hessian_share)
         if (state := packing.unpack(packed)).is_done:
             return
-        X, signs = X.minus(state.shift), 2 * as_dense(y[:])[:, 0] - 1
+        X, labels = X.minus(state.shift), as_dense(y[:])
+        signs, weights = 2 * labels[:, 0] - 1, labels[:, 1] if y.columns > 1 else None
+        pulls = _weighted(signs, weights)
         both = np.column_stack([state.point + state.move, state.move])
         (margins, change), residuals = np.empty((2, len(X))), np.empty(len(X))
         descent, totals, squares = np.zeros((3, X.columns))
         thin, intercept, has_gradient = both[:-1], both[-1, 0], state.wanted != Wanted.CHANGES
         for rows, strip in X.strips(0):
             scores, change[rows] = thin_product(strip, thin).T
-            sign = signs[rows]
-            margin = np.multiply(scores + intercept, sign, out=margins[rows])
+            margin = np.multiply(scores + intercept, signs[rows], out=margins[rows])
             if has_gradient:
-                descent += np.divide(sign, 1 + np.exp(margin), out=residuals[rows]) @ strip
+                descent += np.divide(pulls[rows], 1 + np.exp(margin), out=residuals[rows]) @ strip
             if not state.passes:
-                squares += squared_lengths(strip, 0)
+                scaled = strip if weights is None else scaled_rows(strip, np.sqrt(weights[rows]))
+                squares += squared_lengths(scaled, 0)
             if not (state.passes or self.hessian_share):
-                totals += np.ones(strip.shape[0]) @ strip
+                totals += abs(pulls[rows]) @ strip
         if not state.passes:
             sums.add(total, sums=totals, squares=squares, magnitudes=moments.magnitudes(X, squares))
-        change = signs * (change + both[-1, 1])
+        # The margin of a row without weight need not settle.
+        change = (signs if weights is None else np.sign(pulls)) * (change + both[-1, 1])
         sizes, limits = abs(change), self.tol * (1 + abs(margins - change))
         unsafe, unsettled = np.count_nonzero(sizes > SAFE_CHANGE), np.count_nonzero(sizes > limits)
         sums.add(total, unsafe=unsafe, unsettled=unsettled)
@@ -155,10 +159,10 @@ class LogisticPass(RowSum):
             return
 
         odds = np.exp(-abs(margins))
-        curvatures = odds / (1 + odds) ** 2
+        curvatures = _weighted(odds / (1 + odds) ** 2, weights)
         sums.add(
             total,
-            loss=np.log1p(odds).sum() - np.minimum(margins, 0).sum(),
+            loss=_weighted(np.log1p(odds) - np.minimum(margins, 0), weights).sum(),
             curvature=curvatures.sum(),
             descent=np.append(descent, residuals.sum()),
             bend=curvatures @ change**2,
@@ -166,7 +170,7 @@ class LogisticPass(RowSum):
         )
         if state.looks_further:
             misses = (1 / (1 + np.exp(margins + (length - 1) * change)) for length in LONGER_STEPS)
-            sums.add(total, slopes=[-(miss @ change) for miss in misses])
+            sums.add(total, slopes=[-(_weighted(miss, weights) @ change) for miss in misses])
         if self.hessian_share and state.wanted != Wanted.GRADIENT:
             _add_products(total[sums.places["products"]], X, curvatures, state)
 
@@ -176,6 +180,15 @@ class LogisticPass(RowSum):
 
     def row_work(self, operands: Sequence[Sized]) -> RowWork:
         return RowWork(0.5 + 4 * self.hessian_share, 50)
+
+
+def _weighted(values: Tile, weights: Tile | None) -> Tile:
+    return values if weights is None else values * weights
+
+
+def first_weight(state: Any, sums: Any) -> float:
+    """The rows' total weight, from the first pass, in which they all have one score."""
+    return float(sums.curvature * (2 + 2 * np.cosh(state.point[-1])))
 
 
 def _add_products(total: Tile, X: Band, curvatures: Tile, state: Any) -> None:

@@ -16,6 +16,7 @@ from cumulon.plans.operators.estimators import moments
 from cumulon.plans.operators.estimators.logistic_pass import (
     LONGER_STEPS,
     Wanted,
+    first_weight,
     packings,
 )
 from cumulon.plans.operators.factorizations import Banded
@@ -46,7 +47,8 @@ LAST_CHANGE = 0.2
 
 @dataclass(frozen=True)
 class StartLogistic(Shaped, Banded):
-    """The first state, from some rows of X and the share of the positive class."""
+    """The first state, from some rows of X and a row with the positive class's share of the
+    weight, and perhaps the mean weight."""
 
     fit_intercept: bool
     hessian_share: float
@@ -54,16 +56,16 @@ class StartLogistic(Shaped, Banded):
     operand_counts = (2,)
 
     def shapes(self, *operands: Shape) -> Sequence[Shape]:
-        return operands[0], (1, 1), packings(operands[0][1], self.hessian_share)[0].shape
+        means = 1, min(operands[1][1], 2)
+        return operands[0], means, packings(operands[0][1], self.hessian_share)[0].shape
 
     def apply(self, *arrays: Tile) -> Tile:
-        sample, share = arrays[0], arrays[1].item() if self.fit_intercept else 0.5
+        sample, share = arrays[0], arrays[1][0, 0] if self.fit_intercept else 0.5
+        curvature = share * (1 - share) * arrays[1][0, 1:].prod()
         return packings(sample.shape[1], self.hessian_share)[0].pack(
             point=np.append(np.zeros(sample.shape[1]), np.log(share / (1 - share))),
             shift=moments.usual_shift(sample) if self.fit_intercept else 0,
-            sure_curvature=share * (1 - share) / self.hessian_share
-            if 0 < self.hessian_share < 1
-            else 0,
+            sure_curvature=curvature / self.hessian_share if 0 < self.hessian_share < 1 else 0,
             decrement=np.inf,
         )
 
@@ -191,7 +193,7 @@ class LogisticStep(Shaped, Banded):
         if not state.passes:
             # All rows start with one curvature, so a sample that misses a rare feature shows.
             found = sums.products.diagonal()
-            expected = np.append(sums.squares / self.rows, 1) * sums.curvature
+            expected = np.append(sums.squares / first_weight(state, sums), 1) * sums.curvature
         if state.sure_curvature and np.any(abs(found - expected) > MAX_SAMPLE_ERROR * expected):
             state.sure_curvature = 0
             return False

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cumulon.plans.ir.expression import Sized
-from cumulon.plans.operators.estimators.logistic_pass import logistic_state
+from cumulon.plans.operators.estimators.logistic_pass import first_weight, logistic_state
 from cumulon.plans.operators.estimators.logistic_step import LogisticStep
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gram_factors import squared_rounding
@@ -39,8 +39,9 @@ class QuasiNewtonStep(LogisticStep):
 
     def _go_on(self, state: Any, sums: Any) -> None:
         if not state.passes:
-            state.means = self.fit_intercept * sums.sums / self.rows
-            variances = sums.squares / self.rows - state.means**2
+            weight = first_weight(state, sums)
+            state.means = self.fit_intercept * sums.sums / weight
+            variances = sums.squares / weight - state.means**2
             rounding = squared_rounding(variances, state.shift + state.means, 1, self.epsilon)
             state.variances = np.where(variances > rounding, variances, 0)
         # Bounds the error in the log-odds of a row of typical length.

@@ -1,6 +1,7 @@
 """Each algorithm and solver, as a function of a square matrix and two-valued labels."""
 
-from cumulon.algorithms import kmeans, logistic_regression, nmf, pagerank, pca, ridge, rsvd
+import cumulon as cm
+from cumulon.algorithms import als, kmeans, logistic_regression, nmf, pagerank, pca, ridge, rsvd
 
 CALLS = {
     "rsvd": lambda X, y: rsvd(X, 3, n_iter=2, random_state=0),
@@ -20,6 +21,13 @@ VARIANTS = {
     "kmeans from two starts": lambda X, y: kmeans(
         X, 2, init="random", n_init=2, tol=1, random_state=0, expected_iter=2
     ),
+    "weighted logistic": lambda X, y: logistic_regression(
+        X, y, sample_weight=1 + y, C=0.01, tol=0.1, expected_iter=2
+    ),
+    "multinomial": lambda X, y: logistic_regression(
+        X, cm.arange(len(y)) % 3, classes=3, C=0.01, tol=0.5, expected_iter=1
+    ),
+    "als": lambda X, y: als(X, 2, tol=0, max_iter=2, random_state=0),
     "masked nmf": lambda X, y: nmf(X, 3, mask=X, max_iter=4, random_state=0),
     "nmf from an svd, with checks": lambda X, y: nmf(
         X, 3, tol=0.5, random_state=0, expected_iter=10

@@ -12,10 +12,14 @@ from tests.unit.algorithms.support import noise
 
 X, y = noise(60, 30), noise(60, seed=1)
 SLOW_TO_CONVERGE = {
-    "_regression.ridge.MAX_ITER": lambda **limit: ridge(X, y, solver="sparse_cg", **limit).intercept,
+    "_regression.ridge.MAX_ITER": lambda **limit: (
+        ridge(X, y, solver="sparse_cg", **limit).intercept
+    ),
     "_regression.logistic.MAX_ITER": lambda **limit: logistic_regression(X, y > 0, **limit).coef,
     "_kmeans.MAX_ITER": lambda **limit: kmeans(y[:, None], 2, init=[[-3], [-1]], **limit).labels,
-    "_factors.nmf.MAX_ITER": lambda **limit: nmf(abs(X), 3, init="random", random_state=0, **limit).H,
+    "_factors.nmf.MAX_ITER": lambda **limit: (
+        nmf(abs(X), 3, init="random", random_state=0, **limit).H
+    ),
     "_pagerank.UNDAMPED_MAX_ITER": lambda **limit: (
         pagerank([[0, 1], [1, 0]], 1, nstart=[1, 0], **limit).scores
     ),

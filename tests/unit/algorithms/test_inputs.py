@@ -87,7 +87,7 @@ def test_a_bad_argument_is_refused_on_the_users_line(call, error, message):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: logistic_regression(X, np.arange(24) % 3), "exactly two classes"),
+        (lambda: logistic_regression(X, np.arange(24) % 3, classes=2), "exactly two classes"),
         (lambda: logistic_regression(X, np.ones(24)), "exactly two classes"),
         (lambda: nmf(X - 1, 2), "X holds negative values"),
         (lambda: nmf(X, 2, W=-X[:, :2], H=X[:2]), "W holds negative values"),
