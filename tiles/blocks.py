@@ -36,6 +36,15 @@ def is_column_major(tile: Tile) -> bool:
     return min(tile.shape) > 1 and tile.strides[0] < tile.strides[1]
 
 
+def true_places(mask: Tile) -> tuple[Tile, Tile]:
+    """As `nonzero`, which is slow on two dimensions."""
+    if not is_column_major(mask):
+        return np.divmod(np.flatnonzero(mask), mask.shape[1])
+    columns, rows = np.divmod(np.flatnonzero(mask.T), len(mask))
+    order = rows.argsort(kind="stable")
+    return rows[order], columns[order]
+
+
 def in_row_order(tile: Tile) -> Tile:
     """The tile, or a copy in C order. NumPy's own copy misses the cache along a long row."""
     if tile.size <= CROSSWISE_ELEMENTS or not is_column_major(tile):

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cumulon.tiles.blocks import in_row_order
+from cumulon.tiles.blocks import in_row_order, true_places
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 
 AnyTile: TypeAlias = Any
@@ -95,9 +95,10 @@ def compact(tile: AnyTile) -> AnyTile:
     its own is dense, unless it is hypersparse."""
     max_entries = MAX_SPARSE_DENSITY * tile.shape[0] * tile.shape[1] if min(tile.shape) > 1 else -1
     if not is_sparse(tile):
-        entries = int(np.count_nonzero(tile))
+        entries = int(np.count_nonzero(is_entry := tile != 0))
         if entries <= max_entries or is_hypersparse(tile.shape, entries):
-            return _in_sparse_format(as_csr(tile))
+            places = true_places(is_entry)
+            return _in_sparse_format(sorted_entries(tile[places], *places, tile.shape))
         # Adding zero takes the sign off -0.0.
         return tile + 0 if tile.dtype.kind == "f" else tile
     is_sorted_coo = tile.format == "coo" and tile.has_canonical_format

@@ -42,9 +42,7 @@ def candidate_tilings(
     if tile is not None:
         _require_few_tiles(template, whole_number("tile", tile, 1))
         return [Tiling.fixed(template.lengths, tile)]
-    long_edges = [edge for edge in LONG_EDGES if _has_small_tiles(template, edge)]
-    if _most_tiles(template, max(long_edges, default=TILE_EDGES[0]))[0] > MAX_TILES:
-        long_edges = _edges_for_pieces(template) or long_edges
+    long_edges = _long_edges(template)
     _require_few_tiles(template, max(long_edges, default=TILE_EDGES[0]))
     tilings = []
     for edge in long_edges:
@@ -165,12 +163,14 @@ def _has_small_tiles(template: Template, edge: int) -> bool:
     )
 
 
-def _edges_for_pieces(template: Template) -> list[int]:
-    """A sparse result that is made in pieces may need longer tiles than its operands would have."""
+def _long_edges(template: Template) -> list[int]:
+    """Tiles that are made in pieces gain nothing from being long, so they are no longer than the
+    limit on their number asks."""
     if not any(visit.is_in_pieces for job in template.jobs for visit in job.visits):
-        return []
-    edges = (TILE_EDGES[0] << doublings for doublings in range(1, 11))
-    return [edge for edge in edges if _most_tiles(template, edge)[0] <= MAX_TILES][:2]
+        return [edge for edge in LONG_EDGES if _has_small_tiles(template, edge)]
+    edges = (TILE_EDGES[0] << doublings for doublings in range(11))
+    shortest = [edge for edge in edges if _most_tiles(template, edge)[0] <= MAX_TILES][:2]
+    return [] if TILE_EDGES[0] in shortest else shortest
 
 
 def with_room_for_sparse_tiles(

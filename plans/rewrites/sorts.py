@@ -52,6 +52,7 @@ def lower_sorts(roots: Sequence[Expression], thresholds: Thresholds) -> Rewritte
     operands_of: dict[Expression, Expression] = {}
 
     def lower(old: Expression, expr: Expression) -> Expression:
+        ranks: Rows
         if isinstance(old.op, Sorted):
             operands_of[old], sort, ranks = expr.inputs[0], old, range(old.shape[0])
             if old not in used_whole:
@@ -134,7 +135,7 @@ def _within(outer: Rows, inner: Rows) -> Rows:
         return outer[np.asarray(inner, np.intp)]
     if isinstance(inner, range):
         return outer[inner.start :: inner.step][: len(inner)] or range(0)
-    return outer.start + outer.step * inner
+    return np.asarray(outer.start + outer.step * inner)
 
 
 def _ends(ranks: Rows) -> tuple[int, int]:

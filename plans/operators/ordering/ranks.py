@@ -44,7 +44,7 @@ class DigitCounts(Summary[Tile]):
 
     @property
     def column_bytes(self) -> float:
-        return 2 * 8 * max(self.prefixes, 1) * 2**self.digit_bits
+        return 2 * 8 * (max(self.prefixes, 1) << self.digit_bits)
 
     @property
     def element_operations(self) -> float:
@@ -95,7 +95,8 @@ def select_ranks(expr: Expression, ranks: Expression, origin: str) -> Expression
         counts = Expression(op, operands, (rows, columns), np.dtype(float), origin)
         bands = min(-(-(wanted * columns << bits) // MAX_COUNTS), columns)
         step = NextDigits(bits, None if left else expr.dtype.name, bands=bands)
-        form = ((columns, 2 * wanted), _BITS) if left else ((columns, wanted), expr.dtype)
-        search = transpose(Expression(step, (transpose(counts), transpose(search)), *form, origin))
+        width, dtype = (2 * wanted, _BITS) if left else (wanted, expr.dtype)
+        inputs = transpose(counts), transpose(search)
+        search = transpose(Expression(step, inputs, (columns, width), dtype, origin))
         prefixes = wanted
     return search

@@ -166,6 +166,14 @@ def test_few_queries_against_many_rows_use_all_nodes():
     assert plan["jobs"][0]["split"]["inner"] >= 16
 
 
+def test_a_loop_can_sort_its_state():
+    def step(x):
+        return np.sort(-x) + np.argsort(x)[-2:].sum() + np.median(x)
+
+    x = np.array([3.0, -1, 4, 1, 5])
+    np.testing.assert_equal(cm.iterate(step, cm.asarray(x), 2).state.compute(), step(step(x)))
+
+
 def test_empty_operands_and_selections():
     empty, X = np.zeros((0, 3)), np.ones((2, 3))
     results = cm.sort(empty), cm.argsort(empty, 0), *cm.topk(X, 0), cm.argsort(X)[:, 3:]

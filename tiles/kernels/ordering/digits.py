@@ -14,7 +14,8 @@ def to_ordered_bits(values: Tile) -> Tile:
     size = values.dtype.itemsize
     sign = np.array(1 << 8 * size - 1, f"u{size}")
     if values.dtype.kind != "f":
-        return values.view(sign.dtype) ^ sign * (values.dtype.kind == "i")
+        shifted: Tile = values.view(sign.dtype) ^ sign * (values.dtype.kind == "i")
+        return shifted
     signed = (values + 0).view(f"i{size}")
     bits: Tile = (signed >> 8 * size - 1).view(sign.dtype)
     bits |= sign

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.tiles.blocks import is_column_major
+from cumulon.tiles.blocks import true_places
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.kernels.ordering.sorting import as_keys, as_pairs, from_pairs, in_order
 from cumulon.tiles.sparse import AnyTile, as_dense, entry_rows, is_sparse
@@ -125,15 +125,6 @@ class Leaders:
             else:
                 part.sort_indices()
                 self.offer_entries(height, entry_rows(part), part.data, part.indices + first)
-
-
-def true_places(mask: Tile) -> tuple[Tile, Tile]:
-    """As `nonzero`, which is slow on two dimensions."""
-    if not is_column_major(mask):
-        return np.divmod(np.flatnonzero(mask), mask.shape[1])
-    columns, lines = np.divmod(np.flatnonzero(mask.T), len(mask))
-    order = lines.argsort(kind="stable")
-    return lines[order], columns[order]
 
 
 def _extreme(dtype: np.dtype[Any], is_first: bool) -> Tile:

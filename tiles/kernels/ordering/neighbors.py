@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from cumulon.tiles.blocks import true_places
 from cumulon.tiles.grid import Tile
-from cumulon.tiles.kernels.ordering.leaders import Leaders, Ranks, true_places
+from cumulon.tiles.kernels.ordering.leaders import Leaders, Ranks
 from cumulon.tiles.kernels.products import MAX_NARROW_ADDITIONS, MAX_NARROW_INNER
 from cumulon.tiles.sparse import AnyTile, as_csr, as_dense, is_sparse
 
@@ -107,4 +108,5 @@ def _squared(rows: AnyTile) -> Tile:
 
 def _within(bounds: Tile, limits: Tile) -> Tile:
     """A bound of NaN rules out nothing, and neither does such a limit."""
-    return ~(bounds > np.nextafter(limits.astype(bounds.dtype), bounds.dtype.type(np.inf)))
+    is_beyond: Tile = bounds > np.nextafter(limits.astype(bounds.dtype), bounds.dtype.type(np.inf))
+    return ~is_beyond
