@@ -14,7 +14,7 @@ from cumulon.language.graph_json import from_graph
 from cumulon.tiles.formats import writing
 from cumulon.tiles.formats.writing import csv_sink, parquet_sink
 from tests.support.helpers import FIXTURES
-from tests.support.marks import slow, slow_except
+from tests.support.marks import seeds, slow, slow_except
 from tests.unit.language.test_graph_json import graph_of, load
 from tests.unit.tiles.test_formats_ids import LARGE, TEXTS, VALUES, embeddings
 
@@ -73,6 +73,17 @@ def test_what_has_no_index_name_loads_without_options(format, ids, names, tmp_pa
     assert loaded.compute().tolist() == VALUES.tolist()
     assert ids is None or loaded.row_labels.tolist() == ids
     assert names is None or loaded.column_labels.tolist() == list(map(str, names))
+
+
+@pytest.mark.parametrize("seed", seeds(100, quick=3))
+def test_any_text_comes_back_from_a_csv_file(seed, tmp_path):
+    rng, marks = np.random.default_rng(seed), [*"\"',;|# \t\n=-(\\7é\xa0", "# ", "NA", "\n\n"]
+    texts = ["".join(rng.choice(marks, rng.integers(1, 5))) for _ in range(8)]
+    frame = table(["x", *texts[:6]], [f"a{texts[6]}z", f"b{texts[7]}z"])
+    X = cm.asarray(frame)
+    result = save(tmp_path, "csv", Y=X, ids=cm.ids_at(X, cm.asarray(PLACES)))
+    assert contents_of(cm.load(tmp_path / "Y.csv", index_col="key")) == contents(frame)
+    assert result["ids"].compute().tolist() == np.array(frame.index)[PLACES].tolist()
 
 
 def test_row_numbers_add_no_column_and_no_header(tmp_path):

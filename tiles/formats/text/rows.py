@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from cumulon.tiles.formats.options import Options
 from cumulon.tiles.units import format_count
 
@@ -24,6 +26,7 @@ INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?")
 """pandas writes no name above an index, and makes one up when it reads that file."""
 
 _GUARDED_BREAK = "\n\0"
+_EDGES = ' \t"\N{NO-BREAK SPACE}'
 _ANY_NUMBER = re.compile(
     r"[+\N{MINUS SIGN}-]?(?:(?:\d{1,3}(?:[.,' \xa0\u202f]\d{3})+|\d+)(?:[.,]\d+|\.)?|[.,]\d+)"
     r"(?:e[+-]?\d+)?|[+-]?(?:nan|inf|infinity)|true|false",
@@ -106,20 +109,25 @@ def guard_quoted(text: str, delimiters: str, keeps_edges: bool = False) -> str:
 
     With `keeps_edges`, a cell that has spaces or quotes at its ends gets an inner pair of quotes.
     """
-    if '"' not in text:
-        return text
-    edge = r'[ \t\xa0"]'
-    has_edges = keeps_edges and re.search(rf'"{edge}|"(?<={edge}")', text)
-    if not has_edges and not any(line.count('"') % 2 for line in text.split("\n")):
+    if '"' not in text or not _may_need_guards(text, keeps_edges):
         return text
 
     def guarded(cell: re.Match[str]) -> str:
         inside = cell[1].replace("\n", _GUARDED_BREAK)
-        return (
-            f'"""{inside}"""' if has_edges and inside != inside.strip(' \t\xa0"') else f'"{inside}"'
-        )
+        quotes = '"""' if keeps_edges and inside != inside.strip(_EDGES) else '"'
+        return f"{quotes}{inside}{quotes}"
 
     return re.sub(rf'"(?<![^\n{re.escape(delimiters)}]")((?:[^"]++|"")*+)"', guarded, text)
+
+
+def _may_need_guards(text: str, keeps_edges: bool) -> bool:
+    """Few files do, and this is much quicker than a look at each quoted cell."""
+    content = np.frombuffer(f"{text}\n".encode(), np.uint8)
+    quotes, breaks = (np.flatnonzero(content == ord(mark)) for mark in '"\n')
+    if (quotes.searchsorted(breaks) % 2).any():
+        return True
+    edges = content[np.concatenate([quotes[::2] + 1, quotes[1::2] - 1])]
+    return keeps_edges and bool(np.isin(edges, list(_EDGES.encode())).any())
 
 
 def unguarded(text: str) -> str:
