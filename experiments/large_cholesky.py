@@ -87,7 +87,7 @@ def main(quick: bool) -> dict[str, Any]:
     the same file, factors it in memory on as many cores, and saves the result. Times are medians
     of three. A last run has its transient node killed.
     """
-    return measure(4200, 1) if quick else measure(12_000, 3)
+    return measure(5200, 1) if quick else measure(12_000, 3)
 
 
 if __name__ == "__main__":

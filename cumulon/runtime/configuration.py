@@ -38,6 +38,7 @@ def coordinator_config(
         takes_checkpoints=True,
         inputs=inputs,
         room=room,
+        streamed_output=output_to_stream(layout, options, size, machine),
         is_sparse=layout.template.has_sparse,
         full_slots=size.nodes * machine.slots,
         shared_cores=cluster.shared_cores if isinstance(cluster, OnOneComputer) else 0,
@@ -59,7 +60,6 @@ def coordinator_config(
         store_bytes_per_second=profile.bucket_speed.node_bytes_per_second,
         # A plan that was priced for a bucket has chosen what to write there.
         takes_checkpoints=not (plan and plan.node_pools and plan.policy.uses_bucket),
-        streamed_output=output_to_stream(layout, policy, size, machine),
         timing=replace(config.timing, join_seconds=_wait_seconds(cluster, options)),
     )
 

@@ -64,11 +64,13 @@ def streams_inputs(policy: StorePolicy, plan: Plan | None) -> bool:
 
 
 def output_to_stream(
-    layout: Layout, policy: StorePolicy, size: ClusterSize, machine: Machine
+    layout: Layout, options: RunOptions, size: ClusterSize, machine: Machine
 ) -> int | None:
-    """The matrix that is written while it is computed, if it is saved to a file at all."""
-    memory_bytes = size.nodes * machine.store_memory_bytes
-    return streamed_output(layout, memory_bytes) if policy.uses_bucket else None
+    """The matrix that is written while it is computed, if it is saved to a file at all. A plan for
+    the primary store is priced with its outputs on the primary nodes."""
+    if options.plan and not store_policy(options, size).uses_bucket:
+        return None
+    return streamed_output(layout, size.nodes * machine.store_memory_bytes)
 
 
 def checked_room(
@@ -78,8 +80,9 @@ def checked_room(
     with a bucket all nodes, if tasks take all the memory that they may."""
     policy = store_policy(options, size)
     streamed = streamable_inputs(layout.template) if streams_inputs(policy, options.plan) else set()
-    output = output_to_stream(layout, policy, size, machine)
-    if output is not None and options.save.out is not None:
+    output = output_to_stream(layout, options, size, machine)
+    # Without a bucket, transient nodes may make it faster than the primary nodes write it.
+    if output is not None and options.save.out is not None and policy.uses_bucket:
         streamed.add(output)
     nodes, copies = (size.nodes, 1) if policy.uses_bucket else (size.primary, min(size.primary, 2))
     memory_bytes = machine.tile_memory_bytes(working_bytes(layout, machine))

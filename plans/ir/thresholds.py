@@ -34,8 +34,9 @@ class Thresholds(NamedTuple):
     """A task sorts two bands of this size at once. Longer columns are merged in stages."""
     min_triangle_side: float = 1024
     """For solving by substitution where the program asks for a general solve."""
-    max_unpanelled_side: float = 4096
-    """A larger Cholesky factorisation or triangular solve is cut into panels."""
+    max_unpanelled_side: float = 5120
+    """A larger Cholesky factorisation or triangular solve is cut into panels. One node factors a
+    smaller matrix sooner."""
     panel_width: int = 1536
     """The most, unless that would make too many."""
 

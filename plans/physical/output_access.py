@@ -1,4 +1,4 @@
-"""With a bucket, a large result of the last job is written while it is computed, and takes no room.
+"""A large result of the last job can be written while it is computed, and then takes no room.
 
 The time model and the runtime both ask here.
 """

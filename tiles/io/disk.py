@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 OWNER_ONLY = 0o700
 ANY_WRITE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
@@ -34,6 +35,14 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def start_flush(file: IO[bytes], start: int) -> None:
+    """Have the system begin to write what lies between `start` and the file's position, so that a
+    later `flush` has less to wait for."""
+    file.flush()
+    with suppress(OSError, AttributeError):
+        os.posix_fadvise(file.fileno(), start, file.tell() - start, os.POSIX_FADV_DONTNEED)
 
 
 def tree(path: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from typing import IO, ClassVar
 
 from cumulon.tiles.errors import FileError
 from cumulon.tiles.formats.writing.draft import Parts
-from cumulon.tiles.io.disk import tree
+from cumulon.tiles.io.disk import start_flush, tree
 from cumulon.tiles.units import format_bytes
 
 
@@ -63,6 +63,7 @@ class LocalDraft:
         with self.output.open("r+b") as file:
             file.seek(offset)
             file.writelines(chunks)
+            start_flush(file, offset)
         # It is in its place already, so it leaves nothing to append.
         self._piece(number).touch()
 

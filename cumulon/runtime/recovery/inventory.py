@@ -214,9 +214,11 @@ class Inventory:
             matrix, rows.start, columns.start, routes, self._addresses, self._merges[matrix], empty
         )
 
-    def plan_read(self, node: str, matrix: int, row: int, column: int) -> TileRead:
+    def plan_read(
+        self, node: str, matrix: int, row: int, column: int, cache: bool = False
+    ) -> TileRead:
         box = Box(slice(row, row + 1), slice(column, column + 1))
-        return find_read([self.plan_reads(node, matrix, box, cache=False)], row, column)
+        return find_read([self.plan_reads(node, matrix, box, cache)], row, column)
 
     def plan_copy(self, node: str, key: TileKey, living: Container[str]) -> TileRead:
         """Route `node` to one layer of a tile. A whole tile may be merged from its parts."""

@@ -35,7 +35,10 @@ def tasks_of(
     if stage.kind is StageKind.CLOSING_SYNC or maker.nodes.has_transient_nodes:
         is_closing = stage.kind is StageKind.CLOSING_SYNC
         direct = _direct_outputs(maker.run.history, config) if is_closing else ()
-        return [task for m in instances for task in maker.sync(m, only_parts=m in direct)]
+        made = maker.run.history.instances
+        # A streamed output is in its file, or goes there from whichever node holds it.
+        unsaved = (m for m in instances if writes.delivered(made[m].matrix) is None)
+        return [task for m in unsaved for task in maker.sync(m, only_parts=m in direct)]
     return []
 
 

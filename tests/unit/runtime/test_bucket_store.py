@@ -360,3 +360,20 @@ def test_an_input_that_crowds_on_the_first_node_is_spread_when_more_join(tmp_pat
         result = cm.run(cm.Program(v=power.state), Watched(0, 1, faults=joins, look=look), tile=6)
     np.testing.assert_allclose(result["v"], after_passes(9))
     assert len(holders) >= 3
+
+
+@pytest.mark.parametrize(("primary", "lost"), [(1, "t0"), (2, "p1")])
+@pytest.mark.parametrize("event", [40, *map(slow, range(5, 200, 15))])
+def test_without_a_plan_primary_nodes_stream_a_large_output_too(
+    primary, lost, event, tmp_path, monkeypatch
+):
+    np.save(tmp_path / "X.npy", tall := RNG.normal(size=(2000, 40)))
+    monkeypatch.setattr(writing, "REGION_BYTES", tall.nbytes // 120)
+    cluster = Watched(primary, 2, faults={event: [Fault("kill", lost)]})
+    cluster.machine = local_machine(1, tall.nbytes)
+    program = cm.Program(Y=cm.tanh(cm.load(tmp_path / "X.npy")))
+    result = cm.run(program, cluster, tile=40, out=tmp_path / "out")
+    np.testing.assert_array_equal(result["Y"].compute(), np.tanh(tall))
+    assert result.stats["hits"] == 1 and not cluster.count(Sync)
+    # Each tile lies in three or four regions.
+    assert result.stats["bytes_to_primary"] <= 1.2 * tall.nbytes

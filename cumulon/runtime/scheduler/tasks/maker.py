@@ -234,8 +234,10 @@ class TaskMaker:
         return Sync({k: self._inventory.plan_read(node, k.matrix, k.row, k.column) for k in keys})
 
     def _write(self, matrix: int, sink: Sink, number: int, region: Region, node: str) -> Write:
+        # Several regions may need a tile of a streamed output, and it should cross only once.
+        cache = not self.policy.uses_bucket
         pieces = [
-            (overlap, self._inventory.plan_read(node, matrix, *overlap.tile))
+            (overlap, self._inventory.plan_read(node, matrix, *overlap.tile, cache))
             for overlap in self.run.grid(matrix).overlaps(region)
         ]
         return Write(sink, number, region, self.run.stored(matrix).dtype, pieces)
