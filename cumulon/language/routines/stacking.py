@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from cumulon.language.building import with_labels
 from cumulon.language.functions import concat
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.routines.shapes import atleast_1d, atleast_2d, broadcast_to, expand_dims
 from cumulon.language.sources import ShapeLike, full
+from cumulon.plans.ir.leaves import Eye
 from cumulon.tiles.errors import BadValueError
 
 
@@ -107,14 +109,20 @@ def full_like(
 
 
 def zeros_like(a: Any, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None) -> Matrix:
-    """`full_like` with zeros.
+    """`full_like` with zeros, which are sparse if `a` is.
 
     Examples
     --------
     >>> cm.zeros_like(cm.arange(3)).compute()
     array([0, 0, 0])
     """
-    return full_like(a, 0, dtype, shape=shape)
+    like = asarray(a)
+    zeros = full_like(like, 0, dtype, shape=shape)
+    if not (like.node.is_sparse and zeros.ndim == 2):
+        return zeros
+    # That diagonal lies outside the matrix.
+    empty = Matrix.from_leaf(Eye(zeros.shape[1], sparse=True), zeros.shape, zeros.dtype)
+    return with_labels(empty, *zeros.labels)
 
 
 def ones_like(a: Any, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None) -> Matrix:
@@ -138,4 +146,4 @@ def empty_like(
     >>> cm.empty_like(cm.arange(3)).shape
     (3,)
     """
-    return full_like(prototype, 0, dtype, shape=shape)
+    return zeros_like(prototype, dtype, shape=shape)

@@ -82,3 +82,8 @@ def test_planning_computes_no_condition_but_running_does(cli, tmp_path):
         assert done.status == 2 and "p.py:3" in done.err and "cm.iterate" in done.err
     assert cli("run", "p.py", "--out", "out").status == 0
     assert np.load("out/x.npy").tolist() == [8, 8, 8]
+
+
+def test_a_sparse_input_stays_sparse_through_a_guarded_division():
+    unit, _ = analysis.tf_idf(cm.placeholder((10**6, 10**5), density=1e-4))
+    assert max(matrix.nbytes for matrix in cm.Program(unit=unit).template.matrices) < 10**9
