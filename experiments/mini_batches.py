@@ -62,7 +62,7 @@ def planned(rows: int) -> dict[str, float]:
     command = [sys.executable, "-m", "cumulon", "plan", __file__, "--set", f"rows={rows}", "--json"]
     seconds, _ = _timed(lambda: subprocess.check_output(command))
     hours = advise(program(rows), cm.calibrate(slots=1), 1).workload.full_hours.sum()
-    return {"plan_seconds": seconds, "forecast_ms": 3.6e6 * hours / _steps(rows)}
+    return {"plan_seconds": seconds, "forecast_ms": 3.6e6 * float(hours) / _steps(rows)}
 
 
 def measured(rows: int, rounds: int, **options: Any) -> dict[str, float]:

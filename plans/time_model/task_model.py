@@ -89,7 +89,7 @@ class TaskModel:
         each_bytes = cost.bytes_read / cost.requests
         ahead_bytes = Sizes.within(stream_bytes(self._machine)).ahead_bytes
         at_once = np.floor(ahead_bytes / np.maximum(each_bytes, 1)).clip(1, MAX_THREADS)
-        turns = np.minimum(np.ceil(cost.requests / at_once), cost.requests)
+        turns = np.ceil(cost.requests / at_once) * np.minimum(cost.requests, 1)
         in_turn = turns * bucket.request_seconds(each_bytes)
         shared = self._machine.slots * cost.bytes_read / bucket.node_bytes_per_second
         seconds: Floats = np.maximum(shared, in_turn)

@@ -5,11 +5,17 @@ import pytest
 from scipy.sparse import csr_array, issparse
 
 import cumulon as cm
+from cumulon.optimizer.catalog.presets import find_machine
 from cumulon.plans.operators.iterations import Window
+from cumulon.plans.physical.input_access import streaming_cost
 from cumulon.plans.physical.lineage import lineage
+from cumulon.plans.physical.store_policy import StorePolicy
+from cumulon.plans.resources import ClusterSize
+from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.protocol import Batch, Compute
 from cumulon.runtime.scheduler import input_placement
 from cumulon.tiles.formats.watched import WatchedSource
+from cumulon.tiles.grid import Tiling
 from tests.support.helpers import assert_close, hand_plan, same_bits
 from tests.support.recovery_oracle import tiles_read_by
 from tests.support.simulated import SimulatedCluster
@@ -73,7 +79,7 @@ def test_each_loop_has_its_own_counter_from_zero():
     assert cm.compute(total, n_iter) == (21, 7)
 
 
-@pytest.mark.parametrize("size", [1, 7, 23])
+@pytest.mark.parametrize("size", [7, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 23))])
 @pytest.mark.parametrize("kind", ["dense", "sparse", "computed", "file"])
 def test_mini_batches_give_numpys_result_and_the_same_bits_through_a_hit(kind, size, tmp_path):
     np.save(tmp_path / "X.npy", X)
@@ -243,7 +249,7 @@ def test_a_node_fetches_only_the_tiles_of_the_batches_that_it_comes_to():
     assert 0 < len(cluster.fetches) == len(set(cluster.fetches))
 
 
-@pytest.mark.parametrize("density", [1, 0.01])
+@pytest.mark.parametrize("density", [1, pytest.param(0.01, marks=pytest.mark.slow)])
 def test_three_epochs_over_two_million_rows_cost_three_passes(density):
     rows, columns, size = 2_000_000, 100, 1024
     steps = 3 * -(-rows // size)
@@ -261,6 +267,19 @@ def test_three_epochs_over_two_million_rows_cost_three_passes(density):
         )
         assert passes == pytest.approx(3, rel=0.001)
     assert max(m.nbytes for m in template.matrices[len(template.inputs) :]) <= 8 * size * columns
+
+
+def test_a_streamed_batch_is_priced_as_its_share_of_the_file():
+    data, machine = (cm.placeholder((10**8, 100)), cm.placeholder(10**8)), find_machine("m7i.large")
+    template = cm.Program(w=descend(*data, 300_000, 1000)).template
+    splitter = Splitter(template, machine, policy=StorePolicy(store="bucket"))
+    timed = splitter.fastest([Tiling.fixed(template.lengths, 10_000)], ClusterSize(1, 0))
+    (job,) = (job for job in template.jobs if job.shape == (1000, 100))
+    seconds, cost = timed.job_seconds[job.number - 1], streaming_cost(timed.layout, job.reads[0])
+    assert job.reads[0] in timed.streamed and timed.are_short[job.number - 1]
+    assert cost == pytest.approx((3 * 10**4, 3 * 8 * 10**10))
+    assert 8e5 / machine.bucket_speed.node_bytes_per_second < seconds
+    assert seconds < machine.bucket_speed.request_seconds(8e6) / 5
 
 
 def test_only_a_batch_of_a_matrix_is_computed_where_that_saves_work_or_room():
