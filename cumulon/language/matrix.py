@@ -490,9 +490,7 @@ class Matrix(NdarrayMethods):
 
     def __getitem__(self, key: Any) -> "Matrix":
         if not is_plain(key) or has_moving_slice(key):
-            from cumulon.language.subscripts.items import get_item
-
-            return get_item(self, key)
+            return asarray(self._handlers.get_item(self, key))
         result = self._part(key)
         return result if result.shape and not self._is_scalar else result.copy()
 
@@ -502,14 +500,12 @@ class Matrix(NdarrayMethods):
         return Matrix(self._view.part(expr, *slices) if slices else expr, shape, labels)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        from cumulon.language.subscripts.items import set_item
-
         if isinstance(value, Matrix) and isinstance(key, int) and is_in_shuffle():
             raise BadTypeError(
                 f"{user_line()}: shuffle cannot swap the rows of a lazy matrix. Write "
                 "X = X[rng.permutation(len(X))]"
             )
-        set_item(self, key, value)
+        self._handlers.set_item(self, key, value)
 
     def _applied_later(self, name: str, arguments: Sequence[Any]) -> "Matrix | None":
         """The result of `apply`, if this operand has no length yet and the step needs none."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,6 +13,16 @@ from cumulon.language.semantics.labels import AxisLabels, known
 from cumulon.plans.ir.expression import Expression
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.sparse import as_dense
+
+
+class Handlers(NamedTuple):
+    """What a matrix passes on to the modules that are built on it. The package's root sets them."""
+
+    call_function: Callable[..., Any]
+    call_ufunc: Callable[..., Any]
+    namespace: ModuleType
+    get_item: Callable[[Any, Any], Any]
+    set_item: Callable[[Any, Any, Any], None]
 
 
 def _numpy_method(name: str) -> Callable[..., Any]:
@@ -28,6 +38,7 @@ class NdarrayMethods:
     """A part of `Matrix`."""
 
     __slots__ = ()
+    _handlers: ClassVar[Handlers]
     shape: tuple[int, ...]
     labels: tuple[AxisLabels, ...]
     device = "cpu"
@@ -115,20 +126,14 @@ class NdarrayMethods:
         return np.asarray(as_small_array(self.node, self.shape, library_call()), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        from cumulon.language.dispatch import call_ufunc
-
-        return call_ufunc(ufunc, method, operands, options)
+        return self._handlers.call_ufunc(ufunc, method, operands, options)
 
     def __array_function__(
         self, function: Any, types: Any, arguments: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
-        from cumulon.language.dispatch import call_function
-
-        return call_function(function, arguments, options)
+        return self._handlers.call_function(function, arguments, options)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
-        from cumulon.language.dispatch import NAMESPACE
-
         # NumPy refuses a version that it does not know.
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
-        return NAMESPACE
+        return self._handlers.namespace
