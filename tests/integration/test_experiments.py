@@ -210,3 +210,11 @@ def test_the_stall_policy_beats_always_waiting_and_always_leaving():
     delays = quick("stalls")["heavy-tailed 0"]
     assert (np.array(delays["policy"]) < np.minimum(delays["wait"], delays["leave"])).all()
     assert delays["mean_error_seconds"] < delays["of_the_past_mean"]
+
+
+@pytest.mark.slow
+def test_a_factor_larger_than_the_nodes_memory_keeps_its_bits_through_a_kill():
+    figures = quick("large_cholesky")
+    assert figures["relative_error"] < 1e-14
+    assert max(figures["primary_peak_mib"], figures["transient_peak_mib"]) < 512
+    assert (figures["through_a_hit"]["hits"], figures["through_a_hit"]["same_bits"]) == (1, True)

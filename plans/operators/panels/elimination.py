@@ -125,8 +125,7 @@ class Residual(Gather):
         return totals
 
     def describe(self, operands: Sequence[str]) -> str:
-        products = (f"{x} @ {y}.T" for x, y in zip(operands[1::2], operands[2::2], strict=True))
-        return f"({' - '.join([operands[0], *products])})"
+        return f"minus_products({', '.join(operands)})"
 
 
 Elimination = Substitute | Residual

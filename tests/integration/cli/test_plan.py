@@ -67,3 +67,35 @@ def test_a_cloud_run_without_a_plan_is_planned_for_its_own_region(cli, monkeypat
     done = cli("run", *PLAN[1:], "--cloud", "cloud.toml", "--out", "results", "--json")
     assert done.status == 0, done.err
     assert requests[0].plan.profiles[0].on_demand_price == 0.08
+
+
+LARGE_FACTOR = """
+import numpy as np
+import cumulon as cm
+
+program = cm.Program(L=np.linalg.cholesky(cm.placeholder((200_000, 200_000))))
+"""
+LARGE_PROCESS = """
+import cumulon as cm
+from tests.support.textbook.learning import gaussian_process
+
+outputs = gaussian_process(*map(cm.placeholder, [(50_000, 8), (50_000,), (2000, 8)]))
+program = cm.Program(**dict(zip(["mean", "deviation", "likelihood"], outputs)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "side"),
+    [
+        pytest.param(LARGE_FACTOR, 200_000, marks=pytest.mark.broad, id="factor"),
+        pytest.param(LARGE_PROCESS, 50_000, marks=pytest.mark.slow, id="process"),
+    ],
+)
+def test_a_cholesky_factor_is_planned_for_nodes_that_cannot_hold_it(cli, text, side):
+    Path("large.py").write_text(text)
+    done = cli("plan", "large.py", "--machine", "c7i.2xlarge", "--simulations", 100, "--json")
+    assert done.status == 0, done.err
+    (path,) = data_folder().glob("plans/*")
+    plan = cm.Plan.load(path)
+    assert plan.profiles[-1].memory_bytes < 8 * side**2
+    assert max(split.tasks for split in plan.splits) > 1

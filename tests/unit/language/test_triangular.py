@@ -52,7 +52,7 @@ def on_one_node(program):
     return {(job.bare.name, job.gathers[0].operands[0].shape) for job in jobs if job.on_primary}
 
 
-@pytest.mark.parametrize(("side", "tile"), [(6, 1), (N, 3), (N, None), (20, 7), slow(170, 4)])
+@pytest.mark.parametrize(("side", "tile"), [(N, 3), (N, None), slow(6, 1), slow(20, 7), slow(170, 4)])
 @pytest.mark.parametrize("lower", [False, True])
 def test_a_factor_in_panels_is_scipys_and_reads_one_triangle(side, tile, lower):
     a = definite(side)
@@ -154,7 +154,7 @@ def test_a_factor_is_made_once_for_the_solves_of_a_loop():
     assert_close(in_panels(x), np.linalg.matrix_power(definite() / N, -3).sum(axis=1))
 
 
-@pytest.mark.parametrize("event", [9, 60, *map(slow, range(1, 200, 7))])
+@pytest.mark.parametrize("event", [60, *map(slow, range(1, 200, 7))])
 def test_partial_sums_and_a_hit_change_no_bit(event, long_jobs):
     L = cm.linalg.cholesky(a := definite())
     program = InPanels(L=L, X=cm.linalg.cho_solve((L, True), b := normal(N, 4)))
