@@ -17,11 +17,13 @@ from cumulon.language.semantics.labels import ids_to_save, known, labels_of
 from cumulon.language.sources import MAX_LENGTH
 from cumulon.plans.ir.expression import Expression, Operator, all_expressions
 from cumulon.plans.ir.leaves import Input, Loading
+from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS
 from cumulon.plans.operators.products import Power
 from cumulon.plans.operators.registry import OPERATORS, is_well_formed
 from cumulon.plans.operators.selections import Take
 from cumulon.plans.operators.tilewise import Ufunc
 from cumulon.plans.operators.user_function import MapBlocks
+from cumulon.plans.rewrites.triangles import takes_panels
 from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
 from cumulon.tiles.ids import IdColumn
 from cumulon.tiles.sources import ArraySource, as_matrix
@@ -29,6 +31,7 @@ from cumulon.tiles.sources import ArraySource, as_matrix
 FORMAT, FORMAT_VERSION = "cumulon graph", 2
 """Version 2 only adds operators and fields, so one reader takes both."""
 MAX_OPERATIONS = 10_000
+MAX_LARGE_FACTORS = 100
 MAX_ORIGIN_LENGTH = 200
 _FILE, _ARRAY = "File", "Array"
 _MALFORMED = ValueError, TypeError, LookupError, OverflowError, RecursionError
@@ -101,6 +104,11 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
         except _MALFORMED as error:
             place = f"node {len(exprs)}, {entry.op[:40]!r}"
             raise BadValueError(f"the graph is malformed at {place}: {error}") from None
+    if sum(takes_panels(expr, DEFAULT_THRESHOLDS) for expr in exprs) > MAX_LARGE_FACTORS:
+        raise TooLargeError(
+            f"the graph has over {MAX_LARGE_FACTORS} large Cholesky factors and triangular solves, "
+            "the limit. A loop by cm.iterate counts only once"
+        )
     factors = sum(expr.op.exponent for expr in exprs if isinstance(expr.op, Power))
     if factors > MAX_OPERATIONS:
         raise TooLargeError(

@@ -32,7 +32,7 @@ def cut_into_panels(roots: Sequence[Expression], thresholds: Thresholds) -> Rewr
             return _from_diagonal_blocks(expr)
         if not isinstance(expr.op, Cholesky | Substitute):
             return expr
-        if expr.shape[1] <= thresholds.max_unpanelled_side:
+        if expr.shape[1] <= thresholds.max_unpanelled_side or not expr.shape[0]:
             return expr
         panels = _Panels(expr, thresholds.panel_width)
         what = "factorised" if isinstance(expr.op, Cholesky) else "solved"
@@ -54,7 +54,7 @@ class _Panels:
         (matrix,), side = self._whole.inputs, self._whole.shape[0]
         pieces: dict[Index, Expression] = {}
         for done, own in enumerate(self.spans):
-            rest, factors = slice(own.start, side), []
+            rest, factors = slice(own.start, side), list[Expression]()
             for earlier in self.spans[:done]:
                 below = pieces[earlier.stop, earlier.start]
                 for rows in (rest, own):

@@ -49,6 +49,16 @@ def use_triangles(roots: Sequence[Expression], thresholds: Thresholds) -> Rewrit
     return Rewritten(transform(roots, simplify), notes)
 
 
+def takes_panels(expr: Expression, thresholds: Thresholds) -> bool:
+    """Whether this one operation will become many jobs."""
+    is_direct = isinstance(expr.op, Cholesky | Substitute)
+    if not is_direct and not (
+        isinstance(expr.op, Solve | Inverse) and _as_triangle(expr.inputs[0])
+    ):
+        return False
+    return expr.inputs[0].shape[0] > thresholds.max_unpanelled_side
+
+
 def _as_triangle(expr: Expression) -> tuple[Expression, bool] | None:
     """A matrix with the same triangle, and whether that is the lower."""
     if isinstance(expr.op, Transpose):
@@ -61,7 +71,10 @@ def _as_triangle(expr: Expression) -> tuple[Expression, bool] | None:
     # As `tril` and `triu` write it: the column's number against the row's.
     test, values = expr.inputs
     places = test.inputs[0] if test.inputs else test
-    is_counting = places.op == Arange(0, 1) and places.form == ((1, expr.shape[1]), np.int64)
+    is_counting = places.op == Arange(0, 1) and places.form == (
+        (1, expr.shape[1]),
+        np.dtype(np.int64),
+    )
     if not is_counting or test.inputs != (places, transpose(places)):
         return None
     lower = _KEEPS_LOWER.get(test.op.signature())

@@ -71,7 +71,8 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     values: Matrix = svd(matrix, compute_uv=False, hermitian=hermitian)
     if rtol is None:
         rtol = max(matrix.shape) * np.finfo(values.dtype).eps
-    return (values > (rtol * values[:1] if tol is None else tol)).sum()
+    is_kept: Matrix = values > (rtol * values[:1] if tol is None else tol)
+    return is_kept.sum()
 
 
 def cond(x: Any, p: Any = None) -> Matrix:

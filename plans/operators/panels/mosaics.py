@@ -9,7 +9,7 @@ import numpy as np
 from cumulon.plans.ir.expression import Expression, Sized
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term
 from cumulon.plans.operators.tilewise import Transpose, transpose
-from cumulon.tiles.block_builder import BlockBuilder
+from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.grid import Index, Region, region_shape
 from cumulon.tiles.sparse import AnyTile, as_dense, region_of
 
@@ -46,8 +46,8 @@ class Mosaic(Gather):
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
         builders = frame.builders(wanted)
-        for (_, (index, overlap)), (tile,) in fed:
-            builders[index].put(*overlap.of_region, region_of(tile, overlap.of_tile))
+        for (_, (index, (_, taken, (rows, columns)))), (tile,) in fed:
+            builders[index].put(rows, columns, region_of(tile, taken))
         return {index: builder.finished() for index, builder in builders.items()}
 
     def describe(self, operands: Sequence[str]) -> str:
@@ -70,12 +70,8 @@ class Submatrix(Mosaic):
             if len(pieces) == 1:
                 piece = as_dense(region_of(pieces[0][1], pieces[0][0].of_tile))
                 tiles[index] = piece.astype(_DOUBLE, copy=False)
-                continue
-            shape = region_shape(frame.result.grid.region(*index))
-            builder = BlockBuilder(shape, _DOUBLE, sparse=False, is_covered=True)
-            for overlap, tile in pieces:
-                builder.put(*overlap.of_region, region_of(tile, overlap.of_tile))
-            tiles[index] = builder.finished()
+            else:
+                tiles[index] = assemble(frame.result.grid.region(*index), _DOUBLE, pieces)
         return tiles
 
     def describe(self, operands: Sequence[str]) -> str:

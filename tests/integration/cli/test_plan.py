@@ -85,15 +85,15 @@ program = cm.Program(**dict(zip(["mean", "deviation", "likelihood"], outputs)))
 
 
 @pytest.mark.parametrize(
-    ("text", "side"),
+    ("text", "side", "machine"),
     [
-        pytest.param(LARGE_FACTOR, 200_000, marks=pytest.mark.broad, id="factor"),
-        pytest.param(LARGE_PROCESS, 50_000, marks=pytest.mark.slow, id="process"),
+        pytest.param(LARGE_FACTOR, 200_000, "m7a.16xlarge", marks=pytest.mark.broad, id="factor"),
+        pytest.param(LARGE_PROCESS, 50_000, "c7i.2xlarge", marks=pytest.mark.slow, id="process"),
     ],
 )
-def test_a_cholesky_factor_is_planned_for_nodes_that_cannot_hold_it(cli, text, side):
+def test_a_cholesky_factor_is_planned_for_nodes_that_cannot_hold_it(cli, text, side, machine):
     Path("large.py").write_text(text)
-    done = cli("plan", "large.py", "--machine", "c7i.2xlarge", "--simulations", 100, "--json")
+    done = cli("plan", "large.py", "--machine", machine, "--simulations", 100, "--json")
     assert done.status == 0, done.err
     (path,) = data_folder().glob("plans/*")
     plan = cm.Plan.load(path)

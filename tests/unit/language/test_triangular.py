@@ -52,7 +52,9 @@ def on_one_node(program):
     return {(job.bare.name, job.gathers[0].operands[0].shape) for job in jobs if job.on_primary}
 
 
-@pytest.mark.parametrize(("side", "tile"), [(N, 3), (N, None), slow(6, 1), slow(20, 7), slow(170, 4)])
+@pytest.mark.parametrize(
+    ("side", "tile"), [(N, 3), (N, None), slow(6, 1), slow(20, 7), slow(170, 4)]
+)
 @pytest.mark.parametrize("lower", [False, True])
 def test_a_factor_in_panels_is_scipys_and_reads_one_triangle(side, tile, lower):
     a = definite(side)
@@ -100,10 +102,10 @@ def test_solve_reads_only_the_triangle_that_scipy_would(kind, lower):
     assert_close(in_panels(found), np.linalg.solve(full, b))
 
 
-@pytest.mark.parametrize("shape", [(0,), (0, 2), (3, 0), (1,)])
+@pytest.mark.parametrize("shape", [(0,), (0, 2), (N, 0), (1,)])
 def test_an_empty_or_single_system(shape):
     a, b = 4 * np.eye(shape[0]), np.ones(shape)
-    assert_close(cm.linalg.cho_solve(cm.linalg.cho_factor(a), b).compute(), b / 4)
+    assert_close(in_panels(cm.linalg.cho_solve(cm.linalg.cho_factor(a), b)), b / 4)
 
 
 @pytest.mark.parametrize("triangle", [np.linalg.cholesky, np.tril, np.triu, lambda a: np.tril(a).T])
@@ -192,6 +194,14 @@ def test_a_solve_travels_as_a_graph_that_must_be_well_formed():
         next(node for node in damaged["nodes"] if node["op"] == name)["shape"][1] += 1
         with pytest.raises(ValueError, match=f"malformed at node .*{name}"):
             from_graph(damaged, None)
+
+
+def test_a_graph_cannot_ask_for_endless_panels():
+    x, triangle = cm.ones(6000), np.tril(cm.ones((6000, 6000)))
+    for _ in range(101):
+        x = np.linalg.solve(triangle, x)
+    with pytest.raises(MemoryError, match="over 100 large"):
+        from_graph(to_graph(cm.Program(x=x)), None)
 
 
 def test_a_large_factor_takes_its_flops_and_stores_neither_its_operand_nor_zeros():
