@@ -22,7 +22,7 @@ from cumulon.tiles.sparse import (
     with_values,
 )
 
-MASKED_CHUNK_ELEMENTS = 2**16
+MASKED_CHUNK_ELEMENTS = 2**14
 """Of each operand, gathered at once: few enough to stay in cache."""
 
 MAX_NARROW_INNER = 4096
@@ -247,8 +247,14 @@ def _product_at_entries(pattern: AnyTile, left: Tile, right: Tile, dtype: np.dty
     step = max(1, MASKED_CHUNK_ELEMENTS // max(left.shape[1], 1))
     for start in range(0, pattern.nnz, step):
         chunk = slice(start, start + step)
-        np.einsum("ij,ij->i", left[rows[chunk]], right[columns[chunk]], out=values[chunk])
+        pairs = _rows_at(left, rows[chunk]), _rows_at(right, columns[chunk])
+        np.einsum("ij,ij->i", *pairs, out=values[chunk])
     return values
+
+
+def _rows_at(tile: Tile, rows: Tile) -> Tile:
+    """`take` is the faster, but would first copy all of a tile in another order."""
+    return tile.take(rows, axis=0) if tile.flags.c_contiguous else tile[rows]
 
 
 def integer_product(left: AnyTile, right: AnyTile, dtype: np.dtype[Any]) -> AnyTile:

@@ -159,7 +159,14 @@ def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
         # About this centre, the intercept drops out of the Newton system.
         centre = (curvatures @ data.shifted) / total
         A = data.shifted - centre if fit_intercept else X
-        descent = residuals @ A - penalty * old.weights
+
+        def times(v: Matrix) -> Matrix:
+            """A @ v, without a new copy of X in each iteration."""
+            return data.shifted @ v - centre @ v if fit_intercept else X @ v
+
+        descent = residuals @ data.shifted - penalty * old.weights
+        if fit_intercept:
+            descent -= residuals.sum() * centre
         if is_direct:
             gram = gram_matrix(A.T @ (curvatures[:, None] * A))
             rounding = squared_rounding(diag(gram), data.centre, total, epsilon)
@@ -169,14 +176,15 @@ def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
             move, is_exact, is_solved = gram_times(root.T, descent), full((), True), full((), True)
         else:
             system = cg.System(
-                lambda v: A.T @ (curvatures * (A @ v)),
+                # What the centre would take off is 0.
+                lambda v: data.shifted.T @ (curvatures * times(v)),
                 penalty,
                 where(squares > stored_rounding, 1 / (total / samples * squares + penalty), 0),
                 total / samples * stored_rounding,
             )
             move, is_exact, is_solved = rough_newton_move(system, descent, objective, tol, noise)
         shift = residuals.sum() / total if fit_intercept else zeros(())
-        change = problem.where_counted(signs * (A @ move + shift))
+        change = problem.where_counted(signs * (times(move) + shift))
         length = _step_length(old, losses, move, change, problem)
         is_small = (abs(change) <= tol * (1 + abs(old.margins))).all()
         return _Fit(
@@ -211,8 +219,9 @@ def rough_newton_move(
     """By conjugate gradients, which need not be exact while the optimum is far. Also whether they
     were to be exact, and whether they converged."""
     size = cg.residual_size(descent, system) / objective
-    share = maximum(size * minimum(INNER_TOL**2, size**0.5), noise)
-    is_exact = share <= max(tol**5, noise)
+    exact = max(tol**5, noise)
+    share = maximum(minimum(size * INNER_TOL**2, maximum(size**1.5, exact)), noise)
+    is_exact = share <= exact
     tolerances = share * objective, where(is_exact, tol**2, np.inf) if bounds_error else np.inf
     move, _, is_solved = cg.conjugate_gradients(
         system, descent, objective, tolerances, (cg.MAX_ITER, INNER_EXPECTED_ITER)
