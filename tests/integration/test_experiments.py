@@ -64,6 +64,13 @@ def test_the_mini_batch_benchmark_agrees_with_numpy_through_a_hit():
 
 
 @pytest.mark.slow
+def test_the_estimators_end_at_their_peers_loss():
+    rows = [row for row in quick("estimators").values() if isinstance(row, dict)]
+    assert len(rows) == 12
+    assert max(row["loss_ratio"] for row in rows) < 1.02
+
+
+@pytest.mark.slow
 def test_no_textbook_program_compiles_to_much_more_than_its_best_order():
     figures = quick("compiler")
     rows = [row for row in figures.values() if isinstance(row, dict)]

@@ -30,15 +30,16 @@ from cumulon.algorithms._regression.logistic_solvers import (
     hessian_share,
     quasi_newton_passes,
 )
-from cumulon.algorithms._regression.logistic_targets import find_classes, sample_weights
+from cumulon.algorithms._regression.logistic_targets import find_classes, numbered, sample_weights
 from cumulon.algorithms._regression.multinomial import fit_multinomial
 from cumulon.language.building import with_labels
-from cumulon.language.functions import where
+from cumulon.language.id_matrix import IdMatrix
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.sources import arange
+from cumulon.language.sources import arange, full
 from cumulon.language.ufuncs import exp, isfinite, log, logaddexp
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.ids import ArrayIds
 
 MAX_ITER, EXPECTED_ITER = 1000, 10
 MAX_ITER_WITHOUT_TOL = 100
@@ -48,7 +49,7 @@ SOLVERS = "auto", "newton-cholesky", "newton-cg"
 class _Fields(NamedTuple):
     coef: Matrix
     intercept: Matrix
-    classes: Matrix
+    classes: Any
     n_iter: Matrix
     converged: Matrix
 
@@ -61,7 +62,7 @@ class LogisticResult(Fitted, _Fields):
     coef, intercept : Matrix
         A row of weights and an offset for each class; for two classes, only for the last.
     classes : Matrix
-        The labels, in ascending order.
+        The labels, in ascending order. Labels of text are a NumPy array.
     n_iter, converged : Matrix
         The number of iterations, and whether they met the tolerance.
 
@@ -84,7 +85,7 @@ class LogisticResult(Fitted, _Fields):
             coef = coef[0]
         return new_rows("X", X, coef) @ coef.T + intercept
 
-    def predict(self, X: Any) -> Matrix:
+    def predict(self, X: Any) -> Matrix | IdMatrix:
         """The likeliest class of each row of X.
 
         Examples
@@ -93,11 +94,13 @@ class LogisticResult(Fitted, _Fields):
         >>> result.predict([[0, 0, 1], [1, 0, 0]]).compute()
         array([6, 4])
         """
-        scores, classes = self.decision_function(X), self._lazy("classes")
-        classes = require(classes, isfinite(scores).all(), "X holds NaN or infinity")
-        if scores.ndim == 1:
-            return where(scores > 0, classes[1], classes[0])
-        return classes[scores.argmax(axis=1)]
+        scores = self.decision_function(X)
+        zero = require(full((), 0), isfinite(scores).all(), "X holds NaN or infinity")
+        # A check runs only if the result depends on it.
+        best = zero + (scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
+        if self.classes.dtype.kind in "OU":
+            return IdMatrix(best, ArrayIds(self.classes))
+        return self._lazy("classes")[best]
 
     def predict_log_proba(self, X: Any) -> Matrix:
         """The logarithms of `predict_proba`, which do not underflow.
@@ -146,7 +149,8 @@ def logistic_regression(
     X : array_like
         A sample in each row. It may be lazy or sparse.
     y : array_like
-        A number for each sample, which is its class. With more than two, the model is multinomial.
+        The class of each sample: a number, or text if y is not lazy. With more than two classes,
+        the model is multinomial.
     classes : int or array_like, optional
         The number of classes, or their labels. By default it counts them if y is in memory or
         small, and otherwise takes them to be two. The run fails if y has others.
@@ -179,7 +183,8 @@ def logistic_regression(
     """
     X, dtype = data_matrix("X", table := asarray(X))
     samples, features = X.shape
-    labels = vector("y", align_by_ids(y := asarray(y), table, 0), samples)
+    y, classes, names = numbered(y, classes)
+    labels = vector("y", align_by_ids(y, table, 0), samples)
     classes = find_classes(classes, labels, y)
     targets = labels == classes[1] if len(classes) == 2 else labels[:, None] == classes
     if sample_weight is not None:
@@ -219,4 +224,5 @@ def logistic_regression(
         )
     coef, intercept = found if len(classes) > 2 else (found[0][None, :], found[1].reshape(1))
     coef = with_labels(coef, None, table.labels[1])
+    classes = classes if names is None else names
     return LogisticResult(coef.astype(dtype), intercept.astype(dtype), classes, n_iter, converged)

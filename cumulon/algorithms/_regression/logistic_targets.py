@@ -3,18 +3,35 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cumulon.algorithms._common.arguments import align_by_ids, integer, vector
 from cumulon.algorithms._common.guards import require
+from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, where
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.needed_values import cheap_values
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.labels import is_pandas, pandas_labels
 from cumulon.language.sources import arange, full, zeros
 from cumulon.language.ufuncs import isfinite
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.sparse import as_dense
+
+
+def numbered(y: Any, classes: Any) -> tuple[Matrix, Any, NDArray[Any] | None]:
+    """y and `classes` as numbers; and if y holds text, the names that its numbers stand for."""
+    dtype = object if isinstance(y, list | tuple) else None
+    values = np.empty(0) if isinstance(y, Matrix) else np.asarray(y, dtype)
+    if values.dtype.kind not in "OUT" or not all(isinstance(each, str) for each in values.flat):
+        return asarray(y), classes, None
+    names, codes = np.unique(values.astype(str), return_inverse=True)
+    if np.iterable(classes):
+        if sorted(map(str, classes)) != names.tolist():
+            raise BadValueError(f"{user_line()}: classes must list the labels of y, each once")
+        classes = None
+    return with_labels(asarray(codes), *(pandas_labels(y) if is_pandas(y) else ())), classes, names
 
 
 def find_classes(given: Any, y: Matrix, as_passed: Matrix) -> Matrix:

@@ -22,7 +22,7 @@ VARIANTS = {
         X, 2, init="random", n_init=2, tol=1, random_state=0, expected_iter=2
     ),
     "weighted logistic": lambda X, y: logistic_regression(
-        X, y, sample_weight=1 + y, C=0.01, tol=0.1, expected_iter=2
+        X, y, sample_weight=cm.arange(len(y)), C=0.01, tol=0.1, expected_iter=2
     ),
     "multinomial": lambda X, y: logistic_regression(
         X, cm.arange(len(y)) % 3, classes=3, C=0.01, tol=0.5, expected_iter=1

@@ -119,6 +119,16 @@ def test_weights_are_matched_by_ids():
     np.testing.assert_allclose(*cm.compute(*(fit.coef for fit in fits)))
 
 
+def test_labels_of_text():
+    table = pd.DataFrame(X[:, :2], -np.arange(90))
+    names = pd.Series(np.where(y > 2, "high", "low"), table.index, "category")
+    fit = logistic_regression(table, names[::-1], classes=["low", "high"])
+    found, expected = cm.compute(fit).predict(table), LogisticRegression().fit(table, names)
+    assert fit.classes.tolist() == ["high", "low"]
+    assert found.compute().tolist() == expected.predict(table).tolist()
+    assert "classes" in program_of(fit).outputs
+
+
 def fingerprint(y, **options):
     return program_of(logistic_regression(X, y, **options)).template.fingerprint
 
@@ -149,6 +159,7 @@ def test_listed_classes_come_back_in_order():
         (y, {"classes": 5}, "exactly 5 classes"),
         (np.where(y == 7, np.nan, y), {"classes": 4}, "no NaN"),
         (y, {"classes": [-3, 2, 7, 7]}, "not in classes"),
+        (y.astype(str), {"classes": ["2", "7"]}, "must list the labels of y"),
         (y, {"classes": [1]}, "classes must list"),
         (y, {"classes": 1}, "classes must be at least 2"),
         (SCORES[:, 0], {}, "fractions"),
