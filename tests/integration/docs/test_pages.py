@@ -142,6 +142,10 @@ def test_algorithms(reader):
     Path("votes.txt").write_text("3 7\n7 3\n")
     reader.run("import")
     assert reader.page.by_id == pytest.approx({3: 0.5, 7: 0.5})
+    reader.run("fit.predict")
+    assert reader.page.fit.coef.shape == (3, 5)
+    reader.run("plays")
+    assert reader.page.best.ids[:2, 0].compute().tolist() == ["punk", "soul"]
     while reader.unread:
         name, _, shown = reader.take()[1].partition("(")
         written = eval(f"lambda {shown.strip()[:-1]}: None".replace("\n", " "))
