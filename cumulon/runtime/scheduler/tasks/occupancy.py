@@ -2,7 +2,7 @@
 
 import math
 
-from cumulon.plans.physical.empty_tiles import empty_results
+from cumulon.plans.lowering.empty_tiles import empty_results
 from cumulon.plans.physical.layout import Layout
 from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.scheduler.tasks.shuffle import Shuffles
