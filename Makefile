@@ -7,7 +7,7 @@ UNTIMED := cpu_bits type_search compiler sparse_estimates coarse_search optimize
 	deadline zones backtest zone_backtest $(addprefix figure_,01 05 06 07 08 11 12 13 14) redone_work queue_crashes spot_only chaos
 EXPERIMENTS := $(TIMED) $(UNTIMED)
 
-.PHONY: demo test test-broad test-slow lint experiments
+.PHONY: demo test test-broad test-browser test-slow lint experiments
 
 demo: .venv/installed
 	$(BIN)/cumulon demo
@@ -19,10 +19,14 @@ PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_THREAD_TIMEOUT=4 \
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test: .venv/installed
-	$(PYTEST) -m "not slow and not broad"
+	$(PYTEST) -m "not slow and not broad and not browser"
 
 test-broad: .venv/installed
 	$(PYTEST) -m "broad and not slow" tests/integration
+
+# One process, so that all share a browser. SCREENSHOTS=folder keeps a picture of each page.
+test-browser: .venv/installed
+	$(PYTEST) -n 0 -m "browser and not slow" tests/browser
 
 test-slow: .venv/installed
 	$(PYTEST) -m slow

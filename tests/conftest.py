@@ -104,6 +104,7 @@ def blank_charts(monkeypatch):
     """Charts are built but saved empty. Rendering is slow, and the reports' tests check it."""
     from matplotlib.figure import Figure
 
+    monkeypatch.setattr("cumulon.reports.html.chart_library", str)
     savefig = Figure.savefig
     monkeypatch.setattr(
         Figure, "savefig", lambda _, *to, **how: savefig(Figure((1, 1)), *to, **how)

@@ -33,8 +33,24 @@ def format_seconds(seconds: float) -> str:
     return format_hours(seconds / SECONDS_PER_HOUR)
 
 
-def format_dollars(amount: float) -> str:
-    """Cents, or four places for the prices and bills that cents would blur."""
+def dollar_places(total: float) -> int:
+    """The decimal places for a bill and for all that is compared with it."""
+    return 2 if total >= 1 else 3 if total >= 0.1 else 4
+
+
+def format_dollars(amount: float, total: float | None = None) -> str:
+    """Cents, or four places for the prices and bills that cents would blur.
+
+    Amounts that stand together name one `total`, and then all have the same decimal places.
+
+    >>> [format_dollars(amount, total=5.09) for amount in (5.09, 0.3127, 0.0004, 0)]
+    ['$5.09', '$0.31', '<$0.01', '$0.00']
+    """
+    if total is not None:
+        places = dollar_places(total)
+        if amount > 0 and not round(amount, places):
+            return f"<${10**-places:.{places}f}"
+        return f"${amount:,.{places}f}"
     if amount >= 1:
         return f"${amount:,.2f}"
     return "$" + f"{amount:.4f}".removesuffix("0").removesuffix("0")

@@ -1,19 +1,33 @@
-"""Loads HTML templates. They escape all text, since users wrote some of it."""
+"""Loads HTML templates. They escape all text, since users wrote some of it.
+
+A whole page extends frame/frame.html.jinja, and takes tables and charts from parts.html.jinja.
+"""
 
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
 
 from cumulon.tiles.units import format_dollars
 
 
 @cache
 def html_template(package: str, name: str) -> Template:
-    templates = Environment(
-        loader=PackageLoader(package, "."), autoescape=True, undefined=StrictUndefined
-    )
+    loader = ChoiceLoader([PackageLoader(package, "."), PackageLoader("cumulon.reports", "frame")])
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"dollars": format_dollars, "clock": _clock}
+    templates.globals["chart_library"] = lambda: Markup(chart_library())
+    templates.policies["json.dumps_kwargs"] = {"allow_nan": False, "separators": (",", ":")}
     return templates.get_template(f"{name}.html.jinja")
+
+
+@cache
+def chart_library() -> str:
+    """Vega, Vega-Lite and Vega-Embed as one script, so that a page needs no network."""
+    import vl_convert
+
+    credit = "/* Vega, Vega-Lite and Vega-Embed: BSD 3-Clause, https://github.com/vega */"
+    return f"{credit}\n{vl_convert.javascript_bundle()}"  # type: ignore[call-arg]
 
 
 def _clock(iso_time: str | None) -> str:
