@@ -16,6 +16,8 @@ from experiments._support.common import experiment
 from tests.support.processes import peak_resident_mib
 
 CORES = 2
+HIT_AT = 0.15
+"""Of the tasks, most of which only put the output together. This is in a middle panel."""
 
 
 def _write_input(path: Path, side: int) -> None:
@@ -46,7 +48,8 @@ def _by_cumulon(folder: Path, hit_at: float | None = None) -> dict[str, Any]:
         seconds = time.perf_counter() - started
         alive = [node for node in cluster.nodes if not hit_at or node.role == "primary"]
         peaks = {f"{node.role}_peak_mib": peak_resident_mib(node.pid) for node in alive}
-    return {"seconds": seconds, **peaks, **{k: stats[k] for k in ("hits", "tiles_recomputed")}}
+    counts = {key: stats[key] for key in ("hits", "tiles_recomputed", "flops_on_transient")}
+    return {"seconds": seconds, **peaks, **counts}
 
 
 def _digest(path: Path) -> str:
@@ -62,7 +65,7 @@ def measure(side: int, repeats: int) -> dict[str, Any]:
         L, expected = (np.load(folder / each, "r") for each in ("out/L.npy", "expected.npy"))
         error = float(np.linalg.norm(L - expected) / np.linalg.norm(expected))
         digest = _digest(folder / "out" / "L.npy")
-        hit = _by_cumulon(folder, hit_at=0.6)
+        hit = _by_cumulon(folder, hit_at=HIT_AT)
         hit["same_bits"] = _digest(folder / "out" / "L.npy") == digest
     by_scipy, by_cumulon = zip(*turns, strict=True)
     scipy_seconds = {key: statistics.median(run[key] for run in by_scipy) for key in by_scipy[0]}

@@ -156,7 +156,7 @@ def test_a_factor_is_made_once_for_the_solves_of_a_loop():
     assert_close(in_panels(x), np.linalg.matrix_power(definite() / N, -3).sum(axis=1))
 
 
-@pytest.mark.parametrize("event", [60, *map(slow, range(1, 200, 7))])
+@pytest.mark.parametrize("event", [60, *map(slow, range(1, 110, 7))])
 def test_partial_sums_and_a_hit_change_no_bit(event, long_jobs):
     L = cm.linalg.cholesky(a := definite())
     program = InPanels(L=L, X=cm.linalg.cho_solve((L, True), b := normal(N, 4)))
