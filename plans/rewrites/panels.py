@@ -54,7 +54,8 @@ class _Panels:
         (matrix,), side = self._whole.inputs, self._whole.shape[0]
         pieces: dict[Index, Expression] = {}
         for done, own in enumerate(self.spans):
-            rest, factors = slice(own.start, side), list[Expression]()
+            rest = slice(own.start, side)
+            factors: list[Expression] = []
             for earlier in self.spans[:done]:
                 below = pieces[earlier.stop, earlier.start]
                 for rows in (rest, own):
@@ -73,7 +74,7 @@ class _Panels:
         order = self.spans[:: 1 if op.lower else -1]
         pieces: dict[Index, Expression] = {}
         for done, own in enumerate(order):
-            factors = []
+            factors: list[Expression] = []
             for earlier in order[:done]:
                 factors += pieces[0, earlier.start], self._part(triangle, own, earlier)
             rows = self._less(self._part(right, slice(0, right.shape[0]), own), factors)
