@@ -12,6 +12,8 @@ class Thresholds(NamedTuple):
     """For moving a product inside its operand, which costs a job and changes the rounding."""
     min_masked_quotient_elements: int = 10**6
     """For computing M / (W @ H) only at the entries of a sparse M."""
+    min_masked_sparse_elements: float = 4096
+    """For computing a product of sparse matrices only at the entries of a sparse mask."""
     min_sparse_sum_elements: int = 4096
     """For counting a sparse matrix's absent entries instead of visiting them."""
     min_parallel_bytes: int = 2**20
@@ -43,6 +45,7 @@ class Thresholds(NamedTuple):
     def of_version_1(self) -> "Thresholds":
         """Without the optimisations that came after version 1 of plans and work directories."""
         return self._replace(
+            min_masked_sparse_elements=math.inf,
             min_rolled_steps=math.inf,
             min_repeated_step_bytes=math.inf,
             min_shared_out_bytes=math.inf,

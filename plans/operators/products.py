@@ -20,6 +20,7 @@ from cumulon.plans.operators.gather import (
 )
 from cumulon.plans.operators.tilewise import Transpose
 from cumulon.tiles.grid import Index
+from cumulon.tiles.kernels.masked_sparse import add_masked_sparse_product
 from cumulon.tiles.kernels.products import (
     Multiplier,
     NanKeepingMultiplier,
@@ -192,6 +193,25 @@ class MaskedProduct(Product):
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"({operands[1]} @ {operands[2]} at {operands[0]})"
+
+
+@dataclass(frozen=True)
+class MaskedSparseProduct(MaskedProduct):
+    """Of two sparse matrices. Each entry of the mask goes through the shorter of its two lines."""
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        mask, left, right = operands
+        # Densities may be symbols, which have no order. This lies between the lesser and twice it.
+        shorter = 2 * fill(left) * fill(right) / ((fill(left) + fill(right)) or 1)
+        return 2 * entries(mask) * left.shape[1] * shorter
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
+        totals: dict[Index, Total] = {}
+        for (_, at), tiles in fed:
+            totals[at] = add_masked_sparse_product(totals.get(at), tiles, frame.result.dtype)
+        return {
+            at: frame.finished(totals.pop(at), working=frame.result.dtype) for at in list(totals)
+        }
 
 
 @dataclass(frozen=True)

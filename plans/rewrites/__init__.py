@@ -12,6 +12,7 @@ from cumulon.plans.rewrites.panels import cut_into_panels
 from cumulon.plans.rewrites.pushdown import compute_at_masks, select_before_computing
 from cumulon.plans.rewrites.rolling import roll_up_repeats
 from cumulon.plans.rewrites.sharing import halve_symmetric_products, share_transposed_products
+from cumulon.plans.rewrites.sparse_masks import mask_sparse_products
 from cumulon.plans.rewrites.sparse_sums import count_absent_entries
 from cumulon.plans.rewrites.traces import cut_diagonal_chains
 from cumulon.plans.rewrites.triangles import use_triangles
@@ -49,6 +50,7 @@ def _optimise(written: Sequence[Expression], thresholds: Thresholds) -> Rewritte
         lambda changed: Rewritten(ordered) if changed == ordered else order_products(changed),
         partial(count_absent_entries, thresholds=thresholds),
         partial(compute_at_masks, thresholds=thresholds),
+        partial(mask_sparse_products, thresholds=thresholds),
         partial(halve_symmetric_products, thresholds=thresholds),
     ):
         roots, more = step(roots)

@@ -22,7 +22,13 @@ from cumulon.plans.operators.indexed.scatters import Scatter
 from cumulon.plans.operators.ordering.sorts import SortBands
 from cumulon.plans.operators.panels.elimination import Elimination, Substitute
 from cumulon.plans.operators.panels.mosaics import Submatrix
-from cumulon.plans.operators.products import Gram, MaskedProduct, MatMul, Product
+from cumulon.plans.operators.products import (
+    Gram,
+    MaskedProduct,
+    MaskedSparseProduct,
+    MatMul,
+    Product,
+)
 from cumulon.plans.operators.reductions import Fold, Locate, Reduction
 from cumulon.plans.operators.row_passes import RowPass
 from cumulon.plans.operators.tilewise import AtEntries, TileWise, Ufunc
@@ -53,6 +59,8 @@ SPARSE_ENTRY_OPERATIONS = 6
 """To find, gather or reorder an entry, outside a product."""
 SPARSE_REDUCED_OPERATIONS = 3
 """To join an entry with the total of its row or column."""
+LOOKUP_OPERATIONS = 50
+"""To find an entry by a binary search."""
 STRIP_SORTING_FETCHES = 8
 """To sort an entry into its strip, as so many scattered fetches."""
 MAX_LOCKING_COLUMNS = 500
@@ -275,6 +283,12 @@ def _product(visit: Visit, gathered: Gathered) -> Iterator[Work]:
     (rows, columns), width = step.stored_shape, step.dtype.itemsize / 8
     left, right = gathered.operands[0], gathered.operands[-1]
     yield Work(Kind.CALLS, 2, (rows, inner, columns))
+    if isinstance(op, MaskedSparseProduct):
+        yield Work(Kind.SCALAR, LOOKUP_OPERATIONS * step.flops() / 2)
+        # Each product of tiles sorts the entries of all three.
+        for operand, length in zip(gathered.operands, (inner, columns, rows), strict=True):
+            yield Work(Kind.SCALAR, LOOKUP_OPERATIONS * entries(operand), (length,))
+        return
     if isinstance(op, MaskedProduct) and _is_sparse(left):
         yield Work(Kind.SCALAR, entries(left) * (25 + 1.5 * inner))
         yield Work(Kind.SCATTERED, entries(left) * inner, (), (*right.shape, step.dtype.itemsize))

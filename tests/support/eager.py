@@ -6,6 +6,7 @@ from cumulon.plans.ir.thresholds import Thresholds
 EAGER = Thresholds(
     min_saved_flops=0,
     min_masked_quotient_elements=0,
+    min_masked_sparse_elements=0,
     min_sparse_sum_elements=0,
     min_parallel_bytes=400,
     oversized_ratio=1,
