@@ -44,6 +44,8 @@ def iterate(
     until: Callable[[Any, Any], Any] | None = None,
     expected_iter: int | None = None,
     counter: bool = False,
+    *,
+    deadline_iter: int | None = None,
 ) -> Iterated:
     """Repeat `state = step(state)` until `until(old, new)` holds, at most `max_iter` times.
 
@@ -63,6 +65,9 @@ def iterate(
         The iterations that cost estimates assume; by default `max_iter`.
     counter : bool
         Call `step(state, i)`, where `i` is the iteration's number: a lazy int64, from 0.
+    deadline_iter : int, optional
+        The iterations that a deadline allows for; by default `max_iter`. It is at least
+        `expected_iter`. A loop that goes on for longer may be late.
 
     Returns
     -------
@@ -84,6 +89,8 @@ def iterate(
         expected = whole_number(
             f"{origin}: expected_iter", expected_iter, min(max_iter, 1), max_iter
         )
+    if deadline_iter is not None:
+        deadline_iter = whole_number(f"{origin}: deadline_iter", deadline_iter, expected, max_iter)
     if not callable(step) or not (until is None or callable(until)):
         raise BadTypeError(f"{origin}: step and until must be functions")
     initial = _matrices(state)
@@ -107,7 +114,8 @@ def iterate(
     ]
     body, slots = _with_stable_densities(body, len(old)), len(old)
     operands = (*body[:slots], *(matrix.node for matrix in initial), *body[slots:])
-    loop = Expression(Loop(loops, slots, max_iter), operands, (1, 1), np.dtype(bool), origin)
+    op = Loop(loops, slots, max_iter, deadline_iter=deadline_iter)
+    loop = Expression(op, operands, (1, 1), np.dtype(bool), origin)
     *final, n_iter, converged = (
         Matrix(
             Expression(LoopResult(slot), (loop,), like.node.shape, like.dtype, origin),

@@ -12,7 +12,8 @@ from cumulon.tiles.units import format_bytes, format_count, format_dollars, form
 def chief_assumptions(advice: Recommendation) -> list[str]:
     """Those that a reader should know before renting anything."""
     problem = advice.problem
-    return [*problem.assumptions, problem.market.description, _speeds(advice), bill_scope(advice)]
+    scope = _speeds(advice), *_deadline_scope(advice), bill_scope(advice)
+    return [*problem.assumptions, problem.market.description, *scope]
 
 
 def all_assumptions(advice: Recommendation) -> list[tuple[str, str]]:
@@ -36,6 +37,7 @@ def all_assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         ("Billing", problem.billing.description),
         ("A hit", _after_a_hit(advice)),
         ("Times", _speeds(advice)),
+        *(("Deadline", text) for text in _deadline_scope(advice)),
         ("Store", _store(advice)),
         ("The bill", bill_scope(advice)),
     ]
@@ -51,6 +53,21 @@ def _speeds(advice: Recommendation) -> str:
     if spread := workload.time_spread:
         return f"{text} Tasks vary, so a run's time has a standard deviation of {spread:.1%}."
     return f"{text} The times are taken as certain."
+
+
+def _deadline_scope(advice: Recommendation) -> list[str]:
+    """A sentence, if some loop may go on for longer than the deadline allows for."""
+    conditions = dict.fromkeys(
+        f"the loop at {loop.origin} ends within {format_count(loop.deadline_iter, 'iteration')}"
+        for loop in advice.problem.template.loops
+        if loop.deadline_iter < loop.max_iter
+    )
+    if not (conditions and advice.problem.deadline_hours):
+        return []
+    return [
+        f"The deadline holds if {' and '.join(conditions)}. That depends on the data. A run that "
+        "needs more is planned again and still finishes, but it may be late."
+    ]
 
 
 def bill_scope(advice: Recommendation) -> str:

@@ -37,7 +37,7 @@ class Occurrence(NamedTuple):
     iterations: float
     """Those of the outermost loop that it stands for."""
     most_repeats: float
-    """If every loop goes on to its `max_iter`."""
+    """If every loop goes on to its `deadline_iter`."""
     loop: LoopBlock | None
     """The outermost."""
     operands: dict[int, int]
@@ -90,7 +90,7 @@ def _shortened(template: Template) -> Timeline:
                 turns[job.number],
                 job.runs * share,
                 iterations,
-                math.prod(loop.max_iter for loop in loops) * share,
+                math.prod(loop.deadline_iter for loop in loops) * share,
                 loops[0] if loops else None,
                 {matrix: made[instance] for matrix, instance in reads.items() if instance in made},
                 {matrix: n for matrix, n in reads.items() if n < len(template.inputs)},

@@ -99,7 +99,7 @@ class Workload:
     feeding_hours: Floats
     """The part of `full_hours` spent waiting for inputs to leave the primary store."""
     overtime_hours: float = 0
-    """What the primary nodes need on top, if every loop goes on to its `max_iter`."""
+    """What the primary nodes need on top, if every loop goes on to its `deadline_iter`."""
     time_spread: float = 0
     """The standard deviation of a run's time, over its mean."""
     delay_hours: float = 0

@@ -191,6 +191,7 @@ class _ScriptBuilder:
                     {slot: numbers[result] for slot, result in self._results[expr].items()},
                     op.max_iter,
                     op.loops[-1].expected_iter,
+                    op.deadline_iter or op.max_iter,
                     expr.origin,
                     op.warning if isinstance(op, Tally) else None,
                 )

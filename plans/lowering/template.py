@@ -47,6 +47,8 @@ class LoopBlock:
     """By the slots of `LoopResult`."""
     max_iter: int
     expected_iter: int
+    deadline_iter: int
+    """The iterations that a deadline allows for."""
     origin: str
     warning: str | None = None
     """The warning's text, if the loop is a `Tally`."""

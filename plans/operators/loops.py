@@ -1,7 +1,7 @@
 """Loops. A body is ordinary expressions over variables, so every rewrite reaches it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +56,8 @@ class Loop(Operator):
     loops: Scope
     slots: int
     max_iter: int
+    deadline_iter: int | None = field(default=None, kw_only=True)
+    """The iterations that a deadline allows for, if fewer than `max_iter`."""
     operand_counts = ONE_OR_MORE
 
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
@@ -68,7 +70,8 @@ class Loop(Operator):
             if not is_own or len(forms) > 1:
                 return False
         verdicts = [expr.form for expr in inputs[3 * slots :]]
-        is_bounded = loops[-1].expected_iter <= self.max_iter <= MAX_ITERATIONS
+        allowed = self.max_iter if self.deadline_iter is None else self.deadline_iter
+        is_bounded = loops[-1].expected_iter <= allowed <= self.max_iter <= MAX_ITERATIONS
         return is_bounded and verdicts in ([], [_VERDICT]) and result == _VERDICT
 
     def recipe(self) -> str:

@@ -153,16 +153,6 @@ class RunHistory(Cursor):
         """Whether the last job has begun."""
         return self.position == len(self.template.script)
 
-    @property
-    def settled_jobs(self) -> int:
-        """How many of the template's jobs, from the first, will not begin again."""
-        jobs = settled = depth = 0
-        for step in self.template.script[: self.position]:
-            jobs += isinstance(step, Job)
-            depth += isinstance(step, LoopStart) - isinstance(step, LoopEnd)
-            settled = settled if depth else jobs
-        return settled
-
     def _add(self, instance: Instance) -> None:
         super()._add(instance)
         self.instances.append(instance)

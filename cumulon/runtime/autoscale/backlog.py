@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cumulon.plans.physical.lineage import deficient_tiles
+from cumulon.plans.physical.overruns import runs_to_come
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.tiles.grid import Floats
 
@@ -17,14 +18,9 @@ class Backlog(NamedTuple):
 
 
 def backlog_of(coordinator: Coordinator) -> Backlog:
-    """Loops count at their expected iterations."""
-    history, inventory = coordinator.history, coordinator.inventory
-    begun = coordinator.stopwatch.job_runs + coordinator.stopwatch.skipped_runs
-    run, settled = coordinator.unrolled, history.settled_jobs
-    to_come = [
-        max(job.runs - begun[job.number], 0) * (job.number > settled)
-        for job in history.template.jobs
-    ]
+    """Loops count at their expected iterations, or at more once they have outlasted those."""
+    run, inventory = coordinator.unrolled, coordinator.inventory
+    to_come = runs_to_come(coordinator.history)
     left, at_worst = np.array([to_come, to_come], float)
     for runs, existing in ((left, inventory.available), (at_worst, inventory.durable)):
         for instance, missing in deficient_tiles(run, existing).items():

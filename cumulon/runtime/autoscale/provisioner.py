@@ -84,6 +84,10 @@ class Provisioner:
         self._hours, self._spot = hours, 0
         self._left = float(backlog.left @ self._job_weights) if backlog else total
 
+    def refit(self) -> None:
+        """Ask for the work profile again, since the work has changed. The learned speed stays."""
+        self._retime(self._ratio)
+
     def wanted(
         self, hours: float, step_hours: float, backlog: Backlog, nodes: NodeCounts, offer: Offer
     ) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from cumulon.optimizer.simulation.problem import NO_TIME_HOURS
 from cumulon.optimizer.simulation.work_profile import WorkProfile
 from cumulon.optimizer.usage import PriceList, hourly_bill
 from cumulon.plans.physical.layout import Layout
+from cumulon.plans.physical.overruns import expected_iterations, with_iterations
 from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.plans.plan import Plan
 from cumulon.plans.provisioning import Provisioning
@@ -85,6 +86,7 @@ class Replayer:
             return
         nodes.drop_lost(cloud.hours)
         if self._provisioner:
+            self._review_loops(coordinator, self._provisioner)
             step_hours, backlog = 2 * TICK_SECONDS * self._hours_a_second, backlog_of(coordinator)
             offer, full_count = cloud.spot_offer(), self._size.transient
             nodes.follow(self._provisioner, hours, step_hours, backlog, offer, full_count)
@@ -110,6 +112,14 @@ class Replayer:
             "deadline_hours": deadline,
             "met_deadline": None if deadline is None else hours <= deadline,
         } | self._tally
+
+    def _review_loops(self, coordinator: Coordinator, provisioner: Provisioner) -> None:
+        """The policy is made again for loops that have outlasted their expected iterations."""
+        known = [loop.expected_iter for loop in self._layout.template.loops]
+        counts = list(map(max, known, expected_iterations(coordinator.history)))
+        if counts != known:
+            self._layout = with_iterations(self._layout, counts)
+            provisioner.refit()
 
     def _now_hours(self) -> float:
         """The clock starts with the run's first event."""

@@ -221,8 +221,6 @@ class Coordinator:
                 self._progress.begin(stage)
             if len(self.history.instances) > instance or not self._group[0].makes_tiles:
                 break
-        jobs = (each.job for each in self.history.instances)
-        self.stopwatch.skipped_runs.update(job.number for job in jobs if job)
         self._mode = _Mode.DRAINING
 
     def _on_node_lost(self, address: str) -> None:

@@ -21,8 +21,6 @@ class Stopwatch:
     def __init__(self) -> None:
         self.job_seconds: defaultdict[int, float] = defaultdict(float)
         self.job_runs = Counter[int]()
-        self.skipped_runs = Counter[int]()
-        """Those that had begun before the run was resumed."""
         self.sync_seconds = 0.0
         self._job = 0
         self._since, self._is_sync = 0.0, False

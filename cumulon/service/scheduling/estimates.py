@@ -35,7 +35,7 @@ def node_counts_up_to(max_nodes: int) -> list[int]:
 
 
 def estimate(template: Template, machine: Machine, nodes: int) -> tuple[Estimate, float]:
-    """The estimate, and how many times as long the job takes if every loop runs to `max_iter`."""
+    """The estimate, and how many times as long it takes if every loop runs to `deadline_iter`."""
     size, matrices = ClusterSize(1, nodes - 1), template.matrices
     layout = choose_layout(template, machine, size, None, None).layout
     parts = {

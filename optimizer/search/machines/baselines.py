@@ -138,9 +138,9 @@ def _require_in_time(problem: Problem, best: OnDemand) -> OnDemand:
     nodes = format_count(best.nodes, f"{best.machine.name} node")
     if problem.deadline_hours and best.worst_hours > (problem.allowed_hours or math.inf):
         start_up = problem.start_up_hours
-        loops = (
-            ", if every loop goes on to its max_iter" if best.workload.overtime_hours > 0 else ""
-        )
+        is_capped = any(loop.deadline_iter < loop.max_iter for loop in problem.template.loops)
+        loops = f", if every loop goes on to its {'deadline_iter' if is_capped else 'max_iter'}"
+        loops = loops if best.workload.overtime_hours > 0 else ""
         message = (
             f"no cluster meets the deadline of {_rounded_up(problem.deadline_hours)}. The "
             f"shortest possible is {_rounded_up(start_up + best.worst_hours)}, on {nodes}{loops}."
