@@ -5,13 +5,15 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, chain, groupby, product
 from typing import Any
 
 import numpy as np
 
 from cumulon.plans.ir.expression import ONE_OR_MORE, Expression, Form, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term
+from cumulon.plans.operators.indexed.places import Blocks, Places
+from cumulon.tiles.block_builder import BlockBuilder
 from cumulon.tiles.grid import Index, Tile, axis_overlaps
 from cumulon.tiles.sparse import AnyTile, rows_of
 
@@ -85,6 +87,38 @@ class Take(Selection):
         spanned = len(self.rows) * abs(self.rows.step) / max(operands[0].shape[0], 1)
         return [Access(0, Axis.ROWS, Axis.COLUMNS, min(spanned, 1))]
 
+    def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
+        """For an array, a term is one tile of the operand, however many tiles it has rows for."""
+        if self.is_slice:
+            return super().rounds(frame, part, wanted)
+        cuts, rows = np.array(frame.operands[0].grid.rows), np.asarray(self.rows)
+        by_source: defaultdict[int, list[Term]] = defaultdict(list)
+        for bands, columns in _columns_by_bands(wanted).items():
+            chosen = np.concat([rows[frame.result.grid.region(i, 0)[0]] for i in bands])
+            for k in np.flatnonzero(np.bincount(cuts[1:].searchsorted(chosen, "right"))).tolist():
+                by_source[k] += (Term(((0, (k, j)),), None) for j in columns)
+        return iter(by_source.values())
+
+    def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
+        if self.is_slice:
+            return super().combine(frame, wanted, fed)
+        grid, dtype, sparse = frame.result
+        blocks, places = Blocks(grid, wanted), Places(frame.operands[0].grid)
+        requests: defaultdict[Index, list[tuple[int, Tile, Tile]]] = defaultdict(list)
+        for bands, columns in _columns_by_bands(wanted).items():
+            for number, group in groupby(bands, lambda i: blocks.place(i)[0]):
+                chosen = np.full(blocks.shape((number, 0))[0], -1)
+                for i in group:
+                    chosen[blocks.place(i)[1]] = self.rows[grid.region(i, 0)[0]]
+                for (k, fill, take), j in product(places.of_rows(chosen), columns):
+                    requests[k, j].append((number, fill, take))
+        builders = {at: BlockBuilder(blocks.shape(at), dtype, sparse) for at in blocks.tiles}
+        for term, (tile,) in fed:
+            for number, fill, take in requests.pop(index := term.needs[0][1]):
+                builders[number, index[1]].put(fill, slice(0, None), rows_of(tile, take))
+        made = (blocks.cut(at, builders.pop(at).finished()) for at in blocks.tiles)
+        return dict(chain.from_iterable(made))
+
     def moves(self, frame: Frame, rows: slice) -> Iterator[tuple[int, int, Any, Any]]:
         cuts, chosen = frame.operands[0].grid.rows, self.rows[rows]
         if isinstance(chosen, range):
@@ -151,6 +185,17 @@ class Diagonal(Gather):
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"diag({operands[0]})"
+
+
+def _columns_by_bands(wanted: Sequence[Index]) -> dict[tuple[int, ...], list[int]]:
+    """Groups the columns of tiles that want the same rows of tiles, which is usually all."""
+    bands: defaultdict[int, list[int]] = defaultdict(list)
+    for i, j in sorted(wanted):
+        bands[j].append(i)
+    columns: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
+    for j, rows in bands.items():
+        columns[tuple(rows)].append(j)
+    return columns
 
 
 def stack(exprs: Sequence[Expression], origin: str) -> Expression:

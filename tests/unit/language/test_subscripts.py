@@ -10,6 +10,7 @@ from scipy.sparse import csr_array, issparse
 
 import cumulon as cm
 from cumulon.language.needed_values import planning
+from cumulon.plans.operators import selections
 from tests.support.helpers import assert_close, hand_plan, same_bits
 from tests.support.marks import seeds
 from tests.support.simulator import Fault, Simulator
@@ -304,3 +305,15 @@ def test_any_split_and_a_hit_leave_the_bits_of_a_copy_or_a_scan(split, long_jobs
         program.outputs, (*expected, np.bincount(index), array.ravel()), strict=True
     ):
         assert same_bits(result[name], wanted), name
+
+
+@pytest.mark.parametrize("wrap", [np.array, csr_array])
+def test_a_numpy_permutation_takes_from_each_tile_once_for_a_block(wrap, monkeypatch, long_jobs):
+    rng, calls, rows_of = np.random.default_rng(0), [], selections.rows_of
+    monkeypatch.setattr(selections, "rows_of", lambda *pair: calls.append(1) or rows_of(*pair))
+    X, order = rng.integers(2, size=(6400, 3)), rng.permutation(6400)
+    program = cm.Program(Y=cm.asarray(wrap(X))[order])
+    found = cm.run(program, Simulator(1, 0), tile=64)["Y"]
+    np.testing.assert_array_equal(found.toarray() if issparse(found) else found, X[order])
+    # About 4,700 pairs of tiles share a row.
+    assert 100 <= len(calls) <= 2500
