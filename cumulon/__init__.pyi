@@ -31,6 +31,7 @@ from .language.matrix import Matrix as Matrix
 from .language.matrix import asarray as asarray
 from .language.program import Program as Program
 from .language.routines.indexed import bincount as bincount
+from .language.routines.indexed import delete as delete
 from .language.routines.indexed import fill_diagonal as fill_diagonal
 from .language.routines.indexed import put_along_axis as put_along_axis
 from .language.routines.indexed import repeat as repeat
@@ -59,6 +60,9 @@ from .language.routines.shapes import broadcast_to as broadcast_to
 from .language.routines.shapes import diagonal as diagonal
 from .language.routines.shapes import expand_dims as expand_dims
 from .language.routines.shapes import flip as flip
+from .language.routines.shapes import fliplr as fliplr
+from .language.routines.shapes import flipud as flipud
+from .language.routines.shapes import hsplit as hsplit
 from .language.routines.shapes import matrix_transpose as matrix_transpose
 from .language.routines.shapes import roll as roll
 from .language.routines.shapes import split as split
@@ -66,12 +70,14 @@ from .language.routines.shapes import squeeze as squeeze
 from .language.routines.shapes import transpose as transpose
 from .language.routines.shapes import tril as tril
 from .language.routines.shapes import triu as triu
+from .language.routines.shapes import vsplit as vsplit
 from .language.routines.sorting import argpartition as argpartition
 from .language.routines.sorting import argsort as argsort
 from .language.routines.sorting import partition as partition
 from .language.routines.sorting import sort as sort
 from .language.routines.sorting import topk as topk
 from .language.routines.stacking import append as append
+from .language.routines.stacking import block as block
 from .language.routines.stacking import column_stack as column_stack
 from .language.routines.stacking import concatenate as concatenate
 from .language.routines.stacking import empty_like as empty_like
@@ -97,6 +103,7 @@ from .language.routines.values import isclose as isclose
 from .language.routines.values import nan_to_num as nan_to_num
 from .language.routines.values import nonzero as nonzero
 from .language.routines.values import round as round
+from .language.routines.values import select as select
 from .language.routines.values import sparse as sparse
 from .language.sources import arange as arange
 from .language.sources import eye as eye

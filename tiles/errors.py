@@ -36,6 +36,10 @@ class NoLazyFormError(BadValueError):
     """A call that is valid in NumPy, and that cumulon cannot make lazily."""
 
 
+class NoLazyTypeError(NoLazyFormError, BadTypeError):
+    """The same, where the obstacle is a type, such as text or complex numbers."""
+
+
 class OutOfRangeError(CumulonError, OverflowError):
     """A number that the matrix's dtype cannot hold."""
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import xxhash
 
-from cumulon.tiles.errors import BadTypeError, BadValueError
+from cumulon.tiles.errors import NoLazyFormError, NoLazyTypeError
 from cumulon.tiles.grid import Grid, Region, Shape, Tile
 from cumulon.tiles.sparse import (
     INDEX_BYTES,
@@ -127,9 +127,9 @@ def as_matrix(shape: tuple[int, ...]) -> Shape:
 
 def check_supported(what: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        raise BadTypeError(
+        raise NoLazyTypeError(
             f"{what} holds {dtype.name} values; cumulon takes booleans, integers and "
             "real numbers of up to 64 bits"
         )
     if len(shape) > 2:
-        raise BadValueError(f"{what} has {len(shape)} dimensions; cumulon takes at most 2")
+        raise NoLazyFormError(f"{what} has {len(shape)} dimensions; cumulon takes at most 2")

@@ -5,6 +5,7 @@ one, NumPy gets the operands' values if they are small.
 """
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -17,10 +18,11 @@ import cumulon
 from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix, apply, as_dtype, asarray
 from cumulon.language.needed_values import Need, needed_values
-from cumulon.language.origins import user_line
+from cumulon.language.origins import caller_expects_arrays, user_line
+from cumulon.language.routines.stacking import same_kind
 from cumulon.language.subscripts.items import apply_at
 from cumulon.plans.operators.tilewise import name_of_ufunc
-from cumulon.tiles.errors import BadTypeError, BadValueError, NoLazyFormError
+from cumulon.tiles.errors import BadTypeError, BadValueError, NoLazyFormError, TooLargeError
 from cumulon.tiles.sources import ArraySource
 from cumulon.tiles.sparse import as_dense
 
@@ -35,7 +37,7 @@ _OTHER_NAMES = {
     "row_stack": "vstack",
 }
 _METHODS = {"sum", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all"}
-_METHODS |= {"astype", "copy", "ravel", "reshape"}
+_METHODS |= {"astype", "copy", "ravel", "reshape", "swapaxes"}
 _READ_NO_VALUES = {np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type}
 _READ_NO_VALUES |= {np.iscomplexobj, np.isrealobj}
 _READ_NO_VALUES |= {np.diag_indices_from, np.triu_indices_from, np.tril_indices_from}
@@ -58,22 +60,29 @@ _UFUNC_METHODS: dict[tuple[np.ufunc, str], Function] = {
 def call_function(function: Function, arguments: Sequence[Any], options: Options) -> Any:
     if function is np.where and len(arguments) == 1:
         function = np.nonzero
+    if function in (np.real, np.imag):
+        return getattr(*arguments, *options.values(), function.__name__)
     if function in _READ_NO_VALUES:
         return function(*_replaced(arguments, _stand_in), **_replaced(options, _stand_in))
+    name = f"{function.__module__}.{function.__name__}"
     if lazy := _lazy_form(function):
+        if caller_expects_arrays():
+            # Without values, or with too many, the lazy form is the only chance.
+            with suppress(BadTypeError, TooLargeError):
+                return _eagerly(function, name, arguments, options)
         with suppress(NoLazyFormError):
             result = _call(lazy, arguments, {k: v for k, v in options.items() if k != "out"})
             return result if options.get("out") is None else _written(options["out"], result)
-    return _eagerly(function, f"{function.__module__}.{function.__name__}", arguments, options)
+    return _eagerly(function, name, arguments, options)
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: Options) -> Any:
     name = name_of_ufunc(ufunc)
-    if name and method == "__call__" and not options:
-        return apply(name, operands)
     rest = {key: value for key, value in options.items() if key != "out"}
     (out, *_), result = options.get("out", [None]), None
     with suppress(NoLazyFormError):
+        if name and method == "__call__" and not options:
+            return apply(name, operands)
         if name and method == "__call__":
             result = _call(_with_options, (name, operands, out), rest)
         elif name and method == "outer" and all(np.ndim(each) == 1 for each in operands):
@@ -100,7 +109,7 @@ def _with_options(
     if dtype is not None:
         # NumPy chooses the loop by the result's dtype, so a comparison keeps its operands.
         is_test = as_dtype(dtype).kind == "b"
-        operands = operands if is_test else [asarray(each, dtype) for each in operands]
+        operands = operands if is_test else [same_kind(each, dtype) for each in operands]
     result = apply(name, operands)
     if dtype is not None and result.dtype != dtype:
         raise NoLazyFormError
@@ -124,12 +133,11 @@ def _lazy_form(function: Function) -> Function | None:
 
 
 def _as_function(method: Function) -> Function:
-    def function(a: Any, *arguments: Any, **options: Any) -> Any:
+    def function(a: Any, *arguments: Any, order: str = "C", **options: Any) -> Any:
+        options["order"] = order
         if method is Matrix.reshape:
-            # NumPy passes on an order only if it is given, and then not always by name.
-            arguments = (*arguments, *([options.pop("shape")] if "shape" in options else []))
-            if len(arguments) != 1:
-                raise NoLazyFormError
+            options |= zip(("shape", "order"), arguments, strict=False)
+            arguments = (options.pop("shape"),)
         if "correction" in options:
             options["ddof"] = options.pop("correction")
         return _call(method, (asarray(a), *arguments), options)
@@ -192,8 +200,9 @@ def _eagerly(function: Function, name: str, arguments: Sequence[Any], options: O
 def _replaced(value: Any, replace: Callable[[Matrix], Any]) -> Any:
     if isinstance(value, Matrix):
         return replace(value)
-    if type(value) in (list, tuple):
-        return type(value)(_replaced(item, replace) for item in value)
+    if isinstance(value, list | tuple | deque):
+        items = [_replaced(item, replace) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
     if type(value) is dict:
         return {key: _replaced(item, replace) for key, item in value.items()}
     return value

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from cumulon.language.matrix import Matrix, aligned, apply, asarray, multiply, reduce_matrix
 from cumulon.language.origins import user_line
 from cumulon.language.semantics.labels import AxisLabels, joined, match
@@ -58,11 +60,16 @@ def clip(
     array([1, 1, 2, 3, 3])
     """
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if (matrix := asarray(a)).dtype.kind in "iu" and (low is None or high is None):
+        # As in NumPy, a bound beyond the dtype's range is none.
+        limits = np.iinfo(matrix.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
     if low is not None and high is not None:
-        return apply("clip", (asarray(a), low, high))
+        return apply("clip", (matrix, low, high))
     if low is not None:
-        return apply("maximum", (asarray(a), low))
-    return asarray(a).copy() if high is None else apply("minimum", (asarray(a), high))
+        return apply("maximum", (matrix, low))
+    return matrix.copy() if high is None else apply("minimum", (matrix, high))
 
 
 def matmul(x1: Any, x2: Any, *, split: tuple[int, int, int] | None = None) -> Matrix:

@@ -11,7 +11,13 @@ from cumulon.language.ndarray_methods import NdarrayMethods
 from cumulon.language.origins import is_in_shuffle, user_line
 from cumulon.language.semantics.arrays import copy_of
 from cumulon.language.semantics.counters import has_moving_slice
-from cumulon.language.semantics.indexing import is_plain, reshape, select
+from cumulon.language.semantics.indexing import (
+    LEADING_ITEMS,
+    is_plain,
+    reshape,
+    select,
+    too_many_dimensions,
+)
 from cumulon.language.semantics.labels import (
     AxisLabels,
     is_pandas,
@@ -30,6 +36,7 @@ from cumulon.tiles.errors import (
     BadTypeError,
     BadValueError,
     NoLazyFormError,
+    NoLazyTypeError,
     from_numpy,
     real_number,
 )
@@ -229,8 +236,13 @@ class Matrix(NdarrayMethods):
         """
         return Matrix(self.node, self.shape)
 
-    def copy(self) -> "Matrix":
+    def copy(self, order: str = "C") -> "Matrix":
         """A matrix that `+=` on this one does not change. No data is copied.
+
+        Parameters
+        ----------
+        order : str
+            Only there for NumPy code. A lazy matrix has no layout in memory.
 
         Returns
         -------
@@ -271,33 +283,40 @@ class Matrix(NdarrayMethods):
         if not (isinstance(value, Matrix) and value._view.is_same(self.T._view)):
             raise BadTypeError(f"{user_line()}: T cannot be replaced. Write x.T[...] = value")
 
-    def astype(self, dtype: DTypeLike) -> "Matrix":
+    def astype(self, dtype: DTypeLike, order: str = "K", *, copy: bool = True) -> "Matrix":
         """Convert the elements. A value that does not fit an integer type fails the run.
 
         Parameters
         ----------
         dtype : dtype
             A boolean, integer or real type.
+        order : str
+            Only there for NumPy code. A lazy matrix has no layout in memory.
+        copy : bool
+            If false, a matrix that has the dtype already is returned itself.
 
         Returns
         -------
         Matrix
-            A copy.
 
         Examples
         --------
         >>> cm.arange(3).astype(float).compute()
         array([0., 1., 2.])
         """
+        if not copy and as_dtype(dtype) == self.dtype:
+            return self
         return Matrix(cast(self.node, as_dtype(dtype), user_line()), self.shape, self.labels)
 
-    def reshape(self, *shape: Any) -> "Matrix":
+    def reshape(self, *shape: Any, order: str = "C") -> "Matrix":
         """Give the elements, row after row, another shape.
 
         Parameters
         ----------
         *shape : int or tuple of int
             The new lengths, of which one may be -1.
+        order : str
+            "F" goes column after column.
 
         Returns
         -------
@@ -310,6 +329,8 @@ class Matrix(NdarrayMethods):
         (3, 2)
         """
         wanted = tuple(shape[0]) if len(shape) == 1 and np.ndim(shape[0]) else shape
+        if self._goes_by_columns(order):
+            return self.T.reshape(wanted[::-1]).T
         expr, lengths = reshape(self.node, self.shape, wanted, user_line())
         labels: list[AxisLabels] = [None] * len(lengths)
         if lengths == self.shape:
@@ -318,8 +339,21 @@ class Matrix(NdarrayMethods):
             labels[lengths.index(self.size)] = self.labels[self.shape.index(self.size)]
         return Matrix(expr if self._is_scalar else self._view.reshaped(expr), lengths, labels)
 
-    def ravel(self) -> "Matrix":
+    def _goes_by_columns(self, order: str | None) -> bool:
+        if order not in (None, "C", "F", "A", "K"):
+            raise BadValueError(f"{user_line()}: order is 'C', 'F', 'A' or 'K', not {order!r}")
+        if order in ("A", "K"):
+            # They follow the memory, which would be in C order but for a transpose.
+            return self._view.is_transposed and (order == "K" or self.T._view.stride == 1)
+        return order == "F"
+
+    def ravel(self, order: str = "C") -> "Matrix":
         """The elements, row after row, as a vector.
+
+        Parameters
+        ----------
+        order : str
+            "F" goes column after column.
 
         Returns
         -------
@@ -331,8 +365,17 @@ class Matrix(NdarrayMethods):
         >>> cm.ones((3, 1)).ravel().shape
         (3,)
         """
-        vector = self.reshape(self.size)
-        return vector if self._view.stride == 1 else vector.copy()
+        matrix = self.T if self._goes_by_columns(order) else self
+        vector = matrix.reshape(self.size)
+        return vector if matrix._view.stride == 1 else vector.copy()
+
+    @property
+    def flat(self) -> "Matrix":
+        """The elements, row after row, as a vector that is always a view."""
+        if self._view.stride is not None:
+            return self.reshape(self.size)
+        vector = self.ravel()
+        return Matrix(self._view.reshaped(vector.node, may_copy=False), vector.shape)
 
     def sum(
         self,
@@ -482,7 +525,7 @@ class Matrix(NdarrayMethods):
 
     def _reduce(self, name: str, axis: Axes, out: None, keepdims: bool, **options: Any) -> "Matrix":
         if out is not None:
-            raise BadTypeError(f"{user_line()}: {name} of a lazy matrix takes no out=")
+            raise NoLazyTypeError(f"{user_line()}: {name} of a lazy matrix takes no out=")
         return reduce_matrix(name, self, axis, keepdims, **options)
 
     def _count(self, axis: Axes) -> int:
@@ -600,6 +643,9 @@ class Matrix(NdarrayMethods):
     __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
     __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
     __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
+    __lshift__, __rlshift__ = _operator(np.left_shift), _operator(np.left_shift, True)
+    __rshift__, __rrshift__ = _operator(np.right_shift), _operator(np.right_shift, True)
+    __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
     __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
     __itruediv__, __ifloordiv__ = _in_place(np.divide), _in_place(np.floor_divide)
     __imod__, __ipow__ = _in_place(np.remainder), _in_place(np.power)
@@ -611,6 +657,12 @@ class Matrix(NdarrayMethods):
     __ne__ = _operator(np.not_equal)  # type: ignore[assignment]
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
     __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+
+    def __hash__(self) -> int:
+        # So that `set(y)` and `Counter(y)` work, as on NumPy's scalars.
+        if not self._is_scalar:
+            raise BadTypeError(f"{user_line()}: unhashable type: 'Matrix'")
+        return hash(self.item())
 
     def __repr__(self) -> str:
         sparse = f", density={estimated_density(self.node):.3g}" if self.node.is_sparse else ""
@@ -629,7 +681,7 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
     ----------
     data : array_like
         A NumPy array, SciPy sparse array, pandas table or list. A pandas index and columns
-        become the matrix's ids.
+        become the matrix's ids. Lazy items of a list stay lazy.
     dtype : dtype, optional
         By default that of the data.
 
@@ -645,6 +697,11 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
     """
     if isinstance(data, Matrix):
         matrix = data
+    elif has_lazy_items(data):
+        parts = [asarray(item, dtype) for item in data]
+        if (ndim := 1 + max(part.ndim for part in parts)) > 2:
+            raise NoLazyFormError(too_many_dimensions(ndim, user_line()))
+        matrix = asarray(np.stack(parts))
     else:
         array = copy_of(data, dtype)
         check_supported(f"{user_line()}: the array", array.shape, array.dtype)
@@ -653,6 +710,15 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Matrix:
         if is_pandas(data):
             matrix.labels = pandas_labels(data)
     return matrix if dtype is None or as_dtype(dtype) == matrix.dtype else matrix.astype(dtype)
+
+
+def has_lazy_items(data: Any) -> bool:
+    """Whether it is a list that has a lazy matrix near its start, or in its first rows."""
+    if not isinstance(data, list | tuple):
+        return False
+    return any(isinstance(item, Matrix) for item in data[:LEADING_ITEMS]) or any(
+        map(has_lazy_items, data[:2])
+    )
 
 
 def aligned(

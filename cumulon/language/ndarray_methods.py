@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from cumulon.language.needed_values import Need, needed_values
 from cumulon.language.origins import is_in_pandas_product, library_call, user_line
 from cumulon.language.semantics.labels import AxisLabels, known
+from cumulon.language.semantics.reductions import reduced_axes
 from cumulon.plans.ir.expression import Expression
 from cumulon.tiles.errors import BadTypeError, BadValueError
 from cumulon.tiles.sparse import as_dense
@@ -54,6 +55,28 @@ class NdarrayMethods:
     dot, prod = _numpy_method("dot"), _numpy_method("prod")
     nonzero, squeeze = _numpy_method("nonzero"), _numpy_method("squeeze")
     repeat, take = _numpy_method("repeat"), _numpy_method("take")
+    conj, conjugate = _numpy_method("conj"), _numpy_method("conjugate")
+    put, searchsorted = _numpy_method("put"), _numpy_method("searchsorted")
+
+    @property
+    def real(self) -> Any:
+        """The matrix itself, since it is never complex."""
+        return self
+
+    @property
+    def imag(self) -> Any:
+        """Zeros."""
+        return np.zeros_like(self)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.node.dtype.itemsize
+
+    @property
+    def nbytes(self: Any) -> int:
+        """The bytes that it would take as a dense array."""
+        return int(self.size * self.itemsize)
 
     @property
     def mT(self) -> Any:
@@ -64,9 +87,14 @@ class NdarrayMethods:
         """`numpy.transpose` of this matrix."""
         return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def flatten(self: Any) -> Any:
+    def swapaxes(self: Any, axis1: int, axis2: int) -> Any:
+        """A view with those axes exchanged."""
+        first, second = (reduced_axes((axis,), self.ndim, user_line()) for axis in (axis1, axis2))
+        return self if first == second else self.T
+
+    def flatten(self: Any, order: str = "C") -> Any:
         """A copy with one dimension."""
-        return self.ravel().copy()
+        return self.ravel(order).copy()
 
     def fill(self: Any, value: Any) -> None:
         """Set every element."""
@@ -76,9 +104,16 @@ class NdarrayMethods:
         """Sort in place."""
         self[...] = np.sort(self, axis, **options)
 
-    def item(self) -> Any:
-        """Compute the only element, keep it, and return it as a Python number."""
-        return self._only_element(Need.NUMBER, BadValueError)
+    def partition(self: Any, kth: Any, axis: int = -1, **options: Any) -> None:
+        """Partition in place."""
+        self[...] = np.partition(self, kth, axis, **options)
+
+    def item(self: Any, *index: Any) -> Any:
+        """Compute the only element, or that one, keep it, and return it as a Python number."""
+        if len(index) == 1 and not isinstance(index[0], tuple):
+            return np.take(self, index[0]).item()
+        element = self[index[0] if len(index) == 1 else index] if index else self
+        return element._only_element(Need.NUMBER, BadValueError)
 
     def tolist(self) -> Any:
         """Compute the elements, keep them, and return them as lists of Python numbers."""
@@ -94,6 +129,15 @@ class NdarrayMethods:
 
     def __bool__(self) -> bool:
         return bool(self._only_element(Need.TRUTH, BadValueError))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(np.equal(self, value)))
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
 
     def __float__(self) -> float:
         return float(self._only_element(Need.NUMBER, BadTypeError))

@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import os
 from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
@@ -14,6 +15,7 @@ _LIBRARY_MODULES = (
     "scipy.",
     "pandas.",
 )
+_ARRAY_LIBRARIES = "numpy", "scipy", "pandas", "sklearn", "matplotlib"
 _ASSIGNING_MODULES = __name__, "cumulon.language.matrix"
 
 
@@ -42,6 +44,19 @@ def library_call() -> str | None:
         frame = frame.f_back
     # An operator, as in `array @ matrix`, has no name that the user would know.
     return None if name is None or name.endswith("__") else name
+
+
+def caller_expects_arrays() -> bool:
+    """Whether the NumPy function that is being dispatched was called by a library that takes its
+    result for an array, and may hand it to compiled code."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "__array_function__":
+        frame = frame.f_back
+    caller = frame.f_back if frame else None
+    package = caller.f_globals.get("__name__", "").partition(".")[0] if caller else None
+    # With this variable, SciPy and scikit-learn follow the array API.
+    follows_api = package in ("scipy", "sklearn") and os.environ.get("SCIPY_ARRAY_API") == "1"
+    return package in _ARRAY_LIBRARIES and not follows_api
 
 
 def is_in_shuffle() -> bool:

@@ -207,7 +207,7 @@ def arange(
 
 def as_shape(shape: ShapeLike) -> tuple[int, ...]:
     origin = user_line()
-    given: Any = shape.tolist() if isinstance(shape, np.ndarray) else shape
+    given: Any = shape.tolist() if isinstance(shape, np.ndarray | Matrix) else shape
     lengths = tuple(
         whole_number(f"{origin}: a length in shape {shape}", length, 0, MAX_LENGTH)
         for length in (given if isinstance(given, Iterable) else [given])

@@ -133,6 +133,25 @@ def fill_diagonal(a: Matrix, val: Any, wrap: bool = False) -> None:
     write(matrix, with_diagonal(matrix, value))
 
 
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Matrix:
+    """A copy without those rows or columns, or by default those elements. A lazy `obj` is computed.
+
+    Examples
+    --------
+    >>> cm.delete([[1, 2, 3]], 1, axis=1).compute()
+    array([[1, 3]])
+    """
+    matrix = asarray(arr).ravel() if axis is None else asarray(arr)
+    length = matrix.shape[axis := one_axis(matrix, axis or 0)]
+    if isinstance(obj, Matrix):
+        obj = as_dense(needed_values(obj.node, Need.SHAPE)).reshape(obj.shape)
+    try:
+        kept = np.delete(np.arange(length), obj)
+    except (IndexError, ValueError, TypeError) as error:
+        raise from_numpy(error, user_line()) from None
+    return along(matrix, axis, kept)
+
+
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Matrix:
     """Repeat each row or column, or by default each element, so often. Lazy `repeats` are computed.
 

@@ -15,6 +15,8 @@ from cumulon.language.functions import diag
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.routines.shapes import one_axis
+from cumulon.language.subscripts.writing import with_diagonal
+from cumulon.plans.ir.expression import Expression
 from cumulon.tiles.errors import BadValueError, NoLazyFormError, from_numpy
 
 
@@ -82,6 +84,20 @@ def outer(a: Any, b: Any) -> Matrix:
     return asarray(a).ravel()[:, None] @ asarray(b).ravel()[None, :]
 
 
+def _diagonal_view(matrix: Matrix) -> Matrix:
+    """So that `np.einsum("ii->i", K)[:] += 1` changes `K`."""
+    line, shape = diag(matrix), matrix.shape
+    if line.node != diag(matrix.drop_labels()).node:
+        # The ids have picked other elements than those that a write would reach.
+        return line
+
+    def write(whole: Expression, new: Expression) -> Expression:
+        return with_diagonal(Matrix(whole, shape), Matrix(new, shape[:1])).node
+
+    view = matrix._view.derived(line.node, lambda whole: diag(Matrix(whole, shape)).node, write)
+    return Matrix(view, line.shape, line.labels)
+
+
 class _Term(NamedTuple):
     matrix: Matrix
     letters: str
@@ -89,7 +105,7 @@ class _Term(NamedTuple):
     def summed_to(self, kept: Container[str]) -> "_Term":
         matrix, letters = self
         if len(letters) == 2 and letters[0] == letters[1]:
-            matrix, letters = diag(matrix), letters[0]
+            matrix, letters = _diagonal_view(matrix), letters[0]
         if axes := tuple(at for at, letter in enumerate(letters) if letter not in kept):
             matrix = matrix.sum(axes, matrix.dtype)
         return _Term(matrix, "".join(letter for letter in letters if letter in kept))
@@ -122,7 +138,8 @@ def einsum(
     except ValueError as error:
         raise from_numpy(error, user_line()) from None
     *inputs, output = _parsed(subscripts, [matrix.ndim for matrix in matrices])
-    terms = [_Term(m.astype(common), letters) for m, letters in zip(matrices, inputs, strict=True)]
+    pairs = zip(matrices, inputs, strict=True)
+    terms = [_Term(matrix.astype(common, copy=False), letters) for matrix, letters in pairs]
     lengths = _lengths(terms)
     if len(output) > 2:
         raise _too_many_dimensions()

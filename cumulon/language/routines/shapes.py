@@ -137,6 +137,28 @@ def flip(m: Any, axis: Axes = None) -> Matrix:
     return matrix[tuple(slice(None, None, -1 if at in axes else 1) for at in range(matrix.ndim))]
 
 
+def flipud(m: Any) -> Matrix:
+    """A view with the rows in reverse.
+
+    Examples
+    --------
+    >>> cm.flipud([[1], [2]]).compute().tolist()
+    [[2], [1]]
+    """
+    return flip(m, 0)
+
+
+def fliplr(m: Any) -> Matrix:
+    """A view with the columns in reverse.
+
+    Examples
+    --------
+    >>> cm.fliplr([[1, 2]]).compute().tolist()
+    [[2, 1]]
+    """
+    return flip(m, 1)
+
+
 def roll(a: Any, shift: int, axis: int | None = None) -> Matrix:
     """Shift the elements along one axis. Those that leave at one end come back at the other.
 
@@ -146,7 +168,7 @@ def roll(a: Any, shift: int, axis: int | None = None) -> Matrix:
     array([2, 0, 1])
     """
     matrix = asarray(a)
-    if isinstance(shift, Sequence) or isinstance(axis, Sequence):
+    if np.ndim(shift) or np.ndim(np.array(axis)):
         raise NoLazyFormError(f"{user_line()}: roll takes one axis at a time")
     if axis is None:
         return roll(matrix.ravel(), shift, 0).reshape(matrix.shape)
@@ -187,6 +209,28 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Matrix]:
     if not np.ndim(indices_or_sections) and parts[0].shape[axis] != parts[-1].shape[axis]:
         raise BadValueError(f"{user_line()}: {np.shape(ary)} has no {len(parts)} equal parts")
     return parts
+
+
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Matrix]:
+    """`split` between columns, or between a vector's elements.
+
+    Examples
+    --------
+    >>> [part.shape for part in cm.hsplit(cm.ones((2, 5)), [1])]
+    [(2, 1), (2, 4)]
+    """
+    return split(ary, indices_or_sections, -1)
+
+
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Matrix]:
+    """`split` between the rows of a matrix.
+
+    Examples
+    --------
+    >>> [part.shape for part in cm.vsplit(cm.ones((4, 3)), 2)]
+    [(2, 3), (2, 3)]
+    """
+    return split(ary, indices_or_sections, -2)
 
 
 def diagonal(a: Any, offset: int = 0) -> Matrix:

@@ -8,12 +8,12 @@ from numpy.typing import DTypeLike
 
 from cumulon.language.building import with_labels
 from cumulon.language.functions import concat
-from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.matrix import Matrix, as_dtype, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.routines.shapes import atleast_1d, atleast_2d, broadcast_to, expand_dims
+from cumulon.language.routines.shapes import atleast_1d, atleast_2d, expand_dims
 from cumulon.language.sources import ShapeLike, full
 from cumulon.plans.ir.leaves import Eye
-from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.errors import BadValueError, NoLazyFormError, NoLazyTypeError
 
 
 def concatenate(
@@ -26,7 +26,18 @@ def concatenate(
     >>> cm.concatenate([cm.zeros(2), [1]], dtype=int).compute()
     array([0, 0, 1])
     """
-    return concat([asarray(array, dtype) for array in arrays], axis)
+    return concat([same_kind(array, dtype) for array in arrays], axis)
+
+
+def same_kind(operand: Any, dtype: DTypeLike | None) -> Matrix:
+    """For an option `dtype=`, under which NumPy refuses to turn real numbers into integers."""
+    if dtype is None:
+        return asarray(operand)
+    is_number, wanted = type(operand) in (int, float), as_dtype(dtype)
+    given = np.result_type(operand, wanted) if is_number else (operand := asarray(operand)).dtype
+    if not np.can_cast(given, wanted, "same_kind"):
+        raise NoLazyTypeError(f"{user_line()}: cannot cast {given} to {wanted}. Use .astype")
+    return asarray(operand, wanted)
 
 
 def append(arr: Any, values: Any, axis: int | None = None) -> Matrix:
@@ -87,6 +98,27 @@ def column_stack(tup: Iterable[Any]) -> Matrix:
     return concat([m if m.ndim == 2 else atleast_2d(m).T for m in map(asarray, tup)], 1)
 
 
+def block(arrays: Any) -> Matrix:
+    """Put a matrix together from a list of rows of blocks, or from one such row.
+
+    Examples
+    --------
+    >>> cm.block([[cm.eye(2), cm.ones((2, 1))], [cm.ones(2), 0]]).shape
+    (3, 3)
+    """
+
+    def row(parts: Any, least_ndim: int) -> Matrix:
+        if not isinstance(parts, list) or any(isinstance(part, list | tuple) for part in parts):
+            raise NoLazyFormError(f"{user_line()}: block takes a list, or a list of lists")
+        matrices = list(map(asarray, parts))
+        is_flat = all(max(least_ndim, matrix.ndim) < 2 for matrix in matrices)
+        return hstack(matrices if is_flat else map(atleast_2d, matrices))
+
+    if isinstance(arrays, list) and any(isinstance(each, list) for each in arrays):
+        return vstack([row(each, 2) for each in arrays])
+    return row(arrays, 1)
+
+
 def full_like(
     a: Any, fill_value: Any, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
 ) -> Matrix:
@@ -99,12 +131,12 @@ def full_like(
     """
     like = asarray(a)
     lengths, dtype = like.shape if shape is None else shape, like.dtype if dtype is None else dtype
-    if isinstance(fill_value, Matrix) or np.ndim(fill_value) or np.size(np.array(lengths)) > 2:
-        filled = broadcast_to(asarray(fill_value, dtype), lengths)
-    else:
-        filled = full(lengths, fill_value, dtype)
+    is_number = not (isinstance(fill_value, Matrix) or np.ndim(fill_value))
+    filled = full(lengths, fill_value if is_number else 0, dtype)
     if shape is None:
         filled.labels = like.labels
+    if not is_number:
+        filled[...] = fill_value
     return filled
 
 

@@ -51,6 +51,8 @@ def average(a: Any, axis: Axes = None, weights: Any = None, *, keepdims: bool = 
         return matrix.mean(axis, keepdims=keepdims)
     shares, axes = asarray(weights), reduced_axes(axis, matrix.ndim, user_line())
     dtype = np.result_type(matrix.dtype, shares.dtype, *[float][: matrix.dtype.kind != "f"])
+    if shares.shape != matrix.shape and axes == (1, 0):
+        shares = shares.T
     if shares.shape != matrix.shape:
         if len(axes) != 1 or shares.shape != (matrix.shape[axes[0]],):
             raise BadValueError(

@@ -1,5 +1,6 @@
 """Functions that test, round or find the elements."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from cumulon.language.origins import user_line
 from cumulon.language.sources import full
 from cumulon.language.ufuncs import isfinite, isinf, isnan, rint
 from cumulon.plans.operators.sparsify import Sparsify
-from cumulon.tiles.errors import BadValueError, real_number, whole_number
+from cumulon.tiles.errors import BadTypeError, BadValueError, real_number, whole_number
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.sparse import can_be_sparse
 
@@ -73,6 +74,27 @@ def round(a: Any, decimals: int = 0) -> Matrix:
     return where(isfinite(scaled), rint(scaled) / 10.0**places, matrix)
 
 
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Matrix:
+    """For each element, the choice of the first condition that holds, or else `default`.
+
+    Examples
+    --------
+    >>> x = cm.arange(4)
+    >>> cm.select([x < 1, x < 3], [7, x], -1).compute()
+    array([ 7,  1,  2, -1])
+    """
+    if not len(condlist) or len(condlist) != len(choicelist):
+        raise BadValueError(f"{user_line()}: select needs conditions, and a choice for each")
+    choices = [c if type(c) in (int, float) else asarray(c) for c in (*choicelist, default)]
+    dtype = np.result_type(*(getattr(choice, "dtype", choice) for choice in choices))
+    result = asarray(choices.pop(), dtype)
+    for condition in reversed([asarray(each) for each in condlist]):
+        if condition.dtype.kind != "b":
+            raise BadTypeError(f"{user_line()}: a condition is boolean, not {condition.dtype}")
+        result = where(condition, choices.pop(), result)
+    return result
+
+
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Matrix:
     """Whether `abs(a - b)` is at most `atol + rtol * abs(b)`, for each element.
 
@@ -81,7 +103,11 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     >>> cm.isclose([1, 2], [1 + 1e-9, 3]).compute()
     array([ True, False])
     """
-    first, second = asarray(a), asarray(b)
+    # A Python number takes the precision of the other side.
+    first, second = (
+        asarray(x, np.result_type(asarray(other).dtype, x) if type(x) is float else None)
+        for x, other in ((a, b), (b, a))
+    )
     if second.dtype.kind != "f":
         second = second.astype(float)
     is_near = (abs(first - second) <= atol + rtol * abs(second)) & ~isinf(second)
@@ -196,4 +222,5 @@ def argwhere(a: Any) -> Tile:
     >>> cm.argwhere(cm.eye(2)).tolist()
     [[0, 0], [1, 1]]
     """
-    return np.column_stack(nonzero(a))
+    matrix = asarray(a)
+    return np.column_stack(nonzero(matrix if matrix.ndim else matrix[None]))[:, : matrix.ndim]

@@ -7,7 +7,13 @@ from numpy.typing import DTypeLike
 
 from cumulon.language.origins import user_line
 from cumulon.language.semantics.labels import is_pandas
-from cumulon.tiles.errors import BadTypeError, BadValueError, CumulonError, from_numpy
+from cumulon.tiles.errors import (
+    BadTypeError,
+    BadValueError,
+    CumulonError,
+    NoLazyTypeError,
+    from_numpy,
+)
 from cumulon.tiles.formats.exact import check_sums, first_rounded, may_round, rounding_problem
 from cumulon.tiles.kernels.integers import require_fit
 from cumulon.tiles.sparse import whole_sparse
@@ -16,11 +22,7 @@ from cumulon.tiles.sparse import whole_sparse
 def copy_of(data: Any, dtype: DTypeLike | None) -> Any:
     """The copy is the source from which lost tiles are made again, so it must not change."""
     if np.ma.is_masked(data):
-        raise BadTypeError(f"{user_line()}: the array has masked values; fill them first")
-    if isinstance(data, list | tuple) and any(hasattr(item, "node") for item in data[:100]):
-        raise BadTypeError(
-            f"{user_line()}: join lazy matrices with cm.concat, as in cm.concat([a[None], b[None]])"
-        )
+        raise NoLazyTypeError(f"{user_line()}: the array has masked values; fill them first")
     try:
         if hasattr(data, "tocsr"):
             check_sums(f"{user_line()}: the sparse array", data)

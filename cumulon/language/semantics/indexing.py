@@ -23,6 +23,8 @@ from cumulon.tiles.sources import as_matrix
 
 Shaped = tuple[Expression, tuple[int, ...]]
 MAX_LENGTH = 2**31 - 1
+LEADING_ITEMS = 100
+"""Of a list, so many are searched for a lazy one, so that a long list is not walked twice."""
 _KEEPS_PLACE = slice | EllipsisType | None
 
 
@@ -50,6 +52,7 @@ def is_plain(key: Any) -> bool:
     (array,) = arrays
     if isinstance(array, list | tuple):
         is_vector = not any(isinstance(item, list | tuple | np.ndarray) for item in array[:1])
+        is_vector &= not any(hasattr(type(item), "node") for item in array[:LEADING_ITEMS])
     else:
         is_vector = not hasattr(type(array), "node") and getattr(array, "ndim", 1) == 1
     # An integer counts as an array here: NumPy moves their axis to the front if they are apart.

@@ -109,6 +109,10 @@ class View:
             return None
         return axes[-1][1] if axes else 1
 
+    @property
+    def is_transposed(self) -> bool:
+        return self._window.flipped
+
     def is_same(self, other: "View") -> bool:
         return self._base is other._base and self._window == other._window
 
@@ -128,12 +132,12 @@ class View:
         is_patched = base.writes and isinstance(untransposed(base.expr).op, Stack)
         return View(base.read(window) if is_patched else expr, (base, window))
 
-    def reshaped(self, expr: Expression) -> "View":
-        """`expr` holds its elements in another shape. This is a copy where NumPy's would be."""
+    def reshaped(self, expr: Expression, may_copy: bool = True) -> "View":
+        """`expr` holds its elements in another shape. It may be a copy where NumPy's is."""
         old, new, origin = self.expr.shape, expr.shape, expr.origin
         if old == new or (1 in old and 1 in new):
             return self.part(expr, *map(range, old))
-        if self.stride is None:
+        if may_copy and self.stride is None:
             return View(expr)
         return self.derived(
             expr,

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.language.matrix import Matrix, aligned, asarray
+from cumulon.language.matrix import Matrix, aligned, asarray, has_lazy_items
 from cumulon.language.origins import user_line
 from cumulon.language.semantics.indexing import (
     checked_positions,
@@ -79,7 +79,8 @@ _SECOND_AXIS = slice(None)
 def _as_item(item: Any) -> Any:
     if is_basic(item) or isinstance(item, Matrix):
         return item
-    if hasattr(item, "tocsr") or (is_pandas(item) and np.asarray(item).dtype.kind == "b"):
+    is_series_mask = is_pandas(item) and np.asarray(item).dtype.kind == "b"
+    if hasattr(item, "tocsr") or is_series_mask or has_lazy_items(item):
         return asarray(item)
     try:
         return np.array(item)

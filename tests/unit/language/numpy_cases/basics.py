@@ -90,6 +90,16 @@ CASES = {
     "atleast_2d": lambda d: np.atleast_2d(d.matrix(d.m)),
     "broadcast_to": lambda d: np.broadcast_to(d.numbers(*d.pick([d.n], [d.m, 1])), (d.m, d.n)),
     "flip": lambda d: np.flip(d.matrix(), d.axis()),
+    "flipud": lambda d: np.flipud(d.numbers()),
+    "fliplr": lambda d: np.fliplr(d.numbers()),
+    "hsplit": lambda d: np.hsplit(d.matrix(), [1, 3]) + np.hsplit(d.matrix(6), 2),
+    "vsplit": lambda d: np.vsplit(d.matrix(), [2]),
+    "delete": lambda d: np.delete(d.numbers(), d.pick(1, [0, -1], np.s_[::2]), d.axis()),
+    "block": lambda d: (
+        np.block([[d.numbers(), d.array(d.m, 1)], [d.matrix(d.n), 1]]),
+        np.block([d.numbers(d.m), 2]),
+    ),
+    "select": lambda d: np.select([d.matrix() > 0, d.matrix(d.n) < 0], [2, d.numbers()], -1),
     "roll": lambda d: (
         np.roll(d.matrix(), d.pick(-9, 0, 2), d.pick(0, 1)),
         np.roll(d.matrix(5), 1),
