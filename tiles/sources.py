@@ -15,7 +15,7 @@ from cumulon.tiles.sparse import (
     INDEX_BYTES,
     AnyTile,
     arrays_of,
-    compact,
+    compact_with_zeros,
     is_sparse,
     region_of,
     tile_bytes,
@@ -86,7 +86,7 @@ class ArraySource:
             return np.array(
                 self.array.reshape(as_matrix(self.shape))[region], self.dtype, order="C"
             )
-        return compact(region_of(self.array, region))
+        return compact_with_zeros(region_of(self.array, region))
 
     def has_tile_over(self, grid: Grid, most_bytes: float) -> bool:
         """Whether the entries of a sparse matrix crowd into a tile that takes more than that."""

@@ -2,7 +2,9 @@
 
 Tiles of a dense matrix are NumPy arrays. Each tile of a sparse matrix is, by its own density, a
 NumPy array, a SciPy CSR array or, if it has few entries for its length, a COO array.
-In a sparse matrix a zero is an absent entry, and has no sign.
+In a sparse matrix a zero is an absent entry, and has no sign. Only a semiring tells a *stored* zero
+from an absent entry. A tile with stored zeros is never a NumPy array, and other kernels get it
+`without_stored_zeros`.
 """
 
 import copy
@@ -107,12 +109,44 @@ def compact(tile: AnyTile) -> AnyTile:
         if tile.nnz > max_entries >= 0 and np.count_nonzero(dense := as_dense(tile)) > max_entries:
             return dense
         tile = tile.tocsr()
-    if not (tile.has_canonical_format and tile.data.all()):
+    if not tile.has_canonical_format or has_stored_zeros(tile):
         tile = tile.copy()
         tile.sum_duplicates()
         tile.eliminate_zeros()
     stays_sparse = tile.nnz <= max_entries or is_hypersparse(tile.shape, tile.nnz)
     return _in_sparse_format(tile) if stays_sparse else as_dense(tile)
+
+
+def compact_with_zeros(tile: AnyTile) -> AnyTile:
+    """As `compact`, but stored zeros stay. No entry may repeat."""
+    if not has_stored_zeros(tile):
+        return compact(tile)
+    tile = _in_sparse_format(tile)
+    return tile if tile.has_canonical_format else tile.sorted_indices()
+
+
+def has_stored_zeros(tile: AnyTile) -> bool:
+    """The tile remembers the answer, as a loop asks again in each iteration."""
+    if not is_sparse(tile):
+        return False
+    known = vars(tile)
+    if "_transpose_of" in known:
+        return has_stored_zeros(known["_transpose_of"])
+    if "_has_zeros" not in known:
+        known["_has_zeros"] = not tile.data.all()
+    return bool(known["_has_zeros"])
+
+
+def without_stored_zeros(tile: AnyTile) -> AnyTile:
+    """The tile keeps this copy of itself, which `resident_bytes` allows for."""
+    if not has_stored_zeros(tile):
+        return tile
+    known = vars(tile)
+    if "_transpose_of" in known:
+        return transposed(without_stored_zeros(known["_transpose_of"]))
+    if "_without_zeros" not in known:
+        known["_without_zeros"] = compact(tile)
+    return known["_without_zeros"]
 
 
 @lru_cache(64)
@@ -147,11 +181,17 @@ def in_standard_layout(tile: AnyTile) -> AnyTile:
 
 def transposed(tile: AnyTile) -> AnyTile:
     """`tile.T`, without SciPy's checks of a COO array, which take longer than a small product."""
-    if not is_sparse(tile) or tile.format != "coo":
+    if not is_sparse(tile):
         return tile.T
-    flipped = copy.copy(tile)
-    flipped._shape, flipped.coords = tile.shape[::-1], tile.coords[::-1]
-    flipped.has_canonical_format = False
+    if (original := vars(tile).get("_transpose_of")) is not None:
+        return original
+    if tile.format == "coo":
+        flipped = copy.copy(tile)
+        flipped._shape, flipped.coords = tile.shape[::-1], tile.coords[::-1]
+        flipped.has_canonical_format = False
+    else:
+        flipped = tile.T
+    flipped._transpose_of = tile
     return flipped
 
 
@@ -198,6 +238,11 @@ def arrays_of(tile: AnyTile) -> tuple[Tile, ...]:
 
 def tile_bytes(tile: AnyTile) -> int:
     return sum(array.nbytes for array in arrays_of(tile))
+
+
+def resident_bytes(tile: AnyTile) -> int:
+    """What it may come to take while it is kept in memory."""
+    return tile_bytes(tile) * (2 if has_stored_zeros(tile) else 1)
 
 
 def bytes_per_element(dtype: np.dtype[Any], density: float | None) -> float:

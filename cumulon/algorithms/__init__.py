@@ -2,6 +2,8 @@
 
 from cumulon.algorithms._factors.als import ALSResult, Recommendations, als
 from cumulon.algorithms._factors.nmf import NMFResult, nmf
+from cumulon.algorithms._graphs.components import ComponentsResult, connected_components
+from cumulon.algorithms._graphs.paths import ShortestPathsResult, shortest_paths
 from cumulon.algorithms._kmeans import KMeansResult, kmeans
 from cumulon.algorithms._nearest_neighbors import NeighborsResult, nearest_neighbors
 from cumulon.algorithms._pagerank import PageRankResult, pagerank
@@ -12,6 +14,7 @@ from cumulon.algorithms._rsvd import RSVDResult, rsvd
 
 __all__ = [
     "ALSResult",
+    "ComponentsResult",
     "KMeansResult",
     "LogisticResult",
     "NMFResult",
@@ -21,7 +24,9 @@ __all__ = [
     "RSVDResult",
     "Recommendations",
     "RidgeResult",
+    "ShortestPathsResult",
     "als",
+    "connected_components",
     "kmeans",
     "logistic_regression",
     "nearest_neighbors",
@@ -30,4 +35,5 @@ __all__ = [
     "pca",
     "ridge",
     "rsvd",
+    "shortest_paths",
 ]

@@ -15,20 +15,18 @@ from cumulon.algorithms._common.arguments import (
 )
 from cumulon.algorithms._common.centring import EPSILON
 from cumulon.algorithms._common.guards import require, require_converged
+from cumulon.algorithms._graphs.arguments import graph_matrix, node_ids
 from cumulon.language.building import with_labels
 from cumulon.language.functions import concat, where
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.semantics.labels import Labels, known, labels_of, match
-from cumulon.language.sources import arange, full, zeros
+from cumulon.language.sources import full, zeros
 from cumulon.language.ufuncs import isfinite
-from cumulon.plans.ir.leaves import Input
 from cumulon.plans.operators.loops import MAX_ITERATIONS
 from cumulon.tiles.errors import BadValueError
-from cumulon.tiles.sources import ArraySource
 
-MAX_LISTED_POSITIONS = 10**7
 MIN_MAX_ITER = 100
 UNDAMPED_MAX_ITER = 10_000
 """With alpha=1, no number of iterations is sure to be enough."""
@@ -106,13 +104,10 @@ def pagerank(
     >>> cm.algorithms.pagerank([[0, 1], [0, 0]]).scores.compute().round(2)
     array([0.35, 0.65])
     """
-    G = asarray(G)
-    if G.ndim != 2 or G.shape[0] != G.shape[1]:
-        raise BadValueError(f"{user_line()}: G must be square, not of shape {G.shape}")
-    G, shared = aligned(G, 1, G.labels[0])
+    G, own_labels = graph_matrix(G)
     edges, _ = data_matrix("G", G != 0 if weight is None else G)
     n_vertices = len(edges)
-    labels = _vertex_labels(known(shared) or known(G.labels[0]), nodelist, n_vertices)
+    labels = _vertex_labels(own_labels, nodelist, n_vertices)
     alpha, tol = non_negative("alpha", alpha, 1), non_negative("tol", tol)
     tol = _max_change(alpha, tol)
     enough = _enough_iterations(alpha, tol)
@@ -147,7 +142,9 @@ def pagerank(
     # Otherwise the default is enough for any graph, and the check would only cost jobs.
     if must_converge and (alpha == 1 or enough == MAX_ITERATIONS):
         (scores,) = require_converged([scores], converged, "pagerank")
-    return PageRankResult(with_labels(scores, labels), _ids(labels, n_vertices), n_iter, converged)
+    return PageRankResult(
+        with_labels(scores, labels), node_ids(labels, n_vertices), n_iter, converged
+    )
 
 
 def _max_change(alpha: float, tol: float) -> float:
@@ -215,14 +212,3 @@ def _distribution(name: str, given: Any, n_vertices: int, labels: Labels | None)
     is_valid = isfinite(total) & (total > 0) & (weights.min() >= 0)
     message = f"{name} needs a positive weight on some node of G, and none negative or infinite"
     return weights / require(total, is_valid, message)
-
-
-def _ids(labels: Labels | None, n_vertices: int) -> Matrix:
-    if labels and labels.ids.dtype.kind in "iuf":
-        return asarray(labels.ids)
-    if n_vertices > MAX_LISTED_POSITIONS:
-        return arange(n_vertices)
-    # An input like the ids of a file, so that a plan made on a placeholder matches the file.
-    # `asarray` would hold them twice while it copies them.
-    source = ArraySource(np.arange(n_vertices))
-    return Matrix.from_leaf(Input(None, source), source.shape, source.dtype)

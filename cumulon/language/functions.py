@@ -11,7 +11,9 @@ from cumulon.language.origins import user_line
 from cumulon.language.semantics.labels import AxisLabels, joined, match
 from cumulon.language.semantics.reductions import Axes, reduced_axes
 from cumulon.language.sources import MAX_LENGTH, eye, zeros
+from cumulon.plans.operators.products import MatMul
 from cumulon.plans.operators.selections import diagonal, stack
+from cumulon.plans.operators.semirings import SEMIRINGS, SemiringProduct
 from cumulon.plans.operators.tilewise import transpose
 from cumulon.tiles.errors import BadValueError, whole_number
 
@@ -72,13 +74,20 @@ def clip(
     return matrix.copy() if high is None else apply("minimum", (matrix, high))
 
 
-def matmul(x1: Any, x2: Any, *, split: tuple[int, int, int] | None = None) -> Matrix:
-    """The matrix product `x1 @ x2`.
+def matmul(
+    x1: Any, x2: Any, *, semiring: str | None = None, split: tuple[int, int, int] | None = None
+) -> Matrix:
+    """The matrix product `x1 @ x2`, or its like in another semiring.
 
     Parameters
     ----------
     x1, x2 : array_like
         Matrices or vectors.
+    semiring : {"min_plus", "max_plus", "max_times", "min_second", "or_and"}, optional
+        What takes the place of the sum, and of the product of two elements. "second" gives the
+        element of `x2`. An absent entry of a sparse operand gives no term, and a stored zero does.
+        An element with no term is infinity for a minimum and minus infinity for a maximum, or
+        absent if both operands are sparse. In a dense operand, that infinity gives no term.
     split : (int, int, int), optional
         Into how many groups the job divides the rows, the columns and the inner axis. The
         product is then a job of its own, which no rewrite takes apart.
@@ -91,10 +100,24 @@ def matmul(x1: Any, x2: Any, *, split: tuple[int, int, int] | None = None) -> Ma
     --------
     >>> cm.matmul([[1, 2]], [[3], [4]], split=(1, 1, 2)).compute()
     array([[11]])
+    >>> cm.matmul([[1, 2]], [[3], [4]], semiring="min_plus").compute()
+    array([[4.]])
     """
     left, right, origin = asarray(x1), asarray(x2), user_line()
-    if split is None:
-        return multiply(left, right)
+    if split is not None:
+        split = _checked_split(split, left, right, origin)
+    if semiring is None:
+        return multiply(left, right, MatMul(split))
+    if not isinstance(semiring, str) or semiring not in SEMIRINGS:
+        listed = ", ".join(map(repr, SEMIRINGS))
+        raise BadValueError(f"{origin}: semiring is one of {listed}, not {semiring!r}")
+    if semiring == "or_and" and left.node.is_sparse == right.node.is_sparse:
+        # NumPy's own product of booleans has faster kernels, but none that follows a frontier.
+        return multiply(left.astype(bool), right.astype(bool), MatMul(split))
+    return multiply(left, right, SemiringProduct(split, *SEMIRINGS[semiring]))
+
+
+def _checked_split(split: Any, left: Matrix, right: Matrix, origin: str) -> tuple[int, int, int]:
     if (left.ndim, right.ndim) != (2, 2) or not isinstance(split, tuple | list) or len(split) != 3:
         raise BadValueError(f"{origin}: split is (rows, columns, inner), for two 2-d matrices")
     lengths = left.shape[0], right.shape[1], left.shape[1]
@@ -102,7 +125,7 @@ def matmul(x1: Any, x2: Any, *, split: tuple[int, int, int] | None = None) -> Ma
         whole_number(f"{origin}: the split of a length of {length}", groups, 1, length or 1)
         for groups, length in zip(split, lengths, strict=True)
     )
-    return multiply(left, right, (rows, columns, inner))
+    return rows, columns, inner
 
 
 def concat(arrays: Iterable[Any], axis: int | None = 0) -> Matrix:

@@ -30,7 +30,7 @@ from cumulon.language.semantics.views import View
 from cumulon.plans.ir.expression import Expression
 from cumulon.plans.ir.leaves import Input, Leaf, loaded_paths
 from cumulon.plans.lowering.estimates import estimated_density
-from cumulon.plans.operators.products import MatMul, matmul
+from cumulon.plans.operators.products import MatMul, TwoSided
 from cumulon.plans.operators.tilewise import Ufunc, cast, sparse_if_diagonal, transpose
 from cumulon.tiles.errors import (
     BadTypeError,
@@ -758,7 +758,7 @@ def _constant(value: Any) -> Any:
 def apply(name: str, arguments: Sequence[Any]) -> Matrix:
     """NumPy's function of that name, on matrices, numbers and whatever `asarray` takes."""
     if name == "matmul":
-        return multiply(asarray(arguments[0]), asarray(arguments[1]))
+        return multiply(asarray(arguments[0]), asarray(arguments[1]), MatMul())
     for each in arguments:
         if isinstance(each, Matrix) and (later := each._applied_later(name, arguments)) is not None:
             return later
@@ -794,7 +794,7 @@ def apply(name: str, arguments: Sequence[Any]) -> Matrix:
     return Matrix(expr, shape, labels)
 
 
-def multiply(left: Matrix, right: Matrix, split: tuple[int, int, int] | None = None) -> Matrix:
+def multiply(left: Matrix, right: Matrix, op: TwoSided) -> Matrix:
     origin = user_line()
     problem = f"{origin}: cannot multiply {left.shape} by {right.shape}"
     if not (left.ndim and right.ndim):
@@ -809,6 +809,6 @@ def multiply(left: Matrix, right: Matrix, split: tuple[int, int, int] | None = N
         right, _ = aligned(right, 0, left.labels[-1])
     shape, labels = left.shape[:-1] + right.shape[1:], left.labels[:-1] + right.labels[1:]
     if right.ndim == 2:
-        return Matrix(matmul(left.node, right.node, origin, op=MatMul(split)), shape, labels)
+        return Matrix(op.of(left.node, right.node, origin), shape, labels)
     # A vector is held as a row, and so is the result.
-    return Matrix(transpose(matmul(left.node, transpose(right.node), origin)), shape, labels)
+    return Matrix(transpose(op.of(left.node, transpose(right.node), origin)), shape, labels)

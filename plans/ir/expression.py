@@ -68,6 +68,11 @@ class Operator:
         """The expected share of non-zero entries if the result is sparse; None if it is dense."""
         return None
 
+    @property
+    def keeps_stored_zeros(self) -> bool:
+        """Whether it sees the stored zeros of sparse operands, and may have some in its result."""
+        return False
+
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         return 0
 

@@ -16,6 +16,10 @@ class Thresholds(NamedTuple):
     """For computing a product of sparse matrices only at the entries of a sparse mask."""
     min_sparse_sum_elements: int = 4096
     """For counting a sparse matrix's absent entries instead of visiting them."""
+    min_semiring_elements: float = 4096
+    """For reducing a masked broadcast as a semiring product."""
+    min_frontier_iterations: int = 16
+    """For storing a graph's transpose, with which a loop visits only the edges of its frontier."""
     min_parallel_bytes: int = 2**20
     """For giving a long sum its own job, so that several tasks can share it."""
     min_rolled_steps: float = 32
@@ -46,6 +50,7 @@ class Thresholds(NamedTuple):
         """Without the optimisations that came after version 1 of plans and work directories."""
         return self._replace(
             min_masked_sparse_elements=math.inf,
+            min_semiring_elements=math.inf,
             min_rolled_steps=math.inf,
             min_repeated_step_bytes=math.inf,
             min_shared_out_bytes=math.inf,

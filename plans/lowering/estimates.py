@@ -14,8 +14,8 @@ from cumulon.plans.operators.loops import Loop, LoopResult
 from cumulon.plans.operators.products import (
     Gram,
     MaskedProduct,
-    MatMul,
     Power,
+    TwoSided,
     is_symmetric_product,
     power_by_squaring,
 )
@@ -53,7 +53,7 @@ def estimated_density(expr: Expression) -> float | None:
 def _depends_on_counts(expr: Expression) -> bool:
     if isinstance(op := expr.op, Input):
         return op.source is not None and op.assumed_density is not None
-    return isinstance(op, MatMul | Gram | Power | Take)
+    return isinstance(op, TwoSided | Gram | Power | Take)
 
 
 def _sketch(expr: Expression, known: Mapping[Expression, Sketch]) -> Sketch | None:
@@ -73,7 +73,7 @@ def _sketch(expr: Expression, known: Mapping[Expression, Sketch]) -> Sketch | No
     match op:
         case Transpose():
             return sketches[0].transposed()
-        case MatMul():
+        case TwoSided():
             return product(sketches[0], sketches[1], is_symmetric_product(expr))
         case Gram():
             return product(sketches[0].transposed(), sketches[0], is_symmetric=True)
@@ -96,7 +96,7 @@ def _sketch(expr: Expression, known: Mapping[Expression, Sketch]) -> Sketch | No
 def _corrected(expr: Expression, sketch: Sketch) -> Sketch:
     """Counts cannot show that rows share their columns, as in a mesh or in blocks. Where a
     product's operands are at hand, a sample of its rows does."""
-    if not isinstance(expr.op, MatMul | Gram):
+    if not isinstance(expr.op, TwoSided | Gram):
         return sketch
     left, right = _pattern(expr.inputs[0]), _pattern(expr.inputs[-1])
     if left is None or right is None:

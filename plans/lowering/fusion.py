@@ -22,7 +22,7 @@ from cumulon.plans.operators.ordering.sorts import SortBands
 from cumulon.plans.operators.ordering.summaries import Summary
 from cumulon.plans.operators.panels.elimination import Residual, Substitute
 from cumulon.plans.operators.panels.mosaics import Mosaic, Submatrix
-from cumulon.plans.operators.products import Gram, MatMul, Product, is_free_product
+from cumulon.plans.operators.products import Gram, Product, TwoSided, is_free_product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowPass
 from cumulon.plans.operators.selections import Diagonal, Take
@@ -166,7 +166,7 @@ def _is_shared_out(expr: Expression, thresholds: Thresholds) -> bool:
     """Whether it is a sparse product whose dense side is large, and about as large as the result.
     If each task read all of that side, more nodes would only add traffic."""
     dense = [operand for operand in expr.inputs if not operand.is_sparse]
-    if not isinstance(expr.op, MatMul) or len(dense) != 1:
+    if not isinstance(expr.op, TwoSided) or len(dense) != 1:
         return False
     is_long = 2 * expr.op.inner(expr.inputs) >= max(expr.shape)
     return is_long and dense[0].nbytes >= thresholds.min_shared_out_bytes
@@ -178,7 +178,7 @@ def _is_in_deeper_loop(expr: Expression, use: _Use) -> bool:
 
 def _can_fuse(gather: Expression, use: _Use, is_oversized: bool, thresholds: Thresholds) -> bool:
     op = gather.op
-    if use.broadcast or isinstance(op, _OWN_JOB) or (isinstance(op, MatMul) and op.split):
+    if use.broadcast or isinstance(op, _OWN_JOB) or (isinstance(op, TwoSided) and op.split):
         return False
     if not use.sides:
         return not (use.followed and _has_long_inner_axis(gather, thresholds))

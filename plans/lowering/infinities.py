@@ -14,11 +14,13 @@ from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.tilewise import SPECIAL, AtEntries, Ufunc
 from cumulon.plans.rewrites.common import RegroupedOrigin
 from cumulon.tiles.kernels.elementwise import OnInfinity
+from cumulon.tiles.kernels.semirings import COMBINERS, REDUCERS
 
 # Each of these may give a finite number for infinity, and gives NaN for NaN.
 _BOUND_INFINITY = {"tanh", "arctan", "arctan2", "exp", "exp2", "expm1", "logaddexp", "logaddexp2"}
 _BOUND_INFINITY |= {"minimum", "maximum", "min", "max", "clip", "sign", "reciprocal", "heaviside"}
 _BOUND_INFINITY |= {"scatter_minimum", "scatter_maximum"}
+_BOUND_INFINITY |= {f"{reduce}_{combine}" for reduce in REDUCERS for combine in COMBINERS}
 _DIVISIONS = {"divide", "floor_divide", "remainder", "fmod"}
 _POWERS = {"power", "float_power"}
 # These may give a finite number for both, but not the same one. So may any step from real numbers
@@ -84,7 +86,8 @@ def _value_sources(roots: Sequence[Expression]) -> dict[Expression, list[Express
 
 
 def _name(expr: Expression) -> str:
-    return (expr.op.inner if isinstance(expr.op, AtEntries) else expr.op).signature()
+    op = expr.op.inner if isinstance(expr.op, AtEntries) else expr.op
+    return op.signature().partition(" ")[0]
 
 
 def _bounded_operands(expr: Expression) -> Sequence[Expression]:

@@ -15,7 +15,7 @@ from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Frame, Gather, Tiled
 from cumulon.plans.operators.iterations import PerIteration, Window
 from cumulon.plans.operators.panels.mosaics import Submatrix
-from cumulon.plans.operators.products import Gram, MatMul, Product
+from cumulon.plans.operators.products import Gram, Product
 from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowSum
 from cumulon.plans.operators.sparsify import Sparsify
@@ -277,7 +277,7 @@ class Job(PickledOnce):
     def fixed_split(self) -> tuple[int, int, int] | None:
         if self.on_primary:
             return 1, 1, 1
-        return self.bare.split if isinstance(self.bare, MatMul) else None
+        return self.bare.fixed_split if isinstance(self.bare, Product) else None
 
     def tile_counts(self, tiling: Tiling) -> tuple[int, int, int]:
         """The most groups that a split can have."""

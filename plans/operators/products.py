@@ -21,6 +21,7 @@ from cumulon.plans.operators.gather import (
 from cumulon.plans.operators.tilewise import Transpose
 from cumulon.tiles.grid import Index
 from cumulon.tiles.kernels.masked_sparse import add_masked_sparse_product
+from cumulon.tiles.kernels.merge import Merge
 from cumulon.tiles.kernels.products import (
     Multiplier,
     NanKeepingMultiplier,
@@ -47,22 +48,32 @@ class Product(Contraction):
     """Computed in the expression's dtype."""
 
     @property
-    def merge(self) -> str | None:
+    def merge(self) -> Merge | None:
         return "add"
+
+    @property
+    def fixed_split(self) -> tuple[int, int, int] | None:
+        """Groups of rows, columns and inner tiles, if the user has fixed them."""
+        return None
 
 
 @dataclass(frozen=True)
-class MatMul(Product):
+class TwoSided(Product):
+    """Each row of the left operand meets each column of the right one."""
+
     split: tuple[int, int, int] | None = None
-    """Groups of rows, columns and inner tiles, if the user has fixed them."""
     operand_counts = (2,)
+
+    @property
+    def fixed_split(self) -> tuple[int, int, int] | None:
+        return self.split
+
+    def of(self, left: Expression, right: Expression, origin: str) -> Expression:
+        return matmul(left, right, origin, op=self)
 
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         (rows, inner), (height, columns) = (expr.shape for expr in inputs)
         return inner == height and result[0] == (rows, columns) and min(self.split or [1]) > 0
-
-    def signature(self) -> str:
-        return f"matmul {self.split}" if self.split else "matmul"
 
     def density(self, expr: Expression) -> float | None:
         left, right = expr.inputs
@@ -78,6 +89,12 @@ class MatMul(Product):
     def rounds(self, frame: Frame, part: int, wanted: Sequence[Index]) -> Iterator[list[Term]]:
         for k in frame.inner(part):
             yield [Term(((0, (i, k)), (1, (k, j))), (i, j)) for i, j in wanted]
+
+
+@dataclass(frozen=True)
+class MatMul(TwoSided):
+    def signature(self) -> str:
+        return f"matmul {self.split}" if self.split else "matmul"
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
         sparse = frame.operands[0].sparse, frame.operands[1].sparse
@@ -246,7 +263,7 @@ def matmul(
     right: Expression,
     origin: str,
     dtype: np.dtype[Any] | None = None,
-    op: MatMul = MatMul(),
+    op: TwoSided = MatMul(),
 ) -> Expression:
     if dtype is None:
         dtype = np.result_type(left.dtype, right.dtype)

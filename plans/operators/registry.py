@@ -45,15 +45,16 @@ from cumulon.plans.operators.panels.elimination import Substitute
 from cumulon.plans.operators.products import MatMul, Power
 from cumulon.plans.operators.reductions import Fold, Locate
 from cumulon.plans.operators.selections import Diagonal, Stack, Take
+from cumulon.plans.operators.semirings import SemiringProduct
 from cumulon.plans.operators.sparsify import Sparsify
-from cumulon.plans.operators.tilewise import Cast, DiagonalProduct, Transpose, Ufunc
+from cumulon.plans.operators.tilewise import Cast, DiagonalProduct, IsEntry, Transpose, Ufunc
 
 OPERATORS: dict[str, type[Operator]] = {
     kind.__name__: kind
     for kinds in (
         (Full, Eye, Arange, Random, RandomInLoop),
-        (Ufunc, DiagonalProduct, Cast, Transpose),
-        (MatMul, Power, Fold, Locate, Take, Stack, Diagonal),
+        (Ufunc, DiagonalProduct, Cast, IsEntry, Transpose),
+        (MatMul, SemiringProduct, Power, Fold, Locate, Take, Stack, Diagonal),
         (Solve, Inverse, Cholesky, Eigh, Svd, BandR, BandQ, LeastSquares, Guard),
         (Eigvalsh, LogDet, Substitute),
         (SplitForSolving, SplitForAxes, FinishInverse, FinishAxes, GradedSvd),

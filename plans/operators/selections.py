@@ -26,6 +26,10 @@ class Selection(Gather, ABC):
     def round_share(self) -> float:
         return 0
 
+    @property
+    def keeps_stored_zeros(self) -> bool:
+        return True
+
     @abstractmethod
     def moves(self, frame: Frame, rows: slice) -> Iterator[tuple[int, int, Any, Any]]:
         """For these rows of the result: (operand, its row of tiles, rows to fill, rows to take)."""

@@ -22,7 +22,7 @@ from cumulon.plans.ir.leaves import Eye, Scalar
 from cumulon.tiles.grid import Tile
 from cumulon.tiles.kernels.elementwise import apply_sparse
 from cumulon.tiles.kernels.integers import can_fail, require_fit, require_true_result
-from cumulon.tiles.sparse import AnyTile, as_dense, can_be_sparse, is_sparse
+from cumulon.tiles.sparse import AnyTile, as_dense, can_be_sparse, from_entries, is_sparse
 
 Constant = Scalar | np.generic
 ZeroSets = tuple[tuple[int, ...], ...]
@@ -109,6 +109,14 @@ class TileWise(Operator, ABC):
     ) -> AnyTile:
         return apply_sparse(lambda arrays: self.apply(arrays, sparse), tiles, zero_sets)
 
+    def apply_to_stored(self, tile: AnyTile) -> AnyTile:
+        """If it `keeps_stored_zeros`, for its one operand. An entry that turns zero is absent."""
+        found = tile.tocoo()
+        values = self.apply([found.data], [True])
+        kept = values != 0 if values.dtype.kind == "b" else (values != 0) | (found.data == 0)
+        values[values == 0] = 0
+        return from_entries(values[kept], found.row[kept], found.col[kept], tile.shape)
+
     def density(self, expr: Expression) -> float | None:
         # Upper bounds: operands often share their pattern, so independence would promise too much.
         sums = (
@@ -139,6 +147,10 @@ class Ufunc(TileWise):
 
     def signature(self) -> str:
         return self.name
+
+    @property
+    def keeps_stored_zeros(self) -> bool:
+        return self.name != "where" and sum(value is None for value in self.constants) == 1
 
     def plain_call(
         self, operands: Sequence[np.dtype[Any]], result: np.dtype[Any]
@@ -259,6 +271,10 @@ class Cast(TileWise):
         shape, dtype = result
         return (shape, dtype.name) == (inputs[0].shape, self.dtype_name)
 
+    @property
+    def keeps_stored_zeros(self) -> bool:
+        return True
+
     def apply(
         self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
     ) -> Tile:
@@ -267,6 +283,29 @@ class Cast(TileWise):
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"{self.dtype_name}({operands[0]})"
+
+
+@dataclass(frozen=True)
+class IsEntry(TileWise):
+    """Where a sparse matrix has entries, stored zeros among them, or a dense one is not zero."""
+
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
+        return result == (inputs[0].shape, np.dtype(bool))
+
+    @property
+    def keeps_stored_zeros(self) -> bool:
+        return True
+
+    def apply(
+        self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
+    ) -> Tile:
+        return arrays[0].astype(bool)
+
+    def apply_to_stored(self, tile: AnyTile) -> AnyTile:
+        return from_entries(np.ones(tile.nnz, bool), *tile.tocoo().coords, tile.shape)
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return f"is_entry({operands[0]})"
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
 from cumulon.plans.ir.leaves import Generated
@@ -20,7 +20,7 @@ from cumulon.tiles.errors import CumulonError, from_numpy
 from cumulon.tiles.grid import Index, Shape, Tiling
 from cumulon.tiles.kernels.reductions import ColumnFold
 from cumulon.tiles.memory_limit import hold
-from cumulon.tiles.sparse import AnyTile, as_dense
+from cumulon.tiles.sparse import AnyTile, as_dense, without_stored_zeros
 
 Promise = Callable[[], AnyTile]
 Request = Callable[[int, int, int], Promise]
@@ -145,8 +145,11 @@ class _Source:
     def combine(
         self, frame: Frame, wanted: Sequence[Index], rounds: Iterable[_Round]
     ) -> dict[Index, AnyTile]:
+        fed = _feed(rounds)
+        if not self.gather.keeps_stored_zeros and any(each.sparse for each in frame.operands):
+            fed = starmap(_without_stored_zeros, fed)
         try:
-            tiles = self.gather.combine(frame, wanted, _feed(rounds))
+            tiles = self.gather.combine(frame, wanted, fed)
         except CumulonError:
             raise
         except NUMPY_ERRORS as error:
@@ -161,6 +164,10 @@ def _feed(rounds: Iterable[_Round]) -> Fed:
         while terms:
             term, promises = terms.popleft()
             yield term, [promise() for promise in promises]
+
+
+def _without_stored_zeros(term: Term, tiles: list[AnyTile]) -> tuple[Term, list[AnyTile]]:
+    return term, list(map(without_stored_zeros, tiles))
 
 
 class _SharedTile:

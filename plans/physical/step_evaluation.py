@@ -16,7 +16,16 @@ from cumulon.plans.physical.deferred_steps import Deferred
 from cumulon.tiles.errors import CumulonError, from_numpy
 from cumulon.tiles.kernels.elementwise import without_infinity
 from cumulon.tiles.memory_limit import hold, require_bytes
-from cumulon.tiles.sparse import AnyTile, as_dense, compact, is_sparse, transposed
+from cumulon.tiles.sparse import (
+    AnyTile,
+    as_dense,
+    compact,
+    compact_with_zeros,
+    has_stored_zeros,
+    is_sparse,
+    transposed,
+    without_stored_zeros,
+)
 
 NUMPY_ERRORS = ValueError, TypeError, OverflowError, IndexError
 
@@ -102,10 +111,12 @@ def _can_overwrite(operand: Step, step: Step) -> bool:
 
 
 def _take_source(step: Step, promise: Callable[[], AnyTile], out: None) -> AnyTile:
-    return _finished(step, promise())
+    return _finished(
+        step, promise(), isinstance(step.op, Gathered) and step.op.op.keeps_stored_zeros
+    )
 
 
-def _finished(step: Step, tile: AnyTile) -> AnyTile:
+def _finished(step: Step, tile: AnyTile, keeps_zeros: bool = False) -> AnyTile:
     if step.on_infinity:
         try:
             tile = without_infinity(tile, step.on_infinity)
@@ -114,7 +125,7 @@ def _finished(step: Step, tile: AnyTile) -> AnyTile:
     if step.density is None:
         tile = as_dense(tile)
     elif not isinstance(step.op, Read):
-        tile = compact(tile)
+        tile = compact_with_zeros(tile) if keeps_zeros else compact(tile)
     return transposed(tile) if step.transposed else tile
 
 
@@ -122,6 +133,11 @@ def _checked_step(
     step: Step, sparse: list[bool], is_discardable: bool, *tiles: AnyTile, out: AnyTile
 ) -> AnyTile:
     """Gives a `Deferred` if the step has a fault that a `where` may still discard."""
+    assert isinstance(step.op, TileWise)
+    if any(sparse) and any(not isinstance(t, Deferred) and has_stored_zeros(t) for t in tiles):
+        if step.op.keeps_stored_zeros and step.density is not None and not is_discardable:
+            return _finished(step, step.op.apply_to_stored(tiles[0]), keeps_zeros=True)
+        tiles = tuple(t if isinstance(t, Deferred) else without_stored_zeros(t) for t in tiles)
     if not any(isinstance(tile, Deferred) for tile in tiles):
         try:
             return _finished(step, _apply(step, tiles, sparse, out))

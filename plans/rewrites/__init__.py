@@ -11,6 +11,7 @@ from cumulon.plans.rewrites.ordering import expand_powers, order_products
 from cumulon.plans.rewrites.panels import cut_into_panels
 from cumulon.plans.rewrites.pushdown import compute_at_masks, select_before_computing
 from cumulon.plans.rewrites.rolling import roll_up_repeats
+from cumulon.plans.rewrites.semirings import reduce_along_edges, store_edges_by_source
 from cumulon.plans.rewrites.sharing import halve_symmetric_products, share_transposed_products
 from cumulon.plans.rewrites.sparse_masks import mask_sparse_products
 from cumulon.plans.rewrites.sparse_sums import count_absent_entries
@@ -26,6 +27,7 @@ def rewrite(written: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
         partial(use_triangles, thresholds=thresholds),
         partial(roll_up_repeats, thresholds=thresholds, optimise=optimise),
         optimise,
+        partial(store_edges_by_source, thresholds=thresholds),
         partial(cut_into_panels, thresholds=thresholds),
     ):
         roots, more = step(roots)
@@ -48,6 +50,7 @@ def _optimise(written: Sequence[Expression], thresholds: Thresholds) -> Rewritte
         partial(distribute_products, thresholds=thresholds),
         # The steps above leave new chains.
         lambda changed: Rewritten(ordered) if changed == ordered else order_products(changed),
+        partial(reduce_along_edges, thresholds=thresholds),
         partial(count_absent_entries, thresholds=thresholds),
         partial(compute_at_masks, thresholds=thresholds),
         partial(mask_sparse_products, thresholds=thresholds),

@@ -10,8 +10,9 @@ from cumulon.tiles.errors import from_numpy
 from cumulon.tiles.kernels.exact_sums import ExactSum
 from cumulon.tiles.kernels.ordering.leaders import LeadersOfParts
 from cumulon.tiles.kernels.products import total_dtype
+from cumulon.tiles.kernels.semirings import JoinedEntries
 from cumulon.tiles.kernels.sparse_products import sparse_sum
-from cumulon.tiles.sparse import AnyTile, as_dense, compact, is_sparse
+from cumulon.tiles.sparse import AnyTile, as_dense, compact, compact_with_zeros, is_sparse
 
 
 class WideSum(NamedTuple):
@@ -23,7 +24,7 @@ class WideSum(NamedTuple):
     """Whether each was transposed after it was made."""
 
 
-Merge = str | WideSum | LeadersOfParts
+Merge = str | WideSum | LeadersOfParts | JoinedEntries
 """A string names the ufunc that joins them."""
 
 
@@ -34,6 +35,8 @@ def merge_in_order(parts: Iterable[AnyTile], merge: Merge = "add") -> AnyTile:
         return first
     if isinstance(merge, LeadersOfParts):
         return merge.merged([first, *rest])
+    if isinstance(merge, JoinedEntries):
+        return compact_with_zeros(merge.merged([first, *rest]))
     if merge == "add":
         wide = first.astype(total_dtype(first.dtype, len(rest)), copy=False)
         total = _fold(wide, rest, np.add).astype(first.dtype, copy=False)

@@ -100,6 +100,17 @@ def join_at(ufunc: np.ufunc, totals: Tile, places: Tile, values: Tile) -> Tile:
     return totals
 
 
+def identity_of(name: str, dtype: np.dtype[Any]) -> float:
+    """Of the ufunc with that name, or else zero."""
+    if name not in ("minimum", "maximum"):
+        return name == "multiply"
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if name == "minimum" else np.iinfo(dtype).min
+    if dtype.kind == "b":
+        return name == "minimum"
+    return np.inf if name == "minimum" else -np.inf
+
+
 def _may_have_full_column(tile: AnyTile) -> bool:
     """A quick test: in most large sparse tiles, some row is empty."""
     if tile.nnz < tile.shape[0]:

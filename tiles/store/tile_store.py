@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cumulon.tiles.grid import Index
-from cumulon.tiles.sparse import AnyTile, in_standard_layout, tile_bytes
+from cumulon.tiles.sparse import AnyTile, in_standard_layout, resident_bytes
 from cumulon.tiles.store.spare_copies import SpareCopies, SpareCopy
 from cumulon.tiles.store.tile_file import read_tile, write_tile
 
@@ -82,7 +82,7 @@ class TileMemory:
 
     def has_room(self, *tiles: AnyTile) -> bool:
         """Whether the tiles fit without spilling another."""
-        return sum(map(tile_bytes, tiles)) <= self.free_bytes
+        return sum(map(resident_bytes, tiles)) <= self.free_bytes
 
     def reserve(self, run: str, working_bytes: float) -> None:
         """Keep so much free for a run's tasks, until it is called again with 0."""
@@ -102,7 +102,7 @@ class TileMemory:
         with self._lock:
             if entry.is_dropped:
                 return
-            self._resident[entry] = nbytes = tile_bytes(entry.tile)
+            self._resident[entry] = nbytes = resident_bytes(entry.tile)
             self._held_bytes += nbytes
         self.spill_excess()
 

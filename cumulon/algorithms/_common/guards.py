@@ -37,7 +37,12 @@ def require_converged(
 ) -> list[Matrix]:
     """`values`, but a run that needs any of them fails unless `converged`."""
     message = f"{what} did not converge within the default number of iterations. {advice}"
-    return _after(require(converged, converged, message), values)
+    return require_all(values, converged, message)
+
+
+def require_all(values: Sequence[Matrix], condition: Matrix, message: str) -> list[Matrix]:
+    """`values`, of any size, but a run that needs any of them fails unless `condition`."""
+    return _after(require(condition, condition, message), values)
 
 
 def warn_if_positive(values: list[Matrix], count: Matrix, most: int, warning: str) -> list[Matrix]:

@@ -10,7 +10,7 @@ from cumulon.runtime.worker.run_tiles import RunTiles, TileUnavailable
 from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Region
-from cumulon.tiles.sparse import AnyTile, compact
+from cumulon.tiles.sparse import AnyTile, compact_with_zeros
 from cumulon.tiles.store.tile_store import WHOLE, TileKey
 
 
@@ -47,7 +47,7 @@ def _read(
     pieces = zip(overlaps, found, strict=True)
     if source.density is None:
         return assemble(region, source.dtype, pieces)
-    return compact(assemble(region, source.dtype, pieces, sparse=True))
+    return compact_with_zeros(assemble(region, source.dtype, pieces, sparse=True))
 
 
 def _from_any(tiles: RunTiles, key: TileKey, holders: Sequence[str]) -> AnyTile:

@@ -97,6 +97,10 @@ class PickRows(Pick, Contraction):
     def density(self, expr: Expression) -> float | None:
         return expr.inputs[_SOURCE].density
 
+    @property
+    def keeps_stored_zeros(self) -> bool:
+        return True
+
     def accesses(self, operands: Sequence[Sized]) -> list[Access]:
         return [
             Access(_SOURCE, Axis.INNER, Axis.COLUMNS),

@@ -11,7 +11,7 @@ from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame
 from cumulon.plans.operators.indexed.checks import POSITION
 from cumulon.plans.operators.indexed.places import POSITION_OPERATIONS, Blocks, Places
 from cumulon.tiles.grid import Index, Shape, Tile
-from cumulon.tiles.kernels.reductions import join_at
+from cumulon.tiles.kernels.reductions import identity_of, join_at
 from cumulon.tiles.memory_limit import hold, require_bytes
 from cumulon.tiles.sparse import AnyTile, as_dense, from_entries, is_sparse
 
@@ -108,7 +108,7 @@ def _elements(rows: Tile, values: AnyTile) -> tuple[Tile, Tile]:
 class _DenseTotal:
     def __init__(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
         self._name, self.shape = name, shape
-        self._values = hold(np.full(shape, _identity(name, dtype), dtype))
+        self._values = hold(np.full(shape, identity_of(name, dtype), dtype))
 
     def join(self, flat: Tile, values: Tile) -> None:
         if self._name == LAST:
@@ -135,13 +135,3 @@ class _SparseTotal:
         total = _DenseTotal(self._name, (1, len(distinct)), values.dtype)
         total.join(numbers, values)
         return from_entries(total.finished()[0], *np.divmod(distinct, self.shape[1]), self.shape)
-
-
-def _identity(name: str, dtype: np.dtype[Any]) -> float:
-    if name not in ("minimum", "maximum"):
-        return name == "multiply"
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).max if name == "minimum" else np.iinfo(dtype).min
-    if dtype.kind == "b":
-        return name == "minimum"
-    return np.inf if name == "minimum" else -np.inf

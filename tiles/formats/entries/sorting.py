@@ -16,7 +16,13 @@ from cumulon.tiles.formats.entries.parts import Entries
 from cumulon.tiles.formats.entries.repeats import RepeatRule, Run, combined, joined
 from cumulon.tiles.grid import Cuts, Grid, Shape, Tile, region_shape
 from cumulon.tiles.memory_limit import OverLimitError
-from cumulon.tiles.sparse import AnyTile, compact, is_hypersparse, sorted_entries, suits_coo
+from cumulon.tiles.sparse import (
+    AnyTile,
+    compact_with_zeros,
+    is_hypersparse,
+    sorted_entries,
+    suits_coo,
+)
 
 PIECE_BYTES = 16
 """Of an entry in a piece."""
@@ -175,6 +181,6 @@ def tiles_from_pieces(
     def tile(at: int) -> tuple[AnyTile, int]:
         run = _taken(runs[at]) if runs[at] else Run(np.empty(0, np.int64), np.empty(0, dtype))
         run = combined(run, rule, keys.positions)
-        return compact(keys.as_sparse(run, numbers[at])), int(counts[at]) - len(run.keys)
+        return compact_with_zeros(keys.as_sparse(run, numbers[at])), int(counts[at]) - len(run.keys)
 
     return in_parallel(tile, range(len(numbers)))

@@ -19,7 +19,7 @@ from cumulon.tiles.formats.watched import WatchedFiles
 from cumulon.tiles.grid import Region, Shape
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.sources import ArraySource
-from cumulon.tiles.sparse import AnyTile, compact
+from cumulon.tiles.sparse import AnyTile
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class EntrySource(WatchedFiles):
             inside &= (entries.columns >= columns.start) & (entries.columns < columns.stop)
             values = entries.values_or_ones()[inside]
             found.append(Entries(entries.rows[inside], entries.columns[inside], values))
-        return compact(self.held(found)[0].read(region))
+        return self.held(found)[0].read(region)
 
     def in_memory(self) -> ArraySource:
         """The whole matrix, parsed by this process."""

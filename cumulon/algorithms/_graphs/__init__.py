@@ -1,0 +1,1 @@
+"""Graph algorithms, as matrix programs over semirings."""

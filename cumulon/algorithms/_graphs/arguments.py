@@ -1,0 +1,48 @@
+"""What the graph algorithms share: their graph, its edges, and its nodes' ids."""
+
+from typing import Any
+
+import numpy as np
+
+from cumulon.language.building import apply_operator
+from cumulon.language.matrix import Matrix, aligned, asarray
+from cumulon.language.origins import user_line
+from cumulon.language.semantics.labels import Labels, known
+from cumulon.language.sources import arange
+from cumulon.language.ufuncs import isinf
+from cumulon.plans.ir.leaves import Input
+from cumulon.plans.operators.tilewise import IsEntry
+from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.sources import ArraySource
+
+MAX_LISTED_POSITIONS = 10**7
+
+
+def graph_matrix(G: Any) -> tuple[Matrix, Labels | None]:
+    """The adjacency matrix without ids and with its columns in the order of its rows; the ids."""
+    G = asarray(G)
+    if G.ndim != 2 or G.shape[0] != G.shape[1] or not G.size:
+        raise BadValueError(
+            f"{user_line()}: G must be square, with at least one node, not of shape {G.shape}"
+        )
+    G, shared = aligned(G, 1, G.labels[0])
+    return G.drop_labels(), known(shared) or known(G.labels[0])
+
+
+def edge_pattern(G: Matrix) -> Matrix:
+    """True at each edge: any entry of a sparse graph, and all but 0 and infinity in a dense one."""
+    if G.node.is_sparse:
+        return apply_operator(IsEntry(), G.shape, G, dtype=bool)
+    return (G != 0) & ~isinf(G)
+
+
+def node_ids(labels: Labels | None, n_nodes: int) -> Matrix:
+    """The ids, or the positions if the ids are text, which no matrix can hold."""
+    if labels and labels.ids.dtype.kind in "iuf":
+        return asarray(labels.ids)
+    if n_nodes > MAX_LISTED_POSITIONS:
+        return arange(n_nodes)
+    # An input like the ids of a file, so that a plan made on a placeholder matches the file.
+    # `asarray` would hold them twice while it copies them.
+    source = ArraySource(np.arange(n_nodes))
+    return Matrix.from_leaf(Input(None, source), source.shape, source.dtype)

@@ -1,0 +1,95 @@
+"""Connected components by hooking and pointer jumping, as in Zhang, Azad and Hu's FastSV."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulon.algorithms._common.arguments import expected_iterations
+from cumulon.algorithms._common.guards import require_all
+from cumulon.algorithms._graphs.arguments import edge_pattern, graph_matrix, node_ids
+from cumulon.language.building import with_labels
+from cumulon.language.functions import matmul, where
+from cumulon.language.loops import iterate
+from cumulon.language.matrix import Matrix
+from cumulon.language.sources import arange
+from cumulon.language.ufuncs import minimum
+
+_State = tuple[Matrix, Matrix, Matrix, Matrix]
+
+
+class ComponentsResult(NamedTuple):
+    """The lazy result of `connected_components`.
+
+    Attributes
+    ----------
+    labels : Matrix
+        For each node, the lowest position in its component.
+    n_components : Matrix
+    ids : Matrix
+        The nodes' ids, or their positions if the ids are text, which no matrix can hold.
+    n_iter : Matrix
+        The number of rounds.
+
+    Examples
+    --------
+    >>> print(cm.algorithms.connected_components(np.eye(3)).n_components.compute())
+    3
+    """
+
+    labels: Matrix
+    n_components: Matrix
+    ids: Matrix
+    n_iter: Matrix
+
+
+def connected_components(G: Any, *, expected_iter: int | None = None) -> ComponentsResult:
+    """Find the weakly connected components: those of the graph without its directions.
+
+    Parameters
+    ----------
+    G : array_like
+        The adjacency matrix. In a sparse matrix every stored entry is an edge, even a zero. In a
+        dense one, zero and infinity are no edge.
+    expected_iter : int, optional
+        The rounds that cost estimates assume.
+
+    Returns
+    -------
+    ComponentsResult
+
+    Examples
+    --------
+    >>> cm.algorithms.connected_components([[0, 0, 0], [0, 0, 0], [1, 0, 0]]).labels.compute()
+    array([0, 1, 0])
+    """
+    G, labels = graph_matrix(G)
+    n_nodes = len(G)
+    if not G.node.is_sparse:
+        G = where(edge_pattern(G), 0.0, np.inf)
+    dtype = np.int32 if n_nodes < 2**31 - 1 else np.int64
+    positions, nothing = arange(n_nodes, dtype=dtype), np.iinfo(dtype).max
+
+    def step(state: _State) -> _State:
+        # Each node points at a lower one. `least` is the lowest grandparent among its neighbours.
+        parents, grandparents, changed, least = state
+        least = minimum(least, matmul(G, changed, semiring="min_second"))
+        least = minimum(least, matmul(G.T, changed, semiring="min_second"))
+        hooked = minimum(grandparents, least)
+        np.minimum.at(hooked, parents, least)
+        jumped = hooked[hooked]
+        return hooked, jumped, where(jumped < grandparents, jumped, nothing), least
+
+    halvings = math.ceil(math.log2(n_nodes))
+    max_iter = 4 * halvings + 8
+    (_, roots, _, _), n_iter, converged = iterate(
+        step,
+        (positions,) * 4,
+        max_iter,
+        lambda _, new: new[2].min() == nothing,
+        expected_iterations(expected_iter, halvings // 4 + 1, max_iter),
+    )
+    problem = f"connected_components did not finish in {max_iter} rounds"
+    (roots,) = require_all([roots.astype(np.int64)], converged, problem)
+    count = (roots == positions).sum()
+    return ComponentsResult(with_labels(roots, labels), count, node_ids(labels, n_nodes), n_iter)

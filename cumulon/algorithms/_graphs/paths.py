@@ -1,0 +1,140 @@
+"""Shortest paths by Bellman and Ford's method, in which only improved distances are passed on."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulon.algorithms._common.arguments import boolean, expected_iterations
+from cumulon.algorithms._common.guards import require, require_all
+from cumulon.algorithms._graphs.arguments import graph_matrix, node_ids
+from cumulon.language.building import with_labels
+from cumulon.language.functions import matmul, where
+from cumulon.language.loops import iterate
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.origins import user_line
+from cumulon.language.semantics.labels import Labels, labels_of
+from cumulon.language.sources import arange
+from cumulon.language.ufuncs import minimum
+from cumulon.plans.operators.loops import MAX_ITERATIONS
+from cumulon.tiles.errors import BadValueError
+
+ROUNDING_ALLOWANCE = 1 + 1e-6
+
+
+class ShortestPathsResult(NamedTuple):
+    """The lazy result of `shortest_paths`.
+
+    Attributes
+    ----------
+    distances : Matrix
+        A vector for one source, and a row for each of a list. Infinity where there is no path.
+    ids : Matrix
+        The nodes' ids, or their positions if the ids are text, which no matrix can hold.
+    n_iter : Matrix
+        The number of iterations: one more than the most edges that a shortest path needs.
+
+    Examples
+    --------
+    >>> print(cm.algorithms.shortest_paths([[0, 2], [0, 0]], 0).n_iter.compute())
+    2
+    """
+
+    distances: Matrix
+    ids: Matrix
+    n_iter: Matrix
+
+
+def shortest_paths(
+    G: Any, sources: Any, unweighted: bool = False, *, expected_iter: int | None = None
+) -> ShortestPathsResult:
+    """The lengths of the shortest directed paths from some nodes to all others.
+
+    Weights may be negative. The run fails if a source reaches a cycle of negative length.
+
+    Parameters
+    ----------
+    G : array_like
+        G[i, j] is the length of the edge from i to j. In a sparse matrix every stored entry is an
+        edge, even a zero. In a dense one, zero and infinity are no edge.
+    sources : id or list of ids
+        Of `G.row_labels`, or positions if it has none.
+    unweighted : bool
+        Count the edges instead of adding their weights.
+    expected_iter : int, optional
+        The iterations that cost estimates assume.
+
+    Returns
+    -------
+    ShortestPathsResult
+
+    Examples
+    --------
+    >>> cm.algorithms.shortest_paths([[0, 2, 9], [0, 0, 3], [0, 0, 0]], 0).distances.compute()
+    array([0., 2., 5.])
+    """
+    G, labels = graph_matrix(G)
+    n_nodes, unweighted = len(G), boolean("unweighted", unweighted)
+    wanted = np.asarray(sources)
+    is_source = arange(n_nodes) == asarray(_positions(wanted, labels, n_nodes)[:, None])
+    start = where(is_source, 0.0, np.inf)
+    if not G.node.is_sparse:
+        G = where(G == 0, np.inf, G.astype(float))
+    # Only a negative cycle leads below this, and it is found long before the last iteration.
+    floor = where(is_source, 0.0, 0.0 if unweighted else _least_length(G))
+
+    def step(state: tuple[Matrix, Matrix]) -> tuple[Matrix, Matrix]:
+        distances, frontier = state
+        if unweighted:
+            offers = matmul(G.T, frontier.T, semiring="min_second").T + 1
+        else:
+            offers = matmul(frontier, G, semiring="min_plus")
+        frontier = where(offers < distances, offers, np.inf)
+        return minimum(distances, frontier), frontier
+
+    def is_over(_: Any, state: tuple[Matrix, Matrix]) -> Matrix:
+        frontier = state[1]
+        if unweighted:
+            return frontier.min() == np.inf
+        return abs(where(frontier < floor, -np.inf, frontier).min()) == np.inf
+
+    max_iter = min(n_nodes, MAX_ITERATIONS)
+    expected = expected_iterations(expected_iter, _usual_iterations(n_nodes, unweighted), max_iter)
+    (distances, frontier), n_iter, _ = iterate(step, (start, start), max_iter, is_over, expected)
+    problem = "G has a cycle of negative length that a source reaches"
+    if n_nodes > MAX_ITERATIONS:
+        problem += f", or a shortest path of {MAX_ITERATIONS:,} edges or more"
+    distances, n_iter = require_all([distances, n_iter], frontier.min() == np.inf, problem)
+    if wanted.ndim:
+        distances = with_labels(distances, labels_of(wanted) if labels else None, labels)
+    else:
+        distances = with_labels(distances[0], labels)
+    return ShortestPathsResult(distances, node_ids(labels, n_nodes), n_iter)
+
+
+def _usual_iterations(n_nodes: int, unweighted: bool) -> int:
+    """For a graph with short paths, such as a social network. Weights make for detours."""
+    return math.ceil(math.log2(n_nodes) * (0.5 if unweighted else 1)) + 1
+
+
+def _least_length(G: Matrix) -> Matrix:
+    """No path without a cycle is shorter: it leaves each node at most once."""
+    total = minimum(G.min(axis=1).astype(float), 0).sum()
+    return require(total, total > -np.inf, "G holds NaN or minus infinity") * ROUNDING_ALLOWANCE
+
+
+def _positions(sources: Any, labels: Labels | None, n_nodes: int) -> Any:
+    if sources.ndim > 1 or not sources.size or sources.dtype.kind == "b":
+        raise BadValueError(f"{user_line()}: sources must be an id, or a list of one or more")
+    ids = sources.reshape(-1).tolist()
+    if labels:
+        is_text = labels.ids.dtype.kind not in "iuf"
+        alike = [each for each in ids if isinstance(each, str) == is_text]
+        found = np.flatnonzero(np.isin(labels.ids, np.array(alike)))
+        places = dict(zip(labels.ids[found].tolist(), found.tolist(), strict=True))
+    else:
+        places = {each: each for each in ids if isinstance(each, int) and 0 <= each < n_nodes}
+    if missing := [each for each in ids if each not in places]:
+        hint = "" if labels else f", whose nodes are the positions 0 to {n_nodes - 1:,}"
+        raise BadValueError(f"{user_line()}: the source {missing[0]!r} is no node of G{hint}")
+    return np.array([places[each] for each in ids])

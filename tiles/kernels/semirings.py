@@ -1,0 +1,281 @@
+"""Products of tiles in which a minimum or a maximum takes the place of the sum.
+
+An absent entry gives no term. Nor does a dense operand's element that equals the reduction's
+identity, such as infinity for a minimum. So a product visits only the edges of a frontier.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulon.tiles.grid import Shape, Tile
+from cumulon.tiles.kernels.integers import require_true_result
+from cumulon.tiles.kernels.reductions import identity_of, join_at
+from cumulon.tiles.memory_limit import hold, require_bytes
+from cumulon.tiles.sparse import AnyTile, as_csr, is_sparse, sorted_entries
+
+REDUCERS = "minimum", "maximum"
+COMBINERS = "add", "multiply", "logical_and", "first", "second"
+CHUNK_TERMS = 2**16
+"""So many terms are made and reduced at a time, in the cache."""
+SORTED_TERMS = 2**20
+"""So many terms of two sparse tiles are sorted at a time."""
+MAX_PICKED_SHARE = 0.6
+"""Of a tile's entries. For a larger frontier, visiting them all is faster than picking some."""
+MAX_SEARCHED_SHARE = 1 / 16
+"""Of a COO tile's entries: the most rows that are looked up by bisection."""
+
+
+class Semiring(NamedTuple):
+    reduce: str
+    """One of `REDUCERS`."""
+    combine: str
+    """One of `COMBINERS`. "first" and "second" give the left or the right element."""
+    skips_identity: bool = True
+    """Otherwise every element of a dense operand gives terms, as in NumPy."""
+
+    @property
+    def ufunc(self) -> np.ufunc:
+        return np.minimum if self.reduce == "minimum" else np.maximum
+
+    @property
+    def ignores_left(self) -> bool:
+        return self.combine == "second"
+
+    @property
+    def ignores_right(self) -> bool:
+        return self.combine == "first"
+
+    @property
+    def is_arithmetic(self) -> bool:
+        return self.combine in ("add", "multiply")
+
+    def swapped(self) -> "Semiring":
+        """For the transposed product."""
+        other = {"first": "second", "second": "first"}.get(self.combine, self.combine)
+        return self._replace(combine=other)
+
+    def identity(self, dtype: np.dtype[Any]) -> Any:
+        return dtype.type(identity_of(self.reduce, dtype))
+
+    def terms(self, left: Any, right: Any, dtype: np.dtype[Any]) -> Tile:
+        """The result may be one of the two, and is not broadcast against one that is ignored."""
+        if self.ignores_left or self.ignores_right:
+            return np.asarray(right if self.ignores_left else left, dtype)
+        left, right = np.asarray(left, dtype), np.asarray(right, dtype)
+        if dtype.kind in "iu":
+            require_true_result(self.combine, [left, right], dtype)
+        terms: Tile = getattr(np, self.combine)(left, right)
+        return terms
+
+    def present(self, tile: Tile, is_of_sparse: bool, is_ignored: bool) -> Tile:
+        """The elements of a NumPy tile that give terms."""
+        if is_of_sparse or self.combine == "logical_and":
+            return tile.astype(bool, copy=False)
+        if not self.skips_identity or (is_ignored and tile.dtype.kind != "f"):
+            return np.ones(tile.shape, bool)
+        # An integer is no infinity, unless it is passed on as it is.
+        none = identity_of(self.reduce, np.dtype(float) if self.is_arithmetic else tile.dtype)
+        is_present: Tile = tile != none
+        return is_present
+
+
+def join_product(
+    ring: Semiring, total: Tile, left: Tile, right: AnyTile, right_is_sparse: bool
+) -> None:
+    """Join the product of a tile of a dense matrix and any tile into `total`."""
+    is_active = ring.present(left, False, ring.ignores_left)
+    if not is_sparse(right):
+        is_edge = ring.present(right, right_is_sparse, ring.ignores_right)
+        _join_dense(ring, total, (left, is_active), (right, is_edge))
+    elif right.nnz:
+        for row in np.flatnonzero(is_active.any(axis=1)):
+            join = _pull if right.format == "csc" else _push
+            join(ring, total[row], left[row], is_active[row], right)
+
+
+def _join_dense(
+    ring: Semiring, total: Tile, left: tuple[Tile, Tile], right: tuple[Tile, Tile]
+) -> None:
+    """Each side is its values, and which of them are present."""
+    identity, width = ring.identity(total.dtype), total.shape[1]
+    may_overflow = ring.is_arithmetic and total.dtype.kind in "iu"
+    used = np.flatnonzero(left[1].any(axis=0) & right[1].any(axis=1))
+    depth = max(CHUNK_TERMS // width // min(len(total), 4), 1)
+    height = max(CHUNK_TERMS // width // depth, 1)
+    for inner in np.split(used, range(depth, len(used), depth)) if len(used) else ():
+        (a, has_a), (b, has_b) = (x[:, inner, None] for x in left), (x[inner] for x in right)
+        are_all_present = has_a.all() and has_b.all()
+        for start in range(0, len(total), height):
+            rows = slice(start, start + height)
+            if are_all_present:
+                terms = ring.terms(a[rows], b, total.dtype)
+            else:
+                is_term = has_a[rows] & has_b
+                # What gives no term must not overflow.
+                firsts = np.where(is_term, a[rows], 0) if may_overflow else a[rows]
+                terms = np.where(is_term, ring.terms(firsts, b, total.dtype), identity)
+            ring.ufunc(total[rows], ring.ufunc.reduce(terms, axis=-2), out=total[rows])
+
+
+def _push(ring: Semiring, total: Tile, vector: Tile, is_active: Tile, tile: AnyTile) -> None:
+    """Each active element goes along its row of a CSR or COO tile."""
+    if tile.format == "csr":
+        chunks = _row_chunks(ring, vector, is_active, tile)
+    else:
+        chunks = _coordinate_chunks(is_active, vector, tile)
+    for values, entries, is_term in chunks:
+        terms = ring.terms(values, None if ring.ignores_right else tile.data[entries], total.dtype)
+        if is_term is not None:
+            terms = np.where(is_term, terms, ring.identity(total.dtype))
+        columns = tile.indices if tile.format == "csr" else tile.col
+        join_at(ring.ufunc, total, columns[entries], terms)
+
+
+_Chunk = tuple[Tile, Tile | slice, Tile | None]
+"""The vector's element for each of some entries, the entries' places in the tile's arrays, and
+which of them give terms, if that matters."""
+
+
+def _row_chunks(ring: Semiring, vector: Tile, is_active: Tile, tile: AnyTile) -> Iterator[_Chunk]:
+    rows = np.flatnonzero(is_active)
+    starts = tile.indptr[rows]
+    counts = tile.indptr[rows + 1] - starts
+    if counts.sum() <= MAX_PICKED_SHARE * tile.nnz:
+        for chunk in _chunks(np.cumsum(counts), CHUNK_TERMS):
+            values = vector[rows[chunk]].repeat(counts[chunk])
+            yield values, _ranges(starts[chunk], counts[chunk]), None
+        return
+    counts = np.diff(tile.indptr)
+    for chunk in _chunks(tile.indptr[1:], CHUNK_TERMS):
+        entries = slice(tile.indptr[chunk.start], tile.indptr[chunk.stop])
+        is_absorbed = len(rows) == len(vector) or _absorbs(ring, tile.data[entries])
+        is_term = None if is_absorbed else is_active[chunk].repeat(counts[chunk])
+        yield vector[chunk].repeat(counts[chunk]), entries, is_term
+
+
+def _coordinate_chunks(is_active: Tile, vector: Tile, tile: AnyTile) -> Iterator[_Chunk]:
+    rows, active = tile.row, np.count_nonzero(is_active)
+    if tile.has_canonical_format and active <= MAX_SEARCHED_SHARE * tile.nnz:
+        wanted = np.flatnonzero(is_active).astype(rows.dtype)
+        starts = rows.searchsorted(wanted)
+        counts = rows.searchsorted(wanted, "right") - starts
+        for chunk in _chunks(np.cumsum(counts), CHUNK_TERMS):
+            values = vector[wanted[chunk]].repeat(counts[chunk])
+            yield values, _ranges(starts[chunk], counts[chunk]), None
+        return
+    for start in range(0, tile.nnz, CHUNK_TERMS):
+        entries: Tile | slice = slice(start, start + CHUNK_TERMS)
+        if active < len(vector):
+            entries = start + np.flatnonzero(is_active.take(rows[entries]))
+        yield vector.take(rows[entries]), entries, None
+
+
+def _pull(ring: Semiring, total: Tile, vector: Tile, is_active: Tile, tile: AnyTile) -> None:
+    """Each column of a CSC tile looks up the vector at all its entries."""
+    starts, are_all_active = tile.indptr, is_active.all()
+    for chunk in _chunks(starts[1:], CHUNK_TERMS):
+        entries = slice(starts[chunk.start], starts[chunk.stop])
+        rows, weights = tile.indices[entries], tile.data[entries]
+        terms = ring.terms(None if ring.ignores_left else vector.take(rows), weights, total.dtype)
+        if not (are_all_active or _absorbs(ring, weights)):
+            terms = np.where(is_active.take(rows), terms, ring.identity(total.dtype))
+        bounds = starts[chunk.start : chunk.stop + 1]
+        filled = np.flatnonzero(bounds[1:] > bounds[:-1])
+        reduced = ring.ufunc.reduceat(terms, bounds[filled] - bounds[0])
+        part = total[chunk]
+        part[filled] = ring.ufunc(part[filled], reduced)
+
+
+def _absorbs(ring: Semiring, weights: Tile) -> bool:
+    """Whether an inactive element's terms with these weights are the identity anyway."""
+    if ring.combine == "add":
+        return bool(np.isfinite(weights).all())
+    return ring.combine in ("first", "logical_and")
+
+
+def _chunks(ends: Tile, size: int) -> Iterator[slice]:
+    """Runs of lines with about so many entries, given where each line ends."""
+    if len(ends) and ends[-1]:
+        cuts = ends.searchsorted(np.arange(size, ends[-1], size, dtype=ends.dtype)) + 1
+        yield from (slice(a, b) for a, b in pairwise([0, *cuts.tolist(), len(ends)]) if a < b)
+
+
+def _ranges(starts: Tile, counts: Tile) -> Tile:
+    """The ranges from each start, end to end."""
+    ends = np.cumsum(counts)
+    places: Tile = (starts - (ends - counts)).repeat(counts)
+    places += np.arange(len(places))
+    return places
+
+
+class SparseTotal:
+    """A sparse tile that terms are joined into."""
+
+    def __init__(self, reduce: str, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self._ufunc: np.ufunc = getattr(np, reduce)
+        self._shape, self._dtype = shape, dtype
+        self._pieces = [(np.empty(0, np.int64), np.empty(0, dtype))]
+        self._unsorted = 0
+
+    def join(self, rows: Tile, columns: Tile, terms: Tile) -> None:
+        places = rows.astype(np.int64) * self._shape[1] + columns
+        self._pieces.append((hold(places), hold(terms.copy())))
+        self._unsorted += len(places)
+        if self._unsorted > max(SORTED_TERMS, len(self._pieces[0][0])):
+            self._sort()
+
+    def join_product(self, ring: Semiring, left: AnyTile, right: AnyTile) -> None:
+        """Of two tiles of sparse matrices."""
+        left, right = (left if is_sparse(left) else as_csr(left)).tocoo(), as_csr(right)
+        starts = right.indptr[left.col]
+        counts = right.indptr[left.col + 1] - starts
+        for chunk in _chunks(np.cumsum(counts), SORTED_TERMS):
+            entries, repeats = _ranges(starts[chunk], counts[chunk]), counts[chunk]
+            terms = ring.terms(left.data[chunk].repeat(repeats), right.data[entries], self._dtype)
+            self.join(left.row[chunk].repeat(repeats), right.indices[entries], terms)
+
+    def finished(self) -> AnyTile:
+        self._sort()
+        ((places, values),) = self._pieces
+        return sorted_entries(values, *np.divmod(places, self._shape[1]), self._shape)
+
+    def _sort(self) -> None:
+        require_bytes(3 * sum(array.nbytes for piece in self._pieces for array in piece))
+        places, terms = map(np.concat, zip(*self._pieces, strict=True))
+        places = places[order := places.argsort(kind="stable")]
+        firsts = np.flatnonzero(np.diff(places, prepend=-1))
+        self._pieces = [(hold(places[firsts]), hold(self._ufunc.reduceat(terms[order], firsts)))]
+        self._unsorted = 0
+
+
+class JoinedEntries(NamedTuple):
+    """Joins sparse partial results. An entry that a part lacks does not count as zero."""
+
+    reduce: str
+
+    def merged(self, parts: list[AnyTile]) -> AnyTile:
+        total = SparseTotal(self.reduce, parts[0].shape, parts[0].dtype)
+        for part in parts:
+            found = (part if is_sparse(part) else as_csr(part)).tocoo()
+            total.join(found.row, found.col, found.data)
+        return total.finished()
+
+
+def product_at_entries(
+    ring: Semiring, mask: AnyTile, left: Tile, right: Tile, dtype: np.dtype[Any]
+) -> tuple[Tile, Tile, Tile]:
+    """The rows, columns and values of the product of two dense tiles, at a mask's entries."""
+    rows, columns = mask.nonzero()
+    values, step = np.empty(len(rows), dtype), max(CHUNK_TERMS // left.shape[1], 1)
+    right = np.ascontiguousarray(right.T)
+    for start in range(0, len(rows), step):
+        a, b = left[rows[start : start + step]], right[columns[start : start + step]]
+        is_term = ring.present(a, False, ring.ignores_left)
+        is_term = is_term & ring.present(b, False, ring.ignores_right)
+        values[start : start + step] = ring.ufunc.reduce(
+            ring.terms(a, b, dtype), axis=1, where=is_term, initial=ring.identity(dtype)
+        )
+    return rows, columns, values
