@@ -16,10 +16,11 @@ from cumulon.plans.ir.expression import Expression, all_expressions, fill, post_
 from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.operators.indexed.checks import Position
 from cumulon.plans.operators.indexed.picks import PickRows
-from cumulon.plans.operators.products import MaskedProduct, is_free_product, matmul
+from cumulon.plans.operators.products import MaskedProduct, TwoSided, is_free_product, matmul
 from cumulon.plans.operators.quotients import AtEntriesOrNan, MaskedDivisor
 from cumulon.plans.operators.reductions import reduce
 from cumulon.plans.operators.selections import Diagonal, Take, diagonal
+from cumulon.plans.operators.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.tilewise import (
     AtEntries,
     Cast,
@@ -169,6 +170,11 @@ def _pattern_as_mask(_: Expression, expr: Expression) -> Expression:
     return expr
 
 
+def _is_divisible(expr: Expression) -> bool:
+    """Whether it is a product, in any semiring, whose split the user has not fixed."""
+    return isinstance(expr.op, TwoSided) and expr.op.split is None
+
+
 def _is_dense_like(operand: Expression, expr: Expression) -> bool:
     return operand.shape == expr.shape and not operand.is_sparse
 
@@ -202,7 +208,7 @@ class _Pushdown:
         """The expressions that are computed in parts."""
         able: set[Expression] = set()
         for expr in exprs:
-            if is_free_product(expr):
+            if _is_divisible(expr):
                 if needs_product or not any(operand.is_sparse for operand in expr.inputs):
                     able.add(expr)
             elif isinstance(expr.op, TileWise | Transpose):
@@ -232,11 +238,11 @@ class _Pushdown:
         if isinstance(expr.op, Transpose):
             return [part.transposed()]
         if isinstance(part.of, Take | _Picked):
-            if is_free_product(expr):
+            if _is_divisible(expr):
                 return [None, part] if part.flipped else [part, None]
             axis = int(part.flipped)
             return [part if o.shape[axis] == expr.shape[axis] else None for o in expr.inputs]
-        if is_free_product(expr):
+        if _is_divisible(expr):
             return [None, None]
         if isinstance(part.of, Diagonal):
             return [part if operand.shape == expr.shape else None for operand in expr.inputs]
@@ -279,7 +285,9 @@ class _Pushdown:
                 return operands[0]
             if {operand, untransposed(operand)} <= self._pushable:
                 only_masks = expr.op == _ONLY_MASKS and part.of == expr.inputs[0]
-                if only_masks and operand.dtype == expr.dtype:
+                is_semiring = isinstance(untransposed(operand).op, SemiringProduct)
+                # A semiring's product stores its zeros, which `where` does not.
+                if only_masks and operand.dtype == expr.dtype and not is_semiring:
                     return operands[1]
                 return self._at_mask(expr, False, operands[expr.inputs.index(part.of)], *operands)
         return expr.with_inputs(operands)
@@ -290,6 +298,8 @@ class _Pushdown:
         if isinstance(expr.op, Transpose):
             return transpose(operands[0])
         self._notes.append(f"{expr.origin}: computed only the rows or columns of a product in use")
+        if isinstance(expr.op, SemiringProduct):
+            return expr.op.of(operands[0], operands[1], expr.origin)
         return matmul(operands[0], operands[1], expr.origin, expr.dtype)
 
     def _on_diagonal(self, expr: Expression, operands: list[Expression]) -> Expression:
@@ -298,6 +308,8 @@ class _Pushdown:
             return expr.op.of(rows, expr.origin)
         if isinstance(expr.op, Transpose):
             return operands[0]
+        if isinstance(expr.op, SemiringProduct):
+            return diagonal(expr.with_inputs(operands), expr.origin)
         self._notes.append(f"{expr.origin}: computed only the diagonal of a product")
         left, right = (cast(operand, expr.dtype, expr.origin) for operand in operands)
         terms = ufunc("multiply", [transpose(left), right], expr.origin)
@@ -313,4 +325,7 @@ class _Pushdown:
             op = AtEntries(expr.op, tuple(operand.is_sparse for operand in expr.inputs))
             return Expression(op, inputs, expr.shape, expr.dtype, expr.origin)
         self._notes.append(f"{expr.origin}: computed a product only at a sparse mask's entries")
+        if isinstance(expr.op, SemiringProduct):
+            masked = MaskedSemiringProduct(ring=expr.op.ring)
+            return Expression(masked, inputs, expr.shape, expr.dtype, expr.origin)
         return Expression(MaskedProduct(), inputs, expr.shape, expr.dtype, expr.origin)

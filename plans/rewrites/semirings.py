@@ -1,5 +1,6 @@
 """Rewrites that make semiring products, and that lay their graphs out for small frontiers."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,20 +38,28 @@ def reduce_along_edges(roots: Sequence[Expression], thresholds: Thresholds) -> R
     def rewritten(_: Expression, expr: Expression) -> Expression:
         if expr.op not in (Fold("min"), Fold("max")) or not can_be_sparse(expr.dtype):
             return expr
-        rows, columns = expr.inputs[0].shape
-        if min(rows, columns) < 2 or rows * columns < thresholds.min_semiring_elements:
-            return expr
-        if found := _as_product(expr):
+        found = _as_product(expr, thresholds)
+        inner = untransposed(expr.inputs[0])
+        if not found and expr.shape == (1, 1) and inner.op == expr.op:
+            # The extreme of everything may take the other axis first.
+            other = reduce(
+                expr.op.signature(), transpose(inner.inputs[0]), inner.dtype, inner.origin
+            )
+            found = _as_product(other, thresholds)
+            found = found and expr.with_inputs([transpose(found)])
+        if found:
             notes.append(f"{expr.origin}: reduced over a sparse mask's entries, as a product")
         return found or expr
 
     return Rewritten(transform(roots, rewritten), notes)
 
 
-def _as_product(fold: Expression) -> Expression | None:
+def _as_product(fold: Expression, thresholds: Thresholds) -> Expression | None:
     """Every matrix here is turned as the fold's operand is: the fold goes down the columns."""
     assert isinstance(fold.op, Fold)
     (choice,), dtype, origin = fold.inputs, fold.dtype, fold.origin
+    if min(choice.shape) < 2 or math.prod(choice.shape) < thresholds.min_semiring_elements:
+        return None
     if _name(choice) != "where" or not isinstance(_arguments(choice)[0], Expression):
         return None
     mask, values, fill = _arguments(choice)
@@ -67,7 +76,7 @@ def _as_product(fold: Expression) -> Expression | None:
     edges = _pattern(mask) if weights is None else cast(_at_mask(mask, weights), dtype, origin)
     # NumPy makes NaN of infinity times zero, and of opposite infinities.
     may_skip = combine in ("first", "second") or (
-        (name, combine, dtype.kind) == ("minimum", "add", "f") and _is_test_for_positive(mask)
+        (name, combine, dtype.kind) == ("minimum", "add", "f") and _is_positive(mask, weights)
     )
     op = SemiringProduct(None, name, combine, may_skip)
     product = op.of(transpose(cast(vector, dtype, origin)), edges, origin)
@@ -108,16 +117,13 @@ def _lies_within(mask: Expression, matrix: Any, depth: int = 0) -> bool:
     base = untransposed(mask)
     if depth == MAX_DEPTH or not isinstance(base.op, TileWise) or base.op.zeros_may_turn_nan:
         return False
-    operands = _operands(mask)
-    return any(
-        all(operands[at].shape == mask.shape and _lies_within(operands[at], matrix, depth + 1) for at in group)
-        for group in base.op.zero_sets(base.inputs)
-    )
+    inside = [o.shape == mask.shape and _lies_within(o, matrix, depth + 1) for o in _operands(mask)]
+    return any(all(inside[at] for at in group) for group in base.op.zero_sets(base.inputs))
 
 
-def _is_test_for_positive(mask: Expression) -> bool:
-    base = untransposed(mask)
-    return base.op == Ufunc("greater", (None, 0)) and not isinstance(base.inputs[0].op, TileWise)
+def _is_positive(mask: Expression, weights: Expression | None) -> bool:
+    """Whether the mask is `weights > 0`."""
+    return untransposed(mask).op == Ufunc("greater", (None, 0)) and _operands(mask) == [weights]
 
 
 def _pattern(mask: Expression) -> Expression:
@@ -164,7 +170,7 @@ def store_edges_by_source(roots: Sequence[Expression], thresholds: Thresholds) -
         is_long = expr.runs >= thresholds.min_frontier_iterations * by_source.runs
         if not (by_source.is_sparse and isinstance(by_source.op, Transpose) and is_long):
             return expr
-        notes.append(f"{expr.origin}: stored a graph's transpose, so that work follows the frontier")
+        notes.append(f"{expr.origin}: stored a graph's transpose, for work on the frontier alone")
         # A step that does not change in the loop is stored before it.
         stored = Cast(by_source.dtype.name).of([by_source], expr.origin)
         return expr.with_inputs((transpose(stored), right) if left.is_sparse else (left, stored))

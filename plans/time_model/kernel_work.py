@@ -31,6 +31,7 @@ from cumulon.plans.operators.products import (
 )
 from cumulon.plans.operators.reductions import Fold, Locate, Reduction
 from cumulon.plans.operators.row_passes import RowPass
+from cumulon.plans.operators.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.tilewise import AtEntries, TileWise, Ufunc
 from cumulon.plans.operators.user_function import MapBlocks
 from cumulon.plans.physical.blocked_evaluation import MAX_REPEATED_ROW, runs_in_blocks
@@ -61,6 +62,8 @@ SPARSE_REDUCED_OPERATIONS = 3
 """To join an entry with the total of its row or column."""
 LOOKUP_OPERATIONS = 50
 """To find an entry by a binary search."""
+DENSE_TERM_OPERATIONS, EDGE_OPERATIONS, SORTED_TERM_OPERATIONS = 2, 6, 80
+"""For one term of a semiring's product with no sparse side, with one, and with two."""
 STRIP_SORTING_FETCHES = 8
 """To sort an entry into its strip, as so many scattered fetches."""
 MAX_LOCKING_COLUMNS = 500
@@ -207,6 +210,8 @@ def _step_work(visit: Visit, pipeline: Pipeline) -> Iterator[Work]:
         yield Work(Kind.SCALAR, op.op.scalar_operations(op.operands, step))
         if not _is_sparse(step):
             yield _passes(step, 3)
+    elif isinstance(op.op, SemiringProduct | MaskedSemiringProduct):
+        yield from _semiring_product(step, op)
     elif isinstance(op.op, Product):
         yield from _product(visit, op)
     elif isinstance(op.op, Reduction):
@@ -321,6 +326,28 @@ def _product(visit: Visit, gathered: Gathered) -> Iterator[Work]:
         yield passes
         if min(rows, columns) > 1:
             yield Work(Kind.PACKED, copies * width * math.prod(operand.shape), (length,))
+
+
+def _semiring_product(step: Step, gathered: Gathered) -> Iterator[Work]:
+    """No plan knows a frontier, so this is the work of a full one."""
+    (rows, columns), inner, terms = step.stored_shape, gathered.inner, step.flops() / 2
+    left, right = gathered.operands[-2:]
+    yield Work(Kind.CALLS, 6, (rows, inner, columns))
+    if left.density is not None and right.density is not None:
+        yield Work(Kind.SCALAR, SORTED_TERM_OPERATIONS * terms)
+    elif _is_sparse(left) or _is_sparse(right):
+        dense, across = (right, rows) if _is_sparse(left) else (left, columns)
+        yield Work(Kind.SCALAR, EDGE_OPERATIONS * terms)
+        yield Work(Kind.SCATTERED, terms, (), (1, across, step.dtype.itemsize))
+        # The frontier is found again for each tile that it meets.
+        yield Work(Kind.SCALAR, 2 * math.prod(dense.shape), (across,))
+    elif step.density is not None:
+        yield Work(Kind.SCALAR, EDGE_OPERATIONS * terms)
+        yield Work(Kind.SCALAR, SORTED_TERM_OPERATIONS * entries(step), (inner,))
+    else:
+        yield Work(Kind.SCALAR, DENSE_TERM_OPERATIONS * rows * inner * columns)
+    if step.density is None:
+        yield _passes(step, 1)
 
 
 def _sparse_product(step: Step, left: Pipeline, right: Pipeline) -> Iterator[Work]:

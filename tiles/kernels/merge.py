@@ -12,7 +12,14 @@ from cumulon.tiles.kernels.ordering.leaders import LeadersOfParts
 from cumulon.tiles.kernels.products import total_dtype
 from cumulon.tiles.kernels.semirings import JoinedEntries
 from cumulon.tiles.kernels.sparse_products import sparse_sum
-from cumulon.tiles.sparse import AnyTile, as_dense, compact, compact_with_zeros, is_sparse
+from cumulon.tiles.sparse import (
+    AnyTile,
+    as_dense,
+    compact,
+    compact_with_zeros,
+    has_stored_zeros,
+    is_sparse,
+)
 
 
 class WideSum(NamedTuple):
@@ -37,6 +44,9 @@ def merge_in_order(parts: Iterable[AnyTile], merge: Merge = "add") -> AnyTile:
         return merge.merged([first, *rest])
     if isinstance(merge, JoinedEntries):
         return compact_with_zeros(merge.merged([first, *rest]))
+    if any(map(has_stored_zeros, (first, *rest))):
+        # Picked rows, each of which is in one part. SciPy's sum would drop their zeros.
+        return compact_with_zeros(JoinedEntries("add").merged([first, *rest]))
     if merge == "add":
         wide = first.astype(total_dtype(first.dtype, len(rest)), copy=False)
         total = _fold(wide, rest, np.add).astype(first.dtype, copy=False)

@@ -1,0 +1,150 @@
+import networkx as nx
+import numpy as np
+import pytest
+from scipy import io, sparse
+from scipy.sparse import csgraph
+
+import cumulon as cm
+from cumulon.algorithms import connected_components, shortest_paths
+from tests.support.marks import seeds, slow
+from tests.unit.algorithms.support import computed, program_of
+
+
+def random_graph(seed, n=60, degree=1.5):
+    """With self-loops, isolated nodes and weights of zero."""
+    rng = np.random.default_rng(seed)
+    ends = np.unique(rng.integers(0, n - 5, (2, int(degree * n))), axis=1)
+    ends = np.unique(np.hstack([ends, [[2, 7], [2, 7]]]), axis=1).astype(np.int32)
+    return sparse.csr_array((rng.integers(0, 4, ends.shape[1]) * 0.25, tuple(ends)), (n, n))
+
+
+def lowest_positions(G):
+    count, labels = csgraph.connected_components(G, connection="weak")
+    return count, np.unique(labels, return_index=True)[1][labels]
+
+
+def assert_matches_csgraph(lazy, G, sources, **options):
+    count, labels = lowest_positions(G)
+    weighted, hops = (shortest_paths(lazy, sources, flag).distances for flag in (False, True))
+    found = cm.compute(weighted, hops, *connected_components(lazy)[:2], **options)
+    np.testing.assert_allclose(found[0], csgraph.dijkstra(G, indices=sources), rtol=1e-14)
+    assert np.array_equal(found[1], csgraph.dijkstra(G, indices=sources, unweighted=True))
+    np.testing.assert_array_equal(found[2], labels, strict=True)
+    assert found[3] == count
+
+
+@pytest.mark.parametrize("seed", seeds(10, quick=2))
+def test_random_graphs_match_csgraph(seed):
+    G = random_graph(seed, degree=0.8 + seed)
+    assert_matches_csgraph(G, G, [3, 59, 3, 0] if seed % 2 else 2, tile=25)
+
+
+def test_a_dense_graph_has_no_edge_at_zero_or_infinity():
+    G = random_graph(0).toarray()
+    G[0, 59] = np.inf
+    assert_matches_csgraph(G, csgraph.csgraph_from_dense(G), [0, 1])
+
+
+@pytest.mark.parametrize("name", ["bcspwr10.mtx", slow("bcsstk13.mtx"), slow("cryg2500.mtx")])
+def test_shared_matrices_match_csgraph(name, shared):
+    path = shared / "matrices" / name
+    assert_matches_csgraph(abs(cm.load(path)), abs(sparse.csr_array(io.mmread(path))), [0, 17])
+
+
+def test_wiki_votes_by_original_id(shared):
+    path = shared / "matrices" / "Wiki-Vote.txt"
+    G = cm.load(path, "edges", relabel=True)
+    graph = nx.read_edgelist(path, create_using=nx.DiGraph, nodetype=int)
+    distances, ids, _ = computed(shortest_paths(G, 30))
+    reached = {node: d for node, d in zip(ids, distances, strict=True) if d < np.inf}
+    assert reached == nx.single_source_shortest_path_length(graph, 30)
+    labels, count, ids, _ = computed(connected_components(G))
+    found = {frozenset(ids[labels == label].tolist()) for label in set(labels)}
+    assert found == set(map(frozenset, nx.weakly_connected_components(graph)))
+    assert count == len(found)
+
+
+def test_text_ids_name_the_sources_and_stay_in_the_labels(tmp_path):
+    (tmp_path / "g.edges").write_text("oak elm 0\nelm ash 2\noak ash 3\nfir yew 0\nyew yew 1\n")
+    G = cm.load(tmp_path / "g.edges", relabel=True)
+    distances, labels = shortest_paths(G, ["oak", "fir"]).distances, connected_components(G).labels
+    assert distances.row_labels.tolist() == ["oak", "fir"]
+    from_oak = dict(zip(distances.column_labels, distances.compute()[0], strict=True))
+    assert from_oak == {"oak": 0, "elm": 0, "ash": 2, "fir": np.inf, "yew": np.inf}
+    groups = dict(zip(labels.row_labels, labels.compute(), strict=True))
+    assert groups["oak"] == groups["elm"] == groups["ash"] != groups["fir"] == groups["yew"]
+    assert shortest_paths(G, "oak").distances.row_labels.tolist() == G.row_labels.tolist()
+    for source in ("beech", 0):
+        with pytest.raises(ValueError, match=f"the source {source!r} is no node of G"):
+            shortest_paths(G, source)
+
+
+@pytest.mark.parametrize("seed", seeds(5, quick=1))
+def test_negative_weights_match_bellman_ford(seed):
+    G = random_graph(seed, degree=3).tocoo()
+    heights = np.random.default_rng(seed).integers(0, 9, 60)
+    G.data += heights[G.row] - heights[G.col]
+    expected = csgraph.bellman_ford(G.tocsr(), indices=[1, 2])
+    assert expected.min() < 0
+    assert np.array_equal(shortest_paths(G, [1, 2]).distances.compute(), expected)
+
+
+def path_graph(order):
+    n = len(order)
+    return sparse.coo_array((np.ones(n - 1), (order[:-1], order[1:])), (n, n))
+
+
+def test_only_a_negative_cycle_that_a_source_reaches_is_an_error():
+    G = path_graph(np.arange(12)).tolil()
+    G[5, 3] = -2.5
+    for field in ("distances", "n_iter"):
+        with pytest.raises(ValueError, match="cycle of negative length"):
+            getattr(shortest_paths(G, 0), field).compute()
+    assert shortest_paths(G, 6).distances.compute()[-1] == 5
+    assert shortest_paths(G, 0, unweighted=True).distances.compute()[-1] == 11
+
+
+def test_a_negative_cycle_is_found_long_before_the_limit():
+    G = sparse.coo_array(([1.0, -1.0], ([0, 1], [1, 1])), (50_000, 50_000))
+    with pytest.raises(ValueError, match="cycle of negative length"):
+        shortest_paths(G, 0).distances.compute()
+
+
+def test_a_path_through_every_node_and_a_single_node_are_no_cycle():
+    result = computed(shortest_paths(-path_graph(np.arange(9)), 0))
+    assert (result.distances.tolist(), result.n_iter) == (list(range(0, -9, -1)), 9)
+    assert shortest_paths([[3]], 0).distances.compute().tolist() == [0]
+    assert connected_components([[0]]).n_components.compute() == 1
+
+
+@pytest.mark.parametrize("weight", [np.nan, -np.inf])
+def test_weights_without_a_length_are_refused(weight):
+    with pytest.raises(ValueError, match="G holds NaN or minus infinity"):
+        shortest_paths(sparse.csr_array([[0, 1], [weight, 0]]), 0).distances.compute()
+
+
+@pytest.mark.parametrize("sources", [3, -1, 0.5, "a", [], [[0]], True, None])
+def test_bad_sources_are_refused(sources):
+    with pytest.raises(ValueError, match="source"):
+        shortest_paths(np.eye(3), sources)
+
+
+@pytest.mark.parametrize("order", ["rising", slow("falling"), "shuffled", slow("zigzag")])
+def test_a_long_path_takes_a_logarithmic_number_of_rounds(order):
+    nodes = np.arange(2**13)
+    nodes = {
+        "rising": nodes,
+        "falling": nodes[::-1],
+        "shuffled": np.random.default_rng(0).permutation(nodes),
+        "zigzag": np.where(nodes % 2, nodes // 2, len(nodes) - 1 - nodes // 2),
+    }[order]
+    result = computed(connected_components(path_graph(nodes)))
+    assert not result.labels.any()
+    assert result.n_iter <= 13 + 4
+
+
+@pytest.mark.parametrize("call", [lambda G: shortest_paths(G, 0), connected_components])
+def test_a_billion_edges_can_be_planned(call):
+    n = 2**26
+    program = program_of(call(cm.placeholder((n, n), 16 / n)))
+    assert "job" in str(cm.explain(program)).lower()

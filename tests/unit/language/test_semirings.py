@@ -1,0 +1,280 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import io, sparse
+
+import cumulon as cm
+from cumulon.language.graph_json import from_graph, to_graph
+from cumulon.plans.operators.semirings import MaskedSemiringProduct, SemiringProduct
+from cumulon.tiles.kernels import semirings as kernels
+from cumulon.tiles.sparse import compact, transposed
+from tests.support.helpers import hand_plan, products_of, same_bits
+from tests.support.marks import slow, slow_except
+from tests.support.simulated import SimulatedCluster
+
+RULES = {
+    "min_plus": (min, lambda a, b: a + b, np.inf),
+    "max_plus": (max, lambda a, b: a + b, -np.inf),
+    "max_times": (max, lambda a, b: a * b, -np.inf),
+    "min_second": (min, lambda a, b: b, np.inf),
+    "or_and": (max, lambda a, b: bool(a and b), False),
+}
+
+
+def graph(rows, columns, seed=0):
+    """Crowded in one corner, empty in another, and with stored zeros in half of its rows."""
+    rng = np.random.default_rng(seed)
+    share = np.outer(np.linspace(1, 0, rows), np.linspace(1, 0, columns))
+    down, across = np.nonzero(rng.random((rows, columns)) < share)
+    values = rng.integers(-2, 3, len(down)).astype(float)
+    values[(values == 0) & (down < rows // 3)] = 4
+    return sparse.csr_array((values, (down, across)), (rows, columns))
+
+
+def entries(matrix, none=None):
+    if not sparse.issparse(matrix):
+        return {at: value for at, value in np.ndenumerate(matrix) if value != none}
+    found = matrix.tocoo()
+    return dict(zip(zip(*found.coords, strict=True), found.data, strict=True))
+
+
+def by_definition(left, right, semiring):
+    reduce, combine, none = RULES[semiring]
+    found, second = {}, entries(right, none)
+    for (i, k), a in entries(left, none).items():
+        for j in (j for j in range(right.shape[1]) if (k, j) in second):
+            found[i, j] = reduce(found.get((i, j), none), combine(a, second[k, j]))
+    return found
+
+
+def in_parts(tile=5, **outputs):
+    program = cm.Program(**outputs)
+    plan = hand_plan(program, tile, lambda job: (2, 1, 2))
+    return cm.run(program, SimulatedCluster(1, 2), plan=plan)
+
+
+def operators(matrix):
+    return [s.op.op for job in cm.Program(x=matrix).template.jobs for s in products_of(job)]
+
+
+@pytest.mark.parametrize("semiring", RULES)
+@pytest.mark.parametrize("kinds", ["sd", "ds", "ss", "dd"])
+def test_products_follow_the_definition_in_partial_results(semiring, kinds):
+    none, sides = RULES[semiring][2], [graph(11, 13), graph(13, 7, 1)]
+    for at in (at for at, kind in enumerate(kinds) if kind == "d"):
+        sides[at] = np.where(sides[at].toarray() == 1, none, sides[at].toarray()).astype(float)
+    left, right = sides
+    turned = (cm.asarray(side.T).T for side in sides)
+    result = in_parts(
+        plain=cm.matmul(left, right, semiring=semiring),
+        turned=cm.matmul(*turned, semiring=semiring),
+    )
+    expected = by_definition(left, right, semiring)
+    if semiring == "or_and":
+        expected = {at: value for at, value in expected.items() if value}
+    for found in result.values():
+        assert sparse.issparse(found) == (kinds == "ss")
+        assert entries(found, none) == expected
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "transposed coo"])
+@pytest.mark.parametrize("active", [0.02, 0.4, 0.9, 1])
+def test_each_format_and_size_of_frontier_gives_the_same(form, active, monkeypatch):
+    monkeypatch.setattr(kernels, "CHUNK_TERMS", 50)
+    rng, tile = np.random.default_rng(0), graph(60, 40)
+    tile.data[::97] = -np.inf
+    stored = transposed(tile.T.tocsr().tocoo()) if " " in form else tile.asformat(form)
+    for name, parts in [("min_plus", ("minimum", "add")), ("max_times", ("maximum", "multiply"))]:
+        none = RULES[name][2]
+        x = np.where(rng.permutation(60) < 60 * active, rng.random(60) + 1, none)[None]
+        total = np.full((1, 40), none)
+        with np.errstate(invalid="ignore"):
+            kernels.join_product(kernels.Semiring(*parts), total, x, stored, True)
+        assert entries(total, none) == entries_without(by_definition(x, tile, name), none)
+
+
+def entries_without(found, none):
+    return {at: value for at, value in found.items() if value != none}
+
+
+@pytest.mark.parametrize("line", [lambda A, d: A + d, None])
+def test_a_long_loop_makes_terms_only_for_its_frontier(line, monkeypatch):
+    n, made, terms = 80, [], kernels.Semiring.terms
+    monkeypatch.setattr(
+        kernels.Semiring, "terms", lambda *given: made.append(found := terms(*given)) or found
+    )
+    A = cm.asarray(sparse.eye_array(n, k=-1))
+
+    def step(d):
+        if line:
+            return cm.where(A > 0, line(A, d), np.inf).min(axis=1)
+        return cm.matmul(A, d, semiring="min_plus")
+
+    result = in_parts(n, d=cm.iterate(step, np.where(np.arange(n), np.inf, 0), 16).state)
+    assert entries(result["d"], np.inf) == {(16,): 16}
+    assert sum(each.size for each in made) == 16
+
+
+def test_dtypes_vectors_and_an_empty_axis():
+    A = sparse.csr_array(np.array([[0, 2], [0, 0]], np.int8))
+    x = np.array([5, 7], np.int32)
+    found = cm.compute(
+        cm.matmul(A, x, semiring="min_second"),
+        cm.matmul(x, A, semiring="max_plus"),
+        cm.matmul(A, x.astype(np.float32), semiring="max_times"),
+        cm.matmul(x, x, semiring="min_plus"),
+        cm.matmul(np.ones((2, 0)), np.ones(0), semiring="min_plus"),
+    )
+    assert [(each.dtype.name, each.tolist()) for each in found] == [
+        ("int32", [7, 2**31 - 1]),
+        ("float64", [-np.inf, 7]),
+        ("float32", [14, -np.inf]),
+        ("float64", 10),
+        ("float64", [np.inf, np.inf]),
+    ]
+
+
+def test_a_graph_for_the_queue_has_its_semirings_and_no_others():
+    A = cm.asarray(graph(9, 9))
+    program = cm.Program(x=cm.matmul(A, A, semiring="max_plus", split=(1, 1, 2)))
+    text = json.dumps(to_graph(program))
+    assert entries(cm.run(from_graph(json.loads(text), None))["x"]) == entries(cm.run(program)["x"])
+    for old, new in [('"add"', '"load"'), ('"is_sparse": true', '"is_sparse": false')]:
+        with pytest.raises(ValueError, match="SemiringProduct"):
+            from_graph(json.loads(text.replace(old, new)), None)
+
+
+@pytest.mark.parametrize("name", ["plus_times", "MIN_PLUS", np.minimum, ["min_plus"]])
+def test_an_unknown_semiring_is_refused(name):
+    with pytest.raises(ValueError, match="semiring is one of 'min_plus'"):
+        cm.matmul(np.eye(2), np.eye(2), semiring=name)
+
+
+def test_a_mask_or_a_selection_limits_what_is_computed():
+    left, right = graph(11, 13).toarray(), graph(13, 12, 1).toarray()
+    mask, whole = graph(11, 12, 2), (left[:, :, None] + abs(right)).min(axis=1)
+    product = cm.matmul(left, abs(right), semiring="min_plus")
+    masked = cm.where(mask, product, 0)
+    assert [type(op) for op in operators(masked)] == [MaskedSemiringProduct]
+    assert cm.Program(x=product[2:4]).template.flops < cm.Program(x=product).template.flops / 4
+    assert entries(in_parts(x=masked)["x"]) == entries(whole * (mask != 0).toarray(), 0)
+    assert np.array_equal(product[2:4, 1:].compute(), whole[2:4, 1:])
+    assert np.array_equal(cm.diag(product[:, :11]).compute(), whole.diagonal())
+
+
+G = graph(12, 12)
+UNIT = sparse.csr_array((np.zeros(12), (np.arange(12), np.arange(12))))
+"""The identity of min-plus."""
+
+
+def edges_of(matrix):
+    return cm.matmul(matrix, UNIT, semiring="min_plus")
+
+
+def test_stored_zeros_last_through_steps_that_keep_a_matrixs_entries():
+    order, A = np.random.default_rng(0).permutation(12), cm.asarray(G)
+    cases = {
+        "turned": (A.T, G.T),
+        "scaled": (abs(-2 * A.astype(np.float32)), abs(2 * G)),
+        "taken": (A[order][:, order], G[order][:, order]),
+        "picked": (A[cm.asarray(order) + 0], G[order]),
+        "stacked": (cm.concat([A[:7], A[7:]]), G),
+        "squared": (edges_of(A), G),
+        "filtered": (cm.where(A >= 0, A, 0) * (A != 0), compact(G.maximum(0))),
+    }
+    result = in_parts(**{name: edges_of(lazy) for name, (lazy, _) in cases.items()})
+    for name, (_, expected) in cases.items():
+        assert entries(result[name]) == entries(expected, 0), name
+
+
+@pytest.mark.parametrize("on_nodes", [False, True])
+@pytest.mark.parametrize("suffix", ["mtx", "npz", "edges"])
+def test_stored_zeros_last_through_files(suffix, on_nodes, tmp_path, monkeypatch):
+    if on_nodes:
+        monkeypatch.setattr("cumulon.tiles.formats.limits.MAX_HELD_ENTRIES", 0)
+    path, stored = (
+        tmp_path / f"g.{suffix}",
+        entries(G) | {(11, 11): 0.0, (10, 10): 1.0, (9, 9): 1.0},
+    )
+    whole = sparse.coo_array((list(stored.values()), np.transpose(list(stored))))
+    if suffix == "edges":
+        path.write_text("".join(f"{i} {j} {w}\n" for (i, j), w in stored.items()))
+    else:
+        (io.mmwrite if suffix == "mtx" else sparse.save_npz)(path, whole)
+    assert entries(in_parts(x=edges_of(cm.load(path)))["x"]) == stored
+    cm.run(cm.Program(x=cm.load(path)), out=tmp_path / "out")
+    (saved,) = (tmp_path / "out").glob("x.*")
+    assert entries(edges_of(cm.load(saved)).compute()) == stored
+
+
+def test_stored_zeros_last_through_spills_and_the_bucket(tmp_path):
+    twice = cm.iterate(edges_of, cm.asarray(G), 4).state
+    program = cm.Program(x=twice)
+    plan = hand_plan(program, 5, lambda job: (2, 1, 2), syncs=[1])
+    calm = SimulatedCluster(1, 2, store_bytes=0)
+    assert entries(cm.run(program, calm, plan=plan)["x"]) == entries(G)
+    losses = {calm.events // 2: ["t0", "t1"]}
+    cluster = SimulatedCluster(1, 2, losses=losses)
+    result = cm.run(program, cluster, plan=plan, workdir=tmp_path, store="bucket")
+    assert entries(result["x"]) == entries(G)
+
+
+def test_other_programs_get_the_same_bits_with_or_without_stored_zeros():
+    x, bare = np.random.default_rng(0).normal(size=12), G.copy()
+    bare.eliminate_zeros()
+    x[3] = np.inf
+
+    def results(A):
+        lazy = [A @ x, x @ A, A * x, 1 / A, A.min(axis=0), A.argmax(axis=1), (A == 0).sum(), A @ A]
+        found = in_parts(**{f"x{at}": each for at, each in enumerate([*lazy, (-A).T, A > 0])})
+        return [each.toarray() if sparse.issparse(each) else each for each in found.values()]
+
+    assert all(map(same_bits, results(cm.asarray(G)), results(cm.asarray(bare))))
+
+
+LINES = {
+    "labels": lambda A, d, k: np.where(A > 0, k, 70).min(axis=1),
+    "distances": lambda A, d, k: np.where(A > 0, A + d, np.inf).min(axis=1),
+    "any weight": lambda A, d, k: np.where(A != 0, d + A, np.inf).min(axis=1),
+    "negated": lambda A, d, k: np.where(A == 0, -1.5, A * d[:, None]).max(axis=0),
+    "own label": lambda A, d, k: np.where(A.T, k, k[:, None]).max(axis=1),
+    "lightest edge": lambda A, d, k: np.where((A > 0) & (A < 4), A, 9).min(axis=0),
+    "real fill": lambda A, d, k: np.where(A < 0, k, np.nan).min(axis=1),
+    "integers": lambda A, d, k: np.where(A > 0, (A > 0) + k, 2**40).min(axis=1),
+    "booleans": lambda A, d, k: np.where(~(A > 0), False, k > 60).max(axis=1),
+    "everything": lambda A, d, k: np.where(A > 0, k, -1).max(),
+}
+
+
+@pytest.mark.parametrize("name", LINES)
+@pytest.mark.parametrize("odd", [np.inf, slow(-np.inf), np.nan])
+def test_a_masked_reduction_is_a_product_with_numpys_result(name, odd):
+    rng, A = np.random.default_rng(1), graph(70, 70)
+    A = sparse.vstack([np.full((1, 70), 2.0), A[1:]], "csr")
+    A.data[200::400] = -odd
+    d, k = rng.normal(size=70), rng.permutation(70).astype(np.int32) + 30
+    d[rng.random(70) < 0.5], d[40] = np.inf, odd
+    k = k.astype(np.int64) if name == "integers" else k
+    lazy = LINES[name](*map(cm.asarray, (A, d, k)))
+    assert [type(op) for op in operators(lazy)] == [SemiringProduct]
+    with np.errstate(invalid="ignore"):
+        expected = LINES[name](A.toarray(), d, k)
+    np.testing.assert_array_equal(in_parts(30, x=lazy)["x"], expected, strict=True)
+
+
+def test_a_masked_reduction_still_finds_overflow_and_leaves_other_masks_alone():
+    A, B = (cm.asarray(graph(70, 70, seed).astype(np.int8)) for seed in (0, 1))
+    k = cm.full(70, 126, np.int8)
+    with pytest.raises(OverflowError):
+        cm.where(A > 0, A + k, 0).max(axis=1).compute()
+    assert cm.where(A == 1, A + k, 0).max().compute() == 127
+    assert operators(cm.where(B > 0, A + k, 0).max(axis=1)) == []
+
+
+@pytest.mark.parametrize("name", slow_except(LINES, "labels"))
+def test_a_masked_reduction_of_ten_million_nodes_can_be_planned(name):
+    n = 10**7
+    lazy = LINES[name](cm.placeholder((n, n), 16 / n), cm.placeholder(n), cm.arange(n))
+    assert cm.Program(x=lazy).template.flops < 200 * n
+    assert "job" in str(cm.explain(cm.Program(x=lazy))).lower()
