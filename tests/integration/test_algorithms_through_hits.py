@@ -6,12 +6,13 @@ import cumulon as cm
 from tests.support.helpers import hand_plan, same_bits
 from tests.support.marks import slow_except
 from tests.support.simulated import SimulatedCluster
-from tests.unit.algorithms.calls import CALLS, VARIANTS
+from tests.unit.algorithms.calls import CALLS, GRAPH_CALLS, VARIANTS
 from tests.unit.algorithms.support import counts, linear_targets, program_of
 
 X = counts(70, 70)
 INPUTS = cm.asarray(sparse.csr_array(X)), cm.asarray(linear_targets(X) > 0)
 TILE = 36
+ALL = CALLS | VARIANTS | GRAPH_CALLS
 
 
 def spread_out(program, split):
@@ -23,9 +24,11 @@ def assert_same_bits(result, calm):
     assert [name for name in calm if not same_bits(result[name], calm[name])] == []
 
 
-@pytest.mark.parametrize("name", slow_except(CALLS | VARIANTS, "rsvd", "ridge by cg", "masked nmf"))
+@pytest.mark.parametrize(
+    "name", slow_except(ALL, "rsvd", "ridge by cg", "masked nmf", "components")
+)
 def test_simulated_hits_change_no_bit(name):
-    program = program_of((CALLS | VARIANTS)[name](*INPUTS))
+    program = program_of(ALL[name](*INPUTS))
     plan, cluster = spread_out(program, (2, 1, 2)), SimulatedCluster(1, 2)
     calm = cm.run(program, cluster, plan=plan)
     recomputed = 0
@@ -42,9 +45,9 @@ def test_simulated_hits_change_no_bit(name):
     assert recomputed
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", CALLS | GRAPH_CALLS)
 def test_killed_processes_change_no_bit(name, refilled):
-    program = program_of(CALLS[name](*INPUTS))
+    program = program_of(ALL[name](*INPUTS))
     plan = spread_out(program, (2, 1, 1))
     calm = cm.run(program, SimulatedCluster(1, 2), plan=plan)
     result = cm.run(program, cluster := refilled(1), plan=plan, hit_at=0.5)

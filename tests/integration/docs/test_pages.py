@@ -157,6 +157,14 @@ def test_algorithms(reader):
 
 
 @pytest.mark.broad
+def test_graphs(reader):
+    reader.run_all()
+    assert reader.page.from_oak == {"oak": 0, "elm": 4, "ash": 4, "fir": np.inf, "yew": np.inf}
+    assert reader.page.islands == 2
+    assert sorted(reader.page.one_edge)[:3] == [4, 9, np.inf]
+
+
+@pytest.mark.broad
 def test_planning(reader):
     Path("prices.csv").write_text("type,price\nc1.medium,0.145\n")
     reader.run_all()

@@ -11,6 +11,8 @@ CALLS = {
     "kmeans": lambda X, y: kmeans(X, 2, tol=1, random_state=0, expected_iter=2),
     "nmf": lambda X, y: nmf(X, 3, init="random", max_iter=3, random_state=0),
     "pagerank": lambda X, y: pagerank(X, tol=1e-3, expected_iter=3),
+}
+GRAPH_CALLS = {
     "shortest paths": lambda X, y: cm.algorithms.shortest_paths(X, [0, 5], expected_iter=3),
     "components": lambda X, y: cm.algorithms.connected_components(X, expected_iter=2),
 }
