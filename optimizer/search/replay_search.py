@@ -9,6 +9,7 @@ import numpy as np
 from cumulon.optimizer.markets.market import NO_BID, Traits
 from cumulon.optimizer.model.syncs import Syncs, spread_out
 from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.policy.mode_costs import Mode
 from cumulon.optimizer.search.bids import bid_ladder
 from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.search.sync_search import Cell
@@ -24,6 +25,8 @@ ALL_SETS_PLACES = 7
 RANKING_STEPS = 64
 CAUTION = 3
 """The second set of syncs that a cell tries counts a loss as this many times as costly."""
+GUARD_MARGIN = 0.03
+"""Of a deadline: the policy calls for the reserve a few of its steps early."""
 CONTENDING_RATIO = 1.1
 """Only cells that cost at most so many times the best get that second try."""
 REFINED_BIDS = 3
@@ -132,6 +135,7 @@ class ReplaySearch(GridSearch):
         workload, simulator = self.workload(transient), self._simulator
         no_hit_hours, exposed = exposures(workload, sets, RANKING_STEPS)
         times = no_hit_hours[:, None] * np.linspace(0, 1, RANKING_STEPS + 1)
+        reserve_cost = self._calm_reserve_costs(workload, times, exposed)
         exposed = (exposed[:, 1:] + exposed[:, :-1]) / 2
         pools, prices, found = workload.pools(), self.problem.prices, []
         bucket = workload.bucket_use(workload.synced(sets), no_hit_hours)
@@ -148,8 +152,23 @@ class ReplaySearch(GridSearch):
             undone_hours = (losses * exposed).sum(axis=1)
             # Work is redone on new spot nodes at best, and on on-demand nodes at worst.
             rates = no_hit_cost.min() / workload.alone_hours.sum(), CAUTION * on_demand_rate
-            found.append([no_hit_cost + bucket_cost + rate * undone_hours for rate in rates])
+            calm_cost = no_hit_cost + bucket_cost + reserve_cost
+            found.append([calm_cost + rate * undone_hours for rate in rates])
         return np.array(found)
+
+    def _calm_reserve_costs(self, workload: Workload, times: Floats, exposed: Floats) -> Floats:
+        """By set. With too much work at risk, a deadline calls for the reserve even without a hit.
+        So syncs pay on a calm market too."""
+        allowed_hours = self.problem.allowed_hours
+        if not allowed_hours or self.problem.one_bid:
+            return np.zeros(len(times))
+        costs = self.clusters.work_profile(workload, ()).mode_costs
+        left = costs.work_hours * np.linspace(1, 0, times.shape[1])
+        needed = costs.hours_needed(left + exposed, costs.changeover_hours)
+        is_late = workload.delay_hours + times + needed > (1 - GUARD_MARGIN) * allowed_hours
+        hours = costs.changeover_hours + left / costs.speeds[Mode.RESERVE]
+        rate = costs.rates[Mode.RESERVE] - costs.rates[Mode.ALONE]
+        return np.asarray(rate * (is_late * hours).max(axis=1))
 
     def _cell(
         self, transient: int, bid: float, syncs: Syncs, take_price: float | None = None
