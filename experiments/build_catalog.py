@@ -2,7 +2,7 @@
 
     python -m experiments.build_catalog TYPES.csv ADVISOR.json PRICES_DATE ADVISOR_DATE
 
-docs/machines.md names the sources and their columns.
+docs/machines.md names the sources, and docs/design.md their columns.
 """
 
 import csv
