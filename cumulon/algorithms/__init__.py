@@ -7,6 +7,7 @@ from cumulon.algorithms._graphs.paths import ShortestPathsResult, shortest_paths
 from cumulon.algorithms._kmeans import KMeansResult, kmeans
 from cumulon.algorithms._nearest_neighbors import NeighborsResult, nearest_neighbors
 from cumulon.algorithms._pagerank import PageRankResult, pagerank
+from cumulon.algorithms._partition.partition import partition
 from cumulon.algorithms._pca import PCAResult, pca
 from cumulon.algorithms._regression.logistic import LogisticResult, logistic_regression
 from cumulon.algorithms._regression.ridge import RidgeResult, ridge
@@ -32,6 +33,7 @@ __all__ = [
     "nearest_neighbors",
     "nmf",
     "pagerank",
+    "partition",
     "pca",
     "ridge",
     "rsvd",

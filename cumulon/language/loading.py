@@ -51,8 +51,8 @@ def load(
     path : str or os.PathLike
         Where the data is.
     format : str, optional
-        "npy", "npz", "mtx", "csv", "tsv", "parquet", "zarr", "svmlight", "edges" or "triplets".
-        By default the extension decides.
+        "npy", "npz", "mtx", "csv", "tsv", "parquet", "zarr", "svmlight", "edges", "triplets" or
+        "parts". By default the extension decides.
     storage_options : mapping, optional
         Passed to fsspec, for a URL.
     columns : sequence or slice, optional

@@ -23,6 +23,7 @@ from cumulon.plans.lowering.estimates import Estimates
 from cumulon.plans.lowering.fusion import stored_expressions
 from cumulon.plans.lowering.infinities import infinity_policies
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step
+from cumulon.plans.lowering.parts import with_parts
 from cumulon.plans.lowering.precision import Precision
 from cumulon.plans.lowering.template import (
     Instruction,
@@ -38,6 +39,7 @@ from cumulon.plans.operators.products import is_free_product
 from cumulon.plans.operators.tilewise import Cast, TileWise, Transpose, ZeroSets
 from cumulon.plans.rewrites import expand
 from cumulon.plans.rewrites import rewrite as rewrite_graph
+from cumulon.plans.rewrites.parts import in_order_of_parts
 from cumulon.plans.rewrites.sorts import lower_sorts
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.kernels.elementwise import OnInfinity
@@ -71,7 +73,8 @@ def compile_graph(
     fingerprint = _hash([outline(written), rewrite])
     if densities:
         written = _with_densities(written, densities)
-    lowered, sort_notes = lower_sorts(written, thresholds)
+    in_parts, part_notes = in_order_of_parts(written)
+    lowered, sort_notes = lower_sorts(in_parts, thresholds)
     roots, rewrites = (rewrite_graph if rewrite else expand)(lowered, thresholds)
     exprs, estimates = all_expressions(roots), Estimates(roots)
     stored = stored_expressions(roots, thresholds)
@@ -91,7 +94,7 @@ def compile_graph(
     _make_distinct(names)
     # An output that is kept wider for other jobs is rounded as it is delivered.
     dtypes = {n: precision.kept_in(n) for n in numbers} | {root: root.dtype for root in roots}
-    return Template(
+    template = Template(
         matrices=tuple(
             StoredMatrix(names[n], n.shape, dtypes[n], estimates.density(n), n.origin, n.runs)
             for n in numbers
@@ -102,9 +105,10 @@ def compile_graph(
         fingerprint=fingerprint,
         densities=tuple(expr.density for expr in _inputs(written)),
         structure=_hash([outline(roots), [expr in stored for expr in exprs]]),
-        rewrites=(*dict.fromkeys(sort_notes), *rewrites),
+        rewrites=(*dict.fromkeys([*part_notes, *sort_notes]), *rewrites),
         sketches=tuple(estimates.sketches.values()),
     )
+    return with_parts(template)
 
 
 def _require_closed_loops(roots: Sequence[Expression]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from cumulon.plans.ir.expression import Operator
 from cumulon.plans.ir.leaves import Generated
+from cumulon.plans.lowering.touched import Touched
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Frame, Gather, Tiled
 from cumulon.plans.operators.iterations import PerIteration, Window
@@ -49,6 +50,8 @@ class Gathered:
 
     op: Gather
     operands: tuple["Pipeline", ...]
+    touched: Touched | None = None
+    """If an operand is a graph in parts, whose empty tiles are skipped."""
 
     @cached_property
     def inner(self) -> int:
@@ -209,6 +212,8 @@ class Job(PickledOnce):
     """How often it is expected to run, if it is in a loop."""
     iterations: tuple[int, ...] = ()
     """The iteration of each loop around it, from 1, if its result depends on that."""
+    inner_groups: int | None = None
+    """For a sum over the parts of a graph: it leaves a partial result for each."""
 
     def in_iteration(self, iterations: Sequence[int]) -> "Job":
         if not self._depends_on_iteration:
@@ -245,6 +250,9 @@ class Job(PickledOnce):
         """Only a bare gather can leave partial results: nothing has to be done with the total."""
         step = self.finish.steps[0]
         if not self.bare or (step.transposed and isinstance(self.bare.merge, LeadersOfParts)):
+            return None
+        if self.gathers[0].touched:
+            # Partial results would be whole vectors, however few entries they had.
             return None
         if self.bare.merge != "add":
             return self.bare.merge
@@ -296,7 +304,8 @@ class Job(PickledOnce):
     @cached_property
     def aligned_reads(self) -> tuple[tuple[int, Shape, JobAxes], ...] | None:
         """Each read's matrix, shape and axes; None if some gather's tiles do not line up."""
-        if not all(isinstance(g.op, Contraction) for visit in self.visits for g in visit.within):
+        gathers = (gather for visit in self.visits for gather in visit.within)
+        if any(gather.touched or not isinstance(gather.op, Contraction) for gather in gathers):
             return None
         reads = ((v.step.op, v.step.stored_shape, v.axes) for v in self.visits)
         return tuple(dict.fromkeys((op.matrix, s, a) for op, s, a in reads if isinstance(op, Read)))

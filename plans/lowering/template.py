@@ -12,7 +12,9 @@ from cumulon.plans.ir.leaves import Input
 from cumulon.plans.ir.sketches import Sketch
 from cumulon.plans.lowering.jobs import Gathered, Job
 from cumulon.plans.operators.gather import Contraction
+from cumulon.tiles.formats.graph_parts.sources import OrderedGraph
 from cumulon.tiles.grid import Floats, Shape
+from cumulon.tiles.parts import PartGraph
 from cumulon.tiles.sparse import stored_bytes
 
 SMALL_RESULT_BYTES = 64 * 2**10
@@ -110,6 +112,12 @@ class Template:
     @cached_property
     def loops(self) -> list[LoopBlock]:
         return [step.loop for step in self.script if isinstance(step, LoopStart)]
+
+    @cached_property
+    def parts(self) -> dict[int, PartGraph]:
+        """Of the graphs that are read in parts, by their length. Of two, the first counts."""
+        sources = (leaf.source for leaf in reversed(self.inputs))
+        return {each.shape[0]: each.parts for each in sources if isinstance(each, OrderedGraph)}
 
     @property
     def flops(self) -> int:

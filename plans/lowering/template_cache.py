@@ -15,6 +15,7 @@ from cumulon.plans.lowering.estimates import SOURCE_SKETCHES
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.selections import Take
 from cumulon.plans.operators.user_function import MapBlocks
+from cumulon.tiles.formats.graph_parts.sources import PartitionedGraph
 from cumulon.tiles.sources import ArraySource
 
 MAX_KEPT_EXPRESSIONS = 20_000
@@ -61,8 +62,9 @@ def _positions(expr: Expression) -> int:
 
 
 def _entries_matter(leaf: Expression) -> bool:
-    """The compiler looks at where the entries of a sparse array lie."""
-    return leaf.is_sparse and isinstance(getattr(leaf.op, "source", None), ArraySource)
+    """The compiler looks at where the entries of a sparse array or a graph in parts lie."""
+    source = getattr(leaf.op, "source", None)
+    return leaf.is_sparse and isinstance(source, ArraySource | PartitionedGraph)
 
 
 def _kind_of(leaf: Input, is_sparse: bool) -> object:

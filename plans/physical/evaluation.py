@@ -125,6 +125,7 @@ class _Source:
         self.is_broadcast = step.shape != pipeline.shape
         self.matrix = step.op.matrix if isinstance(step.op, Read) else None
         self.operands: list[_Prepared] = []
+        self.touched = step.op.touched if isinstance(step.op, Gathered) else None
         if isinstance(step.op, Gathered):
             self.gather, operands = step.op.op, step.op.operands
             fold = self.gather.block_fold(operands[0].steps[-1].dtype, step.dtype)
@@ -220,7 +221,8 @@ class _Task:
         start, operands = self._start_operand, source.operands
         if isinstance(source.gather, Sparsify) and not frame.operands[0].sparse:
             start = partial(self._start_in_pieces, frame.result)
-        for terms in source.gather.rounds(frame, part, wanted):
+        rounds = source.gather.rounds(frame, part, wanted)
+        for terms in source.touched.rounds(frame, rounds) if source.touched else rounds:
             started: _Round = deque()
             for term in terms:
                 started.append((term, [start(operands[side], at) for side, at in term.needs]))

@@ -25,6 +25,7 @@ from cumulon.tiles.formats.reading.file_layout import (
     ReadCost,
     Sizes,
 )
+from cumulon.tiles.formats.reading.reads import TileSource
 from cumulon.tiles.formats.watched import WatchedFiles, WatchedSource
 from cumulon.tiles.grid import Grid, Index, Mask, Shape, Tiling, even_cuts
 
@@ -132,7 +133,7 @@ def file_layout(
             Sizes.within(memory_bytes),
             stored.nbytes / max(math.prod(stored.shape), 1),
         )
-        if isinstance(source, WatchedSource | EntrySource):
+        if isinstance(source, WatchedSource | EntrySource | TileSource):
             known[key] = source.file_layout(sizes)
         else:
             known[key] = FileLayout.of_cells(stored.shape, itemsize, "C", False, sizes)
@@ -152,7 +153,7 @@ def loading_cost(
 ) -> ReadCost:
     """Of an input that is loaded by at most so many tasks."""
     file, grid = file_layout(layout.template, matrix, memory_bytes), layout.grid(matrix)
-    if isinstance(layout.template.inputs[matrix].source, EntrySource):
+    if isinstance(layout.template.inputs[matrix].source, EntrySource | TileSource):
         return ReadCost(math.ceil(file.stored_bytes / file.request_bytes), file.stored_bytes)
     # The groups do not depend on a node's memory.
     return _loading_cost(file, file_layout(layout.template, matrix), grid, tasks)

@@ -29,6 +29,15 @@ class Box(NamedTuple):
     columns: slice
     mask: Mask | None = None
 
+    def rectangles(self) -> list["Box"]:
+        """Exactly its tiles, in boxes without masks."""
+        if self.mask is None:
+            return [self]
+        rows, ends = np.diff(self.mask, axis=1, prepend=False, append=False).nonzero()
+        spans = (ends + self.columns.start).reshape(-1, 2).tolist()
+        tops = (rows[::2] + self.rows.start).tolist()
+        return [Box(slice(i, i + 1), slice(*span)) for i, span in zip(tops, spans, strict=True)]
+
 
 def lineage(job: Job, tiling: Tiling, wanted: Mask) -> dict[int, Mask]:
     """The (row, column) tiles of each matrix that the wanted (part, row, column) tiles need."""
@@ -76,6 +85,14 @@ def _trace(
         own, counts = pipeline.axes_of(step, axes), tiling.grid(step.stored_shape).counts
         if isinstance(step.op, Read):
             yield step.op.matrix, _projected(wanted, own, counts)
+        elif isinstance(step.op, Gathered) and (touched := step.op.touched):
+            operands, tiles = step.op.operands, _projected(wanted, own, counts)
+            accesses = step.op.op.accesses(operands)
+            masks = touched.lineage(step.frame(tiling), accesses, tiles)
+            for access, mask in zip(accesses, masks, strict=True):
+                yield from _trace(
+                    job, operands[access.operand], tiling, mask[None], (ROWS, COLUMNS)
+                )
         elif isinstance(step.op, Gathered) and isinstance(step.op.op, Contraction):
             for access in step.op.op.accesses(step.op.operands):
                 operand = step.op.operands[access.operand]

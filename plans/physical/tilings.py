@@ -1,6 +1,7 @@
 """The tilings among which the time model chooses."""
 
 import math
+from collections.abc import Container
 from itertools import pairwise
 
 import numpy as np
@@ -56,9 +57,22 @@ def candidate_tilings(
         tilings = [_for_panels(widths, tiling) for tiling in tilings]
     banded = [job for job in template.jobs if isinstance(job.bare, Banded)]
     fixed = _fixed_multiples(template)
-    return list(
-        dict.fromkeys(_for_fixed_splits(fixed, _for_bands(banded, t, slots)) for t in tilings)
-    )
+    tilings = [_for_fixed_splits(fixed, _for_bands(banded, t, slots)) for t in tilings]
+    return list(dict.fromkeys(_for_parts(template, tiling, widths) for tiling in tilings))
+
+
+def _for_parts(template: Template, tiling: Tiling, in_panels: Container[int]) -> Tiling:
+    """A graph's parts are its tiles. They are cut further only for the sake of a wide matrix."""
+    cuts = dict(tiling.cuts)
+    for length, parts in template.parts.items():
+        sizes = np.diff(parts.cuts)
+        pieces = -(-sizes // tiling.edge(length))
+        if _has_small_tiles(template, int(sizes.max())) or pieces.sum() ** 2 > MAX_TILES:
+            pieces[:] = 1
+        within = zip(parts.cuts, map(even_cuts, sizes.tolist(), pieces.tolist()), strict=False)
+        if length not in in_panels:
+            cuts[length] = (0, *(start + cut for start, own in within for cut in own[1:]))
+    return Tiling(cuts)
 
 
 def _usual_tilings(template: Template, slots: int, thorough: bool) -> list[Tiling]:

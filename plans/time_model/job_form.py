@@ -234,7 +234,7 @@ def _useful_groups(job: Job) -> tuple[int | None, ...]:
     op = job.bare
     is_one_sort = isinstance(op, SortBands) and op.bands(job.gathers[0].operands[0]) <= 2
     rows = 1 if isinstance(op, RowSum | Summary) or is_one_sort else None
-    return rows, 1 if isinstance(op, Banded | RowPass | Substitute) else None, None
+    return rows, 1 if isinstance(op, Banded | RowPass | Substitute) else None, job.inner_groups
 
 
 def _products(gather: Gathered) -> list[tuple[int, float, float]]:

@@ -39,6 +39,7 @@ FORMATS = {
     "svmlight": Format("text.svmlight", ("svmlight", "svm", "libsvm"), _SVMLIGHT, True),
     "edges": Format("pairs.matrix", ("edges", "edgelist"), _PAIRS, True, "open_edges"),
     "triplets": Format("pairs.matrix", ("triplets",), _PAIRS, True, "open_triplets"),
+    "parts": Format("graph_parts.opening", ("parts",)),
 }
 _BY_EXTENSION = {ext: name for name, format in FORMATS.items() for ext in format.extensions}
 _CHOICES = f"pass format= with one of {', '.join(map(repr, [*FORMATS, 'tsv']))}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from cumulon.tiles.formats.reading.file_layout import Sizes
 from cumulon.tiles.formats.reading.read_ahead import Fetch, read_ahead
-from cumulon.tiles.formats.reading.reads import Block, RangeSource, Read
+from cumulon.tiles.formats.reading.reads import Block, RangeSource, Read, TileSource
 from cumulon.tiles.formats.reading.spool import Kept, Spool
 from cumulon.tiles.grid import Region, Tile, region_shape
 from cumulon.tiles.sources import Source
@@ -39,8 +39,13 @@ class TileStream:
         self._spool = Spool(sizes.held_bytes)
         wanted = [region for region in regions if all(region_shape(region))]
         self._blocks = _blocks(source, wanted, sizes, self._spool)
+        self._tiles = source.tiles(regions, sizes) if isinstance(source, TileSource) else None
 
     def take(self, number: int) -> AnyTile:
+        if self._tiles:
+            assert number == len(self._taken)
+            self._taken.add(number)
+            return next(self._tiles)
         if not isinstance(self._source, RangeSource):
             return self._source.read(self._regions[number])
         assert number not in self._taken
@@ -56,6 +61,8 @@ class TileStream:
     def close(self) -> None:
         """Stop reading, and free what was not taken."""
         self._blocks.close()
+        if self._tiles:
+            self._tiles.close()
         self._pieces.clear()
 
     def _assemble(self, number: int) -> Tile:

@@ -480,7 +480,7 @@ class Coordinator:
         if surveys := self._last_surveys:
             self._last_surveys = {}
             return self._tasks.second_copies(surveys)
-        if loads := self.shuffles.next_tasks():
+        if loads := self.shuffles.next_tasks() or self._tasks.regroup_parts():
             return loads
         if restores := self._restores:
             self._restores = []

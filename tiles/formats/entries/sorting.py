@@ -53,7 +53,7 @@ class Keys:
 
     def positions(self, keys: Tile) -> tuple[Tile, Tile]:
         down, across = np.divmod(keys >> self.tile_shift, self.grid.counts[1])
-        rows, columns = self._in_tile(keys)
+        rows, columns = self.in_tile(keys)
         return rows + np.take(self.grid.rows, down), columns + np.take(self.grid.columns, across)
 
     def as_sparse(self, run: Run, number: int, is_coo: bool | None = None) -> AnyTile:
@@ -62,7 +62,7 @@ class Keys:
 
         shape = region_shape(self.grid.region(*divmod(number, self.grid.counts[1])))
         values = run.values_or_ones()
-        rows, columns = self._in_tile(run.keys)
+        rows, columns = self.in_tile(run.keys)
         if suits_coo(shape, len(values)) if is_coo is None else is_coo:
             return sorted_entries(values, rows, columns, shape)
         starts = np.zeros(shape[0] + 1, np.int32)
@@ -71,7 +71,7 @@ class Keys:
         tile.has_canonical_format = True
         return tile
 
-    def _in_tile(self, keys: Tile) -> tuple[Tile, Tile]:
+    def in_tile(self, keys: Tile) -> tuple[Tile, Tile]:
         rows, columns = np.empty(len(keys), np.int32), keys.astype(np.int32)
         np.right_shift(keys, self._column_bits, out=rows, casting="unsafe")
         rows &= (1 << (self.tile_shift - self._column_bits)) - 1

@@ -1,7 +1,7 @@
 """What a format tells a stream: which ranges to fetch, and how they become blocks of the matrix."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise, product
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from cumulon.tiles.formats.reading.read_ahead import Fetch
 from cumulon.tiles.formats.reading.spool import Spool
 from cumulon.tiles.grid import Region, Tile, even_cuts, overlapping
 from cumulon.tiles.io.locations import Location
+from cumulon.tiles.sparse import AnyTile
 
 
 class Block(NamedTuple):
@@ -39,6 +40,17 @@ class RangeSource(ABC):
     @abstractmethod
     def reads(self, regions: Sequence[Region], sizes: Sizes) -> Iterable[Read]:
         """Those that cover the regions, which are not empty, in the order of first need."""
+
+    @abstractmethod
+    def file_layout(self, sizes: Sizes) -> FileLayout: ...
+
+
+class TileSource(ABC):
+    """A sparse matrix whose file is cut into tiles already. It is loaded, and never streamed."""
+
+    @abstractmethod
+    def tiles(self, regions: Sequence[Region], sizes: Sizes) -> Generator[AnyTile, None, None]:
+        """Those of the regions, in order."""
 
     @abstractmethod
     def file_layout(self, sizes: Sizes) -> FileLayout: ...

@@ -34,6 +34,7 @@ from cumulon.runtime.protocol import (
 from cumulon.runtime.worker.shuffle import Parsing
 from cumulon.tiles.errors import CumulonError, warn
 from cumulon.tiles.formats.entries.source import EntrySource
+from cumulon.tiles.formats.graph_parts.sources import OrderedGraph
 from cumulon.tiles.formats.streaming import TileStream
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.formats.writing import Sink
@@ -92,7 +93,9 @@ class Relay:
                     if isinstance(file, WatchedSource) and not await access.reads(node, file):
                         cause = f"{node} cannot read {file.files[0]}"
                         return Interrupted(command.attempt, cause, unreadable_input=matrix), 0
-            case Load(source=WatchedSource() as file) if not await access.reads(node, file):
+            case Load(source=WatchedSource() | OrderedGraph() as file) if not await access.reads(
+                node, file
+            ):
                 _warn_if_remote("read", str(file.files[0]))
                 return await self._load(run, command, work, file)
             case Parse(source=source) if source and not await access.reads(node, source.watched):
@@ -132,7 +135,7 @@ class Relay:
         return not sink.labels.stay_on_driver
 
     async def _load(
-        self, run: str, command: Command, load: Load, file: WatchedSource
+        self, run: str, command: Command, load: Load, file: WatchedSource | OrderedGraph
     ) -> tuple[Outcome, int]:
         """In batches, since one task may load more than the driver can hold."""
         regions = [load.grid.region(key.row, key.column) for key in load.keys]

@@ -111,15 +111,19 @@ class BatchPlanner:
             sizes = (layout.extent(m)[1] * layout.parts(m) for m in (*job.reads, job.output))
             return sum(sizes) <= SMALL_BYTES
 
-        return {job.output for job in jobs if layout.split(job).tasks == 1 and is_small(job)}
+        alone = (job for job in jobs if not self._maker.owners.follows_parts(job))
+        return {job.output for job in alone if layout.split(job).tasks == 1 and is_small(job)}
 
     def _tasks_of(self, job: Job) -> list[tuple[int, BatchTask]]:
         layout, maker, slots = self._layout, self._maker, sum(self._slots)
         wanted, split = layout.all_tiles(job.output), layout.split(job)
-        blocks = group_into_blocks(wanted, split, slots, job.is_symmetric)
-        blocks = maker.balancer.balanced(layout, job, blocks, slots)
+        if owned := maker.owners.follows_parts(job) and maker.owners.blocks(layout, job, wanted):
+            blocks = [block for _, block in owned]
+        else:
+            blocks = group_into_blocks(wanted, split, slots, job.is_symmetric)
+            blocks = maker.balancer.balanced(layout, job, blocks, slots)
         boxes = [boxes_read(job, layout, block) for block in blocks]
-        nodes = self._place(job, blocks, boxes)
+        nodes = [self._numbers[n] for n, _ in owned] if owned else self._place(job, blocks, boxes)
         self._writers[job.output] = writers = np.zeros(wanted.shape, np.int32)
         share = float(overhead_share(len(blocks))) if self._are_short[job.number - 1] else 1
         placed = list(zip(nodes, blocks, boxes, strict=True))
@@ -170,8 +174,11 @@ class BatchPlanner:
         self, node: int, matrix: int, boxes: list[Box], cache: bool = False, repeats: bool = False
     ) -> BatchRead:
         sources = self._sources_of(matrix)
-        for source in (self._jobs.keys() & sources) - self._replicated:
-            self._readers[source] |= {(node, r.start, r.stop, c.start, c.stop) for r, c, _ in boxes}
+        made, sent = (self._jobs.keys() & sources) - self._replicated, boxes
+        if made and self._layout.template.parts:
+            sent = [rectangle for box in boxes for rectangle in box.rectangles()]
+        for source in made:
+            self._readers[source] |= {(node, r.start, r.stop, c.start, c.stop) for r, c, _ in sent}
         # What the batch replaces is not worth keeping.
         stays = sources == [matrix] and matrix not in self._jobs
         cache = cache and stays and self._maker.policy.caches_reads
@@ -180,7 +187,7 @@ class BatchPlanner:
             instance: [plan_reads(address, instance, box, cache) for box in boxes]
             for instance in self._earlier(matrix)
         }
-        return BatchRead(boxes, earlier, stays and repeats)
+        return BatchRead(sent, earlier, stays and repeats)
 
     def _sources_of(self, matrix: int) -> list[int]:
         """Itself, and those whose instances it may come to name."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cumulon.plans.lowering.jobs import ROWS
 from cumulon.plans.physical.bounded_evaluation import TileTooLargeError
 from cumulon.plans.physical.input_access import load_groups
 from cumulon.plans.physical.layout import Unrolled
@@ -18,9 +19,11 @@ from cumulon.runtime.protocol import (
 )
 from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.scheduler.config import CoordinatorConfig
+from cumulon.runtime.scheduler.tasks.owners import Owners
 from cumulon.runtime.scheduler.tasks.placement import Placement
 from cumulon.runtime.scheduler.tasks.shuffle import Shuffles
 from cumulon.runtime.scheduler.tasks.task import Task, fixed, keys_of, tile_set_of
+from cumulon.tiles.formats.graph_parts.sources import OrderedGraph
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.grid import Index, Mask
 from cumulon.tiles.sources import ArraySource
@@ -40,8 +43,10 @@ class LoadTasks:
         nodes: Placement,
         config: CoordinatorConfig,
         shuffles: Shuffles,
+        owners: Owners,
     ) -> None:
-        self._shuffles = shuffles
+        self._shuffles, self._owners = shuffles, owners
+        self._regrouped_for: list[str] = []
         self._run, self._inventory, self._nodes, self._config = run, inventory, nodes, config
 
     def load(self, matrix: int, wanted: Mask) -> list[Task]:
@@ -63,7 +68,11 @@ class LoadTasks:
             grid, self._config.task_bytes / 2
         ):
             raise TileTooLargeError(self._run.history.instances[matrix].matrix)
-        if grid.counts[0] >= 4 * len(self._nodes.primaries):
+        if isinstance(source, OrderedGraph):
+            # In the order of the file.
+            keys.sort(key=lambda key: key.column)
+            nodes = self._keepers(matrix, keys)
+        elif grid.counts[0] >= 4 * len(self._nodes.primaries):
             # Files are read by rows, so one node takes a whole row of tiles.
             nodes = [self._nodes.primaries[key.row % len(self._nodes.primaries)] for key in keys]
         else:
@@ -76,6 +85,24 @@ class LoadTasks:
             Task(node, fixed(Load(batch, grid, source, ahead_bytes)), [tile_set_of(batch)])
             for node, batch in batches
         ]
+
+    def with_other_owners(self) -> dict[int, Mask]:
+        """Once after the nodes have changed: the tiles of graphs in parts that are now another
+        node's. It reads them from the store, which is no slower, and keeps no node waiting."""
+        nodes, history, found = self._owners.nodes, self._run.history, {}
+        if nodes == self._regrouped_for or not self._config.policy.uses_bucket:
+            return {}
+        self._regrouped_for = nodes
+        for matrix, leaf in enumerate(history.template.inputs):
+            is_held = self._inventory.knows(matrix) and history.is_needed(matrix)
+            if is_held and isinstance(leaf.source, OrderedGraph):
+                found[matrix] = moved = self._inventory.whole(matrix) & ~self._inventory.empty(
+                    matrix
+                )
+                keys = keys_of(matrix, moved)
+                for key, node in zip(keys, self._keepers(matrix, keys), strict=True):
+                    moved[key.at] = self._inventory.holder(key) != node
+        return found
 
     def load_whole(self, matrices: Sequence[int]) -> list[Task]:
         """Persisted inputs share their commands: one for each node, unless tiles are cut anew."""
@@ -103,6 +130,18 @@ class LoadTasks:
             )
             for at, pack in enumerate(packs)
         ]
+
+    def _keepers(self, matrix: int, keys: list[TileKey]) -> list[str]:
+        """For tiles of a graph in parts: their owners, or for those a node of the primary store."""
+        primaries, owners = (
+            self._nodes.primaries,
+            self._owners.of_tiles(self._run.grid(matrix).shape[0]),
+        )
+        keepers = [
+            node if node in primaries else primaries[line % len(primaries)]
+            for line, node in enumerate(owners)
+        ]
+        return [keepers[key.row if self._owners.axis == ROWS else key.column] for key in keys]
 
     def _load_in_bands(self, matrix: int, source: WatchedSource, wanted: Mask) -> list[Task]:
         """Each task reads one stretch of the file, in large ranges."""

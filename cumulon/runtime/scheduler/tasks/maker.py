@@ -32,6 +32,7 @@ from cumulon.runtime.scheduler.config import CoordinatorConfig
 from cumulon.runtime.scheduler.tasks.balancer import Balancer
 from cumulon.runtime.scheduler.tasks.loads import LoadTasks
 from cumulon.runtime.scheduler.tasks.occupancy import Occupancy
+from cumulon.runtime.scheduler.tasks.owners import Owners
 from cumulon.runtime.scheduler.tasks.placement import Placement, largest_own_read
 from cumulon.runtime.scheduler.tasks.task import Task, fixed, keys_of, tile_set_of
 from cumulon.tiles.formats.writing import Sink
@@ -61,7 +62,8 @@ class TaskMaker:
         self._spent = spent_inputs(run.layout)
         self._collected: dict[int, Mask] = {}
         self.nodes = Placement(run, nodes, config.policy.uses_bucket, config.shared_cores)
-        self.loads = LoadTasks(run, inventory, self.nodes, config, occupancy.shuffles)
+        self.owners = Owners(run.layout, self.nodes, config.policy)
+        self.loads = LoadTasks(run, inventory, self.nodes, config, occupancy.shuffles, self.owners)
 
     def make(self, matrix: int, wanted: Mask) -> list[Task]:
         """The tasks that load or compute the wanted (part, row, column) tiles."""
@@ -69,6 +71,8 @@ class TaskMaker:
         if job is None:
             return self.loads.load(matrix, wanted[0])
         split, wanted = layout.split(job), wanted & ~self._inventory.empty(matrix)
+        if self.owners.follows_parts(job) and job.output != self._streamed_output:
+            return self._on_owners(job, matrix, wanted)
         slots = sum(self.nodes.slots.values())
         blocks = group_into_blocks(wanted, split, slots, job.is_symmetric)
         if self._shuffle and self.nodes.has_transient_nodes and len(blocks) > 1:
@@ -89,6 +93,14 @@ class TaskMaker:
                 near = near_by_row.setdefault(block.rows[0], task.near)
                 share = split.tasks * block.size / wanted.size
                 tasks[at] = task._replace(near=near, share=share, pieces=1)
+        return tasks
+
+    def regroup_parts(self) -> list[Task]:
+        """Bring the parts of graphs to the nodes that own them now."""
+        tasks = []
+        for matrix, moved in self.loads.with_other_owners().items():
+            tasks += self.free(keys_of(matrix, moved))
+            tasks += (task._replace(share=0) for task in self.loads.load(matrix, moved))
         return tasks
 
     def bare_piece(self, job: Job, block: Block) -> JobBlock:
@@ -168,6 +180,14 @@ class TaskMaker:
             for node in self._inventory.remove(key):
                 by_node[node].append(key)
         return [Task(node, fixed(FreeTiles(batch))) for node, batch in by_node.items()]
+
+    def _on_owners(self, job: Job, output: int, wanted: Mask) -> list[Task]:
+        layout = self.run.layout
+        tile_flops, tile_share = job.flops / wanted.size, layout.split(job).tasks / wanted.size
+        return [
+            self._task(job, output, b, tile_flops, share=tile_share * b.size)._replace(near=owner)
+            for owner, b in self.owners.blocks(layout, job, wanted)
+        ]
 
     def _task(
         self,

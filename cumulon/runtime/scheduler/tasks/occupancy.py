@@ -6,6 +6,7 @@ from cumulon.plans.lowering.empty_tiles import empty_results
 from cumulon.plans.physical.layout import Layout
 from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.scheduler.tasks.shuffle import Shuffles
+from cumulon.tiles.formats.graph_parts.sources import OrderedGraph
 from cumulon.tiles.grid import Mask, Tile
 from cumulon.tiles.sources import ArraySource
 
@@ -25,6 +26,8 @@ class Occupancy:
             return self.shuffles[matrix].entries_by_tile
         inputs = self._layout.template.inputs
         source = inputs[matrix].source if matrix < len(inputs) else None
+        if isinstance(source, OrderedGraph):
+            return source.parts.entries_at(self._layout.grid(matrix).rows)
         if isinstance(source, ArraySource) and source.density is not None and source.array.ndim > 1:
             if matrix not in self._entries:
                 self._entries[matrix] = source.entries_by_tile(self._layout.grid(matrix))

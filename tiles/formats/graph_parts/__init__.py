@@ -1,0 +1,1 @@
+"""A graph whose vertices are ordered by parts, in one file. docs/formats.md has its layout."""
