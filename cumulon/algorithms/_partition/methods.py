@@ -28,7 +28,7 @@ METIS_IMBALANCE_PER_MILLE = 10
 FENNEL_PASSES = 3
 FENNEL_EXPONENT, FENNEL_SLACK_RATIO = 1.5, 1.1
 """The paper's gamma and nu."""
-STEPS_A_PART, LEAST_STEPS = 32, 1024
+STEPS_A_PART, LEAST_STEPS = 32, 256
 """The vertices of one step are placed at once, blind to each other. So it must be a small share
 of a part."""
 MAX_STEP_CELLS = 2**20

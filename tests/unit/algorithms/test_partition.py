@@ -1,5 +1,6 @@
 """A graph in parts means what the graph did, and is partitioned only once."""
 
+import json
 import pickle
 import tracemalloc
 from pathlib import Path
@@ -236,7 +237,7 @@ def test_damage_anywhere_in_the_file_is_an_error(tmp_path):
 
 def test_it_travels_as_its_path(G):
     program = cm.Program(y=v @ G)
-    sent = from_graph(to_graph(program), lambda loading: cm.load(loading.path, loading.format))
+    sent = from_graph(json.loads(json.dumps(to_graph(program))), lambda loading: cm.load(loading.path, loading.format))
     assert sent.template.parts and sent.template.structure == program.template.structure
     assert len(pickle.dumps(stored(G).ordered)) < 2000
 

@@ -136,4 +136,4 @@ def test_a_run_resumes_on_other_nodes_without_partitioning_again(tmp_path, monke
     killed = SimulatedCluster(0, 2, faults={whole.events * 2 // 3: [Fault("kill driver")]})
     with pytest.raises(DriverKilled):
         run(killed, workdir=tmp_path)
-    assert np.array_equal(run(SimulatedCluster(0, 3), workdir=tmp_path), expected)
+    assert np.array_equal(run(SimulatedCluster(0, 3), workdir=tmp_path, resume=True), expected)

@@ -140,7 +140,7 @@ def cut_into_pieces(batch: Run, keys: Keys, groups: Cuts) -> tuple[Tile, dict[in
     # NumPy sorts small integers by radix.
     order = tiles.argsort(kind="stable")
     starts = tiles.searchsorted(np.arange(groups[-1] + 1, dtype=tiles.dtype), sorter=order)
-    arrays = [array.view(np.int64) for array in batch if array is not None]
+    arrays = [a.astype(_wide(a.dtype), copy=False).view(np.int64) for a in batch if a is not None]
     pieces = {}
     for group, (start, stop) in enumerate(pairwise(starts[list(groups)].tolist())):
         if start < stop:
@@ -149,6 +149,11 @@ def cut_into_pieces(batch: Run, keys: Keys, groups: Cuts) -> tuple[Tile, dict[in
                 # In its default mode, `take` would copy the result once more.
                 array.take(order[start:stop], out=row, mode="clip")
     return np.diff(starts), pieces
+
+
+def _wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """As a piece holds such values."""
+    return np.dtype(np.int64 if dtype.kind == "b" else f"{dtype.kind}8")
 
 
 def tiles_from_pieces(
@@ -176,7 +181,8 @@ def tiles_from_pieces(
         for at in np.flatnonzero(lengths).tolist():
             # A view would keep the rest of the piece in memory.
             own = np.array(piece[:, starts[at] : stops[at]], copy=taken < piece.shape[1] or None)
-            runs[at].append(Run(own[0], own[1].view(dtype.type) if len(own) > 1 else None))
+            values = own[-1].view(_wide(dtype)).astype(dtype.type, copy=False)
+            runs[at].append(Run(own[0], values if len(own) > 1 else None))
 
     def tile(at: int) -> tuple[AnyTile, int]:
         run = _taken(runs[at]) if runs[at] else Run(np.empty(0, np.int64), np.empty(0, dtype))

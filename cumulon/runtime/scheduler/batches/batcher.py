@@ -82,8 +82,14 @@ class Batcher:
             if not streamed.isdisjoint([*loop.initial, *loop.following]):
                 streamed |= {*loop.variables, *loop.results.values()}
 
+        loops = layout.template.loops if layout.template.parts else ()
+        final_states = {matrix for loop in loops for matrix in loop.results.values()}
+
         def is_allowed(job: Job) -> bool:
             if job.output == self._config.streamed_output:
+                return False
+            if job.runs == 1 and not final_states.isdisjoint(job.reads):
+                # Any iteration may be the last, so each would send this job all parts of its state.
                 return False
             if not (job.window or streamed.isdisjoint(job.reads)):
                 return False

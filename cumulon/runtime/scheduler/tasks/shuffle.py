@@ -82,7 +82,9 @@ class Shuffle:
         self._source.check_counts(self._listed)
         # On one computer, the cores of the transient nodes would be idle.
         cores = nodes.cores_when_alone(keeper) // sum(nodes.slots[n] for n in nodes.primaries)
-        yield self._assemble(numbers[self._entries[numbers] > 0], place, max(cores, 1))
+        # A matrix's only tile never counts as empty.
+        is_made = (self._entries[numbers] > 0) | (self._entries.size == 1)
+        yield self._assemble(numbers[is_made], place, max(cores, 1))
         self.holders.clear()
 
     def _group_of(self, numbers: Tile) -> Tile:
