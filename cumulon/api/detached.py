@@ -29,7 +29,8 @@ from cumulon.reports.text.terminal import as_text
 from cumulon.runtime.outputs import Output
 from cumulon.tiles.errors import CumulonError, RunError, TooLargeError
 from cumulon.tiles.formats.entries.source import EntrySource
-from cumulon.tiles.formats.watched import WatchedFiles, WatchedSource
+from cumulon.tiles.formats.graph_parts.sources import OrderedGraph
+from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.formats.writing import SINKS
 from cumulon.tiles.ids import ArrowIds, FileIds
 from cumulon.tiles.io.locations import locate
@@ -133,7 +134,9 @@ async def _start_driver(task: bytes) -> str:
 
 def open_log(program: Program, options: dict[str, Any], name: str) -> RunLog:
     sources = (leaf.source for leaf in program.template.inputs)
-    locations = [s.files[0] for s in sources if isinstance(s, WatchedFiles)]
+    locations = [
+        s.files[0] for s in sources if isinstance(s, WatchedSource | EntrySource | OrderedGraph)
+    ]
     if options["workdir"]:
         locations.append(locate(options["workdir"], None))
     return RunLog(f"{options['out'].rstrip('/')}/{name}", locations)

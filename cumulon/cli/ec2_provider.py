@@ -32,7 +32,9 @@ from cumulon.runtime.durable.workdir import workdir_beside
 from cumulon.runtime.preparation import cluster_size, find_plan
 from cumulon.tiles.errors import warn
 from cumulon.tiles.extras import require_extra
-from cumulon.tiles.formats.watched import WatchedFiles
+from cumulon.tiles.formats.entries.source import EntrySource
+from cumulon.tiles.formats.graph_parts.sources import OrderedGraph
+from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.io.locations import Location, as_local, is_url, locate
 from cumulon.tiles.units import format_bytes, format_dollars
 
@@ -131,7 +133,7 @@ def _written(out: Any, workdir: Any, uses_bucket: bool, findings: Findings) -> l
 
 def _remote_inputs(program: Program) -> list[Sequence[Location]]:
     sources = (leaf.source for leaf in program.template.inputs)
-    found = (s.files for s in sources if isinstance(s, WatchedFiles))
+    found = (s.files for s in sources if isinstance(s, WatchedSource | EntrySource | OrderedGraph))
     return [files for files in found if s3_path(files[0])]
 
 

@@ -10,7 +10,7 @@ from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Step
 from cumulon.plans.lowering.template import SMALL_RESULT_BYTES, Template
 from cumulon.plans.lowering.touched import Touched
 from cumulon.plans.operators.gather import Axis
-from cumulon.plans.operators.products import MatMul, MovedMatMul, Product
+from cumulon.plans.operators.products import MovedMatMul, Product, TwoSided
 from cumulon.plans.operators.reductions import Fold
 from cumulon.tiles.formats.graph_parts.sources import OrderedGraph
 from cumulon.tiles.grid import Mask, Tiling
@@ -54,7 +54,7 @@ def _touched(gathered: Gathered, tiling: Tiling, empty: Mapping[int, Mask]) -> T
     """Also for a graph with no empty tiles, since its jobs must not leave partial sums."""
     op = gathered.op
     keeps_nan = isinstance(op, MovedMatMul) and op.keeps_nan
-    if not (isinstance(op, Fold) or (isinstance(op, MatMul) and not (op.split or keeps_nan))):
+    if not (isinstance(op, Fold) or (isinstance(op, TwoSided) and not (op.split or keeps_nan))):
         return None
     for access in op.accesses(gathered.operands):
         operand = gathered.operands[access.operand]

@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from cumulon.plans.ir.expression import Expression, all_expressions
+from cumulon.plans.ir.expression import Expression, all_expressions, transform
 from cumulon.plans.ir.leaves import Eye, Full, Input
 from cumulon.plans.operators.gather import Axis, Gather
 from cumulon.plans.operators.indexed.picks import Pick, PickRows
@@ -21,7 +21,7 @@ from cumulon.plans.operators.loops import Loop, LoopResult, Variable
 from cumulon.plans.operators.ordering.sorts import Sorted
 from cumulon.plans.operators.products import Power, Product
 from cumulon.plans.operators.reductions import Fold, Locate
-from cumulon.plans.operators.selections import Diagonal, Selection
+from cumulon.plans.operators.selections import Diagonal, Selection, Take
 from cumulon.plans.operators.sparsify import Sparsify
 from cumulon.plans.operators.tilewise import TileWise, Transpose, transpose
 from cumulon.plans.rewrites.common import Rewritten
@@ -37,15 +37,13 @@ _AS_GIVEN: Orders = (None, None)
 
 
 def in_order_of_parts(roots: Sequence[Expression]) -> Rewritten:
-    exprs = all_expressions(roots)
-    if not any(map(_graph_of, exprs)):
+    if not any(map(graph_in_parts, all_expressions(roots))):
         return Rewritten(list(roots))
+    exprs = all_expressions(roots := transform(roots, _without_own_order))
     axes, new, reorder = _TiedAxes(exprs, roots), dict[Expression, Expression](), _Reordering()
     for expr in exprs:
-        if (graph := _graph_of(expr)) and any(axes.orders(expr)):
-            assert isinstance(expr.op, Input)
-            leaf = replace(expr.op, source=graph.ordered, token=f"{expr.op.token} in parts")
-            new[expr] = replace(expr, op=leaf)
+        if graph_in_parts(expr) and any(axes.orders(expr)):
+            new[expr] = _as_stored(expr)
         else:
             new[expr] = expr.with_inputs(
                 reorder(new[operand], axes.orders(operand), axes.orders(expr, side))
@@ -54,14 +52,33 @@ def in_order_of_parts(roots: Sequence[Expression]) -> Rewritten:
     return Rewritten([reorder(new[r], axes.orders(r), _AS_GIVEN) for r in roots], axes.notes)
 
 
-def _graph_of(expr: Expression) -> PartitionedGraph | None:
+def graph_in_parts(expr: Expression) -> PartitionedGraph | None:
     source = expr.op.source if isinstance(expr.op, Input) else None
     return source if isinstance(source, PartitionedGraph) and expr.shape[0] > 1 else None
 
 
+def _as_stored(graph: Expression) -> Expression:
+    leaf = graph.op
+    assert isinstance(leaf, Input) and isinstance(leaf.source, PartitionedGraph)
+    ordered = replace(leaf, source=leaf.source.ordered, token=f"{leaf.token} in parts")
+    return replace(graph, op=ordered)
+
+
+def _without_own_order(_: Expression, expr: Expression) -> Expression:
+    """G[order][:, order] is the graph as it is stored."""
+    match expr:
+        case Expression(
+            Take(name), (Expression(Transpose(), (Expression(Take() as take, (G,)),)),)
+        ):
+            graph = graph_in_parts(G)
+            if graph and name == take.name and np.array_equal(take.rows, graph.order):
+                return transpose(_as_stored(G))
+    return expr
+
+
 def _ties(expr: Expression) -> Ties:
     op, sides = expr.op, [(RESULT, expr), *enumerate(expr.inputs)]
-    if isinstance(op, Power) or _graph_of(expr):
+    if isinstance(op, Power) or graph_in_parts(expr):
         return {(side, axis): 0 for side, _ in sides for axis in (0, 1)}
     if isinstance(op, TileWise | Variable):
         every = ((side, each.shape, axis) for side, each in sides for axis in (0, 1))
@@ -111,7 +128,7 @@ class _TiedAxes:
                     self._parents[self._root((expr, name))] = self._root((expr.inputs[0], name))
         self._graphs: dict[Hashable, PartitionedGraph] = {}
         for expr in exprs:
-            if graph := _graph_of(expr):
+            if graph := graph_in_parts(expr):
                 self._graphs.setdefault(self._set(expr, RESULT, 0), graph)
         self.notes = list(self._give_up_costly_orders(exprs, roots))
 
@@ -138,7 +155,7 @@ class _TiedAxes:
             made, wanted = self.orders(matrix), self.orders(*user) if user else _AS_GIVEN
             if matrix.shape[0] != matrix.shape[1]:
                 continue
-            own = _graph_of(matrix)
+            own = graph_in_parts(matrix)
             if _must_move(matrix, made, wanted) or (own and made[0] not in (own, None)):
                 for expr, side in filter(None, [(matrix, RESULT), user]):
                     for axis in (0, 1):
@@ -175,9 +192,6 @@ class _Reordering:
 
 
 def _positions(graph: PartitionedGraph, is_back: bool) -> Expression:
-    positions = graph.order
-    if is_back:
-        positions = np.empty_like(graph.order)
-        positions[graph.order] = np.arange(len(positions))
+    positions = graph.places if is_back else graph.order
     leaf = Input("places" if is_back else "order", ArraySource(positions[:, None]))
     return Expression(leaf, (), (len(positions), 1), positions.dtype)

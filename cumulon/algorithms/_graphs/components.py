@@ -11,9 +11,10 @@ from cumulon.algorithms._graphs.arguments import edge_pattern, graph_matrix, nod
 from cumulon.language.building import with_labels
 from cumulon.language.functions import matmul, where
 from cumulon.language.loops import iterate
-from cumulon.language.matrix import Matrix
-from cumulon.language.sources import arange
+from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.sources import arange, full
 from cumulon.language.ufuncs import minimum
+from cumulon.plans.rewrites.parts import graph_in_parts
 
 _State = tuple[Matrix, Matrix, Matrix, Matrix]
 
@@ -67,6 +68,9 @@ def connected_components(G: Any, *, expected_iter: int | None = None) -> Compone
     n_nodes = len(G)
     if not G.node.is_sparse:
         G = where(edge_pattern(G), 0.0, np.inf)
+    if in_parts := graph_in_parts(G.node):
+        # With the user's positions as pointers, each round would reorder its vectors.
+        G = G[in_parts.order][:, in_parts.order]
     dtype = np.int32 if n_nodes < 2**31 - 1 else np.int64
     positions, nothing = arange(n_nodes, dtype=dtype), np.iinfo(dtype).max
 
@@ -92,4 +96,8 @@ def connected_components(G: Any, *, expected_iter: int | None = None) -> Compone
     problem = f"connected_components did not finish in {max_iter} rounds"
     (roots,) = require_all([roots.astype(np.int64)], converged, problem)
     count = (roots == positions).sum()
+    if in_parts:
+        lowest = full(n_nodes, n_nodes, np.int64)
+        np.minimum.at(lowest, roots, asarray(in_parts.order))
+        roots = lowest[roots][asarray(in_parts.places)]
     return ComponentsResult(with_labels(roots, labels), count, node_ids(labels, n_nodes), n_iter)

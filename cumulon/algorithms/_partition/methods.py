@@ -51,8 +51,9 @@ def by_metis(edges: Edges, n_parts: int, by_halves: bool = True) -> Tile:
             f'and this computer has {format_bytes(memory)}. Use method="fennel"'
         )
     pairs = [(np.empty(0, np.int32),) * 2, *edges.both_ways()]
-    graph = _neighbors(*map(np.concat, zip(*pairs, strict=True)), (edges.n_vertices,) * 2)
+    ends = [np.concat(side) for side in zip(*pairs, strict=True)]
     del pairs
+    graph = _neighbors(ends.pop(0), ends.pop(), (edges.n_vertices, edges.n_vertices))
     # Given any other integers, it would copy them one by one.
     starts, neighbors, counts, weights = (
         array.astype(pymetis.zero_copy_dtype())

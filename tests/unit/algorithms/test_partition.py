@@ -15,7 +15,6 @@ import scipy.sparse as sp
 import cumulon as cm
 from cumulon.algorithms._partition import edges, methods
 from cumulon.language.graph_json import from_graph, to_graph
-from cumulon.plans.operators.indexed.picks import PickRows
 from cumulon.tiles.formats import limits
 from cumulon.tiles.parts import group_parts
 from tests.support.helpers import assert_close
@@ -104,15 +103,33 @@ def test_it_does_at_any_tiles_and_through_a_loss(name, tile, G):
     assert np.array_equal(cm.run(program, hit, tile=tile)["Y"], found)
 
 
-@pytest.mark.parametrize("method", methods.METHODS)
-def test_pagerank_matches_networkx_and_reorders_nothing_in_its_loop(method):
-    scores = cm.algorithms.pagerank(partition(MESH, 4, method), personalization=abs(v), tol=1e-10)
+def test_pagerank_matches_networkx(G):
+    scores = cm.algorithms.pagerank(G, personalization=abs(v), tol=1e-10)
     graph = nx.from_scipy_sparse_array(MESH, create_using=nx.DiGraph)
     expected = nx.pagerank(graph, personalization=dict(enumerate(abs(v))), tol=1e-12, max_iter=500)
     assert np.allclose(scores.scores.compute(), [expected[at] for at in range(N)], atol=1e-9)
-    jobs = cm.Program(scores=scores.scores).template.jobs
-    runs = [job.runs for job in jobs if any(isinstance(g.op, PickRows) for g in job.gathers)]
-    assert set(runs) == {1}
+
+
+ALGORITHMS = {
+    "pagerank": lambda A: cm.algorithms.pagerank(A, max_iter=3, tol=0).scores,
+    "distances": lambda A: cm.algorithms.shortest_paths(A, [3, 40], expected_iter=20).distances,
+    "hops": lambda A: cm.algorithms.shortest_paths(A, 3, unweighted=True).distances,
+    "components": lambda A: cm.algorithms.connected_components(A).labels,
+}
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_an_algorithm_sees_stored_zeros_and_reorders_nothing_in_its_loop(name):
+    rng, found = np.random.default_rng(0), MESH.tocoo()
+    kept = rng.random(found.nnz) < 0.3
+    weights = rng.integers(0, 3, kept.sum()) / 2
+    graph = sp.csr_array((weights, (found.row[kept], found.col[kept])), MESH.shape)
+    program = cm.Program(Y=ALGORITHMS[name](partition(graph, 4)))
+    assert_close(cm.run(program, SimulatedCluster(1, 1))["Y"], ALGORITHMS[name](graph).compute())
+    template = program.template
+    orders = {at for at, leaf in enumerate(template.inputs) if leaf.name in ("order", "places")}
+    assert template.parts
+    assert all(orders.isdisjoint(job.reads) for job in template.jobs if job.runs > 1)
 
 
 @pytest.mark.parametrize("method", methods.METHODS)
@@ -237,7 +254,10 @@ def test_damage_anywhere_in_the_file_is_an_error(tmp_path):
 
 def test_it_travels_as_its_path(G):
     program = cm.Program(y=v @ G)
-    sent = from_graph(json.loads(json.dumps(to_graph(program))), lambda loading: cm.load(loading.path, loading.format))
+    sent = from_graph(
+        json.loads(json.dumps(to_graph(program))),
+        lambda loading: cm.load(loading.path, loading.format),
+    )
     assert sent.template.parts and sent.template.structure == program.template.structure
     assert len(pickle.dumps(stored(G).ordered)) < 2000
 

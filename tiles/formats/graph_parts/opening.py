@@ -37,11 +37,9 @@ def open_files(location: Location, files: Sequence[Location], options: Options) 
         content = read_range(file, tiles_bytes, footer_start)
         is_intact = xxhash.xxh3_64_hexdigest(content.data) == footer.xxh3
         _require(is_intact, "its index does not match its checksum")
-        order, entries, checksums, *ids = np.split(
-            content, [*accumulate(footer.section_bytes[:-1])]
-        )
+        order, counts, checksums, *ids = np.split(content, [*accumulate(footer.section_bytes[:-1])])
         length, count, dtype = footer.cuts[-1], len(footer.cuts) - 1, _DTYPES[footer.dtype]
-        order, entries = order.view(COUNT), entries.view(COUNT).reshape(count, count).copy()
+        order, entries = order.view(COUNT), counts.view(COUNT).reshape(count, count).copy()
         is_inside = 0 <= order.min() <= order.max() < length
         _require(is_inside and np.bincount(order, minlength=length).all(), "it has no valid order")
         is_filled = sum(entries.ravel().tolist()) * entry_bytes(dtype) == tiles_bytes

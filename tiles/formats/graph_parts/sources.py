@@ -22,7 +22,7 @@ from cumulon.tiles.formats.watched import WatchedFiles
 from cumulon.tiles.grid import Grid, Index, Region, Shape, Tile, region_shape
 from cumulon.tiles.io.locations import Location
 from cumulon.tiles.parts import PartGraph
-from cumulon.tiles.sparse import AnyTile, compact, sorted_entries
+from cumulon.tiles.sparse import AnyTile, compact_with_zeros, sorted_entries
 
 
 class StoredTile(NamedTuple):
@@ -134,9 +134,9 @@ class OrderedGraph(WatchedFiles, TileSource):
                 with file.reading():
                     pieces = [(overlap, next(stored)) for overlap in needed]
                 if len(pieces) == 1 and pieces[0][1].shape == region_shape(region):
-                    yield compact(pieces[0][1])
+                    yield compact_with_zeros(pieces[0][1])
                 else:
-                    yield compact(assemble(region, self.dtype, pieces, sparse=True))
+                    yield compact_with_zeros(assemble(region, self.dtype, pieces, sparse=True))
 
 
 class TileRun(NamedTuple):
@@ -166,6 +166,13 @@ class PartitionedGraph(EntrySource):
     def order(self) -> Tile:
         """The user's position of each vertex of `ordered`."""
         return np.asarray(self.labels[0])
+
+    @property
+    def places(self) -> Tile:
+        """The inverse of `order`."""
+        places = np.empty_like(self.order)
+        places[self.order] = np.arange(len(places))
+        return places
 
     @cached_property
     def ordered(self) -> OrderedGraph:
