@@ -61,26 +61,29 @@ def call_function(function: Function, arguments: Sequence[Any], options: Options
     if function is np.where and len(arguments) == 1:
         function = np.nonzero
     if function in (np.real, np.imag):
-        return getattr(*arguments, *options.values(), function.__name__)
+        (operand,) = *arguments, *options.values()
+        return getattr(operand, function.__name__)
     if function in _READ_NO_VALUES:
         return function(*_replaced(arguments, _stand_in), **_replaced(options, _stand_in))
-    name = f"{function.__module__}.{function.__name__}"
+    name, reason = f"{function.__module__}.{function.__name__}", ""
     if lazy := _lazy_form(function):
         if caller_expects_arrays():
             # Without values, or with too many, the lazy form is the only chance.
             with suppress(BadTypeError, TooLargeError):
                 return _eagerly(function, name, arguments, options)
-        with suppress(NoLazyFormError):
+        try:
             result = _call(lazy, arguments, {k: v for k, v in options.items() if k != "out"})
             return result if options.get("out") is None else _written(options["out"], result)
-    return _eagerly(function, name, arguments, options)
+        except NoLazyFormError as error:
+            reason = str(error)
+    return _eagerly(function, name, arguments, options, reason)
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: Options) -> Any:
     name = name_of_ufunc(ufunc)
     rest = {key: value for key, value in options.items() if key != "out"}
-    (out, *_), result = options.get("out", [None]), None
-    with suppress(NoLazyFormError):
+    (out, *_), result, reason = options.get("out", [None]), None, ""
+    try:
         if name and method == "__call__" and not options:
             return apply(name, operands)
         if name and method == "__call__":
@@ -94,10 +97,12 @@ def call_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: O
             result = call_function(function, operands, {"axis": 0} | rest)
         elif method == "__call__" and ufunc.signature and (lazy := _lazy_form(ufunc)):
             result = _call(lazy, operands, rest)
+    except NoLazyFormError as error:
+        reason = str(error)
     if result is not None:
         return result if out is None else _written(out, result)
     full_name = ufunc.__name__ + ("" if method == "__call__" else f".{method}")
-    return _eagerly(getattr(ufunc, method), full_name, operands, options)
+    return _eagerly(getattr(ufunc, method), full_name, operands, options, reason)
 
 
 def _with_options(
@@ -105,7 +110,7 @@ def _with_options(
 ) -> Matrix:
     is_wanted = options.pop("where", True)
     if options:
-        raise NoLazyFormError
+        raise NoLazyFormError(f"it takes no {', '.join(options)}=")
     if dtype is not None:
         # NumPy chooses the loop by the result's dtype, so a comparison keeps its operands.
         is_test = as_dtype(dtype).kind == "b"
@@ -150,8 +155,8 @@ def _call(lazy: Function, arguments: Sequence[Any], options: Options) -> Any:
     options = {k: v for k, v in options.items() if k in signature.parameters or _matters(k, v)}
     try:
         signature.bind(*arguments, **options)
-    except TypeError:
-        raise NoLazyFormError from None
+    except TypeError as error:
+        raise NoLazyFormError(str(error)) from None
     return lazy(*arguments, **options)
 
 
@@ -178,14 +183,17 @@ def _written(out: Any, result: Any) -> Any:
     return out
 
 
-def _eagerly(function: Function, name: str, arguments: Sequence[Any], options: Options) -> Any:
+def _eagerly(
+    function: Function, name: str, arguments: Sequence[Any], options: Options, reason: str = ""
+) -> Any:
     from cumulon.language.evaluation import as_small_array
 
+    reason = reason.removeprefix(f"{user_line()}: ")
     given: dict[int, tuple[Matrix, Any, str]] = {}
 
     def values_of(matrix: Matrix) -> Any:
         if id(matrix) not in given:
-            array = np.asarray(as_small_array(matrix.node, matrix.shape, name))
+            array = np.asarray(as_small_array(matrix.node, matrix.shape, name, reason))
             given[id(matrix)] = matrix, array, ArraySource(array).identity()
         return given[id(matrix)][1]
 

@@ -46,9 +46,12 @@ def lacks_data(expression: Expression) -> bool:
     return bool(expression.scope) or any(leaf.source is None for leaf in inputs)
 
 
-def as_small_array(expression: Expression, shape: Shape, function: str | None) -> Any:
+def as_small_array(
+    expression: Expression, shape: Shape, function: str | None, reason: str = ""
+) -> Any:
     """For a library's `function`, or for a conversion that the program itself asks for."""
-    subject = f"{function} has no lazy form here, and" if function else "making a NumPy array"
+    why = f" ({reason})" if reason else ""
+    subject = f"{function} has no lazy form here{why}, and" if function else "making a NumPy array"
     advice = (
         "If it works row by row, apply it with cm.map_blocks"
         if function

@@ -18,6 +18,7 @@ from cumulon.language.sources import MAX_LENGTH
 from cumulon.plans.ir.expression import Expression, Operator, all_expressions
 from cumulon.plans.ir.leaves import Input, Loading
 from cumulon.plans.ir.thresholds import DEFAULT_THRESHOLDS
+from cumulon.plans.operators.loops import Loop
 from cumulon.plans.operators.products import Power
 from cumulon.plans.operators.registry import OPERATORS, is_well_formed
 from cumulon.plans.operators.selections import Take
@@ -117,6 +118,8 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
     outputs: dict[str, Any] = {}
     for name, output in graph.outputs.items():
         expr = exprs[output.node] if 0 <= output.node < len(exprs) else None
+        # A loop has no value of its own.
+        expr = None if expr and isinstance(expr.op, Loop) else expr
         if not expr or len(output.shape) > 2 or as_matrix(output.shape) != expr.shape:
             raise BadValueError(f"the graph is malformed: its output {name!r} fits no node")
         try:

@@ -1,5 +1,6 @@
 """Random matrices. An element depends only on seed, shape and position; streams are not NumPy's."""
 
+import math
 import secrets
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -238,6 +239,36 @@ class Generator:
                 "least one integer, and a dtype that holds them all"
             )
         return self._draw("integers", first, stop - first, size, kind)
+
+    def choice(self, a: Any, size: ShapeLike | None = None, replace: bool = True) -> Matrix:
+        """A sample of the numbers below `a`, or of a matrix's rows, which are all equally likely.
+
+        Parameters
+        ----------
+        a : int or array_like
+            A length, or what to draw from.
+        size : int or tuple of int, optional
+            The shape; by default a single draw.
+        replace : bool
+            Whether the same one can be drawn again.
+
+        Returns
+        -------
+        Matrix
+
+        Examples
+        --------
+        >>> sorted(cm.random.default_rng(0).choice([4, 7], 2, replace=False).compute().tolist())
+        [4, 7]
+        """
+        if not isinstance(a, Integral):
+            return (matrix := asarray(a))[self.choice(len(matrix), size, replace)]
+        if replace:
+            return self.integers(int(a), size=size)
+        shape = () if size is None else as_shape(size)
+        name = f"{user_line()}: the size of a sample without replacement"
+        count = whole_number(name, math.prod(shape), 0, int(a))
+        return self.permutation(a)[:count].reshape(shape)
 
     def permutation(self, x: Any, axis: int = 0) -> Matrix:
         """The numbers below `x`, or the rows of a matrix, in a random order.

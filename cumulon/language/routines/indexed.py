@@ -1,12 +1,11 @@
 """Functions that take, repeat, put or count by position."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from cumulon.language.matrix import Matrix, aligned, asarray
-from cumulon.language.needed_values import Need, needed_values
+from cumulon.language.needed_values import Need, cheap_values, needed_values
 from cumulon.language.origins import user_line
 from cumulon.language.routines.shapes import along, atleast_1d, broadcast_to, one_axis
 from cumulon.language.semantics.indexing import too_many_dimensions
@@ -15,7 +14,7 @@ from cumulon.language.subscripts.items import write
 from cumulon.language.subscripts.keys import Indices, checked_indices, positions_of
 from cumulon.language.subscripts.reading import at_flat
 from cumulon.language.subscripts.writing import with_diagonal
-from cumulon.plans.ir.expression import Expression
+from cumulon.plans.ir.expression import Expression, all_expressions
 from cumulon.plans.operators.indexed.checks import Bin
 from cumulon.plans.operators.indexed.scatters import Scatter
 from cumulon.plans.operators.tilewise import transpose
@@ -24,11 +23,13 @@ from cumulon.tiles.errors import (
     BadTypeError,
     BadValueError,
     NoLazyFormError,
-    TooLargeError,
     from_numpy,
     whole_number,
 )
 from cumulon.tiles.sparse import as_dense
+
+MAX_CHECKED_STEPS = 200
+"""Or else a Python loop with `bincount` would compute all its earlier rounds again in each."""
 
 
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Matrix:
@@ -203,8 +204,8 @@ def _copies(matrix: Matrix, axis: int, count: int) -> Matrix:
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Matrix:
     """How often each of 0, 1, 2, ... occurs in a vector, or the sum of their weights.
 
-    The length depends on the largest value, which is computed at once and kept. Where that cannot
-    be, as when planning, the length is `minlength`, and a larger value fails the run.
+    The length depends on the largest value, which is computed at once and kept. With `minlength`,
+    it is computed only if that takes a moment. Otherwise a larger value fails the run.
 
     Examples
     --------
@@ -228,9 +229,15 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Matrix:
 
 
 def _bin_count(vector: Matrix, least: int) -> int:
-    if vector.size:
-        with suppress(*(BadTypeError, TooLargeError) if least else ()):
-            largest = int(as_dense(needed_values(vector.max().node, Need.BINS)).item())
-            bins = max(largest + 1, least)
-            return whole_number(f"{user_line()}: the number of bins", bins, 0, MAX_LENGTH)
-    return least
+    if not vector.size:
+        return least
+    root = vector.max().node
+    if not least:
+        largest = needed_values(root, Need.BINS)
+    # Nothing is kept, or the program would no longer be the one that was planned.
+    elif (
+        len(all_expressions([root])) > MAX_CHECKED_STEPS or (largest := cheap_values(root)) is None
+    ):
+        return least
+    bins = max(int(as_dense(largest).item()) + 1, least)
+    return whole_number(f"{user_line()}: the number of bins", bins, 0, MAX_LENGTH)

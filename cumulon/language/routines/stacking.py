@@ -23,8 +23,8 @@ def concatenate(
 
     Examples
     --------
-    >>> cm.concatenate([cm.zeros(2), [1]], dtype=int).compute()
-    array([0, 0, 1])
+    >>> cm.concatenate([cm.arange(2), [7]], dtype=float).compute()
+    array([0., 1., 7.])
     """
     return concat([same_kind(array, dtype) for array in arrays], axis)
 

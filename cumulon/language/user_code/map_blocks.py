@@ -68,8 +68,13 @@ def map_blocks(
     sent = pickled(function, origin)
     trial = Trial(sent, exprs, forms, origin)
     try:
-        form = _form_of(trial.result(trial.first_rows), forms, columns, dtype, origin)
+        form = _form_of(first := trial.result(trial.first_rows), forms, columns, dtype, origin)
         timing = trial.timing(form)
+        if trial.mixes_rows(first):
+            warn(
+                f"{origin}: the function of map_blocks gives a row another result in another band, "
+                "so the output will depend on how a run cuts its bands. Does it need axis=1?"
+            )
     except CumulonError as error:
         if not trial.is_made_up:
             raise

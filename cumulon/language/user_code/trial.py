@@ -1,5 +1,6 @@
 """Tries a function on some rows, to learn what it returns and how long it takes."""
 
+import math
 import threading
 import time
 import warnings
@@ -12,13 +13,16 @@ from cumulon.plans.ir.expression import Expression
 from cumulon.plans.ir.leaves import Input
 from cumulon.plans.operators.tilewise import Transpose, untransposed
 from cumulon.plans.operators.user_function import RowForm, Timing, call
+from cumulon.tiles.errors import CumulonError
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.kernels.blas_threads import one_blas_thread
 from cumulon.tiles.sources import ArraySource
-from cumulon.tiles.sparse import AnyTile, as_csr, from_entries
+from cumulon.tiles.sparse import AnyTile, as_csr, as_dense, from_entries, is_sparse
 
 FIRST_ROWS, GROWTH = 8, 8
 MAX_ROWS, MAX_ENTRIES = 4096, 2**20
+ROUNDING = 0.01
+"""Results that differ by less, as a share of the largest, may only be rounded otherwise."""
 LONG_SECONDS = 0.02
 """A call that takes so long shows both its speed and whether it holds the interpreter lock."""
 LATE_SECONDS = 0.003
@@ -42,12 +46,27 @@ class Trial:
         ]
         self.first_rows = min(FIRST_ROWS, self._rows)
 
-    def result(self, rows: int) -> AnyTile:
+    def result(self, rows: int, start: int = 0) -> AnyTile:
         pairs = zip(self._forms, self._samples, strict=True)
-        arguments = [form.given(sample[:rows]) for form, sample in pairs]
+        arguments = [form.given(sample[start:rows]) for form, sample in pairs]
         # The nodes do not pass on warnings either.
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             return call(self._pickled, arguments, self._origin)
+
+    def mixes_rows(self, first: AnyTile) -> bool:
+        """Whether the later of the first rows give another result when they come alone."""
+        if not (half := self.first_rows // 2):
+            return False
+        try:
+            alone = self.result(self.first_rows, half)
+        except CumulonError:
+            return False
+        pair = [(as_csr(each) if is_sparse(each) else each) for each in (first, alone)]
+        if pair[0][half:].shape != alone.shape or math.prod(alone.shape) > MAX_ENTRIES:
+            return False
+        expected, found = as_dense(pair[0][half:]).astype(float), as_dense(alone).astype(float)
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        return not np.allclose(found, expected, 0, ROUNDING * max(scale, 1e-3), equal_nan=True)
 
     def timing(self, form: RowForm) -> Timing:
         """On ever more rows, so that neither a slow function nor a call's overhead takes over."""

@@ -118,3 +118,10 @@ def test_any_damage_to_a_graph_gives_a_program_or_a_clear_error():
         except cm.CumulonError:
             refused += 1
     assert refused > 1000
+
+
+def test_a_loop_itself_is_no_output():
+    graph = graph_of(cm.Program(x=cm.iterate(lambda x: x + 1, cm.zeros(2), 3).state))
+    loop = [node["op"] for node in graph["nodes"]].index("Loop")
+    with pytest.raises(ValueError, match="fits no node"):
+        from_graph(graph | {"outputs": {"x": {"node": loop, "shape": [1, 1]}}}, load)

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -238,3 +239,13 @@ def test_a_resume_knows_a_function_again_in_another_process():
     command = [sys.executable, "-c", SCRIPT + "print(recipe)"]
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": "1"}, text=True)
     assert printed.strip() == recipe_of(SCRIPT)
+
+
+@pytest.mark.parametrize("function", [np.cumsum, np.sort])
+def test_a_function_that_mixes_rows_gets_a_warning(function):
+    with pytest.warns(RuntimeWarning, match=r"test_map_blocks.py.*another result in another band"):
+        cm.map_blocks(lambda rows: function(rows, axis=0), X)
+    with warnings.catch_warnings(action="error"):
+        assert_close(
+            cm.map_blocks(lambda rows: function(rows, axis=1), X).compute(), function(X, 1)
+        )

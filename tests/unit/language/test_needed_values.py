@@ -24,6 +24,8 @@ NEEDS = [
     (lambda X: np.fft.rfft(X), "numpy.fft.rfft has no lazy form.*map_blocks"),
     (lambda X: np.modf(X), "modf has no lazy form.*map_blocks"),
     (lambda X: np.sum(X, where=np.ones(6, bool)), "numpy.sum has no lazy form.*map_blocks"),
+    (lambda X: np.mean(X, where=np.ones(6, bool)), r"here \(.*argument 'where'\)"),
+    (lambda X: np.linalg.svd(X).S, r"here \(svd needs full_matrices=False\)"),
     (lambda X: special.logsumexp(X), "scipy.special.logsumexp has no lazy form.*map_blocks"),
 ]
 

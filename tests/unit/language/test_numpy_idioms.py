@@ -122,3 +122,14 @@ def test_a_dtype_option_does_not_cut_real_numbers_off():
 def test_full_like_matches_its_values_by_their_ids():
     table = pd.DataFrame(A, index=list("abcd"))
     assert_same(np.full_like(cm.asarray(table), cm.asarray(table[::-1])), A)
+
+
+def test_bincount_builds_the_program_that_was_planned():
+    def program():
+        y = labels(cm.asarray(A) @ A)
+        return cm.Program(counts=np.bincount(y, minlength=4), y=y)
+
+    with planning():
+        planned = program()
+    assert program().template.fingerprint == planned.template.fingerprint
+    assert_same(cm.run(planned)["counts"], np.bincount(labels(A @ A), minlength=4))

@@ -173,3 +173,14 @@ def test_a_long_permutation_shows_no_pattern():
 def test_a_generator_refuses_bad_arguments_on_their_line(draw, error):
     with pytest.raises(error, match="test_random"):
         draw(cm.random.default_rng(0))
+
+
+def test_choice_draws_with_or_without_replacement():
+    rng, rows = cm.random.default_rng(0), np.arange(20).reshape(10, 2)
+    distinct, repeated, one = cm.compute(
+        rng.choice(rows, 10, replace=False), rng.choice(3, (20, 5)), rng.choice([7], replace=False)
+    )
+    assert sorted(distinct.tolist()) == rows.tolist() != distinct.tolist()
+    assert (repeated.shape, set(repeated.flat), one.shape, one) == ((20, 5), {0, 1, 2}, (), 7)
+    with pytest.raises(ValueError, match="at most 3"):
+        rng.choice(3, 4, replace=False)

@@ -5,6 +5,7 @@ import pytest
 
 import cumulon as cm
 from cumulon.language.needed_values import planning
+from cumulon.language.routines.indexed import MAX_CHECKED_STEPS
 from tests.support.helpers import assert_close
 
 
@@ -68,12 +69,16 @@ def test_only_the_whole_product_must_fit():
     assert cm.prod([3] * 39).compute(tile=7) == 3**39
 
 
-def test_bincount_finds_its_length_unless_it_is_planning():
+def test_bincount_finds_its_length_unless_it_is_planning_or_that_takes_long():
     x = cm.asarray([0, 3, 3]) + 1
     with planning():
-        short = np.bincount(x, minlength=2)
+        assert np.bincount(x, minlength=2).shape == (5,)
         with pytest.raises(TypeError, match="minlength"):
             np.bincount(x)
+    late = x
+    for _ in range(MAX_CHECKED_STEPS):
+        late = -late
+    short = np.bincount(late, minlength=2)
     with pytest.raises(ValueError, match=r"test_scans.py.*met 4.*minlength"):
         short.compute()
     assert np.bincount(x, minlength=2).compute().tolist() == [0, 1, 0, 0, 2]
