@@ -2,8 +2,10 @@
 
 from cumulon.algorithms._factors.als import ALSResult, Recommendations, als
 from cumulon.algorithms._factors.nmf import NMFResult, nmf
+from cumulon.algorithms._graphs.coloring import ColoringResult, greedy_color
 from cumulon.algorithms._graphs.components import ComponentsResult, connected_components
 from cumulon.algorithms._graphs.paths import ShortestPathsResult, shortest_paths
+from cumulon.algorithms._graphs.triangles import TrianglesResult, triangles
 from cumulon.algorithms._kmeans import KMeansResult, kmeans
 from cumulon.algorithms._nearest_neighbors import NeighborsResult, nearest_neighbors
 from cumulon.algorithms._pagerank import PageRankResult, pagerank
@@ -15,6 +17,7 @@ from cumulon.algorithms._rsvd import RSVDResult, rsvd
 
 __all__ = [
     "ALSResult",
+    "ColoringResult",
     "ComponentsResult",
     "KMeansResult",
     "LogisticResult",
@@ -26,8 +29,10 @@ __all__ = [
     "Recommendations",
     "RidgeResult",
     "ShortestPathsResult",
+    "TrianglesResult",
     "als",
     "connected_components",
+    "greedy_color",
     "kmeans",
     "logistic_regression",
     "nearest_neighbors",
@@ -38,4 +43,5 @@ __all__ = [
     "ridge",
     "rsvd",
     "shortest_paths",
+    "triangles",
 ]

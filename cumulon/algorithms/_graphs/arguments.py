@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from cumulon.language.building import apply_operator
+from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.semantics.labels import Labels, known
@@ -34,6 +35,12 @@ def edge_pattern(G: Matrix) -> Matrix:
     if G.node.is_sparse:
         return apply_operator(IsEntry(), G.shape, G, dtype=bool)
     return (G != 0) & ~isinf(G)
+
+
+def undirected_edges(G: Matrix) -> Matrix:
+    """True both ways at each edge, but for self-loops."""
+    pattern, positions = edge_pattern(G), arange(len(G))
+    return where(positions[:, None] != positions, pattern | pattern.T, False)
 
 
 def node_ids(labels: Labels | None, n_nodes: int) -> Matrix:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._common.arguments import expected_iterations
 from cumulon.algorithms._common.guards import require_all
 from cumulon.algorithms._graphs.arguments import edge_pattern, graph_matrix, node_ids
+from cumulon.algorithms._graphs.rounds import Rounds, component_rounds
 from cumulon.language.building import with_labels
 from cumulon.language.functions import matmul, where
 from cumulon.language.loops import iterate
@@ -53,7 +53,7 @@ def connected_components(G: Any, *, expected_iter: int | None = None) -> Compone
         The adjacency matrix. In a sparse matrix every stored entry is an edge, even a zero. In a
         dense one, zero and infinity are no edge.
     expected_iter : int, optional
-        The rounds that cost estimates assume.
+        The rounds that costs and a deadline assume, such as `n_iter` of an earlier run.
 
     Returns
     -------
@@ -89,9 +89,8 @@ def connected_components(G: Any, *, expected_iter: int | None = None) -> Compone
     (_, roots, _, _), n_iter, converged = iterate(
         step,
         (positions,) * 4,
-        max_iter,
-        lambda _, new: new[2].min() == nothing,
-        expected_iterations(expected_iter, halvings // 4 + 1, max_iter),
+        until=lambda _, new: new[2].min() == nothing,
+        **Rounds.of(expected_iter, component_rounds(G), max_iter)._asdict(),
     )
     problem = f"connected_components did not finish in {max_iter} rounds"
     (roots,) = require_all([roots.astype(np.int64)], converged, problem)

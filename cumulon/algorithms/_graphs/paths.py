@@ -1,13 +1,13 @@
 """Shortest paths by Bellman and Ford's method, in which only improved distances are passed on."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.algorithms._common.arguments import boolean, expected_iterations
+from cumulon.algorithms._common.arguments import boolean
 from cumulon.algorithms._common.guards import require, require_all
 from cumulon.algorithms._graphs.arguments import graph_matrix, node_ids
+from cumulon.algorithms._graphs.rounds import Rounds, path_rounds
 from cumulon.language.building import with_labels
 from cumulon.language.functions import matmul, where
 from cumulon.language.loops import iterate
@@ -62,7 +62,7 @@ def shortest_paths(
     unweighted : bool
         Count the edges instead of adding their weights.
     expected_iter : int, optional
-        The iterations that cost estimates assume.
+        The iterations that costs and a deadline assume, such as `n_iter` of an earlier run.
 
     Returns
     -------
@@ -98,9 +98,10 @@ def shortest_paths(
             return frontier.min() == np.inf
         return abs(where(frontier < floor, -np.inf, frontier).min()) == np.inf
 
-    max_iter = min(n_nodes, MAX_ITERATIONS)
-    expected = expected_iterations(expected_iter, _usual_iterations(n_nodes, unweighted), max_iter)
-    (distances, frontier), n_iter, _ = iterate(step, (start, start), max_iter, is_over, expected)
+    rounds = Rounds.of(expected_iter, path_rounds(G, unweighted), min(n_nodes, MAX_ITERATIONS))
+    (distances, frontier), n_iter, _ = iterate(
+        step, (start, start), until=is_over, **rounds._asdict()
+    )
     problem = "G has a cycle of negative length that a source reaches"
     if n_nodes > MAX_ITERATIONS:
         problem += f", or a shortest path of {MAX_ITERATIONS:,} edges or more"
@@ -110,11 +111,6 @@ def shortest_paths(
     else:
         distances = with_labels(distances[0], labels)
     return ShortestPathsResult(distances, node_ids(labels, n_nodes), n_iter)
-
-
-def _usual_iterations(n_nodes: int, unweighted: bool) -> int:
-    """For a graph with short paths, such as a social network. Weights make for detours."""
-    return math.ceil(math.log2(n_nodes) * (0.5 if unweighted else 1)) + 1
 
 
 def _least_length(G: Matrix) -> Matrix:

@@ -15,6 +15,8 @@ CALLS = {
 GRAPH_CALLS = {
     "shortest paths": lambda X, y: cm.algorithms.shortest_paths(X, [0, 5], expected_iter=3),
     "components": lambda X, y: cm.algorithms.connected_components(X, expected_iter=2),
+    "colouring": lambda X, y: cm.algorithms.greedy_color(X[:40, :40], 0, expected_iter=8),
+    "triangles": lambda X, y: cm.algorithms.triangles(X),
 }
 VARIANTS = {
     "randomized pca": lambda X, y: pca(X, 3, svd_solver="randomized", random_state=0),

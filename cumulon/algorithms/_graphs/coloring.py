@@ -1,0 +1,114 @@
+"""Greedy colouring, in which each colour is an independent set that grows in parallel rounds."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cumulon.algorithms._common.arguments import generator, new_seed
+from cumulon.algorithms._common.guards import require_all
+from cumulon.algorithms._graphs.arguments import graph_matrix, node_ids, undirected_edges
+from cumulon.algorithms._graphs.rounds import Rounds, color_rounds
+from cumulon.language.building import with_labels
+from cumulon.language.functions import matmul, where
+from cumulon.language.loops import iterate
+from cumulon.language.matrix import Matrix
+from cumulon.language.random import default_rng
+from cumulon.language.routines.values import sparse
+from cumulon.language.sources import arange, full
+from cumulon.plans.operators.loops import MAX_ITERATIONS
+
+MAX_ORDERED_ROUNDS = 128
+"""Ties go by position, as in NetworkX, until one colour has taken so many rounds. Along a path that
+could take a round for every second node, so from then on they go by chance."""
+NO_RANK = np.iinfo(np.int64).max
+
+
+class ColoringResult(NamedTuple):
+    """The lazy result of `greedy_color`.
+
+    Attributes
+    ----------
+    colors : Matrix
+        For each node, a number from 0 that none of its neighbours has.
+    n_colors : Matrix
+    ids : Matrix
+        The nodes' ids, or their positions if the ids are text, which no matrix can hold.
+    n_iter : Matrix
+        The number of rounds.
+
+    Examples
+    --------
+    >>> print(cm.algorithms.greedy_color(np.ones((3, 3))).n_colors.compute())
+    3
+    """
+
+    colors: Matrix
+    n_colors: Matrix
+    ids: Matrix
+    n_iter: Matrix
+
+
+class _State(NamedTuple):
+    colors: Matrix
+    """-1 for a node that has none yet."""
+    ranks: Matrix
+    """Of the nodes that could still take the present colour. The lowest goes first."""
+    color: Matrix
+    rounds: Matrix
+    """Of the present colour. Once at `MAX_ORDERED_ROUNDS`, it does not start again."""
+
+
+def greedy_color(
+    G: Any, random_state: Any = None, *, expected_iter: int | None = None
+) -> ColoringResult:
+    """Give neighbours different colours, as NetworkX's `greedy_color` does, largest degree first.
+
+    Parameters
+    ----------
+    G : array_like
+        The adjacency matrix. Directions and self-loops are ignored. In a sparse matrix every stored
+        entry is an edge, even a zero. In a dense one, zero and infinity are no edge.
+    random_state : int or numpy.random.Generator, optional
+        It breaks ties between equal degrees, but only where their order of position would take
+        many rounds, as on a long path or a large mesh.
+    expected_iter : int, optional
+        The rounds that costs and a deadline assume, such as `n_iter` of an earlier run.
+
+    Returns
+    -------
+    ColoringResult
+
+    Examples
+    --------
+    >>> cm.algorithms.greedy_color([[0, 1, 0], [0, 0, 1], [0, 0, 0]]).colors.compute()
+    array([1, 0, 1])
+    """
+    G, labels = graph_matrix(G)
+    n_nodes, edges = len(G), undirected_edges(G)
+    # To a semiring, every element of a dense matrix would be an edge.
+    edges = edges if edges.node.is_sparse else sparse(edges, 1)
+    by_degree = -n_nodes * edges.sum(axis=1)
+    in_order = by_degree + arange(n_nodes)
+    by_chance = by_degree + default_rng(new_seed(generator(random_state))).permutation(n_nodes)
+
+    def step(old: _State) -> _State:
+        wins = old.ranks < matmul(edges.T, old.ranks, semiring="min_second")
+        colors = where(wins, old.color, old.colors)
+        may_join = (old.ranks < NO_RANK) & ~wins & ~matmul(wins, edges, semiring="or_and")
+        is_full = ~may_join.any()
+        rounds = where(is_full & (old.rounds < MAX_ORDERED_ROUNDS), 0, old.rounds + 1)
+        ranks = where(rounds < MAX_ORDERED_ROUNDS, in_order, by_chance)
+        ranks = where(where(is_full, colors < 0, may_join), ranks, NO_RANK)
+        return _State(colors, ranks, old.color + is_full, rounds)
+
+    # Each round colours at least one node.
+    rounds = Rounds.of(expected_iter, color_rounds(G), min(n_nodes, MAX_ITERATIONS))
+    (colors, _, n_colors, _), n_iter, converged = iterate(
+        step,
+        _State(full(n_nodes, -1), in_order, full((), 0), full((), 0)),
+        until=lambda _, new: new.colors.min() >= 0,
+        **rounds._asdict(),
+    )
+    problem = f"greedy_color did not finish in {rounds.max_iter:,} rounds"
+    colors, n_colors = require_all([colors, n_colors], converged, problem)
+    return ColoringResult(with_labels(colors, labels), n_colors, node_ids(labels, n_nodes), n_iter)
