@@ -3,11 +3,11 @@ BIN := .venv/bin
 # The timed ones need an idle machine, so they come first.
 TIMED := speed estimators graph_speed start_up long_loops mini_batches sparse_memory in_memory out_of_core large_cholesky large_graph streaming coordinator_scale coordination \
 	search_speed static_schedule predictions accuracy figure_09 figure_10 replayed_runs notices stalls partition queue whole_bill
-UNTIMED := cpu_bits type_search compiler sparse_estimates coarse_search optimizer_accuracy rsvd_saving table_1 bidding_again \
+UNTIMED := aws_saving cpu_bits type_search compiler sparse_estimates coarse_search optimizer_accuracy rsvd_saving table_1 bidding_again \
 	deadline zones backtest zone_backtest $(addprefix figure_,01 05 06 07 08 11 12 13 14) redone_work queue_crashes spot_only chaos
 EXPERIMENTS := $(TIMED) $(UNTIMED)
 
-.PHONY: demo test test-broad test-browser test-slow lint experiments
+.PHONY: demo test test-broad test-browser test-slow lint docs experiments
 
 demo: .venv/installed
 	$(BIN)/cumulon demo
@@ -36,6 +36,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in build/manual. Any warning, such as a broken link, fails it.
+docs: .venv/installed
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # One that lacks its traces, or root, does not stop the others.
 experiments: .venv/installed

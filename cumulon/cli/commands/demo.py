@@ -31,7 +31,7 @@ def paper_rsvd_1() -> Program:
 @click.command()
 @click.option("--out", type=ANY_PATH, default="cumulon-demo", show_default=True, help="Folder.")
 def demo(out: Path) -> None:
-    """Plan a large program, then run a small one through a real loss.
+    """Plan a large program on AWS, then run a small one through a real loss.
 
     Example: cumulon demo --out cumulon-demo
     """
@@ -40,16 +40,19 @@ def demo(out: Path) -> None:
     from cumulon.reports.text.terminal import show
 
     check_folder(out)
-    click.echo("1. Planning Y = G (A A^T)^5 A for a 102,400 x 102,400 A, on the 2014 market.\n")
-    advice = cumulon.optimize(paper_rsvd_1(), machine="c1.medium", market="ec2-2014", primary=3)
+    click.echo("1. Planning Y = G (A A^T)^5 A on AWS, for an A of 78 GiB. Nothing is rented.\n")
+    advice = cumulon.optimize(paper_rsvd_1())
     show(advice_summary(advice))
     advice.save(out)
     report_saved_files(out)
 
-    click.echo("\n2. Running it for a 1,500 x 1,500 A on 1 + 2 processes, and killing 2 at 60%.\n")
+    click.echo(
+        "\n2. Running it here for a 1,500 x 1,500 A, with no on-demand worker. Two processes stand"
+        "\n   for spot machines. Both are killed at 60% of the work, and two new ones take over.\n"
+    )
     rng = np.random.default_rng(0)
     G, A = rng.normal(size=(64, 1500)), rng.normal(size=(1500, 1500))
-    with cumulon.LocalCluster(primary=1, transient=2) as cluster:
+    with cumulon.LocalCluster(primary=0, transient=2) as cluster:
         result = cumulon.run(rsvd_1(asarray(G), asarray(A)), cluster, tile=250, hit_at=0.6)
     show(run_summary(result.stats))
     expected = G @ np.linalg.matrix_power(A @ A.T, POWER) @ A

@@ -26,7 +26,8 @@ WITH_A_SMALL_SEARCH = """
 import functools, cumulon
 from cumulon.cli.main import main
 
-cumulon.optimize = functools.partial(cumulon.optimize, max_transient=2, simulations=200)
+small = {"machine": "c7g.16xlarge", "max_transient": 2, "simulations": 200}
+cumulon.optimize = functools.partial(cumulon.optimize, **small)
 main()
 """
 
@@ -41,7 +42,7 @@ def test_the_demo_is_quiet_on_standard_error_and_leaves_only_its_folder(entry, t
     command = [*python, "-P", *entry, "demo", "--out", "shown"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    for text in ("$5.09", "through 1 hit", "agrees with NumPy"):
+    for text in ("us-east-1", "no on-demand worker", "through 1 hit", "agrees with NumPy"):
         assert text in done.stdout
     written = {path.name for path in tmp_path.rglob("*")} - {"random.py", "shown"}
     assert written == {"plan.json", "report.html", "heatmap.png", "grid.csv"}

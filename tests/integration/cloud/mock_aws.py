@@ -119,6 +119,8 @@ class MockAws:
 
     def add_instance_profile(self, name):
         iam = iam_backends[DEFAULT_ACCOUNT_ID]["aws"]
+        if name in iam.instance_profiles:  # moto keeps it from one test to the next.
+            return
         iam.create_instance_profile(name, "/", [])
         iam.create_role(name, "{}", "/", None, "", [], 3600)
         iam.add_role_to_instance_profile(name, name)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import socket
 import subprocess
@@ -37,7 +38,7 @@ class CommandFailed(Exception):
 
 
 class Reader:
-    """`cumulon` commands run in this process, and servers in processes of their own."""
+    """`cumulon` commands and scripts run in this process, and servers in processes of their own."""
 
     def __init__(self, name, cli, monkeypatch):
         self.unread, self.done, self.servers = blocks_of(name), [], []
@@ -49,7 +50,8 @@ class Reader:
         """The first unread block that holds the marker, with this test's places in it."""
         self.unread.remove(block := next(each for each in self.unread if marker in each[1]))
         language, text = block
-        for theirs, ours in (("10.0.0.5", LOOPBACK), ("8786", self.port), ("/srv", Path.cwd())):
+        places = {"10.0.0.5": LOOPBACK, "8786": self.port, "5555": self.port, "/srv": Path.cwd()}
+        for theirs, ours in places.items():
             text = text.replace(theirs, str(ours))
         return language, text
 
@@ -96,10 +98,16 @@ class Reader:
                 [*words[:2], *here, *own],
                 lambda: is_listening(self.port) and _log().count("Registered to") >= joined,
             )
+        elif words[:3] == ["python", "-m", "moto.server"]:
+            self._serve(words[2:-2], lambda: is_listening(self.port))
+        elif words[0] == "python" and len(words) == 2:
+            runpy.run_path(words[1], run_name="__main__")
         elif words[0] == "kill":
             self.end_servers()
         elif words[0] == "make":
             _shell(f"cd {shlex.quote(str(ROOT))}; make --dry-run {words[1]}")
+        elif words[:3] == ["python3", "-m", "venv"] or words == [".", ".venv/bin/activate"]:
+            pass  # These tests run in such an environment, and test_install.py makes new ones.
         elif words[:2] == ["pip", "install"]:
             extra = words[2].strip(".[]")
             assert not extra or f"\n{extra} =\n" in (ROOT / "setup.cfg").read_text()

@@ -5,6 +5,7 @@ import inspect
 import io
 import json
 import re
+import runpy
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import pytest
+import s3fs
 import scipy.io
 from scipy import sparse
 from werkzeug.wrappers import Response
@@ -55,14 +57,19 @@ def reader(request, cli, monkeypatch, blank_charts):
     Path("FILE").write_text(PROGRAM)
     write_history(Path("history.json"), RECORDS)
     shutil.copytree(ROOT / "examples", "examples")
-    defaults = {"plan": SMALL_SEARCH, "backtest": SMALL_SEARCH | {"folds": 1, "runs": 10}}
+    name = request.node.name.removeprefix("test_").replace("_", "-")
+    # The page on planning searches the whole catalogue, so these need not.
+    few_types = {"machine": "c7g.8xlarge"} if name in ("readme", "tutorial") else {}
+    defaults = {
+        "plan": SMALL_SEARCH | few_types,
+        "backtest": SMALL_SEARCH | {"folds": 1, "runs": 10},
+    }
     monkeypatch.setitem(cumulon.context_settings, "default_map", defaults)
 
     def made_up_profile(name, on_demand_price, **_):
         return replace(presets.C1_MEDIUM, name=name, on_demand_price=on_demand_price)
 
     monkeypatch.setattr(cm, "calibrate", made_up_profile)
-    name = request.node.name.removeprefix("test_")
     reader = Reader(name if name in PAGES else name.upper(), cli, monkeypatch)
     vars(reader.page).update(cm=cm, program=load_program(Path("FILE"), []))
     yield reader
@@ -73,7 +80,7 @@ def reader(request, cli, monkeypatch, blank_charts):
 
 
 def test_every_page_with_code_has_a_test():
-    with_code = {name.lower() for name in PAGES if blocks_of(name)}
+    with_code = {name.lower().replace("-", "_") for name in PAGES if blocks_of(name)}
     assert {f"test_{name}" for name in with_code} <= globals().keys()
 
 
@@ -88,23 +95,67 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.broad
-def test_readme(reader):
+def test_readme(reader, aws, launches):  # noqa: F811
+    aws.client("s3").create_bucket(Bucket="bucket")
+    Path("cloud.toml").write_text('region = "us-east-1"\ninstance_profile = "cumulon-nodes"')
+    reader.run("# job.py")
+    with pytest.raises(CommandFailed, match="as far as the test goes"):
+        reader.run("cumulon plan")
     reader.run_all()
-    A, G = cm.compute(reader.page.A, reader.page.G)
-    assert_close(reader.page.result["Y"], G @ np.linalg.matrix_power(A @ A.T, 5) @ A)
-    assert reader.page.result.stats["hits"] == 1
-    assert "$5.09" in reader.done[1].out
+    job = runpy.run_path("job.py")
+    A, G = cm.compute(job["A"], job["G"])
+    assert_close(np.load("results/Y.npy"), G @ np.linalg.matrix_power(A @ A.T, 5) @ A)
+    assert "through 1 hit" in reader.done[-1].out
 
 
 @pytest.mark.broad
-def test_tutorial(reader):
+def test_paper(reader):
     reader.run_all()
-    assert any("through 1 hit" in done.out for done in reader.done)
-    A = np.load("A.npy")
-    Y = cm.random.normal(size=(64, len(A)), seed=0).compute() @ A
-    for _ in range(5):
-        Y = Y @ A.T @ A
-    assert_close(np.load("results/Y.npy"), Y / np.linalg.norm(Y))
+    assert "$5.09" in reader.done[0].out
+
+
+@pytest.fixture
+def launches(aws, monkeypatch):  # noqa: F811
+    """The launches on EC2 that were ordered. None gets further than that."""
+
+    def stop(fleet):
+        orders.append(fleet.spec)
+        raise RunError("this is as far as the test goes")
+
+    orders = []
+    aws.add_instance_profile("cumulon-nodes")
+    monkeypatch.setattr(Fleet, "launch_primaries", stop)
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\ny\n"))
+    return orders
+
+
+@pytest.mark.broad
+def test_tutorial(reader, aws, launches, monkeypatch, capsys):  # noqa: F811
+    Path("cloud.toml").write_text(reader.take("max_cost")[1])
+    while len(reader.unread) > 1:
+        reader.run()
+    assert "item-7" in capsys.readouterr().out.splitlines()[0]
+    *_, large_plan, run = reader.done
+    assert int(re.search(r"(\d+)%", large_plan.out)[1]) > 50
+    assert "through 1 hit" in run.out
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", aws.url)
+    s3fs.S3FileSystem.clear_instance_cache()
+    (s3 := aws.client("s3")).create_bucket(Bucket="your-bucket")
+    s3.upload_file("table.parquet", "your-bucket", "table.parquet")
+    with pytest.raises(CommandFailed, match="as far as the test goes"):
+        reader.run()
+    assert launches[0].settings.max_cost == 1
+
+
+def test_coming_from(reader):
+    X, y = np.random.default_rng(0).normal(size=(30, 4)), np.arange(30.0)
+    np.save("X.npy", X)
+    np.save("y.npy", y)
+    reader.run()
+    assert_close(reader.page.weights.compute(), reader.page.ridge(X, y, 0.1))
+    reader.run_all()
+    assert_close(reader.page.covariance, np.cov(X.T))
 
 
 def test_language(reader):
@@ -204,22 +255,14 @@ def test_clusters(reader, monkeypatch):
 
 
 @pytest.mark.broad
-def test_ec2(reader, aws, cli, monkeypatch):  # noqa: F811
-    def stop(fleet):
-        orders.append(fleet.spec)
-        raise RunError("this is as far as the test goes")
-
-    orders = []
-    monkeypatch.setattr(Fleet, "launch_primaries", stop)
-    monkeypatch.setattr("sys.stdin", io.StringIO("y\ny\n"))
+def test_ec2(reader, aws, launches):  # noqa: F811
     aws.client("s3").create_bucket(Bucket="bucket")
-    aws.add_instance_profile("cumulon-nodes")
     Path("ec2.toml").write_text(reader.take("max_cost = 20")[1])
     blocks = {"cumulon plan": CommandFailed, "EC2Cluster": RunError, "--detach": CommandFailed}
     for marker, error in blocks.items():
         with pytest.raises(error, match="as far as the test goes"):
             reader.run(marker)
-    assert [order.settings.max_cost for order in orders] == [20] * 3
+    assert [order.settings.max_cost for order in launches] == [20] * 3
 
 
 @pytest.mark.broad
