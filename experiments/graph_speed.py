@@ -30,33 +30,34 @@ def rmat(scale: int) -> sparse.csr_array:
 
 
 def graphblas_paths(A: Any, source: int) -> Any:
-    """Bellman and Ford's method with a sparse frontier, as in graphblas-algorithms."""
-    distances = gb.Vector.from_coo([source], [0.0], size=A.nrows)
-    frontier, improved = distances.dup(), gb.Vector(bool, A.nrows)
+    """Bellman and Ford's method, with a sparse frontier."""
+    distances = gb.Vector.from_scalar(np.inf, A.nrows)
+    distances[source] = 0
+    frontier = gb.Vector.from_coo([source], [0.0], size=A.nrows)
     while frontier.nvals:
         frontier << gb.semiring.min_plus(frontier @ A)
-        improved << gb.unary.one[bool](frontier)
-        improved(gb.binary.second) << gb.binary.lt(frontier & distances)
+        improved = gb.binary.lt(frontier & distances).new()
         frontier(improved.V, replace=True) << frontier
         distances(gb.binary.min) << frontier
-    return distances.to_dense(np.inf)
+    return distances.to_dense()
 
 
 def graphblas_components(A: Any) -> Any:
     """FastSV along both directions of each edge. GraphBLAS has no scatter with repeated positions,
     so NumPy does the steps on vectors."""
     parents = np.arange(A.nrows, dtype=np.int32)
-    grandparents, changed = parents, parents
+    grandparents, changed = parents, np.ones(A.nrows, bool)
     least, min_second = gb.Vector.from_dense(parents), gb.semiring.min_second[np.int32]
-    while len(changed):
-        news = gb.Vector.from_coo(changed, grandparents[changed], size=A.nrows)
+    while changed.any():
+        # With a sparse vector in place of a bitmap, it takes twice as long.
+        news = gb.Vector.ss.import_bitmap(bitmap=changed, values=grandparents)
         least(gb.binary.min) << min_second(A @ news)
         least(gb.binary.min) << min_second(A.T @ news)
         lowest = least.to_dense()
         hooked = np.minimum(grandparents, lowest)
         np.minimum.at(hooked, parents, lowest)
         parents, jumped = hooked, hooked[hooked]
-        changed, grandparents = np.flatnonzero(jumped < grandparents), jumped
+        changed, grandparents = jumped < grandparents, jumped
     return grandparents
 
 
@@ -82,7 +83,7 @@ def compare(G: sparse.csr_array, repeats: int) -> dict[str, Any]:
             repeats,
         )
     for row, by_scipy in (
-        (paths, lambda: csgraph.dijkstra(G, indices=source)),
+        (paths, lambda: csgraph.dijkstra(G, indices=[source])),
         (components, lambda: csgraph.connected_components(G, connection="weak")),
     ):
         row["csgraph_seconds"] = statistics.median(timeit.repeat(by_scipy, number=1, repeat=3))

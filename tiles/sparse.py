@@ -129,7 +129,7 @@ def has_stored_zeros(tile: AnyTile) -> bool:
     """The tile remembers the answer, as a loop asks again in each iteration."""
     if not is_sparse(tile):
         return False
-    known = vars(tile)
+    known = tile.__dict__
     if "_transpose_of" in known:
         return has_stored_zeros(known["_transpose_of"])
     if "_has_zeros" not in known:
@@ -141,7 +141,7 @@ def without_stored_zeros(tile: AnyTile) -> AnyTile:
     """The tile keeps this copy of itself, which `resident_bytes` allows for."""
     if not has_stored_zeros(tile):
         return tile
-    known = vars(tile)
+    known = tile.__dict__
     if "_transpose_of" in known:
         return transposed(without_stored_zeros(known["_transpose_of"]))
     if "_without_zeros" not in known:

@@ -302,7 +302,8 @@ class IsEntry(TileWise):
         return arrays[0].astype(bool)
 
     def apply_to_stored(self, tile: AnyTile) -> AnyTile:
-        return from_entries(np.ones(tile.nnz, bool), *tile.tocoo().coords, tile.shape)
+        found = tile.tocoo()
+        return from_entries(np.ones(tile.nnz, bool), found.row, found.col, tile.shape)
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"is_entry({operands[0]})"

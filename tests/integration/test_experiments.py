@@ -64,6 +64,12 @@ def test_the_mini_batch_benchmark_agrees_with_numpy_through_a_hit():
 
 
 @pytest.mark.slow
+def test_the_graph_algorithms_agree_with_graphblas():
+    figures = quick("graph_speed")
+    assert figures["shortest_paths"]["error"] == figures["components"]["error"] == 0
+
+
+@pytest.mark.slow
 def test_the_estimators_end_at_their_peers_loss():
     rows = [row for row in quick("estimators").values() if isinstance(row, dict)]
     assert len(rows) == 12

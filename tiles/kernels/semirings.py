@@ -11,20 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulon.tiles.grid import Shape, Tile
+from cumulon.tiles.kernels.edge_loops import edge_loop
 from cumulon.tiles.kernels.integers import require_true_result
-from cumulon.tiles.kernels.reductions import identity_of, join_at
+from cumulon.tiles.kernels.reductions import identity_of
 from cumulon.tiles.memory_limit import hold, require_bytes
-from cumulon.tiles.sparse import AnyTile, as_csr, is_sparse, sorted_entries
+from cumulon.tiles.sparse import AnyTile, arrays_of, as_csr, is_sparse, sorted_entries
 
 REDUCERS = "minimum", "maximum"
 COMBINERS = "add", "multiply", "logical_and", "first", "second"
 CHUNK_TERMS = 2**16
-"""So many terms are made and reduced at a time, in the cache."""
+"""So many terms of dense tiles are made and reduced at a time, in the cache."""
 SORTED_TERMS = 2**20
 """So many terms of two sparse tiles are sorted at a time."""
-MAX_PICKED_SHARE = 0.6
-"""Of a tile's entries. For a larger frontier, visiting them all is faster than picking some."""
-MAX_SEARCHED_SHARE = 1 / 16
+MAX_SEARCHED_SHARE = 1 / 128
 """Of a COO tile's entries: the most rows that are looked up by bisection."""
 
 
@@ -91,9 +90,7 @@ def join_product(
         is_edge = ring.present(right, right_is_sparse, ring.ignores_right)
         _join_dense(ring, total, (left, is_active), (right, is_edge))
     elif right.nnz:
-        for row in np.flatnonzero(is_active.any(axis=1)):
-            join = _pull if right.format == "csc" else _push
-            join(ring, total[row], left[row], is_active[row], right)
+        _join_sparse(ring, total, left, is_active, right)
 
 
 def _join_dense(
@@ -120,84 +117,35 @@ def _join_dense(
             ring.ufunc(total[rows], ring.ufunc.reduce(terms, axis=-2), out=total[rows])
 
 
-def _push(ring: Semiring, total: Tile, vector: Tile, is_active: Tile, tile: AnyTile) -> None:
-    """Each active element goes along its row of a CSR or COO tile."""
-    if tile.format == "csr":
-        chunks = _row_chunks(ring, vector, is_active, tile)
-    else:
-        chunks = _coordinate_chunks(is_active, vector, tile)
-    for values, entries, is_term in chunks:
-        terms = ring.terms(values, None if ring.ignores_right else tile.data[entries], total.dtype)
-        if is_term is not None:
-            terms = np.where(is_term, terms, ring.identity(total.dtype))
-        columns = tile.indices if tile.format == "csr" else tile.col
-        join_at(ring.ufunc, total, columns[entries], terms)
+def _join_sparse(ring: Semiring, total: Tile, left: Tile, is_active: Tile, tile: AnyTile) -> None:
+    if ring.is_arithmetic and total.dtype.kind in "iu":
+        # The loops do not check for overflow.
+        found = tile.tocoo()
+        for vector in left:
+            ring.terms(vector[found.row], found.data, total.dtype)
+    # Numba has no half precision. Rounding twice changes no sum or product of two such numbers.
+    wide = total.astype(np.float32) if total.dtype == np.float16 else total
+    loop = edge_loop(ring.reduce, ring.combine, wide.dtype, tile.format)
+    for row in np.flatnonzero(is_active.any(axis=1)):
+        vector = is_active[row] if ring.ignores_left else left[row].astype(wide.dtype, copy=False)
+        loop(wide[row], vector, is_active[row], *_within_reach(tile, is_active[row]))
+    if wide is not total:
+        total[:] = wide
 
 
-_Chunk = tuple[Tile, Tile | slice, Tile | None]
-"""The vector's element for each of some entries, the entries' places in the tile's arrays, and
-which of them give terms, if that matters."""
-
-
-def _row_chunks(ring: Semiring, vector: Tile, is_active: Tile, tile: AnyTile) -> Iterator[_Chunk]:
-    rows = np.flatnonzero(is_active)
-    starts = tile.indptr[rows]
-    counts = tile.indptr[rows + 1] - starts
-    if counts.sum() <= MAX_PICKED_SHARE * tile.nnz:
-        for chunk in _chunks(np.cumsum(counts), CHUNK_TERMS):
-            values = vector[rows[chunk]].repeat(counts[chunk])
-            yield values, _ranges(starts[chunk], counts[chunk]), None
-        return
-    counts = np.diff(tile.indptr)
-    for chunk in _chunks(tile.indptr[1:], CHUNK_TERMS):
-        entries = slice(tile.indptr[chunk.start], tile.indptr[chunk.stop])
-        is_absorbed = len(rows) == len(vector) or _absorbs(ring, tile.data[entries])
-        is_term = None if is_absorbed else is_active[chunk].repeat(counts[chunk])
-        yield vector[chunk].repeat(counts[chunk]), entries, is_term
-
-
-def _coordinate_chunks(is_active: Tile, vector: Tile, tile: AnyTile) -> Iterator[_Chunk]:
-    rows, active = tile.row, np.count_nonzero(is_active)
-    if tile.has_canonical_format and active <= MAX_SEARCHED_SHARE * tile.nnz:
-        wanted = np.flatnonzero(is_active).astype(rows.dtype)
-        starts = rows.searchsorted(wanted)
-        counts = rows.searchsorted(wanted, "right") - starts
-        for chunk in _chunks(np.cumsum(counts), CHUNK_TERMS):
-            values = vector[wanted[chunk]].repeat(counts[chunk])
-            yield values, _ranges(starts[chunk], counts[chunk]), None
-        return
-    for start in range(0, tile.nnz, CHUNK_TERMS):
-        entries: Tile | slice = slice(start, start + CHUNK_TERMS)
-        if active < len(vector):
-            entries = start + np.flatnonzero(is_active.take(rows[entries]))
-        yield vector.take(rows[entries]), entries, None
-
-
-def _pull(ring: Semiring, total: Tile, vector: Tile, is_active: Tile, tile: AnyTile) -> None:
-    """Each column of a CSC tile looks up the vector at all its entries."""
-    starts, are_all_active = tile.indptr, is_active.all()
-    for chunk in _chunks(starts[1:], CHUNK_TERMS):
-        entries = slice(starts[chunk.start], starts[chunk.stop])
-        rows, weights = tile.indices[entries], tile.data[entries]
-        terms = ring.terms(None if ring.ignores_left else vector.take(rows), weights, total.dtype)
-        if not (are_all_active or _absorbs(ring, weights)):
-            terms = np.where(is_active.take(rows), terms, ring.identity(total.dtype))
-        bounds = starts[chunk.start : chunk.stop + 1]
-        filled = np.flatnonzero(bounds[1:] > bounds[:-1])
-        reduced = ring.ufunc.reduceat(terms, bounds[filled] - bounds[0])
-        part = total[chunk]
-        part[filled] = ring.ufunc(part[filled], reduced)
-
-
-def _absorbs(ring: Semiring, weights: Tile) -> bool:
-    """Whether an inactive element's terms with these weights are the identity anyway."""
-    if ring.combine == "add":
-        return bool(np.isfinite(weights).all())
-    return ring.combine in ("first", "logical_and")
+def _within_reach(tile: AnyTile, is_active: Tile) -> tuple[Tile, ...]:
+    """A tile's arrays. Of a sorted COO tile, only the rows of a small frontier."""
+    is_sorted_coo = tile.format == "coo" and tile.has_canonical_format
+    if not is_sorted_coo or np.count_nonzero(is_active) > MAX_SEARCHED_SHARE * tile.nnz:
+        return arrays_of(tile)
+    rows = np.flatnonzero(is_active).astype(tile.row.dtype)
+    starts = tile.row.searchsorted(rows)
+    entries = _ranges(starts, tile.row.searchsorted(rows, "right") - starts)
+    return tuple(array[entries] for array in arrays_of(tile))
 
 
 def _chunks(ends: Tile, size: int) -> Iterator[slice]:
-    """Runs of lines with about so many entries, given where each line ends."""
+    """Runs of ranges with about so many places in all, given where each range ends."""
     if len(ends) and ends[-1]:
         cuts = ends.searchsorted(np.arange(size, ends[-1], size, dtype=ends.dtype)) + 1
         yield from (slice(a, b) for a, b in pairwise([0, *cuts.tolist(), len(ends)]) if a < b)

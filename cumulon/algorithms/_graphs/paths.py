@@ -114,8 +114,8 @@ def shortest_paths(
 
 
 def _least_length(G: Matrix) -> Matrix:
-    """No path without a cycle is shorter: it leaves each node at most once."""
-    total = minimum(G.min(axis=1).astype(float), 0).sum()
+    """No path without a cycle is shorter: it enters each node at most once."""
+    total = minimum(G.min(axis=0).astype(float), 0).sum()
     return require(total, total > -np.inf, "G holds NaN or minus infinity") * ROUNDING_ALLOWANCE
 
 

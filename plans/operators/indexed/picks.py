@@ -15,9 +15,15 @@ import numpy as np
 from cumulon.plans.ir.expression import Expression, Form, Sized, entries
 from cumulon.plans.operators.gather import Access, Axis, Contraction, Fed, Frame, Gather, Term
 from cumulon.plans.operators.indexed.checks import POSITION
-from cumulon.plans.operators.indexed.places import POSITION_OPERATIONS, Blocks, Places
+from cumulon.plans.operators.indexed.places import (
+    MAX_JOINED_LENGTH,
+    POSITION_OPERATIONS,
+    Blocks,
+    Places,
+)
 from cumulon.tiles.block_builder import BlockBuilder
 from cumulon.tiles.grid import Index, Mask, Tile, even_cuts
+from cumulon.tiles.memory_limit import hold
 from cumulon.tiles.sparse import AnyTile, as_dense, is_sparse
 
 _SOURCE, _POSITIONS = range(2)
@@ -113,7 +119,10 @@ class PickRows(Pick, Contraction):
     def picked(
         self, frame: Frame, blocks: Blocks, positions: dict[Index, Tile], source: _Tiles
     ) -> _Tiles:
-        places, (_, dtype, sparse) = Places(frame.operands[_SOURCE].grid), frame.result
+        grid, (_, dtype, sparse) = frame.operands[_SOURCE].grid, frame.result
+        if not sparse and grid.shape[1] == 1 and grid.shape[0] <= MAX_JOINED_LENGTH * frame.parts:
+            return _from_joined_vector(frame, positions, source)
+        places = Places(grid)
         requests: defaultdict[int, list[tuple[int, Tile, Tile]]] = defaultdict(list)
         for number, j in list(positions):
             for k, fill, take in places.of_rows(positions.pop((number, j))[:, 0]):
@@ -213,6 +222,17 @@ class PickElements(_PickEach):
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"take({', '.join(operands)})"
+
+
+def _from_joined_vector(frame: Frame, positions: dict[Index, Tile], source: _Tiles) -> _Tiles:
+    tiles = dict(source)
+    nothing = np.full((1, 1), _NOTHING if frame.parts > 1 else 0).astype(frame.result.dtype)
+    start = frame.operands[_SOURCE].grid.rows[min(tiles)[0]] if tiles else 0
+    joined = hold(np.concat([*map(tiles.pop, sorted(tiles)), nothing])[:, 0])
+    for at in list(positions):
+        # As an unsigned number, a position before the start lies past the end too.
+        places = (positions.pop(at) - start).view(np.uint64)
+        yield at, joined.take(np.minimum(places, len(joined) - 1, out=places).view(np.int64))
 
 
 def _for_looking_up(tile: AnyTile) -> AnyTile:

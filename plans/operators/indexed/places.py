@@ -11,6 +11,8 @@ from cumulon.tiles.memory_limit import hold
 from cumulon.tiles.sparse import AnyTile, region_of
 
 MAX_BLOCKS = 8
+MAX_JOINED_LENGTH = 2**20
+"""So much of a vector is held as one block, which spares sorting positions by their tiles."""
 POSITION_OPERATIONS = 50
 """Scalar operations to sort one position into its tile, and to reach its element."""
 
@@ -23,6 +25,8 @@ class Blocks:
         bands = [i for i, _ in wanted]
         first, stop = min(bands), max(bands) + 1
         step = -(-(stop - first) // MAX_BLOCKS)
+        if grid.shape[1] == 1 and grid.rows[stop] - grid.rows[first] <= MAX_JOINED_LENGTH:
+            step = stop - first
         self._starts = sorted({0, *range(first, stop, step), stop, grid.counts[0]})
         self._tile_grid = grid
         self.grid = Grid(tuple(grid.rows[i] for i in self._starts), grid.columns)

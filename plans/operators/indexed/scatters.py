@@ -88,7 +88,11 @@ class Scatter(Contraction):
             )
             for i, which, rows in places.of_rows(positions):
                 if (i, j) in totals:
-                    totals[i, j].join(*_elements(rows, values[which]))
+                    totals[i, j].join(
+                        *_elements(
+                            rows, values[which] if is_sparse(values) else values.take(which, 0)
+                        )
+                    )
         return dict(cut for at in blocks.tiles for cut in blocks.cut(at, totals.pop(at).finished()))
 
     def describe(self, operands: Sequence[str]) -> str:

@@ -6,7 +6,9 @@ from scipy.sparse import csgraph
 
 import cumulon as cm
 from cumulon.algorithms import connected_components, shortest_paths
+from tests.support.helpers import hand_plan, same_bits
 from tests.support.marks import seeds, slow
+from tests.support.simulated import SimulatedCluster
 from tests.unit.algorithms.support import computed, program_of
 
 
@@ -37,6 +39,19 @@ def assert_matches_csgraph(lazy, G, sources, **options):
 def test_random_graphs_match_csgraph(seed):
     G = random_graph(seed, degree=0.8 + seed)
     assert_matches_csgraph(G, G, [3, 59, 3, 0] if seed % 2 else 2, tile=25)
+
+
+@pytest.mark.parametrize("lost", [["t1"], ["t0", "t1"]])
+@pytest.mark.parametrize("share", [slow(0.2), 0.5, slow(0.8)])
+def test_partial_and_total_losses_change_no_bit(lost, share):
+    G = random_graph(3, degree=2) / 3
+    program = cm.Program(d=shortest_paths(G, [0, 1]).distances, c=connected_components(G).labels)
+    plan, cluster = hand_plan(program, 30, lambda job: (1, 2, 2)), SimulatedCluster(1, 2)
+    calm = cm.run(program, cluster, plan=plan)
+    losses = {int(share * cluster.events): lost}
+    result = cm.run(program, SimulatedCluster(1, 2, losses=losses), plan=plan)
+    assert result.stats["hits"] == 1
+    assert same_bits(result["d"], calm["d"]) and same_bits(result["c"], lowest_positions(G)[1])
 
 
 def test_a_dense_graph_has_no_edge_at_zero_or_infinity():

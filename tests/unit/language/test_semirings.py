@@ -6,9 +6,10 @@ from scipy import io, sparse
 
 import cumulon as cm
 from cumulon.language.graph_json import from_graph, to_graph
-from cumulon.plans.operators.semirings import MaskedSemiringProduct, SemiringProduct
+from cumulon.plans.operators.semirings import SEMIRINGS, MaskedSemiringProduct, SemiringProduct
+from cumulon.tiles.kernels import edge_loops
 from cumulon.tiles.kernels import semirings as kernels
-from cumulon.tiles.sparse import compact, transposed
+from cumulon.tiles.sparse import compact
 from tests.support.helpers import hand_plan, products_of, same_bits
 from tests.support.marks import slow, slow_except
 from tests.support.simulated import SimulatedCluster
@@ -78,42 +79,79 @@ def test_products_follow_the_definition_in_partial_results(semiring, kinds):
         assert entries(found, none) == expected
 
 
-@pytest.mark.parametrize("form", ["csr", "csc", "coo", "transposed coo"])
-@pytest.mark.parametrize("active", [0.02, 0.4, 0.9, 1])
-def test_each_format_and_size_of_frontier_gives_the_same(form, active, monkeypatch):
-    monkeypatch.setattr(kernels, "CHUNK_TERMS", 50)
-    rng, tile = np.random.default_rng(0), graph(60, 40)
-    tile.data[::97] = -np.inf
-    stored = transposed(tile.T.tocsr().tocoo()) if " " in form else tile.asformat(form)
-    for name, parts in [("min_plus", ("minimum", "add")), ("max_times", ("maximum", "multiply"))]:
-        none = RULES[name][2]
-        x = np.where(rng.permutation(60) < 60 * active, rng.random(60) + 1, none)[None]
-        total = np.full((1, 40), none)
-        with np.errstate(invalid="ignore"):
-            kernels.join_product(kernels.Semiring(*parts), total, x, stored, True)
-        assert entries(total, none) == entries_without(by_definition(x, tile, name), none)
+@pytest.fixture
+def compiled(monkeypatch):
+    monkeypatch.setattr(edge_loops, "MAX_INTERPRETED_STEPS", 0)
 
 
-def entries_without(found, none):
-    return {at: value for at, value in found.items() if value != none}
+@pytest.mark.parametrize("name", slow_except(RULES, "min_plus"))
+@pytest.mark.parametrize("form", slow_except(["csr", "csc", "coo"], "csr"))
+def test_compiled_loops_follow_the_definition_for_any_frontier(name, form, compiled):
+    rng, tile, none = np.random.default_rng(0), graph(60, 40), RULES[name][2]
+    tile.data[::97] = -none if name == "min_plus" else 5
+    for active in (1, 25, 60):
+        x = np.where(rng.permutation(60) < active, rng.random(60) + 1, none)[None]
+        total, ring = np.full((1, 40), none), kernels.Semiring(*SEMIRINGS[name])
+        kernels.join_product(ring, total, x, tile.asformat(form), True)
+        expected = by_definition(x, tile, name)
+        assert entries(total, none) == {at: v for at, v in expected.items() if v != none}
 
 
-@pytest.mark.parametrize("line", [lambda A, d: A + d, None])
-def test_a_long_loop_makes_terms_only_for_its_frontier(line, monkeypatch):
-    n, made, terms = 80, [], kernels.Semiring.terms
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float32"])
+@pytest.mark.parametrize("combine", ["add", "multiply", "first", "second"])
+def test_compiled_and_interpreted_loops_give_the_same_bits(dtype, combine, monkeypatch):
+    rng, tile = np.random.default_rng(0), abs(graph(30, 20)).astype(np.uint8)
+    x = (9 * rng.random((2, 30))).astype(dtype)
+    x[0, 3] = np.nan if x.dtype.kind == "f" else 0
+    ring, totals = kernels.Semiring("maximum", combine, False), []
+    for limit in (np.inf, 0):
+        monkeypatch.setattr(edge_loops, "MAX_INTERPRETED_STEPS", limit)
+        totals.append(np.full((2, 20), ring.identity(x.dtype)))
+        kernels.join_product(ring, totals[-1], x, tile, True)
+    assert same_bits(*totals)
+
+
+class Watched:
+    """An array that notes which of its elements are read."""
+
+    def __init__(self, array, reads):
+        self.array, self.reads = array, reads
+
+    def __len__(self):
+        return len(self.array)
+
+    def __getitem__(self, at):
+        self.reads.append(at)
+        return self.array[at]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda A, d: cm.matmul(A, d, semiring="min_plus"),
+        lambda A, d: cm.matmul(d, A.T, semiring="min_plus"),
+        lambda A, d: cm.where(A > 0, A + d, np.inf).min(axis=1),
+    ],
+)
+def test_a_long_loop_visits_only_the_edges_of_its_frontier(step, monkeypatch):
+    n, reads = 80, []
     monkeypatch.setattr(
-        kernels.Semiring, "terms", lambda *given: made.append(found := terms(*given)) or found
+        kernels, "arrays_of", lambda t: (t.data, Watched(t.indices, reads), t.indptr)
     )
-    A = cm.asarray(sparse.eye_array(n, k=-1))
-
-    def step(d):
-        if line:
-            return cm.where(A > 0, line(A, d), np.inf).min(axis=1)
-        return cm.matmul(A, d, semiring="min_plus")
-
-    result = in_parts(n, d=cm.iterate(step, np.where(np.arange(n), np.inf, 0), 16).state)
+    A, start = cm.asarray(sparse.eye_array(n, k=-1)), np.where(np.arange(n), np.inf, 0)
+    result = in_parts(n, d=cm.iterate(lambda d: step(A, d), start, 16).state)
     assert entries(result["d"], np.inf) == {(16,): 16}
-    assert sum(each.size for each in made) == 16
+    assert len(reads) == 16
+
+
+def test_a_small_frontier_is_looked_up_in_a_coo_tile():
+    tile, x = graph(60, 60).tocoo(), np.where(np.arange(60) % 29 == 1, 0.5, np.inf)[None]
+    kernels.join_product(
+        kernels.Semiring("minimum", "add"), total := np.full((1, 60), np.inf), x, tile, True
+    )
+    assert entries(total, np.inf) == by_definition(x, tile, "min_plus")
+    assert len(kernels._within_reach(tile, x[0] < 1)[0]) == np.isin(tile.row, [1, 30, 59]).sum()
 
 
 def test_dtypes_vectors_and_an_empty_axis():
@@ -154,13 +192,13 @@ def test_an_unknown_semiring_is_refused(name):
 def test_a_mask_or_a_selection_limits_what_is_computed():
     left, right = graph(11, 13).toarray(), graph(13, 12, 1).toarray()
     mask, whole = graph(11, 12, 2), (left[:, :, None] + abs(right)).min(axis=1)
-    product = cm.matmul(left, abs(right), semiring="min_plus")
-    masked = cm.where(mask, product, 0)
+    lazy = cm.matmul(left, abs(right), semiring="min_plus")
+    masked = cm.where(mask, lazy, 0)
     assert [type(op) for op in operators(masked)] == [MaskedSemiringProduct]
-    assert cm.Program(x=product[2:4]).template.flops < cm.Program(x=product).template.flops / 4
+    assert cm.Program(x=lazy[2:4]).template.flops < cm.Program(x=lazy).template.flops / 4
     assert entries(in_parts(x=masked)["x"]) == entries(whole * (mask != 0).toarray(), 0)
-    assert np.array_equal(product[2:4, 1:].compute(), whole[2:4, 1:])
-    assert np.array_equal(cm.diag(product[:, :11]).compute(), whole.diagonal())
+    assert np.array_equal(lazy[2:4, 1:].compute(), whole[2:4, 1:])
+    assert np.array_equal(cm.diag(lazy[:, :11]).compute(), whole.diagonal())
 
 
 G = graph(12, 12)
@@ -218,6 +256,11 @@ def test_stored_zeros_last_through_spills_and_the_bucket(tmp_path):
     cluster = SimulatedCluster(1, 2, losses=losses)
     result = cm.run(program, cluster, plan=plan, workdir=tmp_path, store="bucket")
     assert entries(result["x"]) == entries(G)
+
+
+def test_stored_zeros_last_through_persisting(refilled):
+    kept = (2 * cm.asarray(G)).persist(cluster := refilled(0))
+    assert entries(cm.run(cm.Program(x=edges_of(kept)), cluster, tile=5)["x"]) == entries(2 * G)
 
 
 def test_other_programs_get_the_same_bits_with_or_without_stored_zeros():
