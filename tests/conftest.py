@@ -100,11 +100,16 @@ def long_jobs(monkeypatch):
 
 
 @pytest.fixture
-def blank_charts(monkeypatch):
+def no_chart_library(monkeypatch):
+    """It takes seconds to bundle, and only a browser runs it."""
+    monkeypatch.setattr("cumulon.reports.html.chart_library", str)
+
+
+@pytest.fixture
+def blank_charts(monkeypatch, no_chart_library):
     """Charts are built but saved empty. Rendering is slow, and the reports' tests check it."""
     from matplotlib.figure import Figure
 
-    monkeypatch.setattr("cumulon.reports.html.chart_library", str)
     savefig = Figure.savefig
     monkeypatch.setattr(
         Figure, "savefig", lambda _, *to, **how: savefig(Figure((1, 1)), *to, **how)

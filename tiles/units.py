@@ -29,6 +29,21 @@ def format_hours(hours: float) -> str:
     return f"{hours * 60:.0f} min" if hours >= 1 / 30 else f"{hours * SECONDS_PER_HOUR:.0f} s"
 
 
+def format_duration(seconds: float) -> str:
+    """For a measured time, which may be a moment, or close to another that stands beside it.
+
+    >>> [format_duration(seconds) for seconds in (0, 0.004, 0.123, 12.34, 150, 4000)]
+    ['0 s', '<0.01 s', '0.12 s', '12.3 s', '2.5 min', '1.11 h']
+    """
+    if seconds < 0.005:
+        return "<0.01 s" if seconds > 0 else "0 s"
+    if seconds < 100:
+        return f"{seconds:.{2 if seconds < 10 else 1}f} s"
+    if seconds < SECONDS_PER_HOUR:
+        return f"{seconds / 60:.1f} min"
+    return f"{seconds / SECONDS_PER_HOUR:,.2f} h"
+
+
 def format_seconds(seconds: float) -> str:
     return format_hours(seconds / SECONDS_PER_HOUR)
 

@@ -18,6 +18,7 @@ from typing import Any
 import cumulon
 from cumulon.api import run
 from cumulon.api.delivery import file_names
+from cumulon.api.result import save_report
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.fleet_cluster import FleetCluster
 from cumulon.cloud.run_log import RunLog
@@ -94,9 +95,12 @@ def driver_bytes(program: Program, packed: bytes, format: str | None) -> float:
     return PACKED_COPIES * len(packed) + OUTPUT_COPIES * sum(assembled)
 
 
-def detach(cluster: FleetCluster, packed: bytes, options: dict[str, Any]) -> None:
-    """Returns once the other driver holds the cluster. `options` are `run`'s."""
-    task = pickle.dumps((pickle.dumps(cluster.fleet), packed, options))
+def detach(
+    cluster: FleetCluster, packed: bytes, options: dict[str, Any], report: str | None, name: str
+) -> None:
+    """Returns once the other driver holds the cluster. `options` are `run`'s, and `name` is the
+    program's, for the report."""
+    task = pickle.dumps((pickle.dumps(cluster.fleet), packed, options, report, name))
     if (answer := cluster.connection.client.run_on_scheduler(_start_driver, task)) != _ATTACHED:
         raise RunError(
             f"the driver on the head node did not start ({answer or 'it ended'}). Its "
@@ -143,7 +147,7 @@ def open_log(program: Program, options: dict[str, Any], name: str) -> RunLog:
 
 
 def main() -> None:
-    pickled_fleet, packed, options = pickle.load(sys.stdin.buffer)
+    pickled_fleet, packed, options, report, name = pickle.load(sys.stdin.buffer)
     try:
         fleet: Fleet = pickle.loads(pickled_fleet)
         program = unpack(packed)
@@ -158,11 +162,16 @@ def main() -> None:
     warnings.showwarning = lambda message, *_: log.add(f"Warning: {message}")
     # The log comes first, since closing the cluster ends this machine.
     with cluster:
-        log.finish(_run_and_summarise(program, cluster, options, log))
+        log.finish(_run_and_summarise(program, cluster, options, log, report, name))
 
 
 def _run_and_summarise(
-    program: Program, cluster: FleetCluster, options: dict[str, Any], log: RunLog
+    program: Program,
+    cluster: FleetCluster,
+    options: dict[str, Any],
+    log: RunLog,
+    report: str | None,
+    name: str,
 ) -> str:
     logged_at = time.monotonic()
 
@@ -174,12 +183,15 @@ def _run_and_summarise(
 
     try:
         with progress_to(log_progress):
-            stats = run.run(program, cluster, **options).stats
+            result = run.run(program, cluster, **options)
     except Exception as error:
         cause = error if isinstance(error, CumulonError) else repr(error)
         return f"{as_text(bill_summary(cluster.bill()))}\nError: {cause}"
-    saved = (f"{name}: {url}" for name, url in stats["outputs"].items())
-    return "\n".join([as_text(run_summary(stats)), *saved])
+    saved = [f"{output}: {url}" for output, url in result.stats["outputs"].items()]
+    if report:
+        # This machine's own disk ends with it.
+        saved.append(save_report(result, report, name, has_fallback=False))
+    return "\n".join([as_text(run_summary(result.stats)), *saved])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,15 @@
 """What a run returns."""
 
+import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+
+from cumulon.api.report_file import ReportFile
+from cumulon.reports.runs.record import RunRecord
+from cumulon.tiles.errors import warn
+from cumulon.tiles.io.files import PathLike
+from cumulon.tiles.io.locations import without_credentials
 
 
 class Result(Mapping[str, Any]):
@@ -19,9 +27,29 @@ class Result(Mapping[str, Any]):
     (array([2., 2., 2.]), 0)
     """
 
-    def __init__(self, outputs: Mapping[str, Any], stats: dict[str, Any]) -> None:
-        self._outputs = outputs
+    def __init__(
+        self, outputs: Mapping[str, Any], stats: dict[str, Any], record: RunRecord
+    ) -> None:
+        self._outputs, self._record = outputs, record
         self.stats = stats
+
+    def report(self, path: PathLike, *, name: str | None = None) -> None:
+        """Write a web page about the run: its bill beside its forecast, and its timeline.
+
+        Parameters
+        ----------
+        path : path or URL
+            A name that ends in .html. The page needs no other file and no network.
+        name : str, optional
+            What the page's title calls the program.
+
+        Examples
+        --------
+        >>> cm.run(cm.Program(Y=cm.ones(3) * 2)).report("run.html")
+        """
+        from cumulon.reports.runs.page import render
+
+        ReportFile(path).write(render(self._record, self.stats, name))
 
     def __getitem__(self, name: str) -> Any:
         return self._outputs[name]
@@ -39,3 +67,18 @@ class Result(Mapping[str, Any]):
         from cumulon.reports.notebook import result_html
 
         return result_html(dict(self), self.stats)
+
+
+def save_report(result: Result, path: str, name: str, has_fallback: bool = True) -> str:
+    """Returns a sentence that says where it is. The run is done and paid for, so a failure is only
+    a warning. The fallback is a temporary folder."""
+    try:
+        result.report(path, name=name)
+    except Exception as error:
+        warn(f"the run is done, but its report was not saved: {without_credentials(str(error))}")
+        if has_fallback:
+            with suppress(Exception):
+                result.report(spare := f"{tempfile.mkdtemp(prefix='cumulon-')}/run.html", name=name)
+                return f"The report is in {spare} instead."
+        return "There is no report."
+    return f"The report is in {without_credentials(path)}."

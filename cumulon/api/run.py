@@ -4,17 +4,23 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from cumulon.api.delivery import Delivery
+from cumulon.api.kept_work import kept_work
 from cumulon.api.result import Result
 from cumulon.language.program import Program, compile_for, template_of
 from cumulon.optimizer.markets.histories.folders import Paths
 from cumulon.plans.plan import Plan
 from cumulon.plans.resources import ClusterSize
+from cumulon.reports.runs.record import RunRecord, Venue, slowest_jobs
 from cumulon.reports.text.progress import progress_bar
+from cumulon.reports.text.run_status import status_line
 from cumulon.runtime.autoscale.replay import Replay
-from cumulon.runtime.cluster import Cluster, Rented
+from cumulon.runtime.backends.in_process import InProcessCluster
+from cumulon.runtime.cluster import Cluster, Rented, Resizable
 from cumulon.runtime.durable.manifest import Manifest, RunIdentity
 from cumulon.runtime.durable.workdir import Workdir, claim_workdir, workdir_beside
 from cumulon.runtime.durable.workdir_storage import OWN_FOLDER
@@ -103,7 +109,7 @@ def run(
 
 
 def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> Result:
-    started = time.perf_counter()
+    started, kept = time.perf_counter(), kept_work()
     meter = TrafficMeter(cluster.meter_traffic if isinstance(cluster, Rented) else None)
     require_data(template_of(program))
     size = cluster.size if isinstance(cluster, Cluster) else ClusterSize(1, 0)
@@ -124,19 +130,51 @@ def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> 
         task_bytes = execution.cluster.machine.task_memory_bytes
         layout, folder = execution.layout, delivery.folder
         with open_outputs(layout, delivery.wanted, folder, task_bytes) as outputs:
-            with progress_bar("Running") as on_progress:
+            with progress_bar("Running", lambda: status_line(execution.monitor.status())) as show:
+
+                def on_progress(share: float) -> None:
+                    kept.share_done = share
+                    show(share)
+
                 coordinator = execution.run(outputs, on_progress)
             values = delivery.finish(outputs)
+            kept.outputs = delivery.shown_paths
     execution.totals.count_saved(delivery.shown_paths.values())
-    stats = {
+    stats: dict[str, Any] = {
         "seconds": time.perf_counter() - started,
         "jobs": len(template.jobs),
         "outputs": delivery.shown_paths,
         "resumed": bool(earlier),
     }
-    return Result(
-        values, stats | execution.stats(coordinator) | execution.totals.stats(meter.take())
+    stats |= execution.stats(coordinator) | execution.totals.stats(meter.take())
+    record = RunRecord(
+        ended=datetime.now().astimezone(),
+        venue=_venue(execution.cluster, options),
+        size=size,
+        outputs=list(values),
+        timeline=execution.monitor.timeline,
+        jobs=slowest_jobs(template, stats["job_times"]),
+        forecast=plan.forecast if plan else None,
+        planned_size=plan.size if plan else None,
+        is_as_planned=bool(plan and _is_as_planned(plan, size, options)),
+        deadline_hours=rental.deadline_hours if (rental := execution.monitor.rental) else None,
+        had_earlier_run=bool(rental and rental.had_earlier_run),
+        replay_items=execution.replay_items,
     )
+    return Result(values, stats, record)
+
+
+def _is_as_planned(plan: Plan, size: ClusterSize, options: RunOptions) -> bool:
+    bid = options.replay.bid if options.replay else None
+    return size == plan.size and bid in (None, plan.bid) and options.store in (None, plan.store)
+
+
+def _venue(cluster: Cluster, options: RunOptions) -> Venue:
+    if options.replay:
+        return "replay"
+    if isinstance(cluster, Rented):
+        return "rented"
+    return "local" if isinstance(cluster, InProcessCluster | Resizable) else "attached"
 
 
 def check_data_and_folders(
@@ -173,14 +211,25 @@ def _claim_workdir(
     with claim_workdir(place, identity_of(program), save.resume, holds_outputs) as workdir:
         if save.workdir is None and not (uses_bucket or workdir.earlier):
             raise BadValueError(_NO_WORKDIR)
+        kept = kept_work()
+        kept.had_workdir, kept.workdir = True, workdir.shown if workdir.earlier else None
         try:
             yield workdir
         except BaseException as error:
-            # A folder that the user did not ask for stays only if it is worth resuming.
-            if save.workdir is None and workdir.has_begun:
-                with suppress(FileError):
-                    if not workdir.has_tiles:
-                        workdir.clear()
-                    elif workdir.shown not in str(error):
-                        error.add_note(_WORK_IS_KEPT.format(workdir.shown))
+            if workdir.has_begun:
+                _note_kept_work(workdir, error, is_asked_for=save.workdir is not None)
             raise
+
+
+def _note_kept_work(workdir: Workdir, error: BaseException, is_asked_for: bool) -> None:
+    kept = kept_work()
+    kept.workdir = workdir.shown
+    with suppress(FileError):
+        kept.tile_bytes = nbytes = workdir.tile_bytes
+        is_told = kept.is_told_by_caller and isinstance(error, KeyboardInterrupt)
+        if not (nbytes or is_asked_for):
+            # A folder that the user did not ask for stays only if it is worth resuming.
+            workdir.clear()
+            kept.workdir = None
+        elif nbytes and not (is_told or workdir.shown in str(error)):
+            error.add_note(_WORK_IS_KEPT.format(workdir.shown))

@@ -86,18 +86,29 @@ def run_on_ec2(
     try:
         with FleetCluster(fleet, for_one_run=True) as cluster:
             if packed:
-                detached.detach(cluster, packed, options)
+                detached.detach(cluster, packed, options, request.report, request.name)
                 return {"run": fleet.run, "region": spec.region, "log": fleet.log_url}
             try:
                 result = run.run(request.program, cluster, **options)
             finally:
                 click.echo("Clearing up, which takes EC2 about a minute.", err=True)
-    except BaseException:
+    except BaseException as error:
         if fleet.meter.instances:
             click.echo(as_text(bill_summary(fleet.bill())), err=True)
+        if isinstance(error, KeyboardInterrupt):
+            error.add_note(_fate_of_nodes(fleet))
         raise
     result.stats["bill"] = fleet.bill()
     return result
+
+
+def _fate_of_nodes(fleet: Fleet) -> str:
+    if fleet.has_ended and not fleet.meter.living:
+        return "All rented nodes were ended, and cost nothing more."
+    return (
+        "Some rented nodes may still be running. To end them:\n"
+        f"  cumulon cloud down {fleet.run} --region {fleet.spec.region}"
+    )
 
 
 def check_cloud_file(

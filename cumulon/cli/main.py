@@ -44,7 +44,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        status = cumulon.main(arguments, prog_name="cumulon", standalone_mode=False)
+        typed = sys.argv[1:] if arguments is None else arguments
+        status = cumulon.main(arguments, prog_name="cumulon", standalone_mode=False, obj=typed)
     except click.ClickException as error:
         error.show()
         status = error.exit_code

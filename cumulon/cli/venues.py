@@ -40,6 +40,10 @@ class Request(NamedTuple):
     """In seconds since 1970."""
     file_error: FileError | None = None
     """Why its folders cannot be used. EC2 reports that together with its own problems."""
+    report: str | None = None
+    """Where a detached run writes its report. The command writes that of any other."""
+    name: str = ""
+    """Of the program's file."""
 
     @property
     def plan(self) -> Plan | None:

@@ -21,6 +21,7 @@ from cumulon.runtime.configuration import coordinator_config
 from cumulon.runtime.durable.manifest import RunIdentity
 from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.durable.workdir import Workdir, emergency_workdir, temporary_store
+from cumulon.runtime.monitor import Monitor, Rental
 from cumulon.runtime.options import RunOptions
 from cumulon.runtime.outputs import Outputs
 from cumulon.runtime.persisted import CLUSTER_OF, Persisted
@@ -32,7 +33,7 @@ from cumulon.runtime.preparation import (
 )
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.event_loop import FaultInjector, Totals, event_loop
-from cumulon.runtime.scheduler.job_times import predicted_and_actual
+from cumulon.runtime.scheduler.job_times import predicted_and_actual, seconds_per_run
 from cumulon.tiles.errors import BadTypeError, BadValueError, RunError, warn
 from cumulon.tiles.formats.entries.repeats import RepeatedEntryError
 from cumulon.tiles.formats.entries.source import EntrySource
@@ -49,6 +50,9 @@ class Observer(Protocol):
 
 
 class Execution:
+    monitor: Monitor
+    """Set by `run`."""
+
     def __init__(
         self,
         template: Template,
@@ -87,6 +91,8 @@ class Execution:
         self._hit_at = options.hit_at
         self._earlier_hits = self._restarts = 0
         self._scaling_stats: dict[str, Any] = {}
+        self.replay_items: dict[str, float] | None = None
+        """What a replay's nodes would have cost."""
 
     def run(self, outputs: Outputs | None, on_progress: Callable[[float], None]) -> Coordinator:
         """Returns the finished coordinator. Without `outputs`, the output stays on the nodes."""
@@ -98,13 +104,21 @@ class Execution:
             if replayer := self._replayer():
                 stack.callback(replayer.close)
                 observers.append(replayer)
+            rental: Rental | None = replayer
             if isinstance(cluster, Rented):
                 autoscaler = Autoscaler(cluster, self.layout, plan, self._policy, timing)
                 stack.callback(autoscaler.close)
                 observers.append(autoscaler)
+                rental = autoscaler
                 self._scaling_stats["replans"] = autoscaler.replanner.records
             if isinstance(cluster, SingleUseCluster):
                 stack.callback(cluster.end_run)
+            self.monitor = Monitor(
+                len(self.layout.template.jobs),
+                lambda: seconds_per_run(self._profiled_splitter(), self.layout, cluster.size),
+                rental,
+                is_resumed=bool(self._workdir and self._workdir.earlier),
+            )
             coordinator = None
             while coordinator is None:
                 try:
@@ -119,13 +133,13 @@ class Execution:
         coordinator.counts.restarts = self._restarts
         if replayer:
             self._scaling_stats["replay"] = replayer.summary()
+            self.replay_items = replayer.final_items
         warn(*_warnings_of(coordinator))
         return coordinator
 
     def stats(self, coordinator: Coordinator) -> dict[str, Any]:
         """Counts, and predicted beside actual times."""
-        primary, transient = self._profiles[0], self._profiles[-1]
-        splitter = Splitter(self.layout.template, primary, self._for_speed, transient, self._policy)
+        splitter = self._profiled_splitter()
         times = predicted_and_actual(
             coordinator.stopwatch, splitter, self.layout, self.cluster.size, self._syncs
         )
@@ -136,6 +150,10 @@ class Execution:
         if isinstance(self.cluster, Rented):
             stats["bill"] = self.cluster.bill()
         return stats
+
+    def _profiled_splitter(self) -> Splitter:
+        primary, transient = self._profiles[0], self._profiles[-1]
+        return Splitter(self.layout.template, primary, self._for_speed, transient, self._policy)
 
     def _attempt(
         self,
@@ -173,6 +191,7 @@ class Execution:
                 check_drill(self._hit_at, len(injector.victims))
             try:
                 for _ in event_loop(coordinator, session, outputs, injector, self.totals):
+                    self.monitor.observe(coordinator, session.now())
                     on_progress(coordinator.progress)
                     if self._workdir:
                         self._workdir.require_not_taken_over()

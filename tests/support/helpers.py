@@ -1,4 +1,6 @@
+import html
 import json
+import re
 import time
 from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
@@ -149,6 +151,12 @@ def wait_for_exit(process):
             continue
         except psutil.NoSuchProcess:
             return
+
+
+def text_of(page):
+    """What a reader sees of a web page, on one line."""
+    tags = r"<(script|style).*?</\1>|<[^>]*>"
+    return " ".join(html.unescape(re.sub(tags, " ", page, flags=re.DOTALL)).split())
 
 
 def until(condition):

@@ -85,7 +85,7 @@ class RentedSimulator(Simulator):
     def bill(self):
         leases = self._leases.values()
         cost = sum(self._prices[kind] * (min(end, self._now) - at) for kind, at, end in leases)
-        return {"cost": cost / 3600}
+        return {"cost": cost / 3600, "items": {"spot": cost / 3600}}
 
     def allowance(self):
         return self._allowance._replace(cost=self._allowance.cost - self.bill()["cost"])

@@ -178,7 +178,7 @@ def status(job: int | None, as_json: bool) -> None:
             + [
                 _local_time(each["promised_finish"]),
                 _local_time(each["finished"]),
-                format_dollars(each["cost"]),
+                _cost(each),
             ]
             for each in client.jobs()
         ]
@@ -190,7 +190,7 @@ def status(job: int | None, as_json: bool) -> None:
 @click.argument("job", metavar="ID", type=_NUMBER)
 @json_option
 def cancel(job: int, as_json: bool) -> None:
-    """Cancel a job of your own.
+    """Cancel a job of your own. The user admin may cancel any.
 
     Example: cumulon queue cancel 12
     """
@@ -238,15 +238,17 @@ def _show_job(job: dict[str, Any], as_json: bool) -> None:
         return
     when = f"promised by {_local_time(job['promised_finish'])}"
     if job["finished"]:
-        when = (
-            f"at {_local_time(job['finished'])}; {when}. It has cost {format_dollars(job['cost'])}"
-        )
+        when = f"at {_local_time(job['finished'])}; {when}. It has cost {_cost(job)}"
     click.echo(f"Job {job['id']}, {job['name']}: {job['state']}, {when}.")
     for line in [*(f"{name}: {path}" for name, path in job["outputs"].items()), job["error"]]:
         if line:
             click.echo(line)
     for warning in job["warnings"]:
         click.echo(f"Warning: {warning}", err=True)
+
+
+def _cost(job: dict[str, Any]) -> str:
+    return format_dollars(job["cost"]) + ("" if job.get("cost_is_final", True) else " so far")
 
 
 def _local_time(stamp: str | None) -> str:

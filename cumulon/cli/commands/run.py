@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
+from cumulon.cli.interrupts import explaining_interrupts
 from cumulon.cli.options import (
     ANY_PATH,
     cluster_options,
@@ -47,6 +48,9 @@ if TYPE_CHECKING:
 @click.option("--out", metavar="DIR", help="Folder or URL that gets a file for each output.")
 @format_option
 @click.option(
+    "--report", metavar="FILE", help="A web page of the run's bill and timeline: run.html."
+)
+@click.option(
     "--overwrite",
     is_flag=True,
     help="Let an output replace an input or a protected file.",
@@ -72,6 +76,7 @@ if TYPE_CHECKING:
 @click.option("--replay-from", help="How far into the history the run starts: 48h.")
 @click.option("--bid", type=float, help="On EC2, or in a replay of prices.  [default: the plan's]")
 @planning_options(needs_market=False)
+@explaining_interrupts()
 def run(
     file: Path,
     settings: tuple[str, ...],
@@ -86,6 +91,7 @@ def run(
     detach: bool,
     memory_limit: str | None,
     replay: list[str] | None,
+    report: str | None,
     **flags: Any,
 ) -> None:
     """Run a program on this computer, a Dask cluster or EC2.
@@ -97,7 +103,10 @@ def run(
     """
     commanded_at = time.time()
 
+    from cumulon.api.kept_work import tracking_kept_work
     from cumulon.api.optimize import optimize
+    from cumulon.api.report_file import ReportFile
+    from cumulon.api.result import save_report
     from cumulon.api.run import check_data_and_folders
     from cumulon.cli import venues
     from cumulon.reports.text.plan_summaries import advice_summary
@@ -105,6 +114,7 @@ def run(
     from cumulon.runtime import preparation
     from cumulon.runtime.durable.workdir import workdir_beside
     from cumulon.runtime.options import SaveOptions
+    from cumulon.tiles.io.locations import is_url
 
     attaching, notices = (
         take_scheduler_flags(flags, scheduler),
@@ -120,9 +130,17 @@ def run(
         options["workdir"] = workdir_beside(options["out"])
     policy = {name: flags.pop(name) for name in ("io_policy", "storage_primaries")}
     bid = flags.pop("bid") if cloud else None
-    program, plan = load_program(file, settings), preparation.find_plan(plan_file)
+    # What the file itself computes is not the run that an interrupt is about.
+    with tracking_kept_work():
+        program, plan = load_program(file, settings), preparation.find_plan(plan_file)
     policy["store"] = flags.pop("store")
     save = SaveOptions(**{name: options[name] for name in places})
+
+    if report is not None:
+        if detach and not is_url(report):
+            raise click.UsageError("with --detach, --report must be a URL: s3://bucket/run.html")
+        folders = filter(None, [save.out, save.workdir])
+        ReportFile(report).require_apart_from(program.loaded_paths, folders)
 
     def check(plan: "Plan | None") -> "Manifest | None":
         primaries = preparation.cluster_size(primary, transient or 1, plan).primary
@@ -161,14 +179,17 @@ def run(
 
     options |= policy | {"plan": plan, "tile": tile, "replay": replayed}
     request = venues.Request(
-        program, primary, transient, earlier, options, commanded_at, file_error
+        program, primary, transient, earlier, options, commanded_at, file_error, report, file.name
     )
     if cloud:
-        _report(venues.run_in_cloud(request, cloud, bid, yes, detach), as_json)
+        result = venues.run_in_cloud(request, cloud, bid, yes, detach)
     elif scheduler is not None:
-        _report(venues.run_attached(request, scheduler, attaching | notices), as_json)
+        result = venues.run_attached(request, scheduler, attaching | notices)
     else:
-        _report(venues.run_here(request, memory_limit, notices), as_json)
+        result = venues.run_here(request, memory_limit, notices)
+    _show(result, as_json)
+    if report is not None and not isinstance(result, dict):
+        click.echo(save_report(result, report, file.name), err=as_json)
 
 
 def _check_cluster_flags(
@@ -188,7 +209,7 @@ def _check_cluster_flags(
         raise click.UsageError(f"--{flag} is only for a local cluster")
 
 
-def _report(result: "Result | dict[str, Any]", as_json: bool) -> None:
+def _show(result: "Result | dict[str, Any]", as_json: bool) -> None:
     from cumulon.reports.text.run_summaries import run_summary
     from cumulon.reports.text.terminal import show
 

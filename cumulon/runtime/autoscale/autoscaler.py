@@ -35,6 +35,8 @@ def _only_warning(consequence: str) -> Iterator[None]:
 
 
 class Autoscaler:
+    speed = 1.0
+
     def __init__(
         self,
         cluster: Rented,
@@ -46,14 +48,15 @@ class Autoscaler:
         self._cluster, self._plan, self._timing = cluster, plan, timing
         self._nodes = TransientNodes(cluster, cluster.profiles[-1])
         self._origin_hours = cluster.begin_run()
-        commanded_at = time.time() - self._hours * SECONDS_PER_HOUR
-        self._deadline_hours = plan.hours_to_deadline(commanded_at) if plan else None
-        self.replanner = Replanner(cluster, layout, plan, policy, self._deadline_hours)
+        self.had_earlier_run = self._origin_hours > 0
+        commanded_at = time.time() - self.hours * SECONDS_PER_HOUR
+        self.deadline_hours = plan.hours_to_deadline(commanded_at) if plan else None
+        self.replanner = Replanner(cluster, layout, plan, policy, self.deadline_hours)
         self._provisioner: Provisioner | None = None
         if plan and plan.provisioning and plan.profiles and cluster.size.transient:
-            self._provisioner = Provisioner(*self._course, self._hours)
+            self._provisioner = Provisioner(*self._course, self.hours)
         self._next_check = self._needed_at = 0.0
-        self._was_hit, self._spot_seen_hours = False, self._hours
+        self._was_hit, self._spot_seen_hours = False, self.hours
 
     def observe(self, coordinator: Coordinator) -> None:
         now = time.monotonic()
@@ -75,18 +78,26 @@ class Autoscaler:
         self._nodes.close()
         with _only_warning("the measured speeds were not saved"):
             self.replanner.save_profiles()
-        if (deadline := self._deadline_hours) and self._hours > deadline:
+        if (deadline := self.deadline_hours) and self.hours > deadline:
             warn(
-                f"the run took {format_hours(self._hours)}, and missed its deadline of "
+                f"the run took {format_hours(self.hours)}, and missed its deadline of "
                 f"{format_hours(deadline)}"
             )
 
     @property
-    def _hours(self) -> float:
+    def hours(self) -> float:
         return self._cluster.hours - self._origin_hours
 
+    @property
+    def reserve_nodes(self) -> int:
+        return len(self._nodes.reserve.nodes)
+
+    def bill_items(self) -> dict[str, float]:
+        items: dict[str, float] = self._cluster.bill()["items"]
+        return items
+
     def _scale(self, coordinator: Coordinator) -> None:
-        plan, hours, nodes, size = self._plan, self._hours, self._nodes, self._cluster.size
+        plan, hours, nodes, size = self._plan, self.hours, self._nodes, self._cluster.size
         living, full_count = len(nodes.spot.nodes), self.replanner.choice.spot
         offer = self._cluster.spot_offer(full_count)
         # A delay counts from launch, which may be later than the command.
@@ -115,7 +126,7 @@ class Autoscaler:
         return not (bids_once and self._was_hit)
 
     def _review(self, coordinator: Coordinator) -> None:
-        hours, replanner = self._hours, self.replanner
+        hours, replanner = self.hours, self.replanner
         if not replanner.review(coordinator, hours, len(self._nodes.spot.nodes), self._takes_spot):
             return
         if self._provisioner is None and replanner.choice.reserve:

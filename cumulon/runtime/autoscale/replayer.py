@@ -30,6 +30,8 @@ from cumulon.tiles.units import SECONDS_PER_HOUR, format_hours
 
 
 class Replayer:
+    had_earlier_run = False
+
     def __init__(
         self,
         replay: Replay,
@@ -41,7 +43,7 @@ class Replayer:
     ) -> None:
         self._cluster, self._layout, self._plan = cluster, layout, plan
         self._size, self._policy = cluster.size, policy
-        self._deadline_hours = replay.deadline_hours(plan)
+        self.deadline_hours = replay.deadline_hours(plan)
         # The cluster is up already, so the start of its first nodes is as long as the plan expects.
         self._start_up_hours = plan.start_up_hours if plan else 0.0
         self._hours_a_second = replay.speed_for(plan) / SECONDS_PER_HOUR
@@ -60,7 +62,7 @@ class Replayer:
         bids_once = plan and plan.transient and not known and not replay.deadline
         self._provisioner, stakes = None, Stakes(0, provisioning.boot_hours, self._price)
         if layout.template.jobs and not (bids_once and self._size.primary):
-            deadline = self._deadline_hours
+            deadline = self.deadline_hours
             allowed_hours = deadline and max(deadline - self._start_up_hours, NO_TIME_HOURS)
             self._provisioner = Provisioner(self._work_profile, provisioning, allowed_hours)
             runs = layout.template.job_runs
@@ -74,6 +76,25 @@ class Replayer:
         self._started: float | None = None
         self._hours = self._launch_hours = self._cloud.hours
         self._tally = self._take_tally()
+
+    @property
+    def hours(self) -> float:
+        return self._start_up_hours + self._hours
+
+    @property
+    def speed(self) -> float:
+        return self._hours_a_second * SECONDS_PER_HOUR
+
+    @property
+    def reserve_nodes(self) -> int:
+        return len(self._nodes.reserve.nodes)
+
+    def bill_items(self) -> dict[str, float] | None:
+        """A replay meters only the nodes."""
+        cloud, reserve_price = self._cloud, self._pools.reserve.machine.on_demand_price
+        on_demand = cloud.tally.reserve_node_hours * reserve_price
+        on_demand += self._hours * hourly_bill([self._pools.steady], PriceList()).total
+        return {"on_demand": on_demand, "spot": cloud.spot_cost} if self._is_priced else None
 
     def observe(self, coordinator: Coordinator) -> None:
         hours, cloud, nodes = self._now_hours(), self._cloud, self._nodes
@@ -101,7 +122,7 @@ class Replayer:
 
     def summary(self) -> dict[str, Any]:
         """Times are the history's, from the command. Costs are from when nodes can work."""
-        hours, deadline = self._start_up_hours + self._hours, self._deadline_hours
+        hours, deadline = self.hours, self.deadline_hours
         if deadline and hours > deadline:
             late = (
                 f"took {format_hours(hours)}, and missed its deadline of {format_hours(deadline)}"
@@ -128,21 +149,19 @@ class Replayer:
         return self._launch_hours + (now - self._started) * self._hours_a_second
 
     def _take_tally(self) -> dict[str, Any]:
-        cloud, reserve_price = self._cloud, self._pools.reserve.machine.on_demand_price
-        cost = cloud.spot_cost + cloud.tally.reserve_node_hours * reserve_price
-        cost += self._hours * hourly_bill([self._pools.steady], PriceList()).total
+        cloud, self.final_items = self._cloud, self.bill_items()
         return asdict(cloud.tally) | {
             "rejoins": self._nodes.spot.joins,
             "moves": len(cloud.used_zones[1:]),
             "zones": list(filter(None, cloud.used_zones)),
-            "cost": cost if self._is_priced else None,
+            "cost": self.final_items and sum(self.final_items.values()),
         }
 
     def _adapted(self, provisioning: Provisioning) -> Provisioning:
         """To this cluster's size, and to the time that its processes take to start."""
         plan, size = self._plan, self._size
         if not (provisioning.reserve and plan and size == (plan.primary, plan.transient)):
-            reserve = max(size.transient, size.primary + 1) * bool(self._deadline_hours)
+            reserve = max(size.transient, size.primary + 1) * bool(self.deadline_hours)
             provisioning = replace(provisioning, reserve=reserve)
         boot_seconds = self._cluster.boot_seconds * max(provisioning.reserve / size.nodes, 1)
         return replace(

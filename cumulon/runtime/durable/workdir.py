@@ -45,8 +45,9 @@ class Workdir:
         self.has_begun = False
 
     @property
-    def has_tiles(self) -> bool:
-        return any(name.endswith(".arrow") for name in self._file_names())
+    def tile_bytes(self) -> int:
+        sizes = self._storage.folder.listing()
+        return sum(nbytes for name, nbytes in sizes.items() if name.endswith(".arrow"))
 
     def begin(self, plan: Plan) -> None:
         """Resume the earlier run, or else record a new one with this plan."""

@@ -17,6 +17,7 @@ from cumulon.plans.physical.layout import Layout, Unrolled
 from cumulon.plans.physical.lineage import deficient_tiles
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.plans.plan import SyncPeriods
+from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
 from cumulon.runtime.durable.object_store import ObjectStore
 from cumulon.runtime.durable.outage import Outage
@@ -58,6 +59,7 @@ from cumulon.runtime.scheduler.tasks.occupancy import Occupancy
 from cumulon.runtime.scheduler.tasks.shuffle import Shuffles
 from cumulon.runtime.scheduler.tasks.task import Task
 from cumulon.runtime.scheduler.timekeeper import Timekeeper
+from cumulon.runtime.scheduler.timeline import Activity
 from cumulon.tiles.errors import RunError
 from cumulon.tiles.grid import Index
 from cumulon.tiles.store.tile_store import WHOLE, Held, TileKey
@@ -121,7 +123,7 @@ class Coordinator:
         self._surveys: dict[str, Held] = {}
         self._last_surveys: dict[str, Held] = {}
         self._is_resuming = self._uploads.stored.newest is not None
-        self._hit_counted = self._has_grown = False
+        self._hit_counted = self._has_grown = self._is_recovering = False
         self._interruptions, self._outage = 0, Outage(config.timing.store_outage_seconds)
         self._no_nodes_since: float | None = None
         self._refill_layouts = 0
@@ -143,6 +145,25 @@ class Coordinator:
     @property
     def progress(self) -> float:
         return 1.0 if self.done else self._progress.share
+
+    @property
+    def size(self) -> ClusterSize:
+        return self._dispatcher.size
+
+    @property
+    def activity(self) -> tuple[Activity, int]:
+        """What the run waits for, and the job under way or else 0."""
+        if self._mode is not _Mode.RUNNING and not self._batcher.running:
+            return Activity.SURVEY if self._has_enough_nodes else Activity.WAIT, 0
+        stage = self._stage
+        job = stage.job if stage and stage.kind is StageKind.JOB else 0
+        if self._is_recovering:
+            return Activity.RECOVERY, job
+        return stage.activity if stage else Activity.SYNC, job
+
+    @property
+    def is_uploading(self) -> bool:
+        return self._uploads.is_running
 
     @property
     def stored_tile_counts(self) -> dict[int, int]:
@@ -451,6 +472,7 @@ class Coordinator:
         self._writes.forget_queued()
         self._mode, self._last_surveys, self._surveys = _Mode.RUNNING, self._surveys, {}
         self._hit_counted = self._is_resuming = False
+        self._is_recovering = True
 
     def _reset_inventory(self, layout: Layout) -> None:
         nodes, run = self._dispatcher.nodes.values(), Unrolled(layout, self.history)
@@ -491,6 +513,7 @@ class Coordinator:
                 self.inventory.drop(each)
             self._free(unneeded)
             return self._tasks.make(instance, wanted)
+        self._is_recovering = False
         if self._stage:
             self._end_stage(self._stage)
             self._stage = None

@@ -12,6 +12,7 @@ from cumulon.plans.physical.layout import Layout
 from cumulon.plans.plan import SyncPeriods
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.splitter import Splitter
+from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import SECONDS_PER_HOUR
 
 
@@ -22,6 +23,8 @@ class Stopwatch:
         self.job_seconds: defaultdict[int, float] = defaultdict(float)
         self.job_runs = Counter[int]()
         self.sync_seconds = 0.0
+        self.last_batch: dict[int, float] | None = None
+        """Each job's share of the time of the batch that ended last."""
         self._job = 0
         self._since, self._is_sync = 0.0, False
         self._flops = self._slot_seconds = 0.0
@@ -48,9 +51,17 @@ class Stopwatch:
     def count_batch(self, now: float, runs: Counter[int], busy: Mapping[int, float]) -> None:
         """Its jobs share its time as they kept their busiest nodes busy."""
         total = sum(busy.values())
-        for job, seconds in busy.items() if total else ():
-            self.job_seconds[job] += (now - self._since) * seconds / total
+        self.last_batch = {job: seconds / total for job, seconds in busy.items() if total}
+        for job, share in self.last_batch.items():
+            self.job_seconds[job] += (now - self._since) * share
         self.job_runs.update(runs)
+
+
+def seconds_per_run(splitter: Splitter, layout: Layout, size: ClusterSize) -> Floats:
+    """What the time model predicts for one run of each job."""
+    workload = time_layout(splitter, splitter.measure(layout, size), size)
+    runs = [job.runs for job in layout.template.jobs]
+    return SECONDS_PER_HOUR * workload.by_job(workload.full_hours) / runs
 
 
 def predicted_and_actual(

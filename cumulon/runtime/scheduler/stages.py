@@ -10,6 +10,7 @@ from cumulon.plans.lowering.template import LoopBlock
 from cumulon.plans.physical.batch_extent import BatchExtent
 from cumulon.plans.physical.run_history import RunHistory
 from cumulon.plans.plan import SyncPeriods
+from cumulon.runtime.scheduler.timeline import Activity
 
 FindBatch = Callable[[Mapping[int, int]], BatchExtent | None]
 """Takes `BatchExtent.most_runs`, and gives the batch that can start now."""
@@ -27,6 +28,16 @@ class StageKind(Enum):
     DELIVER = auto()
 
 
+_ACTIVITIES = {
+    StageKind.LOAD: Activity.LOAD,
+    StageKind.JOB: Activity.JOB,
+    StageKind.BATCH: Activity.BATCH,
+    StageKind.READ_CONDITION: Activity.CONDITION,
+    StageKind.CLOSING_SYNC: Activity.DELIVER,
+    StageKind.DELIVER: Activity.DELIVER,
+}
+
+
 class Stage(NamedTuple):
     kind: StageKind
     instances: tuple[int, ...]
@@ -38,6 +49,13 @@ class Stage(NamedTuple):
     def makes_tiles(self) -> bool:
         """After a hit, the recovery finishes such a stage. Any other is simply run again."""
         return self.kind in (StageKind.LOAD, StageKind.JOB)
+
+    @property
+    def activity(self) -> Activity:
+        if self.kind is StageKind.JOB and not self.job:
+            # What is left of a batch is to make its results safe.
+            return Activity.SYNC
+        return _ACTIVITIES.get(self.kind, Activity.SYNC)
 
     @property
     def is_sync(self) -> bool:

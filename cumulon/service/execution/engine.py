@@ -31,6 +31,7 @@ from cumulon.service.scheduling.scheduler import (
 )
 from cumulon.service.storage.records import INTERRUPTED, Records
 from cumulon.service.storage.tables import Attempt, Cluster, Job, User
+from cumulon.service.storage.users import may_cancel
 from cumulon.tiles.errors import BadValueError, CumulonError, TooLargeError
 from cumulon.tiles.io.confinement import Forbidden
 from cumulon.tiles.units import format_seconds
@@ -126,10 +127,11 @@ class Engine:
         return job
 
     def cancel(self, user: User, job: Job) -> None:
-        if job.user_id != user.id:
-            raise Forbidden(f"job {job.id} is {job.user.name}'s, and only they can cancel it")
+        if not may_cancel(user, owner := job.user.name):
+            raise Forbidden(f"job {job.id} is {owner}'s, and only they can cancel it, or the admin")
+        cause = None if user.name == owner else f"{user.name} cancelled it"
         with self._changed:
-            if not self._records.finish(job.id, time.time(), "cancelled"):
+            if not self._records.finish(job.id, time.time(), "cancelled", error=cause):
                 if (state := (self._records.job(job.id) or job).state) != "cancelled":
                     raise BadValueError(f"job {job.id} cannot be cancelled: its state is {state}")
             elif job.id in self._leases:

@@ -45,6 +45,11 @@ def remove_user(sessions: Sessions, name: str) -> None:
         user.token_hash = None
 
 
+def may_cancel(user: User, owner: str) -> bool:
+    """The first user runs the server, and may cancel anyone's job."""
+    return user.name in (owner, FIRST_USER)
+
+
 def user_with(sessions: Sessions, token: str) -> User | None:
     with sessions() as session:
         return session.scalar(select(User).filter_by(token_hash=_hash(token)))

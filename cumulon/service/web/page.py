@@ -1,6 +1,12 @@
-"""The queue's one web page. It has no script, and escapes all that users wrote."""
+"""The queue's web page. It escapes all that users wrote, and runs only its own script."""
 
+import base64
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable
 from datetime import UTC, datetime
+from importlib import resources
 from typing import Any
 
 from sqlalchemy import select
@@ -8,25 +14,72 @@ from sqlalchemy.orm import Session
 
 from cumulon.reports.html import html_template
 from cumulon.service.storage.records import total_cost
-from cumulon.service.storage.tables import Attempt, Cluster, Job
+from cumulon.service.storage.tables import UNFINISHED, Attempt, Cluster, Job, User
+from cumulon.service.storage.users import may_cancel
 from cumulon.service.web import views
+from cumulon.tiles.io.locations import without_credentials
+from cumulon.tiles.units import format_seconds
 
 SHOWN_SECONDS, MAX_CLUSTERS = 86_400, 40
-TICKS = 5
+TICKS, LEAST_BAR_PERCENT = 3, 0.5
+
+_SCRIPT = resources.files(__package__).joinpath("refresh.js").read_text(encoding="utf-8")
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+HEADERS = {
+    "Content-Security-Policy": (
+        f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{_SCRIPT_HASH}'; "
+        "img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'"
+    ),
+    "X-Frame-Options": "DENY",
+    "Cache-Control": "no-store",
+}
 
 
-def render(session: Session, prices: str, now: float) -> str:
+def render(
+    session: Session, user: User, proof_for: Callable[[int], str], prices: str, now: float
+) -> str:
+    """`proof_for` gives what a form must send to cancel that job."""
     by_user = sorted(views.costs_by_user(session, now).items(), key=lambda pair: -pair[1])
-    total = total_cost(session)
+    total, rows = total_cost(session), views.recent_jobs(session)
+    jobs = [
+        job
+        | {
+            "out": without_credentials(row.out),
+            "late": _lateness(row, row.promised, now),
+            "past_deadline": _lateness(row, row.deadline, now),
+            "proof": proof_for(row.id) if may_cancel(user, row.user.name) else None,
+        }
+        for row, job in zip(rows, views.describe_jobs(session, rows, now), strict=True)
+    ]
+    living = select(Cluster.id).where(~Cluster.has_ended)
     return html_template("cumulon.service.web", "page").render(
-        jobs=views.describe_jobs(session, views.recent_jobs(session), now),
+        user=user.name,
+        unfinished=[job for job in jobs if job["state"] in UNFINISHED],
+        finished=[job for job in jobs if job["state"] not in UNFINISHED],
+        most_finished=views.MAX_FINISHED_SHOWN,
+        states=Counter(job["state"] for job in jobs),
         by_user=by_user,
+        unsettled_users=views.users_on_living_clusters(session),
+        living_clusters=len(session.scalars(living).all()),
         unused=max(total - sum(cost for _, cost in by_user), 0),
         total=total,
         prices=prices,
         now=views.iso_time(now),
+        script=_SCRIPT,
         **_timeline(session, now),
     )
+
+
+def render_refusal(status: int, message: str) -> str:
+    return html_template("cumulon.service.web", "refusal").render(status=status, message=message)
+
+
+def _lateness(job: Job, due: float | None, now: float) -> str | None:
+    """By the whole seconds that the page shows. A job that was given up is never late."""
+    if due is None or job.state not in ("done", *UNFINISHED):
+        return None
+    seconds = math.floor(job.finished or now) - math.floor(due)
+    return format_seconds(seconds) if seconds > 0 else None
 
 
 def _timeline(session: Session, now: float) -> dict[str, Any]:
@@ -38,7 +91,8 @@ def _timeline(session: Session, now: float) -> dict[str, Any]:
 
     def span(start: float, end: float) -> dict[str, float]:
         left, right = (100 * max(at - first, 0) / seconds for at in (start, end))
-        return {"left": round(left, 3), "width": round(max(right - left, 0.2), 3)}
+        width = max(min(right, 100) - left, LEAST_BAR_PERCENT)
+        return {"left": round(min(left, 100 - width), 3), "width": round(width, 3)}
 
     rows: dict[int, dict[str, Any]] = {
         c.id: {"cluster": c, "lanes": [], "bars": []} | span(c.launched, ends[c.id])

@@ -2,15 +2,19 @@
 
 import asyncio
 import base64
+import hmac
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
+from urllib.parse import parse_qsl
 
 import msgspec
 from fastapi import Depends, FastAPI, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from limits import RateLimitItem
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
@@ -38,11 +42,8 @@ _STATUSES: dict[type[Exception], int] = {
     TooLargeError: 413,
     RateLimitError: 429,
 }
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
-    "X-Frame-Options": "DENY",
-    "Cache-Control": "no-store",
-}
+_PAGE, _CANCEL_FORM = "/", "/cancel"
+MAX_FORM_BYTES = 1000
 _JobId = Annotated[int, Path(ge=0, lt=2**31)]
 
 
@@ -88,20 +89,20 @@ def make_app(
         return describe(known or engine.submit(user, submission, admission.check(submission)))
 
     @app.exception_handler(CumulonError)
-    def refuse(_: Request, error: CumulonError) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, _STATUSES.get(type(error), 400))
+    def refuse(request: Request, error: CumulonError) -> Response:
+        return _refusal(request, _STATUSES.get(type(error), 400), str(error))
+
+    @app.exception_handler(HTTPException)
+    def refuse_with_status(request: Request, error: HTTPException) -> Response:
+        return _refusal(request, error.status_code, error.detail, error.headers)
 
     @app.post("/jobs", status_code=201)
     async def submit(user: Caller, request: Request) -> dict[str, Any]:
         check_rate(user, limits.submissions_per_user, "submissions")
-        body, stated_bytes = bytearray(), int(request.headers.get("content-length", 0))
-        _check_size(stated_bytes)
-        async for chunk in request.stream():
-            body += chunk
-            _check_size(len(body))
+        body = await _body(request, "submission", MAX_SUBMISSION_BYTES)
         # One user's submissions wait for each other, and hold no thread meanwhile.
         async with submission_locks[user.id]:
-            return await run_in_threadpool(accept, user, bytes(body))
+            return await run_in_threadpool(accept, user, body)
 
     @app.get("/jobs")
     def list_jobs(_: Caller) -> dict[str, Any]:
@@ -117,23 +118,63 @@ def make_app(
         engine.cancel(user, find_job(number))
         return describe(find_job(number))
 
-    @app.get("/")
-    def overview(_: Caller) -> HTMLResponse:
+    @app.get(_PAGE)
+    def overview(user: Caller, request: Request) -> HTMLResponse:
         with records.sessions() as session:
-            return HTMLResponse(page.render(session, prices, time.time()), headers=_PAGE_HEADERS)
+            html = page.render(session, user, partial(_proof, request), prices, time.time())
+        return HTMLResponse(html, headers=page.HEADERS)
+
+    @app.post(_CANCEL_FORM)
+    async def cancel_from_page(user: Caller, request: Request) -> RedirectResponse:
+        form = dict(parse_qsl((await _body(request, "form", MAX_FORM_BYTES)).decode("latin-1")))
+        number, proof = form.get("job", ""), form.get("proof", "")
+        is_ours = request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
+        if not (is_ours and hmac.compare_digest(proof.encode(), _proof(request, number).encode())):
+            raise Forbidden("the request did not come from this page, so nothing was cancelled")
+        if not (number.isdecimal() and int(number) < 2**31):
+            raise BadValueError("the form names no job")
+        await run_in_threadpool(lambda: engine.cancel(user, find_job(int(number))))
+        return RedirectResponse(f"./#job-{int(number)}", 303)
 
     return app
 
 
 def _token(request: Request) -> str:
-    """Basic authentication only reads: a browser also sends it with another site's forms."""
+    """A browser also sends Basic authentication with another site's forms. So it only reads,
+    except with the page's own form, which has a proof."""
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "basic" and request.method == "GET":
+    if scheme.lower() == "basic" and (request.method == "GET" or _route(request) == _CANCEL_FORM):
         with suppress(ValueError):
             return base64.b64decode(value).decode().rpartition(":")[2]
     return value.strip() if scheme.lower() == "bearer" else ""
 
 
-def _check_size(nbytes: int) -> None:
-    if nbytes > MAX_SUBMISSION_BYTES:
-        raise TooLargeError(f"a submission is at most {format_bytes(MAX_SUBMISSION_BYTES)}")
+def _proof(request: Request, job: int | str) -> str:
+    """Only one who has the token, or has read that user's page, can know it."""
+    return hmac.new(_token(request).encode(), f"cancel job {job}".encode(), "sha256").hexdigest()
+
+
+def _route(request: Request) -> str | None:
+    return getattr(request.scope.get("route"), "path", None)
+
+
+def _refusal(
+    request: Request, status: int, message: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    if _route(request) in (_PAGE, _CANCEL_FORM):
+        html = page.render_refusal(status, message)
+        return HTMLResponse(html, status, {**page.HEADERS, **(headers or {})})
+    return JSONResponse({"detail": message}, status, headers)
+
+
+async def _body(request: Request, what: str, max_bytes: int) -> bytes:
+    def check_size(nbytes: int) -> None:
+        if nbytes > max_bytes:
+            raise TooLargeError(f"a {what} is at most {format_bytes(max_bytes)}")
+
+    check_size(int(request.headers.get("content-length", 0)))
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        check_size(len(body))
+    return bytes(body)

@@ -24,6 +24,8 @@ def describe_jobs(session: Session, jobs: Sequence[Job], now: float) -> list[dic
     numbers = [job.id for job in jobs]
     costs = Counter[int]()
     costs.update(dict(session.execute(_costs(Job.id, now).where(Job.id.in_(numbers))).all()))
+    unsettled = select(Attempt.job_id).join(Cluster).where(~Cluster.has_ended)
+    on_living_clusters = set(session.scalars(unsettled.where(Attempt.job_id.in_(numbers))))
     return [
         {
             "id": job.id,
@@ -36,6 +38,7 @@ def describe_jobs(session: Session, jobs: Sequence[Job], now: float) -> list[dic
             "deadline": iso_time(job.deadline),
             "finished": iso_time(job.finished),
             "cost": float(costs[job.id]),
+            "cost_is_final": job.state not in UNFINISHED and job.id not in on_living_clusters,
             "outputs": job.outputs,
             "warnings": job.warnings,
             "error": job.error,
@@ -46,6 +49,12 @@ def describe_jobs(session: Session, jobs: Sequence[Job], now: float) -> list[dic
 
 def costs_by_user(session: Session, now: float) -> dict[str, float]:
     return dict(session.execute(_costs(User.name, now)).all())
+
+
+def users_on_living_clusters(session: Session) -> set[str]:
+    """Their costs may still change."""
+    names = select(User.name).distinct().join(Job).join(Attempt).join(Cluster)
+    return set(session.scalars(names.where(~Cluster.has_ended)))
 
 
 def iso_time(seconds: float | None) -> str | None:

@@ -17,9 +17,10 @@ from cumulon.cloud.aws import fleet
 from cumulon.cloud.run_log import RunLog
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.runtime.autoscale import autoscaler
+from cumulon.tiles.units import format_dollars
 from tests.integration.cloud.mock_aws import REGION
 from tests.support import preloaded
-from tests.support.helpers import WAIT_HERE, assert_pinned_keys, same_bits, until
+from tests.support.helpers import WAIT_HERE, assert_pinned_keys, same_bits, text_of, until
 from tests.support.marks import slow
 from tests.support.metadata_mock import MetadataMock
 from tests.support.settings import check_at_every_event, pass_to_every
@@ -40,16 +41,21 @@ def assert_no_key_can_be_read(aws):
     assert not any(key.splitlines()[2] in text for key in keys for text in readable)
 
 
+@pytest.mark.usefixtures("no_chart_library")
 def test_a_run_from_s3_to_s3_through_a_hit(aws, job, cli):
     aws.start_dask_with([sys.executable])
     aws.client("s3").create_bucket(Bucket="work")
     aws.client("s3").upload_file("X.npy", "work", "X.npy")
     Path("ec2.toml").write_text(f'zone = "{REGION}b"\ndisk_gb = 70\n[tags]\nteam = "a; b $(c)"\n')
     flags = "--set", "path=s3://work/X.npy", "--out", "s3://work/out", "--hit-at", 0.6
-    done = cli(*job.command, *flags, "--yes", "--json")
+    done = cli(*job.command, *flags, "--yes", "--json", "--report", "s3://work/run.html")
     assert done.status == 0, done.err
     assert_nothing_left(aws)
     stats = json.loads(done.out)
+    page = text_of(fsspec.filesystem("s3").cat_file("work/run.html").decode())
+    billed = format_dollars(stats["bill"]["cost"], stats["bill"]["cost"])
+    assert f"It cost {billed}. Its plan had forecast $1.5" in page
+    assert "Starting nodes" in page and "It lost nodes once" in page
     with fsspec.open(stats["outputs"]["Y"]) as file:
         assert same_bits(np.load(file), job.expected)
     assert fsspec.filesystem("s3").find("work/out") == ["work/out/Y.npy"]
@@ -162,7 +168,8 @@ def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, m
     aws.client("s3").create_bucket(Bucket="detached")
     aws.add_instance_profile("driver")
     Path("ec2.toml").write_text(f'region = "{REGION}"\ninstance_profile = "driver"\n')
-    started = cli(*job.command, "--out", "s3://detached/out", "--detach", "--yes", "--json")
+    flags = "--out", "s3://detached/out", "--report", "s3://detached/run.html"
+    started = cli(*job.command, *flags, "--detach", "--yes", "--json")
     assert started.status == 0, started.err
     Path("X.npy").unlink()
     followed = cli("cloud", "logs", "--cloud", "ec2.toml")
@@ -170,6 +177,8 @@ def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, m
     assert (
         "Y: s3://detached/out/Y.npy" in followed.out and "The plan predicted $1.50" in followed.out
     )
+    assert "The report is in s3://detached/run.html" in followed.out
+    assert b"Run of p.py" in fsspec.filesystem("s3").cat_file("detached/run.html")
     with fsspec.open("s3://detached/out/Y.npy") as file:
         assert same_bits(np.load(file), job.expected)
     until(lambda: not aws.living)
@@ -230,6 +239,7 @@ def test_ctrl_c_is_a_clean_exit_and_leaves_no_instance(aws, job, moment):
         assert driver.wait() == 130
         told = driver.stderr.read()
     assert "The bill is" in told and "Traceback" not in told
+    assert "All rented nodes were ended" in told and "Nothing was kept" in told
     assert_nothing_left(aws)
 
 

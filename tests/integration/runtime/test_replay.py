@@ -11,7 +11,7 @@ import cumulon as cm
 from cumulon.runtime.autoscale import pool_scaler, replayer
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.scheduler.coordinator import Coordinator
-from tests.support.helpers import AtOnce, assert_pinned_keys, hand_plan
+from tests.support.helpers import AtOnce, assert_pinned_keys, hand_plan, text_of
 from tests.support.marks import slow
 from tests.support.paper import small_gnmf
 from tests.support.simulated import SimulatedCluster
@@ -51,7 +51,8 @@ def test_partial_losses_and_rejoins_leave_the_bits_alone(program, history, monke
     assert result.stats["hits"] >= 1
 
 
-def test_on_demand_nodes_come_for_a_deadline_and_go_with_the_run(history):
+@pytest.mark.usefixtures("no_chart_library")
+def test_on_demand_nodes_come_for_a_deadline_and_go_with_the_run(history, tmp_path):
     program = small_gnmf(400, 400, 0.05, 8, 3)
     replay = history({0: 1, 5: 0, 1e5: 0}, deadline="20m")
     with cm.LocalCluster(1, 1, threads=1) as cluster:
@@ -66,6 +67,10 @@ def test_on_demand_nodes_come_for_a_deadline_and_go_with_the_run(history):
             cm.run(brief, cluster, plan=plan, replay=history({0: 1, 1e5: 1}, deadline="8h"))
     assert np.array_equal(result["W"], calm["W"])
     assert result.stats["replay"]["reserve_node_hours"] > 0
+    result.report(tmp_path / "run.html")
+    page = text_of((tmp_path / "run.html").read_text())
+    assert "It missed its deadline of 20 min" in page and "no plan with prices" in page
+    assert "The reserve is on-demand nodes" in page
 
 
 def test_with_no_primary_node_a_run_ends_though_the_spot_nodes_never_return(history):

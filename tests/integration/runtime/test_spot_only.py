@@ -101,7 +101,7 @@ def test_the_command_says_where_interrupted_work_is_and_what_it_cost_the_bucket(
 
     with progress_to(interrupt_once_saved):
         stopped = cli(*command)
-    assert stopped.status == 130 and f"kept in {url}/out.cumulon-work. Go on" in stopped.err
+    assert stopped.status == 130 and f"kept in {url}/out.cumulon-work. Go on with" in stopped.err
     summary = " ".join(cli(*command).out.split())
     assert "requests to URLs" in summary and "primary store" not in summary
     assert s3_proxy.keys_in(url) == ["out/Y.npy"]

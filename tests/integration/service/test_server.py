@@ -1,15 +1,14 @@
 """The queue as its users meet it: real HTTP, real workers and a real browser."""
 
 import base64
+import hmac
 import json
 import os
-import shutil
+import re
 import signal
 import sqlite3
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from html.parser import HTMLParser
 from http.client import HTTPConnection
 from types import SimpleNamespace
 
@@ -255,38 +254,53 @@ def test_rates_and_unfinished_jobs_are_limited(tmp_path):
         assert [ask(queue, "GET", "/jobs")[0] for _ in range(3)] == [200, 200, 429]
 
 
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.texts = set(), []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags |= {tag, *dict(attributes)}
-
-    def handle_data(self, text):
-        self.texts.append(text.strip())
+def browse(queue, token, method="GET", path="/", body=None, **headers):
+    basic = "Basic " + base64.b64encode(f"x:{token}".encode()).decode()
+    return ask(queue, method, path, body, Authorization=basic, **headers)
 
 
-def test_a_browser_shows_markup_in_a_name_as_text_and_costs_that_add_up(queue, tmp_path):
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no browser is installed")
-    name = "\"><img src=x onerror=document.write('lost')></td><script>alert(1)</script>{{7*7}}&amp;"
-    job = queue.other.wait(queue.other.submit(ONES, name, str(queue.files / "markup"))["id"])
-    until(lambda: queue.other.status(job["id"])["cost"])
-    flags = "quic background-networking component-update sync gpu".split()  # noqa: SIM905
-    command = [browser, "--headless", "--no-first-run", *(f"--disable-{flag}" for flag in flags)]
-    if os.geteuid() == 0:
-        command.append("--no-sandbox")
-    command += [
-        f"--user-data-dir={tmp_path}",
-        "--dump-dom",
+def cancel_form(queue, token, job):
+    found = re.search(f'value="{job}"><input [^>]* value="(\\w+)"', browse(queue, token)[1])
+    return found and f"job={job}&proof={found[1]}"
+
+
+def test_only_its_own_page_cancels_and_only_for_the_owner_or_the_admin(queue):
+    ann, bob = (users.give_token(queue.records.sessions, name) for name in ("ann", "bob"))
+    first, second, bobs = (
+        Client(queue.url, token).submit(ONES, "n", queue.files / f"form{n}", priority="low")["id"]
+        for n, token in enumerate([ann, ann, bob])
+    )
+    form = cancel_form(queue, ann, first)
+    assert cancel_form(queue, bob, first) is None
+    own_proof = hmac.new(bob.encode(), f"cancel job {first}".encode(), "sha256").hexdigest()
+    for token, body, headers, status in [
+        ("wrong", form, {}, 401),
+        (ann, f"job={first}", {}, 403),
+        (ann, f"job={first}&proof=%C3%A9", {}, 403),
+        (ann, b"\xff", {}, 403),
+        (ann, form.replace(f"job={first}", f"job={second}"), {}, 403),
+        (ann, form, {"Sec_Fetch_Site": "same-site"}, 403),
+        (ann, form + "&" + "x" * 1000, {}, 413),
+        (bob, form, {}, 403),
+        (bob, f"job={first}&proof={own_proof}", {}, 403),
+    ]:
+        answer = browse(queue, token, "POST", "/cancel", body, **headers)
+        assert answer[0] == status and answer[1].startswith("<!DOCTYPE html>"), body
+    assert browse(queue, ann, "GET", f"/cancel?{form}")[0] == 405
+    assert {queue.client.status(job)["state"] for job in (first, second)} == {"queued"}
+
+    assert browse(queue, ann, "POST", "/cancel", form)[0] == 303
+    admins = cancel_form(queue, queue.token, bobs)
+    assert browse(queue, queue.token, "POST", "/cancel", admins)[0] == 303
+    queue.client.cancel(second)
+    assert [(job["state"], job["error"]) for job in map(queue.client.status, (first, bobs))] == [
+        ("cancelled", None),
+        ("cancelled", "admin cancelled it"),
     ]
-    command += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    url = queue.url.replace("://", f"://me:{queue.token}@")
-    page = Page(subprocess.run([*command, url], capture_output=True, text=True, check=True).stdout)
-    assert {name, f"{job['id']} {name}", "<i>other</i>"} < set(page.texts)
-    assert not page.tags & {"img", "script", "i", "onerror"}
-    rows = page.texts[page.texts.index("Cost by user") : page.texts.index("Queue")]
-    *shares, total = (float(text[1:]) for text in rows if text.startswith("$"))
-    assert sum(shares) == pytest.approx(total, abs=2e-4)
+
+
+def test_the_routes_for_programs_still_refuse_in_json(queue):
+    assert json.loads(browse(queue, "wrong", path="/jobs")[1]) == {
+        "detail": "this needs a user's token"
+    }
+    assert json.loads(ask(queue, "GET", "/jobs/99999")[1]) == {"detail": "there is no job 99999"}

@@ -30,7 +30,7 @@ def package_files(
     for entry in sorted((folder or resources.files("cumulon")).iterdir(), key=lambda e: e.name):
         if entry.is_dir():
             yield from package_files(entry, f"{prefix}/{entry.name}")
-        elif entry.name.endswith((".py", ".pyi", ".jinja", ".json")):
+        elif entry.name.endswith((".py", ".pyi", ".jinja", ".json", ".css", ".js")):
             yield f"{prefix}/{entry.name}", entry.read_bytes()
 
 
