@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from cumulon.plans.physical.overruns import runs_to_come
 from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.recorder import SETBACKS, Recorder
@@ -57,6 +58,7 @@ class Monitor:
         self._speed = rental.speed if rental else 1
         self._start_up_seconds = SECONDS_PER_HOUR * rental.hours if rental else 0
         self._began: float | None = None
+        self._most_done = 0.0
         self._coordinator: Coordinator | None = None
 
     def observe(self, coordinator: Coordinator, now: float) -> None:
@@ -91,15 +93,13 @@ class Monitor:
         jobs, activity = coordinator.history.template.jobs, coordinator.activity[0]
         if activity is Activity.DELIVER:
             return 0
-        begun = np.array([coordinator.stopwatch.job_runs[job.number] for job in jobs])
-        expected = np.array([job.runs for job in jobs])
-        is_overdue = (begun > expected)[coordinator.history.settled_jobs :].any()
-        if not jobs or activity is Activity.WAIT or is_overdue:
+        if not jobs or activity is Activity.WAIT:
             return None
-        total = float(expected @ self._job_seconds)
+        begun = np.array([coordinator.stopwatch.job_runs[job.number] for job in jobs])
+        total = float((begun + runs_to_come(coordinator.history)) @ self._job_seconds)
         left = float(backlog_of(coordinator).left @ self._job_seconds)
-        # A loop that has ended early, or a part before a resume, took no time of this run.
-        done = min(total - left, float(begun @ self._job_seconds))
+        # Work that a loss has undone still tells of the pace.
+        done = self._most_done = max(total - left, self._most_done)
         idle = self.timeline.busy_seconds(Activity.START, Activity.LOAD, *SETBACKS)
         worked = (self.timeline.seconds - idle) / self._speed
         if done > LEAST_TELLING_SHARE * total:

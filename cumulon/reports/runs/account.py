@@ -56,7 +56,7 @@ class Account(NamedTuple):
             for key, name in ITEM_NAMES.items()
             if expected.get(key) or items.get(key)
         ]
-        rows.append(["Total", *self._cells(forecast and forecast.cost, self.cost)])
+        rows.append(["Total", *self._cells(forecast.cost if forecast else 0, self.cost)])
         seconds = SECONDS_PER_HOUR * forecast.hours if forecast else 0
         times = format_duration(seconds), format_duration(self.seconds)
         rows.append(["Time", *times, _signed(self.seconds - seconds, format_duration)])

@@ -58,11 +58,11 @@ def nodes_chart(timeline: Timeline, is_rented: bool) -> Spec:
             "low": sum(count[1:place]),
             "high": sum(count[1 : place + 1]),
             "kind": kind,
-            "tip": f"{kind}: {format_count(count[place], 'node')}, {_during(count.at, stop)}",
+            "tip": f"{kind}: {format_count(nodes, 'node')}, {_during(count.at, stop)}",
         }
         for count, stop in zip(counts, stops, strict=True)
-        for place, kind in enumerate(kinds, 1)
-        if count[place]
+        for place, (kind, nodes) in enumerate(zip(kinds, count[1:], strict=True), 1)
+        if nodes
     ]
     colours = dict(zip(kinds, ["var(--grey)", "var(--blue)", "var(--orange)"], strict=True))
     colours = {kind: colours[kind] for kind in kinds if any(row["kind"] == kind for row in rows)}
