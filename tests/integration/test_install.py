@@ -65,5 +65,7 @@ def test_the_installed_package_is_whole_and_its_demo_works(make_requirement, sou
     assert done.stderr == ""
     assert re.search(r"compared 1,\d{3}\s+machine\s+types", " ".join(done.stdout.split()))
     assert "through 1 hit" in done.stdout and "agrees with NumPy" in done.stdout
-    report = (tmp_path / "cumulon-demo" / "report.html").read_text("utf-8")
-    assert "vegaEmbed" in report and not re.search("<script[^>]* src=", report)
+    for name in ("report.html", "run.html"):
+        page = (tmp_path / "cumulon-demo" / name).read_text("utf-8")
+        assert "vegaEmbed" in page and "drawCharts" in page
+        assert not re.search("<script[^>]* src=", page)

@@ -48,7 +48,7 @@ def demo(out: Path) -> None:
 
     click.echo(
         "\n2. Running it here for a 1,500 x 1,500 A, with no on-demand worker. Two processes stand"
-        "\n   for spot machines. Both are killed at 60% of the work, and two new ones take over.\n"
+        "\n   for spot machines. Both are killed at 60% of the tasks, and two new ones take over.\n"
     )
     rng = np.random.default_rng(0)
     G, A = rng.normal(size=(64, 1500)), rng.normal(size=(1500, 1500))
@@ -60,3 +60,5 @@ def demo(out: Path) -> None:
     if not error <= TOLERANCE:
         raise RunError(f"the result differs from NumPy's by {error:.1e}")
     click.echo(f"The result agrees with NumPy: the relative error is {error:.1e}.")
+    result.report(out / "run.html", name="the demo")
+    click.echo(f"Wrote {out / 'run.html'}, with the timeline of this run.")

@@ -45,7 +45,7 @@ def test_the_demo_is_quiet_on_standard_error_and_leaves_only_its_folder(entry, t
     for text in ("us-east-1", "no on-demand worker", "through 1 hit", "agrees with NumPy"):
         assert text in done.stdout
     written = {path.name for path in tmp_path.rglob("*")} - {"random.py", "shown"}
-    assert written == {"plan.json", "report.html", "heatmap.png", "grid.csv"}
+    assert written == {"plan.json", "report.html", "heatmap.png", "grid.csv", "run.html"}
 
 
 def test_a_real_matrix_through_a_hit_agrees_with_numpy(cli, shared):

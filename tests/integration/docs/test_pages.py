@@ -137,7 +137,7 @@ def test_tutorial(reader, aws, launches, monkeypatch, capsys):  # noqa: F811
     assert "item-7" in capsys.readouterr().out.splitlines()[0]
     *_, large_plan, run = reader.done
     assert int(re.search(r"(\d+)%", large_plan.out)[1]) > 50
-    assert "through 1 hit" in run.out
+    assert "through 1 hit" in run.out and "s3://tutorial/results" in Path("run.html").read_text()
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", aws.url)
     s3fs.S3FileSystem.clear_instance_cache()
