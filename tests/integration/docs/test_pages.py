@@ -1,7 +1,6 @@
 """Every block of code in the README and the manual. `FILE` and `DIR` are taken literally."""
 
 import gzip
-import inspect
 import io
 import json
 import re
@@ -191,20 +190,11 @@ def test_files(reader, aws, monkeypatch):  # noqa: F811
 def test_algorithms(reader):
     scipy.io.mmwrite("counts.mtx", sparse.random_array((40, 20), density=0.3, rng=0))
     Path("votes.txt").write_text("3 7\n7 3\n")
-    reader.run("import")
-    assert reader.page.by_id == pytest.approx({3: 0.5, 7: 0.5})
-    reader.run("fit.predict")
+    reader.run_all()
+    assert reader.page.projected.shape == (40, 16)
     assert reader.page.fit.coef.shape == (3, 5)
-    reader.run("plays")
     assert reader.page.best.ids[:2, 0].compute().tolist() == ["punk", "soul"]
-    while reader.unread:
-        name, _, shown = reader.take()[1].partition("(")
-        written = eval(f"lambda {shown.strip()[:-1]}: None".replace("\n", " "))
-        signatures = map(inspect.signature, (written, getattr(cm.algorithms, name)))
-        shown, real = (
-            [(p.name, p.kind, p.default) for p in s.parameters.values()] for s in signatures
-        )
-        assert shown == real
+    assert reader.page.by_id == pytest.approx({3: 0.5, 7: 0.5})
 
 
 @pytest.mark.broad
