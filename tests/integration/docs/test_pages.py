@@ -93,6 +93,16 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+def test_commands_in_sentences_exist_with_their_flags(page):
+    for line in re.findall(r"`cumulon ([^`]+)`", page.read_text("utf-8")):
+        command, words = cumulon, line.split()
+        while words and hasattr(command, "commands") and words[0][0] != "-":
+            command = command.commands[words.pop(0)]
+        flags = {flag for each in command.params for flag in each.opts + each.secondary_opts}
+        assert {word for word in words if word.startswith("--")} <= flags | {"--help"}, line
+
+
 @pytest.mark.broad
 def test_readme(reader, aws, launches):  # noqa: F811
     aws.client("s3").create_bucket(Bucket="bucket")
