@@ -7,6 +7,7 @@ from cumulon.plans.plan import Forecast
 from cumulon.reports.runs.record import RunRecord
 from cumulon.tiles.units import SECONDS_PER_HOUR, dollar_places, format_dollars, format_duration
 
+UNKNOWN = "\N{EN DASH}"
 ITEM_NAMES = {
     "on_demand": "On-demand nodes",
     "spot": "Spot nodes",
@@ -68,8 +69,8 @@ class Account(NamedTuple):
 
     def _cells(self, expected: float | None, billed: float | None) -> list[str]:
         return [
-            "not itemised" if expected is None else self.dollars(expected),
-            "not metered" if billed is None else self.dollars(billed),
+            UNKNOWN if expected is None else self.dollars(expected),
+            UNKNOWN if billed is None else self.dollars(billed),
             "" if expected is None or billed is None else self._difference(expected, billed),
         ]
 

@@ -30,6 +30,7 @@ def render(record: RunRecord, stats: dict[str, Any], name: str | None) -> str:
             ["When", "Nodes lost", "Tiles computed again", "Time to recover"],
             *map(_loss_cells, timeline.losses),
         ],
+        other_seconds=account.seconds - timeline.seconds,
         duration=format_duration,
     )
 

@@ -104,8 +104,8 @@ def bill_notes(record: RunRecord, stats: dict[str, Any], account: Account) -> li
             "another store, so it does not hold."
         )
     notes += (
-        f"After {format_hours(each['at_hours'])} the work took {each['slowdown']:.2g} times as "
-        "long as planned, so the rest was planned again. The whole run was then expected to cost "
+        f"After {format_hours(each['at_hours'])} the work was far from what the plan assumed, so "
+        "the rest was planned again. The whole run was then expected to cost "
         f"{account.dollars(each['expected_cost'])} and take {format_hours(each['expected_hours'])}."
         for each in stats.get("replans", ())
     )

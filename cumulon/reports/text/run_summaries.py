@@ -1,5 +1,6 @@
 """Runs and their bills, for the terminal."""
 
+from functools import partial
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -34,19 +35,20 @@ def run_summary(stats: dict[str, Any]) -> RenderableType:
 
 def bill_summary(bill: dict[str, Any]) -> RenderableType:
     predicted, forecast = "There was no prediction for these nodes.", bill["predicted_items"] or {}
+    money = partial(format_dollars, total=bill["cost"])
     if bill["predicted_cost"] is not None:
         predicted = (
-            f"The plan predicted {format_dollars(bill['predicted_cost'])} and "
+            f"The plan predicted {money(bill['predicted_cost'])} and "
             f"{format_hours(bill['predicted_hours'])}"
             + ("." if forecast else ", without start-up, disks and addresses.")
         )
     items = (
-        f"{name.replace('_', ' ')} {format_dollars(dollars)}"
-        + (f" (predicted {format_dollars(forecast[name])})" if name in forecast else "")
+        f"{name.replace('_', ' ')} {money(dollars)}"
+        + (f" (predicted {money(forecast[name])})" if name in forecast else "")
         for name, dollars in bill["items"].items()
         if dollars or forecast.get(name)
     )
-    cost, hours = format_dollars(bill["cost"]), format_hours(bill["hours"])
+    cost, hours = money(bill["cost"]), format_hours(bill["hours"])
     return Group(
         prose(f"The bill is {cost} in total, for {hours}. {predicted}", "bold"),
         prose(
@@ -93,8 +95,9 @@ def _replay_summary(facts: dict[str, Any]) -> str:
         text += f" It moved {format_count(facts['moves'], 'time')}: its nodes were in {zones}."
     elif facts["zones"]:
         text += f" Its nodes stayed in {facts['zones'][0]}."
-    cost = facts["cost"]
-    return text + ("" if cost is None else f" At the plan's prices that is {format_dollars(cost)}.")
+    if (cost := facts["cost"]) is not None:
+        text += f" At the plan's prices that is {format_dollars(cost, cost)}."
+    return text
 
 
 def _job_times(stats: dict[str, Any]) -> list[RenderableType]:

@@ -1,10 +1,12 @@
 """The whole cloud path, on mock instances that run their real start-up scripts."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import numpy as np
 import pytest
 
 import cumulon as cm
+from cumulon.api import run
 from cumulon.cloud.aws import fleet
 from cumulon.cloud.run_log import RunLog
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
@@ -42,7 +45,11 @@ def assert_no_key_can_be_read(aws):
 
 
 @pytest.mark.usefixtures("no_chart_library")
-def test_a_run_from_s3_to_s3_through_a_hit(aws, job, cli):
+def test_a_run_from_s3_to_s3_through_a_hit(aws, job, cli, monkeypatch):
+    shown = []
+    monkeypatch.setattr(
+        run, "progress_bar", lambda _, details: nullcontext(lambda _: shown.append(details()))
+    )
     aws.start_dask_with([sys.executable])
     aws.client("s3").create_bucket(Bucket="work")
     aws.client("s3").upload_file("X.npy", "work", "X.npy")
@@ -55,6 +62,7 @@ def test_a_run_from_s3_to_s3_through_a_hit(aws, job, cli):
     page = text_of(fsspec.filesystem("s3").cat_file("work/run.html").decode())
     billed = format_dollars(stats["bill"]["cost"], stats["bill"]["cost"])
     assert f"It cost {billed}. Its plan had forecast $1.5" in page
+    assert re.match(r"2 nodes \(1 transient\) \| \$0\.0\d+ spent \| ", shown[0])
     assert "Starting nodes" in page and "It lost nodes once" in page
     with fsspec.open(stats["outputs"]["Y"]) as file:
         assert same_bits(np.load(file), job.expected)
