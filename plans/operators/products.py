@@ -270,6 +270,11 @@ def matmul(
     return Expression(op, (left, right), (left.shape[0], right.shape[1]), dtype, origin)
 
 
+def is_divisible(expr: Expression) -> bool:
+    """Whether it is a product, in any semiring, of which rewrites may compute only a part."""
+    return isinstance(expr.op, TwoSided) and expr.op.split is None
+
+
 def is_free_product(expr: Expression) -> bool:
     """Whether rewrites may take this product apart: the user has not fixed its split."""
     return isinstance(expr.op, MatMul) and expr.op.split is None

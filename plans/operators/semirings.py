@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cumulon.plans.ir.expression import Expression, Form
+from cumulon.plans.ir.expression import Expression, Form, Sized
 from cumulon.plans.ir.leaves import Full
 from cumulon.plans.operators.gather import Fed, Frame
-from cumulon.plans.operators.products import MaskedProduct, TwoSided, matmul
+from cumulon.plans.operators.products import MaskedProduct, MatMul, TwoSided, matmul
 from cumulon.tiles.grid import Index, Tile, region_shape
 from cumulon.tiles.kernels.merge import Merge
 from cumulon.tiles.kernels.semirings import (
@@ -112,9 +112,15 @@ class SemiringProduct(TwoSided):
 
 @dataclass(frozen=True)
 class MaskedSemiringProduct(MaskedProduct):
-    """Of two dense matrices, at a sparse mask's entries."""
+    """Of two dense matrices or two sparse ones, at a sparse mask's entries."""
 
     ring: Semiring = field(kw_only=True)
+
+    def flops(self, operands: Sequence[Sized], result: Sized) -> float:
+        # A mask spares sparse operands the memory and the sorting, but not the terms.
+        if operands[1].density is None:
+            return super().flops(operands, result)
+        return MatMul().flops(operands[1:], result)
 
     def signature(self) -> str:
         return f"{self.ring.reduce}_{self.ring.combine} masked"
@@ -131,8 +137,11 @@ class MaskedSemiringProduct(MaskedProduct):
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
         totals = _sparse_totals(self.ring.reduce, frame, wanted)
         for (_, index), (mask, left, right) in fed:
-            found = product_at_entries(self.ring, mask, left, right, frame.result.dtype)
-            totals[index].join(*found)
+            if frame.operands[1].sparse:
+                totals[index].join_product(self.ring, left, right, mask)
+            else:
+                found = product_at_entries(self.ring, mask, left, right, frame.result.dtype)
+                totals[index].join(*found)
         return {at: hold(totals.pop(at).finished()) for at in list(totals)}
 
     def describe(self, operands: Sequence[str]) -> str:

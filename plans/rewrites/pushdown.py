@@ -16,7 +16,7 @@ from cumulon.plans.ir.expression import Expression, all_expressions, fill, post_
 from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.operators.indexed.checks import Position
 from cumulon.plans.operators.indexed.picks import PickRows
-from cumulon.plans.operators.products import MaskedProduct, TwoSided, is_free_product, matmul
+from cumulon.plans.operators.products import MaskedProduct, is_divisible, is_free_product, matmul
 from cumulon.plans.operators.quotients import AtEntriesOrNan, MaskedDivisor
 from cumulon.plans.operators.reductions import reduce
 from cumulon.plans.operators.selections import Diagonal, Take, diagonal
@@ -170,11 +170,6 @@ def _pattern_as_mask(_: Expression, expr: Expression) -> Expression:
     return expr
 
 
-def _is_divisible(expr: Expression) -> bool:
-    """Whether it is a product, in any semiring, whose split the user has not fixed."""
-    return isinstance(expr.op, TwoSided) and expr.op.split is None
-
-
 def _is_dense_like(operand: Expression, expr: Expression) -> bool:
     return operand.shape == expr.shape and not operand.is_sparse
 
@@ -208,7 +203,7 @@ class _Pushdown:
         """The expressions that are computed in parts."""
         able: set[Expression] = set()
         for expr in exprs:
-            if _is_divisible(expr):
+            if is_divisible(expr):
                 if needs_product or not any(operand.is_sparse for operand in expr.inputs):
                     able.add(expr)
             elif isinstance(expr.op, TileWise | Transpose):
@@ -238,11 +233,11 @@ class _Pushdown:
         if isinstance(expr.op, Transpose):
             return [part.transposed()]
         if isinstance(part.of, Take | _Picked):
-            if _is_divisible(expr):
+            if is_divisible(expr):
                 return [None, part] if part.flipped else [part, None]
             axis = int(part.flipped)
             return [part if o.shape[axis] == expr.shape[axis] else None for o in expr.inputs]
-        if _is_divisible(expr):
+        if is_divisible(expr):
             return [None, None]
         if isinstance(part.of, Diagonal):
             return [part if operand.shape == expr.shape else None for operand in expr.inputs]

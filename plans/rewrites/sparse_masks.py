@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from cumulon.plans.ir.expression import Expression, count_uses, entries, transform
+from cumulon.plans.ir.expression import Expression, Operator, count_uses, entries, transform
 from cumulon.plans.ir.thresholds import Thresholds
-from cumulon.plans.operators.products import MaskedSparseProduct, is_free_product
+from cumulon.plans.operators.products import MaskedSparseProduct, is_divisible
+from cumulon.plans.operators.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.tilewise import Ufunc
 from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros
 
@@ -24,7 +25,10 @@ def mask_sparse_products(roots: Sequence[Expression], thresholds: Thresholds) ->
                     f"{product.origin}: computed a product only at a sparse mask's entries"
                 )
                 operands = mask, *product.inputs
-                part = Expression(MaskedSparseProduct(), operands, *product.form, product.origin)
+                op: Operator = MaskedSparseProduct()
+                if isinstance(product.op, SemiringProduct):
+                    op = MaskedSemiringProduct(ring=product.op.ring)
+                part = Expression(op, operands, *product.form, product.origin)
                 return expr.with_inputs((mask, part) if at else (part, mask))
         return expr
 
@@ -34,7 +38,7 @@ def mask_sparse_products(roots: Sequence[Expression], thresholds: Thresholds) ->
 def _pays(mask: Expression, product: Expression, thresholds: Thresholds) -> bool:
     """A product's expected entries cannot show a hub, which fills it. So it is enough that the mask
     is no larger than what the whole product reads and writes."""
-    if not (is_free_product(product) and all(map(is_mostly_zeros, (mask, *product.inputs)))):
+    if not (is_divisible(product) and all(map(is_mostly_zeros, (mask, *product.inputs)))):
         return False
     return (
         product.dtype.kind != "b"

@@ -169,26 +169,38 @@ class SparseTotal:
         self._unsorted = 0
 
     def join(self, rows: Tile, columns: Tile, terms: Tile) -> None:
-        places = rows.astype(np.int64) * self._shape[1] + columns
+        places = self._places(rows, columns)
         self._pieces.append((hold(places), hold(terms.copy())))
         self._unsorted += len(places)
         if self._unsorted > max(SORTED_TERMS, len(self._pieces[0][0])):
             self._sort()
 
-    def join_product(self, ring: Semiring, left: AnyTile, right: AnyTile) -> None:
-        """Of two tiles of sparse matrices."""
+    def join_product(
+        self, ring: Semiring, left: AnyTile, right: AnyTile, mask: AnyTile = None
+    ) -> None:
+        """Of two tiles of sparse matrices, and if a mask is given only where that is not zero."""
         left, right = (left if is_sparse(left) else as_csr(left)).tocoo(), as_csr(right)
         starts = right.indptr[left.col]
         counts = right.indptr[left.col + 1] - starts
+        if mask is not None:
+            down, across = mask.nonzero()
+            wanted = self._places(down, across)
+            counts[~np.isin(left.row, down)] = 0
         for chunk in _chunks(np.cumsum(counts), SORTED_TERMS):
             entries, repeats = _ranges(starts[chunk], counts[chunk]), counts[chunk]
             terms = ring.terms(left.data[chunk].repeat(repeats), right.data[entries], self._dtype)
-            self.join(left.row[chunk].repeat(repeats), right.indices[entries], terms)
+            rows, columns = left.row[chunk].repeat(repeats), right.indices[entries]
+            kept = slice(None) if mask is None else np.isin(self._places(rows, columns), wanted)
+            self.join(rows[kept], columns[kept], terms[kept])
 
     def finished(self) -> AnyTile:
         self._sort()
         ((places, values),) = self._pieces
         return sorted_entries(values, *np.divmod(places, self._shape[1]), self._shape)
+
+    def _places(self, rows: Tile, columns: Tile) -> Tile:
+        places: Tile = rows.astype(np.int64) * self._shape[1] + columns
+        return places
 
     def _sort(self) -> None:
         require_bytes(3 * sum(array.nbytes for piece in self._pieces for array in piece))

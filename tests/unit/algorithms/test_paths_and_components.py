@@ -42,7 +42,7 @@ def test_random_graphs_match_csgraph(seed):
 
 
 @pytest.mark.parametrize("lost", [["t1"], ["t0", "t1"]])
-@pytest.mark.parametrize("share", [slow(0.2), 0.5, slow(0.8)])
+@pytest.mark.parametrize("share", [slow(0.2), 0.5, slow(0.65)])
 def test_partial_and_total_losses_change_no_bit(lost, share):
     G = random_graph(3, degree=2) / 3
     program = cm.Program(d=shortest_paths(G, [0, 1]).distances, c=connected_components(G).labels)
@@ -60,7 +60,7 @@ def test_a_dense_graph_has_no_edge_at_zero_or_infinity():
     assert_matches_csgraph(G, csgraph.csgraph_from_dense(G), [0, 1])
 
 
-@pytest.mark.parametrize("name", ["bcspwr10.mtx", slow("bcsstk13.mtx"), slow("cryg2500.mtx")])
+@pytest.mark.parametrize("name", [slow("bcspwr10.mtx"), slow("bcsstk13.mtx"), "cryg2500.mtx"])
 def test_shared_matrices_match_csgraph(name, shared):
     path = shared / "matrices" / name
     assert_matches_csgraph(abs(cm.load(path)), abs(sparse.csr_array(io.mmread(path))), [0, 17])

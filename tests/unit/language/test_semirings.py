@@ -201,6 +201,14 @@ def test_a_mask_or_a_selection_limits_what_is_computed():
     assert np.array_equal(cm.diag(lazy[:, :11]).compute(), whole.diagonal())
 
 
+def test_a_mask_limits_a_product_of_sparse_matrices():
+    A, mask = graph(70, 70), graph(70, 70, 1)
+    masked = cm.asarray(mask) * cm.matmul(A, A, semiring="max_plus")
+    assert [type(op) for op in operators(masked)] == [MaskedSemiringProduct]
+    whole = cm.matmul(A, A, semiring="max_plus").compute().toarray()
+    assert entries(in_parts(30, x=masked)["x"]) == entries(mask.toarray() * whole, 0)
+
+
 G = graph(12, 12)
 UNIT = sparse.csr_array((np.zeros(12), (np.arange(12), np.arange(12))))
 """The identity of min-plus."""
