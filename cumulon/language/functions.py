@@ -14,7 +14,7 @@ from cumulon.language.sources import MAX_LENGTH, eye, zeros
 from cumulon.plans.operators.products import MatMul
 from cumulon.plans.operators.selections import diagonal, stack
 from cumulon.plans.operators.semirings import SEMIRINGS, SemiringProduct
-from cumulon.plans.operators.tilewise import transpose
+from cumulon.plans.operators.tilewise import IsEntry, transpose
 from cumulon.tiles.errors import BadValueError, whole_number
 
 
@@ -87,7 +87,7 @@ def matmul(
         What takes the place of the sum, and of the product of two elements. "second" gives the
         element of `x2`. An absent entry of a sparse operand gives no term, and a stored zero does.
         An element with no term is infinity for a minimum and minus infinity for a maximum, or
-        absent if both operands are sparse. In a dense operand, that infinity gives no term.
+        absent if both are sparse matrices. In a dense operand, that infinity gives no term.
     split : (int, int, int), optional
         Into how many groups the job divides the rows, the columns and the inner axis. The
         product is then a job of its own, which no rewrite takes apart.
@@ -114,7 +114,13 @@ def matmul(
     if semiring == "or_and" and left.node.is_sparse == right.node.is_sparse:
         # NumPy's own product of booleans has faster kernels, but none that follows a frontier.
         return multiply(left.astype(bool), right.astype(bool), MatMul(split))
-    return multiply(left, right, SemiringProduct(split, *SEMIRINGS[semiring]))
+    op = SemiringProduct(split, *SEMIRINGS[semiring])
+    product = multiply(left, right, op)
+    if product.ndim == 2 or not product.node.is_sparse:
+        return product
+    # A vector comes back dense, where an absent entry would pass for a zero.
+    has_term = Matrix(IsEntry().of([product.node], origin), product.shape)
+    return where(has_term, product, op.ring.identity(product.dtype))
 
 
 def _checked_split(split: Any, left: Matrix, right: Matrix, origin: str) -> tuple[int, int, int]:

@@ -150,7 +150,9 @@ class Ufunc(TileWise):
 
     @property
     def keeps_stored_zeros(self) -> bool:
-        return self.name != "where" and sum(value is None for value in self.constants) == 1
+        numbers = [value for value in self.constants if value is not None]
+        is_of_one = len(numbers) == len(self.constants) - 1
+        return is_of_one and self.name != "where" and all(-np.inf < n < np.inf for n in numbers)
 
     def plain_call(
         self, operands: Sequence[np.dtype[Any]], result: np.dtype[Any]

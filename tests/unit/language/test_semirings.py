@@ -162,6 +162,7 @@ def test_dtypes_vectors_and_an_empty_axis():
         cm.matmul(x, A, semiring="max_plus"),
         cm.matmul(A, x.astype(np.float32), semiring="max_times"),
         cm.matmul(x, x, semiring="min_plus"),
+        cm.matmul(A, cm.asarray(-A)[0], semiring="min_plus"),
         cm.matmul(np.ones((2, 0)), np.ones(0), semiring="min_plus"),
     )
     assert [(each.dtype.name, each.tolist()) for each in found] == [
@@ -169,6 +170,7 @@ def test_dtypes_vectors_and_an_empty_axis():
         ("float64", [-np.inf, 7]),
         ("float32", [14, -np.inf]),
         ("float64", 10),
+        ("float64", [0, np.inf]),
         ("float64", [np.inf, np.inf]),
     ]
 

@@ -20,7 +20,7 @@ Software = dict[str, str | None]
 _SAME_VERSION = ("dask", "distributed", "numpy", "scipy")
 _WIRE_PACKAGES = ("distributed", "cloudpickle", "msgpack", "tornado")
 """Dask's dependencies that define its wire protocol."""
-_ANY_VERSION = ("fsspec", "pyarrow")
+_ANY_VERSION = ("fsspec", "numba", "pyarrow")
 
 
 def package_files(
