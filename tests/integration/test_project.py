@@ -51,4 +51,13 @@ def test_make_experiments_runs_every_one_and_the_manual_names_each():
 def test_importing_cumulon_and_its_commands_loads_nothing_slow():
     code = "import sys, cumulon.cli.main; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not loaded & {"dask", "matplotlib", "pandas", "pyarrow", "scipy", "sympy", "zarr"}
+    assert not loaded & {
+        "dask",
+        "matplotlib",
+        "numba",
+        "pandas",
+        "pyarrow",
+        "scipy",
+        "sympy",
+        "zarr",
+    }
