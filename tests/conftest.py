@@ -107,9 +107,10 @@ def no_chart_library(monkeypatch):
 
 @pytest.fixture
 def blank_charts(monkeypatch, no_chart_library):
-    """Charts are built but saved empty. Rendering is slow, and the reports' tests check it."""
+    """Charts are built but saved empty, and maps are small. The reports' tests check them."""
     from matplotlib.figure import Figure
 
+    monkeypatch.setattr("cumulon.optimizer.search.plan_map.SIDE", 2)
     savefig = Figure.savefig
     monkeypatch.setattr(
         Figure, "savefig", lambda _, *to, **how: savefig(Figure((1, 1)), *to, **how)

@@ -2,15 +2,29 @@
 
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from cumulon.optimizer.catalog.aws import aws_types
 from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.search.recommendation import Recommendation
+from cumulon.reports.commands import Commands
 from cumulon.tiles.io.files import PathLike
 
 ANY_BUCKET = "s3://YOUR-BUCKET"
 CLOUD_FILE = "cloud.toml"
+
+
+def commands_for(
+    advice: Recommendation,
+    program_file: PathLike | None = None,
+    plan_file: PathLike = "plan.json",
+    settings: Sequence[str] = (),
+    plan_command: str | None = None,
+) -> Commands:
+    run = run_command(advice, program_file or "program.py", plan_file, settings)
+    name = None if program_file is None else str(program_file)
+    return Commands(run.text, _before(run, advice), name, plan_command)
 
 
 class RunCommand(NamedTuple):
@@ -18,6 +32,21 @@ class RunCommand(NamedTuple):
     is_on_ec2: bool = False
     lacks_bucket: bool = False
     """It has `ANY_BUCKET` where the user must name one."""
+
+
+def _before(command: RunCommand, advice: Recommendation) -> str:
+    steps = []
+    if any(leaf.source is None for leaf in advice.problem.template.inputs):
+        steps.append("load real data in place of the placeholders")
+    if command.is_on_ec2 and not Path(CLOUD_FILE).exists():
+        steps.append(f"write {CLOUD_FILE} (cumulon cloud check --cloud {CLOUD_FILE} says how)")
+    if command.lacks_bucket:
+        steps.append("name your bucket")
+    where = ""
+    if not command.is_on_ec2:
+        where = " on this computer (or with --scheduler, on machines that you rent yourself)"
+    before = "".join(f", {step}" for step in steps)
+    return f"To run the plan{where}{before}{', and type' if steps else ''}:"
 
 
 def run_command(

@@ -4,14 +4,16 @@ from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
 
-from cumulon.api.next_step import run_command
+from cumulon.api.next_step import commands_for
 from cumulon.api.problem import PlanOptions, prepare_problem
 from cumulon.language.program import Program
 from cumulon.optimizer.search.alternatives import Alternative, alternatives
+from cumulon.optimizer.search.plan_map import pick
 from cumulon.optimizer.search.recommend import recommend
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.sensitivity import WhatIf, what_ifs
 from cumulon.reports.assumptions import chief_assumptions
+from cumulon.reports.commands import Commands
 from cumulon.reports.grid_csv import write_grid
 from cumulon.reports.text.plan_summaries import advice_summary
 from cumulon.reports.text.progress import progress_bar
@@ -31,7 +33,7 @@ class Advice(Recommendation):
     budget : float
         The baseline's cost times (1 + `delta`), in US dollars.
     frontier : list
-        Plans that trade expected cost against risk, the cheapest first.
+        The plans that no other beats in both expected cost and risk, the cheapest first.
     warnings : list of str
         What the figures should not be trusted for.
     search_seconds : float
@@ -65,10 +67,34 @@ class Advice(Recommendation):
         """Sentences on the prices' date, the rate of interruptions and the machines' speeds."""
         return chief_assumptions(self)
 
-    @cached_property
+    @property
     def command(self) -> str:
         """What runs the plan, if the program is in program.py and the plan in plan.json."""
-        return run_command(self).text
+        return self.commands.run
+
+    @cached_property
+    def commands(self) -> Commands:
+        """`cumulon plan` replaces them with ones that name its own files."""
+        return commands_for(self)
+
+    def pick(self, primary: int, transient: int, bid: float | None = None) -> "Advice":
+        """Take another plan than the recommended one, such as a cell of the report's maps.
+
+        It has the same baseline and budget. A plan that can miss the deadline is refused, and one
+        that is too risky or too slow comes with a warning.
+
+        Parameters
+        ----------
+        primary, transient : int
+            The numbers of on-demand and of spot nodes.
+        bid : float, optional
+            In dollars an hour, on a market that takes bids. It is one of those in the report.
+
+        Returns
+        -------
+        Advice
+        """
+        return Advice.of(pick(self, primary, transient, bid))
 
     def to_dict(self) -> dict[str, Any]:
         """What `cumulon plan --json` prints."""
@@ -80,16 +106,16 @@ class Advice(Recommendation):
         }
 
     def report(self, path: PathLike) -> None:
-        """Write one self-contained HTML page.
+        """Write one self-contained HTML page. Pricing its maps takes a few seconds.
 
         Parameters
         ----------
         path : str or Path
             The file to write.
         """
-        from cumulon.reports.page import write_report
+        from cumulon.reports.plan_page import write_report
 
-        write_report(self, self.alternatives, self.sensitivity, self.command, path)
+        write_report(self, self.alternatives, self.sensitivity, self.commands, path)
 
     def heatmap(self, path: PathLike) -> None:
         """Plot expected cost over bid and node count.

@@ -5,8 +5,8 @@ from cumulon.optimizer.model.error import P95_DEVIATIONS, error_factors
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY
 from cumulon.plans.resources import Machine
-from cumulon.reports.wording import format_chance
-from cumulon.tiles.units import format_bytes, format_count, format_dollars, format_hours
+from cumulon.reports.wording import dollars_of, format_chance
+from cumulon.tiles.units import format_bytes, format_count, format_flops, format_hours
 
 
 def chief_assumptions(advice: Recommendation) -> list[str]:
@@ -28,7 +28,7 @@ def all_assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         ),
         (
             "Budget",
-            f"{format_dollars(advice.budget)}, which is {100 * problem.delta:g}% over the "
+            f"{dollars_of(advice)(advice.budget)}, which is {100 * problem.delta:g}% over the "
             f"baseline, to be kept with probability {problem.sigma:g}.",
         ),
         *([("Prices", " ".join(problem.assumptions))] if problem.assumptions else []),
@@ -95,7 +95,7 @@ def bill_scope(advice: Recommendation) -> str:
 def _machine(machine: Machine) -> str:
     return (
         f"{machine.name}, {machine.provenance}: {format_count(machine.slots, 'slot')}, "
-        f"{machine.flops_per_second / 1e9:.3g} GFLOP/s, "
+        f"{format_flops(machine.flops_per_second)}/s, "
         f"{machine.network_bytes_per_second / 1e6:.0f} MB/s of network. {machine.description}"
     )
 

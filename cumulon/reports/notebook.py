@@ -79,7 +79,7 @@ def advice_html(advice: Recommendation) -> str:
 
     figures = {"Expected cost by bid and nodes": heatmaps.cost_heatmap(advice)}
     if advice.spot:
-        figures["The distribution of the cost"] = plots.cost_distribution(advice, advice.spot)
+        figures["The distribution of the cost"] = plots.cost_distribution(advice)
     return str(
         _macros().advice(
             [
@@ -88,6 +88,7 @@ def advice_html(advice: Recommendation) -> str:
                 wording.limit(advice),
                 advice.reason,
             ],
+            wording.comparison_columns(advice),
             wording.comparison(advice),
             advice.warnings,
             {name: data_url(figure) for name, figure in figures.items()},

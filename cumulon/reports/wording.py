@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import partial
 
 from cumulon.optimizer.search.alternatives import Alternative
 from cumulon.optimizer.search.recommendation import Recommendation
@@ -13,6 +14,8 @@ from cumulon.tiles.units import format_count, format_dollars, format_hours
 MAX_LISTED_SYNCS = 16
 LEAST_LIMITING_SHARE = 0.1
 
+Row = tuple[str, str, str]
+
 
 def format_chance(probability: float) -> str:
     """Never rounded to certainty or to nothing."""
@@ -23,23 +26,38 @@ def format_chance(probability: float) -> str:
     return f"{probability:.1%}".replace(".0%", "%")
 
 
-def _simulated_chance(advice: Recommendation, probability: float) -> str:
-    """What never happened in the simulation is rare, not impossible."""
-    finest = 1 / advice.problem.simulations if advice.spot or probability < 1 else 0
-    return format_chance(min(max(probability, finest), 1 - finest))
+def simulated_chance(advice: Recommendation, probability: float, has_spot: bool = True) -> str:
+    """What never happened in the simulation of spot nodes is rare, not impossible."""
+    finest = max(1 / advice.problem.simulations, 0.001)
+    if has_spot and probability in (0, 1):
+        return f">{format_chance(1 - finest)}" if probability else f"<{format_chance(finest)}"
+    return format_chance(probability)
+
+
+def dollars_of(advice: Recommendation) -> Callable[[float], str]:
+    """Formats every cost of this advice with the same decimal places."""
+    return partial(format_dollars, total=advice.recommended.expected_cost)
+
+
+def budget_chance(advice: Recommendation) -> str:
+    return simulated_chance(advice, advice.p_within_budget, bool(advice.spot))
 
 
 def headline(advice: Recommendation) -> str:
-    cost, likely = format_dollars(advice.expected_cost), _span(advice.cost_range, format_dollars)
+    dollars = dollars_of(advice)
+    cost, likely = dollars(advice.expected_cost), span(advice.cost_range, dollars)
     ranged = "" if likely == cost else f" Nine runs in ten cost {likely}."
     if not advice.spot:
         if advice.expected_cost < advice.baseline.cost:
             return f"Take no spot nodes, and expect to pay {cost}.{ranged}"
         return f"Take no spot nodes: the baseline of {cost} is best.{ranged}"
+    change = f"a saving of {advice.saving:.0%}"
+    if advice.saving < 0:
+        change = f"which is {-advice.saving:.0%} more"
     return (
-        f"Expect to pay {cost} instead of {format_dollars(advice.baseline.cost)}, a saving of "
-        f"{advice.saving:.0%}.{ranged} The chance of staying within the budget of "
-        f"{format_dollars(advice.budget)} is {_simulated_chance(advice, advice.p_within_budget)}."
+        f"Expect to pay {cost} instead of {dollars(advice.baseline.cost)}, {change}.{ranged} The "
+        f"chance of staying within the budget of {dollars(advice.budget)} is "
+        f"{budget_chance(advice)}."
     )
 
 
@@ -120,68 +138,89 @@ _BILL_ITEMS = {
 }
 
 
-def _span(ends: tuple[float, float], format: Callable[[float], str]) -> str:
+def span(ends: tuple[float, float], format: Callable[[float], str]) -> str:
     return " to ".join(dict.fromkeys(map(format, ends)))
 
 
-def comparison(advice: Recommendation) -> list[tuple[str, str, str]]:
+def comparison_columns(advice: Recommendation) -> tuple[str, str, str]:
+    return "", "Baseline", "Picked" if advice.picked_from else "Recommended"
+
+
+def comparison(advice: Recommendation) -> list[Row]:
     """Rows of a figure's name, its value for the baseline, and for the recommendation."""
-    baseline, alone, dollars = advice.baseline, advice.baseline_outcomes, format_dollars
-    start_up = advice.problem.start_up_hours
-    p_hit = _simulated_chance(advice, advice.p_hit) if advice.spot else "-"
+    return [*cluster_rows(advice), *bill_rows(advice), *risk_rows(advice)]
+
+
+def cluster_rows(advice: Recommendation) -> list[Row]:
+    baseline, nodes = advice.baseline, f"{advice.primary} + {advice.transient}"
+    rows = [("On-demand + spot nodes", f"{baseline.primary} + 0", nodes)]
+    if "bucket" in advice.problem.stores:
+        rows.append(("Durable store", baseline.store, advice.store))
+    if baseline.machine != advice.machine:
+        rows.insert(0, ("Machine type", baseline.machine, advice.machine))
+    return rows
+
+
+def bill_rows(advice: Recommendation) -> list[Row]:
+    baseline, dollars = advice.baseline, dollars_of(advice)
     items = {name: (baseline.bill[key], advice.bill[key]) for key, name in _BILL_ITEMS.items()}
-    rows = [
-        (
-            "On-demand + spot nodes",
-            f"{baseline.primary} + 0",
-            f"{advice.primary} + {advice.transient}",
-        ),
+    return [
         ("Expected total cost", dollars(baseline.cost), dollars(advice.expected_cost)),
         *(
             (f"  of {name}", dollars(theirs) if theirs else "-", dollars(ours) if ours else "-")
             for name, (theirs, ours) in items.items()
             if theirs or ours
         ),
+    ]
+
+
+def risk_rows(advice: Recommendation) -> list[Row]:
+    alone, dollars = advice.baseline_outcomes, dollars_of(advice)
+    start_up = advice.problem.start_up_hours
+    rows = [
         (
             "Total cost, in 90% of runs",
-            _span(likely_range(alone.cost), dollars),
-            _span(advice.cost_range, dollars),
+            span(likely_range(alone.cost), dollars),
+            span(advice.cost_range, dollars),
         ),
         (
             "Total cost, mean of the worst 5%",
             dollars(alone.cost_worst_5),
             dollars(advice.cost_worst_5),
         ),
-        ("Expected time", format_hours(baseline.hours), format_hours(advice.expected_hours)),
+        ("Expected time", format_hours(advice.baseline.hours), format_hours(advice.expected_hours)),
         (
             "Time, in 90% of runs",
-            _span(likely_range(start_up + alone.hours), format_hours),
-            _span(advice.hours_range, format_hours),
+            span(likely_range(start_up + alone.hours), format_hours),
+            span(advice.hours_range, format_hours),
         ),
+    ]
+    if limit_hours := advice.problem.time_limit_hours:
+        rows.append(("Time limit, for 95% of runs", "-", format_hours(start_up + limit_hours)))
+    if advice.problem.deadline_hours:
+        rows.append(("Deadline, met through any hit", deadline(advice), deadline(advice)))
+    p_hit = simulated_chance(advice, advice.p_hit) if advice.spot else "-"
+    rows += [
         (
             "Chance of staying within budget",
             format_chance(alone.chance_within(advice.budget)),
-            _simulated_chance(advice, advice.p_within_budget),
+            budget_chance(advice),
         ),
         ("Chance of losing spot nodes", "-", p_hit),
     ]
-    if "bucket" in advice.problem.stores:
-        rows.insert(1, ("Durable store", baseline.store, advice.store))
-    if baseline.machine != advice.machine:
-        rows.insert(0, ("Machine type", baseline.machine, advice.machine))
-    if limit_hours := advice.problem.time_limit_hours:
-        rows.insert(-2, ("Time limit, for 95% of runs", "-", format_hours(start_up + limit_hours)))
-    if deadline := advice.problem.deadline_hours:
-        at = advice.problem.deadline_at
-        limit = f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}" if at else format_hours(deadline)
-        rows.insert(-2, ("Deadline, met through any hit", limit, limit))
     if advice.spot and not advice.one_bid:
         rows.append(("Losses in a run, on average", "-", f"{advice.expected_hits:.2f}"))
     if advice.reserve:
         rows.append(
-            ("Chance of adding on-demand nodes", "-", _simulated_chance(advice, advice.p_reserve))
+            ("Chance of adding on-demand nodes", "-", simulated_chance(advice, advice.p_reserve))
         )
     return rows
+
+
+def deadline(advice: Recommendation) -> str:
+    if at := advice.problem.deadline_at:
+        return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}"
+    return format_hours(advice.problem.deadline_hours or 0)
 
 
 _RESOURCES = {
@@ -219,35 +258,11 @@ def alternatives(advice: Recommendation, rows: Iterable[Alternative]) -> list[li
         [
             _ALTERNATIVES[row.name],
             f"{row.nodes:,} {row.machine}",
-            format_dollars(row.expected_cost),
+            dollars_of(advice)(row.expected_cost),
             format_hours(row.expected_hours) + ("" if row.is_in_time else ", may be late"),
-            _simulated_chance(advice, row.p_within_budget),
+            simulated_chance(advice, row.p_within_budget, row.name == "all-spot-restart"),
         ]
         for row in rows
-    ]
-
-
-FRONTIER_COLUMNS = (
-    "Plan",
-    "Expected cost",
-    "Chance of an overrun",
-    "95th percentile",
-    "Mean of the worst 5%",
-)
-
-
-def frontier(advice: Recommendation) -> list[list[str]]:
-    chosen = advice.transient, advice.bid, advice.syncs
-    return [
-        [
-            plan_name(point.transient, point.bid, point.syncs)
-            + (" (recommended)" if point[:3] == chosen else ""),
-            format_dollars(point.expected_cost),
-            format_chance(1 - point.p_within_budget),
-            format_dollars(point.cost_p95),
-            format_dollars(point.cost_worst_5),
-        ]
-        for point in advice.frontier
     ]
 
 
@@ -263,14 +278,14 @@ WHAT_IF_COLUMNS = (
 
 def what_ifs(advice: Recommendation, rows: Iterable[WhatIf]) -> list[list[str]]:
     def cost(dollars: float, meets_deadline: bool) -> str:
-        return format_dollars(dollars) + ("" if meets_deadline else ", may be late")
+        return dollars_of(advice)(dollars) + ("" if meets_deadline else ", may be late")
 
     return [
         [
             row.change,
             cost(row.baseline_cost, row.baseline_meets_deadline),
             cost(row.expected_cost, row.meets_deadline),
-            _simulated_chance(advice, row.p_within_budget),
+            simulated_chance(advice, row.p_within_budget, bool(advice.spot)),
             plan_name(row.transient, row.bid, row.syncs),
             cost(row.best_expected_cost, row.best_meets_deadline),
         ]

@@ -26,12 +26,13 @@ LINK_SHARE_WORTH_TELLING, LINK_HOURS_WORTH_TELLING = 0.1, 1 / 60
 
 
 def cautions(
-    search: GridSearch, outcomes: Outcomes, budget: float, workload: Workload
+    search: GridSearch, outcomes: Outcomes, workload: Workload, budget: float | None = None
 ) -> list[str]:
+    """Give the `budget` if the plan is the best that the search found for it."""
     expected_hours = float(outcomes.hours.mean())
     problem, machine = search.problem, search.clusters.transient_machine
     found = list(problem.notes)
-    if (chance := outcomes.chance_within(budget)) < problem.sigma:
+    if budget is not None and (chance := outcomes.chance_within(budget)) < problem.sigma:
         can_measure = workload.model_error > MODEL_ERRORS["measured"]
         found.append(
             f"Run times are uncertain, so no plan keeps the budget with probability "

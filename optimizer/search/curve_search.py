@@ -105,11 +105,17 @@ class CurveSearch(GridSearch):
             self._climb(count)
 
     def _climb(self, count: int) -> None:
-        search, bids = self.sync_search(count), range(len(self.bids))
+        search = self.sync_search(count)
+        self._keep(count, search, self._best_syncs(search, range(len(self.bids))))
+
+    def _untried_syncs(self, transient: int, bid: float) -> Syncs:
+        at = self.bids.index(bid)
+        return self._best_syncs(self.sync_search(transient), [at])[at]
+
+    def _best_syncs(self, search: SyncSearch, bids: Sequence[int]) -> Choice:
         if self.uses_patterns:
-            self._keep(count, search, search.best_of(self._patterns, dict.fromkeys(bids, ())))
-        else:
-            self._keep(count, search, search.improved(search.greedy(bids)))
+            return search.best_of(self._patterns, dict.fromkeys(bids, ()))
+        return search.improved(search.greedy(bids))
 
     def _keep(self, count: int, search: SyncSearch, choice: Choice) -> None:
         self._choices[count], self._found[count] = choice, search.cells(choice)

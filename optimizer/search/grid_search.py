@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from cumulon.optimizer.markets.market import NO_BID, PricePaths, Traits
-from cumulon.optimizer.model.syncs import SyncPlaces
+from cumulon.optimizer.model.syncs import SyncPlaces, Syncs
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.bids import bid_ladder
 from cumulon.optimizer.search.sync_search import Cell
@@ -72,21 +72,41 @@ class GridSearch(ABC):
         most, coarse = self.clusters.most_transient, self.coarse_counts
         skips_counts = coarse is not None and (most > coarse or bool(self.problem.likely_transient))
         counts = counts or (self._first_counts() if skips_counts else range(1, most + 1))
-        fitting = []
-        for done, count in enumerate(counts, 1):
-            if self.clusters[count]:
-                fitting.append(count)
-            on_progress(0.3 * done / len(counts))
-        workloads = [self.workload(count) for count in fitting] or [self.clusters.alone.workload]
-        self._edges = self._edges_for(workloads)
+        fitting = self.prepare(counts, lambda share: on_progress(0.3 * share))
         if not fitting:
             return self
-        self._prepare()
         self._fill(fitting, lambda share: on_progress(0.3 + 0.7 * share))
         for _ in range(self._refinements if skips_counts else 0):
             self._fill(self._counts_between(), lambda _: None)
         self.cells = self._finished()
         return self
+
+    def prepare(
+        self, counts: Sequence[int], on_progress: Callable[[float], None] = lambda _: None
+    ) -> list[int]:
+        """Draws traces that are long enough for those of `counts` that fit, and returns those."""
+        fitting = []
+        for done, count in enumerate(counts, 1):
+            if self.clusters[count]:
+                fitting.append(count)
+            on_progress(done / len(counts))
+        workloads = [self.workload(count) for count in fitting] or [self.clusters.alone.workload]
+        self._edges = self._edges_for(workloads)
+        if fitting:
+            self._prepare()
+        return fitting
+
+    def can_price(self, transient: int) -> bool:
+        return bool(self.clusters[transient]) and self._is_covered(self.workload(transient))
+
+    def syncs_for(self, transient: int, bid: float) -> Syncs:
+        """Those of the search's cell or, if it skipped that one, those that it would have taken."""
+        tried = (cell.syncs for cell in self._found.get(transient, ()) if cell.bid == bid)
+        syncs = next(tried, None)
+        return self._untried_syncs(transient, bid) if syncs is None else syncs
+
+    @abstractmethod
+    def _untried_syncs(self, transient: int, bid: float) -> Syncs: ...
 
     def _first_counts(self) -> list[int]:
         most = self.clusters.most_transient
@@ -145,8 +165,7 @@ class GridSearch(ABC):
         for best in self._best_counts()[:2]:
             at = tried.index(best)
             counts |= {(best + other) // 2 for other in tried[max(at - 1, 0) : at + 2]}
-        fitting = (count for count in sorted(counts - {*tried}) if self.clusters[count])
-        return [count for count in fitting if self._is_covered(self.workload(count))]
+        return list(filter(self.can_price, sorted(counts - {*tried})))
 
     def _is_covered(self, workload: Workload) -> bool:
         return True

@@ -72,16 +72,16 @@ def recommend(
         validator.winner(problem.least_chance),
         f"with probability {problem.sigma:g} or more",
     )
+    required_chance = problem.sigma
     if not winner and lean_chance < problem.sigma:
         winner, kept = validator.winner(lean_chance), "as surely as on-demand nodes do"
+        required_chance = lean_chance
     cheapest = min(search.cells, key=lambda cell: cell.expected_cost, default=None)
     outcomes, workload = (winner or lean).outcomes, (winner or lean).workload
     if winner:
-        or_bid = "" if winner.cell.stated_bid is None else " or a higher bid"
         reason = (
             f"Of {len(search.cells):,} plans with spot nodes, this is the cheapest that keeps the "
-            f"budget {kept}, also on fresh traces. Plans "
-            f"that cost the same within the noise have more nodes{or_bid}."
+            f"budget {kept}, as far as the simulation can tell them apart."
         )
     else:
         reason = _why_not_spot(search, lean, min(problem.sigma, lean_chance))
@@ -99,7 +99,7 @@ def recommend(
         baseline_option=baseline,
         on_demand_options=on_demand_options,
         outcomes=outcomes,
-        simulator=validator.simulator,
+        validator=validator,
         budget=budget,
         workload=workload,
         spot=winner,
@@ -108,8 +108,8 @@ def recommend(
         grid=_grid(search, budget),
         clusters=clusters,
         rival_grids=rivals,
-        frontier=validator.frontier(lean.outcomes, winner),
-        warnings=cautions(search, outcomes, budget, workload),
+        frontier=validator.frontier(lean.outcomes, winner, required_chance),
+        warnings=cautions(search, outcomes, workload, budget),
         search_seconds=time.perf_counter() - started,
     )
 

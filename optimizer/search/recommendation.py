@@ -9,8 +9,9 @@ from typing import Any
 from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.model.bottleneck import Bottleneck, find_bottleneck
 from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.search.frontier import FrontierPoint
 from cumulon.optimizer.search.sync_search import Cell
-from cumulon.optimizer.search.validation import FrontierPoint, SpotPlan
+from cumulon.optimizer.search.validation import SpotPlan, Validator
 from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.outcomes import OneBidSimulator, Outcomes, likely_range
 from cumulon.optimizer.simulation.problem import Problem
@@ -88,7 +89,7 @@ class Recommendation:
     baseline_option: OnDemand
     on_demand_options: Sequence[OnDemand]
     outcomes: Outcomes
-    simulator: OneBidSimulator | ReplaySimulator
+    validator: Validator
     """With the traces that `outcomes` of a spot plan come from."""
     budget: float
     workload: Workload
@@ -105,6 +106,17 @@ class Recommendation:
     frontier: list[FrontierPoint]
     warnings: list[str]
     search_seconds: float
+    picked_from: "Recommendation | None" = None
+    """What was recommended, if the user has picked this plan instead. The grids, their clusters
+    and the frontier are its own."""
+
+    @property
+    def recommended(self) -> "Recommendation":
+        return self.picked_from or self
+
+    @property
+    def simulator(self) -> OneBidSimulator | ReplaySimulator:
+        return self.validator.simulator
 
     @cached_property
     def baseline(self) -> Baseline:
@@ -310,13 +322,14 @@ class Recommendation:
     @property
     def required_chance(self) -> float:
         """Of keeping the budget: `sigma` or, where no plan has that, what on-demand nodes have."""
-        if self.p_within_budget >= self.problem.sigma:
+        chance = self.recommended.p_within_budget
+        if chance >= self.problem.sigma:
             return self.problem.sigma
-        return min(self.p_within_budget, self.baseline_outcomes.chance_within(self.budget))
+        return min(chance, self.baseline_outcomes.chance_within(self.budget))
 
     def candidates(self) -> Iterator[tuple[int, Cell, bool]]:
         """Every cell tried, with its primary nodes and whether it meets the user's conditions."""
-        problem, least_chance = self.problem, self.required_chance
+        problem, least_chance = self.recommended.problem, self.required_chance
         for primary, cells in ({self.grid_primary: self.grid} | self.rival_grids).items():
             is_allowed = problem.chooses_primary or primary == problem.primary
             yield from ((primary, c, is_allowed and c.is_feasible(least_chance)) for c in cells)
@@ -365,7 +378,8 @@ class Recommendation:
     @property
     def _least_hours(self) -> float:
         syncs = self.spot.cell.syncs if self.spot else ()
-        return self.problem.start_up_hours + self.clusters.latest_finish_hours(self.workload, syncs)
+        clusters = self.validator.search.clusters
+        return self.problem.start_up_hours + clusters.latest_finish_hours(self.workload, syncs)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -3,6 +3,7 @@ own, so fewer are tried."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -106,10 +107,21 @@ class ReplaySearch(GridSearch):
             rungs = np.unique(ladder.searchsorted(wanted * (1 - 1e-9)))
             self.bids = ladder.tolist() if self.coarse_counts is None else ladder[rungs].tolist()
 
-    def _fill(self, counts: Sequence[int], on_progress: Callable[[float], None]) -> None:
+    @cached_property
+    def _sets(self) -> Sequence[Syncs]:
         places = self._places
         few = len(places.choices) <= ALL_SETS_PLACES
-        pool = places.all_sets() if few else spread_out(places.patterns(), 128)
+        return places.all_sets() if few else spread_out(places.patterns(), 128)
+
+    def _untried_syncs(self, transient: int, bid: float) -> Syncs:
+        ((cheap, careful),) = self._overheads(transient, self._sets, [bid]).argmin(axis=2).tolist()
+        sets: list[Syncs] = [self._sets[cheap], self._sets[careful]]
+        if cheap == careful:
+            return sets[0]
+        return self._ranked(self._cell(transient, bid, syncs) for syncs in sets)[0].syncs
+
+    def _fill(self, counts: Sequence[int], on_progress: Callable[[float], None]) -> None:
+        pool = self._sets
         bids, cells = self.bids, [cell for row in self._found.values() for cell in row]
         if cells:
             # Counts that are tried later only refine the best bids.

@@ -86,7 +86,9 @@ def _what_if(change: str, advice: Recommendation, problem: Problem, slowdown: fl
 
     (machine,), size = problem.machines, advice.workload.size
     alone = baseline = retimed(machine, advice.baseline_option.workload)
-    if size.primary and (size.primary, advice.store) != (baseline.nodes, baseline.store):
+    if advice.spot and size.primary and advice.machine != advice.baseline.machine:
+        alone = Sizer(problem, advice.profile.slowed(slowdown), advice.store).exactly(size.primary)
+    elif size.primary and (size.primary, advice.store) != (baseline.nodes, baseline.store):
         alone = Sizer(problem, machine, advice.store).exactly(size.primary)
     problem, budget = problem.with_baseline(baseline.hours), problem.budget(baseline.cost)
     deadline, has_primaries = problem.allowed_hours or np.inf, size.primary and problem.primary != 0

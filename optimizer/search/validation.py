@@ -10,6 +10,7 @@ import numpy as np
 
 from cumulon.optimizer.markets.market import Traits
 from cumulon.optimizer.model.workload import Workload
+from cumulon.optimizer.search.frontier import FrontierPoint, contenders, frontier
 from cumulon.optimizer.search.grid_search import GridSearch
 from cumulon.optimizer.search.replay_search import ReplaySearch
 from cumulon.optimizer.search.sync_search import Cell
@@ -20,7 +21,6 @@ from cumulon.plans.provisioning import Provisioning
 from cumulon.tiles.grid import Floats
 
 MAX_CHECKS = 400
-FRONTIER_POINTS = 12
 CALM_TRACES = 1000
 
 
@@ -48,36 +48,14 @@ class Waiting(NamedTuple):
 USUAL, PATIENT = Waiting(), Waiting(is_patient=True)
 
 
-class FrontierPoint(NamedTuple):
-    """A plan that no other beats in both expected cost and risk."""
-
-    transient: int
-    bid: float | None
-    syncs: list[int]
-    expected_cost: float
-    p_within_budget: float
-    cost_p95: float
-    cost_worst_5: float
-
-    @classmethod
-    def of(cls, cell: Cell | None, outcomes: Outcomes, budget: float) -> "FrontierPoint":
-        return cls(
-            cell.transient if cell else 0,
-            cell.stated_bid if cell else None,
-            [sync.job for sync in cell.syncs] if cell else [],
-            outcomes.expected_cost,
-            outcomes.chance_within(budget),
-            outcomes.cost_p95,
-            outcomes.cost_worst_5,
-        )
-
-
 class Validator:
     def __init__(self, search: GridSearch, baseline_cost: float, budget: float) -> None:
         self.simulator = search.fresh_simulator()
-        self._search, self._baseline_cost, self._budget = search, baseline_cost, budget
+        self.search, self._baseline_cost, self._budget = search, baseline_cost, budget
         self._workload = search.workload
         self._played = lru_cache(16)(self._play_anew)
+        self._waiting = USUAL
+        self._contenders_by_waiting: dict[Waiting, list[tuple[Cell, Outcomes]]] = {}
         self._cheaper = [
             cell
             for cell in sorted(
@@ -87,6 +65,25 @@ class Validator:
         ]
 
     def winner(self, least_chance: float) -> SpotPlan | None:
+        """The search's choice, unless the fresh traces show another plan to be cheaper and at least
+        as safe, or cheaper beyond their noise."""
+        chosen = self._chosen(least_chance)
+
+        def is_better(other: Outcomes) -> bool:
+            if not chosen:
+                return True
+            own, budget = chosen.outcomes, self._budget
+            is_as_safe = other.chance_within(budget) >= own.chance_within(budget)
+            margin = 1e-9 * own.expected_cost + (0 if is_as_safe else 2 * own.cost_error)
+            return other.expected_cost < own.expected_cost - margin
+
+        for cell, outcomes in self._contenders():
+            is_hopeful = is_better(outcomes) and self._is_safe(outcomes, least_chance)
+            if is_hopeful and self._holds(cell, np.inf, least_chance, self._waiting_for(cell)):
+                return self.examine_like_winner(cell)
+        return chosen
+
+    def _chosen(self, least_chance: float) -> SpotPlan | None:
         """Of the plans that the noise cannot tell from the cheapest, the one with the fewest nodes
         and then the lowest bid."""
 
@@ -105,52 +102,76 @@ class Validator:
         leanest = islice(sorted(equals), MAX_CHECKS)
         most = outcomes.expected_cost + noise
         chosen = next((cell for cell in leanest if holds(cell, most)), cheapest)
-        improved = self._search.with_better_syncs(chosen)
+        improved = self.search.with_better_syncs(chosen)
         chosen = improved if holds(improved, most) else chosen
         plans = [(chosen, USUAL)]
-        if self._search.problem.time_limit_hours and not self._search.clusters.primary:
+        if self.search.problem.time_limit_hours and not self.search.clusters.primary:
             # Where losses are rare, a run can wait them out and still be in time often enough.
             cells = dict.fromkeys([chosen, chosen._replace(syncs=())])
             plans += [(c, PATIENT) for c in cells if self._holds(c, most, least_chance, PATIENT)]
-        if isinstance(self._search, ReplaySearch) and (price := self._search.take_price(chosen)):
+        if isinstance(self.search, ReplaySearch) and (price := self.search.take_price(chosen)):
             waiting = Waiting(take_price=price)
             plans += [(chosen, waiting)] if self._holds(chosen, most, least_chance, waiting) else []
         if self._may_wait_for_best_zone(chosen):
             # Waiting is nearly free, where a move to a less steady zone brings further losses.
             tries = [(cell, waiting._replace(for_best_zone=True)) for cell, waiting in plans]
             plans += [(c, w) for c, w in tries if self._holds(c, most, least_chance, w)]
-        return self.examine(*min(plans, key=lambda plan: self._play(*plan).expected_cost))
+        chosen, self._waiting = min(plans, key=lambda plan: self._play(*plan).expected_cost)
+        return self.examine(chosen, self._waiting)
 
     def examine(self, cell: Cell, waiting: Waiting = USUAL) -> SpotPlan:
         plan = self._workload(cell.transient), cell.bid, cell.syncs
         curve = known = None
         if not isinstance(self.simulator, ReplaySimulator):
             curve = self.simulator.cost_by_hit_time(*plan)
-        elif not self._search.problem.one_bid:
-            reserve = self._search.clusters.work_profile(plan[0], cell.syncs).reserve
+        elif not self.search.problem.one_bid:
+            reserve = self.search.clusters.work_profile(plan[0], cell.syncs).reserve
             known = replace(self._known(cell, waiting), reserve=reserve)
         zones = tuple(zone.name for zone in known.zones) if known else ()
         if isinstance(self.simulator, ReplaySimulator):
             zones = zones or self.simulator.ranked_zones(cell.bid)[:1]
         return SpotPlan(cell, plan[0], self._play(cell, waiting), curve, known, zones)
 
-    def frontier(self, baseline: Outcomes, winner: SpotPlan | None) -> list[FrontierPoint]:
-        """Cheapest first."""
-        cells: list[Cell] = []
-        for cell in self._cheaper:
-            if not cells or cell.p_within_budget > cells[-1].p_within_budget:
-                cells.append(cell)
-        if cells:
-            chances = [cell.p_within_budget for cell in cells]
-            wanted = np.linspace(chances[0], chances[-1], FRONTIER_POINTS)
-            cells = [cells[at] for at in np.unique(np.searchsorted(chances, wanted))]
-        points = [FrontierPoint.of(None, baseline, self._budget)]
-        played = {
-            c[:3]: (c, self._play(c)) for c in cells if not winner or c[:3] != winner.cell[:3]
-        }
-        played |= {winner.cell[:3]: (winner.cell, winner.outcomes)} if winner else {}
-        points += [FrontierPoint.of(*each, self._budget) for each in played.values()]
-        return sorted(points, key=lambda point: point.expected_cost)
+    def frontier(
+        self, on_demand: Outcomes, winner: SpotPlan | None, required_chance: float
+    ) -> list[FrontierPoint]:
+        """All of its plans meet the same traces."""
+        terms = self._budget, self.search.problem.start_up_hours
+        alone = FrontierPoint.of(None, on_demand, *terms)
+        others = [FrontierPoint.of(*each, *terms) for each in self._contenders()]
+        if not winner:
+            return frontier(alone, others, required_chance)
+        recommended = FrontierPoint.of(winner.cell, winner.outcomes, *terms)
+        return frontier(recommended, [alone, *others], required_chance)
+
+    def examine_like_winner(self, cell: Cell) -> SpotPlan:
+        """The cell's run waits for spot nodes as the winner's does, so that the two compare."""
+        return self.examine(cell, self._waiting_for(cell))
+
+    def _waiting_for(self, cell: Cell) -> Waiting:
+        waiting = self._waiting
+        if waiting.for_best_zone and not self._may_wait_for_best_zone(cell):
+            waiting = waiting._replace(for_best_zone=False)
+        if (waiting.take_price or 0) >= cell.bid:
+            waiting = waiting._replace(take_price=None)
+        outcomes = self._play(cell, waiting)
+        if self._is_safe(outcomes, 0):
+            return waiting
+        usual = self._play(cell)
+        is_better = self._is_safe(usual, 0) or usual.expected_cost < outcomes.expected_cost
+        return USUAL if is_better else waiting
+
+    def _contenders(self) -> list[tuple[Cell, Outcomes]]:
+        """Those that are in time, the cheapest first. A rough search has none."""
+        if self.search.is_rough:
+            return []
+        if self._waiting not in self._contenders_by_waiting:
+            cells = contenders(self._cheaper, self.search.problem.sigma)
+            played = ((cell, self._play(cell, self._waiting_for(cell))) for cell in cells)
+            timely = [each for each in played if self._is_safe(each[1], 0)]
+            timely.sort(key=lambda each: each[1].expected_cost)
+            self._contenders_by_waiting[self._waiting] = timely
+        return self._contenders_by_waiting[self._waiting]
 
     def _play(self, cell: Cell, waiting: Waiting = USUAL) -> Outcomes:
         return self._played(cell, waiting)
@@ -174,7 +195,7 @@ class Validator:
 
     def _may_wait_for_best_zone(self, cell: Cell) -> bool:
         """Not where the zones' losses are only assumed, since then they are all alike."""
-        search = self._search
+        search = self.search
         if search.problem.zones_are_assumed or self._calm_simulator or search.clusters.primary:
             return False
         return len(self._known(cell, USUAL).zones) > 1
@@ -193,7 +214,7 @@ class Validator:
         return self._is_safe(self._calm_simulator.play(*plan), least_chance)
 
     def _is_safe(self, outcomes: Outcomes, least_chance: float) -> bool:
-        problem = self._search.problem
+        problem = self.search.problem
         is_in_time = outcomes.hours_p95 <= (problem.time_limit_hours or np.inf)
         is_in_time &= not outcomes.misses(problem.allowed_hours)
         return is_in_time and outcomes.chance_within(self._budget) >= least_chance
@@ -202,10 +223,10 @@ class Validator:
     def _calm_simulator(self) -> ReplaySimulator | None:
         """Fewer losses can cost more, since a provider waives the bill of a node that it reclaims
         early."""
-        problem = self._search.problem
+        problem = self.search.problem
         calmer = Traits.of(problem.market).calmer
         if not (calmer and isinstance(self.simulator, ReplaySimulator)):
             return None
         rng, edges = np.random.default_rng(problem.seed), self.simulator.paths.edges_hours
-        paths = draw_paths(calmer, edges, CALM_TRACES, rng, self._search.delay_hours)
-        return ReplaySimulator(problem, self._search.clusters, paths, rng)
+        paths = draw_paths(calmer, edges, CALM_TRACES, rng, self.search.delay_hours)
+        return ReplaySimulator(problem, self.search.clusters, paths, rng)

@@ -28,6 +28,7 @@ def write_page(folder, fault=""):
     return folder / "page.html"
 
 
+@pytest.mark.slow
 def test_text_stays_text_in_tables_charts_and_tooltips(visit, tmp_path):
     tab = visit(write_page(tmp_path))
     tab.check("frame")

@@ -1,7 +1,9 @@
 """`cumulon plan`"""
 
+import shlex
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -19,9 +21,18 @@ from cumulon.cli.program_file import load_program
 from cumulon.tiles.errors import FileError
 from cumulon.tiles.io.files import check_folder
 
-if TYPE_CHECKING:
-    from cumulon.api.next_step import RunCommand
-    from cumulon.language.program import Program
+Pick = tuple[int, int, float | None]
+
+
+def _pick(_context: click.Context, _option: click.Parameter, text: str | None) -> Pick | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        primary, transient, *bid = text.split(",", 2)
+        return int(primary), int(transient), float(bid[0]) if bid else None
+    raise click.BadParameter(
+        "give the on-demand nodes, the spot nodes and any bid, as in 3,40,0.13"
+    )
 
 
 @click.command()
@@ -29,15 +40,26 @@ if TYPE_CHECKING:
 @primary_option
 @store_option
 @planning_options(needs_market=False)
+@click.option(
+    "--pick",
+    metavar="PRIMARY,SPOT[,BID]",
+    callback=_pick,
+    help="Take this plan from the report's maps, in place of the recommended one.",
+)
 @click.option("--out", type=ANY_PATH, help="Folder for the plan, report, heatmap and grid.")
 def plan(
-    file: Path, settings: tuple[str, ...], as_json: bool, out: Path | None, **flags: Any
+    file: Path,
+    settings: tuple[str, ...],
+    as_json: bool,
+    pick: Pick | None,
+    out: Path | None,
+    **flags: Any,
 ) -> None:
     """Recommend what to rent and where to sync, with the whole bill.
 
     Example: cumulon plan examples/rsvd_paper.py
     """
-    from cumulon.api.next_step import run_command
+    from cumulon.api.next_step import commands_for
     from cumulon.optimizer.catalog.saved import keep_plan
     from cumulon.reports.text.plan_summaries import advice_summary
     from cumulon.reports.text.terminal import show
@@ -46,13 +68,15 @@ def plan(
     if out:
         check_folder(out)
     advice = cumulon.optimize(program, **given(flags))
+    if pick:
+        advice = advice.pick(*pick)
+    typed = _plan_command(file, settings, given(flags))
     try:
         plan_file = out / "plan.json" if out else keep_plan(advice.plan)
-        command = run_command(advice, file, plan_file, settings)
     except FileError as error:
-        command = run_command(advice, file, "plan/plan.json", settings)
+        plan_file = Path("plan/plan.json")
         advice.warnings.append(f"The plan was not saved: {error}. Plan again with --out plan.")
-    advice.command = command.text
+    advice.commands = commands_for(advice, file, plan_file, settings, typed)
     if out:
         advice.save(out)
     if as_json:
@@ -61,24 +85,16 @@ def plan(
     show(advice_summary(advice, advice.alternatives, advice.sensitivity))
     if out:
         report_saved_files(out)
-    click.echo(f"\n{_before_the_command(command, program)}\n{command.text}")
+    click.echo(f"\n{advice.commands.before_run}\n{advice.command}")
 
 
-def _before_the_command(command: "RunCommand", program: "Program") -> str:
-    from cumulon.api.next_step import CLOUD_FILE
-
-    steps = []
-    if any(leaf.source is None for leaf in program.template.inputs):
-        steps.append("load real data in place of the placeholders")
-    if command.is_on_ec2 and not Path(CLOUD_FILE).exists():
-        steps.append(f"write {CLOUD_FILE} (cumulon cloud check --cloud {CLOUD_FILE} says how)")
-    if command.lacks_bucket:
-        steps.append("name your bucket")
-    where = ""
-    if not command.is_on_ec2:
-        where = " on this computer (or with --scheduler, on machines that you rent yourself)"
-    before = "".join(f", {step}" for step in steps)
-    return f"To run the plan{where}{before}{', and type' if steps else ''}:"
+def _plan_command(file: Path, settings: tuple[str, ...], flags: dict[str, Any]) -> str:
+    words = ["cumulon", "plan", str(file)]
+    for name, value in ({"set": settings} | flags).items():
+        flag = f"--{name.replace('_', '-')}"
+        for each in value if isinstance(value, list | tuple) else [value]:
+            words += [flag] if each is True else [flag, str(each)]
+    return shlex.join(words)
 
 
 def report_saved_files(out: Path) -> None:

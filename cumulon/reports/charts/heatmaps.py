@@ -11,6 +11,7 @@ from matplotlib.colors import FuncNorm, Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
+from cumulon.optimizer.search.plan_map import MapCell, plan_map
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.sync_search import Cell
 from cumulon.reports.charts.figures import STAR, add_legend, money, money_ticks, new_figure
@@ -24,20 +25,35 @@ MAX_COLUMNS = 32
 class _Point(NamedTuple):
     level: float
     """The bid or, where there is none, the primary nodes."""
-    cell: Cell
+    cell: Cell | MapCell
     is_feasible: bool
 
 
 def _points(advice: Recommendation) -> list[_Point]:
-    return [
+    """The search's own cells if it tried a full grid, and else those of the report's map."""
+    points = [
         _Point(cell.bid if advice.has_bidding else primary, cell, is_feasible)
         for primary, cell, is_feasible in advice.candidates()
         if primary == advice.grid_primary or not advice.has_bidding
     ]
+    if len(points) == len({p.level for p in points}) * len({p.cell.transient for p in points}):
+        return points
+    mapped = [
+        _Point(
+            cell.bid or cell.primary,
+            cell,
+            cell.is_in_time
+            and cell.p_within_budget >= advice.required_chance
+            and advice.problem.primary in (None, cell.primary),
+        )
+        for cell in plan_map(advice)
+    ]
+    levels = {point.level for point in mapped} or {advice.grid_primary}
+    return mapped + [p for p in points if not p.cell.transient and p.level in levels]
 
 
 def cost_heatmap(advice: Recommendation) -> Figure:
-    baseline = advice.baseline.cost
+    advice, baseline = advice.recommended, advice.baseline.cost
     costs = [point.cell.expected_cost for point in _points(advice)]
     # White is the baseline. Very costly plans run off the scale, so that savings stay visible.
     spread = max(baseline - min(costs), min(max(costs) - baseline, baseline / 2), baseline / 100)
@@ -59,6 +75,7 @@ def cost_heatmap(advice: Recommendation) -> Figure:
 
 
 def risk_heatmap(advice: Recommendation) -> Figure:
+    advice = advice.recommended
     risks = [1 - point.cell.p_within_budget for point in _points(advice)]
     allowed = float(np.clip(1 - advice.required_chance, 0.001, 0.99))
     norm = TwoSlopeNorm(allowed, 0, max(*risks, 1.01 * allowed))
@@ -73,17 +90,12 @@ def _heatmap(
     advice: Recommendation, title: str, values: list[float], norm: Normalize
 ) -> tuple[Figure, QuadMesh]:
     points = _points(advice)
-    nodes = np.unique([point.cell.transient for point in points])
+    nodes, column = np.unique([point.cell.transient for point in points], return_inverse=True)
     levels, row = np.unique([point.level for point in points], return_inverse=True)
-    colours = np.empty((len(levels), len(nodes)))
+    colours = np.full((len(levels), len(nodes)), np.nan)
     too_risky = np.zeros(colours.shape, bool)
-    for at in range(len(levels)):
-        # Rows may have tried other node counts; each of those then fills its neighbourhood.
-        own = np.flatnonzero(row == at)
-        tried = np.array([points[each].cell.transient for each in own])
-        nearest = own[abs(np.log((0.1 + nodes[:, None]) / (0.1 + tried))).argmin(axis=1)]
-        colours[at] = np.array(values)[nearest]
-        too_risky[at] = [not points[each].is_feasible for each in nearest]
+    colours[row, column] = values
+    too_risky[row, column] = [not point.is_feasible for point in points]
 
     figure, axes = new_figure(title)
     # Levels are unevenly spaced, so each gets a row of equal height. So do columns, if few.
@@ -121,9 +133,9 @@ def _heatmap(
         terms = f"at a bid of {money(advice.bid)}" if advice.bid else f"beside {advice.primary:,}"
         terms = terms if advice.bid or advice.primary else advice.machine
         name = f"{advice.transient:,} {terms}, {money(advice.expected_cost)}"
-    column = nodes.searchsorted(advice.transient) if has_few_columns else advice.transient
+    across = nodes.searchsorted(advice.transient) if has_few_columns else advice.transient
     level = (advice.bid or 0) if has_bids else advice.primary
-    place = column, min(int(levels.searchsorted(level)), len(levels) - 1)
+    place = across, min(int(levels.searchsorted(level)), len(levels) - 1)
     star = axes.plot(*place, **STAR, label=f"Recommended: {name}")
     label = f"Ruled out: under {format_chance(advice.required_chance)} within budget"
     if advice.problem.deadline_hours or advice.problem.time_limit_hours:

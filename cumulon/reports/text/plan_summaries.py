@@ -28,7 +28,7 @@ def advice_summary(
     changes = wording.what_ifs(advice, what_ifs)
     return Group(
         prose(wording.headline(advice), "bold"),
-        table(("", "Baseline", "Recommended"), wording.comparison(advice), right=(1, 2)),
+        table(wording.comparison_columns(advice), wording.comparison(advice), right=(1, 2)),
         prose(wording.request(advice), "bold"),
         prose(f"{wording.limit(advice)} {advice.reason}"),
         *([table(wording.ALTERNATIVE_COLUMNS, others, right=(2, 3, 4))] if others else []),

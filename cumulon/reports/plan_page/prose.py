@@ -1,0 +1,146 @@
+"""What only the page says. Its reader pays the bill, and may know nothing of spot markets."""
+
+from cumulon.optimizer.search.recommendation import Recommendation
+from cumulon.reports.commands import Commands
+from cumulon.reports.wording import (
+    budget_chance,
+    deadline,
+    dollars_of,
+    format_chance,
+    plan_name,
+    simulated_chance,
+    span,
+)
+from cumulon.tiles.units import format_count, format_hours
+
+WORDS = {
+    "Node": "One rented machine.",
+    "On-demand node": "A node at the full price, which the provider never takes back. One that "
+    "works from the start of the run is also called a primary node.",
+    "Spot node": "A node at a discount, which the provider may take back at any time. The commands "
+    "call it a transient node.",
+    "Bid": "The most that you will pay for a spot node for an hour, on a market that takes bids. "
+    "You lose the nodes when the price passes it.",
+    "Hit": "A loss of spot nodes. The run redoes the lost work, and gives the same result.",
+    "Job": "One step of the program, which computes one matrix in blocks that are called tiles.",
+    "Sync": "A copy of a job's result to the durable store, so that a hit cannot lose it.",
+    "Durable store": "Where results are safe from a hit: a bucket, or the on-demand nodes.",
+    "Baseline": "The same program on on-demand nodes alone.",
+    "Budget": "The baseline's expected cost plus a margin, which --delta sets. --sigma sets how "
+    "surely a plan must stay within it. It guides the choice of a plan, and does not stop a run.",
+    "Time limit": "Without a deadline, 95% of runs must end within twice the baseline's time, "
+    "unless --primary names a number of on-demand nodes.",
+    "Trace": "One simulated future of the spot market. An expected figure is the mean over many.",
+}
+
+
+def program_name(advice: Recommendation, commands: Commands) -> str:
+    first, *others = advice.problem.template.outputs
+    more = f" and {format_count(len(others), 'other output')}" if others else ""
+    return commands.program_file or f"the program that computes {first}{more}"
+
+
+def summary(advice: Recommendation, commands: Commands) -> tuple[str, str]:
+    """The page's first sentence, and the rest of its paragraph."""
+    dollars, problem = dollars_of(advice), advice.problem
+    first = (
+        f"One run of {program_name(advice, commands)} should cost {dollars(advice.expected_cost)} "
+        f"and take {format_hours(advice.expected_hours)}."
+    )
+    rest = _with_spot(advice) if advice.spot else _without_spot(advice)
+    costs, times = span(advice.cost_range, dollars), span(advice.hours_range, format_hours)
+    if costs != dollars(advice.expected_cost):
+        rest.append(f"Nine runs in ten cost {costs}, and take {times}.")
+    rest.append(
+        f"The budget is the baseline plus {100 * problem.delta:g}%, or {dollars(advice.budget)}, "
+        f"and the chance of staying within it is {budget_chance(advice)}."
+    )
+    if problem.deadline_hours:
+        rest.append(f"The deadline of {deadline(advice)} holds whatever the spot market does.")
+    return first, " ".join(rest)
+
+
+def _with_spot(advice: Recommendation) -> list[str]:
+    beside = f", beside {advice.primary:,} on demand" if advice.primary else ""
+    return [
+        _saving(advice),
+        f"The plan rents {format_count(advice.transient, 'spot node')}{beside}. Spot nodes are "
+        "machines that are cheap because the provider may take them back.",
+        f"The chance of such a loss, called a hit, is {simulated_chance(advice, advice.p_hit)}. "
+        "The run then redoes the lost work, and these figures allow for that.",
+    ]
+
+
+def _without_spot(advice: Recommendation) -> list[str]:
+    sentences = [
+        f"The plan rents {format_count(advice.primary, 'ordinary on-demand machine')}. It takes no "
+        "spot machines, which the provider may take back, because they would not be both cheaper "
+        "and safe enough here."
+    ]
+    if advice.expected_cost < advice.baseline.cost:
+        return [_saving(advice), *sentences]
+    return [*sentences, "So it is the same as the baseline, with which all plans are compared."]
+
+
+def _saving(advice: Recommendation) -> str:
+    change = f"{abs(advice.saving):.0%} {'less' if advice.saving >= 0 else 'more'}"
+    return (
+        f"That is {change} than the baseline of {dollars_of(advice)(advice.baseline.cost)}, which "
+        f"takes {format_hours(advice.baseline.hours)} on ordinary on-demand machines."
+    )
+
+
+def outcome_rows(advice: Recommendation) -> list[list[str]]:
+    """Runs with a hit and without, if there are both. Their mean may be like neither."""
+    runs, start_up = advice.outcomes, advice.problem.start_up_hours
+    if not 0 < advice.p_hit < 1:
+        return []
+    return [
+        ["Runs", "Chance", "Mean cost", "Mean time"],
+        *(
+            [
+                name,
+                format_chance(float(which.mean())),
+                dollars_of(advice)(float(runs.cost[which].mean())),
+                format_hours(start_up + float(runs.hours[which].mean())),
+            ]
+            for name, which in (("Without a hit", ~runs.was_hit), ("With a hit", runs.was_hit))
+        ),
+    ]
+
+
+def frontier_rows(advice: Recommendation, commands: Commands) -> list[list[str]]:
+    dollars, verdict = dollars_of(advice), "cheaper, but too risky"
+    figures = "Expected cost", "Within budget", "Time", "95th percentile", "Mean of the worst 5%"
+    rows = [["Plan", *figures, "To take it"]]
+    for point in advice.frontier:
+        name = plan_name(point.transient, point.bid, point.syncs)
+        argument = commands.pick_argument(advice.grid_primary, point.transient, point.bid)
+        rows.append(
+            [
+                f"{name} ({'recommended' if point.is_recommended else verdict})",
+                dollars(point.expected_cost),
+                simulated_chance(advice, point.p_within_budget, bool(point.transient)),
+                format_hours(point.expected_hours),
+                dollars(point.cost_p95),
+                dollars(point.cost_worst_5),
+                argument if point.transient and not point.is_recommended else "",
+            ]
+        )
+        if point.is_recommended:
+            verdict = "safer, but dearer"
+    return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
+
+
+def frontier_note(advice: Recommendation) -> str:
+    points = advice.frontier
+    if len(points) == 1:
+        return (
+            "There is no trade-off to make. The search found no plan that is in time and is "
+            "clearly cheaper or safer than the recommended one."
+        )
+    text = "Each plan here costs more than the one above it, and is more likely to keep the budget."
+    if points[0].is_recommended:
+        return f"{text} The search found none that saves money by taking more risk."
+    least = format_chance(advice.required_chance)
+    return f"{text} A plan is too risky if that chance is under {least}."
