@@ -64,7 +64,7 @@ def _spread(steps: list[Cell], count: int) -> list[Cell]:
 
 
 def frontier(
-    recommended: FrontierPoint, others: Iterable[FrontierPoint], required_chance: float
+    recommended: FrontierPoint, others: Iterable[FrontierPoint], least_chance: float
 ) -> list[FrontierPoint]:
     """Cheapest first. Each plan costs more than the one before and is safer, by enough to show.
 
@@ -85,7 +85,7 @@ def frontier(
     cheaper: list[FrontierPoint] = []
     dearer = [recommended._replace(is_recommended=True)]
     for point in sorted(others, key=lambda p: (round(p.expected_cost, places), -p.p_within_budget)):
-        if point.p_within_budget < required_chance and is_step(point, recommended):
+        if point.p_within_budget < least_chance and is_step(point, recommended):
             if not cheaper or is_step(cheaper[-1], point):
                 cheaper.append(point)
         elif is_step(dearer[-1], point):

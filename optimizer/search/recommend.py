@@ -72,10 +72,10 @@ def recommend(
         validator.winner(problem.least_chance),
         f"with probability {problem.sigma:g} or more",
     )
-    required_chance = problem.sigma
+    least_chance = problem.least_chance
     if not winner and lean_chance < problem.sigma:
         winner, kept = validator.winner(lean_chance), "as surely as on-demand nodes do"
-        required_chance = lean_chance
+        least_chance = lean_chance
     cheapest = min(search.cells, key=lambda cell: cell.expected_cost, default=None)
     outcomes, workload = (winner or lean).outcomes, (winner or lean).workload
     if winner:
@@ -108,7 +108,7 @@ def recommend(
         grid=_grid(search, budget),
         clusters=clusters,
         rival_grids=rivals,
-        frontier=validator.frontier(lean.outcomes, winner, required_chance),
+        frontier=validator.frontier(lean.outcomes, winner, least_chance),
         warnings=cautions(search, outcomes, workload, budget),
         search_seconds=time.perf_counter() - started,
     )

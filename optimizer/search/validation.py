@@ -65,16 +65,17 @@ class Validator:
         ]
 
     def winner(self, least_chance: float) -> SpotPlan | None:
-        """The search's choice, unless the fresh traces show another plan to be cheaper and at least
-        as safe, or cheaper beyond their noise."""
+        """The search's choice, unless the fresh traces show that another plan is clearly cheaper,
+        or is cheaper and clearly safer."""
         chosen = self._chosen(least_chance)
 
         def is_better(other: Outcomes) -> bool:
             if not chosen:
                 return True
             own, budget = chosen.outcomes, self._budget
-            is_as_safe = other.chance_within(budget) >= own.chance_within(budget)
-            margin = 1e-9 * own.expected_cost + (0 if is_as_safe else 2 * own.cost_error)
+            gain = other.chance_within(budget) - own.chance_within(budget)
+            is_safer = gain > 2 * self.search.problem.chance_error
+            margin = 1e-9 * own.expected_cost + (0 if is_safer else 2 * own.cost_error)
             return other.expected_cost < own.expected_cost - margin
 
         for cell, outcomes in self._contenders():
@@ -133,16 +134,16 @@ class Validator:
         return SpotPlan(cell, plan[0], self._play(cell, waiting), curve, known, zones)
 
     def frontier(
-        self, on_demand: Outcomes, winner: SpotPlan | None, required_chance: float
+        self, on_demand: Outcomes, winner: SpotPlan | None, least_chance: float
     ) -> list[FrontierPoint]:
         """All of its plans meet the same traces."""
         terms = self._budget, self.search.problem.start_up_hours
         alone = FrontierPoint.of(None, on_demand, *terms)
         others = [FrontierPoint.of(*each, *terms) for each in self._contenders()]
         if not winner:
-            return frontier(alone, others, required_chance)
+            return frontier(alone, others, least_chance)
         recommended = FrontierPoint.of(winner.cell, winner.outcomes, *terms)
-        return frontier(recommended, [alone, *others], required_chance)
+        return frontier(recommended, [alone, *others], least_chance)
 
     def examine_like_winner(self, cell: Cell) -> SpotPlan:
         """The cell's run waits for spot nodes as the winner's does, so that the two compare."""

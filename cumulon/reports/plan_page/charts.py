@@ -83,7 +83,7 @@ def frontier(advice: Recommendation) -> Spec | None:
                 "mark": {"type": "circle", "size": 110, "opacity": 1},
                 "encoding": place | {"color": _colour(colours), "tooltip": tooltip},
             },
-            _rules("x", {f"The most that is allowed: {format_chance(allowed)}": allowed}, 1),
+            _rules("x", {f"Allowed: {format_chance(allowed)}": allowed}, 1),
         ],
     }
 

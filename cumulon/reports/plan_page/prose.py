@@ -1,5 +1,6 @@
 """What only the page says. Its reader pays the bill, and may know nothing of spot markets."""
 
+from cumulon.optimizer.search.frontier import FrontierPoint
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.reports.commands import Commands
 from cumulon.reports.wording import (
@@ -110,7 +111,7 @@ def outcome_rows(advice: Recommendation) -> list[list[str]]:
 
 
 def frontier_rows(advice: Recommendation, commands: Commands) -> list[list[str]]:
-    dollars, verdict = dollars_of(advice), "cheaper, but too risky"
+    dollars = dollars_of(advice)
     figures = "Expected cost", "Within budget", "Time", "95th percentile", "Mean of the worst 5%"
     rows = [["Plan", *figures, "To take it"]]
     for point in advice.frontier:
@@ -118,7 +119,7 @@ def frontier_rows(advice: Recommendation, commands: Commands) -> list[list[str]]
         argument = commands.pick_argument(advice.grid_primary, point.transient, point.bid)
         rows.append(
             [
-                f"{name} ({'recommended' if point.is_recommended else verdict})",
+                f"{name} ({_verdict(advice, point)})",
                 dollars(point.expected_cost),
                 simulated_chance(advice, point.p_within_budget, bool(point.transient)),
                 format_hours(point.expected_hours),
@@ -127,9 +128,15 @@ def frontier_rows(advice: Recommendation, commands: Commands) -> list[list[str]]
                 argument if point.transient and not point.is_recommended else "",
             ]
         )
-        if point.is_recommended:
-            verdict = "safer, but dearer"
     return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
+
+
+def _verdict(advice: Recommendation, point: FrontierPoint) -> str:
+    if point.is_recommended:
+        return "recommended"
+    if point.expected_cost > advice.recommended.expected_cost:
+        return "safer, but dearer"
+    return "too risky" if point.p_within_budget < advice.required_chance else "too near the limit"
 
 
 def frontier_note(advice: Recommendation) -> str:
@@ -143,4 +150,4 @@ def frontier_note(advice: Recommendation) -> str:
     if points[0].is_recommended:
         return f"{text} The search found none that saves money by taking more risk."
     least = format_chance(advice.required_chance)
-    return f"{text} A plan is too risky if that chance is under {least}."
+    return f"{text} That chance must be at least {least}, by more than the simulation's own error."

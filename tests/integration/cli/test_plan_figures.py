@@ -29,6 +29,7 @@ MARKETS = (
     "--market gcp --machine c7g.large --spot-price 0.02",
     f"{OLD} --primary 0",
 )
+QUICK_SEEDS = 0, 1
 HOURS = {"s": 1 / 3600, "min": 1 / 60, "h": 1}
 
 
@@ -72,14 +73,15 @@ def assert_shown(rows, records, keys):
             assert shows(row[column], record[key]), (row, key, record[key])
 
 
-def assert_true_frontier(printed, sigma):
+def assert_true_frontier(printed, sigma, simulations):
     points, plan = printed["frontier"], printed["recommendation"]
     for low, high in pairwise(points):
         assert low["expected_cost"] < high["expected_cost"]
         assert low["p_within_budget"] < high["p_within_budget"]
     (own,) = (point for point in points if point["is_recommended"])
     assert all(plan[key] == value for key, value in own.items() if key != "is_recommended")
-    assert all(point["p_within_budget"] < sigma for point in points[: points.index(own)])
+    sure = sigma + 3.1 * (sigma * (1 - sigma) / simulations) ** 0.5
+    assert all(point["p_within_budget"] < sure for point in points[: points.index(own)])
 
 
 def assert_page_shows(page, printed):
@@ -136,14 +138,21 @@ def assert_terminal_shows(out, page):
             assert " ".join(row).strip().lower() in lines
 
 
-@pytest.mark.parametrize("seed", slow_except(range(40), 0, 1))
+@pytest.mark.parametrize("seed", slow_except(range(40), *QUICK_SEEDS))
 def test_no_row_is_dominated_and_no_figure_differs(seed, cli, monkeypatch):
     monkeypatch.setattr("cumulon.optimizer.search.plan_map.SIDE", 3)
     monkeypatch.setattr(cm.Advice, "heatmap", lambda *_: None)
+    if seed in QUICK_SEEDS:
+        # The three commands share one search. The other seeds check that it repeats.
+        optimize, found = cm.optimize, {}
+        monkeypatch.setattr(
+            cm, "optimize", lambda *a, **k: found.get(0) or found.setdefault(0, optimize(*a, **k))
+        )
     request = random_request(seed)
     printed = json.loads(cli(*request, "--out", "plan", "--json").out)
     page = ReportText(Path("plan/report.html"))
-    assert_true_frontier(printed, float(request[request.index("--sigma") + 1]))
+    terms = (float(request[request.index(flag) + 1]) for flag in ("--sigma", "--simulations"))
+    assert_true_frontier(printed, *terms)
     assert_page_shows(page, printed)
     assert_terminal_shows(cli(*request).out, page)
 
