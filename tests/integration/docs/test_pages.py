@@ -223,6 +223,14 @@ def test_planning(reader):
 
 
 @pytest.mark.broad
+def test_reports(reader):
+    reader.run_all()
+    assert "examples/rsvd_paper.py should cost" in Path("plan/report.html").read_text("utf-8")
+    picked = cm.Plan.load("picked/plan.json")
+    assert (picked.primary, picked.transient) == (1, 2)
+
+
+@pytest.mark.broad
 def test_markets(reader, aws):  # noqa: F811
     Path("history.json").unlink()
     aws.fault = lambda *_: Response(price_page(RECORDS, "")[1])

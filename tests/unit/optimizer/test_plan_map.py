@@ -35,14 +35,14 @@ def test_no_contender_is_cheaper_and_clearly_safer_than_the_papers_plan(paper_ad
 
 
 def test_the_frontier_has_both_sides_and_each_row_can_be_picked_with_its_figures():
-    advice = plan_small("ec2-2014", delta=0, sigma=0.9, max_transient=6, simulations=1000)
+    advice = plan_small("ec2-2014", delta=0.1, sigma=0.95, simulations=1000)
     chances = [row.p_within_budget for row in advice.frontier]
-    assert chances[0] < 0.9 < advice.p_within_budget < chances[-2]
+    assert chances[0] < 0.95 < advice.p_within_budget < chances[-2]
     for row in advice.frontier[:-1]:
         picked = advice.pick(3, row.transient, row.bid)
         figures = picked.syncs, picked.expected_cost, picked.p_within_budget
         assert figures == (row.syncs, row.expected_cost, row.p_within_budget)
-        assert any("overruns" in text for text in picked.warnings) == (row.p_within_budget < 0.9)
+        assert any("overruns" in text for text in picked.warnings) == (row.p_within_budget < 0.95)
         assert (picked.plan.transient, picked.plan.bid) == (row.transient, row.bid)
 
 

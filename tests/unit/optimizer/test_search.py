@@ -159,10 +159,15 @@ def test_the_promised_risk_holds_on_many_new_traces(seed):
 
 def test_among_equals_the_plan_with_fewer_nodes_and_a_lower_bid_wins(brief_advice):
     safe = [cell for cell in brief_advice.grid if cell.is_feasible(0.91)]
-    cheapest, chosen = min(safe, key=lambda cell: cell.expected_cost), brief_advice.spot.cell
+    cheapest = min(safe, key=lambda cell: cell.expected_cost)
+    lean = brief_advice.validator._chosen(brief_advice.problem.least_chance)
+    chosen = lean.cell
     assert chosen[:2] < cheapest[:2]
     assert chosen.expected_cost < cheapest.expected_cost + 1.5 * brief_advice.expected_cost_error
     assert plan_small(FlatMarket(0.02, 0.1)).bid == 0.02
+    # Here the fresh traces show another plan to be cheaper and clearly safer, so that one wins.
+    assert brief_advice.expected_cost < lean.outcomes.expected_cost
+    assert brief_advice.p_within_budget > lean.outcomes.chance_within(brief_advice.budget) + 0.01
 
 
 def test_the_frontier_trades_cost_for_risk_and_has_the_baseline_and_the_advice(brief_advice):
@@ -193,7 +198,7 @@ def test_what_ifs_agree_with_planning_under_the_changed_assumptions():
 
 
 def test_a_what_if_replaces_a_plan_that_is_no_longer_safe():
-    advice = plan_small(FlatMarket(0.05, hits_per_hour=0.25), delta=0)
+    advice = plan_small(FlatMarket(0.05, hits_per_hour=0.35), delta=0)
     more_hits = advice.sensitivity[0]
     assert advice.p_within_budget >= 0.9 > more_hits.p_within_budget
     assert (more_hits.transient, more_hits.syncs) != (advice.transient, advice.syncs)
