@@ -296,7 +296,7 @@ def what_ifs(advice: Recommendation, rows: Iterable[WhatIf]) -> list[list[str]]:
 def plan_name(transient: int, bid: float | None, syncs: list[int]) -> str:
     if not transient:
         return "No spot nodes"
-    terms = "spot" if bid is None else f"at {format_dollars(bid)}"
+    terms = "spot" if bid is None else f"spot, bid {format_dollars(bid)}"
     return f"{transient:,} {terms}, {format_count(len(syncs), 'sync')}"
 
 

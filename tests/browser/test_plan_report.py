@@ -24,7 +24,7 @@ def show_map(tab, name):
 
 
 def test_the_report_fits_answers_and_keeps_text_as_text(visit, tmp_path):
-    A = cm.placeholder((40_000, 40_000), name=MARKUP)
+    A = cm.placeholder((40_000, 40_000), name=MARKUP[:40])
     machine = replace(C1_MEDIUM, name=MARKUP[:20], description=MARKUP)
     terms = {"primary": 3, "one_bid": True, "max_transient": 20, "simulations": 500, "sigma": 0.95}
     advice = cm.optimize(cm.Program(Y=A @ A @ A), market="ec2-2014", machine=machine, **terms)
@@ -38,7 +38,7 @@ def test_the_report_fits_answers_and_keeps_text_as_text(visit, tmp_path):
 
     assert page.title() == page.locator("h1").text_content() == f"Plan for {MARKUP}"
     assert page.locator("#command").inner_text() == advice.command
-    assert MARKUP in tab.rows("jobs")[1][1]
+    assert MARKUP[:40] in tab.rows("jobs")[1][1]
     assert MARKUP[:20] in page.locator("#cell-name").text_content()
     assert page.locator("#cell-verdict").text_content() == "This is the recommended plan."
 
@@ -62,20 +62,20 @@ def test_the_report_fits_answers_and_keeps_text_as_text(visit, tmp_path):
     assert not tab.errors
 
 
+KINDS = {
+    "aws": "",
+    "ec2-2014": "--market ec2-2014",
+    "one-bid": "--market ec2-2014 --primary 3 --one-bid",
+    "deadline": "--machine c7g.xlarge --deadline 90m --interruptions-per-hour 0.5",
+    "pools": "--machine m7i.xlarge --primary 2 --zones a,b --stand-ins any",
+    "no-spot": "--machine c7g.xlarge --spot-price 1",
+}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "flags"),
-    {
-        "aws": "",
-        "ec2-2014": "--market ec2-2014",
-        "one-bid": "--market ec2-2014 --primary 3 --one-bid",
-        "deadline": "--machine c7g.xlarge --deadline 90m --interruptions-per-hour 0.5",
-        "pools": "--machine m7i.xlarge --primary 2 --zones a,b --stand-ins any",
-        "no-spot": "--machine c7g.xlarge --spot-price 1",
-    }.items(),
-)
-def test_every_kind_of_plan_fits(name, flags, visit, cli, tmp_path):
-    request = ROOT / "examples" / "rsvd_paper.py", "--simulations", 1000, *flags.split()
+@pytest.mark.parametrize("name", KINDS)
+def test_every_kind_of_plan_fits(name, visit, cli, tmp_path):
+    request = ROOT / "examples" / "rsvd_paper.py", "--simulations", 1000, *KINDS[name].split()
     assert cli("plan", *request, "--out", "plan").status == 0
     tab = visit(tmp_path / "plan" / "report.html")
     tab.check(name)

@@ -117,7 +117,7 @@ def cost_by_hit_time(advice: Recommendation, plan: SpotPlan) -> Spec | None:
         return {"values": [{"kind": kind, "time": time, "cost": cost} for time, cost in pairs]}
 
     runs = points("A simulated run", outcomes.hit_hours[hit], outcomes.cost[hit])
-    layers = [
+    layers: list[Spec] = [
         {
             "data": {"values": bands},
             "mark": "rect",
@@ -130,7 +130,8 @@ def cost_by_hit_time(advice: Recommendation, plan: SpotPlan) -> Spec | None:
         layers.append(
             {"data": points("At the mean price", *curve), "mark": "line", "encoding": place}
         )
-    return {"height": HEIGHT, "layer": layers}
+    # Vega warns of a layer that has no data.
+    return {"height": HEIGHT, "layer": [each for each in layers if each["data"]["values"]]}
 
 
 def _edges(values: Floats, *marks: float) -> Floats:

@@ -1,6 +1,10 @@
 """What only the page says. Its reader pays the bill, and may know nothing of spot markets."""
 
+from collections.abc import Sequence
+
+from cumulon.optimizer.search.alternatives import Alternative
 from cumulon.optimizer.search.frontier import FrontierPoint
+from cumulon.optimizer.search.recommend import WORTH_A_CHANGE
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.reports.commands import Commands
 from cumulon.reports.wording import (
@@ -41,11 +45,11 @@ def program_name(advice: Recommendation, commands: Commands) -> str:
     return commands.program_file or f"the program that computes {first}{more}"
 
 
-def summary(advice: Recommendation, commands: Commands) -> tuple[str, str]:
+def summary(advice: Recommendation) -> tuple[str, str]:
     """The page's first sentence, and the rest of its paragraph."""
     dollars, problem = dollars_of(advice), advice.problem
     first = (
-        f"One run of {program_name(advice, commands)} should cost {dollars(advice.expected_cost)} "
+        f"One run should cost {dollars(advice.expected_cost)} "
         f"and take {format_hours(advice.expected_hours)}."
     )
     rest = _with_spot(advice) if advice.spot else _without_spot(advice)
@@ -84,9 +88,11 @@ def _without_spot(advice: Recommendation) -> list[str]:
 
 
 def _saving(advice: Recommendation) -> str:
-    change = f"{abs(advice.saving):.0%} {'less' if advice.saving >= 0 else 'more'}"
+    change = f"{abs(advice.saving):.0%} {'less' if advice.saving >= 0 else 'more'} than"
+    if change.startswith("0%"):
+        change = "about the same as"
     return (
-        f"That is {change} than the baseline of {dollars_of(advice)(advice.baseline.cost)}, which "
+        f"That is {change} the baseline of {dollars_of(advice)(advice.baseline.cost)}, which "
         f"takes {format_hours(advice.baseline.hours)} on ordinary on-demand machines."
     )
 
@@ -108,6 +114,20 @@ def outcome_rows(advice: Recommendation) -> list[list[str]]:
             for name, which in (("Without a hit", ~runs.was_hit), ("With a hit", runs.was_hit))
         ),
     ]
+
+
+def alternatives_note(advice: Recommendation, rows: Sequence[Alternative]) -> str:
+    """Why one that looks better was not recommended."""
+    best = advice.recommended
+    cheaper = [row for row in rows if row.expected_cost < (1 - WORTH_A_CHANGE) * best.expected_cost]
+    if not any(row.is_in_time and row.p_within_budget >= best.required_chance for row in cheaper):
+        return "Any that costs less may be late, or is too risky." if cheaper else ""
+    if not best.primary:
+        return ""
+    return (
+        "One of them is cheaper than the recommended plan, and safe enough, but the search was "
+        "held to plans with on-demand workers. To search without them, plan with --primary 0."
+    )
 
 
 def frontier_rows(advice: Recommendation, commands: Commands) -> list[list[str]]:

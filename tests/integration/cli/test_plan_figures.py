@@ -113,7 +113,7 @@ def assert_page_shows(page, printed):
         ends = rows[f"{name}, in 90% of runs"][1].split(" to ")
         assert shows(ends[0], plan[key][0]) and shows(ends[-1], plan[key][1])
     cost, time = rows["Expected total cost"][1], rows["Expected time"][1]
-    assert f"my model.py should cost {cost} and take {time}." in page.text
+    assert f"Plan for my model.py One run should cost {cost} and take {time}." in page.text
     assert shows(re.search(r"baseline plus \S+ or (\S+),", page.text)[1], printed["budget"])
     assert printed["command"] in page.text
 
@@ -128,7 +128,7 @@ def assert_page_shows(page, printed):
         assert_shown(shown, printed["frontier"], dict(enumerate(keys, 1)))
         assert all(a[1] != b[1] and a[2] != b[2] for a, b in pairwise(shown))
     costs = " ".join(cell for table in tables.values() for row in table for cell in row[1:])
-    assert len(set(map(len, re.findall(r"(?<!at )\$[\d,]+\.(\d+)", costs)))) == 1
+    assert len(set(map(len, re.findall(r"(?<!bid )\$[\d,]+\.(\d+)", costs)))) == 1
 
 
 def assert_terminal_shows(out, page):

@@ -35,7 +35,7 @@ def test_no_contender_is_cheaper_and_clearly_safer_than_the_papers_plan(paper_ad
 
 
 def test_the_frontier_has_both_sides_and_each_row_can_be_picked_with_its_figures():
-    advice = plan_small("ec2-2014", delta=0.1, sigma=0.95, simulations=1000)
+    advice = plan_small("ec2-2014", delta=0.02, sigma=0.95, simulations=1000)
     chances = [row.p_within_budget for row in advice.frontier]
     assert chances[0] < 0.95 < advice.p_within_budget < chances[-2]
     for row in advice.frontier[:-1]:

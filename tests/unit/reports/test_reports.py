@@ -20,7 +20,7 @@ def test_the_report_names_the_program_and_has_every_part(brief_advice, tmp_path)
     brief_advice.report(tmp_path / "report.html")
     page = ReportText(tmp_path / "report.html")
     for text in (
-        f"the program that computes Y should cost ${brief_advice.expected_cost:.2f}",
+        f"the program that computes Y One run should cost ${brief_advice.expected_cost:.2f}",
         "than the baseline of $5.09",
         brief_advice.command,
         f"{brief_advice.transient} spot nodes with a bid of ${brief_advice.bid:.2f}",
