@@ -20,7 +20,7 @@ from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.sizing import OnDemand, Sizer
 from cumulon.tiles.errors import TooLargeError
-from cumulon.tiles.units import format_dollars
+from cumulon.tiles.units import format_dollars, format_hours
 
 ONE_BID_RATIOS = (0.75, 1.25, 1.5, 2)
 RESERVE_RATIOS = (0, 1 / 8, 1 / 4, 1 / 2)
@@ -245,7 +245,15 @@ def _why_not_spot(search: GridSearch, baseline: OnDemand, least_chance: float) -
             if spot >= on_demand
             else f"{overheads} cost more than the spot nodes save"
         )
-        return f"No plan with spot nodes is expected to be cheaper than on-demand nodes: {cause}."
+        text = "No plan with spot nodes is expected to be cheaper than on-demand nodes"
+        hours = problem.allowed_hours or problem.time_limit_hours
+        if spot >= on_demand or not hours:
+            return f"{text}: {cause}."
+        limit = "deadline" if problem.deadline_hours else "time limit"
+        return (
+            f"{text} within the {limit} of {format_hours(problem.start_up_hours + hours)}: "
+            f"{cause}. A later --deadline may allow a cheaper plan."
+        )
     if problem.time_limit_hours and not any(cell.meets_deadline for cell in cheaper):
         return (
             "Some plans with spot nodes are cheaper on average, but over 5% of their runs take "

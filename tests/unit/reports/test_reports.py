@@ -66,8 +66,7 @@ def test_the_heatmap_marks_the_optimum_and_exactly_the_infeasible_cells(brief_ad
 @pytest.mark.parametrize(
     "market", [slow(FlatMarket(0.02)), slow(FlatMarket(0.02, 1)), FlatMarket(5)]
 )
-def test_every_file_is_written_whatever_the_advice(market, tmp_path, monkeypatch):
-    monkeypatch.setattr("cumulon.reports.html.chart_library", str)
+def test_every_file_is_written_whatever_the_advice(market, tmp_path, no_chart_library):
     advice = plan_small(market, max_transient=4, simulations=500)
     advice.save(tmp_path)
     assert imread(tmp_path / "heatmap.png").shape[1] > 1000
@@ -90,6 +89,16 @@ def test_users_text_stays_text(tmp_path):
     assert not re.search("<b>|<script>alert", page)
     assert name in unescape(page)
     assert name in cm.explain(program)
+
+
+@pytest.mark.parametrize(
+    ("deadline", "limit"), [(None, "time limit of"), ("1h", "deadline of 1.0 h")]
+)
+def test_a_refusal_of_spot_nodes_names_the_time_that_they_had(deadline, limit):
+    program = cm.Program(Y=cm.placeholder((900, 900)) @ cm.ones((900, 900)))
+    terms = {"machine": "c7g.medium", "spot_price": 0.03, "simulations": 100, "max_transient": 1}
+    reason = cm.optimize(program, primary=0, deadline=deadline, **terms).reason
+    assert f"within the {limit}" in reason and "A later --deadline may allow" in reason
 
 
 def test_a_chance_is_never_rounded_to_certainty():
