@@ -63,6 +63,7 @@ nav:
       - Graphs: graphs.md
   - Plan it:
       - Planning: planning.md
+      - Reports: reports.md
       - Markets: markets.md
       - Machines: machines.md
       - The cost model: model.md
