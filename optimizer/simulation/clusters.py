@@ -21,6 +21,8 @@ from cumulon.tiles.errors import TooLargeError
 RESERVE_RATIO = 2
 """With the reserve, a cluster is just over this many times the baseline's size. The same work costs
 about the same on it, and it leaves half the time as slack."""
+MIN_RESERVE_SPEEDUP = 1.1
+"""If that many are not so many times as fast as the baseline's count, the reserve is that count."""
 
 
 class Clusters:
@@ -44,6 +46,8 @@ class Clusters:
             lacking = max(RESERVE_RATIO * (baseline_nodes or alone.nodes) + 1 - self.primary, 1)
             self._reserve = self._as_fast_as(lacking)
         self._known: dict[int, Workload | None] = {}
+        if self._reserve and not self.primary:
+            self._reserve = self._worth_its_price(self._reserve, self._as_fast_as(alone.nodes))
         self.work_profile = lru_cache(256)(self._work_profile)
         self._retimed = lru_cache(64)(
             lambda workload, count: retimed(self.splitter, workload, count)
@@ -83,6 +87,12 @@ class Clusters:
         if self.primary or self._problem.deadline_hours:
             return self._reserve
         return min(transient, self._as_fast_as(self.alone.nodes))
+
+    def _worth_its_price(self, larger: int, smaller: int) -> int:
+        """Work that the network holds back gains nothing from a larger reserve."""
+        many, few = self[larger], self[smaller]
+        is_in_vain = many and few and few.unsynced_hours < MIN_RESERVE_SPEEDUP * many.unsynced_hours
+        return smaller if is_in_vain else larger
 
     def _as_fast_as(self, primary_nodes: int) -> int:
         ratio = self.alone.machine.flops_per_second / self.transient_machine.flops_per_second
