@@ -10,6 +10,7 @@ from scipy.sparse import random_array
 import cumulon as cm
 from cumulon.runtime.autoscale import pool_scaler, replayer
 from cumulon.runtime.autoscale.backlog import backlog_of
+from cumulon.runtime.scheduler.batches.batcher import Batcher
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from tests.support.helpers import AtOnce, assert_pinned_keys, hand_plan, text_of
 from tests.support.marks import slow
@@ -110,3 +111,20 @@ def test_the_backlog_falls_to_nothing_and_is_never_less_at_worst(monkeypatch):
 def test_a_replay_that_cannot_be_is_refused(options, message, history):
     with pytest.raises(cm.CumulonError, match=message):
         history({0: 1, 120: 0}, **options)
+
+
+@pytest.mark.slow
+def test_the_policy_learns_that_a_loop_outlasts_its_estimate(history, monkeypatch):
+    monkeypatch.setattr(Batcher, "find", lambda *_: None)
+    priced, profile_of = [], replayer.work_profile_of
+
+    def noting(splitter, layout, *others):
+        priced.append(layout.template.loops[0].expected_iter)
+        return profile_of(splitter, layout, *others)
+
+    monkeypatch.setattr(replayer, "work_profile_of", noting)
+    A = cm.random.normal(size=(200, 200), seed=0)
+    program = cm.Program(Y=cm.iterate(lambda X: cm.tanh(X @ A), A, 9, expected_iter=4).state)
+    with cm.LocalCluster(1, 1, threads=1) as cluster:
+        cm.run(program, cluster, tile=100, replay=history({0: 1, 1e5: 1}))
+    assert list(dict.fromkeys(priced)) == [4, 6, 9]
