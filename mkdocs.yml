@@ -87,3 +87,4 @@ nav:
       - Design: design.md
       - Stored formats: formats.md
       - The paper's experiments: paper.md
+      - Hourglass's experiments: hourglass.md

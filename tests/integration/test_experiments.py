@@ -231,3 +231,18 @@ def test_a_factor_larger_than_the_nodes_memory_keeps_its_bits_through_a_kill():
     assert figures["relative_error"] < 1e-14
     assert max(figures["primary_peak_mib"], figures["transient_peak_mib"]) < 512
     assert (figures["through_a_hit"]["hits"], figures["through_a_hit"]["same_bits"]) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_long_colouring_keeps_its_deadline_at_a_calm_markets_price(shared):
+    figures = quick("hourglass")
+    players = figures["colouring at 100%"]
+    assert figures["late_runs"] == 0 and figures["colouring"]["minutes"] == pytest.approx(240, 0.1)
+    # No node is ever lost there, so an eager run does as well.
+    assert players["cumulon"][0] == pytest.approx(players["eager"][0], abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_graph_with_hubs_takes_no_more_rounds_than_a_deadline_allows_for():
+    for estimated, counted in quick("graph_rounds")["R-MAT"].values():
+        assert estimated / 3 < counted <= 2 * estimated
