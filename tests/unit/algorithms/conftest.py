@@ -15,7 +15,7 @@ def whole_tiles(request, monkeypatch):
 
     if "shared" not in request.fixturenames:
         monkeypatch.setattr(execute, "choose_layout", choose_layout)
-        monkeypatch.setattr(execute, "predicted_and_actual", lambda *_: {})
+        monkeypatch.setattr(execute, "predicted_and_actual", lambda *_: {"job_times": []})
 
 
 @pytest.fixture(params=["narrow", slow("wide")])
