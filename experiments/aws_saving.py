@@ -5,7 +5,9 @@ from typing import Any
 
 import cumulon as cm
 from cumulon.algorithms import kmeans, nearest_neighbors, pagerank, pca
+from cumulon.reports.charts.plots import cost_distribution
 from experiments._support.common import experiment
+from experiments._support.plotting import save_plot
 from tests.support.paper import rsvd_chain
 
 
@@ -31,7 +33,7 @@ def programs() -> Iterator[tuple[str, cm.Program]]:
 
 @experiment
 def main(quick: bool) -> dict[str, Any]:
-    """Plan each program with the defaults of `cumulon plan`."""
+    """Plan each program with the defaults of `cumulon plan`, and draw what the first may cost."""
     figures: dict[str, Any] = {"kind": "simulated"}
     for name, program in programs():
         advice = cm.optimize(program, simulations=200) if quick else cm.optimize(program)
@@ -43,6 +45,10 @@ def main(quick: bool) -> dict[str, Any]:
             "baseline_minutes": round(60 * advice.baseline.hours),
             "expected_minutes": round(60 * advice.expected_hours),
         }
+        if name == "RSVD-1":
+            picture = cost_distribution(advice)
+            picture.set_size_inches(8, 3)
+            save_plot(picture, "aws_saving", quick)
         if quick:
             break
     return figures
