@@ -225,7 +225,7 @@ def test_planning(reader):
 @pytest.mark.broad
 def test_reports(reader):
     reader.run_all()
-    assert "Plan for examples/rsvd_paper.py" in Path("plan/report.html").read_text("utf-8")
+    assert "Plan for FILE" in Path("plan/report.html").read_text("utf-8")
     picked = cm.Plan.load("picked/plan.json")
     assert (picked.primary, picked.transient) == (1, 2)
 
