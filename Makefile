@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The timed ones need an idle machine, so they come first.
-TIMED := speed estimators graph_speed start_up long_loops mini_batches sparse_memory in_memory out_of_core large_cholesky large_graph streaming coordinator_scale coordination \
+TIMED := speed estimators graph_speed micro_partitions start_up long_loops mini_batches sparse_memory in_memory out_of_core large_cholesky large_graph streaming coordinator_scale coordination \
 	search_speed static_schedule predictions accuracy figure_09 figure_10 replayed_runs notices stalls partition queue whole_bill
 UNTIMED := aws_saving cpu_bits type_search compiler sparse_estimates coarse_search optimizer_accuracy rsvd_saving table_1 bidding_again \
 	deadline zones backtest zone_backtest hourglass graph_rounds $(addprefix figure_,01 05 06 07 08 11 12 13 14) redone_work queue_crashes spot_only chaos

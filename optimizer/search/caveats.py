@@ -5,6 +5,7 @@ from cumulon.optimizer.markets.recorded import HistoryMarket
 from cumulon.optimizer.model.error import MODEL_ERRORS
 from cumulon.optimizer.model.workload import Workload
 from cumulon.optimizer.search.grid_search import GridSearch
+from cumulon.optimizer.search.partitioning import about_partitioning
 from cumulon.optimizer.simulation.outcomes import Outcomes
 from cumulon.plans.lowering.jobs import Gathered
 from cumulon.plans.lowering.template import LoopBlock, Template
@@ -62,6 +63,7 @@ def cautions(
     if not Traits.of(problem.market).follows_paper:
         found += _about_link(workload, outcomes)
     found += _about_program(problem.template)
+    found += about_partitioning(workload)
     if search.shortcuts:
         found.append(
             f"The program is long, so the search {search.shortcuts}. A thorough one may find a "
