@@ -57,7 +57,7 @@ def _about_parts(parts: PartGraph, nodes: int) -> str:
         )
     return (
         f"With the graph's parts, each of the {nodes:,} nodes needs {share:.0%} of the others' "
-        "values. The price allows for all of them."
+        "values."
     )
 
 

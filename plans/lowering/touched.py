@@ -16,6 +16,10 @@ class Touched(NamedTuple):
     tiles: PartGraph
     """A mask of its tiles that count, by (inner, other) axis."""
 
+    @property
+    def filled_share(self) -> float:
+        return float(self.tiles.entries.mean())
+
     def rounds(self, frame: Frame, rounds: Iterable[list[Term]]) -> Iterator[list[Term]]:
         side, mask = self.graph.operand, self._mask(frame)
         mask = mask if self.graph.rows is Axis.INNER else mask.T

@@ -11,6 +11,7 @@ from cumulon.plans.lowering.jobs import INNER
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.physical.layout import Split
 from cumulon.plans.time_model.job_form import job_forms
+from cumulon.plans.time_model.part_reads import PartReads
 from cumulon.plans.time_model.task_sizes import Case, Groups, Read, TaskSizes
 from cumulon.tiles.formats.reading.file_layout import FileLayout
 from cumulon.tiles.grid import Tiling
@@ -38,9 +39,12 @@ class JobCases:
         uses = Counter[int]()
         for job in template.jobs if assumes_locality else ():
             uses.update({matrix: job.runs for matrix in job.reads if matrix < inputs})
+        shares = PartReads(template).shares
         self._plain_reads = [
             [
-                Read(1, uses[stored] >= USES_UNTIL_LOCAL, named >= inputs)
+                Read(
+                    1, uses[stored] >= USES_UNTIL_LOCAL, named >= inputs, None, *shares(job, named)
+                )
                 for stored, named in zip(reads, job.reads, strict=True)
             ]
             for job, reads in zip(template.jobs, self.reads, strict=True)
@@ -101,7 +105,7 @@ class JobCases:
         """Without `parts`, all that the job reads is whole."""
         file_of, plain = dict(files), self._plain_reads[job]
         reads = (
-            Read(parts[at] if parts else 1, read.is_local, read.is_made, file_of.get(matrix))
+            Read(parts[at] if parts else 1, *read[1:3], file_of.get(matrix), *read[4:])
             for at, (matrix, read) in enumerate(zip(self.reads[job], plain, strict=True))
         )
         return self._shared_case(self._forms[job], groups, tuple(reads))

@@ -211,9 +211,9 @@ def _step_work(visit: Visit, pipeline: Pipeline) -> Iterator[Work]:
         if not _is_sparse(step):
             yield _passes(step, 3)
     elif isinstance(op.op, SemiringProduct | MaskedSemiringProduct):
-        yield from _semiring_product(step, op)
+        yield from _without_skipped(op, _semiring_product(step, op))
     elif isinstance(op.op, Product):
-        yield from _product(visit, op)
+        yield from _without_skipped(op, _product(visit, op))
     elif isinstance(op.op, Reduction):
         yield from _reduction(op.op, op.operands[0])
     elif isinstance(op.op, MapBlocks):
@@ -281,6 +281,15 @@ def _function(op: TileWise, step: Step, count: float) -> Iterator[Work]:
         yield Work(Kind.VECTOR, VECTOR_FUNCTIONS.get(op.name, 1.5) * count / (1 + 2 * is_narrow))
     elif op.name in SCALAR_FUNCTIONS:
         yield Work(Kind.SCALAR, SCALAR_FUNCTIONS[op.name] * count)
+
+
+def _without_skipped(gathered: Gathered, works: Iterator[Work]) -> Iterator[Work]:
+    """The empty tiles of a graph in parts take no work."""
+    for work in works:
+        if gathered.touched and gathered.inner in work.for_each_tile:
+            yield work._replace(amount=work.amount * gathered.touched.filled_share)
+        else:
+            yield work
 
 
 def _product(visit: Visit, gathered: Gathered) -> Iterator[Work]:

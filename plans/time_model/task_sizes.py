@@ -39,6 +39,9 @@ class Read(NamedTuple):
     is_made: bool = False
     file: FileLayout | None = None
     """If tasks stream it from there."""
+    remote_share: float = 1
+    tile_share: float = 1
+    """Along a graph's parts, a task finds most tiles on its own node, and skips the empty ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +67,14 @@ class Case:
 
     @cached_property
     def step_parts(self) -> Floats:
-        """By step: the partial sums that it reads, those that may be on another node, and those
-        that a job has made."""
-        parts = np.zeros((3, len(self.form.steps)))
+        """By step: the partial sums that it reads, those that may be on another node, those
+        that a job has made, and those that it takes a tile of."""
+        parts = np.zeros((4, len(self.form.steps)))
         for at, (step, _) in enumerate(self.form.steps):
             if step.read is not None:
-                count, is_local, is_made, file = self.reads[step.read]
-                parts[:, at] = count, 0 if is_local or file else count, is_made * count
+                count, is_local, is_made, file, remote_share, tile_share = self.reads[step.read]
+                remote = 0 if is_local or file else remote_share * count
+                parts[:, at] = count, remote, is_made * remote_share * count, tile_share * count
         return parts
 
 
@@ -257,8 +261,8 @@ class TaskSizes:
 
         lengths = np.array([step.rows, step.columns])
         tiles, edges = self._tiles_and_edges(lengths)
-        parts, remote_parts, made_parts = np.concat([case.step_parts for case in cases], axis=1)
-        self.read_tiles = total(parts * step.repeats * step.share * tiles[0] * tiles[1], share)
+        parts, remote_parts, made_parts, taken = np.concat([c.step_parts for c in cases], axis=1)
+        self.read_tiles = total(taken * step.repeats * step.share * tiles[0] * tiles[1], share)
         self.read_bytes = total(parts * elements * step.element_bytes, share)
         self.remote_bytes = total(remote_parts * elements * step.element_bytes, share)
         """Those of the bytes read that lie evenly over the nodes."""

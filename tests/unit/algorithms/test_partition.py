@@ -115,6 +115,8 @@ ALGORITHMS = {
     "distances": lambda A: cm.algorithms.shortest_paths(A, [3, 40], expected_iter=20).distances,
     "hops": lambda A: cm.algorithms.shortest_paths(A, 3, unweighted=True).distances,
     "components": lambda A: cm.algorithms.connected_components(A).labels,
+    "colours": lambda A: cm.algorithms.greedy_color(A, random_state=0).colors,
+    "triangles": lambda A: cm.algorithms.triangles(A).counts,
 }
 
 
