@@ -208,7 +208,7 @@ def main(quick: bool) -> Figures:
     """
     warnings.filterwarnings("ignore", ".*(repeated edge|have gaps|did not converge)")
     with cm.LocalCluster(0, 2) as cluster:
-        repeats, scales = (1, (8,)) if quick else (3, (18, 19, 20, 21))
+        repeats, scales = (1, (8,)) if quick else (3, (17, 18, 19, 20))
         loads = {scale: load_seconds(scale, cluster, repeats) for scale in scales}
     cuts = figure_8(quick)
     side, counts = (16, (2,)) if quick else (1024, (2, 4, 8))

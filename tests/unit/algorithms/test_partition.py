@@ -18,7 +18,7 @@ from cumulon.language.graph_json import from_graph, to_graph
 from cumulon.tiles.formats import limits
 from cumulon.tiles.parts import group_parts
 from tests.support.helpers import assert_close
-from tests.support.marks import slow
+from tests.support.marks import slow, slow_except
 from tests.support.meshes import shuffled_mesh
 from tests.support.simulated import SimulatedCluster
 from tests.unit.tiles.loading import dense
@@ -81,7 +81,10 @@ AS_GIVEN = {
 }
 
 
-@pytest.mark.parametrize("name", IN_PARTS | AS_GIVEN)
+QUICK = "from the left", "extremes", "laplacian", "triangles", "scan", "itself", "with other parts"
+
+
+@pytest.mark.parametrize("name", slow_except([*IN_PARTS, *AS_GIVEN], *QUICK))
 def test_an_operation_means_what_it_did(name, G):
     operation = (IN_PARTS | AS_GIVEN)[name]
     program = cm.Program(Y=operation(G))
@@ -103,6 +106,7 @@ def test_it_does_at_any_tiles_and_through_a_loss(name, tile, G):
     assert np.array_equal(cm.run(program, hit, tile=tile)["Y"], found)
 
 
+@pytest.mark.slow
 def test_pagerank_matches_networkx(G):
     scores = cm.algorithms.pagerank(G, personalization=abs(v), tol=1e-10)
     graph = nx.from_scipy_sparse_array(MESH, create_using=nx.DiGraph)
@@ -120,7 +124,7 @@ ALGORITHMS = {
 }
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", slow_except(ALGORITHMS, "distances", "components"))
 def test_an_algorithm_sees_stored_zeros_and_reorders_nothing_in_its_loop(name):
     rng, found = np.random.default_rng(0), MESH.tocoo()
     kept = rng.random(found.nnz) < 0.3
@@ -153,7 +157,7 @@ def test_odd_graphs_come_back_whole(graph, method, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize(("method", "most_cut"), [("metis", 0.15), ("fennel", 0.35)])
+@pytest.mark.parametrize(("method", "most_cut"), [("metis", 0.15), slow("fennel", 0.35)])
 def test_parts_are_even_and_cut_few_edges(method, most_cut):
     G = partition(mesh := shuffled_mesh(40), 8, method)
     assert cut_share(G, mesh) < most_cut < 0.8 < cut_share(partition(mesh, 8, "hash"), mesh)

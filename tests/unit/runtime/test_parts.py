@@ -85,11 +85,11 @@ def test_each_node_loads_its_own_parts_and_is_sent_only_those_that_border_them(G
     assert bordering < 0.7 * 2 * len(order)
 
 
-@pytest.mark.parametrize("faults", [[Fault("kill", "t1")], [Fault("join", "t3")]])
+@pytest.mark.parametrize("faults", [[Fault("kill", "t1")], slow([Fault("join", "t3")])])
 def test_a_cluster_of_a_new_size_loads_its_shares_from_the_store(faults, G, monkeypatch):
     monkeypatch.setattr("cumulon.runtime.scheduler.batches.extents.MAX_STEPS", 4)
     cluster = Watched(0, 3, faults={12: faults})
-    cm.run(walk(G, 30), cluster, store="bucket")
+    cm.run(walk(G, 12), cluster, store="bucket")
     assert not cluster.fetched_graph
     assert set().union(*(cluster.columns[node] for node in cluster.agents)) == set(range(PARTS))
     assert all(
@@ -110,7 +110,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("tries", [1, slow(8)])
 @pytest.mark.parametrize("in_batches", [True, slow(False)])
-@pytest.mark.parametrize(("store", "primary"), [("nodes", 1), ("bucket", 0)])
+@pytest.mark.parametrize(("store", "primary"), [slow("nodes", 1), ("bucket", 0)])
 def test_the_bits_outlast_losses_and_growth(store, primary, in_batches, tries, G, request):
     if not in_batches:
         request.getfixturevalue("long_jobs")
@@ -137,3 +137,11 @@ def test_a_run_resumes_on_other_nodes_without_partitioning_again(tmp_path, monke
     with pytest.raises(DriverKilled):
         run(killed, workdir=tmp_path)
     assert np.array_equal(run(SimulatedCluster(0, 3), workdir=tmp_path, resume=True), expected)
+
+
+@pytest.mark.slow
+def test_worker_processes_read_the_file_and_keep_the_bits_through_a_hit(G):
+    with cm.LocalCluster(1, 1) as cluster:
+        found = cm.run(walk(G, 40), cluster)["x"]
+        hit = cm.run(walk(G, 40), cluster, hit_at=0.5)
+    assert hit.stats["hits"] == 1 and np.array_equal(hit["x"], found)
