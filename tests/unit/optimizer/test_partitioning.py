@@ -9,7 +9,7 @@ from tests.support.meshes import shuffled_mesh
 
 def advice_on(G, iterations=500):
     x = cm.iterate(lambda x: x @ G, cm.ones(len(G)), iterations)[0]
-    options = {"machine": "m5.xlarge", "primary": 4, "store": "nodes", "simulations": 20}
+    options = {"machine": "m5.xlarge", "primary": 4, "store": "nodes", "simulations": 100}
     warnings = cm.optimize(cm.Program(x=x), **options).warnings
     return " ".join(each for each in warnings if "graph" in each)
 
