@@ -6,6 +6,7 @@ import cumulon as cm
 from tests.support.helpers import hand_plan, same_bits
 from tests.support.marks import slow_except
 from tests.support.simulated import SimulatedCluster
+from tests.support.simulator import Fault, Simulator
 from tests.unit.algorithms.calls import CALLS, GRAPH_CALLS, VARIANTS
 from tests.unit.algorithms.support import counts, linear_targets, program_of
 
@@ -53,4 +54,16 @@ def test_killed_processes_change_no_bit(name, refilled):
     result = cm.run(program, cluster := refilled(1), plan=plan, hit_at=0.5)
     assert [node.role for node in cluster.nodes] == ["primary"]
     assert result.stats["hits"] == 1
+    assert_same_bits(result, calm)
+
+
+@pytest.mark.parametrize("name", slow_except(GRAPH_CALLS, "colouring", "triangles"))
+def test_losing_one_node_and_then_all_changes_no_bit_of_a_graphs_result(name, long_jobs):
+    program, cluster = program_of(GRAPH_CALLS[name](*INPUTS)), Simulator(1, 2)
+    plan = spread_out(program, (2, 1, 2))
+    calm, third = cm.run(program, cluster, plan=plan), cluster.events // 3
+    all_others = [Fault("kill", "p0"), Fault("kill", "t1"), Fault("join", "t2")]
+    faults = {third: [Fault("kill", "t0")], 2 * third: all_others}
+    result = cm.run(program, Simulator(1, 2, faults=faults), plan=plan)
+    assert result.stats["hits"] == 2
     assert_same_bits(result, calm)
