@@ -60,7 +60,7 @@ def test_a_dense_graph_has_no_edge_at_zero_or_infinity():
     assert_matches_csgraph(G, csgraph.csgraph_from_dense(G), [0, 1])
 
 
-@pytest.mark.parametrize("name", [slow("bcspwr10.mtx"), slow("bcsstk13.mtx"), "cryg2500.mtx"])
+@pytest.mark.parametrize("name", [slow("bcspwr10.mtx"), slow("bcsstk13.mtx"), slow("cryg2500.mtx")])
 def test_shared_matrices_match_csgraph(name, shared):
     path = shared / "matrices" / name
     assert_matches_csgraph(abs(cm.load(path)), abs(sparse.csr_array(io.mmread(path))), [0, 17])
@@ -158,7 +158,7 @@ def test_a_long_path_takes_a_logarithmic_number_of_rounds(order):
     assert result.n_iter <= 13 + 4
 
 
-@pytest.mark.parametrize("call", [lambda G: shortest_paths(G, 0), connected_components])
+@pytest.mark.parametrize("call", [lambda G: shortest_paths(G, 0), slow(connected_components)])
 def test_a_billion_edges_can_be_planned(call):
     n = 2**26
     program = program_of(call(cm.placeholder((n, n), 16 / n)))

@@ -237,7 +237,7 @@ def test_stored_zeros_last_through_steps_that_keep_a_matrixs_entries():
 
 
 @pytest.mark.parametrize("on_nodes", [False, True])
-@pytest.mark.parametrize("suffix", ["mtx", "npz", "edges"])
+@pytest.mark.parametrize("suffix", [slow("mtx"), "npz", "edges"])
 def test_stored_zeros_last_through_files(suffix, on_nodes, tmp_path, monkeypatch):
     if on_nodes:
         monkeypatch.setattr("cumulon.tiles.formats.limits.MAX_HELD_ENTRIES", 0)
@@ -268,6 +268,7 @@ def test_stored_zeros_last_through_spills_and_the_bucket(tmp_path):
     assert entries(result["x"]) == entries(G)
 
 
+@pytest.mark.slow
 def test_stored_zeros_last_through_persisting(refilled):
     kept = (2 * cm.asarray(G)).persist(cluster := refilled(0))
     assert entries(cm.run(cm.Program(x=edges_of(kept)), cluster, tile=5)["x"]) == entries(2 * G)
