@@ -127,7 +127,7 @@ def axes_name(advice: Recommendation) -> str:
     return "bid and number of spot nodes" if advice.has_bidding else "on-demand and spot nodes"
 
 
-_BILL_ITEMS = {
+BILL_ITEMS = {
     "on_demand": "on-demand nodes",
     "spot": "spot nodes",
     "disks": "disks",
@@ -163,7 +163,7 @@ def cluster_rows(advice: Recommendation) -> list[Row]:
 
 def bill_rows(advice: Recommendation) -> list[Row]:
     baseline, dollars = advice.baseline, dollars_of(advice)
-    items = {name: (baseline.bill[key], advice.bill[key]) for key, name in _BILL_ITEMS.items()}
+    items = {name: (baseline.bill[key], advice.bill[key]) for key, name in BILL_ITEMS.items()}
     return [
         ("Expected total cost", dollars(baseline.cost), dollars(advice.expected_cost)),
         *(

@@ -5,18 +5,10 @@ from typing import Any, NamedTuple
 
 from cumulon.plans.plan import Forecast
 from cumulon.reports.runs.record import RunRecord
+from cumulon.reports.wording import BILL_ITEMS
 from cumulon.tiles.units import SECONDS_PER_HOUR, dollar_places, format_dollars, format_duration
 
 UNKNOWN = "\N{EN DASH}"
-ITEM_NAMES = {
-    "on_demand": "On-demand nodes",
-    "spot": "Spot nodes",
-    "disks": "Disks",
-    "addresses": "Public addresses",
-    "requests": "Bucket requests",
-    "storage": "Bucket storage",
-    "transfer": "Data transfer",
-}
 
 
 class Account(NamedTuple):
@@ -53,8 +45,8 @@ class Account(NamedTuple):
         items, forecast = self.items or {}, self.forecast
         expected = forecast.bill if forecast else {}
         rows = [
-            [name, *self._cells(expected.get(key), items.get(key))]
-            for key, name in ITEM_NAMES.items()
+            [name.capitalize(), *self._cells(expected.get(key), items.get(key))]
+            for key, name in BILL_ITEMS.items()
             if expected.get(key) or items.get(key)
         ]
         rows.append(["Total", *self._cells(forecast.cost if forecast else 0, self.cost)])

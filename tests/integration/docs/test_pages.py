@@ -8,6 +8,7 @@ import runpy
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -19,7 +20,8 @@ from scipy import sparse
 from werkzeug.wrappers import Response
 
 import cumulon as cm
-from cumulon.cli import venues
+from cumulon.api.kept_work import KeptWork
+from cumulon.cli import interrupts, venues
 from cumulon.cli.main import cumulon
 from cumulon.cli.program_file import load_program
 from cumulon.cloud.aws.fleet import Fleet
@@ -27,6 +29,9 @@ from cumulon.language.graph_json import from_graph, to_graph
 from cumulon.optimizer import billing, markets
 from cumulon.optimizer.catalog import presets
 from cumulon.plans.operators.registry import OPERATORS
+from cumulon.reports.text.run_status import status_line
+from cumulon.runtime.monitor import Status
+from cumulon.runtime.scheduler.timeline import NodeCount
 from cumulon.service.scheduling.config import Config
 from cumulon.tiles.errors import RunError
 from tests.integration.cloud.conftest import aws  # noqa: F401
@@ -224,10 +229,18 @@ def test_planning(reader):
 
 @pytest.mark.broad
 def test_reports(reader):
+    line = status_line(Status(NodeCount(0, 1, 8, 0), hits=1, cost=1.42, seconds_left=720))
+    assert reader.take(" spent ")[1].partition("until")[0] == line.partition("until")[0]
+    *_, told, command = reader.take("Interrupted.")[1].splitlines()
+    kept = KeptWork(0.62, None, "s3://bucket/results.cumulon-work", int(1.2 * 2**30))
+    typed = SimpleNamespace(obj=command.split()[1:-1], params={"resume": False})
+    assert interrupts._advice(kept, typed) == f"{told}\n{command}"
     reader.run_all()
     assert "Plan for FILE" in Path("plan/report.html").read_text("utf-8")
     picked = cm.Plan.load("picked/plan.json")
     assert (picked.primary, picked.transient) == (1, 2)
+    assert "It lost nodes once" in Path("run.html").read_text("utf-8")
+    assert "Run of my program" in Path("python-run.html").read_text("utf-8")
 
 
 @pytest.mark.broad
