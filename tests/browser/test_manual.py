@@ -20,7 +20,7 @@ def test_a_search_leads_to_the_reference(browser, tmp_path):
         page.on("requestfailed", faults.append)
         page.goto((tmp_path / "index.html").as_uri())
         page.get_by_placeholder("Search").press_sequentially("cho_solve")
-        page.get_by_role("link", name="cm.linalg.cho_solve").first.click()
+        page.get_by_role("heading", name="cm.linalg.cho_solve").first.click()
         page.wait_for_url("**/reference/linalg.html*#cmlinalgcho_solve")
         assert "cm.linalg.cho_solve(c_and_lower, b" in page.inner_text("article")
 
