@@ -73,7 +73,10 @@ def figure_8(quick: bool) -> Figures:
         for name, graph in named.items():
             cuts, axes = cut_percents(graph, partitioner, counts), next(places)
             more = np.subtract(cuts["grouped"], cuts["afresh"])
-            found[f"{method}, {name}"] = {"mean": more.mean().round(1), "most": more.max().round(1)}
+            found[f"{method}, {name}"] = {
+                "mean": round(float(more.mean()), 1),
+                "most": round(float(more.max()), 1),
+            }
             axes.plot(counts, [100 - 100 / n for n in counts], ":", color=INK, label="Random")
             axes.plot(counts, cuts["afresh"], color=ORANGE, label="Partitioned afresh")
             axes.plot(counts, cuts["grouped"], color=BLUE, label=f"{PARTS} parts, grouped")

@@ -16,7 +16,7 @@ def advice_on(G, iterations=500):
 
 @pytest.mark.parametrize(
     ("vertices", "iterations", "expected"),
-    [(10**8, 5000, "in the first run"), slow(10**8, 20, "after about"), slow(10**5, 5000, None)],
+    [slow(10**8, 5000, "in the first run"), (10**8, 20, "after about"), slow(10**5, 5000, None)],
 )
 def test_it_pays_for_a_large_graph_and_many_iterations(vertices, iterations, expected):
     said = advice_on(cm.placeholder((vertices, vertices), density=8 / vertices), iterations)

@@ -89,8 +89,10 @@ class LoadTasks:
     def with_other_owners(self) -> dict[int, Mask]:
         """Once after the nodes have changed: the tiles of graphs in parts that are now another
         node's. It reads them from the store, which is no slower, and keeps no node waiting."""
-        nodes, history, found = self._owners.nodes, self._run.history, {}
-        if nodes == self._regrouped_for or not self._config.policy.uses_bucket:
+        history, found = self._run.history, {}
+        if not (history.template.parts and self._config.policy.uses_bucket):
+            return {}
+        if (nodes := self._owners.nodes) == self._regrouped_for:
             return {}
         self._regrouped_for = nodes
         for matrix, leaf in enumerate(history.template.inputs):

@@ -33,8 +33,8 @@ class Owners:
     @property
     def nodes(self) -> list[str]:
         """Those that compute, with the primary ones first."""
-        primaries, slots = self._nodes.primaries, self._nodes.slots
-        transients = [node for node in slots if node not in primaries]
+        primaries = self._nodes.primaries
+        transients = list(dict.fromkeys([*primaries, *self._nodes.slots]))[len(primaries) :]
         return (
             transients if self._policy.storage_primaries and transients else primaries + transients
         )
