@@ -13,11 +13,11 @@ pytestmark = [pytest.mark.browser, pytest.mark.slow]
 def test_a_search_leads_to_the_reference(browser, tmp_path):
     build = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True)
-    faults = []
+    faults, asked = [], set()
     with browser.new_context(offline=True) as context:
         page = context.new_page()
         page.on("pageerror", faults.append)
-        page.on("requestfailed", faults.append)
+        page.on("request", lambda request: asked.add(request.url.partition("?")[0]))
         page.goto((tmp_path / "index.html").as_uri())
         page.get_by_placeholder("Search").press_sequentially("cho_solve")
         page.get_by_role("heading", name="cm.linalg.cho_solve").first.click()
@@ -29,3 +29,4 @@ def test_a_search_leads_to_the_reference(browser, tmp_path):
             page.goto(path.as_uri())
             assert page.evaluate("document.documentElement.scrollWidth") <= 390, path.name
     assert not faults
+    assert asked <= {path.as_uri() for path in tmp_path.rglob("*")}
