@@ -152,7 +152,7 @@ class Ufunc(TileWise):
     def keeps_stored_zeros(self) -> bool:
         numbers = [value for value in self.constants if value is not None]
         is_of_one = len(numbers) == len(self.constants) - 1
-        return is_of_one and self.name != "where" and all(-np.inf < n < np.inf for n in numbers)
+        return is_of_one and self.name != "where" and all(map(_is_finite, numbers))
 
     def plain_call(
         self, operands: Sequence[np.dtype[Any]], result: np.dtype[Any]
@@ -359,6 +359,11 @@ class Transpose(Operator):
 
     def rebuilt(self, expr: Expression, inputs: tuple[Expression, ...]) -> Expression:
         return transpose(inputs[0])
+
+
+def _is_finite(number: Any) -> bool:
+    """An integer may be too large for a float."""
+    return bool(-np.inf < number < np.inf)
 
 
 def _function(name: str) -> Any:
