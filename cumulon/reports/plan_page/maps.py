@@ -50,7 +50,7 @@ def describe_map(advice: Recommendation, commands: Commands) -> dict[str, Any] |
                 "name": "Risk",
                 "caption": f"The chance of overrunning the budget of {dollars(best.budget)}. Blue "
                 f"is under the {format_chance(allowed)} that is allowed, and orange is over it.",
-                "chart": chart([simulated_chance(best, risk) for risk in risks], risks, allowed),
+                "chart": chart([_risk_label(best, risk) for risk in risks], risks, allowed),
             },
             {
                 "name": "Time",
@@ -125,6 +125,10 @@ def _cost_labels(advice: Recommendation, costs: list[float]) -> list[str]:
         if max(map(len, labels)) <= MAX_LABEL_LENGTH:
             return labels
     return [f"{cost:.3g}" if cost < 100 else f"{cost:.0f}" for cost in costs]
+
+
+def _risk_label(advice: Recommendation, risk: float) -> str:
+    return ">99%" if risk > 0.99 else simulated_chance(advice, risk)
 
 
 def _shades(values: Floats, neutral: float) -> list[float]:
