@@ -23,7 +23,7 @@ def rounds_of(G: cm.Matrix) -> dict[str, tuple[int, int]]:
     }
     programs = {name: cm.Program(n_iter=n_iter) for name, n_iter in results.items()}
     return {
-        name: (program.template.loops[0].expected_iter, int(cm.run(program)["n_iter"]))
+        name: (program.template.loops[-1].expected_iter, int(cm.run(program)["n_iter"]))
         for name, program in programs.items()
     }
 

@@ -109,7 +109,7 @@ def sized(workload: Workload, market: Market) -> tuple[cm.Program, float, Survey
     for _ in range(8):
         n_nodes, edges = round(scale * TWITTER_NODES), scale * TWITTER_EDGES
         G = cm.placeholder((n_nodes, n_nodes), edges / n_nodes**2)
-        (loop,) = cm.Program(Y=workload.result(G)).template.loops
+        loop = cm.Program(Y=workload.result(G)).template.loops[-1]
         program = cm.Program(Y=workload.result(G, expected_iter=loop.expected_iter))
         fixed = surveyed(program, market, primary=workload.nodes, store="bucket")
         if abs((ratio := workload.minutes / 60 / fixed.baseline.hours) - 1) < 0.05:

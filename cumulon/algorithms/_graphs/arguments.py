@@ -8,9 +8,10 @@ from cumulon.language.building import apply_operator
 from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.routines.values import sparse
 from cumulon.language.semantics.labels import Labels, known
 from cumulon.language.sources import arange
-from cumulon.language.ufuncs import isinf
+from cumulon.language.ufuncs import isfinite
 from cumulon.plans.ir.leaves import Input
 from cumulon.plans.operators.tilewise import IsEntry
 from cumulon.tiles.errors import BadValueError
@@ -31,16 +32,22 @@ def graph_matrix(G: Any) -> tuple[Matrix, Labels | None]:
 
 
 def edge_pattern(G: Matrix) -> Matrix:
-    """True at each edge: any entry of a sparse graph, and all but 0 and infinity in a dense one."""
+    """True at each edge: any entry of a sparse graph, or a dense one's finite non-zeros."""
     if G.node.is_sparse:
         return apply_operator(IsEntry(), G.shape, G, dtype=bool)
-    return (G != 0) & ~isinf(G)
+    return (G != 0) & isfinite(G)
 
 
 def undirected_edges(G: Matrix) -> Matrix:
     """True both ways at each edge, but for self-loops."""
     pattern, positions = edge_pattern(G), arange(len(G))
     return where(positions[:, None] != positions, pattern | pattern.T, False)
+
+
+def undirected_sparse_edges(G: Matrix) -> Matrix:
+    """To a semiring, every element of a dense matrix would be an edge."""
+    edges = undirected_edges(G)
+    return edges if edges.node.is_sparse else sparse(edges, 1)
 
 
 def node_ids(labels: Labels | None, n_nodes: int) -> Matrix:

@@ -1,25 +1,27 @@
 """Greedy colouring, in which each colour is an independent set that grows in parallel rounds."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cumulon.algorithms._common.arguments import generator, new_seed
 from cumulon.algorithms._common.guards import require_all
-from cumulon.algorithms._graphs.arguments import graph_matrix, node_ids, undirected_edges
+from cumulon.algorithms._graphs.arguments import graph_matrix, node_ids, undirected_sparse_edges
+from cumulon.algorithms._graphs.components import bipartition
 from cumulon.algorithms._graphs.rounds import Rounds, color_rounds
 from cumulon.language.building import with_labels
 from cumulon.language.functions import matmul, where
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix
 from cumulon.language.random import default_rng
-from cumulon.language.routines.values import sparse
 from cumulon.language.sources import arange, full
 from cumulon.plans.operators.loops import MAX_ITERATIONS
 
-MAX_ORDERED_ROUNDS = 128
-"""Ties go by position, as in NetworkX, until one colour has taken so many rounds. Along a path that
-could take a round for every second node, so from then on they go by chance."""
+ORDERED_ROUNDS, ORDERED_ROUNDS_A_SIDE = 128, 3
+"""Ties go by position, as in NetworkX, until one colour has taken the larger of so many rounds, and
+so many for each node along the side of a square mesh. Along a narrow strip that order could take a
+round for every few nodes, so from then on they go by chance."""
 NO_RANK = np.iinfo(np.int64).max
 
 
@@ -55,7 +57,7 @@ class _State(NamedTuple):
     """Of the nodes that could still take the present colour. The lowest goes first."""
     color: Matrix
     rounds: Matrix
-    """Of the present colour. Once at `MAX_ORDERED_ROUNDS`, it does not start again."""
+    """Of the present colour. Once ties go by chance, it does not start again."""
 
 
 def greedy_color(
@@ -63,14 +65,16 @@ def greedy_color(
 ) -> ColoringResult:
     """Give neighbours different colours, as NetworkX's `greedy_color` does, largest degree first.
 
+    A bipartite graph, such as a path, a tree or a grid, always gets at most two.
+
     Parameters
     ----------
     G : array_like
         The adjacency matrix. Directions and self-loops are ignored. In a sparse matrix every stored
-        entry is an edge, even a zero. In a dense one, zero and infinity are no edge.
+        entry is an edge, even a zero. In a dense one, zero, infinity and NaN are no edge.
     random_state : int or numpy.random.Generator, optional
         It breaks ties between equal degrees, but only where their order of position would take
-        many rounds, as on a long path or a large mesh.
+        many rounds, as on a long, narrow strip.
     expected_iter : int, optional
         The rounds that costs and a deadline assume, such as `n_iter` of an earlier run.
 
@@ -81,12 +85,11 @@ def greedy_color(
     Examples
     --------
     >>> cm.algorithms.greedy_color([[0, 1, 0], [0, 0, 1], [0, 0, 0]]).colors.compute()
-    array([1, 0, 1])
+    array([0, 1, 0])
     """
     G, labels = graph_matrix(G)
-    n_nodes, edges = len(G), undirected_edges(G)
-    # To a semiring, every element of a dense matrix would be an edge.
-    edges = edges if edges.node.is_sparse else sparse(edges, 1)
+    n_nodes, edges = len(G), undirected_sparse_edges(G)
+    patience = max(ORDERED_ROUNDS, ORDERED_ROUNDS_A_SIDE * math.isqrt(n_nodes))
     by_degree = -n_nodes * edges.sum(axis=1)
     in_order = by_degree + arange(n_nodes)
     by_chance = by_degree + default_rng(new_seed(generator(random_state))).permutation(n_nodes)
@@ -96,16 +99,23 @@ def greedy_color(
         colors = where(wins, old.color, old.colors)
         may_join = (old.ranks < NO_RANK) & ~wins & ~matmul(wins, edges, semiring="or_and")
         is_full = ~may_join.any()
-        rounds = where(is_full & (old.rounds < MAX_ORDERED_ROUNDS), 0, old.rounds + 1)
-        ranks = where(rounds < MAX_ORDERED_ROUNDS, in_order, by_chance)
+        rounds = where(is_full & (old.rounds < patience), 0, old.rounds + 1)
+        ranks = where(rounds < patience, in_order, by_chance)
         ranks = where(where(is_full, colors < 0, may_join), ranks, NO_RANK)
         return _State(colors, ranks, old.color + is_full, rounds)
 
+    sides, is_bipartite = bipartition(G)
+    start = _State(
+        where(is_bipartite, sides, -1),
+        where(is_bipartite, NO_RANK, in_order),
+        where(is_bipartite, sides.max(), 0),
+        full((), 0),
+    )
     # Each round colours at least one node.
     rounds = Rounds.of(expected_iter, color_rounds(G), min(n_nodes, MAX_ITERATIONS))
     (colors, _, n_colors, _), n_iter, converged = iterate(
         step,
-        _State(full(n_nodes, -1), in_order, full((), 0), full((), 0)),
+        start,
         until=lambda _, new: new.colors.min() >= 0,
         **rounds._asdict(),
     )

@@ -1,15 +1,21 @@
 """Connected components by hooking and pointer jumping, as in Zhang, Azad and Hu's FastSV."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cumulon.algorithms._common.guards import require_all
-from cumulon.algorithms._graphs.arguments import edge_pattern, graph_matrix, node_ids
+from cumulon.algorithms._graphs.arguments import (
+    edge_pattern,
+    graph_matrix,
+    node_ids,
+    undirected_sparse_edges,
+)
 from cumulon.algorithms._graphs.rounds import Rounds, component_rounds
 from cumulon.language.building import with_labels
-from cumulon.language.functions import matmul, where
+from cumulon.language.functions import concat, matmul, where
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.sources import arange, full
@@ -51,7 +57,7 @@ def connected_components(G: Any, *, expected_iter: int | None = None) -> Compone
     ----------
     G : array_like
         The adjacency matrix. In a sparse matrix every stored entry is an edge, even a zero. In a
-        dense one, zero and infinity are no edge.
+        dense one, zero, infinity and NaN are no edge.
     expected_iter : int, optional
         The rounds that costs and a deadline assume, such as `n_iter` of an earlier run.
 
@@ -71,14 +77,57 @@ def connected_components(G: Any, *, expected_iter: int | None = None) -> Compone
     if in_parts := graph_in_parts(G.node):
         # With the user's positions as pointers, each round would reorder its vectors.
         G = G[in_parts.order][:, in_parts.order]
+    roots, n_iter = _lowest_reachable(
+        n_nodes,
+        lambda values: minimum(
+            matmul(G, values, semiring="min_second"), matmul(G.T, values, semiring="min_second")
+        ),
+        component_rounds(G),
+        expected_iter,
+    )
+    count = (roots == arange(n_nodes)).sum()
+    if in_parts:
+        lowest = full(n_nodes, n_nodes, np.int64)
+        np.minimum.at(lowest, roots, asarray(in_parts.order))
+        roots = lowest[roots][asarray(in_parts.places)]
+    return ComponentsResult(with_labels(roots, labels), count, node_ids(labels, n_nodes), n_iter)
+
+
+def bipartition(G: Matrix) -> tuple[Matrix, Matrix]:
+    """Each node's side, 0 or 1, and whether all edges but self-loops join the two sides.
+
+    Each node gets a twin, and each edge leads to its end's twin instead. Only a cycle of odd length
+    then connects a node with its own.
+    """
+    n_nodes = len(G)
+    if in_parts := graph_in_parts(G.node):
+        G = G[in_parts.order][:, in_parts.order]
+    edges = undirected_sparse_edges(G)
+
+    def least_neighbor(values: Matrix) -> Matrix:
+        halves = values[n_nodes:], values[:n_nodes]
+        return concat([matmul(edges.T, half, semiring="min_second") for half in halves])
+
+    roots, _ = _lowest_reachable(2 * n_nodes, least_neighbor, component_rounds(G), None)
+    own, twins = roots[:n_nodes], roots[n_nodes:]
+    sides = (own > twins).astype(np.int64)
+    return sides[asarray(in_parts.places)] if in_parts else sides, (own != twins).all()
+
+
+def _lowest_reachable(
+    n_nodes: int,
+    least_neighbor: Callable[[Matrix], Matrix],
+    estimated_iter: float,
+    expected_iter: int | None,
+) -> tuple[Matrix, Matrix]:
+    """The lowest position in each node's component, and the number of rounds."""
     dtype = np.int32 if n_nodes < 2**31 - 1 else np.int64
     positions, nothing = arange(n_nodes, dtype=dtype), np.iinfo(dtype).max
 
     def step(state: _State) -> _State:
         # Each node points at a lower one. `least` is the lowest grandparent among its neighbours.
         parents, grandparents, changed, least = state
-        least = minimum(least, matmul(G, changed, semiring="min_second"))
-        least = minimum(least, matmul(G.T, changed, semiring="min_second"))
+        least = minimum(least, least_neighbor(changed))
         hooked = minimum(grandparents, least)
         np.minimum.at(hooked, parents, least)
         jumped = hooked[hooked]
@@ -90,13 +139,8 @@ def connected_components(G: Any, *, expected_iter: int | None = None) -> Compone
         step,
         (positions,) * 4,
         until=lambda _, new: new[2].min() == nothing,
-        **Rounds.of(expected_iter, component_rounds(G), max_iter)._asdict(),
+        **Rounds.of(expected_iter, estimated_iter, max_iter)._asdict(),
     )
-    problem = f"connected_components did not finish in {max_iter} rounds"
+    problem = f"the search for components did not finish in {max_iter} rounds"
     (roots,) = require_all([roots.astype(np.int64)], converged, problem)
-    count = (roots == positions).sum()
-    if in_parts:
-        lowest = full(n_nodes, n_nodes, np.int64)
-        np.minimum.at(lowest, roots, asarray(in_parts.order))
-        roots = lowest[roots][asarray(in_parts.places)]
-    return ComponentsResult(with_labels(roots, labels), count, node_ids(labels, n_nodes), n_iter)
+    return roots, n_iter

@@ -1,12 +1,13 @@
 """Shortest paths by Bellman and Ford's method, in which only improved distances are passed on."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cumulon.algorithms._common.arguments import boolean
 from cumulon.algorithms._common.guards import require, require_all
-from cumulon.algorithms._graphs.arguments import graph_matrix, node_ids
+from cumulon.algorithms._graphs.arguments import edge_pattern, graph_matrix, node_ids
 from cumulon.algorithms._graphs.rounds import Rounds, path_rounds
 from cumulon.language.building import with_labels
 from cumulon.language.functions import matmul, where
@@ -75,11 +76,11 @@ def shortest_paths(
     """
     G, labels = graph_matrix(G)
     n_nodes, unweighted = len(G), boolean("unweighted", unweighted)
-    wanted = np.asarray(sources)
+    wanted = _source_ids(sources)
     is_source = arange(n_nodes) == asarray(_positions(wanted, labels, n_nodes)[:, None])
     start = where(is_source, 0.0, np.inf)
     if not G.node.is_sparse:
-        G = where(G == 0, np.inf, G.astype(float))
+        G = where(edge_pattern(G) if unweighted else G != 0, G.astype(float), np.inf)
     # Only a negative cycle leads below this, and it is found long before the last iteration.
     floor = where(is_source, 0.0, 0.0 if unweighted else _least_length(G))
 
@@ -119,9 +120,16 @@ def _least_length(G: Matrix) -> Matrix:
     return require(total, total > -np.inf, "G holds NaN or minus infinity") * ROUNDING_ALLOWANCE
 
 
-def _positions(sources: Any, labels: Labels | None, n_nodes: int) -> Any:
-    if sources.ndim > 1 or not sources.size or sources.dtype.kind == "b":
+def _source_ids(sources: Any) -> Any:
+    is_ragged = isinstance(sources, list | tuple) and any(map(np.ndim, sources))
+    ids = np.asarray([] if is_ragged else sources)
+    is_hashable = ids.dtype != object or all(isinstance(each, Hashable) for each in ids.flat)
+    if ids.ndim > 1 or not ids.size or ids.dtype.kind == "b" or not is_hashable:
         raise BadValueError(f"{user_line()}: sources must be an id, or a list of one or more")
+    return ids
+
+
+def _positions(sources: Any, labels: Labels | None, n_nodes: int) -> Any:
     ids = sources.reshape(-1).tolist()
     if labels:
         is_text = labels.ids.dtype.kind not in "iuf"

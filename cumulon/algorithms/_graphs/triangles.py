@@ -38,7 +38,7 @@ def triangles(G: Any) -> TrianglesResult:
     ----------
     G : array_like
         The adjacency matrix. Directions and self-loops are ignored. In a sparse matrix every stored
-        entry is an edge, even a zero. In a dense one, zero and infinity are no edge.
+        entry is an edge, even a zero. In a dense one, zero, infinity and NaN are no edge.
 
     Returns
     -------

@@ -42,9 +42,10 @@ def test_random_graphs_match_networkx(seed, tile):
     assert_as_networkx(G, simple_graph(G), tile=tile)
 
 
-def test_a_dense_matrix_has_no_edge_at_zero_or_infinity():
+@pytest.mark.parametrize("none", [np.inf, slow(np.nan)])
+def test_a_dense_matrix_has_no_edge_at_zero_infinity_or_nan(none):
     G = random_graph(0, 20, 90).toarray()
-    assert_as_networkx(np.where(G == 2, np.inf, G), simple_graph(G * (G != 2)))
+    assert_as_networkx(np.where(G == 2, none, G), simple_graph(G * (G != 2)))
 
 
 @pytest.mark.parametrize("G", [np.ones((1, 1)), sparse.csr_array((70, 70))])
@@ -77,11 +78,32 @@ def test_text_ids_and_zero_weights_of_a_file_are_kept(tmp_path):
         assert result.row_labels.tolist() == list(graph)
 
 
-def test_a_long_path_takes_few_rounds_and_follows_its_seed(monkeypatch):
-    monkeypatch.setattr(coloring, "MAX_ORDERED_ROUNDS", 4)
-    path = sparse.eye_array(2000, k=1, format="csr")
-    first, again, other = (computed(greedy_color(path, seed)) for seed in (0, 0, 1))
-    assert first.n_iter < 20 and first.n_colors == 3 and np.diff(first.colors).all()
+@pytest.mark.parametrize("graph", [nx.path_graph(3000), slow(nx.grid_2d_graph(150, 150))])
+def test_a_bipartite_graph_gets_two_colours_at_once(graph):
+    edges = nx.to_scipy_sparse_array(graph, format="coo")
+    found = computed(greedy_color(sparse.triu(edges) + sparse.eye_array(len(graph))))
+    assert (found.n_colors, found.n_iter) == (2, 1) and set(found.colors) == {0, 1}
+    assert (found.colors[edges.row] != found.colors[edges.col]).all()
+
+
+@pytest.mark.parametrize("side", [16, slow(200)])
+def test_a_square_mesh_with_diagonals_matches_networkx(side, monkeypatch):
+    monkeypatch.setattr(coloring, "ORDERED_ROUNDS", 4)
+    line = sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(side, side))
+    mesh = sparse.kron(line, line, "csr")
+    mesh.eliminate_zeros()
+    assert dict(enumerate(greedy_color(mesh).colors.compute())) == nx.greedy_color(
+        simple_graph(mesh)
+    )
+
+
+def test_a_long_odd_ring_takes_few_rounds_and_follows_its_seed(monkeypatch):
+    monkeypatch.setattr(coloring, "ORDERED_ROUNDS", 4)
+    monkeypatch.setattr(coloring, "ORDERED_ROUNDS_A_SIDE", 0)
+    ring = nx.to_scipy_sparse_array(nx.cycle_graph(501))
+    first, again, other = (computed(greedy_color(ring, seed)) for seed in (0, 0, 1))
+    assert first.n_iter < 20 and first.n_colors == 3
+    assert (first.colors != np.roll(first.colors, 1)).all()
     assert np.array_equal(first.colors, again.colors) and (first.colors != other.colors).any()
 
 
@@ -97,8 +119,8 @@ BILLION_EDGES = cm.placeholder((60_000_000, 60_000_000), 1e9 / 60_000_000**2)
 
 @pytest.mark.parametrize("algorithm", ITERATIVE)
 def test_a_deadline_allows_for_twice_the_estimate_or_for_the_count_given(algorithm):
-    (guessed,), (told,) = (
-        program_of(algorithm(BILLION_EDGES, **given)).template.loops
+    guessed, told = (
+        program_of(algorithm(BILLION_EDGES, **given)).template.loops[-1]
         for given in ({}, {"expected_iter": 9})
     )
     assert 2 * guessed.expected_iter == guessed.deadline_iter < guessed.max_iter

@@ -163,3 +163,15 @@ def test_a_billion_edges_can_be_planned(call):
     n = 2**26
     program = program_of(call(cm.placeholder((n, n), 16 / n)))
     assert "job" in str(cm.explain(program)).lower()
+
+
+def test_nan_and_minus_infinity_are_no_edges_of_a_dense_graph_without_weights():
+    G = np.array([[0, np.nan, -np.inf, 5], *np.zeros((3, 4))])
+    hops, labels = cm.compute(shortest_paths(G, 0, True).distances, connected_components(G).labels)
+    assert hops.tolist() == [0, np.inf, np.inf, 1] and labels.tolist() == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("sources", [{0, 1}, [0, [1]], {0: 1}])
+def test_a_set_or_a_ragged_list_of_sources_is_refused(sources):
+    with pytest.raises(cm.CumulonError, match="an id, or a list"):
+        shortest_paths(np.eye(2), sources)
