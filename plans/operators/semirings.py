@@ -50,7 +50,7 @@ class SemiringProduct(TwoSided):
     def of(self, left: Expression, right: Expression, origin: str) -> Expression:
         dtype = self._dtype(left.dtype, right.dtype)
         is_sparse = left.is_sparse and right.is_sparse
-        if not (left.shape[1] or is_sparse):
+        if 0 in (*left.shape, *right.shape) and not is_sparse:
             fill, shape = Full(self.ring.identity(dtype).item()), (left.shape[0], right.shape[1])
             return Expression(fill, (), shape, dtype, origin)
         op = SemiringProduct(self.split, *self.ring, is_sparse)

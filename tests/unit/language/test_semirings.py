@@ -332,3 +332,10 @@ def test_a_masked_reduction_of_ten_million_nodes_can_be_planned(name):
     lazy = LINES[name](cm.placeholder((n, n), 16 / n), cm.placeholder(n), cm.arange(n))
     assert cm.Program(x=lazy).template.flops < 200 * n
     assert "job" in str(cm.explain(cm.Program(x=lazy))).lower()
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("rows", "columns"), [(0, 2), (2, 0)])
+def test_a_product_without_rows_or_columns_is_empty(rows, columns, kind):
+    A, B = kind(np.ones((rows, 3))), sparse.csr_array(np.ones((3, columns)))
+    assert cm.matmul(A, B, semiring="min_plus").compute().shape == (rows, columns)
