@@ -25,8 +25,12 @@ def copy_of(data: Any, dtype: DTypeLike | None) -> Any:
         raise NoLazyTypeError(f"{user_line()}: the array has masked values; fill them first")
     try:
         if hasattr(data, "tocsr"):
+            data = data.copy()
+            if hasattr(data, "check_format"):
+                # SciPy's constructors take any indices, and compiled kernels trust them.
+                data.check_format(full_check=True)
             check_sums(f"{user_line()}: the sparse array", data)
-            return whole_sparse(data.copy()) if data.ndim == 2 else data.toarray()
+            return whole_sparse(data) if data.ndim == 2 else data.toarray()
         if is_pandas(data) and dtype is None:
             return _from_pandas(data)
         if dtype is not None and np.dtype(dtype).kind in "iu":

@@ -43,21 +43,30 @@ def scattered(shape, entries, seed):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("S.mtx", f"%%MatrixMarket matrix coordinate real general\n{ROWS} 1 1\n{ROWS} 1 2\n"),
-        slow("S.mtx", f"%%MatrixMarket matrix coordinate real general\n{ROWS} {ROWS} 1\n9 1 2\n"),
-        ("S.edges", f"{ROWS - 1} 5 2\n"),
-        ("S.triplets", f"{ROWS - 1} 5 2\n"),
+        ("S.mtx", "%%MatrixMarket matrix coordinate real general\n{rows} 1 1\n{rows} 1 2\n"),
+        slow("S.mtx", "%%MatrixMarket matrix coordinate real general\n{rows} {rows} 1\n9 1 2\n"),
+        ("S.edges", "{last} 5 2\n"),
+        ("S.triplets", "{last} 5 2\n"),
         ("S.npz", None),
     ],
     ids=["column", "square", "edges", "triplets", "npz"],
 )
 def test_a_file_with_one_entry_loads_and_saves_in_little_memory(name, text, tmp_path):
-    path = tmp_path / name
-    path.write_text(text) if text else sp.save_npz(path, one_entry())
-    with at_most_mib(60):
+    def tripled(rows):
+        path, out = tmp_path / f"{rows}{name}", tmp_path / str(rows)
+        if text:
+            path.write_text(text.format(rows=rows, last=rows - 1))
+        else:
+            sp.save_npz(path, one_entry(rows))
         S = cm.load(path, path.suffix[1:])
-        cm.run(cm.Program(Y=3 * S), out=tmp_path / "out")
-        saved = sp.load_npz(tmp_path / "out" / "Y.npz")
+        cm.run(cm.Program(Y=3 * S), out=out)
+        return S, sp.load_npz(out / "Y.npz")
+
+    # The first such run of a process imports Arrow and pandas, which take about 30 MiB.
+    tripled(9)
+    # The cuts of a long column's candidate tilings take 29 MiB.
+    with at_most_mib(45):
+        S, saved = tripled(ROWS)
     assert (saved.shape, saved.data.tolist()) == (S.shape, [6])
     assert S.shape[0] == ROWS
 
@@ -86,6 +95,13 @@ def test_damaged_row_starts_are_refused(at, start, tmp_path):
     sp.save_npz(tmp_path / "S.npz", matrix, compressed=False)
     with pytest.raises(ValueError, match=r"S\.npz"):
         cm.load(tmp_path / "S.npz")
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array])
+@pytest.mark.parametrize("index", [3, -1])
+def test_an_array_with_an_entry_outside_it_is_refused(kind, index):
+    with pytest.raises(cm.CumulonError, match="indices must be"):
+        cm.asarray(kind(([1.0], [index], [0, 1, 1, 1]), shape=(3, 3)))
 
 
 def test_the_hash_of_an_input_is_that_of_its_csr_form():
