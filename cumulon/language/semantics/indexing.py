@@ -159,6 +159,12 @@ def _rows(item: Any, length: int, context: str) -> tuple[range | Tile, bool]:
 
 def checked_positions(array: Tile, length: int, context: str) -> Tile:
     """Counted from the start of their axis."""
+    if array.size and isinstance(array.flat[0], str):
+        raise BadIndexError(
+            f"{context}: a matrix is indexed by position, not by a name such as "
+            f"{str(array.flat[0])!r}. To choose columns by name, load them with "
+            "cm.load(path, columns=[...])"
+        )
     if array.size and array.dtype.kind not in "iu":
         raise BadIndexError(
             f"{context}: an index is a slice, an integer, None, or an array of integers or booleans"

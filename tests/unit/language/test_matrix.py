@@ -135,6 +135,8 @@ def test_asarray_takes_a_copy_of_lists_arrays_and_sparse_matrices():
         (lambda: cm.ones(3)[[0, -4]], IndexError, "-4 is out of bounds"),
         (lambda: cm.ones(3)[0, 0], IndexError, "too many"),
         (lambda: cm.ones(3)[1.0], IndexError, "an index is"),
+        (lambda: cm.eye(3)["price"], IndexError, "not by a name such as 'price'. To choose"),
+        (lambda: cm.eye(3)[:, ["area", "age"]], IndexError, "not by a name such as 'area'"),
         (lambda: cm.ones(3)[np.ones(2, bool)], IndexError, "has length 2"),
         (lambda: cm.ones(3)[cm.ones(3)], IndexError, "a lazy index is"),
         (lambda: cm.ones(3)[::0], ValueError, "zero"),
