@@ -99,8 +99,8 @@ program_options = _combine(
 )
 cluster_options = _combine(
     click.option("--plan", "plan_file", type=ANY_PATH, help="A saved plan.json."),
-    click.option("--primary", type=int, help="Primary nodes.  [default: the plan's, or 1]"),
-    click.option("--transient", type=int, help="Transient nodes.  [default: the plan's, or 0]"),
+    click.option("--primary", type=int, help="On-demand nodes.  [default: the plan's, or 1]"),
+    click.option("--transient", type=int, help="Spot nodes.  [default: the plan's, or 0]"),
 )
 
 

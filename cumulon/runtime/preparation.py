@@ -101,7 +101,10 @@ def check_drill(hit_at: float | None, transient_nodes: int, replay: Replay | Non
     if hit_at is not None:
         real_number("hit_at (a share of the run)", hit_at, 0, 1)
         if not transient_nodes:
-            raise BadValueError("hit_at needs a cluster with a living transient node to kill")
+            raise BadValueError(
+                "hit_at needs a living transient node to kill, and this run has none. Ask for "
+                "some with --transient 2, or in Python with cm.LocalCluster(transient=2)"
+            )
 
 
 def require_data(template: Template) -> None:

@@ -43,7 +43,11 @@ if TYPE_CHECKING:
 @click.option("--detach", is_flag=True, help="With --cloud: drive the run from the cloud.")
 @listing_option("--notices", "{}: watch that cloud's metadata service.", "runtime.notices:SERVICES")
 @click.option("--notice-address", metavar="URL", help="Of that service.  [default: the usual]")
-@click.option("--hit-at", type=float, help="Drill: kill the transient nodes at this share, 0 to 1.")
+@click.option(
+    "--hit-at",
+    type=float,
+    help="Drill: kill the transient nodes once this share of the tasks is done, from 0 to 1.",
+)
 @click.option("--memory-limit", help="For each node, such as 2GiB.  [default: an even share]")
 @click.option("--out", metavar="DIR", help="Folder or URL that gets a file for each output.")
 @format_option
