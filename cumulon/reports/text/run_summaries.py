@@ -107,9 +107,13 @@ def _job_times(stats: dict[str, Any]) -> list[RenderableType]:
     rows = [[name, *(f"{each[key]:,.2f} s" for key in keys)] for name, each in times.items()]
     if len(rows) > MAX_TIMED_ROWS:
         rows[MAX_TIMED_ROWS - 3 : -2] = [["..."]]
-    recovery = " Recovery counts towards the job that was hit." if stats["hits"] else ""
-    note = "Predicted without a hit, from the {kind} profile of {name}.".format(**stats["profile"])
+    note = (
+        "The predictions are for a run without a hit, at the {kind} speeds of {name}. The table "
+        "leaves out the time to start the run, read its inputs and save its outputs."
+    ).format(**stats["profile"])
+    if stats["hits"]:
+        note += " A recovery counts towards the job that was hit, unless short jobs ran together."
     return [
         table(("Job", "Predicted", "Actual"), rows, right=(1, 2)),
-        prose(note + recovery, "dim"),
+        prose(note, "dim"),
     ]
