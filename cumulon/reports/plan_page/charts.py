@@ -211,7 +211,8 @@ def _tooltip(*fields: str) -> list[Spec]:
 
 def _money_axis(advice: Recommendation, title: str) -> Spec:
     places = dollar_places(advice.recommended.expected_cost)
-    return {"title": title, "format": f"$,.{places}f", "tickCount": 5}
+    # Ticks that are closer than the last decimal place would repeat a label.
+    return {"title": title, "format": f"$,.{places}f", "tickCount": 5, "tickMinStep": 10**-places}
 
 
 def _time_unit(longest_hours: float) -> tuple[str, int]:
