@@ -52,7 +52,7 @@ def explain(
     >>> A = cm.placeholder((4000, 4000), name="A")
     >>> text = cm.explain(cm.Program(Y=A @ A), machine="c1.medium", transient=2)
     >>> text.splitlines()[0]
-    '1 job, 128 GFLOP, split for 1 + 2 nodes of c1.medium with 2 slots each.'
+    '1 job, 128 GFLOP, split for 1 primary + 2 transient nodes of c1.medium with 2 slots each.'
     """
     plan = find_plan(plan)
     size = cluster_size(primary, transient, plan)

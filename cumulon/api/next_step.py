@@ -39,10 +39,12 @@ def _before(command: RunCommand, advice: Recommendation) -> str:
     if any(leaf.source is None for leaf in advice.problem.template.inputs):
         steps.append("load real data in place of the placeholders")
     if command.is_on_ec2 and not Path(CLOUD_FILE).exists():
-        steps.append(f"write {CLOUD_FILE} (cumulon cloud check --cloud {CLOUD_FILE} says how)")
+        steps.append(
+            f'write {CLOUD_FILE} (the command "cumulon cloud check --cloud {CLOUD_FILE}" says how)'
+        )
     if command.lacks_bucket:
         steps.append("name your bucket")
-    where = ""
+    where = " on machines that you rent from AWS"
     if not command.is_on_ec2:
         where = " on this computer (or with --scheduler, on machines that you rent yourself)"
     before = "".join(f", {step}" for step in steps)

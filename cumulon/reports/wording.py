@@ -50,7 +50,7 @@ def headline(advice: Recommendation) -> str:
     if not advice.spot:
         if advice.expected_cost < advice.baseline.cost:
             return f"Take no spot nodes, and expect to pay {cost}.{ranged}"
-        return f"Take no spot nodes: the baseline of {cost} is best.{ranged}"
+        return f"Take no spot nodes, and expect to pay {cost}, which is the baseline.{ranged}"
     change = f"a saving of {advice.saving:.0%}"
     if advice.saving < 0:
         change = f"which is {-advice.saving:.0%} more"
@@ -131,7 +131,7 @@ BILL_ITEMS = {
     "on_demand": "on-demand nodes",
     "spot": "spot nodes",
     "disks": "disks",
-    "addresses": "addresses",
+    "addresses": "internet addresses",
     "requests": "bucket requests",
     "storage": "bucket storage",
     "transfer": "data transfer",
@@ -234,7 +234,7 @@ _RESOURCES = {
 
 def limit(advice: Recommendation) -> str:
     resource, share = _RESOURCES[advice.bottleneck], advice.limit.saved_share
-    text = f"The work is limited by {resource}: twice as much would shorten it by {share:.0%}."
+    text = f"The work is limited by {resource}: twice as much would cut its time by {share:.0%}."
     if share < LEAST_LIMITING_SHARE:
         text = (
             f"No one resource limits the work. Twice the {resource} helps most, and would shorten "

@@ -162,7 +162,8 @@ class CautiousMarket(Reclaiming):
         self.calmer = Reclaiming(market, usual, wait_hours)
         rate = np.format_float_positional(usual.rate_per_hour, 1, fractional=False, trim="-")
         self.description += (
-            " The rate of losses is assumed, for want of a history. The figures are for it, "
-            "and the plan keeps its promise down to "
-            + (f"the Spot Advisor's {rate} an hour." if float(rate) else "no losses at all.")
+            " The rate of losses is assumed, because no history of this market was given. The "
+            "figures are for that rate. The plan also keeps its promise if losses are rarer, "
+            "down to "
+            + (f"the {rate} an hour of AWS's Spot Advisor." if float(rate) else "none at all.")
         )

@@ -44,8 +44,8 @@ def explanation(facts: dict[str, Any]) -> RenderableType:
     return Group(
         prose(
             f"{format_count(len(jobs), 'job')}, {format_flops(facts['flops'])}, split for "
-            f"{cluster['primary']} + {cluster['transient']} nodes of {cluster['machine']} with "
-            f"{format_count(cluster['slots'], 'slot')} each.",
+            f"{cluster['primary']} primary + {cluster['transient']} transient nodes of "
+            f"{cluster['machine']} with {format_count(cluster['slots'], 'slot')} each.",
             "bold",
         ),
         table(JOB_COLUMNS, _job_rows(jobs), right=(0, 6, 7)),

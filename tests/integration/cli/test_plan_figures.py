@@ -91,7 +91,7 @@ def assert_page_shows(page, printed):
         "on_demand": "On-demand nodes",
         "spot": "Spot nodes",
         "disks": "Disks",
-        "addresses": "Addresses",
+        "addresses": "Internet addresses",
         "requests": "Bucket requests",
         "storage": "Bucket storage",
         "transfer": "Data transfer",
