@@ -36,7 +36,7 @@ def test_the_keys_of_show_are_the_pinned_ones(kind, text, cli, tmp_path):
     assert_pinned_keys(f"market show, {kind}", facts)
 
 
-@pytest.mark.broad
+@pytest.mark.slow
 def test_a_saved_model_plans_as_its_history_and_terms_do(cli, tmp_path):
     write_history(tmp_path / "h.json", RECORDS)
     terms = ["--interruptions-per-hour", 0.1, "--boot-time", "10m"]

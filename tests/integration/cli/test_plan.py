@@ -87,7 +87,7 @@ program = cm.Program(**dict(zip(["mean", "deviation", "likelihood"], outputs)))
 @pytest.mark.parametrize(
     ("text", "side", "machine"),
     [
-        pytest.param(LARGE_FACTOR, 200_000, "m7a.16xlarge", marks=pytest.mark.broad, id="factor"),
+        pytest.param(LARGE_FACTOR, 200_000, "m7a.16xlarge", marks=pytest.mark.slow, id="factor"),
         pytest.param(LARGE_PROCESS, 50_000, "c7i.2xlarge", marks=pytest.mark.slow, id="process"),
     ],
 )

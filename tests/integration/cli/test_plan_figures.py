@@ -29,7 +29,7 @@ MARKETS = (
     "--market gcp --machine c7g.large --spot-price 0.02",
     f"{OLD} --primary 0",
 )
-QUICK_SEEDS = 0, 1
+QUICK_SEEDS = (0,)
 HOURS = {"s": 1 / 3600, "min": 1 / 60, "h": 1}
 
 

@@ -109,10 +109,10 @@ def test_a_run_over_tls_goes_through_a_hit_and_the_worker_comes_back(cluster, is
 
 
 def test_a_program_files_function_reaches_workers_that_lack_its_files(cluster, tmp_path):
-    (tmp_path / "neighbour.py").write_text("SCALE = 3\ndef scaled(rows): return SCALE * rows\n")
+    (tmp_path / "scaling.py").write_text("SCALE = 3\ndef scaled(rows): return SCALE * rows\n")
     (tmp_path / "main.py").write_text(
-        "import os, cumulon as cm, neighbour\n"
-        "def marked(rows): return neighbour.scaled(rows) + 0.5 * (os.getpid() != DRIVER)\n"
+        "import os, cumulon as cm, scaling\n"
+        "def marked(rows): return scaling.scaled(rows) + 0.5 * (os.getpid() != DRIVER)\n"
         "DRIVER = os.getpid()\n"
         "program = cm.Program(Y=cm.map_blocks(lambda rows: marked(rows), cm.arange(9)))\n"
     )

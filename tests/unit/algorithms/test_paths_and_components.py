@@ -7,7 +7,7 @@ from scipy.sparse import csgraph
 import cumulon as cm
 from cumulon.algorithms import connected_components, shortest_paths
 from tests.support.helpers import hand_plan, same_bits
-from tests.support.marks import seeds, slow
+from tests.support.marks import seeds, slow, slow_except
 from tests.support.simulated import SimulatedCluster
 from tests.unit.algorithms.support import computed, program_of
 
@@ -144,7 +144,9 @@ def test_bad_sources_are_refused(sources):
         shortest_paths(np.eye(3), sources)
 
 
-@pytest.mark.parametrize("order", ["rising", slow("falling"), "shuffled", slow("zigzag")])
+@pytest.mark.parametrize(
+    "order", slow_except(["rising", "falling", "shuffled", "zigzag"], "shuffled")
+)
 def test_a_long_path_takes_a_logarithmic_number_of_rounds(order):
     nodes = np.arange(2**13)
     nodes = {
