@@ -59,7 +59,7 @@ class Reader:
         language, text = self.take(marker)
         if language == "sh":
             for line in text.replace("\\\n", " ").splitlines():
-                self._run_line(line)
+                self.run_line(line)
         elif saved := re.match(r"# (\w+\.py)\n", text):
             Path(saved[1]).write_text(text)
         else:
@@ -75,7 +75,7 @@ class Reader:
             self.servers[-1].kill()
             self.servers.pop().wait()
 
-    def _run_line(self, line):
+    def run_line(self, line):
         words = shlex.split(os.path.expandvars(line), comments=True)
         if assignment := re.match(r"(?:export )?(\w+)=", line):
             value = _shell(f'{line}\nprintf %s "${assignment[1]}"')

@@ -6,6 +6,7 @@ import json
 import re
 import runpy
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ import pandas as pd
 import pytest
 import s3fs
 import scipy.io
+import yaml
 from scipy import sparse
 from werkzeug.wrappers import Response
 
@@ -35,13 +37,15 @@ from cumulon.runtime.scheduler.timeline import NodeCount
 from cumulon.service.scheduling.config import Config
 from cumulon.tiles.errors import RunError
 from tests.integration.cloud.conftest import aws  # noqa: F401
-from tests.integration.docs.reader import PAGES, CommandFailed, Reader, blocks_of
+from tests.integration.docs.mock_operator import operator_for
+from tests.integration.docs.reader import LOOPBACK, PAGES, CommandFailed, Reader, blocks_of
 from tests.support.helpers import (
     ROOT,
     assert_close,
     hand_plan,
     price_page,
     price_records,
+    until,
     write_history,
 )
 
@@ -61,7 +65,7 @@ def reader(request, cli, monkeypatch, blank_charts):
     Path("FILE").write_text(PROGRAM)
     write_history(Path("history.json"), RECORDS)
     shutil.copytree(ROOT / "examples", "examples")
-    name = request.node.name.removeprefix("test_").replace("_", "-")
+    name = getattr(request, "param", request.node.name.removeprefix("test_")).replace("_", "-")
     # The page on planning searches the whole catalogue, so these need not.
     few_types = {"machine": "c7g.8xlarge"} if name in ("readme", "tutorial") else {}
     defaults = {
@@ -273,6 +277,46 @@ def test_clusters(reader, monkeypatch):
     reader.run("dask scheduler")
     reader.run_all()
     assert_close(np.load("DIR/Y.npy"), reader.page.result["Y"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reader", ["clusters"], indirect=True)
+def test_the_kubernetes_recipe_on_a_mock_operator(reader, monkeypatch):
+    monkeypatch.setitem(sys.modules, "dask_kubernetes.operator", operator_for(reader))
+    reader.page.IMAGE = "image"
+    reader.run("KubeCluster")
+    assert_close(reader.page.result["Y"], cm.run(reader.page.program)["Y"])
+    policy = yaml.safe_load(reader.take("NetworkPolicy")[1])["spec"]
+    assert [*policy["podSelector"]["matchLabels"].values()] == ["matrices"]
+    reader.unread.clear()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reader", ["clusters"], indirect=True)
+def test_the_commands_of_the_skypilot_recipe(reader, monkeypatch):
+    reader.run("openssl")
+    monkeypatch.setenv("HEAD", LOOPBACK)
+    settings = [line for line in reader.take("FLAGS=")[1].splitlines() if line[:4] != "dask"]
+    tasks = (yaml.safe_load(reader.take(f"{role}.yaml")[1]) for role in ("primary", "transient"))
+    for line in (*settings, *(line for task in tasks for line in task["run"].splitlines())):
+        reader.run_line(line.replace("$(hostname -i)", LOOPBACK))
+    reader.run('tls = {"')
+    assert_close(reader.page.result["Y"], cm.run(reader.page.program)["Y"])
+    reader.unread.clear()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reader", ["ec2"], indirect=True)
+def test_the_page_on_ec2_to_its_end(reader, aws, monkeypatch):  # noqa: F811
+    aws.client("s3").create_bucket(Bucket="bucket")
+    aws.add_instance_profile("cumulon-nodes")
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\ny\n"))
+    Path("ec2.toml").write_text(reader.take("max_cost = 20")[1])
+    reader.run_all()
+    assert "s3://bucket/results/Y.npy" in reader.done[-1].out
+    assert_close(cm.load("s3://bucket/results/Y.npy").compute(), cm.run(reader.page.program)["Y"])
+    assert reader.page.cluster.bill()["cost"] > 0
+    until(lambda: not aws.living)
 
 
 @pytest.mark.broad
