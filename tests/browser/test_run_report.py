@@ -8,9 +8,11 @@ import pytest
 import cumulon as cm
 from cumulon.api.result import Result
 from cumulon.plans.plan import Forecast
+from cumulon.runtime.scheduler.timeline import Activity
 from tests.support import simulator
 from tests.support.browser import MARKUP
 from tests.support.helpers import hand_plan
+from tests.support.marks import slow_except
 from tests.support.settings import job_by_job
 from tests.support.simulated import SimulatedCluster
 from tests.support.simulator import Fault
@@ -59,8 +61,15 @@ def test_a_rented_run_through_losses(visit, tmp_path, monkeypatch):
     assert tab.page.locator("#vg-tooltip-element").text_content().startswith("Job 1: ")
 
 
-def test_a_local_run_without_a_plan(visit, tmp_path):
-    cm.run(cm.Program(Y=cm.asarray(np.eye(50)) @ cm.ones((50, 50)))).report(tmp_path / "run.html")
+@pytest.mark.parametrize("seconds", slow_except([0.0036, 0.0103, 0.26, 1.43, 103, 12_700], 0.0036))
+def test_a_local_run_without_a_plan(seconds, visit, tmp_path):
+    """Each time puts the axis's last label close to its end."""
+    result = cm.run(cm.Program(Y=cm.asarray(np.eye(50)) @ cm.ones((50, 50))))
+    timeline = result._record.timeline
+    timeline.spans.clear()
+    timeline.add_span(Activity.JOB, 1, 0, seconds)
+    timeline.seconds, timeline.node_counts = seconds, [timeline.node_counts[0]._replace(at=0)]
+    result.report(tmp_path / "run.html")
     tab = visit(tmp_path / "run.html")
     tab.check("run-local")
     assert "there is no bill" in tab.page.locator("#summary").inner_text()

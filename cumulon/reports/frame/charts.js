@@ -10,6 +10,8 @@
     font: "system-ui, sans-serif",
     view: { stroke: null },
     axis: { ...text, gridColor: line, domainColor: line, tickColor: line, labelOverlap: true, labelSeparation: 6 },
+    // A label that is centred on a tick near the end would be cut off.
+    axisXQuantitative: { labelFlush: 26 },
     legend: { ...text, orient: "bottom" },
     text: { color: ink, fontSize: 12 },
   };

@@ -41,7 +41,7 @@ def _cost(record: RunRecord, account: Account) -> str:
     if not account.items:
         if record.venue == "replay":
             return "It had no plan with prices, so there is no bill."
-        return "Cumulon rented nothing for it, so there is no bill."
+        return "Nothing was rented for it, so there is no bill."
     subject = "The nodes' working time would have" if record.venue == "replay" else "It"
     if record.had_earlier_run:
         subject = "With its earlier runs, the cluster has"

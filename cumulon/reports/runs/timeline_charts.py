@@ -114,7 +114,7 @@ def activity_chart(timeline: Timeline) -> Spec:
 def _chart(timeline: Timeline, rows: list[Spec], mark: Spec, encoding: Spec, height: int) -> Spec:
     name, unit = _unit(timeline)
     scale = {"domain": [0, timeline.seconds / unit or 1], "nice": False}
-    axis = {"title": f"{name.capitalize()} since the start", "tickCount": 6, "labelFlush": True}
+    axis = {"title": f"{name.capitalize()} since the start", "tickCount": 6}
     x = {"x": {"field": "start", "type": "quantitative", "scale": scale, "axis": axis}}
     tip = {"tooltip": {"field": "tip"}}
     losses = [
