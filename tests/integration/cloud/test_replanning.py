@@ -19,6 +19,8 @@ def test_a_cloud_run_plans_again_and_saves_its_speed(aws, job, cli, monkeypatch)
     job_by_job(monkeypatch)
     monkeypatch.setattr(speed_check, "MIN_SECONDS", 0)
     monkeypatch.setattr(speed_check, "MIN_TASK_SECONDS", 0)
+    # Tasks this small spend about three quarters of their time waiting for tiles.
+    monkeypatch.setattr(speed_check, "MIN_SHARE", 0.02)
     believed = replace(job.plan.profiles[0], flops_per_second=10.0, elements_per_second=10.0)
     market = Provisioning(AvailabilityHazards((0.0, 1.0), (0.1, 0.1), (1.0, 1.0)), 0.1, 0.05)
     replace(job.plan, profiles=(believed,), provisioning=market).save("plan.json")
