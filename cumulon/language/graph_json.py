@@ -1,13 +1,14 @@
-"""A program as a JSON graph: data that another process can run without its author's code."""
+"""A program as a JSON graph: data that another process can run without its author's files."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 import numpy as np
 from scipy.sparse import csr_array
 
+from cumulon.language.graph_functions import decode_function, encode_function
 from cumulon.language.graph_ids import decode_ids, encode_ids
 from cumulon.language.graph_values import DTYPES, decode, encode
 from cumulon.language.id_matrix import IdMatrix
@@ -34,7 +35,7 @@ FORMAT, FORMAT_VERSION = "cumulon graph", 2
 MAX_OPERATIONS = 10_000
 MAX_LARGE_FACTORS = 100
 MAX_ORIGIN_LENGTH = 200
-_FILE, _ARRAY = "File", "Array"
+_FILE, _ARRAY, _FUNCTION = "File", "Array", "MapBlocks"
 _MALFORMED = ValueError, TypeError, LookupError, OverflowError, RecursionError
 
 
@@ -82,8 +83,10 @@ def to_graph(program: Program) -> dict[str, Any]:
     return dict(msgspec.to_builtins(graph, enc_hook=lambda number: number.item()))
 
 
-def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
-    """`load` opens each file, or refuses to."""
+def from_graph(
+    document: Any, load: Callable[[Loading], Matrix], functions: Mapping[str, bytes] | None = None
+) -> Program:
+    """`load` opens each file, or refuses to. `functions` are those of `map_blocks`, by checksum."""
     try:
         graph = msgspec.convert(document, _Graph)
     except msgspec.ValidationError as error:
@@ -99,7 +102,7 @@ def from_graph(document: Any, load: Callable[[Loading], Matrix]) -> Program:
     files = _Files(load)
     for entry in graph.nodes:
         try:
-            exprs.append(_decode_expression(entry, exprs, files))
+            exprs.append(_decode_expression(entry, exprs, files, functions or {}))
         except CumulonError:
             raise
         except _MALFORMED as error:
@@ -154,6 +157,11 @@ class _Files:
         return labels.column
 
 
+def names_functions(document: dict[str, Any]) -> bool:
+    """Whether a graph that `from_graph` has taken before needs its `functions`."""
+    return any(entry["op"] == _FUNCTION for entry in document["nodes"])
+
+
 def _encode_loading(loading: Loading, origin: str) -> dict[str, Any]:
     if loading.has_credentials:
         raise BadValueError(
@@ -196,17 +204,16 @@ def _encode_operator(expr: Expression) -> tuple[str, dict[str, Any]]:
             raise BadValueError(f"{expr.origin}: a placeholder or persisted matrix cannot be sent")
         return _ARRAY, {"array": encode(op.source.array)}
     if isinstance(op, MapBlocks):
-        raise BadValueError(
-            f"{expr.origin}: the queue runs none of its users' code, so it takes no cm.map_blocks. "
-            "Write that step with cumulon's own functions, or use `cumulon run`"
-        )
+        return _FUNCTION, encode_function(op)
     values = {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
     if not isinstance(op, Ufunc):
         values = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
     return type(op).__name__, {name: encode(value) for name, value in values.items()}
 
 
-def _decode_expression(entry: _Entry, earlier: list[Expression], files: _Files) -> Expression:
+def _decode_expression(
+    entry: _Entry, earlier: list[Expression], files: _Files, functions: Mapping[str, bytes]
+) -> Expression:
     if not all(0 <= number < len(earlier) for number in entry.inputs):
         raise ValueError("an operand is not an earlier node")
     if entry.dtype not in DTYPES or not all(0 <= length <= MAX_LENGTH for length in entry.shape):
@@ -218,9 +225,13 @@ def _decode_expression(entry: _Entry, earlier: list[Expression], files: _Files) 
         if expr.form != (entry.shape, dtype):
             raise BadValueError(f"{origin}: the input no longer has the shape and dtype it had")
         return dataclasses.replace(expr, origin=origin)
-    if entry.op not in OPERATORS:
+    op: Operator
+    if entry.op == _FUNCTION:
+        op = decode_function(entry.values, functions, origin)
+    elif entry.op in OPERATORS:
+        op = _decode_operator(OPERATORS[entry.op], {k: decode(v) for k, v in entry.values.items()})
+    else:
         raise ValueError("there is no such operator")
-    op = _decode_operator(OPERATORS[entry.op], {k: decode(v) for k, v in entry.values.items()})
     if not is_well_formed(op, inputs, (entry.shape, dtype)):
         raise ValueError("its values, operands, shape and dtype do not agree, or are past a limit")
     return Expression(op, inputs, entry.shape, dtype, origin)

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import os
 import re
+import sys
 import time
 import uuid
 from collections.abc import Callable
@@ -14,6 +15,9 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
+import msgspec
+
+from cumulon.language.graph_functions import functions_in
 from cumulon.language.graph_json import to_graph
 from cumulon.language.program import Program
 from cumulon.tiles.errors import BadValueError, RunError, TooLargeError
@@ -21,6 +25,8 @@ from cumulon.tiles.io.locations import is_url
 from cumulon.tiles.units import format_bytes
 
 MAX_SUBMISSION_BYTES = 16 * 2**20
+PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+"""A pickled function holds bytecode, which no other version can run."""
 TIMEOUT_SECONDS = 300
 RETRY_SECONDS, RETRY_SECONDS_WHILE_WAITING = 5.0, 300.0
 """How long to retry a server that does not answer, for example during its restart."""
@@ -70,6 +76,8 @@ class Client:
         """`options` are `priority`, `format` and `deadline_seconds`."""
         out = out if is_url(out) else str(Path(out).expanduser().absolute())
         submission = {"key": uuid.uuid4().hex, "name": name, "graph": to_graph(program), "out": out}
+        if functions := functions_in(matrix.node for matrix in program.outputs.values()):
+            submission |= {"functions": msgspec.to_builtins(functions), "python": PYTHON_VERSION}
         if len(body := json.dumps(submission | options).encode()) > MAX_SUBMISSION_BYTES:
             raise TooLargeError(
                 f"the program takes {format_bytes(len(body))} with its arrays, and the limit is "

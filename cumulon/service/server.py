@@ -49,9 +49,10 @@ def serving(
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
     limits: ServerLimits = DEFAULT_LIMITS,
+    allow_code: bool = False,
 ) -> Iterator[RunningServer]:
     tls = _tls_settings(host, tls_cert, tls_key)
-    admission = Admission(AllowedPaths(allowed, data), provider, config.max_nodes)
+    admission = Admission(AllowedPaths(allowed, data), provider, config.max_nodes, allow_code)
     with open_database(data, database, serves=True) as sessions, _listener(host, port) as listener:
         is_new, records = add_first_user(sessions, data / TOKEN), Records(sessions)
         runner = Runner(admission, records, data.resolve() / WORK, limits.seconds_without_workdir)

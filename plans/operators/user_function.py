@@ -1,4 +1,4 @@
-"""Applies a user's function to bands of whole rows. No graph may name this operator."""
+"""Applies a user's function to bands of whole rows."""
 
 import math
 import pickle
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cumulon.plans.ir.expression import ONE_OR_MORE, Expression, Sized, entries
+from cumulon.plans.ir.expression import ONE_OR_MORE, Expression, Form, Sized, entries
 from cumulon.plans.operators.gather import Fed, Frame
 from cumulon.plans.operators.row_passes import RowMap, RowWork
 from cumulon.tiles.cores import spans
@@ -94,6 +94,11 @@ class MapBlocks(RowMap):
     def shapes(self, *operands: Shape) -> Sequence[Shape]:
         return [(operands[0][0], form.columns) for form in (*self.operands, self.result)]
 
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
+        given = [*(expr.form for expr in inputs), result]
+        rows = inputs[0].shape[0]
+        return given == [((rows, f.columns), f.dtype) for f in (*self.operands, self.result)]
+
     def recipe(self) -> str:
         return f"{self.name} {self.code_hash}"
 
@@ -157,6 +162,6 @@ def call(pickled: bytes, arguments: Sequence[AnyTile], origin: str) -> AnyTile:
 
 @lru_cache(8)
 def _unpickled(pickled: bytes) -> Callable[..., Any]:
-    """The bytes come from the user's own process, as every command does."""
+    """The bytes come from the user's own process, or through a queue that allows code."""
     function: Callable[..., Any] = pickle.loads(pickled)
     return function

@@ -63,6 +63,7 @@ def queue() -> None:
 @queue.command()
 @data_option
 @click.option("--allow", multiple=True, metavar="FOLDER", help="Or bucket URL, for jobs to use.")
+@click.option("--allow-code", is_flag=True, help="Run cm.map_blocks. Users can then run anything.")
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
 @click.option("--host", default="127.0.0.1", show_default=True, help="Others need TLS.")
 @click.option("--tls-cert", type=ANY_PATH, help="A PEM certificate: serve HTTPS.")
@@ -106,6 +107,8 @@ def serve(
     logging.getLogger("cumulon.service").addHandler(logging.StreamHandler())
     with serving(data, allow, provider, config, **server_options) as server:
         click.echo(f"Serving at {server.url}. Jobs may use {', '.join(allow)}")
+        if server_options["allow_code"]:
+            click.echo("Its users may run their own code on the nodes, and that is not confined.")
         if max_total_cost is not None:
             spent = format_dollars(server.records.total_cost())
             click.echo(f"It has spent {spent} of {format_dollars(max_total_cost)}.")

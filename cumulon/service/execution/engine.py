@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from cumulon.language.graph_json import names_functions
 from cumulon.service.execution.admission import AdmittedJob, Submission
 from cumulon.service.execution.budget import Budget
 from cumulon.service.execution.lease import Lease
@@ -67,6 +68,8 @@ class Engine:
         self._machine = f"{provider.machine.name}, {provider.machine.slots}"
         self._clusters: dict[int, ManagedCluster] = {}
         self._leases: dict[int, Lease] = {}
+        self._functions: dict[int, dict[str, bytes]] = {}
+        """Those of `map_blocks`, by job. Never stored, so that no stored byte is unpickled."""
         self._interruptions: Counter[int] = Counter()
         self._failed_launches = 0
         self._threads: list[threading.Thread] = []
@@ -77,6 +80,11 @@ class Engine:
         self.model.learn(*self._records.typical_runs(self._machine))
         for job in jobs:
             self._runner.finish_killed_commit(job)
+            if names_functions(self._records.graph_of(job.id)):
+                cause = "the server was started again, and it stores no code. Submit the job again"
+                self._records.finish(job.id, time.time(), "failed", error=cause)
+                self._runner.forget(job.id)
+                continue
             (queued := self._queued_job(job)).promised_end = job.promised
             self._scheduler.readmit(queued, time.time())
         for cluster in clusters:
@@ -122,7 +130,7 @@ class Engine:
             except BaseException:
                 self._scheduler.remove(queued.id)
                 raise
-            queued.id = job.id
+            queued.id, self._functions[job.id] = job.id, admitted.functions
             self._changed.notify_all()
         return job
 
@@ -254,8 +262,8 @@ class Engine:
         job, lease = self._records.job(attempt.job_id), self._leases[attempt.job_id]
         assert job
         estimate = job.estimates[str(attempt.nodes)]
-        graph = self._records.graph_of(job.id)
-        outcome = self._runner.run(job, graph, lease, self.model.seconds(estimate))
+        graph, functions = self._records.graph_of(job.id), self._functions.get(job.id, {})
+        outcome = self._runner.run(job, graph, functions, lease, self.model.seconds(estimate))
         with self._changed:
             del self._leases[job.id]
             self._changed.notify_all()
@@ -287,6 +295,7 @@ class Engine:
     def _forget_job(self, job: int) -> None:
         self._scheduler.remove(job)
         self._interruptions.pop(job, None)
+        self._functions.pop(job, None)
         self._spawn(self._runner.forget, job)
 
     def _end_leftovers(self, cluster: Cluster) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,7 +36,14 @@ class Runner:
         with writing(folder):
             folder.mkdir(0o700, exist_ok=True)
 
-    def run(self, job: Job, graph: dict[str, Any], lease: Lease, seconds: float) -> Outcome:
+    def run(
+        self,
+        job: Job,
+        graph: dict[str, Any],
+        functions: Mapping[str, bytes],
+        lease: Lease,
+        seconds: float,
+    ) -> Outcome:
         workdir = self._folder / str(job.id)
         resumes = workdir.exists()
         is_long = seconds > self._seconds_without_workdir
@@ -49,7 +57,7 @@ class Runner:
         )
         try:
             with self._admission.confined(outputs.claim()):
-                program = self._admission.program(graph, job.out)
+                program = self._admission.program(graph, job.out, functions)
                 stats = run.run_with(program, lease, RunOptions(save=save)).stats
         except LeaseRevoked:
             return Outcome(INTERRUPTED, {})

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from scipy import stats
 from scipy.sparse import csr_array, issparse
 
 import cumulon as cm
+from cumulon.language.graph_functions import by_checksum, functions_in
 from cumulon.language.graph_json import from_graph, to_graph
 from cumulon.language.user_code import trial
 from cumulon.optimizer.catalog.presets import find_machine
@@ -187,13 +189,39 @@ def test_a_function_of_a_module_that_holds_a_lock_goes_by_its_name():
     assert_close(cm.map_blocks(locked_double, X).compute(), 2 * X)
 
 
-def test_the_queue_takes_no_function():
-    with pytest.raises(ValueError, match=r"test_map_blocks.py.*none of its users' code"):
-        to_graph(cm.Program(Y=cm.map_blocks(np.abs, X)))
-    graph = to_graph(cm.Program(Y=abs(cm.ones(3))))
-    graph["nodes"][-1] |= {"op": "MapBlocks", "values": {"pickled": "gARLAS4="}}
-    with pytest.raises(ValueError, match="no such operator"):
+def as_sent(program):
+    functions = by_checksum(functions_in(matrix.node for matrix in program.outputs.values()))
+    return json.loads(json.dumps(to_graph(program))), functions
+
+
+def test_a_graph_names_its_functions_and_runs_only_with_them():
+    sparse = cm.map_blocks(lambda rows, w: rows.multiply(w[:, None]), csr_array(X), X[:, 0])
+    step = lambda x: cm.map_blocks(np.tanh, x)  # noqa: E731
+    program = cm.Program(Y=sparse.sum(axis=0), z=cm.iterate(step, cm.asarray(X[:, 1]), 2).state)
+    graph, functions = as_sent(program)
+    found = cm.compute(*from_graph(graph, None, functions).outputs.values())
+    assert_close(found[0], X[:, 0] @ X)
+    assert_close(found[1], np.tanh(np.tanh(X[:, 1])))
+    assert from_graph(graph, None, functions).template.flops == program.template.flops
+    with pytest.raises(ValueError, match="its function was not sent"):
         from_graph(graph, None)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"pickled": "gARLAS4="},
+        {"row_seconds": -1},
+        {"operands": []},
+        {"result": {"shape": [999], "dtype": "float64", "density": None}},
+        {"result": {"shape": [], "dtype": "object", "density": None}},
+    ],
+)
+def test_a_graph_that_misdescribes_its_function_is_refused(change):
+    graph, functions = as_sent(cm.Program(Y=cm.map_blocks(np.abs, X)))
+    graph["nodes"][-1]["values"] |= change
+    with pytest.raises(ValueError, match="malformed at node 1"):
+        from_graph(graph, None, functions)
 
 
 SCRIPT = """
