@@ -1,6 +1,7 @@
 """Exact quantiles. They are a few ranks of a sort, which a long axis finds without sorting."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,18 @@ _PICKS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 _METHODS = {"linear", "midpoint", *_PICKS}
 
 
+class _Statistic(NamedTuple):
+    in_numpy: Callable[..., Any]
+    """Takes the values, `q` and `method=`."""
+    largest_q: int = 1
+    is_mean_of_middle: bool = False
+    """A median adds its two elements, which rounds otherwise than interpolating does."""
+
+
+_MEDIAN = _Statistic(lambda a, q, method: np.median(a), is_mean_of_middle=True)
+_QUANTILE, _PERCENTILE = _Statistic(np.quantile), _Statistic(np.percentile, largest_q=100)
+
+
 def median(
     a: Any, axis: Axes = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> Matrix:
@@ -31,7 +44,7 @@ def median(
     >>> cm.median([[1, 7], [2, 4], [9, 5]], axis=0).compute()
     array([2., 5.])
     """
-    return _quantiles(np.median, a, None, axis, "midpoint", keepdims)
+    return _quantiles(_MEDIAN, a, 0.5, axis, "midpoint", keepdims)
 
 
 def nanmedian(
@@ -44,7 +57,7 @@ def nanmedian(
     >>> print(cm.nanmedian([1, np.nan, 4]).compute())
     2.5
     """
-    return _quantiles(np.median, a, None, axis, "midpoint", keepdims, skips_nan=True)
+    return _quantiles(_MEDIAN, a, 0.5, axis, "midpoint", keepdims, skips_nan=True)
 
 
 def quantile(
@@ -65,7 +78,7 @@ def quantile(
     >>> cm.quantile([4, 0, 8], [0.25, 1]).compute()
     array([2., 8.])
     """
-    return _quantiles(np.quantile, a, q, axis, method, keepdims)
+    return _quantiles(_QUANTILE, a, q, axis, method, keepdims)
 
 
 def nanquantile(
@@ -84,7 +97,7 @@ def nanquantile(
     >>> print(cm.nanquantile([4, np.nan, 8], 0.25).compute())
     5.0
     """
-    return _quantiles(np.quantile, a, q, axis, method, keepdims, skips_nan=True)
+    return _quantiles(_QUANTILE, a, q, axis, method, keepdims, skips_nan=True)
 
 
 def percentile(
@@ -103,7 +116,7 @@ def percentile(
     >>> cm.percentile([4, 0, 8], [25, 100]).compute()
     array([2., 8.])
     """
-    return _quantiles(np.percentile, a, q, axis, method, keepdims)
+    return _quantiles(_PERCENTILE, a, q, axis, method, keepdims)
 
 
 def nanpercentile(
@@ -122,19 +135,24 @@ def nanpercentile(
     >>> print(cm.nanpercentile([4, np.nan, 8], 25).compute())
     5.0
     """
-    return _quantiles(np.percentile, a, q, axis, method, keepdims, skips_nan=True)
+    return _quantiles(_PERCENTILE, a, q, axis, method, keepdims, skips_nan=True)
 
 
 def _quantiles(
-    function: Any, a: Any, q: Any, axis: Axes, method: str, keepdims: bool, skips_nan: bool = False
+    statistic: _Statistic,
+    a: Any,
+    q: Any,
+    axis: Axes,
+    method: str,
+    keepdims: bool,
+    skips_nan: bool = False,
 ) -> Matrix:
     matrix, origin = asarray(a), user_line()
-    axes, is_median = reduced_axes(axis, matrix.ndim, origin), function is np.median
+    axes = reduced_axes(axis, matrix.ndim, origin)
     try:
         # NumPy, run on one element, gives its own dtype and its own errors.
         q = np.asarray(q) if isinstance(q, Matrix) else q
-        sample = np.zeros(1, matrix.dtype)
-        dtype = (function(sample) if is_median else function(sample, q, method=method)).dtype
+        dtype = statistic.in_numpy(np.zeros(1, matrix.dtype), q, method=method).dtype
     except (ValueError, TypeError) as error:
         raise from_numpy(error, origin) from None
     kept = [at for at in range(matrix.ndim) if keepdims or at not in axes]
@@ -153,10 +171,9 @@ def _quantiles(
         columns = matrix.ravel()[:, None]
     else:
         columns = matrix if axes == (0,) else matrix.T if axes else matrix.ravel()[None]
-    shares = np.reshape(0.5 if is_median else q, (-1, 1)) / (
-        100 if function is np.percentile else 1
-    )
-    result = _of_columns(columns, shares, "mean" if is_median else method, skips_nan, dtype)
+    shares = np.reshape(q, (-1, 1)) / statistic.largest_q
+    method = "mean" if statistic.is_mean_of_middle else method
+    result = _of_columns(columns, shares, method, skips_nan, dtype)
     return Matrix(result.reshape(shape).node, shape, labels)
 
 

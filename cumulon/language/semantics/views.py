@@ -174,17 +174,20 @@ class View:
 
 def live_expressions() -> list[Expression]:
     """Those of the matrices that the program still holds."""
-    # A view that catches up may make others.
-    return [expr for view in list(_LIVE.views.values()) for expr in (view.expr, view._base.expr)]
+    return _held_by(list(_LIVE.views.values()))
 
 
 def replace_in_live_views(replacements: Mapping[Expression, Expression]) -> None:
     """Each by another with the same values."""
     views = list(_LIVE.views.values())
-    old = [expr for view in views for expr in (view.expr, view._base.expr)]
-    new = iter(transform(old, replacements.get))
+    new = iter(transform(_held_by(views), replacements.get))
     for view in views:
         view._expr, view._base.expr = next(new), next(new)
+
+
+def _held_by(views: list[View]) -> list[Expression]:
+    """Each view's expression and its base's. A list, since a view that catches up may add views."""
+    return [expr for view in views for expr in (view.expr, view._base.expr)]
 
 
 def _within(outer: range, inner: range) -> range:
