@@ -86,6 +86,20 @@ def test_any_text_comes_back_from_a_csv_file(seed, tmp_path):
     assert result["ids"].compute().tolist() == np.array(frame.index)[PLACES].tolist()
 
 
+@pytest.mark.parametrize("row", [0, 3, 6])
+@pytest.mark.parametrize(("name", "names"), [("key", NAMES), (None, NAMES), ("id", ["0", "1"])])
+def test_an_empty_text_comes_back_as_an_id_and_a_null_does_not(row, name, names, tmp_path):
+    ids = [*"abcdefg"]
+    ids[row] = ""
+    result = save(tmp_path, "csv", Y=table(ids, names, name))
+    loaded = cm.load(tmp_path / "Y.csv", index_col=0)
+    assert contents_of(loaded) == contents_of(result["Y"]) == contents(table(ids, names))
+    ids[row] = None
+    save(tmp_path, "csv", Y=table(ids, ["a", "b"], name))
+    with pytest.raises(ValueError, match=f"line {row + 2}: the id is empty"):
+        cm.load(tmp_path / "Y.csv", index_col=0)
+
+
 def test_row_numbers_add_no_column_and_no_header(tmp_path):
     pd.DataFrame(VALUES).to_csv(tmp_path / "x.csv")
     for format in TABLES:

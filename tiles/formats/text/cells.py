@@ -66,10 +66,18 @@ class Cells:
 
     def ids(self, position: int) -> Any:
         """A column without the spaces and the pairs of quotes around its cells, as in `a, "b"`."""
-        ids = pc.utf8_trim(self.take([position]), " \t\N{NO-BREAK SPACE}")
+        ids = self._without_spaces(position)
         if pc.starts_with(ids, '"').true_count:
             return pc.replace_substring_regex(ids, r'(?s)^"(.*)"$', r"\1")
         return ids
+
+    def first_blank(self, position: int) -> int | None:
+        """The first row that has nothing in that column, not even a pair of quotes."""
+        row: int = pc.index(self._without_spaces(position), "").as_py()
+        return row if row >= 0 else None
+
+    def _without_spaces(self, position: int) -> Any:
+        return pc.utf8_trim(self.take([position]), " \t\N{NO-BREAK SPACE}")
 
     def refuse_repeated_header(self, positions: Sequence[int]) -> None:
         """Files that were joined with `cat` repeat their header, which may read as data."""

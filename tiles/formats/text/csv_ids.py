@@ -68,11 +68,12 @@ class IdScan:
             self._held.clear()
 
     def _check(self, cells: Cells, ids: Any) -> None:
-        """Among words, NA may be an id. Among numbers, it stands for none."""
+        """Among words, NA or an empty text in quotes may be an id. Among numbers, it is none."""
         if self._are_integers:
             self._has_numbers = True
             return
-        if (row := pc.index(ids, "").as_py()) >= 0:
+        assert cells.layout.id_column is not None
+        if (row := cells.first_blank(cells.layout.id_column)) is not None:
             raise BadValueError(f"{cells.place(row)}: the id is empty")
         if self._has_only_numbers:
             is_gap = pc.is_in(ids, _NO_ID)

@@ -81,7 +81,9 @@ class Head:
         # Above an index, pandas leaves the corner empty, or puts the name of the index in it.
         is_above_index = bool(others and column) and all(others) and all(column)
         has_ids_first = self.options.index_col == 0 and self.options.index_col is not False
-        if has_ids_first and is_above_index and (not corner or _ID_NAME.fullmatch(corner)):
+        # An id may be the empty text.
+        is_above_ids = has_ids_first and bool(others) and all(others) and any(column)
+        if is_above_ids and (not corner or _ID_NAME.fullmatch(corner)):
             return True
         is_named = _is_name(corner) and corner in values and len(others) > 1
         if is_above_index and (is_named or not corner) and could_be_names(others):

@@ -107,14 +107,15 @@ def blank_out(text: str, pattern: str, replacement: str = "") -> str:
 def guard_quoted(text: str, delimiters: str, keeps_edges: bool = False) -> str:
     """Keeps the lines inside a quoted cell from looking blank or like comments, until `unguarded`.
 
-    With `keeps_edges`, a cell that has spaces or quotes at its ends gets an inner pair of quotes.
+    With `keeps_edges`, a quoted cell gets an inner pair of quotes if it is empty, or has spaces or
+    quotes at its ends.
     """
     if '"' not in text or not _may_need_guards(text, keeps_edges):
         return text
 
     def guarded(cell: re.Match[str]) -> str:
         inside = cell[1].replace("\n", _GUARDED_BREAK)
-        quotes = '"""' if keeps_edges and inside != inside.strip(_EDGES) else '"'
+        quotes = '"""' if keeps_edges and (not inside or inside != inside.strip(_EDGES)) else '"'
         return f"{quotes}{inside}{quotes}"
 
     return re.sub(rf'"(?<![^\n{re.escape(delimiters)}]")((?:[^"]++|"")*+)"', guarded, text)

@@ -84,7 +84,7 @@ class CsvSink(Sink):
                 cells = _as_cells(values.slice(top * width + left, rows.size))
             lines = _as_lines(cells, rows.shape[1])
             if ids is not None and left == 0:
-                firsts = _as_cells(ids.slice(top, step)).to_pylist()
+                firsts = _as_cells(ids.slice(top, step), missing="").to_pylist()
                 lines = list(map(",".join, zip(firsts, lines, strict=True)))
             if may_be_header and top == left == 0 and self._starts_like_a_header(lines):
                 first, comma, rest = lines[0].partition(",")
@@ -126,8 +126,12 @@ def looks_like_a_header(names: Sequence[str]) -> bool:
     return all(map(is_text, names)) and not INDEX_NAME.fullmatch(names[0])
 
 
-def _as_cells(values: Any) -> Any:
-    """Numbers or ids as an Arrow array of their text in the file."""
+def _as_cells(values: Any, missing: str = '""') -> Any:
+    """Numbers or ids as an Arrow array of their text in the file.
+
+    A null becomes `missing`. Its quotes keep a line of one cell from being blank, but among the
+    rows' ids they would mean the empty text.
+    """
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -135,9 +139,11 @@ def _as_cells(values: Any) -> Any:
     cells = values.cast(pa.string())
     if values.type not in (pa.string(), pa.large_string()) and not values.null_count:
         return cells
-    cells = with_formula_guard(cells.fill_null(""))
+    cells = with_formula_guard(cells)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(cells, _NEEDS_QUOTES), quoted, cells)
+    return pc.if_else(pc.match_substring_regex(cells, _NEEDS_QUOTES), quoted, cells).fill_null(
+        missing
+    )
 
 
 def _as_lines(cells: Any, width: int) -> list[str]:
