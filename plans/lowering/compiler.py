@@ -39,8 +39,6 @@ from cumulon.plans.operators.products import is_free_product
 from cumulon.plans.operators.tilewise import Cast, TileWise, Transpose, ZeroSets
 from cumulon.plans.rewrites import expand
 from cumulon.plans.rewrites import rewrite as rewrite_graph
-from cumulon.plans.rewrites.parts import in_order_of_parts
-from cumulon.plans.rewrites.sorts import lower_sorts
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.kernels.elementwise import OnInfinity
 
@@ -73,9 +71,7 @@ def compile_graph(
     fingerprint = _hash([outline(written), rewrite])
     if densities:
         written = _with_densities(written, densities)
-    in_parts, part_notes = in_order_of_parts(written)
-    lowered, sort_notes = lower_sorts(in_parts, thresholds)
-    roots, rewrites = (rewrite_graph if rewrite else expand)(lowered, thresholds)
+    roots, rewrites = (rewrite_graph if rewrite else expand)(written, thresholds)
     exprs, estimates = all_expressions(roots), Estimates(roots)
     stored = stored_expressions(roots, thresholds)
 
@@ -105,7 +101,7 @@ def compile_graph(
         fingerprint=fingerprint,
         densities=tuple(expr.density for expr in _inputs(written)),
         structure=_hash([outline(roots), [expr in stored for expr in exprs]]),
-        rewrites=(*dict.fromkeys([*part_notes, *sort_notes]), *rewrites),
+        rewrites=tuple(rewrites),
         sketches=tuple(estimates.sketches.values()),
     )
     return with_parts(template)

@@ -29,6 +29,7 @@ from cumulon.plans.operators.tilewise import (
 )
 from cumulon.plans.rewrites.centring import with_full_lines_centred
 from cumulon.plans.rewrites.common import Rewritten, as_regrouped, expression_flops, is_mostly_zeros
+from cumulon.plans.rewrites.sharing import second_triangle_flops, streamed_expressions
 from cumulon.tiles.units import format_flops, format_shape
 
 MIN_SAVED_SHARE = 0.03
@@ -45,13 +46,18 @@ class _Candidate(NamedTuple):
 
 
 def distribute_products(roots: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
-    shares = _shares(roots)
+    shares, streamed = _shares(roots), streamed_expressions(roots)
     notes = []
 
     def distribute(old: Expression, expr: Expression) -> Expression:
         # Booleans saturate, and half precision overflows too soon.
         if expr.dtype.name not in ("bool", "float16") and (is_free_product(expr) or is_sum(expr)):
             written, best = expression_flops(expr), _Distributor(expr, shares).best()
+            if best is not None and old in streamed:
+                written += second_triangle_flops(expr, thresholds)
+                best = best._replace(
+                    flops=best.flops + second_triangle_flops(best.expr, thresholds)
+                )
             if (
                 best is not None
                 and written - best.flops

@@ -13,7 +13,12 @@ from cumulon.plans.operators.products import (
 )
 from cumulon.plans.operators.sparsify import Sparsify
 from cumulon.plans.operators.tilewise import TileWise, Transpose, transpose
-from cumulon.plans.rewrites.common import Rewritten, signed_ids, transpose_invariant_key
+from cumulon.plans.rewrites.common import (
+    Rewritten,
+    expression_flops,
+    signed_ids,
+    transpose_invariant_key,
+)
 
 
 def share_transposed_products(roots: Sequence[Expression]) -> list[Expression]:
@@ -34,15 +39,10 @@ def share_transposed_products(roots: Sequence[Expression]) -> list[Expression]:
 
 def halve_symmetric_products(roots: Sequence[Expression], thresholds: Thresholds) -> Rewritten:
     """X.T @ X equals its transpose, so only one triangle is computed, if it can be stored."""
-    notes, streamed = [], _streamed(roots)
+    notes, streamed = [], streamed_expressions(roots)
 
     def halve(old: Expression, expr: Expression) -> Expression:
-        if not is_symmetric_product(expr):
-            return expr
-        operand_bytes = thresholds.oversized_ratio * 2 * expr.inputs[0].nbytes
-        if old in streamed and expr.nbytes > max(
-            thresholds.oversized_expensive_bytes, operand_bytes
-        ):
+        if not is_symmetric_product(expr) or (old in streamed and _is_oversized(expr, thresholds)):
             return expr
         if expr.shape[0] > 1:
             notes.append(f"{expr.origin}: computed one triangle of a symmetric product")
@@ -53,8 +53,25 @@ def halve_symmetric_products(roots: Sequence[Expression], thresholds: Thresholds
     return Rewritten(transform(roots, halve), notes)
 
 
-def _streamed(roots: Sequence[Expression]) -> set[Expression]:
+def streamed_expressions(roots: Sequence[Expression]) -> set[Expression]:
     """What a top-k or the like takes tile by tile, with only element-wise steps between."""
     readers = (expr for expr in all_expressions(roots) if isinstance(expr.op, Summary | Sparsify))
-    ends = [reader.inputs[0] for reader in readers]
+    return _fused_into([reader.inputs[0] for reader in readers])
+
+
+def second_triangle_flops(streamed: Expression, thresholds: Thresholds) -> float:
+    """What `expression_flops` leaves out for the symmetric products that will not be halved."""
+    return sum(
+        expr.op.flops(expr.inputs, expr) * expr.runs - expression_flops(expr)
+        for expr in _fused_into([streamed])
+        if is_symmetric_product(expr) and _is_oversized(expr, thresholds)
+    )
+
+
+def _fused_into(ends: Sequence[Expression]) -> set[Expression]:
     return {*post_order(ends, lambda e: e.inputs if isinstance(e.op, TileWise | Transpose) else ())}
+
+
+def _is_oversized(product: Expression, thresholds: Thresholds) -> bool:
+    operand_bytes = thresholds.oversized_ratio * 2 * product.inputs[0].nbytes
+    return product.nbytes > max(thresholds.oversized_expensive_bytes, operand_bytes)

@@ -225,3 +225,12 @@ def test_a_fixed_split_is_kept_and_its_product_is_not_taken_apart():
     assert (layout.splits[0], layout.read_factors[0]) == ((5, 5, 5), {0: 5, 1: 5})
     a = np.arange(49.0).reshape(7, 7)
     assert_close(cm.matmul(a, a, split=(2, 3, 7)).compute(), a @ a)
+
+
+@pytest.mark.parametrize("keeps_few", [False, True])
+def test_a_note_claims_the_saving_of_a_triangle_only_if_one_is_computed(keeps_few):
+    X = cm.placeholder((200_000, 768))
+    Y = np.argsort(2 * X @ X.T)[:, :5] if keeps_few else 2 * X @ X.T
+    rewritten, written = (cm.Program(Y=Y, rewrite=each).template for each in (True, False))
+    assert rewritten.flops / written.flops == pytest.approx(1 if keeps_few else 0.5, 0.002)
+    assert any("saving" in note for note in rewritten.rewrites) != keeps_few
