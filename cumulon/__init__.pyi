@@ -53,6 +53,8 @@ from .language.routines.quantiles import quantile as quantile
 from .language.routines.scans import cumprod as cumprod
 from .language.routines.scans import cumsum as cumsum
 from .language.routines.scans import prod as prod
+from .language.routines.searching import isin as isin
+from .language.routines.searching import searchsorted as searchsorted
 from .language.routines.shapes import array_split as array_split
 from .language.routines.shapes import atleast_1d as atleast_1d
 from .language.routines.shapes import atleast_2d as atleast_2d
@@ -84,6 +86,7 @@ from .language.routines.stacking import empty_like as empty_like
 from .language.routines.stacking import full_like as full_like
 from .language.routines.stacking import hstack as hstack
 from .language.routines.stacking import ones_like as ones_like
+from .language.routines.stacking import pad as pad
 from .language.routines.stacking import stack as stack
 from .language.routines.stacking import vstack as vstack
 from .language.routines.stacking import zeros_like as zeros_like

@@ -16,10 +16,12 @@ import numpy as np
 
 import cumulon
 from cumulon.language.functions import where
-from cumulon.language.matrix import Matrix, apply, as_dtype, asarray
+from cumulon.language.matrix import Matrix, apply, asarray
 from cumulon.language.needed_values import Need, needed_values
 from cumulon.language.origins import caller_expects_arrays, user_line
+from cumulon.language.routines.scans import log_sum_exp, running_extreme
 from cumulon.language.routines.stacking import same_kind
+from cumulon.language.semantics.arrays import as_dtype
 from cumulon.language.subscripts.items import apply_at
 from cumulon.plans.operators.tilewise import name_of_ufunc
 from cumulon.tiles.errors import BadTypeError, BadValueError, NoLazyFormError, TooLargeError
@@ -55,6 +57,14 @@ _UFUNC_METHODS: dict[tuple[np.ufunc, str], Function] = {
     (np.add, "accumulate"): np.cumsum,
     (np.multiply, "accumulate"): np.cumprod,
 }
+_UFUNC_ROUTINES: dict[tuple[np.ufunc, str], Function] = {
+    (np.minimum, "accumulate"): partial(running_extreme, "minimum"),
+    (np.maximum, "accumulate"): partial(running_extreme, "maximum"),
+    (np.logical_and, "accumulate"): partial(running_extreme, "minimum", dtype=bool),
+    (np.logical_or, "accumulate"): partial(running_extreme, "maximum", dtype=bool),
+    (np.logaddexp, "reduce"): log_sum_exp,
+}
+"""The methods that no function of NumPy stands for."""
 
 
 def call_function(function: Function, arguments: Sequence[Any], options: Options) -> Any:
@@ -95,6 +105,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: O
             return apply_at(name, *operands)
         elif function := _UFUNC_METHODS.get((ufunc, method)):
             result = call_function(function, operands, {"axis": 0} | rest)
+        elif routine := _UFUNC_ROUTINES.get((ufunc, method)):
+            result = _call(routine, operands, rest)
         elif method == "__call__" and ufunc.signature and (lazy := _lazy_form(ufunc)):
             result = _call(lazy, operands, rest)
     except NoLazyFormError as error:

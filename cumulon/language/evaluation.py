@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from cumulon.language.lazy_ways import lazy_way
 from cumulon.language.origins import user_line
 from cumulon.plans.ir.expression import Expression, all_expressions
 from cumulon.plans.ir.leaves import Input
@@ -52,11 +53,7 @@ def as_small_array(
     """For a library's `function`, or for a conversion that the program itself asks for."""
     why = f" ({reason})" if reason else ""
     subject = f"{function} has no lazy form here{why}, and" if function else "making a NumPy array"
-    advice = (
-        "If it works row by row, apply it with cm.map_blocks"
-        if function
-        else "Wrap the arrays that it meets in cm.asarray, or apply the code with cm.map_blocks"
-    )
+    advice = lazy_way(function, lacks_option=bool(reason))
     if lacks_data(expression):
         raise BadTypeError(
             f"{user_line()}: {subject} needs the values of a matrix that has none yet. {advice}"

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from cumulon.language.matrix import Matrix, aligned, apply, asarray, multiply, reduce_matrix
+from cumulon.language.matrix import Matrix, aligned, apply, asarray, multiply
 from cumulon.language.origins import user_line
+from cumulon.language.reduction_methods import extreme, selected
 from cumulon.language.semantics.labels import AxisLabels, joined, match
 from cumulon.language.semantics.reductions import Axes, reduced_axes
 from cumulon.language.sources import MAX_LENGTH, eye, zeros
@@ -240,7 +242,15 @@ def trace(a: Any, offset: int = 0) -> Matrix:
     return diag(matrix, offset).sum()
 
 
-def nansum(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+def nansum(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Matrix:
     """The sum, with NaN counted as zero.
 
     Parameters
@@ -249,8 +259,12 @@ def nansum(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
         The values.
     axis : int or tuple of int, optional
         The axes to reduce; by default all.
+    dtype : dtype, optional
+        The result's type.
     keepdims : bool
         Whether the reduced axes stay, with length 1.
+    initial, where : optional
+        One more element for each result, and which elements count, as in `Matrix.sum`.
 
     Returns
     -------
@@ -263,11 +277,11 @@ def nansum(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
     """
     matrix = asarray(a)
     if matrix.dtype.kind == "f":
-        matrix = where(apply("isnan", [matrix]), 0, matrix)
-    return matrix.sum(axis, keepdims=keepdims)
+        matrix = apply("where", (apply("isnan", [matrix]), 0, matrix))
+    return matrix.sum(axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
-def nanmean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+def nanmean(a: Any, axis: Axes = None, *, keepdims: bool = False, where: Any = True) -> Matrix:
     """The mean of the elements that are not NaN.
 
     Parameters
@@ -278,6 +292,8 @@ def nanmean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
         The axes to reduce; by default all.
     keepdims : bool
         Whether the reduced axes stay, with length 1.
+    where : array_like of bool
+        Which elements count.
 
     Returns
     -------
@@ -290,13 +306,16 @@ def nanmean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
     """
     matrix = asarray(a)
     if matrix.dtype.kind != "f":
-        return matrix.mean(axis, keepdims=keepdims)
+        return matrix.mean(axis, keepdims=keepdims, where=where)
+    matrix = selected(matrix, where, np.nan)
     count = math.prod(matrix.shape[at] for at in reduced_axes(axis, matrix.ndim, user_line()))
     missing = apply("isnan", [matrix]).sum(axis, keepdims=keepdims)
     return (nansum(matrix, axis, keepdims=keepdims) / (count - missing)).astype(matrix.dtype)
 
 
-def nanmin(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+def nanmin(
+    a: Any, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Matrix:
     """The smallest element that is not NaN, or NaN if there is none.
 
     Parameters
@@ -307,6 +326,8 @@ def nanmin(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
         The axes to reduce; by default all.
     keepdims : bool
         Whether the reduced axes stay, with length 1.
+    initial, where : optional
+        One more element for each result, and which elements count, as in `Matrix.min`.
 
     Returns
     -------
@@ -317,10 +338,12 @@ def nanmin(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
     >>> cm.nanmin([[1, np.nan], [3, 4]], axis=0).compute()
     array([1., 4.])
     """
-    return reduce_matrix("nanmin", asarray(a), axis, keepdims)
+    return extreme("nanmin", asarray(a), axis, None, keepdims, initial, where)
 
 
-def nanmax(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
+def nanmax(
+    a: Any, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Matrix:
     """The largest element that is not NaN, or NaN if there is none.
 
     Parameters
@@ -331,6 +354,8 @@ def nanmax(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
         The axes to reduce; by default all.
     keepdims : bool
         Whether the reduced axes stay, with length 1.
+    initial, where : optional
+        One more element for each result, and which elements count, as in `Matrix.max`.
 
     Returns
     -------
@@ -341,4 +366,4 @@ def nanmax(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Matrix:
     >>> cm.nanmax([[1, np.nan], [3, 4]], axis=0).compute()
     array([3., 4.])
     """
-    return reduce_matrix("nanmax", asarray(a), axis, keepdims)
+    return extreme("nanmax", asarray(a), axis, None, keepdims, initial, where)

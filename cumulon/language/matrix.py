@@ -1,6 +1,5 @@
 """The lazy matrix. Operators check shapes and dtypes at once, and compute nothing."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,8 @@ from numpy.typing import DTypeLike
 
 from cumulon.language.ndarray_methods import NdarrayMethods
 from cumulon.language.origins import is_in_shuffle, user_line
-from cumulon.language.semantics.arrays import copy_of
+from cumulon.language.reduction_methods import ReductionMethods
+from cumulon.language.semantics.arrays import as_dtype, copy_of
 from cumulon.language.semantics.counters import has_moving_slice
 from cumulon.language.semantics.indexing import (
     LEADING_ITEMS,
@@ -38,7 +38,6 @@ from cumulon.tiles.errors import (
     NoLazyFormError,
     NoLazyTypeError,
     from_numpy,
-    real_number,
 )
 from cumulon.tiles.sources import ArraySource, as_matrix, check_supported
 
@@ -50,40 +49,6 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., "Matrix
     def method(*operands: Any) -> "Matrix":
         return apply(ufunc.__name__, operands[::-1] if reflected else operands)
 
-    return method
-
-
-_REDUCTION_DOCSTRING = """{summary}
-
-Parameters
-----------
-axis : int or tuple of int, optional
-    The axes to reduce; by default all.
-out : None
-    Only there for NumPy's functions, which pass it.
-keepdims : bool
-    Whether the reduced axes stay, with length 1.
-
-Returns
--------
-Matrix
-
-Examples
---------
->>> cm.asarray([[0, 5], [3, 4]]).{name}(axis=0).compute()
-{result!r}
-"""
-
-
-def _reduction(name: str, summary: str) -> Callable[..., "Matrix"]:
-    def method(
-        self: "Matrix", axis: Axes = None, out: None = None, keepdims: bool = False
-    ) -> "Matrix":
-        return self._reduce(name, axis, out, keepdims)
-
-    method.__name__ = method.__qualname__ = name
-    result = getattr(np, name)([[0, 5], [3, 4]], axis=0)
-    method.__doc__ = _REDUCTION_DOCSTRING.format(summary=summary, name=name, result=result)
     return method
 
 
@@ -109,7 +74,7 @@ def _in_place(ufunc: np.ufunc) -> Callable[..., "Matrix"]:
     return method
 
 
-class Matrix(NdarrayMethods):
+class Matrix(NdarrayMethods, ReductionMethods):
     """A lazy array of 0, 1 or 2 dimensions, with NumPy's operators, broadcasting and dtypes.
 
     Start from `load`, `asarray` or another source. Only a new operator needs the constructor.
@@ -377,159 +342,10 @@ class Matrix(NdarrayMethods):
         vector = self.ravel()
         return Matrix(self._view.reshaped(vector.node, may_copy=False), vector.shape)
 
-    def sum(
-        self,
-        axis: Axes = None,
-        dtype: DTypeLike | None = None,
-        out: None = None,
-        keepdims: bool = False,
-    ) -> "Matrix":
-        """The sum. An integer total that does not fit its type fails the run.
-
-        Parameters
-        ----------
-        axis : int or tuple of int, optional
-            The axes to reduce; by default all.
-        dtype : dtype, optional
-            The result's type; by default that of NumPy's sum.
-        out : None
-            Only there for NumPy's functions, which pass it.
-        keepdims : bool
-            Whether the reduced axes stay, with length 1.
-
-        Returns
-        -------
-        Matrix
-
-        Examples
-        --------
-        >>> cm.asarray([[0, 5], [4, 5]]).sum(axis=0).compute()
-        array([ 4, 10])
-        """
-        return self._reduce(
-            "sum", axis, out, keepdims, dtype=None if dtype is None else as_dtype(dtype)
-        )
-
-    def mean(
-        self,
-        axis: Axes = None,
-        dtype: DTypeLike | None = None,
-        out: None = None,
-        keepdims: bool = False,
-    ) -> "Matrix":
-        """The arithmetic mean.
-
-        Parameters
-        ----------
-        axis : int or tuple of int, optional
-            The axes to reduce; by default all.
-        dtype : dtype, optional
-            The result's type; by default the matrix's own if it is real, and otherwise float64.
-        out : None
-            Only there for NumPy's functions, which pass it.
-        keepdims : bool
-            Whether the reduced axes stay, with length 1.
-
-        Returns
-        -------
-        Matrix
-
-        Examples
-        --------
-        >>> cm.asarray([[0, 5], [4, 5]]).mean(axis=0).compute()
-        array([2., 5.])
-        """
-        result = as_dtype(
-            self.dtype if dtype is None and self.dtype.kind == "f" else dtype or float
-        )
-        total = self.sum(axis, np.float32 if result == np.float16 else result, out, keepdims)
-        return (total / self._count(axis)).astype(result)
-
-    def var(
-        self,
-        axis: Axes = None,
-        dtype: DTypeLike | None = None,
-        out: None = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-    ) -> "Matrix":
-        """The variance.
-
-        Parameters
-        ----------
-        axis : int or tuple of int, optional
-            The axes to reduce; by default all.
-        dtype : dtype, optional
-            The result's type; by default the matrix's own if it is real, and otherwise float64.
-        out : None
-            Only there for NumPy's functions, which pass it.
-        ddof : float
-            The divisor is the number of elements minus this.
-        keepdims : bool
-            Whether the reduced axes stay, with length 1.
-
-        Returns
-        -------
-        Matrix
-
-        Examples
-        --------
-        >>> cm.asarray([[0, 5], [4, 5]]).var(axis=0).compute()
-        array([4., 0.])
-        """
-        deviations = self - self.mean(axis, dtype, keepdims=True)
-        total = apply("square", [deviations]).sum(axis, dtype, out, keepdims)
-        freedom = self._count(axis) - real_number(f"{user_line()}: ddof", ddof)
-        return (total / max(freedom, 0)).astype(total.dtype)
-
-    def std(
-        self,
-        axis: Axes = None,
-        dtype: DTypeLike | None = None,
-        out: None = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-    ) -> "Matrix":
-        """The standard deviation.
-
-        Parameters
-        ----------
-        axis : int or tuple of int, optional
-            The axes to reduce; by default all.
-        dtype : dtype, optional
-            The result's type; by default the matrix's own if it is real, and otherwise float64.
-        out : None
-            Only there for NumPy's functions, which pass it.
-        ddof : float
-            The divisor is the number of elements minus this.
-        keepdims : bool
-            Whether the reduced axes stay, with length 1.
-
-        Returns
-        -------
-        Matrix
-
-        Examples
-        --------
-        >>> cm.asarray([[0, 5], [4, 5]]).std(axis=0).compute()
-        array([2., 0.])
-        """
-        return apply("sqrt", [self.var(axis, dtype, out, ddof, keepdims)])
-
-    min = _reduction("min", "The smallest element, or NaN if there is a NaN.")
-    max = _reduction("max", "The largest element, or NaN if there is a NaN.")
-    argmin = _reduction("argmin", "The position of the first smallest element, on one axis or all.")
-    argmax = _reduction("argmax", "The position of the first largest element, on one axis or all.")
-    any = _reduction("any", "Whether any element is not zero.")
-    all = _reduction("all", "Whether no element is zero.")
-
     def _reduce(self, name: str, axis: Axes, out: None, keepdims: bool, **options: Any) -> "Matrix":
         if out is not None:
             raise NoLazyTypeError(f"{user_line()}: {name} of a lazy matrix takes no out=")
         return reduce_matrix(name, self, axis, keepdims, **options)
-
-    def _count(self, axis: Axes) -> int:
-        return math.prod(self.shape[at] for at in reduced_axes(axis, self.ndim, user_line()))
 
     def __getitem__(self, key: Any) -> "Matrix":
         if not is_plain(key) or has_moving_slice(key):
@@ -737,15 +553,6 @@ def reduce_matrix(name: str, matrix: Matrix, axis: Axes, keepdims: bool, **optio
     axes = reduced_axes(axis, matrix.ndim, origin)
     kept = (at for at in range(matrix.ndim) if keepdims or at not in axes)
     return Matrix(*reduced, [None if at in axes else matrix.labels[at] for at in kept])
-
-
-def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    try:
-        parsed = np.dtype(dtype)
-    except TypeError as error:
-        raise from_numpy(error, user_line()) from None
-    check_supported(f"{user_line()}: the matrix", (), parsed)
-    return parsed.newbyteorder("=")
 
 
 def _constant(value: Any) -> Any:

@@ -41,6 +41,8 @@ def library_call() -> str | None:
         if not module.startswith("cumulon"):
             package = ".".join(takewhile(lambda part: part[0] != "_", module.split(".")))
             name = f"{package}.{frame.f_code.co_name}"
+            if frame.f_code.co_qualname == "AxisConcatenator.__getitem__":
+                name = "numpy.c_" if frame.f_locals["self"].axis else "numpy.r_"
         frame = frame.f_back
     # An operator, as in `array @ matrix`, has no name that the user would know.
     return None if name is None or name.endswith("__") else name

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cumulon.language.matrix import Matrix, as_dtype, asarray
+from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.arrays import as_dtype
 from cumulon.language.semantics.reductions import reduced_axes
 from cumulon.language.semantics.views import OPEN_LOOPS
 from cumulon.language.sources import ShapeLike, as_shape

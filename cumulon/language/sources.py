@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cumulon.language.matrix import Matrix, as_dtype
+from cumulon.language.matrix import Matrix
 from cumulon.language.origins import user_line
 from cumulon.language.semantics import indexing
+from cumulon.language.semantics.arrays import as_dtype
 from cumulon.plans.ir.leaves import Arange, Eye, Full, Input
 from cumulon.tiles.errors import (
     BadTypeError,

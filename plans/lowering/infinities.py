@@ -19,7 +19,7 @@ from cumulon.tiles.kernels.semirings import COMBINERS, REDUCERS
 # Each of these may give a finite number for infinity, and gives NaN for NaN.
 _BOUND_INFINITY = {"tanh", "arctan", "arctan2", "exp", "exp2", "expm1", "logaddexp", "logaddexp2"}
 _BOUND_INFINITY |= {"minimum", "maximum", "min", "max", "clip", "sign", "reciprocal", "heaviside"}
-_BOUND_INFINITY |= {"scatter_minimum", "scatter_maximum"}
+_BOUND_INFINITY |= {"scatter_minimum", "scatter_maximum", "scan_minimum", "scan_maximum"}
 _BOUND_INFINITY |= {f"{reduce}_{combine}" for reduce in REDUCERS for combine in COMBINERS}
 _DIVISIONS = {"divide", "floor_divide", "remainder", "fmod"}
 _POWERS = {"power", "float_power"}

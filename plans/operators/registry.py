@@ -60,6 +60,7 @@ OPERATORS: dict[str, type[Operator]] = {
         (SplitForSolving, SplitForAxes, FinishInverse, FinishAxes, GradedSvd),
         (picks.PickRows, picks.PickAlong, picks.PickElements, scatters.Scatter, reshapes.Reshape),
         (scans.SegmentTotals, scans.Scan, checks.Position, checks.Bin, checks.Unwrapped),
+        (checks.Finite,),
         (Sorted, Nearest, Sparsify),
         (Shift, Sort, PairDistances, CoordinateSweep),
         (moments.UsualShift, moments.ColumnMoments),

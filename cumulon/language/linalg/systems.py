@@ -3,6 +3,7 @@
 from typing import Any
 
 from cumulon.language.building import apply_operator, with_labels
+from cumulon.language.functions import diag
 from cumulon.language.linalg.decompositions import cholesky
 from cumulon.language.linalg.operands import (
     mirrored,
@@ -15,11 +16,19 @@ from cumulon.language.linalg.operands import (
 from cumulon.language.matrix import Matrix
 from cumulon.language.origins import user_line
 from cumulon.plans.operators import factorizations
+from cumulon.plans.operators.indexed.checks import Finite
 from cumulon.plans.operators.panels.elimination import Substitute
 from cumulon.tiles.errors import BadValueError
 
 
-def solve(a: Any, b: Any, *, lower: bool = False, assume_a: str | None = None) -> Matrix:
+def solve(
+    a: Any,
+    b: Any,
+    *,
+    lower: bool = False,
+    assume_a: str | None = None,
+    check_finite: bool | None = None,
+) -> Matrix:
     """Solve `a @ x = b`. A singular matrix fails the run.
 
     A positive definite or triangular system is solved on all nodes, and any other on one primary
@@ -35,6 +44,9 @@ def solve(a: Any, b: Any, *, lower: bool = False, assume_a: str | None = None) -
         Whether "pos" and "sym" read the lower triangle of `a`, and not the upper.
     assume_a : {"gen", "pos", "sym", "lower triangular", "upper triangular"}, optional
         What is known of `a`, as in SciPy. "pos" is positive definite, and "sym" symmetric.
+    check_finite : bool, optional
+        Whether NaN or infinity in what is read fails the run. By default it does with `assume_a`,
+        as in SciPy, and otherwise spreads, as in NumPy.
 
     Returns
     -------
@@ -47,11 +59,13 @@ def solve(a: Any, b: Any, *, lower: bool = False, assume_a: str | None = None) -
     array([1. , 0.5])
     """
     matrix = square_matrix(a, "solve")
+    check = assume_a is not None if check_finite is None else check_finite
     if assume_a in ("pos", "positive definite"):
         right, _ = right_side(matrix, b, BadValueError)
-        return cho_solve(cho_factor(matrix.astype(real_dtype(matrix, right)), lower), b)
+        factor = cho_factor(matrix.astype(real_dtype(matrix, right)), lower)
+        return cho_solve(factor, b, check_finite=check)
     if assume_a in ("lower triangular", "upper triangular"):
-        return solve_triangular(matrix, b, lower=assume_a == "lower triangular")
+        return solve_triangular(matrix, b, lower="lower" in assume_a, check_finite=check)
     if assume_a in ("sym", "symmetric", "her", "hermitian"):
         matrix = symmetric_matrix(matrix, "solve")
         matrix = mirrored(matrix if lower else matrix.T)
@@ -61,6 +75,8 @@ def solve(a: Any, b: Any, *, lower: bool = False, assume_a: str | None = None) -
             f"'upper triangular', not {assume_a!r}"
         )
     right, is_vector = right_side(matrix, b, BadValueError)
+    if check:
+        matrix, right = _finite(matrix), _finite(right)
     solution = on_primary(factorizations.Solve(), right.shape, matrix, right)
     solution = with_labels(solution, matrix.labels[1], right.labels[1])
     return solution.ravel() if is_vector else solution
@@ -89,8 +105,10 @@ def solve_triangular(
         Whether to read the lower triangle, and not the upper.
     unit_diagonal : bool
         Whether to take the diagonal as ones, without reading it.
-    overwrite_b, check_finite : bool
-        SciPy's, which change nothing: `b` is kept, and NaN spreads.
+    overwrite_b : bool
+        SciPy's, which changes nothing: `b` is kept.
+    check_finite : bool
+        Whether NaN or infinity in what is read, or in the solution, fails the run.
 
     Returns
     -------
@@ -110,6 +128,10 @@ def solve_triangular(
     right, is_vector = right_side(matrix, b, BadValueError)
     op, dtype = Substitute(bool(lower), bool(unit_diagonal)), real_dtype(matrix, right)
     rows = apply_operator(op, right.T.shape, matrix, right.T, dtype=dtype)
+    if check_finite:
+        # Any such element reaches the solution, but for an infinity on the diagonal. So the
+        # triangle need not be read again.
+        rows = _finite(rows) if unit_diagonal else _finite(rows, diag(matrix.drop_labels()))
     solution = with_labels(rows.T, matrix.labels[1], right.labels[1])
     return solution.ravel() if is_vector else solution
 
@@ -118,6 +140,8 @@ def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Matrix, bool]:
     """The `cholesky` factor of the upper or `lower` triangle, and `lower`, for `cho_solve`.
+
+    NaN or infinity in `a` reaches the factor, and it is `cho_solve` that checks for them.
 
     Examples
     --------
@@ -141,7 +165,13 @@ def cho_solve(
         raise BadValueError(f"{user_line()}: cho_solve needs a pair, as in (L, True)")
     factor, lower = square_matrix(c_and_lower[0], "cho_solve"), c_and_lower[1]
     factor = factor if lower else factor.T
-    return solve_triangular(factor, solve_triangular(factor, b, lower=True), "T", lower=True)
+    halfway = solve_triangular(factor, b, lower=True, check_finite=False)
+    return solve_triangular(factor, halfway, "T", lower=True, check_finite=check_finite)
+
+
+def _finite(value: Matrix, *others: Matrix) -> Matrix:
+    checked = apply_operator(Finite(), value.shape, value, *others, dtype=value.dtype)
+    return with_labels(checked, *value.labels)
 
 
 def inv(a: Any) -> Matrix:

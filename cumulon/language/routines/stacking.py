@@ -1,6 +1,6 @@
 """Functions that join matrices, and those that make one of the same shape as another."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,28 @@ from numpy.typing import DTypeLike
 
 from cumulon.language.building import with_labels
 from cumulon.language.functions import concat
-from cumulon.language.matrix import Matrix, as_dtype, asarray
+from cumulon.language.matrix import Matrix, asarray, has_lazy_items
 from cumulon.language.origins import user_line
-from cumulon.language.routines.shapes import atleast_1d, atleast_2d, expand_dims
+from cumulon.language.routines.shapes import along, atleast_1d, atleast_2d, expand_dims
+from cumulon.language.semantics.arrays import as_dtype
 from cumulon.language.sources import ShapeLike, full
 from cumulon.plans.ir.leaves import Eye
-from cumulon.tiles.errors import BadValueError, NoLazyFormError, NoLazyTypeError
+from cumulon.tiles.errors import (
+    BadValueError,
+    NoLazyFormError,
+    NoLazyTypeError,
+    from_numpy,
+    whole_number,
+)
+from cumulon.tiles.grid import Tile
+
+_PADDED_FROM: dict[str, Callable[[Tile, int], Tile]] = {
+    "edge": lambda at, n: at.clip(0, n - 1),
+    "reflect": lambda at, n: n - 1 - abs(at % max(2 * n - 2, 1) - (n - 1)),
+    "symmetric": lambda at, n: np.minimum(at % (2 * n), (-1 - at) % (2 * n)),
+    "wrap": lambda at, n: at % n,
+}
+"""For each mode of `pad`, which elements of an axis of length n fill those places outside it."""
 
 
 def concatenate(
@@ -117,6 +133,47 @@ def block(arrays: Any) -> Matrix:
     if isinstance(arrays, list) and any(isinstance(each, list) for each in arrays):
         return vstack([row(each, 2) for each in arrays])
     return row(arrays, 1)
+
+
+def pad(
+    array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None
+) -> Matrix:
+    """Add so many elements before and after each axis, which then loses its ids.
+
+    The `mode` is "constant", by default with zeros, or "edge", "reflect", "symmetric" or "wrap".
+
+    Examples
+    --------
+    >>> cm.pad([1, 2, 3], (1, 2), "edge").compute()
+    array([1, 1, 2, 3, 3, 3])
+    """
+    matrix, origin = asarray(array).copy(), user_line()
+    is_copied = isinstance(mode, str) and mode in _PADDED_FROM and constant_values is None
+    if not (mode == "constant" or (is_copied and matrix.size)) or isinstance(pad_width, dict):
+        raise NoLazyFormError(f"{origin}: a lazy pad has the modes {['constant', *_PADDED_FROM]}")
+    try:
+        widths = np.broadcast_to(np.asarray(pad_width), (matrix.ndim, 2)).tolist()
+        given = 0 if constant_values is None else constant_values
+        values = np.broadcast_to(
+            asarray(given) if has_lazy_items(given) else given, (matrix.ndim, 2)
+        )
+    except ValueError as error:
+        raise from_numpy(error, origin) from None
+    for axis, length in enumerate(matrix.shape):
+        before, after = (whole_number(f"{origin}: pad_width", width, 0) for width in widths[axis])
+        if not (before or after):
+            continue
+        matrix.labels = tuple(None if at == axis else ids for at, ids in enumerate(matrix.labels))
+        ends = []
+        for side, places in enumerate([range(-before, 0), range(length, length + after)]):
+            if is_copied:
+                sources = _PADDED_FROM[mode](np.arange(places.start, places.stop), length)
+                ends.append(along(matrix, axis, sources))
+            else:
+                shape = (*matrix.shape[:axis], len(places), *matrix.shape[axis + 1 :])
+                ends.append(full_like(matrix, values[axis][side], shape=shape))
+        matrix = concat([ends[0], matrix, ends[1]], axis)
+    return matrix
 
 
 def full_like(

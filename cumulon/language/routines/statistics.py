@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cumulon.language.functions import clip, concat, diag, nanmean, where
-from cumulon.language.matrix import Matrix, asarray
+from cumulon.language.functions import clip, concat, diag, nanmean
+from cumulon.language.matrix import Matrix, apply, asarray
 from cumulon.language.origins import user_line
-from cumulon.language.routines.shapes import along, atleast_2d, one_axis, squeeze
+from cumulon.language.reduction_methods import selected
+from cumulon.language.routines.shapes import along, atleast_2d, broadcast_to, one_axis, squeeze
 from cumulon.language.semantics.reductions import Axes, reduced_axes
 from cumulon.language.ufuncs import isnan, sqrt, square
 from cumulon.tiles.errors import BadValueError, real_number, whole_number
@@ -64,7 +65,9 @@ def average(a: Any, axis: Axes = None, weights: Any = None, *, keepdims: bool = 
     return (matrix * shares).sum(axis, keepdims=keepdims) / shares.sum(axis, keepdims=keepdims)
 
 
-def nanvar(a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Matrix:
+def nanvar(
+    a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, where: Any = True
+) -> Matrix:
     """The variance of the elements that are not NaN.
 
     Examples
@@ -74,16 +77,18 @@ def nanvar(a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
     """
     matrix = asarray(a)
     if matrix.dtype.kind != "f":
-        return matrix.var(axis, ddof=ddof, keepdims=keepdims)
+        return matrix.var(axis, ddof=ddof, keepdims=keepdims, where=where)
     # In float64, so that the deviations from a large mean are not rounded.
-    wide = matrix.astype(float)
+    wide = selected(matrix.astype(float), where, np.nan)
     is_missing, deviations = isnan(wide), wide - nanmean(wide, axis, keepdims=True)
-    total = where(is_missing, 0, square(deviations)).sum(axis, keepdims=keepdims)
+    total = apply("where", (is_missing, 0, square(deviations))).sum(axis, keepdims=keepdims)
     freedom = (~is_missing).sum(axis, keepdims=keepdims) - real_number(f"{user_line()}: ddof", ddof)
-    return where(freedom > 0, total / freedom, np.nan).astype(matrix.dtype)
+    return apply("where", (freedom > 0, total / freedom, np.nan)).astype(matrix.dtype)
 
 
-def nanstd(a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Matrix:
+def nanstd(
+    a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, where: Any = True
+) -> Matrix:
     """The standard deviation of the elements that are not NaN.
 
     Examples
@@ -93,7 +98,8 @@ def nanstd(a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
     """
     matrix = asarray(a)
     dtype = matrix.dtype if matrix.dtype.kind == "f" else np.dtype(float)
-    return sqrt(nanvar(matrix.astype(float), axis, ddof=ddof, keepdims=keepdims)).astype(dtype)
+    variance = nanvar(matrix.astype(float), axis, ddof=ddof, keepdims=keepdims, where=where)
+    return sqrt(variance).astype(dtype)
 
 
 def cov(
@@ -135,8 +141,10 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: DTypeLike = f
     return clip(covariances / deviations[:, None] / deviations, -1, 1)
 
 
-def diff(a: Any, n: int = 1, axis: int = -1) -> Matrix:
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Matrix:
     """Each element less the one before it, `n` times over.
+
+    `prepend` and `append` are first joined to the ends of the axis.
 
     Examples
     --------
@@ -144,8 +152,13 @@ def diff(a: Any, n: int = 1, axis: int = -1) -> Matrix:
     array([3, 5])
     """
     matrix = asarray(a)
-    length = matrix.shape[one_axis(matrix, axis)]
-    for _ in range(min(whole_number(f"{user_line()}: n", n, 0), length)):
+    axis, n = one_axis(matrix, axis), whole_number(f"{user_line()}: n", n, 0)
+    if n and not (prepend is None and append is None):
+        edge = (*matrix.shape[:axis], 1, *matrix.shape[axis + 1 :])
+        parts = (asarray(part) for part in (prepend, matrix, append) if part is not None)
+        parts = (part if part.ndim else broadcast_to(part, edge) for part in parts)
+        matrix = concat(parts, axis)
+    for _ in range(min(n, matrix.shape[axis])):
         later, earlier = (along(matrix, axis, part) for part in (slice(1, None), slice(-1)))
         matrix = later != earlier if matrix.dtype.kind == "b" else later - earlier
     return matrix

@@ -1,4 +1,4 @@
-"""Copies what a user hands to `asarray` into a NumPy or SciPy array."""
+"""Turns what a user hands to `asarray` into a NumPy or SciPy array, and a dtype."""
 
 from typing import Any
 
@@ -16,6 +16,7 @@ from cumulon.tiles.errors import (
 )
 from cumulon.tiles.formats.exact import check_sums, first_rounded, may_round, rounding_problem
 from cumulon.tiles.kernels.integers import require_fit
+from cumulon.tiles.sources import check_supported
 from cumulon.tiles.sparse import whole_sparse
 
 
@@ -70,3 +71,12 @@ def _require_exact(name: object, integers: Any) -> None:
             f"{user_line()}: in the column {name!r}, {rounding_problem(integers[row])}. Drop the "
             "column, or round it on purpose with the table's .astype(float)"
         )
+
+
+def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    try:
+        parsed = np.dtype(dtype)
+    except TypeError as error:
+        raise from_numpy(error, user_line()) from None
+    check_supported(f"{user_line()}: the matrix", (), parsed)
+    return parsed.newbyteorder("=")

@@ -6,8 +6,9 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from cumulon.language.matrix import Matrix, aligned, as_dtype, asarray
+from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.semantics.arrays import as_dtype
 from cumulon.language.semantics.labels import AxisLabels
 from cumulon.language.sources import MAX_LENGTH
 from cumulon.language.user_code.pickling import code_hash, pickled

@@ -1,4 +1,4 @@
-"""Element-wise steps that stop a run whose positions or integer totals are out of range."""
+"""Element-wise steps that stop a run whose positions, totals or solutions are out of range."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -83,3 +83,27 @@ class Unwrapped(TileWise):
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"checked({', '.join(operands)})"
+
+
+@dataclass(frozen=True)
+class Finite(TileWise):
+    """Its first operand, unless that or a second one has NaN or infinity."""
+
+    operand_counts = (1, 2)
+
+    def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
+        is_within = np.broadcast_shapes(*(expr.shape for expr in inputs)) == inputs[0].shape
+        return is_within and result == inputs[0].form
+
+    def apply(
+        self, arrays: Sequence[Tile], sparse: Sequence[bool] = (), spare: Tile | None = None
+    ) -> Tile:
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise ValueError(
+                "the system has NaN or infinity, or its solution overflows. To let them spread, "
+                "pass check_finite=False"
+            )
+        return arrays[0] if arrays[0] is spare else arrays[0].copy()
+
+    def describe(self, operands: Sequence[str]) -> str:
+        return f"finite({', '.join(operands)})"

@@ -1,4 +1,4 @@
-"""Running sums and products down each column, in a time that is linear in its length.
+"""Running sums, products and extremes down each column, in a time that is linear in its length.
 
 The rows fall into segments of a fixed length, whatever the tiles. One job makes each segment's
 total, a second runs through those totals, and a third through each segment from its own start.
@@ -22,12 +22,13 @@ from cumulon.tiles.memory_limit import hold
 from cumulon.tiles.sparse import AnyTile, as_dense
 
 MIN_SEGMENT_ROWS = 1024
+_SCANS = {"add": "cumsum", "multiply": "cumprod", "minimum": "cummin", "maximum": "cummax"}
 
 
 @dataclass(frozen=True)
 class Segmented(Gather):
     name: str
-    """The ufunc: "add" or "multiply"."""
+    """The ufunc: one of `_SCANS`."""
     segment_rows: int
 
     def signature(self) -> str:
@@ -42,7 +43,7 @@ class Segmented(Gather):
 
     def totals_form(self, operand: Expression) -> Form | None:
         """A row for each segment but the last. None if it cannot have that operand."""
-        if self.name not in ("add", "multiply") or not 0 < self.segment_rows < 2**63:
+        if self.name not in _SCANS or not 0 < self.segment_rows < 2**63:
             return None
         rows, columns = operand.shape
         return (max(rows - 1, 0) // self.segment_rows, columns), double_if_real(operand.dtype)
@@ -93,7 +94,7 @@ class SegmentTotals(Segmented):
 
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, AnyTile]:
         (grid, dtype, _), carries = frame.result, dict[int, Tile]()
-        identity = np.array(-0.0 if self.name == "add" else 1).astype(dtype)
+        identity = self._identity(dtype)
         widths = {j: grid.columns[j + 1] - grid.columns[j] for _, j in wanted}
         totals = {j: hold(np.full((grid.shape[0], n), identity)) for j, n in widths.items()}
         for (_, (k, j, segments)), (tile,) in fed:
@@ -103,6 +104,15 @@ class SegmentTotals(Segmented):
                 if segment in segments:
                     totals[j][segment] = running[piece.stop - 1]
         return {(i, j): totals[j][grid.region(i, j)[0]].copy() for i, j in wanted}
+
+    def _identity(self, dtype: np.dtype[Any]) -> Tile:
+        if self.name in ("add", "multiply"):
+            return np.array(-0.0 if self.name == "add" else 1).astype(dtype)
+        if dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            return np.array(limits.max if self.name == "minimum" else limits.min, dtype)
+        low, high = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+        return np.array(high if self.name == "minimum" else low, dtype)
 
     def describe(self, operands: Sequence[str]) -> str:
         return f"segment_totals({operands[0]})"
@@ -166,7 +176,7 @@ class Scan(Segmented):
         return made
 
     def describe(self, operands: Sequence[str]) -> str:
-        return f"{'cumsum' if self.name == 'add' else 'cumprod'}({', '.join(operands)})"
+        return f"{_SCANS[self.name]}({', '.join(operands)})"
 
 
 def scan(name: str, expr: Expression, origin: str) -> Expression:

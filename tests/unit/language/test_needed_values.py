@@ -23,10 +23,17 @@ NEEDS = [
     (lambda X: np.unwrap(X), "numpy.unwrap has no lazy form.*map_blocks"),
     (lambda X: np.fft.rfft(X), "numpy.fft.rfft has no lazy form.*map_blocks"),
     (lambda X: np.modf(X), "modf has no lazy form.*map_blocks"),
-    (lambda X: np.sum(X, where=np.ones(6, bool)), "numpy.sum has no lazy form.*map_blocks"),
-    (lambda X: np.mean(X, where=np.ones(6, bool)), r"here \(.*argument 'where'\)"),
+    (lambda X: np.pad(X, 1, "mean"), "numpy.pad has no lazy form.*map_blocks"),
+    (lambda X: np.cov(X, fweights=np.full(6, 2)), r"here \(.*argument 'fweights'\)"),
+    (lambda X: np.c_[X, X[:, 0]], "numpy.c_ .*np.column_stack"),
+    (lambda X: np.r_[X, X], "numpy.r_ .*np.hstack"),
+    (lambda X: np.mean([X.max(1), X.min(1)], axis=0), "np.stack"),
+    (lambda X: special.softmax(X, 1), r"np.exp\(x - np.logaddexp.reduce"),
     (lambda X: np.linalg.svd(X).S, r"here \(svd needs full_matrices=False\)"),
-    (lambda X: special.logsumexp(X), "scipy.special.logsumexp has no lazy form.*map_blocks"),
+    (
+        lambda X: special.logsumexp(X),
+        "scipy.special.logsumexp has no.*np.logaddexp.reduce",
+    ),
 ]
 
 

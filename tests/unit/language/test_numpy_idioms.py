@@ -119,6 +119,41 @@ def test_a_dtype_option_does_not_cut_real_numbers_off():
             call(cm.asarray(A))
 
 
+def test_the_lazy_ways_to_write_scipys_functions_give_their_values():
+    x = np.array([[1000, 999, -np.inf], [-np.inf] * 3, [np.inf, 0, 1], [np.nan, 0, 1]])
+    assert_same(np.logaddexp.reduce(cm.asarray(x), 1), special.logsumexp(x, 1))
+    X = cm.asarray(500 * A)
+    assert_same(np.exp(X - np.logaddexp.reduce(X, 1, keepdims=True)), special.softmax(500 * A, 1))
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda X: X.max(where=X > 0), ValueError),
+        (lambda X: X.sum(where=X), TypeError),
+        (lambda X: X[0].sum(where=X > 0), ValueError),
+        (lambda X: X.sum(initial=X[0]), ValueError),
+        (lambda X: labels(X).max(initial=-np.inf), OverflowError),
+        (lambda X: np.pad(X, -1), ValueError),
+        (lambda X: np.pad(X, (1, 2, 3)), ValueError),
+        (lambda X: np.searchsorted(X, 1), ValueError),
+        (lambda X: np.searchsorted(X[0], 1, "middle"), ValueError),
+    ],
+)
+def test_an_option_that_numpy_refuses_is_refused_on_its_line(call, error):
+    with pytest.raises(error):
+        call(A)
+    with pytest.raises(error, match=r"test_numpy_idioms.py:\d+: "):
+        call(cm.placeholder(A.shape))
+
+
+def test_a_mask_of_a_reduction_is_matched_by_its_ids():
+    table = pd.DataFrame(A, index=list("abcd"))
+    means = cm.asarray(table).mean(axis=1, where=table[::-1] > -0.6)
+    found = pd.Series(means.compute(), means.row_labels).sort_index()
+    assert_same(found, A.mean(axis=1, where=A > -0.6))
+
+
 def test_full_like_matches_its_values_by_their_ids():
     table = pd.DataFrame(A, index=list("abcd"))
     assert_same(np.full_like(cm.asarray(table), cm.asarray(table[::-1])), A)

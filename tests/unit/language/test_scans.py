@@ -6,7 +6,9 @@ import pytest
 import cumulon as cm
 from cumulon.language.needed_values import planning
 from cumulon.language.routines.indexed import MAX_CHECKED_STEPS
-from tests.support.helpers import assert_close
+from tests.support.helpers import assert_close, hand_plan
+
+EXTREMES = np.minimum, np.maximum
 
 
 @pytest.mark.parametrize("length", [0, 1, 1024, 1025, 5000])
@@ -18,6 +20,17 @@ def test_a_scan_runs_across_segments_and_tiles(length):
         found, (x.cumsum(0), (1 + x).T.cumprod(1), counts.cumsum()), strict=True
     ):
         assert_close(each, expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1", "u8", "?"])
+def test_a_running_extreme_runs_across_segments_and_parts(dtype):
+    rising = np.random.default_rng(0).random(3100) * np.arange(3100) / 30
+    x = np.column_stack([rising, 110 - rising, np.maximum(rising - 70, 0)]).astype(dtype)
+    x = x - 120 if dtype in ("f4", "i1") else x
+    program = cm.Program(**{f.__name__: f.accumulate(cm.asarray(x)) for f in EXTREMES})
+    result = cm.run(program, plan=hand_plan(program, 700, lambda _: (2, 1, 3)))
+    for ufunc in EXTREMES:
+        np.testing.assert_array_equal(result[ufunc.__name__], ufunc.accumulate(x), strict=True)
 
 
 def test_a_running_sum_of_weights_never_falls_and_float32_is_rounded_once():

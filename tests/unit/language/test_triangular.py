@@ -102,6 +102,32 @@ def test_solve_reads_only_the_triangle_that_scipy_would(kind, lower):
     assert_close(in_panels(found), np.linalg.solve(full, b))
 
 
+SOLVERS = {
+    "triangular": lambda lib, a, b, **options: lib.solve_triangular(a, b, **options),
+    "factor": lambda lib, a, b, **options: lib.cho_solve((a, False), b, **options),
+    "pos": lambda lib, a, b, **options: lib.solve(a, b, assume_a="pos", **options),
+    "gen": lambda lib, a, b, **options: lib.solve(a, b, assume_a="gen", **options),
+}
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize(("at", "value"), [((3, 3), np.inf), ((2, 9), np.nan), ((5, N), np.inf)])
+def test_a_solver_refuses_nan_and_infinity_as_scipys_does(name, at, value):
+    system = np.column_stack([definite(), normal(N)])
+    system[at] = value
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        SOLVERS[name](scipy.linalg, system[:, :N], system[:, N])
+    with pytest.raises(ValueError, match=r"test_triangular.py:\d+: .*check_finite=False"):
+        in_panels(SOLVERS[name](cm.linalg, system[:, :N], system[:, N]))
+
+
+def test_without_the_check_nan_spreads_as_in_scipy():
+    a, b = definite(), np.where(np.arange(N) == 5, np.nan, 1)
+    found = in_panels(cm.linalg.solve_triangular(a, b, check_finite=False))
+    np.testing.assert_allclose(found, scipy.linalg.solve_triangular(a, b, check_finite=False))
+    assert np.isnan(np.linalg.solve(cm.asarray(a), b).compute()).all()
+
+
 @pytest.mark.parametrize("shape", [(0,), (0, 2), (N, 0), (1,)])
 def test_an_empty_or_single_system(shape):
     a, b = 4 * np.eye(shape[0]), np.ones(shape)
