@@ -129,6 +129,7 @@ def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> 
         execution = Execution(template, cluster, options, identity_of(program), workdir)
         task_bytes = execution.cluster.machine.task_memory_bytes
         layout, folder = execution.layout, delivery.folder
+        template = layout.template
         with open_outputs(layout, delivery.wanted, folder, task_bytes) as outputs:
             with progress_bar("Running", lambda: status_line(execution.monitor.status())) as show:
 

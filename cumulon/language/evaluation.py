@@ -110,7 +110,7 @@ def persist(expression: Expression, shape: Shape, cluster: Cluster, tile: int | 
     execution = Execution(template, cluster, RunOptions(tile=tile))
     with progress_bar("Running") as on_progress:
         coordinator = execution.run(None, on_progress)
-    matrix = template.outputs[_NAME]
+    matrix = execution.layout.template.outputs[_NAME]
     instance, grid = coordinator.history.bound[matrix], execution.layout.grid(matrix)
     holders = coordinator.final_holders(instance)
     estimates = Estimates([expression], always=True)

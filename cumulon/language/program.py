@@ -114,6 +114,8 @@ def compile_for(
     for as_version_1 in (False, True):
         if plan.has_jobs_of(as_planned := program.compile(plan.densities, as_version_1)):
             return as_planned, plan
+        if as_planned.for_small_nodes and plan.has_jobs_of(small := as_planned.for_small_nodes()):
+            return small, plan
     warnings.warn(
         "the program compiles to other jobs than when it was planned, as when a sparse input has "
         "become dense or cumulon is newer. It runs without the plan's tiles and syncs, and may "

@@ -73,6 +73,7 @@ class Execution:
         self._policy = policy = store_policy(options, size)
         check_drill(options.hit_at, size.transient, options.replay)
         self.layout = choose_layout(template, machine, size, plan, tile, policy).layout
+        template = self.layout.template
         self._for_speed = plan is None and tile is None and not options.is_drill
         self._splitter = Splitter(template, machine, self._for_speed, policy=policy)
         if options.is_drill and plan is None:

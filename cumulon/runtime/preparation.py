@@ -21,7 +21,7 @@ from cumulon.runtime.cluster import checked_size
 from cumulon.runtime.options import RunOptions
 from cumulon.runtime.persisted import Persisted
 from cumulon.runtime.scheduler.input_placement import Room
-from cumulon.tiles.errors import BadValueError, real_number
+from cumulon.tiles.errors import BadValueError, TooLargeError, real_number
 from cumulon.tiles.grid import Cuts, Tiling
 from cumulon.tiles.io.files import PathLike
 from cumulon.tiles.sources import ArraySource
@@ -124,11 +124,17 @@ def choose_layout(
     tile: int | None,
     policy: StorePolicy = DEFAULT_POLICY,
 ) -> TimedLayout:
-    """The plan's layout, regrouped if the cluster is another; without one, the fastest."""
+    """The plan's layout, regrouped if the cluster is another; without one, the fastest. That
+    may be a layout of other jobs, if the nodes are too small for those of `template`."""
     splitter = Splitter(template, machine, plan is None and tile is None, policy=policy)
     planned = plan.layout(template) if plan else None
     if plan is None or planned is None or tile is not None:
-        return _fastest(splitter, size, tile)
+        try:
+            return _fastest(splitter, size, tile)
+        except TooLargeError:
+            if plan or not template.for_small_nodes:
+                raise
+        return choose_layout(template.for_small_nodes(), machine, size, None, tile, policy)
     timed = splitter.measure(planned, size)
     if (size, policy) != ((plan.primary, plan.transient), plan.policy) or not splitter.fits(timed):
         timed = splitter.regroup(planned, size)

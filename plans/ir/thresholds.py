@@ -42,9 +42,13 @@ class Thresholds(NamedTuple):
     """For solving by substitution where the program asks for a general solve."""
     max_unpanelled_side: float = 5120
     """A larger Cholesky factorisation or triangular solve is cut into panels. One node factors a
-    smaller matrix sooner."""
+    smaller matrix sooner, if it has the memory."""
     panel_width: int = 1536
     """The most, unless that would make too many."""
+
+    def for_small_nodes(self) -> "Thresholds":
+        """With no more than one panel's square left to a single node."""
+        return self._replace(max_unpanelled_side=self.panel_width)
 
     def of_version_1(self) -> "Thresholds":
         """Without the optimisations that came after version 1 of plans and work directories."""

@@ -1,6 +1,7 @@
 """The plan template: a program as stored matrices, the jobs between them, and their loops."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -89,6 +90,8 @@ class Template:
     """For the sparse matrices whose entries may crowd into a few tiles."""
     cache_key: bytes | None = None
     """Templates with the same one differ only in their inputs' data."""
+    for_small_nodes: "Callable[[], Template] | None" = field(default=None, compare=False)
+    """Compiles the same program to slower jobs that need less memory, if there are such."""
 
     @cached_property
     def jobs(self) -> tuple[Job, ...]:

@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from cachetools import LRUCache
 
@@ -15,6 +16,7 @@ from cumulon.plans.lowering.estimates import SOURCE_SKETCHES
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.selections import Take
 from cumulon.plans.operators.user_function import MapBlocks
+from cumulon.plans.rewrites.triangles import takes_panels
 from cumulon.tiles.formats.graph_parts.sources import PartitionedGraph
 from cumulon.tiles.sources import ArraySource
 
@@ -35,8 +37,23 @@ def compile_cached(
     densities: Sequence[float | None],
     thresholds: Thresholds = DEFAULT_THRESHOLDS,
 ) -> Template:
-    """As `compile_graph`."""
+    """As `compile_graph`, with the template's `for_small_nodes`."""
     exprs = all_expressions(list(outputs.values()))
+    template = _cached(exprs, outputs, rewrite, densities, thresholds)
+    small = thresholds.for_small_nodes()
+    if any(takes_panels(expr, small) and not takes_panels(expr, thresholds) for expr in exprs):
+        again = partial(compile_cached, outputs, rewrite, densities, small)
+        return replace(template, for_small_nodes=again)
+    return template
+
+
+def _cached(
+    exprs: list[Expression],
+    outputs: Mapping[str, Expression],
+    rewrite: bool,
+    densities: Sequence[float | None],
+    thresholds: Thresholds,
+) -> Template:
     leaves = [expr for expr in exprs if isinstance(expr.op, Input)]
     size = len(exprs) + sum(map(_positions, exprs)) // POSITIONS_AN_EXPRESSION
     if densities or size > MAX_KEPT_EXPRESSIONS or any(map(_entries_matter, leaves)):

@@ -36,8 +36,9 @@ def node_counts_up_to(max_nodes: int) -> list[int]:
 
 def estimate(template: Template, machine: Machine, nodes: int) -> tuple[Estimate, float]:
     """The estimate, and how many times as long it takes if every loop runs to `deadline_iter`."""
-    size, matrices = ClusterSize(1, nodes - 1), template.matrices
+    size = ClusterSize(1, nodes - 1)
     layout = choose_layout(template, machine, size, None, None).layout
+    template, matrices = layout.template, layout.template.matrices
     parts = {
         "start": START_SECONDS,
         "jobs": JOB_SECONDS * len(template.jobs),

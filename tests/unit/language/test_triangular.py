@@ -9,10 +9,14 @@ from scipy.sparse import csr_array
 
 import cumulon as cm
 from cumulon.language.graph_json import from_graph, to_graph
+from cumulon.language.program import compile_for
 from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.physical.layout import Layout, Split
 from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.plans.plan import Plan
+from cumulon.plans.resources import ClusterSize
+from cumulon.runtime import host
+from cumulon.runtime.preparation import choose_layout
 from cumulon.tiles.grid import Tiling
 from tests.support.helpers import assert_close, same_bits
 from tests.support.marks import slow
@@ -249,3 +253,38 @@ def test_a_plan_of_version_1_keeps_its_factor_on_one_node():
     assert len(program(InPanels).template.jobs) > 10
     as_planned = program(InPanels).compile(as_version_1=True)
     assert as_planned.structure == program(cm.Program).template.structure
+
+
+def layout_on_nodes_of(memory, program):
+    size = ClusterSize(1, 1)
+    return choose_layout(
+        program.template, host.node_machine(size, 1, memory), size, None, None
+    ).layout
+
+
+@pytest.mark.parametrize(
+    "side", [1537, 2500, 5120, *map(slow, [1536, 2200, 3072, 3073, 4608, 5121])]
+)
+def test_every_size_fits_small_nodes_and_only_they_take_panels_early(side):
+    K, y = cm.placeholder((side, side)), cm.placeholder((side, 100))
+    program = cm.Program(L=(L := cm.linalg.cholesky(K)), x=cm.linalg.solve(L, y))
+    squares = on_one_node(layout_on_nodes_of("512MiB", program))
+    assert 0 < max(shape[0] for _, shape in squares) <= 2200
+    is_whole = on_one_node(layout_on_nodes_of("4GiB", program)) == {("cholesky", (side, side))}
+    assert is_whole == (side <= 5120)
+
+
+@pytest.mark.slow
+def test_a_factor_too_large_for_one_node_is_run_persisted_and_planned_in_panels(tmp_path):
+    K = (A := normal(2600, 2600)) + A.T + 300 * np.eye(2600)
+    L, expected = cm.linalg.cholesky(K), scipy.linalg.cholesky(K, lower=True)
+    program = cm.Program(L=L)
+    with cm.LocalCluster(1, 1, memory_limit="512MiB") as cluster:
+        result = cm.run(program, cluster, workdir=tmp_path)
+        assert result.stats["jobs"] > len(program.template.jobs)
+        assert_close(result["L"], expected)
+        assert_close(L.persist(cluster).compute(), expected)
+    # A work directory keeps such a plan, to resume by.
+    layout = layout_on_nodes_of("512MiB", program)
+    template, plan = compile_for(program, Plan.of(layout, "any", (1, 1), None, {}))
+    assert plan and template.structure == layout.template.structure
