@@ -9,16 +9,18 @@ import numpy as np
 
 from cumulon.plans.ir.expression import Expression, Form, Operator, Sized
 from cumulon.plans.operators.gather import Access, Axis, Fed, Frame, Gather, Term
-from cumulon.tiles.block_builder import assemble
 from cumulon.tiles.blocks import BLOCK_ELEMENTS, in_row_order
+from cumulon.tiles.cores import spans
 from cumulon.tiles.grid import Index, Region, Tile, axis_overlaps
 from cumulon.tiles.kernels.ordering.sorting import (
     as_keys,
     as_pairs,
+    compare_exchange,
     from_pairs,
     pair_dtype,
     sorted_with_positions,
 )
+from cumulon.tiles.sparse import as_dense, region_of
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Sorted(Operator):
 
 @dataclass(frozen=True)
 class SortBands(Gather):
-    """Sorts bands of rows two at a time. The upper band of the two gets the first values."""
+    """A stage of a bitonic network, on bands of rows two at a time. Neighbouring bands are sorted
+    together. Of any other two, each row of the upper one meets a row of the lower one, and keeps
+    the values that come first."""
 
     band_rows: int
     partner: int
@@ -57,6 +61,10 @@ class SortBands(Gather):
         return "sort"
 
     @property
+    def sorts(self) -> bool:
+        return self.partner == 1
+
+    @property
     def round_share(self) -> float:
         return 0
 
@@ -68,7 +76,9 @@ class SortBands(Gather):
     @property
     def element_operations(self) -> float:
         """Each of two bands may be made by another task."""
-        return (15 if self.is_first else 12) * (5 if self.is_first and self.has_pairs else 1.5)
+        if self.is_first:
+            return 15 * (5 if self.has_pairs else 1.5)
+        return (12 if self.sorts else 6) * 1.5
 
     def flops(self, operands: Sequence[Sized], result: Sized) -> float:
         rows, columns = operands[0].shape
@@ -99,16 +109,12 @@ class SortBands(Gather):
     def combine(self, frame: Frame, wanted: Sequence[Index], fed: Fed) -> dict[Index, Tile]:
         builders, (grid, dtype, _) = frame.builders(wanted, is_covered=True), frame.operands[0]
         for (_, (regions, placed)), tiles in fed:
-            remaining = iter(tiles)
-            bands = [
-                assemble(region, dtype, zip(grid.overlaps(region), remaining, strict=False))
-                for region in regions
+            overlaps = (overlap for region in regions for overlap in grid.overlaps(region))
+            pieces = [
+                as_dense(region_of(tile, overlap.of_tile)).astype(dtype, copy=False)
+                for overlap, tile in zip(overlaps, tiles, strict=True)
             ]
-            step = max(BLOCK_ELEMENTS // sum(map(len, bands)), min(bands[0].shape[1], 8))
-            for first in range(0, bands[0].shape[1], step):
-                columns = slice(first, first + step)
-                lines = in_row_order(np.concat([band[:, columns] for band in bands]).T)
-                result = self._sorted(lines, regions[0][0].start).T
+            for columns, result in self._ordered(pieces, regions[0][0].start):
                 for index, take, fill in placed:
                     builders[index].put(fill, columns, result[take])
         return {index: builder.finished() for index, builder in builders.items()}
@@ -125,25 +131,39 @@ class SortBands(Gather):
         rows = (slice(top, min(top + height, grid.shape[0])) for top in tops if top < grid.shape[0])
         return [(each, grid.region(0, j)[1]) for each in rows]
 
+    def _ordered(self, pieces: list[Tile], start: int) -> Iterator[tuple[slice, Tile]]:
+        """Both bands, some columns at a time. The pieces are their rows, from the top down."""
+        if not self.sorts:
+            both, width = np.concat(pieces), pieces[0].shape[1]
+            rows = both.reshape(-1, 1 + self.has_pairs, width)
+            is_mirrored = self.partner.bit_count() > 1
+            upper = rows[: self.band_rows][:: -1 if is_mirrored else 1]
+            compare_exchange(upper, rows[self.band_rows :], self.descending)
+            yield slice(0, width), both
+            return
+        step = max(BLOCK_ELEMENTS // sum(map(len, pieces)), 8)
+        for columns in spans(pieces[0].shape[1], step):
+            lines = np.concat([in_row_order(piece[:, columns].T) for piece in pieces], axis=1)
+            yield columns, self._sorted(lines, start).T
+
     def _sorted(self, lines: Tile, start: int) -> Tile:
         if not self.has_pairs:
             keys = as_keys(lines, self.descending)
             keys.sort(kind=None if self.is_first else "stable")
             return as_keys(keys, self.descending)
-        if self.is_first:
-            positions = np.broadcast_to(np.arange(start, start + lines.shape[1]), lines.shape)
-        else:
-            lines, positions = from_pairs(lines)
+        lines, given = (lines, None) if self.is_first else from_pairs(lines)
         keys = as_keys(lines, self.descending)
-        keys, positions = sorted_with_positions(keys, positions, not self.is_first)
+        keys, positions = sorted_with_positions(keys, given, has_runs=not self.is_first)
+        if self.is_first:
+            positions += start
         return as_pairs(as_keys(keys, self.descending), positions)
 
 
 def sort_in_bands(
     expr: Expression, band_rows: int, descending: bool, has_pairs: bool, origin: str
 ) -> Expression:
-    """Batcher's bitonic network, with a band for each wire. Which tiles a stage reads does not
-    depend on the data, and neither does the memory that it needs."""
+    """Batcher's bitonic network, in which a sort takes the place of the stages within two bands.
+    Which tiles a stage reads does not depend on the data, and neither does its memory."""
     rows, columns = expr.shape
     band_rows = min(band_rows, -(-rows // 2))
     partners = [1]

@@ -89,6 +89,17 @@ def test_topk_is_best_first_with_the_lower_index_of_equals_and_nan_last(dtype):
         np.testing.assert_array_equal(*pair, strict=True)
 
 
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize(("dtype", "shape"), [("f4", (77,)), ("f2", (2, 41)), ("i1", (3, 35))])
+def test_values_alone_pass_the_stages_with_a_short_last_band(dtype, shape, descending, monkeypatch):
+    monkeypatch.setattr("cumulon.tiles.kernels.ordering.sorting.EXCHANGED_ELEMENTS", 3)
+    X = awkward(dtype, *shape)
+    program = InShortBands(values=cm.topk(X, shape[-1])[0] if descending else cm.sort(X))
+    assert {op.sorts for op in gathers_of(program, SortBands)} == {False, True}
+    expected = np.take_along_axis(X, stable_order(X, descending), -1)
+    np.testing.assert_array_equal(cm.run(program, tile=13)["values"], expected, strict=True)
+
+
 @pytest.mark.parametrize(("dtype", "shape"), [("f8", (53,)), ("u8", (3, 11)), ("?", (17,))])
 def test_a_long_axis_is_merged_in_stages_through_a_hit(dtype, shape, long_jobs):
     X = awkward(dtype, *shape)
