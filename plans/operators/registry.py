@@ -4,6 +4,7 @@ from cumulon.plans.ir.expression import Expression, Form, Operator
 from cumulon.plans.ir.leaves import Arange, Eye, Full, Random
 from cumulon.plans.operators.estimators import (
     clusters,
+    curvature_passes,
     gram_fits,
     logistic_pass,
     logistic_step,
@@ -69,6 +70,7 @@ OPERATORS: dict[str, type[Operator]] = {
         (logistic_step.StartLogistic, logistic_pass.LogisticPass, logistic_step.LogisticStep),
         (clusters.RowsAt, clusters.Distances, clusters.ClusterSums, clusters.NearestCentres),
         (clusters.ResidualSums, clusters.ClusterExtents, clusters.Refills, clusters.DrawRows),
+        (curvature_passes.WeightedGram, curvature_passes.SoftmaxHessianTimes),
         (quasi_newton.QuasiNewtonStep, quasi_newton.SkipIfSolved),
         (Variable, Loop, Tally, LoopResult, LoopCounter, Window),
     )

@@ -104,10 +104,23 @@ def _rows_of(piece: AnyTile, rows: slice | Tile) -> AnyTile:
 def thin_product(strip: AnyTile, thin: Tile) -> Tile:
     """`strip @ thin`, for a `thin` in C order."""
     rows, columns = strip.shape
-    gains = BATCH_ROWS * thin.size <= MAX_UNPACKED_TERMS < rows * thin.size
-    if is_sparse(strip) or rows % BATCH_ROWS or not gains:
+    if not _gains_by_batches(strip, thin.shape[1]):
         return np.asarray(strip @ thin)
     return np.asarray(strip.reshape(-1, BATCH_ROWS, columns) @ thin).reshape(rows, -1)
+
+
+def transposed_thin_product(strip: AnyTile, thin: Tile) -> Tile:
+    """`strip.T @ thin`, for a `thin` in C order."""
+    if not _gains_by_batches(strip, thin.shape[1]):
+        return np.asarray(strip.T @ thin)
+    left, right = (each.reshape(-1, BATCH_ROWS, each.shape[1]) for each in (thin, strip))
+    return np.asarray((left.mT @ right).sum(axis=0).T)
+
+
+def _gains_by_batches(strip: AnyTile, width: int) -> bool:
+    rows, terms = strip.shape[0], strip.shape[1] * width
+    is_even = not (is_sparse(strip) or rows % BATCH_ROWS)
+    return is_even and BATCH_ROWS * terms <= MAX_UNPACKED_TERMS < rows * terms
 
 
 def squared_lengths(strip: AnyTile, axis: int) -> Tile:

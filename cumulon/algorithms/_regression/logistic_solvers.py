@@ -149,6 +149,8 @@ def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
     is_positive, _, penalty, fit_intercept, epsilon, tol, max_iter, expected_iter = problem
     (samples, features), signs = X.shape, where(is_positive, 1.0, -1.0)
     data, squares, stored_rounding, noise = Design.of(X, problem)
+    # No row is further than this from any mean of the rows.
+    squared_reach = (4 if fit_intercept else 1) * (data.shifted**2).sum(axis=1).max()
 
     def step(old: _Fit) -> _Fit:
         losses = logaddexp(0, -old.margins)
@@ -182,7 +184,13 @@ def fit_by_products(X: Matrix, problem: Problem, is_direct: bool) -> Iterated:
                 where(squares > stored_rounding, 1 / (total / samples * squares + penalty), 0),
                 total / samples * stored_rounding,
             )
-            move, is_exact, is_solved = rough_newton_move(system, descent, objective, tol, noise)
+            # A move's error is at most its residual over the penalty. This keeps it within tol of
+            # the weights' length, and its effect on any log-odds within tol.
+            error = tol**2 * minimum(1 / squared_reach, old.weights @ old.weights)
+            enough = error * penalty / (total / samples * squares.max() / penalty + 1)
+            move, is_exact, is_solved = rough_newton_move(
+                system, descent, objective, tol, noise, enough=enough
+            )
         shift = residuals.sum() / total if fit_intercept else zeros(())
         change = problem.where_counted(signs * (times(move) + shift))
         length = _step_length(old, losses, move, change, problem)
@@ -215,11 +223,12 @@ def rough_newton_move(
     tol: float,
     noise: float,
     bounds_error: bool = True,
+    enough: Matrix | float = 0,
 ) -> tuple[Matrix, Matrix, Matrix]:
     """By conjugate gradients, which need not be exact while the optimum is far. Also whether they
-    were to be exact, and whether they converged."""
+    were to be exact, and whether they converged. A `residual_size` of `enough` counts as exact."""
     size = cg.residual_size(descent, system) / objective
-    exact = max(tol**5, noise)
+    exact = maximum(enough / objective, max(tol**5, noise))
     share = maximum(minimum(size * INNER_TOL**2, maximum(size**1.5, exact)), noise)
     is_exact = share <= exact
     tolerances = share * objective, where(is_exact, tol**2, np.inf) if bounds_error else np.inf

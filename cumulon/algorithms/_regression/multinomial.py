@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cumulon.algorithms._common import conjugate_gradients as cg
 from cumulon.algorithms._common.centring import EPSILON
 from cumulon.algorithms._common.gram import gram_matrix, inverse_root
+from cumulon.algorithms._common.passes import call, is_narrow
 from cumulon.algorithms._regression.logistic_solvers import Design, Problem, rough_newton_move
 from cumulon.language.functions import concat, diag, where
 from cumulon.language.linalg import eigh
@@ -19,6 +20,7 @@ from cumulon.language.loops import Iterated, iterate
 from cumulon.language.matrix import Matrix
 from cumulon.language.sources import arange, eye, full, zeros
 from cumulon.language.ufuncs import exp, expm1, log, log1p, maximum, sqrt
+from cumulon.plans.operators.estimators.curvature_passes import SoftmaxHessianTimes, WeightedGram
 from cumulon.plans.operators.estimators.logistic_pass import SAFE_CHANGE
 from cumulon.plans.operators.estimators.logistic_step import SUFFICIENT_DECREASE
 from cumulon.plans.operators.gram_factors import squared_rounding
@@ -52,6 +54,10 @@ def fit_multinomial(X: Matrix, problem: Problem, factorises: bool) -> Iterated:
     is_own, penalty, features = problem.targets, problem.penalty, X.shape[1]
     design, contrasts = Design.of(X, problem), _contrasts(is_own.shape[1])
     shifted, weighted = design.data.shifted, problem.weighted
+    in_passes = is_narrow(features) and is_narrow(len(contrasts))
+
+    def totals(by_sample: Matrix) -> tuple[Matrix, Matrix]:
+        return shifted.T @ by_sample, by_sample.sum(axis=0, keepdims=True)
 
     def from_own(scores: Matrix) -> Matrix:
         return scores - where(is_own, scores, 0).sum(axis=1, keepdims=True)
@@ -76,20 +82,24 @@ def fit_multinomial(X: Matrix, problem: Problem, factorises: bool) -> Iterated:
             weights = columns.to_weights(V[:-1]) @ directions.T
             return weights, directions @ V[-1] - centre @ weights
 
-        def pulled_back(by_sample: Matrix, pull: Matrix | None) -> Matrix:
-            sums = by_sample.sum(axis=0, keepdims=True)
-            by_feature = shifted.T @ by_sample - centre[:, None] * sums
+        def pulled_back(products: Matrix, sums: Matrix, pull: Matrix | None) -> Matrix:
+            by_feature = products - centre[:, None] * sums
             by_feature = by_feature if pull is None else by_feature + penalty * pull
             return concat([columns.transposed(by_feature), sums]) @ directions
 
         def hessian_times(V: Matrix) -> Matrix:
             weights, intercepts = expanded(V)
+            pull = weights if factorises else None
+            if in_passes:
+                move = concat([weights, intercepts[None, :]])
+                both = call(SoftmaxHessianTimes(), shifted, chances, masses, is_own, move)
+                return pulled_back(both[:-1], both[-1:], pull)
             # The compiler reorders no product across an element-wise step.
             change = from_own(shifted @ +weights + intercepts)
             bent = masses * (change - (chances * change).sum(axis=1, keepdims=True))
-            return pulled_back(bent, weights if factorises else None)
+            return pulled_back(*totals(bent), pull)
 
-        descent = pulled_back(weighted(where(is_own, missed, -chances)), -old.weights)
+        descent = pulled_back(*totals(weighted(where(is_own, missed, -chances))), -old.weights)
         diagonal = where(columns.curvature > 0, columns.curvature * bends + columns.penalty, 0)
         diagonal = concat([diagonal, bends[None, :] * float(problem.fit_intercept)])
         # In the whitened basis the penalty is not diagonal, so it is part of the product. The
@@ -171,11 +181,16 @@ def _whitened(
 ) -> _Columns:
     """By the Cholesky factor of a typical class's Hessian. `curvatures` add up to `total`."""
     A = design.data.shifted - centre if problem.fit_intercept else design.data.shifted
-    gram = gram_matrix(A.T @ (curvatures[:, None] * A))
+
+    def hessian(*right: Matrix) -> Matrix:
+        """Itself, or its product with one matrix."""
+        if is_narrow(len(centre)):
+            return call(WeightedGram(), design.data.shifted, curvatures[:, None], centre, *right)
+        return A.T @ (curvatures[:, None] * (A @ right[0] if right else A))
+
+    gram = gram_matrix(hessian())
     rounding = squared_rounding(diag(gram), design.data.centre, total, problem.epsilon)
-    root = inverse_root(
-        gram, lambda V: A.T @ (curvatures[:, None] * (A @ V)), problem.penalty, rounding
-    )
+    root = inverse_root(gram, hessian, problem.penalty, rounding)
     lengths = (root**2).sum(axis=0)[:, None]
     penalty = problem.penalty * lengths
     curvature = where(lengths > 0, maximum(1 - penalty, EPSILON) / total, 0)

@@ -12,7 +12,15 @@ from cumulon.algorithms import logistic_regression
 from cumulon.language.needed_values import planning
 from tests.support.helpers import relative_error
 from tests.support.marks import slow
-from tests.unit.algorithms.support import DENSE, SPARSE, computed, counts, noise, program_of
+from tests.unit.algorithms.support import (
+    DENSE,
+    SPARSE,
+    computed,
+    counts,
+    noise,
+    program_of,
+    treat_as_wide,
+)
 
 X = counts(90, 5) + 0.0
 SCORES = X @ noise(5, 4) + noise(90, 4, seed=1)
@@ -48,6 +56,12 @@ def assert_like_scikit_learn(X, y, solver="auto", sample_weight=None, error=1e-6
 )
 def test_four_classes(store, solver, weights, fit_intercept):
     assert_like_scikit_learn(store(X), y, solver, weights, C=0.01, fit_intercept=fit_intercept)
+
+
+@pytest.mark.parametrize("solver", ["auto", slow("newton-cholesky")])
+def test_four_classes_of_wide_data(solver, monkeypatch):
+    treat_as_wide(monkeypatch)
+    assert_like_scikit_learn(X, y, solver, WEIGHTS, C=0.01)
 
 
 @pytest.mark.slow

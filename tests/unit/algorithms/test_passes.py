@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -13,6 +14,7 @@ from cumulon.algorithms import kmeans, logistic_regression, pca, ridge
 from cumulon.algorithms._common.passes import call
 from cumulon.plans.ir.expression import all_expressions
 from cumulon.plans.operators.estimators.clusters import DrawRows
+from cumulon.plans.operators.estimators.curvature_passes import SoftmaxHessianTimes, WeightedGram
 from cumulon.plans.operators.estimators.gram_fits import GramPass
 from cumulon.plans.operators.estimators.logistic_pass import LogisticPass, Wanted, logistic_state
 from cumulon.plans.operators.registry import OPERATORS, is_well_formed
@@ -151,6 +153,27 @@ def test_l_bfgs_gives_way_if_a_flat_direction_could_hide(states):
     assert found[0, 1] > 0.5
 
 
+@pytest.mark.parametrize("store", STORAGES)
+def test_curvature_passes_are_the_products_that_they_stand_for(store):
+    # The first tile is long enough to be multiplied in batches.
+    A, V, classes = counts(700, 300) * noise(700, 300), noise(301, 10), np.arange(700) % 10
+    chances, is_own = softmax(noise(700, 10), axis=1), classes[:, None] == np.arange(10)
+    weights, centre = abs(noise(700, 1)), noise(300)
+    V[:, 3] = 0
+
+    def passed(op, *operands):
+        return call(op, *map(cm.asarray, (store(A), *operands))).compute(tile=512)
+
+    gram = (A - centre).T @ (weights * (A - centre))
+    assert relative_error(passed(WeightedGram(), weights, centre), gram) < 1e-13
+    assert relative_error(passed(WeightedGram(), weights, centre, V[1:]), gram @ V[1:]) < 1e-13
+    Z = np.c_[A, np.ones(700)]
+    hessians = chances[:, None] * (np.eye(10) - chances[:, :, None])
+    expected = Z.T @ (weights * np.einsum("ijk,ik->ij", hessians, Z @ V))
+    found = passed(SoftmaxHessianTimes(), chances, weights * chances, is_own, V)
+    assert relative_error(found, expected) < 1e-13
+
+
 def test_rows_are_drawn_by_their_weights_at_any_tiling():
     weights, targets = cm.asarray([[0.0], [1], [0], [3], [2], [0], [0]]), [0, 0.9, 1, 3.9, 4, 6]
     for tile in (2, 7):
@@ -178,6 +201,7 @@ def test_bad_values_are_named(fit, message):
 
 def test_the_queue_admits_each_operator_only_with_shapes_that_agree():
     fits = [*(CALLS[name](X, y) for name in NAMES), logistic_regression(noise(70, 90), y)]
+    fits.append(logistic_regression(X, np.arange(70) % 3))
     roots = [field.node for fit in fits for field in fit]
     exprs = [expr for expr in all_expressions(roots) if isinstance(expr.op, Shaped)]
     assert {type(expr.op) for expr in exprs} == {
