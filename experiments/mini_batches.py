@@ -14,6 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import cumulon as cm
+from cumulon.plans.time_model.splitter import Splitter
 from experiments._support.common import experiment
 from experiments._support.forecasts import advise
 
@@ -61,8 +62,14 @@ def _timed(action: Callable[[], Any]) -> tuple[float, Any]:
 def planned(rows: int) -> dict[str, float]:
     command = [sys.executable, "-m", "cumulon", "plan", __file__, "--set", f"rows={rows}", "--json"]
     seconds, _ = _timed(lambda: subprocess.check_output(command))
-    hours = advise(program(rows), cm.calibrate(slots=1), 1).workload.full_hours.sum()
-    return {"plan_seconds": seconds, "forecast_ms": 3.6e6 * float(hours) / _steps(rows)}
+    trained, machine = program(rows), cm.calibrate(slots=1)
+    advice, template = advise(trained, machine, 1), trained.template
+    jobs = Splitter(template, machine).measure(advice.plan.layout(template), advice.plan.size)
+    return {
+        "plan_seconds": seconds,
+        "forecast_ms": 1000 * jobs.seconds / _steps(rows),
+        "forecast_with_a_bucket_ms": 3.6e6 * float(advice.workload.full_hours.sum()) / _steps(rows),
+    }
 
 
 def measured(rows: int, rounds: int, **options: Any) -> dict[str, float]:

@@ -60,7 +60,7 @@ class WeightedGram(RowSum):
         return entries(X) * result.shape[1] * (4 if operands[3:] else fill(X))
 
     def row_work(self, operands: Sequence[Sized]) -> RowWork:
-        return RowWork(4, 5)
+        return RowWork(4 if operands[3:] else 10, 5)
 
 
 @dataclass(frozen=True)
@@ -94,4 +94,4 @@ class SoftmaxHessianTimes(RowSum):
         return 4 * entries(operands[0]) * result.shape[1]
 
     def row_work(self, operands: Sequence[Sized]) -> RowWork:
-        return RowWork(1, 8 * operands[1].shape[1])
+        return RowWork(2, 8 * operands[1].shape[1])
