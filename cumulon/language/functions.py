@@ -13,9 +13,9 @@ from cumulon.language.reduction_methods import extreme, selected
 from cumulon.language.semantics.labels import AxisLabels, joined, match
 from cumulon.language.semantics.reductions import Axes, reduced_axes
 from cumulon.language.sources import MAX_LENGTH, eye, zeros
+from cumulon.plans.operators.graphs.semirings import SEMIRINGS, SemiringProduct
 from cumulon.plans.operators.products import MatMul
 from cumulon.plans.operators.selections import diagonal, stack
-from cumulon.plans.operators.semirings import SEMIRINGS, SemiringProduct
 from cumulon.plans.operators.tilewise import IsEntry, transpose
 from cumulon.tiles.errors import BadValueError, whole_number
 

@@ -15,6 +15,7 @@ from cumulon.plans.ir.leaves import Generated, Input, Leaf, Random
 from cumulon.plans.ir.thresholds import Thresholds
 from cumulon.plans.operators.factorizations import Banded
 from cumulon.plans.operators.gather import Gather
+from cumulon.plans.operators.graphs.frontiers import Bookkeeping, NextFrontier
 from cumulon.plans.operators.indexed.picks import PickAlong
 from cumulon.plans.operators.iterations import Window
 from cumulon.plans.operators.loops import Loop, LoopResult
@@ -43,7 +44,17 @@ MAX_SUBMATRICES = 64
 MAX_OVERSIZED_STEPS = 16
 MAX_GUARDED_STEPS = 16
 """Bounds the work that is repeated, so that an unrolled loop does not grow quadratically."""
-_OWN_JOB = Banded, RowPass, Summary, SortBands, Sparsify, Residual, Substitute
+_OWN_JOB = (
+    Banded,
+    RowPass,
+    Summary,
+    SortBands,
+    Sparsify,
+    Residual,
+    Substitute,
+    Bookkeeping,
+    NextFrontier,
+)
 
 
 class _Use(NamedTuple):

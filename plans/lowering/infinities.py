@@ -14,7 +14,7 @@ from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.tilewise import SPECIAL, AtEntries, Ufunc
 from cumulon.plans.rewrites.common import RegroupedOrigin
 from cumulon.tiles.kernels.elementwise import OnInfinity
-from cumulon.tiles.kernels.semirings import COMBINERS, REDUCERS
+from cumulon.tiles.kernels.graphs.semirings import COMBINERS, REDUCERS
 
 # Each of these may give a finite number for infinity, and gives NaN for NaN.
 _BOUND_INFINITY = {"tanh", "arctan", "arctan2", "exp", "exp2", "expm1", "logaddexp", "logaddexp2"}

@@ -10,6 +10,8 @@ from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Step
 from cumulon.plans.lowering.template import SMALL_RESULT_BYTES, Template
 from cumulon.plans.lowering.touched import Touched
 from cumulon.plans.operators.gather import Axis
+from cumulon.plans.operators.graphs.frontiers import NextFrontier
+from cumulon.plans.operators.graphs.independent_sets import FirstInRank
 from cumulon.plans.operators.products import MovedMatMul, Product, TwoSided
 from cumulon.plans.operators.reductions import Fold
 from cumulon.tiles.formats.graph_parts.sources import OrderedGraph
@@ -33,7 +35,8 @@ def with_parts(template: Template) -> Template:
         empty[job.output] = empty_results(job.finish, tiling, empty.get)
         job = replace(job, finish=_skipping(job.finish, tiling, empty))
         is_small = template.matrices[job.output].nbytes <= SMALL_RESULT_BYTES
-        if job.inner in parts and is_small and isinstance(job.bare, Product | Fold):
+        is_sum = isinstance(job.bare, Product | Fold) and job.bare.merge
+        if job.inner in parts and is_small and is_sum:
             # Each part is summed where it is, whichever parts a node has at the time.
             job = replace(job, inner_groups=parts[job.inner].count)
         script[at] = job
@@ -54,9 +57,11 @@ def _touched(gathered: Gathered, tiling: Tiling, empty: Mapping[int, Mask]) -> T
     """Also for a graph with no empty tiles, since its jobs must not leave partial sums."""
     op = gathered.op
     keeps_nan = isinstance(op, MovedMatMul) and op.keeps_nan
-    if not (isinstance(op, Fold) or (isinstance(op, TwoSided) and not (op.split or keeps_nan))):
+    is_plain_product = isinstance(op, TwoSided) and not (op.split or keeps_nan)
+    if not (is_plain_product or isinstance(op, Fold | NextFrontier | FirstInRank)):
         return None
-    for access in op.accesses(gathered.operands):
+    # With as many sources as nodes, a frontier is square too.
+    for access in op.accesses(gathered.operands)[-1 if isinstance(op, NextFrontier) else 0 :]:
         operand = gathered.operands[access.operand]
         length, cuts = operand.shape[0], tiling.cuts[operand.shape[0]]
         if operand.density is None or operand.shape != (length, length) or len(cuts) == 2:

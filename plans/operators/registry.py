@@ -37,6 +37,8 @@ from cumulon.plans.operators.gram_factors import (
     SplitForAxes,
     SplitForSolving,
 )
+from cumulon.plans.operators.graphs import frontiers, independent_sets
+from cumulon.plans.operators.graphs.semirings import SemiringProduct
 from cumulon.plans.operators.indexed import checks, picks, reshapes, scans, scatters
 from cumulon.plans.operators.iterations import LoopCounter, RandomInLoop, Window
 from cumulon.plans.operators.loops import Loop, LoopResult, Tally, Variable
@@ -46,7 +48,6 @@ from cumulon.plans.operators.panels.elimination import Substitute
 from cumulon.plans.operators.products import MatMul, Power
 from cumulon.plans.operators.reductions import Fold, Locate
 from cumulon.plans.operators.selections import Diagonal, Stack, Take
-from cumulon.plans.operators.semirings import SemiringProduct
 from cumulon.plans.operators.sparsify import Sparsify
 from cumulon.plans.operators.tilewise import Cast, DiagonalProduct, IsEntry, Transpose, Ufunc
 
@@ -62,6 +63,8 @@ OPERATORS: dict[str, type[Operator]] = {
         (picks.PickRows, picks.PickAlong, picks.PickElements, scatters.Scatter, reshapes.Reshape),
         (scans.SegmentTotals, scans.Scan, checks.Position, checks.Bin, checks.Unwrapped),
         (checks.Finite,),
+        (frontiers.NextFrontier, frontiers.Settle, frontiers.StillRecent),
+        (frontiers.LeastDistance, independent_sets.FirstInRank),
         (Sorted, Nearest, Sparsify),
         (Shift, Sort, PairDistances, CoordinateSweep),
         (moments.UsualShift, moments.ColumnMoments),

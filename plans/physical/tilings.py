@@ -179,8 +179,9 @@ def _has_small_tiles(template: Template, edge: int) -> bool:
 
 def _long_edges(template: Template) -> list[int]:
     """Tiles that are made in pieces gain nothing from being long, so they are no longer than the
-    limit on their number asks."""
-    if not any(visit.is_in_pieces for job in template.jobs for visit in job.visits):
+    limit on their number asks. A thin matrix, such as a vector beside a graph, does not count."""
+    in_pieces = (v.step.shape for job in template.jobs for v in job.visits if v.is_in_pieces)
+    if all(min(shape) <= TILE_EDGES[-1] for shape in in_pieces):
         return [edge for edge in LONG_EDGES if _has_small_tiles(template, edge)]
     edges = (TILE_EDGES[0] << doublings for doublings in range(11))
     shortest = [edge for edge in edges if _most_tiles(template, edge)[0] <= MAX_TILES][:2]

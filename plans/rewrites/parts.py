@@ -15,6 +15,7 @@ import numpy as np
 from cumulon.plans.ir.expression import Expression, all_expressions, transform
 from cumulon.plans.ir.leaves import Eye, Full, Input
 from cumulon.plans.operators.gather import Axis, Gather
+from cumulon.plans.operators.graphs.frontiers import Bookkeeping
 from cumulon.plans.operators.indexed.picks import Pick, PickRows
 from cumulon.plans.operators.indexed.scatters import LAST, Scatter
 from cumulon.plans.operators.loops import Loop, LoopResult, Variable
@@ -106,7 +107,7 @@ def _ties(expr: Expression) -> Ties:
 
 
 def _axes_treated_alike(op: Gather) -> set[Axis]:
-    if isinstance(op, Product | Fold | Sparsify | Diagonal):
+    if isinstance(op, Product | Fold | Sparsify | Diagonal | Bookkeeping):
         return {Axis.ROWS, Axis.COLUMNS, Axis.INNER}
     if isinstance(op, Pick):
         return {Axis.ROWS, Axis.COLUMNS}

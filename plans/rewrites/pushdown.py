@@ -14,13 +14,13 @@ import numpy as np
 
 from cumulon.plans.ir.expression import Expression, all_expressions, fill, post_order, transform
 from cumulon.plans.ir.thresholds import Thresholds
+from cumulon.plans.operators.graphs.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.indexed.checks import Position
 from cumulon.plans.operators.indexed.picks import PickRows
 from cumulon.plans.operators.products import MaskedProduct, is_divisible, is_free_product, matmul
 from cumulon.plans.operators.quotients import AtEntriesOrNan, MaskedDivisor
 from cumulon.plans.operators.reductions import reduce
 from cumulon.plans.operators.selections import Diagonal, Take, diagonal
-from cumulon.plans.operators.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.tilewise import (
     AtEntries,
     Cast,

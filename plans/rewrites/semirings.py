@@ -9,8 +9,9 @@ import numpy as np
 from cumulon.plans.ir.expression import Expression, transform
 from cumulon.plans.ir.leaves import Full
 from cumulon.plans.ir.thresholds import Thresholds
+from cumulon.plans.operators.graphs.frontiers import NextFrontier
+from cumulon.plans.operators.graphs.semirings import SemiringProduct
 from cumulon.plans.operators.reductions import REDUCTIONS, Fold, reduce
-from cumulon.plans.operators.semirings import SemiringProduct
 from cumulon.plans.operators.tilewise import (
     Cast,
     TileWise,
@@ -163,16 +164,19 @@ def store_edges_by_source(roots: Sequence[Expression], thresholds: Thresholds) -
     notes = []
 
     def rewritten(_: Expression, expr: Expression) -> Expression:
-        if not isinstance(op := expr.op, SemiringProduct) or op.is_sparse or not op.skips_identity:
+        op = expr.op
+        is_of_vector = isinstance(op, SemiringProduct) and not op.is_sparse and op.skips_identity
+        if not (is_of_vector or isinstance(op, NextFrontier)):
             return expr
-        left, right = expr.inputs
-        by_source = transpose(left) if left.is_sparse else right
+        *others, last = expr.inputs
+        is_left = is_of_vector and others[0].is_sparse
+        by_source = transpose(others[0]) if is_left else last
         is_long = expr.runs >= thresholds.min_frontier_iterations * by_source.runs
         if not (by_source.is_sparse and isinstance(by_source.op, Transpose) and is_long):
             return expr
         notes.append(f"{expr.origin}: stored a graph's transpose, for work on the frontier alone")
         # A step that does not change in the loop is stored before it.
         stored = Cast(by_source.dtype.name).of([by_source], expr.origin)
-        return expr.with_inputs((transpose(stored), right) if left.is_sparse else (left, stored))
+        return expr.with_inputs((transpose(stored), last) if is_left else (*others, stored))
 
     return Rewritten(transform(roots, rewritten), notes)

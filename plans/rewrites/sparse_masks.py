@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from cumulon.plans.ir.expression import Expression, Operator, count_uses, entries, transform
 from cumulon.plans.ir.thresholds import Thresholds
+from cumulon.plans.operators.graphs.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.products import MaskedSparseProduct, is_divisible
-from cumulon.plans.operators.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.tilewise import Ufunc
 from cumulon.plans.rewrites.common import Rewritten, is_mostly_zeros
 

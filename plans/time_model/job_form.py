@@ -26,6 +26,9 @@ from cumulon.plans.lowering.jobs import (
 )
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.operators.factorizations import Banded
+from cumulon.plans.operators.graphs.frontiers import NextFrontier
+from cumulon.plans.operators.graphs.independent_sets import FirstInRank
+from cumulon.plans.operators.graphs.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.indexed.picks import Pick
 from cumulon.plans.operators.indexed.scatters import Scatter
 from cumulon.plans.operators.ordering.sorts import SortBands
@@ -34,7 +37,6 @@ from cumulon.plans.operators.panels.elimination import Elimination, Residual, Su
 from cumulon.plans.operators.panels.mosaics import Submatrix
 from cumulon.plans.operators.products import Product
 from cumulon.plans.operators.row_passes import RowPass, RowSum
-from cumulon.plans.operators.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.sparsify import PIECE_EDGE
 from cumulon.plans.time_model.kernel_work import blas_slowdown, work_table
 from cumulon.tiles.grid import Floats, Shape
@@ -310,7 +312,7 @@ def _step_form(
             band_overlap=1 / op.op.bands(op.operands[0]) if isinstance(op.op, SortBands) else 0,
             column_bytes=op.op.column_bytes,
         )
-    if isinstance(op.op, SemiringProduct | MaskedSemiringProduct):
+    if isinstance(op.op, SemiringProduct | MaskedSemiringProduct | NextFrontier | FirstInRank):
         return form._replace(passes=visit.repeats * step.flops())
     has_sparse_tiles = isinstance(op.op, Product) and min(map(_stored_fill, op.operands)) < 1
     if isinstance(op.op, Product) and not has_sparse_tiles:

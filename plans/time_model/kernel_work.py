@@ -17,6 +17,9 @@ from cumulon.plans.ir.expression import Sized, entries, fill
 from cumulon.plans.ir.leaves import Generated, Random
 from cumulon.plans.lowering.jobs import Gathered, Job, Pipeline, Read, Step, Visit
 from cumulon.plans.operators.factorizations import Banded, BandQ, BandR
+from cumulon.plans.operators.graphs.frontiers import Bookkeeping, NextFrontier, Settle
+from cumulon.plans.operators.graphs.independent_sets import FirstInRank
+from cumulon.plans.operators.graphs.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.indexed.picks import Pick
 from cumulon.plans.operators.indexed.scatters import Scatter
 from cumulon.plans.operators.ordering.sorts import SortBands
@@ -31,12 +34,12 @@ from cumulon.plans.operators.products import (
 )
 from cumulon.plans.operators.reductions import Fold, Locate, Reduction
 from cumulon.plans.operators.row_passes import RowPass
-from cumulon.plans.operators.semirings import MaskedSemiringProduct, SemiringProduct
 from cumulon.plans.operators.tilewise import AtEntries, TileWise, Ufunc
 from cumulon.plans.operators.user_function import MapBlocks
 from cumulon.plans.physical.blocked_evaluation import MAX_REPEATED_ROW, runs_in_blocks
 from cumulon.plans.resources import KernelCosts, Machine
 from cumulon.tiles.grid import Floats
+from cumulon.tiles.kernels.graphs.frontiers import LISTED_SHARE
 from cumulon.tiles.kernels.mixed_products import pays_to_cut
 from cumulon.tiles.kernels.products import MIN_BLAS_TOTAL, blas_adds_sums, is_quicker_transposed
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, MIN_ENTRIES_IN_CSR_ROW, MIN_LONG_ROWS
@@ -210,8 +213,15 @@ def _step_work(visit: Visit, pipeline: Pipeline) -> Iterator[Work]:
         yield Work(Kind.SCALAR, op.op.scalar_operations(op.operands, step))
         if not _is_sparse(step):
             yield _passes(step, 3)
-    elif isinstance(op.op, SemiringProduct | MaskedSemiringProduct):
+    elif isinstance(op.op, SemiringProduct | MaskedSemiringProduct | FirstInRank):
         yield from _without_skipped(op, _semiring_product(step, op))
+    elif isinstance(op.op, NextFrontier):
+        yield from _without_skipped(op, _next_frontier(step, op))
+    elif isinstance(op.op, Bookkeeping):
+        yield Work(Kind.CALLS, 6, step.shape)
+        yield Work(Kind.SCALAR, SPARSE_ENTRY_OPERATIONS * step.flops())
+        if isinstance(op.op, Settle):
+            yield _passes(step, 2 * op.op.copied_share(op.operands[-1]) - 1)
     elif isinstance(op.op, Product):
         yield from _without_skipped(op, _product(visit, op))
     elif isinstance(op.op, Reduction):
@@ -340,7 +350,7 @@ def _product(visit: Visit, gathered: Gathered) -> Iterator[Work]:
 def _semiring_product(step: Step, gathered: Gathered) -> Iterator[Work]:
     """No plan knows a frontier, so this is the work of a full one."""
     (rows, columns), inner, terms = step.stored_shape, gathered.inner, step.flops() / 2
-    left, right = gathered.operands[-2:]
+    left, right = gathered.operands[isinstance(gathered.op, MaskedProduct)], gathered.operands[-1]
     yield Work(Kind.CALLS, 6, (rows, inner, columns))
     if left.density is not None and right.density is not None:
         yield Work(Kind.SCALAR, SORTED_TERM_OPERATIONS * terms)
@@ -357,6 +367,17 @@ def _semiring_product(step: Step, gathered: Gathered) -> Iterator[Work]:
         yield Work(Kind.SCALAR, DENSE_TERM_OPERATIONS * rows * inner * columns)
     if step.density is None:
         yield _passes(step, 1)
+
+
+def _next_frontier(step: Step, gathered: Gathered) -> Iterator[Work]:
+    """The edges of a small frontier are listed and sorted. More take passes over whole tiles."""
+    (rows, columns), terms = step.stored_shape, step.flops() / 2
+    whole_share = min(terms / (LISTED_SHARE * rows * columns), 1)
+    yield Work(Kind.CALLS, 6, (rows, columns, columns))
+    yield Work(Kind.SCALAR, EDGE_OPERATIONS * terms + SORTED_TERM_OPERATIONS / 2 * entries(step))
+    yield Work(Kind.SCATTERED, terms, (), (1, columns, 8))
+    yield Work(Kind.SCALAR, 2 * whole_share * rows * columns, (columns,))
+    yield _passes(step, 4 * whole_share)
 
 
 def _sparse_product(step: Step, left: Pipeline, right: Pipeline) -> Iterator[Work]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from cumulon.tiles.errors import from_numpy
 from cumulon.tiles.kernels.exact_sums import ExactSum
+from cumulon.tiles.kernels.graphs.semirings import JoinedEntries
 from cumulon.tiles.kernels.ordering.leaders import LeadersOfParts
 from cumulon.tiles.kernels.products import total_dtype
-from cumulon.tiles.kernels.semirings import JoinedEntries
 from cumulon.tiles.kernels.sparse_products import sparse_sum
 from cumulon.tiles.sparse import (
     AnyTile,

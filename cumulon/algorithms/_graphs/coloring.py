@@ -1,28 +1,24 @@
 """Greedy colouring, in which each colour is an independent set that grows in parallel rounds."""
 
-import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from cumulon.algorithms._common.arguments import generator, new_seed
+from cumulon.algorithms._common.arguments import generator
 from cumulon.algorithms._common.guards import require_all
 from cumulon.algorithms._graphs.arguments import graph_matrix, node_ids, undirected_sparse_edges
 from cumulon.algorithms._graphs.components import bipartition
 from cumulon.algorithms._graphs.rounds import Rounds, color_rounds
-from cumulon.language.building import with_labels
+from cumulon.language.building import apply_operator, with_labels
 from cumulon.language.functions import matmul, where
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix
-from cumulon.language.random import default_rng
 from cumulon.language.sources import arange, full
+from cumulon.plans.operators.graphs.independent_sets import FirstInRank
 from cumulon.plans.operators.loops import MAX_ITERATIONS
+from cumulon.tiles.kernels.graphs.independent_sets import NO_RANK
 
-ORDERED_ROUNDS, ORDERED_ROUNDS_A_SIDE = 128, 3
-"""Ties go by position, as in NetworkX, until one colour has taken the larger of so many rounds, and
-so many for each node along the side of a square mesh. Along a narrow strip that order could take a
-round for every few nodes, so from then on they go by chance."""
-NO_RANK = np.iinfo(np.int64).max
+PLAIN_ROUNDS = 32
+"""Once one colour has taken so many rounds, each node waits for the one before it, as along a mesh
+or a strip. From then on, each tile goes through its own nodes in order."""
 
 
 class ColoringResult(NamedTuple):
@@ -57,7 +53,7 @@ class _State(NamedTuple):
     """Of the nodes that could still take the present colour. The lowest goes first."""
     color: Matrix
     rounds: Matrix
-    """Of the present colour. Once ties go by chance, it does not start again."""
+    """Of the present colour. Once it has reached `PLAIN_ROUNDS`, it does not start again."""
 
 
 def greedy_color(
@@ -73,8 +69,7 @@ def greedy_color(
         The adjacency matrix. Directions and self-loops are ignored. In a sparse matrix every stored
         entry is an edge, even a zero. In a dense one, zero, infinity and NaN are no edge.
     random_state : int or numpy.random.Generator, optional
-        It breaks ties between equal degrees, but only where their order of position would take
-        many rounds, as on a long, narrow strip.
+        It changes nothing: ties between equal degrees go by position, as in NetworkX.
     expected_iter : int, optional
         The rounds that costs and a deadline assume, such as `n_iter` of an earlier run.
 
@@ -89,19 +84,17 @@ def greedy_color(
     """
     G, labels = graph_matrix(G)
     n_nodes, edges = len(G), undirected_sparse_edges(G)
-    patience = max(ORDERED_ROUNDS, ORDERED_ROUNDS_A_SIDE * math.isqrt(n_nodes))
-    by_degree = -n_nodes * edges.sum(axis=1)
-    in_order = by_degree + arange(n_nodes)
-    by_chance = by_degree + default_rng(new_seed(generator(random_state))).permutation(n_nodes)
+    generator(random_state)
+    in_order = arange(n_nodes) - n_nodes * edges.sum(axis=1)
 
     def step(old: _State) -> _State:
-        wins = old.ranks < matmul(edges.T, old.ranks, semiring="min_second")
+        sweeps = full(n_nodes, True) & (is_slow := old.rounds >= PLAIN_ROUNDS)
+        wins = apply_operator(FirstInRank(), (n_nodes,), old.ranks, sweeps, edges, dtype=bool)
         colors = where(wins, old.color, old.colors)
         may_join = (old.ranks < NO_RANK) & ~wins & ~matmul(wins, edges, semiring="or_and")
         is_full = ~may_join.any()
-        rounds = where(is_full & (old.rounds < patience), 0, old.rounds + 1)
-        ranks = where(rounds < patience, in_order, by_chance)
-        ranks = where(where(is_full, colors < 0, may_join), ranks, NO_RANK)
+        ranks = where(where(is_full, colors < 0, may_join), in_order, NO_RANK)
+        rounds = where(is_full & ~is_slow, 0, old.rounds + 1)
         return _State(colors, ranks, old.color + is_full, rounds)
 
     sides, is_bipartite = bipartition(G)

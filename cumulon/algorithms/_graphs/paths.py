@@ -8,17 +8,24 @@ import numpy as np
 from cumulon.algorithms._common.arguments import boolean
 from cumulon.algorithms._common.guards import require, require_all
 from cumulon.algorithms._graphs.arguments import edge_pattern, graph_matrix, node_ids
-from cumulon.algorithms._graphs.rounds import Rounds, path_rounds
-from cumulon.language.building import with_labels
-from cumulon.language.functions import matmul, where
+from cumulon.algorithms._graphs.rounds import Rounds, frontier_share, path_rounds
+from cumulon.language.building import apply_operator, with_labels
 from cumulon.language.loops import iterate
 from cumulon.language.matrix import Matrix, asarray
 from cumulon.language.origins import user_line
+from cumulon.language.routines.values import sparse
 from cumulon.language.semantics.labels import Labels, labels_of
-from cumulon.language.sources import arange
+from cumulon.language.sources import full
 from cumulon.language.ufuncs import minimum
+from cumulon.plans.operators.graphs.frontiers import (
+    LeastDistance,
+    NextFrontier,
+    Settle,
+    StillRecent,
+)
 from cumulon.plans.operators.loops import MAX_ITERATIONS
 from cumulon.tiles.errors import BadValueError
+from cumulon.tiles.sparse import from_entries
 
 ROUNDING_ALLOWANCE = 1 + 1e-6
 
@@ -44,6 +51,14 @@ class ShortestPathsResult(NamedTuple):
     distances: Matrix
     ids: Matrix
     n_iter: Matrix
+
+
+class _Search(NamedTuple):
+    settled: Matrix
+    recent: Matrix
+    """Sparse, like the frontier: the distances that have fallen below the settled ones."""
+    frontier: Matrix
+    """Those that fell in the last iteration."""
 
 
 def shortest_paths(
@@ -77,36 +92,36 @@ def shortest_paths(
     G, labels = graph_matrix(G)
     n_nodes, unweighted = len(G), boolean("unweighted", unweighted)
     wanted = _source_ids(sources)
-    is_source = arange(n_nodes) == asarray(_positions(wanted, labels, n_nodes)[:, None])
-    start = where(is_source, 0.0, np.inf)
+    shape, columns = (wanted.size, n_nodes), _positions(wanted, labels, n_nodes)
+    ones = from_entries(np.ones(wanted.size), np.arange(wanted.size), columns, shape)
+    at_source = asarray(ones)
     if not G.node.is_sparse:
-        G = where(edge_pattern(G) if unweighted else G != 0, G.astype(float), np.inf)
+        G = sparse(edge_pattern(G) if unweighted else G.astype(float), 1)
     # Only a negative cycle leads below this, and it is found long before the last iteration.
-    floor = where(is_source, 0.0, 0.0 if unweighted else _least_length(G))
-
-    def step(state: tuple[Matrix, Matrix]) -> tuple[Matrix, Matrix]:
-        distances, frontier = state
-        if unweighted:
-            offers = matmul(G.T, frontier.T, semiring="min_second").T + 1
-        else:
-            offers = matmul(frontier, G, semiring="min_plus")
-        frontier = where(offers < distances, offers, np.inf)
-        return minimum(distances, frontier), frontier
-
-    def is_over(_: Any, state: tuple[Matrix, Matrix]) -> Matrix:
-        frontier = state[1]
-        if unweighted:
-            return frontier.min() == np.inf
-        return abs(where(frontier < floor, -np.inf, frontier).min()) == np.inf
-
+    floor = 0 if unweighted else _least_length(G)
     rounds = Rounds.of(expected_iter, path_rounds(G, unweighted), min(n_nodes, MAX_ITERATIONS))
-    (distances, frontier), n_iter, _ = iterate(
-        step, (start, start), until=is_over, **rounds._asdict()
-    )
+    advance = NextFrontier(unweighted, frontier_share(rounds.expected_iter, unweighted))
+
+    def step(old: _Search) -> _Search:
+        settled = apply_operator(Settle(), shape, *old)
+        recent = apply_operator(StillRecent(), shape, old.recent, old.frontier)
+        frontier = apply_operator(advance, shape, old.frontier, settled, recent, G)
+        return _Search(settled, recent, frontier)
+
+    def least(frontier: Matrix) -> Matrix:
+        return apply_operator(LeastDistance(), (shape[0], 1), frontier, at_source).min()
+
+    def is_over(_: _Search, new: _Search) -> Matrix:
+        distance = least(new.frontier)
+        return (distance == np.inf) | (distance < floor)
+
+    start = _Search(full(shape, np.inf), asarray(type(ones)(shape)), asarray(0 * ones))
+    last, n_iter, _ = iterate(step, start, until=is_over, **rounds._asdict())
+    distances = apply_operator(Settle(is_last=True), shape, *last)
     problem = "G has a cycle of negative length that a source reaches"
     if n_nodes > MAX_ITERATIONS:
         problem += f", or a shortest path of {MAX_ITERATIONS:,} edges or more"
-    distances, n_iter = require_all([distances, n_iter], frontier.min() == np.inf, problem)
+    distances, n_iter = require_all([distances, n_iter], least(last.frontier) == np.inf, problem)
     if wanted.ndim:
         distances = with_labels(distances, labels_of(wanted) if labels else None, labels)
     else:
@@ -117,7 +132,9 @@ def shortest_paths(
 def _least_length(G: Matrix) -> Matrix:
     """No path without a cycle is shorter: it enters each node at most once."""
     total = minimum(G.min(axis=0).astype(float), 0).sum()
-    return require(total, total > -np.inf, "G holds NaN or minus infinity") * ROUNDING_ALLOWANCE
+    problem = "G holds NaN or minus infinity, or its negative weights add up to minus infinity"
+    floor = total * ROUNDING_ALLOWANCE
+    return require(floor, floor > -np.inf, problem)
 
 
 def _source_ids(sources: Any) -> Any:

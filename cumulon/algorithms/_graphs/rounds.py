@@ -41,6 +41,12 @@ def path_rounds(G: Matrix, unweighted: bool) -> float:
     return 2 * steps + (1 if unweighted else 1.5 * math.log(len(G)))
 
 
+def frontier_share(rounds: int, unweighted: bool) -> float:
+    """Of the nodes, in an average round. Weights make a distance fall several times: on social
+    graphs and meshes, from 0.6 to 2.1 times the square root of the rounds."""
+    return min((1 if unweighted else 1.5 * math.sqrt(rounds)) / rounds, 1)
+
+
 def component_rounds(G: Matrix) -> float:
     """Each round about halves the longest way to a root."""
     return math.log2(path_rounds(G, unweighted=True)) + 2

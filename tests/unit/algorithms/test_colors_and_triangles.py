@@ -6,7 +6,7 @@ from scipy import io, sparse
 import cumulon as cm
 from cumulon.algorithms import connected_components, greedy_color, shortest_paths, triangles
 from cumulon.algorithms._graphs import coloring
-from tests.support.marks import slow
+from tests.support.marks import seeds, slow
 from tests.unit.algorithms.support import computed, program_of
 
 
@@ -86,25 +86,35 @@ def test_a_bipartite_graph_gets_two_colours_at_once(graph):
     assert (found.colors[edges.row] != found.colors[edges.col]).all()
 
 
-@pytest.mark.parametrize("side", [16, slow(200)])
-def test_a_square_mesh_with_diagonals_matches_networkx(side, monkeypatch):
-    monkeypatch.setattr(coloring, "ORDERED_ROUNDS", 4)
-    line = sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(side, side))
-    mesh = sparse.kron(line, line, "csr")
-    mesh.eliminate_zeros()
-    assert dict(enumerate(greedy_color(mesh).colors.compute())) == nx.greedy_color(
-        simple_graph(mesh)
+def mesh_with_diagonals(height, width):
+    down, across = (
+        sparse.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(n, n)) for n in (height, width)
     )
+    mesh = sparse.kron(down, across, "csr")
+    mesh.eliminate_zeros()
+    return mesh
 
 
-def test_a_long_odd_ring_takes_few_rounds_and_follows_its_seed(monkeypatch):
-    monkeypatch.setattr(coloring, "ORDERED_ROUNDS", 4)
-    monkeypatch.setattr(coloring, "ORDERED_ROUNDS_A_SIDE", 0)
-    ring = nx.to_scipy_sparse_array(nx.cycle_graph(501))
-    first, again, other = (computed(greedy_color(ring, seed)) for seed in (0, 0, 1))
-    assert first.n_iter < 20 and first.n_colors == 3
-    assert (first.colors != np.roll(first.colors, 1)).all()
-    assert np.array_equal(first.colors, again.colors) and (first.colors != other.colors).any()
+@pytest.mark.parametrize(
+    ("G", "tile"),
+    [
+        (mesh_with_diagonals(900, 3), 1000),
+        slow(mesh_with_diagonals(200, 200), 9000),
+        slow(nx.to_scipy_sparse_array(nx.cycle_graph(100_001)), None),
+    ],
+)
+def test_long_chains_of_equal_degrees_match_networkx_in_few_rounds(G, tile):
+    colors, _, _, n_iter = cm.compute(*greedy_color(G), tile=tile)
+    assert dict(enumerate(colors)) == nx.greedy_color(simple_graph(G))
+    assert n_iter < 2 * coloring.PLAIN_ROUNDS
+
+
+@pytest.mark.parametrize("seed", seeds(8, quick=1))
+def test_sweeping_tiles_changes_no_colour(seed, monkeypatch):
+    monkeypatch.setattr(coloring, "PLAIN_ROUNDS", 0)
+    G = random_graph(seed, entries=260 + 400 * (seed % 4))
+    colors = greedy_color(G).colors.compute(tile=(31, 50)[seed % 2])
+    assert dict(enumerate(colors)) == nx.greedy_color(simple_graph(G))
 
 
 @pytest.mark.parametrize("algorithm", [greedy_color, triangles])

@@ -1,3 +1,5 @@
+import json
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -6,6 +8,9 @@ from scipy.sparse import csgraph
 
 import cumulon as cm
 from cumulon.algorithms import connected_components, shortest_paths
+from cumulon.language.graph_json import from_graph, to_graph
+from cumulon.plans.physical.tilings import candidate_tilings
+from cumulon.tiles.kernels.graphs import frontiers
 from tests.support.helpers import hand_plan, same_bits
 from tests.support.marks import seeds, slow, slow_except
 from tests.support.simulated import SimulatedCluster
@@ -52,6 +57,37 @@ def test_partial_and_total_losses_change_no_bit(lost, share):
     result = cm.run(program, SimulatedCluster(1, 2, losses=losses), plan=plan)
     assert result.stats["hits"] == 1
     assert same_bits(result["d"], calm["d"]) and same_bits(result["c"], lowest_positions(G)[1])
+
+
+@pytest.mark.parametrize("seed", seeds(24, quick=2))
+def test_any_mix_of_listed_edges_and_unsettled_changes_matches_csgraph(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(frontiers, "MIN_LISTED_EDGES", rng.choice([0, 30, 10**6]))
+    monkeypatch.setattr(frontiers, "COPIES_AN_ENTRY", rng.choice([0, 0.5, 8]))
+    n, tile = [(300, 110), (9000, 3000)][seed % 2]
+    G = random_graph(seed, n, degree=rng.choice([1.6, 4])).astype(rng.choice(["f4", "f8"]))
+    sources, unweighted = rng.integers(n, size=rng.choice([1, 3])), bool(seed % 3 == 2)
+    lazy, G = (cm.asarray(G).T, G.T) if seed % 4 == 3 else (G, G)
+    program = cm.Program(d=shortest_paths(lazy, sources, unweighted).distances)
+    found = cm.run(from_graph(json.loads(json.dumps(to_graph(program))), None), tile=tile)["d"]
+    assert np.array_equal(found, csgraph.dijkstra(G, indices=sources, unweighted=unweighted))
+
+
+def test_a_small_frontier_neither_copies_nor_scans_the_distances(monkeypatch):
+    copies, with_changes = [], frontiers.with_changes
+    monkeypatch.setattr(frontiers, "with_changes", lambda *t: copies.append(1) or with_changes(*t))
+    monkeypatch.setattr(frontiers, "join_product", None)
+    G = path_graph(np.arange(60))
+    G.resize(500_000, 500_000)
+    distances = shortest_paths(G, 0).distances.compute(tile=250_000)
+    assert distances[:61].tolist() == [*range(60), np.inf]
+    assert len(copies) == 2, "one for each tile, at the end"
+
+
+def test_a_sparse_copy_of_a_vector_leaves_a_graphs_tiles_long():
+    G, v = cm.placeholder((4_000_000, 4_000_000), 1e-6), cm.placeholder((1, 4_000_000))
+    template = cm.Program(y=cm.sparse(2 * v, 0.01) @ G).template
+    assert max(tiling.edge(4_000_000) for tiling in candidate_tilings(template, 2)) > 100_000
 
 
 def test_a_dense_graph_has_no_edge_at_zero_or_infinity():

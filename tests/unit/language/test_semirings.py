@@ -6,9 +6,13 @@ from scipy import io, sparse
 
 import cumulon as cm
 from cumulon.language.graph_json import from_graph, to_graph
-from cumulon.plans.operators.semirings import SEMIRINGS, MaskedSemiringProduct, SemiringProduct
-from cumulon.tiles.kernels import edge_loops
-from cumulon.tiles.kernels import semirings as kernels
+from cumulon.plans.operators.graphs.semirings import (
+    SEMIRINGS,
+    MaskedSemiringProduct,
+    SemiringProduct,
+)
+from cumulon.tiles.kernels.graphs import compiling
+from cumulon.tiles.kernels.graphs import semirings as kernels
 from cumulon.tiles.sparse import compact
 from tests.support.helpers import hand_plan, products_of, same_bits
 from tests.support.marks import slow, slow_except
@@ -81,7 +85,7 @@ def test_products_follow_the_definition_in_partial_results(semiring, kinds):
 
 @pytest.fixture
 def compiled(monkeypatch):
-    monkeypatch.setattr(edge_loops, "MAX_INTERPRETED_STEPS", 0)
+    monkeypatch.setattr(compiling, "MAX_INTERPRETED_STEPS", 0)
 
 
 @pytest.mark.parametrize("name", slow_except(RULES, "min_plus"))
@@ -106,7 +110,7 @@ def test_compiled_and_interpreted_loops_give_the_same_bits(dtype, combine, monke
     x[0, 3] = np.nan if x.dtype.kind == "f" else 0
     ring, totals = kernels.Semiring("maximum", combine, False), []
     for limit in (np.inf, 0):
-        monkeypatch.setattr(edge_loops, "MAX_INTERPRETED_STEPS", limit)
+        monkeypatch.setattr(compiling, "MAX_INTERPRETED_STEPS", limit)
         totals.append(np.full((2, 20), ring.identity(x.dtype)))
         kernels.join_product(ring, totals[-1], x, tile, True)
     assert same_bits(*totals)

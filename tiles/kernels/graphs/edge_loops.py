@@ -1,57 +1,21 @@
-"""Loops over the entries of a sparse tile, for its product with a vector over a semiring.
+"""Loops over the entries of a sparse tile, for its product with a vector over a semiring."""
 
-Numba compiles them, which takes a process about a second. So a loop is interpreted until it has
-had enough work to repay that. Both ways give the same bits.
-"""
-
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from cumulon.tiles.grid import Tile
-
-MAX_INTERPRETED_STEPS = 2**19
-
-_Function = Callable[..., Any]
+from cumulon.tiles.kernels.graphs.compiling import Function, HotLoop, Jit
 
 
-class EdgeLoop:
-    """For one semiring, dtype and format of tile. Threads may share it."""
-
-    def __init__(self, reduce: str, combine: str, dtype: np.dtype[Any], form: str) -> None:
-        self._recipe = reduce, combine, dtype.type, form
-        self._interpreted = _loop(*self._recipe, lambda function: function)
-        self._compiled: _Function | None = None
-        self._steps = 0
-
-    def __call__(self, total: Tile, vector: Tile, is_active: Tile, *arrays: Tile) -> None:
-        """Join the terms into `total`. `arrays` are those that `arrays_of` gives for the tile."""
-        self._steps += len(arrays[0]) + len(arrays[-1])
-        if self._steps <= MAX_INTERPRETED_STEPS:
-            self._interpreted(total, vector, is_active, *arrays)
-            return
-        if self._compiled is None:
-            import numba
-
-            self._compiled = _loop(*self._recipe, numba.njit(nogil=True))
-        self._compiled(total, *map(_read_only, (vector, is_active, *arrays)))
+@cache
+def edge_loop(reduce: str, combine: str, dtype: np.dtype[Any], form: str) -> HotLoop:
+    """It takes the total, the vector, which of its elements are active, and the tile's arrays."""
+    return HotLoop(partial(_loop, reduce, combine, dtype.type, form))
 
 
-edge_loop = cache(EdgeLoop)
-
-
-def _read_only(array: Tile) -> Tile:
-    """Numba would compile again for each mix of flags."""
-    view = np.require(array, requirements=("C", "A")).view()
-    view.flags.writeable = False
-    return view
-
-
-def _loop(
-    reduce: str, combine: str, kind: Any, form: str, jit: Callable[[_Function], _Function]
-) -> _Function:
+def _loop(reduce: str, combine: str, kind: Any, form: str, jit: Jit) -> Function:
     """Positions are made unsigned, which spares a test for negative ones."""
     term = jit(
         {
@@ -100,5 +64,5 @@ def _loop(
             if is_active[i]:
                 total[j] = join(total[j], term(vector[i], weights[at]))
 
-    loops: dict[str, _Function] = {"csr": by_rows, "csc": by_columns, "coo": by_entries}
+    loops: dict[str, Function] = {"csr": by_rows, "csc": by_columns, "coo": by_entries}
     return jit(loops[form])

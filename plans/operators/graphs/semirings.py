@@ -11,8 +11,7 @@ from cumulon.plans.ir.leaves import Full
 from cumulon.plans.operators.gather import Fed, Frame
 from cumulon.plans.operators.products import MaskedProduct, MatMul, TwoSided, matmul
 from cumulon.tiles.grid import Index, Tile, region_shape
-from cumulon.tiles.kernels.merge import Merge
-from cumulon.tiles.kernels.semirings import (
+from cumulon.tiles.kernels.graphs.semirings import (
     COMBINERS,
     REDUCERS,
     JoinedEntries,
@@ -21,6 +20,7 @@ from cumulon.tiles.kernels.semirings import (
     join_product,
     product_at_entries,
 )
+from cumulon.tiles.kernels.merge import Merge
 from cumulon.tiles.memory_limit import hold
 from cumulon.tiles.sparse import AnyTile, transposed
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cumulon.tiles.grid import Shape, Tile
-from cumulon.tiles.kernels.edge_loops import edge_loop
+from cumulon.tiles.kernels.graphs.edge_loops import edge_loop
 from cumulon.tiles.kernels.integers import require_true_result
 from cumulon.tiles.kernels.reductions import identity_of
 from cumulon.tiles.memory_limit import hold, require_bytes
@@ -133,14 +133,31 @@ def _join_sparse(ring: Semiring, total: Tile, left: Tile, is_active: Tile, tile:
         total[:] = wide
 
 
+class RowExtents(NamedTuple):
+    """Where some rows' entries lie in a tile's arrays."""
+
+    starts: Tile
+    counts: Tile
+    columns: Tile
+    """Of all the tile's entries."""
+
+
+def row_extents(tile: AnyTile, rows: Tile) -> RowExtents | None:
+    """None unless the tile is sorted by rows."""
+    if tile.format == "csr":
+        return RowExtents(starts := tile.indptr[rows], tile.indptr[rows + 1] - starts, tile.indices)
+    if tile.format != "coo" or not tile.has_canonical_format:
+        return None
+    starts = tile.row.searchsorted(rows := rows.astype(tile.row.dtype))
+    return RowExtents(starts, tile.row.searchsorted(rows, "right") - starts, tile.col)
+
+
 def _within_reach(tile: AnyTile, is_active: Tile) -> tuple[Tile, ...]:
     """A tile's arrays. Of a sorted COO tile, only the rows of a small frontier."""
-    is_sorted_coo = tile.format == "coo" and tile.has_canonical_format
-    if not is_sorted_coo or np.count_nonzero(is_active) > MAX_SEARCHED_SHARE * tile.nnz:
+    is_few = tile.format == "coo" and np.count_nonzero(is_active) <= MAX_SEARCHED_SHARE * tile.nnz
+    if not (is_few and (extents := row_extents(tile, np.flatnonzero(is_active)))):
         return arrays_of(tile)
-    rows = np.flatnonzero(is_active).astype(tile.row.dtype)
-    starts = tile.row.searchsorted(rows)
-    entries = _ranges(starts, tile.row.searchsorted(rows, "right") - starts)
+    entries = ranges(extents.starts, extents.counts)
     return tuple(array[entries] for array in arrays_of(tile))
 
 
@@ -151,7 +168,7 @@ def _chunks(ends: Tile, size: int) -> Iterator[slice]:
         yield from (slice(a, b) for a, b in pairwise([0, *cuts.tolist(), len(ends)]) if a < b)
 
 
-def _ranges(starts: Tile, counts: Tile) -> Tile:
+def ranges(starts: Tile, counts: Tile) -> Tile:
     """The ranges from each start, end to end."""
     ends = np.cumsum(counts)
     places: Tile = (starts - (ends - counts)).repeat(counts)
@@ -187,16 +204,22 @@ class SparseTotal:
             wanted = self._places(down, across)
             counts[~np.isin(left.row, down)] = 0
         for chunk in _chunks(np.cumsum(counts), SORTED_TERMS):
-            entries, repeats = _ranges(starts[chunk], counts[chunk]), counts[chunk]
+            entries, repeats = ranges(starts[chunk], counts[chunk]), counts[chunk]
             terms = ring.terms(left.data[chunk].repeat(repeats), right.data[entries], self._dtype)
             rows, columns = left.row[chunk].repeat(repeats), right.indices[entries]
             kept = slice(None) if mask is None else np.isin(self._places(rows, columns), wanted)
             self.join(rows[kept], columns[kept], terms[kept])
 
+    def entries(self) -> tuple[Tile, Tile, Tile]:
+        """Their rows, columns and values, in order."""
+        if self._unsorted:
+            self._sort()
+        places, values = self._pieces[0]
+        return *np.divmod(places, self._shape[1]), values
+
     def finished(self) -> AnyTile:
-        self._sort()
-        ((places, values),) = self._pieces
-        return sorted_entries(values, *np.divmod(places, self._shape[1]), self._shape)
+        rows, columns, values = self.entries()
+        return sorted_entries(values, rows, columns, self._shape)
 
     def _places(self, rows: Tile, columns: Tile) -> Tile:
         places: Tile = rows.astype(np.int64) * self._shape[1] + columns

@@ -1,0 +1,1 @@
+"""Operators that follow the edges of a graph."""

@@ -1,0 +1,1 @@
+"""Kernels that follow the edges of a sparse tile."""
