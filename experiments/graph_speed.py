@@ -61,12 +61,13 @@ def graphblas_components(A: Any) -> Any:
     return grandparents
 
 
+def differing(found: Any, expected: Any) -> float:
+    return float(np.mean(found != expected))
+
+
 def compare(G: sparse.csr_array, repeats: int) -> dict[str, Any]:
     gb.ss.config["nthreads"] = CORES
     A, source = gb.io.from_scipy_sparse(G), int(np.diff(G.indptr).argmax())
-
-    def differing(found: Any, expected: Any) -> float:
-        return float(np.mean(found != expected))
 
     with cm.LocalCluster(primary=1, transient=1) as cluster:
         lazy = cm.asarray(G).persist(cluster)
@@ -90,10 +91,32 @@ def compare(G: sparse.csr_array, repeats: int) -> dict[str, Any]:
     return {"nodes": G.shape[0], "edges": G.nnz, "shortest_paths": paths, "components": components}
 
 
+def small_frontier(side: int, n_nodes: int, repeats: int) -> dict[str, Any]:
+    """Shortest paths across a square grid, in a graph whose other nodes they never reach."""
+
+    def grid(height: int, width: int) -> Any:
+        down, across = (
+            sparse.eye_array(n, k=1) + sparse.eye_array(n, k=-1) for n in (height, width)
+        )
+        return sparse.kronsum(down, across)
+
+    G = sparse.block_diag([grid(side, side), grid(side, n_nodes // side - side)], "csr")
+    A = gb.io.from_scipy_sparse(G)
+    with cm.LocalCluster(primary=1, transient=1) as cluster:
+        program = cm.Program(x=shortest_paths(cm.asarray(G).persist(cluster), 0).distances)
+        row = in_turns(
+            lambda: graphblas_paths(A, 0), lambda: cm.run(program, cluster)["x"], differing, repeats
+        )
+    return row | {"iterations": 2 * side - 1}
+
+
 @experiment
 def main(quick: bool) -> dict[str, Any]:
     """Medians of five runs in turns. cumulon's include compiling and fetching the result."""
-    return compare(rmat(10), 1) if quick else compare(rmat(20), 5)
+    if quick:
+        return compare(rmat(10), 1) | {"grid": small_frontier(4, 100, 1)}
+    grids = {f"grid among {n:,}": small_frontier(200, n, 5) for n in (10**6, 4 * 10**6, 16 * 10**6)}
+    return compare(rmat(20), 5) | grids
 
 
 if __name__ == "__main__":

@@ -33,7 +33,8 @@ from experiments.backtest import SOURCES
 MACHINE = "r4.2xlarge"
 """One of Hourglass's three types."""
 TWITTER_NODES, TWITTER_EDGES = 52_579_678, 1_614_106_187
-SLACKS = 0.1, 0.25, 0.5, 0.75, 1.0
+SLACKS = tuple(tenths / 10 for tenths in range(1, 11))
+"""Hourglass's ten."""
 ROOMY_SLACK = 0.5
 RUNS, MOST_SPOT_NODES = 200, 32
 PRICE_HISTORIES = [source for source in SOURCES if source.file.startswith("prices/")]

@@ -302,6 +302,14 @@ class Job(PickledOnce):
         return tuple(dict.fromkeys(op.matrix for op in ops if isinstance(op, Read)))
 
     @cached_property
+    def placing_reads(self) -> tuple[int, ...]:
+        """Those near which its tasks should run."""
+        if self.bare is None or (side := self.bare.placing_operand) is None:
+            return self.reads
+        steps = self.gathers[0].operands[side].steps
+        return tuple(step.op.matrix for step in steps if isinstance(step.op, Read))
+
+    @cached_property
     def aligned_reads(self) -> tuple[tuple[int, Shape, JobAxes], ...] | None:
         """Each read's matrix, shape and axes; None if some gather's tiles do not line up."""
         gathers = (gather for visit in self.visits for gather in visit.within)

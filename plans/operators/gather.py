@@ -123,6 +123,11 @@ class Gather(Operator, ABC):
         return False
 
     @property
+    def placing_operand(self) -> int | None:
+        """The one near whose tiles its tasks should run, if that is not the largest."""
+        return None
+
+    @property
     def round_share(self) -> float:
         """How much of an operand's rows one round needs at most, beyond a tile at either end."""
         return 1

@@ -66,7 +66,7 @@ def test_the_mini_batch_benchmark_agrees_with_numpy_through_a_hit():
 @pytest.mark.slow
 def test_the_graph_algorithms_agree_with_graphblas():
     figures = quick("graph_speed")
-    assert figures["shortest_paths"]["error"] == figures["components"]["error"] == 0
+    assert [figures[row]["error"] for row in ("shortest_paths", "components", "grid")] == [0] * 3
 
 
 @pytest.mark.slow

@@ -103,9 +103,9 @@ def shortest_paths(
     advance = NextFrontier(unweighted, frontier_share(rounds.expected_iter, unweighted))
 
     def step(old: _Search) -> _Search:
-        settled = apply_operator(Settle(), shape, *old)
-        recent = apply_operator(StillRecent(), shape, old.recent, old.frontier)
-        frontier = apply_operator(advance, shape, old.frontier, settled, recent, G)
+        frontier = apply_operator(advance, shape, old.frontier, old.settled, old.recent, G)
+        settled = apply_operator(Settle(), shape, old.settled, old.recent, frontier)
+        recent = apply_operator(StillRecent(), shape, old.recent, frontier)
         return _Search(settled, recent, frontier)
 
     def least(frontier: Matrix) -> Matrix:
@@ -115,7 +115,7 @@ def shortest_paths(
         distance = least(new.frontier)
         return (distance == np.inf) | (distance < floor)
 
-    start = _Search(full(shape, np.inf), asarray(type(ones)(shape)), asarray(0 * ones))
+    start = _Search(full(shape, np.inf), zeros := asarray(0 * ones), zeros)
     last, n_iter, _ = iterate(step, start, until=is_over, **rounds._asdict())
     distances = apply_operator(Settle(is_last=True), shape, *last)
     problem = "G has a cycle of negative length that a source reaches"

@@ -114,6 +114,11 @@ class Settle(Bookkeeping):
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         return _are_distances(inputs, (False, True, True), result)
 
+    @property
+    def placing_operand(self) -> int:
+        """The frontier's next tile is made where this one was, and needs these distances there."""
+        return 2
+
     def copied_share(self, frontier: Sized) -> float:
         """Of the distances, in an average iteration."""
         return 1 if self.is_last else min(math.sqrt(COPIES_AN_ENTRY * fill(frontier)), 1)

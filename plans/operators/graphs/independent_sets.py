@@ -28,7 +28,8 @@ class FirstInRank(Product):
     def admits(self, inputs: Sequence[Expression], result: Form) -> bool:
         ranks, flags, graph = inputs
         n = graph.shape[0]
-        forms = [((1, n), np.int64), ((1, n), bool), ((n, n), bool), ((1, n), bool)]
+        row, flag = (1, n), np.dtype(bool)
+        forms: list[Form] = [(row, np.dtype(np.int64)), (row, flag), ((n, n), flag), (row, flag)]
         is_dense = not (ranks.is_sparse or flags.is_sparse)
         return n > 0 and is_dense and [ranks.form, flags.form, graph.form, result] == forms
 

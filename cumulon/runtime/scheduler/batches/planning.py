@@ -155,7 +155,7 @@ class BatchPlanner:
         """A job of one task stays where no hit can reach it."""
         if len(blocks) == 1:
             return [0]
-        reads = (largest_own_read(self._layout, each) for each in boxes)
+        reads = (largest_own_read(self._layout, job, each) for each in boxes)
         near = [read and self._holder(*read) for read in reads]
         return share_out(
             self._maker.balancer.weights_of(self._layout, job, blocks), near, self._slots

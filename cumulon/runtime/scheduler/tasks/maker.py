@@ -211,7 +211,7 @@ class TaskMaker:
             node,
             partial(self._compute, job, output, block, boxes),
             [TileSet(output, (self.run.written_layers(output)[block.part], *block.at))],
-            None if node else self._nearest(output, boxes),
+            None if node else self._nearest(job, output, boxes),
             tile_flops * block.size,
             share,
             job=job.number,
@@ -219,12 +219,12 @@ class TaskMaker:
             cut=cut,
         )
 
-    def _nearest(self, output: int, boxes: list[tuple[int, Box]]) -> str | None:
+    def _nearest(self, job: Job, output: int, boxes: list[tuple[int, Box]]) -> str | None:
         operands, inventory = self.run.history.instances[output].operands, self._inventory
         held = [
             (matrix, box) for matrix, box in boxes if operands[matrix] not in inventory.streamed
         ]
-        if (read := largest_own_read(self.run.layout, held)) is None:
+        if (read := largest_own_read(self.run.layout, job, held)) is None:
             return None
         return inventory.last_holder(operands[read[0]], *read[1])
 

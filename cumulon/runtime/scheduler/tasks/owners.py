@@ -8,6 +8,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from cumulon.plans.lowering.jobs import COLUMNS, INNER, ROWS, Job, Read
+from cumulon.plans.operators.graphs.frontiers import Bookkeeping
 from cumulon.plans.operators.indexed.picks import Pick
 from cumulon.plans.operators.products import Product
 from cumulon.plans.operators.reductions import Reduction
@@ -19,7 +20,7 @@ from cumulon.runtime.scheduler.tasks.placement import Placement
 from cumulon.tiles.grid import Cuts, Mask, even_cuts
 from cumulon.tiles.parts import PartGraph, group_parts
 
-_ANY_GROUPING = Product, Reduction, Selection, Pick, Sparsify
+_ANY_GROUPING = Product, Reduction, Selection, Pick, Sparsify, Bookkeeping
 """Other operators repeat work unless a task's tiles are neighbours."""
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count, pairwise
 
+from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.layout import Layout, Unrolled
 from cumulon.plans.physical.lineage import Box
 from cumulon.runtime.protocol import (
@@ -66,13 +67,16 @@ class Placement:
         return batches
 
 
-def largest_own_read(layout: Layout, boxes: Iterable[tuple[int, Box]]) -> tuple[int, Index] | None:
+def largest_own_read(
+    layout: Layout, job: Job, boxes: Iterable[tuple[int, Box]]
+) -> tuple[int, Index] | None:
     """The matrix and first tile of a task's largest read that not every task makes."""
     most_bytes, read = 0.0, None
     for matrix, (rows, columns, _) in boxes:
         tiles = (rows.stop - rows.start) * (columns.stop - columns.start)
         all_tiles, nbytes = layout.extent(matrix)
-        if tiles < all_tiles and nbytes * tiles / all_tiles > most_bytes:
+        is_own = tiles < all_tiles and matrix in job.placing_reads
+        if is_own and nbytes * tiles / all_tiles > most_bytes:
             most_bytes, read = nbytes * tiles / all_tiles, (matrix, (rows.start, columns.start))
     return read
 
