@@ -12,13 +12,19 @@ import subprocess
 import sys
 import time
 import warnings
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import cumulon
 from cumulon.api import run
 from cumulon.api.delivery import file_names
+from cumulon.api.kept_work import tracking_kept_work
+from cumulon.api.report_file import ReportRequest, save_page
 from cumulon.api.result import save_report
+from cumulon.api.stop_report import stop_page
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.cloud.aws.fleet_cluster import FleetCluster
 from cumulon.cloud.run_log import RunLog
@@ -34,7 +40,7 @@ from cumulon.tiles.formats.graph_parts.sources import OrderedGraph
 from cumulon.tiles.formats.watched import WatchedSource
 from cumulon.tiles.formats.writing import SINKS
 from cumulon.tiles.ids import ArrowIds, FileIds
-from cumulon.tiles.io.locations import locate
+from cumulon.tiles.io.locations import locate, without_credentials
 from cumulon.tiles.sources import ArraySource, as_matrix
 from cumulon.tiles.sparse import stored_bytes
 from cumulon.tiles.units import format_bytes, format_dollars
@@ -44,6 +50,8 @@ PACKED_COPIES, OUTPUT_COPIES = 6, 3
 """How often the head holds what was packed as it passes the scheduler, and an output that the
 driver assembles as it is written."""
 PROGRESS_SECONDS = 30.0
+STOP_REPORT_SECONDS = 15.0
+"""The longest that the head outlives a failed run to write its report."""
 _ATTACHED = "attached"
 
 
@@ -96,11 +104,10 @@ def driver_bytes(program: Program, packed: bytes, format: str | None) -> float:
 
 
 def detach(
-    cluster: FleetCluster, packed: bytes, options: dict[str, Any], report: str | None, name: str
+    cluster: FleetCluster, packed: bytes, options: dict[str, Any], report: ReportRequest | None
 ) -> None:
-    """Returns once the other driver holds the cluster. `options` are `run`'s, and `name` is the
-    program's, for the report."""
-    task = pickle.dumps((pickle.dumps(cluster.fleet), packed, options, report, name))
+    """Returns once the other driver holds the cluster. `options` are `run`'s."""
+    task = pickle.dumps((pickle.dumps(cluster.fleet), packed, options, report))
     if (answer := cluster.connection.client.run_on_scheduler(_start_driver, task)) != _ATTACHED:
         raise RunError(
             f"the driver on the head node did not start ({answer or 'it ended'}). Its "
@@ -147,7 +154,7 @@ def open_log(program: Program, options: dict[str, Any], name: str) -> RunLog:
 
 
 def main() -> None:
-    pickled_fleet, packed, options, report, name = pickle.load(sys.stdin.buffer)
+    pickled_fleet, packed, options, report = pickle.load(sys.stdin.buffer)
     try:
         fleet: Fleet = pickle.loads(pickled_fleet)
         program = unpack(packed)
@@ -162,17 +169,16 @@ def main() -> None:
     warnings.showwarning = lambda message, *_: log.add(f"Warning: {message}")
     # The log comes first, since closing the cluster ends this machine.
     with cluster:
-        log.finish(_run_and_summarise(program, cluster, options, log, report, name))
+        _run_and_log(program, cluster, options, log, report)
 
 
-def _run_and_summarise(
+def _run_and_log(
     program: Program,
     cluster: FleetCluster,
     options: dict[str, Any],
     log: RunLog,
-    report: str | None,
-    name: str,
-) -> str:
+    report: ReportRequest | None,
+) -> None:
     logged_at = time.monotonic()
 
     def log_progress(done: float) -> None:
@@ -182,16 +188,26 @@ def _run_and_summarise(
             log.add(f"{done:.0%} done, on {len(cluster.nodes)} nodes; {cost} so far.")
 
     try:
-        with progress_to(log_progress):
+        with progress_to(log_progress), tracking_kept_work() as kept:
             result = run.run(program, cluster, **options)
     except Exception as error:
         cause = error if isinstance(error, CumulonError) else repr(error)
-        return f"{as_text(bill_summary(cluster.bill()))}\nError: {cause}"
+        kept.bill = cluster.bill()
+        promise = f"The report goes to {without_credentials(report.path)}.\n" if report else ""
+        log.finish(f"{as_text(bill_summary(kept.bill))}\n{promise}Error: {cause}")
+        if report:
+            with suppress(CumulonError):
+                cluster.fleet.end_instances(spared=cluster.fleet.head)
+            page = partial(stop_page, kept, error, report, options)
+            saving = Thread(target=save_page, args=(page, report.path, False), daemon=True)
+            saving.start()
+            saving.join(STOP_REPORT_SECONDS)
+        return
     saved = [f"{output}: {url}" for output, url in result.stats["outputs"].items()]
     if report:
         # This machine's own disk ends with it.
-        saved.append(save_report(result, report, name, has_fallback=False))
-    return "\n".join([as_text(run_summary(result.stats)), *saved])
+        saved.append(save_report(result, report.path, report.name, has_fallback=False))
+    log.finish("\n".join([as_text(run_summary(result.stats)), *saved]))
 
 
 if __name__ == "__main__":

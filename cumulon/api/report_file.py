@@ -1,14 +1,27 @@
 """The file or URL that gets a run's report."""
 
 import os
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from cumulon.tiles.errors import FileError
+from cumulon.tiles.errors import FileError, warn
 from cumulon.tiles.io.files import PathLike, as_path, check_file, replacing, writing
 from cumulon.tiles.io.locations import as_local, is_url, without_credentials
 from cumulon.tiles.io.remote_folder import RemoteFolder
 from cumulon.tiles.outputs.replaceable import changes_input
+
+
+class ReportRequest(NamedTuple):
+    """What `cumulon run --report` asked for."""
+
+    path: str
+    name: str
+    """Of the program's file."""
+    arguments: Sequence[str]
+    """The command's, as typed."""
 
 
 class ReportFile:
@@ -51,6 +64,22 @@ class ReportFile:
             return
         with replacing(self._place) as draft:
             draft.write_bytes(content)
+
+
+def save_page(render: Callable[[], str], path: str, has_fallback: bool = True) -> str:
+    """Returns a sentence that says where it is. The run is over and paid for, so a failure is only
+    a warning. The fallback is a temporary folder."""
+    try:
+        ReportFile(path).write(render())
+    except Exception as error:
+        warn(f"the run's report was not saved: {without_credentials(str(error))}")
+        if has_fallback:
+            with suppress(Exception):
+                page, spare = render(), f"{tempfile.mkdtemp(prefix='cumulon-')}/run.html"
+                ReportFile(spare).write(page)
+                return f"The report is in {spare} instead."
+        return "There is no report."
+    return f"The report is in {without_credentials(path)}."
 
 
 def _resolved(place: PathLike) -> str:

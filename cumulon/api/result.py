@@ -1,15 +1,11 @@
 """What a run returns."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
-from cumulon.api.report_file import ReportFile
+from cumulon.api.report_file import ReportFile, save_page
 from cumulon.reports.runs.record import RunRecord
-from cumulon.tiles.errors import warn
 from cumulon.tiles.io.files import PathLike
-from cumulon.tiles.io.locations import without_credentials
 
 
 class Result(Mapping[str, Any]):
@@ -70,15 +66,6 @@ class Result(Mapping[str, Any]):
 
 
 def save_report(result: Result, path: str, name: str, has_fallback: bool = True) -> str:
-    """Returns a sentence that says where it is. The run is done and paid for, so a failure is only
-    a warning. The fallback is a temporary folder."""
-    try:
-        result.report(path, name=name)
-    except Exception as error:
-        warn(f"the run is done, but its report was not saved: {without_credentials(str(error))}")
-        if has_fallback:
-            with suppress(Exception):
-                result.report(spare := f"{tempfile.mkdtemp(prefix='cumulon-')}/run.html", name=name)
-                return f"The report is in {spare} instead."
-        return "There is no report."
-    return f"The report is in {without_credentials(path)}."
+    from cumulon.reports.runs.page import render
+
+    return save_page(lambda: render(result._record, result.stats, name), path, has_fallback)

@@ -1,7 +1,7 @@
 """`run`: a program on a cluster, with its work directory and its outputs."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -18,6 +18,7 @@ from cumulon.plans.resources import ClusterSize
 from cumulon.reports.runs.record import RunRecord, Venue, slowest_jobs
 from cumulon.reports.text.progress import progress_bar
 from cumulon.reports.text.run_status import status_line
+from cumulon.runtime.autoscale.budget_guard import how_to_resume
 from cumulon.runtime.autoscale.replay import Replay
 from cumulon.runtime.backends.in_process import InProcessCluster
 from cumulon.runtime.cluster import Cluster, Rented, Resizable
@@ -26,7 +27,7 @@ from cumulon.runtime.durable.workdir import Workdir, claim_workdir, workdir_besi
 from cumulon.runtime.durable.workdir_storage import OWN_FOLDER
 from cumulon.runtime.execute import Execution
 from cumulon.runtime.options import RunOptions, SaveOptions
-from cumulon.runtime.outputs import open_outputs
+from cumulon.runtime.outputs import Outputs, open_outputs
 from cumulon.runtime.preparation import find_plan, require_data, store_policy
 from cumulon.tiles.errors import BadValueError, FileError
 from cumulon.tiles.io.files import PathLike
@@ -129,40 +130,70 @@ def run_with(program: Program, cluster: Cluster | None, options: RunOptions) -> 
         execution = Execution(template, cluster, options, identity_of(program), workdir)
         task_bytes = execution.cluster.machine.task_memory_bytes
         layout, folder = execution.layout, delivery.folder
-        template = layout.template
+
+        def describe() -> tuple[RunRecord, dict[str, Any]]:
+            coordinator = execution.monitor.stop()
+            stats: dict[str, Any] = {
+                "seconds": time.perf_counter() - started,
+                "jobs": len(layout.template.jobs),
+                "outputs": delivery.shown_paths,
+                "resumed": bool(earlier),
+            }
+            stats |= execution.stats(coordinator)
+            return _record(
+                execution, options, size, list(program.outputs), stats, coordinator.done
+            ), stats
+
         with open_outputs(layout, delivery.wanted, folder, task_bytes) as outputs:
             with progress_bar("Running", lambda: status_line(execution.monitor.status())) as show:
 
                 def on_progress(share: float) -> None:
-                    kept.share_done = share
+                    kept.share_done, kept.describe = share, describe
                     show(share)
 
-                coordinator = execution.run(outputs, on_progress)
+                _execute(execution, outputs, on_progress)
             values = delivery.finish(outputs)
             kept.outputs = delivery.shown_paths
     execution.totals.count_saved(delivery.shown_paths.values())
-    stats: dict[str, Any] = {
-        "seconds": time.perf_counter() - started,
-        "jobs": len(template.jobs),
-        "outputs": delivery.shown_paths,
-        "resumed": bool(earlier),
-    }
-    stats |= execution.stats(coordinator) | execution.totals.stats(meter.take())
-    record = RunRecord(
+    record, stats = describe()
+    return Result(values, stats | execution.totals.stats(meter.take()), record)
+
+
+def _execute(execution: Execution, outputs: Outputs, on_progress: Callable[[float], None]) -> None:
+    try:
+        execution.run(outputs, on_progress)
+    except BaseException as error:
+        if workdir := execution.emergency_workdir:
+            _note_kept_work(workdir, error, is_asked_for=True, is_emergency=True)
+        raise
+
+
+def _record(
+    execution: Execution,
+    options: RunOptions,
+    size: ClusterSize,
+    outputs: list[str],
+    stats: dict[str, Any],
+    is_done: bool,
+) -> RunRecord:
+    plan, rental, replay_items = options.plan, execution.monitor.rental, execution.replay_items
+    if options.replay and rental and not replay_items:
+        replay_items = rental.bill_items()
+    job_times = [times for times in stats["job_times"] if is_done or times["seconds"]]
+    return RunRecord(
         ended=datetime.now().astimezone(),
         venue=_venue(execution.cluster, options),
         size=size,
-        outputs=list(values),
+        outputs=outputs,
         timeline=execution.monitor.timeline,
-        jobs=slowest_jobs(template, stats["job_times"]),
+        jobs=slowest_jobs(execution.layout.template, job_times),
         forecast=plan.forecast if plan else None,
         planned_size=plan.size if plan else None,
         is_as_planned=bool(plan and _is_as_planned(plan, size, options)),
-        deadline_hours=rental.deadline_hours if (rental := execution.monitor.rental) else None,
+        deadline_hours=rental.deadline_hours if rental else None,
         had_earlier_run=bool(rental and rental.had_earlier_run),
-        replay_items=execution.replay_items,
+        replay_items=replay_items,
     )
-    return Result(values, stats, record)
 
 
 def _is_as_planned(plan: Plan, size: ClusterSize, options: RunOptions) -> bool:
@@ -222,9 +253,11 @@ def _claim_workdir(
             raise
 
 
-def _note_kept_work(workdir: Workdir, error: BaseException, is_asked_for: bool) -> None:
+def _note_kept_work(
+    workdir: Workdir, error: BaseException, is_asked_for: bool, is_emergency: bool = False
+) -> None:
     kept = kept_work()
-    kept.workdir = workdir.shown
+    kept.workdir, kept.is_emergency = workdir.shown, is_emergency
     with suppress(FileError):
         kept.tile_bytes = nbytes = workdir.tile_bytes
         is_told = kept.is_told_by_caller and isinstance(error, KeyboardInterrupt)
@@ -233,4 +266,7 @@ def _note_kept_work(workdir: Workdir, error: BaseException, is_asked_for: bool) 
             workdir.clear()
             kept.workdir = None
         elif nbytes and not (is_told or workdir.shown in str(error)):
-            error.add_note(_WORK_IS_KEPT.format(workdir.shown))
+            note = _WORK_IS_KEPT.format(workdir.shown)
+            error.add_note(
+                f"To keep its work, {how_to_resume(workdir)}." if kept.is_emergency else note
+            )

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from cumulon.api import detached, run
+from cumulon.api.kept_work import kept_work
 from cumulon.api.result import Result
 from cumulon.cli.options import ask
 from cumulon.cli.venues import Request
@@ -86,17 +87,20 @@ def run_on_ec2(
     try:
         with FleetCluster(fleet, for_one_run=True) as cluster:
             if packed:
-                detached.detach(cluster, packed, options, request.report, request.name)
+                detached.detach(cluster, packed, options, request.report)
                 return {"run": fleet.run, "region": spec.region, "log": fleet.log_url}
             try:
                 result = run.run(request.program, cluster, **options)
             finally:
                 click.echo("Clearing up, which takes EC2 about a minute.", err=True)
     except BaseException as error:
+        kept = kept_work()
+        kept.fate_of_nodes, kept.has_living_nodes = _fate_of_nodes(fleet), bool(fleet.meter.living)
         if fleet.meter.instances:
-            click.echo(as_text(bill_summary(fleet.bill())), err=True)
+            kept.bill = fleet.bill()
+            click.echo(as_text(bill_summary(kept.bill)), err=True)
         if isinstance(error, KeyboardInterrupt):
-            error.add_note(_fate_of_nodes(fleet))
+            error.add_note(kept.fate_of_nodes)
         raise
     result.stats["bill"] = fleet.bill()
     return result

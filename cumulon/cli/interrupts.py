@@ -1,13 +1,16 @@
-"""What `cumulon run` says after Ctrl-C: what was kept, and the command that goes on from there."""
+"""What `cumulon run` does when its run does not finish: it says what was kept, and reports."""
 
-import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from cumulon.api.kept_work import KeptWork, tracking_kept_work
-from cumulon.tiles.units import format_bytes
+from cumulon.api.kept_work import KeptWork, kept_work, tracking_kept_work
+
+if TYPE_CHECKING:
+    from cumulon.api.report_file import ReportRequest
 
 
 @contextmanager
@@ -20,6 +23,31 @@ def explaining_interrupts() -> Iterator[None]:
             raise
 
 
+@contextmanager
+def reporting_stops(report: "ReportRequest | None", options: dict[str, Any]) -> Iterator[None]:
+    """Goes around the cluster's whole life. A run that was refused leaves an earlier report."""
+    try:
+        yield
+    except BaseException as error:
+        kept = kept_work()
+        if report and (kept.describe or kept.bill):
+            # Not even another Ctrl-C may take the place of the run's own error.
+            with suppress(BaseException):
+                click.echo(_save_report(kept, error, report, options), err=True)
+        raise
+
+
+def _save_report(
+    kept: KeptWork, error: BaseException, report: "ReportRequest", options: dict[str, Any]
+) -> str:
+    if kept.has_living_nodes:
+        return "There is no report, because ending the rented nodes comes first."
+    from cumulon.api.report_file import save_page
+    from cumulon.api.stop_report import stop_page
+
+    return save_page(partial(stop_page, kept, error, report, options), report.path)
+
+
 def _advice(kept: KeptWork, context: click.Context) -> str:
     if kept.outputs:
         files = (f"  {name}: {path}" for name, path in kept.outputs.items())
@@ -28,29 +56,5 @@ def _advice(kept: KeptWork, context: click.Context) -> str:
         return "The run was done. Nothing was kept; pass --out DIR to keep the outputs."
     share = kept.share_done
     stopped = "The run had not begun." if share is None else f"The run stopped at {share:.0%}."
-    if kept.workdir:
-        command = _command(context, *([] if context.params["resume"] else ["--resume"]))
-        if kept.tile_bytes == 0:
-            text = f"No finished work had been saved yet in {kept.workdir}. Start it again with:"
-            return f"{stopped} {text}\n  {command}"
-        size = f", {format_bytes(kept.tile_bytes)}," if kept.tile_bytes else ""
-        return f"{stopped} Its saved work{size} is kept in {kept.workdir}. Go on with:\n  {command}"
-    if share is None:
-        return f"{stopped} Nothing was kept."
-    if kept.had_workdir:
-        return f"{stopped} Nothing was kept, because it had not yet saved any finished work."
-    from cumulon.runtime.durable.workdir import workdir_beside
-
-    out = context.params["out"]
-    command = _command(context, "--workdir", str(workdir_beside(out)) if out else "cumulon-work")
-    return (
-        f"{stopped} Nothing was kept, because it had no work directory. With one, a stopped run "
-        f"can be resumed:\n  {command}"
-    )
-
-
-def _command(context: click.Context, *flags: str) -> str:
-    """The one that was typed, with these flags."""
-    arguments: list[str] = context.obj
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    return shlex.join(["cumulon", *arguments[:end], *flags, *arguments[end:]])
+    text, command = kept.advice(context.obj, context.params["out"])
+    return f"{stopped} {text}\n  {command}" if command else f"{stopped} {text}"

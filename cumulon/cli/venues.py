@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import click
 
 from cumulon.api import run
+from cumulon.api.report_file import ReportRequest
 from cumulon.api.result import Result
 from cumulon.cli.options import given
 from cumulon.cloud.aws.settings import EC2, provider_of, read_settings
@@ -40,10 +41,8 @@ class Request(NamedTuple):
     """In seconds since 1970."""
     file_error: FileError | None = None
     """Why its folders cannot be used. EC2 reports that together with its own problems."""
-    report: str | None = None
+    report: ReportRequest | None = None
     """Where a detached run writes its report. The command writes that of any other."""
-    name: str = ""
-    """Of the program's file."""
 
     @property
     def plan(self) -> Plan | None:

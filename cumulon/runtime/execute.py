@@ -1,8 +1,8 @@
 """One run of a compiled program on a cluster: checked, laid out and driven to its end."""
 
 import uuid
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -94,6 +94,8 @@ class Execution:
         self._scaling_stats: dict[str, Any] = {}
         self.replay_items: dict[str, float] | None = None
         """What a replay's nodes would have cost."""
+        self.emergency_workdir: Workdir | None = None
+        """The one that a run on rented nodes made, if it was given none and needed one."""
 
     def run(self, outputs: Outputs | None, on_progress: Callable[[float], None]) -> Coordinator:
         """Returns the finished coordinator. Without `outputs`, the output stays on the nodes."""
@@ -247,8 +249,10 @@ class Execution:
         parent = self.cluster.scratch_folder if isinstance(self.cluster, SelfCleaning) else None
         return stack.enter_context(temporary_store(parent))
 
-    def _emergency_workdir(self, identity: RunIdentity) -> AbstractContextManager[Workdir]:
-        return emergency_workdir(self.name, identity, self._as_plan())
+    @contextmanager
+    def _emergency_workdir(self, identity: RunIdentity) -> Iterator[Workdir]:
+        with emergency_workdir(self.name, identity, self._as_plan()) as self.emergency_workdir:
+            yield self.emergency_workdir
 
     def _budget_guard(self, stack: ExitStack) -> list[Observer]:
         cluster, identity = self.cluster, self._identity

@@ -72,6 +72,12 @@ class Monitor:
         reserve = self.rental.reserve_nodes if self.rental else 0
         self._recorder.record(coordinator, seconds, reserve)
 
+    def stop(self) -> Coordinator:
+        """Completes the timeline, even if the run did not finish. Returns its last coordinator."""
+        assert self._coordinator
+        self._recorder.stop(self._coordinator)
+        return self._coordinator
+
     def status(self) -> Status:
         """This walks the run's lineage and its bill, so it is not for every event."""
         timeline, items = self.timeline, self.rental.bill_items() if self.rental else None

@@ -1,14 +1,20 @@
 """A run's report. The runs are simulated, and the bill is given."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import cumulon as cm
+from cumulon.api.kept_work import tracking_kept_work
+from cumulon.api.report_file import ReportRequest
 from cumulon.api.result import Result
+from cumulon.api.stop_report import stop_page
 from cumulon.plans.plan import Forecast
+from cumulon.reports.text.progress import progress_to
 from cumulon.runtime.scheduler.timeline import Activity
+from cumulon.tiles.errors import RunError
 from tests.support import simulator
 from tests.support.browser import MARKUP
 from tests.support.helpers import hand_plan
@@ -73,3 +79,40 @@ def test_a_local_run_without_a_plan(seconds, visit, tmp_path):
     tab = visit(tmp_path / "run.html")
     tab.check("run-local")
     assert "there is no bill" in tab.page.locator("#summary").inner_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_begun", [True, False])
+def test_a_run_that_did_not_finish(has_begun, visit, tmp_path, monkeypatch):
+    job_by_job(monkeypatch)
+    monkeypatch.setattr(simulator, "TASK_SECONDS", 10)
+    A = cm.random.normal(size=(24, 24), seed=0) / 5
+    program = cm.Program(Y=cm.iterate(lambda x: cm.tanh(x @ A), A @ A.T, 12).state @ A)
+    plan = replace(hand_plan(program, 4, lambda _: (6, 1, 1), [1], 1, 4), forecast=FORECAST)
+    error = RunError(f"stopped to stay within max_cost of $4.80.\nFrom i-0abc: {MARKUP}")
+
+    def stop(share):
+        if share > 0.7:
+            raise error
+
+    cluster = SimulatedCluster(1, 4, faults={30: [Fault("kill", "t0")]})
+    with tracking_kept_work() as kept, progress_to(stop), suppress(RunError):
+        if has_begun:
+            cm.run(program, cluster, plan=plan, workdir=tmp_path / "work")
+    hours = 0.1
+    if has_begun:
+        record, stats = kept.describe()
+        hours = record.timeline.seconds / 3600
+        kept.describe = lambda: (record._replace(venue="rented"), stats)
+    kept.bill = {"items": ITEMS, "hours": hours, "predicted_cost": 4.2, "run": "3f", "zones": ["a"]}
+    kept.fate_of_nodes = "All rented nodes were ended, and cost nothing more."
+    typed = ["run", "job.py", "--cloud", "ec2.toml", "--out", "s3://me:secret@bucket/results"]
+    page = stop_page(kept, error, ReportRequest("", "job.py", typed), {"plan": plan, "out": None})
+    (tmp_path / "run.html").write_text(page, "utf-8")
+
+    tab = visit(tmp_path / "run.html")
+    tab.check("run-stopped" if has_begun else "run-never-began")
+    assert tab.page.locator("#cause").inner_text() == f"Error: {error}"
+    assert tab.rows("bill")[2] == ["Spot nodes", "$2.55", "$2.90"]
+    if has_begun:
+        assert tab.page.locator("#command").inner_text().endswith("s3://bucket/results --resume")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from cumulon.cli.interrupts import explaining_interrupts
+from cumulon.cli.interrupts import explaining_interrupts, reporting_stops
 from cumulon.cli.options import (
     ANY_PATH,
     cluster_options,
@@ -109,7 +109,7 @@ def run(
 
     from cumulon.api.kept_work import tracking_kept_work
     from cumulon.api.optimize import optimize
-    from cumulon.api.report_file import ReportFile
+    from cumulon.api.report_file import ReportFile, ReportRequest
     from cumulon.api.result import save_report
     from cumulon.api.run import check_data_and_folders
     from cumulon.cli import venues
@@ -182,15 +182,18 @@ def run(
             show(advice_summary(advice))
 
     options |= policy | {"plan": plan, "tile": tile, "replay": replayed}
+    typed = click.get_current_context().obj
+    wanted = ReportRequest(report, file.name, typed) if report else None
     request = venues.Request(
-        program, primary, transient, earlier, options, commanded_at, file_error, report, file.name
+        program, primary, transient, earlier, options, commanded_at, file_error, wanted
     )
-    if cloud:
-        result = venues.run_in_cloud(request, cloud, bid, yes, detach)
-    elif scheduler is not None:
-        result = venues.run_attached(request, scheduler, attaching | notices)
-    else:
-        result = venues.run_here(request, memory_limit, notices)
+    with reporting_stops(wanted, options):
+        if cloud:
+            result = venues.run_in_cloud(request, cloud, bid, yes, detach)
+        elif scheduler is not None:
+            result = venues.run_attached(request, scheduler, attaching | notices)
+        else:
+            result = venues.run_here(request, memory_limit, notices)
     _show(result, as_json)
     if report is not None and not isinstance(result, dict):
         click.echo(save_report(result, report, file.name), err=as_json)

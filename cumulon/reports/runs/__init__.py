@@ -1,1 +1,1 @@
-"""The report of a finished run."""
+"""The report of a run."""

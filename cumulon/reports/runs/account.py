@@ -20,15 +20,16 @@ class Account(NamedTuple):
     """Whether the forecast is for this very work, on these very nodes."""
 
     @classmethod
-    def of(cls, record: RunRecord, stats: dict[str, Any]) -> "Account":
+    def of(cls, record: RunRecord, stats: dict[str, Any], is_finished: bool) -> "Account":
         items, seconds, forecast = None, stats["seconds"], record.forecast
         is_as_planned = record.is_as_planned
         if bill := stats.get("bill"):
             items, is_as_planned = bill["items"], bill["predicted_cost"] is not None
             seconds = seconds if record.had_earlier_run else SECONDS_PER_HOUR * bill["hours"]
-        elif replay := stats.get("replay"):
-            items, seconds = record.replay_items, SECONDS_PER_HOUR * replay["hours"]
-        is_whole = not (stats["resumed"] or record.had_earlier_run)
+        elif record.venue == "replay":
+            items, replay = record.replay_items, stats.get("replay")
+            seconds = SECONDS_PER_HOUR * replay["hours"] if replay else record.timeline.seconds
+        is_whole = is_finished and not (stats["resumed"] or record.had_earlier_run)
         is_comparable = bool(items and forecast and is_as_planned and is_whole)
         return cls(items, seconds, forecast, is_comparable)
 

@@ -6,24 +6,30 @@ from typing import Any
 from cumulon.reports.html import html_template
 from cumulon.reports.runs import sentences, timeline_charts
 from cumulon.reports.runs.account import Account
-from cumulon.reports.runs.record import RunRecord
+from cumulon.reports.runs.record import RunRecord, Stop
 from cumulon.runtime.scheduler.timeline import Activity, Loss, Timeline
 from cumulon.tiles.units import format_count, format_duration
 
 
-def render(record: RunRecord, stats: dict[str, Any], name: str | None) -> str:
-    account, timeline = Account.of(record, stats), record.timeline
+def render(
+    record: RunRecord, stats: dict[str, Any], name: str | None, stop: Stop | None = None
+) -> str:
+    account, timeline = Account.of(record, stats, is_finished=not stop), record.timeline
     is_rented = record.venue in ("rented", "replay")
+    has_begun = bool(timeline.node_counts)
     return html_template("cumulon.reports.runs", "page").render(
-        has_charts=True,
+        has_charts=has_begun,
         name=name,
         record=record,
         stats=stats,
         is_rented=is_rented,
-        summary=sentences.summary(record, stats, account),
+        stop=stop,
+        summary=sentences.stop_summary(record, stats, account, stop)
+        if stop
+        else sentences.summary(record, stats, account),
         bill=account.table() if account.items or account.forecast else None,
-        bill_notes=sentences.bill_notes(record, stats, account),
-        nodes_chart=timeline_charts.nodes_chart(timeline, is_rented),
+        bill_notes=sentences.bill_notes(record, stats, account, is_finished=not stop),
+        nodes_chart=has_begun and timeline_charts.nodes_chart(timeline, is_rented),
         activity_chart=timeline_charts.activity_chart(timeline),
         activities=list(_activities(timeline)),
         losses=[

@@ -41,6 +41,20 @@ class RunRecord(NamedTuple):
     replay_items: dict[str, float] | None
 
 
+class Stop(NamedTuple):
+    """Why a run did not finish, and what it left."""
+
+    error: str | None
+    """None if it was interrupted."""
+    share_done: float | None
+    """None if it had not begun."""
+    kept: str
+    """What was kept. It leads to `command`, if there is one."""
+    command: str | None
+    is_resumable: bool
+    fate_of_nodes: str | None
+
+
 def slowest_jobs(template: Template, job_times: list[dict[str, Any]]) -> list[JobRecord]:
     """In the program's order."""
     records = []

@@ -1,10 +1,10 @@
-"""A finished run in plain words."""
+"""A run in plain words."""
 
 from typing import Any
 
 from cumulon.plans.resources import ClusterSize
 from cumulon.reports.runs.account import Account
-from cumulon.reports.runs.record import RunRecord
+from cumulon.reports.runs.record import RunRecord, Stop
 from cumulon.tiles.units import SECONDS_PER_HOUR, format_count, format_duration, format_hours
 
 MAX_NAMED_OUTPUTS = 5
@@ -22,11 +22,8 @@ def summary(record: RunRecord, stats: dict[str, Any], account: Account) -> str:
     if len(names) <= MAX_NAMED_OUTPUTS:
         outputs = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
     verb = "went on from saved work, and finished" if stats["resumed"] else "computed"
-    counts = {count.total for count in record.timeline.node_counts}
-    nodes = ("up to " if len(counts) > 1 else "") + format_count(max(counts), "worker node")
-    time, place = format_duration(account.seconds), _PLACES[record.venue]
     sentences = [
-        f"The run {verb} {outputs} in {time}, {place}, with {nodes}.",
+        f"The run {verb} {outputs} in {_time_and_place(record, account)}.",
         _cost(record, account),
         _losses(record, stats),
     ]
@@ -35,6 +32,26 @@ def summary(record: RunRecord, stats: dict[str, Any], account: Account) -> str:
         verb = "met" if hours <= deadline else "missed"
         sentences.append(f"It {verb} its deadline of {format_hours(deadline)}.")
     return " ".join(sentences)
+
+
+def stop_summary(record: RunRecord, stats: dict[str, Any], account: Account, stop: Stop) -> str:
+    verb = "stopped" if stop.error else "was interrupted"
+    if stop.share_done is None:
+        time = format_duration(account.seconds)
+        return f"It {verb} after {time}, before it had computed anything. {_cost(record, account)}"
+    when = (
+        f"at {stop.share_done:.0%} of its work"
+        if stop.share_done < 1
+        else "as it saved its outputs"
+    )
+    how = f"It {verb} {when}, after {_time_and_place(record, account)}."
+    return " ".join([how, _cost(record, account), _losses(record, stats)])
+
+
+def _time_and_place(record: RunRecord, account: Account) -> str:
+    counts = {count.total for count in record.timeline.node_counts}
+    nodes = ("up to " if len(counts) > 1 else "") + format_count(max(counts), "worker node")
+    return f"{format_duration(account.seconds)}, {_PLACES[record.venue]}, with {nodes}"
 
 
 def _cost(record: RunRecord, account: Account) -> str:
@@ -59,7 +76,8 @@ def _cost(record: RunRecord, account: Account) -> str:
 def _losses(record: RunRecord, stats: dict[str, Any]) -> str:
     if not (losses := record.timeline.losses):
         return "No node was lost."
-    times = {1: "once", 2: "twice"}.get(stats["hits"], f"{stats['hits']:,} times")
+    hits = sum(loss.hits for loss in losses)
+    times = {1: "once", 2: "twice"}.get(hits, f"{hits:,} times")
     seconds = format_duration(sum(loss.seconds for loss in losses))
     redone = "no finished work had to be done again"
     if stats["tiles_recomputed"]:
@@ -70,7 +88,9 @@ def _losses(record: RunRecord, stats: dict[str, Any]) -> str:
     return f"It lost nodes {times}. Recovering took {seconds}, and {redone}."
 
 
-def bill_notes(record: RunRecord, stats: dict[str, Any], account: Account) -> list[str]:
+def bill_notes(
+    record: RunRecord, stats: dict[str, Any], account: Account, is_finished: bool
+) -> list[str]:
     """What is missing from the comparison, and what it leaves out."""
     notes = []
     if record.venue == "rented":
@@ -98,6 +118,8 @@ def bill_notes(record: RunRecord, stats: dict[str, Any], account: Account) -> li
         notes.append("The forecast is for one run, and the bill includes the earlier ones.")
     elif not account.items:
         notes.append(f"The forecast is what the plan expects on {_rented(size)}.")
+    elif not is_finished:
+        notes.append("The forecast is for a whole run, and the bill is for the part that ran.")
     elif not account.is_comparable:
         notes.append(
             f"The forecast is for {_rented(size)}. This run had other nodes, another bid or "

@@ -29,7 +29,9 @@ LOOKS = {
     ),
     Activity.JOB: Look("Jobs", "blue", "Computing. A job is one step of the program."),
     Activity.BATCH: Look(
-        "Work thrown away", "red", "Short jobs that were stopped midway, and had to run again."
+        "Work thrown away",
+        "red",
+        "Short jobs that were stopped midway, so that their work was lost.",
     ),
     Activity.CONDITION: Look("Loop checks", "blue", "Finding out whether a loop has converged."),
     Activity.SYNC: Look(

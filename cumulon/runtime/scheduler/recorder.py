@@ -47,6 +47,14 @@ class Recorder:
             timeline.add_node_count(NodeCount(now, *nodes))
             self._nodes = nodes
 
+    def stop(self, coordinator: Coordinator) -> None:
+        """Ends the spans that are still under way, as they are if the run was stopped."""
+        now = self._timeline.seconds
+        self._end_span(coordinator, now)
+        if self._uploading_since is not None:
+            self._timeline.add_span(Activity.BACKGROUND_SYNC, 0, self._uploading_since, now)
+        self._since, self._uploading_since = now, None
+
     def _end_span(self, coordinator: Coordinator, now: float) -> None:
         timeline, counts, (activity, job) = self._timeline, coordinator.counts, self._doing
         flops, stop = counts.flops_on_primary + counts.flops_on_transient, now

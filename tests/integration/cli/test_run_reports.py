@@ -15,9 +15,10 @@ import pytest
 from cumulon.api.report_file import ReportFile
 from cumulon.cli import venues
 from cumulon.reports.text.progress import progress_to
-from cumulon.tiles.errors import FileError
+from cumulon.tiles.errors import FileError, RunError
 from tests.support import preloaded
 from tests.support.helpers import WAIT_HERE, text_of
+from tests.support.settings import job_by_job
 from tests.support.simulated import SimulatedCluster
 
 pytestmark = pytest.mark.usefixtures("no_chart_library")
@@ -110,11 +111,11 @@ def test_a_report_that_cannot_be_written_at_the_end_loses_nothing(run, monkeypat
     assert "Run of p.py" in Path(done.err.split()[-2]).read_text()
 
 
-def interrupt_at(share):
+def interrupt_at(share, error=KeyboardInterrupt):
     def interrupt(done):
         # The program's file computes something too.
         if done >= share and calls.count(1.0):
-            raise KeyboardInterrupt
+            raise error
         calls.append(done)
 
     calls = []
@@ -141,9 +142,67 @@ def test_an_interrupt_before_or_after_the_run_says_so(run, simulated, monkeypatc
 
     run_here = venues.run_here
     monkeypatch.setattr(venues, "run_here", lambda *given: interrupt(run_here(*given)))
-    assert "its outputs are saved:\n  Y: " in run("--out", "out").err
+    assert "its outputs are saved:\n  Y: " in run("--out", "out", "--report", "run.html").err
+    assert "The run computed Y in" in text_of(Path("run.html").read_text())
     monkeypatch.setattr(venues, "run_here", interrupt)
     assert "The run had not begun. Nothing was kept." in run("--out", "out").err
+
+
+@pytest.mark.usefixtures("simulated")
+@pytest.mark.parametrize(
+    ("error", "status", "cause"),
+    [
+        (KeyboardInterrupt(), 130, "Somebody pressed Ctrl-C"),
+        (RunError("s3://me:secret@b/x is gone"), 1, "Error: s3://b/x is gone"),
+        (MemoryError("9 GiB"), 1, "Error: MemoryError("),
+    ],
+)
+def test_a_stopped_run_has_a_report_whose_command_goes_on(
+    run, cli, monkeypatch, error, status, cause
+):
+    job_by_job(monkeypatch)
+    flags = "--set", "steps=6", "--store", "bucket", "--out", "out", "--report", "run.html"
+    with interrupt_at(0.7, error):
+        stopped = run(*flags)
+    assert stopped.status == status and "The report is in run.html." in stopped.err
+    page = text_of(Path("run.html").read_text())
+    assert "Unfinished run of p.py The run did not finish." in page and cause in page
+    assert f"is kept in {Path('out.cumulon-work').resolve()}" in page and "secret" not in page
+    assert "Where the time went" in page and "results are saved" not in page
+
+    command = page.partition("Go on with: cumulon")[2].partition("Type it")[0]
+    assert cli(*shlex.split(command)).status == 0
+    assert "went on from saved work" in text_of(Path("run.html").read_text())
+
+
+@pytest.mark.usefixtures("simulated")
+@pytest.mark.parametrize("trouble", [KeyboardInterrupt, FileError("the disk is full"), TypeError])
+def test_trouble_with_the_report_does_not_hide_the_runs_error(run, monkeypatch, trouble):
+    def write(*_):
+        raise trouble
+
+    monkeypatch.setattr(ReportFile, "write", write)
+    with interrupt_at(0, RunError("a node broke")):
+        failed = run("--report", "run.html")
+    assert failed.status == 1 and failed.err.endswith("Error: a node broke\n")
+
+
+def test_a_refused_run_leaves_the_earlier_report(run):
+    Path("run.html").write_text("earlier")
+    assert run("--report", "run.html", "--transient", 0, "--hit-at", 0.5).status == 2
+    assert Path("run.html").read_text() == "earlier"
+
+
+@pytest.mark.slow
+def test_a_stopped_replay_has_a_report(run):
+    Path("prices.csv").write_text(
+        "time,price\n2024-01-01T00:00:00Z,0.02\n2024-01-05T00:00:00Z,0.02\n"
+    )
+    flags = "--transient", 1, "--replay", "prices.csv", "--bid", 0.1, "--report", "run.html"
+    with interrupt_at(0.5):
+        assert run(*flags).status == 130
+    page = text_of(Path("run.html").read_text())
+    assert "It was interrupted" in page and "in a replay of a market's history" in page
 
 
 @pytest.mark.broad
@@ -175,6 +234,8 @@ def test_a_terminal_shows_progress_and_after_ctrl_c_the_command_that_resumes(run
     *_, kept, command = (told := shown.decode()).splitlines()
     assert "Running" in told and " transient) | no bill | " in told
     assert f"is kept in {Path('my out.cumulon-work').resolve()}. Go on with:" in kept
+
+    assert command.strip() in text_of(Path("run.html").read_text())
 
     name, *arguments = shlex.split(command)
     assert name == "cumulon" and json.loads(cli(*arguments).out)["resumed"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,10 +17,14 @@ import pytest
 
 import cumulon as cm
 from cumulon.api import run
+from cumulon.api.report_file import ReportFile
 from cumulon.cloud.aws import fleet
+from cumulon.cloud.aws.fleet_cluster import FleetCluster
 from cumulon.cloud.run_log import RunLog
 from cumulon.plans.provisioning import AvailabilityHazards, Provisioning
 from cumulon.runtime.autoscale import autoscaler
+from cumulon.runtime.autoscale.budget_guard import BudgetGuard
+from cumulon.tiles.errors import RunError
 from cumulon.tiles.units import format_dollars
 from tests.integration.cloud.mock_aws import REGION
 from tests.support import preloaded
@@ -142,8 +147,9 @@ def test_the_policy_replaces_a_noticed_node_and_a_failure_leaves_nothing(
     assert all(node[:6] == "tls://" and "cumulon.zip" in path for node, path in where.items())
 
 
-@pytest.mark.broad
-def test_max_cost_stops_a_run_that_then_goes_on(aws, job, cli, at_step, monkeypatch):
+@pytest.fixture
+def fleets(aws, at_step, job, monkeypatch):
+    """Those that were launched. The first runs out of money midway."""
     Path("ec2.toml").write_text(f'region = "{REGION}"\nmax_cost = 0.5\n')
     check_at_every_event(monkeypatch)
     fleets, init = [], fleet.Fleet.__init__
@@ -155,12 +161,24 @@ def test_max_cost_stops_a_run_that_then_goes_on(aws, job, cli, at_step, monkeypa
         now += fleets[0].limit().seconds_left - 14
 
     at_step(9, let_the_money_run_out)
-    done = cli(*job.command, "--out", "out", "--yes")
+    return fleets
+
+
+@pytest.mark.broad
+@pytest.mark.usefixtures("no_chart_library")
+def test_max_cost_stops_a_run_that_then_goes_on(aws, job, cli, fleets, monkeypatch):
+    living, write = [], ReportFile.write
+    monkeypatch.setattr(ReportFile, "write", lambda *a: living.append(aws.remains) or write(*a))
+    done = cli(*job.command, "--out", "out", "--yes", "--report", "run.html")
     assert_nothing_left(aws)
     assert done.status == 1 and "to stay within max_cost of $0.50" in done.err
     assert 0.49 < fleets[0].bill()["cost"] < 0.5 and "The bill is $0.49" in done.err
     (workdir,) = Path.cwd().glob("cumulon-stopped-*")
     assert f"--workdir {workdir} --resume" in done.err and not list(Path("out").iterdir())
+    page, cost = text_of(Path("run.html").read_text()), fleets[0].bill()["cost"]
+    assert living == [[]] and "All rented nodes were ended" in page
+    assert f"It cost {format_dollars(cost, cost)}." in page and "Difference" not in page
+    assert "max_cost of $0.50" in page and f"run.html --workdir {workdir} --resume" in page
 
     monkeypatch.setattr(fleet, "time", time.time)
     flags = "--workdir", workdir, "--resume", "--transient", 0
@@ -168,6 +186,69 @@ def test_max_cost_stops_a_run_that_then_goes_on(aws, job, cli, at_step, monkeypa
     assert same_bits(np.load("out/Y.npy"), job.expected)
     assert json.loads(done.out)["tiles_written"] <= 4 * 8
     assert_nothing_left(aws)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("fleets", "no_chart_library")
+def test_ctrl_c_while_saving_at_the_limit_says_what_was_kept(aws, job, cli, monkeypatch):
+    observe = BudgetGuard.observe
+
+    def interrupt_once_some_is_saved(guard, coordinator):
+        if any(Path().glob("cumulon-stopped-*/**/[!.]*.arrow")):
+            raise KeyboardInterrupt
+        observe(guard, coordinator)
+
+    monkeypatch.setattr(BudgetGuard, "observe", interrupt_once_some_is_saved)
+    stopped = cli(*job.command, "--out", "out", "--yes")
+    assert_nothing_left(aws)
+    (workdir,) = Path.cwd().glob("cumulon-stopped-*")
+    *_, kept, command = stopped.err.splitlines()
+    assert stopped.status == 130 and f"is kept in {workdir}." in kept
+    monkeypatch.setattr(fleet, "time", time.time)
+    assert json.loads(cli(*shlex.split(command)[1:], "--json").out)["resumed"]
+    assert same_bits(np.load("out/Y.npy"), job.expected)
+
+
+@pytest.mark.usefixtures("no_chart_library")
+@pytest.mark.parametrize("can_end", [True, False])
+def test_nodes_that_never_come_up_are_reported_once_they_are_ended(
+    aws, job, cli, monkeypatch, can_end
+):
+    def give_up(*_):
+        raise RunError("no scheduler came up")
+
+    aws.boots = lambda node: False
+    monkeypatch.setattr(FleetCluster, "_await_scheduler", give_up)
+    with monkeypatch.context() as broken:
+        if not can_end:
+            broken.setattr(fleet.Fleet, "close", lambda _: None)
+        failed = cli(*job.command, "--out", "out", "--yes", "--report", "run.html")
+    assert failed.status == 1 and failed.err.endswith("Error: no scheduler came up\n")
+    if can_end:
+        page = text_of(Path("run.html").read_text())
+        assert "before it had computed anything. It cost $0.0" in page and "Timeline" not in page
+    else:
+        assert "ending the rented nodes comes first" in failed.err and not Path("run.html").exists()
+
+
+@pytest.mark.slow
+def test_a_detached_run_that_fails_has_a_report(aws, job, cli, monkeypatch):
+    pass_to_every(monkeypatch, RunLog, poll_seconds=0.1)
+    aws.client("s3").create_bucket(Bucket="failing")
+    aws.add_instance_profile("driver")
+    Path("ec2.toml").write_text(f'region = "{REGION}"\ninstance_profile = "driver"\n')
+    Path("bad.py").write_text(
+        "import cumulon as cm\ndef program(): return cm.Program(L=cm.linalg.cholesky(-cm.eye(300)))"
+    )
+    machine = "--machine", "c7i.2xlarge", "--market", "aws", "--max-transient", 1
+    flags = "--out", "s3://failing/out", "--report", "s3://failing/run.html", "--detach", "--yes"
+    started = cli("run", "bad.py", "--cloud", "ec2.toml", *machine, *flags)
+    assert started.status == 0, started.err
+    followed = cli("cloud", "logs", "--cloud", "ec2.toml")
+    assert followed.status == 1 and "report goes to s3://failing/run.html" in followed.out
+    until(lambda: not aws.living)
+    page = text_of(fsspec.filesystem("s3").cat_file("failing/run.html").decode())
+    assert "The run did not finish" in page and "positive definite" in page and "It cost $" in page
 
 
 @pytest.mark.broad

@@ -237,7 +237,7 @@ def test_reports(reader):
     assert reader.take(" spent ")[1].partition("until")[0] == line.partition("until")[0]
     *_, told, command = reader.take("Interrupted.")[1].splitlines()
     kept = KeptWork(0.62, None, "s3://bucket/results.cumulon-work", int(1.2 * 2**30))
-    typed = SimpleNamespace(obj=command.split()[1:-1], params={"resume": False})
+    typed = SimpleNamespace(obj=command.split()[1:-1], params={"out": None})
     assert interrupts._advice(kept, typed) == f"{told}\n{command}"
     reader.run_all()
     assert "Plan for FILE" in Path("plan/report.html").read_text("utf-8")
