@@ -15,10 +15,12 @@ from cumulon.plans.ir.leaves import Input
 from cumulon.plans.lowering.estimates import SOURCE_SKETCHES, Estimates
 from cumulon.plans.lowering.template import Template
 from cumulon.plans.lowering.template_cache import compile_cached
+from cumulon.plans.time_model.least_time import least_slot_seconds
 from cumulon.reports.text.progress import progress_bar
 from cumulon.runtime.cluster import Cluster
 from cumulon.runtime.durable.manifest import RunIdentity
 from cumulon.runtime.execute import Execution
+from cumulon.runtime.host import local_machine
 from cumulon.runtime.options import RunOptions
 from cumulon.runtime.outputs import Output, Outputs, require_returnable
 from cumulon.runtime.persisted import CLUSTER_OF, Persisted, free, keep_while_used
@@ -26,13 +28,15 @@ from cumulon.runtime.preparation import require_data
 from cumulon.tiles.errors import BadTypeError, CumulonError, TooLargeError
 from cumulon.tiles.sources import ArraySource
 from cumulon.tiles.sparse import as_dense
-from cumulon.tiles.units import format_bytes, format_flops
+from cumulon.tiles.units import format_bytes, format_duration, format_flops
 
 SMALL_RUN_FLOPS = 1e11
 SMALL_RUN_BYTES = 2**30
+SMALL_RUN_SECONDS = 30
+"""Of one core. Random numbers, sorts and most functions take far longer than their flops say."""
 FREE_FLOPS = 1e8
 """Less takes no longer than finding out whether it is needed."""
-CHEAP_FLOPS, CHEAP_BYTES = 1e9, 2**26
+CHEAP_FLOPS, CHEAP_BYTES, CHEAP_SECONDS = 1e9, 2**26, 5
 _NAME = "output"
 
 Shape = tuple[int, ...]
@@ -86,7 +90,8 @@ def compute_if_cheap(expression: Expression) -> Any:
         return None
     with suppress(CumulonError):
         template = _compile([expression])
-        if template.flops <= CHEAP_FLOPS and template.matrix_bytes.sum() - in_memory <= CHEAP_BYTES:
+        is_small = template.matrix_bytes.sum() - in_memory <= CHEAP_BYTES
+        if is_small and template.flops <= CHEAP_FLOPS and _core_seconds(template) <= CHEAP_SECONDS:
             return _run(template, [expression], [expression.shape])[0]
     return None
 
@@ -95,10 +100,20 @@ def _require_small(template: Template, subject: str, advice: str, least_bytes: i
     """Nothing but an explicit call may start a long run."""
     nbytes = max(sum(matrix.nbytes for matrix in template.matrices), least_bytes)
     if template.flops > SMALL_RUN_FLOPS or nbytes > SMALL_RUN_BYTES:
-        raise TooLargeError(
-            f"{user_line()}: {subject} needs values that take {format_flops(template.flops)} over "
-            f"{format_bytes(nbytes)}, too much to start silently. {advice}. Or else call .compute()"
-        )
+        work = f"{format_flops(template.flops)} over {format_bytes(nbytes)}"
+    elif (seconds := _core_seconds(template)) > SMALL_RUN_SECONDS:
+        work = f"about {format_duration(seconds)} on one core"
+    else:
+        return
+    raise TooLargeError(
+        f"{user_line()}: {subject} needs values that take {work}, too much to start silently. "
+        f"{advice}. Or else call .compute()"
+    )
+
+
+def _core_seconds(template: Template) -> float:
+    """At fixed rates, so that all computers refuse the same programs."""
+    return least_slot_seconds(template, local_machine(1, SMALL_RUN_BYTES))
 
 
 def persist(expression: Expression, shape: Shape, cluster: Cluster, tile: int | None) -> Persisted:

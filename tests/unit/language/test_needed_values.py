@@ -151,3 +151,37 @@ def test_the_array_api_makes_lazy_matrices():
     assert (type(Z), xp.reshape(Z, (3, 1)).shape) == (cm.Matrix, (3, 1))
     with pytest.raises(ValueError, match="1999"):
         X.__array_namespace__(api_version="1999")
+
+
+def normals(*shape):
+    return cm.random.normal(size=shape, seed=0)
+
+
+@pytest.mark.parametrize(
+    "slow_vector",
+    [
+        lambda: (normals(10**6, 10**4) @ np.ones((10**4, 2)))[:, 0],
+        lambda: np.sin(cm.arange(10**5)[:, None] + cm.arange(1e5)).sum(axis=1),
+        lambda: cm.iterate(np.cos, cm.ones(10**4), max_iter=10**6).state,
+    ],
+    ids=["random numbers", "a slow function", "a long loop"],
+)
+def test_slow_work_of_few_flops_is_not_started_silently(slow_vector, monkeypatch):
+    monkeypatch.setattr(evaluation, "_run", None)
+    vector = slow_vector()
+    assert cm.Program(v=vector).template.flops < evaluation.SMALL_RUN_FLOPS
+    with pytest.raises(MemoryError, match=r"numpy\.r_ .* min on one core, too much to start sil"):
+        np.r_[0, vector]
+    with pytest.raises(MemoryError, match="too much to start silently"):
+        float(vector.sum())
+
+
+def test_a_large_product_is_quick_enough_but_a_slow_look_at_labels_is_not(monkeypatch):
+    monkeypatch.setattr(evaluation, "_run", lambda *_: [np.ones((3000, 3000))])
+    assert np.asarray(normals(3000, 3000) @ normals(3000, 3000).T).all()
+    assert evaluation.compute_if_cheap(normals(10**4, 5 * 10**4).sum(axis=0).node) is None
+
+
+def test_a_tiny_loop_with_a_generous_limit_is_computed():
+    root = cm.iterate(lambda x: (x + 2 / x) / 2, 1.0, 10**6, lambda old, new: old == new).state
+    assert float(root) == pytest.approx(2**0.5)
