@@ -347,6 +347,12 @@ class Matrix(NdarrayMethods, ReductionMethods):
             raise NoLazyTypeError(f"{user_line()}: {name} of a lazy matrix takes no out=")
         return reduce_matrix(name, self, axis, keepdims, **options)
 
+    def _in_own_order(self, other: "Matrix") -> "Matrix":
+        for axis, ids in enumerate(self.labels):
+            if other.shape[axis] == self.shape[axis]:
+                other, _ = aligned(other, axis, ids)
+        return other
+
     def __getitem__(self, key: Any) -> "Matrix":
         if not is_plain(key) or has_moving_slice(key):
             return asarray(self._handlers.get_item(self, key))

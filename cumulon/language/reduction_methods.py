@@ -219,7 +219,7 @@ def as_initial(value: Any, like: Any) -> Any:
 
 
 def _mask(matrix: Any, where: Any) -> Any:
-    """With as many dimensions as the matrix."""
+    """With as many dimensions as the matrix, and its order of ids."""
     mask = matrix.__array_namespace__().asarray(where, bool if isinstance(where, list) else None)
     if mask.dtype.kind != "b":
         raise BadTypeError(f"{user_line()}: where= is boolean, not {mask.dtype}")
@@ -228,7 +228,7 @@ def _mask(matrix: Any, where: Any) -> Any:
         raise BadValueError(
             f"{user_line()}: where= of shape {mask.shape} does not broadcast to {matrix.shape}"
         )
-    return mask[(None,) * (matrix.ndim - mask.ndim)]
+    return matrix._in_own_order(mask[(None,) * (matrix.ndim - mask.ndim)])
 
 
 def _count(matrix: Any, axis: Axes, keepdims: bool, where: Any) -> Any:

@@ -16,7 +16,7 @@ from cumulon.language.semantics.patches import densified
 from cumulon.language.semantics.reductions import Axes, reduced_axes
 from cumulon.language.subscripts.reading import as_rows
 from cumulon.language.subscripts.writing import unwrapped
-from cumulon.language.ufuncs import exp, isfinite, log
+from cumulon.language.ufuncs import exp, log1p
 from cumulon.plans.operators.indexed.scans import scan
 from cumulon.plans.operators.tilewise import transpose
 from cumulon.tiles.errors import BadValueError
@@ -86,8 +86,10 @@ def log_sum_exp(array: Any, axis: Axes = 0, *, keepdims: bool = False) -> Matrix
     dtype = np.result_type(matrix.dtype, np.float16)
     wide = matrix.astype(float)
     largest = wide.max(axis, keepdims=True, initial=None if wide.size else -np.inf)
-    shift = np.where(isfinite(largest), largest, 0)
-    result = log(exp(wide - shift).sum(axis, keepdims=True)) + shift
+    # Its term of 1 stays out of the sum, where it would round tiny terms away.
+    is_largest = wide == largest
+    others = exp(wide - largest).sum(axis, keepdims=True, where=~is_largest)
+    result = log1p(others + (is_largest.sum(axis, keepdims=True) - 1)) + largest
     axes = reduced_axes(axis, matrix.ndim, user_line())
     return asarray(result if keepdims else squeeze(result, axes), dtype)
 

@@ -150,8 +150,14 @@ def test_an_option_that_numpy_refuses_is_refused_on_its_line(call, error):
 def test_a_mask_of_a_reduction_is_matched_by_its_ids():
     table = pd.DataFrame(A, index=list("abcd"))
     means = cm.asarray(table).mean(axis=1, where=table[::-1] > -0.6)
-    found = pd.Series(means.compute(), means.row_labels).sort_index()
-    assert_same(found, A.mean(axis=1, where=A > -0.6))
+    assert means.row_labels.tolist() == list("abcd")
+    assert_same(means, A.mean(axis=1, where=A > -0.6))
+
+
+def test_logaddexp_reduce_keeps_a_tiny_term():
+    x = np.array([[0, -50], [-30, 0], [3, 3], [np.inf, np.inf], [-np.inf, -np.inf], [np.nan, 1]])
+    found = np.logaddexp.reduce(cm.asarray(x), axis=1).compute()
+    np.testing.assert_allclose(found, special.logsumexp(x, axis=1), rtol=1e-14)
 
 
 def test_full_like_matches_its_values_by_their_ids():
