@@ -2,14 +2,13 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.helpers import ROOT
+from tests.support.checkout import commit_checkout
 
 PACKAGES = "cumulon", "tiles", "plans", "optimizer"
 
@@ -27,18 +26,8 @@ def uv(*arguments, cwd):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """A repository of the checkout's files as they are now, without what a build left in it."""
     pytest.importorskip("uv")
-    folder = tmp_path_factory.mktemp("source")
-    listed = call("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in listed.stdout.splitlines():
-        if (ROOT / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
-    author = "-c", "user.name=Test", "-c", "user.email=test@example.invalid"
-    for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "All"]):
-        call("git", *command, cwd=folder)
-    return folder
+    return commit_checkout(tmp_path_factory.mktemp("source"))
 
 
 def wheel(source, folder):

@@ -21,9 +21,10 @@ def make_cluster_spec(name, image, **worker):
 
 
 def operator_for(reader):
-    address = f"tcp://{LOOPBACK}:{reader.port}"
+    address, pods = f"tcp://{LOOPBACK}:{reader.port}", []
 
     def start(pod, *more):
+        pods.append(pod["spec"])
         reader.run_line(shlex.join([*pod["spec"]["containers"][0]["args"], *more]))
 
     class KubeCluster(ExitStack):
@@ -41,4 +42,4 @@ def operator_for(reader):
             return self.enter_context(Client(address))
 
     builders = {"make_cluster_spec": make_cluster_spec, "make_worker_spec": make_worker_spec}
-    return SimpleNamespace(KubeCluster=KubeCluster, **builders)
+    return SimpleNamespace(KubeCluster=KubeCluster, pods=pods, **builders)

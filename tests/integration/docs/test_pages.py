@@ -1,12 +1,13 @@
-"""Every block of code in the README and the manual. `FILE` and `DIR` are taken literally."""
+"""The code in the README and the manual, page by page. `FILE` and `DIR` are taken literally.
+
+test_slow_blocks.py finishes what installs, rents or calibrates.
+"""
 
 import gzip
 import io
 import json
 import re
 import runpy
-import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +18,6 @@ import pandas as pd
 import pytest
 import s3fs
 import scipy.io
-import yaml
 from scipy import sparse
 from werkzeug.wrappers import Response
 
@@ -25,71 +25,26 @@ import cumulon as cm
 from cumulon.api.kept_work import KeptWork
 from cumulon.cli import interrupts, venues
 from cumulon.cli.main import cumulon
-from cumulon.cli.program_file import load_program
 from cumulon.cloud.aws.fleet import Fleet
 from cumulon.language.graph_json import from_graph, to_graph
 from cumulon.optimizer import billing, markets
 from cumulon.optimizer.catalog import presets
+from cumulon.optimizer.search.replan import Choice
 from cumulon.plans.operators.registry import OPERATORS
 from cumulon.reports.text.run_status import status_line
+from cumulon.runtime.autoscale.replanner import Replanner
 from cumulon.runtime.monitor import Status
 from cumulon.runtime.scheduler.timeline import NodeCount
 from cumulon.service.scheduling.config import Config
 from cumulon.tiles.errors import RunError
-from tests.integration.cloud.conftest import aws  # noqa: F401
-from tests.integration.docs.mock_operator import operator_for
-from tests.integration.docs.reader import LOOPBACK, PAGES, CommandFailed, Reader, blocks_of
+from tests.integration.docs.conftest import ALREADY_DONE, CLOUD_FILE, RECORDS
+from tests.integration.docs.reader import PAGES
+from tests.integration.docs.terminal import CommandFailed
 from tests.support.helpers import (
-    ROOT,
     assert_close,
     hand_plan,
     price_page,
-    price_records,
-    until,
-    write_history,
 )
-
-PROGRAM = """
-import cumulon as cm
-
-X = cm.random.normal(size=(40, 8), seed=0)
-program = cm.Program(Y=X.T @ cm.tanh(X))
-"""
-RECORDS = price_records([0, 100, 101, 400], [0.02, 0.9, 0.03, 0.02], "us-east-1b")
-SMALL_SEARCH = {"simulations": 100, "max_transient": 2}
-
-
-@pytest.fixture
-def reader(request, cli, monkeypatch, blank_charts):
-    """Of the page that the test is named after."""
-    Path("FILE").write_text(PROGRAM)
-    write_history(Path("history.json"), RECORDS)
-    shutil.copytree(ROOT / "examples", "examples")
-    name = getattr(request, "param", request.node.name.removeprefix("test_")).replace("_", "-")
-    # The page on planning searches the whole catalogue, so these need not.
-    few_types = {"machine": "c7g.8xlarge"} if name in ("readme", "tutorial") else {}
-    defaults = {
-        "plan": SMALL_SEARCH | few_types,
-        "backtest": SMALL_SEARCH | {"folds": 1, "runs": 10},
-    }
-    monkeypatch.setitem(cumulon.context_settings, "default_map", defaults)
-
-    def made_up_profile(name, on_demand_price, **_):
-        return replace(presets.C1_MEDIUM, name=name, on_demand_price=on_demand_price)
-
-    monkeypatch.setattr(cm, "calibrate", made_up_profile)
-    reader = Reader(name if name in PAGES else name.upper(), cli, monkeypatch)
-    vars(reader.page).update(cm=cm, program=load_program(Path("FILE"), []))
-    yield reader
-    reader.end_servers()
-    assert not reader.unread
-    for done in reader.done:
-        assert "Traceback" not in done.err and "distributed" not in done.err
-
-
-def test_every_page_with_code_has_a_test():
-    with_code = {name.lower().replace("-", "_") for name in PAGES if blocks_of(name)}
-    assert {f"test_{name}" for name in with_code} <= globals().keys()
 
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
@@ -113,12 +68,13 @@ def test_commands_in_sentences_exist_with_their_flags(page):
 
 
 @pytest.mark.broad
-def test_readme(reader, aws, launches):  # noqa: F811
+def test_readme(reader, aws, launches):
     aws.client("s3").create_bucket(Bucket="bucket")
-    Path("cloud.toml").write_text('region = "us-east-1"\ninstance_profile = "cumulon-nodes"')
+    Path("cloud.toml").write_text(CLOUD_FILE)
     reader.run("# job.py")
     with pytest.raises(CommandFailed, match="as far as the test goes"):
         reader.run("cumulon plan")
+    reader.leave("make demo")
     reader.run_all()
     job = runpy.run_path("job.py")
     A, G = cm.compute(job["A"], job["G"])
@@ -133,7 +89,7 @@ def test_paper(reader):
 
 
 @pytest.fixture
-def launches(aws, monkeypatch):  # noqa: F811
+def launches(aws, monkeypatch):
     """The launches on EC2 that were ordered. None gets further than that."""
 
     def stop(fleet):
@@ -148,8 +104,9 @@ def launches(aws, monkeypatch):  # noqa: F811
 
 
 @pytest.mark.broad
-def test_tutorial(reader, aws, launches, monkeypatch, capsys):  # noqa: F811
-    Path("cloud.toml").write_text(reader.take("max_cost")[1])
+def test_tutorial(reader, aws, launches, monkeypatch, capsys):
+    reader.save("max_cost", "cloud.toml")
+    reader.leave("pip install")
     while len(reader.unread) > 1:
         reader.run()
     assert "item-7" in capsys.readouterr().out.splitlines()[0]
@@ -188,7 +145,7 @@ def test_numpy(reader):
     assert_close(reader.page.neighbours, reader.page.nearest(reader.page.X.compute(), 3))
 
 
-def test_files(reader, aws, monkeypatch):  # noqa: F811
+def test_files(reader, aws, monkeypatch):
     np.save("A.npy", np.eye(2))
     Path("sales.csv").write_text("shop,price,units\nnorth,2.5,4\n")
     Path("votes.txt.gz").write_bytes(gzip.compress(b"3 7\n7 9\n"))
@@ -248,85 +205,49 @@ def test_reports(reader):
 
 
 @pytest.mark.broad
-def test_markets(reader, aws):  # noqa: F811
+def test_markets(reader, aws):
     Path("history.json").unlink()
     aws.fault = lambda *_: Response(price_page(RECORDS, "")[1])
     reader.run_all()
     assert json.loads(Path("model.json").read_text())["history"]["records"] == len(RECORDS)
 
 
-def test_machines(reader):
-    reader.run_all()
+def test_machines(reader, monkeypatch):
+    def made_up_profile(name, on_demand_price, **_):
+        return replace(presets.C1_MEDIUM, name=name, on_demand_price=on_demand_price)
+
+    monkeypatch.setattr(cm, "calibrate", made_up_profile)
+    reader.rehearse("cumulon calibrate")
     assert "c7i.large" in reader.done[-1].out
 
 
 @pytest.mark.broad
 def test_running(reader):
     hand_plan(reader.page.program, 8, lambda _: (1, 1, 1)).save("plan.json")
-    assert reader.take("planned again")[0] == "text"
+    found = SimpleNamespace(choice=Choice(20, 66, (1,)), stopped_share=0)
+    before = SimpleNamespace(choice=Choice(5, 11, ()), _deadline_hours=None)
+    news = Replanner._news(before, found, {"expected_cost": 50.98, "expected_hours": 2.1})
+    assert " ".join(reader.take("planned again")[1].split()).endswith(f", so {news}")
     reader.run_all()
     assert_close(np.load("results/Y.npy"), cm.run(reader.page.program)["Y"])
 
 
 @pytest.mark.broad
-def test_clusters(reader, monkeypatch):
-    for recipe in ("KubeCluster", "NetworkPolicy", "primary.yaml", "transient.yaml"):
-        language, text = reader.take(recipe)
-        assert language == "yaml" or compile(text, recipe, "exec")
-    reader.run("openssl")
-    reader.run("dask scheduler")
-    reader.run_all()
+def test_clusters(reader):
+    for marker in ("openssl", "dask scheduler", "cumulon run", "cm.connect"):
+        reader.run(marker)
     assert_close(np.load("DIR/Y.npy"), reader.page.result["Y"])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("reader", ["clusters"], indirect=True)
-def test_the_kubernetes_recipe_on_a_mock_operator(reader, monkeypatch):
-    monkeypatch.setitem(sys.modules, "dask_kubernetes.operator", operator_for(reader))
-    reader.page.IMAGE = "image"
-    reader.run("KubeCluster")
-    assert_close(reader.page.result["Y"], cm.run(reader.page.program)["Y"])
-    policy = yaml.safe_load(reader.take("NetworkPolicy")[1])["spec"]
-    assert [*policy["podSelector"]["matchLabels"].values()] == ["matrices"]
-    reader.unread.clear()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("reader", ["clusters"], indirect=True)
-def test_the_commands_of_the_skypilot_recipe(reader, monkeypatch):
-    reader.run("openssl")
-    monkeypatch.setenv("HEAD", LOOPBACK)
-    settings = [line for line in reader.take("FLAGS=")[1].splitlines() if line[:4] != "dask"]
-    tasks = (yaml.safe_load(reader.take(f"{role}.yaml")[1]) for role in ("primary", "transient"))
-    for line in (*settings, *(line for task in tasks for line in task["run"].splitlines())):
-        reader.run_line(line.replace("$(hostname -i)", LOOPBACK))
-    reader.run('tls = {"')
-    assert_close(reader.page.result["Y"], cm.run(reader.page.program)["Y"])
-    reader.unread.clear()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("reader", ["ec2"], indirect=True)
-def test_the_page_on_ec2_to_its_end(reader, aws, monkeypatch):  # noqa: F811
-    aws.client("s3").create_bucket(Bucket="bucket")
-    aws.add_instance_profile("cumulon-nodes")
-    monkeypatch.setattr("sys.stdin", io.StringIO("y\ny\n"))
-    Path("ec2.toml").write_text(reader.take("max_cost = 20")[1])
-    reader.run_all()
-    assert "s3://bucket/results/Y.npy" in reader.done[-1].out
-    assert_close(cm.load("s3://bucket/results/Y.npy").compute(), cm.run(reader.page.program)["Y"])
-    assert reader.page.cluster.bill()["cost"] > 0
-    until(lambda: not aws.living)
-
-
 @pytest.mark.broad
-def test_ec2(reader, aws, launches):  # noqa: F811
+def test_ec2(reader, aws, launches):
     aws.client("s3").create_bucket(Bucket="bucket")
-    Path("ec2.toml").write_text(reader.take("max_cost = 20")[1])
-    blocks = {"cumulon plan": CommandFailed, "EC2Cluster": RunError, "--detach": CommandFailed}
-    for marker, error in blocks.items():
-        with pytest.raises(error, match="as far as the test goes"):
-            reader.run(marker)
+    reader.save("max_cost = 20", "ec2.toml")
+    for marker in ("cumulon plan", "--detach"):
+        with pytest.raises(CommandFailed, match="as far as the test goes"):
+            reader.rehearse(marker, without="pip install")
+    with pytest.raises(RunError, match="as far as the test goes"):
+        reader.run("EC2Cluster")
     assert [order.settings.max_cost for order in launches] == [20] * 3
 
 
@@ -334,15 +255,11 @@ def test_ec2(reader, aws, launches):  # noqa: F811
 def test_queue(reader):
     Path("matrices").mkdir()
     np.save("matrices/A.npy", np.eye(3))
-    Path("settings.toml").write_text(reader.take("max_nodes")[1])
+    reader.save("max_nodes", "settings.toml")
     assert Config.usual(5, 1, 1).overridden_by("settings.toml").low.timeout_seconds == 3600
-    try:
-        reader.run_all()
-    except CommandFailed as error:
-        # The second job may be over before it is cancelled.
-        assert re.fullmatch(r"cumulon queue cancel .*its state is done.*", str(error), re.S)
-    else:
-        assert "cancelled" in reader.done[-1].out
+    reader.rehearse("queue serve", without="pip install")
+    reader.run(last_may_say=ALREADY_DONE)
+    assert reader.done[-1].status or "cancelled" in reader.done[-1].out
     assert [done.status for done in reader.done[:-1]] == [0] * 3
     assert np.load("matrices/results/Y.npy").shape == (64, 3)
 
