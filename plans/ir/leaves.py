@@ -4,6 +4,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, ClassVar
 
 import numpy as np
@@ -55,6 +56,14 @@ class Input(Leaf):
     """The paths that were loaded to make a persisted or kept matrix."""
     # No two inputs are equal: a graph's structure must not depend on paths or contents.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def shown_name(self) -> str | None:
+        """Its own, or else that of the first file that it was computed from."""
+        if self.name or not self.made_from:
+            return self.name
+        more = ", ..." if self.made_from[1:] else ""
+        return f"from({PurePath(self.made_from[0]).name}{more})"
 
     def recipe(self) -> str:
         return "input"

@@ -86,7 +86,7 @@ def compile_graph(
     names = {expr: f"T{number}" for number, expr in enumerate(computed, 1)}
     names |= {expr: f"S{number}" for number, expr in enumerate(states, 1)}
     names |= dict(zip(roots, outputs, strict=True))
-    names |= {expr: op.name or f"input{numbers[expr] + 1}" for expr, op in inputs.items()}
+    names |= {expr: op.shown_name or f"input{numbers[expr] + 1}" for expr, op in inputs.items()}
     _make_distinct(names)
     # An output that is kept wider for other jobs is rounded as it is delivered.
     dtypes = {n: precision.kept_in(n) for n in numbers} | {root: root.dtype for root in roots}

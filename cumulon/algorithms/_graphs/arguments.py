@@ -1,5 +1,6 @@
 """What the graph algorithms share: their graph, its edges, and its nodes' ids."""
 
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from cumulon.language.functions import where
 from cumulon.language.matrix import Matrix, aligned, asarray
 from cumulon.language.origins import user_line
 from cumulon.language.routines.values import sparse
-from cumulon.language.semantics.labels import Labels, known
+from cumulon.language.semantics.labels import Labels, LoadedIds, known
 from cumulon.language.sources import arange
 from cumulon.language.ufuncs import isfinite
 from cumulon.plans.ir.leaves import Input
@@ -53,10 +54,14 @@ def undirected_sparse_edges(G: Matrix) -> Matrix:
 def node_ids(labels: Labels | None, n_nodes: int) -> Matrix:
     """The ids, or the positions if the ids are text, which no matrix can hold."""
     if labels and labels.ids.dtype.kind in "iuf":
-        return asarray(labels.ids)
-    if n_nodes > MAX_LISTED_POSITIONS:
+        ids = np.array(labels.ids)
+    elif n_nodes > MAX_LISTED_POSITIONS:
         return arange(n_nodes)
-    # An input like the ids of a file, so that a plan made on a placeholder matches the file.
-    # `asarray` would hold them twice while it copies them.
-    source = ArraySource(np.arange(n_nodes))
-    return Matrix.from_leaf(Input(None, source), source.shape, source.dtype)
+    else:
+        # An input like the ids of a file, so that a plan made on a placeholder matches the file.
+        ids = np.arange(n_nodes)
+    name = "ids"
+    if labels and isinstance(labels.source, LoadedIds):
+        name = f"ids({PurePath(labels.source.loading.path).name})"
+    source = ArraySource(ids)
+    return Matrix.from_leaf(Input(name, source), source.shape, source.dtype)
