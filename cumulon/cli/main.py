@@ -18,6 +18,7 @@ from cumulon.cli.commands.market import market
 from cumulon.cli.commands.plan import plan
 from cumulon.cli.commands.queue import queue
 from cumulon.cli.commands.run import run
+from cumulon.cli.help_text import keep_words_whole
 from cumulon.tiles.errors import CumulonError, RunError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -33,6 +34,9 @@ def cumulon() -> None:
 
     Example: cumulon demo
     """
+
+
+keep_words_whole(cumulon)
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:

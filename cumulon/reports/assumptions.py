@@ -13,12 +13,14 @@ def chief_assumptions(advice: Recommendation) -> list[str]:
     """Those that a reader should know before renting anything."""
     problem = advice.problem
     scope = _speeds(advice), *_deadline_scope(advice), bill_scope(advice)
-    return [*problem.assumptions, problem.market.description, *scope]
+    market = [problem.market.description] if advice.spot else []
+    return [*problem.assumptions, *market, *scope]
 
 
 def all_assumptions(advice: Recommendation) -> list[tuple[str, str]]:
     problem = advice.problem
     profiles = dict.fromkeys([*advice.workload.machines, advice.baseline_option.machine])
+    ruled_out = "" if advice.spot else ", for the plans with spot nodes that were ruled out"
     return [
         (
             "Figures",
@@ -33,9 +35,9 @@ def all_assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         ),
         *([("Prices", " ".join(problem.assumptions))] if problem.assumptions else []),
         *(("Machine", _machine(profile)) for profile in profiles),
-        ("Market", problem.market.description),
+        (f"Market{ruled_out}", problem.market.description),
         ("Billing", problem.billing.description),
-        ("A hit", _after_a_hit(advice)),
+        (f"A hit{ruled_out}", _after_a_hit(advice)),
         ("Times", _speeds(advice)),
         *(("Deadline", text) for text in _deadline_scope(advice)),
         ("Store", _store(advice)),
@@ -103,7 +105,9 @@ def _machine(machine: Machine) -> str:
 def _store(advice: Recommendation) -> str:
     policy, workload = advice.problem.policy, advice.workload
     sentences = []
-    if not workload.uses_bucket:
+    if not (workload.uses_bucket or advice.spot):
+        sentences.append("The on-demand nodes hold the inputs and the results.")
+    elif not workload.uses_bucket:
         sentences.append(
             "The on-demand nodes hold the inputs and the synced tiles. Outputs are copied there "
             "before the spot nodes are released."

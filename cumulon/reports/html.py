@@ -3,10 +3,11 @@
 A whole page extends frame/frame.html.jinja, and takes tables and charts from parts.html.jinja.
 """
 
+import re
 from functools import cache
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from cumulon.tiles.units import format_dollars
 
@@ -15,7 +16,7 @@ from cumulon.tiles.units import format_dollars
 def html_template(package: str, name: str) -> Template:
     loader = ChoiceLoader([PackageLoader(package, "."), PackageLoader("cumulon.reports", "frame")])
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    templates.filters |= {"dollars": format_dollars, "clock": _clock}
+    templates.filters |= {"dollars": format_dollars, "clock": _clock, "whole_flags": _whole_flags}
     templates.globals["chart_library"] = lambda: Markup(chart_library())
     templates.policies["json.dumps_kwargs"] = {"allow_nan": False, "separators": (",", ":")}
     return templates.get_template(f"{name}.html.jinja")
@@ -28,6 +29,12 @@ def chart_library() -> str:
 
     credit = "/* Vega, Vega-Lite and Vega-Embed: BSD 3-Clause, https://github.com/vega */"
     return f"{credit}\n{vl_convert.javascript_bundle()}"  # type: ignore[call-arg]
+
+
+def _whole_flags(text: str) -> Markup:
+    """A browser would end a line inside "--cloud"."""
+    escaped = str(escape(text))
+    return Markup(re.sub(r"(?<!\S)\S*--[a-z]\S*", r'<span class="flag">\g<0></span>', escaped))
 
 
 def _clock(iso_time: str | None) -> str:

@@ -209,7 +209,8 @@ def risk_rows(advice: Recommendation) -> list[Row]:
         ("Chance of losing spot nodes", "-", p_hit),
     ]
     if advice.spot and not advice.one_bid:
-        rows.append(("Losses in a run, on average", "-", f"{advice.expected_hits:.2f}"))
+        hits = f"{advice.expected_hits:.2f}" if advice.expected_hits >= 0.01 else "<0.01"
+        rows.append(("Losses in a run, on average", "-", hits))
     if advice.reserve:
         rows.append(
             ("Chance of adding on-demand nodes", "-", simulated_chance(advice, advice.p_reserve))
@@ -259,11 +260,17 @@ def alternatives(advice: Recommendation, rows: Iterable[Alternative]) -> list[li
             _ALTERNATIVES[row.name],
             f"{row.nodes:,} {row.machine}",
             dollars_of(advice)(row.expected_cost),
-            format_hours(row.expected_hours) + ("" if row.is_in_time else ", may be late"),
+            format_hours(row.expected_hours) + _lateness(advice, row.is_in_time),
             simulated_chance(advice, row.p_within_budget, row.name == "all-spot-restart"),
         ]
         for row in rows
     ]
+
+
+def _lateness(advice: Recommendation, is_in_time: bool) -> str:
+    if is_in_time:
+        return ""
+    return ", may be late" if advice.problem.deadline_hours else ", too slow"
 
 
 WHAT_IF_COLUMNS = (
@@ -278,7 +285,7 @@ WHAT_IF_COLUMNS = (
 
 def what_ifs(advice: Recommendation, rows: Iterable[WhatIf]) -> list[list[str]]:
     def cost(dollars: float, meets_deadline: bool) -> str:
-        return dollars_of(advice)(dollars) + ("" if meets_deadline else ", may be late")
+        return dollars_of(advice)(dollars) + _lateness(advice, meets_deadline)
 
     return [
         [

@@ -30,6 +30,14 @@ _FAULTS = """least => {
     if (element.textContent && scale * parseFloat(getComputedStyle(element).fontSize) < least)
       faults.push(`too small: ${name(element)}`);
   }
+  const texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+  for (let text; (text = texts.nextNode()); )
+    for (const flag of text.data.matchAll(/--[a-z][\\w-]*/g)) {
+      const range = new Range();
+      range.setStart(text, flag.index), range.setEnd(text, flag.index + flag[0].length);
+      if (new Set([...range.getClientRects()].map((line) => line.top)).size > 1)
+        faults.push(`broken across lines: ${flag[0]}`);
+    }
   for (const chart of document.querySelectorAll(".chart"))
     if (chart.checkVisibility() && !chart.querySelector("svg .role-mark > *"))
       faults.push(`not drawn: ${chart.id}`);
@@ -99,8 +107,9 @@ class Tab:
         self.settle()
 
     def check(self, name):
-        """In each look, nothing is cut off or too small. The keyboard reaches every control, and
-        there was no error and no request. SCREENSHOTS may name a folder for pictures."""
+        """In each look, nothing is cut off, broken or too small. The keyboard reaches every
+        control, and there was no error and no request. SCREENSHOTS may name a folder for
+        pictures."""
         for width, scheme in LOOKS:
             self.look(width, scheme)
             if folder := os.environ.get("SCREENSHOTS"):

@@ -62,7 +62,7 @@ def plan(
     from cumulon.api.next_step import commands_for
     from cumulon.optimizer.catalog.saved import keep_plan
     from cumulon.reports.text.plan_summaries import advice_summary
-    from cumulon.reports.text.terminal import show
+    from cumulon.reports.text.terminal import prose, show
 
     program = load_program(file, settings, is_planning=True)
     if out:
@@ -85,7 +85,9 @@ def plan(
     show(advice_summary(advice, advice.alternatives, advice.sensitivity))
     if out:
         report_saved_files(out)
-    click.echo(f"\n{advice.commands.before_run}\n{advice.command}")
+    show(prose(f"\n{advice.commands.before_run}"))
+    # Unwrapped, so that it can be copied.
+    click.echo(advice.command)
 
 
 def _plan_command(file: Path, settings: tuple[str, ...], flags: dict[str, Any]) -> str:

@@ -12,7 +12,7 @@
     axis: { ...text, gridColor: line, domainColor: line, tickColor: line, labelOverlap: true, labelSeparation: 6 },
     // A label that is centred on a tick near the end would be cut off.
     axisXQuantitative: { labelFlush: 26 },
-    legend: { ...text, orient: "bottom" },
+    legend: { ...text, orient: "bottom", layout: { margin: 20 } },
     text: { color: ink, fontSize: 12 },
   };
 

@@ -17,6 +17,7 @@ BINS, MAX_POINTS, HEIGHT = 40, 300, 190
 TAIL_QUANTILE = 0.995
 """The last bar also holds all runs beyond this, which would squeeze the others."""
 KINDS = "Without a hit", "With a hit"
+SAVING = "Saving results"
 _DASHES = [[1, 0], [6, 4], [2, 3]]
 
 
@@ -104,8 +105,8 @@ def cost_by_hit_time(advice: Recommendation, plan: SpotPlan) -> Spec | None:
     spans.append((finish - timetable.closing_sync_hours[0], finish))
     unit, scale = _time_unit(finish)
     x = _quantity("time", {"title": f"{unit} until the first hit", "tickCount": 6})
-    bands = [{"kind": "A sync", "time": scale * a, "end": scale * b} for a, b in spans if a < b]
-    colours = {"A simulated run": "var(--orange)"} | ({"A sync": "var(--line)"} if bands else {})
+    bands = [{"kind": SAVING, "time": scale * a, "end": scale * b} for a, b in spans if a < b]
+    colours = {"A simulated run": "var(--orange)"} | ({SAVING: "var(--line)"} if bands else {})
     if curve:
         colours["At the mean price"] = "var(--blue)"
     colour = _colour(colours)
@@ -123,7 +124,11 @@ def cost_by_hit_time(advice: Recommendation, plan: SpotPlan) -> Spec | None:
             "mark": "rect",
             "encoding": {"x": x, "x2": {"field": "end"}, "color": colour},
         },
-        {"data": runs, "mark": {"type": "circle", "size": 22}, "encoding": place},
+        {
+            "data": runs,
+            "mark": {"type": "circle", "size": 22 if len(hit) > 30 else 60},
+            "encoding": place,
+        },
         _rules("y", {f"Budget: {dollars_of(advice)(advice.budget)}": advice.budget}, 2),
     ]
     if curve:
@@ -166,8 +171,9 @@ def _bars(values: Floats, was_hit: Mask, edges: Floats, labels: list[str]) -> li
 def _histogram(bars: list[Spec], edges: Floats, marks: dict[str, float], axis: Spec) -> Spec:
     kinds = {bar["kind"] for bar in bars}
     colours = dict(zip(KINDS, ("var(--blue)", "var(--orange)"), strict=True))
-    axis = axis | {"tickCount": 5, "grid": False}
-    encoding = {
+    # A label that is pushed in from the edge would seem to be on the wrong side of a rule.
+    axis = axis | {"tickCount": 5, "grid": False, "labelFlush": False, "labelBound": True}
+    encoding: Spec = {
         "x": _quantity("from", axis, domain=[edges[0], edges[-1]], nice=False, zero=False),
         "x2": {"field": "to"},
         "y": _quantity("top", {"title": "Share of runs", "format": "~%", "tickCount": 4}),
@@ -175,6 +181,8 @@ def _histogram(bars: list[Spec], edges: Floats, marks: dict[str, float], axis: S
         "color": _colour({kind: colour for kind, colour in colours.items() if kind in kinds}),
         "tooltip": [{"field": "kind", "title": "Runs"}, *_tooltip("Range", "Share of all runs")],
     }
+    if KINDS[1] not in kinds:
+        encoding["color"]["legend"] = None
     layers = [{"data": {"values": bars}, "mark": "rect", "encoding": encoding}, _rules("x", marks)]
     return {"height": HEIGHT, "layer": layers}
 

@@ -26,6 +26,7 @@ WORDS = {
     "call it a transient node.",
     "Bid": "The most that you will pay for a spot node for an hour, on a market that takes bids. "
     "You lose the nodes when the price passes it.",
+    "Pool": "The spot nodes of one machine type in one of the provider's zones.",
     "Hit": "A loss of spot nodes. The run redoes the lost work, and gives the same result.",
     "Job": "One step of the program, which computes one matrix in blocks that are called tiles.",
     "Sync": "A copy of a job's result to the durable store, so that a hit cannot lose it.",
@@ -66,7 +67,9 @@ def summary(advice: Recommendation) -> tuple[str, str]:
 
 
 def _with_spot(advice: Recommendation) -> list[str]:
-    beside = f", beside {advice.primary:,} on demand" if advice.primary else ""
+    beside = f", beside {advice.primary:,} on demand"
+    if not advice.primary:
+        beside = ", and a small on-demand machine that directs the work"
     return [
         _saving(advice),
         f"The plan rents {format_count(advice.transient, 'spot node')}{beside}. Spot nodes are "
@@ -120,10 +123,18 @@ def alternatives_note(advice: Recommendation, rows: Sequence[Alternative]) -> st
     """Why one that looks better was not recommended."""
     best = advice.recommended
     cheaper = [row for row in rows if row.expected_cost < (1 - WORTH_A_CHANGE) * best.expected_cost]
-    if not any(row.is_in_time and row.p_within_budget >= best.required_chance for row in cheaper):
-        return "Any that costs less may be late, or is too risky." if cheaper else ""
+    safe = [
+        row for row in cheaper if row.is_in_time and row.p_within_budget >= best.required_chance
+    ]
+    if not safe:
+        return "Any that costs less takes too long, or is too risky." if cheaper else ""
     if not best.primary:
         return ""
+    if all(row.name != "all-spot-restart" for row in safe):
+        return (
+            "One of them is cheaper than the recommended plan, but the search was held to "
+            f"{format_count(best.primary, 'on-demand node')}. To change that, plan with --primary."
+        )
     return (
         "One of them is cheaper than the recommended plan, and safe enough, but the search was "
         "held to plans with on-demand workers. To search without them, plan with --primary 0."

@@ -65,7 +65,7 @@ def _cost(record: RunRecord, account: Account) -> str:
     text, forecast = f"{subject} cost {account.dollars(account.cost)}", account.forecast
     if not (forecast and account.is_comparable):
         return f"{text}."
-    side = "kept to that" if account.cost <= forecast.cost_p95 else "cost more"
+    side = "cost no more than that" if account.cost <= forecast.cost_p95 else "cost more than that"
     return (
         f"{text}. Its plan had forecast {account.dollars(forecast.cost)} and "
         f"{format_duration(SECONDS_PER_HOUR * forecast.hours)}, and at most "

@@ -230,3 +230,20 @@ def test_bad_input_ends_before_any_work_with_status_2_and_one_message(
     assert (done.status, done.out) == (2, "")
     (message,) = done.err.splitlines()
     assert cause in message
+
+
+def test_help_ends_lines_only_between_words(cli, monkeypatch):
+    for columns in (60, 80, 100):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        shown = "".join(cli(*name.split(), "--help").out for name in ("run", "market fetch"))
+        assert "--hit-at 0.6" in " ".join(shown.split()) and "-\n" not in shown and shown.isascii()
+
+
+def test_explain_names_what_was_made_from_a_file(tmp_path):
+    (tmp_path / "links.txt").write_text("5 7\n7 9\n9 5\n")
+    np.save(tmp_path / "X.npy", np.eye(3))
+    ids = cm.algorithms.pagerank(cm.load(tmp_path / "links.txt", "edges", relabel=True)).ids
+    total = cm.load(tmp_path / "X.npy").sum()
+    assert total  # This computes it, and keeps the value.
+    text = cm.explain(cm.Program(Y=ids * total))
+    assert "ids(links.txt)" in text and "from(X.npy)" in text and "input" not in text

@@ -36,6 +36,7 @@ def test_the_last_line_runs_the_plan(cli):
     printed = cli(*PLAN).out
     assert "limited by" in printed and "One machine" in printed
     command = printed.splitlines()[-1]
+    assert max(map(len, printed[printed.index("To run the plan") :].splitlines()[:-1])) <= 100
     assert command == json.loads(cli(*PLAN, "--json").out)["command"]
     words = shlex.split(command)
     assert words[-4:] == ["--cloud", "cloud.toml", "--out", "results"]

@@ -205,7 +205,9 @@ def test_ctrl_c_while_saving_at_the_limit_says_what_was_kept(aws, job, cli, monk
     *_, kept, command = stopped.err.splitlines()
     assert stopped.status == 130 and f"is kept in {workdir}." in kept
     monkeypatch.setattr(fleet, "time", time.time)
-    assert json.loads(cli(*shlex.split(command)[1:], "--json").out)["resumed"]
+    monkeypatch.setattr(BudgetGuard, "observe", observe)
+    done = cli(*shlex.split(command)[1:])
+    assert "It went on from the work directory" in done.out, done.err
     assert same_bits(np.load("out/Y.npy"), job.expected)
 
 

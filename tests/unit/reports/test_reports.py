@@ -23,6 +23,7 @@ def test_the_report_names_the_program_and_has_every_part(brief_advice, tmp_path)
         f"the program that computes Y One run should cost ${brief_advice.expected_cost:.2f}",
         "than the baseline of $5.09",
         brief_advice.command,
+        "a margin, which --delta sets.",
         f"{brief_advice.transient} spot nodes with a bid of ${brief_advice.bid:.2f}",
         "Y = T10 @ A",
         "published figures",
@@ -114,3 +115,9 @@ def test_a_market_that_never_hit_still_shows_what_a_hit_would_cost():
     costs = [point["cost"] for point in curve]
     assert costs[0] == pytest.approx(advice.baseline.cost, rel=0.05)
     assert advice.expected_cost < costs[-1] < advice.baseline.cost
+
+
+def test_a_plan_without_spot_nodes_does_not_lead_with_their_market(brief_advice):
+    advice = plan_small(FlatMarket(5), max_transient=2, simulations=100)
+    assert not advice.spot and advice.problem.market.description not in advice.assumptions
+    assert brief_advice.problem.market.description in brief_advice.assumptions

@@ -60,7 +60,7 @@ def test_a_bill_stands_beside_its_forecast_item_by_item(planned):
         "Disks $0.25 $0.25 $0.00"
     ) in page
     assert "Time 30.0 min 45.0 min +15.0 min" in page
-    assert "This run kept to that" in page
+    assert "This run cost no more than that" in page
     assert "This run cost more" in rented(planned, BILL | {"items": {"spot": 4.5}})
 
 
