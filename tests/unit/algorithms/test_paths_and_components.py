@@ -8,7 +8,9 @@ from scipy.sparse import csgraph
 
 import cumulon as cm
 from cumulon.algorithms import connected_components, shortest_paths
+from cumulon.language.building import apply_operator
 from cumulon.language.graph_json import from_graph, to_graph
+from cumulon.plans.operators.graphs.frontiers import Settle
 from cumulon.plans.physical.tilings import candidate_tilings
 from cumulon.tiles.kernels.graphs import frontiers
 from tests.support.helpers import hand_plan, same_bits
@@ -82,6 +84,17 @@ def test_a_small_frontier_neither_copies_nor_scans_the_distances(monkeypatch):
     distances = shortest_paths(G, 0).distances.compute(tile=250_000)
     assert distances[:61].tolist() == [*range(60), np.inf]
     assert len(copies) == 2, "one for each tile, at the end"
+
+
+def test_a_step_after_settle_does_not_write_over_the_tile_that_it_passes_on():
+    values, unchanged = np.arange(40.0).reshape(2, 20), cm.asarray(sparse.csr_array((2, 20)))
+    settled = cm.asarray(values) + 1
+    same = apply_operator(Settle(), values.shape, settled, unchanged, unchanged)
+    negated = -same
+    found = cm.run(cm.Program(negated=negated, later=settled @ negated.T, settled=settled))
+    assert np.array_equal(found["negated"], -values - 1)
+    assert np.array_equal(found["later"], (values + 1) @ (-values - 1).T)
+    assert np.array_equal(found["settled"], values + 1)
 
 
 def test_a_sparse_copy_of_a_vector_leaves_a_graphs_tiles_long():
