@@ -204,10 +204,10 @@ def main(quick: bool) -> dict[str, Any]:
     if not SHARED_DATA.is_dir():
         raise click.UsageError(f"this needs the histories in {SHARED_DATA}")
     names = ["colouring"] if quick else list(WORKLOADS)
-    files = list(histories())
+    files, roomy_slacks = list(histories()), [each for each in SLACKS if each >= ROOMY_SLACK]
     with ProcessPoolExecutor(2) as pool:
         started = {name: pool.submit(one_workload, name, quick) for name in names}
-        sooner = pool.submit(one_workload, "shortest paths", quick, [ROOMY_SLACK], 1 / 60)
+        sooner = pool.submit(one_workload, "shortest paths", quick, roomy_slacks, 1 / 60)
     draw(results := {name: each.result() for name, each in started.items()}, quick)
     figures: dict[str, Any] = {"kind": "simulated on real histories"}
     roomy, late_runs = [], 0
@@ -226,9 +226,10 @@ def main(quick: bool) -> dict[str, Any]:
         "saving_at_50%_and_more": round(1 - float(ours.mean()), 3),
         "by_workload": dict(zip(names, by_workload.round(3).tolist(), strict=True)),
         "by_history": dict(zip(files, by_history.round(3).tolist(), strict=False)),
-        "shortest paths at 50%, if nodes start in a minute": mean_savings(
-            sooner.result()["scores"][ROOMY_SLACK]
-        ),
+        "shortest paths, if nodes start in a minute": {
+            f"{slack:.0%}": mean_savings(players)["cumulon"]
+            for slack, players in sooner.result()["scores"].items()
+        },
     }
 
 

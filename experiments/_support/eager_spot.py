@@ -100,7 +100,7 @@ class EagerSpot:
     def _play(self, allowed_hours: float) -> Outcomes:
         """With a fall-back for so many hours after the first nodes are up, if that is finite."""
         profile = self._profile
-        if not _has_slack(profile.mode_costs, allowed_hours):
+        if not _has_slack(profile, allowed_hours):
             return self._baseline.outcomes
         parts = {field.name: getattr(profile, field.name) for field in fields(profile)}
         eager = _EagerProfile(**parts, deadline_hours=allowed_hours)
@@ -121,16 +121,18 @@ def with_slower_changes(
     profile = advice.clusters.work_profile(advice.workload, spot.cell.syncs)
     costs = profile.mode_costs
     costs = replace(costs, changeover_hours=costs.changeover_hours + more_hours)
-    if not _has_slack(costs, advice.problem.allowed_hours or math.inf):
+    profile = replace(profile, mode_costs=costs)
+    if not _has_slack(profile, advice.problem.allowed_hours or math.inf):
         return advice.baseline_option.outcomes
     problem = _as_recorded(advice.problem, source, starts_hours)
     replayer = _Replayer(problem, advice.clusters, advice.workload)
-    return replayer.play_profile(
-        replace(profile, mode_costs=costs), spot.cell.bid, spot.provisioning
-    )
+    return replayer.play_profile(profile, spot.cell.bid, spot.provisioning)
 
 
-def _has_slack(costs: ModeCosts, allowed_hours: float) -> bool:
+def _has_slack(profile: WorkProfile, allowed_hours: float) -> bool:
     """Otherwise a run must be on demand from its start."""
-    needed_hours = costs.hours_needed(np.array(costs.work_hours), costs.changeover_hours)
+    costs = profile.mode_costs
+    needed_hours = costs.hours_needed(
+        costs.work_hours + profile.exposure_hours[0], costs.changeover_hours
+    )
     return bool(needed_hours < allowed_hours)

@@ -40,6 +40,8 @@ class MapCell(NamedTuple):
     hours_p95: float
     is_in_time: bool
     """It is sure of the deadline, or keeps the time limit, if there is either."""
+    is_in_doubt: bool
+    """It costs less than the recommended plan, but fails one of the checks that a winner passes."""
 
 
 _MAPS: WeakKeyDictionary[Recommendation, list[MapCell]] = WeakKeyDictionary()
@@ -170,6 +172,7 @@ def _described(advice: Recommendation, validator: Validator, plan: SpotPlan) -> 
     cell, workload, outcomes, *_ = plan
     problem, clusters = advice.problem, validator.search.clusters
     keeps_limit = outcomes.hours_p95 <= (problem.time_limit_hours or math.inf)
+    is_cheaper = outcomes.expected_cost < advice.expected_cost
     return MapCell(
         clusters.primary,
         cell.transient,
@@ -181,4 +184,5 @@ def _described(advice: Recommendation, validator: Validator, plan: SpotPlan) -> 
         problem.start_up_hours + float(outcomes.hours.mean()),
         problem.start_up_hours + outcomes.hours_p95,
         keeps_limit and clusters.is_in_time(workload, cell.syncs, outcomes),
+        is_cheaper and not validator.is_sure_of(cell, problem.least_chance),
     )

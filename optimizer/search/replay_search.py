@@ -170,7 +170,7 @@ class ReplaySearch(GridSearch):
 
     def _calm_reserve_costs(self, workload: Workload, times: Floats, exposed: Floats) -> Floats:
         """By set. With too much work at risk, a deadline calls for the reserve even without a hit.
-        So syncs pay on a calm market too."""
+        So syncs pay on a calm market too, unless they slow the reserve so much that it is late."""
         allowed_hours = self.problem.allowed_hours
         if not allowed_hours or self.problem.one_bid:
             return np.zeros(len(times))
@@ -180,7 +180,11 @@ class ReplaySearch(GridSearch):
         is_late = workload.delay_hours + times + needed > (1 - GUARD_MARGIN) * allowed_hours
         hours = costs.changeover_hours + left / costs.speeds[Mode.RESERVE]
         rate = costs.rates[Mode.RESERVE] - costs.rates[Mode.ALONE]
-        return np.asarray(rate * (is_late * hours).max(axis=1))
+        slowed = (costs.work_hours + exposed[:, 0]) * times[:, -1] / times[:, -1].min()
+        at_best = workload.delay_hours + costs.hours_needed(slowed, costs.changeover_hours)
+        return np.asarray(
+            rate * ((is_late * hours).max(axis=1) + (at_best > allowed_hours) * allowed_hours)
+        )
 
     def _cell(
         self, transient: int, bid: float, syncs: Syncs, take_price: float | None = None

@@ -149,6 +149,13 @@ class Validator:
         """The cell's run waits for spot nodes as the winner's does, so that the two compare."""
         return self.examine(cell, self._waiting_for(cell))
 
+    def is_sure_of(self, cell: Cell, least_chance: float) -> bool:
+        """Whether it passes all that a winner must: on the search's traces too, if it met them."""
+        tried = (each for each in self.search.cells if each[:2] == cell[:2])
+        if not all(each.is_feasible(least_chance) for each in tried):
+            return False
+        return self._holds(cell, np.inf, least_chance, self._waiting_for(cell))
+
     def _waiting_for(self, cell: Cell) -> Waiting:
         waiting = self._waiting
         if waiting.for_best_zone and not self._may_wait_for_best_zone(cell):

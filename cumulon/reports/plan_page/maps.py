@@ -110,12 +110,9 @@ def _verdict(best: Recommendation, cell: MapCell) -> tuple[str, str]:
     if problem.primary not in (None, cell.primary):
         asked = format_count(problem.primary or 0, "on-demand node")
         return "", f"{saving}, whose search kept to {asked}."
-    if cell.p_within_budget < problem.least_chance:
-        return "close", f"{saving}, but is too near the limit on risk to be sure of keeping it."
-    return "", (
-        f"{saving}. The search skipped it, priced it roughly, or found it unsafe on a calmer "
-        "market. With --thorough, it tries more plans."
-    )
+    if cell.is_in_doubt:
+        return "close", f"{saving}, but is too near a limit on risk or time to be sure of it."
+    return "", f"{saving}, and the search missed it. With --thorough, it tries more plans."
 
 
 def _cost_labels(advice: Recommendation, costs: list[float]) -> list[str]:

@@ -140,7 +140,7 @@ def assert_terminal_shows(out, page):
 
 @pytest.mark.parametrize("seed", slow_except(range(40), *QUICK_SEEDS))
 def test_no_row_is_dominated_and_no_figure_differs(seed, cli, monkeypatch):
-    monkeypatch.setattr("cumulon.optimizer.search.plan_map.SIDE", 3)
+    monkeypatch.setattr("cumulon.optimizer.search.plan_map.SIDE", 3 if seed in QUICK_SEEDS else 7)
     monkeypatch.setattr(cm.Advice, "heatmap", lambda *_: None)
     if seed in QUICK_SEEDS:
         # The three commands share one search. The other seeds check that it repeats.
@@ -158,6 +158,7 @@ def test_no_row_is_dominated_and_no_figure_differs(seed, cli, monkeypatch):
 
     cells = page.data["cells"]["cells"]
     assert len(cells) == len({c["row"] for c in cells}) * len({c["column"] for c in cells})
+    assert not [cell for cell in cells if "the search missed it" in cell["verdict"]]
     plan = printed["recommendation"]
     starred = [cell["figures"] for cell in cells if cell["tag"] == "★"]
     assert len(starred) == bool(plan["transient"])

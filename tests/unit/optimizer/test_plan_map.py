@@ -97,3 +97,13 @@ def test_the_picture_has_a_price_in_every_cell_where_the_search_skipped_some():
     cells = plan_map.plan_map(advice)
     assert costs[:, 1:].ravel().tolist() == [cell.expected_cost for cell in cells]
     assert np.isfinite(costs).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("market", ["aws", "ec2-2014"])
+def test_no_cell_is_clearly_cheaper_than_the_papers_plan_and_passes_its_checks(market):
+    advice = cm.optimize(paper_rsvd_1(), market=market)
+    clearly_less = advice.expected_cost - 2 * advice.outcomes.cost_error
+    cells = plan_map.plan_map(advice)
+    assert len(cells) > 20
+    assert all(cell.is_in_doubt for cell in cells if cell.expected_cost < clearly_less)
