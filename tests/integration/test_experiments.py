@@ -243,6 +243,14 @@ def test_a_long_colouring_keeps_its_deadline_at_a_calm_markets_price(shared):
 
 
 @pytest.mark.slow
+def test_a_brief_job_takes_spot_nodes_where_many_syncs_would_make_it_late(shared):
+    from experiments import hourglass
+
+    (score,) = hourglass.one_workload("shortest paths", True, [0.7])["scores"][0.7]["cumulon"]
+    assert score.cost < 0.9 and not score.late_share
+
+
+@pytest.mark.slow
 def test_a_graph_with_hubs_takes_no_more_rounds_than_a_deadline_allows_for():
     for estimated, counted in quick("graph_rounds")["R-MAT"].values():
         assert estimated / 3 < counted <= 2 * estimated

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from cumulon.plans.lowering.jobs import Job
 from cumulon.plans.physical.batch_extent import BatchExtent
+from cumulon.plans.physical.layout import Layout
 from cumulon.plans.resources import ClusterSize
 from cumulon.plans.time_model.short_jobs import scale_of
 from cumulon.plans.time_model.splitter import Splitter
@@ -50,12 +51,22 @@ class RunningBatch:
         return next(iter(self.reports.values())).verdicts
 
 
+def _never_batched(layout: Layout) -> set[int]:
+    """The results of the jobs for which a batch would send far too much."""
+    template = layout.template
+    large = {each for each in template.windowed if layout.extent(each)[1] > MAX_WINDOWED_BYTES}
+    # Any iteration may be the last, so each would send all parts of its state to what follows.
+    states = {each for loop in template.loops if template.parts for each in loop.results.values()}
+    return large | {j.output for j in template.jobs if j.runs == 1 and states.intersection(j.reads)}
+
+
 class Batcher:
     def __init__(self, splitter: Splitter, config: CoordinatorConfig, counts: Counts) -> None:
         self._counts = counts
         self.count = 0
         self.running: RunningBatch | None = None
         self._config, self._measure = config, lru_cache(1)(splitter.measure)
+        self._unbatched = lru_cache(1)(_never_batched)
         self._slowdown = 1.0
         """The last batch's time over its prediction."""
         self._shares_from = -math.inf
@@ -82,19 +93,12 @@ class Batcher:
             if not streamed.isdisjoint([*loop.initial, *loop.following]):
                 streamed |= {*loop.variables, *loop.results.values()}
 
-        loops = layout.template.loops if layout.template.parts else ()
-        final_states = {matrix for loop in loops for matrix in loop.results.values()}
+        unbatched = self._unbatched(layout)
 
         def is_allowed(job: Job) -> bool:
-            if job.output == self._config.streamed_output:
-                return False
-            if job.runs == 1 and not final_states.isdisjoint(job.reads):
-                # Any iteration may be the last, so each would send this job all parts of its state.
+            if job.output == self._config.streamed_output or job.output in unbatched:
                 return False
             if not (job.window or streamed.isdisjoint(job.reads)):
-                return False
-            is_large = layout.extent(job.output)[1] > MAX_WINDOWED_BYTES
-            if is_large and job.output in layout.template.windowed:
                 return False
             if maker.occupancy.empty(job.output) is not None:
                 # A batch would compute and send its empty tiles too.
