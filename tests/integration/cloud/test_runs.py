@@ -233,12 +233,16 @@ def test_nodes_that_never_come_up_are_reported_once_they_are_ended(
         assert "ending the rented nodes comes first" in failed.err and not Path("run.html").exists()
 
 
-@pytest.mark.slow
-def test_a_detached_run_that_fails_has_a_report(aws, job, cli, monkeypatch):
+def allow_detaching(aws, monkeypatch, bucket):
     pass_to_every(monkeypatch, RunLog, poll_seconds=0.1)
-    aws.client("s3").create_bucket(Bucket="failing")
+    aws.client("s3").create_bucket(Bucket=bucket)
     aws.add_instance_profile("driver")
     Path("ec2.toml").write_text(f'region = "{REGION}"\ninstance_profile = "driver"\n')
+
+
+@pytest.mark.slow
+def test_a_detached_run_that_fails_has_a_report(aws, job, cli, monkeypatch):
+    allow_detaching(aws, monkeypatch, "failing")
     Path("bad.py").write_text(
         "import cumulon as cm\ndef program(): return cm.Program(L=cm.linalg.cholesky(-cm.eye(300)))"
     )
@@ -255,10 +259,7 @@ def test_a_detached_run_that_fails_has_a_report(aws, job, cli, monkeypatch):
 
 @pytest.mark.broad
 def test_a_detached_run_outlives_its_starter_and_ends_its_nodes(aws, job, cli, monkeypatch):
-    pass_to_every(monkeypatch, RunLog, poll_seconds=0.1)
-    aws.client("s3").create_bucket(Bucket="detached")
-    aws.add_instance_profile("driver")
-    Path("ec2.toml").write_text(f'region = "{REGION}"\ninstance_profile = "driver"\n')
+    allow_detaching(aws, monkeypatch, "detached")
     flags = "--out", "s3://detached/out", "--report", "s3://detached/run.html"
     started = cli(*job.command, *flags, "--detach", "--yes", "--json")
     assert started.status == 0, started.err
