@@ -105,7 +105,8 @@ def _verdict(best: Recommendation, cell: MapCell) -> tuple[str, str]:
     if extra > noise:
         return "", f"It costs {dollars(extra)} more than the recommended plan."
     if extra >= -noise:
-        return "", "Its cost is too near the recommended plan's for the simulation to rank them."
+        text = "Its cost is too near the recommended plan's for the simulation to rank them."
+        return "tie" if extra < 0 else "", text
     saving = f"It costs {dollars(-extra)} less than the recommended plan"
     if problem.primary not in (None, cell.primary):
         asked = format_count(problem.primary or 0, "on-demand node")
