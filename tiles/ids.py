@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from typing import Any
 from weakref import WeakSet
@@ -12,6 +11,7 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.errors import BadIndexError
 from cumulon.tiles.grid import Tile, axis_overlaps
 

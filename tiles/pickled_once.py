@@ -1,8 +1,10 @@
 """For immutable objects that many commands carry to the nodes."""
 
 import pickle
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, ClassVar
+
+from cumulon.tiles.caching import cached_property
 
 MAX_KEPT_BYTES = 2**16
 MAX_KEPT_OBJECTS = 512

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cumulon.tiles.blocks import in_row_order, true_places
+from cumulon.tiles.caching import attributes_of
 from cumulon.tiles.grid import Region, Shape, Tile, region_shape
 
 AnyTile: TypeAlias = Any
@@ -129,7 +130,7 @@ def has_stored_zeros(tile: AnyTile) -> bool:
     """The tile remembers the answer, as a loop asks again in each iteration."""
     if not is_sparse(tile):
         return False
-    known = tile.__dict__
+    known = attributes_of(tile)
     if "_transpose_of" in known:
         return has_stored_zeros(known["_transpose_of"])
     if "_has_zeros" not in known:
@@ -141,7 +142,7 @@ def without_stored_zeros(tile: AnyTile) -> AnyTile:
     """The tile keeps this copy of itself, which `resident_bytes` allows for."""
     if not has_stored_zeros(tile):
         return tile
-    known = tile.__dict__
+    known = attributes_of(tile)
     if "_transpose_of" in known:
         return transposed(without_stored_zeros(known["_transpose_of"]))
     if "_without_zeros" not in known:
@@ -183,7 +184,7 @@ def transposed(tile: AnyTile) -> AnyTile:
     """`tile.T`, without SciPy's checks of a COO array, which take longer than a small product."""
     if not is_sparse(tile):
         return tile.T
-    if (original := vars(tile).get("_transpose_of")) is not None:
+    if (original := attributes_of(tile).get("_transpose_of")) is not None:
         return original
     if tile.format == "coo":
         flipped = copy.copy(tile)

@@ -1,7 +1,6 @@
 """Watches a run for the people who wait for it: its timeline, and how it stands now."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +10,7 @@ from cumulon.runtime.autoscale.backlog import backlog_of
 from cumulon.runtime.scheduler.coordinator import Coordinator
 from cumulon.runtime.scheduler.recorder import SETBACKS, Recorder
 from cumulon.runtime.scheduler.timeline import Activity, NodeCount, Timeline
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import SECONDS_PER_HOUR
 

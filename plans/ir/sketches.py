@@ -8,12 +8,13 @@ the full rows and columns of its operands, where MNC spreads them over all that 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.grid import Cuts, Grid, Shape
 from cumulon.tiles.sparse import AnyTile, count_positions
 

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from cumulon.plans.operators.reductions import Reduction
 from cumulon.plans.operators.row_passes import RowSum
 from cumulon.plans.operators.sparsify import Sparsify
 from cumulon.plans.operators.tilewise import TileWise, ZeroSets
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.grid import Shape, Tiling
 from cumulon.tiles.kernels.elementwise import OnInfinity
 from cumulon.tiles.kernels.merge import Merge, WideSum

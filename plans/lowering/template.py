@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from cumulon.plans.ir.leaves import Input
 from cumulon.plans.ir.sketches import Sketch
 from cumulon.plans.lowering.jobs import Gathered, Job
 from cumulon.plans.operators.gather import Contraction
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.formats.graph_parts.sources import OrderedGraph
 from cumulon.tiles.grid import Floats, Shape
 from cumulon.tiles.parts import PartGraph

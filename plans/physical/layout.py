@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from itertools import count, pairwise, product
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from cumulon.plans.lowering.jobs import Job, Read
 from cumulon.plans.lowering.template import StoredMatrix, Template
 from cumulon.plans.physical.run_history import RunHistory
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.grid import Grid, Index, Mask, Tiling, even_cuts
 from cumulon.tiles.store.tile_store import WHOLE
 

@@ -4,7 +4,6 @@ the model's work."""
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -39,6 +38,7 @@ from cumulon.plans.operators.products import Product
 from cumulon.plans.operators.row_passes import RowPass, RowSum
 from cumulon.plans.operators.sparsify import PIECE_EDGE
 from cumulon.plans.time_model.kernel_work import blas_slowdown, work_table
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.grid import Floats, Shape
 from cumulon.tiles.kernels.blocked_factors import useful_cores
 from cumulon.tiles.sparse import MAX_SPARSE_DENSITY, bytes_per_element

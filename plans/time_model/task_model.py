@@ -1,13 +1,12 @@
 """The time that tasks of known sizes take on one machine."""
 
-from functools import cached_property
-
 import numpy as np
 
 from cumulon.plans.physical.input_access import spooling_seconds_per_byte, stream_bytes
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.kernel_work import Kind, unit_seconds
 from cumulon.plans.time_model.task_sizes import TaskSizes
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.formats.reading.file_layout import ReadCost, Sizes
 from cumulon.tiles.formats.reading.read_ahead import MAX_THREADS
 from cumulon.tiles.grid import Floats

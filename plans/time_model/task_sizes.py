@@ -7,7 +7,7 @@ They are worked out for all jobs and all of their candidate splits at once.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from cumulon.plans.physical.input_access import (
 from cumulon.plans.resources import Machine
 from cumulon.plans.time_model.job_form import ONE_TILE, JobColumns, JobForm, StepColumns, StepForm
 from cumulon.plans.time_model.kernel_work import WorkColumns
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.formats.reading.file_layout import FileLayout, ReadCost
 from cumulon.tiles.grid import Floats, Tiling
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xxhash
 
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.formats.opened import FileSource
 from cumulon.tiles.formats.reading.file_layout import FileLayout, Sizes
 from cumulon.tiles.formats.reading.ranges import read_range

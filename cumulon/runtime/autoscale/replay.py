@@ -1,7 +1,6 @@
 """`Replay`: a market's history, to play against a local cluster."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 
 from cumulon.optimizer.durations import Duration, optional_hours
 from cumulon.optimizer.markets.histories import read_history
@@ -11,6 +10,7 @@ from cumulon.optimizer.markets.joint_recording import JointRecording
 from cumulon.optimizer.markets.market import NO_BID
 from cumulon.optimizer.markets.recording import Recording
 from cumulon.plans.plan import Plan
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.errors import BadValueError, real_number
 from cumulon.tiles.units import format_hours
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from cumulon.plans.plan import Plan
 from cumulon.plans.provisioning import Provisioning, SpotPool, ZoneOutlook
 from cumulon.plans.resources import Machine
 from cumulon.runtime.autoscale.replay import Replay
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.grid import Floats
 
 SPELL_STEPS = 10_000

@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.errors import BadValueError
 from cumulon.tiles.formats import limits
 from cumulon.tiles.formats.entries.parts import Entries, Labels, Part, parse_parts

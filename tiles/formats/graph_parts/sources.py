@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 import xxhash
 
 from cumulon.tiles.block_builder import assemble
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.formats.entries.parts import Entries, Labels
 from cumulon.tiles.formats.entries.source import EntrySource
 from cumulon.tiles.formats.graph_parts.layout import POSITION, entry_bytes

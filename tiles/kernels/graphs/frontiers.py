@@ -5,11 +5,10 @@ distances are a dense *settled* tile and a sparse one of *recent* changes, which
 once there are enough to pay for the copy.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from cumulon.tiles.blocks import true_places
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.grid import Shape, Tile
 from cumulon.tiles.kernels.graphs.semirings import (
     Semiring,

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from cumulon.plans.physical.layout import Unrolled
 from cumulon.runtime.recovery.inventory import Inventory, TileSet
 from cumulon.runtime.recovery.retention import Shortcut
 from cumulon.runtime.scheduler.batches.batcher import RunningBatch
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.store.tile_store import WHOLE
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise, product
 
 import numpy as np
@@ -17,6 +17,7 @@ from cumulon.plans.operators.sparsify import Sparsify
 from cumulon.plans.physical.layout import Block, Layout, group_into_blocks
 from cumulon.plans.physical.store_policy import StorePolicy
 from cumulon.runtime.scheduler.tasks.placement import Placement
+from cumulon.tiles.caching import cached_property
 from cumulon.tiles.grid import Cuts, Mask, even_cuts
 from cumulon.tiles.parts import PartGraph, group_parts
 
