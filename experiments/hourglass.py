@@ -170,9 +170,10 @@ def draw(results: dict[str, dict[str, Any]], quick: bool) -> None:
         for slack, cost, share in zip(slacks, costs, late, strict=True):
             if share:
                 text = f"{share:.0%}" if share >= 0.01 else "<1%"
-                place = {"xytext": (0, -12), "textcoords": "offset points", "ha": "center"}
-                axes.annotate(text, (slack, cost), color=colour, fontsize=8, **place)
-        axes.set(xlabel="Slack (%)", ylim=(0, 1.1), xlim=(0, 110))
+                place = {"xytext": (0, -6), "textcoords": "offset points", "ha": "center"}
+                look = {"color": colour, "fontsize": 8, "rotation": 90, "va": "top"}
+                axes.annotate(text, (slack, cost), **place, **look)
+        axes.set(xlabel="Slack (%)", ylim=(0, 1.3), xlim=(0, 110))
 
     figure, row = panels(1, len(results), sharey=True)
     for axes, name in zip(row, results, strict=True):
