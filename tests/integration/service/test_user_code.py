@@ -22,7 +22,7 @@ RANKS = """
 import os
 import numpy as np
 import cumulon as cm
-from neighbour import ranked
+from row_ranks import ranked
 
 X = cm.load("X.npy")
 program = cm.Program(
@@ -56,7 +56,7 @@ def test_code_is_refused_by_default(tmp_path):
 def test_allowed_code_runs_on_the_nodes(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(make_files(tmp_path))
     (tmp_path / "ranks.py").write_text(RANKS)
-    (tmp_path / "neighbour.py").write_text(NEIGHBOUR)
+    (tmp_path / "row_ranks.py").write_text(NEIGHBOUR)
     with served(tmp_path, allow_code=True) as (server, _):
         monkeypatch.setenv("CUMULON_SERVER", server.url)
         monkeypatch.setenv("CUMULON_TOKEN", (tmp_path / "data" / "token").read_text())
