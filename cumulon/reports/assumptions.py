@@ -5,7 +5,7 @@ from cumulon.optimizer.model.error import P95_DEVIATIONS, error_factors
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.plans.physical.store_policy import DEFAULT_POLICY
 from cumulon.plans.resources import Machine
-from cumulon.reports.wording import dollars_of, format_chance
+from cumulon.reports.wording import dollars_of, eased_limit, format_chance
 from cumulon.tiles.units import format_bytes, format_count, format_flops, format_hours
 
 
@@ -31,7 +31,7 @@ def all_assumptions(advice: Recommendation) -> list[tuple[str, str]]:
         (
             "Budget",
             f"{dollars_of(advice)(advice.budget)}, which is {100 * problem.delta:g}% over the "
-            f"baseline, to be kept with probability {problem.sigma:g}.",
+            f"baseline, to be kept with probability {problem.sigma:g}.{eased_limit(advice)}",
         ),
         *([("Prices", " ".join(problem.assumptions))] if problem.assumptions else []),
         *(("Machine", _machine(profile)) for profile in profiles),

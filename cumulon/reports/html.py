@@ -17,6 +17,7 @@ def html_template(package: str, name: str) -> Template:
     loader = ChoiceLoader([PackageLoader(package, "."), PackageLoader("cumulon.reports", "frame")])
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"dollars": format_dollars, "clock": _clock, "whole_flags": _whole_flags}
+    templates.filters["whole_names"] = _whole_names
     templates.globals["chart_library"] = lambda: Markup(chart_library())
     templates.policies["json.dumps_kwargs"] = {"allow_nan": False, "separators": (",", ":")}
     return templates.get_template(f"{name}.html.jinja")
@@ -35,6 +36,11 @@ def _whole_flags(text: str) -> Markup:
     """A browser would end a line inside "--cloud"."""
     escaped = str(escape(text))
     return Markup(re.sub(r"(?<!\S)\S*--[a-z]\S*", r'<span class="flag">\g<0></span>', escaped))
+
+
+def _whole_names(path: str) -> Markup:
+    """Lets a line end after a slash. A browser would end it in the middle of a name."""
+    return Markup("/<wbr>").join(path.split("/"))
 
 
 def _clock(iso_time: str | None) -> str:

@@ -43,6 +43,16 @@ def budget_chance(advice: Recommendation) -> str:
     return simulated_chance(advice, advice.p_within_budget, bool(advice.spot))
 
 
+def eased_limit(advice: Recommendation) -> str:
+    """A sentence that begins with a space, if plans were held to less than `sigma`."""
+    if advice.required_chance >= advice.problem.sigma:
+        return ""
+    return (
+        f" No plan keeps the budget in {format_chance(advice.problem.sigma)} of runs, so "
+        f"{format_chance(advice.required_chance)} is required instead, as on-demand nodes achieve."
+    )
+
+
 def headline(advice: Recommendation) -> str:
     dollars = dollars_of(advice)
     cost, likely = dollars(advice.expected_cost), span(advice.cost_range, dollars)
@@ -153,7 +163,11 @@ def comparison(advice: Recommendation) -> list[Row]:
 
 def cluster_rows(advice: Recommendation) -> list[Row]:
     baseline, nodes = advice.baseline, f"{advice.primary} + {advice.transient}"
-    rows = [("On-demand + spot nodes", f"{baseline.primary} + 0", nodes)]
+    rows = [("Workers, on-demand + spot", f"{baseline.primary} + 0", nodes)]
+    if not advice.primary:
+        rows.append(
+            ("On-demand node for the scheduler", "-", advice.node_pools.steady.machine.name)
+        )
     if "bucket" in advice.problem.stores:
         rows.append(("Durable store", baseline.store, advice.store))
     if baseline.machine != advice.machine:
@@ -260,17 +274,20 @@ def alternatives(advice: Recommendation, rows: Iterable[Alternative]) -> list[li
             _ALTERNATIVES[row.name],
             f"{row.nodes:,} {row.machine}",
             dollars_of(advice)(row.expected_cost),
-            format_hours(row.expected_hours) + _lateness(advice, row.is_in_time),
+            format_hours(row.expected_hours)
+            + _lateness(advice, row.is_in_time, row.expected_hours),
             simulated_chance(advice, row.p_within_budget, row.name == "all-spot-restart"),
         ]
         for row in rows
     ]
 
 
-def _lateness(advice: Recommendation, is_in_time: bool) -> str:
+def _lateness(advice: Recommendation, is_in_time: bool, expected_hours: float = 0) -> str:
     if is_in_time:
         return ""
-    return ", may be late" if advice.problem.deadline_hours else ", too slow"
+    if not (deadline_hours := advice.problem.deadline_hours):
+        return ", too slow"
+    return ", late" if expected_hours > deadline_hours else ", may be late"
 
 
 WHAT_IF_COLUMNS = (

@@ -163,7 +163,7 @@ class CautiousMarket(Reclaiming):
         rate = np.format_float_positional(usual.rate_per_hour, 1, fractional=False, trim="-")
         self.description += (
             " The rate of losses is assumed, because no history of this market was given. The "
-            "figures are for that rate. The plan also keeps its promise if losses are rarer, "
-            "down to "
+            "figures are for that rate. A plan with spot nodes must also pass its checks if "
+            "losses are rarer, down to "
             + (f"the {rate} an hour of AWS's Spot Advisor." if float(rate) else "none at all.")
         )

@@ -20,7 +20,7 @@ from cumulon.optimizer.simulation.clusters import Clusters
 from cumulon.optimizer.simulation.problem import Problem
 from cumulon.optimizer.simulation.sizing import OnDemand, Sizer
 from cumulon.tiles.errors import TooLargeError
-from cumulon.tiles.units import format_dollars, format_hours
+from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 ONE_BID_RATIOS = (0.75, 1.25, 1.5, 2)
 RESERVE_RATIOS = (0, 1 / 8, 1 / 4, 1 / 2)
@@ -80,8 +80,9 @@ def recommend(
     outcomes, workload = (winner or lean).outcomes, (winner or lean).workload
     if winner:
         reason = (
-            f"Of {len(search.cells):,} plans with spot nodes, this is the cheapest that keeps the "
-            f"budget {kept}, as far as the simulation can tell them apart."
+            f"Of the {format_count(len(search.cells), 'plan')} with spot nodes that the search "
+            f"priced in its last round, this is the cheapest that keeps the budget {kept}, as far "
+            "as the simulation can tell them apart."
         )
     else:
         reason = _why_not_spot(search, lean, min(problem.sigma, lean_chance))

@@ -44,6 +44,8 @@ def test_text_stays_text_in_tables_charts_and_tooltips(visit, tmp_path):
     [
         ('<p style="width: 560px">wide</p>', "scrolls sideways"),
         slow('<p style="font-size: 5px">small</p>', "too small"),
+        ('<p>&lt;span class="flag"&gt;</p>', "markup became text"),
+        slow("<p>the plan&amp;#39;s cost</p>", "markup became text"),
         slow('<p onclick="">mouse only</p>', "keyboard does not reach"),
         slow("<script>missing()</script>", "missing is not defined"),
         slow('<img src="missing.png">', "asked for|ERR_"),

@@ -89,7 +89,8 @@ def test_the_page_answers_an_owners_questions_in_every_look(queue, jobs, visit):
     tab.check("queue")
 
     assert "late" not in card(tab, jobs.on_time) and "/srv/results/Y.npy" in card(tab, jobs.on_time)
-    assert "30 s late" in card(tab, jobs.late) and "missed by 10 s" in card(tab, jobs.late)
+    assert "30 s later than promised" in card(tab, jobs.late)
+    assert "deadline missed by 10 s" in card(tab, jobs.late)
     assert "Deadline" in card(tab, waiting) and str(queue.files) in card(tab, waiting)
     assert card(tab, jobs.marked_up).count(MARKUP) == 3 and MARKUP in card(tab, jobs.failed)
     assert "s3://b/out" in card(tab, jobs.running) and "secret" not in tab.page.content()

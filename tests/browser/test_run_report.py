@@ -26,7 +26,12 @@ from tests.support.simulator import Fault
 pytestmark = pytest.mark.browser
 
 ITEMS = {"on_demand": 1.61, "spot": 2.9, "disks": 0.213, "addresses": 0.05, "requests": 0.0004}
-FORECAST = Forecast(4.2, 5.5, 0.4, 0.6, bill={name: 0.88 * cost for name, cost in ITEMS.items()})
+FORECAST = Forecast(4.2, 5.5, 0.12, 0.18, bill={name: 0.88 * cost for name, cost in ITEMS.items()})
+
+
+def well_predicted(record):
+    """The simulated cluster's tasks take a fixed time, of which the model knows nothing."""
+    return [job._replace(predicted_seconds=0.9 * job.seconds) for job in record.jobs]
 
 
 def test_a_rented_run_through_losses(visit, tmp_path, monkeypatch):
@@ -45,7 +50,7 @@ def test_a_rented_run_through_losses(visit, tmp_path, monkeypatch):
     bill = {"items": ITEMS, "hours": ran._record.timeline.seconds / 3600, "predicted_cost": 4.2}
     stats = ran.stats | {"bill": bill | {"run": "3fa09c21d7", "zones": ["us-east-1a"]}}
     stats |= {"warnings": [MARKUP], "outputs": {"Y": f"s3://{'bucket' * 12}/{MARKUP}"}}
-    first, *others = ran._record.jobs
+    first, *others = well_predicted(ran._record)
     jobs = [first._replace(formula=MARKUP, origin=MARKUP), *others]
     record = ran._record._replace(venue="rented", outputs=[MARKUP], jobs=jobs)
     Result(ran, stats, record).report(tmp_path / "run.html", name=MARKUP)
@@ -58,8 +63,9 @@ def test_a_rented_run_through_losses(visit, tmp_path, monkeypatch):
     assert [row[1] for row in tab.rows("losses")[1:]] == ["4", "1"]
     lanes = tab.page.locator("#activity-chart .role-axis-label text").all_text_contents()
     assert {"Job 1", "Syncs", "Redone work"} < set(lanes)
+    dashed = ".role-mark line[stroke-dasharray]"
     rules = [
-        [rule.bounding_box()["x"] for rule in tab.page.locator(f"{chart} .role-mark line").all()]
+        [rule.bounding_box()["x"] for rule in tab.page.locator(f"{chart} {dashed}").all()]
         for chart in ("#nodes-chart", "#activity-chart")
     ]
     assert len(rules[0]) == 2 and rules[0] == pytest.approx(rules[1], abs=2)
@@ -75,7 +81,9 @@ def test_a_local_run_without_a_plan(seconds, visit, tmp_path):
     timeline.spans.clear()
     timeline.add_span(Activity.JOB, 1, 0, seconds)
     timeline.seconds, timeline.node_counts = seconds, [timeline.node_counts[0]._replace(at=0)]
-    result.report(tmp_path / "run.html")
+    jobs = [job._replace(predicted_seconds=seconds, seconds=seconds) for job in result._record.jobs]
+    record = result._record._replace(jobs=jobs)
+    Result(result, result.stats | {"seconds": seconds}, record).report(tmp_path / "run.html")
     tab = visit(tmp_path / "run.html")
     tab.check("run-local")
     assert "there is no bill" in tab.page.locator("#summary").inner_text()
@@ -103,7 +111,10 @@ def test_a_run_that_did_not_finish(has_begun, visit, tmp_path, monkeypatch):
     if has_begun:
         record, stats = kept.describe()
         hours = record.timeline.seconds / 3600
-        kept.describe = lambda: (record._replace(venue="rented"), stats)
+        kept.describe = lambda: (
+            record._replace(venue="rented", jobs=well_predicted(record)),
+            stats,
+        )
     kept.bill = {"items": ITEMS, "hours": hours, "predicted_cost": 4.2, "run": "3f", "zones": ["a"]}
     kept.fate_of_nodes = "All rented nodes were ended, and cost nothing more."
     typed = ["run", "job.py", "--cloud", "ec2.toml", "--out", "s3://me:secret@bucket/results"]

@@ -38,6 +38,10 @@ _FAULTS = """least => {
       if (new Set([...range.getClientRects()].map((line) => line.top)).size > 1)
         faults.push(`broken across lines: ${flag[0]}`);
     }
+  // The tags of MARKUP are meant to be read.
+  const leak = /<\\/?(?!(script|img|b)\\b)[a-z]\\w*( \\w+=|>)|&(lt|gt|quot|#\\d+);/;
+  const leaked = (document.querySelector("main").innerText + document.title).match(leak);
+  if (leaked) faults.push(`markup became text: ${leaked[0]}`);
   for (const chart of document.querySelectorAll(".chart"))
     if (chart.checkVisibility() && !chart.querySelector("svg .role-mark > *"))
       faults.push(`not drawn: ${chart.id}`);

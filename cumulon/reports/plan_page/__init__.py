@@ -19,7 +19,7 @@ from cumulon.reports.job_list import (
 )
 from cumulon.reports.plan_page import charts, maps, prose
 from cumulon.tiles.io.files import PathLike, replacing
-from cumulon.tiles.units import format_hours
+from cumulon.tiles.units import SECONDS_PER_HOUR, format_hours
 
 
 def write_report(
@@ -53,6 +53,8 @@ def write_report(
         map=maps.describe_map(advice, commands),
         limit=wording.limit(advice),
         what_ifs=[wording.WHAT_IF_COLUMNS, *wording.what_ifs(advice, what_ifs)],
+        what_ifs_note=prose.what_ifs_note(advice),
+        hit_note=prose.hit_note(advice),
         hit_chart=advice.examined and charts.cost_by_hit_time(advice, advice.examined),
         assumptions=all_assumptions(advice),
         words=prose.WORDS,
@@ -72,8 +74,8 @@ def _jobs(advice: Recommendation) -> dict[str, Any]:
     rows = [
         [
             *job_cells(job),
-            format_hours(hours[at]),
-            format_hours(sync_hours[at]) if job["sync"] else "",
+            _job_time(hours[at]),
+            _job_time(sync_hours[at]) if job["sync"] else "",
         ]
         for at, job in enumerate(facts["jobs"])
     ]
@@ -83,3 +85,8 @@ def _jobs(advice: Recommendation) -> dict[str, Any]:
         "rewrites": facts["rewrites"],
         "loops": map(describe_loop, facts["loops"]),
     }
+
+
+def _job_time(hours: float) -> str:
+    """A sync of "0 s" would read as no sync."""
+    return "<1 s" if hours * SECONDS_PER_HOUR < 1 else format_hours(hours)

@@ -1,5 +1,6 @@
 """The page's charts of one plan and of the frontier, as Vega-Lite."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from cumulon.optimizer.model.recovery import make_timetable
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.optimizer.search.validation import SpotPlan
-from cumulon.reports.wording import dollars_of, format_chance, plan_name, simulated_chance
+from cumulon.reports.wording import dollars_of, format_chance, plan_name, simulated_chance, span
 from cumulon.tiles.grid import Floats, Mask
 from cumulon.tiles.units import dollar_places, format_hours
 
@@ -18,7 +19,9 @@ TAIL_QUANTILE = 0.995
 """The last bar also holds all runs beyond this, which would squeeze the others."""
 KINDS = "Without a hit", "With a hit"
 SAVING = "Saving results"
-_DASHES = [[1, 0], [6, 4], [2, 3]]
+OVERFLOW = "\N{RIGHTWARDS ARROW}"
+_DASHES = [[1, 0], [7, 5], [2.5, 2.5]]
+_RULE_COLOURS = ["var(--ink)", "var(--green)", "var(--red)"]
 
 
 def cost_distribution(advice: Recommendation) -> Spec:
@@ -33,7 +36,8 @@ def cost_distribution(advice: Recommendation) -> Spec:
     }
     edges = _edges(costs, *marks.values())
     bars = _bars(costs, advice.outcomes.was_hit, edges, list(map(dollars, edges)))
-    return _histogram(bars, edges, marks, _money_axis(advice, "Total cost of one run"))
+    axis = _money_axis(advice, "Total cost of one run")
+    return _histogram(bars, edges, marks, axis, _overflow(costs, edges, dollars))
 
 
 def time_distribution(advice: Recommendation) -> Spec:
@@ -49,7 +53,8 @@ def time_distribution(advice: Recommendation) -> Spec:
     labels = [f"{scale * edge:,.1f} {unit.lower()}" for edge in edges]
     bars = _bars(scale * hours, advice.outcomes.was_hit, scale * edges, labels)
     marks = {f"{name}: {format_hours(value)}": scale * value for name, value in named.items()}
-    return _histogram(bars, scale * edges, marks, {"title": f"{unit} until the run ends"})
+    axis = {"title": f"{unit} until the run ends"}
+    return _histogram(bars, scale * edges, marks, axis, _overflow(hours, edges, format_hours))
 
 
 def frontier(advice: Recommendation) -> Spec | None:
@@ -79,12 +84,12 @@ def frontier(advice: Recommendation) -> Spec | None:
         "height": HEIGHT,
         "data": {"values": points},
         "layer": [
-            {"mark": {"type": "line", "color": "var(--line)"}, "encoding": place},
+            {"mark": {"type": "line", "color": "var(--grey)"}, "encoding": place},
             {
                 "mark": {"type": "circle", "size": 110, "opacity": 1},
                 "encoding": place | {"color": _colour(colours), "tooltip": tooltip},
             },
-            _rules("x", {f"Allowed: {format_chance(allowed)}": allowed}, 1),
+            _rules("x", {f"Allowed: {format_chance(allowed)}": allowed}, 2),
         ],
     }
 
@@ -106,7 +111,7 @@ def cost_by_hit_time(advice: Recommendation, plan: SpotPlan) -> Spec | None:
     unit, scale = _time_unit(finish)
     x = _quantity("time", {"title": f"{unit} until the first hit", "tickCount": 6})
     bands = [{"kind": SAVING, "time": scale * a, "end": scale * b} for a, b in spans if a < b]
-    colours = {"A simulated run": "var(--orange)"} | ({SAVING: "var(--line)"} if bands else {})
+    colours = {"A simulated run": "var(--orange)"} | ({SAVING: "var(--band)"} if bands else {})
     if curve:
         colours["At the mean price"] = "var(--blue)"
     colour = _colour(colours)
@@ -168,11 +173,22 @@ def _bars(values: Floats, was_hit: Mask, edges: Floats, labels: list[str]) -> li
     return bars
 
 
-def _histogram(bars: list[Spec], edges: Floats, marks: dict[str, float], axis: Spec) -> Spec:
+def _overflow(values: Floats, edges: Floats, format: Callable[[float], str]) -> str | None:
+    """What the last bar holds, if some runs lie beyond the chart."""
+    if values.max() <= edges[-1]:
+        return None
+    return f"{OVERFLOW} Last bar: {span((edges[-2], values.max()), format)}"
+
+
+def _histogram(
+    bars: list[Spec], edges: Floats, marks: dict[str, float], axis: Spec, overflow: str | None
+) -> Spec:
     kinds = {bar["kind"] for bar in bars}
     colours = dict(zip(KINDS, ("var(--blue)", "var(--orange)"), strict=True))
     # A label that is pushed in from the edge would seem to be on the wrong side of a rule.
     axis = axis | {"tickCount": 5, "grid": False, "labelFlush": False, "labelBound": True}
+    if overflow:
+        axis["title"] = [axis["title"], overflow]
     encoding: Spec = {
         "x": _quantity("from", axis, domain=[edges[0], edges[-1]], nice=False, zero=False),
         "x2": {"field": "to"},
@@ -184,22 +200,38 @@ def _histogram(bars: list[Spec], edges: Floats, marks: dict[str, float], axis: S
     if KINDS[1] not in kinds:
         encoding["color"]["legend"] = None
     layers = [{"data": {"values": bars}, "mark": "rect", "encoding": encoding}, _rules("x", marks)]
+    if overflow:
+        top = max(bar["top"] for bar in bars if bar["to"] == edges[-1])
+        arrow = {"type": "text", "text": OVERFLOW, "fontSize": 16, "align": "left", "dx": -5}
+        layers.append(
+            {
+                "data": {"values": [{"from": edges[-1], "top": top}]},
+                "mark": arrow | {"baseline": "bottom"},
+                "encoding": {channel: encoding[channel] for channel in "xy"},
+            }
+        )
     return {"height": HEIGHT, "layer": layers}
 
 
-def _rules(channel: str, marks: dict[str, float], first_dash: int = 0) -> Spec:
-    legend = {"title": None, "direction": "vertical", "symbolStrokeColor": "var(--ink)"}
+def _rules(channel: str, marks: dict[str, float], first_look: int = 0) -> Spec:
+    """Each has a rim that sets it off from the bars. Where two meet, the first shows through the
+    dashes of the second."""
+    legend = {"title": None, "direction": "vertical", "symbolSize": 400, "labelLimit": 200}
+    place = {channel: {"field": "at", "type": "quantitative"}}
+    looks = {
+        name: {
+            "field": "name",
+            "scale": {"domain": list(marks), "range": options[first_look:]},
+            "legend": legend | {"symbolStrokeWidth": 2},
+        }
+        for name, options in (("stroke", _RULE_COLOURS), ("strokeDash", _DASHES))
+    }
     return {
         "data": {"values": [{"name": name, "at": at} for name, at in marks.items()]},
-        "mark": {"type": "rule", "color": "var(--ink)", "strokeWidth": 1.5},
-        "encoding": {
-            channel: {"field": "at", "type": "quantitative"},
-            "strokeDash": {
-                "field": "name",
-                "scale": {"domain": list(marks), "range": _DASHES[first_dash:]},
-                "legend": legend | {"symbolSize": 300, "labelLimit": 200},
-            },
-        },
+        "layer": [
+            {"mark": {"type": "rule", "color": "var(--page)", "strokeWidth": 4}, "encoding": place},
+            {"mark": {"type": "rule", "strokeWidth": 2}, "encoding": place | looks},
+        ],
     }
 
 
@@ -220,7 +252,11 @@ def _tooltip(*fields: str) -> list[Spec]:
 def _money_axis(advice: Recommendation, title: str) -> Spec:
     places = dollar_places(advice.recommended.expected_cost)
     # Ticks that are closer than the last decimal place would repeat a label.
-    return {"title": title, "format": f"$,.{places}f", "tickCount": 5, "tickMinStep": 10**-places}
+    ticks = {"format": f"$,.{places}f", "tickCount": 5, "tickMinStep": 10**-places}
+    # "$6.000" would read as thousands.
+    is_in_cents = "abs(100 * datum.value - round(100 * datum.value)) < 1e-6"
+    label = f"{is_in_cents} ? format(datum.value, '$,.2f') : datum.label"
+    return {"title": title, "labelExpr": label} | ticks
 
 
 def _time_unit(longest_hours: float) -> tuple[str, int]:

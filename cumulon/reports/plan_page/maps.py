@@ -8,13 +8,23 @@ from cumulon.optimizer.search.plan_map import MapCell, plan_map
 from cumulon.optimizer.search.recommendation import Recommendation
 from cumulon.reports.commands import Commands
 from cumulon.reports.plan_page.charts import Spec
-from cumulon.reports.wording import dollars_of, format_chance, simulated_chance
+from cumulon.reports.wording import dollars_of, eased_limit, format_chance, simulated_chance
 from cumulon.tiles.grid import Floats
 from cumulon.tiles.units import format_count, format_dollars, format_hours
 
-ROW_PIXELS = 46
-MAX_LABEL_LENGTH = 6
-"""What fits a cell on a phone."""
+ROW_PIXELS = 48
+MAX_LABEL_LENGTH = 5
+"""What fits a cell on a phone, with a gap to the next."""
+LEAST_SHADE = 0.3
+"""Even a cell that is next to the limit shows which side it is on."""
+TAGS = {
+    "★": "The recommended plan.",
+    "late": "It can miss the deadline.",
+    "slow": "Over 5% of its runs take more than twice the baseline's time.",
+    "risky": "It overruns the budget too often.",
+    "close": "It is cheaper, but too near a limit on risk or time.",
+    "tie": "It seems cheaper, but by less than the simulation's error.",
+}
 
 
 def describe_map(advice: Recommendation, commands: Commands) -> dict[str, Any] | None:
@@ -33,8 +43,10 @@ def describe_map(advice: Recommendation, commands: Commands) -> dict[str, Any] |
     def chart(labels: list[str], values: list[float], neutral: float) -> Spec:
         return _chart(described, labels, _shades(np.array(values), neutral), row_title)
 
+    tags = {tag for cell in described for tag in cell["tag"].split()}
     return {
         "cells": described,
+        "key": {tag: meaning for tag, meaning in TAGS.items() if tag in tags},
         "first": places.index(own) if own in places else 0,
         "row_title": row_title,
         "rows": list(dict.fromkeys(cell["row"] for cell in described)),
@@ -49,7 +61,8 @@ def describe_map(advice: Recommendation, commands: Commands) -> dict[str, Any] |
             {
                 "name": "Risk",
                 "caption": f"The chance of overrunning the budget of {dollars(best.budget)}. Blue "
-                f"is under the {format_chance(allowed)} that is allowed, and orange is over it.",
+                f"is under the {format_chance(allowed)} that is allowed, and orange is over it."
+                + eased_limit(best),
                 "chart": chart([_risk_label(best, risk) for risk in risks], risks, allowed),
             },
             {
@@ -89,17 +102,20 @@ def _describe(best: Recommendation, cell: MapCell, commands: Commands) -> dict[s
 
 
 def _verdict(best: Recommendation, cell: MapCell) -> tuple[str, str]:
-    """A word for the cell itself, and why its plan is not the recommended one."""
+    """A word or two for the cell itself, and why its plan is not the recommended one."""
     problem = best.problem
     if cell[:3] == (best.primary, best.transient, best.bid):
         return "★", "This is the recommended plan."
+    faults = {}
     if not cell.is_in_time and problem.deadline_hours:
-        return "late", "It can miss the deadline. To take it, plan with a later one."
-    if not cell.is_in_time:
-        return "slow", "Over 5% of its runs take more than twice the baseline's time."
+        faults["late"] = f"{TAGS['late']} To take it, plan with a later one."
+    elif not cell.is_in_time:
+        faults["slow"] = TAGS["slow"]
     if cell.p_within_budget < best.required_chance:
         least = format_chance(best.required_chance)
-        return "risky", f"Its chance of keeping the budget is under the {least} that is required."
+        faults["risky"] = f"Its chance of keeping the budget is under the {least} that is required."
+    if faults:
+        return " ".join(faults), " ".join(faults.values())
     extra, dollars = cell.expected_cost - best.expected_cost, dollars_of(best)
     noise = 2 * (best.examined or best).outcomes.cost_error
     if extra > noise:
@@ -122,7 +138,14 @@ def _cost_labels(advice: Recommendation, costs: list[float]) -> list[str]:
     for labels in (full, [label.replace("$", "") for label in full]):
         if max(map(len, labels)) <= MAX_LABEL_LENGTH:
             return labels
-    return [f"{cost:.3g}" if cost < 100 else f"{cost:.0f}" for cost in costs]
+    return list(map(_short_cost, costs))
+
+
+def _short_cost(cost: float) -> str:
+    if cost < 0.01:
+        return f"{cost:.4f}".removeprefix("0")
+    labels = (f"{cost:.{places}f}" for places in (3, 2, 1))
+    return next((label for label in labels if len(label) <= MAX_LABEL_LENGTH), f"{cost:.0f}")
 
 
 def _risk_label(advice: Recommendation, risk: float) -> str:
@@ -130,18 +153,20 @@ def _risk_label(advice: Recommendation, risk: float) -> str:
 
 
 def _shades(values: Floats, neutral: float) -> list[float]:
-    """From -1 for the least, through 0 at `neutral`, to at most 1. Most of the blue goes to the
-    best cells, among which the choice is made."""
+    """From -1 for the least, to at most 1, with a jump over 0 at `neutral`. Most of the blue goes
+    to the best cells, among which the choice is made."""
     below = np.maximum(neutral - values, 0) / max(neutral - values.min(), neutral / 20, 1e-12)
     ratios = np.maximum(values / max(neutral, 1e-12), 1)
     above = np.log(ratios) / np.log(max(ratios.max(), 2))
-    return list((above**0.7 - below**2).round(3))
+    least = np.where(values > neutral, LEAST_SHADE, -LEAST_SHADE)
+    return list((least + (1 - LEAST_SHADE) * (above**0.7 - below**2)).round(3))
 
 
 def _chart(cells: list[Spec], labels: list[str], shades: list[float], row_title: str) -> Spec:
     values = [
         {"at": at, "label": label, "shade": shade, "Plan": cell["name"]}
         | {key: cell[key] for key in ("row", "column", "tag")}
+        | {"top": -6.5 * len(cell["tag"].split())}
         | cell["figures"]
         for at, (cell, label, shade) in enumerate(zip(cells, labels, shades, strict=True))
     ]
@@ -151,6 +176,7 @@ def _chart(cells: list[Spec], labels: list[str], shades: list[float], row_title:
     tooltip = [
         {"field": key} for key in ("Plan", "Expected cost", "Within budget", "Expected time")
     ]
+    tag = {"type": "text", "fontSize": 11, "fontWeight": "bold"}
     outline = {"type": "rect", "filled": False, "stroke": "var(--ink)", "strokeWidth": 2.5}
     return {
         "height": ROW_PIXELS * len(rows),
@@ -175,11 +201,12 @@ def _chart(cells: list[Spec], labels: list[str], shades: list[float], row_title:
                 },
             },
             {
-                "mark": {"type": "text", "fontSize": 11.5, "dy": {"expr": "datum.tag ? -7 : 0"}},
+                "mark": {"type": "text", "fontSize": 11, "dy": {"expr": "datum.top"}},
                 "encoding": {"text": {"field": "label"}},
             },
             {
-                "mark": {"type": "text", "fontSize": 11.5, "dy": 9, "fontWeight": "bold"},
+                "mark": tag
+                | {"lineBreak": " ", "lineHeight": 12, "dy": {"expr": "datum.top + 14"}},
                 "encoding": {"text": {"field": "tag"}},
             },
             {

@@ -1,11 +1,14 @@
 """What only the page says. Its reader pays the bill, and may know nothing of spot markets."""
 
+import math
 from collections.abc import Sequence
 
+from cumulon.optimizer.billing import Hourly
 from cumulon.optimizer.search.alternatives import Alternative
 from cumulon.optimizer.search.frontier import FrontierPoint
 from cumulon.optimizer.search.recommend import WORTH_A_CHANGE
 from cumulon.optimizer.search.recommendation import Recommendation
+from cumulon.optimizer.search.sensitivity import MAX_SIMULATIONS
 from cumulon.reports.commands import Commands
 from cumulon.reports.wording import (
     budget_chance,
@@ -16,7 +19,7 @@ from cumulon.reports.wording import (
     simulated_chance,
     span,
 )
-from cumulon.tiles.units import format_count, format_hours
+from cumulon.tiles.units import format_count, format_dollars, format_hours
 
 WORDS = {
     "Node": "One rented machine.",
@@ -80,10 +83,15 @@ def _with_spot(advice: Recommendation) -> list[str]:
 
 
 def _without_spot(advice: Recommendation) -> list[str]:
+    if advice.examined:
+        why = "no plan with them is cheaper, safe enough and in time"
+    elif advice.clusters.most_transient:
+        why = "their memory or their disks are too small"
+    else:
+        why = "the quotas leave no room for them"
     sentences = [
         f"The plan rents {format_count(advice.primary, 'ordinary on-demand machine')}. It takes no "
-        "spot machines, which the provider may take back, because they would not be both cheaper "
-        "and safe enough here."
+        f"spot machines, which the provider may take back, because {why}."
     ]
     if advice.expected_cost < advice.baseline.cost:
         return [_saving(advice), *sentences]
@@ -172,13 +180,61 @@ def _verdict(advice: Recommendation, point: FrontierPoint) -> str:
 
 def frontier_note(advice: Recommendation) -> str:
     points = advice.frontier
+    if not advice.examined:
+        return "No plan with spot nodes can run, so there is no risk to trade for a saving."
     if len(points) == 1:
+        plans = "that the search tried"
+        if advice.grid_primary:
+            plans = f"with {format_count(advice.grid_primary, 'on-demand node')}"
         return (
-            "There is no trade-off to make. The search found no plan that is in time and is "
-            "clearly cheaper or safer than the recommended one."
+            f"Among the plans {plans}, there is no trade-off to make. None was found that is in "
+            "time and is clearly cheaper or safer than the recommended one."
         )
-    text = "Each plan here costs more than the one above it, and is more likely to keep the budget."
+    text = (
+        "In the table, each plan costs more than the one before it, and is more likely to keep "
+        "the budget."
+    )
     if points[0].is_recommended:
         return f"{text} The search found none that saves money by taking more risk."
     least = format_chance(advice.required_chance)
     return f"{text} That chance must be at least {least}, by more than the simulation's own error."
+
+
+def hit_note(advice: Recommendation) -> str:
+    """Which plan the chart of hits shows, if not the recommended one."""
+    if advice.spot or not (plan := advice.examined):
+        return ""
+    primary = plan.workload.size.primary
+    nodes = format_count(plan.cell.transient, "spot node")
+    if bid := plan.cell.stated_bid:
+        nodes += f" at a bid of {format_dollars(bid)}"
+    workers = format_count(primary, "on-demand worker") if primary else "no on-demand worker"
+    text = (
+        f"This chart is of a plan that was ruled out: {nodes} and {workers}, for an expected "
+        f"{dollars_of(advice)(plan.outcomes.expected_cost)}. The search found none cheaper with "
+        f"spot nodes and {workers}."
+    )
+    return text if advice.has_bidding else f"{text} The map's other rows may have cheaper ones."
+
+
+def what_ifs_note(advice: Recommendation) -> str:
+    """Why more hits can seem to do good."""
+    if not advice.spot:
+        return ""
+    problem, chance = advice.problem, advice.p_within_budget
+    traces = min(problem.simulations, MAX_SIMULATIONS)
+    # Two standard errors of the difference between the two simulations.
+    spread = 2 * math.sqrt(1 / traces + 1 / problem.simulations)
+    dollars = dollars_of(advice)(spread * float(advice.outcomes.cost.std()))
+    points = 100 * spread * math.sqrt(max(chance * (1 - chance), 1 / traces))
+    text = (
+        f"A row can look better than the plan itself. It is simulated on {traces:,} other traces, "
+        f"so a difference of up to {dollars}, or {points:.1f} points of chance, may be luck. To "
+        "double the hits, the market runs twice as fast, so lost nodes also come back sooner."
+    )
+    if getattr(problem.billing, "waived_hours", 0) or isinstance(problem.billing, Hourly):
+        text += (
+            " The provider also waives some of the bill of a node that it takes back, so more "
+            "hits can really cost less."
+        )
+    return text

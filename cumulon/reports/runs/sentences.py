@@ -65,11 +65,12 @@ def _cost(record: RunRecord, account: Account) -> str:
     text, forecast = f"{subject} cost {account.dollars(account.cost)}", account.forecast
     if not (forecast and account.is_comparable):
         return f"{text}."
-    side = "cost no more than that" if account.cost <= forecast.cost_p95 else "cost more than that"
+    side = "stayed within" if account.cost <= forecast.cost_p95 else "went over"
+    most = account.dollars(forecast.cost_p95)
     return (
         f"{text}. Its plan had forecast {account.dollars(forecast.cost)} and "
         f"{format_duration(SECONDS_PER_HOUR * forecast.hours)}, and at most "
-        f"{account.dollars(forecast.cost_p95)} in 19 runs out of 20. This run {side}."
+        f"{most} in 19 runs out of 20. This run {side} that {most}."
     )
 
 

@@ -66,7 +66,7 @@ def nodes_chart(timeline: Timeline, is_rented: bool) -> Spec:
         for place, (kind, nodes) in enumerate(zip(kinds, count[1:], strict=True), 1)
         if nodes
     ]
-    colours = dict(zip(kinds, ["var(--grey)", "var(--blue)", "var(--orange)"], strict=True))
+    colours = dict(zip(kinds, ["var(--steady)", "var(--blue)", "var(--orange)"], strict=True))
     colours = {kind: colours[kind] for kind in kinds if any(row["kind"] == kind for row in rows)}
     most = max(count.total for count in counts)
     axis = {"title": None, "values": sorted({0, most // 2, most}), "format": ",d"}
@@ -80,7 +80,12 @@ def nodes_chart(timeline: Timeline, is_rented: bool) -> Spec:
             "legend": {"title": None, "orient": "top"},
         },
     }
-    return _chart(timeline, rows, {"type": "rect", "opacity": 0.75}, encoding, NODES_PIXELS)
+    chart = _chart(timeline, rows, {"type": "rect"}, encoding, NODES_PIXELS)
+    if timeline.losses:
+        # A rim sets the lines of losses off from the nodes behind them.
+        rim = {"type": "rule", "color": "var(--page)", "strokeWidth": 4}
+        chart["layer"].insert(1, chart["layer"][1] | {"mark": rim})
+    return chart
 
 
 def activity_chart(timeline: Timeline) -> Spec:

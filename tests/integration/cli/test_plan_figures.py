@@ -55,7 +55,7 @@ def shows(text, value):
     """Whether `text` is `value`, in dollars, hours or as a chance, rounded to its last digit."""
     if text == "-":
         return value == 0
-    pattern = r"([<>]?)\$?([\d,]+)\.?(\d*) ?(%|s|min|h|)(?:, may be late|, too slow)?"
+    pattern = r"([<>]?)\$?([\d,]+)\.?(\d*) ?(%|s|min|h|)(?:, may be late|, late|, too slow)?"
     bound, whole, decimals, unit = re.fullmatch(pattern, text).groups()
     scale = (HOURS | {"%": 0.01, "": 1})[unit]
     number = scale * float(f"{whole.replace(',', '')}.{decimals}0")

@@ -60,8 +60,8 @@ def test_a_bill_stands_beside_its_forecast_item_by_item(planned):
         "Disks $0.25 $0.25 $0.00"
     ) in page
     assert "Time 30.0 min 45.0 min +15.0 min" in page
-    assert "This run cost no more than that" in page
-    assert "This run cost more" in rented(planned, BILL | {"items": {"spot": 4.5}})
+    assert "This run stayed within that $4.00." in page
+    assert "This run went over that $4.00." in rented(planned, BILL | {"items": {"spot": 4.5}})
 
 
 def test_a_forecast_for_other_nodes_or_for_the_whole_of_a_resumed_run_is_not_compared(planned):
