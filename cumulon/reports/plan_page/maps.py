@@ -60,9 +60,9 @@ def describe_map(advice: Recommendation, commands: Commands) -> dict[str, Any] |
             },
             {
                 "name": "Risk",
-                "caption": f"The chance of overrunning the budget of {dollars(best.budget)}. Blue "
-                f"is under the {format_chance(allowed)} that is allowed, and orange is over it."
-                + eased_limit(best),
+                "caption": f"The chance of overrunning the budget of {dollars(best.budget)}, in "
+                f"percent. Blue is under the {format_chance(allowed)} that is allowed, and orange "
+                f"is over it.{eased_limit(best)}",
                 "chart": chart([_risk_label(best, risk) for risk in risks], risks, allowed),
             },
             {
@@ -149,7 +149,8 @@ def _short_cost(cost: float) -> str:
 
 
 def _risk_label(advice: Recommendation, risk: float) -> str:
-    return ">99%" if risk > 0.99 else simulated_chance(advice, risk)
+    """Without the percent sign, for which a phone has no room."""
+    return ">99" if risk > 0.99 else simulated_chance(advice, risk).removesuffix("%")
 
 
 def _shades(values: Floats, neutral: float) -> list[float]:

@@ -229,9 +229,10 @@ def what_ifs_note(advice: Recommendation) -> str:
     points = 100 * spread * math.sqrt(max(chance * (1 - chance), 1 / traces))
     text = (
         f"A row can look better than the plan itself. It is simulated on {traces:,} other traces, "
-        f"so a difference of up to {dollars}, or {points:.1f} points of chance, may be luck. To "
-        "double the hits, the market runs twice as fast, so lost nodes also come back sooner."
+        f"so a difference of up to {dollars}, or {points:.1f} points of chance, may be luck."
     )
+    if not problem.one_bid:
+        text += " To double the hits, the market runs twice as fast, so lost nodes return sooner."
     if getattr(problem.billing, "waived_hours", 0) or isinstance(problem.billing, Hourly):
         text += (
             " The provider also waives some of the bill of a node that it takes back, so more "
