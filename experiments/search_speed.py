@@ -31,7 +31,7 @@ def multiply_seconds(size: int) -> float:
 
 
 def example_commands(folder: Path, quick: bool) -> dict[str, list[str]]:
-    """The arguments of `cumulon plan` for each example, with inputs made in `folder`."""
+    """The arguments of `cumulon plan` for five examples, with inputs made in `folder`."""
     rng = np.random.default_rng(0)
     pairs = np.unique(rng.integers(5000, size=(50_000, 2)), axis=0)
     np.save(folder / "vectors.npy", rng.random((20_000, 64)))
@@ -39,9 +39,8 @@ def example_commands(folder: Path, quick: bool) -> dict[str, list[str]]:
     np.savetxt(folder / "ratings.csv", np.c_[pairs, rng.integers(1, 6, len(pairs))], "%d", ",")
     inputs = {"embeddings": "vectors.npy", "rsvd": "vectors.npy"}
     inputs |= {"pagerank": "links.txt", "recommender": "ratings.csv"}
-    commands = {
-        file.stem: [str(file), *([f"--set=path={name}"] if (name := inputs.get(file.stem)) else [])]
-        for file in sorted(EXAMPLES.glob("*.py"))
+    commands = {"rsvd_paper": [str(EXAMPLES / "rsvd_paper.py")]} | {
+        name: [str(EXAMPLES / f"{name}.py"), f"--set=path={file}"] for name, file in inputs.items()
     }
     if quick:
         return {"rsvd": commands["rsvd"]}
