@@ -140,6 +140,8 @@ class Watched:
 )
 def test_a_long_loop_visits_only_the_edges_of_its_frontier(step, monkeypatch):
     n, reads = 80, []
+    # Only an interpreted loop can be watched, and earlier tests may have had it compiled.
+    monkeypatch.setattr(compiling, "MAX_INTERPRETED_STEPS", np.inf)
     monkeypatch.setattr(
         kernels, "arrays_of", lambda t: (t.data, Watched(t.indices, reads), t.indptr)
     )
