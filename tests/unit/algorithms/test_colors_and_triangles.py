@@ -98,7 +98,8 @@ def mesh_with_diagonals(height, width):
 @pytest.mark.parametrize(
     ("G", "tile"),
     [
-        (mesh_with_diagonals(900, 3), 1000),
+        (mesh_with_diagonals(240, 3), 400),
+        slow(mesh_with_diagonals(900, 3), 1000),
         slow(mesh_with_diagonals(200, 200), 9000),
         slow(nx.to_scipy_sparse_array(nx.cycle_graph(100_001)), None),
     ],
